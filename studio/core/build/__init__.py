@@ -1,0 +1,1 @@
+"""Compiling models into libraries for a device."""

@@ -1,0 +1,43 @@
+"""The processor that a library is compiled for, reduced to what the kernels need to know."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+DotProduct = Literal["vnni", "sdot", "pairs", "widening"]
+
+
+@dataclass(frozen=True)
+class Processor:
+    """A target in LLVM's words. `compiler.toolchain:find_processor` makes one from a processor's name."""
+
+    triple: str
+    cpu: str
+    features: tuple[str, ...] = ()
+    """Every instruction set that the code may use, such as "avx2" or "dotprod"."""
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bytes(self) -> int:
+        if {"avx512f", "avx512bw", "avx512vl", "avx512dq"} <= set(self.features):
+            return 64
+        return 32 if "avx2" in self.features else 16
+
+    @property
+    def lanes(self) -> int:
+        """How many 32-bit numbers one vector register holds."""
+        return self.vector_bytes // 4
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.is_arm or self.vector_bytes == 64 else 16
+
+    @property
+    def dot_product(self) -> DotProduct:
+        """How 8-bit products are summed: four at once (vnni, sdot), as 16-bit pairs, or one by one."""
+        if self.is_arm:
+            return "sdot" if "dotprod" in self.features else "widening"
+        needed = "avx512vnni" if self.vector_bytes == 64 else "avxvnni"
+        return "vnni" if needed in self.features else "pairs"
