@@ -1,0 +1,5 @@
+"""The commands. Each is a module with an options class named `Arguments` and `run(arguments) -> exit status`."""
+
+COMMANDS = {
+    "convert": "Convert a model, and check the result against its source.",
+}

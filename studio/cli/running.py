@@ -1,0 +1,59 @@
+"""Runs one command: shows its progress, and turns its errors into a message and an exit status."""
+
+import contextlib
+import importlib
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from types import ModuleType
+
+from studio.cli.commands import COMMANDS
+from studio.cli.flags import make_parser, parse
+from studio.core.jobs import Cancelled, Job, explain
+from studio.core.jobs.logs import record_error, start_log
+
+UNUSABLE, INTERRUPTED = 2, 130
+
+
+def command_module(command: str) -> ModuleType:
+    return importlib.import_module(f"studio.cli.commands.{command.replace('-', '_')}")
+
+
+def run_command(command: str, words: list[str]) -> int:
+    start_log()
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
+    try:
+        module = command_module(command)
+        arguments = parse(make_parser(command, COMMANDS[command], module.Arguments), module.Arguments, words)
+        with _watched_job() as job:
+            return int(job.run(module.run, arguments))
+    except (Cancelled, KeyboardInterrupt):
+        print("Stopped.", file=sys.stderr)
+        return INTERRUPTED
+    except Exception as raised:
+        error = explain(raised)
+        log_file = record_error(error)
+        print(error, *([f"(Details are in {log_file})"] if error.details else []), sep="\n", file=sys.stderr)
+        return UNUSABLE
+
+
+@contextlib.contextmanager
+def _watched_job() -> Iterator[Job]:
+    if not sys.stderr.isatty():
+        yield Job()
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    spinner = Spinner("dots")
+
+    def show(stage: str, fraction: float | None) -> None:
+        spinner.update(text=Text(stage if fraction is None else f"{stage} {fraction:.0%}"))
+
+    # On a terminal, results are printed above the progress line; into a pipe, they go untouched.
+    with Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()):
+        yield Job(show)

@@ -1,0 +1,27 @@
+"""The headless core, and the public Python API. Each name is imported when it is first used."""
+
+import importlib
+from typing import Any
+
+_API = {
+    "Cancelled": "jobs",
+    "Job": "jobs",
+    "StudioError": "jobs",
+    "open_model": "model",
+    "save_model": "model",
+    "Verdict": "compare",
+    "step_named": "steps",
+    "load": "tasks.sources",
+    "Document": "tasks.document",
+    "Outcome": "tasks.outcome",
+    "ConvertOptions": "tasks.convert",
+    "convert": "tasks.convert",
+}
+
+__all__ = list(_API)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _API:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_API[name]}"), name)

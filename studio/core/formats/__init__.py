@@ -1,0 +1,45 @@
+"""The formats that models come in, and telling which one a file is."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from studio.core.formats.base import Format, Proposal, Reading, ReadOptions, Source
+from studio.core.jobs import StudioError
+from studio.core.jobs.wire import resolve
+from studio.core.model.unusable import refuse_unusable
+
+__all__ = ["Format", "Proposal", "ReadOptions", "Reading", "Source", "all_formats", "format_named", "identify"]
+
+# Asked in this order. Each is imported when it is first needed, so that opening ONNX imports no other.
+_FORMATS = {
+    "onnx": "studio.core.formats.onnx:Onnx",
+}
+
+
+@functools.cache
+def format_named(name: str) -> Format:
+    found: Format = resolve(_FORMATS[name])()
+    return found
+
+
+def all_formats() -> Iterator[Format]:
+    return map(format_named, _FORMATS)
+
+
+def identify(paths: Path | str | Sequence[Path | str]) -> Source:
+    """The model that a file, a folder or a pair of files holds."""
+    named = [Path(paths)] if isinstance(paths, Path | str) else [Path(path) for path in paths]
+    if not named:
+        raise StudioError("No model was named.", "Choose a model file.")
+    for path in named:
+        if not path.is_dir():
+            refuse_unusable(path)
+    for candidate in all_formats():
+        if source := candidate.recognise(named):
+            return source
+    known = ", ".join(f"{known.title} ({' '.join(known.suffixes)})" for known in all_formats())
+    raise StudioError(
+        f"{' with '.join(path.name or str(path) for path in named)} is not a model of a kind that can be read.",
+        f"These can: {known}.",
+    )

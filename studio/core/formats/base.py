@@ -1,0 +1,107 @@
+"""What every format offers, as far as it can: recognise, inspect, read, run, write."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import onnx_ir as ir
+from pydantic import Field
+
+from studio.core.compare import CannotRun, Effect, Engine
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Advanced, Flag, Options
+from studio.core.model import InputShape
+from studio.core.samples import PictureOptions
+
+DEFAULT_OPSET = 17
+
+
+class ReadOptions(PictureOptions):
+    """What every format takes. A format's own options extend these."""
+
+    input_shapes: Annotated[list[InputShape], Flag("--input")] = Field(
+        [],
+        title="Inputs",
+        description="A name and a shape, as in images=1x3x224x224. A word in place of a size leaves that size open.",
+    )
+    output_names: Annotated[list[str], Flag("--output")] = Field(
+        [], title="Outputs", description="The names of the outputs, in order."
+    )
+    opset: Annotated[int | None, Advanced()] = Field(
+        None,
+        ge=7,
+        title="ONNX version (opset)",
+        description=f"The version of ONNX's operators: usually {DEFAULT_OPSET}. Some devices need an old one, such as 11.",
+    )
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model's files, with the main one first."""
+
+    format: "Format"
+    paths: tuple[Path, ...]
+
+    @property
+    def path(self) -> Path:
+        return self.paths[0]
+
+    @property
+    def title(self) -> str:
+        return self.path.name
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What a quick look at a file tells the wizard."""
+
+    summary: str = ""  # "A Caffe network of 53 layers, with its weights."
+    values: dict[str, Any] = field(default_factory=dict)  # options, filled in from the file
+    choices: dict[str, list[str]] = field(default_factory=dict)  # by option: further values worth offering
+    warnings: list[str] = field(default_factory=list)
+    obstacles: list[str] = field(default_factory=list)  # what stops the conversion, such as unsupported layers
+
+
+@dataclass(frozen=True)
+class Reading:
+    model: ir.Model
+    options: ReadOptions  # as used, with what was found out filled in, so that a recipe repeats the conversion
+    notes: list[str] = field(default_factory=list)  # sentences for the user
+    effect: Effect = "preserves"
+
+
+class Format(ABC):
+    """A format's package imports no engine: its work is done in a worker, or by our own reader."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]  # in lower case, with the dot
+    options: ClassVar[type[ReadOptions]] = ReadOptions
+
+    def recognise(self, paths: Sequence[Path]) -> Source | None:
+        """The source that `paths` name, with any partner file found; None if they are not of this format."""
+        return Source(self, (paths[0],)) if len(paths) == 1 and self.has_suffix(paths[0]) else None
+
+    def has_suffix(self, path: Path) -> bool:
+        return path.name.lower().endswith(self.suffixes)
+
+    def inspect(self, source: Source, options: Any) -> Proposal:
+        return Proposal()
+
+    @abstractmethod
+    def read(self, source: Source, options: Any) -> Reading:
+        """`options` is an instance of `self.options`."""
+
+    def engine(self, source: Source, reading: Reading) -> Engine:
+        """The source in its own framework. It takes the same inputs as `reading.model`, under the same names."""
+        raise CannotRun(f"nothing here can run {self.title} models.")
+
+    def write(self, model: ir.Model, out: Path, options: Options) -> list[Path]:
+        """Writes files named after `out`, in its folder. `recognise` accepts the paths returned."""
+        raise StudioError(f"{self.title} files can be read but not written.", "Convert to ONNX instead.")
+
+    def written_engine(self, paths: list[Path], model: ir.Model, options: Options) -> Engine:
+        """The files that `write` made of `model`, for the check."""
+        raise CannotRun(f"nothing here can run {self.title} models.")

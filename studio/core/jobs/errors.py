@@ -1,0 +1,59 @@
+"""The errors that users see."""
+
+import errno
+import traceback
+
+
+class StudioError(Exception):
+    """Says what happened and why (`message`), and what to do next (`advice`).
+
+    `details` goes behind "Details" and into the log. `remedy` is the id of the window's action that does what
+    the advice says, which the message offers as a button.
+    """
+
+    def __init__(self, message: str, advice: str = "", details: str = "", remedy: str = "") -> None:
+        super().__init__(message)
+        self.message, self.advice, self.details, self.remedy = message, advice, details, remedy
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.advice}".strip()
+
+
+class WorkerFailure(StudioError):
+    """An engine raised an error of its own, or its process died."""
+
+
+class Cancelled(BaseException):
+    """The user stopped the job. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+
+_FILE_ADVICE = {
+    errno.ENOSPC: "Free some disk space, or choose another drive, and try again.",
+    errno.EDQUOT: "Free some disk space, or choose another drive, and try again.",
+    errno.EACCES: "Choose another folder, or close the program that is using the file.",
+    errno.EPERM: "Choose another folder, or close the program that is using the file.",
+    errno.EROFS: "Choose a folder that you can write to.",
+    errno.ENOENT: "Check the name and the folder.",
+}
+
+
+def explain(error: Exception) -> StudioError:
+    """Any exception, in words for the user."""
+    if isinstance(error, StudioError):
+        return error
+    details = "".join(traceback.format_exception(error))
+    if isinstance(error, OSError) and error.strerror:
+        subject = f"{error.filename}: " if error.filename else ""
+        return StudioError(f"{subject}{error.strerror}.", _FILE_ADVICE.get(error.errno or 0, ""), details)
+    if isinstance(error, MemoryError):
+        return StudioError("The computer ran out of memory.", "Close other programs or use a smaller batch.", details)
+    return StudioError(
+        f"Something unexpected went wrong ({first_line(error)}).",
+        "Your files are unchanged. Please report it, with the log.",
+        details,
+    )
+
+
+def first_line(error: BaseException) -> str:
+    text = str(error).strip().partition("\n")[0][:400]
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,0 +1,68 @@
+"""Where the program keeps things: its resources, the user's folders, and the store of working files."""
+
+import atexit
+import functools
+import os
+import shutil
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import platformdirs
+import psutil
+
+_PACKAGE = Path(__file__).resolve().parents[2]
+# A wheel holds the resources inside the package; a checkout holds them beside it.
+RESOURCES = _PACKAGE / "resources" if (_PACKAGE / "resources").is_dir() else _PACKAGE.parent / "resources"
+
+HOME_VARIABLE = "MODEL_STUDIO_HOME"
+STORE_VARIABLE = "MODEL_STUDIO_STORE"
+_store_lock = threading.Lock()
+
+
+def user_folder(kind: Literal["config", "data", "cache", "log"]) -> Path:
+    """The user's folder of that kind, created if need be. MODEL_STUDIO_HOME moves all four under one folder."""
+    home = os.environ.get(HOME_VARIABLE)
+    folder = Path(home, kind) if home else getattr(platformdirs, f"user_{kind}_path")("model-studio", appauthor=False)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def owns_store() -> bool:
+    """False in a worker, which writes into the store of the process that started it."""
+    return STORE_VARIABLE not in os.environ
+
+
+def store_folder() -> Path:
+    """The working files of this run of the program. They go when it ends."""
+    with _store_lock:
+        return _new_store() if owns_store() else Path(os.environ[STORE_VARIABLE])
+
+
+def store_path(suffix: str = "") -> Path:
+    """An unused name in the store."""
+    return store_folder() / f"{uuid.uuid4().hex[:16]}{suffix}"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder for the length of the block. It is on disk even where the system's temporary folder is in memory."""
+    with tempfile.TemporaryDirectory(dir=store_folder(), ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@functools.cache
+def _new_store() -> Path:
+    stores = user_folder("cache").resolve() / "stores"
+    stores.mkdir(exist_ok=True)
+    for left in stores.iterdir():
+        owner = left.name.partition("-")[0]
+        if owner.isdigit() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(left, ignore_errors=True)
+    folder = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=stores))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder

@@ -1,0 +1,38 @@
+"""Open, save, describe and validate ONNX. Weights stay on disk until someone needs them."""
+
+from studio.core.model.graphs import (
+    Names,
+    all_graphs,
+    all_nodes,
+    constant_of,
+    infer_shapes,
+    opset_of,
+    real_inputs,
+)
+from studio.core.model.reading import open_model
+from studio.core.model.saving import save_model
+from studio.core.model.skeleton import Skeleton, copy_model, pack, unpack
+from studio.core.model.specs import InputShape, TensorSpec
+from studio.core.model.tensors import StoredTensor, WeightFile, store_array, store_weights
+
+__all__ = [
+    "InputShape",
+    "Names",
+    "Skeleton",
+    "StoredTensor",
+    "TensorSpec",
+    "WeightFile",
+    "all_graphs",
+    "all_nodes",
+    "constant_of",
+    "copy_model",
+    "infer_shapes",
+    "open_model",
+    "opset_of",
+    "pack",
+    "real_inputs",
+    "save_model",
+    "store_array",
+    "store_weights",
+    "unpack",
+]

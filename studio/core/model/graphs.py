@@ -1,0 +1,74 @@
+"""Small questions about a graph that many features ask."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
+            yield from attribute.as_graphs()
+
+
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    """The main graph, the local functions, and every body nested in them."""
+    waiting = [*(function.graph for function in reversed(model.functions.values())), model.graph]
+    while waiting:
+        graph = waiting.pop()
+        yield graph
+        waiting += [body for node in graph if node.attributes for body in subgraphs(node)]
+
+
+def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    for graph in all_graphs(model):
+        yield from graph
+
+
+def opset_of(model: ir.Model) -> int:
+    return model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
+
+
+def real_inputs(model: ir.Model) -> list[ir.Value]:
+    """The inputs that must be fed. Old files list their weights as inputs too."""
+    return [value for value in model.graph.inputs if not value.is_initializer()]
+
+
+def constant_of(value: ir.Value | None) -> np.ndarray | None:
+    """The contents of an initializer or of a Constant node's output; None for anything computed."""
+    if value is None:
+        return None
+    tensor = value.const_value if value.is_initializer() else ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def infer_shapes(model: ir.Model) -> None:
+    """Fills in the types and shapes that can be inferred, in place and without reading the weights."""
+    from onnx_ir.passes.common import ShapeInferencePass
+
+    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
+
+
+class Names:
+    """Hands out names that nothing in the model has yet."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._taken: set[str | None] = set()
+        for graph in all_graphs(model):
+            self._taken.update(value.name for value in graph.inputs)
+            self._taken.update(graph.initializers)
+            for node in graph:
+                self._taken.add(node.name)
+                self._taken.update(value.name for value in node.outputs)
+        self._counts: dict[str, int] = {}
+
+    def new(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._counts[wanted] = self._counts.get(wanted, 0) + 1
+            name = f"{wanted}_{self._counts[wanted]}"
+        self._taken.add(name)
+        return name

@@ -1,0 +1,82 @@
+"""A model without its large weights: the form in which it crosses to a worker and waits in the undo history."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from studio.core.jobs import wire
+from studio.core.model.reading import collector_paused
+from studio.core.model.tensors import (
+    Stamp,
+    StoredTensor,
+    WeightFile,
+    all_tensors,
+    point_into,
+    replace_tensors,
+    store_weights,
+)
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    proto: bytes  # a ModelProto whose large tensors are external data, by absolute path
+    files: dict[str, WeightFile]  # by that path
+
+
+def pack(model: ir.Model) -> Skeleton:
+    store_weights(model)
+    files = {tensor.location: tensor.file for tensor in all_tensors(model) if isinstance(tensor, StoredTensor)}
+    return Skeleton(ir.serde.serialize_model(model).SerializeToString(), files)
+
+
+def unpack(skeleton: Skeleton) -> ir.Model:
+    return from_proto(onnx.ModelProto.FromString(skeleton.proto), skeleton.files)
+
+
+def from_proto(proto: onnx.ModelProto, files: dict[str, WeightFile]) -> ir.Model:
+    """The model of a skeleton's proto, which some other tool may have changed."""
+
+    def attach(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return tensor
+        return point_into(files[os.fspath(tensor.location)], tensor.offset or 0, tensor)
+
+    with collector_paused():
+        model = ir.serde.deserialize_model(proto)
+        if files:
+            replace_tensors(model, attach)
+    return model
+
+
+def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """The tensors of a skeleton's proto that point into files."""
+    tensors = list(proto.graph.initializer)
+    nodes = [node for body in (proto.graph, *proto.functions) for node in body.node]
+    while nodes:
+        for attribute in nodes.pop().attribute:
+            tensors += [attribute.t, *attribute.tensors]
+            for graph in (attribute.g, *attribute.graphs):
+                tensors += graph.initializer
+                nodes += graph.node
+    return (tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def copy_model(model: ir.Model) -> ir.Model:
+    """A copy that can be changed freely. The weights are shared, not copied."""
+    try:
+        with collector_paused():
+            return model.clone()
+    except RuntimeError:  # onnx_ir clones only graphs that are sorted and have no loose ends
+        return unpack(pack(model))
+
+
+def _file_of(reference: tuple[Path, Stamp | None]) -> WeightFile:
+    return WeightFile.at(*reference)
+
+
+wire.register(WeightFile, lambda file: (file.path, file.stamp), _file_of)
+wire.register(ir.Model, pack, unpack)

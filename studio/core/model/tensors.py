@@ -1,0 +1,232 @@
+"""Weights that stay on disk, in files that must never change under them."""
+
+import contextlib
+import os
+import shutil
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from studio.core.jobs import StudioError, check_cancelled, store_path
+from studio.core.jobs.folders import owns_store, store_folder
+from studio.core.model.graphs import all_graphs
+
+LARGE = 4096  # bytes from which a tensor is kept out of the skeleton
+_MAPPED = 64 << 20  # from here a tensor is mapped, so that looking at a part does not read the whole
+_COPY_BLOCK = 16 << 20
+
+Stamp = tuple[int, int]  # size and time of last change
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_mtime_ns
+
+
+class WeightFile:
+    """A file that tensors point into. A file in the store is deleted once nothing points into it."""
+
+    _known: "weakref.WeakValueDictionary[tuple[Path, Stamp | None], WeightFile]" = weakref.WeakValueDictionary()
+    _lock = threading.RLock()
+
+    def __init__(self, path: Path, stamp: Stamp | None) -> None:
+        self.path, self.stamp = path, stamp
+
+    @classmethod
+    def at(cls, path: Path, stamp: Stamp | None = None) -> "WeightFile":
+        """The file as it is now, or as it was when it had `stamp`. It may be missing."""
+        path = Path(path).resolve()
+        if stamp is None and path.is_file():
+            stamp = _stamp(path.stat())
+        with cls._lock:
+            known = cls._known.get((path, stamp))
+            if known is None:
+                known = cls(path, stamp)
+                known._register()
+            return known
+
+    @classmethod
+    def rescue(cls, path: Path) -> None:
+        """Call before replacing `path`: whatever points into it is pointed at a copy in the store."""
+        path = Path(path).resolve()
+        with cls._lock:
+            known = cls._known.pop((path, _stamp(path.stat())), None) if path.is_file() else None
+            if known is not None:
+                known.path = keep_copy(path, store_path())
+                known.stamp = _stamp(known.path.stat())
+                known._register()
+
+    def _register(self) -> None:
+        self._known[self.path, self.stamp] = self
+        if owns_store() and self.path.parent == store_folder():
+            weakref.finalize(self, _discard, self.path)
+
+    def verify(self) -> None:
+        with self.open():
+            pass
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with self._lock:
+            if self.stamp is None or not self.path.is_file():
+                raise StudioError(
+                    f"The model's weights are in {self.path.name}, which is missing.",
+                    f"Put that file in {self.path.parent} and open the model again.",
+                )
+            file, stamp = self.path.open("rb"), self.stamp
+        with file:
+            self._check(file, stamp)
+            yield file
+            self._check(file, stamp)
+
+    def _check(self, file: IO[bytes], stamp: Stamp) -> None:
+        if _stamp(os.fstat(file.fileno())) != stamp:
+            raise StudioError(
+                f"{self.path.name} was changed by another program while it was open.",
+                "Open it again. To keep your edits, save the history as a recipe and replay it on the new file.",
+            )
+
+
+def keep_copy(source: Path, copy: Path) -> Path:
+    """A second name for the file's present contents: a hard link where the drive allows one."""
+    try:
+        os.link(source, copy)
+    except OSError:
+        shutil.copy2(source, copy)
+    return copy
+
+
+def _discard(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+class StoredTensor(ir.ExternalTensor):
+    """A range of bytes in a file. It is read anew on each `numpy()`, and holds neither memory nor a descriptor."""
+
+    def __init__(
+        self, file: WeightFile, offset: int, dtype: ir.DataType, shape: ir.Shape, name: str | None = None
+    ) -> None:
+        super().__init__(file.path, offset, None, dtype, shape=shape, name=name or "")
+        self.file = file
+        self._length = self.nbytes
+
+    @property
+    def location(self) -> str:
+        return str(self.file.path)
+
+    @property
+    def path(self) -> str:
+        return self.location
+
+    def numpy(self) -> np.ndarray:
+        if self.dtype.bitwidth < 8:
+            packed = onnx.TensorProto(data_type=self.dtype, dims=self.shape.numpy(), raw_data=self.tobytes())
+            return ir.serde.TensorProtoTensor(packed).numpy()
+        with self._reading() as file:
+            if self.nbytes >= _MAPPED:
+                return np.asarray(np.memmap(file, self.dtype.numpy(), "r", self.offset or 0, self.shape.numpy()))
+            array = np.empty(self.shape.numpy(), self.dtype.numpy())
+            file.readinto(array.reshape(-1).view(np.uint8).data)  # type: ignore[attr-defined]
+            return array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.numpy(), dtype)
+
+    def tobytes(self) -> bytes:
+        with self._reading() as file:
+            return file.read(self.nbytes)
+
+    def tofile(self, file: Any) -> None:
+        with self._reading() as source:
+            for start in range(0, self.nbytes, _COPY_BLOCK):
+                check_cancelled()
+                file.write(source.read(min(_COPY_BLOCK, self.nbytes - start)))
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[IO[bytes]]:
+        with self.file.open() as file:
+            if (self.offset or 0) + self.nbytes > os.fstat(file.fileno()).st_size:
+                raise StudioError(
+                    f"{self.file.path.name} is cut short: it ends before the weights {self.name!r} do.",
+                    "Copy or download it again.",
+                )
+            file.seek(self.offset or 0)
+            yield file
+
+
+def store_array(array: np.ndarray, name: str | None = None) -> ir.TensorProtocol:
+    """A tensor of `array` that, if large, lives in the store and not in memory."""
+    tensor = ir.tensor(np.asarray(array, order="C"), name=name)
+    return _write_to_store([tensor])[0] if _is_large_in_memory(tensor) else tensor
+
+
+def store_weights(model: ir.Model) -> None:
+    """Moves the model's large tensors from memory into the store. What the model computes does not change."""
+    large = list({id(tensor): tensor for tensor in all_tensors(model) if _is_large_in_memory(tensor)}.values())
+    if large:
+        stored = dict(zip(map(id, large), _write_to_store(large), strict=True))
+        replace_tensors(model, lambda tensor: stored.get(id(tensor), tensor))
+
+
+def _is_large_in_memory(tensor: ir.TensorProtocol) -> bool:
+    return not isinstance(tensor, ir.ExternalTensor) and tensor.dtype != ir.DataType.STRING and tensor.nbytes >= LARGE
+
+
+def _write_to_store(tensors: list[ir.TensorProtocol]) -> list[ir.TensorProtocol]:
+    path, offsets = store_path(".weights"), []
+    try:
+        with path.open("wb") as file:
+            for tensor in tensors:
+                check_cancelled()
+                file.write(bytes(-file.tell() % 64))
+                offsets.append(file.tell())
+                if isinstance(tensor, ir.Tensor):
+                    tensor.tofile(file)
+                else:
+                    file.write(tensor.tobytes())
+    except BaseException:
+        _discard(path)
+        raise
+    stored = WeightFile.at(path)
+    return [point_into(stored, offset, tensor) for offset, tensor in zip(offsets, tensors, strict=True)]
+
+
+def point_into(file: WeightFile, offset: int, like: ir.TensorProtocol) -> ir.TensorProtocol:
+    tensor = StoredTensor(file, offset, like.dtype, ir.Shape(like.shape.numpy()), like.name)
+    tensor.doc_string = like.doc_string
+    tensor.metadata_props.update(like.metadata_props)
+    return tensor
+
+
+def all_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
+    """Initializers and the tensors in attributes, in every graph."""
+    found: list[ir.TensorProtocol] = []
+
+    def note(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        found.append(tensor)
+        return tensor
+
+    replace_tensors(model, note)
+    return found
+
+
+def replace_tensors(model: ir.Model, replace: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
+    for graph in all_graphs(model):
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                value.const_value = replace(value.const_value)
+        for node in graph:
+            for name, attribute in node.attributes.items():
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    if (tensor := replace(attribute.value)) is not attribute.value:
+                        node.attributes[name] = ir.AttrTensor(name, tensor, doc_string=attribute.doc_string)
+                elif attribute.type == ir.AttributeType.TENSORS and not attribute.is_ref():
+                    tensors = [replace(tensor) for tensor in attribute.value]
+                    if any(new is not old for new, old in zip(tensors, attribute.value, strict=True)):
+                        node.attributes[name] = ir.AttrTensors(name, tensors, doc_string=attribute.doc_string)

@@ -1,0 +1,30 @@
+"""Names the files that are no model in any format: what a failed download or checkout leaves behind."""
+
+from pathlib import Path
+
+from studio.core.jobs import StudioError
+
+
+def read_head(path: Path, size: int = 4096) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def refuse_unusable(path: Path) -> None:
+    if not path.exists():
+        raise StudioError(f"{path} does not exist.", "Check the name and the folder.")
+    if not path.is_file():
+        raise StudioError(f"{path} is not a file.", "Choose the model's file.")
+    head = read_head(path)
+    if not head:
+        raise StudioError(f"{path.name} is empty.", "Copy or download it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise StudioError(
+            f"{path.name} is a Git LFS pointer: a note that stands in for the real file.",
+            "Run `git lfs pull` in its folder, or use the download button on the file's web page.",
+        )
+    if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
+        raise StudioError(
+            f"{path.name} is a web page, not a model.",
+            "The download probably saved a sign-in or preview page. Use that page's own download button.",
+        )

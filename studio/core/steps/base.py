@@ -1,0 +1,34 @@
+"""A step is one change to a model. It is undoable, and it is one entry of a recipe."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import onnx_ir as ir
+
+from studio.core.compare.verdict import Effect
+from studio.core.jobs.options import Options
+
+
+@dataclass(frozen=True)
+class Change:
+    """What a step did."""
+
+    summary: str  # for the History panel: "Set strides of conv1 to 2, 2"
+    touched: tuple[str, ...] = ()  # names of the values that it made or changed, to show on the canvas
+    model: ir.Model | None = None  # given by a step that makes a new model instead of changing the one it got
+
+
+class Step(Options):
+    """The fields are the step's options, and the docstring is its description for users."""
+
+    id: ClassVar[str]  # in recipes and after --step
+    title: ClassVar[str]
+    effect: ClassVar[Effect]
+
+    @abstractmethod
+    def apply(self, model: ir.Model) -> Change:
+        """Changes `model`, which is a private copy. Raises `StudioError` if the step does not fit it.
+
+        Tensors are shared with earlier versions: give a value a new one, and never write into one.
+        """

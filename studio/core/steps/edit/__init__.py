@@ -1,0 +1,5 @@
+"""Edits by hand."""
+
+from studio.core.steps.base import Step
+
+STEPS: list[type[Step]] = []

@@ -1,0 +1,5 @@
+"""Quantization."""
+
+from studio.core.steps.base import Step
+
+STEPS: list[type[Step]] = []

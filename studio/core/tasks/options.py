@@ -1,0 +1,39 @@
+"""Options that several tasks share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from studio.core.formats import ReadOptions, all_formats
+from studio.core.jobs.options import Advanced, Hidden, Options, Pick, Positional
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
+
+
+Paths = Annotated[list[Path], BeforeValidator(_as_list)]
+
+if TYPE_CHECKING:
+    AnyFormatOptions = ReadOptions
+else:
+    _of_formats = dict.fromkeys(known.options for known in all_formats() if known.options is not ReadOptions)
+
+    class AnyFormatOptions(*_of_formats, ReadOptions):
+        """The options of every format together; each format takes its own from them."""
+
+
+class SourceOptions(AnyFormatOptions):
+    source: Annotated[Paths, Positional(), Hidden(), Pick("either")] = Field(
+        min_length=1, title="Model", description="A model in any format. Of a pair of files, name either or both."
+    )
+
+
+class CheckOptions(Options):
+    no_check: Annotated[bool, Advanced()] = Field(
+        False, title="Skip the check", description="Do not run the result beside its source."
+    )
+    keep: Annotated[bool, Advanced()] = Field(
+        False, title="Keep a result that differs", description="Write the result even if its answers are different."
+    )

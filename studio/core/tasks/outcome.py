@@ -1,0 +1,72 @@
+"""The result of a task that makes a model, and the last stage that all such tasks share: check, then write."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx_ir as ir
+
+from studio.core.compare import Comparison, Effect, Engine, OnnxEngine, Verdict, check
+from studio.core.jobs.options import Options
+from studio.core.model import open_model, save_model
+from studio.core.samples import SampleOptions
+from studio.core.tasks.options import CheckOptions
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: ir.Model
+    comparison: Comparison | None  # None if the check was skipped
+    files: list[Path] = field(default_factory=list)  # empty if the result differs and was not kept
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.comparison.verdict if self.comparison else Verdict("not checked", "Not checked, as asked.")
+
+
+class Withheld(Exception):
+    """Stops the writing of a result that differs from its source."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+
+
+def check_result(
+    open_source: Callable[[], Engine], open_result: Callable[[], Engine], effect: Effect, options: Options
+) -> Comparison | None:
+    """The check as `options` ask for it. Raises `Withheld` if the result must not be written."""
+    asked = CheckOptions.taken_from(options)
+    if asked.no_check:
+        return None
+    comparison = check(open_source, open_result, effect, SampleOptions.taken_from(options))
+    if comparison.verdict.kind == "different" and not asked.keep:
+        raise Withheld(comparison)
+    return comparison
+
+
+def check_and_save(
+    model: ir.Model,
+    out: Path | None,
+    open_source: Callable[[], Engine],
+    effect: Effect,
+    options: Options,
+    notes: list[str],
+) -> Outcome:
+    """Checks the file as it was written, and only then gives it its name. With no `out`, checks the model alone."""
+    comparison = None
+
+    def verify(written: Path | None) -> None:
+        nonlocal comparison
+        title = out.name if out else "the result"
+        comparison = check_result(
+            open_source, lambda: OnnxEngine(open_model(written) if written else model, title), effect, options
+        )
+
+    try:
+        if out is None:
+            verify(None)
+        files = save_model(model, out, verify) if out else []
+    except Withheld as withheld:
+        return Outcome(model, withheld.comparison, [], notes)
+    return Outcome(model, comparison, files, notes)

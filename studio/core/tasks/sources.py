@@ -1,0 +1,40 @@
+"""Reading a model of any format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from studio.core.compare import Engine, OnnxEngine
+from studio.core.formats import Reading, Source, identify
+from studio.core.jobs import report
+from studio.core.jobs.options import Options
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A source and the model that it was read into. The model is shared: copy it before changing it."""
+
+    source: Source
+    reading: Reading
+
+    @property
+    def model(self) -> ir.Model:
+        return self.reading.model
+
+    def source_engine(self) -> Engine:
+        """The source, in its own framework."""
+        return self.source.format.engine(self.source, self.reading)
+
+    def model_engine(self) -> Engine:
+        """What was read, in ONNX Runtime."""
+        return OnnxEngine(self.model, self.source.title)
+
+
+def load(paths: Path | str | Sequence[Path | str], options: Options | None = None) -> Loaded:
+    """Reads a model with those of `options` that its format takes."""
+    source = identify(paths)
+    report(f"Reading {source.title}")
+    own_options = source.format.options.taken_from(options or Options())
+    return Loaded(source, source.format.read(source, own_options))

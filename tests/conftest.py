@@ -1,0 +1,40 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("QT_QPA_PLATFORM", "xcb" if os.environ.get("DISPLAY") else "offscreen")
+_home = tempfile.TemporaryDirectory(prefix="model-studio-tests-", ignore_cleanup_errors=True)
+os.environ["MODEL_STUDIO_HOME"] = _home.name
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Public models with reference outputs. They are not part of the repository."""
+    if not CORPUS.is_dir():
+        pytest.skip("the corpus is not beside this checkout")
+    return CORPUS
+
+
+@pytest.fixture
+def studio_command(capsys):
+    """Runs `model-studio` in this process, and gives what it printed."""
+    from studio.cli import main
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        got = main([str(word) for word in words])
+        printed = capsys.readouterr()
+        assert got == status, printed.err or printed.out
+        return printed
+
+    return run

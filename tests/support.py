@@ -1,0 +1,57 @@
+"""Small models, and ONNX Runtime as the outside truth."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+
+from studio.core.jobs import scratch_folder
+from studio.core.model import save_model
+
+
+def parse_model(graph, opset=17, **weights):
+    """A model from the body of ONNX's text form, with `weights` as its initializers."""
+    proto = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]>\n{graph}')
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+    return ir.serde.deserialize_model(proto)
+
+
+def random_array(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype("f4")
+
+
+def run_onnx(model, feeds):
+    """The outputs, by name, of a model or a file in plain ONNX Runtime."""
+    with scratch_folder() as folder:
+        path = save_model(model, folder / "model.onnx")[0] if isinstance(model, ir.Model) else model
+        options = ort.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 3, 1
+        session = ort.InferenceSession(str(path), options)
+        return dict(zip([output.name for output in session.get_outputs()], session.run(None, feeds), strict=True))
+
+
+def small_cnn():
+    """x (1x3x16x16) to 10 logits: two convolutions, a pool and a dense layer."""
+    return parse_model(
+        """cnn (float[1,3,16,16] x) => (float[1,10] logits) {
+            [conv1] c1 = Conv<pads=[1,1,1,1], kernel_shape=[3,3]>(x, w1, b1)
+            [relu1] r1 = Relu(c1)
+            [conv2] c2 = Conv<pads=[1,1,1,1], kernel_shape=[3,3], strides=[2,2]>(r1, w2, b2)
+            [relu2] r2 = Relu(c2)
+            [pool] pooled = GlobalAveragePool(r2)
+            [flatten] flat = Flatten(pooled)
+            [dense] logits = Gemm<transB=1>(flat, w3, b3)
+        }""",
+        w1=random_array(16, 3, 3, 3) * 0.3,
+        b1=random_array(16),
+        w2=random_array(32, 16, 3, 3) * 0.1,
+        b2=random_array(32),
+        w3=random_array(10, 32) * 0.3,
+        b3=random_array(10),
+    )
+
+
+def stored_reference(folder):
+    """The inputs and outputs of a corpus model."""
+    stored = np.load(folder / "reference.npz")
+    return [{key.split(":", 1)[1]: stored[key] for key in stored if key.startswith(p)} for p in ("in:", "out:")]
