@@ -1,0 +1,189 @@
+"""Builds an ONNX model node by node, for the readers of other formats."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from studio.core.jobs import StudioError
+from studio.core.model.graphs import Names
+from studio.core.model.specs import Dimension, format_shape
+from studio.core.model.tensors import store_weights
+
+Operand = ir.Value | np.ndarray | np.generic | float | int | Sequence[int] | Sequence[float] | None
+
+_LARGEST_SHAPE_DATA = 64  # elements; shape inference is shown no constant that is larger
+
+
+class DoesNotFit(StudioError):
+    """A node cannot take the inputs or attributes that it was given."""
+
+
+class GraphBuilder:
+    """Gives every node and tensor a unique name, and every new tensor its inferred type and shape.
+
+    Set `scope` to the source layer being read, and unnamed things are called "<scope>/<operator>". Names in
+    `reserved` are given out only when asked for exactly, so that a helper tensor never takes a source's name.
+    """
+
+    def __init__(self, name: str, opset: int, reserved: Iterable[str] = ()) -> None:
+        self.opset, self.scope = opset, ""
+        self.graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=name or "model")
+        ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+        self.model = ir.Model(self.graph, ir_version=max(ir_version, 4), producer_name="Model Studio")
+        self._node_names, self._value_names = Names(self.model), Names(self.model)
+        self._reserved = {self._value_names.new(wanted) for wanted in dict.fromkeys(reserved)}
+
+    def input(self, name: str, shape: Sequence[Dimension] | None, dtype: Any = np.float32) -> ir.Value:
+        value = ir.Value(
+            name=self._value_name(name),
+            shape=None if shape is None else ir.Shape(shape),
+            type=ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype))),
+        )
+        self.graph.inputs.append(value)
+        return value
+
+    def constant(self, contents: ir.TensorProtocol | Operand, name: str = "", dtype: Any = None) -> ir.Value:
+        """An initializer, from a stored tensor, an array, or plain numbers (which become int64 or float32)."""
+        if isinstance(contents, ir.Tensor | ir.ExternalTensor | ir.LazyTensor):
+            tensor: ir.TensorProtocol = contents
+        else:
+            array = np.asarray(contents, dtype, order="C")
+            plain_floats = dtype is None and array.dtype.kind == "f" and not hasattr(contents, "dtype")
+            tensor = ir.tensor(array.astype(np.float32) if plain_floats else array)
+        tensor.name = self._value_name(name, "constant")
+        value = ir.Value(
+            name=tensor.name, shape=ir.Shape(tensor.shape.numpy()), type=ir.TensorType(tensor.dtype), const_value=tensor
+        )
+        self.graph.register_initializer(value)
+        return value
+
+    def op(self, op_type: str, /, *inputs: Operand, name: str = "", out: str = "", **attributes: Any) -> ir.Value:
+        """Adds a node called `name` whose one output is called `out`. See `ops`."""
+        return self.ops(op_type, [out], *inputs, name=name, **attributes)[0]
+
+    def ops(
+        self, op_type: str, outs: int | Sequence[str], /, *inputs: Operand, name: str = "", **attributes: Any
+    ) -> list[ir.Value]:
+        """Adds a node with several outputs.
+
+        Inputs that are not values become constants. A keyword that this opset takes as an input and not as an
+        attribute (`axes`, `split`, `pads`, `min`, `sizes`...) goes there, so one call suits every opset. A keyword
+        that is None is left out.
+        """
+        schema = self._schema(op_type)
+        operands, slots = list(inputs), [formal.name for formal in schema.inputs]
+        own = {}
+        for key, setting in attributes.items():
+            if setting is not None and key in slots and key not in schema.attributes:
+                operands += [None] * (slots.index(key) + 1 - len(operands))
+                operands[slots.index(key)] = setting
+            elif setting is not None:
+                own[key] = self._attribute(schema, key, setting)
+        values = [self._as_value(operand, slots[min(at, len(slots) - 1)]) for at, operand in enumerate(operands)]
+        wanted = [""] * outs if isinstance(outs, int) else outs
+        outputs = [ir.Value(name=self._value_name(out, op_type)) for out in wanted]
+        node_name = self._node_names.new(name or self._scoped(op_type))
+        node = ir.Node("", op_type, values, own.values(), outputs=outputs, name=node_name)
+        self._infer(schema, node)
+        self.graph.append(node)
+        return outputs
+
+    def has(self, op_type: str) -> bool:
+        """Whether this opset has the operator."""
+        return onnx.defs.has(op_type, self.opset)
+
+    def softmax(self, x: ir.Value, axis: int, op_type: str = "Softmax") -> ir.Value:
+        """Along one axis. Before opset 13 the operator would take all the later axes with it."""
+        rank = len(x.shape or ())
+        if self.opset >= 13 or axis in (-1, rank - 1) or all(size == 1 for size in shape_of(x)[axis + 1 :]):
+            return self.op(op_type, x, axis=axis)
+        swapped = list(range(rank))
+        swapped[axis], swapped[-1] = swapped[-1], swapped[axis]
+        return self.op("Transpose", self.op(op_type, self.op("Transpose", x, perm=swapped), axis=-1), perm=swapped)
+
+    def rename(self, value: ir.Value, name: str, node_name: str = "") -> ir.Value:
+        if value.name != name:
+            value.name = self._value_name(name)
+        if node_name and (node := value.producer()) and node.name != node_name:
+            node.name = self._node_names.new(node_name)
+        return value
+
+    def output(self, value: ir.Value, name: str = "") -> ir.Value:
+        """Makes `value` an output of the model; through an Identity if it must keep another name or role."""
+        if (name and name != value.name) or value.producer() is None or value.is_graph_output():
+            value = self.op("Identity", value, out=name)
+        self.graph.outputs.append(value)
+        return value
+
+    def finish(self) -> ir.Model:
+        """The model, without the nodes and constants that no output needs, and with large arrays in the store."""
+        for node in reversed(self.graph):
+            if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+                self.graph.remove(node, safe=True)
+        for name in [name for name, value in self.graph.initializers.items() if not value.uses()]:
+            del self.graph.initializers[name]
+        store_weights(self.model)
+        return self.model
+
+    def _scoped(self, word: str) -> str:
+        return f"{self.scope}/{word}" if self.scope else word
+
+    def _value_name(self, wanted: str, otherwise: str = "value") -> str:
+        if wanted in self._reserved:
+            self._reserved.remove(wanted)
+            return wanted
+        return self._value_names.new(wanted or self._scoped(otherwise))
+
+    def _as_value(self, operand: Operand, role: str) -> ir.Value | None:
+        if operand is None or isinstance(operand, ir.Value):
+            return operand
+        is_empty_list = isinstance(operand, list | tuple) and not operand
+        return self.constant(operand, self._scoped(role), np.int64 if is_empty_list else None)
+
+    def _schema(self, op_type: str) -> onnx.defs.OpSchema:
+        if not self.has(op_type):
+            raise DoesNotFit(f"ONNX has no operator {op_type} at opset {self.opset}.", "Choose a later opset.")
+        return onnx.defs.get_schema(op_type, self.opset)
+
+    def _attribute(self, schema: onnx.defs.OpSchema, key: str, setting: Any) -> ir.Attr:
+        if key not in schema.attributes:
+            raise DoesNotFit(f"{schema.name} has no {key} at opset {self.opset}.", "Choose a later opset.")
+        kind = ir.AttributeType(int(schema.attributes[key].type))
+        if kind == ir.AttributeType.TENSOR:
+            return ir.AttrTensor(key, ir.tensor(setting))
+        plain = {"INT": int, "FLOAT": float}.get(kind.name.removesuffix("S"), lambda item: item)
+        return ir.Attr(key, kind, [plain(item) for item in setting] if kind.name.endswith("S") else plain(setting))
+
+    def _infer(self, schema: onnx.defs.OpSchema, node: ir.Node) -> None:
+        given = [value for value in node.inputs if value is not None]
+        if any(value.type is None for value in given):
+            return
+        types = {value.name or "": ir.serde.serialize_value(value).type for value in given}
+        data = {
+            value.name or "": onnx.numpy_helper.from_array(value.const_value.numpy())
+            for value in given
+            if value.const_value is not None and value.const_value.size <= _LARGEST_SHAPE_DATA
+        }
+        opsets = [onnx.helper.make_opsetid("", self.opset)]
+        try:
+            found = onnx.shape_inference.infer_node_outputs(
+                schema, ir.serde.serialize_node(node), types, data, opset_imports=opsets
+            )
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            shapes = ", ".join(format_shape(None if value.shape is None else shape_of(value)) for value in given)
+            reason = str(error).rpartition("Error] ")[2].strip().partition("\n")[0].rstrip(".")
+            raise DoesNotFit(f"{node.op_type} cannot take inputs of {shapes}: {reason}.") from error
+        for value in node.outputs:
+            if (proto := found.get(value.name or "")) is not None:
+                value.type = ir.serde.deserialize_type_proto_for_type(proto)
+                value.shape = ir.serde.deserialize_type_proto_for_shape(proto)
+
+
+def shape_of(value: ir.Value) -> tuple[Dimension, ...]:
+    """A number for each fixed size, and a name or None for each open one."""
+    if value.shape is None:
+        raise DoesNotFit(f"The shape of {value.name} is not known.", "Give the shapes of the model's inputs.")
+    return tuple(size if isinstance(size, int) else size.value for size in value.shape)
