@@ -1,0 +1,1 @@
+"""Turns a graph into boxes, groups and routes. Nothing here draws."""

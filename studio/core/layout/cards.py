@@ -1,0 +1,156 @@
+"""What is written on each box, and the size that it needs."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from studio.core.layout.flow import Item, Terminal, is_folded
+from studio.core.layout.groups import Group
+from studio.core.layout.kinds import Kind, kind_of, work_of
+from studio.core.model.operators import input_name
+from studio.core.model.places import bodies
+from studio.core.model.wording import attribute_text, constant_tensor, plural, shape_text, small_tensor_text
+
+TITLE_SIZE, TEXT_SIZE = 12, 10  # font heights
+HEADER_HEIGHT, ROW_HEIGHT, ROW_MARGIN, PADDING = 26.0, 16.0, 3.0, 10.0
+GROUP_HEIGHT = 54.0
+NARROWEST, WIDEST = 84.0, 260.0
+MOST_ROWS = 8
+FUNCTION_BODY = "function body"
+
+_ROLES = {"outer": "from outside", "missing": "missing", "cycle": "cycle", "constant": "constant"}
+_SHOWN_ATTRIBUTES = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "QLinearConv", "ConvInteger"), ("strides", "dilations", "group")),
+    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), ("kernel_shape", "strides")),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), ("hidden_size",)),
+    **dict.fromkeys(("Resize", "Upsample"), ("mode",)),
+    **dict.fromkeys(("Concat", "Split"), ("axis",)),
+    "Cast": ("to",),
+    "Einsum": ("equation",),
+    "Transpose": ("perm",),
+}
+_USUALLY_ONE = ("strides", "dilations", "group")
+
+
+class Row(NamedTuple):
+    label: str
+    text: str
+    slot: int = -1  # the input that it stands for, if it is a constant
+    opens: bool = False  # whether it leads to the body named by its label
+
+
+class Card(NamedTuple):
+    kind: Kind
+    title: str
+    note: str
+    rows: tuple[Row, ...]
+    width: float
+    height: float
+    work: float
+    mix: tuple[tuple[Kind, int], ...] = ()  # how many nodes of each kind a group holds
+
+
+@lru_cache(maxsize=8192)
+def text_width(text: str, size: int, bold: bool = False) -> float:
+    """An estimate that fits common interface fonts. It keeps the layout the same on every computer."""
+    ems = sum(0.36 if c in "iljtfr .,:[]/" else 0.95 if c in "mwMW×" else 0.72 if c.isupper() else 0.64 for c in text)
+    return (ems + 0.4 * sum(ord(c) > 0x2E7F for c in text)) * size * (1.12 if bold else 1.0)
+
+
+class CardMaker:
+    def __init__(self, functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> None:
+        self._functions = functions
+        self._constants: dict[ir.Value, str] = {}
+
+    def for_item(self, item: Item, group_title: str) -> Card:
+        if isinstance(item, Terminal):
+            kind = Kind.BROKEN if item.role in ("missing", "cycle") else Kind.TERMINAL
+            return _card(kind, item.value.name or "(no name)", _ROLES.get(item.role, ""), ())
+        kind = kind_of(item.op_type, item.domain)
+        rows = [
+            Row(input_name(item, slot), self._constant_text(value), slot)
+            for slot, value in enumerate(item.inputs)
+            if value is not None and is_folded(value)
+        ]
+        if len(rows) > MOST_ROWS:
+            rows[MOST_ROWS - 1 :] = [Row(f"and {len(rows) - MOST_ROWS + 1} more", "")]
+        if item.attributes:
+            rows += _attribute_rows(item)
+            rows += [Row(label, plural(len(body), "node"), opens=True) for label, body in bodies(item)]
+        if self._functions and (function := self._functions.get(item.op_identifier())) is not None:
+            kind = Kind.CONTROL
+            rows.append(Row(FUNCTION_BODY, plural(len(function), "node"), opens=True))
+        return _card(kind, item.op_type or "(no operator)", _short_name(item, group_title), tuple(rows))
+
+    def _constant_text(self, value: ir.Value) -> str:
+        if value not in self._constants:
+            if (tensor := constant_tensor(value)) is None:
+                self._constants[value] = "constant"
+            elif (listed := small_tensor_text(tensor)) is None:
+                self._constants[value] = shape_text(tensor.shape.numpy())
+            else:  # the sign tells the number 64 from a list of 64
+                self._constants[value] = listed[:40] if len(tensor.shape) else f"= {listed[:40]}"
+        return self._constants[value]
+
+
+def group_card(group: Group, items: Sequence[Item]) -> Card:
+    operators = Counter([item.op_type for item in items[group.start : group.stop] if not isinstance(item, Terminal)])
+    note, width, work, mix = _group_summary(tuple(operators.items()))
+    width = max(width, text_width(group.title, TITLE_SIZE, bold=True) + 2 * PADDING + 20)
+    return Card(Kind.GROUP, group.title, note, (), _even(min(width, WIDEST)), GROUP_HEIGHT, work, mix)
+
+
+@lru_cache(maxsize=512)
+def _group_summary(operators: tuple[tuple[str, int], ...]) -> tuple[str, float, float, tuple[tuple[Kind, int], ...]]:
+    kinds: Counter[Kind] = Counter()
+    for op_type, count in operators:
+        kinds[kind_of(op_type)] += count
+    note = plural(kinds.total(), "node")
+    if layers := [(count, op_type) for op_type, count in operators if kind_of(op_type) is Kind.LAYER]:
+        note += " · {} {}".format(*max(layers))
+    work = sum(work_of(kind) * count for kind, count in kinds.items())
+    mix = tuple((kind, kinds[kind]) for kind in Kind if kind in kinds)
+    return note, max(text_width(note, TEXT_SIZE) + 2 * PADDING, 170.0), work, mix
+
+
+@lru_cache(maxsize=4096)
+def _card(kind: Kind, title: str, note: str, rows: tuple[Row, ...]) -> Card:
+    header = text_width(title, TITLE_SIZE, bold=True) + (text_width(note, TEXT_SIZE) + PADDING if note else 0)
+    lines = [text_width(row.label + row.text, TEXT_SIZE) + (28 if row.opens else 14) for row in rows]
+    width = min(max(max([header, *lines]) + 2 * PADDING, NARROWEST), WIDEST)
+    height = HEADER_HEIGHT + (len(rows) * ROW_HEIGHT + 2 * ROW_MARGIN if rows else 0)
+    return Card(kind, title, note, rows, _even(width), height, work_of(kind))
+
+
+def _even(width: float) -> float:
+    return 2.0 * round(width / 2 + 0.5)
+
+
+def _attribute_rows(node: ir.Node) -> list[Row]:
+    """The few attributes without which a node cannot be read."""
+    rows = []
+    for name in _SHOWN_ATTRIBUTES.get(node.op_type, ()):
+        if name in node.attributes:
+            text = attribute_text(node.attributes[name], longest=8)
+            if name not in _USUALLY_ONE or set(text.split(", ")) != {"1"}:
+                rows.append(Row(name.removesuffix("_shape"), text[:40]))
+    return rows
+
+
+def _short_name(node: ir.Node, group_title: str) -> str:
+    """The part of a node's name that neither its operator nor the group around it already tells."""
+    parts = (node.name or "").partition(";")[0].split("/")
+    if _is_automatic(parts[-1], node.op_type):
+        parts.pop()
+    name = parts[-1] if parts else ""
+    if name in group_title.partition(" (")[0].split("/"):
+        return ""
+    return name if len(name) <= 20 else f"…{name[-19:]}"
+
+
+def _is_automatic(name: str, op_type: str) -> bool:
+    return name.startswith("node_") or re.sub(r"[\d_]+$", "", name).lower() in (op_type.lower(), "")

@@ -1,0 +1,203 @@
+"""A graph as it is drawn: items in running order and the links between them, with constants folded away.
+
+Any graph has a flow, however invalid. Unsorted nodes are sorted, and a value that nothing produces, or that closes a
+cycle, becomes a terminal of its own.
+"""
+
+import heapq
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.model.places import first_output_name, outer_values
+
+Role = Literal["input", "output", "outer", "constant", "missing", "cycle"]
+
+
+@dataclass(frozen=True, eq=False)
+class Terminal:
+    """Where a value enters or leaves the graph."""
+
+    role: Role
+    value: ir.Value
+
+
+Item = ir.Node | Terminal
+CAPTURED = -1
+
+
+class Link(NamedTuple):
+    source: int
+    target: int
+    value: ir.Value
+    slot: int  # which of the target's inputs, or CAPTURED when its body reads the value
+
+
+@dataclass
+class Flow:
+    items: list[Item]
+    links: list[Link]
+
+    def reordered(self, order: list[int]) -> "Flow":
+        position = [0] * len(order)
+        for new, old in enumerate(order):
+            position[old] = new
+        links = [Link(position[source], position[target], value, slot) for source, target, value, slot in self.links]
+        return Flow([self.items[old] for old in order], links)
+
+    @cached_property
+    def index_of(self) -> dict[Item, int]:
+        return {item: index for index, item in enumerate(self.items)}
+
+    @cached_property
+    def links_of(self) -> dict[ir.Value, list[int]]:
+        numbers: dict[ir.Value, list[int]] = {}
+        for number, link in enumerate(self.links):
+            numbers.setdefault(link.value, []).append(number)
+        return numbers
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """The source and target of each link."""
+        return np.array([[link.source for link in self.links], [link.target for link in self.links]], int).T
+
+    def key_of(self, index: int) -> str:
+        """Names an item in a way that lasts through edits elsewhere."""
+        item = self.items[index]
+        return f"{item.role}:{item.value.name}" if isinstance(item, Terminal) else f":{first_output_name(item)}"
+
+    def items_showing(self, subject: ir.Node | ir.Value) -> list[int]:
+        """Where a node or value is to be seen: its own item, where it comes from, or the nodes it is folded into."""
+        if isinstance(subject, ir.Node):
+            if subject in self.index_of:
+                return [self.index_of[subject]]
+            return [index for value in subject.outputs for index in self._readers(value)]
+        if (producer := subject.producer()) is not None and producer in self.index_of:
+            ends = [self.links[number].target for number in self.links_of.get(subject, ())]
+            return [*(end for end in ends if isinstance(self.items[end], Terminal)), self.index_of[producer]]
+        own = [i for i, item in enumerate(self.items) if isinstance(item, Terminal) and item.value is subject]
+        return own or self._readers(subject)
+
+    def _readers(self, value: ir.Value) -> list[int]:
+        return [self.index_of[node] for node in value.consumers() if node in self.index_of]
+
+    def successors(self) -> list[list[int]]:
+        following: list[list[int]] = [[] for _ in self.items]
+        for source, target, _, _ in self.links:
+            following[source].append(target)
+        return following
+
+    def reach(self, starts: set[int], downstream: bool) -> set[int]:
+        """The items that follow from `starts`, or that feed them, and `starts` themselves."""
+        reached = set(starts)
+        if downstream:
+            for link in sorted(self.links, key=lambda link: link.source):
+                if link.source in reached:
+                    reached.add(link.target)
+        else:
+            for link in sorted(self.links, key=lambda link: -link.target):
+                if link.target in reached:
+                    reached.add(link.source)
+        return reached
+
+
+def is_folded(value: ir.Value) -> bool:
+    """Whether the value is shown inside the nodes that use it."""
+    producer = value.producer()
+    if producer is None:
+        return value.is_initializer()
+    return producer.op_type == "Constant" and not producer.domain
+
+
+def build_flow(graph: ir.Graph) -> Flow:
+    items: list[Item] = [Terminal("input", value) for value in graph.inputs if not value.is_initializer()]
+    origin = {item.value: index for index, item in enumerate(items) if isinstance(item, Terminal)}
+    nodes = [node for node in graph if node.op_type != "Constant" or _stands_alone(node)]
+    first_node = len(items)
+    items += nodes
+    for index, node in enumerate(nodes, first_node):
+        for value in node.outputs:
+            origin[value] = index
+
+    links = []
+
+    def connect_from_outside(value: ir.Value, target: int, slot: int) -> None:
+        origin[value] = len(items)
+        role: Role = "constant" if is_folded(value) else "missing" if value.graph in (None, graph) else "outer"
+        items.append(Terminal(role, value))
+        links.append(Link(origin[value], target, value, slot))
+
+    for target, node in enumerate(nodes, first_node):
+        reads = list(enumerate(node.inputs))
+        if node.attributes:
+            reads += [(CAPTURED, value) for value in outer_values(node)]
+        for slot, read in reads:
+            if read in origin:
+                links.append(Link(origin[read], target, read, slot))
+            elif read is not None and not is_folded(read):
+                connect_from_outside(read, target, slot)
+
+    for value in graph.outputs:
+        items.append(Terminal("output", value))
+        if value in origin:
+            links.append(Link(origin[value], len(items) - 1, value, 0))
+        else:
+            connect_from_outside(value, len(items) - 1, 0)
+
+    flow = Flow(items, links)
+    return flow if all(link.source < link.target for link in links) else _sorted(flow)
+
+
+def _stands_alone(constant: ir.Node) -> bool:
+    return bool(constant.domain) or not any(value.uses() and not value.is_graph_output() for value in constant.outputs)
+
+
+def _sorted(flow: Flow) -> Flow:
+    """The flow in running order, with each cycle cut open."""
+    order = _running_order(flow)
+    flow = flow.reordered(order)
+    backward = [index for index, link in enumerate(flow.links) if link.source >= link.target]
+    if not backward:
+        return flow
+    count = len(flow.items)
+    for index in backward:
+        link = flow.links[index]
+        flow.links[index] = link._replace(source=len(flow.items))
+        flow.items.append(Terminal("cycle", link.value))
+    return flow.reordered([*range(count, len(flow.items)), *range(count)])
+
+
+def _running_order(flow: Flow) -> list[int]:
+    """Keeps the file's order where it can. When only cycles are left, one of their members goes next."""
+    following = flow.successors()
+    feeding: list[list[int]] = [[] for _ in flow.items]
+    for link in flow.links:
+        feeding[link.target].append(link.source)
+    waiting = [len(sources) for sources in feeding]
+    ready = [index for index, count in enumerate(waiting) if count == 0]
+    placed: dict[int, None] = {}
+    unplaced = (index for index in range(len(waiting)) if index not in placed)
+    stuck = None
+    while len(placed) < len(waiting):
+        if not ready:
+            stuck = next(unplaced) if stuck is None or stuck in placed else stuck
+            ready.append(_cycle_member(stuck, feeding, placed))
+        index = heapq.heappop(ready)
+        placed[index] = None
+        for target in following[index]:
+            waiting[target] -= 1
+            if waiting[target] == 0 and target not in placed:
+                heapq.heappush(ready, target)
+    return list(placed)
+
+
+def _cycle_member(start: int, feeding: list[list[int]], placed: dict[int, None]) -> int:
+    """Every item left has an unplaced source, so walking upstream must come round."""
+    seen = set()
+    while start not in seen:
+        seen.add(start)
+        start = next(source for source in feeding[start] if source not in placed)
+    return start

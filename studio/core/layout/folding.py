@@ -1,0 +1,69 @@
+"""Which groups are open, and laying a graph out accordingly."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from studio.core.layout.flow import Flow, build_flow
+from studio.core.layout.groups import Group, group_flow, open_at_first, ungrouped
+from studio.core.layout.scene import Scene, build_scene
+
+
+@dataclass(frozen=True)
+class Folding:
+    grouping: bool = True
+    is_open: Mapping[str, bool] = field(default_factory=dict)  # by group key
+    others_open: bool | None = None  # for groups that are not listed; None decides by the graph
+
+    def with_open(self, keys: Iterable[str], is_open: bool = True) -> "Folding":
+        return replace(self, is_open={**self.is_open, **dict.fromkeys(keys, is_open)})
+
+    def with_all(self, is_open: bool) -> "Folding":
+        return Folding(self.grouping, {}, is_open)
+
+
+@dataclass(frozen=True)
+class Layout:
+    graph: ir.Graph
+    folding: Folding  # lists every group
+    scene: Scene
+
+
+def lay_out(
+    model: ir.Model,
+    graph: ir.Graph | None = None,
+    folding: Folding | None = None,
+    show: Iterable[ir.Node | ir.Value] = (),
+    previous: Layout | None = None,
+) -> Layout:
+    """Lays out one graph of a model, opening the groups that hide anything in `show`.
+
+    `previous` is the same graph's last layout, perhaps before an edit. What it showed is not hidden by a new group.
+    """
+    graph = model.graph if graph is None else graph
+    folding = folding or Folding()
+    if previous and previous.graph is graph and previous.folding.grouping == folding.grouping:
+        flow, root = previous.scene.flow, previous.scene.root
+    else:
+        flow = build_flow(graph)
+        flow, root = group_flow(flow) if folding.grouping else (flow, ungrouped(flow))
+
+    is_open = dict(folding.is_open)
+    if new_groups := [group for group in root.descendants() if group.key not in is_open]:
+        if folding.others_open is not None:
+            is_open |= dict.fromkeys((group.key for group in new_groups), folding.others_open)
+        else:
+            usual = open_at_first(root)
+            before = previous.scene if previous and previous.folding.grouping else None
+            is_open |= {group.key: group.key in usual or _was_shown(group, flow, before) for group in new_groups}
+    for subject in show:
+        for index in flow.items_showing(subject)[:1]:
+            is_open |= {group.key: True for group in root.around(index)}
+
+    scene = build_scene(flow, root, {key for key, state in is_open.items() if state}, model.functions)
+    return Layout(graph, Folding(folding.grouping, is_open), scene)
+
+
+def _was_shown(group: Group, flow: Flow, before: Scene | None) -> bool:
+    return before is not None and any(flow.key_of(i) in before.box_by_key for i in range(group.start, group.stop))

@@ -1,0 +1,247 @@
+"""The tree of collapsible groups, from name scopes and repeated blocks.
+
+Items are put in a running order in which every group is one unbroken range. Collapsing a group therefore never
+creates a cycle. A scope whose nodes cannot run in one go becomes several groups.
+"""
+
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.layout.flow import Flow
+from studio.core.layout.kinds import Kind, kind_of
+from studio.core.layout.repeats import find_repeats
+from studio.core.layout.scopes import Scope, scopes_of
+
+SMALLEST_GROUP = 3
+SHOWN_WHOLE = 150  # graphs up to this size start with every group open
+SHORTEST_SEARCHED_RUN = 40
+FEWEST_HELPERS = 8
+HELPERS = "Helper operations"
+_HELPER_KINDS = (Kind.SHAPE, Kind.DATA, Kind.ARITHMETIC)
+_DIGITS = re.compile(r"\d+")
+
+
+@dataclass(eq=False)
+class Group:
+    key: str  # stays the same across edits
+    title: str
+    start: int
+    stop: int
+    children: list["Group"] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def descendants(self) -> Iterator["Group"]:
+        for child in self.children:
+            yield child
+            yield from child.descendants()
+
+    def members(self) -> Iterator["Group | int"]:
+        """The child groups and the loose items, in running order."""
+        at = self.start
+        for child in self.children:
+            yield from range(at, child.start)
+            yield child
+            at = child.stop
+        yield from range(at, self.stop)
+
+    def around(self, index: int) -> Iterator["Group"]:
+        """The groups that hold an item, outermost first."""
+        at = bisect_right(self.children, index, key=lambda child: child.start)
+        if at and index < self.children[at - 1].stop:
+            yield self.children[at - 1]
+            yield from self.children[at - 1].around(index)
+
+
+def ungrouped(flow: Flow) -> Group:
+    return Group("", "", 0, len(flow.items))
+
+
+def group_flow(flow: Flow) -> tuple[Flow, Group]:
+    """The flow, reordered if need be, and the root of its groups."""
+    root = ungrouped(flow)
+    grouper = _Grouper(flow)
+    root.children = grouper.split(0, len(flow.items), 0, "")
+    if grouper.moved:
+        flow = flow.reordered(grouper.order)
+    # One scope around the whole model tells nothing.
+    while len(root.children) == 1 and len(root.children[0]) > 0.9 * sum(isinstance(i, ir.Node) for i in flow.items):
+        root.title += f"/{root.children[0].title}"
+        root.children = root.children[0].children
+    if len(root) > SHOWN_WHOLE:
+        _add_repeats(flow, root)
+        _add_helpers(flow, root)
+    return flow, root
+
+
+def open_at_first(root: Group) -> set[str]:
+    """Small graphs show everything. Large ones open just enough to show their repeated layers as single boxes."""
+    if len(root) <= SHOWN_WHOLE:
+        return {group.key for group in root.descendants()}
+    opened = set()
+    pending = [root]
+    while pending:
+        siblings = pending.pop().children
+        families = _families(siblings)
+        for group in siblings:
+            alike = families[_DIGITS.sub("", group.title)]
+            holds_layers = alike <= 6 and max(_families(group.children).values(), default=0) >= 2
+            dominates = alike < 3 and len(group) > len(root) / 3
+            if dominates or (holds_layers and _is_mostly_groups(group)):
+                opened.add(group.key)
+                pending.append(group)
+    return opened
+
+
+def _families(groups: list[Group]) -> Counter[str]:
+    titles = (group.title for group in groups if " (part " not in group.title and group.title != HELPERS)
+    return Counter(_DIGITS.sub("", title) for title in titles)
+
+
+def _is_mostly_groups(group: Group) -> bool:
+    family, _ = _families(group.children).most_common(1)[0]
+    return sum(len(child) for child in group.children if _DIGITS.sub("", child.title) == family) > 0.7 * len(group)
+
+
+class _Grouper:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.scopes: list[Scope] = scopes_of(flow)
+        self.order = list(range(len(flow.items)))
+        self.moved = False
+        self.following: list[list[int]] = []
+
+    def split(self, start: int, stop: int, depth: int, path: str) -> list[Group]:
+        """The groups within order[start:stop], by the part of their scope at `depth`."""
+        scopes = self.scopes
+        names = [scope[depth] if len(scope := scopes[index]) > depth else None for index in self.order[start:stop]]
+        runs = _runs(names)
+        if len({name for name, _, _ in runs}) < len(runs):
+            runs = _runs(self._gather(start, stop, names))
+
+        groups = []
+        parts: Counter[str] = Counter()
+        for name, first, end in runs:
+            if end - first < SMALLEST_GROUP:
+                continue
+            parts[name] += 1
+            key = f"{path}/{name}" + (f"#{parts[name]}" if parts[name] > 1 else "")
+            group = Group(key, name, start + first, start + end)
+            group.children = self.split(group.start, group.stop, depth + 1, key)
+            if len(group.children) == 1 and len(only := group.children[0]) == len(group):
+                group.title = only.title if only.title.startswith(name) else f"{name}/{only.title}"
+                group.children = only.children
+            if parts[name] > 1:
+                group.title += f" (part {parts[name]})"
+            groups.append(group)
+        return groups
+
+    def _gather(self, start: int, stop: int, names: list[str | None]) -> list[str | None]:
+        """Reorders the range to bring each scope together, as far as the links allow. Returns the new names."""
+        self.following = self.following or self.flow.successors()
+        name_of = dict(zip(self.order[start:stop], names, strict=True))
+        self.order[start:stop] = _order_by_scope(name_of, self.following)
+        self.moved = True
+        return [name_of[index] for index in self.order[start:stop]]
+
+
+def _runs(names: list[str | None]) -> list[tuple[str, int, int]]:
+    starts = [i for i in range(len(names)) if i == 0 or names[i] != names[i - 1]]
+    spans = zip(starts, [*starts[1:], len(names)], strict=False)
+    return [(name, start, stop) for start, stop in spans if (name := names[start]) is not None]
+
+
+def _order_by_scope(name_of: dict[int, str | None], following: list[list[int]]) -> list[int]:
+    """Emits whole scopes while any has all it needs; otherwise the part of the earliest scope that can run."""
+    unit_of: dict[int, str | int] = {index: index if name is None else name for index, name in name_of.items()}
+    waiting = dict.fromkeys(name_of, 0)
+    needs: dict[str | int, int] = dict.fromkeys(unit_of.values(), 0)
+    for index, unit in unit_of.items():
+        for target in following[index]:
+            if target in waiting:
+                waiting[target] += 1
+                needs[unit_of[target]] += unit_of[target] != unit
+    ready: dict[str | int, list[int]] = {unit: [] for unit in needs}
+    for index in reversed(waiting):
+        if waiting[index] == 0:
+            ready[unit_of[index]].append(index)
+
+    complete = [unit for unit in reversed(needs) if needs[unit] == 0]
+    done: dict[int, None] = {}
+    earliest = (unit for index, unit in unit_of.items() if index not in done)
+    while len(done) < len(unit_of):
+        unit = complete.pop() if complete else next(earliest)
+        while ready[unit]:
+            index = ready[unit].pop()
+            done[index] = None
+            for target in reversed(following[index]):
+                if target not in waiting:
+                    continue
+                other = unit_of[target]
+                waiting[target] -= 1
+                if waiting[target] == 0:
+                    ready[other].append(target)
+                if other != unit:
+                    needs[other] -= 1
+                    if needs[other] == 0:
+                        complete.append(other)
+    return list(done)
+
+
+def _loose_runs(group: Group) -> Iterator[tuple[int, int]]:
+    bounds = [group.start, *(at for child in group.children for at in (child.start, child.stop)), group.stop]
+    return zip(bounds[::2], bounds[1::2], strict=True)
+
+
+def _add_repeats(flow: Flow, root: Group) -> None:
+    crossing = None
+    for group in [root, *(group for group in root.descendants() if len(group) >= SHORTEST_SEARCHED_RUN)]:
+        blocks = []
+        for start, stop in _loose_runs(group):
+            if stop - start >= SHORTEST_SEARCHED_RUN:
+                crossing = _crossing_links(flow) if crossing is None else crossing
+                found = find_repeats(_operator_codes(flow, start, stop), crossing[start : stop + 1])
+                blocks += [(start + first, start + end) for first, end in found]
+        for number, (start, stop) in enumerate(blocks, 1):
+            group.children.append(Group(f"{group.key}/{flow.key_of(start)}", f"Block {number}", start, stop))
+        group.children.sort(key=lambda child: child.start)
+
+
+def _add_helpers(flow: Flow, root: Group) -> None:
+    """Between the groups of a large model, long runs of mask and shape arithmetic would hide its outline."""
+
+    def is_helper(index: int) -> bool:
+        item = flow.items[index]
+        return isinstance(item, ir.Node) and kind_of(item.op_type, item.domain) in _HELPER_KINDS
+
+    for group in [group for group in (root, *root.descendants()) if group.children and len(group) > SHOWN_WHOLE]:
+        for start, stop in _loose_runs(group):
+            for helps, members in groupby(range(start, stop), is_helper):
+                if helps and len(run := list(members)) >= FEWEST_HELPERS:
+                    key = f"{group.key}/{flow.key_of(run[0])}"
+                    group.children.append(Group(key, HELPERS, run[0], run[-1] + 1))
+        group.children.sort(key=lambda child: child.start)
+
+
+def _operator_codes(flow: Flow, start: int, stop: int) -> np.ndarray:
+    """Equal for equal operators; no two terminals are equal."""
+    codes: dict[object, int] = {}
+    kinds = (item.op_type if isinstance(item, ir.Node) else item for item in flow.items[start:stop])
+    return np.array([codes.setdefault(kind, len(codes)) for kind in kinds], np.int32)
+
+
+def _crossing_links(flow: Flow) -> np.ndarray:
+    """How many values are alive just before each item."""
+    last_use = list(range(len(flow.items)))
+    for source, target, _, _ in flow.links:
+        last_use[source] = max(last_use[source], target)
+    ended = np.cumsum(np.bincount(last_use, minlength=len(last_use)))
+    return np.arange(len(last_use) + 1) - np.concatenate(([0], ended))

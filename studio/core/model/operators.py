@@ -1,0 +1,61 @@
+"""What ONNX says about each operator, and what we say in plain words."""
+
+import re
+import tomllib
+from functools import cache
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from studio.core.jobs import RESOURCES
+
+
+@cache
+def schema_for(domain: str, op_type: str, opset: int | None = None) -> OpSchema | None:
+    """The operator's definition at an opset (by default the newest), if ONNX has one."""
+    try:
+        if opset is None:
+            return onnx.defs.get_schema(op_type, domain)
+        return onnx.defs.get_schema(op_type, min(opset, 2**31 - 1), domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def sentence(domain: str, op_type: str) -> str:
+    schema = schema_for(domain, op_type)
+    if schema is None:
+        if domain:
+            return f"A custom operator from “{domain}”. It runs only where that extension is installed."
+        return "ONNX has no operator of this name."
+    return _sentences().get(op_type) or re.split(r"(?<=\.)\s", " ".join((schema.doc or "").split()))[0]
+
+
+@cache
+def _sentences() -> dict[str, str]:
+    return tomllib.loads((RESOURCES / "operators.toml").read_text(encoding="utf-8"))
+
+
+def attribute_default(attribute: OpSchema.Attribute) -> Any:
+    """The value that an unset attribute has, or None if the schema gives it none."""
+    if attribute.default_value.type == onnx.AttributeProto.UNDEFINED:
+        return None
+    return ir.serde.deserialize_attribute(attribute.default_value).value
+
+
+def input_name(node: ir.Node, index: int, opset: int | None = None) -> str:
+    return _parameter_name(node.domain, node.op_type, opset, index, is_input=True)
+
+
+def output_name(node: ir.Node, index: int, opset: int | None = None) -> str:
+    return _parameter_name(node.domain, node.op_type, opset, index, is_input=False)
+
+
+@cache
+def _parameter_name(domain: str, op_type: str, opset: int | None, index: int, is_input: bool) -> str:
+    schema = schema_for(domain, op_type, opset)
+    parameters = [] if schema is None else schema.inputs if is_input else schema.outputs
+    if parameters and parameters[-1].option == OpSchema.FormalParameterOption.Variadic and index >= len(parameters) - 1:
+        return f"{parameters[-1].name}[{index - len(parameters) + 1}]"
+    return parameters[index].name if index < len(parameters) else f"{'input' if is_input else 'output'} {index}"

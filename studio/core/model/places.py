@@ -1,0 +1,65 @@
+"""The graphs of a model (the main one, bodies of If, Loop and Scan, local functions), each with a lasting address."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+PlaceKey = tuple[str, ...]
+_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    key: PlaceKey  # the same in every copy of the model; () is the main graph
+    title: str
+    graph: ir.Graph
+    parent: "Place | None" = None
+    owner: ir.Node | None = None  # the node whose body this is
+
+    def trail(self) -> list["Place"]:
+        return [*(self.parent.trail() if self.parent else []), self]
+
+
+def main_place(model: ir.Model) -> Place:
+    return Place((), "Main graph", model.graph)
+
+
+def all_places(model: ir.Model) -> list[Place]:
+    main = main_place(model)
+    places = [main]
+    places += [Place(("function", *key), f.name, f.graph, main) for key, f in model.functions.items()]
+    for place in places:
+        for node in place.graph:
+            for label, body in bodies(node):
+                key = (*place.key, first_output_name(node), label)
+                places.append(Place(key, f"{node.op_type} · {label}", body, place, node))
+    return places
+
+
+def bodies(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
+    for attribute in node.attributes.data.values():
+        if attribute.type is _GRAPH and attribute.value is not None:
+            yield attribute.name, attribute.value
+        elif attribute.type is _GRAPHS and attribute.value is not None:
+            yield from ((f"{attribute.name}[{index}]", body) for index, body in enumerate(attribute.value))
+
+
+def outer_values(node: ir.Node) -> list[ir.Value]:
+    """The values that a node's bodies read from the graphs around them."""
+    found: dict[ir.Value, None] = {}
+    for _, body in bodies(node):
+        for inner in body:
+            for value in (*inner.inputs, *outer_values(inner)):
+                if value is not None and value.graph not in (body, None):
+                    found[value] = None
+    return list(found)
+
+
+def first_output_name(node: ir.Node) -> str:
+    """What tells a node from the others of its graph, even when node names are missing or repeated."""
+    return next((value.name for value in node.outputs if value.name), "")
+
+
+def node_label(node: ir.Node) -> str:
+    return node.name or first_output_name(node) or node.op_type

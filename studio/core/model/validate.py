@@ -1,0 +1,65 @@
+"""Infers a model's shapes and lists its problems, without changing it."""
+
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from studio.core.jobs import WorkerFailure, call_in_worker
+from studio.core.model.faults import Problem, structural_problems
+from studio.core.model.inference import Complaint, Inferred
+from studio.core.model.places import Place, PlaceKey, all_places
+from studio.core.model.skeleton import pack
+from studio.core.model.wording import ValueType, declared_type
+
+__all__ = ["Findings", "Problem", "analyze", "find_problems"]
+ENGINE = "ONNX shape inference"
+
+
+@dataclass(frozen=True)
+class Findings:
+    problems: list[Problem] = field(default_factory=list)  # errors first
+    types: dict[PlaceKey, dict[str, ValueType]] = field(default_factory=dict)
+    place_keys: dict[ir.Graph | None, PlaceKey] = field(default_factory=dict)
+
+    def type_of(self, value: ir.Value) -> ValueType:
+        """The inferred type. A value from a later copy of the model gets that of its namesake in the main graph."""
+        if value.const_value is None:
+            inferred = self.types.get(self.place_keys.get(value.graph, ()), {}).get(value.name or "")
+            if inferred is not None:
+                return inferred
+        return declared_type(value)
+
+
+def find_problems(model: ir.Model) -> list[Problem]:
+    return analyze(model).problems
+
+
+def analyze(model: ir.Model) -> Findings:
+    places = all_places(model)
+    problems = list(structural_problems(model, places))
+    types = {}
+    try:
+        inferred: Inferred = call_in_worker(ENGINE, "studio.core.model.inference:infer", pack(model).proto)
+    except (WorkerFailure, ir.serde.SerdeError) as error:
+        reason = error.message if isinstance(error, WorkerFailure) else str(error).partition("\n")[0][:200]
+        problems.append(Problem("warning", f"Shapes could not be worked out. {reason}"))
+    else:
+        types = {place.key: inferred.types_in(number) for number, place in enumerate(places)}
+        problems += _inference_problems(inferred.complaints, places, problems)
+    problems.sort(key=lambda problem: problem.severity)
+    return Findings(problems, types, {place.graph: place.key for place in places})
+
+
+def _inference_problems(complaints: list[Complaint], places: list[Place], known: list[Problem]) -> list[Problem]:
+    explained = {problem.subject for problem in known if problem.severity == "error"}
+    nodes = {number: list(places[number].graph) for number in {complaint.graph for complaint in complaints}}
+    problems = []
+    for complaint in complaints:
+        node = nodes[complaint.graph][complaint.node]
+        if complaint.is_stale_shape:
+            message = f"The file records another type or shape for its result than it gives. {complaint.text}"
+            problems.append(Problem("warning", message, node))
+        elif node not in explained:
+            explained.add(node)
+            problems.append(Problem("error", f"Its inputs or attributes do not fit together: {complaint.text}", node))
+    return problems

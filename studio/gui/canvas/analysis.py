@@ -1,0 +1,53 @@
+"""Keeps a model's inferred shapes and problems up to date in the background."""
+
+import onnx_ir as ir
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from studio.core.jobs import StudioError
+from studio.core.model.validate import Findings, Problem, analyze
+from studio.core.model.wording import ValueType
+from studio.gui.canvas.latest import Latest
+
+SETTLING_MS = 120  # lets the picture come first, and a burst of edits count as one
+
+
+class Analysis(QObject):
+    changed = Signal()
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.current = False
+        self.findings = Findings()  # until `current`, those of the model before the last change
+        self._model: ir.Model | None = None
+        self._latest = Latest(self, interrupts=False)
+        self._latest.failed.connect(self._fail)
+        self._timer = QTimer(self, singleShot=True, interval=SETTLING_MS)
+        self._timer.timeout.connect(self._analyze)
+
+    @property
+    def problems(self) -> list[Problem]:
+        return self.findings.problems if self.current else []
+
+    def type_of(self, value: ir.Value) -> ValueType:
+        return self.findings.type_of(value)
+
+    def invalidate(self) -> None:
+        self.current = False
+        self._timer.stop()
+        self._latest.drop()
+
+    def start(self, model: ir.Model) -> None:
+        if not self.current and not self._latest.busy:
+            self._model = model
+            self._timer.start()
+
+    def _analyze(self) -> None:
+        if (model := self._model) is not None:
+            self._latest.run(lambda: analyze(model), self._accept)
+
+    def _accept(self, findings: Findings) -> None:
+        self.findings, self.current = findings, True
+        self.changed.emit()
+
+    def _fail(self, error: StudioError) -> None:
+        self._accept(Findings([Problem("warning", f"The model could not be checked. {error.message}")]))

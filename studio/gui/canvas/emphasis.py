@@ -1,0 +1,112 @@
+"""Turns the selection, marks and tints into what each box and piece of edge looks like."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.layout.flow import Flow, Terminal, is_folded
+from studio.core.layout.scene import Scene
+from studio.core.model.places import bodies
+from studio.gui.canvas.selection import Selection
+from studio.gui.canvas.style import MARKS
+
+Trace = Literal["feeds", "follows", "both"] | None
+FAINT, PLAIN, FOLLOWS, FEEDS = range(4)  # how a piece is drawn
+
+
+@dataclass
+class Emphasis:
+    selected: set[int] = field(default_factory=set)
+    selected_rows: set[tuple[int, int]] = field(default_factory=set)  # box, input slot
+    faded: np.ndarray | None = None  # per box
+    piece_look: np.ndarray | None = None
+    marks: dict[int, str] = field(default_factory=dict)
+    tints: dict[int, float] | None = None
+
+
+def emphasize_selection(emphasis: Emphasis, scene: Scene, selection: Selection, trace: Trace) -> None:
+    flow, value = scene.flow, selection.value
+    emphasis.selected, emphasis.selected_rows, emphasis.faded, emphasis.piece_look = set(), set(), None, None
+    items = [index for subject in selection.subjects() for index in flow.items_showing(subject)]
+    if not items:
+        return
+    boxes = scene.box_of_item[items].tolist()
+    chosen = np.zeros(len(flow.items), bool)
+    chosen[items] = True
+    sources, targets = flow.ends.T
+    if value is None:
+        group = scene.box_by_key.get(selection.group) if selection.group else None
+        emphasis.selected = set(boxes) if group is None else {group}
+        feeds, follows = chosen[targets] & ~chosen[sources], chosen[sources] & ~chosen[targets]
+    else:
+        emphasis.selected = {box for box in boxes if isinstance(scene.boxes[box].subject, Terminal)}
+        uses = [selection.use] if selection.use else value.uses()
+        readers = [(flow.index_of[node], slot) for node, slot in uses if node in flow.index_of]
+        if is_folded(value):
+            emphasis.selected_rows = {(int(scene.box_of_item[item]), slot) for item, slot in readers}
+        feeds, follows = np.zeros(len(sources), bool), np.zeros(len(sources), bool)
+        links = flow.links_of.get(value, [])
+        feeds[[n for n in links if not selection.use or flow.links[n].target in dict(readers)]] = True
+
+    look = np.full(len(scene.pieces), PLAIN)
+    if trace:
+        upstream = _reach(flow, items, downstream=False) if trace != "follows" else chosen
+        downstream = _reach(flow, items, downstream=True) if trace != "feeds" else chosen
+        feeds, follows = upstream[targets] & (trace != "follows"), downstream[sources] & (trace != "feeds")
+        emphasis.faded = ~_holds_any(scene, upstream | downstream)
+        look[:] = FAINT
+    look[_pieces_of(scene, follows)] = FOLLOWS
+    look[_pieces_of(scene, feeds)] = FEEDS
+    emphasis.piece_look = look
+
+
+def _reach(flow: Flow, items: list[int], downstream: bool) -> np.ndarray:
+    reached = np.zeros(len(flow.items), bool)
+    reached[list(flow.reach(set(items), downstream))] = True
+    return reached
+
+
+def _holds_any(scene: Scene, items: np.ndarray) -> np.ndarray:
+    before = np.concatenate(([0], np.cumsum(items)))
+    return before[scene.spans[:, 1]] > before[scene.spans[:, 0]]
+
+
+def _pieces_of(scene: Scene, links: np.ndarray) -> np.ndarray:
+    """The shared stretches of the links' values, and the branches that lead to the links' own targets."""
+    flow = scene.flow
+    carries = np.zeros(len(links), bool)
+    values = {flow.links[number].value for number in np.flatnonzero(links).tolist()}
+    carries[[number for value in values for number in flow.links_of[value]]] = True
+    reached = np.zeros(len(flow.items), bool)
+    reached[flow.ends[links, 1]] = True
+    return carries[scene.piece_link] & np.append(_holds_any(scene, reached), True)[scene.piece_target]
+
+
+def boxes_marked(scene: Scene, layers: Iterable[Mapping[str, str]]) -> dict[int, str]:
+    ranks: dict[str, float] = {}
+    for layer in layers:
+        for name, mark in layer.items():
+            ranks[name] = max(MARKS.index(mark), ranks.get(name, 0))
+    return {box: MARKS[int(rank)] for box, rank in largest_per_box(scene, ranks).items()}
+
+
+def largest_per_box(scene: Scene, amounts: Mapping[str, float]) -> dict[int, float]:
+    """For each box, the largest amount among the tensors that it stands for."""
+    largest: dict[int, float] = {}
+    if amounts:
+        for item, box in zip(scene.flow.items, scene.box_of_item.tolist(), strict=True):
+            for name in [item.value.name] if isinstance(item, Terminal) else _tensor_names(item):
+                if name in amounts:
+                    largest[box] = max(amounts[name], largest.get(box, amounts[name]))
+    return largest
+
+
+def _tensor_names(node: ir.Node) -> Iterator[str | None]:
+    yield from [value.name for value in node.outputs]
+    yield from [value.name for value in node.inputs if value is not None and is_folded(value)]
+    for _, body in bodies(node):
+        for inner in body:
+            yield from _tensor_names(inner)

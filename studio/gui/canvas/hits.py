@@ -1,0 +1,134 @@
+"""What lies at a point of the scene."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import onnx_ir as ir
+from PySide6.QtCore import QPointF
+
+from studio.core.layout.arrange import ARRIVES, LEAVES
+from studio.core.layout.cards import HEADER_HEIGHT, ROW_HEIGHT, ROW_MARGIN
+from studio.core.layout.flow import CAPTURED, Terminal
+from studio.core.layout.groups import Group
+from studio.core.layout.scene import FRAME_HEADER, Scene
+
+HitKind = Literal["nothing", "node", "group", "terminal", "weight", "body", "input_port", "output_port", "edge"]
+PORT_ZOOM = 0.45  # below this, ports and rows are not drawn and cannot be hit
+PORT_REACH, EDGE_REACH = 6.0, 7.0  # in pixels
+TOGGLE_WIDTH = 26.0
+
+
+@dataclass(frozen=True)
+class Hit:
+    kind: HitKind = "nothing"
+    node: ir.Node | None = None
+    value: ir.Value | None = None
+    index: int | None = None  # which of the node's inputs or outputs
+    group: Group | None = None
+    box: int = -1
+    body: str = ""  # the label of the body that a row leads to
+    on_toggle: bool = False  # on the arrow that opens or closes a group
+
+
+def hit_test(scene: Scene, point: QPointF, zoom: float) -> Hit:
+    x, y = point.x(), point.y()
+    reach = PORT_REACH / zoom
+    near = scene.boxes_in((x - reach, y - reach, x + reach, y + reach)).tolist()
+    cards = [box for box in near if not scene.is_frame[box]]
+    if zoom >= PORT_ZOOM:
+        ports = [((at - point).manhattanLength(), hit) for box in cards for at, hit in ports_of(scene, box)]
+        if ports and (nearest := min(ports, key=lambda port: port[0]))[0] <= 1.4 * reach:
+            return nearest[1]
+    inside = scene.boxes_in((x, y, x, y)).tolist()
+    for box in inside if zoom >= PORT_ZOOM else [*inside, *cards]:
+        if not scene.is_frame[box]:
+            return _hit_card(scene, box, x, y, zoom)
+    if edge := _hit_edge(scene, x, y, EDGE_REACH / zoom):
+        return edge
+    if inside and y - scene.rects[inside[-1], 1] <= FRAME_HEADER:
+        return _hit_card(scene, inside[-1], x, y, zoom)
+    return Hit()
+
+
+def _hit_card(scene: Scene, box: int, x: float, y: float, zoom: float) -> Hit:
+    subject, card = scene.boxes[box][:2]
+    left, top = scene.rects[box, :2].tolist()
+    if isinstance(subject, Group):
+        on_toggle = zoom >= PORT_ZOOM and x - left <= TOGGLE_WIDTH and y - top <= FRAME_HEADER
+        return Hit("group", group=subject, box=box, on_toggle=on_toggle)
+    if isinstance(subject, Terminal):
+        return Hit("terminal", value=subject.value, box=box)
+    number = int((y - top - HEADER_HEIGHT - ROW_MARGIN) // ROW_HEIGHT)
+    if zoom >= PORT_ZOOM and 0 <= number < len(card.rows):
+        row = card.rows[number]
+        if row.opens:
+            return Hit("body", subject, box=box, body=row.label)
+        if row.slot >= 0:
+            return Hit("weight", subject, subject.inputs[row.slot], row.slot, box=box)
+    return Hit("node", subject, box=box)
+
+
+def _hit_edge(scene: Scene, x: float, y: float, reach: float) -> Hit | None:
+    near = scene.pieces_in((x - reach, y - reach, x + reach, y + reach))[:500]
+    if not len(near):
+        return None
+    xs, ys = curve_points(scene.pieces[near], np.linspace(0, 1, 17))
+    run, fall = np.diff(xs), np.diff(ys)
+    along = np.clip(((x - xs[:, :-1]) * run + (y - ys[:, :-1]) * fall) / (run**2 + fall**2 + 1e-9), 0, 1)
+    distances = np.hypot(xs[:, :-1] + along * run - x, ys[:, :-1] + along * fall - y).min(axis=1)
+    if distances.min() > reach:
+        return None
+    piece = near[distances.argmin()]
+    link, target = scene.flow.links[scene.piece_link[piece]], scene.piece_target[piece]
+    links = [scene.flow.links[number] for number in scene.flow.links_of[link.value]]
+    if target >= 0 and isinstance(scene.boxes[target].subject, Group):
+        start, stop = scene.spans[target]
+        links = [other for other in links if start <= other.target < stop]
+    elif target >= 0:
+        links = [link]
+    reader = scene.flow.items[links[0].target]
+    if len(links) == 1 and isinstance(reader, ir.Node) and links[0].slot != CAPTURED:
+        return Hit("edge", reader, link.value, links[0].slot)
+    return Hit("edge", value=link.value)
+
+
+def curve_points(pieces: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Points along each piece: a cubic curve whose handles reach half-way down."""
+    x0, y0, x1, y1 = (column[:, None] for column in pieces.T)
+    return x0 + (x1 - x0) * steps**2 * (3 - 2 * steps), y0 + (y1 - y0) * (1.5 * steps * (1 - steps) + steps**3)
+
+
+def ports_of(scene: Scene, box: int) -> list[tuple[QPointF, Hit]]:
+    subject, card = scene.boxes[box][:2]
+    if isinstance(subject, Group):
+        return []
+    node, item = subject if isinstance(subject, ir.Node) else None, scene.spans[box, 0]
+    left, top, right, bottom = scene.rects[box].tolist()
+    ports, leaving = [], {}
+    for piece in scene.pieces_in((left, top - 0.5, right, bottom + 0.5)).tolist():
+        link, flags = scene.flow.links[scene.piece_link[piece]], scene.piece_flags[piece]
+        x0, y0, x1, y1 = scene.pieces[piece].tolist()
+        if flags & ARRIVES and link.target == item and link.slot != CAPTURED:
+            ports.append((QPointF(x1, y1), Hit("input_port", node, link.value, link.slot if node else None, box=box)))
+        if flags & LEAVES and link.source == item:
+            leaving[link.value] = QPointF(x0, y0)
+
+    if isinstance(subject, Terminal):
+        if subject.role != "output":
+            ports.append((QPointF((left + right) / 2, bottom), Hit("output_port", value=subject.value, box=box)))
+        return ports
+    for number, row in enumerate(card.rows):
+        if row.slot >= 0:
+            at = QPointF(left, top + HEADER_HEIGHT + ROW_MARGIN + (number + 0.5) * ROW_HEIGHT)
+            ports.append((at, Hit("input_port", subject, subject.inputs[row.slot], row.slot, box=box)))
+    unconnected = [slot for slot, value in enumerate(subject.inputs) if value is None]
+    for place, slot in enumerate(unconnected):
+        ports.append((QPointF(left + 8 + 12 * place, top), Hit("input_port", subject, None, slot, box=box)))
+    spare_x = max([at.x() + 14 for at in leaving.values()], default=(left + right) / 2)
+    for index, value in enumerate(subject.outputs):
+        if value in leaving or value.name:
+            at = leaving[value] if value in leaving else QPointF(min(spare_x, right), bottom)
+            spare_x += 0 if value in leaving else 14
+            ports.append((at, Hit("output_port", subject, value, index, box=box)))
+    return ports

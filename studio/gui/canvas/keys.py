@@ -1,0 +1,98 @@
+"""The canvas's keyboard."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnx_ir as ir
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtGui import QKeyEvent, QKeySequence
+
+from studio.gui.canvas.walking import along_edge, beside
+
+if TYPE_CHECKING:
+    from studio.gui.canvas.widget import Canvas
+
+Key, Modifier = Qt.Key, Qt.KeyboardModifier
+PAN_STEP = 80
+_ARROWS = {Key.Key_Left: (-1, 0), Key.Key_Right: (1, 0), Key.Key_Up: (0, -1), Key.Key_Down: (0, 1)}
+
+
+def handle_key(canvas: "Canvas", event: QKeyEvent) -> bool:
+    scene, key, modifiers = canvas.scene, event.key(), event.modifiers()
+    if scene is None:
+        return False
+    if event.matches(QKeySequence.StandardKey.SelectAll):
+        canvas.select([item for item in scene.flow.items if isinstance(item, ir.Node)], reveal=False)
+        return True
+    if key == Key.Key_Up and modifiers & Modifier.AltModifier:
+        canvas.go_up()
+        return True
+    if modifiers & (Modifier.ControlModifier | Modifier.AltModifier | Modifier.MetaModifier):
+        return False
+    if key in _ARROWS:
+        across, down = _ARROWS[Key(key)]
+        if modifiers & Modifier.ShiftModifier:
+            canvas.pan(QPointF(-across, -down) * PAN_STEP)
+        else:
+            _walk(canvas, across, down)
+        return True
+
+    page = QPointF(0, canvas.height() * 0.85)
+    actions = {
+        Key.Key_Plus: canvas.zoom_in,
+        Key.Key_Equal: canvas.zoom_in,
+        Key.Key_Minus: canvas.zoom_out,
+        Key.Key_0: canvas.actual_size,
+        Key.Key_F: canvas.fit,
+        Key.Key_T: lambda: canvas.set_trace(None if canvas.trace else "both"),
+        Key.Key_PageUp: lambda: canvas.pan(page),
+        Key.Key_PageDown: lambda: canvas.pan(-page),
+        Key.Key_Home: lambda: _select_end(canvas, first=True),
+        Key.Key_End: lambda: _select_end(canvas, first=False),
+        Key.Key_Return: lambda: _open(canvas),
+        Key.Key_Enter: lambda: _open(canvas),
+        Key.Key_Escape: lambda: _back_out(canvas),
+    }
+    if key in actions:
+        actions[Key(key)]()
+    return key in actions
+
+
+def _walk(canvas: "Canvas", across: int, down: int) -> None:
+    """With nothing selected, the walk starts from the middle of the view."""
+    scene, camera = canvas.scene, canvas.camera
+    assert scene
+    if selected := canvas.view.selected_boxes():
+        start = selected[-1 if down > 0 else 0]
+        box = along_edge(scene, start, down > 0) if down else beside(scene, start, across > 0)
+    else:
+        cards = np.flatnonzero(~scene.is_frame)
+        distances = np.hypot(scene.axis[cards] - camera.x, scene.rects[cards, 1] - camera.y)
+        box = int(cards[distances.argmin()]) if len(cards) else None
+    if box is not None:
+        canvas.select_box(box)
+
+
+def _select_end(canvas: "Canvas", first: bool) -> None:
+    scene = canvas.scene
+    if scene and len(cards := np.flatnonzero(~scene.is_frame)):
+        tops = scene.rects[cards, 1]
+        canvas.select_box(int(cards[tops.argmin() if first else tops.argmax()]))
+
+
+def _open(canvas: "Canvas") -> None:
+    if (group := canvas.selected_group()) is not None:
+        canvas.toggle(group)
+    elif len(nodes := canvas.selected_nodes()) == 1:
+        canvas.open_body(nodes[0])
+
+
+def _back_out(canvas: "Canvas") -> None:
+    if canvas.cancel_gesture():
+        return
+    if canvas.trace:
+        canvas.set_trace(None)
+    elif canvas.view.selection:
+        canvas.select([])
+    else:
+        canvas.go_up()

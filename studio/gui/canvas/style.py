@@ -1,0 +1,106 @@
+"""The canvas's colours and fonts in each theme."""
+
+from functools import cache, lru_cache
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QFont, QFontMetricsF, QGuiApplication
+
+from studio.core.layout.cards import TEXT_SIZE, TITLE_SIZE
+from studio.core.layout.kinds import Kind
+from studio.gui.theme import Colors
+
+_HUES = {
+    Kind.LAYER: "#3566d6",
+    Kind.ACTIVATION: "#d4572a",
+    Kind.POOL: "#188a6e",
+    Kind.NORMALIZATION: "#8a4fd0",
+    Kind.ARITHMETIC: "#55627a",
+    Kind.SHAPE: "#8b95a7",
+    Kind.DATA: "#a87410",
+    Kind.QUANTIZATION: "#0e86a8",
+    Kind.CONTROL: "#c03a7e",
+    Kind.CUSTOM: "#6b7f22",
+    Kind.TERMINAL: "#8b95a7",
+    Kind.BROKEN: "#d23b40",
+    Kind.GROUP: "#7f93bd",
+}
+# Operators that do the work are solid. Those in between are pale, so that the eye passes over them.
+_SOLID = (Kind.LAYER, Kind.NORMALIZATION, Kind.POOL, Kind.CONTROL, Kind.CUSTOM, Kind.BROKEN)
+_HEAT = ("#f3e9c0", "#f7c548", "#ef7d30", "#c81e3a")
+
+# From least to most pressing: a closed group shows the most pressing mark inside it.
+MARKS = ("match", "added", "changed", "warning", "removed", "doomed", "error")
+MARK_SIGNS = {"match": "•", "added": "+", "changed": "≠", "warning": "!", "removed": "−", "doomed": "×", "error": "!"}
+
+
+def blend(base: QColor | str, over: QColor | str, share: float) -> QColor:
+    first, second = QColor(base), QColor(over)
+    red, green, blue = (
+        round(a + (b - a) * share)
+        for a, b in ((first.red(), second.red()), (first.green(), second.green()), (first.blue(), second.blue()))
+    )
+    return QColor(red, green, blue)
+
+
+def heat(share: float) -> QColor:
+    position = min(max(share, 0.0), 1.0) * (len(_HEAT) - 1)
+    step = min(int(position), len(_HEAT) - 2)
+    return blend(_HEAT[step], _HEAT[step + 1], position - step)
+
+
+class Style:
+    def __init__(self, theme: Colors) -> None:
+        self.canvas, self.surface = QColor(theme.canvas), QColor(theme.surface)
+        self.text, self.muted, self.border = QColor(theme.text), QColor(theme.muted), QColor(theme.border)
+        self.accent, self.on_accent = QColor(theme.accent), QColor(theme.on_accent)
+        self.follows = QColor(theme.good)
+        self.edge = blend(theme.canvas, theme.muted, 0.7)
+        self.faint_edge = blend(theme.canvas, theme.muted, 0.2)
+        self.frames = [blend(theme.canvas, _HUES[Kind.GROUP], share) for share in (0.06, 0.12)]
+        self.frame_line = blend(theme.canvas, _HUES[Kind.GROUP], 0.38)
+        self.hue = {kind: QColor(hue) for kind, hue in _HUES.items()}
+        self.header, self.ink, self.line = {}, {}, {}
+        for kind, hue in _HUES.items():
+            solid = kind in _SOLID
+            pale = blend(theme.surface, hue, 0.30 if theme.dark else 0.14)
+            self.header[kind] = QColor(hue) if solid else pale
+            self.ink[kind] = QColor("white") if solid else blend(hue, theme.text, 0.62 if theme.dark else 0.35)
+            self.line[kind] = QColor(hue) if solid else blend(theme.surface, hue, 0.62)
+        self.header[Kind.TERMINAL], self.ink[Kind.TERMINAL] = blend(theme.text, theme.canvas, 0.1), self.canvas
+        self.line[Kind.TERMINAL] = self.header[Kind.TERMINAL]
+        self.header[Kind.GROUP], self.ink[Kind.GROUP] = self.surface, self.text
+        self.ink[Kind.SHAPE] = self.muted
+        mark_colors = (theme.warning, theme.good, theme.warning, theme.warning, theme.bad, theme.bad, theme.bad)
+        self.mark = {mark: QColor(color) for mark, color in zip(MARKS, mark_colors, strict=True)}
+
+
+@cache
+def style_for(theme: Colors) -> Style:
+    return Style(theme)
+
+
+class Lettering:
+    """A font that scales smoothly, and remembers how texts fit."""
+
+    def __init__(self, size: int, bold: bool) -> None:
+        self.font = QFont(QGuiApplication.font())
+        self.font.setPixelSize(size)
+        self.font.setWeight(QFont.Weight.DemiBold if bold else QFont.Weight.Normal)
+        self.font.setHintingPreference(QFont.HintingPreference.PreferNoHinting)
+        self._metrics = QFontMetricsF(self.font)
+        self.rise = self._metrics.capHeight() / 2  # from the middle of a line to its baseline
+        self.fit = lru_cache(maxsize=8192)(self._fit)
+
+    def _fit(self, text: str, room: float) -> tuple[str, float]:
+        """The text, shortened if it must be, and its width."""
+        fitted = self._metrics.elidedText(" ".join(text[:400].split()), Qt.TextElideMode.ElideMiddle, room)
+        return fitted, self._metrics.horizontalAdvance(fitted)
+
+
+@cache
+def lettering(size: int = TEXT_SIZE, bold: bool = False) -> Lettering:
+    return Lettering(size, bold)
+
+
+def title_lettering() -> Lettering:
+    return lettering(TITLE_SIZE, True)

@@ -1,0 +1,277 @@
+"""The part of the canvas that shows: it paints a view, moves the camera and says where things are."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt, QTimer, Signal
+from PySide6.QtGui import QPainter, QPaintEvent, QResizeEvent
+from PySide6.QtWidgets import QWidget
+
+from studio.core.jobs import StudioError
+from studio.core.layout.scene import Scene
+from studio.core.model.places import first_output_name
+from studio.gui.canvas.analysis import Analysis
+from studio.gui.canvas.camera import Camera
+from studio.gui.canvas.controls import Breadcrumb, ButtonStrip, Legend, LegendBar, Minimap
+from studio.gui.canvas.emphasis import Emphasis, Trace, boxes_marked, emphasize_selection, largest_per_box
+from studio.gui.canvas.export import export_picture
+from studio.gui.canvas.hits import Hit, hit_test, ports_of
+from studio.gui.canvas.scene_painter import Picture, ScenePainter
+from studio.gui.canvas.style import MARKS, style_for
+from studio.gui.canvas.view import View
+from studio.gui.theme import colors
+
+ZOOM_STEP = 1.25
+INSET = 10
+
+
+class Surface(QWidget):
+    painted = Signal()  # a newly laid out graph has been drawn
+
+    def __init__(self, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
+        self.view = View(self, self.size())
+        self.analysis = Analysis(self)
+        self.hover = Hit()
+        self.trace: Trace = None
+        self._marks: dict[str, Mapping[str, str]] = {}
+        self._tints: Mapping[str, float] = {}
+        self._picture: Picture | None = None
+        self._announced: Scene | None = None
+        self._failure = ""
+        self._announcer = QTimer(self, singleShot=True, interval=0)
+        self._announcer.timeout.connect(self.painted)
+        self._add_controls()
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
+        self.setMinimumSize(200, 120)
+        self.view.scene_changed.connect(self._show_scene)
+        self.view.selection_changed.connect(self._show_selection)
+        self.view.camera_moved.connect(self._refresh)
+        self.view.layouts.failed.connect(self._show_failure)
+        self.analysis.changed.connect(self._show_problems)
+
+    def _add_controls(self) -> None:
+        self.buttons = ButtonStrip(self)
+        self.buttons.add_button("Zoom out (−)", self.zoom_out, "mdi6.minus")
+        self._zoom_button = self.buttons.add_button("Actual size (0)", self.actual_size, text="100%")
+        self._zoom_button.setFixedWidth(self.fontMetrics().horizontalAdvance("100%") + 24)
+        self.buttons.add_button("Zoom in (+)", self.zoom_in, "mdi6.plus")
+        self.buttons.add_button("Fit the graph (F)", self.fit, "mdi6.fit-to-screen-outline")
+        self._fold_buttons = [
+            self.buttons.add_button("Expand all groups", self.expand_all, "mdi6.unfold-more-horizontal"),
+            self.buttons.add_button("Collapse all groups", self.collapse_all, "mdi6.unfold-less-horizontal"),
+        ]
+        self.breadcrumb, self.legend, self.minimap = Breadcrumb(self), LegendBar(self), Minimap(self)
+        self.breadcrumb.hide()
+        self.breadcrumb.move(INSET, INSET)
+        self.breadcrumb.chosen.connect(self.view.go_to)
+        self.view.place_changed.connect(lambda: self.breadcrumb.show_trail(self.view.trail))
+        self.minimap.pointed.connect(self._look_at)
+
+    @property
+    def scene(self) -> Scene | None:
+        return self.view.scene
+
+    @property
+    def camera(self) -> Camera:
+        return self.view.camera
+
+    def sizeHint(self) -> QSize:
+        return QSize(800, 600)
+
+    # Colouring
+
+    def set_tints(self, tints: Mapping[str, float], legend: Legend | None = None) -> None:
+        """Colours the nodes that give these tensors, from 0 (pale) to 1 (red). An empty mapping ends it."""
+        self._tints = {name: 1.0 if math.isnan(tint) else min(max(tint, 0.0), 1.0) for name, tint in tints.items()}
+        self.legend.show_legend(legend if tints else None)
+        self._emphasize(tints=True)
+
+    def set_marks(self, marks: Mapping[str, str], layer: str = "default") -> None:
+        """Rings the nodes that give these tensors. Each caller keeps its marks in a layer of its own."""
+        if unknown := set(marks.values()) - set(MARKS):
+            raise ValueError(f"unknown marks: {unknown}")
+        if marks != self._marks.get(layer, {}):
+            self._marks[layer] = dict(marks)
+            self._emphasize(marks=True)
+
+    def set_trace(self, trace: Trace) -> None:
+        """Fades everything but what feeds or follows the selection."""
+        self.trace = trace
+        self._show_selection()
+
+    def _show_scene(self) -> None:
+        assert self.view.snapshot and self.scene
+        self.hover, self._failure = Hit(), ""
+        self._picture = Picture(self.scene, style_for(colors()), self.analysis.type_of)
+        for button in self._fold_buttons:
+            button.setVisible(bool(self.scene.root.children))
+        self._emphasize(selection=True, marks=True, tints=True)
+        self.analysis.start(self.view.snapshot.model)
+
+    def _show_selection(self) -> None:
+        self._emphasize(selection=True)
+
+    def _show_problems(self) -> None:
+        marks = {}
+        for problem in reversed(self.analysis.problems):
+            if (subject := problem.subject) is not None:
+                marks[first_output_name(subject) if isinstance(subject, ir.Node) else subject.name or ""] = (
+                    problem.severity
+                )
+        self.set_marks(marks, layer="problems")
+        self.update()
+
+    def _show_failure(self, error: StudioError) -> None:
+        self._failure, self._picture = f"The graph could not be drawn. {error}", None
+        self._announcer.start()
+        self.update()
+
+    def _emphasize(self, selection: bool = False, marks: bool = False, tints: bool = False) -> None:
+        if (scene := self.scene) is None or self._picture is None:
+            return
+        emphasis = replace(self._picture.emphasis)
+        if selection:
+            emphasize_selection(emphasis, scene, self.view.selection, self.trace)
+        if marks:
+            emphasis.marks = boxes_marked(scene, self._marks.values())
+        if tints:
+            emphasis.tints = largest_per_box(scene, self._tints) if self._tints else None
+        self._picture = replace(self._picture, emphasis=emphasis)
+        self._refresh()
+
+    # Moving about
+
+    def pan(self, pixels: QPointF) -> None:
+        self.camera.pan(pixels)
+        self._refresh()
+
+    def zoom_by(self, factor: float, around: QPointF | None = None) -> None:
+        if self._picture:
+            middle = QRectF(self.rect()).center()
+            self.camera.zoom_by(factor, middle if around is None else around, self._picture.scene.bounds)
+            self._refresh()
+
+    def zoom_in(self) -> None:
+        self.zoom_by(ZOOM_STEP)
+
+    def zoom_out(self) -> None:
+        self.zoom_by(1 / ZOOM_STEP)
+
+    def actual_size(self) -> None:
+        self.zoom_by(1 / self.camera.zoom)
+
+    def fit(self) -> None:
+        if self._picture:
+            self.camera.fit(self._picture.scene.bounds)
+            self._refresh()
+
+    def expand_all(self) -> None:
+        self.view.set_all_open(True)
+
+    def collapse_all(self) -> None:
+        self.view.set_all_open(False)
+
+    def set_grouping(self, grouping: bool) -> None:
+        self.view.set_grouping(grouping)
+
+    def _look_at(self, point: QPointF) -> None:
+        self.camera.look_at(point.x(), point.y())
+        self._refresh()
+
+    def _refresh(self) -> None:
+        if self._picture:
+            self.camera.keep_near(self._picture.scene.bounds)
+            self.minimap.follow(self._picture, self.camera)
+        percent = self.camera.zoom * 100
+        self._zoom_button.setText(f"{percent:.0f}%" if percent >= 1 else "<1%")
+        self.buttons.move(INSET, self.height() - self.buttons.sizeHint().height() - INSET)
+        self.legend.move(self.width() - self.legend.width() - INSET, INSET)
+        self.minimap.move(self.width() - self.minimap.width() - INSET, self.height() - self.minimap.height() - INSET)
+        self.update()
+
+    # Where things are, in the widget's coordinates
+
+    def hit(self, position: QPointF) -> Hit:
+        scene = self.scene
+        return hit_test(scene, self.camera.to_scene(QPointF(position)), self.camera.zoom) if scene else Hit()
+
+    def rect_of(self, subject: ir.Node | ir.Value) -> QRectF | None:
+        """The box that shows a node or value, or that of the closed group which hides it."""
+        box = self._box_of(subject)
+        return None if box is None or not self.scene else self.camera.rect_in_view(tuple(self.scene.rects[box]))
+
+    def output_point(self, value: ir.Value) -> QPointF | None:
+        ports = self._ports(value.producer() or value)
+        return next((at for at, port in ports if port.kind == "output_port" and port.value is value), None)
+
+    def input_point(self, node: ir.Node, index: int) -> QPointF | None:
+        return next((at for at, port in self._ports(node) if port.kind == "input_port" and port.index == index), None)
+
+    def edge_point(self, value: ir.Value, node: ir.Node | None = None) -> QPointF | None:
+        """A point on a value's edge; with `node`, on the branch that leads to it."""
+        if (scene := self.scene) is None:
+            return None
+        pieces = scene.pieces_of(value)
+        if node is not None:
+            pieces = pieces[scene.piece_target[pieces] == self._box_of(node)]
+        if not len(pieces):
+            return None
+        x0, y0, x1, y1 = scene.pieces[pieces[np.argmax(scene.pieces[pieces, 3] - scene.pieces[pieces, 1])]].tolist()
+        return self.camera.to_view((x0 + x1) / 2, (y0 + y1) / 2)
+
+    def _box_of(self, subject: ir.Node | ir.Value) -> int | None:
+        items = self.scene.flow.items_showing(subject) if self.scene else []
+        return int(self.scene.box_of_item[items[0]]) if self.scene and items else None
+
+    def _ports(self, subject: ir.Node | ir.Value) -> list[tuple[QPointF, Hit]]:
+        box = self._box_of(subject)
+        ports = [] if box is None or self.scene is None else ports_of(self.scene, box)
+        return [(self.camera.to_view(at.x(), at.y()), port) for at, port in ports]
+
+    # Painting
+
+    def picture_for_export(self) -> Picture:
+        """The graph as it is folded and coloured now, without the selection."""
+        if self._picture is None:
+            raise StudioError("There is no graph to save yet.", "Wait until it is drawn.")
+        shown = self._picture.emphasis
+        return replace(self._picture, emphasis=Emphasis(marks=shown.marks, tints=shown.tints))
+
+    def export_picture(self, path: Path | str) -> None:
+        export_picture(self.picture_for_export(), Path(path))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        style = style_for(colors())
+        with QPainter(self) as painter:
+            painter.fillRect(event.rect(), style.canvas)
+            if self._picture:
+                if self._picture.style is not style:
+                    self._picture = replace(self._picture, style=style)
+                ScenePainter(painter, self._picture).paint_view(self.camera, self.hover)
+                self.paint_overlay(painter)
+            if not (self._picture and self._picture.scene.boxes) and self.view.snapshot:
+                painter.setFont(self.font())
+                painter.setPen(style.muted)
+                words = self._failure or ("This graph is empty." if self.scene else "Laying out the graph…")
+                painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap, words)
+        if self.scene is not None and self.scene is not self._announced:
+            self._announced = self.scene
+            self._announcer.start()
+
+    def paint_overlay(self, painter: QPainter) -> None:
+        pass
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.view.resize(self.size())
+        self._refresh()
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() in (QEvent.Type.PaletteChange, QEvent.Type.StyleChange) and self._picture:
+            self._picture = replace(self._picture, style=style_for(colors()))
+            self._refresh()
+        super().changeEvent(event)

@@ -1,0 +1,27 @@
+"""What the canvas says about the thing under the pointer."""
+
+from html import escape
+
+from studio.core.model.operators import input_name, sentence
+from studio.core.model.wording import plural
+from studio.gui.canvas.analysis import Analysis
+from studio.gui.canvas.hits import Hit
+
+
+def tooltip_for(hit: Hit, analysis: Analysis) -> str:
+    node, value = hit.node, hit.value
+    if hit.group is not None:
+        title, lines = hit.group.title, [f"{plural(len(hit.group), 'node')}. Double-click to open or close."]
+    elif value is not None:
+        title, lines = value.name or "", [str(analysis.type_of(value))]
+        if node is not None and hit.index is not None and hit.kind != "output_port":
+            lines.append(f"Input {hit.index + 1} ({input_name(node, hit.index)}) of {node.op_type}")
+    elif node is not None and hit.kind == "input_port":
+        title, lines = input_name(node, hit.index or 0), ["Not connected"]
+    elif node is not None:
+        title, lines = node.name or node.op_type, [sentence(node.domain, node.op_type)]
+    else:
+        return ""
+    subject = node if value is None else value
+    lines += [problem.message for problem in analysis.problems if subject is not None and problem.subject is subject]
+    return f"<b>{escape(title[:300])}</b>" + "".join(f"<br>{escape(line[:500])}" for line in lines[:6])

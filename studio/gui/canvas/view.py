@@ -1,0 +1,233 @@
+"""What a canvas shows: which graph, folded how, seen from where, with what selected. It handles no input."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+from PySide6.QtCore import QObject, QSize, Signal
+
+from studio.core.layout.flow import is_folded
+from studio.core.layout.folding import Folding, Layout, lay_out
+from studio.core.layout.groups import Group
+from studio.core.layout.scene import Area, Scene
+from studio.core.model.places import Place, PlaceKey, all_places, main_place
+from studio.core.model.reading import collector_paused
+from studio.gui.canvas.camera import Camera
+from studio.gui.canvas.latest import Latest
+from studio.gui.canvas.selection import Selection
+
+LAID_OUT_AT_ONCE = 1000  # larger graphs are laid out off the window's thread
+
+
+class Snapshot:
+    """One version of the model."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.main = main_place(model)
+
+    @cached_property
+    def places(self) -> list[Place]:
+        return all_places(self.model)
+
+    def place_at(self, key: PlaceKey) -> Place:
+        """The place, or else the nearest one around it that still exists."""
+        if not key:
+            return self.main
+        return max((p for p in self.places if key[: len(p.key)] == p.key), key=lambda place: len(place.key))
+
+    def place_of(self, graph: ir.Graph | None) -> Place | None:
+        return self.main if graph is self.model.graph else next((p for p in self.places if p.graph is graph), None)
+
+
+class View(QObject):
+    scene_changed = Signal()
+    place_changed = Signal()
+    selection_changed = Signal()
+    camera_moved = Signal()
+
+    def __init__(self, parent: QObject, size: QSize) -> None:
+        super().__init__(parent)
+        self.snapshot: Snapshot | None = None
+        self.trail: list[Place] = []  # how the user got to the graph in view, which comes last
+        self.layout: Layout | None = None
+        self.camera = Camera(size)
+        self.selection = Selection()
+        self.grouping = True
+        self.layouts = Latest(self)
+        self._foldings: dict[PlaceKey, Folding] = {}
+        self._cameras: dict[PlaceKey, Camera] = {}
+        self._laid_out_key: PlaceKey | None = None
+        self._to_open: list[ir.Node | ir.Value] = []
+        self._reveals = False
+        self._anchor: str | None = None
+
+    @property
+    def scene(self) -> Scene | None:
+        """The scene of the present model; None while that is still being laid out."""
+        return self.layout.scene if self.layout and self.trail and self.layout.graph is self.trail[-1].graph else None
+
+    @property
+    def folding(self) -> Folding:
+        return replace(self._foldings.get(self.trail[-1].key, Folding()), grouping=self.grouping)
+
+    def set_model(self, model: ir.Model) -> None:
+        keys = [place.key for place in self.trail] or [()]
+        self.snapshot = Snapshot(model)
+        self.trail = list({place.key: place for place in map(self.snapshot.place_at, keys)}.values())
+        self.selection = self.selection.carried_to([place.graph for place in reversed(self.trail[-1].trail())])
+        self._to_open, self._reveals = [], False
+        self._lay_out()
+        if self.trail[-1].key != keys[-1]:
+            self.place_changed.emit()
+        self.selection_changed.emit()
+
+    def go_to(self, place: Place) -> None:
+        """Shows another graph. Going back out selects the node that was gone into."""
+        left = self.trail[-1]
+        if self._turn_to(place):
+            self.selection = Selection((left.owner,) if left.owner and left.owner.graph is place.graph else ())
+            self._lay_out()
+            self.place_changed.emit()
+            self.selection_changed.emit()
+
+    def _turn_to(self, place: Place) -> bool:
+        keys = [step.key for step in self.trail]
+        if place.key == keys[-1]:
+            return False
+        if place.key in keys:
+            del self.trail[keys.index(place.key) + 1 :]
+        elif place.owner is None or place.owner.graph is self.trail[-1].graph:
+            self.trail.append(place)
+        else:
+            self.trail = place.trail()
+        self._to_open, self._reveals = [], False
+        return True
+
+    def select(self, selection: Selection, reveal: bool) -> None:
+        changed, self.selection = selection != self.selection, selection
+        if selection and self.snapshot:
+            place = self.snapshot.place_of(self._home_of(selection))
+            turned = place is not None and self._turn_to(place)
+            if reveal or turned:
+                self._to_open, self._reveals = [] if selection.group else selection.subjects()[:2000], True
+                self._lay_out() if self._hides_any(self._to_open) else self._settle()
+            if turned:
+                self.place_changed.emit()
+        if changed:
+            self.selection_changed.emit()
+
+    def _home_of(self, selection: Selection) -> ir.Graph | None:
+        if selection.value is None:
+            return selection.nodes[0].graph
+        value, shown = selection.value, self.trail[-1].graph
+        readers = [node.graph for node in value.consumers()]
+        return shown if shown in readers else readers[0] if readers and is_folded(value) else value.graph
+
+    def _hides_any(self, subjects: list[ir.Node | ir.Value]) -> bool:
+        scene = self.scene
+        if scene is None or self.layouts.busy:
+            return True
+        return any(scene.is_hidden(index) for subject in subjects for index in scene.flow.items_showing(subject)[:1])
+
+    def set_open(self, groups: Iterable[Group], is_open: bool) -> None:
+        keys = [group.key for group in groups]
+        self._refold(self.folding.with_open(keys, is_open), anchor=keys[0] if keys else None)
+
+    def set_all_open(self, is_open: bool) -> None:
+        if self.trail:
+            self._refold(self.folding.with_all(is_open))
+
+    def set_grouping(self, grouping: bool) -> None:
+        self.grouping = grouping
+        if self.trail:
+            self._refold(self.folding)
+
+    def _refold(self, folding: Folding, anchor: str | None = None) -> None:
+        self._foldings[self.trail[-1].key], self._anchor, self._to_open = folding, anchor, []
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        assert self.snapshot
+        model, place, folding, to_open = self.snapshot.model, self.trail[-1], self.folding, self._to_open
+        previous = self.layout if self._laid_out_key == place.key else None
+
+        def work() -> Layout:
+            with collector_paused():
+                return lay_out(model, place.graph, folding, to_open, previous)
+
+        if len(place.graph) <= LAID_OUT_AT_ONCE:
+            self.layouts.drop()
+            self._accept(work())
+        else:
+            self.layouts.run(work, self._accept)
+            self.camera_moved.emit()
+
+    def _accept(self, layout: Layout) -> None:
+        key, previous = self.trail[-1].key, self.layout
+        self.layout, self._foldings[key], self._to_open = layout, layout.folding, []
+        if previous and key == self._laid_out_key:
+            self._keep_place(previous.scene, layout.scene)
+        else:
+            if self._laid_out_key is not None:
+                self._cameras[self._laid_out_key] = self.camera
+            self.camera = replace(self._cameras.get(key, Camera(self.camera.size)), size=self.camera.size)
+            self.resize(self.camera.size)
+        self._laid_out_key, self._anchor = key, None
+        self.scene_changed.emit()
+        self._settle()
+
+    def resize(self, size: QSize) -> None:
+        self.camera.size = size
+        if not self.camera.moved and self.layout:
+            scene = self.layout.scene
+            self.camera.open_on(scene.bounds, float(scene.axis[scene.rects[:, 1].argmin()]) if scene.boxes else 0.0)
+
+    def _keep_place(self, old: Scene, new: Scene) -> None:
+        """Moves the camera so that what was in the middle of the view stays where it was."""
+        camera = self.camera
+        for old_box, new_box in _same_boxes(old, new, camera, self._anchor):
+            shift_x, shift_y = new.axis[new_box] - old.axis[old_box], new.rects[new_box, 1] - old.rects[old_box, 1]
+            camera.look_at(camera.x + shift_x, camera.y + shift_y)
+            break
+        if not len(new.boxes_in(camera.area())):
+            camera.moved = False
+            self.resize(camera.size)
+
+    def _settle(self) -> None:
+        if self._reveals and (area := self.selected_area()):
+            self.camera.reveal(area)
+        self._reveals = False
+        self.camera_moved.emit()
+
+    def selected_boxes(self) -> list[int]:
+        if (scene := self.scene) is None:
+            return []
+        if self.selection.group and self.selection.group in scene.box_by_key:
+            return [scene.box_by_key[self.selection.group]]
+        subjects = [self.selection.use.node] if self.selection.use else self.selection.subjects()
+        items = [index for subject in subjects for index in scene.flow.items_showing(subject)[:1]]
+        return list(dict.fromkeys(scene.box_of_item[items].tolist()))
+
+    def selected_area(self) -> Area | None:
+        if not (boxes := self.selected_boxes()) or self.scene is None:
+            return None
+        rects = self.scene.rects[boxes]
+        return (*rects[:, :2].min(axis=0).tolist(), *rects[:, 2:].max(axis=0).tolist())
+
+
+def _same_boxes(old: Scene, new: Scene, camera: Camera, anchor: str | None) -> Iterable[tuple[int, int]]:
+    """Pairs of boxes that stand for the same thing, best landmark first."""
+    found: Mapping[str, int] = new.box_by_key
+    if anchor in found and anchor in old.box_by_key:
+        yield old.box_by_key[anchor], found[anchor]
+    near = old.boxes_in(camera.area())
+    near = near[~old.is_frame[near]]
+    near = near[np.argsort(np.hypot(old.axis[near] - camera.x, old.rects[near, 1] - camera.y))][:200].tolist()
+    yield from ((box, found[key]) for box in near if (key := old.key_of(box)) in found)
+    if near:  # it has all been folded away or unfolded
+        wanted = old.flow.key_of(int(old.spans[near[0], 0]))
+        items = (index for index in range(len(new.flow.items)) if new.flow.key_of(index) == wanted)
+        yield from ((near[0], int(new.box_of_item[index])) for index in items)
