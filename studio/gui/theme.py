@@ -1,5 +1,6 @@
 """Colours, icons and the style sheet. Light or dark follows the system unless the user chose."""
 
+import functools
 from dataclasses import asdict, dataclass
 from string import Template
 from typing import Literal
@@ -9,6 +10,7 @@ from PySide6.QtGui import QColor, QGuiApplication, QIcon, QPalette
 from PySide6.QtWidgets import QApplication
 
 from studio.core.jobs import RESOURCES
+from studio.gui.icons import glyph_icon
 
 Choice = Literal["system", "light", "dark"]
 
@@ -49,11 +51,10 @@ def colors() -> Colors:
     return _current
 
 
+@functools.cache
 def icon(name: str, color: str = "text") -> QIcon:
     """A Material Design icon, "mdi6.folder-open-outline", in the colour of that name. It follows the theme."""
-    from studio.gui.icons import themed_icon
-
-    return themed_icon(name, lambda enabled: getattr(_current, color if enabled else "border"))
+    return glyph_icon(name, lambda: getattr(_current, color))
 
 
 def apply_theme(choice: Choice = "system") -> None:

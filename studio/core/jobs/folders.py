@@ -16,8 +16,10 @@ import platformdirs
 import psutil
 
 _PACKAGE = Path(__file__).resolve().parents[2]
-# A wheel holds the resources inside the package; a checkout holds them beside it.
+# A wheel holds the resources and the manual inside the package; a checkout holds them beside it.
 RESOURCES = _PACKAGE / "resources" if (_PACKAGE / "resources").is_dir() else _PACKAGE.parent / "resources"
+
+MANUAL = RESOURCES.with_name("docs")
 
 HOME_VARIABLE = "MODEL_STUDIO_HOME"
 STORE_VARIABLE = "MODEL_STUDIO_STORE"

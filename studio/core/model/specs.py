@@ -10,18 +10,9 @@ from pydantic_core import core_schema
 Dimension = int | str | None  # a size, the name of a dynamic dimension, or unknown
 
 _TYPE_NAMES = [
-    "float16",
-    "float32",
-    "float64",
+    *(f"float{bits}" for bits in (16, 32, 64)),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     "bfloat16",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
     "bool",
 ]
 

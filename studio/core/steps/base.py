@@ -26,6 +26,10 @@ class Step(Options):
     title: ClassVar[str]
     effect: ClassVar[Effect]
 
+    @classmethod
+    def description(cls) -> str:
+        return " ".join((cls.__doc__ or "").split())
+
     @abstractmethod
     def apply(self, model: ir.Model) -> Change:
         """Changes `model`, which is a private copy. Raises `StudioError` if the step does not fit it.

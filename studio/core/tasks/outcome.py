@@ -58,10 +58,13 @@ def check_and_save(
 
     def verify(written: Path | None) -> None:
         nonlocal comparison
-        title = out.name if out else "the result"
-        comparison = check_result(
-            open_source, lambda: OnnxEngine(open_model(written) if written else model, title), effect, options
-        )
+
+        def open_result() -> Engine:
+            # The comparison may be run again later, when the temporary name has gone.
+            checked = open_model(written) if written and written.exists() else model
+            return OnnxEngine(checked, out.name if out else "the result")
+
+        comparison = check_result(open_source, open_result, effect, options)
 
     try:
         if out is None:

@@ -1,0 +1,80 @@
+"""Everything in the menus and on the toolbar, as one table."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+MENUS = ["File", "Edit", "View", "Model", "Help"]
+
+
+@dataclass(frozen=True)
+class Action:
+    id: str
+    text: str
+    menu: str  # "View", or "View/Theme" for a submenu; "" for none
+    handler: str  # "module:function", called with the window; or "canvas.method" of the current canvas
+    icon: str = ""
+    shortcut: str = ""  # several are separated by spaces
+    tip: str = ""
+    needs: Literal["nothing", "model", "selection", "undo", "redo"] = "nothing"
+    toolbar: bool = False
+    starts_group: bool = False  # a separator goes before it
+
+
+_FILES, _SHELL = "studio.gui.files", "studio.gui.commands"
+
+# fmt: off
+ACTIONS = [
+    Action("open", "Open…", "File", f"{_FILES}:choose_files", "mdi6.folder-open-outline", "Ctrl+O",
+           "Open a model in any format", toolbar=True),
+    Action("open-folder", "Open a model folder…", "File", f"{_FILES}:choose_folder", "", "",
+           "Open a TensorFlow SavedModel or a Hugging Face folder"),
+    Action("save", "Save", "File", f"{_FILES}:save", "mdi6.content-save-outline", "Ctrl+S",
+           "Save the model as ONNX", "model", toolbar=True, starts_group=True),
+    Action("save-as", "Save as…", "File", f"{_FILES}:save_as", "", "Ctrl+Shift+S",
+           "Save the model under another name", "model"),
+    Action("export-picture", "Export a picture of the graph…", "File", f"{_FILES}:export_picture", "mdi6.image-outline",
+           "", "Save the graph as PNG, SVG or PDF", "model"),
+    Action("close", "Close tab", "File", f"{_FILES}:close_current", "", "Ctrl+W", "Close this model", "model",
+           starts_group=True),
+    Action("quit", "Quit", "File", f"{_SHELL}:quit_program", "", "Ctrl+Q", "Close Model Studio"),
+
+    Action("undo", "Undo", "Edit", f"{_SHELL}:undo", "mdi6.undo", "Ctrl+Z", "Take back the last change", "undo",
+           toolbar=True, starts_group=True),
+    Action("redo", "Redo", "Edit", f"{_SHELL}:redo", "mdi6.redo", "Ctrl+Shift+Z Ctrl+Y", "Make that change again",
+           "redo", toolbar=True),
+    Action("find", "Find", "Edit", f"{_SHELL}:find", "mdi6.magnify", "Ctrl+F",
+           "Search by name, operator, tensor or attribute", "model", starts_group=True),
+
+    Action("fit", "Fit the graph", "View", "canvas.fit", "mdi6.fit-to-screen-outline", "Ctrl+0",
+           "Show the whole graph", "model"),
+    Action("actual-size", "Actual size", "View", "canvas.actual_size", "", "Ctrl+1", "Zoom to 100%", "model"),
+    Action("zoom-in", "Zoom in", "View", "canvas.zoom_in", "mdi6.magnify-plus-outline", "Ctrl++ Ctrl+=",
+           "Make the graph larger", "model"),
+    Action("zoom-out", "Zoom out", "View", "canvas.zoom_out", "mdi6.magnify-minus-outline", "Ctrl+-",
+           "Make the graph smaller", "model"),
+    Action("expand-all", "Open all groups", "View", "canvas.expand_all", "", "Ctrl+]", "Show every node", "model",
+           starts_group=True),
+    Action("collapse-all", "Close all groups", "View", "canvas.collapse_all", "", "Ctrl+[",
+           "Show each block as one box", "model"),
+    Action("left-panels", "Left panels", "View", f"{_SHELL}:toggle_left", "", "Ctrl+Shift+L",
+           "Show or hide the outline, operators and history", "model", starts_group=True),
+    Action("right-panels", "Inspector", "View", f"{_SHELL}:toggle_right", "", "Ctrl+Shift+I",
+           "Show or hide the inspector", "model"),
+    Action("bottom-panels", "Bottom panels", "View", f"{_SHELL}:toggle_bottom", "", "Ctrl+J",
+           "Show or hide the comparison, problems, profile and jobs", "model"),
+    Action("theme-system", "Follow the system", "View/Theme", f"{_SHELL}:use_system_theme"),
+    Action("theme-light", "Light", "View/Theme", f"{_SHELL}:use_light_theme"),
+    Action("theme-dark", "Dark", "View/Theme", f"{_SHELL}:use_dark_theme"),
+
+    Action("convert", "Convert…", "Model", "studio.gui.wizards.convert:open_wizard", "mdi6.swap-horizontal", "Ctrl+K",
+           "Convert a model from another format, and check the result", toolbar=True, starts_group=True),
+    Action("check", "Check against the original", "Model", f"{_SHELL}:check", "mdi6.check-decagram-outline", "F5",
+           "Run the model beside the file that it came from", "model", starts_group=True),
+
+    Action("manual", "Manual", "Help", "studio.gui.manual:open_manual", "mdi6.book-open-outline", "F1",
+           "Read the manual"),
+    Action("sample", "Open the sample", "Help", f"{_FILES}:open_sample", "", "", "Convert a small trained model"),
+    Action("log", "Show the log", "Help", f"{_SHELL}:show_log", "", "", "Open the folder that holds the log"),
+    Action("about", "About Model Studio", "Help", f"{_SHELL}:about", starts_group=True),
+]
+# fmt: on

@@ -1,0 +1,98 @@
+"""Starts the program's window."""
+
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QIcon
+from PySide6.QtWidgets import QApplication
+
+from studio.core.jobs import RESOURCES, StudioError, atomic_write, explain
+from studio.core.jobs.logs import start_log
+from studio.core.jobs.wire import resolve
+from studio.gui import theme
+from studio.gui.jobs import running_jobs, stop_all_jobs
+from studio.gui.settings import settings
+from studio.gui.window import MainWindow
+
+# Each is called with the window once the first picture is on the screen, so that it does not delay that.
+EXTENSIONS: list[str] = []
+
+
+def set_up(application: QApplication) -> None:
+    application.setApplicationName("Model Studio")
+    application.setDesktopFileName("model-studio")
+    application.setWindowIcon(QIcon(str(RESOURCES / "icons" / "model-studio.svg")))
+    application.setStyle("Fusion")
+    if sys.platform == "linux":
+        font = application.font()
+        font.setPointSizeF(min(max(font.pointSizeF(), 9.5), 10))
+        application.setFont(font)
+    _follow_theme()
+    application.styleHints().colorSchemeChanged.connect(_follow_theme)
+
+
+def extend(window: MainWindow) -> None:
+    for extension in EXTENSIONS:
+        resolve(extension)(window)
+
+
+def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
+    start_log()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    application = QApplication(["model-studio"])
+    set_up(application)
+    window = MainWindow()
+
+    def show_uncaught(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        if isinstance(error, Exception):
+            window.report_error(error)
+
+    sys.excepthook = show_uncaught
+    if screenshot:
+        window.failed.connect(_quit_with_message)
+    started = False
+
+    def first_picture_shown() -> None:
+        nonlocal started
+        if not started:
+            started = True
+            QTimer.singleShot(0, window, lambda: _save_and_quit(window, screenshot) if screenshot else extend(window))
+
+    window.tab_added.connect(lambda tab: tab.canvas.painted.connect(first_picture_shown))
+    window.failed.connect(first_picture_shown)
+    window.show()
+    QTimer.singleShot(0, window, lambda: _open_at_start(window, paths, first_picture_shown))
+    status = application.exec()
+    stop_all_jobs()
+    return status
+
+
+def _open_at_start(window: MainWindow, paths: Sequence[Path], nothing_to_paint: Callable[[], None]) -> None:
+    window.open_paths(paths)
+    if not window.running_jobs:
+        nothing_to_paint()
+    for job in window.running_jobs:
+        job.finished.connect(lambda: window.tabs or nothing_to_paint())
+
+
+def _follow_theme() -> None:
+    theme.apply_theme(cast(theme.Choice, settings().value("theme", "system")))
+
+
+def _save_and_quit(window: MainWindow, path: Path) -> None:
+    if not window.tabs and running_jobs():  # a wizard is still looking at its file
+        QTimer.singleShot(50, window, lambda: _save_and_quit(window, path))
+        return
+    with atomic_write(path) as partial:
+        if not (QApplication.activeModalWidget() or window).grab().save(str(partial)):
+            raise StudioError(f"{path.name} could not be saved as a picture.", "Give a name that ends in .png.")
+    QApplication.exit(0)
+
+
+def _quit_with_message(error: Exception) -> None:
+    print(explain(error), file=sys.stderr)
+    QApplication.exit(2)

@@ -1,0 +1,191 @@
+"""The shape of every task's dialog: settings, then progress, then the result."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtCore import QEvent, QObject, Qt
+from PySide6.QtWidgets import QDialog, QHBoxLayout, QPlainTextEdit, QPushButton, QStackedWidget, QVBoxLayout, QWidget
+
+from studio.core.jobs import StudioError
+from studio.core.steps import Step
+from studio.gui import messages
+from studio.gui.forms import OptionsForm
+from studio.gui.jobs import RunningJob
+from studio.gui.progress import ProgressLine
+from studio.gui.widgets import Banner, Folded, button, clear_layout, label, scrolling
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
+
+
+class TaskDialog(QDialog):
+    """A subclass fills `body`, and supplies `work` and `show_result`. The dialog's height follows its page."""
+
+    def __init__(self, window: "MainWindow", title: str, intro: str = "", verb: str = "Finish") -> None:
+        super().__init__(window)
+        self.main_window = window
+        self.job: RunningJob | None = None
+        self.setWindowTitle(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.heading, self.intro, self.problem = label(title, "title"), label(intro, "muted"), Banner()
+        self._error = StudioError("")
+        self._remedy = button("", self._apply_remedy)
+        self._details = button("Details", lambda: messages.show_error(self, self._error))
+        self.problem.row.addWidget(self._remedy)
+        self.problem.row.addWidget(self._details)
+
+        self._pages = QStackedWidget()
+        self._contents: list[QWidget] = []
+        self.body, self.progress_body, self.result_body = self._add_page(), self._add_page(), self._add_page()
+        self._progress, self._log = ProgressLine(), QPlainTextEdit(readOnly=True, maximumBlockCount=2000)
+        self.progress_body.addWidget(self._progress)
+        self.progress_body.addWidget(Folded("Log", self._log))
+
+        self.back_button = button("Back", self.show_settings)
+        self.close_button = button("Cancel", self.reject)
+        self.run_button = button(verb, self.start, primary=True)
+        self.done_button = button("Done", self.accept, primary=True)
+        self._result_buttons = QHBoxLayout()
+        self.button_row = QHBoxLayout()
+        self.button_row.addWidget(self.back_button)
+        self.button_row.addStretch()
+        self.button_row.addLayout(self._result_buttons)
+        for made in (self.close_button, self.run_button, self.done_button):
+            self.button_row.addWidget(made)
+
+        column = QVBoxLayout(self)
+        column.setContentsMargins(22, 18, 22, 16)
+        column.setSpacing(10)
+        for part in (self.heading, self.intro, self._pages, self.problem):
+            column.addWidget(part, 1 if part is self._pages else 0)
+        column.addLayout(self.button_row)
+        self.resize(680, 300)
+        self.show_settings()
+
+    def work(self) -> Callable[[], Any] | None:
+        """Reads the form, and gives the function to run on a thread. None leaves the dialog as it is."""
+        raise NotImplementedError
+
+    def show_result(self, result: Any) -> None:
+        """Fills `result_body`, or closes the dialog with `accept`."""
+        raise NotImplementedError
+
+    def add_result_button(self, text: str, slot: Callable[[], object]) -> QPushButton:
+        made = button(text, slot)
+        self._result_buttons.addWidget(made)
+        return made
+
+    def start(self) -> None:
+        try:
+            function = self.work()
+        except StudioError as error:
+            self.show_problem(error)
+        else:
+            if function:
+                self.run(function, self.show_result)
+
+    def run(self, function: Callable[[], Any], show_result: Callable[[Any], object]) -> None:
+        """Shows the progress page while `function` runs, and then the result page."""
+
+        def succeeded(result: Any) -> None:
+            self._turn_to(2)
+            show_result(result)
+
+        self._turn_to(1)
+        self._log.clear()
+        self.job = self.main_window.run_job(self.windowTitle(), function, succeeded, self._failed)
+        self._progress.follow(self.job)
+        self.job.logged.connect(self._log.appendPlainText)
+        self.job.finished.connect(self._job_finished)
+
+    def show_settings(self) -> None:
+        self._turn_to(0)
+
+    def show_problem(self, error: StudioError) -> None:
+        self._error = error
+        self.problem.show_message(str(error), "bad")
+        action = messages.remedy_action(self, error.remedy)
+        self._remedy.setText(action.text() if action else "")
+        self._remedy.setVisible(action is not None)
+        self._details.setVisible(bool(error.details))
+        self._fit_height()
+
+    def reject(self) -> None:
+        """During a job, Cancel stops the job and keeps the settings."""
+        if self.job and self.job.state == "running":
+            self.job.cancel()
+        else:
+            super().reject()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Show):
+            self._fit_height()
+        return False
+
+    def _add_page(self) -> QVBoxLayout:
+        content, body = QWidget(), QVBoxLayout()
+        body.setSpacing(10)
+        column = QVBoxLayout(content)
+        column.setContentsMargins(0, 4, 4, 0)
+        column.addLayout(body)
+        column.addStretch()
+        content.installEventFilter(self)
+        self._contents.append(content)
+        self._pages.addWidget(scrolling(content))
+        return body
+
+    def _turn_to(self, page: int) -> None:
+        clear_layout(self.result_body)
+        clear_layout(self._result_buttons)
+        self._pages.setCurrentIndex(page)
+        self.problem.show_message("")
+        self.intro.setVisible(page == 0 and bool(self.intro.text()))
+        self.run_button.setVisible(page == 0)
+        self.close_button.setVisible(page < 2)
+        self.back_button.setVisible(page == 2)
+        self.done_button.setVisible(page == 2)
+        (self.done_button if page == 2 else self.run_button).setDefault(True)
+
+    def _fit_height(self) -> None:
+        if not self.isVisible() or not (layout := self.layout()):
+            return
+        layout.activate()
+        content = self._contents[self._pages.currentIndex()]
+        wanted = max(content.heightForWidth(self._pages.width()), content.minimumSizeHint().height(), 90)
+        screen = self.screen().availableGeometry()
+        height = min(self.height() - self._pages.height() + wanted + 4, screen.height() - 60)
+        if height != self.height() and not self.isMaximized():
+            top = self.geometry().top() - (height - self.height()) // 2
+            top = max(screen.top() + 30, min(top, screen.bottom() - height - 10))
+            self.setGeometry(self.geometry().left(), top, self.width(), height)
+
+    def _failed(self, error: StudioError) -> None:
+        self.show_settings()
+        self.show_problem(error)
+
+    def _job_finished(self) -> None:
+        if self.job and self.job.state == "cancelled":
+            self.show_settings()
+
+    def _apply_remedy(self) -> None:
+        if action := messages.remedy_action(self, self._error.remedy):
+            action.trigger()
+
+
+class StepDialog(TaskDialog):
+    """Asks for one step's options, and applies it to the current tab."""
+
+    def __init__(self, window: "MainWindow", step: type[Step], values: Mapping[str, Any] | None = None) -> None:
+        super().__init__(window, step.title, step.description(), "Apply")
+        assert window.tab
+        self.document = window.tab.document
+        self.form = OptionsForm(step, values, model=self.document.model)
+        self.body.addWidget(self.form)
+
+    def work(self) -> Callable[[], Any]:
+        step = self.form.options()
+        return lambda: self.document.prepare(step)
+
+    def show_result(self, result: Any) -> None:
+        self.document.commit(result)
+        self.accept()

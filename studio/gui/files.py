@@ -1,0 +1,125 @@
+"""Opening, saving and closing models in the window."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from studio.core.formats import Source, all_formats, identify
+from studio.core.jobs import RESOURCES, StudioError
+from studio.core.jobs.wire import resolve
+from studio.core.tasks.document import Document, Version
+from studio.gui import messages, pickers
+from studio.gui.settings import remember_file
+
+if TYPE_CHECKING:
+    from studio.gui.tab import Tab
+    from studio.gui.window import MainWindow
+
+SAMPLE = RESOURCES / "sample" / "model_best.pth.tar"
+
+
+def model_filter() -> str:
+    patterns = {known.title: " ".join(f"*{suffix}" for suffix in known.suffixes) for known in all_formats()}
+    kinds = [f"{title} ({pattern})" for title, pattern in patterns.items()]
+    return ";;".join([f"Models ({' '.join(patterns.values())})", *kinds, "All files (*)"])
+
+
+def choose_files(window: "MainWindow") -> None:
+    open_paths(window, pickers.pick_many(window, "Open a model", model_filter()))
+
+
+def choose_folder(window: "MainWindow") -> None:
+    if folder := pickers.pick_folder(window, "Open a model folder"):
+        open_paths(window, [folder])
+
+
+def open_sample(window: "MainWindow") -> None:
+    open_paths(window, [SAMPLE])
+
+
+def open_paths(window: "MainWindow", paths: Sequence[Path]) -> None:
+    """Does the next sensible thing with each file: ONNX opens, and other formats go to the convert wizard."""
+    if not paths or any(handle(paths) for handle in window.file_handlers):
+        return None
+    if len(paths) == 2:
+        try:
+            return _open_source(window, identify(paths))
+        except StudioError:
+            pass  # not the two files of one model
+    for path in paths:
+        try:
+            _open_source(window, identify(path))
+        except (StudioError, OSError) as error:
+            window.report_error(error)
+
+
+def _open_source(window: "MainWindow", source: Source) -> None:
+    if source.format.name != "onnx":
+        resolve("studio.gui.wizards.convert:ConvertWizard")(window, source).open()
+        return
+
+    def show(document: Document) -> None:
+        remember_file(source.path)
+        window.add_document(document)
+
+    window.run_job(f"Opening {source.title}", lambda: Document.open(source.path), show)
+
+
+def save(window: "MainWindow") -> None:
+    if window.tab:
+        save_tab(window, window.tab, window.tab.document.path)
+
+
+def save_as(window: "MainWindow") -> None:
+    if window.tab:
+        save_tab(window, window.tab, None)
+
+
+def save_tab(window: "MainWindow", tab: "Tab", path: Path | None, then: Callable[[], object] = lambda: None) -> None:
+    """Asks for a name if `path` is None. `then` is called only once the model is saved."""
+    document = tab.document
+    if not all(allows(tab) for allows in window.save_guards):
+        return
+    suggestion = document.path or pickers.free_name(document.loaded.source.path, ".onnx")
+    target = path or pickers.pick_save(window, "Save the model", "ONNX (*.onnx)", suggestion)
+    if target is None:
+        return
+
+    def saved(version: Version) -> None:
+        document.mark_saved(version, target)
+        remember_file(target)
+        window.notify(f"Saved {target.name}")
+        then()
+
+    window.run_job(f"Saving {target.name}", lambda: document.write(target), saved)
+
+
+def may_close(window: "MainWindow", tab: "Tab", after_saving: Callable[[], object]) -> bool:
+    """Asks about unsaved work. If the user saves, the answer is no for now, and `after_saving` carries on."""
+    if not tab.document.modified:
+        return True
+    window.show_tab(tab)
+    answer = messages.ask(
+        window, f"Save {tab.document.title}?", "It has changes that are not saved.", ["Save", "Don't save"]
+    )
+    if answer == "Save":
+        save_tab(window, tab, tab.document.path, after_saving)
+    return answer == "Don't save"
+
+
+def close_tab(window: "MainWindow", tab: "Tab") -> None:
+    if may_close(window, tab, lambda: window.remove_tab(tab)):
+        window.remove_tab(tab)
+
+
+def close_current(window: "MainWindow") -> None:
+    if window.tab:
+        close_tab(window, window.tab)
+
+
+def export_picture(window: "MainWindow") -> None:
+    if tab := window.tab:
+        suggestion = pickers.free_name(tab.document.path or tab.document.loaded.source.path, ".png")
+        if path := pickers.pick_save(window, "Export a picture", "Pictures (*.png *.svg *.pdf)", suggestion):
+            tab.canvas.export_picture(path)
+            window.notify(f"Saved {path.name}")

@@ -1,0 +1,185 @@
+"""A form with one row for each field of an options class."""
+
+import typing
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import onnx
+import onnx_ir as ir
+from pydantic.fields import FieldInfo
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QGridLayout, QVBoxLayout, QWidget
+
+from studio.core.jobs import options as declared
+from studio.core.jobs.options import Advanced, Hidden, Labels, Options, Pick, Refers, marker
+from studio.core.model import InputShape, all_graphs, all_nodes, real_inputs
+from studio.gui.forms.editors import (
+    ChoiceEditor,
+    Editor,
+    ListEditor,
+    ManyChoicesEditor,
+    PathEditor,
+    ShapeEditor,
+    SwitchEditor,
+    TextEditor,
+    ValueEditor,
+)
+from studio.gui.widgets import Folded, label
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+TITLE_WIDTH = 130  # the same in every form, so that stacked forms line up
+
+
+class OptionsForm(QWidget, Generic[OptionsT]):
+    """`values` may also hold fields that have no row; they are passed on as they are.
+
+    `model` supplies the names that `Refers` fields offer, and `choices` any further suggestions, by field.
+    """
+
+    changed = Signal()
+
+    def __init__(
+        self,
+        options: type[OptionsT],
+        values: Mapping[str, Any] | None = None,
+        only: Sequence[str] | None = None,
+        exclude: Collection[str] = (),
+        model: ir.Model | None = None,
+        choices: Mapping[str, Sequence[str]] | None = None,
+        fold_title: str = "More options",
+    ) -> None:
+        super().__init__()
+        self._class = options
+        self._editors: dict[str, Editor] = {}
+        self._rows: dict[str, list[QWidget]] = {}
+        self._given: dict[str, Any] = {}
+        usual, rare = _Grid(), _Grid()
+        fields = declared.own_fields_first(options)
+        for name in fields if only is None else only:
+            field = fields[name]
+            if name not in exclude and (only is not None or not marker(field, Hidden)):
+                suggestions = [*(choices or {}).get(name, ()), *_names_in(model, marker(field, Refers))]
+                editor = self._editors[name] = _make_editor(field, field.title or name, suggestions)
+                editor.set_value(self._default(name))
+                editor.changed.connect(self.changed)
+                self._rows[name] = (rare if marker(field, Advanced) else usual).add(field, name, editor)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.addWidget(usual)
+        self.more = Folded(fold_title, rare)
+        column.addWidget(self.more)
+        if rare.is_empty():
+            self.more.hide()
+        self.set_values(values or {})
+
+    def editor(self, name: str) -> Any:
+        return self._editors[name]
+
+    def show_field(self, name: str, visible: bool) -> None:
+        for widget in self._rows[name]:
+            widget.setVisible(visible)
+
+    def set_values(self, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            self._given[name] = value
+            if name in self._editors:
+                self._editors[name].set_value(value)
+                self._given[name] = (value, self._editors[name].value())
+
+    def values(self) -> dict[str, Any]:
+        """What was set or typed. Fields that are empty or still at their defaults are left out."""
+        values = {name: value for name, value in self._given.items() if name not in self._editors}
+        for name, editor in self._editors.items():
+            typed = editor.value()
+            given, as_shown = self._given.get(name, (None, None))
+            if typed is not None and typed == as_shown:
+                values[name] = given  # exactly, and not as rounded for showing
+            elif typed is not None and typed != self._default(name):
+                values[name] = typed
+        return {name: value for name, value in values.items() if value is not None}
+
+    def options(self, **more: Any) -> OptionsT:
+        return self._class(**{**self.values(), **more})
+
+    def _default(self, name: str) -> Any:
+        field = self._class.model_fields[name]
+        return None if field.is_required() else field.get_default(call_default_factory=True)
+
+
+class _Grid(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._grid = QGridLayout(self)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+        self._grid.setVerticalSpacing(2)
+        self._grid.setColumnMinimumWidth(0, TITLE_WIDTH)
+        self._grid.setColumnStretch(1, 1)
+
+    def is_empty(self) -> bool:
+        return self._grid.isEmpty()
+
+    def add(self, field: FieldInfo, name: str, editor: Editor) -> list[QWidget]:
+        row = self._grid.rowCount()
+        title = label("" if isinstance(editor, SwitchEditor) else field.title or name)
+        title.setFixedWidth(TITLE_WIDTH)
+        title.setContentsMargins(0, 5, 0, 0)
+        title.setAlignment(Qt.AlignmentFlag.AlignTop)
+        hint = label(field.description or "", "hint")
+        hint.setContentsMargins(1, 0, 0, 8)
+        hint.setAlignment(Qt.AlignmentFlag.AlignTop)
+        if not field.description:
+            hint.setFixedHeight(6)
+        focused: QWidget = editor
+        while proxy := focused.focusProxy():
+            focused = proxy
+        focused.setAccessibleName(field.title or name)
+        focused.setAccessibleDescription(field.description or "")
+        self._grid.addWidget(title, row, 0, 2, 1)
+        self._grid.addWidget(editor, row, 1)
+        self._grid.addWidget(hint, row + 1, 1)
+        return [title, editor, hint]
+
+
+def _make_editor(field: FieldInfo, title: str, suggestions: Sequence[str]) -> Editor:
+    kinds = declared.alternatives(field.annotation)
+    if choices := declared.choices(field):
+        named = marker(field, Labels) or Labels({})
+        labels = {choice: named.labels.get(choice, str(choice)) for choice in choices}
+        if declared.is_list(field):
+            return ManyChoicesEditor(labels)
+        return ChoiceEditor({None: named.labels.get(None, "Automatic"), **labels} if field.default is None else labels)
+    if kinds == [bool]:
+        is_open = field.default is None
+        return ChoiceEditor({None: "Automatic", True: "Yes", False: "No"}) if is_open else SwitchEditor(title)
+    if declared.is_list(field):
+        items = declared.alternatives(typing.get_args(kinds[0])[0])
+        return ListEditor(lambda: _single_editor(field, items, title, suggestions))
+    return _single_editor(field, kinds, title, suggestions)
+
+
+def _single_editor(field: FieldInfo, kinds: list[Any], title: str, suggestions: Sequence[str]) -> Editor:
+    if pick := marker(field, Pick):
+        return PathEditor(pick, title, suggestions)
+    if kinds == [InputShape]:
+        return ShapeEditor(suggestions)
+    if any(kind is Any or typing.get_origin(kind) in (dict, list) for kind in kinds) and not marker(field, Refers):
+        return ValueEditor(suggestions)
+    return TextEditor(suggestions)
+
+
+def _names_in(model: ir.Model | None, refers: Refers | None) -> list[str]:
+    if refers and refers.kind == "operator":
+        return sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
+    if model is None or refers is None:
+        return []
+    named: Sequence[ir.Node | ir.Value]
+    if refers.kind == "node":
+        named = list(all_nodes(model))
+    elif refers.kind == "initializer":
+        named = [value for graph in all_graphs(model) for value in graph.initializers.values()]
+    elif refers.kind == "value":
+        named = [*real_inputs(model), *(value for node in all_nodes(model) for value in node.outputs)]
+    else:
+        named = real_inputs(model) if refers.kind == "input" else list(model.graph.outputs)
+    return list(dict.fromkeys(item.name for item in named if item.name))

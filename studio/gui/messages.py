@@ -1,0 +1,53 @@
+"""Errors and questions."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QMessageBox, QWidget
+
+from studio.core.jobs import explain
+from studio.core.jobs.logs import record_error
+from studio.gui import theme
+from studio.gui.widgets import plain_caption
+
+
+def _box(parent: QWidget | None, text: str, detail: str, icon: str, color: str) -> QMessageBox:
+    box = QMessageBox(parent)
+    box.setWindowTitle("Model Studio")
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setText(f"{text}\n\n{detail}".strip())
+    box.setIconPixmap(theme.icon(icon, color).pixmap(36))
+    return box
+
+
+def remedy_action(widget: QWidget | None, remedy: str) -> QAction | None:
+    """The action of that id in the main window above `widget`."""
+    while widget and widget.parentWidget():
+        widget = widget.parentWidget()
+    return widget.findChild(QAction, remedy) if widget and remedy else None
+
+
+def show_error(parent: QWidget | None, raised: Exception) -> QMessageBox:
+    error = explain(raised)
+    record_error(error)
+    box = _box(parent, error.message, error.advice, "mdi6.alert-circle", "bad")
+    box.setDetailedText(error.details)
+    if action := remedy_action(parent, error.remedy):
+        box.addButton(action.text(), QMessageBox.ButtonRole.AcceptRole).clicked.connect(action.trigger)
+    box.setEscapeButton(box.addButton("Close", QMessageBox.ButtonRole.RejectRole))
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.open()
+    return box
+
+
+def ask(parent: QWidget | None, question: str, detail: str, answers: Sequence[str]) -> str | None:
+    """The answer chosen, or None for Cancel. The first answer is the default."""
+    box = _box(parent, question, detail, "mdi6.help-circle", "accent")
+    buttons = [box.addButton(plain_caption(answer), QMessageBox.ButtonRole.AcceptRole) for answer in answers]
+    buttons[0].setProperty("primary", True)
+    box.setDefaultButton(buttons[0])
+    box.setEscapeButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
+    box.exec()
+    box.deleteLater()
+    return next((answer for answer, made in zip(answers, buttons, strict=True) if made is box.clickedButton()), None)

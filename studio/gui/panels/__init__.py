@@ -1,0 +1,21 @@
+"""The panels around the canvas. Each is imported and made when it is first shown."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Its widget is made as `Class(window)` and given `set_tab(tab)`; one that needs only the canvas is made as
+    `Class()` and given `set_canvas(canvas)`."""
+
+    id: str
+    title: str
+    area: Literal["left", "right", "bottom"]
+    widget: str
+    canvas_only: bool = False
+
+
+PANELS = [
+    Panel("jobs", "Jobs", "bottom", "studio.gui.panels.jobs:JobsPanel"),
+]

@@ -1,0 +1,89 @@
+"""One side of the window, with a tab for each of its panels."""
+
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
+
+from studio.core.jobs.wire import resolve
+from studio.gui import theme
+from studio.gui.panels import Panel
+from studio.gui.widgets import icon_button, restyle
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
+
+_UNLIMITED = 16_777_215
+
+
+class PanelArea(QWidget):
+    """A foldable area shrinks to its row of tabs."""
+
+    unfolded = Signal()
+
+    def __init__(self, window: "MainWindow", panels: list[Panel], foldable: bool = False) -> None:
+        super().__init__()
+        self._window, self.panels = window, panels
+        self._made: dict[Panel, Any] = {}
+        self.folded = False
+        self.tabs, self._stack = QTabBar(expanding=False), QStackedWidget()
+        self.tabs.setAccessibleName("Panels")
+        for panel in panels:
+            self.tabs.addTab(panel.title)
+        self.tabs.tabBarClicked.connect(lambda index: index >= 0 and self.show_panel(panels[index]))
+        self.tabs.currentChanged.connect(lambda index: self.show_panel(panels[index]))
+        self._fold = icon_button("mdi6.chevron-down", "Show or hide these panels", lambda: self.fold(not self.folded))
+        row = QHBoxLayout()
+        row.addWidget(self.tabs, 1)
+        row.addWidget(self._fold)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(0)
+        column.addLayout(row)
+        column.addWidget(self._stack, 1)
+        self._fold.setVisible(foldable)
+        self.tabs.setVisible(len(panels) > 1 or foldable)
+        if foldable:
+            self.fold(True)
+
+    def widget(self, panel: Panel) -> Any:
+        if panel not in self._made:
+            made = self._made[panel] = resolve(panel.widget)(*([] if panel.canvas_only else [self._window]))
+            self._stack.addWidget(made)
+            self._give_tab(panel)
+        return self._made[panel]
+
+    def show_panel(self, panel: Panel) -> Any:
+        made = self.widget(panel)
+        self._stack.setCurrentWidget(made)
+        self.tabs.setCurrentIndex(self.panels.index(panel))
+        self.show()
+        if self.folded:
+            self.fold(False)
+        return made
+
+    def follow_tab(self) -> None:
+        for panel in list(self._made):
+            self._give_tab(panel)
+
+    def fill(self) -> None:
+        """Makes the panel whose tab is chosen, if the area is on show."""
+        if self.panels and not self.folded and not self.isHidden():
+            self.show_panel(self.panels[self.tabs.currentIndex()])
+
+    def fold(self, folded: bool) -> None:
+        self.folded = folded
+        self._stack.setVisible(not folded)
+        self.setMaximumHeight(self.tabs.sizeHint().height() + 2 if folded else _UNLIMITED)
+        self._fold.setIcon(theme.icon("mdi6.chevron-up" if folded else "mdi6.chevron-down", "muted"))
+        restyle(self.tabs, "folded", folded)
+        if not folded:
+            self.fill()
+            self.unfolded.emit()
+
+    def _give_tab(self, panel: Panel) -> None:
+        tab = self._window.tab
+        if panel.canvas_only:
+            self._made[panel].set_canvas(tab.canvas if tab else None)
+        else:
+            self._made[panel].set_tab(tab)

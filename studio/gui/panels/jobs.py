@@ -1,0 +1,72 @@
+"""The jobs of this run of the program, with their logs."""
+
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QHBoxLayout, QPlainTextEdit, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
+
+from studio.gui import theme
+from studio.gui.jobs import RunningJob
+from studio.gui.widgets import button, kind_icon
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
+
+
+class JobsPanel(QWidget):
+    def __init__(self, window: "MainWindow") -> None:
+        super().__init__()
+        self._window = window
+        self.list = QTreeWidget(rootIsDecorated=False)
+        self.list.setHeaderLabels(["Job", "State"])
+        self.list.setColumnWidth(0, 220)
+        self.list.setAccessibleName("Jobs")
+        self.log = QPlainTextEdit(readOnly=True, placeholderText="Choose a job to see its log.")
+        self.log.setAccessibleName("Log")
+        self.stop_button = button("Stop this job", self._stop)
+        side = QVBoxLayout()
+        side.addWidget(self.log)
+        side.addWidget(self.stop_button)
+        row = QHBoxLayout(self)
+        row.addWidget(self.list, 1)
+        row.addLayout(side, 1)
+        self._shown: list[RunningJob] = []
+        self.list.currentItemChanged.connect(self._show_chosen)
+        window.jobs_changed.connect(self._refill)
+        self._refill()
+
+    def set_tab(self, tab: object) -> None:
+        """Jobs belong to the window, not to a tab."""
+
+    def _chosen(self) -> RunningJob | None:
+        row = self.list.currentIndex().row()
+        return self._shown[row] if 0 <= row < len(self._shown) else None
+
+    def _refill(self) -> None:
+        chosen, known = self._chosen(), set(self._shown)
+        self._shown = self._window.jobs[::-1]
+        self.list.clear()
+        for job in self._shown:
+            item = QTreeWidgetItem(self.list, [job.title, _state(job)])
+            kind = {"done": kind_icon("good"), "failed": kind_icon("bad"), "cancelled": kind_icon("warning")}
+            item.setIcon(0, kind.get(job.state) or theme.icon("mdi6.progress-clock", "accent"))
+            if job not in known:
+                job.logged.connect(self._show_chosen)
+            if job is (chosen if chosen in self._shown else self._shown[0]):
+                self.list.setCurrentItem(item)
+        self._show_chosen()
+
+    def _show_chosen(self) -> None:
+        job = self._chosen()
+        self.stop_button.setEnabled(job is not None and job.state == "running")
+        self.log.setPlainText("\n".join(job.log) if job else "")
+        self.log.verticalScrollBar().setValue(self.log.verticalScrollBar().maximum())
+
+    def _stop(self) -> None:
+        if job := self._chosen():
+            job.cancel()
+
+
+def _state(job: RunningJob) -> str:
+    return {"running": "Running", "done": f"Done in {job.seconds:.1f} s", "failed": "Failed", "cancelled": "Stopped"}[
+        job.state
+    ]

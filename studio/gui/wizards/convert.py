@@ -1,0 +1,85 @@
+"""The convert wizard."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from studio.core.formats import Source, identify
+from studio.core.jobs.wire import resolve
+from studio.core.tasks.convert import ConvertOptions, DeliveryOptions, deliver
+from studio.core.tasks.document import Document
+from studio.core.tasks.outcome import Outcome
+from studio.core.tasks.sources import Loaded, load
+from studio.gui import files, messages, pickers
+from studio.gui.dialogs import TaskDialog
+from studio.gui.forms import OptionsForm
+from studio.gui.settings import remember_file
+from studio.gui.widgets import Banner, label
+from studio.gui.wizards import SOURCE_PAGES
+from studio.gui.wizards.source_page import SourcePage
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
+
+
+def open_wizard(window: "MainWindow") -> None:
+    if paths := pickers.pick_many(window, "Choose a model to convert", files.model_filter()):
+        ConvertWizard(window, identify(paths)).open()
+
+
+class ConvertWizard(TaskDialog):
+    def __init__(self, window: "MainWindow", source: Source) -> None:
+        super().__init__(window, f"Convert {source.title}", verb="Finish")
+        self.source = source
+        page = resolve(SOURCE_PAGES[source.format.name]) if source.format.name in SOURCE_PAGES else SourcePage
+        self.delivery = OptionsForm(
+            DeliveryOptions,
+            {"out": pickers.free_name(source.path, ".onnx")},
+            only=["to", "out", "inputs", "no_check", "keep"],
+            fold_title="More about the check",
+        )
+        self.delivery.editor("to").changed.connect(self._suit_name_to_format)
+        self.page: SourcePage = page(self, source)
+        self.page.ready_changed.connect(lambda: self.run_button.setEnabled(self.page.ready))
+        self.body.addWidget(self.page)
+        self.body.addWidget(self.delivery)
+        self.page.inspect()
+
+    def work(self) -> Callable[[], tuple[Loaded, Outcome]] | None:
+        options = ConvertOptions(source=list(self.source.paths), **{**self.page.values(), **self.delivery.values()})
+        if not self.page.confirm() or not self._may_write(options.out):
+            return None
+
+        def convert() -> tuple[Loaded, Outcome]:
+            loaded = load(options.source, options)
+            return loaded, deliver(loaded, options)
+
+        return convert
+
+    def show_result(self, result: tuple[Loaded, Outcome]) -> None:
+        loaded, outcome = result
+        self.verdict = Banner()
+        self.result_body.addWidget(self.verdict)
+        self.verdict.show_verdict(outcome.verdict)
+        for note in outcome.notes:
+            self.result_body.addWidget(label(note))
+        if outcome.files:
+            self.result_body.addWidget(label("\n".join(f"Saved as {file}" for file in outcome.files), "muted"))
+            self.add_result_button("Open folder", lambda: pickers.reveal(outcome.files[0]))
+        if outcome.verdict.kind == "different" and not outcome.files:
+            self.result_body.addWidget(label("Nothing was saved. The result is open, for you to look into.", "muted"))
+        else:
+            self.page.converted()
+        as_onnx = outcome.files[0] if outcome.files and self.delivery.editor("to").value() == "onnx" else None
+        remember_file(as_onnx or self.source.path)
+        self.main_window.add_document(Document(loaded, as_onnx, outcome.comparison))
+
+    def _may_write(self, out: Path | None) -> bool:
+        if out is None or not out.exists():
+            return True
+        return bool(messages.ask(self, f"Replace {out.name}?", f"It already exists in {out.parent}.", ["Replace"]))
+
+    def _suit_name_to_format(self) -> None:
+        if out := self.delivery.editor("out").value():
+            ending = ".onnx" if self.delivery.editor("to").value() == "onnx" else ""
+            self.delivery.editor("out").set_value(out.removesuffix(".onnx") + ending)

@@ -1,0 +1,46 @@
+"""Ways to use the window as a person does."""
+
+from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog
+
+from studio.core.model import save_model
+from studio.gui.jobs import running_jobs
+
+PATIENCE = 180_000  # milliseconds
+LEFT = Qt.MouseButton.LeftButton
+
+
+def settle(qtbot):
+    """Waits until no job or background work is running."""
+    QApplication.processEvents()
+    qtbot.waitUntil(lambda: not running_jobs(), timeout=PATIENCE)
+    QApplication.processEvents()
+
+
+def drop(window, *paths):
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
+    rest = Qt.DropAction.CopyAction, data, LEFT, Qt.KeyboardModifier.NoModifier
+    QApplication.sendEvent(window, QDragEnterEvent(QPoint(400, 300), *rest))
+    QApplication.sendEvent(window, QDropEvent(QPointF(400, 300), *rest))
+
+
+def open_model_in(qtbot, window, model, path):
+    """Saves `model` at `path`, drops it on the window, and gives its tab."""
+    save_model(model, path)
+    drop(window, path)
+    settle(qtbot)
+    return window.tab
+
+
+def click(qtbot, parent, text):
+    """Clicks the one visible button of that text under `parent`."""
+    QApplication.processEvents()
+    (found,) = [b for b in parent.findChildren(QAbstractButton) if b.isVisible() and b.text().rstrip("…") == text]
+    assert found.isEnabled(), f"{text} is disabled"
+    qtbot.mouseClick(found, LEFT)
+
+
+def top_dialog(window):
+    return [dialog for dialog in window.findChildren(QDialog) if dialog.isVisible()][-1]
