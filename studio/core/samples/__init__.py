@@ -1,7 +1,11 @@
 """Pictures, arrays and text as model inputs; preprocessing, mean files and labels."""
 
-from studio.core.samples.loading import Sample, Samples, load_samples
+from studio.core.samples.labels import read_class_names
+from studio.core.samples.loading import load_samples
+from studio.core.samples.made_up import InputHints, Sizes
+from studio.core.samples.means import read_mean
 from studio.core.samples.options import PictureOptions, SampleOptions
+from studio.core.samples.pictures import PictureInput, fit_picture, open_picture, picture_input
 from studio.core.samples.preprocessing import (
     Preprocessing,
     class_names_of,
@@ -9,16 +13,25 @@ from studio.core.samples.preprocessing import (
     set_class_names,
     set_preprocessing,
 )
+from studio.core.samples.sample import Sample, Samples
 
 __all__ = [
+    "InputHints",
+    "PictureInput",
     "PictureOptions",
     "Preprocessing",
     "Sample",
     "SampleOptions",
     "Samples",
+    "Sizes",
     "class_names_of",
+    "fit_picture",
     "load_samples",
+    "open_picture",
+    "picture_input",
     "preprocessing_of",
+    "read_class_names",
+    "read_mean",
     "set_class_names",
     "set_preprocessing",
 ]

@@ -1,0 +1,53 @@
+"""One run's worth of input, and a lazy list of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, overload
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    feeds: Arrays  # ready for the model, batch dimension included
+    label: int | str | None = None
+    picture: Path | None = None  # what it was made from; a fixed batch is filled with copies of it
+
+
+class Samples(Sequence[Sample]):
+    """Each sample is read when it is asked for, so memory does not grow with their number."""
+
+    def __init__(
+        self,
+        readers: Sequence[Callable[[], Sample]],
+        made_up: bool = False,
+        label_names: Sequence[str] = (),
+        notes: Sequence[str] = (),
+    ) -> None:
+        self._readers, self.made_up = readers, made_up
+        self.label_names = list(label_names)  # the labels that are words, sorted
+        self.notes = list(notes)  # such as which files were left out
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+
+    def __getitem__(self, index: int | slice) -> Sample | Self:
+        return self._with(self._readers[index]) if isinstance(index, slice) else self._readers[index]()
+
+    def spread(self, most: int) -> Self:
+        """At most `most`, evenly spaced, so that a folder sorted by class is still covered."""
+        count = min(most, len(self))
+        return self._with([self._readers[index * len(self) // count] for index in range(count)])
+
+    def _with(self, readers: Sequence[Callable[[], Sample]]) -> Self:
+        return type(self)(readers, self.made_up, self.label_names, self.notes)
