@@ -16,6 +16,10 @@ _API = {
     "Outcome": "tasks.outcome",
     "ConvertOptions": "tasks.convert",
     "convert": "tasks.convert",
+    "ApplyOptions": "tasks.apply",
+    "apply": "tasks.apply",
+    "apply_to_folder": "tasks.apply",
+    "Recipe": "tasks.recipe",
 }
 
 __all__ = list(_API)

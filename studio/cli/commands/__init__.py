@@ -2,4 +2,5 @@
 
 COMMANDS = {
     "convert": "Convert a model, and check the result against its source.",
+    "apply": "Apply steps or a recipe to a model, or to a folder of models.",
 }

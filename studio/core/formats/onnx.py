@@ -1,8 +1,13 @@
 """ONNX, which is the model form itself."""
 
-from studio.core.compare import Engine, OnnxEngine
-from studio.core.formats.base import Format, Reading, ReadOptions, Source
-from studio.core.model import open_model
+import onnx_ir as ir
+
+from studio.core.compare import Effect, Engine, OnnxEngine
+from studio.core.formats.base import Format, Proposal, Reading, ReadOptions, Source
+from studio.core.model import InputShape, TensorSpec, open_model, opset_of, real_inputs
+from studio.core.model.wording import plural
+
+_MOST_CHOICES = 5000
 
 
 class Onnx(Format):
@@ -10,8 +15,69 @@ class Onnx(Format):
     title = "ONNX"
     suffixes = (".onnx",)
 
+    def inspect(self, source: Source, options: ReadOptions) -> Proposal:
+        model = open_model(source.path)
+        inputs = [str(_as_typed(TensorSpec.of(value))) for value in real_inputs(model)]
+        results = [value.name for node in model.graph if node.op_type != "Constant" for value in node.outputs]
+        return Proposal(
+            f"An ONNX model of {plural(len(model.graph), 'node')}, at opset {opset_of(model)}.",
+            {"input_shapes": inputs, "output_names": [value.name for value in model.graph.outputs]},
+            {"output_names": [name for name in results if name][-_MOST_CHOICES:]},
+        )
+
     def read(self, source: Source, options: ReadOptions) -> Reading:
-        return Reading(open_model(source.path), options)
+        model = open_model(source.path)
+        notes, effect = _cut_and_shape(model, options)
+        if options.opset is not None and options.opset != opset_of(model):
+            from studio.core.steps.rewrite.opset import change_opset
+
+            notes.append(f"Changed the opset from {opset_of(model)} to {options.opset}.")
+            model = change_opset(model, options.opset) or model
+        return Reading(model, options, notes, effect)
 
     def engine(self, source: Source, reading: Reading) -> Engine:
-        return OnnxEngine(open_model(source.path), source.title)
+        model = open_model(source.path)
+        _cut_and_shape(model, reading.options)
+        return OnnxEngine(model, source.title)
+
+
+def _as_typed(spec: TensorSpec) -> InputShape:
+    if spec.shape is None:
+        return InputShape(spec.name)
+    return InputShape(spec.name, tuple(_typable(size, axis) for axis, size in enumerate(spec.shape)))
+
+
+def _typable(size: int | str | None, axis: int) -> int | str:
+    if (isinstance(size, str) and size.isidentifier()) or (isinstance(size, int) and size > 0):
+        return size
+    return f"dim{axis}" if axis else "batch"
+
+
+def _cut_and_shape(model: ir.Model, options: ReadOptions) -> tuple[list[str], Effect]:
+    """Applies --input and --output. The effect is `changes` if the model then takes shapes that the file does not."""
+    if not options.input_shapes and not options.output_names:
+        return [], "preserves"
+    from studio.core.steps.edit import Extract, SetInputShapes
+
+    def specs() -> dict[str, TensorSpec]:
+        return {spec.name: spec for spec in map(TensorSpec.of, real_inputs(model))}
+
+    notes = []
+    inner = [given.name for given in options.input_shapes if given.name not in specs()]
+    if inner or options.output_names not in ([], [value.name for value in model.graph.outputs]):
+        notes.append(f"{Extract(inputs=inner, outputs=options.output_names).apply(model).summary}.")
+    before = specs()
+    shaped = [given for given in options.input_shapes if given.name in before and _differs(given, before[given.name])]
+    if shaped:
+        notes.append(f"{SetInputShapes(inputs=shaped).apply(model).summary}.")
+    narrowed = all(_allows(before[name], spec) for name, spec in specs().items())
+    return notes, "preserves" if narrowed else "changes"
+
+
+def _differs(given: InputShape, present: TensorSpec) -> bool:
+    return given.dtype not in (None, present.dtype) or given.shape not in (None, _as_typed(present).shape)
+
+
+def _allows(old: TensorSpec, new: TensorSpec) -> bool:
+    pairs = zip(old.shape or (), new.shape or (), strict=False)
+    return old.dtype == new.dtype and all(not isinstance(was, int) or was <= 0 or was == now for was, now in pairs)

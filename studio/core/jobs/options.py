@@ -62,6 +62,10 @@ class Hidden:
     """Left out of forms, because the window supplies it."""
 
 
+class RunsCode:
+    """Setting it runs a program or code of the user's choice, so a recipe that sets it asks first."""
+
+
 @dataclass(frozen=True)
 class Pick:
     """A path, chosen with a file dialog. "either" takes a file or a folder."""

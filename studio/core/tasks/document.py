@@ -1,40 +1,44 @@
 """An open model, with its history."""
 
-from dataclasses import dataclass
+import dataclasses
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 from psygnal import Signal
 
-from studio.core.compare import Comparison, OnnxEngine, check
+from studio.core.compare import Comparison, Effect, OnnxEngine, check
 from studio.core.compare.verdict import combined_effect
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Options
 from studio.core.model import copy_model, save_model, store_weights
 from studio.core.samples import SampleOptions
-from studio.core.steps import Change, Step
+from studio.core.steps import Step
+from studio.core.steps.edit import Edit
+from studio.core.steps.edit.declared import is_settled, settle_types
+from studio.core.tasks.deliveries import Delivery
 from studio.core.tasks.sources import Loaded, load
+from studio.core.tasks.versions import Version
 
+if TYPE_CHECKING:
+    from studio.core.tasks.recipe import Recipe
 
-@dataclass(eq=False)
-class Version:
-    """The model after a step. Its `model` is never changed, so any thread may read it."""
-
-    model: ir.Model
-    step: Step | None = None
-    change: Change | None = None
-    comparison: Comparison | None = None  # with the original; None until this version has been checked
+__all__ = ["Document", "Version"]
+NEARBY_NODES = 12_000  # how many nodes, summed over versions, wait in memory on each side of the present one
 
 
 class Document:
     """Signals are sent on the thread that makes the change. `prepare`, `check` and `write` suit any thread."""
 
     changed = Signal()  # `model` is another one
-    status_changed = Signal()  # it was saved or checked
+    status_changed = Signal()  # it was saved or checked, or something was built from it
 
     def __init__(self, loaded: Loaded, path: Path | None = None, comparison: Comparison | None = None) -> None:
         """`path` is the ONNX file that holds `loaded.model`, if one does."""
         self.loaded, self.path = loaded, path
         self.versions = [Version(loaded.model, comparison=comparison)]
         self.position = 0
+        self.deliveries: list[Delivery] = []
         self._saved = self.version if path else None
 
     @classmethod
@@ -48,7 +52,12 @@ class Document:
 
     @property
     def model(self) -> ir.Model:
+        """After an edit, the types of its outputs may be left open. `finished_model` has them."""
         return self.version.model
+
+    def finished_model(self) -> ir.Model:
+        """The model as it would be saved. After an edit this infers shapes, so call it off the window's thread."""
+        return finished(self.model)
 
     @property
     def title(self) -> str:
@@ -56,7 +65,12 @@ class Document:
 
     @property
     def steps(self) -> list[Step]:
-        return [version.step for version in self.versions[: self.position + 1] if version.step]
+        return [version.step for version in self.version.lineage() if version.step]
+
+    @property
+    def effect(self) -> Effect:
+        """What the conversion and the steps, together, mean to do to the results."""
+        return combined_effect([self.loaded.reading.effect, *(step.effect for step in self.steps)])
 
     @property
     def modified(self) -> bool:
@@ -73,15 +87,27 @@ class Document:
     def apply(self, step: Step) -> Version:
         return self.commit(self.prepare(step))
 
-    def prepare(self, step: Step) -> Version:
-        """The version that `step` would lead to. The document does not change."""
-        model = copy_model(self.model)
+    def prepare(self, step: Step, base: Version | None = None) -> Version:
+        """The version that `step` would lead to from `base`, by default the present one. Nothing changes yet."""
+        base = base or self.version
+        model = copy_model(base.model)
+        if not isinstance(step, Edit):
+            settle_types(model)
         change = step.apply(model)
-        model = change.model or model
-        store_weights(model)
-        return Version(model, step, change)
+        if change.model is not None:
+            model, change = change.model, dataclasses.replace(change, model=None)
+        version = Version(model, step, change, base=base)
+        if not version.is_redoable:
+            store_weights(model)
+        return version
 
-    def commit(self, version: Version) -> Version:
+    def commit(self, version: Version, replacing: bool = False) -> Version:
+        """With `replacing`, the version may stem from an earlier one: it takes the place of the steps since then."""
+        if version.base is None:
+            version.skeleton()
+            version.base = self.version
+        if version.base not in (self.version.lineage() if replacing else [self.version]):
+            raise StudioError("The model was changed while this step was being worked out.", "Apply the step again.")
         self.versions[self.position + 1 :] = [version]
         self.go_to(self.position + 1)
         return version
@@ -95,29 +121,60 @@ class Document:
             self.go_to(self.position + 1)
 
     def go_to(self, position: int) -> None:
+        if not 0 <= position < len(self.versions):
+            raise IndexError(f"the history has no position {position}")
+        # Landmarks lie at distances that double. From them any version is a few edits away, in little memory.
+        landmarks = sorted({position >> bits << bits for bits in range(position.bit_length() + 1)})
+        nearby = min(max(NEARBY_NODES // max(len(self.model.graph), 1), 1), 16)
+        if not self.versions[position].is_in_memory:
+            for index in landmarks:
+                self.versions[index].model  # noqa: B018 - each is rebuilt from the one before
         self.position = position
+        for index, version in enumerate(self.versions):
+            if abs(index - position) > nearby and index not in landmarks:
+                version.put_away()
         self.changed.emit()
 
     def check(self, samples: SampleOptions | None = None) -> Comparison:
         """Runs the present version beside the original, and remembers the result in it."""
-        version, effect = self.version, combined_effect([self.loaded.reading.effect, *(s.effect for s in self.steps)])
+        version, effect = self.version, self.effect
         original = self.loaded.model_engine if self.loaded.source.format.name == "onnx" else self.loaded.source_engine
         version.comparison = check(
-            original, lambda: OnnxEngine(version.model, self.title), effect, samples or SampleOptions()
+            original, lambda: OnnxEngine(finished(version.model), self.title), effect, samples or SampleOptions()
         )
         return version.comparison
 
-    def save(self, path: Path | None = None) -> None:
+    def save(self, path: Path | str | None = None) -> None:
         path = path or self.path
         if path is None:
             raise ValueError("this model has no file yet; give a path")
-        self.mark_saved(self.write(path), path)
+        self.mark_saved(self.write(Path(path)), Path(path))
 
     def write(self, path: Path) -> Version:
         version = self.version
-        save_model(version.model, path)
+        save_model(finished(version.model), path)
         return version
 
-    def mark_saved(self, version: Version, path: Path) -> None:
+    def mark_saved(self, version: Version | None, path: Path | None) -> None:
         self._saved, self.path = version, path
         self.status_changed.emit()
+
+    def record_delivery(self, kind: str, options: Options) -> None:
+        """Notes a build or an export for the recipe. `kind` is a key of `deliveries.KINDS`."""
+        if (delivery := Delivery.of(kind, options)) not in self.deliveries:
+            self.deliveries.append(delivery)
+            self.status_changed.emit()
+
+    def recipe(self) -> "Recipe":
+        from studio.core.tasks.recipe import Recipe  # it imports every format's options
+
+        source = {name: value for name, value in self.loaded.reading.options.given().items() if value not in (None, [])}
+        return Recipe(self.steps, source, list(self.deliveries))
+
+
+def finished(model: ir.Model) -> ir.Model:
+    if is_settled(model):
+        return model
+    model = copy_model(model)
+    settle_types(model)
+    return model

@@ -1,0 +1,120 @@
+"""How a step names a node or a value, so that it finds the same one in any copy of the model."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+import onnx_ir as ir
+from pydantic import BaseModel, ConfigDict
+
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Refers
+from studio.core.model import all_graphs, all_nodes
+from studio.core.model.places import PlaceKey, all_places, first_output_name
+
+
+class NodeAddress(BaseModel):
+    """For a node that is nameless, shares its name, or lies in a body."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    graph: PlaceKey = ()
+    output: str
+
+    def __str__(self) -> str:
+        return self.output
+
+
+class ValueAddress(BaseModel):
+    """For a value in a body, where the same name may be used more than once."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    graph: PlaceKey = ()
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+NodeRef = Annotated[str | NodeAddress, Refers("node")]
+ValueRef = Annotated[str | ValueAddress, Refers("value")]
+
+
+def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
+    """Each value that the graph itself defines."""
+    yield from graph.inputs
+    yield from (value for value in graph.initializers.values() if not value.is_graph_input())
+    for node in graph:
+        yield from node.outputs
+
+
+def graph_address(model: ir.Model, graph: ir.Graph | None) -> PlaceKey:
+    if graph is None or graph is model.graph:
+        return ()
+    return next(place.key for place in all_places(model) if place.graph is graph)
+
+
+def node_address(model: ir.Model, node: ir.Node) -> str | NodeAddress:
+    if node.graph is model.graph and node.name and sum(other.name == node.name for other in model.graph) == 1:
+        return node.name
+    return NodeAddress(graph=graph_address(model, node.graph), output=first_output_name(node))
+
+
+def value_address(model: ir.Model, value: ir.Value) -> str | ValueAddress:
+    path = graph_address(model, value.graph)
+    return ValueAddress(graph=path, name=value.name or "") if path else value.name or ""
+
+
+def find_graph(model: ir.Model, path: PlaceKey) -> ir.Graph:
+    if not path:
+        return model.graph
+    for place in all_places(model):
+        if place.key == path:
+            return place.graph
+    raise StudioError(f"The model has no body at “{' / '.join(path)}”.", "Choose a body that this model has.")
+
+
+def find_node(model: ir.Model, ref: str | NodeAddress) -> ir.Node:
+    if isinstance(ref, NodeAddress):
+        graph = find_graph(model, ref.graph)
+        for node in graph:
+            if first_output_name(node) == ref.output:
+                return node
+        raise _missing("node whose result is", ref.output, map(first_output_name, graph))
+    found = [node for node in model.graph if node.name == ref] or [n for n in all_nodes(model) if n.name == ref]
+    if len(found) > 1:
+        raise StudioError(
+            f"{len(found)} nodes are called “{ref}”.",
+            f'Name the one you mean by its result, as in {{"output": "{first_output_name(found[0])}"}}.',
+        )
+    if not found or not ref:
+        raise _missing("node called", ref, (node.name for node in all_nodes(model)))
+    return found[0]
+
+
+def find_value(model: ir.Model, ref: str | ValueAddress) -> ir.Value:
+    name = str(ref)
+    first = find_graph(model, ref.graph) if isinstance(ref, ValueAddress) else model.graph
+    for value in values_of(first):
+        if name and value.name == name:
+            return value
+    graphs = [first] if isinstance(ref, ValueAddress) else list(all_graphs(model))
+    found = [value for graph in graphs for value in values_of(graph) if name and value.name == name]
+    if len(found) > 1:
+        raise StudioError(
+            f"{len(found)} bodies each have a value called “{name}”.",
+            'Name the one you mean with its body, as in {"graph": [...], "name": ...}.',
+        )
+    if not found:
+        raise _missing("value called", name, (value.name for graph in graphs for value in values_of(graph)))
+    return found[0]
+
+
+def _missing(what: str, name: str, known: Iterable[str | None]) -> StudioError:
+    # Ranking every name of a large model would take seconds; those that start or end alike are enough.
+    head, tail = name[:2].lower(), name[-2:].lower()
+    likely = [other for other in known if other and (other.lower().startswith(head) or other.lower().endswith(tail))]
+    near = difflib.get_close_matches(name, likely[:2000], n=1)
+    advice = f"Did you mean “{near[0]}”?" if near else "Open the model to see the names that it has."
+    return StudioError(f"The model has no {what} “{name}”.", advice)

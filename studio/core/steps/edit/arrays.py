@@ -1,0 +1,95 @@
+"""Reading numbers from .npy files and from spreadsheets saved as text."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+
+from studio.core.jobs import StudioError
+from studio.core.model.unusable import read_head, refuse_unusable
+
+LARGEST_TEXT = 256 << 20
+
+
+def read_array(path: Path) -> np.ndarray:
+    refuse_unusable(path)
+    if read_head(path, 6).startswith((b"\x93NUMPY", b"PK")) or path.suffix.lower() in (".npy", ".npz"):
+        return _read_numpy(path)
+    if path.stat().st_size > LARGEST_TEXT:
+        raise StudioError(f"{path.name} is over {LARGEST_TEXT >> 20} MB of text.", "Save it as a .npy file.")
+    try:
+        return parse_table(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise StudioError(f"{path.name} is not UTF-8 text.", "Save it as “CSV UTF-8”, or as a .npy file.") from None
+    except StudioError as error:
+        raise StudioError(f"{path.name}: {error.message}", error.advice) from error
+
+
+def _read_numpy(path: Path) -> np.ndarray:
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if not isinstance(loaded, np.ndarray):
+            with loaded:
+                (loaded,) = loaded.values()
+    except Exception as error:  # NumPy raises many kinds for a file that is not its own
+        raise StudioError(
+            f"{path.name} is damaged, or does not hold exactly one array of numbers.",
+            "Save one array with numpy.save, or a sheet as CSV.",
+            str(error),
+        ) from error
+    if not isinstance(loaded, np.ndarray) or loaded.dtype.kind not in "biufc":
+        raise StudioError(f"{path.name} does not hold plain numbers.", "Save one array of numbers, or a sheet as CSV.")
+    return loaded.astype(loaded.dtype.newbyteorder("="), copy=False)
+
+
+def parse_table(text: str) -> np.ndarray:
+    """Rows of numbers. Blank rows, comments, and the title and header lines above the numbers are passed over."""
+    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if re.match(r"[\s,;\"]*[^\s,;\"#]", line)]
+    first = next((index for index, (_, line) in enumerate(lines) if _starts_with_number(line)), None)
+    if first is None:
+        raise StudioError("It holds no row of numbers.", "Give numbers only, with no column of names before them.")
+    lines = lines[first:]
+    separator = next((mark for mark in ";\t|," if any(mark in line.strip() for _, line in lines)), " ")
+    rows = [_cells(line, separator) for _, line in lines]
+    for (line_number, _), row in zip(lines, rows, strict=True):
+        if len(row) != len(rows[0]):
+            raise StudioError(
+                f"Line {line_number} has {len(row)} cells, and line {lines[0][0]} has {len(rows[0])}.",
+                "Give every row the same number of cells.",
+            )
+    for kind in (np.int64, np.float64):
+        try:
+            return np.array(rows, kind)
+        except (ValueError, OverflowError):
+            continue
+    line_number, cell = next(
+        (n, cell) for (n, _), row in zip(lines, rows, strict=True) for cell in row if not _is_number(cell)
+    )
+    found = f"“{cell[:40]}”, which is not a number" if cell else "an empty cell"
+    raise StudioError(f"Line {line_number} has {found}.", "Put a number in every cell.")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        cells = line.replace('"', "").split()
+    else:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    while cells and not cells[-1].strip():
+        cells.pop()
+    # A comma that is left within a cell is a decimal mark.
+    return [cell.strip().replace("\u2212", "-").replace(",", ".") for cell in cells]
+
+
+def _starts_with_number(line: str) -> bool:
+    """And is not a title such as "2024 weights"."""
+    first_cell = re.split(r"[,;|\t]", line.strip(' \t,;"'), maxsplit=1)[0]
+    return all(_is_number(word.strip('"').replace("\u2212", "-")) for word in first_cell.split()[:2])
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,157 @@
+"""Setting a node's attributes."""
+
+from typing import Any
+
+import onnx_ir as ir
+from onnx.defs import OpSchema
+from pydantic import Field, ValidationError
+
+from studio.core.jobs import StudioError
+from studio.core.model.operators import schema_for
+from studio.core.model.places import node_label
+from studio.core.model.wording import attribute_text
+from studio.core.steps.edit.addresses import NodeRef
+from studio.core.steps.edit.declared import data_type
+from studio.core.steps.edit.literals import Constant, number, whole_number, words
+from studio.core.steps.edit.workspace import Edit, Workspace
+
+Kind = ir.AttributeType
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type")
+EDITABLE_KINDS = (Kind.INT, Kind.FLOAT, Kind.STRING, Kind.INTS, Kind.FLOATS, Kind.STRINGS, Kind.TENSOR)
+
+# ONNX lists these only in its prose.
+_CHOICES = {
+    "auto_pad": "NOTSET SAME_UPPER SAME_LOWER VALID",
+    "coordinate_transformation_mode": "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric "
+    "tf_half_pixel_for_nn tf_crop_and_resize",
+    "nearest_mode": "round_prefer_floor round_prefer_ceil floor ceil",
+    "keep_aspect_ratio_policy": "stretch not_larger not_smaller",
+    "padding_mode": "zeros border reflection",
+    "approximate": "none tanh",
+    "Resize.mode": "nearest linear cubic",
+    "Upsample.mode": "nearest linear",
+    "Pad.mode": "constant reflect edge wrap",
+    "DepthToSpace.mode": "DCR CRD",
+    "RoiAlign.mode": "avg max",
+    "RoiAlign.coordinate_transformation_mode": "half_pixel output_half_pixel",
+    "GridSample.mode": "linear nearest cubic bilinear bicubic",
+    "BitShift.direction": "LEFT RIGHT",
+    "direction": "forward reverse bidirectional",
+    "ScatterND.reduction": "none add mul max min",
+    "ScatterElements.reduction": "none add mul max min",
+}
+SWITCHES = frozenset(
+    [
+        "keepdims",
+        "transA",
+        "transB",
+        "ceil_mode",
+        "count_include_pad",
+        "allowzero",
+        "noop_with_empty_axes",
+        "largest",
+        "sorted",
+        "fmod",
+        "exclusive",
+        "reverse",
+        "select_last_index",
+        "align_corners",
+        "antialias",
+        "exclude_outside",
+        "training_mode",
+        "upper",
+        "saturate",
+        "new_axis",
+        "linear_before_reset",
+        "input_forget",
+        "center_point_box",
+        "detect_negative",
+        "detect_positive",
+    ]
+)
+
+
+def usual_words(op_type: str, name: str) -> list[str]:
+    """The values that a text attribute commonly takes."""
+    return _CHOICES.get(f"{op_type}.{name}", _CHOICES.get(name, "")).split()
+
+
+class SetAttribute(Edit):
+    """Sets one attribute of a node, or returns it to its default."""
+
+    id = "set-attribute"
+    title = "Set an attribute"
+
+    node: NodeRef = Field(title="Node", description="The node to change.")
+    name: str = Field(min_length=1, title="Attribute", description="The attribute's name, such as strides.")
+    value: Any = Field(title="Value", description="A number, a word or a list. null removes the attribute.")
+
+    def edit(self, work: Workspace) -> str:
+        node = work.node(self.node)
+        work.changed(node)
+        present = node.attributes.get(self.name)
+        if self.value is None:
+            if present is None:
+                raise StudioError(f"{node_label(node)} has no attribute “{self.name}” to remove.", "Check the name.")
+            if present.type in (Kind.GRAPH, Kind.GRAPHS):
+                raise StudioError(f"“{self.name}” is a body, and cannot be removed.", "Delete the node instead.")
+            del node.attributes[self.name]
+            return f"Removed {self.name} from {node_label(node)}"
+        schema = schema_for(node.domain, node.op_type, work.opset(node.graph, node.domain))
+        attribute = make_attribute(self.name, self.value, schema, present)
+        if schema is not None and node.op_type == "Constant":  # it holds its value in just one of its attributes
+            node.attributes.clear()
+        node.attributes[self.name] = attribute
+        return f"Set {self.name} of {node_label(node)} to {attribute_text(attribute, 8)}"
+
+
+def make_attribute(name: str, typed: Any, schema: OpSchema | None, present: ir.Attr | None = None) -> ir.Attr:
+    if schema is not None and name not in schema.attributes:
+        others = f"Its attributes are: {', '.join(sorted(schema.attributes))}." if schema.attributes else "It has none."
+        if name in [parameter.name for parameter in schema.inputs]:
+            others = f"In this opset, {name} is one of its inputs: connect a constant to it."
+        raise StudioError(f"{schema.name} has no attribute “{name}”.", others)
+    kind = Kind(int(schema.attributes[name].type)) if schema else present.type if present else _kind_of(typed)
+    if kind not in EDITABLE_KINDS:
+        raise StudioError(f"“{name}” holds a {kind.name.lower()}, which cannot be typed.", "Open it to edit it.")
+    try:
+        return ir.Attr(name, kind, _value_of(name, typed, kind, schema.name if schema else "", present))
+    except StudioError as error:
+        raise StudioError(f"{name}: {error.message}", error.advice) from error
+
+
+def _kind_of(typed: Any) -> ir.AttributeType:
+    if isinstance(typed, dict | Constant):
+        return Kind.TENSOR
+    entries = typed if isinstance(typed, list | tuple) else [typed]
+    types = {type(entry) for entry in entries}
+    single = "STRING" if str in types else "FLOAT" if float in types else "INT"
+    return Kind[single + ("S" if entries is typed else "")]
+
+
+def _value_of(name: str, typed: Any, kind: ir.AttributeType, op_type: str, present: ir.Attr | None) -> Any:
+    if kind == Kind.TENSOR:
+        return _tensor_of(typed, present.value if present is not None and present.type == kind else None)
+    if kind == Kind.STRINGS:
+        return [str(word).strip() for word in (typed.split(",") if isinstance(typed, str) else words(typed))]
+    if kind == Kind.STRING:
+        if isinstance(typed, list | dict):
+            raise StudioError("It takes one word, not a list.", "Give one word.")
+        return next((word for word in usual_words(op_type, name) if word.lower() == str(typed).lower()), str(typed))
+    if kind == Kind.INT and name in TYPE_ATTRIBUTES and isinstance(typed, str) and not typed.strip().isdigit():
+        return int(data_type(typed))
+    whole = kind in (Kind.INT, Kind.INTS)
+    numbers = [whole_number(word) if whole else float(number(word)) for word in words(typed)]
+    if kind in (Kind.INTS, Kind.FLOATS):
+        return numbers
+    if len(numbers) != 1:
+        raise StudioError(f"It takes one number, and {len(numbers)} were given.", "Write decimals with a point: 0.5.")
+    return numbers[0]
+
+
+def _tensor_of(typed: Any, present: ir.TensorProtocol | None) -> ir.TensorProtocol:
+    try:
+        constant = Constant.model_validate(typed) if isinstance(typed, dict | Constant) else Constant(values=typed)
+    except ValidationError:
+        raise StudioError("It takes a tensor.", 'Write it as {"values": [1, 2], "dtype": "int64"}.') from None
+    return constant.tensor(present.dtype if present is not None else None)

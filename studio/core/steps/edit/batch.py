@@ -1,0 +1,201 @@
+"""Follows the batch through a model that was made for one batch size, and frees the constants that hold that size."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from studio.core.jobs import StudioError
+from studio.core.model import constant_of
+from studio.core.model.operators import schema_for
+from studio.core.model.places import bodies, node_label
+from studio.core.model.specs import Dimension
+from studio.core.model.validate import Findings
+from studio.core.steps.edit.declared import DATA_TYPES
+from studio.core.steps.edit.wiring import drop_unused_constants, is_constant
+from studio.core.steps.edit.workspace import Workspace
+
+_PROBE = 7919  # a size that stands for the batch, to see where an operator puts it
+_SMALL = 64  # elements up to which a constant may be a list of axes or sizes
+Shape = tuple[Dimension, ...]
+
+
+class Rebatcher:
+    """`findings` are of the model at its `old` batch size, which is the first dimension of `inputs`."""
+
+    def __init__(self, work: Workspace, findings: Findings, inputs: list[ir.Value], old: int, new: int | str) -> None:
+        self._work, self._findings, self._old, self._new = work, findings, old, new
+        self._axes = dict.fromkeys(inputs, 0)  # where each value has the batch
+        self.fixed = 0
+
+    def run(self, graph: ir.Graph) -> None:
+        for node in list(graph):
+            for _, body in bodies(node):
+                if node.op_type == "Loop":
+                    self._pass_on(node.inputs[2:], body.inputs[2:])
+                self.run(body)
+                self._pass_on(body.outputs[1:] if node.op_type == "Loop" else body.outputs, node.outputs)
+            data = next((value for value in node.inputs if value in self._axes), None)
+            if data is None or node.op_type in ("Shape", "Size") or any(bodies(node)):
+                continue
+            if node.op_type == "Reshape" and data is node.inputs[0] and len(node.inputs) > 1:
+                self._reshape(node, data)
+                continue
+            self._follow(node, data)
+            if node.op_type == "Resize" and len(node.inputs) > 3 and "axes" not in node.attributes:
+                self._resize(node, data)
+            elif node.op_type == "Concat":
+                self._concat(node, data)
+            elif node.op_type in ("LSTM", "GRU", "RNN"):
+                for index in (5, 6):
+                    self._repeat(node, index, self._axes[data])
+
+    def _pass_on(self, sources: Sequence[ir.Value | None], targets: Sequence[ir.Value]) -> None:
+        pairs = zip(sources, targets, strict=False)
+        self._axes.update({target: self._axes[source] for source, target in pairs if source and source in self._axes})
+
+    def _shape(self, value: ir.Value) -> Shape | None:
+        return self._findings.type_of(value).shape
+
+    def _follow(self, node: ir.Node, data: ir.Value) -> None:
+        before, probed = self._shape(data), None
+        for value in node.outputs:
+            after = self._shape(value)
+            in_place = before is None or after is None or len(before) == len(after)
+            if in_place and node.op_type not in ("Transpose", "Einsum", "Gemm"):
+                self._axes[value] = self._axes[data]
+                continue
+            probed = self._probe(node) if probed is None else probed
+            sizes = probed.get(value.name or "", [])
+            axis = next((axis for axis, size in enumerate(sizes) if size and size % _PROBE == 0), None)
+            if axis is not None or not probed:
+                self._axes[value] = axis or 0
+
+    def _probe(self, node: ir.Node) -> dict[str, list[int]]:
+        """The shapes of the node's results when the batch is `_PROBE` times as large."""
+        schema = schema_for(node.domain, node.op_type, self._work.opset(node.graph, node.domain))
+        types, contents = {}, {}
+        for value in filter(None, node.inputs):
+            dtype, shape = self._findings.type_of(value)
+            sizes = None if shape is None else list(shape)
+            if sizes and (axis := self._axes.get(value, len(sizes))) < len(sizes):
+                sizes[axis] = _PROBE * (size if isinstance(size := sizes[axis], int) else 1)
+            types[value.name or ""] = onnx.helper.make_tensor_type_proto(DATA_TYPES.get(dtype, 0), sizes)
+            if is_constant(value) and math.prod(_fixed(shape) or [_SMALL]) <= _SMALL:
+                contents[value.name or ""] = onnx.numpy_helper.from_array(np.asarray(constant_of(value)))
+        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            if schema is not None:
+                found = onnx.shape_inference.infer_node_outputs(schema, ir.serde.serialize_node(node), types, contents)
+                return {name: [size.dim_value for size in kind.tensor_type.shape.dim] for name, kind in found.items()}
+        return {}
+
+    def _reshape(self, node: ir.Node, data: ir.Value) -> None:
+        result, axis = node.outputs[0], self._axes[data]
+        target = constant_of(node.inputs[1])
+        before, after = self._shape(data), self._shape(result)
+        sizes = [] if target is None else [int(size) for size in target]
+        place = _batch_place(before, axis, after if after is not None else tuple(sizes), self._old)
+        self._axes[result] = place
+        if target is None:
+            self._computed_target(node, place)
+        elif place < len(sizes) and sizes[place] > 0 and sizes[place] % self._old == 0:
+            known = _fixed(after)
+            if isinstance(self._new, str) and (known or -1 not in sizes):
+                sizes = list(known or sizes)
+                sizes[place] = -1
+                self._set_input(node, 1, self._constant(node, sizes))
+            else:
+                self._set_sizes(node, 1, sizes, place)
+
+    def _computed_target(self, node: ir.Node, place: int) -> None:
+        """Exporters also join the sizes one by one, with the batch as a constant among computed ones."""
+        joiner = node.inputs[1].producer() if node.inputs[1] else None
+        if joiner is None or joiner.op_type != "Concat" or place != 0 or len(joiner.outputs[0].uses()) != 1:
+            return
+        first = constant_of(joiner.inputs[0])
+        if first is not None and first.size and first[0] == self._old:
+            self._set_sizes(joiner, 0, [int(size) for size in first], 0)
+
+    def _resize(self, node: ir.Node, data: ir.Value) -> None:
+        sizes = constant_of(node.inputs[3])
+        if sizes is not None and sizes.size > self._axes[data]:
+            self._set_sizes(node, 3, [int(size) for size in sizes], self._axes[data])
+
+    def _concat(self, node: ir.Node, data: ir.Value) -> None:
+        rank = len(self._shape(data) or ())
+        if rank and node.attributes.get_int("axis", 0) % rank != self._axes[data]:
+            for index in range(len(node.inputs)):
+                self._repeat(node, index, self._axes[data])
+
+    def _repeat(self, node: ir.Node, index: int, axis: int) -> None:
+        """A constant with a row for each sample, such as a class token or a first state, follows the batch."""
+        value = node.inputs[index] if index < len(node.inputs) else None
+        shape = None if value is None or value in self._axes else _fixed(self._shape(value))
+        if value is None or not shape or axis >= len(shape) or shape[axis] != self._old:
+            return
+        if self._old > 1:
+            rows = constant_of(value)
+            if rows is None or (rows != (row := rows.take([0], axis))).any():
+                raise StudioError(
+                    f"{node_label(node)} reads “{value.name}”, which is made for {self._old} samples.",
+                    "Export the model again with the batch size that you need.",
+                )
+            value = self._work.new_constant(ir.tensor(row), self._work.names.new(f"{value.name}_row"), node.graph)
+        expand = self._before(node, "Expand", [value, None])
+        self._set_sizes(expand, 1, list(shape), axis)
+        self._set_input(node, index, expand.outputs[0], count=False)
+
+    def _set_sizes(self, node: ir.Node, index: int, sizes: list[int], place: int) -> None:
+        """Gives the node `sizes`, with the one at `place` in step with the batch."""
+        if isinstance(self._new, int):
+            sizes[place] = sizes[place] * self._new // self._old
+            self._set_input(node, index, self._constant(node, sizes))
+            return
+        source = next(iter(self._axes))  # a model input, which has nothing but the batch as its first size
+        shape = self._before(node, "Shape", [source]).outputs[0]
+        size = self._before(node, "Gather", [shape, self._constant(node, [0])]).outputs[0]
+        if sizes[place] != self._old:
+            size = self._before(node, "Mul", [size, self._constant(node, [sizes[place] // self._old])]).outputs[0]
+        head, tail = ([self._constant(node, part)] if part else [] for part in (sizes[:place], sizes[place + 1 :]))
+        joined = self._before(node, "Concat", [*head, size, *tail])
+        joined.attributes.add(ir.AttrInt64("axis", 0))
+        self._set_input(node, index, joined.outputs[0])
+
+    def _before(self, node: ir.Node, op_type: str, inputs: list[ir.Value | None]) -> ir.Node:
+        added = self._work.new_node(op_type, inputs)
+        node.prepend(added)
+        return added
+
+    def _constant(self, node: ir.Node, sizes: list[int]) -> ir.Value:
+        name = self._work.names.new(f"{node_label(node)}_sizes")
+        return self._work.new_constant(ir.tensor(np.array(sizes, np.int64)), name, node.graph)
+
+    def _set_input(self, node: ir.Node, index: int, value: ir.Value, count: bool = True) -> None:
+        former = node.inputs[index]
+        node.replace_input_with(index, value)
+        drop_unused_constants([former])
+        self._work.changed(node)
+        self.fixed += count
+
+
+def _fixed(shape: Shape | None) -> tuple[int, ...] | None:
+    sizes = tuple(size for size in shape or () if isinstance(size, int) and size >= 0)
+    return sizes if shape is not None and len(sizes) == len(shape) else None
+
+
+def _batch_place(before: Shape | None, axis: int, after: Shape, batch: int) -> int:
+    """The axis of a Reshape's result that holds the batch: the first by which as many elements have gone by."""
+    ahead = _fixed(before[:axis]) if before is not None else ()
+    if ahead is None:
+        return axis
+    wanted, passed = math.prod(ahead), 1
+    for place, size in enumerate(after):
+        if passed == wanted and (size != 1 or batch == 1):
+            return place
+        if not isinstance(size, int) or size < 0 or passed * size > wanted:
+            return place
+        passed *= size
+    return max(len(after) - 1, 0)

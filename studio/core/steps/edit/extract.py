@@ -1,0 +1,130 @@
+"""Cutting a model down to the part between some of its tensors."""
+
+from typing import Annotated
+
+import onnx_ir as ir
+from pydantic import Field
+
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Refers
+from studio.core.model import all_nodes
+from studio.core.model.places import bodies
+from studio.core.model.validate import analyze
+from studio.core.model.wording import declared_type
+from studio.core.steps.edit.addresses import ValueAddress
+from studio.core.steps.edit.declared import declare, settle_types, stop_awaiting
+from studio.core.steps.edit.wiring import is_constant, reads, require_visible, upstream
+from studio.core.steps.edit.workspace import Edit, Workspace, listed
+
+Tensors = Annotated[list[str | ValueAddress], Refers("value")]
+
+
+class Extract(Edit):
+    """Keeps only the part of the model between chosen tensors. A part of a body becomes a model of its own."""
+
+    id = "extract"
+    title = "Extract a part"
+    quick = False
+
+    inputs: Tensors = Field(
+        [], title="Start at", description="These become inputs. The model's own inputs stay if they are still needed."
+    )
+    outputs: Tensors = Field(
+        [], title="End at", description="These become the outputs. If empty, they stay as they are."
+    )
+
+    def edit(self, work: Workspace) -> str:
+        model = work.model
+        inputs = list(dict.fromkeys(work.value(ref) for ref in self.inputs))
+        outputs = list(dict.fromkeys(work.value(ref) for ref in self.outputs)) or list(model.graph.outputs)
+        if not outputs:
+            raise StudioError("The model has no outputs.", "Choose the tensors to end at.")
+        graph = outputs[0].graph
+        assert graph is not None
+        if any(value.graph is not graph for value in outputs):
+            raise StudioError("The outputs lie in different graphs.", "Choose them from one graph or body.")
+        for value in inputs:
+            require_visible(work, value, graph)
+        work.forget_outdated_types()
+        _cut(model, graph, inputs, outputs)
+        work.touch(*model.graph.outputs)
+        start = f" from {listed(self.inputs)}" if inputs else ""
+        return f"Kept the part{start} up to {listed(value.name for value in outputs)}"
+
+
+def _cut(model: ir.Model, graph: ir.Graph, named: list[ir.Value], outputs: list[ir.Value]) -> None:
+    needed = upstream(outputs, named)
+    # Of the graphs around a body, only constants come along; all else that the body reads becomes an input.
+    around = [v for node in graph if node in needed for v in reads(node) if v.graph is not graph and not is_constant(v)]
+    needed = upstream(outputs, [*named, *around]) if around else needed
+    nodes = [node for node in all_nodes(model) if node in needed and node.graph is not graph]
+    nodes += [node for node in graph if node in needed]
+    read = dict.fromkeys([*(value for node in nodes for value in reads(node)), *outputs])
+    own_inputs = [value for value in graph.inputs if value in read and not value.is_initializer()]
+    inputs = list(dict.fromkeys([*named, *own_inputs, *(value for value in around if value in read)]))
+    weights = [value for value in read if value.is_initializer() and value not in inputs]
+
+    unknown = any(value.type is None or value.shape is None for value in (*inputs, *outputs))
+    findings = analyze(model) if unknown else None
+    kinds = {value: findings.type_of(value) if findings else declared_type(value) for value in (*inputs, *outputs)}
+    for value in inputs:
+        if not kinds[value].dtype:
+            raise StudioError(
+                f"The type of “{value.name}” cannot be worked out, so it cannot become an input.",
+                "Fix the problems before it, or start at another tensor.",
+            )
+    if findings:
+        settle_types(model, findings)
+
+    inside = {*nodes, *(inner for node in nodes for _, body in bodies(node) for inner in body.all_nodes())}
+    _dismantle(graph, nodes, weights, inside)
+    fresh = {value: ir.Value(name=value.name, doc_string=value.doc_string) for value in inputs}
+    for old, new in fresh.items():
+        declare(new, kinds[old])
+        for reader, index in old.uses():
+            if reader in inside:
+                reader.replace_input_with(index, new)
+        if old.producer() in needed:  # it stays for the sake of its other results
+            old.name = f"{old.name}_unused"
+    for value in outputs:
+        if value not in fresh and (value.type is None or value.shape is None):
+            declare(value, kinds[value])
+        stop_awaiting(value)
+    model.graph = ir.Graph(
+        [*fresh.values(), *(weights if model.ir_version < 4 else [])],
+        [fresh.get(value, value) for value in outputs],
+        nodes=nodes,
+        initializers=weights,
+        name=graph.name or model.graph.name,
+        doc_string=model.graph.doc_string,
+        opset_imports={**model.opset_imports, **graph.opset_imports},
+        metadata_props=dict(model.graph.metadata_props),
+    )
+    _drop_unused_functions(model)
+
+
+def _dismantle(graph: ir.Graph, nodes: list[ir.Node], weights: list[ir.Value], inside: set[ir.Node]) -> None:
+    """Frees the nodes and weights that go into the new graph, and unlinks all other nodes from them."""
+    homes = [graph, *(node.graph for node in nodes), *(value.graph for value in weights)]
+    homes_once = [home for home in dict.fromkeys(homes) if home is not None]
+    for home in homes_once:
+        home.inputs.clear()
+        home.outputs.clear()
+        for name in list(home.initializers):
+            del home.initializers[name]
+        home.remove([node for node in home if node in inside])
+    for value in [*weights, *(value for node in nodes for value in node.outputs)]:
+        for reader, index in value.uses():
+            if reader not in inside:
+                reader.replace_input_with(index, None)
+
+
+def _drop_unused_functions(model: ir.Model) -> None:
+    used, waiting = set(), [model.graph]
+    while waiting and model.functions:
+        for node in waiting.pop().all_nodes():
+            if (key := node.op_identifier()) in model.functions and key not in used:
+                used.add(key)
+                waiting.append(model.functions[key].graph)
+    for key in model.functions.keys() - used:
+        del model.functions[key]

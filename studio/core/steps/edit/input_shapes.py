@@ -1,0 +1,116 @@
+"""Changing the shapes that a model takes."""
+
+from typing import Annotated, Any
+
+import onnx_ir as ir
+from pydantic import BeforeValidator, Field
+
+from studio.core.jobs import StudioError
+from studio.core.model import InputShape, real_inputs
+from studio.core.model.specs import format_shape, parse_shape
+from studio.core.model.validate import analyze
+from studio.core.model.wording import ValueType, declared_type, plural
+from studio.core.steps.edit.batch import Rebatcher
+from studio.core.steps.edit.declared import declare, settle_types
+from studio.core.steps.edit.workspace import Edit, Workspace, listed
+
+
+def model_input(model: ir.Model, name: str) -> ir.Value:
+    inputs = real_inputs(model)
+    for value in inputs:
+        if value.name == name:
+            return value
+    raise StudioError(
+        f"The model has no input called “{name}”.", f"Its inputs are: {listed((v.name for v in inputs), 12)}."
+    )
+
+
+class SetInputShapes(Edit):
+    """Gives inputs other shapes, fixed or dynamic. Batch sizes that are written into constants follow."""
+
+    id = "set-input-shapes"
+    title = "Set input shapes"
+    quick = False
+
+    inputs: list[InputShape] = Field(
+        min_length=1,
+        title="Inputs",
+        description="A name and a shape, as in images=1x3x224x224. A word in place of a size leaves that size open.",
+    )
+
+    def edit(self, work: Workspace) -> str:
+        wanted = {}
+        for given in self.inputs:
+            value = model_input(work.model, given.name)
+            present = declared_type(value)
+            shape = present.shape if given.shape is None else given.shape
+            if shape is not None and present.shape is not None and len(shape) != len(present.shape):
+                raise StudioError(
+                    f"“{given.name}” has {plural(len(present.shape), 'dimension')} ({format_shape(present.shape)}), "
+                    f"and {format_shape(shape)} has {len(shape)}.",
+                    "Give a size for each of its dimensions. To change their number, use “Change the type”.",
+                )
+            wanted[value] = ValueType(given.dtype or present.dtype, shape)
+        note = _reshape_inputs(work, wanted)
+        return f"Set {listed(f'{value.name} to {format_shape(kind.shape)}' for value, kind in wanted.items())}{note}"
+
+
+def _one_size(typed: Any) -> Any:
+    sizes = parse_shape(f"{typed},")
+    if len(sizes) != 1:
+        raise ValueError("give one number, or one word such as batch")
+    return sizes[0]
+
+
+class SetBatch(Edit):
+    """Makes the batch size fixed or dynamic, in the inputs and in constants such as the shapes of Reshape nodes."""
+
+    id = "set-batch"
+    title = "Set the batch size"
+    quick = False
+
+    size: Annotated[int | str, BeforeValidator(_one_size)] = Field(
+        "batch", title="Batch size", description="A number, or a word such as batch to allow any number."
+    )
+
+    def edit(self, work: Workspace) -> str:
+        kinds = {value: declared_type(value) for value in real_inputs(work.model)}
+        shapes = {value: kind.shape for value, kind in kinds.items() if kind.shape}
+        if not shapes:
+            raise StudioError("No input has a first dimension to be the batch.", "Set the input shapes first.")
+        batch = max(shapes.values(), key=lambda shape: len(shape) > 1)[0]
+        wanted = {
+            value: ValueType(kinds[value].dtype, (self.size, *shape[1:]))
+            for value, shape in shapes.items()
+            if shape[0] == batch and (len(shape) > 1 or isinstance(batch, str) or len(shapes) == 1)
+        }
+        # An input such as a recurrent state has the batch elsewhere, and tells so by the dimension's name.
+        for value, shape in shapes.items():
+            if isinstance(batch, str) and batch in shape:
+                wanted[value] = ValueType(kinds[value].dtype, tuple(self.size if s == batch else s for s in shape))
+        note = _reshape_inputs(work, wanted)
+        size = f"dynamic (“{self.size}”)" if isinstance(self.size, str) else str(self.size)
+        return f"Made the batch size {size}{note}"
+
+
+def _reshape_inputs(work: Workspace, wanted: dict[ir.Value, ValueType]) -> str:
+    changed = {value: kind for value, kind in wanted.items() if kind != declared_type(value)}
+    rebatched: dict[tuple[int, int | str], list[ir.Value]] = {}
+    for value, kind in changed.items():
+        old, new = value.shape[0] if value.shape else None, kind.shape[0] if kind.shape else None
+        if isinstance(old, int) and old > 0 and new is not None and new != old:
+            rebatched.setdefault((old, new), []).append(value)
+    fixed = 0
+    if rebatched:
+        work.forget_outdated_types()
+        findings = analyze(work.model)
+        for (old, new), inputs in rebatched.items():
+            rebatcher = Rebatcher(work, findings, inputs, old, new)
+            rebatcher.run(work.model.graph)
+            fixed += rebatcher.fixed
+    for value, kind in changed.items():
+        declare(value, kind)
+        work.readers_changed(value)
+    work.forget_outdated_types()
+    settle_types(work.model)
+    return f", and adapted {plural(fixed, 'constant')}" if fixed else ""

@@ -1,0 +1,162 @@
+"""Deleting nodes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from pydantic import Field
+
+from studio.core.jobs import StudioError
+from studio.core.model.places import node_label
+from studio.core.model.wording import plural
+from studio.core.steps.edit.addresses import NodeRef
+from studio.core.steps.edit.declared import await_type
+from studio.core.steps.edit.wiring import (
+    close_input_gaps,
+    detach,
+    drop_unused_constants,
+    is_constant,
+    reads,
+    redirect,
+    standing_in,
+)
+from studio.core.steps.edit.workspace import Edit, Workspace, listed
+
+
+class RemoveNode(Edit):
+    """Deletes a node and heals the gap: what read its result reads its input instead."""
+
+    id = "remove-node"
+    title = "Delete a node"
+
+    node: NodeRef = Field(title="Node", description="The node to delete.")
+    through: int | None = Field(
+        None, ge=0, title="Input to pass on", description="Counted from 0. By default, the first that is no constant."
+    )
+
+    def edit(self, work: Workspace) -> str:
+        node = work.node(self.node)
+        source, result = self._source(node), node.outputs[0] if node.outputs else None
+        if source is not None and result is not None:
+            if node.op_type == "Identity" and result.is_graph_output() and not _can_be_output(source, node):
+                raise StudioError(
+                    f"{node_label(node)} is all that links “{source.name}” to the output “{result.name}”.",
+                    "Connect another value to that output, or remove the output first.",
+                )
+            redirect(work, result, source)
+            work.touch(source)
+        _remove(work, [node])
+        return f"Deleted {node_label(node)} ({node.op_type})"
+
+    def _source(self, node: ir.Node) -> ir.Value | None:
+        if self.through is None:
+            connected = [value for value in node.inputs if value is not None]
+            return next((value for value in connected if not is_constant(value)), connected[0] if connected else None)
+        if self.through >= len(node.inputs) or node.inputs[self.through] is None:
+            raise StudioError(f"{node_label(node)} has no input {self.through}.", "Inputs are counted from 0.")
+        return node.inputs[self.through]
+
+
+def _can_be_output(value: ir.Value, beside: ir.Node) -> bool:
+    return value.graph is beside.graph and value.producer() is not None and not value.is_graph_output()
+
+
+@dataclass(frozen=True)
+class Branch:
+    """What goes when nodes are deleted with all that only they feed or need."""
+
+    nodes: list[ir.Node]
+    lost_inputs: list[ir.Value]
+    lost_outputs: list[ir.Value]
+    new_outputs: list[ir.Value]  # where the model then ends, if it would otherwise have no output
+    left_open: list[ir.Node]  # these stay, and lose an input
+
+
+def find_branch(work: Workspace, chosen: list[ir.Node]) -> Branch:
+    graph = chosen[0].graph
+    assert graph is not None
+    if any(node.graph is not graph for node in chosen):
+        raise StudioError("The nodes lie in different graphs.", "Delete the nodes of one graph at a time.")
+    is_main = graph is work.model.graph
+
+    def readers(node: ir.Node) -> list[ir.Node | None]:
+        return [standing_in(work, use.node, graph) for value in node.outputs for use in value.uses()]
+
+    doomed, fixed = set(chosen), set()
+    for node in graph:
+        varying = [v for v in reads(node) if not v.is_initializer() and v.producer() not in fixed]
+        if not varying and node not in doomed:
+            fixed.add(node)
+        # A body must keep its outputs, so the nodes that give them stay.
+        elif all(v.producer() in doomed for v in varying) and (is_main or not _gives_output(node)):
+            doomed.add(node)
+    lost_outputs = [value for value in graph.outputs if value.producer() in doomed]
+    new_outputs = []
+    if is_main and lost_outputs and len(lost_outputs) == len(graph.outputs):
+        feeding = dict.fromkeys(value for node in graph if node in doomed for value in reads(node))
+        new_outputs = [v for v in feeding if (maker := v.producer()) and maker not in doomed and maker not in fixed]
+    for node in reversed(graph):
+        kept = _gives_output(node) or any(value in new_outputs for value in node.outputs)
+        if not kept and (following := readers(node)) and all(reader in doomed for reader in following):
+            doomed.add(node)
+    nodes = [node for node in graph if node in doomed]
+    inputs = [value for value in graph.inputs if is_main and value.uses() and not value.is_initializer()]
+    lost_inputs = [
+        value
+        for value in inputs
+        if not value.is_graph_output() and all(standing_in(work, use.node, graph) in doomed for use in value.uses())
+    ]
+    left_open = dict.fromkeys(reader for node in nodes for reader in readers(node) if reader and reader not in doomed)
+    return Branch(nodes, lost_inputs, lost_outputs, new_outputs, list(left_open))
+
+
+def _gives_output(node: ir.Node) -> bool:
+    return any(value.is_graph_output() for value in node.outputs)
+
+
+class RemoveBranch(Edit):
+    """Deletes nodes with everything that only they feed or need."""
+
+    id = "remove-branch"
+    title = "Delete a branch"
+
+    nodes: list[NodeRef] = Field(min_length=1, title="Nodes", description="The nodes to start from.")
+
+    def edit(self, work: Workspace) -> str:
+        chosen = [work.node(ref) for ref in self.nodes]
+        graph, branch = chosen[0].graph, find_branch(work, chosen)
+        assert graph is not None
+        if len(branch.nodes) == len(graph):
+            raise StudioError("That would delete every node.", "Delete the node alone, and heal the gap.")
+        names = listed(map(node_label, chosen))
+        graph.outputs.extend(branch.new_outputs)
+        for value in branch.new_outputs:
+            await_type(value)
+        work.touch(*branch.new_outputs)
+        _remove(work, branch.nodes)
+        for value in branch.lost_inputs:
+            graph.inputs.remove(value)
+        others = len(branch.nodes) - len(set(chosen))
+        return f"Deleted {names}" + (f" and {plural(others, 'node')} of its branch" if others else "")
+
+
+def _remove(work: Workspace, nodes: Iterable[ir.Node]) -> None:
+    nodes = list(nodes)
+    results = [value for node in nodes for value in node.outputs]
+    for value in results:
+        if value.is_graph_output() and value.graph is not work.model.graph:
+            raise StudioError(
+                f"“{value.name}” is an output of its body, which cannot do without it.",
+                "Connect another value to that output first.",
+            )
+        while value.is_graph_output():
+            work.model.graph.outputs.remove(value)
+    read = [value for node in nodes for value in detach(node)]
+    bereft = dict.fromkeys(use.node for value in results for use in value.uses())
+    for value in results:
+        for reader, index in value.uses():
+            reader.replace_input_with(index, None)
+    for reader in bereft:
+        close_input_gaps(reader)
+        work.changed(reader)
+    drop_unused_constants(read)

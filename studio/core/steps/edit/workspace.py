@@ -1,0 +1,170 @@
+"""What every edit works with: finding things, naming and making new ones, and tidying up afterwards."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import ClassVar
+
+import onnx_ir as ir
+from pydantic import ConfigDict
+
+from studio.core.compare.verdict import Effect
+from studio.core.jobs import StudioError
+from studio.core.model import Names, StoredTensor, all_graphs
+from studio.core.model.places import Place, PlaceKey, all_places, main_place
+from studio.core.model.tensors import point_into
+from studio.core.steps.base import Change, Step
+from studio.core.steps.edit.addresses import NodeAddress, ValueAddress, find_graph, find_node, find_value, values_of
+from studio.core.steps.edit.declared import forget_downstream
+
+
+class Edit(Step):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    effect: ClassVar[Effect] = "changes"
+    # It takes a moment and always gives the same model, so the history may redo it instead of keeping its result.
+    quick: ClassVar[bool] = True
+
+    def is_quick(self) -> bool:
+        return self.quick
+
+    def apply(self, model: ir.Model) -> Change:
+        work = Workspace(model)
+        summary = self.edit(work)
+        return work.finish(summary)
+
+    @abstractmethod
+    def edit(self, work: "Workspace") -> str:
+        """Makes the change, and says in plain words what was done."""
+
+
+class Workspace:
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.made: list[ir.Node | ir.Value] = []
+        self._touched: list[ir.Value] = []
+        self._changed: list[ir.Node] = []
+        self._places: dict[ir.Graph, Place] = {model.graph: main_place(model)}
+
+    def node(self, ref: str | NodeAddress) -> ir.Node:
+        return find_node(self.model, ref)
+
+    def value(self, ref: str | ValueAddress) -> ir.Value:
+        return find_value(self.model, ref)
+
+    def graph(self, path: PlaceKey) -> ir.Graph:
+        return find_graph(self.model, path)
+
+    def place_of(self, graph: ir.Graph | None) -> Place:
+        assert graph is not None
+        if graph not in self._places:
+            self._places = {place.graph: place for place in all_places(self.model)}
+        return self._places[graph]
+
+    def root_of(self, graph: ir.Graph | None) -> ir.Graph:
+        """The main graph, or the function, that a body lies in."""
+        place = self.place_of(graph)
+        while place.owner is not None and place.parent is not None:
+            place = place.parent
+        return place.graph
+
+    def opset(self, graph: ir.Graph | None, domain: str = "") -> int | None:
+        imports = {**self.model.opset_imports, **self.root_of(graph).opset_imports}
+        return imports.get(domain, None if domain else imports.get("ai.onnx"))
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.model)
+
+    def claim_value_name(self, name: str) -> str:
+        """A name that the user chose. It must be free in every graph, since bodies see the names around them."""
+        if not name.strip():
+            raise StudioError("A value cannot have an empty name.", "Type a name.")
+        if any(value.name == name for graph in all_graphs(self.model) for value in values_of(graph)):
+            raise StudioError(f"Another value is called “{name}” already.", "Choose another name.")
+        self._reserve(name)
+        return name
+
+    def claim_node_name(self, name: str, graph: ir.Graph) -> str:
+        if name and any(node.name == name for node in graph):
+            raise StudioError(f"Another node is called “{name}” already.", "Choose another name.")
+        self._reserve(name)
+        return name
+
+    def _reserve(self, name: str) -> None:
+        if "names" in vars(self):
+            self.names.new(name)
+
+    def new_node(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        attributes: Iterable[ir.Attr] = (),
+        name: str | None = None,
+        outputs: int = 1,
+        domain: str = "",
+    ) -> ir.Node:
+        """A named node that is in no graph yet."""
+        node = ir.Node(domain, op_type, inputs, attributes, num_outputs=outputs, name=name or self.names.new(op_type))
+        for index, value in enumerate(node.outputs):
+            value.name = self.names.new(f"{node.name}_output" + (f"_{index}" if outputs > 1 else ""))
+        self.made += [node, *node.outputs]
+        self.changed(node)
+        return node
+
+    def new_constant(self, tensor: ir.TensorProtocol, name: str, graph: ir.Graph | None) -> ir.Value:
+        """A constant that `graph` can read. `name` must be free."""
+        tensor, root = renamed_tensor(tensor, name), self.root_of(graph)
+        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()))
+        if root is self.model.graph:
+            value.const_value = tensor
+            root.register_initializer(value)
+            if self.model.ir_version < 4:  # such files must list every weight among the inputs
+                root.inputs.append(value)
+        else:  # a function cannot hold weights
+            node = ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)], outputs=[value], name="")
+            root.insert_before(root[0], node) if len(root) else root.append(node)
+        self.made.append(value)
+        return value
+
+    def touch(self, *values: ir.Value) -> None:
+        self._touched += values
+
+    def changed(self, node: ir.Node) -> None:
+        """The node may now give results of another type or shape."""
+        self._changed.append(node)
+        self.touch(*node.outputs)
+
+    def readers_changed(self, value: ir.Value) -> None:
+        self._changed += value.consumers()
+        self.touch(value)
+
+    def forget_outdated_types(self) -> None:
+        forget_downstream(self.model, self._changed, self.place_of)
+        self._changed.clear()
+
+    def finish(self, summary: str) -> Change:
+        self.forget_outdated_types()
+        present = (value.name for value in self._touched if value.name and value.graph is not None)
+        return Change(summary, tuple(dict.fromkeys(present)))
+
+
+def renamed_tensor(tensor: ir.TensorProtocol, name: str) -> ir.TensorProtocol:
+    """The same data under another name. A tensor's own name must not change, since earlier versions share it."""
+    if isinstance(tensor, StoredTensor):
+        renamed = point_into(tensor.file, tensor.offset or 0, tensor)
+    else:
+        renamed = ir.serde.deserialize_tensor(ir.serde.serialize_tensor(tensor))
+    renamed.name = name
+    return renamed
+
+
+def rename(value: ir.Value, name: str) -> None:
+    if value.const_value is not None:
+        value.const_value = renamed_tensor(value.const_value, name)
+    value.name = name
+
+
+def listed(names: Iterable[object], most: int = 3) -> str:
+    words = [str(name) for name in names]
+    return ", ".join(words) if len(words) <= most else f"{', '.join(words[:most])} and {len(words) - most} more"
