@@ -1,0 +1,149 @@
+"""The deploy file: what a library takes and gives, what it was built for, and how it was checked."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from studio.core.build.compiler.result import KernelInfo
+from studio.core.build.target import Target
+from studio.core.compare.verdict import VerdictKind
+from studio.core.jobs import StudioError
+from studio.core.samples import Preprocessing
+
+FORMAT_VERSION = 1
+SUFFIX = ".deploy.json"
+
+
+def _numeric_type(name: str) -> str:
+    if name not in np.sctypeDict or np.dtype(name).kind not in "biuf":
+        raise ValueError("it is not the name of a number type")
+    return name
+
+
+class Tensor(BaseModel):
+    name: str
+    shape: tuple[Annotated[int, Field(ge=0)], ...]
+    dtype: Annotated[str, AfterValidator(_numeric_type)]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+class Input(Tensor):
+    """The library takes (pixel - mean) / std, with pixels from 0 to 255."""
+
+    layout: Literal["NCHW", "NHWC", "NonImage"]
+    channel_order: Literal["RGB", "BGR"]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class LayerEntry(Tensor):
+    operator: str = ""
+
+
+class ModelEntry(BaseModel):
+    name: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    accelerator: str
+    path: str = Field(pattern=r"^[^/\\]+$")  # the library, beside this file
+    domain: str
+    inputs: list[Input]
+    outputs: list[Tensor]
+    output_layout: str | None = None
+    preprocessing: Preprocessing | None = None
+    class_names: list[str] = []
+
+
+class BuildEntry(BaseModel):
+    source: str
+    opt_level: int
+    quant_bit: str
+    reduced_precision: bool  # quantized, or in 16-bit floats
+    processor: str
+    instructions: tuple[str, ...]
+    linked_with: str
+    memory_bytes: int
+    versions: dict[str, str]
+    kernels: tuple[KernelInfo, ...]
+    layers: list[LayerEntry]  # those that a debug build can show
+
+
+class Timing(BaseModel):
+    """Medians, in seconds."""
+
+    threads: int
+    seconds: float
+    onnx_runtime_seconds: float | None = None
+    kernel_seconds: list[float] = []
+
+
+class CheckEntry(BaseModel):
+    verdict: VerdictKind = "not checked"
+    summary: str = "Not checked, as asked."
+    method: str = "none"
+    samples: str = "none"
+    timing: Timing | None = None
+
+
+class Deploy(BaseModel):
+    format_version: int = FORMAT_VERSION
+    model: ModelEntry
+    target: Target
+    build: BuildEntry
+    check: CheckEntry = CheckEntry()
+    dataset: dict[str, Any] | None = None  # these two are carried over from a model JSON
+    metric: dict[str, Any] | None = None
+
+    def write(self, folder: Path) -> Path:
+        path = folder / f"{self.model.name}{SUFFIX}"
+        path.write_text(self.model_dump_json(indent=2, exclude_none=True) + "\n", encoding="utf-8")
+        return path
+
+
+def is_deploy_file(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIX)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise StudioError(
+            f"{path.name} is not valid JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, "
+            f"column {error.colno}.",
+            "JSON has no comments and no comma before a closing bracket; use straight double quotes, and / in paths.",
+        ) from error
+    except UnicodeDecodeError as error:
+        raise StudioError(f"{path.name} is not UTF-8 text.", "Save it with the encoding UTF-8.") from error
+    except RecursionError as error:
+        raise StudioError(f"{path.name} is nested too deeply to be a settings file.", "Choose another.") from error
+
+
+def read_deploy(path: Path) -> Deploy:
+    content = read_json(path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise StudioError(
+            f"{path.name} was not written by Model Studio, so its library cannot be run here.",
+            "A library from sdnn_build runs only in SemiDrive's runtime. Build the model here to run it here.",
+        )
+    if version > FORMAT_VERSION:
+        raise StudioError(
+            f"{path.name} comes from a newer Model Studio (format {version}).",
+            "Update this program, or build the model again with it.",
+        )
+    try:
+        return Deploy.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        raise StudioError(f"{path.name} is damaged ({place}: {problem['msg']}).", "Build the model again.") from error

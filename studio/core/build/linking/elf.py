@@ -1,0 +1,30 @@
+"""What can be learnt about a library without running it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+_HOSTS = {"EM_AARCH64": "aarch64", "EM_X86_64": "x86_64"}
+
+
+@dataclass(frozen=True)
+class ElfLibrary:
+    host: str
+    needed: list[str]
+    imports: set[str]
+    exports: set[str]
+    alignment: int
+
+
+def read_elf(path: Path) -> ElfLibrary:
+    with path.open("rb") as stream:
+        elf = ELFFile(stream)
+        symbols = [symbol for symbol in elf.get_section_by_name(".dynsym").iter_symbols() if symbol.name]
+        return ElfLibrary(
+            _HOSTS.get(elf["e_machine"], elf["e_machine"]),
+            [tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")],
+            {symbol.name for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF"},
+            {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"},
+            min(segment["p_align"] for segment in elf.iter_segments("PT_LOAD")),
+        )

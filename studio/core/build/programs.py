@@ -1,0 +1,70 @@
+"""Running other programs (compilers, the emulator, sdnn_build) so that their output is logged and cancel ends them."""
+
+import collections
+import contextlib
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from studio.core.jobs import StudioError, check_cancelled, log
+from studio.core.jobs.progress import current_job
+
+Command = Sequence[str | Path]
+
+_LINES_KEPT = 2000
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    output: str
+
+
+def run_program(command: Command, folder: Path, env: Mapping[str, str] | None = None, quiet: bool = False) -> Finished:
+    words = [str(word) for word in command]
+    if not quiet:
+        log(shlex.join(words))
+    try:
+        process = subprocess.Popen(
+            words,
+            cwd=folder,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+    except OSError as error:
+        raise StudioError(
+            f"{words[0]} could not be started: {error.strerror}.", "Check that it is the program, and may be run."
+        ) from error
+    lines: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
+    with process:
+        try:
+            with current_job().stopping(lambda: _end(process)):
+                for line in process.stdout or ():
+                    lines.append(line.rstrip())
+                    if not quiet:
+                        log(lines[-1])
+                process.wait()
+        finally:
+            _end(process)
+    check_cancelled()
+    return Finished(process.returncode, "\n".join(lines))
+
+
+def _end(process: "subprocess.Popen[str]") -> None:
+    if process.poll() is not None:
+        return
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+    process.kill()

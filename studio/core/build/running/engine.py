@@ -1,0 +1,91 @@
+"""A built library as one side of a comparison."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from studio.core.build import codes
+from studio.core.build.deploy import Deploy
+from studio.core.build.selftest import dense_arrays
+from studio.core.compare import Arrays, CannotRun, Engine, Layer
+from studio.core.jobs import StudioError, WorkerFailure, worker
+from studio.core.model import TensorSpec
+
+
+class LibraryEngine(Engine):
+    method: str  # how it is run, for the deploy file
+
+    def __init__(self, deploy: Deploy, library: Path, threads: int = 0) -> None:
+        inputs = [TensorSpec(entry.name, entry.shape, entry.dtype) for entry in deploy.model.inputs]
+        outputs = [entry.name for entry in deploy.model.outputs]
+        super().__init__(library.name, inputs, outputs, deploy.model.preprocessing)
+        self.deploy, self.library, self.threads = deploy, library, threads
+        self.quantized, self.class_names = deploy.build.reduced_precision, deploy.model.class_names
+        with self.resources:
+            self._start()
+            self.resources = self.resources.pop_all()
+
+    @abstractmethod
+    def _start(self) -> None: ...
+
+    @abstractmethod
+    def _layer(self, index: int) -> np.ndarray:
+        """Of the last run."""
+
+    def layers(self) -> list[Layer]:
+        inner = {layer.name: Layer(layer.name, layer.operator) for layer in self.deploy.build.layers}
+        return list({**inner, **{name: Layer(name) for name in self.outputs if name not in inner}}.values())
+
+    def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        outputs, wanted = self.run(feeds), set(names)
+        places = {layer.name: index for index, layer in enumerate(self.deploy.build.layers)}
+        for layer in self.layers():
+            if layer.name in wanted:
+                yield layer.name, outputs[layer.name] if layer.name in outputs else self._layer(places[layer.name])
+
+
+class NativeEngine(LibraryEngine):
+    method = "run on the computer that built it"
+
+    def _start(self) -> None:
+        # A process keeps a library once it has loaded it, and would not see it being built anew.
+        process = self.resources.enter_context(worker(self.title, reuse=False))
+        outputs = [(entry.shape, entry.dtype) for entry in self.deploy.model.outputs]
+        try:
+            self._loaded = process.create(
+                "studio.core.build.running.loaded:LoadedLibrary", self.library, self.deploy.model.name, outputs
+            )
+        except StudioError as error:
+            raise WorkerFailure(f"{self.library} could not be loaded.", "Build it again.", str(error)) from error
+        self._check(self._loaded.call("open", self.threads))
+        if self.deploy.target.accelerator == "gpu":
+            device = self._loaded.call("device")
+            self.method, self.remark = f"run on the OpenCL device {device}", f"It ran on the OpenCL device {device}."
+
+    def run(self, feeds: Arrays) -> Arrays:
+        status, outputs = self._loaded.call("run", dense_arrays(self.deploy.model.inputs, feeds))
+        self._check(status)
+        return dict(zip(self.outputs, outputs, strict=True))
+
+    def time(self, feeds: Arrays, seconds: float) -> list[float]:
+        return list(self._loaded.call("time", dense_arrays(self.deploy.model.inputs, feeds), seconds))
+
+    def profile(self, feeds: Arrays, seconds: float) -> list[float]:
+        inputs = dense_arrays(self.deploy.model.inputs, feeds)
+        return list(self._loaded.call("profile", inputs, len(self.deploy.build.kernels), seconds))
+
+    def _layer(self, index: int) -> np.ndarray:
+        layer = self.deploy.build.layers[index]
+        status, values = self._loaded.call("layer", index, layer.shape, layer.dtype)
+        self._check(status)
+        return np.asarray(values)
+
+    def _check(self, status: int) -> None:
+        if status == codes.LACKS_INSTRUCTIONS:
+            raise CannotRun(f"this computer's processor lacks instructions of {self.deploy.build.processor}.")
+        if status == codes.NO_OPENCL:
+            raise CannotRun("this computer has no OpenCL device.", "Install your graphics card's OpenCL driver.")
+        if status:
+            raise StudioError(f"{self.title} gave the error code {status}.", codes.ALL_ERRORS.get(status, ""))

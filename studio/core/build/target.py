@@ -1,0 +1,78 @@
+"""Where a library will run: host, system, accelerator and processor."""
+
+import platform
+import sys
+from dataclasses import dataclass
+from typing import Literal
+
+Host = Literal["aarch64", "x86_64"]
+System = Literal["linux", "android", "qnx", "windows", "macos"]
+Accelerator = Literal["cpu", "gpu", "slimai"]
+
+SYSTEM_TITLES = {"linux": "Linux", "android": "Android", "qnx": "QNX", "windows": "Windows", "macos": "macOS"}
+ANDROID_API = 24
+
+# Android's triple needs all four parts: with three, LLVM uses x18, which Android reserves.
+# QNX follows the same ELF conventions as Linux, and LLVM has no triple for it.
+_TRIPLES = {
+    "linux": "{host}-unknown-linux-gnu",
+    "qnx": "{host}-unknown-linux-gnu",
+    "android": f"{{host}}-unknown-linux-android{ANDROID_API}",
+    "windows": "{host}-w64-windows-gnu",
+    "macos": "{host}-apple-macosx11.0.0",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    host: Host
+    os: System
+    accelerator: Accelerator = "cpu"
+    cpu: str = ""  # as the user named it
+
+    @property
+    def folder_name(self) -> str:
+        return f"{self.host}-{self.os}_{self.accelerator}" + (f"_{self.cpu}" if self.cpu else "")
+
+    @property
+    def title(self) -> str:
+        extras = [self.cpu, {"cpu": "", "gpu": "OpenCL", "slimai": "SlimAI"}[self.accelerator]]
+        return ", ".join(filter(None, [f"{SYSTEM_TITLES[self.os]} on {self.host}", *extras]))
+
+    @property
+    def triple(self) -> str:
+        return _TRIPLES[self.os].format(host="arm64" if (self.host, self.os) == ("aarch64", "macos") else self.host)
+
+    @property
+    def library_suffix(self) -> str:
+        return {"windows": ".dll", "macos": ".dylib"}.get(self.os, ".so")
+
+    @property
+    def is_this_computer(self) -> bool:
+        here = this_computer()
+        return (self.host, self.os) == (here.host, here.os)
+
+    @property
+    def processor_name(self) -> str:
+        """For the compiler: the name given, else this very processor, or else one that runs everywhere."""
+        return self.cpu or ("native" if self.is_this_computer else "")
+
+
+def this_computer() -> Target:
+    systems: dict[str, System] = {"win32": "windows", "darwin": "macos"}
+    is_arm = platform.machine().lower() in ("aarch64", "arm64")
+    return Target("aarch64" if is_arm else "x86_64", systems.get(sys.platform, "linux"))
+
+
+def presets() -> dict[str, Target]:
+    here = this_computer()
+    return {
+        "This computer": here,
+        "This computer's graphics card": Target(here.host, here.os, "gpu"),
+        "Raspberry Pi 4 (64-bit system)": Target("aarch64", "linux", cpu="cortex-a72"),
+        "Raspberry Pi 5 (64-bit system)": Target("aarch64", "linux", cpu="cortex-a76"),
+        "Cortex-A55 board with Linux": Target("aarch64", "linux", cpu="cortex-a55"),
+        "Android phone": Target("aarch64", "android"),
+        "QNX board": Target("aarch64", "qnx"),
+        "SemiDrive SlimAI": Target("aarch64", "linux", "slimai"),
+    }

@@ -1,0 +1,48 @@
+"""Fills in the templates of resources/templates. Names from a model go in only through the filters here."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from studio.core.jobs import RESOURCES
+
+_C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
+_PLAIN_BYTES = re.compile(rb"[A-Za-z0-9 _.,:;/()+=<>'{}\[\]-]")
+
+
+def c_string(text: str) -> str:
+    """A C string literal of the text's UTF-8 bytes."""
+    single_bytes = (bytes([byte]) for byte in text.encode())
+    return '"' + "".join(b.decode() if _PLAIN_BYTES.match(b) else f"\\{b[0]:03o}" for b in single_bytes) + '"'
+
+
+def c_comment(text: object) -> str:
+    """Text that can neither end a comment nor continue a line."""
+    return re.sub(r"[^\w .,:;/()+=<>'\[\]-]", "_", str(text), flags=re.ASCII)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(RESOURCES / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        c_string=c_string,
+        c_comment=c_comment,
+        c_type=lambda dtype: _C_TYPES.get(dtype, f"{dtype}_t"),
+        sizes=lambda shape: " x ".join(map(str, shape)) or "one value",
+        numbers=lambda values: ", ".join(f"{value:g}" for value in values),
+    )
+    return environment
+
+
+def render(template: str, out: Path, **values: Any) -> Path:
+    out.write_text(_environment().get_template(template).render(values), encoding="utf-8", newline="\n")
+    return out
