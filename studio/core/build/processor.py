@@ -5,6 +5,24 @@ from typing import Literal
 
 DotProduct = Literal["vnni", "sdot", "pairs", "widening"]
 
+X86_FEATURES = {
+    "ssse3": (1, 0, 2, 9),
+    "sse4.1": (1, 0, 2, 19),
+    "sse4.2": (1, 0, 2, 20),
+    "avx": (1, 0, 2, 28),
+    "f16c": (1, 0, 2, 29),
+    "fma": (1, 0, 2, 12),
+    "avx2": (7, 0, 1, 5),
+    "avxvnni": (7, 1, 0, 4),
+    "avx512f": (7, 0, 1, 16),
+    "avx512dq": (7, 0, 1, 17),
+    "avx512bw": (7, 0, 1, 30),
+    "avx512vl": (7, 0, 1, 31),
+    "avx512vbmi": (7, 0, 2, 1),
+    "avx512vnni": (7, 0, 2, 11),
+}
+"""The extensions that kernels use, each with its CPUID leaf, subleaf, register and bit."""
+
 
 @dataclass(frozen=True)
 class Processor:
@@ -33,6 +51,11 @@ class Processor:
     @property
     def registers(self) -> int:
         return 32 if self.is_arm or self.vector_bytes == 64 else 16
+
+    @property
+    def cache_bytes(self) -> int:
+        """The second-level cache that one core of this kind can count on."""
+        return 1 << 20 if self.vector_bytes == 64 else 1 << 19
 
     @property
     def dot_product(self) -> DotProduct:

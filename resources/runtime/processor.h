@@ -1,0 +1,44 @@
+/* Asks the processor whether it has the instructions that a library was built for. */
+#ifndef STUDIO_PROCESSOR_H
+#define STUDIO_PROCESSOR_H
+
+#include "system.h"
+
+#ifdef __x86_64__
+
+static inline uint32_t cpuid(uint32_t leaf, uint32_t subleaf, int answer) {
+    uint32_t answers[4];
+    __asm__("cpuid" : "=a"(answers[0]), "=b"(answers[1]), "=c"(answers[2]), "=d"(answers[3]) : "a"(leaf), "c"(subleaf));
+    return answers[answer];
+}
+
+static inline int has_feature(uint32_t leaf, uint32_t subleaf, int answer, int bit) {
+    return cpuid(0, 0, 0) >= leaf && cpuid(leaf, subleaf, answer) >> bit & 1;
+}
+
+/* Wide registers are of use only if the system saves them. */
+static inline int saves_registers(uint32_t wanted) {
+    uint32_t saved, high;
+    if (!has_feature(1, 0, 2, 27)) return 0;
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
+    return (saved & wanted) == wanted;
+}
+
+#elif defined(_WIN32)
+
+IMPORT int IsProcessorFeaturePresent(unsigned long);
+static inline int has_dot_product(void) { return IsProcessorFeaturePresent(43); }
+
+#elif defined(STUDIO_LINUX)
+
+enum { HARDWARE_CAPABILITIES = 16, DOT_PRODUCT_BIT = 20 };
+static inline int has_dot_product(void) { return linux_auxiliary_value(HARDWARE_CAPABILITIES) >> DOT_PRODUCT_BIT & 1; }
+
+#else
+
+/* Every Mac with an Arm processor has it. QNX cannot be asked without its own headers. */
+static inline int has_dot_product(void) { return 1; }
+
+#endif
+
+#endif

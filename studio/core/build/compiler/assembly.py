@@ -1,0 +1,104 @@
+"""From scheduled operations to the files that are linked: object code, weights and the driver."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from studio.core.build.compiler.driver import Layer, Place, Program, Step, write_driver, write_weights_source
+from studio.core.build.compiler.graph.operations import Operation
+from studio.core.build.compiler.graph.storage import Buffer, View
+from studio.core.build.compiler.kernels.catalog import Catalog
+from studio.core.build.compiler.labels import describe
+from studio.core.build.compiler.lowering.model import Lowered
+from studio.core.build.compiler.memory import ALIGNMENT, aligned, plan_memory
+from studio.core.build.compiler.result import Compiled, KernelInfo
+from studio.core.build.compiler.toolchain import write_object
+from studio.core.build.processor import Processor
+from studio.core.jobs import report
+
+WEIGHTS, ARENA, FIRST_INPUT = range(3)
+SHARED_CYCLES = 6000
+"""Handing out less work than this takes about as long as doing it."""
+
+
+def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, folder: Path) -> Compiled:
+    folder.mkdir(parents=True, exist_ok=True)
+    catalog, calls = Catalog(processor), []
+    for index, operation in enumerate(lowered.operations):
+        report("Writing kernels", index / len(lowered.operations))
+        calls.append(catalog.find(operation))
+    report("Compiling kernels")
+    symbols = [f"{name}_kernel_{number}" for number in range(len(catalog.kernels))]
+    functions = {symbol: kernel.function for symbol, kernel in zip(symbols, catalog.kernels, strict=True)}
+    listing = write_object(functions, processor, folder / "kernels.o", debug)
+
+    report("Writing weights")
+    uses = [buffers for _, buffers in calls] + [[view.buffer for _, view in lowered.layers]]
+    places, arena_bytes = _place_buffers(lowered, uses, folder / "weights.bin")
+    steps = [
+        Step(
+            symbols[number], [places[buffer] for buffer in buffers], tasks, tasks > 1 and _is_long(operation, processor)
+        )
+        for operation, (number, buffers) in zip(lowered.operations, calls, strict=True)
+        for tasks in [catalog.kernels[number].tasks]
+    ]
+    scratch_bytes = aligned(max((kernel.scratch_bytes for kernel in catalog.kernels), default=0))
+    layers = [_layer(view, places[view.buffer]) for _, view in lowered.layers] if debug else None
+    program = Program(steps, len(lowered.inputs), len(lowered.outputs), arena_bytes, scratch_bytes, layers)
+    sources = (
+        write_driver(folder, name, program, processor),
+        write_weights_source(folder / "weights.bin", f"{name}_weights"),
+    )
+    return Compiled(
+        folder=folder,
+        objects=(folder / "kernels.o",),
+        sources=sources,
+        weights=folder / "weights.bin",
+        inputs=tuple(info for info, _ in lowered.inputs),
+        outputs=tuple(info for info, _ in lowered.outputs),
+        kernels=tuple(
+            KernelInfo(describe(operation), tuple(node for node, _ in operation.nodes), operation.operations)
+            for operation in lowered.operations
+        ),
+        layers=tuple(info for info, _ in lowered.layers),
+        exports=tuple(f"{name}_{function}" for function in ("open", "run", "close", "profile", *["layer"] * debug)),
+        memory_bytes=arena_bytes + scratch_bytes,
+        listing=listing,
+    )
+
+
+def _place_buffers(lowered: Lowered, uses: list[list[Buffer]], weights: Path) -> tuple[dict[Buffer, Place], int]:
+    """Also gives the arena's size, with room for kernels that read a little past the last buffer."""
+    ends = [buffer for _, buffer in lowered.inputs + lowered.outputs]
+    places = {buffer: (FIRST_INPUT + index, 0) for index, buffer in enumerate(ends)}
+    in_arena = [[buffer for buffer in buffers if buffer.place == "arena"] for buffers in uses]
+    offsets, size = plan_memory(in_arena, {buffer: buffer.byte_count for buffers in in_arena for buffer in buffers})
+    places.update((buffer, (ARENA, offset)) for buffer, offset in offsets.items())
+    constants = (buffer for buffers in uses for buffer in buffers if buffer.place == "constant")
+    places.update((buffer, (WEIGHTS, offset)) for buffer, offset in _write_weights(constants, weights).items())
+    return places, size + ALIGNMENT
+
+
+def _write_weights(buffers: Iterable[Buffer], path: Path) -> dict[Buffer, int]:
+    """In the order of use, so that a kernel that reads ahead fetches the next one's."""
+    offsets: dict[Buffer, int] = {}
+    with path.open("wb") as file:
+        for buffer in dict.fromkeys(buffers):
+            assert buffer.data is not None
+            offsets[buffer] = file.tell()
+            file.write(buffer.data.data)
+            file.write(bytes(-file.tell() % ALIGNMENT))
+        file.write(bytes(ALIGNMENT))
+    return offsets
+
+
+def _is_long(operation: Operation, processor: Processor) -> bool:
+    moved = sum(view.size for view in operation.written) + max((view.size for view in operation.read), default=0)
+    return (operation.operations / 4 + moved * 2) / processor.lanes > SHARED_CYCLES
+
+
+def _layer(view: View, place: Place) -> Layer:
+    element = np.dtype(view.dtype).itemsize
+    axes = [(size, stride * element) for size, stride in view.merged().axes]
+    return Layer((place[0], place[1] + view.offset * element), [*axes, (0, element)])

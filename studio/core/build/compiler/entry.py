@@ -1,0 +1,55 @@
+"""The compiler's entry points. They run in a worker.
+
+Level 1 gives every operator a vectorised, tiled kernel of its own. Level 2 fuses elementwise work and copies into the
+kernel before. Level 3 adds Winograd convolution and reads weights ahead. Level 4 times several tilings.
+"""
+
+from pathlib import Path
+
+import onnx_ir as ir
+
+from studio.core.build.compiler.assembly import assemble
+from studio.core.build.compiler.graph.fusion import drop_unused, fuse
+from studio.core.build.compiler.graph.operations import Contraction
+from studio.core.build.compiler.graph.requantize import fold_quantization
+from studio.core.build.compiler.kernels.tiling import tilings, with_tiling
+from studio.core.build.compiler.lowering.model import Lowered, lower_model
+from studio.core.build.compiler.result import Compiled, Unsupported
+from studio.core.build.processor import Processor
+from studio.core.jobs import StudioError, report
+
+ANY_PROCESSOR = Processor("x86_64-linux-gnu", "x86-64")
+
+
+def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
+    return lower_model(model, ANY_PROCESSOR, level=1).unsupported
+
+
+def compile_model(
+    model: ir.Model, name: str, processor: Processor, opt_level: int, debug: bool, folder: Path
+) -> Compiled:
+    """`model` has fixed shapes and `name` is a C identifier. The files go into `folder`."""
+    report("Planning kernels")
+    lowered = _optimized(model, processor, opt_level, debug)
+    for operation in lowered.operations:
+        if isinstance(operation.core, Contraction):
+            tiling = tilings(operation.core, processor, prefetch=opt_level >= 3)[0]
+            operation.core = with_tiling(operation.core, tiling, processor)
+    return assemble(lowered, name, processor, debug, folder)
+
+
+def _optimized(model: ir.Model, processor: Processor, level: int, debug: bool) -> Lowered:
+    lowered = lower_model(model, processor, level, keep_layers=debug)
+    if lowered.unsupported:
+        lines = [f'{node.op_type} "{node.node or node.output}": {node.reason}' for node in lowered.unsupported]
+        more = f" (and {len(lines) - 1} more)" if lines[1:] else ""
+        advice = "Cut the model before that node, or replace it."
+        raise StudioError(f"A node cannot be built. {lines[0]}{more}.", advice, "\n".join(lines))
+    kept = [buffer for _, buffer in lowered.outputs] + [view.buffer for _, view in lowered.layers]
+    operations = drop_unused(lowered.operations, kept)
+    if level >= 2:
+        operations = drop_unused(fuse(operations, processor.lanes), kept)
+    for operation in operations:
+        fold_quantization(operation)
+    lowered.operations = operations
+    return lowered

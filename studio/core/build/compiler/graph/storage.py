@@ -1,0 +1,169 @@
+"""Flat buffers, and strided views of them.
+
+Transposes, slices, broadcasts and most reshapes only make a new view, so they cost nothing at run time.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+Axis = tuple[int, int]
+"""A size and a stride, in elements."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    dtype: str
+    size: int
+    place: Literal["arena", "constant", "input", "output"] = "arena"
+    data: np.ndarray | None = None
+
+    @property
+    def byte_count(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: Buffer
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @property
+    def dtype(self) -> str:
+        return self.buffer.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(zip(self.shape, self.strides, strict=True))
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes as they lie in memory, outermost first."""
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: (-abs(self.strides[axis]), self.shape[axis] == 1)))
+
+    @property
+    def is_constant(self) -> bool:
+        return self.buffer.data is not None
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether every position shows the same element."""
+        return all(size == 1 or stride == 0 for size, stride in self.axes)
+
+    @property
+    def is_dense(self) -> bool:
+        return all(stride == 1 for _, stride in merge_axes(self.axes))
+
+    @property
+    def array(self) -> np.ndarray:
+        """The values of a constant."""
+        assert self.buffer.data is not None
+        data = self.buffer.data[self.offset :]
+        strides = [stride * data.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(data, self.shape, strides, writeable=False)
+
+    def with_axes(self, axes: Iterable[Axis]) -> "View":
+        axes = tuple(axes)
+        return replace(self, shape=tuple(size for size, _ in axes), strides=tuple(stride for _, stride in axes))
+
+    def merged(self) -> "View":
+        """The same elements in the same order, on the fewest axes."""
+        return self.with_axes(merge_axes(self.axes))
+
+    def transposed(self, order: Iterable[int]) -> "View":
+        return self.with_axes(self.axes[axis] for axis in order)
+
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        axes = list(self.axes)
+        axes[axis] = (count, self.strides[axis] * step)
+        return replace(self.with_axes(axes), offset=self.offset + start * self.strides[axis])
+
+    def broadcast(self, shape: Sequence[int]) -> "View":
+        axes = ((1, 0),) * (len(shape) - len(self.shape)) + self.axes
+        pairs = zip(shape, axes, strict=True)
+        return self.with_axes((wanted, stride if size == wanted else 0) for wanted, (size, stride) in pairs)
+
+    def reshaped(self, shape: Sequence[int]) -> "View | None":
+        """The same elements in another shape, or None if that takes a copy."""
+        if self.size == 0:
+            return self.with_axes((size, 0) for size in shape)
+        left, axes = list(merge_axes(self.axes)), []
+        for wanted in reversed(shape):
+            size, stride = left.pop() if left else (1, 1)
+            if size % wanted:
+                return None
+            axes.append((wanted, stride))
+            if size > wanted:
+                left.append((size // wanted, stride * wanted))
+        return self.with_axes(reversed(axes))
+
+    def split(self, columns: int) -> "tuple[View, tuple[Axis, ...]] | None":
+        """Taken as rows of `columns` elements: where each row starts, and the axes within a row."""
+        rows: list[Axis] = list(merge_axes(self.axes))
+        within: list[Axis] = []
+        while columns > 1:
+            size, stride = rows.pop()
+            taken = min(size, columns)
+            if size % taken or columns % taken:
+                return None
+            within.insert(0, (taken, stride))
+            if size > taken:
+                rows.append((size // taken, stride * taken))
+            columns //= taken
+        return self.with_axes(rows), tuple(within)
+
+
+def merge_axes(axes: Iterable[Axis]) -> tuple[Axis, ...]:
+    merged: list[Axis] = []
+    for size, stride in axes:
+        if size == 1:
+            continue
+        if merged and merged[-1][1] == size * stride:
+            size *= merged.pop()[0]
+        merged.append((size, stride))
+    return tuple(merged)
+
+
+def common_shape(views: Iterable[View]) -> tuple[int, ...] | None:
+    """A shape that all the views, which have one size, can take without a copy."""
+    cuts = {1}
+    for view in views:
+        sizes = view.merged().shape
+        cuts.update(math.prod(sizes[axis:]) for axis in range(len(sizes)))
+    falling = sorted(cuts, reverse=True)
+    pairs = list(zip(falling, falling[1:], strict=False))
+    return None if any(outer % inner for outer, inner in pairs) else tuple(outer // inner for outer, inner in pairs)
+
+
+def dense_view(buffer: Buffer, shape: Sequence[int], order: Sequence[int] | None = None) -> View:
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = stride
+        stride *= shape[axis]
+    return View(buffer, tuple(shape), tuple(strides))
+
+
+def allocate(dtype: str, shape: Sequence[int], order: Sequence[int] | None = None) -> View:
+    return dense_view(Buffer(dtype, math.prod(shape)), shape, order)
+
+
+def constant(array: np.ndarray) -> View:
+    dtype = storage_type(array.dtype.name)
+    data = np.ascontiguousarray(array, dtype).reshape(-1)
+    return dense_view(Buffer(dtype, data.size, "constant", data), array.shape)
+
+
+def storage_type(dtype: str) -> str:
+    """Truth values are bytes, and half floats are computed as single ones."""
+    return {"bool": "uint8", "float16": "float32", "bfloat16": "float32", "int4": "int8", "uint4": "uint8"}.get(
+        dtype, dtype
+    )

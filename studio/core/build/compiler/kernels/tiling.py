@@ -1,0 +1,106 @@
+"""Chooses the register tile and the cache blocks of a contraction, and packs its weights to match."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from studio.core.build.compiler.graph.operations import Contraction, Tiling
+from studio.core.build.compiler.graph.storage import Axis, constant, merge_axes
+from studio.core.build.processor import Processor
+
+MULTIPLY_LATENCY = 4
+TILE_OVERHEAD = 30
+"""Cycles to start and leave a tile."""
+
+
+def tilings(core: Contraction, processor: Processor, prefetch: bool) -> list[Tiling]:
+    """Every tile that fits the registers, with the fastest by estimate first."""
+    row_length = (merge_axes(core.source.axes) or ((1, 0),))[-1][0]
+    most_vectors = min(8, -(-core.group_columns // processor.lanes))
+    # Rows that are not evenly spaced need an address register each.
+    limits = {core.rows: 16 if row_length % core.rows == 0 or processor.is_arm else 8}
+    if core.rows % row_length == 0:
+        limits[row_length] = 16
+    tiles = [
+        (rows, vectors, run)
+        for run, most_rows in limits.items()
+        for rows in range(1, min(run, most_rows) + 1)
+        for vectors in range(1, most_vectors + 1)
+        if _registers(core, processor, rows, vectors) <= processor.registers
+    ]
+    tiles.sort(key=lambda tile: _cycles(core, processor, *tile))
+    return [_blocked(core, processor, *tile, prefetch) for tile in tiles]
+
+
+def loads_by_lane(core: Contraction, processor: Processor) -> bool:
+    """Arm multiplies by one lane of a register, so one load serves four steps of a row."""
+    size, stride = core.taps[-1]
+    return processor.is_arm and stride == core.arithmetic.depth and size % 4 == 0
+
+
+def _registers(core: Contraction, processor: Processor, rows: int, vectors: int) -> int:
+    if loads_by_lane(core, processor):
+        return rows * vectors + rows + vectors + 2
+    fused = "fma" in processor.features if core.arithmetic.name == "float" else processor.dot_product == "vnni"
+    return rows * vectors + vectors + (1 if fused or processor.is_arm else 2)
+
+
+def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, run: int) -> float:
+    """For two multipliers and two loads a cycle."""
+
+    def panel(width: int) -> float:
+        loads = width + (rows / 4 if loads_by_lane(core, processor) else rows)
+        streaming = 2 * width if core.steps * width * processor.vector_bytes > 16 << 10 else 0
+        step = max(rows * width / 2, loads / 2, streaming, MULTIPLY_LATENCY + 0.5) + loads / 8
+        return core.steps * step + rows * width * 2 + TILE_OVERHEAD + (2 * rows if run == core.rows else 0)
+
+    whole, rest = divmod(-(-core.group_columns // processor.lanes), vectors)
+    return core.rows // run * -(-run // rows) * (whole * panel(vectors) + (panel(rest) if rest else 0))
+
+
+def _blocked(core: Contraction, processor: Processor, rows: int, vectors: int, run: int, prefetch: bool) -> Tiling:
+    """Few weights stay in the second-level cache while the rows pass; otherwise a block of rows does."""
+    cache = processor.cache_bytes
+    tiles = core.rows // run * -(-run // rows)
+    panel_bytes = core.steps * vectors * processor.vector_bytes
+    weight_bytes = core.steps * core.columns * 4
+    segment = min(core.steps, core.safe_steps)
+    if weight_bytes <= cache // 4 or tiles == 1:
+        return Tiling(rows, vectors, run, 1, segment, False)
+    if panel_bytes > cache // 3:
+        wanted = cache // 4 * core.steps // panel_bytes
+        if math.prod(size for size, _ in split_taps(core.taps, wanted)[1]) >= wanted // 4:
+            segment = min(segment, wanted)
+    tile_bytes = rows * core.source.buffer.byte_count / core.source.size
+    blocks = -(-tiles // max(8, min(64, int(0.45 * cache / tile_bytes))))
+    return Tiling(rows, vectors, run, -(-tiles // blocks), segment, prefetch and core.weights.is_constant)
+
+
+def split_taps(taps: tuple[Axis, ...], most_steps: int) -> tuple[tuple[Axis, ...], tuple[Axis, ...]]:
+    """The axes that count segments, and those within a segment of at most `most_steps`."""
+    inner_steps = 1
+    for axis in reversed(range(len(taps))):
+        size, stride = taps[axis]
+        if inner_steps * size > most_steps:
+            part = max(part for part in range(1, max(1, most_steps // inner_steps) + 1) if size % part == 0)
+            return (*taps[:axis], (size // part, stride * part)), ((part, stride), *taps[axis + 1 :])
+        inner_steps *= size
+    return (), taps
+
+
+def with_tiling(core: Contraction, tiling: Tiling, processor: Processor) -> Contraction:
+    """Constant weights become panels of [step, column, depth], in the order in which they are used."""
+    if not core.weights.is_constant:
+        return replace(core, tiling=tiling)
+    outer = core.weights.shape[:-2]
+    depth, width = core.arithmetic.depth, tiling.vectors * processor.lanes
+    weights = core.weights.array.reshape(-1, core.steps, depth, core.group_columns)
+    padded_columns = -(-core.group_columns // processor.lanes) * processor.lanes
+    packed = np.zeros((len(weights), core.steps * padded_columns * depth), weights.dtype)
+    for start in range(0, padded_columns, width):
+        stop = min(start + width, padded_columns)
+        panel = packed[:, start * core.steps * depth : stop * core.steps * depth]
+        part = weights[..., start:stop].transpose(0, 1, 3, 2)
+        panel.reshape(len(weights), core.steps, stop - start, depth)[:, :, : part.shape[2]] = part
+    return replace(core, tiling=tiling, weights=constant(packed.reshape(*outer, 1, -1)))

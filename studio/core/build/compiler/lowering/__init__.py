@@ -1,0 +1,1 @@
+"""From ONNX nodes to operations. Each module has a table of the operators that it lowers; `model` joins them."""

@@ -1,0 +1,69 @@
+"""3x3 convolution with a quarter to a half of the multiplications, where that outweighs the transforms."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from studio.core.build.compiler.graph.expressions import Result
+from studio.core.build.compiler.graph.operations import ARITHMETIC, Contraction, Store, WinogradInput, WinogradOutput
+from studio.core.build.compiler.graph.storage import View, allocate, constant
+from studio.core.build.compiler.graph.winograd import POINTS, transforms
+from studio.core.build.compiler.lowering.context import Lowering, Tensor, channels_last, per_channel
+from studio.core.build.compiler.lowering.geometry import Geometry
+from studio.core.build.compiler.lowering.products import UNLIMITED
+
+MEMORY_BYTES_PER_CYCLE = 8
+TRANSFORM_CYCLES = 6
+"""For one vector at one point of a tile."""
+
+
+def winograd_tile(lowering: Lowering, weight_shape: Sequence[int], geometry: Geometry, batch: int) -> int:
+    """The side of the fastest tile by estimate, or 0 for the plain sum."""
+    outputs, channels, *kernel = weight_shape
+    if lowering.level < 3 or kernel != [3, 3] or {*geometry.strides, *geometry.dilations} != {1}:
+        return 0
+    in_vectors, out_vectors = (-(-size // lowering.processor.lanes) for size in (channels, outputs))
+
+    def cycles(tile: int) -> float:
+        points = (tile + 2) ** 2 if tile else 9
+        tiles = batch * math.prod(-(-size // (tile or 1)) for size in geometry.sizes)
+        products = max(tiles * channels * out_vectors / 2, channels * outputs * 4 / MEMORY_BYTES_PER_CYCLE)
+        return points * (products * 1.15 + tiles * (in_vectors + out_vectors) * TRANSFORM_CYCLES if tile else products)
+
+    return min((0, *POINTS), key=cycles)
+
+
+def winograd_convolution(
+    lowering: Lowering, view: View, weights: np.ndarray, bias: np.ndarray, geometry: Geometry, tile: int
+) -> Tensor:
+    (outputs, channels), batch, order = weights.shape[:2], view.shape[0], channels_last(4)
+    counts = [-(-size // tile) for size in geometry.sizes]
+    tiles, points = batch * math.prod(counts), (tile + 2) ** 2
+    whole_tiles = Geometry((tile + 2,) * 2, (tile,) * 2, (1, 1), geometry.pads, counts)
+    padded = lowering.stage(view, order, whole_tiles.padding(view.shape)).transposed(order)
+    spectrum, products = _by_tile(tiles, points, channels), _by_tile(tiles, points, outputs)
+    lowering.add(WinogradInput(padded, spectrum, tile))
+    matrix = transforms(tile).weights
+    transformed = np.kron(matrix, matrix).astype(np.float32) @ weights.transpose(2, 3, 1, 0).reshape(9, -1)
+    core = Contraction(
+        source=spectrum.transposed((1, 0)),
+        taps=((channels, 1),),
+        weights=constant(transformed.reshape(points, 1, channels, outputs)),
+        batches=points,
+        groups=1,
+        group_stride=0,
+        group_columns=outputs,
+        arithmetic=ARITHMETIC["float"],
+        safe_steps=UNLIMITED,
+    )
+    count = 2 * batch * math.prod(geometry.sizes) * weights.size
+    lowering.add(core, [Store(products.transposed((1, 0, 2)), Result())], count)
+    inverse = WinogradOutput(products, (batch, *geometry.sizes, outputs), tile)
+    return lowering.compute(inverse, (batch, outputs, *geometry.sizes), order, lambda x, b: x + b, per_channel(bias, 4))
+
+
+def _by_tile(tiles: int, points: int, channels: int) -> View:
+    """A spare cache line after each tile keeps the rows of a product out of one another's cache sets."""
+    spaced = allocate("float32", (tiles, points * channels + 16))
+    return spaced.with_axes((spaced.axes[0], (points, channels), (channels, 1)))

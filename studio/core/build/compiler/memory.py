@@ -1,0 +1,39 @@
+"""Places buffers in one block of memory, so that those alive at the same time do not overlap."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+
+ALIGNMENT = 64
+
+
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
+
+
+def plan_memory(
+    steps: Sequence[Iterable[Key]], sizes: Mapping[Key, int], alignment: int = ALIGNMENT
+) -> tuple[dict[Key, int], int]:
+    """Each key's offset, and the total size. A key lives from the first step that names it to the last.
+
+    The lowest free place is taken, since it is the likeliest to be in the cache still.
+    """
+    last_use = {key: index for index, keys in enumerate(steps) for key in keys}
+    offsets: dict[Key, int] = {}
+    alive: list[tuple[int, int, int]] = []
+    total = 0
+    for index, keys in enumerate(steps):
+        alive = [(start, end, last) for start, end, last in alive if last >= index]
+        for key in keys:
+            if key in offsets:
+                continue
+            size, place = aligned(sizes[key], alignment), 0
+            for start, end, _ in sorted(alive):
+                if start - place >= size:
+                    break
+                place = max(place, end)
+            offsets[key] = place
+            alive.append((place, place + size, last_use[key]))
+            total = max(total, place + size)
+    return offsets, total

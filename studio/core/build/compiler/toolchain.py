@@ -1,0 +1,74 @@
+"""TVM's LLVM back end: which instructions a processor has, and object code for kernels."""
+
+from pathlib import Path
+from typing import Any
+
+import tvm
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+from tvm import tirx
+from tvm.target import codegen
+
+from studio.core.build.processor import X86_FEATURES, Processor
+from studio.core.jobs import StudioError
+
+# NumPy asks the processor itself; a virtual machine often has less than its processor's name promises.
+_NUMPY_NAMES = {"fma": "FMA3", "sse4.1": "SSE41", "sse4.2": "SSE42", "dotprod": "ASIMDDP"}
+_X86_TUNING = ("+fast-dpwssd", "+fast-variable-perlane-shuffle", "+fast-variable-crosslane-shuffle")
+_ARM_UNUSED = ("-sve", "-sve2", "-sme", "-i8mm", "-bf16", "-fullfp16", "-rdm", "-cssc", "-mops", "-sha3")
+# The kernels come unrolled and in vectors; more of either only makes the build slow.
+_LLVM_OPTIONS = (
+    "-unroll-threshold:uint=0",
+    "-unroll-partial-threshold:uint=0",
+    "-unroll-runtime:bool=0",
+    "-vectorize-loops:bool=0",
+    "-vectorize-slp:bool=0",
+)
+
+
+def find_processor(triple: str, cpu: str = "") -> Processor:
+    """`cpu` is a name that LLVM knows, "native" for this computer, or empty for one that runs everywhere."""
+    is_arm = Processor(triple, cpu).is_arm
+    native = cpu == "native"
+    if native:
+        cpu = codegen.llvm_get_system_cpu()
+    elif not cpu:
+        cpu = "generic" if is_arm else "x86-64-v2"
+    elif not codegen.llvm_is_valid_cpu(cpu, triple):
+        examples = "cortex-a55, cortex-a76 or apple-m1" if is_arm else "x86-64-v3, skylake-avx512 or znver4"
+        raise StudioError(
+            f'There is no {"aarch64" if is_arm else "x86_64"} processor called "{cpu}". '
+            f"Leave the name out, or give one such as {examples}."
+        )
+    named = codegen.llvm_get_cpu_features(tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu}))
+
+    def has(feature: str) -> bool:
+        probed = __cpu_features__.get(_NUMPY_NAMES.get(feature, feature.upper())) if native else None
+        return feature in named if probed is None else probed
+
+    return Processor(triple, cpu, tuple(filter(has, ("dotprod",) if is_arm else X86_FEATURES)))
+
+
+def target_of(processor: Processor) -> Any:
+    """LLVM gets no instruction beyond the listed features, since those are what `NAME_open` checks."""
+    features = [f"+{feature}" for feature in processor.features]
+    if processor.is_arm:
+        cpu, features = processor.cpu, ["+neon", "-dotprod", *_ARM_UNUSED, *features]
+    else:
+        cpu, features = "x86-64", [*features, *_X86_TUNING]
+    options = {"mtriple": processor.triple, "mcpu": cpu, "mattr": features, "cl-opt": list(_LLVM_OPTIONS)}
+    return tvm.target.Target({"kind": "llvm", "opt-level": 2, **options})
+
+
+def write_object(functions: dict[str, Any], processor: Processor, path: Path, debug: bool = False) -> Path | None:
+    """Compile the functions under their names. A debug build also gets their IR, which is returned, and assembly."""
+    target = target_of(processor)
+    module = tvm.IRModule(
+        {name: function.with_attr({"global_symbol": name, "target": target}) for name, function in functions.items()}
+    )
+    compiled = tvm.get_global_func("target.build.llvm")(tirx.transform.LowerIntrin()(module), target)
+    compiled.write_to_file(str(path))
+    if not debug:
+        return None
+    path.with_suffix(".s").write_text(compiled.inspect_source("asm"), encoding="utf-8")
+    path.with_suffix(".ir").write_text(module.script(), encoding="utf-8")
+    return path.with_suffix(".ir")
