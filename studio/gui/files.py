@@ -1,5 +1,6 @@
 """Opening, saving and closing models in the window."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,10 +43,9 @@ def open_paths(window: "MainWindow", paths: Sequence[Path]) -> None:
     if not paths or any(handle(paths) for handle in window.file_handlers):
         return None
     if len(paths) == 2:
-        try:
-            return _open_source(window, identify(paths))
-        except StudioError:
-            pass  # not the two files of one model
+        with contextlib.suppress(StudioError):  # they may be two models, and not the two files of one
+            _open_source(window, identify(paths))
+            return
     for path in paths:
         try:
             _open_source(window, identify(path))

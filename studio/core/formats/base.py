@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import onnx_ir as ir
 from pydantic import Field
@@ -14,6 +14,9 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Flag, Options
 from studio.core.model import InputShape
 from studio.core.samples import PictureOptions
+
+if TYPE_CHECKING:
+    from studio.core.formats.contents import Contents
 
 DEFAULT_OPSET = 17
 
@@ -89,6 +92,14 @@ class Format(ABC):
 
     def inspect(self, source: Source, options: Any) -> Proposal:
         return Proposal()
+
+    def contents(self, source: Source) -> "Contents | None":
+        """What a file holds, where it has no graph that can be shown without running code."""
+        return None
+
+    def consent(self, source: Source, options: Any) -> str:
+        """The question that the window must ask before `read`, if reading runs a program."""
+        return ""
 
     @abstractmethod
     def read(self, source: Source, options: Any) -> Reading:

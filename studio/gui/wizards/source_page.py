@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from studio.core.formats import Proposal, Source
 from studio.core.jobs import StudioError
+from studio.gui import messages
 from studio.gui.forms import OptionsForm
 from studio.gui.jobs import in_background
 from studio.gui.widgets import Banner, clear_layout, label
@@ -68,7 +69,8 @@ class SourcePage(QWidget):
 
     def confirm(self) -> bool:
         """Called when Finish is pressed. A last question, such as whether a program may run, goes here."""
-        return True
+        question = self.source.format.consent(self.source, self.source.format.options(**self.values()))
+        return not question or bool(messages.ask(self, question, "", ["Run it"]))
 
     def converted(self) -> None:
         """Called after a conversion that succeeded."""

@@ -1,0 +1,110 @@
+"""Moves a model to another version of ONNX's operators."""
+
+import re
+
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+from pydantic import Field
+
+from studio.core.jobs import StudioError
+from studio.core.model import all_nodes, opset_of, pack
+from studio.core.model.builder import DoesNotFit
+from studio.core.model.skeleton import from_proto
+from studio.core.steps.base import Change
+from studio.core.steps.rewrite import activations
+from studio.core.steps.rewrite.base import Match, Rewrite, names_in
+from studio.core.steps.rewrite.editor import Editor, editing
+from studio.core.steps.rewrite.older import older_form_rule
+
+NEWEST_OPSET = onnx.defs.onnx_opset_version() - 1  # ONNX Runtime takes up a new one a release later
+_SPELLED_OUT = {
+    "Gelu": activations.gelu_spelled_out,
+    "LayerNormalization": activations.layer_norm_spelled_out,
+    "HardSwish": activations.hard_swish_spelled_out,
+}
+
+
+class ChangeOpset(Rewrite):
+    """Rewrites the model for an older or newer version of ONNX's operators. Many chips' tools stop at 11 or 13."""
+
+    id = "change-opset"
+    title = "Change the ONNX version (opset)"
+
+    opset: int = Field(13, ge=7, le=NEWEST_OPSET, title="Opset", description="The version to write.")
+
+    def find(self, editor: Editor) -> list[Match]:
+        changing = [node for node in all_nodes(editor.model) if _changes(node, editor.opset, self.opset)]
+        return [names_in([node]) for node in changing] or [[]]
+
+    def apply(self, model: ir.Model) -> Change:
+        before = opset_of(model)
+        change_opset(model, self.opset)
+        return Change(f"Changed the opset from {before} to {self.opset}")
+
+
+def change_opset(model: ir.Model, opset: int) -> ir.Model:
+    """Changes `model` in place, and returns it. Its nodes and values may be new objects afterwards."""
+    present = opset_of(model)
+    if opset == present:
+        return model
+    if model.functions:
+        InlinePass()(model)
+    try:
+        (_raise if opset > present else _lower)(model, opset)
+    except (
+        DoesNotFit,
+        RuntimeError,
+        onnx.version_converter.ConvertError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
+        reason = error.message if isinstance(error, StudioError) else re.sub(r"^.*failed: ", "", str(error).strip())
+        raise StudioError(
+            f"The model cannot be moved from opset {present} to {opset}. {reason.rstrip('.')}.",
+            "Choose a version nearer to the present one.",
+        ) from error
+    model.opset_imports[""] = opset
+    model.opset_imports.pop("ai.onnx", None)
+    needed = max(4, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)]))
+    model.ir_version = max(needed, model.ir_version) if opset > present else needed
+    return model
+
+
+def raise_opset(model: ir.Model, at_least: int) -> None:
+    change_opset(model, max(at_least, opset_of(model)))
+
+
+def _lower(model: ir.Model, opset: int) -> None:
+    """By our own rules: ONNX's converter has few ways down."""
+    with editing(model) as editor:
+        editor.run([each for operator, each in _SPELLED_OUT.items() if not onnx.defs.has(operator, opset)])
+        missing = {
+            node.op_type for node in editor.nodes() if not node.domain and not onnx.defs.has(node.op_type, opset)
+        }
+        rule = older_form_rule(editor.opset, missing)
+        editor.move_to_opset(opset)
+        editor.run([rule], once=True)
+
+
+def _raise(model: ir.Model, opset: int) -> None:
+    with editing(model) as editor:
+        for _ in editor.nodes():  # the converter needs every shape that can be known
+            pass
+    skeleton = pack(model)
+    proto = onnx.version_converter.convert_version(onnx.ModelProto.FromString(skeleton.proto), opset)
+    records = {node.outputs[0].name: node.metadata_props for node in all_nodes(model) if node.outputs}
+    converted = from_proto(proto, skeleton.files)
+    for node in all_nodes(converted):
+        node.metadata_props.update(records.get(node.outputs[0].name, {}))
+    for new, old in zip(converted.graph.outputs, model.graph.outputs, strict=True):
+        new.shape = old.shape or new.shape
+    model.graph = converted.graph
+
+
+def _changes(node: ir.Node, present: int, wanted: int) -> bool:
+    versions = {
+        onnx.defs.get_schema(node.op_type, opset).since_version if onnx.defs.has(node.op_type, opset) else None
+        for opset in (present, wanted)
+    }
+    return not node.domain and node.op_type != "Constant" and len(versions) > 1
