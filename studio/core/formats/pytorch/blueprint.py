@@ -1,0 +1,69 @@
+"""What the PyTorch worker is told, and what it answers."""
+
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from studio.core.jobs import StudioError, warm_up
+
+PYTORCH = "PyTorch"
+ROOT = "studio_root"  # the network's name inside the wrapper that is exported
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """How to make the network."""
+
+    kind: Literal["library", "script", "TorchScript", "torch.export", "transformers"]
+    path: Path  # of the weights, the program or the folder
+    name: str = ""  # "timm:resnet18", or the callable in `script`
+    script: Path | None = None
+    arguments: dict[str, str] = field(default_factory=dict)  # as typed
+    weights_key: str = ""
+    size: tuple[int, ...] = ()  # of the picture, which some networks must be built for
+    keywords: tuple[str, ...] = ()  # the inputs' names in `forward`, if they are not passed in order
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)  # lets the check reuse the conversion's network
+
+    @property
+    def engine(self) -> str:
+        """Code that a user supplies can change torch, so it never shares a worker with other conversions."""
+        if self.kind == "library":
+            return PYTORCH
+        return "Transformers" if self.kind == "transformers" else f"{PYTORCH} ({(self.script or self.path).name})"
+
+    def warm_up(self) -> None:
+        library = self.name.partition(":")[0] if self.kind == "library" else ""
+        hub = "studio.core.formats.pytorch.worker.hub" if self.kind == "transformers" else ""
+        warm_up(self.engine, "studio.core.formats.pytorch.worker.network", *filter(None, (library, hub)))
+
+
+@dataclass
+class Call:
+    """One call of one module."""
+
+    path: str  # "layer1.0.conv1"
+    operator: str  # "Conv2d"
+    parent: int | None  # the call that made this one, by its place in the list
+    inputs: tuple[str, ...] = ()  # layers and model inputs; empty unless all are known
+    layer: str = ""  # the name of its result; empty if that is not one new tensor
+    finished: int = 0  # calls are listed as they start, and this is the order in which they gave their results
+
+
+def apart_from(outputs: Collection[str], layer: str) -> str:
+    """A module can have the name of an output without giving that output."""
+    return f"{layer} (module)" if layer in outputs else layer
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    outputs: dict[str, tuple[int, ...]]  # their shapes, under the names that the network suggests
+    calls: list[Call]
+
+
+class ExportRefused(StudioError):
+    """The network runs, but an exporter cannot write it. `details` has the exporter's own words."""
+
+    needs_opset: int | None = None

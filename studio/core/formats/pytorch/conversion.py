@@ -1,0 +1,144 @@
+"""From a plan to a named, described ONNX model."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from studio.core.compare import Arrays, OnnxEngine, check
+from studio.core.compare.onnx_engine import ONNX_RUNTIME
+from studio.core.formats.base import DEFAULT_OPSET, Reading
+from studio.core.formats.pytorch.blueprint import Blueprint, Call
+from studio.core.formats.pytorch.checkpoint import Shapes
+from studio.core.formats.pytorch.engine import TorchEngine
+from studio.core.formats.pytorch.exporting import Exported, exports
+from studio.core.formats.pytorch.interface import declare_output_shapes, refuse_repeats
+from studio.core.formats.pytorch.options import PyTorchOptions
+from studio.core.formats.pytorch.planning import Plan, as_input_shape, make_plan
+from studio.core.jobs import StudioError, report, warm_up
+from studio.core.model import TensorSpec, real_inputs
+from studio.core.model.specs import format_shape
+from studio.core.model.wording import plural
+from studio.core.samples import (
+    Preprocessing,
+    Samples,
+    Sizes,
+    load_samples,
+    preprocessing_of,
+    set_class_names,
+    set_preprocessing,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PyTorchReading(Reading):
+    blueprint: Blueprint
+    title: str
+    calls: list[Call]
+
+    def engine(self) -> TorchEngine:
+        inputs = [TensorSpec.of(value) for value in real_inputs(self.model)]
+        outputs = [value.name or "" for value in self.model.graph.outputs]
+        return TorchEngine(self.blueprint, self.title, inputs, outputs, preprocessing_of(self.model), self.calls)
+
+
+def convert(path: Path, options: PyTorchOptions) -> PyTorchReading:
+    plan = make_plan(path, options)
+    inputs = plan.inputs(options.input_shapes)
+    refuse_repeats([spec.name for spec in inputs] + options.output_names)
+    blueprint, record = plan.blueprint_for(inputs), _preprocessing(plan, inputs, options)
+    blueprint.warm_up()
+    warm_up(ONNX_RUNTIME, "studio.core.compare.runtime")
+    opset = options.opset or DEFAULT_OPSET
+    examples = _examples(inputs, record)
+    report("Loading the weights")
+    with TorchEngine(blueprint, plan.title, inputs, preprocessing=record) as engine:
+        exported = _export(engine, examples, opset, options.output_names)
+        notes = [*plan.notes, *_describe(exported.model, plan, record, engine)]
+    if len(examples) > 1:
+        notes.append(f"The open sizes were also checked at {_sizes_text(examples[1])}.")
+    used = options.replace(**plan.decided, input_shapes=list(map(as_input_shape, inputs)), opset=opset)
+    return PyTorchReading(exported.model, used, notes, blueprint=blueprint, title=plan.title, calls=exported.calls)
+
+
+def _preprocessing(plan: Plan, inputs: list[TensorSpec], options: PyTorchOptions) -> Preprocessing | None:
+    record = options.merged_over(plan.preprocessing)
+    sizes = [spec.shape[2:] for spec in inputs if spec.shape and len(spec.shape) == 4]
+    if record and sizes and all(isinstance(size, int) for size in sizes[0]):
+        return record.replace(size=sizes[0])
+    return record
+
+
+def _examples(inputs: list[TensorSpec], record: Preprocessing | None) -> list[Samples]:
+    """Made-up values to export with, and others of a second size if any dimension is open."""
+    height, width = record.size if record and record.size else (Sizes.height, Sizes.width)
+    # Not a batch of 1, which networks and exporters treat specially.
+    sizes = [Sizes(2, height, width, Sizes.length), Sizes(3, height + 32, width + 64, Sizes.length + 8)]
+    if any(spec.name == "input_values" for spec in inputs):  # sound needs far more samples than text does
+        sizes = [replace(size, length=1000 * size.length) for size in sizes]
+    count = 1 if all(spec.is_static for spec in inputs) else 2
+    return [load_samples(None, inputs, record, sizes=size) for size in sizes[:count]]
+
+
+def _export(engine: TorchEngine, examples: list[Samples], opset: int, output_names: list[str]) -> Exported:
+    first, *others = [example[0].feeds for example in examples]
+    problem = ""
+    for exported in exports(engine, first, opset, output_names):
+        engine.outputs = [value.name or "" for value in exported.model.graph.outputs]
+        runs = [(_shapes(first), list(exported.outputs.values()))]
+        runs += [(_shapes(feeds), _output_shapes(engine, feeds)) for feeds in others]
+        declare_output_shapes(exported.model, runs)
+        # A tracer can write the example's sizes into the graph without a word.
+        problem = _difference(engine, exported.model, examples[1]) if others else ""
+        if not problem or _difference(engine, exported.model, examples[0]):  # wrong at every size: the check says where
+            return exported
+    raise StudioError(
+        f"{engine.title} cannot keep those sizes open: its export holds at {_sizes_text(examples[0])}, but not at "
+        f"{_sizes_text(examples[1])}.",
+        "Give a number for each size.",
+        problem,
+    )
+
+
+def _output_shapes(engine: TorchEngine, feeds: Arrays) -> list[tuple[int, ...]]:
+    try:
+        return [array.shape for array in engine.run(feeds).values()]
+    except StudioError as error:
+        raise StudioError(
+            f"{engine.title} cannot keep those sizes open. {error.message}",
+            "Give a number for each size.",
+            error.details,
+        ) from error
+
+
+def _difference(engine: TorchEngine, model: ir.Model, example: Samples) -> str:
+    try:
+        verdict = check(lambda: engine, lambda: OnnxEngine(model, "the export"), "preserves", example).verdict
+    except StudioError as error:
+        return str(error)
+    return "" if verdict.kind == "same" else verdict.sentence
+
+
+def _shapes(feeds: Arrays) -> Shapes:
+    return {name: array.shape for name, array in feeds.items()}
+
+
+def _sizes_text(example: Samples) -> str:
+    return ", ".join(dict.fromkeys(format_shape(array.shape) for array in example[0].feeds.values()))
+
+
+def _describe(model: ir.Model, plan: Plan, record: Preprocessing | None, engine: TorchEngine) -> list[str]:
+    """Records the preprocessing and the class names in the model, and says what was assumed."""
+    if record:
+        set_preprocessing(model, record)
+    shape = model.graph.outputs[0].shape
+    counts = [size for size in (shape[1:] if shape is not None else ()) if isinstance(size, int)]
+    notes = []
+    if len(plan.class_names) in counts:
+        set_class_names(model, plan.class_names)
+    elif counts and (published := engine.network.call("published_class_names", counts[0])):
+        set_class_names(model, published)
+        notes.append(f"The class names are those of the architecture's published weights ({published[0]}, …).")
+    if unused := engine.network.call("unused_weights"):
+        notes.append(f"The model does not use {plural(len(unused), 'saved tensor')}, such as {unused[0]}.")
+    return notes

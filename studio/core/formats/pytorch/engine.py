@@ -1,0 +1,62 @@
+"""PyTorch as a comparison engine. Its layers are the calls of the network's modules."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from studio.core.compare import Arrays, Engine, Layer, Parameter
+from studio.core.formats.pytorch.blueprint import Blueprint, Call
+from studio.core.jobs import Remote, worker
+from studio.core.model import TensorSpec
+from studio.core.samples import Preprocessing
+
+
+class TorchEngine(Engine):
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        title: str,
+        inputs: Sequence[TensorSpec],
+        outputs: Sequence[str] = (),
+        preprocessing: Preprocessing | None = None,
+        calls: Sequence[Call] = (),
+    ) -> None:
+        super().__init__(title, inputs, outputs, preprocessing)
+        self._blueprint = blueprint
+        self._calls = {call.layer: call for call in sorted(calls, key=lambda call: call.finished) if call.layer}
+
+    @functools.cached_property
+    def network(self) -> Remote:
+        borrowed = self.resources.enter_context(worker(self._blueprint.engine))
+        return borrowed.create("studio.core.formats.pytorch.worker.network:Network", self._blueprint, self.inputs)
+
+    def run(self, feeds: Arrays) -> Arrays:
+        results = self.network.call("run", feeds)
+        return dict(zip(self.outputs or results, results.values(), strict=False))
+
+    def layers(self) -> list[Layer]:
+        inner = [Layer(name, call.operator, call.inputs, call.path) for name, call in self._calls.items()]
+        return inner + [Layer(name) for name in self.outputs]
+
+    def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        return self.network.iterate("trace", feeds, set(names), self.outputs)
+
+    def run_layer(self, name: str, values: Arrays) -> np.ndarray | None:
+        call = self._calls.get(name)
+        if call is None or not call.inputs:
+            return None
+        result: np.ndarray = self.network.call("run_module", call.path, [values[source] for source in call.inputs])
+        return result
+
+    def parameters(self) -> Iterator[Parameter]:
+        first_calls = {call.path: name for name, call in reversed(self._calls.items())}
+        return self.network.iterate("parameters", first_calls)
+
+    def close(self) -> None:
+        """It can be used again, and then takes a worker anew."""
+        vars(self).pop("network", None)
+        super().close()
+
+    def use_gpu(self, index: int) -> bool:
+        return bool(self.network.call("use_gpu", index))

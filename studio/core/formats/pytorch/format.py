@@ -1,0 +1,55 @@
+"""Checkpoints, TorchScript, torch.export programs and Hugging Face folders."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+from studio.core.compare import Engine
+from studio.core.formats.base import Format, Proposal, Reading, Source
+from studio.core.formats.contents import Contents
+from studio.core.formats.pytorch import hub
+from studio.core.formats.pytorch.checkpoint import open_checkpoint
+from studio.core.formats.pytorch.containers import looks_like_pytorch
+from studio.core.formats.pytorch.conversion import PyTorchReading, convert
+from studio.core.formats.pytorch.listing import list_contents
+from studio.core.formats.pytorch.options import PyTorchOptions
+from studio.core.formats.pytorch.proposal import propose
+from studio.core.formats.pytorch.scripts import split_script
+
+
+class PyTorch(Format):
+    name = "pytorch"
+    title = "PyTorch"
+    suffixes = (".pth", ".pt", ".pth.tar", ".th", ".ckpt", ".bin", ".safetensors", ".pt2", ".torchscript")
+    options = PyTorchOptions
+
+    def recognise(self, paths: Sequence[Path]) -> Source | None:
+        path = paths[0]
+        folder = path.absolute() if path.is_dir() else path.absolute().parent
+        if all(one.is_dir() or hub.is_hub_file(one) for one in paths) and (weights := hub.weight_files(folder)):
+            if hub.is_transformers(folder):
+                return Source(self, (folder,))
+            if path.is_dir() or path.name == hub.CONFIG:
+                return Source(self, (weights[0],))
+        if len(paths) == 1 and path.is_file() and (self.has_suffix(path) or looks_like_pytorch(path)):
+            return Source(self, (path,))
+        return None
+
+    def contents(self, source: Source) -> Contents:
+        return list_contents(source.path)
+
+    def consent(self, source: Source, options: PyTorchOptions) -> str:
+        if script := split_script(options.arch or ""):
+            return f"Converting {source.title} runs the Python file {script[0]}. Run it only if you trust its author."
+        if options.arch or source.path.is_dir() or (kind := open_checkpoint(source.path).kind) == "checkpoint":
+            return ""
+        return f"{source.title} is a {kind} program, and converting it runs it. Run it only if you trust its author."
+
+    def inspect(self, source: Source, options: PyTorchOptions) -> Proposal:
+        return propose(source.path, options)
+
+    def read(self, source: Source, options: PyTorchOptions) -> Reading:
+        return convert(source.path, options)
+
+    def engine(self, source: Source, reading: Reading) -> Engine:
+        return cast(PyTorchReading, reading).engine()

@@ -1,0 +1,82 @@
+"""Folders in Hugging Face's layout: what their settings say, read without transformers."""
+
+from pathlib import Path
+from typing import Any
+
+from studio.core.formats.pytorch.hints import numbers, picture_size, read_json
+from studio.core.model import TensorSpec
+from studio.core.samples import Preprocessing
+
+CONFIG = "config.json"
+_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_RESAMPLING = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The one file, or the shards, of a folder that has a config.json; otherwise none."""
+    found = (sorted(folder.glob(pattern)) for pattern in _WEIGHT_FILES if (folder / CONFIG).is_file())
+    return next(filter(None, found), [])
+
+
+def is_hub_file(path: Path) -> bool:
+    return path.name == CONFIG or any(map(path.match, (*_WEIGHT_FILES, "*.index.json")))
+
+
+def is_transformers(folder: Path) -> bool:
+    """timm's folders have the same layout, but hold a plain checkpoint."""
+    return "model_type" in read_json(folder / CONFIG)
+
+
+def class_name(config: dict[str, Any]) -> str:
+    listed = config.get("architectures")
+    return str(listed[0]) if isinstance(listed, list) and listed else ""
+
+
+def usual_inputs(folder: Path) -> list[TensorSpec]:
+    config, processor = read_json(folder / CONFIG), read_json(folder / "preprocessor_config.json")
+    tokens = ("batch", "sequence")
+    inputs = []
+    if "num_mel_bins" in config and "max_source_positions" in config:
+        inputs.append(TensorSpec("input_features", (1, config["num_mel_bins"], 2 * config["max_source_positions"])))
+    elif "conv_stride" in config:
+        inputs.append(TensorSpec("input_values", (1, processor.get("sampling_rate", 16000))))
+    elif "vocab_size" in config or "text_config" in config:
+        names = ["input_ids", "attention_mask", *(["token_type_ids"] if config.get("type_vocab_size", 0) > 1 else [])]
+        inputs += [TensorSpec(name, tokens, "int64") for name in names]
+    if record := preprocessing(folder):
+        channels = _vision_settings(config).get("num_channels", 3)
+        inputs.append(TensorSpec("pixel_values", (1, channels, *(record.size or ()))))
+    if config.get("is_encoder_decoder") and "num_queries" not in config:  # a detector's decoder makes its own queries
+        inputs.append(TensorSpec("decoder_input_ids", ("batch", "decoder_sequence"), "int64"))
+    return inputs
+
+
+def preprocessing(folder: Path) -> Preprocessing | None:
+    """None for a model that takes no pictures."""
+    settings = _vision_settings(read_json(folder / CONFIG))
+    processor = read_json(folder / "preprocessor_config.json")
+    if "image_mean" not in processor and not {"num_channels", "image_size"} & settings.keys():
+        return None
+    resized = _size(processor.get("size"))
+    cropped = _size(processor.get("crop_size")) if processor.get("do_center_crop") else None
+    scale = 1 / processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
+    normalised = processor.get("do_normalize", True)
+    mean, std = (numbers(processor.get(key)) if normalised else () for key in ("image_mean", "image_std"))
+    return Preprocessing(
+        size=cropped or resized or picture_size(settings.get("image_size")) or (224, 224),
+        crop=min(cropped[0] / resized[0], 1) if cropped and resized else processor.get("crop_pct"),
+        interpolation=_RESAMPLING.get(processor.get("resample", 2), "bicubic"),
+        mean=tuple(round(value * scale, 4) for value in mean or (0,)),
+        std=tuple(round(value * scale, 4) for value in std or (1,)),
+    )
+
+
+def _vision_settings(config: dict[str, Any]) -> dict[str, Any]:
+    nested = (config.get(key) for key in ("vision_config", "encoder"))
+    return next((section for section in nested if isinstance(section, dict)), config)
+
+
+def _size(value: Any) -> tuple[int, int] | None:
+    if isinstance(value, dict):
+        value = value.get("shortest_edge") or [value.get("height"), value.get("width")]
+    return picture_size(value)

@@ -1,0 +1,71 @@
+"""Gives an exported graph the inputs and outputs that the user asked for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.pytorch.checkpoint import Shapes
+from studio.core.jobs import StudioError
+from studio.core.model import Names, TensorSpec, all_graphs, all_nodes
+
+_SIZED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "Loop", "If"}
+
+
+def refuse_repeats(names: list[str]) -> None:
+    for name in names:
+        if not name.strip() or names.count(name) > 1:
+            raise StudioError(
+                f"The name {name!r} is used twice." if name.strip() else "An input or an output has an empty name.",
+                "Give each input and output a name of its own.",
+            )
+
+
+def name_interface(model: ir.Model, inputs: list[TensorSpec], given: list[str], suggested: list[str]) -> None:
+    graph = model.graph
+    if len(given) > len(graph.outputs):
+        raise StudioError(
+            f"{len(given)} output names were given, but the network has only {len(graph.outputs)}.",
+            "Give at most one name for each output, in order.",
+        )
+    # The tracer drops an input that nothing reads, but the user's program will still feed it.
+    present = {value.name: value for value in graph.inputs}
+    values = [present.get(f"input.{place}") or ir.Value() for place in range(len(inputs))]
+    graph.inputs.clear()
+    graph.inputs.extend(values)
+    for place, value in enumerate(graph.outputs):
+        if value.producer() is None or value in graph.outputs[:place]:  # one value cannot have two names
+            graph.append(copy := ir.node("Identity", [value]))
+            copy.outputs[0].type, copy.outputs[0].shape = value.type, value.shape
+            graph.outputs[place] = copy.outputs[0]
+    wanted = [spec.name for spec in inputs] + given
+    for name in suggested[len(given) :]:
+        wanted.append(f"{name}_{len(wanted)}" if name in wanted else name)
+    names = Names(model)
+    for inner in all_graphs(model):
+        for value in [*inner.initializers.values(), *(value for node in inner for value in node.outputs)]:
+            if value.name in wanted:
+                value.name = names.new(f"{value.name}_inner")
+    for value, spec in zip(values, inputs, strict=True):
+        value.dtype, value.shape = ir.DataType.from_numpy(np.dtype(spec.dtype)), ir.Shape(spec.shape or ())
+    for value, name in zip([*values, *graph.outputs], wanted, strict=False):
+        value.name = name
+
+
+def declare_output_shapes(model: ir.Model, runs: Sequence[tuple[Shapes, list[tuple[int, ...]]]]) -> None:
+    """From the input and output shapes of each run. The exporters invent a name for any size that they cannot infer."""
+    followed = {
+        tuple(given[value.name or ""][axis] for given, _ in runs): size
+        for value in reversed(model.graph.inputs)
+        for axis, size in enumerate(value.shape or ())
+        if not isinstance(size, int)
+    }
+    depends_on_values = any(node.op_type in _SIZED_BY_VALUES for node in all_nodes(model))
+    for value, *shapes in zip(model.graph.outputs, *(results for _, results in runs), strict=False):
+        declared = list(value.shape) if value.shape is not None else [None] * len(shapes[0])
+        sizes: list[int | str | ir.SymbolicDim] = []
+        for axis, (own, *seen) in enumerate(zip(declared, *shapes, strict=False)):
+            # A size that only happened to stay the same, after a stride, must stay open.
+            is_fixed = len(set(seen)) == 1 and (isinstance(own, int) or (len(runs) == 1 and not depends_on_values))
+            sizes.append(seen[0] if is_fixed else followed.get(tuple(seen), f"{value.name}_dim{axis}"))
+        value.shape = ir.Shape(sizes)

@@ -1,0 +1,150 @@
+"""Reads a pickle without running it.
+
+A pickle is a program that imports names and calls them. Here nothing is imported: a few names that make plain data
+are answered by functions below, and every other name by a stand-in that only remembers what it was given.
+"""
+
+import pickle
+from collections.abc import Callable
+from typing import IO, Any
+
+import numpy as np
+
+from studio.core.formats.pytorch.tensors import SavedTensor
+
+_LARGEST_ARRAY = 1 << 16  # elements; larger NumPy arrays are logs or statistics, which nothing here reads
+
+
+class StandIn:
+    """An object of a class that was never imported."""
+
+    saved_as = ""  # "argparse.Namespace"
+    arguments: tuple[Any, ...]
+    state: Any
+    entries: dict[Any, Any]
+    elements: list[Any]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> "StandIn":
+        made = super().__new__(cls)
+        made.arguments, made.state, made.entries, made.elements = arguments, None, {}, []
+        return made
+
+    def __call__(self, *arguments: Any) -> "StandIn":
+        return self
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.entries[key] = value
+
+    def append(self, element: Any) -> None:
+        self.elements.append(element)
+
+    add = append
+
+    @property
+    def class_name(self) -> str:
+        return self.saved_as.rpartition(".")[2]
+
+
+class _Mapping(dict[Any, Any]):
+    """A state dict carries attributes of its own, which a plain dict could not take."""
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def plain(value: Any) -> Any:
+    """The tensor, number or list that a stand-in amounts to; anything else as it is."""
+    if not isinstance(value, StandIn):
+        return value
+    parts = [*value.arguments, *(value.state if isinstance(value.state, tuple) else ())]
+    if value.class_name in ("Parameter", "Variable"):
+        return next((part for part in parts if isinstance(part, SavedTensor)), value)
+    if value.saved_as.startswith("numpy") and value.class_name == "scalar":
+        return _numpy_values(value, *parts[:2], shape=())
+    if value.saved_as.startswith("numpy") and value.class_name == "_reconstruct" and len(parts) == 8:
+        return _numpy_values(value, parts[5], parts[7], shape=parts[4])
+    return value
+
+
+def fields_of(value: Any) -> dict[Any, Any]:
+    """The entries of a dictionary, or the attributes of an object."""
+    if isinstance(value, dict):
+        return value
+    if not isinstance(value, StandIn):
+        return {}
+    states = value.state if isinstance(value.state, tuple) else (value.state,)
+    parts = [part for part in (*value.arguments[:1], *states, value.entries) if isinstance(part, dict)]
+    return {key: item for part in parts for key, item in part.items()}
+
+
+def _numpy_values(saved: StandIn, dtype: Any = None, data: Any = None, *, shape: Any) -> Any:
+    try:
+        kind = np.dtype(dtype.arguments[0])
+        if kind.kind not in "biufU" or len(data) > _LARGEST_ARRAY * kind.itemsize:
+            return saved
+        raw = data.encode("latin-1") if isinstance(data, str) else data
+        return np.frombuffer(raw, kind).reshape(shape).tolist()
+    except (AttributeError, IndexError, TypeError, ValueError):
+        return saved
+
+
+def _tensor(storage: Any, offset: int, shape: Any, strides: Any, *rest: Any) -> SavedTensor:
+    return SavedTensor(storage, storage.dtype, tuple(shape), offset, tuple(strides))
+
+
+def _typed_tensor(storage: Any, offset: int, shape: Any, strides: Any, *rest: Any) -> SavedTensor:
+    return SavedTensor(storage, rest[2].saved_as.removeprefix("torch."), tuple(shape), offset, tuple(strides))
+
+
+def _first(value: Any, *rest: Any) -> Any:
+    return value
+
+
+_PLAIN_DATA: dict[str, Callable[..., Any]] = {
+    "collections.OrderedDict": _Mapping,
+    "torch._utils._rebuild_tensor": _tensor,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch._utils._rebuild_qtensor": _tensor,
+    "torch._utils._rebuild_tensor_v3": _typed_tensor,
+    "torch._utils._rebuild_parameter": _first,
+    "torch._utils._rebuild_parameter_with_state": _first,
+    "torch._tensor._rebuild_from_type_v2": lambda rebuild, kind, arguments, state: rebuild(*arguments),
+    "torch.Size": tuple,
+    "_codecs.encode": lambda text, encoding: text.encode("latin-1"),
+    "builtins.set": list,
+    "__builtin__.set": list,
+    "copyreg._reconstructor": lambda kind, base, content: kind(content),
+    "copy_reg._reconstructor": lambda kind, base, content: kind(content),
+}
+
+
+# The unpickler written in C allocates whatever a damaged memo index asks for.
+class _InertUnpickler(pickle._Unpickler):
+    def __init__(self, stream: IO[bytes], find_stored: Callable[[Any], Any]) -> None:
+        super().__init__(stream, encoding="latin-1")
+        self._find_stored = find_stored
+        self._names: dict[str, Any] = {}
+
+    def persistent_load(self, identity: Any) -> Any:
+        return self._find_stored(identity)
+
+    def find_class(self, module: str, name: str) -> Any:
+        saved_as = f"{module}.{name}"
+        # A pickle can set attributes on whatever it is handed, so each one gets functions and classes of its own.
+        if saved_as not in self._names:
+            maker = _PLAIN_DATA.get(saved_as)
+            stand_in = type("StandIn", (StandIn,), {"saved_as": saved_as})
+            self._names[saved_as] = _copy_of(maker) if maker else stand_in
+        return self._names[saved_as]
+
+
+def _copy_of(maker: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: maker(*arguments)
+
+
+def read_pickle(stream: IO[bytes], find_stored: Callable[[Any], Any] = _first) -> Any:
+    """The next pickle in `stream`. `find_stored` gives what the pickle refers to outside itself."""
+    return _InertUnpickler(stream, find_stored).load()

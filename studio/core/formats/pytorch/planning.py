@@ -1,0 +1,182 @@
+"""Works out a conversion from the file and the options, without torch."""
+
+import importlib.util
+import itertools
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from studio.core.formats.pytorch import hub
+from studio.core.formats.pytorch.blueprint import Blueprint
+from studio.core.formats.pytorch.checkpoint import Checkpoint, WeightSet, open_checkpoint
+from studio.core.formats.pytorch.choosing import choose_architecture, choose_weights, examine
+from studio.core.formats.pytorch.containers import export_type
+from studio.core.formats.pytorch.hints import Hints, class_names, hints_of, read_json
+from studio.core.formats.pytorch.index import recognise
+from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
+from studio.core.formats.pytorch.scripts import list_factories, split_script
+from studio.core.jobs import StudioError
+from studio.core.model import InputShape, TensorSpec
+from studio.core.samples import Preprocessing
+
+INPUT_NAME = "input"
+
+
+@dataclass(frozen=True)
+class Plan:
+    blueprint: Blueprint
+    title: str  # "model.pth as timm:resnet18"
+    usual_inputs: list[TensorSpec]  # empty where nothing says what the network takes
+    preprocessing: Preprocessing | None = None
+    class_names: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    decided: dict[str, Any] = field(default_factory=dict)  # options that were found out
+
+    def inputs(self, given: list[InputShape]) -> list[TensorSpec]:
+        """The inputs as named by the user, in order, with what they left out filled in."""
+        usual = self.usual_inputs
+        if self.blueprint.kind == "transformers" and given:
+            by_name = {spec.name: spec for spec in usual}
+            usual = [by_name.get(one.name, spec) for one, spec in itertools.zip_longest(given, usual) if one]
+        elif self.blueprint.kind == "torch.export":
+            given = [*given, *(InputShape(spec.name) for spec in usual[len(given) :])]
+        inputs = [_filled(one, spec) for one, spec in itertools.zip_longest(given, usual) if one] or usual
+        if not inputs or any(spec.shape is None for spec in inputs):
+            raise StudioError(
+                f"Nothing in {self.blueprint.path.name} says what shape its input has.",
+                f"Give each input's name and shape, as in --input {INPUT_NAME}=1x3x224x224.",
+            )
+        return inputs
+
+    def blueprint_for(self, inputs: list[TensorSpec]) -> Blueprint:
+        if self.blueprint.kind == "transformers":
+            # A name that the model does not know stands for the usual input in that place.
+            pairs = itertools.zip_longest(inputs, self.usual_inputs)
+            return replace(self.blueprint, keywords=tuple(f"{a.name}|{(b or a).name}" for a, b in pairs if a))
+        size = (inputs[0].shape or ())[2:]
+        return replace(self.blueprint, size=tuple(n for n in size if isinstance(n, int)))
+
+
+def _filled(given: InputShape, usual: TensorSpec | None) -> TensorSpec:
+    shape = given.shape if given.shape is not None or usual is None else usual.shape
+    return TensorSpec(given.name, shape, given.dtype or (usual.dtype if usual else "float32"))
+
+
+def read_hints(path: Path, checkpoint: Checkpoint) -> Hints:
+    return hints_of(checkpoint, read_json(path.with_name(hub.CONFIG)) if hub.is_hub_file(path) else {})
+
+
+def make_plan(path: Path, options: PyTorchOptions) -> Plan:
+    if path.is_dir():
+        return _folder_plan(path)
+    checkpoint = open_checkpoint(path)
+    if checkpoint.kind != "checkpoint" and not options.arch:
+        inputs = _exported_inputs(checkpoint.graph) if checkpoint.graph else []
+        return Plan(Blueprint(checkpoint.kind, path), path.name, inputs)
+    weights, hints = choose_weights(checkpoint, options.weights_key), read_hints(path, checkpoint)
+    if script := split_script(options.arch or ""):
+        plan = _script_plan(path, *script, weights, hints, options)
+    else:
+        plan = _library_plan(path, weights, hints, options)
+    return replace(plan, class_names=hints.class_names, notes=[*plan.notes, *_weight_notes(checkpoint, weights)])
+
+
+def _library_plan(path: Path, weights: WeightSet, hints: Hints, options: PyTorchOptions) -> Plan:
+    findings = examine(weights, hints)
+    chosen = choose_architecture(path.name, findings, options.arch, options.arguments())
+    counts = chosen.ends.counts(findings.shapes)
+    channels = counts.pop("in_chans", 3)
+    if chosen.ends.head and not counts and any(fit.body == chosen.body for fit in recognise(findings.shapes).fits):
+        counts["num_classes"] = 0
+    is_stated = findings.is_named and findings.candidates[0].architecture.name.startswith(chosen.name)
+    own = chosen.arguments | options.arguments()
+    arguments = {name: str(count) for name, count in counts.items()}
+    arguments |= ({"in_chans": str(channels)} if channels != 3 else {}) | (hints.arguments if is_stated else {}) | own
+    record = chosen.preprocessing.replace(**hints.preprocessing, size=hints.size or chosen.preprocessing.size)
+    how = "which the checkpoint names" if findings.is_named else "recognised from the names and shapes of the weights"
+    return Plan(
+        Blueprint("library", path, chosen.name, None, arguments, weights.key),
+        f"{path.name} as {replace(chosen, arguments=own).label}",
+        [TensorSpec(INPUT_NAME, (1, channels, *(record.size or ())))],
+        _for_channels(record, channels),
+        notes=[] if options.arch else [f"The architecture is {chosen.name}, {how}."],
+        decided={"arch": chosen.name, "arch_arguments": as_typed(own)},
+    )
+
+
+def _for_channels(record: Preprocessing, channels: int) -> Preprocessing:
+    """An architecture's mean and deviation are for three colours; for other inputs their averages stand in."""
+    if len(record.mean) in (1, channels):
+        return record
+    return record.replace(
+        **{name: (round(sum(v) / len(v), 4),) for name, v in (("mean", record.mean), ("std", record.std))}
+    )
+
+
+def _script_plan(
+    path: Path, script: Path, name: str, weights: WeightSet, hints: Hints, options: PyTorchOptions
+) -> Plan:
+    factories = [factory.name for factory in list_factories(script)]
+    if not name and len(factories) != 1:
+        raise StudioError(
+            f"{script.name} defines {', '.join(factories) or 'no class or function that makes a network'}.",
+            f"Say which makes the network, as in --arch {script.name}:{next(iter(factories), 'NAME')}.",
+        )
+    name = name or factories[0]
+    channels = first_channels(weights)
+    stated = hints.preprocessing | ({"size": hints.size} if hints.size else {})
+    return Plan(
+        Blueprint("script", path, name, script, options.arguments(), weights.key),
+        f"{path.name} as {script.name}:{name}",
+        [TensorSpec(INPUT_NAME, (1, channels, *hints.size))] if hints.size and channels else [],
+        Preprocessing(**stated) if hints.preprocessing else None,
+        decided={"arch": f"{script}:{name}"},
+    )
+
+
+def first_channels(weights: WeightSet) -> int | None:
+    """The input channels of the first convolution, if there is one."""
+    return next((tensor.shape[1] for tensor in weights.tensors.values() if len(tensor.shape) == 4), None)
+
+
+def _weight_notes(checkpoint: Checkpoint, weights: WeightSet) -> list[str]:
+    notes = []
+    if not weights.is_averaged and (averaged := [found.key for found in checkpoint.sets if found.is_averaged]):
+        notes.append(f"The checkpoint also holds averaged (EMA) weights; --weights-key {averaged[0]} takes those.")
+    if any(tensor.dtype in ("float16", "bfloat16") for tensor in weights.tensors.values()):
+        notes.append("The weights were saved in half precision; the converted model computes in float32.")
+    return notes
+
+
+def _folder_plan(folder: Path) -> Plan:
+    if importlib.util.find_spec("transformers") is None:
+        raise StudioError(
+            f"{folder.name} is a Hugging Face model, which needs the transformers package.",
+            "Install it with: pip install 'model-studio[transformers]'",
+        )
+    config = read_json(folder / hub.CONFIG)
+    try:
+        inputs, record = hub.usual_inputs(folder), hub.preprocessing(folder)
+    except (ArithmeticError, TypeError) as error:
+        raise StudioError(
+            f"The settings in {folder.name} hold a value of the wrong kind ({error}).", "Download them again."
+        ) from error
+    name = hub.class_name(config)
+    title = f"{folder.name} as {name}" if name else folder.name
+    return Plan(Blueprint("transformers", folder, name), title, inputs, record, class_names(config.get("id2label")))
+
+
+def _exported_inputs(program: dict[str, Any]) -> list[TensorSpec]:
+    inputs = []
+    for entry in program["signature"]["input_specs"]:
+        if name := entry.get("user_input", {}).get("arg", {}).get("as_tensor", {}).get("name"):
+            layout = program["graph"]["tensor_values"][name]
+            # A dynamic size starts at that of the example that the program was exported with.
+            shape = tuple(size.get("as_int") or size["as_expr"]["hint"]["as_int"] for size in layout["sizes"])
+            inputs.append(TensorSpec(name, shape, export_type(layout["dtype"])))
+    return inputs
+
+
+def as_input_shape(spec: TensorSpec) -> InputShape:
+    shape = tuple(size or 1 for size in spec.shape or ())
+    return InputShape(spec.name, shape, None if spec.dtype == "float32" else spec.dtype)

@@ -1,0 +1,63 @@
+"""What the wizard opens with."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from studio.core.formats.base import DEFAULT_OPSET, Proposal
+from studio.core.formats.contents import Contents
+from studio.core.formats.pytorch.blueprint import Blueprint
+from studio.core.formats.pytorch.checkpoint import open_checkpoint
+from studio.core.formats.pytorch.choosing import examine
+from studio.core.formats.pytorch.index import Candidate
+from studio.core.formats.pytorch.listing import list_contents
+from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
+from studio.core.formats.pytorch.planning import INPUT_NAME, Plan, as_input_shape, first_channels, make_plan, read_hints
+from studio.core.model import InputShape
+
+_USUAL_PICTURE = (224, 224)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PyTorchProposal(Proposal):
+    contents: Contents
+    needs_architecture: bool = False
+    candidates: list[Candidate] = field(default_factory=list)
+    is_named: bool = False  # by the checkpoint itself
+    near_miss: str = ""
+    blueprint: Blueprint | None = None  # if it is known already, so that its worker can be started
+
+
+def propose(path: Path, options: PyTorchOptions) -> PyTorchProposal:
+    contents = list_contents(path)
+    values = {"opset": DEFAULT_OPSET}
+    checkpoint = None if path.is_dir() else open_checkpoint(path)
+    weights = checkpoint.sets[0] if checkpoint and checkpoint.sets else None
+    if checkpoint and options.weights_key:
+        weights = checkpoint.set_named(options.weights_key)
+    channels = weights and first_channels(weights)
+    fallback = [InputShape(INPUT_NAME, (1, channels, *_USUAL_PICTURE) if channels else None)]
+    if checkpoint is None or weights is None or checkpoint.kind != "checkpoint":
+        plan = make_plan(path, options)
+        inputs = {"input_shapes": usual_inputs(plan) or fallback}
+        return PyTorchProposal(contents.summary, values | inputs, contents=contents, blueprint=plan.blueprint)
+    findings = examine(weights, read_hints(path, checkpoint))
+    chosen = PyTorchOptions(weights_key=weights.key)
+    if findings.candidates:
+        first = findings.candidates[0].architecture
+        chosen = chosen.replace(arch=first.name, arch_arguments=as_typed(first.arguments))
+    known = make_plan(path, chosen) if chosen.arch else None
+    return PyTorchProposal(
+        contents.summary,
+        values | chosen.given() | {"input_shapes": usual_inputs(known) if known else fallback},
+        {"weights_key": [found.key for found in checkpoint.sets]},
+        contents=contents,
+        needs_architecture=True,
+        candidates=findings.candidates,
+        is_named=findings.is_named,
+        near_miss=findings.near_miss,
+        blueprint=known.blueprint if known else None,
+    )
+
+
+def usual_inputs(plan: Plan) -> list[InputShape]:
+    return [as_input_shape(spec) for spec in plan.usual_inputs]

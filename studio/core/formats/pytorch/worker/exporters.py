@@ -1,0 +1,80 @@
+"""PyTorch's two ONNX exporters. Both write inputs named input.0, input.1 and so on."""
+
+import contextlib
+import re
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from studio.core.formats.pytorch.blueprint import ExportRefused
+from studio.core.jobs import StudioError, store_path
+from studio.core.jobs.errors import first_line
+
+OpenSizes = list[dict[int, str]]  # for each input, the names of its dynamic dimensions by axis
+
+
+def trace(wrapper: Any, examples: tuple[Any, ...], open_sizes: OpenSizes, opset: int) -> Path:
+    names = _input_names(examples)
+    path = _new_file()
+    with _refusing():
+        if any(isinstance(child, torch.jit.ScriptModule) for child in wrapper.children()):
+            wrapper = torch.jit.trace(wrapper, examples, check_trace=False)  # the exporter cannot call into a script
+        dynamic = {name: sizes for name, sizes in zip(names, open_sizes, strict=True) if sizes}
+        torch.onnx.export(
+            wrapper, examples, str(path), input_names=names, dynamic_axes=dynamic, opset_version=opset, dynamo=False
+        )
+    return _alone_in_store(path)
+
+
+def capture(wrapper: Any, examples: tuple[Any, ...], open_sizes: OpenSizes, opset: int) -> Path:
+    path = _new_file()
+    with _refusing():
+        program = torch.onnx.export(
+            wrapper,
+            examples,
+            input_names=_input_names(examples),
+            dynamic_shapes=(tuple(open_sizes),) if any(open_sizes) else None,
+            opset_version=opset,
+            dynamo=True,
+            verbose=False,
+        )
+        program.save(path)
+    return _alone_in_store(path)
+
+
+def _input_names(examples: tuple[Any, ...]) -> list[str]:
+    return [f"input.{place}" for place in range(len(examples))]
+
+
+def _new_file() -> Path:
+    """In a folder of its own, because past 2 GB the weights are written beside it."""
+    folder = store_path()
+    folder.mkdir()
+    return folder / "model.onnx"
+
+
+def _alone_in_store(path: Path) -> Path:
+    if any(other != path for other in path.parent.iterdir()):
+        return path
+    moved = path.rename(store_path(".onnx"))
+    path.parent.rmdir()
+    return moved
+
+
+@contextlib.contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except (StudioError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        text = str(error)
+        operator = re.search(r"the operator '([^']+)'", text)
+        reason = f"it uses the operator {operator[1]}" if operator else first_line(error.__cause__ or error)
+        refusal = ExportRefused(f"{reason.partition(' Please ')[0].rstrip('.')}.", details=traceback.format_exc())
+        if needed := re.search(r"(?:added in|Please try opset) version (\d+)", text):
+            refusal.needs_opset = int(needed[1])
+        raise refusal from error

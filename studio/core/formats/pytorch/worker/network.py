@@ -1,0 +1,188 @@
+"""The network in its worker: it runs, shows its layers and exports itself."""
+
+import functools
+import inspect
+import queue
+import threading
+import traceback
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from studio.core.compare import Arrays, Parameter
+from studio.core.formats.pytorch.blueprint import ROOT, Blueprint, Export, apart_from
+from studio.core.formats.pytorch.worker import exporters, libraries
+from studio.core.formats.pytorch.worker.building import as_tensor, build
+from studio.core.formats.pytorch.worker.recording import Recorder, named_tensors
+from studio.core.formats.pytorch.worker.scripts import place_of
+from studio.core.jobs import StudioError
+from studio.core.model import TensorSpec
+from studio.core.model.specs import format_shape
+
+_NORM_ROLES = {"weight": "gamma", "bias": "beta", "running_mean": "mean", "running_var": "variance"}
+_last_built: dict[str, Any] = {}
+
+warnings.simplefilter("ignore")  # the exporters warn of much that the check then settles
+torch.backends.mha.set_fastpath_enabled(False)  # its fused operator has no ONNX form
+
+
+class _Wrapper(torch.nn.Module):
+    """Takes tensors in order and gives a flat tuple of them, whatever the network's own habits."""
+
+    def __init__(self, network: Any, keywords: tuple[str, ...]) -> None:
+        super().__init__()
+        self.add_module(ROOT, network)
+        self.training = False
+        known = inspect.signature(network.forward).parameters if keywords else {}
+        self.keywords = [next((name for name in names.split("|") if name in known), names) for names in keywords]
+        self.outputs: dict[str, tuple[int, ...]] = {}
+
+    def train(self, mode: bool = True) -> "_Wrapper":
+        return self  # the network is in evaluation mode already, and a torch.export program refuses to be told
+
+    def forward(self, *inputs: Any) -> tuple[Any, ...]:
+        network = getattr(self, ROOT)
+        try:
+            result = network(**dict(zip(self.keywords, inputs, strict=True))) if self.keywords else network(*inputs)
+        except Exception as error:
+            if torch.compiler.is_exporting():
+                raise
+            raise _does_not_run(error, inputs) from error
+        found = list(named_tensors(result))
+        if not found:
+            raise StudioError(f"The network gives a {type(result).__name__}.", "Its forward must return tensors.")
+        if not torch.compiler.is_exporting():
+            self.outputs.clear()
+            self.outputs.update((name or "output", tuple(map(int, tensor.shape))) for name, tensor in found)
+        return tuple(tensor for _, tensor in found)
+
+
+def _does_not_run(error: Exception, inputs: tuple[Any, ...]) -> StudioError:
+    given = ", ".join(f"{format_shape(tuple(map(int, x.shape)))} {str(x.dtype).removeprefix('torch.')}" for x in inputs)
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    reason = lines[-1] if "TorchScript" in str(error) else lines[0]
+    return StudioError(
+        f"The network does not run on inputs of {given}{place_of(error)}: {reason[:400].rstrip('.')}.",
+        "Check the number of inputs, their shapes and their types, as in --input ids=1x128:int64.",
+        traceback.format_exc(),
+    )
+
+
+class _Abandoned(BaseException):
+    """Ends a run whose layers are no longer wanted."""
+
+
+class Network:
+    def __init__(self, blueprint: Blueprint, inputs: list[TensorSpec]) -> None:
+        if blueprint.identity not in _last_built:
+            _last_built.clear()
+            _last_built[blueprint.identity] = build(blueprint)
+        self._blueprint, self._inputs, self._device = blueprint, inputs, "cpu"
+        self._network = _last_built[blueprint.identity]
+        self._wrapper = _Wrapper(self._network, blueprint.keywords)
+
+    def use_gpu(self, index: int) -> bool:
+        if index >= torch.cuda.device_count():
+            return False
+        _last_built.clear()
+        torch.backends.cudnn.allow_tf32 = False  # it would round every convolution to 10 bits
+        self._device = f"cuda:{index}"
+        self._network.to(self._device)
+        return True
+
+    @torch.no_grad()
+    def run(self, feeds: Arrays) -> Arrays:
+        results = self._wrapper(*self._tensors(feeds))
+        return dict(zip(self._wrapper.outputs, map(_as_array, results), strict=True))
+
+    @torch.no_grad()
+    def run_module(self, path: str, values: list[np.ndarray]) -> np.ndarray:
+        module = self._network.get_submodule(path)
+        if isinstance(module, torch.nn.BatchNorm2d):  # without the activation that timm's holds
+            module = functools.partial(torch.nn.BatchNorm2d.forward, module)
+        return _as_array(next(named_tensors(module(*map(self._tensor, values))))[1])
+
+    def trace(self, feeds: Arrays, names: set[str], outputs: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+        """The network runs on a thread that waits at each layer, so that memory does not grow with its depth."""
+        ready: queue.Queue[Any] = queue.Queue()
+        go_on: queue.Queue[bool] = queue.Queue()
+
+        def offer(name: str, value: Any) -> None:
+            if name in names:
+                ready.put((name, _as_array(value) if isinstance(value, torch.Tensor) else value))
+                if not go_on.get():
+                    raise _Abandoned
+
+        def run() -> None:
+            try:
+                with self._recorder(lambda layer, value: offer(apart_from(outputs, layer), value)).watching():
+                    results = self.run(feeds)
+                for name, value in zip(outputs, results.values(), strict=False):
+                    offer(name, value)
+                ready.put(None)
+            except BaseException as error:
+                ready.put(error)
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        try:
+            while item := ready.get():
+                if isinstance(item, BaseException):
+                    raise item
+                yield item
+                go_on.put(True)
+        finally:
+            go_on.put(False)
+            thread.join()
+
+    def parameters(self, layers: dict[str, str]) -> Iterator[Parameter]:
+        """`layers` gives the layer of each module, by its path."""
+        modules = dict(self._network.named_modules())
+        for key, tensor in self._network.state_dict().items():
+            path, _, role = key.rpartition(".")
+            if path in layers and torch.is_tensor(tensor) and tensor.is_floating_point():
+                is_norm = "Norm" in type(modules[path]).__name__
+                yield Parameter(key, layers[path], _NORM_ROLES.get(role, role) if is_norm else role, _as_array(tensor))
+
+    @torch.no_grad()
+    def trace_to_onnx(self, feeds: Arrays, opset: int) -> Export:
+        recorder = self._recorder()
+        with recorder.watching():
+            path = exporters.trace(self._wrapper, self._tensors(feeds), self._open_sizes(), opset)
+        return Export(path, self._wrapper.outputs, recorder.calls)
+
+    @torch.no_grad()
+    def capture_to_onnx(self, feeds: Arrays, opset: int) -> Export:
+        recorder = self._recorder()
+        with recorder.watching():
+            self.run(feeds)
+        path = exporters.capture(self._wrapper, self._tensors(feeds), self._open_sizes(), opset)
+        return Export(path, self._wrapper.outputs, recorder.calls)
+
+    def published_class_names(self, count: int) -> list[str]:
+        is_published = self._blueprint.kind == "library" and self._blueprint.arguments.get("num_classes") != "0"
+        return libraries.published_class_names(self._blueprint.name, count) if is_published else []
+
+    def unused_weights(self) -> list[str]:
+        return list(getattr(self._network, "unused_weights", ()))
+
+    def _recorder(self, on_layer: Any = None) -> Recorder:
+        return Recorder(self._network, [spec.name for spec in self._inputs], on_layer)
+
+    def _open_sizes(self) -> exporters.OpenSizes:
+        return [{axis: n for axis, n in enumerate(spec.shape or ()) if isinstance(n, str)} for spec in self._inputs]
+
+    def _tensors(self, feeds: Arrays) -> tuple[Any, ...]:
+        return tuple(self._tensor(feeds[spec.name]) for spec in self._inputs)
+
+    def _tensor(self, array: np.ndarray) -> Any:
+        return as_tensor(np.asarray(array)).to(self._device)
+
+
+def _as_array(tensor: Any) -> np.ndarray:
+    plain = tensor.dequantize() if tensor.is_quantized else tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+    array: np.ndarray = plain.detach().cpu().numpy()
+    return array
