@@ -19,7 +19,9 @@ from studio.gui.settings import settings
 from studio.gui.window import MainWindow
 
 # Each is called with the window once the first picture is on the screen, so that it does not delay that.
-EXTENSIONS: list[str] = []
+EXTENSIONS: list[str] = [
+    "studio.gui.panels.problems:show_count_on_tab",
+]
 
 
 def set_up(application: QApplication) -> None:

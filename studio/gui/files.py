@@ -121,5 +121,6 @@ def export_picture(window: "MainWindow") -> None:
     if tab := window.tab:
         suggestion = pickers.free_name(tab.document.path or tab.document.loaded.source.path, ".png")
         if path := pickers.pick_save(window, "Export a picture", "Pictures (*.png *.svg *.pdf)", suggestion):
-            tab.canvas.export_picture(path)
-            window.notify(f"Saved {path.name}")
+            window.run_job(
+                f"Drawing {path.name}", tab.canvas.exporter(path), lambda _: window.notify(f"Saved {path.name}")
+            )

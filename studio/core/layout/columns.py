@@ -41,7 +41,7 @@ class _Columns:
             hops = leaving[number]
             main = next((hop for hop in hops if hop[:2] == (upper, lower)), Hop(upper, lower, -1, 0.0, 0.0))
             self._stack(main)
-            if len(hops) > 1 and (number + 1) % tallest:
+            if hops != [main] and (number + 1) % tallest:
                 self._stack_others(main, hops)
 
     def _stack(self, hop: Hop) -> None:

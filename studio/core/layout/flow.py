@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.layout.kinds import kind_of, work_of
 from studio.core.model.places import first_output_name, outer_values
 
 Role = Literal["input", "output", "outer", "constant", "missing", "cycle"]
@@ -63,6 +64,23 @@ class Flow:
     def ends(self) -> np.ndarray:
         """The source and target of each link."""
         return np.array([[link.source for link in self.links], [link.target for link in self.links]], int).T
+
+    @cached_property
+    def alive(self) -> np.ndarray:
+        """For each position in the running order, how many earlier items are still to be read."""
+        last_use = np.arange(len(self.items))
+        np.maximum.at(last_use, *self.ends.T)
+        finished = np.cumsum(np.bincount(last_use, minlength=len(last_use)))
+        return np.arange(len(last_use) + 1) - np.concatenate(([0], finished))
+
+    @cached_property
+    def work_before(self) -> list[float]:
+        """For each item, the work on the heaviest path that ends with it."""
+        own = [work_of(kind_of(item.op_type)) if isinstance(item, ir.Node) else 0.0 for item in self.items]
+        total = list(own)
+        for source, target in self.ends[np.argsort(self.ends[:, 0], kind="stable")].tolist():
+            total[target] = max(total[target], total[source] + own[target])
+        return total
 
     def key_of(self, index: int) -> str:
         """Names an item in a way that lasts through edits elsewhere."""

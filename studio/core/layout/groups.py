@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
-import numpy as np
 import onnx_ir as ir
 
 from studio.core.layout.flow import Flow
@@ -93,9 +92,10 @@ def open_at_first(root: Group) -> set[str]:
         families = _families(siblings)
         for group in siblings:
             alike = families[_DIGITS.sub("", group.title)]
-            holds_layers = alike <= 6 and max(_families(group.children).values(), default=0) >= 2
+            holds_layers = alike <= 6 and max(_families(group.children).values(), default=0) >= 3
             dominates = alike < 3 and len(group) > len(root) / 3
-            if dominates or (holds_layers and _is_mostly_groups(group)):
+            is_slight = len(root) <= 3 * SHOWN_WHOLE and len(group) < FEWEST_HELPERS
+            if dominates or is_slight or (holds_layers and _is_mostly_groups(group)):
                 opened.add(group.key)
                 pending.append(group)
     return opened
@@ -202,14 +202,9 @@ def _loose_runs(group: Group) -> Iterator[tuple[int, int]]:
 
 
 def _add_repeats(flow: Flow, root: Group) -> None:
-    crossing = None
     for group in [root, *(group for group in root.descendants() if len(group) >= SHORTEST_SEARCHED_RUN)]:
-        blocks = []
-        for start, stop in _loose_runs(group):
-            if stop - start >= SHORTEST_SEARCHED_RUN:
-                crossing = _crossing_links(flow) if crossing is None else crossing
-                found = find_repeats(_operator_codes(flow, start, stop), crossing[start : stop + 1])
-                blocks += [(start + first, start + end) for first, end in found]
+        runs = [(start, stop) for start, stop in _loose_runs(group) if stop - start >= SHORTEST_SEARCHED_RUN]
+        blocks = [block for start, stop in runs for block in find_repeats(flow, start, stop)]
         for number, (start, stop) in enumerate(blocks, 1):
             group.children.append(Group(f"{group.key}/{flow.key_of(start)}", f"Block {number}", start, stop))
         group.children.sort(key=lambda child: child.start)
@@ -229,19 +224,3 @@ def _add_helpers(flow: Flow, root: Group) -> None:
                     key = f"{group.key}/{flow.key_of(run[0])}"
                     group.children.append(Group(key, HELPERS, run[0], run[-1] + 1))
         group.children.sort(key=lambda child: child.start)
-
-
-def _operator_codes(flow: Flow, start: int, stop: int) -> np.ndarray:
-    """Equal for equal operators; no two terminals are equal."""
-    codes: dict[object, int] = {}
-    kinds = (item.op_type if isinstance(item, ir.Node) else item for item in flow.items[start:stop])
-    return np.array([codes.setdefault(kind, len(codes)) for kind in kinds], np.int32)
-
-
-def _crossing_links(flow: Flow) -> np.ndarray:
-    """How many values are alive just before each item."""
-    last_use = list(range(len(flow.items)))
-    for source, target, _, _ in flow.links:
-        last_use[source] = max(last_use[source], target)
-    ended = np.cumsum(np.bincount(last_use, minlength=len(last_use)))
-    return np.arange(len(last_use) + 1) - np.concatenate(([0], ended))

@@ -23,9 +23,8 @@ _MEMBERS = {
     Kind.LAYER: """Attention CausalConvWithState Conv ConvInteger ConvTranspose DeformConv Einsum FusedConv FusedGemm
         FusedMatMul GRU Gemm GroupQueryAttention GroupedMatMul LSTM LinearAttention MatMul MatMulInteger MatMulNBits
         MultiHeadAttention QGemm QLinearConv QLinearMatMul RNN""",
-    Kind.ACTIVATION: """BiasGelu Celu Clip Elu FastGelu GeGLU Gelu HardSigmoid HardSwish Hardmax LeakyRelu LogSoftmax Mish
-        PRelu QuickGelu Relu Selu Shrink Sigmoid Softmax Softplus Softsign SwiGLU Swish Tanh
-        ThresholdedRelu""",
+    Kind.ACTIVATION: """BiasGelu Celu Clip Elu FastGelu GeGLU Gelu HardSigmoid HardSwish Hardmax LeakyRelu LogSoftmax
+        Mish PRelu QuickGelu Relu Selu Shrink Sigmoid Softmax Softplus Softsign SwiGLU Swish Tanh ThresholdedRelu""",
     Kind.POOL: """ArgMax ArgMin AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool MaxRoiPool
         MaxUnpool NonMaxSuppression ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
         ReduceProd ReduceSum ReduceSumSquare RoiAlign TopK""",

@@ -23,6 +23,7 @@ FRAME_PADDING = 14.0
 _ENTRY = Block(2.0, 2.0, FRAME_HEADER - 8, 0.0, TOP)
 _EXIT = Block(2.0, 2.0, 0.0, 0.0, BOTTOM)
 _GATE = -1
+_MAIN_GATE_WORK = 100.0
 
 Area = tuple[float, float, float, float]  # left, top, right, bottom
 
@@ -176,12 +177,24 @@ class _Builder:
             upper = level.entries[value] if source == _GATE else block_of[source]
             lower = level.exits[value] if target == _GATE else block_of[target]
             edges.append(Edge(upper, ports.setdefault(value, len(ports)), lower, start, end))
-        blocks = (_ENTRY,) * len(level.entries) + tuple(map(self._block, level.members)) + (_EXIT,) * len(level.exits)
+        blocks = (
+            *self._gates(level.entries, _ENTRY),
+            *map(self._block, level.members),
+            *self._gates(level.exits, _EXIT),
+        )
         arrangement = arrange(blocks, tuple(edges))
         if frame >= 0:
             level.gate_x = arrangement.x.tolist()
             self.blocks[frame] = self._frame_block(self.boxes[frame].card, level, arrangement)
         return arrangement
+
+    def _gates(self, values: Collection[ir.Value], gate: Block) -> list[Block]:
+        """The main path inside a frame must use the same gates as the main path outside it."""
+        if len(values) <= 1:
+            return [gate._replace(work=_MAIN_GATE_WORK) for _ in values]
+        flow = self.flow
+        main = max(values, key=lambda value: flow.work_before[flow.links[flow.links_of[value][0]].source])
+        return [gate._replace(work=_MAIN_GATE_WORK) if value is main else gate for value in values]
 
     def _block(self, box: int) -> Block:
         card = self.boxes[box].card

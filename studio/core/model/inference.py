@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from studio.core.model.shape_arithmetic import INVENTED, refine_shapes
 from studio.core.model.wording import ValueType, dtype_name
 
 Body = onnx.GraphProto | onnx.FunctionProto
@@ -37,8 +38,14 @@ class Inferred:
         }
 
 
-def infer(skeleton: bytes) -> Inferred:
+def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
+    """`batch` stands in for the first dimension of each input that leaves it open."""
     model = onnx.ModelProto.FromString(skeleton)
+    if batch is not None:
+        _forget_declared_shapes(model)
+        for sizes in (value.type.tensor_type.shape.dim for value in model.graph.input):
+            if sizes and sizes[0].dim_value <= 0:
+                sizes[0].dim_value = batch
     for number, graph in enumerate(_graphs(model)):
         for position, node in enumerate(graph.node):
             node.name = f"<<{number}.{position}>>"
@@ -56,6 +63,8 @@ def infer(skeleton: bytes) -> Inferred:
             result = onnx.shape_inference.infer_shapes(model, data_prop=True)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             result = model
+
+    refine_shapes(result)
 
     numbers: dict[bytes, int] = {}
     names, type_numbers = [], []
@@ -141,4 +150,4 @@ def _value_type(kind: onnx.TypeProto) -> ValueType:
 
 def _dimension_name(size: onnx.TensorShapeProto.Dimension) -> str | None:
     """Inference invents names such as unk__12 for sizes that it does not know."""
-    return None if str(size.dim_param).startswith("unk__") else str(size.dim_param) or None
+    return None if str(size.dim_param).startswith(INVENTED) else str(size.dim_param) or None

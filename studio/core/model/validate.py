@@ -34,12 +34,13 @@ def find_problems(model: ir.Model) -> list[Problem]:
     return analyze(model).problems
 
 
-def analyze(model: ir.Model) -> Findings:
+def analyze(model: ir.Model, batch: int | None = None) -> Findings:
+    """`batch` gives the shapes for that batch size, where the model leaves it open."""
     places = all_places(model)
     problems = list(structural_problems(model, places))
     types = {}
     try:
-        inferred: Inferred = call_in_worker(ENGINE, "studio.core.model.inference:infer", pack(model).proto)
+        inferred: Inferred = call_in_worker(ENGINE, "studio.core.model.inference:infer", pack(model).proto, batch)
     except (WorkerFailure, ir.serde.SerdeError) as error:
         reason = error.message if isinstance(error, WorkerFailure) else str(error).partition("\n")[0][:200]
         problems.append(Problem("warning", f"Shapes could not be worked out. {reason}"))

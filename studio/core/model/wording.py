@@ -59,6 +59,14 @@ def shape_text(shape: tuple[Dimension, ...] | None) -> str:
     return "" if shape is None else format_shape(shape)
 
 
+def short_shape_text(shape: tuple[Dimension, ...] | None) -> str:
+    """With long names cut to their first word, if the whole would be long: batch×sequence×768."""
+    text = shape_text(shape)
+    if shape is None or len(text) <= 22:
+        return text
+    return shape_text(tuple(size.partition("_")[0][:8] or "?" if isinstance(size, str) else size for size in shape))
+
+
 def count_text(count: float) -> str:
     for scale, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "K")):
         if count >= 0.9995 * scale and count >= 10_000:

@@ -1,24 +1,32 @@
 """Keeps a model's inferred shapes and problems up to date in the background."""
 
+from collections.abc import Callable
+from functools import cache, partial
+from typing import TypeVar
+
 import onnx_ir as ir
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from studio.core.jobs import StudioError
+from studio.core.jobs import Job, StudioError
+from studio.core.model.describe import Summary, describe
 from studio.core.model.validate import Findings, Problem, analyze
 from studio.core.model.wording import ValueType
 from studio.gui.canvas.latest import Latest
 
 SETTLING_MS = 120  # lets the picture come first, and a burst of edits count as one
+QUICK_NODES = 1000
+T = TypeVar("T")
 
 
 class Analysis(QObject):
-    changed = Signal()
+    changed = Signal()  # the findings went out of date, or new ones arrived
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self.current = False
         self.findings = Findings()  # until `current`, those of the model before the last change
         self._model: ir.Model | None = None
+        self._summarize: Callable[[], Summary] | None = None
         self._latest = Latest(self, interrupts=False)
         self._latest.failed.connect(self._fail)
         self._timer = QTimer(self, singleShot=True, interval=SETTLING_MS)
@@ -31,10 +39,16 @@ class Analysis(QObject):
     def type_of(self, value: ir.Value) -> ValueType:
         return self.findings.type_of(value)
 
+    def summarize(self) -> Callable[[], Summary]:
+        """Work for another thread, which is done once for each version of the model. Needs current findings."""
+        assert self._summarize
+        return self._summarize
+
     def invalidate(self) -> None:
         self.current = False
         self._timer.stop()
         self._latest.drop()
+        self.changed.emit()
 
     def start(self, model: ir.Model) -> None:
         if not self.current and not self._latest.busy:
@@ -43,11 +57,18 @@ class Analysis(QObject):
 
     def _analyze(self) -> None:
         if (model := self._model) is not None:
-            self._latest.run(lambda: analyze(model), self._accept)
+            self._latest.run(_sparing_the_worker(model, partial(analyze, model)), self._accept)
 
     def _accept(self, findings: Findings) -> None:
+        assert self._model
         self.findings, self.current = findings, True
+        self._summarize = cache(_sparing_the_worker(self._model, partial(describe, self._model, findings)))
         self.changed.emit()
 
     def _fail(self, error: StudioError) -> None:
         self._accept(Findings([Problem("warning", f"The model could not be checked. {error.message}")]))
+
+
+def _sparing_the_worker(model: ir.Model, work: Callable[[], T]) -> Callable[[], T]:
+    """A cancel ends the worker. A small model is done sooner than another worker would start, so it is let finish."""
+    return partial(Job().run, work) if len(model.graph) <= QUICK_NODES else work

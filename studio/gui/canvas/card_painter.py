@@ -99,6 +99,8 @@ class CardPainter:
     def distant_card(self, card: Card, rect: QRectF, tint: float | None) -> None:
         """Just the title, as large as the box allows."""
         header, ink, line = self.colors(card, tint)
+        if card.kind is Kind.GROUP and tint is None:
+            header = self.style.frame_line
         self._rounded(rect, corner_radius(card), header, line)
         natural = title_lettering().fit(card.title, 1000)[1] / TITLE_SIZE
         size = next(

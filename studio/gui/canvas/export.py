@@ -1,25 +1,50 @@
 """Saves a graph as a PNG, SVG or PDF picture."""
 
 import math
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QMarginsF, QRectF, QSize, QSizeF
 from PySide6.QtGui import QImage, QPageSize, QPainter, QPdfWriter
+from PySide6.QtWidgets import QApplication
 
 from studio.core.jobs import StudioError, atomic_write, report
 from studio.core.layout.scene import Area
 from studio.gui.canvas.scene_painter import Picture, ScenePainter
+from studio.gui.canvas.style import style_for
+from studio.gui.theme import DARK, LIGHT
+
+if TYPE_CHECKING:
+    from studio.core.tasks.render import RenderOptions
 
 MARGIN = 24
 LONGEST_PNG_SIDE, MOST_PNG_PIXELS, SMALLEST_PNG_SCALE = 32_000, 120e6, 0.4
 LONGEST_PDF_SIDE = 14_000  # in points; readers refuse more than 200 inches
 
 
+def render(options: "RenderOptions") -> None:
+    """Draws a model file without a window or a screen."""
+    from studio.core.tasks.render import scene_for_picture
+
+    _check_kind(options.out)
+    scene, findings = scene_for_picture(options)
+    if QApplication.instance() is None:
+        # Only on Linux can there be no screen, and elsewhere the screenless platform finds no fonts.
+        QApplication(["model-studio", *(["-platform", "offscreen"] if sys.platform == "linux" else [])])
+    style = style_for(DARK if options.theme == "dark" else LIGHT)
+    export_picture(Picture(scene, style, findings.type_of), options.out, options.pixel_scale)
+
+
+def _check_kind(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise StudioError(f"{path.name} does not name a kind of picture.", "End the name with .png, .svg or .pdf.")
+
+
 def export_picture(picture: Picture, path: Path, scale: float = 2.0) -> None:
     """`scale` is a PNG's pixels per point. It is lowered where the picture would be too large to open."""
+    _check_kind(path)
     suffix = path.suffix.lower()
-    if suffix not in (".png", ".svg", ".pdf"):
-        raise StudioError(f"{path.name} does not name a kind of picture.", "End the name with .png, .svg or .pdf.")
     left, top, right, bottom = picture.scene.bounds
     page = QRectF(left, top, right - left, bottom - top).adjusted(-MARGIN, -MARGIN, MARGIN, MARGIN)
     report("Drawing the graph")

@@ -10,8 +10,9 @@ from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 
 from studio.core.layout.arrange import ARRIVES, LABELLED
+from studio.core.layout.flow import is_folded
 from studio.core.layout.scene import Area, Scene
-from studio.core.model.wording import ValueType, shape_text
+from studio.core.model.wording import ValueType, short_shape_text
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.card_painter import NEUTRAL, NO_BRUSH, NO_PEN, CardPainter, corner_radius, row_rect
 from studio.gui.canvas.emphasis import FAINT, FEEDS, FOLLOWS, PLAIN, Emphasis
@@ -159,7 +160,7 @@ class ScenePainter:
         taken: dict[int, list[QRectF]] = {}
         for piece in pieces[scene.piece_flags[pieces] & LABELLED > 0].tolist():
             link = scene.flow.links[scene.piece_link[piece]]
-            text = shape_text(self.picture.type_of(link.value).shape)
+            text = short_shape_text(self.picture.type_of(link.value).shape)
             if not text or (looks is not None and looks[piece] == FAINT):
                 continue
             text, width = letters.fit(text, 170)
@@ -210,6 +211,8 @@ class ScenePainter:
         selected = self.emphasis.selected if len(self.emphasis.selected) == 1 else set()
         for box in {hover.box, *selected} - {-1}:
             for at, port in ports_of(self.scene, box):
+                if box != hover.box and (port.value is None or is_folded(port.value)):
+                    continue
                 self.painter.setPen(QPen(style.accent, 1.3))
                 self.painter.setBrush(style.accent if port == hover else style.surface)
                 self.painter.drawEllipse(at, *(4.5, 4.5) if port == hover else (3.2, 3.2))

@@ -1,5 +1,6 @@
 """The canvas's colours and fonts in each theme."""
 
+import threading
 from functools import cache, lru_cache
 
 from PySide6.QtCore import Qt
@@ -97,9 +98,12 @@ class Lettering:
         return fitted, self._metrics.horizontalAdvance(fitted)
 
 
-@cache
+_per_thread = threading.local()  # pictures are exported on other threads, and Qt's fonts may not be shared
+
+
 def lettering(size: int = TEXT_SIZE, bold: bool = False) -> Lettering:
-    return Lettering(size, bold)
+    made = vars(_per_thread)
+    return made.get(f"{size} {bold}") or made.setdefault(f"{size} {bold}", Lettering(size, bold))
 
 
 def title_lettering() -> Lettering:

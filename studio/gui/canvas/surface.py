@@ -1,8 +1,9 @@
 """The part of the canvas that shows: it paints a view, moves the camera and says where things are."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -117,6 +118,8 @@ class Surface(QWidget):
         self._emphasize(selection=True)
 
     def _show_problems(self) -> None:
+        if not self.analysis.current:
+            return  # the old marks stay until new ones come, so that they do not flicker
         marks = {}
         for problem in reversed(self.analysis.problems):
             if (subject := problem.subject) is not None:
@@ -235,15 +238,16 @@ class Surface(QWidget):
 
     # Painting
 
-    def picture_for_export(self) -> Picture:
-        """The graph as it is folded and coloured now, without the selection."""
+    def exporter(self, path: Path) -> Callable[[], None]:
+        """Work for any thread that saves the graph as it is folded and coloured now, without the selection."""
         if self._picture is None:
             raise StudioError("There is no graph to save yet.", "Wait until it is drawn.")
         shown = self._picture.emphasis
-        return replace(self._picture, emphasis=Emphasis(marks=shown.marks, tints=shown.tints))
+        picture = replace(self._picture, emphasis=Emphasis(marks=shown.marks, tints=shown.tints))
+        return partial(export_picture, picture, path)
 
     def export_picture(self, path: Path | str) -> None:
-        export_picture(self.picture_for_export(), Path(path))
+        self.exporter(Path(path))()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         style = style_for(colors())

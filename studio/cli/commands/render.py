@@ -1,0 +1,11 @@
+from studio.core.tasks.render import RenderOptions
+
+Arguments = RenderOptions
+
+
+def run(arguments: RenderOptions) -> int:
+    from studio.gui.canvas.export import render
+
+    render(arguments)
+    print(f"Wrote {arguments.out}")
+    return 0

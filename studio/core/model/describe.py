@@ -1,0 +1,120 @@
+"""A model in figures: what it takes and gives, how large it is, and how much arithmetic it does."""
+
+import contextlib
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from studio.core.model.graphs import all_graphs, real_inputs
+from studio.core.model.multiply_adds import has_multiply_adds, multiply_adds
+from studio.core.model.skeleton import copy_model
+from studio.core.model.validate import Findings, analyze
+from studio.core.model.wording import ValueType, constant_tensor, count_text, plural, size_text
+
+
+@dataclass
+class OperatorUse:
+    operator: str
+    count: int = 0
+    weights: int = 0
+    multiply_adds: int = 0
+
+
+@dataclass(frozen=True)
+class Summary:
+    ir_version: int
+    opsets: dict[str, int]
+    producer: str
+    description: str
+    metadata: dict[str, str]
+    inputs: dict[str, ValueType]
+    outputs: dict[str, ValueType]
+    nodes: int  # in every graph and function
+    weights: int
+    weight_bytes: int
+    multiply_adds: int
+    uncounted: int  # nodes whose multiply-adds depend on the input's size, or on a loop or branch
+    batch_assumed: bool  # the batch size is open, and was taken as 1
+    operators: list[OperatorUse]  # the most used first
+
+    def facts(self) -> dict[str, str]:
+        facts = {
+            "Nodes": f"{self.nodes:,}",
+            "Weights": f"{count_text(self.weights)} ({size_text(self.weight_bytes)})",
+            "Multiply-adds": self._multiply_adds_text(),
+            "Opsets": ", ".join(f"{domain} {version}" for domain, version in self.opsets.items()),
+            "IR version": str(self.ir_version),
+            "Producer": self.producer,
+            "Description": self.description,
+        }
+        return {name: text for name, text in facts.items() if text}
+
+    def _multiply_adds_text(self) -> str:
+        counted = count_text(self.multiply_adds) + (" per sample" if self.batch_assumed else "")
+        if not self.uncounted:
+            return counted
+        if not self.multiply_adds:
+            return "depend on the input"
+        return f"{counted}, without {plural(self.uncounted, 'node')} where it depends on the input"
+
+
+def describe(model: ir.Model, findings: Findings | None = None) -> Summary:
+    findings = findings or analyze(model)
+    uses: dict[str, OperatorUse] = {}
+    tensors: dict[ir.Value, ir.TensorProtocol] = {}
+    for graph in all_graphs(model):
+        for node in graph:
+            use = _use_of(node, uses)
+            use.count += 1
+            for value in node.inputs:
+                if value is not None and value not in tensors and (tensor := constant_tensor(value)) is not None:
+                    tensors[value] = tensor
+                    use.weights += tensor.size
+        tensors |= {v: v.const_value for v in graph.initializers.values() if v.const_value is not None and not v.uses()}
+
+    inputs = {value.name or "": findings.type_of(value) for value in real_inputs(model)}
+    first_sizes = [kind.shape[0] for kind in inputs.values() if kind.shape]
+    batch_is_open = any(not isinstance(size, int) or size < 0 for size in first_sizes)
+    uncounted = _count_arithmetic(model, None if batch_is_open else findings, uses)
+    return Summary(
+        ir_version=model.ir_version,
+        opsets={domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
+        producer=" ".join(filter(None, (model.producer_name, model.producer_version))),
+        description=model.doc_string or "",
+        metadata=dict(model.metadata_props),
+        inputs=inputs,
+        outputs={value.name or "": findings.type_of(value) for value in model.graph.outputs},
+        nodes=sum(use.count for use in uses.values()),
+        weights=sum(tensor.size for tensor in tensors.values()),
+        weight_bytes=sum(map(_byte_count, tensors.values())),
+        multiply_adds=sum(use.multiply_adds for use in uses.values()),
+        uncounted=uncounted,
+        batch_assumed=batch_is_open,
+        operators=sorted(uses.values(), key=lambda use: (-use.count, use.operator)),
+    )
+
+
+def _use_of(node: ir.Node, uses: dict[str, OperatorUse]) -> OperatorUse:
+    name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    return uses.get(name) or uses.setdefault(name, OperatorUse(name))
+
+
+def _byte_count(tensor: ir.TensorProtocol) -> int:
+    return 0 if tensor.dtype == ir.DataType.UNDEFINED else tensor.nbytes
+
+
+def _count_arithmetic(model: ir.Model, findings: Findings | None, uses: dict[str, OperatorUse]) -> int:
+    """Adds the multiply-adds to `uses`, and returns how many nodes could not be counted."""
+    if model.functions:  # each call can have other shapes
+        from onnx_ir.passes.common import InlinePass
+
+        with contextlib.suppress(ir.passes.PassError, ValueError, RuntimeError):
+            model, findings = InlinePass()(copy_model(model)).model, None
+    findings = findings or analyze(model, batch=1)
+    uncounted = 0
+    for graph in all_graphs(model):
+        for node in filter(has_multiply_adds, graph):
+            count = multiply_adds(node, findings.type_of) if graph is model.graph else None
+            uncounted += count is None
+            _use_of(node, uses).multiply_adds += count or 0
+    return uncounted

@@ -1,0 +1,54 @@
+"""Finds nodes and tensors by name, operator or attribute."""
+
+import re
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from studio.core.model.graphs import all_graphs
+from studio.core.model.places import first_output_name, node_label
+from studio.core.model.wording import attribute_text
+
+
+@dataclass(frozen=True)
+class Match:
+    subject: ir.Node | ir.Value
+    kind: str  # the operator, or "Input", "Output" or "Weights"
+    name: str
+
+    @property
+    def tensor(self) -> str:
+        return first_output_name(self.subject) if isinstance(self.subject, ir.Node) else self.name
+
+
+class SearchIndex:
+    def __init__(self, model: ir.Model) -> None:
+        self._entries: list[tuple[str, Match]] = []
+        for graph in all_graphs(model):
+            self._add_values([value for value in graph.inputs if not value.is_initializer()], "Input")
+            self._entries += [(_text_of(node), Match(node, node.op_type, node_label(node))) for node in graph]
+            self._add_values(list(graph.outputs), "Output")
+            self._add_values(list(graph.initializers.values()), "Weights")
+
+    def _add_values(self, values: list[ir.Value], kind: str) -> None:
+        self._entries += [((value.name or "").casefold(), Match(value, kind, value.name or "")) for value in values]
+
+    def find(self, query: str) -> list[Match]:
+        """What contains every word, in any letter case. Exact names come first, then exact operators."""
+        wanted = query.strip().casefold()
+        words = re.sub(r"\s*([=,])\s*", r"\1", wanted).replace("=[", "=").removesuffix("]").split()
+        entries = self._entries if words else []
+        for word in words:
+            entries = [entry for entry in entries if word in entry[0]]
+
+        def rank(match: Match) -> int:
+            is_named = wanted in (match.name.casefold(), match.tensor.casefold())
+            return 0 if is_named else 1 if match.kind.casefold() in words else 2
+
+        return sorted((match for _, match in entries), key=rank)
+
+
+def _text_of(node: ir.Node) -> str:
+    parts = [node.op_type, node.domain, node.name or "", *(value.name or "" for value in node.outputs)]
+    parts += [f"{name}={attribute_text(a, longest=16).replace(', ', ',')}" for name, a in node.attributes.data.items()]
+    return "\n".join(parts).casefold()

@@ -1,0 +1,140 @@
+"""The inspector's page for one node."""
+
+import textwrap
+from functools import partial
+
+import onnx_ir as ir
+from onnx.defs import OpSchema
+from PySide6.QtGui import QTextDocument
+from PySide6.QtWidgets import QComboBox, QTextBrowser, QVBoxLayout
+
+from studio.core.model.operators import attribute_default, input_name, output_name, schema_for, sentence
+from studio.core.model.places import outer_values
+from studio.core.model.wording import attribute_text, constant_tensor, element_text, plural, small_tensor_text
+from studio.gui.canvas import Canvas
+from studio.gui.inspector.editors import Editors
+from studio.gui.inspector.page import Link, Page, paragraph
+from studio.gui.inspector.tensor_view import TensorView
+from studio.gui.widgets import Folded, clear_layout
+
+
+class NodePage(Page):
+    def __init__(self, canvas: Canvas, editors: Editors, node: ir.Node) -> None:
+        assert canvas.model
+        function = canvas.model.functions.get(node.op_identifier())
+        about = sentence(node.domain, node.op_type) if function is None else "Runs a function that this model defines."
+        super().__init__(canvas, editors, node.op_type, about)
+        self.node = node
+        self.weight_choice: QComboBox | None = None
+        opset = canvas.model.opset_imports.get(node.domain)
+        self.schema = schema_for(node.domain, node.op_type, opset) if function is None else None
+        self.add_problems(node)
+        self.add_actions(node)
+        self._add_identity()
+        self._add_attributes()
+        formal_inputs = 0 if self.schema is None or self.schema.max_input > 100 else len(self.schema.inputs)
+        inputs = [*node.inputs, *[None] * (formal_inputs - len(node.inputs))]
+        if inputs:
+            self.add_values("Inputs", ((input_name(node, index, opset), value) for index, value in enumerate(inputs)))
+        if captured := outer_values(node):
+            self.add_values("Read by its bodies", (("", value) for value in captured))
+        self.add_values("Outputs", ((output_name(node, i, opset), value) for i, value in enumerate(node.outputs)))
+        self._add_documentation(function.doc_string if function is not None else None)
+        self._add_weights(opset)
+        self.add_metadata(node.metadata_props)
+
+    def _add_identity(self) -> None:
+        node, facts = self.node, self.facts()
+        facts.add("Name", self.editors.node_name(node) or paragraph(node.name or "none", "" if node.name else "muted"))
+        if node.domain:
+            facts.add("Domain", node.domain)
+        if node.doc_string:
+            facts.add("Description", node.doc_string[:400])
+        for label, body in self.canvas.bodies_of(node).items():
+            facts.add(label, Link(f"Open its {plural(len(body), 'node')}", partial(self.canvas.open_body, node, label)))
+
+    def _add_attributes(self) -> None:
+        rules = dict(self.schema.attributes) if self.schema else {}
+        bodies = self.canvas.bodies_of(self.node)
+        names = [name for name in dict.fromkeys([*self.node.attributes, *sorted(rules)]) if name not in bodies]
+        if not names:
+            return
+        facts = self.facts("Attributes")
+        for name in sorted(names):
+            attribute, rule = self.node.attributes.get(name), rules.get(name)
+            shown = self.editors.attribute(self.node, name, attribute, rule)
+            if shown is None:
+                shown = (
+                    paragraph(_unset_text(rule), "muted") if attribute is None else paragraph(attribute_text(attribute))
+                )
+            shown.setObjectName(shown.objectName() or f"attribute {name}")
+            facts.add(name, shown, tip=textwrap.fill(" ".join(rule.description.split()), 70) if rule else "")
+
+    def _add_documentation(self, own_text: str | None) -> None:
+        if self.schema is None and not own_text:
+            return
+        browser = QTextBrowser(openLinks=False)
+        browser.setFixedHeight(340)
+        self.documentation = Folded("Documentation", browser)
+
+        def fill() -> None:
+            if self.schema is None:
+                browser.setPlainText(own_text or "")
+            else:
+                plain = (
+                    QTextDocument.MarkdownFeature.MarkdownDialectGitHub | QTextDocument.MarkdownFeature.MarkdownNoHTML
+                )
+                browser.document().setMarkdown(_documentation(self.schema), plain)
+
+        self.documentation.toggle.toggled.connect(fill)
+        self.column.addSpacing(4)
+        self.column.addWidget(self.documentation)
+
+    def _add_weights(self, opset: int | None) -> None:
+        """Tensors short enough to be listed with the inputs come last."""
+        named = [(input_name(self.node, index, opset), value) for index, value in enumerate(self.node.inputs)]
+        named += [(output_name(self.node, 0, opset), value) for value in self.node.outputs[:1]]
+        tensors = [
+            (name, v, tensor) for name, v in named if v is not None and (tensor := constant_tensor(v)) is not None
+        ]
+        tensors.sort(key=lambda entry: small_tensor_text(entry[2]) is not None)
+        if not tensors:
+            return
+        self.heading("Weights")
+        self.weight_choice, holder = QComboBox(objectName="weights"), QVBoxLayout()
+        self.weight_choice.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.weight_choice.setAccessibleName("Weights")
+        self.weight_choice.addItems([f"{name}: {value.name}" for name, value, _ in tensors])
+        self.column.addWidget(self.weight_choice)
+        self.column.addLayout(holder)
+
+        def show(number: int) -> None:
+            _, value, tensor = tensors[number]
+            clear_layout(holder)
+            self.tensor_view = TensorView(tensor, value.name or "", self.editors.cell_writer(value))
+            holder.addWidget(self.tensor_view)
+
+        self.weight_choice.currentIndexChanged.connect(show)
+        show(0)
+
+
+def _unset_text(rule: OpSchema.Attribute | None) -> str:
+    default = attribute_default(rule) if rule else None
+    if default is None:
+        return "not set"
+    parts = default if isinstance(default, list | tuple) else [default]
+    return f"{', '.join(map(element_text, parts))} (default)"
+
+
+def _documentation(schema: OpSchema) -> str:
+    sections = {
+        "Attributes": [(name, rule.description) for name, rule in sorted(schema.attributes.items())],
+        "Inputs": [(parameter.name, parameter.description) for parameter in schema.inputs],
+        "Outputs": [(parameter.name, parameter.description) for parameter in schema.outputs],
+        "Types": [(rule.type_param_str, ", ".join(rule.allowed_type_strs)) for rule in schema.type_constraints],
+    }
+    parts = [textwrap.dedent(schema.doc or ""), f"*As defined since opset {schema.since_version}.*"]
+    for title, entries in sections.items():
+        if entries:
+            parts += [f"#### {title}", *(f"**{name}**: {' '.join(text.split())}" for name, text in entries)]
+    return "\n\n".join(parts)

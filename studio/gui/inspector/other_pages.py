@@ -1,0 +1,151 @@
+"""The inspector's pages for a value, for several nodes, and for the whole model."""
+
+from collections import Counter
+from functools import partial
+
+import onnx_ir as ir
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QGridLayout, QVBoxLayout
+
+from studio.core.model import real_inputs
+from studio.core.model.describe import OperatorUse, Summary
+from studio.core.model.multiply_adds import multiply_adds
+from studio.core.model.operators import input_name
+from studio.core.model.wording import constant_tensor, count_text, plural
+from studio.gui.canvas import Canvas
+from studio.gui.canvas.latest import Latest
+from studio.gui.inspector.editors import Editors
+from studio.gui.inspector.page import MOST_LISTED, Facts, Link, Page, paragraph
+from studio.gui.inspector.tensor_view import TensorView
+from studio.gui.widgets import button, clear_layout, label
+
+
+class ValuePage(Page):
+    def __init__(self, canvas: Canvas, editors: Editors, value: ir.Value) -> None:
+        tensor = constant_tensor(value)
+        ends = "Input" if value.is_graph_input() else "Output" if value.is_graph_output() else "Tensor"
+        super().__init__(canvas, editors, ends if tensor is None else "Weights")
+        self.add_problems(value)
+        self.add_actions(value)
+        facts = self.facts()
+        facts.add("Name", editors.value_name(value) or paragraph(value.name or ""))
+        if tensor is None:
+            facts.add("Type", self.type_label(value, role=""))
+        if value.doc_string:
+            facts.add("Description", value.doc_string[:400])
+        if (producer := value.producer()) is not None:
+            facts.add("Comes from", self.link_to(producer), paragraph(producer.op_type, "hint"))
+        uses = list(value.uses())
+        for number, (node, index) in enumerate(uses[: MOST_LISTED if tensor is None else 5]):
+            about = paragraph(f"{node.op_type}, as {input_name(node, index)}", "hint")
+            facts.add("" if number else "Used by", self.link_to(node), about)
+        if len(uses) > 1:
+            facts.add("", Link(f"Select all {len(uses):,}", partial(canvas.select, value.consumers())))
+        if tensor is not None:
+            self.tensor_view = TensorView(tensor, value.name or "", editors.cell_writer(value))
+            self.column.addWidget(self.tensor_view)
+        self.add_metadata(value.metadata_props)
+
+
+class NodesPage(Page):
+    """A group, or several selected nodes."""
+
+    def __init__(self, canvas: Canvas, editors: Editors, nodes: list[ir.Node]) -> None:
+        group, count = canvas.selected_group(), plural(len(nodes), "node")
+        super().__init__(canvas, editors, count if group is None else group.title, "" if group is None else count)
+        if group is not None:
+            self.column.addWidget(button("Open or close", partial(canvas.toggle, group)), 0, Qt.AlignmentFlag.AlignLeft)
+        self._facts = self.facts()
+        self._arithmetic, self._nodes = paragraph(""), nodes
+        self._survey, self._counting = Latest(self), Latest(self)
+        self._survey.run(partial(_survey, nodes), self._show)
+
+    def _show(self, survey: tuple[int, list[ir.Value], list[ir.Value], list[OperatorUse]]) -> None:
+        weights, incoming, outgoing, operators = survey
+        self._facts.add("Weights", count_text(weights))
+        self._facts.add("Multiply-adds", self._arithmetic)
+        self.after_each_analysis(lambda: self._counting.run(self._count, self._arithmetic.setText))
+        self.add_values("Takes", (("", value) for value in incoming))
+        self.add_values("Gives", (("", value) for value in outgoing))
+        self.heading("Operators")
+        self.column.addLayout(_operator_table(self.canvas, operators, self._nodes))
+
+    def _count(self) -> str:
+        counts = [multiply_adds(node, self.canvas.analysis.type_of) for node in self._nodes]
+        return "depend on the input" if None in counts else count_text(sum(filter(None, counts)))
+
+
+def _survey(nodes: list[ir.Node]) -> tuple[int, list[ir.Value], list[ir.Value], list[OperatorUse]]:
+    """The count of weights, the values that come in and go out, and the operators."""
+    inside = set(nodes)
+    read = {value: constant_tensor(value) for node in nodes for value in node.inputs if value is not None}
+    incoming = [value for value, tensor in read.items() if tensor is None and value.producer() not in inside]
+    given = (value for node in nodes for value in node.outputs)
+    outgoing = [value for value in given if value.is_graph_output() or not inside.issuperset(value.consumers())]
+    operators = [OperatorUse(*entry) for entry in Counter(node.op_type for node in nodes).most_common()]
+    return sum(tensor.size for tensor in read.values() if tensor is not None), incoming, outgoing, operators
+
+
+class ModelPage(Page):
+    def __init__(self, canvas: Canvas, editors: Editors, model: ir.Model) -> None:
+        super().__init__(canvas, editors, "Model", "Click a node, an edge or a weight to see more about it.")
+        self.model = model
+        self.summary: Summary | None = None
+        self.add_actions(model)
+        self._figures, self._operators = QVBoxLayout(), QVBoxLayout()
+        self._figures.addWidget(paragraph("Counting…", "muted"))
+        for heading, values in (("Inputs", real_inputs(model)), ("Outputs", list(model.graph.outputs))):
+            self.heading(heading)
+            for value in values[:MOST_LISTED]:
+                pair = QVBoxLayout(spacing=0)
+                pair.addWidget(self.link_to(value))
+                pair.addWidget(self.type_label(value))
+                self.column.addLayout(pair)
+            self.add_remainder(len(values))
+        self.heading("Summary")
+        self.column.addLayout(self._figures)
+        self.column.addLayout(self._operators)
+        self.add_metadata(model.metadata_props)
+        self._describing = Latest(self, interrupts=False)
+        self._describing.failed.connect(lambda error: self._figures.addWidget(paragraph(str(error))))
+        self.after_each_analysis(self._describe)
+
+    def _describe(self) -> None:
+        analysis = self.canvas.analysis
+        if analysis.current and self.model is self.canvas.model:
+            self._describing.run(analysis.summarize(), self._show)
+
+    def _show(self, summary: Summary) -> None:
+        self.summary, facts = summary, Facts()
+        clear_layout(self._figures)
+        clear_layout(self._operators)
+        self._figures.addLayout(facts)
+        for name, text in summary.facts().items():
+            facts.add(name, text)
+        self._operators.addSpacing(7)
+        self._operators.addWidget(label("Operators", "heading"))
+        self._operators.addLayout(_operator_table(self.canvas, summary.operators, None))
+
+
+def _operator_table(canvas: Canvas, operators: list[OperatorUse], among: list[ir.Node] | None) -> QGridLayout:
+    """Clicking an operator selects its nodes."""
+
+    def select(operator: str) -> None:
+        nodes = among if among is not None else canvas.graph or ()
+        canvas.select([node for node in nodes if operator in (node.op_type, f"{node.domain}.{node.op_type}")])
+
+    grid, right = QGridLayout(), Qt.AlignmentFlag.AlignRight
+    grid.setColumnStretch(0, 1)
+    grid.setHorizontalSpacing(10)
+    grid.setVerticalSpacing(4)
+    rows = [["Count", "Weights", "Mul-adds"]]
+    for number, use in enumerate(operators[:100], 1):
+        grid.addWidget(Link(use.operator, partial(select, use.operator)), number, 0)
+        rows.append([count_text(figure) if figure else "" for figure in (use.count, use.weights, use.multiply_adds)])
+    for number, row in enumerate(rows):
+        for column, text in enumerate(row[: 3 if among is None else 1], 1):
+            if text:
+                cell = label(text, "" if number else "hint")
+                cell.setWordWrap(False)
+                grid.addWidget(cell, number, column, right)
+    return grid

@@ -1,0 +1,109 @@
+"""Chooses the inspector's page, and keeps the user's place in it across edits."""
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QApplication, QVBoxLayout, QWidget
+
+from studio.gui.canvas import Canvas
+from studio.gui.canvas.follower import CanvasFollower, Wiring
+from studio.gui.inspector.editors import Editors
+from studio.gui.inspector.node_page import NodePage
+from studio.gui.inspector.other_pages import ModelPage, NodesPage, ValuePage
+from studio.gui.inspector.page import Page
+from studio.gui.inspector.tensor_view import TensorView
+from studio.gui.widgets import scrolling
+
+
+class Inspector(CanvasFollower):
+    def __init__(self) -> None:
+        super().__init__()
+        self.page: Page | None = None
+        self._editors = Editors()
+        self._shown_model: object = None
+        self._scroller = scrolling(QWidget())
+        self._scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.addWidget(self._scroller)
+        self.setMinimumWidth(280)
+        # The canvas paints first, and a widget of the page is never replaced while it is handling an event.
+        self._timer = QTimer(self, singleShot=True, interval=0)
+        self._timer.timeout.connect(self._rebuild)
+
+    @property
+    def editors(self) -> Editors:
+        return self._editors
+
+    @editors.setter
+    def editors(self, editors: Editors) -> None:
+        self._editors = editors
+        self.refresh()
+
+    def wiring(self, canvas: Canvas) -> Wiring:
+        return [
+            (canvas.selection_changed, self.refresh),
+            (canvas.view.scene_changed, self._follow_group),
+            (canvas.analysis.changed, self._follow_analysis),
+        ]
+
+    def leave(self, canvas: Canvas) -> None:
+        self._show(None)
+
+    def refresh(self) -> None:
+        self._timer.start()
+
+    def _follow_group(self) -> None:
+        if self.canvas and self.canvas.view.selection.group:
+            self.refresh()
+
+    def _follow_analysis(self) -> None:
+        if self.page and not self._timer.isActive():
+            self.page.follow_analysis()
+
+    def _rebuild(self) -> None:
+        canvas, old = self.canvas, self.page
+        if canvas is None or canvas.model is None:
+            self._show(None)
+            return
+        nodes, value = canvas.selected_nodes(), canvas.selected_value()
+        page: Page
+        if value is not None:
+            page = ValuePage(canvas, self._editors, value)
+        elif len(nodes) == 1:
+            page = NodePage(canvas, self._editors, nodes[0])
+        else:
+            page = NodesPage(canvas, self._editors, nodes) if nodes else ModelPage(canvas, self._editors, canvas.model)
+
+        after_edit = old is not None and canvas.model is not self._shown_model and old.title.text() == page.title.text()
+        focused = QApplication.focusWidget()
+        had_focus = old is not None and focused is not None and old.isAncestorOf(focused)
+        names = [widget.objectName() for widget in _lineage(focused if had_focus else None) if widget.objectName()]
+        position = self._scroller.verticalScrollBar().value() if after_edit else 0
+        if old is not None and after_edit:
+            _carry_over(old, page)
+        self._shown_model = canvas.model
+        self._show(page)
+        self._scroller.verticalScrollBar().setValue(position)
+        if had_focus:
+            successors = (page.findChild(QWidget, name) for name in names if after_edit and not name.startswith("qt_"))
+            (next(filter(None, successors), None) or canvas).setFocus()
+
+    def _show(self, page: Page | None) -> None:
+        old = self._scroller.takeWidget()
+        old.setParent(self)
+        old.hide()
+        old.deleteLater()
+        self.page = page
+        self._scroller.setWidget(page or QWidget())
+
+
+def _lineage(widget: QWidget | None) -> list[QWidget]:
+    return [] if widget is None or isinstance(widget, Page) else [widget, *_lineage(widget.parentWidget())]
+
+
+def _carry_over(old: Page, new: Page) -> None:
+    if isinstance(old, NodePage) and isinstance(new, NodePage) and old.weight_choice and new.weight_choice:
+        new.weight_choice.setCurrentIndex(max(new.weight_choice.findText(old.weight_choice.currentText()), 0))
+    before: TensorView | None = getattr(old, "tensor_view", None)
+    after: TensorView | None = getattr(new, "tensor_view", None)
+    if before and after:
+        after.go_to(before.place())

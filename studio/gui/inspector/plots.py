@@ -1,0 +1,84 @@
+"""A tensor's histogram and heat map."""
+
+import numpy as np
+from PySide6.QtCore import QRectF, Qt
+from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
+from PySide6.QtWidgets import QWidget
+
+from studio.core.model.statistics import Statistics
+from studio.core.model.wording import element_text
+from studio.gui.canvas.style import lettering
+from studio.gui.theme import colors
+
+CAPTION_HEIGHT = 16
+NEGATIVE, POSITIVE, NOT_FINITE = "#2f6fe0", "#e2532d", "#d400d4"
+
+
+class _Plot(QWidget):
+    def __init__(self, name: str, height: int) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.setFixedHeight(height)
+
+    def plot_area(self) -> QRectF:
+        return QRectF(0, 0, self.width(), self.height() - CAPTION_HEIGHT)
+
+    def caption(self, painter: QPainter, text: str, side: Qt.AlignmentFlag, color: str) -> None:
+        painter.setFont(lettering(11).font)
+        painter.setPen(QColor(color))
+        painter.drawText(self.rect(), side | Qt.AlignmentFlag.AlignBottom, text)
+
+
+class Histogram(_Plot):
+    def __init__(self) -> None:
+        super().__init__("Histogram", 86)
+        self._figures: Statistics | None = None
+
+    def show_statistics(self, figures: Statistics) -> None:
+        self._figures = figures
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        figures, area, theme = self._figures, self.plot_area(), colors()
+        if figures is None or not figures.histogram:
+            return
+        step, tallest = area.width() / len(figures.histogram), max(figures.histogram)
+        with QPainter(self) as painter:
+            painter.fillRect(QRectF(0, area.bottom(), area.width(), 1), QColor(theme.border))
+            for number, count in enumerate(figures.histogram):
+                height = max(area.height() * count / tallest, 2) if count else 0  # a lone outlier still shows
+                painter.fillRect(QRectF(number * step, area.bottom() - height, step - 1, height), QColor(theme.accent))
+            self.caption(painter, element_text(figures.minimum, 4), Qt.AlignmentFlag.AlignLeft, theme.muted)
+            self.caption(painter, element_text(figures.maximum, 4), Qt.AlignmentFlag.AlignRight, theme.muted)
+
+
+class HeatMap(_Plot):
+    def __init__(self) -> None:
+        super().__init__("Heat map", 136)
+        self.samples = np.zeros((0, 0))
+        self.setToolTip("The first axis runs down and the others across. Values that are not finite are magenta.")
+
+    def show_samples(self, samples: np.ndarray) -> None:
+        self.samples = samples
+        # A few outliers would otherwise leave everything else blank.
+        sizes = np.abs(samples[np.isfinite(samples)])
+        self._reach = float(np.quantile(sizes, 0.99) or sizes.max()) if sizes.size else 0.0
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if not self.samples.size:
+            return
+        theme = colors()
+        zero, below, above, broken = (
+            np.array(QColor(name).getRgb()) for name in (theme.surface, NEGATIVE, POSITIVE, NOT_FINITE)
+        )
+        shares = (np.clip(np.nan_to_num(self.samples), -self._reach, self._reach) / (self._reach or 1))[..., None]
+        pixels = zero + (np.where(shares < 0, below, above) - zero) * np.abs(shares)
+        pixels[~np.isfinite(self.samples)] = broken
+        data, (height, width) = pixels.astype(np.uint8).tobytes(), self.samples.shape
+        with QPainter(self) as painter:
+            painter.drawImage(self.plot_area(), QImage(data, width, height, 4 * width, QImage.Format.Format_RGBA8888))
+            painter.setPen(QColor(theme.border))
+            painter.drawRect(self.plot_area().adjusted(0, 0, -1, -1))
+            self.caption(painter, f"■ −{self._reach:.3g}", Qt.AlignmentFlag.AlignLeft, NEGATIVE)
+            self.caption(painter, f"+{self._reach:.3g} ■", Qt.AlignmentFlag.AlignRight, POSITIVE)
