@@ -32,7 +32,7 @@ class Onnx(Format):
             from studio.core.steps.rewrite.opset import change_opset
 
             notes.append(f"Changed the opset from {opset_of(model)} to {options.opset}.")
-            model = change_opset(model, options.opset) or model
+            change_opset(model, options.opset)
         return Reading(model, options, notes, effect)
 
     def engine(self, source: Source, reading: Reading) -> Engine:

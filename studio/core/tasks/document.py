@@ -11,7 +11,7 @@ from studio.core.compare import Comparison, Effect, OnnxEngine, check
 from studio.core.compare.verdict import combined_effect
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Options
-from studio.core.model import copy_model, save_model, store_weights
+from studio.core.model import copy_model, save_model
 from studio.core.samples import SampleOptions
 from studio.core.steps import Step
 from studio.core.steps.edit import Edit
@@ -98,7 +98,7 @@ class Document:
             model, change = change.model, dataclasses.replace(change, model=None)
         version = Version(model, step, change, base=base)
         if not version.is_redoable:
-            store_weights(model)
+            version.skeleton()  # now, on this thread, so that putting it away later takes no time
         return version
 
     def commit(self, version: Version, replacing: bool = False) -> Version:

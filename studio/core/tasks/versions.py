@@ -7,7 +7,7 @@ import onnx_ir as ir
 from studio.core.compare import Comparison
 from studio.core.model import Skeleton, copy_model, pack, unpack
 from studio.core.steps import Change, Step
-from studio.core.steps.edit import Edit
+from studio.core.steps.edit.workspace import Redoable
 
 _lock = threading.RLock()
 
@@ -39,7 +39,7 @@ class Version:
 
     @property
     def is_redoable(self) -> bool:
-        return self.base is not None and isinstance(self.step, Edit) and self.step.is_quick()
+        return self.base is not None and isinstance(self.change, Redoable)
 
     @property
     def is_in_memory(self) -> bool:

@@ -96,7 +96,7 @@ def _unsettled(model: ir.Model) -> list[ir.Value]:
 def await_type(value: ir.Value, former: ir.Value | None = None) -> None:
     """Marks a new output, whose type `settle_types` is to fill in. `former` is the output that it replaces."""
     known = (former or value).metadata_props.get(_FORMER) or json.dumps(declared_type(former or value))
-    if value.producer() is not None and (value.type is None or value.shape is None):
+    if value.type is None or value.shape is None:
         value.metadata_props[_FORMER] = known
 
 

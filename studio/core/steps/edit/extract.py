@@ -7,12 +7,14 @@ from pydantic import Field
 
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Refers
-from studio.core.model import all_nodes
+from studio.core.model import all_nodes, real_inputs
 from studio.core.model.places import bodies
 from studio.core.model.validate import analyze
 from studio.core.model.wording import declared_type
+from studio.core.samples import class_names_of, preprocessing_of
 from studio.core.steps.edit.addresses import ValueAddress
 from studio.core.steps.edit.declared import declare, settle_types, stop_awaiting
+from studio.core.steps.edit.records import keep_records
 from studio.core.steps.edit.wiring import is_constant, reads, require_visible, upstream
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 
@@ -24,7 +26,7 @@ class Extract(Edit):
 
     id = "extract"
     title = "Extract a part"
-    quick = False
+    whole_model = True
 
     inputs: Tensors = Field(
         [], title="Start at", description="These become inputs. The model's own inputs stay if they are still needed."
@@ -34,7 +36,7 @@ class Extract(Edit):
     )
 
     def edit(self, work: Workspace) -> str:
-        model = work.model
+        model, work.is_quick = work.model, False
         inputs = list(dict.fromkeys(work.value(ref) for ref in self.inputs))
         outputs = list(dict.fromkeys(work.value(ref) for ref in self.outputs)) or list(model.graph.outputs)
         if not outputs:
@@ -46,10 +48,21 @@ class Extract(Edit):
         for value in inputs:
             require_visible(work, value, graph)
         work.forget_outdated_types()
+        first_input = [value.name for value in real_inputs(model)[:1]]
+        class_names = class_names_of(model) if any(map(_gives_classes, outputs)) else []
         _cut(model, graph, inputs, outputs)
+        work.graphs_changed()
+        takes_pictures = any(value.name in first_input for value in model.graph.inputs)
+        keep_records(model, preprocessing_of(model) if takes_pictures else None, class_names)
         work.touch(*model.graph.outputs)
         start = f" from {listed(self.inputs)}" if inputs else ""
         return f"Kept the part{start} up to {listed(value.name for value in outputs)}"
+
+
+def _gives_classes(value: ir.Value) -> bool:
+    """Before a last Softmax, the numbers still stand for the same classes."""
+    last = [node.outputs[0] for node in value.consumers() if node.op_type in ("Softmax", "LogSoftmax", "Sigmoid")]
+    return any(each.is_graph_output() for each in (value, *last))
 
 
 def _cut(model: ir.Model, graph: ir.Graph, named: list[ir.Value], outputs: list[ir.Value]) -> None:
@@ -100,7 +113,7 @@ def _cut(model: ir.Model, graph: ir.Graph, named: list[ir.Value], outputs: list[
         opset_imports={**model.opset_imports, **graph.opset_imports},
         metadata_props=dict(model.graph.metadata_props),
     )
-    _drop_unused_functions(model)
+    drop_unused_functions(model)
 
 
 def _dismantle(graph: ir.Graph, nodes: list[ir.Node], weights: list[ir.Value], inside: set[ir.Node]) -> None:
@@ -119,7 +132,7 @@ def _dismantle(graph: ir.Graph, nodes: list[ir.Node], weights: list[ir.Value], i
                 reader.replace_input_with(index, None)
 
 
-def _drop_unused_functions(model: ir.Model) -> None:
+def drop_unused_functions(model: ir.Model) -> None:
     used, waiting = set(), [model.graph]
     while waiting and model.functions:
         for node in waiting.pop().all_nodes():

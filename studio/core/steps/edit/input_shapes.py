@@ -30,7 +30,7 @@ class SetInputShapes(Edit):
 
     id = "set-input-shapes"
     title = "Set input shapes"
-    quick = False
+    whole_model = True
 
     inputs: list[InputShape] = Field(
         min_length=1,
@@ -67,7 +67,7 @@ class SetBatch(Edit):
 
     id = "set-batch"
     title = "Set the batch size"
-    quick = False
+    whole_model = True
 
     size: Annotated[int | str, BeforeValidator(_one_size)] = Field(
         "batch", title="Batch size", description="A number, or a word such as batch to allow any number."
@@ -94,6 +94,7 @@ class SetBatch(Edit):
 
 
 def _reshape_inputs(work: Workspace, wanted: dict[ir.Value, ValueType]) -> str:
+    work.is_quick = False
     changed = {value: kind for value, kind in wanted.items() if kind != declared_type(value)}
     rebatched: dict[tuple[int, int | str], list[ir.Value]] = {}
     for value, kind in changed.items():

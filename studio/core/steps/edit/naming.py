@@ -53,6 +53,7 @@ class SetMetadata(Edit):
 
     id = "set-metadata"
     title = "Edit the metadata"
+    whole_model = True
     effect = "preserves"
 
     graph_name: str | None = Field(None, title="Name", description="The name of the main graph.")

@@ -45,7 +45,7 @@ class RemoveNode(Edit):
                 )
             redirect(work, result, source)
             work.touch(source)
-        _remove(work, [node])
+        remove_nodes(work, [node])
         return f"Deleted {node_label(node)} ({node.op_type})"
 
     def _source(self, node: ir.Node) -> ir.Value | None:
@@ -133,14 +133,14 @@ class RemoveBranch(Edit):
         for value in branch.new_outputs:
             await_type(value)
         work.touch(*branch.new_outputs)
-        _remove(work, branch.nodes)
+        remove_nodes(work, branch.nodes)
         for value in branch.lost_inputs:
             graph.inputs.remove(value)
         others = len(branch.nodes) - len(set(chosen))
         return f"Deleted {names}" + (f" and {plural(others, 'node')} of its branch" if others else "")
 
 
-def _remove(work: Workspace, nodes: Iterable[ir.Node]) -> None:
+def remove_nodes(work: Workspace, nodes: Iterable[ir.Node]) -> None:
     nodes = list(nodes)
     results = [value for node in nodes for value in node.outputs]
     for value in results:

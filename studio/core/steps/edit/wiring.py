@@ -9,7 +9,7 @@ from studio.core.jobs import StudioError
 from studio.core.model.operators import schema_for
 from studio.core.model.places import bodies, node_label, outer_values
 from studio.core.steps.edit.declared import await_type, callers, stop_awaiting
-from studio.core.steps.edit.workspace import Workspace, rename
+from studio.core.steps.edit.workspace import Workspace, put_first, rename
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
@@ -112,10 +112,8 @@ def place_after_inputs(graph: ir.Graph, node: ir.Node) -> None:
     last = next((other for other in reversed(graph) if other in producers), None)
     if last is not None:
         graph.insert_after(last, node)
-    elif len(graph):
-        graph.insert_before(graph[0], node)
     else:
-        graph.append(node)
+        put_first(graph, node)
 
 
 def as_own_output(work: Workspace, value: ir.Value, graph: ir.Graph) -> ir.Value:

@@ -1,9 +1,9 @@
 """What every edit works with: finding things, naming and making new ones, and tidying up afterwards."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import onnx_ir as ir
 from pydantic import ConfigDict
@@ -17,16 +17,22 @@ from studio.core.steps.base import Change, Step
 from studio.core.steps.edit.addresses import NodeAddress, ValueAddress, find_graph, find_node, find_value, values_of
 from studio.core.steps.edit.declared import forget_downstream
 
+Found = TypeVar("Found")
+
+
+class Redoable(Change):
+    """It took a moment and always gives the same model, so the history may do it again instead of keeping it."""
+
 
 class Edit(Step):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     effect: ClassVar[Effect] = "changes"
-    # It takes a moment and always gives the same model, so the history may redo it instead of keeping its result.
-    quick: ClassVar[bool] = True
+    whole_model: ClassVar[bool] = False  # it concerns the model as a whole, and cannot be repeated block by block
 
-    def is_quick(self) -> bool:
-        return self.quick
+    def parts(self) -> list["Edit"]:
+        """The single edits that it is made of."""
+        return [self]
 
     def apply(self, model: ir.Model) -> Change:
         work = Workspace(model)
@@ -41,19 +47,32 @@ class Edit(Step):
 class Workspace:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
+        self.is_quick = True  # an edit that infers shapes or rewrites a large weight says otherwise
         self.made: list[ir.Node | ir.Value] = []
+        self._claimed: list[str] = []
         self._touched: list[ir.Value] = []
         self._changed: list[ir.Node] = []
         self._places: dict[ir.Graph, Place] = {model.graph: main_place(model)}
 
+    def look_up(self, kind: str, ref: Any, find: Callable[[ir.Model, Any], Found]) -> Found:
+        return find(self.model, ref)
+
     def node(self, ref: str | NodeAddress) -> ir.Node:
-        return find_node(self.model, ref)
+        return self.look_up("node", ref, find_node)
 
     def value(self, ref: str | ValueAddress) -> ir.Value:
-        return find_value(self.model, ref)
+        return self.look_up("value", ref, find_value)
 
     def graph(self, path: PlaceKey) -> ir.Graph:
-        return find_graph(self.model, path)
+        return self.look_up("graph", path, find_graph)
+
+    def all_values(self) -> Iterator[ir.Value]:
+        return (value for graph in all_graphs(self.model) for value in values_of(graph))
+
+    def graphs_changed(self) -> None:
+        """After something else has rebuilt the model's graphs."""
+        self._places.clear()
+        vars(self).pop("names", None)
 
     def place_of(self, graph: ir.Graph | None) -> Place:
         assert graph is not None
@@ -74,13 +93,16 @@ class Workspace:
 
     @cached_property
     def names(self) -> Names:
-        return Names(self.model)
+        names = Names(self.model)
+        for name in self._claimed:
+            names.new(name)
+        return names
 
     def claim_value_name(self, name: str) -> str:
         """A name that the user chose. It must be free in every graph, since bodies see the names around them."""
         if not name.strip():
             raise StudioError("A value cannot have an empty name.", "Type a name.")
-        if any(value.name == name for graph in all_graphs(self.model) for value in values_of(graph)):
+        if any(value.name == name for value in self.all_values()):
             raise StudioError(f"Another value is called “{name}” already.", "Choose another name.")
         self._reserve(name)
         return name
@@ -92,7 +114,8 @@ class Workspace:
         return name
 
     def _reserve(self, name: str) -> None:
-        if "names" in vars(self):
+        self._claimed.append(name)
+        if "names" in vars(self):  # listing every name takes time, which a plain rename need not spend
             self.names.new(name)
 
     def new_node(
@@ -123,7 +146,7 @@ class Workspace:
                 root.inputs.append(value)
         else:  # a function cannot hold weights
             node = ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)], outputs=[value], name="")
-            root.insert_before(root[0], node) if len(root) else root.append(node)
+            put_first(root, node)
         self.made.append(value)
         return value
 
@@ -146,7 +169,7 @@ class Workspace:
     def finish(self, summary: str) -> Change:
         self.forget_outdated_types()
         present = (value.name for value in self._touched if value.name and value.graph is not None)
-        return Change(summary, tuple(dict.fromkeys(present)))
+        return (Redoable if self.is_quick else Change)(summary, tuple(dict.fromkeys(present)))
 
 
 def renamed_tensor(tensor: ir.TensorProtocol, name: str) -> ir.TensorProtocol:
@@ -163,6 +186,13 @@ def rename(value: ir.Value, name: str) -> None:
     if value.const_value is not None:
         value.const_value = renamed_tensor(value.const_value, name)
     value.name = name
+
+
+def put_first(graph: ir.Graph, node: ir.Node) -> None:
+    if len(graph):
+        graph.insert_before(graph[0], node)
+    else:
+        graph.append(node)
 
 
 def listed(names: Iterable[object], most: int = 3) -> str:
