@@ -14,6 +14,8 @@ __all__ = ["Format", "Proposal", "ReadOptions", "Reading", "Source", "all_format
 # Asked in this order. Each is imported when it is first needed, so that opening ONNX imports no other.
 _FORMATS = {
     "onnx": "studio.core.formats.onnx:Onnx",
+    "tflite": "studio.core.formats.tflite.format:TFLite",
+    "caffe": "studio.core.formats.caffe.format:Caffe",
     "pytorch": "studio.core.formats.pytorch.format:PyTorch",
 }
 

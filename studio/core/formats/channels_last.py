@@ -1,0 +1,76 @@
+"""What TensorFlow and TFLite share: signatures, and pictures whose channels come last."""
+
+from collections.abc import Collection, Sequence
+from typing import Annotated
+
+import onnx_ir as ir
+from pydantic import Field
+
+from studio.core.compare import Arrays
+from studio.core.formats.base import ReadOptions
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Advanced
+from studio.core.model import InputShape, TensorSpec, real_inputs
+from studio.core.samples import Preprocessing, set_preprocessing
+
+TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+class ChannelsLastOptions(ReadOptions):
+    signature: Annotated[str | None, Advanced()] = Field(
+        None, title="Signature", description="Which of a SavedModel's or a TFLite file's entry points to convert."
+    )
+    nchw_input: bool = Field(
+        False,
+        title="Take pictures with the channels first (NCHW)",
+        description="The result takes 1x3x224x224 where the TensorFlow or TFLite model takes 1x224x224x3. "
+        "Shapes are still given as the source has them.",
+    )
+
+
+def choose_signature(title: str, offered: Collection[str], asked: str | None) -> str:
+    if asked and asked not in offered:
+        advice = f"It has: {', '.join(offered)}." if offered else "It has none, so leave the signature out."
+        raise StudioError(f"{title} has no signature called {asked!r}.", advice)
+    return asked or ("serving_default" if "serving_default" in offered else next(iter(offered), ""))
+
+
+def fitted(spec: TensorSpec, asked: InputShape | None) -> TensorSpec:
+    """The input with the shape that was asked for, and a name for each size that stays open."""
+    if asked and asked.dtype not in (None, spec.dtype):
+        raise StudioError(f"The input {spec.name!r} is {spec.dtype}, not {asked.dtype}.", "Leave the type out.")
+    if asked is None or asked.shape is None:
+        names = ["batch", "height", "width", "channels"] if len(spec.shape or ()) == 4 else ["batch"]
+        names += [f"dim{axis}" for axis in range(len(names), len(spec.shape or ()))]
+        shape = spec.shape and tuple(names[at] if size is None else size for at, size in enumerate(spec.shape))
+        return TensorSpec(spec.name, shape, spec.dtype)
+    if spec.shape is not None and len(asked.shape) != len(spec.shape):
+        raise StudioError(
+            f"The input {spec.name!r} has {len(spec.shape)} dimensions, not {len(asked.shape)}.",
+            f"In the file it is {as_typed(fitted(spec, None))}.",
+        )
+    return TensorSpec(spec.name, asked.shape, spec.dtype)
+
+
+def as_typed(spec: TensorSpec) -> InputShape:
+    return InputShape(spec.name, spec.shape and tuple("open" if size is None else size for size in spec.shape))
+
+
+def taken_as_nchw(inputs: Sequence[TensorSpec], options: ChannelsLastOptions) -> list[str]:
+    pictures = [spec.name for spec in inputs if len(spec.shape or ()) == 4]
+    if options.nchw_input and not pictures:
+        raise StudioError("No input has four dimensions, so none can be taken as NCHW.", "Turn that option off.")
+    return pictures if options.nchw_input else []
+
+
+def as_source_takes(feeds: Arrays, nchw_inputs: Collection[str]) -> Arrays:
+    return {name: array.transpose(TO_NHWC) if name in nchw_inputs else array for name, array in feeds.items()}
+
+
+def specs_of(model: ir.Model) -> list[TensorSpec]:
+    return [TensorSpec.of(value) for value in real_inputs(model)]
+
+
+def record_preprocessing(model: ir.Model, known: Preprocessing | None, options: ChannelsLastOptions) -> None:
+    if record := options.merged_over(known):
+        set_preprocessing(model, record.replace(layout="NCHW") if options.nchw_input else record)

@@ -1,0 +1,1 @@
+"""TFLite (LiteRT) models, read with LiteRT's schema and without TensorFlow."""

@@ -1,0 +1,252 @@
+"""What each operator's converter works with: the source's tensors as ONNX values, in whatever layout it needs.
+
+A tensor stays in the order of axes in which it was made (channels first, after a convolution) and is transposed only
+when a consumer needs another. A quantized tensor is held as integers: reading it adds DequantizeLinear, and writing
+it adds QuantizeLinear.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.compare import Origin, set_origin
+from studio.core.formats.tflite.builder import FoldingBuilder, Order, contents, dtype_of, like, same_memory
+from studio.core.formats.tflite.network import Quantization, Tensor
+from studio.core.model.builder import shape_of
+from studio.core.model.specs import Dimension
+
+NO_ACTIVATION, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
+_CLAMPS = {RELU: (0.0, np.inf), RELU_N1_TO_1: (-1.0, 1.0), RELU6: (0.0, 6.0)}
+
+
+class Unconvertible(Exception):
+    """This use of an operator has no translation. The text completes "The operator ... cannot be converted:"."""
+
+
+@dataclass(frozen=True)
+class Constant:
+    array: np.ndarray
+    quantization: Quantization | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    trust_shapes: bool  # the file's shapes may fill in what inference leaves open
+    per_channel: bool  # the opset to be delivered has a scale for each channel
+    depth: int = 0  # of loops and branches
+
+
+def natural(rank: int) -> Order:
+    return tuple(range(rank))
+
+
+def channels_first(rank: int) -> Order:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def without(order: Order, axes: Sequence[int]) -> Order:
+    """The order that is left when the source's `axes` are removed."""
+    kept = [axis for axis in order if axis not in axes]
+    return tuple(sorted(kept).index(axis) for axis in kept)
+
+
+class Conversion:
+    """The tensors of one graph. Those in `outputs` leave their own names to the model's outputs."""
+
+    def __init__(self, builder: FoldingBuilder, settings: Settings, outputs: Sequence[Tensor] = ()) -> None:
+        self.builder, self.settings, self.op = builder, settings, builder.op
+        self._outputs = set(outputs)
+        self._views: dict[Tensor, dict[Order, ir.Value]] = {}
+        self._constants: dict[Tensor, Constant] = {}
+        self._dequantized: dict[tuple[ir.Value, Tensor], ir.Value] = {}
+        self._weights: dict[tuple[Tensor, Order], ir.Value] = {}
+        self._parameters: dict[Tensor, tuple[ir.Value, ir.Value]] = {}
+
+    def known(self, tensor: Tensor) -> Constant | None:
+        if tensor not in self._constants and tensor not in self._views:
+            if tensor.read:
+                self._constants[tensor] = Constant(tensor.read(), tensor.quantization)
+            elif tensor.is_state:
+                self._constants[tensor] = Constant(np.zeros(tensor.shape, np.float32))
+            else:
+                raise Unconvertible(f"nothing computes its input {tensor.name!r}")
+        return self._constants.get(tensor)
+
+    def array(self, tensor: Tensor) -> np.ndarray:
+        """The real numbers of a tensor that must be constant."""
+        known = self._must_know(tensor)
+        return known.quantization.to_real(known.array) if known.quantization else known.array
+
+    def integers(self, tensor: Tensor) -> list[int]:
+        return [int(number) for number in self._must_know(tensor).array.ravel()]
+
+    def axes(self, tensor: Tensor, rank: int) -> list[int]:
+        return [axis % rank for axis in self.integers(tensor)] if rank else []
+
+    def shape(self, tensor: Tensor) -> tuple[Dimension, ...]:
+        """In the source's layout."""
+        if known := self.known(tensor):
+            return known.array.shape
+        order, value = next(iter(self._views[tensor].items()))
+        return tuple(shape_of(value)[order.index(axis)] for axis in range(len(order)))
+
+    def rank(self, tensor: Tensor) -> int:
+        return len(self.shape(tensor))
+
+    def order(self, *tensors: Tensor) -> Order:
+        """The order in which an operator that does not mind should take these tensors."""
+        rank = max(map(self.rank, tensors))
+        held = [order for tensor in tensors for order in self._views.get(tensor, ()) if len(order) == rank]
+        return next((order for order in held if order != natural(rank)), natural(rank))
+
+    def flat_order(self, tensor: Tensor) -> Order:
+        """An order in which the numbers follow each other as in the source, without transposing if possible."""
+        shape = self.shape(tensor)
+        return next((order for order in self._views.get(tensor, ()) if same_memory(shape, order)), natural(len(shape)))
+
+    def stored(self, tensor: Tensor, order: Order | None = None) -> ir.Value:
+        """The tensor in its own type. An order longer than its rank adds leading axes, as broadcasting does."""
+        rank = self.rank(tensor)
+        order = natural(rank) if order is None or rank == 0 or order == natural(len(order)) else order
+        if known := self.known(tensor):
+            return self.builder.constant(_arranged(known, order).array, f"{self.builder.scope}/{_leaf(tensor)}")
+        views = self._views[tensor]
+        if order not in views:
+            held, value = next(iter(views.items()))
+            if added := len(order) - rank:
+                value = self.op("Unsqueeze", value, axes=list(range(added)))
+                held = (*range(added), *(axis + added for axis in held))
+            views[order] = self.builder.transpose(value, [held.index(axis) for axis in order])
+        return views[order]
+
+    def real(self, tensor: Tensor, order: Order | None = None) -> ir.Value:
+        """The tensor as the numbers that it stands for."""
+        known = self.known(tensor)
+        if known is None:
+            real = self.dequantize(tensor, self.stored(tensor, order))
+            if tensor.quantization and (order is None or len(order) == self.rank(tensor)):
+                set_origin(real, _origin(tensor, order))
+            return real
+        order = natural(known.array.ndim) if order is None else order
+        if (tensor, order) not in self._weights:
+            self._weights[tensor, order] = self.weight(tensor, _arranged(known, order))
+        return self._weights[tensor, order]
+
+    def result(self, tensor: Tensor) -> ir.Value:
+        """The tensor as an output of the model: in the source's layout and type, and under its name if possible."""
+        if self.known(tensor) and not tensor.quantization:
+            return self.real(tensor)
+        value = self.stored(tensor)
+        is_free = value.producer() and not value.meta.get("is_claimed") and not value.is_graph_output()
+        return self.builder.rename(value, tensor.name) if is_free else value
+
+    def index(self, tensor: Tensor) -> ir.Value:
+        """Sizes and positions, which ONNX wants in 64 bits."""
+        if known := self.known(tensor):
+            return self.builder.constant(known.array.astype(np.int64))
+        return self.builder.cast(self.stored(tensor), np.int64)
+
+    def weight(self, tensor: Tensor, known: Constant) -> ir.Value:
+        array, steps = known.array, known.quantization
+        if steps is None:
+            return self.builder.constant(array, tensor.name)
+        if array.dtype == np.int64 or (steps.per_channel and not self.settings.per_channel):
+            return self.builder.constant(steps.to_real(array), tensor.name)
+        stored = self.builder.constant(array, tensor.name)
+        axis = steps.axis if steps.per_channel else None
+        return self.op("DequantizeLinear", stored, *self._scale_and_zero(steps, array.dtype), axis=axis)
+
+    def dequantize(self, tensor: Tensor, stored: ir.Value) -> ir.Value:
+        if tensor.quantization is None:
+            return stored
+        if (stored, tensor) not in self._dequantized:
+            self._dequantized[stored, tensor] = self.op("DequantizeLinear", stored, *self.parameters(tensor))
+        return self._dequantized[stored, tensor]
+
+    def quantize(self, tensor: Tensor, real: ir.Value) -> ir.Value:
+        if tensor.quantization is None:
+            return real if tensor.dtype in (None, np.complex64) else self.builder.cast(real, tensor.dtype)
+        return self.op("QuantizeLinear", self.builder.cast(real, np.float32), *self.parameters(tensor))
+
+    def parameters(self, tensor: Tensor) -> tuple[ir.Value, ir.Value]:
+        """The scale and zero point of a computed tensor."""
+        steps = tensor.quantization
+        if steps is None or steps.per_channel or tensor.dtype is None:
+            raise Unconvertible(f"{tensor.name!r} is not a weight, yet it has a scale for each channel")
+        if tensor not in self._parameters:
+            self._parameters[tensor] = self._scale_and_zero(steps, tensor.dtype)
+        return self._parameters[tensor]
+
+    def activate(self, value: ir.Value, activation: int, result: Tensor | None = None) -> ir.Value:
+        """A fused activation. It is left out where quantizing to `result` clamps to the same range."""
+        if activation == NO_ACTIVATION:
+            return value
+        if activation == TANH:
+            return self.op("Tanh", value)
+        if activation not in _CLAMPS:
+            raise Unconvertible(f"its fused activation, number {activation}, is unknown")
+        low, high = _CLAMPS[activation]
+        if result and result.quantization and result.dtype:
+            limits = np.iinfo(result.dtype)
+            if result.quantization.to_stored(np.array([low, high]), result.dtype).tolist() == [limits.min, limits.max]:
+                return value
+        if high == np.inf:
+            return self.op("Relu", value)
+        return self.op("Clip", value, like(value, low), like(value, high))
+
+    def put(self, tensor: Tensor, real: ir.Value, order: Order | None = None, activation: int = NO_ACTIVATION) -> None:
+        """Says that `real`, whose axes are in `order`, is the source's `tensor`."""
+        self.put_stored(tensor, self.quantize(tensor, self.activate(real, activation, tensor)), order)
+
+    def put_stored(self, tensor: Tensor, value: ir.Value, order: Order | None = None) -> None:
+        if value.shape is None:
+            value.shape = ir.Shape([None] * len(tensor.shape if order is None else order))
+        order = natural(len(value.shape)) if order is None else order
+        if (array := contents(value)) is not None:
+            return self.put_constant(tensor, Constant(array.transpose(np.argsort(order)), tensor.quantization))
+        self._views[tensor] = {order: value}
+        if self.settings.trust_shapes and len(tensor.signature) == len(order):
+            pairs = zip(shape_of(value), (tensor.signature[axis] for axis in order), strict=True)
+            value.shape = ir.Shape([recorded if size is None else size for size, recorded in pairs])
+        if value.producer() and not value.meta.get("is_claimed") and dtype_of(value) == tensor.dtype:
+            value.meta["is_claimed"] = True
+            keeps_name = order == natural(len(order)) or tensor not in self._outputs
+            self.builder.rename(value, tensor.name if keeps_name else f"{tensor.short_name}/transposed")
+            if not tensor.quantization:
+                set_origin(value, _origin(tensor, order))
+        return None
+
+    def put_constant(self, tensor: Tensor, known: Constant) -> None:
+        self._constants[tensor] = known
+
+    def _must_know(self, tensor: Tensor) -> Constant:
+        if known := self.known(tensor):
+            return known
+        raise Unconvertible(f"its input {tensor.name!r} is computed, where ONNX needs a constant")
+
+    def _scale_and_zero(self, steps: Quantization, dtype: np.dtype) -> tuple[ir.Value, ir.Value]:
+        shape, scope = (-1,) if steps.per_channel else (), self.builder.scope
+        return (
+            self.builder.constant(steps.scale.reshape(shape), f"{scope}/scale"),
+            self.builder.constant(steps.zero_point.astype(dtype).reshape(shape), f"{scope}/zero_point"),
+        )
+
+
+def _origin(tensor: Tensor, order: Order | None) -> Origin:
+    is_natural = order is None or order == natural(len(order))
+    return Origin(tensor.name, None if is_natural else tuple(np.argsort(order or ()).tolist()))
+
+
+def _leaf(tensor: Tensor) -> str:
+    return tensor.short_name.rpartition("/")[2]
+
+
+def _arranged(known: Constant, order: Order) -> Constant:
+    array, steps = known.array, known.quantization
+    if array.ndim == 0 or order == natural(len(order)):
+        return known
+    added = len(order) - array.ndim
+    array = array.reshape((1,) * added + array.shape).transpose(order)
+    return Constant(array, steps and replace(steps, axis=order.index(steps.axis + added)))

@@ -1,0 +1,132 @@
+"""LiteRT as an engine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.compare import Arrays, CannotRun, Engine, Layer, Parameter
+from studio.core.formats.channels_last import as_source_takes, specs_of
+from studio.core.formats.tflite.network import Operator, Tensor
+from studio.core.formats.tflite.operators.convolution import FILTER_ORDERS, MEDIAPIPE_TRANSPOSED
+from studio.core.formats.tflite.operators.detection import POST_PROCESSING, rows_per_detection
+from studio.core.formats.tflite.part import Part
+from studio.core.jobs import WorkerFailure, worker
+from studio.core.samples import preprocessing_of
+
+LITERT = "LiteRT"
+RUNNER = f"{Path(__file__).with_name('interpreter.py')}:Runner"
+
+
+class LiteRtEngine(Engine):
+    def __init__(self, path: Path, part: Part, model: ir.Model) -> None:
+        super().__init__(path.name, specs_of(model), [tensor.name for tensor in part.outputs], preprocessing_of(model))
+        self.quantized = any(tensor.quantization for tensor in part.tensors())
+        self._part = part
+        self._makers = {tensor: op for op in part.computed() for tensor in op.outputs}
+        self._tensors = {tensor.name: tensor for tensor in (*part.inputs, *self._makers)}
+        operators = None if part.is_whole else _numbers(part.operators)
+        needs_delegate = any(op.kind == MEDIAPIPE_TRANSPOSED for op in part.operators)
+        with self.resources, self._refusals():
+            process = self.resources.enter_context(worker(LITERT))
+            ends = _numbers(list(part.inputs)), _numbers(part.outputs)
+            self._runner = process.create(RUNNER, path, part.graph.index, operators, *ends, needs_delegate)
+            self.resources = self.resources.pop_all()
+
+    def run(self, feeds: Arrays) -> Arrays:
+        wanted = self._with_counts(self._part.outputs)
+        with self._refusals():
+            values = dict(zip(wanted, self._runner.call("outputs", self._fed(feeds), _numbers(wanted)), strict=True))
+        return {tensor.name: self._cleared(tensor, values) for tensor in self._part.outputs}
+
+    def layers(self) -> list[Layer]:
+        return [
+            Layer(
+                tensor.name,
+                op.kind,
+                tuple(given.name for given in op.inputs if given.name in self._tensors),
+                tensor.short_name,
+                float(tensor.quantization.scale[0]) if tensor.quantization else 0.0,
+            )
+            for tensor, op in self._makers.items()
+            if tensor.dtype != np.complex64
+        ]
+
+    def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        asked = set(names)
+        tensors = [tensor for tensor in self._makers if tensor.name in asked]
+        wanted = self._with_counts(tensors)
+        counts: dict[Tensor, np.ndarray] = {}
+        with self._refusals():
+            arrays = self._runner.iterate("values", self._fed(feeds), _numbers(wanted), True)
+            for position, (tensor, array) in enumerate(zip(wanted, arrays, strict=True)):
+                if position < len(wanted) - len(tensors):
+                    counts[tensor] = array
+                else:
+                    yield tensor.name, _real(tensor, self._cleared(tensor, {**counts, tensor: array}))
+
+    def run_layer(self, name: str, values: Arrays) -> np.ndarray | None:
+        tensor, values = self._tensors[name], as_source_takes(values, self._part.nchw_inputs)
+        if self._count_of(tensor):
+            return None
+        given = [each for each in self._makers[tensor].inputs if each.name in self._tensors]
+        feeds = {each.index: _stored(each, values[each.name]) for each in given}
+        operators = self._part.graph.needed_for([tensor], given)
+        with self._refusals():
+            return _real(tensor, self._runner.call("run_part", _numbers(operators), feeds, tensor.index))
+
+    def parameters(self) -> Iterator[Parameter]:
+        """In ONNX's layout."""
+        unpacked = {op.output: op.inputs[0] for op in self._part.operators if op.kind in ("DEQUANTIZE", "DENSIFY")}
+        for op in self._part.operators:
+            if op.kind not in FILTER_ORDERS and op.kind != "FULLY_CONNECTED":
+                continue
+            bias_slot = 3 if op.kind in ("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE") else 2
+            for role, tensor in (("weight", op.optional(1)), ("bias", op.optional(bias_slot))):
+                while tensor in unpacked:
+                    tensor = unpacked[tensor]
+                if tensor and tensor.read:
+                    value = _real(tensor, tensor.read()).astype(np.float32)
+                    order = FILTER_ORDERS.get(op.kind) if role == "weight" else None
+                    yield Parameter(tensor.name, op.output.name, role, value.transpose(order) if order else value)
+
+    def _fed(self, feeds: Arrays) -> dict[int, np.ndarray]:
+        feeds = as_source_takes(feeds, self._part.nchw_inputs)
+        return {tensor.index: feeds[tensor.name] for tensor in self._part.inputs}
+
+    def _count_of(self, tensor: Tensor) -> Tensor | None:
+        """The tensor that says how many of this one's rows are detections."""
+        maker = self._makers.get(tensor)
+        return maker.outputs[3] if maker and maker.kind == POST_PROCESSING and tensor in maker.outputs[:3] else None
+
+    def _with_counts(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [*dict.fromkeys(filter(None, map(self._count_of, tensors))), *tensors]
+
+    def _cleared(self, tensor: Tensor, values: dict[Tensor, np.ndarray]) -> np.ndarray:
+        """LiteRT leaves whatever was in memory in the rows past the last detection."""
+        if count := self._count_of(tensor):
+            values[tensor][:, int(values[count].item()) * rows_per_detection(self._makers[tensor]) :] = 0
+        return values[tensor]
+
+    @contextmanager
+    def _refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except WorkerFailure as error:
+            raise CannotRun(f"LiteRT cannot run {self.title}. {error.message}", details=error.details) from error
+
+
+def _numbers(items: Sequence[Tensor] | Sequence[Operator]) -> list[int]:
+    return [item.index for item in items]
+
+
+def _real(tensor: Tensor, stored: np.ndarray) -> np.ndarray:
+    return tensor.quantization.to_real(stored) if tensor.quantization else stored
+
+
+def _stored(tensor: Tensor, value: np.ndarray) -> np.ndarray:
+    if tensor.quantization and tensor.dtype and value.dtype.kind == "f":
+        return tensor.quantization.to_stored(value, tensor.dtype)
+    return np.asarray(value, tensor.dtype)

@@ -1,0 +1,46 @@
+"""TFLite as a format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from studio.core.compare import Engine
+from studio.core.formats.base import Format, Proposal, Reading, Source
+from studio.core.formats.channels_last import ChannelsLastOptions
+
+
+class TFLite(Format):
+    """The reader is imported when it is needed, so that other formats open without waiting for it."""
+
+    name = "tflite"
+    title = "TFLite"
+    suffixes = (".tflite", ".lite", ".tfl")
+    options = ChannelsLastOptions
+
+    def recognise(self, paths: Sequence[Path]) -> Source | None:
+        if len(paths) != 1 or not paths[0].is_file():
+            return None
+        with paths[0].open("rb") as file:
+            is_marked = file.read(8)[4:] == b"TFL3"
+        return Source(self, (paths[0],)) if is_marked or self.has_suffix(paths[0]) else None
+
+    def operators(self) -> list[str]:
+        from studio.core.formats.tflite.operators import CONVERTERS
+
+        return sorted(CONVERTERS)
+
+    def inspect(self, source: Source, options: ChannelsLastOptions) -> Proposal:
+        from studio.core.formats.tflite.reading import propose
+
+        return propose(source.path, options)
+
+    def read(self, source: Source, options: ChannelsLastOptions) -> Reading:
+        from studio.core.formats.tflite.reading import read
+
+        return read(source.path, options)
+
+    def engine(self, source: Source, reading: Reading) -> Engine:
+        from studio.core.formats.tflite.engine import LiteRtEngine
+        from studio.core.formats.tflite.reading import TFLiteReading
+
+        assert isinstance(reading, TFLiteReading)
+        return LiteRtEngine(source.path, reading.part, reading.model)

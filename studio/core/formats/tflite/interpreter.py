@@ -1,0 +1,84 @@
+"""Runs a TFLite file, or some of its operators, in LiteRT.
+
+It runs in a worker, as a script: importing the package around it would take longer than most conversions do.
+"""
+
+import copy
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+
+class Runner:
+    """Tensors and operators go by their numbers in the graph. `operators` is None for the whole file."""
+
+    def __init__(
+        self,
+        path: Path,
+        graph: int,
+        operators: Sequence[int] | None,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        needs_delegate: bool,
+    ) -> None:
+        self._data, self._graph, self._needs_delegate = path.read_bytes(), graph, needs_delegate
+        self._content = self._data if operators is None else self._excerpt(operators, inputs, outputs)
+        self._interpreters = {False: self._open(self._content, keeps_all=False)}
+
+    def values(self, feeds: dict[int, np.ndarray], wanted: Sequence[int], keeps_all: bool) -> Iterator[np.ndarray]:
+        if keeps_all not in self._interpreters:
+            self._interpreters[keeps_all] = self._open(self._content, keeps_all)
+        return _run(self._interpreters[keeps_all], feeds, wanted)
+
+    def outputs(self, feeds: dict[int, np.ndarray], wanted: Sequence[int]) -> list[np.ndarray]:
+        return list(self.values(feeds, wanted, keeps_all=False))
+
+    def run_part(self, operators: Sequence[int], feeds: dict[int, np.ndarray], wanted: int) -> np.ndarray:
+        return next(_run(self._open(self._excerpt(operators, list(feeds), [wanted]), False), feeds, [wanted]))
+
+    def _open(self, content: bytes, keeps_all: bool) -> Interpreter:
+        """With LiteRT's own kernels, unless an operator exists only in its XNNPACK delegate."""
+        kernels = OpResolverType.AUTO if self._needs_delegate else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        return Interpreter(
+            model_content=content, experimental_op_resolver_type=kernels, experimental_preserve_all_tensors=keeps_all
+        )
+
+    @functools.cached_property
+    def _model(self) -> Any:
+        model = schema.ModelT.InitFromPackedBuf(self._data, 0)
+        for buffer in model.buffers:
+            if buffer.offset > 1:
+                buffer.data, buffer.offset = np.frombuffer(self._data, np.uint8, buffer.size, buffer.offset), 0
+        return model
+
+    def _excerpt(self, operators: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
+        """A file whose main graph is these operators. Tensors keep their numbers; unused ones are emptied."""
+        model, graph = copy.copy(self._model), copy.copy(self._model.subgraphs[self._graph])
+        graph.operators, graph.inputs, graph.outputs = [graph.operators[at] for at in operators], inputs, outputs
+        lists = [numbers for op in graph.operators for numbers in (op.inputs, op.outputs, op.intermediates)]
+        used = {int(number) for numbers in (inputs, outputs, *lists) if numbers is not None for number in numbers}
+        graph.tensors = [tensor if at in used else schema.TensorT() for at, tensor in enumerate(graph.tensors)]
+        model.subgraphs, model.signatureDefs, model.metadata = [graph, *model.subgraphs[1:]], None, None
+        kept = {tensor.buffer for each in model.subgraphs for tensor in each.tensors or []}
+        model.buffers = [buffer if at in kept else schema.BufferT() for at, buffer in enumerate(model.buffers)]
+        builder = flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+
+def _run(interpreter: Interpreter, feeds: dict[int, np.ndarray], wanted: Sequence[int]) -> Iterator[np.ndarray]:
+    for details in interpreter.get_input_details():
+        if tuple(details["shape"]) != feeds[details["index"]].shape:
+            interpreter.resize_tensor_input(details["index"], feeds[details["index"]].shape)
+    interpreter.allocate_tensors()
+    interpreter.reset_all_variables()
+    for index, array in feeds.items():
+        interpreter.set_tensor(index, array)
+    interpreter.invoke()
+    return (np.asarray(interpreter.get_tensor(index)) for index in wanted)

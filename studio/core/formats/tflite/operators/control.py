@@ -1,0 +1,94 @@
+"""Loops, branches and composite operators."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.tflite.builder import dtype_of
+from studio.core.formats.tflite.conversion import Conversion, Settings, Unconvertible
+from studio.core.formats.tflite.network import Graph, Operator
+from studio.core.formats.tflite.operators.table import convert_operators, converts
+from studio.core.model.builder import shape_of
+
+_DEEPEST = 32
+
+
+def _inline(c: Conversion, graph: Graph, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+    """Adds the graph's operators to the one being built."""
+    if c.settings.depth >= _DEEPEST:
+        raise Unconvertible(f"loops and branches lie more than {_DEEPEST} deep inside one another")
+    inner = Conversion(c.builder, Settings(c.settings.trust_shapes, c.settings.per_channel, c.settings.depth + 1))
+    scope = c.builder.scope
+    for tensor, value in zip(graph.inputs, arguments, strict=True):
+        inner.put_stored(tensor, value)
+    convert_operators(inner, graph.needed_for(graph.outputs))
+    c.builder.scope = scope
+    return [inner.stored(tensor) for tensor in graph.outputs]
+
+
+def _deliver(c: Conversion, results: Sequence[ir.Value]) -> None:
+    """A body's outputs must be made inside it."""
+    for value in results:
+        c.builder.output(value if value.graph is c.builder.graph else c.op("Identity", value))
+
+
+@converts("STABLEHLO_COMPOSITE")
+def _composite(c: Conversion, op: Operator) -> None:
+    for tensor, value in zip(op.outputs, _inline(c, op.bodies[0], [*map(c.stored, op.inputs)]), strict=True):
+        c.put_stored(tensor, value)
+
+
+@converts("IF")
+def _if(c: Conversion, op: Operator) -> None:
+    condition, *arguments = map(c.stored, op.inputs)
+    branches = {}
+    for name, graph in zip(("then_branch", "else_branch"), op.bodies, strict=True):
+        with c.builder.body(name) as branches[name]:
+            _deliver(c, _inline(c, graph, arguments))
+    results = c.builder.control("If", [condition], branches["then_branch"].outputs, **branches)
+    for tensor, value, other in zip(op.outputs, results, branches["else_branch"].outputs, strict=True):
+        value.shape = _common_shape(value, other)
+        c.put_stored(tensor, value)
+
+
+def _common_shape(value: ir.Value, other: ir.Value) -> ir.Shape:
+    first, second = shape_of(value), shape_of(other)
+    if len(first) != len(second):
+        raise Unconvertible("the number of dimensions of a result changes as it runs")
+    return ir.Shape([size if size == rival else None for size, rival in zip(first, second, strict=True)])
+
+
+@converts("WHILE")
+def _while(c: Conversion, op: Operator) -> None:
+    """ONNX tests the condition at the end of the body, so it is built twice."""
+    b, (test, step) = c.builder, op.bodies
+    initial = [c.stored(tensor) for tensor in op.inputs]
+    # What the body passes on unchanged, such as weights, it can read from outside.
+    changing = [at for at, tensor in enumerate(step.inputs) if step.outputs[at] is not tensor]
+
+    def goes_on(values: Sequence[ir.Value]) -> ir.Value:
+        return c.op("Reshape", _inline(c, test, values)[0], [])
+
+    shapes = {at: initial[at].shape for at in changing}
+    while True:
+        with b.body("body") as body:
+            b.input(f"{b.scope}/iteration", [], np.int64)
+            b.input(f"{b.scope}/condition", [], bool)
+            current = list(initial)
+            for at in changing:
+                current[at] = b.input(f"{b.scope}/state", shapes[at], dtype_of(initial[at]))  # type: ignore[arg-type]
+            following = _inline(c, step, current)
+            _deliver(c, [goes_on(following), *(following[at] for at in changing)])
+        # A size that the body changes is open, and the body is built again without relying on it.
+        loosened = {at: _common_shape(current[at], following[at]) for at in changing}
+        if all(shape_of(current[at]) == shape_of(ir.Value(shape=loosened[at])) for at in changing):
+            break
+        shapes = dict(loosened)
+        body.outputs.clear()
+        body.remove(list(body), safe=True)
+    carried = [initial[at] for at in changing]
+    results = b.control("Loop", [None, goes_on(initial), *carried], [current[at] for at in changing], body=body)
+    final = dict(enumerate(initial)) | dict(zip(changing, results, strict=True))
+    for at, tensor in enumerate(op.outputs):
+        c.put_stored(tensor, final[at])

@@ -1,0 +1,65 @@
+"""Matrix products, and the weights and biases that convolutions share with them."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.tflite.builder import Order
+from studio.core.formats.tflite.conversion import Constant, Conversion, Unconvertible, natural
+from studio.core.formats.tflite.network import Operator, Quantization, Tensor
+from studio.core.formats.tflite.operators.table import converts
+
+
+def filter_of(c: Conversion, weights: Tensor, x: Tensor, order: Order) -> ir.Value:
+    known = c.known(weights)
+    is_hybrid = known and weights.read and weights.quantization and not x.quantization
+    if known and is_hybrid and known.array.dtype == np.uint8:
+        # The first converters that quantized weights alone stored signed bytes under the unsigned type.
+        steps = known.quantization and replace(known.quantization, zero_point=np.zeros(1, np.int64))
+        c.put_constant(weights, Constant(known.array.view(np.int8), steps))
+    return c.real(weights, order)
+
+
+def bias_of(c: Conversion, bias: Tensor | None, x: Tensor, weights: Tensor) -> list[ir.Value]:
+    """An integer bias is added to the sum of products, and so has that sum's scale whatever the file says."""
+    if bias is None:
+        return []
+    known = c.known(bias)
+    if known and known.array.dtype.kind == "i" and x.quantization and weights.quantization:
+        scale = x.quantization.scale * weights.quantization.scale
+        return [c.weight(bias, Constant(known.array, Quantization(scale, np.zeros(scale.shape, np.int64))))]
+    return [c.real(bias)]
+
+
+@converts("FULLY_CONNECTED")
+def _fully_connected(c: Conversion, op: Operator) -> None:
+    x, weights = op.inputs[:2]
+    if op.option("weightsFormat"):
+        raise Unconvertible("its weights are shuffled for one kind of processor")
+    units, depth = c.shape(weights)
+    activation, bias = op.option("fusedActivationFunction"), bias_of(c, op.optional(2), x, weights)
+    keeps_axes = op.option("keepNumDims") and c.rank(x) != 2
+    if keeps_axes and not x.quantization:
+        product = c.op("MatMul", c.real(x), filter_of(c, weights, x, (1, 0)))
+        return c.put(op.output, c.op("Add", product, *bias) if bias else product, activation=activation)
+    # Reshaping the integers, outside the pair of conversions, leaves a pattern that runs as an integer kernel.
+    rows = c.stored(x) if keeps_axes or c.rank(x) == 2 else c.stored(x, c.flat_order(x))
+    if c.shape(x)[1:] != (depth,):
+        rows = c.op("Reshape", rows, np.array([-1, depth], np.int64))
+    product = c.op("Gemm", c.dequantize(x, rows), filter_of(c, weights, x, (0, 1)), *bias, transB=1)
+    result = c.quantize(op.output, c.activate(product, activation, op.output))
+    if keeps_axes:
+        leading = c.builder.sizes(c.stored(x), 0, -1)
+        result = c.op("Reshape", result, c.op("Concat", leading, np.array([units], np.int64), axis=0))
+    return c.put_stored(op.output, result)
+
+
+@converts("BATCH_MATMUL")
+def _batch_matmul(c: Conversion, op: Operator) -> None:
+    def operand(tensor: Tensor, is_transposed: bool) -> ir.Value:
+        *batch, rows, columns = natural(c.rank(tensor))
+        return c.real(tensor, (*batch, columns, rows) if is_transposed else None)
+
+    left, right = op.inputs
+    c.put(op.output, c.op("MatMul", operand(left, op.option("adjX")), operand(right, op.option("adjY"))))

@@ -1,0 +1,95 @@
+"""Choosing the best of overlapping boxes."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from flatbuffers import flexbuffers
+
+from studio.core.formats.tflite.conversion import Conversion, Unconvertible
+from studio.core.formats.tflite.network import Operator
+from studio.core.formats.tflite.operators.table import converts
+
+POST_PROCESSING = "TFLite_Detection_PostProcess"
+
+
+def rows_per_detection(op: Operator) -> int:
+    settings = flexbuffers.Loads(op.custom_options)
+    return 1 if settings.get("use_regular_nms") else int(settings["max_classes_per_detection"])
+
+
+def _padded(c: Conversion, rows: ir.Value, count: ir.Value) -> ir.Value:
+    """`rows`, followed by zeros up to `count` of them."""
+    rank = len(rows.shape or ())
+    missing = c.op("Sub", count, c.builder.sizes(rows, 0, 1))
+    margins = c.op("Mul", missing, np.eye(2 * rank, dtype=np.int64)[rank])
+    return c.op("Pad", rows, margins)
+
+
+@converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def _suppress(c: Conversion, op: Operator) -> None:
+    if (softness := op.optional(5)) and c.array(softness).any():
+        raise Unconvertible("ONNX has no soft suppression")
+    boxes, scores, _, overlap, threshold = map(c.real, op.inputs[:5])
+    count = c.op("Reshape", c.index(op.inputs[2]), [1])
+    limits = [c.op("Reshape", limit, [1]) for limit in (overlap, threshold)]
+    batched = c.op("Unsqueeze", boxes, axes=[0]), c.op("Unsqueeze", scores, axes=[0, 1])
+    chosen = c.op("Gather", c.op("NonMaxSuppression", *batched, count, *limits), 2, axis=1)
+    c.put(op.outputs[0], _padded(c, chosen, count))
+    if softness:
+        c.put(op.outputs[1], _padded(c, c.op("Gather", scores, chosen), count))
+    c.put(op.outputs[-1], c.op("Size", chosen))
+
+
+@converts(POST_PROCESSING)
+def _post_process(c: Conversion, op: Operator) -> None:
+    """An SSD's last stage: its outputs are the boxes, their classes, their scores and how many there are."""
+    settings = flexbuffers.Loads(op.custom_options)
+    boxes = _decode_boxes(c, op, settings)
+    # A column for the background may come before the classes.
+    scores = c.builder.slice(c.real(op.inputs[1]), 2, -settings["num_classes"], None)
+    choose = _best_of_each_class if settings.get("use_regular_nms") else _best_of_any_class
+    anchors, classes, confidences, found = choose(c, boxes, scores, settings)
+    count = settings["max_detections"] * settings["max_classes_per_detection"]
+    columns = [c.op("Gather", c.op("Squeeze", boxes, axes=[0]), anchors), c.builder.cast(classes, "f4"), confidences]
+    for tensor, rows, tail in zip(op.outputs, columns, ([4], [], []), strict=False):
+        c.put(tensor, c.op("Reshape", _padded(c, rows, c.builder.constant([count])), [1, count, *tail]))
+    c.put(op.outputs[3], found)
+
+
+def _decode_boxes(c: Conversion, op: Operator, settings: dict[str, Any]) -> ir.Value:
+    """From offsets against the anchors' centres and sizes to two corners."""
+    b, anchors = c.builder, op.inputs[2]
+    offsets, priors = c.real(op.inputs[0]), b.constant(c.array(anchors)) if anchors.read else c.real(anchors)
+    prior_centres, prior_sizes = b.slice(priors, 1, 0, 2), b.slice(priors, 1, 2, 4)
+    shift = c.op("Div", b.slice(offsets, 2, 0, 2), [float(settings["y_scale"]), float(settings["x_scale"])])
+    growth = c.op("Div", b.slice(offsets, 2, 2, 4), [float(settings["h_scale"]), float(settings["w_scale"])])
+    centres = c.op("Add", c.op("Mul", shift, prior_sizes), prior_centres)
+    halves = c.op("Mul", c.op("Exp", growth), c.op("Mul", prior_sizes, 0.5))
+    return c.op("Concat", c.op("Sub", centres, halves), c.op("Add", centres, halves), axis=2)
+
+
+def _survivors(c: Conversion, boxes: ir.Value, scores: ir.Value, limit: int, settings: dict[str, Any]) -> ir.Value:
+    # LiteRT keeps a score that equals the threshold, and ONNX does not.
+    threshold = np.nextafter(np.array([settings["nms_score_threshold"]], np.float32), np.float32(-np.inf))
+    by_class = c.op("Transpose", scores, perm=[0, 2, 1])
+    return c.op("NonMaxSuppression", boxes, by_class, [limit], [float(settings["nms_iou_threshold"])], threshold)
+
+
+def _best_of_any_class(c: Conversion, boxes: ir.Value, scores: ir.Value, settings: dict[str, Any]) -> list[ir.Value]:
+    each = min(settings["max_classes_per_detection"], settings["num_classes"])
+    kept = _survivors(c, boxes, c.op("ReduceMax", scores, axes=[2]), settings["max_detections"], settings)
+    anchors = c.op("Gather", kept, [2], axis=1)
+    rows = c.op("GatherND", c.op("Squeeze", scores, axes=[0]), anchors)
+    confidences, classes = c.builder.ops("TopK", 2, rows, [each])
+    columns = [c.op("Reshape", column, [-1]) for column in (c.op("Tile", anchors, [1, each]), classes, confidences)]
+    return [*columns, c.builder.sizes(kept, 0, 1)]
+
+
+def _best_of_each_class(c: Conversion, boxes: ir.Value, scores: ir.Value, settings: dict[str, Any]) -> list[ir.Value]:
+    kept = _survivors(c, boxes, scores, settings.get("detections_per_class", 100), settings)
+    found = c.op("Min", c.builder.sizes(kept, 0, 1), [settings["max_detections"]])
+    their_scores = c.op("GatherND", scores, c.op("Gather", kept, [0, 2, 1], axis=1))
+    confidences, ranking = c.builder.ops("TopK", 2, their_scores, found)
+    best = c.op("Gather", kept, ranking)
+    return [c.op("Gather", best, 2, axis=1), c.op("Gather", best, 1, axis=1), confidences, found]

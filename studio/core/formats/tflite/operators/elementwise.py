@@ -1,0 +1,212 @@
+"""Operators that treat every element alike, and so take any layout."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.tflite.builder import FoldingBuilder, dtype_of, like
+from studio.core.formats.tflite.conversion import RELU, RELU6, RELU_N1_TO_1, Constant, Conversion
+from studio.core.formats.tflite.network import Operator
+from studio.core.formats.tflite.operators.table import CONVERTERS, converts
+
+_DIRECT = {
+    "ABS": "Abs",
+    "ADD": "Add",
+    "BITWISE_XOR": "BitwiseXor",
+    "CEIL": "Ceil",
+    "COS": "Cos",
+    "DIV": "Div",
+    "ELU": "Elu",
+    "EQUAL": "Equal",
+    "EXP": "Exp",
+    "FLOOR": "Floor",
+    "GREATER": "Greater",
+    "GREATER_EQUAL": "GreaterOrEqual",
+    "HARD_SWISH": "HardSwish",
+    "LESS": "Less",
+    "LESS_EQUAL": "LessOrEqual",
+    "LOG": "Log",
+    "LOGICAL_AND": "And",
+    "LOGICAL_NOT": "Not",
+    "LOGICAL_OR": "Or",
+    "LOGISTIC": "Sigmoid",
+    "MAXIMUM": "Max",
+    "MINIMUM": "Min",
+    "MUL": "Mul",
+    "NEG": "Neg",
+    "POW": "Pow",
+    "PRELU": "PRelu",
+    "ROUND": "Round",
+    "SIGN": "Sign",
+    "SIN": "Sin",
+    "SQRT": "Sqrt",
+    "SUB": "Sub",
+    "TANH": "Tanh",
+}
+_CLAMPING = {"RELU": RELU, "RELU6": RELU6, "RELU_N1_TO_1": RELU_N1_TO_1}
+
+Formula = Callable[..., ir.Value]  # takes the builder, the operator, and a value for each input
+
+
+def _apply(formula: Formula, c: Conversion, op: Operator) -> None:
+    order = c.order(*op.inputs)
+    result = formula(c.builder, op, *(c.real(tensor, order) for tensor in op.inputs))
+    c.put(op.output, result, order, op.option("fusedActivationFunction"))
+
+
+def formula_for(*kinds: str) -> Callable[[Formula], Formula]:
+    def enter(formula: Formula) -> Formula:
+        CONVERTERS.update(dict.fromkeys(kinds, partial(_apply, formula)))
+        return formula
+
+    return enter
+
+
+@formula_for(*_DIRECT)
+def _direct(b: FoldingBuilder, op: Operator, *operands: ir.Value) -> ir.Value:
+    return b.op(_DIRECT[op.kind], *operands)
+
+
+@converts(*_CLAMPING)
+def _clamp(c: Conversion, op: Operator) -> None:
+    order = c.order(*op.inputs)
+    c.put(op.output, c.activate(c.real(op.inputs[0], order), _CLAMPING[op.kind]), order)
+
+
+@formula_for("RELU_0_TO_1")
+def _unit_clamp(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
+    return b.op("Clip", x, like(x, 0), like(x, 1))
+
+
+@formula_for("LEAKY_RELU")
+def _leaky_relu(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
+    return b.op("LeakyRelu", x, alpha=op.option("alpha"))
+
+
+@formula_for("GELU")
+def _gelu(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
+    if op.option("approximate"):
+        cubic = b.op("Add", x, b.op("Mul", b.op("Mul", b.op("Mul", x, x), x), like(x, 0.044715)))
+        curve = b.op("Tanh", b.op("Mul", cubic, like(x, math.sqrt(2 / math.pi))))
+    else:
+        curve = b.op("Erf", b.op("Div", x, like(x, math.sqrt(2))))
+    return b.op("Mul", b.op("Mul", x, b.op("Add", curve, like(x, 1))), like(x, 0.5))
+
+
+@formula_for("NOT_EQUAL")
+def _not_equal(b: FoldingBuilder, op: Operator, x: ir.Value, y: ir.Value) -> ir.Value:
+    return b.op("Not", b.op("Equal", x, y))
+
+
+@formula_for("RSQRT")
+def _reciprocal_root(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
+    return b.op("Reciprocal", b.op("Sqrt", x))
+
+
+@formula_for("SQUARE")
+def _square(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
+    return b.op("Mul", x, x)
+
+
+@formula_for("SQUARED_DIFFERENCE")
+def _squared_difference(b: FoldingBuilder, op: Operator, x: ir.Value, y: ir.Value) -> ir.Value:
+    return _square(b, op, b.op("Sub", x, y))
+
+
+@formula_for("ADD_N")
+def _add_all(b: FoldingBuilder, op: Operator, *terms: ir.Value) -> ir.Value:
+    return reduce(partial(b.op, "Add"), terms)
+
+
+@formula_for("FLOOR_MOD")
+def _floor_mod(b: FoldingBuilder, op: Operator, x: ir.Value, y: ir.Value) -> ir.Value:
+    if dtype_of(x).kind in "iu":
+        return b.op("Mod", x, y)
+    # For floats ONNX has only the remainder that takes the sign of x.
+    rest = b.op("Mod", x, y, fmod=1)
+    signs_differ = b.op("Less", b.op("Mul", rest, b.op("Sign", y)), like(x, 0))
+    return b.op("Where", signs_differ, b.op("Add", rest, y), rest)
+
+
+@formula_for("FLOOR_DIV")
+def _floor_div(b: FoldingBuilder, op: Operator, x: ir.Value, y: ir.Value) -> ir.Value:
+    if dtype_of(x).kind in "iu":
+        return b.op("Div", b.op("Sub", x, b.op("Mod", x, y)), y)
+    return b.op("Floor", b.op("Div", x, y))
+
+
+@formula_for("RIGHT_SHIFT")
+def _right_shift(b: FoldingBuilder, op: Operator, x: ir.Value, bits: ir.Value) -> ir.Value:
+    """ONNX shifts only unsigned numbers, so this divides by a power of two."""
+    bits = b.op("Clip", b.cast(bits, np.float32), 0.0, dtype_of(x).itemsize * 8 - 1.0)
+    return _floor_div(b, op, b.cast(x, np.int64), b.cast(b.op("Pow", 2.0, bits), np.int64))
+
+
+@formula_for("ATAN2")
+def _atan2(b: FoldingBuilder, op: Operator, y: ir.Value, x: ir.Value) -> ir.Value:
+    zero = like(x, 0)
+    angle = b.op("Where", b.op("Equal", y, zero), zero, b.op("Atan", b.op("Div", y, x)))
+    half_turn = b.op("Where", b.op("Less", y, zero), like(x, -math.pi), like(x, math.pi))
+    return b.op("Where", b.op("Less", x, zero), b.op("Add", angle, half_turn), angle)
+
+
+@formula_for("SELECT_V2")
+def _select(b: FoldingBuilder, op: Operator, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
+    if dtype_of(x) == bool:  # ONNX Runtime's Where takes no booleans
+        return b.op("Or", b.op("And", condition, x), b.op("And", b.op("Not", condition), y))
+    return b.op("Where", condition, x, y)
+
+
+@converts("SELECT")
+def _select_rows(c: Conversion, op: Operator) -> None:
+    """Unlike SELECT_V2, a condition of one dimension chooses along the first axis."""
+    condition, x, y = op.inputs
+    if c.rank(condition) != 1 or c.rank(x) <= 1:
+        return _apply(_select, c, op)
+    rows = c.op("Unsqueeze", c.stored(condition), axes=list(range(1, c.rank(x))))
+    return c.put(op.output, _select(c.builder, op, rows, c.real(x), c.real(y)))
+
+
+@formula_for("ZEROS_LIKE")
+def _zeros_like(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
+    return b.op("Expand", like(x, 0), b.sizes(x))
+
+
+@formula_for("BUCKETIZE")
+def _bucketize(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
+    column = b.op("Unsqueeze", b.cast(x, np.float32), axes=[-1])
+    passed = b.op("GreaterOrEqual", column, np.asarray(op.option("boundaries"), np.float32))
+    return b.op("ReduceSum", b.cast(passed, np.int32), axes=[-1], keepdims=0)
+
+
+@formula_for("FAKE_QUANT")
+def _fake_quantize(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
+    levels = 2 ** op.option("numBits") - 1
+    scale = (op.option("max") - op.option("min")) / levels
+    zero = min(max(math.floor(0.5 - op.option("min") / scale), 0), levels)
+    low = like(x, -zero * scale)
+    shifted = b.op("Sub", b.op("Clip", x, low, like(x, (levels - zero) * scale)), low)
+    steps = b.op("Floor", b.op("Add", b.op("Div", shifted, like(x, scale)), like(x, 0.5)))
+    return b.op("Add", b.op("Mul", steps, like(x, scale)), low)
+
+
+@converts("CAST")
+def _cast(c: Conversion, op: Operator) -> None:
+    order = c.order(*op.inputs)
+    c.put_stored(op.output, c.builder.cast(c.stored(op.inputs[0], order), op.output.dtype), order)
+
+
+@converts("QUANTIZE", "DEQUANTIZE", "DENSIFY")
+def _change_type(c: Conversion, op: Operator) -> None:
+    """Weights in half precision or in sparse form become plain ones; integer weights stay integers."""
+    known = c.known(op.inputs[0])
+    if known is None or op.kind == "QUANTIZE":
+        order = c.order(*op.inputs)
+        c.put(op.output, c.real(op.inputs[0], order), order)
+    elif known.quantization:
+        c.put_constant(op.output, known)
+    else:
+        c.put_constant(op.output, Constant(known.array.astype(op.output.dtype), op.output.quantization))

@@ -1,0 +1,127 @@
+"""Operators that read or write elements at computed positions."""
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.tflite.builder import like
+from studio.core.formats.tflite.conversion import Conversion, natural
+from studio.core.formats.tflite.network import Operator
+from studio.core.formats.tflite.operators.table import converts
+
+_LARGEST = float(np.finfo(np.float32).max)
+_SEGMENT_REDUCTIONS = {  # how to combine, and what an empty segment holds
+    "SEGMENT_SUM": ("add", 0.0),
+    "UNSORTED_SEGMENT_SUM": ("add", 0.0),
+    "UNSORTED_SEGMENT_PROD": ("mul", 1.0),
+    "UNSORTED_SEGMENT_MAX": ("max", -_LARGEST),
+    "UNSORTED_SEGMENT_MIN": ("min", _LARGEST),
+}
+
+
+@converts("GATHER", "EMBEDDING_LOOKUP")
+def _gather(c: Conversion, op: Operator) -> None:
+    table, positions = op.inputs if op.kind == "GATHER" else op.inputs[::-1]
+    rank, depth = c.rank(table), c.rank(positions)
+    axis, shared = op.option("axis") % rank, op.option("batchDims")
+    shared += depth if shared < 0 else 0
+    if shared:
+        between = range(shared, axis)
+        value = c.real(table, (*range(shared), axis, *between, *range(axis + 1, rank)))
+        picked = c.op("GatherND", value, c.op("Unsqueeze", c.index(positions), axes=[-1]), batch_dims=shared)
+        end = axis + depth - shared
+        return c.put(
+            op.output, picked, (*range(shared), *range(axis, end), *between, *range(end, end + rank - axis - 1))
+        )
+    order = c.order(table) if depth == 1 else natural(rank)
+    steps = table.quantization
+    if steps and not steps.per_channel:  # picking first spares converting the whole table
+        picked = c.dequantize(table, c.op("Gather", c.stored(table, order), c.index(positions), axis=order.index(axis)))
+    else:
+        picked = c.op("Gather", c.real(table, order), c.index(positions), axis=order.index(axis))
+    return c.put(op.output, picked, order if depth == 1 else None)
+
+
+@converts("GATHER_ND")
+def _gather_nd(c: Conversion, op: Operator) -> None:
+    c.put(op.output, c.op("GatherND", c.real(op.inputs[0]), c.index(op.inputs[1])))
+
+
+@converts("SCATTER_ND")
+def _scatter_nd(c: Conversion, op: Operator) -> None:
+    positions, updates, shape = c.index(op.inputs[0]), c.real(op.inputs[1]), c.index(op.inputs[2])
+    c.put(op.output, c.op("ScatterND", c.op("Expand", like(updates, 0), shape), positions, updates, reduction="add"))
+
+
+@converts("SPARSE_TO_DENSE")
+def _sparse_to_dense(c: Conversion, op: Operator) -> None:
+    positions, shape, values, background = op.inputs
+    rows = c.index(positions) if c.rank(positions) == 2 else c.op("Reshape", c.index(positions), [-1, 1])
+    updates = c.op("Expand", c.real(values), c.builder.sizes(rows, 0, 1))
+    c.put(op.output, c.op("ScatterND", c.op("Expand", c.real(background), c.index(shape)), rows, updates))
+
+
+@converts(*_SEGMENT_REDUCTIONS)
+def _reduce_segments(c: Conversion, op: Operator) -> None:
+    reduction, empty = _SEGMENT_REDUCTIONS[op.kind]
+    data, segments = c.real(op.inputs[0]), c.index(op.inputs[1])
+    if op.output.dtype and op.output.dtype.kind == "i":
+        empty = min(max(empty, np.iinfo(op.output.dtype).min), np.iinfo(op.output.dtype).max)
+    given = op.optional(2)
+    count = c.op("Reshape", c.index(given) if given else c.op("Add", c.op("ReduceMax", segments), 1), [1])
+    # A negative segment means "leave out", so those go into a spare last row.
+    shape = c.op("Concat", c.op("Add", count, 1), c.builder.sizes(data, c.rank(op.inputs[1])), axis=0)
+    rows = c.op("Unsqueeze", c.op("Max", segments, -1), axes=[-1])
+    combined = c.op("ScatterND", c.op("Expand", like(data, empty), shape), rows, data, reduction=reduction)
+    c.put(op.output, c.builder.slice(combined, 0, 0, -1))
+
+
+@converts("ONE_HOT")
+def _one_hot(c: Conversion, op: Operator) -> None:
+    """By comparison, because ONNX's OneHot counts a negative position from the end."""
+    positions, depth, on, off = op.inputs
+    rank = c.rank(positions)
+    axis = op.option("axis") % (rank + 1)
+    places = c.op("Reshape", c.op("Range", 0, c.op("Reshape", c.index(depth), []), 1), [-1] + [1] * (rank - axis))
+    is_hot = c.op("Equal", c.op("Unsqueeze", c.index(positions), axes=[axis]), places)
+    c.put(op.output, c.op("Where", is_hot, c.real(on), c.real(off)))
+
+
+@converts("WHERE")
+def _where(c: Conversion, op: Operator) -> None:
+    c.put(op.output, c.op("Transpose", c.op("NonZero", c.stored(op.inputs[0]))))
+
+
+@converts("UNIQUE")
+def _unique(c: Conversion, op: Operator) -> None:
+    value = c.real(op.inputs[0])
+    if value.dtype == ir.DataType.INT32:  # which ONNX Runtime's Unique does not take
+        value = c.builder.cast(value, np.int64)
+    distinct, _, positions = c.builder.ops("Unique", 3, value, sorted=0)
+    c.put(op.outputs[0], distinct)
+    c.put(op.outputs[1], positions)
+
+
+@converts("DYNAMIC_UPDATE_SLICE")
+def _update_slice(c: Conversion, op: Operator) -> None:
+    whole, part, b = c.real(op.inputs[0]), c.real(op.inputs[1]), c.builder
+    room = c.op("Sub", b.sizes(whole), b.sizes(part))
+    before = c.op("Min", c.op("Max", c.index(op.inputs[2]), 0), room)
+    margins = c.op("Concat", before, c.op("Sub", room, before), axis=0)
+    inside = b.cast(c.op("Pad", c.op("Expand", 1.0, b.sizes(part)), margins), bool)
+    updated = c.op("Where", inside, c.op("Pad", part, margins), whole)
+    updated.shape = whole.shape
+    c.put(op.output, updated)
+
+
+@converts("MATRIX_DIAG", "MATRIX_SET_DIAG")
+def _set_diagonal(c: Conversion, op: Operator) -> None:
+    diagonal = c.real(op.inputs[-1])
+    if op.kind == "MATRIX_DIAG":
+        rest, plane = c.builder.constant(like(diagonal, 0)), c.op("Tile", c.builder.sizes(diagonal, -1), [2])
+    else:
+        rest = c.real(op.inputs[0])
+        plane = c.builder.sizes(rest, -2)
+    rows, columns = (c.op("Range", 0, c.op("Gather", plane, axis), 1) for axis in (0, 1))
+    last = c.op("Sub", c.builder.sizes(diagonal, -1), 1)
+    spread = c.op("Unsqueeze", c.op("Gather", diagonal, c.op("Min", columns, last), axis=-1), axes=[-2])
+    c.put(op.output, c.op("Where", c.op("Equal", c.op("Unsqueeze", rows, axes=[1]), columns), spread, rest))

@@ -1,0 +1,182 @@
+"""Recurrent layers. Each run starts from a memory of zeros."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.tflite.conversion import TANH, Conversion, Unconvertible
+from studio.core.formats.tflite.network import Operator, Tensor
+from studio.core.formats.tflite.operators.table import converts
+from studio.core.model.builder import shape_of
+
+_TIME_FIRST, _BATCH_FIRST = (0, 1, 2), (1, 0, 2)
+_INPUT, _FORGET, _CANDIDATE, _OUTPUT = range(4)
+_ONNX_GATES = (_INPUT, _OUTPUT, _FORGET, _CANDIDATE)
+_NORM_EPSILON = 1e-8
+
+Step = Callable[[ir.Value, Sequence[ir.Value]], list[ir.Value]]  # (input, memories) to memories, the output first
+
+
+def _scan(c: Conversion, sequence: ir.Value, widths: Sequence[int], step: Step, backward: bool) -> ir.Value:
+    """Runs `step` over the first axis, and stacks its outputs."""
+    b, (length, batch, depth) = c.builder, shape_of(sequence)
+    initial = [_zeros(c, b.sizes(sequence, 1, 2), width) for width in widths]
+    with b.body("step") as body:
+        memories = [b.input(f"{b.scope}/memory", [batch, width]) for width in widths]
+        following = step(b.input(f"{b.scope}/input", [batch, depth]), memories)
+        for value in (*following, following[0]):
+            b.output(value)
+    stacked = ir.Value(type=sequence.type, shape=ir.Shape([length, batch, widths[0]]))
+    directions = {"scan_input_directions": [1], "scan_output_directions": [1]} if backward else {}
+    return b.control("Scan", [*initial, sequence], [*memories, stacked], body=body, num_scan_inputs=1, **directions)[-1]
+
+
+def _zeros(c: Conversion, batch: ir.Value, width: int) -> ir.Value:
+    return c.op("Expand", 0.0, c.op("Concat", batch, [width], axis=0))
+
+
+def _as_sequence(c: Conversion, op: Operator) -> ir.Value:
+    """The input with time first. A single step is a sequence of one."""
+    x = op.inputs[0]
+    if c.rank(x) == 2:
+        return c.op("Unsqueeze", c.real(x), axes=[0])
+    return c.real(x, _sequence_order(op))
+
+
+def _sequence_order(op: Operator) -> tuple[int, ...]:
+    return _TIME_FIRST if op.option("timeMajor", True) else _BATCH_FIRST
+
+
+def _deliver(c: Conversion, op: Operator, passes: list[ir.Value]) -> None:
+    if c.rank(op.inputs[0]) == 2:
+        return c.put(op.output, c.op("Squeeze", passes[0], axes=[0]))
+    if op.option("mergeOutputs"):
+        passes = [c.op("Concat", *passes, axis=2)]
+    for tensor, value in zip(op.outputs, passes, strict=True):
+        c.put(tensor, value, _sequence_order(op))
+    return None
+
+
+@converts("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN")
+def _rnn(c: Conversion, op: Operator) -> None:
+    if any(op.slots[9:]):
+        raise Unconvertible("it has an auxiliary input")
+    sequence = _as_sequence(c, op)
+
+    def run(first_slot: int, backward: bool) -> ir.Value:
+        weights, recurrent, bias = map(c.array, op.inputs[first_slot : first_slot + 3])
+
+        def step(x: ir.Value, memories: Sequence[ir.Value]) -> list[ir.Value]:
+            total = c.op("Gemm", memories[0], recurrent, c.op("Gemm", x, weights, bias, transB=1), transB=1)
+            return [c.activate(total, op.option("fusedActivationFunction"))]
+
+        return _scan(c, sequence, [len(bias)], step, backward)
+
+    _deliver(c, op, [run(1, False), run(5, True)] if op.kind.startswith("BI") else [run(1, False)])
+
+
+@dataclass(frozen=True)
+class _Lstm:
+    """One direction's weights, by gate. A gate without weights is coupled to the forget gate."""
+
+    weights: dict[int, np.ndarray]
+    recurrent: dict[int, np.ndarray]
+    biases: dict[int, np.ndarray]
+    peepholes: dict[int, np.ndarray]
+    norms: dict[int, np.ndarray]
+    projection: list[np.ndarray]  # weights, and perhaps a bias
+    output_memory: Tensor
+    cell_memory: Tensor
+
+
+def _read_lstm(c: Conversion, op: Operator, first: int, memory_slot: int) -> _Lstm:
+    def arrays(start: int, gates: Sequence[int] = range(4)) -> dict[int, np.ndarray]:
+        tensors = {gate: op.optional(start + at) for at, gate in enumerate(gates)}
+        return {gate: array for gate, tensor in tensors.items() if tensor and (array := c.array(tensor)).size}
+
+    recurrent = arrays(first + 4)
+    return _Lstm(
+        arrays(first),
+        {gate: np.diag(array) if array.ndim == 1 else array for gate, array in recurrent.items()},
+        arrays(first + 11),
+        arrays(first + 8, (_INPUT, _FORGET, _OUTPUT)),
+        {} if op.kind.startswith("BI") else arrays(20),
+        list(arrays(first + 15, range(2)).values()),
+        *cast(list[Tensor], op.slots[memory_slot : memory_slot + 2]),
+    )
+
+
+@converts("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
+def _lstm(c: Conversion, op: Operator) -> None:
+    if op.option("kernelType") or len(op.slots) < 20 or any(op.slots[39:]):
+        raise Unconvertible("it is of the basic kind, or has an auxiliary input")
+    sequence = _as_sequence(c, op)
+    both = op.kind.startswith("BI")
+    layers = [_read_lstm(c, op, 1, 35), _read_lstm(c, op, 18, 37)] if both else [_read_lstm(c, op, 1, 18)]
+    _deliver(c, op, [_run_lstm(c, op, layer, sequence, backward=at == 1) for at, layer in enumerate(layers)])
+
+
+def _run_lstm(c: Conversion, op: Operator, layer: _Lstm, sequence: ir.Value, backward: bool) -> ir.Value:
+    """ONNX's own LSTM where it computes the same. It cannot limit the cell, which grows by at most 1 a step."""
+    length, limit, cells = shape_of(sequence)[0], op.option("cellClip"), len(layer.weights[_FORGET])
+    may_clip = limit > 0 and not (isinstance(length, int) and length <= limit)
+    is_plain = len(layer.weights) == 4 and not (layer.peepholes or layer.norms or layer.projection)
+    if may_clip or not is_plain or op.option("fusedActivationFunction") != TANH or op.output.quantization:
+        widths = [layer.recurrent[_FORGET].shape[1], cells]
+        return _scan(c, sequence, widths, lambda x, memories: _lstm_step(c, op, layer, x, *memories), backward)
+    weights, recurrent, biases = (
+        np.concatenate([by_gate[gate] for gate in _ONNX_GATES])[None]
+        for by_gate in (layer.weights, layer.recurrent, layer.biases)
+    )
+    both_biases, direction = np.concatenate([biases, np.zeros_like(biases)], 1), "reverse" if backward else "forward"
+    result = c.op("LSTM", sequence, weights, recurrent, both_biases, hidden_size=cells, direction=direction)
+    return c.op("Squeeze", result, axes=[1])
+
+
+def _lstm_step(
+    c: Conversion, op: Operator, layer: _Lstm, x: ir.Value, output: ir.Value, cell: ir.Value
+) -> list[ir.Value]:
+    gates, activation = list(layer.weights), op.option("fusedActivationFunction")
+    weights, recurrent, biases = (
+        np.concatenate([by_gate[gate] for gate in gates]) for by_gate in (layer.weights, layer.recurrent, layer.biases)
+    )
+    from_input = c.op("Gemm", x, weights, *([] if layer.norms else [biases]), transB=1)
+    sums = c.op("Gemm", output, recurrent, from_input, transB=1)
+    parts = c.builder.ops("Split", len(gates), sums, [len(biases) // len(gates)] * len(gates), axis=1)
+
+    def total(gate: int, cell: ir.Value) -> ir.Value:
+        value = parts[gates.index(gate)]
+        if gate in layer.peepholes:
+            value = c.op("Add", value, c.op("Mul", cell, layer.peepholes[gate]))
+        if gate in layer.norms:
+            value = c.op("LayerNormalization", value, layer.norms[gate], layer.biases[gate], epsilon=_NORM_EPSILON)
+        return value
+
+    forget = c.op("Sigmoid", total(_FORGET, cell))
+    admit = c.op("Sigmoid", total(_INPUT, cell)) if _INPUT in gates else c.op("Sub", 1.0, forget)
+    candidate = c.activate(total(_CANDIDATE, cell), activation)
+    cell = _limited(c, c.op("Add", c.op("Mul", forget, cell), c.op("Mul", admit, candidate)), op.option("cellClip"))
+    if (steps := layer.cell_memory.quantization) and layer.cell_memory.dtype:
+        cell = _limited(c, cell, float(steps.scale[0]) * np.iinfo(layer.cell_memory.dtype).max)
+    output = c.op("Mul", c.op("Sigmoid", total(_OUTPUT, cell)), c.activate(cell, activation))
+    if layer.projection:
+        output = _limited(c, c.op("Gemm", output, *layer.projection, transB=1), op.option("projClip"))
+    if layer.output_memory.quantization:
+        output = c.dequantize(layer.output_memory, c.quantize(layer.output_memory, output))
+    return [output, cell]
+
+
+def _limited(c: Conversion, value: ir.Value, limit: float) -> ir.Value:
+    return c.op("Clip", value, -float(limit), float(limit)) if limit > 0 else value
+
+
+@converts("SVDF")
+def _svdf(c: Conversion, op: Operator) -> None:
+    """With an empty memory, only the newest of each filter's time weights counts."""
+    features, times, bias = c.array(op.inputs[1]), c.array(op.inputs[2]), op.optional(3)
+    weights = (features * times[:, -1:]).reshape(-1, op.option("rank"), features.shape[1]).sum(axis=1)
+    result = c.op("Gemm", c.real(op.inputs[0]), weights, *([c.array(bias)] if bias else []), transB=1)
+    c.put(op.output, result, activation=op.option("fusedActivationFunction"))

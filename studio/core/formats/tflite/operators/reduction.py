@@ -1,0 +1,76 @@
+"""Operators that work along an axis."""
+
+import numpy as np
+
+from studio.core.formats.tflite.builder import dtype_of, like
+from studio.core.formats.tflite.conversion import Conversion, channels_first, without
+from studio.core.formats.tflite.network import Operator
+from studio.core.formats.tflite.operators.table import converts
+
+_REDUCTIONS = {
+    "MEAN": "ReduceMean",
+    "SUM": "ReduceSum",
+    "REDUCE_PROD": "ReduceProd",
+    "REDUCE_MAX": "ReduceMax",
+    "REDUCE_MIN": "ReduceMin",
+    "REDUCE_ANY": "ReduceMax",
+    "REDUCE_ALL": "ReduceMin",
+}
+_SMALLEST_NORM = 1e-6
+
+
+@converts(*_REDUCTIONS)
+def _reduce(c: Conversion, op: Operator) -> None:
+    x, order, keeps = op.inputs[0], c.order(op.inputs[0]), op.option("keepDims")
+    axes, value = sorted(set(c.axes(op.inputs[1], len(order)))), c.real(x, order)
+    if dtype_of(value) == bool:
+        value = c.builder.cast(value, np.int32)
+    if op.kind == "MEAN" and axes == [1, 2] and order == channels_first(4) and dtype_of(value).kind == "f":
+        pooled = c.quantize(op.output, c.op("GlobalAveragePool", value))
+        return c.put_stored(op.output, pooled, order) if keeps else c.put_stored(op.output, c.op("Flatten", pooled))
+    if axes:
+        value = c.op(_REDUCTIONS[op.kind], value, axes=sorted(map(order.index, axes)), keepdims=keeps)
+    return c.put(op.output, value, order if keeps else without(order, axes))
+
+
+@converts("ARG_MAX", "ARG_MIN")
+def _position_of_extreme(c: Conversion, op: Operator) -> None:
+    x, order = op.inputs[0], c.order(op.inputs[0])
+    (axis,) = c.axes(op.inputs[1], len(order))
+    value = c.real(x, order)
+    value = c.builder.cast(value, np.int32) if dtype_of(value) == bool else value
+    found = c.op("ArgMax" if op.kind == "ARG_MAX" else "ArgMin", value, axis=order.index(axis), keepdims=0)
+    c.put(op.output, found, without(order, [axis]))
+
+
+@converts("SOFTMAX", "LOG_SOFTMAX")
+def _softmax(c: Conversion, op: Operator) -> None:
+    order = c.order(*op.inputs)
+    value, beta = c.real(op.inputs[0], order), op.option("beta", 1.0)
+    if beta != 1:
+        value = c.op("Mul", value, like(value, beta))
+    op_type = "Softmax" if op.kind == "SOFTMAX" else "LogSoftmax"
+    c.put(op.output, c.op(op_type, value, axis=order.index(len(order) - 1)), order)
+
+
+@converts("L2_NORMALIZATION")
+def _normalize(c: Conversion, op: Operator) -> None:
+    order = c.order(*op.inputs)
+    value = c.real(op.inputs[0], order)
+    norm = c.op("Max", c.op("ReduceL2", value, axes=[order.index(len(order) - 1)]), like(value, _SMALLEST_NORM))
+    c.put(op.output, c.op("Div", value, norm), order, op.option("fusedActivationFunction"))
+
+
+@converts("CUMSUM")
+def _running_sum(c: Conversion, op: Operator) -> None:
+    order = c.order(op.inputs[0])
+    (axis,) = c.axes(op.inputs[1], len(order))
+    settings = {"exclusive": op.option("exclusive"), "reverse": op.option("reverse")}
+    c.put(op.output, c.op("CumSum", c.real(op.inputs[0], order), order.index(axis), **settings), order)
+
+
+@converts("TOPK_V2")
+def _top(c: Conversion, op: Operator) -> None:
+    count = c.op("Reshape", c.index(op.inputs[1]), [1])
+    for tensor, value in zip(op.outputs, c.builder.ops("TopK", 2, c.real(op.inputs[0]), count), strict=True):
+        c.put(tensor, value)

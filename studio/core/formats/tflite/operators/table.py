@@ -1,0 +1,33 @@
+"""The table of converters, and the walk that applies it."""
+
+from collections.abc import Callable, Sequence
+
+from studio.core.formats.tflite.conversion import Conversion, Unconvertible
+from studio.core.formats.tflite.network import Operator
+from studio.core.jobs import StudioError, check_cancelled
+from studio.core.model.builder import DoesNotFit
+
+Converter = Callable[[Conversion, Operator], None]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*kinds: str) -> Callable[[Converter], Converter]:
+    def enter(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(kinds, converter))
+        return converter
+
+    return enter
+
+
+def convert_operators(conversion: Conversion, operators: Sequence[Operator]) -> None:
+    for operator in operators:
+        check_cancelled()
+        conversion.builder.scope = operator.output.short_name
+        try:
+            CONVERTERS[operator.kind](conversion, operator)
+        except (Unconvertible, DoesNotFit, ValueError, IndexError) as error:
+            reason = error.message.rstrip(".") if isinstance(error, DoesNotFit) else error
+            raise StudioError(
+                f"The {operator.kind} operator that makes {operator.output.short_name!r} cannot be converted: {reason}.",
+                "Check the input shapes and give fixed ones, or choose outputs that come before this operator.",
+            ) from error

@@ -1,0 +1,125 @@
+"""Reads the flatbuffer. LiteRT's schema is plain Python: importing it loads no engine."""
+
+import struct
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from studio.core.formats.tflite.constants import NUMPY_TYPES, decode
+from studio.core.formats.tflite.network import Graph, Network, Operator, Quantization, Tensor
+from studio.core.jobs import StudioError
+
+_OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_TYPE_NAMES = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
+_BODY_OPTIONS = (
+    "condSubgraphIndex",
+    "bodySubgraphIndex",
+    "thenSubgraphIndex",
+    "elseSubgraphIndex",
+    "decompositionSubgraphIndex",
+)
+
+
+def parse(path: Path) -> Network:
+    data = path.read_bytes()
+    if data[4:8] != b"TFL3":
+        raise StudioError(
+            f"{path.name} is not a TFLite model: it does not begin as one does.",
+            "Copy or download it again. If it is encrypted or packed, ask its author for the plain .tflite file.",
+        )
+    try:
+        return _Parser(data).network()
+    except (struct.error, ValueError, IndexError, TypeError, AttributeError) as error:
+        raise StudioError(
+            f"{path.name} is damaged or cut short.", "Copy or download it again.", details=repr(error)
+        ) from error
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def _numbers(vector: Any) -> list[int]:
+    return [] if vector is None else [int(number) for number in vector]
+
+
+class _Parser:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._model = schema.ModelT.InitFromPackedBuf(data, 0)
+        self._name_counts: Counter[str] = Counter()
+
+    def network(self) -> Network:
+        graphs = [self._graph(index, raw) for index, raw in enumerate(self._model.subgraphs)]
+        for graph, raw in zip(graphs, self._model.subgraphs, strict=True):
+            graph.operators = [self._operator(at, op, graph, graphs) for at, op in enumerate(raw.operators or [])]
+        signatures = {_text(raw.signatureKey): graphs[raw.subgraphIndex] for raw in self._model.signatureDefs or []}
+        metadata = {_text(entry.name): bytes(self._buffer(entry.buffer)) for entry in self._model.metadata or []}
+        if not graphs[0].outputs:
+            raise ValueError("the main graph has no output")
+        return Network(graphs, signatures, metadata)
+
+    def _graph(self, index: int, raw: Any) -> Graph:
+        inputs, outputs = _numbers(raw.inputs), _numbers(raw.outputs)
+        # Where names repeat, inputs and outputs are the ones to keep theirs.
+        by_priority = dict.fromkeys([*inputs, *outputs, *range(len(raw.tensors or []))])
+        made = {at: self._tensor(at, raw.tensors[at]) for at in by_priority}
+        tensors = [made[at] for at in range(len(made))]
+        return Graph(index, _text(raw.name), tensors, [made[at] for at in inputs], [made[at] for at in outputs])
+
+    def _tensor(self, index: int, raw: Any) -> Tensor:
+        name = wanted = _text(raw.name) or f"tensor_{index}"
+        while self._name_counts[name]:
+            name = f"{wanted}_{self._name_counts[wanted]}"
+            self._name_counts[wanted] += 1
+        self._name_counts[name] += 1
+        type_name, shape = _TYPE_NAMES.get(raw.type, f"type {raw.type}"), tuple(_numbers(raw.shape))
+        if isinstance(getattr(raw.quantization, "details", None), schema.BlockwiseQuantizationT):
+            type_name = f"{type_name} quantized in blocks"
+        dtype = np.dtype(NUMPY_TYPES[type_name]) if type_name in NUMPY_TYPES else None
+        signature = tuple(None if size < 0 else size for size in _numbers(raw.shapeSignature) or shape)
+        contents = self._buffer(raw.buffer)
+        is_constant = (contents.size > 0 or 0 in shape) and not raw.isVariable
+        read = partial(decode, name, contents, type_name, shape, raw.sparsity) if is_constant else None
+        quantization = _quantization(raw.quantization, dtype, shape, is_constant)
+        return Tensor(index, name, type_name, dtype, shape, signature, quantization, read, raw.isVariable)
+
+    def _buffer(self, index: int) -> np.ndarray:
+        if not self._model.buffers:
+            return np.zeros(0, np.uint8)
+        buffer = self._model.buffers[index]
+        if buffer.offset > 1:  # a file over 2 GB keeps its weights after the flatbuffer
+            return np.frombuffer(self._data, np.uint8, buffer.size, buffer.offset)
+        return np.asarray([] if buffer.data is None else buffer.data, np.uint8)
+
+    def _operator(self, index: int, raw: Any, graph: Graph, graphs: list[Graph]) -> Operator:
+        code = self._model.operatorCodes[raw.opcodeIndex]
+        number = max(code.builtinCode, code.deprecatedBuiltinCode)
+        is_custom = number == schema.BuiltinOperator.CUSTOM
+        given = raw.builtinOptions or raw.builtinOptions2
+        options = vars(given) if given else {}
+        return Operator(
+            index,
+            _text(code.customCode) if is_custom else _OPERATOR_NAMES.get(number, f"operator number {number}"),
+            is_custom,
+            [graph.tensors[at] if at >= 0 else None for at in _numbers(raw.inputs)],
+            [graph.tensors[at] for at in _numbers(raw.outputs)],
+            options,
+            b"" if raw.customOptions is None else bytes(raw.customOptions),
+            [graphs[options[key]] for key in _BODY_OPTIONS if key in options],
+        )
+
+
+def _quantization(raw: Any, dtype: np.dtype | None, shape: tuple[int, ...], is_constant: bool) -> Quantization | None:
+    if raw is None or raw.scale is None or not np.any(raw.scale) or dtype is None or dtype.kind not in "iu":
+        return None
+    if dtype.itemsize > 2 and not is_constant:
+        return None  # old converters left a scale on indices too
+    scale = np.asarray(raw.scale, np.float32)
+    zero_point = np.broadcast_to(np.asarray(_numbers(raw.zeroPoint) or [0], np.int64), scale.shape)
+    # Some converters give a depthwise bias its filter's axis, although the bias has only one.
+    return Quantization(scale, zero_point, min(raw.quantizedDimension, max(len(shape) - 1, 0)))

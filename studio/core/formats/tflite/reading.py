@@ -1,0 +1,119 @@
+"""From a TFLite file to an ONNX model."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from studio.core.formats.base import DEFAULT_OPSET, Proposal, Reading
+from studio.core.formats.channels_last import TO_NCHW, ChannelsLastOptions, as_typed, record_preprocessing
+from studio.core.formats.tflite.builder import FoldingBuilder
+from studio.core.formats.tflite.conversion import Conversion, Settings
+from studio.core.formats.tflite.metadata import class_names, preprocessing
+from studio.core.formats.tflite.network import Network, with_nested
+from studio.core.formats.tflite.operators import convert_operators
+from studio.core.formats.tflite.parsing import parse
+from studio.core.formats.tflite.part import Part, choose_part
+from studio.core.jobs import StudioError
+from studio.core.model.wording import plural
+from studio.core.samples import set_class_names
+
+_LATER_OPSETS = {"BITWISE_XOR": 18, "UNSORTED_SEGMENT_MAX": 18, "UNSORTED_SEGMENT_MIN": 18}
+_PER_CHANNEL_OPSET, _INT16_OPSET = 13, 21
+
+
+@dataclass(frozen=True)
+class TFLiteReading(Reading):
+    part: Any = field(default=None, repr=False)
+
+
+def propose(path: Path, options: ChannelsLastOptions) -> Proposal:
+    network = parse(path)
+    part = choose_part(path.name, network, options)
+    obstacles, layers = part.obstacles(), part.computed()
+    values: dict[str, Any] = {
+        **options.given(),
+        "input_shapes": [as_typed(spec) for spec in part.inputs.values()],
+        "output_names": [tensor.name for tensor in part.outputs],
+    }
+    choices = {
+        "output_names": [tensor.name for op in part.graph.operators for tensor in op.outputs],
+        "signature": list(network.signatures),
+    }
+    if obstacles:
+        choices["convertible_outputs"] = [tensor.name for tensor in part.last_convertible()]
+    summary = f"A TFLite model of {plural(len(layers), 'operator')}, {_precision(part)}."
+    return Proposal(summary, values, choices, _notes(part, options), obstacles)
+
+
+def read(path: Path, options: ChannelsLastOptions) -> TFLiteReading:
+    network = parse(path)
+    part = choose_part(path.name, network, options)
+    if obstacles := part.obstacles():
+        flags = " ".join(f'--output "{tensor.name}"' for tensor in part.last_convertible())
+        raise StudioError(
+            f"{path.name} cannot be converted whole. {' '.join(obstacles)}",
+            f"To convert the part before them, choose its last tensors as the outputs: {flags}"
+            if flags
+            else "Export the model again with built-in operators only.",
+        )
+    opset = max(options.opset or 0, _opset_needed(part))
+    model = _build(path.stem, network, part, opset, (options.opset or opset) >= _PER_CHANNEL_OPSET)
+    if options.opset not in (None, opset):
+        from studio.core.steps.rewrite.opset import change_opset
+
+        model = change_opset(model, options.opset) or model
+    record_preprocessing(model, preprocessing(network, part), options)
+    if names := class_names(path):
+        set_class_names(model, names)
+    return TFLiteReading(model, options, _notes(part, options), part=part)
+
+
+def _build(name: str, network: Network, part: Part, opset: int, per_channel: bool) -> ir.Model:
+    builder = FoldingBuilder(name, opset, [tensor.name for graph in network.graphs for tensor in graph.tensors])
+    is_resized = any(
+        recorded not in (None, size)
+        for tensor, spec in part.inputs.items()
+        for recorded, size in zip(tensor.signature, spec.shape or (), strict=True)
+    )
+    conversion = Conversion(builder, Settings(network.records_open_sizes and not is_resized, per_channel), part.outputs)
+    for tensor, spec in part.inputs.items():
+        shape, order = spec.shape or (), TO_NCHW if spec.name in part.nchw_inputs else None
+        value = builder.input(spec.name, [shape[axis] for axis in order] if order else shape, spec.dtype)
+        conversion.put_stored(tensor, value, order)
+    convert_operators(conversion, part.operators)
+    for tensor in part.outputs:
+        builder.scope = tensor.short_name
+        builder.output(conversion.result(tensor), tensor.name)
+    if any(op.bodies for op in part.operators):
+        RemoveUnusedNodesPass()(builder.model)
+    return builder.finish()
+
+
+def _opset_needed(part: Part) -> int:
+    later = [_LATER_OPSETS.get(op.kind, 0) for op in with_nested(part.operators)]
+    has_int16 = any(t.quantization and t.dtype == np.int16 and not (t.is_state or t.read) for t in part.tensors())
+    return max(DEFAULT_OPSET, _INT16_OPSET * has_int16, *later)
+
+
+def _precision(part: Part) -> str:
+    quantized = [tensor for tensor in part.tensors() if tensor.quantization]
+    if computed := [tensor for tensor in quantized if not tensor.read and not tensor.is_state]:
+        return f"quantized to {computed[0].dtype}"
+    if quantized:
+        return "with integer weights and floating-point activations"
+    has_halves = any(tensor.dtype == np.float16 for tensor in part.tensors())
+    return "with weights in half precision" if has_halves else "in floating point"
+
+
+def _notes(part: Part, options: ChannelsLastOptions) -> list[str]:
+    notes, tensors = [], part.tensors()
+    if any(tensor.is_state for tensor in tensors):
+        notes.append("Recurrent layers start every run with an empty memory, as LiteRT's do after a reset.")
+    per_channel = any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors)
+    if per_channel and (options.opset or DEFAULT_OPSET) < _PER_CHANNEL_OPSET:
+        notes.append(f"Opset {options.opset} has no scale for each channel, so those weights are stored as floats.")
+    return notes
