@@ -24,6 +24,10 @@ _API = {
     "apply": "tasks.apply",
     "apply_to_folder": "tasks.apply",
     "Recipe": "tasks.recipe",
+    "BuildOptions": "tasks.build",
+    "build_libraries": "tasks.build",
+    "BenchOptions": "tasks.bench",
+    "bench": "tasks.bench",
 }
 
 __all__ = list(_API)

@@ -5,4 +5,6 @@ COMMANDS = {
     "render": "Draw a model's graph as PNG, SVG or PDF.",
     "convert": "Convert a model, and check the result against its source.",
     "apply": "Apply steps or a recipe to a model, or to a folder of models.",
+    "build": "Compile models into libraries for a device, and check them.",
+    "bench": "Time a model, or a built library kernel by kernel.",
 }

@@ -70,7 +70,7 @@ class BuildEntry(BaseModel):
     reduced_precision: bool  # quantized, or in 16-bit floats
     processor: str
     instructions: tuple[str, ...]
-    linked_with: str
+    linked_with: str = ""
     memory_bytes: int
     versions: dict[str, str]
     kernels: tuple[KernelInfo, ...]

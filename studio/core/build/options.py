@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field
 
 from studio.core.build.target import SYSTEM_TITLES, Accelerator, Host, System, Target
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Advanced, Flag, Labels, Options, Pick
+from studio.core.jobs.options import Advanced, Flag, Labels, Options, Pick, RunsCode
 from studio.core.model import InputShape
-from studio.core.samples import PictureOptions
+from studio.core.samples import PictureOptions, SampleOptions
 
 _LONGEST_NAME = 100
 
@@ -107,6 +107,17 @@ class LibraryOptions(TargetOptions, PictureOptions):
         description="Let your own sdnn_build make the cpu or gpu library, so that it loads in SemiDrive's runtime.",
     )
 
+    @property
+    def is_for_vendor(self) -> bool:
+        return self.accelerator == "slimai" or self.hand_off
+
+    @property
+    def folder(self) -> Path:
+        return self.save.expanduser() / self.target.folder_name
+
+    def sample_options(self) -> SampleOptions:
+        return SampleOptions(**PictureOptions.taken_from(self).given(), inputs=self.samples)
+
     def refuse_contradictions(self) -> None:
         slimai = self.accelerator == "slimai"
         if self.emu and not slimai:
@@ -115,7 +126,7 @@ class LibraryOptions(TargetOptions, PictureOptions):
             raise StudioError(
                 "No x86_64 device has a SlimAI.", "Choose the host aarch64, or add --emu to evaluate it here."
             )
-        if (slimai or self.hand_off) and self.os in ("windows", "macos"):
+        if self.is_for_vendor and self.os in ("windows", "macos"):
             raise StudioError(
                 f"sdnn_build has no target for {SYSTEM_TITLES[self.os]}.", "Choose linux, android or qnx."
             )
@@ -127,15 +138,15 @@ class LibraryOptions(TargetOptions, PictureOptions):
 
 
 class Tools(Options):
-    """Programs of the user's. Only the user names them: never a model JSON or a recipe."""
+    """Programs of the user's. A model JSON cannot name them."""
 
-    ndk: Annotated[Path | None, Advanced(), Pick("folder")] = Field(
+    ndk: Annotated[Path | None, Advanced(), RunsCode(), Pick("folder")] = Field(
         None, title="Android NDK", description="Link with this NDK. ANDROID_NDK_HOME is used if set. None is needed."
     )
-    qnx_compiler: Annotated[Path | None, Advanced(), Pick("open")] = Field(
+    qnx_compiler: Annotated[Path | None, Advanced(), RunsCode(), Pick("open")] = Field(
         None, title="QNX compiler", description="Link with this qcc. QNX_HOST is used if set. None is needed."
     )
-    sdnn_build: Annotated[Path | None, Advanced(), Pick("open")] = Field(
+    sdnn_build: Annotated[Path | None, Advanced(), RunsCode(), Pick("open")] = Field(
         None, title="sdnn_build", description="SemiDrive's compiler, for SlimAI. SDNN_BUILD is used if set."
     )
 

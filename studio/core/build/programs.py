@@ -5,14 +5,14 @@ import contextlib
 import os
 import shlex
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from studio.core.jobs import StudioError, check_cancelled, log
-from studio.core.jobs.progress import current_job
+from studio.core.jobs.progress import current_job, logger
 
 Command = Sequence[str | Path]
 
@@ -25,10 +25,11 @@ class Finished:
     output: str
 
 
-def run_program(command: Command, folder: Path, env: Mapping[str, str] | None = None, quiet: bool = False) -> Finished:
+def run_program(
+    command: Command, folder: Path, env: Mapping[str, str] | None = None, on_line: Callable[[str], object] = log
+) -> Finished:
     words = [str(word) for word in command]
-    if not quiet:
-        log(shlex.join(words))
+    logger.info("%s", shlex.join(words))
     try:
         process = subprocess.Popen(
             words,
@@ -51,8 +52,7 @@ def run_program(command: Command, folder: Path, env: Mapping[str, str] | None = 
             with current_job().stopping(lambda: _end(process)):
                 for line in process.stdout or ():
                     lines.append(line.rstrip())
-                    if not quiet:
-                        log(lines[-1])
+                    on_line(lines[-1])
                 process.wait()
         finally:
             _end(process)

@@ -11,7 +11,7 @@ from studio.core.jobs import StudioError
 
 _C_FUNCTIONS = re.compile(
     r"malloc|calloc|free|posix_memalign|mem(cpy|set|move|cmp)|strlen|getenv|pthread_\w+|clock_gettime|nanosleep"
-    r"|sched_\w+|sysconf|getauxval"
+    r"|sched_\w+|sysconf|getauxval|madvise"
 )
 _MATH_FUNCTIONS = re.compile(
     r"(a?(sin|cos|tan)h?|atan2|sincos|exp2?|expm1|log(2|10|1p)?|pow|sqrt|cbrt|erfc?|fmod|remainder|fma|fmax|fmin"

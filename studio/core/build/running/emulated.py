@@ -55,7 +55,7 @@ class EmulatedEngine(LibraryEngine):
         if self._last is None or self._last[0] != given:  # emulation is slow, and a comparison asks more than once
             self._last = None
             command = [*self._command, str(self._program), str(self.threads), "0"]
-            finished = run_program(command, self._folder, quiet=True)
+            finished = run_program(command, self._folder, on_line=lambda line: None)
             if finished.status:
                 cause = finished.output.rpartition("\n")[2].removeprefix("FAILED: ")
                 raise WorkerFailure(f"{self.title} stopped under qemu-user.", cause, finished.output)

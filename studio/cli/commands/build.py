@@ -1,0 +1,43 @@
+from typing import Annotated
+
+from pydantic import Field
+
+import studio
+from studio.cli.printing import exit_status
+from studio.core.build.running.timing import timing_sentence
+from studio.core.build.vendor.handoff import LOG_PREFIX
+from studio.core.jobs import Job
+from studio.core.jobs.options import Advanced, Flag
+from studio.core.jobs.progress import current_job
+from studio.core.model.wording import size_text
+from studio.core.tasks.build import BuildOptions, Built, build_libraries
+
+
+class Arguments(BuildOptions):
+    version: Annotated[bool, Flag("-v"), Advanced()] = Field(False, title="Version", description="Print the version.")
+
+
+def run(arguments: Arguments) -> int:
+    if arguments.version:
+        print(f"Model Studio {studio.__version__}")
+        return 0
+    job = Job(current_job().on_progress, _print_vendor_line)
+    return exit_status(job.run(build_libraries, BuildOptions.taken_from(arguments), _print_built).verdict)
+
+
+def _print_vendor_line(line: str) -> None:
+    if line.startswith(LOG_PREFIX):
+        print(line, flush=True)
+
+
+def _print_built(built: Built) -> None:
+    print(f"{built.name}, for {built.target.title}")
+    for note in built.notes:
+        print(note)
+    print(f"{built.verdict.kind}: {built.verdict}")
+    if built.deploy and built.deploy.check.timing:
+        print(timing_sentence(built.deploy.check.timing, built.target.accelerator))
+    for file in built.files:
+        print(f"Wrote {file}" + (f" ({size_text(file.stat().st_size)})" if file == built.library else ""))
+    if not built.files:
+        print("Nothing was written. Add --keep to write it all the same.")

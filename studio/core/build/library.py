@@ -1,0 +1,106 @@
+"""Builds one library: compile, link, check, time, and only then put the files in their place."""
+
+import shutil
+from pathlib import Path
+
+from studio.core.build.compiling import Compilation, compile_library, find_processor, is_quantized, prepared, quantized
+from studio.core.build.deploy import Deploy, Timing
+from studio.core.build.linking import Linker, linker_for
+from studio.core.build.options import LibraryOptions, Tools
+from studio.core.build.running import NativeEngine
+from studio.core.build.running.timing import runtime_timer, time_library
+from studio.core.build.selftest import Case, sample_count, write_header, write_selftest
+from studio.core.build.subject import Built, Subject
+from studio.core.build.verifying import verify
+from studio.core.compare import CannotRun, Effect, OnnxEngine, Verdict
+from studio.core.jobs import StudioError, WorkerFailure, atomic_folder, report, scratch_folder
+from studio.core.model.wording import plural
+from studio.core.samples import Samples
+
+_TIMING_SECONDS = 0.3
+
+
+class _Withheld(Exception):
+    """Stops the writing of a library that differs from its source."""
+
+
+def build_library(
+    subject: Subject, name: str, options: LibraryOptions, tools: Tools, checks: bool, keep: bool
+) -> Built:
+    """`subject` has inputs of fixed shapes."""
+    target, notes = options.target, []
+    linker = linker_for(target, tools)
+    quantizes = options.quant_bit != "none" and not is_quantized(subject.model)
+    if options.quant_bit != "none" and not quantizes:
+        notes.append("The model is quantized already, and was built as it is.")
+    if quantizes and not options.samples:
+        raise StudioError(
+            "Quantizing needs samples, from which it learns the range of each layer's values.",
+            "Give a folder of 20 to 200 typical pictures or arrays as the samples (--samples).",
+        )
+    samples = subject.samples(options.samples)
+    processor = find_processor(target)
+    model = prepared(subject.model, subject.title, options.accelerator)
+    model = quantized(model, options) if quantizes else model
+
+    with scratch_folder() as scratch:
+        compilation = compile_library(subject, model, name, options, processor, scratch)
+        deploy, comparison = compilation.deploy, None
+        deploy.build.linked_with = linker.title
+        effect: Effect = "loses precision" if deploy.build.reduced_precision else subject.effect
+        try:
+            with atomic_folder(options.folder) as staging:
+                report("Linking")
+                libraries = linker.library(compilation.code, staging / deploy.model.path)
+                if checks:
+                    comparison, deploy.check = verify(
+                        subject,
+                        compilation,
+                        lambda: staging if staging.exists() else options.folder,
+                        effect,
+                        options.sample_options(),
+                    )
+                    deploy.check.samples = "made-up values" if samples.made_up else "the user's samples"
+                if deploy.check.verdict == "different" and not keep:
+                    raise _Withheld
+                if comparison and comparison.verdict.kind != "not checked" and target.is_this_computer:
+                    deploy.check.timing = _time(subject, deploy, libraries[0], samples)
+                written = [*libraries, *_write_the_rest(subject, compilation, libraries, linker, samples)]
+        except _Withheld:
+            written = []
+    verdict = Verdict(deploy.check.verdict, deploy.check.summary)
+    return Built(
+        name, target, options.folder, verdict, [options.folder / p.name for p in written], notes, deploy, comparison
+    )
+
+
+def _time(subject: Subject, deploy: Deploy, library: Path, samples: Samples) -> Timing:
+    with NativeEngine(deploy, library, threads=1) as engine:
+        try:
+            with runtime_timer(subject.model, threads=1) as beside:
+                return time_library(engine, beside, samples[0].feeds, _TIMING_SECONDS)
+        except WorkerFailure:  # ONNX Runtime lacks an operator
+            return time_library(engine, None, samples[0].feeds, _TIMING_SECONDS)
+
+
+def _write_the_rest(
+    subject: Subject, compilation: Compilation, libraries: list[Path], linker: Linker, samples: Samples
+) -> list[Path]:
+    report("Writing the self-test")
+    deploy, folder = compilation.deploy, libraries[0].parent
+    cases = _cases(subject, samples.spread(sample_count(deploy)))
+    described = "made-up values" if samples.made_up else f"{plural(len(cases), 'sample')} of yours"
+    selftest = write_selftest(deploy, libraries, linker, compilation.code, cases, described)
+    written = [write_header(deploy, folder), deploy.write(folder), selftest]
+    if compilation.listing:
+        written.append(Path(shutil.copyfile(compilation.listing, folder / f"{deploy.model.name}.ir")))
+    return written
+
+
+def _cases(subject: Subject, samples: Samples) -> list[Case]:
+    feeds = [sample.feeds for sample in samples]
+    try:
+        with OnnxEngine(subject.model, subject.title) as engine:
+            return [(given, engine.run(given)) for given in feeds]
+    except (CannotRun, WorkerFailure):
+        return [(given, None) for given in feeds]

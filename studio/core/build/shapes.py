@@ -1,0 +1,60 @@
+"""A library takes inputs of one fixed size each."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from studio.core.jobs import StudioError
+from studio.core.model import InputShape, TensorSpec, real_inputs
+from studio.core.model.specs import format_shape
+from studio.core.samples import Preprocessing, Sizes, picture_input, preprocessing_of
+from studio.core.samples.made_up import shapes_for
+from studio.core.samples.pictures import is_fixed
+
+
+def input_specs(model: ir.Model) -> list[TensorSpec]:
+    return [TensorSpec.of(value) for value in real_inputs(model)]
+
+
+def suggested_shapes(model: ir.Model) -> list[InputShape]:
+    """Usual sizes for the inputs that leave some open."""
+    specs, record = input_specs(model), preprocessing_of(model) or Preprocessing()
+    shapes = shapes_for(specs, picture_input(specs, record), Sizes(1, *record.size or (), length=128))
+    return [InputShape(spec.name, shapes[spec.name]) for spec in specs if not spec.is_static]
+
+
+def fix_shapes(model: ir.Model, given: Sequence[InputShape]) -> list[str]:
+    """Gives notes. A named size that one input is given holds for the others too, and an open batch becomes 1."""
+    from studio.core.steps.edit import SetInputShapes
+
+    declared = {spec.name: spec for spec in input_specs(model)}
+    wanted = {entry.name: entry for entry in given if entry.shape is not None}
+    sizes = {
+        word: size
+        for name in wanted.keys() & declared.keys()
+        for word, size in zip(declared[name].shape or (), wanted[name].shape or (), strict=False)
+        if isinstance(word, str) and is_fixed(size)
+    }
+    notes, unfixed = [], []
+    for name, spec in declared.items():
+        asked = wanted[name].shape if name in wanted else spec.shape
+        shape = [sizes.get(size, size) if isinstance(size, str) else size for size in asked or ()]
+        if len(shape) > 1 and not is_fixed(shape[0]):
+            shape[0] = 1
+            notes = ["The batch size was open, and is 1 in the library."]
+        if asked is None or not all(map(is_fixed, shape)):
+            unfixed.append(spec)
+        elif tuple(shape) != spec.shape:
+            wanted[name] = InputShape(name, tuple(size for size in shape if isinstance(size, int)))
+        else:
+            wanted.pop(name, None)
+    if unfixed:
+        flags = " ".join(f"--input {shape}" for shape in suggested_shapes(model) if shape.name not in wanted)
+        listed = ", ".join(f"{spec.name} ({format_shape(spec.shape)})" for spec in unfixed)
+        raise StudioError(
+            f"A library needs fixed sizes, and these inputs leave some open: {listed}.",
+            f"Give the sizes that you will use, as in {flags or '--input x=1x3x224x224'}",
+        )
+    if wanted:
+        SetInputShapes(inputs=list(wanted.values())).apply(model)
+    return notes

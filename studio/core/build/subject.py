@@ -1,0 +1,54 @@
+"""What a build starts from, and what it ends with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from studio.core.build.deploy import Deploy
+from studio.core.build.shapes import input_specs
+from studio.core.build.target import Target
+from studio.core.compare import CannotRun, Comparison, Effect, Engine, OnnxEngine, Verdict
+from studio.core.samples import Samples, load_samples, preprocessing_of
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model to build. It is never changed."""
+
+    model: ir.Model
+    title: str
+    open_source: Callable[[], Engine] | None = None  # the file in its own framework
+    effect: Effect = "preserves"  # of reading the source
+    file: Path | None = None  # set while the model is exactly what this file holds
+    carried: dict[str, Any] = field(default_factory=dict)  # from a model JSON to the deploy file
+
+    def engine(self) -> Engine:
+        """What the library is compared with."""
+        if self.open_source is None:
+            return OnnxEngine(self.model, self.title)
+        try:
+            return self.open_source()
+        except CannotRun:
+            return OnnxEngine(self.model, f"{self.title} as converted to ONNX")
+
+    def samples(self, source: str | None) -> Samples:
+        return load_samples(source, input_specs(self.model), preprocessing_of(self.model))
+
+
+@dataclass(frozen=True)
+class Built:
+    name: str
+    target: Target
+    folder: Path
+    verdict: Verdict
+    files: list[Path] = field(default_factory=list)  # empty if the library differs and was not kept
+    notes: list[str] = field(default_factory=list)
+    deploy: Deploy | None = None  # None unless the library is ours
+    comparison: Comparison | None = None
+
+    @property
+    def library(self) -> Path | None:
+        return next((file for file in self.files if file.suffix == self.target.library_suffix), None)

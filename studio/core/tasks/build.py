@@ -1,0 +1,110 @@
+"""Builds models into libraries for a device, and checks each against its source."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from studio.core.build.compiling import TVM
+from studio.core.build.library import build_library
+from studio.core.build.options import Tools
+from studio.core.build.shapes import fix_shapes, input_specs
+from studio.core.build.subject import Built, Subject
+from studio.core.build.vendor.building import finish_with_vendor, write_for_vendor
+from studio.core.build.vendor.handoff import find_sdnn_build
+from studio.core.compare import Verdict
+from studio.core.formats import Source
+from studio.core.jobs import report, warm_up
+from studio.core.model import copy_model
+from studio.core.samples import preprocessing_of, set_preprocessing
+from studio.core.tasks.build_plan import BuildOptions, BuildSettings, Request, batches, plan
+from studio.core.tasks.sources import Loaded
+
+__all__ = ["BuildOptions", "BuildSettings", "Builds", "Built", "Subject", "build_libraries", "build_subject"]
+
+_WORST_FIRST = ("different", "not checked", "edited", "close", "same")
+
+
+@dataclass(frozen=True)
+class Builds:
+    each: list[Built]
+
+    @property
+    def verdict(self) -> Verdict:
+        return min((built.verdict for built in self.each), key=lambda verdict: _WORST_FIRST.index(verdict.kind))
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for built in self.each for file in built.files]
+
+
+def build_libraries(options: BuildOptions, on_built: Callable[[Built], object] | None = None) -> Builds:
+    """Builds each of `options.files` in turn. `on_built` hears of each as soon as it is finished."""
+    finished = []
+    for batch in batches(plan(options)):
+        for built in build_batch(batch, Tools.taken_from(options)):
+            finished.append(built)
+            if on_built:
+                on_built(built)
+    return Builds(finished)
+
+
+def build_subject(subject: Subject, settings: BuildSettings, tools: Tools | None = None) -> Built:
+    """Builds a model that is in memory."""
+    return build_batch([Request.of(subject, settings)], tools or Tools())[0]
+
+
+def build_batch(batch: Sequence[Request], tools: Tools) -> list[Built]:
+    """`batch` is one of `batches`."""
+    program = find_sdnn_build(tools) if batch[0].given.is_for_vendor else None
+    results = [_build(request, tools, program) for request in batch]
+    return finish_with_vendor(results, batch[0].settings, program) if program else results
+
+
+def warm_up_compiler() -> None:
+    warm_up(TVM, "studio.core.build.preparing", "studio.core.build.compiler.entry")
+
+
+def _build(request: Request, tools: Tools, program: Path | None) -> Built:
+    settings, name, cfg = request.settings, request.name, request.cfg
+    if not settings.is_for_vendor:
+        warm_up_compiler()
+    subject, notes = _subject_of(request, settings)
+    if settings.name and settings.name != name:
+        notes.append(f"{settings.name!r} cannot be a name in C, so the library is called {name}.")
+    checks, keep = not settings.no_check, settings.keep
+    if settings.is_for_vendor:
+        built = write_for_vendor(subject, name, settings, cfg, program, checks, keep)
+    else:
+        if cfg and settings.quant_bit != request.given.quant_bit:
+            notes.append(f"The precision is {settings.quant_bit}, as {cfg.path.name} asks.")
+        if cfg and not settings.samples and settings.quant_bit != "none" and (listed := cfg.calibration_samples()):
+            settings = settings.replace(samples=str(listed))
+        built = build_library(subject, name, settings, tools, checks, keep)
+    return dataclasses.replace(built, notes=[*request.notes, *(cfg.notes if cfg else ()), *notes, *built.notes])
+
+
+def _subject_of(request: Request, settings: BuildSettings) -> tuple[Subject, list[str]]:
+    """The model with fixed shapes and with the preprocessing that was asked for, and notes on how it came to be."""
+    subject, notes, shapes = request.model, [], settings.input_shapes
+    if isinstance(subject, Source):
+        report(f"Reading {subject.title}")
+        loaded = Loaded(subject, subject.format.read(subject, subject.format.options.taken_from(settings)))
+        notes, shapes = list(loaded.reading.notes), []
+        subject = subject_of(loaded, is_whole=not settings.output_names)
+    model = copy_model(subject.model)
+    before = input_specs(model)
+    notes += fix_shapes(model, shapes)
+    if not isinstance(request.model, Source) or preprocessing_of(model) is None or request.model.format.name == "onnx":
+        if record := settings.merged_over(preprocessing_of(model)):
+            set_preprocessing(model, record)
+    is_resized = any(old.is_static and old != new for old, new in zip(before, input_specs(model), strict=True))
+    changes = {"open_source": None, "file": None} if is_resized else {}
+    return dataclasses.replace(subject, model=model, carried=request.carried, **changes), notes
+
+
+def subject_of(loaded: Loaded, is_whole: bool = True) -> Subject:
+    if loaded.reading.effect == "changes":
+        return Subject(loaded.model, loaded.source.title)
+    file = loaded.source.path if is_whole else None
+    return Subject(loaded.model, loaded.source.title, loaded.source_engine, loaded.reading.effect, file)
