@@ -29,7 +29,6 @@ _IDLE_SETTINGS = (
 _PLAIN_WORDS = {
     "AvgPool2d": "average pooling",
     "AvgPool2dSame": "average pooling with TensorFlow's padding",
-    "BlurPool2d": "blur pooling",
     "Conv2d": "fixed padding",
     "Conv2dSame": "TensorFlow's padding",
     "MaxPool2d": "max pooling",
@@ -38,6 +37,17 @@ _PLAIN_WORDS = {
     "num_heads": "attention heads",
     "global_pool": "final pooling",
     "pool_type": "final pooling",
+}
+# These follow from the picture's size or from another setting, which is named instead.
+_DERIVED = {
+    "img_size",
+    "grid_size",
+    "num_patches",
+    "window_area",
+    "target_shift_size",
+    "head_dim",
+    "scale",
+    "feat_size",
 }
 _MOST_PHRASES = 3
 
@@ -104,7 +114,13 @@ def _settings(module: Any) -> dict[str, Any]:
 
 
 def describe_difference(own: Traits, usual: Traits, record: dict[str, Any], usual_record: dict[str, Any]) -> str:
-    phrases = (_other_layers(own, usual) + _other_settings(own, usual))[:_MOST_PHRASES]
+    layers = _other_layers(own, usual)
+    # Smoothing takes the stride over from the layer before it, which is no news.
+    settings = [] if any("downsampling" in phrase for phrase in layers) else _other_settings(own, usual)
+    phrases = (layers + settings)[:_MOST_PHRASES]
+    rescales, usually_rescales = (bool(traits[""][1].get("transform_input")) for traits in (own, usual))
+    if rescales != usually_rescales:
+        phrases = [f"{'rescales' if rescales else 'does not rescale'} its input"]
     if record["size"] != usual_record["size"]:
         phrases.append("pictures of {}×{}, not {}×{}".format(*record["size"], *usual_record["size"]))
     if (record["mean"], record["std"]) != (usual_record["mean"], usual_record["std"]):
@@ -114,9 +130,17 @@ def describe_difference(own: Traits, usual: Traits, record: dict[str, Any], usua
 
 def _other_layers(own: Traits, usual: Traits) -> list[str]:
     new, old = _kinds_only_in(own, usual), _kinds_only_in(usual, own)
+    if _count("BlurPool2d", own) > _count("BlurPool2d", usual):
+        return ["blurs before each downsampling"]
+    if _count("AvgPool2d", own) > _count("AvgPool2d", usual):
+        return ["averages before each downsampling"]
     if new and old:
         return [f"{new} in place of {old}"]
     return [f"adds {new}"] if new else [f"lacks {old}"] if old else []
+
+
+def _count(wanted: str, traits: Traits) -> int:
+    return sum(kind == wanted for kind, _ in traits.values())
 
 
 def _kinds_only_in(traits: Traits, other: Traits) -> str:
@@ -131,7 +155,7 @@ def _other_settings(own: Traits, usual: Traits) -> list[str]:
     for path, (kind, settings) in own.items():
         usual_kind, usual_settings = usual.get(path, ("", {}))
         for name, value in settings.items():
-            if kind == usual_kind and usual_settings.get(name, value) != value:
+            if kind == usual_kind and usual_settings.get(name, value) != value and name not in _DERIVED:
                 words = _PLAIN_WORDS.get(name, name.replace("_", " "))
                 phrases.setdefault(words, f"{words} {_shown(value)}, not {_shown(usual_settings[name])}")
     return list(phrases.values())

@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import fnmatch
 import json
+import re
 import sys
 import warnings
 from collections import defaultdict
@@ -92,8 +93,8 @@ def timm_entries() -> Iterator[Entry]:
         published[name].append(tag)
     for name in timm.list_models():
         tags = {tag.lower(): timm_record(f"{name}.{tag}") for tag in published[name] if tag}
-        # A ported network, such as tf_efficientnet_b0, is published more often than it is trained from.
-        popularity = 0 if name.startswith("tf_") else len(published[name])
+        # Ported and anti-aliased variants are published more often than they are trained from.
+        popularity = 0 if re.search(r"^tf_|aa[_\d]|blur", name) else len(published[name])
         yield Entry(f"timm:{name}", timm_record(name), popularity, tags)
 
 

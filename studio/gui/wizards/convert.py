@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from studio.core.formats import Source, identify
+from studio.core.jobs import StudioError
 from studio.core.jobs.wire import resolve
 from studio.core.tasks.convert import ConvertOptions, DeliveryOptions, deliver
 from studio.core.tasks.document import Document
@@ -73,6 +74,9 @@ class ConvertWizard(TaskDialog):
         as_onnx = outcome.files[0] if outcome.files and self.delivery.editor("to").value() == "onnx" else None
         remember_file(as_onnx or self.source.path)
         self.main_window.add_document(Document(loaded, as_onnx, outcome.comparison))
+
+    def show_problem(self, error: StudioError) -> None:
+        super().show_problem(self.page.explained(error))
 
     def _may_write(self, out: Path | None) -> bool:
         if out is None or not out.exists():

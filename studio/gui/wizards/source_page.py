@@ -75,6 +75,10 @@ class SourcePage(QWidget):
     def converted(self) -> None:
         """Called after a conversion that succeeded."""
 
+    def explained(self, error: StudioError) -> StudioError:
+        """The error as the wizard should word it. A page may show part of it itself, such as a table."""
+        return error
+
     def show_failure(self, error: StudioError) -> None:
         clear_layout(self.column)
         self.wizard.show_problem(error)

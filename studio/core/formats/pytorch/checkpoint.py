@@ -1,7 +1,7 @@
 """Finds the weights in a checkpoint, whatever they are wrapped in."""
 
 import functools
-import os
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class WeightSet:
             for name, tensor in self.tensors.items()
             if not is_counter(name)
         }
-        common = os.path.commonprefix(list(tensors)).split(".")[:-1][:DEEPEST_MODULE]
+        common = _common_modules(list(tensors))
         for depth in range(len(common) + 1):
             prefix = "".join(f"{part}." for part in common[:depth])
             yield prefix, {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
@@ -84,6 +84,11 @@ class Checkpoint:
         raise StudioError(
             f"{self.title} has no weights called {key!r}.", f"It holds: {', '.join(found.key for found in self.sets)}."
         )
+
+
+def _common_modules(names: list[str]) -> list[str]:
+    levels = zip(*(name.split(".", DEEPEST_MODULE)[:-1] for name in names), strict=False)
+    return [level[0] for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels)]
 
 
 def shapes_of(tensors: Tensors) -> Shapes:

@@ -28,6 +28,7 @@ from studio.core.samples import (
     set_class_names,
     set_preprocessing,
 )
+from studio.core.steps.rewrite.opset import NEWEST_OPSET
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,13 +44,15 @@ class PyTorchReading(Reading):
 
 
 def convert(path: Path, options: PyTorchOptions) -> PyTorchReading:
+    opset = options.opset or DEFAULT_OPSET
+    if opset > NEWEST_OPSET:
+        raise StudioError(f"Opset {opset} is newer than ONNX Runtime takes.", f"Opset {NEWEST_OPSET} would work.")
     plan = make_plan(path, options)
     inputs = plan.inputs(options.input_shapes)
     refuse_repeats([spec.name for spec in inputs] + options.output_names)
     blueprint, record = plan.blueprint_for(inputs), _preprocessing(plan, inputs, options)
     blueprint.warm_up()
     warm_up(ONNX_RUNTIME, "studio.core.compare.runtime")
-    opset = options.opset or DEFAULT_OPSET
     examples = _examples(inputs, record)
     report("Loading the weights")
     with TorchEngine(blueprint, plan.title, inputs, preprocessing=record) as engine:
@@ -129,11 +132,12 @@ def _sizes_text(example: Samples) -> str:
 
 def _describe(model: ir.Model, plan: Plan, record: Preprocessing | None, engine: TorchEngine) -> list[str]:
     """Records the preprocessing and the class names in the model, and says what was assumed."""
+    notes = []
     if record:
         set_preprocessing(model, record)
+        notes.append(f"Pictures are prepared as: {record.sentence()}.")
     shape = model.graph.outputs[0].shape
     counts = [size for size in (shape[1:] if shape is not None else ()) if isinstance(size, int)]
-    notes = []
     if len(plan.class_names) in counts:
         set_class_names(model, plan.class_names)
     elif counts and (published := engine.network.call("published_class_names", counts[0])):

@@ -13,6 +13,7 @@ from studio.core.formats.pytorch.interface import name_interface
 from studio.core.formats.pytorch.origins import record_origins, remove_wrapper_name
 from studio.core.jobs import Remote, StudioError, log, report
 from studio.core.model import TensorSpec, open_model, opset_of
+from studio.core.steps.rewrite.opset import change_opset
 
 NEWEST_TRACED = 20
 CAPTURED = 18  # the oldest that torch.export's exporter really writes
@@ -39,7 +40,7 @@ def exports(engine: TorchEngine, feeds: Arrays, opset: int, output_names: list[s
             continue
         working = opset_of(exported.model)
         try:
-            exported = Exported(_with_opset(exported.model, opset), exported.outputs, exported.calls)
+            change_opset(exported.model, opset)
         except StudioError as refusal:
             refusals.append(refusal)
             continue
@@ -72,14 +73,6 @@ def _drop_weight_copies(graph: ir.Graph) -> None:
         if weight is not None and weight.is_initializer() and not copy.is_graph_output():
             copy.replace_all_uses_with(weight)
             graph.remove(node, safe=True)
-
-
-def _with_opset(model: ir.Model, opset: int) -> ir.Model:
-    if opset_of(model) == opset:
-        return model
-    from studio.core.steps.rewrite.opset import change_opset
-
-    return change_opset(model, opset) or model
 
 
 def _oldest_traced(network: Remote, feeds: Arrays, refusal: StudioError, opset: int) -> int | None:

@@ -47,7 +47,8 @@ def name_interface(model: ir.Model, inputs: list[TensorSpec], given: list[str], 
             if value.name in wanted:
                 value.name = names.new(f"{value.name}_inner")
     for value, spec in zip(values, inputs, strict=True):
-        value.dtype, value.shape = ir.DataType.from_numpy(np.dtype(spec.dtype)), ir.Shape(spec.shape or ())
+        value.type = ir.TensorType(ir.DataType.from_numpy(np.dtype(spec.dtype)))
+        value.shape = ir.Shape(spec.shape or ())
     for value, name in zip([*values, *graph.outputs], wanted, strict=False):
         value.name = name
 

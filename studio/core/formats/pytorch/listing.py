@@ -41,8 +41,8 @@ def list_contents(path: Path) -> Contents:
 def summary(checkpoint: Checkpoint) -> str:
     if not checkpoint.sets:
         return f"{_KINDS[checkpoint.kind]} without weights."
-    main = checkpoint.sets[0]
-    return f"{_KINDS[checkpoint.kind]} with {count_text(main.weight_count)} weights in {plural(len(main.tensors), 'tensor')}."
+    weights, tensors = count_text(checkpoint.sets[0].weight_count), plural(len(checkpoint.sets[0].tensors), "tensor")
+    return f"{_KINDS[checkpoint.kind]} with {weights} weights in {tensors}."
 
 
 def _tensors(checkpoint: Checkpoint) -> list[ListedTensor]:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from studio.core.formats.base import DEFAULT_OPSET, Proposal
 from studio.core.formats.contents import Contents
-from studio.core.formats.pytorch.blueprint import Blueprint
-from studio.core.formats.pytorch.checkpoint import open_checkpoint
+from studio.core.formats.pytorch.checkpoint import WeightSet, open_checkpoint
 from studio.core.formats.pytorch.choosing import examine
 from studio.core.formats.pytorch.index import Candidate
 from studio.core.formats.pytorch.listing import list_contents
 from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
 from studio.core.formats.pytorch.planning import INPUT_NAME, Plan, as_input_shape, first_channels, make_plan, read_hints
 from studio.core.model import InputShape
+from studio.core.model.wording import count_text
 
 _USUAL_PICTURE = (224, 224)
 
@@ -24,7 +24,7 @@ class PyTorchProposal(Proposal):
     candidates: list[Candidate] = field(default_factory=list)
     is_named: bool = False  # by the checkpoint itself
     near_miss: str = ""
-    blueprint: Blueprint | None = None  # if it is known already, so that its worker can be started
+    weight_sets: dict[str, str] = field(default_factory=dict)  # what to call each, by its key
 
 
 def propose(path: Path, options: PyTorchOptions) -> PyTorchProposal:
@@ -39,7 +39,7 @@ def propose(path: Path, options: PyTorchOptions) -> PyTorchProposal:
     if checkpoint is None or weights is None or checkpoint.kind != "checkpoint":
         plan = make_plan(path, options)
         inputs = {"input_shapes": usual_inputs(plan) or fallback}
-        return PyTorchProposal(contents.summary, values | inputs, contents=contents, blueprint=plan.blueprint)
+        return PyTorchProposal(contents.summary, values | inputs, contents=contents)
     findings = examine(weights, read_hints(path, checkpoint))
     chosen = PyTorchOptions(weights_key=weights.key)
     if findings.candidates:
@@ -49,14 +49,18 @@ def propose(path: Path, options: PyTorchOptions) -> PyTorchProposal:
     return PyTorchProposal(
         contents.summary,
         values | chosen.given() | {"input_shapes": usual_inputs(known) if known else fallback},
-        {"weights_key": [found.key for found in checkpoint.sets]},
+        weight_sets={found.key: _set_label(found) for found in checkpoint.sets},
         contents=contents,
         needs_architecture=True,
         candidates=findings.candidates,
         is_named=findings.is_named,
         near_miss=findings.near_miss,
-        blueprint=known.blueprint if known else None,
     )
+
+
+def _set_label(found: WeightSet) -> str:
+    averaged = "averaged (EMA), " if found.is_averaged else ""
+    return f"{found.key}: {averaged}{count_text(found.weight_count)} weights"
 
 
 def usual_inputs(plan: Plan) -> list[InputShape]:

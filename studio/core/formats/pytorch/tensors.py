@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -50,8 +51,10 @@ class Storage:
 
     def read(self, offset: int, size: int) -> np.ndarray:
         data = np.empty(size, np.uint8)
-        with self.file.open() as file:
-            stream = zipfile.ZipFile(file).open(self.packed_as) if self.packed_as else file
+        with (
+            self.file.open() as file,
+            zipfile.ZipFile(file).open(self.packed_as) if self.packed_as else nullcontext(file) as stream,
+        ):
             stream.seek(self.start + offset)
             stream.readinto(data.data)  # type: ignore[attr-defined]
         return data

@@ -1,0 +1,1 @@
+"""The convert wizard's page for PyTorch files."""

@@ -1,0 +1,99 @@
+"""The architectures that fit the same weights, and the means to tell which is the right one."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QAbstractItemView, QHBoxLayout, QHeaderView, QTableWidgetItem, QVBoxLayout, QWidget
+
+from studio.core.formats.pytorch.choosing import describe
+from studio.core.formats.pytorch.index import Candidate
+from studio.core.formats.pytorch.trials import Trial, try_architectures
+from studio.core.jobs import StudioError
+from studio.gui import pickers
+from studio.gui.widgets import button, label, plain_tip
+from studio.gui.wizards.pytorch.parts import short_table
+
+if TYPE_CHECKING:
+    from studio.gui.wizards.convert import ConvertWizard
+
+_ANSWER = 2
+_PICTURES = "Pictures (*.png *.jpg *.jpeg *.bmp *.webp *.tif *.tiff);;All files (*)"
+
+
+class CandidateList(QWidget):
+    chosen = Signal(object)  # an Architecture
+
+    def __init__(self, wizard: "ConvertWizard", candidates: list[Candidate], weights_key: str | None) -> None:
+        super().__init__()
+        self._wizard, self._weights_key = wizard, weights_key
+        self.architectures = [candidate.architecture for candidate in candidates]
+        rows = [(candidate.architecture.label, describe(candidate, candidates), "") for candidate in candidates]
+        self.table = short_table("Architectures that fit", ("Architecture", "How it differs", "Answer"), rows, 5)
+        self.table.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
+        self.table.horizontalHeader().setStretchLastSection(False)
+        self.table.horizontalHeader().setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
+        self.table.setColumnHidden(_ANSWER, True)
+        self.table.selectRow(0)
+        self.table.itemSelectionChanged.connect(self._announce)
+        self.status = label("Not sure which? Try them on your own data.", "muted")
+        self._buttons = [
+            button("Try a picture…", lambda: self._try(pickers.pick_open(self, "Choose a picture", _PICTURES))),
+            button("Rank on a folder…", lambda: self._try(pickers.pick_folder(self, "Choose a labelled folder"))),
+        ]
+        self._buttons[1].setToolTip("A folder with one subfolder of pictures for each class")
+        row, column = QHBoxLayout(), QVBoxLayout(self)
+        row.addWidget(self.status, 1)
+        for made in self._buttons:
+            row.addWidget(made)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.addWidget(self.table)
+        column.addLayout(row)
+
+    def _announce(self) -> None:
+        if selected := self.table.selectionModel().selectedRows():
+            self.chosen.emit(self.architectures[selected[0].row()])
+
+    def _try(self, data: Path | None) -> None:
+        if data is None:
+            return
+        path, architectures, key = self._wizard.source.path, self.architectures, self._weights_key
+        self._set_busy(True)
+        job = self._wizard.main_window.run_job(
+            f"Trying architectures on {data.name}",
+            lambda: try_architectures(path, architectures, data, key),
+            lambda trials: self._show(trials, data),
+            self._failed,
+        )
+        job.progressed.connect(self._progressed)
+        job.finished.connect(self._finished)
+        self.destroyed.connect(job.abandon)
+
+    def _progressed(self, stage: str, fraction: float | None) -> None:
+        self.status.setText(f"{stage}… {fraction:.0%}" if fraction else f"{stage}…")
+
+    def _finished(self) -> None:
+        self._set_busy(False)
+
+    def _set_busy(self, busy: bool) -> None:
+        if busy:
+            self.status.setText("Loading the networks…")
+        for made in self._buttons:
+            made.setEnabled(not busy)
+
+    def _failed(self, error: StudioError) -> None:
+        self.status.setText(str(error))
+
+    def _show(self, trials: list[Trial], data: Path) -> None:
+        for rank, trial in enumerate(trials, 1):
+            item = QTableWidgetItem(f"{rank}. {trial.answer}" if trial.score else trial.answer)
+            item.setToolTip(plain_tip(item.text()))
+            self.table.setItem(self.architectures.index(trial.architecture), _ANSWER, item)
+        self.table.setColumnHidden(_ANSWER, False)
+        self.table.resizeColumnToContents(_ANSWER)
+        best = trials[0]
+        if best.score is None:
+            self.status.setText(f"These are the answers for {data.name}. The right network is usually the surest.")
+        else:
+            self.table.selectRow(self.architectures.index(best.architecture))
+            self.status.setText(f"{best.architecture.label} does best on {data.name}, and is now selected.")

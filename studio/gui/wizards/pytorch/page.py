@@ -1,0 +1,213 @@
+"""The page itself: what was found, the architecture, and the inputs and outputs."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
+
+from pydantic import Field
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QVBoxLayout
+
+from studio.core.formats import Proposal, ReadOptions, Source
+from studio.core.formats.pytorch.mismatch import HEADERS, WeightsMismatch
+from studio.core.formats.pytorch.options import PyTorchOptions
+from studio.core.formats.pytorch.planning import Plan, make_plan
+from studio.core.formats.pytorch.proposal import PyTorchProposal, usual_inputs
+from studio.core.jobs import StudioError
+from studio.core.model import InputShape
+from studio.gui.forms import OptionsForm
+from studio.gui.forms.editors import ChoiceEditor
+from studio.gui.widgets import Banner, Folded, clear_layout, label
+from studio.gui.wizards.pytorch import presets
+from studio.gui.wizards.pytorch.architecture import ArchitectureBox
+from studio.gui.wizards.pytorch.candidates import CandidateList
+from studio.gui.wizards.pytorch.parts import contents_view, short_table, titled
+from studio.gui.wizards.pytorch.presets import Preset, PresetChooser
+from studio.gui.wizards.source_page import SourcePage
+
+if TYPE_CHECKING:
+    from studio.gui.wizards.convert import ConvertWizard
+
+_TYPING_PAUSE = 250  # milliseconds
+
+
+class _PageOptions(PyTorchOptions):
+    """An export from PyTorch is often made for one opset, so here that is not folded away."""
+
+    opset: int | None = Field(
+        None, title="ONNX version (opset)", description=ReadOptions.model_fields["opset"].description
+    )
+
+
+class PyTorchPage(SourcePage):
+    form: OptionsForm[_PageOptions]
+
+    def __init__(self, wizard: "ConvertWizard", source: Source) -> None:
+        super().__init__(wizard, source)
+        self.architecture: ArchitectureBox | None = None
+        self.candidates: CandidateList | None = None
+        self._weights_key: str | None = None
+        self._kept: dict[str, Any] = {}
+        self._usual: list[InputShape] = []
+        self._warmed = ""
+        self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE)
+        self._pause.timeout.connect(self._follow_architecture)
+
+    def fill(self, proposal: Proposal) -> None:
+        found = cast(PyTorchProposal, proposal)
+        self.architecture = self.candidates = None
+        self._usual = found.values["input_shapes"]
+        self.column.addWidget(
+            Banner(f"{found.summary} {_finding(found)}".strip(), "warning" if _asks(found) else "info")
+        )
+        self._mismatches = QVBoxLayout()
+        self.column.addLayout(self._mismatches)
+        self.pictures = label("", "hint")
+        if found.needs_architecture:
+            self._add_weights_row(found)
+            self._add_architecture(found)
+        self._add_form(found)
+        self.contents = Folded("What the file holds", contents_view(found.contents))
+        self.contents.set_open(found.needs_architecture and not found.candidates)
+        self.column.addWidget(self.contents)
+        self._follow_architecture()
+
+    def values(self) -> dict[str, Any]:
+        if self._pause.isActive():
+            self._follow_architecture()
+        values = self.form.values()
+        if self.architecture is None:
+            return values
+        if not self.architecture.arch():
+            raise StudioError("The architecture is needed.", "Choose its name, or the Python file that defines it.")
+        if lacking := self.architecture.lacking():
+            raise StudioError(f"The network needs a value for {', '.join(lacking)}.", "Type it in.")
+        arguments = [*self.architecture.arguments(), *values.get("arch_arguments", [])]
+        return values | self._choice() | {"arch_arguments": arguments}
+
+    def confirm(self) -> bool:
+        """Picking a Python file on this page is consent enough; a program that was merely dropped is asked about."""
+        clear_layout(self._mismatches)
+        return self.architecture is not None or super().confirm()
+
+    def converted(self) -> None:
+        presets.remember(Preset.of(self.form.options()))
+
+    def explained(self, error: StudioError) -> StudioError:
+        if not isinstance(error, WeightsMismatch):
+            return error
+        clear_layout(self._mismatches)
+        self._mismatches.addWidget(short_table("Weights that do not fit", HEADERS, error.rows, 5))
+        self.contents.set_open(False)
+        return StudioError(error.message, f"The table lists them. {error.advice}", error.details)
+
+    def _add_weights_row(self, found: PyTorchProposal) -> None:
+        self._weights_key = found.values["weights_key"] if len(found.weight_sets) > 1 else None
+        if self._weights_key:
+            self.weights = ChoiceEditor(found.weight_sets)
+            self.weights.combo.setAccessibleName("Weights")
+            self.weights.set_value(self._weights_key)
+            self.weights.changed.connect(self._take_other_weights)
+            self.column.addWidget(titled("Weights", self.weights))
+
+    def _take_other_weights(self) -> None:
+        self._pause.stop()
+        self._kept = {"form": self.form.values(), "usual": self._usual, "arch": self._choice()["arch"]}
+        self.inspect({"weights_key": self.weights.value()})
+
+    def _add_architecture(self, found: PyTorchProposal) -> None:
+        self.architecture = ArchitectureBox()
+        if found.candidates:
+            self.architecture.select(found.candidates[0].architecture)
+        if len(found.candidates) > 1:
+            self.candidates = CandidateList(self.wizard, found.candidates, self._weights_key)
+            self.candidates.chosen.connect(self.architecture.select)
+            self.column.addWidget(self.candidates)
+        # What was chosen for the trained weights holds for their average too.
+        kept, names = self._kept.get("arch"), [candidate.architecture.name for candidate in found.candidates]
+        if kept and not names:
+            self.architecture.name.set_value(kept)
+        elif self.candidates and kept in names:
+            self.candidates.table.selectRow(names.index(kept))
+        self.architecture.changed.connect(self._pause.start)
+        self.column.addWidget(self.architecture)
+
+    def _add_form(self, found: PyTorchProposal) -> None:
+        names = ["input_shapes", "output_names", "opset", *(["arch_arguments"] if found.needs_architecture else [])]
+        shown = [*names, *(name for name in ReadOptions.model_fields if name not in names)]
+        values = {"input_shapes": self._usual, "opset": found.values["opset"]}
+        self.form = OptionsForm(_PageOptions, values, only=shown)
+        self.presets = PresetChooser(Preset.of(ReadOptions(**values)))
+        self.presets.chosen.connect(self._apply)
+        self._apply(self.presets.value())
+        if self._kept:
+            self.form.set_values(self._kept["form"])
+            self._usual = self._kept["usual"]
+        if len(self.presets.presets) > 1:
+            self.column.addWidget(titled("Preset", self.presets))
+        else:
+            self.presets.setParent(self)
+            self.presets.hide()
+        self.column.addWidget(self.form)
+        self._pictures_row = titled("Pictures", self.pictures)
+        self.pictures.setContentsMargins(0, 6, 0, 0)
+        self.column.addWidget(self._pictures_row)
+
+    def _apply(self, preset: Preset) -> None:
+        self.form.set_values(preset.applied_to(self._typed_inputs() or self._usual))
+
+    def _typed_inputs(self) -> list[InputShape]:
+        try:
+            return [InputShape.parse(text) for text in self.form.editor("input_shapes").value()]
+        except ValueError:
+            return []
+
+    def _choice(self) -> dict[str, Any]:
+        if self.architecture is None:
+            return {}
+        return {"arch": self.architecture.arch(), "weights_key": self._weights_key}
+
+    def _follow_architecture(self) -> None:
+        """Fills in the architecture's picture size, unless the user typed another, and starts its worker."""
+        self._pause.stop()
+        plan = self._plan()
+        record = plan and plan.preprocessing
+        self.pictures.setText(record.sentence() if record else "")
+        self._pictures_row.setVisible(bool(record))
+        if plan is None:
+            return
+        typed, usual = self._typed_inputs(), usual_inputs(plan)
+        if len(typed) == len(usual) == 1 and typed[0].shape and typed[0].shape[1:] == (self._usual[0].shape or ())[1:]:
+            shape = (typed[0].shape[0], *(usual[0].shape or ())[1:])
+            self.form.set_values({"input_shapes": [replace(typed[0], shape=shape)]})
+            self._usual = usual
+        if plan.blueprint.engine != self._warmed:
+            self._warmed = plan.blueprint.engine
+            plan.blueprint.warm_up()
+
+    def _plan(self) -> Plan | None:
+        try:
+            arguments = self.architecture.arguments() if self.architecture else []
+            if self.architecture and not self.architecture.arch():
+                return None
+            return make_plan(self.source.path, PyTorchOptions(**self._choice(), arch_arguments=arguments))
+        except (StudioError, OSError):
+            return None  # half typed; Finish says what is wrong
+
+
+def _asks(found: PyTorchProposal) -> bool:
+    return found.needs_architecture and len(found.candidates) != 1
+
+
+def _finding(found: PyTorchProposal) -> str:
+    if not found.needs_architecture:
+        return ""
+    if not found.candidates:
+        advice = "Choose the Python file that defines the network."
+        return " ".join(filter(None, ("They match no architecture of timm or torchvision.", found.near_miss, advice)))
+    if len(found.candidates) > 1:
+        return (
+            f"They fit {len(found.candidates)} architectures that give different answers, and the file does not say "
+            "which it was trained as. The common one is selected."
+        )
+    name = found.candidates[0].architecture.label
+    return f"It says that it is {name}." if found.is_named else f"They were recognised as {name}."
