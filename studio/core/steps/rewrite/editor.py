@@ -117,13 +117,16 @@ class Editor(GraphBuilder):
             for node in self.nodes():
                 matched, site = self._first_site(rules, node)
                 if matched and site:
-                    self.stand_before(node)
-                    made = site.build()
-                    self.replace(node, [made] if isinstance(made, ir.Value) else made)
+                    self.rewrite(node, site)
                     counts[matched] += 1
             if counts.total() == before:
                 break
         return counts
+
+    def rewrite(self, node: ir.Node, site: Site) -> None:
+        self.stand_before(node)
+        made = site.build()
+        self.replace(node, [made] if isinstance(made, ir.Value) else made)
 
     def replace(self, node: ir.Node, values: Sequence[ir.Value | None]) -> None:
         """Puts `values` in the place of the node's outputs, and removes what is then no longer needed."""

@@ -17,6 +17,7 @@ from studio.core.steps.rewrite.duplicates import duplicate_node, merge_equal_con
 from studio.core.steps.rewrite.editor import Editor, Rule, drop_if_unused, editing
 from studio.core.steps.rewrite.folding import constant_to_initializer, folding_rules
 from studio.core.steps.rewrite.matching import is_needed
+from studio.core.steps.rewrite.rows import flatten_rows, nodes_saved_by_gemm, row_stretches
 
 Part = Literal["unused", "no-ops", "constants", "batch-norm", "duplicates", "chains", "slices", "fusions"]
 
@@ -47,7 +48,12 @@ class Simplify(Rewrite):
 
     def find(self, editor: Editor) -> list[Match]:
         unused = [node for node in editor.nodes() if "unused" in self.parts and not any(map(is_needed, node.outputs))]
-        return [*(names_in([node]) for node in unused), *map(names_in, editor.find(self._rules(editor.model)))]
+        sites = editor.find(self._rules(editor.model))
+        stretches = [
+            each for each in row_stretches(editor) if "fusions" in self.parts and nodes_saved_by_gemm(each) > 0
+        ]
+        products = [node for stretch in stretches for node in stretch if node.op_type == "MatMul"]
+        return [*(names_in([node]) for node in (*unused, *products)), *map(names_in, sites)]
 
     def apply(self, model: ir.Model) -> Change:
         report("Simplifying")
@@ -66,6 +72,11 @@ class Simplify(Rewrite):
         # Nodes that differed only in which copy of a constant they read are duplicates now.
         while "duplicates" in self.parts and merge_equal_constants(editor.model) and editor.run(rules):
             pass
+        worth_it = [stretch for stretch in row_stretches(editor) if nodes_saved_by_gemm(stretch) > 0]
+        if "fusions" in self.parts and worth_it:
+            for stretch in worth_it:
+                flatten_rows(editor, stretch)
+            editor.run([*rules, chains.reshape_chain])
         if "unused" in self.parts:
             _remove_unused(editor)
 
