@@ -12,9 +12,10 @@ from studio.core.build.compiler.assembly import assemble
 from studio.core.build.compiler.graph.fusion import drop_unused, fuse
 from studio.core.build.compiler.graph.operations import Contraction
 from studio.core.build.compiler.graph.requantize import fold_quantization
-from studio.core.build.compiler.kernels.tiling import tilings, with_tiling
+from studio.core.build.compiler.kernels.tiling import tilings
 from studio.core.build.compiler.lowering.model import Lowered, lower_model
 from studio.core.build.compiler.result import Compiled, Unsupported
+from studio.core.build.compiler.tuning import tiled, tune
 from studio.core.build.processor import Processor
 from studio.core.jobs import StudioError, report
 
@@ -31,11 +32,14 @@ def compile_model(
     """`model` has fixed shapes and `name` is a C identifier. The files go into `folder`."""
     report("Planning kernels")
     lowered = _optimized(model, processor, opt_level, debug)
-    for operation in lowered.operations:
-        if isinstance(operation.core, Contraction):
-            tiling = tilings(operation.core, processor, prefetch=opt_level >= 3)[0]
-            operation.core = with_tiling(operation.core, tiling, processor)
-    return assemble(lowered, name, processor, debug, folder)
+    choices = {
+        operation: tilings(operation.core, processor, prefetch=opt_level >= 3)[0]
+        for operation in lowered.operations
+        if isinstance(operation.core, Contraction)
+    }
+    if opt_level >= 4:
+        choices = tune(lowered, choices, processor)
+    return assemble(tiled(lowered, choices, processor), name, processor, debug, folder)
 
 
 def _optimized(model: ir.Model, processor: Processor, level: int, debug: bool) -> Lowered:

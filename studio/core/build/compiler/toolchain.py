@@ -5,7 +5,6 @@ from typing import Any
 
 import tvm
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
-from tvm import tirx
 from tvm.target import codegen
 
 from studio.core.build.processor import X86_FEATURES, Processor
@@ -65,7 +64,7 @@ def write_object(functions: dict[str, Any], processor: Processor, path: Path, de
     module = tvm.IRModule(
         {name: function.with_attr({"global_symbol": name, "target": target}) for name, function in functions.items()}
     )
-    compiled = tvm.get_global_func("target.build.llvm")(tirx.transform.LowerIntrin()(module), target)
+    compiled = tvm.get_global_func("target.build.llvm")(module, target)
     compiled.write_to_file(str(path))
     if not debug:
         return None

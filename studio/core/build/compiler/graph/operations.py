@@ -148,6 +148,20 @@ class Lookup(Core):
 
 
 @dataclass(frozen=True)
+class Ranking(Core):
+    """The largest or smallest few of each row, along the last axis of each view."""
+
+    source: View
+    values: View
+    indices: View
+    largest: bool
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return self.values, self.indices
+
+
+@dataclass(frozen=True)
 class Fill(Core):
     """Sets the border of a padded buffer."""
 

@@ -3,6 +3,7 @@
 Transposes, slices, broadcasts and most reshapes only make a new view, so they cost nothing at run time.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -140,7 +141,7 @@ def common_shape(views: Iterable[View]) -> tuple[int, ...] | None:
         sizes = view.merged().shape
         cuts.update(math.prod(sizes[axis:]) for axis in range(len(sizes)))
     falling = sorted(cuts, reverse=True)
-    pairs = list(zip(falling, falling[1:], strict=False))
+    pairs = list(itertools.pairwise(falling))
     return None if any(outer % inner for outer, inner in pairs) else tuple(outer // inner for outer, inner in pairs)
 
 

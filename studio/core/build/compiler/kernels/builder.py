@@ -99,6 +99,9 @@ class Builder:
         """Name a value, so that it is computed once."""
         if isinstance(value, int | tirx.Var):
             return value
+        dtype, lanes = type_of(value)
+        if lanes > 1 and "int" in dtype:  # TVM analyses the range of a bound integer, and fails on some vectors
+            return self.variable(value).get()
         name = tirx.Var("v", value.ty)
         self.emit(tirx.Bind(name, value))
         return name
@@ -148,6 +151,13 @@ class Builder:
         body = self._close_block()
         if condition is not False:
             self.emit(tirx.IfThenElse(tirx.convert(condition), body, None))
+
+    @contextmanager
+    def repeat(self, condition: Value) -> Iterator[None]:
+        self._blocks.append([])
+        yield
+        body = self._close_block()
+        self.emit(tirx.While(condition, body))
 
     @contextmanager
     def tasks(self, *counts: int) -> Iterator[list[Index]]:

@@ -12,6 +12,7 @@ from studio.core.build.compiler.kernels.contraction import write_contraction
 from studio.core.build.compiler.kernels.elementwise import write_elementwise, write_fill
 from studio.core.build.compiler.kernels.foreign import write_foreign
 from studio.core.build.compiler.kernels.lookup import write_lookup
+from studio.core.build.compiler.kernels.ranking import write_ranking
 from studio.core.build.compiler.kernels.rows import write_rows
 from studio.core.build.compiler.kernels.window import write_window
 from studio.core.build.compiler.kernels.winograd import write_winograd_input, write_winograd_output
@@ -23,6 +24,7 @@ WRITERS: dict[type, Callable[[Builder, Operation], None]] = {
     operations.Fill: write_fill,
     operations.Foreign: write_foreign,
     operations.Lookup: write_lookup,
+    operations.Ranking: write_ranking,
     operations.Rows: write_rows,
     operations.Window: write_window,
     operations.WinogradInput: write_winograd_input,

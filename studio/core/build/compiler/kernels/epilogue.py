@@ -38,6 +38,10 @@ def write_stores(
             offset, stride = locate(expression.view)
             return builder.load_vector(expression.view.buffer, offset, count, lanes, stride)
         assert isinstance(expression, Apply)
+        if expression.function == "add" and expression.dtype == "float32":
+            for product, addend in (expression.arguments, expression.arguments[::-1]):
+                if factors := arguments_of(product, "multiply"):
+                    return math.apply("multiply_add", *map(evaluate, (*factors, addend)))
         if expression.function != "cast":
             return math.apply(expression.function, *map(evaluate, expression.arguments))
         if is_quantized(expression) and np.dtype(expression.dtype).itemsize <= 2:

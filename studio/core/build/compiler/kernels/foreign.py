@@ -19,7 +19,8 @@ def prepare_function(function: Any, processor: Processor) -> tuple[Any, list[Any
     """The lowered function, and its temporary buffers, which become its last parameters so that no run allocates."""
     temporaries: list[Any] = []
     if isinstance(function.body, s_tir.SBlockRealize):
-        function = _scheduled(function, processor.lanes)
+        with contextlib.suppress(s_tir.ScheduleError):  # its loops are written by hand
+            function = _scheduled(function, processor.lanes)
         root = function.body.block
         temporaries = list(root.alloc_buffers)
         bare = s_tir.SBlock(
@@ -28,10 +29,10 @@ def prepare_function(function: Any, processor: Processor) -> tuple[Any, list[Any
         body = s_tir.SBlockRealize(function.body.iter_values, function.body.predicate, bare)
         function = tirx.PrimFunc([*function.params, *temporaries], body, function.ret_type, function.attrs)
     module = tvm.IRModule({"main": function.with_attr("target", target_of(processor))})
-    skipped = ["tirx.MakePackedAPI", "tirx.SplitHostDevice"]
+    skipped = ["tirx.MakePackedAPI", "tirx.SplitHostDevice", "tirx.FP8StorageLegalize", "tirx.BF16StorageLegalize"]
     with tvm.transform.PassContext(disabled_pass=skipped, config={"tirx.disable_storage_rewrite": True}):
         module = tirx.transform.SkipAssert()(tirx.get_tir_pipeline("default")[0](module))
-    return module["main"], temporaries
+    return tirx.transform.LowerIntrin()(module)["main"], temporaries
 
 
 def _scheduled(function: Any, lanes: int) -> Any:

@@ -9,13 +9,14 @@ from studio.core.build.compiler.graph.operations import Contraction, Tiling
 from studio.core.build.compiler.graph.storage import Axis, constant, merge_axes
 from studio.core.build.processor import Processor
 
+CONSIDERED = 16
 MULTIPLY_LATENCY = 4
 TILE_OVERHEAD = 30
 """Cycles to start and leave a tile."""
 
 
 def tilings(core: Contraction, processor: Processor, prefetch: bool) -> list[Tiling]:
-    """Every tile that fits the registers, with the fastest by estimate first."""
+    """The best tiles that fit the registers, with the fastest by estimate first."""
     row_length = (merge_axes(core.source.axes) or ((1, 0),))[-1][0]
     most_vectors = min(8, -(-core.group_columns // processor.lanes))
     # Rows that are not evenly spaced need an address register each.
@@ -30,7 +31,19 @@ def tilings(core: Contraction, processor: Processor, prefetch: bool) -> list[Til
         if _registers(core, processor, rows, vectors) <= processor.registers
     ]
     tiles.sort(key=lambda tile: _cycles(core, processor, *tile))
-    return [_blocked(core, processor, *tile, prefetch) for tile in tiles]
+    return [_blocked(core, processor, *tile, prefetch) for tile in tiles[:CONSIDERED]]
+
+
+def alternatives(core: Contraction, processor: Processor) -> list[Tiling]:
+    """Tilings that are worth timing: the estimate's, that with other cache blocks, and the best of other widths."""
+    best, *others = tilings(core, processor, prefetch=True)
+    tiles = core.rows // best.run * -(-best.run // best.rows)
+    block = min(tiles, 16) if best.block == 1 else 1
+    reblocked = replace(best, block=block, prefetch=block > 1 and core.weights.is_constant)
+    by_width = {best.vectors: best}
+    for tiling in others:
+        by_width.setdefault(tiling.vectors, tiling)
+    return list(dict.fromkeys([best, reblocked, *list(by_width.values())[:3], *others[:2]]))
 
 
 def loads_by_lane(core: Contraction, processor: Processor) -> bool:

@@ -19,7 +19,7 @@ def _softplus(x: Expression) -> Expression:
 def _gelu(x: Expression, node: Node) -> Expression:
     if node.get("approximate") == "tanh":
         return x * apply("sigmoid", x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
-    return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
+    return x * (apply("erf", x * math.sqrt(0.5)) * 0.5 + 0.5)
 
 
 def _elu(x: Expression, alpha: float, divisor: float = 1.0) -> Expression:

@@ -1,12 +1,12 @@
-"""Gather and Resize. A resize is a table of source positions and weights for each axis in turn."""
+"""Gather, TopK and Resize. A resize is a table of source positions and weights for each axis in turn."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from studio.core.build.compiler.graph.operations import Lookup
-from studio.core.build.compiler.graph.storage import View, constant
+from studio.core.build.compiler.graph.operations import Lookup, Ranking
+from studio.core.build.compiler.graph.storage import View, allocate, constant
 from studio.core.build.compiler.lowering.context import Lower, Lowering, Node, NotLowered, Tensor
 
 NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -47,6 +47,19 @@ def _gather(lowering: Lowering, node: Node) -> Tensor:
             return lowering.reshape(tensor.viewed(lambda v: v.sliced(axis, int(listed[0]), len(listed), step)), shape)
         indices = Tensor.of(listed)
     return lowering.reshape(take(lowering, tensor, axis, indices), shape)
+
+
+def _top_k(lowering: Lowering, node: Node) -> list[Tensor]:
+    tensor, count = lowering.plain(node[0]), int(np.ravel(node.get("k", None, 1))[0])
+    axis = node.get("axis", -1) % tensor.rank
+    if count > tensor.shape[axis]:
+        raise NotLowered(f"it takes {count} of {tensor.shape[axis]} elements")
+    order = [*(other for other in range(tensor.rank) if other != axis), axis]
+    shape = (*tensor.shape[:axis], count, *tensor.shape[axis + 1 :])
+    values, indices = allocate(tensor.view.dtype, shape, order), allocate("int64", shape, order)
+    largest = bool(node.get("largest", 1))
+    lowering.add(Ranking(tensor.view.transposed(order), values.transposed(order), indices.transposed(order), largest))
+    return [Tensor(values, tensor.dtype), Tensor(indices, "int64")]
 
 
 def _resize(lowering: Lowering, node: Node) -> Tensor:
@@ -120,4 +133,4 @@ def _interpolation(node: Node, positions: np.ndarray, size: int, scale: float) -
     return np.clip(indices, 0, size - 1).astype(np.int32), weights.astype(np.float32)
 
 
-OPERATORS: dict[str, Lower] = {"Gather": _gather, "Resize": _resize, "Upsample": _resize}
+OPERATORS: dict[str, Lower] = {"Gather": _gather, "Resize": _resize, "TopK": _top_k, "Upsample": _resize}

@@ -1,0 +1,62 @@
+"""The half of the compiler's tests that needs TVM, and so runs in a worker."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+from studio.core.build.compiler.entry import compile_model
+from studio.core.build.compiler.native import NativeModel
+from studio.core.build.compiler.result import RUN_ERRORS
+from studio.core.build.compiler.toolchain import find_processor
+from studio.core.build.linking import linker_for
+from studio.core.build.running.emulated import emulator_for
+from studio.core.build.target import Target, this_computer
+from studio.core.jobs import StudioError, scratch_folder
+
+ARM = Target("aarch64", "linux")
+CALLER = Path(__file__).with_name("caller.c")
+
+
+def compile_for(model, folder, cpu="native", level=3, debug=False):
+    target = ARM if cpu.startswith("cortex") else this_computer()
+    return compile_model(model, "net", find_processor(target.triple, cpu), level, debug, folder)
+
+
+def build_and_run(model, feeds, cpu="native", level=3, debug=False):
+    """The outputs (with the layers, in a debug build) and the kernels."""
+    with scratch_folder() as folder:
+        compiled = compile_for(model, folder, cpu, level, debug)
+        if cpu.startswith("cortex"):
+            return _emulate(compiled, feeds, cpu), compiled.kernels
+        library = NativeModel(compiled, "net", threads=2)
+        inputs = [feeds[info.name] for info in compiled.inputs]
+        library.run([np.zeros_like(array) for array in inputs])
+        failure, outputs = library.run(inputs)
+        layers = {x.name: library.layer(index, x.shape, x.dtype)[1] for index, x in enumerate(compiled.layers)}
+        library.close()
+        if failure:
+            raise StudioError(RUN_ERRORS[failure])
+        return {
+            info.name: array for info, array in zip(compiled.outputs, outputs, strict=True)
+        } | layers, compiled.kernels
+
+
+def link_caller(compiled, target):
+    program = compiled.folder / "caller"
+    compiler = [*linker_for(target).compiler(), "-O1"]
+    sources = [CALLER, *compiled.sources, *compiled.objects, "-lm"]
+    subprocess.run([*compiler, "-I", compiled.folder, *sources, "-o", program], check=True)
+    return program
+
+
+def _emulate(compiled, feeds, cpu):
+    program = link_caller(compiled, ARM)
+    inputs = [feeds[info.name].tobytes() for info in compiled.inputs]
+    outputs = {info.name: np.zeros(info.shape, info.dtype) for info in compiled.outputs}
+    sizes = [len(inputs), *map(len, inputs), *(array.nbytes for array in outputs.values())]
+    command = [*emulator_for(ARM), "-cpu", cpu, program, *map(str, sizes)]
+    data = subprocess.run(command, input=b"".join(inputs), capture_output=True, check=True).stdout
+    for array in outputs.values():
+        array[...], data = np.frombuffer(data, array.dtype, array.size).reshape(array.shape), data[array.nbytes :]
+    return outputs
