@@ -68,6 +68,8 @@ ACTIONS = [
 
     Action("convert", "Convert…", "Model", "studio.gui.wizards.convert:open_wizard", "mdi6.swap-horizontal", "Ctrl+K",
            "Convert a model from another format, and check the result", toolbar=True, starts_group=True),
+    Action("build", "Build…", "Model", "studio.gui.wizards.build.dialog:open_build", "mdi6.hammer-wrench", "Ctrl+B",
+           "Compile the model into a library for a device", toolbar=True),
     Action("check", "Check against the original", "Model", f"{_SHELL}:check", "mdi6.check-decagram-outline", "F5",
            "Run the model beside the file that it came from", "model", starts_group=True),
 

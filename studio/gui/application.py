@@ -14,12 +14,14 @@ from studio.core.jobs import RESOURCES, StudioError, atomic_write, explain
 from studio.core.jobs.logs import start_log
 from studio.core.jobs.wire import resolve
 from studio.gui import theme
+from studio.gui.collector import Collector
 from studio.gui.jobs import running_jobs, stop_all_jobs
 from studio.gui.settings import settings
 from studio.gui.window import MainWindow
 
 # Each is called with the window once the first picture is on the screen, so that it does not delay that.
 EXTENSIONS: list[str] = [
+    "studio.gui.wizards.build:take_dropped_settings",
     "studio.gui.panels.problems:show_count_on_tab",
 ]
 
@@ -42,12 +44,19 @@ def extend(window: MainWindow) -> None:
         resolve(extension)(window)
 
 
+def keep_responsive(window: MainWindow) -> None:
+    # Qt calls into Python hundreds of times for one frame, and each call waits this long for a busy thread.
+    sys.setswitchinterval(0.0001)
+    window.tab_removed.connect(Collector(window).expect_garbage)
+
+
 def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
     start_log()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     application = QApplication(["model-studio"])
     set_up(application)
     window = MainWindow()
+    keep_responsive(window)
 
     def show_uncaught(kind: type[BaseException], error: BaseException, trace: Any) -> None:
         if isinstance(error, Exception):

@@ -127,7 +127,7 @@ def described_inputs(tensors: Sequence[TensorInfo], record: Preprocessing | None
             inputs.append(Input(**vars(info), layout="NonImage", channel_order="RGB", mean=(0,), std=(1,)))
             continue
         scaling = (
-            np.broadcast_to(numbers, (picture.channels, 1, 1)).ravel() for numbers in picture._scaling(*_ANY_SIZE)
+            np.broadcast_to(numbers, (picture.channels, 1, 1)).ravel() for numbers in picture.scaling(*_ANY_SIZE)
         )
         mean, std = (tuple(float(str(number)) for number in numbers) for numbers in scaling)
         order = picture.record.channel_order

@@ -14,6 +14,12 @@ from studio.core.model import InputShape
 from studio.core.samples import PictureOptions, SampleOptions
 
 _LONGEST_NAME = 100
+_LEVELS = {
+    1: "1: a fast kernel for each operator",
+    2: "2: fuse neighbouring operators",
+    3: "3: save multiplications where it pays",
+    4: "4: time the choices on this computer",
+}
 
 VENDOR_NOTICE = (
     "These libraries use Model Studio's own C interface. They do not load in SemiDrive's runtime or in sdnn_test."
@@ -25,7 +31,7 @@ def _lower_case(value: Any) -> Any:
 
 
 class TargetOptions(Options):
-    host: Annotated[Host, Labels({"aarch64": "64-bit Arm (aarch64)", "x86_64": "Intel or AMD (x86_64)"})] = Field(
+    host: Annotated[Host, Labels({"aarch64": "Arm (aarch64)", "x86_64": "Intel, AMD (x86_64)"})] = Field(
         "aarch64", title="Host", description="The kind of processor that the device has."
     )
     os: Annotated[System, Labels(SYSTEM_TITLES)] = Field(
@@ -34,7 +40,7 @@ class TargetOptions(Options):
     accelerator: Annotated[
         Accelerator,
         Flag("-a"),
-        Labels({"cpu": "Processor (cpu)", "gpu": "Graphics, through OpenCL (gpu)", "slimai": "SlimAI (slimai)"}),
+        Labels({"cpu": "Processor (cpu)", "gpu": "OpenCL (gpu)", "slimai": "SlimAI"}),
     ] = Field("cpu", title="Runs on", description="What does the work. SlimAI needs SemiDrive's own compiler.")
     cpu: Annotated[str | None, BeforeValidator(_lower_case)] = Field(
         None,
@@ -71,8 +77,8 @@ class LibraryOptions(TargetOptions, PictureOptions):
         title="Samples",
         description="Pictures, .npy or .npz files, or a folder of those: for quantizing, the check and the self-test.",
     )
-    opt_level: Annotated[int, Flag("-l"), Advanced()] = Field(
-        3, ge=1, le=4, title="Optimization level", description="1 builds soonest; 4 tries hardest to run fast."
+    opt_level: Annotated[Literal[1, 2, 3, 4], Flag("-l"), Labels(_LEVELS), Advanced()] = Field(
+        3, title="Optimization level", description="Each level adds to the one before, and takes longer to build."
     )
     debug: Annotated[bool, Flag("-d"), Advanced()] = Field(
         False,

@@ -68,7 +68,7 @@ def _bench_model(model: ir.Model, options: BenchOptions) -> Benchmark:
 def _bench_library(deploy: Deploy, folder: Path, options: BenchOptions) -> Benchmark:
     if not deploy.target.is_this_computer:
         raise CannotRun(
-            f"{deploy.model.path} is for {deploy.target.title}, and a time taken here would say nothing of that device.",
+            f"{deploy.model.path} is for {deploy.target.title}, and a time taken here would say nothing of it.",
             f"Copy {deploy.model.name}_selftest to the device: it times the library there.",
         )
     with ExitStack() as stack:

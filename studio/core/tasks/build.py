@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from studio.core.build.compiling import TVM
+from studio.core.build.compiling import TVM, CannotBuild, prepared
 from studio.core.build.library import build_library
 from studio.core.build.options import Tools
 from studio.core.build.shapes import fix_shapes, input_specs
@@ -18,6 +18,7 @@ from studio.core.jobs import report, warm_up
 from studio.core.model import copy_model
 from studio.core.samples import preprocessing_of, set_preprocessing
 from studio.core.tasks.build_plan import BuildOptions, BuildSettings, Request, batches, plan
+from studio.core.tasks.document import finished
 from studio.core.tasks.sources import Loaded
 
 __all__ = ["BuildOptions", "BuildSettings", "Builds", "Built", "Subject", "build_libraries", "build_subject"]
@@ -40,13 +41,13 @@ class Builds:
 
 def build_libraries(options: BuildOptions, on_built: Callable[[Built], object] | None = None) -> Builds:
     """Builds each of `options.files` in turn. `on_built` hears of each as soon as it is finished."""
-    finished = []
+    results = []
     for batch in batches(plan(options)):
         for built in build_batch(batch, Tools.taken_from(options)):
-            finished.append(built)
+            results.append(built)
             if on_built:
                 on_built(built)
-    return Builds(finished)
+    return Builds(results)
 
 
 def build_subject(subject: Subject, settings: BuildSettings, tools: Tools | None = None) -> Built:
@@ -59,6 +60,16 @@ def build_batch(batch: Sequence[Request], tools: Tools) -> list[Built]:
     program = find_sdnn_build(tools) if batch[0].given.is_for_vendor else None
     results = [_build(request, tools, program) for request in batch]
     return finish_with_vendor(results, batch[0].settings, program) if program else results
+
+
+def find_obstacles(request: Request) -> CannotBuild | None:
+    """The nodes that would stop this build, found without compiling."""
+    subject, _ = _subject_of(request, request.settings)
+    try:
+        prepared(subject.model, subject.title, request.given.accelerator)
+    except CannotBuild as obstacles:
+        return obstacles
+    return None
 
 
 def warm_up_compiler() -> None:
@@ -92,12 +103,13 @@ def _subject_of(request: Request, settings: BuildSettings) -> tuple[Subject, lis
         loaded = Loaded(subject, subject.format.read(subject, subject.format.options.taken_from(settings)))
         notes, shapes = list(loaded.reading.notes), []
         subject = subject_of(loaded, is_whole=not settings.output_names)
-    model = copy_model(subject.model)
+    model = copy_model(finished(subject.model))
     before = input_specs(model)
     notes += fix_shapes(model, shapes)
-    if not isinstance(request.model, Source) or preprocessing_of(model) is None or request.model.format.name == "onnx":
-        if record := settings.merged_over(preprocessing_of(model)):
-            set_preprocessing(model, record)
+    # The other formats' readers have taken the settings into their record, perhaps with changes such as a swap.
+    is_recorded = isinstance(request.model, Source) and request.model.format.name != "onnx" and preprocessing_of(model)
+    if not is_recorded and (record := settings.merged_over(preprocessing_of(model))):
+        set_preprocessing(model, record)
     is_resized = any(old.is_static and old != new for old, new in zip(before, input_specs(model), strict=True))
     changes = {"open_source": None, "file": None} if is_resized else {}
     return dataclasses.replace(subject, model=model, carried=request.carried, **changes), notes

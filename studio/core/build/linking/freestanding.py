@@ -45,7 +45,7 @@ class FreestandingLinker(Linker):
         return [out]
 
     def program(self, source: Path, library: Path, out: Path, code: Code | None = None) -> bool:
-        """Android's kernel is Linux, so it runs a static program; that holds the library's code instead of loading it."""
+        """Android's kernel is Linux, so it runs a static program, which holds the library's code."""
         if self.target.os != "android" or code is None or code.loads_libraries:
             return False
         compiler = [zig_program(), "cc", "-target", f"{self.target.host}-linux-musl", "-mcpu=baseline", "-static", "-s"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-import onnx
+import onnx.inliner
 import onnx_ir as ir
 
 from studio.core.build.lowering import control, quantized, recurrent, signals
@@ -40,8 +40,6 @@ def lower(model: ir.Model, rules: Rules = RULES) -> tuple[int, dict[str, str]]:
 
 def spell_out(model: ir.Model, op_types: Collection[str]) -> ir.Model | None:
     """The model with those operators replaced by ONNX's own definitions of them; None if it defines none so."""
-    import onnx.inliner
-
     opset = opset_of(model)
     schemas = [onnx.defs.get_schema(op_type, opset) for op_type in op_types if onnx.defs.has(op_type, opset)]
     defined = [("", schema.name) for schema in schemas if schema.has_function or schema.has_context_dependent_function]  # type: ignore[attr-defined]

@@ -1,0 +1,165 @@
+"""The two choices at the top of the dialog: which model, and for which device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
+
+from studio.core.build.options import TargetOptions
+from studio.core.build.subject import Subject
+from studio.core.build.target import Target, presets
+from studio.core.formats import Source
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Labels, marker
+from studio.gui.forms.editors import ChoiceEditor, Combo, Editor, TextEditor
+from studio.gui.forms.form import TITLE_WIDTH
+from studio.gui.tab import Tab
+from studio.gui.widgets import label, plain_tip
+
+_CUSTOM = "Another device"
+_PROCESSORS = (
+    "cortex-a53",
+    "cortex-a55",
+    "cortex-a72",
+    "cortex-a76",
+    "cortex-a78",
+    "x86-64-v2",
+    "x86-64-v3",
+    "x86-64-v4",
+)
+
+
+def titled(title: str, *parts: QWidget) -> QHBoxLayout:
+    """A row that lines up with those of the generated forms."""
+    heading, row = label(title), QHBoxLayout()
+    heading.setFixedWidth(TITLE_WIDTH)
+    heading.setContentsMargins(0, 5, 0, 0)
+    heading.setAlignment(Qt.AlignmentFlag.AlignTop)
+    row.setSpacing(6)
+    row.addWidget(heading)
+    for index, part in enumerate(parts):
+        row.addWidget(part, 0 if index else 1)
+    return row
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """An open tab, or a file."""
+
+    origin: Tab | Source
+
+    @property
+    def tab(self) -> Tab | None:
+        return self.origin if isinstance(self.origin, Tab) else None
+
+    @property
+    def title(self) -> str:
+        return self.origin.document.title if isinstance(self.origin, Tab) else self.origin.title
+
+    @property
+    def place(self) -> Path:
+        if isinstance(self.origin, Source):
+            return self.origin.path
+        return self.origin.document.path or self.origin.document.loaded.source.path
+
+    def files(self) -> Sequence[Path]:
+        """Those that hold this very model; none if it has unsaved changes."""
+        if isinstance(self.origin, Source):
+            return self.origin.paths
+        document = self.origin.document
+        if document.path and not document.modified:
+            return [document.path]
+        return [] if document.steps else document.loaded.source.paths
+
+    def model(self) -> Source | Subject:
+        if isinstance(self.origin, Source):
+            return self.origin
+        document = self.origin.document
+        return Subject(document.model, document.title, file=None if document.steps else document.loaded.source.path)
+
+
+class ModelPicker(Combo):
+    def __init__(self, tabs: Sequence[Tab], current: Tab | None) -> None:
+        super().__init__()
+        self.setAccessibleName("Model")
+        self.setPlaceholderText("Choose a model")
+        self._choices = [ModelChoice(tab) for tab in tabs]
+        self.addItems([choice.title for choice in self._choices])
+        self.setCurrentIndex(list(tabs).index(current) if current else -1)
+
+    @property
+    def choice(self) -> ModelChoice | None:
+        return self._choices[self.currentIndex()] if self.currentIndex() >= 0 else None
+
+    def required(self) -> ModelChoice:
+        if self.choice is None:
+            raise StudioError("No model is chosen.", "Press “Other file” and choose one.")
+        return self.choice
+
+    def choose(self, source: Source) -> None:
+        """A file that is open and unchanged is chosen as its tab."""
+        wanted = [path.resolve() for path in source.paths]
+        known = [[path.resolve() for path in choice.files()] for choice in self._choices]
+        if wanted not in known:
+            self._choices.append(ModelChoice(source))
+            self.addItem(source.title)
+        self.setCurrentIndex(known.index(wanted) if wanted in known else len(known))
+
+
+class TargetPicker(QWidget):
+    """A preset, with the settings that it stands for beneath it. Changing either changes the other."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._presets, self._is_filling = presets(), False
+        self.preset = Combo()
+        self.preset.setAccessibleName("Device")
+        self.preset.addItems([*self._presets, _CUSTOM])
+        self.preset.currentTextChanged.connect(self._preset_chosen)
+        self.editors: dict[str, Editor] = {}
+        settings = QGridLayout()
+        settings.setVerticalSpacing(1)
+        for column, (name, field) in enumerate(TargetOptions.model_fields.items()):
+            labels = marker(field, Labels)
+            editor = self.editors[name] = (
+                ChoiceEditor(labels.labels) if labels else TextEditor(_PROCESSORS, "Automatic")
+            )
+            editor.setToolTip(plain_tip(field.description or ""))
+            (editor.focusProxy() or editor).setAccessibleName(field.title or name)
+            editor.changed.connect(self._setting_changed)
+            settings.addWidget(label(field.title or name, "hint"), 0, column)
+            settings.addWidget(editor, 1, column)
+            settings.setColumnStretch(column, {"host": 5, "os": 3}.get(name, 4))
+        rows = QVBoxLayout(self)
+        rows.setContentsMargins(0, 0, 0, 0)
+        rows.addWidget(self.preset)
+        rows.addLayout(settings)
+        self._preset_chosen(self.preset.currentText())
+
+    def values(self) -> dict[str, Any]:
+        return {name: value for name, editor in self.editors.items() if (value := editor.value())}
+
+    def set_values(self, values: dict[str, Any]) -> None:
+        self._is_filling = True
+        for name, editor in self.editors.items():
+            editor.set_value(values.get(name, TargetOptions.model_fields[name].default))
+        self._is_filling = False
+        self._setting_changed()
+
+    def _preset_chosen(self, title: str) -> None:
+        if title in self._presets and not self._is_filling:
+            self.set_values(vars(self._presets[title]))
+
+    def _setting_changed(self) -> None:
+        if self._is_filling:
+            return
+        target = Target(**self.values())
+        self._is_filling = True
+        self.preset.setCurrentText(next((title for title, known in self._presets.items() if known == target), _CUSTOM))
+        self._is_filling = False
+        self.changed.emit()

@@ -1,0 +1,199 @@
+"""Builds the open model, or a queue of models and targets."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QPushButton
+
+from studio.core.build.compiling import CannotBuild
+from studio.core.build.options import VENDOR_NOTICE
+from studio.core.build.subject import Built
+from studio.core.build.vendor.model_json import is_model_json
+from studio.core.formats import Source
+from studio.core.jobs import StudioError, check_cancelled, explain
+from studio.core.tasks.build import find_obstacles
+from studio.core.tasks.build_plan import refuse_clashes
+from studio.gui import messages, pickers
+from studio.gui.dialogs import TaskDialog
+from studio.gui.jobs import RunningJob, in_background
+from studio.gui.tab import Tab
+from studio.gui.widgets import Banner, button, label
+from studio.gui.window import MainWindow
+from studio.gui.wizards.build.card import ResultCard
+from studio.gui.wizards.build.form import BuildForm
+from studio.gui.wizards.build.queue import Entry, QueueView
+
+_SETTINGS_FILTER = "Model JSON (*.json)"
+_MARKS = "build"
+_TYPING_PAUSE = 400  # milliseconds
+
+
+def open_build(window: MainWindow, settings_file: Path | None = None) -> None:
+    dialog = BuildDialog(window)
+    dialog.open()
+    if settings_file:
+        dialog.load_settings(settings_file)
+
+
+class BuildDialog(TaskDialog):
+    def __init__(self, window: MainWindow) -> None:
+        self._settings_buttons: list[QPushButton] = []
+        super().__init__(window, "Build a library", verb="Build")
+        self.cards: list[ResultCard] = []
+        self._search: RunningJob | None = None
+        self._is_search_stale = False
+        self.form, self.notice, self.obstacles = BuildForm(window), Banner(), Banner()
+        self.queue, self._running = QueueView(removable=True), QueueView(removable=False)
+        self._show_on_graph = button("Show on the graph", self.reject)
+        self.obstacles.row.addWidget(self._show_on_graph)
+        for part in (self.obstacles, self.notice, self.queue, self.form, label(VENDOR_NOTICE, "hint")):
+            self.body.addWidget(part)
+        self.progress_body.insertWidget(0, self._running)
+        self._settings_buttons = [
+            button("Load settings…", self._pick_settings),
+            button("Save settings…", partial(self._showing_errors, self._save_settings)),
+            button("Add to queue", partial(self._showing_errors, self._add_to_queue), icon="mdi6.playlist-plus"),
+        ]
+        for place, made in zip((0, 1, 5), self._settings_buttons, strict=True):
+            self.button_row.insertWidget(place, made)
+        self.queue.removed.connect(lambda gone: self._show_queue([e for e in self.queue.entries if e is not gone]))
+        self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE)
+        self._pause.timeout.connect(self._look_for_obstacles)
+        self.form.changed.connect(self._pause.start)
+        self.resize(820, 300)
+        self._look_for_obstacles()
+
+    def load_settings(self, path: Path) -> None:
+        def load() -> None:
+            if not is_model_json(path):
+                raise StudioError(f"{path.name} is not a model JSON.", 'One holds "model": {"path": [...]}.')
+            self.notice.show_message(" ".join(self.form.load(path)), "warning")
+
+        self._showing_errors(load)
+
+    def work(self) -> Callable[[], list[Entry]] | None:
+        entries = self.queue.entries or list(filter(None, [self._present_entry()]))
+        if not entries:
+            return None
+        tools, search = self.form.tools.options(), self._search
+        self._pause.stop()
+        self.form.remember()
+        self._running.show_entries([Entry(entry.request, entry.tab) for entry in entries])
+        self._running.setVisible(len(entries) > 1)
+
+        def build() -> list[Entry]:
+            while search and search.state == "running":  # its compiler is loading; a second would be no quicker
+                check_cancelled()
+                time.sleep(0.05)
+            results = self._running.build_all(tools)
+            if len(results) == 1 and isinstance(results[0].result, StudioError):
+                raise results[0].result
+            return results
+
+        return build
+
+    def show_result(self, result: list[Entry]) -> None:
+        self.cards = []
+        for entry in result:
+            assert entry.result is not None
+            title = f"{entry.request.name}, for {entry.request.given.target.title}"
+            self.cards.append(ResultCard(title, entry.result, partial(self._select_nodes, entry.tab)))
+            self.result_body.addWidget(self.cards[-1])
+            if isinstance(entry.result, CannotBuild):
+                self._mark(entry.tab, entry.result)
+
+    def show_problem(self, error: StudioError) -> None:
+        if isinstance(error, CannotBuild) and not self.queue.entries:
+            self._show_obstacles(error)
+        else:
+            super().show_problem(error)
+
+    def _turn_to(self, page: int) -> None:
+        super()._turn_to(page)
+        for made in self._settings_buttons:
+            made.setVisible(page == 0)
+
+    def _job_finished(self) -> None:
+        """Whether the queue ended or was cancelled, what was built leaves it."""
+        super()._job_finished()
+        built = [entry for entry in self._running.entries if isinstance(entry.result, Built) and entry.result.files]
+        for entry in built:
+            if entry.tab in self.main_window.tabs:
+                entry.tab.document.record_delivery("build", entry.request.given)
+        self._show_queue([e for e in self.queue.entries if not any(e.request is done.request for done in built)])
+
+    def _showing_errors(self, action: Callable[[], object]) -> None:
+        self.problem.show_message("")
+        try:
+            action()
+        except (StudioError, OSError) as error:
+            self.show_problem(explain(error))
+
+    def _present_entry(self) -> Entry | None:
+        request = self.form.request()
+        if isinstance(source := request.model, Source):
+            question = source.format.consent(source, source.format.options.taken_from(request.given))
+            if question and not messages.ask(self, question, "", ["Run it"]):
+                return None
+        return Entry(request, self.form.models.required().tab)
+
+    def _add_to_queue(self) -> None:
+        if entry := self._present_entry():
+            refuse_clashes([each.request for each in (*self.queue.entries, entry)])
+            self._show_queue([*self.queue.entries, entry])
+
+    def _show_queue(self, entries: list[Entry]) -> None:
+        self.queue.show_entries(entries)
+        self.run_button.setText(f"Build the queue ({len(entries)})" if entries else "Build")
+
+    def _pick_settings(self) -> None:
+        if path := pickers.pick_open(self, "Load settings", _SETTINGS_FILTER):
+            self.load_settings(path)
+
+    def _save_settings(self) -> None:
+        suggestion = pickers.output_folder(self.form.models.required().place) / f"{self.form.request().name}.json"
+        if path := pickers.pick_save(self, "Save settings", _SETTINGS_FILTER, suggestion):
+            self.form.save(path)
+            self.notice.show_message(f"Saved the settings as {path}.", "good")
+
+    def _look_for_obstacles(self) -> None:
+        """For an open model, the nodes that cannot be built are found while the user is still choosing."""
+        self._is_search_stale = self._search is not None and self._search.state == "running"
+        choice = self.form.models.choice
+        if self._is_search_stale:
+            return
+        self._show_obstacles(None)
+        with contextlib.suppress(StudioError):  # settings that are half typed; Build reports them
+            if choice and choice.tab and not (request := self.form.request()).given.is_for_vendor:
+                self._search = in_background(self, lambda: find_obstacles(request), self._search_ended)
+                self._search.finished.connect(self._search_again_if_stale)
+
+    def _search_ended(self, obstacles: CannotBuild | None) -> None:
+        if not self._is_search_stale:
+            self._show_obstacles(obstacles)
+
+    def _search_again_if_stale(self) -> None:
+        if self._is_search_stale and self.run_button.isVisible():
+            self._look_for_obstacles()
+
+    def _show_obstacles(self, obstacles: CannotBuild | None) -> None:
+        tab = self.form.models.choice.tab if self.form.models.choice else None
+        self.obstacles.show_message(f"{obstacles.message}{obstacles.advice}" if obstacles else "", "bad")
+        self._show_on_graph.setVisible(tab is not None)
+        self._mark(tab, obstacles)
+
+    def _mark(self, tab: Tab | None, obstacles: CannotBuild | None) -> None:
+        if tab is None or tab not in self.main_window.tabs:
+            return
+        tab.canvas.set_marks({node.output: "error" for node in obstacles.nodes} if obstacles else {}, _MARKS)
+        if obstacles:
+            self.main_window.show_tab(tab)
+            tab.canvas.select_tensor(obstacles.nodes[0].output)
+
+    def _select_nodes(self, tab: Tab | None, names: Sequence[str]) -> None:
+        if tab in self.main_window.tabs:
+            tab.canvas.select([node for node in tab.document.model.graph if node.name and node.name in names])
