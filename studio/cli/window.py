@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import gc
 import os
 import sys
 from pathlib import Path
@@ -30,6 +31,8 @@ def run_window(words: list[str]) -> int:
         if not given.screenshot:
             parser.exit(2, "There is no screen to open the window on. The commands work without one: see --help.\n")
         os.environ["QT_QPA_PLATFORM"] = "offscreen"
+    gc.disable()  # starting makes many objects and no garbage; the window collects on a timer of its own
+    import studio.core.model  # noqa: F401 - first, so that onnx_ir is imported the quick way
     from studio.gui.application import run
 
     return run(given.files, given.screenshot)

@@ -86,7 +86,7 @@ def describe(model: ir.Model, findings: Findings | None = None) -> Summary:
         outputs={value.name or "": findings.type_of(value) for value in model.graph.outputs},
         nodes=sum(use.count for use in uses.values()),
         weights=sum(tensor.size for tensor in tensors.values()),
-        weight_bytes=sum(map(_byte_count, tensors.values())),
+        weight_bytes=sum(tensor.nbytes for tensor in tensors.values()),
         multiply_adds=sum(use.multiply_adds for use in uses.values()),
         uncounted=uncounted,
         batch_assumed=batch_is_open,
@@ -99,16 +99,12 @@ def _use_of(node: ir.Node, uses: dict[str, OperatorUse]) -> OperatorUse:
     return uses.get(name) or uses.setdefault(name, OperatorUse(name))
 
 
-def _byte_count(tensor: ir.TensorProtocol) -> int:
-    return 0 if tensor.dtype == ir.DataType.UNDEFINED else tensor.nbytes
-
-
 def _count_arithmetic(model: ir.Model, findings: Findings | None, uses: dict[str, OperatorUse]) -> int:
     """Adds the multiply-adds to `uses`, and returns how many nodes could not be counted."""
     if model.functions:  # each call can have other shapes
         from onnx_ir.passes.common import InlinePass
 
-        with contextlib.suppress(ir.passes.PassError, ValueError, RuntimeError):
+        with contextlib.suppress(ir.passes.PassError, ValueError, KeyError, RuntimeError):
             model, findings = InlinePass()(copy_model(model)).model, None
     findings = findings or analyze(model, batch=1)
     uncounted = 0

@@ -14,10 +14,10 @@ from onnx.defs import OpSchema
 from studio.core.jobs import StudioError
 from studio.core.model.operators import schema_for
 from studio.core.model.places import Place, node_label, outer_values
+from studio.core.model.repairs import DUPLICATE_MARK, UNKNOWN_TYPE_KEY
 from studio.core.model.tensors import StoredTensor, all_tensors
 from studio.core.model.wording import plural
 
-DUPLICATE_MARK = "__duplicate_"  # added on opening to a tensor name that the file uses twice
 _RENAMED = re.compile(f"(.*){DUPLICATE_MARK}\\d+", re.DOTALL)
 _REQUIRED = OpSchema.FormalParameterOption.Single
 
@@ -50,6 +50,7 @@ def structural_problems(model: ir.Model, places: list[Place]) -> Iterator[Proble
         }
         yield from _wiring(place)
         yield from _names(place.graph)
+        yield from _damaged_weights(place.graph)
         for node in place.graph:
             yield from _operator(node, opsets, custom)
 
@@ -83,6 +84,32 @@ def _weight_files(model: ir.Model) -> Iterator[Problem]:
             yield Problem("error", f"{file.path.name} is cut short. Copy or download it again.", value)
 
 
+def _damaged_weights(graph: ir.Graph) -> Iterator[Problem]:
+    for value in graph.initializers.values():
+        tensor = value.const_value
+        if tensor is None:
+            continue
+        if unknown := tensor.metadata_props.get(UNKNOWN_TYPE_KEY):
+            message = (
+                f"Its number type {unknown} is not known here, so it is shown, and would be saved, as plain bytes."
+            )
+            yield Problem("error", f"{message} Update Model Studio.", value)
+        elif isinstance(tensor, ir.serde.TensorProtoTensor) and not _is_filled(tensor):
+            yield Problem("error", "These weights are damaged: their data does not match their shape.", value)
+
+
+def _is_filled(tensor: ir.serde.TensorProtoTensor) -> bool:
+    if min(tensor.raw.dims, default=0) < 0:
+        return False
+    if tensor.raw.HasField("raw_data") and tensor.dtype != ir.DataType.STRING:
+        return len(tensor.raw.raw_data) == tensor.nbytes
+    try:
+        tensor.numpy()
+    except (ValueError, AssertionError):
+        return False
+    return True
+
+
 def _interface(model: ir.Model) -> Iterator[Problem]:
     graph = model.graph
     if not graph.outputs:
@@ -111,7 +138,11 @@ def _wiring(place: Place) -> Iterator[Problem]:
         sources = [value.producer() for value in reads if value is not None]
         if any(source is not None and source not in seen and source.graph is graph for source in sources):
             early.append(node)
-        if node.op_type != "Constant" and not any(value.uses() or value.is_graph_output() for value in node.outputs):
+        if (
+            node.outputs
+            and node.op_type != "Constant"
+            and not any(value.uses() or value.is_graph_output() for value in node.outputs)
+        ):
             yield Problem("warning", "Nothing uses its result.", node)
         seen.add(node)
     for value in graph.outputs:
@@ -149,7 +180,7 @@ def _names(graph: ir.Graph) -> Iterator[Problem]:
                 yield Problem("warning", message, node)
 
 
-def _operator(node: ir.Node, opsets: dict[str, int], known_custom: set[ir.OperatorIdentifier]) -> Iterator[Problem]:
+def _operator(node: ir.Node, opsets: dict[str, int], mentioned: set[ir.OperatorIdentifier]) -> Iterator[Problem]:
     domain, op_type = node.domain, node.op_type
     opset = opsets.get(domain, opsets.get("ai.onnx") if not domain else None)
     schema = None if opset is None else schema_for(domain, op_type, opset)
@@ -159,17 +190,18 @@ def _operator(node: ir.Node, opsets: dict[str, int], known_custom: set[ir.Operat
         for message in _misuse(schema, opset, given, len(node.outputs), attributes):
             yield Problem("error", message, node)
         return
-    if node.op_identifier() in known_custom:
+    if node.op_identifier() in mentioned:
         return
     if opset is None:
-        known_custom.add(node.op_identifier())
-        yield Problem("error", f"The model names no opset for the domain “{domain or 'ai.onnx'}” of {op_type}.", node)
+        if (domain, "", "") not in mentioned:
+            yield Problem("error", f"The model names no opset for the domain “{domain or 'ai.onnx'}”.", node)
+        mentioned.add((domain, "", ""))
     elif schema_for(domain, op_type) is not None:
         yield Problem("error", f"{op_type} does not exist yet in opset {opset}. Raise the model's opset.", node)
     elif not domain:
         yield Problem("error", f"ONNX has no operator called “{op_type}”. Replace it.", node)
     else:
-        known_custom.add(node.op_identifier())
+        mentioned.add(node.op_identifier())
         yield Problem("warning", f"{op_type} is a custom operator from “{domain}”. Not every runtime has it.", node)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from studio.core.model.repairs import Body, proto_bodies, proto_graphs
 from studio.core.model.shape_arithmetic import INVENTED, refine_shapes
 from studio.core.model.wording import ValueType, dtype_name
 
-Body = onnx.GraphProto | onnx.FunctionProto
 _TAG = re.compile(r"node name: <<(\d+)\.(\d+)>>\): *")
 _KNOCK_ON = re.compile(r"is null|expected to have|does not have type|has no type|is missing type|UNDEFINED|undefined")
 
@@ -46,7 +46,7 @@ def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
         for sizes in (value.type.tensor_type.shape.dim for value in model.graph.input):
             if sizes and sizes[0].dim_value <= 0:
                 sizes[0].dim_value = batch
-    for number, graph in enumerate(_graphs(model)):
+    for number, graph in enumerate(proto_graphs(model)):
         for position, node in enumerate(graph.node):
             node.name = f"<<{number}.{position}>>"
         _sort(graph)
@@ -68,7 +68,7 @@ def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
 
     numbers: dict[bytes, int] = {}
     names, type_numbers = [], []
-    for graph in _graphs(result):
+    for graph in proto_graphs(result):
         ends = [*graph.input, *graph.output] if isinstance(graph, onnx.GraphProto) else []
         known = [info for info in (*ends, *graph.value_info) if info.type.WhichOneof("value")]
         names.append("\0".join(str(info.name).replace("\0", " ") for info in known).encode())
@@ -78,19 +78,8 @@ def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
     return Inferred([_value_type(onnx.TypeProto.FromString(kind)) for kind in numbers], names, type_numbers, complaints)
 
 
-def _graphs(model: onnx.ModelProto) -> list[Body]:
-    graphs: list[Body] = [model.graph, *model.functions]
-    for graph in graphs:
-        graphs += [body for node in graph.node if node.attribute for body in _bodies(node)]
-    return graphs
-
-
-def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [body for a in node.attribute for body in ([a.g] if a.HasField("g") else a.graphs)]
-
-
 def _reads(node: onnx.NodeProto) -> list[str]:
-    return [*node.input, *(name for body in _bodies(node) for inner in body.node for name in _reads(inner))]
+    return [*node.input, *(name for body in proto_bodies(node) for inner in body.node for name in _reads(inner))]
 
 
 def _sort(graph: Body) -> None:
@@ -128,7 +117,7 @@ def _complaint(line: str) -> Complaint | None:
 
 def _forget_declared_shapes(model: onnx.ModelProto) -> None:
     """Except those of custom operators' outputs, which nothing else could tell."""
-    for graph in _graphs(model):
+    for graph in proto_graphs(model):
         inferable = {name for node in graph.node if onnx.defs.has(node.op_type, node.domain) for name in node.output}
         for info in (*graph.value_info, *(graph.output if isinstance(graph, onnx.GraphProto) else ())):
             if info.name in inferable:

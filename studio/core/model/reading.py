@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from studio.core.jobs import StudioError
 from studio.core.model.protobuf import BYTES, CutShort, Field, Malformed, Reader
+from studio.core.model.repairs import deserialize
 from studio.core.model.splicing import Piece, splice
 from studio.core.model.tensors import LARGE, WeightFile, point_into, replace_tensors
 from studio.core.model.unusable import refuse_unusable
@@ -31,8 +32,8 @@ def open_model(path: Path | str) -> ir.Model:
     with collector_paused():
         proto = _read_skeleton(picked, own_file)
         try:
-            model = ir.serde.deserialize_model(proto)
-        except ir.serde.SerdeError as error:
+            model = deserialize(proto)
+        except (ir.serde.SerdeError, ValueError, IndexError) as error:
             raise _damaged(picked, _root_cause(error)) from error
         files = {own_file.path.name: own_file}
         replace_tensors(model, lambda tensor: _attach(tensor, picked, files))
@@ -70,8 +71,6 @@ def _read_skeleton(path: Path, own_file: WeightFile) -> onnx.ModelProto:
         raise _damaged(path, str(error)) from error
     if not proto.HasField("graph"):
         raise _damaged(path, "it holds no graph")
-    if proto.graph.sparse_initializer:
-        _make_dense(proto.graph)
     return proto
 
 
@@ -122,18 +121,6 @@ def _external_file(model_path: Path, location: str) -> Path:
             "Such a file is never read. Ask for a copy of the model with its weights beside it.",
         )
     return next((path for path in allowed if path.is_file()), allowed[0])
-
-
-def _make_dense(graph: onnx.GraphProto) -> None:
-    """onnx_ir would drop sparse initializers."""
-    import numpy as np
-
-    for sparse in graph.sparse_initializer:
-        values, indices = onnx.numpy_helper.to_array(sparse.values), onnx.numpy_helper.to_array(sparse.indices)
-        dense = np.zeros(tuple(sparse.dims), values.dtype)
-        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
-        graph.initializer.append(onnx.numpy_helper.from_array(dense, sparse.values.name))
-    del graph.sparse_initializer[:]
 
 
 def _root_cause(error: BaseException) -> str:

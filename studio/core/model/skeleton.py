@@ -1,6 +1,7 @@
 """A model without its large weights: the form in which it crosses to a worker and waits in the undo history."""
 
 import os
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import wire
 from studio.core.model.reading import collector_paused
+from studio.core.model.repairs import DISGUISE_DOMAIN, deserialize, restore_maps
 from studio.core.model.tensors import (
     Stamp,
     StoredTensor,
@@ -19,6 +21,9 @@ from studio.core.model.tensors import (
     replace_tensors,
     store_weights,
 )
+
+# Serializing writes each value's name into its tensor, which other versions of the model share under other names.
+_serializing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,13 @@ class Skeleton:
 def pack(model: ir.Model) -> Skeleton:
     store_weights(model)
     files = {tensor.location: tensor.file for tensor in all_tensors(model) if isinstance(tensor, StoredTensor)}
-    return Skeleton(ir.serde.serialize_model(model).SerializeToString(), files)
+    with _serializing:
+        proto = ir.serde.serialize_model(model)
+    data = proto.SerializeToString()
+    if DISGUISE_DOMAIN.encode() in data:
+        restore_maps(proto)
+        data = proto.SerializeToString()
+    return Skeleton(data, files)
 
 
 def unpack(skeleton: Skeleton) -> ir.Model:
@@ -46,7 +57,7 @@ def from_proto(proto: onnx.ModelProto, files: dict[str, WeightFile]) -> ir.Model
         return point_into(files[os.fspath(tensor.location)], tensor.offset or 0, tensor)
 
     with collector_paused():
-        model = ir.serde.deserialize_model(proto)
+        model = deserialize(proto)
         if files:
             replace_tensors(model, attach)
     return model

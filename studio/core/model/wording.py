@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.model.repairs import DISGUISE_DOMAIN
 from studio.core.model.specs import Dimension, format_shape
 
 LISTED_ELEMENTS = 6
@@ -52,7 +53,9 @@ def _type_name(kind: ir.TypeProtocol | None) -> str:
         return ""
     if isinstance(kind, ir.SequenceType | ir.OptionalType):
         return f"{'sequence' if isinstance(kind, ir.SequenceType) else 'optional'} of {_type_name(kind.elem_type)}"
-    return dtype_name(kind.dtype) if isinstance(kind, ir.TensorType | ir.SparseTensorType) else "opaque"
+    if isinstance(kind, ir.TensorType | ir.SparseTensorType):
+        return dtype_name(kind.dtype)
+    return "map" if getattr(kind, "domain", "") == DISGUISE_DOMAIN else "opaque"
 
 
 def shape_text(shape: tuple[Dimension, ...] | None) -> str:

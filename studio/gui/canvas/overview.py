@@ -64,7 +64,7 @@ class Overview:
         rects, colors = rects[kept], self.color[cards[kept]]
         sizes = np.maximum(rects[:, 2:] - rects[:, :2], np.where(colors >= self._first_flag, 5.0, 1.6)[:, None])
         shapes = np.hstack(((rects[:, :2] + rects[:, 2:] - sizes) / 2, sizes))
-        for color in np.unique(colors).tolist():
+        for color in sorted(set(colors.tolist())):
             painter.setBrush(self.palette[color])
             painter.drawRects([QRectF(*shape) for shape in shapes[colors == color].tolist()])
         painter.restore()

@@ -10,7 +10,7 @@ def along_edge(scene: Scene, box: int, downward: bool) -> int | None:
     here, there = scene.flow.ends.T if downward else scene.flow.ends.T[::-1]
     start, stop = scene.spans[box]
     crossing = (here >= start) & (here < stop) & ((there < start) | (there >= stop))
-    linked = np.unique(scene.box_of_item[there[crossing]])
+    linked = scene.box_of_item[there[crossing]]
     if not len(linked):
         return None
     distance = np.abs(scene.rects[linked, 1] - scene.rects[box, 1]) + 2 * np.abs(scene.axis[linked] - scene.axis[box])
