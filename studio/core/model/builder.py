@@ -1,6 +1,6 @@
 """Builds an ONNX model node by node, for the readers of other formats."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import onnx_ir as ir
 from studio.core.jobs import StudioError
 from studio.core.model.graphs import Names
 from studio.core.model.specs import Dimension, format_shape
-from studio.core.model.tensors import store_weights
+from studio.core.model.tensors import StoredTensor, store_weights
 
 Operand = ir.Value | np.ndarray | np.generic | float | int | Sequence[int] | Sequence[float] | None
 
@@ -29,6 +29,8 @@ class GraphBuilder:
     """
 
     def __init__(self, name: str, opset: int, reserved: Iterable[str] = ()) -> None:
+        if opset > (newest := onnx.defs.onnx_opset_version()):
+            raise StudioError(f"ONNX has no opset {opset}.", f"The newest is {newest}.")
         self.opset, self.scope = opset, ""
         self.graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=name or "model")
         ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
@@ -89,6 +91,17 @@ class GraphBuilder:
         node = ir.Node("", op_type, values, own.values(), outputs=outputs, name=node_name)
         self._infer(schema, node)
         self.graph.append(node)
+        return outputs
+
+    def foreign(
+        self, domain: str, op_type: str, count: int, inputs: Sequence[ir.Value], settings: Mapping[str, str]
+    ) -> list[ir.Value]:
+        """Adds a node that ONNX does not define, so that it can at least be seen."""
+        outputs = [ir.Value(name=self._value_name("", op_type)) for _ in range(count)]
+        attributes = [ir.AttrString(key, text) for key, text in settings.items()]
+        name = self._node_names.new(self._scoped(op_type))
+        self.graph.append(ir.Node(domain, op_type, inputs, attributes, outputs=outputs, name=name))
+        self.graph.opset_imports.setdefault(domain, 1)
         return outputs
 
     def has(self, op_type: str) -> bool:
@@ -165,7 +178,7 @@ class GraphBuilder:
         data = {
             value.name or "": onnx.numpy_helper.from_array(value.const_value.numpy())
             for value in given
-            if value.const_value is not None and value.const_value.size <= _LARGEST_SHAPE_DATA
+            if value.const_value is not None and _may_give_a_shape(value.const_value)
         }
         opsets = [onnx.helper.make_opsetid("", self.opset)]
         try:
@@ -180,6 +193,11 @@ class GraphBuilder:
             if (proto := found.get(value.name or "")) is not None:
                 value.type = ir.serde.deserialize_type_proto_for_type(proto)
                 value.shape = ir.serde.deserialize_type_proto_for_shape(proto)
+
+
+def _may_give_a_shape(tensor: ir.TensorProtocol) -> bool:
+    in_missing_file = isinstance(tensor, StoredTensor) and tensor.file.stamp is None
+    return tensor.size <= _LARGEST_SHAPE_DATA and not in_missing_file
 
 
 def shape_of(value: ir.Value) -> tuple[Dimension, ...]:

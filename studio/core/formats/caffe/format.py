@@ -1,0 +1,62 @@
+"""Caffe, read by this package and run by OpenCV."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from studio.core.compare import Engine
+from studio.core.formats.base import Proposal, Reading, Source
+from studio.core.formats.caffe.options import CaffeOptions
+from studio.core.formats.layered.blueprint import Blueprint
+from studio.core.formats.layered.format import LayeredFormat
+from studio.core.formats.layered.partners import Fit
+from studio.core.model.unusable import read_head
+
+_TENSORFLOW_NODE = re.compile(rb"^\s*node\s*\{", re.MULTILINE)
+_LAYER = re.compile(rb"^\s*layers?\s*:?\s*\{", re.MULTILINE)
+
+
+class Caffe(LayeredFormat):
+    name = "caffe"
+    title = "Caffe"
+    suffixes = (".caffemodel", ".prototxt", ".prototxt.txt")
+    options = CaffeOptions
+    description_kind, weights_suffix = ".prototxt", ".caffemodel"
+
+    def is_description(self, path: Path) -> bool:
+        if path.name.lower().endswith(self.suffixes[1:]):
+            return not _TENSORFLOW_NODE.search(read_head(path))
+        if path.suffix.lower() not in (".txt", ".pt", ".pbtxt", ".proto"):
+            return False
+        head = read_head(path)
+        return b"\0" not in head and bool(_LAYER.search(head))
+
+    def fit(self, description: Path, weights: Path) -> Fit:
+        from studio.core.formats.caffe.caffemodel import Caffemodel
+        from studio.core.formats.caffe.network import read_network
+        from studio.core.formats.caffe.reader import needs_weights
+
+        network, caffemodel = read_network(description), Caffemodel(weights)
+        found = [layer.name in caffemodel for layer in network.layers if needs_weights(layer)]
+        return sum(found) / max(len(found), 1), int(not network.is_training)
+
+    def blueprint(self, description: Path, weights: Path | None, options: CaffeOptions) -> Blueprint:
+        from studio.core.formats.caffe.reader import CaffeBlueprint
+
+        return CaffeBlueprint(description, weights, options)
+
+    def inspect(self, source: Source, options: CaffeOptions) -> Proposal:
+        proposal = super().inspect(source, options)
+        means = sorted(str(path) for path in source.path.parent.iterdir() if path.suffix.lower() == ".binaryproto")
+        values = {**proposal.values, **({"mean": means[0]} if len(means) == 1 else {})}
+        return dataclasses.replace(proposal, values=values, choices={**proposal.choices, "mean": means})
+
+    def engine(self, source: Source, reading: Reading) -> Engine:
+        from studio.core.formats.caffe.running.engine import CaffeEngine
+
+        return CaffeEngine(source.title, self.runnable(reading), reading.model)
+
+    def operators(self) -> list[str]:
+        from studio.core.formats.caffe.layers import LAYERS
+
+        return sorted(LAYERS, key=str.lower)

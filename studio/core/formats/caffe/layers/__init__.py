@@ -1,0 +1,15 @@
+"""How each type of Caffe layer becomes ONNX."""
+
+from studio.core.formats.caffe.dialects import plain_word
+from studio.core.formats.caffe.layers import arithmetic, detection, learned, recurrent, shaping, windows
+from studio.core.formats.caffe.layers.context import Converter
+
+LAYERS: dict[str, Converter] = {
+    **arithmetic.LAYERS,
+    **detection.LAYERS,
+    **learned.LAYERS,
+    **recurrent.LAYERS,
+    **shaping.LAYERS,
+    **windows.LAYERS,
+}
+TYPE_NAMES = {plain_word(name): name for name in LAYERS}  # by `CaffeLayer.kind`

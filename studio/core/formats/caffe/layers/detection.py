@@ -1,0 +1,125 @@
+"""SSD's prior boxes, and the choice of the boxes to report."""
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.caffe.layers.context import Converter, Converting, unsupported
+from studio.core.formats.caffe.prototxt import Message
+from studio.core.formats.layered import patterns
+from studio.core.formats.layered.patterns import fixed_size, fixed_sizes
+from studio.core.model.builder import DoesNotFit
+
+
+def prior_box(layer: Converting) -> ir.Value:
+    """The boxes depend on sizes alone, so they become a constant."""
+    settings, cells = layer.settings, np.array(fixed_sizes(layer.x, 2)[::-1])
+    picture = _width_and_height(settings, "img_size", "img")
+    picture = picture if picture.all() else np.array(fixed_sizes(layer.inputs[1], 2)[::-1])
+    steps = _width_and_height(settings, "step", "step")
+    steps = steps if steps.all() else picture / cells
+    places = np.stack(np.meshgrid(*map(np.arange, cells)), axis=-1).reshape(-1, 1, 2)
+    centres, halves = (places + settings.number("offset", 0.5)) * steps, np.array(_box_sizes(settings)) / 2
+    corners = np.concatenate([(centres - halves) / picture, (centres + halves) / picture], axis=-1).ravel()
+    corners = corners.clip(0, 1) if settings.flag("clip") else corners
+    variances = np.resize(settings.numbers("variance") or [0.1], corners.size)
+    return layer.b.constant(np.array([[corners, variances]], np.float32), f"{layer.layer.name}_boxes")
+
+
+def _width_and_height(settings: Message, both: str, stem: str) -> np.ndarray:
+    return np.array([settings.number(f"{stem}_{axis}", settings.number(both, 0)) for axis in "wh"])
+
+
+def _box_sizes(settings: Message) -> list[tuple[float, float]]:
+    ratios, flip = [1.0], settings.flag("flip", True)
+    for ratio in settings.numbers("aspect_ratio"):
+        if all(abs(ratio - known) >= 1e-6 for known in ratios):
+            ratios += [ratio, 1 / ratio] if flip else [ratio]
+    largest, sizes = settings.numbers("max_size"), []
+    for at, side in enumerate(settings.numbers("min_size") or [settings.number("min_size")]):
+        sizes.append((side, side))
+        if largest:
+            sizes.append(((side * largest[at]) ** 0.5,) * 2)
+        sizes += [(side * ratio**0.5, side / ratio**0.5) for ratio in ratios[1:]]
+    return sizes
+
+
+def detection_output(layer: Converting) -> ir.Value:
+    """Rows of image, class, score and four corners, each image's best first. Rows of zeros fill the fixed shape."""
+    settings, suppression = layer.settings, layer.settings.child("nms_param")
+    if len(layer.inputs) != 3:
+        raise unsupported(f"A DetectionOutput with {len(layer.inputs)} bottoms")
+    if suppression.number("eta", 1) != 1:
+        raise unsupported("An adaptive overlap threshold (eta)")
+    images, priors = fixed_size(layer.x, 0), fixed_size(layer.inputs[2], 2) // 4
+    classes = settings.integer("num_classes")
+    labels = [label for label in range(classes) if label != settings.integer("background_label_id", 0)]
+    candidates = _at_most(suppression.integer("top_k", -1), priors)
+    groups = images * len(labels)
+
+    by_class = layer.op(
+        "Transpose", patterns.reshape(layer.b, layer.inputs[1], [images, priors, classes]), perm=[0, 2, 1]
+    )
+    scores = layer.op("Reshape", layer.op("Gather", by_class, labels, axis=1), [groups, priors])
+    scores, best = layer.b.ops("TopK", 2, scores, [candidates], axis=1)
+    shared = settings.flag("share_location", True)
+    boxes = layer.op("Reshape", _decode(layer, images, priors, 1 if shared else classes), [-1, 4])
+    # The row of `boxes` for an image, a prior and a class.
+    stride = 1 if shared else classes
+    firsts = np.arange(images)[:, None] * priors * stride + np.array(labels) * (not shared)
+    rows = layer.op("Add", best if shared else layer.op("Mul", best, stride), firsts.reshape(-1, 1).astype(np.int64))
+    boxes = layer.op("Gather", boxes, rows)
+    least = settings.number("confidence_threshold", float(np.finfo(np.float32).min))
+    scores = patterns.suppress(layer.b, boxes, scores, suppression.number("nms_threshold", 0.3), least)
+    return _report(layer, boxes, scores, images, labels)
+
+
+def _at_most(limit: int, count: int) -> int:
+    return count if limit < 0 else min(limit, count)
+
+
+def _decode(layer: Converting, images: int, priors: int, per_prior: int) -> ir.Value:
+    coding = layer.settings.choice("code_type", ("CORNER", "CENTER_SIZE", "CORNER_SIZE"), "CORNER", first=1)
+    if fixed_size(layer.inputs[2], 1) != 2:
+        raise DoesNotFit("Its third bottom does not hold prior boxes.")
+    offsets = patterns.reshape(layer.b, layer.x, [images, priors, per_prior, 4])
+    boxes, variances = layer.b.ops(
+        "Split", 2, layer.op("Reshape", layer.inputs[2], [2, priors, 1, 4]), axis=0, split=[1, 1]
+    )
+    if not layer.settings.flag("variance_encoded_in_target"):
+        offsets = layer.op("Mul", offsets, variances)
+    if coding == "CORNER":
+        return layer.op("Add", boxes, offsets)
+    low, high = layer.b.ops("Split", 2, boxes, axis=3, split=[2, 2])
+    sizes = layer.op("Sub", high, low)
+    if coding == "CORNER_SIZE":
+        return layer.op("Add", boxes, layer.op("Mul", offsets, layer.op("Concat", sizes, sizes, axis=3)))
+    shifts, growths = layer.b.ops("Split", 2, offsets, axis=3, split=[2, 2])
+    centres = layer.op("Add", layer.op("Mul", shifts, sizes), layer.op("Mul", layer.op("Add", low, high), 0.5))
+    halves = layer.op("Mul", layer.op("Mul", layer.op("Exp", growths), sizes), 0.5)
+    return layer.op("Concat", layer.op("Sub", centres, halves), layer.op("Add", centres, halves), axis=3)
+
+
+def _report(layer: Converting, boxes: ir.Value, scores: ir.Value, images: int, labels: list[int]) -> ir.Value:
+    candidates = fixed_size(scores, 1)
+    per_image = len(labels) * candidates
+    kept, total = _at_most(layer.settings.integer("keep_top_k", -1), per_image), images * per_image
+    owners = np.array([(image, label) for image in range(images) for label in labels], np.float32)
+    columns = [
+        np.repeat(owners, candidates, axis=0),
+        layer.op("Reshape", scores, [-1, 1]),
+        layer.op("Reshape", boxes, [-1, 4]),
+    ]
+    table = layer.op("Concat", layer.op("Concat", *columns, axis=1), np.zeros((1, 7), np.float32), axis=0)
+    best_scores, places = layer.b.ops("TopK", 2, layer.op("Reshape", scores, [images, per_image]), [kept], axis=1)
+    places = layer.op("Add", places, np.arange(images, dtype=np.int64).reshape(-1, 1) * per_image)
+    found = layer.op("Greater", best_scores, -np.inf)
+    places = layer.op("Reshape", layer.op("Where", found, places, total), [1, 1, -1])
+    if images > 1:  # the empty rows of all images go to the end
+        flags = layer.op("Reshape", layer.op("Cast", found, to=ir.DataType.FLOAT), [-1])
+        places = layer.op("Gather", places, layer.b.ops("TopK", 2, flags, [images * kept], axis=0)[1], axis=2)
+    if (spare := layer.settings.integer("keep_top_k", -1) - kept) > 0:
+        places = layer.op("Concat", places, np.full((1, 1, images * spare), total, np.int64), axis=2)
+    return layer.op("Gather", table, places)
+
+
+LAYERS: dict[str, Converter] = {"DetectionOutput": detection_output, "PriorBox": prior_box}

@@ -1,0 +1,67 @@
+"""LSTM and RNN, unrolled as Caffe unrolls them: their second bottom can restart a sequence at any step."""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from studio.core.formats.caffe.layers.context import Converter, Converting, unsupported
+from studio.core.formats.layered import patterns
+from studio.core.formats.layered.patterns import fixed_size
+
+LONGEST = 1000
+
+# From the summed inputs, whether the sequence continues, and the states: the new states, the hidden one first.
+Cell = Callable[[Converting, ir.Value, ir.Value, list[ir.Value]], list[ir.Value]]
+
+
+def lstm(layer: Converting) -> list[ir.Value]:
+    hidden, states = _unroll(layer, _lstm_cell, gates=4, state_count=2)
+    return [hidden, *states]
+
+
+def rnn(layer: Converting) -> list[ir.Value]:
+    hidden, states = _unroll(layer, lambda layer, summed, *_: [layer.op("Tanh", summed)], gates=1, state_count=1)
+    size, first = fixed_size(hidden, 2), 3 + _has_static_input(layer, 1)
+    weight, bias = layer.weight(first, "output_weight", [size, size]), layer.weight(first + 1, "output_bias", [size])
+    return [layer.op("Tanh", patterns.dense(layer.b, hidden, weight, bias, 2)), *states]
+
+
+def _lstm_cell(layer: Converting, summed: ir.Value, continues: ir.Value, states: list[ir.Value]) -> list[ir.Value]:
+    *gates, candidate = layer.b.ops("Split", 4, summed, axis=1, split=[fixed_size(summed, 1) // 4] * 4)
+    admit, keep, show = (layer.op("Sigmoid", gate) for gate in gates)
+    kept = layer.op("Mul", layer.op("Mul", keep, continues), states[1])
+    cell = layer.op("Add", kept, layer.op("Mul", admit, layer.op("Tanh", candidate)))
+    return [layer.op("Mul", show, layer.op("Tanh", cell)), cell]
+
+
+def _has_static_input(layer: Converting, state_count: int) -> bool:
+    return len(layer.inputs) > 2 + state_count * layer.settings.flag("expose_hidden")
+
+
+def _unroll(layer: Converting, cell: Cell, gates: int, state_count: int) -> tuple[ir.Value, list[ir.Value]]:
+    """The hidden state at every step, and the last states if the layer exposes them."""
+    size, steps, streams = layer.settings.integer("num_output"), fixed_size(layer.x, 0), fixed_size(layer.x, 1)
+    if steps > LONGEST:
+        raise unsupported(f"A sequence of more than {LONGEST} steps")
+    weight = layer.weight(0, "weight", [gates * size, patterns.count_from(layer.x, 2)])
+    driven = patterns.dense(layer.b, layer.x, weight, layer.weight(1, "bias", [gates * size]), 2)
+    if has_static := _has_static_input(layer, state_count):
+        weight = layer.weight(2, "static_weight", [gates * size, patterns.count_from(layer.inputs[2], 1)])
+        driven = layer.op("Add", driven, patterns.dense(layer.b, layer.inputs[2], weight, None, 1))
+    recurrence = layer.weight(2 + has_static, "hidden_weight", [gates * size, size])
+    if exposed := layer.settings.flag("expose_hidden"):
+        states = [layer.op("Reshape", state, [streams, size]) for state in layer.inputs[-state_count:]]
+    else:
+        states = [layer.b.constant([[0.0] * size] * streams)] * state_count
+    markers, hidden = layer.op("Reshape", layer.inputs[1], [steps, streams, 1]), []
+    for step in range(steps):
+        continues = layer.op("Gather", markers, step)
+        carried = layer.op("Mul", states[0], continues)
+        summed = layer.op("Gemm", carried, recurrence, layer.op("Gather", driven, step), transB=True)
+        states = cell(layer, summed, continues, states)
+        hidden.append(states[0])
+    last = [layer.op("Unsqueeze", state, axes=[0]) for state in states] if exposed else []
+    return layer.op("Reshape", layer.op("Concat", *hidden, axis=0), [steps, streams, size]), last
+
+
+LAYERS: dict[str, Converter] = {"LSTM": lstm, "RNN": rnn}

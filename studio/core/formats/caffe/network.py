@@ -1,0 +1,236 @@
+"""The network that a prototxt runs once training is over, with one name for each tensor."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from studio.core.formats.caffe.dialects import CaffeLayer, layers_of
+from studio.core.formats.caffe.prototxt import Message, read_prototxt
+from studio.core.formats.layered.blueprint import Shape
+from studio.core.jobs import StudioError
+from studio.core.model.builder import DoesNotFit
+
+_SINKS = ("accuracy", "detectionevaluate", "hdf5output")
+_CONSTANTS = ("parameter", "dummydata")
+
+
+@dataclass
+class Network:
+    """A layer that works in place gives its own name to its result, unless that is an output, which is the blob's."""
+
+    name: str
+    inputs: dict[str, Shape | None] = field(default_factory=dict)
+    layers: list[CaffeLayer] = field(default_factory=list)  # their bottoms and tops are tensors
+    outputs: list[str] = field(default_factory=list)
+    blob_names: list[str] = field(default_factory=list)
+    transform: Message = field(default_factory=Message)  # how the data layer prepared pictures
+    left_out: list[str] = field(default_factory=list)  # the data, loss and accuracy layers
+    other_sharers: list[CaffeLayer] = field(default_factory=list)  # not needed, but may own weights that are shared
+    is_training: bool = False
+
+
+def read_network(path: Path, outputs: Sequence[str] = ()) -> Network:
+    net = read_prototxt(path)
+    try:
+        _refuse_solver(path, net)
+        network = Network(net.text("name") or path.name.partition(".")[0], _inputs_at_top(net))
+        labels, silenced = _sort_layers(network, net)
+    except DoesNotFit as error:
+        raise StudioError(f"{path.name} cannot be read. {error.message}", error.advice) from error
+    latest = _number_tensors(path, network)
+    network.blob_names = list(latest)
+    for name in outputs:
+        if name not in latest and (name not in _layer_results(network)):
+            raise StudioError(
+                f"{path.name} has no blob called {name!r}.", f"Its last are: {', '.join([*latest][-8:])}."
+            )
+    chosen = {name: latest.get(name) or _layer_results(network)[name] for name in outputs}
+    _name_tensors(network, chosen or _natural_outputs(network, latest, labels, silenced))
+    if not network.outputs:
+        raise StudioError(f"{path.name} describes no layers that compute anything.", "Choose the network's prototxt.")
+    _keep_what_is_needed(network)
+    _join_batch_norms(network)
+    return network
+
+
+def _refuse_solver(path: Path, net: Message) -> None:
+    if "base_lr" in net or "net" in net or "train_net" in net:
+        named = net.text("net") or net.text("train_net")
+        raise StudioError(
+            f"{path.name} is a solver: it holds the settings for training, not the network.",
+            f"Choose the network's prototxt{f', such as {Path(named).name}' if named else ''}.",
+        )
+
+
+def _inputs_at_top(net: Message) -> dict[str, Shape | None]:
+    names, sizes = net.texts("input"), net.integers("input_dim")
+    shapes = [shape.integers("dim") for shape in net.children("input_shape")]
+    each = len(sizes) // len(names) if names else 0
+    return _paired(names, shapes or [sizes[at * each : (at + 1) * each] for at in range(len(names))])
+
+
+def _paired(names: list[str], shapes: list[list[int]]) -> dict[str, Shape | None]:
+    shapes = shapes * len(names) if len(shapes) == 1 else shapes + [[]] * len(names)
+    return {
+        name: tuple(shape) if shape and min(shape) > 0 else None for name, shape in zip(names, shapes, strict=False)
+    }
+
+
+def _sort_layers(network: Network, net: Message) -> tuple[set[str], set[str]]:
+    """Fills in the inputs and layers. Gives the inputs that are labels, and the blobs that are not wanted."""
+    every, state = layers_of(net), net.child("state")
+    tested = [layer for layer in every if _runs_in_test(layer.whole, state)]
+    # A file for training alone has no data layer for the test phase.
+    has_source = network.inputs or any(_is_source(layer) for layer in tested)
+    tested = tested if has_source else [*[layer for layer in every if _is_source(layer)][:1], *tested]
+    labels: set[str] = set()
+    silenced: set[str] = set()
+    gone: set[str] = set()
+    for layer in tested:
+        if layer.kind == "input":
+            shapes = [shape.integers("dim") for shape in layer.settings.children("shape")]
+            network.inputs.update(_paired(layer.tops, shapes))
+        elif _is_source(layer) and not (layer.kind in _CONSTANTS and network.inputs):
+            _take_data_layer(network, layer)
+            labels.update(layer.tops[1:])
+        elif layer.kind == "silence":
+            silenced.update(layer.bottoms)
+        elif _is_judge(layer) or gone.intersection(layer.bottoms):
+            gone.update(layer.tops)
+            network.left_out.append(layer.name)
+        else:
+            network.layers.append(layer)
+    return labels | {name for name in network.inputs if name.lower().startswith("label")}, silenced
+
+
+def _runs_in_test(layer: Message, state: Message) -> bool:
+    def meets(rule: Message) -> bool:
+        level, stages = state.integer("level", 0), set(state.texts("stage"))
+        return (
+            rule.choice("phase", ("TRAIN", "TEST"), "TEST") == "TEST"
+            and rule.integer("min_level", level) <= level <= rule.integer("max_level", level)
+            and stages.issuperset(rule.texts("stage"))
+            and stages.isdisjoint(rule.texts("not_stage"))
+        )
+
+    if "include" in layer:
+        return any(map(meets, layer.children("include")))
+    return not any(map(meets, layer.children("exclude")))
+
+
+def _is_source(layer: CaffeLayer) -> bool:
+    return not layer.bottoms and layer.kind != "parameter"
+
+
+def _is_judge(layer: CaffeLayer) -> bool:
+    is_python_loss = layer.kind == "python" and any(layer.whole.numbers("loss_weight"))
+    return "loss" in layer.kind or layer.kind.endswith(_SINKS) or is_python_loss
+
+
+def _take_data_layer(network: Network, layer: CaffeLayer) -> None:
+    settings = layer.settings
+    sizes = [settings.integer(key, 0) for key in ("channels", "height", "width")]
+    shapes = [shape.integers("dim") for shape in settings.children("shape")]
+    network.inputs.update(_paired(layer.tops, shapes or [[settings.integer("batch_size", 1), *sizes], []]))
+    # These settings lay in the layer's own block before transform_param was introduced.
+    network.transform = Message({**settings.fields, **layer.whole.child("transform_param").fields})
+    network.left_out.append(layer.name)
+    network.is_training = True
+
+
+def _number_tensors(path: Path, network: Network) -> dict[str, str]:
+    """Tells apart the tensors that a blob holds in turn, as "blob\\nnumber". Gives the last of each blob."""
+    latest = {name: name for name in network.inputs}
+    for number, layer in enumerate(network.layers):
+        for bottom in layer.bottoms:
+            if bottom not in latest:
+                raise StudioError(
+                    f"Layer {layer.name!r} of {path.name} reads the blob {bottom!r}, which nothing before it makes.",
+                    "Correct the name, or declare that blob as an input.",
+                )
+        layer.bottoms = [latest[bottom] for bottom in layer.bottoms]
+        latest.update({top: f"{top}\n{number}" for top in layer.tops})
+        layer.tops = [latest[top] for top in layer.tops]
+    return latest
+
+
+def _layer_results(network: Network) -> dict[str, str]:
+    return {layer.name: layer.tops[0] for layer in network.layers if layer.tops}
+
+
+def _natural_outputs(network: Network, latest: dict[str, str], labels: set[str], silenced: set[str]) -> dict[str, str]:
+    """What no layer reads, if it comes from the data and not from the labels alone."""
+    from_data = set(network.inputs) - labels or set(network.inputs)
+    read = set(network.inputs)
+    for layer in network.layers:
+        read.update(layer.bottoms)
+        if from_data.intersection(layer.bottoms):
+            from_data.update(layer.tops)
+    ends = {blob: last for blob, last in latest.items() if last not in read and last in from_data}
+    return {blob: last for blob, last in ends.items() if blob not in silenced} or ends
+
+
+def _name_tensors(network: Network, outputs: dict[str, str]) -> None:
+    names = {name: name for name in network.inputs}
+    taken = set(names)
+    blobs = set(network.blob_names)
+
+    def give(tensor: str, *wishes: str) -> None:
+        name = next((wish for wish in wishes if wish not in taken), wishes[-1])
+        while name in taken:
+            name += "_"
+        names[tensor] = name
+        taken.add(name)
+
+    for name, tensor in outputs.items():
+        if tensor not in names:
+            give(tensor, name)
+    for layer in network.layers:
+        for top in [top for top in layer.tops if top not in names]:
+            blob = top.rpartition("\n")[0]
+            give(top, blob, *[layer.name] * (layer.name not in blobs), f"{blob}/{layer.type}")
+        layer.bottoms, layer.tops = ([names[tensor] for tensor in side] for side in (layer.bottoms, layer.tops))
+    network.outputs = list(dict.fromkeys(names[tensor] for tensor in outputs.values()))
+
+
+def _keep_what_is_needed(network: Network) -> None:
+    needed, kept = set(network.outputs), []
+    for layer in reversed(network.layers):
+        if needed.intersection(layer.tops):
+            needed.update(layer.bottoms)
+            kept.append(layer)
+        elif any(layer.shared_names):
+            network.other_sharers.append(layer)
+    network.layers = kept[::-1]
+    network.inputs = {name: shape for name, shape in network.inputs.items() if name in needed}
+
+
+def _join_batch_norms(network: Network) -> None:
+    """A Scale that alone reads a BatchNorm supplies its gamma and beta, whatever the two are called."""
+    readers = Counter([*network.outputs, *(bottom for layer in network.layers for bottom in layer.bottoms)])
+    norms = {
+        layer.tops[0]: layer
+        for layer in network.layers
+        if layer.kind == "batchnorm" and readers[layer.tops[0]] == 1 and not _scales_itself(layer)
+    }
+    blobs, kept = set(network.blob_names) | set(network.outputs), []
+    renamed: dict[str, str] = {}
+    for layer in network.layers:
+        per_channel = layer.settings.text("axis", "1") == layer.settings.text("num_axes", "1") == "1"
+        if layer.kind == "scale" and len(layer.bottoms) == 1 and layer.bottoms[0] in norms and per_channel:
+            norm = norms[layer.bottoms[0]]
+            norm.scale = layer
+            if layer.tops[0] in blobs:
+                norm.tops = layer.tops
+            else:  # it worked in place, so the pair's result keeps the BatchNorm's name
+                renamed[layer.tops[0]] = norm.tops[0]
+        else:
+            layer.bottoms = [renamed.get(bottom, bottom) for bottom in layer.bottoms]
+            kept.append(layer)
+    network.layers = kept
+
+
+def _scales_itself(norm: CaffeLayer) -> bool:
+    """In NVIDIA's fork, a BatchNorm can hold gamma and beta."""
+    return norm.settings.flag("scale_bias") or "scale_filler" in norm.settings

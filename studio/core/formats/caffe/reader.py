@@ -1,0 +1,144 @@
+"""A Caffe network, with its weights, as ONNX."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import onnx_ir as ir
+
+from studio.core.compare import Layer
+from studio.core.formats.caffe.caffemodel import Caffemodel
+from studio.core.formats.caffe.dialects import CaffeLayer
+from studio.core.formats.caffe.layers import LAYERS, TYPE_NAMES
+from studio.core.formats.caffe.layers.context import Build, Converting
+from studio.core.formats.caffe.layers.windows import swapped_channels
+from studio.core.formats.caffe.network import read_network
+from studio.core.formats.caffe.options import CaffeOptions
+from studio.core.formats.caffe.pictures import Intake, intake_of, training_preprocessing
+from studio.core.formats.layered.blueprint import Blueprint, Shape, name_results
+from studio.core.formats.layered.partners import stem_of
+from studio.core.formats.layered.patterns import fixed_size
+from studio.core.formats.layered.weights import Initializers, Weight
+from studio.core.jobs import StudioError, report
+from studio.core.model.builder import DoesNotFit, GraphBuilder
+from studio.core.samples import set_preprocessing
+
+# Settings that matter only to training, to speed, or to what Caffe prints and saves.
+_IDLE_SETTINGS = frozenset(
+    """engine force_nd_im2col moving_average_fraction stable_prod_grad debug_info save_output_param visualize
+    visualize_threshold save_file cudnn_math_override conv_algos_override""".split()  # noqa: SIM905
+)
+
+
+class CaffeBlueprint(Blueprint):
+    def __init__(self, description: Path, weights: Path | None, options: CaffeOptions) -> None:
+        super().__init__(description, weights)
+        self.network = network = read_network(description, options.output_names)
+        self.options = options
+        self.intake: Intake | None = None
+        self.inputs, self.outputs, self.tensor_names = network.inputs, network.outputs, network.blob_names
+        self.unsupported = [(layer.name, layer.type) for layer in network.layers if layer.kind not in TYPE_NAMES]
+        self.layers = [
+            Layer(top, TYPE_NAMES.get(layer.kind, layer.type), tuple(layer.bottoms), layer.name)
+            for layer in network.layers
+            for top in layer.tops
+        ]
+        resized = network.transform.child("resize_param").integers("height") + network.transform.integers("new_height")
+        self.likely_sides = [side for side in network.transform.integers("crop_size") + resized if side]
+        self.trained_with = training_preprocessing(network.transform, description.parent)
+        if weights:
+            self._attach(Caffemodel(weights))
+
+    def build(self, shapes: dict[str, Shape], opset: int) -> ir.Model:
+        network = self.network
+        builder = GraphBuilder(network.name, opset, [*shapes, *(layer.name for layer in self.layers)])
+        missing = None if self.weights_path else self.description.with_name(f"{stem_of(self.description)}.caffemodel")
+        self.parameters = []
+        build = Build(builder, Initializers(builder), missing, set(), self.parameters)
+        values = {name: builder.input(name, shape) for name, shape in shapes.items()}
+        self.intake = intake_of(shapes, self.trained_with, self.options)
+        if self.intake:
+            values[self.intake.name] = self._take_picture(build, self.intake, values[self.intake.name])
+            set_preprocessing(builder.model, self.intake.record)
+        for done, layer in enumerate(network.layers):
+            report(f"Reading {self.description.name}", done / len(network.layers))
+            with self.converting(builder, layer.name, layer.type):
+                inputs = [values[bottom] for bottom in layer.bottoms]
+                results = name_results(builder, _convert(build, layer, inputs), inputs, layer.name, layer.tops)
+            values.update(zip(layer.tops, results, strict=True))
+        for name in network.outputs:
+            builder.output(values[name])
+        self.notes = self._notes()
+        return builder.finish()
+
+    def _attach(self, caffemodel: Caffemodel) -> None:
+        layers = [part for layer in self.network.layers for part in (layer, layer.scale) if part]
+        for name, count in Counter(layer.name for layer in layers if needs_weights(layer)).items():
+            if count > 1:
+                raise StudioError(
+                    f"{count} layers of {self.description.name} are called {name!r}, so their weights cannot be told apart.",
+                    "Use the prototxt that the model was trained with.",
+                )
+        shared: dict[str, Weight] = {}
+        for layer in [*layers, *self.network.other_sharers]:
+            layer.blobs = caffemodel.blobs(layer.name) or layer.blobs
+            shared.update((name, blob) for name, blob in zip(layer.shared_names, layer.blobs, strict=False) if name)
+        for layer in layers:
+            for index, name in enumerate(layer.shared_names):
+                if name in shared and index <= len(layer.blobs):
+                    layer.blobs[index : index + 1] = [shared[name]]
+
+    def _take_picture(self, build: Build, intake: Intake, x: ir.Value) -> ir.Value:
+        build.builder.scope = intake.name
+        x = intake.scale_in_graph(build.builder, x) if intake.scales else x
+        if not intake.swaps:
+            return x
+        readers = [layer for layer in self.network.layers if _reads_values_of(layer, intake.name)]
+        if all(_can_swap(layer) for layer in readers):
+            build.swapped.update(layer.name for layer in readers)
+            return x
+        return build.builder.op("Gather", x, swapped_channels(fixed_size(x, 1)), axis=1, name="swap_red_and_blue")
+
+    def _notes(self) -> list[str]:
+        network = self.network
+        notes = (
+            [f"Read {self.description.name} with the weights in {self.weights_path.name}."] if self.weights_path else []
+        )
+        if network.left_out:
+            notes.append(
+                f"Layers that only training needs were left out: {', '.join(dict.fromkeys(network.left_out))}."
+            )
+        ignored = defaultdict(list)
+        for layer in network.layers if self.weights_path else ():
+            for key in layer.settings.fields.keys() - layer.settings.asked - _IDLE_SETTINGS:
+                if not key.endswith("filler"):
+                    ignored[key].append(layer.name)
+        for key, names in sorted(ignored.items()):
+            others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            notes.append(f"The setting {key} of layer {names[0]!r}{others} comes from a fork of Caffe and was ignored.")
+        return notes + (self.intake.sentences() if self.intake and self.weights_path else [])
+
+
+def needs_weights(layer: CaffeLayer) -> bool:
+    return "convolution" in layer.kind or layer.kind in ("innerproduct", "batchnorm", "prelu", "embed", "lstm", "rnn")
+
+
+def _convert(build: Build, layer: CaffeLayer, inputs: list[ir.Value]) -> list[ir.Value]:
+    if layer.kind not in TYPE_NAMES or any(value.shape is None for value in inputs):
+        if not build.missing_file:
+            raise DoesNotFit("The shape of its input is not known.")
+        settings = {key: ", ".join(map(str, values)) for key, values in layer.settings.fields.items()}
+        return build.builder.foreign("caffe", layer.type, len(layer.tops), inputs, settings)
+    made = LAYERS[TYPE_NAMES[layer.kind]](Converting(build, layer, inputs))
+    results = made if isinstance(made, list) else [made]
+    if len(results) != len(layer.tops):
+        raise DoesNotFit(f"It has {len(layer.tops)} tops where {len(results)} are expected.", "Correct the prototxt.")
+    return results
+
+
+def _reads_values_of(layer: CaffeLayer, tensor: str) -> bool:
+    only_for_size = layer.kind in ("priorbox", "crop", "interp")
+    return tensor in (layer.bottoms[:1] if only_for_size else layer.bottoms)
+
+
+def _can_swap(layer: CaffeLayer) -> bool:
+    return layer.kind == "convolution" and len(layer.bottoms) == 1 and layer.settings.text("group", "1") == "1"

@@ -1,0 +1,1 @@
+"""Runs a Caffe network without the converter, so that a conversion can be checked."""

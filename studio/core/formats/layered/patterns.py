@@ -1,0 +1,154 @@
+"""ONNX for the operations that both formats have."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.model.builder import DoesNotFit, GraphBuilder, shape_of
+from studio.core.model.specs import format_shape
+
+END = np.iinfo(np.int64).max  # as the end of a slice
+
+
+def rank_of(x: ir.Value) -> int:
+    return len(shape_of(x))
+
+
+def axis_of(x: ir.Value, axis: int) -> int:
+    if not -rank_of(x) <= axis < rank_of(x):
+        raise DoesNotFit(f"Its input, of {format_shape(shape_of(x))}, has no axis {axis}.")
+    return axis % rank_of(x)
+
+
+def fixed_size(x: ir.Value, axis: int) -> int:
+    size = shape_of(x)[axis_of(x, axis)]
+    if not isinstance(size, int):
+        raise DoesNotFit(
+            f"It needs an input of a fixed size, not {format_shape(shape_of(x))}.",
+            "Give numbers in place of the words in the shape of the model's input.",
+        )
+    return size
+
+
+def fixed_sizes(x: ir.Value, start: int = 0, stop: int | None = None) -> list[int]:
+    return [fixed_size(x, axis) for axis in range(rank_of(x))[start:stop]]
+
+
+def combine(b: GraphBuilder, op_type: str, values: Sequence[ir.Value]) -> ir.Value:
+    """Two at a time, which more runtimes take than Sum or Max of many."""
+    return reduce(lambda left, right: b.op(op_type, left, right), values)
+
+
+def affine(b: GraphBuilder, x: ir.Value, scale: float, shift: float = 0.0) -> ir.Value:
+    x = x if scale == 1 else b.op("Mul", x, float(scale))
+    return x if shift == 0 else b.op("Add", x, float(shift))
+
+
+def dense(
+    b: GraphBuilder, x: ir.Value, weight: ir.Value, bias: ir.Value | None, axis: int, transposed: bool = False
+) -> ir.Value:
+    """Takes the axes from `axis` on as one, and multiplies by a weight of outputs x inputs (or `transposed`)."""
+    rows = x if (axis, rank_of(x)) == (1, 2) else b.op("Flatten", x, axis=axis)
+    y = b.op("Gemm", rows, weight, *([bias] if bias else []), transB=not transposed)
+    if axis == 1:
+        return y
+    leading = [size if isinstance(size, int) and at else -1 for at, size in enumerate(shape_of(x)[:axis])]
+    if leading.count(-1) > 1:
+        leading[0] = fixed_size(x, 0)
+    return b.op("Reshape", y, [*leading, fixed_size(y, 1)])
+
+
+def count_from(x: ir.Value, axis: int) -> int | None:
+    """The number of elements in the axes from `axis` on; None if that is open."""
+    sizes = shape_of(x)[axis:]
+    return int(np.prod(fixed_sizes(x, axis))) if all(isinstance(size, int) for size in sizes) else None
+
+
+def unit_length(b: GraphBuilder, x: ir.Value, axes: Sequence[int], epsilon: float) -> ir.Value:
+    squares = b.op("ReduceSum", b.op("Mul", x, x), axes=list(axes))
+    return b.op("Div", x, b.op("Sqrt", b.op("Add", squares, epsilon)))
+
+
+def centred_with_variance(b: GraphBuilder, x: ir.Value, axes: Sequence[int]) -> tuple[ir.Value, ir.Value]:
+    centred = b.op("Sub", x, b.op("ReduceMean", x, axes=list(axes)))
+    return centred, b.op("ReduceMean", b.op("Mul", centred, centred), axes=list(axes))
+
+
+def crop_like(b: GraphBuilder, x: ir.Value, like: ir.Value, axes: Sequence[int], offsets: Sequence[int]) -> ir.Value:
+    sizes = [shape_of(like)[axis_of(like, axis)] for axis in axes]
+    if all(isinstance(size, int) for size in sizes):
+        return crop(b, x, axes, offsets, [fixed_size(like, axis) for axis in axes])
+    ends = b.op("Add", b.op("Gather", b.op("Shape", like), list(axes)), list(offsets))
+    y = b.op("Slice", x, list(offsets), ends, list(axes))
+    y.shape = ir.Shape([dict(zip(axes, sizes, strict=True)).get(at, size) for at, size in enumerate(shape_of(x))])
+    return y
+
+
+def crop(b: GraphBuilder, x: ir.Value, axes: Sequence[int], offsets: Sequence[int], sizes: Sequence[int]) -> ir.Value:
+    ends = [offset + size for offset, size in zip(offsets, sizes, strict=True)]
+    y = b.op("Slice", x, list(offsets), ends, list(axes))
+    for axis, size in zip(axes, sizes, strict=True):
+        if not isinstance(shape_of(x)[axis], int):
+            y.shape = ir.Shape([size if at == axis else other for at, other in enumerate(shape_of(y))])
+        elif shape_of(y)[axis] != size:
+            raise DoesNotFit(f"The part to cut out does not lie inside its input of {format_shape(shape_of(x))}.")
+    return y
+
+
+def enlarge(b: GraphBuilder, x: ir.Value, factors: Sequence[float]) -> ir.Value:
+    """Repeats each element of the last axes."""
+    scales = [1.0] * (rank_of(x) - len(factors)) + [float(factor) for factor in factors]
+    return b.op(
+        "Resize",
+        x,
+        _unused(b),
+        scales,
+        mode="nearest",
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )
+
+
+def bilinear(b: GraphBuilder, x: ir.Value, sizes: Sequence[int], corners: bool = True) -> ir.Value:
+    leading = shape_of(x)[:2]
+    if all(isinstance(size, int) for size in leading):
+        target: ir.Value | list[int] = [*fixed_sizes(x, 0, 2), *sizes]
+    else:
+        target = b.op("Concat", b.op("Slice", b.op("Shape", x), [0], [2]), list(sizes), axis=0)
+    mode = "align_corners" if corners else "pytorch_half_pixel"
+    y = b.op("Resize", x, _unused(b), _unused(b), target, mode="linear", coordinate_transformation_mode=mode)
+    y.shape = ir.Shape([*leading, *sizes])
+    return y
+
+
+def _unused(b: GraphBuilder) -> np.ndarray | None:
+    """Before opset 13, Resize cannot leave an input out."""
+    return np.zeros(0, np.float32) if b.opset < 13 else None
+
+
+def suppress(b: GraphBuilder, boxes: ir.Value, scores: ir.Value, overlap: float, least: float) -> ir.Value:
+    """`scores` (groups x boxes), with minus infinity for each box that is not above `least` or overlaps a better one."""
+    count = fixed_size(scores, 1)
+    per_group = b.op("Unsqueeze", scores, axes=[1])
+    chosen = b.op("NonMaxSuppression", boxes, per_group, [count], [float(overlap)], [float(least)])
+    nothing = b.op("Expand", -np.inf, b.op("Shape", per_group))
+    kept = b.op("Reshape", b.op("ScatterND", nothing, chosen, b.op("GatherND", per_group, chosen)), [-1, count])
+    kept.shape = scores.shape
+    return kept
+
+
+def pick_rows(b: GraphBuilder, table: ir.Value, indices: ir.Value) -> ir.Value:
+    """From groups x rows x columns, each group's rows `indices` (groups x chosen)."""
+    spread = b.op("Tile", b.op("Unsqueeze", indices, axes=[2]), [1, 1, fixed_size(table, 2)])
+    return b.op("GatherElements", table, spread, axis=1)
+
+
+def reshape(b: GraphBuilder, x: ir.Value, sizes: Sequence[int]) -> ir.Value:
+    """0 keeps a size and -1 takes the rest. ONNX's own inference lets a wrong number of elements through."""
+    y = b.op("Reshape", x, list(sizes))
+    before, after = count_from(x, 0), count_from(y, 0)
+    if None not in (before, after) and before != after:
+        raise DoesNotFit(f"It cannot reshape {format_shape(shape_of(x))} to {format_shape(shape_of(y))}.")
+    return y
