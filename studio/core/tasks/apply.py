@@ -160,8 +160,12 @@ def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
             deliver = [*deliver, asked]
         else:
             deliver = [Delivery(d.kind, {**d.values, **asked.values}) if d.kind == asked.kind else d for d in deliver]
-    steps = [*recipe.steps, *(here.step(_typed_entry("step", text)) for text in options.step)]
+    steps = [*recipe.steps, *map(typed_step, options.step)]
     return dataclasses.replace(recipe, steps=steps, deliver=deliver)
+
+
+def typed_step(text: str) -> Step:
+    return EntryReader(Path()).step(_typed_entry("step", text))
 
 
 def _typed_entry(key: str, text: str) -> Entry:

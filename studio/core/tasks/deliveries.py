@@ -32,7 +32,12 @@ class DeliveryKind:
 
 KINDS = {
     "build": DeliveryKind(
-        "Build", "studio.core.tasks.build:BuildOptions", "studio.core.tasks.build:build_libraries", "{name}-build", "files", "save"
+        "Build",
+        "studio.core.tasks.build:BuildOptions",
+        "studio.core.tasks.build:build_libraries",
+        "{name}-build",
+        "files",
+        "save",
     ),
     "convert": DeliveryKind(
         "Export", "studio.core.tasks.convert:ConvertOptions", "studio.core.tasks.convert:convert", "{name}-export"

@@ -112,6 +112,15 @@ class Document:
         self.go_to(self.position + 1)
         return version
 
+    def commit_checked(self, versions: list[Version], comparison: Comparison, replacing: bool = False) -> None:
+        """Commits a run of versions. Their check stands for the whole history if all before them was the same."""
+        base = versions[0].base or self.version
+        is_original = base is self.versions[0] and self.loaded.source.format.name == "onnx"
+        if is_original or (base.comparison and base.comparison.verdict.kind == "same"):
+            versions[-1].comparison = comparison
+        for version in versions:
+            self.commit(version, replacing)
+
     def undo(self) -> None:
         if self.can_undo:
             self.go_to(self.position - 1)
@@ -128,7 +137,7 @@ class Document:
         nearby = min(max(NEARBY_NODES // max(len(self.model.graph), 1), 1), 16)
         if not self.versions[position].is_in_memory:
             for index in landmarks:
-                self.versions[index].model  # noqa: B018 - each is rebuilt from the one before
+                self.versions[index].bring_back()
         self.position = position
         for index, version in enumerate(self.versions):
             if abs(index - position) > nearby and index not in landmarks:

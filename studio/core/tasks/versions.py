@@ -31,11 +31,12 @@ class Version:
 
     @property
     def model(self) -> ir.Model:
-        if (model := self._model) is not None:
-            return model
+        return self._model or self.bring_back()
+
+    def bring_back(self) -> ir.Model:
         with _lock:
-            self._model = self._model or self._rebuild()
-            return self._model
+            model = self._model = self._model or self._rebuild()
+            return model
 
     @property
     def is_redoable(self) -> bool:

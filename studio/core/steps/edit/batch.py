@@ -136,6 +136,12 @@ class Rebatcher:
         shape = None if value is None or value in self._axes else _fixed(self._shape(value))
         if value is None or not shape or axis >= len(shape) or shape[axis] != self._old:
             return
+        maker = value.producer()
+        if maker and maker.op_type in ("Expand", "ConstantOfShape") and len(value.uses()) == 1:
+            sizes = constant_of(maker.inputs[-1])
+            if sizes is not None and len(sizes) == len(shape) and sizes[axis] == self._old:
+                self._set_sizes(maker, len(maker.inputs) - 1, [int(size) for size in sizes], axis)
+                return
         if self._old > 1:
             rows = constant_of(value)
             if rows is None or (rows != (row := rows.take([0], axis))).any():

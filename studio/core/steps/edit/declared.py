@@ -1,17 +1,21 @@
 """The types and shapes that a model declares. An edit forgets those it may have outdated; saving infers them anew."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
 import onnx_ir as ir
 
+from studio.core.compare import OnnxEngine
 from studio.core.jobs import StudioError
-from studio.core.model import all_graphs, all_nodes
+from studio.core.model import all_graphs, all_nodes, copy_model
 from studio.core.model.operators import schema_for
 from studio.core.model.places import Place, bodies
 from studio.core.model.specs import Dimension
-from studio.core.model.validate import Findings, analyze
+from studio.core.model.validate import analyze
 from studio.core.model.wording import ValueType, declared_type, dtype_name
+from studio.core.samples import load_samples
 
 DATA_TYPES = {dtype_name(dtype): dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}
 _OTHER_SPELLINGS = {"float": "float32", "double": "float64", "half": "float16", "boolean": "bool"}
@@ -104,18 +108,34 @@ def stop_awaiting(value: ir.Value) -> None:
     value.metadata_props.pop(_FORMER, None)
 
 
-def settle_types(model: ir.Model, findings: Findings | None = None) -> None:
-    """Declares the inputs and outputs whose types edits left open, as a valid file must."""
-    unsettled = _unsettled(model)
+def settle_types(model: ir.Model, ranks_hold: bool = False) -> None:
+    """Declares the inputs and outputs whose types edits left open, as a valid file must.
+
+    `ranks_hold` says that the edits changed no value's number of dimensions.
+    """
+    unsettled = list(dict.fromkeys(_unsettled(model)))
     if not unsettled:
         return
-    findings = findings or analyze(model)
-    for value in dict.fromkeys(unsettled):
+    for value, found in find_types(model, unsettled, may_run=not ranks_hold).items():
         dtype, shape = json.loads(value.metadata_props[_FORMER])
-        inferred = findings.type_of(value)
         # A body's shapes may stay unknown; those of the model's own outputs may not.
         former = shape if value.graph is model.graph else None
-        declare(value, ValueType(inferred.dtype or dtype, _merged(inferred.shape, former)))
+        declare(value, ValueType(found.dtype or dtype, _merged(found.shape, former)))
+
+
+def find_types(model: ir.Model, values: list[ir.Value], may_run: bool = True) -> dict[ir.Value, ValueType]:
+    """Inference cannot tell the number of dimensions after a Loop or a custom operator. One run of the model can."""
+    findings = analyze(model)
+    types = {value: findings.type_of(value) for value in values}
+    unknown = {v.name: v for v, kind in types.items() if kind.shape is None and v.graph is model.graph and v.producer()}
+    if unknown and may_run and not any(problem.severity == "error" for problem in findings.problems):
+        trial = copy_model(model)
+        trial.graph.outputs[:] = [value for node in trial.graph for value in node.outputs if value.name in unknown]
+        with contextlib.suppress(StudioError), OnnxEngine(trial, "the edited model") as engine:
+            for name, result in engine.run(load_samples(None, engine.inputs)[0].feeds).items():
+                if isinstance(result, np.ndarray) and " of " not in (dtype := types[unknown[name]].dtype):
+                    types[unknown[name]] = ValueType(dtype or result.dtype.name, (None,) * result.ndim)
+    return types
 
 
 def _merged(inferred: tuple[Dimension, ...] | None, former: list[Dimension] | None) -> tuple[Dimension, ...] | None:

@@ -9,11 +9,10 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.options import Refers
 from studio.core.model import all_nodes, real_inputs
 from studio.core.model.places import bodies
-from studio.core.model.validate import analyze
 from studio.core.model.wording import declared_type
 from studio.core.samples import class_names_of, preprocessing_of
 from studio.core.steps.edit.addresses import ValueAddress
-from studio.core.steps.edit.declared import declare, settle_types, stop_awaiting
+from studio.core.steps.edit.declared import declare, find_types, settle_types
 from studio.core.steps.edit.records import keep_records
 from studio.core.steps.edit.wiring import is_constant, reads, require_visible, upstream
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
@@ -77,17 +76,16 @@ def _cut(model: ir.Model, graph: ir.Graph, named: list[ir.Value], outputs: list[
     inputs = list(dict.fromkeys([*named, *own_inputs, *(value for value in around if value in read)]))
     weights = [value for value in read if value.is_initializer() and value not in inputs]
 
-    unknown = any(value.type is None or value.shape is None for value in (*inputs, *outputs))
-    findings = analyze(model) if unknown else None
-    kinds = {value: findings.type_of(value) if findings else declared_type(value) for value in (*inputs, *outputs)}
+    settle_types(model)
+    kinds = {value: declared_type(value) for value in (*inputs, *outputs)}
+    if unknown := [value for value, kind in kinds.items() if not kind.dtype or kind.shape is None]:
+        kinds |= find_types(model, unknown)
     for value in inputs:
         if not kinds[value].dtype:
             raise StudioError(
                 f"The type of “{value.name}” cannot be worked out, so it cannot become an input.",
                 "Fix the problems before it, or start at another tensor.",
             )
-    if findings:
-        settle_types(model, findings)
 
     inside = {*nodes, *(inner for node in nodes for _, body in bodies(node) for inner in body.all_nodes())}
     _dismantle(graph, nodes, weights, inside)
@@ -102,7 +100,6 @@ def _cut(model: ir.Model, graph: ir.Graph, named: list[ir.Value], outputs: list[
     for value in outputs:
         if value not in fresh and (value.type is None or value.shape is None):
             declare(value, kinds[value])
-        stop_awaiting(value)
     model.graph = ir.Graph(
         [*fresh.values(), *(weights if model.ir_version < 4 else [])],
         [fresh.get(value, value) for value in outputs],

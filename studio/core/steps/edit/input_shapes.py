@@ -11,7 +11,7 @@ from studio.core.model.specs import format_shape, parse_shape
 from studio.core.model.validate import analyze
 from studio.core.model.wording import ValueType, declared_type, plural
 from studio.core.steps.edit.batch import Rebatcher
-from studio.core.steps.edit.declared import declare, settle_types
+from studio.core.steps.edit.declared import declare, is_settled, settle_types
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 
 
@@ -102,8 +102,9 @@ def _reshape_inputs(work: Workspace, wanted: dict[ir.Value, ValueType]) -> str:
         if isinstance(old, int) and old > 0 and new is not None and new != old:
             rebatched.setdefault((old, new), []).append(value)
     fixed = 0
+    work.forget_outdated_types()
+    was_settled = is_settled(work.model)
     if rebatched:
-        work.forget_outdated_types()
         findings = analyze(work.model)
         for (old, new), inputs in rebatched.items():
             rebatcher = Rebatcher(work, findings, inputs, old, new)
@@ -113,5 +114,5 @@ def _reshape_inputs(work: Workspace, wanted: dict[ir.Value, ValueType]) -> str:
         declare(value, kind)
         work.readers_changed(value)
     work.forget_outdated_types()
-    settle_types(work.model)
+    settle_types(work.model, ranks_hold=was_settled)
     return f", and adapted {plural(fixed, 'constant')}" if fixed else ""
