@@ -117,6 +117,12 @@ class TaskDialog(QDialog):
         else:
             super().reject()
 
+    def dismiss(self) -> None:
+        """Closes the dialog even in the middle of a job."""
+        if self.job:
+            self.job.abandon()
+        super().reject()
+
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Show):
             self._fit_height()

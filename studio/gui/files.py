@@ -41,7 +41,7 @@ def open_sample(window: "MainWindow") -> None:
 def open_paths(window: "MainWindow", paths: Sequence[Path]) -> None:
     """Does the next sensible thing with each file: ONNX opens, and other formats go to the convert wizard."""
     if not paths or any(handle(paths) for handle in window.file_handlers):
-        return None
+        return
     if len(paths) == 2:
         with contextlib.suppress(StudioError):  # they may be two models, and not the two files of one
             _open_source(window, identify(paths))
@@ -73,6 +73,11 @@ def save(window: "MainWindow") -> None:
 def save_as(window: "MainWindow") -> None:
     if window.tab:
         save_tab(window, window.tab, None)
+
+
+def save_under_new_name(window: "MainWindow", suggestion: Path) -> None:
+    if window.tab and (path := pickers.pick_save(window, "Save the model", "ONNX (*.onnx)", suggestion)):
+        save_tab(window, window.tab, path)
 
 
 def save_tab(window: "MainWindow", tab: "Tab", path: Path | None, then: Callable[[], object] = lambda: None) -> None:

@@ -6,8 +6,10 @@ import onnx_ir as ir
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QHBoxLayout, QStatusBar, QWidget
 
+from studio.core.model.wording import count_text, plural
 from studio.core.tasks.document import Document
 from studio.gui import theme
+from studio.gui.canvas.latest import Latest
 from studio.gui.progress import ProgressLine
 from studio.gui.widgets import VERDICT_KINDS, ElidedLabel, IconView, button, icon_button, kind_icon, label
 
@@ -45,6 +47,7 @@ class StatusBar(QStatusBar):
         self._job_timer = QTimer(self, singleShot=True, interval=_QUIET_MS)
         self._job_timer.timeout.connect(self._show_job)
         self._counted: object = None
+        self._counting = Latest(self)
         window.jobs_changed.connect(self._jobs_changed)
         self._show_job()
 
@@ -67,7 +70,7 @@ class StatusBar(QStatusBar):
             self.verdict.setText("As opened, with no changes." if document else "")
         if (model := document and document.model) is not self._counted:
             self._counted = model
-            self.figures.setText(_figures(model) if model else "")
+            self._counting.run(lambda: _figures(model) if model else "", self.figures.setText)
 
     def _jobs_changed(self) -> None:
         if self._progress.isHidden():
@@ -89,5 +92,4 @@ class StatusBar(QStatusBar):
 
 def _figures(model: ir.Model) -> str:
     weights = sum(value.const_value.size for value in model.graph.initializers.values() if value.const_value)
-    scale, unit = next((s, u) for s, u in ((1e9, " G"), (1e6, " M"), (1e3, " k"), (1, "")) if weights >= s or s == 1)
-    return f"{len(model.graph):,} nodes   {weights / scale:.3g}{unit} weights"
+    return f"{plural(len(model.graph), 'node')}   {count_text(weights)} weights"

@@ -9,6 +9,7 @@ from PySide6.QtGui import QIcon, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QAbstractItemView,
     QFrame,
+    QGridLayout,
     QHBoxLayout,
     QLabel,
     QLayout,
@@ -105,6 +106,21 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> QTableWid
     made.horizontalHeader().setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
     made.horizontalHeader().setStretchLastSection(True)
     made.resizeColumnsToContents()
+    return made
+
+
+def figure_grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> QWidget:
+    """A few figures in columns, without the frame and scroll bars of a table."""
+    made = QWidget()
+    grid = QGridLayout(made)
+    grid.setContentsMargins(2, 0, 0, 0)
+    grid.setHorizontalSpacing(32)
+    for row, cells in enumerate([headers, *rows]):
+        for column, text in enumerate(cells):
+            cell = label(text, "" if row and column else "muted")
+            cell.setWordWrap(False)
+            grid.addWidget(cell, row, column, Qt.AlignmentFlag.AlignRight if column else Qt.AlignmentFlag.AlignLeft)
+    grid.setColumnStretch(len(headers), 1)
     return made
 
 

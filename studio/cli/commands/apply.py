@@ -1,6 +1,6 @@
 import sys
 
-from studio.cli.printing import print_outcome
+from studio.cli.printing import print_outcome, required_out
 from studio.core.jobs import StudioError
 from studio.core.tasks.apply import ApplyOptions, apply, apply_to_folder, is_folder_of_models
 
@@ -8,8 +8,7 @@ Arguments = ApplyOptions
 
 
 def run(arguments: ApplyOptions) -> int:
-    if arguments.out is None:
-        raise StudioError("No file to write was named.", "Add -o and a name, such as -o model.onnx.")
+    required_out(arguments.out)
     if is_folder_of_models(arguments.source):
         return _run_on_folder(arguments)
     applied = apply(arguments)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import onnx_ir as ir
 from pydantic_core import core_schema
 
@@ -32,6 +33,12 @@ class TensorSpec:
     @property
     def is_static(self) -> bool:
         return self.shape is not None and all(isinstance(size, int) and size >= 0 for size in self.shape)
+
+    def takes(self, array: np.ndarray | None) -> bool:
+        if array is None or array.dtype.name != self.dtype or len(self.shape or array.shape) != array.ndim:
+            return False
+        sizes = zip(self.shape or (), array.shape, strict=False)
+        return all(not isinstance(size, int) or size < 0 or size == given for size, given in sizes)
 
 
 @dataclass(frozen=True)

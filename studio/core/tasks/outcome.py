@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
@@ -11,6 +12,8 @@ from studio.core.jobs.options import Options
 from studio.core.model import open_model, save_model
 from studio.core.samples import SampleOptions
 from studio.core.tasks.options import CheckOptions
+
+Checker = Callable[[Callable[[], Engine], Callable[[], Engine], Effect], Comparison]
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,18 @@ class Withheld(Exception):
 
 
 def check_result(
-    open_source: Callable[[], Engine], open_result: Callable[[], Engine], effect: Effect, options: Options
+    open_source: Callable[[], Engine],
+    open_result: Callable[[], Engine],
+    effect: Effect,
+    options: Options,
+    checker: Checker | None = None,
 ) -> Comparison | None:
-    """The check as `options` ask for it. Raises `Withheld` if the result must not be written."""
+    """The check that `options` ask for, by `checker` if given. Raises `Withheld` for a result not to be written."""
     asked = CheckOptions.taken_from(options)
     if asked.no_check:
         return None
-    comparison = check(open_source, open_result, effect, SampleOptions.taken_from(options))
+    checker = checker or partial(check, samples=SampleOptions.taken_from(options))
+    comparison = checker(open_source, open_result, effect)
     if comparison.verdict.kind == "different" and not asked.keep:
         raise Withheld(comparison)
     return comparison
@@ -52,6 +60,7 @@ def check_and_save(
     effect: Effect,
     options: Options,
     notes: list[str],
+    checker: Checker | None = None,
 ) -> Outcome:
     """Checks the file as it was written, and only then gives it its name. With no `out`, checks the model alone."""
     comparison = None
@@ -64,7 +73,7 @@ def check_and_save(
             checked = open_model(written) if written and written.exists() else model
             return OnnxEngine(checked, out.name if out else "the result")
 
-        comparison = check_result(open_source, open_result, effect, options)
+        comparison = check_result(open_source, open_result, effect, options, checker)
 
     try:
         if out is None:

@@ -70,7 +70,7 @@ class FlattenAttention(Rewrite):
         if not self.matches(model):
             raise StudioError(
                 "No attention layer was found, so there is nothing to flatten.",
-                "This rewrite is for BERT and its relatives: it looks for MatMul, Softmax and MatMul over several heads.",
+                "This rewrite is for BERT and its relatives: it looks for MatMul, Softmax and MatMul over heads.",
             )
         self._fix_sizes(model)
         with editing(model) as editor:

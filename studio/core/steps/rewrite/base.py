@@ -28,6 +28,7 @@ class Rewrite(Step):
     def matches(self, model: ir.Model) -> list[Match]:
         """Where it would act. The model is not changed."""
         with editing(copy_model(model)) as editor:
+            editor.infer_all(for_good=True)
             return self.find(editor)
 
     def find(self, editor: Editor) -> list[Match]:

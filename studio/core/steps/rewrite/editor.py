@@ -104,6 +104,12 @@ class Editor(GraphBuilder):
                 self._infer(None, node)
             yield node
 
+    def infer_all(self, for_good: bool = False) -> None:
+        """`for_good` saves doing it again on each later pass, where nothing will make the shapes more exact."""
+        for _ in self.nodes():
+            pass
+        self._infers_again = not for_good
+
     def find(self, rules: Sequence[Rule]) -> list[Site]:
         self.memory.clear()
         return [site for node in self.nodes() if (site := self._first_site(rules, node)[1])]

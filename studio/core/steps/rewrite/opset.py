@@ -89,8 +89,7 @@ def _lower(model: ir.Model, opset: int) -> None:
 
 def _raise(model: ir.Model, opset: int) -> None:
     with editing(model) as editor:
-        for _ in editor.nodes():  # the converter needs every shape that can be known
-            pass
+        editor.infer_all()  # the converter needs every shape that can be known
     skeleton = pack(model)
     proto = onnx.version_converter.convert_version(onnx.ModelProto.FromString(skeleton.proto), opset)
     records = {node.outputs[0].name: node.metadata_props for node in all_nodes(model) if node.outputs}
