@@ -16,6 +16,7 @@ _FORMATS = {
     "onnx": "studio.core.formats.onnx:Onnx",
     "tflite": "studio.core.formats.tflite.format:TFLite",
     "caffe": "studio.core.formats.caffe.format:Caffe",
+    "mxnet": "studio.core.formats.mxnet.format:Mxnet",
     "pytorch": "studio.core.formats.pytorch.format:PyTorch",
 }
 

@@ -5,16 +5,19 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from studio.core.compare import Engine
 from studio.core.formats import Format, format_named
-from studio.core.jobs import atomic_folder
+from studio.core.formats.mxnet.options import RealMxnetOptions
+from studio.core.jobs import atomic_folder, store_path
 from studio.core.jobs.options import Flag, Labels, Options, Pick
+from studio.core.model import WeightFile
 from studio.core.samples import SampleOptions
 from studio.core.tasks.options import CheckOptions, SourceOptions
 from studio.core.tasks.outcome import Outcome, Withheld, check_and_save, check_result
 from studio.core.tasks.sources import Loaded, load
 
 
-class DeliveryOptions(SampleOptions, CheckOptions):
+class DeliveryOptions(SampleOptions, CheckOptions, RealMxnetOptions):
     """Where a conversion goes and how it is checked."""
 
     to: Annotated[Literal["onnx", "mxnet"], Labels({"onnx": "ONNX", "mxnet": "MXNet"})] = Field(
@@ -42,16 +45,21 @@ def deliver(loaded: Loaded, options: DeliveryOptions) -> Outcome:
 
 
 def _write_as(target: Format, loaded: Loaded, out: Path, options: Options) -> Outcome:
-    notes, folder = loaded.reading.notes, out.parent
+    reading = loaded.reading
+    paths: list[Path] = []
+
+    def open_result() -> Engine:
+        # The comparison may be run again later, when the files have moved or, if they differed, are gone.
+        present = paths if paths[0].exists() else target.write(loaded.model, store_path(""), options)
+        return target.written_engine(present, loaded.model, options)
+
     try:
-        with atomic_folder(folder) as staging:
-            staged = target.write(loaded.model, staging / out.name, options)
-            comparison = check_result(
-                loaded.source_engine,
-                lambda: target.written_engine(staged, loaded.model, options),
-                loaded.reading.effect,
-                options,
-            )
+        with atomic_folder(out.parent) as staging:
+            paths[:] = target.write(loaded.model, staging / out.name, options)
+            comparison = check_result(loaded.source_engine, open_result, reading.effect, options)
+            for path in paths:
+                WeightFile.rescue(out.parent / path.name)
     except Withheld as withheld:
-        return Outcome(loaded.model, withheld.comparison, [], notes)
-    return Outcome(loaded.model, comparison, [folder / path.name for path in staged], notes)
+        return Outcome(loaded.model, withheld.comparison, [], reading.notes)
+    paths[:] = [out.parent / path.name for path in paths]
+    return Outcome(loaded.model, comparison, list(paths), reading.notes)

@@ -161,9 +161,9 @@ def _settle_shapes(plan: Blueprint, asked: Sequence[InputShape]) -> tuple[dict[s
     unknown = [name for name, shape in given.items() if shape is None]
     sides = dict.fromkeys([*plan.likely_sides, *_USUAL_SIDES])
     guesses = [
-        {name: (1, channels, side, side) if shape is None else shape for name, shape in given.items()}
+        {name: picture if shape is None else shape for name, shape in given.items()}
         for side in sides
-        for channels in (3, 1, 2, 4)
+        for picture in (*((1, channels, side, side) for channels in (3, 1, 2, 4)), (1, side, side, 3))
     ]
     for guess in guesses if unknown and not (plan.weights_path and plan.unsupported) else ():
         with contextlib.suppress(DoesNotFit):

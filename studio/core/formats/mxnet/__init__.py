@@ -1,0 +1,1 @@
+"""MXNet: a -symbol.json and a .params."""

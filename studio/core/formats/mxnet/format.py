@@ -1,0 +1,91 @@
+"""MXNet, read and written by this package."""
+
+import re
+from pathlib import Path
+
+import onnx_ir as ir
+
+from studio.core.compare import CannotRun, Engine
+from studio.core.formats.base import Reading, Source
+from studio.core.formats.layered.blueprint import Blueprint
+from studio.core.formats.layered.format import LayeredFormat
+from studio.core.formats.layered.partners import Fit
+from studio.core.formats.mxnet.options import MxnetOptions
+from studio.core.jobs.options import Options
+from studio.core.model import InputShape, TensorSpec, real_inputs
+from studio.core.model.unusable import read_head
+
+_SYMBOL = re.compile(rb'"arg_nodes"\s*:|"op"\s*:\s*"null"')
+
+
+class Mxnet(LayeredFormat):
+    name = "mxnet"
+    title = "MXNet"
+    suffixes = (".params", "-symbol.json")
+    options = MxnetOptions
+    description_kind, weights_suffix = "-symbol.json", ".params"
+
+    def is_description(self, path: Path) -> bool:
+        name = path.name.lower()
+        return name.endswith("symbol.json") or (
+            name.endswith(".json") and bool(_SYMBOL.search(read_head(path, 1 << 16)))
+        )
+
+    def fit(self, description: Path, weights: Path) -> Fit:
+        from studio.core.formats.mxnet.params import read_params
+        from studio.core.formats.mxnet.reader import weight_names
+        from studio.core.formats.mxnet.symbol import read_symbol
+
+        needed = weight_names(read_symbol(description))
+        return len(needed.intersection(read_params(weights))) / max(len(needed), 1), int("deploy" in description.name)
+
+    def blueprint(self, description: Path, weights: Path | None, options: MxnetOptions) -> Blueprint:
+        from studio.core.formats.mxnet.reader import MxnetBlueprint
+
+        return MxnetBlueprint(description, weights, options)
+
+    def engine(self, source: Source, reading: Reading) -> Engine:
+        from studio.core.formats.mxnet.engines import MxnetEngine
+
+        blueprint = self.runnable(reading)
+        if python := blueprint.options.mxnet_python:
+            return MxnetEngine(source.title, blueprint, reading.model, python)
+        raise CannotRun(
+            "there is no MXNet here to run the source.", "To check it, name a Python that has MXNet (--mxnet-python)."
+        )
+
+    def stand_in(self, source: Source, reading: Reading) -> Engine:
+        """For comparing and running where `engine` cannot. It is no evidence that the reading is right."""
+        from studio.core.formats.mxnet.engines import ReadBackEngine
+
+        return ReadBackEngine(source.title, self.runnable(reading), reading.model)
+
+    def write(self, model: ir.Model, out: Path, options: Options) -> list[Path]:
+        from studio.core.formats.mxnet.writing import write_mxnet
+
+        return write_mxnet(model, *files_named(out))
+
+    def written_engine(self, paths: list[Path], model: ir.Model, options: Options) -> Engine:
+        specs = [TensorSpec.of(value) for value in real_inputs(model)]
+        shapes = [InputShape(spec.name, tuple(size or "size" for size in spec.shape or ())) for spec in specs]
+        python = getattr(options, "mxnet_python", None)
+        source = Source(self, (paths[1], paths[0]))
+        reading = self.read(source, MxnetOptions(input_shapes=shapes, mxnet_python=python))
+        return self.engine(source, reading) if python else self.stand_in(source, reading)
+
+    def operators(self) -> list[str]:
+        from studio.core.formats.mxnet.operators import OPERATORS
+
+        return sorted(OPERATORS, key=lambda name: name.lstrip("_").lower())
+
+    def written_operators(self) -> list[str]:
+        """The ONNX operators that `write` takes."""
+        from studio.core.formats.mxnet.writing import OPERATORS
+
+        return sorted(OPERATORS)
+
+
+def files_named(out: Path) -> tuple[Path, Path]:
+    """The symbol and the weights. `out` is the start of their names, or either name."""
+    start = re.sub(r"(?i)(-symbol)?\.json$|(-\d{4})?\.params$|\.onnx$", "", out.name) or "model"
+    return out.with_name(f"{start}-symbol.json"), out.with_name(f"{start}-0000.params")

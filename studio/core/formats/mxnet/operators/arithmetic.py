@@ -1,0 +1,161 @@
+"""Arithmetic on elements, and reductions."""
+
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.layered import patterns
+from studio.core.formats.layered.patterns import axis_of, fixed_sizes, rank_of
+from studio.core.formats.mxnet.operators.context import Converter, Converting, unsupported
+from studio.core.model.builder import Operand
+
+# MXNet's name, and ONNX's.
+UNARY = {
+    **{name: name.title() for name in ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "reciprocal", "relu")},
+    **{name: name.title() for name in ("sigmoid", "sign", "sin", "softsign", "sqrt", "tanh")},
+    "negative": "Neg",
+}
+REDUCTIONS = {name: f"Reduce{name.title()}" for name in ("max", "mean", "min", "prod", "sum")}
+# For each operation: its name with a number, and its names with two arrays. Older versions wrote capitals.
+_BINARY = {
+    "Add": ("plus", "broadcast_add broadcast_plus elemwise_add _add _plus _Plus"),
+    "Sub": ("minus", "broadcast_sub broadcast_minus elemwise_sub _sub _minus _Minus"),
+    "Mul": ("mul", "broadcast_mul elemwise_mul _mul _Mul"),
+    "Div": ("div", "broadcast_div elemwise_div _div _Div"),
+    "Pow": ("power", "broadcast_power _power _Power"),
+    "Max": ("maximum", "broadcast_maximum _maximum _Maximum"),
+    "Min": ("minimum", "broadcast_minimum _minimum _Minimum"),
+}
+# The ONNX comparison, and whether its answer is to be turned round.
+_COMPARISONS = {
+    "equal": ("Equal", False),
+    "not_equal": ("Equal", True),
+    "greater": ("Greater", False),
+    "lesser_equal": ("Greater", True),
+    "lesser": ("Less", False),
+    "greater_equal": ("Less", True),
+}
+
+
+def _plain(op_type: str, op: Converting) -> ir.Value:
+    return op.op(op_type, *op.inputs)
+
+
+def _with_number(op_type: str, reverse: bool, op: Converting) -> ir.Value:
+    operands: list[Operand] = [op.x, op.like_input(op.node.number("scalar"))]
+    return op.op(op_type, *(operands[::-1] if reverse else operands))
+
+
+def _compare(op_type: str, negate: bool, op: Converting) -> ir.Value:
+    answer = _with_number(op_type, False, op) if "scalar" in op.node else _plain(op_type, op)
+    return op.op("Cast", op.op("Not", answer) if negate else answer, to=op.x.dtype)
+
+
+def _reduce(op_type: str, op: Converting) -> ir.Value:
+    rank, keep = rank_of(op.x), op.node.flag("keepdims")
+    axes = [axis_of(op.x, axis) for axis in op.node.integers("axis")] or list(range(rank))
+    if op.node.flag("exclude") and op.node.integers("axis"):
+        axes = [axis for axis in range(rank) if axis not in axes]
+    return _at_least_one_axis(op, op.op(op_type, op.x, axes=axes, keepdims=keep))
+
+
+def _at_least_one_axis(op: Converting, y: ir.Value) -> ir.Value:
+    return y if rank_of(y) else op.op("Reshape", y, [1])
+
+
+def _place_of(op_type: str, op: Converting) -> ir.Value:
+    if "axis" not in op.node:
+        raise unsupported("Leaving the axis out")
+    places = op.op(op_type, op.x, axis=op.axis(), keepdims=op.node.flag("keepdims"))
+    return _at_least_one_axis(op, op.op("Cast", places, to=op.x.dtype))
+
+
+def _product(op: Converting, rank: int | None) -> ir.Value:
+    if rank and any(rank_of(x) != rank for x in op.inputs):
+        raise unsupported(f"A product of arrays that do not have {rank} axes")
+    swapped = [*range(rank_of(op.x) - 2), rank_of(op.x) - 1, rank_of(op.x) - 2]
+    operands = [
+        op.op("Transpose", x, perm=swapped) if op.node.flag(f"transpose_{letter}") else x
+        for x, letter in zip(op.inputs, "ab", strict=True)
+    ]
+    return op.op("MatMul", *operands)
+
+
+def _cast(op: Converting) -> ir.Value:
+    """Everything in floating point is computed as float32."""
+    dtype = np.dtype(op.node.text("dtype"))
+    to = ir.DataType.FLOAT if dtype.kind == "f" else ir.DataType.from_numpy(dtype)
+    return op.x if to == op.x.dtype else op.op("Cast", op.x, to=to)
+
+
+def _where(op: Converting) -> ir.Value:
+    condition, chosen, other = op.inputs
+    if added := list(range(rank_of(condition), rank_of(chosen))):
+        condition = op.op("Unsqueeze", condition, axes=added)
+    return op.op("Where", op.op("Cast", condition, to=ir.DataType.BOOL), chosen, other)
+
+
+def _filled_like(number: float, op: Converting) -> ir.Value:
+    if all(isinstance(size, int) for size in op.x.shape or [None]):
+        return op.op("Expand", op.like_input(number), fixed_sizes(op.x))
+    filled = op.op("Expand", op.like_input(number), op.op("Shape", op.x))
+    filled.shape = op.x.shape
+    return filled
+
+
+def _filled(number: float, op: Converting) -> ir.Value:
+    if 0 in op.node.integers("shape"):
+        raise unsupported("A shape with sizes left for MXNet to infer")
+    return op.op("Expand", op.node.number("value", number), op.node.integers("shape"))
+
+
+def _count_up(op: Converting) -> ir.Value:
+    node = op.node
+    span = (node.number("start"), node.number("stop")) if "stop" in node else (0, node.number("start"))
+    return op.b.constant(np.arange(*span, node.number("step", 1), np.float32).repeat(node.integer("repeat", 1)))
+
+
+def _clip(op: Converting) -> ir.Value:
+    return op.op("Clip", op.x, op.like_input(op.node.number("a_min")), op.like_input(op.node.number("a_max")))
+
+
+def _hard_sigmoid(op: Converting) -> ir.Value:
+    return op.op("HardSigmoid", op.x, alpha=op.node.number("alpha", 0.2), beta=op.node.number("beta", 0.5))
+
+
+OPERATORS: dict[str, Converter] = {
+    **{name: partial(_plain, op_type) for name, op_type in UNARY.items()},
+    **{name: partial(_plain, op_type) for op_type, (_, names) in _BINARY.items() for name in names.split()},
+    **{
+        name: partial(_with_number, op_type, bool(side))
+        for op_type, (word, _) in _BINARY.items()
+        for side in ("", "r")[: 1 + (op_type in ("Sub", "Div", "Pow"))]
+        for name in (f"_{side}{word}_scalar", f"_{side.upper()}{word.title()}Scalar")
+    },
+    **{
+        name: partial(_compare, *how)
+        for word, how in _COMPARISONS.items()
+        for name in (f"_{word}", f"broadcast_{word}", f"_{word}_scalar")
+    },
+    **{name: partial(_reduce, op_type) for name, op_type in REDUCTIONS.items()},
+    **dict.fromkeys(("BlockGrad", "MakeLoss", "_copy", "identity", "make_loss", "stop_gradient"), lambda op: op.x),
+    **dict.fromkeys(("add_n", "ElementWiseSum"), lambda op: patterns.combine(op.b, "Add", op.inputs)),
+    **dict.fromkeys(("Cast", "cast", "amp_cast"), _cast),
+    "_arange": _count_up,
+    "_full": partial(_filled, 0),
+    "_ones": partial(_filled, 1),
+    "_zeros": partial(_filled, 0),
+    "argmax": partial(_place_of, "ArgMax"),
+    "argmin": partial(_place_of, "ArgMin"),
+    "batch_dot": lambda op: _product(op, None),
+    "clip": _clip,
+    "dot": lambda op: _product(op, 2),
+    "hard_sigmoid": _hard_sigmoid,
+    "norm": lambda op: _reduce("ReduceL1" if op.node.integer("ord", 2) == 1 else "ReduceL2", op),
+    "ones_like": partial(_filled_like, 1),
+    "rsqrt": lambda op: op.op("Reciprocal", op.op("Sqrt", op.x)),
+    "square": lambda op: op.op("Mul", op.x, op.x),
+    "where": _where,
+    "zeros_like": partial(_filled_like, 0),
+}

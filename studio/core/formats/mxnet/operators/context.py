@@ -1,0 +1,93 @@
+"""What an operator's converter is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.layered.patterns import axis_of
+from studio.core.formats.layered.weights import Initializers, NamedWeight, Weight, absent, fitted, reshaped, sizes_of
+from studio.core.formats.mxnet.symbol import Entry, Symbol, SymbolNode
+from studio.core.model.builder import DoesNotFit, GraphBuilder, Operand
+from studio.core.model.specs import Dimension
+
+
+@dataclass
+class Build:
+    """What the operators of one conversion share."""
+
+    builder: GraphBuilder
+    initializers: Initializers
+    symbol: Symbol
+    arrays: dict[str, Weight]
+    missing_file: Path | None  # where the weights would be, if the network has none
+    values: dict[Entry, ir.Value]  # the inputs, and what has been computed
+    parameters: list[NamedWeight]
+
+
+class Converting:
+    def __init__(self, build: Build, node: SymbolNode, result_name: str) -> None:
+        self.build, self.node, self.b, self._result_name = build, node, build.builder, result_name
+
+    @property
+    def x(self) -> ir.Value:
+        return self.input(0)
+
+    @property
+    def inputs(self) -> list[ir.Value]:
+        return [self.input(index) for index in range(len(self.node.inputs))]
+
+    def op(self, op_type: str, /, *inputs: Operand, **attributes: Any) -> ir.Value:
+        return self.b.op(op_type, *inputs, **attributes)
+
+    def axis(self, default: int | None = None, key: str = "axis") -> int:
+        return axis_of(self.x, self.node.integer(key, default))
+
+    def like_input(self, number: float) -> np.ndarray:
+        return np.array(number).astype((self.x.dtype or ir.DataType.FLOAT).numpy())
+
+    def input(self, index: int) -> ir.Value:
+        entry = self.node.inputs[index]
+        return self.build.values[entry] if entry in self.build.values else self.weight(index, "weight")
+
+    def weight(self, index: int, role: str, shape: Sequence[Dimension] | None = None, trailing: int = 0) -> ir.Value:
+        """An input that is usually stored, with `trailing` more axes of size one."""
+        entry = self.node.inputs[index]
+        if computed := self.build.values.get(entry):
+            rank = len(computed.shape or ())
+            return self.op("Unsqueeze", computed, axes=list(range(rank, rank + trailing))) if trailing else computed
+        return self.parameter(index, role, self.stored(index, shape), trailing)
+
+    def parameter(self, index: int, role: str, weight: Weight, trailing: int = 0) -> ir.Value:
+        name = self._variable(index).name
+        if not any(known[:3] == (name, self._result_name, role) for known in self.build.parameters[-8:]):
+            self.build.parameters.append((name, self._result_name, role, weight))
+        return self.build.initializers.add(name, reshaped(weight, sizes_of(weight) + (1,) * trailing), name)
+
+    def stored(self, index: int, shape: Sequence[Dimension] | None = None) -> Weight:
+        variable = self._variable(index)
+        if self.build.missing_file:
+            return absent(self.build.missing_file, variable.integers("__shape__") if shape is None else shape)
+        if variable.name not in self.build.arrays:
+            raise DoesNotFit(
+                f"The .params file has no array called {variable.name!r}.",
+                "Use the two files that were saved together, by save_checkpoint or export (not save_parameters).",
+            )
+        array = self.build.arrays[variable.name]
+        return array if shape is None else fitted(array, shape)
+
+    def _variable(self, index: int) -> SymbolNode:
+        variable = self.build.symbol.nodes[self.node.inputs[index][0]]
+        if variable.op != "null":
+            raise unsupported(f"Reading a further output of {variable.op}")
+        return variable
+
+
+Converter = Callable[[Converting], ir.Value | list[ir.Value]]
+
+
+def unsupported(what: str) -> DoesNotFit:
+    return DoesNotFit(f"{what} is not supported.", "To convert the part before it, choose other outputs.")

@@ -1,0 +1,104 @@
+"""The heads of GluonCV's detectors and of MXNet's own SSD."""
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.layered import patterns
+from studio.core.formats.layered.patterns import END, fixed_size, fixed_sizes, rank_of
+from studio.core.formats.mxnet.operators.context import Converter, Converting, unsupported
+from studio.core.model.builder import shape_of
+
+
+def box_nms(op: Converting) -> ir.Value:
+    """The rows that survive, best first; the others become -1."""
+    node, (count, columns) = op.node, fixed_sizes(op.x, rank_of(op.x) - 2)
+    if node.text("in_format", "corner") != node.text("out_format", "corner"):
+        raise unsupported("Changing the boxes' format")
+    rows = op.x if rank_of(op.x) == 3 else op.op("Reshape", op.x, [-1, count, columns])
+    least, class_column = node.number("valid_thresh", 0), node.integer("id_index", -1)
+    scores = op.op("Gather", rows, node.integer("score_index", 1), axis=2)
+    if class_column >= 0 and (background := node.integer("background_id", -1)) >= 0:
+        classes = op.op("Gather", rows, class_column, axis=2)
+        scores = op.op("Where", op.op("Equal", classes, float(background)), -np.inf, scores)
+    scores, rows = _best(op, scores, rows, node.integer("topk", -1))
+    start = node.integer("coord_start", 2)
+    boxes = op.op("Slice", rows, [start], [start + 4], [2])
+    if node.text("in_format", "corner") == "center":
+        boxes = _corners(op, *op.b.ops("Split", 2, boxes, axis=2, split=[2, 2]))
+    if class_column >= 0 and not node.flag("force_suppress"):
+        boxes = _apart_by_class(op, boxes, op.op("Slice", rows, [class_column], [class_column + 1], [2]))
+    scores = patterns.suppress(op.b, boxes, scores, node.number("overlap_thresh", 0.5), least)
+    y = _survivors(op, scores, rows, count)
+    return y if rank_of(op.x) == 3 else op.op("Reshape", y, [-1, *fixed_sizes(op.x, 1)])
+
+
+def _best(op: Converting, scores: ir.Value, rows: ir.Value, limit: int) -> tuple[ir.Value, ir.Value]:
+    count = fixed_size(scores, 1)
+    scores, places = op.b.ops("TopK", 2, scores, [min(limit, count) if limit > 0 else count], axis=1)
+    return scores, patterns.pick_rows(op.b, rows, places)
+
+
+def _corners(op: Converting, centres: ir.Value, sizes: ir.Value) -> ir.Value:
+    halves = op.op("Mul", sizes, 0.5)
+    return op.op("Concat", op.op("Sub", centres, halves), op.op("Add", centres, halves), axis=2)
+
+
+def _apart_by_class(op: Converting, boxes: ir.Value, classes: ir.Value) -> ir.Value:
+    """Moves each class's boxes to a place of their own, so that only those of one class can overlap."""
+    reach = op.op("Mul", op.op("ReduceMax", op.op("Abs", boxes), axes=[1, 2]), 2.0)
+    return op.op("Add", boxes, op.op("Mul", classes, reach))
+
+
+def _survivors(op: Converting, scores: ir.Value, rows: ir.Value, count: int) -> ir.Value:
+    scores, rows = _best(op, scores, rows, -1)
+    kept = op.op("Where", op.op("Unsqueeze", op.op("Greater", scores, -np.inf), axes=[2]), rows, -1.0)
+    spare = count - fixed_size(scores, 1)
+    y = op.op("Pad", kept, pads=[0, 0, 0, 0, spare, 0], constant_value=-1.0) if spare else kept
+    y.shape = ir.Shape([shape_of(scores)[0], count, fixed_size(rows, 2)])
+    return y
+
+
+def multibox_prior(op: Converting) -> ir.Value:
+    node, (height, width) = op.node, fixed_sizes(op.x, 2)
+    sizes, ratios = node.numbers("sizes") or [1.0], np.sqrt(node.numbers("ratios") or [1.0])
+    steps, offsets = node.numbers("steps") or [-1.0, -1.0], node.numbers("offsets") or [0.5, 0.5]
+    steps = steps if min(steps) > 0 else [1 / height, 1 / width]
+    shapes = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
+    halves = np.array([(size * height / width * ratio, size / ratio) for size, ratio in shapes]) / 2
+    places = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).reshape(-1, 1, 2)
+    centres = (places + offsets[::-1]) * steps[::-1]
+    boxes = np.concatenate([centres - halves, centres + halves], axis=-1).reshape(1, -1, 4).astype(np.float32)
+    return op.b.constant(boxes.clip(0, 1) if node.flag("clip") else boxes)
+
+
+def multibox_detection(op: Converting) -> ir.Value:
+    """Rows of class, score and four corners, best first. MXNet leaves a suppressed row in its place, as class -1."""
+    node, (probabilities, offsets, anchors) = op.node, op.inputs
+    count, variances = fixed_size(probabilities, 2), node.numbers("variances") or [0.1, 0.1, 0.2, 0.2]
+    objects = op.op("Slice", probabilities, [1], [END], [1])
+    scores = op.op("ReduceMax", objects, axes=[1], keepdims=False)
+    classes = op.op("Cast", op.op("ArgMax", objects, axis=1, keepdims=False), to=ir.DataType.FLOAT)
+    low, high = op.b.ops("Split", 2, anchors, axis=2, split=[2, 2])
+    sizes, scaled = op.op("Sub", high, low), op.op("Mul", op.op("Reshape", offsets, [0, count, 4]), variances)
+    shifts, growths = op.b.ops("Split", 2, scaled, axis=2, split=[2, 2])
+    centres = op.op("Add", op.op("Mul", shifts, sizes), op.op("Mul", op.op("Add", low, high), 0.5))
+    boxes = _corners(op, centres, op.op("Mul", op.op("Exp", growths), sizes))
+    boxes = op.op("Clip", boxes, 0.0, 1.0) if node.flag("clip", True) else boxes
+    rows = op.op("Concat", *(op.op("Unsqueeze", column, axes=[2]) for column in (classes, scores)), boxes, axis=2)
+    scores, rows = _best(op, scores, rows, node.integer("nms_topk", -1))
+    classes, rest = op.b.ops("Split", 2, rows, axis=2, split=[1, 5])
+    boxes = op.op("Slice", rest, [1], [5], [2])
+    boxes = boxes if node.flag("force_suppress") else _apart_by_class(op, boxes, classes)
+    least = float(np.nextafter(np.float32(node.number("threshold", 0.01)), np.float32(-1)))
+    kept = patterns.suppress(op.b, boxes, scores, node.number("nms_threshold", 0.5), least)
+    classes = op.op("Where", op.op("Unsqueeze", op.op("Greater", kept, -np.inf), axes=[2]), classes, -1.0)
+    confident = op.op("Where", op.op("Greater", scores, least), scores, -np.inf)
+    return _survivors(op, confident, op.op("Concat", classes, rest, axis=2), count)
+
+
+OPERATORS: dict[str, Converter] = {
+    "_contrib_MultiBoxDetection": multibox_detection,
+    "_contrib_MultiBoxPrior": multibox_prior,
+    "_contrib_box_nms": box_nms,
+    "_contrib_box_non_maximum_suppression": box_nms,
+}

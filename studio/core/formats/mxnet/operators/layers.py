@@ -1,0 +1,299 @@
+"""The layers of neural networks."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.formats.layered import patterns
+from studio.core.formats.layered.patterns import fixed_size, fixed_sizes, rank_of
+from studio.core.formats.layered.pooling import Window, average_pool, max_pool
+from studio.core.formats.mxnet.operators.context import Converter, Converting, unsupported
+from studio.core.model.builder import shape_of
+
+ACTIVATIONS = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "softrelu": "Softplus", "softsign": "Softsign"}
+
+
+def _per_axis(op: Converting, key: str, default: int) -> list[int]:
+    axes, sizes = rank_of(op.x) - 2, op.node.integers(key) or [default]
+    return sizes * axes if len(sizes) == 1 else sizes
+
+
+def _geometry(op: Converting) -> dict[str, list[int]]:
+    return {
+        "kernel_shape": op.node.integers("kernel"),
+        "strides": _per_axis(op, "stride", 1),
+        "pads": _per_axis(op, "pad", 0) * 2,
+        "dilations": _per_axis(op, "dilate", 1),
+    }
+
+
+def _channels_first(op: Converting, axis: int, make: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    """`make` on the input, with its channels moved from `axis` to axis 1 for the while."""
+    if axis == 1:
+        return make(op.x)
+    order = [other for other in range(rank_of(op.x)) if other != axis]
+    order.insert(1, axis)
+    return op.op("Transpose", make(op.op("Transpose", op.x, perm=order)), perm=np.argsort(order))
+
+
+def _channel_axis(op: Converting) -> int:
+    return op.node.text("layout", "NC").index("C")
+
+
+def convolution(op: Converting) -> ir.Value:
+    geometry, axis = _geometry(op), _channel_axis(op)
+    outputs, group = op.node.integer("num_filter"), op.node.integer("num_group", 1)
+    kernel, per_group = geometry["kernel_shape"], fixed_size(op.x, axis) // group
+    if axis == 1:
+        weights = [op.weight(1, "weight", [outputs, per_group, *kernel])]
+    else:
+        stored = op.weight(1, "weight", [outputs, *kernel, per_group])
+        weights = [op.op("Transpose", stored, perm=[0, axis, *range(1, axis)])]
+    weights += [] if op.node.flag("no_bias") else [op.weight(2, "bias", [outputs])]
+    return _channels_first(op, axis, lambda x: op.op("Conv", x, *weights, group=group, **geometry))
+
+
+def deconvolution(op: Converting) -> ir.Value:
+    if _channel_axis(op) != 1:
+        raise unsupported("A layout with the channels last")
+    geometry, extra = _geometry(op), _per_axis(op, "adj", 0)
+    outputs, group = op.node.integer("num_filter"), op.node.integer("num_group", 1)
+    if any(target := op.node.integers("target_shape")):
+        sizes, kernel, strides, gaps = (
+            np.array(each)
+            for each in (fixed_sizes(op.x, 2), geometry["kernel_shape"], geometry["strides"], geometry["dilations"])
+        )
+        surplus = strides * (sizes - 1) + gaps * (kernel - 1) + 1 - target
+        geometry["pads"], extra = ((surplus + 1) // 2).tolist() * 2, (surplus % 2).tolist()
+    weights = [op.weight(1, "weight", [fixed_size(op.x, 1), outputs // group, *geometry["kernel_shape"]])]
+    weights += [] if op.node.flag("no_bias", True) else [op.weight(2, "bias", [outputs])]
+    return op.op("ConvTranspose", op.x, *weights, group=group, output_padding=extra if any(extra) else None, **geometry)
+
+
+def fully_connected(op: Converting) -> ir.Value:
+    axis, outputs = 1 if op.node.flag("flatten", True) else rank_of(op.x) - 1, op.node.integer("num_hidden")
+    weight = op.weight(1, "weight", [outputs, patterns.count_from(op.x, axis)])
+    return patterns.dense(
+        op.b, op.x, weight, None if op.node.flag("no_bias") else op.weight(2, "bias", [outputs]), axis
+    )
+
+
+def batch_norm(op: Converting) -> ir.Value:
+    axis = op.axis(1)
+    shape = [fixed_size(op.x, axis)]
+    # By default MXNet ignores the gamma that it stores.
+    fixed = op.node.flag("fix_gamma", True)
+    gamma = op.parameter(1, "gamma", np.ones(shape, np.float32)) if fixed else op.weight(1, "gamma", shape)
+    others = [op.weight(index, role, shape) for index, role in enumerate(("beta", "mean", "variance"), 2)]
+    epsilon = op.node.number("eps", 1e-3)
+    return _channels_first(op, axis, lambda x: op.op("BatchNormalization", x, gamma, *others, epsilon=epsilon))
+
+
+def instance_norm(op: Converting) -> ir.Value:
+    weights = [op.weight(index, role, [fixed_size(op.x, 1)]) for index, role in enumerate(("gamma", "beta"), 1)]
+    return op.op("InstanceNormalization", op.x, *weights, epsilon=op.node.number("eps", 1e-3))
+
+
+def layer_norm(op: Converting) -> ir.Value:
+    axis, epsilon = op.axis(-1), op.node.number("eps", 1e-5)
+    trailing = rank_of(op.x) - axis - 1
+    gamma, beta = (
+        op.weight(at, role, [fixed_size(op.x, axis)], trailing) for at, role in enumerate(("gamma", "beta"), 1)
+    )
+    if not trailing and op.b.has("LayerNormalization"):
+        return op.op("LayerNormalization", op.x, gamma, beta, epsilon=epsilon)
+    centred, variance = patterns.centred_with_variance(op.b, op.x, [axis])
+    return op.op(
+        "Add", op.op("Mul", op.op("Div", centred, op.op("Sqrt", op.op("Add", variance, epsilon))), gamma), beta
+    )
+
+
+def l2_normalization(op: Converting) -> ir.Value:
+    rank = rank_of(op.x)
+    axes = {"instance": range(1, rank), "channel": range(1, 2), "spatial": range(2, rank)}
+    return patterns.unit_length(op.b, op.x, axes[op.node.text("mode", "instance")], op.node.number("eps", 1e-10))
+
+
+def local_response_norm(op: Converting) -> ir.Value:
+    node = op.node
+    alpha, beta = node.number("alpha", 1e-4), node.number("beta", 0.75)
+    return op.op("LRN", op.x, size=node.integer("nsize"), alpha=alpha, beta=beta, bias=node.number("knorm", 2))
+
+
+def activation(op: Converting) -> ir.Value:
+    kind = op.node.text("act_type")
+    if kind not in ACTIVATIONS:
+        raise unsupported(f"The activation {kind}")
+    return op.op(ACTIVATIONS[kind], op.x)
+
+
+def leaky_relu(op: Converting) -> ir.Value:
+    kind, slope = op.node.text("act_type", "leaky"), op.node.number("slope", 0.25)
+    if kind == "prelu":
+        stored = None if op.build.missing_file or op.node.inputs[1] in op.build.values else op.stored(1)
+        if stored is not None and len(stored.shape) > 1:
+            return op.op("PRelu", op.x, op.weight(1, "gamma"))
+        # ONNX lines a slope up with the last axis, and MXNet with the second.
+        count = 1 if stored is not None and stored.size == 1 else fixed_size(op.x, min(1, rank_of(op.x) - 1))
+        return op.op("PRelu", op.x, op.weight(1, "gamma", [count], max(rank_of(op.x) - 2, 0)))
+    if kind == "rrelu":
+        slope = (op.node.number("lower_bound", 0.125) + op.node.number("upper_bound", 0.334)) / 2
+    if kind in ("leaky", "rrelu", "elu"):
+        return op.op("Elu" if kind == "elu" else "LeakyRelu", op.x, alpha=slope)
+    if kind == "selu":
+        return op.op("Selu", op.x)
+    if kind == "gelu":
+        gate = op.op("Add", op.op("Erf", op.op("Div", op.x, math.sqrt(2))), 1.0)
+        return op.op("Mul", op.op("Mul", op.x, gate), 0.5)
+    raise unsupported(f"The activation {kind}")
+
+
+def pooling(op: Converting) -> ir.Value:
+    node, kind = op.node, op.node.text("pool_type", "max")
+    convention = node.text("pooling_convention", "valid")
+    if kind not in ("max", "avg", "sum") or convention == "same":
+        raise unsupported(f"Pooling of the kind {kind} and {convention}")
+
+    def pool(x: ir.Value) -> ir.Value:
+        if node.flag("global_pool") and kind == "sum":
+            return op.op("ReduceSum", x, axes=list(range(2, rank_of(x))))
+        if node.flag("global_pool"):
+            return op.op("GlobalMaxPool" if kind == "max" else "GlobalAveragePool", x)
+        kernel, strides, pads = _per_axis(op, "kernel", 0), _per_axis(op, "stride", 1), _per_axis(op, "pad", 0)
+        window = Window(kernel, strides, pads, "up" if convention == "full" else "down")
+        if kind == "max":
+            return max_pool(op.b, x, window)[0]
+        if kind == "avg":
+            return average_pool(op.b, x, window, node.flag("count_include_pad", True))
+        ends = [pad + (stride - 1) * (convention == "full") for pad, stride in zip(pads, strides, strict=True)]
+        ones = np.ones((fixed_size(x, 1), 1, *kernel), np.float32)
+        return op.op("Conv", x, ones, group=len(ones), kernel_shape=kernel, strides=strides, pads=pads + ends)
+
+    return _channels_first(op, _channel_axis(op), pool)
+
+
+def adaptive_pooling(op: Converting) -> ir.Value:
+    wanted = _per_axis(op, "output_size", 1)
+    if wanted == [1, 1]:
+        return op.op("GlobalAveragePool", op.x)
+    sizes = fixed_sizes(op.x, 2)
+    if all(size % count == 0 for size, count in zip(sizes, wanted, strict=True)):
+        kernel = [size // count for size, count in zip(sizes, wanted, strict=True)]
+        return op.op("AveragePool", op.x, kernel_shape=kernel, strides=kernel)
+    rows, columns = (_averages(size, count) for size, count in zip(sizes, wanted, strict=True))
+    return op.op("MatMul", rows, op.op("MatMul", op.x, columns.T))
+
+
+def _averages(size: int, count: int) -> np.ndarray:
+    matrix = np.zeros((count, size), np.float32)
+    for at, row in enumerate(matrix):
+        span = row[at * size // count : math.ceil((at + 1) * size / count)]
+        span[:] = 1 / len(span)
+    return matrix
+
+
+def up_sampling(op: Converting) -> ir.Value:
+    scale = op.node.integer("scale")
+    if op.node.text("sample_type") == "bilinear":  # a deconvolution whose weight is stored
+        side, channels = 2 * scale - scale % 2, fixed_size(op.x, 1)
+        weight = op.weight(1, "weight", [channels, 1, side, side])
+        geometry = {"kernel_shape": [side] * 2, "strides": [scale] * 2, "pads": [scale // 2] * 4}
+        return op.op("ConvTranspose", op.x, weight, group=channels, **geometry)
+    first, *others = op.inputs
+    factors = [scale, *(scale * fixed_size(first, 2) // fixed_size(other, 2) for other in others)]
+    parts = [patterns.enlarge(op.b, x, [factor] * 2) for x, factor in zip(op.inputs, factors, strict=True)]
+    if others and op.node.text("multi_input_mode", "concat") == "concat":
+        return op.op("Concat", *parts, axis=1)
+    return patterns.combine(op.b, "Add", parts)
+
+
+def bilinear_resize(op: Converting) -> ir.Value:
+    node, mode = op.node, op.node.text("mode", "size")
+    if mode == "like":
+        sizes = fixed_sizes(op.input(1), 2)
+    elif mode != "size":
+        raise unsupported(f"The mode {mode}")
+    elif "scale_height" in node:
+        scales = node.number("scale_height"), node.number("scale_width", node.number("scale_height"))
+        sizes = [int(np.float32(scale) * size) for scale, size in zip(scales, fixed_sizes(op.x, 2), strict=True)]
+    else:
+        sizes = [node.integer("height", 1), node.integer("width", 1)]
+    return patterns.bilinear(op.b, op.x, sizes, node.flag("align_corners", True))
+
+
+def softmax(op: Converting, op_type: str = "Softmax") -> ir.Value:
+    if len(op.node.inputs) > 1:
+        raise unsupported("A softmax with lengths")
+    return op.b.softmax(patterns.affine(op.b, op.x, 1 / op.node.number("temperature", 1)), op.axis(-1), op_type)
+
+
+def softmax_output(op: Converting) -> ir.Value:
+    """Also SoftmaxActivation. Unless told otherwise, they take all the axes after the first as one."""
+    if op.node.flag("multi_output") or op.node.text("mode", "") == "channel":
+        return op.b.softmax(op.x, 1)
+    if op.node.flag("preserve_shape") or rank_of(op.x) <= 2:
+        return op.b.softmax(op.x, -1)
+    if all(size == 1 for size in shape_of(op.x)[2:]):
+        return op.b.softmax(op.x, 1)
+    return op.op("Reshape", op.b.softmax(op.op("Flatten", op.x, axis=1), 1), [0, *fixed_sizes(op.x, 1)])
+
+
+def embedding(op: Converting) -> ir.Value:
+    table = op.weight(1, "weight", [op.node.integer("input_dim"), op.node.integer("output_dim")])
+    return op.op("Gather", table, op.op("Cast", op.x, to=ir.DataType.INT64))
+
+
+def dropout(op: Converting) -> ir.Value:
+    if op.node.text("mode", "training") != "training":
+        raise unsupported("Dropout that stays on after training")
+    return op.op("Dropout", op.x, ratio=op.node.number("p", 0.5))
+
+
+def roi_pooling(op: Converting) -> ir.Value:
+    sizes, scale = op.node.integers("pooled_size"), op.node.number("spatial_scale")
+    return op.op("MaxRoiPool", *op.inputs, pooled_shape=sizes, spatial_scale=scale)
+
+
+# All their inputs after the first are weights.
+WITH_WEIGHTS: dict[str, Converter] = {
+    "BatchNorm": batch_norm,
+    "BatchNorm_v1": batch_norm,
+    "Convolution": convolution,
+    "Convolution_v1": convolution,
+    "CuDNNBatchNorm": batch_norm,
+    "Deconvolution": deconvolution,
+    "Embedding": embedding,
+    "FullyConnected": fully_connected,
+    "InstanceNorm": instance_norm,
+    "LayerNorm": layer_norm,
+    "LeakyReLU": leaky_relu,
+    "_contrib_SyncBatchNorm": batch_norm,
+}
+# Their second input is a label, which only training reads.
+WITH_LABELS: dict[str, Converter] = {
+    "LinearRegressionOutput": lambda op: op.x,
+    "LogisticRegressionOutput": lambda op: op.op("Sigmoid", op.x),
+    "MAERegressionOutput": lambda op: op.x,
+    "Softmax": softmax_output,
+    "SoftmaxOutput": softmax_output,
+    "SVMOutput": lambda op: op.x,
+}
+OPERATORS: dict[str, Converter] = {
+    **WITH_WEIGHTS,
+    **WITH_LABELS,
+    "Activation": activation,
+    "Dropout": dropout,
+    "L2Normalization": l2_normalization,
+    "LRN": local_response_norm,
+    "Pooling": pooling,
+    "Pooling_v1": pooling,
+    "ROIPooling": roi_pooling,
+    "SoftmaxActivation": softmax_output,
+    "UpSampling": up_sampling,
+    "_contrib_AdaptiveAvgPooling2D": adaptive_pooling,
+    "_contrib_BilinearResize2D": bilinear_resize,
+    "log_softmax": lambda op: softmax(op, "LogSoftmax"),
+    "softmax": softmax,
+}

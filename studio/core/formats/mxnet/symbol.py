@@ -1,0 +1,100 @@
+"""The -symbol.json file, whose settings are texts under "param" (0.8), "attr" (0.9) or "attrs" (1.x)."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from studio.core.formats.layered.blueprint import read_description
+from studio.core.jobs import StudioError
+from studio.core.model.builder import DoesNotFit
+
+# Our own notes on an input. MXNet keeps, and ignores, a setting that is named like this.
+METADATA_KEY = "__model_studio__"
+
+Entry = tuple[int, int]  # a node's place in the list, and which of its outputs
+
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+")|(?://|#)[^\n]*|/\*(?:.*?\*/|.*)', re.DOTALL)
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+")|,(?=\s*+[\]}])')
+
+
+@dataclass
+class SymbolNode:
+    op: str  # "null" for an input or a weight
+    name: str
+    inputs: list[Entry]
+    settings: dict[str, str]
+
+    def __contains__(self, key: str) -> bool:
+        return self.settings.get(key, "None").strip() not in ("None", "")
+
+    def text(self, key: str, default: str | None = None) -> str:
+        if key in self:
+            return self.settings[key].strip()
+        if default is None:
+            raise DoesNotFit(f"Its setting {key} is missing.", "Check that node in the file.")
+        return default
+
+    def number(self, key: str, default: float | None = None) -> float:
+        return float(self.text(key, None if default is None else str(default)))
+
+    def integer(self, key: str, default: int | None = None) -> int:
+        return int(float(self.text(key, None if default is None else str(default)).rstrip("L")))
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return self.text(key, str(default)).lower() in ("true", "1")
+
+    def numbers(self, key: str) -> list[float]:
+        return [float(word) for word in self._words(key)]
+
+    def optional_integers(self, key: str) -> list[int | None]:
+        return [None if word == "None" else int(word.rstrip("L")) for word in self._words(key)]
+
+    def integers(self, key: str) -> list[int]:
+        return [number for number in self.optional_integers(key) if number is not None]
+
+    def _words(self, key: str) -> list[str]:
+        return re.findall(r"[^\s,()\[\]]+", self.text(key, ""))
+
+
+@dataclass
+class Symbol:
+    nodes: list[SymbolNode]
+    heads: list[Entry]
+    document: dict[str, Any]  # the file as it is, for MXNet itself
+
+
+def read_symbol(path: Path) -> Symbol:
+    text = _STRING_OR_COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), read_description(path))
+    advice = "Choose the -symbol.json that was saved with the weights, or copy or download it again."
+    try:
+        document = json.loads(_STRING_OR_LAST_COMMA.sub(r"\1", text))
+        nodes = [_node(entry, place) for place, entry in enumerate(document["nodes"])]
+        symbol = Symbol(nodes, _entries(document["heads"], len(nodes)), document)
+    except json.JSONDecodeError as error:
+        raise StudioError(f"{path.name} is not valid JSON: {error.msg} (line {error.lineno}).", advice) from error
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError, RecursionError) as error:
+        raise StudioError(f"{path.name} is not an MXNet symbol, or is damaged.", advice, repr(error)) from error
+    _add_batch_norm_statistics(symbol)
+    return symbol
+
+
+def _node(entry: dict[str, Any], place: int) -> SymbolNode:
+    settings = {key: str(value) for block in ("attr", "param", "attrs") for key, value in entry.get(block, {}).items()}
+    return SymbolNode(str(entry["op"]), str(entry["name"]), _entries(entry["inputs"], place), settings)
+
+
+def _entries(written: list[list[int]], limit: int) -> list[Entry]:
+    entries = [(int(entry[0]), int(entry[1])) for entry in written]
+    if not all(0 <= place < limit and output >= 0 for place, output in entries):
+        raise ValueError("a node reads one that does not come before it")
+    return entries
+
+
+def _add_batch_norm_statistics(symbol: Symbol) -> None:
+    """Before 0.9 they were not listed among its inputs."""
+    for node in [node for node in symbol.nodes if "BatchNorm" in node.op and len(node.inputs) == 3]:
+        for suffix in ("moving_mean", "moving_var"):
+            node.inputs.append((len(symbol.nodes), 0))
+            symbol.nodes.append(SymbolNode("null", f"{node.name}_{suffix}", [], {}))
