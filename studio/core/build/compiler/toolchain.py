@@ -19,6 +19,7 @@ _LLVM_OPTIONS = (
     "-unroll-threshold:uint=0",
     "-unroll-partial-threshold:uint=0",
     "-unroll-runtime:bool=0",
+    "-unroll-max-count:uint=1",
     "-vectorize-loops:bool=0",
     "-vectorize-slp:bool=0",
 )

@@ -60,3 +60,21 @@ def _emulate(compiled, feeds, cpu):
     for array in outputs.values():
         array[...], data = np.frombuffer(data, array.dtype, array.size).reshape(array.shape), data[array.nbytes :]
     return outputs
+
+
+def link_here(model, folder, cpu="native", level=3):
+    library = NativeModel(compile_for(model, folder, cpu, level), "net")
+    library.close()
+    return library.path
+
+
+def assembly_for(model, folder, cpu):
+    return compile_for(model, folder, cpu, debug=True).listing.with_suffix(".s").read_text()
+
+
+def status_on(model, folder, cpu, emulated_cpu):
+    """What a program that is built for one processor ends with on another."""
+    compiled = compile_for(model, folder, cpu)
+    target = ARM if cpu.startswith("cortex") else this_computer()
+    emulator = emulator_for(ARM) if target == ARM else ["qemu-x86_64"]
+    return subprocess.run([*emulator, "-cpu", emulated_cpu, link_caller(compiled, target), "0"], check=False).returncode

@@ -114,7 +114,7 @@ class Net:
         return dict(zip([output.name for output in session.get_outputs()], session.run(None, self.feeds), strict=True))
 
     def check(self, cpu="native", share=2e-5, step=0.0, **options):
-        """Values agree within `share` of the largest; a few may be one `step` of quantization off. Gives the kernels."""
+        """Values agree within `share` of the largest, but for a few that are a `step` off. Gives the kernels."""
         require(cpu)
         expected = self.expected()
         outputs, kernels = in_worker("build_and_run", self.model(), self.feeds, cpu, **options)

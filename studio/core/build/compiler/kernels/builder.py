@@ -99,8 +99,7 @@ class Builder:
         """Name a value, so that it is computed once."""
         if isinstance(value, int | tirx.Var):
             return value
-        dtype, lanes = type_of(value)
-        if lanes > 1 and "int" in dtype:  # TVM analyses the range of a bound integer, and fails on some vectors
+        if "int" in type_of(value)[0]:  # TVM analyses the range of a bound integer, and fails on some
             return self.variable(value).get()
         name = tirx.Var("v", value.ty)
         self.emit(tirx.Bind(name, value))

@@ -94,6 +94,8 @@ class _Writer:
         size = self.taps[-1][0]
         if loads_by_lane(self.core, self.builder.processor) and size % 4 == 0:
             return 4
+        if self.builder.processor.registers == 16 and products > 6:  # LLVM would interleave the steps, and spill
+            return 1
         most = 3 if size == 3 else max(1, UNROLLED_PRODUCTS // products)
         return max(count for count in range(1, min(most, 8) + 1) if size % count == 0)
 

@@ -6,7 +6,7 @@ from studio.core.build.compiler.graph.expressions import Read
 from studio.core.build.compiler.graph.operations import Fill, Operation, Store
 from studio.core.build.compiler.graph.storage import View, common_shape
 from studio.core.build.compiler.kernels.builder import Builder, Index, lesser
-from studio.core.build.compiler.kernels.epilogue import write_stores
+from studio.core.build.compiler.kernels.epilogue import Piece, interleaving, write_stores
 
 TASK_ELEMENTS = 2048
 STRIDED_VECTORS = 2
@@ -43,10 +43,12 @@ class _LoopNest:
         order = self._order(shaped, (1, 1, *shape))
         self.views = {view: new.transposed(order) for view, new in shaped.items()}
         *_, self.rows, self.length = self.views[views[0]].shape
-        self.count = min(self.length, builder.lanes)
+        self.count = min(self.length, builder.lanes * interleaving(builder, self.stores))
+        if self.count > builder.lanes:
+            self.count -= self.count % builder.lanes
         self.vectors = -(-self.length // self.count)
         strided = any(view.strides[-1] not in (0, 1) for view in self.views.values())
-        self.task_vectors = min(self.vectors, STRIDED_VECTORS if strided else TASK_ELEMENTS // builder.lanes)
+        self.task_vectors = min(self.vectors, STRIDED_VECTORS if strided else TASK_ELEMENTS // self.count)
         self.task_rows = min(self.rows, max(1, TASK_ELEMENTS // (self.task_vectors * self.count)))
         outer = views[0].size // (self.rows * self.length)
         self.grid = (outer, -(-self.rows // self.task_rows), -(-self.vectors // self.task_vectors))
@@ -86,7 +88,8 @@ class _LoopNest:
                 row_stride, stride = self.views[view].strides[-2:]
                 return starts[view] + (first_row + row) * row_stride + column * stride, stride
 
-            write_stores(builder, self.stores, locate, self.count, 1 << (self.count - 1).bit_length())
+            lanes = self.count if self.count > builder.lanes else 1 << (self.count - 1).bit_length()
+            write_stores(builder, self.stores, [Piece(locate, self.count)], lanes)
 
 
 def _share(total: int, size: int, first: Index) -> Index:

@@ -1,8 +1,11 @@
-"""Computes an operation's stores, one vector at a time."""
+"""Computes an operation's stores, a few vectors at a time."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from tvm import tirx
 
 from studio.core.build.compiler.graph.expressions import Apply, Expression, Number, Read, Result, arguments_of, walk
 from studio.core.build.compiler.graph.operations import Operation, Store
@@ -11,18 +14,43 @@ from studio.core.build.compiler.graph.storage import View
 from studio.core.build.compiler.kernels.arithmetic import VectorMath, convert
 from studio.core.build.compiler.kernels.builder import Builder, Index, Value, number, type_of
 
-Locate = Callable[[View], tuple[Index, int]]
-"""Where a view's part of the current vector starts, and the stride between its lanes."""
 Row = dict[View, Index]
 
-MOST_UNROLLED_EXPRESSIONS = 640
+SLOW_FUNCTIONS = ("exp", "log", "sigmoid", "tanh", "erf")
+SIDE_BY_SIDE = 4
+MOST_UNROLLED_EXPRESSIONS = 900
 
 
-def write_stores(
-    builder: Builder, stores: Sequence[Store], locate: Locate, count: int, lanes: int, result: Value = None
-) -> None:
+@dataclass(frozen=True)
+class Piece:
+    """One vector of the positions that an operation runs over."""
+
+    locate: Callable[[View], tuple[Index, int]]
+    """Where a view's part of it starts, and the stride between its lanes."""
+    count: int
+    result: Value = None
+
+
+def interleaving(builder: Builder, stores: Sequence[Store]) -> int:
+    """How many vectors to take side by side: a processor does not look far enough ahead to overlap long chains."""
+    expressions = list(walk(store.value for store in stores))
+    if len(expressions) > 24 or any(arguments_of(expression, *SLOW_FUNCTIONS) for expression in expressions):
+        return SIDE_BY_SIDE
+    return 1
+
+
+def write_stores(builder: Builder, stores: Sequence[Store], pieces: Sequence[Piece], lanes: int) -> None:
+    """The pieces are joined into one wide vector, whose instructions LLVM then writes in turns."""
     math = VectorMath(builder)
     values: dict[Expression, Value] = {}
+    width = lanes * len(pieces)
+
+    def joined(parts: list[Value]) -> Value:
+        return tirx.Shuffle(parts, list(range(width))) if parts[1:] else parts[0]
+
+    def load(view: View, piece: Piece) -> Value:
+        offset, stride = piece.locate(view)
+        return builder.load_vector(view.buffer, offset, piece.count, lanes, stride)
 
     def evaluate(expression: Expression) -> Value:
         if expression not in values:
@@ -31,12 +59,13 @@ def write_stores(
 
     def compute(expression: Expression) -> Value:
         if isinstance(expression, Result):
-            return result
+            return joined([piece.result for piece in pieces])
         if isinstance(expression, Number):
-            return number(expression.value, expression.dtype, lanes)
+            return number(expression.value, expression.dtype, width)
         if isinstance(expression, Read):
-            offset, stride = locate(expression.view)
-            return builder.load_vector(expression.view.buffer, offset, count, lanes, stride)
+            if expression.view.is_scalar:
+                return builder.load_vector(expression.view.buffer, expression.view.offset, 1, width)
+            return joined([load(expression.view, piece) for piece in pieces])
         assert isinstance(expression, Apply)
         if expression.function == "add" and expression.dtype == "float32":
             for product, addend in (expression.arguments, expression.arguments[::-1]):
@@ -49,8 +78,11 @@ def write_stores(
         return convert(evaluate(expression.arguments[0]), expression.dtype)
 
     for store in stores:
-        offset, stride = locate(store.view)
-        builder.store(store.view.buffer, offset, evaluate(store.value), count, stride)
+        value = evaluate(store.value)
+        for index, piece in enumerate(pieces):
+            offset, stride = piece.locate(store.view)
+            part = tirx.Shuffle([value], list(range(index * lanes, (index + 1) * lanes))) if pieces[1:] else value
+            builder.store(store.view.buffer, offset, part, piece.count, stride)
 
 
 class Epilogue:
@@ -69,24 +101,31 @@ class Epilogue:
         starts = {view: self.builder.addresses(rows, first, count, run) for view, (rows, _) in self._parts.items()}
         return [{view: addresses[row] for view, addresses in starts.items()} for row in range(count)]
 
-    def write(self, row: Row, column: Index, count: int, result: Value) -> None:
-        def locate(view: View) -> tuple[Index, int]:
-            within = self._parts[view][1]
-            return row[view] + self.builder.offset(within, column), within[-1][1] if within else 0
+    def _locate(self, row: Row, column: Index, view: View) -> tuple[Index, int]:
+        within = self._parts[view][1]
+        return row[view] + self.builder.offset(within, column), within[-1][1] if within else 0
 
-        write_stores(self.builder, self.stores, locate, count, type_of(result)[1], result)
+    def write(self, row: Row, column: Index, count: int, result: Value) -> None:
+        self.write_rows([row], [(column, count)], [[result]])
+
+    def write_rows(self, rows: list[Row], vectors: list[tuple[Index, int]], results: list[list[Value]]) -> None:
+        pieces = [
+            Piece(partial(self._locate, row, column), count, value)
+            for row, values in zip(rows, results, strict=True)
+            for (column, count), value in zip(vectors, values, strict=True)
+        ]
+        group = interleaving(self.builder, self.stores)
+        for start in range(0, len(pieces), group):
+            write_stores(self.builder, self.stores, pieces[start : start + group], type_of(pieces[0].result)[1])
 
     def write_tile(self, first: Index, run: int, vectors: list[tuple[Index, int]], results: list[list[Value]]) -> None:
-        """Store results[row][vector]. A long epilogue loops over the rows, which keeps the code small."""
+        """Store results[row][vector]. A very long epilogue loops over the rows, which keeps the code small."""
         if self.size * len(results) * len(vectors) <= MOST_UNROLLED_EXPRESSIONS:
-            for row, values in zip(self.rows(first, len(results), run), results, strict=True):
-                for (column, count), value in zip(vectors, values, strict=True):
-                    self.write(row, column, count, value)
+            self.write_rows(self.rows(first, len(results), run), vectors, results)
             return
         held = self.builder.array(str(results[0][0].ty.dtype), len(results) * len(vectors))
         for position, value in enumerate(value for values in results for value in values):
             held.set(value, position)
         with self.builder.loop(len(results)) as counter:
-            (row,) = self.rows(first + counter)
-            for position, (column, count) in enumerate(vectors):
-                self.write(row, column, count, held.get(counter * len(vectors) + position))
+            values = [held.get(counter * len(vectors) + position) for position in range(len(vectors))]
+            self.write_rows(self.rows(first + counter), vectors, [values])

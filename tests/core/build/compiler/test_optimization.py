@@ -1,0 +1,131 @@
+"""What each level does, what is fused, and what the code for each processor looks like."""
+
+import re
+
+import numpy as np
+import pytest
+
+from studio.core.jobs import Job
+from tests.core.build.compiler.nets import Net, assert_matches, in_worker
+
+
+def residual_block(net, quantized=False):
+    def rounded(value):
+        return net.quantized(value, 0.05, np.uint8(100)) if quantized else value
+
+    def convolution(x, size):
+        shape = (64, 64, size, size)
+        weights = net.integer_weights(*shape, scale=0.002 / size) if quantized else net.normal(*shape, scale=0.1 / size)
+        return net("Conv", x, weights, net.normal(64), pads=[size // 2] * 4)
+
+    x = rounded(net.channels_last_input(1, 64, 16, 16))
+    y = rounded(convolution(rounded(net("Relu", convolution(x, 1))), 3))
+    return net("Transpose", rounded(net("Relu", net("Add", y, x))), perm=[0, 2, 3, 1])
+
+
+def descriptions(kernels):
+    return [kernel.description for kernel in kernels]
+
+
+def test_each_level_adds_something():
+    net = Net()
+    residual_block(net)
+    first, second, third = (descriptions(net.check(level=level)) for level in (1, 2, 3))
+    assert not any("+" in description for description in first)
+    assert second == ["Conv + Relu (256×64×64, float32)", "Conv (padding)", "Conv + Add + Relu (256×576×64, float32)"]
+    assert "Conv + Add + Relu (Winograd output)" in third
+
+
+def test_level_four_times_tilings_once():
+    net, lines = Net(), []
+    net("Relu", net("MatMul", net.input(50, 96), net.normal(96, 80)))
+    for _ in range(2):
+        Job(on_log=lines.append).run(lambda: net.check(level=4))
+    assert [line for line in lines if "tilings" in line] == [
+        "Timed the tilings of 1 kernels; 0 were remembered.",
+        "Timed the tilings of 0 kernels; 1 were remembered.",
+    ]
+
+
+def test_a_quantized_block_is_two_integer_kernels():
+    net = Net()
+    residual_block(net, quantized=True)
+    kernels = net.check(step=0.05)
+    working = [kernel for kernel in kernels if kernel.operations]
+    assert [re.sub(r"int(8|16)", "int", kernel.description) for kernel in working] == [
+        "Conv + Relu (256×64×64, int)",
+        "Conv + Add + Relu (256×576×64, int)",
+    ]
+    assert len(kernels) == 4, "only the input's quantization and the padding are left"
+    assert [kernel.operations for kernel in working] == [2 * 256 * 64 * 64, 2 * 256 * 576 * 64]
+
+
+@pytest.mark.parametrize("cpu", ["native", "x86-64-v3", "cortex-a76"])
+def test_the_largest_integers_neither_saturate_nor_overflow(cpu):
+    net = Net()
+    for dtype, depth in (("uint8", 4096), ("int8", 4096), ("uint16", 4096), ("int16", 4099)):
+        limits = np.iinfo(dtype)
+        x = net.feed(np.array([[limits.max], [limits.min]], dtype).repeat(depth, 1))
+        weights = net("DequantizeLinear", np.array([[127, -128]], "i1").repeat(depth, 0), 1.0)
+        net("MatMul", net("DequantizeLinear", x, 1.0), weights)
+    net.check(cpu, share=1e-4)
+
+
+def test_quantized_tensors_pass_through_other_operators():
+    net = Net()
+    for zero in (np.uint8(77), np.int8(-3)):
+        x = net.quantized(net.channels_last_input(1, 20, 7, 6), 0.03, zero)
+        results = [
+            net("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4),
+            net("AveragePool", x, kernel_shape=[3, 3], pads=[1] * 4),
+            net("GlobalAveragePool", x),
+            net("Concat", x, x, axis=1),
+            net("Concat", x, net.quantized(net.input(1, 3, 7, 6), 0.011, zero), axis=1),
+            net("Pad", x, [0, 0, 1, 2] * 2),
+            net("Resize", x, "", [1.0, 1, 2, 2], mode="linear"),
+            net("Softmax", net("Flatten", x)),
+            net("Mul", x, net("Sigmoid", x)),
+            net("ConvTranspose", x, net.integer_weights(20, 5, 2, 2, axis=1, scale=0.002), strides=[2, 2]),
+        ]
+        for result in results:
+            net("QuantizeLinear", result, 0.0237, zero)
+    scales = np.array([0.01, 0.02, 0.04], "f4")
+    net("QuantizeLinear", net.input(2, 3, 19), scales, np.array([1, 2, 3], "u1"))
+    net.check(share=0, step=1)
+
+
+def test_a_debug_build_gives_every_layer():
+    net = Net()
+    net("Softmax", net("Flatten", residual_block(net)))
+    got, _ = in_worker("build_and_run", net.model(), net.feeds, debug=True)
+    expected = net.expected(every_layer=True)
+    assert got.keys() == expected.keys()
+    for name, wanted in expected.items():
+        assert_matches(got[name], wanted, 2e-5, 0, name)
+
+
+def inner_loops(assembly):
+    lines = re.sub(r"\n\s*(\.loc|\.Ltmp|\.cfi|#|//).*", "", assembly)
+    for label, body in re.findall(r"\n(\.LBB\w+):(.*?)(?=\n\.LBB|$)", lines, re.DOTALL):
+        if jump := re.search(rf"{re.escape(label)}\b", body):
+            yield body[: jump.end()].strip().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("cpu", "quantized", "instruction"),
+    [
+        ("cortex-a55", False, r"fmla\s+v\d+\.4s, v\d+\.4s, v\d+\.s\["),
+        ("cortex-a55", True, r"sdot\s+v\d+\.4s, v\d+\.16b, v\d+\.4b\["),
+        ("cortex-a72", True, r"smlal2?\s+v\d+\.4s"),
+    ],
+)
+def test_arm_loops_are_vector_products_without_spills(tmp_path, cpu, quantized, instruction):
+    net = Net()
+    residual_block(net, quantized)
+    loops = inner_loops(in_worker("assembly_for", net.model(), tmp_path, cpu))
+    products = [loop for loop in loops if any(re.search(instruction, line) for line in loop)]
+    hot = [loop for loop in products if not any(re.match(r"\s*st", line) and "[sp" not in line for line in loop)]
+    assert len(hot) >= 2
+    for loop in hot:
+        assert not any("[sp" in line for line in loop)
+        assert sum(bool(re.search(instruction, line)) for line in loop) > 0.65 * len(loop)
