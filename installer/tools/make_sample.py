@@ -1,6 +1,6 @@
 """Makes resources/sample: a small classifier, trained on shapes that this script draws, and a few such pictures.
 
-python -m installer.tools.make_sample
+python installer/tools/make_sample.py
 """
 
 import math
@@ -19,7 +19,7 @@ ARCHITECTURE = "test_efficientnet"  # timm's smallest EfficientNet
 CLASSES = ["circle", "cross", "square", "star", "triangle"]
 SIZE, PICTURE_SIZE = 64, 128
 MEAN = STD = (0.5, 0.5, 0.5)
-STEPS, BATCH = 900, 48
+STEPS, BATCH = 2400, 48
 PICTURES_PER_CLASS = 4
 
 

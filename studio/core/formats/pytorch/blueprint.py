@@ -31,7 +31,11 @@ class Blueprint:
         """Code that a user supplies can change torch, so it never shares a worker with other conversions."""
         if self.kind == "library":
             return PYTORCH
-        return "Transformers" if self.kind == "transformers" else f"{PYTORCH} ({(self.script or self.path).name})"
+        return (
+            "Transformers"
+            if self.kind == "transformers"
+            else f"{PYTORCH} ({self.script.name if self.script else 'saved program'})"
+        )
 
     def warm_up(self) -> None:
         library = self.name.partition(":")[0] if self.kind == "library" else ""
@@ -47,6 +51,7 @@ class Call:
     operator: str  # "Conv2d"
     parent: int | None  # the call that made this one, by its place in the list
     inputs: tuple[str, ...] = ()  # layers and model inputs; empty unless all are known
+    eps: float = 0.0  # of a batch norm, for comparing its weights with folded ones
     layer: str = ""  # the name of its result; empty if that is not one new tensor
     finished: int = 0  # calls are listed as they start, and this is the order in which they gave their results
 

@@ -165,7 +165,7 @@ def _read_legacy(file: IO[bytes], weights: WeightFile) -> Any:
         whole = storages.setdefault(stored[2], Storage(weights, storage_type(stored[1].saved_as)))
         if not stored[5]:
             return whole
-        views.append((Storage(weights, whole.dtype), whole, *stored[5][1:]))
+        views.append((Storage(weights, whole.dtype), whole, stored[5][1], stored[5][2]))
         return views[-1][0]
 
     root = read_pickle(file, find_stored)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.compare import Arrays, OnnxEngine, check
+from studio.core.compare import Arrays, OnnxEngine, measure
+from studio.core.compare.metrics import DRIFT
 from studio.core.compare.onnx_engine import ONNX_RUNTIME
 from studio.core.formats.base import DEFAULT_OPSET, Reading
 from studio.core.formats.pytorch.blueprint import Blueprint, Call
@@ -15,14 +16,14 @@ from studio.core.formats.pytorch.exporting import Exported, exports
 from studio.core.formats.pytorch.interface import declare_output_shapes, refuse_repeats
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.planning import Plan, as_input_shape, make_plan
-from studio.core.jobs import StudioError, report, warm_up
-from studio.core.model import TensorSpec, real_inputs
+from studio.core.jobs import StudioError, log, report, warm_up
+from studio.core.model import TensorSpec, WeightFile, real_inputs
 from studio.core.model.specs import format_shape
 from studio.core.model.wording import plural
 from studio.core.samples import (
     Preprocessing,
-    Samples,
     Sizes,
+    class_names_of,
     load_samples,
     preprocessing_of,
     set_class_names,
@@ -36,18 +37,25 @@ class PyTorchReading(Reading):
     blueprint: Blueprint
     title: str
     calls: list[Call]
+    file: WeightFile  # as it was when converted; training may since have saved over it
 
     def engine(self) -> TorchEngine:
+        if self.file.stamp:
+            self.file.verify()
         inputs = [TensorSpec.of(value) for value in real_inputs(self.model)]
         outputs = [value.name or "" for value in self.model.graph.outputs]
-        return TorchEngine(self.blueprint, self.title, inputs, outputs, preprocessing_of(self.model), self.calls)
+        engine = TorchEngine(self.blueprint, self.title, inputs, outputs, preprocessing_of(self.model), self.calls)
+        engine.class_names = class_names_of(self.model)
+        path = self.blueprint.path
+        engine.hints.tokenizer_folders.append(str(path if path.is_dir() else path.parent))
+        return engine
 
 
 def convert(path: Path, options: PyTorchOptions) -> PyTorchReading:
     opset = options.opset or DEFAULT_OPSET
     if opset > NEWEST_OPSET:
         raise StudioError(f"Opset {opset} is newer than ONNX Runtime takes.", f"Opset {NEWEST_OPSET} would work.")
-    plan = make_plan(path, options)
+    file, plan = WeightFile.at(path), make_plan(path, options)
     inputs = plan.inputs(options.input_shapes)
     refuse_repeats([spec.name for spec in inputs] + options.output_names)
     blueprint, record = plan.blueprint_for(inputs), _preprocessing(plan, inputs, options)
@@ -61,7 +69,9 @@ def convert(path: Path, options: PyTorchOptions) -> PyTorchReading:
     if len(examples) > 1:
         notes.append(f"The open sizes were also checked at {_sizes_text(examples[1])}.")
     used = options.replace(**plan.decided, input_shapes=list(map(as_input_shape, inputs)), opset=opset)
-    return PyTorchReading(exported.model, used, notes, blueprint=blueprint, title=plan.title, calls=exported.calls)
+    return PyTorchReading(
+        exported.model, used, notes, blueprint=blueprint, title=plan.title, calls=exported.calls, file=file
+    )
 
 
 def _preprocessing(plan: Plan, inputs: list[TensorSpec], options: PyTorchOptions) -> Preprocessing | None:
@@ -72,7 +82,7 @@ def _preprocessing(plan: Plan, inputs: list[TensorSpec], options: PyTorchOptions
     return record
 
 
-def _examples(inputs: list[TensorSpec], record: Preprocessing | None) -> list[Samples]:
+def _examples(inputs: list[TensorSpec], record: Preprocessing | None) -> list[Arrays]:
     """Made-up values to export with, and others of a second size if any dimension is open."""
     height, width = record.size if record and record.size else (Sizes.height, Sizes.width)
     # Not a batch of 1, which networks and exporters treat specially.
@@ -80,54 +90,59 @@ def _examples(inputs: list[TensorSpec], record: Preprocessing | None) -> list[Sa
     if any(spec.name == "input_values" for spec in inputs):  # sound needs far more samples than text does
         sizes = [replace(size, length=1000 * size.length) for size in sizes]
     count = 1 if all(spec.is_static for spec in inputs) else 2
-    return [load_samples(None, inputs, record, sizes=size) for size in sizes[:count]]
+    return [load_samples(None, inputs, record, sizes=size)[0].feeds for size in sizes[:count]]
 
 
-def _export(engine: TorchEngine, examples: list[Samples], opset: int, output_names: list[str]) -> Exported:
-    first, *others = [example[0].feeds for example in examples]
-    problem = ""
+def _export(engine: TorchEngine, examples: list[Arrays], opset: int, output_names: list[str]) -> Exported:
+    first, *others = examples
     for exported in exports(engine, first, opset, output_names):
-        engine.outputs = [value.name or "" for value in exported.model.graph.outputs]
+        model = exported.model
+        engine.outputs = [value.name or "" for value in model.graph.outputs]
         runs = [(_shapes(first), list(exported.outputs.values()))]
-        runs += [(_shapes(feeds), _output_shapes(engine, feeds)) for feeds in others]
-        declare_output_shapes(exported.model, runs)
-        # A tracer can write the example's sizes into the graph without a word.
-        problem = _difference(engine, exported.model, examples[1]) if others else ""
-        if not problem or _difference(engine, exported.model, examples[0]):  # wrong at every size: the check says where
+        if not others:
+            declare_output_shapes(model, runs)
             return exported
+        # A tracer can write the example's sizes into the graph without a word.
+        report("Checking a second size")
+        expected = _run_at_other_size(engine, others[0])
+        declare_output_shapes(model, [*runs, (_shapes(others[0]), list(_shapes(expected).values()))])
+        with OnnxEngine(model, "the export") as result:
+            # An export that is wrong at every size is left to the check, which says where.
+            if _agrees(result, others[0], expected) or not _agrees(result, first, engine.run(first)):
+                return exported
     raise StudioError(
-        f"{engine.title} cannot keep those sizes open: its export holds at {_sizes_text(examples[0])}, but not at "
-        f"{_sizes_text(examples[1])}.",
+        f"The network cannot keep those sizes open: its export holds at {_sizes_text(first)}, but not at "
+        f"{_sizes_text(others[0])}.",
         "Give a number for each size.",
-        problem,
     )
 
 
-def _output_shapes(engine: TorchEngine, feeds: Arrays) -> list[tuple[int, ...]]:
+def _run_at_other_size(engine: TorchEngine, feeds: Arrays) -> Arrays:
     try:
-        return [array.shape for array in engine.run(feeds).values()]
+        return engine.run(feeds)
     except StudioError as error:
         raise StudioError(
-            f"{engine.title} cannot keep those sizes open. {error.message}",
-            "Give a number for each size.",
-            error.details,
+            f"The network cannot keep those sizes open. {error.message}", "Give a number for each size.", error.details
         ) from error
 
 
-def _difference(engine: TorchEngine, model: ir.Model, example: Samples) -> str:
+def _agrees(result: OnnxEngine, feeds: Arrays, expected: Arrays) -> bool:
     try:
-        verdict = check(lambda: engine, lambda: OnnxEngine(model, "the export"), "preserves", example).verdict
+        got = result.run(feeds)
     except StudioError as error:
-        return str(error)
-    return "" if verdict.kind == "same" else verdict.sentence
+        log(str(error))
+        return False
+    return _shapes(got) == _shapes(expected) and all(
+        measure(array, got[name]).relative <= DRIFT for name, array in expected.items()
+    )
 
 
 def _shapes(feeds: Arrays) -> Shapes:
     return {name: array.shape for name, array in feeds.items()}
 
 
-def _sizes_text(example: Samples) -> str:
-    return ", ".join(dict.fromkeys(format_shape(array.shape) for array in example[0].feeds.values()))
+def _sizes_text(feeds: Arrays) -> str:
+    return ", ".join(dict.fromkeys(format_shape(array.shape) for array in feeds.values()))
 
 
 def _describe(model: ir.Model, plan: Plan, record: Preprocessing | None, engine: TorchEngine) -> list[str]:

@@ -36,7 +36,12 @@ class TorchEngine(Engine):
         return dict(zip(self.outputs or results, results.values(), strict=False))
 
     def layers(self) -> list[Layer]:
-        inner = [Layer(name, call.operator, call.inputs, call.path) for name, call in self._calls.items()]
+        inner = [
+            Layer(
+                name, call.operator, call.inputs, call.path, attributes={"epsilon": str(call.eps)} if call.eps else {}
+            )
+            for name, call in self._calls.items()
+        ]
         return inner + [Layer(name) for name in self.outputs]
 
     def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
@@ -52,11 +57,6 @@ class TorchEngine(Engine):
     def parameters(self) -> Iterator[Parameter]:
         first_calls = {call.path: name for name, call in reversed(self._calls.items())}
         return self.network.iterate("parameters", first_calls)
-
-    def close(self) -> None:
-        """It can be used again, and then takes a worker anew."""
-        vars(self).pop("network", None)
-        super().close()
 
     def use_gpu(self, index: int) -> bool:
         return bool(self.network.call("use_gpu", index))

@@ -48,7 +48,7 @@ def exports(engine: TorchEngine, feeds: Arrays, opset: int, output_names: list[s
     if len(refusals) == 2:
         working = _oldest_traced(engine.network, feeds, refusals[0], opset) or working
         raise StudioError(
-            f"{engine.title} cannot be written {f'at opset {opset}' if working else 'as ONNX'}: {refusals[0].message}",
+            f"The network cannot be written {f'at opset {opset}' if working else 'as ONNX'}: {refusals[0].message}",
             f"Opset {working} would work." if working else "That part of the network must be written another way.",
             "\n\n".join(f"{refusal}\n{refusal.details}" for refusal in refusals),
         )

@@ -16,6 +16,8 @@ from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.proposal import propose
 from studio.core.formats.pytorch.scripts import split_script
 
+_SHARED_SUFFIXES = (".ckpt", ".bin")  # other frameworks use these too
+
 
 class PyTorch(Format):
     name = "pytorch"
@@ -26,14 +28,17 @@ class PyTorch(Format):
     def recognise(self, paths: Sequence[Path]) -> Source | None:
         path = paths[0]
         folder = path.absolute() if path.is_dir() else path.absolute().parent
-        if all(one.is_dir() or hub.is_hub_file(one) for one in paths) and (weights := hub.weight_files(folder)):
+        if all(one.absolute() == folder or hub.is_hub_file(one) for one in paths) and (
+            weights := hub.weight_files(folder)
+        ):
             if hub.is_transformers(folder):
                 return Source(self, (folder,))
-            if path.is_dir() or path.name == hub.CONFIG:
+            if path.is_dir() or len(paths) > 1 or path.name == hub.CONFIG:
                 return Source(self, (weights[0],))
-        if len(paths) == 1 and path.is_file() and (self.has_suffix(path) or looks_like_pytorch(path)):
-            return Source(self, (path,))
-        return None
+        if len(paths) > 1 or not path.is_file():
+            return None
+        by_name = self.has_suffix(path) and path.suffix.lower() not in _SHARED_SUFFIXES
+        return Source(self, (path,)) if by_name or looks_like_pytorch(path) else None
 
     def contents(self, source: Source) -> Contents:
         return list_contents(source.path)

@@ -8,8 +8,8 @@ from studio.core.model import TensorSpec
 from studio.core.samples import Preprocessing
 
 CONFIG = "config.json"
-_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
-_RESAMPLING = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
+_WEIGHT_FILES = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin")
+_RESAMPLING: dict[int, Any] = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """Why a checkpoint does not load into a network."""
 
+import re
 from collections import Counter
 from typing import Literal, NamedTuple
 
@@ -42,7 +43,7 @@ def explain_mismatch(saved: Shapes, wanted: Shapes, missing: list[str], unexpect
     wrong = [key for key in wanted if key in saved and saved[key] != wanted[key]]
     renamed = _renamed({key: saved.get(key) for key in unexpected}, {key: wanted.get(key) for key in missing})
     unrelated = len(wanted) - len(missing) - len(wrong) < len(wanted) / 4
-    weights = [key for key, shape in wanted.items() if len(shape) > 1] or [""]
+    weights = [key for key, shape in wanted.items() if len(shape) > 1 and key.endswith("weight")] or [""]
     first, last = _module(weights[0]), _module(weights[-1])
 
     def row(key: str, problem: Problem, cause: str) -> Mismatch:
@@ -51,12 +52,12 @@ def explain_mismatch(saved: Shapes, wanted: Shapes, missing: list[str], unexpect
 
     def shape_cause(key: str) -> str:
         axes = [axis for axis, (a, b) in enumerate(zip(saved[key], wanted[key], strict=False)) if a != b]
+        if re.search(r"pos_|position", key):
+            return "trained on inputs of another size; give that size as the input's shape"
         if _module(key) == last and axes == [0]:
             return f"trained for another number of classes; try num_classes={saved[key][0]}"
         if _module(key) == first and axes == [1]:
             return f"trained on {saved[key][1]} input channels"
-        if "pos" in key:
-            return "trained on inputs of another size; give that size as the input's shape"
         return "another architecture" if unrelated else "a wider or narrower variant"
 
     def lone_cause(key: str, side: str, usual: str) -> str:
@@ -69,7 +70,7 @@ def explain_mismatch(saved: Shapes, wanted: Shapes, missing: list[str], unexpect
         return "another architecture" if unrelated else usual
 
     def missing_cause(key: str) -> str:
-        return "saved without its head" if _module(key) == last else "the network has more layers than were saved"
+        return "saved without its head" if _module(key) == last else "a layer that the file lacks"
 
     return [
         *(row(key, "wrong shape", shape_cause(key)) for key in wrong),

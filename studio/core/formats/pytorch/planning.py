@@ -68,7 +68,14 @@ def read_hints(path: Path, checkpoint: Checkpoint) -> Hints:
 
 def make_plan(path: Path, options: PyTorchOptions) -> Plan:
     if path.is_dir():
-        return _folder_plan(path)
+        if not options.arch:
+            return _folder_plan(path)
+        path, *shards = hub.weight_files(path)
+        if shards:
+            raise StudioError(
+                f"The weights in {path.parent.name} are split over several files, which only transformers joins.",
+                "Leave the architecture empty.",
+            )
     checkpoint = open_checkpoint(path)
     if checkpoint.kind != "checkpoint" and not options.arch:
         inputs = _exported_inputs(checkpoint.graph) if checkpoint.graph else []
@@ -96,7 +103,7 @@ def _library_plan(path: Path, weights: WeightSet, hints: Hints, options: PyTorch
     how = "which the checkpoint names" if findings.is_named else "recognised from the names and shapes of the weights"
     return Plan(
         Blueprint("library", path, chosen.name, None, arguments, weights.key),
-        f"{path.name} as {replace(chosen, arguments=own).label}",
+        f"{path.name}, run as {replace(chosen, arguments=own).label}",
         [TensorSpec(INPUT_NAME, (1, channels, *(record.size or ())))],
         _for_channels(record, channels),
         notes=[] if options.arch else [f"The architecture is {chosen.name}, {how}."],
@@ -124,10 +131,10 @@ def _script_plan(
         )
     name = name or factories[0]
     channels = first_channels(weights)
-    stated = hints.preprocessing | ({"size": hints.size} if hints.size else {})
+    stated: dict[str, Any] = hints.preprocessing | ({"size": hints.size} if hints.size else {})
     return Plan(
         Blueprint("script", path, name, script, options.arguments(), weights.key),
-        f"{path.name} as {script.name}:{name}",
+        f"{path.name}, run as {script.name}:{name}",
         [TensorSpec(INPUT_NAME, (1, channels, *hints.size))] if hints.size and channels else [],
         Preprocessing(**stated) if hints.preprocessing else None,
         decided={"arch": f"{script}:{name}"},
@@ -162,7 +169,7 @@ def _folder_plan(folder: Path) -> Plan:
             f"The settings in {folder.name} hold a value of the wrong kind ({error}).", "Download them again."
         ) from error
     name = hub.class_name(config)
-    title = f"{folder.name} as {name}" if name else folder.name
+    title = f"{folder.name}, run as {name}" if name else folder.name
     return Plan(Blueprint("transformers", folder, name), title, inputs, record, class_names(config.get("id2label")))
 
 

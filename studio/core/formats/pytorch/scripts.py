@@ -63,7 +63,9 @@ def list_factories(path: Path) -> list[Factory]:
         if isinstance(node, ast.ClassDef) and _may_be_module(node):
             classes[node.name] = node
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef) and _may_return_module(node)]
-    uses = {node.name: _names_in(node) for node in (*classes.values(), *functions)}
+    uses = {name: _names_in(node) for name, node in classes.items()} | {
+        node.name: _names_in(node) for node in functions
+    }
     found = [_factory(node, _constructor(node, classes), skip=1) for node in classes.values()]
     found += [_factory(node, node, skip=0) for node in functions]
 
@@ -112,4 +114,4 @@ def _factory(node: ast.ClassDef | ast.FunctionDef, function: ast.FunctionDef | N
 
 def _argument(name: str, default: ast.expr | None) -> Argument:
     value = True if default is None else default.value if isinstance(default, ast.Constant) else default
-    return Argument(name, switched_off(name, value) or (default and ast.unparse(default)))
+    return Argument(name, switched_off(name, value) or (ast.unparse(default) if default else None))

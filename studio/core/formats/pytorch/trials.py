@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from studio.core.compare.agreement import ClassNumbers
+from studio.core.compare.answers import Classes
 from studio.core.formats.pytorch.engine import TorchEngine
 from studio.core.formats.pytorch.index import Architecture
 from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
 from studio.core.formats.pytorch.planning import make_plan
 from studio.core.jobs import StudioError, report
-from studio.core.samples import Samples, load_samples
+from studio.core.samples import load_samples
 
 MOST_PICTURES = 200
 
@@ -20,7 +22,7 @@ MOST_PICTURES = 200
 class Trial:
     architecture: Architecture
     answer: str  # "tabby (62%)" for a picture, "18 of 20 right" for a labelled folder
-    score: tuple[float, float] | None = None  # the share that is right, then the mean log-probability of the label
+    score: tuple[float, float] | None = None  # the share that is right, then the mean probability of the label
 
 
 def try_architectures(
@@ -43,34 +45,18 @@ def _try(path: Path, architecture: Architecture, data: Path, weights_key: str | 
             rows.append(scores.reshape(len(scores), -1).mean(axis=1))  # a mask counts as its average pixel
             labels.append(sample.label)
         names = plan.class_names or engine.network.call("published_class_names", len(rows[0]))
-    logs = np.array(rows) - np.logaddexp.reduce(rows, axis=1, keepdims=True)
+    answers = Classes("", np.array(rows))
+    best, shares = answers.best(1)[:, 0], answers.shares
     if not data.is_dir() and len(samples) == 1:
-        best = int(logs[0].argmax())
-        return Trial(
-            architecture, f"{names[best] if best < len(names) else f'class {best}'} ({np.exp(logs[0, best]):.0%})"
-        )
-    wanted = _class_numbers(labels, names, samples, logs.shape[1], data)
-    places = [place for place, number in enumerate(wanted) if number is not None]
-    right = sum(int(logs[place].argmax()) == wanted[place] for place in places)
-    likelihood = float(np.mean([logs[place, wanted[place]] for place in places]))
-    return Trial(architecture, f"{right} of {len(places)} right", (right / len(places), likelihood))
-
-
-def _class_numbers(
-    labels: list[int | str | None], names: list[str], samples: Samples, count: int, data: Path
-) -> list[int | None]:
-    # Without names, training numbers the classes in the order of their folders.
-    in_order = samples.label_names if len(samples.label_names) == count else []
-    numbers = {_key(name): number for listed in (in_order, names) for number, name in enumerate(listed)}
-    found = [numbers.get(_key(label), label) if label is not None else None for label in labels]
-    wanted = [number if isinstance(number, int) and number < count else None for number in found]
-    if all(number is None for number in wanted):
+        return Trial(architecture, f"{dict(enumerate(names)).get(best[0], f'class {best[0]}')} ({shares.max():.0%})")
+    numbers = ClassNumbers(names, samples.label_names)
+    wanted = {place: numbers.of(label, answers) for place, label in enumerate(labels)}
+    known = {place: number for place, number in wanted.items() if number is not None and number < shares.shape[1]}
+    if not known:
         raise StudioError(
-            f"The pictures in {data.name} are not labelled with any of the model's {count} classes.",
+            f"The pictures in {data.name} are not labelled with any of the model's {shares.shape[1]} classes.",
             "Put each class's pictures in a subfolder with that class's name or number.",
         )
-    return wanted
-
-
-def _key(label: int | str) -> str:
-    return str(label).replace("_", " ").casefold()
+    right = sum(int(best[place]) == number for place, number in known.items())
+    sureness = float(np.mean([shares[place, number] for place, number in known.items()]))
+    return Trial(architecture, f"{right} of {len(known)} right", (right / len(known), sureness))

@@ -27,12 +27,21 @@ from studio.gui.wizards.source_page import SourcePage
 if TYPE_CHECKING:
     from studio.gui.wizards.convert import ConvertWizard
 
+_WIDTH = 860  # for the tables
 _TYPING_PAUSE = 250  # milliseconds
 
 
 class _PageOptions(PyTorchOptions):
     """An export from PyTorch is often made for one opset, so here that is not folded away."""
 
+    input_shapes: list[InputShape] = Field(
+        [],
+        title="Inputs",
+        description="A name and a shape for each, in order. The first size is the batch; a word leaves a size open.",
+    )
+    output_names: list[str] = Field(
+        [], title="Outputs", description="Their names, in order. If empty, they are chosen."
+    )
     opset: int | None = Field(
         None, title="ONNX version (opset)", description=ReadOptions.model_fields["opset"].description
     )
@@ -49,6 +58,7 @@ class PyTorchPage(SourcePage):
         self._kept: dict[str, Any] = {}
         self._usual: list[InputShape] = []
         self._warmed = ""
+        wizard.resize(_WIDTH, wizard.height())
         self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE)
         self._pause.timeout.connect(self._follow_architecture)
 
@@ -65,6 +75,8 @@ class PyTorchPage(SourcePage):
         if found.needs_architecture:
             self._add_weights_row(found)
             self._add_architecture(found)
+        self._pictures_row = titled("", self.pictures)
+        self.column.addWidget(self._pictures_row)
         self._add_form(found)
         self.contents = Folded("What the file holds", contents_view(found.contents))
         self.contents.set_open(found.needs_architecture and not found.candidates)
@@ -148,9 +160,6 @@ class PyTorchPage(SourcePage):
             self.presets.setParent(self)
             self.presets.hide()
         self.column.addWidget(self.form)
-        self._pictures_row = titled("Pictures", self.pictures)
-        self.pictures.setContentsMargins(0, 6, 0, 0)
-        self.column.addWidget(self._pictures_row)
 
     def _apply(self, preset: Preset) -> None:
         self.form.set_values(preset.applied_to(self._typed_inputs() or self._usual))
@@ -171,7 +180,7 @@ class PyTorchPage(SourcePage):
         self._pause.stop()
         plan = self._plan()
         record = plan and plan.preprocessing
-        self.pictures.setText(record.sentence() if record else "")
+        self.pictures.setText(f"Pictures: {record.sentence()}." if record else "")
         self._pictures_row.setVisible(bool(record))
         if plan is None:
             return

@@ -72,7 +72,7 @@ def _refusing() -> Iterator[None]:
         raise
     except Exception as error:
         text = str(error)
-        operator = re.search(r"the operator '([^']+)'", text)
+        operator = re.search(r"the operator '([^']+)'", text) or re.search(r"op='(\w+\.\w+)'", text)
         reason = f"it uses the operator {operator[1]}" if operator else first_line(error.__cause__ or error)
         refusal = ExportRefused(f"{reason.partition(' Please ')[0].rstrip('.')}.", details=traceback.format_exc())
         if needed := re.search(r"(?:added in|Please try opset) version (\d+)", text):

@@ -18,7 +18,7 @@ from studio.core.jobs.errors import first_line
 
 def load_folder(folder: Path, class_name: str) -> Any:
     settings = _without_kernels(read_json(folder / CONFIG))
-    kind = getattr(transformers, class_name, None) if class_name else transformers.AutoModel
+    kind: Any = getattr(transformers, class_name, None) if class_name else transformers.AutoModel
     is_model = kind is transformers.AutoModel or (
         isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
     )
@@ -26,7 +26,7 @@ def load_folder(folder: Path, class_name: str) -> Any:
         raise StudioError(
             f"{folder.name} is a {class_name or settings['model_type']}, which transformers "
             f"{transformers.__version__} does not have. Code in a model's folder is never run unasked.",
-            "If you trust it, convert a copy of its weights file with --arch FILE.py:CALLABLE.",
+            "If you trust it, name the code yourself with --arch FILE.py:CALLABLE.",
         )
     if settings.get("quantization_config"):
         raise StudioError(f"{folder.name} is already quantized.", "Convert the float model, and quantize the result.")

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from studio.core.compare import Arrays, Parameter
-from studio.core.formats.pytorch.blueprint import ROOT, Blueprint, Export, apart_from
+from studio.core.formats.pytorch.blueprint import ROOT, Blueprint, Export, ExportRefused, apart_from
 from studio.core.formats.pytorch.worker import exporters, libraries
 from studio.core.formats.pytorch.worker.building import as_tensor, build
 from studio.core.formats.pytorch.worker.recording import Recorder, named_tensors
@@ -48,7 +48,7 @@ class _Wrapper(torch.nn.Module):
         try:
             result = network(**dict(zip(self.keywords, inputs, strict=True))) if self.keywords else network(*inputs)
         except Exception as error:
-            if torch.compiler.is_exporting():
+            if torch.compiler.is_exporting() or torch.jit.is_tracing():
                 raise
             raise _does_not_run(error, inputs) from error
         found = list(named_tensors(result))
@@ -150,8 +150,12 @@ class Network:
     @torch.no_grad()
     def trace_to_onnx(self, feeds: Arrays, opset: int) -> Export:
         recorder = self._recorder()
-        with recorder.watching():
-            path = exporters.trace(self._wrapper, self._tensors(feeds), self._open_sizes(), opset)
+        try:
+            with recorder.watching():
+                path = exporters.trace(self._wrapper, self._tensors(feeds), self._open_sizes(), opset)
+        except ExportRefused:
+            self.run(feeds)  # if the network fails by itself too, that is the thing to say
+            raise
         return Export(path, self._wrapper.outputs, recorder.calls)
 
     @torch.no_grad()

@@ -58,8 +58,9 @@ class Recorder:
             self._finish(self.calls[parent], args[0])
         sources = [self._name_of(value) for value in args]
         inputs = tuple(sources) if all(sources) and not kwargs else ()
+        eps = module.eps if isinstance(module, torch.nn.modules.batchnorm._BatchNorm) else 0.0
         self._running.append(len(self.calls))
-        self.calls.append(Call(self._paths[module], type(module).__name__, parent, inputs))
+        self.calls.append(Call(self._paths[module], type(module).__name__, parent, inputs, eps))
 
     def _leave(self, module: Any, args: Any, result: Any) -> None:
         if threading.current_thread() is not self._thread:

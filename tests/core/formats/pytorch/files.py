@@ -1,0 +1,13 @@
+"""PyTorch files for tests, made in the PyTorch worker."""
+
+from pathlib import Path
+
+from studio.core.jobs import RESOURCES, call_in_worker
+
+NETS = Path(__file__).with_name("nets.py")
+SAMPLE = RESOURCES / "sample" / "model_best.pth.tar"
+PICTURES = RESOURCES / "sample" / "pictures"
+
+
+def make(function, *arguments, **keywords):
+    return call_in_worker("PyTorch", f"tests.core.formats.pytorch.makers:{function}", *arguments, **keywords)

@@ -1,0 +1,13 @@
+"""Saves Hugging Face folders with transformers itself. Runs in a worker."""
+
+import torch
+import transformers
+
+
+def save_bert(folder, feeds):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.BertConfig(vocab_size=50, id2label={0: "sad", 1: "glad"}, initializer_range=0.5, **sizes)
+    made = transformers.BertForSequenceClassification(config).eval()
+    made.save_pretrained(folder)
+    return made(**{name: torch.from_numpy(x) for name, x in feeds.items()}).logits.detach().numpy()
