@@ -23,6 +23,12 @@ def print_outcome(outcome: Outcome) -> int:
     return exit_status(outcome.verdict)
 
 
+def printable(text: str, longest: int = 400) -> str:
+    """One line, without anything that a terminal would obey."""
+    line = "".join(c if c.isprintable() else " " for c in text[:longest])
+    return line + ("…" if len(text) > longest else "")
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     lines = [headings, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -5,6 +5,11 @@ COMMANDS = {
     "render": "Draw a model's graph as PNG, SVG or PDF.",
     "convert": "Convert a model, and check the result against its source.",
     "apply": "Apply steps or a recipe to a model, or to a folder of models.",
+    "optimize": "List the rewrites that apply to a model, or apply some and check them.",
+    "quantize": "Quantize a model to 8 or 16 bits, and show what that costs and gains.",
+    "run": "Run a model or a built library on pictures or arrays, and show or save its outputs.",
+    "compare": "Compare two models layer by layer, and name the first layer that differs.",
+    "profile": "Time each node of a model in ONNX Runtime.",
     "build": "Compile models into libraries for a device, and check them.",
     "bench": "Time a model, or a built library kernel by kernel.",
 }

@@ -1,38 +1,168 @@
-"""The check that every job makes of its result."""
+"""The check that every job makes of its result, and the comparison of any two things that run."""
 
+import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from typing import Any
 
-import numpy as np
+import onnx_ir as ir
 
+from studio.core.compare.batches import with_one_batch
 from studio.core.compare.engine import CannotRun, Engine
+from studio.core.compare.examination import Examination
+from studio.core.compare.feeding import EngineFailure, Feeding, run_side
+from studio.core.compare.onnx_engine import ONNX_RUNTIME, OnnxEngine
+from studio.core.compare.result import Comparison, Settings, Sides
+from studio.core.compare.sentences import EDITED
 from studio.core.compare.verdict import Effect, Verdict
-from studio.core.jobs import report
-from studio.core.samples import SampleOptions, load_samples
-
-
-@dataclass(frozen=True)
-class Comparison:
-    verdict: Verdict
+from studio.core.jobs import StudioError, report, worker
+from studio.core.jobs.wire import resolve
+from studio.core.samples import SampleOptions, Samples
+from studio.core.samples.arrays import Misfit
 
 
 def check(
-    open_source: Callable[[], Engine], open_result: Callable[[], Engine], effect: Effect, samples: SampleOptions
+    open_source: Callable[[], Engine],
+    open_result: Callable[[], Engine],
+    effect: Effect,
+    samples: SampleOptions | Samples,
+    every_layer: bool = False,
+    most: int | None = 64,
 ) -> Comparison:
-    """Runs a result beside its source. It opens and closes both engines."""
+    """Runs a result beside its source, on at most `most` samples. It opens and closes both engines.
+
+    The layers are looked at only if the outputs leave doubt, or with `every_layer`.
+    """
     report("Checking the result")
+    return compare_sides(Sides(open_source, open_result, effect, samples), Settings(every_layer, most))
+
+
+def compare_sides(sides: Sides, settings: Settings) -> Comparison:
+    """Raises `StudioError` only if the test data or the settings cannot be used."""
+    with ExitStack() as engines:
+        found = (_check_edit if sides.effect == "changes" else _compare)(sides, settings, engines)
+    return dataclasses.replace(found, settings=settings, sides=sides)
+
+
+def _compare(sides: Sides, settings: Settings, engines: ExitStack) -> Comparison:
     try:
-        with open_source() as source, open_result() as result:
-            feeds = load_samples(samples.inputs, result.inputs, result.preprocessing)[0].feeds
-            got = result.run(feeds)
-            if effect == "changes":
-                return Comparison(Verdict("edited", "The results were changed on purpose; the model runs."))
-            pairs = list(zip(source.run(feeds).values(), got.values(), strict=True))
-    except CannotRun as reason:
-        return Comparison(Verdict("not checked", f"Not checked: {reason}"))
-    error = max(np.linalg.norm(a.astype("f8") - b) / (np.linalg.norm(a.astype("f8")) or 1) for a, b in pairs)
-    if error < 1e-4:
-        return Comparison(Verdict("same", f"Same results as {source.title} (relative error {error:.1g})."))
-    if error < 0.25 and (effect == "loses precision" or source.quantized):
-        return Comparison(Verdict("close", f"Close to {source.title} (relative error {error:.1%})."))
-    return Comparison(Verdict("different", f"Differs from {source.title} (relative error {error:.1%})."))
+        a = engines.enter_context(sides.open_a())
+    except StudioError as error:
+        return _check_alone(sides, engines, error)
+    try:
+        b = engines.enter_context(sides.open_b())
+    except StudioError as error:
+        return _failed("The result does not load.", error)
+    found = _in_one_worker(a, b, sides, settings) or examine(a, b, sides.effect, sides.samples, settings)
+    return found if isinstance(found, Comparison) else _check_alone(sides, engines, CannotRun(found), b)
+
+
+def _check_edit(sides: Sides, settings: Settings, engines: ExitStack) -> Comparison:
+    """An edit that turns out to change nothing is told as `same`."""
+    with suppress(StudioError), ExitStack() as both:
+        a, b = both.enter_context(sides.open_a()), both.enter_context(sides.open_b())
+        if (len(a.inputs), len(a.outputs)) == (len(b.inputs), len(b.outputs)):
+            found = _in_one_worker(a, b, sides, settings) or examine(a, b, sides.effect, sides.samples, settings)
+            if isinstance(found, Comparison) and found.verdict.kind in ("same", "edited"):
+                return found
+    return _check_alone(sides, engines, None)
+
+
+def examine(
+    a: Engine, b: Engine, effect: Effect | None, data: SampleOptions | Samples, settings: Settings
+) -> Comparison | str:
+    """The comparison; or, if there is no engine for A, why not."""
+    notes = [] if settings.gpu is None else [place_on_gpu(side, settings.gpu) for side in (a, b)]
+    first, second = with_one_batch(a, b)
+    try:
+        found = Examination(first, second, effect, data, settings).conclude()
+    except EngineFailure as failure:
+        if isinstance(failure.error, CannotRun):
+            return str(failure.error) if failure.engine is first else _failed("", failure.error)
+        advice = " Test data of its own may help." if isinstance(data, SampleOptions) and not data.inputs else ""
+        verdict = Verdict("not checked", f"Not checked: {a.title} itself does not run. {failure.error}{advice}")
+        return Comparison(verdict, (a.title, b.title))
+    return dataclasses.replace(found, notes=[*found.notes, *notes])
+
+
+def place_on_gpu(engine: Engine, index: int) -> str:
+    """Returns a sentence that says where it runs."""
+    if engine.use_gpu(index):
+        return f"{engine.title} ran on GPU {index}."
+    return f"{engine.title} ran on the CPU: the engine that is installed for it offers no GPU {index}."
+
+
+def _in_one_worker(a: Engine, b: Engine, sides: Sides, settings: Settings) -> Comparison | str | None:
+    """Two ONNX models are compared where they run, so that no tensor crosses between processes."""
+    if type(a) is not OnnxEngine or type(b) is not OnnxEngine or isinstance(sides.samples, Samples):
+        return None
+    described = [(side.model, side.title, side.traits()) for side in (a, b)]
+    with worker(ONNX_RUNTIME) as runtime:
+        try:
+            return runtime.call(f"{__name__}:examine_models", described, sides.effect, sides.samples, settings)
+        except StudioError:
+            if runtime.alive:
+                raise
+    return None  # one of them crashed it; a worker for each will show which
+
+
+def examine_models(
+    described: list[tuple[ir.Model, str, dict[str, Any]]],
+    effect: Effect | None,
+    data: SampleOptions,
+    settings: Settings,
+) -> Comparison | str:
+    """Runs in a worker."""
+    with resolve("studio.core.compare.local_engine:open_together")(described) as (a, b):
+        return examine(a, b, effect, data, settings)
+
+
+def _check_alone(
+    sides: Sides, engines: ExitStack, lack: StudioError | None, result: Engine | None = None
+) -> Comparison:
+    """Where results are meant to change, or the source is not to be had (`lack`), the result must still run."""
+    try:
+        result = result or engines.enter_context(sides.open_b())
+        notes = _run_once(result, sides.samples)
+    except EngineFailure as failure:
+        return _failed_alone(sides, engines, lack, failure.error)
+    except StudioError as error:
+        if result is not None:
+            raise
+        return _failed_alone(sides, engines, lack, error)
+    if lack:
+        verdict = Verdict("not checked", f"Not checked: {lack} The result does load and run. {result.remark}".strip())
+    else:
+        verdict = Verdict("edited", f"{EDITED} {result.remark}".strip())
+    return Comparison(verdict, ("the source", result.title), notes=notes)
+
+
+def _run_once(engine: Engine, data: SampleOptions | Samples) -> list[str]:
+    feeding = Feeding(engine, engine, engine.preprocessing, engine.preprocessing)
+    if isinstance(ready := engine.recorded or data, Samples):
+        run_side(engine, ready[0].feeds)
+        return []
+    try:
+        feeding.load(ready, lambda sample: run_side(engine, sample.feeds))
+    except Misfit as misfit:
+        feeding.load(ready.replace(inputs=None, text=None), lambda sample: run_side(engine, sample.feeds))
+        return [f"Made-up values were used. {misfit.message}"]
+    return []
+
+
+def _failed_alone(sides: Sides, engines: ExitStack, lack: StudioError | None, error: StudioError) -> Comparison:
+    if lack is None:
+        try:
+            with suppress(CannotRun):
+                _run_once(engines.enter_context(sides.open_a()), sides.samples)
+        except (EngineFailure, StudioError) as failure:
+            lack = failure.error if isinstance(failure, EngineFailure) else failure
+    if lack is None or isinstance(lack, CannotRun):
+        return _failed("The result does not run.", error)
+    return Comparison(Verdict("not checked", f"Not checked: neither the result nor its source runs here. {error}"))
+
+
+def _failed(what: str, error: StudioError) -> Comparison:
+    if isinstance(error, CannotRun):
+        return Comparison(Verdict("not checked", f"Not checked: {error}"))
+    return Comparison(Verdict("different", f"{what} {error}"))

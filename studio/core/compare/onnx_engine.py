@@ -1,24 +1,41 @@
 """ONNX Runtime as an engine."""
 
-import onnx_ir as ir
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
-from studio.core.compare.engine import Arrays, Engine
-from studio.core.jobs import worker
-from studio.core.model import TensorSpec, real_inputs
-from studio.core.samples import preprocessing_of
+import numpy as np
+
+from studio.core.compare.engine import Arrays, Parameter
+from studio.core.compare.onnx_layers import OnnxModelEngine
+from studio.core.jobs import Remote, worker
 
 ONNX_RUNTIME = "ONNX Runtime"
 
 
-class OnnxEngine(Engine):
-    def __init__(self, model: ir.Model, title: str) -> None:
-        inputs = [TensorSpec.of(value) for value in real_inputs(model)]
-        super().__init__(title, inputs, [value.name or "" for value in model.graph.outputs], preprocessing_of(model))
-        self.model = model
-        with self.resources:
-            runtime = self.resources.enter_context(worker(ONNX_RUNTIME))
-            self._runner = runtime.create("studio.core.compare.runtime:Runner", model)
-            self.resources = self.resources.pop_all()
+class OnnxEngine(OnnxModelEngine):
+    """Its worker starts, and the model loads, when it is first asked to run."""
 
     def run(self, feeds: Arrays) -> Arrays:
-        return dict(self._runner.call("run", feeds))
+        return dict(self._remote.call("run", feeds))
+
+    def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        return self._remote.iterate("trace", feeds, list(names))
+
+    def run_from(self, name: str, values: Arrays) -> np.ndarray | None:
+        return self._remote.call("run_from", name, values)
+
+    def parameters(self) -> Iterator[Parameter]:
+        return self._remote.iterate("parameters")
+
+    def parameters_of(self, layer: str) -> list[Parameter]:
+        if type(self).parameters is not OnnxEngine.parameters:  # a subclass names them in its own way
+            return super().parameters_of(layer)
+        return list(self._remote.call("parameters_of", layer))
+
+    def use_gpu(self, index: int) -> bool:
+        return bool(self._remote.call("use_gpu", index))
+
+    @cached_property
+    def _remote(self) -> Remote:
+        runtime = self.resources.enter_context(worker(ONNX_RUNTIME))
+        return runtime.create("studio.core.compare.local_engine:LocalEngine", self.model, self.title)

@@ -34,7 +34,9 @@ def array_readers(path: Path, inputs: Sequence[TensorSpec], optional: Sequence[s
     specs = [spec for spec in inputs if spec.name in keys]
     counts = {spec.name: _runs_in(shapes[keys[spec.name]], spec, path) for spec in specs}
     if len(set(counts.values()) - {1}) > 1:
-        raise Misfit(f"The arrays in {path.name} hold different numbers of samples.", "Give each input the same number.")
+        raise Misfit(
+            f"The arrays in {path.name} hold different numbers of samples.", "Give each input the same number."
+        )
 
     def read(run: int) -> Arrays:
         stored = _cached_arrays(path, path.stat().st_mtime_ns) if max(counts.values()) > 1 else read_arrays(path)
@@ -111,7 +113,7 @@ def _keys_for(path: Path, keys: list[str], inputs: Sequence[TensorSpec], optiona
     return found
 
 
-def _fits(shape: Shape, declared: Sequence[object]) -> bool:
+def fits(shape: Shape, declared: Sequence[object]) -> bool:
     return len(shape) == len(declared) and all(
         size == wanted or not is_fixed(wanted) for size, wanted in zip(shape, declared, strict=True)
     )
@@ -119,13 +121,13 @@ def _fits(shape: Shape, declared: Sequence[object]) -> bool:
 
 def _runs_in(shape: Shape, spec: TensorSpec, path: Path) -> int:
     declared = spec.shape
-    if declared is None or _fits(shape, declared) or (math.prod(shape) == 1 and not declared):
+    if declared is None or fits(shape, declared) or (math.prod(shape) == 1 and not declared):
         return 1
-    if declared and _fits(shape, declared[1:]):
+    if declared and fits(shape, declared[1:]):
         return 1
-    if shape and shape[0] and _fits(shape[1:], declared):
+    if shape and shape[0] and fits(shape[1:], declared):
         return shape[0]
-    if declared and isinstance(batch := declared[0], int) and batch > 0 and _fits(shape, (None, *declared[1:])):
+    if declared and isinstance(batch := declared[0], int) and batch > 0 and fits(shape, (None, *declared[1:])):
         return max(math.ceil(shape[0] / batch), 1)
     raise Misfit(
         f"{path.name} holds {format_shape(shape)} for the input {spec.name!r}, which takes {format_shape(declared)}.",

@@ -119,12 +119,14 @@ def _files_in(folder: Path) -> tuple[list[tuple[Path, Label]], list[str]]:
             left_out.append(path.name)
     if not found:
         raise StudioError(
-            f"There is no picture, .npy or .npz file that can be read in {folder}.", "Choose the folder that holds them."
+            f"There is no picture, .npy or .npz file that can be read in {folder}.",
+            "Choose the folder that holds them.",
         )
     listed = _labels_listed_in(folder)
     by_folder = len({path.parent for path in found}) > 1 and not listed
     entries = [
-        (path, as_label(path.parent.name) if by_folder and path.parent != folder else listed.get(path)) for path in found
+        (path, as_label(path.parent.name) if by_folder and path.parent != folder else listed.get(path))
+        for path in found
     ]
     shown = ", ".join(left_out[:5]) + (f" and {len(left_out) - 5} more" if len(left_out) > 5 else "")
     return entries, [f"Left out, as they cannot be read: {shown}."] if left_out else []

@@ -96,7 +96,9 @@ def _dtype(spec: TensorSpec) -> np.dtype:
     return np.dtype(object if spec.dtype.startswith(("str", "bytes")) else spec.dtype)
 
 
-def _setting(spec: TensorSpec, shapes: dict[str, tuple[int, ...]], picture: tuple[int, ...] | None) -> np.ndarray | None:
+def _setting(
+    spec: TensorSpec, shapes: dict[str, tuple[int, ...]], picture: tuple[int, ...] | None
+) -> np.ndarray | None:
     """The usual value of an input that steers the model and holds no data; None for any other."""
     name, shape = spec.name.lower(), shapes[spec.name]
     if len(shapes) == 1 or _dtype(spec).hasobject:

@@ -48,7 +48,7 @@ class PictureInput:
 
     def feed(self, pixels: np.ndarray) -> np.ndarray:
         """The input, from RGB pixels (0-255) of shape batch x channels x height x width."""
-        mean, std = self._scaling(*pixels.shape[2:])
+        mean, std = self.scaling(*pixels.shape[2:])
         ordered = swap_colours(pixels, 1) if self.record.channel_order == "BGR" else pixels
         values = (ordered.astype(np.float32) - mean) / std
         values = values.transpose(0, 2, 3, 1) if self.layout == "NHWC" else values
@@ -61,7 +61,7 @@ class PictureInput:
         """The reverse of `feed`."""
         values = feed if self.batched else feed[None]
         values = values.transpose(0, 3, 1, 2) if self.layout == "NHWC" else values
-        mean, std = self._scaling(*values.shape[2:])
+        mean, std = self.scaling(*values.shape[2:])
         ordered = values.astype(np.float32) * std + mean
         return swap_colours(ordered, 1) if self.record.channel_order == "BGR" else ordered
 
@@ -69,6 +69,28 @@ class PictureInput:
         """1 x channels x height x width."""
         fitted = fit_picture(picture, height, width, self.record).convert({1: "L", 3: "RGB", 4: "RGBA"}[self.channels])
         return np.asarray(fitted).reshape(1, height, width, self.channels).transpose(0, 3, 1, 2)
+
+    def picture_of(self, feed: np.ndarray) -> Image:
+        """The first picture in a feed, as the model sees it."""
+        from PIL import Image
+
+        pixels = np.nan_to_num(self.pixels(feed[:1] if self.batched else feed)[0, :3]).round().clip(0, 255)
+        return Image.fromarray(np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0).astype(np.uint8))
+
+    def size_of(self, feed: np.ndarray) -> tuple[int, int]:
+        """Height and width."""
+        height, width = feed.shape[-2:] if self.layout == "NCHW" else feed.shape[-3:-1]
+        return height, width
+
+    def refitted(self, pixels: np.ndarray) -> np.ndarray:
+        """Pixels that were made for another model, at the sizes that this one fixes."""
+        if pixels.shape[1] != self.channels == 1:
+            pixels = pixels.mean(1, keepdims=True)
+        batch, height, width = self.fixed_sizes
+        for axis, size in enumerate((batch, self.channels, height, width)):
+            if size is not None and size != pixels.shape[axis]:
+                pixels = pixels.take(np.arange(size) * pixels.shape[axis] // size, axis)
+        return pixels
 
     def takes_the_same_as(self, other: PictureInput) -> bool:
         def form(side: PictureInput) -> object:
@@ -78,7 +100,7 @@ class PictureInput:
 
         return form(self) == form(other)
 
-    def _scaling(self, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    def scaling(self, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
         record, dtype = self.record, np.dtype(self.spec.dtype)
         # An integer input holds its own scale: what is divided down to fractions would round to nothing.
         if record.in_graph or (dtype.kind in "iu" and (max(record.std) > 4 or not any(record.mean))):

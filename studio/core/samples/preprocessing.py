@@ -83,12 +83,17 @@ def preprocessing_of(model: ir.Model) -> Preprocessing | None:
         return Preprocessing(**json.loads(text)) if text else None
     except (ValueError, TypeError, StudioError) as error:
         raise StudioError(
-            "The model's record of its preprocessing is damaged.", f"Remove {_RECORD_KEY} from its metadata.", str(error)
+            "The model's record of its preprocessing is damaged.",
+            f"Remove {_RECORD_KEY} from its metadata.",
+            str(error),
         ) from error
 
 
-def set_preprocessing(model: ir.Model, preprocessing: Preprocessing) -> None:
-    model.metadata_props[_RECORD_KEY] = preprocessing.model_dump_json()
+def set_preprocessing(model: ir.Model, preprocessing: Preprocessing | None) -> None:
+    if preprocessing:
+        model.metadata_props[_RECORD_KEY] = preprocessing.model_dump_json(exclude_none=True)
+    else:
+        model.metadata_props.pop(_RECORD_KEY, None)
 
 
 def class_names_of(model: ir.Model) -> list[str]:
@@ -96,4 +101,7 @@ def class_names_of(model: ir.Model) -> list[str]:
 
 
 def set_class_names(model: ir.Model, names: list[str]) -> None:
-    model.metadata_props[_CLASS_NAMES_KEY] = json.dumps(names, ensure_ascii=False)
+    if names:
+        model.metadata_props[_CLASS_NAMES_KEY] = json.dumps(names, ensure_ascii=False)
+    else:
+        model.metadata_props.pop(_CLASS_NAMES_KEY, None)

@@ -1,7 +1,8 @@
 """One run's worth of input, and a lazy list of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self, overload
 
@@ -47,7 +48,19 @@ class Samples(Sequence[Sample]):
     def spread(self, most: int) -> Self:
         """At most `most`, evenly spaced, so that a folder sorted by class is still covered."""
         count = min(most, len(self))
-        return self._with([self._readers[index * len(self) // count] for index in range(count)])
+        return self.chosen([index * len(self) // count for index in range(count)])
+
+    def chosen(self, indices: Sequence[int]) -> Self:
+        return self._with([self._readers[index] for index in indices])
+
+    def changed(self, change: Callable[[Arrays], Arrays]) -> Self:
+        """The same samples, with `change` made to the feeds of each."""
+
+        def read(reader: Callable[[], Sample]) -> Sample:
+            sample = reader()
+            return replace(sample, feeds=change(sample.feeds))
+
+        return self._with([partial(read, reader) for reader in self._readers])
 
     def _with(self, readers: Sequence[Callable[[], Sample]]) -> Self:
         return type(self)(readers, self.made_up, self.label_names, self.notes)

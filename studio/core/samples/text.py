@@ -66,4 +66,6 @@ def _open_tokenizer(path: Path) -> Any:
     except OSError:
         raise
     except Exception as error:  # the library raises nothing narrower
-        raise StudioError(f"{path.name} is not a tokenizer.", "Choose the model's tokenizer.json.", str(error)) from error
+        raise StudioError(
+            f"{path.name} is not a tokenizer.", "Choose the model's tokenizer.json.", str(error)
+        ) from error

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.compare import Engine, OnnxEngine
+from studio.core.compare import CannotRun, Engine, OnnxEngine
 from studio.core.formats import Reading, Source, identify
 from studio.core.jobs import report
 from studio.core.jobs.options import Options
+from studio.core.samples import class_names_of
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,22 @@ class Loaded:
     def model_engine(self) -> Engine:
         """What was read, in ONNX Runtime."""
         return OnnxEngine(self.model, self.source.title)
+
+    def any_engine(self) -> Engine:
+        """The source in its own framework or, failing that, what was read of it; its `remark` then says so."""
+        try:
+            engine = self.model_engine() if self.source.format.name == "onnx" else self.source_engine()
+        except CannotRun:
+            stand_in = getattr(self.source.format, "stand_in", None)
+            engine = stand_in(self.source, self.reading) if stand_in else self.model_engine()
+            engine.remark = (
+                engine.remark or f"{self.source.format.title} itself did not run; its conversion to ONNX did."
+            )
+        engine.class_names = engine.class_names or class_names_of(self.model)
+        engine.hints.tokenizer_folders.append(
+            str(path if (path := self.source.path.absolute()).is_dir() else path.parent)
+        )
+        return engine
 
 
 def load(paths: Path | str | Sequence[Path | str], options: Options | None = None) -> Loaded:

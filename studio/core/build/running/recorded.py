@@ -1,57 +1,39 @@
 """What the self-test recorded on a device, as one side of a comparison."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from studio.core.compare import Arrays, CannotRun, Engine, Layer
+from studio.core.compare import Arrays, Layer, RecordedEngine, Recording
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
-from studio.core.samples import Sample, Samples
-from studio.core.samples.arrays import stored_shapes
+from studio.core.samples.arrays import read_arrays
 
 
-class RecordedEngine(Engine):
+class SelfTestEngine(RecordedEngine):
     """Its keys are "<sample>/in:<name>", "<sample>/out:<name>" and, from a debug build, "<sample>/layer:<name>"."""
 
     def __init__(self, path: Path) -> None:
-        keys = list(stored_shapes(path))
-        self._names = {
-            kind: [key.removeprefix(f"0/{kind}:") for key in keys if key.startswith(f"0/{kind}:")]
-            for kind in ("in", "out", "layer")
-        }
-        if not self._names["out"]:
+        samples: dict[str, dict[str, Arrays]] = {}
+        for key, array in read_arrays(path).items():
+            number, _, rest = key.partition("/")
+            kind, _, name = rest.partition(":")
+            samples.setdefault(number, {"in": {}, "out": {}, "layer": {}}).setdefault(kind, {})[name] = array
+        if not samples or not all(number.isdecimal() and parts["out"] for number, parts in samples.items()):
             raise StudioError(f"{path.name} was not written by a self-test.", "Copy the self-test's results again.")
-        self._stored, self._count = np.load(path), len({key.partition("/")[0] for key in keys})
-        inputs = [TensorSpec(name, array.shape, array.dtype.name) for name, array in self._arrays(0, "in").items()]
-        super().__init__(path.name, inputs, self._names["out"])
-        self.resources.enter_context(self._stored)
+        self._samples = list(samples.values())
+        recordings = [Recording(f"sample {at + 1}", each["in"], each["out"]) for at, each in enumerate(self._samples)]
+        inputs = [TensorSpec(name, array.shape, array.dtype.name) for name, array in recordings[0].feeds.items()]
+        super().__init__(path.name, inputs, recordings)
         self.remark = "These results were recorded by the self-test."
-        self.recorded_samples = Samples([partial(self._sample, number) for number in range(self._count)])
-
-    def run(self, feeds: Arrays) -> Arrays:
-        return self._arrays(self._number_of(feeds), "out")
 
     def layers(self) -> list[Layer]:
-        return [Layer(name) for name in dict.fromkeys([*self._names["layer"], *self.outputs])]
+        """Quantized integers are left out: the file does not have their scales."""
+        arrays = self._samples[0]["layer"] | self._samples[0]["out"]
+        return [Layer(name) for name, array in arrays.items() if array.dtype.kind not in "iu" or array.itemsize > 2]
 
     def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
-        number, wanted = self._number_of(feeds), set(names)
-        for name in (layer.name for layer in self.layers() if layer.name in wanted):
-            yield name, self._stored[f"{number}/{'out' if name in self.outputs else 'layer'}:{name}"]
-
-    def _sample(self, number: int) -> Sample:
-        return Sample(f"sample {number + 1} of the self-test", self._arrays(number, "in"))
-
-    def _arrays(self, number: int, kind: str) -> Arrays:
-        return {name: self._stored[f"{number}/{kind}:{name}"] for name in self._names[kind]}
-
-    def _number_of(self, feeds: Arrays) -> int:
-        for number in range(self._count):
-            if all(np.array_equal(feeds.get(name, ()), array) for name, array in self._arrays(number, "in").items()):
-                return number
-        raise CannotRun(
-            f"{self.title} holds results for the self-test's own samples only.", "Leave the test data empty."
-        )
+        outputs, wanted = self.run(feeds), set(names)
+        arrays = next(each["layer"] for each in self._samples if each["out"] is outputs) | outputs
+        return ((name, array) for name, array in arrays.items() if name in wanted)

@@ -1,0 +1,219 @@
+"""An ONNX model's main graph as layers and their parameters."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.compare.engine import Engine, Layer
+from studio.core.compare.origins import origin_of
+from studio.core.jobs import StudioError
+from studio.core.model import StoredTensor, TensorSpec, all_nodes, real_inputs
+from studio.core.model.graphs import subgraphs
+from studio.core.samples import class_names_of, preprocessing_of
+
+_HEAD = 4096  # the bytes of a tensor that its fingerprint reads
+_HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
+_KEEPS_IDS = ("Cast", "Reshape", "Identity", "Unsqueeze", "Squeeze", "Flatten", "Transpose")
+_DENSE = {1: "weight", 2: "bias"}
+_ROLES = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "FusedConv", "DeformConv"), _DENSE),
+    **dict.fromkeys(("LayerNormalization", "InstanceNormalization", "GroupNormalization"), {1: "gamma", 2: "beta"}),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), {1: "weight", 2: "recurrent weight", 3: "bias"}),
+    "BatchNormalization": {1: "gamma", 2: "beta", 3: "mean", 4: "variance"},
+    "MatMul": {0: "weight", 1: "weight"},
+    "Gather": {0: "weight"},
+    "PRelu": {1: "slope"},
+    "Add": {0: "bias", 1: "bias"},
+    "Mul": {0: "factor", 1: "factor"},
+    "QLinearConv": {3: "weight", 8: "bias"},
+    "QLinearMatMul": {3: "weight"},
+}
+# Where an operator takes the scale of its integer result; the zero point follows it.
+_RESULT_SCALE = {
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"), 6),
+    **dict.fromkeys(("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"), 3),
+    **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool"), 3),
+    "QuantizeLinear": 1,
+    "QLinearConcat": 0,
+    "QGemm": 7,
+}
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """Its inputs, and the values around it that its bodies use."""
+    found = [value for value in node.inputs if value is not None]
+    for body in subgraphs(node):
+        used = [*(value for inner in body for value in reads(inner)), *body.outputs]
+        own = {*body.inputs, *body.initializers.values(), *(value for inner in body for value in inner.outputs)}
+        found += [value for value in used if value not in own]
+    return list(dict.fromkeys(found))
+
+
+def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    """The tensor of an initializer or a Constant, also behind Identity nodes."""
+    while (node := value.producer()) and node.op_type == "Identity" and node.inputs[0]:
+        value = node.inputs[0]
+    if node is None:
+        return value.const_value if value.is_initializer() else None
+    is_dense_constant = node.op_type == "Constant" and "sparse_value" not in node.attributes
+    return ir.convenience.get_const_tensor(value) if is_dense_constant else None
+
+
+def role_of(node: ir.Node, index: int) -> str:
+    return _ROLES.get(node.op_type, {}).get(index, f"input {index}")
+
+
+class OnnxGraph:
+    """The nodes in running order, told apart into those that depend on the input and those that are constant."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.reads = {node: reads(node) for node in model.graph}
+        self.nodes = self.ancestors([value for node in model.graph for value in node.outputs], lambda value: False)
+        self.position = {node: index for index, node in enumerate(self.nodes)}
+        self.varying = set(real_inputs(model))
+        for node in self.nodes:
+            if node.op_type.startswith("Random") or not self.varying.isdisjoint(self.reads[node]):
+                self.varying.update(node.outputs)
+        computed = [value for node in self.nodes for value in node.outputs if value.name]
+        self.values = {value.name or "": value for value in (*model.graph.inputs, *computed)}
+        self._fingerprints: dict[ir.Value, str] = {}
+
+    def ancestors(self, wanted: Iterable[ir.Value], is_known: Callable[[ir.Value], bool]) -> list[ir.Node]:
+        """The nodes that compute `wanted`, each after those that it reads."""
+        ordered: list[ir.Node] = []
+        finished: dict[ir.Node, bool] = {}
+        waiting = [(value, False) for value in reversed(list(wanted))]
+        while waiting:
+            value, is_ready = waiting.pop()
+            node = value.producer()
+            if node is None or node not in self.reads or finished.get(node) or is_known(value):
+                continue
+            if is_ready:
+                ordered.append(node)
+            elif node in finished:
+                raise StudioError(f"The graph runs in a circle at {value.name}.", "Remove one of its connections.")
+            else:
+                waiting += [(value, True), *((source, False) for source in reversed(self.reads[node]))]
+            finished[node] = is_ready
+        return ordered
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        needed = set(self.ancestors(self.model.graph.outputs, lambda value: False))
+        running = [node for node in self.nodes if node in needed and node.outputs[0] in self.varying]
+        return [
+            self._layer(node, value)
+            for node in running
+            for value in node.outputs
+            if value.name and (value.uses() or value.is_graph_output())
+        ]
+
+    @cached_property
+    def quantization(self) -> dict[ir.Value, tuple[float, np.ndarray]]:
+        """The scale and zero point of the integer tensors that have one of each."""
+        found = {}
+        for node in self.nodes:
+            is_reader = node.op_type == "DequantizeLinear"
+            at = 1 if is_reader else _RESULT_SCALE.get(node.op_type)
+            value = node.inputs[0] if is_reader else node.outputs[0]
+            if at is None or value is None or value not in self.varying:
+                continue
+            scale, zero = (source and stored_tensor(source) for source in [*node.inputs[at:], None, None][:2])
+            if scale is not None and scale.size == 1:
+                point = np.zeros((), np.uint8) if zero is None else zero.numpy().reshape(())
+                found[value] = (float(scale.numpy().item()), point)
+        return found
+
+    def fingerprint(self, value: ir.Value) -> str:
+        """Of a constant, from its first bytes."""
+        if value not in self._fingerprints:
+            tensor, node = stored_tensor(value), value.producer()
+            self._fingerprints[value] = _fingerprint(tensor) if tensor is not None else node.op_type if node else ""
+        return self._fingerprints[value]
+
+    def _layer(self, node: ir.Node, value: ir.Value) -> Layer:
+        attributes = {name: _as_text(attribute) for name, attribute in sorted(node.attributes.items())}
+        constants = [source for source in self.reads[node] if source not in self.varying]
+        signature = repr((node.op_type, value.index(), attributes, [self.fingerprint(each) for each in constants]))
+        integers = node.inputs[0] if node.op_type == "DequantizeLinear" else value
+        return Layer(
+            name=value.name or "",
+            operator=node.op_type,
+            inputs=tuple(source.name or "" for source in self.reads[node] if source in self.varying),
+            node=node.name or "",
+            step=self.quantization[integers][0] if integers and integers in self.quantization else 0.0,
+            origin=origin_of(value),
+            attributes=attributes,
+            signature=_digest(signature.encode()),
+            weighted=any((tensor := stored_tensor(each)) is not None and tensor.size > 8 for each in constants),
+        )
+
+
+def _as_text(attribute: ir.Attr) -> str:
+    if attribute.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS, ir.AttributeType.TENSORS):
+        return ""
+    if attribute.type == ir.AttributeType.TENSOR:
+        return _fingerprint(attribute.value)
+    values = attribute.value if isinstance(attribute.value, list | tuple) else [attribute.value]
+    return ", ".join(f"{value:.7g}" if isinstance(value, float) else str(value) for value in values[:64])
+
+
+def _fingerprint(tensor: ir.TensorProtocol) -> str:
+    if isinstance(tensor, StoredTensor):
+        with tensor.file.open() as file:
+            file.seek(tensor.offset or 0)
+            head = file.read(min(_HEAD, tensor.nbytes))
+    else:
+        head = repr(tensor.numpy()).encode() if tensor.dtype == ir.DataType.STRING else tensor.tobytes()[:_HEAD]
+    return _digest(f"{tensor.dtype}{tensor.shape}".encode() + head)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.blake2s(content, digest_size=8).hexdigest()
+
+
+class OnnxModelEngine(Engine):
+    """What can be told of an ONNX model without running it."""
+
+    def __init__(self, model: ir.Model, title: str) -> None:
+        inputs = real_inputs(model)
+        outputs = [value.name or "" for value in model.graph.outputs]
+        super().__init__(title, [TensorSpec.of(value) for value in inputs], outputs, preprocessing_of(model))
+        self.model = model
+        self.class_names = class_names_of(model)
+        self.hints.table_sizes = {value.name or "": size for value in inputs if (size := _table_size(value))}
+        types = [value.dtype for value in inputs]
+        for node in all_nodes(model):
+            self.quantized |= node.op_type.endswith(("izeLinear", "Integer", "NBits")) or node.op_type in _RESULT_SCALE
+            if node.op_type == "Cast":
+                types.append(node.attributes.get_int("to"))  # type: ignore[arg-type]
+            elif node.op_type in ("Conv", "MatMul", "Gemm", "Gather"):
+                types += [source.const_value.dtype for source in node.inputs if source and source.const_value]
+        self.narrowest_float = next((name for dtype, name in _HALVES.items() if dtype in types), "float32")
+
+    @cached_property
+    def graph(self) -> OnnxGraph:
+        return OnnxGraph(self.model)
+
+    def layers(self) -> list[Layer]:
+        return self.graph.layers
+
+
+def _table_size(ids: ir.Value) -> int | None:
+    """The fewest rows among the tables in which an input is looked up."""
+    sizes, waiting, seen = [], [ids], {ids}
+    while waiting:
+        for node, index in waiting.pop().uses():
+            table = node.inputs[0] if node.op_type == "Gather" and index == 1 else None
+            source = table.producer() if table else None
+            table = source.inputs[0] if source and source.op_type in ("DequantizeLinear", "Cast") else table
+            if table and (tensor := stored_tensor(table)) is not None and len(tensor.shape):
+                sizes.append(tensor.shape.numpy()[node.attributes.get_int("axis", 0)])
+            elif node.op_type in _KEEPS_IDS and index == 0 and node.outputs[0] not in seen:
+                seen.add(node.outputs[0])
+                waiting.append(node.outputs[0])
+    return min(sizes, default=None)

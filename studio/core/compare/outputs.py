@@ -1,0 +1,162 @@
+"""The final outputs of two sides, as they really run, over all the samples."""
+
+import dataclasses
+from functools import cached_property
+
+import numpy as np
+
+from studio.core.compare.agreement import Agreement, ClassNumbers
+from studio.core.compare.answers import kind_of, read_answer
+from studio.core.compare.detections import in_one_order, selects_rows
+from studio.core.compare.engine import Arrays, Engine
+from studio.core.compare.feeding import EngineFailure, Feeding, run_side
+from studio.core.compare.layouts import channel_moves, find_axes, laid_out, without_ones
+from studio.core.compare.metrics import Figures, measure
+from studio.core.compare.names import by_name
+from studio.core.compare.pairing import Pair, by_origin
+from studio.core.compare.result import Row
+from studio.core.compare.walk import Standard
+from studio.core.jobs import StudioError
+from studio.core.samples import Sample
+
+
+def pair_outputs(a: Engine, b: Engine) -> list[Pair]:
+    """By name; then an output with the layer at which the other side was cut; then by place."""
+    pairs = [Pair(mine, theirs, "name") for mine, theirs in by_name(a.outputs, b.outputs).items()]
+
+    def add(offered: list[Pair]) -> tuple[list[str], list[str]]:
+        for pair in offered:
+            if (pair.a in a.outputs or pair.b in b.outputs) and not any(pair.a == p.a or pair.b == p.b for p in pairs):
+                pairs.append(pair)
+        taken_a, taken_b = {pair.a for pair in pairs}, {pair.b for pair in pairs}
+        return [name for name in a.outputs if name not in taken_a], [name for name in b.outputs if name not in taken_b]
+
+    mine, theirs = add([])
+    if theirs or (mine and not pairs):
+        layers_a, layers_b = ({layer.name: layer for layer in side.layers()} for side in (a, b))
+        traced = [
+            pair
+            for pair in by_origin(layers_a.values(), layers_b.values())
+            if pair.a in layers_a and pair.b in layers_b
+        ]
+        named = [
+            Pair(name, name, "name")
+            for name in layers_a.keys() & layers_b.keys()
+            if not name.isdigit() or len(mine) != len(theirs)
+        ]
+        ends = [pair for pair in traced if pair.a in a.outputs and pair.b in b.outputs]
+        mine, theirs = add(ends + (named + traced if len(mine) != len(theirs) else named))
+    if len(mine) == len(theirs):
+        add([Pair(*names, "place") for names in zip(mine, theirs, strict=True)])
+    return sorted(pairs, key=lambda pair: a.outputs.index(pair.a) if pair.a in a.outputs else len(a.outputs))
+
+
+def results_of(engine: Engine, feeds: Arrays, names: list[str]) -> Arrays:
+    """The outputs, and any inner layers among `names`."""
+    results = run_side(engine, feeds)
+    try:
+        if inner := [name for name in names if name not in results]:
+            results |= {name: np.asarray(value) for name, value in engine.trace(feeds, inner)}
+        if missing := [name for name in names if name not in results]:
+            raise StudioError(f"It gives no output {missing[0]!r}.")
+    except StudioError as error:
+        raise EngineFailure(engine, error) from error
+    return {name: results[name] for name in names}
+
+
+class OutputTally:
+    """Keeps figures, and the tensors of no sample but the first."""
+
+    def __init__(self, feeding: Feeding, pairs: list[Pair], standard: Standard) -> None:
+        self.feeding, self.pairs, self.standard = feeding, pairs, standard
+        self.rows: list[Row] = []
+        self.agreement = Agreement()
+        self.reacting: set[str] = set()
+        self.saturated = {pair.a for pair in pairs}
+        self._first: Arrays | None = None
+        self.label_names: list[str] = []
+
+    @cached_property
+    def _numbers(self) -> ClassNumbers:
+        return ClassNumbers(self.feeding.a.class_names or self.feeding.b.class_names, self.label_names)
+
+    def run_a(self, feeds: Arrays) -> Arrays:
+        return results_of(self.feeding.a, feeds, [pair.a for pair in self.pairs])
+
+    def run_b(self, feeds: Arrays) -> Arrays:
+        """From A's feeds, and under A's names."""
+        results = results_of(self.feeding.b, self.feeding.for_b(feeds), [pair.b for pair in self.pairs])
+        return {pair.a: results[pair.b] for pair in self.pairs}
+
+    def rows_for(self, mine: Arrays, theirs: Arrays) -> list[Row]:
+        rows = self._rows(mine, theirs)
+        if not all(row.passes for row in rows) and selects_rows((self.feeding.a, self.feeding.b)):
+            self.standard = dataclasses.replace(self.standard, selects_rows=True)
+            ordered = in_one_order(mine, theirs, 0.1 if self.standard.approximate else 1e-4)
+            sorted_rows = self._rows(*ordered)
+            for row in sorted_rows:
+                row.shape_a, row.shape_b = mine[row.a].shape, theirs[row.a].shape
+            return min(rows, sorted_rows, key=worst_error)
+        return rows
+
+    def add(self, sample: Sample, mine: Arrays, theirs: Arrays) -> list[Row]:
+        """Returns the rows of this sample alone."""
+        rows = self.rows_for(mine, theirs)
+        self.rows = [_joined(*each) for each in zip(self.rows, rows, strict=True)] if self.rows else rows
+        self.note_reaction(mine)
+        self.saturated = {name for name in self.saturated if _is_saturated(mine[name])}
+        size = self.feeding.picture_size(sample.feeds)
+        if (answer := read_answer(mine, size)) is not None:
+            other = read_answer(theirs, size, kind_of(answer))
+            self.agreement.add(answer, other, self._numbers.of(sample.label, answer), sample.picture is not None)
+        return rows
+
+    def note_reaction(self, mine: Arrays) -> None:
+        self._first = first = self._first or mine
+        for name in mine.keys() - self.reacting if mine is not first else ():
+            change = measure(first[name], mine[name]) if first[name].shape == mine[name].shape else None
+            if change is None or change.relative > (
+                0 if change.discrete else 10 * self.standard.limits.rounding("float32")
+            ):
+                self.reacting.add(name)
+
+    def _rows(self, mine: Arrays, theirs: Arrays) -> list[Row]:
+        rows = []
+        for pair in self.pairs:
+            first, second = mine[pair.a], theirs[pair.a]
+            row = Row("output", pair.a, pair.b, first.shape, second.shape, paired_by=pair.how, axes=pair.axes)
+            if self.feeding.moves_channels and not pair.axes:
+                row.axes = find_axes(first, second, channel_moves(second.ndim))
+            moved = second.transpose(row.axes) if row.axes and len(row.axes) == second.ndim else second
+            laid = laid_out(moved, None, first.shape)
+            if laid is not None and without_ones(moved.shape) == without_ones(first.shape):
+                row.figures = _measure_output(first, laid)
+            holds = self.standard.limits.hold(row.figures) and not (row.figures and row.figures.has_nan)
+            row.status = "same" if holds else "differs"
+            rows.append(row)
+        return rows
+
+
+def worst_error(rows: list[Row]) -> float:
+    return max((np.inf if row.figures and row.figures.has_nan else row.relative for row in rows), default=0.0)
+
+
+def _measure_output(a: np.ndarray, b: np.ndarray) -> Figures:
+    if a.dtype == b.dtype == np.int8 and a.size and a.mean() < -64:  # quantized shares, whose zero is -128
+        a, b = (side.view(np.uint8) ^ np.uint8(128) for side in (a, b))
+    return measure(a, b)
+
+
+def _joined(total: Row, row: Row) -> Row:
+    if total.figures is None or row.figures is None:
+        return row if total.figures else total
+    return dataclasses.replace(
+        total, figures=total.figures + row.figures, status=total.status if row.passes else row.status
+    )
+
+
+def _is_saturated(output: np.ndarray) -> bool:
+    """A few ids, or nothing but zeros and ones: wrong layers could well give the same."""
+    if output.dtype.kind != "f":
+        return (output.size < 16 and output.dtype.itemsize > 2) or output.dtype.kind == "b"
+    return bool(np.all(np.abs(output - output.round()) < 1e-3)) and np.abs(output).max(initial=0) < 1e3

@@ -1,0 +1,135 @@
+"""What a comparison is asked, and what it finds."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from studio.core.compare.agreement import Agreement
+from studio.core.compare.engine import Engine
+from studio.core.compare.layouts import Axes
+from studio.core.compare.metrics import Figures
+from studio.core.compare.verdict import Effect, Verdict
+from studio.core.samples import SampleOptions, Samples, Sizes
+
+Status = Literal["same", "close", "rearranged", "inherits", "differs", "causes"]
+STATUS_WORDS: dict[Status, str] = {
+    "same": "Same",
+    "close": "Close",
+    "rearranged": "Stored differently",
+    "inherits": "Inherits error",
+    "differs": "Differs",
+    "causes": "Causes error",
+}
+
+
+@dataclass
+class Row:
+    """One pair of tensors."""
+
+    kind: Literal["output", "layer", "parameter"]
+    a: str
+    b: str
+    shape_a: tuple[int, ...] | None = None
+    shape_b: tuple[int, ...] | None = None  # None if B failed to compute it
+    figures: Figures | None = None  # None if the two cannot be laid side by side
+    status: Status = "same"
+    own: Figures | None = None  # with both sides given the same input to this layer, where that was tried
+    reason: str = ""  # "its weights differ"
+    operator: str = ""  # in A; for a parameter, its role
+    node: str = ""  # A's name for the layer, if it has one
+    layer: str = ""  # for a parameter, the `a` of its layer's row
+    depth: int = 0  # the layer's place in A's running order
+    paired_by: str = ""
+    changed: bool = False  # the two layers are written differently, whatever they give
+    axes: Axes | None = None  # transposing B by these gives A's layout
+
+    @property
+    def name(self) -> str:
+        return self.a
+
+    @property
+    def label(self) -> str:
+        return self.node or self.a
+
+    @property
+    def relative(self) -> float:
+        return self.figures.relative if self.figures else math.inf
+
+    @property
+    def largest(self) -> float:
+        return self.figures.largest if self.figures else math.inf
+
+    @property
+    def passes(self) -> bool:
+        return self.status in ("same", "close", "rearranged")
+
+
+@dataclass(frozen=True)
+class Settings:
+    every_layer: bool = False
+    most: int | None = None  # samples
+    mean_allowed: float | None = None
+    largest_allowed: float | None = None
+    gpu: int | None = None
+    swap_channels: bool = False  # B takes its colours in the other order, and no record says so
+    pairs: tuple[tuple[str, str], ...] = ()  # made by hand
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Two things that run, and the data to run them on."""
+
+    open_a: Callable[[], Engine]
+    open_b: Callable[[], Engine]
+    effect: Effect | None = None  # None: told from the two
+    samples: SampleOptions | Samples = field(default_factory=SampleOptions)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Enough to make the sample that the layers were compared on again."""
+
+    name: str = ""
+    index: int | None = 0  # None: made-up values of the second size
+    sizes: Sizes | None = None
+    form: int = 0  # which way of feeding the two was taken
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Verdict
+    titles: tuple[str, str] = ("A", "B")
+    outputs: list[Row] = field(default_factory=list)  # as the models really run, over all the samples
+    rows: list[Row] = field(default_factory=list)  # layers and parameters; empty if there was no need to look
+    first_difference: Row | None = None
+    unpaired_a: list[str] = field(default_factory=list)
+    unpaired_b: list[str] = field(default_factory=list)
+    agreement: Agreement = field(default_factory=Agreement)
+    sample_count: int = 0
+    made_up: bool = False
+    notes: list[str] = field(default_factory=list)
+    trial: Trial = field(default_factory=Trial)
+    settings: Settings = field(default_factory=Settings)
+    sides: Sides | None = None
+
+    @property
+    def layers(self) -> list[Row]:
+        return [row for row in self.rows if row.kind == "layer"]
+
+    @property
+    def parameters(self) -> list[Row]:
+        return [row for row in self.rows if row.kind == "parameter"]
+
+    @property
+    def relative_error(self) -> float | None:
+        """Of the worst output; None if none was compared."""
+        return max((row.relative for row in self.outputs), default=None)
+
+    def errors_by_tensor(self, side: Literal["a", "b"] = "a", own: bool = False) -> dict[str, float]:
+        """Each layer's relative error: all of it, or only what the layer adds."""
+        rows = [row for row in self.layers if row.status != "rearranged"]
+        if own:
+            added = [row.own.relative if row.own else 0.0 if row.status == "inherits" else row.relative for row in rows]
+            return {getattr(row, side): error for row, error in zip(rows, added, strict=True)}
+        return {getattr(row, side): row.relative for row in rows}

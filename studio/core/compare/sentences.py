@@ -1,0 +1,113 @@
+"""A comparison's verdict, in words."""
+
+from studio.core.compare.metrics import CLOSE, WORTH_ADVICE
+from studio.core.compare.outputs import worst_error
+from studio.core.compare.result import Row
+from studio.core.compare.trials import Trials
+from studio.core.compare.verdict import Verdict, VerdictKind
+from studio.core.jobs import StudioError
+from studio.core.model.specs import format_shape
+
+EDITED = "The results were changed on purpose; the model runs."
+
+
+def share(error: float) -> str:
+    return f"{error:.1%}" if 0.001 <= error < 100 else short(error)
+
+
+def short(number: float) -> str:
+    """3e-6, 0.02, 14."""
+    return f"{number:.{1 if number < 0.001 else 2 if number < 10 else 3}g}".replace("e-0", "e-")
+
+
+class Sentences:
+    def __init__(self, trials: Trials) -> None:
+        self._trials, self._source, self._outputs = trials, trials.a.title, trials.tally.rows
+
+    def same(self, layers: int, within_rounding: bool, caveat: str) -> Verdict:
+        if not self._outputs:
+            return self._verdict("same", f"The {layers} layers that the two share are the same.", caveat)
+        largest = f"largest difference {short(max(row.largest for row in self._outputs))}"
+        noise = "" if within_rounding else ", within the model's own noise"
+        paired = f" in all {layers} paired layers" if layers > len(self._outputs) and not caveat else ""
+        return self._verdict("same", f"Same results as {self._source}{paired}{noise} ({largest}).", caveat)
+
+    def close(self, layers: list[Row], caveat: str) -> Verdict:
+        error, trials = worst_error(self._outputs), self._trials
+        data = " on made-up values" if trials.samples.made_up else ""
+        said = [f"Close to {self._source} (relative error {share(error)}{data})."]
+        if not trials.standard.lossy and layers and all(row.own or row.status != "close" for row in layers):
+            said.append("Given the same input, each layer agrees as closely as integer arithmetic allows.")
+        elif error > WORTH_ADVICE and trials.samples.made_up:
+            said.append("That is a lot: check it on real test data.")
+        elif error > WORTH_ADVICE and trials.standard.lossy:
+            said.append("That is a lot: try more bits, more samples, or the most sensitive layers left in float.")
+        return self._verdict("close", *said, caveat)
+
+    def edited(self) -> Verdict:
+        return Verdict("edited", f"{EDITED} {self._trials.b.remark}".strip())
+
+    def numb(self, layers: int) -> str:
+        if not self._outputs:
+            return "They have no output in common."
+        return f"The outputs did not react to the input, so this rests on the {layers} inner layers alone."
+
+    def says_nothing(self) -> Verdict:
+        if not self._outputs:
+            return self._verdict(
+                "not checked",
+                f"Not checked: no output or layer of {self._trials.b.title} could be paired with one of {self._source}.",
+                "Pair some by hand.",
+            )
+        return self._verdict(
+            "not checked",
+            "Not checked: the outputs agree, but they did not react to the input, so that proves little.",
+            "Give test data in which the model finds something.",
+        )
+
+    def source_gives_nan(self) -> Verdict:
+        return self._verdict(
+            "not checked", f"Not checked: {self._source} itself gives NaN on made-up values. Give it real test data."
+        )
+
+    def differs(self, culprit: Row) -> Verdict:
+        return self._verdict("different", f"Differs from {culprit.label} on: {culprit.reason}.", self._effect())
+
+    def fails(self, error: StudioError, culprit: Row | None) -> Verdict:
+        trial = self._trials.worst.trial
+        size = f" at a second size ({trial.name})" if trial.index is None else ""
+        failure = f"{self._trials.b.title} does not run{size}."
+        if culprit is None:
+            return self._verdict("different", failure, str(error))
+        return self._verdict("different", f"Differs from {culprit.label} on: {culprit.reason}.", failure)
+
+    def outputs_differ(self, worst: Row, drifts: Row | None, only_when_optimized: bool) -> Verdict:
+        if drifts and drifts.a != worst.a:
+            drifts.reason = drifts.reason or "small errors have added up there"
+            return self.differs(drifts)
+        if worst.figures is None:
+            worst.reason = f"its shape is {format_shape(worst.shape_a)} in A and {format_shape(worst.shape_b)} in B"
+        elif worst.figures.has_nan:
+            worst.reason = "it holds NaN"
+        else:
+            worst.reason = f"it is off by {share(worst.relative)} (largest difference {short(worst.largest)})"
+        hint = ""
+        if only_when_optimized and self._trials.standard.one_runtime:
+            hint = "Layer by layer the two agree: the difference comes with the runtime's optimizations."
+        elif self._trials.standard.approximate and worst.figures:
+            hint = f"The limit is {CLOSE:.0%}."
+        return self._verdict("different", f"Differs from {self._source} in the output {worst.a}: {worst.reason}.", hint)
+
+    def _effect(self) -> str:
+        error, trial = worst_error(self._outputs), self._trials.worst.trial
+        if trial.index is None:
+            return f"It shows at a second size ({trial.name})."
+        if all(row.passes for row in self._outputs):
+            return "On this test data the outputs still agree." if self._outputs else ""
+        return f"The outputs are off by {share(error)}." if error < float("inf") else ""
+
+    def _verdict(self, kind: VerdictKind, *said: str) -> Verdict:
+        a, b, pairs = self._trials.a, self._trials.b, self._trials.pairs
+        missing = [name for name in a.outputs if all(pair.a != name for pair in pairs)]
+        lacks = f"{b.title} has no output for {', '.join(missing[:3])}." if missing and pairs else ""
+        return Verdict(kind, " ".join(filter(None, dict.fromkeys((*said, lacks, a.remark, b.remark)))))

@@ -1,0 +1,38 @@
+"""What a profile holds."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class NodeTime:
+    name: str
+    operator: str  # as the runtime ran it, which after merging may be one of its own
+    seconds: float  # the median over the runs
+    tensor: str = ""  # an output of the model's node; empty for a step that the runtime added
+
+
+@dataclass(frozen=True)
+class Profile:
+    nodes: list[NodeTime]  # in running order
+    runs: int
+
+    @property
+    def seconds(self) -> float:
+        return sum(node.seconds for node in self.nodes)
+
+    def by_operator(self) -> list[tuple[str, int, float]]:
+        """Operator, count and seconds, the slowest first."""
+        counts, seconds = Counter(node.operator for node in self.nodes), dict[str, float]()
+        for node in self.nodes:
+            seconds[node.operator] = seconds.get(node.operator, 0) + node.seconds
+        return sorted(((name, counts[name], total) for name, total in seconds.items()), key=lambda row: -row[2])
+
+    def sentence(self) -> str:
+        if not self.seconds:
+            return "The model takes no time that can be measured."
+        operator, _, seconds = self.by_operator()[0]
+        return (
+            f"One run takes {self.seconds * 1000:.3g} ms in ONNX Runtime, {seconds / self.seconds:.0%} of it in "
+            f"{operator} (median of {self.runs} runs)."
+        )

@@ -1,0 +1,180 @@
+"""Runs two engines on the test data, and remembers the sample on which they differ most."""
+
+import dataclasses
+from collections.abc import Callable
+
+from studio.core.compare.engine import Arrays, CannotRun, Engine
+from studio.core.compare.feeding import EngineFailure, Feeding, disturbed, varied, ways_to_feed
+from studio.core.compare.metrics import CLOSE, DRIFT
+from studio.core.compare.onnx_layers import OnnxModelEngine
+from studio.core.compare.outputs import OutputTally, pair_outputs, worst_error
+from studio.core.compare.result import Row, Settings, Trial
+from studio.core.compare.walk import INPUT_NOISE, NOISE_FACTOR, Standard
+from studio.core.jobs import StudioError, report
+from studio.core.model.specs import format_shape
+from studio.core.samples import Sample, SampleOptions, Samples, Sizes
+
+
+@dataclasses.dataclass
+class Run:
+    """One sample, with A's outputs and how B's compared."""
+
+    trial: Trial
+    feeds: Arrays
+    outputs: Arrays
+    rows: list[Row] = dataclasses.field(default_factory=list)
+
+    @property
+    def badness(self) -> tuple[bool, float]:
+        return not all(row.passes for row in self.rows), worst_error(self.rows)
+
+
+def samples_of(feeding: Feeding, data: SampleOptions | Samples, sizes: Sizes | None) -> Samples:
+    """In A's form."""
+    a, b = feeding.a, feeding.b
+    if a.recorded and a.inputs:
+        return a.recorded
+    if b.recorded and b.inputs:
+        return b.recorded.changed(feeding.reversed.for_b)
+    samples = data if isinstance(data, Samples) else feeding.load_at(data, sizes)
+    if (stored := a if a.recorded else b if b.recorded else None) and (samples.made_up or len(samples) > 1):
+        raise StudioError(
+            f"{stored.title} holds the outputs of one run, but not its inputs.",
+            "Give the picture or file that it was run on as the test data (--inputs).",
+        )
+    return samples
+
+
+class Trials:
+    """Raises `EngineFailure` if A cannot run, or if nothing here can run B."""
+
+    def __init__(
+        self, a: Engine, b: Engine, standard: Standard, data: SampleOptions | Samples, settings: Settings
+    ) -> None:
+        self.a, self.b, self.standard = a, b, standard
+        self.pairs = pair_outputs(a, b)
+        self.notes: list[str] = []
+        self.failure: StudioError | None = None  # of B, on the sample `worst`
+        self._data, self._most = data, settings.most
+        self._options = data if isinstance(data, SampleOptions) else SampleOptions()
+        self._ways = ways_to_feed(a, b, settings.swap_channels)
+        self._tolerable = CLOSE if standard.approximate else DRIFT
+        self._start(0)
+        try:
+            self._run_samples()
+            self._run_second_size()
+        except EngineFailure as failure:
+            if failure.engine is a or isinstance(failure.error, CannotRun):
+                raise
+            self.failure, self.worst = failure.error, self._latest
+
+    @property
+    def feeding(self) -> Feeding:
+        return self.tally.feeding
+
+    def numb_outputs(self) -> set[str]:
+        """Those that give the same for another input."""
+        names = {pair.a for pair in self.pairs}
+        if (self.a.recorded and self.b.recorded) or not self.feeding.inputs:
+            return set()
+        if names - self.tally.reacting:
+            report("Checking that the outputs react to the input")
+            other = varied(self._first.feeds, self.feeding.hints.values)
+            try:
+                self.tally.note_reaction(self.tally.run_b(other) if self.a.recorded else self.tally.run_a(other))
+            except EngineFailure:
+                return set()
+        return names - self.tally.reacting
+
+    def is_noise(self) -> bool:
+        """Whether A differs from itself about as much: when its input is nudged, or without optimizations."""
+        if self.standard.limits.absolute or self.a.recorded:
+            return False
+        report("Measuring the model's own noise")
+        worst = self.worst
+        reruns: list[Callable[[], Arrays]] = [lambda: self.tally.run_a(disturbed(worst.feeds, INPUT_NOISE))]
+        if isinstance(self.a, OnnxModelEngine):
+            reruns.append(lambda: worst.outputs | dict(self.a.trace(worst.feeds, list(worst.outputs))))
+        unexplained = {row.a: row.relative for row in worst.rows if not row.passes}
+        for rerun in reruns:
+            try:
+                noise = {row.a: row.relative for row in self.tally.rows_for(worst.outputs, rerun())}
+            except (EngineFailure, StudioError):
+                continue
+            unexplained = {name: error for name, error in unexplained.items() if error > NOISE_FACTOR * noise[name]}
+            if not unexplained:
+                return True
+        return False
+
+    def _start(self, form: int) -> None:
+        """Finds sizes at which A runs, and runs its first sample."""
+        report(f"Running {self.a.title}")
+        self.tally = OutputTally(self._ways[form], self.pairs, self.standard)
+        ran: list[tuple[Sample, Arrays]] = []
+
+        def try_out(sample: Sample) -> None:
+            ran.append((sample, self.tally.run_a(sample.feeds)))
+
+        sizes = None
+        if isinstance(self._data, SampleOptions) and not (self.a.recorded or self.b.recorded):
+            self._all, sizes = self.feeding.load(self._data, try_out)
+        else:
+            self._all = samples_of(self.feeding, self._data, None)
+            try_out(self._all[0])
+        self.samples = self._all.spread(self._most or len(self._all))
+        self.tally.label_names = self._all.label_names
+        self._sample, outputs = ran[0]
+        self.worst = self._first = self._latest = Run(
+            Trial(self._sample.name, 0, sizes, form), ran[0][0].feeds, outputs
+        )
+
+    def _run_samples(self) -> None:
+        report(f"Running {self.b.title}")
+        theirs = self.tally.run_b(self._first.feeds)
+        if len(self._ways) > 1 and (form := self._better_form(theirs)):
+            self._start(form)
+            theirs = self.tally.run_b(self._first.feeds)
+        self._first.rows = self.tally.add(self._sample, self._first.outputs, theirs)
+        for index in range(1, len(self.samples)):
+            report("Running both on the test data", index / len(self.samples))
+            sample = self.samples[index]
+            trial = dataclasses.replace(self._first.trial, name=sample.name, index=index)
+            run = self._latest = Run(trial, sample.feeds, self.tally.run_a(sample.feeds))
+            run.rows = self.tally.add(sample, run.outputs, self.tally.run_b(sample.feeds))
+            self.worst = max(self.worst, run, key=lambda each: each.badness)
+        if len(self.samples) < len(self._all):
+            self.notes.append(f"{len(self.samples)} of the {len(self._all):,} samples were used.")
+
+    def _better_form(self, theirs: Arrays) -> int:
+        """Another way of feeding B, if it agrees where the one that the records describe does not."""
+        first = self._first
+        error = worst_error(self.tally.rows_for(first.outputs, theirs))
+        for form, way in enumerate(self._ways[1:] if error > DRIFT else [], 1):
+            tally = OutputTally(way, self.pairs, self.standard)
+            if worst_error(tally.rows_for(first.outputs, tally.run_b(first.feeds))) < min(error / 4, self._tolerable):
+                return form
+        return 0
+
+    def _run_second_size(self) -> None:
+        is_fixed = self.a.recorded or self.b.recorded or all(spec.is_static for spec in self.feeding.inputs)
+        if is_fixed or worst_error(self.tally.rows) > self._tolerable:
+            return
+        first = self._first
+        for sizes in self.feeding.second_sizes(self._options, first.trial.sizes or Sizes(), first.feeds):
+            report("Running both at a second size")
+            feeds = self.feeding.feeder(self._options, sizes).made_up(seed=1).feeds
+            name = ", ".join(format_shape(feed.shape) for feed in feeds.values() if feed.size > 1)
+            try:
+                run = self._latest = Run(Trial(name, None, sizes, first.trial.form), feeds, self.tally.run_a(feeds))
+            except EngineFailure:
+                continue
+            self.notes.append(f"Also run at a second size ({name}).")
+            run.rows = self.tally.rows_for(run.outputs, self.tally.run_b(feeds))
+            if any(map(self._fails_on_made_up_values, run.rows)) and run.badness > self.worst.badness:
+                self.worst, self.tally.rows = run, run.rows
+            return
+        self.notes.append(f"{self.a.title} ran at no other size that was tried, so only one was checked.")
+
+    def _fails_on_made_up_values(self, row: Row) -> bool:
+        """They lie outside what a quantized model was calibrated on, so for one only the shapes must hold."""
+        return row.figures is None or not (row.passes or self.standard.approximate or row.figures.nans_a)
