@@ -21,6 +21,7 @@ class Action:
 
 
 _FILES, _SHELL = "studio.gui.files", "studio.gui.commands"
+_EDIT, _RECIPE = "studio.gui.editing.commands", "studio.gui.editing.recipe_dialogs"
 
 # fmt: off
 ACTIONS = [
@@ -34,6 +35,10 @@ ACTIONS = [
            "Save the model under another name", "model"),
     Action("export-picture", "Export a picture of the graph…", "File", f"{_FILES}:export_picture", "mdi6.image-outline",
            "", "Save the graph as PNG, SVG or PDF", "model"),
+    Action("save-recipe", "Save as a recipe…", "File", f"{_RECIPE}:save_recipe", "mdi6.script-text-outline", "",
+           "Save the history, to repeat it on another model", "model", starts_group=True),
+    Action("replay-recipe", "Replay a recipe…", "File", f"{_RECIPE}:replay_recipe", "mdi6.script-text-play-outline", "",
+           "Repeat a saved history on a model or a folder of models"),
     Action("close", "Close tab", "File", f"{_FILES}:close_current", "", "Ctrl+W", "Close this model", "model",
            starts_group=True),
     Action("quit", "Quit", "File", f"{_SHELL}:quit_program", "", "Ctrl+Q", "Close Model Studio"),
@@ -42,6 +47,31 @@ ACTIONS = [
            toolbar=True, starts_group=True),
     Action("redo", "Redo", "Edit", f"{_SHELL}:redo", "mdi6.redo", "Ctrl+Shift+Z Ctrl+Y", "Make that change again",
            "redo", toolbar=True),
+    Action("cut", "Cut", "Edit", f"{_EDIT}:cut", "", "Ctrl+X", "Copy the nodes and delete them", "selection",
+           starts_group=True),
+    Action("copy", "Copy", "Edit", f"{_EDIT}:copy", "", "Ctrl+C", "Copy the nodes with their weights", "selection"),
+    Action("paste", "Paste", "Edit", f"{_EDIT}:paste", "", "Ctrl+V", "Add the copied nodes to this graph", "model"),
+    Action("duplicate", "Duplicate", "Edit", f"{_EDIT}:duplicate", "", "Ctrl+D", "Add a copy beside them", "selection"),
+    Action("delete", "Delete", "Edit", f"{_EDIT}:delete", "mdi6.trash-can-outline", "Del Backspace",
+           "Delete the selection and heal the gap", "selection"),
+    Action("delete-branch", "Delete with its branch…", "Edit", f"{_EDIT}:delete_branch", "", "Shift+Del",
+           "Also delete everything that only the selection feeds or needs", "selection"),
+    Action("rename", "Rename", "Edit", f"{_EDIT}:rename", "", "F2", "Rename the node or value", "selection"),
+    Action("add-operator", "Add an operator…", "Edit", f"{_EDIT}:add_operator", "mdi6.plus-box-outline", "Ctrl+I",
+           "Insert an operator at the selection, or add one unconnected", "model", starts_group=True),
+    Action("replace-operator", "Replace the operator…", "Edit", f"{_EDIT}:replace_operator", "", "Ctrl+H",
+           "Give the node another operator or other inputs", "selection"),
+    Action("add-weight", "Add a weight…", "Edit", f"{_EDIT}:add_weight", "", "", "From numbers or a file", "model"),
+    Action("everywhere", "Do this everywhere…", "Edit", f"{_EDIT}:everywhere", "mdi6.repeat", "Ctrl+E",
+           "Repeat the latest edits in every block of the same structure", "model"),
+    Action("edit-interface", "Inputs and outputs…", "Edit", f"{_EDIT}:edit_interface", "", "",
+           "Add, remove, rename, reorder and retype them", "model", starts_group=True),
+    Action("set-input-shapes", "Set input shapes…", "Edit", f"{_EDIT}:set_input_shapes", "", "", "", "model"),
+    Action("set-batch", "Set the batch size…", "Edit", f"{_EDIT}:set_batch", "", "", "Fixed or dynamic", "model"),
+    Action("edit-metadata", "Edit the metadata…", "Edit", f"{_EDIT}:edit_metadata", "", "", "", "model"),
+    Action("extract", "Extract a part…", "Edit", f"{_EDIT}:extract", "mdi6.content-cut", "",
+           "Make a model of the selection, or of the part between chosen tensors", "model"),
+    Action("join", "Join another model…", "Edit", f"{_EDIT}:join", "mdi6.link-variant", "", "Output to input", "model"),
     Action("find", "Find", "Edit", f"{_SHELL}:find", "mdi6.magnify", "Ctrl+F",
            "Search by name, operator, tensor or attribute", "model", starts_group=True),
 
@@ -76,6 +106,8 @@ ACTIONS = [
     Action("manual", "Manual", "Help", "studio.gui.manual:open_manual", "mdi6.book-open-outline", "F1",
            "Read the manual"),
     Action("sample", "Open the sample", "Help", f"{_FILES}:open_sample", "", "", "Convert a small trained model"),
+    Action("extras", "Install optional parts…", "Help", "studio.gui.wizards.extras:open_extras", "", "",
+           "Install TensorFlow or Transformers into your own folder"),
     Action("log", "Show the log", "Help", f"{_SHELL}:show_log", "", "", "Open the folder that holds the log"),
     Action("about", "About Model Studio", "Help", f"{_SHELL}:about", starts_group=True),
 ]

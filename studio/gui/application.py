@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QApplication
 from studio.core.jobs import RESOURCES, StudioError, atomic_write, explain
 from studio.core.jobs.logs import start_log
 from studio.core.jobs.wire import resolve
+from studio.core.model.operators import schema_for
 from studio.gui import theme
 from studio.gui.collector import Collector
 from studio.gui.jobs import running_jobs, stop_all_jobs
@@ -21,6 +22,7 @@ from studio.gui.window import MainWindow
 
 # Each is called with the window once the first picture is on the screen, so that it does not delay that.
 EXTENSIONS: list[str] = [
+    "studio.gui.editing.install:install",
     "studio.gui.wizards.build:take_dropped_settings",
     "studio.gui.panels.problems:show_count_on_tab",
 ]
@@ -42,6 +44,10 @@ def set_up(application: QApplication) -> None:
 def extend(window: MainWindow) -> None:
     for extension in EXTENSIONS:
         resolve(extension)(window)
+    # While the user looks for a file, get ready what its first picture needs.
+    window.panel("outline")
+    window.panel("inspector")
+    schema_for("", "Conv")
 
 
 def keep_responsive(window: MainWindow) -> None:

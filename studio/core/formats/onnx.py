@@ -6,6 +6,8 @@ from studio.core.compare import Effect, Engine, OnnxEngine
 from studio.core.formats.base import Format, Proposal, Reading, ReadOptions, Source
 from studio.core.model import InputShape, TensorSpec, open_model, opset_of, real_inputs
 from studio.core.model.wording import plural
+from studio.core.steps.edit import Extract, SetInputShapes
+from studio.core.steps.edit.input_shapes import as_typed
 
 _MOST_CHOICES = 5000
 
@@ -17,7 +19,7 @@ class Onnx(Format):
 
     def inspect(self, source: Source, options: ReadOptions) -> Proposal:
         model = open_model(source.path)
-        inputs = [str(_as_typed(TensorSpec.of(value))) for value in real_inputs(model)]
+        inputs = [str(as_typed(TensorSpec.of(value))) for value in real_inputs(model)]
         results = [value.name for node in model.graph if node.op_type != "Constant" for value in node.outputs]
         return Proposal(
             f"An ONNX model of {plural(len(model.graph), 'node')}, at opset {opset_of(model)}.",
@@ -41,23 +43,10 @@ class Onnx(Format):
         return OnnxEngine(model, source.title)
 
 
-def _as_typed(spec: TensorSpec) -> InputShape:
-    if spec.shape is None:
-        return InputShape(spec.name)
-    return InputShape(spec.name, tuple(_typable(size, axis) for axis, size in enumerate(spec.shape)))
-
-
-def _typable(size: int | str | None, axis: int) -> int | str:
-    if (isinstance(size, str) and size.isidentifier()) or (isinstance(size, int) and size > 0):
-        return size
-    return f"dim{axis}" if axis else "batch"
-
-
 def _cut_and_shape(model: ir.Model, options: ReadOptions) -> tuple[list[str], Effect]:
     """Applies --input and --output. The effect is `changes` if the model then takes shapes that the file does not."""
     if not options.input_shapes and not options.output_names:
         return [], "preserves"
-    from studio.core.steps.edit import Extract, SetInputShapes
 
     def specs() -> dict[str, TensorSpec]:
         return {spec.name: spec for spec in map(TensorSpec.of, real_inputs(model))}
@@ -75,7 +64,7 @@ def _cut_and_shape(model: ir.Model, options: ReadOptions) -> tuple[list[str], Ef
 
 
 def _differs(given: InputShape, present: TensorSpec) -> bool:
-    return given.dtype not in (None, present.dtype) or given.shape not in (None, _as_typed(present).shape)
+    return given.dtype not in (None, present.dtype) or given.shape not in (None, as_typed(present).shape)
 
 
 def _allows(old: TensorSpec, new: TensorSpec) -> bool:

@@ -121,6 +121,13 @@ class Document:
         for version in versions:
             self.commit(version, replacing)
 
+    def branch(self, version: Version) -> "Document":
+        """Another, unsaved document, whose history is the one that leads to a prepared `version`."""
+        other = Document(self.loaded)
+        other.versions = version.lineage()
+        other.go_to(len(other.versions) - 1)
+        return other
+
     def undo(self) -> None:
         if self.can_undo:
             self.go_to(self.position - 1)

@@ -18,6 +18,8 @@ class Panel:
 
 PANELS = [
     Panel("outline", "Outline", "left", "studio.gui.panels.outline:OutlinePanel", canvas_only=True),
+    Panel("operators", "Operators", "left", "studio.gui.panels.operators:OperatorsPanel"),
+    Panel("history", "History", "left", "studio.gui.panels.history:HistoryPanel"),
     Panel("inspector", "Inspector", "right", "studio.gui.inspector:Inspector", canvas_only=True),
     Panel("problems", "Problems", "bottom", "studio.gui.panels.problems:ProblemsPanel", canvas_only=True),
     Panel("jobs", "Jobs", "bottom", "studio.gui.panels.jobs:JobsPanel"),

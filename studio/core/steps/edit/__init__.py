@@ -1,7 +1,7 @@
 """Edits by hand."""
 
 from studio.core.steps.base import Step
-from studio.core.steps.edit.addresses import node_address, value_address
+from studio.core.steps.edit.addresses import node_address, node_addresses, value_address
 from studio.core.steps.edit.attributes import SetAttribute
 from studio.core.steps.edit.connections import Connect, ConnectOutput
 from studio.core.steps.edit.everywhere import Everywhere
@@ -13,7 +13,7 @@ from studio.core.steps.edit.join import Join
 from studio.core.steps.edit.literals import Constant
 from studio.core.steps.edit.naming import RenameNode, RenameValue, SetMetadata
 from studio.core.steps.edit.nodes import AddNode, InsertNode, ReplaceOperator
-from studio.core.steps.edit.removal import RemoveBranch, RemoveNode
+from studio.core.steps.edit.removal import RemoveBranch, RemoveNode, RemoveNodes
 from studio.core.steps.edit.several import Several
 from studio.core.steps.edit.weights import (
     AddInitializer,
@@ -30,7 +30,7 @@ from studio.core.steps.edit.workspace import Edit
 
 STEPS: list[type[Step]] = [
     *(AddNode, InsertNode, ReplaceOperator, SetAttribute, Connect, ConnectOutput),
-    *(RemoveNode, RemoveBranch, Duplicate, Paste),
+    *(RemoveNode, RemoveNodes, RemoveBranch, Duplicate, Paste),
     *(RenameNode, RenameValue, SetMetadata),
     *(AddInput, RemoveInput, AddOutput, RemoveOutput, Reorder, SetType, SetInputShapes, SetBatch),
     *(AddInitializer, SetCell, ReplaceInitializer, FillInitializer, ScaleInitializer, InvertInitializer),
@@ -38,4 +38,4 @@ STEPS: list[type[Step]] = [
     *(Extract, Join, Several, Everywhere),
 ]
 
-__all__ = ["STEPS", "Constant", "Edit", "node_address", "value_address"]
+__all__ = ["STEPS", "Constant", "Edit", "node_address", "node_addresses", "value_address"]

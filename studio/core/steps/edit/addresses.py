@@ -1,7 +1,8 @@
 """How a step names a node or a value, so that it finds the same one in any copy of the model."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated
 
 import onnx_ir as ir
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Refers
 from studio.core.model import all_graphs, all_nodes
-from studio.core.model.places import PlaceKey, all_places, first_output_name
+from studio.core.model.places import PlaceKey, all_places, first_output_name, main_place
 
 
 class NodeAddress(BaseModel):
@@ -56,9 +57,19 @@ def graph_address(model: ir.Model, graph: ir.Graph | None) -> PlaceKey:
 
 
 def node_address(model: ir.Model, node: ir.Node) -> str | NodeAddress:
-    if node.graph is model.graph and node.name and sum(other.name == node.name for other in model.graph) == 1:
-        return node.name
-    return NodeAddress(graph=graph_address(model, node.graph), output=first_output_name(node))
+    return node_addresses(model, [node])[0]
+
+
+def node_addresses(model: ir.Model, nodes: Sequence[ir.Node]) -> list[str | NodeAddress]:
+    counts = Counter([node.name for node in model.graph])
+    places = all_places(model) if any(node.graph is not model.graph for node in nodes) else [main_place(model)]
+    paths: dict[ir.Graph | None, PlaceKey] = {place.graph: place.key for place in places}
+    return [
+        node.name
+        if node.graph is model.graph and node.name and counts[node.name] == 1
+        else NodeAddress(graph=paths[node.graph], output=first_output_name(node))
+        for node in nodes
+    ]
 
 
 def value_address(model: ir.Model, value: ir.Value) -> str | ValueAddress:
@@ -91,6 +102,11 @@ def find_node(model: ir.Model, ref: str | NodeAddress) -> ir.Node:
     if not found or not ref:
         raise _missing("node called", ref, (node.name for node in all_nodes(model)))
     return found[0]
+
+
+def node_index(model: ir.Model) -> dict[str | NodeAddress, ir.Node]:
+    nodes = list(all_nodes(model))
+    return dict(zip(node_addresses(model, nodes), nodes, strict=True))
 
 
 def find_value(model: ir.Model, ref: str | ValueAddress) -> ir.Value:

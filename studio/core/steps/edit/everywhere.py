@@ -1,6 +1,6 @@
 """Repeats edits made by hand in one block in every block of the same structure."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,8 @@ from studio.core.steps.edit.blocks import Match, Matcher, pattern_around
 from studio.core.steps.edit.several import Edits
 from studio.core.steps.edit.wiring import is_constant
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
+
+_ONE_BLOCK = 100  # nodes
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class _Mirror(Workspace):
 class Blocks:
     """The block that was edited by hand, and the others like it."""
 
+    model: ir.Model
     pattern: list[ir.Node]  # it begins with the anchors' first
     anchors: list[ir.Node]
     others: list[Match]
@@ -135,7 +138,7 @@ class Everywhere(Edit):
             if taken.isdisjoint(own := [match[node] for node in edited]):
                 others.append(match)
                 taken.update(own)
-        return Blocks(pattern, anchors, others, recorder.answers, summaries)
+        return Blocks(model, pattern, anchors, others, recorder.answers, summaries)
 
     def edit(self, work: Workspace) -> str:
         blocks = self.find_blocks(work.model)
@@ -178,6 +181,21 @@ class Everywhere(Edit):
                 edit.edit(mirror)
                 done[task] = mirror.made[start:]
             counterparts.update({_Made(number, order): item for order, item in enumerate(done[task])})
+
+
+def latest_block_edits(history: Sequence[tuple[ir.Model, Any]]) -> int:
+    """How many of the last edits, each given with the model before it, seem to lie in one block."""
+    count, found = 1, 0
+    for number in range(1, len(history) + 1):
+        try:
+            blocks = Everywhere(steps=[step for _, step in history[-number:]]).find_blocks(history[-number][0])
+        except StudioError:
+            continue
+        if len(blocks.others) >= max(found // 2, 1) and (not found or len(blocks.pattern) <= _ONE_BLOCK):
+            count, found = number, len(blocks.others)
+        elif found:
+            break
+    return count
 
 
 def _holder(value: ir.Value) -> ir.Node | None:

@@ -164,7 +164,7 @@ class Duplicate(Edit):
     nodes: list[NodeRef] = Field(min_length=1, title="Nodes", description="The nodes to copy.")
 
     def edit(self, work: Workspace) -> str:
-        nodes = [work.node(ref) for ref in self.nodes]
+        nodes = work.nodes(self.nodes)
         part, graph = copy_nodes(work.model, nodes), nodes[0].graph
         assert graph is not None
         part.functions.clear()  # the model has them

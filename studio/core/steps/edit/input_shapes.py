@@ -6,7 +6,7 @@ import onnx_ir as ir
 from pydantic import BeforeValidator, Field
 
 from studio.core.jobs import StudioError
-from studio.core.model import InputShape, real_inputs
+from studio.core.model import InputShape, TensorSpec, real_inputs
 from studio.core.model.specs import format_shape, parse_shape
 from studio.core.model.validate import analyze
 from studio.core.model.wording import ValueType, declared_type, plural
@@ -23,6 +23,18 @@ def model_input(model: ir.Model, name: str) -> ir.Value:
     raise StudioError(
         f"The model has no input called “{name}”.", f"Its inputs are: {listed((v.name for v in inputs), 12)}."
     )
+
+
+def as_typed(spec: TensorSpec) -> InputShape:
+    if spec.shape is None:
+        return InputShape(spec.name)
+    return InputShape(spec.name, tuple(_typable(size, axis) for axis, size in enumerate(spec.shape)))
+
+
+def _typable(size: int | str | None, axis: int) -> int | str:
+    if (isinstance(size, str) and size.isidentifier()) or (isinstance(size, int) and size > 0):
+        return size
+    return f"dim{axis}" if axis else "batch"
 
 
 class SetInputShapes(Edit):

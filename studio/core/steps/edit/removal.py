@@ -7,6 +7,7 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.jobs import StudioError
+from studio.core.model import all_nodes
 from studio.core.model.places import node_label
 from studio.core.model.wording import plural
 from studio.core.steps.edit.addresses import NodeRef
@@ -36,25 +37,47 @@ class RemoveNode(Edit):
 
     def edit(self, work: Workspace) -> str:
         node = work.node(self.node)
-        source, result = self._source(node), node.outputs[0] if node.outputs else None
-        if source is not None and result is not None:
-            if node.op_type == "Identity" and result.is_graph_output() and not _can_be_output(source, node):
-                raise StudioError(
-                    f"{node_label(node)} is all that links “{source.name}” to the output “{result.name}”.",
-                    "Connect another value to that output, or remove the output first.",
-                )
-            redirect(work, result, source)
-            work.touch(source)
-        remove_nodes(work, [node])
-        return f"Deleted {node_label(node)} ({node.op_type})"
+        name = node_label(node)
+        if self.through is not None and (self.through >= len(node.inputs) or node.inputs[self.through] is None):
+            raise StudioError(f"{name} has no input {self.through}.", "Inputs are counted from 0.")
+        source = _main_input(node) if self.through is None else node.inputs[self.through]
+        gives_output = node.op_type == "Identity" and _gives_output(node)
+        if source is not None and gives_output and not _can_be_output(source, node):
+            raise StudioError(
+                f"{name} is all that links “{source.name}” to the output “{node.outputs[0].name}”.",
+                "Connect another value to that output, or remove the output first.",
+            )
+        _heal(work, node, source)
+        return f"Deleted {name} ({node.op_type})"
 
-    def _source(self, node: ir.Node) -> ir.Value | None:
-        if self.through is None:
-            connected = [value for value in node.inputs if value is not None]
-            return next((value for value in connected if not is_constant(value)), connected[0] if connected else None)
-        if self.through >= len(node.inputs) or node.inputs[self.through] is None:
-            raise StudioError(f"{node_label(node)} has no input {self.through}.", "Inputs are counted from 0.")
-        return node.inputs[self.through]
+
+class RemoveNodes(Edit):
+    """Deletes several nodes, and heals the gap that each leaves."""
+
+    id = "remove-nodes"
+    title = "Delete nodes"
+
+    nodes: list[NodeRef] = Field(min_length=1, title="Nodes", description="The nodes to delete.")
+
+    def edit(self, work: Workspace) -> str:
+        chosen = set(work.nodes(self.nodes))
+        # Constants go last, or with their readers: they have no input to pass on.
+        for node in sorted((n for n in all_nodes(work.model) if n in chosen), key=lambda n: not n.inputs):
+            if node.graph is not None:
+                _heal(work, node, _main_input(node))
+        return f"Deleted {plural(len(chosen), 'node')}: {listed(self.nodes)}"
+
+
+def _main_input(node: ir.Node) -> ir.Value | None:
+    connected = [value for value in node.inputs if value is not None]
+    return next((value for value in connected if not is_constant(value)), connected[0] if connected else None)
+
+
+def _heal(work: Workspace, node: ir.Node, source: ir.Value | None) -> None:
+    if source is not None and node.outputs:
+        redirect(work, node.outputs[0], source)
+        work.touch(source)
+    remove_nodes(work, [node])
 
 
 def _can_be_output(value: ir.Value, beside: ir.Node) -> bool:
@@ -123,7 +146,7 @@ class RemoveBranch(Edit):
     nodes: list[NodeRef] = Field(min_length=1, title="Nodes", description="The nodes to start from.")
 
     def edit(self, work: Workspace) -> str:
-        chosen = [work.node(ref) for ref in self.nodes]
+        chosen = work.nodes(self.nodes)
         graph, branch = chosen[0].graph, find_branch(work, chosen)
         assert graph is not None
         if len(branch.nodes) == len(graph):

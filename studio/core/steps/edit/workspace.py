@@ -14,10 +14,19 @@ from studio.core.model import Names, StoredTensor, all_graphs
 from studio.core.model.places import Place, PlaceKey, all_places, main_place
 from studio.core.model.tensors import point_into
 from studio.core.steps.base import Change, Step
-from studio.core.steps.edit.addresses import NodeAddress, ValueAddress, find_graph, find_node, find_value, values_of
+from studio.core.steps.edit.addresses import (
+    NodeAddress,
+    ValueAddress,
+    find_graph,
+    find_node,
+    find_value,
+    node_index,
+    values_of,
+)
 from studio.core.steps.edit.declared import forget_downstream
 
 Found = TypeVar("Found")
+_FEW = 16
 
 
 class Redoable(Change):
@@ -59,6 +68,11 @@ class Workspace:
 
     def node(self, ref: str | NodeAddress) -> ir.Node:
         return self.look_up("node", ref, find_node)
+
+    def nodes(self, refs: Sequence[str | NodeAddress]) -> list[ir.Node]:
+        """In time that grows with the model, and not with the model times the selection."""
+        index = node_index(self.model) if len(refs) > _FEW else {}
+        return [self.look_up("node", ref, lambda model, ref: index.get(ref) or find_node(model, ref)) for ref in refs]
 
     def value(self, ref: str | ValueAddress) -> ir.Value:
         return self.look_up("value", ref, find_value)

@@ -1,0 +1,61 @@
+"""Shows on the canvas what deleting a branch would take with it, and asks."""
+
+import onnx_ir as ir
+
+from studio.core.model.places import first_output_name
+from studio.core.model.wording import plural
+from studio.core.steps import edit
+from studio.core.steps.edit.removal import Branch, find_branch
+from studio.core.steps.edit.workspace import listed
+from studio.gui.editing.bench import Bench
+from studio.gui.widgets import Banner, button
+
+_LAYER = "branch"
+
+
+class BranchPreview(Banner):
+    """A bar above the canvas, so that the graph can be looked through before answering."""
+
+    def __init__(self, bench: Bench, nodes: list[ir.Node]) -> None:
+        branch = find_branch(bench.lookout, nodes)
+        super().__init__(_question(branch), "warning")
+        self._bench, self._step = bench, edit.RemoveBranch(nodes=[bench.node(node) for node in nodes])
+        for earlier in bench.tab.findChildren(BranchPreview):
+            earlier.dismiss()
+        self.delete_button = button("Delete", self._delete, primary=True)
+        self.delete_button.setAutoDefault(True)
+        self.row.addWidget(button("Cancel", self.dismiss))
+        self.row.addWidget(self.delete_button)
+        names = [*map(first_output_name, branch.nodes), *(value.name or "" for value in branch.lost_inputs)]
+        bench.canvas.set_marks(dict.fromkeys(names, "doomed"), _LAYER)
+        bench.canvas.view.scene_changed.connect(self._dismiss_if_outdated)
+        bench.tab.column.insertWidget(0, self)
+        self.show()
+        self.delete_button.setFocus()
+
+    def dismiss(self) -> None:
+        if not self.isHidden():
+            self._bench.canvas.set_marks({}, _LAYER)
+            self._bench.canvas.setFocus()
+            self.hide()
+            self.deleteLater()
+
+    def _dismiss_if_outdated(self) -> None:
+        if not self._bench.is_current:
+            self.dismiss()
+
+    def _delete(self) -> None:
+        self.dismiss()
+        self._bench.apply(self._step)
+
+
+def _question(branch: Branch) -> str:
+    ends = [value.name for value in (*branch.lost_inputs, *branch.lost_outputs)]
+    parts = [f"Delete the {plural(len(branch.nodes), 'marked node')}?"]
+    if ends:
+        parts.append(f"The model loses {listed(ends)}.")
+    if branch.new_outputs:
+        parts.append(f"It will end at {listed(value.name for value in branch.new_outputs)}.")
+    if branch.left_open:
+        parts.append(f"{plural(len(branch.left_open), 'other node')} will lose an input.")
+    return " ".join(parts)

@@ -1,0 +1,191 @@
+"""What the editing actions of the menus do."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+from PySide6.QtWidgets import QLineEdit, QWidget
+
+from studio.core.jobs import StudioError
+from studio.core.model import TensorSpec, real_inputs
+from studio.core.model.places import bodies
+from studio.core.model.wording import plural
+from studio.core.steps import edit
+from studio.core.steps.edit.fragments import borders
+from studio.core.steps.edit.input_shapes import as_typed
+from studio.gui.canvas.selection import Use
+from studio.gui.editing import clipboard
+from studio.gui.editing.bench import Bench
+from studio.gui.editing.branch_preview import BranchPreview
+from studio.gui.editing.dialogs import ExtractDialog, FormDialog, MetadataDialog, OuterValueDialog
+from studio.gui.editing.everywhere_dialog import EverywhereDialog, repeatable_versions
+from studio.gui.editing.interface_dialog import InterfaceDialog
+from studio.gui.editing.join_dialog import JoinDialog
+from studio.gui.editing.operator_dialog import OperatorDialog, place_operator
+from studio.gui.editing.spots import selected_spot
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
+
+
+def _command(perform: Callable[[Bench], object]) -> Callable[["MainWindow"], None]:
+    @functools.wraps(perform)
+    def handle(window: "MainWindow") -> None:
+        try:
+            if window.tab:
+                perform(Bench(window))
+        except StudioError as error:
+            window.report_error(error)
+
+    return handle
+
+
+def _selected_nodes(bench: Bench) -> list[ir.Node]:
+    nodes = bench.canvas.selected_nodes()
+    if not nodes:
+        raise StudioError("No node is selected.", "Click a node first. Shift and a drag selects several.")
+    return nodes
+
+
+def add_at_selection(bench: Bench, operator: str = "") -> None:
+    """On the selected edge or after the selected node; reading all of several selected nodes."""
+    spot, nodes = selected_spot(bench.canvas), bench.canvas.selected_nodes()
+    sources = borders(nodes)[1] if len(nodes) > 1 else []
+    if operator:
+        place_operator(bench, operator, spot, sources)
+    else:
+        OperatorDialog(bench, spot, sources).open()
+
+
+add_operator = _command(add_at_selection)
+
+
+@_command
+def replace_operator(bench: Bench) -> None:
+    OperatorDialog(bench, replacing=_selected_nodes(bench)[0]).open()
+
+
+@_command
+def add_weight(bench: Bench) -> None:
+    FormDialog(bench, edit.AddInitializer, {"graph": bench.place()}).open()
+
+
+def disconnect(bench: Bench, use: Use) -> None:
+    bench.apply(edit.Connect(node=bench.node(use.node), input=use.idx, value=None))
+
+
+def _delete(bench: Bench) -> None:
+    value, use = bench.canvas.selected_value(), bench.canvas.selected_use()
+    if use is not None:
+        disconnect(bench, use)
+    elif value is not None and value.is_graph_output():
+        bench.apply(edit.RemoveOutput(value=bench.value(value)))
+    elif value is not None and value.is_graph_input():
+        bench.apply(edit.RemoveInput(value=bench.value(value)))
+    elif value is not None:
+        bench.window.notify("Click the branch of the edge that is to go")
+    else:
+        nodes = _selected_nodes(bench)
+        bench.apply(
+            edit.RemoveNodes(nodes=edit.node_addresses(bench.model, nodes))
+            if len(nodes) > 1
+            else edit.RemoveNode(node=bench.node(nodes[0]))
+        )
+
+
+delete = _command(_delete)
+
+
+@_command
+def delete_branch(bench: Bench) -> None:
+    BranchPreview(bench, _selected_nodes(bench))
+
+
+@_command
+def copy(bench: Bench) -> None:
+    clipboard.copy(bench, nodes := _selected_nodes(bench))
+    bench.window.notify(f"Copied {plural(len(nodes), 'node')}")
+
+
+@_command
+def cut(bench: Bench) -> None:
+    clipboard.copy(bench, _selected_nodes(bench))
+    _delete(bench)
+
+
+@_command
+def paste(bench: Bench) -> None:
+    if step := clipboard.paste_step(bench):
+        bench.apply(step, select=True)
+    else:
+        bench.window.notify("There are no copied nodes to paste")
+
+
+@_command
+def duplicate(bench: Bench) -> None:
+    bench.apply(edit.Duplicate(nodes=edit.node_addresses(bench.model, _selected_nodes(bench))), select=True)
+
+
+@_command
+def rename(bench: Bench) -> None:
+    page = bench.window.show_panel("inspector").page
+    field = page.findChild(QWidget, "name") if page else None
+    if field and (line := field.findChild(QLineEdit)):
+        line.setFocus()
+        line.selectAll()
+
+
+def add_input(bench: Bench) -> None:
+    owner = bench.lookout.place_of(bench.graph).owner
+    if owner is None:
+        FormDialog(bench, edit.AddInput, {"graph": bench.place(), "start": None}).open()
+    else:
+        OuterValueDialog(bench, edit.AddInput, {"graph": bench.place()}, "start", owner.graph).open()
+
+
+def add_output(bench: Bench, value: ir.Value) -> None:
+    owner = bench.lookout.place_of(value.graph).owner
+    if owner is not None and owner.op_type == "If":
+        other = next(body for _, body in bodies(owner) if body is not value.graph)
+        OuterValueDialog(bench, edit.AddOutput, {"value": bench.value(value)}, "otherwise", other).open()
+    else:
+        bench.apply(edit.AddOutput(value=bench.value(value)))
+
+
+@_command
+def edit_interface(bench: Bench) -> None:
+    InterfaceDialog(bench).open()
+
+
+@_command
+def set_input_shapes(bench: Bench) -> None:
+    inputs = [as_typed(TensorSpec.of(value)) for value in real_inputs(bench.model)]
+    FormDialog(bench, edit.SetInputShapes, {}, {"inputs": inputs}).open()
+
+
+@_command
+def set_batch(bench: Bench) -> None:
+    FormDialog(bench, edit.SetBatch, {}).open()
+
+
+@_command
+def edit_metadata(bench: Bench) -> None:
+    MetadataDialog(bench).open()
+
+
+@_command
+def extract(bench: Bench) -> None:
+    ExtractDialog(bench).open()
+
+
+@_command
+def join(bench: Bench) -> None:
+    JoinDialog(bench).open()
+
+
+@_command
+def everywhere(bench: Bench) -> None:
+    if not (versions := repeatable_versions(bench)):
+        raise StudioError("There is no edit to repeat yet.", "Edit one block by hand, and then choose this again.")
+    EverywhereDialog(bench, versions).show()

@@ -1,0 +1,67 @@
+"""What can be dropped on the canvas: an operator from the palette, or a file of numbers on a weight."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+from PySide6.QtCore import QMimeData, QTimer
+
+from studio.core.model.places import node_label
+from studio.core.model.wording import constant_tensor
+from studio.core.steps import edit
+from studio.gui.canvas import Canvas, DropTarget, Hit
+from studio.gui.editing.bench import Bench
+from studio.gui.editing.dialogs import FormDialog, edit_weight
+from studio.gui.editing.operator_dialog import place_operator
+from studio.gui.editing.operator_list import OPERATOR_MIME
+from studio.gui.editing.spots import spot_at
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
+
+
+def _operator(mime: QMimeData) -> str:
+    return bytes(mime.data(OPERATOR_MIME).data()).decode()
+
+
+class OperatorDrop(DropTarget):
+    def __init__(self, window: "MainWindow") -> None:
+        self._window = window
+
+    def accepts(self, canvas: Canvas, mime: QMimeData) -> bool:
+        return mime.hasFormat(OPERATOR_MIME)
+
+    def hover(self, canvas: Canvas, mime: QMimeData, hit: Hit) -> None:
+        spot, operator = spot_at(hit), _operator(mime)
+        if spot is None:
+            self._window.notify(f"Drop {operator} on an edge to insert it, or here to add it unconnected")
+        else:
+            where = f"before {node_label(spot.use.node)}" if spot.use else f"after {spot.value.name}"
+            self._window.notify(f"Insert {operator} {where}")
+
+    def leave(self, canvas: Canvas) -> None:
+        self._window.notify("")
+
+    def drop(self, canvas: Canvas, mime: QMimeData, hit: Hit) -> None:
+        self.leave(canvas)
+        bench, operator = Bench(self._window), _operator(mime)
+        # The drag holds the mouse until this returns, which a dialog must not wait on.
+        QTimer.singleShot(0, canvas, lambda: place_operator(bench, operator, spot_at(hit)))
+
+
+class NumbersDrop(DropTarget):
+    def __init__(self, window: "MainWindow") -> None:
+        self._window = window
+
+    def accepts(self, canvas: Canvas, mime: QMimeData) -> bool:
+        return len(mime.urls()) == 1 and mime.urls()[0].toLocalFile().lower().endswith((".npy", ".csv", ".tsv"))
+
+    def drop(self, canvas: Canvas, mime: QMimeData, hit: Hit) -> None:
+        bench, path = Bench(self._window), Path(mime.urls()[0].toLocalFile())
+        QTimer.singleShot(0, canvas, lambda: self._use(bench, path, hit.value))
+
+    def _use(self, bench: Bench, path: Path, value: ir.Value | None) -> None:
+        if value is not None and constant_tensor(value) is not None:
+            edit_weight(bench, value, edit.ReplaceInitializer, file=path)
+        elif not any(handle([path]) for handle in self._window.file_handlers):
+            FormDialog(bench, edit.AddInitializer, {"graph": bench.place()}, {"name": path.stem, "file": path}).open()

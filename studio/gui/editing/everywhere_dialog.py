@@ -1,0 +1,154 @@
+"""Previews the blocks that are built like the edited one, and repeats the edits in them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QCheckBox, QListWidget, QListWidgetItem
+
+from studio.core.jobs import StudioError
+from studio.core.model.places import first_output_name, node_label
+from studio.core.model.wording import plural
+from studio.core.steps import edit
+from studio.core.steps.edit.everywhere import Blocks, latest_block_edits
+from studio.core.tasks.document import Version
+from studio.gui.canvas.latest import Latest
+from studio.gui.dialogs import TaskDialog
+from studio.gui.editing.bench import Bench
+from studio.gui.editing.operator_form import Rows
+from studio.gui.forms.editors import ChoiceEditor
+from studio.gui.widgets import label
+
+_LAYER = "everywhere"
+_MOST_EDITS = 40
+_REACHES = {
+    0: "Only the edited nodes",
+    1: "Their neighbours too",
+    2: "Two nodes around them",
+    4: "Four nodes around them",
+    8: "Eight nodes around them",
+}
+
+
+def repeatable_versions(bench: Bench) -> list[Version]:
+    """The latest edits by hand, oldest first."""
+    found: list[Version] = []
+    for version in bench.version.lineage()[:0:-1][:_MOST_EDITS]:
+        if not isinstance(version.step, edit.Edit) or any(part.whole_model for part in version.step.parts()):
+            break
+        found.insert(0, version)
+    return found
+
+
+class EverywhereDialog(TaskDialog):
+    """It does not block the window, so that the marked blocks can be looked at."""
+
+    def __init__(self, bench: Bench, versions: list[Version]) -> None:
+        intro = "Repeats your latest edits in the blocks of the same structure, which are marked on the graph."
+        super().__init__(bench.window, edit.Everywhere.title, intro, "Repeat")
+        self._bench, self._versions = bench, versions
+        self._blocks: Blocks | None = None
+        summaries = [version.change.summary if version.change else "" for version in versions]
+        self.first = ChoiceEditor(
+            {n: f"{plural(len(versions) - n, 'edit')}, from: {summaries[n]}" for n in reversed(range(len(versions)))}
+        )
+        self.reach, self.same_sizes = (
+            ChoiceEditor(_REACHES),
+            QCheckBox("Only blocks whose weights have the same shapes"),
+        )
+        self.reach.set_value(edit.Everywhere.model_fields["reach"].default)
+        self.same_sizes.setChecked(True)
+        self.found, self.list, rows = label("Looking…", "heading"), QListWidget(), Rows()
+        self.list.setFixedHeight(150)
+        self.list.setAccessibleName("Blocks")
+        rows.add("Repeat", self.first)
+        rows.add("Must be alike", self.reach)
+        rows.add("", self.same_sizes)
+        self.body.addLayout(rows)
+        self.body.addWidget(self.found)
+        self.body.addWidget(self.list)
+        self.resize(500, self.height())
+        self.move(bench.window.geometry().right() - self.width() - 8, bench.window.geometry().top() + 90)
+        self._search = Latest(self)
+        self._search.failed.connect(self._show_none)
+        self.run_button.setEnabled(False)
+        self._search.run(lambda: latest_block_edits([(v.base.model, v.step) for v in versions if v.base]), self._begin)
+        self.list.itemChanged.connect(self._mark)
+        self.list.currentRowChanged.connect(self._go_to)
+        self.finished.connect(self._unmark)
+        bench.window.tab_changed.connect(self.close)
+        bench.tab.state_changed.connect(self._close_if_outdated)
+
+    def _begin(self, count: int) -> None:
+        self.first.set_value(len(self._versions) - count)
+        for signal in (self.first.changed, self.reach.changed, self.same_sizes.toggled):
+            signal.connect(self._look)
+        self._look()
+
+    @property
+    def _base(self) -> Version:
+        base = self._versions[self.first.value()].base
+        assert base
+        return base
+
+    def _step(self, **more: Any) -> edit.Everywhere:
+        steps = [version.step for version in self._versions[self.first.value() :]]
+        return edit.Everywhere(steps=steps, reach=self.reach.value(), same_sizes=self.same_sizes.isChecked(), **more)
+
+    def _look(self) -> None:
+        step, base = self._step(), self._base
+        self.run_button.setEnabled(False)
+        self._search.run(lambda: step.find_blocks(base.model), self._show_blocks)
+
+    def _show_none(self, error: StudioError) -> None:
+        self._show_blocks(None)
+        self.show_problem(error)
+
+    def _show_blocks(self, blocks: Blocks | None) -> None:
+        self._blocks = None
+        self.problem.show_message("")
+        self.list.clear()
+        for match in blocks.others if blocks else ():
+            assert blocks
+            item = QListWidgetItem(node_label(blocks.root(match)))
+            item.setCheckState(Qt.CheckState.Checked)
+            self.list.addItem(item)
+        self._blocks, count = blocks, self.list.count()
+        self.found.setText(f"{plural(count, 'other block')} found" if count else "No other block is built like it")
+        self._mark()
+
+    def _ticks(self) -> list[bool]:
+        return [self.list.item(row).checkState() == Qt.CheckState.Checked for row in range(self.list.count())]
+
+    def _mark(self) -> None:
+        blocks, names = self._blocks, []
+        if blocks is not None:
+            chosen = [match for match, tick in zip(blocks.others, self._ticks(), strict=True) if tick]
+            names = [first_output_name(match[node]) for match in chosen for node in blocks.anchors]
+        self._bench.canvas.set_marks(dict.fromkeys(names, "match"), _LAYER)
+        self.run_button.setEnabled(bool(names))
+
+    def _unmark(self) -> None:
+        if self._bench.tab in self.main_window.tabs:
+            self._bench.canvas.set_marks({}, _LAYER)
+
+    def _go_to(self, row: int) -> None:
+        if self._blocks is not None and row >= 0:
+            self._bench.canvas.select_tensor(first_output_name(self._blocks.root(self._blocks.others[row])))
+
+    def _close_if_outdated(self) -> None:
+        if not self._bench.is_current:
+            self.close()
+
+    def work(self) -> Callable[[], Version]:
+        blocks, base = self._blocks, self._base
+        assert blocks
+        left_out = [blocks.root(match) for match, tick in zip(blocks.others, self._ticks(), strict=True) if not tick]
+        skip = {"skip": [edit.node_address(blocks.model, node) for node in left_out]} if left_out else {}
+        return partial(self._bench.document.prepare, self._step(**skip), base)
+
+    def show_result(self, result: Version) -> None:
+        self.accept()
+        self._bench.document.commit(result, replacing=True)
+        self.main_window.notify(result.change.summary if result.change else "")

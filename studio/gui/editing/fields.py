@@ -1,0 +1,115 @@
+"""A widget for each type of attribute. An empty one has the value None, which leaves the attribute unset."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx.defs import OpSchema
+from PySide6.QtCore import Qt, SignalInstance
+from PySide6.QtGui import QWheelEvent
+from PySide6.QtWidgets import QSizePolicy, QSpinBox
+
+from studio.core.model.operators import attribute_default
+from studio.core.model.wording import dtype_name
+from studio.core.steps.edit.attributes import EDITABLE_KINDS, SWITCHES, TYPE_ATTRIBUTES, usual_words
+from studio.core.steps.edit.declared import DATA_TYPES
+from studio.gui.forms.editors import ChoiceEditor, Editor, SwitchEditor, TextEditor
+
+Kind = ir.AttributeType
+_LIMIT = 2**31 - 1
+_MOST_TYPED = 256  # longer lists and tensors are not edited in one line
+_COMMON_TYPES = ["float32", "float16", "int64", "int32", "uint8", "int8", "bool"]
+TYPE_NAMES = list(dict.fromkeys([*_COMMON_TYPES, *DATA_TYPES]))
+
+
+class _Spinner(QSpinBox):
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()  # scrolling through the inspector must not edit the model
+
+    def textFromValue(self, value: int) -> str:
+        return "" if value == self.minimum() else str(value)
+
+    def stepBy(self, steps: int) -> None:
+        if self.value() == self.minimum():
+            self.setValue(0)
+        else:
+            super().stepBy(steps)
+
+
+class WholeNumberEditor(Editor):
+    def __init__(self) -> None:
+        self.spinner = _Spinner(minimum=-_LIMIT, maximum=_LIMIT, keyboardTracking=False)
+        super().__init__(self.spinner)
+        self.spinner.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.spinner.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.spinner.lineEdit().setPlaceholderText("not set")
+        self.spinner.valueChanged.connect(self.changed)
+
+    def value(self) -> int | None:
+        self.spinner.interpretText()
+        return None if self.spinner.value() == -_LIMIT else self.spinner.value()
+
+    def set_value(self, value: Any) -> None:
+        self.spinner.setValue(-_LIMIT if value is None else value)
+
+
+def attribute_editor(
+    op_type: str, name: str, attribute: ir.Attr | None, rule: OpSchema.Attribute | None
+) -> Editor | None:
+    """It shows the attribute's value, or else its default. None for what cannot be typed."""
+    kind = attribute.type if attribute is not None else Kind(int(rule.type)) if rule else None
+    if kind not in EDITABLE_KINDS or (attribute is not None and (attribute.is_ref() or _is_long(attribute))):
+        return None
+    default = attribute_default(rule) if rule else None
+    shown = default if attribute is None else attribute.value
+    unset = {} if shown is not None else {None: "not set"}
+    editor: Editor
+    if kind == Kind.INT and name in SWITCHES and shown in (0, 1, None):
+        editor = SwitchEditor("")
+    elif kind == Kind.INT and name in TYPE_ATTRIBUTES and (shown is None or shown in DATA_TYPES.values()):
+        editor = ChoiceEditor({**unset, **{each: each for each in TYPE_NAMES}})
+        shown = shown and dtype_name(ir.DataType(shown))
+    elif kind == Kind.INT and abs(shown or 0) < _LIMIT:
+        editor = WholeNumberEditor()
+    elif kind == Kind.STRING and (words := usual_words(op_type, name)):
+        editor = ChoiceEditor({**unset, **{word: word for word in (*words, *([shown] if shown else []))}})
+    else:
+        hint = {Kind.INTS: "numbers, as in 1, 1", Kind.FLOATS: "numbers, as in 0.5, 2"}.get(kind, "not set")
+        editor = TextEditor(placeholder=hint if default is None else as_typed(default))
+        shown = None if attribute is None else as_typed(attribute.value)
+    editor.set_value(shown)
+    if isinstance(editor, TextEditor):
+        editor.line.setCursorPosition(0)
+    return editor
+
+
+def when_finished(editor: Editor) -> SignalInstance:
+    """Typing counts once it is confirmed; a click counts at once."""
+    return editor.line.editingFinished if isinstance(editor, TextEditor) else editor.changed
+
+
+def typed_value(editor: Editor) -> Any:
+    value = editor.value()
+    return int(value) if isinstance(value, bool) else value
+
+
+def as_typed(value: Any) -> str:
+    if isinstance(value, ir.TensorProtocol):
+        array = value.numpy()
+        return as_typed(array[()]) if array.ndim == 0 else f"[{', '.join(map(_row_as_typed, array))}]"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(as_typed, value))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(np.float32(value) if type(value) is float else value)  # the shortest text that gives the same float32
+
+
+def _row_as_typed(row: Any) -> str:
+    return as_typed(ir.tensor(row)) if isinstance(row, np.ndarray) else as_typed(row)
+
+
+def _is_long(attribute: ir.Attr) -> bool:
+    value = attribute.value
+    if attribute.type == Kind.TENSOR:
+        return bool(value.size > _MOST_TYPED or value.dtype == ir.DataType.STRING)
+    return isinstance(value, bytes) or (isinstance(value, list | tuple) and len(value) > _MOST_TYPED)

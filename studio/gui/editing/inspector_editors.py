@@ -1,0 +1,107 @@
+"""Makes the inspector's names, attributes and weights editable."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+import shiboken6
+from onnx.defs import OpSchema
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QWidget
+
+from studio.core.jobs import StudioError
+from studio.core.steps import Step
+from studio.core.steps.edit import RenameNode, RenameValue, SetAttribute, SetCell
+from studio.gui.editing import offers
+from studio.gui.editing.bench import Bench
+from studio.gui.editing.fields import attribute_editor, typed_value, when_finished
+from studio.gui.forms.editors import Editor, TextEditor
+from studio.gui.inspector import Editors
+from studio.gui.inspector.editors import CellWriter
+from studio.gui.widgets import icon_button
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
+
+NAME_FIELD = "name"
+
+
+class InspectorEditors(Editors):
+    def __init__(self, window: "MainWindow") -> None:
+        self._window = window
+
+    def attribute(
+        self, node: ir.Node, name: str, attribute: ir.Attr | None, rule: OpSchema.Attribute | None
+    ) -> QWidget | None:
+        if node.op_type == "Constant" and attribute is None:  # its other attributes are other spellings of the one
+            return None
+        if (editor := attribute_editor(node.op_type, name, attribute, rule)) is None:
+            return None
+        bench = Bench(self._window)
+
+        def step(value: Any) -> Step:
+            return SetAttribute(node=bench.node(node), name=name, value=value)
+
+        _apply_when_finished(bench, editor, step, name)
+        if attribute is not None and not (rule and rule.required) and node.op_type != "Constant":
+            editor.box.addWidget(icon_button("mdi6.close", f"Unset {name}", lambda: bench.apply(step(None))))
+            editor.box.setSpacing(0)
+            editor.box.setStretch(0, 1)
+        return editor
+
+    def node_name(self, node: ir.Node) -> QWidget:
+        bench = Bench(self._window)
+        return _name_editor(bench, node.name, lambda name: RenameNode(node=bench.node(node), to=name or ""))
+
+    def value_name(self, value: ir.Value) -> QWidget:
+        bench = Bench(self._window)
+        return _name_editor(bench, value.name, lambda name: RenameValue(value=bench.value(value), to=name or ""))
+
+    def cell_writer(self, value: ir.Value) -> CellWriter:
+        bench = Bench(self._window)
+
+        def write(index: tuple[int, ...], text: str) -> None:
+            if bench.is_current and (target := bench.ask_sharing(value)):
+                bench.apply(SetCell(**target, at=index, to=text))
+
+        return write
+
+    def actions(self, subject: ir.Model | ir.Node | ir.Value) -> list[QAction]:
+        bench = Bench(self._window)
+        if isinstance(subject, ir.Model):
+            return offers.for_model(bench)
+        if isinstance(subject, ir.Node):
+            return offers.for_nodes(bench, [subject])
+        return offers.for_value(bench, subject, bench.canvas.selected_use())
+
+
+def _name_editor(bench: Bench, name: str | None, step: Callable[[Any], Step]) -> Editor:
+    editor = TextEditor(placeholder="no name")
+    editor.setObjectName(NAME_FIELD)
+    editor.set_value(name)
+    editor.line.setCursorPosition(0)
+    _apply_when_finished(bench, editor, step, "Name")
+    return editor
+
+
+def _apply_when_finished(bench: Bench, editor: Editor, step: Callable[[Any], Step], title: str) -> None:
+    original = applied = editor.value()
+
+    def put_back() -> None:
+        nonlocal applied
+        applied = original
+        if shiboken6.isValid(editor):
+            editor.set_value(original)
+
+    def finish() -> None:
+        nonlocal applied
+        if editor.value() != applied:
+            applied = editor.value()
+            try:
+                bench.apply(step(typed_value(editor)), on_error=put_back)
+            except StudioError as error:
+                put_back()
+                bench.window.report_error(error)
+
+    editor.focusProxy().setAccessibleName(title)  # type: ignore[union-attr]
+    when_finished(editor).connect(finish)

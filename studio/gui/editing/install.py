@@ -1,0 +1,58 @@
+"""Adds editing to the window and to each of its tabs."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt
+
+from studio.gui.editing.bench import Bench
+from studio.gui.editing.drops import NumbersDrop, OperatorDrop
+from studio.gui.editing.inspector_editors import InspectorEditors
+from studio.gui.editing.offers import fill_context_menu
+from studio.gui.editing.safekeeping import Keeper, may_save, offer_unsaved
+from studio.gui.editing.wire import Wire
+
+if TYPE_CHECKING:
+    from studio.gui.tab import Tab
+    from studio.gui.window import MainWindow
+
+# Their keys mean something else in a table or a list, so they work only while the canvas has the focus.
+_CANVAS_ACTIONS = ("cut", "copy", "paste", "delete", "delete-branch")
+
+
+def install(window: "MainWindow") -> None:
+    for name in _CANVAS_ACTIONS:
+        window.action(name).setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
+    for tab in window.tabs:
+        _equip(window, tab)
+    window.tab_added.connect(partial(_equip, window))
+    window.tab_removed.connect(_release)
+    window.inspector.editors = InspectorEditors(window)
+    window.save_guards.append(partial(may_save, window))
+    window.file_handlers.append(partial(_take_recipe, window))
+    offer_unsaved(window)
+
+
+def _equip(window: "MainWindow", tab: "Tab") -> None:
+    canvas = tab.canvas
+    canvas.add_gesture(Wire(window))
+    canvas.add_drop_target(OperatorDrop(window))
+    canvas.add_drop_target(NumbersDrop(window))
+    canvas.addActions([window.action(name) for name in _CANVAS_ACTIONS])
+    canvas.context_menu_requested.connect(lambda menu, hit: fill_context_menu(Bench(window), menu, hit))
+    Keeper(window, tab)
+
+
+def _release(tab: "Tab") -> None:
+    for keeper in tab.findChildren(Keeper):
+        keeper.close()
+
+
+def _take_recipe(window: "MainWindow", paths: Sequence[Path]) -> bool:
+    if not any(path.suffix.lower() == ".json" for path in paths):
+        return False
+    from studio.gui.editing.recipe_dialogs import open_if_recipe  # it imports every format's options
+
+    return open_if_recipe(window, paths)

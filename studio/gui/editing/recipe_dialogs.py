@@ -1,0 +1,207 @@
+"""Saving the history as a recipe, and replaying a recipe on a model or a folder."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtWidgets import QCheckBox
+
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Pick
+from studio.core.model.unusable import read_head
+from studio.core.model.wording import plural
+from studio.core.steps.edit.workspace import listed
+from studio.core.tasks.apply import Applied, ApplyOptions, Replayed, apply, apply_to_folder, is_folder_of_models
+from studio.core.tasks.recipe import Recipe
+from studio.gui import messages, pickers
+from studio.gui.dialogs import TaskDialog
+from studio.gui.editing.operator_form import Rows
+from studio.gui.forms import OptionsForm
+from studio.gui.forms.editors import PathEditor, TextEditor
+from studio.gui.widgets import Banner, label, plain_caption, table
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
+
+_RECIPES = "Recipes (*.json)"
+_MOST_NOTES = 12
+
+
+def save_recipe(window: "MainWindow") -> None:
+    SaveRecipeDialog(window).open()
+
+
+def replay_recipe(window: "MainWindow") -> None:
+    ReplayDialog(window).open()
+
+
+def open_if_recipe(window: "MainWindow", paths: Sequence[Path]) -> bool:
+    """For files that are dropped on the window: a recipe alone, or with what it is to be replayed on."""
+    recipes = [path for path in paths if _looks_like_recipe(path)]
+    if len(recipes) != 1 or len(paths) > 2:
+        return False
+    ReplayDialog(window, recipes[0], next((path for path in paths if path not in recipes), None)).open()
+    return True
+
+
+def _looks_like_recipe(path: Path) -> bool:
+    if path.suffix.lower() != ".json" or not path.is_file():
+        return False
+    head = read_head(path, 1 << 16).lower()
+    return b'"version"' in head and re.search(rb'"steps"\s*:\s*\[', head) is not None
+
+
+def _contents(recipe: Recipe) -> str:
+    parts = ["the conversion's settings"] if recipe.source else []
+    parts.append(plural(len(recipe.steps), "step"))
+    parts += [
+        f"{plural(len(recipe.deliver), 'build or export')}".replace("build or exports", "builds or exports")
+    ] * bool(recipe.deliver)
+    return ", ".join(parts)
+
+
+class SaveRecipeDialog(TaskDialog):
+    def __init__(self, window: "MainWindow") -> None:
+        assert window.tab
+        document = window.tab.document
+        self._recipe = document.recipe()
+        intro = f"A recipe repeats this work on another model. This one holds {_contents(self._recipe)}."
+        super().__init__(window, "Save as a recipe", intro, "Save")
+        self._suggestion = pickers.free_name(document.path or document.loaded.source.path, ".recipe.json")
+        self.path, self.description, rows = PathEditor(Pick("save", _RECIPES), "Save the recipe"), TextEditor(), Rows()
+        self.path.set_value(self._suggestion)
+        rows.add("Save as", self.path, "Arrays and models that the steps need are saved in a folder beside it.")
+        rows.add("Description", self.description, "Optional. It is shown when the recipe is replayed.")
+        self.deliveries = []
+        for number, delivery in enumerate(self._recipe.deliver):
+            settings = listed((f"{name} {value}" for name, value in delivery.values.items()), 4)
+            self.deliveries.append(QCheckBox(plain_caption(f"{delivery.title}: {settings}".rstrip(": ")[:80])))
+            self.deliveries[-1].setChecked(True)
+            rows.add("" if number else "Afterwards", self.deliveries[-1])
+        self.body.addLayout(rows)
+
+    def work(self) -> Callable[[], list[Path]] | None:
+        if not self.path.value():
+            raise StudioError("The recipe has no name.", "Choose where to save it.")
+        path = Path(self.path.value())
+        path = path if path.suffix.lower() == ".json" else path.with_name(f"{path.name}.json")
+        if path.exists() and not messages.ask(self, f"Replace {path.name}?", "It exists already.", ["Replace"]):
+            return None
+        kept = [made for made, box in zip(self._recipe.deliver, self.deliveries, strict=True) if box.isChecked()]
+        recipe = dataclasses.replace(self._recipe, deliver=kept, description=self.description.value() or "")
+        return lambda: recipe.save(path)
+
+    def show_result(self, result: list[Path]) -> None:
+        self.main_window.notify(f"Saved {result[0].name}")
+        self.accept()
+
+
+class ReplayDialog(TaskDialog):
+    def __init__(self, window: "MainWindow", recipe: Path | None = None, source: Path | None = None) -> None:
+        intro = "Repeats a recipe on a model, or on every model in a folder, and checks each result."
+        super().__init__(window, "Replay a recipe", intro, "Replay")
+        self.recipe = PathEditor(Pick("open", _RECIPES), "Choose a recipe")
+        self.source = PathEditor(Pick("either"), "Choose a model or a folder")
+        self.out = PathEditor(Pick("save", "ONNX (*.onnx)"), "Save the result")
+        self.about, self._suggestion, rows = label("", "muted"), "", Rows()
+        rows.add("Recipe", self.recipe)
+        rows.add("", self.about)
+        rows.add("Model", self.source, "A model in any format, or a folder of models.")
+        rows.add("Save as", self.out, "For a folder of models, the folder to write into.")
+        self.form = OptionsForm(ApplyOptions, only=["no_deliver", "no_check", "keep"])
+        self.body.addLayout(rows)
+        self.body.addWidget(self.form)
+        self.recipe.changed.connect(self._describe)
+        self.source.changed.connect(self._suggest)
+        document = window.tab.document if window.tab else None
+        self.recipe.set_value(recipe)
+        self.source.set_value(source or (document and (document.path or document.loaded.source.path)))
+
+    def _describe(self) -> None:
+        path = Path(self.recipe.value() or "")
+        try:
+            recipe = Recipe.read(path) if path.is_file() else None
+        except (StudioError, OSError) as error:
+            self.about.setText(str(error))
+        else:
+            self.about.setText(f"{recipe.description[:300]} It holds {_contents(recipe)}.".strip() if recipe else "")
+
+    def _suggest(self) -> None:
+        source = Path(self.source.value() or "")
+        if self.source.value() and source.exists() and self.out.value() in (None, self._suggestion):
+            self._suggestion = str(
+                pickers.free_name(source, "-replayed" + ("" if is_folder_of_models([source]) else ".onnx"))
+            )
+            self.out.set_value(self._suggestion)
+
+    def work(self) -> Callable[[], Any] | None:
+        for editor, missing in ((self.recipe, "recipe"), (self.source, "model"), (self.out, "name for the result")):
+            if not editor.value():
+                raise StudioError(f"No {missing} is given.", "Choose one above.")
+        recipe = Recipe.read(self.recipe.value())
+        options = self.form.options(source=self.source.value(), out=self.out.value(), allow_code=True)
+        out, code = (
+            Path(self.out.value()),
+            dataclasses.replace(recipe, deliver=[] if options.no_deliver else recipe.deliver).code(),
+        )
+        warning = "\n".join([*code, "", "Such code can do anything that you can. Run it only if you trust its author."])
+        if code and not messages.ask(self, "Run the code that this recipe names?", warning, ["Run it"]):
+            return None
+        is_taken = out.is_file() or (out.is_dir() and any(out.glob("*.onnx")))
+        if is_taken and not messages.ask(self, f"Replace what is in {out.name}?", "It exists already.", ["Replace"]):
+            return None
+        if is_folder_of_models(options.source):
+            return lambda: list(apply_to_folder(options, recipe))
+        return lambda: apply(options, recipe)
+
+    def show_result(self, result: Applied | list[Replayed]) -> None:
+        if isinstance(result, Applied):
+            self._show_one(result)
+        else:
+            self._show_many(result)
+        if (out := Path(self.out.value())).exists():
+            self.add_result_button("Show the folder", lambda: pickers.reveal(out))
+
+    def _show_one(self, applied: Applied) -> None:
+        self.verdict = Banner()
+        self.result_body.addWidget(self.verdict)
+        self.verdict.show_verdict(applied.verdict)
+        more = [f"and {len(applied.notes) - _MOST_NOTES} more"] if len(applied.notes) > _MOST_NOTES else []
+        written = f"Saved {applied.files[0].name}." if applied.files else "Nothing was written."
+        self.result_body.addWidget(label("\n".join([*applied.notes[:_MOST_NOTES], *more, written])))
+        for delivery, made in applied.delivered:
+            self.result_body.addWidget(banner := Banner())
+            if isinstance(made, StudioError):
+                banner.show_message(str(made), "bad")
+            else:
+                banner.show_verdict(dataclasses.replace(made.verdict, sentence=f"{delivery.title}: {made.verdict}"))
+
+        def open_result() -> None:
+            assert applied.document
+            self.accept()
+            self.main_window.add_document(applied.document)
+
+        self.add_result_button("Open the result", open_result)
+
+    def _show_many(self, results: list[Replayed]) -> None:
+        good = sum(not each.error and bool(each.files) for each in results)
+        self.verdict = Banner(
+            f"{good} of {plural(len(results), 'model')} went through.", "good" if good == len(results) else "warning"
+        )
+        rows = [
+            (
+                each.source.name,
+                "stopped" if each.error or not each.verdict else each.verdict.kind,
+                each.error or each.verdict,
+            )
+            for each in results
+        ]
+        self.results = table(["Model", "Result", "Details"], rows)
+        self.results.setWordWrap(True)
+        self.results.verticalHeader().setSectionResizeMode(self.results.verticalHeader().ResizeMode.ResizeToContents)
+        self.results.horizontalHeader().resizeSection(2, 100)
+        self.results.setFixedHeight(260)
+        self.result_body.addWidget(self.verdict)
+        self.result_body.addWidget(self.results)

@@ -1,0 +1,112 @@
+"""Saving, recipes and recovery in the window."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from studio.core.model import open_model, save_model
+from studio.core.steps import edit
+from studio.core.tasks.recovery import find_unsaved
+from studio.gui.editing.safekeeping import Keeper, offer_unsaved
+from tests.core.steps.edit.models import W, X, assert_gives, chain, fork, leaky
+from tests.gui.support import click, drop, settle
+
+
+@pytest.mark.parametrize("answer", ["Show", "Save anyway", None])
+def test_saving_an_invalid_model_asks_first(hands, answer):
+    document = hands.open(chain())
+    document.apply(edit.Connect(node="neg", value=None))
+    hands.answer(answer)
+    hands.window.action("save").trigger()
+    settle(hands.qtbot)
+    assert "neg: Its input “X” is not connected" in hands.asked[0]
+    assert document.modified == (answer != "Save anyway")
+
+
+def test_the_history_is_saved_as_a_recipe_and_replayed_on_a_file_and_a_folder(hands):
+    hands.open(chain()).apply(edit.RemoveNode(node="neg"))
+    click(hands.qtbot, hands.window.show_panel("history"), "Save as a recipe")
+    hands.finish("Save")
+    recipe, folder = hands.folder / "model.recipe.json", hands.folder / "week"
+    save_model(fork(), folder / "a.onnx")
+    save_model(chain(), folder / "b.onnx")
+
+    drop(hands.window, recipe, folder)
+    click(hands.qtbot, hands.dialog, "Replay")
+    settle(hands.qtbot)
+    assert hands.dialog.verdict.text() == "1 of 2 models went through."
+    assert "Step 1 (remove-node)" in hands.dialog.results.item(0, 2).text()
+    assert os.listdir(hands.folder / "week-replayed") == ["b.onnx"]
+    click(hands.qtbot, hands.dialog, "Done")
+
+    drop(hands.window, recipe)
+    click(hands.qtbot, hands.dialog, "Replay")
+    settle(hands.qtbot)
+    hands.finish("Open the result")
+    assert hands.document.path.name == "model-replayed.onnx" and hands.document.can_undo
+    assert_gives(open_model(hands.document.path), y=leaky(X @ W))
+
+
+def test_a_recipe_that_names_code_asks_first(hands):
+    hands.open(chain())
+    recipe = hands.folder / "r.json"
+    recipe.write_text(json.dumps({"version": 1, "source": {"arch": "net.py:build"}, "steps": []}))
+    drop(hands.window, recipe)
+    click(hands.qtbot, hands.dialog, "Replay")
+    assert "net.py:build" in hands.asked[0] and hands.dialog.job is None
+
+
+def test_work_is_kept_until_it_is_saved(hands):
+    document = hands.open(chain())
+    keeper = hands.window.tab.findChild(Keeper)
+    document.apply(edit.RemoveNode(node="neg"))
+    hands.qtbot.waitUntil(lambda: keeper.journal is not None and (keeper.journal.folder / "work.json").exists())
+    folder = keeper.journal.folder
+    assert not find_unsaved()
+    document.save()
+    assert not folder.exists()
+
+
+KILLED = """
+import os, sys
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QApplication
+from studio.core.steps import edit
+from studio.core.tasks.document import Document
+from studio.gui import application
+from studio.gui.editing.safekeeping import Keeper
+from studio.gui.window import MainWindow
+
+program, window = QApplication([]), MainWindow()
+application.extend(window)
+tab = window.add_document(Document.open(sys.argv[1]))
+tab.document.apply(edit.RemoveNode(node="neg"))
+tab.document.apply(edit.AddInitializer(name="large", values=1.0, shape=(600, 600)))
+keeper, timer = tab.findChild(Keeper), QTimer(interval=50)
+timer.timeout.connect(lambda: keeper.journal and (keeper.journal.folder / "work.json").exists() and os._exit(9))
+timer.start()
+program.exec()
+"""
+
+
+def test_work_survives_a_kill_and_is_offered_at_the_next_start(hands):
+    save_model(chain(), hands.folder / "m.onnx")
+    environment = {**os.environ, "QT_QPA_PLATFORM": "offscreen"}
+    killed = subprocess.run([sys.executable, "-c", KILLED, hands.folder / "m.onnx"], env=environment, timeout=120)
+    assert killed.returncode == 9
+    offer_unsaved(hands.window)
+    settle(hands.qtbot)
+    assert "m.onnx: 2 changes" in hands.asked[0] and not hands.window.tabs
+
+    hands.answer("Restore")
+    offer_unsaved(hands.window)
+    hands.qtbot.waitUntil(lambda: bool(hands.window.tabs), timeout=60_000)
+    assert hands.document.modified and hands.document.path == hands.folder / "m.onnx"
+    assert hands.model.graph.initializers["large"].const_value.numpy().sum() == 360_000
+    assert_gives(hands.model, y=leaky(X @ W))
+    hands.document.go_to(0)
+    assert_gives(hands.model, y=leaky(-X @ W))
+    assert not find_unsaved()
