@@ -116,9 +116,8 @@ def install_system_packages(packages: list[str]) -> bool:
         say(f"Some system libraries are missing. Install your system's packages for these: {' '.join(packages)}")
         return False
     if os.geteuid() != 0:
-        say(
-            f"Some system libraries are missing. Install them with:\n\n    sudo apt-get update && sudo {' '.join(command)}\n"
-        )
+        say("Some system libraries are missing. Install them with:")
+        print(f"\n    sudo apt-get update && sudo {' '.join(command)}\n", file=sys.stderr)
         return False
     say("Installing system libraries")
     os.environ["DEBIAN_FRONTEND"] = "noninteractive"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QEvent, QObject, Qt
+from PySide6.QtCore import QEvent, QObject, QRect, Qt
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QPlainTextEdit, QPushButton, QStackedWidget, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
@@ -150,7 +150,9 @@ class TaskDialog(QDialog):
         self.close_button.setVisible(page < 2)
         self.back_button.setVisible(page == 2)
         self.done_button.setVisible(page == 2)
-        (self.done_button if page == 2 else self.run_button).setDefault(True)
+        primary = self.done_button if page == 2 else self.run_button
+        primary.setDefault(True)
+        primary.setFocus()
 
     def _fit_height(self) -> None:
         if not self.isVisible() or not (layout := self.layout()):
@@ -161,9 +163,11 @@ class TaskDialog(QDialog):
         screen = self.screen().availableGeometry()
         height = min(self.height() - self._pages.height() + wanted + 4, screen.height() - 60)
         if height != self.height() and not self.isMaximized():
-            top = self.geometry().top() - (height - self.height()) // 2
-            top = max(screen.top() + 30, min(top, screen.bottom() - height - 10))
-            self.setGeometry(self.geometry().left(), top, self.width(), height)
+            place = QRect(0, 0, self.width(), height)
+            was_placed = self.testAttribute(Qt.WidgetAttribute.WA_Moved)
+            place.moveCenter((self if was_placed else self.main_window).geometry().center())
+            place.moveTop(max(screen.top() + 30, min(place.top(), screen.bottom() - height - 10)))
+            self.setGeometry(place)
 
     def _failed(self, error: StudioError) -> None:
         self.show_settings()

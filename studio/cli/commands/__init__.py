@@ -12,4 +12,5 @@ COMMANDS = {
     "profile": "Time each node of a model in ONNX Runtime.",
     "build": "Compile models into libraries for a device, and check them.",
     "bench": "Time a model, or a built library kernel by kernel.",
+    "install": "Install an optional part: tensorflow or transformers.",
 }

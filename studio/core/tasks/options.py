@@ -18,9 +18,10 @@ Paths = Annotated[list[Path], BeforeValidator(_as_list)]
 if TYPE_CHECKING:
     AnyFormatOptions = ReadOptions
 else:
-    _of_formats = dict.fromkeys(known.options for known in all_formats() if known.options is not ReadOptions)
+    _all = list(dict.fromkeys(known.options for known in all_formats()))
+    _most_derived = [each for each in _all if not any(each in other.__mro__[1:] for other in _all)]
 
-    class AnyFormatOptions(*_of_formats, ReadOptions):
+    class AnyFormatOptions(*_most_derived):
         """The options of every format together; each format takes its own from them."""
 
 

@@ -71,7 +71,7 @@ def test_errors_keep_their_words_and_the_worker_lives_on():
     with worker("Test") as engine:
         with pytest.raises(StudioError, match=r"It cannot\. Do this\."):
             engine.call(f"{WORK}:refuse")
-        with pytest.raises(WorkerFailure, match="Test reported: math domain error|expected a nonnegative") as raised:
+        with pytest.raises(WorkerFailure, match=r"Test reported: math domain error|expected a nonnegative") as raised:
             engine.call("math:sqrt", -1)
         assert "Traceback" in raised.value.details
         assert engine.call("math:sqrt", 4) == 2

@@ -56,7 +56,8 @@ def test_what_only_looks_like_gelu_is_left():
         "q, k, v = Split<axis=-1>(a)",
         "q = Slice(a, l0, l8, l2) k = Slice(a, l8, l16, l2) v = Slice(a, l16, l24, l2)",
         "r = Reshape(a, heads) t = Transpose<perm=[2,0,3,1,4]>(r) q, k, v = Split<axis=0>(t)",
-        "r = Reshape(a, heads) t = Transpose<perm=[2,0,3,1,4]>(r) q = Gather(t, i0) k = Gather(t, i1) v = Gather(t, i2)",
+        "r = Reshape(a, heads) t = Transpose<perm=[2,0,3,1,4]>(r) "
+        "q = Gather(t, i0) k = Gather(t, i1) v = Gather(t, i2)",
     ],
 )
 def test_split_qkv(cut):
@@ -93,7 +94,8 @@ def test_split_large_pools(operator, kernel, stride, padded):
 
 
 def test_int32_where_it_is_allowed_and_fits():
-    body = "a = Add(ids, one) g = Gather(table, a) r = Reshape(g, shape) h = Div(wide, huge) c = Cast<to=1>(h) y = Add(r, c)"
+    body = """a = Add(ids, one) g = Gather(table, a) r = Reshape(g, shape)
+        h = Div(wide, huge) c = Cast<to=1>(h) y = Add(r, c)"""
     model = with_output(
         "int64[2] ids, int64[1] wide", body, table=random_array(9, 4), **integers(one=1, shape=[8], huge=2**40)
     )

@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from studio.cli.printing import exit_status, print_table, required_out
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Flag
+from studio.core.samples import SampleOptions
+from studio.core.tasks.apply import typed_step
+from studio.core.tasks.document import Document
+from studio.core.tasks.figures import FIGURE_HEADINGS, figure_rows
+from studio.core.tasks.optimize import optimize, rewrites_for
+from studio.core.tasks.options import SourceOptions
+from studio.core.tasks.sources import load
+
+
+class Arguments(SampleOptions, SourceOptions):
+    out: Annotated[Path | None, Flag("-o")] = Field(
+        None, title="Save as", description="The ONNX file to write. Without it, the rewrites that apply are listed."
+    )
+    step: list[str] = Field(
+        [], title="Rewrites", description='A rewrite, as in "change-opset opset=11". If none is named, simplify.'
+    )
+
+
+def run(arguments: Arguments) -> int:
+    document = Document(load(arguments.source, arguments))
+    if not arguments.out and not arguments.step:
+        found = rewrites_for(document.model).items()
+        print_table(
+            ("Step", "Matches", ""), [(kind.id, f"{len(places):,}", kind.title) for kind, places in found if places]
+        )
+        return 0
+    out = required_out(arguments.out)
+    result = optimize(document, [*map(typed_step, arguments.step or ["simplify"])], SampleOptions.taken_from(arguments))
+    if not result.comparison or not result.figures:
+        raise StudioError("\n".join(result.dropped), "\nNothing was written.")
+    print(*(version.change.summary for version in result.versions if version.change), *result.dropped, sep="\n")
+    print_table(FIGURE_HEADINGS, figure_rows(result.figures))
+    verdict = result.comparison.verdict
+    print(f"{verdict.kind}: {verdict}")
+    if verdict.kind != "different":
+        result.commit(document)
+        document.save(out)
+        print(f"Wrote {out}")
+    return exit_status(verdict)

@@ -1,0 +1,15 @@
+from studio.cli.printing import print_outcome, print_table, required_out
+from studio.core.tasks.figures import FIGURE_HEADINGS, figure_rows
+from studio.core.tasks.quantize import QuantizeOptions, quantize
+
+Arguments = QuantizeOptions
+
+
+def run(arguments: QuantizeOptions) -> int:
+    required_out(arguments.out)
+    result = quantize(arguments)
+    if result.figures:
+        print_table(FIGURE_HEADINGS, figure_rows(result.figures))
+    for sentence in result.comparison.agreement.sentences() if result.comparison else ():
+        print(sentence)
+    return print_outcome(result)

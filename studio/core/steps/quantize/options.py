@@ -1,0 +1,50 @@
+"""The options of quantization, shared by the step and the task."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from studio.core.jobs.options import Advanced, Labels, Pick, Refers
+from studio.core.samples import PictureOptions, SampleOptions
+from studio.core.samples.options import Text
+from studio.core.steps.quantize.ranges import Method
+
+ADVISED_SAMPLES = 100
+
+_KINDS = {
+    "auto": "Automatic: 8 bits wherever the accuracy goal allows",
+    "8bit": "8 bits: the smallest and fastest",
+    "16bit": "16 bits: nearly exact",
+    "weights": "8-bit weights only: a smaller file, with no samples needed",
+}
+_METHODS = {"least-error": "Least error", "min-max": "Min-max", "percentile": "Percentile", "entropy": "Entropy"}
+
+
+class QuantizeSettings(PictureOptions):
+    quant_bit: Annotated[Literal["auto", "8bit", "16bit", "weights"], Labels(_KINDS)] = Field(
+        "auto", title="Precision", description="How finely numbers are kept."
+    )
+    samples: Annotated[Text, Pick("either")] = Field(
+        None,
+        title="Samples",
+        description=f"Real inputs that set the ranges: a folder of pictures, or of .npy or .npz files. "
+        f"{ADVISED_SAMPLES} to 500 that cover what the model will meet are advisable.",
+    )
+    goal: Annotated[float, Advanced()] = Field(
+        3.0, gt=0, lt=100, title="Accuracy goal (%)", description="For auto: the relative error allowed on any output."
+    )
+    keep_float: Annotated[list[str], Advanced(), Refers("node")] = Field(
+        [], title="Keep in float", description="A layer that is not to be quantized, by its name or its output's."
+    )
+    calibration: Annotated[Method, Advanced(), Labels(_METHODS)] = Field(
+        "least-error", title="Calibration", description="How each 8-bit range is chosen from the values seen."
+    )
+    percentile: Annotated[float, Advanced()] = Field(
+        99.99, gt=50, le=100, title="Percentile", description="For that calibration: the share of values not clipped."
+    )
+    most_samples: Annotated[int, Advanced()] = Field(
+        500, ge=1, title="Most samples", description="Of a larger folder, this many are used, evenly spread."
+    )
+
+    def sample_options(self) -> SampleOptions:
+        return SampleOptions.taken_from(self).replace(inputs=self.samples)

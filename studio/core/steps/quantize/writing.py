@@ -1,0 +1,162 @@
+"""Writes a plan into a model as QuantizeLinear and DequantizeLinear nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.jobs import StudioError
+from studio.core.model import store_array
+from studio.core.steps.quantize.layers import FLOAT, SCALE_KEEPING, Bits, Layer, Plan, find_layers
+from studio.core.steps.quantize.ranges import Range
+from studio.core.steps.rewrite.editor import Editor, drop_if_unused
+from studio.core.steps.rewrite.matching import array_of, attribute, fixed_shape, is_op, operand
+
+_LARGEST_BIAS = 2.0**30  # leaves half of int32 for the sum of products
+_SMALLEST_SCALE = 1e-12
+_HEADROOM_16 = 2  # with bits to spare, values somewhat larger than any that were seen are not clipped
+
+
+@dataclass(frozen=True)
+class Grid:
+    """real = (integer - zero) * scale"""
+
+    scale: np.float32
+    zero: np.unsignedinteger
+
+    @classmethod
+    def covering(cls, span: Range, bits: Bits) -> "Grid":
+        low, high = span.chosen if bits == 8 else (_HEADROOM_16 * end for end in span.seen)
+        scale = np.float32(max((high - low) / (2**bits - 1), _SMALLEST_SCALE) if high > low else 1)
+        return cls(scale, (np.uint8 if bits == 8 else np.uint16)(min(round(-low / float(scale)), 2**bits - 1)))
+
+
+@dataclass(frozen=True)
+class _Weights:
+    integers: ir.TensorProtocol
+    scales: np.ndarray
+    drift: np.ndarray | float  # what the rounding adds to each output channel, on average
+
+
+class Writer:
+    """Keeps quantized weights between writings, since a search writes many plans for one model."""
+
+    def __init__(self, ranges: Mapping[str, Range]) -> None:
+        self._ranges = ranges
+        self._weights: dict[tuple[str, Bits, float], _Weights] = {}
+
+    def write(self, editor: Editor, plan: Plan) -> None:
+        layers = find_layers(editor.model)
+        grids = self._grids(layers, plan)
+        in_float = {layer.node for layer in layers if not plan.get(layer.name, FLOAT).activations}
+        places = {node: place for place, node in enumerate(editor.model.graph)}
+        for value, grid in grids.items():
+            _round_trip(editor, value, grid, in_float, places)
+        shared: dict[tuple[object, ...], ir.Value] = {}
+        for layer in layers:
+            precision = plan.get(layer.name, FLOAT)
+            if layer.weight is not None and precision.weights:
+                grid = grids[layer.inputs[0]] if precision.activations and layer.inputs else None
+                self._write_weights(editor, layer, precision.weights, grid, shared)
+
+    def _grids(self, layers: list[Layer], plan: Plan) -> dict[ir.Value, Grid]:
+        """A tensor gets the most bits that any layer beside it works in."""
+        bits: dict[ir.Value, Bits] = {}
+        for layer in layers:
+            if wanted := plan.get(layer.name, FLOAT).activations:
+                for value in filter(None, (*layer.inputs, layer.output)):
+                    bits[value] = max(wanted, bits.get(value, 8))
+        grids = {value: Grid.covering(self._ranges[value.name or ""], wanted) for value, wanted in bits.items()}
+        for layer in layers:
+            if (
+                is_op(layer.node, *SCALE_KEEPING)
+                and layer.output in bits
+                and bits.get(layer.inputs[0]) == bits[layer.output]
+            ):
+                grids[layer.output] = grids[layer.inputs[0]]
+        return grids
+
+    def _write_weights(
+        self, editor: Editor, layer: Layer, bits: Bits, grid: Grid | None, shared: dict[tuple[object, ...], ir.Value]
+    ) -> None:
+        node, weight, bias = layer.node, layer.weight, _channel_bias(layer)
+        assert weight is not None
+        key = (layer.name, bits, float(grid.scale) if grid else 0.0)
+        if key not in self._weights:
+            self._weights[key] = self._rounded(layer, bits, grid)
+        rounded = self._weights[key]
+        editor.stand_before(node)
+        same = (weight, node.graph, bits, layer.channel_axis, rounded.scales.tobytes())
+        if same not in shared:
+            shared[same] = editor.constant(rounded.integers, f"{weight.name}_quantized")
+        if is_op(node, "Gather"):
+            rows = editor.op("Gather", shared[same], node.inputs[1])
+            editor.keep_name_of(node, rows)
+            editor.replace(node, [_dequantized(editor, rows, rounded.scales, -1, weight)])
+            return
+        node.replace_input_with(1, _dequantized(editor, shared[same], rounded.scales, layer.channel_axis, weight))
+        drop_if_unused(weight)
+        if grid and bias is not None:
+            values = array_of(bias).reshape(-1).astype(np.float64) - rounded.drift
+            # With 16 bits the product of the two scales is too fine for int32.
+            scales = np.resize(rounded.scales * grid.scale, values.shape)
+            scales = np.where(np.abs(values) > 1.5 * _LARGEST_BIAS * scales, np.abs(values) / _LARGEST_BIAS, scales)
+            integers = editor.constant(np.rint(values / scales).astype(np.int32), f"{bias.name}_quantized")
+            node.replace_input_with(2, _dequantized(editor, integers, scales.astype(np.float32), 0, bias))
+            drop_if_unused(bias)
+
+    def _rounded(self, layer: Layer, bits: Bits, grid: Grid | None) -> _Weights:
+        weight, bias = np.moveaxis(array_of(layer.weight), layer.channel_axis, 0), _channel_bias(layer)
+        rows, top = weight.reshape(len(weight), -1), 2 ** (bits - 1) - 1
+        if not np.isfinite(rows).all():
+            raise StudioError(
+                f"The weights of {layer.node.name or layer.name} hold NaN or infinity.", "Keep that layer in float."
+            )
+        scales = np.maximum(np.abs(rows).max(1) / top, _SMALLEST_SCALE)
+        if grid and bias is not None and grid.zero.dtype == np.uint8:
+            # A channel of nearly zero weights would otherwise get a scale at which its bias overflows.
+            needed = np.abs(array_of(bias)).reshape(-1, len(rows)).max(0) / (_LARGEST_BIAS * float(grid.scale))
+            scales = np.maximum(scales, needed)
+        scales = scales.astype(np.float32)
+        integers = np.rint(rows / scales[:, None])
+        drift: np.ndarray | float = 0.0
+        means = self._ranges[layer.inputs[0].name or ""].means if grid else None
+        if means is not None and bias is not None and layer.node.op_type != "ConvTranspose":
+            groups = attribute(layer.node, "group", 1)
+            errors = (integers * scales[:, None] - rows).reshape(groups, len(rows) // groups, weight.shape[1], -1)
+            drift = np.einsum("goi,gi->go", errors.sum(3), means.reshape(groups, -1)).reshape(-1)
+        stored = np.moveaxis(integers.astype(f"int{bits}").reshape(weight.shape), 0, layer.channel_axis)
+        return _Weights(store_array(stored), scales, drift)
+
+
+def _channel_bias(layer: Layer) -> ir.Value | None:
+    """The bias, if it is simply one number added to each channel."""
+    node, bias = layer.node, operand(layer.node, 2)
+    if is_op(node, "Gemm"):
+        is_plain = attribute(node, "alpha", 1) == attribute(node, "beta", 1) == 1 and not attribute(node, "transA")
+        channels = (fixed_shape(layer.weight) or (0, 0))[layer.channel_axis]
+        return bias if is_plain and fixed_shape(bias) in ((channels,), (1, channels)) else None
+    return bias
+
+
+def _dequantized(editor: Editor, integers: ir.Value, scales: np.ndarray, axis: int, original: ir.Value) -> ir.Value:
+    zeros = np.zeros(len(scales), (integers.dtype or ir.DataType.INT8).numpy())
+    given = [editor.constant(scales, f"{original.name}_scale"), editor.constant(zeros, f"{original.name}_zero")]
+    return editor.op("DequantizeLinear", integers, *given, axis=axis, out=f"{original.name}_dequantized")
+
+
+def _round_trip(
+    editor: Editor, value: ir.Value, grid: Grid, in_float: set[ir.Node], places: dict[ir.Node, int]
+) -> None:
+    """Quantizes `value` and turns it back, for all its users but the layers that stay float."""
+    uses = [use for use in value.uses() if use.node not in in_float and use.node in places]
+    if not uses:
+        return
+    name = value.name
+    editor.stand_before(min((use.node for use in uses), key=places.__getitem__))
+    scale, zero = editor.constant(grid.scale, f"{name}_scale"), editor.constant(grid.zero, f"{name}_zero")
+    integers = editor.op("QuantizeLinear", value, scale, zero, name=f"{name}/quantize", out=f"{name}_quantized")
+    real = editor.op("DequantizeLinear", integers, scale, zero, name=f"{name}/dequantize", out=f"{name}_dequantized")
+    for node, index in uses:
+        node.replace_input_with(index, real)

@@ -1,0 +1,79 @@
+"""Quantizes a model, and judges it on samples that it was not calibrated on."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from studio.core.compare import OnnxEngine, check
+from studio.core.jobs.options import Flag, Pick
+from studio.core.model import copy_model
+from studio.core.model.wording import plural
+from studio.core.samples import preprocessing_of, set_preprocessing
+from studio.core.steps.quantize import Quantize
+from studio.core.steps.quantize.options import QuantizeSettings
+from studio.core.steps.quantize.step import Quantized
+from studio.core.tasks.document import Document, Version, finished
+from studio.core.tasks.figures import Figures, figures_of
+from studio.core.tasks.options import CheckOptions, SourceOptions
+from studio.core.tasks.outcome import Outcome, check_and_save
+from studio.core.tasks.sources import load
+
+
+class QuantizeOptions(QuantizeSettings, CheckOptions, SourceOptions):
+    out: Annotated[Path | None, Flag("-o"), Pick("save", "ONNX (*.onnx)")] = Field(
+        None, title="Save as", description="The ONNX file to write."
+    )
+
+
+@dataclass(frozen=True)
+class QuantizeResult(Outcome):
+    version: Version | None = field(default=None, repr=False)
+    figures: tuple[Figures, Figures] | None = None
+
+
+def quantize(options: QuantizeOptions) -> QuantizeResult:
+    """With no `out`, quantizes and checks without writing."""
+    document = Document(load(options.source, options))
+    return quantize_version(document, document.version, Quantize.taken_from(options), options.out, options)
+
+
+def quantize_version(
+    document: Document,
+    base: Version,
+    step: Quantize,
+    out: Path | None = None,
+    checking: CheckOptions | None = None,
+    every_layer: bool = False,
+) -> QuantizeResult:
+    """The document is not changed; commit the result's `version` for that."""
+    checking = checking or CheckOptions()
+    version = document.prepare(step, base)
+    change = version.change
+    assert isinstance(change, Quantized)
+    before = copy_model(finished(base.model))
+    if record := preprocessing_of(version.model):
+        set_preprocessing(before, record)
+    notes, samples = [change.summary + ".", *change.notes], step.sample_options()
+    held_out = step.split_samples(before)[1] if step.samples and step.quant_bit != "weights" else None
+    if held_out:
+        notes.append(f"Judged on {plural(len(held_out), 'sample')} held out from calibration.")
+    elif step.quant_bit != "weights":
+        notes.append("Judged on the calibration samples themselves, since there are too few to hold any out.")
+    outcome = check_and_save(
+        version.model,
+        out,
+        lambda: OnnxEngine(before, "the float model"),
+        step.effect,
+        checking,
+        notes,
+        partial(check, samples=held_out or samples, every_layer=every_layer),
+    )
+    if outcome.comparison and step.quant_bit == "auto" and outcome.comparison.relative_error > step.goal / 100:
+        notes.append(
+            f"On those the error is above the goal of {step.goal:g}%. More samples, or more varied ones, help."
+        )
+    figures = None if checking.no_check else figures_of(before, version.model, samples)
+    return QuantizeResult(outcome.model, outcome.comparison, outcome.files, notes, version, figures)

@@ -1,0 +1,151 @@
+"""The Optimize dialog."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QEvent, QObject, Signal
+from PySide6.QtWidgets import QCheckBox, QGridLayout, QWidget
+
+from studio.core.jobs import StudioError
+from studio.core.model import TensorSpec, real_inputs
+from studio.core.steps.rewrite import Rewrite, Simplify
+from studio.core.steps.rewrite.base import Match
+from studio.core.tasks.figures import FIGURE_HEADINGS, figure_rows
+from studio.core.tasks.optimize import Optimized, optimize, rewrites_for
+from studio.gui.dialogs import TaskDialog
+from studio.gui.forms import OptionsForm
+from studio.gui.jobs import in_background
+from studio.gui.test_data import TestDataBox
+from studio.gui.widgets import Banner, Folded, button, clear_layout, figure_grid, label
+
+if TYPE_CHECKING:
+    from studio.gui.tab import Tab
+    from studio.gui.window import MainWindow
+
+_MARKS = "optimize"
+
+
+def open_dialog(window: "MainWindow") -> None:
+    OptimizeDialog(window).show()  # not modal, so that the matches can be looked at on the canvas
+
+
+class RewriteRow(QWidget):
+    looked_at = Signal()
+
+    def __init__(self, kind: type[Rewrite], matches: list[Match], needs_sizes: bool) -> None:
+        super().__init__()
+        self.kind, self.matches = kind, matches
+        self.check = QCheckBox(kind.title, accessibleDescription=kind.description())
+        self.check.setStyleSheet("font-weight: 600")
+        self.count = button(f"{len(matches):,} match{'' if len(matches) == 1 else 'es'}", icon="mdi6.eye-outline")
+        self.count.setProperty("role", "link")
+        self.count.setToolTip("Go to the next one in the graph")
+        self.count.setEnabled(any(matches))
+        self.form = OptionsForm(kind, fold_title="Mean and deviation")
+        self._options = Folded("Choose its parts", self.form) if kind is Simplify else self.form
+        self._has_options = bool(kind.model_fields) and (needs_sizes or "length" not in kind.model_fields)
+        details = label(kind.description(), "muted")
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setVerticalSpacing(1)
+        grid.setHorizontalSpacing(0)
+        grid.setColumnMinimumWidth(0, 23)
+        grid.setColumnStretch(1, 1)
+        grid.addWidget(self.check, 0, 0, 1, 2)
+        grid.addWidget(self.count, 0, 2)
+        grid.addWidget(details, 1, 1, 1, 2)
+        grid.addWidget(self._options, 2, 1, 1, 2)
+        self._options.hide()
+        self.check.toggled.connect(lambda chosen: self._options.setVisible(chosen and self._has_options))
+        self.check.installEventFilter(self)
+        self.installEventFilter(self)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.Enter, QEvent.Type.FocusIn):
+            self.looked_at.emit()
+        return False
+
+
+class OptimizeDialog(TaskDialog):
+    def __init__(self, window: "MainWindow") -> None:
+        intro = "These rewrites apply to this model. Point at one to see its places in the graph."
+        super().__init__(window, "Optimize", intro, "Optimize")
+        assert window.tab
+        self.document, self._canvas = window.tab.document, window.tab.canvas
+        self.rows: dict[str, RewriteRow] = {}
+        self._visits = 0
+        self.test_data = TestDataBox()
+        self.test_data.set_model(self.document.model)
+        self._test_data_fold = Folded("Test data for the check", self.test_data)
+        self.body.addWidget(label("Looking at the model…", "muted"))
+        self.body.addWidget(self._test_data_fold)
+        self.back_button.clicked.connect(self._look)
+        window.tab_removed.connect(self._tab_removed)
+        self.finished.connect(lambda: self._canvas.set_marks({}, _MARKS))
+        self.resize(560, self.height())
+        self.move(window.geometry().right() - self.width() - 12, window.geometry().top() + 70)
+        self._look()
+
+    def work(self) -> Callable[[], Optimized]:
+        steps = [row.form.options() for row in self.rows.values() if row.check.isChecked()]
+        if not steps:
+            raise StudioError("No rewrite is chosen.", "Tick at least one.")
+        samples = self.test_data.options()
+        return lambda: optimize(self.document, steps, samples)
+
+    def show_result(self, result: Optimized) -> None:
+        self._canvas.set_marks({}, _MARKS)
+        self.verdict = Banner()
+        self.result_body.addWidget(self.verdict)
+        if result.comparison and result.figures:
+            self.verdict.show_verdict(result.comparison.verdict)
+            self.result_body.addWidget(figure_grid(FIGURE_HEADINGS, figure_rows(result.figures)))
+        for sentence in result.dropped:
+            self.result_body.addWidget(Banner(sentence, "warning"))
+        if result.comparison and result.comparison.verdict.kind != "different":
+            result.commit(self.document)
+            done = [f"{version.change.summary}." for version in result.versions if version.change]
+            self.result_body.addWidget(label("\n".join([*done, "Undo takes back one rewrite at a time."]), "muted"))
+        else:
+            self.result_body.addWidget(label("The model is as it was.", "muted"))
+
+    def _look(self) -> None:
+        model = self.document.model
+        self.run_button.setEnabled(False)
+        job = in_background(self, lambda: rewrites_for(model), self._list, self.show_problem)
+        self.finished.connect(job.cancel)
+
+    def _list(self, found: dict[type[Rewrite], list[Match]]) -> None:
+        self.body.removeWidget(self._test_data_fold)
+        clear_layout(self.body)
+        self.rows, purpose = {}, ""
+        needs_sizes = not all(TensorSpec.of(value).is_static for value in real_inputs(self.document.model))
+        for kind, matches in found.items():
+            if not matches:
+                continue
+            if kind.purpose != purpose:
+                purpose = kind.purpose
+                self.body.addWidget(label(purpose.upper(), "hint"))
+            row = self.rows[kind.id] = RewriteRow(kind, matches, needs_sizes)
+            self.body.addWidget(row)
+            row.check.setChecked(kind is Simplify)
+            row.looked_at.connect(partial(self._highlight, matches))
+            row.count.clicked.connect(lambda _=False, matches=matches: self._visit(matches))
+        idle = ", ".join(kind.title for kind, matches in found.items() if not matches)
+        self.body.addWidget(label(f"No match in this model: {idle}." if idle else "", "hint"))
+        self.body.addWidget(self._test_data_fold)
+        self.run_button.setEnabled(True)
+        self._highlight(found[Simplify])
+
+    def _highlight(self, matches: list[Match]) -> None:
+        self._canvas.set_marks({name: "match" for match in matches for name in match}, _MARKS)
+
+    def _visit(self, matches: list[Match]) -> None:
+        self._highlight(matches)
+        self._canvas.select_tensor(matches[self._visits % len(matches)][0])
+        self._visits += 1
+
+    def _tab_removed(self, tab: "Tab") -> None:
+        if tab.document is self.document:
+            self.dismiss()

@@ -1,0 +1,102 @@
+"""The quantize wizard."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QTableWidget
+
+from studio.core.compare import Comparison
+from studio.core.samples import PictureOptions
+from studio.core.steps.quantize import Quantize
+from studio.core.steps.quantize.layers import FLOAT
+from studio.core.steps.quantize.step import Quantized, QuantizedLayer
+from studio.core.tasks.figures import FIGURE_HEADINGS, figure_rows
+from studio.core.tasks.quantize import QuantizeResult, quantize_version
+from studio.gui import files, pickers
+from studio.gui.dialogs import TaskDialog
+from studio.gui.forms import OptionsForm
+from studio.gui.test_data import TestDataBox
+from studio.gui.widgets import Banner, figure_grid, label, table
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
+
+
+def open_wizard(window: "MainWindow") -> None:
+    QuantizeWizard(window).open()
+
+
+class QuantizeWizard(TaskDialog):
+    def __init__(self, window: "MainWindow") -> None:
+        intro = "Keeps the model's numbers as small integers, which makes it up to four times smaller, and faster."
+        super().__init__(window, "Quantize", intro, "Quantize")
+        assert window.tab
+        self.document, self._canvas = window.tab.document, window.tab.canvas
+        # Opened on a model that it has just quantized, the wizard starts again from the float one.
+        last = self.document.version
+        earlier = last.step if isinstance(last.step, Quantize) else None
+        self._base = last.base if earlier and last.base else last
+        given = earlier.given() if earlier else {}
+        hidden = {"samples", *PictureOptions.model_fields}
+        self.form = OptionsForm(
+            Quantize, {k: v for k, v in given.items() if k not in hidden}, exclude=hidden, model=self._base.model
+        )
+        self.samples = TestDataBox(title="Samples", hint=Quantize.model_fields["samples"].description or "")
+        self.samples.set_model(self._base.model)
+        if earlier:
+            self.samples.set_options(earlier.sample_options())
+        self.body.addWidget(self.samples)
+        self.body.addWidget(self.form)
+        self._listed: list[QuantizedLayer] = []
+
+    def work(self) -> Callable[[], QuantizeResult]:
+        samples = self.samples.options()
+        step = self.form.options(samples=samples.inputs, **PictureOptions.taken_from(samples).given())
+        return lambda: quantize_version(self.document, self._base, step, every_layer=True)
+
+    def show_result(self, result: QuantizeResult) -> None:
+        comparison, version = result.comparison, result.version
+        assert comparison and version and result.figures and isinstance(version.change, Quantized)
+        self.verdict = Banner()
+        self.result_body.addWidget(self.verdict)
+        self.verdict.show_verdict(comparison.verdict)
+        self.result_body.addWidget(figure_grid(FIGURE_HEADINGS, figure_rows(result.figures)))
+        self.result_body.addWidget(label(" ".join([*comparison.agreement.sentences(), *result.notes])))
+        self.layers = self._layer_table(version.change.layers, comparison)
+        self.result_body.addWidget(self.layers)
+        self.add_result_button("Keep ticked layers in float, and run again", self._run_again)
+        # A poor result is opened too: seeing where it goes wrong is how it gets better, and Undo takes it back.
+        self.document.commit_checked([version], comparison, replacing=True)
+        errors = comparison.errors_by_tensor("b", own=True)
+        worst = max(errors.values(), default=0) or 1
+        self._canvas.set_tints(
+            {name: error / worst for name, error in errors.items()}, ("Error added", "0", f"{worst:.1%}")
+        )
+        self.add_result_button("Save…", self._save)
+
+    def _layer_table(self, layers: list[QuantizedLayer], comparison: Comparison) -> QTableWidget:
+        errors = comparison.errors_by_tensor("b", own=True)
+        added = {layer: errors.get(layer.result, errors.get(layer.name, 0.0)) for layer in layers}
+        self._listed = sorted(layers, key=lambda layer: -added[layer])
+        rows = [(layer.node, layer.operator, layer.precision, f"{added[layer]:.2%}") for layer in self._listed]
+        made = table(("Keep in float", "Operator", "Precision", "Error that it adds"), rows)
+        made.setAccessibleName("Layers")
+        made.setColumnWidth(0, 270)
+        made.setFixedHeight(190)
+        for row, layer in enumerate(self._listed):
+            if item := made.item(row, 0):
+                item.setCheckState(Qt.CheckState.Checked if layer.precision == FLOAT else Qt.CheckState.Unchecked)
+        made.currentCellChanged.connect(lambda row, *_: self._canvas.select_tensor(self._listed[row].name))
+        return made
+
+    def _run_again(self) -> None:
+        items = [self.layers.item(row, 0) for row in range(len(self._listed))]
+        ticked = [item is not None and item.checkState() == Qt.CheckState.Checked for item in items]
+        self.form.set_values({"keep_float": [layer.name for layer, on in zip(self._listed, ticked, strict=True) if on]})
+        self.start()
+
+    def _save(self) -> None:
+        self.accept()
+        source = self.document.path or self.document.loaded.source.path
+        files.save_under_new_name(self.main_window, pickers.free_name(source, "-quantized.onnx"))
