@@ -9,9 +9,11 @@ import sys
 
 from PySide6.QtCore import QObject, QTimer
 
+from studio.gui.jobs import running_jobs
+
 _INTERVAL_MS = 250
 _MOST_YOUNG = 60_000  # objects that can be scanned within a frame or two
-_SMALL_HEAP, _LARGE_HEAP = 700_000, 6_000_000  # in allocated blocks
+_SMALL_HEAP, _LARGE_HEAP = 600_000, 6_000_000  # in allocated blocks
 
 
 class Collector(QObject):
@@ -33,8 +35,8 @@ class Collector(QObject):
         if young < 2000 and not self._is_owed:
             return
         heap = sys.getallocatedblocks()
-        has_grown = 1.25 * self._heap < heap < _SMALL_HEAP or heap > max(2 * self._heap, _LARGE_HEAP)
-        if self._is_owed or has_grown:
+        is_cheap = heap < _SMALL_HEAP and not running_jobs()
+        if self._is_owed or heap > (1.25 * self._heap if is_cheap else max(2 * self._heap, _LARGE_HEAP)):
             gc.collect()
             self._heap, self._is_owed = sys.getallocatedblocks(), False
         elif young < _MOST_YOUNG:

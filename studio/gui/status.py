@@ -6,6 +6,8 @@ import onnx_ir as ir
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QHBoxLayout, QStatusBar, QWidget
 
+from studio.core.model import all_graphs
+from studio.core.model.describe import weights_of
 from studio.core.model.wording import count_text, plural
 from studio.core.tasks.document import Document
 from studio.gui import theme
@@ -91,5 +93,5 @@ class StatusBar(QStatusBar):
 
 
 def _figures(model: ir.Model) -> str:
-    weights = sum(value.const_value.size for value in model.graph.initializers.values() if value.const_value)
-    return f"{plural(len(model.graph), 'node')}   {count_text(weights)} weights"
+    nodes, weights = sum(map(len, all_graphs(model))), sum(tensor.size for tensor in weights_of(model).values())
+    return f"{plural(nodes, 'node')}   {count_text(weights)} weights"

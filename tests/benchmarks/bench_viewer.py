@@ -72,6 +72,7 @@ class Session:
         poll = QTimer(interval=5, timeout=lambda: condition() and loop.quit())
         poll.start()
         loop.exec()
+        poll.stop()
 
     def rest(self, seconds=0.3):
         from studio.gui.jobs import running_jobs

@@ -47,7 +47,7 @@ def _print(found: Info) -> None:
             for use in summary.operators
         ]
         _table("Operators", [("", "Count", "Weights", "Multiply-adds"), *rows], numbers=True)
-        _table("Metadata", summary.metadata.items())
+        _table("Metadata", found.readable_metadata.items())
         _table("Problems", [(problem.severity, str(problem)) for problem in found.problems])
 
 

@@ -73,7 +73,8 @@ class _Router:
 
     def _side_lanes(self) -> dict[tuple[int, int], float]:
         """The x of each port's lane at the side of the page. A lane is used again once it is free."""
-        row, last_row = self.layers.row, defaultdict(int)
+        row = self.layers.row
+        last_row: dict[tuple[int, int], int] = defaultdict(int)
         for number in self.layers.side_edges:
             edge = self.edges[number]
             last_row[edge[:2]] = max(last_row[edge[:2]], row[edge.target])
@@ -135,18 +136,30 @@ class _Router:
         def lean(hop: tuple[int, int, int, float, float]) -> float:
             return abs(x[hop[1]] + hop[4] - x[hop[0]] - hop[3])
 
+        readers = defaultdict(list)
+        for number, edge in enumerate(self.edges):
+            readers[edge[:2]].append((row[edge.target], number))
+        farthest = {port: heapq.nlargest(2, [(0, 0), *found]) for port, found in readers.items()}
+
         # The straightest edge from a port comes first, and gets the label.
         for upper, lower, number, _, _ in sorted(self.layers.hops, key=lean):
-            gap_top, gap_bottom = self.row_bottom[row[upper]], self.row_top[row[lower]]
+            gap_top, gap_bottom, row_end = (
+                self.row_bottom[row[upper]],
+                self.row_top[row[lower]],
+                self.row_bottom[row[lower]],
+            )
             x0 = self.start[number] if upper < count else x[upper]
             flags = self._leave(number) if upper < count else 0
             if lower < count:
                 self._arrive(number, x0, gap_top, flags)
-            elif abs(x0 - x[lower]) < 0.01 and not flags:
-                self.pieces.append((x0, gap_top, x0, self.row_bottom[row[lower]], number, 0))
+                continue
+            (_, last), (parting_row, _) = farthest[self.edges[number][:2]]
+            alone = BRANCH if row[lower] >= parting_row else 0
+            if abs(x0 - x[lower]) < 0.01 and not flags:
+                self.pieces.append((x0, gap_top, x0, row_end, last, alone))
             else:
-                self.pieces.append((x0, gap_top, x[lower], gap_bottom, number, flags))
-                self.pieces.append((x[lower], gap_bottom, x[lower], self.row_bottom[row[lower]], number, 0))
+                self.pieces.append((x0, gap_top, x[lower], gap_bottom, last, flags | alone))
+                self.pieces.append((x[lower], gap_bottom, x[lower], row_end, last, alone))
 
     def _route_aside(self) -> None:
         row = self.layers.row

@@ -1,6 +1,5 @@
 """What is written on each box, and the size that it needs."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -91,7 +90,7 @@ class CardMaker:
             if (tensor := constant_tensor(value)) is None:
                 self._constants[value] = "constant"
             elif (listed := small_tensor_text(tensor)) is None:
-                self._constants[value] = shape_text(tensor.shape.numpy())
+                self._constants[value] = shape_text(tuple(tensor.shape.numpy()))
             else:  # the sign tells the number 64 from a list of 64
                 self._constants[value] = listed[:40] if len(tensor.shape) else f"= {listed[:40]}"
         return self._constants[value]
@@ -147,10 +146,10 @@ def _short_name(node: ir.Node, group_title: str) -> str:
     if _is_automatic(parts[-1], node.op_type):
         parts.pop()
     name = parts[-1] if parts else ""
-    if name in group_title.partition(" (")[0].split("/"):
+    if name.lower() == node.op_type.lower() or name in group_title.partition(" (")[0].split("/"):
         return ""
     return name if len(name) <= 20 else f"…{name[-19:]}"
 
 
 def _is_automatic(name: str, op_type: str) -> bool:
-    return name.startswith("node_") or re.sub(r"[\d_]+$", "", name).lower() in (op_type.lower(), "")
+    return name.startswith("node_") or name.rstrip("0123456789_") in (op_type, "")

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.layout.kinds import kind_of, work_of
-from studio.core.model.places import first_output_name, outer_values
+from studio.core.model.places import bodies, first_output_name, outer_values
 
 Role = Literal["input", "output", "outer", "constant", "missing", "cycle"]
 
@@ -39,6 +39,7 @@ class Link(NamedTuple):
 
 @dataclass
 class Flow:
+    graph: ir.Graph
     items: list[Item]
     links: list[Link]
 
@@ -47,7 +48,7 @@ class Flow:
         for new, old in enumerate(order):
             position[old] = new
         links = [Link(position[source], position[target], value, slot) for source, target, value, slot in self.links]
-        return Flow([self.items[old] for old in order], links)
+        return Flow(self.graph, [self.items[old] for old in order], links)
 
     @cached_property
     def index_of(self) -> dict[Item, int]:
@@ -64,6 +65,11 @@ class Flow:
     def ends(self) -> np.ndarray:
         """The source and target of each link."""
         return np.array([[link.source for link in self.links], [link.target for link in self.links]], int).T
+
+    @cached_property
+    def value_numbers(self) -> np.ndarray:
+        """Equal for links that carry the same value."""
+        return np.array([self.links_of[link.value][0] for link in self.links], int)
 
     @cached_property
     def alive(self) -> np.ndarray:
@@ -99,6 +105,24 @@ class Flow:
         own = [i for i, item in enumerate(self.items) if isinstance(item, Terminal) and item.value is subject]
         return own or self._readers(subject)
 
+    def items_with_tensor(self, name: str) -> list[int]:
+        """The node that gives the tensor; else its terminal, or the nodes that hold it as a weight or in a body."""
+        giver = self.giver_of.get(name)
+        return self.holders_of.get(name, []) if giver is None else [giver]
+
+    @cached_property
+    def giver_of(self) -> dict[str | None, int]:
+        return {v.name: i for i, item in enumerate(self.items) if not isinstance(item, Terminal) for v in item.outputs}
+
+    @cached_property
+    def holders_of(self) -> dict[str | None, list[int]]:
+        constants = [value for node in self.graph if node.op_type == "Constant" for value in node.outputs]
+        holders = {value.name: self._readers(value) for value in (*self.graph.initializers.values(), *constants)}
+        for index, item in enumerate(self.items):
+            for name in [item.value.name] if isinstance(item, Terminal) else _names_in_bodies(item):
+                holders.setdefault(name, []).append(index)
+        return holders
+
     def _readers(self, value: ir.Value) -> list[int]:
         return [self.index_of[node] for node in value.consumers() if node in self.index_of]
 
@@ -108,18 +132,22 @@ class Flow:
             following[source].append(target)
         return following
 
-    def reach(self, starts: set[int], downstream: bool) -> set[int]:
-        """The items that follow from `starts`, or that feed them, and `starts` themselves."""
-        reached = set(starts)
-        if downstream:
-            for link in sorted(self.links, key=lambda link: link.source):
-                if link.source in reached:
-                    reached.add(link.target)
-        else:
-            for link in sorted(self.links, key=lambda link: -link.target):
-                if link.target in reached:
-                    reached.add(link.source)
-        return reached
+    def reach(self, starts: list[int], downstream: bool) -> np.ndarray:
+        """Which items follow from `starts`, or feed them, or are among them."""
+        ends = self.ends if downstream else self.ends[:, ::-1]
+        reached = [False] * len(self.items)
+        for start in starts:
+            reached[start] = True
+        nearer, farther = ends[np.argsort(ends[:, 0] if downstream else -ends[:, 0])].T.tolist()
+        for near, far in zip(nearer, farther, strict=True):
+            if reached[near]:
+                reached[far] = True
+        return np.array(reached, bool)
+
+
+def _names_in_bodies(node: ir.Node) -> list[str | None]:
+    inner = [inner for _, body in bodies(node) for inner in body] if node.attributes.data else []
+    return [name for each in inner for name in (*(value.name for value in each.outputs), *_names_in_bodies(each))]
 
 
 def is_folded(value: ir.Value) -> bool:
@@ -150,7 +178,7 @@ def build_flow(graph: ir.Graph) -> Flow:
 
     for target, node in enumerate(nodes, first_node):
         reads = list(enumerate(node.inputs))
-        if node.attributes:
+        if node.attributes.data:
             reads += [(CAPTURED, value) for value in outer_values(node)]
         for slot, read in reads:
             if read in origin:
@@ -165,7 +193,7 @@ def build_flow(graph: ir.Graph) -> Flow:
         else:
             connect_from_outside(value, len(items) - 1, 0)
 
-    flow = Flow(items, links)
+    flow = Flow(graph, items, links)
     return flow if all(link.source < link.target for link in links) else _sorted(flow)
 
 

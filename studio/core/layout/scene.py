@@ -16,6 +16,7 @@ from studio.core.layout.arrange import ARRIVES, BRANCH, LABELLED, LEAVES, Arrang
 from studio.core.layout.cards import TITLE_SIZE, Card, CardMaker, group_card, text_width
 from studio.core.layout.flow import Flow, Item
 from studio.core.layout.groups import Group
+from studio.core.layout.kinds import Kind
 from studio.core.layout.layers import BOTTOM, TOP, Block, Edge
 
 FRAME_HEADER = 28.0
@@ -62,9 +63,20 @@ class Scene:
         return {self.key_of(box): box for box in range(len(self.boxes))}
 
     @cached_property
+    def kind_numbers(self) -> np.ndarray:
+        numbers = {kind: number for number, kind in enumerate(Kind)}
+        return np.array([numbers[box.card.kind] for box in self.boxes], int)
+
+    @cached_property
     def piece_rects(self) -> np.ndarray:
         x0, y0, x1, y1 = self.pieces.T
         return np.array((np.minimum(x0, x1), y0, np.maximum(x0, x1), y1)).T
+
+    def fill_lookups(self) -> None:
+        """Builds now what would be built when first needed, for a caller that has a thread to spare."""
+        flow = self.flow
+        _ = self.box_by_key, self.kind_numbers, flow.index_of, flow.ends, flow.value_numbers
+        _ = flow.giver_of, flow.holders_of
 
     def boxes_in(self, area: Area) -> np.ndarray:
         return _touching(self.rects, area)

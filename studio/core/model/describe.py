@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from studio.core.model.graphs import all_graphs, real_inputs
+from studio.core.model.graphs import all_graphs, all_nodes, real_inputs
 from studio.core.model.multiply_adds import has_multiply_adds, multiply_adds
 from studio.core.model.skeleton import copy_model
 from studio.core.model.validate import Findings, analyze
@@ -61,16 +61,12 @@ class Summary:
 def describe(model: ir.Model, findings: Findings | None = None) -> Summary:
     findings = findings or analyze(model)
     uses: dict[str, OperatorUse] = {}
-    tensors: dict[ir.Value, ir.TensorProtocol] = {}
-    for graph in all_graphs(model):
-        for node in graph:
-            use = _use_of(node, uses)
-            use.count += 1
-            for value in node.inputs:
-                if value is not None and value not in tensors and (tensor := constant_tensor(value)) is not None:
-                    tensors[value] = tensor
-                    use.weights += tensor.size
-        tensors |= {v: v.const_value for v in graph.initializers.values() if v.const_value is not None and not v.uses()}
+    tensors = weights_of(model)
+    for node in all_nodes(model):
+        _use_of(node, uses).count += 1
+    for value, tensor in tensors.items():
+        for reader in value.consumers()[:1]:
+            _use_of(reader, uses).weights += tensor.size
 
     inputs = {value.name or "": findings.type_of(value) for value in real_inputs(model)}
     first_sizes = [kind.shape[0] for kind in inputs.values() if kind.shape]
@@ -92,6 +88,14 @@ def describe(model: ir.Model, findings: Findings | None = None) -> Summary:
         batch_assumed=batch_is_open,
         operators=sorted(uses.values(), key=lambda use: (-use.count, use.operator)),
     )
+
+
+def weights_of(model: ir.Model) -> dict[ir.Value, ir.TensorProtocol]:
+    """The initializers and Constant nodes of every graph."""
+    values = []
+    for graph in all_graphs(model):
+        values += [*graph.initializers.values(), *(v for n in graph if n.op_type == "Constant" for v in n.outputs)]
+    return {value: tensor for value in values if (tensor := constant_tensor(value)) is not None}
 
 
 def _use_of(node: ir.Node, uses: dict[str, OperatorUse]) -> OperatorUse:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Literal, cast
 
 import onnx
 import onnx_ir as ir
@@ -224,7 +224,7 @@ def _misuse(
     for attribute, kind in attributes:
         if attribute not in schema.attributes and not attribute.startswith("__"):
             messages.append(f"{name} has no attribute “{attribute}” in opset {opset}. Remove it.")
-        elif attribute in schema.attributes and kind != (wanted := int(schema.attributes[attribute].type)):
+        elif attribute in schema.attributes and kind != (wanted := int(cast(int, schema.attributes[attribute].type))):
             messages.append(f"Its attribute “{attribute}” should be of type {ir.AttributeType(wanted).name.lower()}.")
     missing = [attribute for attribute, rule in schema.attributes.items() if rule.required and attribute not in types]
     return messages + [f"Its attribute “{attribute}” must be set." for attribute in missing]

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
+    for attribute in node.attributes.data.values():
         if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
             yield attribute.as_graph()
         elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
@@ -20,7 +20,7 @@ def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
     while waiting:
         graph = waiting.pop()
         yield graph
-        waiting += [body for node in graph if node.attributes for body in subgraphs(node)]
+        waiting += [body for node in graph if node.attributes.data for body in subgraphs(node)]
 
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:

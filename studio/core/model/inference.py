@@ -50,6 +50,10 @@ def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
         for position, node in enumerate(graph.node):
             node.name = f"<<{number}.{position}>>"
         _sort(graph)
+        for info in _typed_values(graph):
+            for size in info.type.tensor_type.shape.dim:
+                if size.dim_value < 0:  # some exporters write -1 for a size that is open
+                    size.ClearField("dim_value")
 
     result, complaints = _strictly(model)
     if result is None:
@@ -69,13 +73,18 @@ def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
     numbers: dict[bytes, int] = {}
     names, type_numbers = [], []
     for graph in proto_graphs(result):
-        ends = [*graph.input, *graph.output] if isinstance(graph, onnx.GraphProto) else []
-        known = [info for info in (*ends, *graph.value_info) if info.type.WhichOneof("value")]
+        known = [info for info in _typed_values(graph) if info.type.WhichOneof("value")]
         names.append("\0".join(str(info.name).replace("\0", " ") for info in known).encode())
         type_numbers.append(
             np.array([numbers.setdefault(i.type.SerializeToString(), len(numbers)) for i in known], int)
         )
     return Inferred([_value_type(onnx.TypeProto.FromString(kind)) for kind in numbers], names, type_numbers, complaints)
+
+
+def _typed_values(graph: Body) -> list[onnx.ValueInfoProto]:
+    return (
+        [*graph.value_info, *graph.input, *graph.output] if isinstance(graph, onnx.GraphProto) else [*graph.value_info]
+    )
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
@@ -119,7 +128,7 @@ def _forget_declared_shapes(model: onnx.ModelProto) -> None:
     """Except those of custom operators' outputs, which nothing else could tell."""
     for graph in proto_graphs(model):
         inferable = {name for node in graph.node if onnx.defs.has(node.op_type, node.domain) for name in node.output}
-        for info in (*graph.value_info, *(graph.output if isinstance(graph, onnx.GraphProto) else ())):
+        for info in _typed_values(graph):
             if info.name in inferable:
                 info.ClearField("type")
 

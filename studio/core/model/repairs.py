@@ -157,8 +157,10 @@ def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
 
 def _rename_duplicates(graph: Body) -> None:
     """Each node reads the latest definition before it, as a program would."""
-    given = [*graph.input, *graph.initializer] if isinstance(graph, onnx.GraphProto) else graph.input
-    counts = {entry if isinstance(entry, str) else entry.name: 1 for entry in given}
+    if isinstance(graph, onnx.GraphProto):
+        counts = {value.name: 1 for value in graph.input} | {tensor.name: 1 for tensor in graph.initializer}
+    else:
+        counts = dict.fromkeys(graph.input, 1)
     latest: dict[str, str] = {}
     for node in graph.node:
         _redirect(node, latest)

@@ -27,7 +27,7 @@ Sizes = list[Dimension]
 def refine_shapes(model: onnx.ModelProto) -> None:
     """Improves the main graph's recorded types in place."""
     graph = model.graph
-    types = {info.name: info.type for info in (*graph.input, *graph.value_info, *graph.output)}
+    types = {info.name: info.type for info in (*graph.value_info, *graph.input, *graph.output)}
     if all(name in types and _is_settled(types[name]) for node in graph.node for name in node.output if name):
         return
     follower = _Follower(model, types)
@@ -59,7 +59,8 @@ class _Follower:
             self._note_constant(node.output[0], attributes["value"])
             return
         if not all(name in self.types and _is_settled(self.types[name]) for name in node.output if name):
-            self._infer(node)
+            with contextlib.suppress(KeyError):  # the contents of an input are not known
+                self._infer(node)
         result = self.types[node.output[0]].tensor_type
         if node.domain or result.elem_type not in _FOLLOWED_TYPES:
             return
@@ -89,8 +90,9 @@ class _Follower:
             if not self.types[name].WhichOneof("value"):
                 self.types[name].CopyFrom(kind)
             self._improve(name, _sizes(kind))
-        if node.op_type in _SHAPED_BY_INPUT and all(name in self.contents for name in node.input[1:] or node.input):
-            wanted = [self.contents[name].tolist() for name in node.input if name in self.contents]
+        if node.op_type in _SHAPED_BY_INPUT:
+            shaping = node.input if node.op_type in ("ConstantOfShape", "Range") else node.input[1:]
+            wanted = [self.contents[name].tolist() for name in shaping]
             self._improve(node.output[0], _SHAPED_BY_INPUT[node.op_type](_sizes(given[node.input[0]]), wanted))
 
     def _improve(self, name: str, sizes: Sizes | None) -> None:
@@ -150,6 +152,16 @@ def _expanded(source: Sizes | None, contents: list[Any]) -> Sizes | None:
     ]
 
 
+def _sliced(source: Sizes | None, contents: list[Any]) -> Sizes | None:
+    """`table[:length]` is taken to have that length: a model whose table is too short cannot run."""
+    if source is None:
+        return None
+    sizes = list(source)
+    for start, stop, axis, step in _cuts(contents):
+        sizes[axis] = stop if (start, step) == (0, 1) and isinstance(stop, str) else None
+    return sizes
+
+
 def _if_number(size: Dimension) -> Dimension:
     return size if isinstance(size, int) else None
 
@@ -157,6 +169,7 @@ def _if_number(size: Dimension) -> Dimension:
 _SHAPED_BY_INPUT: dict[str, Callable[[Sizes | None, list[Any]], Sizes | None]] = {
     "Reshape": _reshaped,
     "Expand": _expanded,
+    "Slice": _sliced,
     "ConstantOfShape": lambda _, contents: contents[0],
     "Range": lambda _, contents: [contents[1]] if contents[::2] == [0, 1] and isinstance(contents[1], str) else None,
 }
@@ -185,12 +198,16 @@ def _axes(attributes: dict[str, Any], given: np.ndarray | None) -> Any:
     return None if axes is None else tuple(axes)
 
 
+def _cuts(bounds: list[Any]) -> list[tuple[Any, Any, int, int]]:
+    """A Slice's start, stop, axis and step for each axis that it cuts."""
+    count = len(bounds[0])
+    return list(zip(*bounds, *[range(count), [1] * count][len(bounds) - 2 :], strict=True))
+
+
 def _slice(attributes: dict[str, Any], data: np.ndarray, *given: np.ndarray) -> Any:
     bounds = [part.tolist() for part in given] or [attributes[n] for n in ("starts", "ends", "axes") if n in attributes]
-    count = len(bounds[0])
-    starts, stops, axes, steps = *bounds, *[range(count), [1] * count][len(bounds) - 2 :]
     cuts = [slice(None)] * data.ndim
-    for start, stop, axis, step in zip(starts, stops, axes, steps, strict=True):
+    for start, stop, axis, step in _cuts(bounds):
         cuts[axis] = slice(operator.index(start), operator.index(stop), step)
     return data[tuple(cuts)]
 

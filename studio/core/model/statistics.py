@@ -41,10 +41,10 @@ def statistics_of(array: np.ndarray) -> Statistics:
     for block in _blocks(array):
         finite = _finite(block)
         finite_count += len(finite)
-        zeros += len(finite) - np.count_nonzero(finite)
-        nans += np.count_nonzero(np.isnan(block)) if finite is not block else 0
+        zeros += len(finite) - int(np.count_nonzero(finite))
+        nans += int(np.count_nonzero(np.isnan(block))) if finite is not block else 0
         low, high = min(low, float(finite.min(initial=math.inf))), max(high, float(finite.max(initial=-math.inf)))
-    counts = (array.size, int(zeros), int(nans), int(array.size - finite_count - nans))
+    counts = (array.size, zeros, nans, array.size - finite_count - nans)
     if not finite_count:
         return Statistics(*counts, math.nan, math.nan, math.nan, math.nan, [])
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.jobs import StudioError, atomic_write, report
+from studio.core.model.wording import element_text
 
 MOST_ROWS, MOST_COLUMNS = 1_000_000, 100_000
 _BLOCK = 1 << 16
@@ -92,7 +93,7 @@ def _as_text(cell: str) -> str:
 def _portable(array: np.ndarray) -> np.ndarray:
     """In a type that plain NumPy can read. Widening is exact."""
     if array.dtype.kind in "OS":
-        return np.char.decode(array.astype(bytes), "utf-8", "replace")
+        return np.array([element_text(cell) for cell in array.flat], str).reshape(array.shape)
     if array.dtype.type.__module__ != "numpy":
         return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
     return array

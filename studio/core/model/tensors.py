@@ -222,7 +222,7 @@ def replace_tensors(model: ir.Model, replace: Callable[[ir.TensorProtocol], ir.T
             if value.const_value is not None:
                 value.const_value = replace(value.const_value)
         for node in graph:
-            for name, attribute in node.attributes.items():
+            for name, attribute in node.attributes.data.items():
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
                     if (tensor := replace(attribute.value)) is not attribute.value:
                         node.attributes[name] = ir.AttrTensor(name, tensor, doc_string=attribute.doc_string)

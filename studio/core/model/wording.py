@@ -28,7 +28,7 @@ def declared_type(value: ir.Value) -> ValueType:
 
 
 def tensor_type(tensor: ir.TensorProtocol) -> ValueType:
-    return ValueType(dtype_name(tensor.dtype), tensor.shape.numpy())
+    return ValueType(dtype_name(tensor.dtype), tuple(tensor.shape.numpy()))
 
 
 def constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:

@@ -1,6 +1,6 @@
 """Describes a model of any format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import Field
@@ -11,6 +11,7 @@ from studio.core.jobs import report
 from studio.core.jobs.options import Flag, Hidden
 from studio.core.model.describe import Summary, describe
 from studio.core.model.validate import Problem, analyze
+from studio.core.samples.metadata import readable_metadata
 from studio.core.tasks.options import SourceOptions
 from studio.core.tasks.sources import load
 
@@ -30,6 +31,7 @@ class Info:
     file_bytes: int
     summary: Summary | None = None
     problems: tuple[Problem, ...] = ()
+    readable_metadata: dict[str, str] = field(default_factory=dict)
     contents: Contents | None = None
 
 
@@ -42,4 +44,4 @@ def info(options: InfoOptions) -> Info:
     model = load(options.source, options).model
     report("Working out the shapes")
     findings = analyze(model)
-    return Info(*known, describe(model, findings), tuple(findings.problems))
+    return Info(*known, describe(model, findings), tuple(findings.problems), readable_metadata(model))

@@ -58,8 +58,10 @@ class CardPainter:
 
     def _gauge(self, rect: QRectF, tint: float, ink: QColor) -> None:
         """The tint again, as a length, for those who cannot tell the colours apart."""
-        length = (rect.width() - 2 * PADDING) * tint
-        self.painter.fillRect(QRectF(rect.left() + PADDING, rect.top() + HEADER_HEIGHT - 4, length, 1.5), ink)
+        track = QRectF(rect.left() + PADDING, rect.top() + HEADER_HEIGHT - 4.5, rect.width() - 2 * PADDING, 2)
+        self.painter.fillRect(track, blend(heat(tint), ink, 0.15))
+        track.setWidth(track.width() * tint)
+        self.painter.fillRect(track, blend(heat(tint), ink, 0.75))
 
     def _rows(self, card: Card, rect: QRectF) -> None:
         style, small, room = self.style, lettering(), rect.width() - 2 * PADDING

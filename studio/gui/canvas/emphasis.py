@@ -1,15 +1,13 @@
 """Turns the selection, marks and tints into what each box and piece of edge looks like."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-import onnx_ir as ir
 
-from studio.core.layout.flow import Flow, Terminal, is_folded
+from studio.core.layout.flow import Terminal, is_folded
 from studio.core.layout.scene import Scene
-from studio.core.model.places import bodies
 from studio.gui.canvas.selection import Selection
 from studio.gui.canvas.style import MARKS
 
@@ -49,24 +47,18 @@ def emphasize_selection(emphasis: Emphasis, scene: Scene, selection: Selection, 
             emphasis.selected_rows = {(int(scene.box_of_item[item]), slot) for item, slot in readers}
         feeds, follows = np.zeros(len(sources), bool), np.zeros(len(sources), bool)
         links = flow.links_of.get(value, [])
-        feeds[[n for n in links if not selection.use or flow.links[n].target in dict(readers)]] = True
+        feeds[[n for n in links if not selection.use or flow.links[n].target in [i for i, _ in readers]]] = True
 
     look = np.full(len(scene.pieces), PLAIN)
     if trace:
-        upstream = _reach(flow, items, downstream=False) if trace != "follows" else chosen
-        downstream = _reach(flow, items, downstream=True) if trace != "feeds" else chosen
+        upstream = flow.reach(items, downstream=False) if trace != "follows" else chosen
+        downstream = flow.reach(items, downstream=True) if trace != "feeds" else chosen
         feeds, follows = upstream[targets] & (trace != "follows"), downstream[sources] & (trace != "feeds")
         emphasis.faded = ~_holds_any(scene, upstream | downstream)
         look[:] = FAINT
     look[_pieces_of(scene, follows)] = FOLLOWS
     look[_pieces_of(scene, feeds)] = FEEDS
     emphasis.piece_look = look
-
-
-def _reach(flow: Flow, items: list[int], downstream: bool) -> np.ndarray:
-    reached = np.zeros(len(flow.items), bool)
-    reached[list(flow.reach(set(items), downstream))] = True
-    return reached
 
 
 def _holds_any(scene: Scene, items: np.ndarray) -> np.ndarray:
@@ -77,12 +69,12 @@ def _holds_any(scene: Scene, items: np.ndarray) -> np.ndarray:
 def _pieces_of(scene: Scene, links: np.ndarray) -> np.ndarray:
     """The shared stretches of the links' values, and the branches that lead to the links' own targets."""
     flow = scene.flow
-    carries = np.zeros(len(links), bool)
-    values = {flow.links[number].value for number in np.flatnonzero(links).tolist()}
-    carries[[number for value in values for number in flow.links_of[value]]] = True
+    lowest = np.full(len(links), -np.inf)  # per value: where its last wanted branch ends
+    np.maximum.at(lowest, flow.value_numbers[links], scene.rects[scene.box_of_item[flow.ends[links, 1]], 1])
     reached = np.zeros(len(flow.items), bool)
     reached[flow.ends[links, 1]] = True
-    return carries[scene.piece_link] & np.append(_holds_any(scene, reached), True)[scene.piece_target]
+    on_the_way = scene.pieces[:, 1] < lowest[flow.value_numbers[scene.piece_link]]
+    return on_the_way & np.append(_holds_any(scene, reached), True)[scene.piece_target]
 
 
 def boxes_marked(scene: Scene, layers: Iterable[Mapping[str, str]]) -> dict[int, str]:
@@ -96,17 +88,9 @@ def boxes_marked(scene: Scene, layers: Iterable[Mapping[str, str]]) -> dict[int,
 def largest_per_box(scene: Scene, amounts: Mapping[str, float]) -> dict[int, float]:
     """For each box, the largest amount among the tensors that it stands for."""
     largest: dict[int, float] = {}
-    if amounts:
-        for item, box in zip(scene.flow.items, scene.box_of_item.tolist(), strict=True):
-            for name in [item.value.name] if isinstance(item, Terminal) else _tensor_names(item):
-                if name in amounts:
-                    largest[box] = max(amounts[name], largest.get(box, amounts[name]))
+    box_of_item = scene.box_of_item.tolist() if amounts else []
+    for name, amount in amounts.items():
+        for item in scene.flow.items_with_tensor(name):
+            if amount >= largest.get(box_of_item[item], amount):
+                largest[box_of_item[item]] = amount
     return largest
-
-
-def _tensor_names(node: ir.Node) -> Iterator[str | None]:
-    yield from [value.name for value in node.outputs]
-    yield from [value.name for value in node.inputs if value is not None and is_folded(value)]
-    for _, body in bodies(node):
-        for inner in body:
-            yield from _tensor_names(inner)

@@ -73,7 +73,7 @@ def _write_png(picture: Picture, page: QRectF, path: Path, wanted: float) -> Non
     scale = min(wanted, LONGEST_PNG_SIDE / max(width, height), math.sqrt(MOST_PNG_PIXELS / (width * height)))
     if scale < min(wanted, SMALLEST_PNG_SCALE):
         raise StudioError(
-            "The graph is too large for a readable PNG.", "Save it as SVG or PDF, or collapse some groups first."
+            "The graph is too large for a readable PNG.", "Save it as SVG or PDF, or close some groups first."
         )
     image = QImage(math.ceil(width * scale), math.ceil(height * scale), QImage.Format.Format_RGB32)
     with QPainter(image) as painter:

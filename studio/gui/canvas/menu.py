@@ -20,16 +20,14 @@ def add_view_actions(menu: QMenu, canvas: "Canvas") -> None:
     nodes = canvas.selected_nodes()
     if (group := canvas.selected_group()) is not None:
         is_open = canvas.view.folding.is_open.get(group.key)
-        menu.addAction("Collapse" if is_open else "Expand", partial(canvas.toggle, group))
+        menu.addAction("Close the group" if is_open else "Open the group", partial(canvas.toggle, group))
         if group.children:
-            menu.addAction(
-                "Expand everything inside", partial(canvas.view.set_open, [group, *group.descendants()], True)
-            )
+            menu.addAction("Open everything inside", partial(canvas.view.set_open, [group, *group.descendants()], True))
     elif len(nodes) == 1:
         for label in canvas.bodies_of(nodes[0]):
             menu.addAction(f"Open {label}".replace("&", "&&"), partial(canvas.open_body, nodes[0], label))
         if around := [g for index in scene.flow.items_showing(nodes[0])[:1] for g in scene.root.around(index)]:
-            menu.addAction(f"Collapse “{around[-1].title}”".replace("&", "&&"), partial(canvas.toggle, around[-1]))
+            menu.addAction(f"Close “{around[-1].title}”".replace("&", "&&"), partial(canvas.toggle, around[-1]))
     if canvas.view.selection:
         for title, trace in _TRACES.items():
             action = menu.addAction(title, partial(canvas.set_trace, None if canvas.trace == trace else trace))
@@ -38,7 +36,7 @@ def add_view_actions(menu: QMenu, canvas: "Canvas") -> None:
         return
     menu.addAction("Fit the graph", canvas.fit)
     if scene.root.children:
-        menu.addAction("Expand all groups", canvas.expand_all)
-        menu.addAction("Collapse all groups", canvas.collapse_all)
+        menu.addAction("Open all groups", canvas.expand_all)
+        menu.addAction("Close all groups", canvas.collapse_all)
     if len(canvas.view.trail) > 1:
         menu.addAction("Go back out", canvas.go_up)

@@ -10,16 +10,14 @@ from studio.gui.canvas.emphasis import Emphasis
 from studio.gui.canvas.style import Style, blend, heat
 
 MOST_SHAPES = 1500  # of each sort; beyond that they are merged on a coarser grid
-_KINDS = list(Kind)
-_KIND_NUMBERS = {kind: number for number, kind in enumerate(_KINDS)}
 _HEAT_STEPS = 12
 
 
 class Overview:
     def __init__(self, scene: Scene, style: Style, emphasis: Emphasis) -> None:
         self.scene, self.style = scene, style
-        self.palette = [style.faint_edge, *(style.hue[kind] for kind in _KINDS)]
-        self.color = np.array([_KIND_NUMBERS[box.card.kind] + 1 for box in scene.boxes], int)
+        self.palette = [style.faint_edge, *(style.hue[kind] for kind in Kind)]
+        self.color = scene.kind_numbers + 1
         if emphasis.tints is not None:
             self.color[:] = 0
             steps = np.rint(np.array(list(emphasis.tints.values())) * _HEAT_STEPS).astype(int)

@@ -1,6 +1,7 @@
 """What is selected, and finding it again in the next copy of the model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -46,9 +47,18 @@ class _Finder:
 
     def __init__(self, graphs: list[ir.Graph]) -> None:
         self._graphs = graphs
-        nodes = [node for graph in reversed(graphs) for node in graph]
-        self._by_output = {value.name: node for node in nodes for value in node.outputs}
-        self._by_name = {node.name: node for node in nodes}
+
+    @cached_property
+    def _nodes(self) -> list[ir.Node]:
+        return [node for graph in reversed(self._graphs) for node in graph]
+
+    @cached_property
+    def _by_output(self) -> dict[str | None, ir.Node]:
+        return {value.name: node for node in self._nodes for value in node.outputs}
+
+    @cached_property
+    def _by_name(self) -> dict[str | None, ir.Node]:
+        return {node.name: node for node in self._nodes}
 
     def node(self, old: ir.Node) -> ir.Node | None:
         if old.name and (namesake := self._by_name.get(old.name)) is not None and _is_same_node(namesake, old):

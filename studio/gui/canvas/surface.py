@@ -41,7 +41,7 @@ class Surface(QWidget):
         self.trace: Trace = None
         self._marks: dict[str, Mapping[str, str]] = {}
         self._tints: Mapping[str, float] = {}
-        self._picture: Picture | None = None
+        self.picture: Picture | None = None
         self._announced: Scene | None = None
         self._failure = ""
         self._announcer = QTimer(self, singleShot=True, interval=0)
@@ -63,8 +63,8 @@ class Surface(QWidget):
         self.buttons.add_button("Zoom in (+)", self.zoom_in, "mdi6.plus")
         self.buttons.add_button("Fit the graph (F)", self.fit, "mdi6.fit-to-screen-outline")
         self._fold_buttons = [
-            self.buttons.add_button("Expand all groups", self.expand_all, "mdi6.unfold-more-horizontal"),
-            self.buttons.add_button("Collapse all groups", self.collapse_all, "mdi6.unfold-less-horizontal"),
+            self.buttons.add_button("Open all groups", self.expand_all, "mdi6.expand-all-outline"),
+            self.buttons.add_button("Close all groups", self.collapse_all, "mdi6.collapse-all-outline"),
         ]
         self.breadcrumb, self.legend, self.minimap = Breadcrumb(self), LegendBar(self), Minimap(self)
         self.breadcrumb.hide()
@@ -108,7 +108,7 @@ class Surface(QWidget):
     def _show_scene(self) -> None:
         assert self.view.snapshot and self.scene
         self.hover, self._failure = Hit(), ""
-        self._picture = Picture(self.scene, style_for(colors()), self.analysis.type_of)
+        self.picture = Picture(self.scene, style_for(colors()), self.analysis.type_of)
         for button in self._fold_buttons:
             button.setVisible(bool(self.scene.root.children))
         self._emphasize(selection=True, marks=True, tints=True)
@@ -130,21 +130,21 @@ class Surface(QWidget):
         self.update()
 
     def _show_failure(self, error: StudioError) -> None:
-        self._failure, self._picture = f"The graph could not be drawn. {error}", None
+        self._failure, self.picture = f"The graph could not be drawn. {error}", None
         self._announcer.start()
         self.update()
 
     def _emphasize(self, selection: bool = False, marks: bool = False, tints: bool = False) -> None:
-        if (scene := self.scene) is None or self._picture is None:
+        if (scene := self.scene) is None or self.picture is None:
             return
-        emphasis = replace(self._picture.emphasis)
+        emphasis = replace(self.picture.emphasis)
         if selection:
             emphasize_selection(emphasis, scene, self.view.selection, self.trace)
         if marks:
             emphasis.marks = boxes_marked(scene, self._marks.values())
         if tints:
             emphasis.tints = largest_per_box(scene, self._tints) if self._tints else None
-        self._picture = replace(self._picture, emphasis=emphasis)
+        self.picture = replace(self.picture, emphasis=emphasis)
         self._refresh()
 
     # Moving about
@@ -154,9 +154,9 @@ class Surface(QWidget):
         self._refresh()
 
     def zoom_by(self, factor: float, around: QPointF | None = None) -> None:
-        if self._picture:
+        if self.picture:
             middle = QRectF(self.rect()).center()
-            self.camera.zoom_by(factor, middle if around is None else around, self._picture.scene.bounds)
+            self.camera.zoom_by(factor, middle if around is None else around, self.picture.scene.bounds)
             self._refresh()
 
     def zoom_in(self) -> None:
@@ -169,8 +169,8 @@ class Surface(QWidget):
         self.zoom_by(1 / self.camera.zoom)
 
     def fit(self) -> None:
-        if self._picture:
-            self.camera.fit(self._picture.scene.bounds)
+        if self.picture:
+            self.camera.fit(self.picture.scene.bounds)
             self._refresh()
 
     def expand_all(self) -> None:
@@ -187,9 +187,9 @@ class Surface(QWidget):
         self._refresh()
 
     def _refresh(self) -> None:
-        if self._picture:
-            self.camera.keep_near(self._picture.scene.bounds)
-            self.minimap.follow(self._picture, self.camera)
+        if self.picture:
+            self.camera.keep_near(self.picture.scene.bounds)
+            self.minimap.follow(self.picture, self.camera)
         percent = self.camera.zoom * 100
         self._zoom_button.setText(f"{percent:.0f}%" if percent >= 1 else "<1%")
         self.buttons.move(INSET, self.height() - self.buttons.sizeHint().height() - INSET)
@@ -240,10 +240,10 @@ class Surface(QWidget):
 
     def exporter(self, path: Path) -> Callable[[], None]:
         """Work for any thread that saves the graph as it is folded and coloured now, without the selection."""
-        if self._picture is None:
+        if self.picture is None:
             raise StudioError("There is no graph to save yet.", "Wait until it is drawn.")
-        shown = self._picture.emphasis
-        picture = replace(self._picture, emphasis=Emphasis(marks=shown.marks, tints=shown.tints))
+        shown = self.picture.emphasis
+        picture = replace(self.picture, emphasis=Emphasis(marks=shown.marks, tints=shown.tints))
         return partial(export_picture, picture, path)
 
     def export_picture(self, path: Path | str) -> None:
@@ -253,12 +253,12 @@ class Surface(QWidget):
         style = style_for(colors())
         with QPainter(self) as painter:
             painter.fillRect(event.rect(), style.canvas)
-            if self._picture:
-                if self._picture.style is not style:
-                    self._picture = replace(self._picture, style=style)
-                ScenePainter(painter, self._picture).paint_view(self.camera, self.hover)
+            if self.picture:
+                if self.picture.style is not style:
+                    self.picture = replace(self.picture, style=style)
+                ScenePainter(painter, self.picture).paint_view(self.camera, self.hover)
                 self.paint_overlay(painter)
-            if not (self._picture and self._picture.scene.boxes) and self.view.snapshot:
+            if not (self.picture and self.picture.scene.boxes) and self.view.snapshot:
                 painter.setFont(self.font())
                 painter.setPen(style.muted)
                 words = self._failure or ("This graph is empty." if self.scene else "Laying out the graph…")
@@ -275,7 +275,7 @@ class Surface(QWidget):
         self._refresh()
 
     def changeEvent(self, event: QEvent) -> None:
-        if event.type() in (QEvent.Type.PaletteChange, QEvent.Type.StyleChange) and self._picture:
-            self._picture = replace(self._picture, style=style_for(colors()))
+        if event.type() in (QEvent.Type.PaletteChange, QEvent.Type.StyleChange) and self.picture:
+            self.picture = replace(self.picture, style=style_for(colors()))
             self._refresh()
         super().changeEvent(event)

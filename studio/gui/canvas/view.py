@@ -1,6 +1,6 @@
 """What a canvas shows: which graph, folded how, seen from where, with what selected. It handles no input."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -32,6 +32,11 @@ class Snapshot:
     def places(self) -> list[Place]:
         return all_places(self.model)
 
+    def each_place(self) -> Iterator[Place]:
+        """Looks for bodies only if the main graph was not enough."""
+        yield self.main
+        yield from self.places[1:]
+
     def place_at(self, key: PlaceKey) -> Place:
         """The place, or else the nearest one around it that still exists."""
         if not key:
@@ -39,7 +44,7 @@ class Snapshot:
         return max((p for p in self.places if key[: len(p.key)] == p.key), key=lambda place: len(place.key))
 
     def place_of(self, graph: ir.Graph | None) -> Place | None:
-        return self.main if graph is self.model.graph else next((p for p in self.places if p.graph is graph), None)
+        return next((place for place in self.each_place() if place.graph is graph), None)
 
 
 class View(QObject):
@@ -86,7 +91,8 @@ class View(QObject):
 
     def go_to(self, place: Place) -> None:
         """Shows another graph. Going back out selects the node that was gone into."""
-        left = self.trail[-1]
+        assert self.snapshot
+        left, place = self.trail[-1], self.snapshot.place_at(place.key)  # it may be from before an edit
         if self._turn_to(place):
             self.selection = Selection((left.owner,) if left.owner and left.owner.graph is place.graph else ())
             self._lay_out()
@@ -156,7 +162,9 @@ class View(QObject):
 
         def work() -> Layout:
             with collector_paused():
-                return lay_out(model, place.graph, folding, to_open, previous)
+                layout = lay_out(model, place.graph, folding, to_open, previous)
+                layout.scene.fill_lookups()
+            return layout
 
         if len(place.graph) <= LAID_OUT_AT_ONCE:
             self.layouts.drop()

@@ -96,7 +96,7 @@ class Canvas(Surface):
 
     def select_tensor(self, name: str) -> bool:
         """Selects the node that gives a tensor, or else the input or weight of that name."""
-        for place in self.view.snapshot.places if self.view.snapshot else ():
+        for place in self.view.snapshot.each_place() if self.view.snapshot else ():
             graph = place.graph
             givers = (node for node in graph if any(value.name == name for value in node.outputs))
             others = (value for value in (*graph.inputs, *graph.initializers.values()) if value.name == name)

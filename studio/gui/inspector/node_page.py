@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QComboBox, QTextBrowser, QVBoxLayout
 from studio.core.model.operators import attribute_default, input_name, output_name, schema_for, sentence
 from studio.core.model.places import outer_values
 from studio.core.model.wording import attribute_text, constant_tensor, element_text, plural, small_tensor_text
+from studio.core.samples.metadata import others_metadata
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors
 from studio.gui.inspector.page import Link, Page, paragraph
@@ -41,7 +42,7 @@ class NodePage(Page):
         self.add_values("Outputs", ((output_name(node, i, opset), value) for i, value in enumerate(node.outputs)))
         self._add_documentation(function.doc_string if function is not None else None)
         self._add_weights(opset)
-        self.add_metadata(node.metadata_props)
+        self.add_metadata(others_metadata(node.metadata_props))
 
     def _add_identity(self) -> None:
         node, facts = self.node, self.facts()
@@ -101,7 +102,8 @@ class NodePage(Page):
         if not tensors:
             return
         self.heading("Weights")
-        self.weight_choice, holder = QComboBox(objectName="weights"), QVBoxLayout()
+        self.weight_choice, holder = QComboBox(), QVBoxLayout()
+        self.weight_choice.setObjectName("weights")
         self.weight_choice.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.weight_choice.setAccessibleName("Weights")
         self.weight_choice.addItems([f"{name}: {value.name}" for name, value, _ in tensors])

@@ -12,6 +12,7 @@ from studio.core.model.describe import OperatorUse, Summary
 from studio.core.model.multiply_adds import multiply_adds
 from studio.core.model.operators import input_name
 from studio.core.model.wording import constant_tensor, count_text, plural
+from studio.core.samples.metadata import others_metadata, readable_metadata
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.latest import Latest
 from studio.gui.inspector.editors import Editors
@@ -44,7 +45,7 @@ class ValuePage(Page):
         if tensor is not None:
             self.tensor_view = TensorView(tensor, value.name or "", editors.cell_writer(value))
             self.column.addWidget(self.tensor_view)
-        self.add_metadata(value.metadata_props)
+        self.add_metadata(others_metadata(value.metadata_props))
 
 
 class NodesPage(Page):
@@ -97,7 +98,8 @@ class ModelPage(Page):
         for heading, values in (("Inputs", real_inputs(model)), ("Outputs", list(model.graph.outputs))):
             self.heading(heading)
             for value in values[:MOST_LISTED]:
-                pair = QVBoxLayout(spacing=0)
+                pair = QVBoxLayout()
+                pair.setSpacing(0)
                 pair.addWidget(self.link_to(value))
                 pair.addWidget(self.type_label(value))
                 self.column.addLayout(pair)
@@ -105,7 +107,7 @@ class ModelPage(Page):
         self.heading("Summary")
         self.column.addLayout(self._figures)
         self.column.addLayout(self._operators)
-        self.add_metadata(model.metadata_props)
+        self.add_metadata(readable_metadata(model))
         self._describing = Latest(self, interrupts=False)
         self._describing.failed.connect(lambda error: self._figures.addWidget(paragraph(str(error))))
         self.after_each_analysis(self._describe)

@@ -159,7 +159,9 @@ class Page(QWidget):
         if entries:
             facts = self.facts("Metadata")
             for name, text in list(entries.items())[:MOST_LISTED]:
-                facts.add(name, text if len(text) <= 200 else _long_text(text))
+                facts.add(
+                    name, text if len(text) <= 200 and max(map(len, text.split()), default=0) < 26 else _long_text(text)
+                )
 
     def type_label(self, value: ir.Value, role: str = "hint") -> QLabel:
         made = paragraph("", role)
@@ -198,5 +200,5 @@ def _button_for(action: QAction) -> QWidget:
 def _long_text(text: str) -> QWidget:
     box = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
     box.setPlainText(text[:100_000])
-    box.setFixedHeight(72)
+    box.setFixedHeight(72 if len(text) > 50 else 48)
     return box

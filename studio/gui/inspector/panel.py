@@ -12,6 +12,8 @@ from studio.gui.inspector.page import Page
 from studio.gui.inspector.tensor_view import TensorView
 from studio.gui.widgets import scrolling
 
+PATIENCE_MS = 150  # how long a new model's page waits for the canvas to paint
+
 
 class Inspector(CanvasFollower):
     def __init__(self) -> None:
@@ -26,7 +28,7 @@ class Inspector(CanvasFollower):
         column.addWidget(self._scroller)
         self.setMinimumWidth(280)
         # The canvas paints first, and a widget of the page is never replaced while it is handling an event.
-        self._timer = QTimer(self, singleShot=True, interval=0)
+        self._timer = QTimer(self, singleShot=True)
         self._timer.timeout.connect(self._rebuild)
 
     @property
@@ -41,19 +43,21 @@ class Inspector(CanvasFollower):
     def wiring(self, canvas: Canvas) -> Wiring:
         return [
             (canvas.selection_changed, self.refresh),
-            (canvas.view.scene_changed, self._follow_group),
+            (canvas.painted, self._follow_picture),
             (canvas.analysis.changed, self._follow_analysis),
         ]
 
     def leave(self, canvas: Canvas) -> None:
+        self._shown_model = None
         self._show(None)
 
     def refresh(self) -> None:
-        self._timer.start()
+        is_new_model = self.canvas is not None and self.canvas.model is not self._shown_model
+        self._timer.start(PATIENCE_MS if is_new_model else 0)
 
-    def _follow_group(self) -> None:
-        if self.canvas and self.canvas.view.selection.group:
-            self.refresh()
+    def _follow_picture(self) -> None:
+        if self._timer.isActive() or (self.canvas and self.canvas.view.selection.group):
+            self._timer.start(0)
 
     def _follow_analysis(self) -> None:
         if self.page and not self._timer.isActive():

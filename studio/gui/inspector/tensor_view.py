@@ -41,7 +41,8 @@ class TensorView(QWidget):
         self._reading, self._counting, self._sampling = Latest(self), Latest(self), Latest(self)
         self.banner, self.histogram, self.heat_map, self.table = Banner(), Histogram(), HeatMap(), QTableView()
         self.figures = {figure: paragraph("…") for figure in _FIGURES}
-        self.slicing = QLineEdit(objectName="slice")
+        self.slicing = QLineEdit()
+        self.slicing.setObjectName("slice")
         self.export_button = icon_button("mdi6.tray-arrow-down", "Save these values as .npy or CSV", self._export)
         self._build(tensor)
         for work in (self._reading, self._counting, self._sampling):
@@ -53,8 +54,7 @@ class TensorView(QWidget):
         column.setContentsMargins(0, 0, 0, 0)
         column.addLayout(facts)
         facts.add("Type", str(tensor_type(tensor)))
-        size = "" if tensor.dtype == ir.DataType.UNDEFINED else f", {size_text(tensor.nbytes)}"
-        facts.add("Size", plural(tensor.size, "value") + size)
+        facts.add("Size", f"{plural(tensor.size, 'value')}, {size_text(tensor.nbytes)}")
         is_numeric = tensor.dtype not in (ir.DataType.STRING, ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
         for figure, text in self.figures.items() if is_numeric and tensor.size > 1 else ():
             facts.add(figure, text)

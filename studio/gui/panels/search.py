@@ -19,6 +19,7 @@ from studio.gui.widgets import label
 
 ROWS_SHOWN = 12
 WIDTH = 440
+MOST_RINGED = 10_000
 
 
 class SearchBox(CanvasFollower):
@@ -83,7 +84,7 @@ class SearchBox(CanvasFollower):
         found = f"{plural(len(matches), 'result')}. Enter goes to the next."
         self.summary.setText(found if matches else "Nothing matches. Try a name, an operator, or strides=2.")
         if self.canvas:
-            self.canvas.set_marks({match.tensor: "match" for match in matches}, layer="search")
+            self.canvas.set_marks({match.tensor: "match" for match in matches[:MOST_RINGED]}, layer="search")
         self._place_dropdown(self.field.hasFocus())
 
     def _place_dropdown(self, wanted: bool) -> None:
