@@ -15,6 +15,7 @@ __all__ = ["Format", "Proposal", "ReadOptions", "Reading", "Source", "all_format
 _FORMATS = {
     "onnx": "studio.core.formats.onnx:Onnx",
     "tflite": "studio.core.formats.tflite.format:TFLite",
+    "tensorflow": "studio.core.formats.tensorflow.format:TensorFlow",
     "caffe": "studio.core.formats.caffe.format:Caffe",
     "mxnet": "studio.core.formats.mxnet.format:Mxnet",
     "pytorch": "studio.core.formats.pytorch.format:PyTorch",

@@ -1,7 +1,7 @@
 """What TensorFlow and TFLite share: signatures, and pictures whose channels come last."""
 
 from collections.abc import Collection, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import onnx_ir as ir
 from pydantic import Field
@@ -65,6 +65,18 @@ def taken_as_nchw(inputs: Sequence[TensorSpec], options: ChannelsLastOptions) ->
 
 def as_source_takes(feeds: Arrays, nchw_inputs: Collection[str]) -> Arrays:
     return {name: array.transpose(TO_NHWC) if name in nchw_inputs else array for name, array in feeds.items()}
+
+
+def same_memory(shape: Sequence[Any], perm: Sequence[int]) -> bool:
+    """Whether transposing moves nothing but axes of size 1."""
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def reshape_for(shape: Sequence[Any], perm: Sequence[int]) -> list[int] | None:
+    """The sizes for a Reshape that does what this Transpose does, if there is one."""
+    target = [size if isinstance(size := shape[axis], int) else -1 for axis in perm]
+    return target if same_memory(shape, perm) and target.count(-1) <= 1 and 0 not in target else None
 
 
 def specs_of(model: ir.Model) -> list[TensorSpec]:

@@ -4,6 +4,7 @@ import atexit
 import functools
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import uuid
@@ -32,6 +33,15 @@ def user_folder(kind: Literal["config", "data", "cache", "log"]) -> Path:
     folder = Path(home, kind) if home else getattr(platformdirs, f"user_{kind}_path")("model-studio", appauthor=False)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def extras_folder() -> Path:
+    """Where optional parts are installed. Compiled packages suit one version of Python only."""
+    return user_folder("data") / "extras" / f"python{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def installed_extras() -> list[Path]:
+    return sorted(extras_folder().glob("[!.]*"))
 
 
 def owns_store() -> bool:

@@ -15,7 +15,7 @@ import psutil
 
 from studio.core.jobs import wire
 from studio.core.jobs.errors import Cancelled, StudioError, WorkerFailure
-from studio.core.jobs.folders import STORE_VARIABLE, store_folder
+from studio.core.jobs.folders import STORE_VARIABLE, installed_extras, store_folder
 from studio.core.jobs.progress import check_cancelled, current_job, log, logger, report
 
 IDLE_SECONDS = 120
@@ -36,7 +36,7 @@ class Worker:
         self._job = current_job()
         # Files that a sent model points into must outlive the objects made from it in the worker.
         self._sent: dict[int, object] = {}
-        search_path = [] if python else [*filter(None, sys.path), str(_PACKAGE_PARENT)]
+        search_path = [] if python else [*filter(None, sys.path), str(_PACKAGE_PARENT), *map(str, installed_extras())]
         self._process = subprocess.Popen(
             [str(python or sys.executable), str(_SERVER), *search_path],
             stdin=subprocess.PIPE,

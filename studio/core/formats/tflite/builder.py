@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
+from studio.core.formats.channels_last import reshape_for
 from studio.core.model.builder import GraphBuilder, Operand, shape_of
 
 _LARGEST_FOLDED = 1 << 20  # elements; a larger result is left to be computed, and so takes no room in the file
@@ -28,12 +29,6 @@ def dtype_of(value: ir.Value) -> np.dtype:
 def like(value: ir.Value, number: float) -> np.ndarray:
     """A scalar of the value's type."""
     return np.asarray(number, dtype_of(value))
-
-
-def same_memory(shape: Sequence[Any], perm: Sequence[int]) -> bool:
-    """Whether transposing moves nothing but axes of size 1."""
-    moved = [axis for axis in perm if shape[axis] != 1]
-    return moved == sorted(moved)
 
 
 class FoldingBuilder(GraphBuilder):
@@ -70,8 +65,7 @@ class FoldingBuilder(GraphBuilder):
         if list(perm) == sorted(perm):
             return value
         shape = shape_of(value)
-        target = [size if isinstance(size := shape[axis], int) else -1 for axis in perm]
-        if same_memory(shape, perm) and target.count(-1) <= 1 and 0 not in target:
+        if target := reshape_for(shape, perm):
             moved = self.op("Reshape", value, target)
             moved.shape = ir.Shape([shape[axis] for axis in perm])
             return moved

@@ -12,7 +12,8 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.compare import Origin, set_origin
-from studio.core.formats.tflite.builder import FoldingBuilder, Order, contents, dtype_of, like, same_memory
+from studio.core.formats.channels_last import same_memory
+from studio.core.formats.tflite.builder import FoldingBuilder, Order, contents, dtype_of, like
 from studio.core.formats.tflite.network import Quantization, Tensor
 from studio.core.model.builder import shape_of
 from studio.core.model.specs import Dimension

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from studio.core.compare import Engine
 from studio.core.formats.base import Format, Proposal, Reading, Source
-from studio.core.formats.channels_last import ChannelsLastOptions
+from studio.core.formats.tflite.options import TFLiteOptions
 
 
 class TFLite(Format):
@@ -14,7 +14,7 @@ class TFLite(Format):
     name = "tflite"
     title = "TFLite"
     suffixes = (".tflite", ".lite", ".tfl")
-    options = ChannelsLastOptions
+    options = TFLiteOptions
 
     def recognise(self, paths: Sequence[Path]) -> Source | None:
         if len(paths) != 1 or not paths[0].is_file():
@@ -28,12 +28,12 @@ class TFLite(Format):
 
         return sorted(CONVERTERS)
 
-    def inspect(self, source: Source, options: ChannelsLastOptions) -> Proposal:
+    def inspect(self, source: Source, options: TFLiteOptions) -> Proposal:
         from studio.core.formats.tflite.reading import propose
 
         return propose(source.path, options)
 
-    def read(self, source: Source, options: ChannelsLastOptions) -> Reading:
+    def read(self, source: Source, options: TFLiteOptions) -> Reading:
         from studio.core.formats.tflite.reading import read
 
         return read(source.path, options)

@@ -155,7 +155,7 @@ def _atan2(b: FoldingBuilder, op: Operator, y: ir.Value, x: ir.Value) -> ir.Valu
 
 @formula_for("SELECT_V2")
 def _select(b: FoldingBuilder, op: Operator, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
-    if dtype_of(x) == bool:  # ONNX Runtime's Where takes no booleans
+    if x.dtype == ir.DataType.BOOL:  # ONNX Runtime's Where takes no booleans
         return b.op("Or", b.op("And", condition, x), b.op("And", b.op("Not", condition), y))
     return b.op("Where", condition, x, y)
 

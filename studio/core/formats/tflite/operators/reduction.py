@@ -1,6 +1,7 @@
 """Operators that work along an axis."""
 
 import numpy as np
+import onnx_ir as ir
 
 from studio.core.formats.tflite.builder import dtype_of, like
 from studio.core.formats.tflite.conversion import Conversion, channels_first, without
@@ -23,7 +24,7 @@ _SMALLEST_NORM = 1e-6
 def _reduce(c: Conversion, op: Operator) -> None:
     x, order, keeps = op.inputs[0], c.order(op.inputs[0]), op.option("keepDims")
     axes, value = sorted(set(c.axes(op.inputs[1], len(order)))), c.real(x, order)
-    if dtype_of(value) == bool:
+    if value.dtype == ir.DataType.BOOL:
         value = c.builder.cast(value, np.int32)
     if op.kind == "MEAN" and axes == [1, 2] and order == channels_first(4) and dtype_of(value).kind == "f":
         pooled = c.quantize(op.output, c.op("GlobalAveragePool", value))
@@ -38,7 +39,7 @@ def _position_of_extreme(c: Conversion, op: Operator) -> None:
     x, order = op.inputs[0], c.order(op.inputs[0])
     (axis,) = c.axes(op.inputs[1], len(order))
     value = c.real(x, order)
-    value = c.builder.cast(value, np.int32) if dtype_of(value) == bool else value
+    value = c.builder.cast(value, np.int32) if value.dtype == ir.DataType.BOOL else value
     found = c.op("ArgMax" if op.kind == "ARG_MAX" else "ArgMin", value, axis=order.index(axis), keepdims=0)
     c.put(op.output, found, without(order, [axis]))
 

@@ -28,6 +28,6 @@ def convert_operators(conversion: Conversion, operators: Sequence[Operator]) -> 
         except (Unconvertible, DoesNotFit, ValueError, IndexError) as error:
             reason = error.message.rstrip(".") if isinstance(error, DoesNotFit) else error
             raise StudioError(
-                f"The {operator.kind} operator that makes {operator.output.short_name!r} cannot be converted: {reason}.",
+                f"The {operator.kind} operator {operator.output.short_name!r} cannot be converted: {reason}.",
                 "Check the input shapes and give fixed ones, or choose outputs that come before this operator.",
             ) from error

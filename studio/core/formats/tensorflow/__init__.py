@@ -1,0 +1,1 @@
+"""TensorFlow and Keras models. Whatever imports TensorFlow lies in `runtime`, and runs in a worker."""

@@ -1,0 +1,51 @@
+"""TensorFlow as an engine. It runs the frozen graph of the part that was converted."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.compare import Arrays, Engine, Layer, Parameter
+from studio.core.formats.channels_last import as_source_takes, specs_of
+from studio.core.formats.tensorflow.findings import Converted
+from studio.core.formats.tensorflow.format import WORKER
+from studio.core.jobs import worker
+from studio.core.samples import preprocessing_of
+
+
+class TensorFlowEngine(Engine):
+    def __init__(self, title: str, converted: Converted, model: ir.Model, nchw_inputs: Collection[str]) -> None:
+        super().__init__(title, specs_of(model), converted.plan.outputs, preprocessing_of(model))
+        self._layers, self._tensors, self._nchw_inputs = converted.layers, converted.plan.tensors, nchw_inputs
+        self.quantized = any(layer.step for layer in self._layers)
+        for spec in self.inputs:
+            if spec.name in converted.plan.held:
+                self.hints.values[spec.name] = np.asarray(converted.plan.held[spec.name], spec.dtype)
+        with self.resources:
+            process = self.resources.enter_context(worker(WORKER))
+            self._runner = process.create("studio.core.formats.tensorflow.runtime.running:Runner", converted.reference)
+            self.resources = self.resources.pop_all()
+
+    def run(self, feeds: Arrays) -> Arrays:
+        values = self._runner.call("run", self._fed(feeds), [self._tensors[name] for name in self.outputs])
+        return dict(zip(self.outputs, values, strict=True))
+
+    def layers(self) -> list[Layer]:
+        return list(self._layers)
+
+    def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        asked = set(names)
+        ordered = [layer.name for layer in self._layers if layer.name in asked]
+        return zip(ordered, self._runner.iterate("run", self._fed(feeds), ordered), strict=True)
+
+    def run_layer(self, name: str, values: Arrays) -> np.ndarray | None:
+        found: np.ndarray | None = self._runner.call("run_layer", self._fed(values), name)
+        return found
+
+    def parameters(self) -> Iterator[Parameter]:
+        return self._runner.iterate("parameters", [layer.name for layer in self._layers])
+
+    def _fed(self, feeds: Arrays) -> dict[str, Any]:
+        feeds = as_source_takes(feeds, self._nchw_inputs)
+        return {self._tensors.get(name, name): array for name, array in feeds.items()}

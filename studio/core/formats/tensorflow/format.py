@@ -1,0 +1,90 @@
+"""TensorFlow and Keras as a format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from studio.core.compare import Engine
+from studio.core.formats.base import Format, Proposal, Reading, Source
+from studio.core.formats.channels_last import as_typed, record_preprocessing, taken_as_nchw
+from studio.core.formats.tensorflow.files import GRAPH_SUFFIXES, KERAS_SUFFIXES, find_files, refuse_damaged
+from studio.core.formats.tensorflow.findings import Converted, Plan, Survey
+from studio.core.formats.tensorflow.options import TensorFlowOptions
+from studio.core.jobs import call_in_worker, report
+from studio.core.model import WeightFile
+from studio.core.samples import Preprocessing
+
+WORKER = "TensorFlow"
+_ENTRY = "studio.core.formats.tensorflow.runtime.entry"
+
+
+@dataclass(frozen=True)
+class TensorFlowReading(Reading):
+    converted: Any = field(default=None, repr=False)
+    reference: WeightFile | None = None  # keeps the frozen graph in the store for as long as the reading lives
+
+
+class TensorFlow(Format):
+    name = "tensorflow"
+    title = "TensorFlow and Keras"
+    suffixes = (*GRAPH_SUFFIXES, ".meta", ".index", *KERAS_SUFFIXES)
+    options = TensorFlowOptions
+
+    def recognise(self, paths: Sequence[Path]) -> Source | None:
+        found = find_files(paths)
+        return Source(self, found) if found else None
+
+    def operators(self) -> list[str]:
+        return list(_in_tensorflow("operators"))
+
+    def inspect(self, source: Source, options: TensorFlowOptions) -> Proposal:
+        refuse_damaged(source.path)
+        survey: Survey = _in_tensorflow("survey", source.paths, options)
+        plan = survey.plan
+        unshaped = [spec.name for spec in plan.inputs if spec.shape is None]
+        return Proposal(
+            survey.summary,
+            {**options.given(), **_as_options(plan)},
+            {"input_shapes": survey.tensor_names, "output_names": survey.tensor_names, "signature": survey.signatures},
+            [*plan.notes, *(f"The file does not give the shape of {name}. Type it below." for name in unshaped)],
+            survey.obstacles,
+        )
+
+    def read(self, source: Source, options: TensorFlowOptions) -> Reading:
+        from studio.core.formats.tensorflow.finishing import finish
+
+        refuse_damaged(source.path)
+        converted: Converted = _in_tensorflow("convert", source.paths, options)
+        reference, plan = WeightFile.at(converted.reference), converted.plan
+        report("Tidying the graph")
+        model: ir.Model = finish(converted.model, taken_as_nchw(plan.inputs, options), options.opset)
+        record_preprocessing(model, Preprocessing(std=(1.0,)) if converted.takes_plain_pixels else None, options)
+        used = options.replace(**_as_options(plan))
+        return TensorFlowReading(model, used, plan.notes, converted=converted, reference=reference)
+
+    def engine(self, source: Source, reading: Reading) -> Engine:
+        from studio.core.formats.tensorflow.engine import TensorFlowEngine
+
+        assert isinstance(reading, TensorFlowReading) and isinstance(reading.options, TensorFlowOptions)
+        nchw_inputs = taken_as_nchw(reading.converted.plan.inputs, reading.options)
+        return TensorFlowEngine(source.title, reading.converted, reading.model, nchw_inputs)
+
+
+def _in_tensorflow(function: str, *arguments: object) -> Any:
+    from studio.core.jobs.extras import TENSORFLOW
+
+    TENSORFLOW.require()
+    report("Starting TensorFlow")
+    return call_in_worker(WORKER, f"{_ENTRY}:{function}", *arguments)
+
+
+def _as_options(plan: Plan) -> dict[str, Any]:
+    return {
+        "input_shapes": [as_typed(spec) for spec in plan.inputs],
+        "output_names": plan.outputs,
+        "fixed_inputs": [f"{name}={str(value).lower()}" for name, value in plan.fixed.items()],
+        "signature": plan.signature or None,
+    }

@@ -1,0 +1,151 @@
+"""Keeps pictures with their channels first from one convolution to the next.
+
+tf2onnx transposes before and after every convolution and pool. Each Transpose back to channels-last is moved down past
+the operators that can work in either layout, until it meets its inverse or must really happen.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.compare import Origin, origin_of, set_origin
+from studio.core.formats.channels_last import reshape_for
+from studio.core.model import opset_of
+from studio.core.steps.rewrite.editor import Editor, Site, editing, rule
+from studio.core.steps.rewrite.matching import (
+    BROADCASTING,
+    UNARY,
+    array_of,
+    attribute,
+    attributes,
+    first,
+    integers,
+    is_constant,
+    made_by,
+    operands,
+    permutation,
+    rank_of,
+    scalar_of,
+)
+from studio.core.steps.rewrite.transposes import transpose_chain
+
+_ELEMENTWISE = {*UNARY, *BROADCASTING, "PRelu", "GreaterOrEqual", "LessOrEqual", "QuantizeLinear", "DequantizeLinear"}
+_WITH_AXIS = {"Concat": 0, "Split": 0, "Softmax": -1, "LogSoftmax": -1, "ArgMax": 0, "ArgMin": 0}  # and its default
+_REDUCING = {"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL2", "ReduceSumSquare"}
+
+Perm = list[int]
+
+
+def keep_channels_first(model: ir.Model) -> None:
+    assert opset_of(model) >= 13  # before it, Softmax takes every later axis with it
+    with editing(model) as editor:
+        editor.run([transpose_chain, _sink, _shape_of_transposed])
+        editor.run([_transpose_of_ones])
+
+
+def _pending(value: ir.Value) -> Perm | None:
+    """The permutation, if `value` was just transposed out of a layout that is not the model's own."""
+    node = made_by(value, "Transpose")
+    perm = node and permutation(node)
+    if not node or not perm or len(perm) < 3:
+        return None
+    return perm if perm == [0, *range(2, len(perm)), 1] or node.meta.get("was_moved") else None
+
+
+@rule(*_ELEMENTWISE, *_WITH_AXIS, *_REDUCING, "Pad", "Slice", "Squeeze", "Unsqueeze", "Tile")
+def _sink(node: ir.Node, editor: Editor) -> Site | None:
+    data = operands(node) if node.op_type in (*_ELEMENTWISE, "Concat") else [first(node)]
+    ranks = [rank_of(value) for value in data]
+    perm = next(filter(None, map(_pending, data)), None)
+    if perm is None or any(rank is None or rank > len(perm) for rank in ranks):
+        return None
+    if (changes := _adapted(node, perm)) is None or ("Linear" in node.op_type and any(ranks[1:])):
+        return None
+    settings, perm_after = changes
+
+    def build() -> list[ir.Value]:
+        given = [value and (_untransposed(editor, value, perm) if value in data else value) for value in node.inputs]
+        made = editor.ops(node.op_type, len(node.outputs), *given, **attributes(node) | settings)
+        editor.keep_name_of(node, made[0])
+        results = [_transposed(editor, old, new, perm_after) for old, new in zip(node.outputs, made, strict=True)]
+        if results != made:
+            node.metadata_props.clear()  # or each Transpose would inherit the origins
+        return results
+
+    return Site([node], build)
+
+
+def _adapted(node: ir.Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
+    """The node's settings in the other layout, and the Transpose that must then follow it."""
+    kind, rank, inverse = node.op_type, len(perm), np.argsort(perm)
+    if kind in _ELEMENTWISE:
+        return {}, perm
+    if kind in _WITH_AXIS:
+        axis = perm[attribute(node, "axis", _WITH_AXIS[kind])]
+        return {"axis": axis}, perm if attribute(node, "keepdims", 1) else _without(perm, [axis])
+    if kind == "Tile":
+        repeats = integers(node, "repeats", 1)
+        return ({"repeats": np.array(repeats)[inverse]}, perm) if repeats else None
+    if kind == "Pad":
+        pads = integers(node, "pads", 1)
+        return (
+            ({"pads": np.reshape(pads, (2, rank))[:, inverse].ravel()}, perm) if pads and not node.inputs[3:] else None
+        )
+    if not (listed := integers(node, "axes", 3 if kind == "Slice" else 1)):
+        return None
+    if kind == "Unsqueeze":
+        return _with_new_axis(perm, listed[0] % (rank + 1)) if len(listed) == 1 else None
+    axes = [perm[axis] for axis in listed]
+    removes = kind == "Squeeze" or (kind in _REDUCING and not attribute(node, "keepdims", 1))
+    return {"axes": axes}, _without(perm, axes) if removes else perm
+
+
+def _without(perm: Perm, axes: Sequence[int]) -> Perm:
+    kept = [axis for axis in perm if axis not in axes]
+    return [sorted(kept).index(axis) for axis in kept]
+
+
+def _with_new_axis(perm: Perm, position: int) -> tuple[dict[str, Any], Perm]:
+    """It goes beside the axis that follows it, which makes a sequence with its channels first into such a picture."""
+    axis = perm[position] if position < len(perm) else position
+    shifted = [old + (old >= axis) for old in perm]
+    return {"axes": [axis]}, [*shifted[:position], axis, *shifted[position:]]
+
+
+def _untransposed(editor: Editor, value: ir.Value, perm: Perm) -> ir.Value:
+    added = list(range(len(perm) - (rank_of(value) or 0)))
+    if rank_of(value) == 0 or scalar_of(value) is not None:
+        return value
+    if is_constant(value):
+        return editor.weight(np.expand_dims(array_of(value), added).transpose(np.argsort(perm)), value)
+    if (before := made_by(value, "Transpose")) and permutation(before) == perm:
+        return first(before)
+    return editor.op("Transpose", editor.op("Unsqueeze", value, axes=added) if added else value, perm=np.argsort(perm))
+
+
+def _transposed(editor: Editor, old: ir.Value, new: ir.Value, perm: Perm) -> ir.Value:
+    if perm == sorted(perm):
+        return new
+    if origin := origin_of(old):
+        set_origin(new, Origin(origin.name, tuple(perm[axis] for axis in origin.axes or range(len(perm)))))
+    result = editor.op("Transpose", new, perm=perm)
+    if node := result.producer():
+        node.meta["was_moved"] = True
+    return result
+
+
+@rule("Shape")
+def _shape_of_transposed(node: ir.Node, editor: Editor) -> Site | None:
+    before = made_by(first(node), "Transpose")
+    if before is None or node.attributes:
+        return None
+    return Site([node], lambda: editor.op("Gather", editor.op("Shape", first(before)), permutation(before)))
+
+
+@rule("Transpose")
+def _transpose_of_ones(node: ir.Node, editor: Editor) -> Site | None:
+    shape, perm = first(node).shape, permutation(node)
+    target = reshape_for(list(shape), perm) if shape is not None and perm else None
+    return Site([node], lambda: editor.op("Reshape", first(node), target)) if target else None

@@ -1,0 +1,194 @@
+"""Large optional parts of the program, which pip installs into the user's own folder when they are first needed."""
+
+import contextlib
+import importlib.machinery
+import importlib.metadata
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from studio.core.jobs.errors import StudioError
+from studio.core.jobs.files import atomic_folder
+from studio.core.jobs.folders import extras_folder, installed_extras, scratch_folder
+from studio.core.jobs.options import Advanced, Options, Pick
+from studio.core.jobs.progress import check_cancelled, current_job, log, report
+from studio.core.jobs.workers import stop_idle_workers
+
+_MEGABYTE = 1_000_000
+_PROGRESS_SECONDS = 1.0
+
+
+class MissingExtra(StudioError):
+    extra_name = ""
+
+
+class InstallOptions(Options):
+    wheels: Annotated[Path | None, Pick("folder"), Advanced()] = Field(
+        None, title="Folder of wheels", description="Install from the files that `pip download` saved, with no network."
+    )
+    proxy: Annotated[str | None, Advanced()] = Field(
+        None, title="Proxy", description="Your network's proxy, as in http://proxy.example:8080."
+    )
+
+
+@dataclass(frozen=True)
+class Extra:
+    name: str  # as in pyproject.toml
+    title: str
+    purpose: str  # completes "It is needed to ..."
+    modules: tuple[str, ...]
+    download_megabytes: int
+    disk_megabytes: int
+
+    @property
+    def size_text(self) -> str:
+        on_disk = f"{self.disk_megabytes / 1000:.1f} GB" if self.disk_megabytes >= 1000 else f"{self.disk_megabytes} MB"
+        return f"about {self.download_megabytes} MB to download and {on_disk} on disk"
+
+    def is_installed(self) -> bool:
+        places = [*sys.path, *map(str, installed_extras())]
+        return all(importlib.machinery.PathFinder.find_spec(module, places) for module in self.modules)
+
+    def require(self) -> None:
+        if not self.is_installed():
+            error = MissingExtra(
+                f"{self.title} is needed to {self.purpose}, and is not installed ({self.size_text}).",
+                f"Install it from the Help menu, or with: model-studio install {self.name}",
+                remedy="extras",
+            )
+            error.extra_name = self.name
+            raise error
+
+    def requirements(self) -> list[str]:
+        declared = (line.partition(";") for line in importlib.metadata.requires("model-studio") or ())
+        return [need for need, _, marker in declared if marker.replace("'", '"').strip() == f'extra == "{self.name}"']
+
+    def install(self, wheels: Path | None = None, proxy: str | None = None) -> None:
+        """Adds what is missing, and never changes a package that the program already has.
+
+        The files appear all at once, so a cancelled or failed attempt leaves nothing.
+        """
+        if wheels and not any(wheels.glob("*.whl")):
+            raise StudioError(
+                f"{wheels} holds no wheels (.whl files).", "Choose the folder that `pip download` filled."
+            )
+        target = extras_folder() / self.name
+        self._check_room(target.parent)
+        with scratch_folder() as scratch:
+            pip = _Pip(self, scratch, wheels, proxy)
+            if not (missing := pip.missing_packages()):
+                return
+            shutil.rmtree(target, ignore_errors=True)  # what is there is incomplete, or it would not be asked for
+            with atomic_folder(target) as staging:
+                pip.run(f"Installing {self.title}", self.disk_megabytes, "--no-deps", "--target", staging, *missing)
+        importlib.invalidate_caches()
+        stop_idle_workers()  # they were started without the new folder
+
+    def _check_room(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        needed, free = self.disk_megabytes + 2 * self.download_megabytes, shutil.disk_usage(folder).free // _MEGABYTE
+        if free < needed:
+            raise StudioError(
+                f"Installing {self.title} needs {needed} MB, and the drive of {folder} has {free} MB free.",
+                "Free some disk space and try again.",
+            )
+
+
+TENSORFLOW = Extra(
+    "tensorflow", "TensorFlow", "read TensorFlow and Keras models", ("tensorflow", "tf_keras", "tf2onnx"), 600, 2000
+)
+TRANSFORMERS = Extra("transformers", "Transformers", "read Hugging Face models", ("transformers",), 25, 130)
+EXTRAS = {extra.name: extra for extra in (TENSORFLOW, TRANSFORMERS)}
+
+
+class _Pip:
+    def __init__(self, extra: Extra, scratch: Path, wheels: Path | None, proxy: str | None) -> None:
+        self._extra, self._scratch = extra, scratch
+        self._origin: list[str | Path] = ["--no-index", "--find-links", wheels] if wheels else []
+        self._others = [str(folder) for folder in installed_extras() if folder.name != extra.name]
+        self._environment = {
+            **os.environ,
+            **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)),
+            **({"PIP_PROXY": proxy} if proxy else {}),  # not an argument, which would show its password to others
+            "PYTHONPATH": os.pathsep.join(self._others),
+            "PYTHONUTF8": "1",
+            "PIP_USER": "0",
+        }
+
+    def missing_packages(self) -> list[str]:
+        """The exact versions to add, chosen to suit those that are here."""
+        pins, plan = self._scratch / "pins.txt", self._scratch / "plan.json"
+        present = [*importlib.metadata.distributions(path=[*sys.path, *self._others])]
+        versions = {package.name.lower(): package.version for package in reversed(present) if package.name}
+        pins.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()), encoding="utf-8")
+        words: list[str | Path] = ["--dry-run", "--report", plan, "--constraint", pins, *self._extra.requirements()]
+        self.run(f"Fetching {self._extra.title}", self._extra.download_megabytes, *words)
+        chosen = [entry["metadata"] for entry in json.loads(plan.read_text(encoding="utf-8"))["install"]]
+        return [f"{package['name']}=={package['version']}" for package in chosen]
+
+    def run(self, stage: str, megabytes: int, *words: str | Path) -> None:
+        """Progress is how much pip has written, as a share of the `megabytes` expected."""
+        command = [sys.executable, "-m", "pip", "install", "--only-binary", ":all:", "--no-input", "--retries", "2"]
+        command += ["--disable-pip-version-check", "--progress-bar", "off", *map(str, (*self._origin, *words))]
+        report(stage)
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            env=self._environment,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        ) as process:
+            lines: list[str] = []
+            reader = threading.Thread(target=current_job().run, args=[_collect, process.stdout, lines], daemon=True)
+            reader.start()
+            try:
+                with current_job().stopping(process.kill):
+                    while reader.join(_PROGRESS_SECONDS) or reader.is_alive():
+                        report(stage, min(_size_of(self._scratch) / (megabytes * _MEGABYTE), 0.99))
+                    process.wait()
+            finally:
+                process.kill()
+        check_cancelled()
+        if process.returncode:
+            raise self._failure(lines)
+
+    def _failure(self, lines: Sequence[str]) -> StudioError:
+        output = "\n".join(lines)
+        if "No space left" in output:
+            reason, advice = "the disk is full", "Free some disk space and try again."
+        elif any(sign in output for sign in ("ProxyError", "ConnectionError", "ConnectTimeout", "SSLError")):
+            reason = "the package server could not be reached"
+            advice = "Check the connection, give your network's proxy, or install from a folder of wheels."
+        else:
+            errors = [line.removeprefix("ERROR: ").rstrip(".") for line in lines if line.startswith("ERROR: ")]
+            reason = errors[0] if errors else (lines or ["pip stopped"])[-1]
+            advice = "A folder of wheels must hold every package, for this system and this version of Python."
+            advice = advice if self._origin else "There may be no version for this system; the details say more."
+        return StudioError(f"{self._extra.title} could not be installed: {reason}.", advice, output)
+
+
+def _collect(stream: Sequence[str], lines: list[str]) -> None:
+    for line in stream:
+        lines.append(line.rstrip())
+        log(lines[-1])
+
+
+def _size_of(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):  # pip moves files as they are counted
+                total += os.stat(os.path.join(parent, name)).st_size
+    return total
