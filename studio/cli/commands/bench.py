@@ -19,8 +19,8 @@ class Arguments(BenchOptions):
 def run(arguments: Arguments) -> int:
     result = bench(BenchOptions.taken_from(arguments))
     if arguments.as_json:
-        figures = result.timing.model_dump(exclude={"kernel_seconds"})
-        print(json.dumps({**figures, "kernels": [dataclasses.asdict(kernel) for kernel in result.kernels]}))
+        times = result.timing.model_dump(exclude={"kernel_seconds"})
+        print(json.dumps({**times, "kernels": [dataclasses.asdict(kernel) for kernel in result.kernels]}))
         return 0
     print(result.sentence)
     rows = [kernel_row(kernel) for kernel in result.kernels[: arguments.kernels or None]]

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from studio.core.build.compiler.result import KernelInfo
 from studio.core.build.target import Target
+from studio.core.compare.origins import Origin
 from studio.core.compare.verdict import VerdictKind
 from studio.core.jobs import StudioError
 from studio.core.samples import Preprocessing
@@ -28,6 +29,8 @@ class Tensor(BaseModel):
     name: str
     shape: tuple[Annotated[int, Field(ge=0)], ...]
     dtype: Annotated[str, AfterValidator(_numeric_type)]
+    scale: float | None = None  # of quantized integers: each stands for (integer - zero_point) * scale
+    zero_point: int | None = None
 
     @property
     def size(self) -> int:
@@ -38,7 +41,7 @@ class Tensor(BaseModel):
         return self.size * np.dtype(self.dtype).itemsize
 
 
-class Input(Tensor):
+class Feeding(BaseModel):
     """The library takes (pixel - mean) / std, with pixels from 0 to 255."""
 
     layout: Literal["NCHW", "NHWC", "NonImage"]
@@ -47,8 +50,18 @@ class Input(Tensor):
     std: tuple[float, ...]
 
 
+class Input(Feeding, Tensor):
+    table_size: int | None = None  # of token numbers and the like: they must be under it
+
+
 class LayerEntry(Tensor):
+    """The rest is as in a comparison's `Layer`."""
+
     operator: str = ""
+    node: str = ""
+    inputs: tuple[str, ...] = ()
+    step: float = 0.0
+    origin: Origin | None = None
 
 
 class ModelEntry(BaseModel):
@@ -67,7 +80,8 @@ class BuildEntry(BaseModel):
     source: str
     opt_level: int
     quant_bit: str
-    reduced_precision: bool  # quantized, or in 16-bit floats
+    quantized: bool
+    narrowest_float: str
     processor: str
     instructions: tuple[str, ...]
     linked_with: str = ""

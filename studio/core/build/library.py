@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from studio.core.build.compiling import Compilation, compile_library, find_processor, is_quantized, prepared, quantized
+from studio.core.build.compiling import Compilation, compile_library, find_processor, prepared, quantize
 from studio.core.build.deploy import Deploy, Timing
 from studio.core.build.linking import Linker, linker_for
 from studio.core.build.options import LibraryOptions, Tools
@@ -11,7 +11,7 @@ from studio.core.build.running import NativeEngine
 from studio.core.build.running.timing import runtime_timer, time_library
 from studio.core.build.selftest import Case, sample_count, write_header, write_selftest
 from studio.core.build.subject import Built, Subject
-from studio.core.build.verifying import verify
+from studio.core.build.verifying import Verifier
 from studio.core.compare import CannotRun, Effect, OnnxEngine, Verdict
 from studio.core.jobs import StudioError, WorkerFailure, atomic_folder, report, scratch_folder
 from studio.core.model.wording import plural
@@ -30,37 +30,34 @@ def build_library(
     """`subject` has inputs of fixed shapes."""
     target, notes = options.target, []
     linker = linker_for(target, tools)
-    quantizes = options.quant_bit != "none" and not is_quantized(subject.model)
+    quantizes = options.quant_bit != "none" and not subject.is_quantized
     if options.quant_bit != "none" and not quantizes:
         notes.append("The model is quantized already, and was built as it is.")
     if quantizes and not options.samples:
         raise StudioError(
             "Quantizing needs samples, from which it learns the range of each layer's values.",
-            "Give a folder of 20 to 200 typical pictures or arrays as the samples (--samples).",
+            "Give a folder of 100 or more typical pictures or arrays as the samples (--samples).",
         )
     samples = subject.samples(options.samples)
     processor = find_processor(target)
     model = prepared(subject.model, subject.title, options.accelerator)
-    model = quantized(model, options) if quantizes else model
+    if quantizes:
+        notes += quantize(model, options)
+        model = prepared(model, subject.title, options.accelerator)
 
     with scratch_folder() as scratch:
         compilation = compile_library(subject, model, name, options, processor, scratch)
         deploy, comparison = compilation.deploy, None
         deploy.build.linked_with = linker.title
-        effect: Effect = "loses precision" if deploy.build.reduced_precision else subject.effect
+        effect: Effect = "loses precision" if quantizes else subject.effect
         try:
             with atomic_folder(options.folder) as staging:
                 report("Linking")
                 libraries = linker.library(compilation.code, staging / deploy.model.path)
                 if checks:
-                    comparison, deploy.check = verify(
-                        subject,
-                        compilation,
-                        lambda: staging if staging.exists() else options.folder,
-                        effect,
-                        options.sample_options(),
-                    )
-                    deploy.check.samples = "made-up values" if samples.made_up else "the user's samples"
+                    verifier = Verifier(subject, compilation, effect, options.sample_options())
+                    comparison, deploy.check = verifier.verify(lambda: staging if staging.exists() else options.folder)
+                    notes += comparison.notes if comparison else []
                 if deploy.check.verdict == "different" and not keep:
                     raise _Withheld
                 if comparison and comparison.verdict.kind != "not checked" and target.is_this_computer:

@@ -80,7 +80,9 @@ def write_program(
         npy_header=_npy_header,
         compares=compares,
         same_below=_SAME_BELOW,
-        close_below=_CLOSE_BELOW if deploy.build.reduced_precision else _SAME_BELOW,
+        close_below=_CLOSE_BELOW
+        if deploy.build.quantized or deploy.build.narrowest_float != "float32"
+        else _SAME_BELOW,
     )
     program = folder / ("selftest.exe" if deploy.target.os == "windows" else "selftest")
     return program if linker.program(source, folder / libraries[0].name, program, code) else None

@@ -19,7 +19,8 @@ def input_specs(model: ir.Model) -> list[TensorSpec]:
 def suggested_shapes(model: ir.Model) -> list[InputShape]:
     """Usual sizes for the inputs that leave some open."""
     specs, record = input_specs(model), preprocessing_of(model) or Preprocessing()
-    shapes = shapes_for(specs, picture_input(specs, record), Sizes(1, *record.size or (), length=128))
+    height, width = record.size or (224, 224)
+    shapes = shapes_for(specs, picture_input(specs, record), Sizes(1, height, width, length=128))
     return [InputShape(spec.name, shapes[spec.name]) for spec in specs if not spec.is_static]
 
 

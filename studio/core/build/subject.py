@@ -8,10 +8,9 @@ from typing import Any
 import onnx_ir as ir
 
 from studio.core.build.deploy import Deploy
-from studio.core.build.shapes import input_specs
 from studio.core.build.target import Target
-from studio.core.compare import CannotRun, Comparison, Effect, Engine, OnnxEngine, Verdict
-from studio.core.samples import Samples, load_samples, preprocessing_of
+from studio.core.compare import CannotRun, Comparison, Effect, Engine, OnnxEngine, Verdict, samples_for
+from studio.core.samples import SampleOptions, Samples
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,13 @@ class Subject:
         except CannotRun:
             return OnnxEngine(self.model, f"{self.title} as converted to ONNX")
 
+    @property
+    def is_quantized(self) -> bool:
+        return OnnxEngine(self.model, self.title).quantized
+
     def samples(self, source: str | None) -> Samples:
-        return load_samples(source, input_specs(self.model), preprocessing_of(self.model))
+        with OnnxEngine(self.model, self.title) as engine:
+            return samples_for(engine, SampleOptions(inputs=source))
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,11 @@ from studio.core.build.running.timing import (
     time_text,
     timing_sentence,
 )
-from studio.core.build.shapes import input_specs
-from studio.core.compare import CannotRun
+from studio.core.compare import CannotRun, OnnxEngine, samples_for
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Pick
 from studio.core.model.specs import format_shape
-from studio.core.samples import SampleOptions, load_samples, preprocessing_of
+from studio.core.samples import SampleOptions
 from studio.core.tasks.options import SourceOptions
 from studio.core.tasks.sources import load
 
@@ -57,7 +56,8 @@ def bench(options: BenchOptions) -> Benchmark:
 
 
 def _bench_model(model: ir.Model, options: BenchOptions) -> Benchmark:
-    feeds = load_samples(options.inputs, input_specs(model), preprocessing_of(model), options)[0].feeds
+    with OnnxEngine(model, "the model") as engine:
+        feeds = samples_for(engine, SampleOptions.taken_from(options))[0].feeds
     with runtime_timer(model, options.threads) as timer:
         (seconds,) = medians_in_turns([timer], feeds, options.seconds)
     shapes = ", ".join(f"{name} {format_shape(values.shape)}" for name, values in feeds.items())
@@ -74,7 +74,7 @@ def _bench_library(deploy: Deploy, folder: Path, options: BenchOptions) -> Bench
     with ExitStack() as stack:
         library = stack.enter_context(open_library(deploy, folder, options.threads))
         assert isinstance(library, NativeEngine)
-        feeds = load_samples(options.inputs, library.inputs, library.preprocessing, options)[0].feeds
+        feeds = samples_for(library, SampleOptions.taken_from(options))[0].feeds
         model = load(options.beside, options).model if options.beside else None
         beside = stack.enter_context(runtime_timer(model, options.threads)) if model else None
         timing = time_library(library, beside, feeds, options.seconds)

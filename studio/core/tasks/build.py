@@ -110,9 +110,9 @@ def _subject_of(request: Request, settings: BuildSettings) -> tuple[Subject, lis
     is_recorded = isinstance(request.model, Source) and request.model.format.name != "onnx" and preprocessing_of(model)
     if not is_recorded and (record := settings.merged_over(preprocessing_of(model))):
         set_preprocessing(model, record)
-    is_resized = any(old.is_static and old != new for old, new in zip(before, input_specs(model), strict=True))
-    changes = {"open_source": None, "file": None} if is_resized else {}
-    return dataclasses.replace(subject, model=model, carried=request.carried, **changes), notes
+    if any(old.is_static and old != new for old, new in zip(before, input_specs(model), strict=True)):
+        subject = Subject(model, subject.title)  # its source does not take these sizes
+    return dataclasses.replace(subject, model=model, carried=request.carried), notes
 
 
 def subject_of(loaded: Loaded, is_whole: bool = True) -> Subject:

@@ -52,7 +52,7 @@ class Linker(ABC):
         return True
 
     def link_shared(self, code: Code, out: Path, flags: Command) -> None:
-        inputs = ["-I", code.folder, *code.sources, *code.objects]
+        inputs: Command = ["-I", code.folder, *code.sources, *code.objects]
         self.run([*self.compiler(), "-shared", "-s", *C_FLAGS, *inputs, *flags, "-o", out], code.folder)
 
     def export_list(self, code: Code) -> Path:

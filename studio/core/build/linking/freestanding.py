@@ -20,7 +20,7 @@ _MATH_FUNCTIONS = re.compile(
 _LOADER_FUNCTIONS = re.compile(r"dl(open|sym|close)")
 
 # QNX renumbers its C library with each release. Every program has it loaded already, so it is not named (None).
-_LIBRARIES = {
+_LIBRARIES: dict[str, dict[re.Pattern[str], str | None]] = {
     "android": {_C_FUNCTIONS: "libc.so", _MATH_FUNCTIONS: "libm.so", _LOADER_FUNCTIONS: "libdl.so"},
     "qnx": {_C_FUNCTIONS: None, _MATH_FUNCTIONS: "libm.so.3", _LOADER_FUNCTIONS: None},
 }
@@ -32,7 +32,7 @@ class FreestandingLinker(Linker):
     def compiler(self) -> Command:
         system = [self.target.triple] if self.target.os == "android" else [f"{self.target.host}-none-elf", "-D__QNX__"]
         atomics = ["-mno-outline-atomics"] if self.target.host == "aarch64" else []
-        headers = ["-nostdinc", "-isystem", zig_program().parent / "lib" / "include"]
+        headers = ["-nostdinc", "-isystem", str(zig_program().parent / "lib" / "include")]
         bare = ["-ffreestanding", "-fno-stack-protector", *atomics, *headers]
         return [zig_program(), "clang", "-target", *system, *bare, *C_FLAGS]
 
@@ -48,7 +48,15 @@ class FreestandingLinker(Linker):
         """Android's kernel is Linux, so it runs a static program, which holds the library's code."""
         if self.target.os != "android" or code is None or code.loads_libraries:
             return False
-        compiler = [zig_program(), "cc", "-target", f"{self.target.host}-linux-musl", "-mcpu=baseline", "-static", "-s"]
+        compiler = [
+            str(zig_program()),
+            "cc",
+            "-target",
+            f"{self.target.host}-linux-musl",
+            "-mcpu=baseline",
+            "-static",
+            "-s",
+        ]
         self.run([*compiler, *C_FLAGS, "-I", code.folder, source, *code.sources, *code.objects, "-o", out], code.folder)
         return True
 

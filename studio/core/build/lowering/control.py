@@ -80,7 +80,9 @@ def _evaluate(splice: Splice, value: ir.Value, known: dict[ir.Value, np.ndarray]
             raise CannotLower("its number of turns depends on the input")
         if node.op_type.startswith("Random"):
             raise CannotLower("its number of turns is random")
-        feeds = {given.name: _evaluate(splice, given, known, depth + 1) for given in node.inputs if given is not None}
+        feeds = {
+            given.name or "": _evaluate(splice, given, known, depth + 1) for given in node.inputs if given is not None
+        }
         results = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": splice.opset}).run(None, feeds)
         known.update(zip(node.outputs, map(np.asarray, results), strict=False))
     return known[value]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.compare import origin_of, set_origin
 from studio.core.model import Names, constant_of, opset_of
 from studio.core.model.builder import GraphBuilder
 
@@ -35,6 +36,8 @@ class Splice(GraphBuilder):
             self._old_values.add(new)
             old.replace_all_uses_with(new, replace_graph_outputs=True)
             new.name = old.name
+            if origin := origin_of(old):
+                set_origin(new, origin)
             new.type = new.type or old.type
             new.shape = old.shape if new.shape is None else new.shape
         self.graph.remove(node, safe=True)

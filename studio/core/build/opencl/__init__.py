@@ -1,1 +1,1 @@
-"""The OpenCL compiler: TVM writes the kernels, and a small C driver runs them. It runs in a worker; start at `entry`."""
+"""The OpenCL compiler: TVM writes the kernels, and a small C driver runs them. Runs in a worker; start at `entry`."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from studio.core.build.deploy import Deploy, is_deploy_file, read_deploy
 from studio.core.build.running.emulated import EmulatedEngine
 from studio.core.build.running.engine import LibraryEngine, NativeEngine
-from studio.core.build.running.recorded import RecordedEngine
+from studio.core.build.running.recorded import SelfTestEngine
 from studio.core.build.selftest import RESULTS_SUFFIX
 from studio.core.compare import Engine
 from studio.core.jobs import StudioError
@@ -18,7 +18,7 @@ def is_runnable(path: Path) -> bool:
 
 
 def open_runnable(path: Path) -> Engine:
-    return open_library(read_deploy(path), path.parent) if is_deploy_file(path) else RecordedEngine(path)
+    return open_library(read_deploy(path), path.parent) if is_deploy_file(path) else SelfTestEngine(path)
 
 
 def open_library(deploy: Deploy, folder: Path, threads: int = 0) -> LibraryEngine:

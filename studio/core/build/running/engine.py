@@ -22,7 +22,9 @@ class LibraryEngine(Engine):
         outputs = [entry.name for entry in deploy.model.outputs]
         super().__init__(library.name, inputs, outputs, deploy.model.preprocessing)
         self.deploy, self.library, self.threads = deploy, library, threads
-        self.quantized, self.class_names = deploy.build.reduced_precision, deploy.model.class_names
+        self.quantized, self.narrowest_float = deploy.build.quantized, deploy.build.narrowest_float
+        self.class_names = deploy.model.class_names
+        self.hints.table_sizes = {entry.name: entry.table_size for entry in deploy.model.inputs if entry.table_size}
         with self.resources:
             self._start()
             self.resources = self.resources.pop_all()
@@ -35,15 +37,23 @@ class LibraryEngine(Engine):
         """Of the last run."""
 
     def layers(self) -> list[Layer]:
-        inner = {layer.name: Layer(layer.name, layer.operator) for layer in self.deploy.build.layers}
-        return list({**inner, **{name: Layer(name) for name in self.outputs if name not in inner}}.values())
+        inner = {
+            entry.name: Layer(entry.name, entry.operator, entry.inputs, entry.node, entry.step, entry.origin)
+            for entry in self.deploy.build.layers
+        }
+        ends = [entry for entry in self.deploy.model.outputs if entry.name not in inner]
+        return [*inner.values(), *(Layer(entry.name, step=entry.scale or 0.0) for entry in ends)]
 
     def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
         outputs, wanted = self.run(feeds), set(names)
-        places = {layer.name: index for index, layer in enumerate(self.deploy.build.layers)}
-        for layer in self.layers():
-            if layer.name in wanted:
-                yield layer.name, outputs[layer.name] if layer.name in outputs else self._layer(places[layer.name])
+        for index, entry in enumerate([*self.deploy.build.layers, *self.deploy.model.outputs]):
+            if entry.name in wanted:
+                wanted.remove(entry.name)
+                values = outputs[entry.name] if entry.name in outputs else self._layer(index)
+                yield (
+                    entry.name,
+                    (values.astype("f4") - (entry.zero_point or 0)) * entry.scale if entry.scale else values,
+                )
 
 
 class NativeEngine(LibraryEngine):

@@ -71,8 +71,8 @@ class QueueView(QWidget):
             finally:
                 for entry in members:
                     entry.is_running = False
-            for entry, result in zip(members, results, strict=True):
-                entry.result = result
+            for index, entry in enumerate(members):
+                entry.result = results[index]
         return entries
 
     def _refresh(self) -> None:
