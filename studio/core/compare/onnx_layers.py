@@ -18,10 +18,12 @@ _HEAD = 4096  # the bytes of a tensor that its fingerprint reads
 _HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
 _KEEPS_IDS = ("Cast", "Reshape", "Identity", "Unsqueeze", "Squeeze", "Flatten", "Transpose")
 _DENSE = {1: "weight", 2: "bias"}
+_NORM = {1: "gamma", 2: "beta"}
+_RECURRENT = {1: "weight", 2: "recurrent weight", 3: "bias"}
 _ROLES = {
     **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "FusedConv", "DeformConv"), _DENSE),
-    **dict.fromkeys(("LayerNormalization", "InstanceNormalization", "GroupNormalization"), {1: "gamma", 2: "beta"}),
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), {1: "weight", 2: "recurrent weight", 3: "bias"}),
+    **dict.fromkeys(("LayerNormalization", "InstanceNormalization", "GroupNormalization"), _NORM),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), _RECURRENT),
     "BatchNormalization": {1: "gamma", 2: "beta", 3: "mean", 4: "variance"},
     "MatMul": {0: "weight", 1: "weight"},
     "Gather": {0: "weight"},

@@ -17,12 +17,14 @@ from studio.core.model import all_nodes
 
 _MARK = re.compile(r"<(\d+)>")
 _INNER = "<inner>"
+_LONGEST_MERGER = 6
 _SECONDS, _FEWEST_RUNS, _MOST_RUNS, _MOST_EVENTS = 1.5, 3, 25, 200_000
 
 
 def time_nodes(model: ir.Model, feeds: Arrays, optimize: bool, threads: int) -> Profile:
     """`model` is this worker's own copy."""
-    nodes = [(node.name or node.outputs[0].name or "", node.outputs[0].name or "") for node in model.graph]
+    nodes = list(model.graph)
+    names = {node: (node.name or node.outputs[0].name or "", node.outputs[0].name or "") for node in nodes}
     _mark(model)
     marked_outputs = {value.name: index for index, node in enumerate(model.graph) for value in node.outputs}
     with scratch_folder() as folder, reported():
@@ -46,9 +48,20 @@ def time_nodes(model: ir.Model, feeds: Arrays, optimize: bool, threads: int) -> 
     for (kernel, operator), seconds in durations.items():
         mark = _MARK.search(kernel)
         index = int(mark[1]) if mark else marked_outputs.get(kernel.removesuffix("_nchwc"))
-        name, tensor = (f"{operator}, made by the runtime", "") if index is None else nodes[index]
+        name, tensor = (f"{operator}, made by the runtime", "") if index is None else names[_chief(nodes[index], operator)]
         timed.append(NodeTime(name, operator, statistics.median(seconds[1:] or seconds), tensor))
     return Profile(timed, runs)
+
+
+def _chief(named: ir.Node, operator: str) -> ir.Node:
+    """A convolution that was merged with its Relu goes by the Relu's name, but the time is the convolution's."""
+    chain = [named]
+    for node in chain:
+        if node.op_type == operator.removeprefix("Fused").removeprefix("QLinear"):
+            return node
+        if len(chain) < _LONGEST_MERGER:
+            chain += [source for source in node.predecessors() if len(source.successors()) == 1]
+    return named
 
 
 def _mark(model: ir.Model) -> None:

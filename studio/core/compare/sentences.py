@@ -56,7 +56,7 @@ class Sentences:
         if not self._outputs:
             return self._verdict(
                 "not checked",
-                f"Not checked: no output or layer of {self._trials.b.title} could be paired with one of {self._source}.",
+                "Not checked: the two have no output or layer that could be paired.",
                 "Pair some by hand.",
             )
         return self._verdict(

@@ -12,8 +12,7 @@ from studio.core.compare.agreement import SURE_SCORE
 from studio.core.compare.answers import Answer, Classes, Mask, Picture, planes_of
 from studio.core.compare.boxes import Boxes
 from studio.core.compare.engine import Arrays
-from studio.core.model.specs import format_shape
-from studio.core.model.wording import element_text
+from studio.core.samples.describing import tensor_text
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -62,21 +61,6 @@ def answer_lines(answer: Answer | None, outputs: Arrays, names: Sequence[str]) -
         places = (f"from {a:.2f}, {b:.2f} to {c:.2f}, {d:.2f}" for a, b, c, d in answer.corners)
         lines = [f"{line}, {place}" for line, place in zip(lines, places, strict=False)] or ["Nothing was found."]
     return lines or [f"{name}: {tensor_text(array)}" for name, array in outputs.items()]
-
-
-def tensor_text(array: np.ndarray) -> str:
-    kind = f"{format_shape(array.shape)} {'text' if array.dtype.hasobject else array.dtype.name}"
-    if array.size <= 8 or array.dtype.kind in "OUSc":
-        return ": ".join(filter(None, (kind, ", ".join(element_text(each, 4) for each in array.flat[:8]))))
-    finite = finite_values(array)
-    figures = f", from {finite.min():.4g} to {finite.max():.4g}, mean {finite.mean():.4g}" if finite.size else ""
-    return kind + figures + (f"; {array.size - finite.size:,} NaN or infinite" if finite.size < array.size else "")
-
-
-def finite_values(array: np.ndarray) -> np.ndarray:
-    values = array.astype(np.float32, copy=False).ravel()
-    is_finite = np.isfinite(values)
-    return values if is_finite.all() else values[is_finite]
 
 
 def draw_answer(seen: Image | None, answer: Answer | None, names: Sequence[str]) -> Image | None:
@@ -133,8 +117,14 @@ def _with_boxes(seen: Image, boxes: Boxes, names: Sequence[str]) -> Image:
 
 
 def feature_maps(array: np.ndarray, channels: Sequence[int] | None = None) -> np.ndarray:
-    """A tensor as one plane, with NaN between its tiles: the maps of the first picture, a matrix, or a folded list."""
-    values = array.astype(np.float32, copy=False)
+    """A tensor as one plane: the maps of the first picture, a matrix, or a folded list.
+
+    NaN marks the gaps between tiles; the tensor's own NaN become infinite.
+    """
+    values = np.nan_to_num(array[:1] if array.ndim == 4 else array, nan=np.inf, posinf=np.inf, neginf=-np.inf)
+    values = values.astype(np.float32, copy=False)
+    if not values.size:
+        return np.zeros((0, 0), np.float32)
     planes = maps_of(values)
     if planes is None:
         matrix = (
