@@ -11,6 +11,7 @@ from studio.core.jobs.wire import resolve
 from studio.core.tasks.document import Document, Version
 from studio.gui import messages, pickers
 from studio.gui.settings import remember_file
+from studio.gui.widgets import Banner
 
 if TYPE_CHECKING:
     from studio.gui.tab import Tab
@@ -54,13 +55,16 @@ def open_paths(window: "MainWindow", paths: Sequence[Path]) -> None:
 
 
 def _open_source(window: "MainWindow", source: Source) -> None:
-    if source.format.name != "onnx":
+    view_only = source.format.is_view_only(source)
+    if source.format.name != "onnx" and not view_only:
         resolve("studio.gui.wizards.convert:ConvertWizard")(window, source).open()
         return
 
     def show(document: Document) -> None:
         remember_file(source.path)
-        window.add_document(document)
+        tab = window.add_document(document)
+        if view_only:
+            tab.column.insertWidget(0, Banner(" ".join(document.loaded.reading.notes), "warning"))
 
     window.run_job(f"Opening {source.title}", lambda: Document.open(source.path), show)
 

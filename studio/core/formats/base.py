@@ -97,6 +97,10 @@ class Format(ABC):
         """What a file holds, where it has no graph that can be shown without running code."""
         return None
 
+    def is_view_only(self, source: Source) -> bool:
+        """Whether the files lack weights, so that there is a graph to show and nothing to convert."""
+        return False
+
     def consent(self, source: Source, options: Any) -> str:
         """The question that the window must ask before `read`, if reading runs a program."""
         return ""

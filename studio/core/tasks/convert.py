@@ -7,6 +7,7 @@ from pydantic import Field
 
 from studio.core.compare import Engine
 from studio.core.formats import Format, format_named
+from studio.core.formats.mxnet.format import files_named
 from studio.core.formats.mxnet.options import RealMxnetOptions
 from studio.core.jobs import atomic_folder, store_path
 from studio.core.jobs.options import Flag, Labels, Options, Pick
@@ -35,6 +36,12 @@ class ConvertOptions(DeliveryOptions, SourceOptions):
 def convert(options: ConvertOptions) -> Outcome:
     """With no `out`, converts and checks without writing."""
     return deliver(load(options.source, options), options)
+
+
+def files_written(options: DeliveryOptions) -> list[Path]:
+    if options.out is None:
+        return []
+    return list(files_named(options.out)) if options.to == "mxnet" else [options.out]
 
 
 def deliver(loaded: Loaded, options: DeliveryOptions) -> Outcome:

@@ -15,6 +15,7 @@ from studio.core.model import copy_model, save_model
 from studio.core.samples import SampleOptions
 from studio.core.steps import Step
 from studio.core.steps.edit import Edit
+from studio.core.steps.edit.copying import copy_for_editing
 from studio.core.steps.edit.declared import is_settled, settle_types
 from studio.core.tasks.deliveries import Delivery
 from studio.core.tasks.sources import Loaded, load
@@ -39,7 +40,8 @@ class Document:
         self.versions = [Version(loaded.model, comparison=comparison)]
         self.position = 0
         self.deliveries: list[Delivery] = []
-        self._saved = self.version if path else None
+        has_nothing_to_save = path or loaded.source.format.is_view_only(loaded.source)
+        self._saved = self.version if has_nothing_to_save else None
 
     @classmethod
     def open(cls, path: Path | str) -> "Document":
@@ -90,7 +92,10 @@ class Document:
     def prepare(self, step: Step, base: Version | None = None) -> Version:
         """The version that `step` would lead to from `base`, by default the present one. Nothing changes yet."""
         base = base or self.version
-        model = copy_model(base.model)
+        if isinstance(step, Edit) and not any(part.whole_model for part in step.parts()):
+            model = copy_for_editing(base.model)
+        else:
+            model = copy_model(base.model)
         if not isinstance(step, Edit):
             settle_types(model)
         change = step.apply(model)

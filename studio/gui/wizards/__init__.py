@@ -2,5 +2,9 @@
 
 # By format: the convert wizard's page for it, where the generated `SourcePage` is not enough.
 SOURCE_PAGES: dict[str, str] = {
+    "caffe": "studio.gui.wizards.caffe:CaffePage",
+    "mxnet": "studio.gui.wizards.mxnet:MxnetPage",
     "pytorch": "studio.gui.wizards.pytorch.page:PyTorchPage",
+    "tensorflow": "studio.gui.wizards.tensorflow:EndsPage",
+    "tflite": "studio.gui.wizards.tensorflow:EndsPage",
 }

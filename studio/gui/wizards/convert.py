@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 from studio.core.formats import Source, identify
 from studio.core.jobs import StudioError
 from studio.core.jobs.wire import resolve
-from studio.core.tasks.convert import ConvertOptions, DeliveryOptions, deliver
+from studio.core.tasks.convert import ConvertOptions, DeliveryOptions, deliver, files_written
 from studio.core.tasks.document import Document
 from studio.core.tasks.outcome import Outcome
 from studio.core.tasks.sources import Loaded, load
 from studio.gui import files, messages, pickers
 from studio.gui.dialogs import TaskDialog
 from studio.gui.forms import OptionsForm
-from studio.gui.settings import remember_file
+from studio.gui.settings import remember_file, settings
 from studio.gui.widgets import Banner, label
 from studio.gui.wizards import SOURCE_PAGES
 from studio.gui.wizards.source_page import SourcePage
@@ -35,8 +35,8 @@ class ConvertWizard(TaskDialog):
         page = resolve(SOURCE_PAGES[source.format.name]) if source.format.name in SOURCE_PAGES else SourcePage
         self.delivery = OptionsForm(
             DeliveryOptions,
-            {"out": pickers.free_name(source.path, ".onnx")},
-            only=["to", "out", "inputs", "no_check", "keep"],
+            {"out": pickers.free_name(source.path, ".onnx"), "mxnet_python": settings().value("mxnet_python")},
+            only=["to", "out", "inputs", "mxnet_python", "no_check", "keep"],
             fold_title="More about the check",
         )
         self.delivery.editor("to").changed.connect(self._suit_name_to_format)
@@ -44,12 +44,14 @@ class ConvertWizard(TaskDialog):
         self.page.ready_changed.connect(lambda: self.run_button.setEnabled(self.page.ready))
         self.body.addWidget(self.page)
         self.body.addWidget(self.delivery)
+        self._suit_check_to_format()
         self.page.inspect()
 
     def work(self) -> Callable[[], tuple[Loaded, Outcome]] | None:
         options = ConvertOptions(source=list(self.source.paths), **{**self.page.values(), **self.delivery.values()})
-        if not self.page.confirm() or not self._may_write(options.out):
+        if not self.page.confirm() or not all(map(self._may_write, files_written(options))):
             return None
+        settings().setValue("mxnet_python", str(options.mxnet_python or ""))
 
         def convert() -> tuple[Loaded, Outcome]:
             loaded = load(options.source, options)
@@ -78,12 +80,17 @@ class ConvertWizard(TaskDialog):
     def show_problem(self, error: StudioError) -> None:
         super().show_problem(self.page.explained(error))
 
-    def _may_write(self, out: Path | None) -> bool:
-        if out is None or not out.exists():
+    def _may_write(self, out: Path) -> bool:
+        if not out.exists():
             return True
         return bool(messages.ask(self, f"Replace {out.name}?", f"It already exists in {out.parent}.", ["Replace"]))
 
+    def _suit_check_to_format(self) -> None:
+        formats = self.source.format.name, self.delivery.editor("to").value()
+        self.delivery.show_field("mxnet_python", "mxnet" in formats)
+
     def _suit_name_to_format(self) -> None:
+        self._suit_check_to_format()
         if out := self.delivery.editor("out").value():
             ending = ".onnx" if self.delivery.editor("to").value() == "onnx" else ""
             self.delivery.editor("out").set_value(out.removesuffix(".onnx") + ending)

@@ -37,11 +37,7 @@ class CaffeBlueprint(Blueprint):
         self.intake: Intake | None = None
         self.inputs, self.outputs, self.tensor_names = network.inputs, network.outputs, network.blob_names
         self.unsupported = [(layer.name, layer.type) for layer in network.layers if layer.kind not in TYPE_NAMES]
-        self.layers = [
-            Layer(top, TYPE_NAMES.get(layer.kind, layer.type), tuple(layer.bottoms), layer.name)
-            for layer in network.layers
-            for top in layer.tops
-        ]
+        self.layers = [_described(layer, top) for layer in network.layers for top in layer.tops]
         resized = network.transform.child("resize_param").integers("height") + network.transform.integers("new_height")
         self.likely_sides = [side for side in network.transform.integers("crop_size") + resized if side]
         self.trained_with = training_preprocessing(network.transform, description.parent)
@@ -75,7 +71,7 @@ class CaffeBlueprint(Blueprint):
         for name, count in Counter(layer.name for layer in layers if needs_weights(layer)).items():
             if count > 1:
                 raise StudioError(
-                    f"{count} layers of {self.description.name} are called {name!r}, so their weights cannot be told apart.",
+                    f"{self.description.name} has {count} layers with weights that are all called {name!r}.",
                     "Use the prototxt that the model was trained with.",
                 )
         shared: dict[str, Weight] = {}
@@ -120,6 +116,11 @@ class CaffeBlueprint(Blueprint):
 
 def needs_weights(layer: CaffeLayer) -> bool:
     return "convolution" in layer.kind or layer.kind in ("innerproduct", "batchnorm", "prelu", "embed", "lstm", "rnn")
+
+
+def _described(layer: CaffeLayer, top: str) -> Layer:
+    attributes = {"epsilon": layer.settings.text("eps", "1e-5").rstrip("fF")} if layer.kind == "batchnorm" else {}
+    return Layer(top, TYPE_NAMES.get(layer.kind, layer.type), tuple(layer.bottoms), layer.name, attributes=attributes)
 
 
 def _convert(build: Build, layer: CaffeLayer, inputs: list[ir.Value]) -> list[ir.Value]:

@@ -55,6 +55,9 @@ class LayeredFormat(Format):
         found = find_partner(others[0], candidates, lambda path: self.fit(others[0], path))
         return Source(self, (found, others[0]) if found else (others[0],))
 
+    def is_view_only(self, source: Source) -> bool:
+        return len(source.paths) == 1
+
     def inspect(self, source: Source, options: ReadOptions) -> Proposal:
         plan = self._blueprint_of(source, options)
         warnings, obstacles = [], []
@@ -62,9 +65,8 @@ class LayeredFormat(Format):
         if guessed:
             warnings.append(f"The files do not give the size of {_listed(guessed)}. Check the size proposed here.")
         if plan.weights_path and plan.unsupported:
-            obstacles = [
-                f"Layer {name!r} is of type {kind}, which cannot be converted." for name, kind in plan.unsupported
-            ]
+            obstacles = ["These layers cannot be converted:", *_by_type(plan.unsupported)]
+            obstacles.append("To convert the part before them, choose its last tensors as the outputs.")
         else:
             try:
                 plan.build(shapes, _opset_of(options))
@@ -83,7 +85,7 @@ class LayeredFormat(Format):
     def read(self, source: Source, options: ReadOptions) -> LayeredReading:
         plan = self._blueprint_of(source, options)
         if plan.weights_path and plan.unsupported:
-            layers = ", ".join(f"{name} ({kind})" for name, kind in plan.unsupported)
+            layers = "; ".join(_by_type(plan.unsupported))
             raise StudioError(
                 f"{plan.description.name} has layers that cannot be converted: {layers}.",
                 "To convert the part before them, choose its last tensors as the outputs (--output NAME).",
@@ -99,7 +101,9 @@ class LayeredFormat(Format):
         model = plan.build(shapes, _opset_of(options))
         notes = [*self._weightless_notes(plan), *plan.notes]
         if guessed:
-            notes.append(f"The file gives no input size, so the shapes shown are for {proposed}.")
+            notes.append(
+                f"The file gives no input size, so the shapes shown are for {proposed.replace('--input ', '')}."
+            )
         if not plan.weights_path:
             model.doc_string, model.graph.name = notes[0], f"{model.graph.name} (no weights)"
         return LayeredReading(model, options.replace(input_shapes=inputs), notes, blueprint=plan)
@@ -132,7 +136,7 @@ class LayeredFormat(Format):
         if plan.weights_path:
             return []
         return [
-            f"No weights: no {self.weights_suffix} file that fits lies beside {plan.description.name}. "
+            f"No weights: the folder of {plan.description.name} has no {self.weights_suffix} file that goes with it. "
             "The network can be viewed, but not run or saved."
         ]
 
@@ -141,6 +145,13 @@ def _opset_of(options: ReadOptions) -> int:
     if options.opset is not None and options.opset < OLDEST_OPSET:
         raise StudioError(f"This model cannot be written at opset {options.opset}.", f"Choose {OLDEST_OPSET} or later.")
     return options.opset or DEFAULT_OPSET
+
+
+def _by_type(layers: Sequence[tuple[str, str]]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for name, kind in layers:
+        names.setdefault(kind, []).append(name)
+    return [f"{', '.join(of_kind)} ({kind})" for kind, of_kind in names.items()]
 
 
 def _listed(names: Sequence[str]) -> str:

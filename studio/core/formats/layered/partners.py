@@ -1,6 +1,6 @@
 """Finds the other file of a pair, in the folder of the one that was named."""
 
-import os
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -45,7 +45,8 @@ def find_partner(named: Path, candidates: Sequence[Path], fit: Callable[[Path], 
 
 def _likeness(named: Path, other: Path) -> int:
     """The number of whole words with which both names start."""
-    return len(os.path.commonprefix([re.findall(r"[^\W_]+", stem_of(path)) for path in (named, other)]))
+    pairs = zip(*(re.findall(r"[^\W_]+", stem_of(path)) for path in (named, other)), strict=False)
+    return len(list(itertools.takewhile(lambda words: words[0] == words[1], pairs)))
 
 
 def _numbers(path: Path) -> list[int]:

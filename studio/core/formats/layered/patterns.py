@@ -129,7 +129,7 @@ def _unused(b: GraphBuilder) -> np.ndarray | None:
 
 
 def suppress(b: GraphBuilder, boxes: ir.Value, scores: ir.Value, overlap: float, least: float) -> ir.Value:
-    """`scores` (groups x boxes), with minus infinity for each box that is not above `least` or overlaps a better one."""
+    """`scores` (groups x boxes), with minus infinity for a box that is not above `least` or overlaps a better one."""
     count = fixed_size(scores, 1)
     per_group = b.op("Unsqueeze", scores, axes=[1])
     chosen = b.op("NonMaxSuppression", boxes, per_group, [count], [float(overlap)], [float(least)])

@@ -1,29 +1,31 @@
 """An MXNet model as an engine: in MXNet itself, or as this package reads it."""
 
 import json
-import os
+import subprocess
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Arrays, Engine, Layer, OnnxEngine, Parameter
+from studio.core.compare import Arrays, CannotRun, Engine, Layer, OnnxEngine, Parameter
 from studio.core.formats.layered.weights import as_parameters
 from studio.core.formats.mxnet.reader import MxnetBlueprint
-from studio.core.jobs import Remote, StudioError, WorkerFailure, worker
+from studio.core.jobs import Remote, StudioError, Worker, WorkerFailure, worker
 from studio.core.model import TensorSpec, real_inputs
 from studio.core.samples import preprocessing_of
 
-_SCRIPT = Path(__file__).with_name("in_mxnet.py")
-# MXNet's fusion of operators has given wrong results, and hides the layers that it fuses.
+SCRIPT = Path(__file__).with_name("in_mxnet.py")
+# MXNet's own kernels, not Intel's: those give wrong results for some models, and hide the layers that they fuse.
 _ENVIRONMENT = {
     "MXNET_SUBGRAPH_BACKEND": "NONE",
+    "MXNET_MKLDNN_ENABLED": "0",
     "MXNET_ENGINE_TYPE": "NaiveEngine",
     "PYTHONPATH": "",
     "PYTHONHOME": "",
 }
-_INSTALL = "Make one with: python -m venv FOLDER, then FOLDER/bin/pip install mxnet==1.9.1 numpy==1.23.5"
+_INSTALL = "Name a Python, version 3.8 to 3.11, after running in it: pip install mxnet==1.9.1 numpy==1.23.5"
 
 
 class MxnetEngine(Engine):
@@ -32,7 +34,7 @@ class MxnetEngine(Engine):
         super().__init__(title, inputs, blueprint.outputs, preprocessing_of(model))
         self._blueprint = blueprint
         with self.resources:
-            self._runner = self._start(_program(python))
+            self._runner = self._start(python)
             self.resources = self.resources.pop_all()
 
     def run(self, feeds: Arrays) -> Arrays:
@@ -53,17 +55,13 @@ class MxnetEngine(Engine):
         return dict(zip(names, self._runner.call("run", feeds, entries), strict=True)) if names else {}
 
     def _start(self, python: Path) -> Remote:
-        symbol, params = json.dumps(self._blueprint.symbol.document), self._blueprint.weights_path
         try:
-            mxnet = self.resources.enter_context(worker("MXNet", python=python, env=_ENVIRONMENT))
-            self.remark = f"MXNet {mxnet.call(f'{_SCRIPT}:version')} ran {self.title}."
-        except (OSError, WorkerFailure) as error:
-            details = getattr(error, "details", "")
-            reason = details.strip().rpartition("\n")[2][:200] or str(error)
-            raise StudioError(
-                f"{python} is not a Python that can import MXNet ({reason.rstrip('.')}).", _INSTALL, details
-            ) from error
-        return mxnet.create(f"{_SCRIPT}:Runner", symbol, os.fspath(params.absolute() if params else ""))
+            mxnet = self.resources.enter_context(mxnet_worker(python))
+            self.remark = f"MXNet {mxnet.call(f'{SCRIPT}:version')} ran {self.title}."
+        except WorkerFailure as error:
+            raise CannotRun(f"{python} cannot import MXNet. {error.message}", _INSTALL, error.details) from error
+        symbol = json.dumps(self._blueprint.symbol.document)
+        return mxnet.create(f"{SCRIPT}:Runner", symbol, self._blueprint.weights_path)
 
 
 class ReadBackEngine(OnnxEngine):
@@ -80,8 +78,34 @@ class ReadBackEngine(OnnxEngine):
     def parameters(self) -> Iterator[Parameter]:
         return as_parameters(self._blueprint.parameters)
 
+    def parameters_of(self, layer: str) -> list[Parameter]:
+        return Engine.parameters_of(self, layer)
+
+
+def mxnet_worker(python: Path) -> AbstractContextManager[Worker]:
+    return worker("MXNet", python=_program(python), env=_ENVIRONMENT)
+
+
+def require_mxnet(python: Path) -> None:
+    """A quick look, without importing it, so that a wrong choice is refused before any work."""
+    lookup = "import importlib.util as u; print(bool(u.find_spec('mxnet')))"
+    try:
+        answer = subprocess.run(
+            [_program(python), "-E", "-c", lookup],
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            timeout=60,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        ).stdout.strip()
+    except (OSError, subprocess.TimeoutExpired):
+        answer = b""
+    if answer != b"True":
+        lack = "has no MXNet" if answer == b"False" else "is not a Python that can be started"
+        raise StudioError(f"{python} {lack}.", _INSTALL)
+
 
 def _program(python: Path) -> Path:
     """The folder of an environment stands for its Python."""
+    python = python.expanduser().absolute()  # not resolved: an environment's Python is a link to the system's
     inside = [python / name for name in ("bin/python", "Scripts/python.exe", "python.exe")]
     return next((program for program in inside if program.is_file()), python)

@@ -6,11 +6,11 @@ from pathlib import Path
 import onnx_ir as ir
 
 from studio.core.compare import CannotRun, Engine
-from studio.core.formats.base import Reading, Source
+from studio.core.formats.base import Reading, ReadOptions, Source
 from studio.core.formats.layered.blueprint import Blueprint
-from studio.core.formats.layered.format import LayeredFormat
+from studio.core.formats.layered.format import LayeredFormat, LayeredReading
 from studio.core.formats.layered.partners import Fit
-from studio.core.formats.mxnet.options import MxnetOptions
+from studio.core.formats.mxnet.options import MxnetOptions, RealMxnetOptions
 from studio.core.jobs.options import Options
 from studio.core.model import InputShape, TensorSpec, real_inputs
 from studio.core.model.unusable import read_head
@@ -44,6 +44,10 @@ class Mxnet(LayeredFormat):
 
         return MxnetBlueprint(description, weights, options)
 
+    def read(self, source: Source, options: ReadOptions) -> LayeredReading:
+        _check_python(options)
+        return super().read(source, options)
+
     def engine(self, source: Source, reading: Reading) -> Engine:
         from studio.core.formats.mxnet.engines import MxnetEngine
 
@@ -63,12 +67,13 @@ class Mxnet(LayeredFormat):
     def write(self, model: ir.Model, out: Path, options: Options) -> list[Path]:
         from studio.core.formats.mxnet.writing import write_mxnet
 
+        _check_python(options)
         return write_mxnet(model, *files_named(out))
 
     def written_engine(self, paths: list[Path], model: ir.Model, options: Options) -> Engine:
         specs = [TensorSpec.of(value) for value in real_inputs(model)]
         shapes = [InputShape(spec.name, tuple(size or "size" for size in spec.shape or ())) for spec in specs]
-        python = getattr(options, "mxnet_python", None)
+        python = RealMxnetOptions.taken_from(options).mxnet_python
         source = Source(self, (paths[1], paths[0]))
         reading = self.read(source, MxnetOptions(input_shapes=shapes, mxnet_python=python))
         return self.engine(source, reading) if python else self.stand_in(source, reading)
@@ -83,6 +88,13 @@ class Mxnet(LayeredFormat):
         from studio.core.formats.mxnet.writing import OPERATORS
 
         return sorted(OPERATORS)
+
+
+def _check_python(options: Options) -> None:
+    if python := RealMxnetOptions.taken_from(options).mxnet_python:
+        from studio.core.formats.mxnet.engines import require_mxnet
+
+        require_mxnet(python)
 
 
 def files_named(out: Path) -> tuple[Path, Path]:

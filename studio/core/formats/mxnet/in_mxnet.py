@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,13 @@ def version() -> str:
 
 
 class Runner:
-    def __init__(self, symbol: str, params: str) -> None:
+    def __init__(self, symbol: str, params: Path) -> None:
         import mxnet
 
         self._mxnet, self._document = mxnet, json.loads(symbol)
         self._stored = {}
         with open(params, "rb") as file:  # MXNet's own loader cannot open every path on Windows
-            for name, array in mxnet.nd.load_frombuffer(file.read()).items():
+            for name, array in dict(mxnet.nd.load_frombuffer(file.read())).items():
                 self._stored[name[4:] if name.startswith(("arg:", "aux:")) else name] = array
         self._bound: tuple[Any, Any] = (None, None)
 

@@ -49,9 +49,7 @@ class MxnetBlueprint(Blueprint):
         self.tensor_names = [name for (place, _), name in self._names.items() if nodes[place].op != "null"]
         self.unsupported = [(nodes[at].name, nodes[at].op) for at in self._operators if nodes[at].op not in OPERATORS]
         self.layers = [
-            Layer(name, nodes[place].op, self._computed_inputs(nodes[place]), nodes[place].name)
-            for place in self._operators
-            for name in self._results(place)
+            self._described(nodes[place], name) for place in self._operators for name in self._results(place)
         ]
 
     def build(self, shapes: dict[str, Shape], opset: int) -> ir.Model:
@@ -131,6 +129,10 @@ class MxnetBlueprint(Blueprint):
 
     def _results(self, place: int) -> list[str]:
         return [self._names[place, index] for index in range(_output_count(self.symbol.nodes[place]))]
+
+    def _described(self, node: SymbolNode, name: str) -> Layer:
+        attributes = {"epsilon": node.text("eps", "1e-3")} if "BatchNorm" in node.op else {}
+        return Layer(name, node.op, self._computed_inputs(node), node.name, attributes=attributes)
 
     def _computed_inputs(self, node: SymbolNode) -> tuple[str, ...]:
         nodes = self.symbol.nodes

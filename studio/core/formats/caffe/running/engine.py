@@ -17,7 +17,7 @@ from studio.core.samples import preprocessing_of
 
 
 class CaffeEngine(Engine):
-    """Takes what the converted model takes, and undoes any exchange of colours or built-in mean before Caffe's input."""
+    """Takes what the converted model takes: an exchange of colours or a built-in mean is done before Caffe's input."""
 
     def __init__(self, title: str, blueprint: CaffeBlueprint, model: ir.Model) -> None:
         inputs = [TensorSpec.of(value) for value in real_inputs(model)]

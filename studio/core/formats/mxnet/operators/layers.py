@@ -288,7 +288,6 @@ OPERATORS: dict[str, Converter] = {
     "L2Normalization": l2_normalization,
     "LRN": local_response_norm,
     "Pooling": pooling,
-    "Pooling_v1": pooling,
     "ROIPooling": roi_pooling,
     "SoftmaxActivation": softmax_output,
     "UpSampling": up_sampling,

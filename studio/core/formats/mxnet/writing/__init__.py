@@ -61,7 +61,7 @@ def _add_inputs(graph: SymbolGraph, model: ir.Model) -> None:
         spec = TensorSpec.of(value)
         if not spec.shape or spec.dtype not in DTYPES:
             raise StudioError(
-                f"MXNet cannot take the input {spec.name!r}: it needs at least one axis, and one of {', '.join(DTYPES)}.",
+                f"MXNet cannot take the input {spec.name!r}: it has no arrays of that shape or type.",
                 "Give the input's shape, or convert to ONNX instead.",
             )
         settings = {
