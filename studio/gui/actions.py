@@ -98,10 +98,18 @@ ACTIONS = [
 
     Action("convert", "Convert…", "Model", "studio.gui.wizards.convert:open_wizard", "mdi6.swap-horizontal", "Ctrl+K",
            "Convert a model from another format, and check the result", toolbar=True, starts_group=True),
+    Action("compare", "Compare…", "Model", "studio.gui.panels.comparison.dialog:open_compare",
+           "mdi6.compare-horizontal", "Ctrl+M", "Find the first layer at which two models differ", toolbar=True),
+    Action("try-it", "Try it", "Model", "studio.gui.panels.try_it:try_it", "mdi6.play-outline", "Ctrl+T",
+           "Run the model on a picture, and see its answer", toolbar=True),
     Action("build", "Build…", "Model", "studio.gui.wizards.build.dialog:open_build", "mdi6.hammer-wrench", "Ctrl+B",
            "Compile the model into a library for a device", toolbar=True),
     Action("check", "Check against the original", "Model", f"{_SHELL}:check", "mdi6.check-decagram-outline", "F5",
            "Run the model beside the file that it came from", "model", starts_group=True),
+    Action("profile", "Time each node", "Model", "studio.gui.panels.profile:start_profile", "mdi6.timer-outline", "",
+           "Measure where the model spends its time", "model"),
+    Action("try-file", "Try a file or a build…", "Model", "studio.gui.panels.try_it:try_a_file", "", "",
+           "Run a model in its own format, or a built library, on a picture"),
 
     Action("manual", "Manual", "Help", "studio.gui.manual:open_manual", "mdi6.book-open-outline", "F1",
            "Read the manual"),

@@ -25,6 +25,8 @@ EXTENSIONS: list[str] = [
     "studio.gui.editing.install:install",
     "studio.gui.wizards.build:take_dropped_settings",
     "studio.gui.panels.problems:show_count_on_tab",
+    "studio.gui.panels.comparison:take_dropped_results",
+    "studio.gui.panels.try_it:take_dropped_files",
 ]
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from studio.core.compare.metrics import Figures
 from studio.core.compare.result import STATUS_WORDS, Row
@@ -15,11 +16,11 @@ Cell = str | float | None
 class Column:
     key: str
     title: str
-    value: Callable[[Row], Cell]
+    value: Callable[[Any], Cell]
     form: str = ""  # of a number
     tip: str = ""
 
-    def text(self, row: Row) -> str:
+    def text(self, row: Any) -> str:
         value = self.value(row)
         if value is None or isinstance(value, str):
             return value or ""

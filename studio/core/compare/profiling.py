@@ -48,7 +48,9 @@ def time_nodes(model: ir.Model, feeds: Arrays, optimize: bool, threads: int) -> 
     for (kernel, operator), seconds in durations.items():
         mark = _MARK.search(kernel)
         index = int(mark[1]) if mark else marked_outputs.get(kernel.removesuffix("_nchwc"))
-        name, tensor = (f"{operator}, made by the runtime", "") if index is None else names[_chief(nodes[index], operator)]
+        name, tensor = (
+            (f"{operator}, made by the runtime", "") if index is None else names[_chief(nodes[index], operator)]
+        )
         timed.append(NodeTime(name, operator, statistics.median(seconds[1:] or seconds), tensor))
     return Profile(timed, runs)
 

@@ -13,6 +13,7 @@ from studio.core.jobs import RESOURCES, StudioError, atomic_write
 from studio.core.model.wording import plural
 
 SMALLEST_PLOTTED, LARGEST_PLOTTED = 1e-8, 10.0
+PLOT_TICKS = [(0, "0"), (1e-6, "1e-6"), (1e-4, "1e-4"), (1e-2, "1%"), (1, "100%")]
 _FIGURES = {
     "mean_difference": "mean",
     "largest_difference": "largest",
@@ -137,7 +138,7 @@ def _write_html(comparison: Comparison, path: Path) -> None:
 
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(RESOURCES / "templates"), autoescape=True)
     page = templates.get_template("comparison.html.j2").render(
-        comparison=comparison, summary=summary_lines(comparison), columns=COLUMNS, plot_of=_Plot
+        comparison=comparison, summary=summary_lines(comparison), columns=COLUMNS, plot_of=_Plot, ticks=PLOT_TICKS
     )
     path.write_text(page, encoding="utf-8")
 

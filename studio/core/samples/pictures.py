@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import onnx_ir as ir
 
 from studio.core.jobs import StudioError
-from studio.core.model import TensorSpec
-from studio.core.samples.preprocessing import Layout, Preprocessing, swap_colours
+from studio.core.model import TensorSpec, real_inputs
+from studio.core.samples.preprocessing import Layout, Preprocessing, preprocessing_of, swap_colours
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -126,6 +127,10 @@ def picture_input(inputs: Sequence[TensorSpec], record: Preprocessing | None = N
         if found := _as_picture_input(spec, record):
             return found
     return None
+
+
+def picture_input_of(model: ir.Model) -> PictureInput | None:
+    return picture_input([TensorSpec.of(value) for value in real_inputs(model)], preprocessing_of(model))
 
 
 def _as_picture_input(spec: TensorSpec, record: Preprocessing) -> PictureInput | None:

@@ -17,6 +17,7 @@ from studio.core.samples import SampleOptions
 from studio.core.tasks.options import AnyFormatOptions, Paths
 from studio.core.tasks.runnables import Runnable, runnable
 
+Side = Runnable | Sequence[Path]
 CLASSIC_LIMITS = (1e-3, 1e-1)  # of the mean and of the largest difference
 
 
@@ -76,40 +77,42 @@ class CompareOptions(SampleOptions, LimitOptions, AnyFormatOptions):
 def compare_models(options: CompareOptions) -> Comparison:
     if options.report:
         refuse_unknown_kind(options.report)
-    comparison = compare_runnables(*read_both(*_two_sides(options.models), options), options)
+    first, second = _two_sides(options.models)
+    # The options of reading are for sources: an ONNX file that is compared with one stays as it is.
+    reading = [
+        options if not _is_onnx(side) or _is_onnx(other) else Options()
+        for side, other in ((first, second), (second, first))
+    ]
+    a, b = read_both(first, second, *reading)
+    comparison = compare_runnables(a, b, SampleOptions.taken_from(options), options)
     if options.report:
         write_report(comparison, options.report)
     return comparison
 
 
-def compare_runnables(a: Runnable, b: Runnable, options: Options) -> Comparison:
-    sides = Sides(a.open, b.open, None, SampleOptions.taken_from(options))
-    return compare_sides(sides, LimitOptions.taken_from(options).settings())
+def compare_runnables(a: Runnable, b: Runnable, samples: SampleOptions, limits: LimitOptions) -> Comparison:
+    return compare_sides(Sides(a.open, b.open, None, samples), limits.settings())
 
 
-def read_both(
-    a: Runnable | Sequence[Path], b: Runnable | Sequence[Path], options: Options
-) -> tuple[Runnable, Runnable]:
-    """Options of reading are for the sources, and leave an ONNX file that is compared with one as it is."""
-    both_onnx = _is_onnx(a) and _is_onnx(b)
+def read_both(a: Side, b: Side, options_a: Options, options_b: Options) -> tuple[Runnable, Runnable]:
+    if isinstance(b, Runnable) or _is_onnx(b):
+        second = _read(b, options_b, None)
+        return _read(a, options_a, second), second
+    first = _read(a, options_a, None)
+    return first, _read(b, options_b, first)
 
-    def read(side: Runnable | Sequence[Path], other: Runnable | None) -> Runnable:
-        if isinstance(side, Runnable):
-            return side
-        own = AnyFormatOptions.taken_from(Options() if _is_onnx(side) and not both_onnx else options)
-        try:
-            return runnable(side, own)
-        except StudioError:
-            if other and other.model and not own.input_shapes and not _is_onnx(side):
-                with suppress(StudioError):  # a file that lacks its input's shape borrows the other's
-                    return runnable(side, own.replace(input_shapes=_input_shapes(other)))
-            raise
 
-    if _is_onnx(b) or isinstance(b, Runnable):
-        second = read(b, None)
-        return read(a, second), second
-    first = read(a, None)
-    return first, read(b, first)
+def _read(side: Side, options: Options, other: Runnable | None) -> Runnable:
+    if isinstance(side, Runnable):
+        return side
+    try:
+        return runnable(side, options)
+    except StudioError:
+        reading = AnyFormatOptions.taken_from(options)
+        if other and other.model and not reading.input_shapes and not _is_onnx(side):
+            with suppress(StudioError):  # a file that lacks its input's shape borrows the other's
+                return runnable(side, reading.replace(input_shapes=_input_shapes(other)))
+        raise
 
 
 def _input_shapes(side: Runnable) -> list[InputShape]:
@@ -117,8 +120,8 @@ def _input_shapes(side: Runnable) -> list[InputShape]:
     return [InputShape(spec.name, tuple(size or "size" for size in spec.shape or ())) for spec in specs]
 
 
-def _is_onnx(side: Runnable | Sequence[Path]) -> bool:
-    return not isinstance(side, Runnable) and side[0].suffix.lower() == ".onnx"
+def _is_onnx(side: Sequence[Path]) -> bool:
+    return side[0].suffix.lower() == ".onnx"
 
 
 def _two_sides(paths: list[Path]) -> tuple[list[Path], list[Path]]:

@@ -1,0 +1,120 @@
+"""One side of a comparison: an open model, the file that it came from, or any other file."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QGridLayout, QWidget
+
+from studio.core.formats import Source, identify
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Options, Pick
+from studio.core.samples import PictureOptions
+from studio.core.tasks.runnables import SUFFIXES, Runnable, as_it_is, as_it_was, is_result
+from studio.gui import messages
+from studio.gui.files import model_filter
+from studio.gui.forms import OptionsForm
+from studio.gui.forms.editors import Combo, PathEditor
+from studio.gui.forms.form import TITLE_WIDTH
+from studio.gui.tab import Tab
+from studio.gui.widgets import Folded, label
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
+
+
+def runnable_filter() -> str:
+    return model_filter().replace(
+        "Models (", f"Models, builds and results ({' '.join(f'*{each}' for each in SUFFIXES)} ", 1
+    )
+
+
+class SideChooser(QWidget):
+    changed = Signal()
+
+    def __init__(self, window: "MainWindow", title: str) -> None:
+        super().__init__()
+        self._entries: list[tuple[Tab | None, bool]] = []  # the tab, and whether its original is meant
+        self.combo, self.path = Combo(), PathEditor(Pick("either", runnable_filter()), title)
+        self.combo.setAccessibleName(title)
+        self.path.line.setAccessibleName(f"{title}: file")
+        self.path.line.setPlaceholderText("A model in any format, a deploy file, or outputs in a .npz")
+        for tab in window.tabs:
+            document = tab.document
+            self._add(f"{document.title}, as it is open now", tab)
+            if document.can_undo or document.loaded.source.format.name != "onnx":
+                self._add(f"{document.loaded.source.title}, the original", tab, original=True)
+        self._add("A file…", None)
+        self._source: Source | None = None
+        self.reading: OptionsForm[Any] | None = None
+        self._fold: Folded | None = None
+        self._grid = QGridLayout(self)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+        self._grid.setColumnMinimumWidth(0, TITLE_WIDTH)
+        self._grid.setColumnStretch(1, 1)
+        self._grid.addWidget(label(title), 0, 0)
+        self._grid.addWidget(self.combo, 0, 1)
+        self._grid.addWidget(self.path, 1 if window.tabs else 0, 1)
+        self.combo.setVisible(bool(window.tabs))
+        self.combo.currentIndexChanged.connect(self._refresh)
+        self.path.changed.connect(self._refresh)
+        self._refresh()
+
+    def choose(self, what: Tab | Path | None, original: bool = False) -> None:
+        self.combo.setCurrentIndex(self._entries.index((what if isinstance(what, Tab) else None, original)))
+        if isinstance(what, Path):
+            self.path.set_value(what)
+
+    def tab(self) -> Tab | None:
+        tab, original = self._entries[self.combo.currentIndex()]
+        return None if original else tab
+
+    def original_of(self) -> Tab | None:
+        tab, original = self._entries[self.combo.currentIndex()]
+        return tab if original else None
+
+    def chosen(self) -> Runnable | list[Path]:
+        if tab := self.tab():
+            return as_it_is(tab.document)
+        if tab := self.original_of():
+            return as_it_was(tab.document)
+        if not self.path.value():
+            raise StudioError(
+                f"No file was chosen for {self.combo.accessibleName()}.", "Choose one, or drop it on its box."
+            )
+        return [Path(self.path.value())]
+
+    def reading_options(self, pictures: PictureOptions) -> Options:
+        return self.reading.options(**PictureOptions.taken_from(pictures).given()) if self.reading else Options()
+
+    def is_allowed(self, pictures: PictureOptions) -> bool:
+        """Asks first, if reading the file would run a program."""
+        source = self._source
+        question = source.format.consent(source, self.reading_options(pictures)) if source and self.reading else ""
+        return not question or messages.ask(self, "Run this code?", question, ["Run it"]) is not None
+
+    def _add(self, text: str, tab: Tab | None, original: bool = False) -> None:
+        self._entries.append((tab, original))
+        self.combo.addItem(text)
+
+    def _refresh(self) -> None:
+        is_file = self._entries[self.combo.currentIndex()][0] is None
+        self.path.setVisible(is_file)
+        before, self._source = self._source, None
+        if is_file and (text := self.path.value()) and not is_result(Path(text)):
+            with suppress(StudioError, OSError):  # Compare will say what is wrong
+                self._source = identify(text)
+        if self._source != before:
+            self._offer_reading_options()
+        self.changed.emit()
+
+    def _offer_reading_options(self) -> None:
+        if self._fold:
+            self._fold.hide()
+            self._fold.deleteLater()
+        self._fold = self.reading = None
+        if self._source and self._source.format.name != "onnx":
+            self.reading = OptionsForm(self._source.format.options, exclude=PictureOptions.model_fields)
+            self._fold = Folded(f"How to read this {self._source.format.title} file", self.reading)
+            self._grid.addWidget(self._fold, 2, 0, 1, 2)

@@ -1,0 +1,94 @@
+"""Asks which two things to compare, and on what."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from studio.core.compare import Comparison
+from studio.core.jobs.options import Options
+from studio.core.samples import SampleOptions
+from studio.core.tasks.compare import LimitOptions, compare_runnables, read_both
+from studio.core.tasks.document import Document
+from studio.core.tasks.runnables import Runnable
+from studio.gui.dialogs import TaskDialog
+from studio.gui.forms import OptionsForm
+from studio.gui.panels.comparison.choosing import SideChooser
+from studio.gui.panels.comparison.panel import present
+from studio.gui.panels.comparison.view import Subject
+from studio.gui.test_data import TestDataBox
+
+if TYPE_CHECKING:
+    from studio.gui.tab import Tab
+    from studio.gui.window import MainWindow
+
+_INTRO = "Runs two models on the same data, and finds the first layer at which they differ."
+
+
+def open_compare(window: "MainWindow", second: Path | None = None) -> "CompareDialog":
+    dialog = CompareDialog(window, second)
+    dialog.open()
+    return dialog
+
+
+class CompareDialog(TaskDialog):
+    def __init__(self, window: "MainWindow", second: Path | None = None) -> None:
+        super().__init__(window, "Compare", _INTRO, "Compare")
+        self.a, self.b = SideChooser(window, "A, the reference"), SideChooser(window, "B")
+        self.test_data, self.form = TestDataBox(), OptionsForm(LimitOptions, fold_title="Limits and more")
+        for part in (self.a, self.b, self.test_data, self.form):
+            self.body.addWidget(part)
+        self._propose(second)
+        if isinstance(earlier := window.property("compared_on"), SampleOptions):
+            self.test_data.set_options(earlier)
+        for chooser in (self.a, self.b):
+            chooser.changed.connect(self._preview_for_a_model)
+        self._preview_for_a_model()
+
+    def work(self) -> Callable[[], tuple[Comparison, Runnable, Runnable]] | None:
+        samples, limits = self.test_data.options(), self.form.options()
+        first, second = self.a.chosen(), self.b.chosen()
+        if not (self.a.is_allowed(samples) and self.b.is_allowed(samples)):
+            return None
+        reading: tuple[Options, Options] = self.a.reading_options(samples), self.b.reading_options(samples)
+
+        def compare() -> tuple[Comparison, Runnable, Runnable]:
+            a, b = read_both(first, second, *reading)
+            return compare_runnables(a, b, samples, limits), a, b
+
+        return compare
+
+    def show_result(self, result: tuple[Comparison, Runnable, Runnable]) -> None:
+        comparison, a, b = result
+        window = self.main_window
+        window.setProperty("compared_on", self.test_data.options())
+        tab = self.b.tab() or self.a.tab() or self._opened(b) or self._opened(a)
+        if tab and tab is self.b.tab() and tab is self.a.original_of() and tab.document.effect != "changes":
+            tab.document.version.comparison = comparison
+            tab.document.status_changed.emit()
+        self.accept()
+        present(window, Subject(comparison, a.model, b.model), tab)
+
+    def _propose(self, second: Path | None) -> None:
+        window, tab = self.main_window, self.main_window.tab
+        others = [other for other in window.tabs if other is not tab]
+        if second or tab is None:
+            self.a.choose(tab)
+            self.b.choose(second)
+        elif tab.document.can_undo or tab.document.loaded.source.format.name != "onnx":
+            self.a.choose(tab, original=True)
+            self.b.choose(tab)
+        else:
+            self.a.choose(others[-1] if others else tab)
+            self.b.choose(tab if others else None)
+
+    def _opened(self, side: Runnable) -> "Tab | None":
+        if side.loaded is None or side.loaded.source.format.name != "onnx":
+            return None
+        return self.main_window.add_document(Document(side.loaded, side.loaded.source.path))
+
+    def _preview_for_a_model(self) -> None:
+        tab = self.a.tab() or self.a.original_of() or self.b.tab()
+        if tab:
+            self.test_data.set_model(tab.document.model, [str(tab.document.loaded.source.path.parent)])
+        else:
+            self.test_data.set_inputs([], None)

@@ -1,0 +1,80 @@
+"""The panel under the canvas, which remembers a comparison for each tab."""
+
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QApplication, QDialog, QVBoxLayout, QWidget
+
+from studio.gui.panels.comparison.view import ComparisonView, Subject
+
+if TYPE_CHECKING:
+    from studio.gui.tab import Tab
+    from studio.gui.window import MainWindow
+
+
+def present(window: "MainWindow", subject: Subject, tab: "Tab | None") -> ComparisonView:
+    """In the panel under `tab`; with no tab, in a window of its own."""
+    if tab is not None and tab in window.tabs:
+        window.show_tab(tab)
+        panel: ComparisonPanel = window.show_panel("comparison")
+        panel.keep(tab, subject)
+        return panel.view
+    dialog, view = large_window(window, " and ".join(subject.comparison.titles)), ComparisonView(window)
+    QVBoxLayout(dialog).addWidget(view)
+    view.replaced.connect(lambda old, new: view.show_subject(new, None))
+    dialog.show()
+    view.show_subject(subject, None)
+    return view
+
+
+def large_window(window: "MainWindow", title: str) -> QDialog:
+    """It belongs to any modal dialog that is open, which would otherwise lock it."""
+    dialog = QDialog(QApplication.activeModalWidget() or window, Qt.WindowType.Window)
+    dialog.setWindowTitle(title)
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.resize(window.size() * 0.92)
+    return dialog
+
+
+class ComparisonPanel(QWidget):
+    def __init__(self, window: "MainWindow") -> None:
+        super().__init__()
+        self._tab: Tab | None = None
+        self._kept: dict[Tab, Subject] = {}
+        self._checks: dict[Tab, object] = {}  # the last check of each document that was shown
+        self.view = ComparisonView(window)
+        self.view.replaced.connect(self._replace)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(8, 6, 8, 4)
+        column.addWidget(self.view)
+        window.tab_removed.connect(self._forget)
+
+    def set_tab(self, tab: "Tab | None") -> None:
+        for signal in (self._tab.document.changed, self._tab.document.status_changed) if self._tab else ():
+            signal.disconnect(self._refresh)
+        self._tab = tab
+        for signal in (tab.document.changed, tab.document.status_changed) if tab else ():
+            signal.connect(self._refresh)
+        self._refresh()
+
+    def keep(self, tab: "Tab", subject: Subject) -> None:
+        self._kept[tab], self._checks[tab] = subject, tab.document.version.comparison
+        self._refresh()
+
+    def _replace(self, old: Subject, new: Subject) -> None:
+        for tab in [tab for tab, subject in self._kept.items() if subject is old]:
+            version = tab.document.version
+            if version.comparison is old.comparison and version.comparison.verdict.kind != "edited":
+                version.comparison = new.comparison
+            self.keep(tab, new)
+            tab.document.status_changed.emit()
+
+    def _forget(self, tab: "Tab") -> None:
+        self._kept.pop(tab, None)
+        self._checks.pop(tab, None)
+
+    def _refresh(self) -> None:
+        tab = self._tab
+        if tab and (check := tab.document.version.comparison) and check is not self._checks.get(tab):
+            self._kept[tab], self._checks[tab] = Subject.of_document(tab.document), check
+        self.view.show_subject(self._kept.get(tab) if tab else None, tab.canvas if tab else None)

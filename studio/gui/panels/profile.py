@@ -1,0 +1,116 @@
+"""The time of each node, as a table and as colour on the canvas."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import onnx_ir as ir
+from PySide6.QtGui import QHideEvent, QShowEvent
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QVBoxLayout, QWidget
+
+from studio.core.compare.columns import Column
+from studio.core.compare.times import NodeTime, Profile
+from studio.core.tasks.profile import TimingOptions, profile_model
+from studio.gui.panels.figures import FigureTable
+from studio.gui.panels.tinting import Tinter
+from studio.gui.widgets import button, label
+
+if TYPE_CHECKING:
+    from studio.gui.tab import Tab
+    from studio.gui.window import MainWindow
+
+
+@dataclass(frozen=True)
+class _Measured:
+    model: ir.Model
+    profile: Profile
+
+
+def start_profile(window: "MainWindow") -> None:
+    window.show_panel("profile").measure()
+
+
+class ProfilePanel(QWidget):
+    def __init__(self, window: "MainWindow") -> None:
+        super().__init__()
+        self._window, self._tinter = window, Tinter()
+        self._tab: Tab | None = None
+        self._measured: WeakKeyDictionary[Tab, _Measured] = WeakKeyDictionary()
+        self.summary = label()
+        self.unmerged = QCheckBox(TimingOptions.model_fields["unoptimized"].title or "")
+        self.unmerged.setToolTip(TimingOptions.model_fields["unoptimized"].description or "")
+        self.measure_button = button("Measure", self.measure, primary=True)
+        self.nodes, self.operators = FigureTable("Time of each node"), FigureTable("Time of each operator")
+        self.nodes.chosen.connect(self._go_to)
+        top, tables = QHBoxLayout(), QHBoxLayout()
+        top.addWidget(self.summary, 1)
+        top.addWidget(self.unmerged)
+        top.addWidget(self.measure_button)
+        tables.addWidget(self.nodes, 3)
+        tables.addWidget(self.operators, 2)
+        column = QVBoxLayout(self)
+        column.addLayout(top)
+        column.addLayout(tables, 1)
+        window.tab_removed.connect(lambda tab: self._measured.pop(tab, None))
+
+    def set_tab(self, tab: "Tab | None") -> None:
+        if self._tab:
+            self._tab.document.changed.disconnect(self._refresh)
+        self._tab = tab
+        if tab:
+            tab.document.changed.connect(self._refresh)
+        self._refresh()
+
+    def measure(self) -> None:
+        if (tab := self._tab) is None:
+            return
+        model, title = tab.document.model, tab.document.title
+        options = TimingOptions(unoptimized=self.unmerged.isChecked())
+
+        def show(profile: Profile) -> None:
+            if tab in self._window.tabs:
+                self._measured[tab] = _Measured(model, profile)
+            self._refresh()
+
+        self.measure_button.setEnabled(False)
+        job = self._window.run_job(f"Timing {title}", lambda: profile_model(model, title, options), show)
+        job.finished.connect(self._allow_measuring)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._tinter.clear()
+
+    def _allow_measuring(self) -> None:
+        self.measure_button.setEnabled(True)
+
+    def _refresh(self) -> None:
+        self._tinter.clear()
+        measured = self._measured.get(self._tab) if self._tab else None
+        profile = measured.profile if measured else Profile([], 0)
+        total = profile.seconds or 1
+        times = [
+            Column("ms", "Time (ms)", lambda node: node.seconds * 1000, ".3f"),
+            Column("share", "Share", lambda node: node.seconds / total, ".1%"),
+            Column("", "", lambda node: None),
+        ]
+        operator = Column("operator", "Operator", lambda node: node.operator)
+        slowest_first = sorted(profile.nodes, key=lambda node: -node.seconds)
+        self.nodes.show_rows([Column("name", "Node", lambda node: node.name), operator, *times], slowest_first)
+        totals = [NodeTime("", f"{name} × {count}", seconds) for name, count, seconds in profile.by_operator()]
+        self.operators.show_rows([operator, *times], totals)
+        if not (measured and self._tab):
+            self.summary.setText("Measure how long each node takes on this computer.")
+        elif measured.model is not self._tab.document.model:
+            self.summary.setText("The model has changed since this was measured.")
+        else:
+            self.summary.setText(profile.sentence())
+            slowest = max((node.seconds for node in profile.nodes), default=0) or 1
+            if self.isVisible():
+                tints = {node.tensor: node.seconds / slowest for node in reversed(slowest_first) if node.tensor}
+                self._tinter.tint(self._tab.canvas, tints, ("Time", "0", f"{slowest * 1000:.3g} ms"))
+
+    def _go_to(self, node: NodeTime) -> None:
+        if self._tab and node.tensor:
+            self._tab.canvas.select_tensor(node.tensor)
