@@ -52,7 +52,7 @@ def build_library(
         effect: Effect = "loses precision" if quantizes else subject.effect
         try:
             with atomic_folder(options.folder) as staging:
-                report("Linking")
+                report("Linking (the first time for a system, this can take a minute)")
                 libraries = linker.library(compilation.code, staging / deploy.model.path)
                 if checks:
                     verifier = Verifier(subject, compilation, effect, options.sample_options())

@@ -1,7 +1,7 @@
 """What TensorFlow and TFLite share: signatures, and pictures whose channels come last."""
 
 from collections.abc import Collection, Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import onnx_ir as ir
 from pydantic import Field
@@ -9,7 +9,6 @@ from pydantic import Field
 from studio.core.compare import Arrays
 from studio.core.formats.base import ReadOptions
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Advanced
 from studio.core.model import InputShape, TensorSpec, real_inputs
 from studio.core.samples import Preprocessing, set_preprocessing
 
@@ -17,7 +16,7 @@ TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 class ChannelsLastOptions(ReadOptions):
-    signature: Annotated[str | None, Advanced()] = Field(
+    signature: str | None = Field(
         None, title="Signature", description="Which of a SavedModel's or a TFLite file's entry points to convert."
     )
     nchw_input: bool = Field(

@@ -25,7 +25,7 @@ from studio.core.tasks.deliveries import Delivered, Delivery
 from studio.core.tasks.document import Document, Version, finished
 from studio.core.tasks.options import CheckOptions, SourceOptions
 from studio.core.tasks.outcome import Outcome, Withheld, check_and_save, check_result
-from studio.core.tasks.recipe import Recipe, read_delivery
+from studio.core.tasks.recipe import Recipe
 from studio.core.tasks.recipe_entries import Entry, EntryReader
 from studio.core.tasks.sources import load
 
@@ -155,7 +155,7 @@ def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
         )
     deliver = recipe.deliver
     for text in options.deliver:
-        asked = read_delivery(here, _typed_entry("kind", text))
+        asked = here.delivery(_typed_entry("kind", text))
         if all(other.kind != asked.kind for other in recipe.deliver):
             deliver = [*deliver, asked]
         else:

@@ -19,7 +19,6 @@ from studio.core.tasks.recipe_entries import Entry, EntryReader, EntryWriter, co
 VERSION = 1
 LARGEST_FILE = 64 << 20
 _PARTS = ("version", "description", "source", "steps", "deliver")
-_SOME_MODEL = Path("model.onnx")  # stands in for the result, to try a delivery's options before there is one
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Recipe:
                 steps.append(reader.step(entry))
         for number, entry in enumerate(parts.get("deliver") or [], 1):
             with _blamed(f"{path.name}, delivery {number}"):
-                deliver.append(read_delivery(reader, entry))
+                deliver.append(reader.delivery(entry))
         return cls(steps, source, deliver, str(parts.get("description") or ""))
 
     def save(self, path: Path | str) -> list[Path]:
@@ -71,7 +70,7 @@ class Recipe:
                 "description": self.description,
                 "source": writer.options(AnyFormatOptions(**self.source)),
                 "steps": [writer.step(step) for step in self.steps],
-                "deliver": [write_delivery(writer, delivery) for delivery in self.deliver],
+                "deliver": [writer.delivery(delivery) for delivery in self.deliver],
             }
             with atomic_write(path) as partial:
                 partial.write_text(_as_text(parts), encoding="utf-8")
@@ -80,19 +79,6 @@ class Recipe:
                 file.unlink(missing_ok=True)
             raise
         return [path, *written.values()]
-
-
-def read_delivery(reader: EntryReader, entry: Any) -> Delivery:
-    values = tidy(entry)
-    if not isinstance(kind := values.pop("kind", None), str):
-        raise StudioError("It does not say which kind it is.", 'Begin it as in {"kind": "build"}.')
-    kind = kind.strip().lower().replace("_", "-")
-    delivery = Delivery(kind, reader.values(Delivery(kind, {}).options_class, values))
-    return Delivery.of(kind, delivery.options_for(_SOME_MODEL))
-
-
-def write_delivery(writer: EntryWriter, delivery: Delivery) -> Entry:
-    return {"kind": delivery.kind, **writer.options(delivery.options_for(_SOME_MODEL), only=set(delivery.values))}
 
 
 def _free_name(folder: Path, attachment: Attachment) -> Path:

@@ -13,9 +13,11 @@ from studio.core.jobs.options import Options, Pick, RunsCode, alternatives, mark
 from studio.core.steps import Step, step_named
 from studio.core.steps.edit import Edit
 from studio.core.steps.edit.attachments import Attachment
+from studio.core.tasks.deliveries import Delivery
 
 Entry = dict[str, Any]
 DEEPEST_NESTING = 8
+_SOME_MODEL = Path("model.onnx")  # stands in for the result, to try a delivery's options before there is one
 _PYTHON_FILE = re.compile(r"(.*\.pyw?)(:[^/\\]*)?", re.IGNORECASE | re.DOTALL)
 _MEAN_FILE = re.compile(r"(.*\.(?:binaryproto|npy))()", re.IGNORECASE | re.DOTALL)
 
@@ -29,7 +31,10 @@ class EntryWriter:
     def step(self, step: Step) -> Entry:
         return {"step": step.id, **self.options(step)}
 
-    def options(self, options: Options, only: Any = None) -> Entry:
+    def delivery(self, delivery: Delivery) -> Entry:
+        return {"kind": delivery.kind, **self.options(delivery.options_for(_SOME_MODEL), only=set(delivery.values))}
+
+    def options(self, options: Options, only: set[str] | None = None) -> Entry:
         entry = options.model_dump(mode="json", exclude_unset=True, include=only)
         for name in entry:
             value, field = getattr(options, name), type(options).model_fields[name]
@@ -66,6 +71,14 @@ class EntryReader:
                 raise StudioError(f"Steps are nested more than {DEEPEST_NESTING} deep.", "List them one after another.")
             values["steps"] = [self.step(inner, depth + 1) for inner in values["steps"]]
         return kind(**values)
+
+    def delivery(self, entry: Any) -> Delivery:
+        values = tidy(entry)
+        if not isinstance(kind := values.pop("kind", None), str):
+            raise StudioError("It does not say which kind it is.", 'Begin it as in {"kind": "build"}.')
+        kind = kind.strip().lower().replace("_", "-")
+        delivery = Delivery(kind, self.values(Delivery(kind, {}).options_class, values))
+        return Delivery.of(kind, delivery.options_for(_SOME_MODEL))
 
     def values(self, options: type[Options], entry: Entry) -> Entry:
         fields = options.model_fields

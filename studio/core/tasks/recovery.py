@@ -26,7 +26,6 @@ from studio.core.steps.edit.attachments import Attachment
 from studio.core.steps.edit.workspace import Redoable
 from studio.core.tasks.deliveries import Delivery
 from studio.core.tasks.document import Document, Version
-from studio.core.tasks.recipe import read_delivery, write_delivery
 from studio.core.tasks.recipe_entries import Entry, EntryReader, EntryWriter
 from studio.core.tasks.sources import Loaded
 
@@ -90,7 +89,7 @@ class Journal:
                 "effect": loaded.reading.effect,
                 "history": [self._entry(version, numbers, writer) for version in state.versions],
                 "position": state.position,
-                "deliver": [write_delivery(writer, delivery) for delivery in state.deliveries],
+                "deliver": [writer.delivery(delivery) for delivery in state.deliveries],
             }
             with atomic_write(self.folder / _INDEX) as partial:
                 partial.write_text(json.dumps(index, indent=1), encoding="utf-8")
@@ -227,7 +226,7 @@ def _restored(folder: Path, index: Entry) -> Document:
         document.versions.append(Version(kept, reader.step(entry["step"]), change, base=base))
     for attached in folder.glob("*.onnx"):
         WeightFile.rescue(attached)
-    document.deliveries = [read_delivery(reader, entry) for entry in index["deliver"]]
+    document.deliveries = [reader.delivery(entry) for entry in index["deliver"]]
     document.mark_saved(None, index["path"] and Path(index["path"]))
     document.go_to(index["position"])
     return document

@@ -8,10 +8,12 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from studio.core.formats import Proposal, Source
 from studio.core.jobs import StudioError
+from studio.core.jobs.extras import EXTRAS, MissingExtra
 from studio.gui import messages
 from studio.gui.forms import OptionsForm
 from studio.gui.jobs import in_background
 from studio.gui.widgets import Banner, clear_layout, label
+from studio.gui.wizards.extras import ExtraOffer
 
 if TYPE_CHECKING:
     from studio.gui.wizards.convert import ConvertWizard
@@ -81,7 +83,12 @@ class SourcePage(QWidget):
 
     def show_failure(self, error: StudioError) -> None:
         clear_layout(self.column)
-        self.wizard.show_problem(error)
+        if isinstance(error, MissingExtra):
+            offer = ExtraOffer(EXTRAS[error.extra_name])
+            offer.installed.connect(self.inspect)
+            self.column.addWidget(offer)
+        else:
+            self.wizard.show_problem(error)
 
     def _show(self, proposal: Proposal) -> None:
         clear_layout(self.column)

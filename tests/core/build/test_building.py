@@ -145,7 +145,7 @@ def test_library_that_differs_is_withheld(tmp_path):
 
 
 def test_cancel_leaves_nothing(tmp_path):
-    job = Job(lambda stage, fraction: stage == "Linking" and job.cancel())
+    job = Job(lambda stage, fraction: stage.startswith("Linking") and job.cancel())
     with pytest.raises(Cancelled):
         job.run(build_subject, Subject(small_cnn(), "net.onnx"), BuildSettings(save=tmp_path, **HERE))
     assert not list(tmp_path.iterdir())

@@ -13,13 +13,11 @@ from studio.core.jobs import StudioError
 # NumPy asks the processor itself; a virtual machine often has less than its processor's name promises.
 _NUMPY_NAMES = {"fma": "FMA3", "sse4.1": "SSE41", "sse4.2": "SSE42", "dotprod": "ASIMDDP"}
 _X86_TUNING = ("+fast-dpwssd", "+fast-variable-perlane-shuffle", "+fast-variable-crosslane-shuffle")
-_ARM_UNUSED = ("-sve", "-sve2", "-sme", "-i8mm", "-bf16", "-fullfp16", "-rdm", "-cssc", "-mops", "-sha3")
 # The kernels come unrolled and in vectors; more of either only makes the build slow.
 _LLVM_OPTIONS = (
     "-unroll-threshold:uint=0",
     "-unroll-partial-threshold:uint=0",
     "-unroll-runtime:bool=0",
-    "-unroll-max-count:uint=1",
     "-vectorize-loops:bool=0",
     "-vectorize-slp:bool=0",
 )
@@ -50,11 +48,9 @@ def find_processor(triple: str, cpu: str = "") -> Processor:
 
 def target_of(processor: Processor) -> Any:
     """LLVM gets no instruction beyond the listed features, since those are what `NAME_open` checks."""
-    features = [f"+{feature}" for feature in processor.features]
-    if processor.is_arm:
-        cpu, features = processor.cpu, ["+neon", "-dotprod", *_ARM_UNUSED, *features]
-    else:
-        cpu, features = "x86-64", [*features, *_X86_TUNING]
+    # Tuned for a named in-order Arm core, LLVM unrolls the tiles' loops again and spills them.
+    cpu, always = ("generic", ("+neon",)) if processor.is_arm else ("x86-64", _X86_TUNING)
+    features = [*always, *(f"+{feature}" for feature in processor.features)]
     options = {"mtriple": processor.triple, "mcpu": cpu, "mattr": features, "cl-opt": list(_LLVM_OPTIONS)}
     return tvm.target.Target({"kind": "llvm", "opt-level": 2, **options})
 

@@ -1,5 +1,6 @@
 """Folders in Hugging Face's layout: what their settings say, read without transformers."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,8 @@ def usual_inputs(folder: Path) -> list[TensorSpec]:
         inputs.append(TensorSpec("pixel_values", (1, channels, *(record.size or ()))))
     if config.get("is_encoder_decoder") and "num_queries" not in config:  # a detector's decoder makes its own queries
         inputs.append(TensorSpec("decoder_input_ids", ("batch", "decoder_sequence"), "int64"))
+    if any(not spec.is_static for spec in inputs):  # inputs share their batch
+        return [replace(spec, shape=("batch", *(spec.shape or ())[1:])) for spec in inputs]
     return inputs
 
 

@@ -1,5 +1,6 @@
 """Gives an exported graph the inputs and outputs that the user asked for."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -55,12 +56,11 @@ def name_interface(model: ir.Model, inputs: list[TensorSpec], given: list[str], 
 
 def declare_output_shapes(model: ir.Model, runs: Sequence[tuple[Shapes, list[tuple[int, ...]]]]) -> None:
     """From the input and output shapes of each run. The exporters invent a name for any size that they cannot infer."""
-    followed = {
-        tuple(given[value.name or ""][axis] for given, _ in runs): size
-        for value in reversed(model.graph.inputs)
-        for axis, size in enumerate(value.shape or ())
-        if not isinstance(size, int)
-    }
+    open_sizes = defaultdict(set)  # their names, by the values that they took
+    for value in model.graph.inputs:
+        for axis, size in enumerate(value.shape or ()):
+            if not isinstance(size, int):
+                open_sizes[tuple(given[value.name or ""][axis] for given, _ in runs)].add(str(size))
     depends_on_values = any(node.op_type in _SIZED_BY_VALUES for node in all_nodes(model))
     for value, *shapes in zip(model.graph.outputs, *(results for _, results in runs), strict=False):
         declared = list(value.shape) if value.shape is not None else [None] * len(shapes[0])
@@ -68,5 +68,7 @@ def declare_output_shapes(model: ir.Model, runs: Sequence[tuple[Shapes, list[tup
         for axis, (own, *seen) in enumerate(zip(declared, *shapes, strict=False)):
             # A size that only happened to stay the same, after a stride, must stay open.
             is_fixed = len(set(seen)) == 1 and (isinstance(own, int) or (len(runs) == 1 and not depends_on_values))
-            sizes.append(seen[0] if is_fixed else followed.get(tuple(seen), f"{value.name}_dim{axis}"))
+            alike = open_sizes[tuple(seen)]
+            names = alike & {str(own)} or alike
+            sizes.append(seen[0] if is_fixed else min(names) if len(names) == 1 else f"{value.name}_dim{axis}")
         value.shape = ir.Shape(sizes)

@@ -29,6 +29,7 @@ class Survey:
     obstacles: list[str]
     signatures: list[str]
     tensor_names: list[str]  # the places at which the graph can be cut
+    convertible_outputs: list[str]  # where to stop so as to leave the obstacles out, if that is possible
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class TensorFlow(Format):
         return Proposal(
             survey.summary,
             {**options.given(), **_as_options(plan)},
-            {"input_shapes": survey.tensor_names, "output_names": survey.tensor_names, "signature": survey.signatures},
+            {"input_shapes": survey.tensor_names, "output_names": survey.tensor_names, "signature": survey.signatures, "convertible_outputs": survey.convertible_outputs},
             [*plan.notes, *(f"The file does not give the shape of {name}. Type it below." for name in unshaped)],
             survey.obstacles,
         )

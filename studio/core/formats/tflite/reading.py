@@ -39,7 +39,10 @@ def propose(path: Path, options: ChannelsLastOptions) -> Proposal:
         "input_shapes": [as_typed(spec) for spec in part.inputs.values()],
         "output_names": [tensor.name for tensor in part.outputs],
     }
+    if len(network.signatures) > 1:
+        values["signature"] = next(name for name, graph in network.signatures.items() if graph is part.graph)
     choices = {
+        "input_shapes": [tensor.name for tensor in part.inputs],
         "output_names": [tensor.name for op in part.graph.operators for tensor in op.outputs],
         "signature": list(network.signatures),
     }

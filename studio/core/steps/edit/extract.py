@@ -10,10 +10,9 @@ from studio.core.jobs.options import Refers
 from studio.core.model import all_nodes, real_inputs
 from studio.core.model.places import bodies
 from studio.core.model.wording import declared_type
-from studio.core.samples import class_names_of, preprocessing_of
+from studio.core.samples import set_class_names, set_preprocessing
 from studio.core.steps.edit.addresses import ValueAddress
 from studio.core.steps.edit.declared import declare, find_types, settle_types
-from studio.core.steps.edit.records import keep_records
 from studio.core.steps.edit.wiring import is_constant, reads, require_visible, upstream
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 
@@ -48,11 +47,12 @@ class Extract(Edit):
             require_visible(work, value, graph)
         work.forget_outdated_types()
         first_input = [value.name for value in real_inputs(model)[:1]]
-        class_names = class_names_of(model) if any(map(_gives_classes, outputs)) else []
+        if not any(map(_gives_classes, outputs)):
+            set_class_names(model, [])
         _cut(model, graph, inputs, outputs)
         work.graphs_changed()
-        takes_pictures = any(value.name in first_input for value in model.graph.inputs)
-        keep_records(model, preprocessing_of(model) if takes_pictures else None, class_names)
+        if not any(value.name in first_input for value in model.graph.inputs):
+            set_preprocessing(model, None)
         work.touch(*model.graph.outputs)
         start = f" from {listed(self.inputs)}" if inputs else ""
         return f"Kept the part{start} up to {listed(value.name for value in outputs)}"

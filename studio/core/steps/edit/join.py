@@ -9,11 +9,10 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.options import Pick
 from studio.core.model import copy_model, opset_of, real_inputs
 from studio.core.model.wording import ValueType, declared_type
-from studio.core.samples import class_names_of, preprocessing_of
+from studio.core.samples import class_names_of, preprocessing_of, set_class_names, set_preprocessing
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.declared import await_type, settle_types, stop_awaiting
 from studio.core.steps.edit.fragments import graft, move_to_opset, set_ir_version
-from studio.core.steps.edit.records import keep_records
 from studio.core.steps.edit.wiring import as_own_output
 from studio.core.steps.edit.workspace import Edit, Workspace, listed, rename
 
@@ -68,7 +67,8 @@ class Join(Edit):
         set_ir_version(model, max(model.ir_version, other.ir_version))
         first, second = (model, other) if self.position == "after" else (other, model)
         links = self._links(first, second)
-        keep_records(model, preprocessing_of(first), class_names_of(second))
+        set_preprocessing(model, preprocessing_of(first))
+        set_class_names(model, class_names_of(second))
 
         inputs = [*real_inputs(first), *(value for value in real_inputs(second) if value not in links)]
         loose = [value for value in first.graph.outputs if value not in links.values()]

@@ -46,9 +46,7 @@ class ResultCard(QWidget):
             names = ", ".join(file.name for file in result.files)
             self.column.addWidget(label(f"Saved in {result.folder}: {names}", "hint"))
         else:
-            advice = (
-                "Nothing was saved. A debug build, kept although it differs, shows the first layer that goes wrong."
-            )
+            advice = "Nothing was saved. A debug build would name the first layer that goes wrong."
             self.column.addWidget(label(advice, "muted"))
         if result.deploy and timing:
             self._add_kernels(result.deploy, timing, select_nodes)

@@ -10,6 +10,7 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QPushButton
 
 from studio.core.build.compiling import CannotBuild
+from studio.core.build.deploy import is_deploy_file
 from studio.core.build.options import VENDOR_NOTICE
 from studio.core.build.subject import Built
 from studio.core.build.vendor.model_json import is_model_json
@@ -20,6 +21,8 @@ from studio.core.tasks.build_plan import refuse_clashes
 from studio.gui import messages, pickers
 from studio.gui.dialogs import TaskDialog
 from studio.gui.jobs import RunningJob, in_background
+from studio.gui.panels.comparison import show_comparison
+from studio.gui.panels.try_it import try_a_file
 from studio.gui.tab import Tab
 from studio.gui.widgets import Banner, button, label
 from studio.gui.window import MainWindow
@@ -105,6 +108,18 @@ class BuildDialog(TaskDialog):
             self.result_body.addWidget(self.cards[-1])
             if isinstance(entry.result, CannotBuild):
                 self._mark(entry.tab, entry.result)
+            elif isinstance(entry.result, Built):
+                self._offer_next_steps(self.cards[-1], entry.result)
+
+    def _offer_next_steps(self, card: ResultCard, built: Built) -> None:
+        if not (built.comparison and built.files):
+            return
+        if built.deploy is None or built.deploy.build.layers:
+            card.top.insertWidget(
+                1, button("Compare layers", partial(show_comparison, self.main_window, built.comparison))
+            )
+        if deploy_file := next(filter(is_deploy_file, built.files), None):
+            card.top.insertWidget(1, button("Try it", partial(try_a_file, self.main_window, deploy_file)))
 
     def show_problem(self, error: StudioError) -> None:
         if isinstance(error, CannotBuild) and not self.queue.entries:

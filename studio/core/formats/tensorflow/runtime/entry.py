@@ -15,6 +15,7 @@ from studio.core.formats.tensorflow.options import TensorFlowOptions
 from studio.core.formats.tensorflow.runtime import cutting, loading, safety
 from studio.core.formats.tensorflow.runtime.folding import constant_nodes, folded
 from studio.core.formats.tensorflow.runtime.graphs import (
+    WEIGHTED,
     GraphDef,
     ancestors,
     by_name,
@@ -25,7 +26,7 @@ from studio.core.formats.tensorflow.runtime.graphs import (
     node_name,
     with_function_bodies,
 )
-from studio.core.formats.tensorflow.runtime.layers import layers_of
+from studio.core.formats.tensorflow.runtime.layers import inside_frames, layers_of
 from studio.core.formats.tensorflow.runtime.planning import Planner
 from studio.core.formats.tensorflow.runtime.switches import remove_idle_dropout
 from studio.core.formats.tensorflow.runtime.translation import CUT_ADVICE, translate
@@ -50,7 +51,7 @@ def survey(paths: Sequence[Path], options: TensorFlowOptions) -> Survey:
     inner += [tensor for name in varying for tensor in data_inputs(nodes[name]) if not tensor.endswith(":0")]
     names = list(dict.fromkeys([*source.inputs, *source.outputs, *inner]))
     summary = f"{source.kind} with {plural(len(graph.node), 'node')} between these inputs and outputs."
-    return Survey(summary, plan, _obstacles(graph, plan), source.signatures, names)
+    return Survey(summary, plan, _obstacles(graph, plan), source.signatures, names, _before_obstacles(graph, plan))
 
 
 def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
@@ -125,11 +126,33 @@ def _obstacles(graph: GraphDef, plan: Plan) -> list[str]:
     return safety.obstacles(nodes) + [f"The input {name} is text, which cannot be converted." for name in texts]
 
 
+def _before_obstacles(graph: GraphDef, plan: Plan) -> list[str]:
+    """The last tensors that come from the layers and need nothing unconvertible."""
+    nodes = by_name(graph)
+    ordered = ancestors(nodes, [plan.tensors[name] for name in plan.outputs])
+    constants = constant_nodes(ordered)
+    blocking = [
+        node.name
+        for node in ordered
+        if node.name not in constants and any(map(safety.stands_in_the_way, with_function_bodies(graph, [node])))
+    ]
+    blocked = descendants(ordered, blocking)
+    usable = descendants(ordered, [node.name for node in ordered if node.op in WEIGHTED]) - blocked
+    last = [tensor for node in ordered if node.name in blocked for tensor in data_inputs(node)]
+    ends = [tensor for tensor in dict.fromkeys(last) if node_name(tensor) in usable]
+    if not ends or inside_frames(nodes, ordered).intersection(map(node_name, ends)):
+        return []
+    return [name for name in plan.outputs if node_name(plan.tensors[name]) in usable] + ends
+
+
 def _way_round(source: loading.SourceGraph, options: TensorFlowOptions) -> str:
     plan = _plan(source, options, skip_front_end=True)
-    if _obstacles(cutting.cut(source, plan), plan):
+    graph = cutting.cut(source, plan)
+    flags = [f"--input {as_typed(spec)}" for spec in plan.inputs]
+    flags += [f"--output {name}" for name in _before_obstacles(graph, plan)]
+    if _obstacles(graph, plan) and len(flags) == len(plan.inputs):
         return CUT_ADVICE
-    return "Start after the front end, with " + " ".join(f"--input {as_typed(spec)}" for spec in plan.inputs)
+    return f"To convert the rest, cut the graph: {' '.join(flags)}"
 
 
 def _checked(title: str, graph: GraphDef, outputs: list[str]) -> tf.Graph:

@@ -23,7 +23,7 @@ def layers_of(graph: GraphDef, loaded: tf.Graph, inputs: dict[str, str], outputs
     ordered = ancestors(nodes, outputs)
     read = {tensor for node in ordered for tensor in data_inputs(node)}.union(outputs)
     of_numbers = [node for node in ordered if node.op not in ("Shape", "Size")]
-    shown = descendants(of_numbers, map(node_name, inputs)) - _inside_frames(nodes, ordered) - _random(ordered)
+    shown = descendants(of_numbers, map(node_name, inputs)) - inside_frames(nodes, ordered) - _random(ordered)
     layers: dict[str, Layer] = {}
     for node in ordered:
         if node.name not in shown or node.op in ("Identity", "Placeholder"):
@@ -39,7 +39,7 @@ def layers_of(graph: GraphDef, loaded: tf.Graph, inputs: dict[str, str], outputs
     return list(layers.values())
 
 
-def _inside_frames(nodes: Nodes, ordered: list[NodeDef]) -> set[str]:
+def inside_frames(nodes: Nodes, ordered: list[NodeDef]) -> set[str]:
     """TensorFlow 1 cannot show a tensor from inside a loop or a branch."""
     depths: dict[str, int] = {}
     for node in ordered:

@@ -1,0 +1,123 @@
+import json
+
+import pytest
+
+from studio.core.build.target import this_computer
+from studio.core.steps.edit import Extract
+from studio.gui import pickers
+from tests.core.build.libraries import call
+from tests.gui.support import PATIENCE, click, drop, open_model_in, settle, top_dialog
+from tests.support import parse_model, random_array, run_onnx, small_cnn
+
+
+@pytest.fixture(autouse=True)
+def _no_tools(monkeypatch):
+    monkeypatch.delenv("SDNN_BUILD", raising=False)
+
+
+def dialog_for(qtbot, window, model, path):
+    open_model_in(qtbot, window, model, path)
+    window.action("build").trigger()
+    return top_dialog(window)
+
+
+def test_builds_the_edited_model_for_this_computer(qtbot, window, tmp_path, monkeypatch):
+    tab = open_model_in(qtbot, window, small_cnn(), tmp_path / "my-net.onnx")
+    window.apply_step(Extract(outputs=["pooled"]))
+    settle(qtbot)
+    window.action("build").trigger()
+    dialog = top_dialog(window)
+    assert dialog.form.target.preset.currentText() == "This computer"
+    click(qtbot, dialog, "Build")
+    settle(qtbot)
+
+    (card,) = dialog.cards
+    assert card.verdict.kind == "good" and "Same results as my-net.onnx" in card.verdict.text()
+    assert {"Library", "One run, one thread", "ONNX Runtime"} <= set(card.figures)
+    assert card.result.folder == tmp_path / "models" / this_computer().folder_name
+    feeds = {"x": random_array(1, 3, 16, 16)}
+    expected = run_onnx(tab.document.finished_model(), feeds)["pooled"]
+    assert call(card.result, feeds)[1]["pooled"] == pytest.approx(expected, abs=1e-4)
+    assert [(delivery.kind, delivery.values["name"]) for delivery in tab.document.deliveries] == [("build", "my_net")]
+
+    click(qtbot, card, "Time per kernel, slowest first")
+    rows = range(card.kernels.rowCount())
+    card.kernels.setCurrentCell(next(row for row in rows if "relu2" in card.kernels.item(row, 4).text()), 0)
+    assert "relu2" in [node.name for node in tab.canvas.selected_nodes()]
+    monkeypatch.setattr(pickers, "reveal", (revealed := []).append)
+    click(qtbot, card, "Open folder")
+    assert revealed == [card.result.folder]
+    click(qtbot, dialog, "Done")
+
+
+def test_presets_and_their_settings_follow_each_other(qtbot, window, tmp_path):
+    dialog = dialog_for(qtbot, window, small_cnn(), tmp_path / "net.onnx")
+    target = dialog.form.target
+    target.preset.setCurrentText("Raspberry Pi 5 (64-bit system)")
+    assert target.values() == {"host": "aarch64", "os": "linux", "accelerator": "cpu", "cpu": "cortex-a76"}
+    target.editors["os"].set_value("android")
+    assert target.preset.currentText() == "Another device"
+    target.editors["cpu"].set_value(None)
+    assert target.preset.currentText() == "Android phone"
+    dialog.reject()
+
+
+def test_open_sizes_are_asked_for_and_obstacles_shown_on_the_graph(qtbot, window, tmp_path):
+    model = parse_model("g (float[N,3,H,W] x) => (int64[4,M] places) { r = Relu(x)  [find] places = NonZero(r) }")
+    dialog = dialog_for(qtbot, window, model, tmp_path / "net.onnx")
+    sizes = dialog.form.fields.editor("input_shapes")
+    assert sizes.isVisible() and sizes.value() == ["x=1x3x224x224"]
+    qtbot.waitUntil(dialog.obstacles.isVisible, timeout=PATIENCE)
+    assert "NonZero (find)" in dialog.obstacles.text()
+    click(qtbot, dialog, "Show on the graph")
+    assert [node.name for node in window.tab.canvas.selected_nodes()] == ["find"]
+
+
+def test_a_queue_goes_on_after_a_failure(qtbot, window, tmp_path):
+    dialog = dialog_for(qtbot, window, small_cnn(), tmp_path / "net.onnx")
+    dialog.form.target.editors["cpu"].set_value("pentium9")
+    click(qtbot, dialog, "Add to queue")
+    click(qtbot, dialog, "Add to queue")
+    assert "would both be built as net" in dialog.problem.text()
+    dialog.form.target.preset.setCurrentText("SemiDrive SlimAI")
+    click(qtbot, dialog, "Add to queue")
+    click(qtbot, dialog, "Build the queue (2)")
+    settle(qtbot)
+    failed, written = dialog.cards
+    assert failed.verdict.kind == "bad" and "pentium9" in failed.verdict.text()
+    assert "No library was written" in written.verdict.text()
+    click(qtbot, dialog, "Back")
+    assert [entry.request.given.cpu for entry in dialog.queue.entries] == ["pentium9"]
+    dialog.reject()
+
+
+def test_cancel_keeps_the_settings(qtbot, window, tmp_path):
+    dialog = dialog_for(qtbot, window, small_cnn(), tmp_path / "net.onnx")
+    click(qtbot, dialog, "Build")
+    click(qtbot, dialog, "Cancel")
+    settle(qtbot)
+    assert dialog.run_button.isVisible()
+    assert not list(tmp_path.glob("models/*"))
+    dialog.reject()
+
+
+def test_settings_save_and_load_as_the_model_json(qtbot, window, tmp_path, monkeypatch):
+    dialog = dialog_for(qtbot, window, small_cnn(), tmp_path / "net.onnx")
+    dialog.form.target.preset.setCurrentText("QNX board")
+    dialog.form.fields.editor("quant_bit").set_value("16bit")
+    dialog.form.fields.editor("mean").set_value("1.0, 2.0, 3.0")
+    saved = dialog.form.build_settings()
+    monkeypatch.setattr(pickers, "pick_save", lambda *arguments: tmp_path / "net.json")
+    click(qtbot, dialog, "Save settings")
+    dialog.reject()
+    content = json.loads((tmp_path / "net.json").read_text())
+    assert content["model"] == {"path": ["net.onnx"], "name": "net", "mean": [1, 2, 3]}
+    assert (content["quant"], content["build"]["os"]) == ({"bit": "16bit"}, "qnx")
+
+    window.remove_tab(window.tab)
+    drop(window, tmp_path / "net.json")
+    settle(qtbot)
+    dialog = top_dialog(window)
+    assert dialog.form.models.currentText() == "net.onnx"
+    assert dialog.form.build_settings() == saved
+    dialog.reject()
