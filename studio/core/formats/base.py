@@ -90,6 +90,10 @@ class Format(ABC):
     def has_suffix(self, path: Path) -> bool:
         return path.name.lower().endswith(self.suffixes)
 
+    def operators(self) -> list[str]:
+        """The layers that our own reader knows, for the manual. Empty where another library does the reading."""
+        return []
+
     def inspect(self, source: Source, options: Any) -> Proposal:
         return Proposal()
 
