@@ -7,7 +7,7 @@ with the original as well as tensors, so it suits only code that replaces them a
 import copy
 
 import onnx_ir as ir
-from onnx_ir import _graph_containers, _linked_list
+from onnx_ir import _core, _graph_containers, _linked_list
 
 from studio.core.model import copy_model
 from studio.core.model.reading import collector_paused
@@ -84,7 +84,7 @@ class _Copier:
             twin._inputs, twin._outputs = tuple(map(twin_of, node._inputs)), tuple(map(twin_of, node._outputs))
             for index, value in enumerate(twin._inputs):
                 if value is not None:
-                    value._uses[_new_tuple(ir.Usage, (twin, index))] = None
+                    value._uses[_new_tuple(_core.Usage, (twin, index))] = None
             for value in twin._outputs:
                 value._producer = twin
             attributes = twin._attributes = _new(_graph_containers.Attributes)
