@@ -55,3 +55,29 @@ def stored_reference(folder):
     """The inputs and outputs of a corpus model."""
     stored = np.load(folder / "reference.npz")
     return [{key.split(":", 1)[1]: stored[key] for key in stored if key.startswith(p)} for p in ("in:", "out:")]
+
+
+def sample_folder(folder, shape, count=20):
+    """A folder of .npy samples."""
+    folder.mkdir(exist_ok=True)
+    for seed in range(count):
+        np.save(folder / f"{seed}.npy", random_array(*shape, seed=seed))
+    return folder
+
+
+def relative_error(expected, got):
+    return np.linalg.norm(got - expected) / np.linalg.norm(expected)
+
+
+def cluttered():
+    """x (1x3x16x16) to y, with something for several rewrites to do."""
+    return parse_model(
+        """g (float[1,3,16,16] x) => (float[1,4,14,14] y) {
+            [copy] same = Identity(x)
+            [conv] c = Conv(same, w)
+            [relu] r = Relu(c)
+            [divide] y = Div(r, eight)
+        }""",
+        w=random_array(4, 3, 3, 3),
+        eight=np.float32(8),
+    )

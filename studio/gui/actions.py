@@ -98,6 +98,10 @@ ACTIONS = [
 
     Action("convert", "Convert…", "Model", "studio.gui.wizards.convert:open_wizard", "mdi6.swap-horizontal", "Ctrl+K",
            "Convert a model from another format, and check the result", toolbar=True, starts_group=True),
+    Action("optimize", "Optimize…", "Model", "studio.gui.wizards.optimize:open_dialog", "mdi6.auto-fix", "Ctrl+Shift+O",
+           "Remove what is not needed, or reshape the model for an accelerator", "model", toolbar=True),
+    Action("quantize", "Quantize…", "Model", "studio.gui.wizards.quantize:open_wizard", "mdi6.stairs", "Ctrl+U",
+           "Make the model smaller and faster with 8-bit or 16-bit numbers", "model", toolbar=True),
     Action("compare", "Compare…", "Model", "studio.gui.panels.comparison.dialog:open_compare",
            "mdi6.compare-horizontal", "Ctrl+M", "Find the first layer at which two models differ", toolbar=True),
     Action("try-it", "Try it", "Model", "studio.gui.panels.try_it:try_it", "mdi6.play-outline", "Ctrl+T",

@@ -1,6 +1,6 @@
 """Ways to use the window as a person does."""
 
-from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog
 
@@ -22,7 +22,7 @@ def drop(window, *paths):
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
     rest = Qt.DropAction.CopyAction, data, LEFT, Qt.KeyboardModifier.NoModifier
-    QApplication.sendEvent(window, QDragEnterEvent(QPoint(400, 300), *rest))
+    QApplication.sendEvent(window, QDragEnterEvent(QPointF(400, 300), *rest))
     QApplication.sendEvent(window, QDropEvent(QPointF(400, 300), *rest))
 
 

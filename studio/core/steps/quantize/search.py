@@ -1,7 +1,7 @@
 """Finds the fewest layers to raise so that the model's error stays under a goal."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,15 @@ _MARGIN = 0.75  # of the goal, since new pictures fare somewhat worse than those
 _FINEST = Precision(16, 16)
 
 
+@dataclass(frozen=True)
+class _Way:
+    """One way of raising a layer."""
+
+    layer: str
+    removed: Precision  # the rounding that it does away with; the error of that alone ranks it
+    raised: Precision
+
+
 def meet_goal(start: Plan, with_weights: set[str], goal: float, trial: Trial, may_stay_float: bool) -> Plan:
     """`start`, with its most sensitive layers raised. It is the finest allowed plan if even that misses the goal."""
 
@@ -26,33 +35,33 @@ def meet_goal(start: Plan, with_weights: set[str], goal: float, trial: Trial, ma
 
     if holds(start):
         return start
-    raises = _by_sensitivity(start, with_weights, trial)
-    if may_stay_float:
-        raises += [(name, FLOAT) for name in dict.fromkeys(name for name, _ in raises)]
+    ways = list(_ways_to_raise(start, with_weights))
+    if may_stay_float and not holds(_raised(start, ways)):
+        ways += [_Way(name, _FINEST, FLOAT) for name in dict.fromkeys(way.layer for way in ways)]
+    errors = {}
+    for number, way in enumerate(ways):
+        report("Finding the sensitive layers", number / len(ways))
+        errors[way] = np.square(trial({way.layer: way.removed}, _RANKING_SAMPLES)).sum()
+    ways.sort(key=lambda way: -errors[way])
 
-    def after(count: int) -> Plan:
-        plan = dict(start)
-        for name, raised in raises[:count]:
-            plan[name] = raised if raised is FLOAT or plan[name] != _FINEST else _FINEST
-        return plan
-
-    too_few, enough = 0, len(raises)
+    too_few, enough = 0, len(ways)
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if holds(after(middle)) else (middle, enough)
-    return after(enough)
+        too_few, enough = (too_few, middle) if holds(_raised(start, ways[:middle])) else (middle, enough)
+    return _raised(start, ways[:enough])
 
 
-def _by_sensitivity(start: Plan, with_weights: set[str], trial: Trial) -> list[tuple[str, Precision]]:
-    """Each way of raising a layer, ordered by the error that it would remove: that of this one rounding alone."""
-    ways = []
+def _ways_to_raise(start: Plan, with_weights: set[str]) -> Iterator[_Way]:
     for name, precision in start.items():
         if precision.activations == 8:
-            ways.append((name, Precision(8, None), replace(precision, activations=16)))
+            yield _Way(name, Precision(8, None), replace(precision, activations=16))
         if precision.weights == 8 and name in with_weights:
-            ways.append((name, Precision(None, 8), _FINEST))
-    errors = []
-    for number, (name, alone, _) in enumerate(ways):
-        report("Finding the sensitive layers", number / len(ways))
-        errors.append(np.square(trial({name: alone}, _RANKING_SAMPLES)).sum())
-    return [(ways[at][0], ways[at][2]) for at in np.argsort(errors, kind="stable")[::-1]]
+            yield _Way(name, Precision(None, 8), _FINEST)
+
+
+def _raised(start: Plan, ways: list[_Way]) -> Plan:
+    plan = dict(start)
+    for way in ways:
+        if way.raised == FLOAT or plan[way.layer] not in (_FINEST, FLOAT):
+            plan[way.layer] = way.raised
+    return plan

@@ -1,0 +1,143 @@
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from studio.core.jobs import StudioError
+from studio.core.model import all_nodes, copy_model, save_model
+from studio.core.steps.quantize import Quantize
+from studio.core.steps.quantize.measuring import Watcher
+from studio.core.steps.quantize.ranges import Histogram
+from tests.support import parse_model, random_array, relative_error, run_onnx, sample_folder, small_cnn
+
+SHAPE = (1, 3, 16, 16)
+UNSEEN = {"x": random_array(*SHAPE, seed=999)}
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    return str(sample_folder(tmp_path_factory.mktemp("samples"), SHAPE))
+
+
+def quantized(model, **options):
+    result = copy_model(model)
+    return result, Quantize(**options).apply(result)
+
+
+def error_of(model, result, feeds=UNSEEN):
+    expected, got = run_onnx(model, feeds), run_onnx(result, feeds)
+    return max(relative_error(expected[name], got[name]) for name in expected)
+
+
+def types_fed_to(model, operator, index):
+    return {node.inputs[index].dtype for node in all_nodes(model) if node.op_type == operator}
+
+
+def two_convolutions(first, second, opset=17, **attributes):
+    return parse_model(
+        f"""g (float[1,3,16,16] x) => (float[1,8,16,16] y) {{
+            [first] a = Conv(x, w1, b1)
+            [second] b = Conv<group={attributes.get("group", 1)}>(a, w2, b2)
+            [third] y = Conv(b, w3)
+        }}""",
+        opset,
+        w1=first,
+        b1=np.zeros(8, "f4"),
+        w2=second,
+        b2=random_array(8),
+        w3=random_array(8, 8, 1, 1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "activations", "limit"),
+    [
+        ("8bit", {ir.DataType.UINT8}, 0.03),
+        ("16bit", {ir.DataType.UINT16}, 0.01),
+        ("auto", {ir.DataType.UINT8}, 0.03),
+        ("weights", set(), 0.02),
+    ],
+)
+def test_each_kind_is_valid_qdq_that_the_runtime_loads(kind, activations, limit, samples, tmp_path):
+    result, _ = quantized(small_cnn(), quant_bit=kind, samples=None if kind == "weights" else samples)
+    onnx.checker.check_model(save_model(result, tmp_path / "q.onnx")[0], full_check=True)
+    assert types_fed_to(result, "QuantizeLinear", 2) == activations
+    assert ir.DataType.INT8 in types_fed_to(result, "DequantizeLinear", 0)
+    assert 0 < error_of(small_cnn(), result) < limit
+
+
+def test_weights_get_a_scale_for_each_channel_and_an_old_opset_is_raised(samples):
+    model = two_convolutions(random_array(8, 3, 1, 1), random_array(8, 8, 1, 1), opset=11)
+    result, _ = quantized(model, quant_bit="8bit", samples=samples)
+    assert result.opset_imports[""] == 13
+    expected = np.abs(random_array(8, 3, 1, 1)).max((1, 2, 3)) / 127
+    assert result.graph.initializers["w1_scale"].const_value.numpy() == pytest.approx(expected)
+
+
+def test_a_depthwise_channel_of_nearly_zero_weights_keeps_its_bias(samples):
+    depthwise = random_array(8, 1, 1, 1)
+    depthwise[3], depthwise[5] = 1e-12, 0
+    model = two_convolutions(random_array(8, 3, 1, 1), depthwise, group=8)
+    assert error_of(model, quantized(model, quant_bit="8bit", samples=samples)[0]) < 0.05
+
+
+def test_auto_raises_only_the_layers_that_need_it(samples):
+    # One channel is a thousand times larger than the rest, and the next layer all but ignores it.
+    first, second = random_array(8, 3, 1, 1), random_array(8, 8, 1, 1)
+    first[0] *= 1000
+    second[:, 0] /= 1000
+    model = two_convolutions(first, second)
+    assert error_of(model, quantized(model, quant_bit="8bit", samples=samples)[0]) > 0.3
+    result, change = quantized(model, samples=samples, goal=5)
+    precisions = {layer.node: layer.precision for layer in change.layers}
+    assert error_of(model, result) < 0.05
+    assert precisions["second"].activations != 8 and precisions["third"].weights == 8
+
+
+def test_a_layer_is_kept_in_float(samples):
+    result, change = quantized(small_cnn(), quant_bit="8bit", samples=samples, keep_float=["conv2"])
+    assert [str(layer.precision) for layer in change.layers] == ["8-bit", "float", "8-bit"]
+    (kept,) = [node for node in all_nodes(result) if node.name == "conv2"]
+    assert kept.inputs[0].producer().op_type == "Relu"
+    assert np.array_equal(kept.inputs[1].const_value.numpy(), random_array(32, 16, 3, 3) * 0.1)
+
+
+def test_what_cannot_be_done_is_refused_with_the_reason(samples):
+    with pytest.raises(StudioError, match="needs samples"):
+        quantized(small_cnn(), quant_bit="8bit")
+    with pytest.raises(StudioError, match="no layer called 'conv9'"):
+        quantized(small_cnn(), samples=samples, keep_float=["conv9"])
+    with pytest.raises(StudioError, match="quantized already"):
+        quantized(quantized(small_cnn(), quant_bit="8bit", samples=samples)[0], samples=samples)
+    with pytest.raises(StudioError, match="no float32 convolution"):
+        quantized(parse_model("g (float[1,3,16,16] x) => (float[1,3,16,16] y) { y = Relu(x) }"), samples=samples)
+
+
+def test_every_fifth_sample_is_held_out(samples):
+    used, held_out = Quantize(samples=samples).split_samples(small_cnn())
+    sums = [{float(sample.feeds["x"].sum()) for sample in part} for part in (used, held_out)]
+    assert (len(sums[0]), len(sums[1])) == (16, 4) and sums[0].isdisjoint(sums[1])
+
+
+@pytest.mark.parametrize("method", ["least-error", "percentile", "entropy"])
+def test_calibration_clips_an_outlier_that_min_max_keeps(method):
+    values = random_array(2_000_000)
+    values[0] = 30
+    histogram = Histogram(None)
+    for part in np.split(values, 4):
+        histogram.add(part)
+    assert histogram.range("min-max", 99.99).chosen == (values.min(), 30)
+    low, high = histogram.range(method, 99.99).chosen
+    assert -6 < low < -2.5 and 2.5 < high < 25
+    if method == "percentile":
+        assert (low, high) == pytest.approx(np.percentile(values, [0.01, 99.99]), rel=0.01)
+
+
+def test_large_activations_are_watched_in_shares_that_fit_the_memory():
+    watcher = Watcher(small_cnn(), dict.fromkeys(["x", "c1", "r1", "c2", "r2"]))
+    shares = watcher.shares(UNSEEN, most_bytes=4 * 16 * 16 * 16)
+    assert shares == [["x", "c1"], ["r1"], ["c2", "r2"]]
+    for names in shares:
+        watcher.watch(names)
+        watcher.see(UNSEEN)
+    assert watcher.ranges("min-max", 100)["x"].chosen == (UNSEEN["x"].min(), UNSEEN["x"].max())

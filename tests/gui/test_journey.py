@@ -1,0 +1,60 @@
+"""From the sample checkpoint to a checked library, by mouse."""
+
+import onnx
+import pytest
+from PySide6.QtCore import Qt
+
+from studio.core import RunOptions, run
+from studio.gui import pickers
+from tests.core.formats.pytorch.files import PICTURES
+from tests.gui.editing.hands import Hands
+from tests.gui.support import LEFT, click, settle
+
+
+@pytest.fixture
+def hands(qtbot, window, tmp_path, monkeypatch):
+    monkeypatch.setattr(pickers, "output_folder", lambda source: tmp_path)
+    return Hands(qtbot, window, tmp_path, monkeypatch)
+
+
+def on_toolbar(hands, action_id):
+    hands.qtbot.mouseClick(hands.window.menus.toolbar.widgetForAction(hands.window.action(action_id)), LEFT)
+    settle(hands.qtbot)
+
+
+def test_the_sample_is_converted_edited_compared_and_built(hands, qtbot, window, tmp_path):
+    click(qtbot, window, "Try the sample")
+    settle(qtbot)
+    click(qtbot, hands.dialog, "Finish")
+    settle(qtbot)
+    assert hands.dialog.verdict.text().startswith("Same results as model_best.pth.tar")
+    click(qtbot, hands.dialog, "Done")
+    hands.wait()
+    converted = onnx.load(tmp_path / "model_best.onnx")
+
+    first = next(node.name for node in hands.model.graph if node.op_type == "Conv")
+    hands.click_at(hands.at_node(first))
+    hands.type(hands.line("attribute pads"), "0, 0, 2, 2", confirm=True)
+    on_toolbar(hands, "compare")
+    click(qtbot, hands.dialog, "Compare")
+    settle(qtbot)
+    view = window.panel("comparison").view
+    assert view.banner.kind == "bad" and view.plot.isVisible()
+    assert [node.name for node in hands.canvas.selected_nodes()] == [first]
+
+    on_toolbar(hands, "save")
+    assert onnx.load(tmp_path / "model_best.onnx").graph.node != converted.graph.node
+    hands.press(Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
+    on_toolbar(hands, "save")
+    assert onnx.load(tmp_path / "model_best.onnx") == converted
+
+    on_toolbar(hands, "build")
+    click(qtbot, hands.dialog, "Build")
+    settle(qtbot)
+    (card,) = hands.dialog.cards
+    assert card.verdict.kind == "good"
+    (deploy,) = card.result.folder.glob("*.deploy.json")
+    click(qtbot, hands.dialog, "Done")
+    answer = run(RunOptions(source=deploy, inputs=PICTURES / "star" / "star1.png"))
+    assert "star" in answer.first.lines[0]
+    assert not window.errors

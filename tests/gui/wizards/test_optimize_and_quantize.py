@@ -1,0 +1,67 @@
+import pytest
+from PySide6.QtCore import Qt
+
+from studio.gui import pickers
+from tests.core.steps.rewrite.checks import operators
+from tests.gui.support import LEFT, click, open_model_in, settle, top_dialog
+from tests.support import cluttered, random_array, relative_error, run_onnx, sample_folder, small_cnn
+
+X = {"x": random_array(1, 3, 16, 16, seed=999)}
+
+
+def dialog_of(qtbot, window, action_id):
+    qtbot.mouseClick(window.menus.toolbar.widgetForAction(window.action(action_id)), LEFT)
+    settle(qtbot)
+    return top_dialog(window)
+
+
+def test_rewrites_are_listed_visited_applied_and_undone(qtbot, window, tmp_path):
+    tab = open_model_in(qtbot, window, cluttered(), tmp_path / "net.onnx")
+    dialog = dialog_of(qtbot, window, "optimize")
+    assert "flatten-attention" not in dialog.rows and dialog.rows["simplify"].check.isChecked()
+    row = dialog.rows["div-to-mul"]
+    click(qtbot, row, "1 match")
+    assert [node.name for node in tab.canvas.selected_nodes()] == ["divide"]
+    qtbot.keyClick(row.check, Qt.Key.Key_Space)
+    click(qtbot, dialog, "Optimize")
+    settle(qtbot)
+    assert dialog.verdict.kind == "good" and window.status.verdict.text().startswith("Same")
+    assert operators(tab.document.model) == ["Conv", "Relu", "Mul"]
+    assert run_onnx(tab.document.model, X)["y"] == pytest.approx(run_onnx(cluttered(), X)["y"], abs=1e-5)
+    click(qtbot, dialog, "Done")
+    window.action("undo").trigger()
+    assert operators(tab.document.model) == ["Conv", "Relu", "Div"]
+
+
+def test_the_optimize_dialog_goes_with_its_tab(qtbot, window, tmp_path):
+    tab = open_model_in(qtbot, window, cluttered(), tmp_path / "net.onnx")
+    dialog = dialog_of(qtbot, window, "optimize")
+    with qtbot.waitSignal(dialog.rejected):
+        window.remove_tab(tab)
+
+
+def test_quantizing_asks_for_samples_and_runs_again_with_a_layer_in_float(qtbot, window, tmp_path, monkeypatch):
+    tab = open_model_in(qtbot, window, small_cnn(), tmp_path / "net.onnx")
+    wizard = dialog_of(qtbot, window, "quantize")
+    click(qtbot, wizard, "Quantize")
+    settle(qtbot)
+    assert "needs samples" in wizard.problem.text() and not tab.document.can_undo
+
+    monkeypatch.setattr(pickers, "pick_folder", lambda *_: sample_folder(tmp_path / "samples", (1, 3, 16, 16)))
+    click(qtbot, wizard, "Folder")
+    click(qtbot, wizard, "Quantize")
+    settle(qtbot)
+    assert wizard.verdict.kind == "good"
+    cells = {wizard.layers.item(row, 0).text(): row for row in range(wizard.layers.rowCount())}
+    assert set(cells) == {"conv1", "conv2", "dense"}
+    wizard.layers.setCurrentCell(cells["conv2"], 0)
+    qtbot.keyClick(wizard.layers, Qt.Key.Key_Space)
+    click(qtbot, wizard, "Keep ticked layers in float, and run again")
+    settle(qtbot)
+    assert [step.keep_float for step in tab.document.steps] == [["c2"]]
+
+    monkeypatch.setattr(pickers, "pick_save", lambda parent, title, kinds, suggestion: suggestion)
+    click(qtbot, wizard, "Save")
+    settle(qtbot)
+    got = run_onnx(tmp_path / "net-quantized.onnx", X)["logits"]
+    assert 0 < relative_error(run_onnx(tmp_path / "net.onnx", X)["logits"], got) < 0.03
