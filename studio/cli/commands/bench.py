@@ -4,11 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from studio.cli.printing import print_table, printable
 from studio.core.build.running.timing import KERNEL_HEADINGS, kernel_row
 from studio.core.jobs.options import Flag
 from studio.core.tasks.bench import BenchOptions, bench
-
-_LINE = "{:>9}  {:>6}  {:>6}  {}  {}"
 
 
 class Arguments(BenchOptions):
@@ -23,10 +22,9 @@ def run(arguments: Arguments) -> int:
         print(json.dumps({**times, "kernels": [dataclasses.asdict(kernel) for kernel in result.kernels]}))
         return 0
     print(result.sentence)
-    rows = [kernel_row(kernel) for kernel in result.kernels[: arguments.kernels or None]]
-    width = max((len(row[3]) for row in rows), default=0)
-    for *figures, description, nodes in [KERNEL_HEADINGS, *rows] if rows else ():
-        print(_LINE.format(*figures, description.ljust(width), nodes[:80]).rstrip())
+    rows = [[printable(cell, 70) for cell in kernel_row(each)] for each in result.kernels[: arguments.kernels or None]]
+    if rows:
+        print_table(KERNEL_HEADINGS, rows)
     if rest := result.kernels[len(rows) :]:
         print(f"and {len(rest)} more, {sum(kernel.share for kernel in rest):.1%} in all (--kernels 0 lists them)")
     return 0

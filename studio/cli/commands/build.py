@@ -40,6 +40,5 @@ def _print_built(built: Built) -> None:
     for file in built.files:
         print(f"Wrote {file}" + (f" ({size_text(file.stat().st_size)})" if file == built.library else ""))
     if not built.files:
-        print(
-            "Nothing was written. Add --debug to find the first layer that differs, or --keep to write it all the same."
-        )
+        hint = "" if built.deploy is None or built.deploy.build.layers else ", or --debug to compare it layer by layer"
+        print(f"Nothing was written. Add --keep to write it all the same{hint}.")

@@ -39,6 +39,7 @@ class CannotBuild(StudioError):
 
 @dataclass(frozen=True)
 class Compilation:
+    model: ir.Model  # as it was compiled: lowered, and perhaps quantized
     code: Code
     deploy: Deploy
     listing: Path | None
@@ -76,4 +77,4 @@ def compile_library(
     entry = f"studio.core.build.{'opencl' if on_gpu else 'compiler'}.entry:compile_model"
     compiled: Compiled = call_in_worker(TVM, entry, model, name, processor, options.opt_level, options.debug, folder)
     code = Code(compiled.folder, compiled.sources, compiled.objects, compiled.exports, loads_libraries=on_gpu)
-    return Compilation(code, describe(subject, model, compiled, name, options, processor), compiled.listing)
+    return Compilation(model, code, describe(subject, model, compiled, name, options, processor), compiled.listing)

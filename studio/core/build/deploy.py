@@ -1,7 +1,9 @@
 """The deploy file: what a library takes and gives, what it was built for, and how it was checked."""
 
+import hashlib
 import json
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,10 +15,12 @@ from studio.core.build.target import Target
 from studio.core.compare.origins import Origin
 from studio.core.compare.verdict import VerdictKind
 from studio.core.jobs import StudioError
+from studio.core.model.unusable import refuse_unusable
 from studio.core.samples import Preprocessing
 
 FORMAT_VERSION = 1
 SUFFIX = ".deploy.json"
+LARGEST_JSON = 64 << 20
 
 
 def _numeric_type(name: str) -> str:
@@ -67,7 +71,8 @@ class LayerEntry(Tensor):
 class ModelEntry(BaseModel):
     name: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     accelerator: str
-    path: str = Field(pattern=r"^[^/\\]+$")  # the library, beside this file
+    path: str = Field(pattern=r"^[^/\\:\x00]{1,200}$")  # the library, beside this file
+    checksum: str = ""
     domain: str
     inputs: list[Input]
     outputs: list[Tensor]
@@ -117,6 +122,15 @@ class Deploy(BaseModel):
     dataset: dict[str, Any] | None = None  # these two are carried over from a model JSON
     metric: dict[str, Any] | None = None
 
+    def checksum_of(self, library: Path) -> str:
+        """Ties this file to one library, which takes the sizes of its buffers on trust."""
+        with library.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        tensors = (*self.model.inputs, *self.model.outputs, *self.build.layers)
+        forms = [f"{tensor.dtype} {'x'.join(map(str, tensor.shape))}" for tensor in tensors]
+        digest.update("\n".join([*forms, str(len(self.build.kernels))]).encode())
+        return digest.hexdigest()
+
     def write(self, folder: Path) -> Path:
         path = folder / f"{self.model.name}{SUFFIX}"
         path.write_text(self.model_dump_json(indent=2, exclude_none=True) + "\n", encoding="utf-8")
@@ -127,9 +141,12 @@ def is_deploy_file(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIX)
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, make_object: Callable[[list[tuple[str, Any]]], Any] = dict) -> Any:
+    refuse_unusable(path)
+    if path.stat().st_size > LARGEST_JSON:
+        raise StudioError(f"{path.name} is over {LARGEST_JSON >> 20} MB, which no settings file is.", "Choose another.")
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(path.read_bytes(), object_pairs_hook=make_object)
     except json.JSONDecodeError as error:
         raise StudioError(
             f"{path.name} is not valid JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, "
@@ -138,8 +155,9 @@ def read_json(path: Path) -> Any:
         ) from error
     except UnicodeDecodeError as error:
         raise StudioError(f"{path.name} is not UTF-8 text.", "Save it with the encoding UTF-8.") from error
-    except RecursionError as error:
-        raise StudioError(f"{path.name} is nested too deeply to be a settings file.", "Choose another.") from error
+    except (RecursionError, ValueError) as error:
+        fault = "is nested too deeply" if isinstance(error, RecursionError) else "holds a number that is too long"
+        raise StudioError(f"{path.name} {fault} for a settings file.", "Choose another.") from error
 
 
 def read_deploy(path: Path) -> Deploy:
@@ -161,3 +179,5 @@ def read_deploy(path: Path) -> Deploy:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
         raise StudioError(f"{path.name} is damaged ({place}: {problem['msg']}).", "Build the model again.") from error
+    except StudioError as error:
+        raise StudioError(f"{path.name} is damaged: {error.message}", "Build the model again.") from error

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import onnx_ir as ir
+
 from studio.core.build.compiling import Compilation, compile_library, find_processor, prepared, quantize
 from studio.core.build.deploy import Deploy, Timing
 from studio.core.build.linking import Linker, linker_for
@@ -12,10 +14,11 @@ from studio.core.build.running.timing import runtime_timer, time_library
 from studio.core.build.selftest import Case, sample_count, write_header, write_selftest
 from studio.core.build.subject import Built, Subject
 from studio.core.build.verifying import Verifier
-from studio.core.compare import CannotRun, Effect, OnnxEngine, Verdict
+from studio.core.compare import CannotRun, OnnxEngine, Verdict
 from studio.core.jobs import StudioError, WorkerFailure, atomic_folder, report, scratch_folder
 from studio.core.model.wording import plural
 from studio.core.samples import Samples
+from studio.core.samples.pictures import picture_input_of
 
 _TIMING_SECONDS = 0.3
 
@@ -42,33 +45,46 @@ def build_library(
     processor = find_processor(target)
     model = prepared(subject.model, subject.title, options.accelerator)
     if quantizes:
-        notes += quantize(model, options)
+        notes += [*quantize(model, options), *_note_on_pictures(model)]
         model = prepared(model, subject.title, options.accelerator)
 
     with scratch_folder() as scratch:
         compilation = compile_library(subject, model, name, options, processor, scratch)
         deploy, comparison = compilation.deploy, None
         deploy.build.linked_with = linker.title
-        effect: Effect = "loses precision" if quantizes else subject.effect
         try:
             with atomic_folder(options.folder) as staging:
                 report("Linking (the first time for a system, this can take a minute)")
                 libraries = linker.library(compilation.code, staging / deploy.model.path)
+                deploy.model.checksum = deploy.checksum_of(libraries[0])
                 if checks:
-                    verifier = Verifier(subject, compilation, effect, options.sample_options())
+                    verifier = Verifier(subject, compilation, options.sample_options(), quantizes)
                     comparison, deploy.check = verifier.verify(lambda: staging if staging.exists() else options.folder)
                     notes += comparison.notes if comparison else []
                 if deploy.check.verdict == "different" and not keep:
                     raise _Withheld
                 if comparison and comparison.verdict.kind != "not checked" and target.is_this_computer:
                     deploy.check.timing = _time(subject, deploy, libraries[0], samples)
-                written = [*libraries, *_write_the_rest(subject, compilation, libraries, linker, samples)]
+                exemplar = model if quantizes else subject.model
+                written = [*libraries, *_write_the_rest(exemplar, compilation, libraries, linker, samples)]
         except _Withheld:
             written = []
+    if written and not options.debug:
+        (options.folder / f"{name}.ir").unlink(missing_ok=True)  # it would describe an earlier library
     verdict = Verdict(deploy.check.verdict, deploy.check.summary)
     return Built(
         name, target, options.folder, verdict, [options.folder / p.name for p in written], notes, deploy, comparison
     )
+
+
+def _note_on_pictures(model: ir.Model) -> list[str]:
+    """Ranges that were measured with the wrong preprocessing look right in every check, and clip on the device."""
+    if (picture := picture_input_of(model)) is None:
+        return []
+    return [
+        f"It is calibrated for pictures prepared so: {picture.record.sentence()}. "
+        "If the model was trained on others, set the preprocessing (--mean, --std, -c) and build again."
+    ]
 
 
 def _time(subject: Subject, deploy: Deploy, library: Path, samples: Samples) -> Timing:
@@ -81,11 +97,12 @@ def _time(subject: Subject, deploy: Deploy, library: Path, samples: Samples) -> 
 
 
 def _write_the_rest(
-    subject: Subject, compilation: Compilation, libraries: list[Path], linker: Linker, samples: Samples
+    exemplar: ir.Model, compilation: Compilation, libraries: list[Path], linker: Linker, samples: Samples
 ) -> list[Path]:
+    """`exemplar` gives the outputs that the self-test expects."""
     report("Writing the self-test")
     deploy, folder = compilation.deploy, libraries[0].parent
-    cases = _cases(subject, samples.spread(sample_count(deploy)))
+    cases = _cases(exemplar, samples.spread(sample_count(deploy)))
     described = "made-up values" if samples.made_up else f"{plural(len(cases), 'sample')} of yours"
     selftest = write_selftest(deploy, libraries, linker, compilation.code, cases, described)
     written = [write_header(deploy, folder), deploy.write(folder), selftest]
@@ -94,10 +111,10 @@ def _write_the_rest(
     return written
 
 
-def _cases(subject: Subject, samples: Samples) -> list[Case]:
+def _cases(model: ir.Model, samples: Samples) -> list[Case]:
     feeds = [sample.feeds for sample in samples]
     try:
-        with OnnxEngine(subject.model, subject.title) as engine:
+        with OnnxEngine(model, "the model") as engine:
             return [(given, engine.run(given)) for given in feeds]
     except (CannotRun, WorkerFailure):
         return [(given, None) for given in feeds]

@@ -14,6 +14,12 @@ from studio.core.model import InputShape
 from studio.core.samples import PictureOptions, SampleOptions
 
 _LONGEST_NAME = 100
+# Names that would clash with functions, headers or libraries of the runtime and the system, or with Windows' devices.
+_TAKEN_NAMES = re.compile(
+    r"pool|signal|first|sem|shm|mq|iconv|lib(c|m|dl|pthread|opencl)|std(int|io|lib|def)|string|math|time|features"
+    r"|con|prn|aux|nul|(com|lpt)\d",
+    re.IGNORECASE,
+)
 _LEVELS = {
     1: "1: a fast kernel for each operator",
     2: "2: fuse neighbouring operators",
@@ -44,7 +50,7 @@ class TargetOptions(Options):
     ] = Field("cpu", title="Runs on", description="What does the work. SlimAI needs SemiDrive's own compiler.")
     cpu: Annotated[str | None, BeforeValidator(_lower_case)] = Field(
         None,
-        pattern=r"^[a-z0-9][a-z0-9._-]*$",
+        pattern=r"^[a-z0-9][a-z0-9._-]{0,40}$",
         title="Processor",
         description="A name such as cortex-a55 or x86-64-v3. If empty: this processor when building for this "
         "computer, and otherwise code that runs on every one.",
@@ -121,6 +127,11 @@ class LibraryOptions(TargetOptions, PictureOptions):
     def folder(self) -> Path:
         return self.save.expanduser() / self.target.folder_name
 
+    @property
+    def vendor_folder(self) -> Path:
+        """Where the files that sdnn_build reads are written."""
+        return self.folder / "sdnn"
+
     def sample_options(self) -> SampleOptions:
         return SampleOptions(**PictureOptions.taken_from(self).given(), inputs=self.samples)
 
@@ -161,4 +172,4 @@ def c_name(text: str) -> str:
     """The nearest name that suits both a file and a C function."""
     unaccented = "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
     name = re.sub(r"[^A-Za-z0-9_]+", "_", unaccented).strip("_")[:_LONGEST_NAME]
-    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+    return name if name[:1].isalpha() and not _TAKEN_NAMES.fullmatch(name) else f"model_{name}".rstrip("_")

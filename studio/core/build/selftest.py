@@ -17,7 +17,7 @@ from studio.core.model.specs import format_shape
 
 RESULTS_SUFFIX = ".results.npz"
 MOST_SAMPLES, MOST_SAMPLE_BYTES = 16, 256 << 20
-# Relative errors (L2) of an output.
+# Relative errors (L2) of an output: of the worst sample, and, at reduced precision, of all samples together.
 _SAME_BELOW, _CLOSE_BELOW = 1e-3, 0.25
 
 Case = tuple[Arrays, Arrays | None]  # inputs, and the outputs to expect
@@ -80,9 +80,7 @@ def write_program(
         npy_header=_npy_header,
         compares=compares,
         same_below=_SAME_BELOW,
-        close_below=_CLOSE_BELOW
-        if deploy.build.quantized or deploy.build.narrowest_float != "float32"
-        else _SAME_BELOW,
+        close_below=_CLOSE_BELOW if deploy.build.quantized or deploy.build.narrowest_float != "float32" else 0,
     )
     program = folder / ("selftest.exe" if deploy.target.os == "windows" else "selftest")
     return program if linker.program(source, folder / libraries[0].name, program, code) else None

@@ -18,7 +18,10 @@ def input_specs(model: ir.Model) -> list[TensorSpec]:
 
 def suggested_shapes(model: ir.Model) -> list[InputShape]:
     """Usual sizes for the inputs that leave some open."""
-    specs, record = input_specs(model), preprocessing_of(model) or Preprocessing()
+    return usual_shapes(input_specs(model), preprocessing_of(model) or Preprocessing())
+
+
+def usual_shapes(specs: Sequence[TensorSpec], record: Preprocessing) -> list[InputShape]:
     height, width = record.size or (224, 224)
     shapes = shapes_for(specs, picture_input(specs, record), Sizes(1, height, width, length=128))
     return [InputShape(spec.name, shapes[spec.name]) for spec in specs if not spec.is_static]

@@ -13,11 +13,12 @@ SYSTEM_TITLES = {"linux": "Linux", "android": "Android", "qnx": "QNX", "windows"
 ANDROID_API = 24
 
 # Android's triple needs all four parts: with three, LLVM uses x18, which Android reserves.
-# QNX follows the same ELF conventions as Linux, and LLVM has no triple for it.
+# LLVM has no triple for QNX. Android's gives plain ELF code that is right whether or not QNX reserves x18.
+_ANDROID_TRIPLE = f"{{host}}-unknown-linux-android{ANDROID_API}"
 _TRIPLES = {
     "linux": "{host}-unknown-linux-gnu",
-    "qnx": "{host}-unknown-linux-gnu",
-    "android": f"{{host}}-unknown-linux-android{ANDROID_API}",
+    "qnx": _ANDROID_TRIPLE,
+    "android": _ANDROID_TRIPLE,
     "windows": "{host}-w64-windows-gnu",
     "macos": "{host}-apple-macosx11.0.0",
 }
@@ -69,6 +70,7 @@ def presets() -> dict[str, Target]:
     return {
         "This computer": here,
         "This computer's graphics card": Target(here.host, here.os, "gpu"),
+        "Any 64-bit Arm board with Linux": Target("aarch64", "linux"),
         "Raspberry Pi 4 (64-bit system)": Target("aarch64", "linux", cpu="cortex-a72"),
         "Raspberry Pi 5 (64-bit system)": Target("aarch64", "linux", cpu="cortex-a76"),
         "Cortex-A55 board with Linux": Target("aarch64", "linux", cpu="cortex-a55"),

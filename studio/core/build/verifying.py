@@ -12,29 +12,57 @@ from studio.core.build.linking.elf import read_elf
 from studio.core.build.running import open_library
 from studio.core.build.subject import Subject
 from studio.core.build.target import Target, this_computer
-from studio.core.compare import CannotRun, Comparison, Effect, check
+from studio.core.compare import CannotRun, Comparison, Effect, OnnxEngine, check
 from studio.core.jobs import StudioError, report
 from studio.core.model.wording import plural
 from studio.core.samples import SampleOptions
 
 _FINISH = "Run the self-test on the device to finish the check."
-_MOST_SAMPLES, _MOST_EMULATED_SAMPLES = 64, 2
+_TRY_MORE_BITS = "Check the preprocessing, or choose the precision auto or 16bit."
+_MOST_SAMPLES, _MOST_EMULATED_SAMPLES = 64, 8
+_EMULATED_OPERATIONS = 1e9  # about what qemu-user does in three seconds
 
 
 @dataclass(frozen=True)
 class Verifier:
     subject: Subject
     compilation: Compilation
-    effect: Effect
     samples: SampleOptions
+    was_quantized: bool  # by this build
+
+    @property
+    def effect(self) -> Effect:
+        return "loses precision" if self.was_quantized else self.subject.effect
 
     def verify(self, folder: Callable[[], Path]) -> tuple[Comparison | None, CheckEntry]:
         """`folder` tells where the library is now, which a comparison that is opened later still needs to know."""
         report("Checking the library")
+        deploy = self.compilation.deploy
         try:
-            return self._run(self.compilation.deploy, folder)
+            comparison, entry = self._run(deploy, folder)
         except CannotRun as obstacle:
-            return None, self._without_running(folder(), obstacle)
+            comparison, entry = None, self._without_running(folder(), obstacle)
+        is_settled = comparison and deploy.target.is_this_computer and entry.verdict != "different"
+        if (self.was_quantized and not is_settled) or entry.samples == CheckEntry().samples:
+            entry = self._with_model_checked(entry)
+        if entry.verdict == "not checked" and comparison is None:
+            entry.summary += f" {_FINISH}"
+        return comparison, entry
+
+    def _with_model_checked(self, entry: CheckEntry) -> CheckEntry:
+        """What was compiled runs here on many samples, even where the library runs on few or on none."""
+        model = self.compilation.model
+        found = check(self.subject.engine, lambda: OnnxEngine(model, "the compiled model"), self.effect, self.samples)
+        if found.verdict.kind == "not checked":
+            return entry
+        what, samples = "the quantized model" if self.was_quantized else "the model as compiled", _samples_of(found)
+        sentence = f"In ONNX Runtime, on {samples}, {what}: {found.verdict}"
+        method = "; ".join(filter(None, [entry.method.removeprefix("none"), f"{what} was run in ONNX Runtime"]))
+        if found.verdict.kind != "different":
+            return entry.model_copy(update={"summary": f"{entry.summary} {sentence}", "method": method})
+        if self.was_quantized:
+            sentence = f"Quantizing loses too much. {found.verdict} {_TRY_MORE_BITS}"
+        return CheckEntry(verdict="different", summary=sentence, method=method, samples=samples)
 
     def _run(self, deploy: Deploy, folder: Callable[[], Path]) -> tuple[Comparison, CheckEntry]:
         with open_library(deploy, folder()) as engine:
@@ -44,11 +72,10 @@ class Verifier:
                 lambda: opened.pop() if opened else open_library(deploy, folder()),
                 self.effect,
                 self.samples,
-                most=_MOST_SAMPLES if deploy.target.is_this_computer else _MOST_EMULATED_SAMPLES,
+                most=_most_samples(deploy),
             )
             opened.clear()
-        samples = "made-up values" if comparison.made_up else plural(comparison.sample_count, "sample")
-        verdict = comparison.verdict
+        verdict, samples = comparison.verdict, _samples_of(comparison)
         return comparison, CheckEntry(verdict=verdict.kind, summary=str(verdict), method=engine.method, samples=samples)
 
     def _without_running(self, folder: Path, obstacle: CannotRun) -> CheckEntry:
@@ -65,10 +92,9 @@ class Verifier:
             else:
                 sentences.append(f"The same code was linked for {stand_in.title} and run instead: {found.summary}")
                 methods.append(f"the same code was linked for {stand_in.title} and {found.method}")
-        differs = found.verdict == "different"
         return CheckEntry(
-            verdict="different" if differs else "not checked",
-            summary=" ".join(sentences if differs else [*sentences, _FINISH]),
+            verdict="different" if found.verdict == "different" else "not checked",
+            summary=" ".join(sentences),
             method="; ".join(methods) or "none",
             samples=found.samples,
         )
@@ -76,8 +102,9 @@ class Verifier:
     def _linked_for(self, target: Target) -> Deploy:
         deploy, code = self.compilation.deploy, self.compilation.code
         name = deploy.model.name + target.library_suffix
-        linker_for(target).library(code, code.folder / name)
-        return deploy.model_copy(update={"target": target, "model": deploy.model.model_copy(update={"path": name})})
+        library = linker_for(target).library(code, code.folder / name)[0]
+        model = deploy.model.model_copy(update={"path": name, "checksum": deploy.checksum_of(library)})
+        return deploy.model_copy(update={"target": target, "model": model})
 
     def _inspect(self, library: Path) -> str:
         elf, deploy = read_elf(library), self.compilation.deploy
@@ -87,6 +114,17 @@ class Verifier:
             raise StudioError(f"The library that {deploy.build.linked_with} made {fault}.", "Check that setting.")
         needs = ", ".join(elf.needed) or "the system's C library"
         return f"It is an {elf.host} library with all its functions, and needs only {needs}."
+
+
+def _samples_of(comparison: Comparison) -> str:
+    return "made-up values" if comparison.made_up else plural(comparison.sample_count, "sample")
+
+
+def _most_samples(deploy: Deploy) -> int:
+    if deploy.target.is_this_computer:
+        return _MOST_SAMPLES
+    operations = sum(kernel.operations for kernel in deploy.build.kernels)
+    return max(min(int(_EMULATED_OPERATIONS / (operations + 1)), _MOST_EMULATED_SAMPLES), 1)
 
 
 def _stand_in_for(target: Target) -> Target:

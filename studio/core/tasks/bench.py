@@ -1,4 +1,4 @@
-"""Times a built library, kernel by kernel, or any model in ONNX Runtime."""
+"""Times a built library, or any model in ONNX Runtime: the whole, and kernel by kernel."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -26,6 +26,7 @@ from studio.core.jobs.options import Advanced, Pick
 from studio.core.model.specs import format_shape
 from studio.core.samples import SampleOptions
 from studio.core.tasks.options import SourceOptions
+from studio.core.tasks.profile import TimingOptions, profile_model
 from studio.core.tasks.sources import load
 
 
@@ -43,7 +44,7 @@ class BenchOptions(SampleOptions, SourceOptions):
 class Benchmark:
     sentence: str
     timing: Timing
-    kernels: list[KernelTime] = field(default_factory=list)  # of a library, slowest first
+    kernels: list[KernelTime] = field(default_factory=list)  # slowest first
 
 
 def bench(options: BenchOptions) -> Benchmark:
@@ -62,7 +63,13 @@ def _bench_model(model: ir.Model, options: BenchOptions) -> Benchmark:
         (seconds,) = medians_in_turns([timer], feeds, options.seconds)
     shapes = ", ".join(f"{name} {format_shape(values.shape)}" for name, values in feeds.items())
     sentence = f"One run takes {time_text(seconds)} in ONNX Runtime on {threads_text(options.threads)} ({shapes})."
-    return Benchmark(sentence, Timing(threads=options.threads, seconds=seconds))
+    timing = TimingOptions(**SampleOptions.taken_from(options).given(), threads=options.threads or None)
+    profile = profile_model(model, "each kernel", timing)
+    kernels = [
+        KernelTime(node.operator, (node.name,), node.seconds, node.seconds / (profile.seconds or 1), 0)
+        for node in sorted(profile.nodes, key=lambda node: -node.seconds)
+    ]
+    return Benchmark(sentence, Timing(threads=options.threads, seconds=seconds), kernels)
 
 
 def _bench_library(deploy: Deploy, folder: Path, options: BenchOptions) -> Benchmark:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from studio.core.build.deploy import is_deploy_file
 from studio.core.build.options import LibraryOptions, Tools, c_name
+from studio.core.build.shapes import suggested_shapes, usual_shapes
 from studio.core.build.subject import Subject
 from studio.core.build.vendor.cfg import Cfg, read_cfg
 from studio.core.build.vendor.inputs import MOST_MODELS
@@ -17,6 +18,8 @@ from studio.core.build.vendor.model_json import is_model_json, read_model_json
 from studio.core.formats import Source, format_named, identify
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Flag, Hidden, Pick
+from studio.core.model import InputShape, TensorSpec, open_model
+from studio.core.samples import Preprocessing
 from studio.core.tasks.options import AnyFormatOptions, CheckOptions, Paths
 
 _FORMAT_NAMES = {"tf": "tensorflow"}
@@ -48,8 +51,16 @@ class Request:
     overridable: frozenset[str] = frozenset()  # what the model JSON set, over which the cfg wins
 
     @classmethod
-    def of(cls, model: Source | Subject, settings: BuildSettings, **more: Any) -> "Request":
+    def of(
+        cls, model: Source | Subject, settings: BuildSettings, json_file: Path | None = None, **more: Any
+    ) -> "Request":
         settings.refuse_contradictions()
+        for file in filter(None, [json_file, settings.cfg, model.path if isinstance(model, Source) else model.file]):
+            if settings.is_for_vendor and file.resolve().parent == settings.vendor_folder.resolve():
+                raise StudioError(
+                    f"This build writes its files into {settings.vendor_folder}, and would replace {file.name} there.",
+                    "Save it in another folder (--save), or run sdnn_build on those files yourself.",
+                )
         return cls(model, settings, read_cfg(settings.cfg) if settings.cfg else None, **more)
 
     @property
@@ -76,7 +87,7 @@ def plan(options: BuildOptions) -> list[Request]:
     if not options.files:
         raise StudioError("No model was named.", "Add -f and a model's file, as in -f model.onnx.")
     flags, requests = BuildSettings.taken_from(options).given(), []
-    for paths in _models_among(options.files):
+    for paths in models_among(options.files):
         if not is_model_json(paths[0]):
             requests.append(Request.of(source_of(paths, options.type), BuildSettings(**flags)))
             continue
@@ -87,7 +98,7 @@ def plan(options: BuildOptions) -> list[Request]:
             "notes": saved.notes,
             "overridable": frozenset(saved.values.keys() - flags.keys()),
         }
-        requests.append(Request.of(source_of(saved.paths, settings.type), settings, **more))
+        requests.append(Request.of(source_of(saved.paths, settings.type), settings, paths[0], **more))
     refuse_clashes(requests)
     return [_with_own_inputs(request) for request in requests] if len(requests) > 1 else requests
 
@@ -110,6 +121,22 @@ def source_of(paths: Sequence[Path], kind: str | None) -> Source:
             "Leave the type out: it is told from the file.",
         )
     return source
+
+
+def shapes_to_offer(model: Source | Subject) -> tuple[list[InputShape], bool]:
+    """Fixed sizes for the user to confirm or change, and whether the model itself leaves any open."""
+    if isinstance(model, Subject) or model.format.name == "onnx":
+        shapes = suggested_shapes(model.model if isinstance(model, Subject) else open_model(model.path))
+        return shapes, bool(shapes)
+    proposed = _proposed_shapes(model)
+    specs = [TensorSpec(entry.name, entry.shape, "float32") for entry in proposed if entry.shape is not None]
+    usual = {entry.name: entry for entry in usual_shapes(specs, Preprocessing())}
+    return [usual.get(entry.name, entry) for entry in proposed], bool(usual) or len(specs) < len(proposed)
+
+
+def _proposed_shapes(source: Source) -> list[InputShape]:
+    proposed = source.format.inspect(source, source.format.options()).values.get("input_shapes", [])
+    return BuildSettings(input_shapes=proposed).input_shapes
 
 
 def refuse_clashes(requests: Sequence[Request]) -> None:
@@ -140,7 +167,7 @@ def batches(requests: Sequence[Request]) -> list[list[Request]]:
     return list(grouped.values())
 
 
-def _models_among(files: Sequence[Path]) -> Iterator[list[Path]]:
+def models_among(files: Sequence[Path]) -> Iterator[list[Path]]:
     """Two neighbours are one model if they are its two files, unless the second has a namesake after it."""
     waiting = list(files)
     while waiting:
@@ -165,7 +192,6 @@ def _with_own_inputs(request: Request) -> Request:
     source, given = request.model, request.given
     if not given.input_shapes or not isinstance(source, Source) or source.format.name == "pytorch":
         return request
-    proposed = source.format.inspect(source, source.format.options()).values.get("input_shapes", [])
-    own = {entry.name for entry in BuildSettings(input_shapes=proposed).input_shapes}
+    own = {entry.name for entry in _proposed_shapes(source)}
     shapes = [entry for entry in given.input_shapes if entry.name in own or not own]
     return dataclasses.replace(request, given=given.replace(input_shapes=shapes))

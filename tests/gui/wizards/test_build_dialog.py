@@ -40,7 +40,7 @@ def test_builds_the_edited_model_for_this_computer(qtbot, window, tmp_path, monk
     assert call(card.result, feeds)[1]["pooled"] == pytest.approx(expected, abs=1e-4)
     assert [(delivery.kind, delivery.values["name"]) for delivery in tab.document.deliveries] == [("build", "my_net")]
 
-    click(qtbot, card, "Time per kernel, slowest first")
+    assert card.kernels.isVisible()
     rows = range(card.kernels.rowCount())
     card.kernels.setCurrentCell(next(row for row in rows if "relu2" in card.kernels.item(row, 4).text()), 0)
     assert "relu2" in [node.name for node in tab.canvas.selected_nodes()]
@@ -118,6 +118,6 @@ def test_settings_save_and_load_as_the_model_json(qtbot, window, tmp_path, monke
     drop(window, tmp_path / "net.json")
     settle(qtbot)
     dialog = top_dialog(window)
-    assert dialog.form.models.currentText() == "net.onnx"
+    assert dialog.form.models.combo.currentText() == "net.onnx"
     assert dialog.form.build_settings() == saved
     dialog.reject()

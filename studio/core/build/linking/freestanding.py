@@ -31,9 +31,9 @@ class FreestandingLinker(Linker):
 
     def compiler(self) -> Command:
         system = [self.target.triple] if self.target.os == "android" else [f"{self.target.host}-none-elf", "-D__QNX__"]
-        atomics = ["-mno-outline-atomics"] if self.target.host == "aarch64" else []
+        for_arm = ["-mno-outline-atomics", "-ffixed-x18"] if self.target.host == "aarch64" else []
         headers = ["-nostdinc", "-isystem", str(zig_program().parent / "lib" / "include")]
-        bare = ["-ffreestanding", "-fno-stack-protector", *atomics, *headers]
+        bare = ["-ffreestanding", "-fno-stack-protector", *for_arm, *headers]
         return [zig_program(), "clang", "-target", *system, *bare, *C_FLAGS]
 
     def library(self, code: Code, out: Path) -> list[Path]:
@@ -48,16 +48,9 @@ class FreestandingLinker(Linker):
         """Android's kernel is Linux, so it runs a static program, which holds the library's code."""
         if self.target.os != "android" or code is None or code.loads_libraries:
             return False
-        compiler = [
-            str(zig_program()),
-            "cc",
-            "-target",
-            f"{self.target.host}-linux-musl",
-            "-mcpu=baseline",
-            "-static",
-            "-s",
-        ]
-        self.run([*compiler, *C_FLAGS, "-I", code.folder, source, *code.sources, *code.objects, "-o", out], code.folder)
+        compiler: Command = [zig_program(), "cc", "-target", f"{self.target.host}-linux-musl", "-mcpu=baseline"]
+        inputs: Command = ["-I", code.folder, source, *code.sources, *code.objects]
+        self.run([*compiler, "-static", "-s", *C_FLAGS, *inputs, "-o", out], code.folder)
         return True
 
     def _compile(self, source: Path, folder: Path) -> Path:

@@ -26,4 +26,9 @@ def open_library(deploy: Deploy, folder: Path, threads: int = 0) -> LibraryEngin
     library = (folder / deploy.model.path).absolute()
     if not library.is_file():
         raise StudioError(f"The library {library} is missing.", "Keep it in the same folder as its deploy file.")
+    if deploy.checksum_of(library) != deploy.model.checksum:
+        raise StudioError(
+            f"{library.name} is not the library that its deploy file describes: one of the two has been changed.",
+            "Use both files from one build, or build the model again.",
+        )
     return (NativeEngine if deploy.target.is_this_computer else EmulatedEngine)(deploy, library, threads)

@@ -9,7 +9,7 @@ import numpy as np
 from studio.core.build import codes
 from studio.core.build.deploy import Deploy
 from studio.core.build.selftest import dense_arrays
-from studio.core.compare import Arrays, CannotRun, Engine, Layer
+from studio.core.compare import Arrays, CannotRun, Engine, Layer, Scale
 from studio.core.jobs import StudioError, WorkerFailure, worker
 from studio.core.model import TensorSpec
 
@@ -24,6 +24,8 @@ class LibraryEngine(Engine):
         self.deploy, self.library, self.threads = deploy, library, threads
         self.quantized, self.narrowest_float = deploy.build.quantized, deploy.build.narrowest_float
         self.class_names = deploy.model.class_names
+        ends = (*deploy.model.inputs, *deploy.model.outputs)
+        self.scales = {entry.name: Scale(entry.scale, entry.zero_point or 0) for entry in ends if entry.scale}
         self.hints.table_sizes = {entry.name: entry.table_size for entry in deploy.model.inputs if entry.table_size}
         with self.resources:
             self._start()

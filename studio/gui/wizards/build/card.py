@@ -20,7 +20,7 @@ class ResultCard(QWidget):
     """`select_nodes` hears of the nodes of a kernel that is clicked."""
 
     def __init__(
-        self, title: str, result: Built | StudioError, select_nodes: Callable[[Sequence[str]], object]
+        self, title: str, result: Built | StudioError, select_nodes: Callable[[Sequence[str]], object], is_alone: bool
     ) -> None:
         super().__init__()
         self.result, self.verdict, self.figures = result, Banner(), dict[str, str]()
@@ -46,10 +46,13 @@ class ResultCard(QWidget):
             names = ", ".join(file.name for file in result.files)
             self.column.addWidget(label(f"Saved in {result.folder}: {names}", "hint"))
         else:
-            advice = "Nothing was saved. A debug build would name the first layer that goes wrong."
+            advice = "Nothing was saved. Among the options, a debug build names the first layer that goes wrong."
             self.column.addWidget(label(advice, "muted"))
         if result.deploy and timing:
-            self._add_kernels(result.deploy, timing, select_nodes)
+            self._add_kernels(result.deploy, timing, select_nodes).set_open(is_alone)
+        elif result.deploy and result.files:
+            advice = f"For the time of a run and of each kernel, copy {result.name}_selftest to the device and run it."
+            self.column.addWidget(label(advice, "hint"))
 
     def _add_figures(self, built: Built, timing: Timing | None) -> None:
         if built.library:
@@ -72,10 +75,11 @@ class ResultCard(QWidget):
             grid.setColumnStretch(column, 1)
         self.column.addLayout(grid)
 
-    def _add_kernels(self, deploy: Deploy, timing: Timing, select_nodes: Callable[[Sequence[str]], object]) -> None:
+    def _add_kernels(self, deploy: Deploy, timing: Timing, select_nodes: Callable[[Sequence[str]], object]) -> Folded:
         kernels = slowest_kernels(deploy, timing)
         self.kernels = table(KERNEL_HEADINGS, map(kernel_row, kernels))
         self.kernels.setAccessibleName("Time per kernel")
         self.kernels.currentCellChanged.connect(lambda row: row >= 0 and select_nodes(kernels[row].nodes))
-        self.column.addWidget(Folded("Time per kernel, slowest first", self.kernels))
+        self.column.addWidget(folded := Folded("Time per kernel, slowest first", self.kernels))
         fit_rows(self.kernels, _KERNEL_ROWS_SHOWN)
+        return folded

@@ -1,12 +1,12 @@
-"""The two choices at the top of the dialog: which model, and for which device."""
+"""The two choices at the top of the dialog: which models, and for which device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
+from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QTabBar, QVBoxLayout, QWidget
 
 from studio.core.build.options import TargetOptions
 from studio.core.build.subject import Subject
@@ -17,7 +17,7 @@ from studio.core.jobs.options import Labels, marker
 from studio.gui.forms.editors import ChoiceEditor, Combo, Editor, TextEditor
 from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.tab import Tab
-from studio.gui.widgets import label, plain_tip
+from studio.gui.widgets import label, plain_caption, plain_tip
 
 _CUSTOM = "Another device"
 _PROCESSORS = (
@@ -41,7 +41,7 @@ def titled(title: str, *parts: QWidget) -> QHBoxLayout:
     row.setSpacing(6)
     row.addWidget(heading)
     for index, part in enumerate(parts):
-        row.addWidget(part, 0 if index else 1)
+        row.addWidget(part, 0 if index else 1, Qt.AlignmentFlag.AlignTop)
     return row
 
 
@@ -81,32 +81,70 @@ class ModelChoice:
         return Subject(document.model, document.title, file=None if document.steps else document.loaded.source.path)
 
 
-class ModelPicker(Combo):
+class ModelPicker(QWidget):
+    """One model, from a list; or several, as tabs. `choice` is the one whose own settings are shown."""
+
+    changed = Signal()
+
     def __init__(self, tabs: Sequence[Tab], current: Tab | None) -> None:
         super().__init__()
-        self.setAccessibleName("Model")
-        self.setPlaceholderText("Choose a model")
-        self._choices = [ModelChoice(tab) for tab in tabs]
-        self.addItems([choice.title for choice in self._choices])
-        self.setCurrentIndex(list(tabs).index(current) if current else -1)
-
-    @property
-    def choice(self) -> ModelChoice | None:
-        return self._choices[self.currentIndex()] if self.currentIndex() >= 0 else None
+        self._known = [ModelChoice(tab) for tab in tabs]
+        self.chosen = [ModelChoice(current)] if current else []
+        self.choice = next(iter(self.chosen), None)
+        self.combo, self.bar = Combo(), QTabBar(tabsClosable=True, expanding=False, accessibleName="Models")
+        self.combo.setAccessibleName("Model")
+        self.combo.setPlaceholderText("Choose one or more models, or drop them here")
+        self.bar.setElideMode(Qt.TextElideMode.ElideMiddle)
+        self._hint = label("Each has its own name, sizes and preprocessing. The other settings hold for all.", "hint")
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(2)
+        for part in (self.combo, self.bar, self._hint):
+            column.addWidget(part)
+        self.combo.currentIndexChanged.connect(lambda index: self._take([self._known[index]]))
+        self.bar.currentChanged.connect(lambda index: self.turn_to(self.chosen[index]))
+        self.bar.tabCloseRequested.connect(lambda index: self._take(self.chosen[:index] + self.chosen[index + 1 :]))
+        self._take(self.chosen)
 
     def required(self) -> ModelChoice:
         if self.choice is None:
-            raise StudioError("No model is chosen.", "Press “Other file” and choose one.")
+            raise StudioError("No model is chosen.", "Press “Choose” beside Model.")
         return self.choice
 
-    def choose(self, source: Source) -> None:
+    def choose(self, sources: Sequence[Source], adding: bool = False) -> None:
+        picked = [self._choice_of(source) for source in sources]
+        self._take(list(dict.fromkeys([*(self.chosen if adding else ()), *picked])), picked[0])
+
+    def turn_to(self, choice: ModelChoice) -> None:
+        self.choice = choice
+        with QSignalBlocker(self.bar):
+            self.bar.setCurrentIndex(self.chosen.index(choice))
+        self.changed.emit()
+
+    def _choice_of(self, source: Source) -> ModelChoice:
         """A file that is open and unchanged is chosen as its tab."""
         wanted = [path.resolve() for path in source.paths]
-        known = [[path.resolve() for path in choice.files()] for choice in self._choices]
-        if wanted not in known:
-            self._choices.append(ModelChoice(source))
-            self.addItem(source.title)
-        self.setCurrentIndex(known.index(wanted) if wanted in known else len(known))
+        for choice in self._known:
+            if [path.resolve() for path in choice.files()] == wanted:
+                return choice
+        self._known.append(ModelChoice(source))
+        return self._known[-1]
+
+    def _take(self, chosen: list[ModelChoice], shown: ModelChoice | None = None) -> None:
+        self.chosen = chosen
+        with QSignalBlocker(self.combo), QSignalBlocker(self.bar):
+            self.combo.clear()
+            self.combo.addItems([choice.title for choice in self._known])
+            self.combo.setCurrentIndex(self._known.index(chosen[0]) if chosen else -1)
+            while self.bar.count():
+                self.bar.removeTab(0)
+            for choice in chosen:
+                self.bar.setTabToolTip(self.bar.addTab(plain_caption(choice.title)), plain_tip(str(choice.place)))
+        self.combo.setVisible(len(chosen) < 2)
+        for part in (self.bar, self._hint):
+            part.setVisible(len(chosen) > 1)
+        if chosen:
+            self.turn_to(shown or chosen[0])
 
 
 class TargetPicker(QWidget):

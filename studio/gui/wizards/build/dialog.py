@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QTimer
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QPushButton
 
 from studio.core.build.compiling import CannotBuild
@@ -17,7 +18,7 @@ from studio.core.build.vendor.model_json import is_model_json
 from studio.core.formats import Source
 from studio.core.jobs import StudioError, check_cancelled, explain
 from studio.core.tasks.build import find_obstacles
-from studio.core.tasks.build_plan import refuse_clashes
+from studio.core.tasks.build_plan import Request, models_among, refuse_clashes, source_of
 from studio.gui import messages, pickers
 from studio.gui.dialogs import TaskDialog
 from studio.gui.jobs import RunningJob, in_background
@@ -61,12 +62,18 @@ class BuildDialog(TaskDialog):
             button("Save settings…", partial(self._showing_errors, self._save_settings)),
             button("Add to queue", partial(self._showing_errors, self._add_to_queue), icon="mdi6.playlist-plus"),
         ]
+        self._settings_buttons[2].setToolTip(
+            "Keep these settings as a build, and go on to choose another model or device"
+        )
         for place, made in zip((0, 1, 5), self._settings_buttons, strict=True):
             self.button_row.insertWidget(place, made)
         self.queue.removed.connect(lambda gone: self._show_queue([e for e in self.queue.entries if e is not gone]))
         self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE)
         self._pause.timeout.connect(self._look_for_obstacles)
         self.form.changed.connect(self._pause.start)
+        self.form.picked.connect(self.take_files)
+        self.form.models.changed.connect(self._name_the_button)
+        self.setAcceptDrops(True)
         self.resize(820, 300)
         self._look_for_obstacles()
 
@@ -78,10 +85,26 @@ class BuildDialog(TaskDialog):
 
         self._showing_errors(load)
 
+    def take_files(self, paths: Sequence[Path], adding: bool) -> None:
+        def take() -> None:
+            if len(paths) == 1 and is_model_json(paths[0]):
+                self.load_settings(paths[0])
+            else:
+                self.form.models.choose([source_of(own, None) for own in models_among(paths)], adding)
+
+        self._showing_errors(take)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(self.run_button.isVisible() and any(url.isLocalFile() for url in event.mimeData().urls()))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.take_files([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()], adding=True)
+
     def work(self) -> Callable[[], list[Entry]] | None:
-        entries = self.queue.entries or list(filter(None, [self._present_entry()]))
+        entries = self.queue.entries or self._present_entries()
         if not entries:
             return None
+        refuse_clashes([entry.request for entry in entries])
         tools, search = self.form.tools.options(), self._search
         self._pause.stop()
         self.form.remember()
@@ -104,7 +127,7 @@ class BuildDialog(TaskDialog):
         for entry in result:
             assert entry.result is not None
             title = f"{entry.request.name}, for {entry.request.given.target.title}"
-            self.cards.append(ResultCard(title, entry.result, partial(self._select_nodes, entry.tab)))
+            self.cards.append(ResultCard(title, entry.result, partial(self._select_nodes, entry.tab), len(result) == 1))
             self.result_body.addWidget(self.cards[-1])
             if isinstance(entry.result, CannotBuild):
                 self._mark(entry.tab, entry.result)
@@ -148,22 +171,31 @@ class BuildDialog(TaskDialog):
         except (StudioError, OSError) as error:
             self.show_problem(explain(error))
 
-    def _present_entry(self) -> Entry | None:
-        request = self.form.request()
-        if isinstance(source := request.model, Source):
-            question = source.format.consent(source, source.format.options.taken_from(request.given))
-            if question and not messages.ask(self, question, "", ["Run it"]):
-                return None
-        return Entry(request, self.form.models.required().tab)
+    def _present_entries(self) -> list[Entry]:
+        self.form.models.required()
+        entries = [Entry(self.form.request(choice), choice.tab) for choice in self.form.models.chosen]
+        return [entry for entry in entries if self._may_read(entry.request)]
+
+    def _may_read(self, request: Request) -> bool:
+        if not isinstance(source := request.model, Source):
+            return True
+        question = source.format.consent(source, source.format.options.taken_from(request.given))
+        return not question or bool(messages.ask(self, question, "", ["Run it"]))
 
     def _add_to_queue(self) -> None:
-        if entry := self._present_entry():
-            refuse_clashes([each.request for each in (*self.queue.entries, entry)])
-            self._show_queue([*self.queue.entries, entry])
+        entries = [*self.queue.entries, *self._present_entries()]
+        refuse_clashes([entry.request for entry in entries])
+        self._show_queue(entries)
 
     def _show_queue(self, entries: list[Entry]) -> None:
         self.queue.show_entries(entries)
-        self.run_button.setText(f"Build the queue ({len(entries)})" if entries else "Build")
+        self._name_the_button()
+
+    def _name_the_button(self) -> None:
+        queued, chosen = len(self.queue.entries), len(self.form.models.chosen)
+        self.run_button.setText(
+            f"Build the queue ({queued})" if queued else f"Build {chosen} models" if chosen > 1 else "Build"
+        )
 
     def _pick_settings(self) -> None:
         if path := pickers.pick_open(self, "Load settings", _SETTINGS_FILTER):

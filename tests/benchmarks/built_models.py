@@ -1,0 +1,99 @@
+"""The models that built libraries are timed on. Each is made once, with seeded weights, and kept in a folder."""
+
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+
+TOKENS = 128
+ENCODERS = {
+    "minilm": {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536},
+    "bert-base": {},
+}
+CALIBRATION_SAMPLES = 4
+
+
+def studio(*arguments):
+    subprocess.run([sys.executable, "-m", "studio", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+
+
+def _picture_network(name):
+    """Batch norms are fitted to the inputs, or the activations of an untrained network would die away."""
+    import timm
+    import torch
+
+    network = timm.create_model(name).train()
+    pictures = torch.randn(CALIBRATION_SAMPLES, *network.default_cfg["input_size"])
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+            torch.nn.init.constant_(layer.weight, 0.5)
+            torch.nn.init.constant_(layer.bias, 0.5)
+    with torch.no_grad():
+        network(pictures)
+    return network, {"x": pictures}
+
+
+def _text_encoder(name):
+    import torch
+    import transformers
+
+    class Encoder(transformers.BertModel):
+        def forward(self, ids, mask):
+            return super().forward(input_ids=ids, attention_mask=mask)[0]
+
+    config = transformers.BertConfig(**ENCODERS[name], attn_implementation="eager")
+    ids = torch.randint(1000, 2000, (CALIBRATION_SAMPLES, TOKENS))
+    return Encoder(config, add_pooling_layer=False), {"ids": ids, "mask": torch.ones_like(ids)}
+
+
+def float_model(folder, name):
+    """`name` is a key of ENCODERS or a timm architecture. Its samples lie beside it."""
+    path = folder / name / "float32.onnx"
+    if not path.exists():
+        import torch
+
+        torch.manual_seed(0)
+        network, inputs = (_text_encoder if name in ENCODERS else _picture_network)(name)
+        (path.parent / "samples").mkdir(parents=True, exist_ok=True)
+        for index in range(CALIBRATION_SAMPLES):
+            np.savez(path.parent / "samples" / f"{index}.npz", **{key: x[index, None] for key, x in inputs.items()})
+        example = tuple(x[:1] for x in inputs.values())
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(network.eval(), example, path, input_names=list(inputs), opset_version=17, dynamo=False)
+    return path
+
+
+def samples_of(source):
+    return [dict(np.load(path)) for path in sorted(source.with_name("samples").iterdir())]
+
+
+def quantized(source, precision):
+    path = source.with_stem(precision)
+    if not path.exists():
+        samples = source.with_name("samples")
+        studio("quantize", source, "-o", path, "--quant_bit", precision, "--samples", samples, "--no-check")
+    return path
+
+
+def quantized_by_onnx_runtime(source):
+    """As its manual advises: statically for convolutional networks, dynamically for transformers."""
+    path = source.with_stem("int8")
+    if not path.exists():
+        import onnx
+        from onnxruntime import quantization
+
+        if any(node.op_type == "Softmax" for node in onnx.load(source).graph.node):
+            quantization.quantize_dynamic(source, path, ["MatMul"], per_channel=True)
+            return path
+        samples = iter(samples_of(source))
+
+        class Reader(quantization.CalibrationDataReader):
+            def get_next(self):
+                return next(samples, None)
+
+        quantization.quant_pre_process(source, path, skip_symbolic_shape=True)
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(path, path, Reader(), per_channel=True, activation_type=unsigned)
+    return path
