@@ -9,6 +9,7 @@ from studio.core.compare.onnx_engine import OnnxEngine
 from studio.core.compare.origins import Origin, origin_of, set_origin
 from studio.core.compare.recorded import RecordedEngine, Recording
 from studio.core.compare.result import Comparison, Row, Settings, Sides
+from studio.core.compare.scales import Scale
 from studio.core.compare.verdict import Effect, Verdict
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "RecordedEngine",
     "Recording",
     "Row",
+    "Scale",
     "Settings",
     "Sides",
     "Verdict",

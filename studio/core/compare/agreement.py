@@ -10,6 +10,7 @@ from studio.core.compare.boxes import Boxes, overlaps
 
 SURE_SCORE = 0.3
 _SCORE_SLACK = 0.1  # a box just over the threshold may have its partner just under it
+_NO_CLASS = ("0", "background", "dummy", "???")
 _WORDS = {
     "top1": "The best class is the same for {share} of {total} samples.",
     "top5": "A's best class is among B's best five for {share}.",
@@ -74,22 +75,30 @@ def _percent(hits: int, total: int) -> str:
     return "100%" if hits == total else f"{min(hits / total, 0.999):.1%}"
 
 
+def first_named_class(names: Sequence[str], count: int) -> int:
+    """The class of the first name. A model, or a list, that is one longer than the other begins with a background."""
+    if 0 < count == len(names) - 1 and _plain(names[0]).strip() in _NO_CLASS:
+        return -1
+    return int(count == len(names) + 1)
+
+
 class ClassNumbers:
     """The class that a label means."""
 
     def __init__(self, class_names: Sequence[str], label_names: Sequence[str]) -> None:
         spellings = [(name, number) for number, names in enumerate(class_names) for name in (*names.split(","), names)]
         self._known = {_plain(name): number for name, number in reversed(spellings)}
+        self._names = class_names
         self._sorted = {name: number for number, name in enumerate(label_names)}
 
     def of(self, label: int | str | None, answer: Answer | None) -> int | None:
         if not isinstance(label, str):
             return label
-        if self._known.keys() & {_plain(label)}:
-            return self._known[_plain(label)]
+        count = answer.scores.shape[1] if isinstance(answer, Classes) else 0
+        if _plain(label) in self._known:
+            return self._known[_plain(label)] + first_named_class(self._names, count)
         # Training on a folder numbers its subfolders in sorted order.
-        one_each = isinstance(answer, Classes) and answer.scores.shape[1] == len(self._sorted)
-        return self._sorted.get(label) if one_each else None
+        return self._sorted.get(label) if count == len(self._sorted) else None
 
 
 def _plain(name: str) -> str:

@@ -4,12 +4,16 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 
+from studio.core.compare.engine import INNER_WEIGHT
+from studio.core.compare.metrics import DRIFT
 from studio.core.compare.pairing import Pairing
 from studio.core.compare.result import Row
 from studio.core.compare.walk import Walk
 from studio.core.model.specs import format_shape
 
 _IGNORES_SCALE_OR_SHIFT = re.compile(r"softmax|norm|argmax|shape", re.IGNORECASE)
+_UNDOES_NOTHING = re.compile(r"concat|sigmoid|logistic", re.IGNORECASE)
+_LEAP = 1000  # an error so many times that of the layers before is not merely handed on
 
 
 def first_fault(walk: Walk, weak_outputs: Collection[str], nan_in_outputs: bool) -> Row | None:
@@ -23,7 +27,7 @@ def first_fault(walk: Walk, weak_outputs: Collection[str], nan_in_outputs: bool)
     for row in rows:
         if row.figures and row.figures.has_nan and nan_in_outputs:
             row.status, row.reason = "differs", f"it gives NaN{_where_nan(row)}"
-        if row.status == "differs" and any(not earlier.passes for earlier in before[row.a]):
+        if row.status == "differs" and any(_explains(earlier, row) for earlier in before[row.a]):
             row.status = "inherits"
         mine, theirs = pairing.a.layers[row.a], pairing.b.layers[row.b]
         is_rewritten = bool(mine.signature and theirs.signature) and mine.signature != theirs.signature
@@ -37,6 +41,11 @@ def first_fault(walk: Walk, weak_outputs: Collection[str], nan_in_outputs: bool)
         for row in faults:
             row.reason = row.reason or "the error that has built up there is over the limit"
     return faults[0] if faults else None
+
+
+def _explains(earlier: Row, row: Row) -> bool:
+    """Rounding that has built up explains neither another shape nor a leap in the error."""
+    return not earlier.passes and (earlier.relative > DRIFT or row.relative <= _LEAP * earlier.relative)
 
 
 def _predecessors(rows: list[Row], pairing: Pairing) -> dict[str, list[Row]]:
@@ -71,7 +80,7 @@ def _excuse_rearranged(rows: list[Row], before: dict[str, list[Row]], pairing: P
         # An unchanged layer undoes nothing, though it may hide a fault on this one sample.
         has_values = row.figures is not None and not row.figures.discrete
         hides = pairing.are_twins(later.a, later.b) and not _IGNORES_SCALE_OR_SHIFT.search(later.operator)
-        return not (has_values and hides)
+        return not (has_values and (hides or _UNDOES_NOTHING.search(later.operator)))
 
     for row in reversed(rows):
         is_inner = row.a not in pairing.a.outputs and row.paired_by != "hand"
@@ -89,7 +98,8 @@ def _judge_parameters(row: Row, parameters: list[Row], walk: Walk) -> None:
     for parameter in parameters:
         if parameter.status != "differs":
             continue
-        is_missed = same_inputs and same_operation and parameter.operator == "weight" and not walk.standard.approximate
+        is_weight = parameter.operator == "weight" or parameter.operator.startswith(INNER_WEIGHT)
+        is_missed = same_inputs and same_operation and is_weight and not walk.standard.approximate
         is_alone = row.status == "same" and parameter.figures and row.own is None
         if is_missed and is_alone and _inputs_agree(mine.inputs, walk):
             row.status, row.reason = "causes", f"{parameter.reason}, though the test data hardly shows it"

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from studio.core.compare.batches import with_one_batch
 from studio.core.compare.engine import CannotRun, Engine
 from studio.core.compare.examination import Examination
-from studio.core.compare.feeding import EngineFailure, Feeding, run_side
+from studio.core.compare.feeding import EngineFailure, Feeding, in_types_of, run_side
 from studio.core.compare.onnx_engine import ONNX_RUNTIME, OnnxEngine
 from studio.core.compare.result import Comparison, Settings, Sides
 from studio.core.compare.sentences import EDITED
@@ -140,7 +140,7 @@ def _check_alone(
 def _run_once(engine: Engine, data: SampleOptions | Samples) -> list[str]:
     feeding = Feeding(engine, engine, engine.preprocessing, engine.preprocessing)
     if isinstance(ready := engine.recorded or data, Samples):
-        run_side(engine, ready[0].feeds)
+        run_side(engine, in_types_of(engine, ready[0].feeds))
         return []
     try:
         feeding.load(ready, lambda sample: run_side(engine, sample.feeds))

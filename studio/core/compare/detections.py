@@ -22,7 +22,7 @@ def selects_rows(engines: Iterable[Engine]) -> bool:
 def in_one_order(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays]:
     """The outputs, which have the same keys, with matching rows side by side and padding left out.
 
-    A row without a partner stands against zeros, unless its score is within `slack` of where the list was cut.
+    A row without a partner stands against zeros, unless its score ties, within `slack`, with where the list was cut.
     """
     anchor = next((name for name, array in a.items() if array.ndim >= 2 and 4 <= array.shape[-1] <= 7), None)
     if anchor is None or b[anchor].shape[-1:] != a[anchor].shape[-1:]:
@@ -37,7 +37,7 @@ def in_one_order(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays]:
     ]
     if not all(np.isfinite(table).all() for table in tables):
         return a, b
-    matched = _matched(*(table[np.any(table > 0, axis=1)] for table in tables), slack)
+    matched = _matched(*(table[_is_used(table)] for table in tables), slack)
     cuts = np.cumsum(list(widths.values()))[:-1]
     first, second = (
         {
@@ -47,14 +47,14 @@ def in_one_order(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays]:
         for side, table in zip((a, b), matched, strict=True)
     )
     for name in a.keys() - widths.keys():  # the number of rows, which the rows themselves now answer for
-        if a[name].size == b[name].size == 1 and all(side[name].item() in range(_MOST_ROWS + 1) for side in (a, b)):
-            if abs(a[name].item() - b[name].item()) == abs(_used(tables[0]) - _used(tables[1])):
-                second[name] = first[name]
+        is_count = all(side[name].size == 1 and side[name].item() in range(_MOST_ROWS + 1) for side in (a, b))
+        if is_count and a[name].item() - b[name].item() == _is_used(tables[0]).sum() - _is_used(tables[1]).sum():
+            second[name] = first[name]
     return first, second
 
 
-def _used(table: np.ndarray) -> int:
-    return int(np.any(table > 0, axis=1).sum())
+def _is_used(table: np.ndarray) -> np.ndarray:
+    return np.asarray(np.any((table != 0) & (table != -1), axis=1))
 
 
 def _row_width(a: np.ndarray, b: np.ndarray, counts: list[int]) -> int:
@@ -80,8 +80,11 @@ def _matched(a: np.ndarray, b: np.ndarray, slack: float) -> tuple[np.ndarray, np
     lone_a, lone_b = np.delete(a, list(partners), 0), np.delete(b, list(taken), 0)
     if (column := _score_column(a, b, is_id)) is not None:
         # The slack never covers the best rows: a list of one would otherwise agree with anything.
-        cut = min(both[:, column].min() + slack, 0.9 * both[:, column].max())
-        lone_a, lone_b = (lone[lone[:, column] > cut] for lone in (lone_a, lone_b))
+        lowest = both[:, column].min()
+        cut = min(lowest + slack, 0.9 * both[:, column].max())
+        is_tie = sum(np.count_nonzero(rows[:, column] <= cut) for rows in (a, lone_b)) > 1
+        if is_tie or abs(lowest - round(lowest, 2)) < slack / 10:  # or just at a threshold, which is a round number
+            lone_a, lone_b = (lone[lone[:, column] > cut] for lone in (lone_a, lone_b))
     return (
         np.vstack([a[list(partners)], lone_a, np.zeros_like(lone_b)]),
         np.vstack([b[list(partners.values())], np.zeros_like(lone_a), lone_b]),

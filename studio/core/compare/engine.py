@@ -10,11 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from studio.core.compare.origins import Origin
+from studio.core.compare.scales import Scale
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.samples import InputHints, Preprocessing, Samples
 
 Arrays = dict[str, np.ndarray]
+INNER_WEIGHT = "inner weight"  # with its number, the role of a weight in the body of an If or a Loop
 
 
 class CannotRun(StudioError):
@@ -60,6 +62,7 @@ class Engine(ABC):
         self.title = title  # as in "Same results as <title>"
         self.inputs, self.outputs, self.preprocessing = list(inputs), list(outputs), preprocessing
         self.quantized = False
+        self.scales: dict[str, Scale] = {}  # of the inputs and outputs that are quantized
         self.remark = ""  # a sentence that every verdict about this engine must add, such as that it was emulated
         self.narrowest_float = "float32"  # that it computes in
         self.class_names: list[str] = []
@@ -115,7 +118,7 @@ class Engine(ABC):
 
     def traits(self) -> dict[str, Any]:
         """What a stand-in for this engine must share with it."""
-        names = ("preprocessing", "quantized", "narrowest_float", "remark", "class_names", "hints")
+        names = ("preprocessing", "quantized", "scales", "narrowest_float", "remark", "class_names", "hints")
         return {name: getattr(self, name) for name in names}
 
     def take_traits(self, traits: dict[str, Any]) -> None:

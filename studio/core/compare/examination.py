@@ -10,7 +10,7 @@ from studio.core.compare.fingerprints import pair_by_value
 from studio.core.compare.metrics import CLOSE, DRIFT, Limits
 from studio.core.compare.onnx_layers import OnnxModelEngine
 from studio.core.compare.outputs import worst_error
-from studio.core.compare.pairing import Pairing
+from studio.core.compare.pairing import Pair, Pairing
 from studio.core.compare.result import Comparison, Row, Settings
 from studio.core.compare.sentences import Sentences
 from studio.core.compare.trials import Trials
@@ -79,13 +79,16 @@ class Examination:
 
         culprit = None
         if self.settings.every_layer or not fine or not self.outputs:
-            culprit = self._look_at_layers(trials.tally.saturated)
+            culprit = self._look_at_layers(trials.tally.saturated | {row.a for row in self.outputs if row.reason})
         elif not on_purpose and (weak := self._numb | trials.tally.saturated):
             culprit = self._look_at_layers(weak)
-        if on_purpose and self.outputs:
+        if on_purpose and self.outputs and not (culprit and self._says_nothing):
             culprit = None if fine else culprit or self._loses_most()
         if culprit:
             return said.differs(culprit), culprit
+        if trials.lacking and (self.outputs or self._layers) and (fine or self._is_explained()):
+            lack = Row("output", trials.lacking[0], "", status="differs", reason="B does not give it")
+            return said.lacks(len(self._layers)), lack
         if not fine and not self._is_explained():
             drifts = next((row for row in self._layers if not row.passes), None)
             worst = max(self.outputs, key=lambda row: (not row.passes, worst_error([row])))
@@ -96,27 +99,37 @@ class Examination:
         trials = self.trials
         if trials.failure:
             return said.fails(trials.failure, None)
-        same_ends = len(self.outputs) == len(trials.b.outputs) and all(
-            row.a in trials.a.outputs for row in self.outputs
-        )
-        if same_ends and all(row.passes for row in self.outputs) and not (trials.tally.saturated or self._numb):
+        agree = not trials.lacking and all(row.passes for row in self.outputs)
+        if agree and not (trials.tally.saturated or self._numb) and self._is_written_alike():
             return said.same(0, True, "")
         return said.edited()
+
+    def _is_written_alike(self) -> bool:
+        """An edit that the test data happens to miss is still an edit."""
+        if self._look_at_layers(set()) or self.walk is None:
+            return False
+        sides = self.walk.pairing.a, self.walk.pairing.b
+        is_bare = all(side.passes_on(layer.name) for side in sides for layer in side.unpaired)
+        return is_bare and not any(row.changed for row in self._layers)
 
     def _accept(self, said: Sentences, agree: bool) -> Verdict:
         for row in self.outputs:
             row.status = "same" if row.passes or not self.standard.approximate else "close"
-        says_nothing = self._numb == {row.a for row in self.outputs}
-        if says_nothing and not self._inner_layers:
+        if self._says_nothing and not self._inner_layers:
             return said.says_nothing()
-        caveat = said.numb(len(self._inner_layers)) if says_nothing else ""
-        if self.standard.approximate and not (agree and all(row.status != "close" for row in self._layers)):
+        caveat = said.numb(len(self._inner_layers)) if self._says_nothing else said.inner_nan(self._inner_layers)
+        is_exact = all(row.status in ("same", "rearranged") for row in self._layers)
+        if self.standard.approximate and not (agree and is_exact):
             return said.close(self._inner_layers, caveat)
         return said.same(len(self._layers), agree, caveat)
 
     @cached_property
     def _numb(self) -> set[str]:
         return self.trials.numb_outputs()
+
+    @property
+    def _says_nothing(self) -> bool:
+        return self._numb == {row.a for row in self.outputs}
 
     @property
     def _layers(self) -> list[Row]:
@@ -143,14 +156,20 @@ class Examination:
         ):
             return False
         doubtful = [row for row in self._layers if row.status not in ("same", "rearranged")]
-        each_is_sound = bool(self._inner_layers) and all(row.own for row in doubtful) and not self._ends_agree
+        walked = {row.a: row.relative for row in self._layers}
+        differing = [row for row in self.trials.worst.rows if not row.passes]
+        is_sound = bool(self._inner_layers) and all(row.own for row in doubtful)
+        is_sound &= all(row.a in walked for row in differing)
+        # The layers answer only for as much error as was seen among them.
+        each_is_sound = is_sound and all(row.relative <= max(DRIFT, 10 * walked[row.a]) for row in differing)
         if standard.quantized:
             return self.error < CLOSE or (each_is_sound and self.error < math.inf)
         only_rounding = all(row.own and (row.own.relative <= _PURE_ROUNDING or row.reason) for row in doubtful)
-        if each_is_sound and (self.error <= DRIFT or only_rounding) and self.error < math.inf:
+        is_drift = each_is_sound and not self._ends_agree and (self.error <= DRIFT or only_rounding)
+        if is_drift and self.error < math.inf:
             return True
         # Great noise could hide a fault, unless the layers have shown that there is none.
-        return (bool(self._inner_layers) or self.error <= 10 * DRIFT) and self.trials.is_noise()
+        return (is_sound or self.error <= (CLOSE if self._inner_layers else 10 * DRIFT)) and self.trials.is_noise()
 
     def _loses_most(self) -> Row | None:
         losses = [(row.own.relative, row) for row in self._layers if row.own and row.status == "close"]
@@ -176,7 +195,8 @@ class Examination:
         except StudioError as error:
             log(f"The layers could not be listed: {error}")
             return None
-        pairing.find(self.settings.pairs, trials.pairs, by_value)
+        ends = [Pair(row.a, row.b, row.paired_by, row.axes) for row in self.outputs]
+        pairing.find(self.settings.pairs, ends or trials.pairs, by_value)
         standard = dataclasses.replace(trials.tally.standard, swaps_colours=feeding.swaps_colours)
         self.walk = Walk(a, feeds_a, b, feeds_b, pairing, standard)
         self.walk.run()

@@ -10,6 +10,7 @@ import numpy as np
 from studio.core.compare.engine import Arrays, Engine
 from studio.core.compare.layouts import channel_moves
 from studio.core.compare.names import by_name_or_place
+from studio.core.compare.scales import as_real, must_restate
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.samples import InputHints, Preprocessing, Sample, SampleOptions, Samples, Sizes, load_samples
@@ -48,17 +49,38 @@ def run_side(engine: Engine, feeds: Arrays) -> Arrays:
 def ways_to_feed(a: Engine, b: Engine, swap_channels: bool) -> list["Feeding"]:
     """The way that the records describe, then others where a record is missing or was merely corrected."""
     first, second = a.preprocessing, b.preprocessing
-    known = (first or second or Preprocessing()).replace(layout=None)
+    known = (first or second or _implied_record(a, b) or Preprocessing()).replace(layout=None)
     records = [(first or known, second or known)]
     if known.in_graph and not (first and second):
         bare = known.replace(in_graph=False)
         records += [(first or guess, second or guess) for guess in (bare, _other_order(bare))]
-    elif first and second and (first.in_graph, first.channel_order) == (second.in_graph, second.channel_order):
-        if (first.mean, first.std) != (second.mean, second.std):
-            records.append((first, first.replace(layout=second.layout)))
+    elif first and second and _differ_only_in_scaling(first, second):
+        records.append((first, first.replace(layout=second.layout)))
     if swap_channels:
         records = [(mine, theirs.with_order(_other_order(mine).channel_order)) for mine, theirs in records]
     return [Feeding(a, b, *pair) for pair in records]
+
+
+def _differ_only_in_scaling(first: Preprocessing, second: Preprocessing) -> bool:
+    is_alike = (first.in_graph, first.channel_order) == (second.in_graph, second.channel_order)
+    return is_alike and (first.mean, first.std) != (second.mean, second.std)
+
+
+def _implied_record(a: Engine, b: Engine) -> Preprocessing | None:
+    """A quantized picture input shows the range of values that its float original takes."""
+    for side in (a, b):
+        if (form := picture_input(side.inputs)) and (scale := side.scales.get(form.spec.name)):
+            return scale.as_preprocessing(form.spec.dtype) if form.spec.dtype in ("int8", "uint8") else None
+    return None
+
+
+def in_types_of(engine: Engine, feeds: Arrays) -> Arrays:
+    specs = [spec for spec in engine.inputs if spec.name in feeds]
+    return feeds | {spec.name: _as_type(feeds[spec.name], spec) for spec in specs}
+
+
+def _as_type(feed: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    return feed if feed.dtype.hasobject else np.asarray(feed, spec.dtype, order="C")
 
 
 def _other_order(record: Preprocessing) -> Preprocessing:
@@ -75,6 +97,8 @@ class Feeding:
         self._records = record_a, record_b
         self._record = record_a if record_a and b.preprocessing else a.preprocessing
         self.picture_a, self.picture_b = picture_input(a.inputs, record_a), picture_input(b.inputs, record_b)
+        if self._record is None and self.picture_a and "float" in self.picture_a.spec.dtype:
+            self._record = _implied_record(a, b)
         self.hints = InputHints(
             b.hints.values | a.hints.values,
             b.hints.table_sizes | a.hints.table_sizes,
@@ -189,14 +213,18 @@ class Feeding:
     def _translated(self, name: str, feed: np.ndarray) -> np.ndarray:
         spec, first, second = self._specs_b[self.partners[name]], self.picture_a, self.picture_b
         fitting = spec.shape is None or fits(feed.shape, spec.shape)
-        if first and second and self._is_picture(name) and not (fitting and first.takes_the_same_as(second)):
+        mine, theirs = self.a.scales.get(name), self.b.scales.get(spec.name)
+        is_built_in = any(form and form.record.in_graph for form in (first, second))
+        if must_restate(mine, feed.dtype, theirs, np.dtype(spec.dtype)) and not (self.swaps_colours or is_built_in):
+            feed = theirs.stored(as_real(feed, mine), np.dtype(spec.dtype)) if theirs else as_real(feed, mine)
+        elif first and second and self._is_picture(name) and not (fitting and first.takes_the_same_as(second)):
             return second.feed(second.refitted(first.pixels(feed)))
         if spec.shape is not None and not fitting:
             moved = (feed.transpose(axes) for axes in channel_moves(feed.ndim))
             feed = next((each for each in moved if fits(each.shape, spec.shape)), feed)
             if spec.is_static and feed.size == np.prod(np.array(spec.shape)):
                 feed = feed.reshape(np.array(spec.shape, int))
-        return feed if feed.dtype.hasobject else np.asarray(feed, spec.dtype, order="C")
+        return _as_type(feed, spec)
 
 
 def varied(feeds: Arrays, held: Arrays) -> Arrays:

@@ -6,7 +6,7 @@ from studio.core.compare.batches import with_one_batch
 from studio.core.compare.engine import Arrays, Engine
 from studio.core.compare.feeding import EngineFailure, ways_to_feed
 from studio.core.compare.layouts import laid_out
-from studio.core.compare.outputs import results_of
+from studio.core.compare.outputs import on_one_scale, results_of
 from studio.core.compare.pairing import LayerGraph
 from studio.core.compare.parameters import gather, paired_parameters
 from studio.core.compare.result import Comparison, Row
@@ -30,6 +30,7 @@ def tensors_of(comparison: Comparison, row: Row, a: Engine, b: Engine) -> tuple[
         samples = samples_of(feeding, data, trial.sizes)
         feeds = samples.spread(comparison.settings.most or len(samples))[trial.index].feeds
     mine, theirs = _value(a, feeds, row.a, row), _value(b, feeding.for_b(feeds), row.b, row)
+    mine, theirs = on_one_scale(feeding, row.a, row.b, mine, theirs)
     laid = laid_out(theirs, row.axes, mine.shape)
     return mine, theirs if laid is None else laid
 

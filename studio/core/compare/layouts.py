@@ -50,6 +50,12 @@ def laid_out(b: np.ndarray, axes: Axes | None, shape: tuple[int, ...]) -> np.nda
     return moved.reshape(shape) if moved.size == np.prod(shape) else None
 
 
+def laid_out_as_end(b: np.ndarray, axes: Axes | None, shape: tuple[int, ...]) -> np.ndarray | None:
+    """Like `laid_out`, but only sizes of 1 may come and go."""
+    moved = b.transpose(axes) if axes and len(axes) == b.ndim else b
+    return laid_out(moved, None, shape) if without_ones(moved.shape) == without_ones(shape) else None
+
+
 def laid_back(a: np.ndarray, axes: Axes | None, shape: tuple[int, ...]) -> np.ndarray:
     """The reverse of `laid_out`: `a` in the layout of B, whose shape is `shape`."""
     if axes and len(axes) == len(shape):

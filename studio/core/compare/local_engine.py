@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare.engine import Arrays, Parameter
+from studio.core.compare.engine import INNER_WEIGHT, Arrays, Parameter
 from studio.core.compare.interpreter import Interpreter, Kernels, Values
-from studio.core.compare.onnx_layers import OnnxModelEngine, role_of
+from studio.core.compare.onnx_layers import OnnxModelEngine, inner_weights, role_of
 from studio.core.compare.runtime import as_array, gpu_works, reported, session_for, session_options
 from studio.core.jobs import WorkerFailure
 
@@ -48,10 +48,16 @@ class LocalEngine(OnnxModelEngine):
         node = value.producer() if value else None
         if value is None or node is None or value.index() or node.op_type.endswith("izeLinear"):
             return []
-        return [
-            Parameter(source.name or "", layer, role_of(node, index), as_array(self._interpreter.constant(source)))
+        roles = {
+            role_of(node, index): source
             for index, source in enumerate(node.inputs)
             if source is not None and source not in self.graph.varying
+        }
+        inner = inner_weights(node)
+        roles |= {f"{INNER_WEIGHT} {number}": source for number, source in enumerate(inner, 1)}
+        return [
+            Parameter(source.name or "", layer, role, as_array(self._interpreter.constant(source)))
+            for role, source in roles.items()
         ]
 
     def use_gpu(self, index: int) -> bool:
@@ -78,20 +84,14 @@ class LocalEngine(OnnxModelEngine):
             raise
 
     def _real(self, value: ir.Value, array: np.ndarray) -> np.ndarray:
-        if value not in self.graph.quantization:
-            return array
-        scale, zero = self.graph.quantization[value]
-        return np.asarray((array.astype(np.float32) - np.float32(zero)) * np.float32(scale))
+        return self.graph.quantization[value][0].real(array) if value in self.graph.quantization else array
 
     def _given(self, arrays: Arrays) -> Values:
         given = {self.graph.values[name]: array for name, array in arrays.items() if name in self.graph.values}
         for value, array in given.items():
             if value in self.graph.quantization and array.dtype.kind == "f" and value.producer():
-                scale, zero = self.graph.quantization[value]
-                limits = np.iinfo(zero.dtype)
-                given[value] = np.asarray(
-                    np.clip(np.round(array / scale) + int(zero), limits.min, limits.max), zero.dtype
-                )
+                scale, dtype = self.graph.quantization[value]
+                given[value] = scale.stored(array, dtype)
         return given
 
 

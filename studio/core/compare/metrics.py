@@ -11,6 +11,7 @@ WORTH_ADVICE = 0.05
 DRIFT = 1e-3  # what the rounding in each layer may add up to
 _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 _FLOAT_ROUNDING = 1e-4
+_SCORE_ROUNDING = 2e-6  # runtimes approximate a sigmoid to a few 1e-7, however small it is
 _BLOCK = 1 << 15  # small enough to stay in the processor's cache over all the passes
 _ONES = np.ones(_BLOCK, np.float32)
 _MASKED = 1e30  # attention masks put such values in place of infinity
@@ -85,7 +86,7 @@ def measure(a: np.ndarray, b: np.ndarray) -> Figures:
     if a.dtype.kind in "OUS" or b.dtype.kind in "OUS":
         return Figures(a.size, mismatches=int(np.count_nonzero(a.astype(str) != b.astype(str))), dtype="object")
     names = (a.dtype.name, b.dtype.name)
-    dtype = max(names, key=lambda name: (_ROUNDING.get(name, 0), not is_discrete(name)))
+    dtype = max(names, key=lambda name: (is_discrete(name), _ROUNDING.get(name, 0), "int" not in name))
     flat_a = a.reshape(-1)
     flat_b = flat_a if b is a else b.reshape(-1)
     with np.errstate(all="ignore"):
@@ -168,6 +169,13 @@ class Limits:
             return figures.largest <= 1 and figures.mean <= 1e-3
         share = self.rounding(figures.dtype)
         return figures.largest < 1e-35 or (figures.relative <= share and figures.largest <= 10 * share * figures.peak)
+
+
+def measure_scores(a: np.ndarray, b: np.ndarray) -> Figures | None:
+    """The figures of the small values alone, if those disagree. Scores beside boxes are lost in the whole's scale."""
+    with np.errstate(all="ignore"):
+        astray = (np.abs(a - b) > 0.02 * a + _SCORE_ROUNDING) & (a > 0) & (b >= 0)
+    return measure(a[astray], b[astray]) if np.count_nonzero(astray) >= max(3, a.size / 200) else None
 
 
 def within_a_step(figures: Figures, step: float) -> bool:

@@ -1,7 +1,7 @@
 """An ONNX model's main graph as layers and their parameters."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -9,14 +9,18 @@ import onnx_ir as ir
 
 from studio.core.compare.engine import Engine, Layer
 from studio.core.compare.origins import origin_of
+from studio.core.compare.scales import Scale
 from studio.core.jobs import StudioError
 from studio.core.model import StoredTensor, TensorSpec, all_nodes, real_inputs
 from studio.core.model.graphs import subgraphs
+from studio.core.model.wording import plural
 from studio.core.samples import class_names_of, preprocessing_of
 
 _HEAD = 4096  # the bytes of a tensor that its fingerprint reads
 _HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
-_KEEPS_IDS = ("Cast", "Reshape", "Identity", "Unsqueeze", "Squeeze", "Flatten", "Transpose")
+_MOVES = ("Reshape", "Identity", "Unsqueeze", "Squeeze", "Flatten", "Transpose")
+_KEEPS_IDS = ("Cast", *_MOVES)
+_FEW = 8  # a constant with more values than this counts as a weight
 _DENSE = {1: "weight", 2: "bias"}
 _NORM = {1: "gamma", 2: "beta"}
 _RECURRENT = {1: "weight", 2: "recurrent weight", 3: "bias"}
@@ -68,6 +72,44 @@ def role_of(node: ir.Node, index: int) -> str:
     return _ROLES.get(node.op_type, {}).get(index, f"input {index}")
 
 
+def inner_weights(node: ir.Node) -> Iterator[ir.Value]:
+    """Those that are read in its bodies, in running order."""
+    for _, attribute in sorted(node.attributes.items()):
+        for inner in attribute.value if attribute.type == ir.AttributeType.GRAPH else ():
+            yield from (source for source in inner.inputs if source and _is_weight(source))
+            yield from inner_weights(inner)
+
+
+def _is_weight(value: ir.Value) -> bool:
+    return (tensor := stored_tensor(value)) is not None and tensor.size > _FEW
+
+
+def _integers_of(node: ir.Node) -> tuple[ir.Value, Scale, np.dtype] | None:
+    """The integer tensor whose one scale and zero point the node states."""
+    is_reader = node.op_type == "DequantizeLinear"
+    at = 1 if is_reader else _RESULT_SCALE.get(node.op_type)
+    if at is None or (value := node.inputs[0] if is_reader else node.outputs[0]) is None:
+        return None
+    step, zero = (source and stored_tensor(source) for source in [*node.inputs[at:], None, None][:2])
+    if step is None or step.size != 1:
+        return None
+    point = zero.numpy() if zero is not None else np.zeros((), value.dtype.numpy() if value.dtype else np.uint8)
+    return value, Scale(float(step.numpy().item()), int(point.flat[0])), point.dtype
+
+
+def _end_scale(end: ir.Value) -> Scale | None:
+    """Of an input or an output, also behind nodes that only move its values."""
+    is_input = end.producer() is None
+    value: ir.Value | None = end
+    for _ in range(_FEW):
+        node = value and (next(iter(value.consumers()), None) if is_input else value.producer())
+        if node is None or node.op_type not in _MOVES:
+            found = node and _integers_of(node)
+            return found[1] if found and found[0] is value else None
+        value = node.outputs[0] if is_input else node.inputs[0]
+    return None
+
+
 class OnnxGraph:
     """The nodes in running order, told apart into those that depend on the input and those that are constant."""
 
@@ -115,20 +157,10 @@ class OnnxGraph:
         ]
 
     @cached_property
-    def quantization(self) -> dict[ir.Value, tuple[float, np.ndarray]]:
-        """The scale and zero point of the integer tensors that have one of each."""
-        found = {}
-        for node in self.nodes:
-            is_reader = node.op_type == "DequantizeLinear"
-            at = 1 if is_reader else _RESULT_SCALE.get(node.op_type)
-            value = node.inputs[0] if is_reader else node.outputs[0]
-            if at is None or value is None or value not in self.varying:
-                continue
-            scale, zero = (source and stored_tensor(source) for source in [*node.inputs[at:], None, None][:2])
-            if scale is not None and scale.size == 1:
-                point = np.zeros((), np.uint8) if zero is None else zero.numpy().reshape(())
-                found[value] = (float(scale.numpy().item()), point)
-        return found
+    def quantization(self) -> dict[ir.Value, tuple[Scale, np.dtype]]:
+        """Of the integer tensors that have one scale and zero point."""
+        found = filter(None, map(_integers_of, self.nodes))
+        return {value: (scale, dtype) for value, scale, dtype in found if value in self.varying}
 
     def fingerprint(self, value: ir.Value) -> str:
         """Of a constant, from its first bytes."""
@@ -147,17 +179,21 @@ class OnnxGraph:
             operator=node.op_type,
             inputs=tuple(source.name or "" for source in self.reads[node] if source in self.varying),
             node=node.name or "",
-            step=self.quantization[integers][0] if integers and integers in self.quantization else 0.0,
+            step=self.quantization[integers][0].step if integers and integers in self.quantization else 0.0,
             origin=origin_of(value),
             attributes=attributes,
             signature=_digest(signature.encode()),
-            weighted=any((tensor := stored_tensor(each)) is not None and tensor.size > 8 for each in constants),
+            weighted=any(map(_is_weight, constants)),
         )
 
 
 def _as_text(attribute: ir.Attr) -> str:
-    if attribute.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS, ir.AttributeType.TENSORS):
+    if attribute.type in (ir.AttributeType.GRAPHS, ir.AttributeType.TENSORS):
         return ""
+    if attribute.type == ir.AttributeType.GRAPH:
+        operations = [node for node in attribute.value if node.op_type != "Constant"]
+        form = [(node.op_type, sorted(map(_as_text, node.attributes.values()))) for node in operations]
+        return f"{plural(len(form), 'node')} ({_digest(repr(form).encode())[:6]})"
     if attribute.type == ir.AttributeType.TENSOR:
         return _fingerprint(attribute.value)
     values = attribute.value if isinstance(attribute.value, list | tuple) else [attribute.value]
@@ -188,6 +224,7 @@ class OnnxModelEngine(Engine):
         self.model = model
         self.class_names = class_names_of(model)
         self.hints.table_sizes = {value.name or "": size for value in inputs if (size := _table_size(value))}
+        self.scales = {end.name or "": scale for end in (*inputs, *model.graph.outputs) if (scale := _end_scale(end))}
         types = [value.dtype for value in inputs]
         for node in all_nodes(model):
             self.quantized |= node.op_type.endswith(("izeLinear", "Integer", "NBits")) or node.op_type in _RESULT_SCALE

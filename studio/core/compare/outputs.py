@@ -10,14 +10,18 @@ from studio.core.compare.answers import kind_of, read_answer
 from studio.core.compare.detections import in_one_order, selects_rows
 from studio.core.compare.engine import Arrays, Engine
 from studio.core.compare.feeding import EngineFailure, Feeding, run_side
-from studio.core.compare.layouts import channel_moves, find_axes, laid_out, without_ones
-from studio.core.compare.metrics import Figures, measure
+from studio.core.compare.layouts import channel_moves, find_axes, laid_out_as_end
+from studio.core.compare.metrics import Figures, measure, measure_scores
 from studio.core.compare.names import by_name
-from studio.core.compare.pairing import Pair, by_origin
+from studio.core.compare.pairing import LayerGraph, Pair, by_origin
 from studio.core.compare.result import Row
+from studio.core.compare.scales import as_real, must_restate
 from studio.core.compare.walk import Standard
 from studio.core.jobs import StudioError
 from studio.core.samples import Sample
+
+SCORES_DIFFER = "its small values, such as scores, differ"
+_FULL_FLOATS = ("float32", "float64")
 
 
 def pair_outputs(a: Engine, b: Engine) -> list[Pair]:
@@ -33,7 +37,9 @@ def pair_outputs(a: Engine, b: Engine) -> list[Pair]:
 
     mine, theirs = add([])
     if theirs or (mine and not pairs):
-        layers_a, layers_b = ({layer.name: layer for layer in side.layers()} for side in (a, b))
+        graphs = LayerGraph(a), LayerGraph(b)
+        layers_a, layers_b = (graph.layers for graph in graphs)
+        merely_renamed = {name for graph in graphs for end in graph.outputs for name in graph.passed_on_to(end)}
         traced = [
             pair
             for pair in by_origin(layers_a.values(), layers_b.values())
@@ -42,13 +48,19 @@ def pair_outputs(a: Engine, b: Engine) -> list[Pair]:
         named = [
             Pair(name, name, "name")
             for name in layers_a.keys() & layers_b.keys()
-            if not name.isdigit() or len(mine) != len(theirs)
+            if not (name.isdigit() or name in merely_renamed) or len(mine) != len(theirs)
         ]
         ends = [pair for pair in traced if pair.a in a.outputs and pair.b in b.outputs]
         mine, theirs = add(ends + (named + traced if len(mine) != len(theirs) else named))
     if len(mine) == len(theirs):
         add([Pair(*names, "place") for names in zip(mine, theirs, strict=True)])
     return sorted(pairs, key=lambda pair: a.outputs.index(pair.a) if pair.a in a.outputs else len(a.outputs))
+
+
+def lacking_outputs(a: Engine, b: Engine, pairs: list[Pair]) -> list[str]:
+    """A's outputs that B does not give. Results that were written down elsewhere may hold any part of them."""
+    given = {pair.a for pair in pairs if pair.b in b.outputs}
+    return [] if a.recorded or b.recorded else [name for name in a.outputs if name not in given]
 
 
 def results_of(engine: Engine, feeds: Arrays, names: list[str]) -> Arrays:
@@ -123,18 +135,30 @@ class OutputTally:
     def _rows(self, mine: Arrays, theirs: Arrays) -> list[Row]:
         rows = []
         for pair in self.pairs:
-            first, second = mine[pair.a], theirs[pair.a]
+            first, second = on_one_scale(self.feeding, pair.a, pair.b, mine[pair.a], theirs[pair.a])
             row = Row("output", pair.a, pair.b, first.shape, second.shape, paired_by=pair.how, axes=pair.axes)
             if self.feeding.moves_channels and not pair.axes:
                 row.axes = find_axes(first, second, channel_moves(second.ndim))
-            moved = second.transpose(row.axes) if row.axes and len(row.axes) == second.ndim else second
-            laid = laid_out(moved, None, first.shape)
-            if laid is not None and without_ones(moved.shape) == without_ones(first.shape):
+            if (laid := laid_out_as_end(second, row.axes, first.shape)) is not None:
                 row.figures = _measure_output(first, laid)
             holds = self.standard.limits.hold(row.figures) and not (row.figures and row.figures.has_nan)
+            if holds and laid is not None and (scores := self._scores_astray(row, first, laid)):
+                row.figures, row.reason, holds = scores, SCORES_DIFFER, False
             row.status = "same" if holds else "differs"
             rows.append(row)
         return rows
+
+    def _scores_astray(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> Figures | None:
+        limits = self.standard.limits
+        is_exact = limits.narrowest_float == "float32" and not (limits.absolute or self.standard.approximate)
+        is_float = mine.dtype.name in _FULL_FLOATS and theirs.dtype.name in _FULL_FLOATS
+        return measure_scores(mine, theirs) if is_exact and is_float and row.largest else None
+
+
+def on_one_scale(feeding: Feeding, name_a: str, name_b: str, a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
+    """As real numbers, if the two outputs are not quantized alike."""
+    mine, theirs = feeding.a.scales.get(name_a), feeding.b.scales.get(name_b)
+    return [as_real(a, mine), as_real(b, theirs)] if must_restate(mine, a.dtype, theirs, b.dtype) else [a, b]
 
 
 def worst_error(rows: list[Row]) -> float:
@@ -150,9 +174,7 @@ def _measure_output(a: np.ndarray, b: np.ndarray) -> Figures:
 def _joined(total: Row, row: Row) -> Row:
     if total.figures is None or row.figures is None:
         return row if total.figures else total
-    return dataclasses.replace(
-        total, figures=total.figures + row.figures, status=total.status if row.passes else row.status
-    )
+    return dataclasses.replace(total if row.passes else row, figures=total.figures + row.figures)
 
 
 def _is_saturated(output: np.ndarray) -> bool:

@@ -45,10 +45,13 @@ class LayerGraph:
             return False
         return len(layer.inputs) == 1 and bool(_PASSES_ON.fullmatch(layer.operator))
 
-    def source_of(self, name: str) -> str:
+    def passed_on_to(self, name: str) -> Iterator[str]:
+        """The layers before `name` whose values it merely holds again, the nearest first."""
         while self.passes_on(name):
-            name = self.layers[name].inputs[0]
-        return name
+            yield (name := self.layers[name].inputs[0])
+
+    def source_of(self, name: str) -> str:
+        return [name, *self.passed_on_to(name)][-1]
 
     def readers_of(self, name: str) -> list[Layer]:
         """Looking through the unpaired layers that only pass values on."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from studio.core.compare.engine import Engine, Parameter
+from studio.core.compare.engine import INNER_WEIGHT, Engine, Parameter
 from studio.core.compare.layouts import any_order, find_axes, laid_out
 from studio.core.compare.metrics import CLOSE, Limits, measure
 from studio.core.compare.pairing import LayerGraph
@@ -71,6 +71,8 @@ def parameter_row(
 
 
 def _plural(role: str) -> str:
+    if role.startswith(INNER_WEIGHT):
+        return f"{INNER_WEIGHT}s"
     return {"bias": "biases"}.get(role, "constants" if role.startswith("input") else f"{role}s")
 
 

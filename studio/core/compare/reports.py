@@ -58,6 +58,8 @@ def summary_lines(comparison: Comparison) -> list[str]:
         counts = f"{plural(len(comparison.layers), 'layer')} and {plural(len(comparison.parameters), 'parameter')}"
         worst = f", on {comparison.trial.name}, where the outputs differ most" if comparison.sample_count > 1 else ""
         lines.append(f"{counts} were compared{worst}.")
+    if quiet := [row.label for row in comparison.layers if row.changed and row.status == "same"]:
+        lines.append(f"Written differently, yet alike on this data: {plural(len(quiet), 'layer')}, from {quiet[0]} on.")
     if comparison.unpaired_a or comparison.unpaired_b:
         lines.append(f"Unpaired: {len(comparison.unpaired_a):,} in A, {len(comparison.unpaired_b):,} in B.")
     return [*lines, *([] if comparison.made_up else comparison.agreement.sentences()), *comparison.notes]

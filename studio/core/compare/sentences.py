@@ -7,8 +7,10 @@ from studio.core.compare.trials import Trials
 from studio.core.compare.verdict import Verdict, VerdictKind
 from studio.core.jobs import StudioError
 from studio.core.model.specs import format_shape
+from studio.core.model.wording import plural
 
 EDITED = "The results were changed on purpose; the model runs."
+_FAIR_AGREEMENT = 0.9
 
 
 def share(error: float) -> str:
@@ -42,7 +44,19 @@ class Sentences:
             said.append("That is a lot: check it on real test data.")
         elif error > WORTH_ADVICE and trials.standard.lossy:
             said.append("That is a lot: try more bits, more samples, or the most sensitive layers left in float.")
+        agreement = trials.tally.agreement
+        if min(each for each in (agreement.top1, agreement.boxes, 1.0) if each is not None) < _FAIR_AGREEMENT:
+            said += [] if trials.samples.made_up else agreement.sentences()[:1]
         return self._verdict("close", *said, caveat)
+
+    def lacks(self, layers: int) -> Verdict:
+        b, names = self._trials.b, ", ".join(self._trials.lacking[:3])
+        shared = f"The {plural(layers, 'layer')} that they share agree." if layers else "What they share agrees."
+        return self._verdict("different", f"Differs in its outputs: {b.title} does not give {names}.", shared)
+
+    def inner_nan(self, layers: list[Row]) -> str:
+        row = next((row for row in layers if row.figures and row.figures.has_nan), None)
+        return f"Both give NaN at {row.label}, which does not reach the outputs." if row else ""
 
     def edited(self) -> Verdict:
         return Verdict("edited", f"{EDITED} {self._trials.b.remark}".strip())
@@ -89,7 +103,7 @@ class Sentences:
             worst.reason = f"its shape is {format_shape(worst.shape_a)} in A and {format_shape(worst.shape_b)} in B"
         elif worst.figures.has_nan:
             worst.reason = "it holds NaN"
-        else:
+        elif not worst.reason:
             worst.reason = f"it is off by {share(worst.relative)} (largest difference {short(worst.largest)})"
         hint = ""
         if only_when_optimized and self._trials.standard.one_runtime:
@@ -100,6 +114,8 @@ class Sentences:
 
     def _effect(self) -> str:
         error, trial = worst_error(self._outputs), self._trials.worst.trial
+        if any(row.reason for row in self._outputs):
+            return "It shows in the small values of the outputs, such as scores."
         if trial.index is None:
             return f"It shows at a second size ({trial.name})."
         if all(row.passes for row in self._outputs):
@@ -109,5 +125,10 @@ class Sentences:
     def _verdict(self, kind: VerdictKind, *said: str) -> Verdict:
         a, b, pairs = self._trials.a, self._trials.b, self._trials.pairs
         missing = [name for name in a.outputs if all(pair.a != name for pair in pairs)]
-        lacks = f"{b.title} has no output for {', '.join(missing[:3])}." if missing and pairs else ""
-        return Verdict(kind, " ".join(filter(None, dict.fromkeys((*said, lacks, a.remark, b.remark)))))
+        extra = [name for name in b.outputs if all(pair.b != name for pair in pairs)]
+        ends = [
+            f"Only {side.title} gives {', '.join(names[:3])}."
+            for side, names in ((a, missing), (b, extra))
+            if names and kind in ("same", "close")
+        ]
+        return Verdict(kind, " ".join(filter(None, dict.fromkeys((*said, *ends, a.remark, b.remark)))))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from studio.core.compare.agreement import SURE_SCORE
+from studio.core.compare.agreement import SURE_SCORE, first_named_class
 from studio.core.compare.answers import Answer, Classes, Mask, Picture, planes_of
 from studio.core.compare.boxes import Boxes
 from studio.core.compare.engine import Arrays
@@ -34,8 +34,7 @@ _COLOURS = [
 
 
 def class_name(names: Sequence[str], number: int, count: int = 0) -> str:
-    """A model with one class more than there are names begins with the background."""
-    index = number - (count == len(names) + 1)
+    index = number - first_named_class(names, count)
     return names[index] if 0 <= index < len(names) else "background" if index < 0 < len(names) else f"class {number}"
 
 

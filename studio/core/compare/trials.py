@@ -1,13 +1,16 @@
 """Runs two engines on the test data, and remembers the sample on which they differ most."""
 
 import dataclasses
+import math
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 from studio.core.compare.engine import Arrays, CannotRun, Engine
-from studio.core.compare.feeding import EngineFailure, Feeding, disturbed, varied, ways_to_feed
+from studio.core.compare.feeding import EngineFailure, Feeding, disturbed, in_types_of, varied, ways_to_feed
 from studio.core.compare.metrics import CLOSE, DRIFT
 from studio.core.compare.onnx_layers import OnnxModelEngine
-from studio.core.compare.outputs import OutputTally, pair_outputs, worst_error
+from studio.core.compare.outputs import OutputTally, lacking_outputs, pair_outputs, worst_error
 from studio.core.compare.result import Row, Settings, Trial
 from studio.core.compare.walk import INPUT_NOISE, NOISE_FACTOR, Standard
 from studio.core.jobs import StudioError, report
@@ -36,13 +39,17 @@ def samples_of(feeding: Feeding, data: SampleOptions | Samples, sizes: Sizes | N
         return a.recorded
     if b.recorded and b.inputs:
         return b.recorded.changed(feeding.reversed.for_b)
-    samples = data if isinstance(data, Samples) else feeding.load_at(data, sizes)
+    samples = data.changed(partial(in_types_of, a)) if isinstance(data, Samples) else feeding.load_at(data, sizes)
     if (stored := a if a.recorded else b if b.recorded else None) and (samples.made_up or len(samples) > 1):
         raise StudioError(
             f"{stored.title} holds the outputs of one run, but not its inputs.",
             "Give the picture or file that it was run on as the test data (--inputs).",
         )
     return samples
+
+
+def _fed_as(feeding: Feeding) -> str:
+    return feeding.picture_b.record.sentence() if feeding.picture_b else "as the other is"
 
 
 class Trials:
@@ -53,6 +60,7 @@ class Trials:
     ) -> None:
         self.a, self.b, self.standard = a, b, standard
         self.pairs = pair_outputs(a, b)
+        self.lacking = lacking_outputs(a, b, self.pairs)
         self.notes: list[str] = []
         self.failure: StudioError | None = None  # of B, on the sample `worst`
         self._data, self._most = data, settings.most
@@ -80,10 +88,8 @@ class Trials:
         if names - self.tally.reacting:
             report("Checking that the outputs react to the input")
             other = varied(self._first.feeds, self.feeding.hints.values)
-            try:
+            with suppress(EngineFailure):
                 self.tally.note_reaction(self.tally.run_b(other) if self.a.recorded else self.tally.run_a(other))
-            except EngineFailure:
-                return set()
         return names - self.tally.reacting
 
     def is_noise(self) -> bool:
@@ -101,7 +107,8 @@ class Trials:
                 noise = {row.a: row.relative for row in self.tally.rows_for(worst.outputs, rerun())}
             except (EngineFailure, StudioError):
                 continue
-            unexplained = {name: error for name, error in unexplained.items() if error > NOISE_FACTOR * noise[name]}
+            explained = [name for name, error in unexplained.items() if error <= NOISE_FACTOR * noise[name] < math.inf]
+            unexplained = {name: error for name, error in unexplained.items() if name not in explained}
             if not unexplained:
                 return True
         return False
@@ -132,6 +139,7 @@ class Trials:
         report(f"Running {self.b.title}")
         theirs = self.tally.run_b(self._first.feeds)
         if len(self._ways) > 1 and (form := self._better_form(theirs)):
+            self.notes.append(f"{self.b.title} agrees when its pictures are given so: {_fed_as(self._ways[form])}.")
             self._start(form)
             theirs = self.tally.run_b(self._first.feeds)
         self._first.rows = self.tally.add(self._sample, self._first.outputs, theirs)

@@ -11,7 +11,15 @@ import numpy as np
 from studio.core.compare.detections import in_one_order
 from studio.core.compare.engine import Arrays, Engine
 from studio.core.compare.feeding import disturbed
-from studio.core.compare.layouts import any_order, channel_moves, find_axes, laid_back, laid_out, without_ones
+from studio.core.compare.layouts import (
+    any_order,
+    channel_moves,
+    find_axes,
+    laid_back,
+    laid_out,
+    laid_out_as_end,
+    without_ones,
+)
 from studio.core.compare.metrics import CLOSE, Figures, Limits, measure, within_a_step
 from studio.core.compare.pairing import Pair, Pairing
 from studio.core.compare.parameters import gather, paired_parameters, parameter_row
@@ -101,7 +109,9 @@ class Walk:
     def _compare(self, pair: Pair, mine: np.ndarray, theirs: np.ndarray) -> None:
         row = self._row(pair, mine.shape, theirs.shape)
         moves = any_order(theirs.ndim) if pair.how in ("value", "hand") else channel_moves(theirs.ndim)
-        row.axes = pair.axes if pair.axes and len(pair.axes) == theirs.ndim else find_axes(mine, theirs, moves)
+        row.axes = pair.axes if pair.axes and len(pair.axes) == theirs.ndim else None
+        if row.axes is None and not self._is_end(row):
+            row.axes = find_axes(mine, theirs, moves)
         row.figures = self._measure(row, mine, theirs)
         holds = self.standard.limits.hold(row.figures)
         if pair.how == "value" and not holds:
@@ -122,8 +132,12 @@ class Walk:
         self._release(pair)
         self._keep(row, mine, theirs)
 
+    def _is_end(self, row: Row) -> bool:
+        """Inside a model any layout will do, but its users rely on that of an output."""
+        return row.a in self.pairing.a.outputs and row.b in self.pairing.b.outputs
+
     def _measure(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> Figures | None:
-        laid = laid_out(theirs, row.axes, mine.shape)
+        laid = (laid_out_as_end if self._is_end(row) else laid_out)(theirs, row.axes, mine.shape)
         figures = None if laid is None else measure(mine, laid)
         if self.standard.selects_rows and row.a in self.pairing.a.outputs and not self.standard.limits.hold(figures):
             first, second = (side[""] for side in in_one_order({"": mine}, {"": theirs}, 1e-4))

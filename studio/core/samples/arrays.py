@@ -3,7 +3,6 @@
 import math
 import re
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -81,7 +80,9 @@ def _header_shape(file: IO[bytes]) -> Shape:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # NumPy's and zipfile's readers raise all kinds
         raise StudioError(
             f"{path.name} cannot be read as NumPy arrays ({str(error).rstrip('.')[:120]}).",
             "Save plain arrays with numpy.save or numpy.savez.",

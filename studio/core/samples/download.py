@@ -34,6 +34,8 @@ def download(url: str) -> Path:
                     file.write(block)
                     if file.tell() > LARGEST_DOWNLOAD:
                         raise ValueError(f"it is over {LARGEST_DOWNLOAD >> 20} MB")
+                if reply.length:
+                    raise ValueError("the connection was cut")
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise StudioError(
                 f"{url} could not be downloaded: {getattr(error, 'reason', error)}.",

@@ -12,7 +12,7 @@ from studio.core.model.specs import format_shape
 from studio.core.samples import arrays, pictures
 from studio.core.samples.arrays import Misfit
 from studio.core.samples.download import download, is_url
-from studio.core.samples.labels import Label, as_label, listed_files, read_lines
+from studio.core.samples.labels import Label, as_labels, listed_files, read_lines
 from studio.core.samples.made_up import InputHints, Sizes, make_up, picture_sizes
 from studio.core.samples.options import PictureOptions, SampleOptions
 from studio.core.samples.preprocessing import Preprocessing
@@ -23,6 +23,7 @@ MOST_FILES = 1_000_000
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 _LIST_NAMES = ("labels", "val", "list", "test")
 Reader = Callable[[], Sample]
+Entry = tuple[Path, Label]
 
 
 def load_samples(
@@ -45,14 +46,16 @@ def load_samples(
     if not path.exists():
         raise StudioError(f"The test data {path} does not exist.", "Check the name and the folder.")
     if path.is_dir():
-        return feeder.files(*_files_in(path), path)
+        return feeder.folder(path)
     if path.suffix.lower() not in _TEXT_SUFFIXES:
-        return feeder.files([(path, None)], [], path.parent)
+        return feeder.files([(path, None)], path.parent)
     lines = read_lines(path)
     if not lines:
         raise StudioError(f"{path.name} is empty.", "List a picture, or write a sentence, on each line.")
     listed = listed_files(path, lines)
-    return feeder.files(listed, [], path.parent) if listed else feeder.sentences(lines, asked.tokenizer, [path.parent])
+    if not listed and feeder.picture:
+        raise Misfit(f"{path.name} lists no picture.", "Write a file on each line, then its label: cats/1.jpg 281")
+    return feeder.files(listed, path.parent) if listed else feeder.sentences(lines, asked.tokenizer, [path.parent])
 
 
 class Feeder:
@@ -68,23 +71,41 @@ class Feeder:
     def made_up(self, seed: int = 0) -> Sample:
         return Sample("made-up values", make_up(self.inputs, self.picture, self.sizes, self.hints, seed))
 
-    def files(self, entries: list[tuple[Path, Label]], notes: list[str], folder: Path) -> Samples:
+    def files(self, entries: list[Entry], folder: Path) -> Samples:
+        readers = [reader for entry in entries for reader in self._readers(*entry, folder)]
+        return Samples(readers, label_names=_label_names(entries))
+
+    def folder(self, folder: Path) -> Samples:
+        """Stray files are left out, and named in a note, as long as any other can be used."""
         readers: list[Reader] = []
-        for path, label in entries:
-            check_cancelled()
-            name = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else path.name
-            if path.suffix.lower() in arrays.SUFFIXES:
-                parts = arrays.array_readers(path, self.inputs, list(self.hints.values)) or [dict]
-                names = [name] if len(parts) == 1 else [f"{name}[{index}]" for index in range(len(parts))]
-                readers += [partial(self._stored, *each, label) for each in zip(names, parts, strict=True)]
-            else:
-                readers.append(partial(self._pictured, self._picture_input(path), name, path, label))
-        words = sorted({label for _, label in entries if isinstance(label, str)})
-        return Samples(readers, label_names=words, notes=notes)
+        entries, refusals = [], {}
+        for path, label in _files_in(folder):
+            try:
+                if path.suffix.lower() not in arrays.SUFFIXES:
+                    pictures.refuse_non_picture(path)
+                readers += self._readers(path, label, folder)
+                entries.append((path, label))
+            except StudioError as error:
+                refusals[path] = error
+        if not readers:
+            raise next(iter(refusals.values()))
+        names = [path.name for path in refusals]
+        shown = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+        notes = [f"Left out, as they are damaged or do not fit the model: {shown}."] if names else []
+        return Samples(readers, label_names=_label_names(entries), notes=notes)
 
     def sentences(self, sentences: list[str], tokenizer: Path | None, folders: list[Path]) -> Samples:
         text = TextFeeder(self.inputs, tokenizer, [*map(Path, self.hints.tokenizer_folders), *folders])
         return Samples([partial(self._stored, line[:60], partial(text.feeds, line), None) for line in sentences])
+
+    def _readers(self, path: Path, label: Label, folder: Path) -> list[Reader]:
+        check_cancelled()
+        name = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else path.name
+        if path.suffix.lower() not in arrays.SUFFIXES:
+            return [partial(self._pictured, self._picture_input(path), name, path, label)]
+        parts = arrays.array_readers(path, self.inputs, list(self.hints.values)) or [dict]
+        names = [name] if len(parts) == 1 else [f"{name}[{index}]" for index in range(len(parts))]
+        return [partial(self._stored, *each, label) for each in zip(names, parts, strict=True)]
 
     def _picture_input(self, path: Path) -> pictures.PictureInput:
         if self.picture is None:
@@ -100,7 +121,7 @@ class Feeder:
 
     def _pictured(self, form: pictures.PictureInput, name: str, path: Path, label: Label) -> Sample:
         batch, height, width = picture_sizes(form, dataclasses.replace(self.sizes, batch=1))
-        pixels = form.pixels_of(pictures.open_picture(path), height, width).repeat(batch, 0)
+        pixels = form.pixels_of(pictures.open_picture(path, form.channels == 4), height, width).repeat(batch, 0)
         return Sample(name, self._completed({form.spec.name: form.feed(pixels)}), label, path)
 
     def _completed(self, given: Arrays) -> Arrays:
@@ -108,28 +129,21 @@ class Feeder:
         return {spec.name: given[spec.name] if spec.name in given else rest[spec.name] for spec in self.inputs}
 
 
-def _files_in(folder: Path) -> tuple[list[tuple[Path, Label]], list[str]]:
-    """The samples in a folder with their labels, and a note of what was left out."""
-    found, left_out = [], []
-    for path in _walk(folder):
-        suffix = path.suffix.lower()
-        if suffix in arrays.SUFFIXES or (suffix in pictures.SUFFIXES and pictures.looks_like_picture(path)):
-            found.append(path)
-        elif suffix in (*pictures.SUFFIXES, ".heic", ".heif"):
-            left_out.append(path.name)
+def _label_names(entries: list[Entry]) -> list[str]:
+    return sorted({label for _, label in entries if isinstance(label, str)})
+
+
+def _files_in(folder: Path) -> list[Entry]:
+    """What may be samples, with the labels from a list in the folder or else from their subfolders."""
+    suffixes = (*arrays.SUFFIXES, *pictures.SUFFIXES, *pictures.PHONE_SUFFIXES)
+    found = [path for path in _walk(folder) if path.suffix.lower() in suffixes]
     if not found:
-        raise StudioError(
-            f"There is no picture, .npy or .npz file that can be read in {folder}.",
-            "Choose the folder that holds them.",
-        )
+        raise StudioError(f"There is no picture, .npy or .npz file in {folder}.", "Choose the folder that holds them.")
     listed = _labels_listed_in(folder)
-    by_folder = len({path.parent for path in found}) > 1 and not listed
-    entries = [
-        (path, as_label(path.parent.name) if by_folder and path.parent != folder else listed.get(path))
-        for path in found
-    ]
-    shown = ", ".join(left_out[:5]) + (f" and {len(left_out) - 5} more" if len(left_out) > 5 else "")
-    return entries, [f"Left out, as they cannot be read: {shown}."] if left_out else []
+    if listed or len({path.parent for path in found} - {folder}) < 2:
+        return [(path, listed.get(path)) for path in found]
+    labels = as_labels(["" if path.parent == folder else path.parent.name for path in found])
+    return list(zip(found, labels, strict=True))
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -10,6 +10,7 @@ from studio.core.jobs import StudioError
 from studio.core.model import WeightFile
 from studio.core.model.blobs import read_blob
 from studio.core.model.unusable import refuse_unusable
+from studio.core.samples.arrays import read_arrays
 
 _LARGEST_FILE = 256 << 20
 
@@ -38,14 +39,15 @@ def read_mean(path: Path) -> np.ndarray:
         if path.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is far too large")
         is_array = path.suffix.lower() == ".npy"
-        mean = np.asarray(np.load(path) if is_array else read_blob(WeightFile.at(path), 0, path.stat().st_size))
+        stored = read_arrays(path).popitem()[1] if is_array else read_blob(WeightFile.at(path), 0, path.stat().st_size)
+        mean = np.asarray(stored).astype(np.float32)
         mean = mean.reshape(-1, 1, 1) if mean.ndim == 1 else mean.reshape((1, *mean.shape)[-3:])
         if mean.shape[0] > 4:
             mean = mean.transpose(2, 0, 1)
-        if mean.shape[0] > 4 or not mean.size:
-            raise ValueError("it does not have the shape of a picture")
-    except (ValueError, EOFError) as error:
+        if mean.shape[0] > 4 or not mean.size or not np.isfinite(mean).all():
+            raise ValueError("it does not hold a picture")
+    except (ValueError, TypeError, KeyError, EOFError) as error:
         raise StudioError(
             f"{path.name} is not a mean picture.", "Choose a Caffe .binaryproto or a .npy file.", str(error)
         ) from error
-    return mean.astype(np.float32)
+    return mean

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
+PHONE_SUFFIXES = (".heic", ".heif")  # known, so that users hear why they are left out
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")  # not EPS, which would start Ghostscript
 _CHANNEL_COUNTS = (3, 1, 4)
 _NOT_A_PICTURE = re.compile(r"mask|state|past|cache|mfcc|spectro", re.IGNORECASE)
@@ -151,44 +153,53 @@ def _as_picture_input(spec: TensorSpec, record: Preprocessing) -> PictureInput |
     return found if found.batched or all(size is None or size > 4 for size in found.fixed_sizes[1:]) else None
 
 
-def open_picture(path: Path) -> Image:
-    """Upright and in RGB, however the camera or the editor saved it."""
+def open_picture(path: Path, keeps_alpha: bool = False) -> Image:
+    """Upright and in RGB, however the camera or the editor saved it. What is transparent becomes white."""
     from PIL import Image, ImageOps
+
+    with _opened(path) as stored:
+        picture = _in_8_bits(ImageOps.exif_transpose(stored))
+        if keeps_alpha:
+            return picture.convert("RGBA")
+        if picture.has_transparency_data:
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+        return picture.convert("RGB")
+
+
+def refuse_non_picture(path: Path) -> None:
+    """From its first bytes alone."""
+    with _opened(path):
+        pass
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image]:
+    from PIL import Image
 
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as stored:
-            return _in_rgb(ImageOps.exif_transpose(stored))
+            yield stored
     except FileNotFoundError as error:
         raise StudioError(f"{path} does not exist.", "Check the name and the folder.") from error
     except Image.DecompressionBombError as error:
         raise StudioError(f"{path.name} has over 178 million pixels.", "Use a smaller copy.") from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except Exception as error:  # Pillow's decoders and its EXIF reader raise all kinds
+        if path.suffix.lower() in PHONE_SUFFIXES:
+            raise StudioError(f"{path.name} is a HEIC photo, which cannot be read.", "Export it as JPEG.") from error
         raise StudioError(
             f"{path.name} is damaged, or is not a picture.", "Use a JPEG, PNG, BMP, TIFF or WebP file.", str(error)
         ) from error
 
 
-def looks_like_picture(path: Path) -> bool:
-    """From its first bytes alone."""
+def _in_8_bits(picture: Image) -> Image:
+    """Pillow would clip deeper pictures at 255, not scale them."""
     from PIL import Image
 
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS):
-            return True
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        return False
-
-
-def _in_rgb(picture: Image) -> Image:
-    from PIL import Image
-
-    if picture.mode.startswith(("I", "F")):  # Pillow would clip these at 255, not scale them
-        values = np.asarray(picture, np.float32)
-        white = 65535 if picture.mode.startswith("I") else 1 if values.max() <= 1 else 255
-        picture = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
-    if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture.convert("RGB")
+    if not picture.mode.startswith(("I", "F")):
+        return picture
+    values = np.nan_to_num(np.asarray(picture, np.float32))
+    white = 65535 if picture.mode.startswith("I") else 1 if values.max() <= 1 else 255
+    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
 
 
 def fit_picture(picture: Image, height: int, width: int, record: Preprocessing) -> Image:
