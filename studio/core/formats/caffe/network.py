@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from studio.core.formats.caffe.dialects import CaffeLayer, layers_of
+from studio.core.formats.caffe.layers import TYPE_NAMES
 from studio.core.formats.caffe.prototxt import Message, read_prototxt
 from studio.core.formats.layered.blueprint import Shape
 from studio.core.jobs import StudioError
 from studio.core.model.builder import DoesNotFit
 
-_SINKS = ("accuracy", "detectionevaluate", "hdf5output")
+_SINKS = ("accuracy", "evaluate", "hdf5output")
 _CONSTANTS = ("parameter", "dummydata")
 
 
@@ -87,6 +88,7 @@ def _sort_layers(network: Network, net: Message) -> tuple[set[str], set[str]]:
     labels: set[str] = set()
     silenced: set[str] = set()
     gone: set[str] = set()
+    read = {bottom for layer in tested for bottom in layer.bottoms}
     for layer in tested:
         if layer.kind == "input":
             shapes = [shape.integers("dim") for shape in layer.settings.children("shape")]
@@ -96,7 +98,7 @@ def _sort_layers(network: Network, net: Message) -> tuple[set[str], set[str]]:
             labels.update(layer.tops[1:])
         elif layer.kind == "silence":
             silenced.update(layer.bottoms)
-        elif _is_judge(layer) or gone.intersection(layer.bottoms):
+        elif _is_judge(layer, labels, read) or gone.intersection(layer.bottoms):
             gone.update(layer.tops)
             network.left_out.append(layer.name)
         else:
@@ -123,9 +125,13 @@ def _is_source(layer: CaffeLayer) -> bool:
     return not layer.bottoms and layer.kind != "parameter"
 
 
-def _is_judge(layer: CaffeLayer) -> bool:
-    is_python_loss = layer.kind == "python" and any(layer.whole.numbers("loss_weight"))
-    return "loss" in layer.kind or layer.kind.endswith(_SINKS) or is_python_loss
+def _is_judge(layer: CaffeLayer, labels: set[str], read: set[str]) -> bool:
+    """A fork's own loss may have any name, but it is weighted as one, or it ends the network and reads the labels."""
+    if layer.kind in TYPE_NAMES:
+        return False
+    ends_with_labels = read.isdisjoint(layer.tops) and not labels.isdisjoint(layer.bottoms)
+    is_weighted = any(layer.whole.numbers("loss_weight"))
+    return "loss" in layer.kind or layer.kind.endswith(_SINKS) or is_weighted or ends_with_labels
 
 
 def _take_data_layer(network: Network, layer: CaffeLayer) -> None:

@@ -1,6 +1,7 @@
 """A Caffe network, with its weights, as ONNX."""
 
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
@@ -8,13 +9,13 @@ import onnx_ir as ir
 from studio.core.compare import Layer
 from studio.core.formats.caffe.caffemodel import Caffemodel
 from studio.core.formats.caffe.dialects import CaffeLayer
-from studio.core.formats.caffe.layers import LAYERS, TYPE_NAMES
+from studio.core.formats.caffe.layers import TYPE_NAMES, converter_of
 from studio.core.formats.caffe.layers.context import Build, Converting
 from studio.core.formats.caffe.layers.windows import swapped_channels
 from studio.core.formats.caffe.network import read_network
 from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.formats.caffe.pictures import Intake, intake_of, training_preprocessing
-from studio.core.formats.layered.blueprint import Blueprint, Shape, name_results
+from studio.core.formats.layered.blueprint import Blueprint, Shape, convert_or_show, name_results
 from studio.core.formats.layered.partners import stem_of
 from studio.core.formats.layered.patterns import fixed_size
 from studio.core.formats.layered.weights import Initializers, Weight
@@ -27,6 +28,7 @@ _IDLE_SETTINGS = frozenset(
     """engine force_nd_im2col moving_average_fraction stable_prod_grad debug_info save_output_param visualize
     visualize_threshold save_file cudnn_math_override conv_algos_override""".split()  # noqa: SIM905
 )
+_ALWAYS_LEARNED = ("innerproduct", "batchnorm", "bn", "prelu", "embed", "lstm", "rnn")
 
 
 class CaffeBlueprint(Blueprint):
@@ -36,13 +38,13 @@ class CaffeBlueprint(Blueprint):
         self.options = options
         self.intake: Intake | None = None
         self.inputs, self.outputs, self.tensor_names = network.inputs, network.outputs, network.blob_names
-        self.unsupported = [(layer.name, layer.type) for layer in network.layers if layer.kind not in TYPE_NAMES]
         self.layers = [_described(layer, top) for layer in network.layers for top in layer.tops]
         resized = network.transform.child("resize_param").integers("height") + network.transform.integers("new_height")
         self.likely_sides = [side for side in network.transform.integers("crop_size") + resized if side]
         self.trained_with = training_preprocessing(network.transform, description.parent)
         if weights:
             self._attach(Caffemodel(weights))
+        self.unsupported = [(layer.name, layer.type) for layer in network.layers if not converter_of(layer)]
 
     def build(self, shapes: dict[str, Shape], opset: int) -> ir.Model:
         network = self.network
@@ -59,7 +61,7 @@ class CaffeBlueprint(Blueprint):
             report(f"Reading {self.description.name}", done / len(network.layers))
             with self.converting(builder, layer.name, layer.type):
                 inputs = [values[bottom] for bottom in layer.bottoms]
-                results = name_results(builder, _convert(build, layer, inputs), inputs, layer.name, layer.tops)
+                results = name_results(builder, _convert(build, layer, inputs), inputs, layer.type, layer.tops)
             values.update(zip(layer.tops, results, strict=True))
         for name in network.outputs:
             builder.output(values[name])
@@ -115,7 +117,7 @@ class CaffeBlueprint(Blueprint):
 
 
 def needs_weights(layer: CaffeLayer) -> bool:
-    return "convolution" in layer.kind or layer.kind in ("innerproduct", "batchnorm", "prelu", "embed", "lstm", "rnn")
+    return "convolution" in layer.kind or layer.kind in _ALWAYS_LEARNED
 
 
 def _described(layer: CaffeLayer, top: str) -> Layer:
@@ -124,13 +126,13 @@ def _described(layer: CaffeLayer, top: str) -> Layer:
 
 
 def _convert(build: Build, layer: CaffeLayer, inputs: list[ir.Value]) -> list[ir.Value]:
-    if layer.kind not in TYPE_NAMES or any(value.shape is None for value in inputs):
-        if not build.missing_file:
-            raise DoesNotFit("The shape of its input is not known.")
+    def show() -> list[ir.Value]:
         settings = {key: ", ".join(map(str, values)) for key, values in layer.settings.fields.items()}
         return build.builder.foreign("caffe", layer.type, len(layer.tops), inputs, settings)
-    made = LAYERS[TYPE_NAMES[layer.kind]](Converting(build, layer, inputs))
-    results = made if isinstance(made, list) else [made]
+
+    converter = converter_of(layer)
+    convert = partial(converter, Converting(build, layer, inputs)) if converter else None
+    results = convert_or_show(convert, inputs, show if build.missing_file else None)
     if len(results) != len(layer.tops):
         raise DoesNotFit(f"It has {len(layer.tops)} tops where {len(results)} are expected.", "Correct the prototxt.")
     return results

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -15,8 +15,16 @@ from studio.core.model.specs import format_shape
 
 Shape = tuple[int | str, ...]
 
+LAYER_TYPE_KEY = "model_studio.layer_type"  # on the nodes that give a source layer's results
 LARGEST_DESCRIPTION = 64 << 20
 _DAMAGED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError)
+
+
+class Unsupported(DoesNotFit):
+    """A layer of a known type is used in a way that cannot be converted."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} is not supported.", "To convert the part before it, choose other outputs.")
 
 
 class Blueprint(ABC):
@@ -50,8 +58,25 @@ class Blueprint(ABC):
             ) from error
 
 
+def convert_or_show(
+    convert: Callable[[], ir.Value | list[ir.Value]] | None,
+    inputs: Sequence[ir.Value],
+    show: Callable[[], list[ir.Value]] | None,
+) -> list[ir.Value]:
+    """A network that is only viewed has `show`, which adds a layer as it is where it cannot be converted."""
+    try:
+        if convert is None or any(value.shape is None for value in inputs):
+            raise Unsupported("An input of unknown shape")
+        made = convert()
+    except Unsupported:
+        if show is None:
+            raise
+        return show()
+    return made if isinstance(made, list) else [made]
+
+
 def name_results(
-    builder: GraphBuilder, results: Sequence[ir.Value], older: Sequence[ir.Value], layer: str, names: Sequence[str]
+    builder: GraphBuilder, results: Sequence[ir.Value], older: Sequence[ir.Value], kind: str, names: Sequence[str]
 ) -> list[ir.Value]:
     """Gives a layer's results their names in the source, and the node that makes the first the layer's."""
     named: list[ir.Value] = []
@@ -60,7 +85,9 @@ def name_results(
             raise DoesNotFit(f"Its output would be {format_shape(shape_of(result))}.", "Give a larger input size.")
         if result.producer() is None or result in older or result in named:
             result = builder.op("Identity", result)
-        named.append(builder.rename(result, name, "" if named else layer))
+        named.append(builder.rename(result, name, "" if named else builder.scope))
+        if node := result.producer():
+            node.metadata_props[LAYER_TYPE_KEY] = kind
         set_origin(result, Origin(name))
     return named
 

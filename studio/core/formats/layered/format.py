@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from studio.core.compare import CannotRun
 from studio.core.formats.base import DEFAULT_OPSET, Format, Proposal, Reading, ReadOptions, Source
 from studio.core.formats.layered.blueprint import Blueprint, Shape
+from studio.core.formats.layered.cutting import cutting_advice, last_tensors_before
 from studio.core.formats.layered.partners import Fit, find_partner
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape
@@ -60,13 +61,17 @@ class LayeredFormat(Format):
 
     def inspect(self, source: Source, options: ReadOptions) -> Proposal:
         plan = self._blueprint_of(source, options)
-        warnings, obstacles = [], []
+        warnings, obstacles, outputs = [], [], plan.outputs
         shapes, guessed = _settle_shapes(plan, options.input_shapes)
         if guessed:
             warnings.append(f"The files do not give the size of {_listed(guessed)}. Check the size proposed here.")
         if plan.weights_path and plan.unsupported:
             obstacles = ["These layers cannot be converted:", *_by_type(plan.unsupported)]
-            obstacles.append("To convert the part before them, choose its last tensors as the outputs.")
+            if ends := _ends_before_unsupported(plan):
+                obstacles.append(f"The outputs proposed here convert the part before them: {', '.join(ends)}.")
+                outputs = ends
+            else:
+                obstacles.append("To convert the part before them, choose its last tensors as the outputs.")
         else:
             try:
                 plan.build(shapes, _opset_of(options))
@@ -76,7 +81,7 @@ class LayeredFormat(Format):
         count = len({layer.node for layer in plan.layers})
         return Proposal(
             f"{self.title} network of {count} layers in {plan.description.name}, with {weights}.",
-            {"input_shapes": [InputShape(*entry) for entry in shapes.items()], "output_names": plan.outputs},
+            {"input_shapes": [InputShape(*entry) for entry in shapes.items()], "output_names": outputs},
             {"output_names": plan.tensor_names},
             [*self._weightless_notes(plan), *warnings],
             obstacles,
@@ -88,7 +93,7 @@ class LayeredFormat(Format):
             layers = "; ".join(_by_type(plan.unsupported))
             raise StudioError(
                 f"{plan.description.name} has layers that cannot be converted: {layers}.",
-                "To convert the part before them, choose its last tensors as the outputs (--output NAME).",
+                cutting_advice(_ends_before_unsupported(plan)),
             )
         shapes, guessed = _settle_shapes(plan, options.input_shapes)
         inputs = [InputShape(*entry) for entry in shapes.items()]
@@ -145,6 +150,10 @@ def _opset_of(options: ReadOptions) -> int:
     if options.opset is not None and options.opset < OLDEST_OPSET:
         raise StudioError(f"This model cannot be written at opset {options.opset}.", f"Choose {OLDEST_OPSET} or later.")
     return options.opset or DEFAULT_OPSET
+
+
+def _ends_before_unsupported(plan: Blueprint) -> list[str]:
+    return last_tensors_before({name for name, _ in plan.unsupported}, plan.layers, plan.outputs)
 
 
 def _by_type(layers: Sequence[tuple[str, str]]) -> list[str]:

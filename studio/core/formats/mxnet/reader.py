@@ -3,13 +3,14 @@
 import contextlib
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.compare import Layer
-from studio.core.formats.layered.blueprint import Blueprint, Shape, name_results
+from studio.core.formats.layered.blueprint import Blueprint, Shape, convert_or_show, name_results
 from studio.core.formats.layered.partners import stem_of
 from studio.core.formats.layered.weights import Initializers, Weight
 from studio.core.formats.mxnet.operators import OPERATORS
@@ -67,7 +68,7 @@ class MxnetBlueprint(Blueprint):
             node, names = self.symbol.nodes[place], self._results(place)
             with self.converting(builder, node.name, node.op):
                 older = [build.values[entry] for entry in node.inputs if entry in build.values]
-                results = name_results(builder, _convert(build, node, names, older), older, node.name, names)
+                results = name_results(builder, _convert(build, node, names, older), older, node.op, names)
             build.values.update({(place, index): result for index, result in enumerate(results)})
         for entry in self._heads:
             if entry not in build.values:
@@ -191,9 +192,6 @@ def _single_precision(array: Weight) -> Weight:
 
 
 def _convert(build: Build, node: SymbolNode, names: Sequence[str], computed: list[ir.Value]) -> list[ir.Value]:
-    if node.op not in OPERATORS or any(value.shape is None for value in computed):
-        if not build.missing_file:
-            raise DoesNotFit("The shape of its input is not known.")
-        return build.builder.foreign("mxnet", node.op, len(names), computed, node.settings)
-    made = OPERATORS[node.op](Converting(build, node, names[0]))
-    return made if isinstance(made, list) else [made]
+    convert = partial(OPERATORS[node.op], Converting(build, node, names[0])) if node.op in OPERATORS else None
+    show = partial(build.builder.foreign, "mxnet", node.op, len(names), computed, node.settings)
+    return convert_or_show(convert, computed, show if build.missing_file else None)

@@ -39,3 +39,4 @@ class Converted:
     layers: list[Layer]
     reference: Path  # the frozen graph of that part, for TensorFlow to run
     takes_plain_pixels: bool
+    variables: list[str]  # with the constants, in the order of the file

@@ -11,13 +11,14 @@ from studio.core.steps.rewrite.opset import change_opset
 from studio.core.steps.rewrite.simplify import Simplify
 
 
-def finish(model: ir.Model, nchw_inputs: Collection[str], opset: int | None) -> ir.Model:
+def finish(model: ir.Model, nchw_inputs: Collection[str], opset: int | None, keep_layers: bool = False) -> ir.Model:
     for value in model.graph.inputs:
         if value.name in nchw_inputs:
             _take_channels_first(model, value)
-    Simplify(parts=["unused", "no-ops", "constants"]).apply(model)  # so that axes and margins are constants
+    # So that axes and margins are constants. A bias of zeros counts among the no-ops.
+    Simplify(parts=["unused", "constants"] if keep_layers else ["unused", "no-ops", "constants"]).apply(model)
     keep_channels_first(model)
-    Simplify().apply(model)
+    (Simplify(parts=["unused", "constants", "chains"]) if keep_layers else Simplify()).apply(model)
     return model if opset in (None, opset_of(model)) else change_opset(model, opset) or model
 
 

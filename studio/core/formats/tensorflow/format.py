@@ -13,6 +13,7 @@ from studio.core.formats.channels_last import as_typed, record_preprocessing, ta
 from studio.core.formats.tensorflow.files import GRAPH_SUFFIXES, KERAS_SUFFIXES, find_files, refuse_damaged
 from studio.core.formats.tensorflow.findings import Converted, Plan, Survey
 from studio.core.formats.tensorflow.options import TensorFlowOptions
+from studio.core.formats.variables import record_variables
 from studio.core.jobs import call_in_worker, report
 from studio.core.model import WeightFile
 from studio.core.samples import Preprocessing
@@ -48,7 +49,12 @@ class TensorFlow(Format):
         return Proposal(
             survey.summary,
             {**options.given(), **_as_options(plan)},
-            {"input_shapes": survey.tensor_names, "output_names": survey.tensor_names, "signature": survey.signatures, "convertible_outputs": survey.convertible_outputs},
+            {
+                "input_shapes": survey.tensor_names,
+                "output_names": survey.tensor_names,
+                "signature": survey.signatures,
+                "convertible_outputs": survey.convertible_outputs,
+            },
             [*plan.notes, *(f"The file does not give the shape of {name}. Type it below." for name in unshaped)],
             survey.obstacles,
         )
@@ -60,7 +66,11 @@ class TensorFlow(Format):
         converted: Converted = _in_tensorflow("convert", source.paths, options)
         reference, plan = WeightFile.at(converted.reference), converted.plan
         report("Tidying the graph")
-        model: ir.Model = finish(converted.model, taken_as_nchw(plan.inputs, options), options.opset)
+        model: ir.Model = finish(
+            converted.model, taken_as_nchw(plan.inputs, options), options.opset, options.keep_layers
+        )
+        if options.keep_layers:
+            record_variables(model, converted.variables)
         record_preprocessing(model, Preprocessing(std=(1.0,)) if converted.takes_plain_pixels else None, options)
         used = options.replace(**_as_options(plan))
         return TensorFlowReading(model, used, plan.notes, converted=converted, reference=reference)

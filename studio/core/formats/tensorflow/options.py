@@ -13,3 +13,8 @@ class TensorFlowOptions(ChannelsLastOptions):
         description="TensorFlow inputs to replace with one value, as in keep_prob:0=1 or is_training:0=false. "
         "The usual training switches are found by themselves.",
     )
+    keep_layers: Annotated[bool, Advanced()] = Field(
+        False,
+        title="Keep every layer's weights",
+        description="Do not fold batch norms into the layers before them, or merge equal weights.",
+    )

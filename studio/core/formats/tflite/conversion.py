@@ -138,7 +138,7 @@ class Conversion:
     def result(self, tensor: Tensor) -> ir.Value:
         """The tensor as an output of the model: in the source's layout and type, and under its name if possible."""
         if self.known(tensor) and not tensor.quantization:
-            return self.real(tensor)
+            return self.builder.constant(self.array(tensor))
         value = self.stored(tensor)
         is_free = value.producer() and not value.meta.get("is_claimed") and not value.is_graph_output()
         return self.builder.rename(value, tensor.name) if is_free else value

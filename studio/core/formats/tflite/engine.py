@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Arrays, CannotRun, Engine, Layer, Parameter
+from studio.core.compare import Arrays, CannotRun, Engine, Layer, Parameter, Scale
 from studio.core.formats.channels_last import as_source_takes, specs_of
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.convolution import FILTER_ORDERS, MEDIAPIPE_TRANSPOSED
@@ -24,6 +24,10 @@ class LiteRtEngine(Engine):
     def __init__(self, path: Path, part: Part, model: ir.Model) -> None:
         super().__init__(path.name, specs_of(model), [tensor.name for tensor in part.outputs], preprocessing_of(model))
         self.quantized = any(tensor.quantization for tensor in part.tensors())
+        quantized = {
+            tensor.name: tensor.quantization for tensor in (*part.inputs, *part.outputs) if tensor.quantization
+        }
+        self.scales = {name: Scale(float(each.scale[0]), int(each.zero_point[0])) for name, each in quantized.items()}
         self._part = part
         self._makers = {tensor: op for op in part.computed() for tensor in op.outputs}
         self._tensors = {tensor.name: tensor for tensor in (*part.inputs, *self._makers)}

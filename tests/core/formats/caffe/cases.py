@@ -205,7 +205,8 @@ OTHER_CASES = {
         "code_type: CORNER keep_top_k: 30 background_label_id: 2 nms_param { nms_threshold: 0.5 }"
     ),
     "detection per class": detect(
-        f"{CENTRED} share_location: false variance_encoded_in_target: true keep_top_k: 9 nms_param {{ nms_threshold: 0.5 }}",
+        f"{CENTRED} share_location: false variance_encoded_in_target: true keep_top_k: 9 "
+        "nms_param { nms_threshold: 0.5 }",
         boxes_per_prior=3,
     ),
     "detection with no limits": detect(CENTRED),
@@ -232,6 +233,9 @@ OTHER_CASES = {
         bottoms=(PICTURE, (2, 3, 60, 50)),
     ),
     "relu6": Case("ReLU6", bottoms=(random_array(*PICTURE) * 5,)),
+    "reorg": Case("Reorg", "reorg_param { stride: 2 }", bottoms=((2, 8, 4, 6),)),
+    "segnet norm": Case("BN", "bn_param { bn_mode: INFERENCE }", ((1, 4, 1, 1), (1, 4, 1, 1))),
+    "segnet norm by the batch": Case("BN", blobs=((1, 4, 1, 1), (1, 4, 1, 1))),
     "roi pooling": Case(
         "ROIPooling",
         "roi_pooling_param { pooled_h: 2 pooled_w: 3 spatial_scale: 0.5 }",

@@ -57,6 +57,14 @@ def read(path, **options):
     return load(path, CaffeOptions(**options))
 
 
+def assert_same(got, expected, tolerance=1e-4):
+    """Both are outputs by name."""
+    assert list(got) == list(expected)
+    for name, wanted in expected.items():
+        assert got[name].shape == wanted.shape, name
+        np.testing.assert_allclose(got[name], wanted, rtol=tolerance, atol=tolerance / 5, err_msg=name)
+
+
 SMALL_NET = (
     'name: "small"\n'
     + inputs(data=(1, 3, 12, 12))

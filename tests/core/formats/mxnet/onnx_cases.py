@@ -16,10 +16,9 @@ class OnnxCase:
         self.feeds = {"x": random_array(*shape)}
 
     def model(self):
-        model = parse_model(
+        return parse_model(
             f"g (float{list(self.shape)} x) => ({self.outputs}) {{ {self.body} }}", self.opset, **self.weights
         )
-        return model
 
 
 def _typed(values):

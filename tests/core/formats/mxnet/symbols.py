@@ -1,17 +1,12 @@
-"""Writes small MXNet models, and finds real MXNet."""
+"""Writes small MXNet models."""
 
 import json
-import os
 from pathlib import Path
-
-import pytest
 
 from studio.core.formats.mxnet.options import MxnetOptions
 from studio.core.formats.mxnet.params import write_params
 from studio.core.tasks.sources import load
-
-MXNET_PYTHON = os.environ.get("MODEL_STUDIO_MXNET_PYTHON")
-needs_mxnet = pytest.mark.skipif(not MXNET_PYTHON, reason="MODEL_STUDIO_MXNET_PYTHON names no Python with MXNet")
+from tests.support import random_array
 
 
 def variable(name, shape=None):
@@ -41,3 +36,27 @@ def write_model(folder, nodes, arrays, outputs=1, name="net"):
 
 def read(path, **options):
     return load(path, MxnetOptions(**options))
+
+
+SMALL_NODES = [
+    variable("data", (1, 3, 6, 6)),
+    variable("conv_weight"),
+    node("Convolution", "conv", 0, 1, kernel=(3, 3), num_filter=4, no_bias=True),
+    *(variable(f"norm_{role}") for role in ("gamma", "beta", "moving_mean", "moving_var")),
+    node("BatchNorm", "norm", 2, 3, 4, 5, 6, fix_gamma=False),
+    node("Pooling", "pool", 7, kernel=(2, 2), stride=(2, 2), pool_type="max"),
+    *map(variable, ("fc_weight", "fc_bias")),
+    node("FullyConnected", "fc", 8, 9, 10, num_hidden=3),
+    variable("prob_label"),
+    node("SoftmaxOutput", "prob", 11, 12),
+]
+SMALL_ARRAYS = {
+    "conv_weight": random_array(4, 3, 3, 3),
+    **{f"norm_{role}": random_array(4, seed=len(role)) ** 2 for role in ("gamma", "beta", "moving_mean", "moving_var")},
+    "fc_weight": random_array(3, 16) * 0.03,
+    "fc_bias": random_array(3),
+}
+
+
+def write_small_model(folder):
+    return write_model(folder, SMALL_NODES, SMALL_ARRAYS)

@@ -165,7 +165,15 @@ def shapes():
     for masks in ({}, {"beginMask": 6, "endMask": 10}, {"shrinkAxisMask": 9}):
         case(f"STRIDED_SLICE, {masks}", PICTURE, *bounds, options="StridedSlice", **masks)
     masks = {"ellipsisMask": 2, "newAxisMask": 1, "shrinkAxisMask": 4}
-    case("STRIDED_SLICE, ellipsis", PICTURE, ints(0, 0, -1), ints(0, 0, 0), ints(1, 1, 1), options="StridedSlice", **masks)
+    case(
+        "STRIDED_SLICE, ellipsis",
+        PICTURE,
+        ints(0, 0, -1),
+        ints(0, 0, 0),
+        ints(1, 1, 1),
+        options="StridedSlice",
+        **masks,
+    )
     computed = given([1, 2]), given([2, 3]), ints(1, 1)
     case("STRIDED_SLICE, computed", fed(3, 4), *computed, options="StridedSlice", shrinkAxisMask=1)
     margins = ints(0, 0, 1, 2, 3, 0, 0, 1).reshape(4, 2)
@@ -194,7 +202,7 @@ def positions():
     case("GATHER_ND", PICTURE, given([[1, 4], [0, 2]]))
     case("SCATTER_ND", given([[1], [3], [1]]), fed(3, 2), ints(4, 2))
     case("SPARSE_TO_DENSE", given([[0, 1], [2, 0]]), ints(3, 2), fed(2), np.float32(7), options="SparseToDense")
-    case("SEGMENT_SUM", fed(4, 3), given([0, 0, 2, 2]))
+    case("SEGMENT_SUM", fed(4, 3), given([0, 0, 1, 2]))
     for word in ("SUM", "PROD", "MAX", "MIN"):
         case(f"UNSORTED_SEGMENT_{word}", fed(5, 3), given([2, 0, -1, 2, 1]), np.int32(3))
     for axis in (1, -1):
@@ -216,7 +224,13 @@ def lstm_slots(cells=4, width=4, coupled=False, peepholes=False, seed=0):
 
     peeping = each([gates[0], gates[1], gates[3]], cells, salt=200) if peepholes else [None] * 3
     projection = [weights(width, cells), weights(width)] if width != cells else [None] * 2
-    return [*each(gates, cells, 3, salt=0), *each(gates, cells, width, salt=100), *peeping, *each(gates, cells, salt=300), *projection]
+    return [
+        *each(gates, cells, 3, salt=0),
+        *each(gates, cells, width, salt=100),
+        *peeping,
+        *each(gates, cells, salt=300),
+        *projection,
+    ]
 
 
 def recurrent():

@@ -128,7 +128,7 @@ class Net:
             setattr(operator, f"builtinOptions{second}", _filled(getattr(schema, f"{options}OptionsT")(), **settings))
         self.graph.operators.append(operator)
         self.graph.outputs = list(operator.outputs)
-        return operator.outputs[0]
+        return next(iter(operator.outputs), None)
 
     def conv(self, x, channels, outputs, size=3, stride=1, activation=RELU):
         kernel, bias = weights(outputs, size, size, channels, seed=len(self.graph.tensors)), weights(outputs)
@@ -154,6 +154,29 @@ class Net:
             runner = process.create(RUNNER, path, 0, None, inputs, outputs, delegate)
             got = runner.call("outputs", {index: feeds[self.name(index)] for index in inputs}, outputs)
         return dict(zip(map(self.name, outputs), got, strict=True))
+
+    def stream_in_litert(self, path, runs):
+        """The first output of each of several runs, between which LiteRT keeps its variables."""
+        inputs, outputs = self.graph.inputs, self.graph.outputs
+        with worker(LITERT) as process:
+            runner = process.create(RUNNER, path, 0, None, inputs, outputs, False)
+            feeds = {index: self.feeds[self.name(index)] for index in inputs}
+            return [runner.call("outputs", feeds, outputs)[0] for _ in range(runs)]
+
+
+def classifier():
+    net = Net()
+    x = net.conv(net.conv(net.add(fed(1, 8, 8, 3), "picture"), 3, 4), 4, 4, stride=2)
+    x = net.op("CONCATENATION", x, net.op("ADD", x, net.conv(x, 4, 4), options="Add"), options="Concatenation", axis=3)
+    pooled = net.op("MEAN", x, ints(1, 2), options="Reducer")
+    net.op("FULLY_CONNECTED", pooled, weights(5, 8), weights(5), options="FullyConnected")
+    return net
+
+
+def with_custom_ending():
+    net = Net()
+    net.op("MaxUnpooling2D", net.conv(net.add(fed(1, 8, 8, 3), "picture"), 3, 4), custom=b"")
+    return net
 
 
 def converted(path, **options):

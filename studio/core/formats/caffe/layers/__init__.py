@@ -1,6 +1,6 @@
 """How each type of Caffe layer becomes ONNX."""
 
-from studio.core.formats.caffe.dialects import plain_word
+from studio.core.formats.caffe.dialects import CaffeLayer, plain_word
 from studio.core.formats.caffe.layers import arithmetic, detection, learned, recurrent, shaping, windows
 from studio.core.formats.caffe.layers.context import Converter
 
@@ -13,3 +13,9 @@ LAYERS: dict[str, Converter] = {
     **windows.LAYERS,
 }
 TYPE_NAMES = {plain_word(name): name for name in LAYERS}  # by `CaffeLayer.kind`
+
+
+def converter_of(layer: CaffeLayer) -> Converter | None:
+    if layer.kind not in TYPE_NAMES or (layer.kind == "bn" and not learned.is_segnet_norm(layer)):
+        return None
+    return LAYERS[TYPE_NAMES[layer.kind]]

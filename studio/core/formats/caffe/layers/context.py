@@ -67,10 +67,6 @@ class Converting:
 Converter = Callable[[Converting], ir.Value | list[ir.Value]]
 
 
-def unsupported(what: str) -> DoesNotFit:
-    return DoesNotFit(f"{what} is not supported.", "To convert the part before it, choose other outputs.")
-
-
 def _filled(layer: CaffeLayer, index: int, shape: Sequence[Dimension]) -> np.ndarray:
     """Caffe fills a blob that the caffemodel lacks. That is meant only where training never changes it."""
     keys = ("bias_filler",) if index else ("weight_filler", "filler", "scale_filler")

@@ -3,9 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.caffe.layers.context import Converter, Converting, unsupported
+from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.layered import patterns
+from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import fixed_size, fixed_sizes
 from studio.core.model.builder import DoesNotFit
 
@@ -47,9 +48,9 @@ def detection_output(layer: Converting) -> ir.Value:
     """Rows of image, class, score and four corners, each image's best first. Rows of zeros fill the fixed shape."""
     settings, suppression = layer.settings, layer.settings.child("nms_param")
     if len(layer.inputs) != 3:
-        raise unsupported(f"A DetectionOutput with {len(layer.inputs)} bottoms")
+        raise Unsupported(f"A DetectionOutput with {len(layer.inputs)} bottoms")
     if suppression.number("eta", 1) != 1:
-        raise unsupported("An adaptive overlap threshold (eta)")
+        raise Unsupported("An adaptive overlap threshold (eta)")
     images, priors = fixed_size(layer.x, 0), fixed_size(layer.inputs[2], 2) // 4
     classes = settings.integer("num_classes")
     labels = [label for label in range(classes) if label != settings.integer("background_label_id", 0)]

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.formats.caffe.dialects import CaffeLayer
 from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.layered import patterns
 from studio.core.formats.layered.patterns import fixed_size, fixed_sizes, rank_of
@@ -21,11 +22,7 @@ def batch_norm(layer: Converting) -> ir.Value:
     channels, epsilon = fixed_size(layer.x, 1), layer.settings.number("eps", 1e-5)
     gamma, beta = _gamma_and_beta(layer, channels)
     if not layer.settings.flag("use_global_stats", True):  # Caffe then uses the batch's statistics even in tests
-        spread = rank_of(layer.x) - 2
-        centred, variance = patterns.centred_with_variance(layer.b, layer.x, [0, *range(2, 2 + spread)])
-        normal = layer.op("Div", centred, layer.op("Sqrt", layer.op("Add", variance, epsilon)))
-        scaled = layer.op("Mul", normal, layer.parameter("gamma", gamma, spread))
-        return layer.op("Add", scaled, layer.parameter("beta", beta, spread))
+        return _scaled(layer, _normalised_by_batch(layer, epsilon), gamma, beta)
     mean, variance = layer.blob(0, [channels]), layer.blob(1, [channels])
     if not layer.build.missing_file:
         # The two are running sums, and the third blob is the sum of their terms' weights.
@@ -34,6 +31,27 @@ def batch_norm(layer: Converting) -> ir.Value:
         mean, variance = np.asarray(mean) * factor, np.asarray(variance) * factor
     roles = {"gamma": gamma, "beta": beta, "mean": mean, "variance": variance}
     return layer.op("BatchNormalization", layer.x, *[layer.parameter(*role) for role in roles.items()], epsilon=epsilon)
+
+
+def is_segnet_norm(layer: CaffeLayer) -> bool:
+    """Other forks have a BN too, with a fourth blob that is the variance in some and its inverse root in others."""
+    return len(layer.blobs) <= 2 and layer.settings.fields.keys() <= {"bn_mode", "scale_filler", "shift_filler"}
+
+
+def segnet_norm(layer: Converting) -> ir.Value:
+    learns = layer.settings.choice("bn_mode", ("LEARN", "INFERENCE"), "LEARN") == "LEARN"
+    gamma, beta = (layer.blob(index, [fixed_size(layer.x, 1)]) for index in (0, 1))
+    return _scaled(layer, _normalised_by_batch(layer, 1e-9) if learns else layer.x, gamma, beta)
+
+
+def _normalised_by_batch(layer: Converting, epsilon: float) -> ir.Value:
+    centred, variance = patterns.centred_with_variance(layer.b, layer.x, [0, *range(2, rank_of(layer.x))])
+    return layer.op("Div", centred, layer.op("Sqrt", layer.op("Add", variance, epsilon)))
+
+
+def _scaled(layer: Converting, x: ir.Value, gamma: Weight, beta: Weight) -> ir.Value:
+    scaled = layer.op("Mul", x, layer.parameter("gamma", gamma, rank_of(x) - 2))
+    return layer.op("Add", scaled, layer.parameter("beta", beta, rank_of(x) - 2))
 
 
 def _gamma_and_beta(layer: Converting, channels: int) -> tuple[Weight, Weight]:
@@ -106,6 +124,7 @@ def parameter(layer: Converting) -> ir.Value:
 LAYERS: dict[str, Converter] = {
     "BatchNorm": batch_norm,
     "Bias": bias,
+    "BN": segnet_norm,
     "Embed": embed,
     "InnerProduct": inner_product,
     "Normalize": normalize,

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from studio.core.formats.caffe.layers.context import Converter, Converting, unsupported
+from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.layered import patterns
+from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import fixed_size
 
 LONGEST = 1000
@@ -42,7 +43,7 @@ def _unroll(layer: Converting, cell: Cell, gates: int, state_count: int) -> tupl
     """The hidden state at every step, and the last states if the layer exposes them."""
     size, steps, streams = layer.settings.integer("num_output"), fixed_size(layer.x, 0), fixed_size(layer.x, 1)
     if steps > LONGEST:
-        raise unsupported(f"A sequence of more than {LONGEST} steps")
+        raise Unsupported(f"A sequence of more than {LONGEST} steps")
     weight = layer.weight(0, "weight", [gates * size, patterns.count_from(layer.x, 2)])
     driven = patterns.dense(layer.b, layer.x, weight, layer.weight(1, "bias", [gates * size]), 2)
     if has_static := _has_static_input(layer, state_count):

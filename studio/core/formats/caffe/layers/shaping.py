@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.caffe.layers.context import Converter, Converting, unsupported
+from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.layered import patterns
+from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import END, axis_of, fixed_size, fixed_sizes, rank_of
 from studio.core.model.builder import DoesNotFit, shape_of
 from studio.core.model.specs import format_shape
@@ -66,6 +67,16 @@ def shuffle_channel(layer: Converting) -> ir.Value:
     return layer.op("Reshape", shuffled, [0, channels, *sizes])
 
 
+def reorganise(layer: Converting) -> ir.Value:
+    """YOLOv2's. It is not SpaceToDepth: Darknet reads its input as if that had the fewer, larger channels."""
+    if layer.settings.flag("reverse"):
+        raise Unsupported("A reversed Reorg")
+    step, (channels, height, width) = layer.settings.integer("stride"), fixed_sizes(layer.x, 1)
+    blocks = patterns.reshape(layer.b, layer.x, [0, channels // step**2, height, step, width, step])
+    moved = layer.op("Transpose", blocks, perm=[0, 3, 5, 1, 2, 4])
+    return patterns.reshape(layer.b, moved, [0, channels * step**2, height // step, width // step])
+
+
 def tile(layer: Converting) -> ir.Value:
     repeats = [1] * rank_of(layer.x)
     repeats[layer.axis(1)] = layer.settings.integer("tiles")
@@ -89,7 +100,7 @@ def dummy_values(settings: Message, count: int) -> list[np.ndarray]:
     shapes = [shape.integers("dim") for shape in settings.children("shape")] or [list(shape) for shape in old_shapes]
     fillers = settings.children("data_filler") or [Message()]
     if any(filler.text("type", "constant") != "constant" for filler in fillers):
-        raise unsupported("Random data")
+        raise Unsupported("Random data")
     return [
         np.full(shapes[at % len(shapes)], fillers[at % len(fillers)].number("value", 0), np.float32)
         for at in range(count)
@@ -105,6 +116,7 @@ LAYERS: dict[str, Converter] = {
     "Filter": filter_batch,
     "Flatten": flatten,
     "Permute": permute,
+    "Reorg": reorganise,
     "Reshape": reshape,
     "ShuffleChannel": shuffle_channel,
     "Slice": slice_blob,

@@ -5,9 +5,10 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.caffe.layers.context import Converter, Converting, unsupported
+from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.layered import patterns
+from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import END, fixed_size, fixed_sizes, rank_of
 from studio.core.formats.layered.pooling import Rounding, Window, average_pool, max_pool
 from studio.core.model.builder import DoesNotFit, shape_of
@@ -30,7 +31,7 @@ def per_axis(settings: Message, key: str, axes: int, default: int | None = None)
 
 def _geometry(layer: Converting) -> dict[str, list[int]]:
     if layer.axis(1) != 1:
-        raise unsupported("A channel axis other than 1")
+        raise Unsupported("A channel axis other than 1")
     settings, axes = layer.settings, rank_of(layer.x) - 2
     old_dilation = settings.integer("hole", 1)  # DeepLab's fork
     return {
@@ -79,7 +80,7 @@ def pooling(layer: Converting) -> ir.Value | list[ir.Value]:
     settings, axes = layer.settings, rank_of(layer.x) - 2
     method, up = settings.choice("pool", _METHODS, "MAX"), rounds_up(settings)
     if method == "STOCHASTIC":
-        raise unsupported("Stochastic pooling")
+        raise Unsupported("Stochastic pooling")
     strides, pads = per_axis(settings, "stride", axes, 1), per_axis(settings, "pad", axes, 0)
     if settings.flag("global_pooling"):
         return layer.op("GlobalMaxPool" if method == "MAX" else "GlobalAveragePool", layer.x)
@@ -99,7 +100,7 @@ def pooling(layer: Converting) -> ir.Value | list[ir.Value]:
 def spatial_pyramid(layer: Converting) -> ir.Value:
     method, sizes = layer.settings.choice("pool", _METHODS, "MAX"), fixed_sizes(layer.x, 2)
     if method == "STOCHASTIC":
-        raise unsupported("Stochastic pooling")
+        raise Unsupported("Stochastic pooling")
     levels = []
     for level in range(min(layer.settings.integer("pyramid_height"), 16)):
         kernel = [math.ceil(size / 2**level) for size in sizes]
@@ -131,7 +132,7 @@ def upsample(layer: Converting) -> ir.Value:
     scales = [settings.number(f"scale_{axis}", settings.number("scale", 2)) for axis in "hw"]
     if len(layer.inputs) == 1:
         if not any(key in settings for key in ("scale", "scale_h")):
-            raise unsupported("Upsampling by anything but `scale`")
+            raise Unsupported("Upsampling by anything but `scale`")
         return patterns.enlarge(layer.b, layer.x, scales)
     sizes = [
         settings.integer(f"upsample_{axis}", int(size * scale) - settings.flag(f"pad_out_{axis}"))
@@ -147,7 +148,7 @@ def interpolate(layer: Converting) -> ir.Value:
     settings, x = layer.settings, layer.x
     begin, end = settings.integer("pad_beg", 0), settings.integer("pad_end", 0)
     if begin > 0 or end > 0:
-        raise unsupported("Padding above 0")
+        raise Unsupported("Padding above 0")
     if begin or end:
         x = layer.op("Slice", x, [-begin] * 2, [end or END] * 2, [2, 3])
     if len(layer.inputs) > 1:

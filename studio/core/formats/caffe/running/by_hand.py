@@ -58,6 +58,14 @@ def _batch_statistics(layer: CaffeLayer, inputs: Arrays) -> Arrays:
     return [y * factors[0] + sum(factors[1:]) if factors else y]
 
 
+def _segnet_norm(layer: CaffeLayer, inputs: Arrays) -> Arrays:
+    x, axes = inputs[0], (0, *range(2, inputs[0].ndim))
+    if layer.settings.text("bn_mode").upper() not in ("INFERENCE", "1"):
+        x = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-9)
+    gamma, beta = (_per_channel(blob, x) for blob in _blobs(layer))
+    return [x * gamma + beta]
+
+
 def _mean_variance_norm(layer: CaffeLayer, inputs: Arrays) -> Arrays:
     x = inputs[0]
     axes = tuple(range(2 - layer.settings.flag("across_channels"), x.ndim))
@@ -196,6 +204,7 @@ _LAYERS: dict[str, Compute] = {
     "batchnorm": _batch_statistics,
     "batchreindex": lambda _, inputs: [inputs[0][inputs[1].astype(int)]],
     "bias": _bias,
+    "bn": _segnet_norm,
     "clip": lambda layer, inputs: [inputs[0].clip(layer.settings.number("min"), layer.settings.number("max"))],
     "cropcenter": _crop_center,
     "dummydata": lambda layer, _: dummy_values(layer.settings, len(layer.tops)),

@@ -24,6 +24,7 @@ _BLOCKS = {
     "ReLU": "relu",
     "ROIPooling": "roi_pooling",
     "ReLU6": "relu",
+    "Reorg": "power",
     "Resize": "power",
 }
 _LEFT_OUT = ("engine", "round_mode", "torch_pooling", "hole", "save_file", "scale_train")
@@ -204,6 +205,7 @@ _RESTATE: dict[str, Callable[[Restated], None]] = {
     "Permute": _permute,
     "Pooling": _pooling,
     "PriorBox": lambda layer: layer.set(clip=layer.given.flag("clip"), variance=layer.given.numbers("variance") or 0.1),
+    "Reorg": lambda layer: layer.become("Reorg", reorg_stride=layer.given.integer("stride")),
     "Slice": _slice,
     "Upsample": _upsample,
 }

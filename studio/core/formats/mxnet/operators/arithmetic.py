@@ -6,8 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.layered import patterns
+from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import axis_of, fixed_sizes, rank_of
-from studio.core.formats.mxnet.operators.context import Converter, Converting, unsupported
+from studio.core.formats.mxnet.operators.context import Converter, Converting
 from studio.core.model.builder import Operand
 
 # MXNet's name, and ONNX's.
@@ -66,14 +67,14 @@ def _at_least_one_axis(op: Converting, y: ir.Value) -> ir.Value:
 
 def _place_of(op_type: str, op: Converting) -> ir.Value:
     if "axis" not in op.node:
-        raise unsupported("Leaving the axis out")
+        raise Unsupported("Leaving the axis out")
     places = op.op(op_type, op.x, axis=op.axis(), keepdims=op.node.flag("keepdims"))
     return _at_least_one_axis(op, op.op("Cast", places, to=op.x.dtype))
 
 
 def _product(op: Converting, rank: int | None) -> ir.Value:
     if rank and any(rank_of(x) != rank for x in op.inputs):
-        raise unsupported(f"A product of arrays that do not have {rank} axes")
+        raise Unsupported(f"A product of arrays that do not have {rank} axes")
     swapped = [*range(rank_of(op.x) - 2), rank_of(op.x) - 1, rank_of(op.x) - 2]
     operands = [
         op.op("Transpose", x, perm=swapped) if op.node.flag(f"transpose_{letter}") else x
@@ -106,7 +107,7 @@ def _filled_like(number: float, op: Converting) -> ir.Value:
 
 def _filled(number: float, op: Converting) -> ir.Value:
     if 0 in op.node.integers("shape"):
-        raise unsupported("A shape with sizes left for MXNet to infer")
+        raise Unsupported("A shape with sizes left for MXNet to infer")
     return op.op("Expand", op.node.number("value", number), op.node.integers("shape"))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import axis_of
 from studio.core.formats.layered.weights import Initializers, NamedWeight, Weight, absent, fitted, reshaped, sizes_of
 from studio.core.formats.mxnet.symbol import Entry, Symbol, SymbolNode
@@ -82,12 +83,8 @@ class Converting:
     def _variable(self, index: int) -> SymbolNode:
         variable = self.build.symbol.nodes[self.node.inputs[index][0]]
         if variable.op != "null":
-            raise unsupported(f"Reading a further output of {variable.op}")
+            raise Unsupported(f"Reading a further output of {variable.op}")
         return variable
 
 
 Converter = Callable[[Converting], ir.Value | list[ir.Value]]
-
-
-def unsupported(what: str) -> DoesNotFit:
-    return DoesNotFit(f"{what} is not supported.", "To convert the part before it, choose other outputs.")

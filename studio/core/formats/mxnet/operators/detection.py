@@ -4,8 +4,9 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.layered import patterns
+from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import END, fixed_size, fixed_sizes, rank_of
-from studio.core.formats.mxnet.operators.context import Converter, Converting, unsupported
+from studio.core.formats.mxnet.operators.context import Converter, Converting
 from studio.core.model.builder import shape_of
 
 
@@ -13,7 +14,7 @@ def box_nms(op: Converting) -> ir.Value:
     """The rows that survive, best first; the others become -1."""
     node, (count, columns) = op.node, fixed_sizes(op.x, rank_of(op.x) - 2)
     if node.text("in_format", "corner") != node.text("out_format", "corner"):
-        raise unsupported("Changing the boxes' format")
+        raise Unsupported("Changing the boxes' format")
     rows = op.x if rank_of(op.x) == 3 else op.op("Reshape", op.x, [-1, count, columns])
     least, class_column = node.number("valid_thresh", 0), node.integer("id_index", -1)
     scores = op.op("Gather", rows, node.integer("score_index", 1), axis=2)

@@ -7,9 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.layered import patterns
+from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import fixed_size, fixed_sizes, rank_of
 from studio.core.formats.layered.pooling import Window, average_pool, max_pool
-from studio.core.formats.mxnet.operators.context import Converter, Converting, unsupported
+from studio.core.formats.mxnet.operators.context import Converter, Converting
 from studio.core.model.builder import shape_of
 
 ACTIVATIONS = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "softrelu": "Softplus", "softsign": "Softsign"}
@@ -57,7 +58,7 @@ def convolution(op: Converting) -> ir.Value:
 
 def deconvolution(op: Converting) -> ir.Value:
     if _channel_axis(op) != 1:
-        raise unsupported("A layout with the channels last")
+        raise Unsupported("A layout with the channels last")
     geometry, extra = _geometry(op), _per_axis(op, "adj", 0)
     outputs, group = op.node.integer("num_filter"), op.node.integer("num_group", 1)
     if any(target := op.node.integers("target_shape")):
@@ -125,7 +126,7 @@ def local_response_norm(op: Converting) -> ir.Value:
 def activation(op: Converting) -> ir.Value:
     kind = op.node.text("act_type")
     if kind not in ACTIVATIONS:
-        raise unsupported(f"The activation {kind}")
+        raise Unsupported(f"The activation {kind}")
     return op.op(ACTIVATIONS[kind], op.x)
 
 
@@ -147,14 +148,14 @@ def leaky_relu(op: Converting) -> ir.Value:
     if kind == "gelu":
         gate = op.op("Add", op.op("Erf", op.op("Div", op.x, math.sqrt(2))), 1.0)
         return op.op("Mul", op.op("Mul", op.x, gate), 0.5)
-    raise unsupported(f"The activation {kind}")
+    raise Unsupported(f"The activation {kind}")
 
 
 def pooling(op: Converting) -> ir.Value:
     node, kind = op.node, op.node.text("pool_type", "max")
     convention = node.text("pooling_convention", "valid")
     if kind not in ("max", "avg", "sum") or convention == "same":
-        raise unsupported(f"Pooling of the kind {kind} and {convention}")
+        raise Unsupported(f"Pooling of the kind {kind} and {convention}")
 
     def pool(x: ir.Value) -> ir.Value:
         if node.flag("global_pool") and kind == "sum":
@@ -214,7 +215,7 @@ def bilinear_resize(op: Converting) -> ir.Value:
     if mode == "like":
         sizes = fixed_sizes(op.input(1), 2)
     elif mode != "size":
-        raise unsupported(f"The mode {mode}")
+        raise Unsupported(f"The mode {mode}")
     elif "scale_height" in node:
         scales = node.number("scale_height"), node.number("scale_width", node.number("scale_height"))
         sizes = [int(np.float32(scale) * size) for scale, size in zip(scales, fixed_sizes(op.x, 2), strict=True)]
@@ -225,7 +226,7 @@ def bilinear_resize(op: Converting) -> ir.Value:
 
 def softmax(op: Converting, op_type: str = "Softmax") -> ir.Value:
     if len(op.node.inputs) > 1:
-        raise unsupported("A softmax with lengths")
+        raise Unsupported("A softmax with lengths")
     return op.b.softmax(patterns.affine(op.b, op.x, 1 / op.node.number("temperature", 1)), op.axis(-1), op_type)
 
 
@@ -247,7 +248,7 @@ def embedding(op: Converting) -> ir.Value:
 
 def dropout(op: Converting) -> ir.Value:
     if op.node.text("mode", "training") != "training":
-        raise unsupported("Dropout that stays on after training")
+        raise Unsupported("Dropout that stays on after training")
     return op.op("Dropout", op.x, ratio=op.node.number("p", 0.5))
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.layered import patterns
+from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import END, axis_of, fixed_size, fixed_sizes, rank_of
-from studio.core.formats.mxnet.operators.context import Converter, Converting, unsupported
+from studio.core.formats.mxnet.operators.context import Converter, Converting
 from studio.core.model.builder import DoesNotFit, shape_of
 
 
@@ -149,7 +150,7 @@ def pad(op: Converting) -> ir.Value:
 def take(op: Converting) -> ir.Value:
     axis = op.axis(0)
     if op.node.text("mode", "clip") == "wrap":
-        raise unsupported("The mode wrap")
+        raise Unsupported("The mode wrap")
     if op.node.inputs[1] not in op.build.values and not op.build.missing_file:
         places = np.asarray(op.stored(1)).astype(np.int64).clip(0, fixed_size(op.x, axis) - 1)
         return op.op("Gather", op.x, places, axis=axis)
@@ -176,7 +177,7 @@ def broadcast_like(op: Converting) -> ir.Value:
 
 def reshape_like(op: Converting) -> ir.Value:
     if any(f"{side}_{end}" in op.node for side in ("lhs", "rhs") for end in ("begin", "end")):
-        raise unsupported("Reshaping only some axes")
+        raise Unsupported("Reshaping only some axes")
     return patterns.reshape(op.b, op.x, [-1, *fixed_sizes(op.input(1), 1)])
 
 

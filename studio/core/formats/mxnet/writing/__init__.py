@@ -9,6 +9,7 @@ from studio.core.formats.mxnet.params import DTYPES, write_params
 from studio.core.formats.mxnet.symbol import METADATA_KEY, Entry
 from studio.core.formats.mxnet.writing import arithmetic, shaping, windows
 from studio.core.formats.mxnet.writing.graph import CannotWrite, Converter, SymbolGraph, Writing, plain_name
+from studio.core.formats.mxnet.writing.refusal import refusal
 from studio.core.jobs import StudioError, report
 from studio.core.model import TensorSpec, copy_model, opset_of, real_inputs
 from studio.core.steps.rewrite.folding import fold_constants
@@ -16,8 +17,6 @@ from studio.core.steps.rewrite.matching import array_of, is_constant
 from studio.core.steps.rewrite.opset import raise_opset
 
 OPERATORS: dict[str, Converter] = {**arithmetic.OPERATORS, **shaping.OPERATORS, **windows.OPERATORS}
-
-_MOST_LISTED = 12
 
 
 def write_mxnet(model: ir.Model, symbol_path: Path, params_path: Path) -> list[Path]:
@@ -36,7 +35,7 @@ def write_mxnet(model: ir.Model, symbol_path: Path, params_path: Path) -> list[P
         # The nodes after one that was refused are still tried, so that the message lists them all.
         graph.entries.update(zip(node.outputs, results + [(0, 0)] * len(node.outputs), strict=False))
     if refused:
-        raise _refusal(model, refused)
+        raise refusal(model, refused)
     heads = [_head(graph, value) for value in model.graph.outputs]
     symbol_path.write_text(graph.text(heads), encoding="utf-8", newline="\n")
     write_params(params_path, graph.arrays)
@@ -95,22 +94,3 @@ def _head(graph: SymbolGraph, value: ir.Value) -> Entry:
     if graph.nodes[entry[0]]["op"] != "null":
         return entry
     return graph.add("_copy", graph.claim(plain_name(value.name or "output")), [entry], {})
-
-
-def _refusal(model: ir.Model, refused: list[tuple[ir.Node, str]]) -> StudioError:
-    """A source's layer that became several nodes is named once."""
-    names = {node.name for node in model.graph}
-    by_layer: dict[str, dict[str, None]] = {}
-    for node, reason in refused:
-        name = node.name or node.outputs[0].name or ""
-        layer = name.rpartition("/")[0]
-        what = f"{node.op_type}: {reason}" if reason else node.op_type
-        by_layer.setdefault(layer if layer and layer in names else name, {})[what] = None
-    listed = [f"{layer} ({', '.join(whats)})" for layer, whats in by_layer.items()]
-    more = f", and {len(listed) - _MOST_LISTED} more" if len(listed) > _MOST_LISTED else ""
-    advice = "To convert the part before them, choose its last tensors as the outputs (--output NAME)."
-    if not all(TensorSpec.of(value).is_static for value in real_inputs(model)):
-        advice = "Give the inputs fixed sizes (--input NAME=SHAPE), which settles many. " + advice
-    if any("QuantizeLinear" in node.op_type.replace("Deq", "Q") for node, _ in refused):
-        advice = "Convert the model as it was before it was quantized."
-    return StudioError(f"These layers cannot be written as MXNet: {', '.join(listed[:_MOST_LISTED])}{more}.", advice)

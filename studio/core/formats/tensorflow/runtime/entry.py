@@ -80,7 +80,8 @@ def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
     model = translate(source.title, graph, plan, {layer.name for layer in layers}, options.opset)
     path = store_path(".pb")
     path.write_bytes(reference)
-    return Converted(model, plan, layers, path, source.takes_plain_pixels)
+    variables = [node.name for node in source.graph.node if node.op in ("Const", *cutting.VARIABLES)]
+    return Converted(model, plan, layers, path, source.takes_plain_pixels, variables)
 
 
 def _load(paths: Sequence[Path], signature: str | None) -> loading.SourceGraph:

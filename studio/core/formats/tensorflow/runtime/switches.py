@@ -26,8 +26,15 @@ from studio.core.formats.tensorflow.runtime.graphs import (
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Identity", "Squeeze", "PlaceholderWithDefault", "Cast", "Enter", "StopGradient"), lambda x: x),
-    "Add": operator.add, "AddV2": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Equal": operator.eq,
-    "Less": operator.lt, "Greater": operator.gt, "LogicalAnd": operator.and_, "LogicalOr": operator.or_,
+    "Add": operator.add,
+    "AddV2": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Equal": operator.eq,
+    "Less": operator.lt,
+    "Greater": operator.gt,
+    "LogicalAnd": operator.and_,
+    "LogicalOr": operator.or_,
     "LogicalNot": np.logical_not,
 }
 _DEEPEST_SUM = 12

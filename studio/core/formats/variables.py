@@ -1,0 +1,25 @@
+"""Which of a TensorFlow graph's variables each weight of its conversion is, and so the order that they had."""
+
+import json
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+_KEY = "model_studio.variables"
+
+
+def record_variables(model: ir.Model, names: Sequence[str]) -> None:
+    model.metadata_props[_KEY] = json.dumps(list(names))
+
+
+def variable_places(model: ir.Model) -> dict[str, int]:
+    """For each weight that is one of the variables, its place among them. Empty if they were not recorded."""
+    places = {name: place for place, name in enumerate(json.loads(model.metadata_props.get(_KEY, "[]")))}
+    found = {}
+    for weight in model.graph.initializers:
+        name = weight.partition(":")[0]
+        while name and name not in places:  # it was read through nodes under the variable's own name
+            name = name.rpartition("/")[0]
+        if name:
+            found[weight] = places[name]
+    return found

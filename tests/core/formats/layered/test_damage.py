@@ -1,0 +1,76 @@
+"""Seeded damage to each of the four kinds of file gives a model or a message, never a traceback."""
+
+import contextlib
+import os
+import random
+import re
+
+import pytest
+
+from studio.core.jobs import StudioError
+from studio.core.tasks.sources import load
+from tests.core.formats.caffe.cases import CASES as CAFFE_CASES
+from tests.core.formats.caffe.nets import write_small_net
+from tests.core.formats.mxnet.cases import CASES as MXNET_CASES
+from tests.core.formats.mxnet.symbols import write_small_model
+
+ROUNDS = int(os.environ.get("MODEL_STUDIO_FUZZ_ROUNDS", "1"))
+NUMBERS = [b"0", b"-1", b"-7", b"1", b"5", b"0.5", b"99999", b"2000000000", b"1e39", b"9" * 30, b"nan", b""]
+WORDS = [b"{", b"}", b"[", b"]", b'"', b"null", b"true", b"{}", b"[]", b'""', b"\xff", b"\\", b"", b"bottom", b"top"]
+
+
+def with_other_number(data, rng):
+    found = rng.choice(list(re.finditer(rb"(?<![\w.])\d+", data)))
+    return data[: found.start()] + rng.choice(NUMBERS) + data[found.end() :]
+
+
+def with_other_word(data, rng):
+    words = list(re.finditer(rb'"[^"]*"|\w+|\S', data))
+    found = rng.choice(words)
+    return data[: found.start()] + rng.choice([rng.choice(WORDS), rng.choice(words)[0]]) + data[found.end() :]
+
+
+def with_other_bytes(data, rng):
+    """Mostly near the ends, where the structure is."""
+    at = rng.choice([rng.randrange(100), len(data) - 1 - rng.randrange(100), rng.randrange(len(data))])
+    patch = rng.choice([b"\0", b"\xff", b"\xff" * 8, b"\x7f", rng.randbytes(1), rng.randbytes(4)])
+    return data[:at] + patch + data[at + len(patch) :]
+
+
+def cut_short(data, rng):
+    return data[: rng.randrange(len(data))]
+
+
+def read_damaged(path, ways, count):
+    clean, refused = path.read_bytes(), 0
+    for seed in range(count):
+        rng = random.Random(f"{seed} {len(clean)}")
+        path.write_bytes(rng.choice(ways)(clean, rng))
+        try:
+            load(path)
+        except StudioError as error:
+            assert error.advice, error
+            refused += 1
+    return refused
+
+
+@pytest.mark.parametrize("name", ["net.prototxt", "net.caffemodel", "net-symbol.json", "net-0000.params"])
+def test_damaged_file(name, tmp_path):
+    write_small_net(tmp_path)
+    write_small_model(tmp_path)
+    in_text = [with_other_number, with_other_word] * 2 if name.endswith(("txt", "json")) else [with_other_bytes]
+    assert read_damaged(tmp_path / name, [with_other_bytes, cut_short, *in_text], 80 * ROUNDS) > 20
+
+
+@pytest.mark.parametrize("weights", ["with weights", "without"])
+@pytest.mark.parametrize("cases", [CAFFE_CASES, MXNET_CASES], ids=["caffe", "mxnet"])
+def test_wild_settings_in_every_layer(cases, weights, tmp_path):
+    refused = 0
+    for case in cases.values():
+        case.write(tmp_path)
+        for name in ("net.caffemodel", "net-0000.params") if weights == "without" else ():
+            with contextlib.suppress(FileNotFoundError):
+                (tmp_path / name).unlink()
+        path = tmp_path / ("net.prototxt" if cases is CAFFE_CASES else "net-symbol.json")
+        refused += read_damaged(path, [with_other_number], ROUNDS)
+    assert refused > 10
