@@ -42,6 +42,12 @@ KINDS = {
     "convert": DeliveryKind(
         "Export", "studio.core.tasks.convert:ConvertOptions", "studio.core.tasks.convert:convert", "{name}-export"
     ),
+    "export-fixed": DeliveryKind(
+        "Fixed-point export",
+        "studio.core.tasks.export_fixed:ExportFixedOptions",
+        "studio.core.tasks.export_fixed:export_fixed",
+        "{name}-athos",
+    ),
 }
 
 
@@ -63,6 +69,11 @@ class Delivery:
     def options_class(self) -> type[Options]:
         found: type[Options] = resolve(kind_named(self.kind).options)
         return found
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The options that the source must be read with, for this delivery to be possible."""
+        return {"keep_layers": True} if self.values.get("original_layout") else {}
 
     def options_for(self, model: Path, folder: Path | None = None) -> Options:
         """Raises `StudioError` if the values do not fit."""

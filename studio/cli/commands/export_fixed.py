@@ -1,0 +1,34 @@
+from pydantic import Field
+
+from studio.cli.printing import print_outcome, print_table, printable
+from studio.core.formats.athos.scales import ScaleStudy, percent
+from studio.core.jobs import StudioError
+from studio.core.tasks.export_fixed import ExportFixedOptions, export_fixed, try_scales
+
+
+class Arguments(ExportFixedOptions):
+    list_scales: bool = Field(
+        False, title="List the scales", description="Show each scale's error and overflowing layers, and write nothing."
+    )
+
+
+def run(arguments: Arguments) -> int:
+    options = ExportFixedOptions.taken_from(arguments)
+    if arguments.list_scales:
+        _print_study(try_scales(options))
+        return 0
+    if not options.out and (options.part == "all" or not options.append_to):
+        raise StudioError("No folder to write into was named.", "Add -o and a name, such as -o athos.")
+    result = export_fixed(options)
+    for sentence in result.comparison.agreement.sentences() if result.comparison else ():
+        print(sentence)
+    return print_outcome(result)
+
+
+def _print_study(study: ScaleStudy) -> None:
+    rows = [
+        (str(trial.scale), percent(trial.error), str(trial.bits_needed), printable(", ".join(trial.overflows), 70))
+        for trial in study.trials
+    ]
+    print_table(("Scale", "Error", "Bits needed", "Layers that overflow"), rows)
+    print(study.sentence())

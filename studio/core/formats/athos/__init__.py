@@ -1,0 +1,1 @@
+"""Fixed-point export for Athos, the secure inference compiler of EzPC."""
