@@ -7,10 +7,12 @@ COMMANDS = {
     "apply": "Apply steps or a recipe to a model, or to a folder of models.",
     "optimize": "List the rewrites that apply to a model, or apply some and check them.",
     "quantize": "Quantize a model to 8 or 16 bits, and show what that costs and gains.",
+    "export-fixed": "Export a model in fixed point, for secure inference with Athos (EzPC).",
     "run": "Run a model or a built library on pictures or arrays, and show or save its outputs.",
     "compare": "Compare two models layer by layer, and name the first layer that differs.",
     "profile": "Time each node of a model in ONNX Runtime.",
     "build": "Compile models into libraries for a device, and check them.",
     "bench": "Time a model, or a built library kernel by kernel.",
+    "doctor": "Check this installation, and print a report to paste into a bug report.",
     "install": "Install an optional part: tensorflow or transformers.",
 }

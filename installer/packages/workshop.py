@@ -1,0 +1,121 @@
+"""The folder that a build works in, the tools that it fetches there, and the stages that it keeps between builds."""
+
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from installer.packages.systems import INSTALLER, OLDEST_GLIBC, OLDEST_MACOS, System, read_pins
+
+_HOW_TO_GET = {
+    "micromamba": "Follow the installation page of Mamba's manual, or run: brew install micromamba",
+    "makensis": "Install NSIS 3: apt-get install nsis, brew install makensis, or choco install nsis",
+    "strip": "Run: apt-get install binutils",
+    "genisoimage": "Run: apt-get install genisoimage (on a Mac, the system's hdiutil is used instead)",
+}
+_TOOL_PINS = INSTALLER / "pins" / "tools-conda.txt"
+
+
+def say(text: str) -> None:
+    print(f"==> {text}", file=sys.stderr, flush=True)
+
+
+def require(*programs: str) -> None:
+    if missing := [f"  {name}: {_HOW_TO_GET[name]}" for name in programs if not shutil.which(name)]:
+        sys.exit("\n".join(["This needs programs that are not on the PATH.", *missing]))
+
+
+def link_tree(source: Path, target: Path) -> None:
+    """A copy that takes no room. Its files must be replaced, never written into."""
+    shutil.copytree(source, target, symlinks=True, copy_function=os.link, dirs_exist_ok=True)
+
+
+def emptied(folder: Path) -> Path:
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Files and links, in a fixed order."""
+    return sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+
+
+class Workshop:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.conda_cache = self.folder / "conda" / "pkgs"
+        self._environment = {
+            **os.environ,
+            "MAMBA_ROOT_PREFIX": str(self.conda_cache.parent),
+            "CONDA_PKGS_DIRS": str(self.conda_cache),
+            "CONDA_OVERRIDE_GLIBC": OLDEST_GLIBC,
+            "CONDA_OVERRIDE_OSX": OLDEST_MACOS,
+            "MACOSX_DEPLOYMENT_TARGET": OLDEST_MACOS,
+            "UV_CACHE_DIR": str(self.folder / "uv"),
+            "ZIG_GLOBAL_CACHE_DIR": str(self.folder / "zig"),
+            "ZIG_LOCAL_CACHE_DIR": str(self.folder / "zig"),
+        }
+
+    def run(self, *command: str | Path, cwd: Path | None = None) -> str:
+        """Gives the standard output; the standard error is shown as it comes."""
+        words = list(map(str, command))
+        done = subprocess.run(words, cwd=cwd, env=self._environment, stdout=subprocess.PIPE, encoding="utf-8")
+        if done.returncode:
+            sys.exit(f"{done.stdout}\n{Path(words[0]).name} failed; the lines above say why.")
+        return done.stdout
+
+    def stage(self, name: str, inputs: Iterable[Path], make: Callable[[Path], object]) -> Path:
+        """The folder that `make` fills. It is made again only when one of the files `inputs` has changed."""
+        folder, mark = self.folder / name, self.folder / f"{name}.done"
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
+        if not (folder.is_dir() and mark.exists() and mark.read_text(encoding="utf-8") == digest):
+            say(f"Making {name}")
+            mark.unlink(missing_ok=True)
+            make(emptied(folder))
+            mark.write_text(digest, encoding="utf-8")
+        return folder
+
+    def micromamba(self, prefix: Path, *words: str) -> str:
+        channel = ("--override-channels", "--channel", "conda-forge")
+        return self.run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *words)
+
+    def unpack_conda(self, platform: str, pins: list[str]) -> list[Path]:
+        """Each package's files, as published. Installing would rewrite paths in them, and break macOS's signatures."""
+        self.micromamba(self.folder / "unused", "--platform", platform, "--download-only", "--no-deps", *pins)
+        return [self._unpacked(platform, pin.replace("=", "-")) for pin in pins]
+
+    def _unpacked(self, platform: str, name: str) -> Path:
+        """Newer versions of micromamba keep a folder for each channel and platform."""
+        places = (f"*/*/*/{platform}/{name}", f"*/*/*/noarch/{name}", name)
+        return next(folder for place in places for folder in self.conda_cache.glob(place))
+
+    def tool(self, name: str) -> str:
+        """One of the pinned tools: python, uv, xz or resvg."""
+        places = os.pathsep.join(str(self._tools / place) for place in ("bin", ".", "Library/bin", "Scripts"))
+        return shutil.which(name, path=places) or sys.exit(f"{name} is missing from {self._tools}. Delete that folder.")
+
+    def uv_pip(self, verb: str, *words: str | Path) -> str:
+        return self.run(self.tool("uv"), "pip", verb, "--no-config", "--quiet", "--python", self.tool("python"), *words)
+
+    def zig(self, system: System, *words: str | Path, cwd: Path | None = None) -> None:
+        """The same ziglang as ships, but for this computer."""
+        pin = next(pin for pin in read_pins(system.wheel_pins) if pin.startswith("ziglang=="))
+        folder = self.stage(
+            f"{system.name}-zig", [system.wheel_pins], lambda to: self.uv_pip("install", "--target", to, pin)
+        )
+        self.run(str(shutil.which("zig", path=folder / "ziglang")), *words, cwd=cwd)
+
+    @functools.cached_property
+    def _tools(self) -> Path:
+        def make(folder: Path) -> None:
+            folder.rmdir()  # micromamba refuses a folder that it did not make
+            self.micromamba(folder, *read_pins(_TOOL_PINS))
+
+        return self.stage("tools", [_TOOL_PINS], make)
