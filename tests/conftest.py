@@ -38,3 +38,17 @@ def studio_command(capsys):
         return printed
 
     return run
+
+
+@pytest.fixture(scope="session")
+def mxnet_python():
+    """MXNet needs an old NumPy, and so an environment of its own."""
+    return os.environ.get("MODEL_STUDIO_MXNET_PYTHON") or pytest.skip("MODEL_STUDIO_MXNET_PYTHON is not set")
+
+
+@pytest.fixture(scope="module")
+def mxnet(mxnet_python):
+    from studio.core.formats.mxnet.engines import mxnet_worker
+
+    with mxnet_worker(Path(mxnet_python)) as worker:
+        yield worker

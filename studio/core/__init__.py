@@ -28,6 +28,9 @@ _API = {
     "rewrites_for": "tasks.optimize",
     "QuantizeOptions": "tasks.quantize",
     "quantize": "tasks.quantize",
+    "ExportFixedOptions": "tasks.export_fixed",
+    "export_fixed": "tasks.export_fixed",
+    "try_scales": "tasks.export_fixed",
     "CompareOptions": "tasks.compare",
     "compare_models": "tasks.compare",
     "RunOptions": "tasks.run",
@@ -38,6 +41,7 @@ _API = {
     "build_libraries": "tasks.build",
     "BenchOptions": "tasks.bench",
     "bench": "tasks.bench",
+    "doctor": "tasks.doctor",
 }
 
 __all__ = list(_API)

@@ -120,6 +120,8 @@ ACTIONS = [
     Action("sample", "Open the sample", "Help", f"{_FILES}:open_sample", "", "", "Convert a small trained model"),
     Action("extras", "Install optional parts…", "Help", "studio.gui.wizards.extras:open_extras", "", "",
            "Install TensorFlow or Transformers into your own folder"),
+    Action("doctor", "Check this installation…", "Help", "studio.gui.doctor:open_doctor", "mdi6.stethoscope", "",
+           "Try every engine, and get a report for a bug report"),
     Action("log", "Show the log", "Help", f"{_SHELL}:show_log", "", "", "Open the folder that holds the log"),
     Action("about", "About Model Studio", "Help", f"{_SHELL}:about", starts_group=True),
 ]

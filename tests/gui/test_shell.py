@@ -12,7 +12,7 @@ from PIL import Image
 from pydantic import Field
 
 from studio.core import save_model
-from studio.core.jobs import report
+from studio.core.jobs import Worker, report
 from studio.core.jobs.options import Advanced, Numbers, Options
 from studio.core.jobs.wire import resolve
 from studio.core.steps import step_named
@@ -106,3 +106,15 @@ def test_the_real_window_paints_a_graph_on_an_x_server(tmp_path):
     subprocess.run(["xvfb-run", "-a", "-s", "-screen 0 1280x720x24", *command], env=on_x, check=True)
     with Image.open(picture) as shown:
         assert shown.size == (1280, 720) and len(shown.crop((300, 120, 900, 600)).getcolors(1 << 20)) > 50
+
+
+def test_closing_the_window_during_a_job_asks_and_ends_its_worker(qtbot, window, monkeypatch):
+    sleeper = Worker("Sleeper")
+    job = window.run_job("Sleeping", lambda: sleeper.call("time:sleep", 500))
+    monkeypatch.setattr(messages, "ask", lambda *_: None)
+    assert not window.close() and sleeper.alive
+    monkeypatch.setattr(messages, "ask", lambda parent, question, detail, answers: answers[0])
+    assert window.close()
+    settle(qtbot)
+    assert job.state == "cancelled" and not window.errors
+    sleeper.close()

@@ -30,6 +30,7 @@ class Cancelled(BaseException):
 _FILE_ADVICE = {
     errno.ENOSPC: "Free some disk space, or choose another drive, and try again.",
     errno.EDQUOT: "Free some disk space, or choose another drive, and try again.",
+    errno.EFBIG: "That drive cannot hold a file this large. Choose another drive.",
     errno.EACCES: "Choose another folder, or close the program that is using the file.",
     errno.EPERM: "Choose another folder, or close the program that is using the file.",
     errno.EROFS: "Choose a folder that you can write to.",

@@ -1,6 +1,5 @@
 """Writing results so that a failure, a cancel or a kill never leaves half a file under the real name."""
 
-import glob
 import os
 import shutil
 import uuid
@@ -8,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
-
 from studio.core.jobs.errors import StudioError, explain
+from studio.core.jobs.folders import PARTIAL, removed_in_the_end
 from studio.core.jobs.progress import check_cancelled
 
 
@@ -49,33 +47,22 @@ def atomic_folder(target: Path) -> Iterator[Path]:
             file.replace(final)
 
 
+def refuse_unwritable(target: Path) -> None:
+    """For the start of a long job, so that its work is not in vain."""
+    folder = next(parent for parent in target.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise StudioError(f"{target.name} cannot be written into {folder}.", "Choose a folder that you can write to.")
+
+
 @contextmanager
 def _partial(target: Path, folder: Path) -> Iterator[Path]:
-    prefix = f".partial-{target.stem[:40]}-"
-    partial = folder / f"{prefix}{os.getpid()}-{uuid.uuid4().hex[:6]}{target.suffix}"
+    partial = folder / f"{PARTIAL}{target.stem[:40]}-{uuid.uuid4().hex[:8]}{target.suffix}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned(folder, prefix)
-        yield partial
+        with removed_in_the_end(partial):
+            yield partial
     except OSError as error:
         cause = explain(error)
         raise StudioError(
             f"{target} could not be written: {error.strerror or error}.", cause.advice, cause.details
         ) from error
-    finally:
-        _remove(partial)
-
-
-def _remove_abandoned(folder: Path, prefix: str) -> None:
-    """Clears what a program that was killed while writing the same target left behind."""
-    for left in folder.glob(f"{glob.escape(prefix)}*"):
-        owner = left.name.removeprefix(prefix).partition("-")[0]
-        if owner.isdigit() and not psutil.pid_exists(int(owner)):
-            _remove(left)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)
-    elif path.exists():
-        path.unlink()

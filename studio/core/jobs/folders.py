@@ -9,7 +9,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +24,7 @@ MANUAL = RESOURCES.with_name("docs")
 
 HOME_VARIABLE = "MODEL_STUDIO_HOME"
 STORE_VARIABLE = "MODEL_STUDIO_STORE"
+PARTIAL = ".partial-"  # starts the name of a result that is still being written
 _store_lock = threading.Lock()
 
 
@@ -67,6 +68,28 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
+@contextmanager
+def removed_in_the_end(partial: Path) -> Iterator[None]:
+    """Removes a partial result after the block or, if the program is killed in it, at the next start."""
+    note = None
+    with suppress(OSError):  # a full drive under the store must not stop a save to another
+        note = store_path(".partial")
+        note.write_bytes(os.fsencode(partial))
+    try:
+        yield
+    finally:
+        _remove_partial(partial)
+        if note:
+            note.unlink(missing_ok=True)
+
+
+def _remove_partial(path: Path) -> None:
+    if not path.name.startswith(PARTIAL):  # a note that was cut short names some folder above it
+        return
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 @functools.cache
 def _new_store() -> Path:
     stores = user_folder("cache").resolve() / "stores"
@@ -74,6 +97,9 @@ def _new_store() -> Path:
     for left in stores.iterdir():
         owner = left.name.partition("-")[0]
         if owner.isdigit() and not psutil.pid_exists(int(owner)):
+            with suppress(OSError):  # another start may be clearing it too
+                for note in left.glob("*.partial"):
+                    _remove_partial(Path(os.fsdecode(note.read_bytes())))
             shutil.rmtree(left, ignore_errors=True)
     folder = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=stores))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.model.protobuf import BYTES, FIXED32, FIXED64, VARINT, Field, Malformed, Reader, read_varint
-from studio.core.model.tensors import LARGE, StoredTensor, WeightFile
+from studio.core.model.tensors import LARGE, StoredTensor
+from studio.core.model.weight_files import WeightFile
 
 _OLD_SIZES = (1, 2, 3, 4)  # num, channels, height, width
 _FLOATS, _SHAPE, _DOUBLES, _RAW_TYPE, _RAW = 5, 7, 8, 10, 12  # the last two are NVIDIA's fork's

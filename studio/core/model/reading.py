@@ -16,8 +16,9 @@ from studio.core.jobs import StudioError
 from studio.core.model.protobuf import BYTES, CutShort, Field, Malformed, Reader
 from studio.core.model.repairs import deserialize
 from studio.core.model.splicing import Piece, splice
-from studio.core.model.tensors import LARGE, WeightFile, point_into, replace_tensors
+from studio.core.model.tensors import LARGE, point_into, replace_tensors
 from studio.core.model.unusable import refuse_unusable
+from studio.core.model.weight_files import WeightFile
 
 _RAW_DATA = 9
 # Packed float_data and double_data hold the same bytes as raw_data would.

@@ -13,7 +13,8 @@ from studio.core.model.protobuf import Field, Reader, field_header
 from studio.core.model.reading import open_model
 from studio.core.model.skeleton import Skeleton, pack
 from studio.core.model.splicing import Piece, size_of, splice
-from studio.core.model.tensors import StoredTensor, WeightFile, all_tensors
+from studio.core.model.tensors import StoredTensor, all_tensors
+from studio.core.model.weight_files import WeightFile
 
 SINGLE_FILE_LIMIT = 2**31 - 2**20  # protobuf refuses messages of 2 GiB
 _RAW_DATA = 9

@@ -12,15 +12,8 @@ import onnx_ir as ir
 from studio.core.jobs import wire
 from studio.core.model.reading import collector_paused
 from studio.core.model.repairs import DISGUISE_DOMAIN, deserialize, restore_maps
-from studio.core.model.tensors import (
-    Stamp,
-    StoredTensor,
-    WeightFile,
-    all_tensors,
-    point_into,
-    replace_tensors,
-    store_weights,
-)
+from studio.core.model.tensors import StoredTensor, all_tensors, point_into, replace_tensors, store_weights
+from studio.core.model.weight_files import Stamp, WeightFile
 
 # Serializing writes each value's name into its tensor, which other versions of the model share under other names.
 _serializing = threading.Lock()
@@ -89,5 +82,5 @@ def _file_of(reference: tuple[Path, Stamp | None]) -> WeightFile:
     return WeightFile.at(*reference)
 
 
-wire.register(WeightFile, lambda file: (file.path, file.stamp), _file_of)
+wire.register(WeightFile, WeightFile.located, _file_of)
 wire.register(ir.Model, pack, unpack)

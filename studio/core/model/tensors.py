@@ -1,12 +1,8 @@
-"""Weights that stay on disk, in files that must never change under them."""
+"""Tensors whose values stay on disk."""
 
 import contextlib
 import os
-import shutil
-import threading
-import weakref
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -14,96 +10,12 @@ import onnx
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError, check_cancelled, store_path
-from studio.core.jobs.folders import owns_store, store_folder
 from studio.core.model.graphs import all_graphs
+from studio.core.model.weight_files import WeightFile
 
 LARGE = 4096  # bytes from which a tensor is kept out of the skeleton
 _MAPPED = 64 << 20  # from here a tensor is mapped, so that looking at a part does not read the whole
 _COPY_BLOCK = 16 << 20
-
-Stamp = tuple[int, int]  # size and time of last change
-
-
-def _stamp(status: os.stat_result) -> Stamp:
-    return status.st_size, status.st_mtime_ns
-
-
-class WeightFile:
-    """A file that tensors point into. A file in the store is deleted once nothing points into it."""
-
-    _known: "weakref.WeakValueDictionary[tuple[Path, Stamp | None], WeightFile]" = weakref.WeakValueDictionary()
-    _lock = threading.RLock()
-
-    def __init__(self, path: Path, stamp: Stamp | None) -> None:
-        self.path, self.stamp = path, stamp
-
-    @classmethod
-    def at(cls, path: Path, stamp: Stamp | None = None) -> "WeightFile":
-        """The file as it is now, or as it was when it had `stamp`. It may be missing."""
-        path = Path(path).resolve()
-        if stamp is None and path.is_file():
-            stamp = _stamp(path.stat())
-        with cls._lock:
-            known = cls._known.get((path, stamp))
-            if known is None:
-                known = cls(path, stamp)
-                known._register()
-            return known
-
-    @classmethod
-    def rescue(cls, path: Path) -> None:
-        """Call before replacing `path`: whatever points into it is pointed at a copy in the store."""
-        path = Path(path).resolve()
-        with cls._lock:
-            known = cls._known.pop((path, _stamp(path.stat())), None) if path.is_file() else None
-            if known is not None:
-                known.path = keep_copy(path, store_path())
-                known.stamp = _stamp(known.path.stat())
-                known._register()
-
-    def _register(self) -> None:
-        self._known[self.path, self.stamp] = self
-        if owns_store() and self.path.parent == store_folder():
-            weakref.finalize(self, _discard, self.path)
-
-    def verify(self) -> None:
-        with self.open():
-            pass
-
-    @contextlib.contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        with self._lock:
-            if self.stamp is None or not self.path.is_file():
-                raise StudioError(
-                    f"The model's weights are in {self.path.name}, which is missing.",
-                    f"Put that file in {self.path.parent} and open the model again.",
-                )
-            file, stamp = self.path.open("rb"), self.stamp
-        with file:
-            self._check(file, stamp)
-            yield file
-            self._check(file, stamp)
-
-    def _check(self, file: IO[bytes], stamp: Stamp) -> None:
-        if _stamp(os.fstat(file.fileno())) != stamp:
-            raise StudioError(
-                f"{self.path.name} was changed by another program while it was open.",
-                "Open it again. To keep your edits, save the history as a recipe and replay it on the new file.",
-            )
-
-
-def keep_copy(source: Path, copy: Path) -> Path:
-    """A second name for the file's present contents: a hard link where the drive allows one."""
-    try:
-        os.link(source, copy)
-    except OSError:
-        shutil.copy2(source, copy)
-    return copy
-
-
-def _discard(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        path.unlink()
 
 
 class StoredTensor(ir.ExternalTensor):
@@ -191,7 +103,7 @@ def _write_to_store(tensors: list[ir.TensorProtocol]) -> list[ir.TensorProtocol]
                 else:
                     file.write(tensor.tobytes())
     except BaseException:
-        _discard(path)
+        path.unlink(missing_ok=True)
         raise
     stored = WeightFile.at(path)
     return [point_into(stored, offset, tensor) for offset, tensor in zip(offsets, tensors, strict=True)]

@@ -161,7 +161,8 @@ def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
         else:
             deliver = [Delivery(d.kind, {**d.values, **asked.values}) if d.kind == asked.kind else d for d in deliver]
     steps = [*recipe.steps, *map(typed_step, options.step)]
-    return dataclasses.replace(recipe, steps=steps, deliver=deliver)
+    source |= {name: value for delivery in deliver for name, value in delivery.reading.items()}
+    return dataclasses.replace(recipe, source=source, steps=steps, deliver=deliver)
 
 
 def typed_step(text: str) -> Step:

@@ -35,7 +35,7 @@ def figures_of(before: ir.Model, after: ir.Model, samples: SampleOptions) -> tup
 
 def figure_rows(figures: tuple[Figures, Figures]) -> list[tuple[str, ...]]:
     return [
-        ("Nodes", *(f"{each.nodes:,}" for each in figures)),
+        ("Nodes, without constants", *(f"{each.nodes:,}" for each in figures)),
         ("Size", *(size_text(each.size) for each in figures)),
         ("Time in ONNX Runtime", *(time_text(each.seconds) if each.seconds else "not timed" for each in figures)),
     ]

@@ -20,7 +20,7 @@ from studio.core.formats import Reading, Source, format_named
 from studio.core.jobs import StudioError, atomic_write, store_path, user_folder
 from studio.core.jobs.folders import store_folder
 from studio.core.model import Skeleton, WeightFile, unpack
-from studio.core.model.tensors import keep_copy
+from studio.core.model.weight_files import keep_copy
 from studio.core.steps import Change
 from studio.core.steps.edit.attachments import Attachment
 from studio.core.steps.edit.workspace import Redoable

@@ -8,15 +8,19 @@ from pathlib import Path
 import onnx_ir as ir
 
 from studio.core.compare import Engine, OnnxEngine
-from studio.core.compare.recorded import open_recording
 from studio.core.jobs.options import Options
 from studio.core.jobs.wire import resolve
 from studio.core.model.unusable import refuse_unusable
 from studio.core.tasks.document import Document, finished
 from studio.core.tasks.sources import Loaded, load
 
-_BUILT = (".deploy.json", ".results.npz")
-SUFFIXES = (*_BUILT, ".npz")  # of what runs without being a model
+_OPENERS = {
+    ".deploy.json": "studio.core.build.running:open_runnable",
+    ".results.npz": "studio.core.build.running:open_runnable",
+    ".athos.json": "studio.core.formats.athos.manifest:open_export",
+    ".npz": "studio.core.compare.recorded:open_recording",
+}
+SUFFIXES = tuple(_OPENERS)  # of what runs without being a model
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,7 @@ def runnable(paths: Path | str | Sequence[Path | str], options: Options | None =
     named = [Path(paths)] if isinstance(paths, Path | str) else [Path(path) for path in paths]
     if len(named) == 1 and is_result(path := named[0]):
         refuse_unusable(path)
-        opener = (
-            resolve("studio.core.build.running:open_runnable") if path.name.lower().endswith(_BUILT) else open_recording
-        )
+        opener = next(resolve(name) for suffix, name in _OPENERS.items() if path.name.lower().endswith(suffix))
         return Runnable(path.name, partial(opener, path))
     loaded = load(named, options)
     return Runnable(loaded.source.title, loaded.any_engine, loaded, loaded.model)

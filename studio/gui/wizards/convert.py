@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from studio.core.formats import Source, identify
 from studio.core.jobs import StudioError
+from studio.core.jobs.files import refuse_unwritable
 from studio.core.jobs.wire import resolve
 from studio.core.tasks.convert import ConvertOptions, DeliveryOptions, deliver, files_written
 from studio.core.tasks.document import Document
@@ -81,6 +82,7 @@ class ConvertWizard(TaskDialog):
         super().show_problem(self.page.explained(error))
 
     def _may_write(self, out: Path) -> bool:
+        refuse_unwritable(out)
         if not out.exists():
             return True
         return bool(messages.ask(self, f"Replace {out.name}?", f"It already exists in {out.parent}.", ["Replace"]))

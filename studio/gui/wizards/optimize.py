@@ -16,6 +16,7 @@ from studio.core.tasks.optimize import Optimized, optimize, rewrites_for
 from studio.gui.dialogs import TaskDialog
 from studio.gui.forms import OptionsForm
 from studio.gui.jobs import in_background
+from studio.gui.progress import ProgressLine
 from studio.gui.test_data import TestDataBox
 from studio.gui.widgets import Banner, Folded, button, clear_layout, figure_grid, label
 
@@ -78,7 +79,6 @@ class OptimizeDialog(TaskDialog):
         self.test_data = TestDataBox()
         self.test_data.set_model(self.document.model)
         self._test_data_fold = Folded("Test data for the check", self.test_data)
-        self.body.addWidget(label("Looking at the model…", "muted"))
         self.body.addWidget(self._test_data_fold)
         self.back_button.clicked.connect(self._look)
         window.tab_removed.connect(self._tab_removed)
@@ -115,10 +115,18 @@ class OptimizeDialog(TaskDialog):
         self.run_button.setEnabled(False)
         job = in_background(self, lambda: rewrites_for(model), self._list, self.show_problem)
         self.finished.connect(job.cancel)
+        progress = ProgressLine()
+        progress.follow(job)
+        self._clear()
+        self.body.addWidget(progress)
+
+    def _clear(self) -> None:
+        self.body.removeWidget(self._test_data_fold)
+        self._test_data_fold.hide()
+        clear_layout(self.body)
 
     def _list(self, found: dict[type[Rewrite], list[Match]]) -> None:
-        self.body.removeWidget(self._test_data_fold)
-        clear_layout(self.body)
+        self._clear()
         self.rows, purpose = {}, ""
         needs_sizes = not all(TensorSpec.of(value).is_static for value in real_inputs(self.document.model))
         for kind, matches in found.items():
@@ -135,6 +143,7 @@ class OptimizeDialog(TaskDialog):
         idle = ", ".join(kind.title for kind, matches in found.items() if not matches)
         self.body.addWidget(label(f"No match in this model: {idle}." if idle else "", "hint"))
         self.body.addWidget(self._test_data_fold)
+        self._test_data_fold.show()
         self.run_button.setEnabled(True)
         self._highlight(found[Simplify])
 

@@ -87,7 +87,8 @@ class EndsPage(SourcePage):
                 {
                     name: proposal.values[name]
                     for name in ("input_shapes", "fixed_inputs")
-                    if name in proposal.values and list(map(str, proposal.values[name])) != list(map(str, shown.get(name, ())))
+                    if name in proposal.values
+                    and list(map(str, proposal.values[name])) != list(map(str, shown.get(name, ())))
                 }
             )
             self._pause.stop()

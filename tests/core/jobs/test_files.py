@@ -17,13 +17,6 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, failure, 
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.onnx", "old")]
 
 
-def test_what_a_killed_writer_left_is_cleared_by_the_next(tmp_path):
-    (tmp_path / ".partial-model-99999999-abc.onnx").write_text("half")
-    with atomic_write(tmp_path / "model.onnx") as partial:
-        partial.write_text("new")
-    assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
-
-
 def test_a_folder_is_filled_beside_what_it_holds(tmp_path):
     (tmp_path / "mine.txt").write_text("mine")
     with atomic_folder(tmp_path) as partial:

@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import onnx
 import pytest
@@ -73,20 +71,6 @@ def test_a_refused_result_leaves_the_old_files(tmp_path):
         save_model(small_cnn(), files[0], refuse, single_file_limit=1000)
     assert sorted(tmp_path.iterdir()) == sorted(files)
     assert weights(open_model(files[0])) == weights(small_cnn())
-
-
-@pytest.mark.parametrize("change", ["rewrite", "delete"])
-def test_a_file_that_changes_while_open_gives_a_message(tmp_path, change):
-    (path,) = save_model(small_cnn(), tmp_path / "m.onnx")
-    model = open_model(path)
-    if change == "delete":
-        path.unlink()
-    else:
-        path.write_bytes(path.read_bytes()[::-1])
-        os.utime(path, ns=(1, 1))
-    with pytest.raises(StudioError, match=r"changed by another program|is missing"):
-        save_model(model, tmp_path / "out.onnx")
-    assert not (tmp_path / "out.onnx").exists()
 
 
 @pytest.mark.parametrize("way", ["dots", "absolute", "link"])

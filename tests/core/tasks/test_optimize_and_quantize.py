@@ -42,7 +42,10 @@ def test_a_rewrite_that_changes_the_results_is_rolled_back_and_the_others_stay(p
 def test_the_optimize_command_lists_applies_and_says_when_nothing_matches(path, studio_command):
     out = path.with_name("lean.onnx")
     assert "div-to-mul" in studio_command("optimize", path).out
-    assert "Nothing was written" in studio_command("optimize", path, "-o", out, "--step", "flatten-attention", status=2).err
+    assert (
+        "Nothing was written"
+        in studio_command("optimize", path, "-o", out, "--step", "flatten-attention", status=2).err
+    )
     assert not out.exists()
     assert "same:" in studio_command("optimize", path, "-o", out).out
     assert "Identity" not in operators(open_model(out))
