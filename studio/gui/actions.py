@@ -108,6 +108,8 @@ ACTIONS = [
            "Run the model on a picture, and see its answer", toolbar=True),
     Action("build", "Build…", "Model", "studio.gui.wizards.build.dialog:open_build", "mdi6.hammer-wrench", "Ctrl+B",
            "Compile the model into a library for a device", toolbar=True),
+    Action("export-fixed", "Export in fixed point…", "Model", "studio.gui.wizards.fixed_point.wizard:open_wizard",
+           "mdi6.shield-lock-outline", "", "Write the files for secure inference with Athos (EzPC)", "model"),
     Action("check", "Check against the original", "Model", f"{_SHELL}:check", "mdi6.check-decagram-outline", "F5",
            "Run the model beside the file that it came from", "model", starts_group=True),
     Action("profile", "Time each node", "Model", "studio.gui.panels.profile:start_profile", "mdi6.timer-outline", "",

@@ -2,8 +2,7 @@ from pydantic import Field
 
 from studio.cli.printing import print_outcome, print_table, printable
 from studio.core.formats.athos.scales import ScaleStudy, percent
-from studio.core.jobs import StudioError
-from studio.core.tasks.export_fixed import ExportFixedOptions, export_fixed, try_scales
+from studio.core.tasks.export_fixed import ExportFixedOptions, export_fixed, require_place, try_scales
 
 
 class Arguments(ExportFixedOptions):
@@ -17,8 +16,7 @@ def run(arguments: Arguments) -> int:
     if arguments.list_scales:
         _print_study(try_scales(options))
         return 0
-    if not options.out and (options.part == "all" or not options.append_to):
-        raise StudioError("No folder to write into was named.", "Add -o and a name, such as -o athos.")
+    require_place(options)
     result = export_fixed(options)
     for sentence in result.comparison.agreement.sentences() if result.comparison else ():
         print(sentence)

@@ -15,7 +15,7 @@ from pydantic import Field
 from studio.core.compare import Comparison, Effect, Engine, OnnxEngine, Verdict, check, samples_for
 from studio.core.compare.metrics import WORTH_ADVICE
 from studio.core.formats.athos.engine import FixedPointEngine, remark_on
-from studio.core.formats.athos.manifest import read_program, settings_in
+from studio.core.formats.athos.manifest import read_program, require_same_graph, settings_in
 from studio.core.formats.athos.options import FixedPointSettings
 from studio.core.formats.athos.preparing import Prepared, prepare
 from studio.core.formats.athos.program import Program
@@ -62,6 +62,7 @@ OptionsT = TypeVar("OptionsT", bound=FixedPointOptions)
 class FixedPointExport(Outcome):
     scale: int = 0
     study: ScaleStudy | None = None  # if scales were tried
+    overflows: dict[str, int] = field(default_factory=dict)  # the bits needed by each layer that lacks some
 
 
 def export_fixed(options: ExportFixedOptions) -> FixedPointExport:
@@ -96,6 +97,11 @@ def _check_conversion(loaded: Loaded, samples: Samples, options: ExportFixedOpti
         return None
     checker = partial(check, samples=samples, most=_FEWEST_CHECKED)
     return check_result(loaded.source_engine, loaded.model_engine, loaded.reading.effect, options, checker)
+
+
+def require_place(options: FixedPointOptions) -> None:
+    if not options.out and (options.part == "all" or not options.append_to):
+        raise StudioError("No folder to write into was named.", "Name one to save in (-o FOLDER).")
 
 
 def fitted_to_folder(options: OptionsT) -> OptionsT:
@@ -155,6 +161,8 @@ class Exporter:
         return study_scales(self.prepared, self.samples, options.bits, options.goal / 100, thorough)
 
     def export(self, options: FixedPointOptions) -> FixedPointExport:
+        if options.out and options.part != "all":
+            require_same_graph(options.out, self.prepared.program)
         study = self.study(options, thorough=False) if options.scale is None else None
         scale = study.require_recommended() if study else options.scale or 0
         export = Export(self.prepared.program, self.samples, scale, options)
@@ -162,11 +170,12 @@ class Exporter:
         try:
             with ExitStack() as writing:
                 program = self._write(export, options, files, writing)
-                comparison = self._check(program, scale, options)
+                simulation = Simulation(self.prepared.judged(program), scale, options.bits)
+                comparison = self._check(simulation, options)
         except Withheld as withheld:
             comparison, files = withheld.comparison, []
         notes = [*self.prepared.notes, *([study.sentence()] if study else []), *self._notes(export, bool(files))]
-        return FixedPointExport(self.prepared.reference, comparison, files, notes, scale, study)
+        return FixedPointExport(self.prepared.reference, comparison, files, notes, scale, study, simulation.overflows)
 
     def _write(self, export: Export, options: FixedPointOptions, files: list[Path], writing: ExitStack) -> Program:
         """The files get their names when `writing` ends well. Gives the program as they hold it."""
@@ -181,9 +190,8 @@ class Exporter:
             files.append(append_to)
         return program
 
-    def _check(self, program: Program, scale: int, options: FixedPointOptions) -> Comparison | None:
-        simulation = Simulation(self.prepared.judged(program), scale, options.bits)
-        most = min(max(affordable_runs(program), _FEWEST_CHECKED), _MOST_CHECKED)
+    def _check(self, simulation: Simulation, options: FixedPointOptions) -> Comparison | None:
+        most = min(max(affordable_runs(simulation.program), _FEWEST_CHECKED), _MOST_CHECKED)
 
         def checker(open_a: Callable[[], Engine], open_b: Callable[[], Engine], effect: Effect) -> Comparison:
             comparison = check(open_a, open_b, effect, self.samples, most=most)

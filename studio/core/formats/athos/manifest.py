@@ -62,7 +62,6 @@ def _described(node: Node) -> dict[str, Any]:
 
 
 def fingerprint(program: Program) -> str:
-
     return hashlib.sha256((graph_text(program.nodes) + size_text(program.nodes)).encode()).hexdigest()[:16]
 
 
@@ -92,6 +91,18 @@ def settings_in(folder: Path) -> FixedPointSettings | None:
     with _reading(folder):
         manifest = _read_manifest(folder)
         return FixedPointSettings(scale=int(manifest["scale"]), bits=manifest["bits"])
+
+
+def require_same_graph(folder: Path, program: Program) -> None:
+    """Numbers that are written alone must fit the export that `folder` holds, if it holds one."""
+    if (folder / MANIFEST).is_file():
+        with _reading(folder):
+            is_same = _read_manifest(folder)["graph"] == fingerprint(program)
+        if not is_same:
+            raise StudioError(
+                f"{folder} holds the export of another graph, which these numbers may not fit.",
+                "Use the model, the outputs and the weight layout of that export, or save into another folder.",
+            )
 
 
 def read_program(folder: Path) -> Program:

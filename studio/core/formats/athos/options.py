@@ -12,7 +12,7 @@ _PARTS = {"all": "The graph, the input and the weights", "input": "The input alo
 
 
 class FixedPointSettings(Options):
-    scale: int | None = Field(
+    scale: Annotated[int | None, Advanced()] = Field(
         None,
         ge=1,
         le=LARGEST_SCALE,

@@ -87,6 +87,11 @@ def overflow_sentence(scale: int, overflows: dict[str, int]) -> str:
     return f"At scale {scale} the layer “{layer}” overflows: its numbers need {needed} bits.{others}"
 
 
+def scales_for(bits: int) -> range:
+    """Those worth trying. A product has twice the scale."""
+    return range(_SMALLEST_SCALE, bits // 2)
+
+
 def affordable_runs(program: Program) -> int:
     return int(_WORK // program.work)
 
@@ -96,7 +101,7 @@ def study_scales(prepared: Prepared, samples: Samples, bits: int, goal: float, t
 
     Unless `thorough`, it stops at the first scale that meets the goal.
     """
-    program, scales = prepared.judged(), range(_SMALLEST_SCALE, bits // 2)
+    program, scales = prepared.judged(), scales_for(bits)
     runs = affordable_runs(program)
     feeds = [sample.feeds for sample in samples.spread(min(max(runs // len(scales), 2), _MOST_SAMPLES))]
     report("Running the model in floating point")

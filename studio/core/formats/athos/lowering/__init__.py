@@ -29,9 +29,10 @@ class Unsupported(StudioError):
 
     def __init__(self, refused: dict[ir.Node, str], last_tensors: list[str]) -> None:
         self.last_tensors = last_tensors  # with these as the outputs, the rest can be exported
+        self.layers = [layer_name(node) for node in refused]
         kinds: dict[str, list[str]] = {}
         for node, reason in refused.items():
-            kinds.setdefault(f"{node.op_type} ({reason})" if reason else node.op_type, []).append(_label(node))
+            kinds.setdefault(f"{node.op_type} ({reason})" if reason else node.op_type, []).append(layer_name(node))
         listed = [
             f"{kind} at {', '.join(names[:_MOST_NAMES])}"
             + f" and {len(names) - _MOST_NAMES} more" * bool(names[_MOST_NAMES:])
@@ -44,7 +45,7 @@ class Unsupported(StudioError):
         elif last_tensors:
             flags = " ".join(f"--output {name}" for name in last_tensors[:_MOST_KINDS])
             advice = f"Export the part before them ({flags}), or replace them with layers that it has."
-        details = "\n".join(f"{_label(node)}: {node.op_type} {reason}" for node, reason in refused.items())
+        details = "\n".join(f"{layer_name(node)}: {node.op_type} {reason}" for node, reason in refused.items())
         message = f"Athos cannot compute these layers: {'; '.join(listed[:_MOST_KINDS])}{more}."
         super().__init__(message, advice, details if more or len(refused) > len(kinds) * _MOST_NAMES else "")
 
@@ -66,7 +67,7 @@ def lower(
     layers = []
     for node in (node for node in model.graph if node.op_type != "Constant"):
         report("Translating the layers")
-        graph.layer, first_new = _label(node), len(graph.nodes)
+        graph.layer, first_new = layer_name(node), len(graph.nodes)
         try:
             results = _convert(Lowering(graph, node, tensors, original_layout))
         except CannotExport as reason:
@@ -90,7 +91,7 @@ def lower(
     return program, graph.weight_names
 
 
-def _label(node: ir.Node) -> str:
+def layer_name(node: ir.Node) -> str:
     return node.name or node.outputs[0].name or node.op_type
 
 

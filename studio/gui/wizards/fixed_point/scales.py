@@ -1,0 +1,86 @@
+"""Choosing a scale, from a plot of the error at each."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QHBoxLayout, QSlider, QVBoxLayout, QWidget
+
+from studio.core.formats.athos.scales import ScaleStudy, scales_for
+from studio.core.model.wording import plural
+from studio.gui.error_plot import ErrorPlot
+from studio.gui.theme import colors
+from studio.gui.widgets import Banner, Kind, label
+
+
+class ScalePlot(ErrorPlot):
+    picked = Signal(int)
+
+    def __init__(self, study: ScaleStudy) -> None:
+        super().__init__("Relative error against scale", legend_offset=(6, -4))
+        self.study, scales = study, scales_for(study.bits)
+        self.setFixedHeight(230)
+        self.setMouseEnabled(x=False, y=False)
+        self.hideButtons()
+        self.setXRange(scales[0], scales[-1], padding=0.03)
+        self.getAxis("bottom").setTicks([[(scale, str(scale)) for scale in scales]])
+        self.getAxis("bottom").setLabel("Scale")
+        self.getAxis("left").setLabel("Error of the outputs")
+        self.draw()
+
+    def add_all_series(self) -> None:
+        theme, trials = colors(), self.study.trials
+        fitting = [trial for trial in trials if not trial.overflows]
+        for name, shown, color, symbol, size in (
+            ("Error", fitting, theme.accent, "o", 6),
+            ("Recommended", [trial for trial in trials if trial is self.study.recommended], theme.good, "star", 17),
+            ("Only just fits", [trial for trial in fitting if not trial.is_safe], theme.warning, "t1", 12),
+            ("Overflows", [trial for trial in trials if trial.overflows], theme.bad, "x", 12),
+        ):
+            points = [(trial.scale, trial.error) for trial in shown]
+            self.add_series(name, points, color, symbol, size, joined=shown is fitting)
+
+    def clicked_at(self, x: float) -> None:
+        self.picked.emit(round(x))
+
+
+class ScaleChooser(QWidget):
+    changed = Signal()
+
+    def __init__(self, study: ScaleStudy) -> None:
+        super().__init__()
+        self.study, self.plot, self.finding = study, ScalePlot(study), Banner()
+        scales, best = scales_for(study.bits), study.recommended
+        self.slider = QSlider(Qt.Orientation.Horizontal, minimum=scales[0], maximum=scales[-1], pageStep=1)
+        self.slider.setAccessibleName("Scale")
+        self.slider.setValue((best or min(study.trials, key=lambda trial: trial.error)).scale)
+        self._caption = label(role="heading")
+        self._caption.setFixedWidth(70)
+        data = "made-up values" if study.made_up else plural(study.sample_count, "sample")
+        caution = " Real inputs may give larger numbers: go back and choose some." if study.made_up else ""
+        self.advice = label(f"{study.sentence()} The model was run in integers, on {data}.{caution}")
+        row = QHBoxLayout()
+        row.addWidget(self._caption)
+        row.addWidget(self.slider, 1)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(10)
+        column.addWidget(self.advice)
+        column.addWidget(self.plot)
+        column.addLayout(row)
+        column.addWidget(self.finding)
+        self.plot.picked.connect(self.slider.setValue)
+        self.slider.valueChanged.connect(self._show_scale)
+        self._show_scale()
+
+    @property
+    def scale(self) -> int:
+        return self.slider.value()
+
+    def _show_scale(self) -> None:
+        self._caption.setText(f"Scale {self.scale}")
+        self.plot.marker.setValue(self.scale)
+        if trial := self.study.trial(self.scale):
+            is_good = trial.is_safe and trial.error <= self.study.goal
+            kind: Kind = "bad" if trial.overflows else "good" if is_good else "warning"
+            self.finding.show_message(trial.sentence(), kind)
+        else:
+            self.finding.show_message(f"Scale {self.scale} was not tried. The export runs it before saving anything.")
+        self.changed.emit()
