@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from PySide6.QtCore import QByteArray, QSize, QTimer, Signal
+from PySide6.QtCore import QByteArray, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QSizePolicy, QStackedWidget, QWidget
 
@@ -23,6 +23,7 @@ from studio.gui.widgets import plain_caption, plain_tip, scrolling
 from studio.gui.workspace import Workspace
 
 _JOBS_KEPT = 50
+_WIDEST_TAB = 200
 _INSTANT = 0.08  # seconds that the window waits for a step, so that a quick edit shows in the next frame
 
 
@@ -193,7 +194,8 @@ class MainWindow(QMainWindow):
     def _refresh(self) -> None:
         for index, tab in enumerate(self.tabs):
             document = tab.document
-            self.workspace.tabs.setTabText(index, plain_caption(document.title) + (" •" if document.modified else ""))
+            title = self.fontMetrics().elidedText(document.title, Qt.TextElideMode.ElideMiddle, _WIDEST_TAB)
+            self.workspace.tabs.setTabText(index, plain_caption(title) + (" •" if document.modified else ""))
             self.workspace.tabs.setTabToolTip(index, plain_tip(str(document.path or "Not saved yet")))
         current = self.tab.document if self.tab else None
         self.setWindowTitle(f"{current.title} — Model Studio" if current else "Model Studio")

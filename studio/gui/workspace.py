@@ -18,7 +18,7 @@ _BOTTOM_SHARE = 0.45
 class Workspace(QSplitter):
     def __init__(self, window: "MainWindow") -> None:
         super().__init__(childrenCollapsible=False, handleWidth=1)
-        self.tabs = QTabWidget(tabsClosable=True, movable=True, elideMode=Qt.TextElideMode.ElideMiddle)
+        self.tabs = QTabWidget(tabsClosable=True, movable=True, elideMode=Qt.TextElideMode.ElideNone)
         self.tabs.tabBar().setAccessibleName("Open models")
         self.areas = {
             side: PanelArea(window, [panel for panel in PANELS if panel.area == side], foldable=side == "bottom")
@@ -38,7 +38,7 @@ class Workspace(QSplitter):
         self.setStretchFactor(0, 1)
         self.setSizes([950, 330])
         self._splitters = {"layout/across": self, "layout/upper": self._upper}
-        self.areas["bottom"].unfolded.connect(self._make_room_below)
+        self.areas["bottom"].folded_changed.connect(self._share_height)
         self._restore()
 
     def find(self, panel_id: str) -> tuple[PanelArea, Panel]:
@@ -72,7 +72,7 @@ class Workspace(QSplitter):
             if stored.value(f"layout/{side}-hidden", False, bool):
                 self.areas[side].hide()
 
-    def _make_room_below(self) -> None:
+    def _share_height(self) -> None:
         share = float(str(settings().value("layout/bottom-share", _BOTTOM_SHARE)))
-        below = int(self._main.height() * min(max(share, 0.2), 0.8))
+        below = min(int(self._main.height() * min(max(share, 0.2), 0.8)), self.areas["bottom"].maximumHeight())
         self._main.setSizes([self._main.height() - below, below])

@@ -1,5 +1,6 @@
 """What is written on each box, and the size that it needs."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -32,6 +33,7 @@ _SHOWN_ATTRIBUTES = {
     "Einsum": ("equation",),
     "Transpose": ("perm",),
 }
+_LARGEST_INTEGER = re.compile(r"922337203685477580[678]")  # how exporters say "to the end"
 _USUALLY_ONE = ("strides", "dilations", "group")
 
 
@@ -92,7 +94,8 @@ class CardMaker:
             elif (listed := small_tensor_text(tensor)) is None:
                 self._constants[value] = shape_text(tuple(tensor.shape.numpy()))
             else:  # the sign tells the number 64 from a list of 64
-                self._constants[value] = listed[:40] if len(tensor.shape) else f"= {listed[:40]}"
+                listed = _LARGEST_INTEGER.sub("∞", listed)[:40]
+                self._constants[value] = listed if len(tensor.shape) else f"= {listed}"
         return self._constants[value]
 
 

@@ -68,7 +68,8 @@ def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             result = model
 
-    refine_shapes(result)
+    misfits = (f"node name: {name}): {text}" for name, text in refine_shapes(result).items())
+    complaints += filter(None, map(_complaint, misfits))
 
     numbers: dict[bytes, int] = {}
     names, type_numbers = [], []

@@ -24,22 +24,24 @@ _FOLLOWED_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 Sizes = list[Dimension]
 
 
-def refine_shapes(model: onnx.ModelProto) -> None:
-    """Improves the main graph's recorded types in place."""
+def refine_shapes(model: onnx.ModelProto) -> dict[str, str]:
+    """Improves the main graph's recorded types in place. Gives, by node name, why those that do not fit them don't."""
     graph = model.graph
     types = {info.name: info.type for info in (*graph.value_info, *graph.input, *graph.output)}
     if all(name in types and _is_settled(types[name]) for node in graph.node for name in node.output if name):
-        return
+        return {}
     follower = _Follower(model, types)
     for node in graph.node:
-        with contextlib.suppress(Exception):  # a faulty node is reported by the strict inference; here it stays unknown
+        with contextlib.suppress(Exception):  # its results stay unknown
             follower.visit(node)
+    return follower.misfits
 
 
 class _Follower:
     def __init__(self, model: onnx.ModelProto, types: dict[str, TypeProto]) -> None:
         self.model, self.types = model, types
         self.opsets = {entry.domain: entry.version for entry in model.opset_import}
+        self.misfits: dict[str, str] = {}
         self.constants: dict[str, TensorProto] = {}
         self.contents: dict[str, np.ndarray] = {}  # of Python objects: numbers, names of sizes, or None
         for tensor in model.graph.initializer:
@@ -84,7 +86,12 @@ class _Follower:
         given = {name: self.types[name] for name in node.input if name}
         known = {name: self.constants[name] for name in node.input if name in self.constants}
         imports = list(self.model.opset_import)
-        for name, kind in onnx.shape_inference.infer_node_outputs(schema, node, given, known, None, imports).items():
+        try:
+            results = onnx.shape_inference.infer_node_outputs(schema, node, given, known, None, imports)
+        except onnx.shape_inference.InferenceError as error:
+            self.misfits[node.name] = str(error)
+            return
+        for name, kind in results.items():
             if name not in self.types:
                 self.types[name] = self.model.graph.value_info.add(name=name).type
             if not self.types[name].WhichOneof("value"):

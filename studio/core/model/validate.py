@@ -13,6 +13,8 @@ from studio.core.model.wording import ValueType, declared_type
 
 __all__ = ["Findings", "Problem", "analyze", "find_problems"]
 ENGINE = "ONNX shape inference"
+# What ONNX forbids, but exporters write and ONNX Runtime runs.
+_TOLERATED = {"STFT": "must have rank 3"}
 
 
 @dataclass(frozen=True)
@@ -62,5 +64,11 @@ def _inference_problems(complaints: list[Complaint], places: list[Place], known:
             problems.append(Problem("warning", message, node))
         elif node not in explained:
             explained.add(node)
-            problems.append(Problem("error", f"Its inputs or attributes do not fit together: {complaint.text}", node))
+            problems.append(_misfit(node, complaint.text))
     return problems
+
+
+def _misfit(node: ir.Node, reason: str) -> Problem:
+    if node.op_type in _TOLERATED and _TOLERATED[node.op_type] in reason:
+        return Problem("warning", f"ONNX Runtime runs it, but stricter tools will not: {reason}", node)
+    return Problem("error", f"Its inputs or attributes do not fit together: {reason}", node)

@@ -8,6 +8,7 @@ from PySide6.QtGui import QTransform
 from studio.core.layout.scene import Area
 
 MARGIN = 36.0
+TOP_MARGIN = 54.0  # clears the breadcrumb
 LARGEST_ZOOM = 4.0
 SMALLEST_OPENING_ZOOM = 0.55  # names can still be read
 
@@ -69,11 +70,11 @@ class Camera:
             across = self.zoom_to_fit((bounds[0], 0, bounds[2], 0))
             self.zoom = max(across, 0.8)
             self.x = self.x if across >= self.zoom else start_x
-            self.y = bounds[1] + (self.size.height() / 2 - MARGIN) / self.zoom
+            self.y = bounds[1] + (self.size.height() / 2 - TOP_MARGIN) / self.zoom
         self.moved = False
 
-    def reveal(self, area: Area) -> None:
-        """Moves only if the area is out of view or too small to read."""
+    def reveal(self, area: Area, bounds: Area) -> None:
+        """Moves only if the area is out of view or too small to read, and then shows as little blank page as it can."""
         left, top, right, bottom = self.area(-8)
         fitting = self.zoom_to_fit(area)
         if self.zoom < SMALLEST_OPENING_ZOOM <= fitting or SMALLEST_OPENING_ZOOM <= fitting < min(self.zoom, 1):
@@ -81,7 +82,11 @@ class Camera:
         elif left <= area[0] and top <= area[1] and area[2] <= right and area[3] <= bottom:
             return
         highest = area[1] + (self.size.height() / 2 - MARGIN) / self.zoom
-        self.look_at((area[0] + area[2]) / 2, min((area[1] + area[3]) / 2, highest))
+        across, down = ((side / 2 - TOP_MARGIN) / self.zoom for side in (self.size.width(), self.size.height()))
+        self.look_at(
+            _within((area[0] + area[2]) / 2, bounds[0] + across, bounds[2] - across),
+            _within(min((area[1] + area[3]) / 2, highest), bounds[1] + down, bounds[3] - down),
+        )
 
     def keep_near(self, bounds: Area) -> None:
         """Some of the graph always stays in view."""
@@ -89,3 +94,7 @@ class Camera:
         reach_y = max(self.size.height() / 2 - 2 * MARGIN, 0) / self.zoom
         self.x = min(max(self.x, bounds[0] - reach_x), bounds[2] + reach_x)
         self.y = min(max(self.y, bounds[1] - reach_y), bounds[3] + reach_y)
+
+
+def _within(wanted: float, least: float, most: float) -> float:
+    return min(max(wanted, least), most) if least <= most else (least + most) / 2

@@ -1,4 +1,4 @@
-"""The small widgets that float over the graph: buttons, breadcrumb, legend and minimap."""
+"""The small widgets that float over the graph: buttons, breadcrumb, signpost, legend and minimap."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,9 +7,11 @@ from PySide6.QtCore import QPointF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QLinearGradient, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QTransform
 from PySide6.QtWidgets import QHBoxLayout, QLabel, QToolButton, QWidget
 
+from studio.core.layout.scene import Scene
 from studio.core.model.places import Place
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.card_painter import CardPainter
+from studio.gui.canvas.hits import PORT_ZOOM
 from studio.gui.canvas.scene_painter import Picture
 from studio.gui.canvas.style import heat, lettering, style_for
 from studio.gui.theme import colors, icon
@@ -71,6 +73,30 @@ class Breadcrumb(ButtonStrip):
             button = self.add_button("", partial(self.chosen.emit, place), text=place.title[:32])
             button.setEnabled(place is not trail[-1])
         self.setVisible(len(trail) > 1)
+
+
+class Signpost(Floating):
+    """Names the open groups whose titles have gone off the top of the view."""
+
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.text = ""
+        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.hide()
+
+    def follow(self, scene: Scene, camera: Camera) -> None:
+        left, top, right, _ = camera.area()
+        boxes = scene.boxes_in((left, top, right, top)).tolist() if camera.zoom >= PORT_ZOOM else []
+        frames = [box for box in boxes if scene.is_frame[box] and scene.rects[box, 3] > camera.y]
+        frames = [box for box in frames if scene.rects[box, 0] <= camera.x <= scene.rects[box, 2]]
+        path = " › ".join(scene.boxes[box].card.title for box in frames)
+        self.text, width = lettering(11, True).fit(path, camera.size.width() // 2)
+        self.setFixedSize(round(width) + 20, 24)
+        self.setVisible(bool(path))
+
+    def paint_content(self, painter: QPainter) -> None:
+        style = style_for(colors())
+        CardPainter(painter, style).write(self.text, 10, self.height() / 2, lettering(11, True), style.muted)
 
 
 class LegendBar(Floating):

@@ -17,7 +17,7 @@ from studio.core.layout.scene import Scene
 from studio.core.model.places import first_output_name
 from studio.gui.canvas.analysis import Analysis
 from studio.gui.canvas.camera import Camera
-from studio.gui.canvas.controls import Breadcrumb, ButtonStrip, Legend, LegendBar, Minimap
+from studio.gui.canvas.controls import Breadcrumb, ButtonStrip, Legend, LegendBar, Minimap, Signpost
 from studio.gui.canvas.emphasis import Emphasis, Trace, boxes_marked, emphasize_selection, largest_per_box
 from studio.gui.canvas.export import export_picture
 from studio.gui.canvas.hits import Hit, hit_test, ports_of
@@ -67,6 +67,7 @@ class Surface(QWidget):
             self.buttons.add_button("Close all groups", self.collapse_all, "mdi6.collapse-all-outline"),
         ]
         self.breadcrumb, self.legend, self.minimap = Breadcrumb(self), LegendBar(self), Minimap(self)
+        self.signpost = Signpost(self)
         self.breadcrumb.hide()
         self.breadcrumb.move(INSET, INSET)
         self.breadcrumb.chosen.connect(self.view.go_to)
@@ -133,6 +134,8 @@ class Surface(QWidget):
         self._failure, self.picture = f"The graph could not be drawn. {error}", None
         self._announcer.start()
         self.update()
+        if self.view.snapshot:
+            self.analysis.start(self.view.snapshot.model)
 
     def _emphasize(self, selection: bool = False, marks: bool = False, tints: bool = False) -> None:
         if (scene := self.scene) is None or self.picture is None:
@@ -190,9 +193,11 @@ class Surface(QWidget):
         if self.picture:
             self.camera.keep_near(self.picture.scene.bounds)
             self.minimap.follow(self.picture, self.camera)
+            self.signpost.follow(self.picture.scene, self.camera)
         percent = self.camera.zoom * 100
         self._zoom_button.setText(f"{percent:.0f}%" if percent >= 1 else "<1%")
         self.buttons.move(INSET, self.height() - self.buttons.sizeHint().height() - INSET)
+        self.signpost.move(INSET, INSET + (self.breadcrumb.height() + 4 if len(self.view.trail) > 1 else 0))
         self.legend.move(self.width() - self.legend.width() - INSET, INSET)
         self.minimap.move(self.width() - self.minimap.width() - INSET, self.height() - self.minimap.height() - INSET)
         self.update()
@@ -209,7 +214,8 @@ class Surface(QWidget):
         return None if box is None or not self.scene else self.camera.rect_in_view(tuple(self.scene.rects[box]))
 
     def output_point(self, value: ir.Value) -> QPointF | None:
-        ports = self._ports(value.producer() or value)
+        producer = value.producer()
+        ports = self._ports(producer if producer and producer.graph is self.view.trail[-1].graph else value)
         return next((at for at, port in ports if port.kind == "output_port" and port.value is value), None)
 
     def input_point(self, node: ir.Node, index: int) -> QPointF | None:

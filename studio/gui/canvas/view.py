@@ -205,8 +205,8 @@ class View(QObject):
             self.resize(camera.size)
 
     def _settle(self) -> None:
-        if self._reveals and (area := self.selected_area()):
-            self.camera.reveal(area)
+        if self._reveals and self.scene and (area := self.selected_area()):
+            self.camera.reveal(area, self.scene.bounds)
         self._reveals = False
         self.camera_moved.emit()
 

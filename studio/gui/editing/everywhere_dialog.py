@@ -53,10 +53,7 @@ class EverywhereDialog(TaskDialog):
         self.first = ChoiceEditor(
             {n: f"{plural(len(versions) - n, 'edit')}, from: {summaries[n]}" for n in reversed(range(len(versions)))}
         )
-        self.reach, self.same_sizes = (
-            ChoiceEditor(_REACHES),
-            QCheckBox("Only blocks whose weights have the same shapes"),
-        )
+        self.reach, self.same_sizes = ChoiceEditor(_REACHES), QCheckBox("The shapes of the weights too")
         self.reach.set_value(edit.Everywhere.model_fields["reach"].default)
         self.same_sizes.setChecked(True)
         self.found, self.list, rows = label("Looking…", "heading"), QListWidget(), Rows()
@@ -68,7 +65,7 @@ class EverywhereDialog(TaskDialog):
         self.body.addLayout(rows)
         self.body.addWidget(self.found)
         self.body.addWidget(self.list)
-        self.resize(500, self.height())
+        self.resize(520, self.height())
         self.move(bench.window.geometry().right() - self.width() - 8, bench.window.geometry().top() + 90)
         self._search = Latest(self)
         self._search.failed.connect(self._show_none)

@@ -93,7 +93,7 @@ class OperandEditor(Editor):
     def _follow_mode(self) -> None:
         numbers = self.mode.currentIndex() == _NUMBERS
         self.shape.setVisible(numbers)
-        self.line.setPlaceholderText("numbers, as in 1, -1, 64" if numbers else "not connected")
+        self.line.setPlaceholderText("as in 1, -1, 64" if numbers else "not connected")
         self.choice.setCompleter(None if numbers else self._completer)  # type: ignore[arg-type]
         self.changed.emit()
 

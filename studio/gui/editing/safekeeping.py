@@ -5,13 +5,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QTimer
+from PySide6.QtWidgets import QProgressDialog
 
 from studio.core.jobs import StudioError
-from studio.core.model.validate import find_problems
 from studio.core.model.wording import plural
 from studio.core.tasks.document import Document
 from studio.core.tasks.recovery import Journal, State, Unsaved, find_unsaved
 from studio.gui import messages
+from studio.gui.canvas.analysis import Analysis
 from studio.gui.canvas.latest import Latest
 from studio.gui.jobs import in_background
 
@@ -106,10 +107,22 @@ def _show(window: "MainWindow", restored: tuple[Document, Journal]) -> None:
     keeper.journal = restored[1]
 
 
+def _wait_for(analysis: Analysis, window: "MainWindow") -> bool:
+    """False if the user would rather not wait."""
+    if not analysis.current:
+        dialog = QProgressDialog("Checking the model before it is saved…", "Cancel", 0, 0, window)
+        dialog.setWindowTitle("Model Studio")
+        analysis.changed.connect(dialog.accept)
+        dialog.exec()
+        dialog.deleteLater()
+    return analysis.current
+
+
 def may_save(window: "MainWindow", tab: "Tab") -> bool:
     analysis = tab.canvas.analysis
-    problems = analysis.problems if analysis.current else find_problems(tab.document.model)
-    errors = [str(problem) for problem in problems if problem.severity == "error"]
+    if not _wait_for(analysis, window):
+        return False
+    errors = [str(problem) for problem in analysis.problems if problem.severity == "error"]
     if not errors:
         return True
     more = [f"and {len(errors) - _LISTED} more"] if len(errors) > _LISTED else []

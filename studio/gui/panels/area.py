@@ -19,7 +19,7 @@ _UNLIMITED = 16_777_215
 class PanelArea(QWidget):
     """A foldable area shrinks to its row of tabs."""
 
-    unfolded = Signal()
+    folded_changed = Signal()
 
     def __init__(self, window: "MainWindow", panels: list[Panel], foldable: bool = False) -> None:
         super().__init__()
@@ -79,7 +79,7 @@ class PanelArea(QWidget):
         restyle(self.tabs, "folded", folded)
         if not folded:
             self.fill()
-            self.unfolded.emit()
+        self.folded_changed.emit()
 
     def _give_tab(self, panel: Panel) -> None:
         tab = self._window.tab

@@ -87,6 +87,21 @@ def stale_shape():
     return model
 
 
+def misfit_after_computed_shape():
+    """ONNX's own inference loses the shape at the Where, as it does at the start of BERT."""
+    sizes = [numpy_helper.from_array(np.array(x), name) for name, x in (("sizes", [2, 2]), ("yes", [True, True]))]
+    nodes = [node("Where", ["yes", "sizes", "sizes"], ["s"]), node("Reshape", ["x", "s"], ["a"])]
+    nodes.append(node("MatMul", ["a", "w"], ["y"], "product"))
+    return model_of(nodes, outputs=[tensor("y", [None, None])], weights=[*sizes, weight("w", (3, 4))])
+
+
+def spectrum_of_a_flat_signal():
+    """As PyTorch exports torch.stft."""
+    sizes = [numpy_helper.from_array(np.array(2), name) for name in ("step", "length")]
+    spectrum = node("STFT", ["x", "step", "", "length"], ["y"], "stft")
+    return model_of([spectrum], outputs=[tensor("y", [1, 2, 2, 2])], weights=sizes)
+
+
 # Each with words of the problem that it must raise (None if it is valid), and where that leads.
 ODD = {
     "nameless nodes": (lambda: model_of(chain("", "")), None, ""),
@@ -149,6 +164,8 @@ ODD = {
         "do not fit together",
         "add",
     ),
+    "misfit after a computed shape": (misfit_after_computed_shape, "do not fit together", "product"),
+    "flat signal": (spectrum_of_a_flat_signal, "ONNX Runtime runs it", "stft"),
     "stale shape": (stale_shape, "records another", "a"),
     "missing attribute": (lambda: model_of([node("Concat", ["x"], ["y"], "c")]), "“axis” must be set", "c"),
     "wrong attribute": (lambda: model_of([node("Relu", ["x"], ["y"], "r", size=1)]), "no attribute “size”", "r"),

@@ -40,12 +40,13 @@ def test_it_opens_and_its_fault_leads_to_its_node(name, tmp_path):
         ("untyped attribute", [[-0.5, 2, -1.5, 4]]),
         ("duplicate tensor names", [[0, -2, 0, -4]]),
         ("names that are not UTF-8", [[0, -2, 0, -4]]),
+        ("flat signal", [[[[1, 0], [-3, 0]], [[1, 0], [-7, 0]]]]),
         ("map output", [{0: -1, 1: 2, 2: -3, 3: 4}]),
     ],
 )
 def test_a_repaired_model_saves_and_runs_as_meant(name, expected, tmp_path):
     (result,) = run_onnx(copy_model(opened(name, tmp_path)), X).values()
-    assert (result if isinstance(result, list) else result.tolist()) == expected
+    assert (result if isinstance(result, list) else result.round(5).tolist()) == expected
 
 
 def test_a_map_output_is_saved_with_its_type(tmp_path):

@@ -100,8 +100,8 @@ class Hands:
 
     def drop(self, data, point):
         rest = Qt.DropAction.CopyAction, data, LEFT, NO_KEYS
-        QApplication.sendEvent(self.canvas, QDragEnterEvent(point.toPoint(), *rest))
-        QApplication.sendEvent(self.canvas, QDragMoveEvent(point.toPoint(), *rest))
+        QApplication.sendEvent(self.canvas, QDragEnterEvent(point, *rest))
+        QApplication.sendEvent(self.canvas, QDragMoveEvent(point, *rest))
         QApplication.sendEvent(self.canvas, QDropEvent(point, *rest))
         settle(self.qtbot)
 

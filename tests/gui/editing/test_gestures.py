@@ -99,6 +99,7 @@ def test_attributes_and_names_are_edited_in_the_inspector(hands):
     hands.wait()
     assert [problem.where for problem in hands.canvas.analysis.problems] == ["dense"]
     document.undo()
+    hands.wait()
     hands.type(hands.line("attribute alpha"), "much", confirm=True)
     assert "not a number" in str(hands.window.errors.pop())
     assert hands.line("attribute alpha").text() == ""
