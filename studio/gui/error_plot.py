@@ -9,18 +9,20 @@ from PySide6.QtCore import QEvent, Qt
 from studio.core.compare.reports import PLOT_TICKS, plotted
 from studio.gui.theme import colors
 
+_SIGNS = {"o": "●", "s": "■", "x": "✖", "star": "★", "t1": "▲"}
+
 
 class ErrorPlot(pg.PlotWidget):
     """A subclass supplies `add_all_series` and `clicked_at`."""
 
-    def __init__(self, name: str, legend_offset: tuple[int, int] = (6, 2)) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__(enableMenu=False)
         self.setAccessibleName(name)
         self.getAxis("left").setTicks([[(plotted(error), caption) for error, caption in PLOT_TICKS]])
         self.setYRange(plotted(0), plotted(math.inf), padding=0.05)
         self.showGrid(y=True, alpha=0.2)
         self.marker = pg.InfiniteLine(angle=90)
-        self._legend_offset = legend_offset
+        self._key: list[str] = []
         self.scene().sigMouseClicked.connect(self._report_click)
 
     def add_all_series(self) -> None:
@@ -42,11 +44,13 @@ class ErrorPlot(pg.PlotWidget):
         for side in ("left", "bottom"):
             self.getAxis(side).setPen(theme.muted)
             self.getAxis(side).setTextPen(theme.muted)
-        legend = plot.addLegend(offset=self._legend_offset, labelTextColor=theme.muted, verSpacing=-9)
-        legend.setLabelTextColor(theme.muted)
+        self._key.clear()
         self.marker.setPen(pg.mkPen(theme.muted, style=Qt.PenStyle.DashLine))
         plot.addItem(self.marker, ignoreBounds=True)
         self.add_all_series()
+        plot.setTitle("&emsp;".join(self._key), size="8pt", color=theme.muted)  # up there, the key covers no point
+        plot.titleLabel.setMaximumHeight(16)
+        plot.layout.setRowFixedHeight(0, 16)
         self._is_drawn = True
 
     def add_series(
@@ -55,9 +59,8 @@ class ErrorPlot(pg.PlotWidget):
         if points:
             places, errors = [place for place, _ in points], [plotted(error) for _, error in points]
             pen = pg.mkPen(color) if joined else None
-            self.plot(
-                places, errors, name=name, pen=pen, symbol=symbol, symbolSize=size, symbolBrush=color, symbolPen=None
-            )
+            self.plot(places, errors, pen=pen, symbol=symbol, symbolSize=size, symbolBrush=color, symbolPen=None)
+            self._key.append(f'<span style="color: {color}">{_SIGNS[symbol]}</span> {name}')
 
     def _report_click(self, click: "pg.GraphicsScene.mouseEvents.MouseClickEvent") -> None:
         self.clicked_at(self.getViewBox().mapSceneToView(click.scenePos()).x())

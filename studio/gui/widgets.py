@@ -106,6 +106,8 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> QTableWid
     made.horizontalHeader().setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
     made.horizontalHeader().setStretchLastSection(True)
     made.resizeColumnsToContents()
+    for column in range(len(headers) - 1):
+        made.setColumnWidth(column, made.columnWidth(column) + 12)
     return made
 
 

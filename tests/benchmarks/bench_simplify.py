@@ -29,9 +29,8 @@ def measure(name, command, out):
     _, status, usage = os.wait4(process.pid, 0)
     seconds, megabytes = time.perf_counter() - start, usage.ru_maxrss / 1024
     nodes = "failed" if status else sum(node.op_type != "Constant" for node in all_nodes(open_model(out)))
-    print(
-        f"  {name:12} {nodes:>6} nodes {seconds:6.2f} s {usage.ru_utime + usage.ru_stime:6.2f} s CPU {megabytes:6.0f} MB"
-    )
+    busy = usage.ru_utime + usage.ru_stime
+    print(f"  {name:12} {nodes:>6} nodes {seconds:6.2f} s {busy:6.2f} s CPU {megabytes:6.0f} MB")
     return (float("inf"), 0) if status else (seconds, megabytes)
 
 
@@ -47,7 +46,7 @@ def main(python, *models):
                 for name, code in PEERS.items()
             )
             print(
-                f"  of the fastest peer's: {seconds / fastest[0]:.2f} of the time, {megabytes / fastest[1]:.2f} of the memory"
+                f"  ours over the fastest peer's: time {seconds / fastest[0]:.2f}, memory {megabytes / fastest[1]:.2f}"
             )
 
 

@@ -69,3 +69,9 @@ def test_a_checked_conversion_imports_no_engine_and_no_qt_in_the_command_itself(
     words = [sys.executable, "-c", script, "convert", source, "-o", tmp_path / "out.onnx"]
     printed = subprocess.run(words, capture_output=True, text=True, check=True).stdout
     assert "same:" in printed and not {*ENGINES, "PySide6"} & set(printed.split())
+
+
+@pytest.mark.parametrize("command", ["apply", "build", "compare", "convert", "render"])
+def test_a_command_starts_without_sympy(command):
+    script = f"import sys, studio.cli.commands.{command}; sys.exit('sympy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

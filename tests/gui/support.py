@@ -44,3 +44,8 @@ def click(qtbot, parent, text):
 
 def top_dialog(window):
     return [dialog for dialog in window.findChildren(QDialog) if dialog.isVisible()][-1]
+
+
+def on_toolbar(qtbot, window, action_id):
+    qtbot.mouseClick(window.menus.toolbar.widgetForAction(window.action(action_id)), LEFT)
+    settle(qtbot)

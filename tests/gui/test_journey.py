@@ -8,18 +8,13 @@ from studio.core import RunOptions, run
 from studio.gui import pickers
 from tests.core.formats.pytorch.files import PICTURES
 from tests.gui.editing.hands import Hands
-from tests.gui.support import LEFT, click, settle
+from tests.gui.support import click, on_toolbar, settle
 
 
 @pytest.fixture
 def hands(qtbot, window, tmp_path, monkeypatch):
     monkeypatch.setattr(pickers, "output_folder", lambda source: tmp_path)
     return Hands(qtbot, window, tmp_path, monkeypatch)
-
-
-def on_toolbar(hands, action_id):
-    hands.qtbot.mouseClick(hands.window.menus.toolbar.widgetForAction(hands.window.action(action_id)), LEFT)
-    settle(hands.qtbot)
 
 
 def test_the_sample_is_converted_edited_compared_and_built(hands, qtbot, window, tmp_path):
@@ -35,20 +30,20 @@ def test_the_sample_is_converted_edited_compared_and_built(hands, qtbot, window,
     first = next(node.name for node in hands.model.graph if node.op_type == "Conv")
     hands.click_at(hands.at_node(first))
     hands.type(hands.line("attribute pads"), "0, 0, 2, 2", confirm=True)
-    on_toolbar(hands, "compare")
+    on_toolbar(qtbot, window, "compare")
     click(qtbot, hands.dialog, "Compare")
     settle(qtbot)
     view = window.panel("comparison").view
     assert view.banner.kind == "bad" and view.plot.isVisible()
     assert [node.name for node in hands.canvas.selected_nodes()] == [first]
 
-    on_toolbar(hands, "save")
+    on_toolbar(qtbot, window, "save")
     assert onnx.load(tmp_path / "model_best.onnx").graph.node != converted.graph.node
     hands.press(Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
-    on_toolbar(hands, "save")
+    on_toolbar(qtbot, window, "save")
     assert onnx.load(tmp_path / "model_best.onnx") == converted
 
-    on_toolbar(hands, "build")
+    on_toolbar(qtbot, window, "build")
     click(qtbot, hands.dialog, "Build")
     settle(qtbot)
     (card,) = hands.dialog.cards

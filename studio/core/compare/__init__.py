@@ -1,5 +1,6 @@
 """Runs two things side by side and says whether, and where, they differ."""
 
+import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in half the time
 from studio.core.compare.agreement import Agreement
 from studio.core.compare.checking import check, compare_sides
 from studio.core.compare.engine import Arrays, CannotRun, Engine, Layer, Parameter

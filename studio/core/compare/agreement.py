@@ -13,7 +13,7 @@ _SCORE_SLACK = 0.1  # a box just over the threshold may have its partner just un
 _NO_CLASS = ("0", "background", "dummy", "???")
 _WORDS = {
     "top1": "The best class is the same for {share} of {total} samples.",
-    "top5": "A's best class is among B's best five for {share}.",
+    "top5": "For {share} it stays among the best five.",
     "boxes": "{share} of {total} boxes have a partner of the same class.",
     "masks": "The masks agree on {share} of the pixels.",
     "overlap": "Outside the background they agree on {share}.",

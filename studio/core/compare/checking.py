@@ -17,6 +17,7 @@ from studio.core.compare.sentences import EDITED
 from studio.core.compare.verdict import Effect, Verdict
 from studio.core.jobs import StudioError, report, worker
 from studio.core.jobs.wire import resolve
+from studio.core.jobs.workers import raising_kills
 from studio.core.samples import SampleOptions, Samples
 from studio.core.samples.arrays import Misfit
 
@@ -38,8 +39,8 @@ def check(
 
 
 def compare_sides(sides: Sides, settings: Settings) -> Comparison:
-    """Raises `StudioError` only if the test data or the settings cannot be used."""
-    with ExitStack() as engines:
+    """Raises `StudioError` only if the test data or the settings cannot be used, or a worker is killed."""
+    with raising_kills(), ExitStack() as engines:
         found = (_check_edit if sides.effect == "changes" else _compare)(sides, settings, engines)
     return dataclasses.replace(found, settings=settings, sides=sides)
 
@@ -97,7 +98,7 @@ def _in_one_worker(a: Engine, b: Engine, sides: Sides, settings: Settings) -> Co
     if type(a) is not OnnxEngine or type(b) is not OnnxEngine or isinstance(sides.samples, Samples):
         return None
     described = [(side.model, side.title, side.traits()) for side in (a, b)]
-    with worker(ONNX_RUNTIME) as runtime:
+    with raising_kills(), worker(ONNX_RUNTIME) as runtime:
         try:
             return runtime.call(f"{__name__}:examine_models", described, sides.effect, sides.samples, settings)
         except StudioError:

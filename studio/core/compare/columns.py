@@ -46,7 +46,6 @@ COLUMNS = [
     ),
     Column("status", "Result", lambda row: STATUS_WORDS[row.status]),
     Column("a", "In A", lambda row: row.a),
-    Column("operator", "Kind", lambda row: row.operator),
     Column("relative", "Relative error", _figure(lambda f: f.relative), ".2g", "The length of B − A over that of A"),
     Column(
         "own",
@@ -55,6 +54,7 @@ COLUMNS = [
         ".2g",
         "When both get the same input to this layer",
     ),
+    Column("operator", "Kind", lambda row: row.operator),
     Column("mean", "Mean difference", _figure(lambda f: f.mean), ".2g"),
     Column("largest", "Largest difference", _figure(lambda f: f.largest), ".2g"),
     Column("cosine", "Cosine", _figure(lambda f: f.cosine), ".6f"),

@@ -30,8 +30,10 @@ def error_tints(
     return tints, ("Relative error", share(_PALEST), share(worst))
 
 
-def change_marks(comparison: Comparison, side: Side, names: dict[str, str]) -> dict[str, str]:
+def change_marks(comparison: Comparison, side: Side, names: dict[str, str], other: dict[str, str]) -> dict[str, str]:
+    """A node in both graphs is neither added nor removed, even if a source framework has no layer for it."""
     lone, mark = (comparison.unpaired_a, "removed") if side == "a" else (comparison.unpaired_b, "added")
+    lone = [name for name in lone if names.get(name) not in other]
     changed = [getattr(row, side) for row in comparison.layers if row.changed or row.status in ("causes", "differs")]
     marks = dict.fromkeys(changed, "changed") | dict.fromkeys(lone, mark)
     return {names[name]: marks[name] for name in names if name in marks}

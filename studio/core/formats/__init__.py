@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in half the time
 from studio.core.formats.base import Format, Proposal, Reading, ReadOptions, Source
 from studio.core.jobs import StudioError
 from studio.core.jobs.wire import resolve

@@ -4,10 +4,12 @@ import atexit
 import collections
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -21,6 +23,8 @@ from studio.core.jobs.progress import check_cancelled, current_job, log, logger,
 IDLE_SECONDS = 120
 _SERVER = Path(__file__).with_name("serve.py")
 _PACKAGE_PARENT = Path(__file__).resolve().parents[3]
+_ENDED_FROM_OUTSIDE = (-signal.SIGTERM, -9)  # Windows has no name for SIGKILL
+_kills: ContextVar[list[WorkerFailure]] = ContextVar("kills")
 
 
 class Worker:
@@ -31,6 +35,7 @@ class Worker:
 
     def __init__(self, engine: str, python: Path | None = None, env: Mapping[str, str] | None = None) -> None:
         self.engine = engine
+        self._working_folder = os.stat(".")
         self._output: collections.deque[str] = collections.deque(maxlen=60)
         self._lock = threading.RLock()
         self._job = current_job()
@@ -57,6 +62,11 @@ class Worker:
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
+
+    @property
+    def can_be_reused(self) -> bool:
+        """Relative paths must mean to it what they mean here."""
+        return self.alive and os.path.samestat(self._working_folder, os.stat("."))
 
     def call(self, function: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.request("call", 0, function, args, kwargs)
@@ -137,12 +147,15 @@ class Worker:
 
     def _death(self) -> WorkerFailure:
         self._reader.join(2)
-        return WorkerFailure(
+        failure = WorkerFailure(
             f"{self.engine} stopped unexpectedly (exit status {self._process.returncode}).",
             "Nothing was lost. It may have run out of memory: close other programs or use a smaller batch, "
             "and try again.",
             "\n".join(self._output),
         )
+        if self._process.returncode in _ENDED_FROM_OUTSIDE:
+            _kills.get([]).append(failure)
+        return failure
 
     def _failure(self, error: dict[str, Any]) -> StudioError:
         if "class" not in error:
@@ -201,6 +214,19 @@ def worker(
             borrowed.close()
 
 
+@contextlib.contextmanager
+def raising_kills() -> Iterator[None]:
+    """For a block that takes an engine's failure as a finding. A worker that the system ended proves nothing."""
+    kills: list[WorkerFailure] = []
+    token = _kills.set(kills)
+    try:
+        yield
+    finally:
+        _kills.reset(token)
+    if kills:
+        raise kills[0]
+
+
 def call_in_worker(engine: str, function: str, /, *args: Any, **kwargs: Any) -> Any:
     with worker(engine) as borrowed:
         return borrowed.call(function, *args, **kwargs)
@@ -216,7 +242,7 @@ def warm_up(engine: str, *modules: str) -> None:
 def _take_idle(engine: str) -> Worker | None:
     with _idle_lock:
         for waiting in reversed(_idle):
-            if waiting.engine == engine and waiting.alive:
+            if waiting.engine == engine and waiting.can_be_reused:
                 _idle.pop(waiting).cancel()
                 return waiting
     return None

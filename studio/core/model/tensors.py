@@ -15,7 +15,7 @@ from studio.core.model.weight_files import WeightFile
 
 LARGE = 4096  # bytes from which a tensor is kept out of the skeleton
 _MAPPED = 64 << 20  # from here a tensor is mapped, so that looking at a part does not read the whole
-_COPY_BLOCK = 16 << 20
+_COPY_BLOCK = 1 << 20
 
 
 class StoredTensor(ir.ExternalTensor):

@@ -3,6 +3,7 @@
 import difflib
 import functools
 
+import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in half the time
 from studio.core.jobs import StudioError
 from studio.core.steps.base import Change, Step
 

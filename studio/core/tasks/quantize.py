@@ -62,6 +62,7 @@ def quantize_version(
         notes.append(f"Judged on {plural(len(held_out), 'sample')} held out from calibration.")
     elif step.quant_bit != "weights":
         notes.append("Judged on the calibration samples themselves, since there are too few to hold any out.")
+    figures = None if checking.no_check else figures_of(before, version.model, samples)
     outcome = check_and_save(
         version.model,
         out,
@@ -75,5 +76,4 @@ def quantize_version(
         notes.append(
             f"On those the error is above the goal of {step.goal:g}%. More samples, or more varied ones, help."
         )
-    figures = None if checking.no_check else figures_of(before, version.model, samples)
     return QuantizeResult(outcome.model, outcome.comparison, outcome.files, notes, version, figures)

@@ -127,3 +127,9 @@ def test_another_python_runs_a_script(tmp_path):
     (tmp_path / "script.py").write_text("def double(array):\n    return array * 2\n")
     with worker("Other Python", python=Path(sys.executable)) as engine:
         assert engine.call(f"{tmp_path / 'script.py'}:double", np.arange(3)).tolist() == [0, 2, 4]
+
+
+def test_relative_paths_follow_the_callers_folder(tmp_path, monkeypatch):
+    call_in_worker("Wanderer", "os:getcwd")
+    monkeypatch.chdir(tmp_path)
+    assert call_in_worker("Wanderer", "os:getcwd") == str(tmp_path)

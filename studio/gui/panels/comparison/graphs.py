@@ -32,7 +32,7 @@ class BothGraphs(QWidget):
         assert subject.model_a and subject.model_b
         comparison, models = subject.comparison, (subject.model_a, subject.model_b)
         names_a, names_b = map(tensor_names, models)
-        self.marks = [change_marks(comparison, "a", names_a), change_marks(comparison, "b", names_b)]
+        self.marks = [change_marks(comparison, "a", names_a, names_b), change_marks(comparison, "b", names_b, names_a)]
         pairs = {names_a[row.a]: names_b[row.b] for row in comparison.layers if row.a in names_a and row.b in names_b}
         self._partners = [pairs, {theirs: mine for mine, theirs in pairs.items()}]
         self._changes = [(0, name) for name in self.marks[0]]

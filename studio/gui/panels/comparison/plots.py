@@ -32,7 +32,7 @@ class DepthPlot(ErrorPlot):
         theme, every = colors(), [(row.depth + 1, row.relative) for row in self.rows]
         own = [(row.depth + 1, row.own.relative) for row in self.rows if row.own and row.status not in _FAULTY]
         faults = [(row.depth + 1, row.relative) for row in self.rows if row.status in _FAULTY]
-        self.add_series("Relative error", every, theme.accent, "o", 4, joined=True)
+        self.add_series("Error", every, theme.accent, "o", 4, joined=True)
         self.add_series("The layer's own", own, theme.good, "s", 4)
         self.add_series("At fault", faults, theme.bad, "x", 12)
 

@@ -82,6 +82,10 @@ class RowBrowser(QWidget):
 
     def reveal(self, row: Row) -> None:
         """Selects a row, clearing whatever hides it."""
+        assert self._comparison
+        listed = (*self._comparison.outputs, *self._comparison.rows)
+        # A row that came from a worker twice, as the first difference does, is two objects.
+        row = next((each for each in listed if (each.kind, each.a, each.b) == (row.kind, row.a, row.b)), row)
         self.kind.setCurrentIndex(_KINDS.index(row.kind))
         if not self.table.select(row):
             self.filter.clear()

@@ -14,7 +14,7 @@ class ScalePlot(ErrorPlot):
     picked = Signal(int)
 
     def __init__(self, study: ScaleStudy) -> None:
-        super().__init__("Relative error against scale", legend_offset=(6, -4))
+        super().__init__("Relative error against scale")
         self.study, scales = study, scales_for(study.bits)
         self.setFixedHeight(230)
         self.setMouseEnabled(x=False, y=False)
