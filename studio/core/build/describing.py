@@ -28,8 +28,8 @@ def describe(
     source, built = OnnxEngine(subject.model, subject.title), OnnxEngine(model, name)
     on_gpu, layers = options.accelerator == "gpu", {layer.name: layer for layer in built.layers()}
     scales: dict[str | None, dict[str, Any]] = {
-        value.name: {"scale": scale, "zero_point": int(zero)}
-        for value, (scale, zero) in built.graph.quantization.items()
+        value.name: {"scale": scale.step, "zero_point": scale.zero}
+        for value, (scale, _) in built.graph.quantization.items()
     }
     feedings = feedings_of([TensorSpec(**vars(info)) for info in compiled.inputs], source.preprocessing)
     inputs = [
