@@ -32,6 +32,9 @@ def samples_for(engine: Engine, options: SampleOptions) -> Samples:
     return feeding.load(options)[0]
 
 
+_NOISE_PERIOD = 65521  # drawing a number for each value would take longer than the layer; a prime fits no row
+
+
 class EngineFailure(Exception):
     """An engine failed, as opposed to the test data being unusable."""
 
@@ -246,9 +249,10 @@ def varied(feeds: Arrays, held: Arrays) -> Arrays:
 def disturbed(values: Arrays, share: float) -> Arrays:
     """With floats moved by about `share` of themselves, as rounding would."""
     rng = np.random.default_rng(2)
-    return {
-        name: np.asarray(array * (1 + share * rng.standard_normal(array.shape, np.float32)), array.dtype)
-        if array.dtype.kind == "f" and array.size > 1
-        else array
-        for name, array in values.items()
-    }
+
+    def moved(array: np.ndarray) -> np.ndarray:
+        factors = 1 + share * rng.standard_normal(min(array.size, _NOISE_PERIOD), np.float32)
+        spread = np.resize(factors.astype(np.result_type(array, factors)), array.shape)
+        return np.asarray(np.multiply(spread, array, out=spread), array.dtype)
+
+    return {name: moved(each) if each.dtype.kind == "f" and each.size > 1 else each for name, each in values.items()}
