@@ -7,7 +7,7 @@ from functools import cached_property
 from studio.core.compare.blame import first_fault
 from studio.core.compare.engine import Engine
 from studio.core.compare.fingerprints import pair_by_value
-from studio.core.compare.metrics import CLOSE, DRIFT, Limits
+from studio.core.compare.metrics import CLOSE, DRIFT, SCORE_ROUNDING, Limits
 from studio.core.compare.onnx_layers import OnnxModelEngine
 from studio.core.compare.outputs import worst_error
 from studio.core.compare.pairing import Pair, Pairing
@@ -30,6 +30,10 @@ def standard_for(a: Engine, b: Engine, effect: Effect | None, settings: Settings
     narrowest = a.narrowest_float if one_runtime or lossy or a.narrowest_float != "float32" else b.narrowest_float
     limits = Limits(settings.mean_allowed, settings.largest_allowed, narrowest)
     return Standard(limits, lossy, a.quantized, one_runtime)
+
+
+def _is_score_rounding(row: Row) -> bool:
+    return row.figures is not None and not row.figures.mismatches and row.figures.largest <= SCORE_ROUNDING
 
 
 class Examination:
@@ -168,8 +172,9 @@ class Examination:
         is_drift = each_is_sound and not self._ends_agree and (self.error <= DRIFT or only_rounding)
         if is_drift and self.error < math.inf:
             return True
-        # Great noise could hide a fault, unless the layers have shown that there is none.
-        return (is_sound or self.error <= (CLOSE if self._inner_layers else 10 * DRIFT)) and self.trials.is_noise()
+        # Great noise could hide a fault, unless the layers have shown that there is none, or it is in scores near 0.
+        is_slight = all(row.relative <= 10 * DRIFT or _is_score_rounding(row) for row in self.outputs)
+        return (is_sound or is_slight or (bool(self._inner_layers) and self.error <= CLOSE)) and self.trials.is_noise()
 
     def _loses_most(self) -> Row | None:
         losses = [(row.own.relative, row) for row in self._layers if row.own and row.status == "close"]

@@ -11,7 +11,7 @@ WORTH_ADVICE = 0.05
 DRIFT = 1e-3  # what the rounding in each layer may add up to
 _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 _FLOAT_ROUNDING = 1e-4
-_SCORE_ROUNDING = 2e-6  # runtimes approximate a sigmoid to a few 1e-7, however small it is
+SCORE_ROUNDING = 2e-6  # runtimes approximate a sigmoid to a few 1e-7, however small it is
 _BLOCK = 1 << 15  # small enough to stay in the processor's cache over all the passes
 _ONES = np.ones(_BLOCK, np.float32)
 _MASKED = 1e30  # attention masks put such values in place of infinity
@@ -174,7 +174,7 @@ class Limits:
 def measure_scores(a: np.ndarray, b: np.ndarray) -> Figures | None:
     """The figures of the small values alone, if those disagree. Scores beside boxes are lost in the whole's scale."""
     with np.errstate(all="ignore"):
-        astray = (np.abs(a - b) > 0.02 * a + _SCORE_ROUNDING) & (a > 0) & (b >= 0)
+        astray = (np.abs(a - b) > 0.02 * a + SCORE_ROUNDING) & (a > 0) & (b >= 0)
     return measure(a[astray], b[astray]) if np.count_nonzero(astray) >= max(3, a.size / 200) else None
 
 

@@ -144,6 +144,15 @@ def test_library_that_differs_is_withheld(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_scores_near_zero_are_not_held_to_the_runtimes_own_rounding(tmp_path):
+    graph = "g (float[1,64] x) => (float[1,256] y) { z = Gemm(x, w, b)  y = Sigmoid(z) }"
+    weights, bias = random_array(64, 256) * 0.05, np.full(256, -13.5, "f4")
+    built = build_model(parse_model(graph, w=weights, b=bias), tmp_path, name="faint")
+    assert built.verdict.kind == "same"
+    x = random_array(1, 64)
+    np.testing.assert_allclose(call(built, {"x": x})[1]["y"], 1 / (1 + np.exp(-(x @ weights + bias))), atol=3e-7)
+
+
 def test_cancel_leaves_nothing(tmp_path):
     job = Job(lambda stage, fraction: stage.startswith("Linking") and job.cancel())
     with pytest.raises(Cancelled):
