@@ -118,7 +118,7 @@ def fitted_to_folder(options: OptionsT) -> OptionsT:
         return options
     if options.scale not in (None, earlier.scale):
         raise StudioError(
-            f"{options.out} holds an export at scale {earlier.scale}, which numbers at scale {options.scale} do not fit.",
+            f"{options.out} holds an export at scale {earlier.scale}, not at scale {options.scale}.",
             "Use that scale, or another folder.",
         )
     return options.replace(scale=earlier.scale, bits=earlier.bits)

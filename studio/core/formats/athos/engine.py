@@ -27,7 +27,10 @@ def node_inputs(program: Program, feeds: Arrays) -> Arrays:
 def remark_on(simulation: Simulation) -> str:
     remark = f"Athos' arithmetic was simulated, at scale {simulation.scale} in {simulation.bits} bits."
     if curves := approximated_in(simulation.program):
-        remark += f" Athos itself approximates {' and '.join(curves)}, which adds a little error."
+        remark += (
+            f" The model has {' and '.join(curves)}, so compile it for Athos' SCI target, whose approximations add a "
+            "little error: Porthos skips such layers, and the plain C++ target can be far off."
+        )
     return remark
 
 

@@ -77,7 +77,7 @@ def _require_unfolded(model: ir.Model) -> None:
     if any(re.search(r"_folded(_\d+)?$", name) for name in model.graph.initializers):
         raise StudioError(
             "The layout of Athos' own script needs the batch norms, and this model's have been folded away.",
-            "Export from the TensorFlow file itself, or convert that with “Keep every layer's weights” (--keep-layers).",
+            "Export from the TensorFlow file, or convert that with “Keep every layer's weights” (--keep-layers).",
         )
 
 

@@ -63,7 +63,7 @@ class Program:
 
     @property
     def work(self) -> int:
-        """About what one simulated run costs, in multiply-adds; going over a tensor costs some hundred for each value."""
+        """About what one simulated run costs, in multiply-adds; a pass over a tensor costs about 100 a value."""
         products = [node for node in self.nodes if node.op in ("Conv2D", "Conv3D", "MatMul")]
         multiplied = sum(math.prod(node.shape) * math.prod(node.inputs[1].shape[:-1]) for node in products)
         return multiplied + sum(100 * math.prod(node.shape) + 300_000 for node in self.nodes)

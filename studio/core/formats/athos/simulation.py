@@ -27,10 +27,9 @@ from studio.core.formats.athos.integers import (
 from studio.core.formats.athos.program import Node, Program, Shape, same_padding
 from studio.core.jobs import check_cancelled
 
-_CURVE_BITS = 32  # Athos' Sigmoid, Tanh and Sqrt take no more, whatever the program's integers
+_CURVE_BITS = 32  # Athos' Sigmoid and Sqrt take no more, whatever the program's integers
 _CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "Sigmoid": lambda x: 0.5 + 0.5 * np.tanh(x / 2),
-    "Tanh": np.tanh,
     "Sqrt": np.sqrt,
     "Rsqrt": lambda x: 1 / np.sqrt(x),
 }

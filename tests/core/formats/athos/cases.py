@@ -31,6 +31,7 @@ def pools(net):
     net("GlobalMaxPool", negative)
     net("ReduceMean", x, np.array([2, 3]), keepdims=0)
     net("ReduceSum", x, np.array([1]))
+    net("ReduceSum", x, np.array([0, 2]), keepdims=0)
     net("ReduceMax", x, np.array([-1]), keepdims=0)
 
 
@@ -65,6 +66,7 @@ def curves(net):
     x = net.input(1, 3, 4, 5)
     net("Sigmoid", x)
     net("Tanh", x)
+    net("Sqrt", net("Add", net("Abs", x), 0.5))
     root = net("Sqrt", net("Add", net("Mul", x, x), 1.0))
     net("Div", x, root)
     net("LayerNormalization", x, net.normal(5), net.normal(5))

@@ -98,6 +98,12 @@ def _hard_sigmoid(w: Lowering, slope: float, offset: float) -> Node:
     return _clipped(w.graph, _plus(w.graph, _times(w.graph, w.x.node, slope), offset), 0, 1)
 
 
+def _tanh(g: Graph, x: Node) -> Node:
+    """2 Sigmoid(2x) - 1. In 64 bits, the Tanh of Athos' C++ target gives wrong values."""
+    half = g.curve("Sigmoid", g.each("Add", x, x))
+    return _plus(g, g.each("Add", half, half), -1)
+
+
 def _leaky(w: Lowering, slope: Node) -> Tensor:
     """With one Relu, which is what costs most in secure inference."""
     g, positive = w.graph, w.graph.relu(w.x.node)
@@ -168,16 +174,17 @@ def _batch_norm(w: Lowering) -> Tensor:
 
 
 def _reduced(g: Graph, op: str, x: Tensor, axes: list[int]) -> Node:
-    """It keeps the axes."""
+    """It keeps the axes. Athos' Mean and Sum get a matrix, since they mix up the axes of anything larger."""
     held = sorted(x.axes[axis] for axis in axes)
-    shape = [1 if axis in held else size for axis, size in enumerate(x.node.shape)]
+    kept = [axis for axis in range(len(x.axes)) if axis not in held]
+    shape = [size if axis in kept else 1 for axis, size in enumerate(x.node.shape)]
+    results, count = math.prod(shape), math.prod(x.node.shape) // math.prod(shape)
     if op != "Max":
-        return g.add(op, [x.node, g.public(held, "axes")], shape, keep_dims=True)
-    count = math.prod(x.node.shape) // math.prod(shape)
-    moved = g.transpose(x.node, [*held, *(axis for axis in range(len(shape)) if axis not in held)])
-    column = g.reshape(moved, (1, count, 1, math.prod(shape)))
+        rows = g.reshape(g.transpose(x.node, [*kept, *held]), (results, count))
+        return g.reshape(g.add(op, [rows, g.public([1], "axes")], (results, 1), keep_dims=True), shape)
+    column = g.reshape(g.transpose(x.node, [*held, *kept]), (1, count, 1, results))
     window = {"ksize": (1, count, 1, 1), "strides": (1, 1, 1, 1), "padding": "VALID"}
-    return g.reshape(g.add("MaxPool", [column], (1, 1, 1, math.prod(shape)), **window), shape)
+    return g.reshape(g.add("MaxPool", [column], (1, 1, 1, results), **window), shape)
 
 
 def _reducing(op: str) -> Converter:
@@ -256,5 +263,5 @@ OPERATORS: dict[str, Converter] = {
     "Sqrt": _elementwise(lambda w: w.graph.curve("Sqrt", w.x.node)),
     "Sub": _subtract,
     "Sum": _add,
-    "Tanh": _elementwise(lambda w: w.graph.curve("Tanh", w.x.node)),
+    "Tanh": _elementwise(lambda w: _tanh(w.graph, w.x.node)),
 }
