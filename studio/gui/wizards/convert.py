@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from studio.core.compare import Comparison
 from studio.core.formats import Source, identify
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import refuse_unwritable
@@ -15,6 +16,7 @@ from studio.core.tasks.sources import Loaded, load
 from studio.gui import files, messages, pickers
 from studio.gui.dialogs import TaskDialog
 from studio.gui.forms import OptionsForm
+from studio.gui.panels.comparison import show_comparison
 from studio.gui.settings import remember_file, settings
 from studio.gui.widgets import Banner, label
 from studio.gui.wizards import SOURCE_PAGES
@@ -70,6 +72,8 @@ class ConvertWizard(TaskDialog):
         if outcome.files:
             self.result_body.addWidget(label("\n".join(f"Saved as {file}" for file in outcome.files), "muted"))
             self.add_result_button("Open folder", lambda: pickers.reveal(outcome.files[0]))
+        if (comparison := outcome.comparison) and comparison.sides:
+            self.add_result_button("Compare layers", lambda: self._compare_layers(comparison))
         if outcome.verdict.kind == "different" and not outcome.files:
             self.result_body.addWidget(label("Nothing was saved. The result is open, for you to look into.", "muted"))
         else:
@@ -80,6 +84,10 @@ class ConvertWizard(TaskDialog):
 
     def show_problem(self, error: StudioError) -> None:
         super().show_problem(self.page.explained(error))
+
+    def _compare_layers(self, comparison: Comparison) -> None:
+        self.accept()
+        show_comparison(self.main_window, comparison)
 
     def _may_write(self, out: Path) -> bool:
         refuse_unwritable(out)

@@ -1,33 +1,13 @@
 import shutil
 
 import onnx
-import pytest
 from PySide6.QtWidgets import QTableWidget
 
 from studio.gui import messages, pickers
 from tests.core.formats.pytorch.files import NETS, PICTURES, SAMPLE, make
-from tests.gui.support import LEFT, click, drop, settle, top_dialog
+from tests.gui.support import LEFT, click, settle
+from tests.gui.wizards.filling import finish, retype
 from tests.support import random_array
-
-
-@pytest.fixture
-def wizard_for(qtbot, window):
-    def opened(path):
-        drop(window, path)
-        settle(qtbot)
-        return top_dialog(window)
-
-    return opened
-
-
-def finish(qtbot, wizard):
-    click(qtbot, wizard, "Finish")
-    settle(qtbot)
-
-
-def retype(qtbot, line, text):
-    line.selectAll()
-    qtbot.keyClicks(line, text)
 
 
 def cells(wizard, name):

@@ -1,6 +1,7 @@
 """A network as its files describe it, from which ONNX can be built at any input size."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,13 +12,14 @@ from studio.core.compare import Layer, Origin, set_origin
 from studio.core.formats.layered.weights import NamedWeight
 from studio.core.jobs import StudioError
 from studio.core.model.builder import DoesNotFit, GraphBuilder, shape_of
-from studio.core.model.specs import format_shape
+from studio.core.model.specs import Dimension, format_shape
 
 Shape = tuple[int | str, ...]
 
 LAYER_TYPE_KEY = "model_studio.layer_type"  # on the nodes that give a source layer's results
 LARGEST_DESCRIPTION = 64 << 20
-_DAMAGED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError)
+LARGEST_TENSOR = 1 << 32  # numbers
+_DAMAGED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError, MemoryError, NotImplementedError)
 
 
 class Unsupported(DoesNotFit):
@@ -83,6 +85,7 @@ def name_results(
     for result, name in zip(results, names, strict=True):
         if result.shape is not None and any(isinstance(size, int) and size <= 0 for size in shape_of(result)):
             raise DoesNotFit(f"Its output would be {format_shape(shape_of(result))}.", "Give a larger input size.")
+        refuse_vast("Its output", shape_of(result) if result.shape is not None else ())
         if result.producer() is None or result in older or result in named:
             result = builder.op("Identity", result)
         named.append(builder.rename(result, name, "" if named else builder.scope))
@@ -90,6 +93,15 @@ def name_results(
             node.metadata_props[LAYER_TYPE_KEY] = kind
         set_origin(result, Origin(name))
     return named
+
+
+def refuse_vast(subject: str, shape: Sequence[Dimension]) -> None:
+    """Converters make constants to suit their inputs, so a mistyped size would take all the memory."""
+    if math.prod(size for size in shape if isinstance(size, int)) > LARGEST_TENSOR:
+        raise DoesNotFit(
+            f"{subject} would be {format_shape(tuple(shape))}, which is over {LARGEST_TENSOR:,} numbers.",
+            "Check the sizes in the file, or give a smaller input size.",
+        )
 
 
 def read_description(path: Path) -> str:

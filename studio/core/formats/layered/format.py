@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from studio.core.compare import CannotRun
 from studio.core.formats.base import DEFAULT_OPSET, Format, Proposal, Reading, ReadOptions, Source
-from studio.core.formats.layered.blueprint import Blueprint, Shape
+from studio.core.formats.layered.blueprint import Blueprint, Shape, refuse_vast
 from studio.core.formats.layered.cutting import cutting_advice, last_tensors_before
 from studio.core.formats.layered.partners import Fit, find_partner
 from studio.core.jobs import StudioError
@@ -178,6 +178,8 @@ def _settle_shapes(plan: Blueprint, asked: Sequence[InputShape]) -> tuple[dict[s
         if entry.dtype not in (None, "float32"):
             raise StudioError(f"The input {entry.name!r} is float32, not {entry.dtype}.", "Leave the type out.")
     given = {**plan.inputs, **{entry.name: entry.shape for entry in asked if entry.shape is not None}}
+    for name, shape in given.items():
+        refuse_vast(f"The input {name!r} of {plan.description.name}", shape or ())
     unknown = [name for name, shape in given.items() if shape is None]
     sides = dict.fromkeys([*plan.likely_sides, *_USUAL_SIDES])
     guesses = [

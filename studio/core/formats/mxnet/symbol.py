@@ -40,7 +40,7 @@ class SymbolNode:
         return float(self.text(key, None if default is None else str(default)))
 
     def integer(self, key: str, default: int | None = None) -> int:
-        return int(float(self.text(key, None if default is None else str(default)).rstrip("L")))
+        return _whole(self.text(key, None if default is None else str(default)))
 
     def flag(self, key: str, default: bool = False) -> bool:
         return self.text(key, str(default)).lower() in ("true", "1")
@@ -49,13 +49,21 @@ class SymbolNode:
         return [float(word) for word in self._words(key)]
 
     def optional_integers(self, key: str) -> list[int | None]:
-        return [None if word == "None" else int(word.rstrip("L")) for word in self._words(key)]
+        return [None if word == "None" else _whole(word) for word in self._words(key)]
 
     def integers(self, key: str) -> list[int]:
         return [number for number in self.optional_integers(key) if number is not None]
 
     def _words(self, key: str) -> list[str]:
         return re.findall(r"[^\s,()\[\]]+", self.text(key, ""))
+
+
+def _whole(word: str) -> int:
+    """Python 2 wrote 3L, and arithmetic leaves 3.0."""
+    number = int(word.rstrip("L").removesuffix(".0"))
+    if abs(number) >= 1 << 63:
+        raise ValueError(f"{word} is too large")
+    return number
 
 
 @dataclass

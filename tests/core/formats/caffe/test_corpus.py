@@ -48,9 +48,10 @@ def test_real_mxnet_gives_the_reference(name, corpus, mxnet, tmp_path):
 def test_ssd_head_is_refused_by_name_for_mxnet(name, corpus, tmp_path):
     loaded = trained(corpus, name)[0]
     head = loaded.reading.blueprint.network.layers[-1]
-    with pytest.raises(StudioError, match=f"written as MXNet: {head.name} .*--output mbox_loc") as refusal:
+    with pytest.raises(StudioError, match=f"written as MXNet: {head.name} .DetectionOutput") as refusal:
         write_as_mxnet(loaded.model, tmp_path)
-    assert "mbox_conf_flatten" in refusal.value.advice and not list(tmp_path.iterdir())
+    assert all(f"--output {bottom}" in refusal.value.advice for bottom in head.bottoms[:2])
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", WITH_SHAPES)

@@ -114,7 +114,7 @@ def test_training_prototxt_gives_its_test_phase_and_asks_for_the_size(tiny_answe
 
 def test_layers_that_work_in_place_can_each_be_an_output(tmp_path):
     path = write_small_net(tmp_path)
-    names = {"stem/conv-1": "stem/conv-1", "affine": "affine", "stem": "act", "conv2": "relu2", "prob": "prob"}
+    names = {"stem/conv-1": "stem", "affine": "affine", "stem": "act", "conv2": "relu2", "prob": "prob"}
     expected = dict(zip(names, in_opencv(path, list(names.values())), strict=True))
     assert_same(answer(path, output_names=list(names)), expected)
 

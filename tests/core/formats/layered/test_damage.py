@@ -41,6 +41,9 @@ def cut_short(data, rng):
     return data[: rng.randrange(len(data))]
 
 
+pytestmark = [pytest.mark.usefixtures("capped_memory"), pytest.mark.timeout(120 * ROUNDS)]
+
+
 def read_damaged(path, ways, count):
     clean, refused = path.read_bytes(), 0
     for seed in range(count):
@@ -49,7 +52,7 @@ def read_damaged(path, ways, count):
         try:
             load(path)
         except StudioError as error:
-            assert error.advice, error
+            assert error.advice and "MemoryError" not in error.details, (error, path.read_bytes()[:3000])
             refused += 1
     return refused
 

@@ -15,7 +15,11 @@ from tests.core.formats.caffe.nets import write_small_net
 from tests.core.formats.mxnet.onnx_cases import ONNX_CASES, OnnxCase
 from tests.core.formats.mxnet.record_answers import SYMBOLS, assert_mxnet_agrees, digest, write_as_mxnet
 
-BEYOND_MXNET = ("detection", "filter", "pool with a mask", "upsample by a mask")
+BEYOND_MXNET = [
+    *(name for name in CAFFE_CASES if name.startswith("detection")),
+    *("argmax with values", "argmax values along an axis", "filter", "lrn by default", "pool with a mask"),
+    *("reduction to the mean", "upsample by a mask"),
+]
 
 
 @pytest.mark.parametrize("name", ONNX_CASES)
@@ -28,11 +32,18 @@ def test_every_listed_operator_has_a_case():
     assert tried >= set(format_named("mxnet").written_operators())
 
 
-@pytest.mark.parametrize("name", [name for name in CAFFE_CASES if not name.startswith(BEYOND_MXNET)])
+@pytest.mark.parametrize("name", [name for name in CAFFE_CASES if name not in BEYOND_MXNET])
 def test_real_mxnet_runs_each_caffe_layer(name, mxnet, tmp_path):
     case = CAFFE_CASES[name]
     model = read_caffe(case.write(tmp_path)).model
     assert_mxnet_agrees(mxnet, model, {value.name: case.feeds[value.name] for value in model.graph.inputs}, tmp_path)
+
+
+@pytest.mark.parametrize("name", BEYOND_MXNET)
+def test_a_caffe_layer_that_mxnet_lacks_is_refused_by_its_type(name, tmp_path):
+    case = CAFFE_CASES[name]
+    with pytest.raises(StudioError, match=rf"written as MXNet: it \({case.kind}"):
+        write_as_mxnet(read_caffe(case.write(tmp_path)).model, tmp_path)
 
 
 def test_all_that_cannot_be_written_is_listed(tmp_path):
@@ -52,7 +63,7 @@ def test_caffe_keeps_its_names_and_the_verdict_says_that_mxnet_did_not_run(conve
     symbol, params = converted.files
     assert (symbol.name, params.name) == ("out-symbol.json", "out-0000.params")
     layers = [node["name"] for node in json.loads(symbol.read_text())["nodes"] if node["op"] != "null"]
-    assert layers == ["stem_conv_1", "norm", "act", "pool", "conv2", "relu2", "fc_flatten", "fc", "prob"]
+    assert layers == ["stem_conv_1", "norm", "act", "pool", "conv2", "relu2", "fc_Flatten", "fc", "prob"]
     for name in ("arg:stem_conv_1_weight", "arg:fc_bias", "arg:norm_gamma", "arg:norm_beta", "aux:norm_moving_var"):
         assert name.encode() in params.read_bytes()
     assert converted.verdict.kind == "same" and "MXNet itself did not run" in str(converted.verdict)

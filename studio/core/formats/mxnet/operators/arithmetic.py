@@ -11,6 +11,7 @@ from studio.core.formats.layered.patterns import axis_of, fixed_sizes, rank_of
 from studio.core.formats.mxnet.operators.context import Converter, Converting
 from studio.core.model.builder import Operand
 
+_LONGEST_RANGE = 1 << 24  # float32 counts no further
 # MXNet's name, and ONNX's.
 UNARY = {
     **{name: name.title() for name in ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "reciprocal", "relu")},
@@ -114,7 +115,10 @@ def _filled(number: float, op: Converting) -> ir.Value:
 def _count_up(op: Converting) -> ir.Value:
     node = op.node
     span = (node.number("start"), node.number("stop")) if "stop" in node else (0, node.number("start"))
-    return op.b.constant(np.arange(*span, node.number("step", 1), np.float32).repeat(node.integer("repeat", 1)))
+    step, repeats = node.number("step", 1), node.integer("repeat", 1)
+    if abs((span[1] - span[0]) / step * repeats) > _LONGEST_RANGE:
+        raise Unsupported(f"A range of over {_LONGEST_RANGE:,} numbers")
+    return op.b.constant(np.arange(*span, step, np.float32).repeat(repeats))
 
 
 def _clip(op: Converting) -> ir.Value:

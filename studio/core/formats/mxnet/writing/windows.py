@@ -221,6 +221,8 @@ def _resample(w: Writing, x: Entry, axis: int, sources: np.ndarray, mode: str) -
 
 def local_response_norm(w: Writing) -> Entry:
     alpha, beta = w.setting("alpha", 1e-4), w.setting("beta", 0.75)
+    if w.setting("size") > (w.shape()[1] or w.setting("size")):
+        raise CannotWrite("MXNet's takes no window wider than the channels")
     return w.op("LRN", w.x, nsize=w.setting("size"), alpha=alpha, beta=beta, knorm=w.setting("bias", 1.0))
 
 
