@@ -21,13 +21,15 @@ RUNNER = f"{Path(__file__).with_name('interpreter.py')}:Runner"
 
 
 class LiteRtEngine(Engine):
-    def __init__(self, path: Path, part: Part, model: ir.Model) -> None:
+    def __init__(self, path: Path, part: Part, model: ir.Model, stateless: bytes | None) -> None:
         super().__init__(path.name, specs_of(model), [tensor.name for tensor in part.outputs], preprocessing_of(model))
         self.quantized = any(tensor.quantization for tensor in part.tensors())
         quantized = {
             tensor.name: tensor.quantization for tensor in (*part.inputs, *part.outputs) if tensor.quantization
         }
         self.scales = {name: Scale(float(each.scale[0]), int(each.zero_point[0])) for name, each in quantized.items()}
+        if stateless:
+            self.remark = "LiteRT ran it with its variables as inputs and outputs."
         self._part = part
         self._makers = {tensor: op for op in part.computed() for tensor in op.outputs}
         self._tensors = {tensor.name: tensor for tensor in (*part.inputs, *self._makers)}
@@ -36,7 +38,7 @@ class LiteRtEngine(Engine):
         with self.resources, self._refusals():
             process = self.resources.enter_context(worker(LITERT))
             ends = _numbers(list(part.inputs)), _numbers(part.outputs)
-            self._runner = process.create(RUNNER, path, part.graph.index, operators, *ends, needs_delegate)
+            self._runner = process.create(RUNNER, stateless or path, part.graph.index, operators, *ends, needs_delegate)
             self.resources = self.resources.pop_all()
 
     def run(self, feeds: Arrays) -> Arrays:

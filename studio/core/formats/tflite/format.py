@@ -43,4 +43,4 @@ class TFLite(Format):
         from studio.core.formats.tflite.reading import TFLiteReading
 
         assert isinstance(reading, TFLiteReading)
-        return LiteRtEngine(source.path, reading.part, reading.model)
+        return LiteRtEngine(source.path, reading.part, reading.model, reading.stateless and reading.stateless())

@@ -20,14 +20,15 @@ class Runner:
 
     def __init__(
         self,
-        path: Path,
+        file: Path | bytes,
         graph: int,
         operators: Sequence[int] | None,
         inputs: Sequence[int],
         outputs: Sequence[int],
         needs_delegate: bool,
     ) -> None:
-        self._data, self._graph, self._needs_delegate = path.read_bytes(), graph, needs_delegate
+        self._data = file.read_bytes() if isinstance(file, Path) else file
+        self._graph, self._needs_delegate = graph, needs_delegate
         self._content = self._data if operators is None else self._excerpt(operators, inputs, outputs)
         self._interpreters = {False: self._open(self._content, keeps_all=False)}
 

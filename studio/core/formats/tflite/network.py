@@ -1,10 +1,16 @@
 """A TFLite file as plain tensors, operators and graphs."""
 
+import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from studio.core.formats.tflite.streaming import Memory
+
+# What reading a file whose numbers are wrong can raise.
+DAMAGED = (struct.error, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError)
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,9 @@ class Network:
     graphs: list[Graph]
     signatures: dict[str, Graph]
     metadata: dict[str, bytes]
+    memories: list[Memory]
+    # Of a file that has variables: the bytes of one that takes and gives their values instead.
+    stateless: Callable[[], bytes] | None
 
     @property
     def records_open_sizes(self) -> bool:

@@ -1,16 +1,17 @@
 """Reads the flatbuffer. LiteRT's schema is plain Python: importing it loads no engine."""
 
-import struct
 from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from studio.core.formats.tflite.constants import NUMPY_TYPES, decode
-from studio.core.formats.tflite.network import Graph, Network, Operator, Quantization, Tensor
+from studio.core.formats.tflite.network import DAMAGED, Graph, Network, Operator, Quantization, Tensor
+from studio.core.formats.tflite.streaming import make_stateless
 from studio.core.jobs import StudioError
 
 _OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -33,7 +34,7 @@ def parse(path: Path) -> Network:
         )
     try:
         return _Parser(data).network()
-    except (struct.error, ValueError, IndexError, TypeError, AttributeError) as error:
+    except DAMAGED as error:
         raise StudioError(
             f"{path.name} is damaged or cut short.", "Copy or download it again.", details=repr(error)
         ) from error
@@ -54,6 +55,9 @@ class _Parser:
         self._name_counts: Counter[str] = Counter()
 
     def network(self) -> Network:
+        count = len(self._model.subgraphs[0].operators or [])
+        memories = make_stateless(self._model, self._kind_of)
+        was_changed = len(self._model.subgraphs[0].operators or []) != count
         graphs = [self._graph(index, raw) for index, raw in enumerate(self._model.subgraphs)]
         for graph, raw in zip(graphs, self._model.subgraphs, strict=True):
             graph.operators = [self._operator(at, op, graph, graphs) for at, op in enumerate(raw.operators or [])]
@@ -61,7 +65,24 @@ class _Parser:
         metadata = {_text(entry.name): bytes(self._buffer(entry.buffer)) for entry in self._model.metadata or []}
         if not graphs[0].outputs:
             raise ValueError("the main graph has no output")
-        return Network(graphs, signatures, metadata)
+        for graph in graphs:
+            made = {*graph.inputs, *(tensor for op in graph.operators for tensor in op.outputs)}
+            if not all(tensor in made or tensor.read or tensor.is_state for tensor in graph.outputs):
+                raise ValueError("nothing computes an output")
+        return Network(graphs, signatures, metadata, memories, self._packed if was_changed else None)
+
+    def _packed(self) -> bytes:
+        for number, buffer in enumerate(self._model.buffers):
+            buffer.data, buffer.offset = self._buffer(number), 0
+        builder = flatbuffers.Builder()
+        builder.Finish(self._model.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+    def _kind_of(self, raw: Any) -> str:
+        """CUSTOM for all that are not built in."""
+        code = self._model.operatorCodes[raw.opcodeIndex]
+        number = max(code.builtinCode, code.deprecatedBuiltinCode)
+        return _OPERATOR_NAMES.get(number, f"operator number {number}")
 
     def _graph(self, index: int, raw: Any) -> Graph:
         inputs, outputs = _numbers(raw.inputs), _numbers(raw.outputs)
@@ -97,14 +118,13 @@ class _Parser:
         return np.asarray([] if buffer.data is None else buffer.data, np.uint8)
 
     def _operator(self, index: int, raw: Any, graph: Graph, graphs: list[Graph]) -> Operator:
-        code = self._model.operatorCodes[raw.opcodeIndex]
-        number = max(code.builtinCode, code.deprecatedBuiltinCode)
-        is_custom = number == schema.BuiltinOperator.CUSTOM
+        kind = self._kind_of(raw)
+        is_custom = kind == "CUSTOM"
         given = raw.builtinOptions or raw.builtinOptions2
         options = vars(given) if given else {}
         return Operator(
             index,
-            _text(code.customCode) if is_custom else _OPERATOR_NAMES.get(number, f"operator number {number}"),
+            _text(self._model.operatorCodes[raw.opcodeIndex].customCode) if is_custom else kind,
             is_custom,
             [graph.tensors[at] if at >= 0 else None for at in _numbers(raw.inputs)],
             [graph.tensors[at] for at in _numbers(raw.outputs)],

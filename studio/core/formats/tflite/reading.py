@@ -1,5 +1,6 @@
 """From a TFLite file to an ONNX model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ _PER_CHANNEL_OPSET, _INT16_OPSET = 13, 21
 @dataclass(frozen=True)
 class TFLiteReading(Reading):
     part: Any = field(default=None, repr=False)
+    stateless: Callable[[], bytes] | None = None
 
 
 def propose(path: Path, options: ChannelsLastOptions) -> Proposal:
@@ -49,7 +51,7 @@ def propose(path: Path, options: ChannelsLastOptions) -> Proposal:
     if obstacles:
         choices["convertible_outputs"] = [tensor.name for tensor in part.last_convertible()]
     summary = f"A TFLite model of {plural(len(layers), 'operator')}, {_precision(part)}."
-    return Proposal(summary, values, choices, _notes(part, options), obstacles)
+    return Proposal(summary, values, choices, _notes(network, part, options), obstacles)
 
 
 def read(path: Path, options: ChannelsLastOptions) -> TFLiteReading:
@@ -72,7 +74,7 @@ def read(path: Path, options: ChannelsLastOptions) -> TFLiteReading:
     record_preprocessing(model, preprocessing(network, part), options)
     if names := class_names(path):
         set_class_names(model, names)
-    return TFLiteReading(model, options, _notes(part, options), part=part)
+    return TFLiteReading(model, options, _notes(network, part, options), part=part, stateless=network.stateless)
 
 
 def _build(name: str, network: Network, part: Part, opset: int, per_channel: bool) -> ir.Model:
@@ -112,8 +114,18 @@ def _precision(part: Part) -> str:
     return "with weights in half precision" if has_halves else "in floating point"
 
 
-def _notes(part: Part, options: ChannelsLastOptions) -> list[str]:
-    notes, tensors = [], part.tensors()
+def _memory_note(network: Network) -> str:
+    tensors, steps = network.graphs[0].tensors, []
+    for memory in network.memories:
+        start = network.graphs[memory.start[0]].tensors[memory.start[1]]
+        values = start.read().ravel() if start.read else np.zeros(0)
+        first = f"all {values[0]}" if len(np.unique(values)) == 1 else f"as {start.name} in the source"
+        steps.append(f"{tensors[memory.after].name} as {tensors[memory.before].name} (at first {first})")
+    return f"The source remembers its earlier runs. Feed each run's outputs to the next: {'; '.join(steps)}."
+
+
+def _notes(network: Network, part: Part, options: ChannelsLastOptions) -> list[str]:
+    notes, tensors = [_memory_note(network)] if network.memories else [], part.tensors()
     if any(tensor.is_state for tensor in tensors):
         notes.append("Recurrent layers start every run with an empty memory, as LiteRT's do after a reset.")
     per_channel = any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors)

@@ -131,7 +131,8 @@ def test_a_streaming_model_s_memory_becomes_an_input_and_an_output(tmp_path):
     for expected in net.stream_in_litert(path, 3):
         got, feeds["total"] = run_onnx(source.model, feeds).values()
         np.testing.assert_allclose(got, expected, atol=1e-6)
-    assert "total" in source.reading.notes[0] and by_layer(source).verdict.kind == "same"
+    assert "total_next as total (at first all 0.0)" in source.reading.notes[0]
+    assert by_layer(source).verdict.kind == "same"
 
 
 @pytest.mark.parametrize("name", ["blazeface_full_sparse", "mnist_lstm_float", "ultraface_slim320"])

@@ -10,6 +10,7 @@ from studio.core.formats.tflite.conversion import Conversion, Settings, Unconver
 from studio.core.formats.tflite.network import Graph, Operator
 from studio.core.formats.tflite.operators.table import convert_operators, converts
 from studio.core.model.builder import shape_of
+from studio.core.model.specs import Dimension
 
 _DEEPEST = 32
 
@@ -48,15 +49,14 @@ def _if(c: Conversion, op: Operator) -> None:
             _deliver(c, _inline(c, graph, arguments))
     results = c.builder.control("If", [condition], branches["then_branch"].outputs, **branches)
     for tensor, value, other in zip(op.outputs, results, branches["else_branch"].outputs, strict=True):
-        value.shape = _common_shape(value, other)
+        value.shape = ir.Shape(_common_shape(shape_of(value), shape_of(other)))
         c.put_stored(tensor, value)
 
 
-def _common_shape(value: ir.Value, other: ir.Value) -> ir.Shape:
-    first, second = shape_of(value), shape_of(other)
+def _common_shape(first: Sequence[Dimension], second: Sequence[Dimension]) -> tuple[Dimension, ...]:
     if len(first) != len(second):
         raise Unconvertible("the number of dimensions of a result changes as it runs")
-    return ir.Shape([size if size == rival else None for size, rival in zip(first, second, strict=True)])
+    return tuple(size if size == rival else None for size, rival in zip(first, second, strict=True))
 
 
 @converts("WHILE")
@@ -70,21 +70,21 @@ def _while(c: Conversion, op: Operator) -> None:
     def goes_on(values: Sequence[ir.Value]) -> ir.Value:
         return c.op("Reshape", _inline(c, test, values)[0], [])
 
-    shapes = {at: initial[at].shape for at in changing}
+    shapes = {at: shape_of(initial[at]) for at in changing}
     while True:
         with b.body("body") as body:
             b.input(f"{b.scope}/iteration", [], np.int64)
             b.input(f"{b.scope}/condition", [], bool)
             current = list(initial)
             for at in changing:
-                current[at] = b.input(f"{b.scope}/state", shapes[at], dtype_of(initial[at]))  # type: ignore[arg-type]
+                current[at] = b.input(f"{b.scope}/state", shapes[at], dtype_of(initial[at]))
             following = _inline(c, step, current)
             _deliver(c, [goes_on(following), *(following[at] for at in changing)])
         # A size that the body changes is open, and the body is built again without relying on it.
-        loosened = {at: _common_shape(current[at], following[at]) for at in changing}
-        if all(shape_of(current[at]) == shape_of(ir.Value(shape=loosened[at])) for at in changing):
+        loosened = {at: _common_shape(shapes[at], shape_of(following[at])) for at in changing}
+        if loosened == shapes:
             break
-        shapes = dict(loosened)
+        shapes = loosened
         body.outputs.clear()
         body.remove(list(body), safe=True)
     carried = [initial[at] for at in changing]
