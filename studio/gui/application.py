@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from PySide6.QtCore import QTimer
-from PySide6.QtGui import QIcon
+from PySide6.QtCore import QEvent, QObject, QTimer
+from PySide6.QtGui import QFileOpenEvent, QIcon
 from PySide6.QtWidgets import QApplication
 
 from studio.core.jobs import RESOURCES, StudioError, atomic_write, explain
@@ -28,6 +28,20 @@ EXTENSIONS: list[str] = [
     "studio.gui.panels.comparison:take_dropped_results",
     "studio.gui.panels.try_it:take_dropped_files",
 ]
+
+
+class FinderFiles(QObject):
+    """On macOS, "Open with" sends the application an event, and no argument."""
+
+    def __init__(self, window: MainWindow) -> None:
+        super().__init__(window)
+        self._open = window.open_paths
+        cast(QApplication, QApplication.instance()).installEventFilter(self)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if isinstance(event, QFileOpenEvent):
+            self._open([Path(event.file())])
+        return isinstance(event, QFileOpenEvent)
 
 
 def set_up(application: QApplication) -> None:
@@ -65,6 +79,8 @@ def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
     set_up(application)
     window = MainWindow()
     keep_responsive(window)
+    if sys.platform == "darwin":
+        FinderFiles(window)
 
     def show_uncaught(kind: type[BaseException], error: BaseException, trace: Any) -> None:
         if isinstance(error, Exception):

@@ -21,6 +21,7 @@ from studio.core.jobs.files import atomic_folder
 from studio.core.jobs.folders import extras_folder, installed_extras, scratch_folder
 from studio.core.jobs.options import Advanced, Options, Pick
 from studio.core.jobs.progress import check_cancelled, current_job, log, report
+from studio.core.jobs.python import own_python
 from studio.core.jobs.workers import stop_idle_workers
 
 _MEGABYTE = 1_000_000
@@ -120,7 +121,6 @@ class _Pip:
             **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)),
             **({"PIP_PROXY": proxy} if proxy else {}),  # not an argument, which would show its password to others
             "PYTHONPATH": os.pathsep.join(self._others),
-            "PYTHONUTF8": "1",
             "PIP_USER": "0",
         }
 
@@ -137,7 +137,7 @@ class _Pip:
 
     def run(self, stage: str, megabytes: int, *words: str | Path) -> None:
         """Progress is how much pip has written, as a share of the `megabytes` expected."""
-        command = [sys.executable, "-m", "pip", "install", "--only-binary", ":all:", "--no-input", "--retries", "2"]
+        command = [*own_python(), "-m", "pip", "install", "--only-binary", ":all:", "--no-input", "--retries", "2"]
         command += ["--disable-pip-version-check", "--progress-bar", "off", *map(str, (*self._origin, *words))]
         report(stage)
         with subprocess.Popen(

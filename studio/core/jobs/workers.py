@@ -19,6 +19,7 @@ from studio.core.jobs import wire
 from studio.core.jobs.errors import Cancelled, StudioError, WorkerFailure
 from studio.core.jobs.folders import STORE_VARIABLE, installed_extras, store_folder
 from studio.core.jobs.progress import check_cancelled, current_job, log, logger, report
+from studio.core.jobs.python import own_python
 
 IDLE_SECONDS = 120
 _SERVER = Path(__file__).with_name("serve.py")
@@ -43,7 +44,7 @@ class Worker:
         self._sent: dict[int, object] = {}
         search_path = [] if python else [*filter(None, sys.path), str(_PACKAGE_PARENT), *map(str, installed_extras())]
         self._process = subprocess.Popen(
-            [str(python or sys.executable), str(_SERVER), *search_path],
+            [*([str(python)] if python else own_python()), str(_SERVER), *search_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -1,6 +1,5 @@
 """Works out a conversion from the file and the options, without torch."""
 
-import importlib.util
 import itertools
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from studio.core.formats.pytorch.index import recognise
 from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
 from studio.core.formats.pytorch.scripts import list_factories, split_script
 from studio.core.jobs import StudioError
+from studio.core.jobs.extras import TRANSFORMERS
 from studio.core.model import InputShape, TensorSpec
 from studio.core.samples import Preprocessing
 
@@ -156,11 +156,7 @@ def _weight_notes(checkpoint: Checkpoint, weights: WeightSet) -> list[str]:
 
 
 def _folder_plan(folder: Path) -> Plan:
-    if importlib.util.find_spec("transformers") is None:
-        raise StudioError(
-            f"{folder.name} is a Hugging Face model, which needs the transformers package.",
-            "Install it with: pip install 'model-studio[transformers]'",
-        )
+    TRANSFORMERS.require()
     config = read_json(folder / hub.CONFIG)
     try:
         inputs, record = hub.usual_inputs(folder), hub.preprocessing(folder)

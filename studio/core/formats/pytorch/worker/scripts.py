@@ -19,6 +19,8 @@ from studio.core.formats.pytorch.blueprint import Blueprint
 from studio.core.formats.pytorch.scripts import list_factories, parse_script, switched_off
 from studio.core.jobs import StudioError
 from studio.core.jobs.errors import first_line
+from studio.core.jobs.folders import extras_folder
+from studio.core.jobs.python import own_python
 
 _HIGHEST_ROOT = 5  # folders above the file
 _ORIGINAL_PATH = list(sys.path)
@@ -54,7 +56,7 @@ def run_factory(blueprint: Blueprint) -> Any:
         raise StudioError(
             f"{script.name} needs the Python package {error.name or package!r}, which is not installed.",
             f"If it is the project's own, put it beside {script.name}. Otherwise install the package that provides "
-            f"it, as in: {sys.executable} -m pip install {package}",
+            f'it, as in: "{own_python()[0]}" -m pip install --no-deps --target "{extras_folder() / "own"}" {package}',
             traceback.format_exc(),
         ) from error
     except (Exception, SystemExit) as error:
