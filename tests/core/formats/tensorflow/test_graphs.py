@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 from studio.core.jobs import StudioError, WorkerFailure
@@ -49,7 +50,7 @@ def test_every_tensor_is_paired_or_listed_as_fused(trained):
 def test_a_changed_weight_is_traced_to_its_tensorflow_layer(trained):
     source = loaded(trained[0] / "frozen.pb")
     weights = [node for node in source.model.graph if node.op_type == "Conv"][1].inputs[1]
-    weights.const_value = type(weights.const_value)(weights.const_value.numpy() * np.float32(1.2), name=weights.name)
+    weights.const_value = ir.tensor(weights.const_value.numpy() * np.float32(1.2), name=weights.name)
     assert by_layer(source).first_difference.a == "BiasAdd:0"
 
 

@@ -25,7 +25,8 @@ def test_a_function_in_place_of_an_activation(tmp_path, module, name):
 def test_python_and_file_operators(tmp_path, kind):
     path, marker = tmp_path / "graph.pb", tmp_path / "ran"
     make("reaching_out", path, kind, marker)
-    assert f"are never run: {kind}" in " ".join(proposed(path, output_names=["y"]).obstacles)
+    proposal = proposed(path, output_names=["y"])
+    assert kind in " ".join(proposal.obstacles + proposal.warnings)  # a warning where the graph can start after it
     assert f"are never run: {kind}" in refusal(path, output_names=["y"])
     assert not marker.exists()
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 
+import tensorflow as tf
+
 from studio.core.formats.tensorflow.runtime.graphs import (
     PLACEHOLDERS,
     WEIGHTED,
@@ -21,6 +23,8 @@ from studio.core.model.specs import Dimension
 _FEEDERS = ("IteratorGetNext", "QueueDequeue")  # a training pipeline's data arrives through these
 _TRAINING_SCOPE = re.compile(r"(^|/)(gradients|save|[a-z_]*cross_entropy\w*|AssignMovingAvg)(_\d+)?/")
 _TRAINING_OP = re.compile(r"^(Resource)?(Sparse)?Apply|^Assign|Summary|CrossEntropy|^Save|^Restore|^NoOp$|^Assert$")
+_CONTROL = {"If", "StatelessIf", "While", "StatelessWhile"}
+_VARIANT = tf.variant.as_datatype_enum
 _ABOUT_SHAPE = {"Shape", "ShapeN", "Rank", "Size"}
 
 
@@ -57,6 +61,11 @@ def natural_outputs(nodes: Nodes, switches: Collection[str], given: Collection[s
     ends = [node for node in kept if node.name in live - read and node.name not in starts]
     # TensorFlow 1 marks each branch with an Identity that nothing need read.
     ends = [node for node in ends if not any(nodes[node_name(tensor)].op == "Switch" for tensor in node.input[:1])]
+    # TensorFlow 2 gives every result of a branch or a loop an Identity, wanted or not.
+    marks = [node for node in kept if node.op == "Identity" and nodes[node_name(node.input[0])].op in _CONTROL]
+    continued = {node_name(node.input[0]) for node in marks if node.name in read}
+    idle = {node.name for node in marks if node_name(node.input[0]) in continued or node.attr["T"].type == _VARIANT}
+    ends = [node for node in ends if node.name not in idle]
     from_layers = descendants(kept, [node.name for node in kept if node.op in WEIGHTED])
     return [full_name(node.name) for node in [node for node in ends if node.name in from_layers] or ends]
 

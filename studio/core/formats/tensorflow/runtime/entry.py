@@ -22,6 +22,7 @@ from studio.core.formats.tensorflow.runtime.graphs import (
     data_inputs,
     descendants,
     full_name,
+    functions_used,
     imported,
     node_name,
     with_function_bodies,
@@ -122,7 +123,8 @@ def _obstacles(graph: GraphDef, plan: Plan) -> list[str]:
     """What is constant and harmless is worked out beforehand, and so needs no translation."""
     ordered = ancestors(by_name(graph), [plan.tensors[name] for name in plan.outputs])
     constants = constant_nodes(ordered)
-    nodes = [node for node in with_function_bodies(graph, ordered) if node.name not in constants or node.op == "Const"]
+    nodes = [node for node in ordered if node.name not in constants]
+    nodes += [node for function in functions_used(graph, ordered) for node in function.node_def]
     texts = [spec.name for spec in plan.inputs if spec.dtype == "string"]
     return safety.obstacles(nodes) + [f"The input {name} is text, which cannot be converted." for name in texts]
 

@@ -3,7 +3,7 @@
 import importlib
 import json
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,50 +12,35 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from studio.core.formats.tensorflow.files import is_keras_description
+from studio.core.formats.tensorflow.runtime.keras_safety import entries, not_loadable, refuse_code, refuse_outside_data
 from studio.core.formats.tensorflow.runtime.loading import SourceGraph
-from studio.core.formats.tensorflow.runtime.safety import may_run
 from studio.core.jobs import StudioError, report
-
-_EXPORT_ADVICE = "Ask its author for a SavedModel, made with model.export(...), which holds the graph and no code."
-_RUNNING_CODE = {"Lambda", "__lambda__", "TorchModuleWrapper", "TFSMLayer", "JaxLayer", "FlaxLayer", "KerasLayer"}
-_OWN_MODULES = ("keras", "tf_keras", "builtins")
-# Keras 2 saves `tf.` calls by name. Those that only compute lie in these modules, or are listed.
-_COMPUTING_MODULES = ("math.", "nn.", "linalg.", "image.", "signal.", "__operators__.", "dtypes.", "quantization.")
-_COMPUTING_FUNCTIONS = {
-    *("broadcast_to", "cast", "clip_by_value", "concat", "convert_to_tensor", "einsum", "expand_dims", "fill"),
-    *("gather", "gather_nd", "identity", "norm", "one_hot", "ones", "ones_like", "pad", "range", "repeat", "reshape"),
-    *("reverse", "roll", "shape", "size", "slice", "split", "squeeze", "stack", "stop_gradient", "strided_slice"),
-    *("tensordot", "tile", "transpose", "unstack", "where", "zeros", "zeros_like", "argsort", "sort", "matmul"),
-    *("reduce_mean", "reduce_sum", "reduce_max", "reduce_min", "space_to_depth", "depth_to_space", "realdiv"),
-}
 
 
 def load_keras(paths: Sequence[Path]) -> SourceGraph:
     path = paths[0]
     try:
         description, version, weights = _describe(paths)
-    except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        description.pop("compile_config", None)  # the loss and the optimizer are not loaded
+    except (OSError, ValueError, KeyError, AttributeError, TypeError, zipfile.BadZipFile) as error:
         raise StudioError(
             f"{paths[-1].name} is not a Keras model, or is cut short.", "Copy or download it again.", repr(error)
         ) from error
-    if dangers := list(dict.fromkeys(_dangers(description))):
-        raise StudioError(
-            f"{path.name} has layers that would run code or read files, and is not loaded: {', '.join(dangers)}.",
-            _EXPORT_ADVICE,
-        )
     report(f"Loading {path.name} in Keras {version}")
     keras = importlib.import_module("keras" if version >= 3 else "tf_keras")
+    refuse_code(path, keras, description)
     keras.backend.clear_session()  # so that layers are named alike every time
+    known = _known_by_name(keras, version) if h5py.is_hdf5(paths[-1]) and (version < 3 or not weights) else {}
     try:
         if weights:
-            model = keras.models.model_from_json(json.dumps(description))
+            model = keras.models.model_from_json(json.dumps(description), known)
             model.load_weights(str(weights))
         else:
-            model = keras.models.load_model(str(path), compile=False, safe_mode=True)
+            model = keras.models.load_model(str(path), known, compile=False, safe_mode=True)
         source = _frozen(path.name, f"A Keras {version} model", model)
     except (ValueError, TypeError, AttributeError, KeyError, OSError, NotImplementedError) as error:
-        raise _not_loadable(path, keras, description, error) from error
-    source.takes_plain_pixels = any(entry.get("class_name") == "Rescaling" for entry in _entries(description))
+        raise not_loadable(path, {*dir(keras.layers), *known}, description, error) from error
+    source.takes_plain_pixels = any(entry.get("class_name") == "Rescaling" for entry in entries(description))
     return source
 
 
@@ -66,11 +51,11 @@ def _describe(paths: Sequence[Path]) -> tuple[Any, int, Path | None]:
         with zipfile.ZipFile(path) as archive:
             if "model.weights.h5" in archive.namelist():
                 with archive.open("model.weights.h5") as member, h5py.File(member) as file:
-                    _refuse_outside_data(path, file)
+                    refuse_outside_data(path, file)
             written_by = json.loads(archive.read("metadata.json"))["keras_version"]
             return json.loads(archive.read("config.json")), _major(written_by), None
     with h5py.File(path) as file:
-        _refuse_outside_data(path, file)
+        refuse_outside_data(path, file)
         if "model_config" in file.attrs and len(paths) == 1:
             return json.loads(file.attrs["model_config"]), _major(file.attrs.get("keras_version", "2")), None
     description = json.loads((paths[0] if len(paths) > 1 else _description_beside(path)).read_text("utf-8-sig"))
@@ -92,58 +77,27 @@ def _description_beside(weights: Path) -> Path:
     return found[0]
 
 
-def _refuse_outside_data(path: Path, file: Any) -> None:
-    def leads_outside(name: str, link: Any) -> bool | None:
-        if isinstance(link, h5py.HardLink):
-            return (isinstance(item := file[name], h5py.Dataset) and bool(item.external or item.is_virtual)) or None
-        return isinstance(link, h5py.ExternalLink) or None
-
-    if file.visititems_links(leads_outside):
-        raise StudioError(f"{path.name} takes its weights from other files, and is not loaded.", _EXPORT_ADVICE)
-
-
-def _entries(description: Any) -> Iterator[dict[str, Any]]:
-    waiting = [description]
-    while waiting:
-        item = waiting.pop()
-        if isinstance(item, dict):
-            yield item
-        if isinstance(item, dict | list):
-            waiting += reversed(item.values() if isinstance(item, dict) else item)
+def _known_by_name(keras: Any, version: int) -> dict[str, Any]:
+    """What an .h5 file names and Keras does not find by itself."""
+    if version < 3:
+        return {"relu6": tf.nn.relu6}  # of the first MobileNets
+    modules = [importlib.import_module(f"keras.src.ops.{name}") for name in ("core", "image", "math", "nn", "numpy")]
+    return {
+        name: _OperationOrLayer(found, getattr(keras.layers, name, found))
+        for module in modules
+        for name, found in vars(module).items()
+        if isinstance(found, type) and issubclass(found, keras.Operation) and found.__module__ == module.__name__
+    }
 
 
-def _dangers(description: Any) -> Iterator[str]:
-    for entry in _entries(description):
-        kind, module, settings = str(entry.get("class_name")), entry.get("module"), entry.get("config")
-        settings = settings if isinstance(settings, dict) else {}
-        function = str(settings.get("function")).removeprefix("compat.v1.")
-        if (
-            kind in _RUNNING_CODE
-            or (module and str(module).partition(".")[0] not in _OWN_MODULES)
-            or isinstance(settings.get("vocabulary"), str)
-            or (kind == "TensorFlowOpLayer" and not may_run(settings.get("node_def", {}).get("op", "")))
-            or (kind.endswith("OpLambda") and not _only_computes(function))
-        ) and kind != "__lambda__":
-            yield f"{settings['name']} ({kind})" if "name" in settings else f"{kind} of {module}"
-        elif kind == "__lambda__":
-            yield "a Python function"
+class _OperationOrLayer:
+    """Keras 3 saves `x - 1` under the name of the Subtract layer. Only the layer says whether it is trainable."""
 
+    def __init__(self, operation: Any, layer: Any) -> None:
+        self._operation, self._layer = operation, layer
 
-def _only_computes(function: str) -> bool:
-    return function.startswith(_COMPUTING_MODULES) or function in _COMPUTING_FUNCTIONS
-
-
-def _not_loadable(path: Path, keras: Any, description: Any, error: Exception) -> StudioError:
-    layers = [
-        layer for entry in _entries(description) if isinstance(entry.get("layers"), list) for layer in entry["layers"]
-    ]
-    kinds = {str(layer.get("class_name")) for layer in layers if not layer.get("module")}
-    built_in = {"Functional", "Model", "Sequential", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer"}
-    if custom := sorted(kind for kind in kinds - built_in if not hasattr(keras.layers, kind)):
-        message = f"{path.name} has custom layers, whose code is not in the file: {', '.join(custom)}."
-    else:
-        message = f"Keras cannot load {path.name}: {' '.join(str(error).split())[:300]}"
-    return StudioError(message, _EXPORT_ADVICE, repr(error))
+    def from_config(self, config: dict[str, Any]) -> Any:
+        return (self._layer if "trainable" in config else self._operation).from_config(config)
 
 
 def _frozen(title: str, kind: str, model: Any) -> SourceGraph:

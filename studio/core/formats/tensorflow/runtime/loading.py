@@ -80,7 +80,10 @@ def inlined(graph: GraphDef, kept: list[str]) -> GraphDef:
     for function in graph.library.function:
         for key in ("api_implements", "_noinline", "_XlaMustCompile"):
             function.attr.pop(key, None)
-    return optimized(graph, kept, "function")
+    graph = optimized(graph, kept, "function")
+    for node in graph.node:
+        node.attr.pop("_class", None)  # it ties a node to others, which may be cut away
+    return graph
 
 
 def optimized(graph: GraphDef, kept: list[str], optimizer: str) -> GraphDef:

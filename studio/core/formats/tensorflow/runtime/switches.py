@@ -133,5 +133,10 @@ def take_fixed_branches(graph: GraphDef, outputs: list[str]) -> None:
         elif node.op in ("If", "StatelessIf") and (choice := scalar_of(nodes, node.input[0])) is not None:
             types = {key: {"list": node.attr[key].list} for key in ("Tin", "Tout")}
             branch = node.attr["then_branch" if choice else "else_branch"].func
-            become(node, "StatefulPartitionedCall", node.input[1:], f={"func": branch}, **types)
+            # Inlining names the branch's nodes after the call, and "cond/Identity" is usually taken.
+            call = graph.node.add(name=f"{node.name}/chosen_branch")
+            become(call, "StatefulPartitionedCall", node.input[1:], f={"func": branch}, **types)
+            first, *others = node.attr["Tout"].list.type
+            replacements |= {f"{node.name}:{at}": f"{call.name}:{at}" for at in range(1, 1 + len(others))}
+            become(node, "Identity", [call.name], T={"type": first})
     rewire(graph, replacements)

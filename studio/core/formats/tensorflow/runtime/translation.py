@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 import tensorflow as tf
+from tf2onnx.tf_loader import clear_functions
 from tf2onnx.tfonnx import process_tf_graph
 
 from studio.core.compare import Origin, origin_of, set_origin
@@ -31,20 +32,22 @@ def translate(title: str, graph: GraphDef, plan: Plan, layers: Collection[str], 
     marker = _Marker(loaded, layers, outputs)
     logging.getLogger("tf2onnx").addHandler(errors)
     try:
-        translated = process_tf_graph(
-            loaded,
-            opset=opset if opset in _NATIVE_OPSETS else DEFAULT_OPSET,
-            input_names=list(inputs.values()),
-            output_names=outputs,
-            shape_override={inputs[spec.name]: [] for spec in plan.inputs if spec.shape == ()},
-            custom_rewriter=[marker.mark],
-        )
+        with loaded.as_default():  # or its functions are entered in the process's own table, where names clash
+            translated = process_tf_graph(
+                loaded,
+                opset=opset if opset in _NATIVE_OPSETS else DEFAULT_OPSET,
+                input_names=list(inputs.values()),
+                output_names=outputs,
+                shape_override={inputs[spec.name]: [] for spec in plan.inputs if spec.shape == ()},
+                custom_rewriter=[marker.mark],
+            )
         model = ir.serde.deserialize_model(translated.make_model(""))
     except Exception as error:  # tf2onnx raises every kind
         where = f" at {errors.nodes[0]}" if errors.nodes else ""
         raise StudioError(f"{title} cannot be converted{where}: {str(error)[:300]}", CUT_ADVICE, repr(error)) from error
     finally:
         logging.getLogger("tf2onnx").removeHandler(errors)
+        clear_functions()
     if left := sorted({node.op_type for node in all_nodes(model) if not onnx.defs.has(node.op_type, node.domain)}):
         raise StudioError(
             f"{title} uses these operators in a way that cannot be converted: {', '.join(left)}.", CUT_ADVICE

@@ -1,0 +1,39 @@
+import pytest
+
+from studio.core.jobs import Cancelled, Job, StudioError, call_in_worker
+from studio.core.jobs.extras import TENSORFLOW, Extra
+from studio.core.jobs.folders import installed_extras
+from tests.core.jobs.wheels import make_tensorflow_lack_a_part
+
+
+@pytest.fixture
+def wheels(tmp_path, monkeypatch):
+    monkeypatch.setenv("MODEL_STUDIO_HOME", str(tmp_path / "home"))
+    return make_tensorflow_lack_a_part(tmp_path / "my wheels", monkeypatch)
+
+
+def test_an_extra_needs_what_the_project_declares():
+    assert [need.partition("<")[0] for need in TENSORFLOW.requirements()] == ["tensorflow", "tf-keras", "tf2onnx"]
+
+
+def test_the_command_says_how_to_install_and_a_worker_then_finds_it(wheels, studio_command, tmp_path):
+    (tmp_path / "net.pbtxt").write_text('node { name: "x" op: "Placeholder" }')
+    message = studio_command("convert", tmp_path / "net.pbtxt", "-o", tmp_path / "out.onnx", status=2).err
+    assert "1 MB to download" in message and "model-studio install tensorflow" in message
+    assert "is installed" in studio_command("install", "tensorflow", "--wheels", wheels).out
+    assert installed_extras()[0].is_relative_to(tmp_path / "home")
+    assert call_in_worker("Little part", "little_part:answer") == 42
+
+
+def test_a_failed_attempt_names_the_package_and_leaves_nothing(wheels, monkeypatch):
+    monkeypatch.setattr(Extra, "requirements", lambda _: ["little-part", "absent-part"])
+    with pytest.raises(StudioError, match=r"absent-part.*must hold every package"):
+        TENSORFLOW.install(wheels)
+    assert not installed_extras()
+
+
+def test_a_cancelled_attempt_leaves_nothing(wheels):
+    job = Job(on_log=lambda _: job.cancel())
+    with pytest.raises(Cancelled):
+        job.run(TENSORFLOW.install, wheels)
+    assert not installed_extras() and not TENSORFLOW.is_installed()
