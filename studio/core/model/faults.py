@@ -15,7 +15,7 @@ from studio.core.jobs import StudioError
 from studio.core.model.operators import schema_for
 from studio.core.model.places import Place, node_label, outer_values
 from studio.core.model.repairs import DUPLICATE_MARK, UNKNOWN_TYPE_KEY
-from studio.core.model.tensors import StoredTensor, all_tensors
+from studio.core.model.tensors import StoredTensor, all_tensors, is_filled
 from studio.core.model.wording import plural
 
 _RENAMED = re.compile(f"(.*){DUPLICATE_MARK}\\d+", re.DOTALL)
@@ -94,20 +94,8 @@ def _damaged_weights(graph: ir.Graph) -> Iterator[Problem]:
                 f"Its number type {unknown} is not known here, so it is shown, and would be saved, as plain bytes."
             )
             yield Problem("error", f"{message} Update Model Studio.", value)
-        elif isinstance(tensor, ir.serde.TensorProtoTensor) and not _is_filled(tensor):
+        elif not is_filled(tensor):
             yield Problem("error", "These weights are damaged: their data does not match their shape.", value)
-
-
-def _is_filled(tensor: ir.serde.TensorProtoTensor) -> bool:
-    if min(tensor.raw.dims, default=0) < 0:
-        return False
-    if tensor.raw.HasField("raw_data") and tensor.dtype != ir.DataType.STRING:
-        return len(tensor.raw.raw_data) == tensor.nbytes
-    try:
-        tensor.numpy()
-    except (ValueError, AssertionError):
-        return False
-    return True
 
 
 def _interface(model: ir.Model) -> Iterator[Problem]:

@@ -34,8 +34,8 @@ def open_model(path: Path | str) -> ir.Model:
         proto = _read_skeleton(picked, own_file)
         try:
             model = deserialize(proto)
-        except (ir.serde.SerdeError, ValueError, IndexError) as error:
-            raise _damaged(picked, _root_cause(error)) from error
+        except (ir.serde.SerdeError, ValueError, TypeError, LookupError) as error:
+            raise _damaged(picked, root_cause(error)) from error
         files = {own_file.path.name: own_file}
         replace_tensors(model, lambda tensor: _attach(tensor, picked, files))
     return model
@@ -81,7 +81,9 @@ def _without_data(reader: Reader, tensor: Field, location: str) -> list[Piece]:
     data = next((f for f in fields if f.wire_type == BYTES and f.number in (_RAW_DATA, *_PLAIN_FIELDS)), None)
     if data is not None:
         proto = onnx.TensorProto.FromString(reader.read(tensor.body, data.start) + reader.read(data.end, tensor.end))
-        if _PLAIN_FIELDS.get(data.number, proto.data_type) == proto.data_type and _is_whole(proto, data):
+        is_plain = _PLAIN_FIELDS.get(data.number, proto.data_type) == proto.data_type
+        has_other_data = proto.HasField("raw_data") or proto.external_data
+        if is_plain and not has_other_data and _is_whole(proto, data):
             proto.data_location = onnx.TensorProto.EXTERNAL
             proto.external_data.add(key="location", value=location)
             proto.external_data.add(key="offset", value=str(data.body))
@@ -100,7 +102,9 @@ def _is_whole(proto: onnx.TensorProto, data: Field) -> bool:
 def _attach(tensor: ir.TensorProtocol, model_path: Path, files: dict[str, WeightFile]) -> ir.TensorProtocol:
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor
-    location = os.fspath(tensor.location)
+    if min(tensor.shape.numpy(), default=0) < 0:
+        raise _damaged(model_path, f"the weights {tensor.name!r} have a negative size")
+    location = os.fsdecode(tensor.location)
     if location not in files:
         files[location] = WeightFile.at(_external_file(model_path, location))
     stored = point_into(files[location], tensor.offset or 0, tensor)
@@ -124,7 +128,7 @@ def _external_file(model_path: Path, location: str) -> Path:
     return next((path for path in allowed if path.is_file()), allowed[0])
 
 
-def _root_cause(error: BaseException) -> str:
+def root_cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     return str(error).partition("\n")[0][:300]

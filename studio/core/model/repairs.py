@@ -4,6 +4,7 @@ A repair changes as little as it can. One that loses something leaves a trace th
 """
 
 import logging
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +15,7 @@ from google.protobuf.message import Message
 DUPLICATE_MARK = "__duplicate_"  # added to a tensor name that the file defines again
 UNKNOWN_TYPE_KEY = "model_studio.unknown_type"  # in the metadata of a tensor that is kept as plain bytes
 DISGUISE_DOMAIN = "model_studio.map"  # onnx_ir has no map type, so one travels as an opaque type
+LARGEST_SPARSE = 2**27  # elements; onnx_ir holds only dense tensors, so a sparse one is filled in
 _KNOWN_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 _ATTRIBUTE_TYPES = {
     "f": 1,
@@ -72,27 +74,34 @@ def proto_graphs(model: onnx.ModelProto) -> list[Body]:
 
 
 def proto_bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [body for a in node.attribute for body in ([a.g] if a.HasField("g") else a.graphs)]
+    return [body for a in node.attribute for body in ([a.g] if a.type == a.GRAPH and not a.ref_attr_name else a.graphs)]
 
 
 def _is_sound(model: ir.Model) -> bool:
     """Protobuf hands over bytes where text is not UTF-8."""
     texts: list[object] = [model.doc_string, model.producer_name, model.producer_version, *model.opset_imports]
     texts += [text for entry in model.metadata_props.items() for text in entry]
+    texts += [text for identifier in model.functions for text in identifier]
     graphs = [model.graph, *(function.graph for function in model.functions.values())]
     for graph in graphs:
         texts += [text for value in (*graph.inputs, *graph.outputs) for text in (value.name, value.doc_string)]
-        texts += [graph.name, *graph.initializers]
-        if any(value.dtype == ir.DataType.UNDEFINED for value in graph.initializers.values()):
-            return False
+        texts += [graph.name, *graph.initializers, *graph.opset_imports]
+        tensors = [value.const_value for value in graph.initializers.values()]
         for node in graph:
             texts += (node.name, node.op_type, node.domain, node.doc_string, *[value.name for value in node.outputs])
+            texts += [value.name for value in node.inputs if value is not None]
             for name, attribute in node.attributes.data.items():
                 texts.append(name)
-                if attribute.type is ir.AttributeType.UNDEFINED and not attribute.is_ref():
+                if attribute.is_ref():
+                    continue
+                if attribute.type is ir.AttributeType.UNDEFINED:
                     return False
-                if attribute.type is ir.AttributeType.GRAPH and not attribute.is_ref():
+                if attribute.type is ir.AttributeType.GRAPH:
                     graphs.append(attribute.value)
+                elif attribute.type is ir.AttributeType.TENSOR:
+                    tensors.append(attribute.value)
+        if any(tensor is not None and tensor.dtype == ir.DataType.UNDEFINED for tensor in tensors):
+            return False
     return bytes not in set(map(type, texts))
 
 
@@ -146,9 +155,13 @@ def _repair_attribute(attribute: onnx.AttributeProto) -> None:
     if attribute.type == onnx.AttributeProto.UNDEFINED and not attribute.ref_attr_name:
         filled = (_ATTRIBUTE_TYPES.get(field.name) for field, _ in attribute.ListFields())
         attribute.type = next(filter(None, filled), onnx.AttributeProto.INTS)  # type: ignore[assignment]
+    if attribute.type == onnx.AttributeProto.TENSOR and not attribute.ref_attr_name:
+        attribute.t.SetInParent()
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    if math.prod(sparse.dims) > LARGEST_SPARSE:
+        raise ValueError(f"a sparse tensor stands for more than {LARGEST_SPARSE:,} numbers, which is the limit")
     values, indices = onnx.numpy_helper.to_array(sparse.values), onnx.numpy_helper.to_array(sparse.indices)
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values

@@ -87,7 +87,24 @@ def store_weights(model: ir.Model) -> None:
 
 
 def _is_large_in_memory(tensor: ir.TensorProtocol) -> bool:
-    return not isinstance(tensor, ir.ExternalTensor) and tensor.dtype != ir.DataType.STRING and tensor.nbytes >= LARGE
+    """A damaged one stays as it is: in the store, it would read on into its neighbour."""
+    is_plain = not isinstance(tensor, ir.ExternalTensor) and tensor.dtype != ir.DataType.STRING
+    return is_plain and tensor.nbytes >= LARGE and is_filled(tensor)
+
+
+def is_filled(tensor: ir.TensorProtocol) -> bool:
+    """Whether its data matches its shape."""
+    if not isinstance(tensor, ir.serde.TensorProtoTensor):
+        return True
+    if min(tensor.raw.dims, default=0) < 0:
+        return False
+    if tensor.raw.HasField("raw_data") and tensor.dtype != ir.DataType.STRING:
+        return len(tensor.raw.raw_data) == tensor.nbytes
+    try:
+        tensor.numpy()
+    except (ValueError, AssertionError):
+        return False
+    return True
 
 
 def _write_to_store(tensors: list[ir.TensorProtocol]) -> list[ir.TensorProtocol]:

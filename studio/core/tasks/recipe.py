@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from studio.core.jobs import StudioError, atomic_write
+from studio.core.jobs import StudioError, atomic_write, explain
 from studio.core.model.unusable import refuse_unusable
 from studio.core.steps import Step
 from studio.core.steps.edit.attachments import Attachment
@@ -110,12 +110,13 @@ def _read_parts(path: Path) -> Entry:
     try:
         with _blamed(path.name):
             parts = tidy(json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_without_repeats))
+        json.dumps(parts, ensure_ascii=False).encode()  # JSON can spell half a character, which no model can hold
     except json.JSONDecodeError as error:
         raise StudioError(
             f"{path.name} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}.",
             "Look there for a missing or extra comma, bracket or straight quotation mark, or for a comment.",
         ) from error
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise StudioError(f"{path.name} is not UTF-8 text.", "Choose a recipe, or save it again as UTF-8.") from error
     except (RecursionError, ValueError) as error:
         raise StudioError(f"{path.name} is nested too deeply, or holds a huge number.", "Choose a recipe.") from error
@@ -146,5 +147,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Entry:
 def _blamed(where: str) -> Iterator[None]:
     try:
         yield
-    except StudioError as error:
-        raise StudioError(f"{where}: {error.message}", error.advice, error.details) from error
+    except (StudioError, OSError) as raised:
+        error = explain(raised)
+        raise StudioError(f"{where}: {error.message}", error.advice, error.details) from raised

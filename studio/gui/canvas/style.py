@@ -1,5 +1,6 @@
 """The canvas's colours and fonts in each theme."""
 
+import re
 import threading
 from functools import cache, lru_cache
 
@@ -28,6 +29,7 @@ _HUES = {
 # Operators that do the work are solid. Those in between are pale, so that the eye passes over them.
 _SOLID = (Kind.LAYER, Kind.NORMALIZATION, Kind.POOL, Kind.CONTROL, Kind.CUSTOM, Kind.BROKEN)
 _HEAT = ("#f3e9c0", "#f7c548", "#ef7d30", "#c81e3a")
+_UNPRINTABLE = re.compile("[\x00-\x1f\ufffe\uffff]")  # SVG cannot hold these
 
 # From least to most pressing: a closed group shows the most pressing mark inside it.
 MARKS = ("match", "added", "changed", "warning", "removed", "doomed", "error")
@@ -94,7 +96,8 @@ class Lettering:
 
     def _fit(self, text: str, room: float) -> tuple[str, float]:
         """The text, shortened if it must be, and its width."""
-        fitted = self._metrics.elidedText(" ".join(text[:400].split()), Qt.TextElideMode.ElideMiddle, room)
+        line = _UNPRINTABLE.sub("\ufffd", " ".join(text[:400].split()))
+        fitted = self._metrics.elidedText(line, Qt.TextElideMode.ElideMiddle, room)
         return fitted, self._metrics.horizontalAdvance(fitted)
 
 

@@ -9,7 +9,7 @@ from studio.core.layout.folding import lay_out
 from studio.core.model import copy_model, open_model, save_model
 from studio.core.model.describe import describe
 from studio.core.model.validate import analyze, find_problems
-from tests.core.model.odd_models import ODD
+from tests.core.model.odd_models import ODD, with_weight
 from tests.support import run_onnx
 
 X = {"x": np.array([[-1, 2, -3, 4]], "f4")}
@@ -47,6 +47,14 @@ def test_it_opens_and_its_fault_leads_to_its_node(name, tmp_path):
 def test_a_repaired_model_saves_and_runs_as_meant(name, expected, tmp_path):
     (result,) = run_onnx(copy_model(opened(name, tmp_path)), X).values()
     assert (result if isinstance(result, list) else result.round(5).tolist()) == expected
+
+
+def test_large_weights_that_are_cut_short_never_pass_for_whole(tmp_path):
+    proto = with_weight(lambda weight: weight.dims.append(5000))
+    onnx.save(proto, tmp_path / "short.onnx")
+    model = open_model(tmp_path / "short.onnx")
+    for _ in range(2):
+        assert any("damaged" in problem.message for problem in find_problems(model))
 
 
 def test_a_map_output_is_saved_with_its_type(tmp_path):

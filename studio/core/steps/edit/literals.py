@@ -36,13 +36,13 @@ class Constant(BaseModel):
 
 
 def number(word: Any) -> int | float:
-    if isinstance(word, int | float):
+    if isinstance(word, float):
         return word
     text = str(word).strip().lower().replace("\u2212", "-")
     if text in _TRUTHS:
         return _TRUTHS[text]
     try:
-        return int(text) if re.fullmatch(r"[+-]?\d+", text) else float(text)
+        return int(text) if re.fullmatch(r"[+-]?\d{1,20}", text) else float(text)
     except ValueError:
         raise StudioError(f"“{str(word)[:40]}” is not a number.", "Type numbers as in 2, -1, 0.5 or 1e-5.") from None
 

@@ -96,7 +96,9 @@ class InsertNode(NewNodeEdit):
         False, title="Only for the output", description="Only the graph's output gives the new result."
     )
     inputs: list[Operand] = Field([], title="Further inputs", description=_OPERANDS)
-    position: int = Field(0, ge=0, title="Place among the inputs", description="Where the value goes in, from 0.")
+    position: int = Field(
+        0, ge=0, le=4096, title="Place among the inputs", description="Where the value goes in, from 0."
+    )
 
     def edit(self, work: Workspace) -> str:
         reader = None if self.before is None else work.node(self.before)
@@ -108,7 +110,7 @@ class InsertNode(NewNodeEdit):
             raise StudioError(f"“{value.name}” is not an output.", "Insert it for all readers instead.")
         graph, where = (reader or value).graph, value.name
         assert graph is not None
-        operands: list[Operand | ir.Value] = [*self.inputs, *[None] * min(self.position - len(self.inputs), 64)]
+        operands: list[Operand | ir.Value] = [*self.inputs, *[None] * (self.position - len(self.inputs))]
         operands.insert(self.position, value)
         node = self.make(work, graph, operands)
         result = node.outputs[0]
