@@ -27,18 +27,24 @@ def usual_shapes(specs: Sequence[TensorSpec], record: Preprocessing) -> list[Inp
     return [InputShape(spec.name, shapes[spec.name]) for spec in specs if not spec.is_static]
 
 
-def fix_shapes(model: ir.Model, given: Sequence[InputShape]) -> list[str]:
+def named_sizes(specs: Sequence[TensorSpec], given: Sequence[InputShape]) -> dict[str, int]:
+    """What the shapes that are given make of the sizes that the inputs call by a name."""
+    declared = {spec.name: spec.shape or () for spec in specs}
+    return {
+        word: size
+        for entry in given
+        for word, size in zip(declared.get(entry.name, ()), entry.shape or (), strict=False)
+        if isinstance(word, str) and isinstance(size, int) and is_fixed(size)
+    }
+
+
+def fix_shapes(model: ir.Model, given: Sequence[InputShape], named: dict[str, int] | None = None) -> list[str]:
     """Gives notes. A named size that one input is given holds for the others too, and an open batch becomes 1."""
     from studio.core.steps.edit import SetInputShapes
 
     declared = {spec.name: spec for spec in input_specs(model)}
     wanted = {entry.name: entry for entry in given if entry.shape is not None}
-    sizes = {
-        word: size
-        for name in wanted.keys() & declared.keys()
-        for word, size in zip(declared[name].shape or (), wanted[name].shape or (), strict=False)
-        if isinstance(word, str) and is_fixed(size)
-    }
+    sizes = {**(named or {}), **named_sizes(input_specs(model), given)}
     notes, unfixed = [], []
     for name, spec in declared.items():
         asked = wanted[name].shape if name in wanted else spec.shape

@@ -172,7 +172,7 @@ class Walk:
         figures = row.own or row.figures
         if figures is None or not self.standard.approximate:
             return False
-        if self.standard.lossy or row.own is None:
+        if self.standard.lossy or row.own is None or self._spans_hidden_layers(row):
             return figures.relative < CLOSE
         mine, theirs = self.pairing.a.layers[row.a], self.pairing.b.layers[row.b]
         step = max(mine.step, theirs.step)
@@ -181,6 +181,13 @@ class Walk:
         if _RECURRENT.search(mine.operator + theirs.operator):
             return figures.relative < 2 * _OTHER_KERNELS
         return not (step or self.standard.one_runtime) and figures.relative < _OTHER_KERNELS
+
+    def _spans_hidden_layers(self, row: Row) -> bool:
+        """A side that shows only its outputs has rounded in every layer on the way to them, and not just once."""
+        a, b = self.pairing.a, self.pairing.b
+        if set(a.layers) <= set(a.outputs):
+            return bool(b.frontier(row.b)[1])
+        return set(b.layers) <= set(b.outputs) and bool(a.frontier(row.a)[1])
 
     def _keep(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> None:
         name = getattr(row, self._isolated or "b")

@@ -1,5 +1,6 @@
 """The formats that models come in, and telling which one a file is."""
 
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -41,6 +42,7 @@ def identify(paths: Path | str | Sequence[Path | str]) -> Source:
     for path in named:
         if not path.is_dir():
             refuse_unusable(path)
+    _refuse_mixed(named)
     for candidate in all_formats():
         if source := candidate.recognise(named):
             return source
@@ -49,3 +51,14 @@ def identify(paths: Path | str | Sequence[Path | str]) -> Source:
         f"{' with '.join(path.name or str(path) for path in named)} is not a model of a kind that can be read.",
         f"These can: {known}.",
     )
+
+
+def _refuse_mixed(paths: Sequence[Path]) -> None:
+    """Beside its weights, a format takes a file of any name for the description."""
+    titles: dict[str, str] = {}
+    for path in paths if len(paths) > 1 else ():
+        with contextlib.suppress(StudioError):
+            titles.setdefault(identify(path).format.title, path.name)
+    if len(titles) > 1:
+        listed = " and ".join(f"{name} ({title})" for title, name in titles.items())
+        raise StudioError(f"{listed} are not parts of one model.", "Choose one of them.")

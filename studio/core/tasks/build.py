@@ -8,14 +8,14 @@ from pathlib import Path
 from studio.core.build.compiling import TVM, CannotBuild, prepared
 from studio.core.build.library import build_library
 from studio.core.build.options import Tools
-from studio.core.build.shapes import fix_shapes, input_specs
+from studio.core.build.shapes import fix_shapes, input_specs, named_sizes
 from studio.core.build.subject import Built, Subject
 from studio.core.build.vendor.building import finish_with_vendor, write_for_vendor
 from studio.core.build.vendor.handoff import find_sdnn_build
 from studio.core.compare import Verdict
 from studio.core.formats import Source
 from studio.core.jobs import report, warm_up
-from studio.core.model import copy_model
+from studio.core.model import copy_model, open_model
 from studio.core.samples import preprocessing_of, set_preprocessing
 from studio.core.tasks.build_plan import BuildOptions, BuildSettings, Request, batches, plan
 from studio.core.tasks.document import finished
@@ -97,15 +97,17 @@ def _build(request: Request, tools: Tools, program: Path | None) -> Built:
 
 def _subject_of(request: Request, settings: BuildSettings) -> tuple[Subject, list[str]]:
     """The model with fixed shapes and with the preprocessing that was asked for, and notes on how it came to be."""
-    subject, notes, shapes = request.model, [], settings.input_shapes
+    subject, notes, shapes, named = request.model, [], settings.input_shapes, {}
     if isinstance(subject, Source):
         report(f"Reading {subject.title}")
         loaded = Loaded(subject, subject.format.read(subject, subject.format.options.taken_from(settings)))
+        if subject.format.name == "onnx" and shapes:  # reading has replaced the names of these inputs' sizes
+            named = named_sizes(input_specs(open_model(subject.path)), shapes)
         notes, shapes = list(loaded.reading.notes), []
         subject = subject_of(loaded, is_whole=not settings.output_names)
     model = copy_model(finished(subject.model))
     before = input_specs(model)
-    notes += fix_shapes(model, shapes)
+    notes += fix_shapes(model, shapes, named)
     # The other formats' readers have taken the settings into their record, perhaps with changes such as a swap.
     is_recorded = isinstance(request.model, Source) and request.model.format.name != "onnx" and preprocessing_of(model)
     if not is_recorded and (record := settings.merged_over(preprocessing_of(model))):

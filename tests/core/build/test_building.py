@@ -16,9 +16,9 @@ from studio.core.compare import OnnxEngine, check
 from studio.core.jobs import Cancelled, Job, StudioError
 from studio.core.model import InputShape, save_model
 from studio.core.samples import SampleOptions
-from studio.core.tasks.build import BuildSettings, Subject, build_subject
+from studio.core.tasks.build import BuildOptions, BuildSettings, Subject, build_libraries, build_subject
 from tests.core.build.libraries import HERE, HERE_FLAGS, build_model, call, deploy_of, on_linux, write_pictures
-from tests.support import parse_model, random_array, run_onnx, small_cnn
+from tests.support import parse_model, random_array, run_onnx, small_cnn, stored_reference
 
 FEEDS = {"x": random_array(1, 3, 16, 16)}
 
@@ -137,6 +137,16 @@ def test_unusable_deploy_files(built, tmp_path, change, message):
         read_deploy(tmp_path / "net.deploy.json")
 
 
+@pytest.mark.parametrize("changed", ["library", "sizes"])
+def test_a_library_is_run_only_with_its_own_deploy_file(built, tmp_path, changed):
+    content = deploy_of(built)
+    content["model"]["outputs"][0]["shape"] = [1, 2] if changed == "sizes" else [1, 10]
+    (tmp_path / "net.deploy.json").write_text(json.dumps(content))
+    (tmp_path / built.library.name).write_bytes(built.library.read_bytes() + b"\0" * (changed == "library"))
+    with pytest.raises(StudioError, match="not the library that its deploy file describes"):
+        open_runnable(tmp_path / "net.deploy.json")
+
+
 def test_library_that_differs_is_withheld(tmp_path):
     subject = Subject(small_cnn(), "net.onnx", lambda: OnnxEngine(cnn_with_another_activation(), "the source"))
     built = build_subject(subject, BuildSettings(save=tmp_path, **HERE))
@@ -218,8 +228,33 @@ def test_open_sizes():
     assert input_specs(batched)[0].shape == (1, 3)
 
 
+def test_a_size_given_for_one_input_of_a_file_holds_for_the_others(tmp_path):
+    model = parse_model("g (float[N,L] a, float[N,L] b) => (float[N,L] y) { y = Add(a, b) }")
+    built = build_model(model, tmp_path, input_shapes=["a=2x5"])
+    assert built.verdict.kind == "same" and [entry.shape for entry in built.deploy.model.inputs] == [(2, 5), (2, 5)]
+
+
+@pytest.mark.parametrize("name", ["tiny_resnet8_int8", "tiny_vww_int8"])
+def test_a_quantized_tflite_model_is_judged_as_a_whole(name, corpus, tmp_path):
+    folder = corpus / "tflite" / name
+    (built,) = build_libraries(BuildOptions(files=list(folder.glob("*.tflite")), save=tmp_path, **HERE)).each
+    assert built.verdict.kind in ("same", "close")
+    feeds, expected = stored_reference(folder)
+    ((output, wanted),) = expected.items()
+    assert np.abs(call(built, feeds)[1][output].astype(int) - wanted).max() <= 8
+
+
 @pytest.mark.parametrize(
-    ("text", "name"), [("mobile-net", "mobile_net"), ("modèle (1)", "modele_1"), ("3d", "model_3d"), ("模型", "model")]
+    ("text", "name"),
+    [
+        ("mobile-net", "mobile_net"),
+        ("modèle (1)", "modele_1"),
+        ("3d", "model_3d"),
+        ("模型", "model"),
+        ("../x", "x"),
+        ("*/", "model"),
+        ("CON", "model_CON"),
+    ],
 )
 def test_names(text, name):
     assert c_name(text) == name

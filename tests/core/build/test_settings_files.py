@@ -1,6 +1,9 @@
 """The model JSON and the cfg, as people save them."""
 
 import json
+import random
+import re
+import time
 
 import numpy as np
 import pytest
@@ -108,6 +111,7 @@ def test_retyped_cfg(folder, data):
     [
         ('"16bit"}', '"16bit",}', "line 4"),
         ('"channel_order"', '"chanel_order"', "Did you mean channel_order"),
+        ('"quant"', '"build": {"version": 2}, "quant"', "gives the version 2"),
         ('"BGR"', '"GBR"', "Channel order"),
         ('["nets/a-b.onnx"]', "[]", "does not name a model"),
         ("a-b.onnx", "gone.onnx", "gone.onnx"),
@@ -136,6 +140,58 @@ def test_faulty_model_json(folder, old, new, message):
 def test_faulty_cfg(folder, text, message):
     with pytest.raises(StudioError, match=message):
         read_cfg(saved(folder, "faulty.cfg", text))
+
+
+JUNK = [
+    *("", " ", "\n", "\0", "\\", '"', "[", "]", "{", "}", ",", ":", "=", "#", "%(x)s", "~nobody", "../x", "*/", "é"),
+    *(
+        "null",
+        "true",
+        "-1",
+        "0",
+        "1e999",
+        "NaN",
+        "9" * 5000,
+        "[]",
+        "{}",
+        "[[1]]",
+        '"x"',
+        '{"a": 1}',
+        '"\\ud800"',
+        '"."',
+    ),
+    *("[" * 5000, "a" * 5000, "a" * 300, '"' + "a" * 300 + '.npy"', "a " * 50_000, "1," * 50_000, "²", "\x85"),
+]
+WITH_BUILD = json.loads(MODEL_JSON) | {
+    "cfg": "q.cfg",
+    "build": {"version": 1, "opt_level": 2, "input_shapes": ["x=1x3x8x8"], "save": "out", "samples": "pictures"},
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("fuzzed.json", json.dumps(WITH_BUILD)), ("fuzzed.cfg", CFG), ("pictures/fuzzed.txt", "1\ndark/shot.0.png 0\n")],
+    ids=["model JSON", "cfg", "list"],
+)
+def test_damaged_files_are_read_or_refused(folder, name, text, capped_memory):
+    chance, refused = random.Random(0), 0
+    words = re.findall(r'"[^"]*"|\[[^[\]]*\]|[\w.]+|\W', text)
+    listing = saved(folder, "listing.cfg", CFG.replace("list.txt", "fuzzed.txt"))
+    for _ in range(500):
+        changed = list(words)
+        for _ in range(chance.randint(1, 2)):
+            changed[chance.choice([at for at, word in enumerate(words) if word.strip(" ,:")])] = chance.choice(JUNK)
+        path, started = saved(folder, name, "".join(changed)), time.process_time()
+        try:
+            if name.endswith(".json"):
+                assert all(request.settings and request.name for request in plan(BuildOptions(files=[path])))
+            else:
+                cfg = read_cfg(path if name.endswith(".cfg") else listing)
+                assert BuildSettings(**cfg.values()) and (cfg.calibration_samples() or path).is_file()
+        except (StudioError, OSError):  # both become a message
+            refused += 1
+        assert time.process_time() - started < 5
+    assert 100 < refused < 500
 
 
 def test_calibration_list(folder):
@@ -168,6 +224,11 @@ def test_settings_come_back_from_a_moved_folder(tmp_path):
 
 def test_an_mxnet_symbol_is_no_model_json(folder):
     assert not is_model_json(saved(folder, "model-symbol.json", '{"nodes": [], "arg_nodes": [], "heads": []}'))
+
+
+def test_weights_are_not_paired_with_a_model_of_another_format(corpus):
+    files = [corpus / "caffe" / "lenet" / "lenet_iter_10000.caffemodel", corpus / "onnx" / "mnist_cntk" / "mnist.onnx"]
+    assert [request.model.format.name for request in plan(BuildOptions(files=files))] == ["caffe", "onnx"]
 
 
 def test_two_models_with_one_name(folder):

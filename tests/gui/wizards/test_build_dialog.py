@@ -1,12 +1,14 @@
 import json
+import shutil
 
 import pytest
 
+from studio.core.build.linking.elf import read_elf
 from studio.core.build.target import this_computer
 from studio.core.steps.edit import Extract
 from studio.gui import pickers
-from tests.core.build.libraries import call
-from tests.gui.support import PATIENCE, click, drop, open_model_in, settle, top_dialog
+from tests.core.build.libraries import call, with_qemu
+from tests.gui.support import LEFT, PATIENCE, click, drop, open_model_in, settle, top_dialog
 from tests.support import parse_model, random_array, run_onnx, small_cnn
 
 
@@ -121,3 +123,33 @@ def test_settings_save_and_load_as_the_model_json(qtbot, window, tmp_path, monke
     assert dialog.form.models.combo.currentText() == "net.onnx"
     assert dialog.form.build_settings() == saved
     dialog.reject()
+
+
+@with_qemu
+def test_a_tflite_and_a_caffe_model_are_quantized_for_a_board_in_eight_clicks(
+    qtbot, window, corpus, tmp_path, monkeypatch
+):
+    for folder in ("tflite/tiny_resnet8_float", "caffe/arm_cifar10_m4"):
+        shutil.copytree(corpus / folder, tmp_path / "nets", dirs_exist_ok=True, copy_function=shutil.copyfile)
+        (tmp_path / "nets").chmod(0o755)
+    chosen = sorted(
+        path for path in (tmp_path / "nets").iterdir() if path.suffix in (".tflite", ".prototxt", ".caffemodel")
+    )
+    monkeypatch.setattr(pickers, "pick_many", lambda *_: chosen)
+    monkeypatch.setattr(pickers, "pick_folder", lambda *_: corpus / "photos")
+    qtbot.mouseClick(window.welcome.cards["build"], LEFT)
+    dialog = top_dialog(window)
+    qtbot.mouseClick(dialog.form.choose_button, LEFT)
+    dialog.form.target.preset.setCurrentText("Any 64-bit Arm board with Linux")  # two clicks each
+    dialog.form.fields.editor("quant_bit").set_value("8bit")
+    click(qtbot, dialog, "Folder")
+    settle(qtbot)
+    click(qtbot, dialog, "Build 2 models")
+    settle(qtbot)
+
+    assert len(dialog.cards) == 2
+    for card in dialog.cards:
+        assert card.verdict.kind == "good" and "qemu" in card.verdict.text(), card.verdict.text()
+        assert card.result.folder == tmp_path / "nets" / "models" / "aarch64-linux_cpu"
+        assert card.result.deploy.build.quantized and read_elf(card.result.library).host == "aarch64"
+    click(qtbot, dialog, "Done")

@@ -73,7 +73,21 @@ def _functions_of(proto: onnx.ModelProto, level: int) -> Any:
     passes = relax.transform
     steps = [passes.DecomposeOpsForInference(), passes.LegalizeOps(), passes.FoldConstant()]
     steps += [passes.AnnotateTIROpPattern(), passes.FuseOps(), passes.FuseTIR()] if level >= 2 else []
-    return tvm.transform.Sequential([*steps, passes.DeadCodeElimination()])(from_onnx(proto))
+    return tvm.transform.Sequential([*steps, passes.DeadCodeElimination()])(from_onnx(_numbered(proto)))
+
+
+def _numbered(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Replaces the tensors' names, in place. TVM would write them into the kernels' source as they are."""
+    graph, numbered = proto.graph, {"": ""}
+
+    def plain(name: str) -> str:
+        return numbered.setdefault(name, f"tensor{len(numbered)}_")
+
+    for entry in (*graph.input, *graph.initializer, *graph.value_info, *graph.output):
+        entry.name = plain(entry.name)
+    for node in graph.node:
+        node.input[:], node.output[:] = list(map(plain, node.input)), list(map(plain, node.output))
+    return proto
 
 
 def _first_that_builds(function: Any, name: str, target: Any, level: int) -> tuple[Any, str]:
