@@ -16,7 +16,7 @@ from studio.core.build.options import VENDOR_NOTICE
 from studio.core.build.subject import Built
 from studio.core.build.vendor.model_json import is_model_json
 from studio.core.formats import Source
-from studio.core.jobs import StudioError, check_cancelled, explain
+from studio.core.jobs import StudioError, explain, report
 from studio.core.tasks.build import find_obstacles
 from studio.core.tasks.build_plan import Request, models_among, refuse_clashes, source_of
 from studio.gui import messages, pickers
@@ -113,7 +113,7 @@ class BuildDialog(TaskDialog):
 
         def build() -> list[Entry]:
             while search and search.state == "running":  # its compiler is loading; a second would be no quicker
-                check_cancelled()
+                report("Starting the compiler")
                 time.sleep(0.05)
             results = self._running.build_all(tools)
             if len(results) == 1 and isinstance(results[0].result, StudioError):
