@@ -11,7 +11,7 @@ import onnx_ir as ir
 from studio.core.compare.engine import INNER_WEIGHT, Arrays, Parameter
 from studio.core.compare.interpreter import Interpreter, Kernels, Values
 from studio.core.compare.onnx_layers import OnnxModelEngine, inner_weights, role_of
-from studio.core.compare.runtime import as_array, gpu_works, reported, session_for, session_options
+from studio.core.compare.runtime import as_array, gpu_works, reported, session_for, session_options, spare_memory
 from studio.core.jobs import WorkerFailure
 
 
@@ -74,7 +74,7 @@ class LocalEngine(OnnxModelEngine):
         return Interpreter(self.graph, self._kernels)
 
     def _open(self) -> None:
-        options = session_options()
+        options = spare_memory(session_options(), self.model)
         options.enable_mem_pattern = False  # it pays only over many runs, and doubles the memory of the second
         try:
             with reported():

@@ -158,9 +158,13 @@ class OnnxGraph:
 
     @cached_property
     def quantization(self) -> dict[ir.Value, tuple[Scale, np.dtype]]:
-        """Of the integer tensors that have one scale and zero point."""
-        found = filter(None, map(_integers_of, self.nodes))
-        return {value: (scale, dtype) for value, scale, dtype in found if value in self.varying}
+        """Of the integer tensors that have one scale and zero point, also after nodes that only move them."""
+        stated = filter(None, map(_integers_of, self.nodes))
+        found = {value: (scale, dtype) for value, scale, dtype in stated if value in self.varying}
+        for node in self.nodes:
+            if node.op_type in _MOVES and (source := node.inputs[0]) and source in found:
+                found.setdefault(node.outputs[0], found[source])
+        return found
 
     def fingerprint(self, value: ir.Value) -> str:
         """Of a constant, from its first bytes."""

@@ -13,11 +13,13 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from studio.core.jobs import StudioError, WorkerFailure
-from studio.core.model import WeightFile, pack
+from studio.core.model import StoredTensor, WeightFile, pack
 from studio.core.model.skeleton import external_tensors
+from studio.core.model.tensors import all_tensors
 
 # TF32 would add an error of 1e-3 to every product.
 _GPU_PROVIDERS = {"CUDAExecutionProvider": {"use_tf32": 0}, "MIGraphXExecutionProvider": {}, "DmlExecutionProvider": {}}
+_LARGEST_COPIED = 1 << 30
 _CODE_PLACES = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ")
 
 
@@ -34,6 +36,13 @@ def session_options(optimize: bool = True, threads: int = 0) -> ort.SessionOptio
     options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
+
+
+def spare_memory(options: ort.SessionOptions, model: ir.Model) -> ort.SessionOptions:
+    """For models that run side by side: large weights stay mapped from their file, and get no faster copy."""
+    if sum(tensor.nbytes for tensor in all_tensors(model) if isinstance(tensor, StoredTensor)) > _LARGEST_COPIED:
+        options.add_session_config_entry("session.disable_prepacking", "1")
     return options
 
 

@@ -57,6 +57,6 @@ def _times(models: list[ir.Model], samples: SampleOptions) -> list[float]:
         timers = []
         for model, engine, own in zip(models, engines, feeds, strict=True):
             fed = feeds[-1] if all(spec.takes(feeds[-1].get(spec.name)) for spec in engine.inputs) else own
-            timer = stack.enter_context(runtime_timer(model, 0))
+            timer = stack.enter_context(runtime_timer(model, 0, sparing=True))
             timers.append(lambda _, seconds, timer=timer, fed=fed: timer(fed, seconds))
         return medians_in_turns(timers, {}, _TIMING_SECONDS)

@@ -29,9 +29,9 @@ class KernelTime:
 
 
 @contextmanager
-def runtime_timer(model: ir.Model, threads: int) -> Iterator[Timer]:
+def runtime_timer(model: ir.Model, threads: int, sparing: bool = False) -> Iterator[Timer]:
     with worker(ONNX_RUNTIME) as runtime:
-        session = runtime.create("studio.core.build.running.reference:TimedSession", model, threads)
+        session = runtime.create("studio.core.build.running.reference:TimedSession", model, threads, sparing)
         yield lambda feeds, seconds: session.call("time", feeds, seconds)
 
 

@@ -111,6 +111,17 @@ class FlattenAttention(Rewrite):
                 shapes.append(InputShape(spec.name, tuple(size or 1 for size in sizes)))
         if shapes:
             SetInputShapes(inputs=shapes).apply(model)
+        fixed = [fixed_shape(value) or () for value in real_inputs(model)]
+        if self.batch and not any(shape[:1] == (self.batch,) for shape in fixed):
+            raise StudioError(
+                f"The model's batch size is fixed, and is not {self.batch}.",
+                "Leave the batch size out, or first change it with Set the batch size (the step set-batch).",
+            )
+        if self.length and not any(self.length in shape[1:] for shape in fixed):
+            raise StudioError(
+                f"The model's length is fixed, and is not {self.length}.",
+                "Leave the length out, or export the model again with that length.",
+            )
 
 
 def _blocks(editor: Editor) -> Iterator[Block]:

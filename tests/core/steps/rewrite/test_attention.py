@@ -57,6 +57,12 @@ def test_open_sizes_are_asked_for():
     assert_flat(rewritten(FlattenAttention(batch=2, length=6), encoder(), FEEDS), 12)
 
 
+@pytest.mark.parametrize("asked", [{"batch": 3}, {"length": 7}])
+def test_a_size_that_the_model_has_fixed_otherwise_is_refused(asked):
+    with pytest.raises(StudioError, match=r"is fixed, and is not [37]"):
+        FlattenAttention(**asked).apply(encoder(sizes="2,6"))
+
+
 def test_no_match_is_said():
     with pytest.raises(StudioError, match="No attention layer"):
         FlattenAttention().apply(small_cnn())
