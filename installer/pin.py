@@ -12,7 +12,7 @@ import json
 import sys
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from installer.packages.systems import LINUX, PYTHON, ROOT, SYSTEMS, System, read_pins
 from installer.packages.workshop import Workshop, require, say

@@ -12,14 +12,14 @@ _RUNTIME = """
     info include share man etc compiler_compat libs Scripts Tools Library/include Library/lib Library/share
     Library/cmake lib/cmake lib/pkgconfig lib/python3.1 lib/libshm lib/libshm_windows lib/lib*san.so* lib/libitm.so*
     lib/libprotoc.so* lib/libomptarget* lib/libarcher* lib/libompd* lib/libturbojpeg* lib/libsleefquad* lib/libsleefdft*
-    lib/libpython*.dylib DLLs/_test* DLLs/_tkinter.pyd DLLs/*.ico *-conda*-linux-gnu ssl/misc
+    lib/libpython*.dylib DLLs/*_test* DLLs/xx* DLLs/_tkinter.pyd DLLs/*.ico *-conda*-linux-gnu ssl/misc
 """
 _STANDARD_LIBRARY = """
     test idlelib tkinter turtledemo turtle.py lib2to3 ensurepip pydoc_data curses config-3* lib-dynload/_test*
     lib-dynload/_tkinter* lib-dynload/readline* lib-dynload/_curses* lib-dynload/nis* lib-dynload/xx*
 """
 _SITE_PACKAGES = """
-    bin share .lock
+    bin share .lock hf_xet hf_xet-*
     torch/include torch/share torch/bin/protoc* torch/test
     tvm/3rdparty tvm/src tvm/include tvm/web tvm/cmake tvm_ffi/src
     cv2/data/*.xml cv2/opencv_videoio_ffmpeg*
@@ -27,7 +27,7 @@ _SITE_PACKAGES = """
     ai_edge_litert/libLiteRt*Accelerator.* ai_edge_litert/tools ai_edge_litert/vendors
     numpy/**/tests sympy/**/tests networkx/**/tests mpmath/tests psutil/tests qtpy/tests pyqtgraph/examples
     ziglang/lib/libcxx ziglang/lib/libcxxabi ziglang/lib/libtsan ziglang/lib/docs ziglang/lib/build-web
-    ziglang/lib/libc/wasi ziglang/lib/libc/*bsd
+    ziglang/lib/libc/wasi ziglang/lib/libc/*bsd ziglang/lib/libc/include/any-windows-any/mshtm*
     shiboken6/include shiboken6/lib
 """
 _NEVER_RUN = {".a", ".lib", ".pdb", ".pyc", ".pyi"}

@@ -7,17 +7,32 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-from installer.packages.systems import INSTALLER, OLDEST_GLIBC, OLDEST_MACOS, System, read_pins
+from installer.packages.systems import INSTALLER, OLDEST_GLIBC, OLDEST_MACOS, System, project, read_pins
 
 _HOW_TO_GET = {
     "micromamba": "Follow the installation page of Mamba's manual, or run: brew install micromamba",
     "makensis": "Install NSIS 3: apt-get install nsis, brew install makensis, or choco install nsis",
+    "tar": "Run: apt-get install tar",
     "strip": "Run: apt-get install binutils",
     "genisoimage": "Run: apt-get install genisoimage (on a Mac, the system's hdiutil is used instead)",
+    "Xvfb": "Run: apt-get install xvfb",
+    "debootstrap": "Run: apt-get install debootstrap",
+    "wine": "Run: apt-get install --no-install-recommends wine wine64",
 }
 _TOOL_PINS = INSTALLER / "pins" / "tools-conda.txt"
+
+
+@dataclass(frozen=True)
+class Order:
+    folder: Path
+    compress: bool = True
+    threads: int = 0
+
+    def path(self, ending: str) -> Path:
+        return self.folder / f"model-studio-{project()['version']}-{ending}"
 
 
 def say(text: str) -> None:
@@ -44,6 +59,10 @@ def emptied(folder: Path) -> Path:
 def files_in(folder: Path) -> list[Path]:
     """Files and links, in a fixed order."""
     return sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.lstat().st_size for path in files_in(folder))
 
 
 class Workshop:

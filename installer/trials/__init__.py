@@ -1,0 +1,1 @@
+"""What `trial.py` is made of."""

@@ -1,0 +1,88 @@
+"""A Wine prefix in which the program can run. What Wine 8 lacks and Windows has is made up for there, and only there."""
+
+import os
+import re
+from pathlib import Path, PureWindowsPath
+
+from installer.packages.systems import WINDOWS
+from installer.packages.workshop import require
+from installer.trials.bench import Bench, run
+
+_EXPORT = "__declspec(dllexport)"
+_RANDOM_BYTES = f"""
+char SystemFunction036(void *, unsigned long);
+{_EXPORT} int ProcessPrng(void *to, unsigned long long count) {{ return SystemFunction036(to, count); }}
+"""
+# Wine refuses NtLockFile as zig calls it. Loaded into zig alone, this makes every lock succeed at once.
+_NO_LOCKS = """
+#define VER_H
+#include <windows.h>
+BOOL WINAPI DllMain(HINSTANCE self, DWORD why, void *unused) {
+    void *lock = GetProcAddress(GetModuleHandleA("ntdll"), "NtLockFile");
+    void *unlock = GetProcAddress(GetModuleHandleA("ntdll"), "NtUnlockFile");
+    return WriteProcessMemory(GetCurrentProcess(), lock, "\\x31\\xc0\\xc3", 3, 0)
+        && WriteProcessMemory(GetCurrentProcess(), unlock, "\\x31\\xc0\\xc3", 3, 0);
+}
+"""
+_COLOUR_PROFILES = ("WcsCreateIccProfile", "OpenColorProfileW", "CloseColorProfile", "GetColorProfileFromHandle")
+_FILE_VERSIONS = ("GetFileVersionInfoSizeW", "GetFileVersionInfoW", "VerQueryValueW")
+
+
+class Wine:
+    def __init__(self, bench: Bench, display: str) -> None:
+        require("wine")
+        self._bench, self.drive = bench, bench.folder / "prefix" / "drive_c"
+        self._env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(bench.folder),
+            "USER": "José Nuñez",
+            "LANG": "C.UTF-8",
+            "DISPLAY": display,
+            "WINEPREFIX": str(self.drive.parent),
+            "WINEDEBUG": "-all",
+            "WINEDLLOVERRIDES": "mscoree,mshtml=;winemenubuilder.exe,winedbg.exe=d;ucrtbase,mscms=n,b",
+            "KMP_AFFINITY": "disabled",
+            # zig compiles its C library once, in hundreds of processes, each of which Wine is slow to start.
+            "ZIG_GLOBAL_CACHE_DIR": windows_path(bench.shop.folder / "wine-zig"),
+        }
+
+    def boot(self) -> None:
+        self.run("wineboot", "--init")
+        self.run("winecfg", "-v", "win10")
+        self.set_value(r"HKCU\Software\Wine\AppDefaults\zig.exe\DllOverrides", "version", "native")
+
+    def run(self, *words: str | Path, status: int = 0, **variables: str) -> str:
+        return run("wine", *words, status=status, env={**self._env, **variables}, cwd=self._bench.folder)
+
+    def wait(self) -> None:
+        """Until every program has ended: an uninstaller carries on as a copy of itself."""
+        run("wineserver", "--wait", env=self._env)
+
+    def set_value(self, key: str, name: str, value: str) -> None:
+        self.run("reg", "add", key, "/v", name, "/d", value, "/f")
+
+    def registry(self) -> str:
+        self.wait()
+        return (self.drive.parent / "user.reg").read_text(encoding="utf-8")
+
+    def add_stand_ins(self, runtime: Path) -> None:
+        qt = (runtime / WINDOWS.site_packages / "PySide6" / "Qt6Core.dll").read_bytes()
+        codecs = {name.decode() for name in re.findall(rb"(?i)ucnv_\w+", qt)}
+        for library, source in {
+            "icuuc": _doing_nothing(*codecs),
+            "mscms": _doing_nothing(*_COLOUR_PROFILES),
+            "bcryptprimitives": _RANDOM_BYTES,
+            "version": _doing_nothing(*_FILE_VERSIONS) + _NO_LOCKS,
+        }.items():
+            path = self._bench.folder / f"{library}.c"
+            path.write_text(source, encoding="utf-8")
+            made = self.drive / "windows" / "system32" / f"{library}.dll"
+            self._bench.shop.zig(WINDOWS, "cc", "-target", "x86_64-windows-gnu", "-shared", "-Os", path, "-o", made)
+
+
+def windows_path(path: Path) -> str:
+    return str(PureWindowsPath("Z:", path))
+
+
+def _doing_nothing(*names: str) -> str:
+    return "".join(f"{_EXPORT} void *{name}(void) {{ return 0; }}\n" for name in names)
