@@ -48,6 +48,10 @@ class EndsPage(SourcePage):
 
     def _show_findings(self, proposal: Proposal) -> None:
         self.proposal, self._looked_at = proposal, self._ends()
+        assert self.form
+        shapes = [entry.shape for entry in proposal.values["input_shapes"]]
+        may_be_picture = any(shape is None or len(shape) == 4 for shape in shapes)
+        self.form.show_field("nchw_input", may_be_picture or self.form.editor("nchw_input").value())
         self.summary.show_message(proposal.summary)
         self.warnings.show_message("\n".join(proposal.warnings), "warning")
         self.obstacles.show_message("\n".join(proposal.obstacles), "bad")

@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.model.builder import GraphBuilder, shape_of
+from studio.core.model.builder import DoesNotFit, GraphBuilder, shape_of
+from studio.core.model.specs import format_shape
 
 # "up inside" is Caffe's rule for a padded pool: up, but with no window that starts beyond the input.
 Rounding = Literal["down", "up", "up inside"]
@@ -45,6 +46,8 @@ def _pool(
     b: GraphBuilder, op_type: str, x: ir.Value, window: Window, pads: list[int], outputs: int = 1, **more: bool
 ) -> list[ir.Value]:
     """`pads` is the part of the window's padding that `x` does not have yet."""
+    if window.rounding == "down" and _outgrows(window, x, pads):  # ONNX's inference would round towards zero
+        raise DoesNotFit(f"Its window is larger than its input of {format_shape(shape_of(x))}.", "Give a larger input size.")
     ends = [end - whole + left for end, whole, left in zip(_end_pads(window), window.pads, pads, strict=True)]
     rounds_up = ends != pads and _end_pads(window) == _furthest(window) and not _outgrows(window, x, pads)
     return b.ops(

@@ -82,7 +82,7 @@ def read_symbol(path: Path) -> Symbol:
         symbol = Symbol(nodes, _entries(document["heads"], len(nodes)), document)
     except json.JSONDecodeError as error:
         raise StudioError(f"{path.name} is not valid JSON: {error.msg} (line {error.lineno}).", advice) from error
-    except (KeyError, TypeError, ValueError, IndexError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise StudioError(f"{path.name} is not an MXNet symbol, or is damaged.", advice, repr(error)) from error
     _add_batch_norm_statistics(symbol)
     return symbol

@@ -73,7 +73,8 @@ class _Parser:
 
     def _packed(self) -> bytes:
         for number, buffer in enumerate(self._model.buffers):
-            buffer.data, buffer.offset = self._buffer(number), 0
+            if buffer.offset > 1:
+                buffer.data, buffer.offset = self._buffer(number), 0
         builder = flatbuffers.Builder()
         builder.Finish(self._model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())

@@ -2,12 +2,15 @@
 
 import cv2
 import numpy as np
+import onnx_ir as ir
 import pytest
 
+from studio.core import CompareOptions, compare_models
 from studio.core.compare import CannotRun
 from studio.core.formats import identify
 from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.jobs import StudioError
+from studio.core.model import save_model
 from studio.core.samples import preprocessing_of
 from tests.core.formats.caffe.nets import (
     SMALL_NET,
@@ -122,6 +125,14 @@ def test_layers_that_work_in_place_can_each_be_an_output(tmp_path):
 def test_batch_norm_and_its_scale_become_one_whatever_their_names(tmp_path):
     graph = read(write_small_net(tmp_path)).model.graph
     assert [(node.name, node.op_type) for node in graph][1:3] == [("norm", "BatchNormalization"), ("act", "PRelu")]
+
+
+def test_a_wrong_pad_is_traced_to_its_layer(tmp_path):
+    right = write_small_net(tmp_path)
+    model = read(right).model
+    model.graph[0].attributes["pads"] = ir.AttrInt64s("pads", [2, 2, 0, 0])
+    comparison = compare_models(CompareOptions(models=[right, save_model(model, tmp_path / "wrong.onnx")[0]]))
+    assert comparison.verdict.kind == "different" and comparison.first_difference.a == "stem"
 
 
 def test_open_batch_and_size_stay_open(tmp_path):

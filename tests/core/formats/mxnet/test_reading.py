@@ -94,6 +94,12 @@ def test_the_size_is_asked_for_where_the_symbol_has_none(tmp_path):
         read(write_model(tmp_path, [variable("data"), *SMALL_NODES[1:]], SMALL_ARRAYS))
 
 
+def test_the_size_that_is_proposed_is_no_smaller_than_a_pool_s_window(tmp_path):
+    pool = node("Pooling", "pool", 0, kernel=(250, 250), stride=(250, 250))
+    with pytest.raises(StudioError, match="--input data=1x3x299x299"):
+        read(write_model(tmp_path, [variable("data"), pool], SMALL_ARRAYS))
+
+
 def test_every_unsupported_operator_is_listed(tmp_path):
     nodes = [*SMALL_NODES, node("Custom", "own", 13), node("GridGenerator", "grid", 14)]
     with pytest.raises(StudioError, match=r"own \(Custom\); grid \(GridGenerator\).*--output prob_output"):

@@ -13,6 +13,7 @@ from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.jobs import StudioError
 from studio.core.samples import SampleOptions, class_names_of, preprocessing_of
 from studio.core.tasks.sources import load
+from tests.core.formats.tflite.cases import CASES
 from tests.core.formats.tflite.nets import Net, classifier, converted, fed, ints, quantized, result, with_custom_ending
 from tests.support import run_onnx, stored_reference
 
@@ -97,6 +98,12 @@ def test_labels_and_the_range_of_a_quantized_picture_are_kept(tmp_path):
     assert (preprocessing_of(model).mean, preprocessing_of(model).std) == ((0.0,), (1.0,))
 
 
+def test_a_quantized_picture_as_the_output_is_paired_in_real_numbers(tmp_path):
+    CASES["CONV_2D, int8"](net := Net())
+    comparison = by_layer(load(net.save(tmp_path / "net.tflite")))
+    assert comparison.verdict.kind in ("same", "close") and len(comparison.layers) == 1
+
+
 def test_a_file_that_litert_refuses_is_converted_and_said_to_be_unchecked(tmp_path):
     net = Net()
     net.op("TANH", fed(2, 3), version=99)
@@ -126,6 +133,9 @@ def streaming_sum():
 
 def test_a_streaming_model_s_memory_becomes_an_input_and_an_output(tmp_path):
     net = streaming_sum()
+    for tensor in net.graph.tensors:  # as TensorFlow's converter writes them
+        tensor.buffer = tensor.buffer or len(net.file.buffers)
+        net.file.buffers.append(schema.BufferT())
     source = load(path := net.save(tmp_path / "net.tflite"))
     feeds = {**net.feeds, "total": np.zeros((1, 3), "f4")}
     for expected in net.stream_in_litert(path, 3):
