@@ -22,7 +22,7 @@ from tests.core.formats.tensorflow.files import (
 )
 from tests.support import run_onnx
 
-TURNS = 2
+TURNS = 3
 
 
 def formats(folder):

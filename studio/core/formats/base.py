@@ -113,6 +113,9 @@ class Format(ABC):
     def read(self, source: Source, options: Any) -> Reading:
         """`options` is an instance of `self.options`."""
 
+    def warm_up(self) -> None:  # noqa: B027 - most need none
+        """Starts the worker that `engine` will need, so that it imports while the model is read."""
+
     def engine(self, source: Source, reading: Reading) -> Engine:
         """The source in its own framework. It takes the same inputs as `reading.model`, under the same names."""
         raise CannotRun(f"nothing here can run {self.title} models.")

@@ -35,7 +35,7 @@ class ConvertOptions(DeliveryOptions, SourceOptions):
 
 def convert(options: ConvertOptions) -> Outcome:
     """With no `out`, converts and checks without writing."""
-    return deliver(load(options.source, options), options)
+    return deliver(load(options.source, options, will_run=not options.no_check), options)
 
 
 def files_written(options: DeliveryOptions) -> list[Path]:

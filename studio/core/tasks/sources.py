@@ -7,8 +7,9 @@ from pathlib import Path
 import onnx_ir as ir
 
 from studio.core.compare import CannotRun, Engine, OnnxEngine
+from studio.core.compare.onnx_engine import ONNX_RUNTIME
 from studio.core.formats import Reading, Source, identify
-from studio.core.jobs import report
+from studio.core.jobs import report, warm_up
 from studio.core.jobs.options import Options
 from studio.core.samples import class_names_of
 
@@ -49,9 +50,12 @@ class Loaded:
         return engine
 
 
-def load(paths: Path | str | Sequence[Path | str], options: Options | None = None) -> Loaded:
-    """Reads a model with those of `options` that its format takes."""
+def load(paths: Path | str | Sequence[Path | str], options: Options | None = None, will_run: bool = False) -> Loaded:
+    """Reads a model with those of `options` that its format takes. With `will_run`, its engines start meanwhile."""
     source = identify(paths)
+    if will_run:
+        warm_up(ONNX_RUNTIME, "studio.core.compare.runtime")
+        source.format.warm_up()
     report(f"Reading {source.title}")
     own_options = source.format.options.taken_from(options or Options())
     return Loaded(source, source.format.read(source, own_options))

@@ -10,8 +10,10 @@ from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.formats.layered.blueprint import Blueprint
 from studio.core.formats.layered.format import LayeredFormat
 from studio.core.formats.layered.partners import Fit
+from studio.core.jobs import warm_up
 from studio.core.model.unusable import read_head
 
+OPENCV = "OpenCV"
 _TENSORFLOW_NODE = re.compile(rb"^\s*node\s*\{", re.MULTILINE)
 _LAYER = re.compile(rb"^\s*layers?\s*:?\s*\{", re.MULTILINE)
 
@@ -50,6 +52,9 @@ class Caffe(LayeredFormat):
         means = sorted(str(path) for path in source.path.parent.iterdir() if path.suffix.lower() == ".binaryproto")
         values = {**proposal.values, **({"mean": means[0]} if len(means) == 1 else {})}
         return dataclasses.replace(proposal, values=values, choices={**proposal.choices, "mean": means})
+
+    def warm_up(self) -> None:
+        warm_up(OPENCV, "studio.core.formats.caffe.running.opencv")
 
     def engine(self, source: Source, reading: Reading) -> Engine:
         from studio.core.formats.caffe.running.engine import CaffeEngine

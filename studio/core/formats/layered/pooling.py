@@ -47,7 +47,9 @@ def _pool(
 ) -> list[ir.Value]:
     """`pads` is the part of the window's padding that `x` does not have yet."""
     if window.rounding == "down" and _outgrows(window, x, pads):  # ONNX's inference would round towards zero
-        raise DoesNotFit(f"Its window is larger than its input of {format_shape(shape_of(x))}.", "Give a larger input size.")
+        raise DoesNotFit(
+            f"Its window is larger than its input of {format_shape(shape_of(x))}.", "Give a larger input size."
+        )
     ends = [end - whole + left for end, whole, left in zip(_end_pads(window), window.pads, pads, strict=True)]
     rounds_up = ends != pads and _end_pads(window) == _furthest(window) and not _outgrows(window, x, pads)
     return b.ops(

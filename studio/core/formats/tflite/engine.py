@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from studio.core.compare import Arrays, CannotRun, Engine, Layer, Parameter, Scale
 from studio.core.formats.channels_last import as_source_takes, specs_of
+from studio.core.formats.tflite.format import LITERT
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.convolution import FILTER_ORDERS, MEDIAPIPE_TRANSPOSED
 from studio.core.formats.tflite.operators.detection import POST_PROCESSING, rows_per_detection
@@ -16,14 +17,15 @@ from studio.core.formats.tflite.part import Part
 from studio.core.jobs import WorkerFailure, worker
 from studio.core.samples import preprocessing_of
 
-LITERT = "LiteRT"
 RUNNER = f"{Path(__file__).with_name('interpreter.py')}:Runner"
 
 
 class LiteRtEngine(Engine):
     def __init__(self, path: Path, part: Part, model: ir.Model, stateless: bytes | None) -> None:
         super().__init__(path.name, specs_of(model), [tensor.name for tensor in part.outputs], preprocessing_of(model))
-        self.quantized = any(tensor.quantization for tensor in part.tensors())
+        self.quantized = any(tensor.quantization for tensor in part.tensors()) or any(
+            op.kind == "FAKE_QUANT" for op in part.operators
+        )
         quantized = {
             tensor.name: tensor.quantization for tensor in (*part.inputs, *part.outputs) if tensor.quantization
         }
@@ -43,8 +45,7 @@ class LiteRtEngine(Engine):
 
     def run(self, feeds: Arrays) -> Arrays:
         wanted = self._with_counts(self._part.outputs)
-        with self._refusals():
-            values = dict(zip(wanted, self._runner.call("outputs", self._fed(feeds), _numbers(wanted)), strict=True))
+        values = dict(zip(wanted, self._runner.call("outputs", self._fed(feeds), _numbers(wanted)), strict=True))
         return {tensor.name: self._cleared(tensor, values) for tensor in self._part.outputs}
 
     def layers(self) -> list[Layer]:
@@ -54,7 +55,7 @@ class LiteRtEngine(Engine):
                 op.kind,
                 tuple(given.name for given in op.inputs if given.name in self._tensors),
                 tensor.short_name,
-                float(tensor.quantization.scale[0]) if tensor.quantization else 0.0,
+                _step(op, tensor),
             )
             for tensor, op in self._makers.items()
             if tensor.dtype != np.complex64
@@ -126,6 +127,12 @@ class LiteRtEngine(Engine):
 
 def _numbers(items: Sequence[Tensor] | Sequence[Operator]) -> list[int]:
     return [item.index for item in items]
+
+
+def _step(maker: Operator, tensor: Tensor) -> float:
+    if maker.kind == "FAKE_QUANT":
+        return float(maker.option("max") - maker.option("min")) / (2 ** int(maker.option("numBits")) - 1)
+    return float(tensor.quantization.scale[0]) if tensor.quantization else 0.0
 
 
 def _real(tensor: Tensor, stored: np.ndarray) -> np.ndarray:

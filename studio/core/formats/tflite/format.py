@@ -6,6 +6,9 @@ from pathlib import Path
 from studio.core.compare import Engine
 from studio.core.formats.base import Format, Proposal, Reading, Source
 from studio.core.formats.tflite.options import TFLiteOptions
+from studio.core.jobs import warm_up
+
+LITERT = "LiteRT"
 
 
 class TFLite(Format):
@@ -37,6 +40,9 @@ class TFLite(Format):
         from studio.core.formats.tflite.reading import read
 
         return read(source.path, options)
+
+    def warm_up(self) -> None:
+        warm_up(LITERT, "flatbuffers", "ai_edge_litert.schema_py_generated", "ai_edge_litert.interpreter")
 
     def engine(self, source: Source, reading: Reading) -> Engine:
         from studio.core.formats.tflite.engine import LiteRtEngine

@@ -98,10 +98,16 @@ def test_labels_and_the_range_of_a_quantized_picture_are_kept(tmp_path):
     assert (preprocessing_of(model).mean, preprocessing_of(model).std) == ((0.0,), (1.0,))
 
 
-def test_a_quantized_picture_as_the_output_is_paired_in_real_numbers(tmp_path):
-    CASES["CONV_2D, int8"](net := Net())
+@pytest.mark.parametrize("title", ["CONV_2D, int8", "FAKE_QUANT"])
+def test_a_quantized_picture_as_the_output_raises_no_false_alarm(title, tmp_path):
+    CASES[title](net := Net())
     comparison = by_layer(load(net.save(tmp_path / "net.tflite")))
     assert comparison.verdict.kind in ("same", "close") and len(comparison.layers) == 1
+
+
+def test_made_up_values_that_the_source_refuses_too_are_no_difference(tmp_path):
+    CASES["GATHER_ND"](net := Net())
+    assert by_layer(load(net.save(tmp_path / "net.tflite"))).verdict.kind == "not checked"
 
 
 def test_a_file_that_litert_refuses_is_converted_and_said_to_be_unchecked(tmp_path):

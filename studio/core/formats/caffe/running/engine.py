@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from studio.core.compare import Arrays, Engine, Layer, Parameter
 from studio.core.formats.caffe.dialects import CaffeLayer
+from studio.core.formats.caffe.format import OPENCV
 from studio.core.formats.caffe.reader import CaffeBlueprint
 from studio.core.formats.caffe.running.by_hand import by_hand
 from studio.core.formats.layered.weights import as_parameters
@@ -48,7 +49,7 @@ class CaffeEngine(Engine):
 
     @cached_property
     def _runner(self) -> Remote:
-        opencv = self.resources.enter_context(worker("OpenCV"))
+        opencv = self.resources.enter_context(worker(OPENCV))
         return opencv.create("studio.core.formats.caffe.running.opencv:Runner", self._layers)
 
     def _for_network(self, values: Arrays) -> Arrays:

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from studio.core.compare import Arrays, CannotRun, Parameter
+from studio.core.compare import Arrays, Parameter
 from studio.core.formats.tensorflow.runtime.cutting import placeholder_for
 from studio.core.formats.tensorflow.runtime.folding import constant_nodes
 from studio.core.formats.tensorflow.runtime.graphs import ancestors, by_name, imported, session_on
+from studio.core.jobs import StudioError
 
 _BATCH_NORM = ("gamma", "beta", "mean", "variance")
 _ROLES = {  # of the inputs after the first
@@ -33,13 +34,13 @@ class Runner:
         except (tf.errors.OpError, ValueError) as error:
             lines = str(error).strip().splitlines()
             reason = next((line for line in reversed(lines[:40]) if "Node:" in line), lines[0])
-            raise CannotRun(f"TensorFlow cannot run it: {reason.strip()[:300]}", details=str(error)) from error
+            raise StudioError(f"TensorFlow reported: {reason.strip()[:300]}", details=str(error)) from error
 
     def run_layer(self, values: Arrays, tensor: str) -> np.ndarray | None:
         """None if the layer needs more than `values`, such as the shape of an earlier tensor."""
         try:
             return self.run(values, [tensor])[0]
-        except CannotRun:
+        except StudioError:
             return None
 
     def parameters(self, layers: Sequence[str]) -> Iterator[Parameter]:
