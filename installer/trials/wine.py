@@ -1,4 +1,4 @@
-"""A Wine prefix in which the program can run. What Wine 8 lacks and Windows has is made up for there, and only there."""
+"""A Wine prefix in which the program can run. What Windows has and Wine 8 lacks is made up for in the prefix."""
 
 import os
 import re
