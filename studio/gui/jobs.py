@@ -14,6 +14,7 @@ from studio.core.jobs.logs import record_error
 
 _PROGRESS_INTERVAL = 0.05  # seconds; a job may report far more often than the screen can show
 _LOG_LINES = 2000
+_INSTANT = 0.06  # seconds that the window may wait, so that a quick edit shows in the next frame
 
 _running: set["RunningJob"] = set()
 
@@ -58,7 +59,7 @@ class RunningJob(QObject):
     def wait(self, seconds: float | None = None) -> None:
         self._thread.join(seconds)
 
-    def finish_within(self, seconds: float) -> None:
+    def finish_within(self, seconds: float = _INSTANT) -> None:
         """Waits that long, and delivers the result at once if there is one by then."""
         self.wait(seconds)
         if not self._thread.is_alive():

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from studio.core.tasks.document import Document
 from studio.gui.canvas import Canvas
+from studio.gui.jobs import in_background
 
 
 class Tab(QWidget):
@@ -21,6 +22,7 @@ class Tab(QWidget):
         document.changed.connect(self._show_model)
         document.status_changed.connect(self._announce)
         self.canvas.selection_changed.connect(self.state_changed)
+        self.canvas.analysis.changed.connect(self._prepare_neighbours)
         self.canvas.set_model(document.model)
 
     def release(self) -> None:
@@ -32,6 +34,10 @@ class Tab(QWidget):
     def _show_model(self) -> None:
         self.canvas.set_model(self.document.model)
         self._announce()
+
+    def _prepare_neighbours(self) -> None:
+        if self.canvas.analysis.current and len(self.document.versions) > 1:
+            in_background(self, self.document.prepare_neighbours, lambda _: None)
 
     def _announce(self) -> None:
         self.state_changed.emit()

@@ -24,7 +24,6 @@ from studio.gui.workspace import Workspace
 
 _JOBS_KEPT = 50
 _WIDEST_TAB = 200
-_INSTANT = 0.08  # seconds that the window waits for a step, so that a quick edit shows in the next frame
 
 
 class MainWindow(QMainWindow):
@@ -150,7 +149,7 @@ class MainWindow(QMainWindow):
                 raise StudioError(f"The model changed while {step.title!r} was at work.", "Do it again.")
             document.commit(version)
 
-        self.run_job(step.title, lambda: document.prepare(step), commit).finish_within(_INSTANT)
+        self.run_job(step.title, lambda: document.prepare(step), commit).finish_within()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         event.ignore()

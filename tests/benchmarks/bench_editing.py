@@ -48,7 +48,8 @@ def measure(session, path, count, expanded):
 
     names = [node.name for node in document.model.graph if node.op_type == "Softmax" and node.name][:count]
     canvas.select([document.model.graph.node(names[0])])
-    memory = psutil.Process().memory_info().rss
+    session.rest()
+    memory, session.longest_block = psutil.Process().memory_info().rss, 0.0
     times = {
         kind: [timed(lambda step=step: Bench(window).apply(step, select=True)) for step in edits(kind, names)]
         for kind in ("insert", "rename", "delete")
@@ -56,11 +57,13 @@ def measure(session, path, count, expanded):
     times["undo"] = [timed(window.action("undo").trigger) for _ in range(document.position)]
     times["redo"] = [timed(window.action("redo").trigger) for _ in names]
     grown = (psutil.Process().memory_info().rss - memory) / 1e6
-    print(
-        f"{path.name}: {len(document.model.graph):,} nodes, {grown:.0f} MB more after {len(document.versions) - 1} edits"
-    )
+    print(f"{path.name}: {len(document.model.graph):,} nodes, {grown:.0f} MB more after {3 * len(names)} edits")
     for kind, each in times.items():
         print(f"  {kind:<7} median {statistics.median(each):5.0f} ms, slowest {max(each):5.0f} ms")
+    print(f"  longest block {session.longest_block * 1000:.0f} ms")
+    session.longest_block = 0.0
+    session.rest(3)
+    print(f"  left alone, it tidies up for {session.longest_block * 1000:.0f} ms")
     window.remove_tab(window.tab)
 
 

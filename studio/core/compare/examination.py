@@ -104,9 +104,8 @@ class Examination:
         if trials.failure:
             return said.fails(trials.failure, None)
         agree = not trials.lacking and all(row.passes for row in self.outputs)
-        if agree and not (trials.tally.saturated or self._numb) and self._is_written_alike():
-            return said.same(0, True, "")
-        return said.edited()
+        agree = agree and not (trials.tally.saturated or self._numb)
+        return said.same(0, True, "") if agree and self._is_written_alike() else said.edited(agree)
 
     def _is_written_alike(self) -> bool:
         """An edit that the test data happens to miss is still an edit."""

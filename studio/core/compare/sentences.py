@@ -58,8 +58,12 @@ class Sentences:
         row = next((row for row in layers if row.figures and row.figures.has_nan), None)
         return f"Both give NaN at {row.label}, which does not reach the outputs." if row else ""
 
-    def edited(self) -> Verdict:
-        return Verdict("edited", f"{EDITED} {self._trials.b.remark}".strip())
+    def edited(self, outputs_agree: bool) -> Verdict:
+        said = EDITED
+        if outputs_agree and self._outputs:
+            largest = short(max(row.largest for row in self._outputs))
+            said = f"Edited, and on the test data its outputs are still the same (largest difference {largest})."
+        return Verdict("edited", f"{said} {self._trials.b.remark}".strip())
 
     def numb(self, layers: int) -> str:
         if not self._outputs:

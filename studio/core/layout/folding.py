@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
+from studio.core.jobs import check_cancelled
 from studio.core.layout.flow import Flow, build_flow
 from studio.core.layout.groups import Group, group_flow, open_at_first, ungrouped
 from studio.core.layout.scene import Scene, build_scene
@@ -47,6 +48,7 @@ def lay_out(
         flow, root = previous.scene.flow, previous.scene.root
     else:
         flow = build_flow(graph)
+        check_cancelled()
         flow, root = group_flow(flow) if folding.grouping else (flow, ungrouped(flow))
 
     is_open = dict(folding.is_open)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.jobs import check_cancelled
 from studio.core.layout.arrange import ARRIVES, BRANCH, LABELLED, LEAVES, Arrangement, arrange
 from studio.core.layout.cards import TITLE_SIZE, Card, CardMaker, group_card, text_width
 from studio.core.layout.flow import Flow, Item
@@ -135,6 +136,7 @@ class _Builder:
         self.arranged = {frame: self._arrange(frame) for frame in reversed(self.levels)}
 
     def _add_boxes(self, group: Group, frame: int, depth: int) -> None:
+        check_cancelled()
         level = self.levels[frame] = _Level()
         for member in group.members():
             number = len(self.boxes)
@@ -171,6 +173,7 @@ class _Builder:
             levels[source_frame].edges.setdefault((source, value, target, slot), number)
 
     def _arrange(self, frame: int) -> Arrangement:
+        check_cancelled()
         level = self.levels[frame]
         for source, value, _, _ in level.edges:
             if source == _GATE:

@@ -64,7 +64,7 @@ def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
         complaints = real + [Complaint(c.graph, c.node, c.text, is_stale_shape=True) for c in stale[:1]]
     if result is None:
         try:
-            result = onnx.shape_inference.infer_shapes(model, data_prop=True)
+            result = _infer_shapes(model, strict=False)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             result = model
 
@@ -106,9 +106,16 @@ def _sort(graph: Body) -> None:
     graph.node.sort(key=lambda node: rank[node.name])
 
 
+def _infer_shapes(model: onnx.ModelProto, strict: bool) -> onnx.ModelProto:
+    """ONNX follows small tensors by name alone, and so trips over bodies that use the same names, as they may."""
+    bodies = proto_graphs(model)[1 + len(model.functions) :]
+    names = [name for body in bodies for node in body.node for name in node.output if name]
+    return onnx.shape_inference.infer_shapes(model, strict, strict, data_prop=len(names) == len(set(names)))
+
+
 def _strictly(model: onnx.ModelProto) -> tuple[onnx.ModelProto | None, list[Complaint]]:
     try:
-        return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=True), []
+        return _infer_shapes(model, strict=True), []
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         return None, [complaint for line in str(error).splitlines() if (complaint := _complaint(line))]
 

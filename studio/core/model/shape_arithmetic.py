@@ -7,8 +7,8 @@ tensors, with names standing for dynamic sizes, recovers the shapes of everythin
 import contextlib
 import math
 import operator
-from collections import Counter
-from collections.abc import Callable
+from collections import ChainMap, Counter
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -25,28 +25,35 @@ Sizes = list[Dimension]
 
 
 def refine_shapes(model: onnx.ModelProto) -> dict[str, str]:
-    """Improves the main graph's recorded types in place. Gives, by node name, why those that do not fit them don't."""
-    graph = model.graph
-    types = {info.name: info.type for info in (*graph.value_info, *graph.input, *graph.output)}
-    if all(name in types and _is_settled(types[name]) for node in graph.node for name in node.output if name):
-        return {}
-    follower = _Follower(model, types)
-    for node in graph.node:
-        with contextlib.suppress(Exception):  # its results stay unknown
-            follower.visit(node)
+    """Improves the recorded types in place. Gives the faults that this brings out in the main graph, by node name."""
+    follower = _Follower(model, model.graph)
+    if not all(map(follower.is_done, model.graph.node)):
+        follower.follow()
     return follower.misfits
 
 
 class _Follower:
-    def __init__(self, model: onnx.ModelProto, types: dict[str, TypeProto]) -> None:
-        self.model, self.types = model, types
+    def __init__(self, model: onnx.ModelProto, graph: onnx.GraphProto, outer: "_Follower | None" = None) -> None:
+        self.model, self.graph = model, graph
         self.opsets = {entry.domain: entry.version for entry in model.opset_import}
         self.misfits: dict[str, str] = {}
-        self.constants: dict[str, TensorProto] = {}
-        self.contents: dict[str, np.ndarray] = {}  # of Python objects: numbers, names of sizes, or None
-        for tensor in model.graph.initializer:
-            types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+        own = {info.name: info.type for info in (*graph.value_info, *graph.input, *graph.output)}
+        self.types: MutableMapping[str, TypeProto] = ChainMap(own, outer.types) if outer else own
+        self.constants: MutableMapping[str, TensorProto] = ChainMap({}, outer.constants) if outer else {}
+        # Arrays of Python objects: numbers, names of sizes, or None.
+        self.contents: MutableMapping[str, np.ndarray] = ChainMap({}, outer.contents) if outer else {}
+
+    def is_done(self, node: onnx.NodeProto) -> bool:
+        is_known = all(name in self.types and _is_settled(self.types[name]) for name in node.output if name)
+        return is_known and node.op_type != "If"
+
+    def follow(self) -> None:
+        for tensor in self.graph.initializer:
+            self.types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
             self._note_constant(tensor.name, tensor)
+        for node in self.graph.node:
+            with contextlib.suppress(Exception):  # its results stay unknown
+                self._visit(node)
 
     def _note_constant(self, name: str, tensor: TensorProto) -> None:
         if math.prod(tensor.dims) <= MOST_ELEMENTS and tensor.data_location != TensorProto.EXTERNAL:
@@ -55,12 +62,16 @@ class _Follower:
                 with contextlib.suppress(ValueError):
                     self.contents[name] = numpy_helper.to_array(tensor).astype(object)
 
-    def visit(self, node: onnx.NodeProto) -> None:
+    def _visit(self, node: onnx.NodeProto) -> None:
         attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         if node.op_type == "Constant" and "value" in attributes:
             self._note_constant(node.output[0], attributes["value"])
             return
-        if not all(name in self.types and _is_settled(self.types[name]) for name in node.output if name):
+        if node.op_type == "If":
+            for branch in ("then_branch", "else_branch"):
+                _Follower(self.model, attributes[branch], self).follow()
+            return
+        if not self.is_done(node):
             with contextlib.suppress(KeyError):  # the contents of an input are not known
                 self._infer(node)
         result = self.types[node.output[0]].tensor_type
@@ -93,7 +104,7 @@ class _Follower:
             return
         for name, kind in results.items():
             if name not in self.types:
-                self.types[name] = self.model.graph.value_info.add(name=name).type
+                self.types[name] = self.graph.value_info.add(name=name).type
             if not self.types[name].WhichOneof("value"):
                 self.types[name].CopyFrom(kind)
             self._improve(name, _sizes(kind))

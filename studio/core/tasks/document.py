@@ -144,17 +144,21 @@ class Document:
     def go_to(self, position: int) -> None:
         if not 0 <= position < len(self.versions):
             raise IndexError(f"the history has no position {position}")
-        # Landmarks lie at distances that double. From them any version is a few edits away, in little memory.
-        landmarks = sorted({position >> bits << bits for bits in range(position.bit_length() + 1)})
+        landmarks = _landmarks(position)
         nearby = min(max(NEARBY_NODES // max(len(self.model.graph), 1), 1), 16)
-        if not self.versions[position].is_in_memory:
-            for index in landmarks:
-                self.versions[index].bring_back()
+        _bring_back(self.versions, position)
         self.position = position
         for index, version in enumerate(self.versions):
             if abs(index - position) > nearby and index not in landmarks:
                 version.put_away()
         self.changed.emit()
+
+    def prepare_neighbours(self) -> None:
+        """Does ahead of time, on any thread, what would make the next undo or redo slow."""
+        versions, position = list(self.versions), self.position
+        for neighbour in (position - 1, position + 1):
+            if 0 <= neighbour < len(versions):
+                _bring_back(versions, neighbour)
 
     def check(self, samples: SampleOptions | None = None) -> Comparison:
         """Runs the present version beside the original, and remembers the result in it."""
@@ -191,6 +195,17 @@ class Document:
 
         source = {name: value for name, value in self.loaded.reading.options.given().items() if value not in (None, [])}
         return Recipe(self.steps, source, list(self.deliveries))
+
+
+def _landmarks(position: int) -> list[int]:
+    """They lie at distances that double. From them any version is a few edits away, in little memory."""
+    return sorted({position >> bits << bits for bits in range(position.bit_length() + 1)})
+
+
+def _bring_back(versions: list[Version], position: int) -> None:
+    if not versions[position].is_in_memory:
+        for index in _landmarks(position):
+            versions[index].bring_back()
 
 
 def finished(model: ir.Model) -> ir.Model:

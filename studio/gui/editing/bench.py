@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from studio.gui.tab import Tab
     from studio.gui.window import MainWindow
 
-_INSTANT = 0.25  # seconds that the window waits for an edit, so that it shows in the next frame
-
 
 class Bench:
     """Made when the user starts an edit. If the model changes before they finish, their edit is not applied."""
@@ -75,7 +73,7 @@ class Bench:
             self.window.report_error(error)
 
         job = self.window.run_job(step.title, self.preparing(step), lambda made: self.commit(made, select), fail)
-        job.finish_within(_INSTANT)
+        job.finish_within()
 
     def preparing(self, step: Step) -> Callable[[], Version]:
         return lambda: self.document.prepare(step, self.version)

@@ -45,7 +45,7 @@ class EditDialog(TaskDialog):
     def start(self) -> None:
         super().start()
         if self.job and self.job.state == "running":
-            self.job.finish_within(0.25)
+            self.job.finish_within()
 
     def show_result(self, result: Any) -> None:
         self.accept()

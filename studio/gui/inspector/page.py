@@ -28,6 +28,7 @@ from studio.gui.widgets import Banner, ElidedLabel, button, clear_layout, label,
 MOST_LISTED = 40
 MOST_BUTTONS = 2
 LONGEST_TEXT = 2000
+LONGEST_UNBROKEN = 30
 
 
 class Link(QAbstractButton):
@@ -167,7 +168,12 @@ class Page(QWidget):
         made = paragraph("", role)
         listed = None if (tensor := constant_tensor(value)) is None else small_tensor_text(tensor)
         suffix = "" if listed is None else f" = {listed}"
-        self.after_each_analysis(lambda: made.setText(f"{self.canvas.analysis.type_of(value)}{suffix}"))
+
+        def update() -> None:
+            text = str(self.canvas.analysis.type_of(value))
+            made.setText((text.replace("×", " × ") if len(text) > LONGEST_UNBROKEN else text) + suffix)
+
+        self.after_each_analysis(update)
         return made
 
     def link_to(self, subject: ir.Node | ir.Value) -> Link:

@@ -12,7 +12,7 @@ from studio.gui.inspector.page import Page
 from studio.gui.inspector.tensor_view import TensorView
 from studio.gui.widgets import scrolling
 
-PATIENCE_MS = 150  # how long a new model's page waits for the canvas to paint
+PATIENCE_MS = 400  # how long a new model's page waits for the canvas to paint
 
 
 class Inspector(CanvasFollower):

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from studio.core.jobs import Cancelled, Job
 from studio.core.layout.arrange import ARRIVES, LEAVES
 from studio.core.layout.flow import Terminal
 from studio.core.layout.folding import Folding, lay_out
@@ -170,6 +171,12 @@ def test_ten_thousand_nodes_with_skip_edges_take_room_in_proportion(source_of):
     assert len(scene.boxes) == 10_002 and len(scene.pieces) < 120_000
     assert_connected(lay_out(with_skips(500, source_of)).scene)
     assert_clean(lay_out(with_skips(500, source_of)).scene)
+
+
+def test_a_long_layout_can_be_cancelled():
+    (job := Job()).cancel()
+    with pytest.raises(Cancelled):
+        job.run(lay_out, with_skips(10_000, lambda n: n // 2))
 
 
 def test_overlapping_skip_edges_do_not_widen_the_page():

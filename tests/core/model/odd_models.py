@@ -35,6 +35,14 @@ def branching():
     return model_of(nodes, ["x", tensor("c", (), TensorProto.BOOL)], weights=[weight("w")])
 
 
+def twin_branches():
+    """As in a merged decoder, where both branches were exported from the same code."""
+    result = tensor("size", (2,), TensorProto.INT64)
+    body = helper.make_graph([node("Shape", ["x"], ["size"])], "body", [], [result])
+    choice = node("If", ["c"], ["y"], then_branch=body, else_branch=body)
+    return model_of([choice], ["x", tensor("c", (), TensorProto.BOOL)], [tensor("y", (2,), TensorProto.INT64)])
+
+
 def function_called_twice(result="q"):
     body = [node("MatMul", ["p", "m"], ["h"], "product"), node("Relu", ["h"], ["q"], "relu")]
     function = helper.make_function("local", "Dense", ["p", "m"], [result], body, [helper.make_opsetid("", 17)])
@@ -179,6 +187,7 @@ ODD = {
     "names that are not UTF-8": (latin_names, None, ""),
     "markup in names": (lambda: model_of(chain("<img src=x>&amp;\n\x1b[2J", "a/<b>/c" * 300)), None, ""),
     "branches": (branching, None, ""),
+    "twin branches": (twin_branches, None, ""),
     "function called twice": (function_called_twice, None, ""),
     "function without its result": (lambda: function_called_twice("gone"), "Nothing produces", "gone"),
     "map output": (classifier_with_map, None, ""),

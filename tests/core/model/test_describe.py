@@ -66,6 +66,14 @@ def test_shapes_computed_in_the_graph_are_followed():
     assert analyze(model).type_of(model.graph.outputs[0]).shape == ("batch", 3, "length", 4)
 
 
+def test_shapes_computed_in_a_branch_are_followed():
+    branch = "() => ({0}) {{ {0}_sizes = Where(yes, sizes, sizes)  {0} = Reshape(x, {0}_sizes) }}"
+    text = f"y = If(c) <then_branch = one {branch.format('a')}, else_branch = two {branch.format('b')}>"
+    model = parse_model(f"g (float[6] x, bool c) => (y) {{ {text} }}", yes=[True, True], sizes=[2, 3])
+    findings = analyze(model)
+    assert [findings.type_of(body.outputs[0]).shape for body in model.graph.subgraphs()] == [(2, 3)] * 2
+
+
 def test_inferred_shapes_agree_with_a_real_run(corpus):
     runs = [(next(f.glob("*.onnx")), stored_reference(f)[0]) for f in sorted((corpus / "onnx").iterdir())]
     for path in corpus.glob("attention/*.onnx"):

@@ -119,6 +119,7 @@ def test_any_edits_can_be_undone_replayed_and_recovered(build, data):
         for each in (document, restored):
             for state in reversed(states):
                 assert saved_bytes(each.model) == state
+                each.prepare_neighbours()
                 each.undo()
             each.go_to(len(states) - 1)
             assert saved_bytes(each.model) == states[-1]

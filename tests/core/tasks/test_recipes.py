@@ -106,7 +106,10 @@ def test_a_recipe_as_editors_save_it(replay, text):
         ({"version": 2, "steps": []}, "version 2"),
         ({"version": 1, "steps": [REMOVE, {"step": "remove-nod"}]}, "step 2"),
         ({"version": 1, "steps": [REMOVE, REMOVE]}, "Step 2 (remove-node) does not fit this model"),
-        ({"version": 1, "steps": [REMOVE, STEPS[-6]]}, "Step 2 (reshape-initializer) does not fit this model. It leaves"),
+        (
+            {"version": 1, "steps": [REMOVE, STEPS[-6]]},
+            "Step 2 (reshape-initializer) does not fit this model. It leaves",
+        ),
         ({"version": 1, "steps": [], "source": {"arch": "net.py:build"}}, "--allow-code"),
     ],
     ids=lambda given: given if isinstance(given, str) else "",

@@ -148,6 +148,13 @@ def test_a_group_opens_in_place_and_closes_again(qtbot, show):
     assert len(canvas.scene.boxes) == count
 
 
+def test_a_signpost_names_the_groups_whose_titles_are_out_of_view(show):
+    canvas = show(transformer(12), height=260)
+    assert canvas.signpost.isHidden()
+    canvas.select([node(canvas, "/encoder/layer.7/attention/Softmax_104")])
+    assert canvas.signpost.isVisible() and canvas.signpost.text == "layer.7 › attention"
+
+
 @pytest.mark.parametrize("layers", [12, 100])  # laid out at once, and on a thread
 def test_an_edit_keeps_the_view_the_selection_and_the_groups(qtbot, show, layers):
     canvas = show(transformer(layers))

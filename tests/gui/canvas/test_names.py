@@ -28,6 +28,7 @@ def as_read(markup):
 def test_labels_tooltips_and_svg(qtbot, window, tmp_path, name):
     canvas = view(qtbot, window, named(name), tmp_path)
     window.apply_step(edit.SetAttribute(node="act", name="alpha", value=1))
+    rest(qtbot, canvas)
     window.apply_step(edit.Connect(node=name, value=None))
     rest(qtbot, canvas)
     assert name in as_read(tooltip_for(canvas.hit(header_of(canvas, node(canvas, name))), canvas.analysis))

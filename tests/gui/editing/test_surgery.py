@@ -64,6 +64,9 @@ def test_div_becomes_mul_by_the_reciprocal_here_and_then_everywhere(hands):
     assert operators(hands.model).count("Mul") == 3
     assert [step.id for step in document.recipe().steps] == ["everywhere"]
     assert_gives(saved(hands), **outputs(blocks()))
+    click(hands.qtbot, hands.window.status, "Check now")
+    settle(hands.qtbot)
+    assert "outputs are still the same" in hands.window.status.verdict.text()
     hands.window.action("undo").trigger()
     assert operators(hands.model).count("Mul") == 1
 

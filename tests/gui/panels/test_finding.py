@@ -62,3 +62,12 @@ def test_a_fault_made_by_an_edit_is_listed_marked_and_gone_after_undo(qtbot, win
     window.tab.document.undo()
     rest(qtbot, canvas)
     assert problems.rows.count == 0 and canvas.picture.emphasis.marks == {}
+
+
+def test_folding_the_problems_away_gives_their_room_back(qtbot, window, tmp_path):
+    canvas = view(qtbot, window, small_cnn(), tmp_path)
+    height = canvas.height()
+    window.show_panel("problems")
+    qtbot.waitUntil(lambda: canvas.height() < height - 100)
+    window.action("bottom-panels").trigger()
+    qtbot.waitUntil(lambda: canvas.height() > height - 5)

@@ -50,7 +50,7 @@ def forget_downstream(model: ir.Model, changed: Iterable[ir.Node], place_of: Cal
     while waiting:
         node = waiting.pop()
         inferable = schema_for(node.domain, node.op_type) is not None or node.op_identifier() in model.functions
-        fed = list(_body_inputs(node)) if node.attributes else []
+        fed = list(_body_inputs(node)) if node.attributes.data else []
         for value in (*node.outputs, *fed):
             if inferable:
                 _forget(value)
