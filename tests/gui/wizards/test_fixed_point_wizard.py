@@ -3,6 +3,7 @@ from PySide6.QtCore import QPointF, Qt
 
 from studio.core.formats.athos.manifest import MANIFEST, open_export, settings_in
 from studio.gui import messages, pickers
+from studio.gui.panels.comparison.view import ComparisonView
 from tests.core.formats.tensorflow.files import make
 from tests.gui.support import LEFT, click, drop, open_model_in, settle, top_dialog
 from tests.support import parse_model, relative_error, small_cnn
@@ -58,6 +59,10 @@ def test_a_click_on_the_plot_chooses_a_scale_and_marks_what_overflows(qtbot, win
     click(qtbot, wizard, "Export")
     settle(qtbot)
     assert wizard.verdict.kind == "bad" and "c1" in marked(window)
+    click(qtbot, wizard, "Compare layers")
+    settle(qtbot)
+    (view,) = [view for view in window.findChildren(ComparisonView) if view.isVisible()]
+    assert view.plot.rows[0].node == "conv1" and not window.errors
     assert not (tmp_path / "net-athos").exists() and not window.tab.document.deliveries
     wizard.reject()
 

@@ -83,8 +83,10 @@ def _numbered(proto: onnx.ModelProto) -> onnx.ModelProto:
     def plain(name: str) -> str:
         return numbered.setdefault(name, f"tensor{len(numbered)}_")
 
-    for entry in (*graph.input, *graph.initializer, *graph.value_info, *graph.output):
-        entry.name = plain(entry.name)
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        value.name = plain(value.name)
+    for weight in graph.initializer:
+        weight.name = plain(weight.name)
     for node in graph.node:
         node.input[:], node.output[:] = list(map(plain, node.input)), list(map(plain, node.output))
     return proto

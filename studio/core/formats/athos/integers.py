@@ -72,7 +72,7 @@ def _in_parts(operation: Bilinear, a: np.ndarray, b: np.ndarray, terms: int) -> 
     larger = as_integers(a if peak_a >= peak_b else b)
     shift = bits_for(peak_of(larger)) // 2
     high, low = (
-        _in_parts(operation, *((part, b) if peak_a >= peak_b else (a, part)), terms)
+        _in_parts(operation, part, b, terms) if peak_a >= peak_b else _in_parts(operation, a, part, terms)
         for part in (larger >> shift, larger & ((1 << shift) - 1))
     )
     return (high[0] << shift) + low[0], high[1] * 2.0**shift + low[1]

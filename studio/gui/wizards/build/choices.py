@@ -91,7 +91,8 @@ class ModelPicker(QWidget):
         self._known = [ModelChoice(tab) for tab in tabs]
         self.chosen = [ModelChoice(current)] if current else []
         self.choice = next(iter(self.chosen), None)
-        self.combo, self.bar = Combo(), QTabBar(tabsClosable=True, expanding=False, accessibleName="Models")
+        self.combo, self.bar = Combo(), QTabBar(tabsClosable=True, expanding=False)
+        self.bar.setAccessibleName("Models")
         self.combo.setAccessibleName("Model")
         self.combo.setPlaceholderText("Choose one or more models, or drop them here")
         self.bar.setElideMode(Qt.TextElideMode.ElideMiddle)

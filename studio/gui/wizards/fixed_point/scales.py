@@ -48,7 +48,9 @@ class ScaleChooser(QWidget):
         super().__init__()
         self.study, self.plot, self.finding = study, ScalePlot(study), Banner()
         scales, best = scales_for(study.bits), study.recommended
-        self.slider = QSlider(Qt.Orientation.Horizontal, minimum=scales[0], maximum=scales[-1], pageStep=1)
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.setRange(scales[0], scales[-1])
+        self.slider.setPageStep(1)
         self.slider.setAccessibleName("Scale")
         self.slider.setValue((best or min(study.trials, key=lambda trial: trial.error)).scale)
         self._caption = label(role="heading")

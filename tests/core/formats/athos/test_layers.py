@@ -5,6 +5,7 @@ import pytest
 
 from studio.core import RunOptions, run
 from studio.core.formats.athos.lowering import Unsupported
+from studio.core.formats.athos.manifest import read_program
 from studio.core.formats.tensorflow.format import WORKER
 from studio.core.jobs import call_in_worker
 from tests.core.build.compiler.nets import Net
@@ -40,6 +41,15 @@ def test_tensorflow_reads_the_files_and_gives_the_same(exported):
     got = call_in_worker(WORKER, function, folder / "athos", SCALE, [entry["name"] for entry in outputs])
     for entry, value in zip(outputs, got, strict=True):
         np.testing.assert_allclose(value, expected[entry["model"]["name"]], atol=2e-4, err_msg=entry["name"])
+
+
+def test_only_forms_that_athos_computes_correctly_are_written(exported):
+    """Its Mean and Sum mix up the axes of a picture, its Tanh fails in 64 bits, and it reads no dilation."""
+    nodes = read_program(exported[0] / "athos").nodes
+    assert not {node.op for node in nodes} & {"Tanh", "Sub", "Relu6", "Softmax"}
+    assert not any("dilations" in node.settings for node in nodes)
+    for matrix, axes in (node.inputs for node in nodes if node.op in ("Mean", "Sum")):
+        assert len(matrix.shape) == 2 and axes.array.tolist() == [1]
 
 
 def test_every_layer_that_athos_lacks_is_listed_before_anything_is_written(tmp_path):

@@ -109,7 +109,7 @@ def _placeholder(graph: Graph, value: ir.Value, shape: list[int]) -> Node:
 
 def _has_channels_first(value: ir.Value) -> bool:
     """Whether it reaches a convolution or a pool with its axes as they are."""
-    waiting, seen = [value], set()
+    waiting, seen = [value], set[ir.Node]()
     for each in waiting:
         for node in set(each.consumers()) - seen:
             if node.op_type in _ON_PICTURES:

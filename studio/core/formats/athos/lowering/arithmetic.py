@@ -183,8 +183,8 @@ def _reduced(g: Graph, op: str, x: Tensor, axes: list[int]) -> Node:
         rows = g.reshape(g.transpose(x.node, [*kept, *held]), (results, count))
         return g.reshape(g.add(op, [rows, g.public([1], "axes")], (results, 1), keep_dims=True), shape)
     column = g.reshape(g.transpose(x.node, [*held, *kept]), (1, count, 1, results))
-    window = {"ksize": (1, count, 1, 1), "strides": (1, 1, 1, 1), "padding": "VALID"}
-    return g.reshape(g.add("MaxPool", [column], (1, 1, 1, results), **window), shape)
+    most = g.add("MaxPool", [column], (1, 1, 1, results), ksize=(1, count, 1, 1), strides=(1, 1, 1, 1), padding="VALID")
+    return g.reshape(most, shape)
 
 
 def _reducing(op: str) -> Converter:

@@ -1,5 +1,7 @@
 """Layers that only move, repeat or interpolate values."""
 
+from collections.abc import Callable
+
 import numpy as np
 import onnx_ir as ir
 
@@ -7,7 +9,7 @@ from studio.core.formats.athos.lowering.context import Converter, Lowering, Tens
 from studio.core.formats.athos.lowering.graph import CannotExport
 from studio.core.steps.rewrite.matching import FLOATS, fixed_shape, permutation, slice_ranges
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
