@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from PySide6.QtCore import QByteArray, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent
-from PySide6.QtWidgets import QMainWindow, QSizePolicy, QStackedWidget, QWidget
+from PySide6.QtWidgets import QMainWindow, QSizePolicy, QStackedWidget, QTabBar, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.steps import Step
@@ -196,6 +196,9 @@ class MainWindow(QMainWindow):
             title = self.fontMetrics().elidedText(document.title, Qt.TextElideMode.ElideMiddle, _WIDEST_TAB)
             self.workspace.tabs.setTabText(index, plain_caption(title) + (" •" if document.modified else ""))
             self.workspace.tabs.setTabToolTip(index, plain_tip(str(document.path or "Not saved yet")))
+            for side in QTabBar.ButtonPosition:
+                if closer := self.workspace.tabs.tabBar().tabButton(index, side):
+                    closer.setAccessibleName(f"Close {document.title}")
         current = self.tab.document if self.tab else None
         self.setWindowTitle(f"{current.title} — Model Studio" if current else "Model Studio")
         self.status.show_document(current)

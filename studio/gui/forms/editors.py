@@ -56,6 +56,10 @@ class TextEditor(Editor):
         super().__init__(self._with_list(suggestions) if suggestions else self.line)
         self.line.textChanged.connect(self.changed)
 
+    def set_accessible_name(self, name: str) -> None:
+        for part in (self.line, *self.findChildren(QComboBox)):
+            part.setAccessibleName(name)
+
     def _with_list(self, suggestions: Sequence[str]) -> QComboBox:
         combo = Combo()
         combo.setLineEdit(self.line)
@@ -129,7 +133,7 @@ class ShapeEditor(Editor):
         self.name, self.shape = TextEditor(names, "name"), TextEditor(placeholder="shape, as in 1x3x224x224")
         super().__init__(self.name, self.shape)
         for index, part in enumerate((self.name, self.shape)):
-            part.line.setAccessibleName(("Input name", "Input shape")[index])
+            part.set_accessible_name(("Input name", "Input shape")[index])
             part.changed.connect(self.changed)
             self.box.setStretch(index, 1)
 

@@ -107,8 +107,16 @@ class OptimizeDialog(TaskDialog):
             result.commit(self.document)
             done = [f"{version.change.summary}." for version in result.versions if version.change]
             self.result_body.addWidget(label("\n".join([*done, "Undo takes back one rewrite at a time."]), "muted"))
+            self.add_result_button("Save as a recipe…", partial(self._go_on_with, "save-recipe"))
+            self.add_result_button("Save…", partial(self._go_on_with, "save-as"))
         else:
             self.result_body.addWidget(label("The model is as it was.", "muted"))
+
+    def _go_on_with(self, action_id: str) -> None:
+        window = self.main_window
+        self.accept()
+        window.show_tab(next(tab for tab in window.tabs if tab.document is self.document))
+        window.action(action_id).trigger()
 
     def _look(self) -> None:
         model = self.document.model

@@ -22,7 +22,7 @@ class ArchitectureBox(QWidget):
         super().__init__()
         names = sorted({entry.name for entry in architectures()})
         self.name = TextEditor(names, "a timm or torchvision name, or a Python file")
-        self.name.line.setAccessibleName("Architecture")
+        self.name.set_accessible_name("Architecture")
         self.name.box.setStretch(0, 1)
         self.name.box.addWidget(button("Python file…", self._pick_script))
         self.name.changed.connect(self._name_changed)
