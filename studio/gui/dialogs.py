@@ -1,15 +1,13 @@
 """The shape of every task's dialog: settings, then progress, then the result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QEvent, QObject, QRect, Qt
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QPlainTextEdit, QPushButton, QStackedWidget, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
-from studio.core.steps import Step
 from studio.gui import messages
-from studio.gui.forms import OptionsForm
 from studio.gui.jobs import RunningJob
 from studio.gui.progress import ProgressLine
 from studio.gui.widgets import Banner, Folded, button, clear_layout, label, scrolling
@@ -180,22 +178,3 @@ class TaskDialog(QDialog):
     def _apply_remedy(self) -> None:
         if action := messages.remedy_action(self, self._error.remedy):
             action.trigger()
-
-
-class StepDialog(TaskDialog):
-    """Asks for one step's options, and applies it to the current tab."""
-
-    def __init__(self, window: "MainWindow", step: type[Step], values: Mapping[str, Any] | None = None) -> None:
-        super().__init__(window, step.title, step.description(), "Apply")
-        assert window.tab
-        self.document = window.tab.document
-        self.form = OptionsForm(step, values, model=self.document.model)
-        self.body.addWidget(self.form)
-
-    def work(self) -> Callable[[], Any]:
-        step = self.form.options()
-        return lambda: self.document.prepare(step)
-
-    def show_result(self, result: Any) -> None:
-        self.document.commit(result)
-        self.accept()

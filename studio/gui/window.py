@@ -9,8 +9,7 @@ from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDragLeaveEvent
 from PySide6.QtWidgets import QMainWindow, QSizePolicy, QStackedWidget, QTabBar, QWidget
 
 from studio.core.jobs import StudioError
-from studio.core.steps import Step
-from studio.core.tasks.document import Document, Version
+from studio.core.tasks.document import Document
 from studio.gui import files, messages, pickers
 from studio.gui.jobs import RunningJob, stop_all_jobs
 from studio.gui.menus import Menus
@@ -108,6 +107,7 @@ class MainWindow(QMainWindow):
         tab = Tab(document)
         tab.state_changed.connect(self._refresh)
         self.workspace.tabs.addTab(tab, "")
+        self._refresh()
         self.tab_added.emit(tab)
         self.show_tab(tab)
         if self._after_opening:
@@ -138,18 +138,6 @@ class MainWindow(QMainWindow):
         self.jobs.append(job)
         self.jobs_changed.emit()
         return job
-
-    def apply_step(self, step: Step) -> None:
-        """Applies a step to the current tab. A quick one is done on return; a slow one goes on as a job."""
-        assert self.tab
-        document, base = self.tab.document, self.tab.document.version
-
-        def commit(version: Version) -> None:
-            if document.version is not base:
-                raise StudioError(f"The model changed while {step.title!r} was at work.", "Do it again.")
-            document.commit(version)
-
-        self.run_job(step.title, lambda: document.prepare(step), commit).finish_within()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         event.ignore()

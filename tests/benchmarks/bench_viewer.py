@@ -1,6 +1,6 @@
 """Times the viewer, and a peer beside it.
 
-    python tests/benchmarks/bench_viewer.py MODEL.onnx... [--peer "COMMAND"] [--three-gigabytes]
+    python -m tests.benchmarks.bench_viewer MODEL.onnx... [--peer "COMMAND"] [--three-gigabytes]
 
 The peer's command is given a model's path, and prints JSON with `startup_seconds` and `seconds`. Run this on a screen,
 or under `xvfb-run -s "-screen 0 1600x1000x24"`. Each figure is the best of --runs, for the peer too.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.steps.rewrite.editor import Editor, Site, editing, rule
+from studio.core.steps.rewrite.editor import Editor, Site, rule
 from studio.core.steps.rewrite.matching import (
     BROADCASTING,
     UNARY,
@@ -19,14 +19,9 @@ from studio.core.steps.rewrite.matching import (
     rank_of,
     scalar_of,
 )
-from studio.core.steps.rewrite.no_ops import bypass, no_op
+from studio.core.steps.rewrite.no_ops import bypass
 
 _DEEPEST = 32  # operators that are looked across
-
-
-def cancel_transposes(model: ir.Model) -> int:
-    with editing(model) as editor:
-        return editor.run([transpose_chain, transposes_around, no_op]).total()
 
 
 @rule("Transpose")

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -42,7 +43,16 @@ class Subject:
 
     def side_on(self, canvas: Canvas | None) -> Literal["a", "b"] | None:
         shown = canvas.model if canvas else None
-        return None if shown is None else "b" if shown is self.model_b else "a" if shown is self.model_a else None
+        if shown is None or (shown is not self.model_a and shown is not self.model_b):
+            return None
+        return self._side_with_known_names if self.model_a is self.model_b else "a" if shown is self.model_a else "b"
+
+    @cached_property
+    def _side_with_known_names(self) -> Literal["a", "b"]:
+        """One graph stands for a source and its conversion, which may be in a format with names of its own."""
+        assert self.model_a
+        names, layers = tensor_names(self.model_a), self.comparison.layers
+        return "a" if sum(row.a in names for row in layers) > sum(row.b in names for row in layers) else "b"
 
 
 class ComparisonView(QWidget):
