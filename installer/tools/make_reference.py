@@ -9,6 +9,7 @@ from studio.cli.commands import COMMANDS
 from studio.cli.flags import flag_names
 from studio.cli.running import command_module
 from studio.core.formats import all_formats
+from studio.core.formats.mxnet.format import Mxnet
 from studio.core.jobs.folders import MANUAL
 from studio.core.jobs.options import Options, Positional, choices, is_list, marker, own_fields_first
 from studio.core.samples import SampleOptions
@@ -59,6 +60,8 @@ def _formats() -> Iterator[str]:
         yield f"### {known.title}\n\nFiles: {_code(known.suffixes)}.\n"
         if operators := known.operators():
             yield f"Operators that are read: {_code(operators)}.\n"
+        if isinstance(known, Mxnet):
+            yield f"ONNX operators that are written: {_code(known.written_operators())}.\n"
 
 
 def _steps() -> Iterator[str]:

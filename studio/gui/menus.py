@@ -4,13 +4,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu, QToolBar
 
 from studio.core.jobs.wire import resolve
 from studio.gui import theme
 from studio.gui.actions import ACTIONS, MENUS, Action
-from studio.gui.settings import recent_files
+from studio.gui.settings import recent_files, settings
 from studio.gui.widgets import plain_caption
 
 if TYPE_CHECKING:
@@ -40,6 +40,12 @@ class Menus:
                     self.toolbar.addSeparator()
                 self.toolbar.addAction(action)
                 last_menu = entry.menu
+        for menu in self._menus.values():
+            menu.setToolTipsVisible(True)
+        themes = QActionGroup(window)
+        for action in self._menus["View/Theme"].actions():
+            themes.addAction(action).setCheckable(True)
+            action.setChecked(action.objectName() == f"theme-{settings().value('theme', 'system')}")
         self._recent = QMenu("Open recent", window)
         self._recent.aboutToShow.connect(self._list_recent)
         self._menus["File"].insertMenu(self.actions["open-folder"], self._recent)

@@ -132,7 +132,7 @@ def measure_window(model):
     canvas.select_tensor(tensor)
     step = step_named("rename-value")(value=tensor, to="renamed")
     session.rest()
-    figures["edit"] = session.until_painted(lambda: window.apply_step(step))
+    figures["edit"] = session.until_painted(lambda: Bench(window).apply(step))
     figures["undo"] = session.until_painted(window.tab.document.undo)
     session.longest_block = 0.0
     figures["expand"] = session.until_painted(canvas.expand_all)

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QLabel, QWidget
 
 from studio.core.steps import edit
 from studio.gui.canvas.tooltips import tooltip_for
+from studio.gui.editing.bench import Bench
 from tests.core.steps.edit.models import chain, edited
 from tests.gui.canvas.viewing import header_of, node, rest, view
 
@@ -27,9 +28,9 @@ def as_read(markup):
 @pytest.mark.parametrize("name", NAMES)
 def test_labels_tooltips_and_svg(qtbot, window, tmp_path, name):
     canvas = view(qtbot, window, named(name), tmp_path)
-    window.apply_step(edit.SetAttribute(node="act", name="alpha", value=1))
+    Bench(window).apply(edit.SetAttribute(node="act", name="alpha", value=1))
     rest(qtbot, canvas)
-    window.apply_step(edit.Connect(node=name, value=None))
+    Bench(window).apply(edit.Connect(node=name, value=None))
     rest(qtbot, canvas)
     assert name in as_read(tooltip_for(canvas.hit(header_of(canvas, node(canvas, name))), canvas.analysis))
     assert name in as_read(window.show_panel("history").list.item(2).toolTip())

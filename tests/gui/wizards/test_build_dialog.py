@@ -7,6 +7,7 @@ from studio.core.build.linking.elf import read_elf
 from studio.core.build.target import this_computer
 from studio.core.steps.edit import Extract
 from studio.gui import pickers
+from studio.gui.editing.bench import Bench
 from tests.core.build.libraries import call, with_qemu
 from tests.gui.support import LEFT, PATIENCE, click, drop, open_model_in, settle, top_dialog
 from tests.support import parse_model, random_array, run_onnx, small_cnn
@@ -25,7 +26,7 @@ def dialog_for(qtbot, window, model, path):
 
 def test_builds_the_edited_model_for_this_computer(qtbot, window, tmp_path, monkeypatch):
     tab = open_model_in(qtbot, window, small_cnn(), tmp_path / "my-net.onnx")
-    window.apply_step(Extract(outputs=["pooled"]))
+    Bench(window).apply(Extract(outputs=["pooled"]))
     settle(qtbot)
     window.action("build").trigger()
     dialog = top_dialog(window)

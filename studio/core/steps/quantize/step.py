@@ -89,7 +89,8 @@ class Quantize(Step, QuantizeSettings):
         report("Writing the quantized model")
         _write(model, writer, plan)
         counts = Counter(str(layer.precision) for layer in described).most_common()
-        summary = f"Quantized {plural(len(described), 'layer')}: " + "; ".join(f"{n} in {kind}" for kind, n in counts)
+        shares = "; ".join(f"{count if len(counts) > 1 else 'all'} in {kind}" for kind, count in counts)
+        summary = f"Quantized {plural(len(described), 'layer')}: {shares}"
         return Quantized(summary, layers=described, notes=notes)
 
     def split_samples(self, model: ir.Model) -> tuple[Samples, Samples | None]:
