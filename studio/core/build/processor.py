@@ -58,6 +58,13 @@ class Processor:
         return 1 << 20 if self.vector_bytes == 64 else 1 << 19
 
     @property
+    def table_bytes(self) -> int:
+        """The widest values for which a look-up in a table of 256 beats working out an activation."""
+        if self.is_arm:
+            return 1
+        return 4 if self.vector_bytes == 64 and "avx512vbmi" in self.features else 0
+
+    @property
     def dot_product(self) -> DotProduct:
         """How 8-bit products are summed: four at once (vnni, sdot), as 16-bit pairs, or one by one."""
         if self.is_arm:

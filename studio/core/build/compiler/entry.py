@@ -12,6 +12,7 @@ from studio.core.build.compiler.assembly import assemble
 from studio.core.build.compiler.graph.fusion import drop_unused, fuse
 from studio.core.build.compiler.graph.operations import Contraction
 from studio.core.build.compiler.graph.requantize import fold_quantization
+from studio.core.build.compiler.graph.tables import tabulate
 from studio.core.build.compiler.kernels.tiling import tilings
 from studio.core.build.compiler.lowering.model import Lowered, lower_model
 from studio.core.build.compiler.result import Compiled, Unsupported
@@ -54,6 +55,7 @@ def _optimized(model: ir.Model, processor: Processor, level: int, debug: bool) -
     if level >= 2:
         operations = drop_unused(fuse(operations, processor.lanes), kept)
     for operation in operations:
+        tabulate(operation, processor)
         fold_quantization(operation)
     lowered.operations = operations
     return lowered

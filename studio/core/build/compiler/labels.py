@@ -1,34 +1,48 @@
 """What a kernel is called in the table of times."""
 
-import math
+from collections.abc import Iterable
 
 from studio.core.build.compiler.graph.operations import (
     Contraction,
     Fill,
     Operation,
-    Window,
     WinogradInput,
     WinogradOutput,
 )
+from studio.core.build.compiler.lowering.context import Node, Tensor
 
 _SILENT = ("QuantizeLinear", "DequantizeLinear")
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+_PRODUCTS = ("MatMul", "Gemm")
+_POOLS = ("MaxPool", "AveragePool")
+_STAGES: dict[type, str] = {Fill: "padding", WinogradInput: "Winograd input", WinogradOutput: "Winograd output"}
+
+
+def sizes_of(node: Node, result: Tensor) -> str:
+    """In the model's own terms, which a kernel's loops no longer show."""
+    if node.op_type in _CONVOLUTIONS:
+        groups = f" in {node.get('group')} groups" * (node.get("group", 1) > 1)
+        channels = f"{node[0].shape[1]}→{result.shape[1]}{groups}"
+        return f"{_by(node[1].shape[2:])}, {channels}, on {_by(result.shape[2:])}"
+    if node.op_type in _PRODUCTS:
+        return f"{_by(node[0].shape)} by {_by(node[1].shape)}"
+    return _by(result.shape)
 
 
 def describe(operation: Operation) -> str:
     core = operation.core
-    operators = [op_type for _, op_type in operation.nodes]
-    if operation.stores and core is not None:  # a later convolution's padding is not worth its name
-        operators = operators[:1] + [name for name in operators[1:] if name not in ("Conv", "MatMul", "Gemm")]
-    title = " + ".join(dict.fromkeys([name for name in operators if name not in _SILENT] or operators)) or "Copy"
+    first, *rest = [op_type for _, op_type in operation.nodes] or ["Copy"]
+    # Arranging the input of a later layer is not worth that layer's name.
+    operators = [first, *(name for name in rest if name not in _CONVOLUTIONS + _PRODUCTS + _POOLS)]
+    title = " + ".join(dict.fromkeys([name for name in operators if name not in _SILENT] or operators))
+    details = [operation.sizes, _STAGES.get(type(core), "")]
     if isinstance(core, Contraction):
-        sizes = [core.rows, core.steps * core.arithmetic.depth, core.group_columns]
-        count = core.batches * core.groups
-        times = f"{count} of " if count > 1 else ""
-        return f"{title} ({times}{'×'.join(map(str, sizes))}, {core.arithmetic.weight_type})"
-    if isinstance(core, Window):
-        return f"{title} ({core.source.size}×{core.channels}, window of {math.prod(size for size, _ in core.taps)})"
-    if isinstance(core, Fill):
-        return f"{title} (padding)"
-    if isinstance(core, WinogradInput | WinogradOutput):
-        return f"{title} (Winograd {'input' if isinstance(core, WinogradInput) else 'output'})"
-    return f"{title} ({operation.written[0].size} values)"
+        is_winograd = first in _CONVOLUTIONS and core.batches > 1
+        details.append("Winograd products" if is_winograd else core.arithmetic.weight_type)
+    elif core is None and first in _CONVOLUTIONS + _PRODUCTS + _POOLS:
+        details.append("arranging data")
+    return f"{title} ({', '.join(filter(None, details))})" if any(details) else title
+
+
+def _by(sizes: Iterable[int]) -> str:
+    return "×".join(map(str, sizes))

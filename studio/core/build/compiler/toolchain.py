@@ -1,4 +1,4 @@
-"""TVM's LLVM back end: which instructions a processor has, and object code for kernels."""
+"""Which instructions a processor has, and object code for kernels: TVM writes LLVM's IR, and Zig translates it."""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,9 @@ import tvm
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 from tvm.target import codegen
 
+from studio.core.build.linking.zig import zig_program
 from studio.core.build.processor import X86_FEATURES, Processor
+from studio.core.build.programs import run_program
 from studio.core.jobs import StudioError
 
 # NumPy asks the processor itself; a virtual machine often has less than its processor's name promises.
@@ -61,10 +63,21 @@ def write_object(functions: dict[str, Any], processor: Processor, path: Path, de
     module = tvm.IRModule(
         {name: function.with_attr({"global_symbol": name, "target": target}) for name, function in functions.items()}
     )
-    compiled = tvm.get_global_func("target.build.llvm")(module, target)
-    compiled.write_to_file(str(path))
+    bitcode = path.with_suffix(".bc")
+    tvm.get_global_func("target.build.llvm")(module, target).write_to_file(str(bitcode))
+    _translate(bitcode, processor, "-c", path)
     if not debug:
         return None
-    path.with_suffix(".s").write_text(compiled.inspect_source("asm"), encoding="utf-8")
+    _translate(bitcode, processor, "-S", path.with_suffix(".s"))
     path.with_suffix(".ir").write_text(module.script(), encoding="utf-8")
     return path.with_suffix(".ir")
+
+
+def _translate(bitcode: Path, processor: Processor, form: str, out: Path) -> None:
+    """Not by TVM, which cannot turn off LLVM's scheduler: on x86 that moves loads ahead until the tiles spill."""
+    flags = ["-O2", "-fPIC", "-ffp-contract=fast", "-Wno-override-module", "-Xclang", "-disable-llvm-passes"]
+    flags += [] if processor.is_arm else ["-mllvm", "-enable-misched=0"]
+    command = [str(zig_program()), "clang", "-target", processor.triple, *flags, form, bitcode.name, "-o", out.name]
+    finished = run_program(command, out.parent)
+    if finished.status:
+        raise StudioError("The kernels could not be compiled.", "Please report it, with the details.", finished.output)

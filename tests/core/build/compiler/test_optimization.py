@@ -32,8 +32,12 @@ def test_each_level_adds_something():
     residual_block(net)
     first, second, third = (descriptions(net.check(level=level)) for level in (1, 2, 3))
     assert not any("+" in description for description in first)
-    assert second == ["Conv + Relu (256×64×64, float32)", "Conv (padding)", "Conv + Add + Relu (256×576×64, float32)"]
-    assert "Conv + Add + Relu (Winograd output)" in third
+    assert second == [
+        "Conv + Relu (1×1, 64→64, on 16×16, float32)",
+        "Conv (3×3, 64→64, on 16×16, padding)",
+        "Conv + Add + Relu (3×3, 64→64, on 16×16, float32)",
+    ]
+    assert "Conv + Add + Relu (3×3, 64→64, on 16×16, Winograd output)" in third
 
 
 def test_level_four_times_tilings_once():
@@ -53,8 +57,8 @@ def test_a_quantized_block_is_two_integer_kernels():
     kernels = net.check(step=0.05)
     working = [kernel for kernel in kernels if kernel.operations]
     assert [re.sub(r"int(8|16)", "int", kernel.description) for kernel in working] == [
-        "Conv + Relu (256×64×64, int)",
-        "Conv + Add + Relu (256×576×64, int)",
+        "Conv + Relu (1×1, 64→64, on 16×16, int)",
+        "Conv + Add + Relu (3×3, 64→64, on 16×16, int)",
     ]
     assert len(kernels) == 4, "only the input's quantization and the padding are left"
     assert [kernel.operations for kernel in working] == [2 * 256 * 64 * 64, 2 * 256 * 576 * 64]
@@ -92,6 +96,34 @@ def test_quantized_tensors_pass_through_other_operators():
     scales = np.array([0.01, 0.02, 0.04], "f4")
     net("QuantizeLinear", net.input(2, 3, 19), scales, np.array([1, 2, 3], "u1"))
     net.check(share=0, step=1)
+
+
+@pytest.mark.parametrize("cpu", ["native", "x86-64-v3", "cortex-a76"])
+def test_activations_of_every_byte(cpu):
+    net = Net()
+    for zero in (np.uint8(90), np.int8(-7)):
+        integers = net.feed(np.resize(np.arange(256, dtype="u1"), (3, 107)).view(zero.dtype))
+        x = net("DequantizeLinear", integers, 0.047, zero)
+        swish = net("Mul", x, net.quantized(net("Sigmoid", x), 1 / 256, np.uint8(0)))
+        for result in (swish, net("HardSwish", x), net("Gelu", x), net("Mul", net("Tanh", x), net.input(3, 107))):
+            net("QuantizeLinear", result, 0.0237, zero)
+    net.check(cpu, share=0, step=1)
+
+
+def test_an_activation_of_bytes_may_give_floats():
+    net = Net()
+    x = net("DequantizeLinear", net.feed(np.resize(np.arange(256, dtype="u1"), 300)), 0.05, np.uint8(99))
+    net("Mul", x, net("Sigmoid", x)), net("Elu", x), net("Softplus", net("Slice", x, [95], [102]))
+    net.check(share=1e-6)
+
+
+@pytest.mark.parametrize("cpu", ["native", "x86-64-v3", "cortex-a76"])
+def test_quantizing_rounds_to_even_and_saturates(cpu):
+    net = Net()
+    x = net.feed(np.array([*np.arange(-150, 150, 0.5), *[-np.inf, -1e30, -7e4, 7e4, 1e30, np.inf] * 11], "f4")[::-1])
+    for zero in (np.uint8(0), np.int8(2), np.uint16(40000), np.int16(0)):
+        net("QuantizeLinear", x, 1.0, zero), net("QuantizeLinear", net("Relu", x), 1.0, zero)
+    net.check(cpu, share=0)
 
 
 def test_a_debug_build_gives_every_layer():

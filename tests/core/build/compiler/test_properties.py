@@ -56,8 +56,10 @@ def convolution(draw, net):
 
 def winograd(draw, net):
     inputs, outputs = draw.randint(24, 70), draw.randint(24, 70)
-    x = draw_input(draw, net, inputs, [draw.randint(5, 22), draw.randint(5, 22)])
-    return net("Relu", net("Conv", x, net.normal(outputs, inputs, 3, 3), pads=[draw.randrange(3) for _ in range(4)]))
+    groups, size = draw.choice([1, 1, 3]), draw.choice([3, 3, 5])
+    x = draw_input(draw, net, groups * inputs, [draw.randint(5, 22), draw.randint(5, 22)])
+    weights, pads = net.normal(groups * outputs, inputs, size, size), [draw.randrange(size) for _ in range(4)]
+    return net("Relu", net("Conv", x, weights, pads=pads, group=groups))
 
 
 def pooling(draw, net):
@@ -133,6 +135,15 @@ def integer_layer(draw, net):
     return net("QuantizeLinear", net("Relu", y) if draw.random() < 0.5 else y, 1.0, draw.choice(ZERO_POINTS))
 
 
+def integer_depthwise(draw, net):
+    kernel, channels = [draw.choice([2, 3, 3, 5, 7]), draw.choice([1, 3, 3, 5])], draw.randint(2, 50)
+    x = draw_input(draw, net, channels, [size + draw.randrange(14) for size in kernel])
+    weights = net.integer_weights(channels, 1, *kernel, scale=0.1)
+    attributes = {"strides": [draw.randint(1, 2) for _ in kernel], "pads": [draw.randrange(n) for n in kernel * 2]}
+    y = net("Conv", net.quantized(x, 0.02, draw.choice(ZERO_POINTS[:4])), weights, group=channels, **attributes)
+    return net("QuantizeLinear", y, 1.0, draw.choice(ZERO_POINTS))
+
+
 def check_cases(cpu, builds, kinds, **limits):
     require(cpu)
 
@@ -162,4 +173,4 @@ def test_float_kernels_for_other_processors(cpu):
 
 @pytest.mark.parametrize("cpu", PROCESSORS)
 def test_integer_kernels(cpu):
-    check_cases(cpu, 6 if cpu == "native" else 2, [integer_layer], share=0, step=1)
+    check_cases(cpu, 6 if cpu == "native" else 2, [integer_layer] * 5 + [integer_depthwise] * 2, share=0, step=1)

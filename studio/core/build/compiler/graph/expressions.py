@@ -7,6 +7,8 @@ import numpy as np
 
 from studio.core.build.compiler.graph.storage import View
 
+SLOW_FUNCTIONS = ("exp", "log", "sigmoid", "tanh", "erf")
+
 
 class Expression:
     dtype: str
@@ -48,6 +50,14 @@ class Result(Expression):
     """What the operation's core, such as a convolution, gives at this position."""
 
     dtype: str = "float32"
+
+
+@dataclass(eq=False)
+class Table(Expression):
+    """What `look_up` finds for each value of a byte, as view[byte of the result, index]."""
+
+    view: View
+    dtype: str = "uint8"
 
 
 @dataclass(eq=False)

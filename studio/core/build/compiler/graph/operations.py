@@ -109,6 +109,8 @@ class Window(Core):
     channels: int
     weights: View | None = None
     """[tap, channel]"""
+    arithmetic: Arithmetic = ARITHMETIC["float"]
+    """Integers take several lines of a two-dimensional window at a step, so their weights are [tap, channel, line]."""
 
     @property
     def columns(self) -> int:
@@ -180,6 +182,7 @@ class WinogradInput(Core):
     target: View
     """[tile, point, channel]"""
     tile: int
+    span: int
 
     @property
     def written(self) -> tuple[View, ...]:
@@ -193,6 +196,7 @@ class WinogradOutput(Core):
     shape: tuple[int, ...]
     """Batch, height, width and channels of the results."""
     tile: int
+    span: int
 
     @property
     def columns(self) -> int:
@@ -225,6 +229,8 @@ class Operation:
     nodes: list[tuple[str, str]] = field(default_factory=list)
     """The name and operator of each ONNX node that it does."""
     operations: int = 0
+    sizes: str = ""
+    """Of its first node, for people to read."""
 
     @property
     def operands(self) -> list[View]:

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from studio.core.build.compiler.graph.expressions import (
-    Apply,
     Expression,
     Number,
     Read,
@@ -42,7 +41,7 @@ class _Folder:
     def fold(self, expression: Expression) -> Expression:
         if arguments := arguments_of(expression, "quantize"):
             return cast(apply("round", self._quantized(*arguments)), expression.dtype)
-        if (outer := arguments_of(expression, "cast")) and is_quantized(outer[0]):
+        if (outer := arguments_of(expression, "cast")) and as_quantized(outer[0]):
             rounded = arguments_of(outer[0], "cast")[0]
             if np.can_cast(outer[0].dtype, expression.dtype):
                 return cast(rounded, expression.dtype)
@@ -109,14 +108,16 @@ def _is_finite(value: Expression) -> bool:
     return math.isfinite(scalar_value(value) or 0.0)
 
 
-def is_quantized(value: Expression) -> bool:
-    """Whether the value is a rounded float that was clamped to the range of its type."""
-    if not isinstance(value, Apply) or not (casted := arguments_of(value, "cast")):
-        return False
+def as_quantized(value: Expression) -> tuple[Expression, float, float] | None:
+    """If the value is a rounded float that was clamped within the range of its type: that float, and the limits."""
+    if not (casted := arguments_of(value, "cast")):
+        return None
     rounded = arguments_of(casted[0], "round")
     upper = arguments_of(rounded[0], "minimum") if rounded else ()
     lower = arguments_of(upper[0], "maximum") if upper else ()
     if not lower or np.dtype(value.dtype).kind not in "iu":
-        return False
+        return None
     lowest, highest, limits = scalar_value(lower[1]), scalar_value(upper[1]), np.iinfo(value.dtype)
-    return lowest is not None and highest is not None and limits.min <= lowest and highest <= limits.max
+    if lowest is None or highest is None or lowest < limits.min or highest > limits.max:
+        return None
+    return lower[0], lowest, highest

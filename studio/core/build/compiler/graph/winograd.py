@@ -1,4 +1,4 @@
-"""The matrices of Winograd's 3x3 convolution: results = output @ ((weights @ kernel) * (input @ tile))."""
+"""The matrices of Winograd's convolution: results = output @ ((weights @ kernel) * (input @ tile))."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 
 # Points near 1 in size keep the rounding error within about three times that of the plain sum.
-POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, 0.625, -0.625, 1.5, -1.5)}
+POINTS = {4: (0.0, 1.0, -1.0), 6: (0.0, 0.625, -0.625, 1.5, -1.5)}
+"""By the side of the input tile, which is that of the results plus that of the kernel, less one."""
 
 
 @dataclass(frozen=True)
@@ -17,9 +18,9 @@ class Transforms:
 
 
 @cache
-def transforms(tile: int) -> Transforms:
+def transforms(tile: int, span: int) -> Transforms:
     """Toom-Cook: evaluate at the points and at infinity, multiply, and interpolate, all transposed."""
-    points = np.array(POINTS[tile])
+    points = np.array(POINTS[span])
 
     def evaluation(length: int) -> np.ndarray:
         return np.vstack([np.vander(points, length, increasing=True), np.eye(length)[-1]])
@@ -27,4 +28,5 @@ def transforms(tile: int) -> Transforms:
     others = [np.delete(points, index) for index in range(len(points))]
     rows = [np.append(np.poly(roots)[::-1], 0.0) for roots in others] + [np.poly(points)[::-1]]
     divisors = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)] + [1.0]
-    return Transforms(np.round(rows, 12), evaluation(3) / np.array(divisors)[:, None], evaluation(tile).T)
+    weights = evaluation(span - tile + 1) / np.array(divisors)[:, None]
+    return Transforms(np.round(rows, 12), weights, evaluation(tile).T)

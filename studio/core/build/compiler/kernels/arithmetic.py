@@ -1,14 +1,16 @@
 """Functions of whole vectors, with the transcendental ones written out so that they stay in vectors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 from tvm import tirx
 
-from studio.core.build.compiler.kernels.builder import Builder, Value, number, type_of, vector_type
+from studio.core.build.compiler.kernels.builder import Builder, Value, joined, number, part, type_of, vector_type
 
 ROUNDING_BIAS = 1.5 * 2**23
 """Adding this to a small float leaves the nearest integer in its low bits."""
+LOG2_E = math.log2(math.e)
 LOG2_HIGH = 0.693359375
 """The leading bits of log(2): its product with an exponent is exact."""
 
@@ -66,9 +68,21 @@ def multiply_add(left: Value, right: Value, addend: Value) -> Value:
     return intrinsic("llvm.fmuladd", left, right, addend)
 
 
+def _scale(value: Value, exponent: Value) -> Value:
+    """value * 2**exponent. With an infinite exponent AVX-512 gives 0 or infinity, even for a NaN."""
+    every_lane, usual_rounding = number(-1, "int16"), number(4, "int32")
+    return intrinsic("llvm.x86.avx512.mask.scalef.ps.512", value, exponent, value, every_lane, usual_rounding)
+
+
+def _zero_below(x: Value, exponential: Value) -> Value:
+    """Where exp(x) would be too small for a normal float."""
+    return tirx.Select(tirx.LT(x, like(x, -86.5)), like(x, 0), exponential)
+
+
 class VectorMath:
     def __init__(self, builder: Builder) -> None:
         self.let = builder.let
+        self.processor = builder.processor
         self.is_arm = builder.processor.is_arm
 
     def apply(self, function: str, *arguments: Value) -> Value:
@@ -108,7 +122,7 @@ class VectorMath:
         """Combine the lanes of a vector."""
         while (half := type_of(value)[1] // 2) > 0:
             value = self.let(value)
-            halves = (tirx.Shuffle([value], list(range(start, start + half))) for start in (0, half))
+            halves = (part(value, start, half) for start in (0, half))
             value = self.apply(function, *halves)
         return self.let(value)
 
@@ -119,24 +133,42 @@ class VectorMath:
             total = multiply_add(total, x, like(x, coefficient))
         return self.let(total)
 
-    def _bounded_exp(self, x: Value) -> Value:
-        """exp(x) = 2**n * exp(rest), for x held to where the result is a normal float."""
-        x = self.let(self.minimum(self.maximum(x, like(x, -86.5)), like(x, 88.72)))
-        biased = self.let(multiply_add(x, like(x, 1 / math.log(2)), like(x, ROUNDING_BIAS)))
+    def by_register(self, function: Callable[..., Value], *arguments: Value) -> Value:
+        """For instructions of one processor, which LLVM does not apply to a vector of several registers."""
+        dtype, width = type_of(arguments[0])
+        size, arguments = self.processor.vector_bytes // np.dtype(dtype).itemsize, tuple(map(self.let, arguments))
+        return joined([function(*(part(x, start, size) for x in arguments)) for start in range(0, width, size)])
+
+    def _times_power_of_two(self, value: Value, biased: Value) -> Value:
+        """`biased` is the exponent plus ROUNDING_BIAS."""
+        exponent = bits(biased, "int32")
+        return self.let(bits(tirx.Add(bits(value, "int32"), tirx.LShift(exponent, like(exponent, 23))), "float32"))
+
+    def _power_of_two(self, x: Value) -> Value:
+        """2**x = 2**n * 2**rest. Beyond the normal floats it is only very small or very large."""
+        series = [coefficient * math.log(2) ** power for power, coefficient in enumerate(EXP_SERIES)]
+        x = self.let(x)
+        if self.processor.lanes == 16 and type_of(x)[1] % 16 == 0:
+            whole = self.let(intrinsic("llvm.roundeven", x))
+            return self.by_register(_scale, self.polynomial(self.let(tirx.Sub(x, whole)), series), whole)
+        x = self.let(self.minimum(self.maximum(x, like(x, -125)), like(x, 127)))
+        biased = self.let(tirx.Add(x, like(x, ROUNDING_BIAS)))
+        rest = self.let(tirx.Sub(x, tirx.Sub(biased, like(x, ROUNDING_BIAS))))
+        return self._times_power_of_two(self.polynomial(rest, series), biased)
+
+    def exp(self, x: Value) -> Value:
+        """2**n * exp(rest), which keeps the last bits of a large x."""
+        x = self.let(x)
+        biased = self.let(multiply_add(x, like(x, LOG2_E), like(x, ROUNDING_BIAS)))
         whole = self.let(tirx.Sub(biased, like(x, ROUNDING_BIAS)))
         rest = multiply_add(whole, like(x, -LOG2_HIGH), x)
         rest = self.let(multiply_add(whole, like(x, LOG2_HIGH - math.log(2)), rest))
-        series = self.polynomial(rest, EXP_SERIES)
-        exponent = bits(biased, "int32")
-        return self.let(bits(tirx.Add(bits(series, "int32"), tirx.LShift(exponent, like(exponent, 23))), "float32"))
-
-    def exp(self, x: Value) -> Value:
-        x = self.let(x)
+        usual = self._times_power_of_two(self.polynomial(rest, EXP_SERIES), biased)
         beyond = tirx.Mul(x, like(x, math.inf))  # also keeps a NaN
-        return tirx.Select(tirx.LE(x, like(x, 88.72)), self.exp_of_negative(x), beyond)
+        return tirx.Select(tirx.LE(x, like(x, 88.72)), _zero_below(x, usual), beyond)
 
     def exp_of_negative(self, x: Value) -> Value:
-        return tirx.Select(tirx.LT(x, like(x, -86.5)), like(x, 0), self._bounded_exp(x))
+        return _zero_below(x, self._power_of_two(tirx.Mul(x, like(x, LOG2_E))))
 
     def log(self, x: Value) -> Value:
         """x = 2**n * m with m near 1, and log(m) = 2 * atanh((m - 1) / (m + 1))."""
@@ -155,7 +187,7 @@ class VectorMath:
 
     def over_one_plus_exp(self, numerator: Value, x: Value) -> Value:
         """numerator * sigmoid(x)"""
-        return tirx.Div(numerator, tirx.Add(like(x, 1), self._bounded_exp(self.let(tirx.Sub(like(x, -0.0), x)))))
+        return tirx.Div(numerator, tirx.Add(like(x, 1), self._power_of_two(tirx.Mul(x, like(x, -LOG2_E)))))
 
     def tanh(self, x: Value) -> Value:
         far = tirx.Sub(self.over_one_plus_exp(like(x, 2), self.let(tirx.Add(x, x))), like(x, 1))
@@ -166,5 +198,5 @@ class VectorMath:
     def erf(self, x: Value) -> Value:
         """1 - exp(-|x| * p(|x|)), within 2e-7."""
         size = self.let(self.minimum(intrinsic("llvm.fabs", x), like(x, 4)))
-        exponent = self.let(tirx.Mul(size, self.polynomial(size, ERF_EXPONENT)))
-        return intrinsic("llvm.copysign", tirx.Sub(like(x, 1), self._bounded_exp(exponent)), x)
+        exponent = tirx.Mul(size, self.polynomial(size, [LOG2_E * term for term in ERF_EXPONENT]))
+        return intrinsic("llvm.copysign", tirx.Sub(like(x, 1), self._power_of_two(exponent)), x)

@@ -54,6 +54,15 @@ def number(value: float, dtype: str, lanes: int = 1) -> Value:
     return broadcast(tirx.const(float(value) if "float" in dtype else int(value), dtype), lanes)
 
 
+def joined(vectors: list[Value]) -> Value:
+    lanes = sum(type_of(vector)[1] for vector in vectors)
+    return tirx.Shuffle(vectors, list(range(lanes))) if vectors[1:] else vectors[0]
+
+
+def part(vector: Value, start: int, count: int) -> Value:
+    return vector if count == type_of(vector)[1] else tirx.Shuffle([vector], list(range(start, start + count)))
+
+
 class Variable:
     """Something to assign to. LLVM keeps it in a register unless it is indexed by a loop."""
 
@@ -226,7 +235,7 @@ class Builder:
             elements = [self.load(buffer, offset, count)]
         if count < lanes:
             elements.append(number(0, buffer.dtype, lanes - count))
-        return self.let(tirx.Shuffle(elements, list(range(lanes))) if elements[1:] else elements[0])
+        return self.let(joined(elements))
 
     def store(self, buffer: Buffer, offset: Index, value: Value, count: int, stride: int = 1) -> None:
         """Store the first `count` lanes."""
@@ -235,9 +244,7 @@ class Builder:
             for lane in range(count):
                 self.store(buffer, offset + lane * stride, tirx.Shuffle([value], [lane]), 1)
             return
-        if type_of(value)[1] > count:
-            value = tirx.Shuffle([value], list(range(count)))
-        self.emit(tirx.BufferStore(self._memory[buffer], value, self._span(offset, count)))
+        self.emit(tirx.BufferStore(self._memory[buffer], part(value, 0, count), self._span(offset, count)))
 
     def prefetch(self, buffer: Buffer, offset: Index, write: bool = False) -> None:
         """Ask for a line in the second-level cache. The address need not be valid."""

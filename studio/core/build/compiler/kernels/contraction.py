@@ -6,7 +6,7 @@ import numpy as np
 from tvm import tirx
 
 from studio.core.build.compiler.graph.operations import Contraction, Operation
-from studio.core.build.compiler.kernels.arithmetic import bits, convert, intrinsic, multiply_add
+from studio.core.build.compiler.kernels.arithmetic import bits, convert
 from studio.core.build.compiler.kernels.builder import (
     Builder,
     Index,
@@ -15,14 +15,13 @@ from studio.core.build.compiler.kernels.builder import (
     broadcast,
     lesser,
     number,
-    vector_type,
 )
 from studio.core.build.compiler.kernels.epilogue import Epilogue
+from studio.core.build.compiler.kernels.integers import accumulate
 from studio.core.build.compiler.kernels.tiling import loads_by_lane, split_taps
 
 CACHE_LINE = 64
 UNROLLED_PRODUCTS = 48
-_PAIR_SUMS = {128: "llvm.x86.sse2.pmadd.wd", 256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}
 
 
 def write_contraction(builder: Builder, operation: Operation) -> None:
@@ -128,23 +127,7 @@ class _Writer:
         for row, scalar in zip(sums, scalars, strict=True):
             source = self.builder.let(broadcast(scalar, self.lanes))
             for total, vector in zip(row, vectors, strict=True):
-                total.set(self._accumulate(total.get(), source, vector))
-
-    def _accumulate(self, total: Value, source: Value, weights: Value) -> Value:
-        arithmetic, processor = self.core.arithmetic, self.builder.processor
-        if arithmetic.name == "float":
-            return multiply_add(source, weights, total)
-        if arithmetic.name == "widening":
-            return tirx.Add(total, tirx.Mul(convert(source, "int32"), convert(weights, "int32")))
-        source = bits(source, arithmetic.source_type, self.lanes * self.depth)
-        width = processor.vector_bytes * 8
-        if arithmetic.name == "sdot":
-            return intrinsic("llvm.aarch64.neon.sdot", total, weights, source)
-        if arithmetic.name == "vnni":
-            return intrinsic(f"llvm.x86.avx512.vpdpbusd.{width}", total, source, weights)
-        if processor.dot_product == "vnni":
-            return intrinsic(f"llvm.x86.avx512.vpdpwssd.{width}", total, source, weights)
-        return tirx.Add(total, intrinsic(_PAIR_SUMS[width], source, weights, dtype=vector_type("int32", self.lanes)))
+                total.set(accumulate(self.builder.processor, self.core.arithmetic, total.get(), source, vector))
 
     def _finish(
         self, sums: list[list[Variable]], row: Index, vectors: list[tuple[Index, int]], segment: Index, tile: Index

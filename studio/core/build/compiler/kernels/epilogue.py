@@ -5,18 +5,28 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from tvm import tirx
 
-from studio.core.build.compiler.graph.expressions import Apply, Expression, Number, Read, Result, arguments_of, walk
+from studio.core.build.compiler.graph.expressions import (
+    SLOW_FUNCTIONS,
+    Apply,
+    Expression,
+    Number,
+    Read,
+    Result,
+    Table,
+    arguments_of,
+    walk,
+)
 from studio.core.build.compiler.graph.operations import Operation, Store
-from studio.core.build.compiler.graph.requantize import is_quantized
+from studio.core.build.compiler.graph.requantize import as_quantized
 from studio.core.build.compiler.graph.storage import View
 from studio.core.build.compiler.kernels.arithmetic import VectorMath, convert
-from studio.core.build.compiler.kernels.builder import Builder, Index, Value, number, type_of
+from studio.core.build.compiler.kernels.builder import Builder, Index, Value, joined, number, part, type_of
+from studio.core.build.compiler.kernels.integers import narrowed
+from studio.core.build.compiler.kernels.tables import look_up
 
 Row = dict[View, Index]
 
-SLOW_FUNCTIONS = ("exp", "log", "sigmoid", "tanh", "erf")
 SIDE_BY_SIDE = 4
 MOST_UNROLLED_EXPRESSIONS = 900
 
@@ -34,9 +44,9 @@ class Piece:
 def interleaving(builder: Builder, stores: Sequence[Store]) -> int:
     """How many vectors to take side by side: a processor does not look far enough ahead to overlap long chains."""
     expressions = list(walk(store.value for store in stores))
-    if len(expressions) > 24 or any(arguments_of(expression, *SLOW_FUNCTIONS) for expression in expressions):
+    if len(expressions) > 24 or any(arguments_of(expression, *SLOW_FUNCTIONS, "look_up") for expression in expressions):
         return SIDE_BY_SIDE
-    return 1
+    return SIDE_BY_SIDE if any(as_quantized(store.value) for store in stores) else 1
 
 
 def write_stores(builder: Builder, stores: Sequence[Store], pieces: Sequence[Piece], lanes: int) -> None:
@@ -44,9 +54,6 @@ def write_stores(builder: Builder, stores: Sequence[Store], pieces: Sequence[Pie
     math = VectorMath(builder)
     values: dict[Expression, Value] = {}
     width = lanes * len(pieces)
-
-    def joined(parts: list[Value]) -> Value:
-        return tirx.Shuffle(parts, list(range(width))) if parts[1:] else parts[0]
 
     def load(view: View, piece: Piece) -> Value:
         offset, stride = piece.locate(view)
@@ -71,18 +78,21 @@ def write_stores(builder: Builder, stores: Sequence[Store], pieces: Sequence[Pie
             for product, addend in (expression.arguments, expression.arguments[::-1]):
                 if factors := arguments_of(product, "multiply"):
                     return math.apply("multiply_add", *map(evaluate, (*factors, addend)))
+        if expression.function == "look_up":
+            index, table = expression.arguments
+            assert isinstance(table, Table)
+            return look_up(builder, table.view, evaluate(index), expression.dtype)
         if expression.function != "cast":
             return math.apply(expression.function, *map(evaluate, expression.arguments))
-        if is_quantized(expression) and np.dtype(expression.dtype).itemsize <= 2:
-            return math.round_to(evaluate(arguments_of(expression.arguments[0], "round")[0]), expression.dtype)
+        if np.dtype(expression.dtype).itemsize <= 2 and (quantized := as_quantized(expression)):
+            return narrowed(builder, evaluate(quantized[0]), *quantized[1:], expression.dtype)
         return convert(evaluate(expression.arguments[0]), expression.dtype)
 
     for store in stores:
         value = evaluate(store.value)
         for index, piece in enumerate(pieces):
             offset, stride = piece.locate(store.view)
-            part = tirx.Shuffle([value], list(range(index * lanes, (index + 1) * lanes))) if pieces[1:] else value
-            builder.store(store.view.buffer, offset, part, piece.count, stride)
+            builder.store(store.view.buffer, offset, part(value, index * lanes, lanes), piece.count, stride)
 
 
 class Epilogue:

@@ -77,9 +77,9 @@ def _blocked(core: Contraction, processor: Processor, rows: int, vectors: int, r
     cache = processor.cache_bytes
     tiles = core.rows // run * -(-run // rows)
     panel_bytes = core.steps * vectors * processor.vector_bytes
-    weight_bytes = core.steps * core.columns * 4
+    weight_bytes = core.steps * core.columns * 4 * (core.batches if core.weights.is_constant else 1)
     segment = min(core.steps, core.safe_steps)
-    if weight_bytes <= cache // 4 or tiles == 1:
+    if weight_bytes <= cache // 4 or core.rows == 1:
         return Tiling(rows, vectors, run, 1, segment, False)
     if panel_bytes > cache // 3:
         wanted = cache // 4 * core.steps // panel_bytes

@@ -13,11 +13,11 @@ from studio.core.build.compiler.kernels.epilogue import Epilogue
 def write_winograd_input(builder: Builder, operation: Operation) -> None:
     core = operation.core
     assert isinstance(core, WinogradInput)
-    matrix, span = transforms(core.tile).input, core.tile + 2
+    matrix, span = transforms(core.tile, core.span).input, core.span
     batch, height, width, channels = core.source.shape
     image_stride, line_stride, pixel_stride, _ = core.source.strides
     tile_stride, point_stride, _ = core.target.strides
-    down, across = (height - 2) // core.tile, (width - 2) // core.tile
+    down, across = (height - span) // core.tile + 1, (width - span) // core.tile + 1
     with builder.tasks(batch, down, across) as (image, y, x):
         source = core.source.offset + image * image_stride + (y * line_stride + x * pixel_stride) * core.tile
         target = ((image * down + y) * across + x) * tile_stride
@@ -37,7 +37,7 @@ def write_winograd_output(builder: Builder, operation: Operation) -> None:
     core = operation.core
     assert isinstance(core, WinogradOutput)
     epilogue = Epilogue(builder, operation)
-    matrix, span = transforms(core.tile).output, core.tile + 2
+    matrix, span = transforms(core.tile, core.span).output, core.span
     batch, height, width, channels = core.shape
     tile_stride, point_stride, _ = core.source.strides
     down, across = -(-height // core.tile), -(-width // core.tile)

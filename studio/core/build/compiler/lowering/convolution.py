@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from studio.core.build.compiler.graph.operations import Window
+from studio.core.build.compiler.graph.operations import ARITHMETIC, Window
 from studio.core.build.compiler.graph.storage import View, allocate, constant
 from studio.core.build.compiler.lowering.context import (
     Lower,
@@ -16,6 +16,7 @@ from studio.core.build.compiler.lowering.context import (
     Tensor,
     channels_last,
     per_channel,
+    recentring,
 )
 from studio.core.build.compiler.lowering.geometry import Geometry, geometry_of, split_padding, window_steps
 from studio.core.build.compiler.lowering.products import Product, Weights, choose_arithmetic, multiply, needs_copy
@@ -24,12 +25,14 @@ from studio.core.build.compiler.lowering.winograd import winograd_convolution, w
 
 FEW_CHANNELS = 4
 """A picture's planes are read where they lie, without moving the channels last."""
+LARGEST_STACKED = 7
+"""The side of the largest depthwise window that is summed by 8-bit dot products, for which it is written out whole."""
 
 
-def padded_channels_last(lowering: Lowering, view: View, geometry: Geometry, value: float) -> View:
+def padded_channels_last(lowering: Lowering, view: View, geometry: Geometry, value: float, dtype: str = "") -> View:
     pads = geometry.padding(view.shape)
-    if any(map(any, pads)) or (view.strides[1] != 1 and view.shape[1] > 1):
-        return lowering.stage(view, channels_last(len(view.shape)), pads, value)
+    if any(map(any, pads)) or (view.strides[1] != 1 and view.shape[1] > 1) or dtype not in ("", view.dtype):
+        return lowering.stage(view, channels_last(len(view.shape)), pads, value, dtype)
     return view
 
 
@@ -37,13 +40,13 @@ def convolve(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.ndar
     outputs, group_channels = weights.values.shape[:2]
     groups = tensor.shape[1] // group_channels
     if groups == outputs == tensor.shape[1] > 1:
-        return _depthwise(lowering, lowering.uniform(tensor), weights.floats, bias, geometry)
+        return _depthwise(lowering, lowering.uniform(tensor), weights, bias, geometry)
     arithmetic = choose_arithmetic(lowering, tensor, weights)
+    weights, groups = _merge_groups(weights, groups, lowering.processor.lanes)
     if arithmetic.name == "float":
         tensor = lowering.plain(tensor)
-        if groups == 1 and (tile := winograd_tile(lowering, weights.values.shape, geometry, tensor.shape[0])):
+        if tile := winograd_tile(lowering, weights.values.shape, geometry, tensor.shape):
             return winograd_convolution(lowering, tensor.view, weights.floats, bias, geometry, tile)
-    weights, groups = _merge_groups(weights, groups, lowering.processor.lanes)
     view, pads, order = tensor.view, geometry.padding(tensor.shape), channels_last(tensor.rank)
     planar = tensor.shape[1] <= FEW_CHANNELS and view.strides[-1] == 1
     if any(map(any, pads)) or needs_copy(view, arithmetic) or not (planar or view.strides[1] == 1):
@@ -69,16 +72,32 @@ def _merge_groups(weights: Weights, groups: int, lanes: int) -> tuple[Weights, i
     return replace(weights, values=values.reshape(outputs, joined * channels, *kernel)), groups // joined
 
 
-def _depthwise(lowering: Lowering, tensor: Tensor, weights: np.ndarray, bias: np.ndarray, geometry: Geometry) -> Tensor:
-    channels = tensor.shape[1]
+def _depthwise(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.ndarray, geometry: Geometry) -> Tensor:
+    channels, arithmetic = tensor.shape[1], choose_arithmetic(lowering, tensor, weights)
     scale, zero = tensor.quantization or (1.0, 0.0)
-    view = padded_channels_last(lowering, tensor.view, geometry, zero)
-    table = (weights.reshape(channels, -1).T * scale).astype(np.float32)
-    padded = constant(np.pad(table, ((0, 0), (0, -channels % lowering.processor.lanes))))
-    core = Window("add", geometry.starts(view), geometry.taps(view), channels, padded)
-    shift = per_channel(bias - zero * table.sum(0, dtype=np.float64), tensor.rank)
+    if (
+        arithmetic.depth == 4
+        and len(geometry.kernel) == 2
+        and all(1 < size <= LARGEST_STACKED for size in geometry.kernel)
+    ):
+        assert weights.scales is not None
+        view = padded_channels_last(lowering, tensor.view, geometry, zero, arithmetic.source_type)
+        zero += recentring(tensor.view.dtype, view.dtype)
+        lines = np.pad(weights.values[:, 0], ((0, 0), (0, -geometry.kernel[0] % 4), (0, 0))).astype(np.int8)
+        table = lines.reshape(channels, -1, 4, geometry.kernel[1]).transpose(1, 3, 0, 2).reshape(-1, channels, 4)
+        factors = [per_channel(weights.scales * scale, tensor.rank)]
+    else:
+        arithmetic, factors = ARITHMETIC["float"], []
+        view = padded_channels_last(lowering, tensor.view, geometry, zero)
+        table = (weights.floats.reshape(channels, -1, 1).swapaxes(0, 1) * scale).astype(np.float32)
+    padded = constant(np.pad(table, ((0, 0), (0, -channels % lowering.processor.lanes), (0, 0))))
+    core = Window("add", geometry.starts(view), geometry.taps(view), channels, padded, arithmetic)
+    shift = per_channel(bias - zero * scale * weights.floats.reshape(channels, -1).sum(1, np.float64), tensor.rank)
     shape, order = (tensor.shape[0], channels, *geometry.sizes), channels_last(tensor.rank)
-    return lowering.compute(core, shape, order, lambda x, b: x + b, shift, operations=2 * core.source.size * table.size)
+    count = 2 * core.source.size * weights.values.size
+    return lowering.compute(
+        core, shape, order, lambda x, b, *a: math.prod(a, start=x) + b, shift, *factors, operations=count
+    )
 
 
 def _bias(node: Node, outputs: int) -> np.ndarray:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from studio.core.build.compiler.graph.expressions import cast
 from studio.core.build.compiler.graph.operations import Operation
 from studio.core.build.compiler.graph.storage import Buffer, View, allocate, storage_type
+from studio.core.build.compiler.labels import sizes_of
 from studio.core.build.compiler.lowering import convolution, elementwise, lookups, products, reductions, views
 from studio.core.build.compiler.lowering.context import Lower, Lowering, Node, NotLowered, Tensor
 from studio.core.build.compiler.lowering.library import evaluate, is_in_library, lower_with_library
@@ -101,9 +102,11 @@ class _ModelLowering:
     def _lower(self, source: ir.Node) -> None:
         if source.op_type == "Constant":
             return
-        first = len(self.lowering.operations)
+        first, sizes = len(self.lowering.operations), ""
         try:
-            outputs = self._outputs(source)
+            node = self._node(source)
+            outputs = self._outputs(node)
+            sizes = sizes_of(node, outputs[0]) if outputs else ""
         except NotLowered as reason:
             name = source.outputs[0].name or ""
             self.lowered.unsupported.append(Unsupported(source.name or "", source.op_type, name, str(reason)))
@@ -116,12 +119,15 @@ class _ModelLowering:
             if info := _declared(value):  # so that the nodes after a failed one can be tried too
                 self.tensors[value] = Tensor(allocate(storage_type(info.dtype), info.shape), info.dtype)
         for operation in self.lowering.operations[first:]:
-            operation.nodes = [(source.name or "", source.op_type)]
+            operation.nodes, operation.sizes = [(source.name or "", source.op_type)], sizes
 
-    def _outputs(self, source: ir.Node) -> list[Tensor]:
+    def _node(self, source: ir.Node) -> Node:
         inputs = [self._tensor(value) for value in source.inputs]
         attributes = {name: _attribute(attribute) for name, attribute in source.attributes.items()}
-        node = Node(source.op_type, opset_of(self.model), inputs, attributes, source)
+        return Node(source.op_type, opset_of(self.model), inputs, attributes, source)
+
+    def _outputs(self, node: Node) -> list[Tensor]:
+        source, inputs = node.source, node.inputs
         is_ours = source.domain in _STANDARD_DOMAINS or source.op_type.endswith("uantizeLinear")
         own = OPERATORS.get(node.op_type) if is_ours else None
         present = [tensor for value, tensor in zip(source.inputs, inputs, strict=True) if value is not None]
