@@ -33,6 +33,9 @@ def try_setup(bench: Bench) -> None:
         expect_journey(wine.run(folder / "runtime" / "pythonw.exe", "-I", windows_path(JOURNEY), pictures), "windows")
         expect_healthy(wine.run(folder / "bin" / "model-studio.exe", "doctor", PYTHONHOME=r"C:\nowhere"))
 
+        traps = windows_path(JOURNEY.with_name("windows_traps.py"))
+        print(wine.run(folder / "runtime" / "python.exe", "-I", traps, windows_path(bench.folder)))
+
         say("Upgrading, over a copy with a file that the new one lacks")
         listing, recipe = folder / "model-studio-files.txt", folder / "my recipe.json"
         listing.write_bytes("runtime\\older\r\n".encode("utf-16-le") + listing.read_bytes())

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import signal
 import sys
 import threading
@@ -22,6 +23,9 @@ def command_module(command: str) -> ModuleType:
 
 def run_command(command: str, words: list[str]) -> int:
     start_log()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Windows' code pages lack most letters
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     try:

@@ -16,6 +16,7 @@ from studio.core.jobs import StudioError, WorkerFailure
 from studio.core.model import StoredTensor, WeightFile, pack
 from studio.core.model.skeleton import external_tensors
 from studio.core.model.tensors import all_tensors
+from studio.core.model.weight_files import on_one_drive
 
 # TF32 would add an error of 1e-3 to every product.
 _GPU_PROVIDERS = {"CUDAExecutionProvider": {"use_tf32": 0}, "MIGraphXExecutionProvider": {}, "DmlExecutionProvider": {}}
@@ -55,13 +56,12 @@ def session_for_proto(
     proto: onnx.ModelProto, files: dict[str, WeightFile], options: ort.SessionOptions, gpu: int | None = None
 ) -> ort.InferenceSession:
     if files:
-        for file in files.values():
-            file.verify()
-        root = os.path.commonpath([file.path.parent for file in files.values()])
+        paths = on_one_drive(files)
+        root = os.path.commonpath([path.parent for path in paths.values()])
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", root)
         for tensor in external_tensors(proto):
             location = next(entry for entry in tensor.external_data if entry.key == "location")
-            location.value = files[location.value].path.relative_to(Path(root)).as_posix()
+            location.value = paths[location.value].relative_to(Path(root)).as_posix()
     return ort.InferenceSession(proto.SerializeToString(), options, providers=providers_for(gpu))
 
 

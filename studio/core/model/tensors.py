@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError, check_cancelled, store_path
+from studio.core.jobs.folders import store_folder
 from studio.core.model.graphs import all_graphs
 from studio.core.model.weight_files import WeightFile
 
@@ -41,7 +42,8 @@ class StoredTensor(ir.ExternalTensor):
             packed = onnx.TensorProto(data_type=self.dtype, dims=self.shape.numpy(), raw_data=self.tobytes())
             return ir.serde.TensorProtoTensor(packed).numpy()
         with self._reading() as file:
-            if self.nbytes >= _MAPPED:
+            # Windows refuses to replace a file while any part of it is mapped.
+            if self.nbytes >= _MAPPED and (os.name != "nt" or self.file.path.parent == store_folder()):
                 return np.asarray(np.memmap(file, self.dtype.numpy(), "r", self.offset or 0, self.shape.numpy()))
             array = np.empty(self.shape.numpy(), self.dtype.numpy())
             file.readinto(array.reshape(-1).view(np.uint8).data)  # type: ignore[attr-defined]

@@ -4,12 +4,13 @@ import contextlib
 import os
 import shutil
 import threading
+import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from studio.core.jobs import StudioError, store_path
+from studio.core.jobs import StudioError, atomic_write, store_path
 from studio.core.jobs.folders import owns_store, store_folder
 
 # A model may have a file for each tensor, and descriptors are few. On Windows, holding a file would lock it.
@@ -114,6 +115,25 @@ class WeightFile:
                 f"{self.path.name} was changed by another program while it was open.",
                 "Open it again. To keep your edits, save the history as a recipe and replay it on the new file.",
             )
+
+
+def on_one_drive(files: Mapping[str, WeightFile]) -> dict[str, Path]:
+    """Paths that have a folder above them all. On Windows, that can take a copy of those on other drives."""
+    for file in files.values():
+        file.verify()
+    is_spread = len({file.path.drive for file in files.values()}) > 1
+    return {key: _on_the_stores_drive(file) if is_spread else file.path for key, file in files.items()}
+
+
+def _on_the_stores_drive(file: WeightFile) -> Path:
+    """Every worker finds the same copy."""
+    if file.path.drive == store_folder().drive:
+        return file.path
+    copy = store_folder() / uuid.uuid5(uuid.NAMESPACE_URL, ascii((str(file.path), file.stamp))).hex
+    if not copy.exists():
+        with atomic_write(copy) as partial, file.open() as source, partial.open("wb") as written:
+            shutil.copyfileobj(source, written)
+    return copy
 
 
 def keep_copy(source: Path, copy: Path) -> Path:
