@@ -36,7 +36,7 @@ class ReadOptions(PictureOptions):
         None,
         ge=7,
         title="ONNX version (opset)",
-        description=f"The version of ONNX's operators: usually {DEFAULT_OPSET}. Some devices need an old one, such as 11.",
+        description=f"The version of ONNX's operators: usually {DEFAULT_OPSET}. Some devices need an old one, like 11.",
     )
 
 

@@ -1,4 +1,4 @@
-"""The smallest real job for each engine that reads a source. Each runs in that engine's worker, and gives its version."""
+"""The smallest real job for each engine that reads a source. Each runs in its worker, and gives the version."""
 
 import numpy as np
 

@@ -30,7 +30,7 @@ class ExtraOffer(QWidget):
         self.banner, self.progress = Banner(), ProgressLine()
         self.form = OptionsForm(InstallOptions, fold_title="Without a direct connection")
         self.install_button = button(f"Install {extra.title}", self._start, primary=True)
-        self.stop_button = button("Cancel installing", lambda: self.job and self.job.cancel())
+        self.stop_button = button("Cancel installing", lambda: self.job.cancel() if self.job else None)
         self.details_button = button("Details", lambda: messages.show_error(self, self._error))
         row = QHBoxLayout()
         for made in (self.install_button, self.stop_button, self.details_button):

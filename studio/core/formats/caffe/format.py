@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from studio.core.compare import Engine
-from studio.core.formats.base import Proposal, Reading, Source
+from studio.core.formats.base import Proposal, Reading, ReadOptions, Source
 from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.formats.layered.blueprint import Blueprint
 from studio.core.formats.layered.format import LayeredFormat
@@ -47,7 +47,7 @@ class Caffe(LayeredFormat):
 
         return CaffeBlueprint(description, weights, options)
 
-    def inspect(self, source: Source, options: CaffeOptions) -> Proposal:
+    def inspect(self, source: Source, options: ReadOptions) -> Proposal:
         proposal = super().inspect(source, options)
         means = sorted(str(path) for path in source.path.parent.iterdir() if path.suffix.lower() == ".binaryproto")
         values = {**proposal.values, **({"mean": means[0]} if len(means) == 1 else {})}

@@ -88,7 +88,7 @@ class Message:
 
     def _all(self, key: str, kind: type[T], wanted: str) -> list[T]:
         values = self.fields[key] if key in self else []
-        found = [value for value in values if isinstance(value, kind)]
+        found: list[T] = [value for value in values if isinstance(value, kind)]
         if len(found) != len(values):
             raise _misfit(key, wanted, [str(value) for value in values])
         return found

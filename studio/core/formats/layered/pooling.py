@@ -5,7 +5,7 @@ divides by. The nodes made here rely on neither, and stay right if the input's s
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -43,7 +43,7 @@ def average_pool(b: GraphBuilder, x: ir.Value, window: Window, count_padding: bo
 
 
 def _pool(
-    b: GraphBuilder, op_type: str, x: ir.Value, window: Window, pads: list[int], outputs: int = 1, **more: bool
+    b: GraphBuilder, op_type: str, x: ir.Value, window: Window, pads: list[int], outputs: int = 1, **more: Any
 ) -> list[ir.Value]:
     """`pads` is the part of the window's padding that `x` does not have yet."""
     if window.rounding == "down" and _outgrows(window, x, pads):  # ONNX's inference would round towards zero

@@ -47,7 +47,7 @@ def find_files(paths: Sequence[Path]) -> tuple[Path, ...] | None:
     if _holds_variables(path):
         return (folder.parent,) if saved_model_file(folder.parent) else (_graph_for(path), path)
     if is_keras_description(path):
-        return path, _keras_weights_for(path)
+        return path, keras_partner(path)
     return (path,) if _holds_graph(path) or path.suffix.lower() in KERAS_SUFFIXES else None
 
 
@@ -113,12 +113,20 @@ def _graph_for(weights: Path) -> Path:
     return others[0]
 
 
-def _keras_weights_for(description: Path) -> Path:
-    found = [path for path in description.parent.iterdir() if path.suffix.lower() in (".h5", ".hdf5")]
-    found = [path for path in found if path.name.startswith(description.stem)] or found
+def keras_partner(path: Path) -> Path:
+    """The weights beside a network's description, or the description beside the weights."""
+    wants_weights = is_keras_description(path)
+    beside = [other for other in path.parent.iterdir() if other.is_file()]
+    if wants_weights:
+        found = [other for other in beside if other.suffix.lower() in (".h5", ".hdf5")]
+        lack = f"describes a Keras network, but has no weights. {path.stem}.h5 is missing"
+    else:
+        found = list(filter(is_keras_description, beside))
+        lack = "holds only weights. The network's description, a .json file, is missing"
+    found = [other for other in found if other.name.startswith(path.stem) or path.name.startswith(other.stem)] or found
     if len(found) != 1:
         raise StudioError(
-            f"{description.name} describes a Keras network, but has no weights. {description.stem}.h5 is missing.",
-            "Put it in the same folder, or name both files.",
+            f"{path.name} {lack}.",
+            "Put it in the same folder or name both files; or save the whole model with model.save(...).",
         )
     return found[0]

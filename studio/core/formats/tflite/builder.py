@@ -37,7 +37,7 @@ class FoldingBuilder(GraphBuilder):
     ) -> list[ir.Value]:
         outputs = super().ops(op_type, outs, *inputs, name=name, **attributes)
         node = self.graph[-1]
-        known = {value.name: value.const_value for value in node.inputs if value is not None}
+        known = {value.name or "": value.const_value for value in node.inputs if value is not None}
         if op_type in _NEVER_FOLDED or None in known.values() or not all(map(_is_small, outputs)):
             return outputs
         feeds = {name: tensor.numpy() for name, tensor in known.items() if tensor}

@@ -16,6 +16,7 @@ from studio.core.jobs import StudioError
 
 _OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _TYPE_NAMES = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
+_MOST_AXES = 32
 _BODY_OPTIONS = (
     "condSubgraphIndex",
     "bodySubgraphIndex",
@@ -104,6 +105,8 @@ class _Parser:
             type_name = f"{type_name} quantized in blocks"
         dtype = np.dtype(NUMPY_TYPES[type_name]) if type_name in NUMPY_TYPES else None
         signature = tuple(None if size < 0 else size for size in _numbers(raw.shapeSignature) or shape)
+        if max(len(shape), len(signature)) > _MOST_AXES:
+            raise ValueError(f"{name} has too many axes")
         contents = self._buffer(raw.buffer)
         is_constant = (contents.size > 0 or 0 in shape) and not raw.isVariable
         read = partial(decode, name, contents, type_name, shape, raw.sparsity) if is_constant else None

@@ -50,7 +50,8 @@ class Part:
 
     def last_convertible(self) -> list[Tensor]:
         """The tensors at which to stop, so as to convert everything before the unknown operators."""
-        reached, ends = set(self.inputs), {}
+        reached = set(self.inputs)
+        ends: dict[Tensor, bool] = {}
         for operator in self.computed():
             is_known = all(op.kind in CONVERTERS for op in with_nested([operator]))
             varying = [tensor for tensor in operator.inputs if tensor in reached or tensor in ends]

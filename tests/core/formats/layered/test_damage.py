@@ -15,7 +15,7 @@ from tests.core.formats.mxnet.cases import CASES as MXNET_CASES
 from tests.core.formats.mxnet.symbols import write_small_model
 
 ROUNDS = int(os.environ.get("MODEL_STUDIO_FUZZ_ROUNDS", "1"))
-NUMBERS = [b"0", b"-1", b"-7", b"1", b"5", b"0.5", b"99999", b"2000000000", b"1e39", b"9" * 30, b"nan", b"Infinity", b""]
+NUMBERS = [*b"0 -1 -7 1 5 0.5 99999 2000000000 1e39 nan Infinity".split(), b"9" * 30, b""]
 WORDS = [b"{", b"}", b"[", b"]", b'"', b"null", b"true", b"{}", b"[]", b'""', b"\xff", b"\\", b"", b"bottom", b"top"]
 
 

@@ -50,7 +50,7 @@ def operator_counts(model):
 
 
 def paired_convolutions(source, comparison):
-    """How many of the result's convolutions gave the same values as a tensor of TensorFlow's, and how many there are."""
+    """How many of the result's convolutions gave the same values as a tensor of TensorFlow's, and their number."""
     results = {node.outputs[0].name for node in source.model.graph if node.op_type == "Conv"}
     return len(results & {row.b for row in comparison.layers if row.status == "same"}), len(results)
 

@@ -255,7 +255,9 @@ def odd_graphs(folder):
     _write(graph.as_graph_def(), folder / "audio.pb")
     with tf.Graph().as_default() as graph:
         x = v1.placeholder(tf.float32, None, "x")
-        tf.nn.conv2d(x, _random(3, 3, 1, 2), 1, "SAME", name="y")
+        padded = tf.pad(tf.nn.bias_add(x, [0.5]), [[0, 0], [1, 1], [1, 1], [0, 0]])
+        stored = tf.constant(np.arange(18).reshape(3, 3, 1, 2), tf.quint8)
+        tf.nn.conv2d(padded, tf.quantization.dequantize(stored, -1.0, 1.0, "MIN_FIRST"), 1, "SAME", name="y")
     _write(graph.as_graph_def(), folder / "any_picture.pb")
     with tf.Graph().as_default() as graph:
         tf.tanh(v1.placeholder(tf.float32, None, "x"), "y")

@@ -356,7 +356,8 @@ def _composite(net):
 def _growing_loop(net):
     carried = given(0), fed(1, 3), fed(1, 3, high=1)
     test, body = Net(net), Net(net)
-    test.op("LESS", [test.add(data) for data in carried][0], np.int32(3), out=BOOL)
+    counted, _, _ = (test.add(data) for data in carried)
+    test.op("LESS", counted, np.int32(3), out=BOOL)
     count, rows, step = (body.add(data) for data in carried)
     following = body.op("ADD", count, np.int32(1), out=INT, options="Add")
     longer = body.op("CONCATENATION", body.op("MUL", rows, step, options="Mul"), step, options="Concatenation")

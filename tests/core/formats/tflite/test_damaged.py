@@ -55,6 +55,13 @@ def test_half_a_download(tmp_path):
         converted(path)
 
 
+def test_a_shape_of_thousands_of_axes(tmp_path):
+    net = classifier()
+    net.graph.tensors[0].shape = [1] * 5000
+    with pytest.raises(StudioError, match="is damaged"):
+        converted(net.save(tmp_path / "net.tflite"))
+
+
 def test_a_loop_that_is_its_own_body(tmp_path):
     CASES["WHILE"](net := Net())
     net.graph.operators[-1].builtinOptions.bodySubgraphIndex = 0

@@ -8,7 +8,7 @@ from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.layered import patterns
 from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import fixed_size, fixed_sizes
-from studio.core.model.builder import DoesNotFit
+from studio.core.model.builder import DoesNotFit, Operand
 
 
 def prior_box(layer: Converting) -> ir.Value:
@@ -105,7 +105,7 @@ def _report(layer: Converting, boxes: ir.Value, scores: ir.Value, images: int, l
     per_image = len(labels) * candidates
     kept, total = _at_most(layer.settings.integer("keep_top_k", -1), per_image), images * per_image
     owners = np.array([(image, label) for image in range(images) for label in labels], np.float32)
-    columns = [
+    columns: list[Operand] = [
         np.repeat(owners, candidates, axis=0),
         layer.op("Reshape", scores, [-1, 1]),
         layer.op("Reshape", boxes, [-1, 4]),

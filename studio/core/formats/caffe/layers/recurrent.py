@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.caffe.layers.context import Converter, Converting
@@ -53,7 +54,7 @@ def _unroll(layer: Converting, cell: Cell, gates: int, state_count: int) -> tupl
     if exposed := layer.settings.flag("expose_hidden"):
         states = [layer.op("Reshape", state, [streams, size]) for state in layer.inputs[-state_count:]]
     else:
-        states = [layer.b.constant([[0.0] * size] * streams)] * state_count
+        states = [layer.b.constant(np.zeros((streams, size), np.float32))] * state_count
     markers, hidden = layer.op("Reshape", layer.inputs[1], [steps, streams, 1]), []
     for step in range(steps):
         continues = layer.op("Gather", markers, step)

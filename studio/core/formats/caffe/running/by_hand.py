@@ -101,7 +101,9 @@ def _arg_max(layer: CaffeLayer, inputs: Arrays) -> Arrays:
     return [y.reshape(y.shape + (1,) * (x.ndim - 3))]
 
 
-def _pool(x: np.ndarray, kernel: list[int], strides: list[int], pads: list[int], average: bool = False) -> np.ndarray:
+def _pool(
+    x: np.ndarray, kernel: list[int], strides: list[int], pads: list[int], *, average: bool = False
+) -> np.ndarray:
     spans = []
     for size, side, stride, pad in zip(x.shape[2:], kernel, strides, pads, strict=True):
         starts = [at * stride - pad for at in range(math.ceil((size + 2 * pad - side) / stride) + 1)]
@@ -139,7 +141,7 @@ def _pyramid(layer: CaffeLayer, inputs: Arrays) -> Arrays:
         kernel = -(-np.array(x.shape[2:]) // 2**level)
         pads = (kernel * 2**level - x.shape[2:] + 1) // 2
         average = layer.settings.choice("pool", ("MAX", "AVE"), "MAX") == "AVE"
-        levels.append(_pool(x, list(kernel), list(kernel), list(pads), average))
+        levels.append(_pool(x, list(kernel), list(kernel), list(pads), average=average))
     return levels if len(levels) == 1 else [np.hstack([level.reshape(len(x), -1) for level in levels])]
 
 

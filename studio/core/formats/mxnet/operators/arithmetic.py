@@ -114,11 +114,11 @@ def _filled(number: float, op: Converting) -> ir.Value:
 
 def _count_up(op: Converting) -> ir.Value:
     node = op.node
-    span = (node.number("start"), node.number("stop")) if "stop" in node else (0, node.number("start"))
+    start, stop = (node.number("start"), node.number("stop")) if "stop" in node else (0, node.number("start"))
     step, repeats = node.number("step", 1), node.integer("repeat", 1)
-    if abs((span[1] - span[0]) / step * repeats) > _LONGEST_RANGE:
+    if abs((stop - start) / step * repeats) > _LONGEST_RANGE:
         raise Unsupported(f"A range of over {_LONGEST_RANGE:,} numbers")
-    return op.b.constant(np.arange(*span, step, np.float32).repeat(repeats))
+    return op.b.constant(np.arange(start, stop, step, dtype=np.float32).repeat(repeats))
 
 
 def _clip(op: Converting) -> ir.Value:

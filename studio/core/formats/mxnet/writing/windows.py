@@ -37,7 +37,8 @@ def pad(w: Writing) -> Entry:
     axes = [axis % w.rank for axis in w.integers("axes", 3)] or list(range(w.rank))
     begins, ends = (dict(zip(axes, side, strict=True)) for side in (widths[: len(axes)], widths[len(axes) :]))
     value = float(w.constant(2).item()) if w.has(2) else 0.0
-    return padded(w, w.x, *([side.get(axis, 0) for axis in range(w.rank)] for side in (begins, ends)), mode, value)
+    before, after = ([side.get(axis, 0) for axis in range(w.rank)] for side in (begins, ends))
+    return padded(w, w.x, before, after, mode, value)
 
 
 def _per_axis(w: Writing, name: str, default: int) -> list[int]:

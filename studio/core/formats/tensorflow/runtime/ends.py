@@ -23,6 +23,10 @@ from studio.core.model.specs import Dimension
 _FEEDERS = ("IteratorGetNext", "QueueDequeue")  # a training pipeline's data arrives through these
 _TRAINING_SCOPE = re.compile(r"(^|/)(gradients|save|[a-z_]*cross_entropy\w*|AssignMovingAvg)(_\d+)?/")
 _TRAINING_OP = re.compile(r"^(Resource)?(Sparse)?Apply|^Assign|Summary|CrossEntropy|^Save|^Restore|^NoOp$|^Assert$")
+_KEEPING_CHANNELS = {
+    *("Identity", "Cast", "Sub", "Mul", "RealDiv", "Add", "AddV2", "BiasAdd", "FusedBatchNorm", "FusedBatchNormV3"),
+    *("Pad", "MirrorPad", "SpaceToBatchND", "ResizeBilinear", "ResizeNearestNeighbor", "MaxPool", "AvgPool"),
+}
 _CONTROL = {"If", "StatelessIf", "While", "StatelessWhile"}
 _VARIANT = tf.variant.as_datatype_enum
 _ABOUT_SHAPE = {"Shape", "ShapeN", "Rank", "Size"}
@@ -101,15 +105,14 @@ def likely_shape(nodes: Nodes, tensor: str) -> tuple[Dimension, ...] | None:
                 return (None, weights[2], None, None) if is_nchw else (None, None, None, weights[2])
             if weights and node.op == "MatMul":
                 return (None, weights[int("transpose_b" in node.attr and node.attr["transpose_b"].b)])
-            passes_on = node.op in ("Identity", "Cast", "Sub", "Mul", "RealDiv", "Add", "AddV2")
-            if is_first and passes_on and full_name(node.name) not in waiting:
+            if is_first and node.op in _KEEPING_CHANNELS and full_name(node.name) not in waiting:
                 waiting.append(full_name(node.name))
     return None
 
 
 def _weights_shape(nodes: Nodes, layer: NodeDef) -> list[int] | None:
     holder = nodes[node_name(layer.input[1])]
-    while holder.op in ("Identity", "ReadVariableOp"):
+    while holder.op.startswith(("Identity", "ReadVariableOp", "Cast", "Dequantize", "FakeQuant")):
         holder = nodes[node_name(holder.input[0])]
     if holder.op == "Const":
         return [axis.size for axis in holder.attr["value"].tensor.tensor_shape.dim]

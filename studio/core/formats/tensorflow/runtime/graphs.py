@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-GraphDef = NodeDef = Any
+GraphDef: TypeAlias = Any
+NodeDef: TypeAlias = Any
 Nodes = dict[str, NodeDef]
 
 PLACEHOLDERS = {"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"}

@@ -11,7 +11,7 @@ import h5py
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from studio.core.formats.tensorflow.files import is_keras_description
+from studio.core.formats.tensorflow.files import keras_partner
 from studio.core.formats.tensorflow.runtime.keras_safety import entries, not_loadable, refuse_code, refuse_outside_data
 from studio.core.formats.tensorflow.runtime.loading import SourceGraph
 from studio.core.jobs import StudioError, report
@@ -58,23 +58,12 @@ def _describe(paths: Sequence[Path]) -> tuple[Any, int, Path | None]:
         refuse_outside_data(path, file)
         if "model_config" in file.attrs and len(paths) == 1:
             return json.loads(file.attrs["model_config"]), _major(file.attrs.get("keras_version", "2")), None
-    description = json.loads((paths[0] if len(paths) > 1 else _description_beside(path)).read_text("utf-8-sig"))
+    description = json.loads((paths[0] if len(paths) > 1 else keras_partner(path)).read_text("utf-8-sig"))
     return description, _major(description.get("keras_version", "3")), path
 
 
 def _major(version: str | bytes) -> int:
     return int((version.decode() if isinstance(version, bytes) else version).partition(".")[0])
-
-
-def _description_beside(weights: Path) -> Path:
-    found = [path for path in weights.parent.iterdir() if path.is_file() and is_keras_description(path)]
-    found = [path for path in found if weights.name.startswith(path.stem)] or found
-    if len(found) != 1:
-        raise StudioError(
-            f"{weights.name} holds only weights. The network's description, a .json file, is missing.",
-            "Put it in the same folder or name both files; or save the whole model with model.save(...).",
-        )
-    return found[0]
 
 
 def _known_by_name(keras: Any, version: int) -> dict[str, Any]:

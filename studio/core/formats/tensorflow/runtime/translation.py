@@ -44,7 +44,8 @@ def translate(title: str, graph: GraphDef, plan: Plan, layers: Collection[str], 
         model = ir.serde.deserialize_model(translated.make_model(""))
     except Exception as error:  # tf2onnx raises every kind
         where = f" at {errors.nodes[0]}" if errors.nodes else ""
-        raise StudioError(f"{title} cannot be converted{where}: {str(error)[:300]}", CUT_ADVICE, repr(error)) from error
+        reason = str(error).partition(" = ")[0].replace("'{{node ", "").replace("}}", "")[:300].rstrip(".")
+        raise StudioError(f"{title} cannot be converted{where}: {reason}.", CUT_ADVICE, repr(error)) from error
     finally:
         logging.getLogger("tf2onnx").removeHandler(errors)
         clear_functions()
