@@ -13,6 +13,7 @@ import pytest
 from studio import core
 from studio.core import Cancelled, Document, Job, StudioError, save_model
 from studio.core.jobs import workers
+from tests.core.formats.caffe.nets import write_small_net
 from tests.core.formats.pytorch.files import SAMPLE
 from tests.support import parse_model, random_array, sample_folder, small_cnn
 
@@ -33,6 +34,11 @@ JOBS = {
         core.CompareOptions(models=[given / "net.onnx"] * 2, report=out / "report.csv")
     ),
     "run": lambda given, out: core.run(core.RunOptions(source=given / "net.onnx", out=out / "outputs.npz")),
+    "profile": lambda given, out: core.profile(core.ProfileOptions(source=given / "net.onnx")),
+    "caffe": lambda given, out: core.convert(core.ConvertOptions(source=given / "net.prototxt", out=out / "old.onnx")),
+    "export-fixed": lambda given, out: core.export_fixed(
+        core.ExportFixedOptions(source=given / "net.onnx", out=out / "athos", scale=12)
+    ),
     "build": lambda given, out: core.build_libraries(core.BuildOptions(files=[given / "net.onnx"], save=out)),
 }
 # Each of their stages would cost a start of PyTorch or of the compiler.
@@ -43,6 +49,7 @@ SLOW = () if os.environ.get("EVERY_MISHAP") else ("checkpoint", "build")
 def given(tmp_path_factory):
     folder = tmp_path_factory.mktemp("given")
     save_model(small_cnn(), folder / "net.onnx")
+    write_small_net(folder)
     sample_folder(folder / "samples", (1, 3, 16, 16), 3)
     return folder
 

@@ -116,6 +116,7 @@ def measure_window(model):
 
     session = Session()
     from studio.core.steps import step_named
+    from studio.gui.editing.bench import Bench
 
     window = session.window
     session.longest_block = 0.0
