@@ -1,6 +1,6 @@
 """Times edits and undos in the real window, from the command to the painted graph.
 
-    python tests/benchmarks/bench_editing.py MODEL.onnx... [--edits 12] [--expanded]
+    python -m tests.benchmarks.bench_editing MODEL.onnx... [--edits 12] [--expanded]
 
 Run this on a screen, or under `xvfb-run -s "-screen 0 1600x1000x24"`. The window rests between commands, as it does
 under a person's hands, so that shapes are inferred and unsaved work is written in between.
@@ -14,7 +14,8 @@ import time
 from pathlib import Path
 
 import psutil
-from bench_viewer import Session
+
+from tests.benchmarks.bench_viewer import Session
 
 
 def edits(kind, nodes):

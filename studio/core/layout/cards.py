@@ -20,6 +20,7 @@ HEADER_HEIGHT, ROW_HEIGHT, ROW_MARGIN, PADDING = 26.0, 16.0, 3.0, 10.0
 GROUP_HEIGHT = 54.0
 NARROWEST, WIDEST = 84.0, 260.0
 MOST_ROWS = 8
+LONGEST_LIST = 24  # in letters; of a longer one, the shape is shown
 FUNCTION_BODY = "function body"
 
 _ROLES = {"outer": "from outside", "missing": "missing", "cycle": "cycle", "constant": "constant"}
@@ -33,7 +34,7 @@ _SHOWN_ATTRIBUTES = {
     "Einsum": ("equation",),
     "Transpose": ("perm",),
 }
-_LARGEST_INTEGER = re.compile(r"922337203685477580[678]")  # how exporters say "to the end"
+_ENDLESS = re.compile(r"922337203685477580[678]")  # how exporters say "to the end"
 _USUALLY_ONE = ("strides", "dilations", "group")
 
 
@@ -89,14 +90,16 @@ class CardMaker:
 
     def _constant_text(self, value: ir.Value) -> str:
         if value not in self._constants:
-            if (tensor := constant_tensor(value)) is None:
-                self._constants[value] = "constant"
-            elif (listed := small_tensor_text(tensor)) is None:
-                self._constants[value] = shape_text(tuple(tensor.shape.numpy()))
-            else:  # the sign tells the number 64 from a list of 64
-                listed = _LARGEST_INTEGER.sub("∞", listed)[:40]
-                self._constants[value] = listed if len(tensor.shape) else f"= {listed}"
+            tensor = constant_tensor(value)
+            self._constants[value] = "constant" if tensor is None else _tensor_text(tensor)
         return self._constants[value]
+
+
+def _tensor_text(tensor: ir.TensorProtocol) -> str:
+    listed = _ENDLESS.sub("∞", small_tensor_text(tensor) or "")
+    if not listed or len(listed) > LONGEST_LIST:
+        return shape_text(tuple(tensor.shape.numpy()))
+    return listed if len(tensor.shape) else f"= {listed}"  # the sign tells the number 64 from a list of 64
 
 
 def group_card(group: Group, items: Sequence[Item]) -> Card:

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal, cast
+from typing import Literal
 
 import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from studio.core.jobs import StudioError
-from studio.core.model.operators import schema_for
+from studio.core.model.operators import attribute_kind, schema_for
 from studio.core.model.places import Place, node_label, outer_values
 from studio.core.model.repairs import DUPLICATE_MARK, UNKNOWN_TYPE_KEY
 from studio.core.model.tensors import StoredTensor, all_tensors, is_filled
@@ -212,7 +212,7 @@ def _misuse(
     for attribute, kind in attributes:
         if attribute not in schema.attributes and not attribute.startswith("__"):
             messages.append(f"{name} has no attribute “{attribute}” in opset {opset}. Remove it.")
-        elif attribute in schema.attributes and kind != (wanted := int(cast(int, schema.attributes[attribute].type))):
-            messages.append(f"Its attribute “{attribute}” should be of type {ir.AttributeType(wanted).name.lower()}.")
+        elif attribute in schema.attributes and kind != (wanted := attribute_kind(schema.attributes[attribute])):
+            messages.append(f"Its attribute “{attribute}” should be of type {wanted.name.lower()}.")
     missing = [attribute for attribute, rule in schema.attributes.items() if rule.required and attribute not in types]
     return messages + [f"Its attribute “{attribute}” must be set." for attribute in missing]

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import onnx
 import onnx_ir as ir
@@ -35,6 +35,10 @@ def sentence(domain: str, op_type: str) -> str:
 @cache
 def _sentences() -> dict[str, str]:
     return tomllib.loads((RESOURCES / "operators.toml").read_text(encoding="utf-8"))
+
+
+def attribute_kind(rule: OpSchema.Attribute) -> ir.AttributeType:
+    return ir.AttributeType(int(cast(int, rule.type)))
 
 
 def attribute_default(attribute: OpSchema.Attribute) -> Any:

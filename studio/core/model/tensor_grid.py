@@ -76,7 +76,8 @@ class TensorGrid:
     def _write_csv(self, path: Path) -> None:
         width = max(self.values.shape[-1], 1) if self.values.ndim > 1 else 1
         step = max(1, _BLOCK // width) * width
-        with path.open("w", encoding="utf-8", newline="") as file:
+        is_text = self.values.dtype.kind in "OSU"  # Excel needs the mark to read it as UTF-8
+        with path.open("w", encoding="utf-8-sig" if is_text else "utf-8", newline="") as file:
             writer = csv.writer(file)
             for start in range(0, self.values.size, step):
                 report("Saving the values", start / self.values.size)

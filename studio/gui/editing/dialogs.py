@@ -136,10 +136,9 @@ class ExtractDialog(FormDialog):
     def __init__(self, bench: Bench) -> None:
         nodes, value = bench.canvas.selected_nodes(), bench.canvas.selected_value()
         chosen = set(nodes)
-        inputs, outputs = (
-            borders([node for node in bench.graph if node in chosen]) if nodes else ([], [value] * bool(value))
-        )
-        ends = {"inputs": [each.name for each in inputs], "outputs": [each.name for each in outputs if each]}
+        inputs, outputs = borders([node for node in bench.graph if node in chosen])
+        outputs += [] if value is None else [value]
+        ends = {"inputs": [each.name for each in inputs], "outputs": [each.name for each in outputs]}
         super().__init__(bench, edit.Extract, {}, ends)
         self.new_tab = QCheckBox("Open the part in a new tab, and leave this model as it is")
         self.new_tab.setChecked(True)

@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt, SignalInstance
 from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QSizePolicy, QSpinBox
 
-from studio.core.model.operators import attribute_default
+from studio.core.model.operators import attribute_default, attribute_kind
 from studio.core.model.wording import dtype_name
 from studio.core.steps.edit.attributes import EDITABLE_KINDS, SWITCHES, TYPE_ATTRIBUTES, usual_words
 from studio.core.steps.edit.declared import DATA_TYPES
@@ -38,8 +38,9 @@ class _Spinner(QSpinBox):
 
 class WholeNumberEditor(Editor):
     def __init__(self) -> None:
-        self.spinner = _Spinner(minimum=-_LIMIT, maximum=_LIMIT, keyboardTracking=False)
+        self.spinner = _Spinner(minimum=-_LIMIT, maximum=_LIMIT)
         super().__init__(self.spinner)
+        self.spinner.setKeyboardTracking(False)
         self.spinner.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.spinner.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.spinner.lineEdit().setPlaceholderText("not set")
@@ -57,7 +58,7 @@ def attribute_editor(
     op_type: str, name: str, attribute: ir.Attr | None, rule: OpSchema.Attribute | None
 ) -> Editor | None:
     """It shows the attribute's value, or else its default. None for what cannot be typed."""
-    kind = attribute.type if attribute is not None else Kind(int(rule.type)) if rule else None
+    kind = attribute.type if attribute is not None else attribute_kind(rule) if rule else None
     if kind not in EDITABLE_KINDS or (attribute is not None and (attribute.is_ref() or _is_long(attribute))):
         return None
     default = attribute_default(rule) if rule else None

@@ -25,7 +25,8 @@ class EndRow(Editor):
         self.end, self.kind = end, kind
         self.name = TextEditor(names, "name" if is_input else "the value to give out")
         self.dtype = ChoiceEditor({each: each or _AS_IT_IS for each in (kind.dtype, *TYPE_NAMES)})
-        self.shape = QLineEdit(shape_text(kind.shape), enabled=is_input)
+        self.shape = QLineEdit(shape_text(kind.shape))
+        self.shape.setEnabled(is_input)
         super().__init__(self.name, self.dtype, self.shape)
         self.name.set_value(end.name if end else "")
         self.shape.setPlaceholderText("shape, as in 1x3x224x224" if is_input else _AS_IT_IS)

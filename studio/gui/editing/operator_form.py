@@ -8,6 +8,7 @@ from onnx.defs import OpSchema
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QGridLayout, QVBoxLayout, QWidget
 
+from studio.core.model.operators import attribute_kind
 from studio.core.steps.edit import Constant
 from studio.core.steps.edit.operands import parameter_at
 from studio.gui.editing.fields import WholeNumberEditor, attribute_editor, typed_value
@@ -103,7 +104,7 @@ class OperatorForm(QWidget):
             return
         for name, rule in sorted(self._schema.attributes.items(), key=lambda item: (not item[1].required, item[0])):
             kept = like.attributes.get(name) if like is not None else None
-            kept = kept if kept is not None and kept.type == int(rule.type) else None
+            kept = kept if kept is not None and kept.type == attribute_kind(rule) else None
             if editor := attribute_editor(self._schema.name, name, kept, rule):
                 editor.changed.connect(self.changed)
                 rows.add(f"{name} (needed)" if rule.required else name, editor, rule.description)

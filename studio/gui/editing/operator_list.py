@@ -101,7 +101,8 @@ class OperatorList(QWidget):
         self._opset = 0
         self.search = QLineEdit(placeholderText="Search operators", clearButtonEnabled=True)
         self.search.setAccessibleName("Search operators")
-        self.view, self._rows = QListView(uniformItemSizes=True, mouseTracking=True), _Operators(self)
+        self.view, self._rows = QListView(uniformItemSizes=True), _Operators(self)
+        self.view.setMouseTracking(True)
         self.view.setModel(self._rows)
         self.view.setItemDelegate(_TwoLines(self))
         self.view.setAccessibleName("Operators")

@@ -77,7 +77,7 @@ class Keeper(QObject):
 
 
 def offer_unsaved(window: "MainWindow") -> None:
-    in_background(window, find_unsaved, lambda found: found and _ask_to_restore(window, found))
+    in_background(window, find_unsaved, lambda found: _ask_to_restore(window, found) if found else None)
 
 
 def _ask_to_restore(window: "MainWindow", found: list[Unsaved]) -> None:

@@ -21,7 +21,8 @@ class HistoryPanel(QWidget):
         super().__init__()
         self._tab: Tab | None = None
         self._shown: list[tuple[object, ...]] = []
-        self.list = QListWidget(wordWrap=True)
+        self.list = QListWidget()
+        self.list.setWordWrap(True)
         self.list.setAccessibleName("History")
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.setVerticalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)

@@ -78,9 +78,13 @@ class ConvertWizard(TaskDialog):
             self.result_body.addWidget(label("Nothing was saved. The result is open, for you to look into.", "muted"))
         else:
             self.page.converted()
-        as_onnx = outcome.files[0] if outcome.files and self.delivery.editor("to").value() == "onnx" else None
+        to = self.delivery.editor("to").value()
+        as_onnx = outcome.files[0] if outcome.files and to == "onnx" else None
         remember_file(as_onnx or self.source.path)
-        self.main_window.add_document(Document(loaded, as_onnx, outcome.comparison))
+        document = Document(loaded, as_onnx, outcome.comparison)
+        if outcome.files and not as_onnx:
+            document.record_delivery("convert", ConvertOptions(source=[self.source.path], to=to))
+        self.main_window.add_document(document)
 
     def show_problem(self, error: StudioError) -> None:
         super().show_problem(self.page.explained(error))

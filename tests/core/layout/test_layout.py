@@ -102,6 +102,14 @@ def test_constants_are_folded_into_their_readers():
     assert cards == {"x": [], "Mul": [("B", "= 0.5")], "Add": [("B", "2×3")], "Reshape": [("shape", "[6]")], "y": []}
 
 
+@pytest.mark.parametrize(
+    ("values", "text"), [([1, -1], "[1, -1]"), ([2**63 - 1], "[∞]"), (0.5, "= 0.5"), ([-0.4476, 0.2372] * 3, "6")]
+)
+def test_a_card_lists_a_constant_only_if_that_is_short(values, text):
+    scene = lay_out(parse_model("g (float[6] x) => (y) { y = Add(x, k) }", k=values)).scene
+    assert [row.text for box in scene.boxes for row in box.card.rows] == [text]
+
+
 def test_a_chain_is_one_straight_line():
     scene = lay_out(small_cnn()).scene
     assert not scene.axis.any() and not scene.pieces[:, ::2].any()

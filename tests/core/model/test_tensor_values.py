@@ -72,7 +72,7 @@ def test_saved_values_read_back_exactly(tmp_path):
 
 
 def test_strings_stay_text_in_a_spreadsheet(tmp_path):
-    TensorGrid(np.array(["=1+1", "a,é"], object)).save(tmp_path / "words.csv")
-    TensorGrid(np.array([b"=1+1", "a,é".encode()], object)).save(tmp_path / "bytes.csv")
+    TensorGrid(np.array(["=1+1", "<b>模型,é"], object)).save(tmp_path / "words.csv")
+    TensorGrid(np.array([b"=1+1", "<b>模型,é".encode()], object)).save(tmp_path / "bytes.csv")
     for name in ("words.csv", "bytes.csv"):
-        assert list(csv.reader((tmp_path / name).read_text("utf-8-sig").splitlines())) == [["'=1+1"], ["a,é"]]
+        assert list(csv.reader((tmp_path / name).read_text("utf-8-sig").splitlines())) == [["'=1+1"], ["<b>模型,é"]]

@@ -25,6 +25,7 @@ def test_caffe_with_a_mean_becomes_mxnet_and_is_compared_on_a_photo_in_eight_cli
     finish(qtbot, wizard)
     assert wizard.verdict.kind == "good" and "MXNet itself did not run" in wizard.verdict.text()
     assert (tmp_path / "net-symbol.json").is_file() and (tmp_path / "net-0000.params").is_file()
+    assert [made.values for made in window.tab.document.recipe().deliver] == [{"to": "mxnet"}]
     click(qtbot, wizard, "Compare layers")
     settle(qtbot)
     view = window.panel("comparison").view

@@ -49,9 +49,14 @@ def parse_table(text: str) -> np.ndarray:
     first = next((index for index, (_, line) in enumerate(lines) if _starts_with_number(line)), None)
     if first is None:
         raise StudioError("It holds no row of numbers.", "Give numbers only, with no column of names before them.")
+    separator = next((mark for mark in ";\t|," if any(mark in line.strip() for _, line in lines[first:])), " ")
+    # Beside decimal points, a comma within a cell parts thousands, or means something else again.
+    mark = "." if any("." in line for _, line in lines[first:]) else ","
+    width = len(_cells(lines[first][1], separator, mark))
+    while first and _is_spoiled_row(_cells(lines[first - 1][1], separator, mark), width):
+        first -= 1
     lines = lines[first:]
-    separator = next((mark for mark in ";\t|," if any(mark in line.strip() for _, line in lines)), " ")
-    rows = [_cells(line, separator) for _, line in lines]
+    rows = [_cells(line, separator, mark) for _, line in lines]
     for (line_number, _), row in zip(lines, rows, strict=True):
         if len(row) != len(rows[0]):
             raise StudioError(
@@ -70,15 +75,19 @@ def parse_table(text: str) -> np.ndarray:
     raise StudioError(f"Line {line_number} has {found}.", "Put a number in every cell.")
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def _cells(line: str, separator: str, decimal_mark: str) -> list[str]:
     if separator == " ":
         cells = line.replace('"', "").split()
     else:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     while cells and not cells[-1].strip():
         cells.pop()
-    # A comma that is left within a cell is a decimal mark.
-    return [cell.strip().replace("\u2212", "-").replace(",", ".") for cell in cells]
+    return [cell.strip().replace("\u2212", "-").replace(decimal_mark, ".") for cell in cells]
+
+
+def _is_spoiled_row(cells: list[str], width: int) -> bool:
+    """A row of numbers with something else in its first cell must not pass for a header."""
+    return len(cells) == width > 1 and all(map(_is_number, cells[1:]))
 
 
 def _starts_with_number(line: str) -> bool:

@@ -7,7 +7,7 @@ from onnx.defs import OpSchema
 from pydantic import Field, ValidationError
 
 from studio.core.jobs import StudioError
-from studio.core.model.operators import schema_for
+from studio.core.model.operators import attribute_kind, schema_for
 from studio.core.model.places import node_label
 from studio.core.model.wording import attribute_text
 from studio.core.steps.edit.addresses import NodeRef
@@ -111,7 +111,7 @@ def make_attribute(name: str, typed: Any, schema: OpSchema | None, present: ir.A
         if name in [parameter.name for parameter in schema.inputs]:
             others = f"In this opset, {name} is one of its inputs: connect a constant to it."
         raise StudioError(f"{schema.name} has no attribute “{name}”.", others)
-    kind = Kind(int(schema.attributes[name].type)) if schema else present.type if present else _kind_of(typed)
+    kind = attribute_kind(schema.attributes[name]) if schema else present.type if present else _kind_of(typed)
     if kind not in EDITABLE_KINDS:
         raise StudioError(f"“{name}” holds a {kind.name.lower()}, which cannot be typed.", "Open it to edit it.")
     try:
@@ -126,7 +126,7 @@ def _kind_of(typed: Any) -> ir.AttributeType:
     entries = typed if isinstance(typed, list | tuple) else [typed]
     types = {type(entry) for entry in entries}
     single = "STRING" if str in types else "FLOAT" if float in types else "INT"
-    return Kind[single + ("S" if entries is typed else "")]
+    return Kind.__members__[single + ("S" if entries is typed else "")]
 
 
 def _value_of(name: str, typed: Any, kind: ir.AttributeType, op_type: str, present: ir.Attr | None) -> Any:

@@ -29,7 +29,7 @@ def borders(nodes: Sequence[ir.Node]) -> tuple[list[ir.Value], list[ir.Value]]:
     }
     read = dict.fromkeys(value for node in nodes for value in reads(node))
     inputs = [value for value in read if value.producer() not in chosen and not is_constant(value)]
-    outputs = []
+    outputs: list[ir.Value] = []
     for node in nodes:
         used = [value for value in node.outputs if value.uses() or value.is_graph_output()]
         leaving = [v for v in used if v.is_graph_output() or any(use.node not in inside for use in v.uses())]
@@ -114,7 +114,8 @@ def graft(
                 work.changed(reader)
         if stand_in is not None and stand_in.graph is not graph and nodes:
             bring_before(work, stand_in, nodes[0])
-    work.made += [item for node in nodes for item in (node, *node.outputs)]
+    for node in nodes:
+        work.made += [node, *node.outputs]
     return [stand_ins.get(value) or value for value in outputs]
 
 

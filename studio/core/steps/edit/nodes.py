@@ -8,6 +8,7 @@ from pydantic import Field
 
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Refers
+from studio.core.model.operators import attribute_kind
 from studio.core.model.places import PlaceKey, bodies, node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
 from studio.core.steps.edit.operands import (
@@ -167,7 +168,8 @@ class ReplaceOperator(OperatorEdit):
         drop_unused_constants(former_inputs)
         node.op_type, node.domain, node.overload, node.version = self.operator, self.domain, "", None
         for name, attribute in list(node.attributes.items()):
-            fits = schema is None or (name in schema.attributes and int(schema.attributes[name].type) == attribute.type)
+            rule = schema.attributes.get(name) if schema else None
+            fits = schema is None or (rule is not None and attribute_kind(rule) == attribute.type)
             if name in self.attributes or not fits:
                 del node.attributes[name]
         for attribute in make_attributes(schema, self.attributes):

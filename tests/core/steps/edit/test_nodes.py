@@ -181,6 +181,26 @@ def test_a_weight_added_to_an_old_file_is_listed_among_its_inputs():
     assert [value.name for value in model.graph.inputs] == ["x", "Add_B"]
 
 
+def test_weights_listed_among_a_loop_s_inputs_are_not_taken_for_inputs():
+    model = parse_model(
+        """g (float[2,4] x, int64 n) => (float[2,4] y) {
+            y = Loop(n, , x) <body = turn (int64 i, bool go, float[2,4] s, float k) => (bool on, float[2,4] next)
+                <float k = {2}> { on = Identity(go)  [scale] next = Mul(s, k) }> }""",
+        opset=8,
+        n=np.int64(3),
+    )
+    model.ir_version = 3
+    assert_gives(edited(model, e.ScaleInitializer(value="k", factor=2)), y=64 * X)
+    assert_gives(edited(model, e.Connect(node="scale", input=1, value={"values": 3})), y=27 * X)
+
+
+def test_renaming_a_value_that_both_branches_read():
+    model = edited(branching(), e.RenameValue(value="r", to="outer"))
+    assert [body[0].inputs[0].name for body in model.graph.subgraphs()] == ["outer", "outer"]
+    assert_gives(model, YES, y=-2 * RELU)
+    assert_gives(model, NO, y=3 * np.exp(RELU))
+
+
 def test_a_branch_goes_with_all_that_only_it_needs():
     model = parse_model(
         """g (float[2,4] x, float[2,4] z) => (float[2,4] y, float[2,4] side) {

@@ -96,6 +96,8 @@ def test_sheets_as_users_save_them(tmp_path, text):
         (b"1,2\n3\n", "Line 2 has 1 cells"),
         (b"1,2,3\n4,,6\n", "Line 2 has an empty cell"),
         (b"1,2\nTotal,3\n", "Line 2 has “Total”"),
+        (b"n/a,2\n3,4\n", "Line 1 has “n/a”"),
+        (b'0.5,"1,234"\n', "Line 1 has “1,234”"),
         (b"a,1\nb,2\n", "no row of numbers"),
         (b",0,1\n0,1.5,2.5\n1,3.5,4.5\n", "Line 1 has an empty cell"),
         ("1,2".encode("utf-16"), "not UTF-8"),
