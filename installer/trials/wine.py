@@ -13,15 +13,33 @@ _RANDOM_BYTES = f"""
 char SystemFunction036(void *, unsigned long);
 {_EXPORT} int ProcessPrng(void *to, unsigned long long count) {{ return SystemFunction036(to, count); }}
 """
-# Wine refuses NtLockFile as zig calls it. Loaded into zig alone, this makes every lock succeed at once.
-_NO_LOCKS = """
+# Loaded into zig alone. Wine refuses its file locks, which now succeed at once, and answers the newer ways to delete
+# and rename (64 and 65) with a status on which zig does not fall back to the older ones.
+_FOR_ZIG = """
 #define VER_H
 #include <windows.h>
+static LONG (*set_information)(void *, void *, void *, ULONG, int);
+static LONG succeed(void) { return 0; }
+static LONG older_ways(void *file, void *status, void *information, ULONG size, int kind) {
+    return kind == 64 || kind == 65 ? STATUS_INVALID_PARAMETER : set_information(file, status, information, size, kind);
+}
+static void *replace(const char *name, void *with) {
+    char *zig = (char *)GetModuleHandleA(0);
+    IMAGE_NT_HEADERS *headers = (void *)(zig + ((IMAGE_DOS_HEADER *)zig)->e_lfanew);
+    IMAGE_DATA_DIRECTORY table = headers->OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_IAT];
+    void **imports = (void **)(zig + table.VirtualAddress), *real = GetProcAddress(GetModuleHandleA("ntdll"), name);
+    DWORD before;
+    VirtualProtect(imports, table.Size, PAGE_READWRITE, &before);
+    for (DWORD index = 0; index < table.Size / sizeof *imports; index++)
+        if (imports[index] == real) imports[index] = with;
+    return real;
+}
 BOOL WINAPI DllMain(HINSTANCE self, DWORD why, void *unused) {
-    void *lock = GetProcAddress(GetModuleHandleA("ntdll"), "NtLockFile");
-    void *unlock = GetProcAddress(GetModuleHandleA("ntdll"), "NtUnlockFile");
-    return WriteProcessMemory(GetCurrentProcess(), lock, "\\x31\\xc0\\xc3", 3, 0)
-        && WriteProcessMemory(GetCurrentProcess(), unlock, "\\x31\\xc0\\xc3", 3, 0);
+    if (why != DLL_PROCESS_ATTACH) return TRUE;
+    replace("NtLockFile", succeed);
+    replace("NtUnlockFile", succeed);
+    set_information = replace("NtSetInformationFile", older_ways);
+    return TRUE;
 }
 """
 _COLOUR_PROFILES = ("WcsCreateIccProfile", "OpenColorProfileW", "CloseColorProfile", "GetColorProfileFromHandle")
@@ -72,7 +90,7 @@ class Wine:
             "icuuc": _doing_nothing(*codecs),
             "mscms": _doing_nothing(*_COLOUR_PROFILES),
             "bcryptprimitives": _RANDOM_BYTES,
-            "version": _doing_nothing(*_FILE_VERSIONS) + _NO_LOCKS,
+            "version": _doing_nothing(*_FILE_VERSIONS) + _FOR_ZIG,
         }.items():
             path = self._bench.folder / f"{library}.c"
             path.write_text(source, encoding="utf-8")
