@@ -57,16 +57,15 @@ def ways_to_feed(a: Engine, b: Engine, swap_channels: bool) -> list["Feeding"]:
     if known.in_graph and not (first and second):
         bare = known.replace(in_graph=False)
         records += [(first or guess, second or guess) for guess in (bare, _other_order(bare))]
-    elif first and second and _differ_only_in_scaling(first, second):
-        records.append((first, first.replace(layout=second.layout)))
+    elif first and second and _differ_only_in_scaling(alike := first.with_order(second.channel_order), second):
+        records.append((first, alike.replace(layout=second.layout)))
     if swap_channels:
         records = [(mine, theirs.with_order(_other_order(mine).channel_order)) for mine, theirs in records]
     return [Feeding(a, b, *pair) for pair in records]
 
 
 def _differ_only_in_scaling(first: Preprocessing, second: Preprocessing) -> bool:
-    is_alike = (first.in_graph, first.channel_order) == (second.in_graph, second.channel_order)
-    return is_alike and (first.mean, first.std) != (second.mean, second.std)
+    return first.in_graph == second.in_graph and (first.mean, first.std) != (second.mean, second.std)
 
 
 def _implied_record(a: Engine, b: Engine) -> Preprocessing | None:

@@ -10,7 +10,7 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Labels, Numbers, Options, Pick
 from studio.core.model.specs import parse_shape
 from studio.core.samples.means import parse_mean
-from studio.core.samples.preprocessing import ChannelOrder, Layout, MeanPicture, Preprocessing
+from studio.core.samples.preprocessing import ChannelOrder, Layout, MeanPicture, Preprocessing, swap_colours
 
 _SCALINGS: dict[str, dict[str, Any]] = {
     "imagenet": {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375), "channel_order": "RGB"},
@@ -72,12 +72,14 @@ class PictureOptions(Options):
         """`record` with what was given here. None if there is neither."""
         changes = {**_SCALINGS[self.scaling], "mean_picture": None} if self.scaling else {}
         if self.mean and self.mean.strip():
-            mean = parse_mean(self.mean)
+            mean, is_bgr = parse_mean(self.mean), self.mean.lower().endswith(".binaryproto")
+            if is_bgr and record and record.channel_order == "RGB" and not self.channel_order:
+                mean = swap_colours(mean)
             changes["mean"] = tuple(mean.mean((1, 2), dtype=np.float64).tolist())
             changes["mean_picture"] = MeanPicture.of(mean) if mean[0].size > 1 else None
             if record is None and not self.scaling:
                 changes["std"] = (1.0,)
-                changes["channel_order"] = "BGR" if self.mean.lower().endswith(".binaryproto") else "RGB"
+                changes["channel_order"] = "BGR" if is_bgr else "RGB"
         if self.std:
             changes["std"] = _checked_deviation(self.std)
         if self.mean and self.std and 0 < max(changes["mean"]) <= 1 and max(self.std) < 1:
