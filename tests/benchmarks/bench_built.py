@@ -7,7 +7,6 @@ FOLDER keeps the models and libraries (about 8 GB) for the next run.
 
 import argparse
 import ctypes
-import json
 import statistics
 import tempfile
 import time
@@ -17,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
+from studio.core.build.target import this_computer
 from tests.benchmarks import built_models as models
 
 CORPUS = models.ROOT.parent / "shared" / "corpus"
@@ -30,6 +30,8 @@ UNTUNED = (
     "vit_srelpos_small_patch16_224 densenetblur121d regnety_040"
 )
 SMALL_SOURCES = ("onnx/*/*.onnx", "tflite/*/*.tflite", "caffe/*/*.caffemodel", "mxnet/*/*.params")
+UNBUILT = ("silero_vad_if",)
+"""Its input chooses between branches whose results differ in shape."""
 SMALL_SECONDS = 1e-3
 TURNS = 5
 TURN_SECONDS = 0.04
@@ -37,13 +39,11 @@ SETTLING_SECONDS = 0.02
 """Idle threads of the engine before spin for about this long."""
 
 
-def library_call(deploy_file, feeds, threads):
-    """Through the C interface. Also gives the arrays that it fills."""
-    described = json.loads(deploy_file.read_text())["model"]
-    library, handle = ctypes.CDLL(str(deploy_file.with_name(described["path"]))), ctypes.c_void_p()
+def library_call(path, reference, threads):
+    """Through the C interface, with the inputs of `reference` and outputs like its own."""
+    library, handle = ctypes.CDLL(str(path)), ctypes.c_void_p()
     assert library.net_open(threads, ctypes.byref(handle)) == 0
-    inputs = [np.ascontiguousarray(feeds[entry["name"]]) for entry in described["inputs"]]
-    outputs = [np.zeros(entry["shape"], entry["dtype"]) for entry in described["outputs"]]
+    inputs, outputs = reference.inputs, [np.zeros_like(array) for array in reference.outputs]
     pointers = [(ctypes.c_void_p * len(xs))(*(x.ctypes.data for x in xs)) for xs in (inputs, outputs)]
     call = partial(library.net_run, handle, *pointers)
     call.inputs, call.outputs = inputs, outputs
@@ -62,7 +62,7 @@ def runtime_call(source, feeds, threads):
     for output, array in zip(session.get_outputs(), outputs, strict=True):
         binding.bind_ortvalue_output(output.name, ort.OrtValue.ortvalue_from_numpy(array))
     call = partial(session.run_with_iobinding, binding)
-    call.outputs = outputs
+    call.inputs, call.outputs = [feeds[entry.name] for entry in session.get_inputs()], outputs
     return call
 
 
@@ -126,7 +126,7 @@ def compare_networks(folder, names, threads, precisions, cpu="native"):
                 calls.append(runtime_call(models.quantized_by_onnx_runtime(source), feeds, threads))
                 continue
             model = source if precision == "float32" else models.quantized(source, precision)
-            calls.append(library_call(models.built(model, cpu), feeds, threads))
+            calls.append(library_call(models.built(model, cpu), calls[0], threads))
             check(calls[-1], calls[0], {"float32": 1e-4, "16bit": 1e-2, "8bit": 0.25}[precision])
         theirs, *others = in_turns(calls, threads)
         row(name, f"{theirs * 1e3:.3g}", *(f"{theirs / seconds:.2f}×" for seconds in others))
@@ -135,14 +135,15 @@ def compare_networks(folder, names, threads, precisions, cpu="native"):
 def compare_small(folder, names, threads):
     heading("Model", "Library, µs", "Against ONNX Runtime", "Against LiteRT")
     for original in sorted(path for pattern in SMALL_SOURCES for path in CORPUS.glob(pattern)):
-        if not original.with_name("reference.npz").exists() or (names and original.parent.name not in names):
+        name = original.parent.name
+        if not original.with_name("reference.npz").exists() or name in UNBUILT or name not in (names or [name]):
             continue
         source = models.converted(folder, original)
         feeds = models.samples_of(source)[0]
         runtime = runtime_call(source, feeds, 1)
         if in_turns([runtime], 1)[0] > SMALL_SECONDS:
             continue
-        calls = [library_call(models.built(source), feeds, threads), runtime_call(source, feeds, threads)]
+        calls = [library_call(models.built(source), runtime, threads), runtime_call(source, feeds, threads)]
         check(calls[0], runtime, 0.05)
         if original.suffix == ".tflite":
             calls.append(litert_call(original, feeds, threads))
@@ -152,13 +153,14 @@ def compare_small(folder, names, threads):
 
 
 def time_building(folder, names):
+    here = this_computer()
     heading("Model", "Whole command, s", "Without the check, s")
     for name in names:
         times = []
         for flags in ([], ["--no-check"]):
             with tempfile.TemporaryDirectory() as scratch:
                 source, start = models.float_model(folder, name), time.perf_counter()
-                models.build(source, Path(scratch), *flags)
+                models.studio("build", "-f", source, "--host", here.host, "--os", here.os, "-s", scratch, *flags)
                 times.append(f"{time.perf_counter() - start:.1f}")
         row(name, *times)
 

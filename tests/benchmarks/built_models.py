@@ -1,11 +1,22 @@
 """The models that built libraries are timed on. Each is made once, with seeded weights, and kept in a folder."""
 
+import hashlib
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from studio.core.build.compiling import TVM, find_processor, prepared
+from studio.core.build.linking import Code, linker_for
+from studio.core.build.options import LibraryOptions
+from studio.core.build.target import this_computer
+from studio.core.jobs import call_in_worker, scratch_folder
+from studio.core.model import open_model
+
+ROOT = Path(__file__).resolve().parents[2]
 TOKENS = 128
 ENCODERS = {
     "minilm": {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536},
@@ -62,6 +73,36 @@ def float_model(folder, name):
         example = tuple(x[:1] for x in inputs.values())
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(network.eval(), example, path, input_names=list(inputs), opset_version=17, dynamo=False)
+    return path
+
+
+def converted(folder, source):
+    """A corpus model as ONNX, with the sizes of its recorded inputs, which become its one sample."""
+    path = folder / f"{source.parent.parent.name}-{source.parent.name}" / "float32.onnx"
+    if not path.exists():
+        recorded = np.load(source.with_name("reference.npz"))
+        inputs = {key.removeprefix("in:"): recorded[key] for key in recorded if key.startswith("in:")}
+        (path.parent / "samples").mkdir(parents=True, exist_ok=True)
+        np.savez(path.parent / "samples" / "0.npz", **inputs)
+        shapes = [f"--input={name}={'x'.join(map(str, x.shape))}" for name, x in inputs.items()]
+        studio("convert", source, "-o", path, "--no-check", *shapes)
+    return path
+
+
+def built(source, cpu="native"):
+    """The library alone, as `build` compiles and links it for this computer. It is kept until the compiler changes."""
+    files = sorted([*(ROOT / "studio/core/build/compiler").rglob("*.py"), *(ROOT / "resources/runtime").iterdir()])
+    version = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+    target = replace(this_computer(), cpu=cpu)
+    path = source.with_name(f"{source.stem}-{cpu}-{version}{target.library_suffix}")
+    if not path.exists():
+        for stale in source.parent.glob(f"{source.stem}-{cpu}-*"):
+            stale.unlink()
+        model, level = prepared(open_model(source), source.name, "cpu"), LibraryOptions().opt_level
+        with scratch_folder() as folder:
+            entry = "studio.core.build.compiler.entry:compile_model"
+            done = call_in_worker(TVM, entry, model, "net", find_processor(target), level, False, folder)
+            linker_for(target).library(Code(done.folder, done.sources, done.objects, done.exports), path)
     return path
 
 

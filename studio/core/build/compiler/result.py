@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 OPEN_ERRORS = {
     1: "An argument is null.",
     2: "There is not enough memory.",
@@ -65,10 +63,3 @@ class Compiled:
     """What one handle allocates when it is opened with one thread."""
     listing: Path | None = None
     """In a debug build, the compiler's IR as text."""
-
-    def to_json(self) -> str:
-        return TypeAdapter(Compiled).dump_json(self).decode()
-
-    @staticmethod
-    def from_json(text: str) -> "Compiled":
-        return TypeAdapter(Compiled).validate_json(text)

@@ -6,7 +6,7 @@ Padding, concatenation and changes of type are copies, so their producers end up
 from collections.abc import Iterable
 
 from studio.core.build.compiler.graph.expressions import Expression, Read, rewrite, walk
-from studio.core.build.compiler.graph.operations import Contraction, Core, Operation, Store
+from studio.core.build.compiler.graph.operations import Contraction, Core, Fill, Operation, Store
 from studio.core.build.compiler.graph.storage import Buffer, View, common_shape
 
 MOST_EXPRESSIONS = 120
@@ -16,14 +16,19 @@ MOST_STORES = 24
 def fuse(operations: list[Operation], lanes: int) -> list[Operation]:
     fused: list[Operation] = []
     last_writer: dict[Buffer, int] = {}
+    fills: dict[int, list[Operation]] = {}
     for operation in operations:
+        if isinstance(operation.core, Fill) and operation.written[0].buffer in last_writer:
+            # A border follows what it surrounds, so that it does not come between a later kernel and its guests.
+            fills.setdefault(last_writer[operation.written[0].buffer], []).append(operation)
+            continue
         position = max((last_writer.get(view.buffer, -1) for view in operation.read), default=-1)
         if operation.core is not None or position < 0 or not _absorb(fused[position], operation, lanes):
             position = len(fused)
             fused.append(operation)
         for view in operation.written:
             last_writer[view.buffer] = max(position, last_writer.get(view.buffer, -1))
-    return fused
+    return [each for position, host in enumerate(fused) for each in (host, *fills.get(position, ()))]
 
 
 def drop_unused(operations: list[Operation], kept: Iterable[Buffer]) -> list[Operation]:

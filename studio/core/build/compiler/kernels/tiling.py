@@ -13,6 +13,9 @@ CONSIDERED = 16
 MULTIPLY_LATENCY = 4
 TILE_OVERHEAD = 30
 """Cycles to start and leave a tile."""
+FEWEST_TASKS = 8
+"""With fewer, some threads wait long for the others."""
+SMALLEST_BLOCK = 4
 
 
 def tilings(core: Contraction, processor: Processor, prefetch: bool) -> list[Tiling]:
@@ -56,7 +59,10 @@ def _registers(core: Contraction, processor: Processor, rows: int, vectors: int)
     if loads_by_lane(core, processor):
         return rows * vectors + rows + vectors + 2
     fused = "fma" in processor.features if core.arithmetic.name == "float" else processor.dot_product == "vnni"
-    return rows * vectors + vectors + (1 if fused or processor.is_arm else 2)
+    size, stride = core.taps[-1]
+    # Where neighbouring windows overlap within a few steps, LLVM keeps each row's element for the next row.
+    kept = rows if size <= 8 and rows > 1 and 0 < core.source.merged().strides[-1] < size * stride else 0
+    return rows * vectors + vectors + kept + (1 if fused or processor.is_arm else 2)
 
 
 def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, run: int) -> float:
@@ -87,6 +93,9 @@ def _blocked(core: Contraction, processor: Processor, rows: int, vectors: int, r
             segment = min(segment, wanted)
     tile_bytes = rows * core.source.buffer.byte_count / core.source.size
     blocks = -(-tiles // max(8, min(64, int(0.45 * cache / tile_bytes))))
+    panels = core.batches * core.groups * -(-core.group_columns // (vectors * processor.lanes))
+    while blocks * panels < FEWEST_TASKS and tiles >= 2 * blocks * SMALLEST_BLOCK:
+        blocks *= 2
     return Tiling(rows, vectors, run, -(-tiles // blocks), segment, prefetch and core.weights.is_constant)
 
 
