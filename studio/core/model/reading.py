@@ -102,8 +102,8 @@ def _is_whole(proto: onnx.TensorProto, data: Field) -> bool:
 def _attach(tensor: ir.TensorProtocol, model_path: Path, files: dict[str, WeightFile]) -> ir.TensorProtocol:
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor
-    if min(tensor.shape.numpy(), default=0) < 0:
-        raise _damaged(model_path, f"the weights {tensor.name!r} have a negative size")
+    if min(tensor.shape.numpy(), default=0) < 0 or tensor.dtype == ir.DataType.STRING:
+        raise _damaged(model_path, f"the external weights {tensor.name!r} have a negative size, or are text")
     location = os.fsdecode(tensor.location)
     if location not in files:
         files[location] = WeightFile.at(_external_file(model_path, location))
