@@ -83,7 +83,7 @@ def _note_on_pictures(model: ir.Model) -> list[str]:
         return []
     return [
         f"It is calibrated for pictures prepared so: {picture.record.sentence()}. "
-        "If the model was trained on others, set the preprocessing (--mean, --std, -c) and build again."
+        "If the model was trained on others, set its mean, deviation and channel order, and build again."
     ]
 
 

@@ -56,7 +56,7 @@ class Verifier:
         if found.verdict.kind == "not checked":
             return entry
         what, samples = "the quantized model" if self.was_quantized else "the model as compiled", _samples_of(found)
-        sentence = f"In ONNX Runtime, on {samples}, {what}: {found.verdict}"
+        sentence = f"{what.capitalize()} was run in ONNX Runtime, on {samples}. {found.verdict}"
         method = "; ".join(filter(None, [entry.method.removeprefix("none"), f"{what} was run in ONNX Runtime"]))
         if found.verdict.kind != "different":
             return entry.model_copy(update={"summary": f"{entry.summary} {sentence}", "method": method})

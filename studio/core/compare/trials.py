@@ -151,7 +151,7 @@ class Trials:
             run.rows = self.tally.add(sample, run.outputs, self.tally.run_b(sample.feeds))
             self.worst = max(self.worst, run, key=lambda each: each.badness)
         if len(self.samples) < len(self._all):
-            self.notes.append(f"{len(self.samples)} of the {len(self._all):,} samples were used.")
+            self.notes.append(f"{len(self.samples)} of the {len(self._all):,} samples were used for the comparison.")
 
     def _better_form(self, theirs: Arrays) -> int:
         """Another way of feeding B, if it agrees where the one that the records describe does not."""

@@ -16,6 +16,7 @@ from studio.core.build.vendor.cfg import Cfg, read_cfg
 from studio.core.build.vendor.inputs import MOST_MODELS
 from studio.core.build.vendor.model_json import is_model_json, read_model_json
 from studio.core.formats import Source, format_named, identify
+from studio.core.formats.caffe.format import mean_files
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Flag, Hidden, Pick
 from studio.core.model import InputShape, TensorSpec, open_model
@@ -132,6 +133,12 @@ def shapes_to_offer(model: Source | Subject) -> tuple[list[InputShape], bool]:
     specs = [TensorSpec(entry.name, entry.shape, "float32") for entry in proposed if entry.shape is not None]
     usual = {entry.name: entry for entry in usual_shapes(specs, Preprocessing())}
     return [usual.get(entry.name, entry) for entry in proposed], bool(usual) or len(specs) < len(proposed)
+
+
+def settings_to_offer(model: Source | Subject) -> dict[str, Any]:
+    """A Caffe model's mean, if just one lies beside it."""
+    means = mean_files(model) if isinstance(model, Source) and model.format.name == "caffe" else []
+    return {"mean": means[0]} if len(means) == 1 else {}
 
 
 def _proposed_shapes(source: Source) -> list[InputShape]:

@@ -9,6 +9,7 @@ from studio.core.steps.edit import Extract
 from studio.gui import pickers
 from studio.gui.editing.bench import Bench
 from tests.core.build.libraries import call, with_qemu
+from tests.core.formats.caffe.nets import blob
 from tests.gui.support import LEFT, PATIENCE, click, drop, open_model_in, settle, top_dialog
 from tests.support import parse_model, random_array, run_onnx, small_cnn
 
@@ -133,6 +134,7 @@ def test_a_tflite_and_a_caffe_model_are_quantized_for_a_board_in_eight_clicks(
     for folder in ("tflite/tiny_resnet8_float", "caffe/arm_cifar10_m4"):
         shutil.copytree(corpus / folder, tmp_path / "nets", dirs_exist_ok=True, copy_function=shutil.copyfile)
         (tmp_path / "nets").chmod(0o755)
+    (tmp_path / "nets" / "mean.binaryproto").write_bytes(blob(random_array(1, 3, 32, 32) + 120, "v1"))
     chosen = sorted(
         path for path in (tmp_path / "nets").iterdir() if path.suffix in (".tflite", ".prototxt", ".caffemodel")
     )
@@ -153,4 +155,6 @@ def test_a_tflite_and_a_caffe_model_are_quantized_for_a_board_in_eight_clicks(
         assert card.verdict.kind == "good" and "qemu" in card.verdict.text(), card.verdict.text()
         assert card.result.folder == tmp_path / "nets" / "models" / "aarch64-linux_cpu"
         assert card.result.deploy.build.quantized and read_elf(card.result.library).host == "aarch64"
+    (caffe,) = [card.result.deploy.model for card in dialog.cards if "cifar" in card.result.name]
+    assert caffe.preprocessing.mean_picture and min(caffe.inputs[0].mean) > 100  # from the mean file beside it
     click(qtbot, dialog, "Done")

@@ -18,6 +18,10 @@ _TENSORFLOW_NODE = re.compile(rb"^\s*node\s*\{", re.MULTILINE)
 _LAYER = re.compile(rb"^\s*layers?\s*:?\s*\{", re.MULTILINE)
 
 
+def mean_files(source: Source) -> list[str]:
+    return sorted(str(path) for path in source.path.parent.iterdir() if path.suffix.lower() == ".binaryproto")
+
+
 class Caffe(LayeredFormat):
     name = "caffe"
     title = "Caffe"
@@ -49,7 +53,7 @@ class Caffe(LayeredFormat):
 
     def inspect(self, source: Source, options: ReadOptions) -> Proposal:
         proposal = super().inspect(source, options)
-        means = sorted(str(path) for path in source.path.parent.iterdir() if path.suffix.lower() == ".binaryproto")
+        means = mean_files(source)
         values = {**proposal.values, **({"mean": means[0]} if len(means) == 1 else {})}
         return dataclasses.replace(proposal, values=values, choices={**proposal.choices, "mean": means})
 

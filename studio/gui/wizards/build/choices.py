@@ -140,7 +140,10 @@ class ModelPicker(QWidget):
             while self.bar.count():
                 self.bar.removeTab(0)
             for choice in chosen:
-                self.bar.setTabToolTip(self.bar.addTab(plain_caption(choice.title)), plain_tip(str(choice.place)))
+                index = self.bar.addTab(plain_caption(choice.title))
+                self.bar.setTabToolTip(index, plain_tip(str(choice.place)))
+                for closer in filter(None, (self.bar.tabButton(index, side) for side in QTabBar.ButtonPosition)):
+                    closer.setAccessibleName(f"Do not build {choice.title}")
         self.combo.setVisible(len(chosen) < 2)
         for part in (self.bar, self._hint):
             part.setVisible(len(chosen) > 1)

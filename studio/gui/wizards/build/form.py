@@ -14,7 +14,14 @@ from studio.core.build.vendor.model_json import read_model_json, write_model_jso
 from studio.core.formats import Source
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape
-from studio.core.tasks.build_plan import BuildSettings, Request, default_name, shapes_to_offer, source_of
+from studio.core.tasks.build_plan import (
+    BuildSettings,
+    Request,
+    default_name,
+    settings_to_offer,
+    shapes_to_offer,
+    source_of,
+)
 from studio.gui import files, pickers
 from studio.gui.forms import OptionsForm
 from studio.gui.jobs import in_background
@@ -38,7 +45,7 @@ class OwnSettings:
 
     values: dict[str, Any]
     json_file: Path | None = None
-    from_json: dict[str, Any] = field(default_factory=dict)
+    overridable: dict[str, Any] = field(default_factory=dict)  # offered or loaded; a cfg wins over these
     carried: dict[str, Any] = field(default_factory=dict)
 
 
@@ -79,7 +86,7 @@ class BuildForm(QWidget):
     def request(self, choice: ModelChoice | None = None) -> Request:
         choice = choice or self.models.required()
         own, values = self._own[choice], self._values_for(choice)
-        untouched = frozenset(name for name, value in own.from_json.items() if values.get(name) == value)
+        untouched = frozenset(name for name, value in own.overridable.items() if values.get(name) == value)
         return Request.of(
             choice.model(), BuildSettings(**values), own.json_file, carried=own.carried, overridable=untouched
         )
@@ -135,7 +142,8 @@ class BuildForm(QWidget):
         self._keep_shown()
         new = [choice for choice in self.models.chosen if choice not in self._own]
         for choice in new:
-            self._own[choice] = OwnSettings({"name": self._free_name(choice)})
+            offered = settings_to_offer(choice.model())
+            self._own[choice] = OwnSettings({"name": self._free_name(choice), **offered}, overridable=offered)
         self._shown = self._own[self.models.choice] if self.models.choice else None
         values = self._shown.values if self._shown else {}
         self.fields.set_values({name: values.get(name) for name in _FOR_ONE_MODEL})
