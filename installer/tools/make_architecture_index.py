@@ -1,6 +1,6 @@
 """Makes resources/architectures.json from the installed timm and torchvision. It takes some minutes.
 
-python installer/tools/make_architecture_index.py [--only PATTERN...] [--out FILE]
+python -m installer.tools.make_architecture_index [--only PATTERN...] [--out FILE]
 """
 
 import argparse
@@ -19,9 +19,9 @@ from typing import Any
 import timm
 import torch
 import torchvision
-from architecture_twins import behaviour_of, describe_difference, traits_of
 from torch.overrides import TorchFunctionMode
 
+from installer.tools.architecture_twins import behaviour_of, describe_difference, traits_of
 from studio.core.formats.pytorch.checkpoint import Shapes, is_counter
 from studio.core.formats.pytorch.index import INDEX_FILE, Ends, Scaled, digest, fingerprint
 from studio.core.formats.pytorch.worker.libraries import create

@@ -31,7 +31,7 @@ _EFFECTS = {
 _OPENING = """\
 # Reference
 
-[Formats](#formats), [steps](#steps) and [commands](#commands). `python installer/tools/make_reference.py` writes this
+[Formats](#formats), [steps](#steps) and [commands](#commands). `python -m installer.tools.make_reference` writes this
 page from the code.
 """
 _ON_STEPS = """\

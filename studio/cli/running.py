@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import io
+import os
 import signal
 import sys
 import threading
@@ -14,7 +15,7 @@ from studio.cli.flags import make_parser, parse
 from studio.core.jobs import Cancelled, Job, explain
 from studio.core.jobs.logs import record_error, start_log
 
-UNUSABLE, INTERRUPTED = 2, 130
+UNUSABLE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
 
 def command_module(command: str) -> ModuleType:
@@ -36,6 +37,9 @@ def run_command(command: str, words: list[str]) -> int:
     except (Cancelled, KeyboardInterrupt):
         print("Stopped.", file=sys.stderr)
         return INTERRUPTED
+    except BrokenPipeError:  # what reads the output, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
     except Exception as raised:
         error = explain(raised)
         log_file = record_error(error)

@@ -111,7 +111,7 @@ def _open_at_start(window: MainWindow, paths: Sequence[Path], nothing_to_paint: 
     if not window.running_jobs:
         nothing_to_paint()
     for job in window.running_jobs:
-        job.finished.connect(lambda: window.tabs or nothing_to_paint())
+        job.finished.connect(lambda: None if window.tabs else nothing_to_paint())
 
 
 def _follow_theme() -> None:

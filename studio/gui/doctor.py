@@ -39,7 +39,9 @@ class DoctorDialog(TaskDialog):
     def show_result(self, result: Diagnosis) -> None:
         self.back_button.hide()
         self.verdict = Banner()
-        self.report = QPlainTextEdit(str(result), readOnly=True, minimumHeight=420, accessibleName="Report")
+        self.report = QPlainTextEdit(str(result), readOnly=True)
+        self.report.setMinimumHeight(420)
+        self.report.setAccessibleName("Report")
         self.report.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
         self.result_body.addWidget(self.verdict)
         self.result_body.addWidget(self.report)

@@ -20,9 +20,12 @@ class Manual(QDialog):
         self.resize(1040, 660)
         index = (MANUAL / "README.md").read_text(encoding="utf-8")
         self._pages = {"Contents": "README.md", **dict(re.findall(r"^\| \[(.+?)\]\((.+?\.md)\)", index, re.M))}
-        self.contents = QListWidget(maximumWidth=230, accessibleName="Contents")
+        self.contents = QListWidget()
+        self.contents.setMaximumWidth(230)
+        self.contents.setAccessibleName("Contents")
         self.contents.addItems(list(self._pages))
-        self.page = QTextBrowser(openExternalLinks=True, accessibleName="Page")
+        self.page = QTextBrowser(openExternalLinks=True)
+        self.page.setAccessibleName("Page")
         self.page.document().setDocumentMargin(18)
         self.contents.currentTextChanged.connect(
             lambda title: self.page.setSource(QUrl.fromLocalFile(str(MANUAL / self._pages[title])))

@@ -63,7 +63,8 @@ class Menus:
             self.actions[entry.id].setEnabled(met[entry.needs])
 
     def _make(self, entry: Action) -> QAction:
-        action = QAction(entry.text, self._window, objectName=entry.id)
+        action = QAction(entry.text, self._window)
+        action.setObjectName(entry.id)
         if entry.icon:
             action.setIcon(theme.icon(entry.icon))
         action.setIconText(entry.text.rstrip("…"))

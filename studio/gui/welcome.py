@@ -34,7 +34,10 @@ class WelcomePage(QWidget):
         self._window = window
         self.sample_button = button("Try the sample", window.action("sample").trigger, icon="mdi6.shape-outline")
         self.drop_zone = self._make_drop_zone()
-        self.cards = {name: _Card(*card, partial(window.start_with_a_model, name)) for name, *card in _CARDS}
+        self.cards = {
+            name: _Card(icon, title, sentence, partial(window.start_with_a_model, name))
+            for name, icon, title, sentence in _CARDS
+        }
         cards = QGridLayout()
         cards.setSpacing(10)
         for index, card in enumerate(self.cards.values()):
@@ -96,7 +99,10 @@ class WelcomePage(QWidget):
 
 class _Card(QPushButton):
     def __init__(self, icon: str, title: str, sentence: str, start: Callable[[], object]) -> None:
-        super().__init__(accessibleName=title, accessibleDescription=sentence, minimumHeight=92)
+        super().__init__()
+        self.setAccessibleName(title)
+        self.setAccessibleDescription(sentence)
+        self.setMinimumHeight(92)
         self.setProperty("role", "card")
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.clicked.connect(lambda: start())

@@ -33,7 +33,8 @@ class MainWindow(QMainWindow):
     failed = Signal(object)
 
     def __init__(self) -> None:
-        super().__init__(acceptDrops=True)
+        super().__init__()
+        self.setAcceptDrops(True)
         self.jobs: list[RunningJob] = []
         self.file_handlers: list[Callable[[Sequence[Path]], bool]] = []  # each may take files that are not models
         self.save_guards: list[Callable[[Tab], bool]] = []  # each may stop a save
@@ -78,11 +79,11 @@ class MainWindow(QMainWindow):
         return self.menus.actions[action_id]
 
     def panel(self, panel_id: str) -> Any:
-        area, panel = self.workspace.find(panel_id)
+        area, panel = self.workspace.place_of(panel_id)
         return area.widget(panel)
 
     def show_panel(self, panel_id: str) -> Any:
-        area, panel = self.workspace.find(panel_id)
+        area, panel = self.workspace.place_of(panel_id)
         return area.show_panel(panel)
 
     def notify(self, text: str) -> None:

@@ -170,6 +170,7 @@ def test_a_real_detector_finds_the_astronauts_face(studio_command, corpus):
     assert left < 0.44 < right < 0.6 and top < 0.23 < bottom < 0.45
 
 
-def test_a_real_model_against_its_stored_reference(studio_command, corpus):
-    folder = corpus / "onnx/silero_vad_if"
-    assert "same: " in studio_command("compare", folder / "reference.npz", folder / "silero_vad.onnx").out
+@pytest.mark.parametrize("name", ["silero_vad_if/silero_vad.onnx", "qlstm_scan/model.onnx"])
+def test_a_real_model_against_its_stored_reference(studio_command, corpus, name):
+    model = corpus / "onnx" / name
+    assert "same: " in studio_command("compare", model.with_name("reference.npz"), model).out

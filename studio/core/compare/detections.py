@@ -37,7 +37,7 @@ def in_one_order(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays]:
     ]
     if not all(np.isfinite(table).all() for table in tables):
         return a, b
-    matched = _matched(*(table[_is_used(table)] for table in tables), slack)
+    matched = _matched(tables[0][_is_used(tables[0])], tables[1][_is_used(tables[1])], slack)
     cuts = np.cumsum(list(widths.values()))[:-1]
     first, second = (
         {
@@ -78,13 +78,13 @@ def _matched(a: np.ndarray, b: np.ndarray, slack: float) -> tuple[np.ndarray, np
             partners[row_a] = row_b
             taken.add(row_b)
     lone_a, lone_b = np.delete(a, list(partners), 0), np.delete(b, list(taken), 0)
-    if (column := _score_column(a, b, is_id)) is not None:
+    if (score := _score_column(a, b, is_id)) is not None:
         # The slack never covers the best rows: a list of one would otherwise agree with anything.
-        lowest = both[:, column].min()
-        cut = min(lowest + slack, 0.9 * both[:, column].max())
-        is_tie = sum(np.count_nonzero(rows[:, column] <= cut) for rows in (a, lone_b)) > 1
+        lowest = both[:, score].min()
+        cut = min(lowest + slack, 0.9 * both[:, score].max())
+        is_tie = sum(np.count_nonzero(rows[:, score] <= cut) for rows in (a, lone_b)) > 1
         if is_tie or abs(lowest - round(lowest, 2)) < slack / 10:  # or just at a threshold, which is a round number
-            lone_a, lone_b = (lone[lone[:, column] > cut] for lone in (lone_a, lone_b))
+            lone_a, lone_b = (lone[lone[:, score] > cut] for lone in (lone_a, lone_b))
     return (
         np.vstack([a[list(partners)], lone_a, np.zeros_like(lone_b)]),
         np.vstack([b[list(partners.values())], np.zeros_like(lone_a), lone_b]),
@@ -93,7 +93,7 @@ def _matched(a: np.ndarray, b: np.ndarray, slack: float) -> tuple[np.ndarray, np
 
 def _score_column(a: np.ndarray, b: np.ndarray, is_id: np.ndarray) -> int | None:
     both = np.vstack([a, b])
-    shares = [column for column in np.flatnonzero(~is_id) if np.all((both[:, column] > 0) & (both[:, column] <= 1))]
+    shares = np.flatnonzero(~is_id & np.all((both > 0) & (both <= 1), axis=0)).tolist()
     falling = [
         column for column in shares if any(len(side) > 3 and np.all(np.diff(side[:, column]) <= 0) for side in (a, b))
     ]

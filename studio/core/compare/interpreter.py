@@ -30,7 +30,8 @@ class Kernels:
     def __init__(self) -> None:
         self.gpu: int | None = None
         self.files: dict[str, WeightFile] = {}
-        self.read = lru_cache(maxsize=12)(_read)  # a node's weights are wanted by both sides and for their table
+        # A node's weights are wanted by both sides, and for their table.
+        self.read: Any = lru_cache(maxsize=12)(_read)
         self._session = lru_cache(maxsize=48)(self._open)
         self._results: dict[object, tuple[list[Any], list[Any]]] = {}
 
@@ -127,7 +128,7 @@ class Interpreter:
         return graph.ancestors([*varying, *wanted], is_known)
 
     def _run(self, node: ir.Node, values: Values) -> list[tuple[ir.Value, Any]]:
-        operands = {value: values.get(value, stored_tensor(value)) for value in self._graph.reads[node]}
+        operands: Values = {value: values.get(value, stored_tensor(value)) for value in self._graph.reads[node]}
         if missing := [value for value, operand in operands.items() if operand is None and value not in values]:
             raise StudioError(f"Nothing makes {missing[0].name!r}, which {node.name or node.op_type} reads.")
         fed = {value: each for value, each in operands.items() if not _is_stored(each) or _can_be_fed(each)}

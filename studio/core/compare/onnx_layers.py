@@ -90,7 +90,7 @@ def _integers_of(node: ir.Node) -> tuple[ir.Value, Scale, np.dtype] | None:
     at = 1 if is_reader else _RESULT_SCALE.get(node.op_type)
     if at is None or (value := node.inputs[0] if is_reader else node.outputs[0]) is None:
         return None
-    step, zero = (source and stored_tensor(source) for source in [*node.inputs[at:], None, None][:2])
+    step, zero = (stored_tensor(source) if source else None for source in [*node.inputs[at:], None, None][:2])
     if step is None or step.size != 1:
         return None
     point = zero.numpy() if zero is not None else np.zeros((), value.dtype.numpy() if value.dtype else np.uint8)
@@ -102,9 +102,9 @@ def _end_scale(end: ir.Value) -> Scale | None:
     is_input = end.producer() is None
     value: ir.Value | None = end
     for _ in range(_FEW):
-        node = value and (next(iter(value.consumers()), None) if is_input else value.producer())
+        node = None if value is None else next(iter(value.consumers()), None) if is_input else value.producer()
         if node is None or node.op_type not in _MOVES:
-            found = node and _integers_of(node)
+            found = _integers_of(node) if node else None
             return found[1] if found and found[0] is value else None
         value = node.outputs[0] if is_input else node.inputs[0]
     return None

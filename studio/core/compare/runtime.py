@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from studio.core.model.weight_files import on_one_drive
 
 # TF32 would add an error of 1e-3 to every product.
 _GPU_PROVIDERS = {"CUDAExecutionProvider": {"use_tf32": 0}, "MIGraphXExecutionProvider": {}, "DmlExecutionProvider": {}}
+# Where 8-bit products could overflow (x86 without VNNI), this has the runtime use exact kernels.
+_EXACT_INTEGERS = "session.x64quantprecision"
 _LARGEST_COPIED = 1 << 30
 _CODE_PLACES = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ")
 
@@ -33,8 +36,7 @@ def session_options(optimize: bool = True, threads: int = 0) -> ort.SessionOptio
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Where 8-bit products could overflow (x86 without VNNI), this has the runtime use exact kernels.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry(_EXACT_INTEGERS, "1")
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return options
@@ -62,7 +64,14 @@ def session_for_proto(
         for tensor in external_tensors(proto):
             location = next(entry for entry in tensor.external_data if entry.key == "location")
             location.value = paths[location.value].relative_to(Path(root)).as_posix()
-    return ort.InferenceSession(proto.SerializeToString(), options, providers=providers_for(gpu))
+    start = partial(ort.InferenceSession, proto.SerializeToString(), options, providers=providers_for(gpu))
+    try:
+        return start()
+    except Exception as error:
+        if "Attempt to replace the existing tensor" not in str(error):
+            raise
+    options.add_session_config_entry(_EXACT_INTEGERS, "0")  # the runtime cannot restate weights that nodes share
+    return start()
 
 
 def providers_for(gpu: int | None) -> list[Any]:

@@ -52,7 +52,7 @@ def fitted(spec: TensorSpec, asked: InputShape | None) -> TensorSpec:
 
 
 def as_typed(spec: TensorSpec) -> InputShape:
-    return InputShape(spec.name, spec.shape and tuple("open" if size is None else size for size in spec.shape))
+    return InputShape(spec.name, None if spec.shape is None else tuple("open" if n is None else n for n in spec.shape))
 
 
 def taken_as_nchw(inputs: Sequence[TensorSpec], options: ChannelsLastOptions) -> list[str]:

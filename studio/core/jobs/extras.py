@@ -155,8 +155,9 @@ class _Pip:
             reader.start()
             try:
                 with current_job().stopping(process.kill):
-                    while reader.join(_PROGRESS_SECONDS) or reader.is_alive():
+                    while reader.is_alive():
                         report(stage, min(_size_of(self._scratch) / (megabytes * _MEGABYTE), 0.99))
+                        reader.join(_PROGRESS_SECONDS)
                     process.wait()
             finally:
                 process.kill()

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model.graphs import Names
+from studio.core.model.operators import attribute_kind
 from studio.core.model.specs import Dimension, format_shape
 from studio.core.model.tensors import StoredTensor, store_weights
 
@@ -164,7 +165,7 @@ class GraphBuilder:
     def _attribute(self, schema: onnx.defs.OpSchema, key: str, setting: Any) -> ir.Attr:
         if key not in schema.attributes:
             raise DoesNotFit(f"{schema.name} has no {key} at opset {self.opset}.", "Choose a later opset.")
-        kind = ir.AttributeType(int(schema.attributes[key].type))
+        kind = attribute_kind(schema.attributes[key])
         if kind == ir.AttributeType.TENSOR:
             return ir.AttrTensor(key, ir.tensor(setting))
         plain = {"INT": int, "FLOAT": float}.get(kind.name.removesuffix("S"), lambda item: item)

@@ -59,7 +59,7 @@ def from_proto(proto: onnx.ModelProto, files: dict[str, WeightFile]) -> ir.Model
 def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """The tensors of a skeleton's proto that point into files."""
     tensors = list(proto.graph.initializer)
-    nodes = [node for body in (proto.graph, *proto.functions) for node in body.node]
+    nodes = [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
     while nodes:
         for attribute in nodes.pop().attribute:
             tensors += [attribute.t, *attribute.tensors]

@@ -59,12 +59,12 @@ def picture_sizes(picture: PictureInput, sizes: Sizes) -> tuple[int, int, int]:
 def shapes_for(inputs: Sequence[TensorSpec], picture: PictureInput | None, sizes: Sizes) -> dict[str, tuple[int, ...]]:
     """A dimension with a name has one size in all inputs."""
     named: dict[str, int] = {}
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for spec in sorted(inputs, key=lambda spec: not (picture and spec.name == picture.spec.name)):
         if picture and spec.name == picture.spec.name:
             batch, height, width = picture_sizes(picture, sizes)
             each = (picture.channels, height, width) if picture.layout == "NCHW" else (height, width, picture.channels)
-            shape = (batch, *each) if picture.batched else each
+            shape: tuple[int, ...] = (batch, *each) if picture.batched else each
         else:
             declared = (None, None) if spec.shape is None else spec.shape
             shape = tuple(_size(declared, axis, spec is inputs[0], sizes, named) for axis in range(len(declared)))

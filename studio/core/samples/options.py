@@ -70,7 +70,7 @@ class PictureOptions(Options):
 
     def merged_over(self, record: Preprocessing | None) -> Preprocessing | None:
         """`record` with what was given here. None if there is neither."""
-        changes = {**_SCALINGS[self.scaling], "mean_picture": None} if self.scaling else {}
+        changes: dict[str, Any] = {**_SCALINGS[self.scaling], "mean_picture": None} if self.scaling else {}
         if self.mean and self.mean.strip():
             mean, is_bgr = parse_mean(self.mean), self.mean.lower().endswith(".binaryproto")
             if is_bgr and record and record.channel_order == "RGB" and not self.channel_order:

@@ -16,7 +16,9 @@ def _as_list(value: Any) -> Any:
 Paths = Annotated[list[Path], BeforeValidator(_as_list)]
 
 if TYPE_CHECKING:
-    AnyFormatOptions = ReadOptions
+
+    class AnyFormatOptions(ReadOptions): ...
+
 else:
     _all = list(dict.fromkeys(known.options for known in all_formats()))
     _most_derived = [each for each in _all if not any(each in other.__mro__[1:] for other in _all)]

@@ -72,7 +72,8 @@ def quantize_version(
         notes,
         partial(check, samples=held_out or samples, every_layer=every_layer),
     )
-    if outcome.comparison and step.quant_bit == "auto" and outcome.comparison.relative_error > step.goal / 100:
+    error = outcome.comparison.relative_error if outcome.comparison else None
+    if error and step.quant_bit == "auto" and error > step.goal / 100:
         notes.append(
             f"On those the error is above the goal of {step.goal:g}%. More samples, or more varied ones, help."
         )

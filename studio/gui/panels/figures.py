@@ -52,7 +52,8 @@ class FigureTable(QTableView):
     chosen = Signal(object)  # the row
 
     def __init__(self, name: str, icon_of: Callable[[Any, Any], QIcon | None] = lambda row, column: None) -> None:
-        super().__init__(showGrid=False, wordWrap=False, textElideMode=Qt.TextElideMode.ElideMiddle)
+        super().__init__(showGrid=False, wordWrap=False)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setAccessibleName(name)
         self._cells = _Cells(icon_of)
         self._given: list[Any] = []
@@ -71,7 +72,7 @@ class FigureTable(QTableView):
         header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
         header.sortIndicatorChanged.connect(self._arrange)
         self.selectionModel().currentRowChanged.connect(
-            lambda index: index.isValid() and self.chosen.emit(self.current)
+            lambda index: self.chosen.emit(self.current) if index.isValid() else None
         )
 
     @property
@@ -119,7 +120,7 @@ class FigureTable(QTableView):
         is_sorted = 0 <= header.sortIndicatorSection() < len(self.columns)
         header.setSortIndicatorShown(is_sorted)
         if is_sorted:
-            value = self.columns[header.sortIndicatorSection()].value
+            value: Callable[[Any], Any] = self.columns[header.sortIndicatorSection()].value
             descending = header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
             known = sorted((row for row in rows if value(row) is not None), key=value, reverse=descending)
             rows = known + [row for row in rows if value(row) is None]

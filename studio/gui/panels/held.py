@@ -41,3 +41,8 @@ class Held(Generic[T]):
         with self._lock:
             self._opened.clear()
             self._stack.close()
+
+
+def release_all(held: list[Held[T]], destroyed: object = None) -> None:
+    while held:
+        held.pop().release()

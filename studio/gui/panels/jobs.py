@@ -16,7 +16,8 @@ class JobsPanel(QWidget):
     def __init__(self, window: "MainWindow") -> None:
         super().__init__()
         self._window = window
-        self.list = QTreeWidget(rootIsDecorated=False)
+        self.list = QTreeWidget()
+        self.list.setRootIsDecorated(False)
         self.list.setHeaderLabels(["Job", "State"])
         self.list.setColumnWidth(0, 220)
         self.list.setAccessibleName("Jobs")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def show_count_on_tab(window: "MainWindow") -> None:
     """The panel is usually folded away, so its tab tells whether there is anything to see."""
-    area, panel = window.workspace.find("problems")
+    area, panel = window.workspace.place_of("problems")
     index = area.panels.index(panel)
 
     def update() -> None:

@@ -37,7 +37,8 @@ class RewriteRow(QWidget):
     def __init__(self, kind: type[Rewrite], matches: list[Match], needs_sizes: bool) -> None:
         super().__init__()
         self.kind, self.matches = kind, matches
-        self.check = QCheckBox(kind.title, accessibleDescription=kind.description())
+        self.check = QCheckBox(kind.title)
+        self.check.setAccessibleDescription(kind.description())
         self.check.setStyleSheet("font-weight: 600")
         self.count = button(f"{len(matches):,} match{'' if len(matches) == 1 else 'es'}", icon="mdi6.eye-outline")
         self.count.setProperty("role", "link")

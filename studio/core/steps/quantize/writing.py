@@ -57,8 +57,8 @@ class Writer:
         for layer in layers:
             precision = plan.get(layer.name, FLOAT)
             if layer.weight is not None and precision.weights:
-                grid = grids[layer.inputs[0]] if precision.activations and layer.inputs else None
-                self._write_weights(editor, layer, precision.weights, grid, shared)
+                input_grid = grids[layer.inputs[0]] if precision.activations and layer.inputs else None
+                self._write_weights(editor, layer, precision.weights, input_grid, shared)
 
     def _grids(self, layers: list[Layer], plan: Plan) -> dict[ir.Value, Grid]:
         """A tensor gets the most bits that any layer beside it works in."""

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -152,10 +153,10 @@ def _evaluate(node: ir.Node, opset: int) -> list[np.ndarray] | None:
         raise
     except Exception:  # the reference lacks some old forms; such a node is left for the runtime
         return None
-    pairs = list(zip(node.outputs, results, strict=False))
+    pairs: list[tuple[ir.Value, Any]] = list(zip(node.outputs, results, strict=False))
     if len(pairs) != len(node.outputs) or any(fixed_shape(v) not in (None, np.shape(got)) for v, got in pairs):
         return None
-    return [np.asarray(got, value.dtype and value.dtype.numpy()) for value, got in pairs]
+    return [np.asarray(got, value.dtype.numpy() if value.dtype else None) for value, got in pairs]
 
 
 def _is_plain_output(node: ir.Node) -> bool:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from studio.core.model import constant_of
 from studio.core.model.builder import DoesNotFit
 from studio.core.model.graphs import subgraphs
+from studio.core.model.operators import attribute_kind
 from studio.core.steps.rewrite.editor import Editor, Rule, Site
 from studio.core.steps.rewrite.matching import (
     attribute,
@@ -56,8 +57,8 @@ def _restated(node: ir.Node, editor: Editor, new: onnx.defs.OpSchema, old: onnx.
     if name in _SOFTMAXES and new.since_version >= 13 > editor.opset:
         return [editor.softmax(first(node), attribute(node, "axis", -1), name)]
     if name == "Shape" and editor.opset < 15 and settings:
-        ends = {"starts": [settings.get("start", 0)], "ends": [settings.get("end", 2**31 - 1)]}
-        return [editor.op("Slice", editor.op("Shape", first(node)), **ends)]
+        start, end = settings.get("start", 0), settings.get("end", 2**31 - 1)
+        return [editor.op("Slice", editor.op("Shape", first(node)), starts=[start], ends=[end])]
     if name == "Resize":
         inputs = _resize_inputs(node, editor)
     if name == "Reshape" and 0 not in (integers(node, "shape", 1) or ()):
@@ -87,7 +88,7 @@ def _as_attribute(node: ir.Node, value: ir.Value | None, key: str, old: onnx.def
         raise DoesNotFit(f"There the {key} of {node.op_type} must be fixed, and {node.name or 'a node'} computes it")
     if key not in old.attributes and (key, set(array.flat)) in (("steps", {1}), ("training_mode", {False})):
         return None
-    is_list = key in old.attributes and old.attributes[key].type.name.endswith("S")
+    is_list = key in old.attributes and attribute_kind(old.attributes[key]).name.endswith("S")
     return array.reshape(-1).tolist() if is_list else array.reshape(-1)[0].item()
 
 

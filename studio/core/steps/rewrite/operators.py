@@ -122,7 +122,8 @@ def _conv1d(node: ir.Node, editor: Editor) -> Site | None:
 
 def _with_height(editor: Editor, value: ir.Value) -> ir.Value:
     """Between two convolutions the height stays, through any activation."""
-    crossed, source = [], value
+    crossed: list[ir.Node] = []
+    source = value
     while node := only_made_by(source, *UNARY):
         crossed.insert(0, node)
         source = first(node)

@@ -71,7 +71,7 @@ def _part_of_dense(node: ir.Node, editor: Editor) -> Site | None:
     # The last axes of the reshaped tensor must be exactly the layer's columns, and the cut must be along one of them.
     tails = (shape[start:] for start in range(len(shape))[::-1])
     fixed = itertools.takewhile(lambda tail: all(isinstance(size, int) for size in tail), tails)
-    tail = next((tail for tail in fixed if np.prod(tail) == dense.columns), None)
+    tail = next((tail for tail in fixed if np.prod([*map(int, tail)]) == dense.columns), None)
     axis = order[cut[0]]
     if tail is None or axis < len(shape) - len(tail):
         return None

@@ -47,7 +47,7 @@ class RowBrowser(QWidget):
         self.filter = QLineEdit(placeholderText="Filter by name or operator", clearButtonEnabled=True)
         self.filter.setAccessibleName("Filter")
         self.table = FigureTable("Compared tensors", _icon)
-        self.unpaired = [QListWidget(uniformItemSizes=True), QListWidget(uniformItemSizes=True)]
+        self.unpaired = [QListWidget(), QListWidget()]
         self._titles = [ElidedLabel(role="muted"), ElidedLabel(role="muted")]
         self.pair_button = button("Pair these two", self._pair)
         self._stack = QStackedWidget()
@@ -97,6 +97,7 @@ class RowBrowser(QWidget):
         grid = QGridLayout(page)
         grid.setContentsMargins(0, 0, 0, 0)
         for column, (title, names) in enumerate(zip(self._titles, self.unpaired, strict=True)):
+            names.setUniformItemSizes(True)
             names.setAccessibleName(f"Unpaired in {'AB'[column]}")
             names.itemSelectionChanged.connect(self._allow_pairing)
             grid.addWidget(title, 0, column)

@@ -16,7 +16,7 @@ from studio.core.jobs import StudioError
 from studio.core.model.statistics import Statistics, statistics_of
 from studio.gui.canvas.latest import Latest
 from studio.gui.inspector.plots import Histogram
-from studio.gui.panels.held import Held
+from studio.gui.panels.held import Held, release_all
 from studio.gui.pictures import MapView, reach_of
 from studio.gui.widgets import ElidedLabel
 
@@ -80,7 +80,8 @@ class TensorPages(QObject):
         self.histogram_views, self.map_views = [Histogram() for _ in _TITLES], [MapView(title) for title in _TITLES]
         self.histograms = _Page(dict(zip(_TITLES, self.histogram_views, strict=True)).__getitem__)
         self.maps = _Page(dict(zip(_TITLES, self.map_views, strict=True)).__getitem__)
-        self.channel = QSpinBox(minimum=-1, value=-1, prefix="Channel ", specialValueText="All channels")
+        self.channel = QSpinBox(minimum=-1, value=-1, prefix="Channel ")
+        self.channel.setSpecialValueText("All channels")
         self.channel.setAccessibleName("Channel")
         self.channel.valueChanged.connect(self._draw_maps)
         self.maps.grid.addWidget(self.channel, 0, 2)
@@ -90,12 +91,10 @@ class TensorPages(QObject):
         self._row: Row | None = None
         self._arrays: list[np.ndarray] = []
         self._held: list[Held[tuple[Engine, Engine]]] = []
-        held = self._held
-        self.destroyed.connect(lambda: [each.release() for each in held])
+        self.destroyed.connect(partial(release_all, self._held))
 
     def set_comparison(self, comparison: Comparison | None) -> None:
-        while self._held:
-            self._held.pop().release()
+        release_all(self._held)
         if comparison and comparison.sides:
             self._held.append(Held(partial(_open_both, comparison.sides)))
         self._comparison = comparison

@@ -101,7 +101,7 @@ class ComparisonView(QWidget):
         is_new, self.subject, self._canvas = subject is not self.subject, subject, canvas
         if canvas:
             canvas.selection_changed.connect(self._follow_canvas)
-        comparison = subject and subject.comparison
+        comparison = subject.comparison if subject else None
         self._show_sentence()
         self._body.setVisible(bool(comparison and (comparison.rows or comparison.outputs)))
         self.every_layer.setVisible(bool(comparison and comparison.sides and not comparison.settings.every_layer))

@@ -49,7 +49,8 @@ class TryPanel(QWidget):
         self._is_stale = not self.isVisible()
         document = self._tab.document if self._tab and not self._is_stale else None
         is_sample = document and document.loaded.source.path.resolve().is_relative_to(RESOURCES / "sample")
-        self.view.set_subject(document and as_it_is(document), RESOURCES / "sample" / "pictures" if is_sample else None)
+        offered = RESOURCES / "sample" / "pictures" if is_sample else None
+        self.view.set_subject(as_it_is(document) if document else None, offered)
         self._follow_selection()
 
     def _follow_selection(self) -> None:

@@ -21,7 +21,7 @@ from studio.gui import pickers
 from studio.gui.canvas.latest import Latest
 from studio.gui.dialogs import TaskDialog
 from studio.gui.forms import OptionsForm
-from studio.gui.panels.held import Held
+from studio.gui.panels.held import Held, release_all
 from studio.gui.panels.try_it.ranking import Ranking
 from studio.gui.pictures import MapView, PictureView, reach_of
 from studio.gui.test_data import TestDataBox
@@ -98,14 +98,12 @@ class TryView(QWidget):
         self._runs, self._looks = Latest(self, interrupts=False), Latest(self, interrupts=False)
         self._runs.failed.connect(self._show_problem)
         self._looks.failed.connect(lambda error: self._show_activation((error.message, None)))
-        held = self._held
-        self.destroyed.connect(lambda: [each.release() for each in held])
+        self.destroyed.connect(partial(release_all, self._held))
         self._show(None)
 
     def set_subject(self, subject: Runnable | None, offered: Path | None = None) -> None:
         """`offered` is tried if nothing else has been chosen."""
-        while self._held:
-            self._held.pop().release()
+        release_all(self._held)
         self.subject = subject
         if subject:
             self._held.append(Held(partial(_open, subject)))
