@@ -25,7 +25,7 @@ def finish_for_macos(shop: Workshop, runtime: Path) -> None:
     for library in _linked_by(module):
         if found := _FFMPEG.fullmatch(library):
             (folder / library).unlink()
-            flags = [f"-Wl,-install_name,@loader_path/{library}", "-compatibility_version", f"{found[3]}.0.0"]
+            flags = [f"-Wl,-install_name,@loader_path/{library}", f"-Wl,-compatibility_version,{found[3]}.0.0"]
             target = f"aarch64-macos.{OLDEST_MACOS}"
             shop.zig(MACOS, "cc", "-target", target, "-shared", "-Os", "-s", *flags, source, "-o", folder / library)
     needed = sorted(_linked_by(module))

@@ -35,7 +35,8 @@ LINUX = System("linux", "linux-64", "x86_64-manylinux_2_34", *_UNIX)
 WINDOWS = System("windows", "win-64", "x86_64-pc-windows-msvc", "Lib", "python.exe")
 MACOS = System("macos", "osx-arm64", "aarch64-apple-darwin", *_UNIX)
 SYSTEMS = {system.name: system for system in (LINUX, WINDOWS, MACOS)}
-OLDEST_GLIBC, OLDEST_MACOS = "2.34", "14.0"
+OLDEST_GLIBC = "2.34"  # for Qt
+OLDEST_MACOS = "15.0"  # for zig, though its wheel says 13
 
 
 def read_pins(path: Path) -> list[str]:

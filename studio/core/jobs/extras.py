@@ -169,7 +169,7 @@ class _Pip:
         output = "\n".join(lines)
         if "No space left" in output:
             reason, advice = "the disk is full", "Free some disk space and try again."
-        elif any(sign in output for sign in ("ProxyError", "ConnectionError", "ConnectTimeout", "SSLError")):
+        elif any(sign in output for sign in ("after connection broken", "ProxyError", "ConnectionError", "SSLError")):
             reason = "the package server could not be reached"
             advice = "Check the connection, give your network's proxy, or install from a folder of wheels."
         else:

@@ -1,7 +1,7 @@
 import pytest
 
 from studio.core.jobs import Cancelled, Job, StudioError, call_in_worker
-from studio.core.jobs.extras import TENSORFLOW, Extra
+from studio.core.jobs.extras import TENSORFLOW, Extra, _Pip
 from studio.core.jobs.folders import installed_extras
 from tests.core.jobs.wheels import make_tensorflow_lack_a_part
 
@@ -37,3 +37,11 @@ def test_a_cancelled_attempt_leaves_nothing(wheels):
     with pytest.raises(Cancelled):
         job.run(TENSORFLOW.install, wheels)
     assert not installed_extras() and not TENSORFLOW.is_installed()
+
+
+def test_having_no_network_is_not_taken_for_a_missing_package(tmp_path):
+    printed_by_pip_26 = [
+        "WARNING: Retrying (Retry(total=0)) after connection broken by 'NameResolutionError(...)': /simple/tensorflow/",
+        "ERROR: Could not find a version that satisfies the requirement tensorflow (from versions: none)",
+    ]
+    assert "could not be reached" in _Pip(TENSORFLOW, tmp_path, None, None)._failure(printed_by_pip_26).message
