@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import pytest
 from PIL import Image
 from pydantic import Field
+from PySide6.QtCore import QPoint, QUrl
 
 from studio.core import save_model
 from studio.core.jobs import Worker, report
@@ -96,6 +97,18 @@ def test_help_opens_every_page_of_the_manual(qtbot, window):
     for row in range(manual.contents.count()):
         manual.contents.setCurrentRow(row)
         assert len(manual.page.toPlainText()) > 200, manual.contents.item(row).text()
+        assert not manual.page.horizontalScrollBar().maximum(), manual.contents.item(row).text()
+    manual.close()
+
+
+def test_a_link_in_the_manual_leads_to_its_heading_and_back(qtbot, window):
+    window.action("manual").trigger()
+    manual = window.findChild(Manual)
+    manual.page.setSource(QUrl("reference.md#steps"))
+    assert manual.page.cursorForPosition(QPoint(30, 10)).block().text() == "Steps"
+    assert manual.contents.currentItem().text() == "Reference"
+    manual.back.click()
+    assert manual.contents.currentItem().text() == "Contents"
     manual.close()
 
 
