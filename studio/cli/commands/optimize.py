@@ -5,7 +5,7 @@ from pydantic import Field
 
 from studio.cli.printing import exit_status, print_table, required_out
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Flag
+from studio.core.jobs.options import Flag, Pick
 from studio.core.samples import SampleOptions
 from studio.core.tasks.apply import typed_step
 from studio.core.tasks.document import Document
@@ -16,7 +16,7 @@ from studio.core.tasks.sources import load
 
 
 class Arguments(SampleOptions, SourceOptions):
-    out: Annotated[Path | None, Flag("-o")] = Field(
+    out: Annotated[Path | None, Flag("-o"), Pick("save", "ONNX (*.onnx)")] = Field(
         None, title="Save as", description="The ONNX file to write. Without it, the rewrites that apply are listed."
     )
     step: list[str] = Field(

@@ -5,10 +5,12 @@ class ResizeOptions(Options):
     limit: Annotated[int, Advanced()] = Field(8, ge=1, title="Limit", description="...")
 """
 
+import os
 import re
 import types
 import typing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -29,6 +31,7 @@ class Options(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             raise _in_plain_words(type(self), error) from error
+        _refuse_to_destroy(self)
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**{**self.given(), **changes})
@@ -127,6 +130,29 @@ def own_fields_first(options: type[Options]) -> dict[str, FieldInfo]:
     """The fields in the order a reader wants them: the class's own, then those of its bases."""
     names = [name for base in options.__mro__ for name in vars(base).get("__annotations__", {})]
     return {name: options.model_fields[name] for name in names if name in options.model_fields}
+
+
+def _refuse_to_destroy(options: Options) -> None:
+    """A result replaces neither a file of another kind nor one that it is made from. Only ONNX is saved in place."""
+    paths = [
+        (name, path)
+        for name, value in options
+        for path in (value if isinstance(value, list) else [value])
+        if isinstance(path, str | Path)
+    ]
+    for name, target in paths:
+        pick = marker(type(options).model_fields[name], Pick) if isinstance(target, Path) else None
+        if not (pick and pick.mode == "save" and os.path.isfile(target)):
+            continue
+        file, endings = Path(target), re.findall(r"\*(\.\w+)", pick.filter)
+        is_read = any(other != name and os.path.isfile(path) and file.samefile(path) for other, path in paths)
+        if is_read and file.suffix.lower() != ".onnx":
+            raise StudioError(f"{file.name} is what this job reads, and would be lost.", "Save under another name.")
+        if endings and file.suffix and file.suffix.lower() not in endings:
+            raise StudioError(
+                f"{file.name} is another kind of file, and would be lost.",
+                f"Save under a name that ends in {endings[0]}.",
+            )
 
 
 def _in_plain_words(options: type[Options], error: ValidationError) -> StudioError:

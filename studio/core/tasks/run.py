@@ -51,7 +51,7 @@ class RunOptions(TryOptions, SourceOptions):
         title="Save the outputs as",
         description="A .npz with an array for each output. With several samples, their names are SAMPLE/OUTPUT.",
     )
-    draw: Annotated[Path | None, Pick("save", "Picture (*.png)")] = Field(
+    draw: Annotated[Path | None, Pick("save", "Picture (*.png *.jpg *.jpeg)")] = Field(
         None, title="Save a picture as", description="A .png of the first sample, with its boxes or its mask."
     )
     layers: Annotated[list[str], Flag("--layer"), Advanced(), Hidden()] = Field(
