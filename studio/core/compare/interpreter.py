@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from studio.core.compare.onnx_layers import OnnxGraph, stored_tensor
+from studio.core.compare.onnx_layers import OnnxGraph, random_nodes, stored_tensor
 from studio.core.compare.runtime import reported, session_for_proto, session_options
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import StoredTensor, WeightFile
@@ -35,14 +35,14 @@ class Kernels:
         self._session = lru_cache(maxsize=48)(self._open)
         self._results: dict[object, tuple[list[Any], list[Any]]] = {}
 
-    def run(self, kernel: bytes, operands: list[Any], fingerprints: Sequence[object]) -> list[Any]:
-        """Each operand is an array or a stored tensor."""
+    def run(self, kernel: bytes, operands: list[Any], fingerprints: Sequence[object], is_random: bool) -> list[Any]:
+        """Each operand is an array or a stored tensor. A random node gets a new session, to start its numbers again."""
         key = (kernel, *fingerprints)
         if (earlier := self._recall(key, operands)) is not None:
             return earlier
         arrays = [self.read(each) if _is_stored(each) else each for each in operands]
         with reported():
-            session = self._session(kernel)
+            session = self._open(kernel) if is_random else self._session(kernel)
             results = session.run(
                 None, {port.name: array for port, array in zip(session.get_inputs(), arrays, strict=True)}
             )
@@ -133,7 +133,8 @@ class Interpreter:
             raise StudioError(f"Nothing makes {missing[0].name!r}, which {node.name or node.op_type} reads.")
         fed = {value: each for value, each in operands.items() if not _is_stored(each) or _can_be_fed(each)}
         fingerprints = [self._graph.fingerprint(value) if _is_stored(each) else id(each) for value, each in fed.items()]
-        results = self._kernels.run(self._kernel(node, operands, fed), list(fed.values()), fingerprints)
+        kernel, is_random = self._kernel(node, operands, fed), any(random_nodes([node]))
+        results = self._kernels.run(kernel, list(fed.values()), fingerprints, is_random)
         return list(zip([value for value in node.outputs if value.name], results, strict=True))
 
     def _kernel(self, node: ir.Node, operands: Values, fed: Values) -> bytes:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from studio.core.compare.engine import INNER_WEIGHT, Arrays, Parameter
 from studio.core.compare.interpreter import Interpreter, Kernels, Values
-from studio.core.compare.onnx_layers import OnnxModelEngine, inner_weights, role_of
+from studio.core.compare.onnx_layers import OnnxModelEngine, inner_weights, random_nodes, role_of
 from studio.core.compare.runtime import as_array, gpu_works, reported, session_for, session_options, spare_memory
 from studio.core.jobs import WorkerFailure
 
@@ -21,11 +21,12 @@ class LocalEngine(OnnxModelEngine):
         self._kernels = kernels or Kernels()
         self._session: Any = None
         self._refusal: WorkerFailure | None = None
+        self._is_random = _seed(model)
 
     def run(self, feeds: Arrays) -> Arrays:
         if self._refusal:
             raise self._refusal
-        if self._session is None:
+        if self._session is None or self._is_random:  # only a new session starts its numbers again
             self._open()
         with reported():
             return dict(zip(self.outputs, map(as_array, self._session.run(None, feeds)), strict=True))
@@ -93,6 +94,15 @@ class LocalEngine(OnnxModelEngine):
                 scale, dtype = self.graph.quantization[value]
                 given[value] = scale.stored(array, dtype)
         return given
+
+
+def _seed(model: ir.Model) -> bool:
+    """Has two versions of a model draw the same random numbers. Returns whether it draws any."""
+    nodes = [node for graph in (model.graph, *model.functions.values()) for node in random_nodes(graph)]
+    for number, node in enumerate(nodes, 1):
+        if "seed" not in node.attributes:
+            node.attributes["seed"] = ir.AttrFloat32("seed", float(number * 7919))
+    return bool(nodes)
 
 
 @contextmanager

@@ -68,6 +68,15 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     return ir.convenience.get_const_tensor(value) if is_dense_constant else None
 
 
+def random_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """Those that draw random numbers, in their bodies too."""
+    for node in nodes:
+        if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) and not node.domain:
+            yield node
+        for body in subgraphs(node):
+            yield from random_nodes(body)
+
+
 def role_of(node: ir.Node, index: int) -> str:
     return _ROLES.get(node.op_type, {}).get(index, f"input {index}")
 
@@ -120,7 +129,7 @@ class OnnxGraph:
         self.position = {node: index for index, node in enumerate(self.nodes)}
         self.varying = set(real_inputs(model))
         for node in self.nodes:
-            if node.op_type.startswith("Random") or not self.varying.isdisjoint(self.reads[node]):
+            if any(random_nodes([node])) or not self.varying.isdisjoint(self.reads[node]):
                 self.varying.update(node.outputs)
         computed = [value for node in self.nodes for value in node.outputs if value.name]
         self.values = {value.name or "": value for value in (*model.graph.inputs, *computed)}

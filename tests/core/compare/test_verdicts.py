@@ -337,3 +337,11 @@ AT_THRESHOLD = np.array([[0, 2, 0.300001, 0.5, 0.5, 0.6, 0.6]], "f4")
 def test_detections_may_be_sorted_and_padded_but_not_lost(other, agrees):
     a, b = in_one_order({"": ROWS}, {"": other}, 1e-4)
     assert Limits().hold(measure(a[""], b[""])) == agrees
+
+
+@both_ways
+def test_two_versions_of_a_model_draw_the_same_random_numbers(compare):
+    noise = "u = RandomNormalLike(h)  v = RandomNormalLike(h)  n = Sub(u, v)  y = Add(h, n)"
+    found = compare(dense(tail=noise), dense(tail=f"z = Neg(h)  k = Neg(z)  {noise.replace('(h', '(k')}"))
+    assert found.verdict.kind == "same" and all(row.status == "same" for row in found.layers)
+    assert compare(dense(tail=noise), dense(tail=noise.replace("Sub", "Add"))).verdict.kind == "different"
