@@ -58,22 +58,21 @@ def target_of(processor: Processor) -> Any:
 
 
 def write_object(functions: dict[str, Any], processor: Processor, path: Path, debug: bool = False) -> Path | None:
-    """Compile the functions under their names. A debug build also gets their IR, which is returned, and assembly."""
+    """Compile the functions under their names. A debug build also gets their IR, which is returned."""
     target = target_of(processor)
     module = tvm.IRModule(
         {name: function.with_attr({"global_symbol": name, "target": target}) for name, function in functions.items()}
     )
     bitcode = path.with_suffix(".bc")
     tvm.get_global_func("target.build.llvm")(module, target).write_to_file(str(bitcode))
-    _translate(bitcode, processor, "-c", path)
+    translate(bitcode, processor, "-c", path)
     if not debug:
         return None
-    _translate(bitcode, processor, "-S", path.with_suffix(".s"))
     path.with_suffix(".ir").write_text(module.script(), encoding="utf-8")
     return path.with_suffix(".ir")
 
 
-def _translate(bitcode: Path, processor: Processor, form: str, out: Path) -> None:
+def translate(bitcode: Path, processor: Processor, form: str, out: Path) -> None:
     """Not by TVM, which cannot turn off LLVM's scheduler: on x86 that moves loads ahead until the tiles spill."""
     flags = ["-O2", "-fPIC", "-ffp-contract=fast", "-Wno-override-module", "-Xclang", "-disable-llvm-passes"]
     flags += [] if processor.is_arm else ["-mllvm", "-enable-misched=0"]

@@ -15,6 +15,7 @@ from tvm import relax, tirx
 from tvm.relax.frontend.onnx import from_onnx
 from tvm.s_tir import dlight
 
+from studio.core.build.calls import follow_calls
 from studio.core.jobs import report
 
 # Within what phones' and boards' GPUs allow.
@@ -127,33 +128,18 @@ def _memory_of(kind: Any) -> Memory:
 
 
 def _follow_calls(main: Any, hosts: dict[str, Any], program: Program) -> None:
-    values: dict[Any, Any] = {parameter: _memory_of(parameter.ty) for parameter in main.params}
-    program.inputs = list(values.values())
+    def constant(contents: np.ndarray) -> Memory:
+        return Memory(contents.shape, contents.dtype.name, contents)
 
-    def value_of(expression: Any) -> Any:
-        if expression in values:
-            return values[expression]
-        if isinstance(expression, relax.Tuple):
-            return [value_of(member) for member in expression.fields]
-        if isinstance(expression, relax.TupleGetItem):
-            return value_of(expression.tuple_value)[expression.index]
-        if not isinstance(expression, relax.Call):
-            contents = expression.value.numpy()
-            return values.setdefault(expression, Memory(contents.shape, contents.dtype.name, contents))
-        if expression.op.name != "relax.call_tir":
-            raise NotExpressible("it needs TVM's runtime")
-        name, is_tuple = expression.args[0].name_hint, hasattr(expression.ty, "fields")
-        made = [_memory_of(kind) for kind in (expression.ty.fields if is_tuple else [expression.ty])]
+    def call(kernel: Any, arguments: list[Memory], types: Any) -> list[Memory]:
+        name, made = kernel.name_hint, [_memory_of(kind) for kind in types]
         words = " ".join(word.rstrip("0123456789") for word in re.sub(r"^fused_|tir_", "", name).split("_"))
         description = f"{words} ({'×'.join(map(str, made[0].shape))})"
-        program.launches += _launches(hosts[name], [*value_of(expression.args[1]), *made], description)
-        return made if is_tuple else made[0]
+        program.launches += _launches(hosts[name], [*arguments, *made], description)
+        return made
 
-    for block in getattr(main.body, "blocks", ()):
-        for binding in block.bindings:
-            values[binding.var] = value_of(binding.value)
-    results = value_of(main.body.body)
-    program.results = results if isinstance(results, list) else [results]
+    program.inputs = [_memory_of(parameter.ty) for parameter in main.params]
+    program.results = follow_calls(main, program.inputs, constant, call, NotExpressible("it needs TVM's runtime"))
 
 
 def _launches(host: Any, arguments: list[Memory], description: str) -> list[Launch]:

@@ -8,7 +8,7 @@ import numpy as np
 from studio.core.build.compiler.entry import compile_model
 from studio.core.build.compiler.native import NativeModel
 from studio.core.build.compiler.result import RUN_ERRORS
-from studio.core.build.compiler.toolchain import find_processor
+from studio.core.build.compiler.toolchain import find_processor, translate
 from studio.core.build.linking import linker_for
 from studio.core.build.running.emulated import emulator_for
 from studio.core.build.target import Target, this_computer
@@ -18,9 +18,12 @@ ARM = Target("aarch64", "linux")
 CALLER = Path(__file__).with_name("caller.c")
 
 
+def processor_for(cpu):
+    return find_processor((ARM if cpu.startswith("cortex") else this_computer()).triple, cpu)
+
+
 def compile_for(model, folder, cpu="native", level=3, debug=False):
-    target = ARM if cpu.startswith("cortex") else this_computer()
-    return compile_model(model, "net", find_processor(target.triple, cpu), level, debug, folder)
+    return compile_model(model, "net", processor_for(cpu), level, debug, folder)
 
 
 def build_and_run(model, feeds, cpu="native", level=3, debug=False):
@@ -69,7 +72,10 @@ def link_here(model, folder, cpu="native", level=3):
 
 
 def assembly_for(model, folder, cpu):
-    return compile_for(model, folder, cpu, debug=True).listing.with_suffix(".s").read_text()
+    """Of an ordinary build: a debug one stores every layer, which changes the kernels."""
+    compile_for(model, folder, cpu)
+    translate(folder / "kernels.bc", processor_for(cpu), "-S", folder / "kernels.s")
+    return (folder / "kernels.s").read_text()
 
 
 def status_on(model, folder, cpu, emulated_cpu):

@@ -105,6 +105,18 @@ def test_pooling_and_resizing_that_other_compilers_get_wrong():
     net.check()
 
 
+def test_einsum():
+    net = Net()
+    sizes = {"b": 2, "y": 3, "h": 5, "w": 7, "c": 19, "k": 4}
+    products = ["byhwc,hkc->byhwk", "byhwc,wkc->kbyhw", "bhc,bkc->bhk", "hc, ck -> kh", "h,k->hk", "c,c->", "bc,bc->b"]
+    for equation in products:
+        left, right = ([sizes[name] for name in term.strip()] for term in equation.split("->")[0].split(","))
+        for other in (net.input(*right), net.normal(*right)):
+            net("Einsum", net.input(*left), other, equation=equation)
+    net("Einsum", net.input(3, 4), net.input(4, 5), equation="ij,jk->k")
+    assert sum(kernel.operations > 0 for kernel in net.check()) == 2 * len(products)
+
+
 def test_old_opsets():
     net = Net(opset=9)
     x = net.input(2, 3, 4, 5)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from studio.core.build.target import this_computer
 from studio.core.jobs import Job
 from tests.core.build.compiler.nets import Net, assert_matches, in_worker
 
@@ -161,3 +162,28 @@ def test_arm_loops_are_vector_products_without_spills(tmp_path, cpu, quantized, 
     for loop in hot:
         assert not any("[sp" in line for line in loop)
         assert sum(bool(re.search(instruction, line)) for line in loop) > 0.65 * len(loop)
+
+
+def test_arm_keeps_a_quantized_depthwise_layer_and_its_activation_in_vectors(tmp_path):
+    net = Net()
+    x = net.quantized(net.channels_last_input(1, 32, 16, 16), 0.05, np.uint8(100))
+    y = net.quantized(net("Conv", x, net.integer_weights(32, 1, 3, 3), group=32, pads=[1] * 4), 0.05, np.uint8(100))
+    net("Transpose", net("QuantizeLinear", net("Mul", y, net("Sigmoid", y)), 0.03, np.uint8(10)), perm=[0, 2, 3, 1])
+    assembly = in_worker("assembly_for", net.model(), tmp_path, "cortex-a55")
+    instructions = set(re.findall(r"^\t(\w+)\t", assembly, re.MULTILINE))
+    assert {"sdot", "tbx"} <= instructions
+    assert instructions.isdisjoint({"umov", "fdiv"})
+
+
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "cascadelake"])
+def test_x86_loops_keep_their_tiles_in_registers(tmp_path, cpu):
+    if this_computer().host != "x86_64":
+        pytest.skip("it reads this computer's assembly")
+    net = Net()
+    x = net("Clip", net("Conv", net.input(1, 3, 49, 49), net.normal(32, 3, 3, 3), strides=[2, 2]), 0.0, 6.0)
+    x = net.quantized(net("Clip", net("Conv", x, net.normal(48, 32, 1, 1)), 0.0, 6.0), 0.05, np.uint8(0))
+    net("QuantizeLinear", net("Conv", x, net.integer_weights(64, 48, 1, 1)), 0.05, np.uint8(0))
+    loops = inner_loops(in_worker("assembly_for", net.model(), tmp_path, cpu))
+    hot = [loop for loop in loops if any(re.search("vfmadd231|vpdpbusd|vpmaddwd", line) for line in loop)]
+    assert len(hot) >= 3
+    assert not any("mm" in line and "(%rsp)" in line for loop in hot for line in loop)

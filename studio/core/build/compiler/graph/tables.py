@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ SLOW_COST = 12
 COST_PER_BYTE = 4
 """Of a look-up, for each byte of its result, in simple instructions."""
 
-_FLOAT_FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+_FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
     **{name: getattr(np, name) for name in ("absolute", "exp", "log", "tanh", "less")},
     "erf": np.vectorize(math.erf),

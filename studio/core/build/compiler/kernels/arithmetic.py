@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from tvm import tirx
 
-from studio.core.build.compiler.kernels.builder import Builder, Value, joined, number, part, type_of, vector_type
+from studio.core.build.compiler.kernels.builder import Builder, Value, bits, joined, number, part, type_of, vector_type
 
 ROUNDING_BIAS = 1.5 * 2**23
 """Adding this to a small float leaves the nearest integer in its low bits."""
@@ -54,10 +54,6 @@ def convert(value: Value, dtype: str) -> Value:
     if "float" in source and dtype in ("int8", "uint8", "int16", "uint16"):
         value = tirx.Cast(vector_type("int32", lanes), value)
     return tirx.Cast(vector_type(dtype, lanes), value)
-
-
-def bits(value: Value, dtype: str, lanes: int | None = None) -> Value:
-    return tirx.reinterpret(vector_type(dtype, lanes or type_of(value)[1]), value)
 
 
 def intrinsic(name: str, *arguments: Value, dtype: str | None = None) -> Value:

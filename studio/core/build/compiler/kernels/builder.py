@@ -54,13 +54,31 @@ def number(value: float, dtype: str, lanes: int = 1) -> Value:
     return broadcast(tirx.const(float(value) if "float" in dtype else int(value), dtype), lanes)
 
 
+def bits(value: Value, dtype: str, lanes: int | None = None) -> Value:
+    return tirx.reinterpret(vector_type(dtype, lanes or type_of(value)[1]), value)
+
+
+def _is_word(dtype: str, lanes: int) -> bool:
+    """Four bytes are moved as one integer. As a vector, Arm would take them apart one by one."""
+    return lanes == 4 and dtype in ("int8", "uint8")
+
+
 def joined(vectors: list[Value]) -> Value:
-    lanes = sum(type_of(vector)[1] for vector in vectors)
-    return tirx.Shuffle(vectors, list(range(lanes))) if vectors[1:] else vectors[0]
+    if len(vectors) == 1:
+        return vectors[0]
+    dtype, lanes = type_of(vectors[0])[0], sum(type_of(vector)[1] for vector in vectors)
+    if all(_is_word(*type_of(vector)) for vector in vectors):
+        return bits(joined([bits(vector, "int32", 1) for vector in vectors]), dtype, lanes)
+    return tirx.Shuffle(vectors, list(range(lanes)))
 
 
 def part(vector: Value, start: int, count: int) -> Value:
-    return vector if count == type_of(vector)[1] else tirx.Shuffle([vector], list(range(start, start + count)))
+    dtype, lanes = type_of(vector)
+    if count == lanes:
+        return vector
+    if _is_word(dtype, count) and start % 4 == lanes % 4 == 0:
+        return bits(part(bits(vector, "int32", lanes // 4), start // 4, 1), dtype, count)
+    return tirx.Shuffle([vector], list(range(start, start + count)))
 
 
 class Variable:

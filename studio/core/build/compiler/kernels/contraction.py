@@ -6,12 +6,13 @@ import numpy as np
 from tvm import tirx
 
 from studio.core.build.compiler.graph.operations import Contraction, Operation
-from studio.core.build.compiler.kernels.arithmetic import bits, convert
+from studio.core.build.compiler.kernels.arithmetic import convert
 from studio.core.build.compiler.kernels.builder import (
     Builder,
     Index,
     Value,
     Variable,
+    bits,
     broadcast,
     lesser,
     number,
@@ -90,11 +91,11 @@ class _Writer:
             self._finish(sums, row, vectors, segment, tile)
 
     def _unroll(self, products: int) -> int:
-        size = self.taps[-1][0]
-        if loads_by_lane(self.core, self.builder.processor) and size % 4 == 0:
+        size, processor = self.taps[-1][0], self.builder.processor
+        if loads_by_lane(self.core, processor) and size % 4 == 0:
             return 4
-        if self.builder.processor.registers == 16 and products > 6:  # LLVM would interleave the steps, and spill
-            return 1
+        if (processor.is_arm or processor.registers == 16) and products > 6:
+            return 1  # LLVM would interleave the steps, and spill
         most = 3 if size == 3 else max(1, UNROLLED_PRODUCTS // products)
         return max(count for count in range(1, min(most, 8) + 1) if size % count == 0)
 

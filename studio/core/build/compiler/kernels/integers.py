@@ -4,8 +4,8 @@ import numpy as np
 from tvm import tirx
 
 from studio.core.build.compiler.graph.operations import Arithmetic
-from studio.core.build.compiler.kernels.arithmetic import VectorMath, bits, convert, intrinsic, like, multiply_add
-from studio.core.build.compiler.kernels.builder import Builder, Value, joined, part, type_of, vector_type
+from studio.core.build.compiler.kernels.arithmetic import VectorMath, convert, intrinsic, like, multiply_add
+from studio.core.build.compiler.kernels.builder import Builder, Value, bits, joined, part, type_of, vector_type
 from studio.core.build.processor import Processor
 
 _PAIR_SUMS = {128: "llvm.x86.sse2.pmadd.wd", 256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}

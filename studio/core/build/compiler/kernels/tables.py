@@ -5,8 +5,8 @@ from functools import partial
 from tvm import tirx
 
 from studio.core.build.compiler.graph.storage import View
-from studio.core.build.compiler.kernels.arithmetic import VectorMath, bits, intrinsic, like
-from studio.core.build.compiler.kernels.builder import Builder, Value, joined, number, part, type_of
+from studio.core.build.compiler.kernels.arithmetic import VectorMath, intrinsic, like
+from studio.core.build.compiler.kernels.builder import Builder, Value, bits, joined, number, part, type_of
 
 
 def look_up(builder: Builder, table: View, index: Value, dtype: str) -> Value:

@@ -56,13 +56,13 @@ def loads_by_lane(core: Contraction, processor: Processor) -> bool:
 
 
 def _registers(core: Contraction, processor: Processor, rows: int, vectors: int) -> int:
-    if loads_by_lane(core, processor):
+    if processor.is_arm:  # every row's element is loaded ahead
         return rows * vectors + rows + vectors + 2
     fused = "fma" in processor.features if core.arithmetic.name == "float" else processor.dot_product == "vnni"
     size, stride = core.taps[-1]
     # Where neighbouring windows overlap within a few steps, LLVM keeps each row's element for the next row.
     kept = rows if size <= 8 and rows > 1 and 0 < core.source.merged().strides[-1] < size * stride else 0
-    return rows * vectors + vectors + kept + (1 if fused or processor.is_arm else 2)
+    return rows * vectors + vectors + kept + (1 if fused else 2)
 
 
 def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, run: int) -> float:

@@ -7,7 +7,7 @@ from tvm import tirx
 from studio.core.build.compiler.graph.operations import Operation, Window
 from studio.core.build.compiler.graph.storage import Axis
 from studio.core.build.compiler.kernels.arithmetic import VectorMath, convert
-from studio.core.build.compiler.kernels.builder import Builder, Index, Value, Variable, lesser, number, type_of
+from studio.core.build.compiler.kernels.builder import Builder, Index, Value, Variable, joined, lesser, number, type_of
 from studio.core.build.compiler.kernels.epilogue import Epilogue
 from studio.core.build.compiler.kernels.integers import accumulate
 
@@ -88,6 +88,5 @@ def _combine(
 def _stacked(lines: list[Value], depth: int) -> Value:
     """Each channel's elements side by side. Those that fill the spare places meet weights of zero."""
     lanes = type_of(lines[0])[1]
-    return tirx.Shuffle(
-        (lines * depth)[:depth], [line * lanes + lane for lane in range(lanes) for line in range(depth)]
-    )
+    order = [line * lanes + lane for lane in range(lanes) for line in range(depth)]
+    return tirx.Shuffle([joined((lines * depth)[:depth])], order)

@@ -12,9 +12,10 @@ import tvm
 from tvm import relax, topi
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
 
+from studio.core.build.calls import follow_calls
 from studio.core.build.compiler.graph.expressions import Expression, apply, cast, compare
 from studio.core.build.compiler.graph.operations import Foreign
-from studio.core.build.compiler.graph.storage import View, allocate, constant, storage_type
+from studio.core.build.compiler.graph.storage import View, allocate, storage_type
 from studio.core.build.compiler.kernels.foreign import prepare_function
 from studio.core.build.compiler.lowering.context import Lowering, Node, NotLowered, Tensor
 from studio.core.build.compiler.lowering.lookups import take
@@ -129,37 +130,19 @@ def _legalized(module: Any) -> Any:
 
 
 def _add_calls(lowering: Lowering, module: Any, inputs: list[View]) -> list[Tensor]:
-    """After fusion the main function is a list of calls. Each becomes an operation."""
-    main = module["main"]
-    values: dict[Any, Any] = {
-        name: Tensor(view, str(name.ty.dtype.dtype)) for name, view in zip(main.params, inputs, strict=True)
-    }
+    """Each call becomes an operation."""
 
-    def resolve(expression: Any) -> Any:
-        if isinstance(expression, relax.Var):
-            return values[expression]
-        if isinstance(expression, relax.Tuple):
-            return [resolve(member) for member in expression.fields]
-        if isinstance(expression, relax.TupleGetItem):
-            return resolve(expression.tuple_value)[expression.index]
-        if not isinstance(expression, relax.Call):
-            array = expression.value.numpy()
-            return Tensor(constant(array), array.dtype.name)
-        if expression.op.name != "relax.call_tir":
-            raise NotLowered("it needs TVM's runtime, or the size of its result depends on the data")
-        types = getattr(expression.ty, "fields", [expression.ty])
+    def call(kernel: Any, read: list[Tensor], types: Any) -> list[Tensor]:
         outputs = [_new_tensor(each.shape, each.dtype) for each in types]
-        function, temporaries = prepare_function(module[expression.args[0]], lowering.processor)
+        function, temporaries = prepare_function(module[kernel], lowering.processor)
         written = outputs + [_new_tensor(each.shape, each.dtype) for each in temporaries]
-        read = resolve(expression.args[1])
         lowering.add(Foreign(function, *(tuple(tensor.view for tensor in part) for part in (read, written))))
-        return outputs if hasattr(expression.ty, "fields") else outputs[0]
+        return outputs
 
-    for block in main.body.blocks:
-        for binding in block.bindings:
-            values[binding.var] = resolve(binding.value)
-    result = resolve(main.body.body)
-    return result if isinstance(result, list) else [result]
+    main = module["main"]
+    given = [Tensor(view, str(name.ty.dtype.dtype)) for name, view in zip(main.params, inputs, strict=True)]
+    refusal = NotLowered("it needs TVM's runtime, or the size of its result depends on the data")
+    return follow_calls(main, given, Tensor.of, call, refusal)
 
 
 def _new_tensor(shape: Any, dtype: Any) -> Tensor:

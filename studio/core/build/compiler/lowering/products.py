@@ -1,6 +1,7 @@
 """Sums of products with constant weights, in floats or integers; and the matrix operators."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from studio.core.build.compiler.graph.operations import ARITHMETIC, Arithmetic, Contraction
 from studio.core.build.compiler.graph.storage import Axis, View, constant, merge_axes
-from studio.core.build.compiler.lowering.context import Lower, Lowering, Node, Tensor, recentring, scalar
+from studio.core.build.compiler.lowering.context import Lower, Lowering, Node, NotLowered, Tensor, recentring, scalar
 
 UNLIMITED = 1 << 30
 
@@ -184,7 +185,33 @@ def _gemm(lowering: Lowering, node: Node) -> Tensor:
     return lowering.map(lambda x, c: x + (c if beta == 1 else c * beta), result, lowering.plain(bias))
 
 
+def _einsum(lowering: Lowering, node: Node) -> Tensor:
+    """The usual case, in which two tensors meet as in a batch of matrix products."""
+    given = re.fullmatch(r"([a-zA-Z]+),([a-zA-Z]+)->([a-zA-Z]*)", node.get("equation").replace(" ", ""))
+    if not given or any(len(set(term)) < len(term) for term in given.groups()):
+        raise NotLowered("it is not a matrix product")
+    left, right, wanted = given.groups()
+    pairs = {*zip(left, node[0].shape, strict=True), *zip(right, node[1].shape, strict=True)}
+    sizes = dict(pairs)
+    if len(sizes) < len(pairs) or not set(left) ^ set(right) <= set(wanted):
+        raise NotLowered("it broadcasts, or sums within one input")
+    batch = [name for name in wanted if name in left and name in right]
+    summed = [name for name in left if name not in wanted]
+    rows, columns = [name for name in left if name not in right], [name for name in right if name not in left]
+
+    def matrices(tensor: Tensor, names: str, down: list[str], across: list[str]) -> Tensor:
+        moved = tensor.viewed(lambda view: view.transposed(map(names.index, batch + down + across)))
+        sides = [math.prod(sizes[name] for name in side) for side in (down, across)]
+        return lowering.reshape(moved, [*(sizes[name] for name in batch), *sides])
+
+    product = matrix_product(lowering, matrices(node[0], left, rows, summed), matrices(node[1], right, summed, columns))
+    made = batch + rows + columns
+    result = lowering.reshape(product, [sizes[name] for name in made])
+    return result.viewed(lambda view: view.transposed(map(made.index, wanted)))
+
+
 OPERATORS: dict[str, Lower] = {
+    "Einsum": _einsum,
     "Gemm": _gemm,
     "MatMul": lambda lowering, node: matrix_product(lowering, node[0], node[1]),
 }
