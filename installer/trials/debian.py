@@ -45,8 +45,8 @@ class Debian:
     def as_root(self, *words: str, network: bool = False) -> str:
         return self._enter("0:0", words, {"HOME": "/root", "DEBIAN_FRONTEND": "noninteractive"}, 0, network)
 
-    def as_user(self, *words: str, status: int = 0, network: bool = False, **variables: str) -> str:
-        return self._enter("1000:1000", words, {"HOME": HOME, "DISPLAY": self._display, **variables}, status, network)
+    def as_user(self, *words: str, status: int = 0, network: bool = False) -> str:
+        return self._enter("1000:1000", words, {"HOME": HOME, "DISPLAY": self._display}, status, network)
 
     def apt_install(self, *packages: str) -> None:
         say(f"apt-get install {' '.join(packages)}")
@@ -64,5 +64,5 @@ class Debian:
         variables = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8", **more}
         apart = ["--mount", "--pid", "--fork", "--kill-child", *([] if network else ["--net"])]
         places = (self.root, self._bench.order.folder, self._bench.pictures, self._packages)
-        command = (f"--userspec={user}", self.root, "env", f"--chdir={variables['HOME']}", *words)
+        command = (f"--userspec={user}", str(self.root), "env", f"--chdir={variables['HOME']}", *words)
         return run("unshare", *apart, "sh", "-c", _ENTER, "sh", *places, *command, status=status, env=variables)

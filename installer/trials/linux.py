@@ -12,7 +12,7 @@ from installer.trials.debian import HOME, Debian
 
 _MODEL = f"{HOME}/Documents/Model Studio/model_best.onnx"
 # Settings of the user's own Python, which the program must ignore.
-_OTHER_PYTHON = {"PYTHONHOME": "/nowhere", "PYTHONPATH": "/nowhere"}
+_OTHER_PYTHON = ("PYTHONHOME=/nowhere", "PYTHONPATH=/nowhere")
 
 
 def try_run(bench: Bench) -> None:
@@ -27,7 +27,7 @@ def try_run(bench: Bench) -> None:
         installed = debian.files(HOME) - before
         expect("it names the system libraries that the window lacks", "libegl1" in said)
         _check_contents(debian, folder, f"{HOME}/.local/share")
-        expect_healthy(debian.as_user("env", "-u", "DISPLAY", command, "doctor", **_OTHER_PYTHON))
+        expect_healthy(debian.as_user("env", "-u", "DISPLAY", *_OTHER_PYTHON, command, "doctor"))
         debian.apt_install(*said.partition("apt-get install ")[2].splitlines()[0].split())
         debian.take_the_journey(folder)
         _open_with(debian, f"{HOME}/.local/share")
@@ -55,7 +55,7 @@ def try_deb(bench: Bench) -> None:
         debian.apt_install(package)
         expect("no Python came with its dependencies", not debian.path("/usr/bin/python3").exists())
         _check_contents(debian, folder, "/usr/share")
-        report = debian.as_user("model-studio", "doctor", **_OTHER_PYTHON)
+        report = debian.as_user("env", *_OTHER_PYTHON, "model-studio", "doctor")
         expect_healthy(report)
         expect("doctor finds that the window works", "Qt draws on xcb" in report)
         debian.take_the_journey(folder)
