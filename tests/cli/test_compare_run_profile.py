@@ -134,6 +134,12 @@ def half_red(path):
     picture.save(path)
 
 
+def test_run_says_when_it_guessed_the_preprocessing(studio_command):
+    half_red("p.png")
+    assert "taken from 0 to 1" in studio_command("run", "a.onnx", "--inputs", "p.png").out
+    assert "taken from 0 to 1" not in studio_command("run", "a.onnx", "--inputs", "p.png", "--scaling", "signed").out
+
+
 def test_run_draws_a_mask_a_picture_and_boxes(studio_command, tmp_path):
     half_red("p.png")
     head = "g (float[1,3,32,32] x) => (float[A,B,C,D] y)"

@@ -11,6 +11,7 @@ from studio.core.jobs.options import Advanced, Labels, Numbers, Options, Pick
 from studio.core.model.specs import parse_shape
 from studio.core.samples.means import parse_mean
 from studio.core.samples.preprocessing import ChannelOrder, Layout, MeanPicture, Preprocessing, swap_colours
+from studio.core.samples.sample import Sample
 
 _SCALINGS: dict[str, dict[str, Any]] = {
     "imagenet": {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375), "channel_order": "RGB"},
@@ -94,6 +95,16 @@ class PictureOptions(Options):
         if self.picture_layout:
             changes["layout"] = self.picture_layout
         return (record or Preprocessing()).replace(**changes) if changes else record
+
+    def guess_notes(self, record: Preprocessing | None, sample: Sample) -> list[str]:
+        """A warning, if a picture was prepared though neither the model nor its user has said how."""
+        is_scaled = sample.picture is not None and any(feed.dtype.kind == "f" for feed in sample.feeds.values())
+        if not is_scaled or record or self.scaling or self.mean or self.std:
+            return []
+        return [
+            "The model does not say how to prepare a picture, so its pixels were taken from 0 to 1. "
+            "If it was trained otherwise, set that under Preprocessing (--scaling)."
+        ]
 
 
 class SampleOptions(PictureOptions):

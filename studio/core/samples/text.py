@@ -14,6 +14,7 @@ from studio.core.samples.pictures import is_fixed
 from studio.core.samples.sample import Arrays
 
 _LONGEST = 512
+_FILES = ("tokenizer.json", "vocab.txt")  # older BERT models have only the second
 
 
 class TextFeeder:
@@ -25,11 +26,11 @@ class TextFeeder:
             return
         if not self._integers:
             raise Misfit("This model does not take text.", "Give a picture, a .npy or a .npz file as the test data.")
-        nearby = [place / "tokenizer.json" for folder in folders for place in (folder, folder.parent)]
+        nearby = [place / name for folder in folders for place in (folder, folder.parent) for name in _FILES]
         path = tokenizer or next((path for path in nearby if path.is_file()), None)
         if path is None:
             raise StudioError(
-                "Text needs the model's tokenizer, and there is no tokenizer.json beside the model.",
+                "Text needs the model's tokenizer, and there is no tokenizer.json or vocab.txt beside the model.",
                 "Choose that file under Tokenizer (--tokenizer).",
             )
         self._tokenizer = _open_tokenizer(path)
@@ -58,11 +59,21 @@ def _batch(spec: TensorSpec, row: np.ndarray) -> np.ndarray:
     return np.broadcast_to(row, (*leading, *row.shape)).copy()
 
 
+def _word_pieces(text: str) -> Any:
+    """BERT's tokenizer. An uncased vocabulary has capitals only in marks such as [CLS]."""
+    from tokenizers import BertWordPieceTokenizer
+
+    words = text.removesuffix("\n").split("\n")
+    is_cased = any(re.match("[A-Z]", word) for word in words)
+    return BertWordPieceTokenizer({word: number for number, word in enumerate(words)}, lowercase=not is_cased)
+
+
 def _open_tokenizer(path: Path) -> Any:
     from tokenizers import Tokenizer
 
     try:
-        return Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return _word_pieces(text) if path.suffix.lower() == ".txt" else Tokenizer.from_str(text)
     except OSError:
         raise
     except Exception as error:  # the library raises nothing narrower

@@ -77,4 +77,6 @@ def quantize_version(
         notes.append(
             f"On those the error is above the goal of {step.goal:g}%. More samples, or more varied ones, help."
         )
+    if outcome.verdict.kind == "different" and step.quant_bit in ("8bit", "16bit"):
+        notes.append("Try the automatic precision (--quant_bit auto), which spares the most sensitive layers.")
     return QuantizeResult(outcome.model, outcome.comparison, outcome.files, notes, version, figures)

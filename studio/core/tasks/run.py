@@ -89,6 +89,7 @@ class Tryout:
         self.samples: Samples = engine.recorded or samples_for(engine, SampleOptions.taken_from(options))
         self.form = picture_input(engine.inputs, options.merged_over(engine.preprocessing))
         self.notes = [*self.samples.notes, *filter(None, (engine.remark, placed))]
+        self.notes += options.guess_notes(engine.preprocessing, self.samples[0])
         if self.samples.made_up and engine.inputs:
             self.notes.append("No test data was given, so made-up values were used.")
 

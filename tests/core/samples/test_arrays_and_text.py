@@ -78,3 +78,11 @@ def test_sentences_go_through_the_tokenizer_beside_them(tmp_path):
     options = SampleOptions(text="cat the", tokenizer=tmp_path / "tokenizer.json")
     feeds = load_samples(None, fixed, options=options)[0].feeds
     assert [feed.tolist() for feed in feeds.values()] == [[[3, 2, 0, 0]], [[1, 1, 0, 0]]]
+
+
+@pytest.mark.parametrize(("last_word", "ids"), [("dog", [2, 4, 5, 6, 3]), ("The", [2, 7, 5, 6, 3])])
+def test_a_bert_vocabulary_serves_as_the_tokenizer(tmp_path, last_word, ids):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "the", "cat", "##s", last_word, ""]
+    (tmp_path / "vocab.txt").write_bytes("\r\n".join(words).encode())
+    (tmp_path / "lines.txt").write_text("The cats")
+    assert load_samples(tmp_path / "lines.txt", TEXT)[0].feeds["input_ids"].tolist() == [ids]

@@ -12,6 +12,7 @@ from studio.core.formats.athos.preparing import Prepared
 from studio.core.formats.athos.program import Program
 from studio.core.formats.athos.simulation import Simulation
 from studio.core.jobs import StudioError, report
+from studio.core.model.wording import plural
 from studio.core.samples import Samples
 
 SPARE_BITS = 2  # so that inputs which were not tried may give numbers four times as large
@@ -65,7 +66,9 @@ class ScaleStudy:
             first = next((f" {trial.sentence()}" for trial in self.trials if trial.overflows), "")
             return f"No scale is both precise enough and safe from overflow in {self.bits} bits.{first}{more_bits}"
         if best.error <= self.goal:
-            return f"Scale {best.scale} is recommended: the smallest that keeps the error under {percent(self.goal)}."
+            data = "made-up values" if self.made_up else plural(self.sample_count, "sample")
+            goal = percent(self.goal)
+            return f"Scale {best.scale} is recommended: the smallest that keeps the error under {goal} on {data}."
         return (
             f"Scale {best.scale} is recommended: it is the most precise that is safe from overflow, though its error "
             f"of {percent(best.error)} is above the goal of {percent(self.goal)}.{more_bits}"

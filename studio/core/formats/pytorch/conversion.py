@@ -153,7 +153,8 @@ def _describe(model: ir.Model, plan: Plan, record: Preprocessing | None, engine:
         notes.append(f"Pictures are prepared as: {record.sentence()}.")
     shape = model.graph.outputs[0].shape
     counts = [size for size in (shape[1:] if shape is not None else ()) if isinstance(size, int)]
-    if len(plan.class_names) in counts:
+    is_detector = len(counts) == 2 and counts[1] == len(plan.class_names) + 1  # its last class is "nothing"
+    if len(plan.class_names) in counts or is_detector:
         set_class_names(model, plan.class_names)
     elif counts and (published := engine.network.call("published_class_names", counts[0])):
         set_class_names(model, published)

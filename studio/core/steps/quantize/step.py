@@ -61,7 +61,8 @@ class Quantize(Step, QuantizeSettings):
                 f"Choose a folder of {ADVISED_SAMPLES} or more typical pictures or arrays (--samples), "
                 "or quantize the weights only (--quant_bit weights).",
             )
-        if record := self.merged_over(preprocessing_of(model)):
+        known = preprocessing_of(model)
+        if record := self.merged_over(known):
             set_preprocessing(model, record)
         _tidy(model)
         layers = find_layers(model)
@@ -73,6 +74,7 @@ class Quantize(Step, QuantizeSettings):
                 notes.append("Only weights were quantized: the layers lie inside If or Loop bodies.")
         else:
             samples = self.split_samples(model)[0]
+            notes += self.guess_notes(known, samples[0])
             if len(samples) < ADVISED_SAMPLES * (_HELD_OUT_EVERY - 1) // _HELD_OUT_EVERY:
                 notes.append(
                     f"Calibrated on {plural(len(samples), 'sample')}; {ADVISED_SAMPLES} or more are advisable."

@@ -11,3 +11,11 @@ def save_bert(folder, feeds):
     made = transformers.BertForSequenceClassification(config).eval()
     made.save_pretrained(folder)
     return made(**{name: torch.from_numpy(x) for name, x in feeds.items()}).logits.detach().numpy()
+
+
+def save_detector(folder):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.YolosConfig(
+        **sizes, image_size=[32, 32], num_detection_tokens=5, id2label={0: "cat", 1: "dog"}
+    )
+    transformers.YolosForObjectDetection(config).save_pretrained(folder)

@@ -215,6 +215,12 @@ def test_torchscript_and_torch_export_convert_and_are_asked_about(tmp_path):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs the transformers extra")
+def test_a_detector_keeps_its_class_names_though_it_also_scores_nothing(tmp_path):
+    call_in_worker("Transformers", "tests.core.formats.pytorch.hub_makers:save_detector", tmp_path)
+    assert class_names_of(converted(tmp_path)) == ["cat", "dog"]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs the transformers extra")
 def test_a_hugging_face_folder_converts_and_its_own_code_is_never_run(tmp_path):
     feeds = {"input_ids": np.arange(10).reshape(2, 5), "attention_mask": np.array([[1] * 5, [1, 1, 1, 0, 0]])}
     feeds["token_type_ids"] = np.zeros((2, 5), "i8")
