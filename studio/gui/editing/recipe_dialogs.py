@@ -162,7 +162,7 @@ class ReplayDialog(TaskDialog):
         else:
             self._show_many(result)
         if (out := Path(self.out.value())).exists():
-            self.add_result_button("Show the folder", lambda: pickers.reveal(out))
+            self.add_result_button("Open folder", lambda: pickers.reveal(out))
 
     def _show_one(self, applied: Applied) -> None:
         self.verdict = Banner()

@@ -248,7 +248,11 @@ def recurrent():
     case("LSTM", fed(2, 3), *lstm_slots(), *memories, options="LSTM", **tanh)
     both = sequence, *lstm_slots(), *lstm_slots(seed=1), *memories, *memories, *[None] * 9
     two_way = {"options": "BidirectionalSequenceLSTM", "timeMajor": False, **tanh}
-    case("BIDIRECTIONAL_SEQUENCE_LSTM", *both, mergeOutputs=True, **two_way)
+    # With merged outputs and the batch first, LiteRT looks for the second sample's state past the end of its tensor.
+    time_first = {**two_way, "timeMajor": True}
+    case("BIDIRECTIONAL_SEQUENCE_LSTM", fed(6, 2, 3), *both[1:], mergeOutputs=True, **time_first)
+    one = fed(1, 6, 3), *lstm_slots(), *lstm_slots(seed=1), *[state(1, 4)] * 4, *[None] * 9
+    case("BIDIRECTIONAL_SEQUENCE_LSTM, batch first", *one, mergeOutputs=True, **two_way)
     case("BIDIRECTIONAL_SEQUENCE_LSTM, apart", *both, out=[result()] * 2, cellClip=0.2, **two_way)
     cell, other = ([weights(4, 3, seed=n), weights(4, 4, seed=n), weights(4, seed=n), state(2, 4)] for n in (0, 1))
     case("RNN", fed(2, 3), *cell, options="RNN", fusedActivationFunction=RELU)
