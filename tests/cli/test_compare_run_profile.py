@@ -180,3 +180,10 @@ def test_a_real_detector_finds_the_astronauts_face(studio_command, corpus):
 def test_a_real_model_against_its_stored_reference(studio_command, corpus, name):
     model = corpus / "onnx" / name
     assert "same: " in studio_command("compare", model.with_name("reference.npz"), model).out
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"), [(["--input", "picture=1x3x20x20"], "Its inputs are: .?x"), (["in.npz"], "--inputs")]
+)
+def test_a_slip_on_the_command_line_is_put_right(studio_command, words, advice):
+    assert re.search(advice, studio_command("run", "a.onnx", *words, status=2).err)

@@ -1,22 +1,18 @@
-from pathlib import Path
-from typing import Annotated
-
 from pydantic import Field
 
 from studio.cli.printing import exit_status, print_table, required_out
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Flag, Pick
 from studio.core.samples import SampleOptions
 from studio.core.tasks.apply import typed_step
 from studio.core.tasks.document import Document
 from studio.core.tasks.figures import FIGURE_HEADINGS, figure_rows
 from studio.core.tasks.optimize import optimize, rewrites_for
-from studio.core.tasks.options import SourceOptions
+from studio.core.tasks.options import OnnxOut, SourceOptions
 from studio.core.tasks.sources import load
 
 
 class Arguments(SampleOptions, SourceOptions):
-    out: Annotated[Path | None, Flag("-o"), Pick("save", "ONNX (*.onnx)")] = Field(
+    out: OnnxOut = Field(
         None, title="Save as", description="The ONNX file to write. Without it, the rewrites that apply are listed."
     )
     step: list[str] = Field(

@@ -46,9 +46,14 @@ def identify(paths: Path | str | Sequence[Path | str]) -> Source:
     for candidate in all_formats():
         if source := candidate.recognise(named):
             return source
+    if len(named) > 1:
+        raise StudioError(
+            f"{' and '.join(path.name for path in named)} are not the files of one model.",
+            "Name the model alone. A picture to run it on is test data (--inputs).",
+        )
     known = ", ".join(f"{known.title} ({' '.join(known.suffixes)})" for known in all_formats())
     raise StudioError(
-        f"{' with '.join(path.name or str(path) for path in named)} is not a model of a kind that can be read.",
+        f"{named[0].name or named[0]} is not a model of a kind that can be read.",
         f"These can: {known}.",
     )
 

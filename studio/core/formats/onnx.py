@@ -7,7 +7,7 @@ from studio.core.formats.base import Format, Proposal, Reading, ReadOptions, Sou
 from studio.core.model import InputShape, TensorSpec, open_model, opset_of, real_inputs
 from studio.core.model.wording import plural
 from studio.core.steps.edit import Extract, SetInputShapes
-from studio.core.steps.edit.input_shapes import as_typed
+from studio.core.steps.edit.input_shapes import as_typed, model_input
 
 _MOST_CHOICES = 5000
 
@@ -51,7 +51,10 @@ def _cut_and_shape(model: ir.Model, options: ReadOptions) -> tuple[list[str], Ef
     def specs() -> dict[str, TensorSpec]:
         return {spec.name: spec for spec in map(TensorSpec.of, real_inputs(model))}
 
-    notes = []
+    notes, values = [], ir.convenience.create_value_mapping(model.graph)
+    for given in options.input_shapes:
+        if given.shape is not None and given.name not in values:
+            model_input(model, given.name)  # raises, with the names of the inputs
     inner = [given.name for given in options.input_shapes if given.name not in specs()]
     if inner or options.output_names not in ([], [value.name for value in model.graph.outputs]):
         notes.append(f"{Extract(inputs=inner, outputs=options.output_names).apply(model).summary}.")

@@ -16,14 +16,14 @@ from studio.core.compare import Effect, OnnxEngine, Verdict
 from studio.core.compare.verdict import combined_effect
 from studio.core.formats import all_formats, identify
 from studio.core.jobs import StudioError, explain, report
-from studio.core.jobs.options import Advanced, Flag, Pick
+from studio.core.jobs.options import Advanced, Pick
 from studio.core.model.validate import find_problems
 from studio.core.samples import SampleOptions
 from studio.core.steps import Step
 from studio.core.steps.edit import Edit
 from studio.core.tasks.deliveries import Delivered, Delivery
 from studio.core.tasks.document import Document, Version, finished
-from studio.core.tasks.options import CheckOptions, SourceOptions
+from studio.core.tasks.options import CheckOptions, OnnxOut, SourceOptions
 from studio.core.tasks.outcome import Outcome, Withheld, check_and_save, check_result
 from studio.core.tasks.recipe import Recipe
 from studio.core.tasks.recipe_entries import Entry, EntryReader
@@ -31,7 +31,7 @@ from studio.core.tasks.sources import load
 
 
 class ApplyOptions(SampleOptions, CheckOptions, SourceOptions):
-    out: Annotated[Path | None, Flag("-o"), Pick("save", "ONNX (*.onnx)")] = Field(
+    out: OnnxOut = Field(
         None, title="Save as", description="The ONNX file to write. For a folder of models, the folder to write into."
     )
     recipe: Annotated[Path | None, Pick("open", "Recipes (*.json)")] = Field(

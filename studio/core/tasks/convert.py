@@ -1,9 +1,9 @@
 """Converts a model of any format, and checks the result against its source."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from studio.core.compare import Engine
 from studio.core.formats import Format, format_named
@@ -13,7 +13,7 @@ from studio.core.jobs import atomic_folder, store_path
 from studio.core.jobs.options import Flag, Labels, Options, Pick
 from studio.core.model import WeightFile
 from studio.core.samples import SampleOptions
-from studio.core.tasks.options import CheckOptions, SourceOptions
+from studio.core.tasks.options import CheckOptions, SourceOptions, named_as_onnx
 from studio.core.tasks.outcome import Outcome, Withheld, check_and_save, check_result
 from studio.core.tasks.sources import Loaded, load
 
@@ -24,9 +24,15 @@ class DeliveryOptions(SampleOptions, CheckOptions, RealMxnetOptions):
     to: Annotated[Literal["onnx", "mxnet"], Labels({"onnx": "ONNX", "mxnet": "MXNet"})] = Field(
         "onnx", title="Convert to", description="The format to write."
     )
-    out: Annotated[Path | None, Flag("-o"), Pick("save", "ONNX (*.onnx);;All files (*)")] = Field(
-        None, title="Save as", description="The file to write. For MXNet, the start of the two files' names."
+    out: Annotated[Path | None, Flag("-o"), Pick("save", "ONNX (*.onnx);;MXNet (*.json *.params);;All files (*)")] = (
+        Field(None, title="Save as", description="The file to write. For MXNet, the start of the two files' names.")
     )
+
+    @model_validator(mode="after")
+    def _suits_its_format(self) -> Self:
+        if self.to == "onnx":
+            named_as_onnx(self.out)
+        return self
 
 
 class ConvertOptions(DeliveryOptions, SourceOptions):

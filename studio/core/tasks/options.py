@@ -3,17 +3,29 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from studio.core.formats import ReadOptions, all_formats
-from studio.core.jobs.options import Advanced, Hidden, Options, Pick, Positional
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Advanced, Flag, Hidden, Options, Pick, Positional
 
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | Path) else value
 
 
+def named_as_onnx(out: Path | None) -> Path | None:
+    """Under another format's ending, an ONNX file would pass for a conversion that was never made."""
+    for known in all_formats():
+        if out and known.name != "onnx" and out.name.lower().endswith(known.suffixes):
+            raise StudioError(
+                f"{out.name} is a name for {known.title}, but what is written is ONNX.", "End the name in .onnx."
+            )
+    return out
+
+
 Paths = Annotated[list[Path], BeforeValidator(_as_list)]
+OnnxOut = Annotated[Path | None, Flag("-o"), Pick("save", "ONNX (*.onnx)"), AfterValidator(named_as_onnx)]
 
 if TYPE_CHECKING:
 

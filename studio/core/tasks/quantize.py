@@ -3,12 +3,10 @@
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
 from pydantic import Field
 
 from studio.core.compare import OnnxEngine, check
-from studio.core.jobs.options import Flag, Pick
 from studio.core.model import copy_model
 from studio.core.model.wording import plural
 from studio.core.samples import preprocessing_of, set_preprocessing
@@ -17,15 +15,13 @@ from studio.core.steps.quantize.options import QuantizeSettings
 from studio.core.steps.quantize.step import Quantized
 from studio.core.tasks.document import Document, Version, finished
 from studio.core.tasks.figures import Figures, figures_of
-from studio.core.tasks.options import CheckOptions, SourceOptions
+from studio.core.tasks.options import CheckOptions, OnnxOut, SourceOptions
 from studio.core.tasks.outcome import Outcome, check_and_save
 from studio.core.tasks.sources import load
 
 
 class QuantizeOptions(QuantizeSettings, CheckOptions, SourceOptions):
-    out: Annotated[Path | None, Flag("-o"), Pick("save", "ONNX (*.onnx)")] = Field(
-        None, title="Save as", description="The ONNX file to write."
-    )
+    out: OnnxOut = Field(None, title="Save as", description="The ONNX file to write.")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from studio.core.compare import Arrays, Engine, samples_for
 from studio.core.compare.answers import Answer, read_answer
@@ -36,6 +36,15 @@ _SHOWN_SIDE = 900  # pixels
 _KIND_LABELS = {"classes": "Classes", "boxes": "Boxes", "mask": "A mask", "picture": "A picture"}
 
 
+def _ending_in(*endings: str) -> AfterValidator:
+    def checked(path: Path | None) -> Path | None:
+        if path and path.suffix.lower() not in endings:
+            raise ValueError(f"its name should end in {' or '.join(endings)}")
+        return path
+
+    return AfterValidator(checked)
+
+
 class TryOptions(SampleOptions, GpuOptions):
     labels: Annotated[Path | None, Pick("open", "Class names (*.txt *.names *.csv *.json);;All files (*)")] = Field(
         None, title="Class names", description="A file with the name of each class, if the model does not hold them."
@@ -46,13 +55,13 @@ class TryOptions(SampleOptions, GpuOptions):
 
 
 class RunOptions(TryOptions, SourceOptions):
-    out: Annotated[Path | None, Flag("-o"), Pick("save", "NumPy arrays (*.npz)")] = Field(
+    out: Annotated[Path | None, Flag("-o"), Pick("save", "NumPy arrays (*.npz)"), _ending_in(".npz")] = Field(
         None,
         title="Save the outputs as",
         description="A .npz with an array for each output. With several samples, their names are SAMPLE/OUTPUT.",
     )
-    draw: Annotated[Path | None, Pick("save", "Picture (*.png *.jpg *.jpeg)")] = Field(
-        None, title="Save a picture as", description="A .png of the first sample, with its boxes or its mask."
+    draw: Annotated[Path | None, Pick("save", "Picture (*.png *.jpg *.jpeg)"), _ending_in(".png", ".jpg", ".jpeg")] = (
+        Field(None, title="Save a picture as", description="A .png of the first sample, with its boxes or its mask.")
     )
     layers: Annotated[list[str], Flag("--layer"), Advanced(), Hidden()] = Field(
         [], title="Layers", description="An inner tensor to give beside the outputs."

@@ -65,22 +65,32 @@ class Judge:
         session = open_session(model)
         self._feeds = feeds
         self._expected = [session.run(None, each) for each in feeds]
+        # Where a detector or a mask finds nothing, its output is all but zero, and any error is large beside that.
+        self._least_lengths = [np.mean([*map(_length, each)]) / 4 for each in zip(*self._expected, strict=True)]
 
     def errors(self, trial: ir.Model, count: int) -> list[float]:
         """For each of the first `count` samples, the relative error of its worst output."""
         session = open_session(trial)
         return [
-            max(map(_relative_error, expected, session.run(None, feeds)))
+            max(map(_relative_error, expected, session.run(None, feeds), self._least_lengths))
             for feeds, expected in zip(self._feeds[:count], self._expected, strict=False)
         ]
 
 
-def _relative_error(expected: np.ndarray, got: np.ndarray) -> float:
-    if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "fiub":
+def _holds_numbers(output: object) -> bool:
+    return isinstance(output, np.ndarray) and output.dtype.kind in "fiub"
+
+
+def _length(output: np.ndarray) -> float:
+    return float(np.linalg.norm(output[np.isfinite(output)].astype(np.float64))) if _holds_numbers(output) else 0.0
+
+
+def _relative_error(expected: np.ndarray, got: np.ndarray, least_length: float) -> float:
+    if not _holds_numbers(expected):
         return 0.0
     if expected.shape != got.shape:
         return 1.0
     finite = np.isfinite(expected)
     wanted = expected[finite].astype(np.float64)
-    error = np.linalg.norm(got[finite] - wanted) / (np.linalg.norm(wanted) or 1)
+    error = np.linalg.norm(got[finite] - wanted) / (max(_length(wanted), least_length) or 1)
     return float(error) if np.isfinite(error) else 1.0

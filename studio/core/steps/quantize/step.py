@@ -86,7 +86,8 @@ class Quantize(Step, QuantizeSettings):
         described = [_describe(layer, plan.get(layer.name, FLOAT)) for layer in layers if layer.weight is not None]
         if all(layer.precision == FLOAT for layer in described):
             raise StudioError(
-                "Every layer would stay in float.", "Allow a larger error, or keep fewer layers in float."
+                "Every layer would stay in float.",
+                "Allow a larger error, keep fewer layers in float, or give samples in which the model finds something.",
             )
         report("Writing the quantized model")
         _write(model, writer, plan)

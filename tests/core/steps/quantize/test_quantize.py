@@ -94,6 +94,13 @@ def test_auto_raises_only_the_layers_that_need_it(samples):
     assert precisions["second"].activations != 8 and precisions["third"].weights == 8
 
 
+def test_a_sample_in_which_nothing_is_found_does_not_set_the_precision(tmp_path):
+    np.save(sample_folder(tmp_path, SHAPE) / "0.npy", random_array(*SHAPE) * 1e-7)
+    model = parse_model("g (float[1,3,16,16] x) => (float[1,8,16,16] y) { y = Conv(x, w) }", w=random_array(8, 3, 1, 1))
+    result, change = quantized(model, samples=str(tmp_path), goal=5)
+    assert [str(layer.precision) for layer in change.layers] == ["8-bit"] and error_of(model, result) < 0.05
+
+
 def test_a_layer_is_kept_in_float(samples):
     result, change = quantized(small_cnn(), quant_bit="8bit", samples=samples, keep_float=["conv2"])
     assert [str(layer.precision) for layer in change.layers] == ["8-bit", "float", "8-bit"]
