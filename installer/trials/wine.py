@@ -13,15 +13,25 @@ _RANDOM_BYTES = f"""
 char SystemFunction036(void *, unsigned long);
 {_EXPORT} int ProcessPrng(void *to, unsigned long long count) {{ return SystemFunction036(to, count); }}
 """
-# Loaded into zig alone. Wine refuses its file locks, which now succeed at once, and answers the newer ways to delete
-# and rename (64 and 65) with a status on which zig does not fall back to the older ones.
+# Loaded into zig alone. Wine refuses its file locks, which now succeed at once; answers the newer ways to delete and
+# rename (64 and 65) with a status on which zig does not fall back; and reads no attributes relative to a folder.
 _FOR_ZIG = """
 #define VER_H
 #include <windows.h>
+#include <winternl.h>
 static LONG (*set_information)(void *, void *, void *, ULONG, int);
 static LONG succeed(void) { return 0; }
 static LONG older_ways(void *file, void *status, void *information, ULONG size, int kind) {
     return kind == 64 || kind == 65 ? STATUS_INVALID_PARAMETER : set_information(file, status, information, size, kind);
+}
+static LONG attributes_by_opening(OBJECT_ATTRIBUTES *name, FILE_BASIC_INFORMATION *found) {
+    HANDLE file;
+    IO_STATUS_BLOCK io;
+    LONG status = NtOpenFile(&file, FILE_READ_ATTRIBUTES, name, &io, FILE_SHARE_VALID_FLAGS, 0);
+    if (status) return status;
+    status = NtQueryInformationFile(file, &io, found, sizeof *found, FileBasicInformation);
+    CloseHandle(file);
+    return status;
 }
 static void *replace(const char *name, void *with) {
     char *zig = (char *)GetModuleHandleA(0);
@@ -38,6 +48,7 @@ BOOL WINAPI DllMain(HINSTANCE self, DWORD why, void *unused) {
     if (why != DLL_PROCESS_ATTACH) return TRUE;
     replace("NtLockFile", succeed);
     replace("NtUnlockFile", succeed);
+    replace("NtQueryAttributesFile", attributes_by_opening);
     set_information = replace("NtSetInformationFile", older_ways);
     return TRUE;
 }
@@ -95,7 +106,8 @@ class Wine:
             path = self._bench.folder / f"{library}.c"
             path.write_text(source, encoding="utf-8")
             made = self.drive / "windows" / "system32" / f"{library}.dll"
-            self._bench.shop.zig(WINDOWS, "cc", "-target", "x86_64-windows-gnu", "-shared", "-Os", path, "-o", made)
+            flags = ("-target", "x86_64-windows-gnu", "-shared", "-Os")
+            self._bench.shop.zig(WINDOWS, "cc", *flags, path, "-lntdll", "-o", made)
 
 
 def windows_path(path: Path) -> str:
