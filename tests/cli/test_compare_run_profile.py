@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from studio.core import CompareOptions, compare_models
+from studio.core.compare.answers import read_answer
 from studio.core.model import save_model
 from tests.core.compare.planting import FAULTS, network
 from tests.support import parse_model, random_array, run_onnx, sample_folder
@@ -126,6 +127,18 @@ def test_run_on_a_folder_names_the_classes(studio_command, tmp_path):
     best = run_onnx(network(), {"x": np.load("data/0.npy")})["logits"].argmax()
     assert lines[0] == "0.npy" and lines[1].endswith(f"%  thing {best}")
     assert list(np.load("o.npz")) == ["0.npy/logits", "1.npy/logits"]
+
+
+def test_run_names_the_classes_of_a_model_that_takes_no_picture(studio_command, tmp_path):
+    save_model(parse_model("g (float[1,2] x) => (float[1,2] y) { y = Neg(x) }"), tmp_path / "m.onnx")
+    (tmp_path / "names.txt").write_text("sad\nglad")
+    np.save("x.npy", np.log([[3, 1]], dtype="f4"))
+    assert "75.0%  glad" in studio_command("run", "m.onnx", "--inputs", "x.npy", "--labels", "names.txt").out
+
+
+def test_the_letters_of_a_text_reader_are_not_taken_for_boxes():
+    powers = np.exp(5 * random_array(1, 20, 600))
+    assert read_answer({"letters": powers / powers.sum(2, keepdims=True)}, (48, 160), "boxes") is None
 
 
 def half_red(path):

@@ -65,7 +65,7 @@ def quantize(model: ir.Model, options: LibraryOptions) -> list[str]:
     from studio.core.steps.quantize import Quantize
 
     bits = "8bit" if options.quant_bit == "none" else options.quant_bit
-    change = Quantize(quant_bit=bits, samples=options.samples).apply(model)
+    change = Quantize(quant_bit=bits, samples=options.samples, tokenizer=options.tokenizer).apply(model)
     return [f"{change.summary}.", *change.notes]
 
 

@@ -11,7 +11,7 @@ from studio.core.build.target import SYSTEM_TITLES, Accelerator, Host, System, T
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Flag, Labels, Options, Pick, RunsCode
 from studio.core.model import InputShape
-from studio.core.samples import PictureOptions, SampleOptions
+from studio.core.samples import FeedOptions, SampleOptions
 
 _LONGEST_NAME = 100
 # Names that would clash with functions, headers or libraries of the runtime and the system, or with Windows' devices.
@@ -61,7 +61,7 @@ class TargetOptions(Options):
         return Target(self.host, self.os, self.accelerator, self.cpu or "")
 
 
-class LibraryOptions(TargetOptions, PictureOptions):
+class LibraryOptions(TargetOptions, FeedOptions):
     """How one model becomes one library."""
 
     name: Annotated[str | None, Flag("-n")] = Field(
@@ -133,7 +133,7 @@ class LibraryOptions(TargetOptions, PictureOptions):
         return self.folder / "sdnn"
 
     def sample_options(self) -> SampleOptions:
-        return SampleOptions(**PictureOptions.taken_from(self).given(), inputs=self.samples)
+        return SampleOptions(**FeedOptions.taken_from(self).given(), inputs=self.samples)
 
     def refuse_contradictions(self) -> None:
         slimai = self.accelerator == "slimai"

@@ -55,12 +55,15 @@ def kind_of(answer: Answer) -> Kind:
     return kinds[type(answer)]
 
 
-def read_answer(outputs: Arrays, size: tuple[int, int] | None, kind: Kind | None = None) -> Answer | None:
+def read_answer(
+    outputs: Arrays, size: tuple[int, int] | None, kind: Kind | None = None, class_count: int = 0
+) -> Answer | None:
     """The likeliest meaning, or the one asked for. `size` is that of the picture that was fed, if one was."""
     numbers = {name: array for name, array in outputs.items() if array.dtype.kind in "biuf"}
     if kind in (None, "boxes") and size and (boxes := find_boxes(numbers, size)):
         return boxes
-    if kind in (None, "classes") and (classes := _classes(numbers, sure=bool(kind or size))):
+    is_named = any(array.shape[-1:] == (class_count,) for array in numbers.values())
+    if kind in (None, "classes") and (classes := _classes(numbers, sure=bool(kind or size or is_named))):
         return classes
     maps = {name: planes for name, array in numbers.items() if (planes := planes_of(array)) is not None}
     maps = {name: planes for name, planes in maps.items() if min(planes.shape[1:]) >= _SMALLEST_MAP}

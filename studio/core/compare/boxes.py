@@ -71,6 +71,8 @@ def _in_one_table(table: np.ndarray, rank: int) -> Boxes | None:
     rows, columns = table.shape
     if rank == 2 and rows == 1:
         return None
+    if _is_score(table) and np.allclose(table.sum(1), 1, atol=0.01):  # a softmax at each step, as in reading text
+        return None
     if columns == 7 and _is_whole(table[:, :2]) and _is_score(table[:, 2].clip(0)):  # SSD: picture, class, score, box
         first = table[table[:, 0] == 0]
         return Boxes(first[:, 3:], first[:, 2], first[:, 1])

@@ -14,7 +14,7 @@ from studio.core.jobs import StudioError
 from studio.core.model import StoredTensor, TensorSpec, all_nodes, real_inputs
 from studio.core.model.graphs import subgraphs
 from studio.core.model.wording import plural
-from studio.core.samples import class_names_of, preprocessing_of
+from studio.core.samples import class_names_of, folders_of, preprocessing_of
 
 _HEAD = 4096  # the bytes of a tensor that its fingerprint reads
 _HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
@@ -237,6 +237,7 @@ class OnnxModelEngine(Engine):
         self.model = model
         self.class_names = class_names_of(model)
         self.hints.table_sizes = {value.name or "": size for value in inputs if (size := _table_size(value))}
+        self.hints.tokenizer_folders = folders_of(model)
         self.scales = {end.name or "": scale for end in (*inputs, *model.graph.outputs) if (scale := _end_scale(end))}
         types = [value.dtype for value in inputs]
         for node in all_nodes(model):

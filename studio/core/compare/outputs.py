@@ -118,7 +118,7 @@ class OutputTally:
         self.note_reaction(mine)
         self.saturated = {name for name in self.saturated if _is_saturated(mine[name])}
         size = self.feeding.picture_size(sample.feeds)
-        if (answer := read_answer(mine, size)) is not None:
+        if (answer := read_answer(mine, size, class_count=len(self.feeding.a.class_names))) is not None:
             other = read_answer(theirs, size, kind_of(answer))
             self.agreement.add(answer, other, self._numbers.of(sample.label, answer), sample.picture is not None)
         return rows

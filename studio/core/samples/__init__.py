@@ -5,7 +5,7 @@ from studio.core.samples.labels import read_class_names
 from studio.core.samples.loading import load_samples
 from studio.core.samples.made_up import InputHints, Sizes
 from studio.core.samples.means import read_mean
-from studio.core.samples.options import PictureOptions, SampleOptions
+from studio.core.samples.options import FeedOptions, PictureOptions, SampleOptions
 from studio.core.samples.pictures import PictureInput, fit_picture, open_picture, picture_input
 from studio.core.samples.preprocessing import (
     Preprocessing,
@@ -15,8 +15,10 @@ from studio.core.samples.preprocessing import (
     set_preprocessing,
 )
 from studio.core.samples.sample import Sample, Samples
+from studio.core.samples.text import folders_of
 
 __all__ = [
+    "FeedOptions",
     "InputHints",
     "PictureInput",
     "PictureOptions",
@@ -27,6 +29,7 @@ __all__ = [
     "Sizes",
     "class_names_of",
     "fit_picture",
+    "folders_of",
     "load_samples",
     "open_picture",
     "picture_input",

@@ -107,7 +107,15 @@ class PictureOptions(Options):
         ]
 
 
-class SampleOptions(PictureOptions):
+class FeedOptions(PictureOptions):
+    """How a picture or a sentence becomes a model's input."""
+
+    tokenizer: Annotated[Path | None, Pick("open", "Tokenizer (*.json *.txt)"), Advanced()] = Field(
+        None, title="Tokenizer", description="A text model's tokenizer.json or vocab.txt, if not beside it."
+    )
+
+
+class SampleOptions(FeedOptions):
     inputs: Annotated[Text, Pick("either")] = Field(
         None,
         title="Test data",
@@ -116,9 +124,6 @@ class SampleOptions(PictureOptions):
     )
     text: Annotated[str | None, Advanced()] = Field(
         None, title="Text", description="A sentence to use as the test data of a text model."
-    )
-    tokenizer: Annotated[Path | None, Pick("open", "Tokenizer (*.json)"), Advanced()] = Field(
-        None, title="Tokenizer", description="The tokenizer.json of a text model, if it is not beside the model."
     )
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from studio.core.jobs import StudioError
-from studio.core.model import TensorSpec
+from studio.core.model import StoredTensor, TensorSpec
 from studio.core.samples.arrays import Misfit
 from studio.core.samples.pictures import is_fixed
 from studio.core.samples.sample import Arrays
@@ -51,6 +52,13 @@ class TextFeeder:
             row = next((part for word, part in parts.items() if re.search(word, spec.name.lower())), encoded.ids)
             feeds[spec.name] = _batch(spec, np.array(row, spec.dtype))
         return feeds
+
+
+def folders_of(model: ir.Model) -> list[str]:
+    """Where its weights were read from, and so where its tokenizer may lie."""
+    tensors = (value.const_value for value in model.graph.initializers.values())
+    paths = dict.fromkeys(tensor.file.path for tensor in tensors if isinstance(tensor, StoredTensor))
+    return list(dict.fromkeys(str(path.parent) for path in paths))
 
 
 def _batch(spec: TensorSpec, row: np.ndarray) -> np.ndarray:

@@ -106,7 +106,7 @@ class Tryout:
         sample = self.samples[index]
         outputs = self.engine.run(sample.feeds)
         size = self.form.size_of(sample.feeds[self.form.spec.name]) if self.form else None
-        answer = read_answer(outputs, size, self.options.show_as)
+        answer = read_answer(outputs, size, self.options.show_as, len(self.class_names))
         inner = self.activations(sample, [name for name in layers if name not in outputs])
         lines = answer_lines(answer, outputs, self.class_names) + answer_lines(None, inner, [])
         return Result(sample, outputs | inner, answer, lines)

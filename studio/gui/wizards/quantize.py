@@ -7,7 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QTableWidget
 
 from studio.core.compare import Comparison
-from studio.core.samples import PictureOptions
+from studio.core.samples import FeedOptions
 from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.layers import FLOAT
 from studio.core.steps.quantize.step import Quantized, QuantizedLayer
@@ -38,7 +38,7 @@ class QuantizeWizard(TaskDialog):
         earlier = last.step if isinstance(last.step, Quantize) else None
         self._base = last.base if earlier and last.base else last
         given = earlier.given() if earlier else {}
-        hidden = {"samples", *PictureOptions.model_fields}
+        hidden = {"samples", *FeedOptions.model_fields}
         self.form = OptionsForm(
             Quantize, {k: v for k, v in given.items() if k not in hidden}, exclude=hidden, model=self._base.model
         )
@@ -52,7 +52,7 @@ class QuantizeWizard(TaskDialog):
 
     def work(self) -> Callable[[], QuantizeResult]:
         samples = self.samples.options()
-        step = self.form.options(samples=samples.inputs, **PictureOptions.taken_from(samples).given())
+        step = self.form.options(samples=samples.inputs, **FeedOptions.taken_from(samples).given())
         return lambda: quantize_version(self.document, self._base, step, every_layer=True)
 
     def show_result(self, result: QuantizeResult) -> None:

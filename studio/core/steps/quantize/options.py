@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from studio.core.jobs.options import Advanced, Labels, Pick, Refers
-from studio.core.samples import PictureOptions, SampleOptions
+from studio.core.samples import FeedOptions, SampleOptions
 from studio.core.samples.options import Text
 from studio.core.steps.quantize.ranges import Method
 
@@ -20,7 +20,7 @@ _KINDS = {
 _METHODS = {"least-error": "Least error", "min-max": "Min-max", "percentile": "Percentile", "entropy": "Entropy"}
 
 
-class QuantizeSettings(PictureOptions):
+class QuantizeSettings(FeedOptions):
     quant_bit: Annotated[Literal["auto", "8bit", "16bit", "weights"], Labels(_KINDS)] = Field(
         "auto", title="Precision", description="How finely numbers are kept."
     )

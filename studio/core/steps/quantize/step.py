@@ -20,8 +20,8 @@ from studio.core.steps.quantize.ranges import Range
 from studio.core.steps.quantize.search import TUNING_SAMPLES, meet_goal
 from studio.core.steps.quantize.writing import Writer
 from studio.core.steps.rewrite import linear
-from studio.core.steps.rewrite.editor import editing
-from studio.core.steps.rewrite.matching import attribute
+from studio.core.steps.rewrite.editor import Editor, Site, editing, rule
+from studio.core.steps.rewrite.matching import array_of, attribute, first, is_constant, is_op, sole_user
 from studio.core.steps.rewrite.opset import raise_opset
 from studio.core.steps.rewrite.simplify import Simplify
 
@@ -169,7 +169,16 @@ def _tidy(model: ir.Model) -> None:
     raise_opset(model, _PER_CHANNEL_OPSET)
     with editing(model) as editor:
         Simplify(parts=["unused", "no-ops", "constants", "batch-norm", "chains"]).run(editor)
-        editor.run([linear.pad_into_conv, linear.matmul_and_add])
+        editor.run([_tied_weight, linear.pad_into_conv, linear.matmul_and_add])
+
+
+@rule("Transpose")
+def _tied_weight(node: ir.Node, editor: Editor) -> Site | None:
+    """A language model's last layer reads its embedding table transposed. Two 8-bit copies beat one in float."""
+    table, result = first(node), node.outputs[0]
+    if not is_constant(table) or not is_op(sole_user(result), "MatMul"):
+        return None
+    return Site([node], lambda: editor.weight(array_of(table).transpose(attribute(node, "perm")).copy(), result))
 
 
 def _write(model: ir.Model, writer: Writer, plan: Plan) -> None:

@@ -54,7 +54,8 @@ class Writer:
         for value, grid in grids.items():
             _round_trip(editor, value, grid, in_float, places)
         shared: dict[tuple[object, ...], ir.Value] = {}
-        for layer in layers:
+        # Tables come last: writing one replaces its result, which the next layer knows by name.
+        for layer in sorted(layers, key=lambda layer: is_op(layer.node, "Gather")):
             precision = plan.get(layer.name, FLOAT)
             if layer.weight is not None and precision.weights:
                 input_grid = grids[layer.inputs[0]] if precision.activations and layer.inputs else None

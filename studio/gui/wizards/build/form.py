@@ -32,7 +32,7 @@ from studio.gui.wizards.build.choices import ModelChoice, ModelPicker, TargetPic
 
 _USUAL = ["input_shapes", "quant_bit", "samples", "name", "save"]
 _PREPROCESSING = ["scaling", "mean", "std", "channel_order"]
-_RARE = [*_PREPROCESSING, "opt_level", "debug", "domain", "cfg", "no_check", "keep", "hand_off"]
+_RARE = [*_PREPROCESSING, "tokenizer", "opt_level", "debug", "domain", "cfg", "no_check", "keep", "hand_off"]
 _FOR_SLIMAI = ["emu", "elf_mode", "elf_build_off"]
 _SHOWN = [*_USUAL, *_RARE, *_FOR_SLIMAI]
 _FOR_ONE_MODEL = ["input_shapes", "name", "domain", "cfg", *_PREPROCESSING]

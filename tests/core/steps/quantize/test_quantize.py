@@ -3,6 +3,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+from studio.core import QuantizeOptions, quantize
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes, copy_model, save_model
 from studio.core.steps.quantize import Quantize
@@ -99,6 +100,32 @@ def test_a_sample_in_which_nothing_is_found_does_not_set_the_precision(tmp_path)
     model = parse_model("g (float[1,3,16,16] x) => (float[1,8,16,16] y) { y = Conv(x, w) }", w=random_array(8, 3, 1, 1))
     result, change = quantized(model, samples=str(tmp_path), goal=5)
     assert [str(layer.precision) for layer in change.layers] == ["8-bit"] and error_of(model, result) < 0.05
+
+
+def tied_embedding():
+    return parse_model(
+        "g (int64[1,N] ids) => (float[1,N,2048] y) { e = Gather(table, ids)  t = Transpose(table)  y = MatMul(e, t) }",
+        table=random_array(2048, 32),
+    )
+
+
+def test_a_table_that_the_last_layer_shares_leaves_no_float_copy():
+    model = tied_embedding()
+    result, _ = quantized(model, quant_bit="weights")
+    assert sum(value.const_value.nbytes for value in result.graph.initializers.values()) < 0.55 * 2048 * 32 * 4
+    assert error_of(model, result, {"ids": np.arange(9)[None]}) < 0.02
+
+
+@pytest.mark.parametrize("place", ["model", "elsewhere"])
+def test_sentences_are_samples_with_the_tokenizer_beside_the_model_or_named(tmp_path, place):
+    for folder in ("model", "elsewhere", "data"):
+        (tmp_path / folder).mkdir()
+    (vocabulary := tmp_path / place / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\ncat\n")
+    (lines := tmp_path / "data" / "lines.txt").write_text("cat\na cat\n")
+    source = save_model(tied_embedding(), tmp_path / "model" / "m.onnx")
+    tokenizer = None if place == "model" else vocabulary
+    result = quantize(QuantizeOptions(source=source, quant_bit="8bit", samples=lines, tokenizer=tokenizer))
+    assert result.verdict.kind == "close" and result.comparison.sample_count == 2
 
 
 def test_a_layer_is_kept_in_float(samples):
