@@ -128,6 +128,21 @@ def test_integer_operators(op_type, feeds, inputs, attributes):
     assert_lowers(model, feeds, tolerance=0 if op_type.endswith("Integer") else 1)
 
 
+@pytest.mark.parametrize(("spread", "middle"), [(3, 0), (1, 9), (1, -9), (0, 0)])
+def test_dynamic_quantization(spread, middle):
+    feeds = {"x": (np.random.default_rng(0).standard_normal((7, 33)) * spread + middle).astype("f4")}
+    assert_lowers(one_node("DynamicQuantizeLinear", feeds, ["x"], ["y", "scale", "zero"]), feeds, tolerance=0)
+
+
+@pytest.mark.parametrize("weight_zero", [None, np.uint8(128), bytes_of(4)])
+def test_a_computed_zero_point_leaves_the_product_in_integers(weight_zero):
+    feeds = {"x": bytes_of(2, 3, 50), "zero": np.array(77, "u1")}
+    model = one_node("MatMulInteger", feeds, ["x", bytes_of(50, 4), "zero", weight_zero], ["y"])
+    assert_lowers(model, feeds, tolerance=0)
+    readers = [node for node in lowered(model)[0].graph if node.op_type == "DequantizeLinear"]
+    assert not any(value and value.name == "zero" for node in readers for value in node.inputs)
+
+
 @pytest.mark.parametrize(
     ("op_type", "shape", "more", "attributes"),
     [

@@ -53,8 +53,39 @@ def _integer_product(op_type: str, weight_axis: int, splice: Splice, node: ir.No
         return _real(splice, value, splice.constant(np.ones(shape, np.float32)), zero, axis)
 
     x, w, x_zero, w_zero = inputs_of(node, 4)
-    real = splice.op(op_type, centred(x, x_zero, 0), centred(w, w_zero, weight_axis), **settings_of(node))
+    weights = centred(w, w_zero, weight_axis)
+    if op_type == "MatMul" and (shift := _shift_by_computed_zero(splice, x_zero, w, w_zero)):
+        real = splice.op("Sub", splice.op("MatMul", centred(x, None, 0), weights), shift)
+    else:
+        real = splice.op(op_type, centred(x, x_zero, 0), weights, **settings_of(node))
     return [splice.op("Cast", splice.op("Round", real), to=ir.DataType.INT32)]
+
+
+def _shift_by_computed_zero(
+    splice: Splice, x_zero: ir.Value | None, w: ir.Value, w_zero: ir.Value | None
+) -> ir.Value | None:
+    """Integer kernels need a constant zero point, so a computed one is taken out of the product afterwards."""
+    weights, offsets = constant_of(w), 0 if w_zero is None else constant_of(w_zero)
+    if x_zero is None or constant_of(x_zero) is not None or fixed_shape(x_zero) not in ((), (1,)):
+        return None
+    if weights is None or offsets is None or weights.ndim != 2:
+        return None
+    sums = weights.sum(0, np.int64) - len(weights) * np.asarray(offsets, np.int64)
+    return splice.op("Mul", splice.op("Cast", x_zero, to=ir.DataType.FLOAT), splice.constant(sums.astype(np.float32)))
+
+
+def _dynamic_quantize(splice: Splice, node: ir.Node) -> Replacement:
+    (x,) = inputs_of(node, 1)
+    nothing, one, top = (splice.like(x, number) for number in (0, 1, 255))
+
+    def as_byte(value: ir.Value) -> ir.Value:
+        return splice.op("Cast", splice.op("Clip", value, nothing, top), to=ir.DataType.UINT8)
+
+    lowest = splice.op("Min", splice.op("ReduceMin", x, keepdims=0), nothing)
+    span = splice.op("Sub", splice.op("Max", splice.op("ReduceMax", x, keepdims=0), nothing), lowest)
+    scale = splice.op("Where", splice.op("Equal", span, nothing), one, splice.op("Div", span, top))
+    zero = splice.op("Round", splice.op("Div", splice.op("Neg", lowest), scale))
+    return [as_byte(splice.op("Add", splice.op("Round", splice.op("Div", x, scale)), zero)), scale, as_byte(zero)]
 
 
 def _gemm(splice: Splice, node: ir.Node) -> Replacement:
@@ -104,6 +135,7 @@ _UNARY = ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
 RULES: dict[tuple[str, str], Rule] = {
     ("", "QLinearConv"): partial(_product, "Conv", 0),
     ("", "QLinearMatMul"): partial(_product, "MatMul", -1),
+    ("", "DynamicQuantizeLinear"): _dynamic_quantize,
     ("", "ConvInteger"): partial(_integer_product, "Conv", 0),
     ("", "MatMulInteger"): partial(_integer_product, "MatMul", -1),
     ("com.microsoft", "QGemm"): _gemm,
