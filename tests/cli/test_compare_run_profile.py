@@ -141,6 +141,12 @@ def test_the_letters_of_a_text_reader_are_not_taken_for_boxes():
     assert read_answer({"letters": powers / powers.sum(2, keepdims=True)}, (48, 160), "boxes") is None
 
 
+def test_a_sigmoid_that_strays_past_one_is_still_a_mask():
+    shares = np.full((1, 1, 32, 32), 1e-8, "f4")
+    shares[..., :8], shares[..., -1] = 1.0000001, -6e-8
+    assert read_answer({"y": shares}, (32, 32)).classes.mean() == 0.25
+
+
 def half_red(path):
     picture = Image.new("RGB", (64, 64), "blue")
     picture.paste("red", (0, 0, 32, 64))

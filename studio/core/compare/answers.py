@@ -10,6 +10,7 @@ from studio.core.compare.engine import Arrays
 
 Kind = Literal["classes", "boxes", "mask", "picture"]
 _SMALLEST_MAP = 12
+_SLACK = 1e-5  # a runtime's sigmoid strays a little past 0 and 1
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Classes:
             if np.all(raised.sum(1) < 300):  # a quantized softmax
                 return raised / 256
             scores /= 10  # quantized logits, whose scale is not known here
-        elif np.all((scores >= 0) & (scores <= 1)):
-            return scores
+        elif np.all((scores >= -_SLACK) & (scores <= 1 + _SLACK)):
+            return scores.clip(0, 1)
         powers = np.exp(scores - scores.max(1, keepdims=True))
         return powers / powers.sum(1, keepdims=True)
 
@@ -106,7 +107,9 @@ def _looks_like_mask(planes: np.ndarray) -> bool:
     if len(planes) > 1 or planes.dtype.kind != "f":
         return len(planes) > 1 or planes.dtype.itemsize > 1 or int(planes.max()) < 32
     lowest, highest = planes.min(), planes.max()
-    return bool(np.mean(np.abs(planes - 0.5) > 0.4) > 0.8 if lowest >= 0 and highest <= 1 else lowest < -2)
+    return bool(
+        np.mean(np.abs(planes - 0.5) > 0.4) > 0.8 if lowest >= -_SLACK and highest <= 1 + _SLACK else lowest < -2
+    )
 
 
 def _mask(planes: np.ndarray) -> np.ndarray:
@@ -115,4 +118,4 @@ def _mask(planes: np.ndarray) -> np.ndarray:
     plane = planes[0]
     if plane.dtype.kind != "f" or np.array_equal(plane, plane.round()):
         return plane.astype(np.int64)
-    return (plane > (0.5 if plane.min() >= 0 else 0)).astype(np.int64)
+    return (plane > (0.5 if plane.min() >= -_SLACK else 0)).astype(np.int64)
