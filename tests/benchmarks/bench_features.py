@@ -19,13 +19,14 @@ from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
 from studio import core
+from studio.core.build.target import this_computer
 from studio.core.jobs.workers import stop_idle_workers
 from studio.gui import application
 from studio.gui.jobs import running_jobs
 from studio.gui.window import MainWindow
 from tests.gui.support import top_dialog
 
-PICTURES = "pictures"
+PICTURES, HERE = "pictures", this_computer()
 # The command's words, the same in Python, and the window's action with what is filled into its dialog.
 JOBS = {
     "compare": (
@@ -50,8 +51,8 @@ JOBS = {
         lambda dialog: dialog.form.editor("scale").set_value(12),
     ),
     "build": (
-        "build -f m.onnx -s by-command",
-        lambda: core.build_libraries(core.BuildOptions(files=["m.onnx"], save="by-api")),
+        f"build -f m.onnx -s by-command --host {HERE.host} --os {HERE.os}",
+        lambda: core.build_libraries(core.BuildOptions(files=["m.onnx"], save="by-api", host=HERE.host, os=HERE.os)),
         lambda dialog: None,
     ),
 }
