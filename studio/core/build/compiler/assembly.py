@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.build.compiler.driver import Layer, Place, Program, Step, write_driver, write_weights_source
-from studio.core.build.compiler.graph.operations import Operation
+from studio.core.build.compiler.graph.operations import Contraction, Operation
 from studio.core.build.compiler.graph.storage import Buffer, View
 from studio.core.build.compiler.kernels.catalog import Catalog
 from studio.core.build.compiler.labels import describe
@@ -18,7 +18,7 @@ from studio.core.build.processor import Processor
 from studio.core.jobs import report
 
 WEIGHTS, ARENA, FIRST_INPUT = range(3)
-SHARED_CYCLES = 6000
+SHARED_CYCLES = 16000
 """Handing out less work than this takes about as long as doing it."""
 
 
@@ -95,7 +95,10 @@ def _write_weights(buffers: Iterable[Buffer], path: Path) -> dict[Buffer, int]:
 
 def _is_long(operation: Operation, processor: Processor) -> bool:
     moved = sum(view.size for view in operation.written) + max((view.size for view in operation.read), default=0)
-    return (operation.operations / 4 + moved * 2) / processor.lanes > SHARED_CYCLES
+    core, operations = operation.core, operation.operations
+    if isinstance(core, Contraction):  # as it is done, which takes fewer steps in integers or by Winograd
+        operations = 2 * core.source.size * core.steps * core.columns
+    return (operations / 4 + moved * 2) / processor.lanes > SHARED_CYCLES
 
 
 def _layer(view: View, place: Place) -> Layer:
