@@ -35,6 +35,12 @@ def test_compare_lists_parameters_then_layers_and_ends_with_the_verdict(studio_c
     assert studio_command("compare", "a.onnx", "a.onnx").out.splitlines()[-1].startswith("same: ")
 
 
+def test_class_names_of_another_model_are_refused(studio_command, tmp_path):
+    (tmp_path / "names.txt").write_text("cat\ndog\nbird\n")
+    said = studio_command("run", "a.onnx", "--labels", "names.txt", status=2).err
+    assert "holds 3 names, and the model has 10 classes" in said
+
+
 def test_json_and_python_give_the_same(studio_command):
     data = json.loads(studio_command("compare", "a.onnx", "b.onnx", "--json", status=1).out)
     found = compare_models(CompareOptions(models=["a.onnx", "b.onnx"]))

@@ -11,11 +11,12 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from studio.core.compare import Arrays, Engine, samples_for
-from studio.core.compare.answers import Answer, read_answer
+from studio.core.compare.answers import Answer, Classes, read_answer
 from studio.core.compare.checking import place_on_gpu
 from studio.core.compare.showing import answer_lines, draw_answer
 from studio.core.jobs import StudioError, atomic_write, report
 from studio.core.jobs.options import Advanced, Flag, Hidden, Labels, Pick
+from studio.core.model.wording import plural
 from studio.core.samples import (
     Sample,
     SampleOptions,
@@ -107,6 +108,8 @@ class Tryout:
         outputs = self.engine.run(sample.feeds)
         size = self.form.size_of(sample.feeds[self.form.spec.name]) if self.form else None
         answer = read_answer(outputs, size, self.options.show_as, len(self.class_names))
+        if self.options.labels and isinstance(answer, Classes):
+            _refuse_other_count(self.options.labels, len(self.class_names), answer.scores.shape[1])
         inner = self.activations(sample, [name for name in layers if name not in outputs])
         lines = answer_lines(answer, outputs, self.class_names) + answer_lines(None, inner, [])
         return Result(sample, outputs | inner, answer, lines)
@@ -158,6 +161,14 @@ def run(options: RunOptions, on_result: Callable[[Result], object] = lambda resu
         if options.draw:
             _save_picture(tryout.picture(first), options.draw)
     return Ran(first, count, tryout.notes, [path for path in (options.out, options.draw) if path])
+
+
+def _refuse_other_count(labels: Path, names: int, classes: int) -> None:
+    if abs(names - classes) > 1:  # either may begin with a background
+        raise StudioError(
+            f"{labels.name} holds {plural(names, 'name')}, and the model has {classes:,} classes.",
+            "Choose the list that the model was trained with.",
+        )
 
 
 def _results(tryout: Tryout, layers: Sequence[str]) -> Iterator[Result]:
