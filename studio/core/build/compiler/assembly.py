@@ -18,8 +18,8 @@ from studio.core.build.processor import Processor
 from studio.core.jobs import report
 
 WEIGHTS, ARENA, FIRST_INPUT = range(3)
-SHARED_CYCLES = 16000
-"""Handing out less work than this takes about as long as doing it."""
+SHARED_CYCLES = 40000
+"""With less work than this, moving its data to another core and back costs what that core saves."""
 
 
 def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, folder: Path) -> Compiled:
