@@ -6,7 +6,9 @@ FOLDER keeps the models and libraries (about 8 GB) for the next run.
 """
 
 import argparse
+import contextlib
 import ctypes
+import os
 import statistics
 import tempfile
 import time
@@ -15,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
+import psutil
 
 from studio.core.build.target import this_computer
 from tests.benchmarks import built_models as models
@@ -33,7 +36,7 @@ SMALL_SOURCES = ("onnx/*/*.onnx", "tflite/*/*.tflite", "caffe/*/*.caffemodel", "
 UNBUILT = ("silero_vad_if",)
 """Its input chooses between branches whose results differ in shape."""
 SMALL_SECONDS = 1e-3
-TURNS = 5
+TURNS = 7
 TURN_SECONDS = 0.04
 SETTLING_SECONDS = 0.02
 """Idle threads of the engine before spin for about this long."""
@@ -77,6 +80,19 @@ def litert_call(source, feeds, threads):
     return interpreter.invoke
 
 
+@contextlib.contextmanager
+def helpers_apart():
+    """On a busy computer Linux often wakes an engine's other threads on the core of the one that called it."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    for thread in psutil.Process().threads():
+        os.sched_setaffinity(thread.id, {min(cores)} if thread.id == os.getpid() else cores - {min(cores)})
+    yield
+    os.sched_setaffinity(0, cores)
+
+
 def in_turns(calls, threads):
     """For each, the median of its best turn. One thread is timed by its CPU time, which other programs touch least."""
     clock = time.thread_time if threads == 1 else time.perf_counter
@@ -95,7 +111,8 @@ def in_turns(calls, threads):
             times.append(seconds(call, repeats))
         return statistics.median(times)
 
-    return np.min([[turn(call) for call in calls] for _ in range(TURNS)], axis=0)
+    with helpers_apart() if threads > 1 else contextlib.nullcontext():
+        return np.min([[turn(call) for call in calls] for _ in range(TURNS)], axis=0)
 
 
 def check(ours, reference, limit):
