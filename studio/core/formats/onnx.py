@@ -39,7 +39,11 @@ class Onnx(Format):
 
     def engine(self, source: Source, reading: Reading) -> Engine:
         model = open_model(source.path)
-        _cut_and_shape(model, reading.options)
+        options = reading.options
+        if reading.effect == "preserves":  # the file takes those sizes as it is, and fixing them may be what goes wrong
+            own = {value.name for value in real_inputs(model)}
+            options = options.replace(input_shapes=[given for given in options.input_shapes if given.name not in own])
+        _cut_and_shape(model, options)
         return OnnxEngine(model, source.title)
 
 

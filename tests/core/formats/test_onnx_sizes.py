@@ -1,0 +1,29 @@
+"""Fixing the sizes of an ONNX file's inputs while converting it."""
+
+from studio.core import ConvertOptions, convert, save_model
+from tests.support import parse_model, random_array
+
+BY_WIDTH = """g (float[1,N] x) => (float[1,2] y) {
+    shape = Shape<start=1>(x)
+    is_wide = Equal(shape, four)
+    y = If(is_wide) <
+        then_branch = wide () => (float[1,2] a) { a = MatMul(x, w4) },
+        else_branch = narrow () => (float[1,2] b) { b = MatMul(x, w3) }>
+}"""
+
+
+def converted(folder, graph):
+    model = parse_model(graph, four=[4], w4=random_array(4, 2), w3=random_array(3, 2))
+    source = save_model(model, folder / "open.onnx")[0]
+    return convert(ConvertOptions(source=source, out=folder / "fixed.onnx", input_shapes=["x=1x4"]))
+
+
+def test_the_result_is_held_against_the_file_as_it_is(tmp_path):
+    outcome = converted(tmp_path, "g (float[N,4] x) => (float[N,2] y) { y = MatMul(x, w4) }")
+    assert outcome.verdict.kind == "same" and outcome.model.graph.inputs[0].shape == [1, 4]
+
+
+def test_a_size_that_breaks_an_untaken_branch_is_not_blamed_on_the_source(tmp_path):
+    outcome = converted(tmp_path, BY_WIDTH)
+    assert outcome.verdict.kind == "different" and not outcome.files
+    assert "fixed.onnx does not run" in str(outcome.verdict)
