@@ -17,7 +17,7 @@ from studio.core.build.verifying import Verifier
 from studio.core.compare import CannotRun, OnnxEngine, Verdict
 from studio.core.jobs import StudioError, WorkerFailure, atomic_folder, report, scratch_folder
 from studio.core.model.wording import plural
-from studio.core.samples import Samples
+from studio.core.samples import Samples, preprocessing_of
 from studio.core.samples.pictures import picture_input_of
 
 _TIMING_SECONDS = 0.3
@@ -79,8 +79,8 @@ def build_library(
 
 def _note_on_pictures(model: ir.Model) -> list[str]:
     """Ranges that were measured with the wrong preprocessing look right in every check, and clip on the device."""
-    if (picture := picture_input_of(model)) is None:
-        return []
+    if (picture := picture_input_of(model)) is None or preprocessing_of(model) is None:
+        return []  # where the preprocessing is a guess, quantizing has said so
     return [
         f"It is calibrated for pictures prepared so: {picture.record.sentence()}. "
         "If the model was trained on others, set its mean, deviation and channel order, and build again."

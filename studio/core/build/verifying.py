@@ -13,6 +13,7 @@ from studio.core.build.running import open_library
 from studio.core.build.subject import Subject
 from studio.core.build.target import Target, this_computer
 from studio.core.compare import CannotRun, Comparison, Effect, OnnxEngine, check
+from studio.core.compare.sentences import share
 from studio.core.jobs import StudioError, report
 from studio.core.model.wording import plural
 from studio.core.samples import SampleOptions
@@ -57,6 +58,8 @@ class Verifier:
             return entry
         what, samples = "the quantized model" if self.was_quantized else "the model as compiled", _samples_of(found)
         sentence = f"{what.capitalize()} was run in ONNX Runtime, on {samples}. {found.verdict}"
+        if entry.verdict == found.verdict.kind == "close":
+            sentence = f"On {samples} in ONNX Runtime, {what} is off by {share(found.relative_error or 0)}."
         method = "; ".join(filter(None, [entry.method.removeprefix("none"), f"{what} was run in ONNX Runtime"]))
         if found.verdict.kind != "different":
             return entry.model_copy(update={"summary": f"{entry.summary} {sentence}", "method": method})
