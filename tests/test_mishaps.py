@@ -42,7 +42,7 @@ JOBS = {
     "build": lambda given, out: core.build_libraries(core.BuildOptions(files=[given / "net.onnx"], save=out)),
 }
 # Each of their stages would cost a start of PyTorch or of the compiler.
-SLOW = () if os.environ.get("EVERY_MISHAP") else ("checkpoint", "build")
+SLOW = () if os.environ.get("MODEL_STUDIO_SLOW_TESTS") else ("checkpoint", "build")
 
 
 @pytest.fixture(scope="module")
