@@ -1,5 +1,7 @@
 """Fixing the sizes of an ONNX file's inputs while converting it."""
 
+import onnx
+
 from studio.core import ConvertOptions, convert, save_model
 from tests.support import parse_model, random_array
 
@@ -27,3 +29,12 @@ def test_a_size_that_breaks_an_untaken_branch_is_not_blamed_on_the_source(tmp_pa
     outcome = converted(tmp_path, BY_WIDTH)
     assert outcome.verdict.kind == "different" and not outcome.files
     assert "fixed.onnx does not run" in str(outcome.verdict)
+
+
+def test_a_colon_in_an_inputs_name_does_not_hide_its_shape(tmp_path, studio_command):
+    model = parse_model("g (float[N,4] x) => (float[N,4] y) { y = Relu(x) }")
+    model.graph.inputs[0].name = "input_1:0"
+    source = save_model(model, tmp_path / "open.onnx")[0]
+    studio_command("convert", source, "-o", tmp_path / "fixed.onnx", "--input", "input_1:0=3x4")
+    (written,) = onnx.load(tmp_path / "fixed.onnx").graph.input
+    assert [size.dim_value for size in written.type.tensor_type.shape.dim] == [3, 4]
