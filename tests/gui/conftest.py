@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QApplication
 from studio.gui import application, messages
 from studio.gui.jobs import running_jobs, stop_all_jobs
 from studio.gui.window import MainWindow
+from tests.gui.editing.hands import Hands
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,3 +36,8 @@ def window(qtbot, monkeypatch, tmp_path):
     stop_all_jobs()
     leaked = [widget for widget in QApplication.topLevelWidgets() if widget not in before and widget.isVisible()]
     assert not leaked, f"windows left open: {leaked}"
+
+
+@pytest.fixture
+def hands(qtbot, window, tmp_path, monkeypatch):
+    return Hands(qtbot, window, tmp_path, monkeypatch)

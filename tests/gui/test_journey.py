@@ -1,23 +1,16 @@
 """From the sample checkpoint to a checked library, by mouse."""
 
 import onnx
-import pytest
 from PySide6.QtCore import Qt
 
 from studio.core import RunOptions, run
 from studio.gui import pickers
 from tests.core.formats.pytorch.files import PICTURES
-from tests.gui.editing.hands import Hands
 from tests.gui.support import click, on_toolbar, settle
 
 
-@pytest.fixture
-def hands(qtbot, window, tmp_path, monkeypatch):
+def test_the_sample_is_converted_edited_compared_and_built(hands, qtbot, window, tmp_path, monkeypatch):
     monkeypatch.setattr(pickers, "output_folder", lambda source: tmp_path)
-    return Hands(qtbot, window, tmp_path, monkeypatch)
-
-
-def test_the_sample_is_converted_edited_compared_and_built(hands, qtbot, window, tmp_path):
     click(qtbot, window, "Try the sample")
     settle(qtbot)
     click(qtbot, hands.dialog, "Finish")

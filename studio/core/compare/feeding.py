@@ -21,6 +21,7 @@ from studio.core.samples.pictures import is_fixed, picture_input
 
 # Side of a picture, and length of anything else. Sound models often take only one of the longer lengths.
 _FALLBACKS = ((256, 512), (320, 576), (640, 16000), (128, 1), (512, 1024), (384, 256), (299, 3000), (32, 80))
+_NOISE_PERIOD = 65521  # drawing a number for each value would take longer than the layer; a prime fits no row
 
 
 def samples_for(engine: Engine, options: SampleOptions) -> Samples:
@@ -30,9 +31,6 @@ def samples_for(engine: Engine, options: SampleOptions) -> Samples:
         with suppress(EngineFailure):  # whoever runs the samples will hear of it
             return feeding.load(options, lambda sample: run_side(engine, sample.feeds))[0]
     return feeding.load(options)[0]
-
-
-_NOISE_PERIOD = 65521  # drawing a number for each value would take longer than the layer; a prime fits no row
 
 
 class EngineFailure(Exception):

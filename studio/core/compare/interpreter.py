@@ -13,9 +13,9 @@ import onnx_ir as ir
 from studio.core.compare.onnx_layers import OnnxGraph, random_nodes, stored_tensor
 from studio.core.compare.runtime import reported, session_for_proto, session_options
 from studio.core.jobs import StudioError, check_cancelled
-from studio.core.model import StoredTensor, WeightFile
+from studio.core.model import WeightFile
 from studio.core.model.graphs import subgraphs
-from studio.core.model.tensors import all_tensors
+from studio.core.model.tensors import stored_tensors
 
 Values = dict[ir.Value, Any]
 
@@ -92,8 +92,7 @@ def _can_be_fed(tensor: ir.TensorProtocol) -> bool:
 class Interpreter:
     def __init__(self, graph: OnnxGraph, kernels: Kernels) -> None:
         self._graph, self._kernels = graph, kernels
-        stored = [tensor for tensor in all_tensors(graph.model) if isinstance(tensor, StoredTensor)]
-        kernels.files.update({tensor.location: tensor.file for tensor in stored})
+        kernels.files.update({tensor.location: tensor.file for tensor in stored_tensors(graph.model)})
 
     def compute(self, wanted: Sequence[ir.Value], given: Values) -> Iterator[tuple[ir.Value, Any]]:
         """The values `wanted`, in running order, from those `given`."""

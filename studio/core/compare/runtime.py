@@ -14,9 +14,9 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from studio.core.jobs import StudioError, WorkerFailure
-from studio.core.model import StoredTensor, WeightFile, pack
+from studio.core.model import WeightFile, pack
 from studio.core.model.skeleton import external_tensors
-from studio.core.model.tensors import all_tensors
+from studio.core.model.tensors import stored_tensors
 from studio.core.model.weight_files import on_one_drive
 
 # TF32 would add an error of 1e-3 to every product.
@@ -44,7 +44,7 @@ def session_options(optimize: bool = True, threads: int = 0) -> ort.SessionOptio
 
 def spare_memory(options: ort.SessionOptions, model: ir.Model) -> ort.SessionOptions:
     """For models that run side by side: large weights stay mapped from their file, and get no faster copy."""
-    if sum(tensor.nbytes for tensor in all_tensors(model) if isinstance(tensor, StoredTensor)) > _LARGEST_COPIED:
+    if sum(tensor.nbytes for tensor in stored_tensors(model)) > _LARGEST_COPIED:
         options.add_session_config_entry("session.disable_prepacking", "1")
     return options
 

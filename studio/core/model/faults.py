@@ -15,7 +15,7 @@ from studio.core.jobs import StudioError
 from studio.core.model.operators import attribute_kind, schema_for
 from studio.core.model.places import Place, node_label, outer_values
 from studio.core.model.repairs import DUPLICATE_MARK, UNKNOWN_TYPE_KEY
-from studio.core.model.tensors import StoredTensor, all_tensors, is_filled
+from studio.core.model.tensors import is_filled, stored_tensors
 from studio.core.model.wording import plural
 
 _RENAMED = re.compile(f"(.*){DUPLICATE_MARK}\\d+", re.DOTALL)
@@ -71,7 +71,7 @@ def _versions(model: ir.Model) -> Iterator[Problem]:
 
 
 def _weight_files(model: ir.Model) -> Iterator[Problem]:
-    stored = [tensor for tensor in all_tensors(model) if isinstance(tensor, StoredTensor)]
+    stored = stored_tensors(model)
     last_in_file = {tensor.file: tensor for tensor in sorted(stored, key=lambda tensor: tensor.offset or 0)}
     for file, tensor in last_in_file.items():
         value = model.graph.initializers.get(tensor.name or "")

@@ -12,7 +12,12 @@ import onnx_ir as ir
 from studio.core.jobs import wire
 from studio.core.model.reading import collector_paused
 from studio.core.model.repairs import DISGUISE_DOMAIN, deserialize, restore_maps
-from studio.core.model.tensors import StoredTensor, all_tensors, point_into, replace_tensors, store_weights
+from studio.core.model.tensors import (
+    point_into,
+    replace_tensors,
+    store_weights,
+    stored_tensors,
+)
 from studio.core.model.weight_files import Stamp, WeightFile
 
 # Serializing writes each value's name into its tensor, which other versions of the model share under other names.
@@ -27,7 +32,7 @@ class Skeleton:
 
 def pack(model: ir.Model) -> Skeleton:
     store_weights(model)
-    files = {tensor.location: tensor.file for tensor in all_tensors(model) if isinstance(tensor, StoredTensor)}
+    files = {tensor.location: tensor.file for tensor in stored_tensors(model)}
     with _serializing:
         proto = ir.serde.serialize_model(model)
     data = proto.SerializeToString()

@@ -147,6 +147,10 @@ def all_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
     return found
 
 
+def stored_tensors(model: ir.Model) -> list[StoredTensor]:
+    return [tensor for tensor in all_tensors(model) if isinstance(tensor, StoredTensor)]
+
+
 def replace_tensors(model: ir.Model, replace: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
     for graph in all_graphs(model):
         for value in graph.initializers.values():

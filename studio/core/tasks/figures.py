@@ -9,7 +9,7 @@ from studio.core.build.running.timing import medians_in_turns, runtime_timer, ti
 from studio.core.compare import OnnxEngine, samples_for
 from studio.core.jobs import StudioError, log
 from studio.core.model import all_nodes, pack
-from studio.core.model.tensors import StoredTensor, all_tensors
+from studio.core.model.tensors import stored_tensors
 from studio.core.model.wording import size_text
 from studio.core.samples import SampleOptions
 
@@ -42,7 +42,7 @@ def figure_rows(figures: tuple[Figures, Figures]) -> list[tuple[str, ...]]:
 
 
 def _figures(model: ir.Model, seconds: float | None) -> Figures:
-    size = len(pack(model).proto) + sum(each.nbytes for each in all_tensors(model) if isinstance(each, StoredTensor))
+    size = len(pack(model).proto) + sum(each.nbytes for each in stored_tensors(model))
     return Figures(sum(node.op_type != "Constant" for node in all_nodes(model)), size, seconds)
 
 

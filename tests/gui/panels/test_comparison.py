@@ -11,16 +11,10 @@ from studio.core.model import save_model
 from studio.gui import pickers
 from studio.gui.panels.comparison.graphs import BothGraphs
 from tests.core.compare.planting import FAULTS, network
-from tests.gui.editing.hands import Hands
 from tests.gui.support import LEFT, PATIENCE, click, drop, on_toolbar, settle
 from tests.support import random_array, run_onnx
 
 FEEDS = {"x": random_array(1, 3, 20, 20)}
-
-
-@pytest.fixture
-def hands(qtbot, window, tmp_path, monkeypatch):
-    return Hands(qtbot, window, tmp_path, monkeypatch)
 
 
 def compare(hands, other):

@@ -3,15 +3,14 @@ from PySide6.QtCore import Qt
 
 from studio.gui import pickers
 from tests.core.steps.rewrite.checks import operators
-from tests.gui.support import LEFT, click, open_model_in, settle, top_dialog
+from tests.gui.support import click, on_toolbar, open_model_in, settle, top_dialog
 from tests.support import cluttered, random_array, relative_error, run_onnx, sample_folder, small_cnn
 
 X = {"x": random_array(1, 3, 16, 16, seed=999)}
 
 
 def dialog_of(qtbot, window, action_id):
-    qtbot.mouseClick(window.menus.toolbar.widgetForAction(window.action(action_id)), LEFT)
-    settle(qtbot)
+    on_toolbar(qtbot, window, action_id)
     return top_dialog(window)
 
 
