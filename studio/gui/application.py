@@ -99,7 +99,8 @@ def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
 
     window.tab_added.connect(lambda tab: tab.canvas.painted.connect(first_picture_shown))
     window.failed.connect(first_picture_shown)
-    window.show()
+    # As tall as the screen, the window would have its status bar pushed off it by the title bar.
+    window.showMaximized() if window.height() >= window.screen().availableSize().height() else window.show()
     QTimer.singleShot(0, window, lambda: _open_at_start(window, paths, first_picture_shown))
     status = application.exec()
     stop_all_jobs()
