@@ -117,7 +117,8 @@ def may_close(window: "MainWindow", tab: "Tab", after_saving: Callable[[], objec
 
 
 def close_tab(window: "MainWindow", tab: "Tab") -> None:
-    if may_close(window, tab, lambda: window.remove_tab(tab)):
+    """It asks again after saving if the model was changed, or does nothing if it was closed, in the meantime."""
+    if tab in window.tabs and may_close(window, tab, lambda: close_tab(window, tab)):
         window.remove_tab(tab)
 
 

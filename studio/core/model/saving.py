@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from studio.core.model.weight_files import WeightFile
 SINGLE_FILE_LIMIT = 2**31 - 2**20  # protobuf refuses messages of 2 GiB
 _RAW_DATA = 9
 _PAGE = 4096
+_MOST_UNSYNCED = 256 << 20  # waiting for the drive shows no progress and cannot be cancelled, so it is done in parts
 
 
 def save_model(
@@ -73,12 +75,12 @@ def _save_with_external_data(skeleton: Skeleton, path: Path, before_replacing: C
                 _write(data, partial_data, path.name)
             _write(pieces, partial, path.name)
             before_replacing(partial)
-            WeightFile.rescue(path)
+            for old in (path, *outdated):
+                WeightFile.rescue(old)
     except BaseException:
         data_path.unlink(missing_ok=True)
         raise
     for old in outdated:
-        WeightFile.rescue(old)
         old.unlink(missing_ok=True)
     return [path, data_path]
 
@@ -118,7 +120,7 @@ def _splice(skeleton: Skeleton, place: Callable[[onnx.TensorProto, StoredTensor]
 
 
 def _write(pieces: list[Piece], path: Path, title: str) -> None:
-    total = size_of(pieces) or 1
+    total, synced = size_of(pieces) or 1, 0
     with path.open("wb") as file:
         for piece in pieces:
             if isinstance(piece, bytes):
@@ -126,3 +128,6 @@ def _write(pieces: list[Piece], path: Path, title: str) -> None:
             else:
                 report(f"Saving {title}", file.tell() / total)
                 piece.tofile(file)
+            if file.tell() - synced > _MOST_UNSYNCED:
+                os.fsync(file.fileno())
+                synced = file.tell()

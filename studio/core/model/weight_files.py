@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from studio.core.jobs import StudioError, atomic_write, store_path
+from studio.core.jobs import StudioError, atomic_write, report, store_path
 from studio.core.jobs.folders import owns_store, store_folder
 
 # A model may have a file for each tensor, and descriptors are few. On Windows, holding a file would lock it.
 _MOST_HELD = 0 if os.name == "nt" else 64
+_COPY_BLOCK = 16 << 20
 
 Stamp = tuple[int, int]  # size and time of last change
 
@@ -141,7 +142,11 @@ def keep_copy(source: Path, copy: Path) -> Path:
     try:
         os.link(source, copy)
     except OSError:
-        shutil.copy2(source, copy)
+        size = source.stat().st_size
+        with atomic_write(copy) as partial, source.open("rb") as read, partial.open("wb") as written:
+            while block := read.read(_COPY_BLOCK):
+                report(f"Keeping a copy of {source.name}, for Undo", read.tell() / size)
+                written.write(block)
     return copy
 
 

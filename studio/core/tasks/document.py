@@ -1,6 +1,7 @@
 """An open model, with its history."""
 
 import dataclasses
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from psygnal import Signal
 
 from studio.core.compare import Comparison, Effect, OnnxEngine, check
 from studio.core.compare.verdict import combined_effect
-from studio.core.jobs import StudioError
+from studio.core.jobs import StudioError, check_cancelled, report
 from studio.core.jobs.options import Options
 from studio.core.model import copy_model, save_model
 from studio.core.samples import SampleOptions
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Document", "Version"]
 NEARBY_NODES = 12_000  # how many nodes, summed over versions, wait in memory on each side of the present one
+_saving = threading.Lock()  # two saves at once would choose the same name for the weights, and one undo the other
 
 
 class Document:
@@ -104,6 +106,7 @@ class Document:
         version = Version(model, step, change, base=base)
         if not version.is_redoable:
             version.skeleton()  # now, on this thread, so that putting it away later takes no time
+        check_cancelled()
         return version
 
     def commit(self, version: Version, replacing: bool = False) -> Version:
@@ -177,7 +180,12 @@ class Document:
 
     def write(self, path: Path) -> Version:
         version = self.version
-        save_model(finished(version.model), path)
+        while not _saving.acquire(timeout=0.1):
+            report("Waiting for the save before this one")
+        try:
+            save_model(finished(version.model), path)
+        finally:
+            _saving.release()
         return version
 
     def mark_saved(self, version: Version | None, path: Path | None) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -110,3 +111,19 @@ def test_work_survives_a_kill_and_is_offered_at_the_next_start(hands):
     hands.document.go_to(0)
     assert_gives(hands.model, y=leaky(-X @ W))
     assert not find_unsaved()
+
+
+def test_an_edit_made_while_saving_to_close_is_not_lost(hands):
+    document = hands.open(chain())
+    document.apply(edit.RemoveNode(node="neg"))
+    hands.wait()
+    may_end, write = threading.Event(), document.write
+    document.write = lambda path: (write(path), may_end.wait(60))[0]
+    hands.answer("Save")
+    hands.window.action("close").trigger()
+    hands.qtbot.waitUntil(lambda: len(open_model(document.path).graph) == len(document.model.graph))
+    document.apply(edit.RenameValue(value="y", to="later"))
+    hands.answer(None)
+    may_end.set()
+    settle(hands.qtbot)
+    assert len(hands.asked) == 2 and hands.document is document
