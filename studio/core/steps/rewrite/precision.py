@@ -10,6 +10,7 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.compare.verdict import Effect
+from studio.core.jobs import check_cancelled, report
 from studio.core.model import store_array
 from studio.core.model.graphs import subgraphs
 from studio.core.steps.base import Change
@@ -66,11 +67,13 @@ class Float16(Rewrite):
                 if not is_constant(value):
                     return editor.op("Cast", value, to=HALF)
                 array = array_of(value)
-                masks_capped = np.where(np.abs(array) > _LARGEST_HALF, np.sign(array) * _MASK_IN_HALF, array)
-                return editor.constant(store_array(masks_capped.astype(np.float16)), f"{value.name}_fp16")
+                if not _largest(array) <= _LARGEST_HALF:
+                    array = np.where(np.abs(array) > _LARGEST_HALF, np.sign(array) * _MASK_IN_HALF, array)
+                return editor.constant(store_array(array.astype(np.float16)), f"{value.name}_fp16")
 
             reformer = Reformer(editor, into, lambda new, old: editor.op("Cast", new, to=SINGLE))
-            for node in nodes:
+            for number, node in enumerate(nodes):
+                report("Changing to float16", number / len(nodes))
                 narrowed = self._narrowed(node, editor)
                 inputs, outputs = (
                     [at for at, v in enumerate(side) if v in narrowed] for side in (node.inputs, node.outputs)
@@ -105,9 +108,17 @@ def _fits_half(value: ir.Value) -> bool:
     """Not a constant that has large numbers other than masks, or is all too small, as an epsilon is."""
     if not is_constant(value) or value.dtype != SINGLE:
         return True
-    sizes = np.abs(array_of(value))
-    too_large = ((sizes > _LARGEST_HALF) & (sizes < _MEANS_INFINITY)).any()
-    return not too_large and not 0 < sizes.max(initial=0) < _SMALLEST_HALF
+    check_cancelled()
+    array = array_of(value)
+    if (largest := _largest(array)) <= _LARGEST_HALF:
+        return not 0 < largest < _SMALLEST_HALF
+    sizes = np.abs(array)
+    return not ((sizes > _LARGEST_HALF) & (sizes < _MEANS_INFINITY)).any()
+
+
+def _largest(array: np.ndarray) -> float:
+    """In size, without making a copy. NaN if there is one."""
+    return float(np.maximum(array.max(initial=0), -array.min(initial=0)))
 
 
 class Int64ToInt32(Rewrite):
