@@ -11,7 +11,7 @@ from studio.core.model.describe import weights_of
 from studio.core.model.wording import count_text, plural
 from studio.core.tasks.document import Document
 from studio.gui import theme
-from studio.gui.canvas.latest import Latest
+from studio.gui.latest import Latest
 from studio.gui.progress import ProgressLine
 from studio.gui.widgets import VERDICT_KINDS, ElidedLabel, IconView, button, icon_button, kind_icon, label
 

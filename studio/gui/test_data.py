@@ -12,9 +12,9 @@ from studio.core.model import TensorSpec, real_inputs
 from studio.core.samples import Preprocessing, SampleOptions, folders_of, preprocessing_of
 from studio.core.samples.download import is_url
 from studio.core.samples.preview import Preview, preview, takes_text
-from studio.gui.canvas.latest import Latest
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.form import TITLE_WIDTH
+from studio.gui.latest import Latest
 from studio.gui.pictures import PictureView
 from studio.gui.widgets import label
 

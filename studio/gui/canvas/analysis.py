@@ -11,7 +11,7 @@ from studio.core.jobs import Job, StudioError
 from studio.core.model.describe import Summary, describe
 from studio.core.model.validate import Findings, Problem, analyze
 from studio.core.model.wording import ValueType
-from studio.gui.canvas.latest import Latest
+from studio.gui.latest import Latest
 
 SETTLING_MS = 120  # lets the picture come first, and a burst of edits count as one
 QUICK_NODES = 1000

@@ -15,8 +15,8 @@ from studio.core.layout.scene import Area, Scene
 from studio.core.model.places import Place, PlaceKey, all_places, main_place
 from studio.core.model.reading import collector_paused
 from studio.gui.canvas.camera import Camera
-from studio.gui.canvas.latest import Latest
 from studio.gui.canvas.selection import Selection
+from studio.gui.latest import Latest
 
 LAID_OUT_AT_ONCE = 1000  # larger graphs are laid out off the window's thread
 

@@ -13,11 +13,11 @@ from studio.core.model.wording import plural
 from studio.core.steps import edit
 from studio.core.steps.edit.everywhere import Blocks, latest_block_edits
 from studio.core.tasks.document import Version
-from studio.gui.canvas.latest import Latest
 from studio.gui.dialogs import TaskDialog
 from studio.gui.editing.bench import Bench
 from studio.gui.editing.operator_form import Rows
 from studio.gui.forms.editors import ChoiceEditor
+from studio.gui.latest import Latest
 from studio.gui.widgets import label
 
 _LAYER = "everywhere"

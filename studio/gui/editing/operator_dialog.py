@@ -15,7 +15,6 @@ from studio.core.model.places import node_label
 from studio.core.model.wording import constant_tensor
 from studio.core.steps import edit
 from studio.core.steps.edit.preview import try_operator
-from studio.gui.canvas.latest import Latest
 from studio.gui.editing.bench import Bench
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.operand_editor import ValueNames, as_operands
@@ -23,6 +22,7 @@ from studio.gui.editing.operator_form import OperatorForm, Rows
 from studio.gui.editing.operator_list import OperatorList
 from studio.gui.editing.spots import Spot
 from studio.gui.forms.editors import ChoiceEditor, TextEditor
+from studio.gui.latest import Latest
 from studio.gui.widgets import ElidedLabel, clear_layout, label, scrolling
 
 _PREVIEW_MS = 250

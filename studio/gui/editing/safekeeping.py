@@ -13,8 +13,8 @@ from studio.core.tasks.document import Document
 from studio.core.tasks.recovery import Journal, State, Unsaved, find_unsaved
 from studio.gui import messages
 from studio.gui.canvas.analysis import Analysis
-from studio.gui.canvas.latest import Latest
 from studio.gui.jobs import in_background
+from studio.gui.latest import Latest
 
 if TYPE_CHECKING:
     from studio.gui.tab import Tab

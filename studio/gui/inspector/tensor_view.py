@@ -14,11 +14,11 @@ from studio.core.model.statistics import Statistics, has_statistics, statistics_
 from studio.core.model.tensor_grid import TensorGrid
 from studio.core.model.wording import element_text, plural, size_text, tensor_type
 from studio.gui import pickers
-from studio.gui.canvas.latest import Latest
 from studio.gui.inspector.editors import CellWriter
 from studio.gui.inspector.page import Facts, paragraph
 from studio.gui.inspector.plots import HeatMap, Histogram
 from studio.gui.jobs import in_background
+from studio.gui.latest import Latest
 from studio.gui.widgets import Banner, icon_button, plain_tip
 
 Index = QModelIndex | QPersistentModelIndex

@@ -12,8 +12,8 @@ from studio.gui import theme
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.controls import Floating
 from studio.gui.canvas.follower import CanvasFollower, Wiring
-from studio.gui.canvas.latest import Latest
 from studio.gui.canvas.style import style_for
+from studio.gui.latest import Latest
 from studio.gui.panels.rows import Row, RowList
 from studio.gui.widgets import label
 

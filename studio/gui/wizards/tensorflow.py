@@ -6,7 +6,7 @@ from PySide6.QtCore import QTimer
 
 from studio.core.formats import Proposal, Source
 from studio.core.jobs import StudioError
-from studio.gui.canvas.latest import Latest
+from studio.gui.latest import Latest
 from studio.gui.widgets import Banner, button
 from studio.gui.wizards.source_page import SourcePage
 

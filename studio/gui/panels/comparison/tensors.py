@@ -14,8 +14,8 @@ from studio.core.compare.inspection import tensors_of
 from studio.core.compare.showing import feature_maps, maps_of
 from studio.core.jobs import StudioError
 from studio.core.model.statistics import Statistics, statistics_of
-from studio.gui.canvas.latest import Latest
 from studio.gui.inspector.plots import Histogram
+from studio.gui.latest import Latest
 from studio.gui.panels.held import Held, release_all
 from studio.gui.pictures import MapView, reach_of
 from studio.gui.widgets import ElidedLabel

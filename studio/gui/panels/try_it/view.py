@@ -18,9 +18,9 @@ from studio.core.samples.describing import tensor_text
 from studio.core.tasks.run import Result, TryOptions, Tryout
 from studio.core.tasks.runnables import Runnable
 from studio.gui import pickers
-from studio.gui.canvas.latest import Latest
 from studio.gui.dialogs import TaskDialog
 from studio.gui.forms import OptionsForm
+from studio.gui.latest import Latest
 from studio.gui.panels.held import Held, release_all
 from studio.gui.panels.try_it.ranking import Ranking
 from studio.gui.pictures import MapView, PictureView, reach_of
