@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QGridLayout, QLabel, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
-from studio.core.samples import Preprocessing, SampleOptions, folders_of, preprocessing_of
+from studio.core.samples import Preprocessing, SampleOptions, expected_preprocessing, folders_of
 from studio.core.samples.download import is_url
 from studio.core.samples.preview import Preview, preview, takes_text
 from studio.gui.forms import OptionsForm
@@ -72,7 +72,7 @@ class TestDataBox(QWidget):
 
     def set_model(self, model: ir.Model, tokenizer_folders: Sequence[str] = ()) -> None:
         self._folders = [*tokenizer_folders, *folders_of(model)]
-        self.set_inputs([TensorSpec.of(value) for value in real_inputs(model)], preprocessing_of(model))
+        self.set_inputs([TensorSpec.of(value) for value in real_inputs(model)], expected_preprocessing(model))
 
     def set_inputs(self, inputs: Sequence[TensorSpec], record: Preprocessing | None) -> None:
         self._inputs, self._record = list(inputs), record

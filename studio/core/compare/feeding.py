@@ -50,6 +50,8 @@ def run_side(engine: Engine, feeds: Arrays) -> Arrays:
 def ways_to_feed(a: Engine, b: Engine, swap_channels: bool) -> list["Feeding"]:
     """The way that the records describe, then others where a record is missing or was merely corrected."""
     first, second = a.preprocessing, b.preprocessing
+    if first and second and (first.is_guess or second.is_guess):
+        first, second = (None, second) if first.is_guess else (first, None)
     known = (first or second or _implied_record(a, b) or Preprocessing()).replace(layout=None)
     records = [(first or known, second or known)]
     if known.in_graph and not (first and second):

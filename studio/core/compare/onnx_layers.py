@@ -14,7 +14,7 @@ from studio.core.jobs import StudioError
 from studio.core.model import StoredTensor, TensorSpec, all_nodes, real_inputs
 from studio.core.model.graphs import subgraphs
 from studio.core.model.wording import plural
-from studio.core.samples import class_names_of, folders_of, preprocessing_of
+from studio.core.samples import class_names_of, expected_preprocessing, folders_of
 
 _HEAD = 4096  # the bytes of a tensor that its fingerprint reads
 _HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
@@ -233,7 +233,7 @@ class OnnxModelEngine(Engine):
     def __init__(self, model: ir.Model, title: str) -> None:
         inputs = real_inputs(model)
         outputs = [value.name or "" for value in model.graph.outputs]
-        super().__init__(title, [TensorSpec.of(value) for value in inputs], outputs, preprocessing_of(model))
+        super().__init__(title, [TensorSpec.of(value) for value in inputs], outputs, expected_preprocessing(model))
         self.model = model
         self.class_names = class_names_of(model)
         self.hints.table_sizes = {value.name or "": size for value in inputs if (size := _table_size(value))}

@@ -1,6 +1,7 @@
 """Pictures, arrays and text as model inputs; preprocessing, mean files and labels."""
 
 import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in half the time
+from studio.core.samples.guessing import expected_preprocessing
 from studio.core.samples.labels import read_class_names
 from studio.core.samples.loading import load_samples
 from studio.core.samples.made_up import InputHints, Sizes
@@ -28,6 +29,7 @@ __all__ = [
     "Samples",
     "Sizes",
     "class_names_of",
+    "expected_preprocessing",
     "fit_picture",
     "folders_of",
     "load_samples",

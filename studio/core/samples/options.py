@@ -69,8 +69,13 @@ class PictureOptions(Options):
         None, title="Layout", description="Channels first or last, where the input's shape does not tell."
     )
 
+    @property
+    def gives_scaling(self) -> bool:
+        return bool(self.scaling or self.mean or self.std)
+
     def merged_over(self, record: Preprocessing | None) -> Preprocessing | None:
         """`record` with what was given here. None if there is neither."""
+        record = None if record and record.is_guess and self.gives_scaling else record
         changes: dict[str, Any] = {**_SCALINGS[self.scaling], "mean_picture": None} if self.scaling else {}
         if self.mean and self.mean.strip():
             mean, is_bgr = parse_mean(self.mean), self.mean.lower().endswith(".binaryproto")
@@ -99,10 +104,11 @@ class PictureOptions(Options):
     def guess_notes(self, record: Preprocessing | None, sample: Sample) -> list[str]:
         """A warning, if a picture was prepared though neither the model nor its user has said how."""
         is_scaled = sample.picture is not None and any(feed.dtype.kind == "f" for feed in sample.feeds.values())
-        if not is_scaled or record or self.scaling or self.mean or self.std:
+        if not is_scaled or (record and not record.is_guess) or self.gives_scaling:
             return []
+        pixels = "from 0 to 255, as its first layer suggests" if record else "from 0 to 1"
         return [
-            "The model does not say how to prepare a picture, so its pixels were taken from 0 to 1. "
+            f"The model does not say how to prepare a picture, so its pixels were taken {pixels}. "
             "If it was trained otherwise, set that under Preprocessing (--scaling)."
         ]
 

@@ -10,9 +10,11 @@ from pydantic import Field
 
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Options
+from studio.core.model.notes import read_note
 
 _RECORD_KEY = "model_studio.preprocessing"
 _CLASS_NAMES_KEY = "model_studio.class_names"
+_USUAL_RANGES = {("0", "1"): "from 0 to 255", ("0", "255"): "from 0 to 1", ("127.5", "127.5"): "from -1 to 1"}
 
 ChannelOrder = Literal["RGB", "BGR"]
 Layout = Literal["NCHW", "NHWC"]
@@ -44,6 +46,7 @@ class Preprocessing(Options):
     std: tuple[float, ...] = (255.0,)
     in_graph: bool = False  # the graph itself subtracts the mean and divides, so it is fed plain pixels
     mean_picture: MeanPicture | None = None  # used in place of `mean`, which is then its average per channel
+    is_guess: bool = Field(False, exclude=True)  # nobody said so; it yields to whatever is known, and is not stored
 
     def mean_array(self, height: int, width: int) -> np.ndarray:
         """Channels x height x width, or channels x 1 x 1. A larger mean picture is centre-cropped."""
@@ -66,9 +69,9 @@ class Preprocessing(Options):
             return ", ".join(f"{number:.5g}" for number in (numbers[:1] if len(set(numbers)) == 1 else numbers))
 
         fit = f"centre crop of {self.crop:.0%}" if self.crop else "stretched"
-        mean = "a mean picture" if self.mean_picture else listed(self.mean)
-        scaling = "plain pixels, which the model scales" if self.in_graph else f"minus {mean}; over {listed(self.std)}"
-        return f"{self.channel_order}, {fit}; {scaling}"
+        mean, std = "a mean picture" if self.mean_picture else listed(self.mean), listed(self.std)
+        scaling = _USUAL_RANGES.get((mean, std), f"minus {mean}" + ("" if std == "1" else f"; divided by {std}"))
+        return f"{self.channel_order}, {fit}; {'plain pixels, which the model scales' if self.in_graph else scaling}"
 
 
 def swap_colours(array: np.ndarray, axis: int = 0) -> np.ndarray:
@@ -97,7 +100,7 @@ def set_preprocessing(model: ir.Model, preprocessing: Preprocessing | None) -> N
 
 
 def class_names_of(model: ir.Model) -> list[str]:
-    return list(json.loads(model.metadata_props.get(_CLASS_NAMES_KEY, "[]")))
+    return read_note(model.metadata_props, _CLASS_NAMES_KEY, list[str], [])
 
 
 def set_class_names(model: ir.Model, names: list[str]) -> None:

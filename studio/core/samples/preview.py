@@ -35,7 +35,8 @@ def preview(
     labelled = "" if first.label is None else ", with labels"
     lines = [f"{plural(len(samples), 'sample')}{labelled}. The first is {first.name}.", *samples.notes]
     if form and first.picture:
-        guessed = "" if options.merged_over(record) else " The model does not say what it takes: see Preprocessing."
+        is_guess = options.guess_notes(record, first)
+        guessed = " That is a guess, as the model does not say: see Preprocessing." if is_guess else ""
         lines.append(f"{form.record.sentence()}.{guessed}")
     lines += [f"{name}: {tensor_text(feed)}" for name, feed in list(first.feeds.items())[:3]]
     return Preview(form.picture_of(first.feeds[form.spec.name]) if form else None, lines)

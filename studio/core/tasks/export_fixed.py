@@ -33,7 +33,7 @@ from studio.core.jobs import StudioError, atomic_folder, atomic_write
 from studio.core.jobs.options import Flag, Pick
 from studio.core.model import copy_model
 from studio.core.model.wording import plural
-from studio.core.samples import SampleOptions, Samples, preprocessing_of, set_preprocessing
+from studio.core.samples import SampleOptions, Samples, expected_preprocessing, set_preprocessing
 from studio.core.steps.edit import Extract
 from studio.core.tasks.document import Document
 from studio.core.tasks.options import CheckOptions, SourceOptions
@@ -154,7 +154,7 @@ class Exporter:
         with OnnxEngine(model, "the model") as engine:
             samples = samples_for(engine, SampleOptions.taken_from(options))
         model = copy_model(model)
-        set_preprocessing(model, options.merged_over(preprocessing_of(model)))
+        set_preprocessing(model, options.merged_over(expected_preprocessing(model)))
         return cls(prepare(model, samples[0].feeds, options.original_layout), samples)
 
     def study(self, options: FixedPointSettings, thorough: bool = True) -> ScaleStudy:

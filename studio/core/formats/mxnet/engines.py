@@ -14,7 +14,7 @@ from studio.core.formats.layered.weights import as_parameters
 from studio.core.formats.mxnet.reader import MxnetBlueprint
 from studio.core.jobs import Remote, StudioError, Worker, WorkerFailure, worker
 from studio.core.model import TensorSpec, real_inputs
-from studio.core.samples import preprocessing_of
+from studio.core.samples import expected_preprocessing
 
 SCRIPT = Path(__file__).with_name("in_mxnet.py")
 # MXNet's own kernels, not Intel's: those give wrong results for some models, and hide the layers that they fuse.
@@ -31,7 +31,7 @@ _INSTALL = "Name a Python, version 3.8 to 3.11, after running in it: pip install
 class MxnetEngine(Engine):
     def __init__(self, title: str, blueprint: MxnetBlueprint, model: ir.Model, python: Path) -> None:
         inputs = [TensorSpec.of(value) for value in real_inputs(model)]
-        super().__init__(title, inputs, blueprint.outputs, preprocessing_of(model))
+        super().__init__(title, inputs, blueprint.outputs, expected_preprocessing(model))
         self._blueprint = blueprint
         with self.resources:
             self._runner = self._start(python)

@@ -11,12 +11,12 @@ from studio.core.formats.channels_last import as_source_takes, specs_of
 from studio.core.formats.tensorflow.findings import Converted
 from studio.core.formats.tensorflow.format import WORKER
 from studio.core.jobs import worker
-from studio.core.samples import preprocessing_of
+from studio.core.samples import expected_preprocessing
 
 
 class TensorFlowEngine(Engine):
     def __init__(self, title: str, converted: Converted, model: ir.Model, nchw_inputs: Collection[str]) -> None:
-        super().__init__(title, specs_of(model), converted.plan.outputs, preprocessing_of(model))
+        super().__init__(title, specs_of(model), converted.plan.outputs, expected_preprocessing(model))
         self._layers, self._tensors, self._nchw_inputs = converted.layers, converted.plan.tensors, nchw_inputs
         self.quantized = any(layer.step for layer in self._layers)
         for spec in self.inputs:

@@ -15,14 +15,14 @@ from studio.core.formats.tflite.operators.convolution import FILTER_ORDERS, MEDI
 from studio.core.formats.tflite.operators.detection import POST_PROCESSING, rows_per_detection
 from studio.core.formats.tflite.part import Part
 from studio.core.jobs import WorkerFailure, worker
-from studio.core.samples import preprocessing_of
+from studio.core.samples import expected_preprocessing
 
 RUNNER = f"{Path(__file__).with_name('interpreter.py')}:Runner"
 
 
 class LiteRtEngine(Engine):
     def __init__(self, path: Path, part: Part, model: ir.Model, stateless: bytes | None) -> None:
-        super().__init__(path.name, specs_of(model), [tensor.name for tensor in part.outputs], preprocessing_of(model))
+        super().__init__(path.name, specs_of(model), [tensor.name for tensor in part.outputs], expected_preprocessing(model))
         self.quantized = any(tensor.quantization for tensor in part.tensors()) or any(
             op.kind == "FAKE_QUANT" for op in part.operators
         )
