@@ -16,9 +16,12 @@ from studio.core.jobs.wire import resolve
 from studio.core.model.operators import schema_for
 from studio.gui import theme
 from studio.gui.collector import Collector
-from studio.gui.jobs import running_jobs, stop_all_jobs
+from studio.gui.jobs import in_background, running_jobs, stop_all_jobs
+from studio.gui.preloading import preload
 from studio.gui.settings import settings
 from studio.gui.window import MainWindow
+
+_PRELOAD_MS = 1000  # lets the first picture come first
 
 # Each is called with the window once the first picture is on the screen, so that it does not delay that.
 EXTENSIONS: list[str] = [
@@ -69,7 +72,8 @@ def extend(window: MainWindow) -> None:
 def keep_responsive(window: MainWindow) -> None:
     # Qt calls into Python hundreds of times for one frame, and each call waits this long for a busy thread.
     sys.setswitchinterval(0.0001)
-    window.tab_removed.connect(Collector(window).expect_garbage)
+    Collector(window)
+    QTimer.singleShot(_PRELOAD_MS, window, lambda: in_background(window, preload, lambda _: None))
 
 
 def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:

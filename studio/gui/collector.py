@@ -1,55 +1,75 @@
-"""Collects Python's garbage on the window's thread: in short pauses, or else while the user does nothing.
+"""Gives memory back without stopping the window.
 
 Left to itself, Python scans every node of every open model from whichever thread happens to allocate. That freezes
-the window for half a second on a large graph, and can destroy Qt objects on the wrong thread.
+the window for half a second on a large graph, and can destroy Qt objects on the wrong thread. So only new objects are
+scanned, outdated versions are taken apart in the background, and the full scan waits until the user is away.
 """
 
 import gc
 import sys
+import weakref
+from functools import partial
+from typing import TYPE_CHECKING
 
+import onnx_ir as ir
 from PySide6.QtCore import QObject, QTimer
 from PySide6.QtGui import QCursor
 
-from studio.gui.jobs import running_jobs
+from studio.core.model.dismantling import dismantle
+from studio.gui.jobs import in_background, running_jobs
+
+if TYPE_CHECKING:
+    from studio.gui.tab import Tab
+    from studio.gui.window import MainWindow
 
 _INTERVAL_MS = 250
-_MOST_YOUNG = 60_000  # objects that can be scanned within a frame or two
-_SMALL_HEAP, _LARGE_HEAP = 600_000, 12_000_000  # in allocated blocks
-_STILL_TICKS = 8
+_FEWEST_YOUNG, _MOST_YOUNG = 2000, 60_000  # the most can be scanned within a frame or two
+_LARGE_HEAP = 12_000_000  # in allocated blocks; about a gigabyte
+_AWAY_TICKS = 120
 
 
 class Collector(QObject):
-    def __init__(self, parent: QObject) -> None:
-        super().__init__(parent)
+    def __init__(self, window: "MainWindow") -> None:
+        super().__init__(window)
         gc.disable()
         self._heap = sys.getallocatedblocks()
-        self._is_owed = False
         self._activity, self._still = (QCursor.pos(), 0), 0
+        self._watched: weakref.WeakSet[ir.Model] = weakref.WeakSet()
+        self._outdated: list[ir.Graph] = []
+        self._window = window
+        window.tab_added.connect(lambda tab: tab.document.changing.connect(self._watch_open_tabs))
+        window.tab_removed.connect(self._watch_versions)
         timer = QTimer(self, interval=_INTERVAL_MS)
+        timer.timeout.connect(self._dismantle_outdated)
         timer.timeout.connect(self._collect)
         timer.start()
 
-    def expect_garbage(self) -> None:
-        """A model was closed, and its memory comes back only with a full collection."""
-        self._is_owed = True
+    def _watch_open_tabs(self) -> None:
+        for tab in self._window.tabs:
+            self._watch_versions(tab)
+
+    def _watch_versions(self, tab: "Tab") -> None:
+        """A version's graph is taken apart once nothing holds its model. Whoever keeps a node must keep that too."""
+        for version in tab.document.versions:
+            if version.is_in_memory and (model := version.model) not in self._watched:
+                self._watched.add(model)
+                weakref.finalize(model, self._outdated.append, model.graph)
+
+    def _dismantle_outdated(self) -> None:
+        while self._outdated:
+            in_background(self, partial(dismantle, self._outdated.pop()), lambda _: None)
 
     def _collect(self) -> None:
         young = gc.get_count()[0]
         activity = QCursor.pos(), young // 100  # whatever the window does makes objects
         self._still = self._still + 1 if activity == self._activity and not running_jobs() else 0
-        self._activity = activity
-        if young < 2000 and not self._is_owed and self._still != _STILL_TICKS:
-            return
-        heap = sys.getallocatedblocks()
-        goes_unnoticed = self._still >= _STILL_TICKS or (heap < _SMALL_HEAP and not running_jobs())
-        is_due = self._is_owed or heap > 1.25 * self._heap
-        if (is_due and goes_unnoticed) or heap > max(2 * self._heap, _LARGE_HEAP):
+        is_crowded = young >= _FEWEST_YOUNG and sys.getallocatedblocks() > max(2 * self._heap, _LARGE_HEAP)
+        if self._still == _AWAY_TICKS or is_crowded:
             gc.collect()
-            self._heap, self._is_owed = sys.getallocatedblocks(), False
-        elif young < 2000:
-            return
-        elif young < _MOST_YOUNG:
-            gc.collect(1)
-        else:  # a model has just been read: count its objects as old without scanning them
+            self._heap = sys.getallocatedblocks()
+        elif young >= _MOST_YOUNG:  # a model has just been read: count its objects as old without scanning them
             gc.freeze()
             gc.unfreeze()
+        elif young >= _FEWEST_YOUNG:
+            gc.collect(1)
+        self._activity = QCursor.pos(), gc.get_count()[0] // 100

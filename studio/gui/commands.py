@@ -14,13 +14,14 @@ if TYPE_CHECKING:
 
 
 def undo(window: "MainWindow") -> None:
-    if window.tab:
-        window.tab.document.undo()
+    if tab := window.tab:
+        undone = tab.document.versions[tab.destination]
+        tab.go_to(tab.destination - 1, lambda: window.notify(f"Undone: {undone.summary}"))
 
 
 def redo(window: "MainWindow") -> None:
-    if window.tab:
-        window.tab.document.redo()
+    if tab := window.tab:
+        tab.go_to(tab.destination + 1, lambda: window.notify(f"Redone: {tab.document.version.summary}"))
 
 
 def find(window: "MainWindow") -> None:

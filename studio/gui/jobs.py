@@ -14,7 +14,7 @@ from studio.core.jobs.logs import record_error
 
 _PROGRESS_INTERVAL = 0.05  # seconds; a job may report far more often than the screen can show
 _LOG_LINES = 2000
-_INSTANT = 0.06  # seconds that the window may wait, so that a quick edit shows in the next frame
+_INSTANT = 0.03  # seconds that the window may wait, so that a quick edit shows in the next frame
 
 _running: set["RunningJob"] = set()
 
@@ -103,7 +103,7 @@ class RunningJob(QObject):
 
     def _end(self, state: Literal["done", "failed", "cancelled"], callback: Any, outcome: object) -> None:
         self.state, self.seconds = state, time.monotonic() - self.started
-        self._on_done = self._on_error = None
+        self._on_done = self._on_error = self._job.on_progress = self._job.on_log = None
         if isinstance(outcome, StudioError) and state == "failed":
             self._add_to_log(f"{outcome}\n{outcome.details}".strip())
         try:

@@ -105,7 +105,7 @@ class MainWindow(QMainWindow):
             self.open_paths(paths)
 
     def add_document(self, document: Document) -> Tab:
-        tab = Tab(document)
+        tab = Tab(self, document)
         tab.state_changed.connect(self._refresh)
         self.workspace.tabs.addTab(tab, "")
         self._refresh()

@@ -7,10 +7,12 @@ under a person's hands, so that shapes are inferred and unsaved work is written 
 """
 
 import argparse
+import gc
 import os
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -57,14 +59,17 @@ def measure(session, path, count, expanded):
     }
     times["undo"] = [timed(window.action("undo").trigger) for _ in range(document.position)]
     times["redo"] = [timed(window.action("redo").trigger) for _ in names]
+    history = window.panel("history").list
+    times["jump"] = [timed(partial(history.setCurrentRow, row)) for row in (3 * len(names), 1, 2 * len(names) - 1)]
     grown = (psutil.Process().memory_info().rss - memory) / 1e6
     print(f"{path.name}: {len(document.model.graph):,} nodes, {grown:.0f} MB more after {3 * len(names)} edits")
     for kind, each in times.items():
         print(f"  {kind:<7} median {statistics.median(each):5.0f} ms, slowest {max(each):5.0f} ms")
-    print(f"  longest block {session.longest_block * 1000:.0f} ms")
-    session.longest_block = 0.0
     session.rest(3)
-    print(f"  left alone, it tidies up for {session.longest_block * 1000:.0f} ms")
+    print(f"  longest block {session.longest_block * 1000:.0f} ms")
+    started = time.perf_counter()
+    gc.collect()
+    print(f"  a full collection, as when the user is away, takes {(time.perf_counter() - started) * 1000:.0f} ms")
     window.remove_tab(window.tab)
 
 

@@ -63,7 +63,7 @@ def lay_out(
         for index in flow.items_showing(subject)[:1]:
             is_open |= {group.key: True for group in root.around(index)}
 
-    scene = build_scene(flow, root, {key for key, state in is_open.items() if state}, model.functions)
+    scene = build_scene(model, flow, root, {key for key, state in is_open.items() if state})
     return Layout(graph, Folding(folding.grouping, is_open), scene)
 
 

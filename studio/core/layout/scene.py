@@ -4,7 +4,7 @@ Each open group is laid out by itself and then placed as one block in the group 
 gates on the top and bottom sides.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -40,6 +40,7 @@ class Box(NamedTuple):
 
 @dataclass
 class Scene:
+    model: ir.Model  # its nodes last only as long as it does
     flow: Flow
     root: Group
     boxes: list[Box]  # a frame comes before what it holds
@@ -116,11 +117,9 @@ class _Level:
     gate_x: list[float] = field(default_factory=list)
 
 
-def build_scene(
-    flow: Flow, root: Group, opened: Collection[str], functions: Mapping[ir.OperatorIdentifier, ir.Function]
-) -> Scene:
+def build_scene(model: ir.Model, flow: Flow, root: Group, opened: Collection[str]) -> Scene:
     """Lays the flow out, with the groups whose keys are in `opened` shown as frames and the others closed."""
-    return _Builder(flow, root, opened, CardMaker(functions)).scene()
+    return _Builder(flow, root, opened, CardMaker(model.functions)).scene(model)
 
 
 class _Builder:
@@ -223,7 +222,7 @@ class _Builder:
         height = inside.height + (0 if level.entries else FRAME_HEADER + 4) + (0 if level.exits else FRAME_PADDING)
         return Block(left, inside.right + FRAME_PADDING, height, card.work)
 
-    def scene(self) -> Scene:
+    def scene(self, model: ir.Model) -> Scene:
         count = len(self.boxes)
         axis, top = np.zeros(count), np.zeros(count)
         pieces, edge_numbers, flags = [], [], []
@@ -250,6 +249,7 @@ class _Builder:
         depths = [self.boxes[frame].depth + 1 if frame >= 0 else 0 for frame in self.levels]
         whole = self.arranged[-1]
         return Scene(
+            model=model,
             flow=self.flow,
             root=self.root,
             boxes=self.boxes,

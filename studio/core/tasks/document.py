@@ -33,6 +33,7 @@ _saving = threading.Lock()  # two saves at once would choose the same name for t
 class Document:
     """Signals are sent on the thread that makes the change. `prepare`, `check` and `write` suit any thread."""
 
+    changing = Signal()  # versions may be about to be dropped or put away
     changed = Signal()  # `model` is another one
     status_changed = Signal()  # it was saved or checked, or something was built from it
 
@@ -116,6 +117,7 @@ class Document:
             version.base = self.version
         if version.base not in (self.version.lineage() if replacing else [self.version]):
             raise StudioError("The model was changed while this step was being worked out.", "Apply the step again.")
+        self.changing.emit()
         self.versions[self.position + 1 :] = [version]
         self.go_to(self.position + 1)
         return version
@@ -150,6 +152,7 @@ class Document:
         landmarks = _landmarks(position)
         nearby = min(max(NEARBY_NODES // max(len(self.model.graph), 1), 1), 16)
         _bring_back(self.versions, position)
+        self.changing.emit()
         self.position = position
         for index, version in enumerate(self.versions):
             if abs(index - position) > nearby and index not in landmarks:
@@ -158,10 +161,14 @@ class Document:
 
     def prepare_neighbours(self) -> None:
         """Does ahead of time, on any thread, what would make the next undo or redo slow."""
-        versions, position = list(self.versions), self.position
+        position = self.position
         for neighbour in (position - 1, position + 1):
-            if 0 <= neighbour < len(versions):
-                _bring_back(versions, neighbour)
+            self.prepare_position(neighbour)
+
+    def prepare_position(self, position: int) -> None:
+        """Does on any thread what would make going there slow."""
+        if 0 <= position < len(versions := list(self.versions)):
+            _bring_back(versions, position)
 
     def check(self, samples: SampleOptions | None = None) -> Comparison:
         """Runs the present version beside the original, and remembers the result in it."""
@@ -213,6 +220,7 @@ def _landmarks(position: int) -> list[int]:
 def _bring_back(versions: list[Version], position: int) -> None:
     if not versions[position].is_in_memory:
         for index in _landmarks(position):
+            check_cancelled()
             versions[index].bring_back()
 
 

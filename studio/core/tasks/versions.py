@@ -40,6 +40,11 @@ class Version:
             return model
 
     @property
+    def summary(self) -> str:
+        """What its step did."""
+        return self.change.summary if self.change else ""
+
+    @property
     def is_redoable(self) -> bool:
         return self.base is not None and isinstance(self.change, Redoable)
 

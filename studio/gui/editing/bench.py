@@ -84,11 +84,10 @@ class Bench:
             return
         self.window.notify(version.change.summary)
         if select and (graph := self.canvas.graph) is not None:
-            old = {(node.name, node.op_type) for node in self.graph}
-            touched = set(version.change.touched)
-            added = [n for n in graph if n.outputs and n.outputs[0].name in touched]
-            named = [node for node in added if (node.name, node.op_type) not in old]
-            self.canvas.select(named or added)
+            names = set(version.change.touched)
+            touched = [node for node in graph if node.outputs and node.outputs[0].name in names]
+            old = {node.name for node in self.graph} if len(touched) > 1 else set()
+            self.canvas.select([node for node in touched if node.name not in old] or touched)
 
     def ask_sharing(self, value: ir.Value) -> dict[str, object] | None:
         """The options that say which weight to edit, and for whom. None if the user thought better of it."""

@@ -49,9 +49,8 @@ class EverywhereDialog(TaskDialog):
         super().__init__(bench.window, edit.Everywhere.title, intro, "Repeat")
         self._bench, self._versions = bench, versions
         self._blocks: Blocks | None = None
-        summaries = [version.change.summary if version.change else "" for version in versions]
         self.first = ChoiceEditor(
-            {n: f"{plural(len(versions) - n, 'edit')}, from: {summaries[n]}" for n in reversed(range(len(versions)))}
+            {n: f"{plural(len(versions) - n, 'edit')}, from: {v.summary}" for n, v in [*enumerate(versions)][::-1]}
         )
         self.reach, self.same_sizes = ChoiceEditor(_REACHES), QCheckBox("The shapes of the weights too")
         self.reach.set_value(edit.Everywhere.model_fields["reach"].default)
@@ -148,4 +147,4 @@ class EverywhereDialog(TaskDialog):
     def show_result(self, result: Version) -> None:
         self.accept()
         self._bench.document.commit(result, replacing=True)
-        self.main_window.notify(result.change.summary if result.change else "")
+        self.main_window.notify(result.summary)

@@ -67,7 +67,7 @@ class Keeper(QObject):
         journal, self.journal = self.journal, None
         if journal is not None:
             self._writes.drop()
-            journal.discard()
+            in_background(self, journal.discard, lambda _: None)  # it waits for a write, and may delete gigabytes
 
     def _complain(self, error: StudioError) -> None:
         if not self._has_complained:

@@ -95,6 +95,8 @@ class Page(QWidget):
         super().__init__()
         self.canvas, self.editors = canvas, editors
         self._updates: list[Callable[[], object]] = []
+        held = vars(self)
+        self.destroyed.connect(lambda: held.clear())  # its callbacks refer back to it, and would keep the model
         self.column = QVBoxLayout(self)
         self.column.setContentsMargins(14, 12, 12, 14)
         self.column.setSpacing(7)

@@ -1,5 +1,6 @@
 """The steps so far, in plain words. Clicking one goes back, or forward, to it."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import shiboken6
@@ -61,8 +62,8 @@ class HistoryPanel(QWidget):
                 self.list.addItem("")
             if document and (number >= len(self._shown) or self._shown[number] != row):
                 _describe(self.list.item(number), document, row[0], row[1])
-        if document and self.list.currentRow() != document.position:
-            self.list.setCurrentRow(document.position)
+        if self._tab and self.list.currentRow() != self._tab.destination:
+            self.list.setCurrentRow(self._tab.destination)
         self.list.blockSignals(False)
         self._shown = list(rows)
         titles = [delivery.title.lower() for delivery in document.deliveries] if document else []
@@ -70,10 +71,13 @@ class HistoryPanel(QWidget):
         self.delivered.setVisible(bool(titles))
 
     def _go_to(self, row: int) -> None:
-        if (tab := self._tab) is not None and row not in (-1, tab.document.position):
-            tab.document.go_to(row)
-            if (change := tab.document.version.change) and change.touched:
-                tab.canvas.select_tensor(change.touched[0])
+        if (tab := self._tab) is not None and row not in (-1, tab.destination):
+            tab.go_to(row, partial(_select_touched, tab))
+
+
+def _select_touched(tab: "Tab") -> None:
+    if (change := tab.document.version.change) and change.touched:
+        tab.canvas.select_tensor(change.touched[0])
 
 
 def _describe(item: QListWidgetItem, document: Document, version: Version, counts: bool) -> None:

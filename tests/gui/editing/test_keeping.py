@@ -68,6 +68,7 @@ def test_work_is_kept_until_it_is_saved(hands):
     folder = keeper.journal.folder
     assert not find_unsaved()
     document.save()
+    settle(hands.qtbot)
     assert not folder.exists()
 
 
