@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from studio.core.model.notes import read_note
+
 _KEY = "model_studio.origin"
+_ENTRY = tuple[str, list[int] | None]
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,9 @@ def set_origin(value: ir.Value, origin: Origin) -> None:
 
 def origin_of(value: ir.Value) -> Origin | None:
     node = value.producer()
-    if node is None or not (text := node.metadata_props.get(f"{_KEY}.{value.index()}")):
+    if node is None:
         return None
-    name, axes = json.loads(text)
+    name, axes = read_note(node.metadata_props, f"{_KEY}.{value.index()}", _ENTRY, (None, None))
+    if name is None:
+        return None
     return Origin(name, tuple(axes) if axes else None)

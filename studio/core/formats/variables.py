@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from studio.core.model.notes import read_note
+
 _KEY = "model_studio.variables"
 
 
@@ -14,7 +16,8 @@ def record_variables(model: ir.Model, names: Sequence[str]) -> None:
 
 def variable_places(model: ir.Model) -> dict[str, int]:
     """For each weight that is one of the variables, its place among them. Empty if they were not recorded."""
-    places = {name: place for place, name in enumerate(json.loads(model.metadata_props.get(_KEY, "[]")))}
+    names: list[str] = read_note(model.metadata_props, _KEY, list[str], [])
+    places = {name: place for place, name in enumerate(names)}
     found = {}
     for weight in model.graph.initializers:
         name = weight.partition(":")[0]

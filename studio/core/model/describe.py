@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from studio.core.model.damage import DamagedTensor
 from studio.core.model.graphs import all_graphs, all_nodes, real_inputs
 from studio.core.model.multiply_adds import has_multiply_adds, multiply_adds
 from studio.core.model.skeleton import copy_model
@@ -95,7 +96,8 @@ def weights_of(model: ir.Model) -> dict[ir.Value, ir.TensorProtocol]:
     values = []
     for graph in all_graphs(model):
         values += [*graph.initializers.values(), *(v for n in graph if n.op_type == "Constant" for v in n.outputs)]
-    return {value: tensor for value in values if (tensor := constant_tensor(value)) is not None}
+    tensors = {value: constant_tensor(value) for value in values}
+    return {value: t for value, t in tensors.items() if t is not None and not isinstance(t, DamagedTensor)}
 
 
 def _use_of(node: ir.Node, uses: dict[str, OperatorUse]) -> OperatorUse:
@@ -108,7 +110,7 @@ def _count_arithmetic(model: ir.Model, findings: Findings | None, uses: dict[str
     if model.functions:  # each call can have other shapes
         from onnx_ir.passes.common import InlinePass
 
-        with contextlib.suppress(ir.passes.PassError, ValueError, KeyError, RuntimeError):
+        with contextlib.suppress(Exception):  # a misused function is listed among the problems
             model, findings = InlinePass()(copy_model(model)).model, None
     findings = findings or analyze(model, batch=1)
     uncounted = 0

@@ -5,20 +5,22 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from studio.core.jobs import StudioError
+from studio.core.model.damage import DamagedTensor
 from studio.core.model.operators import attribute_kind, schema_for
 from studio.core.model.places import Place, node_label, outer_values
 from studio.core.model.repairs import DUPLICATE_MARK, UNKNOWN_TYPE_KEY
-from studio.core.model.tensors import is_filled, stored_tensors
+from studio.core.model.tensors import stored_tensors
 from studio.core.model.wording import plural
 
 _RENAMED = re.compile(f"(.*){DUPLICATE_MARK}\\d+", re.DOTALL)
+_TENSOR = ir.AttributeType.TENSOR
 _REQUIRED = OpSchema.FormalParameterOption.Single
 
 
@@ -85,17 +87,18 @@ def _weight_files(model: ir.Model) -> Iterator[Problem]:
 
 
 def _damaged_weights(graph: ir.Graph) -> Iterator[Problem]:
-    for value in graph.initializers.values():
-        tensor = value.const_value
+    held: list[tuple[ir.Node | ir.Value, Any]] = [(value, value.const_value) for value in graph.initializers.values()]
+    held += [(node, a.value) for node in graph for a in node.attributes.data.values() if a.type is _TENSOR]
+    for holder, tensor in held:
         if tensor is None:
             continue
         if unknown := tensor.metadata_props.get(UNKNOWN_TYPE_KEY):
             message = (
                 f"Its number type {unknown} is not known here, so it is shown, and would be saved, as plain bytes."
             )
-            yield Problem("error", f"{message} Update Model Studio.", value)
-        elif not is_filled(tensor):
-            yield Problem("error", "These weights are damaged: their data does not match their shape.", value)
+            yield Problem("error", f"{message} Update Model Studio.", holder)
+        elif isinstance(tensor, DamagedTensor):
+            yield Problem("error", "These weights are damaged: their data does not match their shape.", holder)
 
 
 def _interface(model: ir.Model) -> Iterator[Problem]:

@@ -16,7 +16,12 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
     """The main graph, the local functions, and every body nested in them."""
-    waiting = [*(function.graph for function in reversed(model.functions.values())), model.graph]
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        yield from graphs_in(graph)
+
+
+def graphs_in(outermost: ir.Graph) -> Iterator[ir.Graph]:
+    waiting = [outermost]
     while waiting:
         graph = waiting.pop()
         yield graph

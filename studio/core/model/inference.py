@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from studio.core.model.repairs import Body, proto_bodies, proto_graphs
+from studio.core.model.protos import Body, proto_bodies, proto_graphs
 from studio.core.model.shape_arithmetic import INVENTED, refine_shapes
 from studio.core.model.wording import ValueType, dtype_name
 

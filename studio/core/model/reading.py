@@ -10,11 +10,11 @@ from typing import cast
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 
 from studio.core.jobs import StudioError
-from studio.core.model.protobuf import BYTES, CutShort, Field, Malformed, Reader
-from studio.core.model.repairs import deserialize
+from studio.core.model.damage import KNOWN_TYPES, check_functions, is_possible_shape
+from studio.core.model.protobuf import BYTES, CutShort, Field, Reader
+from studio.core.model.repairs import deserialize, parse
 from studio.core.model.splicing import Piece, splice
 from studio.core.model.tensors import LARGE, point_into, replace_tensors
 from studio.core.model.unusable import refuse_unusable
@@ -30,12 +30,10 @@ def open_model(path: Path | str) -> ir.Model:
     picked = Path(path)
     refuse_unusable(picked)
     own_file = WeightFile.at(picked)
-    with collector_paused():
-        proto = _read_skeleton(picked, own_file)
-        try:
-            model = deserialize(proto)
-        except (ir.serde.SerdeError, ValueError, TypeError, LookupError) as error:
-            raise _damaged(picked, root_cause(error)) from error
+    with collector_paused(), _refusing_damage(picked):
+        proto = _read_skeleton(own_file)
+        check_functions(proto)
+        model = deserialize(proto)
         files = {own_file.path.name: own_file}
         replace_tensors(model, lambda tensor: _attach(tensor, picked, files))
     return model
@@ -53,25 +51,36 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _read_skeleton(path: Path, own_file: WeightFile) -> onnx.ModelProto:
+@contextlib.contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
     try:
-        with own_file.open() as file:
-            reader = Reader(file)
-            pieces = splice(
-                reader,
-                os.fstat(file.fileno()).st_size,
-                lambda field: field.end - field.body >= LARGE,
-                lambda field: _without_data(reader, field, own_file.path.name),
-            )
-        proto = onnx.ModelProto.FromString(b"".join(cast(list[bytes], pieces)))
+        yield
+    except (StudioError, OSError):
+        raise
     except CutShort as error:
         raise StudioError(
             f"{path.name} is cut short, or is not an ONNX model.", "Copy or download it again.", str(error)
         ) from error
-    except (Malformed, DecodeError) as error:
-        raise _damaged(path, str(error)) from error
+    except Exception as error:  # protobuf, onnx and onnx_ir raise every kind
+        raise StudioError(
+            f"{path.name} is damaged, or is not an ONNX model: {root_cause(error).rstrip('.')}.",
+            "Export or download it again.",
+            repr(error)[:1000],
+        ) from error
+
+
+def _read_skeleton(own_file: WeightFile) -> onnx.ModelProto:
+    with own_file.open() as file:
+        reader = Reader(file)
+        pieces = splice(
+            reader,
+            os.fstat(file.fileno()).st_size,
+            lambda field: field.end - field.body >= LARGE,
+            lambda field: _without_data(reader, field, own_file.path.name),
+        )
+    proto = parse(b"".join(cast(list[bytes], pieces)))
     if not proto.HasField("graph"):
-        raise _damaged(path, "it holds no graph")
+        raise ValueError("it holds no graph")
     return proto
 
 
@@ -92,19 +101,18 @@ def _without_data(reader: Reader, tensor: Field, location: str) -> list[Piece]:
 
 
 def _is_whole(proto: onnx.TensorProto, data: Field) -> bool:
-    try:
-        item_size = ir.DataType(proto.data_type).itemsize
-    except (TypeError, ValueError):
+    if proto.data_type not in KNOWN_TYPES - {ir.DataType.STRING} or not is_possible_shape(tuple(proto.dims)):
         return False
-    return math.ceil(math.prod(proto.dims) * item_size) == data.end - data.body
+    return math.ceil(math.prod(proto.dims) * ir.DataType(proto.data_type).itemsize) == data.end - data.body
 
 
 def _attach(tensor: ir.TensorProtocol, model_path: Path, files: dict[str, WeightFile]) -> ir.TensorProtocol:
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor
-    if min(tensor.shape.numpy(), default=0) < 0 or tensor.dtype == ir.DataType.STRING:
-        raise _damaged(model_path, f"the external weights {tensor.name!r} have a negative size, or are text")
-    location = os.fsdecode(tensor.location)
+    is_sized = is_possible_shape(tensor.shape.numpy()) and tensor.dtype != ir.DataType.STRING
+    if not is_sized or tensor.length not in (None, 0, tensor.nbytes):
+        raise ValueError(f"the length of the external weights {tensor.name!r} does not suit their shape and type")
+    location = os.fspath(tensor.location)
     if location not in files:
         files[location] = WeightFile.at(_external_file(model_path, location))
     stored = point_into(files[location], tensor.offset or 0, tensor)
@@ -132,9 +140,3 @@ def root_cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     return str(error).partition("\n")[0][:300]
-
-
-def _damaged(path: Path, reason: str) -> StudioError:
-    return StudioError(
-        f"{path.name} is damaged, or is not an ONNX model: {reason.rstrip('.')}.", "Export or download it again."
-    )

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError, check_cancelled, store_path
 from studio.core.jobs.folders import store_folder
+from studio.core.model.damage import DamagedTensor
 from studio.core.model.graphs import all_graphs
 from studio.core.model.weight_files import WeightFile
 
@@ -89,24 +90,8 @@ def store_weights(model: ir.Model) -> None:
 
 
 def _is_large_in_memory(tensor: ir.TensorProtocol) -> bool:
-    """A damaged one stays as it is: in the store, it would read on into its neighbour."""
-    is_plain = not isinstance(tensor, ir.ExternalTensor) and tensor.dtype != ir.DataType.STRING
-    return is_plain and tensor.nbytes >= LARGE and is_filled(tensor)
-
-
-def is_filled(tensor: ir.TensorProtocol) -> bool:
-    """Whether its data matches its shape."""
-    if not isinstance(tensor, ir.serde.TensorProtoTensor):
-        return True
-    if min(tensor.raw.dims, default=0) < 0:
-        return False
-    if tensor.raw.HasField("raw_data") and tensor.dtype != ir.DataType.STRING:
-        return len(tensor.raw.raw_data) == tensor.nbytes
-    try:
-        tensor.numpy()
-    except (ValueError, AssertionError):
-        return False
-    return True
+    is_plain = not isinstance(tensor, ir.ExternalTensor | DamagedTensor) and tensor.dtype != ir.DataType.STRING
+    return is_plain and tensor.nbytes >= LARGE
 
 
 def _write_to_store(tensors: list[ir.TensorProtocol]) -> list[ir.TensorProtocol]:

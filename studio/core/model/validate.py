@@ -1,17 +1,20 @@
 """Infers a model's shapes and lists its problems, without changing it."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from studio.core.jobs import WorkerFailure, call_in_worker
+from studio.core.jobs import StudioError, WorkerFailure, call_in_worker
 from studio.core.model.faults import Problem, structural_problems
 from studio.core.model.inference import Complaint, Inferred
 from studio.core.model.places import Place, PlaceKey, all_places
+from studio.core.model.reading import root_cause
 from studio.core.model.skeleton import pack
 from studio.core.model.wording import ValueType, declared_type
 
-__all__ = ["Findings", "Problem", "analyze", "find_problems"]
+__all__ = ["Findings", "Problem", "analyze", "blaming_problems", "find_problems"]
 ENGINE = "ONNX shape inference"
 # What ONNX forbids, but exporters write and ONNX Runtime runs.
 _TOLERATED = {"STFT": "must have rank 3"}
@@ -34,6 +37,24 @@ class Findings:
 
 def find_problems(model: ir.Model) -> list[Problem]:
     return analyze(model).problems
+
+
+@contextlib.contextmanager
+def blaming_problems(model: ir.Model) -> Iterator[None]:
+    """Steps take a model to be valid. Where one trips over a model that is not, the message names the model's fault."""
+    try:
+        yield
+    except (StudioError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        faults = [str(problem) for problem in find_problems(model) if problem.severity == "error"]
+        if not faults and not isinstance(error, ir.serde.SerdeError):
+            raise
+        raise StudioError(
+            f"The model has a fault that stops this. {faults[0] if faults else root_cause(error)}",
+            "Put that right first, or export the model again.",
+            repr(error)[:1000],
+        ) from error
 
 
 def analyze(model: ir.Model, batch: int | None = None) -> Findings:

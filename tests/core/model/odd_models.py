@@ -71,10 +71,31 @@ def with_weight(change):
     return model
 
 
-def point_outside(proto):
+def point_outside(proto, location="gone.data"):
     proto.ClearField("raw_data")
     proto.data_location = TensorProto.EXTERNAL
-    proto.external_data.add(key="location", value="gone.data")
+    proto.external_data.add(key="location", value=location)
+
+
+def with_every_part():
+    """It holds each kind of message that is read, and the notes that Model Studio leaves in a model."""
+    model, function = branching(), function_called_twice().functions[0]
+    function.attribute_proto.append(helper.make_attribute("table", weight("table")))
+    function.value_info.append(tensor("h"))
+    model.functions.append(function)
+    model.opset_import.add(domain="local", version=1)
+    helper.set_model_props(model, {"model_studio.class_names": '["cat"]'})
+    graph, kind = model.graph, helper.make_optional_type_proto(classifier_with_map().graph.output[0].type)
+    lists = {"tensors": [weight("t")], "graphs": [helper.make_graph([], "g", [], [])], "kind": tensor("").type}
+    graph.node.append(node("Dense", ["a", "large"], ["d"], domain="local", words=["w"], **lists))
+    graph.node.append(sparse_constant().graph.node[0])
+    graph.node[0].metadata_props.add(key="model_studio.origin.0", value='["a", null]')
+    graph.value_info.extend([tensor("a", ["batch", 4]), helper.make_value_info("d", kind)])
+    typed = [helper.make_tensor("text", TensorProto.STRING, [1], [b"a"]), helper.make_tensor("ints", 6, [2], [1, 2])]
+    graph.initializer.extend([weight("large", (4, 256)), weight("outside"), *typed])
+    point_outside(graph.initializer[2], "beside.data")
+    graph.quantization_annotation.add(tensor_name="a").quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="w")
+    return model
 
 
 def untyped_attribute():
@@ -158,6 +179,14 @@ ODD = {
     "too little data": (lambda: with_weight(lambda w: setattr(w, "raw_data", b"123")), "damaged", "w"),
     "unknown weight type": (lambda: with_weight(lambda w: setattr(w, "data_type", 99)), "type 99", "w"),
     "undefined weight type": (lambda: with_weight(lambda w: setattr(w, "data_type", 0)), "type 0", "w"),
+    "weight without data": (lambda: with_weight(lambda w: w.ClearField("raw_data")), "damaged", "w"),
+    "Constant with too little data": (
+        lambda: model_of(
+            [node("Constant", [], ["y"], "k", value=TensorProto(data_type=1, dims=[1, 4], float_data=[1]))]
+        ),
+        "damaged",
+        "k",
+    ),
     "negative weight size": (lambda: with_weight(lambda w: w.dims.append(-3)), "damaged", "w"),
     "unknown input type": (lambda: model_of(chain("a", "b"), [tensor("x", kind=99)]), "no type", "x"),
     "shapes do not fit": (

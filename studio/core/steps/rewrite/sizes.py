@@ -106,7 +106,8 @@ class Sizes:
         for value in node.outputs:
             kind = found.get(value.name or "")
             if kind is not None and (kind.tensor_type.elem_type or not kind.HasField("tensor_type")):
-                value.type = ir.serde.deserialize_type_proto_for_type(kind) or value.type
+                with contextlib.suppress(ir.serde.SerdeError):  # onnx_ir has no map type
+                    value.type = ir.serde.deserialize_type_proto_for_type(kind) or value.type
             if kind is None or not kind.tensor_type.HasField("shape"):
                 value.shape = None
             else:
