@@ -163,13 +163,22 @@ class Conversion:
         if tensor.quantization is None:
             return stored
         if (stored, tensor) not in self._dequantized:
-            self._dequantized[stored, tensor] = self.op("DequantizeLinear", stored, *self.parameters(tensor))
+            self._dequantized[stored, tensor] = self.dequantize_anew(tensor, stored)
         return self._dequantized[stored, tensor]
+
+    def dequantize_anew(self, tensor: Tensor, stored: ir.Value) -> ir.Value:
+        scale, zero = self.parameters(tensor)
+        if tensor.dtype == np.int32:  # for which ONNX has no zero point
+            return self.op("DequantizeLinear", self.op("Sub", stored, zero), scale)
+        return self.op("DequantizeLinear", stored, scale, zero)
 
     def quantize(self, tensor: Tensor, real: ir.Value) -> ir.Value:
         if tensor.quantization is None:
             return real if tensor.dtype in (None, np.complex64) else self.builder.cast(real, tensor.dtype)
-        return self.op("QuantizeLinear", self.builder.cast(real, np.float32), *self.parameters(tensor))
+        real, (scale, zero) = self.builder.cast(real, np.float32), self.parameters(tensor)
+        if tensor.dtype == np.int32:  # which QuantizeLinear does not give
+            return self.op("Add", self.builder.cast(self.op("Round", self.op("Div", real, scale)), np.int32), zero)
+        return self.op("QuantizeLinear", real, scale, zero)
 
     def parameters(self, tensor: Tensor) -> tuple[ir.Value, ir.Value]:
         """The scale and zero point of a computed tensor."""

@@ -22,7 +22,9 @@ RUNNER = f"{Path(__file__).with_name('interpreter.py')}:Runner"
 
 class LiteRtEngine(Engine):
     def __init__(self, path: Path, part: Part, model: ir.Model, stateless: bytes | None) -> None:
-        super().__init__(path.name, specs_of(model), [tensor.name for tensor in part.outputs], expected_preprocessing(model))
+        super().__init__(
+            path.name, specs_of(model), [tensor.name for tensor in part.outputs], expected_preprocessing(model)
+        )
         self.quantized = any(tensor.quantization for tensor in part.tensors()) or any(
             op.kind == "FAKE_QUANT" for op in part.operators
         )
@@ -72,7 +74,7 @@ class LiteRtEngine(Engine):
                 if position < len(wanted) - len(tensors):
                     counts[tensor] = array
                 else:
-                    yield tensor.name, _real(tensor, self._cleared(tensor, {**counts, tensor: array}))
+                    yield tensor.name, self._compared(tensor, self._cleared(tensor, {**counts, tensor: array}))
 
     def run_layer(self, name: str, values: Arrays) -> np.ndarray | None:
         tensor, values = self._tensors[name], as_source_takes(values, self._part.nchw_inputs)
@@ -82,7 +84,7 @@ class LiteRtEngine(Engine):
         feeds = {each.index: _stored(each, values[each.name]) for each in given}
         operators = self._part.graph.needed_for([tensor], given)
         with self._refusals():
-            return _real(tensor, self._runner.call("run_part", _numbers(operators), feeds, tensor.index))
+            return self._compared(tensor, self._runner.call("run_part", _numbers(operators), feeds, tensor.index))
 
     def parameters(self) -> Iterator[Parameter]:
         """In ONNX's layout."""
@@ -102,6 +104,10 @@ class LiteRtEngine(Engine):
     def _fed(self, feeds: Arrays) -> dict[int, np.ndarray]:
         feeds = as_source_takes(feeds, self._part.nchw_inputs)
         return {tensor.index: feeds[tensor.name] for tensor in self._part.inputs}
+
+    def _compared(self, tensor: Tensor, stored: np.ndarray) -> np.ndarray:
+        """An output of 32 bits stays whole, as no QuantizeLinear tells its scale on the other side."""
+        return stored if tensor.dtype == np.int32 and tensor in self._part.outputs else _real(tensor, stored)
 
     def _count_of(self, tensor: Tensor) -> Tensor | None:
         """The tensor that says how many of this one's rows are detections."""

@@ -90,11 +90,13 @@ class _Parser:
         inputs, outputs = _numbers(raw.inputs), _numbers(raw.outputs)
         # Where names repeat, inputs and outputs are the ones to keep theirs.
         by_priority = dict.fromkeys([*inputs, *outputs, *range(len(raw.tensors or []))])
-        made = {at: self._tensor(at, raw.tensors[at]) for at in by_priority}
+        rescaling = [op for op in raw.operators or [] if self._kind_of(op) in ("QUANTIZE", "DEQUANTIZE")]
+        rescaled = {at for op in rescaling for at in (*_numbers(op.inputs), *_numbers(op.outputs))}
+        made = {at: self._tensor(at, raw.tensors[at], at in rescaled) for at in by_priority}
         tensors = [made[at] for at in range(len(made))]
         return Graph(index, _text(raw.name), tensors, [made[at] for at in inputs], [made[at] for at in outputs])
 
-    def _tensor(self, index: int, raw: Any) -> Tensor:
+    def _tensor(self, index: int, raw: Any, is_rescaled: bool) -> Tensor:
         name = wanted = _text(raw.name) or f"tensor_{index}"
         while self._name_counts[name]:
             name = f"{wanted}_{self._name_counts[wanted]}"
@@ -110,7 +112,9 @@ class _Parser:
         contents = self._buffer(raw.buffer)
         is_constant = (contents.size > 0 or 0 in shape) and not raw.isVariable
         read = partial(decode, name, contents, type_name, shape, raw.sparsity) if is_constant else None
-        quantization = _quantization(raw.quantization, dtype, shape, is_constant)
+        # Old converters left a scale on indices too.
+        is_index = dtype is not None and dtype.itemsize > 2 and not (is_constant or is_rescaled)
+        quantization = None if is_index else _quantization(raw.quantization, dtype, shape)
         return Tensor(index, name, type_name, dtype, shape, signature, quantization, read, raw.isVariable)
 
     def _buffer(self, index: int) -> np.ndarray:
@@ -138,11 +142,9 @@ class _Parser:
         )
 
 
-def _quantization(raw: Any, dtype: np.dtype | None, shape: tuple[int, ...], is_constant: bool) -> Quantization | None:
+def _quantization(raw: Any, dtype: np.dtype | None, shape: tuple[int, ...]) -> Quantization | None:
     if raw is None or raw.scale is None or not np.any(raw.scale) or dtype is None or dtype.kind not in "iu":
         return None
-    if dtype.itemsize > 2 and not is_constant:
-        return None  # old converters left a scale on indices too
     scale = np.asarray(raw.scale, np.float32)
     zero_point = np.broadcast_to(np.asarray(_numbers(raw.zeroPoint) or [0], np.int64), scale.shape)
     # Some converters give a depthwise bias its filter's axis, although the bias has only one.

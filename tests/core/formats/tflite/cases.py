@@ -314,6 +314,8 @@ def integers():
             case(f"{kind}, {dtype}", x, **pool)
     x = quantized(2, 5, 6, 4)
     case("QUANTIZE, between types", x, out=result("uint8", 0.02, 131))
+    case("QUANTIZE, to 32 bits", quantized(3, 4, dtype="int16", zero_point=0), out=result("int32", 0.007, 9))
+    case("QUANTIZE, from 32 bits", quantized(3, 4, dtype="int32", zero_point=0), out=result("int16", 0.007))
     case("HARD_SWISH, int8", x, out=result("int8", 0.02, -90))
     case("LOGISTIC, int8", x, out=result("int8", 1 / 256, -128))
     case("SOFTMAX, int8", x, out=result("int8", 1 / 256, -128), options="Softmax", beta=1.0)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from studio.core.compare import check
+from studio.core.compare import check, origin_of
 from studio.core.formats import identify
 from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.jobs import StudioError
@@ -103,6 +103,17 @@ def test_a_quantized_picture_as_the_output_raises_no_false_alarm(title, tmp_path
     CASES[title](net := Net())
     comparison = by_layer(load(net.save(tmp_path / "net.tflite")))
     assert comparison.verdict.kind in ("same", "close") and len(comparison.layers) == 1
+
+
+def test_a_tensor_that_is_both_dequantized_and_requantized_is_compared_as_itself(tmp_path):
+    """As MoveNet's heat map is."""
+    net = Net()
+    heat = net.op("LOGISTIC", quantized(1, 4, 4, 3), out=result("int8", 1 / 256, -128))
+    rescaled = net.op("QUANTIZE", heat, out=result("int8", 0.005, -128))
+    net.op("ADD", net.op("DEQUANTIZE", heat), net.op("DEQUANTIZE", rescaled), options="Add")
+    model = converted(net.save(tmp_path / "net.tflite"))
+    reader = next(node for node in model.graph if node.outputs[0].name == net.name(rescaled))
+    assert origin_of(reader.inputs[0]).name == net.name(heat)
 
 
 def test_made_up_values_that_the_source_refuses_too_are_no_difference(tmp_path):

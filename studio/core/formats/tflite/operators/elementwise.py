@@ -204,8 +204,10 @@ def _change_type(c: Conversion, op: Operator) -> None:
     """Weights in half precision or in sparse form become plain ones; integer weights stay integers."""
     known = c.known(op.inputs[0])
     if known is None or op.kind == "QUANTIZE":
-        order = c.order(*op.inputs)
-        c.put(op.output, c.real(op.inputs[0], order), order)
+        x, order = op.inputs[0], c.order(*op.inputs)
+        # A node of its own: the one that other readers share stands for the input, when layers are compared.
+        is_own = op.kind == "DEQUANTIZE" and x.quantization
+        c.put(op.output, c.dequantize_anew(x, c.stored(x, order)) if is_own else c.real(x, order), order)
     elif known.quantization:
         c.put_constant(op.output, known)
     else:
