@@ -62,6 +62,18 @@ class CaffeLayer:
         return [entry.text("name") if isinstance(entry, Message) else entry for entry in entries]
 
 
+def settle_nvidia_norm(layer: CaffeLayer) -> None:
+    """In NVIDIA's fork a BatchNorm can have five blobs. It always uses the stored statistics, as they are."""
+    if layer.kind != "batchnorm" or len(layer.blobs) != 5:
+        return
+    mean, variance, count, gamma, beta = layer.blobs
+    if beta.size == 1 < count.size:  # the order in which DIGITS saved them
+        gamma, beta, mean, variance, _ = layer.blobs
+    layer.blobs = [mean, variance, np.ones(1, np.float32), gamma, beta]
+    layer.settings.fields.update(scale_bias=["true"], use_global_stats=["true"])
+    layer.settings.asked.add("scale_bias")
+
+
 def layers_of(net: Message) -> list[CaffeLayer]:
     layers = [_current(entry) for entry in net.children("layer")]
     layers += [_from_v0(entry) if "layer" in entry else _current(entry) for entry in net.children("layers")]

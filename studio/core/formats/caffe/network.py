@@ -239,4 +239,4 @@ def _join_batch_norms(network: Network) -> None:
 
 def _scales_itself(norm: CaffeLayer) -> bool:
     """In NVIDIA's fork, a BatchNorm can hold gamma and beta."""
-    return norm.settings.flag("scale_bias") or "scale_filler" in norm.settings
+    return norm.settings.flag("scale_bias") or "scale_filler" in norm.settings or "bias_filler" in norm.settings

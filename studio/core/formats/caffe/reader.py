@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from studio.core.compare import Layer
 from studio.core.formats.caffe.caffemodel import Caffemodel
-from studio.core.formats.caffe.dialects import CaffeLayer
+from studio.core.formats.caffe.dialects import CaffeLayer, settle_nvidia_norm
 from studio.core.formats.caffe.layers import TYPE_NAMES, converter_of
 from studio.core.formats.caffe.layers.context import Build, Converting
 from studio.core.formats.caffe.layers.windows import swapped_channels
@@ -84,6 +84,7 @@ class CaffeBlueprint(Blueprint):
             for index, name in enumerate(layer.shared_names):
                 if name in shared and index <= len(layer.blobs):
                     layer.blobs[index : index + 1] = [shared[name]]
+            settle_nvidia_norm(layer)
 
     def _take_picture(self, build: Build, intake: Intake, x: ir.Value) -> ir.Value:
         build.builder.scope = intake.name

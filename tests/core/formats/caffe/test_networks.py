@@ -5,7 +5,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from studio.core import CompareOptions, compare_models
+from studio.core import CompareOptions, ConvertOptions, compare_models, convert
 from studio.core.compare import CannotRun
 from studio.core.formats import identify
 from studio.core.formats.caffe.options import CaffeOptions
@@ -238,3 +238,15 @@ def test_prototxt_saved_another_way_reads_the_same(way, tiny_answer, tmp_path):
     path = write_net(tmp_path, "", TINY_WEIGHTS)
     path.with_suffix(".prototxt").write_bytes(SAVED_OTHERWISE[way](DATA + TINY).encode())
     assert_same(answer(path), tiny_answer)
+
+
+@pytest.mark.parametrize("order", ["mean variance count gamma beta", "gamma beta mean variance count"])
+def test_batch_norm_of_nvidia_s_fork_in_both_its_orders(order, tmp_path):
+    blobs = {role: random_array(4, seed=len(role) + ord(role[0])) ** 2 for role in order.split()} | {"count": [7.0]}
+    settings = 'batch_norm_param { use_global_stats: false scale_filler { type: "constant" value: 1 } }'
+    text = inputs(data=(2, 4)) + layer("norm", "BatchNorm", "data", more=settings)
+    path = write_net(tmp_path, text, {"norm": [blobs[role] for role in order.split()]})
+    x = random_array(2, 4)
+    expected = (x - blobs["mean"]) / np.sqrt(blobs["variance"] + 1e-5) * blobs["gamma"] + blobs["beta"]
+    assert_same(run_onnx(read(path).model, {"data": x}), {"norm": expected})
+    assert convert(ConvertOptions(source=path)).verdict.kind == "same"

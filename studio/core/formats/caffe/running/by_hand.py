@@ -54,7 +54,7 @@ def _batch_statistics(layer: CaffeLayer, inputs: Arrays) -> Arrays:
     x = inputs[0]
     axes = (0, *range(2, x.ndim))
     y = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + layer.settings.number("eps", 1e-5))
-    factors = [_per_channel(blob, x) for blob in (_blobs(layer.scale) if layer.scale else _blobs(layer)[3:])]
+    factors = [_per_channel(blob, x) for blob in (_blobs(layer.scale) if layer.scale else [])]
     return [y * factors[0] + sum(factors[1:]) if factors else y]
 
 
