@@ -7,11 +7,12 @@ from PySide6.QtCore import QEvent, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
-from studio.gui.inspector.plots import NEGATIVE, NOT_FINITE, POSITIVE
 from studio.gui.theme import colors
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+NEGATIVE, POSITIVE, NOT_FINITE = "#2f6fe0", "#e2532d", "#d400d4"
 
 
 def _image_of(rgba: np.ndarray) -> QImage:
@@ -55,11 +56,21 @@ class PictureView(QWidget):
 def reach_of(*planes: np.ndarray) -> float:
     """The size that gets the full colour. A few outliers would otherwise leave all the rest blank."""
     sizes = np.concatenate([np.abs(plane[np.isfinite(plane)][:: plane.size // 50_000 + 1]) for plane in planes])
-    return float(np.quantile(sizes, 0.995) or sizes.max()) if sizes.size else 0.0
+    return float(np.sort(sizes)[round(0.995 * (sizes.size - 1))] or sizes.max()) if sizes.size else 0.0
+
+
+def colored(plane: np.ndarray, reach: float, nan: str) -> QImage:
+    """Blue below zero and red above, in full at `reach`. `nan` is the colour of what is not a number."""
+    zero, below, above = (np.array(QColor(name).getRgb()) for name in (colors().surface, NEGATIVE, POSITIVE))
+    table = np.vstack([np.linspace(below, zero, 128)[:-1], np.linspace(zero, above, 128)]).astype(np.uint8)
+    shares = np.nan_to_num(plane).clip(-reach, reach) / (reach or 1)
+    rgba = table[(shares * 127 + 127.5).astype(np.uint8)]
+    rgba[np.isnan(plane)], rgba[np.isinf(plane)] = QColor(nan).getRgb(), QColor(NOT_FINITE).getRgb()
+    return _image_of(rgba)
 
 
 class MapView(PictureView):
-    """A plane as `feature_maps` gives it: blue below zero, red above."""
+    """A plane as `feature_maps` gives it."""
 
     def __init__(self, name: str, placeholder: str = "") -> None:
         super().__init__(name, placeholder)
@@ -69,12 +80,7 @@ class MapView(PictureView):
     def show_plane(self, plane: np.ndarray | None, reach: float = 0.0) -> None:
         self.plane, self.reach, self.image = plane, reach, QImage()
         if plane is not None and plane.size:
-            zero, below, above = (np.array(QColor(name).getRgb()) for name in (colors().surface, NEGATIVE, POSITIVE))
-            table = np.vstack([np.linspace(below, zero, 128)[:-1], np.linspace(zero, above, 128)]).astype(np.uint8)
-            shares = np.nan_to_num(plane).clip(-reach, reach) / (reach or 1)
-            rgba = table[(shares * 127 + 127.5).astype(np.uint8)]
-            rgba[np.isnan(plane)], rgba[np.isinf(plane)] = QColor(colors().border).getRgb(), QColor(NOT_FINITE).getRgb()
-            self.image = _image_of(rgba)
+            self.image = colored(plane, reach, nan=colors().border)
         self.update()
 
     def fitted_size(self) -> QSize:

@@ -35,6 +35,11 @@ _SHOWN_ATTRIBUTES = {
     "Transpose": ("perm",),
 }
 _ENDLESS = re.compile(r"922337203685477580[678]")  # how exporters say "to the end"
+# TensorFlow ends a name with the last operation of the layer, which would mislabel the node that stands for them all.
+_TENSORFLOW_OPERATION = re.compile(
+    r"(Add(V2)?|add(_fold)?|AvgPool|BiasAdd|Concat(V2)?|concat|Conv2D\w*|convolution|DepthwiseConv2dNative"
+    r"|FusedBatchNorm(V\d)?|MatMul|MaxPool|Mean|mul|Relu6?|Reshape|Sigmoid|Softmax|Squeeze|Tanh)(_+\d+)?"
+)
 _USUALLY_ONE = ("strides", "dilations", "group")
 
 
@@ -150,6 +155,8 @@ def _short_name(node: ir.Node, group_title: str) -> str:
     """The part of a node's name that neither its operator nor the group around it already tells."""
     parts = (node.name or "").partition(";")[0].split("/")
     if _is_automatic(parts[-1], node.op_type):
+        parts.pop()
+    if len(parts) > 1 and parts[-2] and _TENSORFLOW_OPERATION.fullmatch(parts[-1]):
         parts.pop()
     name = parts[-1] if parts else ""
     if name.lower() == node.op_type.lower() or name in group_title.partition(" (")[0].split("/"):

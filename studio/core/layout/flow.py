@@ -88,6 +88,10 @@ class Flow:
             total[target] = max(total[target], total[source] + own[target])
         return total
 
+    def nodes(self, start: int = 0, stop: int | None = None) -> list[ir.Node]:
+        """Those among a range of the items."""
+        return [item for item in self.items[start:stop] if isinstance(item, ir.Node)]
+
     def key_of(self, index: int) -> str:
         """Names an item in a way that lasts through edits elsewhere."""
         item = self.items[index]

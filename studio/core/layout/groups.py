@@ -72,7 +72,7 @@ def group_flow(flow: Flow) -> tuple[Flow, Group]:
     if grouper.moved:
         flow = flow.reordered(grouper.order)
     # One scope around the whole model tells nothing.
-    while len(root.children) == 1 and len(root.children[0]) > 0.9 * sum(isinstance(i, ir.Node) for i in flow.items):
+    while len(root.children) == 1 and len(root.children[0]) > 0.9 * len(flow.nodes()):
         root.title += f"/{root.children[0].title}"
         root.children = root.children[0].children
     if len(root) > SHOWN_WHOLE:

@@ -92,8 +92,7 @@ class Scene:
         return np.flatnonzero(carries[self.piece_link])
 
     def nodes_of(self, box: int) -> list[ir.Node]:
-        start, stop = self.spans[box]
-        return [item for item in self.flow.items[start:stop] if isinstance(item, ir.Node)]
+        return self.flow.nodes(*self.spans[box])
 
     def is_hidden(self, item: int) -> bool:
         return isinstance(self.boxes[self.box_of_item[item]].subject, Group)

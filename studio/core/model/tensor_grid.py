@@ -32,11 +32,16 @@ class TensorGrid:
         position = row * self.columns + column
         if position >= self.values.size:
             return None
-        within = iter(np.unravel_index(position, self.values.shape))
+        within = iter(self._unravelled(position))
         return tuple(pick if isinstance(pick, int) else pick[next(within)] for pick in self._picks)
 
     def value_at(self, row: int, column: int) -> object:
-        return self.values[np.unravel_index(row * self.columns + column, self.values.shape)]
+        return self.values[self._unravelled(row * self.columns + column)]
+
+    def _unravelled(self, position: int) -> tuple[int, ...]:
+        """NumPy's own would give the interpreter to other threads, once for each cell that the window draws."""
+        shape = self.values.shape
+        return tuple(position // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
 
     def row_label(self, row: int) -> str:
         parts = [str(at) for at in self.index_at(row, 0) or ()]

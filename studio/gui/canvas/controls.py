@@ -15,6 +15,7 @@ from studio.gui.canvas.hits import PORT_ZOOM
 from studio.gui.canvas.scene_painter import Picture
 from studio.gui.canvas.style import heat, lettering, style_for
 from studio.gui.theme import colors, icon
+from studio.gui.widgets import plain_caption
 
 Legend = str | tuple[str, str, str]  # a title, or a title and the words for each end
 
@@ -47,7 +48,7 @@ class ButtonStrip(Floating):
     def add_button(self, tip: str, action: Callable[[], object], icon_name: str = "", text: str = "") -> QToolButton:
         button = QToolButton(self, autoRaise=True)
         button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        button.setText(text.replace("&", "&&"))
+        button.setText(plain_caption(text))
         button.setToolTip(tip)
         button.setAccessibleName(tip or text)
         if icon_name:

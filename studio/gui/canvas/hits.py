@@ -12,6 +12,7 @@ from studio.core.layout.cards import HEADER_HEIGHT, ROW_HEIGHT, ROW_MARGIN
 from studio.core.layout.flow import CAPTURED, Terminal
 from studio.core.layout.groups import Group
 from studio.core.layout.scene import FRAME_HEADER, Scene
+from studio.gui.canvas.selection import Use
 
 HitKind = Literal["nothing", "node", "group", "terminal", "weight", "body", "input_port", "output_port", "edge"]
 PORT_ZOOM = 0.45  # below this, ports and rows are not drawn and cannot be hit
@@ -29,6 +30,15 @@ class Hit:
     box: int = -1
     body: str = ""  # the label of the body that a row leads to
     on_toggle: bool = False  # on the arrow that opens or closes a group
+
+    @property
+    def use(self) -> Use | None:
+        """The input of a node that this is, or that this edge alone leads to."""
+        return (
+            None
+            if self.node is None or self.index is None or self.kind == "output_port"
+            else Use(self.node, self.index)
+        )
 
 
 def hit_test(scene: Scene, point: QPointF, zoom: float) -> Hit:

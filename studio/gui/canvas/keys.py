@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx_ir as ir
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QKeyEvent, QKeySequence
 
@@ -22,7 +21,7 @@ def handle_key(canvas: "Canvas", event: QKeyEvent) -> bool:
     if scene is None:
         return False
     if event.matches(QKeySequence.StandardKey.SelectAll):
-        canvas.select([item for item in scene.flow.items if isinstance(item, ir.Node)], reveal=False)
+        canvas.select(scene.flow.nodes(), reveal=False)
         return True
     if key == Key.Key_Up and modifiers & Modifier.AltModifier:
         canvas.go_up()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QMenu
 
 from studio.gui.canvas.emphasis import Trace
+from studio.gui.widgets import plain_caption
 
 if TYPE_CHECKING:
     from studio.gui.canvas.widget import Canvas
@@ -25,9 +26,9 @@ def add_view_actions(menu: QMenu, canvas: "Canvas") -> None:
             menu.addAction("Open everything inside", partial(canvas.view.set_open, [group, *group.descendants()], True))
     elif len(nodes) == 1:
         for label in canvas.bodies_of(nodes[0]):
-            menu.addAction(f"Open {label}".replace("&", "&&"), partial(canvas.open_body, nodes[0], label))
+            menu.addAction(plain_caption(f"Open {label}"), partial(canvas.open_body, nodes[0], label))
         if around := [g for index in scene.flow.items_showing(nodes[0])[:1] for g in scene.root.around(index)]:
-            menu.addAction(f"Close “{around[-1].title}”".replace("&", "&&"), partial(canvas.toggle, around[-1]))
+            menu.addAction(plain_caption(f"Close “{around[-1].title}”"), partial(canvas.toggle, around[-1]))
     if canvas.view.selection:
         for title, trace in _TRACES.items():
             action = menu.addAction(title, partial(canvas.set_trace, None if canvas.trace == trace else trace))

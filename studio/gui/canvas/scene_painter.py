@@ -25,6 +25,7 @@ LABELS_ZOOM = 0.55
 MOST_DETAILED, MOST_TITLED, MOST_CURVES = 160, 320, 1500
 ARROW_LENGTH, ARROW_WIDTH = 6.0, 3.2
 FRAME_RADIUS = 10.0
+_NOTHING = Hit()
 
 
 @dataclass
@@ -42,14 +43,14 @@ class Picture:
 
 
 class ScenePainter:
-    def __init__(self, painter: QPainter, picture: Picture) -> None:
-        self.painter, self.picture = painter, picture
+    def __init__(self, painter: QPainter, picture: Picture, hover: Hit = _NOTHING) -> None:
+        self.painter, self.picture, self.hover = painter, picture, hover
         self.scene, self.style, self.emphasis = picture.scene, picture.style, picture.emphasis
         self.cards = CardPainter(painter, self.style)
         self.zoom = 1.0
         painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.TextAntialiasing)
 
-    def paint_view(self, camera: Camera, hover: Hit) -> None:
+    def paint_view(self, camera: Camera) -> None:
         area, self.zoom = camera.area(margin=12), camera.zoom
         boxes, pieces = self.scene.boxes_in(area), self.scene.pieces_in(area)
         count = len(boxes) - int(self.scene.is_frame[boxes].sum())
@@ -62,7 +63,7 @@ class ScenePainter:
         detailed = camera.zoom >= PORT_ZOOM and count <= MOST_DETAILED
         self._paint(area, boxes, pieces, detailed)
         if detailed:
-            self._hover(hover)
+            self._hover()
         self.painter.restore()
         if not detailed:
             self._name_distant_groups(camera, boxes[self.scene.is_frame[boxes]])
@@ -77,6 +78,9 @@ class ScenePainter:
         for box in boxes[is_frame].tolist():
             self._frame(box, area, detailed)
         self._edges(pieces, area, arrows=detailed, curved=whole or len(pieces) <= MOST_CURVES)
+        if detailed and self.hover.kind == "edge" and self.hover.value is not None:
+            pointed_at = self.scene.pieces[np.intersect1d(self.scene.pieces_of(self.hover.value), pieces)[:300]]
+            self._strokes(pointed_at, QPen(self.style.text, 1.4), area, curved=True)
         if detailed and self.zoom >= LABELS_ZOOM:
             self._labels(pieces)
         faded, tints = self.emphasis.faded, self.emphasis.tints
@@ -198,12 +202,8 @@ class ScenePainter:
             if row.slot == slot or (row.opens and row.label == body):
                 self.painter.fillRect(row_rect(self._rect(box), number), color)
 
-    def _hover(self, hover: Hit) -> None:
-        style = self.style
-        if hover.kind == "edge" and hover.value is not None:
-            pieces = self.scene.pieces_of(hover.value)[:300]
-            everywhere = (0.0, self.scene.bounds[1], 0.0, self.scene.bounds[3])
-            self._strokes(self.scene.pieces[pieces], QPen(style.text, 1.4), everywhere, curved=True)
+    def _hover(self) -> None:
+        style, hover = self.style, self.hover
         if hover.box >= 0 and hover.box not in self.emphasis.selected and not self.scene.is_frame[hover.box]:
             self._ring(hover.box, None, blend(style.canvas, style.accent, 0.45), 1.5)
         if hover.kind in ("weight", "body"):

@@ -38,8 +38,8 @@ class Selection:
         value = finder.value(self.value)
         if value is None or self.use is None:
             return Selection(value=value)
-        use = Use(finder.node(self.use.node), self.use.idx)  # type: ignore[arg-type]
-        return Selection(value=value, use=use if use in value.uses() else None)
+        wanted = finder.node(self.use.node), self.use.idx
+        return Selection(value=value, use=next((Use(*use) for use in value.uses() if use == wanted), None))
 
 
 class _Finder:
@@ -94,5 +94,8 @@ class _Finder:
 
 def _is_same_node(new: ir.Node, old: ir.Node) -> bool:
     """Names can repeat, so a namesake must also have the same output or the same inputs."""
-    inputs = [[value.name if value is not None else "" for value in node.inputs] for node in (new, old)]
-    return first_output_name(new) == first_output_name(old) or inputs[0] == inputs[1]
+    return first_output_name(new) == first_output_name(old) or _input_names(new) == _input_names(old)
+
+
+def _input_names(node: ir.Node) -> list[str | None]:
+    return [value.name if value is not None else "" for value in node.inputs]

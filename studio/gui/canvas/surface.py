@@ -252,9 +252,6 @@ class Surface(QWidget):
         picture = replace(self.picture, emphasis=Emphasis(marks=shown.marks, tints=shown.tints))
         return partial(export_picture, picture, path)
 
-    def export_picture(self, path: Path | str) -> None:
-        self.exporter(Path(path))()
-
     def paintEvent(self, event: QPaintEvent) -> None:
         style = style_for(colors())
         with QPainter(self) as painter:
@@ -262,7 +259,7 @@ class Surface(QWidget):
             if self.picture:
                 if self.picture.style is not style:
                     self.picture = replace(self.picture, style=style)
-                ScenePainter(painter, self.picture).paint_view(self.camera, self.hover)
+                ScenePainter(painter, self.picture, self.hover).paint_view(self.camera)
                 self.paint_overlay(painter)
             if not (self.picture and self.picture.scene.boxes) and self.view.snapshot:
                 painter.setFont(self.font())

@@ -14,10 +14,10 @@ def tooltip_for(hit: Hit, analysis: Analysis) -> str:
         title, lines = hit.group.title, [f"{plural(len(hit.group), 'node')}. Double-click to open or close."]
     elif value is not None:
         title, lines = value.name or "", [str(analysis.type_of(value))]
-        if node is not None and hit.index is not None and hit.kind != "output_port":
-            lines.append(f"Input {hit.index + 1} ({input_name(node, hit.index)}) of {node.op_type}")
-    elif node is not None and hit.kind == "input_port":
-        title, lines = input_name(node, hit.index or 0), ["Not connected"]
+        if use := hit.use:
+            lines.append(f"Input {use.idx + 1} ({input_name(*use)}) of {use.node.op_type}")
+    elif hit.use:
+        title, lines = input_name(*hit.use), ["Not connected"]
     elif node is not None:
         title, lines = node.name or node.op_type, [sentence(node.domain, node.op_type)]
     else:

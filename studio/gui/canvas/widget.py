@@ -107,8 +107,7 @@ class Canvas(Surface):
 
     def select_group(self, group: Group, reveal: bool = True) -> None:
         if (scene := self.scene) is not None:
-            nodes = tuple(item for item in scene.flow.items[group.start : group.stop] if isinstance(item, ir.Node))
-            self.view.select(Selection(nodes, group=group.key), reveal)
+            self.view.select(Selection(tuple(scene.flow.nodes(group.start, group.stop)), group=group.key), reveal)
 
     def select_box(self, box: int, reveal: bool = True) -> None:
         assert self.scene
@@ -130,9 +129,7 @@ class Canvas(Surface):
         if hit.group is not None:
             self.select_group(hit.group, reveal=False)
         elif hit.value is not None:
-            is_read = hit.node is not None and hit.index is not None and hit.kind != "output_port"
-            use = Use(hit.node, hit.index) if is_read else None  # type: ignore[arg-type]
-            self.view.select(Selection(value=hit.value, use=use), reveal=False)
+            self.view.select(Selection(value=hit.value, use=hit.use), reveal=False)
         else:
             self.select([] if hit.node is None else [hit.node], reveal=False)
 

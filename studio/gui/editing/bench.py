@@ -8,7 +8,7 @@ import onnx_ir as ir
 from studio.core.model.operators import schema_for
 from studio.core.model.places import PlaceKey, node_label
 from studio.core.steps import Step
-from studio.core.steps.edit import node_address, value_address
+from studio.core.steps.edit import node_address, node_addresses, value_address
 from studio.core.steps.edit.addresses import NodeAddress, ValueAddress, graph_address
 from studio.core.steps.edit.workspace import Workspace
 from studio.core.tasks.document import Version
@@ -38,6 +38,9 @@ class Bench:
 
     def node(self, node: ir.Node) -> str | NodeAddress:
         return node_address(self.model, node)
+
+    def nodes(self, nodes: list[ir.Node]) -> list[str | NodeAddress]:
+        return node_addresses(self.model, nodes)
 
     def value(self, value: ir.Value) -> str | ValueAddress:
         return value_address(self.model, value)

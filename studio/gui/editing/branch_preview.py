@@ -19,7 +19,7 @@ class BranchPreview(Banner):
     def __init__(self, bench: Bench, nodes: list[ir.Node]) -> None:
         branch = find_branch(bench.lookout, nodes)
         super().__init__(_question(branch), "warning")
-        self._bench, self._step = bench, edit.RemoveBranch(nodes=[bench.node(node) for node in nodes])
+        self._bench, self._step = bench, edit.RemoveBranch(nodes=bench.nodes(nodes))
         for earlier in bench.tab.findChildren(BranchPreview):
             earlier.dismiss()
         self.delete_button = button("Delete", self._delete, primary=True)

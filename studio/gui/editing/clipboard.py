@@ -1,6 +1,9 @@
 """Copied nodes. They stay in this program, with their weights where they lie; the system's clipboard holds a ticket."""
 
 import uuid
+import weakref
+from collections.abc import Callable
+from functools import partial
 
 import onnx_ir as ir
 from PySide6.QtCore import QMimeData
@@ -11,20 +14,25 @@ from studio.core.model.places import node_label
 from studio.core.steps import edit
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.fragments import copy_nodes
+from studio.core.tasks.document import Document
 from studio.gui.editing.bench import Bench
 
 _NODES_MIME = "application/x-model-studio-nodes"
-_copied: dict[bytes, tuple[ModelFile, int]] = {}  # by ticket: the part, and which document it is from
+_copied: dict[bytes, tuple[ModelFile, weakref.ref[Document]]] = {}  # by ticket: the part, and where it is from
 
 
-def copy(bench: Bench, nodes: list[ir.Node]) -> None:
-    part = copy_nodes(bench.model, nodes, bench.canvas.analysis.findings)
-    ticket, data = uuid.uuid4().bytes, QMimeData()
-    _copied.clear()
-    _copied[ticket] = ModelFile(part, "pasted"), id(bench.document)
-    data.setData(_NODES_MIME, ticket)
-    data.setText("\n".join(map(node_label, nodes)))
-    QApplication.clipboard().setMimeData(data)
+def copy(bench: Bench, nodes: list[ir.Node], then: Callable[[], object]) -> None:
+    def keep(part: ir.Model) -> None:
+        ticket, data = uuid.uuid4().bytes, QMimeData()
+        _copied.clear()
+        _copied[ticket] = ModelFile(part, "pasted"), weakref.ref(bench.document)
+        data.setData(_NODES_MIME, ticket)
+        data.setText("\n".join(map(node_label, nodes)))
+        QApplication.clipboard().setMimeData(data)
+        then()
+
+    work = partial(copy_nodes, bench.model, nodes, bench.canvas.analysis.findings)
+    bench.window.run_job("Copying", work, keep).finish_within()
 
 
 def paste_step(bench: Bench) -> edit.Paste | None:
@@ -34,7 +42,7 @@ def paste_step(bench: Bench) -> edit.Paste | None:
         return None
     part, home = copied
     names = [value.name or "" for value in real_inputs(part.model)]
-    visible = bench.visible_values() if home == id(bench.document) else {}
+    visible = bench.visible_values() if home() is bench.document else {}
     links = {name: bench.value(visible[name]) for name in names if name in visible}
     if names and (value := bench.canvas.selected_value()) is not None:
         links[names[0]] = bench.value(value)

@@ -20,6 +20,7 @@ from studio.gui.editing.bench import Bench
 from studio.gui.editing.branch_preview import BranchPreview
 from studio.gui.editing.dialogs import ExtractDialog, FormDialog, MetadataDialog, OuterValueDialog
 from studio.gui.editing.everywhere_dialog import EverywhereDialog, repeatable_versions
+from studio.gui.editing.fields import NAME_FIELD
 from studio.gui.editing.interface_dialog import InterfaceDialog
 from studio.gui.editing.join_dialog import JoinDialog
 from studio.gui.editing.operator_dialog import OperatorDialog, place_operator
@@ -75,7 +76,13 @@ def disconnect(bench: Bench, use: Use) -> None:
     bench.apply(edit.Connect(node=bench.node(use.node), input=use.idx, value=None))
 
 
-def _delete(bench: Bench) -> None:
+def _delete_nodes(bench: Bench, nodes: list[ir.Node]) -> None:
+    named = bench.nodes(nodes)
+    bench.apply(edit.RemoveNodes(nodes=named) if len(named) > 1 else edit.RemoveNode(node=named[0]))
+
+
+@_command
+def delete(bench: Bench) -> None:
     value, use = bench.canvas.selected_value(), bench.canvas.selected_use()
     if use is not None:
         disconnect(bench, use)
@@ -86,15 +93,7 @@ def _delete(bench: Bench) -> None:
     elif value is not None:
         bench.window.notify("Click the branch of the edge that is to go")
     else:
-        nodes = _selected_nodes(bench)
-        bench.apply(
-            edit.RemoveNodes(nodes=edit.node_addresses(bench.model, nodes))
-            if len(nodes) > 1
-            else edit.RemoveNode(node=bench.node(nodes[0]))
-        )
-
-
-delete = _command(_delete)
+        _delete_nodes(bench, _selected_nodes(bench))
 
 
 @_command
@@ -104,14 +103,14 @@ def delete_branch(bench: Bench) -> None:
 
 @_command
 def copy(bench: Bench) -> None:
-    clipboard.copy(bench, nodes := _selected_nodes(bench))
-    bench.window.notify(f"Copied {plural(len(nodes), 'node')}")
+    nodes = _selected_nodes(bench)
+    clipboard.copy(bench, nodes, lambda: bench.window.notify(f"Copied {plural(len(nodes), 'node')}"))
 
 
 @_command
 def cut(bench: Bench) -> None:
-    clipboard.copy(bench, _selected_nodes(bench))
-    _delete(bench)
+    nodes = _selected_nodes(bench)
+    clipboard.copy(bench, nodes, lambda: _delete_nodes(bench, nodes))
 
 
 @_command
@@ -124,16 +123,18 @@ def paste(bench: Bench) -> None:
 
 @_command
 def duplicate(bench: Bench) -> None:
-    bench.apply(edit.Duplicate(nodes=edit.node_addresses(bench.model, _selected_nodes(bench))), select=True)
+    bench.apply(edit.Duplicate(nodes=bench.nodes(_selected_nodes(bench))), select=True)
 
 
 @_command
 def rename(bench: Bench) -> None:
     page = bench.window.show_panel("inspector").page
-    field = page.findChild(QWidget, "name") if page else None
+    field = page.findChild(QWidget, NAME_FIELD) if page else None
     if field and (line := field.findChild(QLineEdit)):
         line.setFocus()
         line.selectAll()
+    else:
+        bench.window.notify("Select one node or one edge to rename it")
 
 
 def add_input(bench: Bench) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import onnx_ir as ir
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QTableWidgetItem
 
 from studio.core.jobs import StudioError
@@ -16,10 +17,11 @@ from studio.core.tasks.document import Version
 from studio.gui.canvas.selection import Use
 from studio.gui.dialogs import TaskDialog
 from studio.gui.editing.bench import Bench
-from studio.gui.editing.fields import TYPE_NAMES, as_typed
+from studio.gui.editing.fields import TYPE_NAMES, as_typed, can_be_typed
 from studio.gui.editing.operand_editor import OperandEditor, ValueNames, as_operands
 from studio.gui.editing.operator_form import Rows
 from studio.gui.forms import OptionsForm
+from studio.gui.forms.editors import Editor
 from studio.gui.widgets import label, table
 
 _SHOWN_NUMBERS = 32
@@ -67,6 +69,8 @@ class FormDialog(EditDialog):
         self._fixed = {name: value for name, value in fixed.items() if value not in (None, ())}
         self.form = OptionsForm(step, values, exclude=fixed.keys(), model=bench.model, choices={"dtype": TYPE_NAMES})
         self.body.addWidget(self.form)
+        if first := self.form.findChild(Editor):
+            first.setFocus(Qt.FocusReason.TabFocusReason)  # so that typing replaces what it holds
 
     def step(self) -> Step | None:
         return self.form.options(**self._fixed)
@@ -81,7 +85,7 @@ def edit_weight(bench: Bench, value: ir.Value, step: type[edit.Edit], **values: 
         return
     intro = f"{value.name} is {tensor_type(tensor)}. {step.description()}"
     dialog = FormDialog(bench, step, {"only_for": None, **target}, values, intro)
-    if step is edit.ReplaceInitializer and tensor.size <= _SHOWN_NUMBERS:
+    if step is edit.ReplaceInitializer and tensor.size <= _SHOWN_NUMBERS and can_be_typed(tensor):
         dialog.form.editor("values").line.setPlaceholderText(as_typed(tensor))
     dialog.open()
 
@@ -90,9 +94,10 @@ class ConnectDialog(EditDialog):
     """Rewires by name, for ends that are too far apart to drag between. `target` is an input or an output."""
 
     def __init__(self, bench: Bench, target: Use | ir.Value) -> None:
-        is_input = isinstance(target, Use)
-        title = input_name(target.node, target.idx) if isinstance(target, Use) else "Value"
-        what = f"{node_label(target.node)} is to read" if isinstance(target, Use) else f"“{target.name}” is to give"
+        if isinstance(target, Use):
+            is_input, title, what = True, input_name(*target), f"{node_label(target.node)} is to read"
+        else:
+            is_input, title, what = False, "Value", f"“{target.name}” is to give"
         super().__init__(bench, "Connect", f"Choose what {what}.", "Connect")
         self._target, self.operand, rows = target, OperandEditor(ValueNames(bench), title, is_input), Rows()
         rows.add(title, self.operand)

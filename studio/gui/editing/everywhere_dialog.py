@@ -141,7 +141,7 @@ class EverywhereDialog(TaskDialog):
         blocks, base = self._blocks, self._base
         assert blocks
         left_out = [blocks.root(match) for match, tick in zip(blocks.others, self._ticks(), strict=True) if not tick]
-        skip = {"skip": [edit.node_address(blocks.model, node) for node in left_out]} if left_out else {}
+        skip = {"skip": edit.node_addresses(blocks.model, left_out)} if left_out else {}
         return partial(self._bench.document.prepare, self._step(**skip), base)
 
     def show_result(self, result: Version) -> None:

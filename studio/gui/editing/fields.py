@@ -9,6 +9,7 @@ from PySide6.QtCore import Qt, SignalInstance
 from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QSizePolicy, QSpinBox
 
+from studio.core.jobs import StudioError
 from studio.core.model.operators import attribute_default, attribute_kind
 from studio.core.model.wording import dtype_name
 from studio.core.steps.edit.attributes import EDITABLE_KINDS, SWITCHES, TYPE_ATTRIBUTES, usual_words
@@ -16,6 +17,7 @@ from studio.core.steps.edit.declared import DATA_TYPES
 from studio.gui.forms.editors import ChoiceEditor, Editor, SwitchEditor, TextEditor
 
 Kind = ir.AttributeType
+NAME_FIELD = "name"  # the object name of the inspector's editor for a name
 _LIMIT = 2**31 - 1
 _MOST_TYPED = 256  # longer lists and tensors are not edited in one line
 _COMMON_TYPES = ["float32", "float16", "int64", "int32", "uint8", "int8", "bool"]
@@ -59,7 +61,9 @@ def attribute_editor(
 ) -> Editor | None:
     """It shows the attribute's value, or else its default. None for what cannot be typed."""
     kind = attribute.type if attribute is not None else attribute_kind(rule) if rule else None
-    if kind not in EDITABLE_KINDS or (attribute is not None and (attribute.is_ref() or _is_long(attribute))):
+    if kind not in EDITABLE_KINDS or (
+        attribute is not None and (attribute.is_ref() or not can_be_typed(attribute.value))
+    ):
         return None
     default = attribute_default(rule) if rule else None
     shown = default if attribute is None else attribute.value
@@ -109,8 +113,10 @@ def _row_as_typed(row: Any) -> str:
     return as_typed(ir.tensor(row)) if isinstance(row, np.ndarray) else as_typed(row)
 
 
-def _is_long(attribute: ir.Attr) -> bool:
-    value = attribute.value
-    if attribute.type == Kind.TENSOR:
-        return bool(value.size > _MOST_TYPED or value.dtype == ir.DataType.STRING)
-    return isinstance(value, bytes) or (isinstance(value, list | tuple) and len(value) > _MOST_TYPED)
+def can_be_typed(value: Any) -> bool:
+    if not isinstance(value, ir.TensorProtocol):
+        return not (isinstance(value, bytes) or (isinstance(value, list | tuple) and len(value) > _MOST_TYPED))
+    try:
+        return value.size <= _MOST_TYPED and value.dtype != ir.DataType.STRING and value.numpy() is not None
+    except StudioError:  # it is damaged, or its file is missing
+        return False

@@ -14,7 +14,7 @@ from studio.core.steps import Step
 from studio.core.steps.edit import RenameNode, RenameValue, SetAttribute, SetCell
 from studio.gui.editing import offers
 from studio.gui.editing.bench import Bench
-from studio.gui.editing.fields import attribute_editor, typed_value, when_finished
+from studio.gui.editing.fields import NAME_FIELD, attribute_editor, typed_value, when_finished
 from studio.gui.forms.editors import Editor, TextEditor
 from studio.gui.inspector import Editors
 from studio.gui.inspector.editors import CellWriter
@@ -22,8 +22,6 @@ from studio.gui.widgets import icon_button
 
 if TYPE_CHECKING:
     from studio.gui.window import MainWindow
-
-NAME_FIELD = "name"
 
 
 class InspectorEditors(Editors):

@@ -82,7 +82,8 @@ def for_nodes(bench: Bench, nodes: list[ir.Node]) -> list[QAction]:
             _offer(f"{input_name(node, index)}: {value.name}", partial(_insert, bench, value, Use(node, index)))
             for index, value in inputs
         ]
-        before[0].setText(before[0].text() if len(before) > 1 else "Insert an operator before…")
+        if len(before) == 1:
+            before[0].setText("Insert an operator before…")
         actions.append(_submenu("Insert an operator before", before) if len(before) > 1 else before[0])
     if node.outputs:
         result = node.outputs[0]
@@ -143,8 +144,8 @@ def _for_port(bench: Bench, use: Use) -> list[QAction]:
 
 def fill_context_menu(bench: Bench, menu: QMenu, hit: Hit) -> None:
     canvas, window = bench.canvas, bench.window
-    if hit.kind == "input_port" and hit.value is None and hit.node is not None and hit.index is not None:
-        actions = _for_port(bench, Use(hit.node, hit.index))
+    if hit.use and hit.value is None:
+        actions = _for_port(bench, hit.use)
     elif (value := canvas.selected_value()) is not None:
         actions = [*for_value(bench, value, canvas.selected_use()), _separator(), window.action("rename")]
     elif nodes := canvas.selected_nodes():

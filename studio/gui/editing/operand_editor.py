@@ -5,7 +5,7 @@ from typing import Any
 import onnx_ir as ir
 from onnx.defs import OpSchema
 from PySide6.QtCore import QStringListModel, Qt
-from PySide6.QtWidgets import QComboBox, QCompleter, QLineEdit
+from PySide6.QtWidgets import QComboBox, QCompleter, QLineEdit, QListView
 
 from studio.core.jobs import StudioError
 from studio.core.model.wording import dtype_name
@@ -44,6 +44,7 @@ class OperandEditor(Editor):
         completer = QCompleter(names.list, self)
         completer.setFilterMode(Qt.MatchFlag.MatchContains)
         completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
+        completer.setPopup(QListView(uniformItemSizes=True))  # or it would measure every name
         self._completer = completer
         self.shape.setPlaceholderText("shape")
         self.shape.setToolTip("Optional. One number fills the whole shape.")

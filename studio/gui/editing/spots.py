@@ -22,8 +22,7 @@ class Spot:
 
 def spot_at(hit: Hit) -> Spot | None:
     if hit.value is not None:
-        is_read = hit.kind in ("edge", "input_port", "weight") and hit.node is not None and hit.index is not None
-        return Spot(hit.value, Use(hit.node, hit.index) if is_read else None)  # type: ignore[arg-type]
+        return Spot(hit.value, hit.use)
     return Spot(hit.node.outputs[0]) if hit.kind == "node" and hit.node and hit.node.outputs else None
 
 

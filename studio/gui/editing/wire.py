@@ -19,6 +19,7 @@ from studio.gui.canvas import Canvas, Gesture, Hit
 from studio.gui.canvas.selection import Use
 from studio.gui.editing.bench import Bench
 from studio.gui.editing.operator_dialog import OperatorDialog
+from studio.gui.editing.spots import spot_at
 from studio.gui.theme import colors
 from studio.gui.widgets import plain_caption
 
@@ -107,8 +108,8 @@ class Wire(Gesture):
             return (subject.value,) if subject.role == "output" else ()
         if hit.node is None:
             return ()
-        if hit.kind in ("input_port", "weight", "edge") and hit.index is not None:
-            return (Use(hit.node, hit.index),)
+        if hit.use:
+            return (hit.use,)
         return tuple(Use(hit.node, index) for index in _likely_inputs(self._bench, hit.node))
 
     def paint(self, canvas: Canvas, painter: QPainter) -> None:
@@ -139,9 +140,8 @@ class Wire(Gesture):
 
 
 def _value_at(hit: Hit) -> ir.Value | None:
-    if hit.kind == "node" and hit.node is not None and hit.node.outputs:
-        return hit.node.outputs[0]
-    return hit.value if hit.kind != "input_port" else None
+    spot = spot_at(hit)
+    return spot.value if spot and hit.kind != "input_port" else None
 
 
 def _likely_inputs(bench: Bench, node: ir.Node) -> list[int]:

@@ -14,7 +14,8 @@ from studio.core.model.wording import attribute_text, constant_tensor, element_t
 from studio.core.samples.metadata import others_metadata
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors
-from studio.gui.inspector.page import Link, Page, paragraph
+from studio.gui.inspector.page import Page
+from studio.gui.inspector.parts import Link, paragraph
 from studio.gui.inspector.tensor_view import TensorView
 from studio.gui.widgets import Folded, clear_layout
 

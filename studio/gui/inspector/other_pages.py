@@ -15,7 +15,8 @@ from studio.core.model.wording import constant_tensor, count_text, plural
 from studio.core.samples.metadata import others_metadata, readable_metadata
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors
-from studio.gui.inspector.page import MOST_LISTED, Facts, Link, Page, paragraph
+from studio.gui.inspector.page import MOST_LISTED, Page
+from studio.gui.inspector.parts import Facts, Link, paragraph
 from studio.gui.inspector.tensor_view import TensorView
 from studio.gui.latest import Latest
 from studio.gui.widgets import button, clear_layout, label

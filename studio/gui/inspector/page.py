@@ -1,14 +1,12 @@
-"""The building blocks of the inspector's pages."""
+"""What the inspector's pages have in common."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
 
 import onnx_ir as ir
-from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QAction, QColor, QPainter, QPaintEvent
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAction
 from PySide6.QtWidgets import (
-    QAbstractButton,
-    QGridLayout,
     QHBoxLayout,
     QLabel,
     QMenu,
@@ -22,78 +20,20 @@ from studio.core.model.places import node_label
 from studio.core.model.wording import constant_tensor, small_tensor_text
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors
-from studio.gui.theme import colors
-from studio.gui.widgets import Banner, ElidedLabel, button, clear_layout, label, plain_caption, plain_tip
+from studio.gui.inspector.parts import Facts, Link, paragraph
+from studio.gui.inspector.tensor_view import TensorView
+from studio.gui.widgets import Banner, ElidedLabel, button, clear_layout, label
 
 MOST_LISTED = 40
 MOST_BUTTONS = 2
-LONGEST_TEXT = 2000
 LONGEST_UNBROKEN = 30
-
-
-class Link(QAbstractButton):
-    def __init__(self, text: str, follow: Callable[[], object]) -> None:
-        super().__init__()
-        self._words = " ".join(text[:500].split())
-        self.setText(plain_caption(text))
-        self.setToolTip(plain_tip(text))
-        self.setCursor(Qt.CursorShape.PointingHandCursor)
-        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
-        self.clicked.connect(lambda: follow())
-
-    def sizeHint(self) -> QSize:
-        return QSize(60, self.fontMetrics().height())
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        font = self.font()
-        font.setUnderline(self.underMouse() or self.hasFocus())
-        with QPainter(self) as painter:
-            painter.setFont(font)
-            painter.setPen(QColor(colors().accent))
-            shown = self.fontMetrics().elidedText(self._words, Qt.TextElideMode.ElideMiddle, self.width())
-            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, shown)
-
-
-def paragraph(text: str, role: str = "") -> QLabel:
-    """Text that can be copied, and that never makes the panel wider."""
-    made = label(text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…", role)
-    made.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-    made.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-    made.setWordWrap(True)
-    if max(map(len, text.split()), default=0) > 20:
-        made.setToolTip(plain_tip(text[:LONGEST_TEXT]))
-    return made
-
-
-class Facts(QGridLayout):
-    """Names on the left, values on the right."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.setColumnMinimumWidth(0, 98)
-        self.setColumnStretch(1, 1)
-        self.setHorizontalSpacing(8)
-        self.setVerticalSpacing(5)
-
-    def add(self, name: str, *values: QWidget | str, tip: str = "") -> None:
-        caption, row = ElidedLabel(name, "muted"), self.rowCount()
-        caption.setMinimumWidth(98)
-        caption.setAlignment(Qt.AlignmentFlag.AlignTop)
-        caption.setToolTip(plain_tip(f"{name}\n{tip}".strip()))
-        stack = QVBoxLayout()
-        stack.setSpacing(0)
-        for value in values:
-            stack.addWidget(paragraph(value) if isinstance(value, str) else value)
-        is_text = isinstance(values[0], str | QLabel | Link)
-        self.addWidget(caption, row, 0, Qt.AlignmentFlag.AlignTop if is_text else Qt.AlignmentFlag.AlignVCenter)
-        self.addLayout(stack, row, 1)
 
 
 class Page(QWidget):
     def __init__(self, canvas: Canvas, editors: Editors, title: str, subtitle: str = "") -> None:
         super().__init__()
         self.canvas, self.editors = canvas, editors
+        self.tensor_view: TensorView | None = None
         self._updates: list[Callable[[], object]] = []
         held = vars(self)
         self.destroyed.connect(lambda: held.clear())  # its callbacks refer back to it, and would keep the model

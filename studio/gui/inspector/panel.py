@@ -9,7 +9,6 @@ from studio.gui.inspector.editors import Editors
 from studio.gui.inspector.node_page import NodePage
 from studio.gui.inspector.other_pages import ModelPage, NodesPage, ValuePage
 from studio.gui.inspector.page import Page
-from studio.gui.inspector.tensor_view import TensorView
 from studio.gui.widgets import scrolling
 
 PATIENCE_MS = 400  # how long a new model's page waits for the canvas to paint
@@ -107,7 +106,5 @@ def _lineage(widget: QWidget | None) -> list[QWidget]:
 def _carry_over(old: Page, new: Page) -> None:
     if isinstance(old, NodePage) and isinstance(new, NodePage) and old.weight_choice and new.weight_choice:
         new.weight_choice.setCurrentIndex(max(new.weight_choice.findText(old.weight_choice.currentText()), 0))
-    before: TensorView | None = getattr(old, "tensor_view", None)
-    after: TensorView | None = getattr(new, "tensor_view", None)
-    if before and after:
-        after.go_to(before.place())
+    if old.tensor_view and new.tensor_view:
+        new.tensor_view.go_to(old.tensor_view.place())

@@ -2,16 +2,16 @@
 
 import numpy as np
 from PySide6.QtCore import QRectF, Qt
-from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
 from studio.core.model.statistics import Statistics
 from studio.core.model.wording import element_text
 from studio.gui.canvas.style import lettering
+from studio.gui.pictures import NEGATIVE, NOT_FINITE, POSITIVE, colored, reach_of
 from studio.gui.theme import colors
 
 CAPTION_HEIGHT = 16
-NEGATIVE, POSITIVE, NOT_FINITE = "#2f6fe0", "#e2532d", "#d400d4"
 
 
 class _Plot(QWidget):
@@ -55,30 +55,19 @@ class Histogram(_Plot):
 class HeatMap(_Plot):
     def __init__(self) -> None:
         super().__init__("Heat map", 136)
-        self.samples = np.zeros((0, 0))
+        self.samples, self._reach = np.zeros((0, 0)), 0.0
         self.setToolTip("The first axis runs down and the others across. Values that are not finite are magenta.")
 
     def show_samples(self, samples: np.ndarray) -> None:
-        self.samples = samples
-        # A few outliers would otherwise leave everything else blank.
-        sizes = np.abs(samples[np.isfinite(samples)])
-        self._reach = float(np.quantile(sizes, 0.99) or sizes.max()) if sizes.size else 0.0
+        self.samples, self._reach = samples, reach_of(samples)
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         if not self.samples.size:
             return
-        theme = colors()
-        zero, below, above, broken = (
-            np.array(QColor(name).getRgb()) for name in (theme.surface, NEGATIVE, POSITIVE, NOT_FINITE)
-        )
-        shares = (np.clip(np.nan_to_num(self.samples), -self._reach, self._reach) / (self._reach or 1))[..., None]
-        pixels = zero + (np.where(shares < 0, below, above) - zero) * np.abs(shares)
-        pixels[~np.isfinite(self.samples)] = broken
-        data, (height, width) = pixels.astype(np.uint8).tobytes(), self.samples.shape
         with QPainter(self) as painter:
-            painter.drawImage(self.plot_area(), QImage(data, width, height, 4 * width, QImage.Format.Format_RGBA8888))
-            painter.setPen(QColor(theme.border))
+            painter.drawImage(self.plot_area(), colored(self.samples, self._reach, nan=NOT_FINITE))
+            painter.setPen(QColor(colors().border))
             painter.drawRect(self.plot_area().adjusted(0, 0, -1, -1))
             self.caption(painter, f"■ −{self._reach:.3g}", Qt.AlignmentFlag.AlignLeft, NEGATIVE)
             self.caption(painter, f"+{self._reach:.3g} ■", Qt.AlignmentFlag.AlignRight, POSITIVE)

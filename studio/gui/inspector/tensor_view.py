@@ -2,7 +2,7 @@
 
 import re
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -15,11 +15,13 @@ from studio.core.model.tensor_grid import TensorGrid
 from studio.core.model.wording import element_text, plural, size_text, tensor_type
 from studio.gui import pickers
 from studio.gui.inspector.editors import CellWriter
-from studio.gui.inspector.page import Facts, paragraph
+from studio.gui.inspector.parts import Facts, paragraph
 from studio.gui.inspector.plots import HeatMap, Histogram
-from studio.gui.jobs import in_background
 from studio.gui.latest import Latest
 from studio.gui.widgets import Banner, icon_button, plain_tip
+
+if TYPE_CHECKING:
+    from studio.gui.window import MainWindow
 
 Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole
@@ -136,10 +138,11 @@ class TensorView(QWidget):
     def _export(self) -> None:
         suggestion = re.sub(r"[^\w-]+", "_", self.name).strip("_")[-80:] or "tensor"
         kinds = "NumPy array or CSV table (*.npy *.csv)"
-        if self.grid and (path := pickers.pick_save(self, "Save the values", kinds, f"{suggestion}.npy")):
-            self.banner.show_message(f"Saving {path.name}…")
-            saved = partial(self.banner.show_message, f"Saved {path.name}", "good")
-            in_background(self, partial(self.grid.save, path), lambda _: saved(), self._show_error)
+        window, grid = cast("MainWindow", self.window()), self.grid
+        if grid and (path := pickers.pick_save(window, "Save the values", kinds, f"{suggestion}.npy")):
+            window.run_job(
+                f"Saving {path.name}", lambda: grid.save(path), lambda _: window.notify(f"Saved {path.name}")
+            )
 
 
 class _Cells(QAbstractTableModel):

@@ -167,6 +167,23 @@ def test_a_node_inserted_without_a_scope_joins_the_group_around_it():
     assert [group.title for group in scene.root.around(scene.flow.index_of[extra])] == ["layer.0", "mlp"]
 
 
+@pytest.mark.parametrize(
+    ("name", "note"),
+    [
+        ("/layer1/conv2/Conv", "conv2"),
+        ("model/conv2d_1/BiasAdd", "conv2d_1"),
+        ("model/conv2d_1/BiasAdd__37", "conv2d_1"),
+        ("MobilenetV2/expanded_conv/depthwise/Relu6/Conv", "depthwise"),
+        ("model/stem/Relu;model/stem/Conv2D", "stem"),
+        ("Conv_12", ""),
+    ],
+)
+def test_a_card_names_the_layer_and_not_its_last_operation(name, note):
+    model = parse_model("g (float[1,1,4] x, float[1,1,1] w) => (float[1,1,4] y) { y = Conv(x, w) }")
+    model.graph[0].name = name
+    assert [box.card.note for box in lay_out(model).scene.boxes if box.card.title == "Conv"] == [note]
+
+
 def test_a_cycle_and_a_missing_value_become_terminals():
     model = parse_model("g (float[4] x) => (float[4] y) { a = Sum(x, y, ghost)  y = Neg(a) }")
     roles = {(item.role, item.value.name) for item in lay_out(model).scene.flow.items if isinstance(item, Terminal)}

@@ -1,0 +1,70 @@
+"""The small widgets that the inspector's pages are made of. None of them makes the panel wider."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
+from PySide6.QtWidgets import QAbstractButton, QGridLayout, QLabel, QSizePolicy, QVBoxLayout, QWidget
+
+from studio.gui.theme import colors
+from studio.gui.widgets import ElidedLabel, label, plain_caption, plain_tip
+
+LONGEST_TEXT = 2000
+
+
+class Link(QAbstractButton):
+    def __init__(self, text: str, follow: Callable[[], object]) -> None:
+        super().__init__()
+        self._words = " ".join(text[:500].split())
+        self.setText(plain_caption(text))
+        self.setToolTip(plain_tip(text))
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
+        self.clicked.connect(lambda: follow())
+
+    def sizeHint(self) -> QSize:
+        return QSize(60, self.fontMetrics().height())
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        font = self.font()
+        font.setUnderline(self.underMouse() or self.hasFocus())
+        with QPainter(self) as painter:
+            painter.setFont(font)
+            painter.setPen(QColor(colors().accent))
+            shown = self.fontMetrics().elidedText(self._words, Qt.TextElideMode.ElideMiddle, self.width())
+            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, shown)
+
+
+def paragraph(text: str, role: str = "") -> QLabel:
+    """Text that can be copied."""
+    made = label(text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…", role)
+    made.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    made.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    if max(map(len, text.split()), default=0) > 20:
+        made.setToolTip(plain_tip(text[:LONGEST_TEXT]))
+    return made
+
+
+class Facts(QGridLayout):
+    """Names on the left, values on the right."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setColumnMinimumWidth(0, 98)
+        self.setColumnStretch(1, 1)
+        self.setHorizontalSpacing(8)
+        self.setVerticalSpacing(5)
+
+    def add(self, name: str, *values: QWidget | str, tip: str = "") -> None:
+        caption, row = ElidedLabel(name, "muted"), self.rowCount()
+        caption.setMinimumWidth(98)
+        caption.setAlignment(Qt.AlignmentFlag.AlignTop)
+        caption.setToolTip(plain_tip(f"{name}\n{tip}".strip()))
+        stack = QVBoxLayout()
+        stack.setSpacing(0)
+        for value in values:
+            stack.addWidget(paragraph(value) if isinstance(value, str) else value)
+        is_text = isinstance(values[0], str | QLabel | Link)
+        self.addWidget(caption, row, 0, Qt.AlignmentFlag.AlignTop if is_text else Qt.AlignmentFlag.AlignVCenter)
+        self.addLayout(stack, row, 1)
