@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QDialog, QHBoxLayout, QPlainTextEdit, QPushButton,
 
 from studio.core.jobs import StudioError
 from studio.gui import messages
+from studio.gui.forms import Editor
 from studio.gui.jobs import RunningJob
 from studio.gui.progress import ProgressLine
 from studio.gui.widgets import Banner, Folded, button, clear_layout, label, scrolling
@@ -26,7 +27,7 @@ class TaskDialog(QDialog):
         self.setWindowTitle(title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.heading, self.intro, self.problem = label(title, "title"), label(intro, "muted"), Banner()
-        self._error = StudioError("")
+        self._error, self._is_form_at_fault = StudioError(""), False
         self._remedy = button("", self._apply_remedy)
         self._details = button("Details", lambda: messages.show_error(self, self._error))
         self.problem.row.addWidget(self._remedy)
@@ -78,6 +79,9 @@ class TaskDialog(QDialog):
             function = self.work()
         except StudioError as error:
             self.show_problem(error)
+            self._is_form_at_fault = True
+            for editor in self.findChildren(Editor):
+                editor.changed.connect(self._form_changed, Qt.ConnectionType.UniqueConnection)
         else:
             if function:
                 self.run(function, self.show_result)
@@ -100,7 +104,7 @@ class TaskDialog(QDialog):
         self._turn_to(0)
 
     def show_problem(self, error: StudioError) -> None:
-        self._error = error
+        self._error, self._is_form_at_fault = error, False
         self.problem.show_message(str(error), "bad")
         action = messages.remedy_action(self, error.remedy)
         self._remedy.setText(action.text() if action else "")
@@ -150,7 +154,7 @@ class TaskDialog(QDialog):
         self.done_button.setVisible(page == 2)
         primary = self.done_button if page == 2 else self.run_button
         primary.setDefault(True)
-        primary.setFocus()
+        (self if page == 1 else primary).setFocus()
 
     def _fit_height(self) -> None:
         if not self.isVisible() or not (layout := self.layout()):
@@ -166,6 +170,11 @@ class TaskDialog(QDialog):
             place.moveCenter((self if was_placed else self.main_window).geometry().center())
             place.moveTop(max(screen.top() + 30, min(place.top(), screen.bottom() - height - 10)))
             self.setGeometry(place)
+
+    def _form_changed(self) -> None:
+        """A complaint about the form goes once it is being put right. A job's error stays, to be followed."""
+        if self._is_form_at_fault:
+            self.show_problem(StudioError(""))
 
     def _failed(self, error: StudioError) -> None:
         self.show_settings()

@@ -2,10 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from studio.core.formats import Source, all_formats, identify
+from studio.core.formats.base import SeveralPartners
 from studio.core.jobs import RESOURCES, StudioError
 from studio.core.jobs.wire import resolve
 from studio.core.tasks.document import Document, Version
@@ -49,9 +51,21 @@ def open_paths(window: "MainWindow", paths: Sequence[Path]) -> None:
             return
     for path in paths:
         try:
-            _open_source(window, identify(path))
+            with_source(window, [path], partial(_open_source, window))
         except (StudioError, OSError) as error:
             window.report_error(error)
+
+
+def with_source(window: "MainWindow", paths: Sequence[Path], then: Callable[[Source], object]) -> None:
+    """Calls `then` with the model in `paths`, after asking for its other file if several fit."""
+    try:
+        source = identify(paths)
+    except SeveralPartners as error:
+        named, partners = error.named, {path.name: path for path in error.partners}
+        question = f"Several files fit {named.name}. Which one belongs to it?"
+        messages.offer(window, question, list(partners), lambda name: then(identify([named, partners[name]])))
+    else:
+        then(source)
 
 
 def _open_source(window: "MainWindow", source: Source) -> None:

@@ -1,15 +1,15 @@
 """Errors and questions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QMessageBox, QWidget
+from PySide6.QtWidgets import QInputDialog, QLabel, QMessageBox, QWidget
 
 from studio.core.jobs import explain
 from studio.core.jobs.logs import record_error
 from studio.gui import theme
-from studio.gui.widgets import plain_caption
+from studio.gui.widgets import plain_caption, restyle
 
 
 def _box(parent: QWidget | None, text: str, detail: str, icon: str, color: str) -> QMessageBox:
@@ -45,9 +45,27 @@ def ask(parent: QWidget | None, question: str, detail: str, answers: Sequence[st
     """The answer chosen, or None for Cancel. The first answer is the default."""
     box = _box(parent, question, detail, "mdi6.help-circle", "accent")
     buttons = [box.addButton(plain_caption(answer), QMessageBox.ButtonRole.AcceptRole) for answer in answers]
-    buttons[0].setProperty("primary", True)
+    restyle(buttons[0], "primary", True)
     box.setDefaultButton(buttons[0])
     box.setEscapeButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
     box.exec()
     box.deleteLater()
     return next((answer for answer, made in zip(answers, buttons, strict=True) if made is box.clickedButton()), None)
+
+
+def offer(parent: QWidget, question: str, answers: Sequence[str], then: Callable[[str], object]) -> None:
+    """As `ask`, for answers that are too long or too many for buttons. It does not wait."""
+    dialog = QInputDialog(parent)
+    dialog.setWindowTitle("Model Studio")
+    dialog.setLabelText(question)
+    dialog.setOption(QInputDialog.InputDialogOption.UseListViewForComboBoxItems)
+    dialog.setComboBoxItems(list(answers))
+    dialog.setOkButtonText("Continue")
+    for shown in dialog.findChildren(QLabel):
+        shown.setTextFormat(Qt.TextFormat.PlainText)
+        shown.setWordWrap(True)
+        shown.setBuddy(None)  # with one, & would mark a shortcut
+    dialog.textValueSelected.connect(then)
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.resize(520, 260)
+    dialog.open()

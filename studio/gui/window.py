@@ -1,12 +1,13 @@
 """The main window. It holds the tabs and the jobs, and is what panels, dialogs and actions talk to."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from PySide6.QtCore import QByteArray, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent
-from PySide6.QtWidgets import QMainWindow, QSizePolicy, QStackedWidget, QTabBar, QWidget
+from PySide6.QtWidgets import QApplication, QDialog, QMainWindow, QSizePolicy, QStackedWidget, QTabBar, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.tasks.document import Document
@@ -38,7 +39,7 @@ class MainWindow(QMainWindow):
         self.jobs: list[RunningJob] = []
         self.file_handlers: list[Callable[[Sequence[Path]], bool]] = []  # each may take files that are not models
         self.save_guards: list[Callable[[Tab], bool]] = []  # each may stop a save
-        self._after_opening = ""
+        self._after_opening: dict[Path, str] = {}  # the action that each file was chosen for
         self.menus = Menus(self)
         self.workspace, self.welcome, self.status = Workspace(self), WelcomePage(self), StatusBar(self)
         self.search = SearchBox()
@@ -101,7 +102,7 @@ class MainWindow(QMainWindow):
         if self.action(action_id).isEnabled():
             self.action(action_id).trigger()
         elif paths := pickers.pick_many(self, "Choose a model", files.model_filter()):
-            self._after_opening = action_id
+            self._after_opening = dict.fromkeys(paths, action_id)
             self.open_paths(paths)
 
     def add_document(self, document: Document) -> Tab:
@@ -111,9 +112,7 @@ class MainWindow(QMainWindow):
         self._refresh()
         self.tab_added.emit(tab)
         self.show_tab(tab)
-        if self._after_opening:
-            QTimer.singleShot(0, self, self.action(self._after_opening).trigger)
-            self._after_opening = ""
+        self._go_on_with(document)
         return tab
 
     def show_tab(self, tab: Tab) -> None:
@@ -166,6 +165,15 @@ class MainWindow(QMainWindow):
     def dropEvent(self, event: QDropEvent) -> None:
         self.welcome.highlight(False)
         self.open_paths([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
+
+    def _go_on_with(self, document: Document) -> None:
+        waiting, self._after_opening = self._after_opening, {}
+        if action_id := next(filter(None, map(waiting.get, document.loaded.source.paths)), None):
+            start = partial(QTimer.singleShot, 0, self, self.action(action_id).trigger)
+            if isinstance(wizard := QApplication.activeModalWidget(), QDialog):  # its verdict is still to be read
+                wizard.accepted.connect(start)
+            else:
+                start()
 
     def _follow_tab(self) -> None:
         tab = self.tab

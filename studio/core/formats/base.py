@@ -13,6 +13,7 @@ from studio.core.compare import CannotRun, Effect, Engine
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Flag, Options
 from studio.core.model import InputShape
+from studio.core.model.operators import USUAL_OPSETS
 from studio.core.samples import PictureOptions
 
 if TYPE_CHECKING:
@@ -35,9 +36,17 @@ class ReadOptions(PictureOptions):
     opset: Annotated[int | None, Advanced()] = Field(
         None,
         ge=7,
+        examples=USUAL_OPSETS,
         title="ONNX version (opset)",
         description=f"The version of ONNX's operators: usually {DEFAULT_OPSET}. Some devices need an old one, like 11.",
     )
+
+
+class SeveralPartners(StudioError):
+    """One file of a pair was named, and several beside it could be the other."""
+
+    named = Path()
+    partners: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)

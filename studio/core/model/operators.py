@@ -11,6 +11,8 @@ from onnx.defs import OpSchema
 
 from studio.core.jobs import RESOURCES
 
+USUAL_OPSETS = [11, 13, 15, 17, 18, 20]  # what forms offer; any other may be typed
+
 
 @cache
 def schema_for(domain: str, op_type: str, opset: int | None = None) -> OpSchema | None:

@@ -20,6 +20,7 @@ from studio.gui.dialogs import TaskDialog
 from studio.gui.editing.operator_form import Rows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor, TextEditor
+from studio.gui.settings import settings
 from studio.gui.widgets import Banner, label, plain_caption, table
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ def save_recipe(window: "MainWindow") -> None:
 
 
 def replay_recipe(window: "MainWindow") -> None:
-    ReplayDialog(window).open()
+    last = Path(str(settings().value("recipe", "")))
+    ReplayDialog(window, last if last.is_file() else None).open()
 
 
 def open_if_recipe(window: "MainWindow", paths: Sequence[Path]) -> bool:
@@ -56,9 +58,8 @@ def _looks_like_recipe(path: Path) -> bool:
 def _contents(recipe: Recipe) -> str:
     parts = ["the conversion's settings"] if recipe.source else []
     parts.append(plural(len(recipe.steps), "step"))
-    parts += [
-        f"{plural(len(recipe.deliver), 'build or export')}".replace("build or exports", "builds or exports")
-    ] * bool(recipe.deliver)
+    if count := len(recipe.deliver):
+        parts.append("1 build or export" if count == 1 else f"{count} builds or exports")
     return ", ".join(parts)
 
 
@@ -76,8 +77,8 @@ class SaveRecipeDialog(TaskDialog):
         rows.add("Description", self.description, "Optional. It is shown when the recipe is replayed.")
         self.deliveries = []
         for number, delivery in enumerate(self._recipe.deliver):
-            settings = listed((f"{name} {value}" for name, value in delivery.values.items()), 4)
-            self.deliveries.append(QCheckBox(plain_caption(f"{delivery.title}: {settings}".rstrip(": ")[:80])))
+            values = listed((f"{name} {value}" for name, value in delivery.values.items()), 4)
+            self.deliveries.append(QCheckBox(plain_caption(f"{delivery.title}: {values}".rstrip(": ")[:80])))
             self.deliveries[-1].setChecked(True)
             rows.add("" if number else "Afterwards", self.deliveries[-1])
         self.body.addLayout(rows)
@@ -94,6 +95,7 @@ class SaveRecipeDialog(TaskDialog):
         return lambda: recipe.save(path)
 
     def show_result(self, result: list[Path]) -> None:
+        settings().setValue("recipe", str(result[0].absolute()))
         self.main_window.notify(f"Saved {result[0].name}")
         self.accept()
 
@@ -141,6 +143,7 @@ class ReplayDialog(TaskDialog):
             if not editor.value():
                 raise StudioError(f"No {missing} is given.", "Choose one above.")
         recipe = Recipe.read(self.recipe.value())
+        settings().setValue("recipe", str(Path(self.recipe.value()).absolute()))
         options = self.form.options(source=self.source.value(), out=self.out.value(), allow_code=True)
         out, code = (
             Path(self.out.value()),

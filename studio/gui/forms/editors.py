@@ -144,6 +144,8 @@ class ShapeEditor(Editor):
     def set_value(self, value: Any) -> None:
         given = InputShape.parse(value) if isinstance(value, str) else value or InputShape("")
         shape = str(given).removeprefix(given.name).removeprefix("=")
+        if "," not in shape and any(isinstance(size, str) for size in given.shape or ()):
+            shape = shape.replace("x", " x ", len(given.shape or ()) - 1)  # "batchx3" is hard to read
         self.name.set_value(given.name)
         self.shape.set_value(f"scalar{shape}" if given.shape == () else shape)
 

@@ -60,6 +60,7 @@ class OptionsForm(QWidget, Generic[OptionsT]):
             field = fields[name]
             if name not in exclude and (only is not None or not marker(field, Hidden)):
                 suggestions = [*(choices or {}).get(name, ()), *_names_in(model, marker(field, Refers))]
+                suggestions += map(str, field.examples or ())
                 editor = self._editors[name] = _make_editor(field, field.title or name, suggestions)
                 editor.set_value(self._default(name))
                 editor.changed.connect(self.changed)
@@ -123,7 +124,7 @@ class _Grid(QWidget):
         row = self._grid.rowCount()
         title = label("" if isinstance(editor, SwitchEditor) else field.title or name)
         title.setFixedWidth(TITLE_WIDTH)
-        title.setContentsMargins(0, 5, 0, 0)
+        title.setContentsMargins(0, 6, 0, 0)
         title.setAlignment(Qt.AlignmentFlag.AlignTop)
         hint = label(field.description or "", "hint")
         hint.setContentsMargins(1, 0, 0, 8)

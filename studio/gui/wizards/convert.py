@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from studio.core.compare import Comparison
-from studio.core.formats import Source, identify
+from studio.core.formats import Source
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import refuse_unwritable
 from studio.core.jobs.wire import resolve
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 def open_wizard(window: "MainWindow") -> None:
     if paths := pickers.pick_many(window, "Choose a model to convert", files.model_filter()):
-        ConvertWizard(window, identify(paths)).open()
+        files.with_source(window, paths, lambda source: ConvertWizard(window, source).open())
 
 
 class ConvertWizard(TaskDialog):
@@ -44,7 +44,7 @@ class ConvertWizard(TaskDialog):
         )
         self.delivery.editor("to").changed.connect(self._suit_name_to_format)
         self.page: SourcePage = page(self, source)
-        self.page.ready_changed.connect(lambda: self.run_button.setEnabled(self.page.ready))
+        self.page.ready_changed.connect(self._follow_page)
         self.body.addWidget(self.page)
         self.body.addWidget(self.delivery)
         self._suit_check_to_format()
@@ -71,9 +71,10 @@ class ConvertWizard(TaskDialog):
             self.result_body.addWidget(label(note))
         if outcome.files:
             self.result_body.addWidget(label("\n".join(f"Saved as {file}" for file in outcome.files), "muted"))
-            self.add_result_button("Open folder", lambda: pickers.reveal(outcome.files[0]))
         if (comparison := outcome.comparison) and comparison.sides:
             self.add_result_button("Compare layers", lambda: self._compare_layers(comparison))
+        if outcome.files:
+            self.add_result_button("Open folder", lambda: pickers.reveal(outcome.files[0]))
         if outcome.verdict.kind == "different" and not outcome.files:
             self.result_body.addWidget(label("Nothing was saved. The result is open, for you to look into.", "muted"))
         else:
@@ -84,10 +85,16 @@ class ConvertWizard(TaskDialog):
         document = Document(loaded, as_onnx, outcome.comparison)
         if outcome.files and not as_onnx:
             document.record_delivery("convert", ConvertOptions(source=[self.source.path], to=to))
+            document.mark_saved(document.version, None)
         self.main_window.add_document(document)
 
     def show_problem(self, error: StudioError) -> None:
         super().show_problem(self.page.explained(error))
+
+    def _follow_page(self) -> None:
+        self.run_button.setEnabled(self.page.ready)
+        if self.close_button.hasFocus():  # it gets there when what had it goes, and Enter would then cancel
+            self.run_button.setFocus()
 
     def _compare_layers(self, comparison: Comparison) -> None:
         self.accept()

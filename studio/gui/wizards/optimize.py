@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QEvent, QObject, Signal
 from PySide6.QtWidgets import QCheckBox, QGridLayout, QWidget
 
 from studio.core.jobs import StudioError
-from studio.core.model import TensorSpec, real_inputs
 from studio.core.steps.rewrite import Rewrite, Simplify
 from studio.core.steps.rewrite.base import Match
 from studio.core.tasks.figures import FIGURE_HEADINGS, figure_rows
@@ -34,7 +33,7 @@ def open_dialog(window: "MainWindow") -> None:
 class RewriteRow(QWidget):
     looked_at = Signal()
 
-    def __init__(self, kind: type[Rewrite], matches: list[Match], needs_sizes: bool) -> None:
+    def __init__(self, kind: type[Rewrite], matches: list[Match], asked: dict[str, Any]) -> None:
         super().__init__()
         self.kind, self.matches = kind, matches
         self.check = QCheckBox(kind.title)
@@ -44,9 +43,12 @@ class RewriteRow(QWidget):
         self.count.setProperty("role", "link")
         self.count.setToolTip("Go to the next one in the graph")
         self.count.setEnabled(any(matches))
-        self.form = OptionsForm(kind, fold_title="Mean and deviation")
+        offered = {name: value for name, value in asked.items() if value is not None}
+        self.form = OptionsForm(
+            kind, offered, exclude=kind.model_fields.keys() - asked, fold_title="Mean and deviation"
+        )
+        self.form.setContentsMargins(0, 0 if kind is Simplify else 6, 0, 0)
         self._options = Folded("Choose its parts", self.form) if kind is Simplify else self.form
-        self._has_options = bool(kind.model_fields) and (needs_sizes or "length" not in kind.model_fields)
         details = label(kind.description(), "muted")
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
@@ -59,7 +61,7 @@ class RewriteRow(QWidget):
         grid.addWidget(details, 1, 1, 1, 2)
         grid.addWidget(self._options, 2, 1, 1, 2)
         self._options.hide()
-        self.check.toggled.connect(lambda chosen: self._options.setVisible(chosen and self._has_options))
+        self.check.toggled.connect(lambda chosen: self._options.setVisible(chosen and bool(asked)))
         self.check.installEventFilter(self)
         self.installEventFilter(self)
 
@@ -137,14 +139,13 @@ class OptimizeDialog(TaskDialog):
     def _list(self, found: dict[type[Rewrite], list[Match]]) -> None:
         self._clear()
         self.rows, purpose = {}, ""
-        needs_sizes = not all(TensorSpec.of(value).is_static for value in real_inputs(self.document.model))
         for kind, matches in found.items():
             if not matches:
                 continue
             if kind.purpose != purpose:
                 purpose = kind.purpose
                 self.body.addWidget(label(purpose.upper(), "hint"))
-            row = self.rows[kind.id] = RewriteRow(kind, matches, needs_sizes)
+            row = self.rows[kind.id] = RewriteRow(kind, matches, kind.questions(self.document.model))
             self.body.addWidget(row)
             row.check.setChecked(kind is Simplify)
             row.looked_at.connect(partial(self._highlight, matches))

@@ -43,7 +43,8 @@ def test_the_history_is_saved_as_a_recipe_and_replayed_on_a_file_and_a_folder(ha
     assert os.listdir(hands.folder / "week-replayed") == ["b.onnx"]
     click(hands.qtbot, hands.dialog, "Done")
 
-    drop(hands.window, recipe)
+    hands.window.action("replay-recipe").trigger()
+    assert hands.dialog.recipe.value() == str(recipe)
     click(hands.qtbot, hands.dialog, "Replay")
     settle(hands.qtbot)
     hands.finish("Open the result")

@@ -3,6 +3,7 @@ from PySide6.QtCore import Qt
 
 from studio.gui import pickers
 from tests.core.steps.rewrite.checks import operators
+from tests.core.steps.rewrite.test_attention import encoder
 from tests.gui.support import click, on_toolbar, open_model_in, settle, top_dialog
 from tests.support import cluttered, random_array, relative_error, run_onnx, sample_folder, small_cnn
 
@@ -30,6 +31,16 @@ def test_rewrites_are_listed_visited_applied_and_undone(qtbot, window, tmp_path)
     click(qtbot, dialog, "Done")
     window.action("undo").trigger()
     assert operators(tab.document.model) == ["Conv", "Relu", "Div"]
+
+
+@pytest.mark.parametrize(("sizes", "fixed"), [("B,S", [1, 128, 8]), ("2,S", [2, 128, 8]), ("2,6", [2, 6, 8])])
+def test_flattening_offers_the_sizes_that_are_open(qtbot, window, tmp_path, sizes, fixed):
+    tab = open_model_in(qtbot, window, encoder(sizes=sizes), tmp_path / "net.onnx")
+    dialog = dialog_of(qtbot, window, "optimize")
+    qtbot.keyClick(dialog.rows["flatten-attention"].check, Qt.Key.Key_Space)
+    click(qtbot, dialog, "Optimize")
+    settle(qtbot)
+    assert tab.document.steps[-1].id == "flatten-attention" and list(tab.document.model.graph.inputs[0].shape) == fixed
 
 
 def test_the_optimize_dialog_goes_with_its_tab(qtbot, window, tmp_path):

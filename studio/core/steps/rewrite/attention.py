@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -11,6 +12,7 @@ from pydantic import Field
 
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape, TensorSpec, real_inputs
+from studio.core.samples.pictures import is_fixed
 from studio.core.steps.base import Change
 from studio.core.steps.edit import SetInputShapes
 from studio.core.steps.rewrite.activations import div_as_mul
@@ -60,6 +62,12 @@ class FlattenAttention(Rewrite):
         None, ge=1, title="Length", description="How many tokens each text has, where the model leaves that open."
     )
 
+    @classmethod
+    def questions(cls, model: ir.Model) -> dict[str, Any]:
+        shapes = [TensorSpec.of(value).shape or () for value in real_inputs(model)]
+        open_axes = {axis for shape in shapes for axis, size in enumerate(shape) if not is_fixed(size)}
+        return ({"batch": 1} if 0 in open_axes else {}) | ({"length": 128} if open_axes - {0} else {})
+
     def find(self, editor: Editor) -> list[Match]:
         fused = [names_in(site) for site in editor.find([attention_spelled_out])]
         return fused + [names_in([block.product, *block.path, block.mixing]) for block in _blocks(editor)]
@@ -97,7 +105,7 @@ class FlattenAttention(Rewrite):
         shapes = []
         for spec in map(TensorSpec.of, real_inputs(model)):
             sizes = [
-                (self.batch if axis == 0 else self.length) if not isinstance(size, int) or size < 0 else size
+                (self.batch if axis == 0 else self.length) if not is_fixed(size) else size
                 for axis, size in enumerate(spec.shape or ())
             ]
             if None in sizes:

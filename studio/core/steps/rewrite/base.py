@@ -1,7 +1,7 @@
 """A step that finds its own places in the graph."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import onnx_ir as ir
 
@@ -21,6 +21,11 @@ class Rewrite(Step):
     purpose: ClassVar[Literal["Clean up", "For accelerators"]] = "For accelerators"
     done: ClassVar[str] = ""  # the summary, with {} for the count of `thing`
     thing: ClassVar[str] = "place"
+
+    @classmethod
+    def questions(cls, model: ir.Model) -> dict[str, Any]:
+        """The options that matter for this model, each with a value to offer, or None for its default."""
+        return dict.fromkeys(cls.model_fields)
 
     def rules(self) -> Sequence[Rule]:
         return ()

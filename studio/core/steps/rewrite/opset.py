@@ -11,6 +11,7 @@ from pydantic import Field
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes, opset_of, pack
 from studio.core.model.builder import DoesNotFit
+from studio.core.model.operators import USUAL_OPSETS
 from studio.core.model.skeleton import from_proto
 from studio.core.steps.base import Change
 from studio.core.steps.rewrite import activations
@@ -32,7 +33,9 @@ class ChangeOpset(Rewrite):
     id = "change-opset"
     title = "Change the ONNX version (opset)"
 
-    opset: int = Field(13, ge=7, le=NEWEST_OPSET, title="Opset", description="The version to write.")
+    opset: int = Field(
+        13, ge=7, le=NEWEST_OPSET, examples=USUAL_OPSETS, title="Opset", description="The version to write."
+    )
 
     def find(self, editor: Editor) -> list[Match]:
         changing = [node for node in all_nodes(editor.model) if _changes(node, editor.opset, self.opset)]

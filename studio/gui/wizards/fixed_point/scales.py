@@ -4,10 +4,11 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QHBoxLayout, QSlider, QVBoxLayout, QWidget
 
 from studio.core.formats.athos.scales import ScaleStudy, scales_for
-from studio.core.model.wording import plural
 from studio.gui.error_plot import ErrorPlot
 from studio.gui.theme import colors
 from studio.gui.widgets import Banner, Kind, label
+
+_ABOUT_SCALES = "The scale is the number of binary digits after the point: more precision, but less room."
 
 
 class ScalePlot(ErrorPlot):
@@ -55,9 +56,8 @@ class ScaleChooser(QWidget):
         self.slider.setValue((best or min(study.trials, key=lambda trial: trial.error)).scale)
         self._caption = label(role="heading")
         self._caption.setFixedWidth(70)
-        data = "made-up values" if study.made_up else plural(study.sample_count, "sample")
         caution = " Real inputs may give larger numbers: go back and choose some." if study.made_up else ""
-        self.advice = label(f"{study.sentence()} The model was run in integers, on {data}.{caution}")
+        self.advice = label(f"{study.sentence()}{caution}")
         row = QHBoxLayout()
         row.addWidget(self._caption)
         row.addWidget(self.slider, 1)
@@ -67,6 +67,7 @@ class ScaleChooser(QWidget):
         column.addWidget(self.advice)
         column.addWidget(self.plot)
         column.addLayout(row)
+        column.addWidget(label(_ABOUT_SCALES, "hint"))
         column.addWidget(self.finding)
         self.plot.picked.connect(self.slider.setValue)
         self.slider.valueChanged.connect(self._show_scale)

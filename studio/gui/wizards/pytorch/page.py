@@ -14,6 +14,7 @@ from studio.core.formats.pytorch.planning import Plan, make_plan
 from studio.core.formats.pytorch.proposal import PyTorchProposal, usual_inputs
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape
+from studio.core.model.operators import USUAL_OPSETS
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import ChoiceEditor
 from studio.gui.widgets import Banner, Folded, clear_layout, label
@@ -43,7 +44,10 @@ class _PageOptions(PyTorchOptions):
         [], title="Outputs", description="Their names, in order. If empty, they are chosen."
     )
     opset: int | None = Field(
-        None, title="ONNX version (opset)", description=ReadOptions.model_fields["opset"].description
+        None,
+        examples=USUAL_OPSETS,
+        title="ONNX version (opset)",
+        description=ReadOptions.model_fields["opset"].description,
     )
 
 
