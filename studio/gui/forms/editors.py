@@ -7,7 +7,17 @@ from typing import Any
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QWheelEvent
-from PySide6.QtWidgets import QBoxLayout, QCheckBox, QComboBox, QCompleter, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QCheckBox,
+    QComboBox,
+    QCompleter,
+    QHBoxLayout,
+    QLineEdit,
+    QListView,
+    QVBoxLayout,
+    QWidget,
+)
 
 from studio.core.jobs.options import Pick
 from studio.core.model import InputShape
@@ -42,6 +52,7 @@ class Combo(QComboBox):
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.setMinimumContentsLength(8)
         self.setMaxVisibleItems(16)
+        self.setView(QListView(uniformItemSizes=True))  # or it measures each of a model's thousands of names
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()  # scrolling through a form must not change it
@@ -69,6 +80,7 @@ class TextEditor(Editor):
         if completer := combo.completer():
             completer.setFilterMode(Qt.MatchFlag.MatchContains)
             completer.setCompletionMode(QCompleter.CompletionMode.PopupCompletion)
+            completer.setPopup(QListView(uniformItemSizes=True))
         return combo
 
     def value(self) -> Any:
