@@ -12,6 +12,7 @@ from studio.core.steps.rewrite.matching import (
     fixed_shape,
     is_constant,
     is_op,
+    operand,
     operands,
     rank_of,
     sole_user,
@@ -42,6 +43,13 @@ Plan = Mapping[str, Precision]  # by the layer's name
 
 
 @dataclass(frozen=True)
+class Rounding:
+    of: Literal["tensor", "weights"]
+    name: str  # of the tensor, or of the weights' layer
+    bits: Bits
+
+
+@dataclass(frozen=True)
 class Layer:
     """A node, with the Relu or Clip after it. The name is that of the node's output, which every node has."""
 
@@ -54,6 +62,16 @@ class Layer:
     @property
     def name(self) -> str:
         return self.node.outputs[0].name or ""
+
+    @property
+    def bias(self) -> ir.Value | None:
+        """If it is simply one number added to each channel."""
+        node, bias = self.node, operand(self.node, 2)
+        if is_op(node, "Gemm"):
+            is_plain = attribute(node, "alpha", 1) == attribute(node, "beta", 1) == 1 and not attribute(node, "transA")
+            channels = (fixed_shape(self.weight) or (0, 0))[self.channel_axis]
+            return bias if is_plain and fixed_shape(bias) in ((channels,), (1, channels)) else None
+        return bias
 
     def is_called(self, name: str) -> bool:
         return name in (self.name, self.node.name, self.output and self.output.name)

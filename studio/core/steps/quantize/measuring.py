@@ -1,10 +1,15 @@
 """Runs the float model on samples, and trial models beside it. Runs in a worker."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.compare.runtime import open_session
+from studio.core.jobs import report
 from studio.core.model import copy_model
+from studio.core.steps.quantize.layers import Rounding
+from studio.core.steps.quantize.probing import probe
 from studio.core.steps.quantize.ranges import Histogram, Method, Range
 
 WATCHED_BYTES = 256 << 20  # of activations held at once; a model with more is run once for each share of them
@@ -59,22 +64,40 @@ class Watcher:
 
 
 class Judge:
-    """Says how far a trial model's outputs are from the float model's."""
+    """Says how far the outputs are from the float model's. Samples are given by their places in `feeds`."""
 
-    def __init__(self, model: ir.Model, feeds: list[Arrays]) -> None:
+    def __init__(self, model: ir.Model, ranges: dict[str, Range], feeds: list[Arrays]) -> None:
+        self._model, self._ranges, self._feeds = model, ranges, feeds
         session = open_session(model)
-        self._feeds = feeds
-        self._expected = [session.run(None, each) for each in feeds]
+        self._expected = [_outputs(session, each) for each in feeds]
         # Where a detector or a mask finds nothing, its output is all but zero, and any error is large beside that.
-        self._least_lengths = [np.mean([*map(_length, each)]) / 4 for each in zip(*self._expected, strict=True)]
+        self._least_lengths = {
+            name: float(np.mean([_length(each[name]) for each in self._expected])) / 4 for name in self._expected[0]
+        }
 
-    def errors(self, trial: ir.Model, count: int) -> list[float]:
-        """For each of the first `count` samples, the relative error of its worst output."""
-        session = open_session(trial)
-        return [
-            max(map(_relative_error, expected, session.run(None, feeds), self._least_lengths))
-            for feeds, expected in zip(self._feeds[:count], self._expected, strict=False)
-        ]
+    def errors(self, trial: ir.Model, samples: list[int], limit: float) -> list[float]:
+        session, errors = open_session(trial), []
+        for sample in samples:
+            errors.append(self._error(sample, _outputs(session, self._feeds[sample])))
+            if errors[-1] > limit:
+                break
+        return errors
+
+    def sensitivities(self, roundings: list[Rounding], samples: list[int]) -> list[list[float]]:
+        found: dict[Rounding, list[float]] = {}
+        for rounding, outputs in probe(self._model, roundings, self._ranges, [self._feeds[each] for each in samples]):
+            report("Finding the sensitive layers", len(found) / len(roundings))
+            found[rounding] = [self._error(*each) for each in zip(samples, outputs, strict=True)]
+        return [found[rounding] for rounding in roundings]
+
+    def _error(self, sample: int, outputs: Arrays) -> float:
+        """Of the worst output."""
+        expected, least = self._expected[sample], self._least_lengths
+        return max((_relative_error(expected[name], got, least[name]) for name, got in outputs.items()), default=0.0)
+
+
+def _outputs(session: Any, feeds: Arrays) -> Arrays:
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
 
 
 def _holds_numbers(output: object) -> bool:

@@ -1,9 +1,11 @@
 """The quantize step: tidy the graph, watch it run, choose a plan, and write it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
@@ -12,12 +14,13 @@ from studio.core.compare.onnx_engine import ONNX_RUNTIME
 from studio.core.jobs import StudioError, Worker, report, worker
 from studio.core.model import all_nodes, copy_model
 from studio.core.model.wording import plural
-from studio.core.samples import Samples, preprocessing_of, set_preprocessing
+from studio.core.samples import Samples, expected_preprocessing, set_preprocessing
 from studio.core.steps.base import Change, Step
-from studio.core.steps.quantize.layers import FLOAT, Layer, Plan, Precision, find_layers
+from studio.core.steps.quantize.layers import FLOAT, Layer, Plan, Precision, Rounding, find_layers
+from studio.core.steps.quantize.noise import hold_noise_still
 from studio.core.steps.quantize.options import ADVISED_SAMPLES, QuantizeSettings
 from studio.core.steps.quantize.ranges import Range
-from studio.core.steps.quantize.search import TUNING_SAMPLES, meet_goal
+from studio.core.steps.quantize.search import TUNING_SAMPLES, Search
 from studio.core.steps.quantize.writing import Writer
 from studio.core.steps.rewrite import linear
 from studio.core.steps.rewrite.editor import Editor, Site, editing, rule
@@ -61,7 +64,7 @@ class Quantize(Step, QuantizeSettings):
                 f"Choose a folder of {ADVISED_SAMPLES} or more typical pictures or arrays (--samples), "
                 "or quantize the weights only (--quant_bit weights).",
             )
-        known = preprocessing_of(model)
+        known = expected_preprocessing(model)
         if record := self.merged_over(known):
             set_preprocessing(model, record)
         _tidy(model)
@@ -144,19 +147,29 @@ class Quantize(Step, QuantizeSettings):
         return ranges
 
     def _search(self, runtime: Worker, model: ir.Model, writer: Writer, start: Plan, samples: Samples) -> Plan:
-        tuning = [sample.feeds for sample in samples.spread(TUNING_SAMPLES)]
-        judge = runtime.create(f"{_MEASURING}:Judge", model, tuning)
-        wide = copy_model(model)
-        raise_opset(wide, _SIXTEEN_BIT_OPSET)
+        tuning, is_auto = samples.spread(TUNING_SAMPLES), self.quant_bit == "auto"
+        goal = self.goal / 100 if is_auto else _SIXTEEN_BIT_GOAL
+        search = Search(find_layers(model), start, goal, _Trials(runtime, model, writer, tuning), len(tuning))
+        return search.plan(may_stay_float=is_auto)
 
-        def trial(plan: Plan, count: int) -> list[float]:
-            candidate = copy_model(wide)
-            _write(candidate, writer, plan)
-            return list(judge.call("errors", candidate, count))
 
-        with_weights = {layer.name for layer in find_layers(model) if layer.weight is not None}
-        is_auto = self.quant_bit == "auto"
-        return meet_goal(start, with_weights, self.goal / 100 if is_auto else _SIXTEEN_BIT_GOAL, trial, is_auto)
+class _Trials:
+    """The search's trials, run in a worker."""
+
+    def __init__(self, runtime: Worker, model: ir.Model, writer: Writer, samples: Samples) -> None:
+        self._model, self._writer = copy_model(model), writer
+        raise_opset(self._model, _SIXTEEN_BIT_OPSET)
+        hold_noise_still(self._model)
+        feeds = [sample.feeds for sample in samples]
+        self._judge = runtime.create(f"{_MEASURING}:Judge", self._model, writer.ranges, feeds)
+
+    def errors(self, plan: Plan, samples: Sequence[int], limit: float) -> list[float]:
+        candidate = copy_model(self._model)
+        _write(candidate, self._writer, plan)
+        return list(self._judge.call("errors", candidate, samples, limit))
+
+    def sensitivities(self, roundings: Sequence[Rounding], samples: Sequence[int]) -> np.ndarray:
+        return np.array(self._judge.call("sensitivities", roundings, samples))
 
 
 def _tidy(model: ir.Model) -> None:

@@ -8,28 +8,13 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model import store_array
+from studio.core.steps.quantize.grids import Grid, drift_of, rounded_weights
 from studio.core.steps.quantize.layers import FLOAT, SCALE_KEEPING, Bits, Layer, Plan, find_layers
 from studio.core.steps.quantize.ranges import Range
 from studio.core.steps.rewrite.editor import Editor, drop_if_unused
-from studio.core.steps.rewrite.matching import array_of, attribute, fixed_shape, is_op, operand
+from studio.core.steps.rewrite.matching import array_of, is_op
 
 _LARGEST_BIAS = 2.0**30  # leaves half of int32 for the sum of products
-_SMALLEST_SCALE = 1e-12
-_HEADROOM_16 = 2  # with bits to spare, values somewhat larger than any that were seen are not clipped
-
-
-@dataclass(frozen=True)
-class Grid:
-    """real = (integer - zero) * scale"""
-
-    scale: np.float32
-    zero: np.unsignedinteger
-
-    @classmethod
-    def covering(cls, span: Range, bits: Bits) -> "Grid":
-        low, high = span.chosen if bits == 8 else (_HEADROOM_16 * end for end in span.seen)
-        scale = np.float32(max((high - low) / (2**bits - 1), _SMALLEST_SCALE) if high > low else 1)
-        return cls(scale, (np.uint8 if bits == 8 else np.uint16)(min(round(-low / float(scale)), 2**bits - 1)))
 
 
 @dataclass(frozen=True)
@@ -43,7 +28,7 @@ class Writer:
     """Keeps quantized weights between writings, since a search writes many plans for one model."""
 
     def __init__(self, ranges: Mapping[str, Range]) -> None:
-        self._ranges = ranges
+        self.ranges = ranges
         self._weights: dict[tuple[str, Bits, float], _Weights] = {}
 
     def write(self, editor: Editor, plan: Plan) -> None:
@@ -68,7 +53,7 @@ class Writer:
             if wanted := plan.get(layer.name, FLOAT).activations:
                 for value in filter(None, (*layer.inputs, layer.output)):
                     bits[value] = max(wanted, bits.get(value, 8))
-        grids = {value: Grid.covering(self._ranges[value.name or ""], wanted) for value, wanted in bits.items()}
+        grids = {value: Grid.covering(self.ranges[value.name or ""], wanted) for value, wanted in bits.items()}
         for layer in layers:
             if (
                 is_op(layer.node, *SCALE_KEEPING)
@@ -81,7 +66,7 @@ class Writer:
     def _write_weights(
         self, editor: Editor, layer: Layer, bits: Bits, grid: Grid | None, shared: dict[tuple[object, ...], ir.Value]
     ) -> None:
-        node, weight, bias = layer.node, layer.weight, _channel_bias(layer)
+        node, weight, bias = layer.node, layer.weight, layer.bias
         assert weight is not None
         key = (layer.name, bits, float(grid.scale) if grid else 0.0)
         if key not in self._weights:
@@ -108,37 +93,18 @@ class Writer:
             drop_if_unused(bias)
 
     def _rounded(self, layer: Layer, bits: Bits, grid: Grid | None) -> _Weights:
-        weight, bias = np.moveaxis(array_of(layer.weight), layer.channel_axis, 0), _channel_bias(layer)
-        rows, top = weight.reshape(len(weight), -1), 2 ** (bits - 1) - 1
-        if not np.isfinite(rows).all():
+        weight, bias, axis = array_of(layer.weight), layer.bias, layer.channel_axis
+        if not np.isfinite(weight).all():
             raise StudioError(
                 f"The weights of {layer.node.name or layer.name} hold NaN or infinity.", "Keep that layer in float."
             )
-        scales = np.maximum(np.abs(rows).max(1) / top, _SMALLEST_SCALE)
+        least: np.ndarray | float = 0.0
         if grid and bias is not None and grid.zero.dtype == np.uint8:
             # A channel of nearly zero weights would otherwise get a scale at which its bias overflows.
-            needed = np.abs(array_of(bias)).reshape(-1, len(rows)).max(0) / (_LARGEST_BIAS * float(grid.scale))
-            scales = np.maximum(scales, needed)
-        scales = scales.astype(np.float32)
-        integers = np.rint(rows / scales[:, None])
-        drift: np.ndarray | float = 0.0
-        means = self._ranges[layer.inputs[0].name or ""].means if grid else None
-        if means is not None and bias is not None and layer.node.op_type != "ConvTranspose":
-            groups = attribute(layer.node, "group", 1)
-            errors = (integers * scales[:, None] - rows).reshape(groups, len(rows) // groups, weight.shape[1], -1)
-            drift = np.einsum("goi,gi->go", errors.sum(3), means.reshape(groups, -1)).reshape(-1)
-        stored = np.moveaxis(integers.astype(f"int{bits}").reshape(weight.shape), 0, layer.channel_axis)
-        return _Weights(store_array(stored), scales, drift)
-
-
-def _channel_bias(layer: Layer) -> ir.Value | None:
-    """The bias, if it is simply one number added to each channel."""
-    node, bias = layer.node, operand(layer.node, 2)
-    if is_op(node, "Gemm"):
-        is_plain = attribute(node, "alpha", 1) == attribute(node, "beta", 1) == 1 and not attribute(node, "transA")
-        channels = (fixed_shape(layer.weight) or (0, 0))[layer.channel_axis]
-        return bias if is_plain and fixed_shape(bias) in ((channels,), (1, channels)) else None
-    return bias
+            least = np.abs(array_of(bias)).reshape(-1, weight.shape[axis]).max(0) / (_LARGEST_BIAS * float(grid.scale))
+        rounded = rounded_weights(weight, axis, bits, least)
+        drift = drift_of(layer, rounded.real() - weight, self.ranges) if grid and bias is not None else 0.0
+        return _Weights(store_array(rounded.integers), rounded.scales.reshape(-1), drift)
 
 
 def _dequantized(editor: Editor, integers: ir.Value, scales: np.ndarray, axis: int, original: ir.Value) -> ir.Value:

@@ -1,3 +1,6 @@
+import itertools
+from collections import defaultdict
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -7,8 +10,10 @@ from studio.core import QuantizeOptions, quantize
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes, copy_model, save_model
 from studio.core.steps.quantize import Quantize
-from studio.core.steps.quantize.measuring import Watcher
-from studio.core.steps.quantize.ranges import Histogram
+from studio.core.steps.quantize.layers import Rounding
+from studio.core.steps.quantize.measuring import Judge, Watcher
+from studio.core.steps.quantize.ranges import Histogram, Range
+from studio.core.steps.rewrite.editor import editing
 from tests.support import parse_model, random_array, relative_error, run_onnx, sample_folder, small_cnn
 
 SHAPE = (1, 3, 16, 16)
@@ -93,6 +98,49 @@ def test_auto_raises_only_the_layers_that_need_it(samples):
     precisions = {layer.node: layer.precision for layer in change.layers}
     assert error_of(model, result) < 0.05
     assert precisions["second"].activations != 8 and precisions["third"].weights == 8
+
+
+def test_each_rounding_is_measured_as_the_whole_model_would_show_it():
+    depth, shape = 12, (1, 4, 6, 6)
+    weights = {f"w{at}": random_array(4, 4, 1, 1, seed=at) * np.float32(0.4) for at in range(depth)}
+    span, feeds = Range((-9.0, 9.0), (-4.0, 127 / 32), None), {"t0": random_array(*shape)}
+
+    def residual(gated=None, **others):
+        def read(at):
+            return "gated" if at == gated else f"t{at}"
+
+        gate = "q = QuantizeLinear({}, step, zero)  gated = DequantizeLinear(q, step, zero) "
+        lines = [
+            gate.format(f"t{at}") * (at == gated)
+            + f"c{at} = Conv({read(at)}, w{at})  t{at + 1} = Add(c{at}, {read(at)})"
+            for at in range(depth)
+        ]
+        text = f"g (float[1,4,6,6] t0) => (float[1,4,6,6] t{depth}, float[1,4,6,6] c2) {{ {' '.join(lines)} }}"
+        return parse_model(text, 21, step=np.float32(1 / 32), zero=np.uint8(128), **weights | others)
+
+    def rounded(weight, top):
+        scales = np.abs(weight).max((1, 2, 3), keepdims=True) / np.float32(top)
+        return np.rint(weight / scales) * scales
+
+    expected = {Rounding("tensor", f"t{at}", 8): residual(at) for at in range(depth)}
+    for at, (bits, top) in itertools.product(range(depth), ((8, 127), (16, 32767))):
+        expected[Rounding("weights", f"c{at}", bits)] = residual(**{f"w{at}": rounded(weights[f"w{at}"], top)})
+    model = residual()
+    with editing(model) as editor:
+        editor.infer_all()
+    found = Judge(model, defaultdict(lambda: span), [feeds]).sensitivities(list(expected), [0])
+    truth = [error_of(model, each, feeds) for each in expected.values()]
+    assert np.ravel(found) == pytest.approx(truth, rel=0.01, abs=1e-6)
+
+
+def test_a_models_random_numbers_do_not_count_as_error(samples):
+    model = parse_model(
+        "g (float[1,3,16,16] x) => (float[1,8,16,16] y) { c = Conv(x, w)  n = RandomNormalLike(c)  y = Add(c, n) }",
+        w=random_array(8, 3, 1, 1),
+    )
+    result, change = quantized(model, samples=samples)
+    assert [str(layer.precision) for layer in change.layers] == ["8-bit"]
+    assert "RandomNormalLike" in {node.op_type for node in result.graph}
 
 
 def test_a_sample_in_which_nothing_is_found_does_not_set_the_precision(tmp_path):
