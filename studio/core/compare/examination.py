@@ -7,15 +7,16 @@ from functools import cached_property
 from studio.core.compare.blame import first_fault
 from studio.core.compare.engine import Engine
 from studio.core.compare.fingerprints import pair_by_value
-from studio.core.compare.metrics import CLOSE, DRIFT, SCORE_ROUNDING, Limits
+from studio.core.compare.metrics import CLOSE, DRIFT, SCORE_ROUNDING, WORTH_ADVICE, Limits
 from studio.core.compare.onnx_layers import OnnxModelEngine
 from studio.core.compare.outputs import worst_error
 from studio.core.compare.pairing import Pair, Pairing
 from studio.core.compare.result import Comparison, Row, Settings
 from studio.core.compare.sentences import Sentences
+from studio.core.compare.sounds import Hearing, hear
 from studio.core.compare.trials import Trials
 from studio.core.compare.verdict import Effect, Verdict
-from studio.core.compare.walk import Standard, Walk
+from studio.core.compare.walk import SIZE_FOLLOWS_VALUES, Standard, Walk
 from studio.core.jobs import StudioError, log
 from studio.core.samples import SampleOptions, Samples
 
@@ -29,7 +30,7 @@ def standard_for(a: Engine, b: Engine, effect: Effect | None, settings: Settings
     # A source in its own framework seldom says that it computes in halves, but its conversion shows it.
     narrowest = a.narrowest_float if one_runtime or lossy or a.narrowest_float != "float32" else b.narrowest_float
     limits = Limits(settings.mean_allowed, settings.largest_allowed, narrowest)
-    return Standard(limits, lossy, a.quantized, one_runtime)
+    return Standard(limits, lossy, a.quantized, one_runtime, a_is_source=effect is not None)
 
 
 def _is_score_rounding(row: Row) -> bool:
@@ -60,7 +61,7 @@ class Examination:
             unpaired_a=[name for name in walk.pairing.a.layers if name not in compared[0]] if walk else [],
             unpaired_b=[name for name in walk.pairing.b.layers if name not in compared[1]] if walk else [],
             agreement=trials.tally.agreement,
-            sample_count=len(trials.samples),
+            sample_count=len(trials.samples) - len(trials.spoilt),
             made_up=trials.samples.made_up,
             notes=[*trials.samples.notes, *trials.notes, *(walk.notes if walk else [])],
             trial=trials.worst.trial,
@@ -73,9 +74,11 @@ class Examination:
         if trials.failure:
             culprit = self._look_at_layers(set())
             return said.fails(trials.failure, culprit), culprit
-        if trials.samples.made_up and any(row.figures and row.figures.nans_a for row in self.outputs):
-            return said.source_gives_nan(), None
+        if trials.gives_only_nan:
+            return self._judge_nan_in_source(said), None
         on_purpose = standard.lossy and standard.approximate
+        if on_purpose and self.error > WORTH_ADVICE and not trials.lacking and (hearing := hear(trials)):
+            return self._judge_sound(said, hearing)
         agree = all(row.passes for row in self.outputs)
         if not (agree or standard.approximate or self.settings.every_layer) and self.error <= DRIFT:
             agree = trials.is_noise()
@@ -87,7 +90,7 @@ class Examination:
         elif not on_purpose and (weak := self._numb | trials.tally.saturated):
             culprit = self._look_at_layers(weak)
         if on_purpose and self.outputs and not (culprit and self._says_nothing):
-            culprit = None if fine else culprit or self._loses_most()
+            culprit = None if fine else culprit or self._first_resized() or self._loses_most()
         if culprit:
             return said.differs(culprit), culprit
         if trials.lacking and (self.outputs or self._layers) and (fine or self._is_explained()):
@@ -106,6 +109,23 @@ class Examination:
         agree = not trials.lacking and all(row.passes for row in self.outputs)
         agree = agree and not (trials.tally.saturated or self._numb)
         return said.same(0, True, "") if agree and self._is_written_alike() else said.edited(agree)
+
+    def _judge_nan_in_source(self, said: Sentences) -> Verdict:
+        if self.settings.every_layer or not self.trials.samples.made_up:
+            self._look_at_layers(set())
+        first = next((row for row in self._layers if row.figures and row.figures.nans_a), None)
+        parameters = [row for row in self.walk.parameters if row.layer == first.a] if self.walk and first else []
+        return said.source_gives_nan(first, any(row.figures and row.figures.nans_a for row in parameters))
+
+    def _judge_sound(self, said: Sentences, hearing: Hearing) -> tuple[Verdict, Row | None]:
+        is_close = max(hearing.error, hearing.timing) < CLOSE
+        self.outputs = hearing.outputs
+        for row in self.outputs:
+            row.status = "close" if is_close else "differs"
+        if self.settings.every_layer or not is_close:
+            self._look_at_layers(set())
+        culprit = None if is_close else self._loses_most() or self.outputs[0]
+        return said.sounds(hearing, culprit), culprit
 
     def _is_written_alike(self) -> bool:
         """An edit that the test data happens to miss is still an edit."""
@@ -175,6 +195,10 @@ class Examination:
         is_slight = all(row.relative <= 10 * DRIFT or _is_score_rounding(row) for row in self.outputs)
         return (is_sound or is_slight or (bool(self._inner_layers) and self.error <= CLOSE)) and self.trials.is_noise()
 
+    def _first_resized(self) -> Row | None:
+        is_resized = any(row.figures is None for row in self.outputs)
+        return next((row for row in self._layers if is_resized and row.reason == SIZE_FOLLOWS_VALUES), None)
+
     def _loses_most(self) -> Row | None:
         losses = [(row.own.relative, row) for row in self._layers if row.own and row.status == "close"]
         if not losses:
@@ -204,4 +228,5 @@ class Examination:
         standard = dataclasses.replace(trials.tally.standard, swaps_colours=feeding.swaps_colours)
         self.walk = Walk(a, feeds_a, b, feeds_b, pairing, standard)
         self.walk.run()
-        return first_fault(self.walk, weak, any(row.figures and row.figures.has_nan for row in self.outputs))
+        with_nan = [row.figures for row in self.outputs if row.figures and row.figures.has_nan]
+        return first_fault(self.walk, weak, trials.gives_only_nan or any(each.mismatches for each in with_nan))

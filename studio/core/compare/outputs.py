@@ -111,9 +111,7 @@ class OutputTally:
             return min(rows, sorted_rows, key=worst_error)
         return rows
 
-    def add(self, sample: Sample, mine: Arrays, theirs: Arrays) -> list[Row]:
-        """Returns the rows of this sample alone."""
-        rows = self.rows_for(mine, theirs)
+    def add(self, sample: Sample, rows: list[Row], mine: Arrays, theirs: Arrays) -> None:
         self.rows = [_joined(*each) for each in zip(self.rows, rows, strict=True)] if self.rows else rows
         self.note_reaction(mine)
         self.saturated = {name for name in self.saturated if _is_saturated(mine[name])}
@@ -121,7 +119,6 @@ class OutputTally:
         if (answer := read_answer(mine, size, class_count=len(self.feeding.a.class_names))) is not None:
             other = read_answer(theirs, size, kind_of(answer))
             self.agreement.add(answer, other, self._numbers.of(sample.label, answer), sample.picture is not None)
-        return rows
 
     def note_reaction(self, mine: Arrays) -> None:
         self._first = first = self._first or mine

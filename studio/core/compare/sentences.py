@@ -1,8 +1,11 @@
 """A comparison's verdict, in words."""
 
+import numpy as np
+
 from studio.core.compare.metrics import CLOSE, WORTH_ADVICE
 from studio.core.compare.outputs import worst_error
 from studio.core.compare.result import Row
+from studio.core.compare.sounds import Hearing
 from studio.core.compare.trials import Trials
 from studio.core.compare.verdict import Verdict, VerdictKind
 from studio.core.jobs import StudioError
@@ -83,10 +86,30 @@ class Sentences:
             "Give test data in which the model finds something.",
         )
 
-    def source_gives_nan(self) -> Verdict:
-        return self._verdict(
-            "not checked", f"Not checked: {self._source} itself gives NaN on made-up values. Give it real test data."
-        )
+    def source_gives_nan(self, first: Row | None, is_in_weights: bool) -> Verdict:
+        trials = self._trials
+        data = trials.worst.trial.name if len(trials.samples) == 1 else "every sample"
+        place = f", from {first.label} on" if first else ""
+        if is_in_weights:
+            advice = "That layer's weights hold NaN, as after training that went wrong. Take an earlier checkpoint."
+        elif trials.samples.made_up:
+            advice = "Give it real test data."
+        elif any(feed.dtype.kind == "f" and not np.isfinite(feed).all() for feed in trials.worst.feeds.values()):
+            advice = "The test data holds NaN or infinity. Give other data."
+        else:
+            advice = "Check that the data is prepared as in training (its mean and deviation), or give other data."
+        return self._verdict("not checked", f"Not checked: {self._source} itself gives NaN on {data}{place}.", advice)
+
+    def sounds(self, hearing: Hearing, culprit: Row | None) -> Verdict:
+        trials = self._trials
+        data = "made-up values" if trials.samples.made_up else trials.worst.trial.name
+        figure = f"its spectrum is off by {share(hearing.error)} on {data}"
+        timing = f"Its timing, which was held to the source's for that, is off by {share(hearing.timing)}."
+        said = [timing if hearing.timing else "", "The waves differ value by value, so listen to both."]
+        if culprit is None:
+            return self._verdict("close", f"Close to {self._source} as a sound: {figure}.", *said)
+        blame = f"At {culprit.label} {culprit.reason}." if culprit.kind == "layer" else ""
+        return self._verdict("different", f"Differs from {self._source} as a sound: {figure}.", said[0], blame)
 
     def differs(self, culprit: Row) -> Verdict:
         return self._verdict("different", f"Differs from {culprit.label} on: {culprit.reason}.", self._effect())
@@ -135,4 +158,6 @@ class Sentences:
             for side, names in ((a, missing), (b, extra))
             if names and kind in ("same", "close")
         ]
+        if (spoilt := self._trials.spoilt) and not self._trials.gives_only_nan:
+            ends.append(f"{a.title} itself gives NaN on {plural(len(spoilt), 'more sample')}, such as {spoilt[0]}.")
         return Verdict(kind, " ".join(filter(None, dict.fromkeys((*said, *ends, a.remark, b.remark)))))

@@ -62,6 +62,7 @@ class Trials:
         self.pairs = pair_outputs(a, b)
         self.lacking = lacking_outputs(a, b, self.pairs)
         self.notes: list[str] = []
+        self.spoilt: list[str] = []  # the samples that were left out, since A itself gives NaN on them
         self.failure: StudioError | None = None  # of B, on the sample `worst`
         self._data, self._most = data, settings.most
         self._options = data if isinstance(data, SampleOptions) else SampleOptions()
@@ -80,6 +81,10 @@ class Trials:
     def feeding(self) -> Feeding:
         return self.tally.feeding
 
+    @property
+    def gives_only_nan(self) -> bool:
+        return len(self.spoilt) == len(self.samples)
+
     def numb_outputs(self) -> set[str]:
         """Those that give the same for another input."""
         names = {pair.a for pair in self.pairs}
@@ -87,7 +92,7 @@ class Trials:
             return set()
         if names - self.tally.reacting:
             report("Checking that the outputs react to the input")
-            other = varied(self._first.feeds, self.feeding.hints.values)
+            other = varied(self.worst.feeds, self.feeding.hints.values)
             with suppress(EngineFailure):
                 self.tally.note_reaction(self.tally.run_b(other) if self.a.recorded else self.tally.run_a(other))
         return names - self.tally.reacting
@@ -142,16 +147,34 @@ class Trials:
             self.notes.append(f"{self.b.title} agrees when its pictures are given so: {_fed_as(self._ways[form])}.")
             self._start(form)
             theirs = self.tally.run_b(self._first.feeds)
-        self._first.rows = self.tally.add(self._sample, self._first.outputs, theirs)
+        self._count(self._first, self._sample, theirs)
         for index in range(1, len(self.samples)):
             report("Running both on the test data", index / len(self.samples))
             sample = self.samples[index]
             trial = dataclasses.replace(self._first.trial, name=sample.name, index=index)
             run = self._latest = Run(trial, sample.feeds, self.tally.run_a(sample.feeds))
-            run.rows = self.tally.add(sample, run.outputs, self.tally.run_b(sample.feeds))
-            self.worst = max(self.worst, run, key=lambda each: each.badness)
+            self._count(run, sample, self.tally.run_b(sample.feeds))
+        if self.gives_only_nan:
+            self.tally.rows = self._first.rows
         if len(self.samples) < len(self._all):
             self.notes.append(f"{len(self.samples)} of the {len(self._all):,} samples were used for the comparison.")
+
+    def _count(self, run: Run, sample: Sample, theirs: Arrays) -> None:
+        run.rows = self.tally.rows_for(run.outputs, theirs)
+        if self._is_spoilt(run.rows):
+            self.spoilt.append(sample.name)
+            return
+        self.worst = max(self.worst, run, key=lambda each: each.badness) if self.tally.rows else run
+        self.tally.add(sample, run.rows, run.outputs, theirs)
+
+    def _is_spoilt(self, rows: list[Row]) -> bool:
+        """A gives NaN, and nothing else shows B to be wrong. Runtimes differ in how far they carry a NaN."""
+        figures = [row.figures for row in rows if row.figures]
+        if not any(each.nans_a for each in figures):
+            return False
+        if self.samples.made_up or any(each.mismatches for each in figures):
+            return self.samples.made_up or self.standard.a_is_source
+        return len(figures) == len(rows) and all(each.relative <= self._tolerable for each in figures)
 
     def _better_form(self, theirs: Arrays) -> int:
         """Another way of feeding B, if it agrees where the one that the records describe does not."""

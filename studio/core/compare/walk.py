@@ -28,6 +28,7 @@ from studio.core.jobs import StudioError, log, report
 
 NOISE_FACTOR = 4  # how many times its measured noise a tensor may differ
 INPUT_NOISE = 1e-5  # stands for the rounding of all the layers together
+SIZE_FOLLOWS_VALUES = "its size depends on the values before it, which the lost precision has moved"
 _LAYER_NOISE = 1e-6
 _KEPT_VALUES = 2048
 _RECURRENT = re.compile(r"lstm|gru|rnn", re.IGNORECASE)
@@ -42,6 +43,7 @@ class Standard:
     lossy: bool = False  # precision was given up on purpose
     quantized: bool = False  # both work in integers, which they may round differently
     one_runtime: bool = False
+    a_is_source: bool = False  # B was made from it, as opposed to two things that a user compares
     swaps_colours: bool = False
     selects_rows: bool = False
 
@@ -117,11 +119,13 @@ class Walk:
         if pair.how == "value" and not holds:
             self._release(pair)
             return
-        if not holds and row.figures:
+        if not holds and (row.figures or self._sizes_may_follow_values):
             row.own = self._alone(row, mine, theirs)
         if not holds and row.status == "same":
             row.status = "causes" if row.own else "differs"
-            if self._is_close(row):
+            if row.figures is None and row.own:
+                row.status, row.reason = "inherits", SIZE_FOLLOWS_VALUES
+            elif self._is_close(row):
                 row.status = "close"
             elif self.standard.limits.hold(row.own):
                 row.status = "inherits"
@@ -131,6 +135,11 @@ class Walk:
         self._compare_parameters(row)
         self._release(pair)
         self._keep(row, mine, theirs)
+
+    @property
+    def _sizes_may_follow_values(self) -> bool:
+        """Lost precision can tip a count, and a layer whose size differs for that reason alone is not at fault."""
+        return self.standard.lossy and self.standard.one_runtime
 
     def _is_end(self, row: Row) -> bool:
         """Inside a model any layout will do, but its users rely on that of an output."""
@@ -191,7 +200,11 @@ class Walk:
 
     def _keep(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> None:
         name = getattr(row, self._isolated or "b")
-        if not self._readers[name] or mine.size != theirs.size:
+        if not self._readers[name]:
+            return
+        if mine.size != theirs.size:
+            if row.own:
+                self._given[name] = mine if self._isolated == "b" else theirs
             return
         if self._isolated == "b":
             given, like = laid_back(mine, row.axes, theirs.shape), theirs

@@ -109,7 +109,9 @@ def _setting(
         return np.array(1) if "scale" in name and shape[-1] <= 2 else None
     if re.search(r"^sr\b|sampl\w*rate", name):
         return np.array(16000)
-    if re.search(r"len", name) and "scale" not in name:
+    if "scale" in name and shape and shape[0] <= 4:
+        return np.array(1)
+    if re.search(r"len", name):
         first = next(iter(shapes.values()))
         return np.array(first[1 if len(first) > 1 else 0] if first else 1)
     if shape in ((), (1,)):

@@ -56,11 +56,29 @@ def test_nan_never_passes(tmp_path, settings):
     np.save(tmp_path / "x.npy", random_array(1, 64))
     samples, rooted = SampleOptions(inputs=tmp_path / "x.npy"), dense(tail="[root] y = Sqrt(h)")
     found = compared(rooted, rooted, samples=samples, **settings)
-    assert (found.verdict.kind, found.first_difference.a) == ("different", "y")
-    assert "NaN on both sides" in found.verdict.sentence
+    assert found.verdict.kind == "not checked"
+    assert "a.onnx itself gives NaN on x.npy, from root on" in found.verdict.sentence
     assert found.outputs[0].figures.nans_a == np.isnan(run_onnx(rooted, {"x": random_array(1, 64)})["y"]).sum()
     assert compared(dense(tail="y = Abs(h)"), rooted, samples=samples, **settings).verdict.kind == "different"
     assert compared(rooted, rooted, **settings).verdict.kind == "not checked"
+
+
+def test_a_source_that_gives_nan_is_blamed_and_not_its_conversion(tmp_path):
+    def rooted(factor=1.0):
+        return chain("[root] r = Sqrt(x)  y = Mul(r, k)", k=np.float32(factor))
+
+    np.save(tmp_path / "bad.npy", random_array(1, 64))
+    samples, swallows = SampleOptions(inputs=tmp_path), chain("a = Abs(x)  y = Sqrt(a)")
+    assert checked(foreign(rooted()), swallows, samples=samples).verdict.kind == "not checked"
+    assert compared(rooted(), swallows, samples=samples).verdict.kind == "different"
+    assert checked(rooted(), rooted(2), samples=samples).first_difference.a == "y"
+    broken = dense(np.nan)
+    assert "from h on. That layer's weights hold NaN" in checked(broken, broken, samples=samples).verdict.sentence
+    np.save(tmp_path / "good.npy", np.abs(random_array(1, 64)))
+    found = checked(rooted(), rooted(), samples=samples)
+    assert (found.verdict.kind, found.sample_count) == ("same", 1)
+    assert "a.onnx itself gives NaN on 1 more sample, such as bad.npy" in found.verdict.sentence
+    assert checked(rooted(), swallows, samples=samples).sample_count == 1
 
 
 def test_nan_that_is_masked_on_both_sides_is_told():
