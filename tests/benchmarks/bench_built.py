@@ -1,6 +1,6 @@
 """Times built libraries against ONNX Runtime and LiteRT, and prints Markdown tables.
 
-python -m tests.benchmarks.bench_built FOLDER main|avx2|untuned|small|building [--threads N] [--only NAME...]
+python -m tests.benchmarks.bench_built FOLDER main|avx2|untuned|small|rounding|building [--threads N] [--only NAME...]
 
 FOLDER keeps the models and libraries (about 8 GB) for the next run.
 """
@@ -35,6 +35,7 @@ UNTUNED = (
 SMALL_SOURCES = ("onnx/*/*.onnx", "tflite/*/*.tflite", "caffe/*/*.caffemodel", "mxnet/*/*.params")
 UNBUILT = ("silero_vad_if",)
 """Its input chooses between branches whose results differ in shape."""
+ROUNDED = "tiny_kws_int8 tiny_resnet8_int8 tiny_vww_int8 mobilenet_v2_uint8"
 SMALL_SECONDS = 1e-3
 TURNS = 7
 TURN_SECONDS = 0.04
@@ -169,6 +170,36 @@ def compare_small(folder, names, threads):
         row(source.parent.name, f"{ours * 1e6:.3g}", *ratios, *[""] * (2 - len(ratios)))
 
 
+def compare_rounding(folder, names):
+    """Relative errors (L2) against XNNPACK, as the mean and the largest over the sample's pictures or over noise."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+    from PIL import Image
+
+    heading("Model", "Library", "LiteRT's reference kernels")
+    for name in names:
+        (original,) = CORPUS.glob(f"tflite/{name}/*.tflite")
+        source = models.converted(folder, original)
+        ours = library_call(models.built(source), runtime_call(source, models.samples_of(source)[0], 1), 1)
+        kinds = (OpResolverType.AUTO, OpResolverType.BUILTIN_REF)
+        peers = [Interpreter(str(original), experimental_op_resolver_type=kind) for kind in kinds]
+        (x,), recorded, errors = ours.inputs, ours.inputs[0].copy(), []
+        limits, (output,) = np.iinfo(x.dtype), peers[0].get_output_details()
+        for seed, path in enumerate(sorted((models.ROOT / "resources/sample/pictures").rglob("*.png"))):
+            if x.shape[-1] == 3:
+                x[:] = np.asarray(Image.open(path).convert("RGB").resize(x.shape[1:3]), int) + limits.min
+            else:
+                x[:] = np.clip(np.random.default_rng(seed).normal(recorded, 20), limits.min, limits.max)
+            for peer in peers:
+                peer.allocate_tensors()
+                peer.set_tensor(peer.get_input_details()[0]["index"], x)
+                peer.invoke()
+            ours()
+            results = np.array([*(peer.get_tensor(output["index"]) for peer in peers), *ours.outputs], float)
+            usual, reference, library = results - output["quantization"][1]
+            errors.append([np.linalg.norm(y - usual) / np.linalg.norm(usual) for y in (library, reference)])
+        row(name, *(f"{np.mean(column):.1%}, {np.max(column):.1%}" for column in zip(*errors, strict=True)))
+
+
 def time_building(folder, names):
     here = this_computer()
     heading("Model", "Whole command, s", "Without the check, s")
@@ -185,7 +216,7 @@ def time_building(folder, names):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
-    parser.add_argument("table", choices=["main", "avx2", "untuned", "small", "building"])
+    parser.add_argument("table", choices=["main", "avx2", "untuned", "small", "rounding", "building"])
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--only", nargs="+")
     given = parser.parse_args()
@@ -199,6 +230,8 @@ def main():
             networks(given.only or UNTUNED.split(), precisions=["float32"])
         case "small":
             compare_small(given.folder, given.only, given.threads)
+        case "rounding":
+            compare_rounding(given.folder, given.only or ROUNDED.split())
         case "building":
             time_building(given.folder, given.only or ["resnet50"])
 

@@ -30,10 +30,14 @@ class CannotBuild(StudioError):
             f"  {op_type} ({', '.join(named[:_MOST_LISTED])}{', …' * (len(named) > _MOST_LISTED)}): {reason}"
             for (op_type, reason), named in names.items()
         ]
-        super().__init__(
-            "\n".join([f"{title} has {plural(len(nodes), 'node')} that cannot be built:", *lines, ""]),
-            "Cut the model before them (--output, or Extract in the window), or replace them.",
-        )
+        advice = "Cut the model before them (--output, or Extract in the window), or replace them."
+        if deciding := dict.fromkeys(name for node in nodes for name in node.deciding_inputs):
+            advice = (
+                f"The cause is the input {' and '.join(deciding)}. Give the value that you will use: "
+                f"{' '.join(f'--constant {name}=VALUE' for name in deciding)}, or Constant inputs in the window."
+            )
+        heading = f"{title} has {plural(len(nodes), 'node')} that cannot be built:"
+        super().__init__("\n".join([heading, *lines, ""]), advice)
         self.nodes = list(nodes)
 
 

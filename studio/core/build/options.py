@@ -73,6 +73,11 @@ class LibraryOptions(TargetOptions, FeedOptions):
     input_shapes: Annotated[list[InputShape], Flag("--input")] = Field(
         [], title="Input sizes", description="A library needs fixed sizes: a name and a shape, as in x=1x3x224x224."
     )
+    constants: Annotated[list[str], Flag("--constant"), Advanced()] = Field(
+        [],
+        title="Constant inputs",
+        description="An input that is to have one value, as in rate=16000. The library no longer takes it.",
+    )
     quant_bit: Annotated[
         Literal["none", "8bit", "16bit", "auto"],
         Flag("-qb"),

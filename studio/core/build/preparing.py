@@ -1,6 +1,7 @@
 """Brings a model into the form that the compilers take, and finds what they cannot build. Runs in a worker."""
 
 import dataclasses
+import math
 
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -9,11 +10,17 @@ from studio.core.build.compiler.result import Unsupported
 from studio.core.build.lowering import lower, spell_out
 from studio.core.jobs import report
 from studio.core.jobs.wire import resolve
+from studio.core.model import real_inputs
+from studio.core.model.graphs import subgraphs
+from studio.core.model.places import first_output_name
 from studio.core.steps.rewrite.folding import fold_constants
 from studio.core.steps.rewrite.opset import raise_opset
 
 OLDEST_OPSET = 17
 _MOST_ROUNDS = 200  # each round writes out at least one level of nesting, or one layer whose sizes were not yet known
+_FEW_NUMBERS = 8
+# The operands that choose a size or a path. For other operators, they are those after the data.
+_STEERING = {"If": slice(1), "Loop": slice(2), "Range": slice(3), "ConstantOfShape": slice(1)}
 _FINDERS = {
     "cpu": "studio.core.build.compiler.entry:unsupported_nodes",
     "gpu": "studio.core.build.opencl.entry:unsupported_nodes",
@@ -37,7 +44,13 @@ def prepare(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsupport
         simplify(spelled)
         if len(remaining := find(spelled)) < len(unsupported):
             model, unsupported = spelled, remaining
-    return model, [dataclasses.replace(node, reason=reasons.get(node.output, node.reason)) for node in unsupported]
+    deciding = _deciding_inputs(model) if unsupported else {}
+    return model, [
+        dataclasses.replace(
+            node, reason=reasons.get(node.output, node.reason), deciding_inputs=deciding.get(node.output, ())
+        )
+        for node in unsupported
+    ]
 
 
 def simplify(model: ir.Model) -> dict[str, str]:
@@ -48,3 +61,20 @@ def simplify(model: ir.Model) -> dict[str, str]:
         if not changed:
             break
     return reasons
+
+
+def _deciding_inputs(model: ir.Model) -> dict[str, tuple[str, ...]]:
+    """By a node's first output: the few-numbered inputs that alone give its condition, its count or its sizes."""
+    sources: dict[ir.Value, set[str]] = {value: set() for value in model.graph.initializers.values()}
+    for value in real_inputs(model):
+        if value.shape is not None and value.shape.is_static() and math.prod(value.shape.numpy()) <= _FEW_NUMBERS:
+            sources[value] = {value.name or ""}
+    deciding = {}
+    for node in model.graph:
+        operands = [value for value in node.inputs if value is not None]
+        steering = _STEERING.get(node.op_type, slice(1, None))
+        names = {name for value in node.inputs[steering] if value for name in sources.get(value, ())}
+        deciding[first_output_name(node)] = tuple(sorted(names))
+        if all(value in sources for value in operands) and not any(subgraphs(node)):
+            sources.update(dict.fromkeys(node.outputs, {name for value in operands for name in sources[value]}))
+    return deciding

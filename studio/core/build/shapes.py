@@ -1,4 +1,4 @@
-"""A library takes inputs of one fixed size each."""
+"""A library takes inputs of one fixed size each, and none that chooses a size or a path through the model."""
 
 from collections.abc import Sequence
 
@@ -67,4 +67,29 @@ def fix_shapes(model: ir.Model, given: Sequence[InputShape], named: dict[str, in
         )
     if wanted:
         SetInputShapes(inputs=list(wanted.values())).apply(model)
+    return notes
+
+
+def constant_name(entry: str) -> str:
+    return entry.rpartition("=")[0].strip()
+
+
+def fix_values(model: ir.Model, entries: Sequence[str]) -> list[str]:
+    """Replaces inputs of fixed shapes with the constants that entries such as rate=16000 give. Gives notes."""
+    from studio.core.steps.edit import RemoveInput
+    from studio.core.steps.rewrite.folding import fold_constants
+
+    notes = []
+    for entry in entries:
+        name, numbers = constant_name(entry), entry.rpartition("=")[2].strip()
+        names = [spec.name for spec in input_specs(model)]
+        if name not in names:
+            raise StudioError(
+                f"The constant {entry!r} does not name an input of the model, which has {', '.join(names)}.",
+                "Write the input's name, an equals sign and the value, as in rate=16000.",
+            )
+        RemoveInput(value=name, constant=numbers).apply(model)
+        notes.append(f"The input {name} is always {numbers}, and the library does not take it.")
+    if entries:
+        fold_constants(model)  # ONNX Runtime, which checks the library, fails on nested Ifs with constant conditions
     return notes

@@ -1,7 +1,7 @@
 """What a build starts from, and what it ends with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import onnx_ir as ir
 from studio.core.build.deploy import Deploy
 from studio.core.build.target import Target
 from studio.core.compare import CannotRun, Comparison, Effect, Engine, OnnxEngine, Verdict, samples_for
-from studio.core.samples import SampleOptions, Samples
+from studio.core.samples import Preprocessing, SampleOptions, Samples
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,19 @@ class Subject:
             return self.open_source()
         except CannotRun:
             return OnnxEngine(self.model, f"{self.title} as converted to ONNX")
+
+    def with_record(self, old: Preprocessing | None, new: Preprocessing) -> "Subject":
+        """A source that has the record `old` gets its pictures as `new` says, which is how the library gets them."""
+        if (open_source := self.open_source) is None or old is None:
+            return self
+
+        def reopen() -> Engine:
+            engine = open_source()
+            if engine.preprocessing == old:
+                engine.preprocessing = new
+            return engine
+
+        return replace(self, open_source=reopen)
 
     @property
     def is_quantized(self) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from studio.core.build.compiling import TVM, CannotBuild, prepared
 from studio.core.build.library import build_library
 from studio.core.build.options import Tools
-from studio.core.build.shapes import fix_shapes, input_specs, named_sizes
+from studio.core.build.shapes import fix_shapes, fix_values, input_specs, named_sizes
 from studio.core.build.subject import Built, Subject
 from studio.core.build.vendor.building import finish_with_vendor, write_for_vendor
 from studio.core.build.vendor.handoff import find_sdnn_build
@@ -16,7 +16,7 @@ from studio.core.compare import Verdict
 from studio.core.formats import Source
 from studio.core.jobs import report, warm_up
 from studio.core.model import copy_model, open_model
-from studio.core.samples import preprocessing_of, set_preprocessing
+from studio.core.samples import Preprocessing, expected_preprocessing, preprocessing_of, set_preprocessing
 from studio.core.tasks.build_plan import BuildOptions, BuildSettings, Request, batches, plan
 from studio.core.tasks.document import finished
 from studio.core.tasks.sources import Loaded
@@ -107,14 +107,29 @@ def _subject_of(request: Request, settings: BuildSettings) -> tuple[Subject, lis
         subject = subject_of(loaded, is_whole=not settings.output_names)
     model = copy_model(finished(subject.model))
     before = input_specs(model)
-    notes += fix_shapes(model, shapes, named)
+    notes += [*fix_shapes(model, shapes, named), *fix_values(model, settings.constants)]
     # The other formats' readers have taken the settings into their record, perhaps with changes such as a swap.
     is_recorded = isinstance(request.model, Source) and request.model.format.name != "onnx" and preprocessing_of(model)
-    if not is_recorded and (record := settings.merged_over(preprocessing_of(model))):
+    own = preprocessing_of(model)
+    if not is_recorded and (record := settings.merged_over(expected_preprocessing(model))):
+        if own and (record.mean, record.std, record.channel_order) != (own.mean, own.std, own.channel_order):
+            notes.append(_contradiction(subject.title, own, record))
         set_preprocessing(model, record)
-    if any(old.is_static and old != new for old, new in zip(before, input_specs(model), strict=True)):
-        subject = Subject(model, subject.title)  # its source does not take these sizes
+        subject = subject.with_record(own, record)
+    after = input_specs(model)
+    if settings.constants or any(old.is_static and old != new for old, new in zip(before, after, strict=True)):
+        subject = Subject(model, subject.title)  # its source does not take these inputs
     return dataclasses.replace(subject, model=model, carried=request.carried), notes
+
+
+def _contradiction(title: str, own: Preprocessing, given: Preprocessing) -> str:
+    if own.in_graph and own.channel_order == given.channel_order:
+        return f"{title} scales its pixels itself, so the mean and deviation of the settings are not used."
+    return (
+        f"{title} records that its pictures are prepared so: {own.sentence()}. The settings say otherwise, and win: "
+        f"{given.sentence()}. No check can tell which is right. Unless the record is wrong, "
+        "take the mean, deviation and channel order out of the settings, and build again."
+    )
 
 
 def subject_of(loaded: Loaded, is_whole: bool = True) -> Subject:

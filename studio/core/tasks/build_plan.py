@@ -10,7 +10,7 @@ from pydantic import Field
 
 from studio.core.build.deploy import is_deploy_file
 from studio.core.build.options import LibraryOptions, Tools, c_name
-from studio.core.build.shapes import suggested_shapes, usual_shapes
+from studio.core.build.shapes import constant_name, suggested_shapes, usual_shapes
 from studio.core.build.subject import Subject
 from studio.core.build.vendor.cfg import Cfg, read_cfg
 from studio.core.build.vendor.inputs import MOST_MODELS
@@ -195,10 +195,11 @@ def _are_namesakes(paths: Sequence[Path]) -> bool:
 
 
 def _with_own_inputs(request: Request) -> Request:
-    """With several models, each takes those of the --input flags that name an input of its own."""
+    """With several models, each takes those of the --input and --constant flags that name an input of its own."""
     source, given = request.model, request.given
-    if not given.input_shapes or not isinstance(source, Source) or source.format.name == "pytorch":
+    if not (given.input_shapes or given.constants) or not isinstance(source, Source) or source.format.name == "pytorch":
         return request
     own = {entry.name for entry in _proposed_shapes(source)}
     shapes = [entry for entry in given.input_shapes if entry.name in own or not own]
-    return dataclasses.replace(request, given=given.replace(input_shapes=shapes))
+    constants = [entry for entry in given.constants if constant_name(entry) in own or not own]
+    return dataclasses.replace(request, given=given.replace(input_shapes=shapes, constants=constants))

@@ -15,7 +15,7 @@ from studio.core.build.shapes import fix_shapes, input_specs
 from studio.core.compare import OnnxEngine, check
 from studio.core.jobs import Cancelled, Job, StudioError
 from studio.core.model import InputShape, save_model
-from studio.core.samples import SampleOptions
+from studio.core.samples import Preprocessing, SampleOptions, set_preprocessing
 from studio.core.tasks.build import BuildOptions, BuildSettings, Subject, build_libraries, build_subject
 from tests.core.build.libraries import HERE, HERE_FLAGS, build_model, call, deploy_of, on_linux, write_pictures
 from tests.support import parse_model, random_array, run_onnx, small_cnn, stored_reference
@@ -276,3 +276,41 @@ def test_unusable_options(studio_command, tmp_path, flags, message):
     path = save_model(small_cnn(), tmp_path / "net.onnx")[0]
     assert message in studio_command("build", "-f", path, "-s", tmp_path / "out", *flags, status=2).err
     assert not (tmp_path / "out").exists()
+
+
+def test_an_input_that_chooses_the_sizes_is_named_and_can_be_made_constant(tmp_path):
+    model = parse_model(
+        """g (float[8] x, int64 rate) => (float[N] y) {
+            is_high = Equal(rate, high)
+            y = If(is_high) <then_branch = a () => (float[8] all) { all = Tanh(x) },
+                             else_branch = b () => (float[2] few) { few = Gather(x, places) }> }""",
+        high=16000,
+        places=[1, 5],
+    )
+    with pytest.raises(CannotBuild, match="--constant rate=VALUE"):
+        build_model(model, tmp_path)
+    with pytest.raises(StudioError, match="which has x, rate"):
+        build_model(model, tmp_path, constants=["speed=1"])
+    built, x = build_model(model, tmp_path, constants=["rate = 8000"], name="chosen"), random_array(8)
+    assert built.verdict.kind == "same"
+    np.testing.assert_array_equal(call(built, {"x": x})[1]["y"], run_onnx(model, {"x": x, "rate": np.array(8000)})["y"])
+
+
+def test_a_voice_detector_for_one_sampling_rate(corpus, tmp_path):
+    folder = corpus / "onnx" / "silero_vad_if"
+    settings = {"input_shapes": ["input=1x576", "state=2x1x128"], "constants": ["sr=16000"], **HERE}
+    settings["samples"] = str(folder / "reference.npz")
+    (built,) = build_libraries(BuildOptions(files=list(folder.glob("*.onnx")), save=tmp_path, **settings)).each
+    assert built.verdict.kind == "same"
+    feeds, expected = stored_reference(folder)
+    for name, got in call(built, feeds)[1].items():
+        np.testing.assert_allclose(got, expected[name], atol=1e-5)
+
+
+def test_a_mean_that_contradicts_the_models_record_is_said_and_wins(tmp_path):
+    model = small_cnn()
+    set_preprocessing(model, Preprocessing(mean=(127.5,), std=(127.5,)))
+    built = build_model(model, tmp_path, mean="10")
+    (note,) = built.notes
+    assert "The settings say otherwise, and win: RGB, stretched; minus 10; over 127.5" in note
+    assert built.verdict.kind == "same" and built.deploy.model.inputs[0].mean == (10, 10, 10)

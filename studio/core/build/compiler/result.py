@@ -42,6 +42,8 @@ class Unsupported:
     op_type: str
     output: str
     reason: str
+    deciding_inputs: tuple[str, ...] = ()
+    """Inputs of the model, of a few numbers each, from which alone one of its operands follows."""
 
 
 @dataclass(frozen=True)

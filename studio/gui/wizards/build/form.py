@@ -32,10 +32,21 @@ from studio.gui.wizards.build.choices import ModelChoice, ModelPicker, TargetPic
 
 _USUAL = ["input_shapes", "quant_bit", "samples", "name", "save"]
 _PREPROCESSING = ["scaling", "mean", "std", "channel_order"]
-_RARE = [*_PREPROCESSING, "tokenizer", "opt_level", "debug", "domain", "cfg", "no_check", "keep", "hand_off"]
+_RARE = [
+    *_PREPROCESSING,
+    "constants",
+    "tokenizer",
+    "opt_level",
+    "debug",
+    "domain",
+    "cfg",
+    "no_check",
+    "keep",
+    "hand_off",
+]
 _FOR_SLIMAI = ["emu", "elf_mode", "elf_build_off"]
 _SHOWN = [*_USUAL, *_RARE, *_FOR_SLIMAI]
-_FOR_ONE_MODEL = ["input_shapes", "name", "domain", "cfg", *_PREPROCESSING]
+_FOR_ONE_MODEL = ["input_shapes", "constants", "name", "domain", "cfg", *_PREPROCESSING]
 _REMEMBERED = "build"
 
 
@@ -76,7 +87,8 @@ class BuildForm(QWidget):
         self.models.changed.connect(self._suit_model)
         self.target.changed.connect(self._suit_target)
         self.fields.editor("hand_off").changed.connect(self._suit_target)
-        self.fields.editor("input_shapes").changed.connect(self.changed)
+        for name in ("input_shapes", "constants"):
+            self.fields.editor(name).changed.connect(self.changed)
         self.target.set_values(remembered.get("target", self.target.values()))
         self._suit_model()
 
