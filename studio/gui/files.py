@@ -74,13 +74,17 @@ def _open_source(window: "MainWindow", source: Source) -> None:
         resolve("studio.gui.wizards.convert:ConvertWizard")(window, source).open()
         return
 
+    def read() -> Document:
+        document = Document.open(source.path)
+        remember_file(source.path)  # on this thread, since it waits for the drive
+        return document
+
     def show(document: Document) -> None:
-        remember_file(source.path)
         tab = window.add_document(document)
         if view_only:
             tab.column.insertWidget(0, Banner(" ".join(document.loaded.reading.notes), "warning"))
 
-    window.run_job(f"Opening {source.title}", lambda: Document.open(source.path), show)
+    window.run_job(f"Opening {source.title}", read, show)
 
 
 def save(window: "MainWindow") -> None:
@@ -108,13 +112,17 @@ def save_tab(window: "MainWindow", tab: "Tab", path: Path | None, then: Callable
     if target is None:
         return
 
+    def write() -> Version:
+        version = document.write(target)
+        remember_file(target)
+        return version
+
     def saved(version: Version) -> None:
         document.mark_saved(version, target)
-        remember_file(target)
         window.notify(f"Saved {target.name}")
         then()
 
-    window.run_job(f"Saving {target.name}", lambda: document.write(target), saved)
+    window.run_job(f"Saving {target.name}", write, saved)
 
 
 def may_close(window: "MainWindow", tab: "Tab", after_saving: Callable[[], object]) -> bool:

@@ -75,11 +75,10 @@ class Camera:
 
     def reveal(self, area: Area, bounds: Area) -> None:
         """Moves only if the area is out of view or too small to read, and then shows as little blank page as it can."""
-        left, top, right, bottom = self.area(-8)
         fitting = self.zoom_to_fit(area)
         if self.zoom < SMALLEST_OPENING_ZOOM <= fitting or SMALLEST_OPENING_ZOOM <= fitting < min(self.zoom, 1):
             self.zoom = fitting
-        elif left <= area[0] and top <= area[1] and area[2] <= right and area[3] <= bottom:
+        elif self.shows(area, margin=-8):
             return
         highest = area[1] + (self.size.height() / 2 - MARGIN) / self.zoom
         across, down = ((side / 2 - TOP_MARGIN) / self.zoom for side in (self.size.width(), self.size.height()))
@@ -87,6 +86,18 @@ class Camera:
             _within((area[0] + area[2]) / 2, bounds[0] + across, bounds[2] - across),
             _within(min((area[1] + area[3]) / 2, highest), bounds[1] + down, bounds[3] - down),
         )
+
+    def shows(self, area: Area, margin: float = 0.0) -> bool:
+        left, top, right, bottom = self.area(margin)
+        return left <= area[0] and top <= area[1] and area[2] <= right and area[3] <= bottom
+
+    def keep_in_view(self, area: Area) -> None:
+        """Moves as little as it must, without zooming."""
+        across, down = ((side / 2 - MARGIN) / self.zoom for side in (self.size.width(), self.size.height()))
+        if not self.shows(area):
+            self.look_at(
+                _within(self.x, area[2] - across, area[0] + across), _within(self.y, area[3] - down, area[1] + down)
+            )
 
     def keep_near(self, bounds: Area) -> None:
         """Some of the graph always stays in view."""

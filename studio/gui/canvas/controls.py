@@ -145,10 +145,7 @@ class Minimap(Floating):
             self._drawn = None
             self.setFixedSize(size)
         self._picture, self._camera = picture, camera
-        left, top, right, bottom = picture.scene.bounds
-        view = camera.area()
-        all_in_view = view[0] <= left and view[1] <= top and right <= view[2] and bottom <= view[3]
-        self.setVisible(not all_in_view and size.height() >= 70 and camera.size.width() > 360)
+        self.setVisible(not camera.shows(picture.scene.bounds) and size.height() >= 70 and camera.size.width() > 360)
 
     def _to_map(self) -> QTransform:
         assert self._picture

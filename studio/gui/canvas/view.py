@@ -182,13 +182,21 @@ class View(QObject):
             if self._laid_out_key is not None:
                 self._cameras[self._laid_out_key] = self.camera
             self.camera = replace(self._cameras.get(key, Camera(self.camera.size)), size=self.camera.size)
-            self.resize(self.camera.size)
+            self._open_if_unmoved()
         self._laid_out_key, self._anchor = key, None
         self.scene_changed.emit()
         self._settle()
 
     def resize(self, size: QSize) -> None:
+        """A panel that opens does not cover the selection."""
+        selected = self.selected_area()
+        was_in_view = selected is not None and self.camera.shows(selected)
         self.camera.size = size
+        self._open_if_unmoved()
+        if selected and was_in_view:
+            self.camera.keep_in_view(selected)
+
+    def _open_if_unmoved(self) -> None:
         if not self.camera.moved and self.layout:
             scene = self.layout.scene
             self.camera.open_on(scene.bounds, float(scene.axis[scene.rects[:, 1].argmin()]) if scene.boxes else 0.0)
@@ -202,7 +210,7 @@ class View(QObject):
             break
         if not len(new.boxes_in(camera.area())):
             camera.moved = False
-            self.resize(camera.size)
+            self._open_if_unmoved()
 
     def _settle(self) -> None:
         if self._reveals and self.scene and (area := self.selected_area()):

@@ -1,6 +1,8 @@
 """Shows on the canvas what deleting a branch would take with it, and asks."""
 
 import onnx_ir as ir
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeyEvent
 
 from studio.core.model.places import first_output_name
 from studio.core.model.wording import plural
@@ -40,6 +42,9 @@ class BranchPreview(Banner):
             self.hide()
             self.deleteLater()
 
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        self.dismiss() if event.key() == Qt.Key.Key_Escape else super().keyPressEvent(event)
+
     def _dismiss_if_outdated(self) -> None:
         if not self._bench.is_current:
             self.dismiss()
@@ -51,7 +56,8 @@ class BranchPreview(Banner):
 
 def _question(branch: Branch) -> str:
     ends = [value.name for value in (*branch.lost_inputs, *branch.lost_outputs)]
-    parts = [f"Delete the {plural(len(branch.nodes), 'marked node')}?"]
+    drawn = sum(node.op_type != "Constant" for node in branch.nodes) or len(branch.nodes)
+    parts = [f"Delete the {plural(drawn, 'marked node')}?"]
     if ends:
         parts.append(f"The model loses {listed(ends)}.")
     if branch.new_outputs:

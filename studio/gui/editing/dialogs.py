@@ -19,7 +19,7 @@ from studio.gui.dialogs import TaskDialog
 from studio.gui.editing.bench import Bench
 from studio.gui.editing.fields import TYPE_NAMES, as_typed, can_be_typed
 from studio.gui.editing.operand_editor import OperandEditor, ValueNames, as_operands
-from studio.gui.editing.operator_form import Rows
+from studio.gui.editing.rows import Rows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import Editor
 from studio.gui.widgets import label, table
@@ -126,7 +126,6 @@ class OuterValueDialog(FormDialog):
         super().__init__(bench, step, {**fixed, option: None})
         field, rows = step.model_fields[option], Rows()
         self._option, self.operand = option, OperandEditor(ValueNames(bench, graph), field.title or "", False)
-        rows.setColumnMinimumWidth(0, 130)
         rows.add(field.title or "", self.operand, field.description or "")
         self.body.insertLayout(0, rows)
 

@@ -15,7 +15,7 @@ from studio.core.steps.edit.everywhere import Blocks, latest_block_edits
 from studio.core.tasks.document import Version
 from studio.gui.dialogs import TaskDialog
 from studio.gui.editing.bench import Bench
-from studio.gui.editing.operator_form import Rows
+from studio.gui.editing.rows import Rows
 from studio.gui.forms.editors import ChoiceEditor
 from studio.gui.latest import Latest
 from studio.gui.widgets import label
@@ -56,6 +56,7 @@ class EverywhereDialog(TaskDialog):
         self.reach.set_value(edit.Everywhere.model_fields["reach"].default)
         self.same_sizes.setChecked(True)
         self.found, self.list, rows = label("Looking…", "heading"), QListWidget(), Rows()
+        self.advice = label("More may be found if less must be alike.", "muted")
         self.list.setFixedHeight(150)
         self.list.setAccessibleName("Blocks")
         rows.add("Repeat", self.first)
@@ -63,7 +64,9 @@ class EverywhereDialog(TaskDialog):
         rows.add("", self.same_sizes)
         self.body.addLayout(rows)
         self.body.addWidget(self.found)
+        self.body.addWidget(self.advice)
         self.body.addWidget(self.list)
+        self.advice.hide()
         self.resize(520, self.height())
         self.move(bench.window.geometry().right() - self.width() - 8, bench.window.geometry().top() + 90)
         self._search = Latest(self)
@@ -112,6 +115,9 @@ class EverywhereDialog(TaskDialog):
             self.list.addItem(item)
         self._blocks, count = blocks, self.list.count()
         self.found.setText(f"{plural(count, 'other block')} found" if count else "No other block is built like it")
+        self.advice.setVisible(
+            blocks is not None and not count and bool(self.reach.value() or self.same_sizes.isChecked())
+        )
         self._mark()
 
     def _ticks(self) -> list[bool]:

@@ -17,8 +17,8 @@ from studio.gui.editing.bench import Bench
 from studio.gui.editing.fields import NAME_FIELD, attribute_editor, typed_value, when_finished
 from studio.gui.forms.editors import Editor, TextEditor
 from studio.gui.inspector import Editors
-from studio.gui.inspector.editors import CellWriter
-from studio.gui.widgets import icon_button
+from studio.gui.inspector.editors import CellWriter, Subject
+from studio.gui.widgets import icon_button, plain_tip
 
 if TYPE_CHECKING:
     from studio.gui.window import MainWindow
@@ -64,12 +64,12 @@ class InspectorEditors(Editors):
 
         return write
 
-    def actions(self, subject: ir.Model | ir.Node | ir.Value) -> list[QAction]:
+    def actions(self, subject: Subject) -> list[QAction]:
         bench = Bench(self._window)
         if isinstance(subject, ir.Model):
             return offers.for_model(bench)
-        if isinstance(subject, ir.Node):
-            return offers.for_nodes(bench, [subject])
+        if isinstance(subject, list):
+            return offers.for_nodes(bench, subject)
         return offers.for_value(bench, subject, bench.canvas.selected_use())
 
 
@@ -78,6 +78,7 @@ def _name_editor(bench: Bench, name: str | None, step: Callable[[Any], Step]) ->
     editor.setObjectName(NAME_FIELD)
     editor.set_value(name)
     editor.line.setCursorPosition(0)
+    editor.setToolTip(plain_tip(name or ""))
     _apply_when_finished(bench, editor, step, "Name")
     return editor
 

@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from studio.gui.tab import Tab
     from studio.gui.window import MainWindow
 
-# Their keys mean something else in a table or a list, so they work only while the canvas has the focus.
+# Their keys mean something else in a table or a field, so they work only in the canvas and the outline.
 _CANVAS_ACTIONS = ("cut", "copy", "paste", "delete", "delete-branch")
 
 
 def install(window: "MainWindow") -> None:
     for name in _CANVAS_ACTIONS:
         window.action(name).setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
+        window.panel("outline").rows.addAction(window.action(name))
     for tab in window.tabs:
         _equip(window, tab)
     window.tab_added.connect(partial(_equip, window))

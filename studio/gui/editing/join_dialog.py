@@ -13,7 +13,7 @@ from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.join import likely_links
 from studio.gui.editing.bench import Bench
 from studio.gui.editing.dialogs import EditDialog
-from studio.gui.editing.operator_form import Rows
+from studio.gui.editing.rows import Rows
 from studio.gui.forms.editors import ChoiceEditor, PathEditor
 from studio.gui.latest import Latest
 from studio.gui.widgets import clear_layout, label

@@ -72,7 +72,7 @@ def for_nodes(bench: Bench, nodes: list[ir.Node]) -> list[QAction]:
     shared = [bench.window.action(name) for name in ("delete", "delete-branch", "cut", "copy", "duplicate")]
     if len(nodes) > 1:
         feed = _offer("Add an operator that reads these…", partial(commands.add_operator, bench.window))
-        return [feed, bench.window.action("extract"), _separator(), *shared]
+        return [bench.window.action("extract"), feed, _separator(), *shared]
     node = nodes[0]
     inputs = [(index, value) for index, value in enumerate(node.inputs[:_MOST_INPUTS]) if value is not None]
     actions = [_offer("Change…", lambda: OperatorDialog(bench, replacing=node).open())]

@@ -17,6 +17,7 @@ from studio.gui.editing.bench import Bench
 from studio.gui.forms.editors import Combo, Editor
 
 _VALUE, _NUMBERS = range(2)
+_USUALLY_TYPED = ("min", "max", "indices", "constant_value", "depth")
 
 
 class ValueNames:
@@ -29,7 +30,7 @@ class ValueNames:
 
 class OperandEditor(Editor):
     def __init__(self, names: ValueNames, title: str, numbers_allowed: bool = True) -> None:
-        self._names, self._title = names, title
+        self._names, self._title, self._is_list = names, title, False
         self.mode, self.choice, self.line, self.shape = Combo(), Combo(), QLineEdit(), QLineEdit()
         super().__init__(self.mode, self.choice, self.shape)
         self.box.setStretch(1, 1)
@@ -61,8 +62,11 @@ class OperandEditor(Editor):
         self._numbers_allowed = numbers_allowed
         self._follow_mode()
 
-    def expect_numbers(self) -> None:
-        self.mode.setCurrentIndex(_NUMBERS)
+    def suit(self, parameter: OpSchema.FormalParameter | None) -> None:
+        """Expects numbers for an input that is usually typed. A plain list, such as a Reshape's, needs no shape."""
+        self._is_list = parameter is not None and parameter.name in LIST_INPUTS
+        if self._is_list or (parameter is not None and parameter.name in _USUALLY_TYPED):
+            self.mode.setCurrentIndex(_NUMBERS)
 
     def set_value(self, value: Any) -> None:
         self.mode.setCurrentIndex(_VALUE)
@@ -89,11 +93,11 @@ class OperandEditor(Editor):
 
     def _notice_numbers(self) -> None:
         if self._means_numbers(self.line.text()):
-            self.expect_numbers()
+            self.mode.setCurrentIndex(_NUMBERS)
 
     def _follow_mode(self) -> None:
         numbers = self.mode.currentIndex() == _NUMBERS
-        self.shape.setVisible(numbers)
+        self.shape.setVisible(numbers and not self._is_list)
         self.line.setPlaceholderText("as in 1, -1, 64" if numbers else "not connected")
         self.choice.setCompleter(None if numbers else self._completer)  # type: ignore[arg-type]
         self.changed.emit()
@@ -105,12 +109,6 @@ def _are_numbers(text: str) -> bool:
     except StudioError:
         return False
     return True
-
-
-def usually_numbers(parameter: OpSchema.FormalParameter | None) -> bool:
-    if parameter is None:
-        return False
-    return parameter.name in LIST_INPUTS or parameter.name in ("min", "max", "indices", "constant_value", "depth")
 
 
 def as_operands(bench: Bench, schema: OpSchema | None, given: list[ir.Value | Constant | None]) -> list[Operand]:

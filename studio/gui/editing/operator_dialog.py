@@ -18,8 +18,9 @@ from studio.core.steps.edit.preview import try_operator
 from studio.gui.editing.bench import Bench
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.operand_editor import ValueNames, as_operands
-from studio.gui.editing.operator_form import OperatorForm, Rows
+from studio.gui.editing.operator_form import OperatorForm
 from studio.gui.editing.operator_list import OperatorList
+from studio.gui.editing.rows import Rows
 from studio.gui.editing.spots import Spot
 from studio.gui.forms.editors import ChoiceEditor, TextEditor
 from studio.gui.latest import Latest
@@ -60,7 +61,7 @@ class OperatorDialog(EditDialog):
         self._given: list[ir.Value | None] = list(replacing.inputs if replacing else [spot.value] if spot else sources)
         self.operator, self.domain = "", ""
         self.form: OperatorForm | None = None
-        self.name, self.readers = TextEditor(placeholder="after its operator"), self._readers_choice()
+        self.name, self.readers = TextEditor(placeholder="automatic"), self._readers_choice()
         self.reciprocal = QCheckBox("Take the reciprocal of the constant, so that the results stay the same")
         self.preview = label("", "muted")
         self._previews = Latest(self, interrupts=False)

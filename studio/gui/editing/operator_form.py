@@ -6,40 +6,18 @@ from typing import Any
 import onnx_ir as ir
 from onnx.defs import OpSchema
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QGridLayout, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from studio.core.model.operators import attribute_kind
 from studio.core.steps.edit import Constant
 from studio.core.steps.edit.operands import parameter_at
 from studio.gui.editing.fields import WholeNumberEditor, attribute_editor, typed_value
-from studio.gui.editing.operand_editor import OperandEditor, ValueNames, usually_numbers
+from studio.gui.editing.operand_editor import OperandEditor, ValueNames
+from studio.gui.editing.rows import Rows
 from studio.gui.forms.editors import Editor
-from studio.gui.widgets import ElidedLabel, button, label, plain_tip
+from studio.gui.widgets import button, label
 
 _OPTION = OpSchema.FormalParameterOption
-
-
-class Rows(QGridLayout):
-    def __init__(self) -> None:
-        super().__init__()
-        self.setColumnMinimumWidth(0, 116)
-        self.setColumnStretch(1, 1)
-        self.setVerticalSpacing(1)
-
-    def add(self, title: str, editor: QWidget, about: str = "") -> None:
-        row, about = self.rowCount(), " ".join(about.split())
-        caption = ElidedLabel(title)
-        caption.setMinimumWidth(116)
-        hint = ElidedLabel(re.sub(r"^\(?Optional\)?[.:]? *", "", about), "hint")
-        hint.setToolTip(plain_tip(about))
-        hint.setContentsMargins(1, 0, 0, 5)
-        hint.setAlignment(Qt.AlignmentFlag.AlignTop)
-        if not about:
-            hint.setFixedHeight(5)
-        (editor.focusProxy() or editor).setAccessibleName(title)
-        self.addWidget(caption, row, 0)
-        self.addWidget(editor, row, 1)
-        self.addWidget(hint, row + 1, 1)
 
 
 class OperatorForm(QWidget):
@@ -88,14 +66,11 @@ class OperatorForm(QWidget):
         title = f"input {index + 1}" if parameter is None else parameter.name
         if self._schema and parameter and parameter.option == _OPTION.Variadic:
             title = f"{title} {index - len(self._schema.inputs) + 2}"
-        elif parameter and parameter.option == _OPTION.Optional:
-            title = f"{title} (optional)"
         editor = OperandEditor(self._names, title)
-        if usually_numbers(parameter):
-            editor.expect_numbers()
+        editor.suit(parameter)
         editor.changed.connect(self.changed)
         described = parameter is not None and self._schema is not None and index < len(self._schema.inputs)
-        self._input_rows.add(title, editor, parameter.description if parameter and described else "")
+        self._input_rows.add(title, editor, _about(parameter) if parameter and described else "")
         self.inputs.append(editor)
         return editor
 
@@ -107,7 +82,7 @@ class OperatorForm(QWidget):
             kept = kept if kept is not None and kept.type == attribute_kind(rule) else None
             if editor := attribute_editor(self._schema.name, name, kept, rule):
                 editor.changed.connect(self.changed)
-                rows.add(f"{name} (needed)" if rule.required else name, editor, rule.description)
+                rows.add(f"{name} (needed)" if rule.required else name, editor, _without_optional(rule.description))
                 self.attributes[name] = editor
 
     def given_inputs(self) -> list[ir.Value | Constant | None]:
@@ -120,3 +95,12 @@ class OperatorForm(QWidget):
     def changed_attributes(self) -> dict[str, Any]:
         editors = self.attributes.items()
         return {name: typed_value(editor) for name, editor in editors if editor.value() != self._initial[name]}
+
+
+def _about(parameter: OpSchema.FormalParameter) -> str:
+    return ("Optional. " if parameter.option == _OPTION.Optional else "") + _without_optional(parameter.description)
+
+
+def _without_optional(description: str) -> str:
+    """ONNX says so at the start of some descriptions, and not of others."""
+    return re.sub(r"^\s*\(?Optional\)?[.:]? *", "", description)

@@ -17,7 +17,7 @@ from studio.core.tasks.apply import Applied, ApplyOptions, Replayed, apply, appl
 from studio.core.tasks.recipe import Recipe
 from studio.gui import messages, pickers
 from studio.gui.dialogs import TaskDialog
-from studio.gui.editing.operator_form import Rows
+from studio.gui.editing.rows import Rows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor, TextEditor
 from studio.gui.settings import settings
@@ -145,10 +145,8 @@ class ReplayDialog(TaskDialog):
         recipe = Recipe.read(self.recipe.value())
         settings().setValue("recipe", str(Path(self.recipe.value()).absolute()))
         options = self.form.options(source=self.source.value(), out=self.out.value(), allow_code=True)
-        out, code = (
-            Path(self.out.value()),
-            dataclasses.replace(recipe, deliver=[] if options.no_deliver else recipe.deliver).code(),
-        )
+        out = Path(self.out.value())
+        code = dataclasses.replace(recipe, deliver=[] if options.no_deliver else recipe.deliver).code()
         warning = "\n".join([*code, "", "Such code can do anything that you can. Run it only if you trust its author."])
         if code and not messages.ask(self, "Run the code that this recipe names?", warning, ["Run it"]):
             return None

@@ -8,6 +8,7 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QWidget
 
 CellWriter = Callable[[tuple[int, ...], str], object]
+Subject = ir.Model | list[ir.Node] | ir.Value
 
 
 class Editors:
@@ -28,5 +29,5 @@ class Editors:
         """Is given the index of a cell in the whole tensor, and what was typed into it."""
         return None
 
-    def actions(self, subject: ir.Model | ir.Node | ir.Value) -> list[QAction]:
+    def actions(self, subject: Subject) -> list[QAction]:
         return []

@@ -31,15 +31,14 @@ class NodePage(Page):
         opset = canvas.model.opset_imports.get(node.domain)
         self.schema = schema_for(node.domain, node.op_type, opset) if function is None else None
         self.add_problems(node)
-        self.add_actions(node)
+        self.add_actions([node])
         self._add_identity()
         self._add_attributes()
         formal_inputs = 0 if self.schema is None or self.schema.max_input > 100 else len(self.schema.inputs)
         inputs = [*node.inputs, *[None] * (formal_inputs - len(node.inputs))]
         if inputs:
             self.add_values("Inputs", ((input_name(node, index, opset), value) for index, value in enumerate(inputs)))
-        if captured := outer_values(node):
-            self.add_values("Read by its bodies", (("", value) for value in captured))
+        self.list_values("Read by its bodies", outer_values(node))
         self.add_values("Outputs", ((output_name(node, i, opset), value) for i, value in enumerate(node.outputs)))
         self._add_documentation(function.doc_string if function is not None else None)
         self._add_weights(opset)

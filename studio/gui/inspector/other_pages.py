@@ -7,7 +7,7 @@ import onnx_ir as ir
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QVBoxLayout
 
-from studio.core.model import real_inputs
+from studio.core.model import all_graphs, real_inputs
 from studio.core.model.describe import OperatorUse, Summary
 from studio.core.model.multiply_adds import multiply_adds
 from studio.core.model.operators import input_name
@@ -55,6 +55,7 @@ class NodesPage(Page):
     def __init__(self, canvas: Canvas, editors: Editors, nodes: list[ir.Node]) -> None:
         group, count = canvas.selected_group(), plural(len(nodes), "node")
         super().__init__(canvas, editors, count if group is None else group.title, "" if group is None else count)
+        self.add_actions(nodes)
         if group is not None:
             self.column.addWidget(button("Open or close", partial(canvas.toggle, group)), 0, Qt.AlignmentFlag.AlignLeft)
         self._facts = self.facts()
@@ -67,8 +68,8 @@ class NodesPage(Page):
         self._facts.add("Weights", count_text(weights))
         self._facts.add("Multiply-adds", self._arithmetic)
         self.after_each_analysis(lambda: self._counting.run(self._count, self._arithmetic.setText))
-        self.add_values("Takes", (("", value) for value in incoming))
-        self.add_values("Gives", (("", value) for value in outgoing))
+        self.list_values("Takes", incoming)
+        self.list_values("Gives", outgoing)
         self.heading("Operators")
         self.column.addLayout(_operator_table(self.canvas, operators, self._nodes))
 
@@ -96,15 +97,8 @@ class ModelPage(Page):
         self.add_actions(model)
         self._figures, self._operators = QVBoxLayout(), QVBoxLayout()
         self._figures.addWidget(paragraph("Counting…", "muted"))
-        for heading, values in (("Inputs", real_inputs(model)), ("Outputs", list(model.graph.outputs))):
-            self.heading(heading)
-            for value in values[:MOST_LISTED]:
-                pair = QVBoxLayout()
-                pair.setSpacing(0)
-                pair.addWidget(self.link_to(value))
-                pair.addWidget(self.type_label(value))
-                self.column.addLayout(pair)
-            self.add_remainder(len(values))
+        self.list_values("Inputs", real_inputs(model))
+        self.list_values("Outputs", list(model.graph.outputs))
         self.heading("Summary")
         self.column.addLayout(self._figures)
         self.column.addLayout(self._operators)
@@ -131,11 +125,14 @@ class ModelPage(Page):
 
 
 def _operator_table(canvas: Canvas, operators: list[OperatorUse], among: list[ir.Node] | None) -> QGridLayout:
-    """Clicking an operator selects its nodes."""
+    """Clicking an operator selects its nodes: in the graph that is shown, or else in the first that has any."""
 
     def select(operator: str) -> None:
-        nodes = among if among is not None else canvas.graph or ()
-        canvas.select([node for node in nodes if operator in (node.op_type, f"{node.domain}.{node.op_type}")])
+        assert canvas.model
+        for nodes in [among] if among is not None else [canvas.graph or [], *all_graphs(canvas.model)]:
+            if found := [node for node in nodes if operator in (node.op_type, f"{node.domain}.{node.op_type}")]:
+                canvas.select(found)
+                return
 
     grid, right = QGridLayout(), Qt.AlignmentFlag.AlignRight
     grid.setColumnStretch(0, 1)

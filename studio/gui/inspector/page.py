@@ -19,7 +19,7 @@ from PySide6.QtWidgets import (
 from studio.core.model.places import node_label
 from studio.core.model.wording import constant_tensor, small_tensor_text
 from studio.gui.canvas import Canvas
-from studio.gui.inspector.editors import Editors
+from studio.gui.inspector.editors import Editors, Subject
 from studio.gui.inspector.parts import Facts, Link, paragraph
 from studio.gui.inspector.tensor_view import TensorView
 from studio.gui.widgets import Banner, ElidedLabel, button, clear_layout, label
@@ -66,7 +66,7 @@ class Page(QWidget):
         self.column.addLayout(facts)
         return facts
 
-    def add_actions(self, subject: ir.Model | ir.Node | ir.Value) -> None:
+    def add_actions(self, subject: Subject) -> None:
         actions = self.editors.actions(subject)
         if not actions:
             return
@@ -129,9 +129,21 @@ class Page(QWidget):
                 facts.add(name, paragraph("not connected", "muted"))
             else:
                 facts.add(name, self.link_to(value), self.type_label(value))
-        self.add_remainder(len(entries))
+        self._add_remainder(len(entries))
 
-    def add_remainder(self, count: int) -> None:
+    def list_values(self, heading: str, values: list[ir.Value]) -> None:
+        """For values that have no role to be named by."""
+        if values:
+            self.heading(heading)
+        for value in values[:MOST_LISTED]:
+            pair = QVBoxLayout()
+            pair.setSpacing(0)
+            pair.addWidget(self.link_to(value))
+            pair.addWidget(self.type_label(value))
+            self.column.addLayout(pair)
+        self._add_remainder(len(values))
+
+    def _add_remainder(self, count: int) -> None:
         if count > MOST_LISTED:
             self.column.addWidget(paragraph(f"and {count - MOST_LISTED:,} more", "muted"))
 

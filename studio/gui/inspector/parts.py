@@ -10,6 +10,7 @@ from studio.gui.theme import colors
 from studio.gui.widgets import ElidedLabel, label, plain_caption, plain_tip
 
 LONGEST_TEXT = 2000
+_NARROWEST_CAPTION, _WIDEST_CAPTION = 98, 140
 
 
 class Link(QAbstractButton):
@@ -51,14 +52,14 @@ class Facts(QGridLayout):
 
     def __init__(self) -> None:
         super().__init__()
-        self.setColumnMinimumWidth(0, 98)
+        self.setColumnMinimumWidth(0, _NARROWEST_CAPTION)
         self.setColumnStretch(1, 1)
         self.setHorizontalSpacing(8)
         self.setVerticalSpacing(5)
 
     def add(self, name: str, *values: QWidget | str, tip: str = "") -> None:
         caption, row = ElidedLabel(name, "muted"), self.rowCount()
-        caption.setMinimumWidth(98)
+        caption.setMinimumWidth(min(caption.fontMetrics().horizontalAdvance(name) + 2, _WIDEST_CAPTION))
         caption.setAlignment(Qt.AlignmentFlag.AlignTop)
         caption.setToolTip(plain_tip(f"{name}\n{tip}".strip()))
         stack = QVBoxLayout()

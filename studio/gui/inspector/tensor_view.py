@@ -58,9 +58,9 @@ class TensorView(QWidget):
         facts.add("Type", str(tensor_type(tensor)))
         facts.add("Size", f"{plural(tensor.size, 'value')}, {size_text(tensor.nbytes)}")
         is_numeric = tensor.dtype not in (ir.DataType.STRING, ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
-        for figure, text in self.figures.items() if is_numeric and tensor.size > 1 else ():
-            facts.add(figure, text)
         if is_numeric and tensor.size >= FEWEST_PLOTTED:
+            for figure, text in self.figures.items():
+                facts.add(figure, text)
             column.addWidget(self.histogram)
             column.addWidget(self.heat_map)
         example = ["0", *":" * (len(tensor.shape) - 2), "0:2"] if len(tensor.shape) > 1 else ["0:2"]

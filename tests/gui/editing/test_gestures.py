@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PySide6.QtCore import QMimeData, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtWidgets import QApplication, QTableView
 
 from studio.gui.editing.branch_preview import BranchPreview
@@ -69,12 +69,51 @@ def test_a_branch_is_previewed_before_it_goes(hands):
     document = hands.open(chain())
     hands.click_at(hands.at_node("neg"))
     hands.press(Key.Key_Delete, SHIFT)
+    hands.press(Key.Key_Escape)
+    hands.qtbot.waitUntil(lambda: hands.window.tab.findChild(BranchPreview) is None)
+    hands.press(Key.Key_Delete, SHIFT)
     preview = hands.window.tab.findChild(BranchPreview)
     assert preview.text() == "Delete the 2 marked nodes? The model loses y. It will end at a."
     assert not document.can_undo
     click(hands.qtbot, preview, "Delete")
     settle(hands.qtbot)
     assert_gives(hands.model, a=X @ W)
+
+
+def test_a_node_is_deleted_from_the_outline_and_undo_says_so(hands):
+    hands.open(chain())
+    hands.click_at(hands.at_node("neg"))
+    hands.window.show_panel("outline").rows.setFocus()
+    hands.press(Key.Key_Delete)
+    assert_gives(hands.model, y=leaky(X @ W))
+    hands.press(Key.Key_Z, CONTROL)
+    assert hands.window.status.notice.text().startswith("Undone: Deleted neg")
+
+
+def test_a_dialog_takes_typing_at_once(hands):
+    hands.open(chain())
+    hands.choose(hands.at_node("mul"), "Edit the weight", "Scale")
+    hands.qtbot.keyClicks(hands.dialog.focusWidget(), "3")
+    hands.finish("Apply")
+    assert_gives(hands.model, y=leaky(-X @ W * 3))
+
+
+def test_a_panel_that_opens_does_not_cover_the_selection(hands):
+    hands.open(small_cnn())
+    hands.canvas.actual_size()
+    hands.canvas.select([node := hands.node("conv2")])
+    hands.canvas.pan(QPointF(0, hands.canvas.height() - 20 - hands.canvas.rect_of(node).bottom()))
+    hands.window.show_panel("problems")
+    settle(hands.qtbot)
+    assert hands.canvas.rect().contains(hands.canvas.rect_of(node).toRect())
+
+
+def test_an_operator_of_the_summary_is_found_in_a_body(hands):
+    hands.open(looping())
+    inner = next(node for node in hands.model.graph.all_nodes() if node.op_type not in operators(hands.model))
+    hands.qtbot.waitUntil(lambda: hands.window.inspector.page.summary is not None)
+    click(hands.qtbot, hands.window.inspector, inner.op_type)
+    assert inner in hands.canvas.selected_nodes()
 
 
 def test_nodes_are_copied_between_tabs(hands):
