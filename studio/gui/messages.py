@@ -57,14 +57,13 @@ def offer(parent: QWidget, question: str, answers: Sequence[str], then: Callable
     """As `ask`, for answers that are too long or too many for buttons. It does not wait."""
     dialog = QInputDialog(parent)
     dialog.setWindowTitle("Model Studio")
-    dialog.setLabelText(question)
+    dialog.setLabelText(plain_caption(question))
     dialog.setOption(QInputDialog.InputDialogOption.UseListViewForComboBoxItems)
     dialog.setComboBoxItems(list(answers))
     dialog.setOkButtonText("Continue")
     for shown in dialog.findChildren(QLabel):
         shown.setTextFormat(Qt.TextFormat.PlainText)
         shown.setWordWrap(True)
-        shown.setBuddy(None)  # with one, & would mark a shortcut
     dialog.textValueSelected.connect(then)
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     dialog.resize(520, 260)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
+from studio.core.samples import SampleOptions
 from studio.core.tasks.document import Document
 from studio.gui.canvas import Canvas
 from studio.gui.jobs import RunningJob, in_background
@@ -21,6 +22,7 @@ class Tab(QWidget):
     def __init__(self, window: "MainWindow", document: Document) -> None:
         super().__init__()
         self._window, self.document, self.canvas = window, document, Canvas()
+        self.test_data = SampleOptions()  # what the last dialog ran it on, for the next to offer
         self._going: RunningJob | None = None
         self._destination = 0
         self.column = QVBoxLayout(self)

@@ -12,7 +12,7 @@ from studio.gui.settings import settings
 if TYPE_CHECKING:
     from studio.gui.window import MainWindow
 
-_BOTTOM_SHARE = 0.45
+_BOTTOM_SHARE = 0.52
 
 
 class Workspace(QSplitter):

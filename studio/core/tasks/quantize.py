@@ -59,6 +59,8 @@ def quantize_version(
     elif step.quant_bit != "weights":
         notes.append("Judged on the calibration samples themselves, since there are too few to hold any out.")
     figures = None if checking.no_check else figures_of(before, version.model, samples)
+    if figures and any(layer.precision.activations == 16 for layer in change.layers):
+        notes.append("ONNX Runtime is slow with 16-bit layers. Their speed comes in a built library.")
     outcome = check_and_save(
         version.model,
         out,

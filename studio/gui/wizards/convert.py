@@ -9,6 +9,7 @@ from studio.core.formats import Source
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import refuse_unwritable
 from studio.core.jobs.wire import resolve
+from studio.core.samples import SampleOptions
 from studio.core.tasks.convert import ConvertOptions, DeliveryOptions, deliver, files_written
 from studio.core.tasks.document import Document
 from studio.core.tasks.outcome import Outcome
@@ -86,7 +87,8 @@ class ConvertWizard(TaskDialog):
         if outcome.files and not as_onnx:
             document.record_delivery("convert", ConvertOptions(source=[self.source.path], to=to))
             document.mark_saved(document.version, None)
-        self.main_window.add_document(document)
+        tab = self.main_window.add_document(document)
+        tab.test_data = SampleOptions(inputs=self.delivery.editor("inputs").value())
 
     def show_problem(self, error: StudioError) -> None:
         super().show_problem(self.page.explained(error))

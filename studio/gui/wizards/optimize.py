@@ -76,12 +76,13 @@ class OptimizeDialog(TaskDialog):
         intro = "These rewrites apply to this model. Point at one to see its places in the graph."
         super().__init__(window, "Optimize", intro, "Optimize")
         assert window.tab
-        self.document, self._canvas = window.tab.document, window.tab.canvas
+        self._tab, self.document, self._canvas = window.tab, window.tab.document, window.tab.canvas
         self.rows: dict[str, RewriteRow] = {}
         self._visits = 0
         self.test_data = TestDataBox()
         self.test_data.set_model(self.document.model)
-        self._test_data_fold = Folded("Test data for the check", self.test_data)
+        self.test_data.set_options(self._tab.test_data)
+        self._test_data_fold = Folded("Test data for the check", self.test_data, bool(self._tab.test_data.inputs))
         self.body.addWidget(self._test_data_fold)
         self.back_button.clicked.connect(self._look)
         window.tab_removed.connect(self._tab_removed)
@@ -94,7 +95,7 @@ class OptimizeDialog(TaskDialog):
         steps = [row.form.options() for row in self.rows.values() if row.check.isChecked()]
         if not steps:
             raise StudioError("No rewrite is chosen.", "Tick at least one.")
-        samples = self.test_data.options()
+        samples = self._tab.test_data = self.test_data.options()
         return lambda: optimize(self.document, steps, samples)
 
     def show_result(self, result: Optimized) -> None:
@@ -118,7 +119,7 @@ class OptimizeDialog(TaskDialog):
     def _go_on_with(self, action_id: str) -> None:
         window = self.main_window
         self.accept()
-        window.show_tab(next(tab for tab in window.tabs if tab.document is self.document))
+        window.show_tab(self._tab)
         window.action(action_id).trigger()
 
     def _look(self) -> None:
@@ -166,5 +167,5 @@ class OptimizeDialog(TaskDialog):
         self._visits += 1
 
     def _tab_removed(self, tab: "Tab") -> None:
-        if tab.document is self.document:
+        if tab is self._tab:
             self.dismiss()

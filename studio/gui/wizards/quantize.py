@@ -1,10 +1,11 @@
 """The quantize wizard."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QTableWidget
+from PySide6.QtWidgets import QHeaderView, QTableWidget
 
 from studio.core.compare import Comparison
 from studio.core.samples import FeedOptions
@@ -29,10 +30,10 @@ def open_wizard(window: "MainWindow") -> None:
 
 class QuantizeWizard(TaskDialog):
     def __init__(self, window: "MainWindow") -> None:
-        intro = "Keeps the model's numbers as small integers, which makes it up to four times smaller, and faster."
+        intro = "Keeps the model's numbers as small integers: up to four times smaller, and faster."
         super().__init__(window, "Quantize", intro, "Quantize")
         assert window.tab
-        self.document, self._canvas = window.tab.document, window.tab.canvas
+        self._tab, self.document, self._canvas = window.tab, window.tab.document, window.tab.canvas
         # Opened on a model that it has just quantized, the wizard starts again from the float one.
         last = self.document.version
         earlier = last.step if isinstance(last.step, Quantize) else None
@@ -46,12 +47,14 @@ class QuantizeWizard(TaskDialog):
         self.samples.set_model(self._base.model)
         if earlier:
             self.samples.set_options(earlier.sample_options())
+        elif (place := self._tab.test_data.inputs) and os.path.isdir(place):  # one picture is too few to offer
+            self.samples.set_options(self._tab.test_data)
         self.body.addWidget(self.samples)
         self.body.addWidget(self.form)
         self._listed: list[QuantizedLayer] = []
 
     def work(self) -> Callable[[], QuantizeResult]:
-        samples = self.samples.options()
+        samples = self._tab.test_data = self.samples.options()
         step = self.form.options(samples=samples.inputs, **FeedOptions.taken_from(samples).given())
         return lambda: quantize_version(self.document, self._base, step, every_layer=True)
 
@@ -62,7 +65,7 @@ class QuantizeWizard(TaskDialog):
         self.result_body.addWidget(self.verdict)
         self.verdict.show_verdict(comparison.verdict)
         self.result_body.addWidget(figure_grid(FIGURE_HEADINGS, figure_rows(result.figures)))
-        self.result_body.addWidget(label(" ".join([*comparison.agreement.sentences(), *result.notes])))
+        self.result_body.addWidget(label("\n".join([*comparison.agreement.sentences(), *result.notes])))
         self.layers = self._layer_table(version.change.layers, comparison)
         self.result_body.addWidget(self.layers)
         self.add_result_button("Keep ticked layers in float, and run again", self._run_again)
@@ -80,9 +83,10 @@ class QuantizeWizard(TaskDialog):
         added = {layer: errors.get(layer.result, errors.get(layer.name, 0.0)) for layer in layers}
         self._listed = sorted(layers, key=lambda layer: -added[layer])
         rows = [(layer.node, layer.operator, layer.precision, f"{added[layer]:.2%}") for layer in self._listed]
-        made = table(("Keep in float", "Operator", "Precision", "Error that it adds"), rows)
+        made = table(("Keep in float", "Operator", "Precision", "Error added"), rows)
         made.setAccessibleName("Layers")
-        made.setColumnWidth(0, 270)
+        made.horizontalHeader().setStretchLastSection(False)
+        made.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         made.setFixedHeight(190)
         for row, layer in enumerate(self._listed):
             if item := made.item(row, 0):

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from studio.core.compare import Comparison
 from studio.core.jobs.options import Options
-from studio.core.samples import SampleOptions
 from studio.core.tasks.compare import LimitOptions, compare_runnables, read_both
 from studio.core.tasks.document import Document
 from studio.core.tasks.runnables import Runnable
@@ -38,8 +37,8 @@ class CompareDialog(TaskDialog):
         for part in (self.a, self.b, self.test_data, self.form):
             self.body.addWidget(part)
         self._propose(second)
-        if isinstance(earlier := window.property("compared_on"), SampleOptions):
-            self.test_data.set_options(earlier)
+        if window.tab:
+            self.test_data.set_options(window.tab.test_data)
         for chooser in (self.a, self.b):
             chooser.changed.connect(self._preview_for_a_model)
         self._preview_for_a_model()
@@ -60,8 +59,9 @@ class CompareDialog(TaskDialog):
     def show_result(self, result: tuple[Comparison, Runnable, Runnable]) -> None:
         comparison, a, b = result
         window = self.main_window
-        window.setProperty("compared_on", self.test_data.options())
         tab = self.b.tab() or self.a.tab() or self._opened(b) or self._opened(a)
+        if tab:
+            tab.test_data = self.test_data.options()
         if tab and tab is self.b.tab() and tab is self.a.original_of() and tab.document.effect != "changes":
             tab.document.version.comparison = comparison
             tab.document.status_changed.emit()

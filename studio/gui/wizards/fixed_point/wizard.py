@@ -43,10 +43,11 @@ class FixedPointWizard(TaskDialog):
         self.export_button = button("Export", self._export_at_chosen_scale, primary=True)
         super().__init__(window, "Export in fixed point", _INTRO, "Next")
         assert window.tab
-        self.document, self._canvas = window.tab.document, window.tab.canvas
+        self._tab, self.document, self._canvas = window.tab, window.tab.document, window.tab.canvas
         model, place = self.document.model, self.document.path or self.document.loaded.source.path
         self.samples = TestDataBox(hint=_INPUT_HINT)
         self.samples.set_model(model)
+        self.samples.set_options(self._tab.test_data)
         tensors = {"output_names": [value.name for node in model.graph for value in node.outputs if value.name]}
         self.form = OptionsForm(ExportFixedOptions, {"out": pickers.free_name(place, "-athos")}, only=_FIELDS)
         self.ends = OptionsForm(ExportFixedOptions, only=["output_names"], choices=tensors)
@@ -62,7 +63,8 @@ class FixedPointWizard(TaskDialog):
         self._mark([])
 
     def work(self) -> Callable[[], tuple[Exporter, ScaleStudy] | FixedPointExport] | None:
-        given = {**self.samples.options().given(), **self.ends.values()}
+        self._tab.test_data = self.samples.options()
+        given = {**self._tab.test_data.given(), **self.ends.values()}
         options = self._options = fitted_to_folder(self.form.options(source=self.document.loaded.source.path, **given))
         require_place(options)
         if not self._may_write(options):
