@@ -73,7 +73,7 @@ def keep_responsive(window: MainWindow) -> None:
     # Qt calls into Python hundreds of times for one frame, and each call waits this long for a busy thread.
     sys.setswitchinterval(0.0001)
     Collector(window)
-    QTimer.singleShot(_PRELOAD_MS, window, lambda: in_background(window, preload, lambda _: None))
+    QTimer.singleShot(_PRELOAD_MS, window, lambda: in_background(window, preload, lambda _: window.panel("comparison")))
 
 
 def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
@@ -99,7 +99,12 @@ def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
         nonlocal started
         if not started:
             started = True
-            QTimer.singleShot(0, window, lambda: _save_and_quit(window, screenshot) if screenshot else extend(window))
+            if screenshot:
+                QTimer.singleShot(0, window, lambda: _save_and_quit(window, screenshot))
+            else:
+                in_background(
+                    window, lambda: list(map(resolve, EXTENSIONS)), lambda _: extend(window), window.report_error
+                )
 
     window.tab_added.connect(lambda tab: tab.canvas.painted.connect(first_picture_shown))
     window.failed.connect(first_picture_shown)

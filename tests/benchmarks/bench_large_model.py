@@ -1,12 +1,16 @@
 """A 3 GB model through open, edit, optimize, compare and save, with the time and memory of each.
 
-python -m tests.benchmarks.bench_large_model FOLDER
+    python -m tests.benchmarks.bench_large_model FOLDER [api|window|cancel]
 
-FOLDER needs 7 GB of room. Memory is that of this process and its workers, without pages mapped from the files.
+FOLDER needs 12 GB of room. Memory is that of this process and its workers, without pages mapped from the files.
+`window` does it by clicks, and gives the window's longest pause too. `cancel` stops each job once in each of its
+stages, and says how long that took. Run those two on a screen, or under `xvfb-run -s "-screen 0 1280x720x24"`.
 """
 
 import contextlib
+import os
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -35,7 +39,7 @@ def write(path):
 
 
 @contextlib.contextmanager
-def measured(title):
+def measured(title, more=lambda: ""):
     peak, done, me = [0], threading.Event(), psutil.Process()
 
     def watch():
@@ -50,13 +54,10 @@ def measured(title):
     seconds = time.perf_counter() - start
     time.sleep(0.05)
     done.set()
-    print(f"{title:10} {seconds:6.2f} s {max(peak) / 1e6:6.0f} MB", flush=True)
+    print(f"{title:14} {seconds:6.2f} s {max(peak) / 1e6:6.0f} MB {more()}", flush=True)
 
 
-def main(folder):
-    source, out = Path(folder, "large.onnx"), Path(folder, "edited.onnx")
-    if not source.exists():
-        write(source)
+def through_the_api(source, out):
     with measured("open"):
         document = Document.open(source)
     with measured("edit"):
@@ -69,6 +70,22 @@ def main(folder):
     with measured("compare"):
         found = compare_models(CompareOptions(models=[source, out]))
     print(result.comparison.verdict, found.verdict, sep="\n")
+
+
+def main(folder, way="api"):
+    source = Path(folder, "large.onnx")
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        os.environ["MODEL_STUDIO_HOME"] = scratch
+        if not source.exists():
+            write(source)
+        if way == "api":
+            through_the_api(source, Path(scratch, "edited.onnx"))
+            return
+        from tests.benchmarks.large_model_clicks import through_the_window
+
+        for file in Path(folder).glob("large.onnx*"):  # saving over a second name leaves the first as it is
+            os.link(file, Path(scratch, file.name))
+        through_the_window(source, Path(scratch, source.name), measured, cancelling=way == "cancel")
 
 
 if __name__ == "__main__":

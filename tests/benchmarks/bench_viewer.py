@@ -39,7 +39,7 @@ def peer_seconds(command, model):
 class Session:
     """A running window, with a timer that notices whenever it stops answering."""
 
-    def __init__(self):
+    def __init__(self, width=1600, height=1000):
         import studio.core.model  # noqa: F401, I001 - first, as in the program
         from PySide6.QtCore import Qt, QTimer
         from PySide6.QtWidgets import QApplication
@@ -49,7 +49,7 @@ class Session:
         application.set_up(self.application)
         self.window = application.MainWindow()
         application.keep_responsive(self.window)
-        self.window.resize(1600, 1000)
+        self.window.resize(width, height)
         self.window.show()
         application.extend(self.window)
         self.paints, self.longest_block, self._beat = [], 0.0, time.perf_counter()

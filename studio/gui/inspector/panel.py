@@ -9,7 +9,7 @@ from studio.gui.inspector.editors import Editors
 from studio.gui.inspector.node_page import NodePage
 from studio.gui.inspector.other_pages import ModelPage, NodesPage, ValuePage
 from studio.gui.inspector.page import Page
-from studio.gui.widgets import scrolling
+from studio.gui.widgets import clear_layout, scrolling
 
 PATIENCE_MS = 400  # how long a new model's page waits for the canvas to paint
 
@@ -20,7 +20,9 @@ class Inspector(CanvasFollower):
         self.page: Page | None = None
         self._editors = Editors()
         self._shown_model: object = None
-        self._scroller = scrolling(QWidget())
+        holder = QWidget()
+        self._holder, self._scroller = QVBoxLayout(holder), scrolling(holder)
+        self._holder.setContentsMargins(0, 0, 0, 0)
         self._scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
@@ -91,12 +93,11 @@ class Inspector(CanvasFollower):
             (next(filter(None, successors), None) or canvas).setFocus()
 
     def _show(self, page: Page | None) -> None:
-        old = self._scroller.takeWidget()
-        old.setParent(self)
-        old.hide()
-        old.deleteLater()
+        clear_layout(self._holder)
         self.page = page
-        self._scroller.setWidget(page or QWidget())
+        if page is not None:
+            self._holder.addWidget(page)
+            page.show()
 
 
 def _lineage(widget: QWidget | None) -> list[QWidget]:

@@ -2,10 +2,12 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QLabel
+from PySide6.QtWidgets import QLabel, QScrollArea
 
 from studio.core.model import StoredTensor, WeightFile
+from studio.core.steps import edit
 from studio.gui import pickers
+from studio.gui.editing.bench import Bench
 from studio.gui.inspector import Editors
 from studio.gui.inspector.tensor_view import TensorView
 from tests.core.layout.graphs import transformer
@@ -87,6 +89,17 @@ def test_a_typed_cell_reaches_the_editor_with_its_place_in_the_whole_tensor(qtbo
     shown.slicing.setText("3:, 2")
     shown.table.model().setData(shown.table.model().index(4, 2), "0.5")
     assert written == [("w2", (4, 2, 1, 2), "0.5")]
+
+
+def test_the_page_stays_scrolled_through_an_edit_and_starts_at_the_top_for_another_node(qtbot, window, canvas):
+    bar = window.inspector.findChild(QScrollArea).verticalScrollBar()
+    choose(qtbot, canvas, node(canvas, "conv2"))
+    bar.setValue(place := bar.maximum() - 20)
+    Bench(window).apply(edit.ScaleInitializer(value="w2", factor=2))
+    rest(qtbot, canvas)
+    assert window.inspector.page.node.graph is canvas.graph and bar.value() == place > 100
+    choose(qtbot, canvas, node(canvas, "conv1"))
+    assert bar.value() == 0
 
 
 def test_the_table_scrolls_to_the_last_of_a_hundred_million_values(qtbot, tmp_path):
