@@ -1,10 +1,12 @@
-"""Tells from its first layer whether a model with no record of its preprocessing takes pixels from 0 to 255.
+"""Tells from its first layer how large a model's pixels are, where nothing records that.
 
 Training leaves that layer's results at a size of about 1. So weights that would hardly let a picture from 0 to 1 show
-beside their bias were trained on larger numbers. The reverse does not hold: large weights prove nothing.
+beside their bias were trained on larger numbers. Large weights prove the reverse only before a batch norm, since
+without one a net can learn to carry large numbers.
 """
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +15,7 @@ from studio.core.model import constant_of
 from studio.core.samples.pictures import picture_input_of
 from studio.core.samples.preprocessing import Preprocessing, preprocessing_of
 
-_WEAK_GAIN = 0.08
+_WEAK_GAIN, _STRONG_GAIN = 0.08, 0.4
 _DROWNED = 4  # times the gain that the bias must be, since untrained weights may be small too
 _STRONG_FILTERS = 0.9  # a quantile, as most filters of a trained layer may be dead
 _MOST_NODES = 16
@@ -24,20 +26,20 @@ def expected_preprocessing(model: ir.Model) -> Preprocessing | None:
     """The model's record; without one, a guess if its weights rule out the usual pixels from 0 to 1."""
     if record := preprocessing_of(model):
         return record
+    return Preprocessing(std=(1.0,), is_guess=True) if largest_pixel(model) == 255 else None
+
+
+def largest_pixel(model: ir.Model) -> Literal[1, 255] | None:
+    """Roughly, in the colour pictures that it was trained on. None if its first layer does not tell."""
     picture = picture_input_of(model)
     if not picture or picture.channels != 3 or "float" not in picture.spec.dtype:
         return None
-    pixels = next(value for value in model.graph.inputs if value.name == picture.spec.name)
-    return Preprocessing(std=(1.0,), is_guess=True) if _wants_large_numbers(pixels) else None
-
-
-def _wants_large_numbers(pixels: ir.Value) -> bool:
-    gain, bias, is_filtered = np.ones(1), 0.0, False
-    for node, given in _chain(pixels):
+    gain, bias, is_filtered, is_measured = np.ones(1), 0.0, False, False
+    for node, given in _chain(next(value for value in model.graph.inputs if value.name == picture.spec.name)):
         if node.op_type in _ONLY_MOVING:
             continue
         if node.op_type == "Conv" and not is_filtered and _strong(gain) < _WEAK_GAIN:
-            return True  # the graph itself scales the pixels down
+            return 255  # the graph itself scales the pixels down
         affine = None if node.op_type == "Conv" and is_filtered else _as_affine(node, given)
         if affine is None:
             break
@@ -46,7 +48,10 @@ def _wants_large_numbers(pixels: ir.Value) -> bool:
             gain = gain.max(keepdims=True)
         gain, bias = gain * np.abs(factor), max(bias * _strong(factor), _strong(shift))
         is_filtered |= node.op_type == "Conv"
-    return is_filtered and 0 < _strong(gain) < min(_WEAK_GAIN, bias / _DROWNED)
+        is_measured |= is_filtered and node.op_type == "BatchNormalization"
+    if is_filtered and 0 < _strong(gain) < min(_WEAK_GAIN, bias / _DROWNED):
+        return 255
+    return 1 if is_measured and _strong(gain) > _STRONG_GAIN else None
 
 
 def _chain(value: ir.Value) -> Iterator[tuple[ir.Node, ir.Value]]:

@@ -1,6 +1,6 @@
 """Quantizes a model, and judges it on samples that it was not calibrated on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -33,7 +33,8 @@ class QuantizeResult(Outcome):
 def quantize(options: QuantizeOptions) -> QuantizeResult:
     """With no `out`, quantizes and checks without writing."""
     document = Document(load(options.source, options))
-    return quantize_version(document, document.version, Quantize.taken_from(options), options.out, options)
+    result = quantize_version(document, document.version, Quantize.taken_from(options), options.out, options)
+    return replace(result, notes=[*document.loaded.reading.notes, *result.notes])
 
 
 def quantize_version(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from studio.core import load
 from studio.core.model import open_model, save_model
 from studio.core.samples import (
     PictureOptions,
@@ -14,6 +15,7 @@ from studio.core.samples import (
     preprocessing_of,
     set_preprocessing,
 )
+from studio.core.samples.guessing import largest_pixel
 from tests.support import parse_model, random_array, run_onnx
 
 FILTERS, BIAS, ONES = random_array(16, 3, 3, 3) * 0.3, random_array(16), np.ones(16, "f4")
@@ -67,6 +69,17 @@ def test_trying_quantizing_and_comparing_agree_on_it(tmp_path, studio_command):
         studio_command("quantize", source, "-o", out := tmp_path / f"{std}.onnx", "--samples", photo, *flags)
         assert preprocessing_of(open_model(out)).std == (std,)
         assert json.loads(studio_command("compare", source, out, "--inputs", photo, "--json").out)["verdict"] == "close"
+
+
+@pytest.mark.parametrize(("name", "std"), [("yoloface_50k", 255), ("wechat_qr_detect", 1)])
+def test_caffes_usual_pixels_yield_to_a_batch_norm(corpus, name, std):
+    """YOLOFace comes from Darknet, which divides by 255."""
+    reading = load(next((corpus / "caffe" / name).glob("*.caffemodel"))).reading
+    assert preprocessing_of(reading.model).std == (std,) and "give no mean or scale" in reading.notes[-1]
+
+
+def test_only_a_batch_norm_shows_that_pixels_were_small():
+    assert (largest_pixel(net()), largest_pixel(net(NORMED, ones=ONES, variance=ONES))) == (None, 1)
 
 
 def test_a_trained_model_sees_the_cat(corpus, studio_command):

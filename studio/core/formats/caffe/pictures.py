@@ -1,7 +1,7 @@
 """How a Caffe network takes its picture, and how the converted model is to take it."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from studio.core.formats.layered.blueprint import Shape
 from studio.core.jobs import StudioError
 from studio.core.model.builder import GraphBuilder
 from studio.core.samples import PictureOptions, Preprocessing
+from studio.core.samples.guessing import largest_pixel
 from studio.core.samples.preprocessing import swap_colours
 
 _CAFFE_USUAL = Preprocessing(channel_order="BGR", layout="NCHW", std=(1.0,))
@@ -27,10 +28,16 @@ class Intake:
     source: Preprocessing
     swaps: bool
     scales: bool
+    is_guess: bool  # neither the files nor the user gave a mean or a scale
 
     @property
     def record(self) -> Preprocessing:
         return (self.source.with_order("RGB") if self.swaps else self.source).replace(in_graph=self.scales)
+
+    def suited_to(self, model: ir.Model) -> "Intake":
+        """Nets that came to Caffe from elsewhere mostly take small numbers, and their deploy files do not say so."""
+        is_contradicted = self.is_guess and largest_pixel(model) == 1
+        return replace(self, source=self.source.replace(std=(255.0,))) if is_contradicted else self
 
     def scale_in_graph(self, b: GraphBuilder, x: ir.Value) -> ir.Value:
         mean, deviation = self._mean_and_deviation()
@@ -56,7 +63,12 @@ class Intake:
         else:
             order = f"{self.source.channel_order} pictures, as the Caffe model did"
         scaling = " It subtracts the mean itself, so give it plain pixels from 0 to 255." if self.scales else ""
-        return [f"The model takes {order}.{scaling}"]
+        pixels = "0 to 255, as is usual in Caffe" if self.source.std == (1,) else "0 to 1, as its first layer suggests"
+        guess = (
+            f"Its files give no mean or scale, so its pixels are taken from {pixels}. "
+            "If it was trained otherwise, set the Mean or the Pixel scaling (--mean, --scaling)."
+        )
+        return [f"The model takes {order}.{scaling}", *([guess] if self.is_guess else [])]
 
     def _mean_and_deviation(self) -> tuple[np.ndarray, np.ndarray]:
         mean, deviation = self.record.mean_array(*self._size()), np.array(self.record.std, np.float32)
@@ -87,7 +99,8 @@ def intake_of(shapes: dict[str, Shape], trained_with: Preprocessing, options: Ca
             "Give one number, or one for each channel.",
         )
     swaps = options.take_rgb and source.channel_order == "BGR" and channels != 1
-    return Intake(name, shapes[name], source, swaps, options.embed_mean)
+    is_guess = trained_with == _CAFFE_USUAL and not options.gives_scaling
+    return Intake(name, shapes[name], source, swaps, options.embed_mean, is_guess)
 
 
 def training_preprocessing(transform: Message, folder: Path) -> Preprocessing:

@@ -56,7 +56,6 @@ class CaffeBlueprint(Blueprint):
         self.intake = intake_of(shapes, self.trained_with, self.options)
         if self.intake:
             values[self.intake.name] = self._take_picture(build, self.intake, values[self.intake.name])
-            set_preprocessing(builder.model, self.intake.record)
         for done, layer in enumerate(network.layers):
             report(f"Reading {self.description.name}", done / len(network.layers))
             with self.converting(builder, layer.name, layer.type):
@@ -65,6 +64,9 @@ class CaffeBlueprint(Blueprint):
             values.update(zip(layer.tops, results, strict=True))
         for name in network.outputs:
             builder.output(values[name])
+        if self.intake:
+            self.intake = self.intake.suited_to(builder.model) if self.weights_path else self.intake
+            set_preprocessing(builder.model, self.intake.record)
         self.notes = self._notes()
         return builder.finish()
 
@@ -99,9 +101,7 @@ class CaffeBlueprint(Blueprint):
 
     def _notes(self) -> list[str]:
         network = self.network
-        notes = (
-            [f"Read {self.description.name} with the weights in {self.weights_path.name}."] if self.weights_path else []
-        )
+        notes = []
         if network.left_out:
             notes.append(
                 f"Layers that only training needs were left out: {', '.join(dict.fromkeys(network.left_out))}."
