@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.build.compiling import TVM, find_processor, prepared
-from studio.core.build.linking import Code, linker_for
+from studio.core.build.linking import linker_for
 from studio.core.build.options import LibraryOptions
 from studio.core.build.target import this_computer
 from studio.core.jobs import call_in_worker, scratch_folder
@@ -91,7 +91,8 @@ def converted(folder, source):
 
 def built(source, cpu="native"):
     """The library alone, as `build` compiles and links it for this computer. It is kept until the compiler changes."""
-    files = sorted([*(ROOT / "studio/core/build/compiler").rglob("*.py"), *(ROOT / "resources/runtime").iterdir()])
+    patterns = ("studio/core/build/**/*.py", "resources/runtime/*", "resources/templates/driver.c.j2")
+    files = sorted(file for pattern in patterns for file in ROOT.glob(pattern))
     version = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
     target = replace(this_computer(), cpu=cpu)
     path = source.with_name(f"{source.stem}-{cpu}-{version}{target.library_suffix}")
@@ -102,7 +103,7 @@ def built(source, cpu="native"):
         with scratch_folder() as folder:
             entry = "studio.core.build.compiler.entry:compile_model"
             done = call_in_worker(TVM, entry, model, "net", find_processor(target), level, False, folder)
-            linker_for(target).library(Code(done.folder, done.sources, done.objects, done.exports), path)
+            linker_for(target).library(done.code, path)
     return path
 
 

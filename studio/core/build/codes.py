@@ -1,23 +1,22 @@
-"""The error codes of built libraries: the compiler's, and those that OpenCL adds."""
+"""The error codes of built libraries."""
 
-from studio.core.build.compiler.result import OPEN_ERRORS, RUN_ERRORS
+LACKS_INSTRUCTIONS, INDEX_OUT_OF_RANGE, NO_OPENCL = 3, 5, 6
 
-LACKS_INSTRUCTIONS, NO_OPENCL = 3, 6
-
-_OPENCL_OPEN_ERRORS = {
-    1: OPEN_ERRORS[1],
-    2: OPEN_ERRORS[2],
+MEANINGS = {
+    1: "An argument is null.",
+    2: "There is not enough memory.",
+    LACKS_INSTRUCTIONS: "This processor lacks instructions that the library was built for.",
+    4: "The threads could not be started.",
+    INDEX_OUT_OF_RANGE: "An index in the input, such as a token number, is out of range.",
     NO_OPENCL: "No OpenCL driver with a device was found.",
     7: "The OpenCL driver could not compile the kernels.",
+    8: "The OpenCL device could not run a kernel.",
 }
-_OPENCL_RUN_ERRORS = {**RUN_ERRORS, 8: "The OpenCL device could not run a kernel."}
-
-ALL_ERRORS = {**OPEN_ERRORS, **_OPENCL_OPEN_ERRORS, **_OPENCL_RUN_ERRORS}
 
 
 def open_errors(accelerator: str) -> dict[int, str]:
-    return _OPENCL_OPEN_ERRORS if accelerator == "gpu" else OPEN_ERRORS
+    return {code: MEANINGS[code] for code in ((1, 2, 6, 7) if accelerator == "gpu" else (1, 2, 3, 4))}
 
 
 def run_errors(accelerator: str) -> dict[int, str]:
-    return _OPENCL_RUN_ERRORS if accelerator == "gpu" else RUN_ERRORS
+    return {code: MEANINGS[code] for code in ((1, 5, 8) if accelerator == "gpu" else (1, 5))}

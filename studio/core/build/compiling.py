@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.build.compiler.result import Compiled, Unsupported
+from studio.core.build.compiler.result import COMPILERS, Compiled, Unsupported
 from studio.core.build.deploy import Deploy
 from studio.core.build.describing import describe
 from studio.core.build.linking import Code
@@ -77,8 +77,7 @@ def compile_library(
     subject: Subject, model: ir.Model, name: str, options: LibraryOptions, processor: Processor, folder: Path
 ) -> Compilation:
     report("Compiling")
-    on_gpu = options.accelerator == "gpu"
-    entry = f"studio.core.build.{'opencl' if on_gpu else 'compiler'}.entry:compile_model"
+    entry = f"{COMPILERS[options.accelerator]}:compile_model"
     compiled: Compiled = call_in_worker(TVM, entry, model, name, processor, options.opt_level, options.debug, folder)
-    code = Code(compiled.folder, compiled.sources, compiled.objects, compiled.exports, loads_libraries=on_gpu)
-    return Compilation(model, code, describe(subject, model, compiled, name, options, processor), compiled.listing)
+    deploy = describe(subject, model, compiled, name, options, processor)
+    return Compilation(model, compiled.code, deploy, compiled.listing)

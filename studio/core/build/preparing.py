@@ -6,7 +6,7 @@ import math
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from studio.core.build.compiler.result import Unsupported
+from studio.core.build.compiler.result import COMPILERS, Unsupported
 from studio.core.build.lowering import lower, spell_out
 from studio.core.jobs import report
 from studio.core.jobs.wire import resolve
@@ -21,10 +21,6 @@ _MOST_ROUNDS = 200  # each round writes out at least one level of nesting, or on
 _FEW_NUMBERS = 8
 # The operands that choose a size or a path. For other operators, they are those after the data.
 _STEERING = {"If": slice(1), "Loop": slice(2), "Range": slice(3), "ConstantOfShape": slice(1)}
-_FINDERS = {
-    "cpu": "studio.core.build.compiler.entry:unsupported_nodes",
-    "gpu": "studio.core.build.opencl.entry:unsupported_nodes",
-}
 
 
 def prepare(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsupported]]:
@@ -38,7 +34,7 @@ def prepare(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsupport
     raise_opset(model, OLDEST_OPSET)
     reasons = simplify(model)
     report("Looking for operators that cannot be built")
-    find = resolve(_FINDERS[accelerator])
+    find = resolve(f"{COMPILERS[accelerator]}:unsupported_nodes")
     unsupported = find(model)
     if unsupported and (spelled := spell_out(model, {node.op_type for node in unsupported})):
         simplify(spelled)
@@ -76,5 +72,6 @@ def _deciding_inputs(model: ir.Model) -> dict[str, tuple[str, ...]]:
         names = {name for value in node.inputs[steering] if value for name in sources.get(value, ())}
         deciding[first_output_name(node)] = tuple(sorted(names))
         if all(value in sources for value in operands) and not any(subgraphs(node)):
-            sources.update(dict.fromkeys(node.outputs, {name for value in operands for name in sources[value]}))
+            names = {name for value in operands for name in sources[value]}
+            sources.update((value, names) for value in node.outputs)
     return deciding

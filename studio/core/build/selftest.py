@@ -75,7 +75,7 @@ def write_program(
         "selftest.c.j2",
         folder / "selftest.c",
         deploy=deploy,
-        errors=codes.ALL_ERRORS,
+        errors=codes.MEANINGS,
         results=deploy.model.name + RESULTS_SUFFIX,
         npy_header=_npy_header,
         compares=compares,

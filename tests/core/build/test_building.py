@@ -308,9 +308,9 @@ def test_a_voice_detector_for_one_sampling_rate(corpus, tmp_path):
 
 
 def test_a_mean_that_contradicts_the_models_record_is_said_and_wins(tmp_path):
-    model = small_cnn()
-    set_preprocessing(model, Preprocessing(mean=(127.5,), std=(127.5,)))
+    model, record = small_cnn(), Preprocessing(mean=(127.5,), std=(127.5,))
+    set_preprocessing(model, record)
     built = build_model(model, tmp_path, mean="10")
     (note,) = built.notes
-    assert "The settings say otherwise, and win: RGB, stretched; minus 10; over 127.5" in note
+    assert f"{record.sentence()}. The settings say otherwise, and win: {record.replace(mean=(10,)).sentence()}" in note
     assert built.verdict.kind == "same" and built.deploy.model.inputs[0].mean == (10, 10, 10)

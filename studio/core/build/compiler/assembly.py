@@ -7,13 +7,14 @@ import numpy as np
 
 from studio.core.build.compiler.driver import Layer, Place, Program, Step, write_driver, write_weights_source
 from studio.core.build.compiler.graph.operations import Contraction, Operation
-from studio.core.build.compiler.graph.storage import Buffer, View
+from studio.core.build.compiler.graph.storage import Buffer, ConstantPool, View
 from studio.core.build.compiler.kernels.catalog import Catalog
 from studio.core.build.compiler.labels import describe
 from studio.core.build.compiler.lowering.model import Lowered
 from studio.core.build.compiler.memory import ALIGNMENT, aligned, plan_memory
 from studio.core.build.compiler.result import Compiled, KernelInfo
 from studio.core.build.compiler.toolchain import write_object
+from studio.core.build.linking import Code
 from studio.core.build.processor import Processor
 from studio.core.jobs import report
 
@@ -50,11 +51,9 @@ def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, fol
         write_driver(folder, name, program, processor),
         write_weights_source(folder / "weights.bin", f"{name}_weights"),
     )
+    exports = tuple(f"{name}_{function}" for function in ("open", "run", "close", "profile", *["layer"] * debug))
     return Compiled(
-        folder=folder,
-        objects=(folder / "kernels.o",),
-        sources=sources,
-        weights=folder / "weights.bin",
+        code=Code(folder, sources, (folder / "kernels.o",), exports),
         inputs=tuple(info for info, _ in lowered.inputs),
         outputs=tuple(info for info, _ in lowered.outputs),
         kernels=tuple(
@@ -62,7 +61,6 @@ def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, fol
             for operation in lowered.operations
         ),
         layers=tuple(info for info, _ in lowered.layers),
-        exports=tuple(f"{name}_{function}" for function in ("open", "run", "close", "profile", *["layer"] * debug)),
         memory_bytes=arena_bytes + scratch_bytes,
         listing=listing,
     )
@@ -82,15 +80,17 @@ def _place_buffers(lowered: Lowered, uses: list[list[Buffer]], weights: Path) ->
 
 def _write_weights(buffers: Iterable[Buffer], path: Path) -> dict[Buffer, int]:
     """In the order of use, so that a kernel that reads ahead fetches the next one's."""
+    pool = ConstantPool()
+    stored = {buffer: pool.first_like(buffer) for buffer in buffers}
     offsets: dict[Buffer, int] = {}
     with path.open("wb") as file:
-        for buffer in dict.fromkeys(buffers):
+        for buffer in dict.fromkeys(stored.values()):
             assert buffer.data is not None
             offsets[buffer] = file.tell()
             file.write(buffer.data.data)
             file.write(bytes(-file.tell() % ALIGNMENT))
         file.write(bytes(ALIGNMENT))
-    return offsets
+    return {buffer: offsets[first] for buffer, first in stored.items()}
 
 
 def _is_long(operation: Operation, processor: Processor) -> bool:

@@ -5,15 +5,10 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import jinja2
 
 from studio.core.build.processor import X86_FEATURES, Processor
+from studio.core.build.templates import render
 from studio.core.jobs import RESOURCES
-
-RUNTIME = RESOURCES / "runtime"
-HEADERS = ("system.h", "processor.h", "pool.h")
 
 Place = tuple[int, int]
 """A block of memory, and an offset in it. The blocks are the weights, the arena, each input, and each output."""
@@ -46,17 +41,21 @@ class Program:
 
 
 def write_driver(folder: Path, name: str, program: Program, processor: Processor) -> Path:
-    for header in HEADERS:
-        shutil.copyfile(RUNTIME / header, folder / header)
-    kernels = {step.kernel: len(step.places) for step in program.steps}
-    return _render(folder / "driver.c", name=name, kernels=kernels, checks=_checks(processor), **vars(program))
+    copy_runtime(folder)
+    kernels, checks = {step.kernel: len(step.places) for step in program.steps}, _checks(processor)
+    return render("driver.c.j2", folder / "driver.c", name=name, kernels=kernels, checks=checks, **vars(program))
+
+
+def copy_runtime(folder: Path) -> None:
+    for header in (RESOURCES / "runtime").glob("*.h"):
+        shutil.copyfile(header, folder / header.name)
 
 
 def write_weights_source(weights: Path, symbol: str) -> Path:
     """A C file beside `weights` that defines `const char symbol[]` as its contents, aligned to 64 bytes."""
     with weights.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
-    return _render(weights.with_name("weights.c"), symbol=symbol, file=weights.name, checksum=checksum)
+    return render("weights.c.j2", weights.with_name("weights.c"), symbol=symbol, file=weights.name, checksum=checksum)
 
 
 def _checks(processor: Processor) -> list[str]:
@@ -66,10 +65,3 @@ def _checks(processor: Processor) -> list[str]:
     if "avx" in processor.features:
         checks.append("saves_registers(0xE6)" if "avx512f" in processor.features else "saves_registers(0x06)")
     return checks
-
-
-def _render(path: Path, **values: Any) -> Path:
-    text = (RUNTIME / f"{path.name}.jinja").read_text(encoding="utf-8")
-    template = jinja2.Template(text, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
-    path.write_text(template.render(values), encoding="utf-8")
-    return path

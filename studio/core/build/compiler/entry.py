@@ -18,7 +18,7 @@ from studio.core.build.compiler.lowering.model import Lowered, lower_model
 from studio.core.build.compiler.result import Compiled, Unsupported
 from studio.core.build.compiler.tuning import tiled, tune
 from studio.core.build.processor import Processor
-from studio.core.jobs import StudioError, report
+from studio.core.jobs import report
 
 ANY_PROCESSOR = Processor("x86_64-linux-gnu", "x86-64")
 
@@ -30,7 +30,7 @@ def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
 def compile_model(
     model: ir.Model, name: str, processor: Processor, opt_level: int, debug: bool, folder: Path
 ) -> Compiled:
-    """`model` has fixed shapes and `name` is a C identifier. The files go into `folder`."""
+    """`model` is prepared and `name` is a C identifier. The files go into `folder`."""
     report("Planning kernels")
     lowered = _optimized(model, processor, opt_level, debug)
     choices = {
@@ -45,11 +45,7 @@ def compile_model(
 
 def _optimized(model: ir.Model, processor: Processor, level: int, debug: bool) -> Lowered:
     lowered = lower_model(model, processor, level, keep_layers=debug)
-    if lowered.unsupported:
-        lines = [f'{node.op_type} "{node.node or node.output}": {node.reason}' for node in lowered.unsupported]
-        more = f" (and {len(lines) - 1} more)" if lines[1:] else ""
-        advice = "Cut the model before that node, or replace it."
-        raise StudioError(f"A node cannot be built. {lines[0]}{more}.", advice, "\n".join(lines))
+    assert not lowered.unsupported, lowered.unsupported
     kept = [buffer for _, buffer in lowered.outputs] + [view.buffer for _, view in lowered.layers]
     operations = drop_unused(lowered.operations, kept)
     if level >= 2:

@@ -1,18 +1,12 @@
-"""What the compiler hands to the linker."""
+"""The two compilers, and what they hand back."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-OPEN_ERRORS = {
-    1: "An argument is null.",
-    2: "There is not enough memory.",
-    3: "This processor lacks instructions that the library was built for.",
-    4: "The threads could not be started.",
-}
-RUN_ERRORS = {
-    1: "An argument is null.",
-    5: "An index in the input, such as a token number, is out of range.",
-}
+from studio.core.build.linking import Code
+
+COMPILERS = {"cpu": "studio.core.build.compiler.entry", "gpu": "studio.core.build.opencl.entry"}
+"""By accelerator. Each module has `unsupported_nodes` and `compile_model`."""
 
 
 @dataclass(frozen=True)
@@ -48,19 +42,12 @@ class Unsupported:
 
 @dataclass(frozen=True)
 class Compiled:
-    """Compile `sources` with `folder` on the include path, and link them with `objects`."""
-
-    folder: Path
-    objects: tuple[Path, ...]
-    sources: tuple[Path, ...]
-    weights: Path
-    """Included by one of the sources, so that it ends up inside the library."""
+    code: Code
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     kernels: tuple[KernelInfo, ...]
     layers: tuple[TensorInfo, ...]
     """In a debug build, the ONNX tensors that `NAME_layer` gives, in its order."""
-    exports: tuple[str, ...]
     memory_bytes: int
     """What one handle allocates when it is opened with one thread."""
     listing: Path | None = None

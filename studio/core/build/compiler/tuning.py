@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from studio.core.build.compiler.assembly import assemble
 from studio.core.build.compiler.graph.operations import Contraction, Operation, Tiling
+from studio.core.build.compiler.graph.storage import ConstantPool
 from studio.core.build.compiler.kernels.catalog import signature
 from studio.core.build.compiler.kernels.tiling import alternatives, with_tiling
 from studio.core.build.compiler.lowering.model import Lowered
@@ -33,8 +34,9 @@ _REMEMBERED = TypeAdapter(dict[str, Tiling])
 
 
 def tiled(lowered: Lowered, choices: Choices, processor: Processor) -> Lowered:
+    packed = ConstantPool()
     operations = [
-        replace(operation, core=with_tiling(operation.core, choices[operation], processor))
+        replace(operation, core=with_tiling(operation.core, choices[operation], processor, packed))
         if isinstance(operation.core, Contraction)
         else operation
         for operation in lowered.operations

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import onnx.inliner
 import onnx_ir as ir
 
-from studio.core.build.lowering import control, quantized, recurrent, signals
+from studio.core.build.lowering import control, quantized, recurrent, signals, simple
 from studio.core.build.lowering.splice import CannotLower, Rule, Splice
 from studio.core.jobs import check_cancelled
 from studio.core.model import opset_of, pack
@@ -15,7 +15,7 @@ from studio.core.model.skeleton import from_proto
 
 Rules = Mapping[tuple[str, str], Rule]
 
-RULES: Rules = {**quantized.RULES, **recurrent.RULES, **control.RULES, **signals.RULES}
+RULES: Rules = {**quantized.RULES, **recurrent.RULES, **control.RULES, **signals.RULES, **simple.RULES}
 
 
 def lower(model: ir.Model, rules: Rules = RULES) -> tuple[int, dict[str, str]]:
@@ -25,17 +25,19 @@ def lower(model: ir.Model, rules: Rules = RULES) -> tuple[int, dict[str, str]]:
     waiting = [node for node in model.graph if (node.domain, node.op_type) in rules]
     if not waiting:
         return 0, {}
-    splice, reasons = Splice(model), {}
+    splice, replaced, reasons = Splice(model), 0, {}
     for node in waiting:
         check_cancelled()
         splice.scope = node_label(node)
         try:
-            splice.replace(node, rules[node.domain, node.op_type](splice, node))
+            if (outputs := rules[node.domain, node.op_type](splice, node)) is not None:
+                splice.replace(node, outputs)
+                replaced += 1
         except (CannotLower, DoesNotFit) as reason:
             reasons[first_output_name(node)] = str(reason).rstrip(".")
     model.graph.sort()
     RemoveUnusedNodesPass()(model)
-    return len(waiting) - len(reasons), reasons
+    return replaced, reasons
 
 
 def spell_out(model: ir.Model, op_types: Collection[str]) -> ir.Model | None:

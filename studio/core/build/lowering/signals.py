@@ -1,4 +1,4 @@
-"""Fourier transforms as matrix products, and two small operators that TVM lacks."""
+"""Fourier transforms as matrix products."""
 
 import numpy as np
 import onnx_ir as ir
@@ -54,33 +54,4 @@ def _stft(splice: Splice, node: ir.Node) -> Replacement:
     return [_transform(splice, frames, count, bool(node.attributes.get_int("onesided", 1)))]
 
 
-def _lp_normalization(splice: Splice, node: ir.Node) -> Replacement:
-    x, axes = inputs_of(node, 1)[0], [node.attributes.get_int("axis", -1)]
-    if node.attributes.get_int("p", 2) == 1:
-        norm = splice.op("ReduceSum", splice.op("Abs", x), axes=axes)
-    else:
-        norm = splice.op("Sqrt", splice.op("ReduceSum", splice.op("Mul", x, x), axes=axes))
-    is_zero = splice.op("Equal", norm, splice.like(x, 0))
-    return [splice.op("Div", x, splice.op("Where", is_zero, splice.like(x, 1), norm))]
-
-
-def _reverse_sequence(splice: Splice, node: ir.Node) -> Replacement:
-    x, lengths = inputs_of(node, 2)
-    shape, time_axis = fixed_shape(x), node.attributes.get_int("time_axis", 0)
-    times = np.expand_dims(np.arange(shape[time_axis]), 1 - time_axis)
-    lengths = splice.op("Unsqueeze", lengths, axes=[time_axis])
-    sources = splice.op("Where", splice.op("Less", times, lengths), splice.op("Sub", lengths, times + 1), times)
-    first, second = np.indices(shape[:2])
-    if time_axis == 0:
-        rows = splice.op("Add", splice.op("Mul", sources, shape[1]), second)
-    else:
-        rows = splice.op("Add", sources, first * shape[1])
-    return [splice.op("Gather", splice.reshape(x, [-1, *shape[2:]]), rows, axis=0)]
-
-
-RULES: dict[tuple[str, str], Rule] = {
-    ("", "DFT"): _dft,
-    ("", "STFT"): _stft,
-    ("", "LpNormalization"): _lp_normalization,
-    ("", "ReverseSequence"): _reverse_sequence,
-}
+RULES: dict[tuple[str, str], Rule] = {("", "DFT"): _dft, ("", "STFT"): _stft}

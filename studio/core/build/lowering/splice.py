@@ -61,7 +61,8 @@ class Splice(GraphBuilder):
         return self.op("Slice", value, starts=[start], ends=[end], axes=[axis])
 
 
-Rule = Callable[[Splice, ir.Node], Replacement]
+Rule = Callable[[Splice, ir.Node], Replacement | None]
+"""Gives None for a node that can be built as it is."""
 
 
 def inputs_of(node: ir.Node, count: int) -> list[Any]:

@@ -4,17 +4,17 @@ Level 1 gives each operator a kernel with one thread for each result. Level 2 fu
 before. Level 3 tiles convolutions, matrix products and sums. Level 4 lets the driver fuse multiplying and adding.
 """
 
-import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from tvm.relax.frontend.onnx import onnx_frontend
 
-from studio.core.build.compiler.driver import RUNTIME, write_weights_source
+from studio.core.build.compiler.driver import copy_runtime, write_weights_source
 from studio.core.build.compiler.result import Compiled, KernelInfo, TensorInfo, Unsupported
+from studio.core.build.frontend import has_converter, misreading
+from studio.core.build.linking import Code
 from studio.core.build.lowering import lower
 from studio.core.build.opencl.program import Memory, NotExpressible, Program, make_program
 from studio.core.build.opencl.rules import RULES, guard_indices
@@ -40,6 +40,7 @@ def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
     for node in model.graph:
         check_cancelled()
         kind = (
+            node.domain,
             node.op_type,
             repr(node.attributes),
             *(value and (value.dtype, str(value.shape)) for value in node.inputs),
@@ -52,8 +53,10 @@ def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
 
 
 def _obstacle(node: ir.Node, model: ir.Model) -> str:
-    if node.op_type not in onnx_frontend._get_convert_map():
+    if not has_converter(node):
         return "TVM does not have this operator for OpenCL"
+    if reason := misreading(node):
+        return reason
     given = [value for value in dict.fromkeys(node.inputs) if value is not None]
     if not all(map(_is_fixed, given)):
         return ""  # the fault of a node before it
@@ -109,8 +112,7 @@ def compile_model(
             if memory.contents is not None:
                 offsets[memory] = file.tell()
                 file.write(memory.contents.tobytes())
-    for header in ("system.h", "opencl.h"):
-        shutil.copyfile(RUNTIME / header, folder / header)
+    copy_runtime(folder)
     driver = render(
         "opencl.c.j2",
         folder / "driver.c",
@@ -126,16 +128,13 @@ def compile_model(
     )
     (folder / "kernels.cl").write_text(program.source, encoding="utf-8")
     functions = ["open", "run", "close", "profile", "device", *["layer"] * bool(layers)]
+    sources = (driver, write_weights_source(weights, f"{name}_weights"))
     return Compiled(
-        folder=folder,
-        objects=(),
-        sources=(driver, write_weights_source(weights, f"{name}_weights")),
-        weights=weights,
+        code=Code(folder, sources, (), tuple(f"{name}_{function}" for function in functions), loads_libraries=True),
         inputs=inputs,
         outputs=results[:output_count],
         kernels=tuple(KernelInfo(launch.description, (), 0) for launch in program.launches),
         layers=results[output_count : output_count + len(layers)],
-        exports=tuple(f"{name}_{function}" for function in functions),
         memory_bytes=sum(memory.bytes for memory in buffers),
         listing=folder / "kernels.cl" if debug else None,
     )

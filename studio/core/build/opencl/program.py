@@ -15,7 +15,7 @@ from tvm import relax, tirx
 from tvm.relax.frontend.onnx import from_onnx
 from tvm.s_tir import dlight
 
-from studio.core.build.calls import follow_calls
+from studio.core.build.frontend import follow_calls
 from studio.core.jobs import report
 
 # Within what phones' and boards' GPUs allow.

@@ -100,4 +100,4 @@ class NativeEngine(LibraryEngine):
         if status == codes.NO_OPENCL:
             raise CannotRun("this computer has no OpenCL device.", "Install your graphics card's OpenCL driver.")
         if status:
-            raise StudioError(f"{self.title} gave the error code {status}.", codes.ALL_ERRORS.get(status, ""))
+            raise StudioError(f"{self.title} gave the error code {status}.", codes.MEANINGS.get(status, ""))

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from studio.core.build import codes
 from studio.core.build.compiler.entry import compile_model
 from studio.core.build.compiler.native import NativeModel
-from studio.core.build.compiler.result import RUN_ERRORS
 from studio.core.build.compiler.toolchain import find_processor, translate
 from studio.core.build.linking import linker_for
+from studio.core.build.preparing import prepare
 from studio.core.build.running.emulated import emulator_for
 from studio.core.build.target import Target, this_computer
 from studio.core.jobs import StudioError, scratch_folder
@@ -23,6 +24,8 @@ def processor_for(cpu):
 
 
 def compile_for(model, folder, cpu="native", level=3, debug=False):
+    model, unsupported = prepare(model, "cpu")
+    assert not unsupported, unsupported
     return compile_model(model, "net", processor_for(cpu), level, debug, folder)
 
 
@@ -39,17 +42,17 @@ def build_and_run(model, feeds, cpu="native", level=3, debug=False):
         layers = {x.name: library.layer(index, x.shape, x.dtype)[1] for index, x in enumerate(compiled.layers)}
         library.close()
         if failure:
-            raise StudioError(RUN_ERRORS[failure])
+            raise StudioError(codes.MEANINGS[failure])
         return {
             info.name: array for info, array in zip(compiled.outputs, outputs, strict=True)
         } | layers, compiled.kernels
 
 
 def link_caller(compiled, target):
-    program = compiled.folder / "caller"
+    program = compiled.code.folder / "caller"
     compiler = [*linker_for(target).compiler(), "-O1"]
-    sources = [CALLER, *compiled.sources, *compiled.objects, "-lm"]
-    subprocess.run([*compiler, "-I", compiled.folder, *sources, "-o", program], check=True)
+    sources = [CALLER, *compiled.code.sources, *compiled.code.objects, "-lm"]
+    subprocess.run([*compiler, "-I", compiled.code.folder, *sources, "-o", program], check=True)
     return program
 
 
@@ -63,6 +66,11 @@ def _emulate(compiled, feeds, cpu):
     for array in outputs.values():
         array[...], data = np.frombuffer(data, array.dtype, array.size).reshape(array.shape), data[array.nbytes :]
     return outputs
+
+
+def weight_bytes(model, folder):
+    compile_for(model, folder)
+    return (folder / "weights.bin").stat().st_size
 
 
 def link_here(model, folder, cpu="native", level=3):

@@ -1,6 +1,7 @@
 """Operators one by one against ONNX Runtime, through our own kernels and through TVM's library."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from onnx import TensorProto
 
@@ -139,6 +140,54 @@ def test_the_long_tail():
     net.check()
 
 
+def test_operators_that_are_written_in_terms_of_others():
+    net = Net()
+    odd, x = net.feed(np.array([-np.inf, np.nan, 0, np.inf], "f4")), net.feed(net.normal(2, 3, 7, 6).round())
+    net("IsInf", odd, detect_negative=0), net("IsInf", odd, detect_positive=0)
+    for axis in (0, 1, -1):
+        net("OneHot", net.feed(np.array([[0, -1, 7], [3, 2, -5]])), 4, [0.5, 2.0], axis=axis)
+    net("ReduceMax", net("Greater", x, 1.0), [1]), net("ReduceMin", net("Less", x, 1.0), [2], keepdims=0)
+    net("MaxPool", x, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1], dilations=[1, 2], ceil_mode=1, outputs=2)
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    net("MaxUnpool", *net("MaxPool", net.input(2, 3, 4, 6), outputs=2, **window), **window)
+    net.check(share=0)
+
+
+def test_half_floats_stay_half_floats():
+    net = Net()
+    x, weights = net.feed(net.normal(1, 4, 6, 6).astype("f2")), net.normal(4, 4, 3, 3).astype("f2")
+    net("Conv", x, weights), net("MatMul", x, x), net("Softmax", x), net("ReduceMean", x, [2])
+    net("MaxPool", x, kernel_shape=[2, 2]), net("Resize", x, "", [1.0, 1, 2, 2], mode="linear")
+    net.check(share=2e-3)
+
+
+def test_sums_of_nothing():
+    net = Net()
+    nothing = net("Slice", net.input(3, 4), [0], [0], [1])
+    net("ReduceSum", nothing, [1]), net("ReduceProd", nothing, [1]), net("MatMul", nothing, net.normal(0, 5))
+    net.check(share=0)
+
+
+def test_what_tvm_would_silently_get_wrong_is_refused():
+    net = Net()
+    x, channel = net.input(1, 2, 6, 6), np.ones(2, "f4")
+    net("BatchNormalization", x, channel, channel, channel, channel, training_mode=1, outputs=3)
+    net("RoiAlign", x, net.feed(np.float32([[0, 0, 4, 4]])), [0], mode="max")
+    net("Cast", x, to=TensorProto.BFLOAT16), net("Atan", x)
+    net.nodes[-1].domain = "com.example"
+    proto = net.proto()
+    proto.opset_import.add(domain="com.example", version=1)
+    _, nodes = call_in_worker("TVM", "studio.core.build.preparing:prepare", ir.from_proto(proto), "cpu")
+    assert [node.op_type for node in nodes] == ["BatchNormalization", "RoiAlign", "Cast", "Atan"]
+
+
+def test_an_output_that_c_has_no_type_for_is_refused():
+    net = Net()
+    net("QuantizeLinear", net.input(6), 0.5, output_dtype=TensorProto.INT4)
+    with pytest.raises(StudioError, match="of the type int4"):
+        in_worker("build_and_run", net.model(), net.feeds)
+
+
 @pytest.mark.parametrize("op_type", ["Gather", "GatherElements"])
 def test_an_index_out_of_range_fails_the_run(op_type):
     net = Net()
@@ -153,5 +202,3 @@ def test_every_node_that_cannot_be_built_is_listed():
     net("Mystery", net("Det", x)), net("NonZero", x), net("Reshape", x, net.feed([9]))
     nodes = call_in_worker("TVM", "studio.core.build.compiler.entry:unsupported_nodes", net.model())
     assert [node.op_type for node in nodes] == ["Det", "Mystery", "NonZero", "Reshape"]
-    with pytest.raises(StudioError, match=r'Det "Det1_0": the compiler does not have this operator \(and 3 more\)'):
-        in_worker("build_and_run", net.model(), net.feeds)

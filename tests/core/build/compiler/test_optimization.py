@@ -127,6 +127,22 @@ def test_quantizing_rounds_to_even_and_saturates(cpu):
     net.check(cpu, share=0)
 
 
+def test_every_step_of_a_recurrent_layer_uses_one_copy_of_its_weights(tmp_path):
+    net = Net()
+    weights = [net.normal(1, 256, size, scale=0.1) for size in (8, 64)]
+    net("LSTM", net.input(20, 1, 8), *weights, net.normal(1, 512), hidden_size=64)
+    net.check()
+    assert in_worker("weight_bytes", net.model(), tmp_path) < 1.1 * sum(array.nbytes for array in weights)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_quantized_table_stays_in_integers(tmp_path, axis):
+    net = Net()
+    net("Gather", net.integer_weights(500, 70, axis=axis, zero=np.uint8(9)), net.feed(np.array([[3, -1, 499]])))
+    net.check(share=1e-6)
+    assert in_worker("weight_bytes", net.model(), tmp_path) < 1.1 * 500 * 70
+
+
 def test_a_debug_build_gives_every_layer():
     net = Net()
     net("Softmax", net("Flatten", residual_block(net)))

@@ -9,6 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.core.build.compiler.nets import PROCESSORS, Net, require
+from tests.core.build.compiler.random_graphs import KINDS, RandomGraph
 
 CASES_PER_BUILD = 6
 ZERO_POINTS = [np.uint8(0), np.uint8(131), np.int8(-128), np.int8(5), np.uint16(30000), np.int16(0)]
@@ -156,6 +157,11 @@ def check_cases(cpu, builds, kinds, **limits):
         net.check(cpu, **limits)
 
     check()
+
+
+@pytest.mark.parametrize(("seed", "cpu"), [(0, "native"), (1, "native"), (2, "x86-64-v3"), (3, "cortex-a76")])
+def test_random_graphs(seed, cpu):
+    RandomGraph(seed).grow(30, KINDS).check(cpu, share=1e-4)
 
 
 FLOAT_KINDS = [convolution, winograd, pooling, matrix_product, along_axes, resizing]

@@ -163,6 +163,26 @@ def constant(array: np.ndarray) -> View:
     return dense_view(Buffer(dtype, data.size, "constant", data), array.shape)
 
 
+class ConstantPool:
+    """One buffer for constants of equal contents, such as the weights that every step of a recurrent layer uses."""
+
+    def __init__(self) -> None:
+        self._by_sample: dict[tuple[str, int, bytes], list[Buffer]] = {}
+
+    def first_like(self, buffer: Buffer) -> Buffer:
+        assert buffer.data is not None
+        sample = buffer.data[:: buffer.size // 251 + 1].tobytes()
+        similar = self._by_sample.setdefault((buffer.dtype, buffer.size, sample), [])
+        for other in similar:
+            if other is buffer or np.array_equal(np.asarray(other.data).view("u1"), buffer.data.view("u1")):
+                return other
+        similar.append(buffer)
+        return buffer
+
+    def shared(self, view: View) -> View:
+        return replace(view, buffer=self.first_like(view.buffer))
+
+
 def storage_type(dtype: str) -> str:
     """Truth values are bytes, and half floats are computed as single ones."""
     return {"bool": "uint8", "float16": "float32", "bfloat16": "float32", "int4": "int8", "uint4": "uint8"}.get(

@@ -2,12 +2,11 @@
 
 from tvm import tirx
 
+from studio.core.build.codes import INDEX_OUT_OF_RANGE
 from studio.core.build.compiler.graph.operations import Lookup, Operation
 from studio.core.build.compiler.kernels.arithmetic import convert, multiply_add
 from studio.core.build.compiler.kernels.builder import Builder, Index, as_index, number
 from studio.core.build.compiler.kernels.epilogue import Epilogue
-
-INDEX_OUT_OF_RANGE = 5
 
 
 def write_lookup(builder: Builder, operation: Operation) -> None:

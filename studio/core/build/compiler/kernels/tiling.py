@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from studio.core.build.compiler.graph.operations import Contraction, Tiling
-from studio.core.build.compiler.graph.storage import Axis, constant, merge_axes
+from studio.core.build.compiler.graph.storage import Axis, ConstantPool, constant, merge_axes
 from studio.core.build.processor import Processor
 
 CONSIDERED = 16
@@ -111,7 +111,7 @@ def split_taps(taps: tuple[Axis, ...], most_steps: int) -> tuple[tuple[Axis, ...
     return (), taps
 
 
-def with_tiling(core: Contraction, tiling: Tiling, processor: Processor) -> Contraction:
+def with_tiling(core: Contraction, tiling: Tiling, processor: Processor, pool: ConstantPool) -> Contraction:
     """Constant weights become panels of [step, column, depth], in the order in which they are used."""
     if not core.weights.is_constant:
         return replace(core, tiling=tiling)
@@ -125,4 +125,4 @@ def with_tiling(core: Contraction, tiling: Tiling, processor: Processor) -> Cont
         panel = packed[:, start * core.steps * depth : stop * core.steps * depth]
         part = weights[..., start:stop].transpose(0, 1, 3, 2)
         panel.reshape(len(weights), core.steps, stop - start, depth)[:, :, : part.shape[2]] = part
-    return replace(core, tiling=tiling, weights=constant(packed.reshape(*outer, 1, -1)))
+    return replace(core, tiling=tiling, weights=pool.shared(constant(packed.reshape(*outer, 1, -1))))

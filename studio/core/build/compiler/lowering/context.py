@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from studio.core.build.compiler.graph.expressions import Expression, Read, Result, apply, cast
 from studio.core.build.compiler.graph.operations import Core, Fill, Operation, Store
-from studio.core.build.compiler.graph.storage import Buffer, View, allocate, constant, storage_type
+from studio.core.build.compiler.graph.storage import Buffer, ConstantPool, View, allocate, constant, storage_type
 from studio.core.build.processor import Processor
 
 Pads = tuple[tuple[int, int], ...]
@@ -108,6 +108,7 @@ class Lowering:
         self.processor = processor
         self.level = level
         self.operations: list[Operation] = []
+        self.weights = ConstantPool()
         self._made_at: dict[Buffer, int] = {}
         self._staged: dict[tuple[Any, ...], View] = {}
 

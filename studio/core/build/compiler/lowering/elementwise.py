@@ -85,8 +85,6 @@ TESTS: dict[str, Callable[..., Expression]] = {
 
 
 def _operands(lowering: Lowering, node: Node) -> list[Tensor]:
-    if node.get("broadcast") and "axis" in node.attributes:
-        raise NotLowered("it broadcasts in the way of opset 6")
     return [lowering.plain(tensor) if tensor.is_constant else tensor for tensor in node.inputs if tensor]
 
 
@@ -135,11 +133,8 @@ def _cast(lowering: Lowering, node: Node) -> Tensor:
 
 def _clip(lowering: Lowering, node: Node) -> Tensor:
     tensor = node[0]
-    for function, name, index in (("maximum", "min", 1), ("minimum", "max", 2)):
-        bound = node.optional(index)
-        if name in node.attributes:
-            bound = Tensor.of(np.array(node.get(name), storage_type(tensor.dtype)))
-        if bound:
+    for index, function in enumerate(("maximum", "minimum"), 1):
+        if bound := node.optional(index):
             tensor = lowering.map(lambda x, limit, function=function: apply(function, x, limit), tensor, bound)
     return tensor
 
@@ -162,7 +157,7 @@ def fractional_power(x: Expression, exponent: float) -> Expression:
 
 
 def _batch_normalization(lowering: Lowering, node: Node) -> Tensor:
-    if node.get("training_mode") or node[1].rank != 1:
+    if node.get("training_mode"):
         raise NotLowered("it is in training mode")
     gain, bias, mean, variance = (node[index].array.astype(np.float64) for index in range(1, 5))
     factor = gain / np.sqrt(variance + node.get("epsilon", 1e-5))
@@ -191,7 +186,8 @@ def _dequantize(lowering: Lowering, node: Node) -> Tensor:
     if np.dtype(tensor.view.dtype).kind not in "iu":
         raise NotLowered(f"its input is {tensor.dtype}")
     scale, zero = (part.view.broadcast(tensor.shape) for part in _quantization(node))
-    return Tensor(tensor.view, node[1].dtype, scale, zero)
+    dtype = ir.DataType(stated).numpy().name if (stated := node.get("output_dtype")) else node[1].dtype
+    return Tensor(tensor.view, dtype, scale, zero)
 
 
 def _quantize(lowering: Lowering, node: Node) -> Tensor:

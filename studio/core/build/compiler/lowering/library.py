@@ -10,23 +10,20 @@ import onnx
 import onnx_ir as ir
 import tvm
 from tvm import relax, topi
-from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
+from tvm.relax.frontend.onnx import from_onnx
 
-from studio.core.build.calls import follow_calls
 from studio.core.build.compiler.graph.expressions import Expression, apply, cast, compare
 from studio.core.build.compiler.graph.operations import Foreign
 from studio.core.build.compiler.graph.storage import View, allocate, storage_type
 from studio.core.build.compiler.kernels.foreign import prepare_function
 from studio.core.build.compiler.lowering.context import Lowering, Node, NotLowered, Tensor
 from studio.core.build.compiler.lowering.lookups import take
+from studio.core.build.frontend import follow_calls, has_converter, misreading
 from studio.core.jobs.errors import first_line
 
-_INDEXED_ALONG_AXIS = ("GatherElements", "ScatterElements", "Scatter")
+LACKING = "the compiler does not have this operator"
+_INDEXED_ALONG_AXIS = ("GatherElements", "ScatterElements")
 _INDEXED_BY_TUPLES = ("GatherND", "ScatterND")
-
-
-def is_in_library(node: Node) -> bool:
-    return node.op_type in onnx_frontend._get_convert_map()
 
 
 def evaluate(node: Node) -> list[Tensor]:
@@ -45,6 +42,8 @@ def evaluate(node: Node) -> list[Tensor]:
 
 
 def lower_with_library(lowering: Lowering, node: Node) -> list[Tensor]:
+    if reason := misreading(node.source) if has_converter(node.source) else LACKING:
+        raise NotLowered(reason)
     inputs = [tensor and lowering.plain(tensor) for tensor in node.inputs]
     if node.op_type in _INDEXED_ALONG_AXIS + _INDEXED_BY_TUPLES and not node[1].is_constant:
         inputs[1] = _checked_indices(lowering, node)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from studio.core.build.compiler.graph.expressions import cast
 from studio.core.build.compiler.graph.operations import Lookup, Ranking
 from studio.core.build.compiler.graph.storage import View, allocate, constant
 from studio.core.build.compiler.lowering.context import Lower, Lowering, Node, NotLowered, Tensor
@@ -19,9 +20,24 @@ NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 def take(lowering: Lowering, tensor: Tensor, axis: int, indices: Tensor) -> Tensor:
     """numpy.take with a list of indices."""
+    if tensor.is_constant and tensor.scale and tensor.zero and not tensor.quantization:
+        return _take_from_quantized_table(lowering, tensor, axis, indices)
     tensor = lowering.uniform(tensor)
     table = lowering.dense(indices.view).with_axes(((indices.view.size, 1), (1, 1)))
     return tensor.stored_in(_look_up(lowering, tensor.view, axis, table, None).view)
+
+
+def _take_from_quantized_table(lowering: Lowering, table: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """The table stays in integers, and each row brings its own scale."""
+
+    def taken(view: View | None) -> Tensor:
+        assert view is not None
+        part = Tensor(view.with_axes((size if stride else 1, stride) for size, stride in view.axes), view.dtype)
+        return take(lowering, part, axis, indices) if view.strides[axis] else part
+
+    parts = map(taken, (table.view, table.zero, table.scale))
+    rows = lowering.map(lambda x, zero, scale: (cast(x, "float32") - zero) * scale, *parts, dtype=table.dtype)
+    return rows.viewed(lambda view: view.broadcast((*table.shape[:axis], indices.view.size, *table.shape[axis + 1 :])))
 
 
 def _look_up(lowering: Lowering, view: View, axis: int, indices: View, weights: View | None) -> Tensor:
@@ -70,8 +86,7 @@ def _resize(lowering: Lowering, node: Node) -> Tensor:
             continue
         positions = _positions(node, tensor.shape[axis], size, np.float32(scale))
         if node.get("mode", "nearest") == "nearest":
-            old_default = "floor" if scale >= 1 else "ceil"
-            nearest = NEAREST[node.get("nearest_mode", old_default if node.opset < 11 else "round_prefer_floor")]
+            nearest = NEAREST[node.get("nearest_mode", "round_prefer_floor")]
             indices = np.clip(nearest(positions), 0, tensor.shape[axis] - 1).astype(np.int32)
             tensor = take(lowering, tensor, axis, Tensor.of(indices))
         else:
@@ -90,7 +105,7 @@ def _new_sizes(node: Node) -> dict[int, tuple[int, float]]:
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
             sizes = [math.floor(shape[axis] * scales[0] + 0.5) for axis in axes]
     else:
-        scales = node.get("scales", None, 1 if node.opset < 11 else 2)
+        scales = node.get("scales", None, 2)
         sizes = [int(np.float32(shape[axis]) * np.float32(scale)) for axis, scale in zip(axes, scales, strict=True)]
     return {axis: (size, float(scale)) for axis, size, scale in zip(axes, sizes, scales, strict=True)}
 
@@ -98,7 +113,7 @@ def _new_sizes(node: Node) -> dict[int, tuple[int, float]]:
 def _positions(node: Node, old: int, new: int, scale: np.float32) -> np.ndarray:
     """Where each new element lies among the old, in single precision as runtimes have it."""
     index = np.arange(new, dtype=np.float32)
-    mode = node.get("coordinate_transformation_mode", "asymmetric" if node.opset < 11 else "half_pixel")
+    mode = node.get("coordinate_transformation_mode", "half_pixel")
     if new == 1 and mode in ("align_corners", "pytorch_half_pixel"):
         return index
     centres = (index + 0.5) / scale
@@ -133,4 +148,4 @@ def _interpolation(node: Node, positions: np.ndarray, size: int, scale: float) -
     return np.clip(indices, 0, size - 1).astype(np.int32), weights.astype(np.float32)
 
 
-OPERATORS: dict[str, Lower] = {"Gather": _gather, "Resize": _resize, "TopK": _top_k, "Upsample": _resize}
+OPERATORS: dict[str, Lower] = {"Gather": _gather, "Resize": _resize, "TopK": _top_k}

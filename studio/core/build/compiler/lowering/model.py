@@ -1,19 +1,21 @@
 """Lowers a whole model, node by node."""
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from studio.core.build.compiler.graph.expressions import cast
 from studio.core.build.compiler.graph.operations import Operation
-from studio.core.build.compiler.graph.storage import Buffer, View, allocate, storage_type
+from studio.core.build.compiler.graph.storage import Buffer, View, allocate, constant, storage_type
 from studio.core.build.compiler.labels import sizes_of
 from studio.core.build.compiler.lowering import convolution, elementwise, lookups, products, reductions, views
 from studio.core.build.compiler.lowering.context import Lower, Lowering, Node, NotLowered, Tensor
-from studio.core.build.compiler.lowering.library import evaluate, is_in_library, lower_with_library
+from studio.core.build.compiler.lowering.library import LACKING, evaluate, lower_with_library
 from studio.core.build.compiler.result import TensorInfo, Unsupported
+from studio.core.build.frontend import has_converter, is_standard
 from studio.core.build.processor import Processor
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import constant_of, opset_of, real_inputs
@@ -25,7 +27,7 @@ OPERATORS: dict[str, Lower] = {
 }
 _KEEP_INTEGERS = {*views.OPERATORS, "DequantizeLinear", "QuantizeLinear"} - {"Concat"}
 """Lowered even when their inputs are constant, so that quantized weights stay quantized."""
-_STANDARD_DOMAINS = ("", "ai.onnx")
+_NAME_THEIR_TYPE = ("Cast", "CastLike", "DequantizeLinear")
 
 
 @dataclass
@@ -63,9 +65,7 @@ class _ModelLowering:
     def _take_input(self, value: ir.Value) -> None:
         info = _declared(value)
         if info is None:
-            raise StudioError(
-                f'The input "{value.name}" is not a tensor of numbers with a fixed shape.', "Set its shape."
-            )
+            raise _no_c_type("input", value.name, value.type)
         view = allocate(_memory_type(info.dtype), info.shape)
         view.buffer.place = "input"
         self.lowered.inputs.append((info, view.buffer))
@@ -74,6 +74,8 @@ class _ModelLowering:
 
     def _give_output(self, value: ir.Value) -> None:
         info, view = self._exported(value)
+        if np.dtype(info.dtype).kind not in "biuf":
+            raise _no_c_type("output", value.name, info.dtype)
         view.buffer.place = "output"
         self.lowered.outputs.append((info, view.buffer))
 
@@ -122,26 +124,25 @@ class _ModelLowering:
             operation.nodes, operation.sizes = [(source.name or "", source.op_type)], sizes
 
     def _node(self, source: ir.Node) -> Node:
-        inputs = [self._tensor(value) for value in source.inputs]
+        inputs = [tensor and _or_constant(tensor) for tensor in map(self._tensor, source.inputs)]
         attributes = {name: _attribute(attribute) for name, attribute in source.attributes.items()}
         return Node(source.op_type, opset_of(self.model), inputs, attributes, source)
 
     def _outputs(self, node: Node) -> list[Tensor]:
         source, inputs = node.source, node.inputs
-        is_ours = source.domain in _STANDARD_DOMAINS or source.op_type.endswith("uantizeLinear")
-        own = OPERATORS.get(node.op_type) if is_ours else None
+        own = OPERATORS.get(node.op_type) if is_standard(source) else None
         present = [tensor for value, tensor in zip(source.inputs, inputs, strict=True) if value is not None]
         if present and all(tensor and tensor.is_constant for tensor in present) and node.op_type not in _KEEP_INTEGERS:
             with contextlib.suppress(NotLowered):
                 return evaluate(node)
-        if own is None and not is_in_library(node):
-            raise NotLowered("the compiler does not have this operator")
+        if own is None and not has_converter(source):
+            raise NotLowered(LACKING)
         if None in present:
             return []
         if own is not None:
             try:
                 result = own(self.lowering, node)
-                return result if isinstance(result, list) else [result]
+                return [_in_type_of(node, tensor) for tensor in (result if isinstance(result, list) else [result])]
             except NotLowered as reason:
                 with contextlib.suppress(NotLowered):
                     return lower_with_library(self.lowering, node)
@@ -149,8 +150,30 @@ class _ModelLowering:
         return lower_with_library(self.lowering, node)
 
 
+def _in_type_of(node: Node, result: Tensor) -> Tensor:
+    """Kernels compute half floats as single ones, and do not tell the two apart."""
+    is_half = result.dtype == "float32" and node[0].dtype == "float16" and node.op_type not in _NAME_THEIR_TYPE
+    return replace(result, dtype="float16") if is_half else result
+
+
+def _or_constant(tensor: Tensor) -> Tensor:
+    """An empty tensor is known now, so that no kernel has to sum over nothing."""
+    return (
+        tensor
+        if tensor.view.size
+        else Tensor(constant(np.zeros(tensor.shape, storage_type(tensor.dtype))), tensor.dtype)
+    )
+
+
 def _attribute(attribute: ir.Attr) -> Any:
     return attribute.value.decode() if isinstance(attribute.value, bytes) else attribute.value
+
+
+def _no_c_type(role: str, name: str | None, kind: object) -> StudioError:
+    return StudioError(
+        f'The {role} "{name}" is of the type {str(kind).lower()}, which a C program has no plain array for.',
+        f"Change the {role}'s type to float32, or to integers of 8 bits or more.",
+    )
 
 
 def _memory_type(dtype: str) -> str:

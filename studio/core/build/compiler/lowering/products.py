@@ -82,7 +82,7 @@ def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: 
     core = Contraction(
         source=product.source,
         taps=taps,
-        weights=stored.transposed((0, 2, 1)),
+        weights=lowering.weights.shared(stored).transposed((0, 2, 1)),
         batches=1,
         groups=product.groups,
         group_stride=product.group_stride,
@@ -171,9 +171,13 @@ def matrix_product(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
     return (_times_constant if constant_matrix else _times_computed)(lowering, left, right)
 
 
+def _turned(view: View) -> View:
+    return view.with_axes((*view.axes[:-2], *view.axes[:-3:-1]))
+
+
 def _gemm(lowering: Lowering, node: Node) -> Tensor:
     left, right = (
-        node[index].viewed(lambda view: view.transposed((1, 0))) if node.get(flag) else node[index]
+        node[index].viewed(_turned) if node.get(flag) else node[index]
         for index, flag in enumerate(("transA", "transB"))
     )
     result = matrix_product(lowering, left, right)

@@ -141,8 +141,7 @@ def _reduction(lowering: Lowering, node: Node) -> Tensor:
 
 
 def _softmax(lowering: Lowering, node: Node) -> Tensor:
-    rank = node[0].rank
-    axes = [node.get("axis", -1) % rank] if node.opset >= 13 else range(node.get("axis", 1) % rank, rank)
+    axes = [node.get("axis", -1) % node[0].rank]
     return _rowwise(lowering, node[0], axes, "softmax" if node.op_type == "Softmax" else "log_softmax")
 
 
@@ -181,14 +180,6 @@ def _group_normalization(lowering: Lowering, node: Node) -> Tensor:
     return lowering.reshape(_affine(lowering, result, gain, bias), node[0].shape)
 
 
-def _lp_normalization(lowering: Lowering, node: Node) -> Tensor:
-    tensor, squares = node[0], node.get("p", 2) == 2
-    sizes = lowering.map(lambda x: x * x if squares else apply("absolute", x), tensor)
-    norm = reduce(lowering, sizes, [node.get("axis", -1) % tensor.rank], "add")
-    norm = lowering.map(lambda x: apply("maximum", apply("sqrt", x) if squares else x, 1e-37), norm)
-    return lowering.map(lambda x, y: x / y, tensor, norm)
-
-
 def _local_response_normalization(lowering: Lowering, node: Node) -> Tensor:
     tensor, size = lowering.floats(node[0]), node.get("size")
     order = channels_last(tensor.rank)
@@ -209,7 +200,6 @@ OPERATORS: dict[str, Lower] = {
     "LRN": _local_response_normalization,
     "LayerNormalization": _layer_normalization,
     "LogSoftmax": _softmax,
-    "LpNormalization": _lp_normalization,
     "MaxPool": _pool,
     "RMSNormalization": _layer_normalization,
     "Softmax": _softmax,

@@ -112,8 +112,9 @@ def _pad(lowering: Lowering, node: Node) -> Tensor:
     tensor, amounts, mode = node[0], node.get("pads", [], 1), node.get("mode", "constant")
     pads = [(0, 0)] * tensor.rank
     for axis, before, after in zip(node.get("axes", range(tensor.rank), 3), amounts, amounts[len(amounts) // 2 :]):  # noqa: B905
+        overshoot = max(0, -min(before, after) - tensor.shape[axis])
         tensor = sliced(tensor, axis, range(max(0, -before), tensor.shape[axis] - max(0, -after)))
-        pads[axis] = (max(0, before), max(0, after))
+        pads[axis] = (max(0, before - overshoot), max(0, after - overshoot))
     if not any(map(any, pads)):
         return tensor
     if mode != "constant":
@@ -134,6 +135,8 @@ def _blocks(lowering: Lowering, node: Node) -> Tensor:
     (batch, channels, height, width), block = node[0].shape, node.get("blocksize")
     if node.op_type == "SpaceToDepth":
         split, order = (batch, channels, height // block, block, width // block, block), (0, 2, 4, 3, 5, 1)
+        if node.get("mode") == "CRD":
+            order = (0, 2, 4, 1, 3, 5)
         shape = (batch, height // block, width // block, channels * block**2)
     else:
         depth = channels // block**2

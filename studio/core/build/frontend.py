@@ -1,0 +1,77 @@
+"""What may be left to TVM's ONNX front end, and how its result is followed. Both compilers use it, in a worker."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+from tvm import relax
+from tvm.relax.frontend.onnx import onnx_frontend
+
+Item = TypeVar("Item")
+
+# It knows operators by name alone. These are ONNX Runtime's, and ONNX has since defined another Attention.
+_MICROSOFT = ("Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "SkipLayerNormalization")
+_IN_BOTH_DOMAINS = ("DequantizeLinear", "Gelu", "QuantizeLinear")
+# Attributes that it passes over or gets wrong, each with the one value at which that does no harm.
+_MISREAD: dict[str, dict[str, Any]] = {
+    "BatchNormalization": {"training_mode": 0},
+    "ConvTranspose": {"output_shape": None},
+    "DequantizeLinear": {"output_dtype": 0},
+    "Resize": {"antialias": 0, "axes": None, "keep_aspect_ratio_policy": "stretch"},
+    "RoiAlign": {"mode": "avg"},
+    "SpaceToDepth": {"mode": "DCR"},
+}
+
+
+def is_standard(node: ir.Node) -> bool:
+    return not node.domain or (node.domain == "com.microsoft" and node.op_type in _IN_BOTH_DOMAINS)
+
+
+def has_converter(node: ir.Node) -> bool:
+    if node.op_type in _MICROSOFT:
+        return node.domain == "com.microsoft"
+    return is_standard(node) and node.op_type in onnx_frontend._get_convert_map()
+
+
+def misreading(node: ir.Node) -> str:
+    """Why the front end would crash on the node, or compute something else without a word. Empty if it would not."""
+    for value in (*node.inputs, *node.outputs):
+        if value is not None and value.dtype is not None and value.dtype.numpy().kind not in "biuf":
+            return f"it works in {value.dtype.numpy().name}"
+    for name, harmless in _MISREAD.get(node.op_type, {}).items():
+        if name in node.attributes and node.attributes[name].value != harmless:
+            return f"its {name} cannot be {node.attributes[name].value}"
+    return ""
+
+
+def follow_calls(
+    main: Any,
+    inputs: Sequence[Item],
+    constant: Callable[[np.ndarray], Item],
+    call: Callable[[Any, list[Item], Sequence[Any]], list[Item]],
+    needs_runtime: Exception,
+) -> list[Item]:
+    """The results of `main`. `call` is given a kernel's name, its arguments and the types of its results."""
+    values: dict[Any, Any] = dict(zip(main.params, inputs, strict=True))
+
+    def value_of(expression: Any) -> Any:
+        if expression in values:
+            return values[expression]
+        if isinstance(expression, relax.Tuple):
+            return [value_of(member) for member in expression.fields]
+        if isinstance(expression, relax.TupleGetItem):
+            return value_of(expression.tuple_value)[expression.index]
+        if not isinstance(expression, relax.Call):
+            return values.setdefault(expression, constant(expression.value.numpy()))
+        if expression.op.name != "relax.call_tir":
+            raise needs_runtime
+        types = getattr(expression.ty, "fields", None)
+        made = call(expression.args[0], value_of(expression.args[1]), types or [expression.ty])
+        return made if types else made[0]
+
+    for block in getattr(main.body, "blocks", ()):
+        for binding in block.bindings:
+            values[binding.var] = value_of(binding.value)
+    results = value_of(main.body.body)
+    return results if isinstance(results, list) else [results]
