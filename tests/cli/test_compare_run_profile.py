@@ -153,6 +153,10 @@ def test_a_sigmoid_that_strays_past_one_is_still_a_mask():
     assert read_answer({"y": shares}, (32, 32)).classes.mean() == 0.25
 
 
+def test_a_vision_transformers_tokens_are_no_mask():
+    assert read_answer({"tokens": random_array(1, 257, 384), "pooled": random_array(1, 384)}, (224, 224)) is None
+
+
 def half_red(path):
     picture = Image.new("RGB", (64, 64), "blue")
     picture.paste("red", (0, 0, 32, 64))

@@ -39,7 +39,7 @@ class Agreement:
         said = [
             words.format(share=_percent(*self.counts[what]), total=f"{self.counts[what][1]:,}")
             for what, words in _WORDS.items()
-            if self.share(what) is not None
+            if self.share(what) is not None and not (what == "top5" and self.top1 == 1)
         ]
         if self.accuracy_a is not None:
             before, after = (_percent(*self.counts[f"accuracy_{side}"]) for side in "ab")

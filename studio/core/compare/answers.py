@@ -71,8 +71,8 @@ def read_answer(
     if kind in ("boxes", "classes") or not maps or not (kind or size):
         return None
     name, planes = max(maps.items(), key=lambda entry: entry[1][0].size)
-    if kind is None and size and planes[0].size * 70 < size[0] * size[1]:
-        return None  # features, or a detector's raw heads
+    if kind is None and size and not _covers(planes, size):
+        return None
     if kind == "mask" or (kind is None and _looks_like_mask(planes)):
         return Mask(name, _mask(planes))
     return Picture(name, planes)
@@ -99,6 +99,12 @@ def planes_of(array: np.ndarray) -> np.ndarray | None:
     if max(first, middle) / min(first, middle) < max(middle, last) / min(middle, last):
         planes = planes.transpose(2, 0, 1)
     return planes
+
+
+def _covers(planes: np.ndarray, size: tuple[int, int]) -> bool:
+    """Features and a detector's raw heads are far smaller than the picture; rows of tokens have other proportions."""
+    _, height, width = planes.shape
+    return height * width * 70 >= size[0] * size[1] and 0.85 < (height * size[1]) / (width * size[0]) < 1.18
 
 
 def _looks_like_mask(planes: np.ndarray) -> bool:

@@ -12,6 +12,7 @@ DRIFT = 1e-3  # what the rounding in each layer may add up to
 _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 _FLOAT_ROUNDING = 1e-4
 SCORE_ROUNDING = 2e-6  # runtimes approximate a sigmoid to a few 1e-7, however small it is
+_SIGMOID_ROUNDING = SCORE_ROUNDING / 4
 _BLOCK = 1 << 15  # small enough to stay in the processor's cache over all the passes
 _ONES = np.ones(_BLOCK, np.float32)
 _MASKED = 1e30  # attention masks put such values in place of infinity
@@ -176,6 +177,11 @@ def measure_scores(a: np.ndarray, b: np.ndarray) -> Figures | None:
     with np.errstate(all="ignore"):
         astray = (np.abs(a - b) > 0.02 * a + SCORE_ROUNDING) & (a > 0) & (b >= 0)
     return measure(a[astray], b[astray]) if np.count_nonzero(astray) >= max(3, a.size / 200) else None
+
+
+def is_sigmoid_rounding(figures: Figures | None) -> bool:
+    """Whether two results of a sigmoid are as near as runtimes compute it, which is not in proportion to its value."""
+    return figures is not None and not (figures.mismatches or figures.has_nan) and figures.largest <= _SIGMOID_ROUNDING
 
 
 def within_a_step(figures: Figures, step: float) -> bool:

@@ -11,7 +11,7 @@ from studio.core.compare.detections import in_one_order, selects_rows
 from studio.core.compare.engine import Arrays, Engine
 from studio.core.compare.feeding import EngineFailure, Feeding, run_side
 from studio.core.compare.layouts import channel_moves, find_axes, laid_out_as_end
-from studio.core.compare.metrics import Figures, measure, measure_scores
+from studio.core.compare.metrics import Figures, is_sigmoid_rounding, measure, measure_scores
 from studio.core.compare.names import by_name
 from studio.core.compare.pairing import LayerGraph, Pair, by_origin
 from studio.core.compare.result import Row
@@ -141,9 +141,15 @@ class OutputTally:
             holds = self.standard.limits.hold(row.figures) and not (row.figures and row.figures.has_nan)
             if holds and laid is not None and (scores := self._scores_astray(row, first, laid)):
                 row.figures, row.reason, holds = scores, SCORES_DIFFER, False
-            row.status = "same" if holds else "differs"
+            row.status = "same" if holds or self._is_faint_score(row) else "differs"
             rows.append(row)
         return rows
+
+    def _is_faint_score(self, row: Row) -> bool:
+        """Such an output counts as saturated, so the layers before it are looked at."""
+        if self.standard.limits.absolute or not is_sigmoid_rounding(row.figures):
+            return False
+        return LayerGraph(self.feeding.a).is_sigmoid(row.a) or LayerGraph(self.feeding.b).is_sigmoid(row.b)
 
     def _scores_astray(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> Figures | None:
         limits = self.standard.limits

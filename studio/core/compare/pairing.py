@@ -11,6 +11,7 @@ from studio.core.compare.names import by_name
 from studio.core.jobs import StudioError
 
 _PASSES_ON = re.compile(r"identity|dropout|transpose|cast|(de)?quantize(linear)?", re.IGNORECASE)
+_KEEPS_VALUES = re.compile(r"identity|transpose|reshape|flatten|(un)?squeeze", re.IGNORECASE)
 _AFFINE = re.compile(r".*batch_?norm.*|scale|bias(add)?|add|mul|sub|div", re.IGNORECASE)
 _CLIPS = re.compile(r"relu6?|clip|activation", re.IGNORECASE)
 
@@ -52,6 +53,13 @@ class LayerGraph:
 
     def source_of(self, name: str) -> str:
         return [name, *self.passed_on_to(name)][-1]
+
+    def is_sigmoid(self, name: str) -> bool:
+        """Whether it holds a sigmoid's results, in whatever shape."""
+        layer = self.layers.get(name)
+        while layer and layer.inputs and _KEEPS_VALUES.fullmatch(layer.operator):
+            layer = self.layers.get(layer.inputs[0])
+        return layer is not None and layer.operator.lower() in ("sigmoid", "logistic")
 
     def readers_of(self, name: str) -> list[Layer]:
         """Looking through the unpaired layers that only pass values on."""

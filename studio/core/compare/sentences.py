@@ -32,10 +32,11 @@ class Sentences:
     def same(self, layers: int, within_rounding: bool, caveat: str) -> Verdict:
         if not self._outputs:
             return self._verdict("same", f"The {layers} layers that the two share are the same.", caveat)
-        largest = f"largest difference {short(max(row.largest for row in self._outputs))}"
+        largest = short(max(row.largest for row in self._outputs))
         noise = "" if within_rounding else ", within the model's own noise"
-        paired = f" in all {layers} paired layers" if layers > len(self._outputs) and not caveat else ""
-        return self._verdict("same", f"Same results as {self._source}{paired}{noise} ({largest}).", caveat)
+        paired = f"All {layers:,} paired layers agree." if layers > len(self._outputs) and not caveat else ""
+        said = f"Same results as {self._source}{noise} (largest difference {largest})."
+        return self._verdict("same", said, paired, caveat)
 
     def close(self, layers: list[Row], caveat: str) -> Verdict:
         error, trials = worst_error(self._outputs), self._trials

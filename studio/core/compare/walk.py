@@ -20,7 +20,7 @@ from studio.core.compare.layouts import (
     laid_out_as_end,
     without_ones,
 )
-from studio.core.compare.metrics import CLOSE, Figures, Limits, measure, within_a_step
+from studio.core.compare.metrics import CLOSE, Figures, Limits, is_sigmoid_rounding, measure, within_a_step
 from studio.core.compare.pairing import Pair, Pairing
 from studio.core.compare.parameters import gather, paired_parameters, parameter_row
 from studio.core.compare.result import Row
@@ -115,7 +115,7 @@ class Walk:
         if row.axes is None and not self._is_end(row):
             row.axes = find_axes(mine, theirs, moves)
         row.figures = self._measure(row, mine, theirs)
-        holds = self.standard.limits.hold(row.figures)
+        holds = self.standard.limits.hold(row.figures) or self._is_faint_score(row)
         if pair.how == "value" and not holds:
             self._release(pair)
             return
@@ -135,6 +135,10 @@ class Walk:
         self._compare_parameters(row)
         self._release(pair)
         self._keep(row, mine, theirs)
+
+    def _is_faint_score(self, row: Row) -> bool:
+        is_sigmoid = self.pairing.a.is_sigmoid(row.a) or self.pairing.b.is_sigmoid(row.b)
+        return is_sigmoid and is_sigmoid_rounding(row.figures) and not self.standard.limits.absolute
 
     @property
     def _sizes_may_follow_values(self) -> bool:

@@ -126,6 +126,18 @@ def test_wrong_scores_are_not_lost_beside_large_boxes(compare, side):
     assert compare(side(detector(-8)), detector(-8.000001)).verdict.kind == "same"
 
 
+@both_ways
+def test_a_lone_score_near_zero_may_be_as_far_off_as_a_runtimes_sigmoid(compare):
+    def flag(bias, tail="y = Sigmoid(logit)"):
+        nodes = f"h = MatMul(x, w)  logit = Add(h, bias)  {tail}"
+        return chain(nodes, "float[1,1] y", w=random_array(64, 1) / 9, bias=np.float32(bias), one=np.float32(1))
+
+    exact = flag(-20, "n = Neg(logit)  e = Exp(n)  d = Add(e, one)  y = Div(one, d)")
+    found = compare(foreign(exact), flag(-20))
+    assert found.outputs[0].relative > 0.5 and found.verdict.kind == "same"
+    assert compare(foreign(exact), flag(-25)).first_difference.a == "logit"
+
+
 def replayed(model, feeds, change=lambda outputs: outputs):
     inputs = [TensorSpec(name, feed.shape, feed.dtype.name) for name, feed in feeds.items()]
     return lambda: RecordedEngine("device", inputs, [Recording("one", feeds, change(run_onnx(model, feeds)))])

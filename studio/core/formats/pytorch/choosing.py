@@ -1,6 +1,7 @@
 """Decides which weights and which architecture are meant, or says why that must be asked."""
 
 import difflib
+import re
 from dataclasses import dataclass
 
 from studio.core.formats.pytorch.checkpoint import Checkpoint, Shapes, WeightSet, shapes_of
@@ -17,7 +18,11 @@ from studio.core.formats.pytorch.index import (
 from studio.core.formats.pytorch.options import as_typed
 from studio.core.jobs import StudioError
 
-_OWN_FILE = "Choose the Python file that defines the network: --arch FILE.py:CALLABLE."
+_TRANSFORMERS_NAME = re.compile(r"(encoder|decoder|transformer|model)\.(layers?|h|block|stages)\.\d|word_embeddings\.")
+_NEEDS_FOLDER = (
+    "They look like those of a Hugging Face model, which needs its config.json. Put that in one folder with the "
+    "weights, named model.safetensors or pytorch_model.bin, and choose the folder."
+)
 
 
 @dataclass(frozen=True)
@@ -52,10 +57,10 @@ def examine(weights: WeightSet, hints: Hints) -> Findings:
         stated = distinct([entry for entry in named(name) if entry.body in plausible or hints.arguments])
         if len(stated) == 1 and (found.fits or hints.arguments or hints.size):
             return Findings(stated, shapes, is_named=True)
-    return Findings(distinct(found.fits), shapes, near_miss="" if found.fits else _near_miss(found))
+    return Findings(distinct(found.fits), shapes, near_miss="" if found.fits else _near_miss(found, weights))
 
 
-def _near_miss(found: Recognition) -> str:
+def _near_miss(found: Recognition, weights: WeightSet) -> str:
     if found.other_head:
         return f"They are those of {found.other_head[0].name} with a head of another design."
     if found.other_sizes:
@@ -63,6 +68,8 @@ def _near_miss(found: Recognition) -> str:
         return (
             f"Their names are those of {names}, but some sizes differ, as after training on pictures of another size."
         )
+    if any(map(_TRANSFORMERS_NAME.search, weights.tensors)):
+        return _NEEDS_FOLDER
     return ""
 
 
@@ -71,7 +78,7 @@ def choose_architecture(title: str, findings: Findings, name: str | None, argume
     if not candidates:
         raise StudioError(
             f"The weights in {title} match no architecture of timm or torchvision. {findings.near_miss}".strip(),
-            _OWN_FILE,
+            "For a network of your own, choose the Python file that defines it: --arch FILE.py:CALLABLE.",
         )
     if len(candidates) > 1:
         lines = "\n".join(f"  {_flags(entry.architecture)}: {describe(entry, candidates)}" for entry in candidates)

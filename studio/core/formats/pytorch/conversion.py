@@ -64,6 +64,7 @@ def convert(path: Path, options: PyTorchOptions) -> PyTorchReading:
     examples = _examples(inputs, record)
     report("Loading the weights")
     with TorchEngine(blueprint, plan.title, inputs, preprocessing=record) as engine:
+        engine.network.call("refuse_unloaded_weights", examples[0])
         exported = _export(engine, examples, opset, options.output_names)
         notes = [*plan.notes, *_describe(exported.model, plan, record, engine)]
     if len(examples) > 1:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from studio.core.compare import OnnxEngine
 from studio.core.jobs import StudioError
 from studio.core.model import all_graphs, all_nodes, copy_model
+from studio.core.model.notes import read_note
 from studio.core.model.operators import schema_for
 from studio.core.model.places import Place, bodies
 from studio.core.model.specs import Dimension
@@ -117,7 +118,7 @@ def settle_types(model: ir.Model, ranks_hold: bool = False) -> None:
     if not unsettled:
         return
     for value, found in find_types(model, unsettled, may_run=not ranks_hold).items():
-        dtype, shape = json.loads(value.metadata_props[_FORMER])
+        dtype, shape = read_note(value.metadata_props, _FORMER, tuple[str, list[Dimension] | None], ("", None))
         # A body's shapes may stay unknown; those of the model's own outputs may not.
         former = shape if value.graph is model.graph else None
         declare(value, ValueType(found.dtype or dtype, _merged(found.shape, former)))

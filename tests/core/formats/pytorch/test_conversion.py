@@ -214,13 +214,29 @@ def test_torchscript_and_torch_export_convert_and_are_asked_about(tmp_path):
     assert not source.format.consent(identify(SAMPLE), PyTorchOptions())
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs the transformers extra")
+needs_transformers = pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs that extra")
+
+
+@needs_transformers
+def test_a_folder_may_lack_only_weights_that_are_never_read(tmp_path):
+    feeds, save = {"input_values": random_array(1, 16000)}, "tests.core.formats.pytorch.hub_makers:save_listener"
+    expected = call_in_worker("Transformers", save, tmp_path / "a", feeds, "wav2vec2.masked_spec_embed")
+    assert_same(run_onnx(converted(tmp_path / "a"), feeds)["logits"], expected)
+    call_in_worker("Transformers", save, tmp_path / "b", feeds, "lm_head.bias")
+    with pytest.raises(WeightsMismatch, match=r"lm_head\.bias +missing"):
+        converted(tmp_path / "b")
+    (tmp_path / "b" / "config.json").unlink()
+    with pytest.raises(StudioError, match=r"needs its config\.json"):
+        converted(tmp_path / "b" / "model.safetensors")
+
+
+@needs_transformers
 def test_a_detector_keeps_its_class_names_though_it_also_scores_nothing(tmp_path):
     call_in_worker("Transformers", "tests.core.formats.pytorch.hub_makers:save_detector", tmp_path)
     assert class_names_of(converted(tmp_path)) == ["cat", "dog"]
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs the transformers extra")
+@needs_transformers
 def test_a_hugging_face_folder_converts_and_its_own_code_is_never_run(tmp_path):
     feeds = {"input_ids": np.arange(10).reshape(2, 5), "attention_mask": np.array([[1] * 5, [1, 1, 1, 0, 0]])}
     feeds["token_type_ids"] = np.zeros((2, 5), "i8")

@@ -9,9 +9,11 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # read when transformers is imported
 import torch
 import transformers
 
+from studio.core.formats.pytorch.checkpoint import is_counter
 from studio.core.formats.pytorch.hints import read_json
 from studio.core.formats.pytorch.hub import CONFIG
 from studio.core.formats.pytorch.mismatch import WeightsMismatch, explain_mismatch
+from studio.core.formats.pytorch.worker.unloaded import Unloaded
 from studio.core.jobs import StudioError
 from studio.core.jobs.errors import first_line
 
@@ -50,11 +52,17 @@ def load_folder(folder: Path, class_name: str) -> Any:
             str(error),
         ) from error
     if loading["missing_keys"] or loading["mismatched_keys"]:
-        saved = {key: tuple(shape) for key, shape, _ in loading["mismatched_keys"]}
-        wanted = {key: tuple(tensor.shape) for key, tensor in network.state_dict().items()}
+        saved, own = (
+            {key: tuple(shape) for key, shape, _ in loading["mismatched_keys"]},
+            network.state_dict(keep_vars=True),
+        )
+        wanted = {key: tuple(tensor.shape) for key, tensor in own.items()}
         rows = explain_mismatch(saved, wanted, sorted(loading["missing_keys"]), sorted(loading["unexpected_keys"]))
-        raise WeightsMismatch(folder.name, type(network).__name__, rows)
-    network.unused_weights = sorted(loading["unexpected_keys"])
+        mismatch = WeightsMismatch(folder.name, type(network).__name__, rows)
+        if saved:
+            raise mismatch
+        network.unloaded = Unloaded([own[key] for key in loading["missing_keys"]], mismatch)
+    network.unused_weights = sorted(key for key in loading["unexpected_keys"] if not is_counter(key))
     for module in network.modules():
         if hasattr(getattr(module, "config", None), "use_cache"):
             module.config.use_cache = False

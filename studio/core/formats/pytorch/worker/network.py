@@ -170,6 +170,12 @@ class Network:
         is_published = self._blueprint.kind == "library" and self._blueprint.arguments.get("num_classes") != "0"
         return libraries.published_class_names(self._blueprint.name, count) if is_published else []
 
+    def refuse_unloaded_weights(self, feeds: Arrays) -> None:
+        """If the network reads any."""
+        if unloaded := getattr(self._network, "unloaded", None):
+            with unloaded:
+                self.run(feeds)
+
     def unused_weights(self) -> list[str]:
         return list(getattr(self._network, "unused_weights", ()))
 
