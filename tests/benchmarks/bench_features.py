@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 from PySide6.QtCore import QEventLoop, QTimer
+from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from studio import core
@@ -101,6 +102,8 @@ def main(model, pictures, *jobs):
         application.keep_responsive(window)
         window.show()
         application.extend(window)
+        QTest.qWait(1500)  # the window gets its dialogs ready while the user looks for a file
+        wait(beats)
         for job in jobs or JOBS:
             words, call, fill = JOBS[job]
             command = [Path(sys.executable).with_name("model-studio"), *words.split()]

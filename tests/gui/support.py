@@ -15,7 +15,8 @@ def settle(qtbot):
     """Waits until no job or background work is running."""
     QApplication.processEvents()
     qtbot.waitUntil(lambda: not running_jobs(), timeout=PATIENCE)
-    QApplication.processEvents()
+    for _ in range(3):  # some results are shown in several turns
+        QApplication.processEvents()
 
 
 def drop(window, *paths):

@@ -99,7 +99,7 @@ class Received:
         line = stream.readline()
         if not line.endswith(b"\n"):
             raise EOFError
-        header = json.loads(line)
+        header = json.loads(line, object_hook=lambda read: read)  # a hook lets other threads run in a long one
         self._body = header["body"]
         self._blobs = [np.empty(size, np.uint8) for size in header["sizes"]]
         for blob in self._blobs:

@@ -82,8 +82,11 @@ class Bench:
         return lambda: self.document.prepare(step, self.version)
 
     def commit(self, version: Version, select: bool = False) -> None:
+        is_open = self.tab in self.window.tabs
+        if select and is_open:
+            self.canvas.select([])  # a large selection takes long to find again in the new version
         self.document.commit(version)
-        if self.tab not in self.window.tabs or version.change is None:
+        if not is_open or version.change is None:
             return
         self.window.notify(version.change.summary)
         if select and (graph := self.canvas.graph) is not None:

@@ -121,7 +121,8 @@ class RowBrowser(QWidget):
         columns = [column for column in COLUMNS if any(column.text(row) for row in rows)]
         if self.only_differences.isChecked():
             rows = [row for row in rows if row.status != "same"]
-        rows = [row for row in rows if any(wanted in text.lower() for text in (row.a, row.b, row.node, row.operator))]
+        if wanted:
+            rows = [row for row in rows if wanted in "\n".join((row.a, row.b, row.node, row.operator)).lower()]
         self.table.show_rows(columns, rows)
 
     def _allow_pairing(self) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import onnx_ir as ir
 import shiboken6
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QPushButton, QSplitter, QTabWidget, QVBoxLayout, QWidget
 
@@ -94,6 +94,10 @@ class ComparisonView(QWidget):
         self.rows.table.chosen.connect(self._choose)
         self.rows.paired.connect(self._pair)
         self.pages.currentChanged.connect(self._show_tensors)
+        # With thousands of layers, the colours, the table and the plot take a while each. The window answers between.
+        self._table_timer, self._plot_timer = (QTimer(self, singleShot=True, interval=0) for _ in range(2))
+        self._table_timer.timeout.connect(self._fill_table)
+        self._plot_timer.timeout.connect(self._fill_plot)
 
     def show_subject(self, subject: Subject | None, canvas: Canvas | None) -> None:
         if self._canvas and shiboken6.isValid(self._canvas):
@@ -112,8 +116,7 @@ class ComparisonView(QWidget):
         self._tint()
         if is_new:
             self.tensors.set_comparison(comparison)
-        if is_new and comparison:
-            self._fill(comparison)
+            self._table_timer.start()
 
     def compare_every_layer(self) -> None:
         self._run_again(())
@@ -139,24 +142,32 @@ class ComparisonView(QWidget):
         else:
             self.banner.show_verdict(subject.comparison.verdict)
 
-    def _fill(self, comparison: Comparison) -> None:
-        sides = [f"{side}: {title}" for side, title in zip("AB", comparison.titles, strict=True)]
-        self.summary.setText("\n".join([*sides, "", *summary_lines(comparison)]))
-        self.rows.show_comparison(comparison)
-        if comparison.layers and self.plot is None:
-            from studio.gui.panels.comparison.plots import DepthPlot  # pyqtgraph takes half a second to import
+    def _fill_table(self) -> None:
+        if comparison := self.subject and self.subject.comparison:
+            sides = [f"{side}: {title}" for side, title in zip("AB", comparison.titles, strict=True)]
+            self.summary.setText("\n".join([*sides, "", *summary_lines(comparison)]))
+            self.rows.show_comparison(comparison)
+            self.pages.setTabVisible(0, bool(comparison.layers))
+            self.pages.setCurrentIndex(0 if comparison.layers else self.pages.count() - 1)
+            if comparison.first_difference:
+                self.rows.reveal(comparison.first_difference)
+            self._plot_timer.start()
+
+    def _fill_plot(self) -> None:
+        layers = self.subject.comparison.layers if self.subject else []
+        if layers and self.plot is None:
+            from studio.gui.panels.comparison.plots import DepthPlot  # pyqtgraph is slow to import
 
             self.plot = DepthPlot()
             self.plot.picked.connect(self.rows.reveal)
             column = QVBoxLayout(self._plot_page)
             column.setContentsMargins(0, 0, 0, 0)
             column.addWidget(self.plot)
+            self.plot.show()
         if self.plot:
-            self.plot.show_rows(comparison.layers)
-        self.pages.setTabVisible(0, bool(comparison.layers))
-        self.pages.setCurrentIndex(0 if comparison.layers else self.pages.count() - 1)
-        if comparison.first_difference:
-            self.rows.reveal(comparison.first_difference)
+            self.plot.show_rows(layers)
+            if row := self.rows.table.current:
+                self.plot.mark(row)
 
     def _tint(self) -> None:
         self._tinter.clear()
