@@ -14,6 +14,7 @@ _NO_CLASS = ("0", "background", "dummy", "???")
 _WORDS = {
     "top1": "The best class is the same for {share} of {total} samples.",
     "top5": "For {share} it stays among the best five.",
+    "tokens": "The likeliest token is the same at {share} of {total} places.",
     "boxes": "{share} of {total} boxes have a partner of the same class.",
     "masks": "The masks agree on {share} of the pixels.",
     "overlap": "Outside the background they agree on {share}.",
@@ -50,23 +51,23 @@ class Agreement:
         """With `copies`, the batch repeats one sample."""
         if isinstance(a, Classes) and isinstance(b, Classes) and a.scores.shape == b.scores.shape:
             best_a, best_b = (side.best(5)[: 1 if copies else None] for side in (a, b))
-            self._count("top1", best_a[:, 0] == best_b[:, 0])
+            self.count("top1", best_a[:, 0] == best_b[:, 0])
             if a.scores.shape[1] > 5:
-                self._count("top5", (best_a[:, :1] == best_b).any(1))
+                self.count("top5", (best_a[:, :1] == best_b).any(1))
             if label is not None:
-                self._count("accuracy_a", best_a[:, 0] == label)
-                self._count("accuracy_b", best_b[:, 0] == label)
+                self.count("accuracy_a", best_a[:, 0] == label)
+                self.count("accuracy_b", best_b[:, 0] == label)
         elif isinstance(a, Boxes) and isinstance(b, Boxes):
             for these, those in ((a, b), (b, a)):
                 sure, offered = these.above(SURE_SCORE), those.above(SURE_SCORE - _SCORE_SLACK)
                 alike = (overlaps(sure.corners, offered.corners) >= 0.5) & (sure.classes[:, None] == offered.classes)
-                self._count("boxes", alike.any(1))
+                self.count("boxes", alike.any(1))
         elif isinstance(a, Mask) and isinstance(b, Mask) and a.classes.shape == b.classes.shape:
             equal = a.classes == b.classes
-            self._count("masks", equal)
-            self._count("overlap", equal[(a.classes != 0) | (b.classes != 0)])
+            self.count("masks", equal)
+            self.count("overlap", equal[(a.classes != 0) | (b.classes != 0)])
 
-    def _count(self, what: str, hits: np.ndarray) -> None:
+    def count(self, what: str, hits: np.ndarray) -> None:
         before, total = self.counts.get(what, (0, 0))
         self.counts[what] = (before + int(np.count_nonzero(hits)), total + hits.size)
 

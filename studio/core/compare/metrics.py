@@ -13,6 +13,7 @@ _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 _FLOAT_ROUNDING = 1e-4
 SCORE_ROUNDING = 2e-6  # runtimes approximate a sigmoid to a few 1e-7, however small it is
 _SIGMOID_ROUNDING = SCORE_ROUNDING / 4
+_SMALLEST_VOCABULARY = 8000
 _BLOCK = 1 << 15  # small enough to stay in the processor's cache over all the passes
 _ONES = np.ones(_BLOCK, np.float32)
 _MASKED = 1e30  # attention masks put such values in place of infinity
@@ -177,6 +178,17 @@ def measure_scores(a: np.ndarray, b: np.ndarray) -> Figures | None:
     with np.errstate(all="ignore"):
         astray = (np.abs(a - b) > 0.02 * a + SCORE_ROUNDING) & (a > 0) & (b >= 0)
     return measure(a[astray], b[astray]) if np.count_nonzero(astray) >= max(3, a.size / 200) else None
+
+
+def scores_tokens(output: np.ndarray) -> bool:
+    """Whether it is a language model's: for each place in a text, a score for each word that it knows."""
+    return output.ndim == 3 and output.dtype.kind == "f" and output.shape[2] >= _SMALLEST_VOCABULARY and output.size > 0
+
+
+def centred(scores: np.ndarray) -> np.ndarray:
+    """Only the differences between a place's scores count. What they share is far larger, and would hide any error."""
+    with np.errstate(all="ignore"):
+        return np.asarray(scores - np.nan_to_num(scores.mean(-1, np.float32, keepdims=True), posinf=0, neginf=0))
 
 
 def is_sigmoid_rounding(figures: Figures | None) -> bool:

@@ -11,7 +11,7 @@ from studio.core.compare.detections import in_one_order, selects_rows
 from studio.core.compare.engine import Arrays, Engine
 from studio.core.compare.feeding import EngineFailure, Feeding, run_side
 from studio.core.compare.layouts import channel_moves, find_axes, laid_out_as_end
-from studio.core.compare.metrics import Figures, is_sigmoid_rounding, measure, measure_scores
+from studio.core.compare.metrics import Figures, centred, is_sigmoid_rounding, measure, measure_scores, scores_tokens
 from studio.core.compare.names import by_name
 from studio.core.compare.pairing import LayerGraph, Pair, by_origin
 from studio.core.compare.result import Row
@@ -119,6 +119,8 @@ class OutputTally:
         if (answer := read_answer(mine, size, class_count=len(self.feeding.a.class_names))) is not None:
             other = read_answer(theirs, size, kind_of(answer))
             self.agreement.add(answer, other, self._numbers.of(sample.label, answer), sample.picture is not None)
+        for name in [name for name in mine if scores_tokens(mine[name]) and mine[name].shape == theirs[name].shape][:1]:
+            self.agreement.count("tokens", mine[name].argmax(-1) == theirs[name].argmax(-1))
 
     def note_reaction(self, mine: Arrays) -> None:
         self._first = first = self._first or mine
@@ -137,7 +139,7 @@ class OutputTally:
             if self.feeding.moves_channels and not pair.axes:
                 row.axes = find_axes(first, second, channel_moves(second.ndim))
             if (laid := laid_out_as_end(second, row.axes, first.shape)) is not None:
-                row.figures = _measure_output(first, laid)
+                row.figures = _measure_output(first, laid, self.standard.lossy and self.standard.approximate)
             holds = self.standard.limits.hold(row.figures) and not (row.figures and row.figures.has_nan)
             if holds and laid is not None and (scores := self._scores_astray(row, first, laid)):
                 row.figures, row.reason, holds = scores, SCORES_DIFFER, False
@@ -168,7 +170,9 @@ def worst_error(rows: list[Row]) -> float:
     return max((np.inf if row.figures and row.figures.has_nan else row.relative for row in rows), default=0.0)
 
 
-def _measure_output(a: np.ndarray, b: np.ndarray) -> Figures:
+def _measure_output(a: np.ndarray, b: np.ndarray, is_lossy: bool) -> Figures:
+    if is_lossy and scores_tokens(a):
+        return max(measure(a, b), measure(centred(a), centred(b)), key=lambda figures: figures.relative)
     if a.dtype == b.dtype == np.int8 and a.size and a.mean() < -64:  # quantized shares, whose zero is -128
         a, b = (side.view(np.uint8) ^ np.uint8(128) for side in (a, b))
     return measure(a, b)

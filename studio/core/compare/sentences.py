@@ -49,7 +49,10 @@ class Sentences:
         elif error > WORTH_ADVICE and trials.standard.lossy:
             said.append("That is a lot: try more bits, more samples, or the most sensitive layers left in float.")
         agreement = trials.tally.agreement
-        if min(each for each in (agreement.top1, agreement.boxes, 1.0) if each is not None) < _FAIR_AGREEMENT:
+        if (
+            min(each for each in (*map(agreement.share, ("top1", "tokens", "boxes")), 1.0) if each is not None)
+            < _FAIR_AGREEMENT
+        ):
             said += [] if trials.samples.made_up else agreement.sentences()[:1]
         return self._verdict("close", *said, caveat)
 

@@ -333,6 +333,19 @@ def test_lost_precision_is_close_up_to_a_quarter():
     assert (found.verdict.kind, found.first_difference.a) == ("different", "logits")
 
 
+def test_what_a_language_models_scores_share_does_not_hide_their_error(tmp_path):
+    def talker(noise):
+        words = random_array(8, 9000) + np.float32(noise) * random_array(8, 9000, seed=1)
+        text = "g (float[1,40,8] x) => (float[1,40,9000] y) { h = MatMul(x, w)  y = Add(h, shared) }"
+        return parse_model(text, w=words, shared=np.float32(-100))
+
+    np.save(tmp_path / "x.npy", x := random_array(1, 40, 8))
+    found = checked(talker(0), talker(0.2), "loses precision", samples=SampleOptions(inputs=tmp_path))
+    best = [run_onnx(talker(noise), {"x": x})["y"].argmax(-1) for noise in (0, 0.2)]
+    assert found.relative_error == pytest.approx(0.2, rel=0.05)
+    assert f"likeliest token is the same at {np.mean(best[0] == best[1]):.1%} of 40 places" in found.verdict.sentence
+
+
 def test_a_source_that_nothing_runs_is_not_checked():
     def nothing():
         raise CannotRun("nothing here can run it.")

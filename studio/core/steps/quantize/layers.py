@@ -39,6 +39,7 @@ class Precision:
 
 
 FLOAT = Precision(None, None)
+Use = tuple[ir.Node, int]  # a reader, and which of its inputs
 Plan = Mapping[str, Precision]  # by the layer's name
 
 
@@ -75,6 +76,21 @@ class Layer:
 
     def is_called(self, name: str) -> bool:
         return name in (self.name, self.node.name, self.output and self.output.name)
+
+
+class Readers:
+    """Which nodes get a tensor as it was rounded, if the layers `in_integers` work in integers."""
+
+    def __init__(self, layers: list[Layer], in_integers: list[Layer]) -> None:
+        self._rounding = {layer.node for layer in in_integers}
+        self._exact = {layer.node for layer in layers} - self._rounding
+        self._results = {layer.output for layer in in_integers}
+
+    def of(self, value: ir.Value) -> list[Use]:
+        """What is computed in float stays exact for all but those layers, as a transformer's residual must."""
+        if value in self._results:
+            return [(node, index) for node, index in value.uses() if node not in self._exact]
+        return [(node, index) for node, index in value.uses() if node in self._rounding]
 
 
 def find_layers(model: ir.Model) -> list[Layer]:

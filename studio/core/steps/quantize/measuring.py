@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.compare.metrics import centred, scores_tokens
 from studio.core.compare.runtime import open_session
 from studio.core.jobs import report
 from studio.core.model import copy_model
@@ -69,7 +70,7 @@ class Judge:
     def __init__(self, model: ir.Model, ranges: dict[str, Range], feeds: list[Arrays]) -> None:
         self._model, self._ranges, self._feeds = model, ranges, feeds
         session = open_session(model)
-        self._expected = [_outputs(session, each) for each in feeds]
+        self._expected = [{name: _plain(output) for name, output in _outputs(session, each).items()} for each in feeds]
         # Where a detector or a mask finds nothing, its output is all but zero, and any error is large beside that.
         self._least_lengths = {
             name: float(np.mean([_length(each[name]) for each in self._expected])) / 4 for name in self._expected[0]
@@ -93,11 +94,17 @@ class Judge:
     def _error(self, sample: int, outputs: Arrays) -> float:
         """Of the worst output."""
         expected, least = self._expected[sample], self._least_lengths
-        return max((_relative_error(expected[name], got, least[name]) for name, got in outputs.items()), default=0.0)
+        return max(
+            (_relative_error(expected[name], _plain(got), least[name]) for name, got in outputs.items()), default=0.0
+        )
 
 
 def _outputs(session: Any, feeds: Arrays) -> Arrays:
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
+
+
+def _plain(output: np.ndarray) -> np.ndarray:
+    return centred(output) if _holds_numbers(output) and scores_tokens(output) else output
 
 
 def _holds_numbers(output: object) -> bool:

@@ -16,7 +16,7 @@ from studio.core.compare.runtime import open_session
 from studio.core.model import Names, copy_model
 from studio.core.model.graphs import subgraphs
 from studio.core.steps.quantize.grids import Grid, drift_of, rounded_weights
-from studio.core.steps.quantize.layers import Layer, Rounding, find_layers
+from studio.core.steps.quantize.layers import Layer, Readers, Rounding, Use, find_layers
 from studio.core.steps.quantize.ranges import Range
 from studio.core.steps.rewrite.editor import drop_if_unused
 from studio.core.steps.rewrite.matching import array_of
@@ -71,17 +71,19 @@ class _Rest:
     def __init__(self, model: ir.Model, start: int, end: int, roundings: list[Rounding], feeds: list[Values]) -> None:
         self._graph, self._names = model.graph, Names(model)
         self._layers = {layer.name: layer for layer in find_layers(model)}
+        readers = Readers([*self._layers.values()], [each for each in self._layers.values() if each.inputs])
         self._switches: dict[tuple[str, str], list[str]] = {}
         self._off: Values = {}
         nodes = list(model.graph)
         self._at_end = [value.name or "" for value in _crossing(nodes, end)]
+        uses = {value.name: readers.of(value) for node in nodes[start:] for value in reads(node)}
         self._cut(nodes, start, feeds)
         self._outputs = [value.name or "" for value in model.graph.outputs]
         values = {value.name: value for node in model.graph for value in (*reads(node), *node.outputs)}
         self._made = [name for name in self._at_end if values[name].producer()]
         model.graph.outputs.extend(values[name] for name in self._made if name not in self._outputs)
         for of, name in dict.fromkeys((each.of, each.name) for each in roundings):
-            added = self._gate(values[name]) if of == "tensor" else self._feed_weights(self._layers[name])
+            added = self._gate(values[name], uses[name]) if of == "tensor" else self._feed_weights(self._layers[name])
             self._switches[of, name] = [value.name or "" for value in added]
         model.graph.sort()
         self._session = open_session(model)
@@ -123,9 +125,9 @@ class _Rest:
         for value in [value for value in graph.initializers.values() if value not in needed]:
             graph.initializers.pop(value.name or "")
 
-    def _gate(self, value: ir.Value) -> list[ir.Value]:
+    def _gate(self, value: ir.Value, uses: list[Use]) -> list[ir.Value]:
         step, low, high = switches = [self._switch(np.array(setting, np.float32)) for setting in _NO_ROUNDING]
-        uses, result = list(value.uses()), value
+        result = value
         for operator, *others in (("Div", step), ("Round",), ("Clip", low, high), ("Mul", step)):
             node = ir.node(str(operator), [result, *others], outputs=[ir.Value(name=self._names.new("gated"))])
             self._graph.append(node)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from studio.core.jobs import StudioError
 from studio.core.model import store_array
 from studio.core.steps.quantize.grids import Grid, drift_of, rounded_weights
-from studio.core.steps.quantize.layers import FLOAT, SCALE_KEEPING, Bits, Layer, Plan, find_layers
+from studio.core.steps.quantize.layers import FLOAT, SCALE_KEEPING, Bits, Layer, Plan, Readers, Use, find_layers
 from studio.core.steps.quantize.ranges import Range
 from studio.core.steps.rewrite.editor import Editor, drop_if_unused
 from studio.core.steps.rewrite.matching import array_of, is_op
@@ -34,10 +34,10 @@ class Writer:
     def write(self, editor: Editor, plan: Plan) -> None:
         layers = find_layers(editor.model)
         grids = self._grids(layers, plan)
-        in_float = {layer.node for layer in layers if not plan.get(layer.name, FLOAT).activations}
-        places = {node: place for place, node in enumerate(editor.model.graph)}
+        in_integers = [layer for layer in layers if plan.get(layer.name, FLOAT).activations]
+        readers, places = Readers(layers, in_integers), {node: place for place, node in enumerate(editor.model.graph)}
         for value, grid in grids.items():
-            _round_trip(editor, value, grid, in_float, places)
+            _round_trip(editor, value, grid, [use for use in readers.of(value) if use[0] in places], places)
         shared: dict[tuple[object, ...], ir.Value] = {}
         # Tables come last: writing one replaces its result, which the next layer knows by name.
         for layer in sorted(layers, key=lambda layer: is_op(layer.node, "Gather")):
@@ -113,15 +113,12 @@ def _dequantized(editor: Editor, integers: ir.Value, scales: np.ndarray, axis: i
     return editor.op("DequantizeLinear", integers, *given, axis=axis, out=f"{original.name}_dequantized")
 
 
-def _round_trip(
-    editor: Editor, value: ir.Value, grid: Grid, in_float: set[ir.Node], places: dict[ir.Node, int]
-) -> None:
-    """Quantizes `value` and turns it back, for all its users but the layers that stay float."""
-    uses = [use for use in value.uses() if use.node not in in_float and use.node in places]
+def _round_trip(editor: Editor, value: ir.Value, grid: Grid, uses: list[Use], places: dict[ir.Node, int]) -> None:
+    """Quantizes `value` and turns it back, for `uses`."""
     if not uses:
         return
     name = value.name
-    editor.stand_before(min((use.node for use in uses), key=places.__getitem__))
+    editor.stand_before(min((node for node, _ in uses), key=places.__getitem__))
     scale, zero = editor.constant(grid.scale, f"{name}_scale"), editor.constant(grid.zero, f"{name}_zero")
     integers = editor.op("QuantizeLinear", value, scale, zero, name=f"{name}/quantize", out=f"{name}_quantized")
     real = editor.op("DequantizeLinear", integers, scale, zero, name=f"{name}/dequantize", out=f"{name}_dequantized")

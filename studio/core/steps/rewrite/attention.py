@@ -69,7 +69,7 @@ class FlattenAttention(Rewrite):
         return ({"batch": 1} if 0 in open_axes else {}) | ({"length": 128} if open_axes - {0} else {})
 
     def find(self, editor: Editor) -> list[Match]:
-        fused = [names_in(site) for site in editor.find([attention_spelled_out])]
+        fused = [names_in([node]) for node in editor.nodes() if _is_plain_attention(node)]
         return fused + [names_in([block.product, *block.path, block.mixing]) for block in _blocks(editor)]
 
     def apply(self, model: ir.Model) -> Change:
@@ -227,12 +227,17 @@ def _restate_scores(editor: Editor, block: Block, masks: dict[ir.Value, ir.Value
             editor.rewrite(node, site)
 
 
+def _is_plain_attention(node: ir.Node) -> bool:
+    """The operator of opset 23, as an encoder uses it: with no cache and no causal mask, on heads that are split."""
+    has_extras = any(attribute(node, name) for name in ("is_causal", "softcap", "q_num_heads")) or any(node.inputs[4:])
+    return is_op(node, "Attention") and not has_extras and not any(map(is_needed, node.outputs[1:]))
+
+
 @rule("Attention")
 def attention_spelled_out(node: ir.Node, editor: Editor) -> Site | None:
-    """The operator of opset 23, as an encoder uses it: no cache, no causal mask, and as many heads for K as for Q."""
+    """Where K has as many heads as Q."""
     query, key, value, mask = *operands(node)[:3], operand(node, 3)
-    is_plain = not any(attribute(node, name) for name in ("is_causal", "softcap")) and not any(node.inputs[4:])
-    if not is_plain or any(map(is_needed, node.outputs[1:])) or not query.shape or not key.shape:
+    if not _is_plain_attention(node) or not query.shape or not key.shape:
         return None
     if len(query.shape) != 4 or query.shape[1] != key.shape[1] or not isinstance(size := query.shape[3], int):
         return None

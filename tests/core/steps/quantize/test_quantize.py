@@ -150,6 +150,12 @@ def test_a_sample_in_which_nothing_is_found_does_not_set_the_precision(tmp_path)
     assert [str(layer.precision) for layer in change.layers] == ["8-bit"] and error_of(model, result) < 0.05
 
 
+def test_a_residual_beside_a_dense_layer_stays_exact(samples):
+    text = "g (float[1,3,16,16] x) => (float[1,3,16,16] y) { h = MatMul(x, w)  y = Add(h, x) }"
+    model = parse_model(text, w=random_array(16, 16) * np.float32(1e-4))
+    assert error_of(model, quantized(model, quant_bit="8bit", samples=samples)[0]) < 1e-4
+
+
 def tied_embedding():
     return parse_model(
         "g (int64[1,N] ids) => (float[1,N,2048] y) { e = Gather(table, ids)  t = Transpose(table)  y = MatMul(e, t) }",

@@ -51,6 +51,14 @@ def test_the_fused_operator():
     assert_flat(rewritten(FlattenAttention(), model, {**FEEDS, "mask": FEEDS["mask"].repeat(6, 2)}), 12)
 
 
+def test_the_fused_operator_with_sizes_that_are_computed():
+    text = "s = Shape(qr)  whole = Abs(s)  kn = Reshape(kr, whole)  kt = Transpose<perm=[0,2,1,3]>(kn)"
+    model = encoder(f"{text}  c = Attention(qt, kt, vt, mask)", opset=23)
+    assert_flat(
+        rewritten(FlattenAttention(batch=2, length=6), model, {**FEEDS, "mask": FEEDS["mask"].repeat(6, 2)}), 12
+    )
+
+
 def test_open_sizes_are_asked_for():
     with pytest.raises(StudioError, match="leaves its length open"):
         FlattenAttention(batch=2).apply(encoder())
