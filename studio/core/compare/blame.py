@@ -138,6 +138,8 @@ def _reason(row: Row, parameters: list[Row], pairing: Pairing) -> str:
     if row.figures is None:
         shapes = f"its shape is {format_shape(row.shape_a)} in A and {format_shape(row.shape_b)} in B"
         return f"{shapes} ({attribute})" if attribute else shapes
+    if row.figures.infinities_b > row.figures.infinities_a and row.figures.dtype == "float16":
+        return "its values outgrow float16, which ends at 65,504"
     if both_onnx and mine.operator != theirs.operator and not any(between):
         return f"it is {mine.operator} in A and {theirs.operator} in B"
     if differing := [parameter.reason for parameter in parameters if parameter.status == "differs"]:

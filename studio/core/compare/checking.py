@@ -73,6 +73,10 @@ def examine(
     a: Engine, b: Engine, effect: Effect | None, data: SampleOptions | Samples, settings: Settings
 ) -> Comparison | str:
     """The comparison; or, if there is no engine for A, why not."""
+    if a.loop_settings and isinstance(data, SampleOptions) and not data.inputs:
+        reason = f"With made-up values for {' and '.join(a.loop_settings)}, the model's loop might never end."
+        verdict = Verdict("not checked", f"Not checked. {reason} Give test data of its own (--inputs).")
+        return Comparison(verdict, (a.title, b.title))
     notes = [] if settings.gpu is None else [place_on_gpu(side, settings.gpu) for side in (a, b)]
     first, second = with_one_batch(a, b)
     try:

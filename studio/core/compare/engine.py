@@ -67,6 +67,7 @@ class Engine(ABC):
         self.narrowest_float = "float32"  # that it computes in
         self.class_names: list[str] = []
         self.hints = InputHints()
+        self.loop_settings: list[str] = []  # inputs whose values end a loop, so that made-up ones may never do
         self.recorded: Samples | None = None  # the only samples that it can run, if it merely replays their results
         self.resources = ExitStack()  # workers and the like; closed with the engine
 

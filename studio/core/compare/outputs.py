@@ -63,9 +63,10 @@ def lacking_outputs(a: Engine, b: Engine, pairs: list[Pair]) -> list[str]:
     return [] if a.recorded or b.recorded else [name for name in a.outputs if name not in given]
 
 
-def results_of(engine: Engine, feeds: Arrays, names: list[str]) -> Arrays:
-    """The outputs, and any inner layers among `names`."""
-    results = run_side(engine, feeds)
+def results_of(engine: Engine, feeds: Arrays, names: list[str], by_layer: bool = False) -> Arrays:
+    """The outputs, and any inner layers among `names`. With `by_layer`, without the runtime's optimizations."""
+    traced = {layer.name for layer in engine.layers()} if by_layer else set()
+    results = {name: value for name, value in run_side(engine, feeds).items() if name not in traced}
     try:
         if inner := [name for name in names if name not in results]:
             results |= {name: np.asarray(value) for name, value in engine.trace(feeds, inner)}
@@ -95,9 +96,9 @@ class OutputTally:
     def run_a(self, feeds: Arrays) -> Arrays:
         return results_of(self.feeding.a, feeds, [pair.a for pair in self.pairs])
 
-    def run_b(self, feeds: Arrays) -> Arrays:
+    def run_b(self, feeds: Arrays, by_layer: bool = False) -> Arrays:
         """From A's feeds, and under A's names."""
-        results = results_of(self.feeding.b, self.feeding.for_b(feeds), [pair.b for pair in self.pairs])
+        results = results_of(self.feeding.b, self.feeding.for_b(feeds), [pair.b for pair in self.pairs], by_layer)
         return {pair.a: results[pair.b] for pair in self.pairs}
 
     def rows_for(self, mine: Arrays, theirs: Arrays) -> list[Row]:

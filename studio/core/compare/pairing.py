@@ -242,7 +242,14 @@ def _by_signature(layers: list[Layer]) -> dict[str, list[Layer]]:
 def _sole_user(side: LayerGraph, name: str) -> Layer | None:
     users = side.users[name]
     is_sole = len(users) == 1 and name not in side.outputs
-    return users[0] if is_sole and len(users[0].inputs) == 1 and users[0].name not in side.partner else None
+    return users[0] if is_sole and len(users[0].inputs) == 1 and not _is_taken(side, users[0].name) else None
+
+
+def _is_taken(side: LayerGraph, name: str) -> bool:
+    """It has a partner, or the Cast that hands it on has."""
+    return name in side.partner or any(
+        user.operator == "Cast" and user.name in side.partner for user in side.users[name]
+    )
 
 
 def _last_folded(side: LayerGraph, name: str, other_side: LayerGraph, other: str) -> str:

@@ -17,7 +17,7 @@ _FAIR_AGREEMENT = 0.9
 
 
 def share(error: float) -> str:
-    return f"{error:.1%}" if 0.001 <= error < 100 else short(error)
+    return f"{error:.{1 if error >= 0.001 else 2}%}" if 1e-4 <= error < 100 else short(error)
 
 
 def short(number: float) -> str:

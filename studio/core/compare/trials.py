@@ -8,7 +8,7 @@ from functools import partial
 
 from studio.core.compare.engine import Arrays, CannotRun, Engine
 from studio.core.compare.feeding import EngineFailure, Feeding, disturbed, in_types_of, varied, ways_to_feed
-from studio.core.compare.metrics import CLOSE, DRIFT
+from studio.core.compare.metrics import CLOSE, DRIFT, WORTH_ADVICE
 from studio.core.compare.onnx_layers import OnnxModelEngine
 from studio.core.compare.outputs import OutputTally, lacking_outputs, pair_outputs, worst_error
 from studio.core.compare.result import Row, Settings, Trial
@@ -16,6 +16,8 @@ from studio.core.compare.walk import INPUT_NOISE, NOISE_FACTOR, Standard
 from studio.core.jobs import StudioError, report
 from studio.core.model.specs import format_shape
 from studio.core.samples import Sample, SampleOptions, Samples, Sizes
+
+_RUNS_IN_HALVES = 3
 
 
 @dataclasses.dataclass
@@ -71,6 +73,7 @@ class Trials:
         self._start(0)
         try:
             self._run_samples()
+            self._run_in_halves()
             self._run_second_size()
         except EngineFailure as failure:
             if failure.engine is a or isinstance(failure.error, CannotRun):
@@ -186,9 +189,24 @@ class Trials:
                 return form
         return 0
 
+    def _run_in_halves(self) -> None:
+        """On a CPU the runtime computes in float32 all the same, and so never overflows as a GPU would."""
+        if not (self.standard.lossy and isinstance(self.b, OnnxModelEngine) and self.b.narrowest_float == "float16"):
+            return
+        count = min(len(self.samples), _RUNS_IN_HALVES)
+        for index in (number * len(self.samples) // count for number in range(count)):
+            if (sample := self.samples[index]).name in self.spoilt:
+                continue
+            report("Running in float16 throughout")
+            trial = dataclasses.replace(self._first.trial, name=sample.name, index=index)
+            run = self._latest = Run(trial, sample.feeds, self.tally.run_a(sample.feeds))
+            run.rows = self.tally.rows_for(run.outputs, self.tally.run_b(sample.feeds, by_layer=True))
+            if worst_error(run.rows) > max(WORTH_ADVICE, worst_error(self.worst.rows)):
+                self.worst, self.tally.rows = run, run.rows
+
     def _run_second_size(self) -> None:
         is_fixed = self.a.recorded or self.b.recorded or all(spec.is_static for spec in self.feeding.inputs)
-        if is_fixed or worst_error(self.tally.rows) > self._tolerable:
+        if is_fixed or self.a.loop_settings or worst_error(self.tally.rows) > self._tolerable:
             return
         first = self._first
         for sizes in self.feeding.second_sizes(self._options, first.trial.sizes or Sizes(), first.feeds):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from studio.core.jobs import StudioError
+from studio.core.model import copy_model
 from studio.core.samples import SampleOptions
+from studio.core.steps import step_named
 from tests.core.compare.planting import FAULTS, WEIGHTS, anonymous, checked, compared, foreign, network
 from tests.support import parse_model, random_array, run_onnx
 
@@ -174,3 +176,15 @@ def test_pairing_by_hand():
     assert "h" in by_hand.unpaired_b
     with pytest.raises(StudioError, match="B has no layer called 'nothing'"):
         compared(a, b, pairs=(("p", "nothing"),))
+
+
+def test_no_layer_of_a_sound_float16_model_is_blamed():
+    model = parse_model(
+        """g (float[1,64] x) => (float[1,64] y) {
+            [norm] n = Mul(x, x)  [scale] s = Mul(n, gamma)  [root] r = Pow(s, two)  [end] y = Tanh(r) }""",
+        gamma=random_array(64),
+        two=np.float32(2),
+    )
+    halved = copy_model(model)
+    step_named("float16")().apply(halved)
+    assert [row.passes for row in compared(model, halved).layers] == [True] * 4

@@ -333,6 +333,16 @@ def test_lost_precision_is_close_up_to_a_quarter():
     assert (found.verdict.kind, found.first_difference.a) == ("different", "logits")
 
 
+@both_ways
+def test_an_overflow_of_float16_is_found_though_the_runtime_would_hide_it(compare):
+    def model(kind, to):
+        nodes = f"n = Cast<to={to}>(x)  h = MatMul(n, w)  [grows] k = MatMul(h, w)  s = Mul(k, c)  y = Cast<to=1>(s)"
+        return chain(nodes, w=(random_array(64, 64) * 100).astype(kind), c=np.array(1e-3, kind))
+
+    found = compare(model("f4", 1), model("f2", 10), "loses precision")
+    assert found.verdict.sentence.startswith("Differs from grows on: its values outgrow float16")
+
+
 def test_what_a_language_models_scores_share_does_not_hide_their_error(tmp_path):
     def talker(noise):
         words = random_array(8, 9000) + np.float32(noise) * random_array(8, 9000, seed=1)

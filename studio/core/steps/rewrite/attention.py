@@ -87,8 +87,9 @@ class FlattenAttention(Rewrite):
             blocks = list(_blocks(editor))
             if not blocks or any(fixed_shape(block.product.outputs[0]) is None for block in blocks):
                 raise StudioError(
-                    "The sizes inside the attention layers depend on the data, so they cannot be flattened.",
-                    "Cut the model so that it starts at the encoder, and try again.",
+                    "The sizes inside the attention layers do not follow from those of the inputs.",
+                    "Check that the length suits the model: a sound's is its number of samples. If the sizes depend on "
+                    "the data, cut the model so that it starts at the encoder.",
                 )
             masks: dict[ir.Value, ir.Value] = {}
             projections = {node for block in blocks for node in _surroundings(block)}

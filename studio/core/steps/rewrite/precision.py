@@ -9,8 +9,10 @@ import onnx
 import onnx_ir as ir
 from pydantic import Field
 
+from studio.core.compare.onnx_engine import ONNX_RUNTIME
 from studio.core.compare.verdict import Effect
-from studio.core.jobs import check_cancelled, report
+from studio.core.jobs import StudioError, call_in_worker, check_cancelled, log, report
+from studio.core.jobs.workers import raising_kills
 from studio.core.model import store_array
 from studio.core.model.graphs import subgraphs
 from studio.core.steps.base import Change
@@ -29,6 +31,8 @@ _KEPT_IN_FLOAT32 = frozenset({
 })  # fmt: skip
 _LARGEST_HALF, _SMALLEST_HALF = float(np.finfo(np.float16).max), float(np.finfo(np.float16).tiny)
 _MEANS_INFINITY = 1e8  # masks add such numbers to rule a score out
+_HEADROOM = 2  # for real data, which may give larger values than made-up data does
+_REACHING = "studio.core.steps.rewrite.peaks:reaching"
 _MASK_IN_HALF = 1e4  # leaves room to add a score without overflowing
 
 
@@ -60,8 +64,13 @@ class Float16(Rewrite):
         return [names_in([node]) for node in self._nodes(editor)]
 
     def apply(self, model: ir.Model) -> Change:
+        large = _too_large_for_half(model)
         with editing(model) as editor:
-            nodes = self._nodes(editor)
+            nodes = [
+                node
+                for node in self._nodes(editor)
+                if large.isdisjoint(v.name for v in (*operands(node), *node.outputs))
+            ]
 
             def into(value: ir.Value) -> ir.Value:
                 if not is_constant(value):
@@ -102,6 +111,16 @@ class Float16(Rewrite):
             for value, parameter, types in slots
             if value.dtype == SINGLE and "tensor(float16)" in types and parameter in fed and value not in scales
         }
+
+
+def _too_large_for_half(model: ir.Model) -> set[str | None]:
+    report("Looking for values that float16 cannot hold")
+    try:
+        with raising_kills():
+            return set(call_in_worker(ONNX_RUNTIME, _REACHING, model, _LARGEST_HALF / _HEADROOM, _MEANS_INFINITY))
+    except StudioError as error:  # the check says that the model does not run
+        log(f"The sizes of the values could not be measured: {error}")
+        return set()
 
 
 def _fits_half(value: ir.Value) -> bool:
