@@ -35,15 +35,13 @@ def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, fol
     listing = write_object(functions, processor, folder / "kernels.o", debug)
 
     report("Writing weights")
-    uses = [buffers for _, buffers in calls] + [[view.buffer for _, view in lowered.layers]]
+    uses = [list(shifts) for _, shifts in calls] + [[view.buffer for _, view in lowered.layers]]
     places, arena_bytes = _place_buffers(lowered, uses, folder / "weights.bin")
-    steps = [
-        Step(
-            symbols[number], [places[buffer] for buffer in buffers], tasks, tasks > 1 and _is_long(operation, processor)
-        )
-        for operation, (number, buffers) in zip(lowered.operations, calls, strict=True)
-        for tasks in [catalog.kernels[number].tasks]
-    ]
+    steps = []
+    for operation, (number, shifts) in zip(lowered.operations, calls, strict=True):
+        arguments = [(places[buffer][0], places[buffer][1] + shift) for buffer, shift in shifts.items()]
+        tasks = catalog.kernels[number].tasks
+        steps.append(Step(symbols[number], arguments, tasks, tasks > 1 and _is_long(operation, processor)))
     scratch_bytes = aligned(max((kernel.scratch_bytes for kernel in catalog.kernels), default=0))
     layers = [_layer(view, places[view.buffer]) for _, view in lowered.layers] if debug else None
     program = Program(steps, len(lowered.inputs), len(lowered.outputs), arena_bytes, scratch_bytes, layers)

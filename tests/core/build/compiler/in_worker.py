@@ -73,6 +73,11 @@ def weight_bytes(model, folder):
     return (folder / "weights.bin").stat().st_size
 
 
+def kernel_count(model, folder):
+    compile_for(model, folder)
+    return (folder / "driver.c").read_text().count("static void call_")
+
+
 def link_here(model, folder, cpu="native", level=3):
     library = NativeModel(compile_for(model, folder, cpu, level), "net")
     library.close()

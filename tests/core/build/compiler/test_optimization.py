@@ -127,12 +127,13 @@ def test_quantizing_rounds_to_even_and_saturates(cpu):
     net.check(cpu, share=0)
 
 
-def test_every_step_of_a_recurrent_layer_uses_one_copy_of_its_weights(tmp_path):
+def test_every_step_of_a_recurrent_layer_uses_the_same_weights_and_code(tmp_path):
     net = Net()
     weights = [net.normal(1, 256, size, scale=0.1) for size in (8, 64)]
     net("LSTM", net.input(20, 1, 8), *weights, net.normal(1, 512), hidden_size=64)
     net.check()
     assert in_worker("weight_bytes", net.model(), tmp_path) < 1.1 * sum(array.nbytes for array in weights)
+    assert in_worker("kernel_count", net.model(), tmp_path) < 20
 
 
 @pytest.mark.parametrize("axis", [0, 1])

@@ -2,8 +2,10 @@
 
 import ctypes
 import shutil
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -12,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from studio.core.build.compiler.memory import plan_memory
+from studio.core.build.linking import linker_for
 from studio.core.build.target import this_computer
-from studio.core.jobs import StudioError, call_in_worker
+from studio.core.jobs import RESOURCES, StudioError, call_in_worker
 from tests.core.build.compiler.nets import Net, in_worker, require
 
 
@@ -74,6 +77,14 @@ def test_threads_sleep_when_idle_and_go_with_their_handle(library):
     library.net_close(handle)
     time.sleep(0.05)
     assert started.isdisjoint(thread.id for thread in process.threads())
+
+
+def test_the_other_threads_are_left_out_while_they_do_not_help(tmp_path):
+    source, compiler = Path(__file__).with_name("trials.c"), linker_for(this_computer()).compiler()
+    subprocess.run([*compiler, "-I", RESOURCES / "runtime", source, "-o", tmp_path / "trials"], check=True)
+    shared_and_alone = ["6e-5", "4e-5", "3e-5", "4e-5", "6e-5", "4e-5", "0.02", "0.01"]
+    printed = subprocess.run([tmp_path / "trials", *shared_and_alone], capture_output=True, check=True).stdout
+    assert list(map(int, printed.split())) == [505, 7, 505, 0]
 
 
 def test_opening_and_closing_leaks_nothing(library):

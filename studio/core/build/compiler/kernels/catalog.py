@@ -1,12 +1,14 @@
-"""Finds the kernel for an operation. Operations that differ only in their buffers share one."""
+"""Finds the kernel for an operation. Operations that differ only in where their data lies share one."""
 
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
+
+import numpy as np
 
 from studio.core.build.compiler.graph import operations
 from studio.core.build.compiler.graph.expressions import Expression
 from studio.core.build.compiler.graph.operations import Operation
-from studio.core.build.compiler.graph.storage import Buffer
+from studio.core.build.compiler.graph.storage import Buffer, View
 from studio.core.build.compiler.kernels.builder import Builder, Kernel
 from studio.core.build.compiler.kernels.contraction import write_contraction
 from studio.core.build.compiler.kernels.elementwise import write_elementwise, write_fill
@@ -32,14 +34,17 @@ WRITERS: dict[type, Callable[[Builder, Operation], None]] = {
 }
 
 
-def signature(operation: Operation) -> tuple[str, list[Buffer]]:
-    """All that the kernel's code depends on, as text, and the buffers that it takes."""
+def signature(operation: Operation) -> tuple[str, dict[Buffer, int]]:
+    """All that the kernel's code depends on, as text; and its buffers, each with the offset of its first view."""
     buffers: dict[Buffer, int] = {}
+    starts: dict[Buffer, int] = {}
     expressions: dict[Expression, int] = {}
 
     def describe(item: object) -> str:
         if isinstance(item, Buffer):
             return f"{item.dtype}{'=' if item.place == 'constant' else '@'}{buffers.setdefault(item, len(buffers))}"
+        if isinstance(item, View):
+            item = replace(item, offset=item.offset - starts.setdefault(item.buffer, item.offset))
         if isinstance(item, Expression):
             if item in expressions:
                 return f"#{expressions[item]}"
@@ -50,21 +55,23 @@ def signature(operation: Operation) -> tuple[str, list[Buffer]]:
             return type(item).__name__ + describe([getattr(item, member.name) for member in fields(item)])
         return repr(item)
 
-    return describe((operation.core, operation.stores)), list(buffers)
+    return describe((operation.core, operation.stores)), starts
 
 
 class Catalog:
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
         self.kernels: list[Kernel] = []
-        self._numbers: dict[str, int] = {}
+        self._written: dict[str, tuple[int, list[int]]] = {}
 
-    def find(self, operation: Operation) -> tuple[int, list[Buffer]]:
-        """The number of the operation's kernel, and its arguments."""
-        key, buffers = signature(operation)
-        if key not in self._numbers:
-            builder = Builder(self.processor, buffers)
+    def find(self, operation: Operation) -> tuple[int, dict[Buffer, int]]:
+        """The number of the operation's kernel, and its arguments, each with the bytes to add to its address."""
+        key, starts = signature(operation)
+        if key not in self._written:
+            builder = Builder(self.processor, list(starts))
             WRITERS[type(operation.core)](builder, operation)
-            self._numbers[key] = len(self.kernels)
+            self._written[key] = len(self.kernels), list(starts.values())
             self.kernels.append(builder.finish())
-        return self._numbers[key], buffers
+        number, written_for = self._written[key]
+        moves = zip(starts.items(), written_for, strict=True)
+        return number, {buffer: (start - old) * np.dtype(buffer.dtype).itemsize for (buffer, start), old in moves}
