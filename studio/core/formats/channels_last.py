@@ -66,6 +66,18 @@ def as_source_takes(feeds: Arrays, nchw_inputs: Collection[str]) -> Arrays:
     return {name: array.transpose(TO_NHWC) if name in nchw_inputs else array for name, array in feeds.items()}
 
 
+def without(order: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
+    """The order that is left when the `axes` that it lists are removed."""
+    kept = [axis for axis in order if axis not in axes]
+    return tuple(sorted(kept).index(axis) for axis in kept)
+
+
+def same_margin(size: int, reach: int, stride: int) -> tuple[int, int]:
+    """What TensorFlow's SAME puts before and after an axis, for a window that spans `reach`."""
+    total = max(reach - (size % stride or stride), 0)
+    return total // 2, total - total // 2
+
+
 def same_memory(shape: Sequence[Any], perm: Sequence[int]) -> bool:
     """Whether transposing moves nothing but axes of size 1."""
     moved = [axis for axis in perm if shape[axis] != 1]

@@ -118,6 +118,14 @@ class GraphBuilder:
         swapped[axis], swapped[-1] = swapped[-1], swapped[axis]
         return self.op("Transpose", self.op(op_type, self.op("Transpose", x, perm=swapped), axis=-1), perm=swapped)
 
+    def floor_mod(self, x: ir.Value, y: ir.Value) -> ir.Value:
+        """The remainder with the sign of `y`. For floats ONNX has only that with the sign of `x`."""
+        if x.dtype and x.dtype.is_integer():
+            return self.op("Mod", x, y)
+        rest, zero = self.op("Mod", x, y, fmod=1), np.zeros((), (x.dtype or ir.DataType.FLOAT).numpy())
+        signs_differ = self.op("Less", self.op("Mul", rest, self.op("Sign", y)), zero)
+        return self.op("Where", signs_differ, self.op("Add", rest, y), rest)
+
     def rename(self, value: ir.Value, name: str, node_name: str = "") -> ir.Value:
         if value.name != name:
             value.name = self._value_name(name)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from studio.core.formats.channels_last import same_margin
 from studio.core.samples import Preprocessing
 
 Shape = tuple[int, ...]
@@ -70,6 +71,4 @@ class Program:
 
 
 def same_padding(sizes: Shape, kernel: Shape, strides: Shape) -> list[tuple[int, int]]:
-    """What TensorFlow's SAME puts before and after each axis."""
-    totals = [max(k - (size % stride or stride), 0) for size, k, stride in zip(sizes, kernel, strides, strict=True)]
-    return [(total // 2, total - total // 2) for total in totals]
+    return [same_margin(*axis) for axis in zip(sizes, kernel, strides, strict=True)]

@@ -104,7 +104,8 @@ class LayeredFormat(Format):
                 f"Give the size that the model was trained with, as in {proposed}.",
             )
         model = plan.build(shapes, _opset_of(options))
-        notes = [*self._weightless_notes(plan), *plan.notes]
+        paired = plan.weights_path and f"Read {plan.description.name} with the weights in {plan.weights_path.name}."
+        notes = [*([paired] if paired else self._weightless_notes(plan)), *plan.notes]
         if guessed:
             notes.append(
                 f"The file gives no input size, so the shapes shown are for {proposed.replace('--input ', '')}."

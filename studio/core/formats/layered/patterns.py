@@ -128,23 +128,6 @@ def _unused(b: GraphBuilder) -> np.ndarray | None:
     return np.zeros(0, np.float32) if b.opset < 13 else None
 
 
-def suppress(b: GraphBuilder, boxes: ir.Value, scores: ir.Value, overlap: float, least: float) -> ir.Value:
-    """`scores` (groups x boxes), with minus infinity for a box that is not above `least` or overlaps a better one."""
-    count = fixed_size(scores, 1)
-    per_group = b.op("Unsqueeze", scores, axes=[1])
-    chosen = b.op("NonMaxSuppression", boxes, per_group, [count], [float(overlap)], [float(least)])
-    nothing = b.op("Expand", -np.inf, b.op("Shape", per_group))
-    kept = b.op("Reshape", b.op("ScatterND", nothing, chosen, b.op("GatherND", per_group, chosen)), [-1, count])
-    kept.shape = scores.shape
-    return kept
-
-
-def pick_rows(b: GraphBuilder, table: ir.Value, indices: ir.Value) -> ir.Value:
-    """From groups x rows x columns, each group's rows `indices` (groups x chosen)."""
-    spread = b.op("Tile", b.op("Unsqueeze", indices, axes=[2]), [1, 1, fixed_size(table, 2)])
-    return b.op("GatherElements", table, spread, axis=1)
-
-
 def reshape(b: GraphBuilder, x: ir.Value, sizes: Sequence[int]) -> ir.Value:
     """0 keeps a size and -1 takes the rest. ONNX's own inference lets a wrong number of elements through."""
     y = b.op("Reshape", x, list(sizes))

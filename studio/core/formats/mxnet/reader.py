@@ -87,11 +87,7 @@ class MxnetBlueprint(Blueprint):
                 model.metadata_props.update({str(key): str(text) for key, text in noted.items()})
         if record := self.options.merged_over(preprocessing_of(model)):
             set_preprocessing(model, record)
-        self.notes = (
-            [f"Read {self.description.name} with the weights in {self.weights_path.name}."] if self.weights_path else []
-        )
-        if self._was_converted:
-            self.notes.append("Weights of another floating-point type were read as float32.")
+        self.notes = ["Weights of another floating-point type were read as float32."] if self._was_converted else []
 
     def _find(self, name: str) -> Entry:
         entry = self.entries.get(f"{name}_output") if name not in self.entries else self.entries[name]
@@ -159,7 +155,7 @@ def _read_by(node: SymbolNode) -> list[Entry]:
 
 
 def _output_count(node: SymbolNode) -> int:
-    return min(node.integer("num_outputs", 1), _MOST_OUTPUTS) if node.op != "null" else 1
+    return min(node.output_count or 1, _MOST_OUTPUTS)
 
 
 def _tensor_names(symbol: Symbol) -> dict[Entry, str]:
@@ -168,7 +164,7 @@ def _tensor_names(symbol: Symbol) -> dict[Entry, str]:
     taken = {node.name for node in symbol.nodes if node.op == "null"}
     for place, node in enumerate(symbol.nodes):
         for index in range(_output_count(node)):
-            name = node.name if node.op == "null" else f"{node.name}_output{index if 'num_outputs' in node else ''}"
+            name = node.name if node.op == "null" else f"{node.name}_output{index if node.output_count else ''}"
             names[place, index] = f"{name}_{place}" if name in taken and node.op != "null" else name
             taken.add(name)
     return names

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from studio.core.formats.layered.blueprint import read_description
 from studio.core.jobs import StudioError
 from studio.core.model.builder import DoesNotFit
@@ -44,6 +46,18 @@ class SymbolNode:
 
     def flag(self, key: str, default: bool = False) -> bool:
         return self.text(key, str(default)).lower() in ("true", "1")
+
+    def dtype(self) -> np.dtype:
+        """Everything in floating point is computed as float32."""
+        dtype = np.dtype(self.text("dtype", "float32"))
+        return np.dtype(np.float32) if dtype.kind == "f" else dtype
+
+    @property
+    def output_count(self) -> int | None:
+        """None where there is one result, whose name then has no number."""
+        if self.op == "topk" and self.text("ret_typ", "") == "both":
+            return 2
+        return self.integer("num_outputs") if "num_outputs" in self and self.op != "null" else None
 
     def numbers(self, key: str) -> list[float]:
         return [float(word) for word in self._words(key)]

@@ -4,14 +4,13 @@ tf2onnx transposes before and after every convolution and pool. Each Transpose b
 the operators that can work in either layout, until it meets its inverse or must really happen.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.compare import Origin, origin_of, set_origin
-from studio.core.formats.channels_last import reshape_for
+from studio.core.formats.channels_last import reshape_for, without
 from studio.core.model import opset_of
 from studio.core.steps.rewrite.editor import Editor, Site, editing, rule
 from studio.core.steps.rewrite.matching import (
@@ -84,7 +83,7 @@ def _adapted(node: ir.Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
         return {}, perm
     if kind in _WITH_AXIS:
         axis = perm[attribute(node, "axis", _WITH_AXIS[kind])]
-        return {"axis": axis}, perm if attribute(node, "keepdims", 1) else _without(perm, [axis])
+        return {"axis": axis}, perm if attribute(node, "keepdims", 1) else list(without(perm, [axis]))
     if kind == "Tile":
         repeats = integers(node, "repeats", 1)
         return ({"repeats": np.array(repeats)[inverse]}, perm) if repeats else None
@@ -99,12 +98,7 @@ def _adapted(node: ir.Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
         return _with_new_axis(perm, listed[0] % (rank + 1)) if len(listed) == 1 else None
     axes = [perm[axis] for axis in listed]
     removes = kind == "Squeeze" or (kind in _REDUCING and not attribute(node, "keepdims", 1))
-    return {"axes": axes}, _without(perm, axes) if removes else perm
-
-
-def _without(perm: Perm, axes: Sequence[int]) -> Perm:
-    kept = [axis for axis in perm if axis not in axes]
-    return [sorted(kept).index(axis) for axis in kept]
+    return {"axes": axes}, list(without(perm, axes)) if removes else perm
 
 
 def _with_new_axis(perm: Perm, position: int) -> tuple[dict[str, Any], Perm]:

@@ -47,12 +47,6 @@ def channels_first(rank: int) -> Order:
     return (0, rank - 1, *range(1, rank - 1))
 
 
-def without(order: Order, axes: Sequence[int]) -> Order:
-    """The order that is left when the source's `axes` are removed."""
-    kept = [axis for axis in order if axis not in axes]
-    return tuple(sorted(kept).index(axis) for axis in kept)
-
-
 class Conversion:
     """The tensors of one graph. Those in `outputs` leave their own names to the model's outputs."""
 

@@ -43,6 +43,7 @@ BOXES = _boxes()
 WHOLE = np.round(np.abs(random_array(*ROWS)) * 2) + 1
 STATISTICS = ((4,), (4,), (4,), np.abs(random_array(4)) + 0.5)
 CHANCES = np.random.default_rng(0).dirichlet([1] * 4, (2, 30)).transpose(0, 2, 1)
+REGIONS = [[0, 1, 2, 9, 7.5], [1, -1, 0.5, 3, 11], [1, 4, 4, 4.5, 4.5]]
 CONV = {"kernel": (3, 2), "num_filter": 6}
 
 CASES = {
@@ -162,6 +163,21 @@ CASES = {
     "up sampling by weights": Case(
         "UpSampling", stored=((4, 1, 5, 5),), scale=3, sample_type="bilinear", num_filter=4, num_args=2
     ),
+    "top values": Case("topk", k=2, axis=1, ret_typ="value", is_ascend=True),
+    "top places": Case("topk", k=3),
+    "top values and places": Case("topk", (ROWS,), outputs=2, k=0, ret_typ="both", dtype="int32"),
+    "gather_nd": Case("gather_nd", (PICTURE, [[[1, 0, 1]], [[3, 2, 0]]])),
+    "remainder": Case("broadcast_mod", (ROWS, [[0.3], [-0.4]])),
+    "box decode": Case("_contrib_box_decode", ((2, 30, 4), BOXES[:1, :, 2:]), format="corner", std0=0.1, std3=0.2),
+    "box decode from centres": Case("_contrib_box_decode", ((2, 30, 4), BOXES[:1, :, 2:]), clip=0.3),
+    "roi align": Case("_contrib_ROIAlign", (PICTURE, REGIONS), pooled_size=(2, 3), spatial_scale=0.5, sample_ratio=2),
+    "roi align with as many samples as fit": Case(
+        "_contrib_ROIAlign", (PICTURE, REGIONS), pooled_size=(2, 2), spatial_scale=0.7
+    ),
+    "embedding outside its table": Case("Embedding", ([[-1, 2, 9]],), ((4, 3),), input_dim=4, output_dim=3),
+    "sum of no axis": Case("sum", (ROWS,), axis=(0, 1), exclude=True),
+    "whole numbers": Case("_arange", (), start=1, stop=4, dtype="int32"),
+    "whole ones": Case("_ones", (), shape=(2, 3), dtype="int64"),
     "where": Case("where", (WHOLE - 2, ROWS, ROWS)),
     "zeros": Case("_zeros", (), shape=(2, 3)),
 }

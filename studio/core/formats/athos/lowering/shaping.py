@@ -1,20 +1,12 @@
 """Layers that only move, repeat or interpolate values."""
 
-from collections.abc import Callable
-
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.athos.lowering.context import Converter, Lowering, Tensor, channels_last, in_order
 from studio.core.formats.athos.lowering.graph import CannotExport
+from studio.core.formats.resampling import PLACEMENTS, nearest_places, source_places
 from studio.core.steps.rewrite.matching import FLOATS, fixed_shape, permutation, slice_ranges
-
-_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
-}
 
 
 def _reshape(w: Lowering) -> Tensor:
@@ -92,19 +84,6 @@ def _pad(w: Lowering) -> Tensor:
     return x.holding(padded)
 
 
-def _source_places(mode: str, size: int, count: int, ratio: float) -> np.ndarray:
-    places = np.arange(count)
-    if mode == "asymmetric":
-        return places / ratio
-    if mode == "align_corners":
-        return places * (size - 1) / max(count - 1, 1)
-    if mode == "half_pixel" or (mode == "pytorch_half_pixel" and count > 1):
-        return (places + 0.5) / ratio - 0.5
-    if mode == "pytorch_half_pixel":
-        return np.zeros(1)
-    raise CannotExport(f"it places its points by {mode}")
-
-
 def _resize(w: Lowering) -> Tensor:
     g, x, mode = w.graph, w.x, w.setting("mode", "nearest")
     if mode == "cubic" or w.setting("antialias", 0) or w.setting("keep_aspect_ratio_policy", "stretch") != "stretch":
@@ -114,12 +93,13 @@ def _resize(w: Lowering) -> Tensor:
         ratios[list(w.setting("axes", range(len(ratios))))] = w.constant(2)
     for axis in np.flatnonzero(ratios != 1).tolist():
         size, count = x.shape[axis], w.result_shape[axis]
-        places = _source_places(w.setting("coordinate_transformation_mode", "half_pixel"), size, count, ratios[axis])
+        if (placement := w.setting("coordinate_transformation_mode", "half_pixel")) not in PLACEMENTS:
+            raise CannotExport(f"it places its points by {placement}")
+        places = source_places(placement, size, count, ratios[axis])
         if mode == "nearest":
-            nearest = _ROUNDINGS[w.setting("nearest_mode", "round_prefer_floor")](places.round(6))
-            x = _taken(w, x, {axis: nearest.clip(0, size - 1).astype(int)})
+            x = _taken(w, x, {axis: nearest_places(places, w.setting("nearest_mode", "round_prefer_floor"))})
         else:
-            shares = np.maximum(1 - np.abs(np.arange(size)[:, None] - places.clip(0, size - 1)), 0)
+            shares = np.maximum(1 - np.abs(np.arange(size)[:, None] - places), 0)
             x = x.holding(g.mix(x.node, x.axes[axis], g.weight(shares, role="shares")))
     return x
 

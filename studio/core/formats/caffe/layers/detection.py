@@ -7,6 +7,7 @@ from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.layered import patterns
 from studio.core.formats.layered.blueprint import Unsupported
+from studio.core.formats.layered.boxes import centres_and_sizes, decoded, suppress
 from studio.core.formats.layered.patterns import fixed_size, fixed_sizes
 from studio.core.model.builder import DoesNotFit, Operand
 
@@ -70,7 +71,7 @@ def detection_output(layer: Converting) -> ir.Value:
     rows = layer.op("Add", best if shared else layer.op("Mul", best, stride), firsts.reshape(-1, 1).astype(np.int64))
     boxes = layer.op("Gather", boxes, rows)
     least = settings.number("confidence_threshold", float(np.finfo(np.float32).min))
-    scores = patterns.suppress(layer.b, boxes, scores, suppression.number("nms_threshold", 0.3), least)
+    scores = suppress(layer.b, boxes, scores, suppression.number("nms_threshold", 0.3), least)
     return _report(layer, boxes, scores, images, labels)
 
 
@@ -90,14 +91,10 @@ def _decode(layer: Converting, images: int, priors: int, per_prior: int) -> ir.V
         offsets = layer.op("Mul", offsets, variances)
     if coding == "CORNER":
         return layer.op("Add", boxes, offsets)
-    low, high = layer.b.ops("Split", 2, boxes, axis=3, split=[2, 2])
-    sizes = layer.op("Sub", high, low)
+    centres, sizes = centres_and_sizes(layer.b, boxes)
     if coding == "CORNER_SIZE":
         return layer.op("Add", boxes, layer.op("Mul", offsets, layer.op("Concat", sizes, sizes, axis=3)))
-    shifts, growths = layer.b.ops("Split", 2, offsets, axis=3, split=[2, 2])
-    centres = layer.op("Add", layer.op("Mul", shifts, sizes), layer.op("Mul", layer.op("Add", low, high), 0.5))
-    halves = layer.op("Mul", layer.op("Mul", layer.op("Exp", growths), sizes), 0.5)
-    return layer.op("Concat", layer.op("Sub", centres, halves), layer.op("Add", centres, halves), axis=3)
+    return decoded(layer.b, offsets, centres, sizes)
 
 
 def _report(layer: Converting, boxes: ir.Value, scores: ir.Value, images: int, labels: list[int]) -> ir.Value:

@@ -59,6 +59,8 @@ def _reduce(op_type: str, op: Converting) -> ir.Value:
     axes = [axis_of(op.x, axis) for axis in op.node.integers("axis")] or list(range(rank))
     if op.node.flag("exclude") and op.node.integers("axis"):
         axes = [axis for axis in range(rank) if axis not in axes]
+    if not axes:
+        return op.x
     return _at_least_one_axis(op, op.op(op_type, op.x, axes=axes, keepdims=keep))
 
 
@@ -85,9 +87,7 @@ def _product(op: Converting, rank: int | None) -> ir.Value:
 
 
 def _cast(op: Converting) -> ir.Value:
-    """Everything in floating point is computed as float32."""
-    dtype = np.dtype(op.node.text("dtype"))
-    to = ir.DataType.FLOAT if dtype.kind == "f" else ir.DataType.from_numpy(dtype)
+    to = ir.DataType.from_numpy(op.node.dtype())
     return op.x if to == op.x.dtype else op.op("Cast", op.x, to=to)
 
 
@@ -109,7 +109,7 @@ def _filled_like(number: float, op: Converting) -> ir.Value:
 def _filled(number: float, op: Converting) -> ir.Value:
     if 0 in op.node.integers("shape"):
         raise Unsupported("A shape with sizes left for MXNet to infer")
-    return op.op("Expand", op.node.number("value", number), op.node.integers("shape"))
+    return op.op("Expand", np.array(op.node.number("value", number)).astype(op.node.dtype()), op.node.integers("shape"))
 
 
 def _count_up(op: Converting) -> ir.Value:
@@ -118,7 +118,7 @@ def _count_up(op: Converting) -> ir.Value:
     step, repeats = node.number("step", 1), node.integer("repeat", 1)
     if abs((stop - start) / step * repeats) > _LONGEST_RANGE:
         raise Unsupported(f"A range of over {_LONGEST_RANGE:,} numbers")
-    return op.b.constant(np.arange(start, stop, step, dtype=np.float32).repeat(repeats))
+    return op.b.constant(np.arange(start, stop, step, dtype=np.float32).repeat(repeats).astype(node.dtype()))
 
 
 def _clip(op: Converting) -> ir.Value:
@@ -155,6 +155,7 @@ OPERATORS: dict[str, Converter] = {
     "argmax": partial(_place_of, "ArgMax"),
     "argmin": partial(_place_of, "ArgMin"),
     "batch_dot": lambda op: _product(op, None),
+    "broadcast_mod": lambda op: op.b.floor_mod(*op.inputs),
     "clip": _clip,
     "dot": lambda op: _product(op, 2),
     "hard_sigmoid": _hard_sigmoid,

@@ -50,6 +50,11 @@ class Converting:
     def like_input(self, number: float) -> np.ndarray:
         return np.array(number).astype((self.x.dtype or ir.DataType.FLOAT).numpy())
 
+    def places(self, numbers: ir.Value, count: int) -> ir.Value:
+        """MXNet takes the first or last row for a position outside a table, where ONNX counts from the end or fails."""
+        inside = self.op("Clip", self.op("Cast", numbers, to=ir.DataType.FLOAT), 0.0, count - 1.0)
+        return self.op("Cast", inside, to=ir.DataType.INT64)
+
     def input(self, index: int) -> ir.Value:
         entry = self.node.inputs[index]
         return self.build.values[entry] if entry in self.build.values else self.weight(index, "weight")

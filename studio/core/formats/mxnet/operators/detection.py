@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.layered import patterns
 from studio.core.formats.layered.blueprint import Unsupported
+from studio.core.formats.layered.boxes import centres_and_sizes, corners, decoded, halves, pick_rows, suppress
 from studio.core.formats.layered.patterns import END, fixed_size, fixed_sizes, rank_of
 from studio.core.formats.mxnet.operators.context import Converter, Converting
 from studio.core.model.builder import shape_of
@@ -25,10 +25,10 @@ def box_nms(op: Converting) -> ir.Value:
     start = node.integer("coord_start", 2)
     boxes = op.op("Slice", rows, [start], [start + 4], [2])
     if node.text("in_format", "corner") == "center":
-        boxes = _corners(op, *op.b.ops("Split", 2, boxes, axis=2, split=[2, 2]))
+        boxes = corners(op.b, *halves(op.b, boxes))
     if class_column >= 0 and not node.flag("force_suppress"):
         boxes = _apart_by_class(op, boxes, op.op("Slice", rows, [class_column], [class_column + 1], [2]))
-    scores = patterns.suppress(op.b, boxes, scores, node.number("overlap_thresh", 0.5), least)
+    scores = suppress(op.b, boxes, scores, node.number("overlap_thresh", 0.5), least)
     y = _survivors(op, scores, rows, count)
     return y if rank_of(op.x) == 3 else op.op("Reshape", y, [-1, *fixed_sizes(op.x, 1)])
 
@@ -36,12 +36,7 @@ def box_nms(op: Converting) -> ir.Value:
 def _best(op: Converting, scores: ir.Value, rows: ir.Value, limit: int) -> tuple[ir.Value, ir.Value]:
     count = fixed_size(scores, 1)
     scores, places = op.b.ops("TopK", 2, scores, [min(limit, count) if limit > 0 else count], axis=1)
-    return scores, patterns.pick_rows(op.b, rows, places)
-
-
-def _corners(op: Converting, centres: ir.Value, sizes: ir.Value) -> ir.Value:
-    halves = op.op("Mul", sizes, 0.5)
-    return op.op("Concat", op.op("Sub", centres, halves), op.op("Add", centres, halves), axis=2)
+    return scores, pick_rows(op.b, rows, places)
 
 
 def _apart_by_class(op: Converting, boxes: ir.Value, classes: ir.Value) -> ir.Value:
@@ -65,10 +60,10 @@ def multibox_prior(op: Converting) -> ir.Value:
     steps, offsets = node.numbers("steps") or [-1.0, -1.0], node.numbers("offsets") or [0.5, 0.5]
     steps = steps if min(steps) > 0 else [1 / height, 1 / width]
     shapes = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
-    halves = np.array([(size * height / width * ratio, size / ratio) for size, ratio in shapes]) / 2
+    reach = np.array([(size * height / width * ratio, size / ratio) for size, ratio in shapes]) / 2
     places = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).reshape(-1, 1, 2)
     centres = (places + offsets[::-1]) * steps[::-1]
-    boxes = np.concatenate([centres - halves, centres + halves], axis=-1).reshape(1, -1, 4).astype(np.float32)
+    boxes = np.concatenate([centres - reach, centres + reach], axis=-1).reshape(1, -1, 4).astype(np.float32)
     return op.b.constant(boxes.clip(0, 1) if node.flag("clip") else boxes)
 
 
@@ -79,11 +74,8 @@ def multibox_detection(op: Converting) -> ir.Value:
     objects = op.op("Slice", probabilities, [1], [END], [1])
     scores = op.op("ReduceMax", objects, axes=[1], keepdims=False)
     classes = op.op("Cast", op.op("ArgMax", objects, axis=1, keepdims=False), to=ir.DataType.FLOAT)
-    low, high = op.b.ops("Split", 2, anchors, axis=2, split=[2, 2])
-    sizes, scaled = op.op("Sub", high, low), op.op("Mul", op.op("Reshape", offsets, [0, count, 4]), variances)
-    shifts, growths = op.b.ops("Split", 2, scaled, axis=2, split=[2, 2])
-    centres = op.op("Add", op.op("Mul", shifts, sizes), op.op("Mul", op.op("Add", low, high), 0.5))
-    boxes = _corners(op, centres, op.op("Mul", op.op("Exp", growths), sizes))
+    scaled = op.op("Mul", op.op("Reshape", offsets, [0, count, 4]), variances)
+    boxes = decoded(op.b, scaled, *centres_and_sizes(op.b, anchors))
     boxes = op.op("Clip", boxes, 0.0, 1.0) if node.flag("clip", True) else boxes
     rows = op.op("Concat", *(op.op("Unsqueeze", column, axes=[2]) for column in (classes, scores)), boxes, axis=2)
     scores, rows = _best(op, scores, rows, node.integer("nms_topk", -1))
@@ -91,13 +83,46 @@ def multibox_detection(op: Converting) -> ir.Value:
     boxes = op.op("Slice", rest, [1], [5], [2])
     boxes = boxes if node.flag("force_suppress") else _apart_by_class(op, boxes, classes)
     least = float(np.nextafter(np.float32(node.number("threshold", 0.01)), np.float32(-1)))
-    kept = patterns.suppress(op.b, boxes, scores, node.number("nms_threshold", 0.5), least)
+    kept = suppress(op.b, boxes, scores, node.number("nms_threshold", 0.5), least)
     classes = op.op("Where", op.op("Unsqueeze", op.op("Greater", kept, -np.inf), axes=[2]), classes, -1.0)
     confident = op.op("Where", op.op("Greater", scores, least), scores, -np.inf)
     return _survivors(op, confident, op.op("Concat", classes, rest, axis=2), count)
 
 
+def box_decode(op: Converting) -> ir.Value:
+    node, (offsets, anchors) = op.node, op.inputs
+    scaled = op.op("Mul", offsets, [node.number(f"std{at}", 1) for at in range(4)])
+    if (limit := node.number("clip", -1)) > 0:
+        scaled = op.op("Min", scaled, [np.inf, np.inf, limit, limit])
+    split = centres_and_sizes if node.text("format", "center") == "corner" else halves
+    return decoded(op.b, scaled, *split(op.b, anchors))
+
+
+def roi_align(op: Converting) -> ir.Value:
+    node, (x, regions) = op.node, op.inputs
+    if node.flag("position_sensitive"):
+        raise Unsupported("Position-sensitive pooling")
+    images, boxes = op.b.ops("Split", 2, regions, axis=1, split=[1, 4])
+    # A region of image -1 is a gap in the list, whose result nothing uses.
+    images = op.op("Cast", op.op("Reshape", op.op("Relu", images), [-1]), to=ir.DataType.INT64)
+    height, width = node.integers("pooled_size")
+    older = "output_half_pixel" if op.b.opset >= 16 else None
+    return op.op(
+        "RoiAlign",
+        x,
+        boxes,
+        images,
+        output_height=height,
+        output_width=width,
+        spatial_scale=node.number("spatial_scale"),
+        sampling_ratio=max(node.integer("sample_ratio", -1), 0),
+        coordinate_transformation_mode="half_pixel" if node.flag("aligned") else older,
+    )
+
+
 OPERATORS: dict[str, Converter] = {
+    "_contrib_ROIAlign": roi_align,
+    "_contrib_box_decode": box_decode,
     "_contrib_MultiBoxDetection": multibox_detection,
     "_contrib_MultiBoxPrior": multibox_prior,
     "_contrib_box_nms": box_nms,

@@ -243,7 +243,7 @@ def softmax_output(op: Converting) -> ir.Value:
 
 def embedding(op: Converting) -> ir.Value:
     table = op.weight(1, "weight", [op.node.integer("input_dim"), op.node.integer("output_dim")])
-    return op.op("Gather", table, op.op("Cast", op.x, to=ir.DataType.INT64))
+    return op.op("Gather", table, op.places(op.x, op.node.integer("input_dim")))
 
 
 def dropout(op: Converting) -> ir.Value:

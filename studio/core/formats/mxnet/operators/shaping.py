@@ -154,8 +154,25 @@ def take(op: Converting) -> ir.Value:
     if op.node.inputs[1] not in op.build.values and not op.build.missing_file:
         places = np.asarray(op.stored(1)).astype(np.int64).clip(0, fixed_size(op.x, axis) - 1)
         return op.op("Gather", op.x, places, axis=axis)
-    inside = op.op("Clip", op.op("Cast", op.input(1), to=ir.DataType.FLOAT), 0.0, fixed_size(op.x, axis) - 1.0)
-    return op.op("Gather", op.x, op.op("Cast", inside, to=ir.DataType.INT64), axis=axis)
+    return op.op("Gather", op.x, op.places(op.input(1), fixed_size(op.x, axis)), axis=axis)
+
+
+def gather_nd(op: Converting) -> ir.Value:
+    places = op.op("Cast", op.input(1), to=ir.DataType.INT64)
+    if rank_of(places) < 2:
+        raise Unsupported("A single position")
+    return op.op("GatherND", op.x, op.op("Transpose", places, perm=[*range(1, rank_of(places)), 0]))
+
+
+def top_k(op: Converting) -> list[ir.Value]:
+    node, wanted = op.node, op.node.text("ret_typ", "indices")
+    if wanted == "mask" or node.settings.get("axis") == "None":
+        raise Unsupported("Giving a mask, or searching all axes")
+    axis, count = op.axis(-1), node.integer("k", 1)
+    count = count if count > 0 else fixed_size(op.x, axis)
+    values, places = op.b.ops("TopK", 2, op.x, [count], axis=axis, largest=not node.flag("is_ascend"))
+    places = op.op("Cast", places, to=ir.DataType.from_numpy(node.dtype()))
+    return {"value": [values], "indices": [places], "both": [values, places]}[wanted]
 
 
 def reverse(op: Converting) -> ir.Value:
@@ -196,8 +213,10 @@ OPERATORS: dict[str, Converter] = {
     "broadcast_to": lambda op: op.op("Expand", op.x, [size or 1 for size in op.node.integers("shape")]),
     "depth_to_space": lambda op: op.op("DepthToSpace", op.x, blocksize=op.node.integer("block_size")),
     "expand_dims": lambda op: op.op("Unsqueeze", op.x, axes=[op.node.integer("axis")]),
+    "gather_nd": gather_nd,
     "repeat": repeat,
     "reshape_like": reshape_like,
+    "shape_array": lambda op: op.op("Shape", op.x),
     "slice_axis": slice_axis,
     "slice_like": slice_like,
     "space_to_depth": lambda op: op.op("SpaceToDepth", op.x, blocksize=op.node.integer("block_size")),
@@ -205,5 +224,6 @@ OPERATORS: dict[str, Converter] = {
     "stack": stack,
     "take": take,
     "tile": tile,
+    "topk": top_k,
     "transpose": transpose,
 }

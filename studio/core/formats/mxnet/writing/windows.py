@@ -4,6 +4,7 @@ import numpy as np
 
 from studio.core.formats.mxnet.symbol import Entry
 from studio.core.formats.mxnet.writing.graph import CannotWrite, Converter, Writing
+from studio.core.formats.resampling import PLACEMENTS, nearest_places, source_places
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -157,26 +158,16 @@ def global_pool(w: Writing) -> Entry:
 
 def resize(w: Writing) -> Entry:
     mode, rule = w.setting("mode", "nearest"), w.setting("coordinate_transformation_mode", "half_pixel")
-    if (
-        mode == "cubic"
-        or w.setting("antialias")
-        or w.setting("axes")
-        or rule in ("tf_crop_and_resize", "half_pixel_symmetric")
-    ):
+    if mode == "cubic" or w.setting("antialias") or w.setting("axes") or rule not in PLACEMENTS:
         raise CannotWrite("MXNet cannot resize like this")
     before, after = w.shape(), w.shape(w.node.outputs[0])
     scales = w.constant(2).tolist() if w.has(2) and w.constant(2).size else []
     scales = scales or [new / old if old and new else 1.0 for old, new in zip(before, after, strict=True)]
     if w.rank == 4 and scales[:2] == [1, 1] and mode == "nearest" and scales[2] == scales[3] == int(scales[2]):
-        size = before[2] or 5
-        if (
-            np.array_equal(
-                _nearest(w, _sources(rule, size, size * int(scales[2]), scales[2])),
-                np.arange(size * scales[2]) // scales[2],
-            )
-            and rule != "align_corners"
-        ):
-            return w.op("UpSampling", w.x, scale=int(scales[2]), sample_type="nearest", num_args=1)
+        size, factor = before[2] or 5, int(scales[2])
+        read = _nearest(w, source_places(rule, size, size * factor, factor))
+        if rule != "align_corners" and np.array_equal(read, np.arange(size * factor) // factor):
+            return w.op("UpSampling", w.x, scale=factor, sample_type="nearest", num_args=1)
     if w.rank == 4 and scales[:2] == [1, 1] and mode == "linear" and rule == "align_corners":
         height, width = w.fixed(2, w.node.outputs[0])
         return w.op("_contrib_BilinearResize2D", w.x, height=height, width=width)
@@ -185,33 +176,18 @@ def resize(w: Writing) -> Entry:
         if scale != 1:
             if old is None or new is None:
                 raise CannotWrite("it needs fixed sizes")
-            x = _resample(w, x, axis, _sources(rule, old, new, scale).clip(0, old - 1), mode)
+            x = _resample(w, x, axis, source_places(rule, old, new, scale), mode)
     return x
 
 
-def _sources(rule: str, old: int, new: int, scale: float) -> np.ndarray:
-    """Where in the input each element of the output lies."""
-    places = np.arange(new, dtype=np.float32)
-    if rule == "align_corners" or (rule == "pytorch_half_pixel" and new == 1):
-        return places * (old - 1) / max(new - 1, 1)
-    if rule == "asymmetric":
-        return places / scale
-    return (places + 0.5) / scale - 0.5 * (rule != "tf_half_pixel_for_nn")
-
-
 def _nearest(w: Writing, sources: np.ndarray) -> np.ndarray:
-    rounded = {
-        "floor": np.floor(sources),
-        "ceil": np.ceil(sources),
-        "round_prefer_ceil": np.floor(sources + 0.5),
-        "round_prefer_floor": np.ceil(sources - 0.5),
-    }
-    return rounded[w.setting("nearest_mode", "round_prefer_floor")].clip(0)
+    return nearest_places(sources, w.setting("nearest_mode", "round_prefer_floor")).astype(np.float32)
 
 
 def _resample(w: Writing, x: Entry, axis: int, sources: np.ndarray, mode: str) -> Entry:
     if mode == "nearest":
         return w.op("take", x, w.array("places", _nearest(w, sources)), axis=axis)
+    sources = sources.astype(np.float32)
     share = (sources - np.floor(sources)).reshape([-1 if at == axis else 1 for at in range(w.rank)])
     terms = [
         w.op("broadcast_mul", w.op("take", x, w.array("places", places), axis=axis), w.array("shares", weights))

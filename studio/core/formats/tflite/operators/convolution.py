@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from studio.core.formats.channels_last import same_margin
 from studio.core.formats.tflite.conversion import Conversion, Unconvertible, channels_first
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.dense import bias_of, filter_of
@@ -29,10 +30,6 @@ def _per_axis(op: Operator, pattern: str, count: int) -> list[int]:
     return [op.option(pattern.format(letter), 1) for letter in "DHW"[-count:]]
 
 
-def _total_padding(size: int, reach: int, stride: int) -> int:
-    return max((-(-size // stride) - 1) * stride + reach - size, 0)
-
-
 def _window(op: Operator, sizes: Sequence[Dimension], kernel: Sequence[int], dilations: Sequence[int]) -> Any:
     """The attributes that place a sliding window. SAME pads the end more than the start."""
     strides = _per_axis(op, "stride{}", len(kernel))
@@ -40,12 +37,12 @@ def _window(op: Operator, sizes: Sequence[Dimension], kernel: Sequence[int], dil
     if op.option("padding") == VALID:
         return attributes
     reaches = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
-    totals = []
+    margins = []
     for size, reach, stride in zip(sizes, reaches, strides, strict=True):
         if not isinstance(size, int) and stride > 1 and reach > 1:
             return attributes | {"auto_pad": "SAME_UPPER"}
-        totals.append(_total_padding(size if isinstance(size, int) else 1, reach, stride))
-    return attributes | {"pads": [total // 2 for total in totals] + [total - total // 2 for total in totals]}
+        margins.append(same_margin(size if isinstance(size, int) else 1, reach, stride))
+    return attributes | {"pads": [start for start, _ in margins] + [end for _, end in margins]}
 
 
 @converts("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
@@ -100,7 +97,7 @@ def _spread(
         size, target, reach = c.shape(x)[axis + 1], wanted[axis], (extent[axis] - 1) * dilations[axis] + 1
         if not isinstance(size, int) or target is None:  # then the usual size is meant, whose margins fit any input
             size, target = 1, stride if is_same else max(reach, stride)
-        starts.append(_total_padding(target, reach, stride) // 2 if is_same else 0)
+        starts.append(same_margin(target, reach, stride)[0] if is_same else 0)
         ends.append((size - 1) * stride + reach - starts[-1] - target)
     result = c.op(
         "ConvTranspose",

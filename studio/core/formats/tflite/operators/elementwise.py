@@ -123,12 +123,7 @@ def _add_all(b: FoldingBuilder, op: Operator, *terms: ir.Value) -> ir.Value:
 
 @formula_for("FLOOR_MOD")
 def _floor_mod(b: FoldingBuilder, op: Operator, x: ir.Value, y: ir.Value) -> ir.Value:
-    if dtype_of(x).kind in "iu":
-        return b.op("Mod", x, y)
-    # For floats ONNX has only the remainder that takes the sign of x.
-    rest = b.op("Mod", x, y, fmod=1)
-    signs_differ = b.op("Less", b.op("Mul", rest, b.op("Sign", y)), like(x, 0))
-    return b.op("Where", signs_differ, b.op("Add", rest, y), rest)
+    return b.floor_mod(x, y)
 
 
 @formula_for("FLOOR_DIV")

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.formats.channels_last import without
 from studio.core.formats.tflite.builder import dtype_of, like
-from studio.core.formats.tflite.conversion import Conversion, channels_first, without
+from studio.core.formats.tflite.conversion import Conversion, channels_first
 from studio.core.formats.tflite.network import Operator
 from studio.core.formats.tflite.operators.table import converts
 

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.formats.channels_last import without
 from studio.core.formats.tflite.builder import contents, like
-from studio.core.formats.tflite.conversion import Constant, Conversion, Unconvertible, without
+from studio.core.formats.tflite.conversion import Constant, Conversion, Unconvertible
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.table import converts
 
