@@ -19,6 +19,7 @@ class TensorFlowEngine(Engine):
         super().__init__(title, specs_of(model), converted.plan.outputs, expected_preprocessing(model))
         self._layers, self._tensors, self._nchw_inputs = converted.layers, converted.plan.tensors, nchw_inputs
         self.quantized = any(layer.step for layer in self._layers)
+        self.loop_settings = converted.loop_settings
         for spec in self.inputs:
             if spec.name in converted.plan.held:
                 self.hints.values[spec.name] = np.asarray(converted.plan.held[spec.name], spec.dtype)

@@ -40,3 +40,4 @@ class Converted:
     reference: Path  # the frozen graph of that part, for TensorFlow to run
     takes_plain_pixels: bool
     variables: list[str]  # with the constants, in the order of the file
+    loop_settings: list[str]  # see `Engine.loop_settings`

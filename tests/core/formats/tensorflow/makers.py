@@ -266,3 +266,33 @@ def odd_graphs(folder):
         dense = tf.matmul(v1.placeholder(tf.float32, [3, 4], "x"), _random(4, 3), name="dense")
         tf.linalg.cholesky(dense, name="y")
     _write(graph.as_graph_def(), folder / "odd_ending.pb")
+
+
+def pyramid(path):
+    """As MTCNN does, a TensorFlow 1 loop gathers a varying number of rows, and a branch is empty if there are none."""
+    v1.disable_control_flow_v2()
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        x, factor = v1.placeholder(tf.float32, [None, 4], "x"), v1.placeholder(tf.float32, [], "factor")
+
+        def step(count, scale, found):
+            return count + 1, scale * factor, found.write(count, tf.boolean_mask(x, x[:, 0] < scale) * scale)
+
+        start = tf.TensorArray(tf.float32, 0, dynamic_size=True, infer_shape=False, element_shape=[None, 4])
+        rows = tf.while_loop(lambda _, scale, found: scale > 0.1, step, (0, 1.0, start))[2].concat()
+        y = tf.cond(tf.shape(rows)[0] > 0, lambda: tf.tanh(rows), lambda: tf.zeros([0, 4]))
+        tf.multiply(y[: tf.shape(y)[0] - 1], tf.cast(tf.rank(tf.squeeze(x)), tf.float32), "y")
+        feeds = {"x:0": _random(9, 4), "factor:0": np.array(0.6, "f4")}
+        expected = session.run("y:0", feeds)
+    v1.enable_control_flow_v2()
+    _write(graph.as_graph_def(), path)
+    return feeds, expected
+
+
+def saved_model_with_inner_inputs(folder):
+    with tf.Graph().as_default(), v1.Session() as session:
+        parsed = tf.identity(tf.strings.to_number(v1.placeholder(tf.string, [1, 3], "text")))
+        gain = v1.placeholder_with_default([2.0], [1], "gain")
+        signature = _signature({"x": parsed, "gain": gain}, {"y": tf.tanh(parsed) * gain})
+        builder = v1.saved_model.Builder(str(folder))
+        builder.add_meta_graph_and_variables(session, ["serve"], {"serving_default": signature})
+        builder.save()

@@ -8,8 +8,10 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+from studio.core.compare import check
 from studio.core.jobs import StudioError, WorkerFailure
-from tests.core.formats.tensorflow.files import assert_close, by_layer, loaded, operator_counts, proposed, refusal
+from studio.core.samples import SampleOptions
+from tests.core.formats.tensorflow.files import assert_close, by_layer, loaded, make, operator_counts, proposed, refusal
 from tests.support import run_onnx, stored_reference
 
 
@@ -142,6 +144,24 @@ def test_a_text_graph_as_an_editor_saves_it(trained, tmp_path, encoding, line_en
     assert_close(run_onnx(loaded(tmp_path / "GRAPH.TXT").model, {"x:0": tensors["x"]})["scores:0"], tensors["scores"])
 
 
+def test_a_loop_that_joins_its_results_and_may_never_end(tmp_path):
+    feeds, expected = make("pyramid", tmp_path / "pyramid.pb")
+    assert len(expected) > 9
+    source = loaded(tmp_path / "pyramid.pb", output_names=["y"])
+    assert_close(run_onnx(source.model, feeds)["y:0"], expected)
+    assert "made-up values for factor:0" in by_layer(source).verdict.sentence
+    np.savez(tmp_path / "feeds.npz", **feeds)
+    samples = SampleOptions(inputs=tmp_path / "feeds.npz")
+    assert check(source.source_engine, source.model_engine, "preserves", samples).verdict.kind == "same"
+
+
+def test_a_signature_s_inputs_stay_inputs_though_the_graph_could_do_without(tmp_path):
+    make("saved_model_with_inner_inputs", tmp_path / "saved")
+    x = np.array([[1, -2, 0.5]], "f4")
+    got = run_onnx(loaded(tmp_path / "saved").model, {"x": x, "gain": np.array([3], "f4")})
+    assert_close(got["y"], np.tanh(x) * 3)
+
+
 def test_a_damaged_graph_converts_or_is_refused_in_our_words(trained, tmp_path):
     whole, rng = (trained[0] / "frozen.pb").read_bytes(), random.Random(0)
     for attempt in range(40):
@@ -154,7 +174,7 @@ def test_a_damaged_graph_converts_or_is_refused_in_our_words(trained, tmp_path):
             assert error.advice and not isinstance(error, WorkerFailure), error.details
 
 
-@pytest.mark.parametrize("name", ["fsrcnn_x2", "kws_ds_cnn", "lstm_while", "tiny_kws_savedmodel"])
+@pytest.mark.parametrize("name", ["fsrcnn_x2", "kws_ds_cnn", "lstm_while", "mtcnn_pipeline", "tiny_kws_savedmodel"])
 def test_public_graphs(corpus, name):
     folder = corpus / "tensorflow" / name
     inputs, outputs = stored_reference(folder)

@@ -13,6 +13,7 @@ from studio.core.formats.tensorflow.files import KERAS_SUFFIXES
 from studio.core.formats.tensorflow.findings import Converted, Plan, Survey
 from studio.core.formats.tensorflow.options import TensorFlowOptions
 from studio.core.formats.tensorflow.runtime import cutting, loading, safety
+from studio.core.formats.tensorflow.runtime.arrays import join_while_looping
 from studio.core.formats.tensorflow.runtime.folding import constant_nodes, folded
 from studio.core.formats.tensorflow.runtime.graphs import (
     WEIGHTED,
@@ -75,6 +76,7 @@ def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
     reference = graph.SerializeToString()
     report("Converting the graph")
     remove_idle_dropout(graph)
+    join_while_looping(graph)
     graph = folded(graph, [*outputs, *inputs])
     if any("While" in node.op for node in graph.node):  # tf2onnx knows an LSTM only without its Identity nodes
         graph = loading.optimized(graph, [*outputs, *inputs], "dependency")
@@ -82,7 +84,18 @@ def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
     path = store_path(".pb")
     path.write_bytes(reference)
     variables = [node.name for node in source.graph.node if node.op in ("Const", *cutting.VARIABLES)]
-    return Converted(model, plan, layers, path, source.takes_plain_pixels, variables)
+    return Converted(model, plan, layers, path, source.takes_plain_pixels, variables, _loop_settings(graph, plan))
+
+
+def _loop_settings(graph: GraphDef, plan: Plan) -> list[str]:
+    of_values = [node for node in graph.node if node.op not in ("Shape", "Size")]
+    tests = {node.name for node in of_values if node.op == "LoopCond"}
+    numbers = [spec.name for spec in plan.inputs if spec.shape == () and "float" in spec.dtype]
+    return [
+        name
+        for name in numbers
+        if name not in plan.held and tests & descendants(of_values, [node_name(plan.tensors[name])])
+    ]
 
 
 def _load(paths: Sequence[Path], signature: str | None) -> loading.SourceGraph:

@@ -1,10 +1,26 @@
-"""Translations that tf2onnx lacks. Importing this module enters them in its table."""
+"""What tf2onnx lacks or gets wrong. Importing this module enters it in its tables."""
 
 from typing import Any
 
 import numpy as np
-from tf2onnx import utils
+from onnx import TensorProto
+from tf2onnx import shape_inference, utils
 from tf2onnx.handler import tf_op
+
+_guess_shape = shape_inference.infer_shape_for_op
+
+
+def _shape_after_branches(op: Any) -> bool:
+    """tf2onnx gives a branch of unknown shape the other's sizes. If that one is empty, it then folds the model away."""
+    ranks = [tensor.shape.rank for tensor in op.inputs]
+    if op.type != "Merge" or ranks.count(None) != 1 or any(tensor.op.type == "NextIteration" for tensor in op.inputs):
+        return bool(_guess_shape(op))
+    is_new = op.outputs[0].shape.rank is None
+    op.outputs[0].set_shape([None] * max(rank or 0 for rank in ranks))
+    return bool(is_new)
+
+
+shape_inference.infer_shape_for_op = _shape_after_branches
 
 
 def _adder(graph: Any) -> Any:
@@ -62,3 +78,12 @@ class Expm1:
     def version_7(cls, graph: Any, node: Any, **_: Any) -> None:
         (x,) = node.input
         _replace(graph, node, "Sub", _adder(graph)("Exp", x), _constant(graph, x, 1))
+
+
+@tf_op("Rank")
+class Rank:
+    @classmethod
+    def version_7(cls, graph: Any, node: Any, **_: Any) -> None:
+        add = _adder(graph)
+        count = graph.make_node("Cast", [add("Size", add("Shape", *node.input))], {"to": TensorProto.INT32})
+        _replace(graph, node, "Identity", *count.output)

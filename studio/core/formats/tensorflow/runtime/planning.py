@@ -47,11 +47,15 @@ class Planner:
                 f"The model will start after that, at {', '.join(entries)}."
             )
             asked |= {tensor: InputShape(tensor) for tensor in entries}
-        read = {tensor for node in ancestors(nodes, wanted, {*asked, *fixed}) for tensor in data_inputs(node)}
+        # A signature may take a tensor that the graph could compute, or has a default for.
+        inner = [tensor for tensor in self._keys if nodes[node_name(tensor)].op not in ("Placeholder", "PlaceholderV2")]
+        given = {*asked, *fixed, *inner}
+        read = {tensor for node in ancestors(nodes, wanted, given) for tensor in data_inputs(node)}
         # After a cut, the input that was proposed before it may still be listed.
         tensors = [tensor for tensor in asked if tensor in read or tensor in wanted or tensor in fixed]
         notes += [f"The outputs do not need {self._name(tensor)}." for tensor in asked if tensor not in tensors]
-        tensors += ends.natural_inputs(nodes, wanted, {*asked, *fixed})
+        tensors += ends.natural_inputs(nodes, wanted, given)
+        tensors += [tensor for tensor in inner if tensor in read and tensor not in (*asked, *fixed)]
         if not tensors:
             raise StudioError(
                 f"In {source.title}, no input leads to {', '.join(outputs)}.", "Choose the inputs and outputs by name."
@@ -106,7 +110,9 @@ class Planner:
             dtype, declared = self._inferred(tensor, asked)
         shape = None if declared.rank is None else tuple(declared.as_list())
         if shape == () and self._source.graph.versions.producer < _SCALARS_ARE_MARKED:
-            shape = None if asked and asked.shape else ends.likely_shape(self._nodes, tensor) or ()
+            is_measured = any(tensor in data_inputs(other) for other in self._nodes.values() if other.op == "Shape")
+            likely = ends.likely_shape(self._nodes, tensor) or (None if is_measured and not is_switch else ())
+            shape = None if asked and asked.shape is not None else likely
         elif shape is None and not (asked and asked.shape is not None):
             shape = () if is_switch else ends.likely_shape(self._nodes, tensor)
         return fitted(TensorSpec(self._name(tensor), shape, dtype.base_dtype.name), asked)

@@ -21,7 +21,7 @@ _ABSORBED = {
     *("Enter", "Exit", "Merge", "Switch", "RefSwitch", "LoopCond", "NextIteration", "NoOp", "Assert"),
     *("TensorArrayV3", "TensorArrayReadV3", "TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArrayGatherV3"),
     *("TensorArraySizeV3", "ReadVariableOp", "ResourceGather", "ResourceGatherNd", "PlaceholderWithDefault"),
-    *("PartitionedCall", "StatefulPartitionedCall", "BatchNormWithGlobalNormalization", "Print"),
+    *("PartitionedCall", "StatefulPartitionedCall", "BatchNormWithGlobalNormalization", "Print", "TensorArrayConcatV3"),
 }
 _NEWEST_OPSET = 18
 

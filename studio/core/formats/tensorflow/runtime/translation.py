@@ -39,6 +39,7 @@ def translate(title: str, graph: GraphDef, plan: Plan, layers: Collection[str], 
                 input_names=list(inputs.values()),
                 output_names=outputs,
                 shape_override={inputs[spec.name]: [] for spec in plan.inputs if spec.shape == ()},
+                use_default=[node.name for node in graph.node if node.op == "PlaceholderWithDefault"],
                 custom_rewriter=[marker.mark],
             )
         model = ir.serde.deserialize_model(translated.make_model(""))
