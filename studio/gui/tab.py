@@ -54,6 +54,7 @@ class Tab(QWidget):
             self._going = self._window.run_job(
                 "Going through the history", partial(document.prepare_position, position), arrive
             )
+            self._going.finished.connect(self.state_changed)  # if it is stopped, the history shows where it stayed
             self._going.finish_within()
 
     @property

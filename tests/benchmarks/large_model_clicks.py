@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QApplication
 
 from studio.gui import pickers
 from tests.benchmarks.bench_viewer import Session
+from tests.gui.canvas.places import rect_of
 from tests.gui.support import LEFT, click, top_dialog
 
 FACTOR = 1.01
@@ -23,7 +24,6 @@ class Clicks(Session):
         super().__init__(1280, 720)
         self._measured, self._cancelling = measured, cancelling
         self.window.failed.connect(lambda error: (print(error, flush=True), os._exit(1)))
-        self.rest(2)
 
     def stage(self, title, start, stop=None):
         """`start` makes the last click before a job, and `stop` the one that cancels it."""
@@ -73,7 +73,7 @@ class Clicks(Session):
     def choose(self, node, *texts):
         """Right-clicks a node, and clicks through the menu."""
         canvas = self.window.tab.canvas
-        box = canvas.rect_of(node)
+        box = rect_of(canvas, node)
         point = QPointF(box.center().x(), box.top() + 13).toPoint()
         QApplication.sendEvent(
             canvas, QContextMenuEvent(QContextMenuEvent.Reason.Mouse, point, canvas.mapToGlobal(point))

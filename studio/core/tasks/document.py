@@ -13,6 +13,7 @@ from studio.core.compare.verdict import combined_effect
 from studio.core.jobs import StudioError, check_cancelled, report
 from studio.core.jobs.options import Options
 from studio.core.model import copy_model, save_model
+from studio.core.model.validate import blaming_problems
 from studio.core.samples import SampleOptions
 from studio.core.steps import Step
 from studio.core.steps.edit import Edit
@@ -95,18 +96,19 @@ class Document:
     def prepare(self, step: Step, base: Version | None = None) -> Version:
         """The version that `step` would lead to from `base`, by default the present one. Nothing changes yet."""
         base = base or self.version
-        if isinstance(step, Edit) and not any(part.whole_model for part in step.parts()):
-            model = copy_for_editing(base.model)
-        else:
-            model = copy_model(base.model)
-        if not isinstance(step, Edit):
-            settle_types(model)
-        change = step.apply(model)
-        if change.model is not None:
-            model, change = change.model, dataclasses.replace(change, model=None)
-        version = Version(model, step, change, base=base)
-        if not version.is_redoable:
-            version.skeleton()  # now, on this thread, so that putting it away later takes no time
+        with blaming_problems(base.model):
+            if isinstance(step, Edit) and not any(part.whole_model for part in step.parts()):
+                model = copy_for_editing(base.model)
+            else:
+                model = copy_model(base.model)
+            if not isinstance(step, Edit):
+                settle_types(model)
+            change = step.apply(model)
+            if change.model is not None:
+                model, change = change.model, dataclasses.replace(change, model=None)
+            version = Version(model, step, change, base=base)
+            if not version.is_redoable:
+                version.skeleton()  # now, on this thread, so that putting it away later takes no time
         check_cancelled()
         return version
 

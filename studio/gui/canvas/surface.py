@@ -1,4 +1,4 @@
-"""The part of the canvas that shows: it paints a view, moves the camera and says where things are."""
+"""The part of the canvas that shows: it paints a view and moves the camera."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QPainter, QPaintEvent, QResizeEvent
@@ -20,7 +19,7 @@ from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.controls import Breadcrumb, ButtonStrip, Legend, LegendBar, Minimap, Signpost
 from studio.gui.canvas.emphasis import Emphasis, Trace, boxes_marked, emphasize_selection, largest_per_box
 from studio.gui.canvas.export import export_picture
-from studio.gui.canvas.hits import Hit, hit_test, ports_of
+from studio.gui.canvas.hits import Hit, hit_test
 from studio.gui.canvas.scene_painter import Picture, ScenePainter
 from studio.gui.canvas.style import MARKS, style_for
 from studio.gui.canvas.view import View
@@ -202,45 +201,10 @@ class Surface(QWidget):
         self.minimap.move(self.width() - self.minimap.width() - INSET, self.height() - self.minimap.height() - INSET)
         self.update()
 
-    # Where things are, in the widget's coordinates
-
     def hit(self, position: QPointF) -> Hit:
+        """What lies at a point of the widget."""
         scene = self.scene
         return hit_test(scene, self.camera.to_scene(QPointF(position)), self.camera.zoom) if scene else Hit()
-
-    def rect_of(self, subject: ir.Node | ir.Value) -> QRectF | None:
-        """The box that shows a node or value, or that of the closed group which hides it."""
-        box = self._box_of(subject)
-        return None if box is None or not self.scene else self.camera.rect_in_view(tuple(self.scene.rects[box]))
-
-    def output_point(self, value: ir.Value) -> QPointF | None:
-        producer = value.producer()
-        ports = self._ports(producer if producer and producer.graph is self.view.trail[-1].graph else value)
-        return next((at for at, port in ports if port.kind == "output_port" and port.value is value), None)
-
-    def input_point(self, node: ir.Node, index: int) -> QPointF | None:
-        return next((at for at, port in self._ports(node) if port.kind == "input_port" and port.index == index), None)
-
-    def edge_point(self, value: ir.Value, node: ir.Node | None = None) -> QPointF | None:
-        """A point on a value's edge; with `node`, on the branch that leads to it."""
-        if (scene := self.scene) is None:
-            return None
-        pieces = scene.pieces_of(value)
-        if node is not None:
-            pieces = pieces[scene.piece_target[pieces] == self._box_of(node)]
-        if not len(pieces):
-            return None
-        x0, y0, x1, y1 = scene.pieces[pieces[np.argmax(scene.pieces[pieces, 3] - scene.pieces[pieces, 1])]].tolist()
-        return self.camera.to_view((x0 + x1) / 2, (y0 + y1) / 2)
-
-    def _box_of(self, subject: ir.Node | ir.Value) -> int | None:
-        items = self.scene.flow.items_showing(subject) if self.scene else []
-        return int(self.scene.box_of_item[items[0]]) if self.scene and items else None
-
-    def _ports(self, subject: ir.Node | ir.Value) -> list[tuple[QPointF, Hit]]:
-        box = self._box_of(subject)
-        ports = [] if box is None or self.scene is None else ports_of(self.scene, box)
-        return [(self.camera.to_view(at.x(), at.y()), port) for at, port in ports]
 
     # Painting
 

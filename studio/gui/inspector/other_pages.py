@@ -1,6 +1,7 @@
 """The inspector's pages for a value, for several nodes, and for the whole model."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 
 import onnx_ir as ir
@@ -129,7 +130,8 @@ def _operator_table(canvas: Canvas, operators: list[OperatorUse], among: list[ir
 
     def select(operator: str) -> None:
         assert canvas.model
-        for nodes in [among] if among is not None else [canvas.graph or [], *all_graphs(canvas.model)]:
+        places: list[Iterable[ir.Node]] = [among] if among else [canvas.graph or [], *all_graphs(canvas.model)]
+        for nodes in places:
             if found := [node for node in nodes if operator in (node.op_type, f"{node.domain}.{node.op_type}")]:
                 canvas.select(found)
                 return

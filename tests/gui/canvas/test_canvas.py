@@ -12,6 +12,7 @@ from studio.gui.canvas.style import heat
 from studio.gui.canvas.tooltips import tooltip_for
 from tests.core.layout.graphs import transformer, with_skips
 from tests.core.model.odd_models import ODD, branching, function_called_twice
+from tests.gui.canvas.places import edge_point, input_point, output_point, rect_of
 from tests.gui.canvas.viewing import click_at, drag, header_of, node, rest, selected, turn_wheel
 from tests.gui.support import LEFT, click
 from tests.support import parse_model, small_cnn
@@ -40,7 +41,7 @@ def color_at(canvas, point):
 
 
 def beside_title(canvas, name):
-    return canvas.rect_of(node(canvas, name)).topLeft() + QPointF(5, 12) * canvas.camera.zoom
+    return rect_of(canvas, node(canvas, name)).topLeft() + QPointF(5, 12) * canvas.camera.zoom
 
 
 def test_clicks_select_nodes_weights_edges_and_terminals(qtbot, show):
@@ -48,9 +49,9 @@ def test_clicks_select_nodes_weights_edges_and_terminals(qtbot, show):
     conv = node(canvas, "conv2")
     click_at(qtbot, canvas, header_of(canvas, conv))
     assert selected(canvas) == ["conv2"]
-    click_at(qtbot, canvas, canvas.input_point(conv, 1) + QPointF(40, 0))
+    click_at(qtbot, canvas, input_point(canvas, conv, 1) + QPointF(40, 0))
     assert (canvas.selected_value().name, canvas.selected_use()) == ("w2", (conv, 1))
-    click_at(qtbot, canvas, canvas.edge_point(conv.inputs[0]))
+    click_at(qtbot, canvas, edge_point(canvas, conv.inputs[0]))
     assert (canvas.selected_value().name, canvas.selected_use()) == ("r1", (conv, 0))
     click_at(qtbot, canvas, header_of(canvas, canvas.model.graph.inputs[0]))
     assert canvas.selected_value().name == "x"
@@ -61,14 +62,14 @@ def test_clicks_select_nodes_weights_edges_and_terminals(qtbot, show):
 def test_each_branch_and_port_is_told_apart(show):
     canvas = show(parse_model(FORK))
     stem, right, join = (node(canvas, name) for name in ("stem", "right", "join"))
-    assert canvas.hit(canvas.edge_point(stem.outputs[0], right)).node is right
-    assert [canvas.hit(canvas.input_point(join, index)).value.name for index in (0, 1)] == ["a", "b"]
-    assert canvas.hit(canvas.output_point(stem.outputs[0])).kind == "output_port"
+    assert canvas.hit(edge_point(canvas, stem.outputs[0], right)).node is right
+    assert [canvas.hit(input_point(canvas, join, index)).value.name for index in (0, 1)] == ["a", "b"]
+    assert canvas.hit(output_point(canvas, stem.outputs[0])).kind == "output_port"
 
 
 def test_rubber_band_and_control_click(qtbot, show):
     canvas = show(small_cnn())
-    first, last = (canvas.rect_of(node(canvas, name)) for name in ("relu1", "relu2"))
+    first, last = (rect_of(canvas, node(canvas, name)) for name in ("relu1", "relu2"))
     drag(qtbot, canvas, first.topLeft() - QPointF(90, 4), last.bottomRight(), Modifier.ShiftModifier)
     assert selected(canvas) == ["relu1", "conv2", "relu2"]
     click_at(qtbot, canvas, header_of(canvas, node(canvas, "conv2")), Modifier.ControlModifier)
@@ -78,29 +79,29 @@ def test_rubber_band_and_control_click(qtbot, show):
 def test_pan_zoom_and_fit(qtbot, show):
     canvas = show(small_cnn())
     conv = node(canvas, "conv2")
-    start = canvas.rect_of(conv)
+    start = rect_of(canvas, conv)
     drag(qtbot, canvas, QPointF(60, 200), QPointF(110, 230))
-    assert canvas.rect_of(conv) == start.translated(50, 30)
+    assert rect_of(canvas, conv) == start.translated(50, 30)
     turn_wheel(canvas, QPointF(60, 200), -120)
-    assert canvas.rect_of(conv) == start.translated(50, -90)
+    assert rect_of(canvas, conv) == start.translated(50, -90)
 
-    under_pointer = canvas.rect_of(conv).center()
+    under_pointer = rect_of(canvas, conv).center()
     turn_wheel(canvas, under_pointer, 240, Modifier.ControlModifier)
     places = [under_pointer] * 3
     kind, device = Qt.NativeGestureType.ZoomNativeGesture, QPointingDevice.primaryPointingDevice()
     QApplication.sendEvent(canvas, QNativeGestureEvent(kind, device, 2, *places, 0.5, QPointF()))
-    assert canvas.rect_of(conv).width() > 2 * start.width()
-    assert (canvas.rect_of(conv).center() - under_pointer).manhattanLength() < 3
+    assert rect_of(canvas, conv).width() > 2 * start.width()
+    assert (rect_of(canvas, conv).center() - under_pointer).manhattanLength() < 3
     qtbot.keyClick(canvas, Key.Key_F)
-    assert canvas.rect_of(conv) == start and canvas.minimap.isHidden()
+    assert rect_of(canvas, conv) == start and canvas.minimap.isHidden()
 
 
 def test_the_minimap_leads_to_the_far_end(qtbot, show):
     canvas = show(transformer(40))
     end = canvas.model.graph.outputs[0]
-    assert not canvas.rect().contains(canvas.rect_of(end).center().toPoint())
+    assert not canvas.rect().contains(rect_of(canvas, end).center().toPoint())
     click_at(qtbot, canvas.minimap, QPointF(48, canvas.minimap.height() - 9))
-    assert canvas.rect().contains(canvas.rect_of(end).center().toPoint())
+    assert canvas.rect().contains(rect_of(canvas, end).center().toPoint())
 
 
 def test_arrow_keys_follow_edges(qtbot, show):
@@ -137,11 +138,11 @@ def test_what_feeds_and_follows_is_highlighted(qtbot, show):
 def test_a_group_opens_in_place_and_closes_again(qtbot, show):
     canvas = show(transformer(12))
     inner = node(canvas, "/encoder/layer.2/Add_36")
-    closed, count = canvas.rect_of(inner), len(canvas.scene.boxes)
-    above = canvas.rect_of(canvas.model.graph[0]).top()
+    closed, count = rect_of(canvas, inner), len(canvas.scene.boxes)
+    above = rect_of(canvas, canvas.model.graph[0]).top()
     qtbot.mouseDClick(canvas, LEFT, pos=closed.center().toPoint())
     assert canvas.hit(header_of(canvas, inner)).node is inner
-    assert canvas.rect_of(canvas.model.graph[0]).top() == pytest.approx(above, abs=25)
+    assert rect_of(canvas, canvas.model.graph[0]).top() == pytest.approx(above, abs=25)
     frame = canvas.camera.rect_in_view(tuple(canvas.scene.rects[canvas.scene.box_by_key["/encoder/layer.2"]]))
     assert frame.top() == pytest.approx(closed.top(), abs=1)
     click_at(qtbot, canvas, frame.topLeft() + QPointF(10, 10))
@@ -161,7 +162,7 @@ def test_an_edit_keeps_the_view_the_selection_and_the_groups(qtbot, show, layers
     name = "/encoder/layer.7/attention/Softmax_104"
     canvas.select([node(canvas, name)])
     rest(qtbot, canvas)
-    place, folding = canvas.rect_of(node(canvas, name)), canvas.view.folding
+    place, folding = rect_of(canvas, node(canvas, name)), canvas.view.folding
     assert canvas.rect().contains(place.toRect())
 
     edited = copy_model(canvas.model)
@@ -174,7 +175,7 @@ def test_an_edit_keeps_the_view_the_selection_and_the_groups(qtbot, show, layers
     with qtbot.waitSignal(canvas.painted):
         canvas.set_model(edited)
         assert canvas.selected_nodes() == [softmax]
-    assert canvas.rect_of(softmax) == place and canvas.view.folding == folding
+    assert rect_of(canvas, softmax) == place and canvas.view.folding == folding
 
 
 def test_deleting_the_selected_node_selects_nothing_else(show):
@@ -186,7 +187,7 @@ def test_deleting_the_selected_node_selects_nothing_else(show):
 
 def test_bodies_open_by_breadcrumb_and_stay_open_through_edits(qtbot, show):
     canvas = show(branching())
-    rect = canvas.rect_of(node(canvas, "choose"))
+    rect = rect_of(canvas, node(canvas, "choose"))
     click_at(qtbot, canvas, QPointF(rect.center().x(), rect.bottom() - 11))
     assert [(box.card.title, box.card.note) for box in canvas.scene.boxes] == [
         ("a", "from outside"),
@@ -241,9 +242,9 @@ def test_an_added_gesture_comes_before_the_built_in_ones(qtbot, show):
 
     canvas, ends = show(parse_model(FORK)), []
     canvas.add_gesture(Connect())
-    start = canvas.output_point(node(canvas, "stem").outputs[0])
-    drag(qtbot, canvas, start, canvas.input_point(node(canvas, "join"), 1))
-    assert ends == ["join"] and canvas.output_point(node(canvas, "stem").outputs[0]) == start
+    start = output_point(canvas, node(canvas, "stem").outputs[0])
+    drag(qtbot, canvas, start, input_point(canvas, node(canvas, "join"), 1))
+    assert ends == ["join"] and output_point(canvas, node(canvas, "stem").outputs[0]) == start
 
 
 def test_every_odd_file_paints_at_every_zoom_and_its_names_stay_text(qtbot, show, tmp_path):
@@ -254,7 +255,7 @@ def test_every_odd_file_paints_at_every_zoom_and_its_names_stay_text(qtbot, show
         for box in range(len(canvas.scene.boxes)):
             canvas.select_box(box)
             assert "<img" not in tooltip_for(
-                canvas.hit(canvas.rect_of(canvas.view.selection.subjects()[0]).center()), canvas.analysis
+                canvas.hit(rect_of(canvas, canvas.view.selection.subjects()[0]).center()), canvas.analysis
             )
         for zoom in (1, 0.3, 0.1):
             canvas.camera.zoom = zoom

@@ -4,6 +4,7 @@ from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QApplication
 
+from tests.gui.canvas.places import rect_of
 from tests.gui.support import LEFT, PATIENCE, open_model_in, settle
 
 PLAIN = Qt.KeyboardModifier.NoModifier
@@ -31,7 +32,7 @@ def selected(canvas):
 
 
 def header_of(canvas, subject):
-    rect = canvas.rect_of(subject)
+    rect = rect_of(canvas, subject)
     return QPointF(rect.center().x() + 20 * canvas.camera.zoom, rect.top() + 13 * canvas.camera.zoom)
 
 

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QApplication, QLineEdit, QWidget
 
 from studio.core.model import all_nodes
 from studio.gui import messages
+from tests.gui.canvas.places import edge_point, rect_of
 from tests.gui.support import LEFT, PATIENCE, click, open_model_in, settle, top_dialog
 
 NO_KEYS = Qt.KeyboardModifier.NoModifier
@@ -66,11 +67,11 @@ class Hands:
         return next(value for value in values if value.name == name)
 
     def at_node(self, name):
-        box = self.canvas.rect_of(self.node(name))
+        box = rect_of(self.canvas, self.node(name))
         return QPointF(box.center().x(), box.top() + 13 * self.canvas.camera.zoom)
 
     def at_edge(self, value, reader=None):
-        return self.canvas.edge_point(self.value(value), reader and self.node(reader))
+        return edge_point(self.canvas, self.value(value), reader and self.node(reader))
 
     def at_output(self, name):
         (box,) = [

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QApplication, QTableView
 
 from studio.gui.editing.branch_preview import BranchPreview
 from tests.core.steps.edit.models import RELU, W, X, assert_gives, chain, fork, leaky, looping, operators, outputs
+from tests.gui.canvas.places import input_point, output_point, rect_of
 from tests.gui.support import LEFT, click, settle
 from tests.support import parse_model, small_cnn
 
@@ -14,22 +15,22 @@ Key, CONTROL, SHIFT = Qt.Key, Qt.KeyboardModifier.ControlModifier, Qt.KeyboardMo
 def test_a_drag_rewires_in_either_direction_and_a_cycle_is_refused(hands):
     document = hands.open(fork())
     canvas = hands.canvas
-    hands.drag(canvas.output_point(hands.value("b")), canvas.input_point(hands.node("relu"), 0), let_go=False)
+    hands.drag(output_point(canvas, hands.value("b")), input_point(canvas, hands.node("relu"), 0), let_go=False)
     assert canvas.cursor().shape() == Qt.CursorShape.ForbiddenCursor
-    hands.qtbot.mouseRelease(canvas, LEFT, pos=canvas.input_point(hands.node("relu"), 0).toPoint())
+    hands.qtbot.mouseRelease(canvas, LEFT, pos=input_point(canvas, hands.node("relu"), 0).toPoint())
     assert not document.can_undo and "cycle" in hands.window.status.notice.text()
 
-    hands.drag(canvas.output_point(hands.value("b")), canvas.input_point(hands.node("left"), 0))
+    hands.drag(output_point(canvas, hands.value("b")), input_point(canvas, hands.node("left"), 0))
     assert_gives(hands.model, y=(RELU + 3) * 2)
-    hands.drag(canvas.input_point(hands.node("right"), 0), canvas.output_point(hands.value("x")))
+    hands.drag(input_point(canvas, hands.node("right"), 0), output_point(canvas, hands.value("x")))
     assert_gives(hands.model, y=(X + 3) * 2)
-    hands.drag(canvas.output_point(hands.value("a")), hands.at_output("y"))
+    hands.drag(output_point(canvas, hands.value("a")), hands.at_output("y"))
     assert_gives(hands.model, y=(X + 3) * 3)
 
 
 def test_a_drag_onto_a_node_asks_which_input(hands):
     hands.open(fork())
-    hands.drag(hands.canvas.output_point(hands.value("x")), hands.at_node("join"))
+    hands.drag(output_point(hands.canvas, hands.value("x")), hands.at_node("join"))
     hands.pick("Connect to B")
     assert_gives(hands.model, y=3 * RELU - X)
 
@@ -37,7 +38,7 @@ def test_a_drag_onto_a_node_asks_which_input(hands):
 @pytest.mark.parametrize(("choice", "wanted"), [("one", -4 * RELU - 3), ("all", -2 * RELU - 3)])
 def test_an_operator_is_inserted_for_one_reader_or_all(hands, choice, wanted):
     hands.open(fork())
-    hands.drag_operator("Neg", hands.canvas.input_point(hands.node("left"), 0))
+    hands.drag_operator("Neg", input_point(hands.canvas, hands.node("left"), 0))
     hands.dialog.readers.set_value(choice)
     hands.finish("Insert")
     assert_gives(hands.model, y=wanted)
@@ -102,10 +103,10 @@ def test_a_panel_that_opens_does_not_cover_the_selection(hands):
     hands.open(small_cnn())
     hands.canvas.actual_size()
     hands.canvas.select([node := hands.node("conv2")])
-    hands.canvas.pan(QPointF(0, hands.canvas.height() - 20 - hands.canvas.rect_of(node).bottom()))
+    hands.canvas.pan(QPointF(0, hands.canvas.height() - 20 - rect_of(hands.canvas, node).bottom()))
     hands.window.show_panel("problems")
     settle(hands.qtbot)
-    assert hands.canvas.rect().contains(hands.canvas.rect_of(node).toRect())
+    assert hands.canvas.rect().contains(rect_of(hands.canvas, node).toRect())
 
 
 def test_an_operator_of_the_summary_is_found_in_a_body(hands):
@@ -127,7 +128,7 @@ def test_nodes_are_copied_between_tabs(hands):
     hands.click_at(hands.at_edge("x"))
     hands.press(Key.Key_V, CONTROL)
     hands.wait()
-    hands.drag(hands.canvas.output_point(hands.node("neg").outputs[0]), hands.at_output("y"))
+    hands.drag(output_point(hands.canvas, hands.node("neg").outputs[0]), hands.at_output("y"))
     assert_gives(hands.model, y=-X @ W)
 
 
@@ -156,7 +157,7 @@ def test_editing_a_cell_of_a_shared_weight_asks_for_whom(hands, answer, wanted):
     hands.open(fork())
     hands.click_at(hands.at_node("left"))
     hands.answer(answer)
-    QApplication.processEvents()
+    settle(hands.qtbot)
     cells = hands.window.inspector.page.findChild(QTableView).model()
     cells.setData(cells.index(0, 0), "5", Qt.ItemDataRole.EditRole)
     settle(hands.qtbot)
@@ -173,7 +174,7 @@ def test_a_weight_is_scaled_from_the_menu_and_replaced_by_a_dropped_sheet(hands)
     np.savetxt(hands.folder / "w.csv", W.T, delimiter=";")
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(str(hands.folder / "w.csv"))])
-    hands.drop(data, hands.canvas.input_point(hands.node("mul"), 1))
+    hands.drop(data, input_point(hands.canvas, hands.node("mul"), 1))
     hands.finish("Apply")
     assert_gives(hands.model, y=leaky(-X @ W.T))
 
@@ -186,7 +187,7 @@ def test_editing_inside_a_loop(hands):
     hands.wait()
     assert hands.canvas.graph is not hands.model.graph
     assert_gives(hands.model, y=-X - RELU)
-    hands.drag(hands.canvas.output_point(hands.value("r")), hands.canvas.input_point(hands.node("sum"), 0))
+    hands.drag(output_point(hands.canvas, hands.value("r")), input_point(hands.canvas, hands.node("sum"), 0))
     assert_gives(hands.model, y=-2 * RELU)
 
 

@@ -5,6 +5,7 @@ from PySide6.QtCore import QPointF, Qt
 
 from studio.core.model import open_model
 from tests.core.steps.edit.models import X, assert_gives, blocks, operators, outputs
+from tests.gui.canvas.places import output_point
 from tests.gui.support import click, settle
 from tests.support import parse_model, random_array
 
@@ -88,7 +89,7 @@ def test_three_yolo_outputs_become_one(hands):
     hands.type(hands.dialog.form.attributes["axis"].spinner, "2")
     hands.finish("Add")
     for head in ("large", "medium", "small"):
-        hands.drag(hands.canvas.output_point(hands.value(head)), hands.at_node("Concat"))
+        hands.drag(output_point(hands.canvas, hands.value(head)), hands.at_node("Concat"))
     hands.choose(hands.at_node("Concat"), "Add as an output")
     for head in ("large", "medium", "small"):
         hands.wait()

@@ -12,6 +12,7 @@ from studio.gui.inspector import Editors
 from studio.gui.inspector.tensor_view import TensorView
 from tests.core.layout.graphs import transformer
 from tests.core.model.odd_models import ODD
+from tests.gui.canvas.places import rect_of
 from tests.gui.canvas.viewing import click_at, header_of, node, rest, selected, view
 from tests.gui.support import LEFT, PATIENCE, click, drop, settle
 from tests.support import random_array, small_cnn
@@ -119,7 +120,7 @@ def test_the_table_scrolls_to_the_last_of_a_hundred_million_values(qtbot, tmp_pa
 
 def test_a_group_shows_what_it_takes_and_costs(qtbot, window, tmp_path):
     canvas = view(qtbot, window, transformer(12), tmp_path)
-    click_at(qtbot, canvas, canvas.rect_of(canvas.model.graph[0]).center())
+    click_at(qtbot, canvas, rect_of(canvas, canvas.model.graph[0]).center())
     rest(qtbot, canvas)
     assert texts(window)[:2] == ["layer.0", "14 nodes"] and str(7 * 64) in texts(window)
 

@@ -11,6 +11,7 @@ from studio.core.model import save_model
 from studio.gui import pickers
 from studio.gui.panels.comparison.graphs import BothGraphs
 from tests.core.compare.planting import FAULTS, network
+from tests.gui.canvas.places import rect_of
 from tests.gui.support import LEFT, PATIENCE, click, drop, on_toolbar, settle
 from tests.support import random_array, run_onnx
 
@@ -58,7 +59,7 @@ def test_the_first_wrong_layer_is_named_and_the_table_follows_the_canvas(hands, 
     click_row(qtbot, table, 0)
     assert selected(hands) == ["conv1"]
     hands.canvas.fit()
-    hands.click_at(hands.canvas.rect_of(hands.node("sum")).center())
+    hands.click_at(rect_of(hands.canvas, hands.node("sum")).center())
     assert table.current.node == "sum"
 
     qtbot.mouseClick(view.rows.only_differences, LEFT, pos=QPoint(8, view.rows.only_differences.height() // 2))
@@ -127,7 +128,7 @@ def test_try_it_answers_as_onnx_runtime_does_and_shows_a_nodes_activations(hands
     assert view.ranking.entries[0][1] == pytest.approx(np.exp(logits).max() / np.exp(logits).sum(), 1e-4)
 
     hands.canvas.fit()
-    hands.click_at(hands.canvas.rect_of(hands.node("relu1")).center())
+    hands.click_at(rect_of(hands.canvas, hands.node("relu1")).center())
     qtbot.waitUntil(lambda: "1×8×20×20" in view.activation_title.text(), timeout=PATIENCE)
     assert view.activation.isVisible()
 

@@ -4,6 +4,7 @@ from PySide6.QtCore import QPoint, Qt
 
 from studio.core.steps import step_named
 from tests.core.layout.graphs import transformer
+from tests.gui.canvas.places import rect_of
 from tests.gui.canvas.viewing import node, rest, selected, view
 from tests.gui.support import LEFT
 from tests.support import small_cnn
@@ -43,8 +44,8 @@ def test_search_finds_as_you_type_and_steps_through_the_results(qtbot, window, t
     qtbot.keyClick(search.field, Qt.Key.Key_Return)
     qtbot.keyClick(search.field, Qt.Key.Key_Return)
     assert selected(canvas) == ["/encoder/layer.10/attention/Softmax_146"]
-    assert canvas.hit(canvas.rect_of(canvas.selected_nodes()[0]).center()).kind == "node"
-    assert canvas.rect().contains(canvas.rect_of(canvas.selected_nodes()[0]).toRect())
+    assert canvas.hit(rect_of(canvas, canvas.selected_nodes()[0]).center()).kind == "node"
+    assert canvas.rect().contains(rect_of(canvas, canvas.selected_nodes()[0]).toRect())
     qtbot.keyClick(search.field, Qt.Key.Key_Escape)
     assert canvas.picture.emphasis.marks == {}
 
