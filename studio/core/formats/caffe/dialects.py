@@ -33,6 +33,7 @@ _OTHER_BLOCKS = {
     "relu6": "relu",
     "annotateddata": "data",
 }
+_ALWAYS_LEARNED = ("innerproduct", "batchnorm", "bn", "prelu", "embed", "lstm", "rnn")
 
 
 def plain_word(text: str) -> str:
@@ -60,6 +61,10 @@ class CaffeLayer:
         """Blobs of the same name are one. V1 gave the names alone."""
         entries = self.whole.fields.get("param", [])
         return [entry.text("name") if isinstance(entry, Message) else entry for entry in entries]
+
+
+def needs_weights(layer: CaffeLayer) -> bool:
+    return "convolution" in layer.kind or layer.kind in _ALWAYS_LEARNED
 
 
 def settle_nvidia_norm(layer: CaffeLayer) -> None:

@@ -39,8 +39,8 @@ class Caffe(LayeredFormat):
 
     def fit(self, description: Path, weights: Path) -> Fit:
         from studio.core.formats.caffe.caffemodel import Caffemodel
+        from studio.core.formats.caffe.dialects import needs_weights
         from studio.core.formats.caffe.network import read_network
-        from studio.core.formats.caffe.reader import needs_weights
 
         network, caffemodel = read_network(description), Caffemodel(weights)
         found = [layer.name in caffemodel for layer in network.layers if needs_weights(layer)]

@@ -8,13 +8,14 @@ import onnx_ir as ir
 
 from studio.core.compare import Layer
 from studio.core.formats.caffe.caffemodel import Caffemodel
-from studio.core.formats.caffe.dialects import CaffeLayer, settle_nvidia_norm
+from studio.core.formats.caffe.dialects import CaffeLayer, needs_weights, settle_nvidia_norm
 from studio.core.formats.caffe.layers import TYPE_NAMES, converter_of
 from studio.core.formats.caffe.layers.context import Build, Converting
 from studio.core.formats.caffe.layers.windows import swapped_channels
 from studio.core.formats.caffe.network import read_network
 from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.formats.caffe.pictures import Intake, intake_of, training_preprocessing
+from studio.core.formats.caffe.training_files import transform_beside
 from studio.core.formats.layered.blueprint import Blueprint, Shape, convert_or_show, name_results
 from studio.core.formats.layered.partners import stem_of
 from studio.core.formats.layered.patterns import fixed_size
@@ -28,7 +29,6 @@ _IDLE_SETTINGS = frozenset(
     """engine force_nd_im2col moving_average_fraction stable_prod_grad debug_info save_output_param visualize
     visualize_threshold save_file cudnn_math_override conv_algos_override""".split()  # noqa: SIM905
 )
-_ALWAYS_LEARNED = ("innerproduct", "batchnorm", "bn", "prelu", "embed", "lstm", "rnn")
 
 
 class CaffeBlueprint(Blueprint):
@@ -41,7 +41,9 @@ class CaffeBlueprint(Blueprint):
         self.layers = [_described(layer, top) for layer in network.layers for top in layer.tops]
         resized = network.transform.child("resize_param").integers("height") + network.transform.integers("new_height")
         self.likely_sides = [side for side in network.transform.integers("crop_size") + resized if side]
-        self.trained_with = training_preprocessing(network.transform, description.parent)
+        found = transform_beside(description, network) if weights and not network.is_training else None
+        self._training_file, self._transform = found or (description, network.transform)
+        self.trained_with = training_preprocessing(self._transform, description.parent)
         if weights:
             self._attach(Caffemodel(weights))
         self.unsupported = [(layer.name, layer.type) for layer in network.layers if not converter_of(layer)]
@@ -106,6 +108,8 @@ class CaffeBlueprint(Blueprint):
             notes.append(
                 f"Layers that only training needs were left out: {', '.join(dict.fromkeys(network.left_out))}."
             )
+        if self.intake and self.weights_path and not self.options.gives_scaling:
+            notes += self._notes_on_training(self.intake)
         ignored = defaultdict(list)
         for layer in network.layers if self.weights_path else ():
             for key in layer.settings.fields.keys() - layer.settings.asked - _IDLE_SETTINGS:
@@ -116,9 +120,12 @@ class CaffeBlueprint(Blueprint):
             notes.append(f"The setting {key} of layer {names[0]!r}{others} comes from a fork of Caffe and was ignored.")
         return notes + (self.intake.sentences() if self.intake and self.weights_path else [])
 
-
-def needs_weights(layer: CaffeLayer) -> bool:
-    return "convolution" in layer.kind or layer.kind in _ALWAYS_LEARNED
+    def _notes_on_training(self, intake: Intake) -> list[str]:
+        named, mean_file = self._training_file.name, self._transform.text("mean_file")
+        if mean_file and not any(self.trained_with.mean):
+            return [f"{named} names the mean file {mean_file}, which is missing or damaged. Choose it as the Mean."]
+        is_taken = self._training_file != self.description and not intake.is_guess
+        return [f"The mean and scale of its pictures are taken from {named}."] if is_taken else []
 
 
 def _described(layer: CaffeLayer, top: str) -> Layer:

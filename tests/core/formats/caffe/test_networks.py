@@ -105,6 +105,24 @@ TRAINING = (
 )
 
 
+def test_a_deploy_file_takes_the_preprocessing_of_its_own_training_file(tmp_path):
+    path = write_net(tmp_path, inputs(data=PICTURE.shape) + TINY, TINY_WEIGHTS)
+    scaled = TRAINING.replace("mean_value: [1, 2, 3]", "mean_value: [1, 2, 3] scale: 0.00390625")
+    (tmp_path / "net_train_test.prototxt").write_text(scaled)
+    (tmp_path / "other_train_test.prototxt").write_text(TRAINING.replace("num_output: 2", "num_output: 7"))
+    source = read(path)
+    assert (preprocessing_of(source.model).mean, preprocessing_of(source.model).std) == ((1, 2, 3), (256,))
+    assert any("taken from net_train_test.prototxt" in note for note in source.reading.notes)
+    (tmp_path / "rival_train_test.prototxt").write_text(TRAINING)
+    assert preprocessing_of(read(path).model).mean == (0,)
+
+
+def test_a_mean_file_that_is_missing_is_named(tmp_path):
+    path = write_net(tmp_path, inputs(data=PICTURE.shape) + TINY, TINY_WEIGHTS)
+    (tmp_path / "train.prototxt").write_text(TRAINING.replace("mean_value: [1, 2, 3]", 'mean_file: "a/m.binaryproto"'))
+    assert any("a/m.binaryproto, which is missing" in note for note in read(path).reading.notes)
+
+
 def test_training_prototxt_gives_its_test_phase_and_asks_for_the_size(tiny_answer, tmp_path):
     path = write_net(tmp_path, TRAINING, TINY_WEIGHTS)
     with pytest.raises(StudioError, match=r"does not give the size of the input 'data'.*--input data=1x3x12x12"):
