@@ -45,7 +45,15 @@ class SymbolNode:
         return _whole(self.text(key, None if default is None else str(default)))
 
     def flag(self, key: str, default: bool = False) -> bool:
-        return self.text(key, str(default)).lower() in ("true", "1")
+        if (text := self.text(key, str(default))).lower() not in ("true", "1", "false", "0"):
+            raise _misfit(key, "True or False", text)
+        return text.lower() in ("true", "1")
+
+    def choice(self, key: str, *words: str) -> str:
+        """The first of the `words` is the default."""
+        if (text := self.text(key, words[0])) not in words:
+            raise _misfit(key, " or ".join(words), text)
+        return text
 
     def dtype(self) -> np.dtype:
         """Everything in floating point is computed as float32."""
@@ -70,6 +78,10 @@ class SymbolNode:
 
     def _words(self, key: str) -> list[str]:
         return re.findall(r"[^\s,()\[\]]+", self.text(key, ""))
+
+
+def _misfit(key: str, wanted: str, found: str) -> DoesNotFit:
+    return DoesNotFit(f"Its setting {key} should be {wanted}, not {found[:60]!r}.", "Correct that node in the file.")
 
 
 def _whole(word: str) -> int:
@@ -104,7 +116,9 @@ def read_symbol(path: Path) -> Symbol:
 
 def _node(entry: dict[str, Any], place: int) -> SymbolNode:
     settings = {key: str(value) for block in ("attr", "param", "attrs") for key, value in entry.get(block, {}).items()}
-    return SymbolNode(str(entry["op"]), str(entry["name"]), _entries(entry["inputs"], place), settings)
+    return SymbolNode(
+        str(entry["op"]), str(entry["name"]) or f"node{place}", _entries(entry["inputs"], place), settings
+    )
 
 
 def _entries(written: list[list[int]], limit: int) -> list[Entry]:

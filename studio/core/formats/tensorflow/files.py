@@ -17,8 +17,7 @@ _TEXT_GRAPH = re.compile(rb"(\xef\xbb\xbf)?(\s*#.*)*\s*(node|versions|library)\s
 
 
 def is_text_graph(path: Path) -> bool:
-    head = read_head(path)
-    return bool(_TEXT_GRAPH.match(head) or _TEXT_GRAPH.match(head.decode("utf-16", "ignore").encode()))
+    return bool(_TEXT_GRAPH.match(read_head(path)))
 
 
 def is_keras_description(path: Path) -> bool:

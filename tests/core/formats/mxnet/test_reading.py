@@ -142,3 +142,10 @@ def test_trained_model_gives_the_reference(name, corpus):
 def test_detector_without_weights_has_all_its_shapes(corpus):
     graph = read(next((corpus / "mxnet" / "mobilefacedet_yolo_noweights").glob("*.json"))).model.graph
     assert [value.shape[-1] for value in graph.outputs] == [1, 1, 4]
+
+
+@pytest.mark.parametrize(("key", "word"), [("pooling_convention", "FULL"), ("global_pool", "yes")])
+def test_a_word_that_mxnet_refuses_is_not_taken_for_the_default(key, word, tmp_path):
+    nodes = [variable("data", (1, 1, 5, 5)), node("Pooling", "pool", 0, kernel=(2, 2), **{key: word})]
+    with pytest.raises(StudioError, match=f"{key} should be .*, not '{word}'"):
+        read(write_model(tmp_path, nodes, {}))

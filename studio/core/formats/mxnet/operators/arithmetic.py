@@ -159,7 +159,7 @@ OPERATORS: dict[str, Converter] = {
     "clip": _clip,
     "dot": lambda op: _product(op, 2),
     "hard_sigmoid": _hard_sigmoid,
-    "norm": lambda op: _reduce("ReduceL1" if op.node.integer("ord", 2) == 1 else "ReduceL2", op),
+    "norm": lambda op: _reduce(f"ReduceL{op.node.choice('ord', '2', '1')}", op),
     "ones_like": partial(_filled_like, 1),
     "rsqrt": lambda op: op.op("Reciprocal", op.op("Sqrt", op.x)),
     "square": lambda op: op.op("Mul", op.x, op.x),

@@ -13,7 +13,8 @@ from studio.core.model.builder import shape_of
 def box_nms(op: Converting) -> ir.Value:
     """The rows that survive, best first; the others become -1."""
     node, (count, columns) = op.node, fixed_sizes(op.x, rank_of(op.x) - 2)
-    if node.text("in_format", "corner") != node.text("out_format", "corner"):
+    given, wanted = (node.choice(key, "corner", "center") for key in ("in_format", "out_format"))
+    if given != wanted:
         raise Unsupported("Changing the boxes' format")
     rows = op.x if rank_of(op.x) == 3 else op.op("Reshape", op.x, [-1, count, columns])
     least, class_column = node.number("valid_thresh", 0), node.integer("id_index", -1)
@@ -24,7 +25,7 @@ def box_nms(op: Converting) -> ir.Value:
     scores, rows = _best(op, scores, rows, node.integer("topk", -1))
     start = node.integer("coord_start", 2)
     boxes = op.op("Slice", rows, [start], [start + 4], [2])
-    if node.text("in_format", "corner") == "center":
+    if given == "center":
         boxes = corners(op.b, *halves(op.b, boxes))
     if class_column >= 0 and not node.flag("force_suppress"):
         boxes = _apart_by_class(op, boxes, op.op("Slice", rows, [class_column], [class_column + 1], [2]))
@@ -94,7 +95,7 @@ def box_decode(op: Converting) -> ir.Value:
     scaled = op.op("Mul", offsets, [node.number(f"std{at}", 1) for at in range(4)])
     if (limit := node.number("clip", -1)) > 0:
         scaled = op.op("Min", scaled, [np.inf, np.inf, limit, limit])
-    split = centres_and_sizes if node.text("format", "center") == "corner" else halves
+    split = centres_and_sizes if node.choice("format", "center", "corner") == "corner" else halves
     return decoded(op.b, scaled, *split(op.b, anchors))
 
 

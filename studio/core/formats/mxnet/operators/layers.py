@@ -114,7 +114,7 @@ def layer_norm(op: Converting) -> ir.Value:
 def l2_normalization(op: Converting) -> ir.Value:
     rank = rank_of(op.x)
     axes = {"instance": range(1, rank), "channel": range(1, 2), "spatial": range(2, rank)}
-    return patterns.unit_length(op.b, op.x, axes[op.node.text("mode", "instance")], op.node.number("eps", 1e-10))
+    return patterns.unit_length(op.b, op.x, axes[op.node.choice("mode", *axes)], op.node.number("eps", 1e-10))
 
 
 def local_response_norm(op: Converting) -> ir.Value:
@@ -152,10 +152,10 @@ def leaky_relu(op: Converting) -> ir.Value:
 
 
 def pooling(op: Converting) -> ir.Value:
-    node, kind = op.node, op.node.text("pool_type", "max")
-    convention = node.text("pooling_convention", "valid")
-    if kind not in ("max", "avg", "sum") or convention == "same":
-        raise Unsupported(f"Pooling of the kind {kind} and {convention}")
+    node, kind = op.node, op.node.choice("pool_type", "max", "avg", "sum", "lp")
+    convention = node.choice("pooling_convention", "valid", "full", "same")
+    if kind == "lp" or convention == "same":
+        raise Unsupported("Pooling by a norm" if kind == "lp" else "The pooling convention same")
 
     def pool(x: ir.Value) -> ir.Value:
         if node.flag("global_pool") and kind == "sum":
@@ -197,7 +197,7 @@ def _averages(size: int, count: int) -> np.ndarray:
 
 def up_sampling(op: Converting) -> ir.Value:
     scale = op.node.integer("scale")
-    if op.node.text("sample_type") == "bilinear":  # a deconvolution whose weight is stored
+    if op.node.choice("sample_type", "nearest", "bilinear") == "bilinear":  # a deconvolution whose weight is stored
         side, channels = 2 * scale - scale % 2, fixed_size(op.x, 1)
         weight = op.weight(1, "weight", [channels, 1, side, side])
         geometry = {"kernel_shape": [side] * 2, "strides": [scale] * 2, "pads": [scale // 2] * 4}
@@ -205,7 +205,7 @@ def up_sampling(op: Converting) -> ir.Value:
     first, *others = op.inputs
     factors = [scale, *(scale * fixed_size(first, 2) // fixed_size(other, 2) for other in others)]
     parts = [patterns.enlarge(op.b, x, [factor] * 2) for x, factor in zip(op.inputs, factors, strict=True)]
-    if others and op.node.text("multi_input_mode", "concat") == "concat":
+    if others and op.node.choice("multi_input_mode", "concat", "sum") == "concat":
         return op.op("Concat", *parts, axis=1)
     return patterns.combine(op.b, "Add", parts)
 
@@ -232,7 +232,7 @@ def softmax(op: Converting, op_type: str = "Softmax") -> ir.Value:
 
 def softmax_output(op: Converting) -> ir.Value:
     """Also SoftmaxActivation. Unless told otherwise, they take all the axes after the first as one."""
-    if op.node.flag("multi_output") or op.node.text("mode", "") == "channel":
+    if op.node.flag("multi_output") or op.node.choice("mode", "instance", "channel") == "channel":
         return op.b.softmax(op.x, 1)
     if op.node.flag("preserve_shape") or rank_of(op.x) <= 2:
         return op.b.softmax(op.x, -1)

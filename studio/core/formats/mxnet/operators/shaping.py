@@ -142,14 +142,14 @@ def repeat(op: Converting) -> ir.Value:
 
 
 def pad(op: Converting) -> ir.Value:
-    widths, mode = op.node.integers("pad_width"), op.node.text("mode")
+    widths, mode = op.node.integers("pad_width"), op.node.choice("mode", "constant", "edge", "reflect")
     value = op.like_input(op.node.number("constant_value", 0)) if mode == "constant" else None
     return op.op("Pad", op.x, pads=widths[::2] + widths[1::2], mode=mode, constant_value=value)
 
 
 def take(op: Converting) -> ir.Value:
     axis = op.axis(0)
-    if op.node.text("mode", "clip") == "wrap":
+    if op.node.choice("mode", "clip", "raise", "wrap") == "wrap":
         raise Unsupported("The mode wrap")
     if op.node.inputs[1] not in op.build.values and not op.build.missing_file:
         places = np.asarray(op.stored(1)).astype(np.int64).clip(0, fixed_size(op.x, axis) - 1)
@@ -165,7 +165,7 @@ def gather_nd(op: Converting) -> ir.Value:
 
 
 def top_k(op: Converting) -> list[ir.Value]:
-    node, wanted = op.node, op.node.text("ret_typ", "indices")
+    node, wanted = op.node, op.node.choice("ret_typ", "indices", "value", "both", "mask")
     if wanted == "mask" or node.settings.get("axis") == "None":
         raise Unsupported("Giving a mask, or searching all axes")
     axis, count = op.axis(-1), node.integer("k", 1)
