@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
+from onnx_ir.passes.common import ShapeInferencePass
 
 from studio.core.jobs import scratch_folder
 from studio.core.model import save_model
@@ -14,6 +15,10 @@ def parse_model(graph, opset=17, **weights):
     proto = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]>\n{graph}')
     proto.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
     return ir.serde.deserialize_model(proto)
+
+
+def infer_shapes(model):
+    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
 
 
 def random_array(*shape, seed=0):

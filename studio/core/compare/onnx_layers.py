@@ -1,6 +1,7 @@
 """An ONNX model's main graph as layers and their parameters."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
@@ -237,6 +238,7 @@ class OnnxModelEngine(Engine):
         self.model = model
         self.class_names = class_names_of(model)
         self.hints.table_sizes = {value.name or "": size for value in inputs if (size := _table_size(value))}
+        self.hints.values = {value.name or "": _regions(value) for value in inputs if _holds_regions(value)}
         self.hints.tokenizer_folders = folders_of(model)
         self.scales = {end.name or "": scale for end in (*inputs, *model.graph.outputs) if (scale := _end_scale(end))}
         types = [value.dtype for value in inputs]
@@ -254,6 +256,19 @@ class OnnxModelEngine(Engine):
 
     def layers(self) -> list[Layer]:
         return self.graph.layers
+
+
+def _holds_regions(value: ir.Value) -> bool:
+    reshaped = [node.outputs[0] for node in value.consumers() if node.op_type == "Reshape"]
+    uses = [(node.op_type, index) for each in (value, *reshaped) for node, index in each.uses()]
+    return ("MaxRoiPool", 1) in uses and TensorSpec.of(value).is_static
+
+
+def _regions(value: ir.Value) -> np.ndarray:
+    """Boxes in the first picture. Plain random numbers would name pictures that the batch does not have."""
+    shape = value.shape.numpy() if value.shape else (5,)
+    corners = np.random.default_rng(0).integers(0, 100, (math.prod(shape) // 5, 4)) + np.array([0, 0, 100, 100])
+    return np.resize(np.insert(corners, 0, 0, axis=1), shape).astype(np.float32)
 
 
 def _table_size(ids: ir.Value) -> int | None:

@@ -6,7 +6,6 @@ from studio.core.model.graphs import (
     all_graphs,
     all_nodes,
     constant_of,
-    infer_shapes,
     opset_of,
     real_inputs,
 )
@@ -28,7 +27,6 @@ __all__ = [
     "all_nodes",
     "constant_of",
     "copy_model",
-    "infer_shapes",
     "open_model",
     "opset_of",
     "pack",

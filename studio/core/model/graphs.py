@@ -50,13 +50,6 @@ def constant_of(value: ir.Value | None) -> np.ndarray | None:
     return None if tensor is None else tensor.numpy()
 
 
-def infer_shapes(model: ir.Model) -> None:
-    """Fills in the types and shapes that can be inferred, in place and without reading the weights."""
-    from onnx_ir.passes.common import ShapeInferencePass
-
-    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
-
-
 class Names:
     """Hands out names that nothing in the model has yet."""
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from studio.core.build.lowering import RULES, lower, spell_out
-from studio.core.model import copy_model, infer_shapes
-from tests.support import parse_model, random_array, run_onnx
+from studio.core.model import copy_model
+from tests.support import infer_shapes, parse_model, random_array, run_onnx
 
 
 def lowered(model):

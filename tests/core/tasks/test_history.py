@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from studio.core.jobs import StudioError, scratch_folder
 from studio.core.jobs.folders import store_folder
-from studio.core.model import all_graphs, all_nodes, constant_of, infer_shapes, open_model, save_model
+from studio.core.model import all_graphs, all_nodes, constant_of, open_model, save_model
 from studio.core.model.places import all_places
 from studio.core.model.validate import find_problems
 from studio.core.model.wording import constant_tensor
@@ -22,7 +22,7 @@ from studio.core.tasks.document import Document
 from studio.core.tasks.recipe import Recipe
 from studio.core.tasks.recovery import Journal, State, Unsaved
 from tests.core.steps.edit.models import X, blocks, branching, chain, fork, looping, saved_bytes
-from tests.support import random_array, run_onnx, small_cnn
+from tests.support import infer_shapes, random_array, run_onnx, small_cnn
 
 
 def any_edit(draw, model):

@@ -268,3 +268,10 @@ def test_batch_norm_of_nvidia_s_fork_in_both_its_orders(order, tmp_path):
     expected = (x - blobs["mean"]) / np.sqrt(blobs["variance"] + 1e-5) * blobs["gamma"] + blobs["beta"]
     assert_same(run_onnx(read(path).model, {"data": x}), {"norm": expected})
     assert convert(ConvertOptions(source=path)).verdict.kind == "same"
+
+
+@pytest.mark.parametrize("shape", [(6, 5), (6, 5, 1, 1)])
+def test_regions_that_are_an_input_raise_no_false_alarm(shape, tmp_path):
+    settings = "roi_pooling_param { pooled_h: 2 pooled_w: 2 spatial_scale: 0.0625 }"
+    text = inputs(data=(1, 8, 14, 14), rois=shape) + layer("pool", "ROIPooling", "data rois", more=settings)
+    assert convert(ConvertOptions(source=write_net(tmp_path, text))).verdict.kind == "same"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from studio.core.jobs import StudioError
-from studio.core.model import infer_shapes, open_model, opset_of, real_inputs
+from studio.core.model import open_model, opset_of, real_inputs
 from studio.core.samples import Preprocessing, class_names_of, preprocessing_of, set_class_names, set_preprocessing
 from studio.core.steps import edit as e
 from studio.core.steps.edit.fragments import copy_nodes
@@ -25,7 +25,7 @@ from tests.core.steps.edit.models import (
     operators,
     outputs,
 )
-from tests.support import parse_model, random_array, run_onnx, stored_reference
+from tests.support import infer_shapes, parse_model, random_array, run_onnx, stored_reference
 
 Y = leaky(-X @ W)
 

@@ -3,7 +3,6 @@ import onnx_ir as ir
 import pytest
 
 from studio.core.jobs import StudioError
-from studio.core.model import infer_shapes
 from studio.core.model.validate import find_problems
 from studio.core.steps import edit as e
 from tests.core.steps.edit.models import (
@@ -26,7 +25,7 @@ from tests.core.steps.edit.models import (
     outputs,
     saved_bytes,
 )
-from tests.support import parse_model, random_array
+from tests.support import infer_shapes, parse_model, random_array
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from studio.core.jobs import StudioError
-from studio.core.model import infer_shapes, open_model
+from studio.core.model import open_model
 from studio.core.steps.rewrite import FlattenAttention, Simplify
 from tests.core.steps.rewrite.checks import rewritten, with_output
-from tests.support import random_array, small_cnn
+from tests.support import infer_shapes, random_array, small_cnn
 
 KEYS = {
     "one transpose": "kt = Transpose<perm=[0,2,3,1]>(kr)",
