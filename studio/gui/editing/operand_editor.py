@@ -5,7 +5,7 @@ from typing import Any
 import onnx_ir as ir
 from onnx.defs import OpSchema
 from PySide6.QtCore import QStringListModel, Qt
-from PySide6.QtWidgets import QComboBox, QCompleter, QLineEdit, QListView
+from PySide6.QtWidgets import QComboBox, QCompleter, QLineEdit
 
 from studio.core.jobs import StudioError
 from studio.core.model.wording import dtype_name
@@ -14,7 +14,7 @@ from studio.core.steps.edit.declared import DATA_TYPES
 from studio.core.steps.edit.literals import parse_values, whole_number, words
 from studio.core.steps.edit.operands import LIST_INPUTS, Operand, usual_type
 from studio.gui.editing.bench import Bench
-from studio.gui.forms.editors import Combo, Editor
+from studio.gui.forms.editors import Combo, Editor, choice_list
 
 _VALUE, _NUMBERS = range(2)
 _USUALLY_TYPED = ("min", "max", "indices", "constant_value", "depth")
@@ -31,7 +31,7 @@ class ValueNames:
 class OperandEditor(Editor):
     def __init__(self, names: ValueNames, title: str, numbers_allowed: bool = True) -> None:
         self._names, self._title, self._is_list = names, title, False
-        self.mode, self.choice, self.line, self.shape = Combo(), Combo(), QLineEdit(), QLineEdit()
+        self.mode, self.choice, self.line, self.shape = Combo(), Combo(names.values), QLineEdit(), QLineEdit()
         super().__init__(self.mode, self.choice, self.shape)
         self.box.setStretch(1, 1)
         self.mode.addItems(["Value", "Numbers"])
@@ -45,7 +45,7 @@ class OperandEditor(Editor):
         completer = QCompleter(names.list, self)
         completer.setFilterMode(Qt.MatchFlag.MatchContains)
         completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
-        completer.setPopup(QListView(uniformItemSizes=True))  # or it would measure every name
+        completer.setPopup(choice_list(names.values))
         self._completer = completer
         self.shape.setPlaceholderText("shape")
         self.shape.setToolTip("Optional. One number fills the whole shape.")

@@ -1,7 +1,7 @@
 """The widgets that edit one option each. An empty one has the value None."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,14 +45,23 @@ class Editor(QWidget):
         raise NotImplementedError
 
 
+def choice_list(names: Iterable[str] = ()) -> QListView:
+    """A popup that is wide enough to tell `names` apart. There may be thousands, so only the longest is measured."""
+    made = QListView(uniformItemSizes=True)
+    made.setMinimumWidth(min(made.fontMetrics().horizontalAdvance(max(names, key=len, default="")) + 30, 560))
+    made.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    made.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+    return made
+
+
 class Combo(QComboBox):
-    def __init__(self) -> None:
+    def __init__(self, names: Iterable[str] = ()) -> None:
         super().__init__()
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.setMinimumContentsLength(8)
         self.setMaxVisibleItems(16)
-        self.setView(QListView(uniformItemSizes=True))  # or it measures each of a model's thousands of names
+        self.setView(choice_list(names))
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()  # scrolling through a form must not change it
@@ -72,7 +81,7 @@ class TextEditor(Editor):
             part.setAccessibleName(name)
 
     def _with_list(self, suggestions: Sequence[str]) -> QComboBox:
-        combo = Combo()
+        combo = Combo(suggestions)
         combo.setLineEdit(self.line)
         combo.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
         combo.addItems(list(suggestions))
@@ -80,7 +89,7 @@ class TextEditor(Editor):
         if completer := combo.completer():
             completer.setFilterMode(Qt.MatchFlag.MatchContains)
             completer.setCompletionMode(QCompleter.CompletionMode.PopupCompletion)
-            completer.setPopup(QListView(uniformItemSizes=True))
+            completer.setPopup(choice_list(suggestions))
         return combo
 
     def value(self) -> Any:

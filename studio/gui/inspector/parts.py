@@ -59,7 +59,9 @@ class Facts(QGridLayout):
 
     def add(self, name: str, *values: QWidget | str, tip: str = "") -> None:
         caption, row = ElidedLabel(name, "muted"), self.rowCount()
-        caption.setMinimumWidth(min(caption.fontMetrics().horizontalAdvance(name) + 2, _WIDEST_CAPTION))
+        width = min(caption.fontMetrics().horizontalAdvance(name) + 2, _WIDEST_CAPTION)
+        caption.setMinimumWidth(width := max(width, self.columnMinimumWidth(0)))
+        self.setColumnMinimumWidth(0, width)
         caption.setAlignment(Qt.AlignmentFlag.AlignTop)
         caption.setToolTip(plain_tip(f"{name}\n{tip}".strip()))
         stack = QVBoxLayout()
