@@ -110,8 +110,10 @@ class Feeder:
     def _picture_input(self, path: Path) -> pictures.PictureInput:
         if self.picture is None:
             taken = ", ".join(f"{spec.name} ({format_shape(spec.shape)} {spec.dtype})" for spec in self.inputs)
+            is_picture = path.suffix.lower() in (*pictures.SUFFIXES, *pictures.PHONE_SUFFIXES)
+            fault = "This model does not take a picture" if is_picture else "Test data cannot be read from a file"
             raise Misfit(
-                f"This model does not take a picture such as {path.name}: it takes {taken or 'nothing'}.",
+                f"{fault} such as {path.name}. The model takes {taken or 'nothing'}.",
                 "Give a .npy or .npz file, or no test data.",
             )
         return self.picture

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PySide6.QtWidgets import QComboBox
 
 from studio.core import step_named
 from studio.core.formats.tensorflow.format import WORKER
@@ -82,7 +83,7 @@ def test_a_checkpoint_to_onnx(user, file):
     user.type(form.editor("input_shapes").rows[0].name.line, "actual_input_1")
     user.type(form.editor("input_shapes").rows[0].shape.line, "16x3x224x224")
     user.type(form.editor("output_names").rows[0].line, "output1")
-    user.type(form.editor("opset").line, "11")
+    user.choose(form.editor("opset").findChild(QComboBox), "11")
     user.look("checkpoint-wizard", for_manual=True)
     user.click("Finish")
     user.look("checkpoint-result")
