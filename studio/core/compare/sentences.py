@@ -164,4 +164,6 @@ class Sentences:
         ]
         if (spoilt := self._trials.spoilt) and not self._trials.gives_only_nan:
             ends.append(f"{a.title} itself gives NaN on {plural(len(spoilt), 'more sample')}, such as {spoilt[0]}.")
+        if kind == "different" and self._trials.standard.lossy and self._trials.samples.made_up and self._outputs:
+            ends.append("That was on made-up values, which may suit the model badly: check it on real test data.")
         return Verdict(kind, " ".join(filter(None, dict.fromkeys((*said, *ends, a.remark, b.remark)))))

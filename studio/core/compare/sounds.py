@@ -18,7 +18,9 @@ from studio.core.compare.result import Row
 from studio.core.compare.trials import Trials
 from studio.core.jobs import StudioError, log, report
 
-_FRAME, _HOP, _BANDS = 1024, 256, 48
+_FRAME, _HOP = 1024, 256
+# The bands widen with their pitch, as the ear's do.
+_BAND_STARTS = (np.geomspace(32, 32 + _FRAME // 2, 48, endpoint=False) - 32).round().astype(int)
 _ROUNDS = ("Ceil", "Floor", "Round")
 
 
@@ -58,21 +60,26 @@ def hear(trials: Trials) -> Hearing | None:
 
 
 def is_sound(array: np.ndarray) -> bool:
-    """A few long rows that swing about zero, within ±1, now louder and now softer. Scores and features do not."""
+    """A few long rows that swing about zero, now louder and now softer, and at some pitches more than at others.
+
+    Scores and features lie in no order, so they are as loud at every pitch.
+    """
     if array.dtype.kind != "f" or not array.ndim or not 4 * _FRAME <= array.shape[-1] >= array.size / 8 > 0:
         return False
     wave = array.astype(np.float32).reshape(-1)
+    if not np.isfinite(wave).all() or abs(wave.mean()) >= 0.3 * wave.std():
+        return False
     loudness = wave[: wave.size // _HOP * _HOP].reshape(-1, _HOP).std(1)
-    swings = np.mean(np.signbit(wave[1:]) != np.signbit(wave[:-1])) > 0.01 and abs(wave.mean()) < 0.3 * wave.std()
-    return bool(swings and np.abs(wave).max() < 1.5 and loudness.std() > 0.3 * loudness.mean())
+    by_pitch = np.square(spectrum(wave)).mean(0) / np.diff([*_BAND_STARTS, _FRAME // 2 + 1])
+    softer, louder = np.percentile(by_pitch, [10, 90])
+    return bool(loudness.std() > 0.3 * loudness.mean() and louder > 10 * softer)
 
 
 def spectrum(sound: np.ndarray) -> np.ndarray:
-    """Loudness by time and by band. The bands widen with their pitch, as the ear's do."""
+    """Loudness by time and by band."""
     frames = np.lib.stride_tricks.sliding_window_view(sound.astype(np.float32), _FRAME, axis=-1)[..., ::_HOP, :]
     power = np.abs(np.fft.rfft(frames * np.hanning(_FRAME).astype(np.float32))) ** 2
-    starts = np.unique((np.geomspace(32, 32 + _FRAME // 2, _BANDS, endpoint=False) - 32).round().astype(int))
-    return np.asarray(np.sqrt(np.add.reduceat(power, starts, axis=-1)) / _FRAME)
+    return np.asarray(np.sqrt(np.add.reduceat(power, _BAND_STARTS, axis=-1)) / _FRAME)
 
 
 def _lengths(a: Engine, feeds_a: Arrays, b: Engine, feeds_b: Arrays) -> tuple[Arrays, float]:

@@ -9,18 +9,20 @@ from tests.core.compare.planting import checked, compared
 from tests.support import parse_model, random_array, relative_error
 
 
-def voice(speed=1.0, pitch=0.1, loudness=0.5):
+def voice(speed=1.0, pitch=0.1, loudness=0.5, level=0):
     """A swelling tone, for 1,024 values times the sum of the rounded inputs."""
     return parse_model(
         """g (float[8] x) => (float[1,L] y) {
             wanted = Mul(x, speed)  [lengths] frames = Ceil(wanted)  total = ReduceSum<keepdims=0>(frames)
             count = Mul(total, frame)  [clock] t = Range(zero, count, one)
             phase = Mul(t, pitch)  tone = Sin(phase)  slow = Mul(t, rate)  swell = Sin(slow)
-            wave = Mul(tone, swell)  soft = Mul(wave, loudness)  y = Unsqueeze(soft, first) }""",
+            wave = Mul(tone, swell)  soft = Mul(wave, loudness)  raised = Add(soft, level)
+            y = Unsqueeze(raised, first) }""",
         **{name: np.float32(number) for name, number in {"frame": 1024, "zero": 0, "one": 1, "rate": 1e-3}.items()},
         speed=np.float32(speed),
         pitch=np.float32(pitch),
         loudness=np.float32(loudness),
+        level=np.float32(level),
         first=np.array([0]),
     )
 
@@ -49,12 +51,14 @@ def test_only_lost_precision_excuses_a_phase(words):
 
 
 def test_another_size_is_laid_to_the_values_that_decide_it(words):
-    found = checked(voice(loudness=9), voice(speed=1.01, loudness=9), "loses precision", samples=words)
+    found = checked(voice(level=9), voice(speed=1.01, level=9), "loses precision", samples=words)
     assert found.verdict.sentence.startswith("Differs from clock on: its size depends on the values before it")
 
 
 def test_scores_and_features_are_no_sound():
-    assert not any(is_sound(each) for each in (random_array(1, 32000) / 9, np.abs(random_array(1, 32000)) / 9))
+    features = random_array(1, 4096) / 64
+    features[0, [100, 2000]] = 0.6
+    assert not any(map(is_sound, (features, random_array(1, 32000) + np.linspace(3, -3, 32000, dtype="f4"))))
 
 
 def test_a_spectrum_shows_a_change_of_loudness_at_its_size():
