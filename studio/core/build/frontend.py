@@ -8,6 +8,8 @@ import onnx_ir as ir
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
+from studio.core.model import constant_of
+
 Item = TypeVar("Item")
 
 # It knows operators by name alone. These are ONNX Runtime's, and ONNX has since defined another Attention.
@@ -39,6 +41,8 @@ def misreading(node: ir.Node) -> str:
     for value in (*node.inputs, *node.outputs):
         if value is not None and value.dtype is not None and value.dtype.numpy().kind not in "biuf":
             return f"it works in {value.dtype.numpy().name}"
+    if node.op_type == "Dropout" and any(node.inputs[2:]):
+        return "it may be in training mode" if np.any(constant_of(node.inputs[2]) != 0) else ""
     for name, harmless in _MISREAD.get(node.op_type, {}).items():
         if name in node.attributes and node.attributes[name].value != harmless:
             return f"its {name} cannot be {node.attributes[name].value}"

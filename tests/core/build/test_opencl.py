@@ -41,6 +41,17 @@ def test_operators_that_tvm_gets_wrong(tmp_path):
             engine.run(feeds | {"ids": np.array([0, 5_000_000, 1])})
 
 
+def test_integers_beside_floats(tmp_path):
+    model = parse_model(
+        """g (uint8[1,2,4,5] picture, float[5] x) => (uint8[1,2,8,10] resized, float[5] cubes) {
+            resized = Resize<mode="linear">(picture, , scales)  cubes = Pow(x, three) }""",
+        scales=np.float32([1, 1, 2, 2]),
+        three=3,
+    )
+    built = build_model(model, tmp_path, accelerator="gpu", opt_level=2)
+    assert built.verdict.kind == "same"
+
+
 def dense_layer():
     return parse_model("g (float[40,24] x) => (float[40,36] y) { y = MatMul(x, w) }", w=random_array(24, 36))
 

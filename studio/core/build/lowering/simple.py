@@ -102,6 +102,15 @@ def _unpool(splice: Splice, node: ir.Node) -> Replacement:
     return [splice.reshape(filled, shape)]
 
 
+def _aligned_regions(splice: Splice, node: ir.Node) -> Replacement | None:
+    """TVM takes half a pixel off the regions before it scales them, so they come to it scaled."""
+    if (scale := node.attributes.get_float("spatial_scale", 1.0)) == 1:
+        return None
+    x, regions, pictures = inputs_of(node, 3)
+    scaled = splice.op("Mul", regions, splice.like(regions, scale))
+    return [splice.op("RoiAlign", x, scaled, pictures, **settings_of(node, "spatial_scale"))]
+
+
 RULES: dict[tuple[str, str], Rule] = {
     ("", "IsInf"): _is_infinite,
     ("", "LpNormalization"): _lp_normalization,
@@ -111,4 +120,5 @@ RULES: dict[tuple[str, str], Rule] = {
     ("", "ReduceMax"): _any_or_all,
     ("", "ReduceMin"): _any_or_all,
     ("", "ReverseSequence"): _reverse_sequence,
+    ("", "RoiAlign"): _aligned_regions,
 }

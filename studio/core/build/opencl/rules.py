@@ -39,7 +39,10 @@ def _resize(splice: Splice, node: ir.Node) -> Replacement:
     if settings.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise CannotLower("it keeps the aspect ratio")
     by_size = sizes is not None and fixed_value(sizes, "size").size > 0
-    amounts = fixed_value(sizes if by_size else scales, "scale")
+    amounts, dtype = fixed_value(sizes if by_size else scales, "scale"), x.dtype
+    blends = settings.get("mode", "nearest") != "nearest"
+    if blends_integers := blends and dtype.is_integer():
+        x = splice.op("Cast", x, to=ir.DataType.FLOAT)
     for axis, amount in zip(node.attributes.get_ints("axes", range(len(shape))), amounts, strict=True):
         axis, old = axis % len(shape), shape[axis]
         if amount == (old if by_size else 1):
@@ -48,11 +51,20 @@ def _resize(splice: Splice, node: ir.Node) -> Replacement:
         weights = _run("Resize", splice.opset, np.eye(old, dtype=np.float32), **settings, **wanted).T
         taps = np.argsort(-np.abs(weights), axis=1)[:, : np.count_nonzero(weights, axis=1).max()].T
         parts = [splice.op("Gather", x, tap.astype(np.int32), axis=axis) for tap in taps]
-        if settings.get("mode", "nearest") != "nearest":
+        if blends:
             shares = (weights[np.arange(len(tap)), tap].reshape(-1, *[1] * (len(shape) - axis - 1)) for tap in taps)
             parts = [splice.op("Mul", part, splice.like(x, share)) for part, share in zip(parts, shares, strict=True)]
         x = functools.reduce(lambda total, part: splice.op("Add", total, part), parts)
+    if blends_integers:
+        x = splice.op("Cast", splice.op("Clip", x, splice.like(x, dtype.min), splice.like(x, dtype.max)), to=dtype)
     return [x]
+
+
+def _power(splice: Splice, node: ir.Node) -> Replacement | None:
+    base, exponent = inputs_of(node, 2)
+    return (
+        None if base.dtype == exponent.dtype else [splice.op("Pow", base, splice.op("Cast", exponent, to=base.dtype))]
+    )
 
 
 def _explicit_pads(node: ir.Node, kernel: list[int], sizes: tuple[int, ...]) -> list[int]:
@@ -93,6 +105,7 @@ def _pool(splice: Splice, node: ir.Node) -> Replacement:
 
 RULES: dict[tuple[str, str], Rule] = {
     ("", "Resize"): _resize,
+    ("", "Pow"): _power,
     ("", "Conv"): _convolution,
     ("", "MaxPool"): _pool,
     ("", "AveragePool"): _pool,

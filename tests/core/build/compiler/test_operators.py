@@ -36,7 +36,7 @@ def test_functions_of_one_number(cpu):
 
 def test_extreme_numbers_give_what_they_should():
     net = Net()
-    x = net.feed(np.array([-np.inf, -1e30, -200, -1, -0.0, 0, 1, 200, 1e30, np.inf, np.nan], "f4"))
+    x = net.feed(np.array([-np.inf, -1e30, -200, -1, -0.0, 0, 1e-42, 1, 200, 1e30, np.inf, np.nan], "f4"))
     for function in ("Exp", "Log", "Sigmoid", "Tanh", "Erf", "Relu", "IsNaN", "Sqrt"):
         net(function, x)
     net("Softmax", net.feed(np.array([[1e4, 1e4 - 1, -np.inf], [-3e38, 0, -3e38]], "f4")))
@@ -51,6 +51,7 @@ def test_integers_and_truth_values():
         net(function, a, net("Add", b, 1))
     less = net("Less", net.input(3, 1), net.input(21))
     net("Where", net("And", less, net("Not", net.feed(net.normal(21) > 0))), a, b)
+    net("Abs", net.feed(np.uint8([0, 1, 200])))
     net("Abs", small), net("Mul", small, small), net("Clip", small, np.int32(-3), np.int32(50))
     for to in (TensorProto.BOOL, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.INT8):
         net("Cast", small, to=to), net("Cast", net.feed(net.normal(19, scale=20)), to=to)
@@ -99,6 +100,7 @@ def test_pooling_and_resizing_that_other_compilers_get_wrong():
     net("AveragePool", net.input(1, 1, 2, 2), kernel_shape=[3, 3], strides=[3, 3], pads=[1] * 4, ceil_mode=1)
     net("Resize", net.input(1, 1, 3, 3), "", [1, 1, 1.5, 1.5], mode="nearest")
     net("Resize", net.input(1, 3, 20, 17), "", "", [1, 3, 7, 6], mode="linear", antialias=1)
+    net("Resize", net.feed(net.random.integers(0, 256, (1, 2, 4, 5), "u1")), "", [1.0, 1, 2, 2], mode="linear")
     for mode in ("SAME_UPPER", "SAME_LOWER", "VALID"):
         x = net.input(1, 5, 8, 9)
         net("Conv", x, net.normal(4, 5, 3, 2), auto_pad=mode, strides=[2, 1])
@@ -136,6 +138,8 @@ def test_the_long_tail():
     net("ScatterND", x, net.feed(np.array([[2], [0]])), net.input(2, 8, 16))
     net("Conv", net.input(1, 3, 8, 8), net.input(4, 3, 3, 3), pads=[1] * 4)
     net("GridSample", net.input(1, 2, 5, 5), net.input(1, 3, 3, 2))
+    regions = net.feed(np.float32([[0, 1, 5, 6], [2.5, 2, 7, 9]]))
+    net("RoiAlign", net.input(1, 2, 5, 5), regions, [0, 0], spatial_scale=0.5, output_height=2, output_width=3)
     net("TopK", x, [5], outputs=2), net("TopK", x, [3], axis=1, largest=0, outputs=2)
     net.check()
 
@@ -173,12 +177,12 @@ def test_what_tvm_would_silently_get_wrong_is_refused():
     x, channel = net.input(1, 2, 6, 6), np.ones(2, "f4")
     net("BatchNormalization", x, channel, channel, channel, channel, training_mode=1, outputs=3)
     net("RoiAlign", x, net.feed(np.float32([[0, 0, 4, 4]])), [0], mode="max")
-    net("Cast", x, to=TensorProto.BFLOAT16), net("Atan", x)
+    net("Cast", x, to=TensorProto.BFLOAT16), net("Dropout", x, 0.5, True), net("Atan", x)
     net.nodes[-1].domain = "com.example"
     proto = net.proto()
     proto.opset_import.add(domain="com.example", version=1)
     _, nodes = call_in_worker("TVM", "studio.core.build.preparing:prepare", ir.from_proto(proto), "cpu")
-    assert [node.op_type for node in nodes] == ["BatchNormalization", "RoiAlign", "Cast", "Atan"]
+    assert [node.op_type for node in nodes] == ["BatchNormalization", "RoiAlign", "Cast", "Dropout", "Atan"]
 
 
 def test_an_output_that_c_has_no_type_for_is_refused():

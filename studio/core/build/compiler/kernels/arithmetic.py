@@ -168,12 +168,14 @@ class VectorMath:
 
     def log(self, x: Value) -> Value:
         """x = 2**n * m with m near 1, and log(m) = 2 * atanh((m - 1) / (m + 1))."""
-        pattern = self.let(bits(x, "int32"))
+        is_subnormal = tirx.LT(x, like(x, 2.0**-126))
+        pattern = self.let(bits(tirx.Select(is_subnormal, tirx.Mul(x, like(x, 2.0**23)), x), "int32"))
         exponent = self.let(tirx.RShift(tirx.Sub(pattern, like(pattern, 0x3F3504F3)), like(pattern, 23)))
         near_one = self.let(bits(tirx.Sub(pattern, tirx.LShift(exponent, like(pattern, 23))), "float32"))
         ratio = self.let(tirx.Div(tirx.Sub(near_one, like(x, 1)), tirx.Add(near_one, like(x, 1))))
         series = self.polynomial(self.let(tirx.Mul(ratio, ratio)), [2 / odd for odd in (1, 3, 5, 7, 9)])
-        usual = multiply_add(convert(exponent, "float32"), like(x, math.log(2)), tirx.Mul(ratio, series))
+        whole = tirx.Sub(convert(exponent, "float32"), tirx.Select(is_subnormal, like(x, 23), like(x, 0)))
+        usual = multiply_add(whole, like(x, math.log(2)), tirx.Mul(ratio, series))
         positive = tirx.Select(tirx.LT(x, like(x, math.inf)), usual, x)
         other = tirx.Select(tirx.EQ(x, like(x, 0)), like(x, -math.inf), like(x, math.nan))
         return tirx.Select(tirx.GT(x, like(x, 0)), positive, other)

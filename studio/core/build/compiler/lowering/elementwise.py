@@ -26,6 +26,10 @@ def _elu(x: Expression, alpha: float, divisor: float = 1.0) -> Expression:
     return where(compare("less", x, 0), (apply("exp", x * (1 / divisor)) - 1) * alpha, x)
 
 
+def _absolute(x: Expression) -> Expression:
+    return apply("absolute", x) if "float" in x.dtype else where(compare("less", x, 0), apply("subtract", 0, x), x)
+
+
 def _direct(function: str) -> Callable[[Expression, Node], Expression]:
     return lambda x, _: apply(function, x)
 
@@ -49,7 +53,7 @@ FLOAT_FUNCTIONS: dict[str, Callable[[Expression, Node], Expression]] = {
 }
 
 NUMBER_FUNCTIONS: dict[str, Callable[..., Expression]] = {
-    "Abs": lambda x: apply("absolute", x) if "float" in x.dtype else apply("maximum", x, apply("subtract", 0, x)),
+    "Abs": _absolute,
     "Neg": lambda x: x * -1,
     "Relu": lambda x: apply("maximum", x, 0),
     "Sign": lambda x: cast(compare("less", 0, x), x.dtype) - cast(compare("less", x, 0), x.dtype),

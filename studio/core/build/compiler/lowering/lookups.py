@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from studio.core.build.compiler.graph.expressions import cast
+from studio.core.build.compiler.graph.expressions import cast, clamp
 from studio.core.build.compiler.graph.operations import Lookup, Ranking
 from studio.core.build.compiler.graph.storage import View, allocate, constant
 from studio.core.build.compiler.lowering.context import Lower, Lowering, Node, NotLowered, Tensor
@@ -79,7 +79,7 @@ def _top_k(lowering: Lowering, node: Node) -> list[Tensor]:
 
 
 def _resize(lowering: Lowering, node: Node) -> Tensor:
-    tensor = node[0]
+    tensor, is_bytes = node[0], node[0].dtype in ("int8", "uint8")
     # The innermost axis goes first, while the tensor is still small; the others move whole rows.
     for axis, (size, scale) in sorted(_new_sizes(node).items(), key=lambda item: abs(node[0].view.strides[item[0]])):
         if size == tensor.shape[axis] and scale == 1:
@@ -90,10 +90,15 @@ def _resize(lowering: Lowering, node: Node) -> Tensor:
             indices = np.clip(nearest(positions), 0, tensor.shape[axis] - 1).astype(np.int32)
             tensor = take(lowering, tensor, axis, Tensor.of(indices))
         else:
-            tensor = lowering.uniform(lowering.floats(tensor))
+            tensor = lowering.uniform(tensor if is_bytes else lowering.floats(tensor))
             tables = map(constant, _interpolation(node, positions, tensor.shape[axis], scale))
             tensor = tensor.stored_in(_look_up(lowering, tensor.view, axis, *tables).view)
-    return lowering.plain(tensor) if tensor.view.dtype == "float32" else tensor
+    if tensor.view.dtype != "float32":
+        return tensor
+    if is_bytes:  # the fraction is dropped, as ONNX Runtime does
+        limits = np.iinfo(tensor.dtype)
+        return lowering.map(lambda x: clamp(x, limits.min, limits.max), tensor)
+    return lowering.plain(tensor)
 
 
 def _new_sizes(node: Node) -> dict[int, tuple[int, float]]:
