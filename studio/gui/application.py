@@ -16,6 +16,7 @@ from studio.core.jobs.wire import resolve
 from studio.core.model.operators import schema_for
 from studio.gui import theme
 from studio.gui.collector import Collector
+from studio.gui.dismantler import Dismantler
 from studio.gui.jobs import in_background, running_jobs, stop_all_jobs
 from studio.gui.preloading import preload
 from studio.gui.settings import settings
@@ -73,6 +74,7 @@ def keep_responsive(window: MainWindow) -> None:
     # Qt calls into Python hundreds of times for one frame, and each call waits this long for a busy thread.
     sys.setswitchinterval(0.0001)
     Collector(window)
+    Dismantler(window)
     QTimer.singleShot(_PRELOAD_MS, window, lambda: in_background(window, preload, lambda _: window.panel("comparison")))
 
 

@@ -2,25 +2,16 @@
 
 Left to itself, Python scans every node of every open model from whichever thread happens to allocate. That freezes
 the window for half a second on a large graph, and can destroy Qt objects on the wrong thread. So only new objects are
-scanned, outdated versions are taken apart in the background, and the full scan waits until the user is away.
+scanned, and the full scan waits until the user is away. `dismantler.py` frees the bulk before then.
 """
 
 import gc
 import sys
-import weakref
-from functools import partial
-from typing import TYPE_CHECKING
 
-import onnx_ir as ir
 from PySide6.QtCore import QObject, QTimer
 from PySide6.QtGui import QCursor
 
-from studio.core.model.dismantling import dismantle
-from studio.gui.jobs import in_background, running_jobs
-
-if TYPE_CHECKING:
-    from studio.gui.tab import Tab
-    from studio.gui.window import MainWindow
+from studio.gui.jobs import running_jobs
 
 _INTERVAL_MS = 250
 _FEWEST_YOUNG, _MOST_YOUNG = 2000, 60_000  # the most can be scanned within a frame or two
@@ -29,35 +20,14 @@ _AWAY_TICKS = 120
 
 
 class Collector(QObject):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: QObject) -> None:
         super().__init__(window)
         gc.disable()
         self._heap = sys.getallocatedblocks()
         self._activity, self._still = (QCursor.pos(), 0), 0
-        self._watched: weakref.WeakSet[ir.Model] = weakref.WeakSet()
-        self._outdated: list[ir.Graph] = []
-        self._window = window
-        window.tab_added.connect(lambda tab: tab.document.changing.connect(self._watch_open_tabs))
-        window.tab_removed.connect(self._watch_versions)
         timer = QTimer(self, interval=_INTERVAL_MS)
-        timer.timeout.connect(self._dismantle_outdated)
         timer.timeout.connect(self._collect)
         timer.start()
-
-    def _watch_open_tabs(self) -> None:
-        for tab in self._window.tabs:
-            self._watch_versions(tab)
-
-    def _watch_versions(self, tab: "Tab") -> None:
-        """A version's graph is taken apart once nothing holds its model. Whoever keeps a node must keep that too."""
-        for version in tab.document.versions:
-            if version.is_in_memory and (model := version.model) not in self._watched:
-                self._watched.add(model)
-                weakref.finalize(model, self._outdated.append, model.graph)
-
-    def _dismantle_outdated(self) -> None:
-        while self._outdated:
-            in_background(self, partial(dismantle, self._outdated.pop()), lambda _: None)
 
     def _collect(self) -> None:
         young = gc.get_count()[0]

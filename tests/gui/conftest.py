@@ -3,6 +3,7 @@ from PySide6.QtCore import QCoreApplication, QEvent
 from PySide6.QtWidgets import QApplication
 
 from studio.gui import application, messages
+from studio.gui.dismantler import Dismantler
 from studio.gui.jobs import running_jobs, stop_all_jobs
 from studio.gui.window import MainWindow
 from tests.gui.editing.hands import Hands
@@ -22,6 +23,7 @@ def window(qtbot, monkeypatch, tmp_path):
     made.errors = []
     show_error = messages.show_error
     monkeypatch.setattr(messages, "show_error", lambda on, error: (made.errors.append(error), show_error(on, error))[1])
+    Dismantler(made, interval_ms=5)  # so that every test shows a node that is kept without its model
     made.resize(1280, 720)
     made.show()
     application.extend(made)

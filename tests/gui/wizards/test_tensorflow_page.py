@@ -33,6 +33,6 @@ def test_tensorflow_is_installed_in_one_click_and_the_graph_is_then_cut(qtbot, w
     retype(qtbot, inputs.rows[0].name.line, "relu1:0")
     qtbot.waitUntil(lambda: wizard.page.ready, timeout=60_000)
     settle(qtbot)
-    assert inputs.rows[0].shape.line.text() == "batchx8x8x4"
+    assert inputs.rows[0].shape.line.text() == "batch x 8 x 8 x 4"
     finish(qtbot, wizard)
     assert wizard.verdict.kind == "good" and onnx.load(tmp_path / "frozen.onnx").graph.input[0].name == "relu1:0"
