@@ -14,6 +14,7 @@ from studio.core.compare.scales import Scale
 from studio.core.jobs import StudioError
 from studio.core.model import StoredTensor, TensorSpec, all_nodes, real_inputs
 from studio.core.model.graphs import subgraphs
+from studio.core.model.places import reads
 from studio.core.model.wording import plural
 from studio.core.samples import class_names_of, expected_preprocessing, folders_of
 
@@ -47,16 +48,6 @@ _RESULT_SCALE = {
     "QLinearConcat": 0,
     "QGemm": 7,
 }
-
-
-def reads(node: ir.Node) -> list[ir.Value]:
-    """Its inputs, and the values around it that its bodies use."""
-    found = [value for value in node.inputs if value is not None]
-    for body in subgraphs(node):
-        used = [*(value for inner in body for value in reads(inner)), *body.outputs]
-        own = {*body.inputs, *body.initializers.values(), *(value for inner in body for value in inner.outputs)}
-        found += [value for value in used if value not in own]
-    return list(dict.fromkeys(found))
 
 
 def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
@@ -216,9 +207,7 @@ def _as_text(attribute: ir.Attr) -> str:
 
 def _fingerprint(tensor: ir.TensorProtocol) -> str:
     if isinstance(tensor, StoredTensor):
-        with tensor.file.open() as file:
-            file.seek(tensor.offset or 0)
-            head = file.read(min(_HEAD, tensor.nbytes))
+        head = tensor.head(_HEAD)
     else:
         head = repr(tensor.numpy()).encode() if tensor.dtype == ir.DataType.STRING else tensor.tobytes()[:_HEAD]
     return _digest(f"{tensor.dtype}{tensor.shape}".encode() + head)

@@ -56,6 +56,12 @@ def outer_values(node: ir.Node) -> list[ir.Value]:
     return list(found)
 
 
+def reads(node: ir.Node) -> list[ir.Value]:
+    """A node's inputs, and what its bodies read from around it; each once."""
+    values = (*node.inputs, *outer_values(node)) if node.attributes.data else node.inputs
+    return [value for value in dict.fromkeys(values) if value is not None]
+
+
 def first_output_name(node: ir.Node) -> str:
     """What tells a node from the others of its graph, even when node names are missing or repeated."""
     return next((value.name for value in node.outputs if value.name), "")

@@ -57,6 +57,10 @@ class StoredTensor(ir.ExternalTensor):
         with self._reading() as file:
             return file.read(self.nbytes)
 
+    def head(self, most_bytes: int) -> bytes:
+        with self._reading() as file:
+            return file.read(min(most_bytes, self.nbytes))
+
     def tofile(self, file: Any) -> None:
         with self._reading() as source:
             for start in range(0, self.nbytes, _COPY_BLOCK):

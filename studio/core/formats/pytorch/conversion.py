@@ -19,7 +19,6 @@ from studio.core.formats.pytorch.planning import Plan, as_input_shape, make_plan
 from studio.core.jobs import StudioError, log, report, warm_up
 from studio.core.model import TensorSpec, WeightFile, real_inputs
 from studio.core.model.specs import format_shape
-from studio.core.model.wording import plural
 from studio.core.samples import (
     Preprocessing,
     Sizes,
@@ -160,6 +159,4 @@ def _describe(model: ir.Model, plan: Plan, record: Preprocessing | None, engine:
     elif counts and (published := engine.network.call("published_class_names", counts[0])):
         set_class_names(model, published)
         notes.append(f"The class names are those of the architecture's published weights ({published[0]}, …).")
-    if unused := engine.network.call("unused_weights"):
-        notes.append(f"The model does not use {plural(len(unused), 'saved tensor')}, such as {unused[0]}.")
-    return notes
+    return [*notes, *engine.network.call("notes")]

@@ -10,14 +10,14 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.options import Pick
 from studio.core.model import all_nodes, copy_model, opset_of, real_inputs
 from studio.core.model.operators import schema_for
-from studio.core.model.places import PlaceKey
+from studio.core.model.places import PlaceKey, reads
 from studio.core.model.validate import Findings
 from studio.core.model.wording import constant_tensor, declared_type, plural
 from studio.core.steps.edit.addresses import NodeRef, ValueRef, values_of
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.declared import await_type, declare, stop_awaiting
 from studio.core.steps.edit.extract import drop_unused_functions
-from studio.core.steps.edit.wiring import bring_before, is_constant, reads
+from studio.core.steps.edit.wiring import bring_before, is_constant
 from studio.core.steps.edit.workspace import Edit, Workspace, rename
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes
-from studio.core.model.places import node_label
+from studio.core.model.places import node_label, reads
 from studio.core.model.wording import plural
 from studio.core.steps.edit.addresses import NodeRef
 from studio.core.steps.edit.declared import await_type
@@ -17,7 +17,6 @@ from studio.core.steps.edit.wiring import (
     detach,
     drop_unused_constants,
     is_constant,
-    reads,
     redirect,
     standing_in,
 )

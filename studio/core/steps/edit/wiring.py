@@ -7,15 +7,9 @@ from onnx.defs import OpSchema
 
 from studio.core.jobs import StudioError
 from studio.core.model.operators import schema_for
-from studio.core.model.places import bodies, node_label, outer_values
+from studio.core.model.places import bodies, node_label, reads
 from studio.core.steps.edit.declared import await_type, callers, stop_awaiting
 from studio.core.steps.edit.workspace import Workspace, put_first, rename
-
-
-def reads(node: ir.Node) -> list[ir.Value]:
-    """A node's inputs, and what its bodies read from around it."""
-    values = [value for value in node.inputs if value is not None]
-    return values + outer_values(node) if node.attributes else values
 
 
 def is_constant(value: ir.Value) -> bool:

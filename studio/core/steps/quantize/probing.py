@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare.onnx_layers import reads
 from studio.core.compare.runtime import open_session
 from studio.core.model import Names, copy_model
 from studio.core.model.graphs import subgraphs
+from studio.core.model.places import reads
 from studio.core.steps.quantize.grids import Grid, drift_of, rounded_weights
 from studio.core.steps.quantize.layers import Layer, Readers, Rounding, Use, find_layers
 from studio.core.steps.quantize.ranges import Range

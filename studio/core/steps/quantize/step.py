@@ -1,36 +1,27 @@
 """The quantize step: tidy the graph, watch it run, choose a plan, and write it."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from studio.core.compare import Effect, OnnxEngine, samples_for
 from studio.core.compare.onnx_engine import ONNX_RUNTIME
 from studio.core.jobs import StudioError, Worker, report, worker
-from studio.core.model import all_nodes, copy_model
 from studio.core.model.wording import plural
 from studio.core.samples import Samples, expected_preprocessing, set_preprocessing
 from studio.core.steps.base import Change, Step
-from studio.core.steps.quantize.layers import FLOAT, Layer, Plan, Precision, Rounding, find_layers
-from studio.core.steps.quantize.noise import hold_noise_still
+from studio.core.steps.quantize.layers import FLOAT, Layer, Plan, Precision, find_layers
 from studio.core.steps.quantize.options import ADVISED_SAMPLES, QuantizeSettings
 from studio.core.steps.quantize.ranges import Range
 from studio.core.steps.quantize.search import TUNING_SAMPLES, Search
+from studio.core.steps.quantize.tidying import tidy
+from studio.core.steps.quantize.trials import WorkerTrials
 from studio.core.steps.quantize.writing import Writer
-from studio.core.steps.rewrite import linear
-from studio.core.steps.rewrite.editor import Editor, Site, editing, rule
-from studio.core.steps.rewrite.matching import array_of, attribute, first, is_constant, is_op, sole_user
-from studio.core.steps.rewrite.opset import raise_opset
-from studio.core.steps.rewrite.simplify import Simplify
+from studio.core.steps.rewrite.matching import attribute
 
-_MEASURING = "studio.core.steps.quantize.measuring"
 _STARTS = {"auto": Precision(8, 8), "8bit": Precision(8, 8), "16bit": Precision(16, 8), "weights": Precision(None, 8)}
-_PER_CHANNEL_OPSET, _SIXTEEN_BIT_OPSET = 13, 21
 _SIXTEEN_BIT_GOAL = 0.01  # past this error, 16bit gives its most sensitive layers 16-bit weights
 _HELD_OUT_EVERY, _ENOUGH_TO_HOLD_OUT = 5, 10
 
@@ -67,7 +58,7 @@ class Quantize(Step, QuantizeSettings):
         known = expected_preprocessing(model)
         if record := self.merged_over(known):
             set_preprocessing(model, record)
-        _tidy(model)
+        tidy(model)
         layers = find_layers(model)
         plan, notes = self._starting_plan(layers), []
         if self.quant_bit == "weights" or not any(layer.inputs for layer in layers):
@@ -93,7 +84,7 @@ class Quantize(Step, QuantizeSettings):
                 "Allow a larger error, keep fewer layers in float, or give samples in which the model finds something.",
             )
         report("Writing the quantized model")
-        _write(model, writer, plan)
+        writer.write(model, plan)
         counts = Counter(str(layer.precision) for layer in described).most_common()
         shares = "; ".join(f"{count if len(counts) > 1 else 'all'} in {kind}" for kind, count in counts)
         summary = f"Quantized {plural(len(described), 'layer')}: {shares}"
@@ -135,7 +126,7 @@ class Quantize(Step, QuantizeSettings):
             if layer.inputs and layer.node.op_type in ("Conv", "Gemm") and not attribute(layer.node, "transA"):
                 axes[layer.inputs[0].name or ""] = 1
         in_order = {name: axes[name] for name in ir.convenience.create_value_mapping(model.graph) if name in axes}
-        watcher = runtime.create(f"{_MEASURING}:Watcher", model, in_order)
+        watcher = runtime.create("studio.core.steps.quantize.watching:Watcher", model, in_order)
         shares = watcher.call("shares", samples[0].feeds)
         for number, names in enumerate(shares):
             watcher.call("watch", names)
@@ -149,57 +140,8 @@ class Quantize(Step, QuantizeSettings):
     def _search(self, runtime: Worker, model: ir.Model, writer: Writer, start: Plan, samples: Samples) -> Plan:
         tuning, is_auto = samples.spread(TUNING_SAMPLES), self.quant_bit == "auto"
         goal = self.goal / 100 if is_auto else _SIXTEEN_BIT_GOAL
-        search = Search(find_layers(model), start, goal, _Trials(runtime, model, writer, tuning), len(tuning))
+        search = Search(find_layers(model), start, goal, WorkerTrials(runtime, model, writer, tuning), len(tuning))
         return search.plan(may_stay_float=is_auto)
-
-
-class _Trials:
-    """The search's trials, run in a worker."""
-
-    def __init__(self, runtime: Worker, model: ir.Model, writer: Writer, samples: Samples) -> None:
-        self._model, self._writer = copy_model(model), writer
-        raise_opset(self._model, _SIXTEEN_BIT_OPSET)
-        hold_noise_still(self._model)
-        feeds = [sample.feeds for sample in samples]
-        self._judge = runtime.create(f"{_MEASURING}:Judge", self._model, writer.ranges, feeds)
-
-    def errors(self, plan: Plan, samples: Sequence[int], limit: float) -> list[float]:
-        candidate = copy_model(self._model)
-        _write(candidate, self._writer, plan)
-        return list(self._judge.call("errors", candidate, samples, limit))
-
-    def sensitivities(self, roundings: Sequence[Rounding], samples: Sequence[int]) -> np.ndarray:
-        return np.array(self._judge.call("sensitivities", roundings, samples))
-
-
-def _tidy(model: ir.Model) -> None:
-    """A batch norm or a bias left outside its layer would need a rounding of its own."""
-    report("Preparing the graph")
-    if any(node.op_type in ("QuantizeLinear", "QLinearConv", "ConvInteger") for node in all_nodes(model)):
-        raise StudioError("The model is quantized already.", "Start from the float model.")
-    if model.functions:
-        InlinePass()(model)
-    raise_opset(model, _PER_CHANNEL_OPSET)
-    with editing(model) as editor:
-        Simplify(parts=["unused", "no-ops", "constants", "batch-norm", "chains"]).run(editor)
-        editor.run([_tied_weight, linear.pad_into_conv, linear.matmul_and_add])
-
-
-@rule("Transpose")
-def _tied_weight(node: ir.Node, editor: Editor) -> Site | None:
-    """A language model's last layer reads its embedding table transposed. Two 8-bit copies beat one in float."""
-    table, result = first(node), node.outputs[0]
-    if not is_constant(table) or not is_op(sole_user(result), "MatMul"):
-        return None
-    return Site([node], lambda: editor.weight(array_of(table).transpose(attribute(node, "perm")).copy(), result))
-
-
-def _write(model: ir.Model, writer: Writer, plan: Plan) -> None:
-    if any(16 in (precision.activations, precision.weights) for precision in plan.values()):
-        raise_opset(model, _SIXTEEN_BIT_OPSET)
-    with editing(model) as editor:
-        editor.infer_all()
-        writer.write(editor, plan)
 
 
 def _describe(layer: Layer, precision: Precision) -> QuantizedLayer:

@@ -11,9 +11,11 @@ from studio.core.model import store_array
 from studio.core.steps.quantize.grids import Grid, drift_of, rounded_weights
 from studio.core.steps.quantize.layers import FLOAT, SCALE_KEEPING, Bits, Layer, Plan, Readers, Use, find_layers
 from studio.core.steps.quantize.ranges import Range
-from studio.core.steps.rewrite.editor import Editor, drop_if_unused
+from studio.core.steps.rewrite.editor import Editor, drop_if_unused, editing
 from studio.core.steps.rewrite.matching import array_of, is_op
+from studio.core.steps.rewrite.opset import raise_opset
 
+SIXTEEN_BIT_OPSET = 21
 _LARGEST_BIAS = 2.0**30  # leaves half of int32 for the sum of products
 
 
@@ -31,7 +33,14 @@ class Writer:
         self.ranges = ranges
         self._weights: dict[tuple[str, Bits, float], _Weights] = {}
 
-    def write(self, editor: Editor, plan: Plan) -> None:
+    def write(self, model: ir.Model, plan: Plan) -> None:
+        if any(16 in (precision.activations, precision.weights) for precision in plan.values()):
+            raise_opset(model, SIXTEEN_BIT_OPSET)
+        with editing(model) as editor:
+            editor.infer_all()
+            self._write(editor, plan)
+
+    def _write(self, editor: Editor, plan: Plan) -> None:
         layers = find_layers(editor.model)
         grids = self._grids(layers, plan)
         in_integers = [layer for layer in layers if plan.get(layer.name, FLOAT).activations]

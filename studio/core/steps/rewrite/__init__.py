@@ -3,11 +3,12 @@
 from studio.core.steps.rewrite import operators
 from studio.core.steps.rewrite.attention import FlattenAttention
 from studio.core.steps.rewrite.base import Rewrite
+from studio.core.steps.rewrite.float16 import Float16
+from studio.core.steps.rewrite.int32 import Int64ToInt32
 from studio.core.steps.rewrite.linear import FoldBatchNorm
 from studio.core.steps.rewrite.opset import ChangeOpset
 from studio.core.steps.rewrite.picture_input import BuildInPreprocessing, InputLayout
 from studio.core.steps.rewrite.pools import SplitLargePools
-from studio.core.steps.rewrite.precision import Float16, Int64ToInt32
 from studio.core.steps.rewrite.qkv import SplitQkv
 from studio.core.steps.rewrite.simplify import Simplify
 

@@ -49,11 +49,7 @@ def _group(values: list[ir.Value], key: Callable[[ir.TensorProtocol], Hashable])
 
 
 def _head(tensor: ir.TensorProtocol) -> Hashable:
-    if not isinstance(tensor, StoredTensor):
-        return None
-    with tensor.file.open() as file:
-        file.seek(tensor.offset or 0)
-        return file.read(min(_HEAD, tensor.nbytes))
+    return tensor.head(_HEAD) if isinstance(tensor, StoredTensor) else None
 
 
 def _digest(tensor: ir.TensorProtocol) -> Hashable:

@@ -18,10 +18,11 @@ from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import Names, opset_of, store_array
 from studio.core.model.builder import GraphBuilder, Operand
 from studio.core.model.graphs import subgraphs
-from studio.core.steps.rewrite.matching import fixed_shape, is_needed, operands
+from studio.core.steps.rewrite.matching import attributes, fixed_shape, is_needed, operands
 from studio.core.steps.rewrite.sizes import Sizes, without_invented
 
 _MOST_PASSES = 30
+_OPSET_OF_IR_4 = 9
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Editor(GraphBuilder):
 
     def like(self, node: ir.Node, *inputs: Operand, **changes: Any) -> ir.Value:
         """A node of the same operator and attributes."""
-        return self.op(node.op_type, *inputs, **{name: a.value for name, a in node.attributes.items()} | changes)
+        return self.op(node.op_type, *inputs, **attributes(node) | changes)
 
     def weight(self, array: Any, like: ir.Value, name: str = "") -> ir.Value:
         """A constant of the type of `like`. It goes to the store at once, so that memory stays flat."""
@@ -138,7 +139,7 @@ class Editor(GraphBuilder):
         """Puts `values` in the place of the node's outputs, and removes what is then no longer needed."""
         self.stand_before(node)
         for old, new in zip(node.outputs, values, strict=False):
-            if new is not None:
+            if new is not None and old.name != "":  # an optional output that is left out
                 self.substitute(old, new)
         self.prune(node)
 
@@ -223,6 +224,8 @@ def _make_ready(model: ir.Model) -> None:
     except ValueError as error:
         raise StudioError("The graph has a cycle.", "Mend what the Problems panel lists, and try again.") from error
     model.ir_version = max(model.ir_version, 4)
+    if not opset_of(model):  # a model of trees, say, has only operators of another domain
+        model.opset_imports[""] = _OPSET_OF_IR_4
     for graph in model.graphs():
         inputs = [value for value in graph.inputs if not value.is_initializer()]
         graph.inputs.clear()

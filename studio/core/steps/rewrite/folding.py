@@ -139,7 +139,10 @@ class _Folder:
             self._refused.add(node)
             return []
         self._allowance -= max(growth, 0)
-        return [editor.constant(store_array(result)) for result in results]
+        return [
+            editor.constant(store_array(got)) if value.name else None
+            for value, got in zip(node.outputs, results, strict=True)
+        ]
 
 
 def _evaluate(node: ir.Node, opset: int) -> list[np.ndarray] | None:

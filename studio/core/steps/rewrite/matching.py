@@ -1,11 +1,14 @@
 """Questions that rules ask of the nodes around the one they are shown."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from studio.core.model import constant_of
+from studio.core.model.graphs import subgraphs
 
 Size = int | str  # a string stands for a size that is known only at run time; equal strings are equal sizes
 
@@ -144,3 +147,18 @@ def permutation(node: ir.Node) -> list[int] | None:
 def reduces_last_axis(node: ir.Node) -> bool:
     last = ([-1], [(rank_of(node.inputs[0]) or 0) - 1])
     return attribute(node, "keepdims", 1) == 1 and integers(node, "axes", 1) in last
+
+
+def is_standard(node: ir.Node, opset: int) -> bool:
+    return not node.domain and onnx.defs.has(node.op_type, opset) and not any(subgraphs(node))
+
+
+def typed_slots(node: ir.Node, opset: int) -> Iterator[tuple[ir.Value, str, list[str]]]:
+    """Each input and output, with the name of its type parameter and the types that it may have."""
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    allowed = {limit.type_param_str: list(limit.allowed_type_strs) for limit in schema.type_constraints}
+    for values, formals in ((node.inputs, schema.inputs), (node.outputs, schema.outputs)):
+        for at, value in enumerate(values):
+            if value is not None and formals:
+                parameter = formals[min(at, len(formals) - 1)].type_str
+                yield value, parameter, allowed.get(parameter, [parameter])

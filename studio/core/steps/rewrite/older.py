@@ -10,6 +10,7 @@ from studio.core.model import constant_of
 from studio.core.model.builder import DoesNotFit
 from studio.core.model.graphs import subgraphs
 from studio.core.model.operators import attribute_kind
+from studio.core.model.wording import dtype_name
 from studio.core.steps.rewrite.editor import Editor, Rule, Site
 from studio.core.steps.rewrite.matching import (
     attribute,
@@ -20,6 +21,7 @@ from studio.core.steps.rewrite.matching import (
     is_needed,
     operands,
     rank_of,
+    typed_slots,
 )
 
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
@@ -59,6 +61,10 @@ def _restated(node: ir.Node, editor: Editor, new: onnx.defs.OpSchema, old: onnx.
     if name == "Shape" and editor.opset < 15 and settings:
         start, end = settings.get("start", 0), settings.get("end", 2**31 - 1)
         return [editor.op("Slice", editor.op("Shape", first(node)), starts=[start], ends=[end])]
+    if name == "GridSample" and editor.opset < 20 and "mode" in settings:
+        settings["mode"] = {"linear": "bilinear", "cubic": "bicubic"}.get(settings["mode"], settings["mode"])
+    if name == "Pow" and editor.opset < 12 and first(node).dtype not in (None, operands(node)[1].dtype):
+        inputs[1] = editor.op("Cast", inputs[1], to=first(node).dtype)
     if name == "Resize":
         inputs = _resize_inputs(node, editor)
     if name == "Reshape" and 0 not in (integers(node, "shape", 1) or ()):
@@ -79,16 +85,27 @@ def _restated(node: ir.Node, editor: Editor, new: onnx.defs.OpSchema, old: onnx.
         _count_axes_from_the_front(node, settings)
     count = max([1, *(at + 1 for at, value in enumerate(node.outputs) if is_needed(value))])
     outputs = len(node.outputs) if (old.max_output > count and old.min_output > count) or name == "Split" else count
-    return editor.ops(name, outputs, *(inputs if is_variadic else inputs[: len(old.inputs)]), **settings)
+    made = editor.ops(name, outputs, *(inputs if is_variadic else inputs[: len(old.inputs)]), **settings)
+    _refuse_newer_types(made[0].producer() or node, node, editor.opset)
+    return made
+
+
+def _refuse_newer_types(made: ir.Node, original: ir.Node, opset: int) -> None:
+    for value, _, types in typed_slots(made, opset):
+        if isinstance(value.type, ir.TensorType) and value.dtype and f"tensor({value.dtype.name.lower()})" not in types:
+            where = original.name or "a node"
+            raise DoesNotFit(f"There {made.op_type} does not take {dtype_name(value.dtype)}, which {where} is given")
 
 
 def _as_attribute(node: ir.Node, value: ir.Value | None, key: str, old: onnx.defs.OpSchema) -> Any:
     array = constant_of(value)
     if array is None:
         raise DoesNotFit(f"There the {key} of {node.op_type} must be fixed, and {node.name or 'a node'} computes it")
-    if key not in old.attributes and (key, set(array.flat)) in (("steps", {1}), ("training_mode", {False})):
-        return None
-    is_list = key in old.attributes and attribute_kind(old.attributes[key]).name.endswith("S")
+    if key not in old.attributes:
+        if (key, set(array.flat)) in (("steps", {1}), ("training_mode", {False})):
+            return None
+        raise DoesNotFit(f"There {node.op_type} has no {key}, which {node.name or 'a node'} is given")
+    is_list = attribute_kind(old.attributes[key]).name.endswith("S")
     return array.reshape(-1).tolist() if is_list else array.reshape(-1)[0].item()
 
 
@@ -113,6 +130,6 @@ def _resize_inputs(node: ir.Node, editor: Editor) -> list[Any]:
 def _count_axes_from_the_front(node: ir.Node, settings: dict[str, Any]) -> None:
     rank = rank_of(node.outputs[0] if node.op_type == "Unsqueeze" else node.inputs[0] if node.inputs else None)
     if rank and settings.get("axis", 0) < 0:
-        settings["axis"] += rank
+        settings["axis"] += rank + (node.op_type == "OneHot")
     if rank and settings.get("axes"):
         settings["axes"] = [axis % rank for axis in settings["axes"]]

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import onnx
 import onnx.version_converter
 import onnx_ir as ir
@@ -9,14 +10,15 @@ from onnx_ir.passes.common import InlinePass
 from pydantic import Field
 
 from studio.core.jobs import StudioError
-from studio.core.model import all_nodes, opset_of, pack
+from studio.core.model import all_nodes, constant_of, opset_of, pack
 from studio.core.model.builder import DoesNotFit
 from studio.core.model.operators import USUAL_OPSETS
 from studio.core.model.skeleton import from_proto
 from studio.core.steps.base import Change
 from studio.core.steps.rewrite import activations
 from studio.core.steps.rewrite.base import Match, Rewrite, names_in
-from studio.core.steps.rewrite.editor import Editor, editing
+from studio.core.steps.rewrite.editor import Editor, Site, editing, rule
+from studio.core.steps.rewrite.matching import attribute, operand
 from studio.core.steps.rewrite.older import older_form_rule
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version() - 1  # ONNX Runtime takes up a new one a release later
@@ -85,9 +87,9 @@ def _lower(model: ir.Model, opset: int) -> None:
         missing = {
             node.op_type for node in editor.nodes() if not node.domain and not onnx.defs.has(node.op_type, opset)
         }
-        rule = older_form_rule(editor.opset, missing)
+        restating = older_form_rule(editor.opset, missing)
         editor.move_to_opset(opset)
-        editor.run([rule], once=True)
+        editor.run([restating], once=True)
 
 
 def _raise(model: ir.Model, opset: int) -> None:
@@ -101,7 +103,25 @@ def _raise(model: ir.Model, opset: int) -> None:
         node.metadata_props.update(records.get(node.outputs[0].name, {}))
     for new, old in zip(converted.graph.outputs, model.graph.outputs, strict=True):
         new.shape = old.shape or new.shape
+    had_first_resize = opset_of(model) == 10 and any(node.op_type == "Resize" for node in all_nodes(model))
     model.graph = converted.graph
+    if had_first_resize:
+        with editing(model) as editor:
+            editor.run([_shrinking_as_at_opset_10], once=True)
+
+
+@rule("Resize")
+def _shrinking_as_at_opset_10(node: ir.Node, editor: Editor) -> Site | None:
+    """There ONNX Runtime rounds up to the nearest row along an axis that shrinks, and down along one that grows."""
+    scales = constant_of(operand(node, 2))
+    if attribute(node, "mode", "nearest") != "nearest" or scales is None or not np.any(1 / scales[scales < 1] % 1):
+        return None
+
+    def build() -> ir.Value:
+        shrunk = editor.like(node, *node.inputs[:2], np.minimum(scales, 1), nearest_mode="ceil")
+        return editor.like(node, shrunk, node.inputs[1], np.maximum(scales, 1)) if scales.max() > 1 else shrunk
+
+    return Site([node], build)
 
 
 def _changes(node: ir.Node, present: int, wanted: int) -> bool:

@@ -26,7 +26,9 @@ class Reformer:
         given = [self._form_of(value) if at in inputs and value else value for at, value in enumerate(node.inputs)]
         made = editor.ops(node.op_type, len(node.outputs), *given, **attributes(node) | changes)
         editor.keep_name_of(node, made[0])
-        for at in outputs:
+        for new, old in zip(made, node.outputs, strict=True):
+            new.name = old.name and new.name  # what was left out stays so
+        for at in (at for at in outputs if made[at].name):
             new, made[at] = made[at], self._back(made[at], node.outputs[at])
             self._forms[made[at]] = new
             self._returned.append(made[at])

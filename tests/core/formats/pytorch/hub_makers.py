@@ -13,6 +13,11 @@ def save_bert(folder, feeds):
     return made(**{name: torch.from_numpy(x) for name, x in feeds.items()}).logits.detach().numpy()
 
 
+def save_encoder(folder):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    transformers.BertModel(transformers.BertConfig(vocab_size=50, **sizes)).save_pretrained(folder)
+
+
 def save_listener(folder, feeds, left_out):
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}

@@ -231,6 +231,21 @@ def test_a_folder_may_lack_only_weights_that_are_never_read(tmp_path):
 
 
 @needs_transformers
+def test_a_sentence_transformer_gives_the_normalized_mean_of_its_unmasked_tokens(tmp_path):
+    call_in_worker("Transformers", "tests.core.formats.pytorch.hub_makers:save_encoder", tmp_path)
+    stages = [{"type": f"sentence_transformers.models.{name}", "path": name} for name in ("Pooling", "Normalize")]
+    (tmp_path / "modules.json").write_text(json.dumps(stages))
+    (tmp_path / "Pooling").mkdir()
+    (tmp_path / "Pooling" / "config.json").write_text(
+        '{"pooling_mode_cls_token": false, "pooling_mode_mean_tokens": 1}'
+    )
+    ids = np.array([[4, 9, 7, 0, 0]])
+    got = run_onnx(converted(tmp_path), {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": ids * 0})
+    mean = got["last_hidden_state"][:, :3].mean(1)
+    assert_same(got["sentence_embedding"], mean / np.linalg.norm(mean))
+
+
+@needs_transformers
 def test_a_detector_keeps_its_class_names_though_it_also_scores_nothing(tmp_path):
     call_in_worker("Transformers", "tests.core.formats.pytorch.hub_makers:save_detector", tmp_path)
     assert class_names_of(converted(tmp_path)) == ["cat", "dog"]

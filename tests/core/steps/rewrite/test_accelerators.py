@@ -9,7 +9,7 @@ from studio.core.model import all_nodes, copy_model, opset_of
 from studio.core.samples import Preprocessing, preprocessing_of, set_preprocessing
 from studio.core.steps import step_named
 from tests.core.steps.rewrite.checks import operators, rewritten, with_output
-from tests.support import random_array, run_onnx, small_cnn
+from tests.support import parse_model, random_array, run_onnx, small_cnn
 
 
 def step(name, **options):
@@ -170,3 +170,36 @@ def test_changing_the_layout_twice_leaves_no_transpose():
     for _ in range(2):
         step("input-layout").apply(model)
     assert operators(model) == operators(small_cnn())
+
+
+@pytest.mark.parametrize(
+    ("node", "opsets", "constant"),
+    [
+        ('Resize<mode="nearest">(x, c)', (10, 17), np.array([1, 1, 0.6, 1.7], "f4")),
+        ('Resize<mode="nearest">(x, c)', (10, 11), np.array([1, 1, 0.6, 0.7], "f4")),
+        ('GridSample<mode="linear">(x, c)', (20, 16), random_array(1, 4, 4, 2)),
+        ("Pow(x, c)", (18, 11), np.int64(2)),
+    ],
+)
+def test_operators_whose_form_changed_keep_their_results_across_opsets(node, opsets, constant):
+    model = with_output("float[1,3,7,6] x", f"y = {node}", opsets[0], c=constant)
+    rewritten(step("change-opset", opset=opsets[1]), model)
+
+
+def test_a_type_that_the_older_opset_lacks_is_named():
+    with pytest.raises(StudioError, match="Add does not take int8"):
+        step("change-opset", opset=11).apply(with_output("int8[4] x", "y = Add(x, x)"))
+
+
+def test_an_output_that_is_left_out_stays_so():
+    weights = {"w": random_array(1, 8, 4), "r": random_array(1, 8, 2)}
+    model = with_output("float[3,1,4] x", 'h = Relu(x)  "", y = LSTM<hidden_size=2>(h, w, r)', **weights)
+    result = rewritten(step("float16"), model, tolerance=5e-3)
+    assert [node.outputs[0].name for node in result.graph if node.op_type == "LSTM"] == [""]
+
+
+def test_a_model_without_onnxs_own_operators_is_taken():
+    model = parse_model("g (float[1,4] x) => (float[1,4] y) { y = ai.onnx.ml.Binarizer<threshold=0.5>(x) }")
+    model.opset_imports["ai.onnx.ml"] = 1
+    del model.opset_imports[""]
+    assert operators(rewritten(step("simplify"), model)) == ["Binarizer"]

@@ -13,9 +13,11 @@ from studio.core.formats.pytorch.checkpoint import is_counter
 from studio.core.formats.pytorch.hints import read_json
 from studio.core.formats.pytorch.hub import CONFIG
 from studio.core.formats.pytorch.mismatch import WeightsMismatch, explain_mismatch
+from studio.core.formats.pytorch.worker.embedding import add_sentence_embedding
 from studio.core.formats.pytorch.worker.unloaded import Unloaded
 from studio.core.jobs import StudioError
 from studio.core.jobs.errors import first_line
+from studio.core.model.wording import plural
 
 
 def load_folder(folder: Path, class_name: str) -> Any:
@@ -62,7 +64,9 @@ def load_folder(folder: Path, class_name: str) -> Any:
         if saved:
             raise mismatch
         network.unloaded = Unloaded([own[key] for key in loading["missing_keys"]], mismatch)
-    network.unused_weights = sorted(key for key in loading["unexpected_keys"] if not is_counter(key))
+    network.notes = list(filter(None, [add_sentence_embedding(network, folder)]))
+    if unused := sorted(key for key in loading["unexpected_keys"] if not is_counter(key)):
+        network.notes.append(f"The model does not use {plural(len(unused), 'saved tensor')}, such as {unused[0]}.")
     for module in network.modules():
         if hasattr(getattr(module, "config", None), "use_cache"):
             module.config.use_cache = False

@@ -172,12 +172,12 @@ class Network:
 
     def refuse_unloaded_weights(self, feeds: Arrays) -> None:
         """If the network reads any."""
-        if unloaded := getattr(self._network, "unloaded", None):
+        if self._blueprint.kind == "transformers" and (unloaded := getattr(self._network, "unloaded", None)):
             with unloaded:
                 self.run(feeds)
 
-    def unused_weights(self) -> list[str]:
-        return list(getattr(self._network, "unused_weights", ()))
+    def notes(self) -> list[str]:
+        return list(self._network.notes) if self._blueprint.kind == "transformers" else []
 
     def _recorder(self, on_layer: Any = None) -> Recorder:
         return Recorder(self._network, [spec.name for spec in self._inputs], on_layer)

@@ -1,54 +1,34 @@
-"""Narrower number types: float16 for float32, and int32 for int64."""
+"""Float16 in place of float32, wherever the numbers fit."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
-import onnx
 import onnx_ir as ir
-from pydantic import Field
 
 from studio.core.compare.onnx_engine import ONNX_RUNTIME
 from studio.core.compare.verdict import Effect
 from studio.core.jobs import StudioError, call_in_worker, check_cancelled, log, report
 from studio.core.jobs.workers import raising_kills
 from studio.core.model import store_array
-from studio.core.model.graphs import subgraphs
 from studio.core.steps.base import Change
 from studio.core.steps.rewrite.base import Match, Rewrite, names_in
 from studio.core.steps.rewrite.editor import Editor, editing
-from studio.core.steps.rewrite.matching import array_of, is_constant, is_op, made_by, operands
+from studio.core.steps.rewrite.matching import array_of, is_constant, is_op, is_standard, made_by, operands, typed_slots
 from studio.core.steps.rewrite.reforming import Reformer
 
-HALF, SINGLE, INT32, INT64 = ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
+HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 # Sums, squares and positions outgrow float16; the rest fix their types by attribute, or belong to quantization.
 _KEPT_IN_FLOAT32 = frozenset({
     "Pow", "Sqrt", "Exp", "Log", "Reciprocal", "CumSum", "Range", "ReduceSum", "ReduceProd", "ReduceSumSquare",
     "ReduceL1", "ReduceL2", "Cast", "CastLike", "Constant", "ConstantOfShape", "QuantizeLinear", "DequantizeLinear",
-    "Shape", "Size", "STFT", "DFT",
+    "Shape", "Size", "STFT", "DFT", "BitCast",
 })  # fmt: skip
 _LARGEST_HALF, _SMALLEST_HALF = float(np.finfo(np.float16).max), float(np.finfo(np.float16).tiny)
 _MEANS_INFINITY = 1e8  # masks add such numbers to rule a score out
 _HEADROOM = 2  # for real data, which may give larger values than made-up data does
 _REACHING = "studio.core.steps.rewrite.peaks:reaching"
 _MASK_IN_HALF = 1e4  # leaves room to add a score without overflowing
-
-
-def _slots(node: ir.Node, opset: int) -> Iterator[tuple[ir.Value, str, list[str]]]:
-    """Each input and output, with the name of its type parameter and the types that it may have."""
-    schema = onnx.defs.get_schema(node.op_type, opset)
-    allowed = {limit.type_param_str: list(limit.allowed_type_strs) for limit in schema.type_constraints}
-    for values, formals in ((node.inputs, schema.inputs), (node.outputs, schema.outputs)):
-        for at, value in enumerate(values):
-            if value is not None and formals:
-                parameter = formals[min(at, len(formals) - 1)].type_str
-                yield value, parameter, allowed.get(parameter, [parameter])
-
-
-def _is_standard(node: ir.Node, opset: int) -> bool:
-    return not node.domain and onnx.defs.has(node.op_type, opset) and not any(subgraphs(node))
 
 
 class Float16(Rewrite):
@@ -96,12 +76,12 @@ class Float16(Rewrite):
         return [node for node in nodes if all(_fits_half(value) for value in operands(node))]
 
     def _narrowed(self, node: ir.Node, editor: Editor) -> set[ir.Value]:
-        if not _is_standard(node, editor.opset) or node.op_type in _KEPT_IN_FLOAT32 or not operands(node):
+        if not is_standard(node, editor.opset) or node.op_type in _KEPT_IN_FLOAT32 or not operands(node):
             return set()
         # The mean of squares, and a division by its root, belong with the squares.
         if is_op(node, "ReduceMean", "Div") and made_by(operands(node)[node.op_type == "Div"], "Pow", "Sqrt"):
             return set()
-        slots = list(_slots(node, editor.opset))
+        slots = list(typed_slots(node, editor.opset))
         if any(value.dtype is None for value, _, _ in slots if value.name):
             return set()
         fed = {parameter for value, parameter, _ in slots if value in node.inputs}
@@ -138,61 +118,3 @@ def _fits_half(value: ir.Value) -> bool:
 def _largest(array: np.ndarray) -> float:
     """In size, without making a copy. NaN if there is one."""
     return float(np.maximum(array.max(initial=0), -array.min(initial=0)))
-
-
-class Int64ToInt32(Rewrite):
-    """Uses 32-bit integers in place of 64-bit ones wherever ONNX allows it and the constants fit. Shapes stay
-    64-bit, as ONNX demands."""
-
-    id = "int64-to-int32"
-    title = "Int64 to int32"
-    done, thing = "Changed {} to int32", "tensor"
-
-    interface: bool = Field(
-        True, title="Inputs and outputs too", description="The model then takes, and gives, 32-bit integers."
-    )
-
-    def find(self, editor: Editor) -> list[Match]:
-        return [[(value if value.producer() else next(iter(value.consumers())).outputs[0]).name or ""]
-                for value in self._narrowable(editor)]  # fmt: skip
-
-    def apply(self, model: ir.Model) -> Change:
-        with editing(model) as editor:
-            values = self._narrowable(editor)
-            for value in values:
-                node, limits = value.producer(), np.iinfo(np.int32)
-                if is_constant(value):
-                    tensor = store_array(array_of(value).clip(limits.min, limits.max).astype(np.int32))
-                    value.const_value = tensor
-                    if node:
-                        node.attributes.clear()
-                        node.attributes.add(ir.AttrTensor("value", tensor))
-                elif node and node.op_type == "Cast":
-                    node.attributes.add(ir.AttrInt64("to", INT32))
-                value.type = ir.TensorType(INT32)
-            editor.touched += values
-            return self.change(editor, len(values))
-
-    def _narrowable(self, editor: Editor) -> list[ir.Value]:
-        """Values that an operator needs to be of one type change together or not at all."""
-        ties: dict[ir.Value, list[ir.Value]] = defaultdict(list)
-        stuck = {value for graph in editor.model.graphs() if graph is not editor.model.graph or not self.interface
-                 for value in (*graph.inputs, *graph.outputs)}  # fmt: skip
-        for node in editor.nodes():
-            if not _is_standard(node, editor.opset):
-                stuck.update(operands(node), node.outputs)
-                continue
-            slots = [slot for slot in _slots(node, editor.opset) if slot[0].dtype == INT64]
-            for value, parameter, types in slots:
-                ties[value] += [other for other, its_parameter, _ in slots if its_parameter == parameter]
-                is_made_here = value in node.outputs and not any(other in node.inputs for other in ties[value])
-                if "tensor(int32)" not in types or (is_made_here and not is_op(node, "Cast", "Constant")):
-                    stuck.add(value)
-                elif is_constant(value) and value in node.inputs and not is_op(node, "Slice"):
-                    stuck.update([value] if np.abs(array_of(value).astype(float)).max(initial=0) >= 2**31 else [])
-        waiting = list(stuck)
-        while waiting:
-            tied = [value for value in ties.get(waiting.pop(), ()) if value not in stuck]
-            stuck.update(tied)
-            waiting += tied
-        return [value for value in ties if value not in stuck and (value.uses() or value.is_graph_output())]
