@@ -40,14 +40,14 @@ class Verifier:
         report("Checking the library")
         deploy = self.compilation.deploy
         try:
-            comparison, entry = self._run(deploy, folder)
+            (comparison, entry), remedy = self._run(deploy, folder), ""
         except CannotRun as obstacle:
-            comparison, entry = None, self._without_running(folder(), obstacle)
+            comparison, entry, remedy = None, self._without_running(folder(), obstacle), obstacle.advice
         is_settled = comparison and deploy.target.is_this_computer and entry.verdict != "different"
         if (self.was_quantized and not is_settled) or entry.samples == CheckEntry().samples:
             entry = self._with_model_checked(entry)
         if entry.verdict == "not checked" and comparison is None:
-            entry.summary += f" {_FINISH}"
+            entry.summary = f"{entry.summary} {_FINISH} {remedy}".strip()
         return comparison, entry
 
     def _with_model_checked(self, entry: CheckEntry) -> CheckEntry:
@@ -56,7 +56,10 @@ class Verifier:
         found = check(self.subject.engine, lambda: OnnxEngine(model, "the compiled model"), self.effect, self.samples)
         if found.verdict.kind == "not checked":
             return entry
-        what, samples = "the quantized model" if self.was_quantized else "the model as compiled", _samples_of(found)
+        what, samples = (
+            "the quantized model" if self.was_quantized else "the model that went into it",
+            _samples_of(found),
+        )
         sentence = f"{what.capitalize()} was run in ONNX Runtime, on {samples}. {found.verdict}"
         if entry.verdict == found.verdict.kind == "close":
             sentence = f"On {samples} in ONNX Runtime, {what} is off by {share(found.relative_error or 0)}."
@@ -83,10 +86,9 @@ class Verifier:
 
     def _without_running(self, folder: Path, obstacle: CannotRun) -> CheckEntry:
         target, found = self.compilation.deploy.target, CheckEntry()
-        sentences, methods = [f"Not run: {obstacle}"], []
+        sentences, methods = [f"The library was built, but not run: {obstacle.message}"], []
         if target.library_suffix == ".so":
-            sentences.append(self._inspect(folder / self.compilation.deploy.model.path))
-            methods.append("the file's structure was inspected")
+            methods.append(self._inspect(folder / self.compilation.deploy.model.path))
         if (stand_in := _stand_in_for(target)) != target:
             try:
                 _, found = self._run(self._linked_for(stand_in), lambda: self.compilation.code.folder)
@@ -116,7 +118,7 @@ class Verifier:
             fault = f"lacks {', '.join(missing)}" if missing else f"is for {elf.host}, not {deploy.target.host}"
             raise StudioError(f"The library that {deploy.build.linked_with} made {fault}.", "Check that setting.")
         needs = ", ".join(elf.needed) or "the system's C library"
-        return f"It is an {elf.host} library with all its functions, and needs only {needs}."
+        return f"the file was inspected: it is for {elf.host}, has all its functions, and needs only {needs}"
 
 
 def _samples_of(comparison: Comparison) -> str:

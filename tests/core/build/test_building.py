@@ -211,6 +211,7 @@ def test_every_node_that_cannot_be_built_is_listed(tmp_path):
     with pytest.raises(CannotBuild) as raised:
         build_model(model, tmp_path)
     assert {(node.node, node.output) for node in raised.value.nodes} == {("find", "places"), ("volume", "y")}
+    assert "NonZero (find): the size of its result depends on the data" in raised.value.message
     assert not (tmp_path / "built").exists()
 
 

@@ -52,6 +52,17 @@ def test_integers_beside_floats(tmp_path):
     assert built.verdict.kind == "same"
 
 
+def test_a_sum_of_one_term_gets_its_bias_once(tmp_path):
+    model = parse_model(
+        """g (float[1,4,5,5] x, float[6,1] column) => (float[1,4,5,5] scaled, float[6,4] spread) {
+            scaled = Conv<group=4>(x, w, b)  spread = Gemm(column, row, b) }""",
+        w=random_array(4, 1, 1, 1),
+        row=random_array(1, 4),
+        b=random_array(4),
+    )
+    assert build_model(model, tmp_path, accelerator="gpu").verdict.kind == "same"
+
+
 def dense_layer():
     return parse_model("g (float[40,24] x) => (float[40,36] y) { y = MatMul(x, w) }", w=random_array(24, 36))
 

@@ -1,6 +1,7 @@
 """Libraries for other processors and systems, through the C interface."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -64,7 +65,9 @@ def test_without_an_emulator(tmp_path, monkeypatch):
     monkeypatch.setenv("QEMU_LD_PREFIX", str(tmp_path))
     built = build_model(small_cnn(), tmp_path, host="aarch64")
     assert built.verdict.kind == "not checked"
-    assert "no emulator" in built.verdict.sentence and "self-test" in built.verdict.sentence
+    assert re.fullmatch(
+        r"The library was built.*no emulator.*Same results.*self-test.*apt install.*", str(built.verdict)
+    )
     assert (built.folder / "net_selftest" / "selftest").is_file()
 
 

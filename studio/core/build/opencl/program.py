@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 import onnx
 import tvm
-from tvm import relax, tirx
+import tvm_ffi
+from tvm import relax, s_tir, tirx
+from tvm.ir import TensorLoad
 from tvm.relax.frontend.onnx import from_onnx
 from tvm.s_tir import dlight
 
@@ -62,7 +64,7 @@ def make_program(proto: onnx.ModelProto, level: int) -> Program:
         hosts, sources = {}, []
         for index, (name, function) in enumerate(functions.items()):
             report("Writing OpenCL kernels", index / len(functions))
-            hosts[name], source = _first_that_builds(function, f"step{index}", target, level)
+            hosts[name], source = _first_that_builds(_without_sums_of_one(function), f"step{index}", target, level)
             sources.append(source)
     # OpenCL leaves the size of a bool open; NumPy's is one byte.
     program = Program("\n".join(sources).replace("__global bool*", "__global char*"))
@@ -91,6 +93,22 @@ def _numbered(proto: onnx.ModelProto) -> onnx.ModelProto:
     for node in graph.node:
         node.input[:], node.output[:] = list(map(plain, node.input)), list(map(plain, node.output))
     return proto
+
+
+def _without_sums_of_one(function: Any) -> Any:
+    """The schedules take a sum of one term for elementwise work, and would add a bias both to its start and to it."""
+
+    def plain(block: Any) -> Any:
+        summed = [axis for axis in block.iter_vars if axis.iter_type == tirx.IterVar.CommReduce]
+        if not isinstance(block.init, tirx.BufferStore) or any(int(axis.dom.extent) > 1 for axis in summed):
+            return block
+        total, start = block.init.buffer, block.init.value
+        body = tvm_ffi.structural_map(
+            block.body, (TensorLoad, lambda load: start if load.source.same_as(total) else load)
+        )
+        return s_tir.SBlock(block.iter_vars, block.reads, block.writes, block.name_hint, body)
+
+    return function.with_body(tvm_ffi.structural_map(function.body, (s_tir.SBlock, plain)))
 
 
 def _first_that_builds(function: Any, name: str, target: Any, level: int) -> tuple[Any, str]:

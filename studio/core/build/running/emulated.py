@@ -29,7 +29,7 @@ def emulator_for(target: Target) -> list[str]:
     if not qemu or not any(system.glob("lib*/ld-linux*")):
         raise CannotRun(
             f"this computer has no emulator for {target.host}.",
-            f"On Debian or Ubuntu, get one with: sudo apt install {_DEBIAN_PACKAGES[target.host]}.",
+            f"To run it here, on Debian or Ubuntu: sudo apt install {_DEBIAN_PACKAGES[target.host]}",
         )
     return [qemu, "-L", str(system)]
 

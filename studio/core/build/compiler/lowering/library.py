@@ -52,9 +52,9 @@ def lower_with_library(lowering: Lowering, node: Node) -> list[Tensor]:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             module = _legalized(from_onnx(_alone(node, inputs), opset=node.opset))
         results = _add_calls(lowering, module, computed)
-    except NotLowered:
-        raise
     except Exception as error:
+        if any(value.shape is None or not value.shape.is_static() for value in node.source.outputs if value.name):
+            raise NotLowered("the size of its result depends on the data") from error
         raise NotLowered(f"TVM cannot compile it ({first_line(error)})") from error
     for value, tensor in zip(node.source.outputs, results, strict=False):
         if value.shape is not None and value.shape.is_static() and value.shape.numpy() != tensor.shape:
@@ -140,8 +140,7 @@ def _add_calls(lowering: Lowering, module: Any, inputs: list[View]) -> list[Tens
 
     main = module["main"]
     given = [Tensor(view, str(name.ty.dtype.dtype)) for name, view in zip(main.params, inputs, strict=True)]
-    refusal = NotLowered("it needs TVM's runtime, or the size of its result depends on the data")
-    return follow_calls(main, given, Tensor.of, call, refusal)
+    return follow_calls(main, given, Tensor.of, call, NotLowered("it needs TVM's runtime"))
 
 
 def _new_tensor(shape: Any, dtype: Any) -> Tensor:
