@@ -63,7 +63,7 @@ def build_library(
                     notes += comparison.notes if comparison else []
                 if deploy.check.verdict == "different" and not keep:
                     raise _Withheld
-                if comparison and comparison.verdict.kind != "not checked" and target.is_this_computer:
+                if comparison and comparison.outputs and target.is_this_computer:
                     deploy.check.timing = _time(subject, deploy, libraries[0], samples)
                 exemplar = model if quantizes else subject.model
                 written = [*libraries, *_write_the_rest(exemplar, compilation, libraries, linker, samples)]

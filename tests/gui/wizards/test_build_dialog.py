@@ -95,6 +95,18 @@ def test_a_queue_goes_on_after_a_failure(qtbot, window, tmp_path):
     dialog.reject()
 
 
+def test_an_input_that_stands_in_the_way_is_made_constant(qtbot, window, tmp_path):
+    model = parse_model("g (float[6] x, int64[1] k) => (float[N] y) { y, places = TopK(x, k) }")
+    dialog = dialog_for(qtbot, window, model, tmp_path / "net.onnx")
+    qtbot.waitUntil(lambda: "Constant inputs" in dialog.obstacles.text(), timeout=PATIENCE)
+    assert dialog.form.fields.editor("constants").isVisible()
+    qtbot.keyClicks(dialog.form.fields.editor("constants").rows[0].line, "k=2")
+    click(qtbot, dialog, "Build")
+    settle(qtbot)
+    assert call(dialog.cards[0].result, {"x": [1, 5, 2, 9, 0, 3]})[1]["y"].tolist() == [9, 5]
+    click(qtbot, dialog, "Done")
+
+
 def test_cancel_keeps_the_settings(qtbot, window, tmp_path):
     dialog = dialog_for(qtbot, window, small_cnn(), tmp_path / "net.onnx")
     click(qtbot, dialog, "Build")

@@ -231,6 +231,8 @@ class BuildDialog(TaskDialog):
         tab = self.form.models.choice.tab if self.form.models.choice else None
         self.obstacles.show_message(f"{obstacles.message}{obstacles.advice}" if obstacles else "", "bad")
         self._show_on_graph.setVisible(tab is not None)
+        if obstacles and any(node.deciding_inputs for node in obstacles.nodes):
+            self.form.fields.more.set_open(True)
         self._mark(tab, obstacles)
 
     def _mark(self, tab: Tab | None, obstacles: CannotBuild | None) -> None:
