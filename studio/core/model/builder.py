@@ -1,5 +1,6 @@
 """Builds an ONNX model node by node, for the readers of other formats."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from studio.core.model.tensors import StoredTensor, store_weights
 
 Operand = ir.Value | np.ndarray | np.generic | float | int | Sequence[int] | Sequence[float] | None
 
+LARGEST_MADE = 1 << 26  # numbers
 _LARGEST_SHAPE_DATA = 64  # elements; shape inference is shown no constant that is larger
 
 
@@ -207,6 +209,15 @@ class GraphBuilder:
 def _may_give_a_shape(tensor: ir.TensorProtocol) -> bool:
     in_missing_file = isinstance(tensor, StoredTensor) and tensor.file.stamp is None
     return tensor.size <= _LARGEST_SHAPE_DATA and not in_missing_file
+
+
+def require_makeable(*sizes: int) -> None:
+    """Call before making a constant of sizes that a file only states: a wrong one would take all the memory."""
+    if (count := math.prod(map(int, sizes))) > LARGEST_MADE:
+        raise DoesNotFit(
+            f"It would need a table of {count:,} numbers, and the limit is {LARGEST_MADE:,}.",
+            "Check the sizes in the file, or give a smaller input size.",
+        )
 
 
 def shape_of(value: ir.Value) -> tuple[Dimension, ...]:

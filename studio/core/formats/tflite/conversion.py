@@ -15,7 +15,7 @@ from studio.core.compare import Origin, set_origin
 from studio.core.formats.channels_last import same_memory
 from studio.core.formats.tflite.builder import FoldingBuilder, Order, contents, dtype_of, like
 from studio.core.formats.tflite.network import Quantization, Tensor
-from studio.core.model.builder import shape_of
+from studio.core.model.builder import require_makeable, shape_of
 from studio.core.model.specs import Dimension
 
 NO_ACTIVATION, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
@@ -64,6 +64,7 @@ class Conversion:
             if tensor.read:
                 self._constants[tensor] = Constant(tensor.read(), tensor.quantization)
             elif tensor.is_state:
+                require_makeable(*tensor.shape)
                 self._constants[tensor] = Constant(np.zeros(tensor.shape, np.float32))
             else:
                 raise Unconvertible(f"nothing computes its input {tensor.name!r}")
@@ -208,6 +209,8 @@ class Conversion:
         if value.shape is None:
             value.shape = ir.Shape([None] * len(tensor.shape if order is None else order))
         order = natural(len(value.shape)) if order is None else order
+        if sorted(order) != list(range(len(value.shape))):
+            raise Unconvertible("its axes do not match its input's")
         if (array := contents(value)) is not None:
             return self.put_constant(tensor, Constant(array.transpose(np.argsort(order)), tensor.quantization))
         self._views[tensor] = {order: value}

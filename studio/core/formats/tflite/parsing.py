@@ -1,6 +1,8 @@
 """Reads the flatbuffer. LiteRT's schema is plain Python: importing it loads no engine."""
 
+import contextlib
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from studio.core.formats.tflite.constants import NUMPY_TYPES, decode
+from studio.core.formats.tflite.conversion import Unconvertible
 from studio.core.formats.tflite.network import DAMAGED, Graph, Network, Operator, Quantization, Tensor
 from studio.core.formats.tflite.streaming import make_stateless
 from studio.core.jobs import StudioError
@@ -26,6 +29,16 @@ _BODY_OPTIONS = (
 )
 
 
+@contextlib.contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (Unconvertible, *DAMAGED) as error:
+        raise StudioError(
+            f"{path.name} is damaged or cut short.", "Copy or download it again.", details=repr(error)
+        ) from error
+
+
 def parse(path: Path) -> Network:
     data = path.read_bytes()
     if data[4:8] != b"TFL3":
@@ -33,12 +46,8 @@ def parse(path: Path) -> Network:
             f"{path.name} is not a TFLite model: it does not begin as one does.",
             "Copy or download it again. If it is encrypted or packed, ask its author for the plain .tflite file.",
         )
-    try:
+    with refusing_damage(path):
         return _Parser(data).network()
-    except DAMAGED as error:
-        raise StudioError(
-            f"{path.name} is damaged or cut short.", "Copy or download it again.", details=repr(error)
-        ) from error
 
 
 def _text(raw: bytes | None) -> str:

@@ -16,7 +16,7 @@ from studio.core.formats.tflite.conversion import Conversion, Settings
 from studio.core.formats.tflite.metadata import class_names, preprocessing
 from studio.core.formats.tflite.network import Network, with_nested
 from studio.core.formats.tflite.operators import convert_operators
-from studio.core.formats.tflite.parsing import parse
+from studio.core.formats.tflite.parsing import parse, refusing_damage
 from studio.core.formats.tflite.part import Part, choose_part
 from studio.core.jobs import StudioError
 from studio.core.model.wording import plural
@@ -66,7 +66,8 @@ def read(path: Path, options: ChannelsLastOptions) -> TFLiteReading:
             else "Export the model again with built-in operators only.",
         )
     opset = max(options.opset or 0, _opset_needed(part))
-    model = _build(path.stem, network, part, opset, (options.opset or opset) >= _PER_CHANNEL_OPSET)
+    with refusing_damage(path):
+        model = _build(path.stem, network, part, opset, (options.opset or opset) >= _PER_CHANNEL_OPSET)
     if options.opset not in (None, opset):
         from studio.core.steps.rewrite.opset import change_opset
 

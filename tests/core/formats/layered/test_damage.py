@@ -77,3 +77,23 @@ def test_wild_settings_in_every_layer(cases, weights, tmp_path):
         path = tmp_path / ("net.prototxt" if cases is CAFFE_CASES else "net-symbol.json")
         refused += read_damaged(path, [with_other_number], ROUNDS)
     assert refused > 10
+
+
+@pytest.mark.parametrize(
+    ("case", "setting"),
+    [
+        *((CAFFE_CASES["deconv filled"], setting) for setting in ("num_output", "kernel_size")),
+        *((CAFFE_CASES["detection"], setting) for setting in ("num_classes", "keep_top_k")),
+        (CAFFE_CASES["reshape some axes"], "axis"),
+        (CAFFE_CASES["upsample by a mask"], "scale"),
+        (MXNET_CASES["adaptive pool"], "output_size"),
+        (MXNET_CASES["repeat"], "repeats"),
+    ],
+)
+def test_a_vast_setting_is_refused_before_memory_is_taken(case, setting, tmp_path):
+    case.write(tmp_path)
+    path = next(path for path in tmp_path.iterdir() if path.suffix in (".prototxt", ".json"))
+    path.write_text(re.sub(rf'(\b{setting}"?: "?\(?)-?\d+', r"\g<1>2000000000", path.read_text()))
+    with pytest.raises(StudioError) as raised:
+        load(path)
+    assert "MemoryError" not in raised.value.details

@@ -10,7 +10,7 @@ from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.formats.tflite.reading import propose
 from studio.core.jobs import StudioError
 from tests.core.formats.tflite.cases import CASES
-from tests.core.formats.tflite.nets import Net, classifier, converted
+from tests.core.formats.tflite.nets import Net, classifier, converted, fed, ints
 
 ROUNDS = 100 * int(os.environ.get("MODEL_STUDIO_FUZZ_ROUNDS", "1"))
 KINDS = ["CONV_2D, int8", "WHILE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "TFLite_Detection_PostProcess", "SPLIT_V"]
@@ -66,4 +66,11 @@ def test_a_loop_that_is_its_own_body(tmp_path):
     CASES["WHILE"](net := Net())
     net.graph.operators[-1].builtinOptions.bodySubgraphIndex = 0
     with pytest.raises(StudioError, match="inside one another"):
+        converted(net.save(tmp_path / "net.tflite"))
+
+
+def test_an_order_of_axes_that_names_one_twice(tmp_path):
+    net = Net()
+    net.op("TRANSPOSE", fed(2, 3, 4), ints(0, 0, 1, 2))
+    with pytest.raises(StudioError, match="TRANSPOSE operator"):
         converted(net.save(tmp_path / "net.tflite"))

@@ -12,7 +12,7 @@ from studio.core.formats.caffe.dialects import CaffeLayer
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.layered.patterns import axis_of
 from studio.core.formats.layered.weights import Initializers, NamedWeight, Weight, absent, fitted, reshaped, sizes_of
-from studio.core.model.builder import DoesNotFit, GraphBuilder, Operand
+from studio.core.model.builder import DoesNotFit, GraphBuilder, Operand, require_makeable
 from studio.core.model.specs import Dimension
 
 
@@ -75,10 +75,12 @@ def _filled(layer: CaffeLayer, index: int, shape: Sequence[Dimension]) -> np.nda
     frozen = (rates or layer.whole.numbers("blobs_lr"))[index : index + 1] == [0]
     sizes = [size for size in shape if isinstance(size, int)]
     if filler.text("type") == "bilinear":
+        require_makeable(*sizes)
         ramp = 1 - np.abs(np.arange(sizes[-1]) - (sizes[-1] - 1) / 2) / np.ceil(sizes[-1] / 2)
         return np.broadcast_to(np.outer(ramp, ramp), sizes).astype(np.float32)
     follows_bilinear = index and layer.settings.child("weight_filler").text("type") == "bilinear"
     if filler.text("type", "constant") == "constant" and (follows_bilinear or (frozen and filler.fields)):
+        require_makeable(*sizes)
         return np.full(sizes, filler.number("value", 0), np.float32)
     lack = f"only {index} of its blobs" if index else "no weights for it"
     raise DoesNotFit(

@@ -9,7 +9,7 @@ from studio.core.formats.layered import patterns
 from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.boxes import centres_and_sizes, decoded, suppress
 from studio.core.formats.layered.patterns import fixed_size, fixed_sizes
-from studio.core.model.builder import DoesNotFit, Operand
+from studio.core.model.builder import DoesNotFit, Operand, require_makeable
 
 
 def prior_box(layer: Converting) -> ir.Value:
@@ -19,6 +19,7 @@ def prior_box(layer: Converting) -> ir.Value:
     picture = picture if picture.all() else np.array(fixed_sizes(layer.inputs[1], 2)[::-1])
     steps = _width_and_height(settings, "step", "step")
     steps = steps if steps.all() else picture / cells
+    require_makeable(*cells, len(_box_sizes(settings)), 8)
     places = np.stack(np.meshgrid(*map(np.arange, cells)), axis=-1).reshape(-1, 1, 2)
     centres, halves = (places + settings.number("offset", 0.5)) * steps, np.array(_box_sizes(settings)) / 2
     corners = np.concatenate([(centres - halves) / picture, (centres + halves) / picture], axis=-1).ravel()
@@ -54,13 +55,13 @@ def detection_output(layer: Converting) -> ir.Value:
         raise Unsupported("An adaptive overlap threshold (eta)")
     images, priors = fixed_size(layer.x, 0), fixed_size(layer.inputs[2], 2) // 4
     classes = settings.integer("num_classes")
-    labels = [label for label in range(classes) if label != settings.integer("background_label_id", 0)]
+    by_prior = patterns.reshape(layer.b, layer.inputs[1], [images, priors, classes])
     candidates = _at_most(suppression.integer("top_k", -1), priors)
+    require_makeable(images, max(candidates, 1) * classes + settings.integer("keep_top_k", 0))
+    labels = [label for label in range(classes) if label != settings.integer("background_label_id", 0)]
     groups = images * len(labels)
 
-    by_class = layer.op(
-        "Transpose", patterns.reshape(layer.b, layer.inputs[1], [images, priors, classes]), perm=[0, 2, 1]
-    )
+    by_class = layer.op("Transpose", by_prior, perm=[0, 2, 1])
     scores = layer.op("Reshape", layer.op("Gather", by_class, labels, axis=1), [groups, priors])
     scores, best = layer.b.ops("TopK", 2, scores, [candidates], axis=1)
     shared = settings.flag("share_location", True)

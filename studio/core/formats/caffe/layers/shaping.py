@@ -10,7 +10,7 @@ from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.layered import patterns
 from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import END, axis_of, fixed_size, fixed_sizes, rank_of
-from studio.core.model.builder import DoesNotFit, shape_of
+from studio.core.model.builder import DoesNotFit, require_makeable, shape_of
 from studio.core.model.specs import format_shape
 
 
@@ -24,6 +24,8 @@ def flatten(layer: Converting) -> ir.Value:
 def reshape(layer: Converting) -> ir.Value:
     first, count = layer.settings.integer("axis", 0), layer.settings.integer("num_axes", -1)
     first += (rank_of(layer.x) + 1) * (first < 0)
+    if not 0 <= first <= rank_of(layer.x):
+        raise DoesNotFit(f"Its input, of {format_shape(shape_of(layer.x))}, has no axis {first}.")
     after = [] if count == -1 else fixed_sizes(layer.x, first + count)
     return patterns.reshape(layer.b, layer.x, [0] * first + layer.settings.child("shape").integers("dim") + after)
 
@@ -60,6 +62,7 @@ def permute(layer: Converting) -> ir.Value:
 def shuffle_channel(layer: Converting) -> ir.Value:
     group, channels = layer.settings.integer("group", 1), fixed_size(layer.x, 1)
     if not all(isinstance(size, int) for size in shape_of(layer.x)[2:]):
+        require_makeable(channels)
         return layer.op("Gather", layer.x, np.arange(channels).reshape(group, -1).T.ravel(), axis=1)
     sizes = fixed_sizes(layer.x, 2)
     grouped = patterns.reshape(layer.b, layer.x, [0, group, channels // group, *sizes])
@@ -101,6 +104,8 @@ def dummy_values(settings: Message, count: int) -> list[np.ndarray]:
     fillers = settings.children("data_filler") or [Message()]
     if any(filler.text("type", "constant") != "constant" for filler in fillers):
         raise Unsupported("Random data")
+    for shape in shapes:
+        require_makeable(*shape)
     return [
         np.full(shapes[at % len(shapes)], fillers[at % len(fillers)].number("value", 0), np.float32)
         for at in range(count)

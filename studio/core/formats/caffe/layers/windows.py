@@ -11,7 +11,7 @@ from studio.core.formats.layered import patterns
 from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import END, fixed_size, fixed_sizes, rank_of
 from studio.core.formats.layered.pooling import Rounding, Window, average_pool, max_pool
-from studio.core.model.builder import DoesNotFit, shape_of
+from studio.core.model.builder import DoesNotFit, require_makeable, shape_of
 
 _METHODS = ("MAX", "AVE", "STOCHASTIC")
 
@@ -66,6 +66,7 @@ def swapped_channels(count: int) -> list[int]:
 def im2col(layer: Converting) -> ir.Value:
     geometry, channels = _geometry(layer), fixed_size(layer.x, 1)
     places = math.prod(geometry["kernel_shape"])
+    require_makeable(channels, places, places)
     pickers = np.tile(np.eye(places, dtype=np.float32), (channels, 1)).reshape(-1, 1, *geometry["kernel_shape"])
     return layer.op("Conv", layer.x, pickers, group=channels, **geometry)
 
@@ -138,6 +139,7 @@ def upsample(layer: Converting) -> ir.Value:
         settings.integer(f"upsample_{axis}", int(size * scale) - settings.flag(f"pad_out_{axis}"))
         for axis, size, scale in zip("hw", fixed_sizes(layer.x, 2), scales, strict=True)
     ]
+    require_makeable(*sizes)
     values, mask = (layer.op("Reshape", x, [0, 0, -1]) for x in layer.inputs)
     zeros = layer.op("Mul", layer.op("Slice", values, [0], [1], [2]), np.zeros(math.prod(sizes), np.float32))
     spread = layer.op("ScatterElements", zeros, layer.op("Cast", mask, to=ir.DataType.INT64), values, axis=2)

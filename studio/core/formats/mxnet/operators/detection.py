@@ -7,7 +7,7 @@ from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.boxes import centres_and_sizes, corners, decoded, halves, pick_rows, suppress
 from studio.core.formats.layered.patterns import END, fixed_size, fixed_sizes, rank_of
 from studio.core.formats.mxnet.operators.context import Converter, Converting
-from studio.core.model.builder import shape_of
+from studio.core.model.builder import require_makeable, shape_of
 
 
 def box_nms(op: Converting) -> ir.Value:
@@ -61,6 +61,7 @@ def multibox_prior(op: Converting) -> ir.Value:
     steps, offsets = node.numbers("steps") or [-1.0, -1.0], node.numbers("offsets") or [0.5, 0.5]
     steps = steps if min(steps) > 0 else [1 / height, 1 / width]
     shapes = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
+    require_makeable(height, width, len(shapes), 4)
     reach = np.array([(size * height / width * ratio, size / ratio) for size, ratio in shapes]) / 2
     places = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).reshape(-1, 1, 2)
     centres = (places + offsets[::-1]) * steps[::-1]

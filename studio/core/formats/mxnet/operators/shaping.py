@@ -7,7 +7,7 @@ from studio.core.formats.layered import patterns
 from studio.core.formats.layered.blueprint import Unsupported
 from studio.core.formats.layered.patterns import END, axis_of, fixed_size, fixed_sizes, rank_of
 from studio.core.formats.mxnet.operators.context import Converter, Converting
-from studio.core.model.builder import DoesNotFit, shape_of
+from studio.core.model.builder import DoesNotFit, require_makeable, shape_of
 
 
 def reshape(op: Converting) -> ir.Value:
@@ -138,6 +138,7 @@ def repeat(op: Converting) -> ir.Value:
     count = op.node.integer("repeats")
     if rank_of(x) == 4 and axis >= 2:  # how detectors enlarge their feature maps
         return patterns.enlarge(op.b, x, [count, 1][: 4 - axis])
+    require_makeable(fixed_size(x, axis), count)
     return op.op("Gather", x, np.arange(fixed_size(x, axis), dtype=np.int64).repeat(count), axis=axis)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.tflite.builder import FoldingBuilder, dtype_of, like
-from studio.core.formats.tflite.conversion import RELU, RELU6, RELU_N1_TO_1, Constant, Conversion
+from studio.core.formats.tflite.conversion import RELU, RELU6, RELU_N1_TO_1, Constant, Conversion, Unconvertible
 from studio.core.formats.tflite.network import Operator
 from studio.core.formats.tflite.operators.table import CONVERTERS, converts
 
@@ -179,6 +179,8 @@ def _bucketize(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
 
 @formula_for("FAKE_QUANT")
 def _fake_quantize(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
+    if not 1 <= op.option("numBits") <= 32:
+        raise Unconvertible("its number of bits is not between 1 and 32")
     levels = 2 ** op.option("numBits") - 1
     scale = (op.option("max") - op.option("min")) / levels
     zero = min(max(math.floor(0.5 - op.option("min") / scale), 0), levels)

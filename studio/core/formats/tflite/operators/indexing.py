@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.tflite.builder import like
-from studio.core.formats.tflite.conversion import Conversion, natural
+from studio.core.formats.tflite.conversion import Conversion, Unconvertible, natural
 from studio.core.formats.tflite.network import Operator
 from studio.core.formats.tflite.operators.table import converts
 
@@ -24,6 +24,8 @@ def _gather(c: Conversion, op: Operator) -> None:
     rank, depth = c.rank(table), c.rank(positions)
     axis, shared = op.option("axis") % rank, op.option("batchDims")
     shared += depth if shared < 0 else 0
+    if not 0 <= shared <= axis:
+        raise Unconvertible("it has more batch axes than lie before its axis")
     if shared:
         between = range(shared, axis)
         value = c.real(table, (*range(shared), axis, *between, *range(axis + 1, rank)))
