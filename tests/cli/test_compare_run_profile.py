@@ -153,6 +153,12 @@ def test_a_sigmoid_that_strays_past_one_is_still_a_mask():
     assert read_answer({"y": shares}, (32, 32)).classes.mean() == 0.25
 
 
+def test_a_detectors_raw_heads_are_no_boxes():
+    offsets = {f"box{rows}": np.tile(np.float32([0.1, 0.2, 1.1, 1.3]), (1, rows, 1)) for rows in (480, 120, 30)}
+    scores = {f"score{rows}": np.full((1, rows, 1), 0.6, "f4") for rows in (480, 120, 30)}
+    assert read_answer(offsets | scores, (160, 192), "boxes") is None
+
+
 def test_a_vision_transformers_tokens_are_no_mask():
     assert read_answer({"tokens": random_array(1, 257, 384), "pooled": random_array(1, 384)}, (224, 224)) is None
 

@@ -37,6 +37,8 @@ def overlaps(these: np.ndarray, those: np.ndarray) -> np.ndarray:
 def find_boxes(outputs: Arrays, size: tuple[int, int]) -> Boxes | None:
     """None unless the outputs are decoded boxes. Offsets from anchors that the model does not hold cannot be drawn."""
     tables = {name: table for name, array in outputs.items() if (table := _first_of_batch(array)) is not None}
+    if len({len(table) for table in tables.values() if table.shape[1] == 4}) > 2:
+        return None  # a raw head for each size of object
     for name, table in tables.items():
         others = {key: other for key, other in tables.items() if key != name}
         found = _with_scores_apart(table, others) if table.shape[1] == 4 else _in_one_table(table, outputs[name].ndim)

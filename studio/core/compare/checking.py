@@ -10,7 +10,7 @@ import onnx_ir as ir
 from studio.core.compare.batches import with_one_batch
 from studio.core.compare.engine import CannotRun, Engine
 from studio.core.compare.examination import Examination
-from studio.core.compare.feeding import EngineFailure, Feeding, in_types_of, run_side
+from studio.core.compare.feeding import EngineFailure, Feeding, endless_loop, in_types_of, run_side
 from studio.core.compare.onnx_engine import ONNX_RUNTIME, OnnxEngine
 from studio.core.compare.result import Comparison, Settings, Sides
 from studio.core.compare.sentences import EDITED
@@ -73,10 +73,8 @@ def examine(
     a: Engine, b: Engine, effect: Effect | None, data: SampleOptions | Samples, settings: Settings
 ) -> Comparison | str:
     """The comparison; or, if there is no engine for A, why not."""
-    if a.loop_settings and isinstance(data, SampleOptions) and not data.inputs:
-        reason = f"With made-up values for {' and '.join(a.loop_settings)}, the model's loop might never end."
-        verdict = Verdict("not checked", f"Not checked. {reason} Give test data of its own (--inputs).")
-        return Comparison(verdict, (a.title, b.title))
+    if endless := endless_loop(a, data):
+        return Comparison(Verdict("not checked", f"Not checked. {endless}"), (a.title, b.title))
     notes = [] if settings.gpu is None else [place_on_gpu(side, settings.gpu) for side in (a, b)]
     first, second = with_one_batch(a, b)
     try:
@@ -128,6 +126,8 @@ def _check_alone(
     """Where results are meant to change, or the source is not to be had (`lack`), the result must still run."""
     try:
         result = result or engines.enter_context(sides.open_b())
+        if endless := endless_loop(result, sides.samples):
+            return Comparison(Verdict("not checked", f"Not checked. {endless}"), ("the source", result.title))
         notes = _run_once(result, sides.samples)
     except EngineFailure as failure:
         return _failed_alone(sides, engines, lack, failure.error)

@@ -9,6 +9,7 @@ from studio.core.compare.engine import Arrays, Engine
 
 _SELECTS = re.compile(r"non_?max|nms|detection", re.IGNORECASE)
 _MOST_ROWS = 2000
+LOSSY_SLACK, EXACT_SLACK = 0.1, 1e-4  # between scores that count as tied
 
 
 def selects_rows(engines: Iterable[Engine]) -> bool:

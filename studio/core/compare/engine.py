@@ -119,7 +119,16 @@ class Engine(ABC):
 
     def traits(self) -> dict[str, Any]:
         """What a stand-in for this engine must share with it."""
-        names = ("preprocessing", "quantized", "scales", "narrowest_float", "remark", "class_names", "hints")
+        names = (
+            "preprocessing",
+            "quantized",
+            "scales",
+            "narrowest_float",
+            "remark",
+            "class_names",
+            "hints",
+            "loop_settings",
+        )
         return {name: getattr(self, name) for name in names}
 
     def take_traits(self, traits: dict[str, Any]) -> None:

@@ -26,11 +26,23 @@ _NOISE_PERIOD = 65521  # drawing a number for each value would take longer than 
 
 def samples_for(engine: Engine, options: SampleOptions) -> Samples:
     """The samples that `options` name, at sizes that the engine can take."""
+    if endless := endless_loop(engine, options):
+        raise endless
     feeding = Feeding(engine, engine, engine.preprocessing, engine.preprocessing)
     if len(list(feeding.sizes_to_try(options))) > 1:
         with suppress(EngineFailure):  # whoever runs the samples will hear of it
             return feeding.load(options, lambda sample: run_side(engine, sample.feeds))[0]
     return feeding.load(options)[0]
+
+
+def endless_loop(engine: Engine, data: SampleOptions | Samples) -> StudioError | None:
+    """Why the engine must not run on `data`, if that is made up."""
+    if not engine.loop_settings or not isinstance(data, SampleOptions) or data.inputs:
+        return None
+    return StudioError(
+        f"With made-up values for {' and '.join(engine.loop_settings)}, the model's loop might never end.",
+        "Give test data of its own (--inputs).",
+    )
 
 
 class EngineFailure(Exception):

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.compare.engine import Engine, Layer
+from studio.core.compare.loops import loop_settings
 from studio.core.compare.origins import origin_of
 from studio.core.compare.scales import Scale
 from studio.core.jobs import StudioError
@@ -228,6 +229,7 @@ class OnnxModelEngine(Engine):
         self.class_names = class_names_of(model)
         self.hints.table_sizes = {value.name or "": size for value in inputs if (size := _table_size(value))}
         self.hints.values = {value.name or "": _regions(value) for value in inputs if _holds_regions(value)}
+        self.loop_settings = loop_settings(model)
         self.hints.tokenizer_folders = folders_of(model)
         self.scales = {end.name or "": scale for end in (*inputs, *model.graph.outputs) if (scale := _end_scale(end))}
         types = [value.dtype for value in inputs]

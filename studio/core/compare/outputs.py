@@ -7,7 +7,7 @@ import numpy as np
 
 from studio.core.compare.agreement import Agreement, ClassNumbers
 from studio.core.compare.answers import kind_of, read_answer
-from studio.core.compare.detections import in_one_order, selects_rows
+from studio.core.compare.detections import EXACT_SLACK, LOSSY_SLACK, in_one_order, selects_rows
 from studio.core.compare.engine import Arrays, Engine
 from studio.core.compare.feeding import EngineFailure, Feeding, run_side
 from studio.core.compare.layouts import channel_moves, find_axes, laid_out_as_end
@@ -105,7 +105,7 @@ class OutputTally:
         rows = self._rows(mine, theirs)
         if not all(row.passes for row in rows) and selects_rows((self.feeding.a, self.feeding.b)):
             self.standard = dataclasses.replace(self.standard, selects_rows=True)
-            ordered = in_one_order(mine, theirs, 0.1 if self.standard.approximate else 1e-4)
+            ordered = in_one_order(mine, theirs, LOSSY_SLACK if self.standard.approximate else EXACT_SLACK)
             sorted_rows = self._rows(*ordered)
             for row in sorted_rows:
                 row.shape_a, row.shape_b = mine[row.a].shape, theirs[row.a].shape

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studio.core.compare.detections import in_one_order
+from studio.core.compare.detections import EXACT_SLACK, in_one_order
 from studio.core.compare.engine import Arrays, Engine
 from studio.core.compare.feeding import disturbed
 from studio.core.compare.layouts import (
@@ -153,7 +153,7 @@ class Walk:
         laid = (laid_out_as_end if self._is_end(row) else laid_out)(theirs, row.axes, mine.shape)
         figures = None if laid is None else measure(mine, laid)
         if self.standard.selects_rows and row.a in self.pairing.a.outputs and not self.standard.limits.hold(figures):
-            first, second = (side[""] for side in in_one_order({"": mine}, {"": theirs}, 1e-4))
+            first, second = (side[""] for side in in_one_order({"": mine}, {"": theirs}, EXACT_SLACK))
             if first is not mine:
                 return measure(first, second)
         return figures

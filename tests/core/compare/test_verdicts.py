@@ -251,6 +251,28 @@ def test_a_branch_that_is_not_taken_is_still_looked_at():
     assert [row.label for row in compared(branching(1), branching(1, "Elu")).layers if row.changed] == ["choice"]
 
 
+def shrinking(limit="size"):
+    """Multiplies by `factor` until `limit` falls under 1, which for a factor of 1 it never does."""
+    body = f"""b (int64 turn, bool goes, float size) => (bool again, float next) {{
+        next = Mul(size, factor)  count = Cast<to=1>(turn)  turns = Sub(start, count)
+        again = Greater({limit}, one) }}"""
+    return parse_model(
+        f"""g (float[N] x, float factor) => (float[N] y) {{
+            s = Loop("", yes, start) <body = {body}>  y = Mul(x, s) }}""",
+        yes=np.array(True),
+        start=np.float32(9),
+        one=np.float32(1),
+    )
+
+
+@pytest.mark.parametrize("effect", ["preserves", "changes"])
+def test_a_loop_that_an_input_ends_never_runs_on_made_up_values(effect, tmp_path):
+    assert "factor, the model's loop might never end" in checked(shrinking(), shrinking(), effect).verdict.sentence
+    np.savez(tmp_path / "in.npz", x=random_array(5), factor=np.float32(0.7))
+    assert checked(shrinking(), shrinking(), effect, samples=SampleOptions(inputs=tmp_path)).verdict.kind == "same"
+    assert checked(shrinking("turns"), shrinking("turns"), effect).verdict.kind in ("same", "edited")
+
+
 def test_an_edit_is_same_only_if_nothing_was_changed():
     def clipped(top):
         return dense(tail="y = Clip(h, low, top)", low=np.float32(-1e6), top=np.float32(top))

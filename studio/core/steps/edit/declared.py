@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import OnnxEngine
+from studio.core.compare import OnnxEngine, samples_for
 from studio.core.jobs import StudioError
 from studio.core.model import all_graphs, all_nodes, copy_model
 from studio.core.model.notes import read_note
@@ -16,7 +16,7 @@ from studio.core.model.places import Place, bodies
 from studio.core.model.specs import Dimension
 from studio.core.model.validate import analyze
 from studio.core.model.wording import ValueType, declared_type, dtype_name
-from studio.core.samples import load_samples
+from studio.core.samples import SampleOptions
 
 DATA_TYPES = {dtype_name(dtype): dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}
 _OTHER_SPELLINGS = {"float": "float32", "double": "float64", "half": "float16", "boolean": "bool"}
@@ -133,7 +133,7 @@ def find_types(model: ir.Model, values: list[ir.Value], may_run: bool = True) ->
         trial = copy_model(model)
         trial.graph.outputs[:] = [value for node in trial.graph for value in node.outputs if value.name in unknown]
         with contextlib.suppress(StudioError), OnnxEngine(trial, "the edited model") as engine:
-            for name, result in engine.run(load_samples(None, engine.inputs)[0].feeds).items():
+            for name, result in engine.run(samples_for(engine, SampleOptions())[0].feeds).items():
                 if isinstance(result, np.ndarray) and " of " not in (dtype := types[unknown[name]].dtype):
                     types[unknown[name]] = ValueType(dtype or result.dtype.name, (None,) * result.ndim)
     return types

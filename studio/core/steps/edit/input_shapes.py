@@ -68,10 +68,11 @@ class SetInputShapes(Edit):
 
 
 def _one_size(typed: Any) -> Any:
-    sizes = parse_shape(f"{typed},")
-    if len(sizes) != 1:
-        raise ValueError("give one number, or one word such as batch")
-    return sizes[0]
+    try:
+        (size,) = parse_shape(f"{typed},")
+    except ValueError:
+        raise ValueError("give one number above 0, or one word such as batch") from None
+    return size
 
 
 class SetBatch(Edit):

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Arrays
+from studio.core.compare import Arrays, OnnxEngine
+from studio.core.compare.detections import LOSSY_SLACK, in_one_order, selects_rows
 from studio.core.compare.metrics import centred, scores_tokens
 from studio.core.compare.runtime import open_session
 from studio.core.jobs import report
@@ -19,6 +20,7 @@ class Judge:
 
     def __init__(self, model: ir.Model, ranges: dict[str, Range], feeds: list[Arrays]) -> None:
         self._model, self._ranges, self._feeds = model, ranges, feeds
+        self._selects_rows = selects_rows([OnnxEngine(model, "the model")])
         session = open_session(model)
         self._expected = [{name: _plain(output) for name, output in _outputs(session, each).items()} for each in feeds]
         # Where a detector or a mask finds nothing, its output is all but zero, and any error is large beside that.
@@ -43,10 +45,12 @@ class Judge:
 
     def _error(self, sample: int, outputs: Arrays) -> float:
         """Of the worst output."""
-        expected, least = self._expected[sample], self._least_lengths
-        return max(
-            (_relative_error(expected[name], _plain(got), least[name]) for name, got in outputs.items()), default=0.0
-        )
+        got = {name: _plain(output) for name, output in outputs.items()}
+        forms = [({name: self._expected[sample][name] for name in got}, got)]
+        if self._selects_rows and all(map(_holds_numbers, got.values())):
+            forms.append(in_one_order(*forms[0], LOSSY_SLACK))
+        least = self._least_lengths
+        return min(max((_relative_error(a[name], b[name], least[name]) for name in a), default=0.0) for a, b in forms)
 
 
 def _outputs(session: Any, feeds: Arrays) -> Arrays:

@@ -134,6 +134,17 @@ def test_each_rounding_is_measured_as_the_whole_model_would_show_it():
     assert np.ravel(found) == pytest.approx(truth, rel=0.01, abs=1e-6)
 
 
+def test_detections_in_another_order_are_no_error():
+    def detector(order):
+        text = "g (float[4,6] x) => (float[4,6] detections) { detections = Gather(x, order) }"
+        return parse_model(text, order=np.array(order))
+
+    rows = np.array([[at, at, at + 2, at + 3, 0.9 - at / 100, 1] for at in range(4)], "f4")
+    judge = Judge(detector([0, 1, 2, 3]), {}, [{"x": rows}])
+    assert judge.errors(detector([1, 0, 3, 2]), [0], 1) == [0]
+    assert judge.errors(detector([1, 2, 3, 3]), [0], 1)[0] > 0.1
+
+
 def test_a_models_random_numbers_do_not_count_as_error(samples):
     model = parse_model(
         "g (float[1,3,16,16] x) => (float[1,8,16,16] y) { c = Conv(x, w)  n = RandomNormalLike(c)  y = Add(c, n) }",
