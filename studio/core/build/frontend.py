@@ -20,6 +20,7 @@ _MISREAD: dict[str, dict[str, Any]] = {
     "BatchNormalization": {"training_mode": 0},
     "ConvTranspose": {"output_shape": None},
     "DequantizeLinear": {"output_dtype": 0},
+    "MeanVarianceNormalization": {"epsilon": 0},
     "Resize": {"antialias": 0, "axes": None, "keep_aspect_ratio_policy": "stretch"},
     "RoiAlign": {"mode": "avg"},
     "SpaceToDepth": {"mode": "DCR"},

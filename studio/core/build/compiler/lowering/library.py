@@ -55,7 +55,8 @@ def lower_with_library(lowering: Lowering, node: Node) -> list[Tensor]:
     except Exception as error:
         if any(value.shape is None or not value.shape.is_static() for value in node.source.outputs if value.name):
             raise NotLowered("the size of its result depends on the data") from error
-        raise NotLowered(f"TVM cannot compile it ({first_line(error)})") from error
+        cause = str(error) if isinstance(error, NotLowered) else first_line(error)
+        raise NotLowered(f"TVM cannot compile it ({cause})") from error
     for value, tensor in zip(node.source.outputs, results, strict=False):
         if value.shape is not None and value.shape.is_static() and value.shape.numpy() != tensor.shape:
             raise NotLowered(f"TVM gives it the shape {list(tensor.shape)}, not {list(value.shape)}")
