@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError, atomic_write, report
 from studio.core.model.protobuf import Field, Reader, field_header
-from studio.core.model.reading import open_model, root_cause
+from studio.core.model.reading import open_model
 from studio.core.model.skeleton import Skeleton, pack
 from studio.core.model.splicing import Piece, size_of, splice
 from studio.core.model.tensors import StoredTensor, all_tensors
@@ -35,10 +35,7 @@ def save_model(
     Saving over a file that any open model reads from is safe.
     """
     path = Path(path)
-    try:
-        skeleton = pack(model)
-    except ir.serde.SerdeError as error:
-        raise StudioError(f"The model is too damaged to save: {root_cause(error)}", "Export it again.") from error
+    skeleton = pack(model)
     pieces = _splice(skeleton, _embedded)
     if size_of(pieces) > single_file_limit:
         return _save_with_external_data(skeleton, path.resolve(), before_replacing)

@@ -9,8 +9,8 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from studio.core.jobs import wire
-from studio.core.model.reading import collector_paused
+from studio.core.jobs import StudioError, wire
+from studio.core.model.reading import collector_paused, root_cause
 from studio.core.model.repairs import DISGUISE_DOMAIN, deserialize, restore_maps
 from studio.core.model.tensors import (
     point_into,
@@ -24,6 +24,10 @@ from studio.core.model.weight_files import Stamp, WeightFile
 _serializing = threading.Lock()
 
 
+class TooDamaged(StudioError):
+    """onnx_ir reads some faulty models that it cannot write."""
+
+
 @dataclass(frozen=True)
 class Skeleton:
     proto: bytes  # a ModelProto whose large tensors are external data, by absolute path
@@ -34,7 +38,10 @@ def pack(model: ir.Model) -> Skeleton:
     store_weights(model)
     files = {tensor.location: tensor.file for tensor in stored_tensors(model)}
     with _serializing:
-        proto = ir.serde.serialize_model(model)
+        try:
+            proto = ir.serde.serialize_model(model)
+        except ir.serde.SerdeError as error:
+            raise TooDamaged(f"The model is too damaged to work on: {root_cause(error)}", "Export it again.") from error
     data = proto.SerializeToString()
     if DISGUISE_DOMAIN.encode() in data:
         restore_maps(proto)

@@ -11,7 +11,7 @@ from studio.core.model.faults import Problem, structural_problems
 from studio.core.model.inference import Complaint, Inferred
 from studio.core.model.places import Place, PlaceKey, all_places
 from studio.core.model.reading import root_cause
-from studio.core.model.skeleton import pack
+from studio.core.model.skeleton import TooDamaged, pack
 from studio.core.model.wording import ValueType, declared_type
 
 __all__ = ["Findings", "Problem", "analyze", "blaming_problems", "find_problems"]
@@ -64,9 +64,8 @@ def analyze(model: ir.Model, batch: int | None = None) -> Findings:
     types = {}
     try:
         inferred: Inferred = call_in_worker(ENGINE, "studio.core.model.inference:infer", pack(model).proto, batch)
-    except (WorkerFailure, ir.serde.SerdeError) as error:
-        reason = error.message if isinstance(error, WorkerFailure) else str(error).partition("\n")[0][:200]
-        problems.append(Problem("warning", f"Shapes could not be worked out. {reason}"))
+    except (WorkerFailure, TooDamaged) as error:
+        problems.append(Problem("warning", f"Shapes could not be worked out. {error.message}"))
     else:
         types = {place.key: inferred.types_in(number) for number, place in enumerate(places)}
         problems += _inference_problems(inferred.complaints, places, problems)

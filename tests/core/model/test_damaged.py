@@ -7,8 +7,8 @@ import pytest
 from onnx import helper
 
 from studio.core.jobs import StudioError, worker
-from studio.core.model import open_model
-from studio.core.model.validate import blaming_problems
+from studio.core.model import copy_model, open_model
+from studio.core.model.validate import blaming_problems, find_problems
 from studio.core.steps.rewrite.simplify import Simplify
 from studio.core.tasks.document import Document
 from tests.core.model.odd_models import (
@@ -105,3 +105,13 @@ def test_a_classifier_that_ends_in_a_map_can_be_simplified(tmp_path):
     opened(ODD["map output"][0](), tmp_path)
     model = Document.open(tmp_path / "odd.onnx").apply(Simplify()).model
     assert run_onnx(model, {"x": np.array([[1, 2, 3, 4]], "f4")})["y"] == [{0: 1, 1: 2, 2: 3, 3: 4}]
+
+
+def test_what_can_be_read_but_not_written_is_shown_and_goes_no_further(tmp_path):
+    proto = ODD["missing output"][0]()
+    proto.ir_version = 11
+    proto.graph.node[0].device_configurations.add()
+    model = opened(proto, tmp_path)
+    assert any("Shapes could not be worked out" in problem.message for problem in find_problems(model))
+    with pytest.raises(StudioError, match="too damaged"):
+        copy_model(model)
