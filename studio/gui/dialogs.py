@@ -1,9 +1,10 @@
 """The shape of every task's dialog: settings, then progress, then the result."""
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QEvent, QObject, QRect, Qt
+from PySide6.QtCore import QEvent, QObject, QPoint, QRect, Qt
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QPlainTextEdit, QPushButton, QStackedWidget, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
@@ -16,6 +17,8 @@ from studio.gui.widgets import Banner, Folded, button, clear_layout, label, scro
 if TYPE_CHECKING:
     from studio.gui.window import MainWindow
 
+_FRAMING_SECONDS = 1.5
+
 
 class TaskDialog(QDialog):
     """A subclass fills `body`, and supplies `work` and `show_result`. The dialog's height follows its page."""
@@ -24,6 +27,7 @@ class TaskDialog(QDialog):
         super().__init__(window)
         self.main_window = window
         self.job: RunningJob | None = None
+        self._first_centre, self._shown_at = QPoint(), 0.0
         self.setWindowTitle(title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.heading, self.intro, self.problem = label(title, "title"), label(intro, "muted"), Banner()
@@ -78,10 +82,7 @@ class TaskDialog(QDialog):
         try:
             function = self.work()
         except StudioError as error:
-            self.show_problem(error)
-            self._is_form_at_fault = True
-            for editor in self.findChildren(Editor):
-                editor.changed.connect(self._form_changed, Qt.ConnectionType.UniqueConnection)
+            self._complain(error)
         else:
             if function:
                 self.run(function, self.show_result)
@@ -125,6 +126,12 @@ class TaskDialog(QDialog):
             self.job.abandon()
         super().reject()
 
+    def setVisible(self, visible: bool) -> None:
+        was_placed = self.testAttribute(Qt.WidgetAttribute.WA_Moved)
+        self._first_centre = (self if was_placed else self.main_window).geometry().center()
+        self._shown_at = time.monotonic()
+        super().setVisible(visible)
+
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Show):
             self._fit_height()
@@ -166,19 +173,26 @@ class TaskDialog(QDialog):
         height = min(self.height() - self._pages.height() + wanted + 4, screen.height() - 60)
         if height != self.height() and not self.isMaximized():
             place = QRect(0, 0, self.width(), height)
-            was_placed = self.testAttribute(Qt.WidgetAttribute.WA_Moved)
-            place.moveCenter((self if was_placed else self.main_window).geometry().center())
+            # While it frames a new window, a window manager may report it in the screen's corner.
+            is_settled = time.monotonic() - self._shown_at > _FRAMING_SECONDS
+            place.moveCenter(self.geometry().center() if is_settled else self._first_centre)
             place.moveTop(max(screen.top() + 30, min(place.top(), screen.bottom() - height - 10)))
             self.setGeometry(place)
 
+    def _complain(self, error: StudioError) -> None:
+        """Until the form is changed."""
+        self.show_problem(error)
+        self._is_form_at_fault = True
+        for editor in self.findChildren(Editor):
+            editor.changed.connect(self._form_changed, Qt.ConnectionType.UniqueConnection)
+
     def _form_changed(self) -> None:
-        """A complaint about the form goes once it is being put right. A job's error stays, to be followed."""
         if self._is_form_at_fault:
             self.show_problem(StudioError(""))
 
     def _failed(self, error: StudioError) -> None:
         self.show_settings()
-        self.show_problem(error)
+        self._complain(error)
 
     def _job_finished(self) -> None:
         if self.job and self.job.state == "cancelled":

@@ -13,6 +13,7 @@ from studio.core.jobs.wire import resolve
 from studio.core.tasks.document import Document, Version
 from studio.gui import messages, pickers
 from studio.gui.settings import remember_file
+from studio.gui.typed import confirm_typing
 from studio.gui.widgets import Banner
 
 if TYPE_CHECKING:
@@ -108,6 +109,15 @@ def save_tab(window: "MainWindow", tab: "Tab", path: Path | None, then: Callable
     if not all(allows(tab) for allows in window.save_guards):
         return
     suggestion = document.path or pickers.free_name(document.loaded.source.path, ".onnx")
+    if path and path == document.path and document.file_state == "changed":
+        detail = "Another program or another tab has saved it since it was opened here. Replacing it loses that."
+        if not (
+            answer := messages.ask(window, f"Replace {path.name}?", detail, ["Save under another name", "Replace"])
+        ):
+            return
+        if answer != "Replace":
+            suggestion = pickers.free_name(suggestion, ".onnx")
+            path = None
     target = path or pickers.pick_save(window, "Save the model", "ONNX (*.onnx)", suggestion)
     if target is None:
         return
@@ -127,12 +137,12 @@ def save_tab(window: "MainWindow", tab: "Tab", path: Path | None, then: Callable
 
 def may_close(window: "MainWindow", tab: "Tab", after_saving: Callable[[], object]) -> bool:
     """Asks about unsaved work. If the user saves, the answer is no for now, and `after_saving` carries on."""
-    if not tab.document.modified:
+    is_gone = tab.document.file_state == "gone"
+    if not (tab.document.modified or is_gone):
         return True
     window.show_tab(tab)
-    answer = messages.ask(
-        window, f"Save {tab.document.title}?", "It has changes that are not saved.", ["Save", "Don't save"]
-    )
+    reason = "Its file was deleted or moved while it was open." if is_gone else "It has changes that are not saved."
+    answer = messages.ask(window, f"Save {tab.document.title}?", reason, ["Save", "Don't save"])
     if answer == "Save":
         save_tab(window, tab, tab.document.path, after_saving)
     return answer == "Don't save"
@@ -140,7 +150,8 @@ def may_close(window: "MainWindow", tab: "Tab", after_saving: Callable[[], objec
 
 def close_tab(window: "MainWindow", tab: "Tab") -> None:
     """It asks again after saving if the model was changed, or does nothing if it was closed, in the meantime."""
-    if tab in window.tabs and may_close(window, tab, lambda: close_tab(window, tab)):
+    again = partial(close_tab, window, tab)
+    if tab in window.tabs and confirm_typing(window, again) and may_close(window, tab, again):
         window.remove_tab(tab)
 
 

@@ -11,6 +11,7 @@ from studio.core.jobs.wire import resolve
 from studio.gui import theme
 from studio.gui.actions import ACTIONS, MENUS, Action
 from studio.gui.settings import recent_files, settings
+from studio.gui.typed import confirm_typing
 from studio.gui.widgets import plain_caption
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ class Menus:
         return action
 
     def _perform(self, entry: Action, checked: bool = False) -> None:
+        if not confirm_typing(self._window, self.actions[entry.id].trigger):
+            return
         if not entry.handler.startswith("canvas."):
             resolve(entry.handler)(self._window)
         elif tab := self._window.tab:

@@ -9,14 +9,14 @@ from PySide6.QtWidgets import QInputDialog, QLabel, QMessageBox, QWidget
 from studio.core.jobs import explain
 from studio.core.jobs.logs import record_error
 from studio.gui import theme
-from studio.gui.widgets import plain_caption, restyle
+from studio.gui.widgets import plain_caption, restyle, without_flags
 
 
 def _box(parent: QWidget | None, text: str, detail: str, icon: str, color: str) -> QMessageBox:
     box = QMessageBox(parent)
     box.setWindowTitle("Model Studio")
     box.setTextFormat(Qt.TextFormat.PlainText)
-    box.setText(f"{text}\n\n{detail}".strip())
+    box.setText(without_flags(f"{text}\n\n{detail}".strip()))
     box.setIconPixmap(theme.icon(icon, color).pixmap(36))
     return box
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from PySide6.QtCore import QStandardPaths, QUrl
 from PySide6.QtGui import QDesktopServices
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
 
-from studio.core.jobs import RESOURCES
+from studio.core.jobs import RESOURCES, StudioError
+from studio.gui import messages
 from studio.gui.settings import settings
 
 
@@ -35,7 +36,10 @@ def pick_folder(parent: QWidget | None, title: str) -> Path | None:
 
 def reveal(path: Path) -> None:
     """Opens the folder, or the file's folder, in the system's file manager."""
-    QDesktopServices.openUrl(QUrl.fromLocalFile(str((path if path.is_dir() else path.parent).absolute())))
+    folder = (path if path.is_dir() else path.parent).absolute()
+    if not QDesktopServices.openUrl(QUrl.fromLocalFile(str(folder))):
+        error = StudioError("No file manager could be started.", f"The folder is {folder}")
+        messages.show_error(QApplication.activeWindow(), error)
 
 
 def output_folder(source: Path) -> Path:

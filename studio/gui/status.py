@@ -13,7 +13,16 @@ from studio.core.tasks.document import Document
 from studio.gui import theme
 from studio.gui.latest import Latest
 from studio.gui.progress import ProgressLine
-from studio.gui.widgets import VERDICT_KINDS, ElidedLabel, IconView, button, icon_button, kind_icon, label
+from studio.gui.widgets import (
+    VERDICT_KINDS,
+    ElidedLabel,
+    IconView,
+    button,
+    icon_button,
+    kind_icon,
+    label,
+    without_flags,
+)
 
 if TYPE_CHECKING:
     from studio.gui.window import MainWindow
@@ -64,7 +73,7 @@ class StatusBar(QStatusBar):
         self.check_button.setVisible(stale)
         if comparison:
             self._icon.set_icon(kind_icon(VERDICT_KINDS[comparison.verdict.kind]))
-            self.verdict.setText(comparison.verdict.sentence)
+            self.verdict.setText(without_flags(comparison.verdict.sentence))
         elif document and stale:
             self._icon.set_icon(kind_icon("warning"))
             self.verdict.setText("Changed, and not checked since." if document.can_undo else "Not checked yet.")

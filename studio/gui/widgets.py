@@ -1,6 +1,7 @@
 """Small widgets in the window's style. Text given to them is shown as text, never as markup."""
 
 import html
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -57,6 +58,15 @@ def label(text: str = "", role: str = "") -> QLabel:
     made.setWordWrap(True)
     made.setProperty("role", role)
     return made
+
+
+def without_flags(message: str) -> str:
+    """The core's messages name a command's flag in brackets, which means nothing in the window."""
+    return re.sub(r" \(--[\w-]+( [\w=]+)?(, --[\w-]+)*\)", "", message)
+
+
+def note_label(note: str) -> QLabel:
+    return label(without_flags(note))
 
 
 def plain_tip(text: str) -> str:
@@ -208,7 +218,7 @@ class Banner(QFrame):
 
     def show_message(self, text: str, kind: Kind = "info") -> None:
         self.kind = kind
-        self._label.setText(text)
+        self._label.setText(without_flags(text))
         self._icon.set_icon(kind_icon(kind))
         restyle(self, "kind", kind)
         if self.parentWidget() or not text:  # showing it before it has a parent would flash a window

@@ -18,6 +18,7 @@ from studio.gui.panels.search import SearchBox
 from studio.gui.settings import settings
 from studio.gui.status import StatusBar
 from studio.gui.tab import Tab
+from studio.gui.typed import confirm_typing
 from studio.gui.welcome import WelcomePage
 from studio.gui.widgets import plain_caption, plain_tip, scrolling
 from studio.gui.workspace import Workspace
@@ -141,6 +142,8 @@ class MainWindow(QMainWindow):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         event.ignore()
+        if not confirm_typing(self, self.close):
+            return
         if self.running_jobs and not messages.ask(
             self, "Quit while a job is running?", f"{self.running_jobs[-1].title} will be stopped.", ["Stop and quit"]
         ):

@@ -70,10 +70,11 @@ def test_a_model_keeps_its_records(stored):
 
 
 @pytest.mark.parametrize(
-    ("made", "verdict"), [("athos/manifest.athos.json", "close"), ("built/net.deploy.json", "same")]
+    ("made", "verdict"),
+    [("athos/manifest.athos.json", "close"), ("built/net.deploy.json", "same"), ("built/net.so", "same")],
 )
 def test_an_export_and_a_library_run(stored, studio_command, made, verdict):
-    if "deploy" in made and (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+    if "built" in made and (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         pytest.skip("the library is for Linux on x86-64")
     said = studio_command("compare", stored / "net.onnx", stored / made, "--inputs", stored / "x.npy", "--json").out
     assert json.loads(said)["verdict"] == verdict

@@ -107,7 +107,7 @@ def _interface(model: ir.Model) -> Iterator[Problem]:
         yield Problem("error", "The model has no outputs. Mark a value as an output.")
     weights = [value for value in graph.inputs if value.is_initializer()]
     if weights and model.ir_version >= 4:
-        message = f"The inputs include {plural(len(weights), 'weight')}, which stops runtimes from optimizing them."
+        message = f"The inputs include {plural(len(weights), 'weight')}, which slows runtimes. Simplify takes them out."
         yield Problem("warning", message, weights[0])
     for value in graph.inputs:
         if value.type is None and not value.is_initializer():

@@ -24,6 +24,10 @@ def _stamp(status: os.stat_result) -> Stamp:
     return status.st_size, status.st_mtime_ns
 
 
+def stamp_of(path: Path) -> Stamp | None:
+    return _stamp(path.stat()) if path.is_file() else None
+
+
 class WeightFile:
     """A file that tensors point into. A file in the store is deleted once nothing points into it."""
 
@@ -39,8 +43,7 @@ class WeightFile:
     def at(cls, path: Path, stamp: Stamp | None = None) -> "WeightFile":
         """The file as it is now, or as it was when it had `stamp`. It may be missing."""
         path = Path(path).resolve()
-        if stamp is None and path.is_file():
-            stamp = _stamp(path.stat())
+        stamp = stamp or stamp_of(path)
         with cls._lock:
             known = cls._known.get((path, stamp))
             if known is None:
@@ -61,7 +64,7 @@ class WeightFile:
     def located(self) -> tuple[Path, Stamp | None]:
         """Where the contents lie. Those of a file that was deleted or replaced are first copied to the store."""
         with self._lock:
-            is_gone = self._held and not (self.path.is_file() and _stamp(self.path.stat()) == self.stamp)
+            is_gone = self._held and stamp_of(self.path) != self.stamp
             if is_gone and self._held and _stamp(os.fstat(self._held.fileno())) == self.stamp:
                 copy = store_path()
                 self._held.seek(0)

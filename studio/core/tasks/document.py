@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import onnx_ir as ir
 from psygnal import Signal
@@ -14,6 +14,7 @@ from studio.core.jobs import StudioError, check_cancelled, report
 from studio.core.jobs.options import Options
 from studio.core.model import copy_model, save_model
 from studio.core.model.validate import blaming_problems
+from studio.core.model.weight_files import stamp_of
 from studio.core.samples import SampleOptions
 from studio.core.steps import Step
 from studio.core.steps.edit import Edit
@@ -46,6 +47,7 @@ class Document:
         self.deliveries: list[Delivery] = []
         has_nothing_to_save = path or loaded.source.format.is_view_only(loaded.source)
         self._saved = self.version if has_nothing_to_save else None
+        self._stamp = path and stamp_of(path)
 
     @classmethod
     def open(cls, path: Path | str) -> "Document":
@@ -81,6 +83,12 @@ class Document:
     @property
     def modified(self) -> bool:
         return self.version is not self._saved
+
+    @property
+    def file_state(self) -> Literal["as it was", "changed", "gone"]:
+        """What has become of its file since it was last opened or saved."""
+        now = self.path and stamp_of(self.path)
+        return "as it was" if now == self._stamp else "changed" if now else "gone"
 
     @property
     def can_undo(self) -> bool:
@@ -198,7 +206,7 @@ class Document:
         return version
 
     def mark_saved(self, version: Version | None, path: Path | None) -> None:
-        self._saved, self.path = version, path
+        self._saved, self.path, self._stamp = version, path, path and stamp_of(path)
         self.status_changed.emit()
 
     def record_delivery(self, kind: str, options: Options) -> None:

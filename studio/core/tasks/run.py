@@ -34,6 +34,10 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _SHOWN_SIDE = 900  # pixels
+_RAW = (
+    "The outputs are shown as numbers, since no classes, boxes or mask could be read from them. "
+    "Many detectors leave working out the boxes to the program around them."
+)
 _KIND_LABELS = {"classes": "Classes", "boxes": "Boxes", "mask": "A mask", "picture": "A picture"}
 
 
@@ -112,6 +116,8 @@ class Tryout:
             _refuse_other_count(self.options.labels, len(self.class_names), answer.scores.shape[1])
         inner = self.activations(sample, [name for name in layers if name not in outputs])
         lines = answer_lines(answer, outputs, self.class_names) + answer_lines(None, inner, [])
+        if answer is None and (self.options.show_as or sample.picture) and _RAW not in self.notes:
+            self.notes.insert(0, _RAW)
         return Result(sample, outputs | inner, answer, lines)
 
     def activations(self, sample: Sample, names: Sequence[str]) -> Arrays:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import onnx_ir as ir
 import shiboken6
 from onnx.defs import OpSchema
-from PySide6.QtGui import QAction
+from PySide6.QtCore import QEvent, QObject
+from PySide6.QtGui import QAction, QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QWidget
 
 from studio.core.jobs import StudioError
@@ -73,6 +74,20 @@ class InspectorEditors(Editors):
         return offers.for_value(bench, subject, bench.canvas.selected_use())
 
 
+class _UndoPasser(QObject):
+    """A field keeps the keys of Undo and Redo for itself, even once what was typed has gone into the model."""
+
+    def __init__(self, editor: Editor, is_being_typed: Callable[[], bool]) -> None:
+        super().__init__(editor)
+        self._is_being_typed = is_being_typed
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() != QEvent.Type.ShortcutOverride or not isinstance(event, QKeyEvent):
+            return False
+        is_for_history = event.matches(QKeySequence.StandardKey.Undo) or event.matches(QKeySequence.StandardKey.Redo)
+        return is_for_history and not self._is_being_typed()
+
+
 def _name_editor(bench: Bench, name: str | None, step: Callable[[Any], Step]) -> Editor:
     editor = TextEditor(placeholder="no name")
     editor.setObjectName(NAME_FIELD)
@@ -102,5 +117,7 @@ def _apply_when_finished(bench: Bench, editor: Editor, step: Callable[[Any], Ste
                 put_back()
                 bench.window.report_error(error)
 
-    editor.focusProxy().setAccessibleName(title)  # type: ignore[union-attr]
+    if field := editor.focusProxy():
+        field.setAccessibleName(title)
+        field.installEventFilter(_UndoPasser(editor, lambda: editor.value() != applied))
     when_finished(editor).connect(finish)

@@ -21,7 +21,7 @@ from studio.gui.editing.rows import Rows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor, TextEditor
 from studio.gui.settings import settings
-from studio.gui.widgets import Banner, label, plain_caption, table
+from studio.gui.widgets import Banner, label, note_label, plain_caption, table
 
 if TYPE_CHECKING:
     from studio.gui.window import MainWindow
@@ -171,7 +171,7 @@ class ReplayDialog(TaskDialog):
         self.verdict.show_verdict(applied.verdict)
         more = [f"and {len(applied.notes) - _MOST_NOTES} more"] if len(applied.notes) > _MOST_NOTES else []
         written = f"Saved {applied.files[0].name}." if applied.files else "Nothing was written."
-        self.result_body.addWidget(label("\n".join([*applied.notes[:_MOST_NOTES], *more, written])))
+        self.result_body.addWidget(note_label("\n".join([*applied.notes[:_MOST_NOTES], *more, written])))
         for delivery, made in applied.delivered:
             self.result_body.addWidget(banner := Banner())
             if isinstance(made, StudioError):

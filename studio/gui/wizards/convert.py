@@ -19,7 +19,7 @@ from studio.gui.dialogs import TaskDialog
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison import show_comparison
 from studio.gui.settings import remember_file, settings
-from studio.gui.widgets import Banner, label
+from studio.gui.widgets import Banner, label, note_label
 from studio.gui.wizards import SOURCE_PAGES
 from studio.gui.wizards.source_page import SourcePage
 
@@ -69,7 +69,7 @@ class ConvertWizard(TaskDialog):
         self.result_body.addWidget(self.verdict)
         self.verdict.show_verdict(outcome.verdict)
         for note in outcome.notes:
-            self.result_body.addWidget(label(note))
+            self.result_body.addWidget(note_label(note))
         if outcome.files:
             self.result_body.addWidget(label("\n".join(f"Saved as {file}" for file in outcome.files), "muted"))
         if (comparison := outcome.comparison) and comparison.sides:

@@ -18,7 +18,7 @@ from studio.gui import files, pickers
 from studio.gui.dialogs import TaskDialog
 from studio.gui.forms import OptionsForm
 from studio.gui.test_data import TestDataBox
-from studio.gui.widgets import Banner, figure_grid, label, table
+from studio.gui.widgets import Banner, figure_grid, note_label, table
 
 if TYPE_CHECKING:
     from studio.gui.window import MainWindow
@@ -65,7 +65,7 @@ class QuantizeWizard(TaskDialog):
         self.result_body.addWidget(self.verdict)
         self.verdict.show_verdict(comparison.verdict)
         self.result_body.addWidget(figure_grid(FIGURE_HEADINGS, figure_rows(result.figures)))
-        self.result_body.addWidget(label("\n".join([*comparison.agreement.sentences(), *result.notes])))
+        self.result_body.addWidget(note_label("\n".join([*comparison.agreement.sentences(), *result.notes])))
         self.layers = self._layer_table(version.change.layers, comparison)
         self.result_body.addWidget(self.layers)
         self.add_result_button("Keep ticked layers in float, and run again", self._run_again)

@@ -7,10 +7,12 @@ import sys
 import threading
 
 import pytest
+from PySide6.QtCore import Qt
 
 from studio.core.model import open_model, save_model
 from studio.core.steps import edit
 from studio.core.tasks.recovery import find_unsaved
+from studio.gui import jobs, pickers
 from studio.gui.editing.safekeeping import Keeper, offer_unsaved
 from tests.core.steps.edit.models import W, X, assert_gives, chain, fork, leaky
 from tests.gui.support import click, drop, settle
@@ -129,3 +131,59 @@ def test_an_edit_made_while_saving_to_close_is_not_lost(hands):
     may_end.set()
     settle(hands.qtbot)
     assert len(hands.asked) == 2 and hands.document is document
+
+
+def typed_a_name(hands, name):
+    document = hands.open(chain())
+    hands.canvas.select([hands.node("neg")])
+    hands.type(hands.line("name"), name)
+    return document
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_saving_takes_what_was_just_typed(hands, monkeypatch, is_slow):
+    document = typed_a_name(hands, "flip")
+    if is_slow:
+        monkeypatch.setattr(jobs.RunningJob, "finish_within", lambda _: None)
+    hands.press(Qt.Key.Key_S, Qt.KeyboardModifier.ControlModifier)
+    hands.qtbot.waitUntil(lambda: document.can_undo and not document.modified)
+    assert "flip" in [node.name for node in open_model(document.path).graph]
+
+
+def test_closing_counts_what_was_just_typed(hands):
+    document = typed_a_name(hands, "flip")
+    hands.window.close()
+    hands.qtbot.waitUntil(lambda: bool(hands.asked))
+    assert hands.document is document and "not saved" in hands.asked[0]
+
+
+def test_the_undo_key_works_from_a_field_once_it_is_confirmed(hands):
+    document = typed_a_name(hands, "flip")
+    hands.press(Qt.Key.Key_Return)
+    hands.wait()
+    hands.line("name").setFocus()
+    hands.press(Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
+    assert document.can_redo and not document.can_undo
+
+
+@pytest.mark.parametrize(("answer", "is_kept"), [(None, True), ("Save under", True), ("Replace", False)])
+def test_saving_over_what_another_has_saved_asks(hands, monkeypatch, answer, is_kept):
+    monkeypatch.setattr(pickers, "pick_save", lambda parent, title, kinds, suggestion: suggestion)
+    path = hands.open(chain()).path
+    save_model(fork(), path)
+    theirs = path.read_bytes()
+    hands.answer(answer)
+    hands.window.action("save").trigger()
+    settle(hands.qtbot)
+    assert (path.read_bytes() == theirs) == is_kept and "Another program" in hands.asked[0]
+    assert (hands.folder / "model-2.onnx").exists() == (answer == "Save under")
+
+
+def test_closing_a_model_whose_file_was_deleted_offers_to_save_it(hands):
+    path = hands.open(chain()).path
+    path.unlink()
+    hands.answer("Save")
+    hands.window.action("close").trigger()
+    settle(hands.qtbot)
+    assert "deleted" in hands.asked[0] and not hands.window.tabs
+    assert_gives(open_model(path), y=leaky(-X @ W))

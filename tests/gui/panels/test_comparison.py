@@ -8,12 +8,13 @@ from PIL import Image
 from PySide6.QtCore import QPoint
 
 from studio.core.model import save_model
+from studio.core.tasks.run import TryOptions
 from studio.gui import pickers
 from studio.gui.panels.comparison.graphs import BothGraphs
 from tests.core.compare.planting import FAULTS, network
 from tests.gui.canvas.places import rect_of
 from tests.gui.support import LEFT, PATIENCE, click, drop, on_toolbar, settle
-from tests.support import random_array, run_onnx
+from tests.support import random_array, run_onnx, small_cnn
 
 FEEDS = {"x": random_array(1, 3, 20, 20)}
 
@@ -144,3 +145,17 @@ def test_a_profile_lists_the_slowest_node_first_and_leads_to_it(hands, qtbot, wi
     assert rows[0].seconds == max(row.seconds for row in rows) > 0
     click_row(qtbot, panel.nodes, 0)
     assert selected(hands) == [rows[0].name]
+
+
+def test_only_the_picture_goes_along_to_another_model(hands, qtbot, window, tmp_path):
+    Image.new("RGB", (16, 16), "red").save(photo := tmp_path / "red.png")
+    hands.open(small_cnn(), "first.onnx")
+    first, view = window.tab, window.show_panel("try-it").view
+    view.try_with(own := TryOptions(inputs=photo, mean="127", show_as="boxes"))
+    settle(qtbot)
+    assert "shown as numbers" in view.lines.text()
+    hands.open(small_cnn(), "second.onnx")
+    assert view.options == TryOptions(inputs=photo) and view.shown.result.answer
+    assert view.lines.text().endswith("under Preprocessing.")  # with no flag of the command
+    window.show_tab(first)
+    assert view.options is own

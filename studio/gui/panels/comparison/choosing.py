@@ -11,7 +11,7 @@ from studio.core.formats import Source, identify
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Options, Pick
 from studio.core.samples import PictureOptions
-from studio.core.tasks.runnables import SUFFIXES, Runnable, as_it_is, as_it_was, is_result
+from studio.core.tasks.runnables import LIBRARY_SUFFIXES, SUFFIXES, Runnable, as_it_is, as_it_was, is_result
 from studio.gui import messages
 from studio.gui.files import model_filter
 from studio.gui.forms import OptionsForm
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 def runnable_filter() -> str:
     return model_filter().replace(
-        "Models (", f"Models, builds and results ({' '.join(f'*{each}' for each in SUFFIXES)} ", 1
+        "Models (", f"Models, builds and results ({' '.join(f'*{each}' for each in (*SUFFIXES, *LIBRARY_SUFFIXES))} ", 1
     )
 
 

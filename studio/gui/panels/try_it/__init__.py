@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from studio.core.samples import pictures
+from studio.core.tasks.runnables import LIBRARY_SUFFIXES
 
 if TYPE_CHECKING:
     from studio.gui.window import MainWindow
@@ -27,7 +28,7 @@ def take_dropped_files(window: "MainWindow") -> None:
     """A picture is tried on the open model, and a built library opens for trying."""
 
     def take(paths: Sequence[Path]) -> bool:
-        if len(paths) == 1 and paths[0].name.lower().endswith(".deploy.json"):
+        if len(paths) == 1 and paths[0].name.lower().endswith((".deploy.json", *LIBRARY_SUFFIXES)):
             try_a_file(window, paths[0])
         elif window.tab and paths[0].suffix.lower() in pictures.SUFFIXES:
             window.show_panel("try-it").view.try_on(paths[0])

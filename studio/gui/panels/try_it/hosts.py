@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QDialog, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QApplication, QDialog, QVBoxLayout, QWidget
 
 from studio.core.jobs import RESOURCES
 from studio.core.samples import PictureOptions
+from studio.core.tasks.document import Document
+from studio.core.tasks.run import TryOptions
 from studio.core.tasks.runnables import Runnable, as_it_is, is_result, runnable
 from studio.gui.dialogs import TaskDialog
 from studio.gui.panels.comparison.choosing import SideChooser
@@ -25,17 +28,24 @@ class TryPanel(QWidget):
         super().__init__()
         self._tab: Tab | None = None
         self._is_stale = False
+        self._chosen: WeakKeyDictionary[Document, TryOptions | None] = WeakKeyDictionary()
         self.view = TryView(window)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.addWidget(self.view)
 
     def set_tab(self, tab: "Tab | None") -> None:
+        """The picture goes along to a model that has none yet. All other settings belong to one model."""
+        last = self.view.options
         if self._tab:
+            self._chosen[self._tab.document] = last
             self._tab.document.changed.disconnect(self._follow_model)
             self._tab.state_changed.disconnect(self._follow_selection)
         self._tab = tab
         if tab:
+            had_picture = self.view.shown and self.view.shown.result.sample.picture
+            along = TryOptions(inputs=last.inputs) if last and had_picture else None
+            self.view.options = self._chosen.get(tab.document) or along
             tab.document.changed.connect(self._follow_model)
             tab.state_changed.connect(self._follow_selection)
         self._follow_model()
@@ -68,7 +78,8 @@ def open_for_file(window: "MainWindow", path: Path | None) -> None:
 
 
 def _show_window(window: "MainWindow", subject: Runnable) -> None:
-    dialog, view = QDialog(window, Qt.WindowType.Window), TryView(window, has_canvas=False)
+    """Above the dialog that it was asked from, which would otherwise hide it and keep the mouse from it."""
+    dialog, view = QDialog(QApplication.activeModalWidget() or window), TryView(window, has_canvas=False)
     dialog.setWindowTitle(f"Try {subject.title}")
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     dialog.resize(560, 620)

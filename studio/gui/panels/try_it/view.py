@@ -25,7 +25,7 @@ from studio.gui.panels.held import Held, release_all
 from studio.gui.panels.try_it.ranking import Ranking
 from studio.gui.pictures import MapView, PictureView, reach_of
 from studio.gui.test_data import TestDataBox
-from studio.gui.widgets import Banner, ElidedLabel, button, icon_button, label
+from studio.gui.widgets import Banner, ElidedLabel, button, icon_button, label, without_flags
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -131,7 +131,9 @@ class TryView(QWidget):
             self._look()
 
     def open_settings(self) -> None:
-        _Settings(self._window, self).open()
+        dialog = _Settings(self._window, self)
+        dialog.setParent(self.window(), dialog.windowFlags())
+        dialog.open()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(event.mimeData().hasUrls())
@@ -171,7 +173,7 @@ class TryView(QWidget):
         self.picture.placeholder = "" if shown else _INVITATION
         self.ranking.show_entries(entries)
         lines = [*([] if entries else shown.result.lines[:6]), *shown.tryout.notes] if shown else []
-        self.lines.setText("\n".join(lines))
+        self.lines.setText(without_flags("\n".join(lines)))
         self.lines.setVisible(bool(lines))
         place = f" ({self._index % count + 1} of {count})" if count > 1 else ""
         self.title.setText(f"{shown.result.sample.name}{place}" if shown else "")

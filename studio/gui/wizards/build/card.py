@@ -10,10 +10,11 @@ from studio.core.build.subject import Built
 from studio.core.jobs import StudioError
 from studio.core.model.wording import size_text
 from studio.gui import messages, pickers
-from studio.gui.widgets import Banner, Folded, button, label, table
+from studio.gui.widgets import Banner, Folded, button, label, note_label, table
 from studio.gui.wizards.build.queue import fit_rows
 
 _KERNEL_ROWS_SHOWN = 7
+_WIDEST_KERNEL = 345  # leaves room for the nodes
 
 
 class ResultCard(QWidget):
@@ -38,7 +39,7 @@ class ResultCard(QWidget):
         timing = result.deploy.check.timing if result.deploy else None
         self._add_figures(result, timing)
         for note in result.notes:
-            self.column.addWidget(label(note))
+            self.column.addWidget(note_label(note))
         if result.files:
             self.top.addWidget(
                 button("Open folder", lambda: pickers.reveal(result.folder), icon="mdi6.folder-open-outline")
@@ -78,6 +79,8 @@ class ResultCard(QWidget):
     def _add_kernels(self, deploy: Deploy, timing: Timing, select_nodes: Callable[[Sequence[str]], object]) -> Folded:
         kernels = slowest_kernels(deploy, timing)
         self.kernels = table(KERNEL_HEADINGS, map(kernel_row, kernels))
+        described = KERNEL_HEADINGS.index("Kernel")
+        self.kernels.setColumnWidth(described, min(self.kernels.columnWidth(described), _WIDEST_KERNEL))
         self.kernels.setAccessibleName("Time per kernel")
         self.kernels.currentCellChanged.connect(lambda row: row >= 0 and select_nodes(kernels[row].nodes))
         self.column.addWidget(folded := Folded("Time per kernel, slowest first", self.kernels))

@@ -21,7 +21,7 @@ from studio.gui.dialogs import TaskDialog
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison import show_comparison
 from studio.gui.test_data import TestDataBox
-from studio.gui.widgets import Banner, button, label
+from studio.gui.widgets import Banner, button, label, note_label
 from studio.gui.window import MainWindow
 from studio.gui.wizards.fixed_point.scales import ScaleChooser
 
@@ -137,7 +137,7 @@ class FixedPointWizard(TaskDialog):
         self.result_body.addWidget(self.verdict)
         self.verdict.show_verdict(result.verdict)
         for note in [*(comparison.agreement.sentences() if comparison else ()), *result.notes]:
-            self.result_body.addWidget(label(note))
+            self.result_body.addWidget(note_label(note))
         self._mark(result.overflows)
         if comparison:
             self.add_result_button("Compare layers", partial(show_comparison, self.main_window, comparison))
