@@ -122,9 +122,8 @@ class Examination:
         self.outputs = hearing.outputs
         for row in self.outputs:
             row.status = "close" if is_close else "differs"
-        if self.settings.every_layer or not is_close:
-            self._look_at_layers(set())
-        culprit = None if is_close else self._loses_most() or self.outputs[0]
+        fault = self._look_at_layers(set()) if self.settings.every_layer or not is_close else None
+        culprit = None if is_close else fault or self._loses_most() or self.outputs[0]
         return said.sounds(hearing, culprit), culprit
 
     def _is_written_alike(self) -> bool:

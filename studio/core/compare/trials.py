@@ -193,7 +193,7 @@ class Trials:
         """On a CPU the runtime computes in float32 all the same, and so never overflows as a GPU would."""
         if not (self.standard.lossy and isinstance(self.b, OnnxModelEngine) and self.b.narrowest_float == "float16"):
             return
-        count = min(len(self.samples), _RUNS_IN_HALVES)
+        count, errors = min(len(self.samples), _RUNS_IN_HALVES), []
         for index in (number * len(self.samples) // count for number in range(count)):
             if (sample := self.samples[index]).name in self.spoilt:
                 continue
@@ -201,8 +201,11 @@ class Trials:
             trial = dataclasses.replace(self._first.trial, name=sample.name, index=index)
             run = self._latest = Run(trial, sample.feeds, self.tally.run_a(sample.feeds))
             run.rows = self.tally.rows_for(run.outputs, self.tally.run_b(sample.feeds, by_layer=True))
-            if worst_error(run.rows) > max(WORTH_ADVICE, worst_error(self.worst.rows)):
+            errors.append(worst_error(run.rows))
+            if errors[-1] > max(WORTH_ADVICE, worst_error(self.worst.rows)):
                 self.worst, self.tally.rows = run, run.rows
+        if errors and max(errors) <= WORTH_ADVICE:
+            self.notes.append(f"With every result rounded to float16, as on a GPU, the error is {max(errors):.2%}.")
 
     def _run_second_size(self) -> None:
         is_fixed = self.a.recorded or self.b.recorded or all(spec.is_static for spec in self.feeding.inputs)
