@@ -29,7 +29,8 @@ class TextFeeder:
             raise Misfit("This model does not take text.", "Give a picture, a .npy or a .npz file as the test data.")
         nearby = [place / name for folder in folders for place in (folder, folder.parent) for name in _FILES]
         if tokenizer and tokenizer.is_dir():
-            tokenizer, nearby = None, [tokenizer / name for name in _FILES]
+            nearby = [tokenizer / name for name in _FILES]
+            tokenizer = None
         path = tokenizer or next((path for path in nearby if path.is_file()), None)
         if path is None:
             raise StudioError(
