@@ -13,6 +13,7 @@ from studio.core.model.specs import format_shape
 
 _IGNORES_SCALE_OR_SHIFT = re.compile(r"softmax|norm|argmax|shape", re.IGNORECASE)
 _UNDOES_NOTHING = re.compile(r"concat|sigmoid|logistic", re.IGNORECASE)
+_ACTIVATES = re.compile(r"elu|sigmoid|logistic|tanh|swish|silu|mish|clip|softmax|activation", re.IGNORECASE)
 _LEAP = 1000  # an error so many times that of the layers before is not merely handed on
 
 
@@ -148,7 +149,9 @@ def _reason(row: Row, parameters: list[Row], pairing: Pairing) -> str:
         return attribute
     if row.figures.mismatches and not row.figures.discrete:
         return "it gives NaN or infinity on one side only"
-    if both_onnx and bool(between[0]) != bool(between[1]):
+    # Between frameworks, a layer without a partner may just be folded into another. An activation cannot be.
+    is_telling = both_onnx or all(_ACTIVATES.search(each) for side in between for each in side)
+    if is_telling and bool(between[0]) != bool(between[1]):
         side, operators = ("A", between[0]) if between[0] else ("B", between[1])
         return f"only {side} has {' and '.join(dict.fromkeys(operators[:3]))} just before it"
     return "it gives other values from the same input" if row.own else "it gives other values"

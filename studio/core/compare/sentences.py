@@ -67,7 +67,10 @@ class Sentences:
 
     def edited(self, outputs_agree: bool) -> Verdict:
         said = EDITED
-        if outputs_agree and self._outputs:
+        if self._trials.lacking and self._outputs and all(row.passes for row in self._outputs):
+            lost = ", ".join(self._trials.lacking[:3])
+            said = f"Edited: it no longer gives {lost}, and on the test data what it does give is as it was."
+        elif outputs_agree and self._outputs:
             largest = short(max(row.largest for row in self._outputs))
             said = f"Edited, and on the test data its outputs are still the same (largest difference {largest})."
         return Verdict("edited", f"{said} {self._trials.b.remark}".strip())

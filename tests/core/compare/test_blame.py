@@ -188,3 +188,10 @@ def test_no_layer_of_a_sound_float16_model_is_blamed():
     halved = copy_model(model)
     step_named("float16")().apply(halved)
     assert [row.passes for row in compared(model, halved).layers] == [True] * 4
+
+
+def test_a_missing_activation_is_named_against_a_source_framework():
+    without = network()
+    step_named("remove-node")(node="relu1").apply(without)
+    found = compared(foreign(network()), without)
+    assert "only A has Relu just before it" in found.verdict.sentence

@@ -273,6 +273,12 @@ def test_a_loop_that_an_input_ends_never_runs_on_made_up_values(effect, tmp_path
     assert checked(shrinking("turns"), shrinking("turns"), effect).verdict.kind in ("same", "edited")
 
 
+def test_a_part_that_was_cut_out_is_said_to_give_what_it_gave():
+    part = chain("h = MatMul(x, w)", "float[1,64] h", w=random_array(64, 64))
+    found = checked(dense(tail="y = Tanh(h)"), part, "changes")
+    assert found.verdict.kind == "edited" and "no longer gives y" in found.verdict.sentence
+
+
 def test_an_edit_is_same_only_if_nothing_was_changed():
     def clipped(top):
         return dense(tail="y = Clip(h, low, top)", low=np.float32(-1e6), top=np.float32(top))

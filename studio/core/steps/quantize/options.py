@@ -12,7 +12,7 @@ from studio.core.steps.quantize.ranges import Method
 ADVISED_SAMPLES = 100
 
 _KINDS = {
-    "auto": "Automatic: 8 bits wherever the accuracy goal allows",
+    "auto": "Automatic: 8 bits wherever the error stays under the goal, usually 3%",
     "8bit": "8 bits: the smallest and fastest",
     "16bit": "16 bits: nearly exact",
     "weights": "8-bit weights only: a smaller file, with no samples needed",

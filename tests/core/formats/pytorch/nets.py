@@ -85,3 +85,12 @@ class NoOnnxForm(Weighted):
 
 def small_with_ten(**more):
     return Small(num_classes=10, pretrained=False, **more)
+
+
+class OneSize(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.dense = nn.Linear(3 * 24 * 24, 2)
+
+    def forward(self, x):
+        return self.dense(x.flatten(1))

@@ -196,6 +196,12 @@ def test_each_recorded_origin_is_that_modules_real_result(saved, network):
         assert_same(got[value.name], traced[name])
 
 
+def test_a_picture_size_that_works_is_named(tmp_path):
+    options, _ = own(tmp_path, "OneSize")
+    with pytest.raises(StudioError, match=r"does take 24×24.*--input x=1x3x24x24"):
+        convert(ConvertOptions(**options, input_shapes=["x=1x3x224x224"]))
+
+
 def test_a_bad_export_points_to_its_first_wrong_module(tmp_path):
     options, _ = own(tmp_path, "BadExport")
     outcome = convert(ConvertOptions(**options, input_shapes=["x=1x3x8x8"], out=tmp_path / "out.onnx"))

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from studio.core.compare import Arrays, Parameter
-from studio.core.formats.pytorch.blueprint import ROOT, Blueprint, Export, ExportRefused, apart_from
+from studio.core.formats.pytorch.blueprint import ROOT, Blueprint, Export, apart_from
 from studio.core.formats.pytorch.worker import exporters, libraries
 from studio.core.formats.pytorch.worker.building import as_tensor, build
 from studio.core.formats.pytorch.worker.recording import Recorder, named_tensors
@@ -23,6 +23,7 @@ from studio.core.model import TensorSpec
 from studio.core.model.specs import format_shape
 
 _NORM_ROLES = {"weight": "gamma", "bias": "beta", "running_mean": "mean", "running_var": "variance"}
+_USUAL_SIDES = (224, 32, 28, 24, 12, 48, 64, 96, 112, 128, 160, 227, 256, 299, 384, 512)
 _last_built: dict[str, Any] = {}
 
 warnings.simplefilter("ignore")  # the exporters warn of much that the check then settles
@@ -153,8 +154,8 @@ class Network:
         try:
             with recorder.watching():
                 path = exporters.trace(self._wrapper, self._tensors(feeds), self._open_sizes(), opset)
-        except ExportRefused:
-            self.run(feeds)  # if the network fails by itself too, that is the thing to say
+        except StudioError:
+            self._refuse_if_it_fails(feeds)
             raise
         return Export(path, self._wrapper.outputs, recorder.calls)
 
@@ -178,6 +179,29 @@ class Network:
 
     def notes(self) -> list[str]:
         return list(self._network.notes) if self._blueprint.kind == "transformers" else []
+
+    def _refuse_if_it_fails(self, feeds: Arrays) -> None:
+        """If the network fails by itself too, that is the thing to say. Most often its pictures have another size."""
+        try:
+            self.run(feeds)
+        except StudioError as error:
+            name, feed = next(iter(feeds.items()))
+            shapes = [(*feed.shape[:2], side, side) for side in _USUAL_SIDES] if feed.ndim == 4 else []
+            fitting = next((shape for shape in shapes if self._runs(feeds | {name: np.zeros(shape, feed.dtype)})), None)
+            if fitting is None:
+                raise
+            raise StudioError(
+                f"The network does not take pictures of {format_shape(feed.shape[2:])}. It does take "
+                f"{format_shape(fitting[2:])}.",
+                f"Give the size that it was trained on, as in --input {name}={'x'.join(map(str, fitting))}.",
+                error.details,
+            ) from error
+
+    def _runs(self, feeds: Arrays) -> bool:
+        try:
+            return bool(self.run(feeds))
+        except StudioError:
+            return False
 
     def _recorder(self, on_layer: Any = None) -> Recorder:
         return Recorder(self._network, [spec.name for spec in self._inputs], on_layer)
