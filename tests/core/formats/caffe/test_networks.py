@@ -275,3 +275,10 @@ def test_regions_that_are_an_input_raise_no_false_alarm(shape, tmp_path):
     settings = "roi_pooling_param { pooled_h: 2 pooled_w: 2 spatial_scale: 0.0625 }"
     text = inputs(data=(1, 8, 14, 14), rois=shape) + layer("pool", "ROIPooling", "data rois", more=settings)
     assert convert(ConvertOptions(source=write_net(tmp_path, text))).verdict.kind == "same"
+
+
+def test_regions_of_another_shape_are_refused(tmp_path):
+    settings = "roi_pooling_param { pooled_h: 2 pooled_w: 2 }"
+    text = inputs(data=(1, 8, 14, 14), rois=(1, 3, 10, 10)) + layer("pool", "ROIPooling", "data rois", more=settings)
+    with pytest.raises(StudioError, match="not five numbers"):
+        read(write_net(tmp_path, text))

@@ -166,6 +166,8 @@ def interpolate(layer: Converting) -> ir.Value:
 def roi_pooling(layer: Converting) -> ir.Value:
     x, regions = layer.inputs
     sizes = [layer.settings.integer("pooled_h"), layer.settings.integer("pooled_w")]
+    if patterns.count_from(regions, 1) not in (5, None):
+        raise Unsupported("A region that is not five numbers")
     rows = regions if len(shape_of(regions)) == 2 else layer.op("Reshape", regions, [-1, 5])
     return layer.op("MaxRoiPool", x, rows, pooled_shape=sizes, spatial_scale=layer.settings.number("spatial_scale", 1))
 
