@@ -18,11 +18,9 @@ from studio.gui import theme
 from studio.gui.collector import Collector
 from studio.gui.dismantler import Dismantler
 from studio.gui.jobs import in_background, running_jobs, stop_all_jobs
-from studio.gui.preloading import preload
+from studio.gui.preloading import preload_when_wanted
 from studio.gui.settings import settings
 from studio.gui.window import MainWindow
-
-_PRELOAD_MS = 1000  # lets the first picture come first
 
 # Each is called with the window once the first picture is on the screen, so that it does not delay that.
 EXTENSIONS: list[str] = [
@@ -75,7 +73,7 @@ def keep_responsive(window: MainWindow) -> None:
     sys.setswitchinterval(0.0001)
     Collector(window)
     Dismantler(window)
-    QTimer.singleShot(_PRELOAD_MS, window, lambda: in_background(window, preload, lambda _: window.panel("comparison")))
+    preload_when_wanted(window)
 
 
 def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:

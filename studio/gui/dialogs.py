@@ -64,6 +64,7 @@ class TaskDialog(QDialog):
         column.addLayout(self.button_row)
         self.resize(680, 300)
         self.show_settings()
+        window.task_expected.emit()
 
     def work(self) -> Callable[[], Any] | None:
         """Reads the form, and gives the function to run on a thread. None leaves the dialog as it is."""

@@ -109,8 +109,7 @@ def save_tab(window: "MainWindow", tab: "Tab", path: Path | None, then: Callable
     if not all(allows(tab) for allows in window.save_guards):
         return
     suggestion = document.path or pickers.free_name(document.loaded.source.path, ".onnx")
-    if path and path == document.path and document.file_state == "changed":
-        detail = "Another program or another tab has saved it since it was opened here. Replacing it loses that."
+    if path and path == document.path and (detail := _loss_in_replacing(document)):
         if not (
             answer := messages.ask(window, f"Replace {path.name}?", detail, ["Save under another name", "Replace"])
         ):
@@ -129,10 +128,19 @@ def save_tab(window: "MainWindow", tab: "Tab", path: Path | None, then: Callable
 
     def saved(version: Version) -> None:
         document.mark_saved(version, target)
+        window.release_file_of(document)
         window.notify(f"Saved {target.name}")
         then()
 
     window.run_job(f"Saving {target.name}", write, saved)
+
+
+def _loss_in_replacing(document: Document) -> str:
+    if document.file_state == "changed":
+        return "Another program has saved it since it was opened here. Replacing it loses that."
+    if document.file_state != "gone" and any(step.effect == "loses precision" for step in document.unsaved_steps):
+        return "It holds the model at its full precision, which cannot be got back from this one."
+    return ""
 
 
 def may_close(window: "MainWindow", tab: "Tab", after_saving: Callable[[], object]) -> bool:

@@ -63,6 +63,12 @@ class Menus:
         for entry in ACTIONS:
             self.actions[entry.id].setEnabled(met[entry.needs])
 
+    def fit_toolbar(self, width: int) -> None:
+        """In a narrow window the words go, so that no button does."""
+        self.toolbar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        if self.toolbar.sizeHint().width() > width:
+            self.toolbar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonIconOnly)
+
     def _make(self, entry: Action) -> QAction:
         action = QAction(entry.text, self._window)
         action.setObjectName(entry.id)

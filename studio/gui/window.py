@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from PySide6.QtCore import QByteArray, QSize, Qt, QTimer, Signal
-from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent
+from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QResizeEvent
 from PySide6.QtWidgets import QApplication, QDialog, QMainWindow, QSizePolicy, QStackedWidget, QTabBar, QWidget
 
 from studio.core.jobs import StudioError
@@ -33,6 +33,7 @@ class MainWindow(QMainWindow):
     tab_removed = Signal(object)  # also for each tab when the window closes
     jobs_changed = Signal()
     failed = Signal(object)
+    task_expected = Signal()  # the user points at a task, or has opened its dialog
 
     def __init__(self) -> None:
         super().__init__()
@@ -107,6 +108,7 @@ class MainWindow(QMainWindow):
             self.open_paths(paths)
 
     def add_document(self, document: Document) -> Tab:
+        self.release_file_of(document)
         tab = Tab(self, document)
         tab.state_changed.connect(self._refresh)
         self.workspace.tabs.addTab(tab, "")
@@ -115,6 +117,12 @@ class MainWindow(QMainWindow):
         self.show_tab(tab)
         self._go_on_with(document)
         return tab
+
+    def release_file_of(self, document: Document) -> None:
+        """Another tab whose file this document has replaced now holds work that is saved nowhere."""
+        for other in (tab.document for tab in self.tabs if tab.document is not document):
+            if document.path and other.path == document.path and other.file_state != "as it was":
+                other.mark_saved(None, None)
 
     def show_tab(self, tab: Tab) -> None:
         self.workspace.tabs.setCurrentWidget(tab)
@@ -156,6 +164,9 @@ class MainWindow(QMainWindow):
         for tab in self.tabs:
             self.remove_tab(tab)
         event.accept()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.menus.fit_toolbar(self.width())
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):

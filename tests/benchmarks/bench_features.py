@@ -16,7 +16,6 @@ import time
 from pathlib import Path
 
 from PySide6.QtCore import QEventLoop, QTimer
-from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from studio import core
@@ -102,7 +101,7 @@ def main(model, pictures, *jobs):
         application.keep_responsive(window)
         window.show()
         application.extend(window)
-        QTest.qWait(1500)  # the window gets its dialogs ready while the user looks for a file
+        window.action("compare").hover()  # the window gets its dialogs ready while the mouse is on its way
         wait(beats)
         for job in jobs or JOBS:
             words, call, fill = JOBS[job]

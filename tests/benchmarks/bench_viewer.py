@@ -56,7 +56,7 @@ class Session:
         self.window.tab_added.connect(lambda tab: tab.canvas.painted.connect(self._note_paint))
         self._timer = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer, timeout=self._note_beat)
         self._timer.start()
-        self.rest(1.5)  # until it has its dialogs ready
+        self.rest()
 
     def _note_paint(self):
         self.paints.append(time.perf_counter())

@@ -132,3 +132,10 @@ def test_closing_the_window_during_a_job_asks_and_ends_its_worker(qtbot, window,
     settle(qtbot)
     assert job.state == "cancelled" and not window.errors
     sleeper.close()
+
+
+@pytest.mark.parametrize("width", [800, 1280])
+def test_the_whole_toolbar_shows_in_a_narrow_window(qtbot, window, width):
+    window.resize(width, 600)
+    qtbot.waitUntil(lambda: window.width() == width and window.search.isVisible())
+    assert (window.menus.toolbar.toolButtonStyle().name == "ToolButtonIconOnly") == (width == 800)

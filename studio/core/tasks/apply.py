@@ -80,6 +80,7 @@ class Replayed:
     verdict: Verdict | None = None
     files: list[Path] = field(default_factory=list)
     error: StudioError | None = None
+    delivered: list[str] = field(default_factory=list)  # the verdict of each build or export
 
 
 def apply(options: ApplyOptions, recipe: Recipe | None = None) -> Applied:
@@ -114,7 +115,10 @@ def apply_to_folder(options: ApplyOptions, recipe: Recipe | None = None) -> Iter
         made = [made for _, made in applied.delivered if not isinstance(made, StudioError)]
         verdict = next((each.verdict for each in made if each.verdict.kind == "different"), applied.verdict)
         files = [*applied.files, *(file for each in made for file in each.files)]
-        yield Replayed(path, verdict, files, next(iter(applied.failures), None))
+        said = [
+            f"{what.title}: {each.verdict}" for what, each in applied.delivered if not isinstance(each, StudioError)
+        ]
+        yield Replayed(path, verdict, files, next(iter(applied.failures), None), said)
 
 
 def _stem(path: Path) -> str:

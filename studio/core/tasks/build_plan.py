@@ -155,7 +155,7 @@ def refuse_clashes(requests: Sequence[Request]) -> None:
             raise StudioError(
                 f"{first.model.title} and {request.model.title} would both be built as {request.name} "
                 f"in {request.given.folder}.",
-                "Give each its own name: in its model JSON, or by building them one at a time with --name.",
+                "Give each its own name, in the window or in its model JSON, or build them one at a time (--name).",
             )
     for batch in batches(requests):
         if batch[0].given.accelerator == "slimai" and len(batch) > MOST_MODELS:

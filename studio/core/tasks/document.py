@@ -85,6 +85,11 @@ class Document:
         return self.version is not self._saved
 
     @property
+    def unsaved_steps(self) -> list[Step]:
+        saved = self._saved.lineage() if self._saved else []
+        return [version.step for version in self.version.lineage() if version.step and version not in saved]
+
+    @property
     def file_state(self) -> Literal["as it was", "changed", "gone"]:
         """What has become of its file since it was last opened or saved."""
         now = self.path and stamp_of(self.path)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox
 
 from studio.core.jobs import StudioError
@@ -21,13 +22,14 @@ from studio.gui.editing.rows import Rows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor, TextEditor
 from studio.gui.settings import settings
-from studio.gui.widgets import Banner, label, note_label, plain_caption, table
+from studio.gui.widgets import Banner, label, note_label, plain_caption, plain_tip, table
 
 if TYPE_CHECKING:
     from studio.gui.window import MainWindow
 
 _RECIPES = "Recipes (*.json)"
 _MOST_NOTES = 12
+_MIDDLE = Qt.TextElideMode.ElideMiddle
 
 
 def save_recipe(window: "MainWindow") -> None:
@@ -78,7 +80,9 @@ class SaveRecipeDialog(TaskDialog):
         self.deliveries = []
         for number, delivery in enumerate(self._recipe.deliver):
             values = listed((f"{name} {value}" for name, value in delivery.values.items()), 4)
-            self.deliveries.append(QCheckBox(plain_caption(f"{delivery.title}: {values}".rstrip(": ")[:80])))
+            text = f"{delivery.title}: {values}".rstrip(": ")
+            self.deliveries.append(QCheckBox(plain_caption(self.fontMetrics().elidedText(text, _MIDDLE, 440))))
+            self.deliveries[-1].setToolTip(plain_tip(text))
             self.deliveries[-1].setChecked(True)
             rows.add("" if number else "Afterwards", self.deliveries[-1])
         self.body.addLayout(rows)
@@ -195,7 +199,7 @@ class ReplayDialog(TaskDialog):
             (
                 each.source.name,
                 "stopped" if each.error or not each.verdict else each.verdict.kind,
-                each.error or each.verdict,
+                each.error or "\n".join([str(each.verdict), *each.delivered]),
             )
             for each in results
         ]

@@ -46,7 +46,7 @@ class ValuePage(Page):
             facts.add("", Link(f"Select all {len(uses):,}", partial(canvas.select, value.consumers())))
         if tensor is not None:
             self.tensor_view = TensorView(tensor, value.name or "", editors.cell_writer(value))
-            self.column.addWidget(self.tensor_view)
+            self.column.addWidget(self.tensor_view, 1)
         self.add_metadata(others_metadata(value.metadata_props))
 
 

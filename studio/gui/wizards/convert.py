@@ -19,6 +19,7 @@ from studio.gui.dialogs import TaskDialog
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison import show_comparison
 from studio.gui.settings import remember_file, settings
+from studio.gui.tab import Tab
 from studio.gui.widgets import Banner, label, note_label
 from studio.gui.wizards import SOURCE_PAGES
 from studio.gui.wizards.source_page import SourcePage
@@ -36,6 +37,7 @@ class ConvertWizard(TaskDialog):
     def __init__(self, window: "MainWindow", source: Source) -> None:
         super().__init__(window, f"Convert {source.title}", verb="Finish")
         self.source = source
+        self._tab: Tab | None = None
         page = resolve(SOURCE_PAGES[source.format.name]) if source.format.name in SOURCE_PAGES else SourcePage
         self.delivery = OptionsForm(
             DeliveryOptions,
@@ -87,8 +89,10 @@ class ConvertWizard(TaskDialog):
         if outcome.files and not as_onnx:
             document.record_delivery("convert", ConvertOptions(source=[self.source.path], to=to))
             document.mark_saved(document.version, None)
-        tab = self.main_window.add_document(document)
-        tab.test_data = SampleOptions(inputs=self.delivery.editor("inputs").value())
+        if self._tab and self._tab.document.path == document.path:  # after Back; its file has just been replaced
+            self.main_window.remove_tab(self._tab)
+        self._tab = self.main_window.add_document(document)
+        self._tab.test_data = SampleOptions(inputs=self.delivery.editor("inputs").value())
 
     def show_problem(self, error: StudioError) -> None:
         super().show_problem(self.page.explained(error))

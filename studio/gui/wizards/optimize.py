@@ -74,11 +74,11 @@ class RewriteRow(QWidget):
 class OptimizeDialog(TaskDialog):
     def __init__(self, window: "MainWindow") -> None:
         intro = "These rewrites apply to this model. Point at one to see its places in the graph."
-        super().__init__(window, "Optimize", intro, "Optimize")
         assert window.tab
+        super().__init__(window, f"Optimize {window.tab.document.title}", intro, "Optimize")
         self._tab, self.document, self._canvas = window.tab, window.tab.document, window.tab.canvas
         self.rows: dict[str, RewriteRow] = {}
-        self._visits = 0
+        self._visits, self._version, self._is_committing = 0, self.document.version, False
         self.test_data = TestDataBox()
         self.test_data.set_model(self.document.model)
         self.test_data.set_options(self._tab.test_data)
@@ -86,6 +86,8 @@ class OptimizeDialog(TaskDialog):
         self.body.addWidget(self._test_data_fold)
         self.back_button.clicked.connect(self._look)
         window.tab_removed.connect(self._tab_removed)
+        window.tab_changed.connect(self._follow_window)
+        self._tab.state_changed.connect(self._follow_window)
         self.finished.connect(lambda: self._canvas.set_marks({}, _MARKS))
         self.resize(560, self.height())
         self.move(window.geometry().right() - self.width() - 12, window.geometry().top() + 70)
@@ -99,6 +101,13 @@ class OptimizeDialog(TaskDialog):
         return lambda: optimize(self.document, steps, samples)
 
     def show_result(self, result: Optimized) -> None:
+        if is_outdated := self.document.version is not self._version:
+            self.show_settings()
+            self._look()
+            self.show_problem(StudioError("The model was changed meanwhile, so nothing was applied.", "Try again."))
+        self.main_window.show_tab(self._tab)
+        if is_outdated:
+            return
         self._canvas.set_marks({}, _MARKS)
         self.verdict = Banner()
         self.result_body.addWidget(self.verdict)
@@ -108,7 +117,11 @@ class OptimizeDialog(TaskDialog):
         for sentence in result.dropped:
             self.result_body.addWidget(Banner(sentence, "warning"))
         if result.comparison and result.comparison.verdict.kind != "different":
-            result.commit(self.document)
+            self._is_committing = True
+            try:
+                result.commit(self.document)
+            finally:
+                self._version, self._is_committing = self.document.version, False
             done = [f"{version.change.summary}." for version in result.versions if version.change]
             self.result_body.addWidget(label("\n".join([*done, "Undo takes back one rewrite at a time."]), "muted"))
             self.add_result_button("Save as a recipe…", partial(self._go_on_with, "save-recipe"))
@@ -123,7 +136,7 @@ class OptimizeDialog(TaskDialog):
         window.action(action_id).trigger()
 
     def _look(self) -> None:
-        model = self.document.model
+        self._version, model = self.document.version, self.document.model
         self.run_button.setEnabled(False)
         job = in_background(self, lambda: rewrites_for(model), self._list, self.show_problem)
         self.finished.connect(job.cancel)
@@ -165,6 +178,13 @@ class OptimizeDialog(TaskDialog):
         self._highlight(matches)
         self._canvas.select_tensor(matches[self._visits % len(matches)][0])
         self._visits += 1
+
+    def _follow_window(self) -> None:
+        """What it shows is true of one version of one model, so it goes when the user turns to another."""
+        is_busy = self.job is not None and self.job.state == "running"
+        is_left = self.main_window.tab is not self._tab or self.document.version is not self._version
+        if is_left and not is_busy and not self._is_committing:
+            self.dismiss()
 
     def _tab_removed(self, tab: "Tab") -> None:
         if tab is self._tab:

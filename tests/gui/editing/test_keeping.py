@@ -10,7 +10,7 @@ import pytest
 from PySide6.QtCore import Qt
 
 from studio.core.model import open_model, save_model
-from studio.core.steps import edit
+from studio.core.steps import edit, step_named
 from studio.core.tasks.recovery import find_unsaved
 from studio.gui import jobs, pickers
 from studio.gui.editing.safekeeping import Keeper, offer_unsaved
@@ -187,3 +187,23 @@ def test_closing_a_model_whose_file_was_deleted_offers_to_save_it(hands):
     settle(hands.qtbot)
     assert "deleted" in hands.asked[0] and not hands.window.tabs
     assert_gives(open_model(path), y=leaky(-X @ W))
+
+
+def test_a_tab_whose_file_another_tab_replaces_becomes_unsaved(hands, monkeypatch):
+    first = hands.open(chain())
+    hands.open(fork(), "other.onnx")
+    monkeypatch.setattr(pickers, "pick_save", lambda *_: hands.folder / "model.onnx")
+    hands.window.action("save-as").trigger()
+    settle(hands.qtbot)
+    assert first.modified and first.path is None and not hands.document.modified
+    assert_gives(first.model, y=leaky(-X @ W))
+
+
+def test_saving_less_precision_over_the_original_asks_once(hands):
+    document = hands.open(chain())
+    document.apply(step_named("float16")())
+    hands.answer("Replace")
+    for _ in range(2):
+        hands.window.action("save").trigger()
+        settle(hands.qtbot)
+    assert len(hands.asked) == 1 and "full precision" in hands.asked[0] and not document.modified

@@ -112,3 +112,13 @@ def test_a_shape_with_words_is_shown_with_spaces(qtbot, given, shown):
     qtbot.addWidget(editor := ShapeEditor([]))
     editor.set_value(f"x={given}")
     assert editor.shape.value() == shown and InputShape.parse(editor.value()) == InputShape.parse(f"x={given}")
+
+
+def test_converting_again_replaces_the_tab(hands, qtbot, window, wizard_for, tmp_path):
+    wizard = wizard_for(write_small_net(tmp_path))
+    finish(qtbot, wizard)
+    first = window.tab.document
+    click(qtbot, wizard, "Back")
+    hands.answer("Replace")
+    finish(qtbot, wizard)
+    assert len(window.tabs) == 1 and window.tab.document is not first

@@ -1,6 +1,7 @@
 import pytest
 from PySide6.QtCore import Qt
 
+from studio.core.steps.edit import RenameValue
 from studio.gui import pickers
 from tests.core.steps.rewrite.checks import operators
 from tests.core.steps.rewrite.test_attention import encoder
@@ -76,3 +77,22 @@ def test_quantizing_asks_for_samples_and_runs_again_with_a_layer_in_float(qtbot,
     got = run_onnx(tmp_path / "net-quantized.onnx", X)["logits"]
     assert 0 < relative_error(run_onnx(tmp_path / "net.onnx", X)["logits"], got) < 0.03
     assert dialog_of(qtbot, window, "compare").test_data.options().inputs == str(tmp_path / "samples")
+
+
+@pytest.mark.parametrize("turns_to", ["another tab", "an edit"])
+def test_the_optimize_dialog_goes_when_it_no_longer_fits_what_is_shown(qtbot, window, tmp_path, turns_to):
+    other = open_model_in(qtbot, window, small_cnn(), tmp_path / "other.onnx")
+    tab = open_model_in(qtbot, window, cluttered(), tmp_path / "net.onnx")
+    dialog = dialog_of(qtbot, window, "optimize")
+    with qtbot.waitSignal(dialog.rejected):
+        window.show_tab(other) if turns_to == "another tab" else tab.document.apply(RenameValue(value="y", to="z"))
+
+
+def test_an_edit_during_optimizing_gets_no_verdict(qtbot, window, tmp_path):
+    tab = open_model_in(qtbot, window, cluttered(), tmp_path / "net.onnx")
+    dialog = dialog_of(qtbot, window, "optimize")
+    click(qtbot, dialog, "Optimize")
+    tab.document.apply(RenameValue(value="y", to="z"))
+    settle(qtbot)
+    assert "nothing was applied" in dialog.problem.text() and dialog.run_button.isEnabled()
+    assert len(tab.document.steps) == 1

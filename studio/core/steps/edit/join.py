@@ -100,6 +100,8 @@ class Join(Edit):
         inputs = {value.name: value for value in real_inputs(second)}
         ends = f"The earlier model gives {listed(outputs, 8)}; the later one takes {listed(inputs, 8)}."
         named = likely_links(first, second) if self.links is None else self.links
+        if self.links == {}:
+            raise StudioError("Nothing is linked.", f"Let at least one input read an output. {ends}")
         if not named:
             raise StudioError("It is not clear which output goes to which input.", f"Give the links. {ends}")
         for taken, given in named.items():

@@ -10,7 +10,8 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QApplication, QDialog, QVBoxLayout, QWidget
 
 from studio.core.jobs import RESOURCES
-from studio.core.samples import PictureOptions
+from studio.core.model import TensorSpec, real_inputs
+from studio.core.samples import PictureOptions, picture_input
 from studio.core.tasks.document import Document
 from studio.core.tasks.run import TryOptions
 from studio.core.tasks.runnables import Runnable, as_it_is, is_result, runnable
@@ -44,7 +45,8 @@ class TryPanel(QWidget):
         self._tab = tab
         if tab:
             had_picture = self.view.shown and self.view.shown.result.sample.picture
-            along = TryOptions(inputs=last.inputs) if last and had_picture else None
+            takes_one = picture_input([TensorSpec.of(value) for value in real_inputs(tab.document.model)])
+            along = TryOptions(inputs=last.inputs) if last and had_picture and takes_one else None
             self.view.options = self._chosen.get(tab.document) or along
             tab.document.changed.connect(self._follow_model)
             tab.state_changed.connect(self._follow_selection)

@@ -205,7 +205,7 @@ class BuildDialog(TaskDialog):
         suggestion = pickers.output_folder(self.form.models.required().place) / f"{self.form.request().name}.json"
         if path := pickers.pick_save(self, "Save settings", _SETTINGS_FILTER, suggestion):
             self.form.save(path)
-            self.notice.show_message(f"Saved the settings as {path}.", "good")
+            self.notice.show_message(f"Saved the settings that are shown, without any queue, as {path}.", "good")
 
     def _look_for_obstacles(self) -> None:
         """For an open model, the nodes that cannot be built are found while the user is still choosing."""
