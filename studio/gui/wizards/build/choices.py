@@ -96,7 +96,7 @@ class ModelPicker(QWidget):
         self.combo.setAccessibleName("Model")
         self.combo.setPlaceholderText("Choose one or more models, or drop them here")
         self.bar.setElideMode(Qt.TextElideMode.ElideMiddle)
-        self._hint = label("Each has its own name, sizes and preprocessing. The other settings hold for all.", "hint")
+        self._hint = label("Each has its own name, sizes and preprocessing; the rest is shared.", "hint")
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(2)
