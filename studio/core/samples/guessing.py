@@ -69,9 +69,10 @@ def _as_affine(node: ir.Node, given: ir.Value) -> tuple[np.ndarray, np.ndarray] 
     if node.op_type not in ("Conv", "BatchNormalization", "Add", "Sub", "Mul", "Div"):
         return None
     constants = [constant_of(value) for value in node.inputs if value is not None and value is not given]
-    numbers = [found.astype(np.float64) for found in constants if found is not None and found.dtype.kind in "fiu"]
+    numbers = [found for found in constants if found is not None and found.dtype.kind in "fiu"]
     if len(numbers) != len(constants) or not all(found.size and np.isfinite(found).all() for found in numbers):
         return None
+    numbers = [found.astype(np.float64) for found in numbers]
     one, nothing = np.ones(1), np.zeros(1)
     match node.op_type, numbers:
         case "Conv", [filters, *bias] if filters.ndim == 4:
