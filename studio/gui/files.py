@@ -110,9 +110,8 @@ def save_tab(window: "MainWindow", tab: "Tab", path: Path | None, then: Callable
         return
     suggestion = document.path or pickers.free_name(document.loaded.source.path, ".onnx")
     if path and path == document.path and (detail := _loss_in_replacing(document)):
-        if not (
-            answer := messages.ask(window, f"Replace {path.name}?", detail, ["Save under another name", "Replace"])
-        ):
+        answer = messages.ask(window, f"Replace {path.name}?", detail, ["Save under another name", "Replace"])
+        if answer is None:
             return
         if answer != "Replace":
             suggestion = pickers.free_name(suggestion, ".onnx")
@@ -136,9 +135,10 @@ def save_tab(window: "MainWindow", tab: "Tab", path: Path | None, then: Callable
 
 
 def _loss_in_replacing(document: Document) -> str:
-    if document.file_state == "changed":
+    state = document.file_state
+    if state == "changed":
         return "Another program has saved it since it was opened here. Replacing it loses that."
-    if document.file_state != "gone" and any(step.effect == "loses precision" for step in document.unsaved_steps):
+    if state != "gone" and any(step.effect == "loses precision" for step in document.unsaved_steps):
         return "It holds the model at its full precision, which cannot be got back from this one."
     return ""
 

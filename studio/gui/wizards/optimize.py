@@ -101,12 +101,12 @@ class OptimizeDialog(TaskDialog):
         return lambda: optimize(self.document, steps, samples)
 
     def show_result(self, result: Optimized) -> None:
-        if is_outdated := self.document.version is not self._version:
+        looked_at, self._version = self._version, self.document.version
+        self.main_window.show_tab(self._tab)
+        if looked_at is not self._version:
             self.show_settings()
             self._look()
             self.show_problem(StudioError("The model was changed meanwhile, so nothing was applied.", "Try again."))
-        self.main_window.show_tab(self._tab)
-        if is_outdated:
             return
         self._canvas.set_marks({}, _MARKS)
         self.verdict = Banner()
