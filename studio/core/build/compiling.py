@@ -77,7 +77,7 @@ def compile_library(
     subject: Subject, model: ir.Model, name: str, options: LibraryOptions, processor: Processor, folder: Path
 ) -> Compilation:
     report("Compiling")
-    entry = f"{COMPILERS[options.accelerator]}:compile_model"
+    entry = COMPILERS[options.accelerator]
     compiled: Compiled = call_in_worker(TVM, entry, model, name, processor, options.opt_level, options.debug, folder)
     deploy = describe(subject, model, compiled, name, options, processor)
     return Compilation(model, compiled.code, deploy, compiled.listing)

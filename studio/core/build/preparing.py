@@ -6,7 +6,7 @@ import math
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from studio.core.build.compiler.result import COMPILERS, Unsupported
+from studio.core.build.compiler.result import FIND_UNSUPPORTED, Unsupported
 from studio.core.build.lowering import lower, spell_out
 from studio.core.jobs import report
 from studio.core.jobs.wire import resolve
@@ -34,7 +34,7 @@ def prepare(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsupport
     raise_opset(model, OLDEST_OPSET)
     reasons = simplify(model)
     report("Looking for operators that cannot be built")
-    find = resolve(f"{COMPILERS[accelerator]}:unsupported_nodes")
+    find = resolve(FIND_UNSUPPORTED[accelerator])
     unsupported = find(model)
     if unsupported and (spelled := spell_out(model, {node.op_type for node in unsupported})):
         simplify(spelled)

@@ -30,6 +30,7 @@ from studio.core.tasks.convert import ConvertOptions, convert
 
 State = Literal["ok", "failed", "skipped", "absent"]
 
+_PROBES = "studio.core.formats.probes"
 _SAMPLE = RESOURCES / "sample" / "model_best.pth.tar"
 _DETAIL_LINES = 12
 
@@ -105,10 +106,10 @@ def _checks(folder: Path) -> list[Check]:
         Check("Converting from PyTorch", ("torch", "torchvision", "timm", "onnx"), partial(_convert, model)),
         Check("Comparing in ONNX Runtime", ("onnxruntime", "numpy"), partial(_compare, model)),
         Check("Building with TVM", ("apache-tvm", "apache-tvm-ffi", "ziglang"), partial(_build, model)),
-        Check("Running Caffe in OpenCV", ("opencv-python-headless",), partial(_probe, "OpenCV", "opencv")),
-        Check("Running TFLite in LiteRT", ("ai-edge-litert",), partial(_probe, "LiteRT", "litert")),
-        Check(TENSORFLOW.title, (), partial(_probe_extra, TENSORFLOW)),
-        Check(TRANSFORMERS.title, (), partial(_probe_extra, TRANSFORMERS)),
+        Check("Running Caffe in OpenCV", ("opencv-python-headless",), partial(_probe, "OpenCV", f"{_PROBES}:opencv")),
+        Check("Running TFLite in LiteRT", ("ai-edge-litert",), partial(_probe, "LiteRT", f"{_PROBES}:litert")),
+        Check(TENSORFLOW.title, (), partial(_probe_extra, TENSORFLOW, f"{_PROBES}:tensorflow")),
+        Check(TRANSFORMERS.title, (), partial(_probe_extra, TRANSFORMERS, f"{_PROBES}:transformers")),
         Check("Emulator for other processors", (), _find_emulator),
     ]
 
@@ -163,13 +164,13 @@ def _must_be_same(verdict: Verdict) -> str:
 
 
 def _probe(engine: str, probe: str) -> str:
-    return f"Version {call_in_worker(engine, f'studio.core.formats.probes:{probe}')} gave the right answer."
+    return f"Version {call_in_worker(engine, probe)} gave the right answer."
 
 
-def _probe_extra(extra: Extra) -> str:
+def _probe_extra(extra: Extra, probe: str) -> str:
     if not extra.is_installed():
         raise NotTried("absent", f"It is optional, and only needed to {extra.purpose}.")
-    return _probe(extra.title, extra.name)
+    return _probe(extra.title, probe)
 
 
 def _find_emulator() -> str:

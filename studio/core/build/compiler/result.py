@@ -5,7 +5,9 @@ from pathlib import Path
 
 from studio.core.build.linking import Code
 
-COMPILERS = {"cpu": "studio.core.build.compiler.entry", "gpu": "studio.core.build.opencl.entry"}
+_CPU, _OPENCL = "studio.core.build.compiler.entry", "studio.core.build.opencl.entry"
+COMPILERS = {"cpu": f"{_CPU}:compile_model", "gpu": f"{_OPENCL}:compile_model"}
+FIND_UNSUPPORTED = {"cpu": f"{_CPU}:unsupported_nodes", "gpu": f"{_OPENCL}:unsupported_nodes"}
 """By accelerator. Each module has `unsupported_nodes` and `compile_model`."""
 
 

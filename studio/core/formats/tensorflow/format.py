@@ -39,11 +39,11 @@ class TensorFlow(Format):
         return Source(self, found) if found else None
 
     def operators(self) -> list[str]:
-        return list(_in_tensorflow("operators"))
+        return list(_in_tensorflow(f"{_ENTRY}:operators"))
 
     def inspect(self, source: Source, options: TensorFlowOptions) -> Proposal:
         refuse_damaged(source.path)
-        survey: Survey = _in_tensorflow("survey", source.paths, options)
+        survey: Survey = _in_tensorflow(f"{_ENTRY}:survey", source.paths, options)
         plan = survey.plan
         unshaped = [spec.name for spec in plan.inputs if spec.shape is None]
         return Proposal(
@@ -63,7 +63,7 @@ class TensorFlow(Format):
         from studio.core.formats.tensorflow.finishing import finish
 
         refuse_damaged(source.path)
-        converted: Converted = _in_tensorflow("convert", source.paths, options)
+        converted: Converted = _in_tensorflow(f"{_ENTRY}:convert", source.paths, options)
         reference, plan = WeightFile.at(converted.reference), converted.plan
         report("Tidying the graph")
         model: ir.Model = finish(
@@ -88,7 +88,7 @@ def _in_tensorflow(function: str, *arguments: object) -> Any:
 
     TENSORFLOW.require()
     report("Starting TensorFlow")
-    return call_in_worker(WORKER, f"{_ENTRY}:{function}", *arguments)
+    return call_in_worker(WORKER, function, *arguments)
 
 
 def _as_options(plan: Plan) -> dict[str, Any]:
