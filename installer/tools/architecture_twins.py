@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from studio.core.formats.pytorch.index import digest
+from studio.core.formats.pytorch.architecture_index import digest
 
 Traits = dict[str, tuple[str, dict[str, Any]]]  # by module: its class and its settings
 

@@ -22,8 +22,8 @@ import torchvision
 from torch.overrides import TorchFunctionMode
 
 from installer.tools.architecture_twins import behaviour_of, describe_difference, traits_of
+from studio.core.formats.pytorch.architecture_index import INDEX_FILE, Ends, Scaled, digest, fingerprint
 from studio.core.formats.pytorch.checkpoint import Shapes, is_counter
-from studio.core.formats.pytorch.index import INDEX_FILE, Ends, Scaled, digest, fingerprint
 from studio.core.formats.pytorch.worker.libraries import create
 
 CLASSES, OTHER_CLASSES = 11, 13

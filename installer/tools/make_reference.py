@@ -8,13 +8,14 @@ from pydantic.fields import FieldInfo
 from studio.cli.commands import COMMANDS
 from studio.cli.flags import flag_names
 from studio.cli.running import command_module
+from studio.core.backends.outcome import CheckOptions
+from studio.core.data import SampleOptions
 from studio.core.formats import all_formats
 from studio.core.formats.mxnet.format import Mxnet
 from studio.core.jobs.folders import MANUAL
 from studio.core.jobs.options import Options, Positional, choices, is_list, marker, own_fields_first
-from studio.core.samples import SampleOptions
 from studio.core.steps import all_steps
-from studio.core.tasks.options import CheckOptions, SourceOptions
+from studio.core.workflows.options import SourceOptions
 
 PAGE = MANUAL / "reference.md"
 _SHARED: dict[str, type[Options]] = {

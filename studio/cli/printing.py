@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from studio.core.backends.outcome import Outcome
 from studio.core.compare import Verdict
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import refuse_unwritable
-from studio.core.tasks.outcome import Outcome
 
 
 def exit_status(verdict: Verdict) -> int:

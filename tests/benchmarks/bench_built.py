@@ -19,7 +19,7 @@ import numpy as np
 import onnxruntime as ort
 import psutil
 
-from studio.core.build.target import this_computer
+from studio.core.devices.target import this_computer
 from tests.benchmarks import built_models as models
 
 CORPUS = models.ROOT.parent / "shared" / "corpus"

@@ -31,7 +31,7 @@ def edits(kind, nodes):
 
 
 def measure(session, path, count, expanded):
-    from studio.gui.editing.bench import Bench
+    from studio.gui.editing.context import Bench
 
     window = session.window
     window.open_paths([path])

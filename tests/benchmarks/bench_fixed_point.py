@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from studio.core.formats.athos.dumps import require_fit, write_dump
+from studio.core.backends.athos.dumps import require_fit, write_dump
 
 SCALE, COUNT = 12, 5_000_000
 

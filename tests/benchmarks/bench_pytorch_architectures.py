@@ -9,11 +9,11 @@ import time
 from collections import Counter
 
 from studio.core import ConvertOptions, StudioError, convert
+from studio.core.formats.pytorch.architecture_index import architectures
 from studio.core.formats.pytorch.checkpoint import open_checkpoint
-from studio.core.formats.pytorch.choosing import examine
 from studio.core.formats.pytorch.hints import Hints
-from studio.core.formats.pytorch.index import architectures
 from studio.core.formats.pytorch.options import as_typed
+from studio.core.formats.pytorch.select_architecture import examine
 from studio.core.jobs import call_in_worker, scratch_folder
 
 

@@ -43,7 +43,7 @@ class Session:
         import studio.core.model  # noqa: F401, I001 - first, as in the program
         from PySide6.QtCore import Qt, QTimer
         from PySide6.QtWidgets import QApplication
-        from studio.gui import application
+        from studio.gui.app import application
 
         self.application = QApplication([])
         application.set_up(self.application)
@@ -75,7 +75,7 @@ class Session:
         poll.stop()
 
     def rest(self, seconds=0.3):
-        from studio.gui.jobs import running_jobs
+        from studio.gui.background.jobs import running_jobs
 
         end, tab = time.perf_counter() + seconds, self.window.tab
         self.wait(lambda: time.perf_counter() > end and not running_jobs() and (not tab or tab.canvas.analysis.current))
@@ -116,7 +116,7 @@ def measure_window(model):
 
     session = Session()
     from studio.core.steps import step_named
-    from studio.gui.editing.bench import Bench
+    from studio.gui.editing.context import Bench
 
     window = session.window
     session.longest_block = 0.0

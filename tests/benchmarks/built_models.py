@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from studio.core.build.compiling import TVM, find_processor, prepared
-from studio.core.build.linking import linker_for
-from studio.core.build.options import LibraryOptions
-from studio.core.build.target import this_computer
+from studio.core.backends.library.compiling import TVM, find_processor, prepared
+from studio.core.backends.library.linking import linker_for
+from studio.core.backends.library.options import LibraryOptions
+from studio.core.devices.target import this_computer
 from studio.core.jobs import call_in_worker, scratch_folder
 from studio.core.model import open_model
 
@@ -91,7 +91,7 @@ def converted(folder, source):
 
 def built(source, cpu="native"):
     """The library alone, as `build` compiles and links it for this computer. It is kept until the compiler changes."""
-    patterns = ("studio/core/build/**/*.py", "resources/runtime/*", "resources/templates/driver.c.j2")
+    patterns = ("studio/core/backends/library/**/*.py", "resources/runtime/*", "resources/templates/driver.c.j2")
     files = sorted(file for pattern in patterns for file in ROOT.glob(pattern))
     version = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
     target = replace(this_computer(), cpu=cpu)
@@ -101,7 +101,7 @@ def built(source, cpu="native"):
             stale.unlink()
         model, level = prepared(open_model(source), source.name, "cpu"), LibraryOptions().opt_level
         with scratch_folder() as folder:
-            entry = "studio.core.build.compiler.entry:compile_model"
+            entry = "studio.core.backends.library.cpu.entry:compile_model"
             done = call_in_worker(TVM, entry, model, "net", find_processor(target), level, False, folder)
             linker_for(target).library(done.code, path)
     return path

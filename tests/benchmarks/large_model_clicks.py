@@ -10,7 +10,7 @@ from PySide6.QtGui import QContextMenuEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
-from studio.gui import pickers
+from studio.gui.widgets import pickers
 from tests.benchmarks.bench_viewer import Session
 from tests.gui.canvas.places import rect_of
 from tests.gui.support import LEFT, click, top_dialog

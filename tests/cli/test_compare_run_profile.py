@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from studio.core import CompareOptions, compare_models
-from studio.core.compare.answers import read_answer
 from studio.core.model import save_model
+from studio.core.tasks.postprocess import read_answer
 from tests.core.compare.planting import FAULTS, network
 from tests.support import parse_model, random_array, run_onnx, sample_folder
 

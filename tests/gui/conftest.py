@@ -2,10 +2,11 @@ import pytest
 from PySide6.QtCore import QCoreApplication, QEvent
 from PySide6.QtWidgets import QApplication
 
-from studio.gui import application, messages
-from studio.gui.dismantler import Dismantler
-from studio.gui.jobs import running_jobs, stop_all_jobs
-from studio.gui.window import MainWindow
+from studio.gui.app import application
+from studio.gui.app.window import MainWindow
+from studio.gui.background.graph_cleanup import Dismantler
+from studio.gui.background.jobs import running_jobs, stop_all_jobs
+from studio.gui.widgets import messages
 from tests.gui.editing.hands import Hands
 
 

@@ -5,7 +5,7 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog
 
 from studio.core.model import save_model
-from studio.gui.jobs import running_jobs
+from studio.gui.background.jobs import running_jobs
 
 PATIENCE = 180_000  # milliseconds
 LEFT = Qt.MouseButton.LeftButton

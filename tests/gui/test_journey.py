@@ -4,7 +4,7 @@ import onnx
 from PySide6.QtCore import Qt
 
 from studio.core import RunOptions, run
-from studio.gui import pickers
+from studio.gui.widgets import pickers
 from tests.core.formats.pytorch.files import PICTURES
 from tests.gui.support import click, on_toolbar, settle
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from studio.core.model import WeightFile, save_model
-from studio.core.model.weight_files import on_one_drive
+from studio.core.model.io.weight_files import on_one_drive
 from tests.support import small_cnn
 
 

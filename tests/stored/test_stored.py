@@ -9,18 +9,18 @@ import numpy as np
 import pytest
 
 from studio.core import Recipe, open_model
-from studio.core.build.vendor.model_json import read_model_json
+from studio.core.backends.semidrive.model_json import read_model_json
+from studio.core.data import Preprocessing, class_names_of, preprocessing_of
+from studio.core.formats.any_format import AnyFormatOptions
 from studio.core.jobs import user_folder
 from studio.core.jobs.options import choices
-from studio.core.samples import Preprocessing, class_names_of, preprocessing_of
+from studio.core.project.export_jobs import Delivery
+from studio.core.project.recovery import Unsaved
 from studio.core.steps import step_named
-from studio.core.tasks.build import BuildSettings
-from studio.core.tasks.deliveries import Delivery
-from studio.core.tasks.options import AnyFormatOptions
-from studio.core.tasks.recovery import Unsaved
-from studio.gui.settings import recent_files
-from studio.gui.window import MainWindow
-from studio.gui.wizards.build.form import BuildForm
+from studio.core.workflows.build import BuildSettings
+from studio.gui.app.settings import recent_files
+from studio.gui.app.window import MainWindow
+from studio.gui.wizards.library.form import BuildForm
 from studio.gui.wizards.pytorch.presets import Preset, saved_presets
 from tests.support import run_onnx
 

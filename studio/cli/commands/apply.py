@@ -2,7 +2,7 @@ import sys
 
 from studio.cli.printing import print_outcome, required_out
 from studio.core.jobs import StudioError
-from studio.core.tasks.apply import ApplyOptions, apply, apply_to_folder, is_folder_of_models
+from studio.core.workflows.apply import ApplyOptions, apply, apply_to_folder, is_folder_of_models
 
 Arguments = ApplyOptions
 

@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from studio.cli.printing import print_table, printable
-from studio.core.build.running.timing import KERNEL_HEADINGS, kernel_row
+from studio.core.backends.library.running.timing import KERNEL_HEADINGS, kernel_row
 from studio.core.jobs.options import Flag
-from studio.core.tasks.bench import BenchOptions, bench
+from studio.core.workflows.bench import BenchOptions, bench
 
 
 class Arguments(BenchOptions):

@@ -4,13 +4,13 @@ from pydantic import Field
 
 import studio
 from studio.cli.printing import exit_status
-from studio.core.build.running.timing import timing_sentence
-from studio.core.build.vendor.handoff import LOG_PREFIX
+from studio.core.backends.library.running.timing import timing_sentence
+from studio.core.backends.semidrive.handoff import LOG_PREFIX
 from studio.core.jobs import Job
 from studio.core.jobs.options import Advanced, Flag
 from studio.core.jobs.progress import current_job
-from studio.core.model.wording import size_text
-from studio.core.tasks.build import BuildOptions, Built, build_libraries
+from studio.core.model.formatting import size_text
+from studio.core.workflows.build import BuildOptions, Built, build_libraries
 
 
 class Arguments(BuildOptions):

@@ -1,8 +1,8 @@
 from studio.cli.printing import exit_status, print_table, printable
 from studio.core.compare import Comparison, Row
-from studio.core.compare.columns import columns
-from studio.core.compare.reports import as_json, summary_lines
-from studio.core.tasks.compare import CompareOptions, compare_models
+from studio.core.compare.report.columns import columns
+from studio.core.compare.report.writers import as_json, summary_lines
+from studio.core.workflows.compare import CompareOptions, compare_models
 
 Arguments = CompareOptions
 _SHOWN = ("a", "operator", "mean", "largest", "relative", "own", "status")

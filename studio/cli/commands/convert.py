@@ -1,5 +1,5 @@
 from studio.cli.printing import print_outcome, required_out
-from studio.core.tasks.convert import ConvertOptions, convert
+from studio.core.workflows.convert import ConvertOptions, convert
 
 Arguments = ConvertOptions
 

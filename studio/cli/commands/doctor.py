@@ -8,7 +8,7 @@ from pydantic import Field
 
 from studio.core.jobs import worker
 from studio.core.jobs.options import Flag, Options
-from studio.core.tasks.doctor import NotTried, doctor, window_check
+from studio.core.workflows.doctor import NotTried, doctor, window_check
 
 
 class Arguments(Options):
@@ -27,4 +27,4 @@ def _try_the_window() -> str:
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"} & os.environ.keys():
         raise NotTried("skipped", "There is no screen. The commands work without one.")
     with worker("Qt", reuse=False) as qt:
-        return str(qt.call("studio.gui.doctor:start_and_draw"))
+        return str(qt.call("studio.gui.app.doctor:start_and_draw"))

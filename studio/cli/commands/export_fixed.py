@@ -1,8 +1,8 @@
 from pydantic import Field
 
 from studio.cli.printing import print_outcome, print_table, printable
-from studio.core.formats.athos.scales import ScaleStudy, percent
-from studio.core.tasks.export_fixed import ExportFixedOptions, export_fixed, require_place, try_scales
+from studio.core.backends.athos.scale_search import ScaleStudy, percent
+from studio.core.workflows.export_fixed import ExportFixedOptions, export_fixed, require_place, try_scales
 
 
 class Arguments(ExportFixedOptions):

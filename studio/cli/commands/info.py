@@ -3,8 +3,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from studio.core.model.wording import count_text, shape_text, size_text
-from studio.core.tasks.info import Info, InfoOptions, info
+from studio.core.model.formatting import count_text, shape_text, size_text
+from studio.core.workflows.info import Info, InfoOptions, info
 
 Arguments = InfoOptions
 

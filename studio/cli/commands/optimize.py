@@ -1,14 +1,14 @@
 from pydantic import Field
 
 from studio.cli.printing import exit_status, print_table, required_out
+from studio.core.data import SampleOptions
+from studio.core.formats.loading import load
 from studio.core.jobs import StudioError
-from studio.core.samples import SampleOptions
-from studio.core.tasks.apply import typed_step
-from studio.core.tasks.document import Document
-from studio.core.tasks.figures import FIGURE_HEADINGS, figure_rows
-from studio.core.tasks.optimize import optimize, rewrites_for
-from studio.core.tasks.options import OnnxOut, SourceOptions
-from studio.core.tasks.sources import load
+from studio.core.project.document import Document
+from studio.core.workflows.apply import typed_step
+from studio.core.workflows.model_stats import FIGURE_HEADINGS, figure_rows
+from studio.core.workflows.optimize import optimize, rewrites_for
+from studio.core.workflows.options import OnnxOut, SourceOptions
 
 
 class Arguments(SampleOptions, SourceOptions):

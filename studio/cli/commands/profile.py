@@ -1,5 +1,5 @@
 from studio.cli.printing import print_table, printable
-from studio.core.tasks.profile import ProfileOptions, profile
+from studio.core.workflows.profile import ProfileOptions, profile
 
 Arguments = ProfileOptions
 

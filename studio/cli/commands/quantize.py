@@ -1,6 +1,6 @@
 from studio.cli.printing import print_outcome, print_table, required_out
-from studio.core.tasks.figures import FIGURE_HEADINGS, figure_rows
-from studio.core.tasks.quantize import QuantizeOptions, quantize
+from studio.core.workflows.model_stats import FIGURE_HEADINGS, figure_rows
+from studio.core.workflows.quantize import QuantizeOptions, quantize
 
 Arguments = QuantizeOptions
 

@@ -1,4 +1,4 @@
-from studio.core.tasks.render import RenderOptions
+from studio.core.workflows.render import RenderOptions
 
 Arguments = RenderOptions
 

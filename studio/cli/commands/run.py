@@ -1,5 +1,5 @@
 from studio.cli.printing import printable
-from studio.core.tasks import run as task
+from studio.core.workflows import run as task
 
 Arguments = task.RunOptions
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import onnx_ir as ir
 
-from studio.core.compare.batches import with_one_batch
-from studio.core.compare.engine import CannotRun, Engine
-from studio.core.compare.examination import Examination
-from studio.core.compare.feeding import EngineFailure, Feeding, endless_loop, in_types_of, run_side
-from studio.core.compare.onnx_engine import ONNX_RUNTIME, OnnxEngine
+from studio.core.compare.comparator import Examination
+from studio.core.compare.inputs.adapter import EngineFailure, Feeding, endless_loop, in_types_of, run_side
+from studio.core.compare.inputs.batches import with_one_batch
+from studio.core.compare.report.messages import EDITED
 from studio.core.compare.result import Comparison, Settings, Sides
-from studio.core.compare.sentences import EDITED
 from studio.core.compare.verdict import Effect, Verdict
+from studio.core.data import SampleOptions, Samples
+from studio.core.data.arrays import Misfit
 from studio.core.jobs import StudioError, report, worker
 from studio.core.jobs.wire import resolve
 from studio.core.jobs.workers import raising_kills
-from studio.core.samples import SampleOptions, Samples
-from studio.core.samples.arrays import Misfit
+from studio.core.runtime.engine import CannotRun, Engine
+from studio.core.runtime.ort.engine import ONNX_RUNTIME, OnnxEngine
 
 
 def check(
@@ -116,7 +116,7 @@ def examine_models(
     settings: Settings,
 ) -> Comparison | str:
     """Runs in a worker."""
-    with resolve("studio.core.compare.local_engine:open_together")(described) as (a, b):
+    with resolve("studio.core.runtime.ort.local_engine:open_together")(described) as (a, b):
         return examine(a, b, effect, data, settings)
 
 

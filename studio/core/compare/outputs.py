@@ -5,20 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
-from studio.core.compare.agreement import Agreement, ClassNumbers
-from studio.core.compare.answers import kind_of, read_answer
-from studio.core.compare.detections import EXACT_SLACK, LOSSY_SLACK, in_one_order, selects_rows
-from studio.core.compare.engine import Arrays, Engine
-from studio.core.compare.feeding import EngineFailure, Feeding, run_side
-from studio.core.compare.layouts import channel_moves, find_axes, laid_out_as_end
+from studio.core.compare.inputs.adapter import EngineFailure, Feeding, run_side
+from studio.core.compare.layerwise.runner import Standard
 from studio.core.compare.metrics import Figures, centred, is_sigmoid_rounding, measure, measure_scores, scores_tokens
-from studio.core.compare.names import by_name
-from studio.core.compare.pairing import LayerGraph, Pair, by_origin
+from studio.core.compare.pairing.detections import EXACT_SLACK, LOSSY_SLACK, in_one_order, selects_rows
+from studio.core.compare.pairing.layers import LayerGraph, Pair, by_origin
+from studio.core.compare.pairing.layouts import channel_moves, find_axes, laid_out_as_end
+from studio.core.compare.pairing.names import by_name
 from studio.core.compare.result import Row
-from studio.core.compare.scales import as_real, must_restate
-from studio.core.compare.walk import Standard
+from studio.core.data import Sample
 from studio.core.jobs import StudioError
-from studio.core.samples import Sample
+from studio.core.runtime.engine import Arrays, Engine
+from studio.core.runtime.qparams import as_real, must_restate
+from studio.core.tasks.agreement import Agreement, ClassNumbers
+from studio.core.tasks.postprocess import kind_of, read_answer
 
 SCORES_DIFFER = "its small values, such as scores, differ"
 _FULL_FLOATS = ("float32", "float64")

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from studio.core.compare.agreement import Agreement
-from studio.core.compare.engine import Engine
-from studio.core.compare.layouts import Axes
 from studio.core.compare.metrics import Figures
+from studio.core.compare.pairing.layouts import Axes
 from studio.core.compare.verdict import Effect, Verdict
-from studio.core.samples import SampleOptions, Samples, Sizes
+from studio.core.data import SampleOptions, Samples, Sizes
+from studio.core.runtime.engine import Engine
+from studio.core.tasks.agreement import Agreement
 
 Status = Literal["same", "close", "rearranged", "inherits", "differs", "causes"]
 STATUS_WORDS: dict[Status, str] = {

@@ -9,7 +9,7 @@ import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in hal
 from studio.core.formats.base import Format, Proposal, Reading, ReadOptions, Source
 from studio.core.jobs import StudioError
 from studio.core.jobs.wire import resolve
-from studio.core.model.unusable import refuse_unusable
+from studio.core.model.io.file_checks import refuse_unusable
 
 __all__ = ["Format", "Proposal", "ReadOptions", "Reading", "Source", "all_formats", "format_named", "identify"]
 

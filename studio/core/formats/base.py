@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.compare import CannotRun, Effect, Engine
+from studio.core.compare import Effect
+from studio.core.data import PictureOptions
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Flag, Options
 from studio.core.model import InputShape
 from studio.core.model.operators import USUAL_OPSETS
-from studio.core.samples import PictureOptions
+from studio.core.runtime import CannotRun, Engine
 
 if TYPE_CHECKING:
     from studio.core.formats.contents import Contents

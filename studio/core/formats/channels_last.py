@@ -6,11 +6,11 @@ from typing import Any
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.compare import Arrays
+from studio.core.data import Preprocessing, set_preprocessing
 from studio.core.formats.base import ReadOptions
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape, TensorSpec, real_inputs
-from studio.core.samples import Preprocessing, set_preprocessing
+from studio.core.runtime import Arrays
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 

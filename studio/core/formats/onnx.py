@@ -2,10 +2,11 @@
 
 import onnx_ir as ir
 
-from studio.core.compare import Effect, Engine, OnnxEngine
+from studio.core.compare import Effect
 from studio.core.formats.base import Format, Proposal, Reading, ReadOptions, Source
 from studio.core.model import InputShape, TensorSpec, open_model, opset_of, real_inputs
-from studio.core.model.wording import plural
+from studio.core.model.formatting import plural
+from studio.core.runtime import Engine, OnnxEngine
 from studio.core.steps.edit import Extract, SetInputShapes
 from studio.core.steps.edit.input_shapes import as_typed, model_input
 
@@ -31,7 +32,7 @@ class Onnx(Format):
         model = open_model(source.path)
         notes, effect = _cut_and_shape(model, options)
         if options.opset is not None and options.opset != opset_of(model):
-            from studio.core.steps.rewrite.opset import change_opset
+            from studio.core.passes.opset import change_opset
 
             notes.append(f"Changed the opset from {opset_of(model)} to {options.opset}.")
             change_opset(model, options.opset)

@@ -49,7 +49,7 @@ def litert() -> str:
 
 
 def tensorflow() -> str:
-    import studio.core.formats.tensorflow.runtime  # noqa: F401 - sets what TensorFlow reads as it is imported
+    import studio.core.formats.tensorflow.worker  # noqa: F401 - sets what TensorFlow reads as it is imported
 
     # isort: split
     import tensorflow as tf

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from studio.core.model.notes import read_note
+from studio.core.model.metadata import read_note
 
 _KEY = "model_studio.variables"
 

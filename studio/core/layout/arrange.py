@@ -11,9 +11,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from studio.core.layout.columns import BLOCK_GAP, place_columns
-from studio.core.layout.layers import FREE, Block, Edge, Layers, make_layers
+from studio.core.layout.coordinates import BLOCK_GAP, place_columns
 from studio.core.layout.ordering import order_rows
+from studio.core.layout.ranking import FREE, Block, Edge, Layers, make_layers
 
 ROW_GAP = 38.0
 PIN_GAP = 14.0

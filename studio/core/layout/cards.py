@@ -10,10 +10,10 @@ import onnx_ir as ir
 
 from studio.core.layout.flow import Item, Terminal, is_folded
 from studio.core.layout.groups import Group
-from studio.core.layout.kinds import Kind, kind_of, work_of
+from studio.core.layout.operator_families import Kind, kind_of, work_of
+from studio.core.model.formatting import attribute_text, constant_tensor, plural, shape_text, small_tensor_text
 from studio.core.model.operators import input_name
-from studio.core.model.places import bodies
-from studio.core.model.wording import attribute_text, constant_tensor, plural, shape_text, small_tensor_text
+from studio.core.model.subgraphs import bodies
 
 TITLE_SIZE, TEXT_SIZE = 12, 10  # font heights
 HEADER_HEIGHT, ROW_HEIGHT, ROW_MARGIN, PADDING = 26.0, 16.0, 3.0, 10.0

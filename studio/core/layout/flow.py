@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.layout.kinds import kind_of, work_of
-from studio.core.model.places import bodies, first_output_name, outer_values
+from studio.core.layout.operator_families import kind_of, work_of
+from studio.core.model.subgraphs import bodies, first_output_name, outer_values
 
 Role = Literal["input", "output", "outer", "constant", "missing", "cycle"]
 

@@ -14,7 +14,7 @@ from itertools import groupby
 import onnx_ir as ir
 
 from studio.core.layout.flow import Flow
-from studio.core.layout.kinds import Kind, kind_of
+from studio.core.layout.operator_families import Kind, kind_of
 from studio.core.layout.repeats import find_repeats
 from studio.core.layout.scopes import Scope, scopes_of
 

@@ -3,7 +3,7 @@
 from bisect import bisect_right, insort
 from itertools import pairwise
 
-from studio.core.layout.layers import Layers
+from studio.core.layout.ranking import Layers
 
 Neighbours = list[list[tuple[int, float]]]
 PORT_NUDGE = 1e-5  # ports order edges within a block, and never across blocks

@@ -17,8 +17,8 @@ from studio.core.layout.arrange import ARRIVES, BRANCH, LABELLED, LEAVES, Arrang
 from studio.core.layout.cards import TITLE_SIZE, Card, CardMaker, group_card, text_width
 from studio.core.layout.flow import Flow, Item
 from studio.core.layout.groups import Group
-from studio.core.layout.kinds import Kind
-from studio.core.layout.layers import BOTTOM, TOP, Block, Edge
+from studio.core.layout.operator_families import Kind
+from studio.core.layout.ranking import BOTTOM, TOP, Block, Edge
 
 FRAME_HEADER = 28.0
 FRAME_PADDING = 14.0

@@ -9,12 +9,12 @@ from studio.core.model.graphs import (
     opset_of,
     real_inputs,
 )
-from studio.core.model.reading import open_model
-from studio.core.model.saving import save_model
-from studio.core.model.skeleton import Skeleton, copy_model, pack, unpack
+from studio.core.model.io.reading import open_model
+from studio.core.model.io.saving import save_model
+from studio.core.model.io.skeleton import Skeleton, copy_model, pack, unpack
+from studio.core.model.io.tensors import StoredTensor, store_array, store_weights
+from studio.core.model.io.weight_files import WeightFile
 from studio.core.model.specs import InputShape, TensorSpec
-from studio.core.model.tensors import StoredTensor, store_array, store_weights
-from studio.core.model.weight_files import WeightFile
 
 __all__ = [
     "InputShape",

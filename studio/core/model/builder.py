@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model.graphs import Names
+from studio.core.model.io.tensors import StoredTensor, store_weights
 from studio.core.model.operators import attribute_kind
 from studio.core.model.specs import Dimension, format_shape
-from studio.core.model.tensors import StoredTensor, store_weights
 
 Operand = ir.Value | np.ndarray | np.generic | float | int | Sequence[int] | Sequence[float] | None
 

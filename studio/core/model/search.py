@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from studio.core.model.formatting import attribute_text
 from studio.core.model.graphs import all_graphs
-from studio.core.model.places import first_output_name, node_label
-from studio.core.model.wording import attribute_text
+from studio.core.model.subgraphs import first_output_name, node_label
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ __all__ = ["Change", "Step", "all_steps", "step_named"]
 
 @functools.cache
 def all_steps() -> dict[str, type[Step]]:
-    from studio.core.steps import edit, quantize, rewrite
+    from studio.core.steps import edit, optimize, quantize
 
-    return {step.id: step for family in (edit, rewrite, quantize) for step in family.STEPS}
+    return {step.id: step for family in (edit, optimize, quantize) for step in family.STEPS}
 
 
 def step_named(name: str) -> type[Step]:

@@ -8,10 +8,10 @@ import onnx_ir as ir
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from studio.core.jobs import Job, StudioError
-from studio.core.model.describe import Summary, describe
-from studio.core.model.validate import Findings, Problem, analyze
-from studio.core.model.wording import ValueType
-from studio.gui.latest import Latest
+from studio.core.model.analysis.describe import Summary, describe
+from studio.core.model.analysis.validate import Findings, Problem, analyze
+from studio.core.model.formatting import ValueType
+from studio.gui.background.latest import Latest
 
 SETTLING_MS = 120  # lets the picture come first, and a burst of edits count as one
 QUICK_NODES = 1000

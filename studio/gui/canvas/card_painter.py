@@ -4,7 +4,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
 from studio.core.layout.cards import HEADER_HEIGHT, PADDING, ROW_HEIGHT, ROW_MARGIN, TITLE_SIZE, Card
-from studio.core.layout.kinds import Kind
+from studio.core.layout.operator_families import Kind
 from studio.core.layout.scene import FRAME_HEADER
 from studio.gui.canvas.style import MARK_SIGNS, Lettering, Style, blend, heat, lettering, title_lettering
 

@@ -8,14 +8,14 @@ from PySide6.QtGui import QLinearGradient, QMouseEvent, QPainter, QPaintEvent, Q
 from PySide6.QtWidgets import QHBoxLayout, QLabel, QToolButton, QWidget
 
 from studio.core.layout.scene import Scene
-from studio.core.model.places import Place
+from studio.core.model.subgraphs import Place
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.card_painter import CardPainter
-from studio.gui.canvas.hits import PORT_ZOOM
+from studio.gui.canvas.hit_testing import PORT_ZOOM
 from studio.gui.canvas.scene_painter import Picture
 from studio.gui.canvas.style import heat, lettering, style_for
-from studio.gui.theme import colors, icon
-from studio.gui.widgets import plain_caption
+from studio.gui.widgets.basic import plain_caption
+from studio.gui.widgets.theme import colors, icon
 
 Legend = str | tuple[str, str, str]  # a title, or a title and the words for each end
 

@@ -13,10 +13,10 @@ from studio.core.jobs import StudioError, atomic_write, report
 from studio.core.layout.scene import Area
 from studio.gui.canvas.scene_painter import Picture, ScenePainter
 from studio.gui.canvas.style import style_for
-from studio.gui.theme import DARK, LIGHT
+from studio.gui.widgets.theme import DARK, LIGHT
 
 if TYPE_CHECKING:
-    from studio.core.tasks.render import RenderOptions
+    from studio.core.workflows.render import RenderOptions
 
 MARGIN = 24
 LONGEST_PNG_SIDE, MOST_PNG_PIXELS, SMALLEST_PNG_SCALE = 32_000, 120e6, 0.4
@@ -25,7 +25,7 @@ LONGEST_PDF_SIDE = 14_000  # in points; readers refuse more than 200 inches
 
 def render(options: "RenderOptions") -> None:
     """Draws a model file without a window or a screen."""
-    from studio.core.tasks.render import scene_for_picture
+    from studio.core.workflows.render import scene_for_picture
 
     _check_kind(options.out)
     scene, findings = scene_for_picture(options)

@@ -6,8 +6,8 @@ from PySide6.QtCore import QMimeData, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPen
 from PySide6.QtWidgets import QApplication
 
-from studio.gui.canvas.hits import Hit
-from studio.gui.theme import colors
+from studio.gui.canvas.hit_testing import Hit
+from studio.gui.widgets.theme import colors
 
 if TYPE_CHECKING:
     from studio.gui.canvas.widget import Canvas

@@ -6,7 +6,7 @@ import numpy as np
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QKeyEvent, QKeySequence
 
-from studio.gui.canvas.walking import along_edge, beside
+from studio.gui.canvas.navigation import along_edge, beside
 
 if TYPE_CHECKING:
     from studio.gui.canvas.widget import Canvas

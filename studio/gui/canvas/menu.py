@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QMenu
 
 from studio.gui.canvas.emphasis import Trace
-from studio.gui.widgets import plain_caption
+from studio.gui.widgets.basic import plain_caption
 
 if TYPE_CHECKING:
     from studio.gui.canvas.widget import Canvas

@@ -4,7 +4,7 @@ import numpy as np
 from PySide6.QtCore import QLineF, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QPainter, QPen, QTransform
 
-from studio.core.layout.kinds import Kind
+from studio.core.layout.operator_families import Kind
 from studio.core.layout.scene import Scene
 from studio.gui.canvas.emphasis import Emphasis
 from studio.gui.canvas.style import Style, blend, heat

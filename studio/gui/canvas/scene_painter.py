@@ -12,11 +12,11 @@ from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 from studio.core.layout.arrange import ARRIVES, LABELLED
 from studio.core.layout.flow import is_folded
 from studio.core.layout.scene import Area, Scene
-from studio.core.model.wording import ValueType, short_shape_text
+from studio.core.model.formatting import ValueType, short_shape_text
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.card_painter import NEUTRAL, NO_BRUSH, NO_PEN, CardPainter, corner_radius, row_rect
 from studio.gui.canvas.emphasis import FAINT, FEEDS, FOLLOWS, PLAIN, Emphasis
-from studio.gui.canvas.hits import PORT_ZOOM, Hit, ports_of
+from studio.gui.canvas.hit_testing import PORT_ZOOM, Hit, ports_of
 from studio.gui.canvas.overview import Overview
 from studio.gui.canvas.style import Style, blend, lettering
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from studio.core.model.places import first_output_name
+from studio.core.model.subgraphs import first_output_name
 
 
 class Use(NamedTuple):

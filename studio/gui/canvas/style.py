@@ -8,8 +8,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QGuiApplication
 
 from studio.core.layout.cards import TEXT_SIZE, TITLE_SIZE
-from studio.core.layout.kinds import Kind
-from studio.gui.theme import Colors
+from studio.core.layout.operator_families import Kind
+from studio.gui.widgets.theme import Colors
 
 _HUES = {
     Kind.LAYER: "#3566d6",

@@ -13,17 +13,17 @@ from PySide6.QtWidgets import QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.layout.scene import Scene
-from studio.core.model.places import first_output_name
+from studio.core.model.subgraphs import first_output_name
 from studio.gui.canvas.analysis import Analysis
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.controls import Breadcrumb, ButtonStrip, Legend, LegendBar, Minimap, Signpost
 from studio.gui.canvas.emphasis import Emphasis, Trace, boxes_marked, emphasize_selection, largest_per_box
 from studio.gui.canvas.export import export_picture
-from studio.gui.canvas.hits import Hit, hit_test
+from studio.gui.canvas.hit_testing import Hit, hit_test
 from studio.gui.canvas.scene_painter import Picture, ScenePainter
 from studio.gui.canvas.style import MARKS, style_for
 from studio.gui.canvas.view import View
-from studio.gui.theme import colors
+from studio.gui.widgets.theme import colors
 
 ZOOM_STEP = 1.25
 INSET = 10

@@ -2,10 +2,10 @@
 
 from html import escape
 
+from studio.core.model.formatting import plural
 from studio.core.model.operators import input_name, sentence
-from studio.core.model.wording import plural
 from studio.gui.canvas.analysis import Analysis
-from studio.gui.canvas.hits import Hit
+from studio.gui.canvas.hit_testing import Hit
 
 
 def tooltip_for(hit: Hit, analysis: Analysis) -> str:

@@ -8,15 +8,15 @@ import numpy as np
 import onnx_ir as ir
 from PySide6.QtCore import QObject, QSize, Signal
 
+from studio.core.layout.collapsing import Folding, Layout, lay_out
 from studio.core.layout.flow import is_folded
-from studio.core.layout.folding import Folding, Layout, lay_out
 from studio.core.layout.groups import Group
 from studio.core.layout.scene import Area, Scene
-from studio.core.model.places import Place, PlaceKey, all_places, main_place
-from studio.core.model.reading import collector_paused
+from studio.core.model.io.reading import collector_paused
+from studio.core.model.subgraphs import Place, PlaceKey, all_places, main_place
+from studio.gui.background.latest import Latest
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.selection import Selection
-from studio.gui.latest import Latest
 
 LAID_OUT_AT_ONCE = 1000  # larger graphs are laid out off the window's thread
 

@@ -22,9 +22,9 @@ from PySide6.QtWidgets import QMenu, QToolTip, QWidget
 from studio.core.layout.cards import FUNCTION_BODY
 from studio.core.layout.flow import Terminal
 from studio.core.layout.groups import Group
-from studio.core.model.places import bodies
+from studio.core.model.subgraphs import bodies
 from studio.gui.canvas.gestures import CONTROL, LEFT, SHIFT, DropTarget, Gesture, PanOrClick, RubberBand
-from studio.gui.canvas.hits import Hit
+from studio.gui.canvas.hit_testing import Hit
 from studio.gui.canvas.keys import handle_key
 from studio.gui.canvas.menu import add_view_actions
 from studio.gui.canvas.selection import Selection, Use

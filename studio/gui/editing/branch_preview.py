@@ -4,13 +4,13 @@ import onnx_ir as ir
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeyEvent
 
-from studio.core.model.places import first_output_name
-from studio.core.model.wording import plural
+from studio.core.model.formatting import plural
+from studio.core.model.subgraphs import first_output_name
 from studio.core.steps import edit
 from studio.core.steps.edit.removal import Branch, find_branch
 from studio.core.steps.edit.workspace import listed
-from studio.gui.editing.bench import Bench
-from studio.gui.widgets import Banner, button
+from studio.gui.editing.context import Bench
+from studio.gui.widgets.basic import Banner, button
 
 _LAYER = "branch"
 

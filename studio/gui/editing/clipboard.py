@@ -10,12 +10,12 @@ from PySide6.QtCore import QMimeData
 from PySide6.QtWidgets import QApplication
 
 from studio.core.model import real_inputs
-from studio.core.model.places import node_label
+from studio.core.model.subgraphs import node_label
+from studio.core.project.document import Document
 from studio.core.steps import edit
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.fragments import copy_nodes
-from studio.core.tasks.document import Document
-from studio.gui.editing.bench import Bench
+from studio.gui.editing.context import Bench
 
 _NODES_MIME = "application/x-model-studio-nodes"
 _copied: dict[bytes, tuple[ModelFile, weakref.ref[Document]]] = {}  # by ticket: the part, and where it is from

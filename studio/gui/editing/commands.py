@@ -9,25 +9,25 @@ from PySide6.QtWidgets import QLineEdit, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
-from studio.core.model.places import bodies
-from studio.core.model.wording import plural
+from studio.core.model.formatting import plural
+from studio.core.model.subgraphs import bodies
 from studio.core.steps import edit
 from studio.core.steps.edit.fragments import borders
 from studio.core.steps.edit.input_shapes import as_typed
 from studio.gui.canvas.selection import Use
 from studio.gui.editing import clipboard
-from studio.gui.editing.bench import Bench
 from studio.gui.editing.branch_preview import BranchPreview
+from studio.gui.editing.context import Bench
 from studio.gui.editing.dialogs import ExtractDialog, FormDialog, MetadataDialog, OuterValueDialog
 from studio.gui.editing.everywhere_dialog import EverywhereDialog, repeatable_versions
 from studio.gui.editing.fields import NAME_FIELD
+from studio.gui.editing.insertion_point import selected_spot
 from studio.gui.editing.interface_dialog import InterfaceDialog
 from studio.gui.editing.join_dialog import JoinDialog
 from studio.gui.editing.operator_dialog import OperatorDialog, place_operator
-from studio.gui.editing.spots import selected_spot
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 
 def _command(perform: Callable[[Bench], object]) -> Callable[["MainWindow"], None]:

@@ -8,21 +8,21 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QTableWidgetItem
 
 from studio.core.jobs import StudioError
+from studio.core.model.formatting import constant_tensor, tensor_type
 from studio.core.model.operators import input_name
-from studio.core.model.places import node_label
-from studio.core.model.wording import constant_tensor, tensor_type
+from studio.core.model.subgraphs import node_label
+from studio.core.project.document import Version
 from studio.core.steps import Step, edit
 from studio.core.steps.edit.fragments import borders
-from studio.core.tasks.document import Version
 from studio.gui.canvas.selection import Use
-from studio.gui.dialogs import TaskDialog
-from studio.gui.editing.bench import Bench
+from studio.gui.editing.context import Bench
 from studio.gui.editing.fields import TYPE_NAMES, as_typed, can_be_typed
 from studio.gui.editing.operand_editor import OperandEditor, ValueNames, as_operands
 from studio.gui.editing.rows import Rows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import Editor
-from studio.gui.widgets import label, table
+from studio.gui.widgets.basic import label, table
+from studio.gui.widgets.dialogs import TaskDialog
 
 _SHOWN_NUMBERS = 32
 

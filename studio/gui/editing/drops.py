@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 from PySide6.QtCore import QMimeData, QTimer
 
-from studio.core.model.places import node_label
-from studio.core.model.wording import constant_tensor
+from studio.core.model.formatting import constant_tensor
+from studio.core.model.subgraphs import node_label
 from studio.core.steps import edit
 from studio.gui.canvas import Canvas, DropTarget, Hit
-from studio.gui.editing.bench import Bench
+from studio.gui.editing.context import Bench
 from studio.gui.editing.dialogs import FormDialog, edit_weight
+from studio.gui.editing.insertion_point import spot_at
 from studio.gui.editing.operator_dialog import place_operator
 from studio.gui.editing.operator_list import OPERATOR_MIME
-from studio.gui.editing.spots import spot_at
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 
 def _operator(mime: QMimeData) -> str:

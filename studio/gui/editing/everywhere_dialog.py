@@ -8,17 +8,17 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QListWidget, QListWidgetItem
 
 from studio.core.jobs import StudioError
-from studio.core.model.places import first_output_name, node_label
-from studio.core.model.wording import plural
+from studio.core.model.formatting import plural
+from studio.core.model.subgraphs import first_output_name, node_label
+from studio.core.project.document import Version
 from studio.core.steps import edit
 from studio.core.steps.edit.everywhere import Blocks, latest_block_edits
-from studio.core.tasks.document import Version
-from studio.gui.dialogs import TaskDialog
-from studio.gui.editing.bench import Bench
+from studio.gui.background.latest import Latest
+from studio.gui.editing.context import Bench
 from studio.gui.editing.rows import Rows
 from studio.gui.forms.editors import ChoiceEditor
-from studio.gui.latest import Latest
-from studio.gui.widgets import label
+from studio.gui.widgets.basic import label
+from studio.gui.widgets.dialogs import TaskDialog
 
 _LAYER = "everywhere"
 _MOST_EDITS = 40

@@ -10,10 +10,10 @@ from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QSizePolicy, QSpinBox
 
 from studio.core.jobs import StudioError
+from studio.core.model.formatting import dtype_name
 from studio.core.model.operators import attribute_default, attribute_kind
-from studio.core.model.wording import dtype_name
 from studio.core.steps.edit.attributes import EDITABLE_KINDS, SWITCHES, TYPE_ATTRIBUTES, usual_words
-from studio.core.steps.edit.declared import DATA_TYPES
+from studio.core.steps.edit.value_types import DATA_TYPES
 from studio.gui.forms.editors import ChoiceEditor, Editor, SwitchEditor, TextEditor
 
 Kind = ir.AttributeType

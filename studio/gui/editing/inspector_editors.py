@@ -13,16 +13,16 @@ from PySide6.QtWidgets import QWidget
 from studio.core.jobs import StudioError
 from studio.core.steps import Step
 from studio.core.steps.edit import RenameNode, RenameValue, SetAttribute, SetCell
-from studio.gui.editing import offers
-from studio.gui.editing.bench import Bench
+from studio.gui.editing import context_actions
+from studio.gui.editing.context import Bench
 from studio.gui.editing.fields import NAME_FIELD, attribute_editor, typed_value, when_finished
 from studio.gui.forms.editors import Editor, TextEditor
 from studio.gui.inspector import Editors
 from studio.gui.inspector.editors import CellWriter, Subject
-from studio.gui.widgets import icon_button, plain_tip
+from studio.gui.widgets.basic import icon_button, plain_tip
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 
 class InspectorEditors(Editors):
@@ -68,10 +68,10 @@ class InspectorEditors(Editors):
     def actions(self, subject: Subject) -> list[QAction]:
         bench = Bench(self._window)
         if isinstance(subject, ir.Model):
-            return offers.for_model(bench)
+            return context_actions.for_model(bench)
         if isinstance(subject, list):
-            return offers.for_nodes(bench, subject)
-        return offers.for_value(bench, subject, bench.canvas.selected_use())
+            return context_actions.for_nodes(bench, subject)
+        return context_actions.for_value(bench, subject, bench.canvas.selected_use())
 
 
 class _UndoPasser(QObject):

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
 
-from studio.gui.editing.bench import Bench
+from studio.gui.editing.autosave import Keeper, may_save, offer_unsaved
+from studio.gui.editing.context import Bench
+from studio.gui.editing.context_actions import fill_context_menu
 from studio.gui.editing.drops import NumbersDrop, OperatorDrop
 from studio.gui.editing.inspector_editors import InspectorEditors
-from studio.gui.editing.offers import fill_context_menu
-from studio.gui.editing.safekeeping import Keeper, may_save, offer_unsaved
 from studio.gui.editing.wire import Wire
 
 if TYPE_CHECKING:
-    from studio.gui.tab import Tab
-    from studio.gui.window import MainWindow
+    from studio.gui.app.tab import Tab
+    from studio.gui.app.window import MainWindow
 
 # Their keys mean something else in a table or a field, so they work only in the canvas and the outline.
 _CANVAS_ACTIONS = ("cut", "copy", "paste", "delete", "delete-branch")

@@ -6,14 +6,14 @@ from PySide6.QtWidgets import QLineEdit, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape, real_inputs
+from studio.core.model.formatting import ValueType, shape_text
 from studio.core.model.specs import parse_shape
-from studio.core.model.wording import ValueType, shape_text
 from studio.core.steps import Step, edit
-from studio.gui.editing.bench import Bench
+from studio.gui.editing.context import Bench
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.fields import TYPE_NAMES
 from studio.gui.forms.editors import ChoiceEditor, Editor, TextEditor
-from studio.gui.widgets import button, icon_button, label
+from studio.gui.widgets.basic import button, icon_button, label
 
 _AS_IT_IS = "as computed"
 

@@ -7,16 +7,16 @@ from PySide6.QtWidgets import QVBoxLayout
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Pick
 from studio.core.model import real_inputs
-from studio.core.model.wording import declared_type
+from studio.core.model.formatting import declared_type
 from studio.core.steps import Step, edit
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.join import likely_links
-from studio.gui.editing.bench import Bench
+from studio.gui.background.latest import Latest
+from studio.gui.editing.context import Bench
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.rows import Rows
 from studio.gui.forms.editors import ChoiceEditor, PathEditor
-from studio.gui.latest import Latest
-from studio.gui.widgets import clear_layout, label
+from studio.gui.widgets.basic import clear_layout, label
 
 
 class JoinDialog(EditDialog):

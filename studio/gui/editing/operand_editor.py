@@ -8,12 +8,12 @@ from PySide6.QtCore import QStringListModel, Qt
 from PySide6.QtWidgets import QComboBox, QCompleter, QLineEdit
 
 from studio.core.jobs import StudioError
-from studio.core.model.wording import dtype_name
+from studio.core.model.formatting import dtype_name
 from studio.core.steps.edit import Constant
-from studio.core.steps.edit.declared import DATA_TYPES
 from studio.core.steps.edit.literals import parse_values, whole_number, words
 from studio.core.steps.edit.operands import LIST_INPUTS, Operand, usual_type
-from studio.gui.editing.bench import Bench
+from studio.core.steps.edit.value_types import DATA_TYPES
+from studio.gui.editing.context import Bench
 from studio.gui.forms.editors import Combo, Editor, choice_list
 
 _VALUE, _NUMBERS = range(2)

@@ -10,21 +10,21 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
+from studio.core.model.formatting import constant_tensor
 from studio.core.model.operators import sentence
-from studio.core.model.places import node_label
-from studio.core.model.wording import constant_tensor
+from studio.core.model.subgraphs import node_label
 from studio.core.steps import edit
 from studio.core.steps.edit.preview import try_operator
-from studio.gui.editing.bench import Bench
+from studio.gui.background.latest import Latest
+from studio.gui.editing.context import Bench
 from studio.gui.editing.dialogs import EditDialog
+from studio.gui.editing.insertion_point import Spot
 from studio.gui.editing.operand_editor import ValueNames, as_operands
 from studio.gui.editing.operator_form import OperatorForm
 from studio.gui.editing.operator_list import OperatorList
 from studio.gui.editing.rows import Rows
-from studio.gui.editing.spots import Spot
 from studio.gui.forms.editors import ChoiceEditor, TextEditor
-from studio.gui.latest import Latest
-from studio.gui.widgets import ElidedLabel, clear_layout, label, scrolling
+from studio.gui.widgets.basic import ElidedLabel, clear_layout, label, scrolling
 
 _PREVIEW_MS = 250
 

@@ -15,7 +15,7 @@ from studio.gui.editing.fields import WholeNumberEditor, attribute_editor, typed
 from studio.gui.editing.operand_editor import OperandEditor, ValueNames
 from studio.gui.editing.rows import Rows
 from studio.gui.forms.editors import Editor
-from studio.gui.widgets import button, label
+from studio.gui.widgets.basic import button, label
 
 _OPTION = OpSchema.FormalParameterOption
 

@@ -18,11 +18,11 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from studio.core.layout.kinds import kind_of
+from studio.core.layout.operator_families import kind_of
 from studio.core.model.operators import schema_for, sentence
 from studio.gui.canvas.style import style_for
-from studio.gui.theme import colors
-from studio.gui.widgets import plain_tip
+from studio.gui.widgets.basic import plain_tip
+from studio.gui.widgets.theme import colors
 
 OPERATOR_MIME = "application/x-model-studio-operator"
 _COMMON = (

@@ -11,21 +11,21 @@ from PySide6.QtWidgets import QCheckBox
 
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Pick
-from studio.core.model.unusable import read_head
-from studio.core.model.wording import plural
+from studio.core.model.formatting import plural
+from studio.core.model.io.file_checks import read_head
+from studio.core.project.recipe import Recipe
 from studio.core.steps.edit.workspace import listed
-from studio.core.tasks.apply import Applied, ApplyOptions, Replayed, apply, apply_to_folder, is_folder_of_models
-from studio.core.tasks.recipe import Recipe
-from studio.gui import messages, pickers
-from studio.gui.dialogs import TaskDialog
+from studio.core.workflows.apply import Applied, ApplyOptions, Replayed, apply, apply_to_folder, is_folder_of_models
+from studio.gui.app.settings import settings
 from studio.gui.editing.rows import Rows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor, TextEditor
-from studio.gui.settings import settings
-from studio.gui.widgets import Banner, label, note_label, plain_caption, plain_tip, table
+from studio.gui.widgets import messages, pickers
+from studio.gui.widgets.basic import Banner, label, note_label, plain_caption, plain_tip, table
+from studio.gui.widgets.dialogs import TaskDialog
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 _RECIPES = "Recipes (*.json)"
 _MOST_NOTES = 12

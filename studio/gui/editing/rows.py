@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QWidget
 
 from studio.gui.forms.form import TITLE_WIDTH
-from studio.gui.widgets import ElidedLabel
+from studio.gui.widgets.basic import ElidedLabel
 
 
 class Rows(QGridLayout):

@@ -17,14 +17,14 @@ from studio.core.steps import edit
 from studio.core.steps.edit.wiring import is_constant, nodes_to_run_first
 from studio.gui.canvas import Canvas, Gesture, Hit
 from studio.gui.canvas.selection import Use
-from studio.gui.editing.bench import Bench
+from studio.gui.editing.context import Bench
+from studio.gui.editing.insertion_point import spot_at
 from studio.gui.editing.operator_dialog import OperatorDialog
-from studio.gui.editing.spots import spot_at
-from studio.gui.theme import colors
-from studio.gui.widgets import plain_caption
+from studio.gui.widgets.basic import plain_caption
+from studio.gui.widgets.theme import colors
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 _BORDER = 24  # pixels from the canvas's edge within which a drag moves the view
 

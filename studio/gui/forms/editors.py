@@ -21,8 +21,8 @@ from PySide6.QtWidgets import (
 
 from studio.core.jobs.options import Pick
 from studio.core.model import InputShape
-from studio.gui import pickers
-from studio.gui.widgets import button, icon_button
+from studio.gui.widgets import pickers
+from studio.gui.widgets.basic import button, icon_button
 
 
 class Editor(QWidget):

@@ -24,7 +24,7 @@ from studio.gui.forms.editors import (
     TextEditor,
     ValueEditor,
 )
-from studio.gui.widgets import Folded, label
+from studio.gui.widgets.basic import Folded, label
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 

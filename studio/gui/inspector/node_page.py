@@ -8,16 +8,16 @@ from onnx.defs import OpSchema
 from PySide6.QtGui import QTextDocument
 from PySide6.QtWidgets import QComboBox, QTextBrowser, QVBoxLayout
 
+from studio.core.data.metadata import others_metadata
+from studio.core.model.formatting import attribute_text, constant_tensor, element_text, plural, small_tensor_text
 from studio.core.model.operators import attribute_default, input_name, output_name, schema_for, sentence
-from studio.core.model.places import outer_values
-from studio.core.model.wording import attribute_text, constant_tensor, element_text, plural, small_tensor_text
-from studio.core.samples.metadata import others_metadata
+from studio.core.model.subgraphs import outer_values
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors
 from studio.gui.inspector.page import Page
 from studio.gui.inspector.parts import Link, paragraph
 from studio.gui.inspector.tensor_view import TensorView
-from studio.gui.widgets import Folded, clear_layout
+from studio.gui.widgets.basic import Folded, clear_layout
 
 
 class NodePage(Page):

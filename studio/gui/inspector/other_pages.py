@@ -8,19 +8,19 @@ import onnx_ir as ir
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QVBoxLayout
 
+from studio.core.data.metadata import others_metadata, readable_metadata
 from studio.core.model import all_graphs, real_inputs
-from studio.core.model.describe import OperatorUse, Summary
-from studio.core.model.multiply_adds import multiply_adds
+from studio.core.model.analysis.describe import OperatorUse, Summary
+from studio.core.model.analysis.macs import multiply_adds
+from studio.core.model.formatting import constant_tensor, count_text, plural
 from studio.core.model.operators import input_name
-from studio.core.model.wording import constant_tensor, count_text, plural
-from studio.core.samples.metadata import others_metadata, readable_metadata
+from studio.gui.background.latest import Latest
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors
 from studio.gui.inspector.page import MOST_LISTED, Page
 from studio.gui.inspector.parts import Facts, Link, paragraph
 from studio.gui.inspector.tensor_view import TensorView
-from studio.gui.latest import Latest
-from studio.gui.widgets import button, clear_layout, label
+from studio.gui.widgets.basic import button, clear_layout, label
 
 
 class ValuePage(Page):

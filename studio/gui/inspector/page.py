@@ -16,13 +16,13 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from studio.core.model.places import node_label
-from studio.core.model.wording import constant_tensor, small_tensor_text
+from studio.core.model.formatting import constant_tensor, small_tensor_text
+from studio.core.model.subgraphs import node_label
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors, Subject
 from studio.gui.inspector.parts import Facts, Link, paragraph
 from studio.gui.inspector.tensor_view import TensorView
-from studio.gui.widgets import Banner, ElidedLabel, button, clear_layout, label
+from studio.gui.widgets.basic import Banner, ElidedLabel, button, clear_layout, label
 
 MOST_LISTED = 40
 MOST_BUTTONS = 2

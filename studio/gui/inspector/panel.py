@@ -9,7 +9,7 @@ from studio.gui.inspector.editors import Editors
 from studio.gui.inspector.node_page import NodePage
 from studio.gui.inspector.other_pages import ModelPage, NodesPage, ValuePage
 from studio.gui.inspector.page import Page
-from studio.gui.widgets import clear_layout, scrolling
+from studio.gui.widgets.basic import clear_layout, scrolling
 
 PATIENCE_MS = 400  # how long a new model's page waits for the canvas to paint
 

@@ -6,8 +6,8 @@ from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QAbstractButton, QGridLayout, QLabel, QSizePolicy, QVBoxLayout, QWidget
 
-from studio.gui.theme import colors
-from studio.gui.widgets import ElidedLabel, label, plain_caption, plain_tip
+from studio.gui.widgets.basic import ElidedLabel, label, plain_caption, plain_tip
+from studio.gui.widgets.theme import colors
 
 LONGEST_TEXT = 2000
 _NARROWEST_CAPTION, _WIDEST_CAPTION = 98, 140

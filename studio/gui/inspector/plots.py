@@ -5,11 +5,11 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
-from studio.core.model.statistics import Statistics
-from studio.core.model.wording import element_text
+from studio.core.model.analysis.statistics import Statistics
+from studio.core.model.formatting import element_text
 from studio.gui.canvas.style import lettering
-from studio.gui.pictures import NEGATIVE, NOT_FINITE, POSITIVE, colored, reach_of
-from studio.gui.theme import colors
+from studio.gui.widgets.image_views import NEGATIVE, NOT_FINITE, POSITIVE, colored, reach_of
+from studio.gui.widgets.theme import colors
 
 CAPTION_HEIGHT = 16
 

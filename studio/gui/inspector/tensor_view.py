@@ -10,18 +10,18 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QTableView, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
-from studio.core.model.statistics import Statistics, has_statistics, statistics_of
-from studio.core.model.tensor_grid import TensorGrid
-from studio.core.model.wording import element_text, plural, size_text, tensor_type
-from studio.gui import pickers
+from studio.core.model.analysis.statistics import Statistics, has_statistics, statistics_of
+from studio.core.model.analysis.tensor_grid import TensorGrid
+from studio.core.model.formatting import element_text, plural, size_text, tensor_type
+from studio.gui.background.latest import Latest
 from studio.gui.inspector.editors import CellWriter
 from studio.gui.inspector.parts import Facts, paragraph
 from studio.gui.inspector.plots import HeatMap, Histogram
-from studio.gui.latest import Latest
-from studio.gui.widgets import Banner, icon_button, plain_tip
+from studio.gui.widgets import pickers
+from studio.gui.widgets.basic import Banner, icon_button, plain_tip
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole

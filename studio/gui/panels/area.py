@@ -6,12 +6,12 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
 
 from studio.core.jobs.wire import resolve
-from studio.gui import theme
 from studio.gui.panels import Panel
-from studio.gui.widgets import icon_button, restyle
+from studio.gui.widgets import theme
+from studio.gui.widgets.basic import icon_button, restyle
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 _UNLIMITED = 16_777_215
 

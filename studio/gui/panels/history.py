@@ -8,13 +8,13 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QIcon
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QVBoxLayout, QWidget
 
-from studio.core.tasks.document import Document, Version
-from studio.gui import theme
-from studio.gui.widgets import VERDICT_KINDS, button, kind_icon, label, plain_tip
+from studio.core.project.document import Document, Version
+from studio.gui.widgets import theme
+from studio.gui.widgets.basic import VERDICT_KINDS, button, kind_icon, label, plain_tip
 
 if TYPE_CHECKING:
-    from studio.gui.tab import Tab
-    from studio.gui.window import MainWindow
+    from studio.gui.app.tab import Tab
+    from studio.gui.app.window import MainWindow
 
 
 class HistoryPanel(QWidget):

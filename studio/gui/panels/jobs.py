@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QHBoxLayout, QPlainTextEdit, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
-from studio.gui import theme
-from studio.gui.jobs import RunningJob
-from studio.gui.widgets import button, kind_icon
+from studio.gui.background.jobs import RunningJob
+from studio.gui.widgets import theme
+from studio.gui.widgets.basic import button, kind_icon
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 
 class JobsPanel(QWidget):

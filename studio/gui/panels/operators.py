@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING
 
 from studio.core.model import opset_of
-from studio.gui.editing.bench import Bench
 from studio.gui.editing.commands import add_at_selection
+from studio.gui.editing.context import Bench
 from studio.gui.editing.operator_list import OperatorList
-from studio.gui.widgets import label
+from studio.gui.widgets.basic import label
 
 if TYPE_CHECKING:
-    from studio.gui.tab import Tab
-    from studio.gui.window import MainWindow
+    from studio.gui.app.tab import Tab
+    from studio.gui.app.window import MainWindow
 
 
 class OperatorsPanel(OperatorList):

@@ -9,12 +9,12 @@ from PySide6.QtWidgets import QCheckBox, QVBoxLayout
 from studio.core.layout.flow import Terminal
 from studio.core.layout.groups import Group
 from studio.core.layout.scene import Scene
-from studio.core.model.places import node_label
-from studio.gui import theme
+from studio.core.model.subgraphs import node_label
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.follower import CanvasFollower, Wiring
 from studio.gui.canvas.style import style_for
-from studio.gui.panels.rows import INDENT, MARK_WIDTH, Row, RowList
+from studio.gui.widgets import theme
+from studio.gui.widgets.virtual_list import INDENT, MARK_WIDTH, Row, RowList
 
 
 class OutlinePanel(CanvasFollower):

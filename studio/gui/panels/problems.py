@@ -6,16 +6,16 @@ from PySide6.QtCore import QModelIndex
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QVBoxLayout
 
-from studio.core.model.validate import Problem
-from studio.core.model.wording import plural
+from studio.core.model.analysis.validate import Problem
+from studio.core.model.formatting import plural
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.follower import CanvasFollower, Wiring
-from studio.gui.panels.rows import Row, RowList
-from studio.gui.widgets import kind_icon, label
+from studio.gui.widgets.basic import kind_icon, label
+from studio.gui.widgets.virtual_list import Row, RowList
 
 if TYPE_CHECKING:
-    from studio.gui.tab import Tab
-    from studio.gui.window import MainWindow
+    from studio.gui.app.tab import Tab
+    from studio.gui.app.window import MainWindow
 
 
 def show_count_on_tab(window: "MainWindow") -> None:

@@ -8,16 +8,16 @@ import onnx_ir as ir
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QVBoxLayout, QWidget
 
-from studio.core.compare.columns import Column
-from studio.core.compare.times import NodeTime, Profile
-from studio.core.tasks.profile import TimingOptions, profile_model
-from studio.gui.panels.figures import FigureTable
+from studio.core.compare.report.columns import Column
+from studio.core.runtime.profile import NodeTime, Profile
+from studio.core.workflows.profile import TimingOptions, profile_model
 from studio.gui.panels.tinting import Tinter
-from studio.gui.widgets import button, label
+from studio.gui.widgets.basic import button, label
+from studio.gui.widgets.sortable_table import FigureTable
 
 if TYPE_CHECKING:
-    from studio.gui.tab import Tab
-    from studio.gui.window import MainWindow
+    from studio.gui.app.tab import Tab
+    from studio.gui.app.window import MainWindow
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ from PySide6.QtCore import QEvent, QObject, QPoint, Qt
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QVBoxLayout
 
-from studio.core.layout.kinds import Kind, kind_of
+from studio.core.layout.operator_families import Kind, kind_of
+from studio.core.model.formatting import plural
 from studio.core.model.search import Match, SearchIndex
-from studio.core.model.wording import plural
-from studio.gui import theme
+from studio.gui.background.latest import Latest
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.controls import Floating
 from studio.gui.canvas.follower import CanvasFollower, Wiring
 from studio.gui.canvas.style import style_for
-from studio.gui.latest import Latest
-from studio.gui.panels.rows import Row, RowList
-from studio.gui.widgets import label
+from studio.gui.widgets import theme
+from studio.gui.widgets.basic import label
+from studio.gui.widgets.virtual_list import Row, RowList
 
 ROWS_SHOWN = 12
 WIDTH = 440

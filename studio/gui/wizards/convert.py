@@ -4,28 +4,29 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from studio.core.backends.outcome import Outcome
 from studio.core.compare import Comparison
+from studio.core.data import SampleOptions
 from studio.core.formats import Source
+from studio.core.formats.loading import Loaded, load
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import refuse_unwritable
 from studio.core.jobs.wire import resolve
-from studio.core.samples import SampleOptions
-from studio.core.tasks.convert import ConvertOptions, DeliveryOptions, deliver, files_written
-from studio.core.tasks.document import Document
-from studio.core.tasks.outcome import Outcome
-from studio.core.tasks.sources import Loaded, load
-from studio.gui import files, messages, pickers
-from studio.gui.dialogs import TaskDialog
+from studio.core.project.document import Document
+from studio.core.workflows.convert import ConvertOptions, DeliveryOptions, deliver, files_written
+from studio.gui.app import files
+from studio.gui.app.settings import remember_file, settings
+from studio.gui.app.tab import Tab
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison import show_comparison
-from studio.gui.settings import remember_file, settings
-from studio.gui.tab import Tab
-from studio.gui.widgets import Banner, label, note_label
+from studio.gui.widgets import messages, pickers
+from studio.gui.widgets.basic import Banner, label, note_label
+from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.wizards import SOURCE_PAGES
 from studio.gui.wizards.source_page import SourcePage
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 
 def open_wizard(window: "MainWindow") -> None:

@@ -7,14 +7,14 @@ from PySide6.QtWidgets import QDialog, QHBoxLayout, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.jobs.extras import EXTRAS, Extra, InstallOptions
-from studio.gui import messages
+from studio.gui.background.jobs import RunningJob, in_background
 from studio.gui.forms import OptionsForm
-from studio.gui.jobs import RunningJob, in_background
-from studio.gui.progress import ProgressLine
-from studio.gui.widgets import Banner, button, label
+from studio.gui.widgets import messages
+from studio.gui.widgets.basic import Banner, button, label
+from studio.gui.widgets.progress import ProgressLine
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 
 class ExtraOffer(QWidget):

@@ -8,20 +8,20 @@ from PySide6.QtCore import QEvent, QObject, Signal
 from PySide6.QtWidgets import QCheckBox, QGridLayout, QWidget
 
 from studio.core.jobs import StudioError
-from studio.core.steps.rewrite import Rewrite, Simplify
-from studio.core.steps.rewrite.base import Match
-from studio.core.tasks.figures import FIGURE_HEADINGS, figure_rows
-from studio.core.tasks.optimize import Optimized, optimize, rewrites_for
-from studio.gui.dialogs import TaskDialog
+from studio.core.steps.optimize import Rewrite, Simplify
+from studio.core.steps.optimize.base import Match
+from studio.core.workflows.model_stats import FIGURE_HEADINGS, figure_rows
+from studio.core.workflows.optimize import Optimized, optimize, rewrites_for
+from studio.gui.background.jobs import in_background
 from studio.gui.forms import OptionsForm
-from studio.gui.jobs import in_background
-from studio.gui.progress import ProgressLine
-from studio.gui.test_data import TestDataBox
-from studio.gui.widgets import Banner, Folded, button, clear_layout, figure_grid, label
+from studio.gui.widgets.basic import Banner, Folded, button, clear_layout, figure_grid, label
+from studio.gui.widgets.dialogs import TaskDialog
+from studio.gui.widgets.progress import ProgressLine
+from studio.gui.widgets.sample_picker import TestDataBox
 
 if TYPE_CHECKING:
-    from studio.gui.tab import Tab
-    from studio.gui.window import MainWindow
+    from studio.gui.app.tab import Tab
+    from studio.gui.app.window import MainWindow
 
 _MARKS = "optimize"
 

@@ -8,20 +8,21 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHeaderView, QTableWidget
 
 from studio.core.compare import Comparison
-from studio.core.samples import FeedOptions
+from studio.core.data import FeedOptions
 from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.layers import FLOAT
 from studio.core.steps.quantize.step import Quantized, QuantizedLayer
-from studio.core.tasks.figures import FIGURE_HEADINGS, figure_rows
-from studio.core.tasks.quantize import QuantizeResult, quantize_version
-from studio.gui import files, pickers
-from studio.gui.dialogs import TaskDialog
+from studio.core.workflows.model_stats import FIGURE_HEADINGS, figure_rows
+from studio.core.workflows.quantize import QuantizeResult, quantize_version
+from studio.gui.app import files
 from studio.gui.forms import OptionsForm
-from studio.gui.test_data import TestDataBox
-from studio.gui.widgets import Banner, figure_grid, note_label, table
+from studio.gui.widgets import pickers
+from studio.gui.widgets.basic import Banner, figure_grid, note_label, table
+from studio.gui.widgets.dialogs import TaskDialog
+from studio.gui.widgets.sample_picker import TestDataBox
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 
 def open_wizard(window: "MainWindow") -> None:

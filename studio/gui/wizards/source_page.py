@@ -9,10 +9,10 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 from studio.core.formats import Proposal, Source
 from studio.core.jobs import StudioError
 from studio.core.jobs.extras import EXTRAS, MissingExtra
-from studio.gui import messages
+from studio.gui.background.jobs import in_background
 from studio.gui.forms import OptionsForm
-from studio.gui.jobs import in_background
-from studio.gui.widgets import Banner, clear_layout, label
+from studio.gui.widgets import messages
+from studio.gui.widgets.basic import Banner, clear_layout, label
 from studio.gui.wizards.extras import ExtraOffer
 
 if TYPE_CHECKING:

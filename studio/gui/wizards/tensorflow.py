@@ -6,8 +6,8 @@ from PySide6.QtCore import QTimer
 
 from studio.core.formats import Proposal, Source
 from studio.core.jobs import StudioError
-from studio.gui.latest import Latest
-from studio.gui.widgets import Banner, button
+from studio.gui.background.latest import Latest
+from studio.gui.widgets.basic import Banner, button
 from studio.gui.wizards.source_page import SourcePage
 
 if TYPE_CHECKING:

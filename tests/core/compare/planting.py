@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import OnnxEngine, Settings, Sides, compare_sides
-from studio.core.samples import SampleOptions
+from studio.core.compare import Settings, Sides, compare_sides
+from studio.core.data import SampleOptions
+from studio.core.runtime import OnnxEngine
 from tests.support import parse_model, random_array
 
 _NETWORK = """net (float[1,3,20,20] x) => (float[1,10] logits) {

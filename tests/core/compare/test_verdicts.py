@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from studio.core.compare import CannotRun, RecordedEngine, Recording, measure
-from studio.core.compare.detections import in_one_order
+from studio.core.compare import measure
 from studio.core.compare.metrics import Limits
+from studio.core.compare.pairing.detections import in_one_order
+from studio.core.data import Sample, SampleOptions, Samples
 from studio.core.model import TensorSpec
-from studio.core.samples import Sample, SampleOptions, Samples
+from studio.core.runtime import CannotRun, RecordedEngine, Recording
 from tests.core.compare.planting import FAULTS, WEIGHTS, Foreign, checked, compared, foreign, network
 from tests.support import parse_model, random_array, run_onnx, sample_folder
 

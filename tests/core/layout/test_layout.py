@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from studio.core.jobs import Cancelled, Job
 from studio.core.layout.arrange import ARRIVES, LEAVES
+from studio.core.layout.collapsing import Folding, lay_out
 from studio.core.layout.flow import Terminal
-from studio.core.layout.folding import Folding, lay_out
 from studio.core.layout.groups import Group
 from studio.core.model import open_model
 from tests.core.layout.graphs import tangled_models, transformer, with_skips

@@ -6,16 +6,16 @@ import random
 import onnx
 from google.protobuf.message import DecodeError
 
-from studio.core.compare import origin_of
+from studio.core.data import class_names_of
 from studio.core.jobs import StudioError
-from studio.core.layout.folding import lay_out
+from studio.core.layout.collapsing import lay_out
 from studio.core.model import StoredTensor, all_graphs, all_nodes, copy_model, open_model, save_model
-from studio.core.model.describe import describe
-from studio.core.model.protos import messages_in
+from studio.core.model.analysis.describe import describe
+from studio.core.model.analysis.validate import analyze
+from studio.core.model.io.protos import messages_in
+from studio.core.model.io.tensors import all_tensors
+from studio.core.model.origins import origin_of
 from studio.core.model.search import SearchIndex
-from studio.core.model.tensors import all_tensors
-from studio.core.model.validate import analyze
-from studio.core.samples import class_names_of
 from tests.fuzzing import damaged_bytes, tally
 
 NOT_UTF8 = "~~~"  # stands for such bytes until the model is serialized

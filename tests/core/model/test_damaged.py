@@ -8,9 +8,9 @@ from onnx import helper
 
 from studio.core.jobs import StudioError, worker
 from studio.core.model import copy_model, open_model
-from studio.core.model.validate import blaming_problems, find_problems
-from studio.core.steps.rewrite.simplify import Simplify
-from studio.core.tasks.document import Document
+from studio.core.model.analysis.validate import blaming_problems, find_problems
+from studio.core.project.document import Document
+from studio.core.steps.optimize.simplify import Simplify
 from tests.core.model.odd_models import (
     ODD,
     model_of,

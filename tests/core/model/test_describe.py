@@ -3,10 +3,10 @@ import onnx_ir as ir
 import pytest
 
 from studio.core.model import copy_model, open_model
-from studio.core.model.describe import describe
+from studio.core.model.analysis.describe import describe
+from studio.core.model.analysis.validate import analyze
 from studio.core.model.operators import sentence
 from studio.core.model.search import SearchIndex
-from studio.core.model.validate import analyze
 from tests.core.model.odd_models import branching, function_called_twice
 from tests.support import parse_model, run_onnx, small_cnn, stored_reference
 

@@ -5,10 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
-from studio.core.layout.folding import lay_out
+from studio.core.layout.collapsing import lay_out
 from studio.core.model import copy_model, open_model, save_model
-from studio.core.model.describe import describe
-from studio.core.model.validate import analyze, find_problems
+from studio.core.model.analysis.describe import describe
+from studio.core.model.analysis.validate import analyze, find_problems
 from tests.core.model.odd_models import ODD, with_weight
 from tests.support import run_onnx
 

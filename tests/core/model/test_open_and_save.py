@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape, StoredTensor, open_model, pack, save_model, store_array
-from studio.core.model.tensors import all_tensors
+from studio.core.model.io.tensors import all_tensors
 from tests.support import random_array, run_onnx, small_cnn
 
 X = {"x": random_array(1, 3, 16, 16)}

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from studio.core.jobs import StudioError
-from studio.core.model.statistics import BINS, statistics_of
-from studio.core.model.tensor_grid import MOST_ROWS, TensorGrid
+from studio.core.model.analysis.statistics import BINS, statistics_of
+from studio.core.model.analysis.tensor_grid import MOST_ROWS, TensorGrid
 from tests.support import random_array
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from studio.gui.canvas.hits import ports_of
+from studio.gui.canvas.hit_testing import ports_of
 
 
 def rect_of(canvas, subject):

@@ -5,11 +5,11 @@ from PySide6.QtGui import QColor, QContextMenuEvent, QNativeGestureEvent, QPoint
 from PySide6.QtWidgets import QApplication, QMenu
 
 from studio.core.model import copy_model, open_model
-from studio.gui import theme
 from studio.gui.canvas import Canvas, Gesture
 from studio.gui.canvas.emphasis import FEEDS, FOLLOWS
 from studio.gui.canvas.style import heat
 from studio.gui.canvas.tooltips import tooltip_for
+from studio.gui.widgets import theme
 from tests.core.layout.graphs import transformer, with_skips
 from tests.core.model.odd_models import ODD, branching, function_called_twice
 from tests.gui.canvas.places import edge_point, input_point, output_point, rect_of

@@ -9,7 +9,7 @@ from PySide6.QtCore import QCoreApplication, QEvent, QObject
 
 from studio.core.model import save_model
 from studio.core.steps import edit
-from studio.gui.editing.bench import Bench
+from studio.gui.editing.context import Bench
 from tests.gui.canvas.viewing import node, rest
 from tests.gui.support import drop, settle
 from tests.support import small_cnn

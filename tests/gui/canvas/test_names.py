@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QLabel, QWidget
 
 from studio.core.steps import edit
 from studio.gui.canvas.tooltips import tooltip_for
-from studio.gui.editing.bench import Bench
+from studio.gui.editing.context import Bench
 from tests.core.steps.edit.models import chain, edited
 from tests.gui.canvas.viewing import header_of, node, rest, view
 

@@ -5,7 +5,7 @@ from PySide6.QtGui import QContextMenuEvent, QDragEnterEvent, QDragMoveEvent, QD
 from PySide6.QtWidgets import QApplication, QLineEdit, QWidget
 
 from studio.core.model import all_nodes
-from studio.gui import messages
+from studio.gui.widgets import messages
 from tests.gui.canvas.places import edge_point, rect_of
 from tests.gui.support import LEFT, PATIENCE, click, open_model_in, settle, top_dialog
 

@@ -10,10 +10,11 @@ import pytest
 from PySide6.QtCore import Qt
 
 from studio.core.model import open_model, save_model
+from studio.core.project.recovery import find_unsaved
 from studio.core.steps import edit, step_named
-from studio.core.tasks.recovery import find_unsaved
-from studio.gui import jobs, pickers
-from studio.gui.editing.safekeeping import Keeper, offer_unsaved
+from studio.gui.background import jobs
+from studio.gui.editing.autosave import Keeper, offer_unsaved
+from studio.gui.widgets import pickers
 from tests.core.steps.edit.models import W, X, assert_gives, chain, fork, leaky
 from tests.gui.support import click, drop, settle
 
@@ -80,10 +81,10 @@ import os, sys
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 from studio.core.steps import edit
-from studio.core.tasks.document import Document
+from studio.core.project.document import Document
 from studio.gui import application
-from studio.gui.editing.safekeeping import Keeper
-from studio.gui.window import MainWindow
+from studio.gui.editing.autosave import Keeper
+from studio.gui.app.window import MainWindow
 
 program, window = QApplication([]), MainWindow()
 application.extend(window)

@@ -19,7 +19,7 @@ from PySide6.QtWidgets import QComboBox
 from studio.core import step_named
 from studio.core.formats.tensorflow.format import WORKER
 from studio.core.jobs import call_in_worker
-from studio.gui.editing.bench import Bench
+from studio.gui.editing.context import Bench
 from tests.core.formats.caffe import nets
 from tests.core.formats.pytorch.files import PICTURES, SAMPLE, make
 from tests.gui.guides.visitor import Visitor

@@ -1,6 +1,6 @@
 """An untrained CNN for the guides. It runs in the TensorFlow worker."""
 
-import studio.core.formats.tensorflow.runtime  # noqa: F401 - it sets TensorFlow's environment
+import studio.core.formats.tensorflow.worker  # noqa: F401 - it sets TensorFlow's environment
 
 # isort: split
 import keras

@@ -16,7 +16,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from studio.gui import pickers, theme
+from studio.gui.widgets import pickers, theme
 from tests.gui import support
 from tests.gui.support import LEFT, settle, top_dialog
 from tests.gui.wizards import filling

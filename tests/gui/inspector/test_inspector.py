@@ -6,10 +6,10 @@ from PySide6.QtWidgets import QLabel, QScrollArea
 
 from studio.core.model import StoredTensor, WeightFile
 from studio.core.steps import edit
-from studio.gui import pickers
-from studio.gui.editing.bench import Bench
+from studio.gui.editing.context import Bench
 from studio.gui.inspector import Editors
 from studio.gui.inspector.tensor_view import TensorView
+from studio.gui.widgets import pickers
 from tests.core.layout.graphs import transformer
 from tests.core.model.odd_models import ODD
 from tests.gui.canvas.places import rect_of

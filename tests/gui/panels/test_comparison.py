@@ -8,9 +8,9 @@ from PIL import Image
 from PySide6.QtCore import QPoint
 
 from studio.core.model import save_model
-from studio.core.tasks.run import TryOptions
-from studio.gui import pickers
+from studio.core.workflows.run import TryOptions
 from studio.gui.panels.comparison.graphs import BothGraphs
+from studio.gui.widgets import pickers
 from tests.core.compare.planting import FAULTS, network
 from tests.gui.canvas.places import rect_of
 from tests.gui.support import LEFT, PATIENCE, click, drop, on_toolbar, settle

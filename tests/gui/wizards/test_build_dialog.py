@@ -3,12 +3,12 @@ import shutil
 
 import pytest
 
-from studio.core.build.linking.elf import read_elf
-from studio.core.build.target import this_computer
+from studio.core.backends.library.linking.elf import read_elf
+from studio.core.devices.target import this_computer
 from studio.core.steps.edit import Extract
-from studio.gui import pickers
-from studio.gui.editing.bench import Bench
-from tests.core.build.libraries import call, with_qemu
+from studio.gui.editing.context import Bench
+from studio.gui.widgets import pickers
+from tests.core.backends.library.libraries import call, with_qemu
 from tests.core.formats.caffe.nets import blob
 from tests.gui.support import LEFT, PATIENCE, click, drop, open_model_in, settle, top_dialog
 from tests.support import parse_model, random_array, run_onnx, small_cnn

@@ -1,9 +1,9 @@
 import numpy as np
 from PySide6.QtCore import QPointF, Qt
 
-from studio.core.formats.athos.manifest import MANIFEST, open_export, settings_in
-from studio.gui import messages, pickers
+from studio.core.backends.athos.manifest import MANIFEST, open_export, settings_in
 from studio.gui.panels.comparison.view import ComparisonView
+from studio.gui.widgets import messages, pickers
 from tests.core.formats.tensorflow.files import make
 from tests.gui.support import LEFT, click, drop, open_model_in, settle, top_dialog
 from tests.support import parse_model, relative_error, small_cnn

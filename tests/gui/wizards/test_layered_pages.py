@@ -7,8 +7,8 @@ import pytest
 from PySide6.QtWidgets import QApplication, QListView
 
 from studio.core.model import InputShape
-from studio.gui import pickers
 from studio.gui.forms.editors import ShapeEditor
+from studio.gui.widgets import pickers
 from tests.core.formats.caffe.nets import SMALL_NET, blob, layer, small_weights, write_net, write_small_net
 from tests.core.formats.mxnet.symbols import SMALL_ARRAYS, SMALL_NODES, variable, write_model
 from tests.core.formats.pytorch.files import PICTURES

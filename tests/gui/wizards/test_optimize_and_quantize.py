@@ -2,9 +2,9 @@ import pytest
 from PySide6.QtCore import Qt
 
 from studio.core.steps.edit import RenameValue
-from studio.gui import pickers
-from tests.core.steps.rewrite.checks import operators
-from tests.core.steps.rewrite.test_attention import encoder
+from studio.gui.widgets import pickers
+from tests.core.steps.optimize.checks import operators
+from tests.core.steps.optimize.test_attention import encoder
 from tests.gui.support import click, on_toolbar, open_model_in, settle, top_dialog
 from tests.support import cluttered, random_array, relative_error, run_onnx, sample_folder, small_cnn
 

@@ -3,7 +3,7 @@ import shutil
 import onnx
 from PySide6.QtWidgets import QTableWidget
 
-from studio.gui import messages, pickers
+from studio.gui.widgets import messages, pickers
 from tests.core.formats.pytorch.files import NETS, PICTURES, SAMPLE, make
 from tests.gui.support import LEFT, click, settle
 from tests.gui.wizards.filling import finish, retype

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from studio.core.formats.layered.weights import Weight
+from studio.core.formats.caffe_mxnet.weights import Weight
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import WeightFile
-from studio.core.model.blobs import read_blob
-from studio.core.model.protobuf import BYTES, CutShort, Field, Malformed, Reader
+from studio.core.model.io.caffe_blobs import read_blob
+from studio.core.model.io.protobuf import BYTES, CutShort, Field, Malformed, Reader
 
 _LAYER, _V1_LAYER, _V0_IN_V1 = 100, 2, 1
 # The numbers of the fields that hold a layer's name and its blobs.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from studio.core.formats.caffe.prototxt import Message
-from studio.core.formats.layered.weights import Weight
+from studio.core.formats.caffe_mxnet.weights import Weight
 
 # V0 kept every setting directly in the layer. By type: its settings, and their later names.
 _V0_WINDOW = {"pad": "pad", "kernelsize": "kernel_size", "stride": "stride"}

@@ -4,14 +4,14 @@ import dataclasses
 import re
 from pathlib import Path
 
-from studio.core.compare import Engine
 from studio.core.formats.base import Proposal, Reading, ReadOptions, Source
 from studio.core.formats.caffe.options import CaffeOptions
-from studio.core.formats.layered.blueprint import Blueprint
-from studio.core.formats.layered.format import LayeredFormat
-from studio.core.formats.layered.partners import Fit
+from studio.core.formats.caffe_mxnet.format import LayeredFormat
+from studio.core.formats.caffe_mxnet.network import Blueprint
+from studio.core.formats.caffe_mxnet.paired_files import Fit
 from studio.core.jobs import warm_up
-from studio.core.model.unusable import read_head
+from studio.core.model.io.file_checks import read_head
+from studio.core.runtime import Engine
 
 OPENCV = "OpenCV"
 _TENSORFLOW_NODE = re.compile(rb"^\s*node\s*\{", re.MULTILINE)

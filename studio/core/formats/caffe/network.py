@@ -8,7 +8,7 @@ from pathlib import Path
 from studio.core.formats.caffe.dialects import CaffeLayer, layers_of
 from studio.core.formats.caffe.layers import TYPE_NAMES
 from studio.core.formats.caffe.prototxt import Message, read_prototxt
-from studio.core.formats.layered.blueprint import Shape
+from studio.core.formats.caffe_mxnet.network import Shape
 from studio.core.jobs import StudioError
 from studio.core.model.builder import DoesNotFit
 

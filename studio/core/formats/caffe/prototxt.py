@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
-from studio.core.formats.layered.blueprint import read_description
+from studio.core.formats.caffe_mxnet.network import read_description
 from studio.core.jobs import StudioError
 from studio.core.model.builder import DoesNotFit
 

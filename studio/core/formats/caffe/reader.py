@@ -6,23 +6,23 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.compare import Layer
+from studio.core.data import set_preprocessing
 from studio.core.formats.caffe.caffemodel import Caffemodel
 from studio.core.formats.caffe.dialects import CaffeLayer, needs_weights, settle_nvidia_norm
 from studio.core.formats.caffe.layers import TYPE_NAMES, converter_of
 from studio.core.formats.caffe.layers.context import Build, Converting
-from studio.core.formats.caffe.layers.windows import swapped_channels
+from studio.core.formats.caffe.layers.conv_pool import swapped_channels
 from studio.core.formats.caffe.network import read_network
 from studio.core.formats.caffe.options import CaffeOptions
-from studio.core.formats.caffe.pictures import Intake, intake_of, training_preprocessing
+from studio.core.formats.caffe.preprocessing import Intake, intake_of, training_preprocessing
 from studio.core.formats.caffe.training_files import transform_beside
-from studio.core.formats.layered.blueprint import Blueprint, Shape, convert_or_show, name_results
-from studio.core.formats.layered.partners import stem_of
-from studio.core.formats.layered.patterns import fixed_size
-from studio.core.formats.layered.weights import Initializers, Weight
+from studio.core.formats.caffe_mxnet.network import Blueprint, Shape, convert_or_show, name_results
+from studio.core.formats.caffe_mxnet.paired_files import stem_of
+from studio.core.formats.caffe_mxnet.patterns import fixed_size
+from studio.core.formats.caffe_mxnet.weights import Initializers, Weight
 from studio.core.jobs import StudioError, report
 from studio.core.model.builder import DoesNotFit, GraphBuilder
-from studio.core.samples import set_preprocessing
+from studio.core.runtime import Layer
 
 # Settings that matter only to training, to speed, or to what Caffe prints and saves.
 _IDLE_SETTINGS = frozenset(

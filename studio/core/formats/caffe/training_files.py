@@ -6,10 +6,10 @@ from pathlib import Path
 
 from studio.core.formats.caffe.dialects import needs_weights
 from studio.core.formats.caffe.network import Network, read_network
-from studio.core.formats.caffe.pictures import training_preprocessing
+from studio.core.formats.caffe.preprocessing import training_preprocessing
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.jobs import StudioError
-from studio.core.model.unusable import read_head
+from studio.core.model.io.file_checks import read_head
 
 _DATA_LAYER = re.compile(rb"(transform|data)_param")
 _MOST_TRIED = 40

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Arrays, CannotRun, Engine, Layer, OnnxEngine, Parameter
-from studio.core.formats.layered.weights import as_parameters
+from studio.core.data import expected_preprocessing
+from studio.core.formats.caffe_mxnet.weights import as_parameters
 from studio.core.formats.mxnet.reader import MxnetBlueprint
 from studio.core.jobs import Remote, StudioError, Worker, WorkerFailure, worker
 from studio.core.model import TensorSpec, real_inputs
-from studio.core.samples import expected_preprocessing
+from studio.core.runtime import Arrays, CannotRun, Engine, Layer, OnnxEngine, Parameter
 
-SCRIPT = Path(__file__).with_name("in_mxnet.py")
+SCRIPT = Path(__file__).with_name("worker_script.py")
 # MXNet's own kernels, not Intel's: those give wrong results for some models, and hide the layers that they fuse.
 _ENVIRONMENT = {
     "MXNET_SUBGRAPH_BACKEND": "NONE",

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.compare import CannotRun, Engine
 from studio.core.formats.base import Reading, ReadOptions, Source
-from studio.core.formats.layered.blueprint import Blueprint
-from studio.core.formats.layered.format import LayeredFormat, LayeredReading
-from studio.core.formats.layered.partners import Fit
+from studio.core.formats.caffe_mxnet.format import LayeredFormat, LayeredReading
+from studio.core.formats.caffe_mxnet.network import Blueprint
+from studio.core.formats.caffe_mxnet.paired_files import Fit
 from studio.core.formats.mxnet.options import MxnetOptions, RealMxnetOptions
 from studio.core.jobs.options import Options
 from studio.core.model import InputShape, TensorSpec, real_inputs
-from studio.core.model.unusable import read_head
+from studio.core.model.io.file_checks import read_head
+from studio.core.runtime import CannotRun, Engine
 
 _SYMBOL = re.compile(rb'"arg_nodes"\s*:|"op"\s*:\s*"null"')
 
@@ -65,7 +65,7 @@ class Mxnet(LayeredFormat):
         return ReadBackEngine(source.title, self.runnable(reading), reading.model)
 
     def write(self, model: ir.Model, out: Path, options: Options) -> list[Path]:
-        from studio.core.formats.mxnet.writing import write_mxnet
+        from studio.core.backends.mxnet import write_mxnet
 
         _check_python(options)
         return write_mxnet(model, *files_named(out))
@@ -85,7 +85,7 @@ class Mxnet(LayeredFormat):
 
     def written_operators(self) -> list[str]:
         """The ONNX operators that `write` takes."""
-        from studio.core.formats.mxnet.writing import OPERATORS
+        from studio.core.backends.mxnet import OPERATORS
 
         return sorted(OPERATORS)
 

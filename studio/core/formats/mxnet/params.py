@@ -9,10 +9,10 @@ from typing import IO
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.layered.weights import Weight, sizes_of
+from studio.core.formats.caffe_mxnet.weights import Weight, sizes_of
 from studio.core.jobs import StudioError, check_cancelled, report
 from studio.core.model import StoredTensor, WeightFile
-from studio.core.model.tensors import LARGE
+from studio.core.model.io.tensors import LARGE
 
 DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")  # by MXNet's numbers
 _LIST = 0x112

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Layer
-from studio.core.formats.layered.blueprint import Blueprint, Shape, convert_or_show, name_results
-from studio.core.formats.layered.partners import stem_of
-from studio.core.formats.layered.weights import Initializers, Weight
+from studio.core.data import preprocessing_of, set_preprocessing
+from studio.core.formats.caffe_mxnet.network import Blueprint, Shape, convert_or_show, name_results
+from studio.core.formats.caffe_mxnet.paired_files import stem_of
+from studio.core.formats.caffe_mxnet.weights import Initializers, Weight
 from studio.core.formats.mxnet.operators import OPERATORS
 from studio.core.formats.mxnet.operators.context import Build, Converting
 from studio.core.formats.mxnet.operators.layers import WITH_LABELS, WITH_WEIGHTS
@@ -22,7 +22,7 @@ from studio.core.formats.mxnet.symbol import METADATA_KEY, Entry, Symbol, Symbol
 from studio.core.jobs import StudioError, report
 from studio.core.model import StoredTensor
 from studio.core.model.builder import DoesNotFit, GraphBuilder
-from studio.core.samples import preprocessing_of, set_preprocessing
+from studio.core.runtime import Layer
 
 _MOST_OUTPUTS = 10_000  # of one node
 _OPEN_SIZES = ("batch", "channels", "height", "width")

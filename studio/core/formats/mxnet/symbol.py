@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from studio.core.formats.layered.blueprint import read_description
+from studio.core.formats.caffe_mxnet.network import read_description
 from studio.core.jobs import StudioError
 from studio.core.model.builder import DoesNotFit
 

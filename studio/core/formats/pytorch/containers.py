@@ -15,7 +15,7 @@ from studio.core.formats.pytorch.pickles import read_pickle
 from studio.core.formats.pytorch.tensors import SavedTensor, Storage, numpy_type, storage_type
 from studio.core.jobs import StudioError
 from studio.core.model import WeightFile
-from studio.core.model.unusable import read_head
+from studio.core.model.io.file_checks import read_head
 
 Kind = Literal["checkpoint", "TorchScript", "torch.export"]
 

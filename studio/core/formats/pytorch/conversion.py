@@ -5,21 +5,9 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.compare import Arrays, OnnxEngine, measure
+from studio.core.compare import measure
 from studio.core.compare.metrics import DRIFT
-from studio.core.compare.onnx_engine import ONNX_RUNTIME
-from studio.core.formats.base import DEFAULT_OPSET, Reading
-from studio.core.formats.pytorch.blueprint import Blueprint, Call
-from studio.core.formats.pytorch.checkpoint import Shapes
-from studio.core.formats.pytorch.engine import TorchEngine
-from studio.core.formats.pytorch.exporting import Exported, exports
-from studio.core.formats.pytorch.interface import declare_output_shapes, refuse_repeats
-from studio.core.formats.pytorch.options import PyTorchOptions
-from studio.core.formats.pytorch.planning import Plan, as_input_shape, make_plan
-from studio.core.jobs import StudioError, log, report, warm_up
-from studio.core.model import TensorSpec, WeightFile, real_inputs
-from studio.core.model.specs import format_shape
-from studio.core.samples import (
+from studio.core.data import (
     Preprocessing,
     Sizes,
     class_names_of,
@@ -28,7 +16,20 @@ from studio.core.samples import (
     set_class_names,
     set_preprocessing,
 )
-from studio.core.steps.rewrite.opset import NEWEST_OPSET
+from studio.core.formats.base import DEFAULT_OPSET, Reading
+from studio.core.formats.pytorch.checkpoint import Shapes
+from studio.core.formats.pytorch.engine import TorchEngine
+from studio.core.formats.pytorch.exporting import Exported, exports
+from studio.core.formats.pytorch.interface import declare_output_shapes, refuse_repeats
+from studio.core.formats.pytorch.options import PyTorchOptions
+from studio.core.formats.pytorch.planning import Plan, as_input_shape, make_plan
+from studio.core.formats.pytorch.worker_messages import Blueprint, Call
+from studio.core.jobs import StudioError, log, report, warm_up
+from studio.core.model import TensorSpec, WeightFile, real_inputs
+from studio.core.model.specs import format_shape
+from studio.core.passes.opset import NEWEST_OPSET
+from studio.core.runtime import Arrays, OnnxEngine
+from studio.core.runtime.ort.engine import ONNX_RUNTIME
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +60,7 @@ def convert(path: Path, options: PyTorchOptions) -> PyTorchReading:
     refuse_repeats([spec.name for spec in inputs] + options.output_names)
     blueprint, record = plan.blueprint_for(inputs), _preprocessing(plan, inputs, options)
     blueprint.warm_up()
-    warm_up(ONNX_RUNTIME, "studio.core.compare.runtime")
+    warm_up(ONNX_RUNTIME, "studio.core.runtime.ort.session")
     examples = _examples(inputs, record)
     report("Loading the weights")
     with TorchEngine(blueprint, plan.title, inputs, preprocessing=record) as engine:

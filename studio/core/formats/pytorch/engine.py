@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from studio.core.compare import Arrays, Engine, Layer, Parameter
-from studio.core.formats.pytorch.blueprint import Blueprint, Call
+from studio.core.data import Preprocessing
+from studio.core.formats.pytorch.worker_messages import Blueprint, Call
 from studio.core.jobs import Remote, worker
 from studio.core.model import TensorSpec
-from studio.core.samples import Preprocessing
+from studio.core.runtime import Arrays, Engine, Layer, Parameter
 
 
 class TorchEngine(Engine):

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from studio.core.compare import Arrays
-from studio.core.formats.pytorch.blueprint import Call, Export, ExportRefused, apart_from
 from studio.core.formats.pytorch.checkpoint import Shapes
 from studio.core.formats.pytorch.engine import TorchEngine
 from studio.core.formats.pytorch.interface import name_interface
 from studio.core.formats.pytorch.origins import record_origins, remove_wrapper_name
+from studio.core.formats.pytorch.worker_messages import Call, Export, ExportRefused, apart_from
 from studio.core.jobs import Remote, StudioError, log, report
 from studio.core.model import TensorSpec, open_model, opset_of
-from studio.core.steps.rewrite.opset import change_opset
+from studio.core.passes.opset import change_opset
+from studio.core.runtime import Arrays
 
 NEWEST_TRACED = 20
 CAPTURED = 18  # the oldest that torch.export's exporter really writes

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
-from studio.core.compare import Engine
 from studio.core.formats.base import Format, Proposal, Reading, Source
 from studio.core.formats.contents import Contents
 from studio.core.formats.pytorch import hub
@@ -15,6 +14,7 @@ from studio.core.formats.pytorch.listing import list_contents
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.proposal import propose
 from studio.core.formats.pytorch.scripts import split_script
+from studio.core.runtime import Engine
 
 _SHARED_SUFFIXES = (".ckpt", ".bin")  # other frameworks use these too
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from studio.core.data import Preprocessing
 from studio.core.formats.pytorch.hints import numbers, picture_size, read_json
 from studio.core.model import TensorSpec
-from studio.core.samples import Preprocessing
 
 CONFIG = "config.json"
 _WEIGHT_FILES = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin")

@@ -6,13 +6,13 @@ from typing import Any
 from studio.core.formats.contents import Contents, ListedTensor
 from studio.core.formats.pytorch import hub
 from studio.core.formats.pytorch.checkpoint import TOP_LEVEL, Checkpoint, open_checkpoint
-from studio.core.formats.pytorch.choosing import examine
 from studio.core.formats.pytorch.hints import read_json
 from studio.core.formats.pytorch.pickles import StandIn, fields_of, plain
 from studio.core.formats.pytorch.planning import read_hints
+from studio.core.formats.pytorch.select_architecture import examine
 from studio.core.formats.pytorch.tensors import SavedTensor
+from studio.core.model.formatting import count_text, plural
 from studio.core.model.specs import format_shape
-from studio.core.model.wording import count_text, plural
 
 _MOST_FACTS, _LONGEST_FACT = 100, 120
 _KINDS = {

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 
 import onnx_ir as ir
 
-from studio.core.compare import Origin, set_origin
-from studio.core.formats.pytorch.blueprint import ROOT, Call
+from studio.core.formats.pytorch.worker_messages import ROOT, Call
 from studio.core.model import Names, all_graphs
+from studio.core.model.origins import Origin, set_origin
 
 _CAPTURED_SCOPES = "pkg.torch.onnx.name_scopes"
 

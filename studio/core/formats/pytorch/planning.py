@@ -5,19 +5,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from studio.core.data import Preprocessing
 from studio.core.formats.pytorch import hub
-from studio.core.formats.pytorch.blueprint import Blueprint
+from studio.core.formats.pytorch.architecture_index import recognise
 from studio.core.formats.pytorch.checkpoint import Checkpoint, WeightSet, open_checkpoint
-from studio.core.formats.pytorch.choosing import choose_architecture, choose_weights, examine
 from studio.core.formats.pytorch.containers import export_type
 from studio.core.formats.pytorch.hints import Hints, class_names, hints_of, read_json
-from studio.core.formats.pytorch.index import recognise
 from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
 from studio.core.formats.pytorch.scripts import list_factories, split_script
+from studio.core.formats.pytorch.select_architecture import choose_architecture, choose_weights, examine
+from studio.core.formats.pytorch.worker_messages import Blueprint
 from studio.core.jobs import StudioError
 from studio.core.jobs.extras import TRANSFORMERS
 from studio.core.model import InputShape, TensorSpec
-from studio.core.samples import Preprocessing
 
 INPUT_NAME = "input"
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from studio.core.formats.base import DEFAULT_OPSET, Proposal
 from studio.core.formats.contents import Contents
+from studio.core.formats.pytorch.architecture_index import Candidate
 from studio.core.formats.pytorch.checkpoint import WeightSet, open_checkpoint
-from studio.core.formats.pytorch.choosing import examine
-from studio.core.formats.pytorch.index import Candidate
 from studio.core.formats.pytorch.listing import list_contents
 from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
 from studio.core.formats.pytorch.planning import INPUT_NAME, Plan, as_input_shape, first_channels, make_plan, read_hints
+from studio.core.formats.pytorch.select_architecture import examine
 from studio.core.model import InputShape
-from studio.core.model.wording import count_text
+from studio.core.model.formatting import count_text
 
 _USUAL_PICTURE = (224, 224)
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Arrays, Engine, Layer, Parameter
+from studio.core.data import expected_preprocessing
 from studio.core.formats.channels_last import as_source_takes, specs_of
-from studio.core.formats.tensorflow.findings import Converted
 from studio.core.formats.tensorflow.format import WORKER
+from studio.core.formats.tensorflow.worker_messages import Converted
 from studio.core.jobs import worker
-from studio.core.samples import expected_preprocessing
+from studio.core.runtime import Arrays, Engine, Layer, Parameter
 
 
 class TensorFlowEngine(Engine):
@@ -25,7 +25,7 @@ class TensorFlowEngine(Engine):
                 self.hints.values[spec.name] = np.asarray(converted.plan.held[spec.name], spec.dtype)
         with self.resources:
             process = self.resources.enter_context(worker(WORKER))
-            self._runner = process.create("studio.core.formats.tensorflow.runtime.running:Runner", converted.reference)
+            self._runner = process.create("studio.core.formats.tensorflow.worker.running:Runner", converted.reference)
             self.resources = self.resources.pop_all()
 
     def run(self, feeds: Arrays) -> Arrays:

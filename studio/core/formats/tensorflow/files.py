@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from studio.core.jobs import StudioError
-from studio.core.model.protobuf import Malformed, Reader
-from studio.core.model.unusable import read_head
+from studio.core.model.io.file_checks import read_head
+from studio.core.model.io.protobuf import Malformed, Reader
 
 GRAPH_SUFFIXES = (".pb", ".pbtxt", ".graphdef")
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")

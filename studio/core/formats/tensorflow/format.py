@@ -7,19 +7,19 @@ from typing import Any
 
 import onnx_ir as ir
 
-from studio.core.compare import Engine
+from studio.core.data import Preprocessing
 from studio.core.formats.base import Format, Proposal, Reading, Source
 from studio.core.formats.channels_last import as_typed, record_preprocessing, taken_as_nchw
 from studio.core.formats.tensorflow.files import GRAPH_SUFFIXES, KERAS_SUFFIXES, find_files, refuse_damaged
-from studio.core.formats.tensorflow.findings import Converted, Plan, Survey
 from studio.core.formats.tensorflow.options import TensorFlowOptions
+from studio.core.formats.tensorflow.worker_messages import Converted, Plan, Survey
 from studio.core.formats.variables import record_variables
 from studio.core.jobs import call_in_worker, report
 from studio.core.model import WeightFile
-from studio.core.samples import Preprocessing
+from studio.core.runtime import Engine
 
 WORKER = "TensorFlow"
-_ENTRY = "studio.core.formats.tensorflow.runtime.entry"
+_ENTRY = "studio.core.formats.tensorflow.worker.entry"
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class TensorFlow(Format):
         )
 
     def read(self, source: Source, options: TensorFlowOptions) -> Reading:
-        from studio.core.formats.tensorflow.finishing import finish
+        from studio.core.formats.tensorflow.cleanup import finish
 
         refuse_damaged(source.path)
         converted: Converted = _in_tensorflow(f"{_ENTRY}:convert", source.paths, options)

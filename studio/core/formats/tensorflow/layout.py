@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Origin, origin_of, set_origin
 from studio.core.formats.channels_last import reshape_for, without
 from studio.core.model import opset_of
-from studio.core.steps.rewrite.editor import Editor, Site, editing, rule
-from studio.core.steps.rewrite.matching import (
+from studio.core.model.origins import Origin, origin_of, set_origin
+from studio.core.passes.matching import (
     BROADCASTING,
     UNARY,
     array_of,
@@ -28,7 +27,8 @@ from studio.core.steps.rewrite.matching import (
     rank_of,
     scalar_of,
 )
-from studio.core.steps.rewrite.transposes import transpose_chain
+from studio.core.passes.rewriter import Editor, Site, editing, rule
+from studio.core.steps.optimize.transposes import transpose_chain
 
 _ELEMENTWISE = {*UNARY, *BROADCASTING, "PRelu", "GreaterOrEqual", "LessOrEqual", "QuantizeLinear", "DequantizeLinear"}
 _WITH_AXIS = {"Concat": 0, "Split": 0, "Softmax": -1, "LogSoftmax": -1, "ArgMax": 0, "ArgMin": 0}  # and its default

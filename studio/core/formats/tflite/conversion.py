@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Origin, set_origin
 from studio.core.formats.channels_last import same_memory
 from studio.core.formats.tflite.builder import FoldingBuilder, Order, contents, dtype_of, like
 from studio.core.formats.tflite.network import Quantization, Tensor
 from studio.core.model.builder import require_makeable, shape_of
+from studio.core.model.origins import Origin, set_origin
 from studio.core.model.specs import Dimension
 
 NO_ACTIVATION, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)

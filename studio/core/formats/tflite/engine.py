@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Arrays, CannotRun, Engine, Layer, Parameter, Scale
+from studio.core.data import expected_preprocessing
 from studio.core.formats.channels_last import as_source_takes, specs_of
 from studio.core.formats.tflite.format import LITERT
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.convolution import FILTER_ORDERS, MEDIAPIPE_TRANSPOSED
 from studio.core.formats.tflite.operators.detection import POST_PROCESSING, rows_per_detection
-from studio.core.formats.tflite.part import Part
+from studio.core.formats.tflite.selection import Part
 from studio.core.jobs import WorkerFailure, worker
-from studio.core.samples import expected_preprocessing
+from studio.core.runtime import Arrays, CannotRun, Engine, Layer, Parameter, Scale
 
 RUNNER = f"{Path(__file__).with_name('interpreter.py')}:Runner"
 

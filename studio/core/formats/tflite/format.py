@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from studio.core.compare import Engine
 from studio.core.formats.base import Format, Proposal, Reading, Source
 from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.jobs import warm_up
+from studio.core.runtime import Engine
 
 LITERT = "LiteRT"
 

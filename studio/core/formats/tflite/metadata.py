@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from flatbuffers import number_types, table
 
+from studio.core.data import Preprocessing
 from studio.core.formats.tflite.network import Network
-from studio.core.formats.tflite.part import Part
-from studio.core.samples import Preprocessing
+from studio.core.formats.tflite.selection import Part
 
 # Fields of the metadata's own flatbuffer, whose schema LiteRT does not ship.
 _GRAPHS, _INPUTS, _PROCESSING = 3, 2, 4

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from studio.core.data import set_class_names
 from studio.core.formats.base import DEFAULT_OPSET, Proposal, Reading
 from studio.core.formats.channels_last import TO_NCHW, ChannelsLastOptions, as_typed, record_preprocessing
 from studio.core.formats.tflite.builder import FoldingBuilder
@@ -17,10 +18,9 @@ from studio.core.formats.tflite.metadata import class_names, preprocessing
 from studio.core.formats.tflite.network import Network, with_nested
 from studio.core.formats.tflite.operators import convert_operators
 from studio.core.formats.tflite.parsing import parse, refusing_damage
-from studio.core.formats.tflite.part import Part, choose_part
+from studio.core.formats.tflite.selection import Part, choose_part
 from studio.core.jobs import StudioError
-from studio.core.model.wording import plural
-from studio.core.samples import set_class_names
+from studio.core.model.formatting import plural
 
 _LATER_OPSETS = {"BITWISE_XOR": 18, "UNSORTED_SEGMENT_MAX": 18, "UNSORTED_SEGMENT_MIN": 18}
 _PER_CHANNEL_OPSET, _INT16_OPSET = 13, 21
@@ -69,7 +69,7 @@ def read(path: Path, options: ChannelsLastOptions) -> TFLiteReading:
     with refusing_damage(path):
         model = _build(path.stem, network, part, opset, (options.opset or opset) >= _PER_CHANNEL_OPSET)
     if options.opset not in (None, opset):
-        from studio.core.steps.rewrite.opset import change_opset
+        from studio.core.passes.opset import change_opset
 
         model = change_opset(model, options.opset) or model
     record_preprocessing(model, preprocessing(network, part), options)

@@ -3,6 +3,7 @@
 from studio.core.steps.base import Step
 from studio.core.steps.edit.addresses import node_address, node_addresses, value_address
 from studio.core.steps.edit.attributes import SetAttribute
+from studio.core.steps.edit.compound import Several
 from studio.core.steps.edit.connections import Connect, ConnectOutput
 from studio.core.steps.edit.everywhere import Everywhere
 from studio.core.steps.edit.extract import Extract
@@ -14,7 +15,6 @@ from studio.core.steps.edit.literals import Constant
 from studio.core.steps.edit.naming import RenameNode, RenameValue, SetMetadata
 from studio.core.steps.edit.nodes import AddNode, InsertNode, ReplaceOperator
 from studio.core.steps.edit.removal import RemoveBranch, RemoveNode, RemoveNodes
-from studio.core.steps.edit.several import Several
 from studio.core.steps.edit.weights import (
     AddInitializer,
     CastInitializer,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Refers
 from studio.core.model import all_graphs, all_nodes
-from studio.core.model.places import PlaceKey, all_places, first_output_name, main_place
+from studio.core.model.subgraphs import PlaceKey, all_places, first_output_name, main_place
 
 
 class NodeAddress(BaseModel):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.jobs import StudioError
-from studio.core.model.unusable import read_head, refuse_unusable
+from studio.core.model.io.file_checks import read_head, refuse_unusable
 
 LARGEST_TEXT = 256 << 20
 

@@ -7,12 +7,12 @@ from onnx.defs import OpSchema
 from pydantic import Field, ValidationError
 
 from studio.core.jobs import StudioError
+from studio.core.model.formatting import attribute_text
 from studio.core.model.operators import attribute_kind, schema_for
-from studio.core.model.places import node_label
-from studio.core.model.wording import attribute_text
+from studio.core.model.subgraphs import node_label
 from studio.core.steps.edit.addresses import NodeRef
-from studio.core.steps.edit.declared import data_type
 from studio.core.steps.edit.literals import Constant, number, whole_number, words
+from studio.core.steps.edit.value_types import data_type
 from studio.core.steps.edit.workspace import Edit, Workspace
 
 Kind = ir.AttributeType

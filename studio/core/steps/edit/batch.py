@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model import constant_of
+from studio.core.model.analysis.validate import Findings
 from studio.core.model.operators import schema_for
-from studio.core.model.places import bodies, node_label
 from studio.core.model.specs import Dimension
-from studio.core.model.validate import Findings
-from studio.core.steps.edit.declared import DATA_TYPES
+from studio.core.model.subgraphs import bodies, node_label
+from studio.core.steps.edit.value_types import DATA_TYPES
 from studio.core.steps.edit.wiring import drop_unused_constants, is_constant
 from studio.core.steps.edit.workspace import Workspace
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import all_nodes
-from studio.core.model.wording import constant_tensor, tensor_type
+from studio.core.model.formatting import constant_tensor, tensor_type
 
 LARGEST_PATTERN = 400
 _HUB = 8  # a value with more readers, such as an attention mask, belongs to no one block

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from studio.core.jobs import StudioError
 from studio.core.model.operators import input_name, schema_for
-from studio.core.model.places import node_label
+from studio.core.model.subgraphs import node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
 from studio.core.steps.edit.operands import Operand, resolve_operands
 from studio.core.steps.edit.wiring import close_input_gaps, connect, drop_unused_constants, replace_output

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_ir import _core, _graph_containers, _linked_list
 
 from studio.core.model import copy_model
-from studio.core.model.reading import collector_paused
+from studio.core.model.io.reading import collector_paused
 
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 _new, _new_tuple = object.__new__, tuple.__new__

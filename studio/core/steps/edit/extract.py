@@ -5,14 +5,14 @@ from typing import Annotated
 import onnx_ir as ir
 from pydantic import Field
 
+from studio.core.data import set_class_names, set_preprocessing
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Refers
 from studio.core.model import all_nodes, real_inputs
-from studio.core.model.places import bodies, reads
-from studio.core.model.wording import declared_type
-from studio.core.samples import set_class_names, set_preprocessing
+from studio.core.model.formatting import declared_type
+from studio.core.model.subgraphs import bodies, reads
 from studio.core.steps.edit.addresses import ValueAddress
-from studio.core.steps.edit.declared import declare, find_types, settle_types
+from studio.core.steps.edit.value_types import declare, find_types, settle_types
 from studio.core.steps.edit.wiring import is_constant, require_visible, upstream
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 

@@ -9,14 +9,14 @@ from pydantic import Field
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Pick
 from studio.core.model import all_nodes, copy_model, opset_of, real_inputs
+from studio.core.model.analysis.validate import Findings
+from studio.core.model.formatting import constant_tensor, declared_type, plural
 from studio.core.model.operators import schema_for
-from studio.core.model.places import PlaceKey, reads
-from studio.core.model.validate import Findings
-from studio.core.model.wording import constant_tensor, declared_type, plural
+from studio.core.model.subgraphs import PlaceKey, reads
 from studio.core.steps.edit.addresses import NodeRef, ValueRef, values_of
 from studio.core.steps.edit.attachments import ModelFile
-from studio.core.steps.edit.declared import await_type, declare, stop_awaiting
 from studio.core.steps.edit.extract import drop_unused_functions
+from studio.core.steps.edit.value_types import await_type, declare, stop_awaiting
 from studio.core.steps.edit.wiring import bring_before, is_constant
 from studio.core.steps.edit.workspace import Edit, Workspace, rename
 
@@ -71,7 +71,7 @@ def move_to_opset(model: ir.Model, opset: int) -> None:
     used = {node.op_type for node in all_nodes(model) if not node.domain}
     versions = [[getattr(schema_for("", op, each), "since_version", 0) for op in used] for each in (present, opset)]
     if versions[0] != versions[1]:
-        from studio.core.steps.rewrite.opset import change_opset
+        from studio.core.passes.opset import change_opset
 
         change_opset(model, opset)
     for graph in (model.graph, *(function.graph for function in model.functions.values())):

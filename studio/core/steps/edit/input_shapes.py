@@ -7,11 +7,11 @@ from pydantic import BeforeValidator, Field
 
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape, TensorSpec, real_inputs
+from studio.core.model.analysis.validate import analyze
+from studio.core.model.formatting import ValueType, declared_type, plural
 from studio.core.model.specs import format_shape, parse_shape
-from studio.core.model.validate import analyze
-from studio.core.model.wording import ValueType, declared_type, plural
 from studio.core.steps.edit.batch import Rebatcher
-from studio.core.steps.edit.declared import declare, is_settled, settle_types
+from studio.core.steps.edit.value_types import declare, is_settled, settle_types
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 
 

@@ -9,14 +9,14 @@ from pydantic import Field
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Refers
 from studio.core.model import InputShape
-from studio.core.model.places import PlaceKey
+from studio.core.model.formatting import ValueType, declared_type, dtype_name
 from studio.core.model.specs import parse_shape
-from studio.core.model.wording import ValueType, declared_type, dtype_name
-from studio.core.steps.edit import body_ends
+from studio.core.model.subgraphs import PlaceKey
+from studio.core.steps.edit import subgraph_interface
 from studio.core.steps.edit.addresses import ValueRef
-from studio.core.steps.edit.declared import await_type, data_type, declare, stop_awaiting
 from studio.core.steps.edit.literals import Constant
 from studio.core.steps.edit.removal import remove_nodes
+from studio.core.steps.edit.value_types import await_type, data_type, declare, stop_awaiting
 from studio.core.steps.edit.wiring import close_input_gaps, is_constant, redirect, replace_output, upstream
 from studio.core.steps.edit.workspace import Edit, Workspace, listed, put_first, rename
 
@@ -37,7 +37,9 @@ class AddInput(Edit):
     def edit(self, work: Workspace) -> str:
         graph, value = work.graph(self.graph), ir.Value(name=work.claim_value_name(self.input.name))
         if graph is not work.model.graph:
-            body_ends.add_carried_value(work, graph, value, None if self.start is None else work.value(self.start))
+            subgraph_interface.add_carried_value(
+                work, graph, value, None if self.start is None else work.value(self.start)
+            )
         elif self.input.shape is None:
             raise StudioError(f"The input “{value.name}” needs a shape.", "Give one, as in 1x3x224x224.")
         else:
@@ -69,7 +71,7 @@ class RemoveInput(Edit):
         if graph is work.model.graph:
             graph.inputs.remove(value)
         else:
-            body_ends.remove_carried_value(work, value)
+            subgraph_interface.remove_carried_value(work, value)
         work.readers_changed(value)
         if value.is_initializer():
             return f"Made the weight {name} a constant"
@@ -100,7 +102,9 @@ class AddOutput(Edit):
     def edit(self, work: Workspace) -> str:
         value = work.value(self.value)
         if value.graph is not work.model.graph:
-            value = body_ends.add_body_output(work, value, work.value(self.otherwise) if self.otherwise else None)
+            value = subgraph_interface.add_body_output(
+                work, value, work.value(self.otherwise) if self.otherwise else None
+            )
         elif value.is_graph_output():
             raise StudioError(f"“{value.name}” is an output already.", "Choose another value.")
         else:
@@ -133,7 +137,7 @@ class RemoveOutput(Edit):
             graph.outputs.remove(value)
             stop_awaiting(value)
         else:
-            body_ends.remove_body_output(work, value)
+            subgraph_interface.remove_body_output(work, value)
         if not self.keep_nodes and graph.outputs:
             feeding = upstream([value])
             others = [result for node in graph if node not in feeding for result in node.outputs]

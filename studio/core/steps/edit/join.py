@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 import onnx_ir as ir
 from pydantic import Field
 
+from studio.core.data import class_names_of, preprocessing_of, set_class_names, set_preprocessing
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Pick
 from studio.core.model import copy_model, opset_of, real_inputs
-from studio.core.model.wording import ValueType, declared_type
-from studio.core.samples import class_names_of, preprocessing_of, set_class_names, set_preprocessing
+from studio.core.model.formatting import ValueType, declared_type
 from studio.core.steps.edit.attachments import ModelFile
-from studio.core.steps.edit.declared import await_type, settle_types, stop_awaiting
 from studio.core.steps.edit.fragments import graft, move_to_opset, set_ir_version
+from studio.core.steps.edit.value_types import await_type, settle_types, stop_awaiting
 from studio.core.steps.edit.wiring import as_own_output
 from studio.core.steps.edit.workspace import Edit, Workspace, listed, rename
 

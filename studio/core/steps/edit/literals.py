@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict
 
 from studio.core.jobs import StudioError
 from studio.core.model import store_array
+from studio.core.model.formatting import dtype_name
 from studio.core.model.specs import format_shape
-from studio.core.model.wording import dtype_name
-from studio.core.steps.edit.declared import data_type
+from studio.core.steps.edit.value_types import data_type
 
 LARGEST_NEW_TENSOR = 2**30  # elements
 _WORD = re.compile(r"[^\s,;()\[\]]+")

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from studio.core.jobs import StudioError
-from studio.core.model.places import node_label
+from studio.core.model.subgraphs import node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
 from studio.core.steps.edit.literals import whole_number
 from studio.core.steps.edit.workspace import Edit, Workspace, listed, rename

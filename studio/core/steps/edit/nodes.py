@@ -9,7 +9,7 @@ from pydantic import Field
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Refers
 from studio.core.model.operators import attribute_kind
-from studio.core.model.places import PlaceKey, bodies, node_label
+from studio.core.model.subgraphs import PlaceKey, bodies, node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
 from studio.core.steps.edit.operands import (
     Operand,

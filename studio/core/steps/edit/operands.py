@@ -12,8 +12,8 @@ from studio.core.model import store_array
 from studio.core.model.operators import schema_for
 from studio.core.steps.edit.addresses import ValueAddress
 from studio.core.steps.edit.attributes import make_attribute
-from studio.core.steps.edit.declared import await_type, data_type
 from studio.core.steps.edit.literals import Constant
+from studio.core.steps.edit.value_types import await_type, data_type
 from studio.core.steps.edit.workspace import Workspace
 
 Operand = str | ValueAddress | Constant | None

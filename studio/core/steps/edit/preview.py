@@ -2,11 +2,11 @@
 
 import onnx_ir as ir
 
-from studio.core.model.validate import Findings, analyze
-from studio.core.model.wording import constant_tensor
+from studio.core.model.analysis.validate import Findings, analyze
+from studio.core.model.formatting import constant_tensor
 from studio.core.steps.edit.addresses import ValueAddress
-from studio.core.steps.edit.declared import declare
 from studio.core.steps.edit.nodes import AddNode, ReplaceOperator
+from studio.core.steps.edit.value_types import declare
 from studio.core.steps.edit.workspace import renamed_tensor
 
 

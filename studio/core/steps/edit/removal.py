@@ -8,10 +8,10 @@ from pydantic import Field
 
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes
-from studio.core.model.places import node_label, reads
-from studio.core.model.wording import plural
+from studio.core.model.formatting import plural
+from studio.core.model.subgraphs import node_label, reads
 from studio.core.steps.edit.addresses import NodeRef
-from studio.core.steps.edit.declared import await_type
+from studio.core.steps.edit.value_types import await_type
 from studio.core.steps.edit.wiring import (
     close_input_gaps,
     detach,

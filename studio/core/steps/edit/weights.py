@@ -11,13 +11,13 @@ from pydantic import Field
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Integers, Pick
 from studio.core.model import store_array
-from studio.core.model.places import PlaceKey, node_label
+from studio.core.model.formatting import constant_tensor, dtype_name, element_text, tensor_type
 from studio.core.model.specs import format_shape
-from studio.core.model.wording import constant_tensor, dtype_name, element_text, tensor_type
+from studio.core.model.subgraphs import PlaceKey, node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
 from studio.core.steps.edit.attachments import ArrayFile
-from studio.core.steps.edit.declared import data_type, declare
 from studio.core.steps.edit.literals import array_of, converted, shaped
+from studio.core.steps.edit.value_types import data_type, declare
 from studio.core.steps.edit.wiring import drop_unused_constants
 from studio.core.steps.edit.workspace import Edit, Workspace
 

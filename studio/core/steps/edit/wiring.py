@@ -7,8 +7,8 @@ from onnx.defs import OpSchema
 
 from studio.core.jobs import StudioError
 from studio.core.model.operators import schema_for
-from studio.core.model.places import bodies, node_label, reads
-from studio.core.steps.edit.declared import await_type, callers, stop_awaiting
+from studio.core.model.subgraphs import bodies, node_label, reads
+from studio.core.steps.edit.value_types import await_type, callers, stop_awaiting
 from studio.core.steps.edit.workspace import Workspace, put_first, rename
 
 

@@ -11,8 +11,8 @@ from pydantic import ConfigDict
 from studio.core.compare.verdict import Effect
 from studio.core.jobs import StudioError
 from studio.core.model import Names, StoredTensor, all_graphs
-from studio.core.model.places import Place, PlaceKey, all_places, main_place
-from studio.core.model.tensors import point_into
+from studio.core.model.io.tensors import point_into
+from studio.core.model.subgraphs import Place, PlaceKey, all_places, main_place
 from studio.core.steps.base import Change, Step
 from studio.core.steps.edit.addresses import (
     NodeAddress,
@@ -23,7 +23,7 @@ from studio.core.steps.edit.addresses import (
     node_index,
     values_of,
 )
-from studio.core.steps.edit.declared import forget_downstream
+from studio.core.steps.edit.value_types import forget_downstream
 
 Found = TypeVar("Found")
 _FEW = 16

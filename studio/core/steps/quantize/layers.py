@@ -7,7 +7,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from studio.core.model.graphs import subgraphs
-from studio.core.steps.rewrite.matching import (
+from studio.core.passes.matching import (
     attribute,
     fixed_shape,
     is_constant,

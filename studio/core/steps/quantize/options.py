@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from studio.core.data import FeedOptions, SampleOptions
+from studio.core.data.options import Text
 from studio.core.jobs.options import Advanced, Labels, Pick, Refers
-from studio.core.samples import FeedOptions, SampleOptions
-from studio.core.samples.options import Text
 from studio.core.steps.quantize.ranges import Method
 
 ADVISED_SAMPLES = 100

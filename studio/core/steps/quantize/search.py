@@ -9,8 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from studio.core.jobs import report
+from studio.core.passes.matching import fixed_shape
 from studio.core.steps.quantize.layers import FLOAT, Bits, Layer, Plan, Precision, Rounding
-from studio.core.steps.rewrite.matching import fixed_shape
 
 TUNING_SAMPLES = 24
 _RANKING_SAMPLES, _MOST_RANKING_SAMPLES = 2, 4

@@ -6,20 +6,21 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
-from studio.core.compare import Effect, OnnxEngine, samples_for
-from studio.core.compare.onnx_engine import ONNX_RUNTIME
+from studio.core.compare import Effect, samples_for
+from studio.core.data import Samples, expected_preprocessing, set_preprocessing
 from studio.core.jobs import StudioError, Worker, report, worker
-from studio.core.model.wording import plural
-from studio.core.samples import Samples, expected_preprocessing, set_preprocessing
+from studio.core.model.formatting import plural
+from studio.core.passes.matching import attribute
+from studio.core.runtime import OnnxEngine
+from studio.core.runtime.ort.engine import ONNX_RUNTIME
 from studio.core.steps.base import Change, Step
+from studio.core.steps.quantize.candidates import WorkerTrials
+from studio.core.steps.quantize.insert_qdq import Writer
 from studio.core.steps.quantize.layers import FLOAT, Layer, Plan, Precision, find_layers
 from studio.core.steps.quantize.options import ADVISED_SAMPLES, QuantizeSettings
+from studio.core.steps.quantize.preprocess import tidy
 from studio.core.steps.quantize.ranges import Range
 from studio.core.steps.quantize.search import TUNING_SAMPLES, Search
-from studio.core.steps.quantize.tidying import tidy
-from studio.core.steps.quantize.trials import WorkerTrials
-from studio.core.steps.quantize.writing import Writer
-from studio.core.steps.rewrite.matching import attribute
 
 _STARTS = {"auto": Precision(8, 8), "8bit": Precision(8, 8), "16bit": Precision(16, 8), "weights": Precision(None, 8)}
 _SIXTEEN_BIT_GOAL = 0.01  # past this error, 16bit gives its most sensitive layers 16-bit weights
@@ -126,7 +127,7 @@ class Quantize(Step, QuantizeSettings):
             if layer.inputs and layer.node.op_type in ("Conv", "Gemm") and not attribute(layer.node, "transA"):
                 axes[layer.inputs[0].name or ""] = 1
         in_order = {name: axes[name] for name in ir.convenience.create_value_mapping(model.graph) if name in axes}
-        watcher = runtime.create("studio.core.steps.quantize.watching:Watcher", model, in_order)
+        watcher = runtime.create("studio.core.steps.quantize.calibration:Watcher", model, in_order)
         shares = watcher.call("shares", samples[0].feeds)
         for number, names in enumerate(shares):
             watcher.call("watch", names)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from studio.core.compare import Comparison
+    from studio.gui.app.window import MainWindow
     from studio.gui.panels.comparison.view import ComparisonView
-    from studio.gui.window import MainWindow
 
 
 def show_comparison(window: "MainWindow", comparison: "Comparison") -> "ComparisonView":

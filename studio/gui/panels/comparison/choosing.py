@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QGridLayout, QWidget
 
+from studio.core.data import PictureOptions
 from studio.core.formats import Source, identify
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Options, Pick
-from studio.core.samples import PictureOptions
-from studio.core.tasks.runnables import LIBRARY_SUFFIXES, SUFFIXES, Runnable, as_it_is, as_it_was, is_result
-from studio.gui import messages
-from studio.gui.files import model_filter
+from studio.core.workflows.runnables import LIBRARY_SUFFIXES, SUFFIXES, Runnable, as_it_is, as_it_was, is_result
+from studio.gui.app.files import model_filter
+from studio.gui.app.tab import Tab
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import Combo, PathEditor
 from studio.gui.forms.form import TITLE_WIDTH
-from studio.gui.tab import Tab
-from studio.gui.widgets import Folded, label
+from studio.gui.widgets import messages
+from studio.gui.widgets.basic import Folded, label
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 
 def runnable_filter() -> str:

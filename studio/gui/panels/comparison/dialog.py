@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 
 from studio.core.compare import Comparison
 from studio.core.jobs.options import Options
-from studio.core.tasks.compare import LimitOptions, compare_runnables, read_both
-from studio.core.tasks.document import Document
-from studio.core.tasks.runnables import Runnable
-from studio.gui.dialogs import TaskDialog
+from studio.core.project.document import Document
+from studio.core.workflows.compare import LimitOptions, compare_runnables, read_both
+from studio.core.workflows.runnables import Runnable
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison.choosing import SideChooser
 from studio.gui.panels.comparison.panel import present
 from studio.gui.panels.comparison.view import Subject
-from studio.gui.test_data import TestDataBox
+from studio.gui.widgets.dialogs import TaskDialog
+from studio.gui.widgets.sample_picker import TestDataBox
 
 if TYPE_CHECKING:
-    from studio.gui.tab import Tab
-    from studio.gui.window import MainWindow
+    from studio.gui.app.tab import Tab
+    from studio.gui.app.window import MainWindow
 
 _INTRO = "Runs two models on the same data, and finds the first layer at which they differ."
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QSplitter, QVBoxLayout, QWidget
 
-from studio.core.compare.on_graph import change_marks, tensor_names
-from studio.core.model.wording import plural
+from studio.core.compare.report.graph_overlay import change_marks, tensor_names
+from studio.core.model.formatting import plural
 from studio.gui.canvas import Canvas
 from studio.gui.panels.comparison.panel import large_window
 from studio.gui.panels.comparison.view import Subject
-from studio.gui.widgets import ElidedLabel, button, label
+from studio.gui.widgets.basic import ElidedLabel, button, label
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 
 def open_graphs(window: "MainWindow", subject: Subject) -> QDialog:

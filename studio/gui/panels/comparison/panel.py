@@ -8,8 +8,8 @@ from PySide6.QtWidgets import QApplication, QDialog, QVBoxLayout, QWidget
 from studio.gui.panels.comparison.view import ComparisonView, Subject
 
 if TYPE_CHECKING:
-    from studio.gui.tab import Tab
-    from studio.gui.window import MainWindow
+    from studio.gui.app.tab import Tab
+    from studio.gui.app.window import MainWindow
 
 
 def present(window: "MainWindow", subject: Subject, tab: "Tab | None") -> ComparisonView:

@@ -3,8 +3,8 @@
 from PySide6.QtCore import Signal
 
 from studio.core.compare import Row
-from studio.gui.error_plot import ErrorPlot
-from studio.gui.theme import colors
+from studio.gui.widgets.error_plot import ErrorPlot
+from studio.gui.widgets.theme import colors
 
 _FAULTY = ("causes", "differs")
 

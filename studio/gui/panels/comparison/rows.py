@@ -14,11 +14,11 @@ from PySide6.QtWidgets import (
 )
 
 from studio.core.compare import Comparison, Row
-from studio.core.compare.columns import COLUMNS, Column
-from studio.gui import theme
+from studio.core.compare.report.columns import COLUMNS, Column
 from studio.gui.forms.editors import Combo
-from studio.gui.panels.figures import FigureTable
-from studio.gui.widgets import ElidedLabel, button
+from studio.gui.widgets import theme
+from studio.gui.widgets.basic import ElidedLabel, button
+from studio.gui.widgets.sortable_table import FigureTable
 
 _ICONS = {
     "same": ("mdi6.check", "good"),

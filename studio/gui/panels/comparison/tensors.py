@@ -9,16 +9,17 @@ import numpy as np
 from PySide6.QtCore import QObject, Qt
 from PySide6.QtWidgets import QGridLayout, QSpinBox, QVBoxLayout, QWidget
 
-from studio.core.compare import Comparison, Engine, Row, Sides
-from studio.core.compare.inspection import tensors_of
-from studio.core.compare.showing import feature_maps, maps_of
+from studio.core.compare import Comparison, Row, Sides
+from studio.core.compare.layerwise.inspection import tensors_of
 from studio.core.jobs import StudioError
-from studio.core.model.statistics import Statistics, statistics_of
+from studio.core.model.analysis.statistics import Statistics, statistics_of
+from studio.core.runtime import Engine
+from studio.core.tasks.visualize import feature_maps, maps_of
+from studio.gui.background.engine_cache import Held, release_all
+from studio.gui.background.latest import Latest
 from studio.gui.inspector.plots import Histogram
-from studio.gui.latest import Latest
-from studio.gui.panels.held import Held, release_all
-from studio.gui.pictures import MapView, reach_of
-from studio.gui.widgets import ElidedLabel
+from studio.gui.widgets.basic import ElidedLabel
+from studio.gui.widgets.image_views import MapView, reach_of
 
 _TITLES = ("A", "B", "B − A")
 

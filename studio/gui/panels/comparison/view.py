@@ -13,19 +13,19 @@ from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QPushButton, QSplitter, QTabWidget, QVBoxLayout, QWidget
 
 from studio.core.compare import Comparison, Row, compare_sides
-from studio.core.compare.on_graph import error_tints, tensor_names
-from studio.core.compare.reports import summary_lines, write_report
-from studio.core.tasks.document import Document
-from studio.gui import pickers
+from studio.core.compare.report.graph_overlay import error_tints, tensor_names
+from studio.core.compare.report.writers import summary_lines, write_report
+from studio.core.project.document import Document
 from studio.gui.canvas import Canvas
 from studio.gui.panels.comparison.rows import RowBrowser
 from studio.gui.panels.comparison.tensors import TensorPages
 from studio.gui.panels.tinting import Tinter
-from studio.gui.widgets import Banner, button, label, scrolling
+from studio.gui.widgets import pickers
+from studio.gui.widgets.basic import Banner, button, label, scrolling
 
 if TYPE_CHECKING:
+    from studio.gui.app.window import MainWindow
     from studio.gui.panels.comparison.plots import DepthPlot
-    from studio.gui.window import MainWindow
 
 _REPORTS = "Web page (*.html);;Table (*.csv);;JSON (*.json)"
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from studio.core.samples import pictures
-from studio.core.tasks.runnables import LIBRARY_SUFFIXES
+from studio.core.data import images
+from studio.core.workflows.runnables import LIBRARY_SUFFIXES
 
 if TYPE_CHECKING:
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 
 def try_it(window: "MainWindow") -> None:
@@ -30,7 +30,7 @@ def take_dropped_files(window: "MainWindow") -> None:
     def take(paths: Sequence[Path]) -> bool:
         if len(paths) == 1 and paths[0].name.lower().endswith((".deploy.json", *LIBRARY_SUFFIXES)):
             try_a_file(window, paths[0])
-        elif window.tab and paths[0].suffix.lower() in pictures.SUFFIXES:
+        elif window.tab and paths[0].suffix.lower() in images.SUFFIXES:
             window.show_panel("try-it").view.try_on(paths[0])
         else:
             return False

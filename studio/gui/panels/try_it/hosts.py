@@ -9,19 +9,19 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QApplication, QDialog, QVBoxLayout, QWidget
 
+from studio.core.data import PictureOptions, picture_input
 from studio.core.jobs import RESOURCES
 from studio.core.model import TensorSpec, real_inputs
-from studio.core.samples import PictureOptions, picture_input
-from studio.core.tasks.document import Document
-from studio.core.tasks.run import TryOptions
-from studio.core.tasks.runnables import Runnable, as_it_is, is_result, runnable
-from studio.gui.dialogs import TaskDialog
+from studio.core.project.document import Document
+from studio.core.workflows.run import TryOptions
+from studio.core.workflows.runnables import Runnable, as_it_is, is_result, runnable
 from studio.gui.panels.comparison.choosing import SideChooser
 from studio.gui.panels.try_it.view import TryView
+from studio.gui.widgets.dialogs import TaskDialog
 
 if TYPE_CHECKING:
-    from studio.gui.tab import Tab
-    from studio.gui.window import MainWindow
+    from studio.gui.app.tab import Tab
+    from studio.gui.app.window import MainWindow
 
 
 class TryPanel(QWidget):

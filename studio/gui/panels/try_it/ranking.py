@@ -4,7 +4,7 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
-from studio.gui.theme import colors
+from studio.gui.widgets.theme import colors
 
 _MOST_ROWS = 5
 

@@ -10,30 +10,30 @@ import numpy as np
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 
-from studio.core.compare import Engine
-from studio.core.compare.showing import feature_maps, ranking
+from studio.core.data import SampleOptions, images
+from studio.core.data.array_summary import tensor_text
 from studio.core.jobs import StudioError
-from studio.core.samples import SampleOptions, pictures
-from studio.core.samples.describing import tensor_text
-from studio.core.tasks.run import Result, TryOptions, Tryout
-from studio.core.tasks.runnables import Runnable
-from studio.gui import pickers
-from studio.gui.dialogs import TaskDialog
+from studio.core.runtime import Engine
+from studio.core.tasks.visualize import feature_maps, ranking
+from studio.core.workflows.run import Result, TryOptions, Tryout
+from studio.core.workflows.runnables import Runnable
+from studio.gui.background.engine_cache import Held, release_all
+from studio.gui.background.latest import Latest
 from studio.gui.forms import OptionsForm
-from studio.gui.latest import Latest
-from studio.gui.panels.held import Held, release_all
 from studio.gui.panels.try_it.ranking import Ranking
-from studio.gui.pictures import MapView, PictureView, reach_of
-from studio.gui.test_data import TestDataBox
-from studio.gui.widgets import Banner, ElidedLabel, button, icon_button, label, without_flags
+from studio.gui.widgets import pickers
+from studio.gui.widgets.basic import Banner, ElidedLabel, button, icon_button, label, without_flags
+from studio.gui.widgets.dialogs import TaskDialog
+from studio.gui.widgets.image_views import MapView, PictureView, reach_of
+from studio.gui.widgets.sample_picker import TestDataBox
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from studio.gui.window import MainWindow
+    from studio.gui.app.window import MainWindow
 
 _FILTER = (
-    f"Pictures and arrays ({' '.join(f'*{suffix}' for suffix in (*pictures.SUFFIXES, '.npy', '.npz'))});;All files (*)"
+    f"Pictures and arrays ({' '.join(f'*{suffix}' for suffix in (*images.SUFFIXES, '.npy', '.npz'))});;All files (*)"
 )
 _INVITATION = "Drop a picture here, or choose one above."
 
@@ -115,7 +115,7 @@ class TryView(QWidget):
     def begin(self) -> None:
         """A model that takes no picture is run at once, on made-up values."""
         model = self.subject and self.subject.model
-        if self.options is None and model and not pictures.picture_input_of(model):
+        if self.options is None and model and not images.picture_input_of(model):
             self.try_with(TryOptions())
 
     def try_on(self, source: Path | str) -> None:

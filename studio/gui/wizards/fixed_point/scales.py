@@ -3,10 +3,10 @@
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QHBoxLayout, QSlider, QVBoxLayout, QWidget
 
-from studio.core.formats.athos.scales import ScaleStudy, scales_for
-from studio.gui.error_plot import ErrorPlot
-from studio.gui.theme import colors
-from studio.gui.widgets import Banner, Kind, label
+from studio.core.backends.athos.scale_search import ScaleStudy, scales_for
+from studio.gui.widgets.basic import Banner, Kind, label
+from studio.gui.widgets.error_plot import ErrorPlot
+from studio.gui.widgets.theme import colors
 
 _ABOUT_SCALES = "The scale is the number of binary digits after the point: more precision, but less room."
 

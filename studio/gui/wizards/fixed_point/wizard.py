@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from studio.core.formats.athos.lowering import Unsupported, layer_name
-from studio.core.formats.athos.manifest import MANIFEST
-from studio.core.formats.athos.scales import ScaleStudy
+from studio.core.backends.athos.lowering import Unsupported, layer_name
+from studio.core.backends.athos.manifest import MANIFEST
+from studio.core.backends.athos.scale_search import ScaleStudy
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import refuse_unwritable
-from studio.core.tasks.export_fixed import (
+from studio.core.workflows.export_fixed import (
     Exporter,
     ExportFixedOptions,
     FixedPointExport,
@@ -16,13 +16,13 @@ from studio.core.tasks.export_fixed import (
     model_to_export,
     require_place,
 )
-from studio.gui import messages, pickers
-from studio.gui.dialogs import TaskDialog
+from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison import show_comparison
-from studio.gui.test_data import TestDataBox
-from studio.gui.widgets import Banner, button, label, note_label
-from studio.gui.window import MainWindow
+from studio.gui.widgets import messages, pickers
+from studio.gui.widgets.basic import Banner, button, label, note_label
+from studio.gui.widgets.dialogs import TaskDialog
+from studio.gui.widgets.sample_picker import TestDataBox
 from studio.gui.wizards.fixed_point.scales import ScaleChooser
 
 _INTRO = "Writes the graph, the weights and an input as whole numbers, for secure inference with Athos (EzPC)."

@@ -5,13 +5,13 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
-from studio.core.formats.pytorch.index import Architecture, architectures
+from studio.core.formats.pytorch.architecture_index import Architecture, architectures
 from studio.core.formats.pytorch.options import as_typed
 from studio.core.formats.pytorch.scripts import Factory, list_factories, split_script
 from studio.core.jobs import StudioError
-from studio.gui import pickers
 from studio.gui.forms.editors import Combo, ListEditor, TextEditor
-from studio.gui.widgets import button, clear_layout, label
+from studio.gui.widgets import pickers
+from studio.gui.widgets.basic import button, clear_layout, label
 from studio.gui.wizards.pytorch.parts import titled
 
 

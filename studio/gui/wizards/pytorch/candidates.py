@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QAbstractItemView, QHBoxLayout, QHeaderView, QTableWidgetItem, QVBoxLayout, QWidget
 
-from studio.core.formats.pytorch.choosing import describe
-from studio.core.formats.pytorch.index import Candidate
-from studio.core.formats.pytorch.trials import Trial, try_architectures
+from studio.core.formats.pytorch.architecture_index import Candidate
+from studio.core.formats.pytorch.rank_architectures import Trial, try_architectures
+from studio.core.formats.pytorch.select_architecture import describe
 from studio.core.jobs import StudioError
-from studio.gui import pickers
-from studio.gui.widgets import button, label, plain_tip
+from studio.gui.widgets import pickers
+from studio.gui.widgets.basic import button, label, plain_tip
 from studio.gui.wizards.pytorch.parts import short_table
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from studio.core.model import InputShape
 from studio.core.model.operators import USUAL_OPSETS
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import ChoiceEditor
-from studio.gui.widgets import Banner, Folded, clear_layout, label
+from studio.gui.widgets.basic import Banner, Folded, clear_layout, label
 from studio.gui.wizards.pytorch import presets
 from studio.gui.wizards.pytorch.architecture import ArchitectureBox
 from studio.gui.wizards.pytorch.candidates import CandidateList

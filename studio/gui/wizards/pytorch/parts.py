@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QHBoxLayout, QTableWidget, QVBoxLayout, QWidget
 from studio.core.formats.contents import Contents
 from studio.core.model.specs import format_shape
 from studio.gui.forms.form import TITLE_WIDTH
-from studio.gui.widgets import label, table
+from studio.gui.widgets.basic import label, table
 
 _MOST_LISTED = 5000
 

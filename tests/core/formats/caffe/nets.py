@@ -3,8 +3,8 @@
 import numpy as np
 
 from studio.core.formats.caffe.options import CaffeOptions
-from studio.core.model.protobuf import field_header, varint
-from studio.core.tasks.sources import load
+from studio.core.formats.loading import load
+from studio.core.model.io.protobuf import field_header, varint
 from tests.support import random_array
 
 

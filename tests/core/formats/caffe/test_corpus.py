@@ -9,7 +9,7 @@ from studio.core.formats.caffe.running.opencv import Runner
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from tests.core.formats.caffe.nets import read
-from tests.core.formats.layered.references import assert_near, read_as_referenced
+from tests.core.formats.caffe_mxnet.references import assert_near, read_as_referenced
 from tests.core.formats.mxnet.record_answers import run_in_mxnet, write_as_mxnet
 from tests.support import run_onnx
 

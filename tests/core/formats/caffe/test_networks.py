@@ -6,12 +6,12 @@ import onnx_ir as ir
 import pytest
 
 from studio.core import CompareOptions, ConvertOptions, compare_models, convert
-from studio.core.compare import CannotRun
+from studio.core.data import preprocessing_of
 from studio.core.formats import identify
 from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.jobs import StudioError
 from studio.core.model import save_model
-from studio.core.samples import preprocessing_of
+from studio.core.runtime import CannotRun
 from tests.core.formats.caffe.nets import (
     SMALL_NET,
     assert_same,

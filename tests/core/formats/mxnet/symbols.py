@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+from studio.core.formats.loading import load
 from studio.core.formats.mxnet.options import MxnetOptions
 from studio.core.formats.mxnet.params import write_params
-from studio.core.tasks.sources import load
 from tests.support import random_array
 
 

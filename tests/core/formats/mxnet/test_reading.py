@@ -10,7 +10,7 @@ import pytest
 from studio.core import ConvertOptions, convert
 from studio.core.formats import format_named
 from studio.core.jobs import StudioError
-from tests.core.formats.layered.references import assert_near, read_as_referenced
+from tests.core.formats.caffe_mxnet.references import assert_near, read_as_referenced
 from tests.core.formats.mxnet.cases import CASES
 from tests.core.formats.mxnet.symbols import (
     SMALL_ARRAYS,

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from studio.core.formats import identify
 from studio.core.formats.pytorch.checkpoint import open_checkpoint
-from studio.core.formats.pytorch.choosing import choose_weights
 from studio.core.formats.pytorch.hints import class_names
 from studio.core.formats.pytorch.listing import list_contents
+from studio.core.formats.pytorch.select_architecture import choose_weights
 from studio.core.jobs import StudioError
 
 EXACT = """plain.pt training.pth.tar stacked.th inner_compiled.pth ema.pth lightning.ckpt whole.pt whole_parallel.pt

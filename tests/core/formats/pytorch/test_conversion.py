@@ -7,14 +7,15 @@ import onnx
 import pytest
 
 from studio.core import ConvertOptions, StudioError, convert, load
-from studio.core.compare import OnnxEngine, origin_of
+from studio.core.data import class_names_of, load_samples, preprocessing_of
 from studio.core.formats import identify
 from studio.core.formats.pytorch.mismatch import WeightsMismatch
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.jobs import call_in_worker
 from studio.core.model import TensorSpec, opset_of
-from studio.core.samples import class_names_of, load_samples, preprocessing_of
-from studio.core.steps.rewrite.opset import NEWEST_OPSET
+from studio.core.model.origins import origin_of
+from studio.core.passes.opset import NEWEST_OPSET
+from studio.core.runtime import OnnxEngine
 from tests.core.formats.pytorch.files import NETS, PICTURES, SAMPLE, make
 from tests.support import random_array, run_onnx
 

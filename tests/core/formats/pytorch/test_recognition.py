@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from studio.core.formats.pytorch.index import architectures, distinct, named, recognise
+from studio.core.formats.pytorch.architecture_index import architectures, distinct, named, recognise
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.planning import make_plan
-from studio.core.formats.pytorch.trials import try_architectures
+from studio.core.formats.pytorch.rank_architectures import try_architectures
 from studio.core.jobs import StudioError
 from tests.core.formats.pytorch.files import PICTURES, SAMPLE, make
 

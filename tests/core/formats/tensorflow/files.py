@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from studio.core.compare import check
+from studio.core.data import SampleOptions
 from studio.core.formats import identify
+from studio.core.formats.loading import load
 from studio.core.formats.tensorflow.format import WORKER
 from studio.core.formats.tensorflow.options import TensorFlowOptions
 from studio.core.jobs import StudioError, call_in_worker
 from studio.core.jobs.extras import TENSORFLOW
-from studio.core.samples import SampleOptions
-from studio.core.tasks.sources import load
 
 EVERY_FORMAT = (
     *("frozen.pb", "frozen.pbtxt", "checkpoint/model.meta", "saved_model", "old_saved_model"),

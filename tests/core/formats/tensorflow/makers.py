@@ -6,7 +6,7 @@ import zipfile
 
 import numpy as np
 
-import studio.core.formats.tensorflow.runtime  # noqa: F401 - it sets TensorFlow's environment
+import studio.core.formats.tensorflow.worker  # noqa: F401 - it sets TensorFlow's environment
 
 # isort: split
 import tensorflow as tf

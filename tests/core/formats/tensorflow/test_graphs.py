@@ -9,8 +9,8 @@ import onnx_ir as ir
 import pytest
 
 from studio.core.compare import check
+from studio.core.data import SampleOptions
 from studio.core.jobs import StudioError, WorkerFailure
-from studio.core.samples import SampleOptions
 from tests.core.formats.tensorflow.files import assert_close, by_layer, loaded, make, operator_counts, proposed, refusal
 from tests.support import run_onnx, stored_reference
 

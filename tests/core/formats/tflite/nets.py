@@ -6,11 +6,11 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from studio.core.formats.loading import load
 from studio.core.formats.tflite.engine import RUNNER
 from studio.core.formats.tflite.format import LITERT
 from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.jobs import worker
-from studio.core.tasks.sources import load
 
 SAME, VALID = 0, 1
 RELU, RELU1, RELU6, TANH = 1, 2, 3, 4

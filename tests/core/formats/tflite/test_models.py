@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from studio.core.compare import check, origin_of
+from studio.core.compare import check
+from studio.core.data import SampleOptions, class_names_of, preprocessing_of
 from studio.core.formats import identify
+from studio.core.formats.loading import load
 from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.jobs import StudioError
-from studio.core.samples import SampleOptions, class_names_of, preprocessing_of
-from studio.core.tasks.sources import load
+from studio.core.model.origins import origin_of
 from tests.core.formats.tflite.cases import CASES
 from tests.core.formats.tflite.nets import Net, classifier, converted, fed, ints, quantized, result, with_custom_ending
 from tests.support import run_onnx, stored_reference

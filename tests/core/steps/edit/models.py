@@ -5,7 +5,7 @@ import onnx
 
 from studio.core.jobs import scratch_folder
 from studio.core.model import copy_model, save_model
-from studio.core.tasks.document import finished
+from studio.core.project.document import finished
 from tests.support import parse_model, random_array, run_onnx
 
 X = random_array(2, 4)

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from studio.core.data import Preprocessing, class_names_of, preprocessing_of, set_class_names, set_preprocessing
 from studio.core.jobs import StudioError
 from studio.core.model import open_model, opset_of, real_inputs
-from studio.core.samples import Preprocessing, class_names_of, preprocessing_of, set_class_names, set_preprocessing
+from studio.core.project.document import finished
 from studio.core.steps import edit as e
 from studio.core.steps.edit.fragments import copy_nodes
-from studio.core.tasks.document import finished
 from tests.core.steps.edit.models import (
     BODY,
     NO,

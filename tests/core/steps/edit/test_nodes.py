@@ -3,7 +3,7 @@ import onnx_ir as ir
 import pytest
 
 from studio.core.jobs import StudioError
-from studio.core.model.validate import find_problems
+from studio.core.model.analysis.validate import find_problems
 from studio.core.steps import edit as e
 from tests.core.steps.edit.models import (
     BODY,

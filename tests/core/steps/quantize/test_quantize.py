@@ -9,12 +9,12 @@ import pytest
 from studio.core import QuantizeOptions, quantize
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes, copy_model, save_model
+from studio.core.passes.rewriter import editing
 from studio.core.steps.quantize import Quantize
-from studio.core.steps.quantize.judging import Judge
+from studio.core.steps.quantize.calibration import Watcher
+from studio.core.steps.quantize.evaluate import Judge
 from studio.core.steps.quantize.layers import Rounding
 from studio.core.steps.quantize.ranges import Histogram, Range
-from studio.core.steps.quantize.watching import Watcher
-from studio.core.steps.rewrite.editor import editing
 from tests.support import parse_model, random_array, relative_error, run_onnx, sample_folder, small_cnn
 
 SHAPE = (1, 3, 16, 16)

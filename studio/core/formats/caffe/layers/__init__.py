@@ -1,21 +1,21 @@
 """How each type of Caffe layer becomes ONNX."""
 
 from studio.core.formats.caffe.dialects import CaffeLayer, plain_word
-from studio.core.formats.caffe.layers import arithmetic, detection, learned, recurrent, shaping, windows
+from studio.core.formats.caffe.layers import arithmetic, conv_pool, detection, recurrent, shaping, weighted
 from studio.core.formats.caffe.layers.context import Converter
 
 LAYERS: dict[str, Converter] = {
     **arithmetic.LAYERS,
     **detection.LAYERS,
-    **learned.LAYERS,
+    **weighted.LAYERS,
     **recurrent.LAYERS,
     **shaping.LAYERS,
-    **windows.LAYERS,
+    **conv_pool.LAYERS,
 }
 TYPE_NAMES = {plain_word(name): name for name in LAYERS}  # by `CaffeLayer.kind`
 
 
 def converter_of(layer: CaffeLayer) -> Converter | None:
-    if layer.kind not in TYPE_NAMES or (layer.kind == "bn" and not learned.is_segnet_norm(layer)):
+    if layer.kind not in TYPE_NAMES or (layer.kind == "bn" and not weighted.is_segnet_norm(layer)):
         return None
     return LAYERS[TYPE_NAMES[layer.kind]]

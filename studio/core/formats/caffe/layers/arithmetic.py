@@ -5,8 +5,8 @@ import math
 import onnx_ir as ir
 
 from studio.core.formats.caffe.layers.context import Converter, Converting
-from studio.core.formats.layered import patterns
-from studio.core.formats.layered.patterns import END, affine, fixed_size, rank_of
+from studio.core.formats.caffe_mxnet import patterns
+from studio.core.formats.caffe_mxnet.patterns import END, affine, fixed_size, rank_of
 from studio.core.model.builder import DoesNotFit
 
 

@@ -10,8 +10,16 @@ import onnx_ir as ir
 
 from studio.core.formats.caffe.dialects import CaffeLayer
 from studio.core.formats.caffe.prototxt import Message
-from studio.core.formats.layered.patterns import axis_of
-from studio.core.formats.layered.weights import Initializers, NamedWeight, Weight, absent, fitted, reshaped, sizes_of
+from studio.core.formats.caffe_mxnet.patterns import axis_of
+from studio.core.formats.caffe_mxnet.weights import (
+    Initializers,
+    NamedWeight,
+    Weight,
+    absent,
+    fitted,
+    reshaped,
+    sizes_of,
+)
 from studio.core.model.builder import DoesNotFit, GraphBuilder, Operand, require_makeable
 from studio.core.model.specs import Dimension
 

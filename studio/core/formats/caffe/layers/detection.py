@@ -5,10 +5,10 @@ import onnx_ir as ir
 
 from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.caffe.prototxt import Message
-from studio.core.formats.layered import patterns
-from studio.core.formats.layered.blueprint import Unsupported
-from studio.core.formats.layered.boxes import centres_and_sizes, decoded, suppress
-from studio.core.formats.layered.patterns import fixed_size, fixed_sizes
+from studio.core.formats.caffe_mxnet import patterns
+from studio.core.formats.caffe_mxnet.boxes import centres_and_sizes, decoded, suppress
+from studio.core.formats.caffe_mxnet.network import Unsupported
+from studio.core.formats.caffe_mxnet.patterns import fixed_size, fixed_sizes
 from studio.core.model.builder import DoesNotFit, Operand, require_makeable
 
 

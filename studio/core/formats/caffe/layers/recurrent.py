@@ -6,9 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.caffe.layers.context import Converter, Converting
-from studio.core.formats.layered import patterns
-from studio.core.formats.layered.blueprint import Unsupported
-from studio.core.formats.layered.patterns import fixed_size
+from studio.core.formats.caffe_mxnet import patterns
+from studio.core.formats.caffe_mxnet.network import Unsupported
+from studio.core.formats.caffe_mxnet.patterns import fixed_size
 
 LONGEST = 1000
 

@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Arrays, Engine, Layer, Parameter
+from studio.core.data import preprocessing_of
 from studio.core.formats.caffe.dialects import CaffeLayer
 from studio.core.formats.caffe.format import OPENCV
 from studio.core.formats.caffe.reader import CaffeBlueprint
-from studio.core.formats.caffe.running.by_hand import by_hand
-from studio.core.formats.layered.weights import as_parameters
+from studio.core.formats.caffe.running.numpy_reference import by_hand
+from studio.core.formats.caffe_mxnet.weights import as_parameters
 from studio.core.jobs import Remote, worker
 from studio.core.model import TensorSpec, real_inputs
-from studio.core.samples import preprocessing_of
+from studio.core.runtime import Arrays, Engine, Layer, Parameter
 
 
 class CaffeEngine(Engine):

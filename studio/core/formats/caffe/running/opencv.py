@@ -11,13 +11,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from studio.core.compare import Arrays, CannotRun
 from studio.core.formats.caffe.dialects import CaffeLayer
 from studio.core.formats.caffe.prototxt import Message
-from studio.core.formats.caffe.running.by_hand import by_hand
-from studio.core.formats.caffe.running.restating import OUTPUT, Restated
-from studio.core.formats.layered.weights import Weight, reshaped, rows_of
+from studio.core.formats.caffe.running.numpy_reference import by_hand
+from studio.core.formats.caffe.running.to_opencv import OUTPUT, Restated
+from studio.core.formats.caffe_mxnet.weights import Weight, reshaped, rows_of
 from studio.core.jobs import check_cancelled
+from studio.core.runtime import Arrays, CannotRun
 
 _LARGEST_PIECE = 32 << 20  # bytes of weights in one OpenCV network, which holds them several times over
 _MOST_KEPT = 256 << 20  # bytes of weights in the networks that are kept for the next sample

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.layered import patterns
-from studio.core.formats.layered.blueprint import Unsupported
-from studio.core.formats.layered.patterns import axis_of, fixed_sizes, rank_of
+from studio.core.formats.caffe_mxnet import patterns
+from studio.core.formats.caffe_mxnet.network import Unsupported
+from studio.core.formats.caffe_mxnet.patterns import axis_of, fixed_sizes, rank_of
 from studio.core.formats.mxnet.operators.context import Converter, Converting
 from studio.core.model.builder import Operand
 

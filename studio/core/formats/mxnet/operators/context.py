@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.layered.blueprint import Unsupported
-from studio.core.formats.layered.patterns import axis_of
-from studio.core.formats.layered.weights import Initializers, NamedWeight, Weight, absent, fitted, reshaped, sizes_of
+from studio.core.formats.caffe_mxnet.network import Unsupported
+from studio.core.formats.caffe_mxnet.patterns import axis_of
+from studio.core.formats.caffe_mxnet.weights import (
+    Initializers,
+    NamedWeight,
+    Weight,
+    absent,
+    fitted,
+    reshaped,
+    sizes_of,
+)
 from studio.core.formats.mxnet.symbol import Entry, Symbol, SymbolNode
 from studio.core.model.builder import DoesNotFit, GraphBuilder, Operand
 from studio.core.model.specs import Dimension

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.layered import patterns
-from studio.core.formats.layered.blueprint import Unsupported
-from studio.core.formats.layered.patterns import fixed_size, fixed_sizes, rank_of
-from studio.core.formats.layered.pooling import Window, average_pool, max_pool
+from studio.core.formats.caffe_mxnet import patterns
+from studio.core.formats.caffe_mxnet.network import Unsupported
+from studio.core.formats.caffe_mxnet.patterns import fixed_size, fixed_sizes, rank_of
+from studio.core.formats.caffe_mxnet.pooling import Window, average_pool, max_pool
 from studio.core.formats.mxnet.operators.context import Converter, Converting
 from studio.core.model.builder import require_makeable, shape_of
 

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.layered import patterns
-from studio.core.formats.layered.blueprint import Unsupported
-from studio.core.formats.layered.patterns import END, axis_of, fixed_size, fixed_sizes, rank_of
+from studio.core.formats.caffe_mxnet import patterns
+from studio.core.formats.caffe_mxnet.network import Unsupported
+from studio.core.formats.caffe_mxnet.patterns import END, axis_of, fixed_size, fixed_sizes, rank_of
 from studio.core.formats.mxnet.operators.context import Converter, Converting
 from studio.core.model.builder import DoesNotFit, require_makeable, shape_of
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from studio.core.formats.pytorch.blueprint import Blueprint
 from studio.core.formats.pytorch.checkpoint import is_counter, open_checkpoint, shapes_of
 from studio.core.formats.pytorch.mismatch import WeightsMismatch, explain_mismatch
 from studio.core.formats.pytorch.worker import libraries
 from studio.core.formats.pytorch.worker.scripts import literal, run_factory
-from studio.core.formats.pytorch.worker.skipping import SkippingRandomWeights
+from studio.core.formats.pytorch.worker.skip_init import SkippingRandomWeights
+from studio.core.formats.pytorch.worker_messages import Blueprint
 from studio.core.jobs import StudioError
 from studio.core.jobs.errors import first_line
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from studio.core.formats.pytorch.blueprint import ExportRefused
+from studio.core.formats.pytorch.worker_messages import ExportRefused
 from studio.core.jobs import StudioError, store_path
 from studio.core.jobs.errors import first_line
 

@@ -13,11 +13,11 @@ from studio.core.formats.pytorch.checkpoint import is_counter
 from studio.core.formats.pytorch.hints import read_json
 from studio.core.formats.pytorch.hub import CONFIG
 from studio.core.formats.pytorch.mismatch import WeightsMismatch, explain_mismatch
-from studio.core.formats.pytorch.worker.embedding import add_sentence_embedding
-from studio.core.formats.pytorch.worker.unloaded import Unloaded
+from studio.core.formats.pytorch.worker.missing_weights import Unloaded
+from studio.core.formats.pytorch.worker.sentence_embedding import add_sentence_embedding
 from studio.core.jobs import StudioError
 from studio.core.jobs.errors import first_line
-from studio.core.model.wording import plural
+from studio.core.model.formatting import plural
 
 
 def load_folder(folder: Path, class_name: str) -> Any:

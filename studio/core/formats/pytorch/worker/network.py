@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from studio.core.compare import Arrays, Parameter
-from studio.core.formats.pytorch.blueprint import ROOT, Blueprint, Export, apart_from
 from studio.core.formats.pytorch.worker import exporters, libraries
 from studio.core.formats.pytorch.worker.building import as_tensor, build
-from studio.core.formats.pytorch.worker.recording import Recorder, named_tensors
+from studio.core.formats.pytorch.worker.forward_hooks import Recorder, named_tensors
 from studio.core.formats.pytorch.worker.scripts import place_of
+from studio.core.formats.pytorch.worker_messages import ROOT, Blueprint, Export, apart_from
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.model.specs import format_shape
+from studio.core.runtime import Arrays, Parameter
 
 _NORM_ROLES = {"weight": "gamma", "bias": "beta", "running_mean": "mean", "running_var": "variance"}
 _USUAL_SIDES = (224, 32, 28, 24, 12, 48, 64, 96, 112, 128, 160, 227, 256, 299, 384, 512)

@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
-from studio.core.formats.pytorch.blueprint import Blueprint
 from studio.core.formats.pytorch.scripts import list_factories, parse_script, switched_off
+from studio.core.formats.pytorch.worker_messages import Blueprint
 from studio.core.jobs import StudioError
 from studio.core.jobs.errors import first_line
 from studio.core.jobs.folders import extras_folder

@@ -6,12 +6,12 @@ from studio.core.formats.tflite.operators import (  # noqa: F401
     dense,
     detection,
     elementwise,
+    fourier,
     indexing,
     recurrent,
     reduction,
     resizing,
     shaping,
-    spectrum,
 )
 from studio.core.formats.tflite.operators.table import CONVERTERS, convert_operators
 

@@ -1,0 +1,1 @@
+"""What `smoke_test.py` is made of."""

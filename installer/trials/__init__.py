@@ -1,1 +1,0 @@
-"""What `trial.py` is made of."""

@@ -1,0 +1,113 @@
+"""What the converter of one ONNX node is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.backends.athos.lowering.graph import CannotExport, Graph
+from studio.core.backends.athos.program import Node, Shape
+from studio.core.passes.matching import array_of, attribute, fixed_shape, integers, is_constant, operand
+
+
+def in_order(rank: int) -> Shape:
+    return tuple(range(rank))
+
+
+def channels_last(rank: int) -> Shape:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An ONNX tensor, in whichever layout it was made. It is moved only for a layer that needs another."""
+
+    node: Node
+    axes: Shape  # the node's axis for each of ONNX's
+
+    @classmethod
+    def plain(cls, node: Node) -> "Tensor":
+        return cls(node, in_order(len(node.shape)))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.node.shape[axis] for axis in self.axes)
+
+    def transposed(self, order: Shape) -> "Tensor":
+        return Tensor(self.node, tuple(self.axes[axis] for axis in order))
+
+    def holding(self, node: Node) -> "Tensor":
+        return Tensor(node, self.axes)
+
+    def laid_out(self, graph: Graph, axes: Shape | None = None) -> Node:
+        """With the given axes, by default ONNX's own. Missing ones are added in front, as in broadcasting."""
+        axes = axes or in_order(len(self.axes))
+        added = len(axes) - len(self.axes)
+        own = (*range(added), *(axis + added for axis in self.axes))
+        order = [own[axis] for axis in np.argsort(axes)]
+        return graph.transpose(graph.reshape(self.node, (1,) * added + self.node.shape), order)
+
+
+@dataclass(frozen=True)
+class Lowering:
+    graph: Graph
+    node: ir.Node
+    tensors: dict[ir.Value, Tensor]
+    original_layout: bool
+
+    @property
+    def x(self) -> Tensor:
+        return self.tensor(0)
+
+    @property
+    def result_shape(self) -> Shape:
+        if (shape := fixed_shape(self.node.outputs[0])) is None:
+            raise CannotExport("the size of its result is not known ahead")
+        return shape or (1,)
+
+    def has(self, index: int) -> bool:
+        return operand(self.node, index) is not None
+
+    def is_constant(self, index: int) -> bool:
+        return is_constant(operand(self.node, index))
+
+    def tensor(self, index: int) -> Tensor:
+        if self.is_constant(index):
+            return Tensor.plain(self.weight(index, self.constant(index)))
+        value = operand(self.node, index)
+        assert value is not None
+        return self.tensors[value]
+
+    def constant(self, index: int, role: str = "setting") -> np.ndarray:
+        if not self.is_constant(index):
+            raise CannotExport(f"its {role} is computed from the input")
+        return array_of(self.node.inputs[index])
+
+    def weight(self, index: int, array: np.ndarray) -> Node:
+        """`array`, under the name of the constant input that it was made from."""
+        value = operand(self.node, index)
+        return self.graph.weight(array, value.name or "" if value is not None else "")
+
+    def beside(self, x: Tensor, index: int, change: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Node:
+        """An input, laid out so that it broadcasts against the node of `x`. `change` is made to a constant."""
+        if not self.is_constant(index):
+            return self.tensor(index).laid_out(self.graph, x.axes)
+        array = np.asarray(change(self.constant(index)))
+        if self.original_layout and not array.ndim:  # a plain number in the source, which Athos' script leaves public
+            return self.graph.public(array, "number", "float32")
+        moved = array.reshape((1,) * (len(x.axes) - array.ndim) + array.shape).transpose(np.argsort(x.axes))
+        ones = next((axis for axis, size in enumerate(moved.shape) if size != 1), moved.ndim - 1)
+        return self.weight(index, moved.reshape(moved.shape[ones:]))
+
+    def setting(self, name: str, default: Any = None) -> Any:
+        return attribute(self.node, name, default)
+
+    def integers(self, name: str, index: int) -> list[int]:
+        if (found := integers(self.node, name, index)) is None:
+            raise CannotExport(f"its {name} are computed from the input")
+        return found
+
+
+Converter = Callable[[Lowering], Tensor | list[Tensor]]

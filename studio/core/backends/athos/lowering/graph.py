@@ -1,0 +1,161 @@
+"""Athos' nodes as they are put together, in only those forms that its library of functions has."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from studio.core.backends.athos.program import Node, Shape
+from studio.core.formats.channels_last import same_memory
+
+MOST_AXES = 5
+_MOST_SLICES = 8
+
+
+class CannotExport(Exception):
+    """Says what about a layer Athos cannot do."""
+
+
+def plain_name(name: str) -> str:
+    """Valid in TensorFlow, and harmless in the comments of the program that Athos generates."""
+    name = re.sub(r"(/read|/ReadVariableOp(_\d+)?)?:0(?=$|_)", "", name)
+    return re.sub(r"[^A-Za-z0-9_./-]", "_", name).lstrip("_./-")[:200] or "node"
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.layer = ""  # the model's layer that new nodes are part of
+        self.never_negative: set[Node] = set()
+        self.weight_names: dict[Node, str] = {}  # what the model calls them
+        self._weights: dict[tuple[str, Shape], Node] = {}
+        self._transposed: dict[tuple[Node, Shape], Node] = {}
+        self._counts: dict[str, int] = {}
+
+    def claim(self, wanted: str) -> str:
+        name = wanted = plain_name(wanted)
+        while name in self._counts:
+            self._counts[wanted] += 1
+            name = f"{wanted}_{self._counts[wanted]}"
+        self._counts[name] = 0
+        return name
+
+    def add(self, op: str, inputs: Sequence[Node], shape: Sequence[int], name: str = "", **settings: Any) -> Node:
+        if len(shape) > MOST_AXES:
+            raise CannotExport(f"it needs a tensor of more than {MOST_AXES} axes")
+        if min(shape, default=1) < 1:
+            raise CannotExport("it makes an empty tensor")
+        dtype = inputs[0].dtype if inputs else "float32"
+        if op != "Reshape" and any(source.dtype == "int64" for source in inputs):
+            raise CannotExport("it computes with the result of an ArgMax")
+        name = self.claim(name or f"{self.layer}/{op}")
+        node = Node(name, op, tuple(inputs), tuple(map(int, shape)), settings, None, dtype, self.layer)
+        moves = op in ("Reshape", "Transpose", "Slice", "Pad", "MaxPool", "AvgPool", "ConcatV2")
+        data = [source for source in inputs if source.dtype == "float32"]
+        if op in ("Relu", "Sigmoid") or (moves and self.never_negative.issuperset(data)):
+            self.never_negative.add(node)
+        self.nodes.append(node)
+        return node
+
+    def weight(self, array: np.ndarray | float, name: str = "", role: str = "constant") -> Node:
+        """Secret, whatever its size. `name` is given for one of the model's own weights, which is written once."""
+        array = np.ascontiguousarray(array, np.float32)
+        known = self._weights.get((name, array.shape)) if name else None
+        if known and np.array_equal(known.array, array):
+            return known
+        node = self._weights[name, array.shape] = self.add(
+            "VariableV2", [], array.shape, name or f"{self.layer}/{role}"
+        )
+        node.value, self.weight_names[node] = array, name
+        return node
+
+    def public(self, numbers: Any, role: str, dtype: str = "int32") -> Node:
+        node = self.add("Const", [], np.shape(numbers), f"{self.layer}/{role}")
+        node.value, node.dtype = np.array(numbers, dtype), dtype
+        return node
+
+    def each(self, op: str, *inputs: Node) -> Node:
+        return self.add(op, inputs, np.broadcast_shapes(*(node.shape for node in inputs)))
+
+    def relu(self, x: Node) -> Node:
+        return self.with_axes(x, 4, lambda x: self.each("Relu", x)) if len(x.shape) == 3 else self.each("Relu", x)
+
+    def subtract(self, a: Node, b: Node) -> Node:
+        """Athos' own Sub may scale its second operand before computing it."""
+        return self.each("Add", a, self.each("Neg", b))
+
+    def curve(self, op: str, x: Node) -> Node:
+        """On a flat tensor, since Athos misplaces the rows of a matrix here. The Identity makes it scale a product
+        down first, which would otherwise leave few of these functions' 32 bits for the whole part."""
+        flat = self.each("Identity", self.reshape(x, [math.prod(x.shape)]))
+        return self.reshape(self.each(op, flat), x.shape)
+
+    def reshape(self, x: Node, shape: Sequence[int]) -> Node:
+        if tuple(shape) == x.shape:
+            return x
+        if x.op == "Reshape" and x.inputs[0].shape == tuple(shape):
+            return x.inputs[0]
+        return self.add("Reshape", [x, self.public(shape, "shape")], shape)
+
+    def transpose(self, x: Node, order: Sequence[int]) -> Node:
+        shape, key = [x.shape[axis] for axis in order], (x, tuple(order))
+        if same_memory(x.shape, order):
+            return self.reshape(x, shape)
+        if key not in self._transposed:
+            self._transposed[key] = self.add("Transpose", [x, self.public(order, "order")], shape)
+        return self._transposed[key]
+
+    def with_axes(self, x: Node, count: int, change: Callable[[Node], Node]) -> Node:
+        """`change`, made to `x` with axes of size 1 put before its own."""
+        added = count - len(x.shape)
+        changed = change(self.reshape(x, (1,) * added + x.shape))
+        return self.reshape(changed, changed.shape[added:])
+
+    def pad(self, x: Node, margins: Sequence[tuple[int, int]]) -> Node:
+        if not np.any(margins):
+            return x
+        if len(x.shape) < 4:
+            return self.with_axes(x, 4, lambda x: self.pad(x, [(0, 0)] * (4 - len(margins)) + list(margins)))
+        return self.add("Pad", [x, self.public(margins, "margins")], np.add(x.shape, np.sum(margins, 1)).tolist())
+
+    def slice(self, x: Node, axis: int, start: int, size: int) -> Node:
+        if size == x.shape[axis]:
+            return x
+        starts, shape = _replaced((0,) * len(x.shape), axis, start), _replaced(x.shape, axis, size)
+        return self.add("Slice", [x, self.public(starts, "starts"), self.public(shape, "sizes")], shape)
+
+    def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
+        """In pairs, of two axes or four: the 32-bit library has no other kind."""
+        if len(parts) == 1:
+            return parts[0]
+        shape = _replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+        if len(shape) not in (2, 4):
+            rows = [self.reshape(part, (math.prod(shape[:axis]), math.prod(part.shape[axis:]))) for part in parts]
+            return self.reshape(self.concatenate(rows, 1), shape)
+        halves = [self.concatenate(half, axis) for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :])]
+        return self.add("ConcatV2", [*halves, self.public(axis, "axis")], shape, N=2)
+
+    def take(self, x: Node, axis: int, places: np.ndarray) -> Node:
+        """As NumPy's: by joining slices or, where that would take many, by a matrix of zeros and ones."""
+        if not places.size:
+            raise CannotExport("it makes an empty tensor")
+        runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+        if len(runs) <= _MOST_SLICES:
+            return self.concatenate([self.slice(x, axis, int(run[0]), len(run)) for run in runs], axis)
+        return self.mix(x, axis, self.weight(np.arange(x.shape[axis])[:, None] == places, role="selection"))
+
+    def mix(self, x: Node, axis: int, matrix: Node) -> Node:
+        """Multiplies by `matrix` along one axis."""
+        order = [*(other for other in range(len(x.shape)) if other != axis), axis]
+        moved = self.transpose(x, order)
+        rows = self.reshape(moved, (math.prod(moved.shape[:-1]), moved.shape[-1]))
+        mixed = self.add(
+            "MatMul", [rows, matrix], (rows.shape[0], matrix.shape[1]), transpose_a=False, transpose_b=False
+        )
+        return self.transpose(self.reshape(mixed, (*moved.shape[:-1], matrix.shape[1])), np.argsort(order).tolist())
+
+
+def _replaced(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

@@ -1,0 +1,83 @@
+"""An activation of an 8-bit tensor has 256 possible results, which are worked out now and looked up at run time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from studio.core.backends.library.cpu.graph.expressions import (
+    SLOW_FUNCTIONS,
+    Apply,
+    Expression,
+    Table,
+    rewrite,
+    scalar_value,
+)
+from studio.core.backends.library.cpu.graph.operations import Operation, Store
+from studio.core.backends.library.cpu.graph.storage import constant
+from studio.core.devices.processor import Processor
+
+SLOW_COST = 12
+COST_PER_BYTE = 4
+"""Of a look-up, for each byte of its result, in simple instructions."""
+
+_FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
+    **{name: getattr(np, name) for name in ("absolute", "exp", "log", "tanh", "less")},
+    "erf": np.vectorize(math.erf),
+    "quantize": lambda x, scale, zero, lowest, highest: np.clip(np.rint(x / scale) + zero, lowest, highest),
+    "select": lambda if_true, if_false, condition: np.where(condition, if_true, if_false),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}
+
+
+@dataclass(frozen=True)
+class _Known:
+    index: Expression | None
+    """The byte that it depends on; None for a constant."""
+    values: np.ndarray
+    work: frozenset[Apply] = frozenset()
+
+    @property
+    def cost(self) -> int:
+        return sum(SLOW_COST if step.function in SLOW_FUNCTIONS else 1 for step in self.work)
+
+
+def tabulate(operation: Operation, processor: Processor) -> None:
+    known: dict[Expression, _Known] = {}
+
+    def replace(expression: Expression) -> Expression:
+        found = _work_out(expression, known)
+        size = np.dtype(expression.dtype).itemsize
+        if found and found.index and size <= processor.table_bytes and found.cost > COST_PER_BYTE * size:
+            planes = found.values.view("uint8").reshape(256, size).T
+            expression = Apply("look_up", (found.index, Table(constant(planes))), expression.dtype)
+        if found:
+            known[expression] = found
+        return expression
+
+    values = rewrite([store.value for store in operation.stores], replace)
+    operation.stores = [Store(store.view, value) for store, value in zip(operation.stores, values, strict=True)]
+
+
+def _work_out(expression: Expression, known: dict[Expression, _Known]) -> _Known | None:
+    if (scalar := scalar_value(expression)) is not None:
+        return _Known(None, np.array(scalar, "float32")) if expression.dtype == "float32" else None
+    if isinstance(expression, Apply) and all(argument in known for argument in expression.arguments):
+        arguments = [known[argument] for argument in expression.arguments]
+        indices = {argument.index for argument in arguments} - {None}
+        if len(indices) == 1 and (function := _function_of(expression)):
+            with np.errstate(all="ignore"):
+                values = function(*(argument.values for argument in arguments)).astype(expression.dtype)
+            return _Known(indices.pop(), values, frozenset({expression}).union(*(each.work for each in arguments)))
+    if expression.dtype in ("int8", "uint8"):
+        return _Known(expression, np.arange(256, dtype="uint8").view(expression.dtype))
+    return None
+
+
+def _function_of(expression: Apply) -> Callable[..., np.ndarray] | None:
+    if expression.arguments[0].dtype == "float32":
+        return _FLOAT_FUNCTIONS.get(expression.function)
+    return np.asarray if expression.function == "cast" and expression.dtype == "float32" else None

@@ -1,0 +1,247 @@
+"""Operations: a core that needs a kernel of its own, and the elementwise stores that follow it.
+
+A core gives its results as rows of `columns` neighbouring elements, which is how kernels hold them in vectors.
+"""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from studio.core.backends.library.cpu.graph.expressions import Expression, Read, walk
+from studio.core.backends.library.cpu.graph.storage import Axis, View
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How a contraction multiplies: each 32-bit lane takes `depth` products at a step."""
+
+    name: str
+    source_type: str
+    weight_type: str
+    depth: int
+
+
+ARITHMETIC = {
+    arithmetic.name: arithmetic
+    for arithmetic in (
+        Arithmetic("float", "float32", "float32", 1),
+        Arithmetic("vnni", "uint8", "int8", 4),
+        Arithmetic("sdot", "int8", "int8", 4),
+        Arithmetic("pairs", "int16", "int16", 2),
+        Arithmetic("widening", "int16", "int16", 1),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    """Rows of a register tile."""
+    vectors: int
+    """Its width, which is also that of a panel of weights."""
+    run: int
+    """Tiles do not cross a multiple of this many rows."""
+    block: int
+    """How many tiles meet one panel before the next panel is taken."""
+    segment: int
+    """At most this many steps of the sum are taken before the next tile of the block."""
+    prefetch: bool
+
+
+@dataclass(frozen=True)
+class Core:
+    @property
+    def columns(self) -> int:
+        """The length of a row of results; 0 if the core writes by itself, and takes no stores."""
+        return 0
+
+    @property
+    def views(self) -> list[View]:
+        values = [getattr(self, member.name) for member in fields(self)]
+        flat = [item for value in values for item in (value if isinstance(value, tuple) else [value])]
+        return [item for item in flat if isinstance(item, View)]
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Contraction(Core):
+    """Convolution and matrix product: results[batch, row, group, column] = sum over taps of source * weights."""
+
+    source: View
+    """Where each row of each batch starts."""
+    taps: tuple[Axis, ...]
+    """The steps of the sum, from the start of a row."""
+    weights: View
+    """[batch..., group, product, column]; constants are packed into panels when the tiling is chosen."""
+    batches: int
+    groups: int
+    group_stride: int
+    group_columns: int
+    arithmetic: Arithmetic
+    safe_steps: int
+    """How many steps a 32-bit sum is sure to hold."""
+    tiling: Tiling | None = None
+
+    @property
+    def columns(self) -> int:
+        return self.groups * self.group_columns
+
+    @property
+    def rows(self) -> int:
+        return self.source.size // self.batches
+
+    @property
+    def steps(self) -> int:
+        return math.prod(size for size, _ in self.taps)
+
+
+@dataclass(frozen=True)
+class Window(Core):
+    """Depthwise convolution, pooling and reduction: each channel combines its own taps."""
+
+    function: Literal["add", "maximum", "minimum"]
+    source: View
+    """Where each window starts; neighbours along the last axis share their loads."""
+    taps: tuple[Axis, ...]
+    channels: int
+    weights: View | None = None
+    """[tap, channel]"""
+    arithmetic: Arithmetic = ARITHMETIC["float"]
+    """Integers take several lines of a two-dimensional window at a step, so their weights are [tap, channel, line]."""
+
+    @property
+    def columns(self) -> int:
+        return self.channels
+
+
+@dataclass(frozen=True)
+class Rows(Core):
+    """A function of each row of `length` neighbouring floats."""
+
+    function: Literal["add", "maximum", "minimum", "softmax", "log_softmax", "standardize"]
+    source: View
+    length: int
+    epsilon: float = 0.0
+
+    @property
+    def columns(self) -> int:
+        return 1 if self.function in ("add", "maximum", "minimum") else self.length
+
+
+@dataclass(frozen=True)
+class Lookup(Core):
+    """Gather and resize: results[outer, position, inner] = sum over taps of weights * source[outer, index, inner]."""
+
+    source: View
+    """[outer..., inner...], at index 0; its last `row_length` elements are neighbours."""
+    axis: Axis
+    inner: int
+    row_length: int
+    indices: View
+    """[position, tap], dense."""
+    weights: View | None = None
+
+    @property
+    def columns(self) -> int:
+        return self.row_length
+
+
+@dataclass(frozen=True)
+class Ranking(Core):
+    """The largest or smallest few of each row, along the last axis of each view."""
+
+    source: View
+    values: View
+    indices: View
+    largest: bool
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return self.values, self.indices
+
+
+@dataclass(frozen=True)
+class Fill(Core):
+    """Sets the border of a padded buffer."""
+
+    regions: tuple[View, ...]
+    value: View
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return self.regions
+
+
+@dataclass(frozen=True)
+class WinogradInput(Core):
+    source: View
+    """[batch, height, width, channel], padded to whole tiles."""
+    target: View
+    """[tile, point, channel]"""
+    tile: int
+    span: int
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return (self.target,)
+
+
+@dataclass(frozen=True)
+class WinogradOutput(Core):
+    source: View
+    """[tile, point, channel]"""
+    shape: tuple[int, ...]
+    """Batch, height, width and channels of the results."""
+    tile: int
+    span: int
+
+    @property
+    def columns(self) -> int:
+        return self.shape[-1]
+
+
+@dataclass(frozen=True)
+class Foreign(Core):
+    """A function from TVM's own operator library, over whole dense buffers."""
+
+    function: Any
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return self.outputs
+
+
+@dataclass(frozen=True)
+class Store:
+    view: View
+    value: Expression
+
+
+@dataclass(eq=False)
+class Operation:
+    core: Core | None
+    stores: list[Store]
+    nodes: list[tuple[str, str]] = field(default_factory=list)
+    """The name and operator of each ONNX node that it does."""
+    operations: int = 0
+    sizes: str = ""
+    """Of its first node, for people to read."""
+
+    @property
+    def operands(self) -> list[View]:
+        """What the stores' expressions read."""
+        return [item.view for item in walk(store.value for store in self.stores) if isinstance(item, Read)]
+
+    @property
+    def written(self) -> list[View]:
+        return [*(self.core.written if self.core else ()), *(store.view for store in self.stores)]
+
+    @property
+    def read(self) -> list[View]:
+        inputs = [view for view in self.core.views if view not in self.core.written] if self.core else []
+        return inputs + self.operands

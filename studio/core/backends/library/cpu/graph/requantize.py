@@ -1,0 +1,123 @@
+"""Folds the scales of quantization into the arithmetic before them.
+
+Scale, bias, residual sum, ReLU and quantization become one multiply-add for each input, and one clamp.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from studio.core.backends.library.cpu.graph.expressions import (
+    Expression,
+    Number,
+    Read,
+    apply,
+    arguments_of,
+    cast,
+    clamp,
+    rewrite,
+    scalar_value,
+)
+from studio.core.backends.library.cpu.graph.operations import Operation, Store
+from studio.core.backends.library.cpu.graph.storage import constant
+
+Term = tuple[Expression | None, Expression]
+"""A value and its constant factor; None stands for 1."""
+
+
+def fold_quantization(operation: Operation) -> None:
+    if not operation.stores:
+        return
+    folder = _Folder(operation.stores[0].view.size)
+    values = rewrite([store.value for store in operation.stores], folder.fold)
+    operation.stores = [Store(store.view, value) for store, value in zip(operation.stores, values, strict=True)]
+
+
+class _Folder:
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def fold(self, expression: Expression) -> Expression:
+        if arguments := arguments_of(expression, "quantize"):
+            return cast(apply("round", self._quantized(*arguments)), expression.dtype)
+        if (outer := arguments_of(expression, "cast")) and as_quantized(outer[0]):
+            rounded = arguments_of(outer[0], "cast")[0]
+            if np.can_cast(outer[0].dtype, expression.dtype):
+                return cast(rounded, expression.dtype)
+        return expression
+
+    def _quantized(self, value: Expression, scale: Expression, zero: Expression, *limits: Expression) -> Expression:
+        step, shift = scalar_value(scale), scalar_value(zero)
+        if step is None or shift is None or step <= 0:
+            return clamp(value / scale + zero, *limits)
+        lowest, highest = (scalar_value(limit) or 0.0 for limit in limits)
+        while (arguments := arguments_of(value, "maximum", "minimum")) and scalar_value(arguments[1]) is not None:
+            bound = float(np.rint(np.clip((scalar_value(arguments[1]) or 0.0) / step + shift, lowest, highest)))
+            lowest, highest = (bound, highest) if arguments_of(value, "maximum") else (lowest, bound)
+            value = arguments[0]
+        total = self._sum(self._terms(value, 1 / step), shift)
+        return clamp(total or value / scale + zero, lowest, highest)
+
+    def _terms(self, value: Expression, factor: float) -> list[Term]:
+        if _is_constant(value):
+            return [(None, self._mapped(value, factor))]
+        if arguments := arguments_of(value, "add"):
+            return self._terms(arguments[0], factor) + self._terms(arguments[1], factor)
+        if arguments := arguments_of(value, "subtract"):
+            return self._terms(arguments[0], factor) + self._terms(arguments[1], -factor)
+        if (arguments := arguments_of(value, "divide")) and (divisor := scalar_value(arguments[1])):
+            return self._terms(arguments[0], factor / divisor)
+        if (arguments := arguments_of(value, "multiply")) and _is_constant(arguments[1]):
+            if (scalar := scalar_value(arguments[1])) is not None:
+                return self._terms(arguments[0], factor * scalar)
+            return [(arguments[0], self._mapped(arguments[1], factor))]
+        return [(value, self._mapped(Number(1.0, "float32"), factor))]
+
+    def _sum(self, terms: list[Term], shift: float) -> Expression | None:
+        """The terms as a chain of multiply-adds; None if folding made a constant overflow."""
+        offsets = [factor for value, factor in terms if value is None]
+        shift += sum(scalar_value(offset) or 0.0 for offset in offsets)
+        varying = [offset for offset in offsets if scalar_value(offset) is None] or [Number(0.0, "float32")]
+        first = self._mapped(varying[0], 1.0, shift)
+        if not all(_is_finite(factor) for factor in (first, *(factor for _, factor in terms))):
+            return None
+        total = sum(varying[1:], first)
+        for value, factor in terms:
+            if value is not None:
+                total = apply("multiply_add", value, factor, total)
+        return total
+
+    def _mapped(self, value: Expression, factor: float, shift: float = 0.0) -> Expression:
+        """A constant times a factor plus a shift, kept in memory so that like layers share their code."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            if (scalar := scalar_value(value)) is not None:
+                return Read(constant(np.array(scalar * factor + shift, np.float32)).broadcast((self.size,)))
+            assert isinstance(value, Read) and value.view.buffer.data is not None
+            data = (value.view.buffer.data.astype(np.float64) * factor + shift).astype(np.float32)
+        return Read(replace(value.view, buffer=constant(data).buffer))
+
+
+def _is_constant(value: Expression) -> bool:
+    return isinstance(value, Number) or (isinstance(value, Read) and value.view.is_constant)
+
+
+def _is_finite(value: Expression) -> bool:
+    if isinstance(value, Read) and value.view.buffer.data is not None:
+        return bool(np.isfinite(value.view.buffer.data).all())
+    return math.isfinite(scalar_value(value) or 0.0)
+
+
+def as_quantized(value: Expression) -> tuple[Expression, float, float] | None:
+    """If the value is a rounded float that was clamped within the range of its type: that float, and the limits."""
+    if not (casted := arguments_of(value, "cast")):
+        return None
+    rounded = arguments_of(casted[0], "round")
+    upper = arguments_of(rounded[0], "minimum") if rounded else ()
+    lower = arguments_of(upper[0], "maximum") if upper else ()
+    if not lower or np.dtype(value.dtype).kind not in "iu":
+        return None
+    lowest, highest, limits = scalar_value(lower[1]), scalar_value(upper[1]), np.iinfo(value.dtype)
+    if lowest is None or highest is None or lowest < limits.min or highest > limits.max:
+        return None
+    return lower[0], lowest, highest

@@ -1,0 +1,77 @@
+"""Finds the kernel for an operation. Operations that differ only in where their data lies share one."""
+
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass, replace
+
+import numpy as np
+
+from studio.core.backends.library.cpu.graph import operations
+from studio.core.backends.library.cpu.graph.expressions import Expression
+from studio.core.backends.library.cpu.graph.operations import Operation
+from studio.core.backends.library.cpu.graph.storage import Buffer, View
+from studio.core.backends.library.cpu.kernels.builder import Builder, Kernel
+from studio.core.backends.library.cpu.kernels.contraction import write_contraction
+from studio.core.backends.library.cpu.kernels.elementwise import write_elementwise, write_fill
+from studio.core.backends.library.cpu.kernels.gather import write_lookup
+from studio.core.backends.library.cpu.kernels.rows import write_rows
+from studio.core.backends.library.cpu.kernels.top_k import write_ranking
+from studio.core.backends.library.cpu.kernels.tvm_functions import write_foreign
+from studio.core.backends.library.cpu.kernels.window import write_window
+from studio.core.backends.library.cpu.kernels.winograd import write_winograd_input, write_winograd_output
+from studio.core.devices.processor import Processor
+
+WRITERS: dict[type, Callable[[Builder, Operation], None]] = {
+    type(None): write_elementwise,
+    operations.Contraction: write_contraction,
+    operations.Fill: write_fill,
+    operations.Foreign: write_foreign,
+    operations.Lookup: write_lookup,
+    operations.Ranking: write_ranking,
+    operations.Rows: write_rows,
+    operations.Window: write_window,
+    operations.WinogradInput: write_winograd_input,
+    operations.WinogradOutput: write_winograd_output,
+}
+
+
+def signature(operation: Operation) -> tuple[str, dict[Buffer, int]]:
+    """All that the kernel's code depends on, as text; and its buffers, each with the offset of its first view."""
+    buffers: dict[Buffer, int] = {}
+    starts: dict[Buffer, int] = {}
+    expressions: dict[Expression, int] = {}
+
+    def describe(item: object) -> str:
+        if isinstance(item, Buffer):
+            return f"{item.dtype}{'=' if item.place == 'constant' else '@'}{buffers.setdefault(item, len(buffers))}"
+        if isinstance(item, View):
+            item = replace(item, offset=item.offset - starts.setdefault(item.buffer, item.offset))
+        if isinstance(item, Expression):
+            if item in expressions:
+                return f"#{expressions[item]}"
+            expressions[item] = len(expressions)
+        if isinstance(item, tuple | list):
+            return f"({','.join(map(describe, item))})"
+        if is_dataclass(item):
+            return type(item).__name__ + describe([getattr(item, member.name) for member in fields(item)])
+        return repr(item)
+
+    return describe((operation.core, operation.stores)), starts
+
+
+class Catalog:
+    def __init__(self, processor: Processor) -> None:
+        self.processor = processor
+        self.kernels: list[Kernel] = []
+        self._written: dict[str, tuple[int, list[int]]] = {}
+
+    def find(self, operation: Operation) -> tuple[int, dict[Buffer, int]]:
+        """The number of the operation's kernel, and its arguments, each with the bytes to add to its address."""
+        key, starts = signature(operation)
+        if key not in self._written:
+            builder = Builder(self.processor, list(starts))
+            WRITERS[type(operation.core)](builder, operation)
+            self._written[key] = len(self.kernels), list(starts.values())
+            self.kernels.append(builder.finish())
+        number, written_for = self._written[key]
+        moves = zip(starts.items(), written_for, strict=True)
+        return number, {buffer: (start - old) * np.dtype(buffer.dtype).itemsize for (buffer, start), old in moves}

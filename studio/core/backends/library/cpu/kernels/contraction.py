@@ -1,0 +1,155 @@
+"""Convolution and matrix product: a tile of sums stays in registers while a panel of weights streams past."""
+
+import math
+
+import numpy as np
+from tvm import tirx
+
+from studio.core.backends.library.cpu.graph.operations import Contraction, Operation
+from studio.core.backends.library.cpu.kernels.arithmetic import convert
+from studio.core.backends.library.cpu.kernels.builder import (
+    Builder,
+    Index,
+    Value,
+    Variable,
+    bits,
+    broadcast,
+    lesser,
+    number,
+)
+from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
+from studio.core.backends.library.cpu.kernels.integers import accumulate
+from studio.core.backends.library.cpu.kernels.tiling import loads_by_lane, split_taps
+
+CACHE_LINE = 64
+UNROLLED_PRODUCTS = 48
+
+
+def write_contraction(builder: Builder, operation: Operation) -> None:
+    _Writer(builder, operation).write()
+
+
+class _Writer:
+    def __init__(self, builder: Builder, operation: Operation) -> None:
+        assert isinstance(operation.core, Contraction) and operation.core.tiling is not None
+        self.builder = builder
+        self.core = operation.core
+        self.tiling = operation.core.tiling
+        self.epilogue = Epilogue(builder, operation)
+        self.lanes = builder.lanes
+        self.depth = self.core.arithmetic.depth
+        self.packed = self.core.weights.is_constant
+        self.run_tiles = -(-self.tiling.run // self.tiling.rows)
+        self.tiles = self.core.rows // self.tiling.run * self.run_tiles
+        self.segments, self.taps = split_taps(self.core.taps, self.tiling.segment)
+        self.segment_steps = math.prod(size for size, _ in self.taps)
+
+    def write(self) -> None:
+        builder, core = self.builder, self.core
+        width = self.tiling.vectors * self.lanes
+        whole, rest = divmod(core.group_columns, width)
+        blocks = -(-self.tiles // self.tiling.block)
+        with builder.tasks(core.batches, blocks, core.groups, whole + bool(rest)) as (batch, block, group, panel):
+            starts = core.weights.with_axes(core.weights.axes[:-2])
+            weights = builder.address(starts, batch * core.groups + group)
+            weights = builder.let(weights + panel * width * (core.steps * self.depth if self.packed else 1))
+            column = builder.let(group * core.group_columns + panel * width)
+            if whole:
+                with builder.when(panel < whole if rest else True):
+                    self._panel(batch, block, group, weights, column, width)
+            if rest:
+                with builder.when(panel >= whole):
+                    self._panel(batch, block, group, weights, column, rest)
+
+    def _panel(self, batch: Index, block: Index, group: Index, weights: Index, column: Index, width: int) -> None:
+        builder, core, tiling = self.builder, self.core, self.tiling
+        counts = [min(self.lanes, width - start) for start in range(0, width, self.lanes)]
+        step_size = len(counts) * self.lanes * self.depth if self.packed else core.weights.strides[-2]
+        first_tile = block * tiling.block
+        tiles = tiling.block if self.tiles % tiling.block == 0 else lesser(tiling.block, self.tiles - first_tile)
+        with builder.walk(self.segments) as (segment, segment_offset), builder.loop(tiles) as tile:
+            run, place = builder.unravel(first_tile + tile, (core.rows // tiling.run, self.run_tiles))
+            row = place * tiling.rows
+            if tiling.run % tiling.rows:  # the last tile overlaps the one before
+                row = lesser(row, tiling.run - tiling.rows)
+            row = builder.let(batch * core.rows + run * tiling.run + row)
+            shift = builder.let(group * core.group_stride + segment_offset)
+            sources = [start + shift for start in builder.addresses(core.source, row, tiling.rows, tiling.run)]
+            zero = number(0, "float32" if core.arithmetic.name == "float" else "int32", self.lanes)
+            sums = [[builder.variable(zero) for _ in counts] for _ in sources]
+            unroll = self._unroll(len(sources) * len(counts))
+            size, stride = self.taps[-1]
+            with builder.walk((*self.taps[:-1], (size // unroll, stride * unroll))) as (turn, offset):
+                start = builder.let(weights + (segment * self.segment_steps + turn * unroll) * step_size)
+                if tiling.prefetch:
+                    elapsed = (segment * tiles + tile) * self.segment_steps + turn * unroll
+                    self._prefetch_next_panel(weights, step_size, elapsed, unroll)
+                scalars = [self._source_steps(source + offset, unroll) for source in sources]
+                for step in range(unroll):
+                    self._step(sums, [steps[step] for steps in scalars], start + step * step_size, counts)
+            vectors = [(column + position * self.lanes, count) for position, count in enumerate(counts)]
+            self._finish(sums, row, vectors, segment, tile)
+
+    def _unroll(self, products: int) -> int:
+        size, processor = self.taps[-1][0], self.builder.processor
+        if loads_by_lane(self.core, processor) and size % 4 == 0:
+            return 4
+        if (processor.is_arm or processor.registers == 16) and products > 6:
+            return 1  # LLVM would interleave the steps, and spill
+        most = 3 if size == 3 else max(1, UNROLLED_PRODUCTS // products)
+        return max(count for count in range(1, min(most, 8) + 1) if size % count == 0)
+
+    def _prefetch_next_panel(self, weights: Index, step_size: int, elapsed: Index, unroll: int) -> None:
+        """Spread evenly over the block, so that memory is read while the multipliers work."""
+        pace = -(-step_size // self.tiling.block)
+        buffer = self.core.weights.buffer
+        start = weights + self.core.steps * step_size + elapsed * pace
+        for line in range(0, pace * unroll, CACHE_LINE // np.dtype(buffer.dtype).itemsize):
+            self.builder.prefetch(buffer, start + line)
+
+    def _source_steps(self, offset: Index, count: int) -> list[Value]:
+        """For each step, the source elements that it multiplies, as one scalar."""
+        builder, buffer = self.builder, self.core.source.buffer
+        if count == 4 and loads_by_lane(self.core, builder.processor):
+            loaded = builder.load(buffer, offset, 4 * self.depth)
+            loaded = builder.let(loaded if self.depth == 1 else bits(loaded, "int32", 4))
+            return [tirx.Shuffle([loaded], [lane]) for lane in range(4)]
+        loads = [builder.load(buffer, offset + step * self.taps[-1][1], self.depth) for step in range(count)]
+        return loads if self.depth == 1 else [bits(load, "int32", 1) for load in loads]
+
+    def _step(self, sums: list[list[Variable]], scalars: list[Value], weights: Index, counts: list[int]) -> None:
+        size = self.lanes * self.depth
+        vectors = [
+            self.builder.load_vector(
+                self.core.weights.buffer, weights + position * size, size if self.packed else count, size
+            )
+            for position, count in enumerate(counts)
+        ]
+        for row, scalar in zip(sums, scalars, strict=True):
+            source = self.builder.let(broadcast(scalar, self.lanes))
+            for total, vector in zip(row, vectors, strict=True):
+                total.set(accumulate(self.builder.processor, self.core.arithmetic, total.get(), source, vector))
+
+    def _finish(
+        self, sums: list[list[Variable]], row: Index, vectors: list[tuple[Index, int]], segment: Index, tile: Index
+    ) -> None:
+        """Between segments the sums wait in scratch memory, as floats."""
+        builder, tiling = self.builder, self.tiling
+        results = [[convert(total.get(), "float32") for total in line] for line in sums]
+        if not self.segments:
+            self.epilogue.write_tile(row, tiling.run, vectors, results)
+            return
+        tile_size = tiling.rows * tiling.vectors * self.lanes
+        builder.scratch.size = tiling.block * tile_size
+        totals = [[builder.variable(value) for value in line] for line in results]
+        flat = [total for line in totals for total in line]
+        places = [tile * tile_size + position * self.lanes for position in range(len(flat))]
+        last = self.core.steps // self.segment_steps - 1
+        with builder.when(segment > 0):
+            for total, place in zip(flat, places, strict=True):
+                total.set(tirx.Add(total.get(), builder.load(builder.scratch, place, self.lanes)))
+        with builder.when(segment < last):
+            for total, place in zip(flat, places, strict=True):
+                builder.store(builder.scratch, place, total.get(), self.lanes)
+        with builder.when(segment >= last):
+            self.epilogue.write_tile(row, tiling.run, vectors, [[total.get() for total in line] for line in totals])

@@ -1,0 +1,95 @@
+"""Softmax, normalization and reduction along rows of neighbouring floats."""
+
+from collections.abc import Callable
+
+from tvm import tirx
+
+from studio.core.backends.library.cpu.graph.operations import Operation, Rows
+from studio.core.backends.library.cpu.kernels.arithmetic import VectorMath, intrinsic, like
+from studio.core.backends.library.cpu.kernels.builder import Builder, Index, Value, broadcast, number
+from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
+from studio.core.backends.library.cpu.kernels.window import NEUTRAL
+
+PARTIAL_SUMS = 4
+Element = Callable[[Index, int], Value]
+"""A vector of the row, given its start and length."""
+
+
+def write_rows(builder: Builder, operation: Operation) -> None:
+    core = operation.core
+    assert isinstance(core, Rows)
+    epilogue = Epilogue(builder, operation)
+    with builder.tasks(core.source.size) as (index,):
+        row = _Row(builder, core, builder.address(core.source, index))
+        (places,) = epilogue.rows(index)
+        if core.function in NEUTRAL:
+            epilogue.write(places, 0, 1, row.reduce(core.function, row.load))
+            return
+        result = getattr(row, core.function)()
+        for ((column, count),) in builder.vectors(core.length):
+            epilogue.write(places, column, count, result(column, count))
+
+
+class _Row:
+    def __init__(self, builder: Builder, core: Rows, start: Index) -> None:
+        self.builder = builder
+        self.core = core
+        self.start = start
+        self.lanes = builder.lanes
+        self.math = VectorMath(builder)
+
+    def load(self, column: Index, count: int) -> Value:
+        return self.builder.load_vector(self.core.source.buffer, self.start + column, count, self.lanes)
+
+    def reduce(self, function: str, element: Element) -> Value:
+        neutral = number(NEUTRAL[function], "float32", self.lanes)
+        totals = [self.builder.variable(neutral) for _ in range(min(PARTIAL_SUMS, -(-self.core.length // self.lanes)))]
+        for vectors in self.builder.vectors(self.core.length, len(totals)):
+            for total, (column, count) in zip(totals, vectors, strict=False):
+                value = element(column, count)
+                if count < self.lanes:
+                    lanes = [lane if lane < count else self.lanes + lane for lane in range(self.lanes)]
+                    value = tirx.Shuffle([value, neutral], lanes)
+                total.set(self.math.apply(function, value, total.get()))
+        combined = totals[0].get()
+        for total in totals[1:]:
+            combined = self.math.apply(function, combined, total.get())
+        return self.math.across(function, combined)
+
+    def _less(self, scalar: Value) -> Element:
+        vector = self.builder.let(broadcast(scalar, self.lanes))
+        return lambda column, count: self.builder.let(tirx.Sub(self.load(column, count), vector))
+
+    def _over(self, element: Element, scalar: Value) -> Element:
+        factor = self.builder.let(broadcast(tirx.Div(like(scalar, 1), scalar), self.lanes))
+        return lambda column, count: tirx.Mul(element(column, count), factor)
+
+    def softmax(self) -> Element:
+        builder = self.builder
+        builder.scratch.size = self.core.length + self.lanes
+        shifted = self._less(self.reduce("maximum", self.load))
+
+        def kept_exponential(column: Index, count: int) -> Value:
+            value = builder.let(self.math.exp_of_negative(shifted(column, count)))
+            builder.store(builder.scratch, column, value, self.lanes)
+            return value
+
+        total = self.reduce("add", kept_exponential)
+        return self._over(lambda column, _: builder.load(builder.scratch, column, self.lanes), total)
+
+    def log_softmax(self) -> Element:
+        shifted = self._less(self.reduce("maximum", self.load))
+        total = self.reduce("add", lambda column, count: self.math.exp_of_negative(shifted(column, count)))
+        logarithm = self.builder.let(broadcast(self.math.log(total), self.lanes))
+        return lambda column, count: tirx.Sub(shifted(column, count), logarithm)
+
+    def standardize(self) -> Element:
+        length = number(self.core.length, "float32")
+        centred = self._less(tirx.Div(self.reduce("add", self.load), length))
+
+        def square(column: Index, count: int) -> Value:
+            value = centred(column, count)
+            return tirx.Mul(value, value)
+
+        variance = tirx.Div(self.reduce("add", square), length)
+        return self._over(centred, intrinsic("llvm.sqrt", tirx.Add(variance, like(length, self.core.epsilon))))

@@ -1,0 +1,128 @@
+"""Chooses the register tile and the cache blocks of a contraction, and packs its weights to match."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from studio.core.backends.library.cpu.graph.operations import Contraction, Tiling
+from studio.core.backends.library.cpu.graph.storage import Axis, ConstantPool, constant, merge_axes
+from studio.core.devices.processor import Processor
+
+CONSIDERED = 16
+MULTIPLY_LATENCY = 4
+TILE_OVERHEAD = 30
+"""Cycles to start and leave a tile."""
+FEWEST_TASKS = 8
+"""With fewer, some threads wait long for the others."""
+SMALLEST_BLOCK = 4
+
+
+def tilings(core: Contraction, processor: Processor, prefetch: bool) -> list[Tiling]:
+    """The best tiles that fit the registers, with the fastest by estimate first."""
+    row_length = (merge_axes(core.source.axes) or ((1, 0),))[-1][0]
+    most_vectors = min(8, -(-core.group_columns // processor.lanes))
+    # Rows that are not evenly spaced need an address register each.
+    limits = {core.rows: 16 if row_length % core.rows == 0 or processor.is_arm else 8}
+    if core.rows % row_length == 0:
+        limits[row_length] = 16
+    tiles = [
+        (rows, vectors, run)
+        for run, most_rows in limits.items()
+        for rows in range(1, min(run, most_rows) + 1)
+        for vectors in range(1, most_vectors + 1)
+        if _registers(core, processor, rows, vectors) <= processor.registers
+    ]
+    tiles.sort(key=lambda tile: _cycles(core, processor, *tile))
+    return [_blocked(core, processor, *tile, prefetch) for tile in tiles[:CONSIDERED]]
+
+
+def alternatives(core: Contraction, processor: Processor) -> list[Tiling]:
+    """Tilings that are worth timing: the estimate's, that with other cache blocks, and the best of other widths."""
+    best, *others = tilings(core, processor, prefetch=True)
+    tiles = core.rows // best.run * -(-best.run // best.rows)
+    block = min(tiles, 16) if best.block == 1 else 1
+    reblocked = replace(best, block=block, prefetch=block > 1 and core.weights.is_constant)
+    by_width = {best.vectors: best}
+    for tiling in others:
+        by_width.setdefault(tiling.vectors, tiling)
+    return list(dict.fromkeys([best, reblocked, *list(by_width.values())[:3], *others[:2]]))
+
+
+def loads_by_lane(core: Contraction, processor: Processor) -> bool:
+    """Arm multiplies by one lane of a register, so one load serves four steps of a row."""
+    size, stride = core.taps[-1]
+    return processor.is_arm and stride == core.arithmetic.depth and size % 4 == 0
+
+
+def _registers(core: Contraction, processor: Processor, rows: int, vectors: int) -> int:
+    if processor.is_arm:  # every row's element is loaded ahead
+        return rows * vectors + rows + vectors + 2
+    fused = "fma" in processor.features if core.arithmetic.name == "float" else processor.dot_product == "vnni"
+    size, stride = core.taps[-1]
+    # Where neighbouring windows overlap within a few steps, LLVM keeps each row's element for the next row.
+    kept = rows if size <= 8 and rows > 1 and 0 < core.source.merged().strides[-1] < size * stride else 0
+    return rows * vectors + vectors + kept + (1 if fused else 2)
+
+
+def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, run: int) -> float:
+    """For two multipliers and two loads a cycle."""
+
+    def panel(width: int) -> float:
+        loads = width + (rows / 4 if loads_by_lane(core, processor) else rows)
+        streaming = 2 * width if core.steps * width * processor.vector_bytes > 16 << 10 else 0
+        step = max(rows * width / 2, loads / 2, streaming, MULTIPLY_LATENCY + 0.5) + loads / 8
+        return core.steps * step + rows * width * 2 + TILE_OVERHEAD + (2 * rows if run == core.rows else 0)
+
+    whole, rest = divmod(-(-core.group_columns // processor.lanes), vectors)
+    return core.rows // run * -(-run // rows) * (whole * panel(vectors) + (panel(rest) if rest else 0))
+
+
+def _blocked(core: Contraction, processor: Processor, rows: int, vectors: int, run: int, prefetch: bool) -> Tiling:
+    """Few weights stay in the second-level cache while the rows pass; otherwise a block of rows does."""
+    cache = processor.cache_bytes
+    tiles = core.rows // run * -(-run // rows)
+    panel_bytes = core.steps * vectors * processor.vector_bytes
+    weight_bytes = core.steps * core.columns * 4 * (core.batches if core.weights.is_constant else 1)
+    segment = min(core.steps, core.safe_steps)
+    if weight_bytes <= cache // 4 or core.rows == 1:
+        return Tiling(rows, vectors, run, 1, segment, False)
+    if panel_bytes > cache // 3:
+        wanted = cache // 4 * core.steps // panel_bytes
+        if math.prod(size for size, _ in split_taps(core.taps, wanted)[1]) >= wanted // 4:
+            segment = min(segment, wanted)
+    tile_bytes = rows * core.source.buffer.byte_count / core.source.size
+    blocks = -(-tiles // max(8, min(64, int(0.45 * cache / tile_bytes))))
+    panels = core.batches * core.groups * -(-core.group_columns // (vectors * processor.lanes))
+    while blocks * panels < FEWEST_TASKS and tiles >= 2 * blocks * SMALLEST_BLOCK:
+        blocks *= 2
+    return Tiling(rows, vectors, run, -(-tiles // blocks), segment, prefetch and core.weights.is_constant)
+
+
+def split_taps(taps: tuple[Axis, ...], most_steps: int) -> tuple[tuple[Axis, ...], tuple[Axis, ...]]:
+    """The axes that count segments, and those within a segment of at most `most_steps`."""
+    inner_steps = 1
+    for axis in reversed(range(len(taps))):
+        size, stride = taps[axis]
+        if inner_steps * size > most_steps:
+            part = max(part for part in range(1, max(1, most_steps // inner_steps) + 1) if size % part == 0)
+            return (*taps[:axis], (size // part, stride * part)), ((part, stride), *taps[axis + 1 :])
+        inner_steps *= size
+    return (), taps
+
+
+def with_tiling(core: Contraction, tiling: Tiling, processor: Processor, pool: ConstantPool) -> Contraction:
+    """Constant weights become panels of [step, column, depth], in the order in which they are used."""
+    if not core.weights.is_constant:
+        return replace(core, tiling=tiling)
+    outer = core.weights.shape[:-2]
+    depth, width = core.arithmetic.depth, tiling.vectors * processor.lanes
+    weights = core.weights.array.reshape(-1, core.steps, depth, core.group_columns)
+    padded_columns = -(-core.group_columns // processor.lanes) * processor.lanes
+    packed = np.zeros((len(weights), core.steps * padded_columns * depth), weights.dtype)
+    for start in range(0, padded_columns, width):
+        stop = min(start + width, padded_columns)
+        panel = packed[:, start * core.steps * depth : stop * core.steps * depth]
+        part = weights[..., start:stop].transpose(0, 1, 3, 2)
+        panel.reshape(len(weights), core.steps, stop - start, depth)[:, :, : part.shape[2]] = part
+    return replace(core, tiling=tiling, weights=pool.shared(constant(packed.reshape(*outer, 1, -1))))

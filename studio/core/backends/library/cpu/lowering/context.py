@@ -1,0 +1,247 @@
+"""What every operator's lowering works with: tensors, and the list of operations so far."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.backends.library.cpu.graph.expressions import Expression, Read, Result, apply, cast
+from studio.core.backends.library.cpu.graph.operations import Core, Fill, Operation, Store
+from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, View, allocate, constant, storage_type
+from studio.core.devices.processor import Processor
+
+Pads = tuple[tuple[int, int], ...]
+
+
+class NotLowered(Exception):
+    """This form of the operator has no kernel of ours. The message says why, for the user."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An ONNX value. With a scale it is the float (view - zero) * scale, which each reader works out for itself."""
+
+    view: View
+    dtype: str
+    scale: View | None = None
+    zero: View | None = None
+
+    @staticmethod
+    def of(array: np.ndarray) -> "Tensor":
+        return Tensor(constant(array), array.dtype.name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.view.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.view.is_constant
+
+    @property
+    def array(self) -> np.ndarray:
+        if not self.is_constant:
+            raise NotLowered("an input that must be a constant is computed at run time")
+        if self.scale is None or self.zero is None:
+            return self.view.array
+        return (self.view.array - self.zero.array).astype(np.float32) * self.scale.array
+
+    @property
+    def quantization(self) -> tuple[float, float] | None:
+        """The scale and zero point, if one pair serves the whole tensor."""
+        if self.scale and self.zero and self.scale.is_scalar and self.zero.is_scalar:
+            return float(self.scale.array.flat[0]), float(self.zero.array.flat[0])
+        return None
+
+    @property
+    def expression(self) -> Expression:
+        if self.scale is None or self.zero is None:
+            return Read(self.view)
+        return (cast(Read(self.view), "float32") - Read(self.zero)) * Read(self.scale)
+
+    def viewed(self, change: Callable[[View], View]) -> "Tensor":
+        scale, zero = (view and change(view) for view in (self.scale, self.zero))
+        return Tensor(change(self.view), self.dtype, scale, zero)
+
+    def stored_in(self, view: View) -> "Tensor":
+        """Other elements, of any shape, that stand for floats in the same way."""
+        return self.viewed(lambda old: old.with_axes(()).broadcast(view.shape)).with_view(view)
+
+    def with_view(self, view: View) -> "Tensor":
+        return replace(self, view=view)
+
+
+@dataclass(frozen=True)
+class Node:
+    op_type: str
+    opset: int
+    inputs: list[Tensor | None]
+    attributes: dict[str, Any]
+    source: ir.Node
+
+    def __getitem__(self, index: int) -> Tensor:
+        tensor = self.inputs[index]
+        assert tensor is not None
+        return tensor
+
+    def optional(self, index: int) -> Tensor | None:
+        tensor = self.inputs[index] if index < len(self.inputs) else None
+        return tensor if tensor and tensor.view.size else None
+
+    def get(self, name: str, default: Any = None, input_index: int | None = None) -> Any:
+        """An attribute, or the constant input that replaced it in a later opset."""
+        tensor = None if input_index is None else self.optional(input_index)
+        return self.attributes.get(name, default) if tensor is None else tensor.array.tolist()
+
+    def uses_output(self, index: int) -> bool:
+        return any(output.uses() or output.is_graph_output() for output in self.source.outputs[index:])
+
+
+class Lowering:
+    def __init__(self, processor: Processor, level: int) -> None:
+        self.processor = processor
+        self.level = level
+        self.operations: list[Operation] = []
+        self.weights = ConstantPool()
+        self._made_at: dict[Buffer, int] = {}
+        self._staged: dict[tuple[Any, ...], View] = {}
+
+    def add(self, core: Core | None, stores: Sequence[Store] = (), operations: int = 0) -> None:
+        operation = Operation(core, list(stores), operations=operations)
+        if any(view.size for view in operation.written):
+            self._made_at.update((view.buffer, len(self.operations)) for view in operation.written)
+            self.operations.append(operation)
+
+    def map(self, function: Callable[..., Expression], *tensors: Tensor, dtype: str | None = None) -> Tensor:
+        """An elementwise function, with broadcasting. The result is laid out like its newest whole operand."""
+        shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+        whole = [tensor.view for tensor in tensors if tensor.shape == shape and _is_unrepeated(tensor.view)]
+        newest = max(whole, key=lambda view: self._made_at.get(view.buffer, -1 - view.is_constant), default=None)
+        order = newest.order if newest else range(len(shape))
+        return self._store(None, shape, order, function, tensors, dtype or tensors[0].dtype)
+
+    def compute(
+        self,
+        core: Core,
+        shape: Sequence[int],
+        order: Sequence[int],
+        function: Callable[..., Expression] = lambda result: result,
+        *tensors: Tensor,
+        dtype: str = "float32",
+        operations: int = 0,
+    ) -> Tensor:
+        """A function of the core's results, which run over the axes in `order`, and of other tensors."""
+        result = Result(storage_type(dtype))
+        return self._store(core, shape, order, lambda *rest: function(result, *rest), tensors, dtype, operations)
+
+    def _store(
+        self,
+        core: Core | None,
+        shape: Sequence[int],
+        order: Sequence[int],
+        function: Callable[..., Expression],
+        tensors: Sequence[Tensor],
+        dtype: str,
+        operations: int = 0,
+    ) -> Tensor:
+        value = function(*(t.viewed(lambda view: view.broadcast(shape).transposed(order)).expression for t in tensors))
+        target = allocate(storage_type(dtype), shape, order)
+        self.add(core, [Store(target.transposed(order), cast(value, target.dtype))], operations)
+        return Tensor(target, dtype)
+
+    def copy(self, tensor: Tensor, target: View, function: Callable[[Expression], Expression] | None = None) -> None:
+        order = tensor.view.order if _is_unrepeated(tensor.view) and not tensor.is_constant else target.order
+        value = tensor.viewed(lambda view: view.transposed(order)).expression
+        self.add(None, [Store(target.transposed(order), function(value) if function else cast(value, target.dtype))])
+
+    def plain(self, tensor: Tensor) -> Tensor:
+        """The tensor with its own values in memory, not integers that stand for them."""
+        if tensor.scale is None:
+            return tensor
+        if tensor.is_constant:
+            return Tensor(constant(tensor.array), tensor.dtype)
+        key = ("plain", tensor)
+        if key not in self._staged:
+            self._staged[key] = self.map(lambda value: value, tensor).view
+        return Tensor(self._staged[key], tensor.dtype)
+
+    def uniform(self, tensor: Tensor) -> Tensor:
+        """The tensor with one scale for all of it, or none."""
+        return tensor if tensor.quantization else self.plain(tensor)
+
+    def floats(self, tensor: Tensor) -> Tensor:
+        if storage_type(tensor.dtype) != "float32":
+            raise NotLowered(f"its input is {tensor.dtype}")
+        return tensor
+
+    def dense(self, view: View, order: Sequence[int] | None = None) -> View:
+        order = range(len(view.shape)) if order is None else order
+        return view if view.transposed(order).is_dense else self.stage(view, order)
+
+    def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+        if any(view and view.reshaped(shape) is None for view in (tensor.view, tensor.scale, tensor.zero)):
+            tensor = self.uniform(tensor)
+            tensor = tensor.with_view(self.dense(tensor.view))
+        return tensor.viewed(lambda view: view.reshaped(shape) or view)
+
+    def stage(self, view: View, order: Sequence[int], pads: Pads = (), value: float = 0, dtype: str = "") -> View:
+        """A dense copy for a kernel to read: in that order of axes, padded with `value`, and of that type.
+
+        Integers keep their order: those that change signedness move by `recentring`.
+        """
+        dtype, pads = dtype or view.dtype, pads or ((0, 0),) * len(view.shape)
+        key = (view, tuple(order), pads, value, dtype)
+        if key in self._staged:
+            return self._staged[key]
+        if view.is_constant and dtype == view.dtype:
+            padded = np.pad(view.array, pads, constant_values=value) if pads else view.array
+            return constant(padded.transpose(order)).transposed(np.argsort(order).tolist())
+        target = allocate(dtype, [size + sum(pad) for size, pad in zip(view.shape, pads, strict=True)], order)
+        inside, borders = target, []
+        for axis in order:
+            (before, after), size = pads[axis], view.shape[axis]
+            borders += [inside.sliced(axis, 0, before), inside.sliced(axis, before + size, after)]
+            inside = inside.sliced(axis, before, size)
+        self.copy(Tensor(view, view.dtype), inside, lambda element: _recentred(element, dtype))
+        if regions := tuple(border.transposed(order) for border in borders if border.size):
+            self.add(Fill(regions, constant(np.array(value + recentring(view.dtype, dtype)).astype(dtype))))
+        self._staged[key] = target
+        return target
+
+
+def recentring(source: str, target: str) -> int:
+    """What is added to an integer to fit it into the other type of its size."""
+    if source == target or np.dtype(source).itemsize != np.dtype(target).itemsize:
+        return 0
+    return int(np.iinfo(target).min - np.iinfo(source).min)
+
+
+def _recentred(value: Expression, dtype: str) -> Expression:
+    shift = recentring(value.dtype, dtype)
+    return cast(apply("xor", value, -shift) if shift else value, dtype)
+
+
+def _is_unrepeated(view: View) -> bool:
+    return all(stride or size == 1 for size, stride in view.axes)
+
+
+def scalar(value: float, dtype: str = "float32") -> Tensor:
+    return Tensor.of(np.array(value, dtype))
+
+
+def per_channel(array: np.ndarray, rank: int, axis: int = 1) -> Tensor:
+    """A vector that broadcasts along one axis of a tensor."""
+    return Tensor.of(array.astype(np.float32).reshape(-1, *[1] * (rank - 1 - axis % rank)))
+
+
+def channels_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+Lower = Callable[[Lowering, Node], Tensor | list[Tensor]]

@@ -1,0 +1,229 @@
+"""Sums of products with constant weights, in floats or integers; and the matrix operators."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from studio.core.backends.library.cpu.graph.operations import ARITHMETIC, Arithmetic, Contraction
+from studio.core.backends.library.cpu.graph.storage import Axis, View, constant, merge_axes
+from studio.core.backends.library.cpu.lowering.context import (
+    Lower,
+    Lowering,
+    Node,
+    NotLowered,
+    Tensor,
+    recentring,
+    scalar,
+)
+
+UNLIMITED = 1 << 30
+
+
+@dataclass(frozen=True)
+class Weights:
+    """values[output, ...]: floats, or integers with a scale for each output."""
+
+    values: np.ndarray
+    scales: np.ndarray | None = None
+
+    @staticmethod
+    def of(tensor: Tensor, arrange: Callable[[np.ndarray], np.ndarray] = lambda array: array) -> "Weights":
+        """`arrange` brings the axis of the outputs to the front."""
+        if tensor.is_constant and tensor.scale and tensor.zero and tensor.view.dtype in ("int8", "uint8"):
+            scales = arrange(tensor.scale.array)
+            firsts = scales[(slice(None), *[slice(1)] * (scales.ndim - 1))]
+            if (scales == firsts).all():
+                centred = np.subtract(tensor.view.array, tensor.zero.array, dtype=np.int16, casting="unsafe")
+                return Weights(arrange(centred), firsts.reshape(-1))
+        return Weights(arrange(tensor.array))
+
+    @property
+    def floats(self) -> np.ndarray:
+        if self.scales is None:
+            return self.values
+        return self.values * self.scales.reshape(-1, *[1] * (self.values.ndim - 1))
+
+
+def choose_arithmetic(lowering: Lowering, tensor: Tensor, weights: Weights) -> Arithmetic:
+    dtype, processor = tensor.view.dtype, lowering.processor
+    if tensor.quantization is None or weights.scales is None or dtype not in ("int8", "uint8", "int16", "uint16"):
+        return ARITHMETIC["float"]
+    if dtype in ("int16", "uint16"):  # Arm multiplies floats as fast as it does these
+        return ARITHMETIC["float" if processor.is_arm else "pairs"]
+    if weights.values.min() >= -128 and weights.values.max() <= 127:
+        return ARITHMETIC[processor.dot_product]
+    return ARITHMETIC["widening" if processor.is_arm else "pairs"]
+
+
+def needs_copy(view: View, arithmetic: Arithmetic) -> bool:
+    """Steps of several elements may read past the end, which the caller's buffers do not allow."""
+    return view.dtype != arithmetic.source_type or (arithmetic.depth > 1 and view.buffer.place == "input")
+
+
+@dataclass(frozen=True)
+class Product:
+    """tensor times weights plus bias, where `source` is the tensor in the type that the arithmetic takes."""
+
+    tensor: Tensor
+    source: View
+    taps: tuple[Axis, ...]
+    """The source's axes that match the weights' other axes."""
+    weights: Weights
+    bias: np.ndarray
+    arithmetic: Arithmetic
+    groups: int = 1
+    group_stride: int = 0
+
+
+def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: Sequence[int]) -> Tensor:
+    """The outputs are the last axis of `order`."""
+    arithmetic, weights = product.arithmetic, product.weights
+    values = weights.floats if arithmetic.name == "float" else weights.values
+    by_stride = sorted(range(len(product.taps)), key=lambda axis: -abs(product.taps[axis][1]))
+    values = values.transpose(0, *(axis + 1 for axis in by_stride))
+    taps, values = _in_steps(merge_axes(product.taps[axis] for axis in by_stride), values, arithmetic.depth)
+    outputs, columns = len(values), len(values) // product.groups
+    stored = constant(values.astype(arithmetic.weight_type, copy=False).reshape(product.groups, columns, -1))
+    core = Contraction(
+        source=product.source,
+        taps=taps,
+        weights=lowering.weights.shared(stored).transposed((0, 2, 1)),
+        batches=1,
+        groups=product.groups,
+        group_stride=product.group_stride,
+        group_columns=columns,
+        arithmetic=arithmetic,
+        safe_steps=_safe_steps(product, values),
+    )
+    count = 2 * product.source.size * weights.values.size
+
+    def column(array: np.ndarray) -> Tensor:
+        return Tensor.of(
+            array.astype(np.float32).reshape([outputs if axis == order[-1] else 1 for axis in range(len(shape))])
+        )
+
+    if arithmetic.name == "float":
+        if not product.bias.any():
+            return lowering.compute(core, shape, order, operations=count)
+        return lowering.compute(core, shape, order, lambda x, bias: x + bias, column(product.bias), operations=count)
+    assert product.tensor.quantization and weights.scales is not None
+    scale, zero = product.tensor.quantization
+    zero += recentring(product.tensor.view.dtype, arithmetic.source_type)
+    factors = weights.scales.astype(np.float64) * scale
+    shifts = product.bias - factors * zero * values.sum(1, dtype=np.int64)
+    constants = column(factors), column(shifts)
+    return lowering.compute(core, shape, order, lambda x, a, b: x * a + b, *constants, operations=count)
+
+
+def _in_steps(taps: tuple[Axis, ...], values: np.ndarray, depth: int) -> tuple[tuple[Axis, ...], np.ndarray]:
+    """Group neighbouring taps by `depth`. Zero weights meet whatever follows a run that does not divide."""
+    if not taps or (depth > 1 and taps[-1][1] != 1):
+        taps = (*taps, (1, 1))
+    run, stride = taps[-1]
+    if run % depth:
+        values = np.pad(values.reshape(len(values), -1, run), ((0, 0), (0, 0), (0, -run % depth)))
+    return (*taps[:-1], (-(-run // depth), stride * depth)), values.reshape(len(values), -1)
+
+
+def _safe_steps(product: Product, values: np.ndarray) -> int:
+    if product.arithmetic.name == "float":
+        return UNLIMITED
+    room = (2**31 - 1) // (255 if product.tensor.view.dtype in ("int8", "uint8") else 32768)
+    if values.shape[1] * 255 <= room or np.abs(values).sum(1, dtype=np.int64).max() <= room:
+        return UNLIMITED
+    return room // (int(np.abs(values).max()) * product.arithmetic.depth)
+
+
+def _times_constant(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
+    weights = Weights.of(right, np.transpose)
+    arithmetic = choose_arithmetic(lowering, left, weights)
+    view = lowering.plain(left).view if arithmetic.name == "float" else left.view
+    if needs_copy(view, arithmetic) or (view.strides[-1] != 1 and view.shape[-1] > 1):
+        view = lowering.stage(view, range(left.rank), dtype=arithmetic.source_type)
+    rows = view.with_axes(view.axes[:-1])
+    product = Product(left, rows, view.axes[-1:], weights, np.zeros(1), arithmetic)
+    return multiply(lowering, product, (*left.shape[:-1], right.shape[-1]), range(left.rank))
+
+
+def _times_computed(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    source = lowering.plain(left).view.broadcast((*batch, *left.shape[-2:]))
+    weights = lowering.dense(lowering.plain(right).view).broadcast((*batch, *right.shape[-2:]))
+    core = Contraction(
+        source=source.with_axes(source.axes[:-1]),
+        taps=source.axes[-1:],
+        weights=weights,
+        batches=math.prod(batch),
+        groups=1,
+        group_stride=0,
+        group_columns=right.shape[-1],
+        arithmetic=ARITHMETIC["float"],
+        safe_steps=UNLIMITED,
+    )
+    shape = (*source.shape[:-1], right.shape[-1])
+    return lowering.compute(core, shape, range(len(shape)), operations=2 * source.size * right.shape[-1])
+
+
+def matrix_product(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
+    left, right = lowering.floats(left), lowering.floats(right)
+    if left.rank == 1:
+        result = matrix_product(lowering, lowering.reshape(left, (1, *left.shape)), right)
+        return lowering.reshape(result, result.shape[:-2] + result.shape[-1:] if right.rank > 1 else ())
+    if right.rank == 1:
+        result = matrix_product(lowering, left, lowering.reshape(right, (*right.shape, 1)))
+        return lowering.reshape(result, result.shape[:-1])
+    constant_matrix = right.is_constant and right.rank == 2
+    return (_times_constant if constant_matrix else _times_computed)(lowering, left, right)
+
+
+def _turned(view: View) -> View:
+    return view.with_axes((*view.axes[:-2], *view.axes[:-3:-1]))
+
+
+def _gemm(lowering: Lowering, node: Node) -> Tensor:
+    left, right = (
+        node[index].viewed(_turned) if node.get(flag) else node[index]
+        for index, flag in enumerate(("transA", "transB"))
+    )
+    result = matrix_product(lowering, left, right)
+    if (alpha := node.get("alpha", 1.0)) != 1:
+        result = lowering.map(lambda x, factor: x * factor, result, scalar(alpha))
+    if (bias := node.optional(2)) is None:
+        return result
+    beta = node.get("beta", 1.0)
+    return lowering.map(lambda x, c: x + (c if beta == 1 else c * beta), result, lowering.plain(bias))
+
+
+def _einsum(lowering: Lowering, node: Node) -> Tensor:
+    """The usual case, in which two tensors meet as in a batch of matrix products."""
+    given = re.fullmatch(r"([a-zA-Z]+),([a-zA-Z]+)->([a-zA-Z]*)", node.get("equation").replace(" ", ""))
+    if not given or any(len(set(term)) < len(term) for term in given.groups()):
+        raise NotLowered("it is not a matrix product")
+    left, right, wanted = given.groups()
+    pairs = {*zip(left, node[0].shape, strict=True), *zip(right, node[1].shape, strict=True)}
+    sizes = dict(pairs)
+    if len(sizes) < len(pairs) or not set(left) ^ set(right) <= set(wanted):
+        raise NotLowered("it broadcasts, or sums within one input")
+    batch = [name for name in wanted if name in left and name in right]
+    summed = [name for name in left if name not in wanted]
+    rows, columns = [name for name in left if name not in right], [name for name in right if name not in left]
+
+    def matrices(tensor: Tensor, names: str, down: list[str], across: list[str]) -> Tensor:
+        moved = tensor.viewed(lambda view: view.transposed(map(names.index, batch + down + across)))
+        sides = [math.prod(sizes[name] for name in side) for side in (down, across)]
+        return lowering.reshape(moved, [*(sizes[name] for name in batch), *sides])
+
+    product = matrix_product(lowering, matrices(node[0], left, rows, summed), matrices(node[1], right, summed, columns))
+    made = batch + rows + columns
+    result = lowering.reshape(product, [sizes[name] for name in made])
+    return result.viewed(lambda view: view.transposed(map(made.index, wanted)))
+
+
+OPERATORS: dict[str, Lower] = {
+    "Einsum": _einsum,
+    "Gemm": _gemm,
+    "MatMul": lambda lowering, node: matrix_product(lowering, node[0], node[1]),
+}

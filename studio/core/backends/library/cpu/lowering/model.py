@@ -1,0 +1,187 @@
+"""Lowers a whole model, node by node."""
+
+import contextlib
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.backends.library.compiled import TensorInfo, Unsupported
+from studio.core.backends.library.cpu.graph.expressions import cast
+from studio.core.backends.library.cpu.graph.operations import Operation
+from studio.core.backends.library.cpu.graph.storage import Buffer, View, allocate, constant, storage_type
+from studio.core.backends.library.cpu.kernel_labels import sizes_of
+from studio.core.backends.library.cpu.lowering import convolution, elementwise, gather, matmul, reductions, views
+from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, NotLowered, Tensor
+from studio.core.backends.library.cpu.lowering.tvm_fallback import LACKING, evaluate, lower_with_library
+from studio.core.backends.library.tvm_frontend import has_converter, is_standard
+from studio.core.devices.processor import Processor
+from studio.core.jobs import StudioError, check_cancelled
+from studio.core.model import constant_of, opset_of, real_inputs
+
+OPERATORS: dict[str, Lower] = {
+    name: lower
+    for module in (convolution, elementwise, gather, matmul, reductions, views)
+    for name, lower in module.OPERATORS.items()
+}
+_KEEP_INTEGERS = {*views.OPERATORS, "DequantizeLinear", "QuantizeLinear"} - {"Concat"}
+"""Lowered even when their inputs are constant, so that quantized weights stay quantized."""
+_NAME_THEIR_TYPE = ("Cast", "CastLike", "DequantizeLinear")
+
+
+@dataclass
+class Lowered:
+    operations: list[Operation]
+    inputs: list[tuple[TensorInfo, Buffer]] = field(default_factory=list)
+    outputs: list[tuple[TensorInfo, Buffer]] = field(default_factory=list)
+    layers: list[tuple[TensorInfo, View]] = field(default_factory=list)
+    unsupported: list[Unsupported] = field(default_factory=list)
+
+
+def lower_model(model: ir.Model, processor: Processor, level: int, keep_layers: bool = False) -> Lowered:
+    return _ModelLowering(model, Lowering(processor, level), keep_layers).run()
+
+
+class _ModelLowering:
+    def __init__(self, model: ir.Model, lowering: Lowering, keep_layers: bool) -> None:
+        self.model = model
+        self.lowering = lowering
+        self.keep_layers = keep_layers
+        self.lowered = Lowered(lowering.operations)
+        self.tensors: dict[ir.Value, Tensor] = {}
+
+    def run(self) -> Lowered:
+        for value in real_inputs(self.model):
+            self._take_input(value)
+        for node in self.model.graph:
+            check_cancelled()
+            self._lower(node)
+        if not self.lowered.unsupported:
+            for value in self.model.graph.outputs:
+                self._give_output(value)
+        return self.lowered
+
+    def _take_input(self, value: ir.Value) -> None:
+        info = _declared(value)
+        if info is None:
+            raise _no_c_type("input", value.name, value.type)
+        view = allocate(_memory_type(info.dtype), info.shape)
+        view.buffer.place = "input"
+        self.lowered.inputs.append((info, view.buffer))
+        tensor = Tensor(view, info.dtype)
+        self.tensors[value] = tensor if view.dtype != "float16" else self.lowering.map(lambda x: x, tensor)
+
+    def _give_output(self, value: ir.Value) -> None:
+        info, view = self._exported(value)
+        if np.dtype(info.dtype).kind not in "biuf":
+            raise _no_c_type("output", value.name, info.dtype)
+        view.buffer.place = "output"
+        self.lowered.outputs.append((info, view.buffer))
+
+    def _exported(self, value: ir.Value) -> tuple[TensorInfo, View]:
+        """A dense copy of a value, in its own type."""
+        tensor = self._tensor(value)
+        assert tensor is not None
+        view = allocate(_memory_type(tensor.dtype), tensor.shape)
+        self.lowering.copy(tensor, view, lambda x: cast(x, view.dtype))
+        return TensorInfo(value.name or "", tensor.shape, tensor.dtype), view
+
+    def _keep_layer(self, value: ir.Value) -> None:
+        tensor = self.lowering.plain(self.tensors[value])
+        if tensor.view.buffer.place == "input" or tensor.view.dtype != _memory_type(tensor.dtype):
+            self.lowered.layers.append(self._exported(value))
+        else:
+            self.lowered.layers.append((TensorInfo(value.name or "", tensor.shape, tensor.dtype), tensor.view))
+
+    def _tensor(self, value: ir.Value | None) -> Tensor | None:
+        if value is not None and value not in self.tensors and (array := constant_of(value)) is not None:
+            if array.dtype.kind in "OSUc":
+                raise NotLowered("it works on text or complex numbers")
+            self.tensors[value] = Tensor.of(array)
+        return None if value is None else self.tensors.get(value)
+
+    def _lower(self, source: ir.Node) -> None:
+        if source.op_type == "Constant":
+            return
+        first, sizes = len(self.lowering.operations), ""
+        try:
+            node = self._node(source)
+            outputs = self._outputs(node)
+            sizes = sizes_of(node, outputs[0]) if outputs else ""
+        except NotLowered as reason:
+            name = source.outputs[0].name or ""
+            self.lowered.unsupported.append(Unsupported(source.name or "", source.op_type, name, str(reason)))
+            outputs = []
+        for value, tensor in zip(source.outputs, outputs, strict=False):
+            self.tensors[value] = tensor
+            if self.keep_layers and value.name and tensor.view.size and not tensor.is_constant:
+                self._keep_layer(value)
+        for value in source.outputs if not outputs else ():
+            if info := _declared(value):  # so that the nodes after a failed one can be tried too
+                self.tensors[value] = Tensor(allocate(storage_type(info.dtype), info.shape), info.dtype)
+        for operation in self.lowering.operations[first:]:
+            operation.nodes, operation.sizes = [(source.name or "", source.op_type)], sizes
+
+    def _node(self, source: ir.Node) -> Node:
+        inputs = [tensor and _or_constant(tensor) for tensor in map(self._tensor, source.inputs)]
+        attributes = {name: _attribute(attribute) for name, attribute in source.attributes.items()}
+        return Node(source.op_type, opset_of(self.model), inputs, attributes, source)
+
+    def _outputs(self, node: Node) -> list[Tensor]:
+        source, inputs = node.source, node.inputs
+        own = OPERATORS.get(node.op_type) if is_standard(source) else None
+        present = [tensor for value, tensor in zip(source.inputs, inputs, strict=True) if value is not None]
+        if present and all(tensor and tensor.is_constant for tensor in present) and node.op_type not in _KEEP_INTEGERS:
+            with contextlib.suppress(NotLowered):
+                return evaluate(node)
+        if own is None and not has_converter(source):
+            raise NotLowered(LACKING)
+        if None in present:
+            return []
+        if own is not None:
+            try:
+                result = own(self.lowering, node)
+                return [_in_type_of(node, tensor) for tensor in (result if isinstance(result, list) else [result])]
+            except NotLowered as reason:
+                with contextlib.suppress(NotLowered):
+                    return lower_with_library(self.lowering, node)
+                raise reason
+        return lower_with_library(self.lowering, node)
+
+
+def _in_type_of(node: Node, result: Tensor) -> Tensor:
+    """Kernels compute half floats as single ones, and do not tell the two apart."""
+    is_half = result.dtype == "float32" and node[0].dtype == "float16" and node.op_type not in _NAME_THEIR_TYPE
+    return replace(result, dtype="float16") if is_half else result
+
+
+def _or_constant(tensor: Tensor) -> Tensor:
+    """An empty tensor is known now, so that no kernel has to sum over nothing."""
+    return (
+        tensor
+        if tensor.view.size
+        else Tensor(constant(np.zeros(tensor.shape, storage_type(tensor.dtype))), tensor.dtype)
+    )
+
+
+def _attribute(attribute: ir.Attr) -> Any:
+    return attribute.value.decode() if isinstance(attribute.value, bytes) else attribute.value
+
+
+def _no_c_type(role: str, name: str | None, kind: object) -> StudioError:
+    return StudioError(
+        f'The {role} "{name}" is of the type {str(kind).lower()}, which a C program has no plain array for.',
+        f"Change the {role}'s type to float32, or to integers of 8 bits or more.",
+    )
+
+
+def _memory_type(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype
+
+
+def _declared(value: ir.Value) -> TensorInfo | None:
+    if not isinstance(value.type, ir.TensorType) or value.shape is None or not value.shape.is_static():
+        return None
+    dtype = value.type.dtype.numpy()
+    return TensorInfo(value.name or "", value.shape.numpy(), dtype.name) if dtype.kind in "biuf" else None

@@ -1,0 +1,67 @@
+"""Writes the C around the kernels: the table of steps, the library's functions, and the weights."""
+
+import hashlib
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from studio.core.backends.library.templates import render
+from studio.core.devices.processor import X86_FEATURES, Processor
+from studio.core.jobs import RESOURCES
+
+Place = tuple[int, int]
+"""A block of memory, and an offset in it. The blocks are the weights, the arena, each input, and each output."""
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: str
+    places: Sequence[Place]
+    tasks: int
+    shared: bool
+    """Whether the work is worth waking other threads for."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    place: Place
+    axes: Sequence[tuple[int, int]]
+    """Sizes and strides in bytes, and last (0, the size of an element)."""
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: Sequence[Step]
+    input_count: int
+    output_count: int
+    arena_bytes: int
+    scratch_bytes: int
+    layers: Sequence[Layer] | None
+
+
+def write_driver(folder: Path, name: str, program: Program, processor: Processor) -> Path:
+    copy_runtime(folder)
+    kernels, checks = {step.kernel: len(step.places) for step in program.steps}, _checks(processor)
+    return render("driver.c.j2", folder / "driver.c", name=name, kernels=kernels, checks=checks, **vars(program))
+
+
+def copy_runtime(folder: Path) -> None:
+    for header in (RESOURCES / "runtime").glob("*.h"):
+        shutil.copyfile(header, folder / header.name)
+
+
+def write_weights_source(weights: Path, symbol: str) -> Path:
+    """A C file beside `weights` that defines `const char symbol[]` as its contents, aligned to 64 bytes."""
+    with weights.open("rb") as file:
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    return render("weights.c.j2", weights.with_name("weights.c"), symbol=symbol, file=weights.name, checksum=checksum)
+
+
+def _checks(processor: Processor) -> list[str]:
+    if processor.is_arm:
+        return ["has_dot_product()"] if "dotprod" in processor.features else []
+    checks = [f"has_feature{X86_FEATURES[feature]}" for feature in processor.features]
+    if "avx" in processor.features:
+        checks.append("saves_registers(0xE6)" if "avx512f" in processor.features else "saves_registers(0x06)")
+    return checks

@@ -1,0 +1,25 @@
+"""Turns C and object code into a library or a program, for every system. Nothing has to be installed for it."""
+
+import os
+from pathlib import Path
+
+from studio.core.backends.library.linking.base import Code, Linker
+from studio.core.backends.library.linking.freestanding import FreestandingLinker
+from studio.core.backends.library.linking.kits import NdkLinker, QnxLinker
+from studio.core.backends.library.linking.zig import ZigLinker
+from studio.core.backends.library.options import Tools
+from studio.core.devices.target import Target
+
+__all__ = ["Code", "FreestandingLinker", "Linker", "linker_for"]
+
+
+def linker_for(target: Target, tools: Tools | None = None) -> Linker:
+    tools = tools or Tools()
+    if target.os == "android":
+        ndk = tools.ndk or os.environ.get("ANDROID_NDK_HOME") or os.environ.get("ANDROID_NDK_ROOT")
+        return NdkLinker(target, Path(ndk)) if ndk else FreestandingLinker(target)
+    if target.os == "qnx":
+        kit = os.environ.get("QNX_HOST")
+        compiler = tools.qnx_compiler or (Path(kit, "usr", "bin", "qcc") if kit else None)
+        return QnxLinker(target, compiler) if compiler else FreestandingLinker(target)
+    return ZigLinker(target)

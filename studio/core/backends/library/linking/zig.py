@@ -1,0 +1,45 @@
+"""Linux, Windows and macOS, whose C libraries come with ziglang."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+from studio.core.backends.library.linking.base import Code, Linker
+from studio.core.jobs import StudioError
+from studio.core.jobs.subprocesses import Command
+
+_SYSTEMS = {"linux": "linux-gnu.2.17", "windows": "windows-gnu", "macos": "macos.11.0"}
+
+
+def zig_program() -> Path:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise StudioError("The linker, ziglang, is missing from this installation.", "Install Model Studio again.")
+    return Path(spec.origin).with_name("zig.exe" if sys.platform == "win32" else "zig")
+
+
+class ZigLinker(Linker):
+    title = "ziglang"
+
+    def compiler(self) -> Command:
+        return [zig_program(), "cc", "-target", f"{self.target.host}-{_SYSTEMS[self.target.os]}", "-mcpu=baseline"]
+
+    def library(self, code: Code, out: Path) -> list[Path]:
+        if self.target.os == "windows":
+            imports = out.with_suffix(".lib")
+            self.link_shared(code, out, ["-Xlinker", "--out-implib", "-Xlinker", imports])
+            return [out, imports]
+        if self.target.os == "macos":
+            self.link_shared(code, out, [f"-Wl,-install_name,@rpath/{out.name}"])
+            return [out]
+        return super().library(code, out)
+
+    def program(self, source: Path, library: Path, out: Path, code: Code | None = None) -> bool:
+        # zig records the path by which it is given a library, so it is given the bare name.
+        finding = {
+            "windows": [library.with_suffix(".lib").name],
+            "macos": [library.name, "-Wl,-rpath,@loader_path"],
+            "linux": [library.name, "-Wl,-rpath,$ORIGIN"],
+        }
+        self.run([*self.compiler(), "-O2", "-s", source, *finding[self.target.os], "-o", out], library.parent)
+        return True

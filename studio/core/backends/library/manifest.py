@@ -1,0 +1,183 @@
+"""The deploy file: what a library takes and gives, what it was built for, and how it was checked."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from studio.core.backends.library.compiled import KernelInfo
+from studio.core.compare.verdict import VerdictKind
+from studio.core.data import Preprocessing
+from studio.core.devices.target import Target
+from studio.core.jobs import StudioError
+from studio.core.model.io.file_checks import refuse_unusable
+from studio.core.model.origins import Origin
+
+FORMAT_VERSION = 1
+SUFFIX = ".deploy.json"
+LARGEST_JSON = 64 << 20
+
+
+def _numeric_type(name: str) -> str:
+    if name not in np.sctypeDict or np.dtype(name).kind not in "biuf":
+        raise ValueError("it is not the name of a number type")
+    return name
+
+
+class Tensor(BaseModel):
+    name: str
+    shape: tuple[Annotated[int, Field(ge=0)], ...]
+    dtype: Annotated[str, AfterValidator(_numeric_type)]
+    scale: float | None = None  # of quantized integers: each stands for (integer - zero_point) * scale
+    zero_point: int | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+class Feeding(BaseModel):
+    """The library takes (pixel - mean) / std, with pixels from 0 to 255."""
+
+    layout: Literal["NCHW", "NHWC", "NonImage"]
+    channel_order: Literal["RGB", "BGR"]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class Input(Feeding, Tensor):
+    table_size: int | None = None  # of token numbers and the like: they must be under it
+
+
+class LayerEntry(Tensor):
+    """The rest is as in a comparison's `Layer`."""
+
+    operator: str = ""
+    node: str = ""
+    inputs: tuple[str, ...] = ()
+    step: float = 0.0
+    origin: Origin | None = None
+
+
+class ModelEntry(BaseModel):
+    name: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    accelerator: str
+    path: str = Field(pattern=r"^[^/\\:\x00]{1,200}$")  # the library, beside this file
+    checksum: str = ""
+    domain: str
+    inputs: list[Input]
+    outputs: list[Tensor]
+    output_layout: str | None = None
+    preprocessing: Preprocessing | None = None
+    class_names: list[str] = []
+
+
+class BuildEntry(BaseModel):
+    source: str
+    opt_level: int
+    quant_bit: str
+    quantized: bool
+    narrowest_float: str
+    processor: str
+    instructions: tuple[str, ...]
+    linked_with: str = ""
+    memory_bytes: int
+    versions: dict[str, str]
+    kernels: tuple[KernelInfo, ...]
+    layers: list[LayerEntry]  # those that a debug build can show
+
+
+class Timing(BaseModel):
+    """Medians, in seconds."""
+
+    threads: int
+    seconds: float
+    onnx_runtime_seconds: float | None = None
+    kernel_seconds: list[float] = []
+
+
+class CheckEntry(BaseModel):
+    verdict: VerdictKind = "not checked"
+    summary: str = "Not checked, as asked."
+    method: str = "none"
+    samples: str = "none"
+    timing: Timing | None = None
+
+
+class Deploy(BaseModel):
+    format_version: int = FORMAT_VERSION
+    model: ModelEntry
+    target: Target
+    build: BuildEntry
+    check: CheckEntry = CheckEntry()
+    dataset: dict[str, Any] | None = None  # these two are carried over from a model JSON
+    metric: dict[str, Any] | None = None
+
+    def checksum_of(self, library: Path) -> str:
+        """Ties this file to one library, which takes the sizes of its buffers on trust."""
+        with library.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        tensors = (*self.model.inputs, *self.model.outputs, *self.build.layers)
+        forms = [f"{tensor.dtype} {'x'.join(map(str, tensor.shape))}" for tensor in tensors]
+        digest.update("\n".join([*forms, str(len(self.build.kernels))]).encode())
+        return digest.hexdigest()
+
+    def write(self, folder: Path) -> Path:
+        path = folder / f"{self.model.name}{SUFFIX}"
+        path.write_text(self.model_dump_json(indent=2, exclude_none=True) + "\n", encoding="utf-8")
+        return path
+
+
+def is_deploy_file(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIX)
+
+
+def read_json(path: Path, make_object: Callable[[list[tuple[str, Any]]], Any] = dict) -> Any:
+    refuse_unusable(path)
+    if path.stat().st_size > LARGEST_JSON:
+        raise StudioError(f"{path.name} is over {LARGEST_JSON >> 20} MB, which no settings file is.", "Choose another.")
+    try:
+        return json.loads(path.read_bytes(), object_pairs_hook=make_object)
+    except json.JSONDecodeError as error:
+        raise StudioError(
+            f"{path.name} is not valid JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, "
+            f"column {error.colno}.",
+            "JSON has no comments and no comma before a closing bracket; use straight double quotes, and / in paths.",
+        ) from error
+    except UnicodeDecodeError as error:
+        raise StudioError(f"{path.name} is not UTF-8 text.", "Save it with the encoding UTF-8.") from error
+    except (RecursionError, ValueError) as error:
+        fault = "is nested too deeply" if isinstance(error, RecursionError) else "holds a number that is too long"
+        raise StudioError(f"{path.name} {fault} for a settings file.", "Choose another.") from error
+
+
+def read_deploy(path: Path) -> Deploy:
+    content = read_json(path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise StudioError(
+            f"{path.name} was not written by Model Studio, so its library cannot be run here.",
+            "A library from sdnn_build runs only in SemiDrive's runtime. Build the model here to run it here.",
+        )
+    if version > FORMAT_VERSION:
+        raise StudioError(
+            f"{path.name} comes from a newer Model Studio (format {version}).",
+            "Update this program, or build the model again with it.",
+        )
+    try:
+        return Deploy.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        raise StudioError(f"{path.name} is damaged ({place}: {problem['msg']}).", "Build the model again.") from error
+    except StudioError as error:
+        raise StudioError(f"{path.name} is damaged: {error.message}", "Build the model again.") from error

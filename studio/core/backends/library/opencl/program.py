@@ -1,0 +1,181 @@
+"""A model as OpenCL C, and the list of launches that runs it."""
+
+import contextlib
+import io
+import math
+import re
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+import tvm
+import tvm_ffi
+from tvm import relax, s_tir, tirx
+from tvm.ir import TensorLoad
+from tvm.relax.frontend.onnx import from_onnx
+from tvm.s_tir import dlight
+
+from studio.core.backends.library.tvm_frontend import follow_calls
+from studio.core.jobs import report
+
+# Within what phones' and boards' GPUs allow.
+_LIMITS = {"max_num_threads": 128, "max_threads_per_block": 128, "max_shared_memory_per_block": 16384}
+
+
+class NotExpressible(Exception):
+    """The model needs something other than a fixed list of kernels."""
+
+
+@dataclass(eq=False)
+class Memory:
+    shape: tuple[int, ...]
+    dtype: str
+    contents: np.ndarray | None = None
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    arguments: list[Memory]
+    groups: tuple[int, ...]
+    group_size: tuple[int, ...]
+    description: str
+
+
+@dataclass
+class Program:
+    source: str = ""
+    inputs: list[Memory] = field(default_factory=list)
+    results: list[Memory] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+
+
+def make_program(proto: onnx.ModelProto, level: int) -> Program:
+    target = tvm.target.Target({"kind": "opencl", **_LIMITS}, host="llvm")
+    with target, warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        module = _functions_of(proto, level)
+        functions = {name.name_hint: f for name, f in module.functions_items() if isinstance(f, tirx.PrimFunc)}
+        hosts, sources = {}, []
+        for index, (name, function) in enumerate(functions.items()):
+            report("Writing OpenCL kernels", index / len(functions))
+            hosts[name], source = _first_that_builds(_without_sums_of_one(function), f"step{index}", target, level)
+            sources.append(source)
+    # OpenCL leaves the size of a bool open; NumPy's is one byte.
+    program = Program("\n".join(sources).replace("__global bool*", "__global char*"))
+    _follow_calls(module["main"], hosts, program)
+    return program
+
+
+def _functions_of(proto: onnx.ModelProto, level: int) -> Any:
+    passes = relax.transform
+    steps = [passes.DecomposeOpsForInference(), passes.LegalizeOps(), passes.FoldConstant()]
+    steps += [passes.AnnotateTIROpPattern(), passes.FuseOps(), passes.FuseTIR()] if level >= 2 else []
+    return tvm.transform.Sequential([*steps, passes.DeadCodeElimination()])(from_onnx(_numbered(proto)))
+
+
+def _numbered(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Replaces the tensors' names, in place. TVM would write them into the kernels' source as they are."""
+    graph, numbered = proto.graph, {"": ""}
+
+    def plain(name: str) -> str:
+        return numbered.setdefault(name, f"tensor{len(numbered)}_")
+
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        value.name = plain(value.name)
+    for weight in graph.initializer:
+        weight.name = plain(weight.name)
+    for node in graph.node:
+        node.input[:], node.output[:] = list(map(plain, node.input)), list(map(plain, node.output))
+    return proto
+
+
+def _without_sums_of_one(function: Any) -> Any:
+    """The schedules take a sum of one term for elementwise work, and would add a bias both to its start and to it."""
+
+    def plain(block: Any) -> Any:
+        summed = [axis for axis in block.iter_vars if axis.iter_type == tirx.IterVar.CommReduce]
+        if not isinstance(block.init, tirx.BufferStore) or any(int(axis.dom.extent) > 1 for axis in summed):
+            return block
+        total, start = block.init.buffer, block.init.value
+        body = tvm_ffi.structural_map(
+            block.body, (TensorLoad, lambda load: start if load.source.same_as(total) else load)
+        )
+        return s_tir.SBlock(block.iter_vars, block.reads, block.writes, block.name_hint, body)
+
+    return function.with_body(tvm_ffi.structural_map(function.body, (s_tir.SBlock, plain)))
+
+
+def _first_that_builds(function: Any, name: str, target: Any, level: int) -> tuple[Any, str]:
+    """Tiled schedules fit only some functions. One thread for each result fits all that can run on a GPU."""
+    for rule in (dlight.gpu.Matmul(), dlight.gpu.GEMV(), dlight.gpu.Reduction()) if level >= 3 else ():
+        with contextlib.suppress(Exception):
+            return _build(rule, function, name, target)
+    return _build(dlight.gpu.Fallback(), function, name, target)
+
+
+def _build(rule: Any, function: Any, name: str, target: Any) -> tuple[Any, str]:
+    """Gives the function that launches the kernels, and their source."""
+    schedule = rule.apply(function, target, False)
+    if schedule is None:
+        raise NotExpressible("it has no schedule for a GPU")
+    scheduled = (schedule[0] if isinstance(schedule, list) else schedule).mod["main"]
+    hosts = []
+
+    @tvm.instrument.pass_instrument
+    class Watcher:
+        def run_before_pass(self, module: Any, step: Any) -> None:
+            if step.name == "tirx.MakePackedAPI":
+                hosts.append(module[name])
+
+    with tvm.transform.PassContext(opt_level=3, instruments=[Watcher()]):
+        built = tirx.build(tvm.IRModule({name: scheduled.with_attr("global_symbol", name)}), target)
+    return hosts[0], "".join(part.inspect_source() for part in built.imports)
+
+
+def _memory_of(kind: Any) -> Memory:
+    try:
+        return Memory(tuple(int(size) for size in kind.shape), str(getattr(kind.dtype, "dtype", kind.dtype)))
+    except TypeError as error:
+        raise NotExpressible("the size of its result depends on the data") from error
+
+
+def _follow_calls(main: Any, hosts: dict[str, Any], program: Program) -> None:
+    def constant(contents: np.ndarray) -> Memory:
+        return Memory(contents.shape, contents.dtype.name, contents)
+
+    def call(kernel: Any, arguments: list[Memory], types: Any) -> list[Memory]:
+        name, made = kernel.name_hint, [_memory_of(kind) for kind in types]
+        words = " ".join(word.rstrip("0123456789") for word in re.sub(r"^fused_|tir_", "", name).split("_"))
+        description = f"{words} ({'×'.join(map(str, made[0].shape))})"
+        program.launches += _launches(hosts[name], [*arguments, *made], description)
+        return made
+
+    program.inputs = [_memory_of(parameter.ty) for parameter in main.params]
+    program.results = follow_calls(main, program.inputs, constant, call, NotExpressible("it needs TVM's runtime"))
+
+
+def _launches(host: Any, arguments: list[Memory], description: str) -> list[Launch]:
+    memories = dict(zip(host.params, arguments, strict=True))
+    launches = []
+    for statement in host.body.seq if isinstance(host.body, tirx.SeqStmt) else [host.body]:
+        if isinstance(statement, tirx.AllocBuffer):
+            memories[statement.buffer] = _memory_of(statement.buffer)
+        elif isinstance(statement, tirx.DeclBuffer):
+            memories[statement.buffer] = memories[statement.data.args[0]]
+        elif isinstance(statement, tirx.Evaluate) and isinstance(call := statement.value, tirx.IntImm):
+            continue
+        elif isinstance(statement, tirx.Evaluate) and call.op.name == "tirx.call_ffi_kernel":
+            axes, (kernel, *given) = list(call.attrs.launch_params), call.args
+            sizes = {str(axis): int(size) for axis, size in zip(axes, given[-len(axes) :], strict=True)}
+            groups, size = (tuple(sizes.get(f"{kind}Idx.{axis}", 1) for axis in "xyz") for kind in ("block", "thread"))
+            used = [memories[pointer.args[0]] for pointer in given[: -len(axes)]]
+            launches.append(Launch(kernel.value, used, groups, size, description))
+        else:
+            raise NotExpressible("it needs work on the processor between its kernels")
+    return [launch for launch in launches if math.prod(launch.groups)]

@@ -1,0 +1,180 @@
+"""What can be said about a build. The flags are those of SemiDrive's sdnn_build, and a few more."""
+
+import re
+import unicodedata
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from studio.core.data import FeedOptions, SampleOptions
+from studio.core.devices.target import SYSTEM_TITLES, Accelerator, Host, System, Target
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Advanced, Flag, Labels, Options, Pick, RunsCode
+from studio.core.model import InputShape
+
+_LONGEST_NAME = 100
+# Names that would clash with functions, headers or libraries of the runtime and the system, or with Windows' devices.
+_TAKEN_NAMES = re.compile(
+    r"pool|signal|first|sem|shm|mq|iconv|lib(c|m|dl|pthread|opencl)|std(int|io|lib|def)|string|math|time|features"
+    r"|con|prn|aux|nul|(com|lpt)\d",
+    re.IGNORECASE,
+)
+_LEVELS = {
+    1: "1: a fast kernel for each operator",
+    2: "2: fuse neighbouring operators",
+    3: "3: save multiplications where it pays",
+    4: "4: time the choices on this computer",
+}
+
+VENDOR_NOTICE = (
+    "These libraries use Model Studio's own C interface. They do not load in SemiDrive's runtime or in sdnn_test."
+)
+
+
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class TargetOptions(Options):
+    host: Annotated[Host, Labels({"aarch64": "Arm (aarch64)", "x86_64": "Intel, AMD (x86_64)"})] = Field(
+        "aarch64", title="Host", description="The kind of processor that the device has."
+    )
+    os: Annotated[System, Labels(SYSTEM_TITLES)] = Field(
+        "linux", title="System", description="The device's operating system."
+    )
+    accelerator: Annotated[
+        Accelerator,
+        Flag("-a"),
+        Labels({"cpu": "Processor (cpu)", "gpu": "OpenCL (gpu)", "slimai": "SlimAI"}),
+    ] = Field("cpu", title="Runs on", description="What does the work. SlimAI needs SemiDrive's own compiler.")
+    cpu: Annotated[str | None, BeforeValidator(_lower_case)] = Field(
+        None,
+        pattern=r"^[a-z0-9][a-z0-9._-]{0,40}$",
+        title="Processor",
+        description="A name such as cortex-a55 or x86-64-v3. If empty: this processor when building for this "
+        "computer, and otherwise code that runs on every one.",
+    )
+
+    @property
+    def target(self) -> Target:
+        return Target(self.host, self.os, self.accelerator, self.cpu or "")
+
+
+class LibraryOptions(TargetOptions, FeedOptions):
+    """How one model becomes one library."""
+
+    name: Annotated[str | None, Flag("-n")] = Field(
+        None, title="Name", description="Names the files and the C functions. If empty, the model file's name."
+    )
+    save: Annotated[Path, Flag("-s"), Pick("folder")] = Field(
+        Path("models"), title="Save in", description="Each target gets a folder of its own in this one."
+    )
+    input_shapes: Annotated[list[InputShape], Flag("--input")] = Field(
+        [], title="Input sizes", description="A library needs fixed sizes: a name and a shape, as in x=1x3x224x224."
+    )
+    constants: Annotated[list[str], Flag("--constant"), Advanced()] = Field(
+        [],
+        title="Constant inputs",
+        description="An input that is to have one value, as in rate=16000. The library no longer takes it.",
+    )
+    quant_bit: Annotated[
+        Literal["none", "8bit", "16bit", "auto"],
+        Flag("-qb"),
+        Labels({"none": "As the model is", "8bit": "8 bits", "16bit": "16 bits", "auto": "8 bits where accurate"}),
+    ] = Field("none", title="Precision", description="Quantize while building. That needs samples.")
+    samples: Annotated[str | None, Pick("either")] = Field(
+        None,
+        title="Samples",
+        description="Pictures, .npy or .npz files, or a folder of those: for quantizing, the check and the self-test.",
+    )
+    opt_level: Annotated[Literal[1, 2, 3, 4], Flag("-l"), Labels(_LEVELS), Advanced()] = Field(
+        3, title="Optimization level", description="Each level adds to the one before, and takes longer to build."
+    )
+    debug: Annotated[bool, Flag("-d"), Advanced()] = Field(
+        False,
+        title="Debug build",
+        description="Lets a comparison see inside the library, and writes the compiler's IR.",
+    )
+    domain: Annotated[Literal["Classification", "Detection", "Segmentation"], Advanced()] = Field(
+        "Classification",
+        title="Kind of task",
+        description="Recorded in the deploy file, and told to SlimAI's compiler.",
+    )
+    channel_order: Annotated[Literal["RGB", "BGR"] | None, Flag("-c"), Advanced()] = Field(
+        None, title="Channel order", description="The order in which the model takes a picture's colours."
+    )
+    cfg: Annotated[Path | None, Advanced(), Pick("open", "Quantization file (*.cfg *.ini);;All files (*)")] = Field(
+        None,
+        title="Quantization file",
+        description="sdnn_build's .cfg file: preprocessing, calibration pictures and accuracy level.",
+    )
+    emu: Annotated[bool, Flag("-e"), Advanced()] = Field(
+        False, title="Emulate SlimAI", description="Evaluate the quantized model on this computer, layer by layer."
+    )
+    elf_mode: Annotated[Literal["merge", "separate"] | None, Flag("-m"), Advanced()] = Field(
+        None, title="SlimAI program", description="Merge the DSP program into the library, or keep it separate."
+    )
+    elf_build_off: Annotated[bool, Flag("-b"), Advanced()] = Field(
+        False, title="Skip the SlimAI program", description="Do not build the DSP program."
+    )
+    hand_off: Annotated[bool, Advanced()] = Field(
+        False,
+        title="Build with sdnn_build",
+        description="Let your own sdnn_build make the cpu or gpu library, so that it loads in SemiDrive's runtime.",
+    )
+
+    @property
+    def is_for_vendor(self) -> bool:
+        return self.accelerator == "slimai" or self.hand_off
+
+    @property
+    def folder(self) -> Path:
+        return self.save.expanduser() / self.target.folder_name
+
+    @property
+    def vendor_folder(self) -> Path:
+        """Where the files that sdnn_build reads are written."""
+        return self.folder / "sdnn"
+
+    def sample_options(self) -> SampleOptions:
+        return SampleOptions(**FeedOptions.taken_from(self).given(), inputs=self.samples)
+
+    def refuse_contradictions(self) -> None:
+        slimai = self.accelerator == "slimai"
+        if self.emu and not slimai:
+            raise StudioError("Emulation is for SlimAI only.", "Choose the accelerator slimai, or leave out --emu.")
+        if slimai and self.host == "x86_64" and not self.emu:
+            raise StudioError(
+                "No x86_64 device has a SlimAI.", "Choose the host aarch64, or add --emu to evaluate it here."
+            )
+        if self.is_for_vendor and self.os in ("windows", "macos"):
+            raise StudioError(
+                f"sdnn_build has no target for {SYSTEM_TITLES[self.os]}.", "Choose linux, android or qnx."
+            )
+        if self.cpu == "native" and not self.target.is_this_computer:
+            raise StudioError(
+                f"The processor 'native' is this computer's, which is not {self.target.title}.",
+                "Name the device's processor, or leave the name out.",
+            )
+
+
+class Tools(Options):
+    """Programs of the user's. A model JSON cannot name them."""
+
+    ndk: Annotated[Path | None, Advanced(), RunsCode(), Pick("folder")] = Field(
+        None, title="Android NDK", description="Link with this NDK. ANDROID_NDK_HOME is used if set. None is needed."
+    )
+    qnx_compiler: Annotated[Path | None, Advanced(), RunsCode(), Pick("open")] = Field(
+        None, title="QNX compiler", description="Link with this qcc. QNX_HOST is used if set. None is needed."
+    )
+    sdnn_build: Annotated[Path | None, Advanced(), RunsCode(), Pick("open")] = Field(
+        None, title="sdnn_build", description="SemiDrive's compiler, for SlimAI. SDNN_BUILD is used if set."
+    )
+
+
+def c_name(text: str) -> str:
+    """The nearest name that suits both a file and a C function."""
+    unaccented = "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
+    name = re.sub(r"[^A-Za-z0-9_]+", "_", unaccented).strip("_")[:_LONGEST_NAME]
+    return name if name[:1].isalpha() and not _TAKEN_NAMES.fullmatch(name) else f"model_{name}".rstrip("_")

@@ -1,0 +1,119 @@
+"""The header, and the self-test: one folder that finishes the check on the device."""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from studio.core.backends.library import error_codes
+from studio.core.backends.library.linking import Code, FreestandingLinker, Linker
+from studio.core.backends.library.manifest import Deploy, Tensor
+from studio.core.backends.library.templates import render
+from studio.core.jobs import StudioError
+from studio.core.model.specs import format_shape
+from studio.core.runtime import Arrays
+
+RESULTS_SUFFIX = ".results.npz"
+MOST_SAMPLES, MOST_SAMPLE_BYTES = 16, 256 << 20
+# Relative errors (L2) of an output: of the worst sample, and, at reduced precision, of all samples together.
+_SAME_BELOW, _CLOSE_BELOW = 1e-3, 0.25
+
+Case = tuple[Arrays, Arrays | None]  # inputs, and the outputs to expect
+
+
+def write_header(deploy: Deploy, folder: Path) -> Path:
+    accelerator = deploy.target.accelerator
+    errors = {"open_errors": error_codes.open_errors(accelerator), "run_errors": error_codes.run_errors(accelerator)}
+    return render("library.h.j2", folder / f"{deploy.model.name}.h", deploy=deploy, **errors)
+
+
+def selftest_folder(deploy: Deploy, folder: Path) -> Path:
+    return folder / f"{deploy.model.name}_selftest"
+
+
+def sample_count(deploy: Deploy) -> int:
+    """As many as keep the samples, and the results with every layer, to a size that is easily copied."""
+    each = sum(tensor.bytes for tensor in (*deploy.model.inputs, *deploy.model.outputs, *deploy.build.layers))
+    return max(min(MOST_SAMPLES, MOST_SAMPLE_BYTES // max(each, 1), 60_000 // (len(deploy.build.layers) + 1)), 1)
+
+
+def write_selftest(
+    deploy: Deploy, libraries: Sequence[Path], linker: Linker, code: Code, cases: Sequence[Case], samples: str
+) -> Path:
+    folder = selftest_folder(deploy, libraries[0].parent)
+    folder.mkdir()
+    write_samples(deploy, cases, folder)
+    program = write_program(deploy, libraries, linker, folder, code, compares=cases[0][1] is not None)
+    render(
+        "selftest.txt.j2",
+        folder / "README.txt",
+        deploy=deploy,
+        folder=folder.name,
+        samples=samples,
+        results=deploy.model.name + RESULTS_SUFFIX,
+        has_program=program is not None,
+        is_static=program is not None and isinstance(linker, FreestandingLinker),
+    )
+    return folder
+
+
+def write_program(
+    deploy: Deploy,
+    libraries: Sequence[Path],
+    linker: Linker,
+    folder: Path,
+    code: Code | None = None,
+    compares: bool = False,
+) -> Path | None:
+    """Puts the library, its header and the self-test's source in `folder`. Gives the program, if one can be linked."""
+    for library in libraries:
+        _link_or_copy(library, folder / library.name)
+    write_header(deploy, folder)
+    source = render(
+        "selftest.c.j2",
+        folder / "selftest.c",
+        deploy=deploy,
+        errors=error_codes.MEANINGS,
+        results=deploy.model.name + RESULTS_SUFFIX,
+        npy_header=_npy_header,
+        compares=compares,
+        same_below=_SAME_BELOW,
+        close_below=_CLOSE_BELOW if deploy.build.quantized or deploy.build.narrowest_float != "float32" else 0,
+    )
+    program = folder / ("selftest.exe" if deploy.target.os == "windows" else "selftest")
+    return program if linker.program(source, folder / libraries[0].name, program, code) else None
+
+
+def write_samples(deploy: Deploy, cases: Iterable[Case], folder: Path) -> None:
+    with (folder / "samples.bin").open("wb") as file:
+        for feeds, expected in cases:
+            for array in dense_arrays(deploy.model.inputs, feeds):
+                array.tofile(file)
+            for array in dense_arrays(deploy.model.outputs, expected) if expected else ():
+                array.tofile(file)
+
+
+def dense_arrays(tensors: Sequence[Tensor], arrays: Arrays) -> list[np.ndarray]:
+    """In the library's order and types. It takes their sizes on trust, so they are checked here."""
+    for tensor in tensors:
+        if tensor.name not in arrays:
+            raise StudioError(f"There is no value for {tensor.name!r}.", "Give one array for each input.")
+        if (shape := arrays[tensor.name].shape) != tensor.shape and max(arrays[tensor.name].size, tensor.size) != 1:
+            raise StudioError(
+                f"The library takes {format_shape(tensor.shape)} for {tensor.name!r}, not {format_shape(shape)}.",
+                "Its sizes were fixed when it was built. Build it again for other sizes.",
+            )
+    return [np.asarray(arrays[tensor.name], tensor.dtype, order="C") for tensor in tensors]
+
+
+def _npy_header(tensor: Tensor) -> str:
+    return f"{ {'descr': np.dtype(tensor.dtype).str, 'fortran_order': False, 'shape': tensor.shape} }\n"
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # another drive, or one that has no hard links
+        shutil.copy(source, target)

@@ -1,0 +1,30 @@
+"""Without the vendor's emulator: how much each layer loses under our own quantization."""
+
+from pathlib import Path
+
+from studio.core.backends.library.build_input import Subject
+from studio.core.backends.library.compiling import quantize
+from studio.core.backends.library.options import LibraryOptions
+from studio.core.compare import Comparison, Verdict, check
+from studio.core.model import copy_model
+from studio.core.runtime import OnnxEngine
+
+ESTIMATE = "This is an estimate: it uses Model Studio's own quantization, not SlimAI's, which only sdnn_build has."
+
+
+def estimate(subject: Subject, name: str, options: LibraryOptions, folder: Path) -> tuple[Verdict, Comparison]:
+    model = copy_model(subject.model)
+    quantize(model, options)
+    comparison = check(
+        lambda: OnnxEngine(subject.model, subject.title),
+        lambda: OnnxEngine(model, "the quantized model"),
+        "loses precision",
+        options.sample_options(),
+        every_layer=True,
+    )
+    rows = [(row.figures.cosine, row.relative, row.operator, row.label) for row in comparison.layers if row.figures]
+    lines = [f"# {ESTIMATE}", "# cosine\trelative error\toperator\tlayer"]
+    lines += [f"{cosine:.6f}\t{error:.4%}\t{operator}\t{layer!r}" for cosine, error, operator, layer in rows]
+    (folder / f"{name}.similarity.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    worst = [f"The least similar layer is {layer} (cosine {cosine:.4f})." for cosine, *_, layer in sorted(rows)[:1]]
+    return Verdict(comparison.verdict.kind, " ".join([str(comparison.verdict), *worst, ESTIMATE])), comparison

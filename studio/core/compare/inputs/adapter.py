@@ -1,0 +1,269 @@
+"""Test data for two sides at once, each in its own form and at sizes that really run."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from studio.core.compare.pairing.layouts import channel_moves
+from studio.core.compare.pairing.names import by_name_or_place
+from studio.core.data import InputHints, Preprocessing, Sample, SampleOptions, Samples, Sizes, load_samples
+from studio.core.data.arrays import Misfit, fits
+from studio.core.data.images import is_fixed, picture_input
+from studio.core.data.loading import Feeder
+from studio.core.data.synthetic import shapes_for
+from studio.core.jobs import StudioError
+from studio.core.model import TensorSpec
+from studio.core.runtime.engine import Arrays, Engine
+from studio.core.runtime.qparams import as_real, must_restate
+
+# Side of a picture, and length of anything else. Sound models often take only one of the longer lengths.
+_FALLBACKS = ((256, 512), (320, 576), (640, 16000), (128, 1), (512, 1024), (384, 256), (299, 3000), (32, 80))
+_NOISE_PERIOD = 65521  # drawing a number for each value would take longer than the layer; a prime fits no row
+
+
+def samples_for(engine: Engine, options: SampleOptions) -> Samples:
+    """The samples that `options` name, at sizes that the engine can take."""
+    if endless := endless_loop(engine, options):
+        raise endless
+    feeding = Feeding(engine, engine, engine.preprocessing, engine.preprocessing)
+    if len(list(feeding.sizes_to_try(options))) > 1:
+        with suppress(EngineFailure):  # whoever runs the samples will hear of it
+            return feeding.load(options, lambda sample: run_side(engine, sample.feeds))[0]
+    return feeding.load(options)[0]
+
+
+def endless_loop(engine: Engine, data: SampleOptions | Samples) -> StudioError | None:
+    """Why the engine must not run on `data`, if that is made up."""
+    if not engine.loop_settings or not isinstance(data, SampleOptions) or data.inputs:
+        return None
+    return StudioError(
+        f"With made-up values for {' and '.join(engine.loop_settings)}, the model's loop might never end.",
+        "Give test data of its own (--inputs).",
+    )
+
+
+class EngineFailure(Exception):
+    """An engine failed, as opposed to the test data being unusable."""
+
+    def __init__(self, engine: Engine, error: StudioError) -> None:
+        self.engine, self.error = engine, error
+
+
+def run_side(engine: Engine, feeds: Arrays) -> Arrays:
+    try:
+        return {name: np.asarray(value) for name, value in engine.run(feeds).items()}
+    except StudioError as error:
+        raise EngineFailure(engine, error) from error
+
+
+def ways_to_feed(a: Engine, b: Engine, swap_channels: bool) -> list["Feeding"]:
+    """The way that the records describe, then others where a record is missing or was merely corrected."""
+    first, second = a.preprocessing, b.preprocessing
+    if first and second and (first.is_guess or second.is_guess):
+        first, second = (None, second) if first.is_guess else (first, None)
+    known = (first or second or _implied_record(a, b) or Preprocessing()).replace(layout=None)
+    records = [(first or known, second or known)]
+    if known.in_graph and not (first and second):
+        bare = known.replace(in_graph=False)
+        records += [(first or guess, second or guess) for guess in (bare, _other_order(bare))]
+    elif first and second and _differ_only_in_scaling(alike := first.with_order(second.channel_order), second):
+        records.append((first, alike.replace(layout=second.layout)))
+    if swap_channels:
+        records = [(mine, theirs.with_order(_other_order(mine).channel_order)) for mine, theirs in records]
+    return [Feeding(a, b, *pair) for pair in records]
+
+
+def _differ_only_in_scaling(first: Preprocessing, second: Preprocessing) -> bool:
+    return first.in_graph == second.in_graph and (first.mean, first.std) != (second.mean, second.std)
+
+
+def _implied_record(a: Engine, b: Engine) -> Preprocessing | None:
+    """A quantized picture input shows the range of values that its float original takes."""
+    for side in (a, b):
+        if (form := picture_input(side.inputs)) and (scale := side.scales.get(form.spec.name)):
+            return scale.as_preprocessing(form.spec.dtype) if form.spec.dtype in ("int8", "uint8") else None
+    return None
+
+
+def in_types_of(engine: Engine, feeds: Arrays) -> Arrays:
+    specs = [spec for spec in engine.inputs if spec.name in feeds]
+    return feeds | {spec.name: _as_type(feeds[spec.name], spec) for spec in specs}
+
+
+def _as_type(feed: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    return feed if feed.dtype.hasobject else np.asarray(feed, spec.dtype, order="C")
+
+
+def _other_order(record: Preprocessing) -> Preprocessing:
+    return record.with_order("BGR" if record.channel_order == "RGB" else "RGB")
+
+
+class Feeding:
+    """Samples are made for A, and translated for B."""
+
+    def __init__(
+        self, a: Engine, b: Engine, record_a: Preprocessing | None = None, record_b: Preprocessing | None = None
+    ) -> None:
+        self.a, self.b = a, b
+        self._records = record_a, record_b
+        self._record = record_a if record_a and b.preprocessing else a.preprocessing
+        self.picture_a, self.picture_b = picture_input(a.inputs, record_a), picture_input(b.inputs, record_b)
+        if self._record is None and self.picture_a and "float" in self.picture_a.spec.dtype:
+            self._record = _implied_record(a, b)
+        self.hints = InputHints(
+            b.hints.values | a.hints.values,
+            b.hints.table_sizes | a.hints.table_sizes,
+            a.hints.tokenizer_folders + b.hints.tokenizer_folders,
+        )
+        self.partners = by_name_or_place(*([spec.name for spec in side.inputs] for side in (a, b)))
+        if not self.partners and a.inputs and b.inputs:
+            self.partners = {a.inputs[0].name: b.inputs[0].name}
+        self._specs_b = {spec.name: spec for spec in b.inputs}
+        self.inputs = [self._narrowed(spec) for spec in a.inputs]
+        if a.recorded and not a.inputs:  # outputs alone, which came from B's inputs
+            self.inputs, self.partners = b.inputs, {spec.name: spec.name for spec in b.inputs}
+
+    @property
+    def swaps_colours(self) -> bool:
+        first, second = self.picture_a, self.picture_b
+        return bool(first and second and first.record.channel_order != second.record.channel_order)
+
+    @property
+    def moves_channels(self) -> bool:
+        return bool(self.picture_a and self.picture_b and self.picture_a.layout != self.picture_b.layout)
+
+    def load(
+        self, options: SampleOptions, try_out: Callable[[Sample], object] = lambda sample: None
+    ) -> tuple[Samples, Sizes]:
+        """At the first sizes whose first sample `try_out` takes."""
+        failure = None
+        tried = []
+        for sizes in self.sizes_to_try(options):
+            samples = self.load_at(options, sizes)
+            first = samples[0]
+            if (shapes := [feed.shape for feed in first.feeds.values()]) in tried:
+                continue
+            tried.append(shapes)
+            try:
+                try_out(first)
+            except EngineFailure as error:
+                failure = failure or error
+            else:
+                return samples, sizes
+        assert failure
+        raise failure
+
+    def load_at(self, options: SampleOptions, sizes: Sizes | None) -> Samples:
+        try:
+            return load_samples(options.inputs, self.inputs, self._record, options, self.hints, sizes)
+        except Misfit:
+            if self.a is not self.b:
+                with suppress(Misfit):  # arrays may have been saved in B's form
+                    stored = load_samples(options.inputs, self.b.inputs, self._records[1], options, self.hints, sizes)
+                    return stored.changed(self.reversed.for_b)
+            raise
+
+    def feeder(self, options: SampleOptions, sizes: Sizes | None = None) -> Feeder:
+        return Feeder(self.inputs, options.merged_over(self._record), self.hints, sizes)
+
+    def sizes_to_try(self, options: SampleOptions) -> Iterator[Sizes]:
+        usual = self.feeder(options).sizes
+        keeps_picture = options.picture_size is not None
+        others = [
+            dataclasses.replace(usual, length=length) if keeps_picture else Sizes(1, side, side, length)
+            for side, length in _FALLBACKS
+        ]
+        return self._distinct([usual, *others])
+
+    def second_sizes(self, options: SampleOptions, first: Sizes, avoided: Arrays) -> Iterator[Sizes]:
+        """Sizes that change every open dimension, then those that change fewer."""
+        candidates = []
+        for base in (first, *self.sizes_to_try(options)):
+            wider = Sizes(1, base.height + 32, base.width + 64, base.length + max(base.length // 2, 1))
+            candidates += [dataclasses.replace(wider, batch=3), dataclasses.replace(base, batch=3), wider]
+        return self._distinct([*candidates, first], {name: feed.shape for name, feed in avoided.items()})
+
+    def for_b(self, feeds: Arrays) -> Arrays:
+        translated = {theirs: self._translated(mine, feeds[mine]) for mine, theirs in self.partners.items()}
+        if len(translated) == len(self.b.inputs):
+            return translated
+        return Feeder(self.b.inputs, self._records[1], self.hints).made_up().feeds | translated
+
+    def picture_size(self, feeds: Arrays) -> tuple[int, int] | None:
+        form = self.picture_a or picture_input(self.inputs, self._record)
+        return form.size_of(feeds[form.spec.name]) if form else None
+
+    @cached_property
+    def reversed(self) -> "Feeding":
+        return Feeding(self.b, self.a, self._records[1], self._records[0])
+
+    def _distinct(self, candidates: list[Sizes], *seen: object) -> Iterator[Sizes]:
+        known, picture = list(seen), picture_input(self.inputs, self._record)
+        for sizes in candidates:
+            if (shapes := shapes_for(self.inputs, picture, sizes)) not in known:
+                known.append(shapes)
+                yield sizes
+
+    def _is_picture(self, name: str) -> bool:
+        first, second = self.picture_a, self.picture_b
+        return bool(first and second and (name, self.partners.get(name)) == (first.spec.name, second.spec.name))
+
+    def _narrowed(self, spec: TensorSpec) -> TensorSpec:
+        """With the sizes that only B fixes."""
+        theirs = self._specs_b[self.partners[spec.name]].shape if spec.name in self.partners else None
+        if theirs is None or (spec.shape is not None and len(theirs) != len(spec.shape)):
+            return spec
+        if self._is_picture(spec.name) and self.moves_channels and self.picture_b:
+            *batch, first, middle, last = theirs
+            theirs = (*batch, middle, last, first) if self.picture_b.layout == "NCHW" else (*batch, last, first, middle)
+        pairs = zip(spec.shape or theirs, theirs, strict=True)
+        return dataclasses.replace(
+            spec, shape=tuple(other if is_fixed(other) and not is_fixed(size) else size for size, other in pairs)
+        )
+
+    def _translated(self, name: str, feed: np.ndarray) -> np.ndarray:
+        spec, first, second = self._specs_b[self.partners[name]], self.picture_a, self.picture_b
+        fitting = spec.shape is None or fits(feed.shape, spec.shape)
+        mine, theirs = self.a.scales.get(name), self.b.scales.get(spec.name)
+        is_built_in = any(form and form.record.in_graph for form in (first, second))
+        if must_restate(mine, feed.dtype, theirs, np.dtype(spec.dtype)) and not (self.swaps_colours or is_built_in):
+            feed = theirs.stored(as_real(feed, mine), np.dtype(spec.dtype)) if theirs else as_real(feed, mine)
+        elif first and second and self._is_picture(name) and not (fitting and first.takes_the_same_as(second)):
+            return second.feed(second.refitted(first.pixels(feed)))
+        if spec.shape is not None and not fitting:
+            moved = (feed.transpose(axes) for axes in channel_moves(feed.ndim))
+            feed = next((each for each in moved if fits(each.shape, spec.shape)), feed)
+            if spec.is_static and feed.size == np.prod(np.array(spec.shape)):
+                feed = feed.reshape(np.array(spec.shape, int))
+        return _as_type(feed, spec)
+
+
+def varied(feeds: Arrays, held: Arrays) -> Arrays:
+    """Other values of the same shapes and kinds, to see whether the outputs react."""
+    rng, changed = np.random.default_rng(1), {}
+    for name, feed in feeds.items():
+        other = np.roll(feed, feed.size // 3 + 1)
+        if name in held or "mask" in name.lower() or (feed.size <= 3 and any(each.size > 3 for each in feeds.values())):
+            other = feed
+        elif feed.dtype.kind == "f":
+            spread = np.float32(feed.flat[:: feed.size // 1000 + 1].std(dtype=np.float64) or 1) if feed.size else 1
+            other = 0.6 * other + 0.5 * spread * rng.random(feed.shape, np.float32)
+        elif feed.dtype.kind in "iu" and (feed.dtype.itemsize == 1 or np.array_equal(other, feed)):
+            other = other // 2 + (other == 0)
+        changed[name] = np.asarray(other, feed.dtype)
+    return changed
+
+
+def disturbed(values: Arrays, share: float) -> Arrays:
+    """With floats moved by about `share` of themselves, as rounding would."""
+    rng = np.random.default_rng(2)
+
+    def moved(array: np.ndarray) -> np.ndarray:
+        factors = 1 + share * rng.standard_normal(min(array.size, _NOISE_PERIOD), np.float32)
+        spread = np.resize(factors.astype(np.result_type(array, factors)), array.shape)
+        return np.asarray(np.multiply(spread, array, out=spread), array.dtype)
+
+    return {name: moved(each) if each.dtype.kind == "f" and each.size > 1 else each for name, each in values.items()}

@@ -1,0 +1,54 @@
+"""The tensors behind one row of a comparison, which keeps only figures."""
+
+import numpy as np
+
+from studio.core.compare.inputs.adapter import EngineFailure, ways_to_feed
+from studio.core.compare.inputs.batches import with_one_batch
+from studio.core.compare.layerwise.parameters import gather, paired_parameters
+from studio.core.compare.output_runs import samples_of
+from studio.core.compare.outputs import on_one_scale, results_of
+from studio.core.compare.pairing.layers import LayerGraph
+from studio.core.compare.pairing.layouts import laid_out
+from studio.core.compare.result import Comparison, Row
+from studio.core.data import SampleOptions
+from studio.core.jobs import StudioError
+from studio.core.runtime.engine import Arrays, Engine
+
+
+def tensors_of(comparison: Comparison, row: Row, a: Engine, b: Engine) -> tuple[np.ndarray, np.ndarray]:
+    """A's and B's, on the sample that the layers were compared on. B's is in A's layout, if it can be."""
+    assert comparison.sides
+    a, b = with_one_batch(a, b)
+    trial, data = comparison.trial, comparison.sides.samples
+    feeding = ways_to_feed(a, b, comparison.settings.swap_channels)[trial.form]
+    if row.kind == "parameter":
+        return _parameters(comparison, row, a, b, feeding.swaps_colours)
+    if trial.index is None:
+        options = data if isinstance(data, SampleOptions) else SampleOptions()
+        feeds = feeding.feeder(options, trial.sizes).made_up(seed=1).feeds
+    else:
+        samples = samples_of(feeding, data, trial.sizes)
+        feeds = samples.spread(comparison.settings.most or len(samples))[trial.index].feeds
+    mine, theirs = _value(a, feeds, row.a, row), _value(b, feeding.for_b(feeds), row.b, row)
+    mine, theirs = on_one_scale(feeding, row.a, row.b, mine, theirs)
+    laid = laid_out(theirs, row.axes, mine.shape)
+    return mine, theirs if laid is None else laid
+
+
+def _value(engine: Engine, feeds: Arrays, name: str, row: Row) -> np.ndarray:
+    try:
+        found = results_of(engine, feeds, [name]) if row.kind == "output" else dict(engine.trace(feeds, [name]))
+    except EngineFailure as failure:
+        raise failure.error from failure
+    return np.asarray(found[name])
+
+
+def _parameters(comparison: Comparison, row: Row, a: Engine, b: Engine, swaps: bool) -> tuple[np.ndarray, np.ndarray]:
+    first, second = LayerGraph(a), LayerGraph(b)
+    first.partner = {layer.a: layer.b for layer in comparison.layers}
+    second.partner = {layer.b: layer.a for layer in comparison.layers}
+    sides = gather(a, first, row.layer), gather(b, second, first.partner[row.layer])
+    for mine, theirs, laid in paired_parameters(*sides, swaps):
+        if mine.role == row.operator:
+            return mine.value, theirs.value if laid is None else laid
+    raise StudioError(f"{row.a} can no longer be read.", "Compare the models again.")

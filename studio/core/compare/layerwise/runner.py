@@ -1,0 +1,256 @@
+"""Runs two sides in step, one pair of layers at a time, and keeps only the figures."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from studio.core.compare.inputs.adapter import disturbed
+from studio.core.compare.layerwise.parameters import gather, paired_parameters, parameter_row
+from studio.core.compare.metrics import CLOSE, Figures, Limits, is_sigmoid_rounding, measure, within_a_step
+from studio.core.compare.pairing.detections import EXACT_SLACK, in_one_order
+from studio.core.compare.pairing.layers import Pair, Pairing
+from studio.core.compare.pairing.layouts import (
+    any_order,
+    channel_moves,
+    find_axes,
+    laid_back,
+    laid_out,
+    laid_out_as_end,
+    without_ones,
+)
+from studio.core.compare.result import Row
+from studio.core.jobs import StudioError, log, report
+from studio.core.runtime.engine import Arrays, Engine
+
+NOISE_FACTOR = 4  # how many times its measured noise a tensor may differ
+INPUT_NOISE = 1e-5  # stands for the rounding of all the layers together
+SIZE_FOLLOWS_VALUES = "its size depends on the values before it, which the lost precision has moved"
+_LAYER_NOISE = 1e-6
+_KEPT_VALUES = 2048
+_RECURRENT = re.compile(r"lstm|gru|rnn", re.IGNORECASE)
+_OTHER_KERNELS = 0.05  # allowed where a runtime quantizes on the fly, or keeps a state in integers
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What two sides are held to."""
+
+    limits: Limits
+    lossy: bool = False  # precision was given up on purpose
+    quantized: bool = False  # both work in integers, which they may round differently
+    one_runtime: bool = False
+    a_is_source: bool = False  # B was made from it, as opposed to two things that a user compares
+    swaps_colours: bool = False
+    selects_rows: bool = False
+
+    @property
+    def approximate(self) -> bool:
+        return (self.lossy or self.quantized) and not self.limits.absolute
+
+
+class Walk:
+    def __init__(
+        self, a: Engine, feeds_a: Arrays, b: Engine, feeds_b: Arrays, pairing: Pairing, standard: Standard
+    ) -> None:
+        self.a, self.b, self.feeds_a, self.feeds_b = a, b, feeds_a, feeds_b
+        self.pairing, self.standard = pairing, standard
+        self.layers: list[Row] = []
+        self.parameters: list[Row] = []
+        self.notes: list[str] = []
+        # One side runs each doubtful layer again, on the other's values of the layers just before it.
+        self._isolated = "b" if b.isolates else "a" if a.isolates else ""
+        side = pairing.a if self._isolated == "a" else pairing.b
+        self._needs = {
+            pair.a: side.frontier(getattr(pair, self._isolated))[0] for pair in pairing.pairs if self._isolated
+        }
+        self._readers = Counter(name for names in self._needs.values() for name in names)
+        self._given: Arrays = {}
+        self._glimpses: Arrays = {}
+        self._depths = {name: depth for depth, name in enumerate(pairing.a.layers)}
+
+    def run(self) -> None:
+        pairs = {pair.a: pair for pair in self.pairing.pairs}
+        arrived: Arrays = {}
+        with ExitStack() as traces:
+            trace_a = _closed_with(traces, self.a.trace(self.feeds_a, list(pairs)))
+            names_b = [name for name in self.pairing.b.layers if name in self.pairing.b.partner]
+            trace_b = _closed_with(traces, self.b.trace(self.feeds_b, names_b))
+            for name, mine in self._until_failure(trace_a):
+                if name not in pairs:
+                    continue
+                report("Comparing layers", len(self.layers) / len(pairs))
+                pair = pairs[name]
+                try:
+                    while pair.b not in arrived and (entry := next(trace_b, None)):
+                        arrived[entry[0]] = np.asarray(entry[1])
+                except StudioError as error:
+                    row = self._row(pair, np.shape(mine), None)
+                    row.status, row.reason = "causes", f"B fails there. {error.message.rstrip('.')}"
+                    self.layers.append(row)
+                    break
+                if pair.b in arrived:
+                    self._compare(pair, np.asarray(mine), arrived.pop(pair.b))
+        self._allow_for_noise()
+
+    def _until_failure(self, trace: Iterator[tuple[str, np.ndarray]]) -> Iterator[tuple[str, np.ndarray]]:
+        try:
+            yield from trace
+        except StudioError as error:
+            self.notes.append(f"Only {len(self.layers)} layers of {self.a.title} could be looked at. {error.message}")
+
+    def _row(self, pair: Pair, shape_a: tuple[int, ...], shape_b: tuple[int, ...] | None) -> Row:
+        layer = self.pairing.a.layers[pair.a]
+        row = Row("layer", pair.a, pair.b, shape_a, shape_b, operator=layer.operator, node=layer.node)
+        row.depth, row.paired_by = self._depths[pair.a], pair.how
+        return row
+
+    def _compare(self, pair: Pair, mine: np.ndarray, theirs: np.ndarray) -> None:
+        row = self._row(pair, mine.shape, theirs.shape)
+        moves = any_order(theirs.ndim) if pair.how in ("value", "hand") else channel_moves(theirs.ndim)
+        row.axes = pair.axes if pair.axes and len(pair.axes) == theirs.ndim else None
+        if row.axes is None and not self._is_end(row):
+            row.axes = find_axes(mine, theirs, moves)
+        row.figures = self._measure(row, mine, theirs)
+        holds = self.standard.limits.hold(row.figures) or self._is_faint_score(row)
+        if pair.how == "value" and not holds:
+            self._release(pair)
+            return
+        if not holds and (row.figures or self._sizes_may_follow_values):
+            row.own = self._alone(row, mine, theirs)
+        if not holds and row.status == "same":
+            row.status = "causes" if row.own else "differs"
+            if row.figures is None and row.own:
+                row.status, row.reason = "inherits", SIZE_FOLLOWS_VALUES
+            elif self._is_close(row):
+                row.status = "close"
+            elif self.standard.limits.hold(row.own):
+                row.status = "inherits"
+        if row.status == "differs" and mine.dtype.kind == "f":
+            self._glimpses[row.a] = _glimpse(mine)
+        self.layers.append(row)
+        self._compare_parameters(row)
+        self._release(pair)
+        self._keep(row, mine, theirs)
+
+    def _is_faint_score(self, row: Row) -> bool:
+        is_sigmoid = self.pairing.a.is_sigmoid(row.a) or self.pairing.b.is_sigmoid(row.b)
+        return is_sigmoid and is_sigmoid_rounding(row.figures) and not self.standard.limits.absolute
+
+    @property
+    def _sizes_may_follow_values(self) -> bool:
+        """Lost precision can tip a count, and a layer whose size differs for that reason alone is not at fault."""
+        return self.standard.lossy and self.standard.one_runtime
+
+    def _is_end(self, row: Row) -> bool:
+        """Inside a model any layout will do, but its users rely on that of an output."""
+        return row.a in self.pairing.a.outputs and row.b in self.pairing.b.outputs
+
+    def _measure(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> Figures | None:
+        laid = (laid_out_as_end if self._is_end(row) else laid_out)(theirs, row.axes, mine.shape)
+        figures = None if laid is None else measure(mine, laid)
+        if self.standard.selects_rows and row.a in self.pairing.a.outputs and not self.standard.limits.hold(figures):
+            first, second = (side[""] for side in in_one_order({"": mine}, {"": theirs}, EXACT_SLACK))
+            if first is not mine:
+                return measure(first, second)
+        return figures
+
+    def _alone(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> Figures | None:
+        """The error that the layer makes when both sides give it the same input."""
+        needs = self._needs.get(row.a)
+        if needs is None or any(name not in self._given for name in needs):
+            return None
+        engine, feeds = (self.b, self.feeds_b) if self._isolated == "b" else (self.a, self.feeds_a)
+        name, values = getattr(row, self._isolated), feeds | {name: self._given[name] for name in needs}
+        try:
+            alone = engine.run_from(name, values)
+            if alone is None:
+                return None
+            own = self._measure(row, mine, alone) if self._isolated == "b" else self._measure(row, alone, theirs)
+            limits = self.standard.limits
+            if own and not (limits.hold(own) or limits.absolute or self.standard.approximate or own.discrete):
+                again = engine.run_from(name, disturbed(values, _LAYER_NOISE))
+                noise = measure(alone, again).relative if again is not None and again.shape == alone.shape else 0
+                if own.relative <= NOISE_FACTOR * noise < np.inf:
+                    row.status, row.reason = "inherits", "it magnifies rounding"
+        except StudioError as error:
+            log(f"{name} could not be run by itself: {error}")
+            return None
+        return own
+
+    def _is_close(self, row: Row) -> bool:
+        figures = row.own or row.figures
+        if figures is None or not self.standard.approximate:
+            return False
+        if self.standard.lossy or row.own is None or self._spans_hidden_layers(row):
+            return figures.relative < CLOSE
+        mine, theirs = self.pairing.a.layers[row.a], self.pairing.b.layers[row.b]
+        step = max(mine.step, theirs.step)
+        if self.standard.limits.hold(figures) or within_a_step(figures, step):
+            return True
+        if _RECURRENT.search(mine.operator + theirs.operator):
+            return figures.relative < 2 * _OTHER_KERNELS
+        return not (step or self.standard.one_runtime) and figures.relative < _OTHER_KERNELS
+
+    def _spans_hidden_layers(self, row: Row) -> bool:
+        """A side that shows only its outputs has rounded in every layer on the way to them, and not just once."""
+        a, b = self.pairing.a, self.pairing.b
+        if set(a.layers) <= set(a.outputs):
+            return bool(b.frontier(row.b)[1])
+        return set(b.layers) <= set(b.outputs) and bool(a.frontier(row.a)[1])
+
+    def _keep(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> None:
+        name = getattr(row, self._isolated or "b")
+        if not self._readers[name]:
+            return
+        if mine.size != theirs.size:
+            if row.own:
+                self._given[name] = mine if self._isolated == "b" else theirs
+            return
+        if self._isolated == "b":
+            given, like = laid_back(mine, row.axes, theirs.shape), theirs
+        else:
+            given, like = laid_out(theirs, row.axes, mine.shape), mine  # type: ignore[assignment]
+        is_reshaped = row.axes is None and without_ones(mine.shape) != without_ones(theirs.shape)
+        if not is_reshaped or row.relative < CLOSE:
+            self._given[name] = np.asarray(given, like.dtype, order="C")
+
+    def _release(self, pair: Pair) -> None:
+        for name in self._needs.get(pair.a, ()):
+            self._readers[name] -= 1
+            if not self._readers[name]:
+                self._given.pop(name, None)
+
+    def _compare_parameters(self, row: Row) -> None:
+        standard = self.standard
+        with suppress(StudioError):  # the layers themselves tell of weights that cannot be had
+            mine = gather(self.a, self.pairing.a, row.a)
+            if mine[0]:
+                for entry in paired_parameters(mine, gather(self.b, self.pairing.b, row.b), standard.swaps_colours):
+                    self.parameters.append(parameter_row(row, *entry, standard.limits, standard.lossy))
+
+    def _allow_for_noise(self) -> None:
+        """A layer that could not be run alone passes if A differs from itself as much when its input is nudged."""
+        if not self._glimpses or self.standard.limits.absolute or self.a.recorded:
+            return
+        report("Measuring the model's own noise")
+        rows = {row.a: row for row in self.layers}
+        with suppress(StudioError):
+            for name, value in self.a.trace(disturbed(self.feeds_a, INPUT_NOISE), list(self._glimpses)):
+                if name in self._glimpses and np.shape(value) == rows[name].shape_a:
+                    noise = measure(self._glimpses[name], _glimpse(np.asarray(value))).relative
+                    if rows[name].relative <= NOISE_FACTOR * noise < CLOSE:
+                        rows[name].status, rows[name].reason = "same", "within the model's own noise"
+
+
+def _glimpse(array: np.ndarray) -> np.ndarray:
+    return array.flat[:: array.size // _KEPT_VALUES | 1]
+
+
+def _closed_with(stack: ExitStack, trace: Iterator[tuple[str, np.ndarray]]) -> Iterator[tuple[str, np.ndarray]]:
+    trace = iter(trace)
+    stack.callback(getattr(trace, "close", lambda: None))
+    return trace

@@ -1,0 +1,1 @@
+"""Pairs the tensors of two models."""

@@ -1,0 +1,1 @@
+"""A comparison as messages, tables, files and colours on a graph."""

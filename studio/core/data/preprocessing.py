@@ -1,0 +1,110 @@
+"""The one record, kept in a model's metadata, of how a picture becomes its input."""
+
+import base64
+import json
+from typing import Literal, Self
+
+import numpy as np
+import onnx_ir as ir
+from pydantic import Field
+
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Options
+from studio.core.model.metadata import read_note
+
+_RECORD_KEY = "model_studio.preprocessing"
+_CLASS_NAMES_KEY = "model_studio.class_names"
+_USUAL_RANGES = {("0", "1"): "from 0 to 255", ("0", "255"): "from 0 to 1", ("127.5", "127.5"): "from -1 to 1"}
+
+ChannelOrder = Literal["RGB", "BGR"]
+Layout = Literal["NCHW", "NHWC"]
+
+
+class MeanPicture(Options):
+    """A mean for each pixel. The record holds it whole, so that a model never depends on another file."""
+
+    shape: tuple[int, int, int]  # channels, height, width
+    data: str = Field(repr=False)  # little-endian float32, in base 64
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        return cls(shape=array.shape, data=base64.b64encode(array.astype("<f4").tobytes()).decode())
+
+    def array(self) -> np.ndarray:
+        return np.frombuffer(base64.b64decode(self.data), "<f4").reshape(self.shape)
+
+
+class Preprocessing(Options):
+    """input = (pixel - mean) / std, with pixels on the 0-255 scale and both given in `channel_order`."""
+
+    size: tuple[int, int] | None = None  # height and width, for a model that does not fix them
+    crop: float | None = None  # the share of the shorter side that a centre crop keeps; None stretches the picture
+    interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    channel_order: ChannelOrder = "RGB"
+    layout: Layout | None = None  # None: told from the input's shape
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (255.0,)
+    in_graph: bool = False  # the graph itself subtracts the mean and divides, so it is fed plain pixels
+    mean_picture: MeanPicture | None = None  # used in place of `mean`, which is then its average per channel
+    is_guess: bool = Field(False, exclude=True)  # nobody said so; it yields to whatever is known, and is not stored
+
+    def mean_array(self, height: int, width: int) -> np.ndarray:
+        """Channels x height x width, or channels x 1 x 1. A larger mean picture is centre-cropped."""
+        whole = self.mean_picture.array() if self.mean_picture else None
+        if whole is None or whole.shape[1] < height or whole.shape[2] < width:
+            return np.array(self.mean, np.float32).reshape(-1, 1, 1)
+        top, left = (whole.shape[1] - height) // 2, (whole.shape[2] - width) // 2
+        return whole[:, top : top + height, left : left + width]
+
+    def with_order(self, order: ChannelOrder) -> Self:
+        """The same preprocessing, for a model that takes its colours in `order`."""
+        if order == self.channel_order:
+            return self
+        picture = self.mean_picture and MeanPicture.of(swap_colours(self.mean_picture.array()))
+        mean, std = (tuple(swap_colours(np.array(numbers)).tolist()) for numbers in (self.mean, self.std))
+        return self.replace(channel_order=order, mean=mean, std=std, mean_picture=picture)
+
+    def sentence(self) -> str:
+        def listed(numbers: tuple[float, ...]) -> str:
+            return ", ".join(f"{number:.5g}" for number in (numbers[:1] if len(set(numbers)) == 1 else numbers))
+
+        fit = f"centre crop of {self.crop:.0%}" if self.crop else "stretched"
+        mean, std = "a mean picture" if self.mean_picture else listed(self.mean), listed(self.std)
+        scaling = _USUAL_RANGES.get((mean, std), f"minus {mean}" + ("" if std == "1" else f"; divided by {std}"))
+        return f"{self.channel_order}, {fit}; {'plain pixels, which the model scales' if self.in_graph else scaling}"
+
+
+def swap_colours(array: np.ndarray, axis: int = 0) -> np.ndarray:
+    """Red for blue. A fourth channel stays where it is, and so does a lone one."""
+    count = array.shape[axis]
+    return array.take([2, 1, 0, 3][:count], axis) if count in (3, 4) else array
+
+
+def preprocessing_of(model: ir.Model) -> Preprocessing | None:
+    text = model.metadata_props.get(_RECORD_KEY)
+    try:
+        return Preprocessing(**json.loads(text)) if text else None
+    except (ValueError, TypeError, StudioError) as error:
+        raise StudioError(
+            "The model's record of its preprocessing is damaged.",
+            f"Remove {_RECORD_KEY} from its metadata.",
+            str(error),
+        ) from error
+
+
+def set_preprocessing(model: ir.Model, preprocessing: Preprocessing | None) -> None:
+    if preprocessing:
+        model.metadata_props[_RECORD_KEY] = preprocessing.model_dump_json(exclude_none=True)
+    else:
+        model.metadata_props.pop(_RECORD_KEY, None)
+
+
+def class_names_of(model: ir.Model) -> list[str]:
+    return read_note(model.metadata_props, _CLASS_NAMES_KEY, list[str], [])
+
+
+def set_class_names(model: ir.Model, names: list[str]) -> None:
+    if names:
+        model.metadata_props[_CLASS_NAMES_KEY] = json.dumps(names, ensure_ascii=False)
+    else:
+        model.metadata_props.pop(_CLASS_NAMES_KEY, None)

@@ -1,0 +1,1 @@
+"""Where an artifact runs: targets, processors and devices."""

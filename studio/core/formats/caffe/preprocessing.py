@@ -1,0 +1,115 @@
+"""How a Caffe network takes its picture, and how the converted model is to take it."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.data import PictureOptions, Preprocessing
+from studio.core.data.infer_input_range import largest_pixel
+from studio.core.data.preprocessing import swap_colours
+from studio.core.formats.caffe.options import CaffeOptions
+from studio.core.formats.caffe.prototxt import Message
+from studio.core.formats.caffe_mxnet.network import Shape
+from studio.core.jobs import StudioError
+from studio.core.model.builder import GraphBuilder
+
+_CAFFE_USUAL = Preprocessing(channel_order="BGR", layout="NCHW", std=(1.0,))
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What lies between the converted model's input and the network's."""
+
+    name: str
+    shape: Shape
+    source: Preprocessing
+    swaps: bool
+    scales: bool
+    is_guess: bool  # neither the files nor the user gave a mean or a scale
+
+    @property
+    def record(self) -> Preprocessing:
+        return (self.source.with_order("RGB") if self.swaps else self.source).replace(in_graph=self.scales)
+
+    def suited_to(self, model: ir.Model) -> "Intake":
+        """Nets that came to Caffe from elsewhere mostly take small numbers, and their deploy files do not say so."""
+        is_contradicted = self.is_guess and largest_pixel(model) == 1
+        return replace(self, source=self.source.replace(std=(255.0,))) if is_contradicted else self
+
+    def scale_in_graph(self, b: GraphBuilder, x: ir.Value) -> ir.Value:
+        mean, deviation = self._mean_and_deviation()
+        if mean.any():
+            x = b.op("Sub", x, b.constant(mean, f"{self.name}_mean"), name="subtract_mean")
+        if (deviation != 1).any():
+            x = b.op("Div", x, b.constant(deviation, f"{self.name}_deviation"), name="divide_by_deviation")
+        return x
+
+    def for_network(self, fed: np.ndarray) -> np.ndarray:
+        """What Caffe must be given, where the converted model is given `fed`."""
+        pictures = swap_colours(fed, 1) if self.swaps else fed
+        if not self.scales:
+            return pictures
+        mean = self.source.mean_array(*self._size())
+        return (pictures - mean) / np.array(self.source.std, np.float32).reshape(-1, 1, 1)
+
+    def sentences(self) -> list[str]:
+        if self.shape[1] == 1:
+            order = "grey pictures"
+        elif self.swaps:
+            order = "RGB pictures: red and blue were exchanged, as the Caffe model took BGR"
+        else:
+            order = f"{self.source.channel_order} pictures, as the Caffe model did"
+        scaling = " It subtracts the mean itself, so give it plain pixels from 0 to 255." if self.scales else ""
+        pixels = "0 to 255, as is usual in Caffe" if self.source.std == (1,) else "0 to 1, as its first layer suggests"
+        guess = (
+            f"Its files give no mean or scale, so its pixels are taken from {pixels}. "
+            "If it was trained otherwise, set the Mean or the Pixel scaling (--mean, --scaling)."
+        )
+        return [f"The model takes {order}.{scaling}", *([guess] if self.is_guess else [])]
+
+    def _mean_and_deviation(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, deviation = self.record.mean_array(*self._size()), np.array(self.record.std, np.float32)
+        return mean[None], deviation.reshape(1, -1, 1, 1)
+
+    def _size(self) -> tuple[int, int]:
+        """A size that is open may be any, so no mean picture covers it."""
+        height, width = (size if isinstance(size, int) else 1 << 30 for size in self.shape[2:])
+        return height, width
+
+
+def intake_of(shapes: dict[str, Shape], trained_with: Preprocessing, options: CaffeOptions) -> Intake | None:
+    """None for a network that takes no picture."""
+    name = next((name for name, shape in shapes.items() if len(shape) == 4 and shape[1] in (1, 3, 4)), None)
+    if name is None:
+        if options.take_rgb or options.embed_mean:
+            raise StudioError(
+                "This network takes no picture, so it has no colours to exchange or mean to subtract.",
+                "Turn those options off.",
+            )
+        return None
+    source, channels = options.merged_over(trained_with) or trained_with, shapes[name][1]
+    if options.embed_mean and not any(source.mean) and set(source.std) == {1}:
+        raise StudioError("There is no mean to build into the model.", "Give its numbers or its .binaryproto (--mean).")
+    if options.embed_mean and not {len(source.mean), len(source.std)} <= {1, channels}:
+        raise StudioError(
+            f"The mean or the deviation does not suit the {channels} channels of the input {name!r}.",
+            "Give one number, or one for each channel.",
+        )
+    swaps = options.take_rgb and source.channel_order == "BGR" and channels != 1
+    is_guess = trained_with == _CAFFE_USUAL and not options.gives_scaling
+    return Intake(name, shapes[name], source, swaps, options.embed_mean, is_guess)
+
+
+def training_preprocessing(transform: Message, folder: Path) -> Preprocessing:
+    """What the data layer did. Its mean file is looked for only beside the prototxt."""
+    record = _CAFFE_USUAL.replace(
+        mean=tuple(transform.numbers("mean_value")) or (0.0,), std=(1 / (transform.number("scale", 1) or 1),)
+    )
+    mean_file = folder / transform.text("mean_file").replace("\\", "/").rpartition("/")[2]
+    with contextlib.suppress(StudioError):
+        if mean_file.is_file():
+            return PictureOptions(mean=str(mean_file)).merged_over(record) or record
+    return record

@@ -1,0 +1,61 @@
+"""Reading a model of any format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from studio.core.data import class_names_of
+from studio.core.formats import Reading, Source, identify
+from studio.core.jobs import report, warm_up
+from studio.core.jobs.options import Options
+from studio.core.runtime import CannotRun, Engine, OnnxEngine
+from studio.core.runtime.ort.engine import ONNX_RUNTIME
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A source and the model that it was read into. The model is shared: copy it before changing it."""
+
+    source: Source
+    reading: Reading
+
+    @property
+    def model(self) -> ir.Model:
+        return self.reading.model
+
+    def source_engine(self) -> Engine:
+        """The source, in its own framework."""
+        return self.source.format.engine(self.source, self.reading)
+
+    def model_engine(self) -> Engine:
+        """What was read, in ONNX Runtime."""
+        return OnnxEngine(self.model, self.source.title)
+
+    def any_engine(self) -> Engine:
+        """The source in its own framework or, failing that, what was read of it; its `remark` then says so."""
+        try:
+            engine = self.model_engine() if self.source.format.name == "onnx" else self.source_engine()
+        except CannotRun:
+            stand_in = getattr(self.source.format, "stand_in", None)
+            engine = stand_in(self.source, self.reading) if stand_in else self.model_engine()
+            engine.remark = (
+                engine.remark or f"{self.source.format.title} itself did not run; its conversion to ONNX did."
+            )
+        engine.class_names = engine.class_names or class_names_of(self.model)
+        engine.hints.tokenizer_folders.append(
+            str(path if (path := self.source.path.absolute()).is_dir() else path.parent)
+        )
+        return engine
+
+
+def load(paths: Path | str | Sequence[Path | str], options: Options | None = None, will_run: bool = False) -> Loaded:
+    """Reads a model with those of `options` that its format takes. With `will_run`, its engines start meanwhile."""
+    source = identify(paths)
+    if will_run:
+        warm_up(ONNX_RUNTIME, "studio.core.runtime.ort.session")
+        source.format.warm_up()
+    report(f"Reading {source.title}")
+    own_options = source.format.options.taken_from(options or Options())
+    return Loaded(source, source.format.read(source, own_options))

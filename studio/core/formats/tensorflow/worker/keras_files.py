@@ -1,0 +1,115 @@
+"""Keras models of versions 2 and 3, as frozen graphs. A file is vetted before Keras sees it."""
+
+import importlib
+import json
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from studio.core.formats.tensorflow.files import keras_partner
+from studio.core.formats.tensorflow.worker.keras_safety import entries, not_loadable, refuse_code, refuse_outside_data
+from studio.core.formats.tensorflow.worker.loading import SourceGraph
+from studio.core.jobs import StudioError, report
+
+
+def load_keras(paths: Sequence[Path]) -> SourceGraph:
+    path = paths[0]
+    try:
+        description, version, weights = _describe(paths)
+        description.pop("compile_config", None)  # the loss and the optimizer are not loaded
+    except (OSError, ValueError, KeyError, AttributeError, TypeError, zipfile.BadZipFile) as error:
+        raise StudioError(
+            f"{paths[-1].name} is not a Keras model, or is cut short.", "Copy or download it again.", repr(error)
+        ) from error
+    report(f"Loading {path.name} in Keras {version}")
+    keras = importlib.import_module("keras" if version >= 3 else "tf_keras")
+    refuse_code(path, keras, description)
+    keras.backend.clear_session()  # so that layers are named alike every time
+    known = _known_by_name(keras, version) if h5py.is_hdf5(paths[-1]) and (version < 3 or not weights) else {}
+    try:
+        if weights:
+            model = keras.models.model_from_json(json.dumps(description), known)
+            model.load_weights(str(weights))
+        else:
+            model = keras.models.load_model(str(path), known, compile=False, safe_mode=True)
+        source = _frozen(path.name, f"A Keras {version} model", model)
+    except (ValueError, TypeError, AttributeError, KeyError, OSError, NotImplementedError) as error:
+        raise not_loadable(path, {*dir(keras.layers), *known}, description, error) from error
+    source.takes_plain_pixels = any(entry.get("class_name") == "Rescaling" for entry in entries(description))
+    return source
+
+
+def _describe(paths: Sequence[Path]) -> tuple[Any, int, Path | None]:
+    """The network's description, the version of Keras that wrote it, and its weights if they lie in another file."""
+    path = paths[-1]
+    if zipfile.is_zipfile(path) and not h5py.is_hdf5(path):
+        with zipfile.ZipFile(path) as archive:
+            if "model.weights.h5" in archive.namelist():
+                with archive.open("model.weights.h5") as member, h5py.File(member) as file:
+                    refuse_outside_data(path, file)
+            written_by = json.loads(archive.read("metadata.json"))["keras_version"]
+            return json.loads(archive.read("config.json")), _major(written_by), None
+    with h5py.File(path) as file:
+        refuse_outside_data(path, file)
+        if "model_config" in file.attrs and len(paths) == 1:
+            return json.loads(file.attrs["model_config"]), _major(file.attrs.get("keras_version", "2")), None
+    description = json.loads((paths[0] if len(paths) > 1 else keras_partner(path)).read_text("utf-8-sig"))
+    return description, _major(description.get("keras_version", "3")), path
+
+
+def _major(version: str | bytes) -> int:
+    return int((version.decode() if isinstance(version, bytes) else version).partition(".")[0])
+
+
+def _known_by_name(keras: Any, version: int) -> dict[str, Any]:
+    """What an .h5 file names and Keras does not find by itself."""
+    if version < 3:
+        return {"relu6": tf.nn.relu6}  # of the first MobileNets
+    modules = [importlib.import_module(f"keras.src.ops.{name}") for name in ("core", "image", "math", "nn", "numpy")]
+    return {
+        name: _OperationOrLayer(found, getattr(keras.layers, name, found))
+        for module in modules
+        for name, found in vars(module).items()
+        if isinstance(found, type) and issubclass(found, keras.Operation) and found.__module__ == module.__name__
+    }
+
+
+class _OperationOrLayer:
+    """Keras 3 saves `x - 1` under the name of the Subtract layer. Only the layer says whether it is trainable."""
+
+    def __init__(self, operation: Any, layer: Any) -> None:
+        self._operation, self._layer = operation, layer
+
+    def from_config(self, config: dict[str, Any]) -> Any:
+        return (self._layer if "trainable" in config else self._operation).from_config(config)
+
+
+def _frozen(title: str, kind: str, model: Any) -> SourceGraph:
+    given = model.inputs
+    names = [tensor.name.partition(":")[0] for tensor in given]
+    specs = [
+        tf.TensorSpec(tensor.shape, tensor.dtype, name.replace(" ", "_"))
+        for tensor, name in zip(given, names, strict=True)
+    ]
+    structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
+    keys: list[str] = []
+
+    def forward(*tensors: Any) -> list[Any]:
+        packed = tf.nest.pack_sequence_as(structure, tensors) if isinstance(structure, dict) else list(tensors)
+        result = model(packed[0] if isinstance(packed, list) and len(packed) == 1 else packed, training=False)
+        keys[:] = sorted(result) if isinstance(result, dict) else []
+        return list(tf.nest.flatten(result))
+
+    function = tf.function(forward, autograph=False).get_concrete_function(*specs)
+    frozen = convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
+    keys = keys or getattr(model, "output_names", None) or [model.layers[-1].name]
+    if len(set(keys)) != len(frozen.outputs):
+        keys = [f"output_{position}" for position in range(len(frozen.outputs))]
+    inputs = {name: tensor.name for name, tensor in zip(names, frozen.inputs, strict=False)}
+    outputs = {key: tensor.name for key, tensor in zip(keys, frozen.outputs, strict=True)}
+    return SourceGraph(title, kind, frozen.graph.as_graph_def(), None, inputs, outputs)

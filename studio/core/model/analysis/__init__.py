@@ -1,0 +1,1 @@
+"""Statistics and validation of a model."""

@@ -1,0 +1,1 @@
+"""Reading and writing ONNX files, with the weights left on disk."""

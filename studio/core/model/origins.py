@@ -1,0 +1,33 @@
+"""A converter's record of which source tensor each of its tensors is. It lies on the node, and so survives renaming."""
+
+import json
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from studio.core.model.metadata import read_note
+
+_KEY = "model_studio.origin"
+_ENTRY = tuple[str, list[int] | None]
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str  # the `Layer.name` in the source's engine
+    axes: tuple[int, ...] | None = None  # transposing our tensor by these gives the source's layout
+
+
+def set_origin(value: ir.Value, origin: Origin) -> None:
+    if node := value.producer():
+        entry = [origin.name, origin.axes]
+        node.metadata_props[f"{_KEY}.{value.index()}"] = json.dumps(entry, ensure_ascii=False)
+
+
+def origin_of(value: ir.Value) -> Origin | None:
+    node = value.producer()
+    if node is None:
+        return None
+    name, axes = read_note(node.metadata_props, f"{_KEY}.{value.index()}", _ENTRY, (None, None))
+    if name is None:
+        return None
+    return Origin(name, tuple(axes) if axes else None)

@@ -1,0 +1,248 @@
+"""An open model, with its history."""
+
+import dataclasses
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import onnx_ir as ir
+from psygnal import Signal
+
+from studio.core.compare import Comparison, Effect, check
+from studio.core.compare.verdict import combined_effect
+from studio.core.data import SampleOptions
+from studio.core.formats.loading import Loaded, load
+from studio.core.jobs import StudioError, check_cancelled, report
+from studio.core.jobs.options import Options
+from studio.core.model import copy_model, save_model
+from studio.core.model.analysis.validate import blaming_problems
+from studio.core.model.io.weight_files import stamp_of
+from studio.core.project.export_jobs import Delivery
+from studio.core.project.versions import Version
+from studio.core.runtime import OnnxEngine
+from studio.core.steps import Step
+from studio.core.steps.edit import Edit
+from studio.core.steps.edit.copying import copy_for_editing
+from studio.core.steps.edit.value_types import is_settled, settle_types
+
+if TYPE_CHECKING:
+    from studio.core.project.recipe import Recipe
+
+__all__ = ["Document", "Version"]
+NEARBY_NODES = 12_000  # how many nodes, summed over versions, wait in memory on each side of the present one
+_saving = threading.Lock()  # two saves at once would choose the same name for the weights, and one undo the other
+
+
+class Document:
+    """Signals are sent on the thread that makes the change. `prepare`, `check` and `write` suit any thread."""
+
+    changing = Signal()  # versions may be about to be dropped or put away
+    changed = Signal()  # `model` is another one
+    status_changed = Signal()  # it was saved or checked, or something was built from it
+
+    def __init__(self, loaded: Loaded, path: Path | None = None, comparison: Comparison | None = None) -> None:
+        """`path` is the ONNX file that holds `loaded.model`, if one does."""
+        self.loaded, self.path = loaded, path
+        self.versions = [Version(loaded.model, comparison=comparison)]
+        self.position = 0
+        self.deliveries: list[Delivery] = []
+        has_nothing_to_save = path or loaded.source.format.is_view_only(loaded.source)
+        self._saved = self.version if has_nothing_to_save else None
+        self._stamp = path and stamp_of(path)
+
+    @classmethod
+    def open(cls, path: Path | str) -> "Document":
+        loaded = load(path)
+        return cls(loaded, loaded.source.path if loaded.source.format.name == "onnx" else None)
+
+    @property
+    def version(self) -> Version:
+        return self.versions[self.position]
+
+    @property
+    def model(self) -> ir.Model:
+        """After an edit, the types of its outputs may be left open. `finished_model` has them."""
+        return self.version.model
+
+    def finished_model(self) -> ir.Model:
+        """The model as it would be saved. After an edit this infers shapes, so call it off the window's thread."""
+        return finished(self.model)
+
+    @property
+    def title(self) -> str:
+        return self.path.name if self.path else self.loaded.source.title
+
+    @property
+    def steps(self) -> list[Step]:
+        return [version.step for version in self.version.lineage() if version.step]
+
+    @property
+    def effect(self) -> Effect:
+        """What the conversion and the steps, together, mean to do to the results."""
+        return combined_effect([self.loaded.reading.effect, *(step.effect for step in self.steps)])
+
+    @property
+    def modified(self) -> bool:
+        return self.version is not self._saved
+
+    @property
+    def unsaved_steps(self) -> list[Step]:
+        saved = self._saved.lineage() if self._saved else []
+        return [version.step for version in self.version.lineage() if version.step and version not in saved]
+
+    @property
+    def file_state(self) -> Literal["as it was", "changed", "gone"]:
+        """What has become of its file since it was last opened or saved."""
+        now = self.path and stamp_of(self.path)
+        return "as it was" if now == self._stamp else "changed" if now else "gone"
+
+    @property
+    def can_undo(self) -> bool:
+        return self.position > 0
+
+    @property
+    def can_redo(self) -> bool:
+        return self.position < len(self.versions) - 1
+
+    def apply(self, step: Step) -> Version:
+        return self.commit(self.prepare(step))
+
+    def prepare(self, step: Step, base: Version | None = None) -> Version:
+        """The version that `step` would lead to from `base`, by default the present one. Nothing changes yet."""
+        base = base or self.version
+        with blaming_problems(base.model):
+            if isinstance(step, Edit) and not any(part.whole_model for part in step.parts()):
+                model = copy_for_editing(base.model)
+            else:
+                model = copy_model(base.model)
+            if not isinstance(step, Edit):
+                settle_types(model)
+            change = step.apply(model)
+            if change.model is not None:
+                model, change = change.model, dataclasses.replace(change, model=None)
+            version = Version(model, step, change, base=base)
+            if not version.is_redoable:
+                version.skeleton()  # now, on this thread, so that putting it away later takes no time
+        check_cancelled()
+        return version
+
+    def commit(self, version: Version, replacing: bool = False) -> Version:
+        """With `replacing`, the version may stem from an earlier one: it takes the place of the steps since then."""
+        if version.base is None:
+            version.skeleton()
+            version.base = self.version
+        if version.base not in (self.version.lineage() if replacing else [self.version]):
+            raise StudioError("The model was changed while this step was being worked out.", "Apply the step again.")
+        self.changing.emit()
+        self.versions[self.position + 1 :] = [version]
+        self.go_to(self.position + 1)
+        return version
+
+    def commit_checked(self, versions: list[Version], comparison: Comparison, replacing: bool = False) -> None:
+        """Commits a run of versions. Their check stands for the whole history if all before them was the same."""
+        base = versions[0].base or self.version
+        is_original = base is self.versions[0] and self.loaded.source.format.name == "onnx"
+        if is_original or (base.comparison and base.comparison.verdict.kind == "same"):
+            versions[-1].comparison = comparison
+        for version in versions:
+            self.commit(version, replacing)
+
+    def branch(self, version: Version) -> "Document":
+        """Another, unsaved document, whose history is the one that leads to a prepared `version`."""
+        other = Document(self.loaded)
+        other.versions = version.lineage()
+        other.go_to(len(other.versions) - 1)
+        return other
+
+    def undo(self) -> None:
+        if self.can_undo:
+            self.go_to(self.position - 1)
+
+    def redo(self) -> None:
+        if self.can_redo:
+            self.go_to(self.position + 1)
+
+    def go_to(self, position: int) -> None:
+        if not 0 <= position < len(self.versions):
+            raise IndexError(f"the history has no position {position}")
+        landmarks = _landmarks(position)
+        nearby = min(max(NEARBY_NODES // max(len(self.model.graph), 1), 1), 16)
+        _bring_back(self.versions, position)
+        self.changing.emit()
+        self.position = position
+        for index, version in enumerate(self.versions):
+            if abs(index - position) > nearby and index not in landmarks:
+                version.put_away()
+        self.changed.emit()
+
+    def prepare_neighbours(self) -> None:
+        """Does ahead of time, on any thread, what would make the next undo or redo slow."""
+        position = self.position
+        for neighbour in (position - 1, position + 1):
+            self.prepare_position(neighbour)
+
+    def prepare_position(self, position: int) -> None:
+        """Does on any thread what would make going there slow."""
+        if 0 <= position < len(versions := list(self.versions)):
+            _bring_back(versions, position)
+
+    def check(self, samples: SampleOptions | None = None) -> Comparison:
+        """Runs the present version beside the original, and remembers the result in it."""
+        version, effect = self.version, self.effect
+        original = self.loaded.model_engine if self.loaded.source.format.name == "onnx" else self.loaded.source_engine
+        version.comparison = check(
+            original, lambda: OnnxEngine(finished(version.model), self.title), effect, samples or SampleOptions()
+        )
+        return version.comparison
+
+    def save(self, path: Path | str | None = None) -> None:
+        path = path or self.path
+        if path is None:
+            raise ValueError("this model has no file yet; give a path")
+        self.mark_saved(self.write(Path(path)), Path(path))
+
+    def write(self, path: Path) -> Version:
+        version = self.version
+        while not _saving.acquire(timeout=0.1):
+            report("Waiting for the save before this one")
+        try:
+            save_model(finished(version.model), path)
+        finally:
+            _saving.release()
+        return version
+
+    def mark_saved(self, version: Version | None, path: Path | None) -> None:
+        self._saved, self.path, self._stamp = version, path, path and stamp_of(path)
+        self.status_changed.emit()
+
+    def record_delivery(self, kind: str, options: Options) -> None:
+        """Notes a build or an export for the recipe. `kind` is a key of `deliveries.KINDS`."""
+        if (delivery := Delivery.of(kind, options)) not in self.deliveries:
+            self.deliveries.append(delivery)
+            self.status_changed.emit()
+
+    def recipe(self) -> "Recipe":
+        from studio.core.project.recipe import Recipe  # it imports every format's options
+
+        source = {name: value for name, value in self.loaded.reading.options.given().items() if value not in (None, [])}
+        return Recipe(self.steps, source, list(self.deliveries))
+
+
+def _landmarks(position: int) -> list[int]:
+    """They lie at distances that double. From them any version is a few edits away, in little memory."""
+    return sorted({position >> bits << bits for bits in range(position.bit_length() + 1)})
+
+
+def _bring_back(versions: list[Version], position: int) -> None:
+    if not versions[position].is_in_memory:
+        for index in _landmarks(position):
+            check_cancelled()
+            versions[index].bring_back()
+
+
+def finished(model: ir.Model) -> ir.Model:
+    if is_settled(model):
+        return model
+    model = copy_model(model)
+    settle_types(model)
+    return model

@@ -1,0 +1,102 @@
+"""The builds and exports that a recipe can make of its result."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from studio.core.compare import Verdict
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Options, is_list
+from studio.core.jobs.wire import resolve
+
+
+class Delivered(Protocol):
+    """What a delivery's task returns."""
+
+    @property
+    def verdict(self) -> Verdict: ...
+
+    @property
+    def files(self) -> list[Path]: ...
+
+
+@dataclass(frozen=True)
+class DeliveryKind:
+    title: str
+    options: str  # "module:Class"
+    task: str  # "module:function", which takes the options
+    place: str  # where it goes, beside the resulting model, whose name without its suffix is {name}
+    model_field: str = "source"  # the options that a recipe leaves out, because each replay supplies them
+    out_field: str = "out"
+
+
+KINDS = {
+    "build": DeliveryKind(
+        "Build",
+        "studio.core.workflows.build:BuildOptions",
+        "studio.core.workflows.build:build_libraries",
+        "{name}-build",
+        "files",
+        "save",
+    ),
+    "convert": DeliveryKind(
+        "Export",
+        "studio.core.workflows.convert:ConvertOptions",
+        "studio.core.workflows.convert:convert",
+        "{name}-export",
+    ),
+    "export-fixed": DeliveryKind(
+        "Fixed-point export",
+        "studio.core.workflows.export_fixed:ExportFixedOptions",
+        "studio.core.workflows.export_fixed:export_fixed",
+        "{name}-athos",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Delivery:
+    kind: str
+    values: dict[str, Any]  # the options, without the model and the place
+
+    @classmethod
+    def of(cls, kind: str, options: Options) -> "Delivery":
+        supplied = (kind_named(kind).model_field, kind_named(kind).out_field)
+        return cls(kind, {name: value for name, value in options.given().items() if name not in supplied})
+
+    @property
+    def title(self) -> str:
+        return kind_named(self.kind).title
+
+    @property
+    def options_class(self) -> type[Options]:
+        found: type[Options] = resolve(kind_named(self.kind).options)
+        return found
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The options that the source must be read with, for this delivery to be possible."""
+        return {"keep_layers": True} if self.values.get("original_layout") else {}
+
+    def options_for(self, model: Path, folder: Path | None = None) -> Options:
+        """Raises `StudioError` if the values do not fit."""
+        kind, options = kind_named(self.kind), self.options_class
+        for name in self.values.keys() & {kind.model_field, kind.out_field}:
+            raise StudioError(
+                f"A recipe cannot set “{name}”, because each replay chooses its own files.", "Remove that entry."
+            )
+        supplied = {
+            kind.model_field: [model] if is_list(options.model_fields[kind.model_field]) else model,
+            kind.out_field: (folder or model.parent) / kind.place.format(name=model.stem),
+        }
+        return options(**self.values, **supplied)
+
+    def make(self, model: Path, folder: Path | None = None) -> Delivered:
+        made: Delivered = resolve(kind_named(self.kind).task)(self.options_for(model, folder))
+        return made
+
+
+def kind_named(name: str) -> DeliveryKind:
+    if name not in KINDS:
+        raise StudioError(f"There is no kind of delivery called “{name}”.", f"The kinds are: {', '.join(KINDS)}.")
+    return KINDS[name]

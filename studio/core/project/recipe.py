@@ -1,0 +1,152 @@
+"""A recipe: the conversion that began a model's history, its steps, and the builds and exports that followed."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from studio.core.formats.any_format import AnyFormatOptions
+from studio.core.jobs import StudioError, atomic_write, explain
+from studio.core.model.io.file_checks import refuse_unusable
+from studio.core.project.export_jobs import Delivery
+from studio.core.project.recipe_entries import Entry, EntryReader, EntryWriter, code_in, tidy
+from studio.core.steps import Step
+from studio.core.steps.edit.attachments import Attachment
+
+VERSION = 1
+LARGEST_FILE = 64 << 20
+_PARTS = ("version", "description", "source", "steps", "deliver")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: list[Step] = field(default_factory=list)
+    source: dict[str, Any] = field(default_factory=dict)  # the conversion's options
+    deliver: list[Delivery] = field(default_factory=list)
+    description: str = ""
+
+    def code(self) -> list[str]:
+        """The Python files and programs that replaying it would run."""
+        found = list(code_in(AnyFormatOptions, self.source))
+        found += [code for step in self.steps for code in code_in(type(step), step.given())]
+        return found + [code for made in self.deliver for code in code_in(made.options_class, made.values)]
+
+    @classmethod
+    def read(cls, path: Path | str) -> "Recipe":
+        """Reading runs nothing. Raises `StudioError` for any part that is not well formed."""
+        path = Path(path)
+        parts, reader = _read_parts(path), EntryReader(path.absolute().parent)
+        with _blamed(f"{path.name}, source"):
+            source = reader.values(AnyFormatOptions, tidy(parts.get("source") or {}))
+            AnyFormatOptions(**source)
+        steps, deliver = [], []
+        for number, entry in enumerate(parts.get("steps") or [], 1):
+            with _blamed(f"{path.name}, step {number}"):
+                steps.append(reader.step(entry))
+        for number, entry in enumerate(parts.get("deliver") or [], 1):
+            with _blamed(f"{path.name}, delivery {number}"):
+                deliver.append(reader.delivery(entry))
+        return cls(steps, source, deliver, str(parts.get("description") or ""))
+
+    def save(self, path: Path | str) -> list[Path]:
+        """Writes it, with the arrays and models that its steps need in a folder beside it. Returns the files."""
+        path = Path(path)
+        folder, written = path.absolute().parent, dict[Attachment, Path]()
+
+        def attach(attachment: Attachment) -> Path:
+            if (own := attachment.unchanged_file) and own.is_relative_to(folder.resolve()):
+                return own
+            if attachment not in written:
+                written[attachment] = _free_name(folder / f"{path.stem}.files", attachment)
+                attachment.write(written[attachment])
+            return written[attachment]
+
+        try:
+            writer = EntryWriter(folder, attach)
+            parts = {
+                "description": self.description,
+                "source": writer.options(AnyFormatOptions(**self.source)),
+                "steps": [writer.step(step) for step in self.steps],
+                "deliver": [writer.delivery(delivery) for delivery in self.deliver],
+            }
+            with atomic_write(path) as partial:
+                partial.write_text(_as_text(parts), encoding="utf-8")
+        except BaseException:
+            for file in written.values():
+                file.unlink(missing_ok=True)
+            raise
+        return [path, *written.values()]
+
+
+def _free_name(folder: Path, attachment: Attachment) -> Path:
+    """Never the name of a file that is there: the recipe being replaced, or a copy of it, may need that one."""
+    stem = re.sub(r"[^\w-]+", "-", Path(attachment.title).stem)[:60].strip("-") or "file"
+    path, number = folder / f"{stem}{attachment.suffix}", 1
+    while path.exists():
+        number += 1
+        path = folder / f"{stem}-{number}{attachment.suffix}"
+    return path
+
+
+def _as_text(parts: Entry) -> str:
+    """One step to a line, which reads and compares well."""
+    lines = [f'  "version": {VERSION}']
+    for name, part in parts.items():
+        if isinstance(part, list) and part:
+            entries = ",\n".join(f"    {json.dumps(entry, ensure_ascii=False)}" for entry in part)
+            lines.append(f'  "{name}": [\n{entries}\n  ]')
+        elif part or name == "steps":
+            lines.append(f'  "{name}": {json.dumps(part, ensure_ascii=False)}')
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _read_parts(path: Path) -> Entry:
+    refuse_unusable(path)
+    if path.stat().st_size > LARGEST_FILE:
+        raise StudioError(f"{path.name} is over {LARGEST_FILE >> 20} MB, too large for a recipe.", "Choose the recipe.")
+    try:
+        with _blamed(path.name):
+            parts = tidy(json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_without_repeats))
+        json.dumps(parts, ensure_ascii=False).encode()  # JSON can spell half a character, which no model can hold
+    except json.JSONDecodeError as error:
+        raise StudioError(
+            f"{path.name} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}.",
+            "Look there for a missing or extra comma, bracket or straight quotation mark, or for a comment.",
+        ) from error
+    except UnicodeError as error:
+        raise StudioError(f"{path.name} is not UTF-8 text.", "Choose a recipe, or save it again as UTF-8.") from error
+    except (RecursionError, ValueError) as error:
+        raise StudioError(f"{path.name} is nested too deeply, or holds a huge number.", "Choose a recipe.") from error
+    if "version" not in parts or not parts.keys() & {"source", "steps", "deliver"}:
+        raise StudioError(f"{path.name} is not a recipe.", 'A recipe begins {"version": 1, "steps": [...]}.')
+    if parts["version"] not in (VERSION, str(VERSION)):
+        raise StudioError(
+            f"{path.name} is a recipe of version {parts['version']}, and version {VERSION} is known here.",
+            "Update Model Studio.",
+        )
+    for name, part in parts.items():
+        if name not in _PARTS:
+            raise StudioError(f"{path.name} has a part called “{name}”.", f"A recipe's parts are: {', '.join(_PARTS)}.")
+        if name in ("steps", "deliver") and not isinstance(part, list | None):
+            raise StudioError(f"In {path.name}, “{name}” should be a list.", "Put its entries between [ and ].")
+    return parts
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Entry:
+    entry: Entry = {}
+    for key, value in pairs:
+        if entry.setdefault(key, value) != value:
+            raise StudioError(f"“{key}” is given twice in one object, with different values.", "Keep one of them.")
+    return entry
+
+
+@contextlib.contextmanager
+def _blamed(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (StudioError, OSError) as raised:
+        error = explain(raised)
+        raise StudioError(f"{where}: {error.message}", error.advice, error.details) from raised

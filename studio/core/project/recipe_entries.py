@@ -1,0 +1,127 @@
+"""Options as the entries of a recipe. Files that they name are given relative to the recipe's folder."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Options, Pick, RunsCode, alternatives, marker
+from studio.core.project.export_jobs import Delivery
+from studio.core.steps import Step, step_named
+from studio.core.steps.edit import Edit
+from studio.core.steps.edit.attachments import Attachment
+
+Entry = dict[str, Any]
+DEEPEST_NESTING = 8
+_SOME_MODEL = Path("model.onnx")  # stands in for the result, to try a delivery's options before there is one
+_PYTHON_FILE = re.compile(r"(.*\.pyw?)(:[^/\\]*)?", re.IGNORECASE | re.DOTALL)
+_MEAN_FILE = re.compile(r"(.*\.(?:binaryproto|npy))()", re.IGNORECASE | re.DOTALL)
+
+
+class EntryWriter:
+    """`attach` gives the place of an array or model that a step holds, writing it there if need be."""
+
+    def __init__(self, folder: Path, attach: Callable[[Attachment], Path]) -> None:
+        self._folder, self._attach = folder.absolute(), attach
+
+    def step(self, step: Step) -> Entry:
+        return {"step": step.id, **self.options(step)}
+
+    def delivery(self, delivery: Delivery) -> Entry:
+        return {"kind": delivery.kind, **self.options(delivery.options_for(_SOME_MODEL), only=set(delivery.values))}
+
+    def options(self, options: Options, only: set[str] | None = None) -> Entry:
+        entry = options.model_dump(mode="json", exclude_unset=True, include=only)
+        for name in entry:
+            value, field = getattr(options, name), type(options).model_fields[name]
+            if isinstance(value, Attachment):
+                entry[name] = self._relative(self._attach(value))
+            elif name == "steps" and isinstance(options, Edit):
+                entry[name] = [self.step(inner) for inner in value]
+            else:
+                entry[name] = _with_paths(type(options), field, entry[name], self._relocate)
+        return entry
+
+    def _relocate(self, text: str, is_surely_path: bool) -> str:
+        return self._relative(Path(text)) if is_surely_path or os.path.exists(text) else text
+
+    def _relative(self, path: Path) -> str:
+        try:
+            return Path(os.path.relpath(path.resolve(), self._folder.resolve())).as_posix()
+        except ValueError:  # on another drive
+            return path.absolute().as_posix()
+
+
+class EntryReader:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def step(self, entry: Any, depth: int = 0) -> Step:
+        values = tidy(entry)
+        if not isinstance(name := values.pop("step", None), str):
+            raise StudioError("It does not say which step it is.", 'Begin it as in {"step": "simplify"}.')
+        kind = step_named(name)
+        values = self.values(kind, values)
+        if issubclass(kind, Edit) and isinstance(values.get("steps"), list):
+            if depth >= DEEPEST_NESTING:
+                raise StudioError(f"Steps are nested more than {DEEPEST_NESTING} deep.", "List them one after another.")
+            values["steps"] = [self.step(inner, depth + 1) for inner in values["steps"]]
+        return kind(**values)
+
+    def delivery(self, entry: Any) -> Delivery:
+        values = tidy(entry)
+        if not isinstance(kind := values.pop("kind", None), str):
+            raise StudioError("It does not say which kind it is.", 'Begin it as in {"kind": "build"}.')
+        kind = kind.strip().lower().replace("_", "-")
+        delivery = Delivery(kind, self.values(Delivery(kind, {}).options_class, values))
+        return Delivery.of(kind, delivery.options_for(_SOME_MODEL))
+
+    def values(self, options: type[Options], entry: Entry) -> Entry:
+        fields = options.model_fields
+        return {
+            name: _with_paths(options, fields[name], value, self._locate) if name in fields else value
+            for name, value in entry.items()
+        }
+
+    def _locate(self, text: str, is_surely_path: bool) -> str:
+        path = self._folder / text.replace("\\", "/")
+        return str(path) if is_surely_path or os.path.exists(path) else text
+
+
+def tidy(entry: Any) -> Entry:
+    """An object of the file, with its keys spelled as options are."""
+    if not isinstance(entry, dict):
+        raise StudioError(f"It should be an object in braces, and is {str(entry)[:40]}.", "Write it as {...}.")
+    return {key.strip().lower().replace("-", "_"): value for key, value in entry.items()}
+
+
+def _with_paths(options: type[Options], field: FieldInfo, value: Any, move: Callable[[str, bool], str]) -> Any:
+    if isinstance(value, list):
+        return [_with_paths(options, field, entry, move) for entry in value]
+    if not isinstance(value, str) or not value:
+        return value
+    if not issubclass(options, Edit) and (named := _PYTHON_FILE.fullmatch(value) or _MEAN_FILE.fullmatch(value)):
+        return move(named[1], True) + (named[2] or "")
+    kinds = alternatives(field.annotation)
+    kinds += [kind for outer in kinds for inner in getattr(outer, "__args__", ()) for kind in alternatives(inner)]
+    if any(isinstance(kind, type) and issubclass(kind, Path | Attachment) for kind in kinds):
+        return move(value, True)
+    # A field such as the test data takes either a file or plain text.
+    return move(value, False) if marker(field, Pick) else value
+
+
+def code_in(options: type[Options], values: Entry) -> Iterator[str]:
+    """What these options would run, that is not part of this program."""
+    for name, value in values.items():
+        field = options.model_fields.get(name)
+        if field is None or issubclass(options, Edit):
+            continue
+        if marker(field, RunsCode) and value and value != field.default:
+            yield f"{field.title or name}: {value}"
+            continue
+        texts = [str(entry).strip() for entry in (value if isinstance(value, list | tuple) else [value])]
+        yield from (text for text in texts if re.search(r"\.pyw?\s*(:|$)", text, re.IGNORECASE))

@@ -1,0 +1,232 @@
+"""Keeps unsaved work on disk as it is done, so that it can be restored after a crash or a kill.
+
+A document's folder holds `work.json` (its history), the graph that it began with and those that slow steps made,
+and the weights that existed only in the program's store. Weights in the user's own files are not copied.
+"""
+
+import contextlib
+import json
+import shutil
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from studio.core.formats import Reading, Source, format_named
+from studio.core.formats.loading import Loaded
+from studio.core.jobs import StudioError, atomic_write, store_path, user_folder
+from studio.core.jobs.folders import store_folder
+from studio.core.model import Skeleton, WeightFile, unpack
+from studio.core.model.io.weight_files import keep_copy
+from studio.core.project.document import Document, Version
+from studio.core.project.export_jobs import Delivery
+from studio.core.project.recipe_entries import Entry, EntryReader, EntryWriter
+from studio.core.steps import Change
+from studio.core.steps.edit.attachments import Attachment
+from studio.core.steps.edit.workspace import Redoable
+
+VERSION = 1
+_INDEX = "work.json"
+
+
+def _root() -> Path:
+    return user_folder("data") / "unsaved"
+
+
+def _process_mark() -> str:
+    """Process numbers are used again, so the time at which it started is part of the mark."""
+    process = psutil.Process()
+    return f"{process.pid}-{round(process.create_time())}"
+
+
+@dataclass(frozen=True)
+class State:
+    """A document at one moment, for another thread to write."""
+
+    loaded: Loaded
+    title: str
+    path: Path | None
+    versions: list[Version]
+    position: int
+    deliveries: list[Delivery]
+
+    @classmethod
+    def of(cls, document: Document) -> "State":
+        versions, deliveries = list(document.versions), list(document.deliveries)
+        return cls(document.loaded, document.title, document.path, versions, document.position, deliveries)
+
+
+class Journal:
+    """One document's folder. Each `write` adds only what is new."""
+
+    def __init__(self) -> None:
+        self.folder = _root() / f"{_process_mark()}-{uuid.uuid4().hex[:8]}"
+        self._written: dict[object, Path] = {}
+        self._used: set[object] = set()
+        self._entries: dict[Version, tuple[Entry, set[object]]] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def write(self, state: State) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._used, writer, loaded = set(), EntryWriter(self.folder, self._attach), state.loaded
+            numbers = {version: number for number, version in enumerate(state.versions)}
+            index = {
+                "version": VERSION,
+                "title": state.title,
+                "time": time.time(),
+                "path": state.path and str(state.path.absolute()),
+                "format": loaded.source.format.name,
+                "sources": [str(path.absolute()) for path in loaded.source.paths],
+                "options": writer.options(loaded.reading.options),
+                "effect": loaded.reading.effect,
+                "history": [self._entry(version, numbers, writer) for version in state.versions],
+                "position": state.position,
+                "deliver": [writer.delivery(delivery) for delivery in state.deliveries],
+            }
+            with atomic_write(self.folder / _INDEX) as partial:
+                partial.write_text(json.dumps(index, indent=1), encoding="utf-8")
+            self._entries = {version: entry for version, entry in self._entries.items() if version in numbers}
+            for unused in self._written.keys() - self._used:
+                self._written.pop(unused).unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        """For good: a write that is still on its way does nothing."""
+        self._closed = True
+        with self._lock:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _entry(self, version: Version, numbers: dict[Version, int], writer: EntryWriter) -> Entry:
+        entry: Entry = {}
+        if version.step and version.change and version.base:
+            if version not in self._entries:
+                used_so_far, self._used = self._used, set()
+                self._entries[version] = writer.step(version.step), self._used
+                self._used = used_so_far
+            step, attachments = self._entries[version]
+            self._used |= attachments
+            entry = {"step": step, "summary": version.change.summary, "base": numbers[version.base]}
+        if not version.is_redoable:
+            skeleton = version.skeleton()
+            graph = self._keep(version, ".graph", lambda path: path.write_bytes(skeleton.proto))
+            entry |= {"graph": graph.name, "weights": {key: self._weights(f) for key, f in skeleton.files.items()}}
+        return entry
+
+    def _weights(self, file: WeightFile) -> Entry:
+        if file.path.parent != store_folder():
+            return {"path": str(file.path), "stamp": file.stamp}
+        return {"kept": self._keep(file, ".weights", lambda path: keep_copy(file.path, path)).name}
+
+    def _attach(self, attachment: Attachment) -> Path:
+        return self._keep(attachment, attachment.suffix, attachment.write)
+
+    def _keep(self, subject: object, suffix: str, write: Callable[[Path], object]) -> Path:
+        if subject not in self._written:
+            path = self.folder / f"{uuid.uuid4().hex[:12]}{suffix}"
+            write(path)
+            self._written[subject] = path
+        self._used.add(subject)
+        return self._written[subject]
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """Work that a program which is no longer running left behind."""
+
+    folder: Path
+    title: str
+    time: float
+    steps: int
+
+    @classmethod
+    def at(cls, folder: Path) -> "Unsaved":
+        index = _read_index(folder)
+        return cls(folder, index["title"], index["time"], index["position"])
+
+    def restore(self) -> Document:
+        """The document with its whole history. It runs no code, and no longer needs the folder afterwards."""
+        try:
+            document = _restored(self.folder, _read_index(self.folder))
+        except StudioError as error:
+            raise StudioError(
+                f"The unsaved work on {self.title} cannot be restored. {error.message}",
+                f"It is still kept in {self.folder}.",
+                error.details,
+            ) from error
+        return document
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def find_unsaved() -> list[Unsaved]:
+    """The newest first. What other running copies of the program are working on is left alone."""
+    found = []
+    for folder in _root().glob("*-*-*"):
+        if _is_in_use(folder):
+            continue
+        if not (folder / _INDEX).exists():  # it was stopped during its first write
+            shutil.rmtree(folder, ignore_errors=True)
+        with contextlib.suppress(OSError, ValueError, KeyError, StudioError):
+            found.append(Unsaved.at(folder))
+    return sorted(found, key=lambda unsaved: -unsaved.time)
+
+
+def _is_in_use(folder: Path) -> bool:
+    try:
+        pid, started = map(int, folder.name.split("-")[:2])
+        process = psutil.Process(pid)
+        return abs(process.create_time() - started) < 3 and process.status() != psutil.STATUS_ZOMBIE
+    except (ValueError, psutil.Error):
+        return False
+
+
+def _read_index(folder: Path) -> Entry:
+    index: Entry = json.loads((folder / _INDEX).read_text(encoding="utf-8"))
+    if index["version"] != VERSION:
+        raise StudioError("It was kept by a newer Model Studio.", "Start that version to restore it.")
+    return index
+
+
+def _restored(folder: Path, index: Entry) -> Document:
+    files: dict[str, WeightFile] = {}
+
+    def weights(entry: Entry) -> WeightFile:
+        if "kept" not in entry:
+            file = WeightFile.at(Path(entry["path"]), entry["stamp"] and tuple(entry["stamp"]))
+            file.verify()
+            return file
+        if entry["kept"] not in files:
+            files[entry["kept"]] = WeightFile.at(keep_copy(folder / entry["kept"], store_path()))
+        return files[entry["kept"]]
+
+    def skeleton(entry: Entry) -> Skeleton | None:
+        if "graph" not in entry:
+            return None
+        return Skeleton((folder / entry["graph"]).read_bytes(), {k: weights(w) for k, w in entry["weights"].items()})
+
+    reader = EntryReader(folder)
+    first, *later = index["history"]
+    original, kind = skeleton(first), format_named(index["format"])
+    assert original is not None
+    options = kind.options(**reader.values(kind.options, index["options"]))
+    source = Source(kind, tuple(map(Path, index["sources"])))
+    document = Document(Loaded(source, Reading(unpack(original), options, effect=index["effect"])))
+    for entry in later:
+        kept = skeleton(entry)
+        change = (Change if kept else Redoable)(entry["summary"])
+        base = document.versions[entry["base"]]
+        document.versions.append(Version(kept, reader.step(entry["step"]), change, base=base))
+    for attached in folder.glob("*.onnx"):
+        WeightFile.rescue(attached)
+    document.deliveries = [reader.delivery(entry) for entry in index["deliver"]]
+    document.mark_saved(None, index["path"] and Path(index["path"]))
+    document.go_to(index["position"])
+    return document

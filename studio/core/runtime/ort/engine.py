@@ -1,0 +1,41 @@
+"""ONNX Runtime as an engine."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from studio.core.jobs import Remote, worker
+from studio.core.runtime.engine import Arrays, Parameter
+from studio.core.runtime.ort.layers import OnnxModelEngine
+
+ONNX_RUNTIME = "ONNX Runtime"
+
+
+class OnnxEngine(OnnxModelEngine):
+    """Its worker starts, and the model loads, when it is first asked to run."""
+
+    def run(self, feeds: Arrays) -> Arrays:
+        return dict(self._remote.call("run", feeds))
+
+    def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        return self._remote.iterate("trace", feeds, list(names))
+
+    def run_from(self, name: str, values: Arrays) -> np.ndarray | None:
+        return self._remote.call("run_from", name, values)
+
+    def parameters(self) -> Iterator[Parameter]:
+        return self._remote.iterate("parameters")
+
+    def parameters_of(self, layer: str) -> list[Parameter]:
+        if type(self).parameters is not OnnxEngine.parameters:  # a subclass names them in its own way
+            return super().parameters_of(layer)
+        return list(self._remote.call("parameters_of", layer))
+
+    def use_gpu(self, index: int) -> bool:
+        return bool(self._remote.call("use_gpu", index))
+
+    @cached_property
+    def _remote(self) -> Remote:
+        runtime = self.resources.enter_context(worker(ONNX_RUNTIME))
+        return runtime.create("studio.core.runtime.ort.local_engine:LocalEngine", self.model, self.title)

@@ -1,0 +1,116 @@
+"""ONNX Runtime as an engine in this very process, which is a worker."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.jobs import WorkerFailure
+from studio.core.runtime.engine import INNER_WEIGHT, Arrays, Parameter
+from studio.core.runtime.ort.interpreter import Interpreter, Kernels, Values
+from studio.core.runtime.ort.layers import OnnxModelEngine, inner_weights, random_nodes, role_of
+from studio.core.runtime.ort.session import as_array, gpu_works, reported, session_for, session_options, spare_memory
+
+
+class LocalEngine(OnnxModelEngine):
+    def __init__(self, model: ir.Model, title: str, kernels: Kernels | None = None) -> None:
+        super().__init__(model, title)
+        self._kernels = kernels or Kernels()
+        self._session: Any = None
+        self._refusal: WorkerFailure | None = None
+        self._is_random = _seed(model)
+
+    def run(self, feeds: Arrays) -> Arrays:
+        if self._refusal:
+            raise self._refusal
+        if self._session is None or self._is_random:  # only a new session starts its numbers again
+            self._open()
+        with reported():
+            return dict(zip(self.outputs, map(as_array, self._session.run(None, feeds)), strict=True))
+
+    def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        self._session = None  # it holds all the weights
+        wanted = [self.graph.values[name] for name in names if name in self.graph.values]
+        for value, result in self._interpreter.compute(wanted, self._given(feeds)):
+            yield value.name or "", self._real(value, as_array(result))
+
+    def run_from(self, name: str, values: Arrays) -> np.ndarray | None:
+        value = self.graph.values[name]
+        return self._real(value, as_array(next(self._interpreter.compute([value], self._given(values)))[1]))
+
+    def parameters(self) -> Iterator[Parameter]:
+        return (parameter for layer in self.layers() for parameter in self.parameters_of(layer.name))
+
+    def parameters_of(self, layer: str) -> list[Parameter]:
+        value = self.graph.values.get(layer)
+        node = value.producer() if value else None
+        if value is None or node is None or value.index() or node.op_type.endswith("izeLinear"):
+            return []
+        roles = {
+            role_of(node, index): source
+            for index, source in enumerate(node.inputs)
+            if source is not None and source not in self.graph.varying
+        }
+        inner = inner_weights(node)
+        roles |= {f"{INNER_WEIGHT} {number}": source for number, source in enumerate(inner, 1)}
+        return [
+            Parameter(source.name or "", layer, role, as_array(self._interpreter.constant(source)))
+            for role, source in roles.items()
+        ]
+
+    def use_gpu(self, index: int) -> bool:
+        if gpu_works(index):
+            self._kernels.gpu, self._session = index, None
+        return self._kernels.gpu == index
+
+    def close(self) -> None:
+        self._session = None
+        self._kernels.forget()
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self.graph, self._kernels)
+
+    def _open(self) -> None:
+        options = spare_memory(session_options(), self.model)
+        options.enable_mem_pattern = False  # it pays only over many runs, and doubles the memory of the second
+        try:
+            with reported():
+                self._session = session_for(self.model, options, self._kernels.gpu)
+        except WorkerFailure as error:
+            self._refusal = error
+            raise
+
+    def _real(self, value: ir.Value, array: np.ndarray) -> np.ndarray:
+        return self.graph.quantization[value][0].real(array) if value in self.graph.quantization else array
+
+    def _given(self, arrays: Arrays) -> Values:
+        given = {self.graph.values[name]: array for name, array in arrays.items() if name in self.graph.values}
+        for value, array in given.items():
+            if value in self.graph.quantization and array.dtype.kind == "f" and value.producer():
+                scale, dtype = self.graph.quantization[value]
+                given[value] = scale.stored(array, dtype)
+        return given
+
+
+def _seed(model: ir.Model) -> bool:
+    """Has two versions of a model draw the same random numbers. Returns whether it draws any."""
+    nodes = [node for graph in (model.graph, *model.functions.values()) for node in random_nodes(graph)]
+    for number, node in enumerate(nodes, 1):
+        if "seed" not in node.attributes:
+            node.attributes["seed"] = ir.AttrFloat32("seed", float(number * 7919))
+    return bool(nodes)
+
+
+@contextmanager
+def open_together(described: list[tuple[ir.Model, str, dict[str, Any]]]) -> Iterator[list[LocalEngine]]:
+    """Engines that share their kernels, from each one's model, title and traits."""
+    kernels = Kernels()
+    with ExitStack() as stack:
+        engines = [stack.enter_context(LocalEngine(model, title, kernels)) for model, title, _ in described]
+        for engine, (_, _, traits) in zip(engines, described, strict=True):
+            engine.take_traits(traits)
+        yield engines

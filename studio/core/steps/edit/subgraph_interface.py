@@ -1,0 +1,119 @@
+"""The inputs and outputs of a body pair up with those of its If, Loop or Scan, so they change together."""
+
+import onnx_ir as ir
+
+from studio.core.jobs import StudioError
+from studio.core.model.subgraphs import bodies, node_label
+from studio.core.steps.edit.value_types import await_type, stop_awaiting
+from studio.core.steps.edit.wiring import as_own_output, bring_before, set_inputs
+from studio.core.steps.edit.workspace import Workspace
+
+_PER_OUTPUT_ATTRIBUTES = ("scan_output_axes", "scan_output_directions")
+
+
+def _owner(work: Workspace, body: ir.Graph | None, *op_types: str) -> ir.Node:
+    owner = work.place_of(body).owner
+    if owner is None or owner.op_type not in op_types:
+        holder = f"a body of {owner.op_type}" if owner else "a function"
+        raise StudioError(
+            f"That cannot be done in {holder}.", f"It can in the main graph, and in {', '.join(op_types)}."
+        )
+    return owner
+
+
+def add_body_output(work: Workspace, value: ir.Value, otherwise: ir.Value | None) -> ir.Value:
+    """Gives the owner's new result. That of a Loop or Scan holds the value of every turn."""
+    owner = _owner(work, value.graph, "If", "Loop", "Scan")
+    for _, body in bodies(owner):
+        given = value if body is value.graph else otherwise
+        if given is None:
+            raise StudioError("Both branches of an If must give the output.", "Choose a value for the other branch.")
+        body.outputs.append(as_own_output(work, given, body))
+        await_type(body.outputs[-1])
+    for name in _PER_OUTPUT_ATTRIBUTES:
+        if name in owner.attributes:
+            owner.attributes[name] = ir.AttrInt64s(name, [*owner.attributes[name].value, 0])
+    results = [*owner.outputs, ir.Value(name=work.names.new(f"{value.name}_result"))]
+    return _with_results(work, owner, results).outputs[-1]
+
+
+def remove_body_output(work: Workspace, value: ir.Value) -> None:
+    owner, body = _owner(work, value.graph, "If", "Loop", "Scan"), value.graph
+    assert body is not None
+    place = body.outputs.index(value)
+    result = place - (owner.op_type == "Loop")
+    carried = len(owner.inputs) - (2 if owner.op_type == "Loop" else owner.attributes.get_int("num_scan_inputs", 1))
+    if result < carried:
+        raise StudioError(
+            f"“{value.name}” is handed on to the next turn of {node_label(owner)}.",
+            "Connect another value to it, or remove the input that it is handed to.",
+        )
+    for name in _PER_OUTPUT_ATTRIBUTES:
+        if name in owner.attributes:
+            kept = [entry for index, entry in enumerate(owner.attributes[name].value) if index != result - carried]
+            owner.attributes[name] = ir.AttrInt64s(name, kept)
+    _drop_result(work, owner, place, result)
+
+
+def add_carried_value(work: Workspace, body: ir.Graph, value: ir.Value, start: ir.Value | None) -> None:
+    """A new input of a Loop's body. It begins as `start`, and is handed on unchanged until that is rewired."""
+    owner = _owner(work, body, "Loop")
+    if start is None:
+        raise StudioError("An input of a loop needs a value for the first turn.", "Choose one from outside the loop.")
+    bring_before(work, start, owner)
+    carried = len(owner.inputs) - 2
+    body.inputs.insert(2 + carried, value)
+    body.outputs.insert(1 + carried, as_own_output(work, value, body))
+    await_type(value)
+    await_type(body.outputs[1 + carried])
+    set_inputs(owner, [*owner.inputs, start])
+    results = list(owner.outputs)
+    results.insert(carried, ir.Value(name=work.names.new(f"{value.name}_result")))
+    _with_results(work, owner, results)
+
+
+def remove_carried_value(work: Workspace, value: ir.Value) -> None:
+    owner, body = _owner(work, value.graph, "Loop"), value.graph
+    assert body is not None
+    place = body.inputs.index(value)
+    if place < 2:
+        raise StudioError(f"Every loop has the input “{value.name}”.", "Leave it; nothing has to read it.")
+    body.inputs.pop(place)
+    set_inputs(owner, [given for index, given in enumerate(owner.inputs) if index != place])
+    _drop_result(work, owner, place - 1, place - 2)
+
+
+def _drop_result(work: Workspace, owner: ir.Node, place: int, result: int) -> None:
+    lost = owner.outputs[result]
+    if lost.uses() or lost.is_graph_output() or len(owner.outputs) == 1:
+        raise StudioError(
+            f"That gives “{lost.name}”, which {node_label(owner)} cannot do without.",
+            "Disconnect what reads that result first.",
+        )
+    for _, body in bodies(owner):
+        stop_awaiting(body.outputs.pop(place))
+    _with_results(work, owner, [value for value in owner.outputs if value is not lost])
+
+
+def _with_results(work: Workspace, owner: ir.Node, results: list[ir.Value]) -> ir.Node:
+    """A node's results cannot be reordered, so each hands its name and its readers to the one now in its place."""
+    graph = owner.graph
+    assert graph is not None
+    roles = [
+        (value, value.name, value.uses(), dict(value.metadata_props), value.type, value.shape) for value in results
+    ]
+    outputs = list(graph.outputs)
+    for _, _, uses, *_ in roles:
+        for reader, index in uses:
+            reader.replace_input_with(index, None)
+    owner.resize_outputs(len(results))
+    for new, (_, name, uses, notes, kind, shape) in zip(owner.outputs, roles, strict=True):
+        new.name, new.type, new.shape = name, kind, shape
+        new.metadata_props.clear()
+        new.metadata_props.update(notes)
+        for reader, index in uses:
+            reader.replace_input_with(index, new)
+    successors = dict(zip(results, owner.outputs, strict=True))
+    graph.outputs[:] = [successors.get(value, value) for value in outputs]
+    work.changed(owner)
+    return owner

@@ -1,0 +1,33 @@
+"""Rewrites that find their own places in a graph."""
+
+from studio.core.steps.optimize import operators
+from studio.core.steps.optimize.attention import FlattenAttention
+from studio.core.steps.optimize.base import Rewrite
+from studio.core.steps.optimize.float16 import Float16
+from studio.core.steps.optimize.image_input import BuildInPreprocessing, InputLayout
+from studio.core.steps.optimize.int32 import Int64ToInt32
+from studio.core.steps.optimize.linear_fusion import FoldBatchNorm
+from studio.core.steps.optimize.opset import ChangeOpset
+from studio.core.steps.optimize.pools import SplitLargePools
+from studio.core.steps.optimize.qkv import SplitQkv
+from studio.core.steps.optimize.simplify import Simplify
+
+# In the order in which the Optimize dialog applies them.
+STEPS: list[type[Rewrite]] = [
+    Simplify,
+    FoldBatchNorm,
+    SplitQkv,
+    FlattenAttention,
+    operators.FuseLayerNorm,
+    operators.SpellOutLayerNorm,
+    operators.FuseGelu,
+    operators.SpellOutGelu,
+    operators.DivToMul,
+    operators.Conv1dToConv2d,
+    SplitLargePools,
+    BuildInPreprocessing,
+    InputLayout,
+    Int64ToInt32,
+    ChangeOpset,
+    Float16,
+]

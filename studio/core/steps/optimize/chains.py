@@ -1,0 +1,126 @@
+"""Runs of Cast, Reshape, Slice and Concat that one node, or none, can do."""
+
+import itertools
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.passes.constant_folding import reshape_constant
+from studio.core.passes.matching import (
+    RESHAPES,
+    attribute,
+    first,
+    integers,
+    made_by,
+    only_made_by,
+    operands,
+    rank_of,
+    sizes_of,
+    slice_ranges,
+)
+from studio.core.passes.rewriter import Editor, Site, rule
+from studio.core.steps.optimize.no_ops import bypass
+
+
+@rule("Cast")
+def cast_chain(node: ir.Node, editor: Editor) -> Site | None:
+    """Only where the first Cast loses nothing: going through an integer, say, rounds on purpose."""
+    before = made_by(node.inputs[0], "Cast")
+    if before is None or not _is_exact(first(before).dtype, first(node).dtype):
+        return None
+    if first(before).dtype == attribute(node, "to"):
+        return bypass(node, first(before), (before,))
+    return Site([before, node], lambda: editor.like(node, first(before)))
+
+
+def _is_exact(source: ir.DataType | None, target: ir.DataType | None) -> bool:
+    if source is None or target is None:
+        return False
+    narrow, wide = source.numpy(), target.numpy()
+    if narrow.kind not in "biuf" or wide.kind not in "biuf" or (narrow.kind != "f" and narrow.itemsize == 8):
+        return False
+    return bool(np.can_cast(narrow, wide, "safe"))
+
+
+@rule(*RESHAPES)
+def reshape_chain(node: ir.Node, editor: Editor) -> Site | None:
+    before = made_by(node.inputs[0], *RESHAPES)
+    if before is None:
+        return None
+    source, after = first(before), sizes_of(node.outputs[0])
+    if after is not None and after == sizes_of(source):
+        return bypass(node, source, (before,))
+    if before.op_type == node.op_type == "Unsqueeze" and (axes := _joined_axes(before, node)):
+        return Site([before, node], lambda: editor.op("Unsqueeze", source, axes=axes))
+    shape = integers(node, "shape", 1) if node.op_type == "Reshape" else None
+    if not shape or 0 in shape:
+        shape = None if after is None or 0 in after else reshape_constant(editor, source, list(after))
+    if shape is None or editor.opset < 5 or not only_made_by(node.inputs[0], *RESHAPES):
+        return None
+    return Site([before, node], lambda: editor.op("Reshape", source, shape))
+
+
+def _joined_axes(before: ir.Node, node: ir.Node) -> list[int] | None:
+    rank, early, late = rank_of(before.inputs[0]), integers(before, "axes", 1), integers(node, "axes", 1)
+    if rank is None or not early or not late:
+        return None
+    marks = np.expand_dims(np.expand_dims(np.empty([0] * rank), early), late)
+    return [axis for axis, size in enumerate(marks.shape) if size == 1]
+
+
+@rule("Slice")
+def slice_chain(node: ir.Node, editor: Editor) -> Site | None:
+    before = only_made_by(node.inputs[0], "Slice")
+    if before is None or (ranges := slice_ranges(before)) is None or (later := slice_ranges(node)) is None:
+        return None
+    sizes = sizes_of(before.inputs[0]) or ()
+    for axis, taken in later.items():
+        if axis in ranges:
+            size = sizes[axis] if sizes else None
+            if not isinstance(size, int) or min(ranges[axis].step, taken.step) < 1:
+                return None
+            both = range(size)[ranges[axis]][taken]
+            taken = slice(both.start, max(both.stop, both.start), both.step)
+        ranges[axis] = taken
+    return Site([before, node], lambda: make_slice(editor, first(before), ranges))
+
+
+def make_slice(editor: Editor, source: ir.Value, ranges: dict[int, slice]) -> ir.Value:
+    starts, ends, steps = ([getattr(taken, part) for taken in ranges.values()] for part in ("start", "stop", "step"))
+    return editor.op(
+        "Slice", source, starts=starts, ends=ends, axes=list(ranges), steps=steps if set(steps) != {1} else None
+    )
+
+
+@rule("Concat")
+def concat_chain(node: ir.Node, editor: Editor) -> Site | None:
+    inner = {
+        value: before
+        for value in operands(node)
+        if (before := only_made_by(value, "Concat")) and _axis(before) == _axis(node)
+    }
+    if not inner:
+        return None
+    parts = [part for value in operands(node) for part in (operands(inner[value]) if value in inner else [value])]
+    return Site([*inner.values(), node], lambda: editor.like(node, *parts))
+
+
+@rule("Concat")
+def rejoined_slices(node: ir.Node, editor: Editor) -> Site | None:
+    """Neighbouring pieces of one tensor, put together again."""
+    axis, slices = _axis(node), [made for value in node.inputs if (made := made_by(value, "Slice"))]
+    if len(slices) != len(node.inputs) or len({first(each) for each in slices}) != 1:
+        return None
+    source, taken = first(slices[0]), [slice_ranges(each) or {} for each in slices]
+    size = dict(enumerate(sizes_of(source) or ())).get(axis)
+    if not isinstance(size, int) or any(list(ranges) != [axis] or ranges[axis].step != 1 for ranges in taken):
+        return None
+    pieces = [range(size)[ranges[axis]] for ranges in taken]
+    if not all(pieces) or any(left.stop != right.start for left, right in itertools.pairwise(pieces)):
+        return None
+    return Site([*slices, node], lambda: make_slice(editor, source, {axis: slice(pieces[0].start, pieces[-1].stop, 1)}))
+
+
+def _axis(concat: ir.Node) -> int:
+    axis: int = attribute(concat, "axis", 1)
+    return axis + (rank_of(concat.outputs[0]) or 0) if axis < 0 else axis

@@ -1,0 +1,94 @@
+"""Nodes that hand on their input unchanged."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.model import constant_of
+from studio.core.passes.matching import (
+    RESHAPES,
+    attribute,
+    first,
+    fixed_shape,
+    integers,
+    is_constant,
+    is_needed,
+    made_by,
+    operand,
+    operands,
+    permutation,
+    scalar_of,
+    sizes_of,
+    slice_ranges,
+)
+from studio.core.passes.rewriter import Editor, Site, can_become_output, rule
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Or": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1}
+_COMMUTING = ("Add", "Mul", "And", "Or")
+_LARGEST_NEUTRAL = 1 << 16  # elements worth reading to see whether they are all 0 or 1
+_TO_THE_END = 2**31 - 1
+
+
+def _keeps_shape(node: ir.Node) -> bool:
+    return sizes_of(node.outputs[0]) is not None and sizes_of(node.outputs[0]) == sizes_of(node.inputs[0])
+
+
+def _is_whole_slice(node: ir.Node) -> bool:
+    ranges = slice_ranges(node)
+    if ranges is None or any(taken.step != 1 for taken in ranges.values()):
+        return False
+    return _keeps_shape(node) or all(taken.start == 0 and taken.stop >= _TO_THE_END for taken in ranges.values())
+
+
+def _is_idle_dropout(node: ir.Node) -> bool:
+    training = operand(node, 2)
+    return not any(map(is_needed, node.outputs[1:])) and (training is None or scalar_of(training) == 0)
+
+
+def _is_unit_pool(node: ir.Node) -> bool:
+    sizes = [*attribute(node, "kernel_shape", [0]), *attribute(node, "strides", [])]
+    return set(sizes) == {1} and not any(attribute(node, "pads", [])) and len(node.outputs) == 1
+
+
+_CHANGES_NOTHING: dict[str, Callable[[ir.Node], bool]] = {
+    **dict.fromkeys((*RESHAPES, "Expand", "Tile"), _keeps_shape),
+    **dict.fromkeys(("Concat", "Sum", "Max", "Min", "Mean"), lambda node: len(node.inputs) == 1),
+    **dict.fromkeys(("MaxPool", "AveragePool"), _is_unit_pool),
+    "Identity": lambda node: True,
+    "Dropout": _is_idle_dropout,
+    "Cast": lambda node: first(node).dtype == attribute(node, "to"),
+    "CastLike": lambda node: first(node).dtype is not None and first(node).dtype == operands(node)[1].dtype,
+    "Transpose": lambda node: (order := permutation(node)) is not None and order == sorted(order),
+    "Pad": lambda node: set(integers(node, "pads", 1) or [1]) == {0},
+    "Slice": _is_whole_slice,
+    "Split": lambda node: len(node.outputs) == 1,
+    "Relu": lambda node: made_by(node.inputs[0], "Relu") is not None,
+}
+
+
+def bypass(node: ir.Node, source: ir.Value, also: tuple[ir.Node, ...] = ()) -> Site | None:
+    """An output keeps its name, so the last node before it can go only if the one before can take that name."""
+    output = node.outputs[0]
+    if output.is_graph_output() and not can_become_output(source, output) and not also:
+        return None
+    return Site([*also, node], lambda: source)
+
+
+@rule(*_CHANGES_NOTHING)
+def no_op(node: ir.Node, editor: Editor) -> Site | None:
+    return bypass(node, first(node)) if operand(node, 0) and _CHANGES_NOTHING[node.op_type](node) else None
+
+
+@rule(*_NEUTRAL)
+def neutral_arithmetic(node: ir.Node, editor: Editor) -> Site | None:
+    """Adding 0 and multiplying by 1, where that does not broadcast."""
+    given = operands(node)
+    for source, other in (given, given[::-1]) if node.op_type in _COMMUTING else (given,):
+        shape = fixed_shape(other)
+        if not is_constant(other) or shape is None or np.prod(shape) > _LARGEST_NEUTRAL:
+            continue
+        unchanged = shape == () or (sizes_of(source) is not None and sizes_of(source) == sizes_of(node.outputs[0]))
+        if unchanged and np.all(constant_of(other) == _NEUTRAL[node.op_type]):
+            return bypass(node, source)
+    return None

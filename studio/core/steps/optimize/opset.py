@@ -1,0 +1,41 @@
+"""The step that changes a model's opset."""
+
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+from pydantic import Field
+
+from studio.core.model import all_nodes, opset_of
+from studio.core.model.operators import USUAL_OPSETS
+from studio.core.passes.opset import NEWEST_OPSET, change_opset
+from studio.core.passes.rewriter import Editor
+from studio.core.steps.base import Change
+from studio.core.steps.optimize.base import Match, Rewrite, names_in
+
+
+class ChangeOpset(Rewrite):
+    """Rewrites the model for an older or newer version of ONNX's operators. Many chips' tools stop at 11 or 13."""
+
+    id = "change-opset"
+    title = "Change the ONNX version (opset)"
+
+    opset: int = Field(
+        13, ge=7, le=NEWEST_OPSET, examples=USUAL_OPSETS, title="Opset", description="The version to write."
+    )
+
+    def find(self, editor: Editor) -> list[Match]:
+        changing = [node for node in all_nodes(editor.model) if _changes(node, editor.opset, self.opset)]
+        return [names_in([node]) for node in changing] or [[]]
+
+    def apply(self, model: ir.Model) -> Change:
+        before = opset_of(model)
+        change_opset(model, self.opset)
+        return Change(f"Changed the opset from {before} to {self.opset}")
+
+
+def _changes(node: ir.Node, present: int, wanted: int) -> bool:
+    versions = {
+        onnx.defs.get_schema(node.op_type, opset).since_version if onnx.defs.has(node.op_type, opset) else None
+        for opset in (present, wanted)
+    }
+    return not node.domain and node.op_type != "Constant" and len(versions) > 1

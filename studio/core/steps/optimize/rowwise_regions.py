@@ -1,0 +1,110 @@
+"""Stretches of the graph that treat each row of a tensor alike, and so can run on [rows, columns]."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from studio.core.passes.matching import (
+    BROADCASTING,
+    FLOATS,
+    RESHAPES,
+    UNARY,
+    array_of,
+    attribute,
+    first,
+    fixed_shape,
+    is_constant,
+    is_op,
+    made_by,
+    operands,
+    rank_of,
+    reduces_last_axis,
+    sole_user,
+    split_constant,
+)
+from studio.core.passes.rewriter import Editor
+from studio.core.steps.optimize.convert_region import Reformer
+
+_AXIS_SETTINGS: dict[str, dict[str, Any]] = {
+    "LayerNormalization": {"axis": -1},
+    "ReduceMean": {"axes": [1]},
+    "Split": {"axis": 1},
+}
+
+
+def row_stretches(editor: Editor) -> list[list[ir.Node]]:
+    """Each connected stretch of the main graph, in running order."""
+    stretch_of: dict[ir.Node, set[ir.Node]] = {}
+    for node in editor.model.graph:
+        if _works_by_rows(node):
+            joined = [stretch_of[p] for value in operands(node) if (p := value.producer()) in stretch_of and p]
+            largest = max(joined, key=len, default=set())
+            for member in [node, *(member for other in joined if other is not largest for member in other)]:
+                largest.add(member)
+                stretch_of[member] = largest
+    stretches: dict[int, list[ir.Node]] = {}
+    for node in editor.model.graph:
+        if node in stretch_of:
+            stretches.setdefault(id(stretch_of[node]), []).append(node)
+    return list(stretches.values())
+
+
+def nodes_saved_by_gemm(stretch: Sequence[ir.Node]) -> int:
+    """On matrices a MatMul and its bias become one Gemm, but each border costs a Reshape unless it has one."""
+    inside = set(stretch)
+    entering = {v for node in stretch for v in operands(node) if v.producer() not in inside and not is_constant(v)}
+    leaving = [
+        value
+        for node in stretch
+        for value in node.outputs
+        if value.is_graph_output() or any(user not in inside for user in value.consumers())
+    ]
+    cost = sum(not (made_by(value, *RESHAPES) and inside.issuperset(value.consumers())) for value in entering)
+    cost += sum(not is_op(sole_user(value), *RESHAPES) for value in leaving)
+    return sum(map(_has_bias, stretch)) - cost
+
+
+def flatten_rows(editor: Editor, stretch: Sequence[ir.Node]) -> None:
+    def into(value: ir.Value) -> ir.Value:
+        *rows, columns = fixed_shape(value) or ()
+        if is_constant(value):
+            return editor.weight(array_of(value).reshape(-1, columns), value)
+        source = first(before) if (before := made_by(value, *RESHAPES)) else value
+        flat = (math.prod(rows), columns)
+        return source if fixed_shape(source) == flat else editor.op("Reshape", source, list(flat))
+
+    reformer = Reformer(editor, into, lambda new, old: editor.op("Reshape", new, list(fixed_shape(old) or ())))
+    for node in stretch:
+        if node.op_type == "ReduceMean" and len(node.inputs) > 1:
+            node.replace_input_with(1, None)
+        wide = [at for at, value in enumerate(node.inputs) if (rank_of(value) or 0) > 2]
+        reformer.convert(node, wide, range(len(node.outputs)), **_AXIS_SETTINGS.get(node.op_type, {}))
+    reformer.finish()
+
+
+def _works_by_rows(node: ir.Node) -> bool:
+    shapes = [fixed_shape(value) for value in (*node.outputs, *operands(node))]
+    if node.domain or not shapes or not shapes[0] or len(shapes[0]) < 3 or any(s is None or 0 in s for s in shapes):
+        return False
+    rows, last_axis = shapes[0][:-1], (-1, len(shapes[0]) - 1)
+    if node.op_type == "MatMul":
+        return is_constant(node.inputs[1]) and rank_of(node.inputs[1]) == 2
+    if node.op_type == "LayerNormalization":
+        is_plain = len(node.outputs) == 1 and all(rank_of(value) == 1 for value in operands(node)[1:])
+        return is_plain and attribute(node, "axis", -1) in last_axis
+    if node.op_type == "Split":
+        return attribute(node, "axis", 0) in last_axis
+    if node.op_type == "ReduceMean":
+        return reduces_last_axis(node)
+    is_elementwise = node.op_type in UNARY or node.op_type in BROADCASTING
+    return is_elementwise and all(
+        (shape and shape[:-1] == rows) or math.prod((shape or ())[:-1]) == 1 for shape in shapes
+    )
+
+
+def _has_bias(node: ir.Node) -> bool:
+    user = sole_user(node.outputs[0])
+    pair = split_constant(user) if user and is_op(user, "Add") and node.op_type == "MatMul" else None
+    return bool(pair and pair[1].dtype in FLOATS and fixed_shape(pair[1]) == (fixed_shape(pair[0]) or ())[-1:])

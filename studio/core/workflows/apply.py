@@ -1,0 +1,279 @@
+"""Applies steps or a recipe to a model, or to every model in a folder."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from studio.core.backends.outcome import CheckOptions, Outcome, Withheld, check_and_save, check_result
+from studio.core.compare import Effect, Verdict
+from studio.core.compare.verdict import combined_effect
+from studio.core.data import SampleOptions
+from studio.core.formats import all_formats, identify
+from studio.core.formats.loading import load
+from studio.core.jobs import StudioError, explain, report
+from studio.core.jobs.options import Advanced, Pick
+from studio.core.model.analysis.validate import find_problems
+from studio.core.project.document import Document, Version, finished
+from studio.core.project.export_jobs import Delivered, Delivery
+from studio.core.project.recipe import Recipe
+from studio.core.project.recipe_entries import Entry, EntryReader
+from studio.core.runtime import OnnxEngine
+from studio.core.steps import Step
+from studio.core.steps.edit import Edit
+from studio.core.workflows.options import OnnxOut, SourceOptions
+
+
+class ApplyOptions(SampleOptions, CheckOptions, SourceOptions):
+    out: OnnxOut = Field(
+        None, title="Save as", description="The ONNX file to write. For a folder of models, the folder to write into."
+    )
+    recipe: Annotated[Path | None, Pick("open", "Recipes (*.json)")] = Field(
+        None, title="Recipe", description="A recipe to replay. Options given here win over those in it."
+    )
+    step: list[str] = Field(
+        [],
+        title="Steps",
+        description='A step, with any options, as in simplify or "set-batch size=4". They follow the recipe\'s steps.',
+    )
+    allow_code: bool = Field(
+        False, title="Allow the recipe's code", description="Run the Python files and programs that the recipe names."
+    )
+    deliver: Annotated[list[str], Advanced()] = Field(
+        [],
+        title="Builds and exports",
+        description='Adds one, or changes those of its kind in the recipe, as in "build host=aarch64".',
+    )
+    no_deliver: Annotated[bool, Advanced()] = Field(
+        False, title="Skip builds and exports", description="Leave out the builds and exports of the recipe."
+    )
+
+
+@dataclass(frozen=True)
+class Applied(Outcome):
+    """The notes say what each step did."""
+
+    document: Document | None = field(default=None, repr=False)
+    delivered: list[tuple[Delivery, Delivered | StudioError]] = field(default_factory=list)
+
+    @property
+    def failures(self) -> list[StudioError]:
+        return [made for _, made in self.delivered if isinstance(made, StudioError)]
+
+    @property
+    def differs(self) -> bool:
+        made = [made.verdict for _, made in self.delivered if not isinstance(made, StudioError)]
+        return any(verdict.kind == "different" for verdict in (self.verdict, *made))
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """How one file of a folder fared. It keeps no model, so that memory does not grow with the folder."""
+
+    source: Path
+    verdict: Verdict | None = None
+    files: list[Path] = field(default_factory=list)
+    error: StudioError | None = None
+    delivered: list[str] = field(default_factory=list)  # the verdict of each build or export
+
+
+def apply(options: ApplyOptions, recipe: Recipe | None = None) -> Applied:
+    """With no `out`, applies and checks without writing or delivering. `recipe` stands in for `options.recipe`."""
+    return _apply(options, _plan(options, recipe))
+
+
+def is_folder_of_models(paths: list[Path]) -> bool:
+    """A folder may also be one model, as a SavedModel is."""
+    return len(paths) == 1 and paths[0].is_dir() and not any(known.recognise(paths) for known in all_formats())
+
+
+def apply_to_folder(options: ApplyOptions, recipe: Recipe | None = None) -> Iterator[Replayed]:
+    """Gives each model's result as soon as it has one. A model that fails does not stop the rest."""
+    plan, folder, out = _plan(options, recipe), options.source[0], options.out
+    if out is None or out.is_file() or out.suffix.lower() == ".onnx":
+        raise StudioError(f"{folder} is a folder of models.", "Name a folder to write the results into.")
+    if out.resolve() == folder.resolve():
+        raise StudioError("The results would replace the models that they are made from.", "Choose another folder.")
+    models = _models_in(folder)
+    if not models:
+        raise StudioError(f"{folder} holds no model.", "Choose the folder that the models lie in, not one above it.")
+    stems = [_stem(path).lower() for path in models]
+    for number, path in enumerate(models):
+        report(f"{path.name} ({number + 1} of {len(models)})", number / len(models))
+        name = _stem(path) if stems.count(stems[number]) == 1 else path.name
+        try:
+            applied = _apply(options.replace(source=[path], out=out / f"{name}.onnx"), plan)
+        except Exception as error:
+            yield Replayed(path, error=explain(error))
+            continue
+        made = [made for _, made in applied.delivered if not isinstance(made, StudioError)]
+        verdict = next((each.verdict for each in made if each.verdict.kind == "different"), applied.verdict)
+        files = [*applied.files, *(file for each in made for file in each.files)]
+        said = [
+            f"{what.title}: {each.verdict}" for what, each in applied.delivered if not isinstance(each, StudioError)
+        ]
+        yield Replayed(path, verdict, files, next(iter(applied.failures), None), said)
+
+
+def _stem(path: Path) -> str:
+    return path.name if path.is_dir() else Path(path.name.removesuffix(".tar")).stem
+
+
+def _models_in(folder: Path) -> list[Path]:
+    """One file for each model. A damaged file is listed too, to be reported."""
+    models, taken = [], set[Path]()
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.resolve() in taken:
+            continue
+        try:
+            source = identify(path)
+        except Exception:
+            # Any JSON or text file could be part of some format, so only a failure to read says that it is not.
+            is_model = any(known.has_suffix(path) for known in all_formats())
+            models += [path] if is_model and path.suffix.lower() not in (".json", ".txt", ".py") else []
+            continue
+        if not all(part.resolve() in taken for part in source.paths):
+            models.append(path if path.is_dir() else source.path if source.path not in models else path)
+        taken.update(part.resolve() for part in source.paths)
+    return models
+
+
+def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
+    """The recipe, with what the options add to it and override in it."""
+    recipe = recipe or (Recipe.read(options.recipe) if options.recipe else None)
+    if recipe is None and not options.step and not options.deliver:
+        raise StudioError("There is nothing to apply.", "Add --step and a step's name, or --recipe and a file.")
+    recipe, here = recipe or Recipe(), EntryReader(Path())
+    source = {name: value for name, value in recipe.source.items() if name not in options.model_fields_set}
+    recipe = dataclasses.replace(recipe, source=source, deliver=[] if options.no_deliver else recipe.deliver)
+    if not options.allow_code and (code := recipe.code()):
+        raise StudioError(
+            f"The recipe runs code that is not part of Model Studio: {'; '.join(code)}.",
+            "If you trust it, add --allow-code.",
+        )
+    deliver = recipe.deliver
+    for text in options.deliver:
+        asked = here.delivery(_typed_entry("kind", text))
+        if all(other.kind != asked.kind for other in recipe.deliver):
+            deliver = [*deliver, asked]
+        else:
+            deliver = [Delivery(d.kind, {**d.values, **asked.values}) if d.kind == asked.kind else d for d in deliver]
+    steps = [*recipe.steps, *map(typed_step, options.step)]
+    source |= {name: value for delivery in deliver for name, value in delivery.reading.items()}
+    return dataclasses.replace(recipe, source=source, steps=steps, deliver=deliver)
+
+
+def typed_step(text: str) -> Step:
+    return EntryReader(Path()).step(_typed_entry("step", text))
+
+
+def _typed_entry(key: str, text: str) -> Entry:
+    """`NAME option=value ...`, or an entry in JSON as a recipe has it."""
+    try:
+        if text.lstrip().startswith("{"):
+            return dict(json.loads(text))
+        name, *settings = shlex.split(text.replace("\\", "\\\\"))
+        pairs = [setting.split("=", 1) for setting in settings]
+        return {key: name, **{option: _typed_value(value) for option, value in pairs}}
+    except ValueError:
+        raise StudioError(f"“{text}” cannot be understood.", 'Write it as "NAME option=value option=value".') from None
+
+
+def _typed_value(text: str) -> object:
+    if text.startswith("[") and text.endswith("]") and "[" not in text[1:] and "{" not in text:
+        return [word.strip() for word in text[1:-1].split(",") if word.strip()]
+    return None if text == "null" else text
+
+
+def _apply(options: ApplyOptions, plan: Recipe) -> Applied:
+    options = options.replace(**plan.source)
+    document = Document(load(options.source, options))
+    for number, step in enumerate(plan.steps, 1):
+        report(f"Step {number} of {len(plan.steps)}: {step.title}", (number - 1) / len(plan.steps))
+        try:
+            document.apply(step)
+        except StudioError as error:
+            raise _stopped(number, step, error) from error
+    loaded = document.loaded
+    notes = [*loaded.reading.notes, *(f"{n}. {v.change.summary}" for n, v in enumerate(document.versions) if v.change)]
+    if not options.keep and any(isinstance(step, Edit) for step in plan.steps):
+        _refuse_broken(document)
+    try:
+        _check_exact_stretches(document, options)
+    except Withheld as withheld:
+        return Applied(document.finished_model(), withheld.comparison, [], notes, document)
+    model = document.finished_model()
+    outcome = check_and_save(model, options.out, loaded.source_engine, document.effect, options, notes)
+    document.version.comparison, document.deliveries = outcome.comparison, list(plan.deliver)
+    delivered = []
+    if outcome.files:
+        document.mark_saved(document.version, outcome.files[0])
+        delivered = [(delivery, _deliver(delivery, outcome.files[0])) for delivery in plan.deliver]
+    return Applied(model, outcome.comparison, outcome.files, notes, document, delivered)
+
+
+def _stopped(number: int, step: Step, error: StudioError) -> StudioError:
+    return StudioError(
+        f"Step {number} ({step.id}) does not fit this model. {error.message}",
+        f"{error.advice} Nothing was written.".strip(),
+        error.details,
+    )
+
+
+def _errors(version: Version) -> list[str]:
+    return [str(problem) for problem in find_problems(version.model) if problem.severity == "error"]
+
+
+def _refuse_broken(document: Document) -> None:
+    """Edits may pass through broken states. The one to blame is the first after which the model stays broken."""
+    if not (errors := _errors(document.version)):
+        return
+    allowed = len(_errors(document.versions[0]))
+    if len(errors) <= allowed:
+        return
+    number = document.position
+    while number > 1 and len(_errors(document.versions[number - 1])) > allowed:
+        number -= 1
+    broken = StudioError(f"It leaves the model invalid. {errors[0]}", "Change the step, or add one that mends this.")
+    raise _stopped(number, document.steps[number - 1], broken)
+
+
+def _check_exact_stretches(document: Document, options: ApplyOptions) -> None:
+    """One edit on purpose would excuse any difference, so a conversion or rewrite beside it is checked on its own."""
+    if document.effect != "changes":
+        return
+    loaded, versions = document.loaded, document.versions
+    effects: list[Effect] = [loaded.reading.effect, *(step.effect for step in document.steps)]
+    was_converted = loaded.source.format.name != "onnx" or options.opset is not None
+    needs_check = [was_converted, *(not isinstance(step, Edit) for step in document.steps)]
+    for changes, group in itertools.groupby(range(len(effects)), lambda index: effects[index] == "changes"):
+        stretch = list(group)
+        if changes or not any(needs_check[index] for index in stretch):
+            continue
+        first, last = stretch[0], stretch[-1]
+        before = functools.partial(_engine, versions[first - 1], f"the model before step {first}")
+        after = functools.partial(_engine, versions[last], f"the model after step {last}")
+        effect = combined_effect(effects[index] for index in stretch)
+        if not (first and _errors(versions[first - 1])):
+            # The test data suits the final model, whose inputs an edit may have changed.
+            made_up = options.replace(inputs=None)
+            check_result(before if first else loaded.source_engine, after, effect, made_up)
+
+
+def _engine(version: Version, title: str) -> OnnxEngine:
+    return OnnxEngine(finished(version.model), title)
+
+
+def _deliver(delivery: Delivery, model: Path) -> Delivered | StudioError:
+    report(delivery.title)
+    try:
+        return delivery.make(model)
+    except StudioError as error:
+        return StudioError(f"{delivery.title} failed. {error.message}", error.advice, error.details)

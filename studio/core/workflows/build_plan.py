@@ -1,0 +1,207 @@
+"""From what was asked for to a list of builds: which files are one model, and which setting wins."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from studio.core.backends.library.build_input import Subject
+from studio.core.backends.library.manifest import is_deploy_file
+from studio.core.backends.library.options import LibraryOptions, Tools, c_name
+from studio.core.backends.outcome import CheckOptions
+from studio.core.backends.semidrive.cfg import Cfg, read_cfg
+from studio.core.backends.semidrive.inputs import MOST_MODELS
+from studio.core.backends.semidrive.model_json import is_model_json, read_model_json
+from studio.core.backends.static_shapes import constant_name, suggested_shapes, usual_shapes
+from studio.core.data import Preprocessing
+from studio.core.formats import Source, format_named, identify
+from studio.core.formats.any_format import AnyFormatOptions
+from studio.core.formats.caffe.format import mean_files
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Advanced, Flag, Hidden, Pick
+from studio.core.model import InputShape, TensorSpec, open_model
+from studio.core.workflows.options import Paths
+
+_FORMAT_NAMES = {"tf": "tensorflow"}
+
+
+class BuildSettings(LibraryOptions, CheckOptions, AnyFormatOptions):
+    """Everything that can be said of one model's build, in a model JSON too."""
+
+    type: Annotated[Literal["onnx", "caffe", "tf", "tflite"] | None, Flag("-t"), Advanced()] = Field(
+        None, title="Format", description="The model's format, where the file's name does not tell."
+    )
+
+
+class BuildOptions(BuildSettings, Tools):
+    files: Annotated[Paths, Flag("-f", "--file"), Hidden(), Pick("either")] = Field(
+        [], title="Models", description="A model in any format, or a model JSON. Flags win over the JSON."
+    )
+
+
+@dataclass(frozen=True)
+class Request:
+    """One model for one target."""
+
+    model: Source | Subject
+    given: BuildSettings  # as the user and the model JSON have it, without the cfg
+    cfg: Cfg | None = None
+    carried: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    overridable: frozenset[str] = frozenset()  # what the model JSON set, over which the cfg wins
+
+    @classmethod
+    def of(
+        cls, model: Source | Subject, settings: BuildSettings, json_file: Path | None = None, **more: Any
+    ) -> "Request":
+        settings.refuse_contradictions()
+        for file in filter(None, [json_file, settings.cfg, model.path if isinstance(model, Source) else model.file]):
+            if settings.is_for_vendor and file.resolve().parent == settings.vendor_folder.resolve():
+                raise StudioError(
+                    f"This build writes its files into {settings.vendor_folder}, and would replace {file.name} there.",
+                    "Save it in another folder (--save), or run sdnn_build on those files yourself.",
+                )
+        return cls(model, settings, read_cfg(settings.cfg) if settings.cfg else None, **more)
+
+    @property
+    def settings(self) -> BuildSettings:
+        firm = self.given.model_fields_set - self.overridable
+        from_cfg = self.cfg.values() if self.cfg else {}
+        return self.given.replace(**{name: value for name, value in from_cfg.items() if name not in firm})
+
+    @property
+    def name(self) -> str:
+        paths = self.model.paths if isinstance(self.model, Source) else [Path(self.model.title)]
+        return c_name(self.given.name or default_name(paths))
+
+
+def default_name(paths: Sequence[Path]) -> str:
+    """As sdnn_build has it, a Caffe model is named after its weights."""
+    path = next((path for path in paths if path.suffix.lower() == ".caffemodel"), paths[0]).absolute()
+    if path.name == "saved_model.pb":
+        return c_name(path.parent.name)
+    return c_name(path.name if path.is_dir() else Path(path.stem).stem if path.suffix.lower() == ".tar" else path.stem)
+
+
+def plan(options: BuildOptions) -> list[Request]:
+    if not options.files:
+        raise StudioError("No model was named.", "Add -f and a model's file, as in -f model.onnx.")
+    flags, requests = BuildSettings.taken_from(options).given(), []
+    for paths in models_among(options.files):
+        if not is_model_json(paths[0]):
+            requests.append(Request.of(source_of(paths, options.type), BuildSettings(**flags)))
+            continue
+        saved = read_model_json(paths[0], BuildSettings)
+        settings = BuildSettings(**{**saved.values, **flags})
+        more = {
+            "carried": saved.carried,
+            "notes": saved.notes,
+            "overridable": frozenset(saved.values.keys() - flags.keys()),
+        }
+        requests.append(Request.of(source_of(saved.paths, settings.type), settings, paths[0], **more))
+    refuse_clashes(requests)
+    return [_with_own_inputs(request) for request in requests] if len(requests) > 1 else requests
+
+
+def source_of(paths: Sequence[Path], kind: str | None) -> Source:
+    if is_deploy_file(paths[0]):
+        raise StudioError(f"{paths[0].name} describes a library that is built already.", "Name the model itself.")
+    if kind is None:
+        return identify(paths)
+    stated = format_named(_FORMAT_NAMES.get(kind, kind))
+    try:
+        source = identify(paths)
+    except StudioError:
+        if not all(path.is_file() and not stated.has_suffix(path) for path in paths):
+            raise
+        return Source(stated, tuple(paths))
+    if source.format is not stated:
+        raise StudioError(
+            f"{source.title} is in the format {source.format.title}, but its type is given as {kind}.",
+            "Leave the type out: it is told from the file.",
+        )
+    return source
+
+
+def shapes_to_offer(model: Source | Subject) -> tuple[list[InputShape], bool]:
+    """Fixed sizes for the user to confirm or change, and whether the model itself leaves any open."""
+    if isinstance(model, Subject) or model.format.name == "onnx":
+        shapes = suggested_shapes(model.model if isinstance(model, Subject) else open_model(model.path))
+        return shapes, bool(shapes)
+    proposed = _proposed_shapes(model)
+    specs = [TensorSpec(entry.name, entry.shape, "float32") for entry in proposed if entry.shape is not None]
+    usual = {entry.name: entry for entry in usual_shapes(specs, Preprocessing())}
+    return [usual.get(entry.name, entry) for entry in proposed], bool(usual) or len(specs) < len(proposed)
+
+
+def settings_to_offer(model: Source | Subject) -> dict[str, Any]:
+    """A Caffe model's mean, if just one lies beside it."""
+    means = mean_files(model) if isinstance(model, Source) and model.format.name == "caffe" else []
+    return {"mean": means[0]} if len(means) == 1 else {}
+
+
+def _proposed_shapes(source: Source) -> list[InputShape]:
+    proposed = source.format.inspect(source, source.format.options()).values.get("input_shapes", [])
+    return BuildSettings(input_shapes=proposed).input_shapes
+
+
+def refuse_clashes(requests: Sequence[Request]) -> None:
+    seen: dict[tuple[Path, str], Request] = {}
+    for request in requests:
+        # On Windows and macOS, names that differ only in letter case are one file.
+        first = seen.setdefault((request.given.folder.resolve(), request.name.lower()), request)
+        if first is not request:
+            raise StudioError(
+                f"{first.model.title} and {request.model.title} would both be built as {request.name} "
+                f"in {request.given.folder}.",
+                "Give each its own name, in the window or in its model JSON, or build them one at a time (--name).",
+            )
+    for batch in batches(requests):
+        if batch[0].given.accelerator == "slimai" and len(batch) > MOST_MODELS:
+            raise StudioError(
+                f"One SlimAI holds {MOST_MODELS} models at most, and {len(batch)} were named.", "Build fewer together."
+            )
+
+
+def batches(requests: Sequence[Request]) -> list[list[Request]]:
+    """Our own builds go one by one. Those for one call of sdnn_build go together."""
+    grouped: dict[object, list[Request]] = {}
+    for index, request in enumerate(requests):
+        given = request.given
+        call = (given.folder, given.opt_level, given.elf_mode, given.elf_build_off, given.emu, given.debug)
+        grouped.setdefault(call if given.is_for_vendor else index, []).append(request)
+    return list(grouped.values())
+
+
+def models_among(files: Sequence[Path]) -> Iterator[list[Path]]:
+    """Two neighbours are one model if they are its two files, unless the second has a namesake after it."""
+    waiting = list(files)
+    while waiting:
+        count = 2 if _is_pair(waiting[:2]) and not (_is_pair(waiting[1:3]) and _are_namesakes(waiting[1:3])) else 1
+        yield waiting[:count]
+        del waiting[:count]
+
+
+def _is_pair(paths: Sequence[Path]) -> bool:
+    try:
+        return len({path.suffix.lower() for path in paths}) == 2 and len(identify(paths).paths) >= 2
+    except StudioError:
+        return False
+
+
+def _are_namesakes(paths: Sequence[Path]) -> bool:
+    return len({path.with_suffix("") for path in paths}) == 1
+
+
+def _with_own_inputs(request: Request) -> Request:
+    """With several models, each takes those of the --input and --constant flags that name an input of its own."""
+    source, given = request.model, request.given
+    if not (given.input_shapes or given.constants) or not isinstance(source, Source) or source.format.name == "pytorch":
+        return request
+    own = {entry.name for entry in _proposed_shapes(source)}
+    shapes = [entry for entry in given.input_shapes if entry.name in own or not own]
+    constants = [entry for entry in given.constants if constant_name(entry) in own or not own]
+    return dataclasses.replace(request, given=given.replace(input_shapes=shapes, constants=constants))

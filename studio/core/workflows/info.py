@@ -1,0 +1,47 @@
+"""Describes a model of any format."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
+
+from studio.core.data.metadata import readable_metadata
+from studio.core.formats import identify
+from studio.core.formats.contents import Contents
+from studio.core.formats.loading import load
+from studio.core.jobs import report
+from studio.core.jobs.options import Flag, Hidden
+from studio.core.model.analysis.describe import Summary, describe
+from studio.core.model.analysis.validate import Problem, analyze
+from studio.core.workflows.options import SourceOptions
+
+
+class InfoOptions(SourceOptions):
+    as_json: Annotated[bool, Flag("--json"), Hidden()] = Field(
+        False, title="As JSON", description="Print one JSON object, for other programs to read."
+    )
+
+
+@dataclass(frozen=True)
+class Info:
+    """A model has a summary. A file of weights alone, or one whose graph only code can make, has contents."""
+
+    title: str
+    format: str
+    file_bytes: int
+    summary: Summary | None = None
+    problems: tuple[Problem, ...] = ()
+    readable_metadata: dict[str, str] = field(default_factory=dict)
+    contents: Contents | None = None
+
+
+def info(options: InfoOptions) -> Info:
+    source = identify(options.source)
+    files = [file for path in source.paths for file in (path.rglob("*") if path.is_dir() else [path])]
+    known = (source.title, source.format.title, sum(file.stat().st_size for file in files if file.is_file()))
+    if (contents := source.format.contents(source)) is not None:
+        return Info(*known, contents=contents)
+    model = load(options.source, options).model
+    report("Working out the shapes")
+    findings = analyze(model)
+    return Info(*known, describe(model, findings), tuple(findings.problems), readable_metadata(model))

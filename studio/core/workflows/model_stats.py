@@ -1,0 +1,63 @@
+"""Nodes, size and time of a model before and after a change."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from studio.core.backends.library.running.timing import medians_in_turns, runtime_timer, time_text
+from studio.core.compare import samples_for
+from studio.core.data import SampleOptions
+from studio.core.jobs import StudioError, log
+from studio.core.model import all_nodes, pack
+from studio.core.model.formatting import size_text
+from studio.core.model.io.tensors import stored_tensors
+from studio.core.runtime import OnnxEngine
+
+FIGURE_HEADINGS = ("", "Before", "After")
+_TIMING_SECONDS = 0.4
+
+
+@dataclass(frozen=True)
+class Figures:
+    nodes: int  # without Constant nodes, which are weights in all but name
+    size: int  # in bytes
+    seconds: float | None  # for one run in ONNX Runtime
+
+
+def figures_of(before: ir.Model, after: ir.Model, samples: SampleOptions) -> tuple[Figures, Figures]:
+    times: list[float | None] = [None, None]
+    try:
+        times = [*_times([before, after], samples)]
+    except StudioError as error:
+        log(f"Not timed: {error}")
+    return _figures(before, times[0]), _figures(after, times[1])
+
+
+def figure_rows(figures: tuple[Figures, Figures]) -> list[tuple[str, ...]]:
+    return [
+        ("Nodes, without constants", *(f"{each.nodes:,}" for each in figures)),
+        ("Size", *(size_text(each.size) for each in figures)),
+        ("Time in ONNX Runtime", *(time_text(each.seconds) if each.seconds else "not timed" for each in figures)),
+    ]
+
+
+def _figures(model: ir.Model, seconds: float | None) -> Figures:
+    size = len(pack(model).proto) + sum(each.nbytes for each in stored_tensors(model))
+    return Figures(sum(node.op_type != "Constant" for node in all_nodes(model)), size, seconds)
+
+
+def _times(models: list[ir.Model], samples: SampleOptions) -> list[float]:
+    """A step may have changed the form of the inputs, so each model gets its own, unless the last one's suit it."""
+    engines = [OnnxEngine(model, "the model") for model in models]
+    with ExitStack() as stack:
+        feeds = []
+        for engine in engines:
+            with engine:
+                feeds.append(samples_for(engine, samples)[0].feeds)
+        timers = []
+        for model, engine, own in zip(models, engines, feeds, strict=True):
+            fed = feeds[-1] if all(spec.takes(feeds[-1].get(spec.name)) for spec in engine.inputs) else own
+            timer = stack.enter_context(runtime_timer(model, 0, sparing=True))
+            timers.append(lambda _, seconds, timer=timer, fed=fed: timer(fed, seconds))
+        return medians_in_turns(timers, {}, _TIMING_SECONDS)

@@ -1,0 +1,85 @@
+"""Applies rewrites, checks them, and takes back any that spoils the results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from studio.core.compare import Comparison, check
+from studio.core.compare.verdict import combined_effect
+from studio.core.data import SampleOptions
+from studio.core.jobs import StudioError, report
+from studio.core.model import copy_model
+from studio.core.passes.rewriter import editing
+from studio.core.project.document import Document, Version, finished
+from studio.core.runtime import OnnxEngine
+from studio.core.steps import Step
+from studio.core.steps.optimize import STEPS
+from studio.core.steps.optimize.base import Match, Rewrite
+from studio.core.workflows.model_stats import Figures, figures_of
+
+
+@dataclass(frozen=True)
+class Optimized:
+    versions: list[Version]  # one for each step that was kept
+    comparison: Comparison | None  # of the last of them with the model before; None if none was kept
+    figures: tuple[Figures, Figures] | None
+    dropped: list[str]  # a sentence on each step that was not kept
+
+    def commit(self, document: Document) -> None:
+        """Call it on the thread that owns the document."""
+        if self.versions and self.comparison:
+            document.commit_checked(self.versions, self.comparison)
+
+
+def rewrites_for(model: ir.Model) -> dict[type[Rewrite], list[Match]]:
+    """Every rewrite, with the places where it would act."""
+    found = {}
+    with editing(copy_model(model)) as editor:
+        editor.infer_all(for_good=True)
+        for number, kind in enumerate(STEPS):
+            report("Looking for rewrites", number / len(STEPS))
+            found[kind] = kind().find(editor)
+    return found
+
+
+def optimize(document: Document, steps: Sequence[Step], samples: SampleOptions | None = None) -> Optimized:
+    """The document is not changed until the result's `commit` is called."""
+    samples, base = samples or SampleOptions(), document.version
+    versions, dropped = _applied(document, base, steps, None)
+    comparison = _compare(base, versions, samples) if versions else None
+    if comparison and comparison.verdict.kind == "different":
+        # Checking each step is slow, so it is done only now that one is known to be at fault.
+        versions, dropped = _applied(document, base, steps, samples)
+        comparison = _compare(base, versions, samples) if versions else None
+    figures = figures_of(finished(base.model), versions[-1].model, samples) if versions else None
+    return Optimized(versions, comparison, figures, dropped)
+
+
+def _applied(
+    document: Document, base: Version, steps: Sequence[Step], check_with: SampleOptions | None
+) -> tuple[list[Version], list[str]]:
+    kept, dropped = [base], []
+    for step in steps:
+        report(step.title)
+        try:
+            version = document.prepare(step, kept[-1])
+        except StudioError as error:
+            dropped.append(f"{step.title} was not applied. {error}")
+            continue
+        if check_with and (verdict := _compare(kept[-1], [version], check_with).verdict).kind == "different":
+            dropped.append(f"{step.title} was rolled back, because it changed the results. {verdict}")
+        else:
+            kept.append(version)
+    return kept[1:], dropped
+
+
+def _compare(base: Version, versions: list[Version], samples: SampleOptions) -> Comparison:
+    before, after = finished(base.model), versions[-1].model
+    effect = combined_effect(version.step.effect for version in versions if version.step)
+    return check(
+        lambda: OnnxEngine(before, "the model before"),
+        lambda: OnnxEngine(after, "the rewritten model"),
+        effect,
+        samples,
+    )

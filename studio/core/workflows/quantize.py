@@ -1,0 +1,82 @@
+"""Quantizes a model, and judges it on samples that it was not calibrated on."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from pydantic import Field
+
+from studio.core.backends.outcome import CheckOptions, Outcome, check_and_save
+from studio.core.compare import check
+from studio.core.data import preprocessing_of, set_preprocessing
+from studio.core.formats.loading import load
+from studio.core.model import copy_model
+from studio.core.model.formatting import plural
+from studio.core.project.document import Document, Version, finished
+from studio.core.runtime import OnnxEngine
+from studio.core.steps.quantize import Quantize
+from studio.core.steps.quantize.options import QuantizeSettings
+from studio.core.steps.quantize.step import Quantized
+from studio.core.workflows.model_stats import Figures, figures_of
+from studio.core.workflows.options import OnnxOut, SourceOptions
+
+
+class QuantizeOptions(QuantizeSettings, CheckOptions, SourceOptions):
+    out: OnnxOut = Field(None, title="Save as", description="The ONNX file to write.")
+
+
+@dataclass(frozen=True)
+class QuantizeResult(Outcome):
+    version: Version | None = field(default=None, repr=False)
+    figures: tuple[Figures, Figures] | None = None
+
+
+def quantize(options: QuantizeOptions) -> QuantizeResult:
+    """With no `out`, quantizes and checks without writing."""
+    document = Document(load(options.source, options))
+    result = quantize_version(document, document.version, Quantize.taken_from(options), options.out, options)
+    return replace(result, notes=[*document.loaded.reading.notes, *result.notes])
+
+
+def quantize_version(
+    document: Document,
+    base: Version,
+    step: Quantize,
+    out: Path | None = None,
+    checking: CheckOptions | None = None,
+    every_layer: bool = False,
+) -> QuantizeResult:
+    """The document is not changed; commit the result's `version` for that."""
+    checking = checking or CheckOptions()
+    version = document.prepare(step, base)
+    change = version.change
+    assert isinstance(change, Quantized)
+    before = copy_model(finished(base.model))
+    if record := preprocessing_of(version.model):
+        set_preprocessing(before, record)
+    notes, samples = [change.summary + ".", *change.notes], step.sample_options()
+    held_out = step.split_samples(before)[1] if step.samples and step.quant_bit != "weights" else None
+    if held_out:
+        notes.append(f"Judged on {plural(len(held_out), 'sample')} held out from calibration.")
+    elif step.quant_bit != "weights":
+        notes.append("Judged on the calibration samples themselves, since there are too few to hold any out.")
+    figures = None if checking.no_check else figures_of(before, version.model, samples)
+    if figures and any(layer.precision.activations == 16 for layer in change.layers):
+        notes.append("ONNX Runtime is slow with 16-bit layers. Their speed comes in a built library.")
+    outcome = check_and_save(
+        version.model,
+        out,
+        lambda: OnnxEngine(before, "the float model"),
+        step.effect,
+        checking,
+        notes,
+        partial(check, samples=held_out or samples, every_layer=every_layer),
+    )
+    error = outcome.comparison.relative_error if outcome.comparison else None
+    if error and step.quant_bit == "auto" and error > step.goal / 100:
+        notes.append(
+            f"On those the error is above the goal of {step.goal:g}%. More samples, or more varied ones, help."
+        )
+    if outcome.verdict.kind == "different" and step.quant_bit in ("8bit", "16bit"):
+        notes.append("Try the automatic precision (--quant_bit auto), which spares the most sensitive layers.")
+    return QuantizeResult(outcome.model, outcome.comparison, outcome.files, notes, version, figures)

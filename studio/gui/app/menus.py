@@ -1,0 +1,103 @@
+"""Makes the menu bar and the toolbar from the table of actions, and keeps them enabled as they apply."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence
+from PySide6.QtWidgets import QMenu, QToolBar
+
+from studio.core.jobs.wire import resolve
+from studio.gui.app.actions import ACTIONS, MENUS, Action
+from studio.gui.app.commit_pending_edit import confirm_typing
+from studio.gui.app.settings import recent_files, settings
+from studio.gui.widgets import theme
+from studio.gui.widgets.basic import plain_caption
+
+if TYPE_CHECKING:
+    from studio.gui.app.window import MainWindow
+
+
+class Menus:
+    def __init__(self, window: "MainWindow") -> None:
+        self._window = window
+        self.actions: dict[str, QAction] = {}
+        self._menus = {name: window.menuBar().addMenu(f"&{name}") for name in MENUS}
+        self.toolbar = QToolBar("Toolbar", movable=False, iconSize=QSize(19, 19))
+        self.toolbar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.toolbar.toggleViewAction().setVisible(False)
+        window.addToolBar(self.toolbar)
+        last_menu = ""
+        for entry in ACTIONS:
+            action = self.actions[entry.id] = self._make(entry)
+            window.addAction(action)
+            if entry.menu:
+                menu = self._menu(entry.menu)
+                if entry.starts_group:
+                    menu.addSeparator()
+                menu.addAction(action)
+            if entry.toolbar:
+                if last_menu not in ("", entry.menu):
+                    self.toolbar.addSeparator()
+                self.toolbar.addAction(action)
+                last_menu = entry.menu
+        for menu in self._menus.values():
+            menu.setToolTipsVisible(True)
+        themes = QActionGroup(window)
+        for action in self._menus["View/Theme"].actions():
+            themes.addAction(action).setCheckable(True)
+            action.setChecked(action.objectName() == f"theme-{settings().value('theme', 'system')}")
+        self._recent = QMenu("Open recent", window)
+        self._recent.aboutToShow.connect(self._list_recent)
+        self._menus["File"].insertMenu(self.actions["open-folder"], self._recent)
+
+    def refresh(self) -> None:
+        tab = self._window.tab
+        met = {
+            "nothing": True,
+            "model": tab is not None,
+            "selection": tab is not None and bool(tab.canvas.selected_nodes() or tab.canvas.selected_value()),
+            "undo": tab is not None and tab.document.can_undo,
+            "redo": tab is not None and tab.document.can_redo,
+        }
+        for entry in ACTIONS:
+            self.actions[entry.id].setEnabled(met[entry.needs])
+
+    def fit_toolbar(self, width: int) -> None:
+        """In a narrow window the words go, so that no button does."""
+        self.toolbar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        if self.toolbar.sizeHint().width() > width:
+            self.toolbar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonIconOnly)
+
+    def _make(self, entry: Action) -> QAction:
+        action = QAction(entry.text, self._window)
+        action.setObjectName(entry.id)
+        if entry.icon:
+            action.setIcon(theme.icon(entry.icon))
+        action.setIconText(entry.text.rstrip("…"))
+        action.setShortcuts([QKeySequence(keys) for keys in entry.shortcut.split()])
+        keys = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
+        action.setToolTip((entry.tip or entry.text) + (f" ({keys})" if keys else ""))
+        action.triggered.connect(partial(self._perform, entry))
+        return action
+
+    def _perform(self, entry: Action, checked: bool = False) -> None:
+        if not confirm_typing(self._window, self.actions[entry.id].trigger):
+            return
+        if not entry.handler.startswith("canvas."):
+            resolve(entry.handler)(self._window)
+        elif tab := self._window.tab:
+            getattr(tab.canvas, entry.handler.removeprefix("canvas."))()
+
+    def _menu(self, path: str) -> QMenu:
+        if path not in self._menus:
+            parent, _, title = path.rpartition("/")
+            self._menus[path] = self._menu(parent).addMenu(title)
+        return self._menus[path]
+
+    def _list_recent(self) -> None:
+        self._recent.clear()
+        for path in recent_files():
+            self._recent.addAction(plain_caption(str(path)), partial(self._window.open_paths, [path]))
+        if self._recent.isEmpty():
+            self._recent.addAction("Nothing yet").setEnabled(False)

@@ -1,0 +1,87 @@
+"""One open model: its document and the canvas that shows it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QVBoxLayout, QWidget
+
+from studio.core.data import SampleOptions
+from studio.core.project.document import Document
+from studio.gui.background.jobs import RunningJob, in_background
+from studio.gui.canvas import Canvas
+
+if TYPE_CHECKING:
+    from studio.gui.app.window import MainWindow
+
+
+class Tab(QWidget):
+    state_changed = Signal()  # the model, its selection, its name, or whether it is saved or checked
+
+    def __init__(self, window: "MainWindow", document: Document) -> None:
+        super().__init__()
+        self._window, self.document, self.canvas = window, document, Canvas()
+        self.test_data = SampleOptions()  # what the last dialog ran it on, for the next to offer
+        self._going: RunningJob | None = None
+        self._destination = 0
+        self.column = QVBoxLayout(self)
+        self.column.setContentsMargins(0, 0, 0, 0)
+        self.column.setSpacing(0)
+        self.column.addWidget(self.canvas, 1)
+        self.setFocusProxy(self.canvas)
+        document.changed.connect(self._show_model)
+        document.status_changed.connect(self._announce)
+        self.canvas.selection_changed.connect(self.state_changed)
+        self.canvas.analysis.changed.connect(self._prepare_neighbours)
+        self.canvas.set_model(document.model)
+
+    def go_to(self, position: int, then: Callable[[], object]) -> None:
+        """Goes to a position in the history. A version that was put away is brought back in the background."""
+        document = self.document
+        if not 0 <= position < len(document.versions):
+            return
+
+        def arrive(_: object = None) -> None:
+            document.go_to(position)
+            then()
+
+        self._stop_going()
+        if document.versions[position].is_in_memory:
+            arrive()
+        else:
+            self._destination = position
+            self._going = self._window.run_job(
+                "Going through the history", partial(document.prepare_position, position), arrive
+            )
+            self._going.finished.connect(self.state_changed)  # if it is stopped, the history shows where it stayed
+            self._going.finish_within()
+
+    @property
+    def destination(self) -> int:
+        """The position in the history that it is at, or on its way to."""
+        return self._destination if self._going and self._going.state == "running" else self.document.position
+
+    def _stop_going(self) -> None:
+        if self._going:
+            self._going.abandon()
+        self._going = None
+
+    def release(self) -> None:
+        """A job may still hold the document, and must not reach the deleted widget through it."""
+        self._stop_going()
+        self.document.changed.disconnect(self._show_model)
+        self.document.status_changed.disconnect(self._announce)
+        self.deleteLater()
+
+    def _show_model(self) -> None:
+        self._stop_going()
+        self.canvas.set_model(self.document.model)
+        self._announce()
+
+    def _prepare_neighbours(self) -> None:
+        if self.canvas.analysis.current and len(self.document.versions) > 1:
+            in_background(self, self.document.prepare_neighbours, lambda _: None)
+
+    def _announce(self) -> None:
+        self.state_changed.emit()

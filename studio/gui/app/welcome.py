@@ -1,0 +1,118 @@
+"""What the window shows while no model is open."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QIcon, QShowEvent
+from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
+
+from studio.core.jobs import RESOURCES
+from studio.gui.app.settings import recent_files
+from studio.gui.widgets import theme
+from studio.gui.widgets.basic import IconView, button, clear_layout, label, plain_caption, plain_tip, restyle
+
+if TYPE_CHECKING:
+    from studio.gui.app.window import MainWindow
+
+# The action that a card starts, its icon, its title and its sentence.
+_CARDS = [
+    ("convert", "mdi6.swap-horizontal", "Convert", "Turn a trained model into ONNX, with proof that it is the same."),
+    ("open", "mdi6.graph-outline", "View and edit", "See the graph and its weights, and change them by mouse."),
+    ("compare", "mdi6.compare-horizontal", "Compare", "Find the first layer at which two models differ."),
+    ("optimize", "mdi6.auto-fix", "Optimize", "Remove what is not needed, or reshape it for an accelerator."),
+    ("quantize", "mdi6.stairs", "Quantize", "Make it smaller and faster with 8-bit or 16-bit numbers."),
+    ("build", "mdi6.chip", "Build", "Make a library for this computer, a board or a phone."),
+]
+_RECENT_SHOWN = 4
+
+
+class WelcomePage(QWidget):
+    def __init__(self, window: "MainWindow") -> None:
+        super().__init__()
+        self._window = window
+        self.sample_button = button("Try the sample", window.action("sample").trigger, icon="mdi6.shape-outline")
+        self.drop_zone = self._make_drop_zone()
+        self.cards = {
+            name: _Card(icon, title, sentence, partial(window.start_with_a_model, name))
+            for name, icon, title, sentence in _CARDS
+        }
+        cards = QGridLayout()
+        cards.setSpacing(10)
+        for index, card in enumerate(self.cards.values()):
+            cards.addWidget(card, *divmod(index, 3))
+        self._recent = QHBoxLayout()
+        heading = QHBoxLayout()
+        heading.setSpacing(12)
+        heading.addWidget(IconView(QIcon(str(RESOURCES / "icons" / "model-studio.svg")), 42))
+        heading.addWidget(label("Model Studio", "hero"), 1)
+
+        content = QWidget(maximumWidth=900)
+        column = QVBoxLayout(content)
+        column.setSpacing(16)
+        column.addStretch(2)
+        column.addLayout(heading)
+        column.addWidget(self.drop_zone)
+        column.addLayout(cards)
+        column.addLayout(self._recent)
+        column.addStretch(3)
+        QHBoxLayout(self).addWidget(content)
+
+    def highlight(self, dragging: bool) -> None:
+        restyle(self.drop_zone, "active", dragging)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        clear_layout(self._recent)
+        if recent := recent_files()[:_RECENT_SHOWN]:
+            self._recent.addWidget(label("Recent", "muted"))
+        for path in recent:
+            name = self.fontMetrics().elidedText(path.name, Qt.TextElideMode.ElideMiddle, 160)
+            link = button(plain_caption(name), partial(self._window.open_paths, [path]), icon="mdi6.history")
+            link.setProperty("role", "link")
+            link.setToolTip(plain_tip(str(path)))
+            self._recent.addWidget(link)
+        self._recent.addStretch()
+
+    def _make_drop_zone(self) -> QFrame:
+        zone = QFrame()
+        zone.setProperty("role", "drop")
+        buttons = QHBoxLayout()
+        buttons.addStretch()
+        buttons.addWidget(button("Choose a file…", self._window.action("open").trigger, primary=True))
+        buttons.addWidget(self.sample_button)
+        buttons.addStretch()
+        column = QVBoxLayout(zone)
+        column.setContentsMargins(20, 22, 20, 26)
+        column.addWidget(IconView(theme.icon("mdi6.tray-arrow-down", "accent"), 40), 0, Qt.AlignmentFlag.AlignHCenter)
+        for text, role in (
+            ("Drop a model here", "title"),
+            ("PyTorch, ONNX, TensorFlow, Keras, TFLite, Caffe or MXNet", "muted"),
+        ):
+            line = label(text, role)
+            line.setAlignment(Qt.AlignmentFlag.AlignCenter)
+            column.addWidget(line)
+        column.addSpacing(8)
+        column.addLayout(buttons)
+        return zone
+
+
+class _Card(QPushButton):
+    def __init__(self, icon: str, title: str, sentence: str, start: Callable[[], object]) -> None:
+        super().__init__()
+        self.setAccessibleName(title)
+        self.setAccessibleDescription(sentence)
+        self.setMinimumHeight(92)
+        self.setProperty("role", "card")
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.clicked.connect(lambda: start())
+        grid = QGridLayout(self)
+        grid.setContentsMargins(14, 12, 12, 8)
+        grid.setHorizontalSpacing(12)
+        grid.setVerticalSpacing(2)
+        grid.addWidget(IconView(theme.icon(icon, "accent"), 26), 0, 0, 2, 1, Qt.AlignmentFlag.AlignTop)
+        grid.addWidget(label(title, "heading"), 0, 1)
+        detail = label(sentence, "muted")
+        detail.setAlignment(Qt.AlignmentFlag.AlignTop)
+        grid.addWidget(detail, 1, 1)
+        grid.setRowStretch(1, 1)

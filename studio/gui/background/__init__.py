@@ -1,0 +1,1 @@
+"""Work that is done off the window's thread."""

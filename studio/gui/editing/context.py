@@ -1,0 +1,117 @@
+"""What every way of editing works with: one version of one tab's model."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from studio.core.model.operators import schema_for
+from studio.core.model.subgraphs import PlaceKey, node_label
+from studio.core.project.document import Version
+from studio.core.steps import Step
+from studio.core.steps.edit import node_address, node_addresses, value_address
+from studio.core.steps.edit.addresses import NodeAddress, ValueAddress, graph_address
+from studio.core.steps.edit.workspace import Workspace
+from studio.gui.widgets import messages
+
+if TYPE_CHECKING:
+    from onnx.defs import OpSchema
+
+    from studio.gui.app.tab import Tab
+    from studio.gui.app.window import MainWindow
+
+
+class Bench:
+    """Made when the user starts an edit. If the model changes before they finish, their edit is not applied."""
+
+    def __init__(self, window: "MainWindow", tab: "Tab | None" = None) -> None:
+        tab = tab or window.tab
+        assert tab
+        self.window, self.tab, self.canvas, self.document = window, tab, tab.canvas, tab.document
+        self.version, self.model = tab.document.version, tab.document.model
+        self.graph = self.model.graph if tab.canvas.graph is None else tab.canvas.graph
+        self.lookout = Workspace(self.model)  # for questions only: this model must not change
+
+    @property
+    def is_current(self) -> bool:
+        return self.document.version is self.version and self.tab in self.window.tabs
+
+    def node(self, node: ir.Node) -> str | NodeAddress:
+        return node_address(self.model, node)
+
+    def nodes(self, nodes: list[ir.Node]) -> list[str | NodeAddress]:
+        return node_addresses(self.model, nodes)
+
+    def value(self, value: ir.Value) -> str | ValueAddress:
+        return value_address(self.model, value)
+
+    def place(self, graph: ir.Graph | None = None) -> PlaceKey:
+        return graph_address(self.model, self.graph if graph is None else graph)
+
+    def schema(self, domain: str, op_type: str) -> "OpSchema | None":
+        return schema_for(domain, op_type, self.lookout.opset(self.graph, domain))
+
+    def visible_values(self, graph: ir.Graph | None = None) -> dict[str, ir.Value]:
+        """By name: what a node of that graph may read. Computed values come before weights."""
+        place = self.lookout.place_of(self.graph if graph is None else graph)
+        graphs = [place.graph]
+        while place.owner is not None and place.parent is not None:
+            place = place.parent
+            graphs.append(place.graph)
+        values = [value for each in graphs for value in (*each.inputs, *(v for node in each for v in node.outputs))]
+        values += [value for each in graphs for value in each.initializers.values()]
+        named: dict[str, ir.Value] = {}
+        for value in values:
+            if value.name:
+                named.setdefault(value.name, value)
+        return named
+
+    def apply(self, step: Step, select: bool = False, on_error: Callable[[], object] = lambda: None) -> None:
+        """`select` selects the nodes that the step adds."""
+        if not self.is_current:
+            return
+
+        def fail(error: Exception) -> None:
+            on_error()
+            self.window.report_error(error)
+
+        job = self.window.run_job(step.title, self.preparing(step), lambda made: self.commit(made, select), fail)
+        job.finish_within()
+
+    def preparing(self, step: Step) -> Callable[[], Version]:
+        return lambda: self.document.prepare(step, self.version)
+
+    def commit(self, version: Version, select: bool = False) -> None:
+        is_open = self.tab in self.window.tabs
+        if select and is_open:
+            self.canvas.select([])  # a large selection takes long to find again in the new version
+        self.document.commit(version)
+        if not is_open or version.change is None:
+            return
+        self.window.notify(version.change.summary)
+        if select and (graph := self.canvas.graph) is not None:
+            names = set(version.change.touched)
+            touched = [node for node in graph if node.outputs and node.outputs[0].name in names]
+            old = {node.name for node in self.graph} if len(touched) > 1 else set()
+            self.canvas.select([node for node in touched if node.name not in old] or touched)
+
+    def ask_sharing(self, value: ir.Value) -> dict[str, object] | None:
+        """The options that say which weight to edit, and for whom. None if the user thought better of it."""
+        options: dict[str, object] = {"value": self.value(value)}
+        readers = value.consumers()
+        if len(readers) < 2:
+            return options
+        use, nodes = self.canvas.selected_use(), self.canvas.selected_nodes()
+        meant = next((node for node in ([use.node] if use else nodes[:1]) if node in readers), None)
+        for_all = f"For all {len(readers)} nodes"
+        answer = messages.ask(
+            self.window,
+            f"{len(readers)} nodes share “{value.name}”.",
+            f"Change it for {node_label(meant)} only, which then gets a copy of its own, or for all of them?"
+            if meant
+            else "To change it for one of them only, select that node and edit the weight there.",
+            ["Only for this node", for_all] if meant else [for_all],
+        )
+        if answer is None:
+            return None
+        return options if answer == for_all or meant is None else {**options, "only_for": self.node(meant)}

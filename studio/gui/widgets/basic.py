@@ -1,0 +1,254 @@
+"""Small widgets in the window's style. Text given to them is shown as text, never as markup."""
+
+import html
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from PySide6.QtCore import QRect, Qt
+from PySide6.QtGui import QIcon, QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QAbstractItemView,
+    QFrame,
+    QGridLayout,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QTableWidget,
+    QTableWidgetItem,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+from studio.gui.widgets import theme
+
+if TYPE_CHECKING:
+    from studio.core.compare import Verdict
+
+Kind = Literal["info", "good", "warning", "bad"]
+
+_KIND_ICONS = {
+    "info": ("mdi6.information-outline", "accent"),
+    "good": ("mdi6.check-circle", "good"),
+    "warning": ("mdi6.alert", "warning"),
+    "bad": ("mdi6.close-circle", "bad"),
+}
+VERDICT_KINDS: dict[str, Kind] = {
+    "same": "good",
+    "close": "good",
+    "edited": "info",
+    "different": "bad",
+    "not checked": "warning",
+}
+
+
+def kind_icon(kind: Kind) -> QIcon:
+    return theme.icon(*_KIND_ICONS[kind])
+
+
+def label(text: str = "", role: str = "") -> QLabel:
+    """`role` is "hero", "title", "heading", "muted" or "hint"."""
+    made = QLabel()
+    made.setTextFormat(Qt.TextFormat.PlainText)
+    made.setText(text)
+    made.setWordWrap(True)
+    made.setProperty("role", role)
+    return made
+
+
+def without_flags(message: str) -> str:
+    """The core's messages name a command's flag in brackets, which means nothing in the window."""
+    return re.sub(r" \(--[\w-]+( [\w=]+)?(, --[\w-]+)*\)", "", message)
+
+
+def note_label(note: str) -> QLabel:
+    return label(without_flags(note))
+
+
+def plain_tip(text: str) -> str:
+    """Qt takes a tooltip for markup whenever it looks like it."""
+    return f'<p style="white-space: pre-wrap">{html.escape(text)}</p>' if text else ""
+
+
+def plain_caption(text: str) -> str:
+    """For buttons, tabs and menus, where & marks a shortcut."""
+    return text.replace("&", "&&")
+
+
+def button(text: str, slot: Callable[[], object] | None = None, primary: bool = False, icon: str = "") -> QPushButton:
+    made = QPushButton(text)
+    made.setProperty("primary", primary)
+    made.setAutoDefault(False)
+    if icon:
+        made.setIcon(theme.icon(icon, "on_accent" if primary else "text"))
+    if slot:
+        made.clicked.connect(lambda: slot())
+    return made
+
+
+def icon_button(icon: str, name: str, slot: Callable[[], object]) -> QToolButton:
+    made = QToolButton()
+    made.setIcon(theme.icon(icon, "muted"))
+    made.setToolTip(name)
+    made.setAccessibleName(name)
+    made.clicked.connect(lambda: slot())
+    return made
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> QTableWidget:
+    made = QTableWidget(0, len(headers))
+    made.setHorizontalHeaderLabels(list(headers))
+    for row, cells in enumerate(rows):
+        made.insertRow(row)
+        for column, cell in enumerate(cells):
+            item = QTableWidgetItem(str(cell))
+            item.setToolTip(plain_tip(str(cell)))
+            made.setItem(row, column, item)
+    made.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
+    made.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
+    made.setShowGrid(False)
+    made.setWordWrap(False)
+    made.verticalHeader().hide()
+    made.horizontalHeader().setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
+    made.horizontalHeader().setStretchLastSection(True)
+    made.resizeColumnsToContents()
+    for column in range(len(headers) - 1):
+        made.setColumnWidth(column, made.columnWidth(column) + 12)
+    return made
+
+
+def figure_grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> QWidget:
+    """A few figures in columns, without the frame and scroll bars of a table."""
+    made = QWidget()
+    grid = QGridLayout(made)
+    grid.setContentsMargins(2, 0, 0, 0)
+    grid.setHorizontalSpacing(32)
+    for row, cells in enumerate([headers, *rows]):
+        for column, text in enumerate(cells):
+            cell = label(text, "" if row and column else "muted")
+            cell.setWordWrap(False)
+            grid.addWidget(cell, row, column, Qt.AlignmentFlag.AlignRight if column else Qt.AlignmentFlag.AlignLeft)
+    grid.setColumnStretch(len(headers), 1)
+    return made
+
+
+def scrolling(content: QWidget) -> QScrollArea:
+    area = QScrollArea()
+    area.setWidgetResizable(True)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setWidget(content)
+    return area
+
+
+def clear_layout(layout: QLayout) -> None:
+    while item := layout.takeAt(0):
+        if widget := item.widget():
+            widget.hide()
+            widget.deleteLater()
+        elif inner := item.layout():
+            clear_layout(inner)
+
+
+def restyle(widget: QWidget, name: str, value: object) -> None:
+    """Sets a property that the style sheet looks at."""
+    widget.setProperty(name, value)
+    widget.style().unpolish(widget)
+    widget.style().polish(widget)
+    widget.update()
+
+
+class IconView(QWidget):
+    def __init__(self, icon: QIcon | None = None, size: int = 18) -> None:
+        super().__init__()
+        self._icon = icon or QIcon()
+        self.setFixedSize(size, size)
+
+    def set_icon(self, icon: QIcon) -> None:
+        self._icon = icon
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            self._icon.paint(painter, self.rect())
+
+
+class ElidedLabel(QLabel):
+    """One line that gives way to its neighbours; the tooltip has all of it."""
+
+    def __init__(self, text: str = "", role: str = "") -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setProperty("role", role)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.setText(text)
+
+    def setText(self, text: str) -> None:
+        super().setText(" ".join(text.splitlines()))
+        self.setToolTip(plain_tip(text))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        area: QRect = self.contentsRect()
+        shown = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, area.width())
+        with QPainter(self) as painter:
+            painter.drawText(area, self.alignment(), shown)
+
+
+class Banner(QFrame):
+    """A sentence with an icon, hidden until it has something to say. Buttons go in `row`."""
+
+    def __init__(self, text: str = "", kind: Kind = "info") -> None:
+        super().__init__()
+        self.setProperty("role", "banner")
+        self.kind = kind
+        self._icon, self._label = IconView(size=20), label()
+        self._label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.row = QHBoxLayout(self)
+        self.row.setContentsMargins(10, 8, 10, 8)
+        self.row.setSpacing(9)
+        self.row.addWidget(self._icon, 0, Qt.AlignmentFlag.AlignTop)
+        self.row.addWidget(self._label, 1)
+        self.show_message(text, kind)
+
+    def text(self) -> str:
+        return self._label.text()
+
+    def show_message(self, text: str, kind: Kind = "info") -> None:
+        self.kind = kind
+        self._label.setText(without_flags(text))
+        self._icon.set_icon(kind_icon(kind))
+        restyle(self, "kind", kind)
+        if self.parentWidget() or not text:  # showing it before it has a parent would flash a window
+            self.setVisible(bool(text))
+        else:
+            self.setAttribute(Qt.WidgetAttribute.WA_WState_ExplicitShowHide, False)
+
+    def show_verdict(self, verdict: "Verdict") -> None:
+        self.show_message(verdict.sentence, VERDICT_KINDS[verdict.kind])
+
+
+class Folded(QWidget):
+    """A heading that opens to show `content`."""
+
+    def __init__(self, title: str, content: QWidget, is_open: bool = False) -> None:
+        super().__init__()
+        self.content = content
+        self.toggle = QToolButton()
+        self.toggle.setProperty("role", "fold")
+        self.toggle.setText(title)
+        self.toggle.setCheckable(True)
+        self.toggle.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.toggle.toggled.connect(self.set_open)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.addWidget(self.toggle)
+        column.addWidget(content)
+        self.set_open(is_open)
+
+    def set_open(self, is_open: bool) -> None:
+        self.toggle.setChecked(is_open)
+        self.toggle.setIcon(theme.icon("mdi6.chevron-down" if is_open else "mdi6.chevron-right", "muted"))
+        self.content.setVisible(is_open)

@@ -1,0 +1,204 @@
+"""The shape of every task's dialog: settings, then progress, then the result."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtCore import QEvent, QObject, QPoint, QRect, Qt
+from PySide6.QtWidgets import QDialog, QHBoxLayout, QPlainTextEdit, QPushButton, QStackedWidget, QVBoxLayout, QWidget
+
+from studio.core.jobs import StudioError
+from studio.gui.background.jobs import RunningJob
+from studio.gui.forms import Editor
+from studio.gui.widgets import messages
+from studio.gui.widgets.basic import Banner, Folded, button, clear_layout, label, scrolling
+from studio.gui.widgets.progress import ProgressLine
+
+if TYPE_CHECKING:
+    from studio.gui.app.window import MainWindow
+
+_FRAMING_SECONDS = 1.5
+
+
+class TaskDialog(QDialog):
+    """A subclass fills `body`, and supplies `work` and `show_result`. The dialog's height follows its page."""
+
+    def __init__(self, window: "MainWindow", title: str, intro: str = "", verb: str = "Finish") -> None:
+        super().__init__(window)
+        self.main_window = window
+        self.job: RunningJob | None = None
+        self._first_centre, self._shown_at = QPoint(), 0.0
+        self.setWindowTitle(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.heading, self.intro, self.problem = label(title, "title"), label(intro, "muted"), Banner()
+        self._error, self._is_form_at_fault = StudioError(""), False
+        self._remedy = button("", self._apply_remedy)
+        self._details = button("Details", lambda: messages.show_error(self, self._error))
+        self.problem.row.addWidget(self._remedy)
+        self.problem.row.addWidget(self._details)
+
+        self._pages = QStackedWidget()
+        self._contents: list[QWidget] = []
+        self.body, self.progress_body, self.result_body = self._add_page(), self._add_page(), self._add_page()
+        self._progress, self._log = ProgressLine(), QPlainTextEdit(readOnly=True, maximumBlockCount=2000)
+        self.progress_body.addWidget(self._progress)
+        self.progress_body.addWidget(Folded("Log", self._log))
+
+        self.back_button = button("Back", self.show_settings)
+        self.close_button = button("Cancel", self.reject)
+        self.run_button = button(verb, self.start, primary=True)
+        self.done_button = button("Done", self.accept, primary=True)
+        self._result_buttons = QHBoxLayout()
+        self.button_row = QHBoxLayout()
+        self.button_row.addWidget(self.back_button)
+        self.button_row.addStretch()
+        self.button_row.addLayout(self._result_buttons)
+        for made in (self.close_button, self.run_button, self.done_button):
+            self.button_row.addWidget(made)
+
+        column = QVBoxLayout(self)
+        column.setContentsMargins(22, 18, 22, 16)
+        column.setSpacing(10)
+        for part in (self.heading, self.intro, self._pages, self.problem):
+            column.addWidget(part, 1 if part is self._pages else 0)
+        column.addLayout(self.button_row)
+        self.resize(680, 300)
+        self.show_settings()
+        window.task_expected.emit()
+
+    def work(self) -> Callable[[], Any] | None:
+        """Reads the form, and gives the function to run on a thread. None leaves the dialog as it is."""
+        raise NotImplementedError
+
+    def show_result(self, result: Any) -> None:
+        """Fills `result_body`, or closes the dialog with `accept`."""
+        raise NotImplementedError
+
+    def add_result_button(self, text: str, slot: Callable[[], object]) -> QPushButton:
+        made = button(text, slot)
+        self._result_buttons.addWidget(made)
+        return made
+
+    def start(self) -> None:
+        try:
+            function = self.work()
+        except StudioError as error:
+            self._complain(error)
+        else:
+            if function:
+                self.run(function, self.show_result)
+
+    def run(self, function: Callable[[], Any], show_result: Callable[[Any], object]) -> None:
+        """Shows the progress page while `function` runs, and then the result page."""
+
+        def succeeded(result: Any) -> None:
+            self._turn_to(2)
+            show_result(result)
+
+        self._turn_to(1)
+        self._log.clear()
+        self.job = self.main_window.run_job(self.windowTitle(), function, succeeded, self._failed)
+        self._progress.follow(self.job)
+        self.job.logged.connect(self._log.appendPlainText)
+        self.job.finished.connect(self._job_finished)
+
+    def show_settings(self) -> None:
+        self._turn_to(0)
+
+    def show_problem(self, error: StudioError) -> None:
+        self._error, self._is_form_at_fault = error, False
+        self.problem.show_message(str(error), "bad")
+        action = messages.remedy_action(self, error.remedy)
+        self._remedy.setText(action.text() if action else "")
+        self._remedy.setVisible(action is not None)
+        self._details.setVisible(bool(error.details))
+        self._fit_height()
+
+    def reject(self) -> None:
+        """During a job, Cancel stops the job and keeps the settings."""
+        if self.job and self.job.state == "running":
+            self.job.cancel()
+        else:
+            super().reject()
+
+    def dismiss(self) -> None:
+        """Closes the dialog even in the middle of a job."""
+        if self.job:
+            self.job.abandon()
+        super().reject()
+
+    def setVisible(self, visible: bool) -> None:
+        was_placed = self.testAttribute(Qt.WidgetAttribute.WA_Moved)
+        self._first_centre = (self if was_placed else self.main_window).geometry().center()
+        self._shown_at = time.monotonic()
+        super().setVisible(visible)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Show):
+            self._fit_height()
+        return False
+
+    def _add_page(self) -> QVBoxLayout:
+        content, body = QWidget(), QVBoxLayout()
+        body.setSpacing(10)
+        column = QVBoxLayout(content)
+        column.setContentsMargins(0, 4, 4, 0)
+        column.addLayout(body)
+        column.addStretch()
+        content.installEventFilter(self)
+        self._contents.append(content)
+        self._pages.addWidget(scrolling(content))
+        return body
+
+    def _turn_to(self, page: int) -> None:
+        clear_layout(self.result_body)
+        clear_layout(self._result_buttons)
+        self._pages.setCurrentIndex(page)
+        self.problem.show_message("")
+        self.intro.setVisible(page == 0 and bool(self.intro.text()))
+        self.run_button.setVisible(page == 0)
+        self.close_button.setVisible(page < 2)
+        self.back_button.setVisible(page == 2)
+        self.done_button.setVisible(page == 2)
+        primary = self.done_button if page == 2 else self.run_button
+        primary.setDefault(True)
+        (self if page == 1 else primary).setFocus()
+
+    def _fit_height(self) -> None:
+        if not self.isVisible() or not (layout := self.layout()):
+            return
+        layout.activate()
+        content = self._contents[self._pages.currentIndex()]
+        wanted = max(content.heightForWidth(self._pages.width()), content.minimumSizeHint().height(), 90)
+        screen = self.screen().availableGeometry()
+        height = min(self.height() - self._pages.height() + wanted + 4, screen.height() - 60)
+        if height != self.height() and not self.isMaximized():
+            place = QRect(0, 0, self.width(), height)
+            # While it frames a new window, a window manager may report it in the screen's corner.
+            is_settled = time.monotonic() - self._shown_at > _FRAMING_SECONDS
+            place.moveCenter(self.geometry().center() if is_settled else self._first_centre)
+            place.moveTop(max(screen.top() + 30, min(place.top(), screen.bottom() - height - 10)))
+            self.setGeometry(place)
+
+    def _complain(self, error: StudioError) -> None:
+        """Until the form is changed."""
+        self.show_problem(error)
+        self._is_form_at_fault = True
+        for editor in self.findChildren(Editor):
+            editor.changed.connect(self._form_changed, Qt.ConnectionType.UniqueConnection)
+
+    def _form_changed(self) -> None:
+        if self._is_form_at_fault:
+            self.show_problem(StudioError(""))
+
+    def _failed(self, error: StudioError) -> None:
+        self.show_settings()
+        self._complain(error)
+
+    def _job_finished(self) -> None:
+        if self.job and self.job.state == "cancelled":
+            self.show_settings()
+
+    def _apply_remedy(self) -> None:
+        if action := messages.remedy_action(self, self._error.remedy):
+            action.trigger()

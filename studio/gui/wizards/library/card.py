@@ -1,0 +1,94 @@
+"""One finished build: its verdict, size and time, and the way to its files."""
+
+from collections.abc import Callable, Sequence
+
+from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
+
+from studio.core.backends.library.build_input import Built
+from studio.core.backends.library.manifest import Deploy, Timing
+from studio.core.backends.library.running.timing import (
+    KERNEL_HEADINGS,
+    kernel_row,
+    slowest_kernels,
+    threads_text,
+    time_text,
+)
+from studio.core.jobs import StudioError
+from studio.core.model.formatting import size_text
+from studio.gui.widgets import messages, pickers
+from studio.gui.widgets.basic import Banner, Folded, button, label, note_label, table
+from studio.gui.wizards.library.queue import fit_rows
+
+_KERNEL_ROWS_SHOWN = 7
+_WIDEST_KERNEL = 345  # leaves room for the nodes
+
+
+class ResultCard(QWidget):
+    """`select_nodes` hears of the nodes of a kernel that is clicked."""
+
+    def __init__(
+        self, title: str, result: Built | StudioError, select_nodes: Callable[[Sequence[str]], object], is_alone: bool
+    ) -> None:
+        super().__init__()
+        self.result, self.verdict, self.figures = result, Banner(), dict[str, str]()
+        self.column, self.top = QVBoxLayout(self), QHBoxLayout()
+        self.column.setContentsMargins(0, 0, 0, 8)
+        self.top.addWidget(label(title, "heading"), 1)
+        self.column.addLayout(self.top)
+        self.column.addWidget(self.verdict)
+        if isinstance(result, StudioError):
+            self.verdict.show_message(str(result), "bad")
+            if result.details:
+                self.verdict.row.addWidget(button("Details", lambda: messages.show_error(self, result)))
+            return
+        self.verdict.show_verdict(result.verdict)
+        timing = result.deploy.check.timing if result.deploy else None
+        self._add_figures(result, timing)
+        for note in result.notes:
+            self.column.addWidget(note_label(note))
+        if result.files:
+            self.top.addWidget(
+                button("Open folder", lambda: pickers.reveal(result.folder), icon="mdi6.folder-open-outline")
+            )
+            names = ", ".join(file.name for file in result.files)
+            self.column.addWidget(label(f"Saved in {result.folder}: {names}", "hint"))
+        else:
+            advice = "Nothing was saved. Among the options, a debug build names the first layer that goes wrong."
+            self.column.addWidget(label(advice, "muted"))
+        if result.deploy and timing:
+            self._add_kernels(result.deploy, timing, select_nodes).set_open(is_alone)
+        elif result.deploy and result.files:
+            advice = f"For the time of a run and of each kernel, copy {result.name}_selftest to the device and run it."
+            self.column.addWidget(label(advice, "hint"))
+
+    def _add_figures(self, built: Built, timing: Timing | None) -> None:
+        if built.library:
+            self.figures["Library"] = size_text(built.library.stat().st_size)
+        if built.library and built.deploy:
+            self.figures["Working memory"] = size_text(built.deploy.build.memory_bytes)
+        if timing:
+            where = "OpenCL" if built.target.accelerator == "gpu" else threads_text(timing.threads)
+            self.figures[f"One run, {where}"] = time_text(timing.seconds)
+        if timing and timing.onnx_runtime_seconds:
+            self.figures["ONNX Runtime"] = time_text(timing.onnx_runtime_seconds)
+            self.figures["Speed against it"] = f"{timing.onnx_runtime_seconds / timing.seconds:.2f}×"
+        grid = QGridLayout()
+        grid.setContentsMargins(0, 6, 0, 6)
+        grid.setVerticalSpacing(0)
+        for column, (caption, figure) in enumerate(self.figures.items()):
+            grid.addWidget(label(figure, "title"), 0, column)
+            grid.addWidget(label(caption, "hint"), 1, column)
+        for column in range(5):
+            grid.setColumnStretch(column, 1)
+        self.column.addLayout(grid)
+
+    def _add_kernels(self, deploy: Deploy, timing: Timing, select_nodes: Callable[[Sequence[str]], object]) -> Folded:
+        kernels = slowest_kernels(deploy, timing)
+        self.kernels = table(KERNEL_HEADINGS, map(kernel_row, kernels))
+        described = KERNEL_HEADINGS.index("Kernel")
+        self.kernels.setColumnWidth(described, min(self.kernels.columnWidth(described), _WIDEST_KERNEL))
+        self.kernels.setAccessibleName("Time per kernel")
+        self.kernels.currentCellChanged.connect(lambda row: row >= 0 and select_nodes(kernels[row].nodes))
+        self.column.addWidget(folded := Folded("Time per kernel, slowest first", self.kernels))
+        fit_rows(self.kernels, _KERNEL_ROWS_SHOWN)
+        return folded

@@ -1,0 +1,207 @@
+"""The two choices at the top of the dialog: which models, and for which device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
+from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QTabBar, QVBoxLayout, QWidget
+
+from studio.core.backends.library.build_input import Subject
+from studio.core.backends.library.options import TargetOptions
+from studio.core.devices.target import Target, presets
+from studio.core.formats import Source
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Labels, marker
+from studio.gui.app.tab import Tab
+from studio.gui.forms.editors import ChoiceEditor, Combo, Editor, TextEditor
+from studio.gui.forms.form import TITLE_WIDTH
+from studio.gui.widgets.basic import label, plain_caption, plain_tip
+
+_CUSTOM = "Another device"
+_PROCESSORS = (
+    "cortex-a53",
+    "cortex-a55",
+    "cortex-a72",
+    "cortex-a76",
+    "cortex-a78",
+    "x86-64-v2",
+    "x86-64-v3",
+    "x86-64-v4",
+)
+
+
+def titled(title: str, *parts: QWidget) -> QHBoxLayout:
+    """A row that lines up with those of the generated forms."""
+    heading, row = label(title), QHBoxLayout()
+    heading.setFixedWidth(TITLE_WIDTH)
+    heading.setContentsMargins(0, 5, 0, 0)
+    heading.setAlignment(Qt.AlignmentFlag.AlignTop)
+    row.setSpacing(6)
+    row.addWidget(heading)
+    for index, part in enumerate(parts):
+        row.addWidget(part, 0 if index else 1, Qt.AlignmentFlag.AlignTop)
+    return row
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """An open tab, or a file."""
+
+    origin: Tab | Source
+
+    @property
+    def tab(self) -> Tab | None:
+        return self.origin if isinstance(self.origin, Tab) else None
+
+    @property
+    def title(self) -> str:
+        return self.origin.document.title if isinstance(self.origin, Tab) else self.origin.title
+
+    @property
+    def place(self) -> Path:
+        if isinstance(self.origin, Source):
+            return self.origin.path
+        return self.origin.document.path or self.origin.document.loaded.source.path
+
+    def files(self) -> Sequence[Path]:
+        """Those that hold this very model; none if it has unsaved changes."""
+        if isinstance(self.origin, Source):
+            return self.origin.paths
+        document = self.origin.document
+        if document.path and not document.modified:
+            return [document.path]
+        return [] if document.steps else document.loaded.source.paths
+
+    def model(self) -> Source | Subject:
+        if isinstance(self.origin, Source):
+            return self.origin
+        document = self.origin.document
+        return Subject(document.model, document.title, file=None if document.steps else document.loaded.source.path)
+
+
+class ModelPicker(QWidget):
+    """One model, from a list; or several, as tabs. `choice` is the one whose own settings are shown."""
+
+    changed = Signal()
+
+    def __init__(self, tabs: Sequence[Tab], current: Tab | None) -> None:
+        super().__init__()
+        self._known = [ModelChoice(tab) for tab in tabs]
+        self.chosen = [ModelChoice(current)] if current else []
+        self.choice = next(iter(self.chosen), None)
+        self.combo, self.bar = Combo(), QTabBar(tabsClosable=True, expanding=False)
+        self.bar.setAccessibleName("Models")
+        self.combo.setAccessibleName("Model")
+        self.combo.setPlaceholderText("Choose one or more models, or drop them here")
+        self.bar.setElideMode(Qt.TextElideMode.ElideMiddle)
+        self._hint = label("Each has its own name, sizes and preprocessing; the rest is shared.", "hint")
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(2)
+        for part in (self.combo, self.bar, self._hint):
+            column.addWidget(part)
+        self.combo.currentIndexChanged.connect(lambda index: self._take([self._known[index]]))
+        self.bar.currentChanged.connect(lambda index: self.turn_to(self.chosen[index]))
+        self.bar.tabCloseRequested.connect(lambda index: self._take(self.chosen[:index] + self.chosen[index + 1 :]))
+        self._take(self.chosen)
+
+    def required(self) -> ModelChoice:
+        if self.choice is None:
+            raise StudioError("No model is chosen.", "Press “Choose” beside Model.")
+        return self.choice
+
+    def choose(self, sources: Sequence[Source], adding: bool = False) -> None:
+        picked = [self._choice_of(source) for source in sources]
+        self._take(list(dict.fromkeys([*(self.chosen if adding else ()), *picked])), picked[0])
+
+    def turn_to(self, choice: ModelChoice) -> None:
+        self.choice = choice
+        with QSignalBlocker(self.bar):
+            self.bar.setCurrentIndex(self.chosen.index(choice))
+        self.changed.emit()
+
+    def _choice_of(self, source: Source) -> ModelChoice:
+        """A file that is open and unchanged is chosen as its tab."""
+        wanted = [path.resolve() for path in source.paths]
+        for choice in self._known:
+            if [path.resolve() for path in choice.files()] == wanted:
+                return choice
+        self._known.append(ModelChoice(source))
+        return self._known[-1]
+
+    def _take(self, chosen: list[ModelChoice], shown: ModelChoice | None = None) -> None:
+        self.chosen = chosen
+        with QSignalBlocker(self.combo), QSignalBlocker(self.bar):
+            self.combo.clear()
+            self.combo.addItems([choice.title for choice in self._known])
+            self.combo.setCurrentIndex(self._known.index(chosen[0]) if chosen else -1)
+            while self.bar.count():
+                self.bar.removeTab(0)
+            for choice in chosen:
+                index = self.bar.addTab(plain_caption(choice.title))
+                self.bar.setTabToolTip(index, plain_tip(str(choice.place)))
+                for closer in filter(None, (self.bar.tabButton(index, side) for side in QTabBar.ButtonPosition)):
+                    closer.setAccessibleName(f"Do not build {choice.title}")
+        self.combo.setVisible(len(chosen) < 2)
+        for part in (self.bar, self._hint):
+            part.setVisible(len(chosen) > 1)
+        if chosen:
+            self.turn_to(shown or chosen[0])
+
+
+class TargetPicker(QWidget):
+    """A preset, with the settings that it stands for beneath it. Changing either changes the other."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._presets, self._is_filling = presets(), False
+        self.preset = Combo()
+        self.preset.setAccessibleName("Device")
+        self.preset.addItems([*self._presets, _CUSTOM])
+        self.preset.currentTextChanged.connect(self._preset_chosen)
+        self.editors: dict[str, Editor] = {}
+        settings = QGridLayout()
+        settings.setVerticalSpacing(1)
+        for column, (name, field) in enumerate(TargetOptions.model_fields.items()):
+            labels = marker(field, Labels)
+            editor = self.editors[name] = (
+                ChoiceEditor(labels.labels) if labels else TextEditor(_PROCESSORS, "Automatic")
+            )
+            editor.setToolTip(plain_tip(field.description or ""))
+            (editor.focusProxy() or editor).setAccessibleName(field.title or name)
+            editor.changed.connect(self._setting_changed)
+            settings.addWidget(label(field.title or name, "hint"), 0, column)
+            settings.addWidget(editor, 1, column)
+            settings.setColumnStretch(column, {"host": 5, "os": 3}.get(name, 4))
+        rows = QVBoxLayout(self)
+        rows.setContentsMargins(0, 0, 0, 0)
+        rows.addWidget(self.preset)
+        rows.addLayout(settings)
+        self._preset_chosen(self.preset.currentText())
+
+    def values(self) -> dict[str, Any]:
+        return {name: value for name, editor in self.editors.items() if (value := editor.value())}
+
+    def set_values(self, values: dict[str, Any]) -> None:
+        self._is_filling = True
+        for name, editor in self.editors.items():
+            editor.set_value(values.get(name, TargetOptions.model_fields[name].default))
+        self._is_filling = False
+        self._setting_changed()
+
+    def _preset_chosen(self, title: str) -> None:
+        if title in self._presets and not self._is_filling:
+            self.set_values(vars(self._presets[title]))
+
+    def _setting_changed(self) -> None:
+        if self._is_filling:
+            return
+        target = Target(**self.values())
+        self._is_filling = True
+        self.preset.setCurrentText(next((title for title, known in self._presets.items() if known == target), _CUSTOM))
+        self._is_filling = False
+        self.changed.emit()

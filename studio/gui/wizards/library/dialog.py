@@ -1,0 +1,248 @@
+"""Builds the open model, or a queue of models and targets."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QPushButton
+
+from studio.core.backends.library.build_input import Built
+from studio.core.backends.library.compiling import CannotBuild
+from studio.core.backends.library.manifest import is_deploy_file
+from studio.core.backends.library.options import VENDOR_NOTICE
+from studio.core.backends.semidrive.model_json import is_model_json
+from studio.core.formats import Source
+from studio.core.jobs import StudioError, explain, report
+from studio.core.workflows.build import find_obstacles
+from studio.core.workflows.build_plan import Request, models_among, refuse_clashes, source_of
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
+from studio.gui.background.jobs import RunningJob, in_background
+from studio.gui.panels.comparison import show_comparison
+from studio.gui.panels.try_it import try_a_file
+from studio.gui.widgets import messages, pickers
+from studio.gui.widgets.basic import Banner, button, label
+from studio.gui.widgets.dialogs import TaskDialog
+from studio.gui.wizards.library.card import ResultCard
+from studio.gui.wizards.library.form import BuildForm
+from studio.gui.wizards.library.queue import Entry, QueueView
+
+_SETTINGS_FILTER = "Model JSON (*.json)"
+_MARKS = "build"
+_TYPING_PAUSE = 400  # milliseconds
+
+
+def open_build(window: MainWindow, settings_file: Path | None = None) -> None:
+    dialog = BuildDialog(window)
+    dialog.open()
+    if settings_file:
+        dialog.load_settings(settings_file)
+
+
+class BuildDialog(TaskDialog):
+    def __init__(self, window: MainWindow) -> None:
+        self._settings_buttons: list[QPushButton] = []
+        super().__init__(window, "Build a library", verb="Build")
+        self.cards: list[ResultCard] = []
+        self._search: RunningJob | None = None
+        self._is_search_stale = False
+        self.form, self.notice, self.obstacles = BuildForm(window), Banner(), Banner()
+        self.queue, self._running = QueueView(removable=True), QueueView(removable=False)
+        self._show_on_graph = button("Show on the graph", self.reject)
+        self.obstacles.row.addWidget(self._show_on_graph)
+        for part in (self.obstacles, self.notice, self.queue, self.form, label(VENDOR_NOTICE, "hint")):
+            self.body.addWidget(part)
+        self.progress_body.insertWidget(0, self._running)
+        self._settings_buttons = [
+            button("Load settings…", self._pick_settings),
+            button("Save settings…", partial(self._showing_errors, self._save_settings)),
+            button("Add to queue", partial(self._showing_errors, self._add_to_queue), icon="mdi6.playlist-plus"),
+        ]
+        self._settings_buttons[2].setToolTip(
+            "Keep these settings as a build, and go on to choose another model or device"
+        )
+        for place, made in zip((0, 1, 5), self._settings_buttons, strict=True):
+            self.button_row.insertWidget(place, made)
+        self.queue.removed.connect(lambda gone: self._show_queue([e for e in self.queue.entries if e is not gone]))
+        self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE)
+        self._pause.timeout.connect(self._look_for_obstacles)
+        self.form.changed.connect(self._pause.start)
+        self.form.picked.connect(self.take_files)
+        self.form.models.changed.connect(self._name_the_button)
+        self.setAcceptDrops(True)
+        self.resize(820, 300)
+        self._look_for_obstacles()
+
+    def load_settings(self, path: Path) -> None:
+        def load() -> None:
+            if not is_model_json(path):
+                raise StudioError(f"{path.name} is not a model JSON.", 'One holds "model": {"path": [...]}.')
+            self.notice.show_message(" ".join(self.form.load(path)), "warning")
+
+        self._showing_errors(load)
+
+    def take_files(self, paths: Sequence[Path], adding: bool) -> None:
+        def take() -> None:
+            if len(paths) == 1 and is_model_json(paths[0]):
+                self.load_settings(paths[0])
+            else:
+                self.form.models.choose([source_of(own, None) for own in models_among(paths)], adding)
+
+        self._showing_errors(take)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(self.run_button.isVisible() and any(url.isLocalFile() for url in event.mimeData().urls()))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.take_files([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()], adding=True)
+
+    def work(self) -> Callable[[], list[Entry]] | None:
+        entries = self.queue.entries or self._present_entries()
+        if not entries:
+            return None
+        refuse_clashes([entry.request for entry in entries])
+        tools, search = self.form.tools.options(), self._search
+        self._pause.stop()
+        self.form.remember()
+        self._running.show_entries([Entry(entry.request, entry.tab) for entry in entries])
+        self._running.setVisible(len(entries) > 1)
+
+        def build() -> list[Entry]:
+            while search and search.state == "running":  # its compiler is loading; a second would be no quicker
+                report("Starting the compiler")
+                time.sleep(0.05)
+            results = self._running.build_all(tools)
+            if len(results) == 1 and isinstance(results[0].result, StudioError):
+                raise results[0].result
+            return results
+
+        return build
+
+    def show_result(self, result: list[Entry]) -> None:
+        self.cards = []
+        for entry in result:
+            assert entry.result is not None
+            title = f"{entry.request.name}, for {entry.request.given.target.title}"
+            self.cards.append(ResultCard(title, entry.result, partial(self._select_nodes, entry.tab), len(result) == 1))
+            self.result_body.addWidget(self.cards[-1])
+            if isinstance(entry.result, CannotBuild):
+                self._mark(entry.tab, entry.result)
+            elif isinstance(entry.result, Built):
+                self._offer_next_steps(self.cards[-1], entry.result)
+
+    def _offer_next_steps(self, card: ResultCard, built: Built) -> None:
+        if not (built.comparison and built.files):
+            return
+        if built.deploy is None or built.deploy.build.layers:
+            card.top.insertWidget(
+                1, button("Compare layers", partial(show_comparison, self.main_window, built.comparison))
+            )
+        if deploy_file := next(filter(is_deploy_file, built.files), None):
+            card.top.insertWidget(1, button("Try it", partial(try_a_file, self.main_window, deploy_file)))
+
+    def show_problem(self, error: StudioError) -> None:
+        if isinstance(error, CannotBuild) and not self.queue.entries:
+            self._show_obstacles(error)
+        else:
+            super().show_problem(error)
+
+    def _turn_to(self, page: int) -> None:
+        super()._turn_to(page)
+        for made in self._settings_buttons:
+            made.setVisible(page == 0)
+
+    def _job_finished(self) -> None:
+        """Whether the queue ended or was cancelled, what was built leaves it."""
+        super()._job_finished()
+        built = [entry for entry in self._running.entries if isinstance(entry.result, Built) and entry.result.files]
+        for entry in built:
+            if entry.tab in self.main_window.tabs:
+                entry.tab.document.record_delivery("build", entry.request.given)
+        self._show_queue([e for e in self.queue.entries if not any(e.request is done.request for done in built)])
+
+    def _showing_errors(self, action: Callable[[], object]) -> None:
+        self.problem.show_message("")
+        try:
+            action()
+        except (StudioError, OSError) as error:
+            self.show_problem(explain(error))
+
+    def _present_entries(self) -> list[Entry]:
+        self.form.models.required()
+        entries = [Entry(self.form.request(choice), choice.tab) for choice in self.form.models.chosen]
+        return [entry for entry in entries if self._may_read(entry.request)]
+
+    def _may_read(self, request: Request) -> bool:
+        if not isinstance(source := request.model, Source):
+            return True
+        question = source.format.consent(source, source.format.options.taken_from(request.given))
+        return not question or bool(messages.ask(self, question, "", ["Run it"]))
+
+    def _add_to_queue(self) -> None:
+        entries = [*self.queue.entries, *self._present_entries()]
+        refuse_clashes([entry.request for entry in entries])
+        self._show_queue(entries)
+
+    def _show_queue(self, entries: list[Entry]) -> None:
+        self.queue.show_entries(entries)
+        self._name_the_button()
+
+    def _name_the_button(self) -> None:
+        queued, chosen = len(self.queue.entries), len(self.form.models.chosen)
+        self.run_button.setText(
+            f"Build the queue ({queued})" if queued else f"Build {chosen} models" if chosen > 1 else "Build"
+        )
+
+    def _pick_settings(self) -> None:
+        if path := pickers.pick_open(self, "Load settings", _SETTINGS_FILTER):
+            self.load_settings(path)
+
+    def _save_settings(self) -> None:
+        suggestion = pickers.output_folder(self.form.models.required().place) / f"{self.form.request().name}.json"
+        if path := pickers.pick_save(self, "Save settings", _SETTINGS_FILTER, suggestion):
+            self.form.save(path)
+            self.notice.show_message(f"Saved the settings that are shown, without any queue, as {path}.", "good")
+
+    def _look_for_obstacles(self) -> None:
+        """For an open model, the nodes that cannot be built are found while the user is still choosing."""
+        self._is_search_stale = self._search is not None and self._search.state == "running"
+        choice = self.form.models.choice
+        if self._is_search_stale:
+            return
+        self._show_obstacles(None)
+        with contextlib.suppress(StudioError):  # settings that are half typed; Build reports them
+            if choice and choice.tab and not (request := self.form.request()).given.is_for_vendor:
+                self._search = in_background(self, lambda: find_obstacles(request), self._search_ended)
+                self._search.finished.connect(self._search_again_if_stale)
+
+    def _search_ended(self, obstacles: CannotBuild | None) -> None:
+        if not self._is_search_stale:
+            self._show_obstacles(obstacles)
+
+    def _search_again_if_stale(self) -> None:
+        if self._is_search_stale and self.run_button.isVisible():
+            self._look_for_obstacles()
+
+    def _show_obstacles(self, obstacles: CannotBuild | None) -> None:
+        tab = self.form.models.choice.tab if self.form.models.choice else None
+        self.obstacles.show_message(f"{obstacles.message}{obstacles.advice}" if obstacles else "", "bad")
+        self._show_on_graph.setVisible(tab is not None)
+        if obstacles and any(node.deciding_inputs for node in obstacles.nodes):
+            self.form.fields.more.set_open(True)
+        self._mark(tab, obstacles)
+
+    def _mark(self, tab: Tab | None, obstacles: CannotBuild | None) -> None:
+        if tab is None or tab not in self.main_window.tabs:
+            return
+        tab.canvas.set_marks({node.output: "error" for node in obstacles.nodes} if obstacles else {}, _MARKS)
+        if obstacles:
+            self.main_window.show_tab(tab)
+            tab.canvas.select_tensor(obstacles.nodes[0].output)
+
+    def _select_nodes(self, tab: Tab | None, names: Sequence[str]) -> None:
+        if tab in self.main_window.tabs:
+            tab.canvas.select([node for node in tab.document.model.graph if node.name and node.name in names])

@@ -1,0 +1,215 @@
+"""The settings of a build, for one model or several."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QVBoxLayout, QWidget
+
+from studio.core.backends.library.build_input import Subject
+from studio.core.backends.library.options import TargetOptions, Tools
+from studio.core.backends.semidrive.model_json import read_model_json, write_model_json
+from studio.core.formats import Source
+from studio.core.jobs import StudioError
+from studio.core.model import InputShape
+from studio.core.workflows.build_plan import (
+    BuildSettings,
+    Request,
+    default_name,
+    settings_to_offer,
+    shapes_to_offer,
+    source_of,
+)
+from studio.gui.app import files
+from studio.gui.app.settings import settings
+from studio.gui.app.window import MainWindow
+from studio.gui.background.jobs import in_background
+from studio.gui.forms import OptionsForm
+from studio.gui.widgets import pickers
+from studio.gui.widgets.basic import button
+from studio.gui.wizards.library.choices import ModelChoice, ModelPicker, TargetPicker, titled
+
+_USUAL = ["input_shapes", "quant_bit", "samples", "name", "save"]
+_PREPROCESSING = ["scaling", "mean", "std", "channel_order"]
+_RARE = [
+    *_PREPROCESSING,
+    "constants",
+    "tokenizer",
+    "opt_level",
+    "debug",
+    "domain",
+    "cfg",
+    "no_check",
+    "keep",
+    "hand_off",
+]
+_FOR_SLIMAI = ["emu", "elf_mode", "elf_build_off"]
+_SHOWN = [*_USUAL, *_RARE, *_FOR_SLIMAI]
+_FOR_ONE_MODEL = ["input_shapes", "constants", "name", "domain", "cfg", *_PREPROCESSING]
+_REMEMBERED = "build"
+
+
+@dataclass
+class OwnSettings:
+    """What holds for one of the chosen models only."""
+
+    values: dict[str, Any]
+    json_file: Path | None = None
+    overridable: dict[str, Any] = field(default_factory=dict)  # offered or loaded; a cfg wins over these
+    carried: dict[str, Any] = field(default_factory=dict)
+
+
+class BuildForm(QWidget):
+    changed = Signal()  # in a way that may change which nodes can be built
+    picked = Signal(list, bool)  # files, and whether they join the models that are chosen
+
+    def __init__(self, window: MainWindow) -> None:
+        super().__init__()
+        remembered = json.loads(str(settings().value(_REMEMBERED, "{}")))
+        self._own: dict[ModelChoice, OwnSettings] = {}
+        self._shown: OwnSettings | None = None
+        self._usual_place = str(BuildSettings.model_fields["save"].default)
+        self.models, self.target = ModelPicker(window.tabs, window.tab), TargetPicker()
+        self.fields = OptionsForm(BuildSettings, only=_SHOWN, fold_title="Preprocessing and more options")
+        self.tools = OptionsForm(Tools, remembered.get("tools"), fold_title="Your own compilers")
+        self.choose_button = button("Choose…", lambda: self._pick(adding=False))
+        self.choose_button.setToolTip("Choose one or more models, in any format")
+        self.add_button = button("Add…", lambda: self._pick(adding=True))
+        self.add_button.setToolTip("Build more models with the same settings")
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(10)
+        column.addLayout(titled("Model", self.models, self.choose_button, self.add_button))
+        column.addLayout(titled("Device", self.target))
+        column.addWidget(self.fields)
+        column.addWidget(self.tools)
+        self.models.changed.connect(self._suit_model)
+        self.target.changed.connect(self._suit_target)
+        self.fields.editor("hand_off").changed.connect(self._suit_target)
+        for name in ("input_shapes", "constants"):
+            self.fields.editor(name).changed.connect(self.changed)
+        self.target.set_values(remembered.get("target", self.target.values()))
+        self._suit_model()
+
+    def build_settings(self, choice: ModelChoice | None = None) -> BuildSettings:
+        return BuildSettings(**self._values_for(choice or self.models.required()))
+
+    def request(self, choice: ModelChoice | None = None) -> Request:
+        choice = choice or self.models.required()
+        own, values = self._own[choice], self._values_for(choice)
+        untouched = frozenset(name for name, value in own.overridable.items() if values.get(name) == value)
+        return Request.of(
+            choice.model(), BuildSettings(**values), own.json_file, carried=own.carried, overridable=untouched
+        )
+
+    def remember(self) -> None:
+        settings().setValue(_REMEMBERED, json.dumps({"target": self.target.values(), "tools": self.tools.values()}))
+
+    def load(self, path: Path) -> list[str]:
+        """Gives notes."""
+        saved = read_model_json(path, BuildSettings)
+        given = BuildSettings(**saved.values)
+        self.models.choose([source_of(saved.paths, given.type)])
+        choice, values = self.models.required(), given.given()
+        usual = {name: BuildSettings.model_fields[name].default for name in _SHOWN}
+        usual |= {"name": _name_of(choice), "save": self._usual_place}
+        self.fields.set_values({name: values.get(name, usual[name]) for name in _SHOWN})
+        unshown = {name: values[name] for name in values.keys() - _SHOWN - TargetOptions.model_fields.keys()}
+        self._shown = self._own[choice] = OwnSettings(unshown, path, values, saved.carried)
+        if values.keys() & TargetOptions.model_fields.keys():
+            self.target.set_values(values)
+        self.fields.more.set_open(bool(values.keys() & {*_RARE, *_FOR_SLIMAI}))
+        self._suit_model()
+        self._offer_shapes(choice)
+        return saved.notes
+
+    def save(self, path: Path) -> None:
+        choice = self.models.required()
+        if not choice.files():
+            raise StudioError(
+                f"A model JSON names its model's file, and {choice.title} has changes that are not saved.",
+                "Save the model, and then the settings.",
+                remedy="save",
+            )
+        write_model_json(path, choice.files(), self.build_settings(), self._own[choice].carried)
+
+    def _values_for(self, choice: ModelChoice) -> dict[str, Any]:
+        self._keep_shown()
+        target = self.target.values()
+        skipped = [*_FOR_ONE_MODEL, *(() if target["accelerator"] == "slimai" else _FOR_SLIMAI)]
+        shared = {name: value for name, value in self.fields.values().items() if name not in skipped}
+        return {**shared, **self._own[choice].values, **target}
+
+    def _keep_shown(self) -> None:
+        if own := self._shown:
+            own.values = {name: value for name, value in own.values.items() if name not in _FOR_ONE_MODEL}
+            own.values |= {name: value for name, value in self.fields.values().items() if name in _FOR_ONE_MODEL}
+
+    def _pick(self, adding: bool) -> None:
+        if paths := pickers.pick_many(self, "Choose the models to build", files.model_filter()):
+            self.picked.emit(paths, adding)
+
+    def _suit_model(self) -> None:
+        self._keep_shown()
+        new = [choice for choice in self.models.chosen if choice not in self._own]
+        for choice in new:
+            offered = settings_to_offer(choice.model())
+            self._own[choice] = OwnSettings({"name": self._free_name(choice), **offered}, overridable=offered)
+        self._shown = self._own[self.models.choice] if self.models.choice else None
+        values = self._shown.values if self._shown else {}
+        self.fields.set_values({name: values.get(name) for name in _FOR_ONE_MODEL})
+        self.fields.show_field("input_shapes", bool(values.get("input_shapes")))
+        self.add_button.setEnabled(bool(self.models.chosen))
+        if self.models.chosen and self.fields.editor("save").value() == self._usual_place:
+            self._usual_place = str(pickers.output_folder(self.models.chosen[0].place) / "models")
+            self.fields.set_values({"save": self._usual_place})
+        for choice in new:
+            self._offer_shapes(choice)
+        self.changed.emit()
+
+    def _free_name(self, choice: ModelChoice) -> str:
+        taken = {str(self._own[each].values.get("name")).lower() for each in self.models.chosen if each in self._own}
+        names = [_name_of(choice), *(f"{_name_of(choice)}_{number + 2}" for number in range(len(taken)))]
+        return next(name for name in names if name.lower() not in taken)
+
+    def _offer_shapes(self, choice: ModelChoice) -> None:
+        """A model that leaves sizes open comes to the front, so that the user sees what is proposed."""
+
+        def offer(found: tuple[list[InputShape], bool]) -> None:
+            self._keep_shown()
+            own, (shapes, is_open) = self._own[choice], found
+            if shapes and not own.values.get("input_shapes"):
+                own.values["input_shapes"] = shapes
+                if own is self._shown:
+                    self.fields.set_values({"input_shapes": shapes})
+                    self.fields.show_field("input_shapes", True)
+                elif is_open and choice in self.models.chosen:
+                    self.models.turn_to(choice)
+
+        if isinstance(model := choice.model(), Subject):
+            offer(shapes_to_offer(model))
+        else:
+            in_background(self, lambda: shapes_to_offer(model), offer)
+
+    def _suit_target(self) -> None:
+        target = self.target.values()
+        slimai = target["accelerator"] == "slimai"
+        for name in _FOR_SLIMAI:
+            self.fields.show_field(name, slimai)
+        self.fields.show_field("hand_off", not slimai)
+        wanted = {
+            "ndk": target["os"] == "android",
+            "qnx_compiler": target["os"] == "qnx",
+            "sdnn_build": slimai or self.fields.editor("hand_off").value(),
+        }
+        for name, is_wanted in wanted.items():
+            self.tools.show_field(name, is_wanted)
+        self.tools.setVisible(any(wanted.values()))
+        self.tools.more.set_open(wanted["sdnn_build"])
+        self.changed.emit()
+
+
+def _name_of(choice: ModelChoice) -> str:
+    return default_name(choice.origin.paths if isinstance(choice.origin, Source) else [choice.place])

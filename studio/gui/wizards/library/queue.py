@@ -1,0 +1,103 @@
+"""The builds that wait their turn, each a model and a target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QHeaderView, QTableWidget, QVBoxLayout, QWidget
+
+from studio.core.backends.library.build_input import Built
+from studio.core.backends.library.options import Tools
+from studio.core.jobs import StudioError, explain, log
+from studio.core.jobs.logs import record_error
+from studio.core.workflows.build import build_batch
+from studio.core.workflows.build_plan import Request, batches
+from studio.gui.app.tab import Tab
+from studio.gui.widgets.basic import clear_layout, icon_button, table
+
+_MOST_ROWS_SHOWN = 6
+
+
+@dataclass(eq=False)
+class Entry:
+    request: Request
+    tab: Tab | None
+    is_running: bool = False
+    result: Built | StudioError | None = None
+
+    @property
+    def state(self) -> str:
+        if isinstance(self.result, Built):
+            return f"Done: {self.result.verdict.kind}"
+        return "Failed" if self.result else "Building…" if self.is_running else "Waiting"
+
+
+def fit_rows(view: QTableWidget, most: int) -> None:
+    rows = sum(view.rowHeight(row) for row in range(min(view.rowCount(), most)))
+    view.setFixedHeight(rows + view.horizontalHeader().sizeHint().height() + 2 * view.frameWidth() + 2)
+
+
+class QueueView(QWidget):
+    removed = Signal(object)
+    advanced = Signal()
+
+    def __init__(self, removable: bool) -> None:
+        super().__init__()
+        self._removable, self._column = removable, QVBoxLayout(self)
+        self._column.setContentsMargins(0, 0, 0, 0)
+        self.entries: list[Entry] = []
+        self.advanced.connect(self._refresh)
+        self.hide()
+
+    def show_entries(self, entries: Sequence[Entry]) -> None:
+        self.entries = list(entries)
+        self._refresh()
+
+    def build_all(self, tools: Tools) -> list[Entry]:
+        """Runs on a job's thread. One build that fails does not stop the others."""
+        entries = self.entries
+        for batch in batches([entry.request for entry in entries]):
+            members = [entry for entry in entries if any(entry.request is request for request in batch)]
+            for entry in members:
+                entry.is_running = True
+                log(f"Building {entry.request.name} for {entry.request.given.target.title}")
+            self.advanced.emit()
+            results: Sequence[Built | StudioError]
+            try:
+                results = build_batch(batch, tools)
+            except Exception as raised:
+                record_error(error := explain(raised))
+                results = [error] * len(batch)
+            finally:
+                for entry in members:
+                    entry.is_running = False
+            for index, entry in enumerate(members):
+                entry.result = results[index]
+        return entries
+
+    def _refresh(self) -> None:
+        clear_layout(self._column)
+        rows = [
+            (
+                each.request.model.title,
+                each.request.given.target.title,
+                each.request.name,
+                "" if self._removable else each.state,
+            )
+            for each in self.entries
+        ]
+        view = table(["Model", "Device", "Name", "" if self._removable else "State"], rows)
+        view.setAccessibleName("Queue")
+        view.horizontalHeader().setStretchLastSection(False)
+        view.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        if self._removable:
+            view.horizontalHeader().setSectionResizeMode(3, QHeaderView.ResizeMode.Fixed)
+            view.setColumnWidth(3, 36)
+            for row, entry in enumerate(self.entries):
+                view.setCellWidget(row, 3, self._remove_button(entry))
+        self._column.addWidget(view)
+        fit_rows(view, _MOST_ROWS_SHOWN)
+        self.setVisible(bool(rows))
+
+    def _remove_button(self, entry: Entry) -> QWidget:
+        return icon_button("mdi6.close", "Remove from the queue", lambda: self.removed.emit(entry))

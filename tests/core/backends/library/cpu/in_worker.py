@@ -1,0 +1,99 @@
+"""The half of the compiler's tests that needs TVM, and so runs in a worker."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+from studio.core.backends.library import error_codes
+from studio.core.backends.library.cpu.entry import compile_model
+from studio.core.backends.library.cpu.native import NativeModel
+from studio.core.backends.library.cpu.toolchain import find_processor, translate
+from studio.core.backends.library.legalize import prepare
+from studio.core.backends.library.linking import linker_for
+from studio.core.backends.library.running.emulated import emulator_for
+from studio.core.devices.target import Target, this_computer
+from studio.core.jobs import StudioError, scratch_folder
+
+ARM = Target("aarch64", "linux")
+CALLER = Path(__file__).with_name("caller.c")
+
+
+def processor_for(cpu):
+    return find_processor((ARM if cpu.startswith("cortex") else this_computer()).triple, cpu)
+
+
+def compile_for(model, folder, cpu="native", level=3, debug=False):
+    model, unsupported = prepare(model, "cpu")
+    assert not unsupported, unsupported
+    return compile_model(model, "net", processor_for(cpu), level, debug, folder)
+
+
+def build_and_run(model, feeds, cpu="native", level=3, debug=False):
+    """The outputs (with the layers, in a debug build) and the kernels."""
+    with scratch_folder() as folder:
+        compiled = compile_for(model, folder, cpu, level, debug)
+        if cpu.startswith("cortex"):
+            return _emulate(compiled, feeds, cpu), compiled.kernels
+        library = NativeModel(compiled, "net", threads=2)
+        inputs = [feeds[info.name] for info in compiled.inputs]
+        library.run([np.zeros_like(array) for array in inputs])
+        failure, outputs = library.run(inputs)
+        layers = {x.name: library.layer(index, x.shape, x.dtype)[1] for index, x in enumerate(compiled.layers)}
+        library.close()
+        if failure:
+            raise StudioError(error_codes.MEANINGS[failure])
+        return {
+            info.name: array for info, array in zip(compiled.outputs, outputs, strict=True)
+        } | layers, compiled.kernels
+
+
+def link_caller(compiled, target):
+    program = compiled.code.folder / "caller"
+    compiler = [*linker_for(target).compiler(), "-O1"]
+    sources = [CALLER, *compiled.code.sources, *compiled.code.objects, "-lm"]
+    subprocess.run([*compiler, "-I", compiled.code.folder, *sources, "-o", program], check=True)
+    return program
+
+
+def _emulate(compiled, feeds, cpu):
+    program = link_caller(compiled, ARM)
+    inputs = [feeds[info.name].tobytes() for info in compiled.inputs]
+    outputs = {info.name: np.zeros(info.shape, info.dtype) for info in compiled.outputs}
+    sizes = [len(inputs), *map(len, inputs), *(array.nbytes for array in outputs.values())]
+    command = [*emulator_for(ARM), "-cpu", cpu, program, *map(str, sizes)]
+    data = subprocess.run(command, input=b"".join(inputs), capture_output=True, check=True).stdout
+    for array in outputs.values():
+        array[...], data = np.frombuffer(data, array.dtype, array.size).reshape(array.shape), data[array.nbytes :]
+    return outputs
+
+
+def weight_bytes(model, folder):
+    compile_for(model, folder)
+    return (folder / "weights.bin").stat().st_size
+
+
+def kernel_count(model, folder):
+    compile_for(model, folder)
+    return (folder / "driver.c").read_text().count("static void call_")
+
+
+def link_here(model, folder, cpu="native", level=3):
+    library = NativeModel(compile_for(model, folder, cpu, level), "net")
+    library.close()
+    return library.path
+
+
+def assembly_for(model, folder, cpu):
+    """Of an ordinary build: a debug one stores every layer, which changes the kernels."""
+    compile_for(model, folder, cpu)
+    translate(folder / "kernels.bc", processor_for(cpu), "-S", folder / "kernels.s")
+    return (folder / "kernels.s").read_text()
+
+
+def status_on(model, folder, cpu, emulated_cpu):
+    """What a program that is built for one processor ends with on another."""
+    compiled = compile_for(model, folder, cpu)
+    target = ARM if cpu.startswith("cortex") else this_computer()
+    emulator = emulator_for(ARM) if target == ARM else ["qemu-x86_64"]
+    return subprocess.run([*emulator, "-cpu", emulated_cpu, link_caller(compiled, target), "0"], check=False).returncode

@@ -1,0 +1,206 @@
+"""What each level does, what is fused, and what the code for each processor looks like."""
+
+import re
+
+import numpy as np
+import pytest
+
+from studio.core.devices.target import this_computer
+from studio.core.jobs import Job
+from tests.core.backends.library.cpu.nets import Net, assert_matches, in_worker
+
+
+def residual_block(net, quantized=False):
+    def rounded(value):
+        return net.quantized(value, 0.05, np.uint8(100)) if quantized else value
+
+    def convolution(x, size):
+        shape = (64, 64, size, size)
+        weights = net.integer_weights(*shape, scale=0.002 / size) if quantized else net.normal(*shape, scale=0.1 / size)
+        return net("Conv", x, weights, net.normal(64), pads=[size // 2] * 4)
+
+    x = rounded(net.channels_last_input(1, 64, 16, 16))
+    y = rounded(convolution(rounded(net("Relu", convolution(x, 1))), 3))
+    return net("Transpose", rounded(net("Relu", net("Add", y, x))), perm=[0, 2, 3, 1])
+
+
+def descriptions(kernels):
+    return [kernel.description for kernel in kernels]
+
+
+def test_each_level_adds_something():
+    net = Net()
+    residual_block(net)
+    first, second, third = (descriptions(net.check(level=level)) for level in (1, 2, 3))
+    assert not any("+" in description for description in first)
+    assert second == [
+        "Conv + Relu (1×1, 64→64, on 16×16, float32)",
+        "Conv (3×3, 64→64, on 16×16, padding)",
+        "Conv + Add + Relu (3×3, 64→64, on 16×16, float32)",
+    ]
+    assert "Conv + Add + Relu (3×3, 64→64, on 16×16, Winograd output)" in third
+
+
+def test_level_four_times_tilings_once():
+    net, lines = Net(), []
+    net("Relu", net("MatMul", net.input(50, 96), net.normal(96, 80)))
+    for _ in range(2):
+        Job(on_log=lines.append).run(lambda: net.check(level=4))
+    assert [line for line in lines if "tilings" in line] == [
+        "Timed the tilings of 1 kernels; 0 were remembered.",
+        "Timed the tilings of 0 kernels; 1 were remembered.",
+    ]
+
+
+def test_a_quantized_block_is_two_integer_kernels():
+    net = Net()
+    residual_block(net, quantized=True)
+    kernels = net.check(step=0.05)
+    working = [kernel for kernel in kernels if kernel.operations]
+    assert [re.sub(r"int(8|16)", "int", kernel.description) for kernel in working] == [
+        "Conv + Relu (1×1, 64→64, on 16×16, int)",
+        "Conv + Add + Relu (3×3, 64→64, on 16×16, int)",
+    ]
+    assert len(kernels) == 4, "only the input's quantization and the padding are left"
+    assert [kernel.operations for kernel in working] == [2 * 256 * 64 * 64, 2 * 256 * 576 * 64]
+
+
+@pytest.mark.parametrize("cpu", ["native", "x86-64-v3", "cortex-a76"])
+def test_the_largest_integers_neither_saturate_nor_overflow(cpu):
+    net = Net()
+    for dtype, depth in (("uint8", 4096), ("int8", 4096), ("uint16", 4096), ("int16", 4099)):
+        limits = np.iinfo(dtype)
+        x = net.feed(np.array([[limits.max], [limits.min]], dtype).repeat(depth, 1))
+        weights = net("DequantizeLinear", np.array([[127, -128]], "i1").repeat(depth, 0), 1.0)
+        net("MatMul", net("DequantizeLinear", x, 1.0), weights)
+    net.check(cpu, share=1e-4)
+
+
+def test_quantized_tensors_pass_through_other_operators():
+    net = Net()
+    for zero in (np.uint8(77), np.int8(-3)):
+        x = net.quantized(net.channels_last_input(1, 20, 7, 6), 0.03, zero)
+        results = [
+            net("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4),
+            net("AveragePool", x, kernel_shape=[3, 3], pads=[1] * 4),
+            net("GlobalAveragePool", x),
+            net("Concat", x, x, axis=1),
+            net("Concat", x, net.quantized(net.input(1, 3, 7, 6), 0.011, zero), axis=1),
+            net("Pad", x, [0, 0, 1, 2] * 2),
+            net("Resize", x, "", [1.0, 1, 2, 2], mode="linear"),
+            net("Softmax", net("Flatten", x)),
+            net("Mul", x, net("Sigmoid", x)),
+            net("ConvTranspose", x, net.integer_weights(20, 5, 2, 2, axis=1, scale=0.002), strides=[2, 2]),
+        ]
+        for result in results:
+            net("QuantizeLinear", result, 0.0237, zero)
+    scales = np.array([0.01, 0.02, 0.04], "f4")
+    net("QuantizeLinear", net.input(2, 3, 19), scales, np.array([1, 2, 3], "u1"))
+    net.check(share=0, step=1)
+
+
+@pytest.mark.parametrize("cpu", ["native", "x86-64-v3", "cortex-a76"])
+def test_activations_of_every_byte(cpu):
+    net = Net()
+    for zero in (np.uint8(90), np.int8(-7)):
+        integers = net.feed(np.resize(np.arange(256, dtype="u1"), (3, 107)).view(zero.dtype))
+        x = net("DequantizeLinear", integers, 0.047, zero)
+        swish = net("Mul", x, net.quantized(net("Sigmoid", x), 1 / 256, np.uint8(0)))
+        for result in (swish, net("HardSwish", x), net("Gelu", x), net("Mul", net("Tanh", x), net.input(3, 107))):
+            net("QuantizeLinear", result, 0.0237, zero)
+    net.check(cpu, share=0, step=1)
+
+
+def test_an_activation_of_bytes_may_give_floats():
+    net = Net()
+    x = net("DequantizeLinear", net.feed(np.resize(np.arange(256, dtype="u1"), 300)), 0.05, np.uint8(99))
+    net("Mul", x, net("Sigmoid", x)), net("Elu", x), net("Softplus", net("Slice", x, [95], [102]))
+    net.check(share=1e-6)
+
+
+@pytest.mark.parametrize("cpu", ["native", "x86-64-v3", "cortex-a76"])
+def test_quantizing_rounds_to_even_and_saturates(cpu):
+    net = Net()
+    x = net.feed(np.array([*np.arange(-150, 150, 0.5), *[-np.inf, -1e30, -7e4, 7e4, 1e30, np.inf] * 11], "f4")[::-1])
+    for zero in (np.uint8(0), np.int8(2), np.uint16(40000), np.int16(0)):
+        net("QuantizeLinear", x, 1.0, zero), net("QuantizeLinear", net("Relu", x), 1.0, zero)
+    net.check(cpu, share=0)
+
+
+def test_every_step_of_a_recurrent_layer_uses_the_same_weights_and_code(tmp_path):
+    net = Net()
+    weights = [net.normal(1, 256, size, scale=0.1) for size in (8, 64)]
+    net("LSTM", net.input(20, 1, 8), *weights, net.normal(1, 512), hidden_size=64)
+    net.check()
+    assert in_worker("weight_bytes", net.model(), tmp_path) < 1.1 * sum(array.nbytes for array in weights)
+    assert in_worker("kernel_count", net.model(), tmp_path) < 20
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_quantized_table_stays_in_integers(tmp_path, axis):
+    net = Net()
+    net("Gather", net.integer_weights(500, 70, axis=axis, zero=np.uint8(9)), net.feed(np.array([[3, -1, 499]])))
+    net.check(share=1e-6)
+    assert in_worker("weight_bytes", net.model(), tmp_path) < 1.1 * 500 * 70
+
+
+def test_a_debug_build_gives_every_layer():
+    net = Net()
+    net("Softmax", net("Flatten", residual_block(net)))
+    got, _ = in_worker("build_and_run", net.model(), net.feeds, debug=True)
+    expected = net.expected(every_layer=True)
+    assert got.keys() == expected.keys()
+    for name, wanted in expected.items():
+        assert_matches(got[name], wanted, 2e-5, 0, name)
+
+
+def inner_loops(assembly):
+    lines = re.sub(r"\n\s*(\.loc|\.Ltmp|\.cfi|#|//).*", "", assembly)
+    for label, body in re.findall(r"\n(\.LBB\w+):(.*?)(?=\n\.LBB|$)", lines, re.DOTALL):
+        if jump := re.search(rf"{re.escape(label)}\b", body):
+            yield body[: jump.end()].strip().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("cpu", "quantized", "instruction"),
+    [
+        ("cortex-a55", False, r"fmla\s+v\d+\.4s, v\d+\.4s, v\d+\.s\["),
+        ("cortex-a55", True, r"sdot\s+v\d+\.4s, v\d+\.16b, v\d+\.4b\["),
+        ("cortex-a72", True, r"smlal2?\s+v\d+\.4s"),
+    ],
+)
+def test_arm_loops_are_vector_products_without_spills(tmp_path, cpu, quantized, instruction):
+    net = Net()
+    residual_block(net, quantized)
+    loops = inner_loops(in_worker("assembly_for", net.model(), tmp_path, cpu))
+    products = [loop for loop in loops if any(re.search(instruction, line) for line in loop)]
+    hot = [loop for loop in products if not any(re.match(r"\s*st", line) and "[sp" not in line for line in loop)]
+    assert len(hot) >= 2
+    for loop in hot:
+        assert not any("[sp" in line for line in loop)
+        assert sum(bool(re.search(instruction, line)) for line in loop) > 0.65 * len(loop)
+
+
+def test_arm_keeps_a_quantized_depthwise_layer_and_its_activation_in_vectors(tmp_path):
+    net = Net()
+    x = net.quantized(net.channels_last_input(1, 32, 16, 16), 0.05, np.uint8(100))
+    y = net.quantized(net("Conv", x, net.integer_weights(32, 1, 3, 3), group=32, pads=[1] * 4), 0.05, np.uint8(100))
+    net("Transpose", net("QuantizeLinear", net("Mul", y, net("Sigmoid", y)), 0.03, np.uint8(10)), perm=[0, 2, 3, 1])
+    assembly = in_worker("assembly_for", net.model(), tmp_path, "cortex-a55")
+    instructions = set(re.findall(r"^\t(\w+)\t", assembly, re.MULTILINE))
+    assert {"sdot", "tbx"} <= instructions
+    assert instructions.isdisjoint({"umov", "fdiv"})
+
+
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "cascadelake"])
+def test_x86_loops_keep_their_tiles_in_registers(tmp_path, cpu):
+    if this_computer().host != "x86_64":
+        pytest.skip("it reads this computer's assembly")
+    net = Net()
+    x = net("Clip", net("Conv", net.input(1, 3, 49, 49), net.normal(32, 3, 3, 3), strides=[2, 2]), 0.0, 6.0)
+    x = net.quantized(net("Clip", net("Conv", x, net.normal(48, 32, 1, 1)), 0.0, 6.0), 0.05, np.uint8(0))
+    net("QuantizeLinear", net("Conv", x, net.integer_weights(64, 48, 1, 1)), 0.05, np.uint8(0))
+    loops = inner_loops(in_worker("assembly_for", net.model(), tmp_path, cpu))
+    hot = [loop for loop in loops if any(re.search("vfmadd231|vpdpbusd|vpmaddwd", line) for line in loop)]
+    assert len(hot) >= 3
+    assert not any("mm" in line and "(%rsp)" in line for loop in hot for line in loop)

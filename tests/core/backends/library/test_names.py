@@ -1,0 +1,51 @@
+"""Names from a model or a user stay text in C sources, and stay inside the chosen folder as file names."""
+
+import ctypes.util
+import json
+
+import numpy as np
+import pytest
+
+from studio.core.model import save_model
+from tests.core.backends.library.libraries import on_linux, with_qemu, write_pictures
+from tests.support import small_cnn
+
+pytestmark = on_linux
+AWKWARD = ["*/ #error no /*", "../x", '"\\\n#error ??/', "%s%n {{ 1 / 0 }}", "$(x) `x`;", "é\u2028模型.npy"]
+with_opencl = pytest.mark.skipif(not ctypes.util.find_library("OpenCL"), reason="needs OpenCL")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        pytest.param(["--host", "aarch64"], marks=with_qemu, id="aarch64"),
+        pytest.param(["--host", "x86_64", "-a", "gpu"], marks=with_opencl, id="gpu"),
+        pytest.param(["-a", "slimai", "--emu"], id="slimai"),
+    ],
+)
+def test_awkward_names(flags, studio_command, tmp_path, monkeypatch):
+    monkeypatch.delenv("SDNN_BUILD", raising=False)
+    model = small_cnn()
+    tensors = [*model.graph.inputs, *(node.outputs[0] for node in model.graph), *model.graph.initializers.values()]
+    for named in (tensors, list(model.graph)):
+        for index, each in enumerate(named):
+            each.name = AWKWARD[index % len(AWKWARD)] + "'" * (index // len(AWKWARD))
+    source = save_model(model, tmp_path / "in" / '*"a\\\n.onnx')[0]
+    samples, out = write_pictures(tmp_path / "in" / "pictures"), tmp_path / "out" / "$x 'y', *"
+    printed = studio_command("build", "-f", source, "-s", out, "-n", "../../x*/", "--samples", samples, "-d", *flags)
+
+    assert "so the library is called x." in printed.out
+    assert all(out in path.parents for path in (tmp_path / "out").rglob("*") if path != out)
+    assert {path.name for path in tmp_path.iterdir()} == {"in", "out"}
+    if "slimai" in flags:
+        (similarities,) = out.glob("*/sdnn/x.similarity.txt")
+        assert all(line.count("\t") == 3 for line in similarities.read_text("utf-8").splitlines()[1:])
+        return
+    (deploy,) = out.glob("*/x.deploy.json")
+    described = json.loads(deploy.read_text("utf-8"))
+    assert described["check"]["verdict"] == "same" and described["model"]["inputs"][0]["name"] == AWKWARD[0]
+    assert "#error" not in (deploy.parent / "x.h").read_text()
+    studio_command("run", deploy, "-o", tmp_path / "got.npz")
+    assert list(np.load(tmp_path / "got.npz")) == ["../x'"]
+    compared = json.loads(studio_command("compare", source, deploy, "--json").out)
+    assert compared["verdict"] == "same" and len(compared["rows"]) > 3

@@ -1,0 +1,90 @@
+"""OpenCL libraries, on whatever device there is: PoCL, where the tests are set up."""
+
+import ctypes.util
+
+import numpy as np
+import pytest
+
+from studio.core.backends.library.compiling import CannotBuild
+from studio.core.backends.library.linking.elf import read_elf
+from studio.core.backends.library.running import open_runnable
+from studio.core.jobs import StudioError
+from tests.core.backends.library.libraries import build_model, on_linux
+from tests.support import parse_model, random_array, run_onnx
+
+pytestmark = [on_linux, pytest.mark.skipif(not ctypes.util.find_library("OpenCL"), reason="needs OpenCL")]
+
+
+def test_operators_that_tvm_gets_wrong(tmp_path):
+    model = parse_model(
+        """g (float[1,2,17,17] x, float[1,1,3,3] small, int64[3] ids)
+            => (float[1,4,9,9] pooled, float[1,1,4,4] resized, float[3,2] rows) {
+            convolved = Conv<auto_pad="SAME_LOWER">(x, w)
+            pooled = AveragePool<kernel_shape=[2,2], strides=[2,2], pads=[0,0,1,1], ceil_mode=1>(convolved)
+            resized = Resize<mode="nearest", coordinate_transformation_mode="half_pixel">(small, , scales)
+            rows = Gather(table, ids) }""",
+        opset=19,
+        w=random_array(4, 2, 2, 2),
+        scales=np.float32([1, 1, 1.5, 1.5]),
+        table=random_array(5, 2),
+    )
+    built = build_model(model, tmp_path, accelerator="gpu", debug=True, opt_level=2, no_check=True)
+    assert not any("OpenCL" in name for name in read_elf(built.library).needed)
+    feeds = {"x": random_array(1, 2, 17, 17), "small": random_array(1, 1, 3, 3), "ids": np.array([4, -2, 0])}
+    with open_runnable(built.folder / "net.deploy.json") as engine:
+        assert "OpenCL device" in engine.remark
+        got = engine.run(feeds)
+        for name, expected in run_onnx(model, feeds).items():
+            np.testing.assert_allclose(got[name], expected, atol=1e-5)
+        assert dict(engine.trace(feeds, ["convolved"]))["convolved"].shape == (1, 4, 17, 17)
+        with pytest.raises(StudioError, match="out of range"):
+            engine.run(feeds | {"ids": np.array([0, 5_000_000, 1])})
+
+
+def test_integers_beside_floats(tmp_path):
+    model = parse_model(
+        """g (uint8[1,2,4,5] picture, float[5] x) => (uint8[1,2,8,10] resized, float[5] cubes) {
+            resized = Resize<mode="linear">(picture, , scales)  cubes = Pow(x, three) }""",
+        scales=np.float32([1, 1, 2, 2]),
+        three=3,
+    )
+    built = build_model(model, tmp_path, accelerator="gpu", opt_level=2)
+    assert built.verdict.kind == "same"
+
+
+def test_a_sum_of_one_term_gets_its_bias_once(tmp_path):
+    model = parse_model(
+        """g (float[1,4,5,5] x, float[6,1] column) => (float[1,4,5,5] scaled, float[6,4] spread) {
+            scaled = Conv<group=4>(x, w, b)  spread = Gemm(column, row, b) }""",
+        w=random_array(4, 1, 1, 1),
+        row=random_array(1, 4),
+        b=random_array(4),
+    )
+    assert build_model(model, tmp_path, accelerator="gpu").verdict.kind == "same"
+
+
+def dense_layer():
+    return parse_model("g (float[40,24] x) => (float[40,36] y) { y = MatMul(x, w) }", w=random_array(24, 36))
+
+
+def test_kernels_for_a_phone_are_checked_on_this_computer(tmp_path, monkeypatch):
+    for variable in ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT"):
+        monkeypatch.delenv(variable, raising=False)
+    built = build_model(dense_layer(), tmp_path, host="aarch64", os="android", accelerator="gpu")
+    assert built.verdict.kind == "not checked"
+    assert "Same results" in built.verdict.sentence and "OpenCL device" in built.verdict.sentence
+    assert sorted(read_elf(built.library).needed) == ["libc.so", "libdl.so"]
+
+
+def test_without_a_device(tmp_path, monkeypatch):
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    built = build_model(dense_layer(), tmp_path, accelerator="gpu", opt_level=1)
+    assert built.verdict.kind == "not checked" and "no OpenCL device" in built.verdict.sentence
+    assert built.library.is_file()
+
+
+def test_what_cannot_be_built(tmp_path):
+    model = parse_model("g (float[4,4] x) => (int64[2,N] places, float y) { places = NonZero(x)  y = Det(x) }")
+    with pytest.raises(CannotBuild) as raised:
+        build_model(model, tmp_path, accelerator="gpu")
+    assert sorted(node.op_type for node in raised.value.nodes) == ["Det", "NonZero"]

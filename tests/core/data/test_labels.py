@@ -1,0 +1,111 @@
+"""Lists of labels and of class names, as people and spreadsheets save them."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from studio.core.data import load_samples, read_class_names
+from studio.core.jobs import StudioError
+from studio.core.model import TensorSpec
+from studio.core.tasks.agreement import ClassNumbers
+from studio.core.tasks.postprocess import Classes
+from studio.core.tasks.visualize import ranking
+
+
+@pytest.fixture
+def listed(tmp_path):
+    for name in ("cats/1.jpg", "cats/2.jpg", "dogs/a b.PNG", "dogs/2.jpg"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("RGB", (4, 4)).save(tmp_path / name)
+
+    def read(text, source="labels.txt"):
+        (tmp_path / "labels.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
+        samples = load_samples(tmp_path / source, [TensorSpec("x", (1, 3, 8, 8), "float32")])
+        return [(sample.name, sample.label) for sample in samples]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cats/1.jpg 281\ndogs/a b.PNG 7\n",
+        "\ufeffcats\\1.jpg\t281\r\n\r\ndogs\\a b.PNG\t7",
+        'My pictures\nfile,label\n"cats/1.jpg",281\n,\n"dogs/a b.PNG","7"\n',
+        "Label;File\n281.0;cats/1.jpg\n7E+00;dogs/a b.PNG\n",
+        "id,path,split,class\n1,cats/1.jpg,val,281\n2,dogs/a b.PNG,val,7\n",
+        "0\t281.000000\tcats/1.jpg\n1\t7.000000\tdogs/a b.PNG\n",
+        "# made by hand\n./cats/1.jpg   281\n'dogs/a b.PNG' 7\n",
+    ],
+)
+def test_forms_of_a_list(listed, text):
+    assert listed(text) == [("cats/1.jpg", 281), ("dogs/a b.PNG", 7)]
+
+
+def test_labels_that_are_words_or_missing(listed):
+    assert [label for _, label in listed("cats/1.jpg tabby cat, tabby\ncats/2.jpg\ndogs/2.jpg 7\n")] == [
+        "tabby cat, tabby",
+        None,
+        "7",
+    ]
+
+
+def test_a_list_in_the_folder_wins_over_the_subfolders(listed):
+    assert [label for _, label in listed("", ".")] == ["cats", "cats", "dogs", "dogs"]
+    assert [label for _, label in listed("cats/2.jpg 3\n", ".")] == [None, 3, None, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("cats/1.jpg 1\ncats/9.jpg 2\n", "lists cats/9.jpg, which does not exist"),
+        ("cats/1.jpg 1\nTotal 2\n", "'Total 2' of labels.txt names no picture"),
+        ("cats/1.jpg;1\ncats/2.jpg;2\ndogs/2.jpg;3\ndogs/a b.PNG;1.200\n", "'1.200' in labels.txt is no class number"),
+        ("file,label\n", "lists no picture"),
+        ("\n\n", "is empty"),
+        ("cats/1.jpg 1".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_list_that_cannot_be_used_says_why(listed, text, words):
+    with pytest.raises(StudioError, match=words):
+        listed(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "cat\ndog, hound\n模型\n"),
+        ("a.txt", "\ufeffClasses\r\ncat\r\n\r\ndog, hound\r\n模型"),
+        ("a.txt", "n01440764 cat\nn01443537 dog, hound\nn01484850 模型\n"),
+        ("a.txt", "{0: 'cat',\n 1: 'dog, hound',\n 2: '模型'}"),
+        ("a.txt", "2 模型\n0 cat\n1 dog, hound\n"),
+        ("a.txt", 'cat, "dog, hound", 模型'),
+        ("a.csv", 'id,name\n0,cat\n1,"dog, hound"\n2,模型\n'),
+        ("a.csv", "Name;Id;Seen\ndog, hound;1.0;yes\ncat;0.0;no\n模型;2.0;no\n"),
+        ("a.csv", 'index,mid,display_name\n0,/m/1,cat\n1,/m/2,"dog, hound"\n2,/m/3,模型\n'),
+        ("a.json", '["cat", "dog, hound", "模型"]'),
+        ("a.json", '{"cat": 0, "模型": 2, "dog, hound": 1}'),
+        ("a.json", '{"0": ["n1", "cat"], "1": ["n2", "dog, hound"], "2": ["n3", "模型"]}'),
+        ("config.json", '{"hidden": 3, "id2label": {"0": "cat", "1": "dog, hound", "2": "模型"}}'),
+    ],
+)
+def test_forms_of_class_names(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert read_class_names(tmp_path / name) == ["cat", "dog, hound", "模型"]
+
+
+@pytest.mark.parametrize(
+    ("text", "scores"),
+    [
+        ("cat\ndog\n", [0.1, 0.9]),
+        ("1 cat\n2 dog\n", [0.1, 0.9]),
+        ("background\ncat\ndog\n", [0.1, 0.9]),
+        ("cat\ndog\n", [0, 0.1, 0.9]),
+        ("1 cat\n2 dog\n", [0, 0.1, 0.9]),
+    ],
+)
+def test_names_line_up_with_a_model_with_or_without_a_background(tmp_path, text, scores):
+    (tmp_path / "names.txt").write_text(text)
+    names, answer = read_class_names(tmp_path / "names.txt"), Classes("y", np.array([scores]))
+    assert ranking(answer, names)[:2] == [("dog", 0.9), ("cat", 0.1)]
+    assert ClassNumbers(names, []).of("Dog", answer) == np.argmax(scores)
