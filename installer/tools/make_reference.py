@@ -13,7 +13,7 @@ from studio.core.data import SampleOptions
 from studio.core.formats import all_formats
 from studio.core.formats.mxnet.format import Mxnet
 from studio.core.jobs.folders import MANUAL
-from studio.core.jobs.options import Options, Positional, choices, is_list, marker, own_fields_first
+from studio.core.jobs.options import Options, Positional, choices, find_marker, is_list, own_fields_first
 from studio.core.steps import all_steps
 from studio.core.workflows.options import SourceOptions
 
@@ -86,13 +86,13 @@ def _commands() -> Iterator[str]:
 
 
 def _flagged(options: type[Options]) -> set[str]:
-    return {name for name, field in options.model_fields.items() if not marker(field, Positional)}
+    return {name for name, field in options.model_fields.items() if not find_marker(field, Positional)}
 
 
 def _flags(options: type[Options], without: Collection[str]) -> Iterator[str]:
     return _table(
         {
-            _code([name.upper()] if marker(field, Positional) else flag_names(name, field)): field
+            _code([name.upper()] if find_marker(field, Positional) else flag_names(name, field)): field
             for name, field in own_fields_first(options).items()
             if name not in without
         }

@@ -13,8 +13,8 @@ from studio.core.jobs.options import (
     Positional,
     alternatives,
     choices,
+    find_marker,
     is_list,
-    marker,
     own_fields_first,
 )
 
@@ -25,7 +25,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def flag_names(name: str, field: FieldInfo) -> list[str]:
-    named = list(flag.names) if (flag := marker(field, Flag)) else []
+    named = list(flag.names) if (flag := find_marker(field, Flag)) else []
     return named if any(flag.startswith("--") for flag in named) else [*named, f"--{name.replace('_', '-')}"]
 
 
@@ -36,12 +36,12 @@ def make_parser(command: str, summary: str, options: type[Options]) -> Parser:
     rare = parser.add_argument_group("further options")
     fields = own_fields_first(options)
     for name, field in options.model_fields.items():
-        if marker(field, Positional):
+        if find_marker(field, Positional):
             count = ("+" if field.is_required() else "*") if is_list(field) else None if field.is_required() else "?"
             parser.add_argument(name, nargs=count, metavar=name.upper(), help=_help(field))
             del fields[name]
     for name, field in fields.items():
-        group = rare if marker(field, Advanced) else parser
+        group = rare if find_marker(field, Advanced) else parser
         group.add_argument(*flag_names(name, field), dest=name, help=_help(field), **_kind(name, field))
     return parser
 
@@ -72,6 +72,6 @@ def _help(field: FieldInfo) -> str:
     text = field.description or field.title or ""
     if not field.is_required() and field.default_factory is None and field.default not in (None, False, "", [], ()):
         text += f" Default: {field.default}."
-    return (text + (" Repeat it for each." if is_list(field) and not marker(field, Positional) else "")).replace(
+    return (text + (" Repeat it for each." if is_list(field) and not find_marker(field, Positional) else "")).replace(
         "%", "%%"
     )

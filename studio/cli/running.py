@@ -12,7 +12,7 @@ from types import ModuleType
 
 from studio.cli.commands import COMMANDS
 from studio.cli.flags import make_parser, parse
-from studio.core.jobs import Cancelled, Job, explain
+from studio.core.jobs import Cancelled, Job, as_studio_error
 from studio.core.jobs.logs import record_error, start_log
 
 UNUSABLE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
@@ -41,7 +41,7 @@ def run_command(command: str, words: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     except Exception as raised:
-        error = explain(raised)
+        error = as_studio_error(raised)
         log_file = record_error(error)
         print(error, *([f"(Details are in {log_file})"] if error.details else []), sep="\n", file=sys.stderr)
         return UNUSABLE

@@ -31,7 +31,7 @@ def edits(kind, nodes):
 
 
 def measure(session, path, count, expanded):
-    from studio.gui.editing.context import Bench
+    from studio.gui.editing.context import EditContext
 
     window = session.window
     window.open_paths([path])
@@ -54,7 +54,7 @@ def measure(session, path, count, expanded):
     session.rest()
     memory, session.longest_block = psutil.Process().memory_info().rss, 0.0
     times = {
-        kind: [timed(lambda step=step: Bench(window).apply(step, select=True)) for step in edits(kind, names)]
+        kind: [timed(lambda step=step: EditContext(window).apply(step, select=True)) for step in edits(kind, names)]
         for kind in ("insert", "rename", "delete")
     }
     times["undo"] = [timed(window.action("undo").trigger) for _ in range(document.position)]

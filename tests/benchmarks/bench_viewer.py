@@ -116,7 +116,7 @@ def measure_window(model):
 
     session = Session()
     from studio.core.steps import step_named
-    from studio.gui.editing.context import Bench
+    from studio.gui.editing.context import EditContext
 
     window = session.window
     session.longest_block = 0.0
@@ -133,7 +133,7 @@ def measure_window(model):
     canvas.select_tensor(tensor)
     step = step_named("rename-value")(value=tensor, to="renamed")
     session.rest()
-    figures["edit"] = session.until_painted(lambda: Bench(window).apply(step))
+    figures["edit"] = session.until_painted(lambda: EditContext(window).apply(step))
     figures["undo"] = session.until_painted(window.tab.document.undo)
     session.longest_block = 0.0
     figures["expand"] = session.until_painted(canvas.expand_all)

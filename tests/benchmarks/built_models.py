@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from studio.core.backends.library.compiling import TVM, find_processor, prepared
+from studio.core.backends.library.compiling import TVM, find_processor, legalized
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.devices.target import this_computer
@@ -99,7 +99,7 @@ def built(source, cpu="native"):
     if not path.exists():
         for stale in source.parent.glob(f"{source.stem}-{cpu}-*"):
             stale.unlink()
-        model, level = prepared(open_model(source), source.name, "cpu"), LibraryOptions().opt_level
+        model, level = legalized(open_model(source), source.name, "cpu"), LibraryOptions().opt_level
         with scratch_folder() as folder:
             entry = "studio.core.backends.library.cpu.entry:compile_model"
             done = call_in_worker(TVM, entry, model, "net", find_processor(target), level, False, folder)

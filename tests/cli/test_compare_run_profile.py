@@ -11,7 +11,7 @@ from PIL import Image
 
 from studio.core import CompareOptions, compare_models
 from studio.core.model import save_model
-from studio.core.tasks.postprocess import read_answer
+from studio.core.tasks.postprocess import decode_prediction
 from tests.core.compare.planting import FAULTS, network
 from tests.support import parse_model, random_array, run_onnx, sample_folder
 
@@ -144,23 +144,23 @@ def test_run_names_the_classes_of_a_model_that_takes_no_picture(studio_command, 
 
 def test_the_letters_of_a_text_reader_are_not_taken_for_boxes():
     powers = np.exp(5 * random_array(1, 20, 600))
-    assert read_answer({"letters": powers / powers.sum(2, keepdims=True)}, (48, 160), "boxes") is None
+    assert decode_prediction({"letters": powers / powers.sum(2, keepdims=True)}, (48, 160), "boxes") is None
 
 
 def test_a_sigmoid_that_strays_past_one_is_still_a_mask():
     shares = np.full((1, 1, 32, 32), 1e-8, "f4")
     shares[..., :8], shares[..., -1] = 1.0000001, -6e-8
-    assert read_answer({"y": shares}, (32, 32)).classes.mean() == 0.25
+    assert decode_prediction({"y": shares}, (32, 32)).classes.mean() == 0.25
 
 
 def test_a_detectors_raw_heads_are_no_boxes():
     offsets = {f"box{rows}": np.tile(np.float32([0.1, 0.2, 1.1, 1.3]), (1, rows, 1)) for rows in (480, 120, 30)}
     scores = {f"score{rows}": np.full((1, rows, 1), 0.6, "f4") for rows in (480, 120, 30)}
-    assert read_answer(offsets | scores, (160, 192), "boxes") is None
+    assert decode_prediction(offsets | scores, (160, 192), "boxes") is None
 
 
 def test_a_vision_transformers_tokens_are_no_mask():
-    assert read_answer({"tokens": random_array(1, 257, 384), "pooled": random_array(1, 384)}, (224, 224)) is None
+    assert decode_prediction({"tokens": random_array(1, 257, 384), "pooled": random_array(1, 384)}, (224, 224)) is None
 
 
 def half_red(path):

@@ -14,8 +14,8 @@ from studio.core.data import Preprocessing, class_names_of, preprocessing_of
 from studio.core.formats.any_format import AnyFormatOptions
 from studio.core.jobs import user_folder
 from studio.core.jobs.options import choices
-from studio.core.project.export_jobs import Delivery
-from studio.core.project.recovery import Unsaved
+from studio.core.project.export_jobs import ExportJob
+from studio.core.project.recovery import UnsavedWork
 from studio.core.steps import step_named
 from studio.core.workflows.build import BuildSettings
 from studio.gui.app.settings import recent_files
@@ -48,14 +48,16 @@ def test_a_recipe_replays(stored, studio_command):
 def test_every_word_that_a_recipe_could_hold_is_still_known(stored):
     for part, words in json.loads((stored / "recipe-words.json").read_text()).items():
         kind, _, name = part.partition(" ")
-        options = step_named(name) if kind == "step" else Delivery(name, {}).options_class if name else AnyFormatOptions
+        options = (
+            step_named(name) if kind == "step" else ExportJob(name, {}).options_class if name else AnyFormatOptions
+        )
         fields = options.model_fields
         known = {*fields, *(f"{name}={choice}" for name, field in fields.items() for choice in choices(field))}
         assert not set(words) - known, part
 
 
 def test_unsaved_work_is_restored_with_what_was_undone(stored):
-    document = Unsaved.at(stored / "unsaved").restore()
+    document = UnsavedWork.at(stored / "unsaved").restore()
     assert len(document.steps) == 4 and len(document.deliveries) == 3
     document.redo()
     assert_edited(document.finished_model(), stored)

@@ -10,7 +10,7 @@ from studio.core.jobs import Job
 from studio.core.jobs.options import Advanced, Flag
 from studio.core.jobs.progress import current_job
 from studio.core.model.formatting import size_text
-from studio.core.workflows.build import BuildOptions, Built, build_libraries
+from studio.core.workflows.build import BuildOptions, BuildResult, build_libraries
 
 
 class Arguments(BuildOptions):
@@ -30,7 +30,7 @@ def _print_vendor_line(line: str) -> None:
         print(line, flush=True)
 
 
-def _print_built(built: Built) -> None:
+def _print_built(built: BuildResult) -> None:
     print(f"{built.name}, for {built.target.title}")
     for note in built.notes:
         print(note)

@@ -1,7 +1,7 @@
 from pydantic import Field
 
 from studio.cli.printing import print_outcome, print_table, printable
-from studio.core.backends.athos.scale_search import ScaleStudy, percent
+from studio.core.backends.athos.scale_search import ScaleSweep, percent
 from studio.core.workflows.export_fixed import ExportFixedOptions, export_fixed, require_place, try_scales
 
 
@@ -23,7 +23,7 @@ def run(arguments: Arguments) -> int:
     return print_outcome(result)
 
 
-def _print_study(study: ScaleStudy) -> None:
+def _print_study(study: ScaleSweep) -> None:
     rows = [
         (str(trial.scale), percent(trial.error), str(trial.bits_needed), printable(", ".join(trial.overflows), 70))
         for trial in study.trials

@@ -6,7 +6,7 @@ from studio.core.formats.loading import load
 from studio.core.jobs import StudioError
 from studio.core.project.document import Document
 from studio.core.workflows.apply import typed_step
-from studio.core.workflows.model_stats import FIGURE_HEADINGS, figure_rows
+from studio.core.workflows.model_stats import STATS_HEADINGS, stats_rows
 from studio.core.workflows.optimize import optimize, rewrites_for
 from studio.core.workflows.options import OnnxOut, SourceOptions
 
@@ -33,7 +33,7 @@ def run(arguments: Arguments) -> int:
     if not result.comparison or not result.figures:
         raise StudioError("\n".join(result.dropped), "\nNothing was written.")
     print(*(version.change.summary for version in result.versions if version.change), *result.dropped, sep="\n")
-    print_table(FIGURE_HEADINGS, figure_rows(result.figures))
+    print_table(STATS_HEADINGS, stats_rows(result.figures))
     verdict = result.comparison.verdict
     print(f"{verdict.kind}: {verdict}")
     if verdict.kind != "different":

@@ -13,7 +13,7 @@ def run(arguments: task.RunOptions) -> int:
     return 0
 
 
-def _print(result: task.Result) -> None:
+def _print(result: task.RunResult) -> None:
     print(printable(result.sample.name))
     for line in result.lines:
         print(f"  {printable(line)}")

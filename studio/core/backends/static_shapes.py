@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from studio.core.data import Preprocessing, Sizes, picture_input, preprocessing_of
+from studio.core.data import DynamicSizes, Preprocessing, find_image_input, preprocessing_of
 from studio.core.data.images import is_fixed
 from studio.core.data.synthetic import shapes_for
 from studio.core.jobs import StudioError
@@ -23,7 +23,7 @@ def suggested_shapes(model: ir.Model) -> list[InputShape]:
 
 def usual_shapes(specs: Sequence[TensorSpec], record: Preprocessing) -> list[InputShape]:
     height, width = record.size or (224, 224)
-    shapes = shapes_for(specs, picture_input(specs, record), Sizes(1, height, width, length=128))
+    shapes = shapes_for(specs, find_image_input(specs, record), DynamicSizes(1, height, width, length=128))
     return [InputShape(spec.name, shapes[spec.name]) for spec in specs if not spec.is_static]
 
 

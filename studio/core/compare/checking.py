@@ -7,17 +7,17 @@ from typing import Any
 
 import onnx_ir as ir
 
-from studio.core.compare.comparator import Examination
-from studio.core.compare.inputs.adapter import EngineFailure, Feeding, endless_loop, in_types_of, run_side
+from studio.core.compare.comparator import Comparator
+from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, endless_loop, in_types_of, run_side
 from studio.core.compare.inputs.batches import with_one_batch
 from studio.core.compare.report.messages import EDITED
-from studio.core.compare.result import Comparison, Settings, Sides
+from studio.core.compare.result import CompareSettings, Comparison, Sides
 from studio.core.compare.verdict import Effect, Verdict
 from studio.core.data import SampleOptions, Samples
-from studio.core.data.arrays import Misfit
+from studio.core.data.arrays import InputMismatch
 from studio.core.jobs import StudioError, report, worker
 from studio.core.jobs.wire import resolve
-from studio.core.jobs.workers import raising_kills
+from studio.core.jobs.workers import propagating_kills
 from studio.core.runtime.engine import CannotRun, Engine
 from studio.core.runtime.ort.engine import ONNX_RUNTIME, OnnxEngine
 
@@ -35,17 +35,17 @@ def check(
     The layers are looked at only if the outputs leave doubt, or with `every_layer`.
     """
     report("Checking the result")
-    return compare_sides(Sides(open_source, open_result, effect, samples), Settings(every_layer, most))
+    return compare_sides(Sides(open_source, open_result, effect, samples), CompareSettings(every_layer, most))
 
 
-def compare_sides(sides: Sides, settings: Settings) -> Comparison:
+def compare_sides(sides: Sides, settings: CompareSettings) -> Comparison:
     """Raises `StudioError` only if the test data or the settings cannot be used, or a worker is killed."""
-    with raising_kills(), ExitStack() as engines:
+    with propagating_kills(), ExitStack() as engines:
         found = (_check_edit if sides.effect == "changes" else _compare)(sides, settings, engines)
     return dataclasses.replace(found, settings=settings, sides=sides)
 
 
-def _compare(sides: Sides, settings: Settings, engines: ExitStack) -> Comparison:
+def _compare(sides: Sides, settings: CompareSettings, engines: ExitStack) -> Comparison:
     try:
         a = engines.enter_context(sides.open_a())
     except StudioError as error:
@@ -54,23 +54,25 @@ def _compare(sides: Sides, settings: Settings, engines: ExitStack) -> Comparison
         b = engines.enter_context(sides.open_b())
     except StudioError as error:
         return _failed("The result does not load.", error)
-    found = _in_one_worker(a, b, sides, settings) or examine(a, b, sides.effect, sides.samples, settings)
+    found = _in_one_worker(a, b, sides, settings) or compare_engines(a, b, sides.effect, sides.samples, settings)
     return found if isinstance(found, Comparison) else _check_alone(sides, engines, CannotRun(found), b)
 
 
-def _check_edit(sides: Sides, settings: Settings, engines: ExitStack) -> Comparison:
+def _check_edit(sides: Sides, settings: CompareSettings, engines: ExitStack) -> Comparison:
     """An edit that turns out to change nothing is told as `same`."""
     with suppress(StudioError), ExitStack() as both:
         a, b = both.enter_context(sides.open_a()), both.enter_context(sides.open_b())
         if (len(a.inputs), len(a.outputs)) == (len(b.inputs), len(b.outputs)):
-            found = _in_one_worker(a, b, sides, settings) or examine(a, b, sides.effect, sides.samples, settings)
+            found = _in_one_worker(a, b, sides, settings) or compare_engines(
+                a, b, sides.effect, sides.samples, settings
+            )
             if isinstance(found, Comparison) and found.verdict.kind in ("same", "edited"):
                 return found
     return _check_alone(sides, engines, None)
 
 
-def examine(
-    a: Engine, b: Engine, effect: Effect | None, data: SampleOptions | Samples, settings: Settings
+def compare_engines(
+    a: Engine, b: Engine, effect: Effect | None, data: SampleOptions | Samples, settings: CompareSettings
 ) -> Comparison | str:
     """The comparison; or, if there is no engine for A, why not."""
     if endless := endless_loop(a, data):
@@ -78,7 +80,7 @@ def examine(
     notes = [] if settings.gpu is None else [place_on_gpu(side, settings.gpu) for side in (a, b)]
     first, second = with_one_batch(a, b)
     try:
-        found = Examination(first, second, effect, data, settings).conclude()
+        found = Comparator(first, second, effect, data, settings).conclude()
     except EngineFailure as failure:
         if isinstance(failure.error, CannotRun):
             return str(failure.error) if failure.engine is first else _failed("", failure.error)
@@ -95,29 +97,31 @@ def place_on_gpu(engine: Engine, index: int) -> str:
     return f"{engine.title} ran on the CPU: the engine that is installed for it offers no GPU {index}."
 
 
-def _in_one_worker(a: Engine, b: Engine, sides: Sides, settings: Settings) -> Comparison | str | None:
+def _in_one_worker(a: Engine, b: Engine, sides: Sides, settings: CompareSettings) -> Comparison | str | None:
     """Two ONNX models are compared where they run, so that no tensor crosses between processes."""
     if type(a) is not OnnxEngine or type(b) is not OnnxEngine or isinstance(sides.samples, Samples):
         return None
     described = [(side.model, side.title, side.traits()) for side in (a, b)]
-    with raising_kills(), worker(ONNX_RUNTIME) as runtime:
+    with propagating_kills(), worker(ONNX_RUNTIME) as runtime:
         try:
-            return runtime.call(f"{__name__}:examine_models", described, sides.effect, sides.samples, settings)
+            return runtime.call(
+                f"{__name__}:compare_models_in_worker", described, sides.effect, sides.samples, settings
+            )
         except StudioError:
             if runtime.alive:
                 raise
     return None  # one of them crashed it; a worker for each will show which
 
 
-def examine_models(
+def compare_models_in_worker(
     described: list[tuple[ir.Model, str, dict[str, Any]]],
     effect: Effect | None,
     data: SampleOptions,
-    settings: Settings,
+    settings: CompareSettings,
 ) -> Comparison | str:
     """Runs in a worker."""
     with resolve("studio.core.runtime.ort.local_engine:open_together")(described) as (a, b):
-        return examine(a, b, effect, data, settings)
+        return compare_engines(a, b, effect, data, settings)
 
 
 def _check_alone(
@@ -143,13 +147,13 @@ def _check_alone(
 
 
 def _run_once(engine: Engine, data: SampleOptions | Samples) -> list[str]:
-    feeding = Feeding(engine, engine, engine.preprocessing, engine.preprocessing)
+    feeding = InputAdapter(engine, engine, engine.preprocessing, engine.preprocessing)
     if isinstance(ready := engine.recorded or data, Samples):
         run_side(engine, in_types_of(engine, ready[0].feeds))
         return []
     try:
         feeding.load(ready, lambda sample: run_side(engine, sample.feeds))
-    except Misfit as misfit:
+    except InputMismatch as misfit:
         feeding.load(ready.replace(inputs=None, text=None), lambda sample: run_side(engine, sample.feeds))
         return [f"Made-up values were used. {misfit.message}"]
     return []

@@ -12,7 +12,7 @@ from studio.core.compare.outputs import worst_error
 from studio.core.compare.pairing.fingerprints import pair_by_value
 from studio.core.compare.pairing.layers import Pair, Pairing
 from studio.core.compare.report.messages import Sentences
-from studio.core.compare.result import Comparison, Row, Settings
+from studio.core.compare.result import CompareSettings, Comparison, Row
 from studio.core.compare.spectral import Hearing, hear
 from studio.core.compare.verdict import Effect, Verdict
 from studio.core.data import SampleOptions, Samples
@@ -23,7 +23,7 @@ from studio.core.runtime.ort.layers import OnnxModelEngine
 _PURE_ROUNDING = 1e-5
 
 
-def standard_for(a: Engine, b: Engine, effect: Effect | None, settings: Settings) -> Standard:
+def standard_for(a: Engine, b: Engine, effect: Effect | None, settings: CompareSettings) -> Standard:
     other_precision = a.quantized != b.quantized or a.narrowest_float != b.narrowest_float
     lossy = effect == "loses precision" or (effect is None and other_precision)
     one_runtime = isinstance(a, OnnxModelEngine) and isinstance(b, OnnxModelEngine)
@@ -37,9 +37,9 @@ def _is_score_rounding(row: Row) -> bool:
     return row.figures is not None and not row.figures.mismatches and row.figures.largest <= SCORE_ROUNDING
 
 
-class Examination:
+class Comparator:
     def __init__(
-        self, a: Engine, b: Engine, effect: Effect | None, data: SampleOptions | Samples, settings: Settings
+        self, a: Engine, b: Engine, effect: Effect | None, data: SampleOptions | Samples, settings: CompareSettings
     ) -> None:
         self.effect, self.settings = effect, settings
         self.standard = standard_for(a, b, effect, settings)

@@ -20,7 +20,7 @@ _MASKED = 1e30  # attention masks put such values in place of infinity
 
 
 @dataclass(frozen=True)
-class Figures:
+class DiffStats:
     """Sums over the finite values of A and B. Those of several blocks or samples add up."""
 
     count: int = 0
@@ -37,10 +37,10 @@ class Figures:
     mismatches: int = 0  # places where just one side is NaN or infinite; for ids, where they are unequal
     dtype: str = "float32"  # the coarser of the two
 
-    def __add__(self, other: "Figures") -> "Figures":
+    def __add__(self, other: "DiffStats") -> "DiffStats":
         joined = {name: mine + getattr(other, name) for name, mine in vars(self).items()}
         joined.update(largest=max(self.largest, other.largest), peak=max(self.peak, other.peak), dtype=self.dtype)
-        return Figures(**joined)
+        return DiffStats(**joined)
 
     @property
     def discrete(self) -> bool:
@@ -83,10 +83,10 @@ def is_discrete(dtype: str) -> bool:
     return dtype in ("bool", "int32", "int64", "uint32", "uint64", "object")
 
 
-def measure(a: np.ndarray, b: np.ndarray) -> Figures:
+def diff_stats(a: np.ndarray, b: np.ndarray) -> DiffStats:
     """The two have the same shape."""
     if a.dtype.kind in "OUS" or b.dtype.kind in "OUS":
-        return Figures(a.size, mismatches=int(np.count_nonzero(a.astype(str) != b.astype(str))), dtype="object")
+        return DiffStats(a.size, mismatches=int(np.count_nonzero(a.astype(str) != b.astype(str))), dtype="object")
     names = (a.dtype.name, b.dtype.name)
     dtype = max(names, key=lambda name: (is_discrete(name), _ROUNDING.get(name, 0), "int" not in name))
     flat_a = a.reshape(-1)
@@ -96,10 +96,10 @@ def measure(a: np.ndarray, b: np.ndarray) -> Figures:
             return figures
         step = _BLOCK * 8
         blocks = (_carefully(flat_a[at : at + step], flat_b[at : at + step], dtype) for at in range(0, a.size, step))
-        return reduce(Figures.__add__, blocks, Figures(dtype=dtype))
+        return reduce(DiffStats.__add__, blocks, DiffStats(dtype=dtype))
 
 
-def _quickly(a: np.ndarray, b: np.ndarray) -> Figures | None:
+def _quickly(a: np.ndarray, b: np.ndarray) -> DiffStats | None:
     """In float32. None if the values are too large or too small for that, or not all finite."""
     absolute = largest = energy = energy_a = energy_b = peak = 0.0
     scratch = np.empty(min(a.size, _BLOCK), np.float32)
@@ -117,10 +117,10 @@ def _quickly(a: np.ndarray, b: np.ndarray) -> Figures | None:
             largest = max(largest, float(difference.max()))
     if not math.isfinite(energy + energy_a + energy_b) or 0 < peak < 1e-12:
         return None
-    return Figures(a.size, absolute, largest, energy, energy_a, energy_a if b is a else energy_b, peak)
+    return DiffStats(a.size, absolute, largest, energy, energy_a, energy_a if b is a else energy_b, peak)
 
 
-def _carefully(a: np.ndarray, b: np.ndarray, dtype: str) -> Figures:
+def _carefully(a: np.ndarray, b: np.ndarray, dtype: str) -> DiffStats:
     wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
     x, y = a.astype(wide), b.astype(wide)
     masked = (np.abs(x) > _MASKED) & (np.abs(x - y) < 1e-3 * np.abs(x))  # they would drown every other difference
@@ -129,7 +129,7 @@ def _carefully(a: np.ndarray, b: np.ndarray, dtype: str) -> Figures:
     counts = [int(np.count_nonzero(test(side))) for test in (np.isnan, np.isinf) for side in (x, y)]
     x, y = x[finite & ~masked], y[finite & ~masked]
     difference, size_a, size_b = np.abs(x - y), np.abs(x), np.abs(y)
-    return Figures(
+    return DiffStats(
         count=a.size,
         absolute=float(difference.sum()),
         largest=float(difference.max(initial=0)),
@@ -162,7 +162,7 @@ class Limits:
         """The relative error that rounding explains."""
         return max(_ROUNDING.get(name, _FLOAT_ROUNDING) for name in (dtype, self.narrowest_float))
 
-    def hold(self, figures: Figures | None) -> bool:
+    def hold(self, figures: DiffStats | None) -> bool:
         if figures is None or (figures.mismatches and not (self.absolute and figures.discrete and figures.largest)):
             return False
         if self.absolute:
@@ -173,11 +173,11 @@ class Limits:
         return figures.largest < 1e-35 or (figures.relative <= share and figures.largest <= 10 * share * figures.peak)
 
 
-def measure_scores(a: np.ndarray, b: np.ndarray) -> Figures | None:
+def measure_scores(a: np.ndarray, b: np.ndarray) -> DiffStats | None:
     """The figures of the small values alone, if those disagree. Scores beside boxes are lost in the whole's scale."""
     with np.errstate(all="ignore"):
         astray = (np.abs(a - b) > 0.02 * a + SCORE_ROUNDING) & (a > 0) & (b >= 0)
-    return measure(a[astray], b[astray]) if np.count_nonzero(astray) >= max(3, a.size / 200) else None
+    return diff_stats(a[astray], b[astray]) if np.count_nonzero(astray) >= max(3, a.size / 200) else None
 
 
 def scores_tokens(output: np.ndarray) -> bool:
@@ -191,12 +191,12 @@ def centred(scores: np.ndarray) -> np.ndarray:
         return np.asarray(scores - np.nan_to_num(scores.mean(-1, np.float32, keepdims=True), posinf=0, neginf=0))
 
 
-def is_sigmoid_rounding(figures: Figures | None) -> bool:
+def is_sigmoid_rounding(figures: DiffStats | None) -> bool:
     """Whether two results of a sigmoid are as near as runtimes compute it, which is not in proportion to its value."""
     return figures is not None and not (figures.mismatches or figures.has_nan) and figures.largest <= _SIGMOID_ROUNDING
 
 
-def within_a_step(figures: Figures, step: float) -> bool:
+def within_a_step(figures: DiffStats, step: float) -> bool:
     """Integer kernels round twice where floats round once. A wrong zero point would move every value."""
     seldom = figures.count < 64 or figures.mean <= 0.6 * step
     return step > 0 and not figures.mismatches and figures.largest <= 2.05 * step and seldom

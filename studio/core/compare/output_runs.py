@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from studio.core.compare.inputs.adapter import EngineFailure, Feeding, disturbed, in_types_of, varied, ways_to_feed
+from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, disturbed, in_types_of, varied, ways_to_feed
 from studio.core.compare.layerwise.runner import INPUT_NOISE, NOISE_FACTOR, Standard
 from studio.core.compare.metrics import CLOSE, DRIFT, WORTH_ADVICE
 from studio.core.compare.outputs import OutputTally, lacking_outputs, pair_outputs, worst_error
-from studio.core.compare.result import Row, Settings, Trial
-from studio.core.data import Sample, SampleOptions, Samples, Sizes
+from studio.core.compare.result import CompareSettings, Row, SampleKey
+from studio.core.data import DynamicSizes, Sample, SampleOptions, Samples
 from studio.core.jobs import StudioError, report
 from studio.core.model.specs import format_shape
 from studio.core.runtime.engine import Arrays, CannotRun, Engine
@@ -24,7 +24,7 @@ _RUNS_IN_HALVES = 3
 class Run:
     """One sample, with A's outputs and how B's compared."""
 
-    trial: Trial
+    trial: SampleKey
     feeds: Arrays
     outputs: Arrays
     rows: list[Row] = dataclasses.field(default_factory=list)
@@ -34,7 +34,7 @@ class Run:
         return not all(row.passes for row in self.rows), worst_error(self.rows)
 
 
-def samples_of(feeding: Feeding, data: SampleOptions | Samples, sizes: Sizes | None) -> Samples:
+def samples_of(feeding: InputAdapter, data: SampleOptions | Samples, sizes: DynamicSizes | None) -> Samples:
     """In A's form."""
     a, b = feeding.a, feeding.b
     if a.recorded and a.inputs:
@@ -50,7 +50,7 @@ def samples_of(feeding: Feeding, data: SampleOptions | Samples, sizes: Sizes | N
     return samples
 
 
-def _fed_as(feeding: Feeding) -> str:
+def _fed_as(feeding: InputAdapter) -> str:
     return feeding.picture_b.record.sentence() if feeding.picture_b else "as the other is"
 
 
@@ -58,7 +58,7 @@ class Trials:
     """Raises `EngineFailure` if A cannot run, or if nothing here can run B."""
 
     def __init__(
-        self, a: Engine, b: Engine, standard: Standard, data: SampleOptions | Samples, settings: Settings
+        self, a: Engine, b: Engine, standard: Standard, data: SampleOptions | Samples, settings: CompareSettings
     ) -> None:
         self.a, self.b, self.standard = a, b, standard
         self.pairs = pair_outputs(a, b)
@@ -81,7 +81,7 @@ class Trials:
             self.failure, self.worst = failure.error, self._latest
 
     @property
-    def feeding(self) -> Feeding:
+    def feeding(self) -> InputAdapter:
         return self.tally.feeding
 
     @property
@@ -140,7 +140,7 @@ class Trials:
         self.tally.label_names = self._all.label_names
         self._sample, outputs = ran[0]
         self.worst = self._first = self._latest = Run(
-            Trial(self._sample.name, 0, sizes, form), ran[0][0].feeds, outputs
+            SampleKey(self._sample.name, 0, sizes, form), ran[0][0].feeds, outputs
         )
 
     def _run_samples(self) -> None:
@@ -212,12 +212,12 @@ class Trials:
         if is_fixed or self.a.loop_settings or worst_error(self.tally.rows) > self._tolerable:
             return
         first = self._first
-        for sizes in self.feeding.second_sizes(self._options, first.trial.sizes or Sizes(), first.feeds):
+        for sizes in self.feeding.second_sizes(self._options, first.trial.sizes or DynamicSizes(), first.feeds):
             report("Running both at a second size")
             feeds = self.feeding.feeder(self._options, sizes).made_up(seed=1).feeds
             name = ", ".join(format_shape(feed.shape) for feed in feeds.values() if feed.size > 1)
             try:
-                run = self._latest = Run(Trial(name, None, sizes, first.trial.form), feeds, self.tally.run_a(feeds))
+                run = self._latest = Run(SampleKey(name, None, sizes, first.trial.form), feeds, self.tally.run_a(feeds))
             except EngineFailure:
                 continue
             self.notes.append(f"Also run at a second size ({name}).")

@@ -5,9 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from studio.core.compare.inputs.adapter import EngineFailure, Feeding, run_side
+from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, run_side
 from studio.core.compare.layerwise.runner import Standard
-from studio.core.compare.metrics import Figures, centred, is_sigmoid_rounding, measure, measure_scores, scores_tokens
+from studio.core.compare.metrics import (
+    DiffStats,
+    centred,
+    diff_stats,
+    is_sigmoid_rounding,
+    measure_scores,
+    scores_tokens,
+)
 from studio.core.compare.pairing.detections import EXACT_SLACK, LOSSY_SLACK, in_one_order, selects_rows
 from studio.core.compare.pairing.layers import LayerGraph, Pair, by_origin
 from studio.core.compare.pairing.layouts import channel_moves, find_axes, laid_out_as_end
@@ -18,7 +25,7 @@ from studio.core.jobs import StudioError
 from studio.core.runtime.engine import Arrays, Engine
 from studio.core.runtime.qparams import as_real, must_restate
 from studio.core.tasks.agreement import Agreement, ClassNumbers
-from studio.core.tasks.postprocess import kind_of, read_answer
+from studio.core.tasks.postprocess import decode_prediction, kind_of
 
 SCORES_DIFFER = "its small values, such as scores, differ"
 _FULL_FLOATS = ("float32", "float64")
@@ -80,7 +87,7 @@ def results_of(engine: Engine, feeds: Arrays, names: list[str], by_layer: bool =
 class OutputTally:
     """Keeps figures, and the tensors of no sample but the first."""
 
-    def __init__(self, feeding: Feeding, pairs: list[Pair], standard: Standard) -> None:
+    def __init__(self, feeding: InputAdapter, pairs: list[Pair], standard: Standard) -> None:
         self.feeding, self.pairs, self.standard = feeding, pairs, standard
         self.rows: list[Row] = []
         self.agreement = Agreement()
@@ -117,8 +124,8 @@ class OutputTally:
         self.note_reaction(mine)
         self.saturated = {name for name in self.saturated if _is_saturated(mine[name])}
         size = self.feeding.picture_size(sample.feeds)
-        if (answer := read_answer(mine, size, class_count=len(self.feeding.a.class_names))) is not None:
-            other = read_answer(theirs, size, kind_of(answer))
+        if (answer := decode_prediction(mine, size, class_count=len(self.feeding.a.class_names))) is not None:
+            other = decode_prediction(theirs, size, kind_of(answer))
             self.agreement.add(answer, other, self._numbers.of(sample.label, answer), sample.picture is not None)
         for name in [name for name in mine if scores_tokens(mine[name]) and mine[name].shape == theirs[name].shape][:1]:
             self.agreement.count("tokens", mine[name].argmax(-1) == theirs[name].argmax(-1))
@@ -126,7 +133,7 @@ class OutputTally:
     def note_reaction(self, mine: Arrays) -> None:
         self._first = first = self._first or mine
         for name in mine.keys() - self.reacting if mine is not first else ():
-            change = measure(first[name], mine[name]) if first[name].shape == mine[name].shape else None
+            change = diff_stats(first[name], mine[name]) if first[name].shape == mine[name].shape else None
             if change is None or change.relative > (
                 0 if change.discrete else 10 * self.standard.limits.rounding("float32")
             ):
@@ -154,14 +161,14 @@ class OutputTally:
             return False
         return LayerGraph(self.feeding.a).is_sigmoid(row.a) or LayerGraph(self.feeding.b).is_sigmoid(row.b)
 
-    def _scores_astray(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> Figures | None:
+    def _scores_astray(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
         limits = self.standard.limits
         is_exact = limits.narrowest_float == "float32" and not (limits.absolute or self.standard.approximate)
         is_float = mine.dtype.name in _FULL_FLOATS and theirs.dtype.name in _FULL_FLOATS
         return measure_scores(mine, theirs) if is_exact and is_float and row.largest else None
 
 
-def on_one_scale(feeding: Feeding, name_a: str, name_b: str, a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
+def on_one_scale(feeding: InputAdapter, name_a: str, name_b: str, a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
     """As real numbers, if the two outputs are not quantized alike."""
     mine, theirs = feeding.a.scales.get(name_a), feeding.b.scales.get(name_b)
     return [as_real(a, mine), as_real(b, theirs)] if must_restate(mine, a.dtype, theirs, b.dtype) else [a, b]
@@ -171,12 +178,12 @@ def worst_error(rows: list[Row]) -> float:
     return max((np.inf if row.figures and row.figures.has_nan else row.relative for row in rows), default=0.0)
 
 
-def _measure_output(a: np.ndarray, b: np.ndarray, is_lossy: bool) -> Figures:
+def _measure_output(a: np.ndarray, b: np.ndarray, is_lossy: bool) -> DiffStats:
     if is_lossy and scores_tokens(a):
-        return max(measure(a, b), measure(centred(a), centred(b)), key=lambda figures: figures.relative)
+        return max(diff_stats(a, b), diff_stats(centred(a), centred(b)), key=lambda figures: figures.relative)
     if a.dtype == b.dtype == np.int8 and a.size and a.mean() < -64:  # quantized shares, whose zero is -128
         a, b = (side.view(np.uint8) ^ np.uint8(128) for side in (a, b))
-    return measure(a, b)
+    return diff_stats(a, b)
 
 
 def _joined(total: Row, row: Row) -> Row:

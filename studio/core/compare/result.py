@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from studio.core.compare.metrics import Figures
+from studio.core.compare.metrics import DiffStats
 from studio.core.compare.pairing.layouts import Axes
 from studio.core.compare.verdict import Effect, Verdict
-from studio.core.data import SampleOptions, Samples, Sizes
+from studio.core.data import DynamicSizes, SampleOptions, Samples
 from studio.core.runtime.engine import Engine
 from studio.core.tasks.agreement import Agreement
 
@@ -32,9 +32,9 @@ class Row:
     b: str
     shape_a: tuple[int, ...] | None = None
     shape_b: tuple[int, ...] | None = None  # None if B failed to compute it
-    figures: Figures | None = None  # None if the two cannot be laid side by side
+    figures: DiffStats | None = None  # None if the two cannot be laid side by side
     status: Status = "same"
-    own: Figures | None = None  # with both sides given the same input to this layer, where that was tried
+    own: DiffStats | None = None  # with both sides given the same input to this layer, where that was tried
     reason: str = ""  # "its weights differ"
     operator: str = ""  # in A; for a parameter, its role
     node: str = ""  # A's name for the layer, if it has one
@@ -66,7 +66,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Settings:
+class CompareSettings:
     every_layer: bool = False
     most: int | None = None  # samples
     mean_allowed: float | None = None
@@ -87,12 +87,12 @@ class Sides:
 
 
 @dataclass(frozen=True)
-class Trial:
+class SampleKey:
     """Enough to make the sample that the layers were compared on again."""
 
     name: str = ""
     index: int | None = 0  # None: made-up values of the second size
-    sizes: Sizes | None = None
+    sizes: DynamicSizes | None = None
     form: int = 0  # which way of feeding the two was taken
 
 
@@ -109,8 +109,8 @@ class Comparison:
     sample_count: int = 0
     made_up: bool = False
     notes: list[str] = field(default_factory=list)
-    trial: Trial = field(default_factory=Trial)
-    settings: Settings = field(default_factory=Settings)
+    trial: SampleKey = field(default_factory=SampleKey)
+    settings: CompareSettings = field(default_factory=CompareSettings)
     sides: Sides | None = None
 
     @property

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from studio.core.compare.inputs.adapter import EngineFailure
-from studio.core.compare.metrics import measure
+from studio.core.compare.metrics import diff_stats
 from studio.core.compare.output_runs import Trials
 from studio.core.compare.outputs import worst_error
 from studio.core.compare.pairing.names import by_name
@@ -54,7 +54,7 @@ def hear(trials: Trials) -> Hearing | None:
         mine, other = worst.outputs[row.a], theirs[row.a]
         if other is None or mine.shape != other.shape:
             return None
-        figures = measure(spectrum(mine), spectrum(other)) if row.a in sounds else measure(mine, other)
+        figures = diff_stats(spectrum(mine), spectrum(other)) if row.a in sounds else diff_stats(mine, other)
         rows.append(dataclasses.replace(row, figures=figures, reason="its spectrum" if row.a in sounds else ""))
     return Hearing(rows, timing)
 
@@ -91,5 +91,5 @@ def _lengths(a: Engine, feeds_a: Arrays, b: Engine, feeds_b: Arrays) -> tuple[Ar
     for name, mine in a.trace(feeds_a, list(partners)) if partners else ():
         if mine.size <= tokens and (theirs := b.run_from(partners[name], feeds_b | held)) is not None:
             held[partners[name]] = mine
-            error = max(error, measure(mine, theirs).relative if mine.shape == theirs.shape else np.inf)
+            error = max(error, diff_stats(mine, theirs).relative if mine.shape == theirs.shape else np.inf)
     return held, error

@@ -1,12 +1,12 @@
 """Pictures, arrays and text as model inputs; preprocessing, mean files and labels."""
 
 import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in half the time
-from studio.core.data.images import PictureInput, fit_picture, open_picture, picture_input
+from studio.core.data.images import ImageInput, find_image_input, open_image, resize_image
 from studio.core.data.infer_input_range import expected_preprocessing
 from studio.core.data.labels import read_class_names
 from studio.core.data.loading import load_samples
 from studio.core.data.means import read_mean
-from studio.core.data.options import FeedOptions, PictureOptions, SampleOptions
+from studio.core.data.options import FeedOptions, PreprocessingOptions, SampleOptions
 from studio.core.data.preprocessing import (
     Preprocessing,
     class_names_of,
@@ -15,29 +15,29 @@ from studio.core.data.preprocessing import (
     set_preprocessing,
 )
 from studio.core.data.sample import Sample, Samples
-from studio.core.data.synthetic import InputHints, Sizes
-from studio.core.data.text import folders_of
+from studio.core.data.synthetic import DynamicSizes, InputHints
+from studio.core.data.text import model_folders
 
 __all__ = [
+    "DynamicSizes",
     "FeedOptions",
+    "ImageInput",
     "InputHints",
-    "PictureInput",
-    "PictureOptions",
     "Preprocessing",
+    "PreprocessingOptions",
     "Sample",
     "SampleOptions",
     "Samples",
-    "Sizes",
     "class_names_of",
     "expected_preprocessing",
-    "fit_picture",
-    "folders_of",
+    "find_image_input",
     "load_samples",
-    "open_picture",
-    "picture_input",
+    "model_folders",
+    "open_image",
     "preprocessing_of",
     "read_class_names",
     "read_mean",
+    "resize_image",
     "set_class_names",
     "set_preprocessing",
 ]

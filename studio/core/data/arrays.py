@@ -22,7 +22,7 @@ Shape = tuple[int, ...]
 _ONLY = ""  # the key of a .npy file's array
 
 
-class Misfit(StudioError):
+class InputMismatch(StudioError):
     """The data is sound, but is not what this model takes."""
 
 
@@ -33,7 +33,7 @@ def array_readers(path: Path, inputs: Sequence[TensorSpec], optional: Sequence[s
     specs = [spec for spec in inputs if spec.name in keys]
     counts = {spec.name: _runs_in(shapes[keys[spec.name]], spec, path) for spec in specs}
     if len(set(counts.values()) - {1}) > 1:
-        raise Misfit(
+        raise InputMismatch(
             f"The arrays in {path.name} hold different numbers of samples.", "Give each input the same number."
         )
 
@@ -107,14 +107,14 @@ def _keys_for(path: Path, keys: list[str], inputs: Sequence[TensorSpec], optiona
         return dict(zip(needed, keys, strict=True))
     if missing := [name for name in needed if name not in found]:
         held = "one array" if keys == [_ONLY] else ", ".join(keys[:12]) or "nothing"
-        raise Misfit(
+        raise InputMismatch(
             f"{path.name} has nothing for the input {missing[0]!r}: it holds {held}.",
             f"Use a .npz file with an array named after each input: {', '.join(needed)}.",
         )
     return found
 
 
-def fits(shape: Shape, declared: Sequence[object]) -> bool:
+def shape_matches(shape: Shape, declared: Sequence[object]) -> bool:
     return len(shape) == len(declared) and all(
         size == wanted or not is_fixed(wanted) for size, wanted in zip(shape, declared, strict=True)
     )
@@ -122,15 +122,15 @@ def fits(shape: Shape, declared: Sequence[object]) -> bool:
 
 def _runs_in(shape: Shape, spec: TensorSpec, path: Path) -> int:
     declared = spec.shape
-    if declared is None or fits(shape, declared) or (math.prod(shape) == 1 and not declared):
+    if declared is None or shape_matches(shape, declared) or (math.prod(shape) == 1 and not declared):
         return 1
-    if declared and fits(shape, declared[1:]):
+    if declared and shape_matches(shape, declared[1:]):
         return 1
-    if shape and shape[0] and fits(shape[1:], declared):
+    if shape and shape[0] and shape_matches(shape[1:], declared):
         return shape[0]
-    if declared and isinstance(batch := declared[0], int) and batch > 0 and fits(shape, (None, *declared[1:])):
+    if declared and isinstance(batch := declared[0], int) and batch > 0 and shape_matches(shape, (None, *declared[1:])):
         return max(math.ceil(shape[0] / batch), 1)
-    raise Misfit(
+    raise InputMismatch(
         f"{path.name} holds {format_shape(shape)} for the input {spec.name!r}, which takes {format_shape(declared)}.",
         "Save it in that shape, or give pictures, which are fitted to it.",
     )
@@ -155,7 +155,7 @@ def _cast(array: np.ndarray, spec: TensorSpec, path: Path) -> np.ndarray:
             cast = np.array(array, dtype, order="C")
         if dtype.kind not in "biu" or array.dtype == dtype or np.array_equal(cast, array):
             return cast
-    raise Misfit(
+    raise InputMismatch(
         f"{path.name} holds {array.dtype.name} values that the input {spec.name!r}, of type {spec.dtype}, cannot take.",
         f"Save them as {spec.dtype}.",
     )

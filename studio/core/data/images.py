@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.data.preprocessing import Layout, Preprocessing, preprocessing_of, swap_colours
+from studio.core.data.preprocessing import Layout, Preprocessing, preprocessing_of, swap_red_blue
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
 
@@ -32,7 +32,7 @@ def is_fixed(size: object) -> bool:
 
 
 @dataclass(frozen=True)
-class PictureInput:
+class ImageInput:
     """The input of a model that takes the picture, and the form in which it does."""
 
     spec: TensorSpec
@@ -52,7 +52,7 @@ class PictureInput:
     def feed(self, pixels: np.ndarray) -> np.ndarray:
         """The input, from RGB pixels (0-255) of shape batch x channels x height x width."""
         mean, std = self.scaling(*pixels.shape[2:])
-        ordered = swap_colours(pixels, 1) if self.record.channel_order == "BGR" else pixels
+        ordered = swap_red_blue(pixels, 1) if self.record.channel_order == "BGR" else pixels
         values = (ordered.astype(np.float32) - mean) / std
         values = values.transpose(0, 2, 3, 1) if self.layout == "NHWC" else values
         dtype = np.dtype(self.spec.dtype)
@@ -66,11 +66,11 @@ class PictureInput:
         values = values.transpose(0, 3, 1, 2) if self.layout == "NHWC" else values
         mean, std = self.scaling(*values.shape[2:])
         ordered = values.astype(np.float32) * std + mean
-        return swap_colours(ordered, 1) if self.record.channel_order == "BGR" else ordered
+        return swap_red_blue(ordered, 1) if self.record.channel_order == "BGR" else ordered
 
     def pixels_of(self, picture: Image, height: int, width: int) -> np.ndarray:
         """1 x channels x height x width."""
-        fitted = fit_picture(picture, height, width, self.record).convert({1: "L", 3: "RGB", 4: "RGBA"}[self.channels])
+        fitted = resize_image(picture, height, width, self.record).convert({1: "L", 3: "RGB", 4: "RGBA"}[self.channels])
         return np.asarray(fitted).reshape(1, height, width, self.channels).transpose(0, 3, 1, 2)
 
     def picture_of(self, feed: np.ndarray) -> Image:
@@ -95,8 +95,8 @@ class PictureInput:
                 pixels = pixels.take(np.arange(size) * pixels.shape[axis] // size, axis)
         return pixels
 
-    def takes_the_same_as(self, other: PictureInput) -> bool:
-        def form(side: PictureInput) -> object:
+    def takes_the_same_as(self, other: ImageInput) -> bool:
+        def form(side: ImageInput) -> object:
             record = side.record
             scaling = None if record.in_graph else (record.mean, record.std, record.mean_picture)
             return side.layout, side.batched, side.spec.dtype, record.channel_order, scaling
@@ -119,23 +119,23 @@ class PictureInput:
         return np.concatenate([numbers, np.full_like(numbers[:1], for_alpha)])[: self.channels]
 
 
-def picture_input(inputs: Sequence[TensorSpec], record: Preprocessing | None = None) -> PictureInput | None:
+def find_image_input(inputs: Sequence[TensorSpec], record: Preprocessing | None = None) -> ImageInput | None:
     """The first input that can take a picture."""
     record = record or Preprocessing()
     likely_first = sorted(inputs, key=lambda spec: (len(spec.shape or ()) != 4, bool(_NOT_A_PICTURE.search(spec.name))))
     for spec in likely_first:
         if spec.shape is None and len(inputs) == 1 and record.layout:
-            return PictureInput(spec, record.layout, 3, record)
+            return ImageInput(spec, record.layout, 3, record)
         if found := _as_picture_input(spec, record):
             return found
     return None
 
 
-def picture_input_of(model: ir.Model) -> PictureInput | None:
-    return picture_input([TensorSpec.of(value) for value in real_inputs(model)], preprocessing_of(model))
+def image_input_of(model: ir.Model) -> ImageInput | None:
+    return find_image_input([TensorSpec.of(value) for value in real_inputs(model)], preprocessing_of(model))
 
 
-def _as_picture_input(spec: TensorSpec, record: Preprocessing) -> PictureInput | None:
+def _as_picture_input(spec: TensorSpec, record: Preprocessing) -> ImageInput | None:
     shape = spec.shape or ()
     if len(shape) not in (3, 4) or not re.match(r"b?float|u?int8|uint16", spec.dtype):
         return None
@@ -149,11 +149,11 @@ def _as_picture_input(spec: TensorSpec, record: Preprocessing) -> PictureInput |
     if not fitting:
         return None
     layout, count = next((found for found in fitting if found[0] == record.layout), fitting[0])
-    found = PictureInput(spec, layout, count, record, batched=len(shape) == 4)
+    found = ImageInput(spec, layout, count, record, batched=len(shape) == 4)
     return found if found.batched or all(size is None or size > 4 for size in found.fixed_sizes[1:]) else None
 
 
-def open_picture(path: Path, keeps_alpha: bool = False) -> Image:
+def open_image(path: Path, keeps_alpha: bool = False) -> Image:
     """Upright and in RGB, however the camera or the editor saved it. What is transparent becomes white."""
     from PIL import Image, ImageOps
 
@@ -202,7 +202,7 @@ def _in_8_bits(picture: Image) -> Image:
     return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
 
 
-def fit_picture(picture: Image, height: int, width: int, record: Preprocessing) -> Image:
+def resize_image(picture: Image, height: int, width: int, record: Preprocessing) -> Image:
     """Stretched to the size, or scaled and cut from the centre as torchvision and timm do it."""
     from PIL.Image import Resampling
 

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.data.images import picture_input_of
+from studio.core.data.images import image_input_of
 from studio.core.data.preprocessing import Preprocessing, preprocessing_of
 from studio.core.model import constant_of
 
@@ -26,12 +26,12 @@ def expected_preprocessing(model: ir.Model) -> Preprocessing | None:
     """The model's record; without one, a guess if its weights rule out the usual pixels from 0 to 1."""
     if record := preprocessing_of(model):
         return record
-    return Preprocessing(std=(1.0,), is_guess=True) if largest_pixel(model) == 255 else None
+    return Preprocessing(std=(1.0,), is_guess=True) if estimate_pixel_range(model) == 255 else None
 
 
-def largest_pixel(model: ir.Model) -> Literal[1, 255] | None:
+def estimate_pixel_range(model: ir.Model) -> Literal[1, 255] | None:
     """Roughly, in the colour pictures that it was trained on. None if its first layer does not tell."""
-    picture = picture_input_of(model)
+    picture = image_input_of(model)
     if not picture or picture.channels != 3 or "float" not in picture.spec.dtype:
         return None
     gain, bias, is_filtered, is_measured = np.ones(1), 0.0, False, False

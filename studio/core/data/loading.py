@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from studio.core.data import arrays, images
-from studio.core.data.arrays import Misfit
+from studio.core.data.arrays import InputMismatch
 from studio.core.data.download import download, is_url
 from studio.core.data.labels import Label, as_labels, listed_files, read_lines
-from studio.core.data.options import PictureOptions, SampleOptions
+from studio.core.data.options import PreprocessingOptions, SampleOptions
 from studio.core.data.preprocessing import Preprocessing
 from studio.core.data.sample import Arrays, Sample, Samples
-from studio.core.data.synthetic import InputHints, Sizes, make_up, picture_sizes
+from studio.core.data.synthetic import DynamicSizes, InputHints, make_up, picture_sizes
 from studio.core.data.text import TextFeeder
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import TensorSpec
@@ -30,13 +30,13 @@ def load_samples(
     source: str | Path | None,
     inputs: Sequence[TensorSpec],
     preprocessing: Preprocessing | None = None,
-    options: PictureOptions | None = None,
+    options: PreprocessingOptions | None = None,
     hints: InputHints | None = None,
-    sizes: Sizes | None = None,
+    sizes: DynamicSizes | None = None,
 ) -> Samples:
     """The samples in `source`, fitted to `inputs`; seeded values if there is no source."""
     asked = SampleOptions.taken_from(options or SampleOptions())
-    feeder = Feeder(inputs, asked.merged_over(preprocessing), hints or InputHints(), sizes)
+    feeder = SampleLoader(inputs, asked.merged_over(preprocessing), hints or InputHints(), sizes)
     named = str(source or "").strip().strip('"')
     if asked.text:
         return feeder.sentences([asked.text], asked.tokenizer, [])
@@ -54,19 +54,25 @@ def load_samples(
         raise StudioError(f"{path.name} is empty.", "List a picture, or write a sentence, on each line.")
     listed = listed_files(path, lines)
     if not listed and feeder.picture:
-        raise Misfit(f"{path.name} lists no picture.", "Write a file on each line, then its label: cats/1.jpg 281")
+        raise InputMismatch(
+            f"{path.name} lists no picture.", "Write a file on each line, then its label: cats/1.jpg 281"
+        )
     return feeder.files(listed, path.parent) if listed else feeder.sentences(lines, asked.tokenizer, [path.parent])
 
 
-class Feeder:
+class SampleLoader:
     """Makes samples for one model."""
 
     def __init__(
-        self, inputs: Sequence[TensorSpec], record: Preprocessing | None, hints: InputHints, sizes: Sizes | None = None
+        self,
+        inputs: Sequence[TensorSpec],
+        record: Preprocessing | None,
+        hints: InputHints,
+        sizes: DynamicSizes | None = None,
     ) -> None:
         self.inputs, self.hints = inputs, hints
-        self.picture = images.picture_input(inputs, record)
-        self.sizes = sizes or (Sizes(1, *record.size) if record and record.size else Sizes())
+        self.picture = images.find_image_input(inputs, record)
+        self.sizes = sizes or (DynamicSizes(1, *record.size) if record and record.size else DynamicSizes())
 
     def made_up(self, seed: int = 0) -> Sample:
         return Sample("made-up values", make_up(self.inputs, self.picture, self.sizes, self.hints, seed))
@@ -107,12 +113,12 @@ class Feeder:
         names = [name] if len(parts) == 1 else [f"{name}[{index}]" for index in range(len(parts))]
         return [partial(self._stored, *each, label) for each in zip(names, parts, strict=True)]
 
-    def _picture_input(self, path: Path) -> images.PictureInput:
+    def _picture_input(self, path: Path) -> images.ImageInput:
         if self.picture is None:
             taken = ", ".join(f"{spec.name} ({format_shape(spec.shape)} {spec.dtype})" for spec in self.inputs)
             is_picture = path.suffix.lower() in (*images.SUFFIXES, *images.PHONE_SUFFIXES)
             fault = "This model does not take a picture" if is_picture else "Test data cannot be read from a file"
-            raise Misfit(
+            raise InputMismatch(
                 f"{fault} such as {path.name}. The model takes {taken or 'nothing'}.",
                 "Give a .npy or .npz file, or no test data.",
             )
@@ -121,9 +127,9 @@ class Feeder:
     def _stored(self, name: str, read: Callable[[], Arrays], label: Label) -> Sample:
         return Sample(name, self._completed(read()), label)
 
-    def _pictured(self, form: images.PictureInput, name: str, path: Path, label: Label) -> Sample:
+    def _pictured(self, form: images.ImageInput, name: str, path: Path, label: Label) -> Sample:
         batch, height, width = picture_sizes(form, dataclasses.replace(self.sizes, batch=1))
-        pixels = form.pixels_of(images.open_picture(path, form.channels == 4), height, width).repeat(batch, 0)
+        pixels = form.pixels_of(images.open_image(path, form.channels == 4), height, width).repeat(batch, 0)
         return Sample(name, self._completed({form.spec.name: form.feed(pixels)}), label, path)
 
     def _completed(self, given: Arrays) -> Arrays:

@@ -10,7 +10,7 @@ from studio.core.data.arrays import read_arrays
 from studio.core.jobs import StudioError
 from studio.core.model import WeightFile
 from studio.core.model.io.caffe_blobs import read_blob
-from studio.core.model.io.file_checks import refuse_unusable
+from studio.core.model.io.file_checks import check_model_file
 
 _LARGEST_FILE = 256 << 20
 
@@ -34,7 +34,7 @@ def parse_mean(text: str) -> np.ndarray:
 
 def read_mean(path: Path) -> np.ndarray:
     """Channels x height x width."""
-    refuse_unusable(path)
+    check_model_file(path)
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is far too large")

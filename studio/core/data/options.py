@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from studio.core.data.means import parse_mean
-from studio.core.data.preprocessing import ChannelOrder, Layout, MeanPicture, Preprocessing, swap_colours
+from studio.core.data.preprocessing import ChannelOrder, Layout, MeanPicture, Preprocessing, swap_red_blue
 from studio.core.data.sample import Sample
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Advanced, Labels, Numbers, Options, Pick
+from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Numbers, Options
 from studio.core.model.specs import parse_shape
 
 _SCALINGS: dict[str, dict[str, Any]] = {
@@ -38,11 +38,11 @@ def _as_text(value: Any) -> Any:
 Text = Annotated[str | None, BeforeValidator(_as_text)]
 
 
-class PictureOptions(Options):
+class PreprocessingOptions(Options):
     """What is given here wins over the model's own record of its preprocessing."""
 
     scaling: Annotated[
-        Literal["imagenet", "unit", "signed", "plain", "caffe"] | None, Labels(_SCALING_LABELS), Advanced()
+        Literal["imagenet", "unit", "signed", "plain", "caffe"] | None, ChoiceLabels(_SCALING_LABELS), Advanced()
     ] = Field(None, title="Pixel scaling", description="A usual mean and deviation. Numbers given as well win over it.")
     mean: Annotated[Text, Advanced()] = Field(
         None,
@@ -80,7 +80,7 @@ class PictureOptions(Options):
         if self.mean and self.mean.strip():
             mean, is_bgr = parse_mean(self.mean), self.mean.lower().endswith(".binaryproto")
             if is_bgr and record and record.channel_order == "RGB" and not self.channel_order:
-                mean = swap_colours(mean)
+                mean = swap_red_blue(mean)
             changes["mean"] = tuple(mean.mean((1, 2), dtype=np.float64).tolist())
             changes["mean_picture"] = MeanPicture.of(mean) if mean[0].size > 1 else None
             if record is None and not self.scaling:
@@ -113,16 +113,16 @@ class PictureOptions(Options):
         ]
 
 
-class FeedOptions(PictureOptions):
+class FeedOptions(PreprocessingOptions):
     """How a picture or a sentence becomes a model's input."""
 
-    tokenizer: Annotated[Path | None, Pick("open", "Tokenizer (*.json *.txt)"), Advanced()] = Field(
+    tokenizer: Annotated[Path | None, FilePicker("open", "Tokenizer (*.json *.txt)"), Advanced()] = Field(
         None, title="Tokenizer", description="A text model's tokenizer.json or vocab.txt, if not beside it."
     )
 
 
 class SampleOptions(FeedOptions):
-    inputs: Annotated[Text, Pick("either")] = Field(
+    inputs: Annotated[Text, FilePicker("either")] = Field(
         None,
         title="Test data",
         description="A picture or its URL, a .npy or .npz file, a folder of those, a list of pictures with their "

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Options
-from studio.core.model.metadata import read_note
+from studio.core.model.metadata import read_metadata
 
 _RECORD_KEY = "model_studio.preprocessing"
 _CLASS_NAMES_KEY = "model_studio.class_names"
@@ -60,8 +60,8 @@ class Preprocessing(Options):
         """The same preprocessing, for a model that takes its colours in `order`."""
         if order == self.channel_order:
             return self
-        picture = self.mean_picture and MeanPicture.of(swap_colours(self.mean_picture.array()))
-        mean, std = (tuple(swap_colours(np.array(numbers)).tolist()) for numbers in (self.mean, self.std))
+        picture = self.mean_picture and MeanPicture.of(swap_red_blue(self.mean_picture.array()))
+        mean, std = (tuple(swap_red_blue(np.array(numbers)).tolist()) for numbers in (self.mean, self.std))
         return self.replace(channel_order=order, mean=mean, std=std, mean_picture=picture)
 
     def sentence(self) -> str:
@@ -74,7 +74,7 @@ class Preprocessing(Options):
         return f"{self.channel_order}, {fit}; {'plain pixels, which the model scales' if self.in_graph else scaling}"
 
 
-def swap_colours(array: np.ndarray, axis: int = 0) -> np.ndarray:
+def swap_red_blue(array: np.ndarray, axis: int = 0) -> np.ndarray:
     """Red for blue. A fourth channel stays where it is, and so does a lone one."""
     count = array.shape[axis]
     return array.take([2, 1, 0, 3][:count], axis) if count in (3, 4) else array
@@ -100,7 +100,7 @@ def set_preprocessing(model: ir.Model, preprocessing: Preprocessing | None) -> N
 
 
 def class_names_of(model: ir.Model) -> list[str]:
-    return read_note(model.metadata_props, _CLASS_NAMES_KEY, list[str], [])
+    return read_metadata(model.metadata_props, _CLASS_NAMES_KEY, list[str], [])
 
 
 def set_class_names(model: ir.Model, names: list[str]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from studio.core.data.array_summary import tensor_text
-from studio.core.data.images import picture_input
+from studio.core.data.images import find_image_input
 from studio.core.data.loading import load_samples
 from studio.core.data.options import SampleOptions
 from studio.core.data.preprocessing import Preprocessing
@@ -31,7 +31,7 @@ def preview(
     options: SampleOptions, inputs: Sequence[TensorSpec], record: Preprocessing | None, tokenizer_folders: list[str]
 ) -> Preview:
     samples = load_samples(options.inputs, inputs, record, options, InputHints(tokenizer_folders=tokenizer_folders))
-    first, form = samples[0], picture_input(inputs, options.merged_over(record))
+    first, form = samples[0], find_image_input(inputs, options.merged_over(record))
     labelled = "" if first.label is None else ", with labels"
     lines = [f"{plural(len(samples), 'sample')}{labelled}. The first is {first.name}.", *samples.notes]
     if form and first.picture:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from studio.core.data.images import PictureInput, is_fixed
+from studio.core.data.images import ImageInput, is_fixed
 from studio.core.data.sample import Arrays
 from studio.core.model import TensorSpec
 
@@ -14,7 +14,7 @@ _SMALL_VOCABULARY = 24
 
 
 @dataclass(frozen=True)
-class Sizes:
+class DynamicSizes:
     """What open dimensions are given."""
 
     batch: int = 1
@@ -33,7 +33,7 @@ class InputHints:
 
 
 def make_up(
-    inputs: Sequence[TensorSpec], picture: PictureInput | None, sizes: Sizes, hints: InputHints, seed: int = 0
+    inputs: Sequence[TensorSpec], picture: ImageInput | None, sizes: DynamicSizes, hints: InputHints, seed: int = 0
 ) -> Arrays:
     shapes = shapes_for(inputs, picture, sizes)
     feeds = {}
@@ -51,12 +51,14 @@ def make_up(
     return feeds
 
 
-def picture_sizes(picture: PictureInput, sizes: Sizes) -> tuple[int, int, int]:
+def picture_sizes(picture: ImageInput, sizes: DynamicSizes) -> tuple[int, int, int]:
     batch, height, width = picture.fixed_sizes
     return batch or sizes.batch, height or sizes.height, width or sizes.width
 
 
-def shapes_for(inputs: Sequence[TensorSpec], picture: PictureInput | None, sizes: Sizes) -> dict[str, tuple[int, ...]]:
+def shapes_for(
+    inputs: Sequence[TensorSpec], picture: ImageInput | None, sizes: DynamicSizes
+) -> dict[str, tuple[int, ...]]:
     """A dimension with a name has one size in all inputs."""
     named: dict[str, int] = {}
     shapes: dict[str, tuple[int, ...]] = {}
@@ -73,7 +75,7 @@ def shapes_for(inputs: Sequence[TensorSpec], picture: PictureInput | None, sizes
     return shapes
 
 
-def _size(shape: Sequence[object], axis: int, is_first_input: bool, sizes: Sizes, named: dict[str, int]) -> int:
+def _size(shape: Sequence[object], axis: int, is_first_input: bool, sizes: DynamicSizes, named: dict[str, int]) -> int:
     size = shape[axis]
     if isinstance(size, int) and is_fixed(size):
         return size

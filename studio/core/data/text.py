@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.data.arrays import Misfit
+from studio.core.data.arrays import InputMismatch
 from studio.core.data.images import is_fixed
 from studio.core.data.sample import Arrays
 from studio.core.jobs import StudioError
@@ -26,7 +26,9 @@ class TextFeeder:
         if self._strings:
             return
         if not self._integers:
-            raise Misfit("This model does not take text.", "Give a picture, a .npy or a .npz file as the test data.")
+            raise InputMismatch(
+                "This model does not take text.", "Give a picture, a .npy or a .npz file as the test data."
+            )
         nearby = [place / name for folder in folders for place in (folder, folder.parent) for name in _FILES]
         if tokenizer and tokenizer.is_dir():
             nearby = [tokenizer / name for name in _FILES]
@@ -57,7 +59,7 @@ class TextFeeder:
         return feeds
 
 
-def folders_of(model: ir.Model) -> list[str]:
+def model_folders(model: ir.Model) -> list[str]:
     """Where its weights were read from, and so where its tokenizer may lie."""
     tensors = (value.const_value for value in model.graph.initializers.values())
     paths = dict.fromkeys(tensor.file.path for tensor in tensors if isinstance(tensor, StoredTensor))

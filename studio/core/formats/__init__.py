@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in half the time
-from studio.core.formats.base import Format, Proposal, Reading, ReadOptions, Source
+from studio.core.formats.base import Format, Proposal, ReadOptions, ReadResult, Source
 from studio.core.jobs import StudioError
 from studio.core.jobs.wire import resolve
-from studio.core.model.io.file_checks import refuse_unusable
+from studio.core.model.io.file_checks import check_model_file
 
-__all__ = ["Format", "Proposal", "ReadOptions", "Reading", "Source", "all_formats", "format_named", "identify"]
+__all__ = ["Format", "Proposal", "ReadOptions", "ReadResult", "Source", "all_formats", "format_named", "identify"]
 
 # Asked in this order. Each is imported when it is first needed, so that opening ONNX imports no other.
 _FORMATS = {
@@ -41,7 +41,7 @@ def identify(paths: Path | str | Sequence[Path | str]) -> Source:
         raise StudioError("No model was named.", "Choose a model file.")
     for path in named:
         if not path.is_dir():
-            refuse_unusable(path)
+            check_model_file(path)
     _refuse_mixed(named)
     for candidate in all_formats():
         if source := candidate.recognise(named):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.compare import Effect
-from studio.core.data import PictureOptions
+from studio.core.data import PreprocessingOptions
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Flag, Options
 from studio.core.model import InputShape
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 DEFAULT_OPSET = 17
 
 
-class ReadOptions(PictureOptions):
+class ReadOptions(PreprocessingOptions):
     """What every format takes. A format's own options extend these."""
 
     input_shapes: Annotated[list[InputShape], Flag("--input")] = Field(
@@ -43,7 +43,7 @@ class ReadOptions(PictureOptions):
     )
 
 
-class SeveralPartners(StudioError):
+class AmbiguousPair(StudioError):
     """One file of a pair was named, and several beside it could be the other."""
 
     named = Path()
@@ -78,7 +78,7 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadResult:
     model: ir.Model
     options: ReadOptions  # as used, with what was found out filled in, so that a recipe repeats the conversion
     notes: list[str] = field(default_factory=list)  # sentences for the user
@@ -120,13 +120,13 @@ class Format(ABC):
         return ""
 
     @abstractmethod
-    def read(self, source: Source, options: Any) -> Reading:
+    def read(self, source: Source, options: Any) -> ReadResult:
         """`options` is an instance of `self.options`."""
 
     def warm_up(self) -> None:  # noqa: B027 - most need none
         """Starts the worker that `engine` will need, so that it imports while the model is read."""
 
-    def engine(self, source: Source, reading: Reading) -> Engine:
+    def engine(self, source: Source, reading: ReadResult) -> Engine:
         """The source in its own framework. It takes the same inputs as `reading.model`, under the same names."""
         raise CannotRun(f"nothing here can run {self.title} models.")
 

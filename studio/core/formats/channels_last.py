@@ -66,7 +66,7 @@ def as_source_takes(feeds: Arrays, nchw_inputs: Collection[str]) -> Arrays:
     return {name: array.transpose(TO_NHWC) if name in nchw_inputs else array for name, array in feeds.items()}
 
 
-def without(order: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
+def perm_without_axes(order: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
     """The order that is left when the `axes` that it lists are removed."""
     kept = [axis for axis in order if axis not in axes]
     return tuple(sorted(kept).index(axis) for axis in kept)
@@ -78,7 +78,7 @@ def same_margin(size: int, reach: int, stride: int) -> tuple[int, int]:
     return total // 2, total - total // 2
 
 
-def same_memory(shape: Sequence[Any], perm: Sequence[int]) -> bool:
+def is_trivial_transpose(shape: Sequence[Any], perm: Sequence[int]) -> bool:
     """Whether transposing moves nothing but axes of size 1."""
     moved = [axis for axis in perm if shape[axis] != 1]
     return moved == sorted(moved)
@@ -87,7 +87,7 @@ def same_memory(shape: Sequence[Any], perm: Sequence[int]) -> bool:
 def reshape_for(shape: Sequence[Any], perm: Sequence[int]) -> list[int] | None:
     """The sizes for a Reshape that does what this Transpose does, if there is one."""
     target = [size if isinstance(size := shape[axis], int) else -1 for axis in perm]
-    return target if same_memory(shape, perm) and target.count(-1) <= 1 and 0 not in target else None
+    return target if is_trivial_transpose(shape, perm) and target.count(-1) <= 1 and 0 not in target else None
 
 
 def specs_of(model: ir.Model) -> list[TensorSpec]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from studio.core.data import class_names_of
-from studio.core.formats import Reading, Source, identify
+from studio.core.formats import ReadResult, Source, identify
 from studio.core.jobs import report, warm_up
 from studio.core.jobs.options import Options
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
@@ -15,11 +15,11 @@ from studio.core.runtime.ort.engine import ONNX_RUNTIME
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     """A source and the model that it was read into. The model is shared: copy it before changing it."""
 
     source: Source
-    reading: Reading
+    reading: ReadResult
 
     @property
     def model(self) -> ir.Model:
@@ -50,7 +50,9 @@ class Loaded:
         return engine
 
 
-def load(paths: Path | str | Sequence[Path | str], options: Options | None = None, will_run: bool = False) -> Loaded:
+def load(
+    paths: Path | str | Sequence[Path | str], options: Options | None = None, will_run: bool = False
+) -> LoadedModel:
     """Reads a model with those of `options` that its format takes. With `will_run`, its engines start meanwhile."""
     source = identify(paths)
     if will_run:
@@ -58,4 +60,4 @@ def load(paths: Path | str | Sequence[Path | str], options: Options | None = Non
         source.format.warm_up()
     report(f"Reading {source.title}")
     own_options = source.format.options.taken_from(options or Options())
-    return Loaded(source, source.format.read(source, own_options))
+    return LoadedModel(source, source.format.read(source, own_options))

@@ -3,12 +3,12 @@
 import onnx_ir as ir
 
 from studio.core.compare import Effect
-from studio.core.formats.base import Format, Proposal, Reading, ReadOptions, Source
+from studio.core.formats.base import Format, Proposal, ReadOptions, ReadResult, Source
 from studio.core.model import InputShape, TensorSpec, open_model, opset_of, real_inputs
 from studio.core.model.formatting import plural
 from studio.core.runtime import Engine, OnnxEngine
 from studio.core.steps.edit import Extract, SetInputShapes
-from studio.core.steps.edit.input_shapes import as_typed, model_input
+from studio.core.steps.edit.input_shapes import model_input, to_input_shape
 
 _MOST_CHOICES = 5000
 
@@ -20,7 +20,7 @@ class Onnx(Format):
 
     def inspect(self, source: Source, options: ReadOptions) -> Proposal:
         model = open_model(source.path)
-        inputs = [str(as_typed(TensorSpec.of(value))) for value in real_inputs(model)]
+        inputs = [str(to_input_shape(TensorSpec.of(value))) for value in real_inputs(model)]
         results = [value.name for node in model.graph if node.op_type != "Constant" for value in node.outputs]
         return Proposal(
             f"An ONNX model of {plural(len(model.graph), 'node')}, at opset {opset_of(model)}.",
@@ -28,7 +28,7 @@ class Onnx(Format):
             {"output_names": [name for name in results if name][-_MOST_CHOICES:]},
         )
 
-    def read(self, source: Source, options: ReadOptions) -> Reading:
+    def read(self, source: Source, options: ReadOptions) -> ReadResult:
         model = open_model(source.path)
         notes, effect = _cut_and_shape(model, options)
         if options.opset is not None and options.opset != opset_of(model):
@@ -36,9 +36,9 @@ class Onnx(Format):
 
             notes.append(f"Changed the opset from {opset_of(model)} to {options.opset}.")
             change_opset(model, options.opset)
-        return Reading(model, options, notes, effect)
+        return ReadResult(model, options, notes, effect)
 
-    def engine(self, source: Source, reading: Reading) -> Engine:
+    def engine(self, source: Source, reading: ReadResult) -> Engine:
         model = open_model(source.path)
         options = reading.options
         if reading.effect == "preserves":  # the file takes those sizes as it is, and fixing them may be what goes wrong
@@ -72,7 +72,7 @@ def _cut_and_shape(model: ir.Model, options: ReadOptions) -> tuple[list[str], Ef
 
 
 def _differs(given: InputShape, present: TensorSpec) -> bool:
-    return given.dtype not in (None, present.dtype) or given.shape not in (None, as_typed(present).shape)
+    return given.dtype not in (None, present.dtype) or given.shape not in (None, to_input_shape(present).shape)
 
 
 def _allows(old: TensorSpec, new: TensorSpec) -> bool:

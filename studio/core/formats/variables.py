@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from studio.core.model.metadata import read_note
+from studio.core.model.metadata import read_metadata
 
 _KEY = "model_studio.variables"
 
@@ -14,9 +14,9 @@ def record_variables(model: ir.Model, names: Sequence[str]) -> None:
     model.metadata_props[_KEY] = json.dumps(list(names))
 
 
-def variable_places(model: ir.Model) -> dict[str, int]:
+def variable_order(model: ir.Model) -> dict[str, int]:
     """For each weight that is one of the variables, its place among them. Empty if they were not recorded."""
-    names: list[str] = read_note(model.metadata_props, _KEY, list[str], [])
+    names: list[str] = read_metadata(model.metadata_props, _KEY, list[str], [])
     places = {name: place for place, name in enumerate(names)}
     found = {}
     for weight in model.graph.initializers:

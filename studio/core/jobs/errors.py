@@ -38,7 +38,7 @@ _FILE_ADVICE = {
 }
 
 
-def explain(error: Exception) -> StudioError:
+def as_studio_error(error: Exception) -> StudioError:
     """Any exception, in words for the user."""
     if isinstance(error, StudioError):
         return error

@@ -19,7 +19,7 @@ from pydantic import Field
 from studio.core.jobs.errors import StudioError
 from studio.core.jobs.files import atomic_folder
 from studio.core.jobs.folders import extras_folder, installed_extras, scratch_folder
-from studio.core.jobs.options import Advanced, Options, Pick
+from studio.core.jobs.options import Advanced, FilePicker, Options
 from studio.core.jobs.progress import check_cancelled, current_job, log, report
 from studio.core.jobs.python import own_python
 from studio.core.jobs.workers import stop_idle_workers
@@ -33,7 +33,7 @@ class MissingExtra(StudioError):
 
 
 class InstallOptions(Options):
-    wheels: Annotated[Path | None, Pick("folder"), Advanced()] = Field(
+    wheels: Annotated[Path | None, FilePicker("folder"), Advanced()] = Field(
         None, title="Folder of wheels", description="Install from the files that `pip download` saved, with no network."
     )
     proxy: Annotated[str | None, Advanced()] = Field(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from studio.core.jobs.errors import StudioError, explain
+from studio.core.jobs.errors import StudioError, as_studio_error
 from studio.core.jobs.folders import PARTIAL, removed_in_the_end
 from studio.core.jobs.progress import check_cancelled
 
@@ -62,7 +62,7 @@ def _partial(target: Path, folder: Path) -> Iterator[Path]:
         with removed_in_the_end(partial):
             yield partial
     except OSError as error:
-        cause = explain(error)
+        cause = as_studio_error(error)
         raise StudioError(
             f"{target} could not be written: {error.strerror or error}.", cause.advice, cause.details
         ) from error

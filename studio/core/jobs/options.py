@@ -70,7 +70,7 @@ class RunsCode:
 
 
 @dataclass(frozen=True)
-class Pick:
+class FilePicker:
     """A path, chosen with a file dialog. "either" takes a file or a folder."""
 
     mode: Literal["open", "save", "folder", "either"] = "open"
@@ -78,13 +78,13 @@ class Pick:
 
 
 @dataclass(frozen=True)
-class Refers:
+class RefersTo:
     """The name of something in the model, which a form offers to choose from."""
 
     kind: Literal["node", "value", "input", "output", "initializer", "operator"]
 
 
-class Labels:
+class ChoiceLabels:
     """What a form shows for each of a field's choices."""
 
     def __init__(self, labels: dict[Any, str]) -> None:
@@ -100,7 +100,7 @@ Numbers = Annotated[tuple[float, ...], BeforeValidator(_split_numbers)]
 Integers = Annotated[tuple[int, ...], BeforeValidator(_split_numbers)]
 
 
-def marker(field: FieldInfo, kind: type[M]) -> M | None:
+def find_marker(field: FieldInfo, kind: type[M]) -> M | None:
     return next((entry for entry in field.metadata if isinstance(entry, kind)), None)
 
 
@@ -141,7 +141,7 @@ def _refuse_to_destroy(options: Options) -> None:
         if isinstance(path, str | Path)
     ]
     for name, target in paths:
-        pick = marker(type(options).model_fields[name], Pick) if isinstance(target, Path) else None
+        pick = find_marker(type(options).model_fields[name], FilePicker) if isinstance(target, Path) else None
         if not (pick and pick.mode == "save" and os.path.isfile(target)):
             continue
         file, endings = Path(target), re.findall(r"\*(\.\w+)", pick.filter)

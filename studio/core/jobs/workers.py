@@ -72,11 +72,11 @@ class Worker:
     def call(self, function: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.request("call", 0, function, args, kwargs)
 
-    def create(self, factory: str, /, *args: Any, **kwargs: Any) -> "Remote":
+    def create(self, factory: str, /, *args: Any, **kwargs: Any) -> "RemoteObject":
         """Calls `factory` and keeps what it makes in the worker."""
         handle = self.request("keep", 0, factory, args, kwargs)
         self._sent[handle] = (args, kwargs)
-        return Remote(self, handle)
+        return RemoteObject(self, handle)
 
     def preload(self, modules: tuple[str, ...]) -> None:
         """Asks for imports, without waiting for them."""
@@ -168,7 +168,7 @@ class Worker:
         return rebuilt
 
 
-class Remote:
+class RemoteObject:
     """An object that lives in a worker."""
 
     def __init__(self, owner: Worker, handle: int) -> None:
@@ -216,7 +216,7 @@ def worker(
 
 
 @contextlib.contextmanager
-def raising_kills() -> Iterator[None]:
+def propagating_kills() -> Iterator[None]:
     """For a block that takes an engine's failure as a finding. A worker that the system ended proves nothing."""
     kills: list[WorkerFailure] = []
     token = _kills.set(kills)

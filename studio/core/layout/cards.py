@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from studio.core.layout.flow import Item, Terminal, is_folded
 from studio.core.layout.groups import Group
-from studio.core.layout.operator_families import Kind, kind_of, work_of
+from studio.core.layout.operator_families import Family, family_of, work_of
 from studio.core.model.formatting import attribute_text, constant_tensor, plural, shape_text, small_tensor_text
 from studio.core.model.operators import input_name
 from studio.core.model.subgraphs import bodies
@@ -51,14 +51,14 @@ class Row(NamedTuple):
 
 
 class Card(NamedTuple):
-    kind: Kind
+    kind: Family
     title: str
     note: str
     rows: tuple[Row, ...]
     width: float
     height: float
     work: float
-    mix: tuple[tuple[Kind, int], ...] = ()  # how many nodes of each kind a group holds
+    mix: tuple[tuple[Family, int], ...] = ()  # how many nodes of each kind a group holds
 
 
 @lru_cache(maxsize=8192)
@@ -75,9 +75,9 @@ class CardMaker:
 
     def for_item(self, item: Item, group_title: str) -> Card:
         if isinstance(item, Terminal):
-            kind = Kind.BROKEN if item.role in ("missing", "cycle") else Kind.TERMINAL
+            kind = Family.BROKEN if item.role in ("missing", "cycle") else Family.TERMINAL
             return _card(kind, item.value.name or "(no name)", _ROLES.get(item.role, ""), ())
-        kind = kind_of(item.op_type, item.domain)
+        kind = family_of(item.op_type, item.domain)
         rows = [
             Row(input_name(item, slot), self._constant_text(value), slot)
             for slot, value in enumerate(item.inputs)
@@ -89,7 +89,7 @@ class CardMaker:
             rows += _attribute_rows(item)
             rows += [Row(label, plural(len(body), "node"), opens=True) for label, body in bodies(item)]
         if self._functions and (function := self._functions.get(item.op_identifier())) is not None:
-            kind = Kind.CONTROL
+            kind = Family.CONTROL
             rows.append(Row(FUNCTION_BODY, plural(len(function), "node"), opens=True))
         return _card(kind, item.op_type or "(no operator)", _short_name(item, group_title), tuple(rows))
 
@@ -111,24 +111,24 @@ def group_card(group: Group, items: Sequence[Item]) -> Card:
     operators = Counter([item.op_type for item in items[group.start : group.stop] if not isinstance(item, Terminal)])
     note, width, work, mix = _group_summary(tuple(operators.items()))
     width = max(width, text_width(group.title, TITLE_SIZE, bold=True) + 2 * PADDING + 20)
-    return Card(Kind.GROUP, group.title, note, (), _even(min(width, WIDEST)), GROUP_HEIGHT, work, mix)
+    return Card(Family.GROUP, group.title, note, (), _even(min(width, WIDEST)), GROUP_HEIGHT, work, mix)
 
 
 @lru_cache(maxsize=512)
-def _group_summary(operators: tuple[tuple[str, int], ...]) -> tuple[str, float, float, tuple[tuple[Kind, int], ...]]:
-    kinds: Counter[Kind] = Counter()
+def _group_summary(operators: tuple[tuple[str, int], ...]) -> tuple[str, float, float, tuple[tuple[Family, int], ...]]:
+    kinds: Counter[Family] = Counter()
     for op_type, count in operators:
-        kinds[kind_of(op_type)] += count
+        kinds[family_of(op_type)] += count
     note = plural(kinds.total(), "node")
-    if layers := [(count, op_type) for op_type, count in operators if kind_of(op_type) is Kind.LAYER]:
+    if layers := [(count, op_type) for op_type, count in operators if family_of(op_type) is Family.LAYER]:
         note += " · {} {}".format(*max(layers))
     work = sum(work_of(kind) * count for kind, count in kinds.items())
-    mix = tuple((kind, kinds[kind]) for kind in Kind if kind in kinds)
+    mix = tuple((kind, kinds[kind]) for kind in Family if kind in kinds)
     return note, max(text_width(note, TEXT_SIZE) + 2 * PADDING, 170.0), work, mix
 
 
 @lru_cache(maxsize=4096)
-def _card(kind: Kind, title: str, note: str, rows: tuple[Row, ...]) -> Card:
+def _card(kind: Family, title: str, note: str, rows: tuple[Row, ...]) -> Card:
     header = text_width(title, TITLE_SIZE, bold=True) + (text_width(note, TEXT_SIZE) + PADDING if note else 0)
     lines = [text_width(row.label + row.text, TEXT_SIZE) + (28 if row.opens else 14) for row in rows]
     width = min(max(max([header, *lines]) + 2 * PADDING, NARROWEST), WIDEST)

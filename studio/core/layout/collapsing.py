@@ -12,29 +12,29 @@ from studio.core.layout.scene import Scene, build_scene
 
 
 @dataclass(frozen=True)
-class Folding:
+class CollapseState:
     grouping: bool = True
     is_open: Mapping[str, bool] = field(default_factory=dict)  # by group key
     others_open: bool | None = None  # for groups that are not listed; None decides by the graph
 
-    def with_open(self, keys: Iterable[str], is_open: bool = True) -> "Folding":
+    def with_open(self, keys: Iterable[str], is_open: bool = True) -> "CollapseState":
         return replace(self, is_open={**self.is_open, **dict.fromkeys(keys, is_open)})
 
-    def with_all(self, is_open: bool) -> "Folding":
-        return Folding(self.grouping, {}, is_open)
+    def with_all(self, is_open: bool) -> "CollapseState":
+        return CollapseState(self.grouping, {}, is_open)
 
 
 @dataclass(frozen=True)
 class Layout:
     graph: ir.Graph
-    folding: Folding  # lists every group
+    folding: CollapseState  # lists every group
     scene: Scene
 
 
 def lay_out(
     model: ir.Model,
     graph: ir.Graph | None = None,
-    folding: Folding | None = None,
+    folding: CollapseState | None = None,
     show: Iterable[ir.Node | ir.Value] = (),
     previous: Layout | None = None,
 ) -> Layout:
@@ -43,7 +43,7 @@ def lay_out(
     `previous` is the same graph's last layout, perhaps before an edit. What it showed is not hidden by a new group.
     """
     graph = model.graph if graph is None else graph
-    folding = folding or Folding()
+    folding = folding or CollapseState()
     if previous and previous.graph is graph and previous.folding.grouping == folding.grouping:
         flow, root = previous.scene.flow, previous.scene.root
     else:
@@ -64,7 +64,7 @@ def lay_out(
             is_open |= {group.key: True for group in root.around(index)}
 
     scene = build_scene(model, flow, root, {key for key, state in is_open.items() if state})
-    return Layout(graph, Folding(folding.grouping, is_open), scene)
+    return Layout(graph, CollapseState(folding.grouping, is_open), scene)
 
 
 def _was_shown(group: Group, flow: Flow, before: Scene | None) -> bool:

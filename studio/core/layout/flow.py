@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.layout.operator_families import kind_of, work_of
-from studio.core.model.subgraphs import bodies, first_output_name, outer_values
+from studio.core.layout.operator_families import family_of, work_of
+from studio.core.model.subgraphs import bodies, captured_values, first_output_name
 
 Role = Literal["input", "output", "outer", "constant", "missing", "cycle"]
 
@@ -82,7 +82,7 @@ class Flow:
     @cached_property
     def work_before(self) -> list[float]:
         """For each item, the work on the heaviest path that ends with it."""
-        own = [work_of(kind_of(item.op_type)) if isinstance(item, ir.Node) else 0.0 for item in self.items]
+        own = [work_of(family_of(item.op_type)) if isinstance(item, ir.Node) else 0.0 for item in self.items]
         total = list(own)
         for source, target in self.ends[np.argsort(self.ends[:, 0], kind="stable")].tolist():
             total[target] = max(total[target], total[source] + own[target])
@@ -183,7 +183,7 @@ def build_flow(graph: ir.Graph) -> Flow:
     for target, node in enumerate(nodes, first_node):
         reads = list(enumerate(node.inputs))
         if node.attributes.data:
-            reads += [(CAPTURED, value) for value in outer_values(node)]
+            reads += [(CAPTURED, value) for value in captured_values(node)]
         for slot, read in reads:
             if read in origin:
                 links.append(Link(origin[read], target, read, slot))

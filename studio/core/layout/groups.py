@@ -14,7 +14,7 @@ from itertools import groupby
 import onnx_ir as ir
 
 from studio.core.layout.flow import Flow
-from studio.core.layout.operator_families import Kind, kind_of
+from studio.core.layout.operator_families import Family, family_of
 from studio.core.layout.repeats import find_repeats
 from studio.core.layout.scopes import Scope, scopes_of
 
@@ -23,7 +23,7 @@ SHOWN_WHOLE = 150  # graphs up to this size start with every group open
 SHORTEST_SEARCHED_RUN = 40
 FEWEST_HELPERS = 8
 HELPERS = "Helper operations"
-_HELPER_KINDS = (Kind.SHAPE, Kind.DATA, Kind.ARITHMETIC)
+_HELPER_KINDS = (Family.SHAPE, Family.DATA, Family.ARITHMETIC)
 _DIGITS = re.compile(r"\d+")
 
 
@@ -215,7 +215,7 @@ def _add_helpers(flow: Flow, root: Group) -> None:
 
     def is_helper(index: int) -> bool:
         item = flow.items[index]
-        return isinstance(item, ir.Node) and kind_of(item.op_type, item.domain) in _HELPER_KINDS
+        return isinstance(item, ir.Node) and family_of(item.op_type, item.domain) in _HELPER_KINDS
 
     for group in [group for group in (root, *root.descendants()) if group.children and len(group) > SHOWN_WHOLE]:
         for start, stop in _loose_runs(group):

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Kind(StrEnum):
+class Family(StrEnum):
     LAYER = "layer"
     ACTIVATION = "activation"
     POOL = "pooling"
@@ -20,35 +20,35 @@ class Kind(StrEnum):
 
 
 _MEMBERS = {
-    Kind.LAYER: """Attention CausalConvWithState Conv ConvInteger ConvTranspose DeformConv Einsum FusedConv FusedGemm
+    Family.LAYER: """Attention CausalConvWithState Conv ConvInteger ConvTranspose DeformConv Einsum FusedConv FusedGemm
         FusedMatMul GRU Gemm GroupQueryAttention GroupedMatMul LSTM LinearAttention MatMul MatMulInteger MatMulNBits
         MultiHeadAttention QGemm QLinearConv QLinearMatMul RNN""",
-    Kind.ACTIVATION: """BiasGelu Celu Clip Elu FastGelu GeGLU Gelu HardSigmoid HardSwish Hardmax LeakyRelu LogSoftmax
+    Family.ACTIVATION: """BiasGelu Celu Clip Elu FastGelu GeGLU Gelu HardSigmoid HardSwish Hardmax LeakyRelu LogSoftmax
         Mish PRelu QuickGelu Relu Selu Shrink Sigmoid Softmax Softplus Softsign SwiGLU Swish Tanh ThresholdedRelu""",
-    Kind.POOL: """ArgMax ArgMin AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool MaxRoiPool
+    Family.POOL: """ArgMax ArgMin AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool MaxRoiPool
         MaxUnpool NonMaxSuppression ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
         ReduceProd ReduceSum ReduceSumSquare RoiAlign TopK""",
-    Kind.NORMALIZATION: """BatchNormalization EmbedLayerNormalization GroupNormalization InstanceNormalization LRN
+    Family.NORMALIZATION: """BatchNormalization EmbedLayerNormalization GroupNormalization InstanceNormalization LRN
         LayerNormalization LpNormalization MeanVarianceNormalization RMSNormalization SimplifiedLayerNormalization
         SkipLayerNormalization SkipSimplifiedLayerNormalization""",
-    Kind.SHAPE: """Cast CastLike Constant ConstantOfShape Dropout Expand EyeLike Flatten Identity Range Reshape Shape
+    Family.SHAPE: """Cast CastLike Constant ConstantOfShape Dropout Expand EyeLike Flatten Identity Range Reshape Shape
         Size Squeeze Transpose Unsqueeze""",
-    Kind.DATA: """AffineGrid CenterCropPad Col2Im Compress Concat ConcatFromSequence DepthToSpace Gather
+    Family.DATA: """AffineGrid CenterCropPad Col2Im Compress Concat ConcatFromSequence DepthToSpace Gather
         GatherElements GatherND GridSample NonZero OneHot Pad Resize ReverseSequence Scatter ScatterElements ScatterND
         SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength Slice SpaceToDepth
         Split SplitToSequence TensorScatter Tile Trilu Unique Upsample""",
-    Kind.QUANTIZATION: "DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear",
-    Kind.CONTROL: "If Loop Scan SequenceMap",
+    Family.QUANTIZATION: "DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear",
+    Family.CONTROL: "If Loop Scan SequenceMap",
 }
 _KINDS = {op_type: kind for kind, members in _MEMBERS.items() for op_type in members.split()}
 
 # The main path is the one that does the most work; shape bookkeeping must not win it by its length.
-_WORK = {Kind.LAYER: 10.0, Kind.CONTROL: 10.0, Kind.CUSTOM: 5.0, Kind.SHAPE: 0.1, Kind.DATA: 0.3}
+_WORK = {Family.LAYER: 10.0, Family.CONTROL: 10.0, Family.CUSTOM: 5.0, Family.SHAPE: 0.1, Family.DATA: 0.3}
 
 
-def kind_of(op_type: str, domain: str = "") -> Kind:
-    return _KINDS.get(op_type, Kind.CUSTOM if domain else Kind.ARITHMETIC)
+def family_of(op_type: str, domain: str = "") -> Family:
+    return _KINDS.get(op_type, Family.CUSTOM if domain else Family.ARITHMETIC)
 
 
-def work_of(kind: Kind) -> float:
+def work_of(kind: Family) -> float:
     return _WORK.get(kind, 1.0)

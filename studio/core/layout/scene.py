@@ -17,7 +17,7 @@ from studio.core.layout.arrange import ARRIVES, BRANCH, LABELLED, LEAVES, Arrang
 from studio.core.layout.cards import TITLE_SIZE, Card, CardMaker, group_card, text_width
 from studio.core.layout.flow import Flow, Item
 from studio.core.layout.groups import Group
-from studio.core.layout.operator_families import Kind
+from studio.core.layout.operator_families import Family
 from studio.core.layout.ranking import BOTTOM, TOP, Block, Edge
 
 FRAME_HEADER = 28.0
@@ -66,7 +66,7 @@ class Scene:
 
     @cached_property
     def kind_numbers(self) -> np.ndarray:
-        numbers = {kind: number for number, kind in enumerate(Kind)}
+        numbers = {kind: number for number, kind in enumerate(Family)}
         return np.array([numbers[box.card.kind] for box in self.boxes], int)
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from studio.core.model import quick_import  # noqa: F401 - must come before onnx_ir
 from studio.core.model.graphs import (
-    Names,
+    UniqueNames,
     all_graphs,
     all_nodes,
     constant_of,
@@ -18,10 +18,10 @@ from studio.core.model.specs import InputShape, TensorSpec
 
 __all__ = [
     "InputShape",
-    "Names",
     "Skeleton",
     "StoredTensor",
     "TensorSpec",
+    "UniqueNames",
     "WeightFile",
     "all_graphs",
     "all_nodes",

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError
-from studio.core.model.graphs import Names
+from studio.core.model.graphs import UniqueNames
 from studio.core.model.io.tensors import StoredTensor, store_weights
 from studio.core.model.operators import attribute_kind
 from studio.core.model.specs import Dimension, format_shape
@@ -20,7 +20,7 @@ LARGEST_MADE = 1 << 26  # numbers
 _LARGEST_SHAPE_DATA = 64  # elements; shape inference is shown no constant that is larger
 
 
-class DoesNotFit(StudioError):
+class InvalidNode(StudioError):
     """A node cannot take the inputs or attributes that it was given."""
 
 
@@ -38,7 +38,7 @@ class GraphBuilder:
         self.graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=name or "model")
         ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
         self.model = ir.Model(self.graph, ir_version=max(ir_version, 4), producer_name="Model Studio")
-        self._node_names, self._value_names = Names(self.model), Names(self.model)
+        self._node_names, self._value_names = UniqueNames(self.model), UniqueNames(self.model)
         self._reserved = {self._value_names.new(wanted) for wanted in dict.fromkeys(reserved)}
 
     def input(self, name: str, shape: Sequence[Dimension] | None, dtype: Any = np.float32) -> ir.Value:
@@ -169,12 +169,12 @@ class GraphBuilder:
 
     def _schema(self, op_type: str) -> onnx.defs.OpSchema:
         if not self.has(op_type):
-            raise DoesNotFit(f"ONNX has no operator {op_type} at opset {self.opset}.", "Choose a later opset.")
+            raise InvalidNode(f"ONNX has no operator {op_type} at opset {self.opset}.", "Choose a later opset.")
         return onnx.defs.get_schema(op_type, self.opset)
 
     def _attribute(self, schema: onnx.defs.OpSchema, key: str, setting: Any) -> ir.Attr:
         if key not in schema.attributes:
-            raise DoesNotFit(f"{schema.name} has no {key} at opset {self.opset}.", "Choose a later opset.")
+            raise InvalidNode(f"{schema.name} has no {key} at opset {self.opset}.", "Choose a later opset.")
         kind = attribute_kind(schema.attributes[key])
         if kind == ir.AttributeType.TENSOR:
             return ir.AttrTensor(key, ir.tensor(setting))
@@ -199,7 +199,7 @@ class GraphBuilder:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             shapes = ", ".join(format_shape(None if value.shape is None else shape_of(value)) for value in given)
             reason = str(error).rpartition("Error] ")[2].strip().partition("\n")[0].rstrip(".")
-            raise DoesNotFit(f"{node.op_type} cannot take inputs of {shapes}: {reason}.") from error
+            raise InvalidNode(f"{node.op_type} cannot take inputs of {shapes}: {reason}.") from error
         for value in node.outputs:
             if (proto := found.get(value.name or "")) is not None:
                 value.type = ir.serde.deserialize_type_proto_for_type(proto)
@@ -211,10 +211,10 @@ def _may_give_a_shape(tensor: ir.TensorProtocol) -> bool:
     return tensor.size <= _LARGEST_SHAPE_DATA and not in_missing_file
 
 
-def require_makeable(*sizes: int) -> None:
+def check_allocation_size(*sizes: int) -> None:
     """Call before making a constant of sizes that a file only states: a wrong one would take all the memory."""
     if (count := math.prod(map(int, sizes))) > LARGEST_MADE:
-        raise DoesNotFit(
+        raise InvalidNode(
             f"It would need a table of {count:,} numbers, and the limit is {LARGEST_MADE:,}.",
             "Check the sizes in the file, or give a smaller input size.",
         )
@@ -223,5 +223,5 @@ def require_makeable(*sizes: int) -> None:
 def shape_of(value: ir.Value) -> tuple[Dimension, ...]:
     """A number for each fixed size, and a name or None for each open one."""
     if value.shape is None:
-        raise DoesNotFit(f"The shape of {value.name} is not known.", "Give the shapes of the model's inputs.")
+        raise InvalidNode(f"The shape of {value.name} is not known.", "Give the shapes of the model's inputs.")
     return tuple(size if isinstance(size, int) else size.value for size in value.shape)

@@ -50,7 +50,7 @@ def constant_of(value: ir.Value | None) -> np.ndarray | None:
     return None if tensor is None else tensor.numpy()
 
 
-class Names:
+class UniqueNames:
     """Hands out names that nothing in the model has yet."""
 
     def __init__(self, model: ir.Model) -> None:

@@ -11,7 +11,7 @@ T = TypeVar("T")
 _adapter = cache(TypeAdapter)
 
 
-def read_note(metadata: Mapping[str, str], key: str, kind: Any, otherwise: T) -> T:
+def read_metadata(metadata: Mapping[str, str], key: str, kind: Any, otherwise: T) -> T:
     """Any program may have changed it, so a note that is not of its `kind` counts as absent."""
     try:
         return _adapter(kind).validate_json(metadata[key]) if key in metadata else otherwise

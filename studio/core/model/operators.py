@@ -25,7 +25,7 @@ def schema_for(domain: str, op_type: str, opset: int | None = None) -> OpSchema 
         return None
 
 
-def sentence(domain: str, op_type: str) -> str:
+def operator_summary(domain: str, op_type: str) -> str:
     schema = schema_for(domain, op_type)
     if schema is None:
         if domain:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from studio.core.model.metadata import read_note
+from studio.core.model.metadata import read_metadata
 
 _KEY = "model_studio.origin"
 _ENTRY = tuple[str, list[int] | None]
@@ -27,7 +27,7 @@ def origin_of(value: ir.Value) -> Origin | None:
     node = value.producer()
     if node is None:
         return None
-    name, axes = read_note(node.metadata_props, f"{_KEY}.{value.index()}", _ENTRY, (None, None))
+    name, axes = read_metadata(node.metadata_props, f"{_KEY}.{value.index()}", _ENTRY, (None, None))
     if name is None:
         return None
     return Origin(name, tuple(axes) if axes else None)

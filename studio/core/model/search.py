@@ -11,7 +11,7 @@ from studio.core.model.subgraphs import first_output_name, node_label
 
 
 @dataclass(frozen=True)
-class Match:
+class SearchHit:
     subject: ir.Node | ir.Value
     kind: str  # the operator, or "Input", "Output" or "Weights"
     name: str
@@ -23,17 +23,17 @@ class Match:
 
 class SearchIndex:
     def __init__(self, model: ir.Model) -> None:
-        self._entries: list[tuple[str, Match]] = []
+        self._entries: list[tuple[str, SearchHit]] = []
         for graph in all_graphs(model):
             self._add_values([value for value in graph.inputs if not value.is_initializer()], "Input")
-            self._entries += [(_text_of(node), Match(node, node.op_type, node_label(node))) for node in graph]
+            self._entries += [(_text_of(node), SearchHit(node, node.op_type, node_label(node))) for node in graph]
             self._add_values(list(graph.outputs), "Output")
             self._add_values(list(graph.initializers.values()), "Weights")
 
     def _add_values(self, values: list[ir.Value], kind: str) -> None:
-        self._entries += [((value.name or "").casefold(), Match(value, kind, value.name or "")) for value in values]
+        self._entries += [((value.name or "").casefold(), SearchHit(value, kind, value.name or "")) for value in values]
 
-    def find(self, query: str) -> list[Match]:
+    def find(self, query: str) -> list[SearchHit]:
         """What contains every word, in any letter case. Exact names come first, then exact operators."""
         wanted = query.strip().casefold()
         words = re.sub(r"\s*([=,])\s*", r"\1", wanted).replace("=[", "=").removesuffix("]").split()
@@ -41,7 +41,7 @@ class SearchIndex:
         for word in words:
             entries = [entry for entry in entries if word in entry[0]]
 
-        def rank(match: Match) -> int:
+        def rank(match: SearchHit) -> int:
             is_named = wanted in (match.name.casefold(), match.tensor.casefold())
             return 0 if is_named else 1 if match.kind.casefold() in words else 2
 

@@ -5,35 +5,35 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-PlaceKey = tuple[str, ...]
+ScopeKey = tuple[str, ...]
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
-    key: PlaceKey  # the same in every copy of the model; () is the main graph
+class GraphScope:
+    key: ScopeKey  # the same in every copy of the model; () is the main graph
     title: str
     graph: ir.Graph
-    parent: "Place | None" = None
+    parent: "GraphScope | None" = None
     owner: ir.Node | None = None  # the node whose body this is
 
-    def trail(self) -> list["Place"]:
+    def trail(self) -> list["GraphScope"]:
         return [*(self.parent.trail() if self.parent else []), self]
 
 
-def main_place(model: ir.Model) -> Place:
-    return Place((), "Main graph", model.graph)
+def main_scope(model: ir.Model) -> GraphScope:
+    return GraphScope((), "Main graph", model.graph)
 
 
-def all_places(model: ir.Model) -> list[Place]:
-    main = main_place(model)
+def all_scopes(model: ir.Model) -> list[GraphScope]:
+    main = main_scope(model)
     places = [main]
-    places += [Place(("function", *key), f.name, f.graph, main) for key, f in model.functions.items()]
+    places += [GraphScope(("function", *key), f.name, f.graph, main) for key, f in model.functions.items()]
     for place in places:
         for node in place.graph:
             for label, body in bodies(node):
                 key = (*place.key, first_output_name(node), label)
-                places.append(Place(key, f"{node.op_type} · {label}", body, place, node))
+                places.append(GraphScope(key, f"{node.op_type} · {label}", body, place, node))
     return places
 
 
@@ -45,20 +45,20 @@ def bodies(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
             yield from ((f"{attribute.name}[{index}]", body) for index, body in enumerate(attribute.value))
 
 
-def outer_values(node: ir.Node) -> list[ir.Value]:
+def captured_values(node: ir.Node) -> list[ir.Value]:
     """The values that a node's bodies read from the graphs around them."""
     found: dict[ir.Value, None] = {}
     for _, body in bodies(node):
         for inner in body:
-            for value in (*inner.inputs, *outer_values(inner)):
+            for value in (*inner.inputs, *captured_values(inner)):
                 if value is not None and value.graph not in (body, None):
                     found[value] = None
     return list(found)
 
 
-def reads(node: ir.Node) -> list[ir.Value]:
+def all_inputs(node: ir.Node) -> list[ir.Value]:
     """A node's inputs, and what its bodies read from around it; each once."""
-    values = (*node.inputs, *outer_values(node)) if node.attributes.data else node.inputs
+    values = (*node.inputs, *captured_values(node)) if node.attributes.data else node.inputs
     return [value for value in dict.fromkeys(values) if value is not None]
 
 

@@ -9,28 +9,28 @@ from studio.core.passes.matching import (
     FLOATS,
     array_of,
     attribute,
-    first,
+    first_input,
     fixed_shape,
     integers,
     is_about,
     is_constant,
     is_needed,
-    made_by,
     operand,
     operands,
+    producer_of,
     rank_of,
     scalar_of,
     sizes_of,
-    sole_user,
+    sole_consumer,
     split_constant,
 )
-from studio.core.passes.rewriter import Editor, Site, rule
+from studio.core.passes.rewriter import Match, Rewriter, rule
 
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 @rule("Div")
-def div_as_mul(node: ir.Node, editor: Editor) -> Site | None:
+def div_as_mul(node: ir.Node, editor: Rewriter) -> Match | None:
     x, divisor = operands(node)
     if not is_constant(divisor) or divisor.dtype not in FLOATS:
         return None
@@ -38,12 +38,12 @@ def div_as_mul(node: ir.Node, editor: Editor) -> Site | None:
         reciprocal = 1 / array_of(divisor)
     if not (np.isfinite(reciprocal) & (np.abs(reciprocal) >= np.finfo(reciprocal.dtype).tiny)).all():
         return None
-    return Site([node], lambda: editor.op("Mul", x, editor.weight(reciprocal, divisor)))
+    return Match([node], lambda: editor.op("Mul", x, editor.weight(reciprocal, divisor)))
 
 
 @rule("LayerNormalization")
-def layer_norm_spelled_out(node: ir.Node, editor: Editor) -> Site | None:
-    x, axis, rank = first(node), attribute(node, "axis", -1), rank_of(node.inputs[0])
+def decompose_layer_norm(node: ir.Node, editor: Rewriter) -> Match | None:
+    x, axis, rank = first_input(node), attribute(node, "axis", -1), rank_of(node.inputs[0])
     if any(map(is_needed, node.outputs[1:])) or (axis >= 0 and rank is None):
         return None
     axes = list(range(axis - (rank or 0) if axis >= 0 else axis, 0))
@@ -59,16 +59,16 @@ def layer_norm_spelled_out(node: ir.Node, editor: Editor) -> Site | None:
         result = editor.op("Mul", editor.op("Cast", result, to=x.dtype) if is_narrow else result, node.inputs[1])
         return result if (bias := operand(node, 2)) is None else editor.op("Add", result, bias)
 
-    return Site([node], build)
+    return Match([node], build)
 
 
 @rule("Div", "Mul", "Add")
-def layer_norm_fused(node: ir.Node, editor: Editor) -> Site | None:
+def fuse_layer_norm(node: ir.Node, editor: Rewriter) -> Match | None:
     """Shown the division, the scaling or the shift, whichever is the last that the model has."""
     nodes, affine = [node], {}
     for operator in ("Add", "Mul"):
         pair = split_constant(nodes[-1]) if nodes[-1].op_type == operator else None
-        if pair and sole_user(pair[0]) and (before := made_by(pair[0], "Mul", "Div")):
+        if pair and sole_consumer(pair[0]) and (before := producer_of(pair[0], "Mul", "Div")):
             affine[operator] = pair[1]
             nodes.append(before)
     found = _normalization(nodes[-1]) if nodes[-1].op_type == "Div" else None
@@ -78,7 +78,7 @@ def layer_norm_fused(node: ir.Node, editor: Editor) -> Site | None:
     shape = (sizes_of(x) or ())[-count:]
     if not all(isinstance(size, int) for size in shape) or not all(_fits(value, shape) for value in affine.values()):
         return None
-    later = sole_user(node.outputs[0])
+    later = sole_consumer(node.outputs[0])
     wanted_next = {"Div": ("Mul", "Add"), "Mul": ("Add",)}.get(node.op_type, ())
     if later and later.op_type in wanted_next and (pair := split_constant(later)) and _fits(pair[1], shape):
         return None
@@ -88,7 +88,7 @@ def layer_norm_fused(node: ir.Node, editor: Editor) -> Site | None:
         bias = [affine["Add"]] if "Add" in affine else []
         return editor.op("LayerNormalization", x, scale, *bias, axis=-count, epsilon=epsilon)
 
-    return Site([*nodes, *inner], build)
+    return Match([*nodes, *inner], build)
 
 
 def _fits(constant: ir.Value, shape: tuple[int | str, ...]) -> bool:
@@ -97,20 +97,20 @@ def _fits(constant: ir.Value, shape: tuple[int | str, ...]) -> bool:
 
 def _normalization(div: ir.Node) -> tuple[ir.Value, int, float, list[ir.Node]] | None:
     """(x - mean) / sqrt(variance + epsilon): x, the number of last axes that it is over, epsilon, and the nodes."""
-    centred, root = made_by(div.inputs[0], "Sub"), made_by(div.inputs[1], "Sqrt")
-    add = root and made_by(root.inputs[0], "Add")
+    centred, root = producer_of(div.inputs[0], "Sub"), producer_of(div.inputs[1], "Sqrt")
+    add = root and producer_of(root.inputs[0], "Add")
     pair = add and split_constant(add)
     if not (centred and root and add and pair) or (epsilon := scalar_of(pair[1])) is None:
         return None
-    mean, variance = made_by(centred.inputs[1], "ReduceMean"), made_by(pair[0], "ReduceMean")
-    square = variance and made_by(variance.inputs[0], "Pow", "Mul")
+    mean, variance = producer_of(centred.inputs[1], "ReduceMean"), producer_of(pair[0], "ReduceMean")
+    square = variance and producer_of(variance.inputs[0], "Pow", "Mul")
     if not (mean and variance and square) or mean.inputs[0] is not centred.inputs[0]:
         return None
     is_square = is_about(square.inputs[1], 2) if square.op_type == "Pow" else square.inputs[0] is square.inputs[1]
-    again, count = made_by(square.inputs[0], "Sub"), _last_axes(mean)
+    again, count = producer_of(square.inputs[0], "Sub"), _last_axes(mean)
     if not is_square or again is None or again.inputs != centred.inputs or not count or count != _last_axes(variance):
         return None
-    return first(centred), count, epsilon, [centred, root, add, mean, variance, square]
+    return first_input(centred), count, epsilon, [centred, root, add, mean, variance, square]
 
 
 def _last_axes(mean: ir.Node) -> int:
@@ -121,8 +121,8 @@ def _last_axes(mean: ir.Node) -> int:
 
 
 @rule("Gelu")
-def gelu_spelled_out(node: ir.Node, editor: Editor) -> Site | None:
-    x = first(node)
+def decompose_gelu(node: ir.Node, editor: Rewriter) -> Match | None:
+    x = first_input(node)
 
     def times(value: ir.Value, number: float) -> ir.Value:
         return editor.op("Mul", value, editor.weight(number, x))
@@ -135,31 +135,31 @@ def gelu_spelled_out(node: ir.Node, editor: Editor) -> Site | None:
             curve = editor.op("Erf", times(x, math.sqrt(0.5)))
         return times(editor.op("Mul", x, editor.op("Add", curve, editor.weight(1, x))), 0.5)
 
-    return Site([node], build)
+    return Match([node], build)
 
 
 @rule("Mul")
-def gelu_fused(node: ir.Node, editor: Editor) -> Site | None:
+def fuse_gelu(node: ir.Node, editor: Rewriter) -> Match | None:
     """0.5 * x * (1 + erf(x / sqrt 2)), or its tanh form, with the factors in any order."""
     nodes: list[ir.Node] = []
     number, factors = _product(node.outputs[0], nodes, depth=2)
     if len(factors) != 2 or not math.isclose(number, 0.5, rel_tol=1e-4):
         return None
     for x, other in (factors, factors[::-1]):
-        add = made_by(other, "Add")
+        add = producer_of(other, "Add")
         pair = add and split_constant(add)
-        curve = made_by(pair[0], "Erf", "Tanh") if pair and is_about(pair[1], 1) else None
+        curve = producer_of(pair[0], "Erf", "Tanh") if pair and is_about(pair[1], 1) else None
         if add and curve and _is_gelu_argument(curve, x, nodes):
             form = "tanh" if curve.op_type == "Tanh" else None
-            return Site([*nodes, add, curve], lambda: editor.op("Gelu", x, approximate=form))  # noqa: B023
+            return Match([*nodes, add, curve], lambda: editor.op("Gelu", x, approximate=form))  # noqa: B023
     return None
 
 
 def _is_gelu_argument(curve: ir.Node, x: ir.Value, nodes: list[ir.Node]) -> bool:
-    number, factors = _product(first(curve), nodes, depth=1)
+    number, factors = _product(first_input(curve), nodes, depth=1)
     if curve.op_type == "Erf":
         return factors == [x] and math.isclose(number, math.sqrt(0.5), rel_tol=1e-4)
-    add = made_by(factors[0], "Add") if len(factors) == 1 else None
+    add = producer_of(factors[0], "Add") if len(factors) == 1 else None
     if add is None or x not in add.inputs or not math.isclose(number, _TANH_SCALE, rel_tol=1e-4):
         return False
     nodes.append(add)
@@ -173,8 +173,8 @@ def _product(
     """`value` as a number times some factors, looking through `depth` levels of Mul, Div and Pow."""
     if (number := scalar_of(value)) is not None:
         return number, []
-    node = made_by(value, "Mul", "Div", "Pow") if depth and value is not atom else None
-    if node is None or (nodes and not sole_user(value)):
+    node = producer_of(value, "Mul", "Div", "Pow") if depth and value is not atom else None
+    if node is None or (nodes and not sole_consumer(value)):
         return 1.0, [value]
     right = scalar_of(node.inputs[1])
     if node.op_type == "Mul" or (right and node.op_type == "Div"):
@@ -183,11 +183,11 @@ def _product(
         return a * b if node.op_type == "Mul" else a / b, left_factors + right_factors
     if node.op_type == "Pow" and right == 3:
         nodes.append(node)
-        return 1.0, [first(node)] * 3
+        return 1.0, [first_input(node)] * 3
     return 1.0, [value]
 
 
 @rule("HardSwish")
-def hard_swish_spelled_out(node: ir.Node, editor: Editor) -> Site | None:
-    x = first(node)
-    return Site([node], lambda: editor.op("Mul", x, editor.op("HardSigmoid", x, alpha=1 / 6, beta=0.5)))
+def decompose_hard_swish(node: ir.Node, editor: Rewriter) -> Match | None:
+    x = first_input(node)
+    return Match([node], lambda: editor.op("Mul", x, editor.op("HardSigmoid", x, alpha=1 / 6, beta=0.5)))

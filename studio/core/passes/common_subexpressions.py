@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from studio.core.model import StoredTensor
 from studio.core.passes.constant_folding import RANDOM
-from studio.core.passes.rewriter import Editor, Site, drop_if_unused, rule
+from studio.core.passes.rewriter import Match, Rewriter, drop_if_unused, rule
 
 _HEAD = 256  # bytes; enough to tell nearly all large weights apart without reading them
 
 
 @rule()
-def duplicate_node(node: ir.Node, editor: Editor) -> Site | None:
+def duplicate_node(node: ir.Node, editor: Rewriter) -> Match | None:
     if node.op_type in RANDOM or any(value.is_graph_output() for value in node.outputs):
         return None
     settings = tuple((name, _comparable(found)) for name, found in sorted(node.attributes.items()))
@@ -23,7 +23,7 @@ def duplicate_node(node: ir.Node, editor: Editor) -> Site | None:
     if twin is node or twin.graph is None or twin.inputs != node.inputs:
         editor.memory[key] = node
         return None
-    return Site([node], lambda: list(twin.outputs))
+    return Match([node], lambda: list(twin.outputs))
 
 
 def merge_equal_constants(model: ir.Model) -> int:

@@ -14,16 +14,16 @@ from studio.core.passes.matching import (
     Size,
     array_of,
     attribute,
-    first,
+    first_input,
     fixed_shape,
     is_constant,
-    made_by,
     operands,
+    producer_of,
     scalar_of,
     sizes_of,
-    sole_user,
+    sole_consumer,
 )
-from studio.core.passes.rewriter import Editor, Rule, Site, editing, rule
+from studio.core.passes.rewriter import Match, Rewriter, Rule, rewriting, rule
 
 RANDOM = frozenset(
     {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -37,7 +37,7 @@ _LARGEST_UNFORESEEN = 1 << 16  # elements of input, for an operator whose output
 def fold_constants(model: ir.Model, growth: int = 1 << 28) -> int:
     """Folds constants, shape arithmetic and Ifs with a known condition, in place, and returns how many nodes that
     was. The weights may grow by `growth` bytes."""
-    with editing(model) as editor:
+    with rewriting(model) as editor:
         return editor.run([constant_to_initializer, *folding_rules(growth)]).total()
 
 
@@ -46,37 +46,37 @@ def folding_rules(growth: int) -> list[Rule]:
 
 
 @rule("Constant")
-def constant_to_initializer(node: ir.Node, editor: Editor) -> Site | None:
+def constant_to_initializer(node: ir.Node, editor: Rewriter) -> Match | None:
     tensor = ir.convenience.get_const_tensor(node.outputs[0])
     if tensor is None or node.outputs[0].is_graph_output() or tensor.dtype == ir.DataType.STRING:
         return None
-    return Site([node], lambda: editor.constant(tensor if isinstance(tensor, ir.ExternalTensor) else tensor.numpy()))
+    return Match([node], lambda: editor.constant(tensor if isinstance(tensor, ir.ExternalTensor) else tensor.numpy()))
 
 
 @rule()
-def known_size(node: ir.Node, editor: Editor) -> Site | None:
+def known_size(node: ir.Node, editor: Rewriter) -> Match | None:
     output = node.outputs[0]
     if node.op_type == "Constant" or len(node.outputs) > 1 or _is_plain_output(node):
         return None
     contents = editor.sizes.contents(output)
     if contents is None or any(isinstance(size, str) for size in contents.flat):
         return None
-    return Site([node], lambda: editor.weight(contents, output))
+    return Match([node], lambda: editor.weight(contents, output))
 
 
 @rule("Reshape")
-def constant_reshape(node: ir.Node, editor: Editor) -> Site | None:
+def constant_reshape(node: ir.Node, editor: Rewriter) -> Match | None:
     """A computed shape that 0 ("as it was") and -1 ("the rest") can express, so that it stays dynamic."""
     wanted = editor.sizes.contents(node.inputs[-1])
     if len(node.inputs) < 2 or is_constant(node.inputs[1]) or wanted is None or wanted.ndim != 1:
         return None
     if attribute(node, "allowzero", 0) and 0 in wanted:
         return None
-    shape = reshape_constant(editor, first(node), list(wanted))
-    return None if shape is None else Site([node], lambda: editor.op("Reshape", first(node), shape))
+    shape = reshape_constant(editor, first_input(node), list(wanted))
+    return None if shape is None else Match([node], lambda: editor.op("Reshape", first_input(node), shape))
 
 
-def reshape_constant(editor: Editor, source: ir.Value, wanted: list[Size]) -> list[int] | None:
+def reshape_constant(editor: Rewriter, source: ir.Value, wanted: list[Size]) -> list[int] | None:
     before = dict(enumerate(sizes_of(source) or ()))
     shape = [size if isinstance(size, int) else 0 if before.get(at) == size else -1 for at, size in enumerate(wanted)]
     # -1 cannot be worked out beside a size of zero.
@@ -87,7 +87,7 @@ def reshape_constant(editor: Editor, source: ir.Value, wanted: list[Size]) -> li
 
 
 @rule("If")
-def known_branch(node: ir.Node, editor: Editor) -> Site | None:
+def known_branch(node: ir.Node, editor: Rewriter) -> Match | None:
     condition = scalar_of(node.inputs[0])
     if condition is None:
         return None
@@ -108,7 +108,7 @@ def known_branch(node: ir.Node, editor: Editor) -> Site | None:
         editor.graph.insert_before(node, nodes)
         return results
 
-    return Site([node], lift)
+    return Match([node], lift)
 
 
 class _Folder:
@@ -118,7 +118,7 @@ class _Folder:
         self._allowance = growth
         self._refused: set[ir.Node] = set()
 
-    def find(self, node: ir.Node, editor: Editor) -> Site | None:
+    def find(self, node: ir.Node, editor: Rewriter) -> Match | None:
         given = operands(node)
         if node.op_type in _NEVER_FOLDED or not given or not all(map(is_constant, given)) or node in self._refused:
             return None
@@ -127,13 +127,13 @@ class _Folder:
         sizes = [_bytes(value) for value in node.outputs]
         if None in sizes and (node.op_type in ("Range", "Tile") or sum(map(_count, given)) > _LARGEST_UNFORESEEN):
             return None
-        freed = sum(_bytes(value) or 0 for value in set(given) if sole_user(value))
+        freed = sum(_bytes(value) or 0 for value in set(given) if sole_consumer(value))
         growth = sum(filter(None, sizes)) - freed
         if growth > max(self._allowance, _FREE_GROWTH):
             return None
-        return Site([node], lambda: self._fold(node, editor, growth))
+        return Match([node], lambda: self._fold(node, editor, growth))
 
-    def _fold(self, node: ir.Node, editor: Editor, growth: int) -> list[ir.Value | None]:
+    def _fold(self, node: ir.Node, editor: Rewriter, growth: int) -> list[ir.Value | None]:
         results = _evaluate(node, editor.opset)
         if results is None:
             self._refused.add(node)
@@ -164,7 +164,9 @@ def _evaluate(node: ir.Node, opset: int) -> list[np.ndarray] | None:
 
 def _is_plain_output(node: ir.Node) -> bool:
     """A constant can be an output only through an Identity, which must therefore stay."""
-    return node.op_type == "Identity" and node.outputs[0].is_graph_output() and not made_by(node.inputs[0], "Constant")
+    return (
+        node.op_type == "Identity" and node.outputs[0].is_graph_output() and not producer_of(node.inputs[0], "Constant")
+    )
 
 
 def _is_numeric(value: ir.Value) -> bool:

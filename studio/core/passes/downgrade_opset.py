@@ -7,14 +7,14 @@ import onnx
 import onnx_ir as ir
 
 from studio.core.model import constant_of
-from studio.core.model.builder import DoesNotFit
+from studio.core.model.builder import InvalidNode
 from studio.core.model.formatting import dtype_name
 from studio.core.model.graphs import subgraphs
 from studio.core.model.operators import attribute_kind
 from studio.core.passes.matching import (
     attribute,
     attributes,
-    first,
+    first_input,
     fixed_shape,
     integers,
     is_needed,
@@ -22,7 +22,7 @@ from studio.core.passes.matching import (
     rank_of,
     typed_slots,
 )
-from studio.core.passes.rewriter import Editor, Rule, Site
+from studio.core.passes.rewriter import Match, Rewriter, Rule
 
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 _NEGATED = {"GreaterOrEqual": "Less", "LessOrEqual": "Greater"}
@@ -32,39 +32,39 @@ _RENAMED = {("Pad", "constant_value"): "value"}
 def older_form_rule(present: int, missing: set[str]) -> Rule:
     """The editor is to be set to the older opset already. `missing` are the operators that it lacks."""
     if lacking := missing - {*_NEGATED, "CastLike"}:
-        raise DoesNotFit(f"That opset has no {', '.join(sorted(lacking))}")
+        raise InvalidNode(f"That opset has no {', '.join(sorted(lacking))}")
 
-    def find(node: ir.Node, editor: Editor) -> Site | None:
+    def find(node: ir.Node, editor: Rewriter) -> Match | None:
         if node.op_type in missing:
-            return Site([node], lambda: _without(node, editor))
+            return Match([node], lambda: _without(node, editor))
         new, old = (onnx.defs.get_schema(node.op_type, opset) for opset in (present, editor.opset))
         if new.since_version == old.since_version or any(subgraphs(node)):
             return None
         if node.op_type == "Constant":
-            return Site([node], lambda: editor.constant(constant_of(node.outputs[0])))
-        return Site([node], lambda: _restated(node, editor, new, old))
+            return Match([node], lambda: editor.constant(constant_of(node.outputs[0])))
+        return Match([node], lambda: _restated(node, editor, new, old))
 
     return Rule(frozenset(), find)
 
 
-def _without(node: ir.Node, editor: Editor) -> ir.Value:
+def _without(node: ir.Node, editor: Rewriter) -> ir.Value:
     x, other = operands(node)
     if node.op_type == "CastLike":
         return editor.op("Cast", x, to=other.dtype)
     return editor.op("Not", editor.op(_NEGATED[node.op_type], x, other))
 
 
-def _restated(node: ir.Node, editor: Editor, new: onnx.defs.OpSchema, old: onnx.defs.OpSchema) -> list[ir.Value]:
+def _restated(node: ir.Node, editor: Rewriter, new: onnx.defs.OpSchema, old: onnx.defs.OpSchema) -> list[ir.Value]:
     name, settings, inputs = node.op_type, attributes(node), list(node.inputs)
     if name in _SOFTMAXES and new.since_version >= 13 > editor.opset:
-        return [editor.softmax(first(node), attribute(node, "axis", -1), name)]
+        return [editor.softmax(first_input(node), attribute(node, "axis", -1), name)]
     if name == "Shape" and editor.opset < 15 and settings:
         start, end = settings.get("start", 0), settings.get("end", 2**31 - 1)
-        return [editor.op("Slice", editor.op("Shape", first(node)), starts=[start], ends=[end])]
+        return [editor.op("Slice", editor.op("Shape", first_input(node)), starts=[start], ends=[end])]
     if name == "GridSample" and editor.opset < 20 and "mode" in settings:
         settings["mode"] = {"linear": "bilinear", "cubic": "bicubic"}.get(settings["mode"], settings["mode"])
-    if name == "Pow" and editor.opset < 12 and first(node).dtype not in (None, operands(node)[1].dtype):
-        inputs[1] = editor.op("Cast", inputs[1], to=first(node).dtype)
+    if name == "Pow" and editor.opset < 12 and first_input(node).dtype not in (None, operands(node)[1].dtype):
+        inputs[1] = editor.op("Cast", inputs[1], to=first_input(node).dtype)
     if name == "Resize":
         inputs = _resize_inputs(node, editor)
     if name == "Reshape" and 0 not in (integers(node, "shape", 1) or ()):
@@ -94,17 +94,17 @@ def _refuse_newer_types(made: ir.Node, original: ir.Node, opset: int) -> None:
     for value, _, types in typed_slots(made, opset):
         if isinstance(value.type, ir.TensorType) and value.dtype and f"tensor({value.dtype.name.lower()})" not in types:
             where = original.name or "a node"
-            raise DoesNotFit(f"There {made.op_type} does not take {dtype_name(value.dtype)}, which {where} is given")
+            raise InvalidNode(f"There {made.op_type} does not take {dtype_name(value.dtype)}, which {where} is given")
 
 
 def _as_attribute(node: ir.Node, value: ir.Value | None, key: str, old: onnx.defs.OpSchema) -> Any:
     array = constant_of(value)
     if array is None:
-        raise DoesNotFit(f"There the {key} of {node.op_type} must be fixed, and {node.name or 'a node'} computes it")
+        raise InvalidNode(f"There the {key} of {node.op_type} must be fixed, and {node.name or 'a node'} computes it")
     if key not in old.attributes:
         if (key, set(array.flat)) in (("steps", {1}), ("training_mode", {False})):
             return None
-        raise DoesNotFit(f"There {node.op_type} has no {key}, which {node.name or 'a node'} is given")
+        raise InvalidNode(f"There {node.op_type} has no {key}, which {node.name or 'a node'} is given")
     is_list = attribute_kind(old.attributes[key]).name.endswith("S")
     return array.reshape(-1).tolist() if is_list else array.reshape(-1)[0].item()
 
@@ -116,9 +116,9 @@ def _is_default(schema: onnx.defs.OpSchema, key: str, setting: Any) -> bool:
     return bool(default and default.type and ir.serde.deserialize_attribute(default).value == setting)
 
 
-def _resize_inputs(node: ir.Node, editor: Editor) -> list[Any]:
+def _resize_inputs(node: ir.Node, editor: Rewriter) -> list[Any]:
     if editor.opset < 11:
-        raise DoesNotFit("Resize means something else before opset 11")
+        raise InvalidNode("Resize means something else before opset 11")
     # Before opset 13 the region and the scales cannot be left out, only left empty.
     given = [*node.inputs, None, None][: max(3, len(node.inputs))]
     return [

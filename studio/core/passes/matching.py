@@ -33,7 +33,7 @@ def operand(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 
 
-def first(node: ir.Node) -> ir.Value:
+def first_input(node: ir.Node) -> ir.Value:
     value = node.inputs[0]
     assert value is not None
     return value
@@ -43,17 +43,17 @@ def operands(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 
 
-def made_by(value: ir.Value | None, *operators: str) -> ir.Node | None:
+def producer_of(value: ir.Value | None, *operators: str) -> ir.Node | None:
     node = None if value is None else value.producer()
     return node if is_op(node, *operators) else None
 
 
 def only_made_by(value: ir.Value | None, *operators: str) -> ir.Node | None:
     """The producer, provided that nothing else needs the value."""
-    return made_by(value, *operators) if value is not None and sole_user(value) else None
+    return producer_of(value, *operators) if value is not None and sole_consumer(value) else None
 
 
-def sole_user(value: ir.Value) -> ir.Node | None:
+def sole_consumer(value: ir.Value) -> ir.Node | None:
     uses = value.uses()
     return next(iter(uses)).node if len(uses) == 1 and not value.is_graph_output() else None
 
@@ -64,7 +64,7 @@ def is_needed(value: ir.Value) -> bool:
 
 def is_constant(value: ir.Value | None) -> bool:
     """Unlike `constant_of`, it reads nothing."""
-    return value is not None and (value.is_initializer() or made_by(value, "Constant") is not None)
+    return value is not None and (value.is_initializer() or producer_of(value, "Constant") is not None)
 
 
 def sizes_of(value: ir.Value | None) -> tuple[Size, ...] | None:

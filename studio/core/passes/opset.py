@@ -10,18 +10,18 @@ from onnx_ir.passes.common import InlinePass
 
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes, constant_of, opset_of, pack
-from studio.core.model.builder import DoesNotFit
+from studio.core.model.builder import InvalidNode
 from studio.core.model.io.skeleton import from_proto
 from studio.core.passes import activations
 from studio.core.passes.downgrade_opset import older_form_rule
 from studio.core.passes.matching import attribute, operand
-from studio.core.passes.rewriter import Editor, Site, editing, rule
+from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version() - 1  # ONNX Runtime takes up a new one a release later
 _SPELLED_OUT = {
-    "Gelu": activations.gelu_spelled_out,
-    "LayerNormalization": activations.layer_norm_spelled_out,
-    "HardSwish": activations.hard_swish_spelled_out,
+    "Gelu": activations.decompose_gelu,
+    "LayerNormalization": activations.decompose_layer_norm,
+    "HardSwish": activations.decompose_hard_swish,
 }
 
 
@@ -35,7 +35,7 @@ def change_opset(model: ir.Model, opset: int) -> ir.Model:
     try:
         (_raise if opset > present else _lower)(model, opset)
     except (
-        DoesNotFit,
+        InvalidNode,
         RuntimeError,
         onnx.version_converter.ConvertError,
         onnx.shape_inference.InferenceError,
@@ -58,7 +58,7 @@ def raise_opset(model: ir.Model, at_least: int) -> None:
 
 def _lower(model: ir.Model, opset: int) -> None:
     """By our own rules: ONNX's converter has few ways down."""
-    with editing(model) as editor:
+    with rewriting(model) as editor:
         editor.run([each for operator, each in _SPELLED_OUT.items() if not onnx.defs.has(operator, opset)])
         missing = {
             node.op_type for node in editor.nodes() if not node.domain and not onnx.defs.has(node.op_type, opset)
@@ -69,7 +69,7 @@ def _lower(model: ir.Model, opset: int) -> None:
 
 
 def _raise(model: ir.Model, opset: int) -> None:
-    with editing(model) as editor:
+    with rewriting(model) as editor:
         editor.infer_all()  # the converter needs every shape that can be known
     skeleton = pack(model)
     proto = onnx.version_converter.convert_version(onnx.ModelProto.FromString(skeleton.proto), opset)
@@ -82,12 +82,12 @@ def _raise(model: ir.Model, opset: int) -> None:
     had_first_resize = opset_of(model) == 10 and any(node.op_type == "Resize" for node in all_nodes(model))
     model.graph = converted.graph
     if had_first_resize:
-        with editing(model) as editor:
+        with rewriting(model) as editor:
             editor.run([_shrinking_as_at_opset_10], once=True)
 
 
 @rule("Resize")
-def _shrinking_as_at_opset_10(node: ir.Node, editor: Editor) -> Site | None:
+def _shrinking_as_at_opset_10(node: ir.Node, editor: Rewriter) -> Match | None:
     """There ONNX Runtime rounds up to the nearest row along an axis that shrinks, and down along one that grows."""
     scales = constant_of(operand(node, 2))
     if attribute(node, "mode", "nearest") != "nearest" or scales is None or not np.any(1 / scales[scales < 1] % 1):
@@ -97,4 +97,4 @@ def _shrinking_as_at_opset_10(node: ir.Node, editor: Editor) -> Site | None:
         shrunk = editor.like(node, *node.inputs[:2], np.minimum(scales, 1), nearest_mode="ceil")
         return editor.like(node, shrunk, node.inputs[1], np.maximum(scales, 1)) if scales.max() > 1 else shrunk
 
-    return Site([node], build)
+    return Match([node], build)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-PLACEMENTS = ("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn")
+COORDINATE_MODES = ("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn")
 
 
-def source_places(placement: str, old: int, new: int, scale: float) -> np.ndarray:
+def source_coordinates(placement: str, old: int, new: int, scale: float) -> np.ndarray:
     """Where in the input each element of the output lies, along one axis."""
     places = np.arange(new)
     if placement == "align_corners" or (placement == "pytorch_half_pixel" and new == 1):
@@ -17,7 +17,7 @@ def source_places(placement: str, old: int, new: int, scale: float) -> np.ndarra
     return np.asarray(found.clip(0, old - 1))
 
 
-def nearest_places(places: np.ndarray, rounding: str) -> np.ndarray:
+def nearest_indices(places: np.ndarray, rounding: str) -> np.ndarray:
     places = places.round(6)  # so that one meant to lie between two elements does
     rounded = {
         "floor": np.floor(places),

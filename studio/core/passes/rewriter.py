@@ -1,6 +1,6 @@
 """Runs rules over a model.
 
-A rule is shown one node, the last of its pattern, and answers with a `Site` or None. Finding a site changes nothing
+A rule is shown one node, the last of its pattern, and answers with a `Match` or None. Finding a site changes nothing
 and reads no large weight, so the same rule serves for counting matches and for rewriting.
 """
 
@@ -15,7 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError, check_cancelled
-from studio.core.model import Names, opset_of, store_array
+from studio.core.model import UniqueNames, opset_of, store_array
 from studio.core.model.builder import GraphBuilder, Operand
 from studio.core.model.graphs import subgraphs
 from studio.core.passes.matching import attributes, fixed_shape, is_needed, operands
@@ -26,7 +26,7 @@ _OPSET_OF_IR_4 = 9
 
 
 @dataclass(frozen=True)
-class Site:
+class Match:
     nodes: Sequence[ir.Node]  # what is highlighted
     build: Callable[[], ir.Value | Sequence[ir.Value | None]]  # makes what replaces the shown node's outputs
 
@@ -34,21 +34,21 @@ class Site:
 @dataclass(frozen=True)
 class Rule:
     operators: frozenset[str]  # empty for every operator
-    find: Callable[[ir.Node, "Editor"], Site | None]
+    find: Callable[[ir.Node, "Rewriter"], Match | None]
 
 
-def rule(*operators: str) -> Callable[[Callable[[ir.Node, "Editor"], Site | None]], Rule]:
+def rule(*operators: str) -> Callable[[Callable[[ir.Node, "Rewriter"], Match | None]], Rule]:
     return lambda find: Rule(frozenset(operators), find)
 
 
-class Editor(GraphBuilder):
+class Rewriter(GraphBuilder):
     """A builder that adds its nodes to an existing model, in front of the node being rewritten."""
 
     def __init__(self, model: ir.Model) -> None:
         super().__init__("", opset_of(model))
         self.model, self.graph = model, model.graph
         self.anchor: ir.Node | None = None
-        self._node_names = self._value_names = Names(model)
+        self._node_names = self._value_names = UniqueNames(model)
         self.sizes = Sizes(model)
         self.memory: dict[Any, Any] = {}  # for rules; emptied before each pass
         self.touched: list[ir.Value] = []
@@ -111,7 +111,7 @@ class Editor(GraphBuilder):
             pass
         self._infers_again = not for_good
 
-    def find(self, rules: Sequence[Rule]) -> list[Site]:
+    def find(self, rules: Sequence[Rule]) -> list[Match]:
         self.memory.clear()
         return [site for node in self.nodes() if (site := self._first_site(rules, node)[1])]
 
@@ -130,7 +130,7 @@ class Editor(GraphBuilder):
                 break
         return counts
 
-    def rewrite(self, node: ir.Node, site: Site) -> None:
+    def rewrite(self, node: ir.Node, site: Match) -> None:
         self.stand_before(node)
         made = site.build()
         self.replace(node, [made] if isinstance(made, ir.Value) else made)
@@ -180,7 +180,7 @@ class Editor(GraphBuilder):
                     drop_if_unused(value)
         return removed
 
-    def _first_site(self, rules: Sequence[Rule], node: ir.Node) -> tuple[Rule | None, Site | None]:
+    def _first_site(self, rules: Sequence[Rule], node: ir.Node) -> tuple[Rule | None, Match | None]:
         if node.domain == "" and node.graph is not None and node.outputs:
             for each in rules:
                 if (not each.operators or node.op_type in each.operators) and (site := each.find(node, self)):
@@ -202,11 +202,11 @@ def drop_if_unused(value: ir.Value) -> None:
 
 
 @contextlib.contextmanager
-def editing(model: ir.Model) -> Iterator[Editor]:
+def rewriting(model: ir.Model) -> Iterator[Rewriter]:
     """An editor for the length of the block. The model's inputs and outputs keep the shapes that they declare."""
     _make_ready(model)
     declared = {value.name: value.shape for value in (*model.graph.inputs, *model.graph.outputs)}
-    editor = Editor(model)
+    editor = Rewriter(model)
     yield editor
     for graph in model.graphs():
         for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):

@@ -22,7 +22,7 @@ from studio.core.passes.matching import (
     RESHAPES,
     Size,
     attribute,
-    first,
+    first_input,
     fixed_shape,
     integers,
     is_constant,
@@ -153,7 +153,7 @@ class Sizes:
         if name in RESHAPES or name == "Identity":
             return given[0]
         if name == "Cast":
-            return given[0] if ir.DataType.BOOL not in (first(node).dtype, node.outputs[0].dtype) else None
+            return given[0] if ir.DataType.BOOL not in (first_input(node).dtype, node.outputs[0].dtype) else None
         if name == "Gather":
             return given[0].take(given[1].astype(int), attribute(node, "axis", 0))
         if name == "Concat":

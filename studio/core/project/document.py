@@ -11,19 +11,19 @@ from psygnal import Signal
 from studio.core.compare import Comparison, Effect, check
 from studio.core.compare.verdict import combined_effect
 from studio.core.data import SampleOptions
-from studio.core.formats.loading import Loaded, load
+from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs import StudioError, check_cancelled, report
 from studio.core.jobs.options import Options
 from studio.core.model import copy_model, save_model
-from studio.core.model.analysis.validate import blaming_problems
-from studio.core.model.io.weight_files import stamp_of
-from studio.core.project.export_jobs import Delivery
+from studio.core.model.analysis.validate import reporting_invalid_model
+from studio.core.model.io.weight_files import file_stamp
+from studio.core.project.export_jobs import ExportJob
 from studio.core.project.versions import Version
 from studio.core.runtime import OnnxEngine
 from studio.core.steps import Step
 from studio.core.steps.edit import Edit
 from studio.core.steps.edit.copying import copy_for_editing
-from studio.core.steps.edit.value_types import is_settled, settle_types
+from studio.core.steps.edit.value_types import declare_types, has_declared_types
 
 if TYPE_CHECKING:
     from studio.core.project.recipe import Recipe
@@ -40,15 +40,15 @@ class Document:
     changed = Signal()  # `model` is another one
     status_changed = Signal()  # it was saved or checked, or something was built from it
 
-    def __init__(self, loaded: Loaded, path: Path | None = None, comparison: Comparison | None = None) -> None:
+    def __init__(self, loaded: LoadedModel, path: Path | None = None, comparison: Comparison | None = None) -> None:
         """`path` is the ONNX file that holds `loaded.model`, if one does."""
         self.loaded, self.path = loaded, path
         self.versions = [Version(loaded.model, comparison=comparison)]
         self.position = 0
-        self.deliveries: list[Delivery] = []
+        self.deliveries: list[ExportJob] = []
         has_nothing_to_save = path or loaded.source.format.is_view_only(loaded.source)
         self._saved = self.version if has_nothing_to_save else None
-        self._stamp = path and stamp_of(path)
+        self._stamp = path and file_stamp(path)
 
     @classmethod
     def open(cls, path: Path | str) -> "Document":
@@ -93,7 +93,7 @@ class Document:
     @property
     def file_state(self) -> Literal["as it was", "changed", "gone"]:
         """What has become of its file since it was last opened or saved."""
-        now = self.path and stamp_of(self.path)
+        now = self.path and file_stamp(self.path)
         return "as it was" if now == self._stamp else "changed" if now else "gone"
 
     @property
@@ -110,13 +110,13 @@ class Document:
     def prepare(self, step: Step, base: Version | None = None) -> Version:
         """The version that `step` would lead to from `base`, by default the present one. Nothing changes yet."""
         base = base or self.version
-        with blaming_problems(base.model):
+        with reporting_invalid_model(base.model):
             if isinstance(step, Edit) and not any(part.whole_model for part in step.parts()):
                 model = copy_for_editing(base.model)
             else:
                 model = copy_model(base.model)
             if not isinstance(step, Edit):
-                settle_types(model)
+                declare_types(model)
             change = step.apply(model)
             if change.model is not None:
                 model, change = change.model, dataclasses.replace(change, model=None)
@@ -212,12 +212,12 @@ class Document:
         return version
 
     def mark_saved(self, version: Version | None, path: Path | None) -> None:
-        self._saved, self.path, self._stamp = version, path, path and stamp_of(path)
+        self._saved, self.path, self._stamp = version, path, path and file_stamp(path)
         self.status_changed.emit()
 
     def record_delivery(self, kind: str, options: Options) -> None:
         """Notes a build or an export for the recipe. `kind` is a key of `deliveries.KINDS`."""
-        if (delivery := Delivery.of(kind, options)) not in self.deliveries:
+        if (delivery := ExportJob.of(kind, options)) not in self.deliveries:
             self.deliveries.append(delivery)
             self.status_changed.emit()
 
@@ -241,8 +241,8 @@ def _bring_back(versions: list[Version], position: int) -> None:
 
 
 def finished(model: ir.Model) -> ir.Model:
-    if is_settled(model):
+    if has_declared_types(model):
         return model
     model = copy_model(model)
-    settle_types(model)
+    declare_types(model)
     return model

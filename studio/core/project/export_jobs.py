@@ -10,7 +10,7 @@ from studio.core.jobs.options import Options, is_list
 from studio.core.jobs.wire import resolve
 
 
-class Delivered(Protocol):
+class ExportResult(Protocol):
     """What a delivery's task returns."""
 
     @property
@@ -21,7 +21,7 @@ class Delivered(Protocol):
 
 
 @dataclass(frozen=True)
-class DeliveryKind:
+class ExportKind:
     title: str
     options: str  # "module:Class"
     task: str  # "module:function", which takes the options
@@ -31,7 +31,7 @@ class DeliveryKind:
 
 
 KINDS = {
-    "build": DeliveryKind(
+    "build": ExportKind(
         "Build",
         "studio.core.workflows.build:BuildOptions",
         "studio.core.workflows.build:build_libraries",
@@ -39,13 +39,13 @@ KINDS = {
         "files",
         "save",
     ),
-    "convert": DeliveryKind(
+    "convert": ExportKind(
         "Export",
         "studio.core.workflows.convert:ConvertOptions",
         "studio.core.workflows.convert:convert",
         "{name}-export",
     ),
-    "export-fixed": DeliveryKind(
+    "export-fixed": ExportKind(
         "Fixed-point export",
         "studio.core.workflows.export_fixed:ExportFixedOptions",
         "studio.core.workflows.export_fixed:export_fixed",
@@ -55,12 +55,12 @@ KINDS = {
 
 
 @dataclass(frozen=True)
-class Delivery:
+class ExportJob:
     kind: str
     values: dict[str, Any]  # the options, without the model and the place
 
     @classmethod
-    def of(cls, kind: str, options: Options) -> "Delivery":
+    def of(cls, kind: str, options: Options) -> "ExportJob":
         supplied = (kind_named(kind).model_field, kind_named(kind).out_field)
         return cls(kind, {name: value for name, value in options.given().items() if name not in supplied})
 
@@ -91,12 +91,12 @@ class Delivery:
         }
         return options(**self.values, **supplied)
 
-    def make(self, model: Path, folder: Path | None = None) -> Delivered:
-        made: Delivered = resolve(kind_named(self.kind).task)(self.options_for(model, folder))
+    def make(self, model: Path, folder: Path | None = None) -> ExportResult:
+        made: ExportResult = resolve(kind_named(self.kind).task)(self.options_for(model, folder))
         return made
 
 
-def kind_named(name: str) -> DeliveryKind:
+def kind_named(name: str) -> ExportKind:
     if name not in KINDS:
         raise StudioError(f"There is no kind of delivery called “{name}”.", f"The kinds are: {', '.join(KINDS)}.")
     return KINDS[name]

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from studio.core.formats.any_format import AnyFormatOptions
-from studio.core.jobs import StudioError, atomic_write, explain
-from studio.core.model.io.file_checks import refuse_unusable
-from studio.core.project.export_jobs import Delivery
+from studio.core.jobs import StudioError, as_studio_error, atomic_write
+from studio.core.model.io.file_checks import check_model_file
+from studio.core.project.export_jobs import ExportJob
 from studio.core.project.recipe_entries import Entry, EntryReader, EntryWriter, code_in, tidy
 from studio.core.steps import Step
 from studio.core.steps.edit.attachments import Attachment
@@ -25,7 +25,7 @@ _PARTS = ("version", "description", "source", "steps", "deliver")
 class Recipe:
     steps: list[Step] = field(default_factory=list)
     source: dict[str, Any] = field(default_factory=dict)  # the conversion's options
-    deliver: list[Delivery] = field(default_factory=list)
+    deliver: list[ExportJob] = field(default_factory=list)
     description: str = ""
 
     def code(self) -> list[str]:
@@ -104,7 +104,7 @@ def _as_text(parts: Entry) -> str:
 
 
 def _read_parts(path: Path) -> Entry:
-    refuse_unusable(path)
+    check_model_file(path)
     if path.stat().st_size > LARGEST_FILE:
         raise StudioError(f"{path.name} is over {LARGEST_FILE >> 20} MB, too large for a recipe.", "Choose the recipe.")
     try:
@@ -148,5 +148,5 @@ def _blamed(where: str) -> Iterator[None]:
     try:
         yield
     except (StudioError, OSError) as raised:
-        error = explain(raised)
+        error = as_studio_error(raised)
         raise StudioError(f"{where}: {error.message}", error.advice, error.details) from raised

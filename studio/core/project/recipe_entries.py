@@ -9,8 +9,8 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Options, Pick, RunsCode, alternatives, marker
-from studio.core.project.export_jobs import Delivery
+from studio.core.jobs.options import FilePicker, Options, RunsCode, alternatives, find_marker
+from studio.core.project.export_jobs import ExportJob
 from studio.core.steps import Step, step_named
 from studio.core.steps.edit import Edit
 from studio.core.steps.edit.attachments import Attachment
@@ -31,7 +31,7 @@ class EntryWriter:
     def step(self, step: Step) -> Entry:
         return {"step": step.id, **self.options(step)}
 
-    def delivery(self, delivery: Delivery) -> Entry:
+    def delivery(self, delivery: ExportJob) -> Entry:
         return {"kind": delivery.kind, **self.options(delivery.options_for(_SOME_MODEL), only=set(delivery.values))}
 
     def options(self, options: Options, only: set[str] | None = None) -> Entry:
@@ -72,13 +72,13 @@ class EntryReader:
             values["steps"] = [self.step(inner, depth + 1) for inner in values["steps"]]
         return kind(**values)
 
-    def delivery(self, entry: Any) -> Delivery:
+    def delivery(self, entry: Any) -> ExportJob:
         values = tidy(entry)
         if not isinstance(kind := values.pop("kind", None), str):
             raise StudioError("It does not say which kind it is.", 'Begin it as in {"kind": "build"}.')
         kind = kind.strip().lower().replace("_", "-")
-        delivery = Delivery(kind, self.values(Delivery(kind, {}).options_class, values))
-        return Delivery.of(kind, delivery.options_for(_SOME_MODEL))
+        delivery = ExportJob(kind, self.values(ExportJob(kind, {}).options_class, values))
+        return ExportJob.of(kind, delivery.options_for(_SOME_MODEL))
 
     def values(self, options: type[Options], entry: Entry) -> Entry:
         fields = options.model_fields
@@ -111,7 +111,7 @@ def _with_paths(options: type[Options], field: FieldInfo, value: Any, move: Call
     if any(isinstance(kind, type) and issubclass(kind, Path | Attachment) for kind in kinds):
         return move(value, True)
     # A field such as the test data takes either a file or plain text.
-    return move(value, False) if marker(field, Pick) else value
+    return move(value, False) if find_marker(field, FilePicker) else value
 
 
 def code_in(options: type[Options], values: Entry) -> Iterator[str]:
@@ -120,7 +120,7 @@ def code_in(options: type[Options], values: Entry) -> Iterator[str]:
         field = options.model_fields.get(name)
         if field is None or issubclass(options, Edit):
             continue
-        if marker(field, RunsCode) and value and value != field.default:
+        if find_marker(field, RunsCode) and value and value != field.default:
             yield f"{field.title or name}: {value}"
             continue
         texts = [str(entry).strip() for entry in (value if isinstance(value, list | tuple) else [value])]

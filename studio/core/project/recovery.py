@@ -16,14 +16,14 @@ from pathlib import Path
 
 import psutil
 
-from studio.core.formats import Reading, Source, format_named
-from studio.core.formats.loading import Loaded
+from studio.core.formats import ReadResult, Source, format_named
+from studio.core.formats.loading import LoadedModel
 from studio.core.jobs import StudioError, atomic_write, store_path, user_folder
 from studio.core.jobs.folders import store_folder
 from studio.core.model import Skeleton, WeightFile, unpack
-from studio.core.model.io.weight_files import keep_copy
+from studio.core.model.io.weight_files import link_or_copy
 from studio.core.project.document import Document, Version
-from studio.core.project.export_jobs import Delivery
+from studio.core.project.export_jobs import ExportJob
 from studio.core.project.recipe_entries import Entry, EntryReader, EntryWriter
 from studio.core.steps import Change
 from studio.core.steps.edit.attachments import Attachment
@@ -47,12 +47,12 @@ def _process_mark() -> str:
 class State:
     """A document at one moment, for another thread to write."""
 
-    loaded: Loaded
+    loaded: LoadedModel
     title: str
     path: Path | None
     versions: list[Version]
     position: int
-    deliveries: list[Delivery]
+    deliveries: list[ExportJob]
 
     @classmethod
     def of(cls, document: Document) -> "State":
@@ -122,7 +122,7 @@ class Journal:
     def _weights(self, file: WeightFile) -> Entry:
         if file.path.parent != store_folder():
             return {"path": str(file.path), "stamp": file.stamp}
-        return {"kept": self._keep(file, ".weights", lambda path: keep_copy(file.path, path)).name}
+        return {"kept": self._keep(file, ".weights", lambda path: link_or_copy(file.path, path)).name}
 
     def _attach(self, attachment: Attachment) -> Path:
         return self._keep(attachment, attachment.suffix, attachment.write)
@@ -137,7 +137,7 @@ class Journal:
 
 
 @dataclass(frozen=True)
-class Unsaved:
+class UnsavedWork:
     """Work that a program which is no longer running left behind."""
 
     folder: Path
@@ -146,7 +146,7 @@ class Unsaved:
     steps: int
 
     @classmethod
-    def at(cls, folder: Path) -> "Unsaved":
+    def at(cls, folder: Path) -> "UnsavedWork":
         index = _read_index(folder)
         return cls(folder, index["title"], index["time"], index["position"])
 
@@ -166,7 +166,7 @@ class Unsaved:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def find_unsaved() -> list[Unsaved]:
+def find_unsaved() -> list[UnsavedWork]:
     """The newest first. What other running copies of the program are working on is left alone."""
     found = []
     for folder in _root().glob("*-*-*"):
@@ -175,7 +175,7 @@ def find_unsaved() -> list[Unsaved]:
         if not (folder / _INDEX).exists():  # it was stopped during its first write
             shutil.rmtree(folder, ignore_errors=True)
         with contextlib.suppress(OSError, ValueError, KeyError, StudioError):
-            found.append(Unsaved.at(folder))
+            found.append(UnsavedWork.at(folder))
     return sorted(found, key=lambda unsaved: -unsaved.time)
 
 
@@ -204,7 +204,7 @@ def _restored(folder: Path, index: Entry) -> Document:
             file.verify()
             return file
         if entry["kept"] not in files:
-            files[entry["kept"]] = WeightFile.at(keep_copy(folder / entry["kept"], store_path()))
+            files[entry["kept"]] = WeightFile.at(link_or_copy(folder / entry["kept"], store_path()))
         return files[entry["kept"]]
 
     def skeleton(entry: Entry) -> Skeleton | None:
@@ -218,7 +218,7 @@ def _restored(folder: Path, index: Entry) -> Document:
     assert original is not None
     options = kind.options(**reader.values(kind.options, index["options"]))
     source = Source(kind, tuple(map(Path, index["sources"])))
-    document = Document(Loaded(source, Reading(unpack(original), options, effect=index["effect"])))
+    document = Document(LoadedModel(source, ReadResult(unpack(original), options, effect=index["effect"])))
     for entry in later:
         kept = skeleton(entry)
         change = (Change if kept else Redoable)(entry["summary"])

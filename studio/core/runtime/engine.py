@@ -13,7 +13,7 @@ from studio.core.data import InputHints, Preprocessing, Samples
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.model.origins import Origin
-from studio.core.runtime.qparams import Scale
+from studio.core.runtime.qparams import QuantParams
 
 Arrays = dict[str, np.ndarray]
 INNER_WEIGHT = "inner weight"  # with its number, the role of a weight in the body of an If or a Loop
@@ -62,7 +62,7 @@ class Engine(ABC):
         self.title = title  # as in "Same results as <title>"
         self.inputs, self.outputs, self.preprocessing = list(inputs), list(outputs), preprocessing
         self.quantized = False
-        self.scales: dict[str, Scale] = {}  # of the inputs and outputs that are quantized
+        self.scales: dict[str, QuantParams] = {}  # of the inputs and outputs that are quantized
         self.remark = ""  # a sentence that every verdict about this engine must add, such as that it was emulated
         self.narrowest_float = "float32"  # that it computes in
         self.class_names: list[str] = []

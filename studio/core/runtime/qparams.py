@@ -7,7 +7,7 @@ import numpy as np
 from studio.core.data import Preprocessing
 
 
-class Scale(NamedTuple):
+class QuantParams(NamedTuple):
     """real = (stored - zero) * step"""
 
     step: float
@@ -25,11 +25,11 @@ class Scale(NamedTuple):
         return Preprocessing(mean=(self.zero - np.iinfo(dtype).min,), std=(1 / self.step,))
 
 
-def as_real(array: np.ndarray, scale: Scale | None) -> np.ndarray:
+def as_real(array: np.ndarray, scale: QuantParams | None) -> np.ndarray:
     return scale.real(array) if scale and array.dtype.kind in "iu" else array
 
 
-def must_restate(mine: Scale | None, my_type: np.dtype, theirs: Scale | None, their_type: np.dtype) -> bool:
+def must_restate(mine: QuantParams | None, my_type: np.dtype, theirs: QuantParams | None, their_type: np.dtype) -> bool:
     """Whether the two ends hold a real number differently, and both in a known way."""
     known = (mine or my_type.kind == "f") and (theirs or their_type.kind == "f")
     return bool(known) and mine != theirs

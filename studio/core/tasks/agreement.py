@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from studio.core.tasks.boxes import Boxes, overlaps
-from studio.core.tasks.postprocess import Answer, Classes, Mask
+from studio.core.tasks.postprocess import Classes, Mask, Prediction
 
 SURE_SCORE = 0.3
 _SCORE_SLACK = 0.1  # a box just over the threshold may have its partner just under it
@@ -47,7 +47,7 @@ class Agreement:
             said.append(f"Accuracy on the labels goes from {before} to {after}.")
         return [sentence.replace("100% of 1 samples", "the one sample") for sentence in said]
 
-    def add(self, a: Answer | None, b: Answer | None, label: int | None, copies: bool) -> None:
+    def add(self, a: Prediction | None, b: Prediction | None, label: int | None, copies: bool) -> None:
         """With `copies`, the batch repeats one sample."""
         if isinstance(a, Classes) and isinstance(b, Classes) and a.scores.shape == b.scores.shape:
             best_a, best_b = (side.best(5)[: 1 if copies else None] for side in (a, b))
@@ -92,7 +92,7 @@ class ClassNumbers:
         self._names = class_names
         self._sorted = {name: number for number, name in enumerate(label_names)}
 
-    def of(self, label: int | str | None, answer: Answer | None) -> int | None:
+    def of(self, label: int | str | None, answer: Prediction | None) -> int | None:
         if not isinstance(label, str):
             return label
         count = answer.scores.shape[1] if isinstance(answer, Classes) else 0

@@ -48,17 +48,17 @@ class Picture:
     values: np.ndarray  # channels x height x width
 
 
-Answer = Classes | Boxes | Mask | Picture
+Prediction = Classes | Boxes | Mask | Picture
 
 
-def kind_of(answer: Answer) -> Kind:
+def kind_of(answer: Prediction) -> Kind:
     kinds: dict[type, Kind] = {Classes: "classes", Boxes: "boxes", Mask: "mask", Picture: "picture"}
     return kinds[type(answer)]
 
 
-def read_answer(
+def decode_prediction(
     outputs: Arrays, size: tuple[int, int] | None, kind: Kind | None = None, class_count: int = 0
-) -> Answer | None:
+) -> Prediction | None:
     """The likeliest meaning, or the one asked for. `size` is that of the picture that was fed, if one was."""
     numbers = {name: array for name, array in outputs.items() if array.dtype.kind in "biuf"}
     if kind in (None, "boxes") and size and (boxes := find_boxes(numbers, size)):

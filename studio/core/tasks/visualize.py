@@ -12,7 +12,7 @@ from studio.core.data.array_summary import tensor_text
 from studio.core.runtime.engine import Arrays
 from studio.core.tasks.agreement import SURE_SCORE, first_named_class
 from studio.core.tasks.boxes import Boxes
-from studio.core.tasks.postprocess import Answer, Classes, Mask, Picture, planes_of
+from studio.core.tasks.postprocess import Classes, Mask, Picture, Prediction, planes_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -38,7 +38,7 @@ def class_name(names: Sequence[str], number: int, count: int = 0) -> str:
     return names[index] if 0 <= index < len(names) else "background" if index < 0 < len(names) else f"class {number}"
 
 
-def ranking(answer: Answer | None, names: Sequence[str]) -> list[tuple[str, float]]:
+def ranking(answer: Prediction | None, names: Sequence[str]) -> list[tuple[str, float]]:
     """The best classes or boxes with their scores, or a mask's classes with their shares of the picture."""
     if isinstance(answer, Classes):
         shares = answer.shares[0]
@@ -54,7 +54,7 @@ def ranking(answer: Answer | None, names: Sequence[str]) -> list[tuple[str, floa
     return []
 
 
-def answer_lines(answer: Answer | None, outputs: Arrays, names: Sequence[str]) -> list[str]:
+def prediction_lines(answer: Prediction | None, outputs: Arrays, names: Sequence[str]) -> list[str]:
     lines = [f"{share:6.1%}  {name}" for name, share in ranking(answer, names)]
     if isinstance(answer, Boxes):
         places = (f"from {a:.2f}, {b:.2f} to {c:.2f}, {d:.2f}" for a, b, c, d in answer.corners)
@@ -62,7 +62,7 @@ def answer_lines(answer: Answer | None, outputs: Arrays, names: Sequence[str]) -
     return lines or [f"{name}: {tensor_text(array)}" for name, array in outputs.items()]
 
 
-def draw_answer(seen: Image | None, answer: Answer | None, names: Sequence[str]) -> Image | None:
+def draw_prediction(seen: Image | None, answer: Prediction | None, names: Sequence[str]) -> Image | None:
     if isinstance(answer, Picture):
         return _as_picture(answer.values)
     if isinstance(answer, Mask):

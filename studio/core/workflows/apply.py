@@ -18,11 +18,11 @@ from studio.core.compare.verdict import combined_effect
 from studio.core.data import SampleOptions
 from studio.core.formats import all_formats, identify
 from studio.core.formats.loading import load
-from studio.core.jobs import StudioError, explain, report
-from studio.core.jobs.options import Advanced, Pick
+from studio.core.jobs import StudioError, as_studio_error, report
+from studio.core.jobs.options import Advanced, FilePicker
 from studio.core.model.analysis.validate import find_problems
 from studio.core.project.document import Document, Version, finished
-from studio.core.project.export_jobs import Delivered, Delivery
+from studio.core.project.export_jobs import ExportJob, ExportResult
 from studio.core.project.recipe import Recipe
 from studio.core.project.recipe_entries import Entry, EntryReader
 from studio.core.runtime import OnnxEngine
@@ -35,7 +35,7 @@ class ApplyOptions(SampleOptions, CheckOptions, SourceOptions):
     out: OnnxOut = Field(
         None, title="Save as", description="The ONNX file to write. For a folder of models, the folder to write into."
     )
-    recipe: Annotated[Path | None, Pick("open", "Recipes (*.json)")] = Field(
+    recipe: Annotated[Path | None, FilePicker("open", "Recipes (*.json)")] = Field(
         None, title="Recipe", description="A recipe to replay. Options given here win over those in it."
     )
     step: list[str] = Field(
@@ -61,7 +61,7 @@ class Applied(Outcome):
     """The notes say what each step did."""
 
     document: Document | None = field(default=None, repr=False)
-    delivered: list[tuple[Delivery, Delivered | StudioError]] = field(default_factory=list)
+    delivered: list[tuple[ExportJob, ExportResult | StudioError]] = field(default_factory=list)
 
     @property
     def failures(self) -> list[StudioError]:
@@ -111,7 +111,7 @@ def apply_to_folder(options: ApplyOptions, recipe: Recipe | None = None) -> Iter
         try:
             applied = _apply(options.replace(source=[path], out=out / f"{name}.onnx"), plan)
         except Exception as error:
-            yield Replayed(path, error=explain(error))
+            yield Replayed(path, error=as_studio_error(error))
             continue
         made = [made for _, made in applied.delivered if not isinstance(made, StudioError)]
         verdict = next((each.verdict for each in made if each.verdict.kind == "different"), applied.verdict)
@@ -164,7 +164,7 @@ def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
         if all(other.kind != asked.kind for other in recipe.deliver):
             deliver = [*deliver, asked]
         else:
-            deliver = [Delivery(d.kind, {**d.values, **asked.values}) if d.kind == asked.kind else d for d in deliver]
+            deliver = [ExportJob(d.kind, {**d.values, **asked.values}) if d.kind == asked.kind else d for d in deliver]
     steps = [*recipe.steps, *map(typed_step, options.step)]
     source |= {name: value for delivery in deliver for name, value in delivery.reading.items()}
     return dataclasses.replace(recipe, source=source, steps=steps, deliver=deliver)
@@ -271,7 +271,7 @@ def _engine(version: Version, title: str) -> OnnxEngine:
     return OnnxEngine(finished(version.model), title)
 
 
-def _deliver(delivery: Delivery, model: Path) -> Delivered | StudioError:
+def _deliver(delivery: ExportJob, model: Path) -> ExportResult | StudioError:
     report(delivery.title)
     try:
         return delivery.make(model)

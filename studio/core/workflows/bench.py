@@ -8,11 +8,11 @@ from typing import Annotated
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.backends.library.manifest import Deploy, Timing, is_deploy_file, read_deploy
+from studio.core.backends.library.manifest import Manifest, Timing, is_manifest, read_manifest
 from studio.core.backends.library.running import NativeEngine, open_library
 from studio.core.backends.library.running.timing import (
     KernelTime,
-    medians_in_turns,
+    interleaved_medians,
     runtime_timer,
     slowest_kernels,
     threads_text,
@@ -24,7 +24,7 @@ from studio.core.compare import samples_for
 from studio.core.data import SampleOptions
 from studio.core.formats.loading import load
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Advanced, Pick
+from studio.core.jobs.options import Advanced, FilePicker
 from studio.core.model.specs import format_shape
 from studio.core.runtime import CannotRun, OnnxEngine
 from studio.core.workflows.options import SourceOptions
@@ -33,7 +33,7 @@ from studio.core.workflows.profile import TimingOptions, profile_model
 
 class BenchOptions(SampleOptions, SourceOptions):
     threads: int = Field(1, ge=0, le=256, title="Threads", description="How many to use; 0 means all cores.")
-    beside: Annotated[Path | None, Pick("either")] = Field(
+    beside: Annotated[Path | None, FilePicker("either")] = Field(
         None, title="Beside", description="For a library: its model, to time in ONNX Runtime in turns with it."
     )
     seconds: Annotated[float, Advanced()] = Field(
@@ -50,8 +50,8 @@ class Benchmark:
 
 def bench(options: BenchOptions) -> Benchmark:
     path = options.source[0]
-    if is_deploy_file(path):
-        return _bench_library(read_deploy(path), path.parent, options)
+    if is_manifest(path):
+        return _bench_library(read_manifest(path), path.parent, options)
     if options.beside:
         raise StudioError("Only a built library is timed beside a model.", "Name its .deploy.json first.")
     return _bench_model(load(options.source, options).model, options)
@@ -61,7 +61,7 @@ def _bench_model(model: ir.Model, options: BenchOptions) -> Benchmark:
     with OnnxEngine(model, "the model") as engine:
         feeds = samples_for(engine, SampleOptions.taken_from(options))[0].feeds
     with runtime_timer(model, options.threads) as timer:
-        (seconds,) = medians_in_turns([timer], feeds, options.seconds)
+        (seconds,) = interleaved_medians([timer], feeds, options.seconds)
     shapes = ", ".join(f"{name} {format_shape(values.shape)}" for name, values in feeds.items())
     sentence = f"One run takes {time_text(seconds)} in ONNX Runtime on {threads_text(options.threads)} ({shapes})."
     timing = TimingOptions(**SampleOptions.taken_from(options).given(), threads=options.threads or None)
@@ -73,7 +73,7 @@ def _bench_model(model: ir.Model, options: BenchOptions) -> Benchmark:
     return Benchmark(sentence, Timing(threads=options.threads, seconds=seconds), kernels)
 
 
-def _bench_library(deploy: Deploy, folder: Path, options: BenchOptions) -> Benchmark:
+def _bench_library(deploy: Manifest, folder: Path, options: BenchOptions) -> Benchmark:
     if not deploy.target.is_this_computer:
         raise CannotRun(
             f"{deploy.model.path} is for {deploy.target.title}, and a time taken here would say nothing of it.",

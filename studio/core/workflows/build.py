@@ -6,29 +6,29 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from studio.core.backends.library.backend import build_library
-from studio.core.backends.library.build_input import Built, Subject
-from studio.core.backends.library.compiling import TVM, CannotBuild, prepared
-from studio.core.backends.library.options import Tools
+from studio.core.backends.library.build_input import BuildInput, BuildResult
+from studio.core.backends.library.compiling import TVM, CannotBuild, legalized
+from studio.core.backends.library.options import ToolchainOptions
 from studio.core.backends.semidrive.backend import finish_with_vendor, write_for_vendor
 from studio.core.backends.semidrive.handoff import find_sdnn_build
 from studio.core.backends.static_shapes import fix_shapes, fix_values, input_specs, named_sizes
 from studio.core.compare import Verdict
 from studio.core.data import Preprocessing, expected_preprocessing, preprocessing_of, set_preprocessing
 from studio.core.formats import Source
-from studio.core.formats.loading import Loaded
+from studio.core.formats.loading import LoadedModel
 from studio.core.jobs import report, warm_up
 from studio.core.model import copy_model, open_model
 from studio.core.project.document import finished
-from studio.core.workflows.build_plan import BuildOptions, BuildSettings, Request, batches, plan
+from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildSettings, batches, plan
 
-__all__ = ["BuildOptions", "BuildSettings", "Builds", "Built", "Subject", "build_libraries", "build_subject"]
+__all__ = ["BuildInput", "BuildOptions", "BuildResult", "BuildSettings", "Builds", "build_libraries", "build_subject"]
 
 _WORST_FIRST = ("different", "not checked", "edited", "close", "same")
 
 
 @dataclass(frozen=True)
 class Builds:
-    each: list[Built]
+    each: list[BuildResult]
 
     @property
     def verdict(self) -> Verdict:
@@ -39,34 +39,34 @@ class Builds:
         return [file for built in self.each for file in built.files]
 
 
-def build_libraries(options: BuildOptions, on_built: Callable[[Built], object] | None = None) -> Builds:
+def build_libraries(options: BuildOptions, on_built: Callable[[BuildResult], object] | None = None) -> Builds:
     """Builds each of `options.files` in turn. `on_built` hears of each as soon as it is finished."""
     results = []
     for batch in batches(plan(options)):
-        for built in build_batch(batch, Tools.taken_from(options)):
+        for built in build_batch(batch, ToolchainOptions.taken_from(options)):
             results.append(built)
             if on_built:
                 on_built(built)
     return Builds(results)
 
 
-def build_subject(subject: Subject, settings: BuildSettings, tools: Tools | None = None) -> Built:
+def build_subject(subject: BuildInput, settings: BuildSettings, tools: ToolchainOptions | None = None) -> BuildResult:
     """Builds a model that is in memory."""
-    return build_batch([Request.of(subject, settings)], tools or Tools())[0]
+    return build_batch([BuildRequest.of(subject, settings)], tools or ToolchainOptions())[0]
 
 
-def build_batch(batch: Sequence[Request], tools: Tools) -> list[Built]:
+def build_batch(batch: Sequence[BuildRequest], tools: ToolchainOptions) -> list[BuildResult]:
     """`batch` is one of `batches`."""
     program = find_sdnn_build(tools) if batch[0].given.is_for_vendor else None
     results = [_build(request, tools, program) for request in batch]
     return finish_with_vendor(results, batch[0].settings, program) if program else results
 
 
-def find_obstacles(request: Request) -> CannotBuild | None:
+def find_unsupported(request: BuildRequest) -> CannotBuild | None:
     """The nodes that would stop this build, found without compiling."""
     subject, _ = _subject_of(request, request.settings)
     try:
-        prepared(subject.model, subject.title, request.given.accelerator)
+        legalized(subject.model, subject.title, request.given.accelerator)
     except CannotBuild as obstacles:
         return obstacles
     return None
@@ -76,7 +76,7 @@ def warm_up_compiler() -> None:
     warm_up(TVM, "studio.core.backends.library.legalize", "studio.core.backends.library.cpu.entry")
 
 
-def _build(request: Request, tools: Tools, program: Path | None) -> Built:
+def _build(request: BuildRequest, tools: ToolchainOptions, program: Path | None) -> BuildResult:
     settings, name, cfg = request.settings, request.name, request.cfg
     if not settings.is_for_vendor:
         warm_up_compiler()
@@ -95,12 +95,12 @@ def _build(request: Request, tools: Tools, program: Path | None) -> Built:
     return dataclasses.replace(built, notes=[*request.notes, *(cfg.notes if cfg else ()), *notes, *built.notes])
 
 
-def _subject_of(request: Request, settings: BuildSettings) -> tuple[Subject, list[str]]:
+def _subject_of(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput, list[str]]:
     """The model with fixed shapes and with the preprocessing that was asked for, and notes on how it came to be."""
     subject, notes, shapes, named = request.model, [], settings.input_shapes, {}
     if isinstance(subject, Source):
         report(f"Reading {subject.title}")
-        loaded = Loaded(subject, subject.format.read(subject, subject.format.options.taken_from(settings)))
+        loaded = LoadedModel(subject, subject.format.read(subject, subject.format.options.taken_from(settings)))
         if subject.format.name == "onnx" and shapes:  # reading has replaced the names of these inputs' sizes
             named = named_sizes(input_specs(open_model(subject.path)), shapes)
         notes, shapes = list(loaded.reading.notes), []
@@ -118,7 +118,7 @@ def _subject_of(request: Request, settings: BuildSettings) -> tuple[Subject, lis
         subject = subject.with_record(own, record)
     after = input_specs(model)
     if settings.constants or any(old.is_static and old != new for old, new in zip(before, after, strict=True)):
-        subject = Subject(model, subject.title)  # its source does not take these inputs
+        subject = BuildInput(model, subject.title)  # its source does not take these inputs
     return dataclasses.replace(subject, model=model, carried=request.carried), notes
 
 
@@ -132,8 +132,8 @@ def _contradiction(title: str, own: Preprocessing, given: Preprocessing) -> str:
     )
 
 
-def subject_of(loaded: Loaded, is_whole: bool = True) -> Subject:
+def subject_of(loaded: LoadedModel, is_whole: bool = True) -> BuildInput:
     if loaded.reading.effect == "changes":
-        return Subject(loaded.model, loaded.source.title)
+        return BuildInput(loaded.model, loaded.source.title)
     file = loaded.source.path if is_whole else None
-    return Subject(loaded.model, loaded.source.title, loaded.source_engine, loaded.reading.effect, file)
+    return BuildInput(loaded.model, loaded.source.title, loaded.source_engine, loaded.reading.effect, file)

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from studio.core.backends.library.build_input import Subject
-from studio.core.backends.library.manifest import is_deploy_file
-from studio.core.backends.library.options import LibraryOptions, Tools, c_name
+from studio.core.backends.library.build_input import BuildInput
+from studio.core.backends.library.manifest import is_manifest
+from studio.core.backends.library.options import LibraryOptions, ToolchainOptions, c_name
 from studio.core.backends.outcome import CheckOptions
 from studio.core.backends.semidrive.cfg import Cfg, read_cfg
 from studio.core.backends.semidrive.inputs import MOST_MODELS
@@ -21,7 +21,7 @@ from studio.core.formats import Source, format_named, identify
 from studio.core.formats.any_format import AnyFormatOptions
 from studio.core.formats.caffe.format import mean_files
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Advanced, Flag, Hidden, Pick
+from studio.core.jobs.options import Advanced, FilePicker, Flag, Hidden
 from studio.core.model import InputShape, TensorSpec, open_model
 from studio.core.workflows.options import Paths
 
@@ -36,17 +36,17 @@ class BuildSettings(LibraryOptions, CheckOptions, AnyFormatOptions):
     )
 
 
-class BuildOptions(BuildSettings, Tools):
-    files: Annotated[Paths, Flag("-f", "--file"), Hidden(), Pick("either")] = Field(
+class BuildOptions(BuildSettings, ToolchainOptions):
+    files: Annotated[Paths, Flag("-f", "--file"), Hidden(), FilePicker("either")] = Field(
         [], title="Models", description="A model in any format, or a model JSON. Flags win over the JSON."
     )
 
 
 @dataclass(frozen=True)
-class Request:
+class BuildRequest:
     """One model for one target."""
 
-    model: Source | Subject
+    model: Source | BuildInput
     given: BuildSettings  # as the user and the model JSON have it, without the cfg
     cfg: Cfg | None = None
     carried: dict[str, Any] = field(default_factory=dict)
@@ -55,8 +55,8 @@ class Request:
 
     @classmethod
     def of(
-        cls, model: Source | Subject, settings: BuildSettings, json_file: Path | None = None, **more: Any
-    ) -> "Request":
+        cls, model: Source | BuildInput, settings: BuildSettings, json_file: Path | None = None, **more: Any
+    ) -> "BuildRequest":
         settings.refuse_contradictions()
         for file in filter(None, [json_file, settings.cfg, model.path if isinstance(model, Source) else model.file]):
             if settings.is_for_vendor and file.resolve().parent == settings.vendor_folder.resolve():
@@ -86,13 +86,13 @@ def default_name(paths: Sequence[Path]) -> str:
     return c_name(path.name if path.is_dir() else Path(path.stem).stem if path.suffix.lower() == ".tar" else path.stem)
 
 
-def plan(options: BuildOptions) -> list[Request]:
+def plan(options: BuildOptions) -> list[BuildRequest]:
     if not options.files:
         raise StudioError("No model was named.", "Add -f and a model's file, as in -f model.onnx.")
     flags, requests = BuildSettings.taken_from(options).given(), []
     for paths in models_among(options.files):
         if not is_model_json(paths[0]):
-            requests.append(Request.of(source_of(paths, options.type), BuildSettings(**flags)))
+            requests.append(BuildRequest.of(source_of(paths, options.type), BuildSettings(**flags)))
             continue
         saved = read_model_json(paths[0], BuildSettings)
         settings = BuildSettings(**{**saved.values, **flags})
@@ -101,13 +101,13 @@ def plan(options: BuildOptions) -> list[Request]:
             "notes": saved.notes,
             "overridable": frozenset(saved.values.keys() - flags.keys()),
         }
-        requests.append(Request.of(source_of(saved.paths, settings.type), settings, paths[0], **more))
+        requests.append(BuildRequest.of(source_of(saved.paths, settings.type), settings, paths[0], **more))
     refuse_clashes(requests)
     return [_with_own_inputs(request) for request in requests] if len(requests) > 1 else requests
 
 
 def source_of(paths: Sequence[Path], kind: str | None) -> Source:
-    if is_deploy_file(paths[0]):
+    if is_manifest(paths[0]):
         raise StudioError(f"{paths[0].name} describes a library that is built already.", "Name the model itself.")
     if kind is None:
         return identify(paths)
@@ -126,10 +126,10 @@ def source_of(paths: Sequence[Path], kind: str | None) -> Source:
     return source
 
 
-def shapes_to_offer(model: Source | Subject) -> tuple[list[InputShape], bool]:
+def shapes_to_offer(model: Source | BuildInput) -> tuple[list[InputShape], bool]:
     """Fixed sizes for the user to confirm or change, and whether the model itself leaves any open."""
-    if isinstance(model, Subject) or model.format.name == "onnx":
-        shapes = suggested_shapes(model.model if isinstance(model, Subject) else open_model(model.path))
+    if isinstance(model, BuildInput) or model.format.name == "onnx":
+        shapes = suggested_shapes(model.model if isinstance(model, BuildInput) else open_model(model.path))
         return shapes, bool(shapes)
     proposed = _proposed_shapes(model)
     specs = [TensorSpec(entry.name, entry.shape, "float32") for entry in proposed if entry.shape is not None]
@@ -137,7 +137,7 @@ def shapes_to_offer(model: Source | Subject) -> tuple[list[InputShape], bool]:
     return [usual.get(entry.name, entry) for entry in proposed], bool(usual) or len(specs) < len(proposed)
 
 
-def settings_to_offer(model: Source | Subject) -> dict[str, Any]:
+def settings_to_offer(model: Source | BuildInput) -> dict[str, Any]:
     """A Caffe model's mean, if just one lies beside it."""
     means = mean_files(model) if isinstance(model, Source) and model.format.name == "caffe" else []
     return {"mean": means[0]} if len(means) == 1 else {}
@@ -148,8 +148,8 @@ def _proposed_shapes(source: Source) -> list[InputShape]:
     return BuildSettings(input_shapes=proposed).input_shapes
 
 
-def refuse_clashes(requests: Sequence[Request]) -> None:
-    seen: dict[tuple[Path, str], Request] = {}
+def refuse_clashes(requests: Sequence[BuildRequest]) -> None:
+    seen: dict[tuple[Path, str], BuildRequest] = {}
     for request in requests:
         # On Windows and macOS, names that differ only in letter case are one file.
         first = seen.setdefault((request.given.folder.resolve(), request.name.lower()), request)
@@ -166,9 +166,9 @@ def refuse_clashes(requests: Sequence[Request]) -> None:
             )
 
 
-def batches(requests: Sequence[Request]) -> list[list[Request]]:
+def batches(requests: Sequence[BuildRequest]) -> list[list[BuildRequest]]:
     """Our own builds go one by one. Those for one call of sdnn_build go together."""
-    grouped: dict[object, list[Request]] = {}
+    grouped: dict[object, list[BuildRequest]] = {}
     for index, request in enumerate(requests):
         given = request.given
         call = (given.folder, given.opt_level, given.elf_mode, given.elf_build_off, given.emu, given.debug)
@@ -196,7 +196,7 @@ def _are_namesakes(paths: Sequence[Path]) -> bool:
     return len({path.with_suffix("") for path in paths}) == 1
 
 
-def _with_own_inputs(request: Request) -> Request:
+def _with_own_inputs(request: BuildRequest) -> BuildRequest:
     """With several models, each takes those of the --input and --constant flags that name an input of its own."""
     source, given = request.model, request.given
     if not (given.input_shapes or given.constants) or not isinstance(source, Source) or source.format.name == "pytorch":

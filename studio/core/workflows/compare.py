@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from studio.core.compare import Comparison, Settings, Sides, compare_sides
+from studio.core.compare import CompareSettings, Comparison, Sides, compare_sides
 from studio.core.compare.report.writers import refuse_unknown_kind, write_report
 from studio.core.data import SampleOptions
 from studio.core.formats import identify
 from studio.core.formats.any_format import AnyFormatOptions
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Advanced, Flag, Hidden, Labels, Options, Pick, Positional
+from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden, Options, Positional
 from studio.core.model import InputShape, TensorSpec, real_inputs
 from studio.core.workflows.options import Paths
 from studio.core.workflows.runnables import Runnable, runnable
@@ -28,12 +28,12 @@ class GpuOptions(Options):
     )
 
 
-class LimitOptions(GpuOptions):
+class ToleranceOptions(GpuOptions):
     """How two sides are compared."""
 
     limits: Annotated[
         Literal["rounding", "absolute"],
-        Labels(
+        ChoiceLabels(
             {"rounding": "Rounding, for each tensor's scale and type", "absolute": "Absolute: mean 0.001, largest 0.1"}
         ),
         Advanced(),
@@ -53,23 +53,23 @@ class LimitOptions(GpuOptions):
         [], title="Pairs", description="Two layers to compare with each other, as NAME_IN_A=NAME_IN_B."
     )
 
-    def settings(self) -> Settings:
+    def settings(self) -> CompareSettings:
         mean, largest = self.mean_diff_allowed, self.max_diff_allowed
         if self.limits == "absolute":
             mean, largest = (
                 CLASSIC_LIMITS[0] if mean is None else mean,
                 CLASSIC_LIMITS[1] if largest is None else largest,
             )
-        return Settings(True, None, mean, largest, self.gpu, self.swap_channels, tuple(map(_pair, self.pairs)))
+        return CompareSettings(True, None, mean, largest, self.gpu, self.swap_channels, tuple(map(_pair, self.pairs)))
 
 
-class CompareOptions(SampleOptions, LimitOptions, AnyFormatOptions):
+class CompareOptions(SampleOptions, ToleranceOptions, AnyFormatOptions):
     models: Annotated[Paths, Positional(), Hidden()] = Field(
         title="Models",
         description="A, then B: models in any format, deploy files, or outputs in a .npz. Of a pair of files, name "
         "either or both.",
     )
-    report: Annotated[Path | None, Pick("save", "Web page (*.html);;Table (*.csv);;JSON (*.json)")] = Field(
+    report: Annotated[Path | None, FilePicker("save", "Web page (*.html);;Table (*.csv);;JSON (*.json)")] = Field(
         None, title="Report", description="A .html, .csv or .json file to write."
     )
     as_json: Annotated[bool, Flag("--json"), Hidden()] = Field(False, title="JSON", description="Print it all as JSON.")
@@ -91,7 +91,7 @@ def compare_models(options: CompareOptions) -> Comparison:
     return comparison
 
 
-def compare_runnables(a: Runnable, b: Runnable, samples: SampleOptions, limits: LimitOptions) -> Comparison:
+def compare_runnables(a: Runnable, b: Runnable, samples: SampleOptions, limits: ToleranceOptions) -> Comparison:
     return compare_sides(Sides(a.open, b.open, None, samples), limits.settings())
 
 

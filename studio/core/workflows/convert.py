@@ -8,25 +8,25 @@ from pydantic import Field, model_validator
 from studio.core.backends.outcome import CheckOptions, Outcome, Withheld, check_and_save, check_result
 from studio.core.data import SampleOptions
 from studio.core.formats import Format, format_named
-from studio.core.formats.loading import Loaded, load
+from studio.core.formats.loading import LoadedModel, load
 from studio.core.formats.mxnet.format import files_named
 from studio.core.formats.mxnet.options import RealMxnetOptions
 from studio.core.jobs import atomic_folder, store_path
-from studio.core.jobs.options import Flag, Labels, Options, Pick
+from studio.core.jobs.options import ChoiceLabels, FilePicker, Flag, Options
 from studio.core.model import WeightFile
 from studio.core.runtime import Engine
 from studio.core.workflows.options import SourceOptions, named_as_onnx
 
 
-class DeliveryOptions(SampleOptions, CheckOptions, RealMxnetOptions):
+class ExportOptions(SampleOptions, CheckOptions, RealMxnetOptions):
     """Where a conversion goes and how it is checked."""
 
-    to: Annotated[Literal["onnx", "mxnet"], Labels({"onnx": "ONNX", "mxnet": "MXNet"})] = Field(
+    to: Annotated[Literal["onnx", "mxnet"], ChoiceLabels({"onnx": "ONNX", "mxnet": "MXNet"})] = Field(
         "onnx", title="Convert to", description="The format to write."
     )
-    out: Annotated[Path | None, Flag("-o"), Pick("save", "ONNX (*.onnx);;MXNet (*.json *.params);;All files (*)")] = (
-        Field(None, title="Save as", description="The file to write. For MXNet, the start of the two files' names.")
-    )
+    out: Annotated[
+        Path | None, Flag("-o"), FilePicker("save", "ONNX (*.onnx);;MXNet (*.json *.params);;All files (*)")
+    ] = Field(None, title="Save as", description="The file to write. For MXNet, the start of the two files' names.")
 
     @model_validator(mode="after")
     def _suits_its_format(self) -> Self:
@@ -35,29 +35,29 @@ class DeliveryOptions(SampleOptions, CheckOptions, RealMxnetOptions):
         return self
 
 
-class ConvertOptions(DeliveryOptions, SourceOptions):
+class ConvertOptions(ExportOptions, SourceOptions):
     pass
 
 
 def convert(options: ConvertOptions) -> Outcome:
     """With no `out`, converts and checks without writing."""
-    return deliver(load(options.source, options, will_run=not options.no_check), options)
+    return export_model(load(options.source, options, will_run=not options.no_check), options)
 
 
-def files_written(options: DeliveryOptions) -> list[Path]:
+def files_written(options: ExportOptions) -> list[Path]:
     if options.out is None:
         return []
     return list(files_named(options.out)) if options.to == "mxnet" else [options.out]
 
 
-def deliver(loaded: Loaded, options: DeliveryOptions) -> Outcome:
+def export_model(loaded: LoadedModel, options: ExportOptions) -> Outcome:
     reading = loaded.reading
     if options.to == "onnx" or options.out is None:
         return check_and_save(loaded.model, options.out, loaded.source_engine, reading.effect, options, reading.notes)
     return _write_as(format_named(options.to), loaded, options.out, options)
 
 
-def _write_as(target: Format, loaded: Loaded, out: Path, options: Options) -> Outcome:
+def _write_as(target: Format, loaded: LoadedModel, out: Path, options: Options) -> Outcome:
     reading = loaded.reading
     paths: list[Path] = []
 

@@ -19,7 +19,16 @@ from studio import __version__
 from studio.core.backends.library.running.emulated import emulator_for
 from studio.core.compare import Verdict
 from studio.core.devices.target import Target, this_computer
-from studio.core.jobs import RESOURCES, Job, StudioError, call_in_worker, explain, report, scratch_folder, user_folder
+from studio.core.jobs import (
+    RESOURCES,
+    Job,
+    StudioError,
+    as_studio_error,
+    call_in_worker,
+    report,
+    scratch_folder,
+    user_folder,
+)
 from studio.core.jobs.extras import TENSORFLOW, TRANSFORMERS, Extra
 from studio.core.jobs.logs import log_path, record_error
 from studio.core.jobs.progress import current_job
@@ -125,7 +134,7 @@ def _examine(check: Check) -> Finding:
     except NotTried as why:
         return found(why.state, sentence=why.reason)
     except Exception as raised:
-        error = explain(raised)
+        error = as_studio_error(raised)
         record_error(error)
         return found("failed", sentence=error.message, details=error.details)
 

@@ -13,17 +13,17 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.backends.athos.engine import FixedPointEngine, remark_on
-from studio.core.backends.athos.legalize import Prepared, prepare
+from studio.core.backends.athos.legalize import LegalizedModel, legalize
 from studio.core.backends.athos.manifest import read_program, require_same_graph, settings_in
 from studio.core.backends.athos.options import FixedPointSettings
 from studio.core.backends.athos.program import Program
 from studio.core.backends.athos.scale_search import (
     SPARE_BITS,
-    ScaleStudy,
+    ScaleSweep,
     affordable_runs,
     overflow_sentence,
     percent,
-    study_scales,
+    sweep_scales,
 )
 from studio.core.backends.athos.simulation import Simulation
 from studio.core.backends.athos.writing import Export
@@ -31,9 +31,9 @@ from studio.core.backends.outcome import CheckOptions, Outcome, Withheld, check_
 from studio.core.compare import Comparison, Effect, Verdict, check, samples_for
 from studio.core.compare.metrics import WORTH_ADVICE
 from studio.core.data import SampleOptions, Samples, expected_preprocessing, set_preprocessing
-from studio.core.formats.loading import Loaded, load
+from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs import StudioError, atomic_folder, atomic_write
-from studio.core.jobs.options import Flag, Pick
+from studio.core.jobs.options import FilePicker, Flag
 from studio.core.model import copy_model
 from studio.core.model.formatting import plural
 from studio.core.project.document import Document
@@ -47,7 +47,7 @@ _FEWEST_CHECKED, _MOST_CHECKED = 4, 64
 class FixedPointOptions(FixedPointSettings, SampleOptions, CheckOptions):
     """Everything but the model."""
 
-    out: Annotated[Path | None, Flag("-o"), Pick("folder")] = Field(
+    out: Annotated[Path | None, Flag("-o"), FilePicker("folder")] = Field(
         None, title="Save in", description="The folder to write the files into."
     )
 
@@ -62,7 +62,7 @@ OptionsT = TypeVar("OptionsT", bound=FixedPointOptions)
 @dataclass(frozen=True)
 class FixedPointExport(Outcome):
     scale: int = 0
-    study: ScaleStudy | None = None  # if scales were tried
+    study: ScaleSweep | None = None  # if scales were tried
     overflows: dict[str, int] = field(default_factory=dict)  # the bits needed by each layer that lacks some
 
 
@@ -84,16 +84,16 @@ def export_fixed(options: ExportFixedOptions) -> FixedPointExport:
     return dataclasses.replace(result, notes=notes, comparison=comparison)
 
 
-def try_scales(options: ExportFixedOptions) -> ScaleStudy:
+def try_scales(options: ExportFixedOptions) -> ScaleSweep:
     """The error and the overflowing layers at each scale, and the scale to use."""
     return Exporter.of(_load(options).model, options).study(options)
 
 
-def _load(options: ExportFixedOptions) -> Loaded:
+def _load(options: ExportFixedOptions) -> LoadedModel:
     return load(options.source, options.replace(keep_layers=True) if options.original_layout else options)
 
 
-def _check_conversion(loaded: Loaded, samples: Samples, options: ExportFixedOptions) -> Comparison | None:
+def _check_conversion(loaded: LoadedModel, samples: Samples, options: ExportFixedOptions) -> Comparison | None:
     if loaded.source.format.name == "onnx" or options.part == "input":
         return None
     checker = partial(check, samples=samples, most=_FEWEST_CHECKED)
@@ -142,7 +142,7 @@ def model_to_export(document: Document, original_layout: bool, outputs: list[str
 class Exporter:
     """A model that Athos can take, with its samples. The wizard tries scales on it, and then exports it."""
 
-    prepared: Prepared = field(repr=False)
+    prepared: LegalizedModel = field(repr=False)
     samples: Samples
 
     @classmethod
@@ -156,10 +156,10 @@ class Exporter:
             samples = samples_for(engine, SampleOptions.taken_from(options))
         model = copy_model(model)
         set_preprocessing(model, options.merged_over(expected_preprocessing(model)))
-        return cls(prepare(model, samples[0].feeds, options.original_layout), samples)
+        return cls(legalize(model, samples[0].feeds, options.original_layout), samples)
 
-    def study(self, options: FixedPointSettings, thorough: bool = True) -> ScaleStudy:
-        return study_scales(self.prepared, self.samples, options.bits, options.goal / 100, thorough)
+    def study(self, options: FixedPointSettings, thorough: bool = True) -> ScaleSweep:
+        return sweep_scales(self.prepared, self.samples, options.bits, options.goal / 100, thorough)
 
     def export(self, options: FixedPointOptions) -> FixedPointExport:
         if options.out and options.part != "all":

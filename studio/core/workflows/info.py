@@ -11,7 +11,7 @@ from studio.core.formats.contents import Contents
 from studio.core.formats.loading import load
 from studio.core.jobs import report
 from studio.core.jobs.options import Flag, Hidden
-from studio.core.model.analysis.describe import Summary, describe
+from studio.core.model.analysis.describe import ModelSummary, describe
 from studio.core.model.analysis.validate import Problem, analyze
 from studio.core.workflows.options import SourceOptions
 
@@ -29,7 +29,7 @@ class Info:
     title: str
     format: str
     file_bytes: int
-    summary: Summary | None = None
+    summary: ModelSummary | None = None
     problems: tuple[Problem, ...] = ()
     readable_metadata: dict[str, str] = field(default_factory=dict)
     contents: Contents | None = None

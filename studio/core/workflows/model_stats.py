@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from studio.core.backends.library.running.timing import medians_in_turns, runtime_timer, time_text
+from studio.core.backends.library.running.timing import interleaved_medians, runtime_timer, time_text
 from studio.core.compare import samples_for
 from studio.core.data import SampleOptions
 from studio.core.jobs import StudioError, log
@@ -14,18 +14,18 @@ from studio.core.model.formatting import size_text
 from studio.core.model.io.tensors import stored_tensors
 from studio.core.runtime import OnnxEngine
 
-FIGURE_HEADINGS = ("", "Before", "After")
+STATS_HEADINGS = ("", "Before", "After")
 _TIMING_SECONDS = 0.4
 
 
 @dataclass(frozen=True)
-class Figures:
+class ModelStats:
     nodes: int  # without Constant nodes, which are weights in all but name
     size: int  # in bytes
     seconds: float | None  # for one run in ONNX Runtime
 
 
-def figures_of(before: ir.Model, after: ir.Model, samples: SampleOptions) -> tuple[Figures, Figures]:
+def model_stats(before: ir.Model, after: ir.Model, samples: SampleOptions) -> tuple[ModelStats, ModelStats]:
     times: list[float | None] = [None, None]
     try:
         times = [*_times([before, after], samples)]
@@ -34,7 +34,7 @@ def figures_of(before: ir.Model, after: ir.Model, samples: SampleOptions) -> tup
     return _figures(before, times[0]), _figures(after, times[1])
 
 
-def figure_rows(figures: tuple[Figures, Figures]) -> list[tuple[str, ...]]:
+def stats_rows(figures: tuple[ModelStats, ModelStats]) -> list[tuple[str, ...]]:
     return [
         ("Nodes, without constants", *(f"{each.nodes:,}" for each in figures)),
         ("Size", *(size_text(each.size) for each in figures)),
@@ -42,9 +42,9 @@ def figure_rows(figures: tuple[Figures, Figures]) -> list[tuple[str, ...]]:
     ]
 
 
-def _figures(model: ir.Model, seconds: float | None) -> Figures:
+def _figures(model: ir.Model, seconds: float | None) -> ModelStats:
     size = len(pack(model).proto) + sum(each.nbytes for each in stored_tensors(model))
-    return Figures(sum(node.op_type != "Constant" for node in all_nodes(model)), size, seconds)
+    return ModelStats(sum(node.op_type != "Constant" for node in all_nodes(model)), size, seconds)
 
 
 def _times(models: list[ir.Model], samples: SampleOptions) -> list[float]:
@@ -60,4 +60,4 @@ def _times(models: list[ir.Model], samples: SampleOptions) -> list[float]:
             fed = feeds[-1] if all(spec.takes(feeds[-1].get(spec.name)) for spec in engine.inputs) else own
             timer = stack.enter_context(runtime_timer(model, 0, sparing=True))
             timers.append(lambda _, seconds, timer=timer, fed=fed: timer(fed, seconds))
-        return medians_in_turns(timers, {}, _TIMING_SECONDS)
+        return interleaved_medians(timers, {}, _TIMING_SECONDS)

@@ -10,20 +10,20 @@ from studio.core.compare.verdict import combined_effect
 from studio.core.data import SampleOptions
 from studio.core.jobs import StudioError, report
 from studio.core.model import copy_model
-from studio.core.passes.rewriter import editing
+from studio.core.passes.rewriter import rewriting
 from studio.core.project.document import Document, Version, finished
 from studio.core.runtime import OnnxEngine
 from studio.core.steps import Step
 from studio.core.steps.optimize import STEPS
-from studio.core.steps.optimize.base import Match, Rewrite
-from studio.core.workflows.model_stats import Figures, figures_of
+from studio.core.steps.optimize.base import MatchedNames, Rewrite
+from studio.core.workflows.model_stats import ModelStats, model_stats
 
 
 @dataclass(frozen=True)
 class Optimized:
     versions: list[Version]  # one for each step that was kept
     comparison: Comparison | None  # of the last of them with the model before; None if none was kept
-    figures: tuple[Figures, Figures] | None
+    figures: tuple[ModelStats, ModelStats] | None
     dropped: list[str]  # a sentence on each step that was not kept
 
     def commit(self, document: Document) -> None:
@@ -32,10 +32,10 @@ class Optimized:
             document.commit_checked(self.versions, self.comparison)
 
 
-def rewrites_for(model: ir.Model) -> dict[type[Rewrite], list[Match]]:
+def rewrites_for(model: ir.Model) -> dict[type[Rewrite], list[MatchedNames]]:
     """Every rewrite, with the places where it would act."""
     found = {}
-    with editing(copy_model(model)) as editor:
+    with rewriting(copy_model(model)) as editor:
         editor.infer_all(for_good=True)
         for number, kind in enumerate(STEPS):
             report("Looking for rewrites", number / len(STEPS))
@@ -52,7 +52,7 @@ def optimize(document: Document, steps: Sequence[Step], samples: SampleOptions |
         # Checking each step is slow, so it is done only now that one is known to be at fault.
         versions, dropped = _applied(document, base, steps, samples)
         comparison = _compare(base, versions, samples) if versions else None
-    figures = figures_of(finished(base.model), versions[-1].model, samples) if versions else None
+    figures = model_stats(finished(base.model), versions[-1].model, samples) if versions else None
     return Optimized(versions, comparison, figures, dropped)
 
 

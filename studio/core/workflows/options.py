@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from studio.core.formats import all_formats
 from studio.core.formats.any_format import AnyFormatOptions
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Flag, Hidden, Pick, Positional
+from studio.core.jobs.options import FilePicker, Flag, Hidden, Positional
 
 
 def _as_list(value: Any) -> Any:
@@ -26,10 +26,10 @@ def named_as_onnx(out: Path | None) -> Path | None:
 
 
 Paths = Annotated[list[Path], BeforeValidator(_as_list)]
-OnnxOut = Annotated[Path | None, Flag("-o"), Pick("save", "ONNX (*.onnx)"), AfterValidator(named_as_onnx)]
+OnnxOut = Annotated[Path | None, Flag("-o"), FilePicker("save", "ONNX (*.onnx)"), AfterValidator(named_as_onnx)]
 
 
 class SourceOptions(AnyFormatOptions):
-    source: Annotated[Paths, Positional(), Hidden(), Pick("either")] = Field(
+    source: Annotated[Paths, Positional(), Hidden(), FilePicker("either")] = Field(
         min_length=1, title="Model", description="A model in any format. Of a pair of files, name either or both."
     )

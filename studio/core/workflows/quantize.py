@@ -17,7 +17,7 @@ from studio.core.runtime import OnnxEngine
 from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.options import QuantizeSettings
 from studio.core.steps.quantize.step import Quantized
-from studio.core.workflows.model_stats import Figures, figures_of
+from studio.core.workflows.model_stats import ModelStats, model_stats
 from studio.core.workflows.options import OnnxOut, SourceOptions
 
 
@@ -28,7 +28,7 @@ class QuantizeOptions(QuantizeSettings, CheckOptions, SourceOptions):
 @dataclass(frozen=True)
 class QuantizeResult(Outcome):
     version: Version | None = field(default=None, repr=False)
-    figures: tuple[Figures, Figures] | None = None
+    figures: tuple[ModelStats, ModelStats] | None = None
 
 
 def quantize(options: QuantizeOptions) -> QuantizeResult:
@@ -60,7 +60,7 @@ def quantize_version(
         notes.append(f"Judged on {plural(len(held_out), 'sample')} held out from calibration.")
     elif step.quant_bit != "weights":
         notes.append("Judged on the calibration samples themselves, since there are too few to hold any out.")
-    figures = None if checking.no_check else figures_of(before, version.model, samples)
+    figures = None if checking.no_check else model_stats(before, version.model, samples)
     if figures and any(layer.precision.activations == 16 for layer in change.layers):
         notes.append("ONNX Runtime is slow with 16-bit layers. Their speed comes in a built library.")
     outcome = check_and_save(

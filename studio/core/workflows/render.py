@@ -7,15 +7,15 @@ from pydantic import Field
 
 from studio.core.formats.loading import load
 from studio.core.jobs import report
-from studio.core.jobs.options import Flag, Pick
-from studio.core.layout.collapsing import Folding, lay_out
+from studio.core.jobs.options import FilePicker, Flag
+from studio.core.layout.collapsing import CollapseState, lay_out
 from studio.core.layout.scene import Scene
-from studio.core.model.analysis.validate import Findings, analyze
+from studio.core.model.analysis.validate import ModelAnalysis, analyze
 from studio.core.workflows.options import SourceOptions
 
 
 class RenderOptions(SourceOptions):
-    out: Annotated[Path, Flag("-o"), Pick("save", "Pictures (*.png *.svg *.pdf)")] = Field(
+    out: Annotated[Path, Flag("-o"), FilePicker("save", "Pictures (*.png *.svg *.pdf)")] = Field(
         title="Save as", description="The picture to write: .png, .svg or .pdf."
     )
     groups: Literal["auto", "open", "closed", "none"] = Field(
@@ -25,8 +25,8 @@ class RenderOptions(SourceOptions):
     pixel_scale: float = Field(2, gt=0, le=8, title="Pixel scale", description="A PNG's pixels for each point.")
 
 
-def scene_for_picture(options: RenderOptions) -> tuple[Scene, Findings]:
+def scene_for_picture(options: RenderOptions) -> tuple[Scene, ModelAnalysis]:
     model = load(options.source, options).model
     report("Laying out the graph")
-    folding = Folding(options.groups != "none", others_open={"open": True, "closed": False}.get(options.groups))
+    folding = CollapseState(options.groups != "none", others_open={"open": True, "closed": False}.get(options.groups))
     return lay_out(model, folding=folding).scene, analyze(model)

@@ -16,17 +16,17 @@ from studio.core.data import (
     Sample,
     SampleOptions,
     Samples,
-    fit_picture,
-    open_picture,
-    picture_input,
+    find_image_input,
+    open_image,
     read_class_names,
+    resize_image,
 )
 from studio.core.jobs import StudioError, atomic_write, report
-from studio.core.jobs.options import Advanced, Flag, Hidden, Labels, Pick
+from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden
 from studio.core.model.formatting import plural
 from studio.core.runtime import Arrays, Engine
-from studio.core.tasks.postprocess import Answer, Classes, read_answer
-from studio.core.tasks.visualize import answer_lines, draw_answer
+from studio.core.tasks.postprocess import Classes, Prediction, decode_prediction
+from studio.core.tasks.visualize import draw_prediction, prediction_lines
 from studio.core.workflows.compare import GpuOptions
 from studio.core.workflows.options import SourceOptions
 from studio.core.workflows.runnables import runnable
@@ -52,39 +52,43 @@ def _ending_in(*endings: str) -> AfterValidator:
 
 
 class TryOptions(SampleOptions, GpuOptions):
-    labels: Annotated[Path | None, Pick("open", "Class names (*.txt *.names *.csv *.json);;All files (*)")] = Field(
-        None, title="Class names", description="A file with the name of each class, if the model does not hold them."
+    labels: Annotated[Path | None, FilePicker("open", "Class names (*.txt *.names *.csv *.json);;All files (*)")] = (
+        Field(
+            None,
+            title="Class names",
+            description="A file with the name of each class, if the model does not hold them.",
+        )
     )
-    show_as: Annotated[Literal["classes", "boxes", "mask", "picture"] | None, Labels(_KIND_LABELS)] = Field(
+    show_as: Annotated[Literal["classes", "boxes", "mask", "picture"] | None, ChoiceLabels(_KIND_LABELS)] = Field(
         None, title="Show as", description="What the outputs mean. If empty, it is told from their shapes and values."
     )
 
 
 class RunOptions(TryOptions, SourceOptions):
-    out: Annotated[Path | None, Flag("-o"), Pick("save", "NumPy arrays (*.npz)"), _ending_in(".npz")] = Field(
+    out: Annotated[Path | None, Flag("-o"), FilePicker("save", "NumPy arrays (*.npz)"), _ending_in(".npz")] = Field(
         None,
         title="Save the outputs as",
         description="A .npz with an array for each output. With several samples, their names are SAMPLE/OUTPUT.",
     )
-    draw: Annotated[Path | None, Pick("save", "Picture (*.png *.jpg *.jpeg)"), _ending_in(".png", ".jpg", ".jpeg")] = (
-        Field(None, title="Save a picture as", description="A .png of the first sample, with its boxes or its mask.")
-    )
+    draw: Annotated[
+        Path | None, FilePicker("save", "Picture (*.png *.jpg *.jpeg)"), _ending_in(".png", ".jpg", ".jpeg")
+    ] = Field(None, title="Save a picture as", description="A .png of the first sample, with its boxes or its mask.")
     layers: Annotated[list[str], Flag("--layer"), Advanced(), Hidden()] = Field(
         [], title="Layers", description="An inner tensor to give beside the outputs."
     )
 
 
 @dataclass(frozen=True)
-class Result:
+class RunResult:
     sample: Sample
     outputs: Arrays
-    answer: Answer | None
+    answer: Prediction | None
     lines: list[str]  # the answer, or else the outputs, in words
 
 
 @dataclass(frozen=True)
 class Ran:
-    first: Result
+    first: RunResult
     count: int
     notes: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
@@ -94,7 +98,7 @@ class Ran:
         return self.first.outputs
 
 
-class Tryout:
+class InferenceSession:
     """An open engine with its test data."""
 
     def __init__(self, engine: Engine, options: TryOptions) -> None:
@@ -102,24 +106,24 @@ class Tryout:
         self.class_names = read_class_names(options.labels) if options.labels else engine.class_names
         placed = "" if options.gpu is None else place_on_gpu(engine, options.gpu)
         self.samples: Samples = engine.recorded or samples_for(engine, SampleOptions.taken_from(options))
-        self.form = picture_input(engine.inputs, options.merged_over(engine.preprocessing))
+        self.form = find_image_input(engine.inputs, options.merged_over(engine.preprocessing))
         self.notes = [*self.samples.notes, *filter(None, (engine.remark, placed))]
         self.notes += options.guess_notes(engine.preprocessing, self.samples[0])
         if self.samples.made_up and engine.inputs:
             self.notes.append("No test data was given, so made-up values were used.")
 
-    def run(self, index: int, layers: Sequence[str] = ()) -> Result:
+    def run(self, index: int, layers: Sequence[str] = ()) -> RunResult:
         sample = self.samples[index]
         outputs = self.engine.run(sample.feeds)
         size = self.form.size_of(sample.feeds[self.form.spec.name]) if self.form else None
-        answer = read_answer(outputs, size, self.options.show_as, len(self.class_names))
+        answer = decode_prediction(outputs, size, self.options.show_as, len(self.class_names))
         if self.options.labels and isinstance(answer, Classes):
             _refuse_other_count(self.options.labels, len(self.class_names), answer.scores.shape[1])
         inner = self.activations(sample, [name for name in layers if name not in outputs])
-        lines = answer_lines(answer, outputs, self.class_names) + answer_lines(None, inner, [])
+        lines = prediction_lines(answer, outputs, self.class_names) + prediction_lines(None, inner, [])
         if answer is None and (self.options.show_as or sample.picture) and _RAW not in self.notes:
             self.notes.insert(0, _RAW)
-        return Result(sample, outputs | inner, answer, lines)
+        return RunResult(sample, outputs | inner, answer, lines)
 
     def activations(self, sample: Sample, names: Sequence[str]) -> Arrays:
         known = {layer.name for layer in self.engine.layers()} if names else set()
@@ -132,9 +136,9 @@ class Tryout:
         inner = [name for name in names if name not in found]
         return found | (dict(self.engine.trace(sample.feeds, inner)) if inner else {})
 
-    def picture(self, result: Result) -> "Image | None":
+    def picture(self, result: RunResult) -> "Image | None":
         """What the model saw, with its answer drawn on it."""
-        return draw_answer(self._seen(result.sample), result.answer, self.class_names)
+        return draw_prediction(self._seen(result.sample), result.answer, self.class_names)
 
     def _seen(self, sample: Sample) -> "Image | None":
         form = self.form
@@ -143,17 +147,17 @@ class Tryout:
         feed = sample.feeds[form.spec.name]
         if sample.picture is None:
             return form.picture_of(feed)
-        picture = open_picture(sample.picture)
+        picture = open_image(sample.picture)
         # A stretched picture is shown in its own proportions; boxes are shares of it either way.
         height, width = form.size_of(feed) if form.record.crop else (picture.height, picture.width)
         scale = _SHOWN_SIDE / max(height, width)
-        return fit_picture(picture, max(round(height * scale), 1), max(round(width * scale), 1), form.record)
+        return resize_image(picture, max(round(height * scale), 1), max(round(width * scale), 1), form.record)
 
 
-def run(options: RunOptions, on_result: Callable[[Result], object] = lambda result: None) -> Ran:
+def run(options: RunOptions, on_result: Callable[[RunResult], object] = lambda result: None) -> Ran:
     """Each sample's result goes to `on_result` and into the file `out`. Only the first is kept."""
     with runnable(options.source, options).open() as engine, ExitStack() as writing:
-        tryout = Tryout(engine, options)
+        tryout = InferenceSession(engine, options)
         count = len(tryout.samples)
         archive = options.out and writing.enter_context(
             zipfile.ZipFile(writing.enter_context(atomic_write(options.out)), "w")
@@ -178,7 +182,7 @@ def _refuse_other_count(labels: Path, names: int, classes: int) -> None:
         )
 
 
-def _results(tryout: Tryout, layers: Sequence[str]) -> Iterator[Result]:
+def _results(tryout: InferenceSession, layers: Sequence[str]) -> Iterator[RunResult]:
     for index in range(len(tryout.samples)):
         report(f"Running {tryout.engine.title}", index / len(tryout.samples))
         yield tryout.run(index, layers)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.formats.loading import Loaded, load
+from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs.options import Options
 from studio.core.jobs.wire import resolve
-from studio.core.model.io.file_checks import refuse_unusable
+from studio.core.model.io.file_checks import check_model_file
 from studio.core.project.document import Document, finished
 from studio.core.runtime import Engine, OnnxEngine
 
@@ -28,7 +28,7 @@ SUFFIXES = tuple(_OPENERS)  # of what runs without being a model
 class Runnable:
     title: str
     open: Callable[[], Engine]
-    loaded: Loaded | None = None  # if it was read from a file just now
+    loaded: LoadedModel | None = None  # if it was read from a file just now
     model: ir.Model | None = None  # its graph, where it has one
 
 
@@ -45,14 +45,14 @@ def runnable(paths: Path | str | Sequence[Path | str], options: Options | None =
     """Reads the source now. Each call of `open` then gives a new engine."""
     named = [Path(paths)] if isinstance(paths, Path | str) else [Path(path) for path in paths]
     if len(named) == 1 and is_result(path := _deploy_file_for(named[0])):
-        refuse_unusable(path)
+        check_model_file(path)
         opener = next(resolve(name) for suffix, name in _OPENERS.items() if path.name.lower().endswith(suffix))
         return Runnable(path.name, partial(opener, path))
     loaded = load(named, options)
     return Runnable(loaded.source.title, loaded.any_engine, loaded, loaded.model)
 
 
-def as_it_is(document: Document) -> Runnable:
+def runnable_of_document(document: Document) -> Runnable:
     """An open model, with the edits that it has at this moment."""
     model, title, folder = document.model, document.title, document.loaded.source.path.absolute().parent
 
@@ -64,6 +64,6 @@ def as_it_is(document: Document) -> Runnable:
     return Runnable(title, open_engine, model=model)
 
 
-def as_it_was(document: Document) -> Runnable:
+def runnable_of_source(document: Document) -> Runnable:
     """The file that an open model came from."""
     return Runnable(document.loaded.source.title, document.loaded.any_engine, model=document.loaded.model)

@@ -10,7 +10,7 @@ from PySide6.QtCore import QEvent, QObject, QTimer
 from PySide6.QtGui import QFileOpenEvent, QIcon
 from PySide6.QtWidgets import QApplication
 
-from studio.core.jobs import RESOURCES, StudioError, atomic_write, explain
+from studio.core.jobs import RESOURCES, StudioError, as_studio_error, atomic_write
 from studio.core.jobs.logs import start_log
 from studio.core.jobs.wire import resolve
 from studio.core.model.operators import schema_for
@@ -139,5 +139,5 @@ def _save_and_quit(window: MainWindow, path: Path) -> None:
 
 
 def _quit_with_message(error: Exception) -> None:
-    print(explain(error), file=sys.stderr)
+    print(as_studio_error(error), file=sys.stderr)
     QApplication.exit(2)

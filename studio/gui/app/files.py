@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from studio.core.formats import Source, all_formats, identify
-from studio.core.formats.base import SeveralPartners
+from studio.core.formats.base import AmbiguousPair
 from studio.core.jobs import RESOURCES, StudioError
 from studio.core.jobs.wire import resolve
 from studio.core.project.document import Document, Version
@@ -61,7 +61,7 @@ def with_source(window: "MainWindow", paths: Sequence[Path], then: Callable[[Sou
     """Calls `then` with the model in `paths`, after asking for its other file if several fit."""
     try:
         source = identify(paths)
-    except SeveralPartners as error:
+    except AmbiguousPair as error:
         named, partners = error.named, {path.name: path for path in error.partners}
         question = f"Several files fit {named.name}. Which one belongs to it?"
         messages.offer(window, question, list(partners), lambda name: then(identify([named, partners[name]])))

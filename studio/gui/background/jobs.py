@@ -9,7 +9,7 @@ from typing import Any, Literal
 import shiboken6
 from PySide6.QtCore import QCoreApplication, QEvent, QObject, Qt, Signal
 
-from studio.core.jobs import Cancelled, Job, StudioError, explain
+from studio.core.jobs import Cancelled, Job, StudioError, as_studio_error
 from studio.core.jobs.logs import record_error
 
 _PROGRESS_INTERVAL = 0.05  # seconds; a job may report far more often than the screen can show
@@ -71,7 +71,7 @@ class RunningJob(QObject):
         except Cancelled:
             self._post(lambda: self._end("cancelled", None, None))
         except Exception as raised:
-            error = explain(raised)
+            error = as_studio_error(raised)
             record_error(error)
             self._post(lambda: self._end("failed", self._on_error, error))
         else:

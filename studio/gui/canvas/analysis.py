@@ -8,8 +8,8 @@ import onnx_ir as ir
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from studio.core.jobs import Job, StudioError
-from studio.core.model.analysis.describe import Summary, describe
-from studio.core.model.analysis.validate import Findings, Problem, analyze
+from studio.core.model.analysis.describe import ModelSummary, describe
+from studio.core.model.analysis.validate import ModelAnalysis, Problem, analyze
 from studio.core.model.formatting import ValueType
 from studio.gui.background.latest import Latest
 
@@ -24,9 +24,9 @@ class Analysis(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self.current = False
-        self.findings = Findings()  # until `current`, those of the model before the last change
+        self.findings = ModelAnalysis()  # until `current`, those of the model before the last change
         self._model: ir.Model | None = None
-        self._summarize: Callable[[], Summary] | None = None
+        self._summarize: Callable[[], ModelSummary] | None = None
         self._latest = Latest(self, interrupts=False)
         self._latest.failed.connect(self._fail)
         self._timer = QTimer(self, singleShot=True, interval=SETTLING_MS)
@@ -39,7 +39,7 @@ class Analysis(QObject):
     def type_of(self, value: ir.Value) -> ValueType:
         return self.findings.type_of(value)
 
-    def summarize(self) -> Callable[[], Summary]:
+    def summarize(self) -> Callable[[], ModelSummary]:
         """Work for another thread, which is done once for each version of the model. Needs current findings."""
         assert self._summarize
         return self._summarize
@@ -59,14 +59,14 @@ class Analysis(QObject):
         if (model := self._model) is not None:
             self._latest.run(_sparing_the_worker(model, partial(analyze, model)), self._accept)
 
-    def _accept(self, findings: Findings) -> None:
+    def _accept(self, findings: ModelAnalysis) -> None:
         assert self._model
         self.findings, self.current = findings, True
         self._summarize = cache(_sparing_the_worker(self._model, partial(describe, self._model, findings)))
         self.changed.emit()
 
     def _fail(self, error: StudioError) -> None:
-        self._accept(Findings([Problem("warning", f"The model could not be checked. {error.message}")]))
+        self._accept(ModelAnalysis([Problem("warning", f"The model could not be checked. {error.message}")]))
 
 
 def _sparing_the_worker(model: ir.Model, work: Callable[[], T]) -> Callable[[], T]:

@@ -4,7 +4,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
 from studio.core.layout.cards import HEADER_HEIGHT, PADDING, ROW_HEIGHT, ROW_MARGIN, TITLE_SIZE, Card
-from studio.core.layout.operator_families import Kind
+from studio.core.layout.operator_families import Family
 from studio.core.layout.scene import FRAME_HEADER
 from studio.gui.canvas.style import MARK_SIGNS, Lettering, Style, blend, heat, lettering, title_lettering
 
@@ -20,7 +20,7 @@ def row_rect(card_rect: QRectF, number: int) -> QRectF:
 
 
 def corner_radius(card: Card) -> float:
-    return HEADER_HEIGHT / 2 if card.kind in (Kind.TERMINAL, Kind.BROKEN) else RADIUS
+    return HEADER_HEIGHT / 2 if card.kind in (Family.TERMINAL, Family.BROKEN) else RADIUS
 
 
 class CardPainter:
@@ -31,11 +31,11 @@ class CardPainter:
         """The header, the text on it, and the outline."""
         if tint is not None and tint != NEUTRAL:
             return heat(tint), _DARK_INK if tint < 0.72 else _LIGHT_INK, heat(tint).darker(125)
-        kind = card.kind if tint is None or card.kind in (Kind.TERMINAL, Kind.GROUP) else Kind.SHAPE
+        kind = card.kind if tint is None or card.kind in (Family.TERMINAL, Family.GROUP) else Family.SHAPE
         return self.style.header[kind], self.style.ink[kind], self.style.line[kind]
 
     def card(self, card: Card, rect: QRectF, tint: float | None) -> None:
-        if card.kind is Kind.GROUP:
+        if card.kind is Family.GROUP:
             self._closed_group(card, rect, tint)
             return
         header, ink, line = self.colors(card, tint)
@@ -101,7 +101,7 @@ class CardPainter:
     def distant_card(self, card: Card, rect: QRectF, tint: float | None) -> None:
         """Just the title, as large as the box allows."""
         header, ink, line = self.colors(card, tint)
-        if card.kind is Kind.GROUP and tint is None:
+        if card.kind is Family.GROUP and tint is None:
             header = self.style.frame_line
         self._rounded(rect, corner_radius(card), header, line)
         natural = title_lettering().fit(card.title, 1000)[1] / TITLE_SIZE

@@ -8,7 +8,7 @@ from PySide6.QtGui import QLinearGradient, QMouseEvent, QPainter, QPaintEvent, Q
 from PySide6.QtWidgets import QHBoxLayout, QLabel, QToolButton, QWidget
 
 from studio.core.layout.scene import Scene
-from studio.core.model.subgraphs import Place
+from studio.core.model.subgraphs import GraphScope
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.card_painter import CardPainter
 from studio.gui.canvas.hit_testing import PORT_ZOOM
@@ -63,7 +63,7 @@ class Breadcrumb(ButtonStrip):
     chosen = Signal(object)
     LONGEST = 4
 
-    def show_trail(self, trail: list[Place]) -> None:
+    def show_trail(self, trail: list[GraphScope]) -> None:
         for widget in self.findChildren(QWidget):
             widget.hide()
             widget.deleteLater()

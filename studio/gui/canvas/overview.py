@@ -4,7 +4,7 @@ import numpy as np
 from PySide6.QtCore import QLineF, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QPainter, QPen, QTransform
 
-from studio.core.layout.operator_families import Kind
+from studio.core.layout.operator_families import Family
 from studio.core.layout.scene import Scene
 from studio.gui.canvas.emphasis import Emphasis
 from studio.gui.canvas.style import Style, blend, heat
@@ -16,7 +16,7 @@ _HEAT_STEPS = 12
 class Overview:
     def __init__(self, scene: Scene, style: Style, emphasis: Emphasis) -> None:
         self.scene, self.style = scene, style
-        self.palette = [style.faint_edge, *(style.hue[kind] for kind in Kind)]
+        self.palette = [style.faint_edge, *(style.hue[kind] for kind in Family)]
         self.color = scene.kind_numbers + 1
         if emphasis.tints is not None:
             self.color[:] = 0
@@ -68,7 +68,7 @@ class Overview:
         painter.restore()
 
     def _frame_color(self) -> QColor:
-        color = QColor(self.style.hue[Kind.GROUP])
+        color = QColor(self.style.hue[Family.GROUP])
         color.setAlpha(22)
         return color
 

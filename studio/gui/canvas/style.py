@@ -8,26 +8,26 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QGuiApplication
 
 from studio.core.layout.cards import TEXT_SIZE, TITLE_SIZE
-from studio.core.layout.operator_families import Kind
+from studio.core.layout.operator_families import Family
 from studio.gui.widgets.theme import Colors
 
 _HUES = {
-    Kind.LAYER: "#3566d6",
-    Kind.ACTIVATION: "#d4572a",
-    Kind.POOL: "#188a6e",
-    Kind.NORMALIZATION: "#8a4fd0",
-    Kind.ARITHMETIC: "#55627a",
-    Kind.SHAPE: "#8b95a7",
-    Kind.DATA: "#a87410",
-    Kind.QUANTIZATION: "#0e86a8",
-    Kind.CONTROL: "#c03a7e",
-    Kind.CUSTOM: "#6b7f22",
-    Kind.TERMINAL: "#8b95a7",
-    Kind.BROKEN: "#d23b40",
-    Kind.GROUP: "#7f93bd",
+    Family.LAYER: "#3566d6",
+    Family.ACTIVATION: "#d4572a",
+    Family.POOL: "#188a6e",
+    Family.NORMALIZATION: "#8a4fd0",
+    Family.ARITHMETIC: "#55627a",
+    Family.SHAPE: "#8b95a7",
+    Family.DATA: "#a87410",
+    Family.QUANTIZATION: "#0e86a8",
+    Family.CONTROL: "#c03a7e",
+    Family.CUSTOM: "#6b7f22",
+    Family.TERMINAL: "#8b95a7",
+    Family.BROKEN: "#d23b40",
+    Family.GROUP: "#7f93bd",
 }
 # Operators that do the work are solid. Those in between are pale, so that the eye passes over them.
-_SOLID = (Kind.LAYER, Kind.NORMALIZATION, Kind.POOL, Kind.CONTROL, Kind.CUSTOM, Kind.BROKEN)
+_SOLID = (Family.LAYER, Family.NORMALIZATION, Family.POOL, Family.CONTROL, Family.CUSTOM, Family.BROKEN)
 _HEAT = ("#f3e9c0", "#f7c548", "#ef7d30", "#c81e3a")
 _UNPRINTABLE = re.compile("[\x00-\x1f\ufffe\uffff]")  # SVG cannot hold these
 
@@ -59,8 +59,8 @@ class Style:
         self.follows = QColor(theme.good)
         self.edge = blend(theme.canvas, theme.muted, 0.7)
         self.faint_edge = blend(theme.canvas, theme.muted, 0.2)
-        self.frames = [blend(theme.canvas, _HUES[Kind.GROUP], share) for share in (0.06, 0.12)]
-        self.frame_line = blend(theme.canvas, _HUES[Kind.GROUP], 0.38)
+        self.frames = [blend(theme.canvas, _HUES[Family.GROUP], share) for share in (0.06, 0.12)]
+        self.frame_line = blend(theme.canvas, _HUES[Family.GROUP], 0.38)
         self.hue = {kind: QColor(hue) for kind, hue in _HUES.items()}
         self.header, self.ink, self.line = {}, {}, {}
         for kind, hue in _HUES.items():
@@ -69,10 +69,10 @@ class Style:
             self.header[kind] = QColor(hue) if solid else pale
             self.ink[kind] = QColor("white") if solid else blend(hue, theme.text, 0.62 if theme.dark else 0.35)
             self.line[kind] = QColor(hue) if solid else blend(theme.surface, hue, 0.62)
-        self.header[Kind.TERMINAL], self.ink[Kind.TERMINAL] = blend(theme.text, theme.canvas, 0.1), self.canvas
-        self.line[Kind.TERMINAL] = self.header[Kind.TERMINAL]
-        self.header[Kind.GROUP], self.ink[Kind.GROUP] = self.surface, self.text
-        self.ink[Kind.SHAPE] = self.muted
+        self.header[Family.TERMINAL], self.ink[Family.TERMINAL] = blend(theme.text, theme.canvas, 0.1), self.canvas
+        self.line[Family.TERMINAL] = self.header[Family.TERMINAL]
+        self.header[Family.GROUP], self.ink[Family.GROUP] = self.surface, self.text
+        self.ink[Family.SHAPE] = self.muted
         mark_colors = (theme.warning, theme.good, theme.warning, theme.warning, theme.bad, theme.bad, theme.bad)
         self.mark = {mark: QColor(color) for mark, color in zip(MARKS, mark_colors, strict=True)}
 

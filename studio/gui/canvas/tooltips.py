@@ -3,7 +3,7 @@
 from html import escape
 
 from studio.core.model.formatting import plural
-from studio.core.model.operators import input_name, sentence
+from studio.core.model.operators import input_name, operator_summary
 from studio.gui.canvas.analysis import Analysis
 from studio.gui.canvas.hit_testing import Hit
 
@@ -19,7 +19,7 @@ def tooltip_for(hit: Hit, analysis: Analysis) -> str:
     elif hit.use:
         title, lines = input_name(*hit.use), ["Not connected"]
     elif node is not None:
-        title, lines = node.name or node.op_type, [sentence(node.domain, node.op_type)]
+        title, lines = node.name or node.op_type, [operator_summary(node.domain, node.op_type)]
     else:
         return ""
     subject = node if value is None else value

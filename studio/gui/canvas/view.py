@@ -8,12 +8,12 @@ import numpy as np
 import onnx_ir as ir
 from PySide6.QtCore import QObject, QSize, Signal
 
-from studio.core.layout.collapsing import Folding, Layout, lay_out
+from studio.core.layout.collapsing import CollapseState, Layout, lay_out
 from studio.core.layout.flow import is_folded
 from studio.core.layout.groups import Group
 from studio.core.layout.scene import Area, Scene
-from studio.core.model.io.reading import collector_paused
-from studio.core.model.subgraphs import Place, PlaceKey, all_places, main_place
+from studio.core.model.io.reading import gc_paused
+from studio.core.model.subgraphs import GraphScope, ScopeKey, all_scopes, main_scope
 from studio.gui.background.latest import Latest
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.selection import Selection
@@ -26,24 +26,24 @@ class Snapshot:
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
-        self.main = main_place(model)
+        self.main = main_scope(model)
 
     @cached_property
-    def places(self) -> list[Place]:
-        return all_places(self.model)
+    def places(self) -> list[GraphScope]:
+        return all_scopes(self.model)
 
-    def each_place(self) -> Iterator[Place]:
+    def each_place(self) -> Iterator[GraphScope]:
         """Looks for bodies only if the main graph was not enough."""
         yield self.main
         yield from self.places[1:]
 
-    def place_at(self, key: PlaceKey) -> Place:
+    def place_at(self, key: ScopeKey) -> GraphScope:
         """The place, or else the nearest one around it that still exists."""
         if not key:
             return self.main
         return max((p for p in self.places if key[: len(p.key)] == p.key), key=lambda place: len(place.key))
 
-    def place_of(self, graph: ir.Graph | None) -> Place | None:
+    def place_of(self, graph: ir.Graph | None) -> GraphScope | None:
         return next((place for place in self.each_place() if place.graph is graph), None)
 
 
@@ -56,15 +56,15 @@ class View(QObject):
     def __init__(self, parent: QObject, size: QSize) -> None:
         super().__init__(parent)
         self.snapshot: Snapshot | None = None
-        self.trail: list[Place] = []  # how the user got to the graph in view, which comes last
+        self.trail: list[GraphScope] = []  # how the user got to the graph in view, which comes last
         self.layout: Layout | None = None
         self.camera = Camera(size)
         self.selection = Selection()
         self.grouping = True
         self.layouts = Latest(self)
-        self._foldings: dict[PlaceKey, Folding] = {}
-        self._cameras: dict[PlaceKey, Camera] = {}
-        self._laid_out_key: PlaceKey | None = None
+        self._foldings: dict[ScopeKey, CollapseState] = {}
+        self._cameras: dict[ScopeKey, Camera] = {}
+        self._laid_out_key: ScopeKey | None = None
         self._to_open: list[ir.Node | ir.Value] = []
         self._reveals = False
         self._anchor: str | None = None
@@ -75,8 +75,8 @@ class View(QObject):
         return self.layout.scene if self.layout and self.trail and self.layout.graph is self.trail[-1].graph else None
 
     @property
-    def folding(self) -> Folding:
-        return replace(self._foldings.get(self.trail[-1].key, Folding()), grouping=self.grouping)
+    def folding(self) -> CollapseState:
+        return replace(self._foldings.get(self.trail[-1].key, CollapseState()), grouping=self.grouping)
 
     def set_model(self, model: ir.Model) -> None:
         keys = [place.key for place in self.trail] or [()]
@@ -89,7 +89,7 @@ class View(QObject):
             self.place_changed.emit()
         self.selection_changed.emit()
 
-    def go_to(self, place: Place) -> None:
+    def go_to(self, place: GraphScope) -> None:
         """Shows another graph. Going back out selects the node that was gone into."""
         assert self.snapshot
         left, place = self.trail[-1], self.snapshot.place_at(place.key)  # it may be from before an edit
@@ -99,7 +99,7 @@ class View(QObject):
             self.place_changed.emit()
             self.selection_changed.emit()
 
-    def _turn_to(self, place: Place) -> bool:
+    def _turn_to(self, place: GraphScope) -> bool:
         keys = [step.key for step in self.trail]
         if place.key == keys[-1]:
             return False
@@ -151,7 +151,7 @@ class View(QObject):
         if self.trail:
             self._refold(self.folding)
 
-    def _refold(self, folding: Folding, anchor: str | None = None) -> None:
+    def _refold(self, folding: CollapseState, anchor: str | None = None) -> None:
         self._foldings[self.trail[-1].key], self._anchor, self._to_open = folding, anchor, []
         self._lay_out()
 
@@ -161,7 +161,7 @@ class View(QObject):
         previous = self.layout if self._laid_out_key == place.key else None
 
         def work() -> Layout:
-            with collector_paused():
+            with gc_paused():
                 layout = lay_out(model, place.graph, folding, to_open, previous)
                 layout.scene.fill_lookups()
             return layout

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QProgressDialog
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import plural
 from studio.core.project.document import Document
-from studio.core.project.recovery import Journal, State, Unsaved, find_unsaved
+from studio.core.project.recovery import Journal, State, UnsavedWork, find_unsaved
 from studio.gui.background.jobs import in_background
 from studio.gui.background.latest import Latest
 from studio.gui.canvas.analysis import Analysis
@@ -80,7 +80,7 @@ def offer_unsaved(window: "MainWindow") -> None:
     in_background(window, find_unsaved, lambda found: _ask_to_restore(window, found) if found else None)
 
 
-def _ask_to_restore(window: "MainWindow", found: list[Unsaved]) -> None:
+def _ask_to_restore(window: "MainWindow", found: list[UnsavedWork]) -> None:
     lines = [
         f"{u.title}: {plural(u.steps, 'change')}, {time.strftime('%x %H:%M', time.localtime(u.time))}" for u in found
     ]
@@ -93,7 +93,7 @@ def _ask_to_restore(window: "MainWindow", found: list[Unsaved]) -> None:
             window.run_job(f"Restoring {unsaved.title}", partial(_restore, unsaved), partial(_show, window))
 
 
-def _restore(unsaved: Unsaved) -> tuple[Document, Journal]:
+def _restore(unsaved: UnsavedWork) -> tuple[Document, Journal]:
     """The old folder goes only once the work is safe in a new one."""
     document, journal = unsaved.restore(), Journal()
     journal.write(State.of(document))

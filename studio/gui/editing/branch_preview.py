@@ -9,7 +9,7 @@ from studio.core.model.subgraphs import first_output_name
 from studio.core.steps import edit
 from studio.core.steps.edit.removal import Branch, find_branch
 from studio.core.steps.edit.workspace import listed
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.widgets.basic import Banner, button
 
 _LAYER = "branch"
@@ -18,7 +18,7 @@ _LAYER = "branch"
 class BranchPreview(Banner):
     """A bar above the canvas, so that the graph can be looked through before answering."""
 
-    def __init__(self, bench: Bench, nodes: list[ir.Node]) -> None:
+    def __init__(self, bench: EditContext, nodes: list[ir.Node]) -> None:
         branch = find_branch(bench.lookout, nodes)
         super().__init__(_question(branch), "warning")
         self._bench, self._step = bench, edit.RemoveBranch(nodes=bench.nodes(nodes))

@@ -15,13 +15,13 @@ from studio.core.project.document import Document
 from studio.core.steps import edit
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.fragments import copy_nodes
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 
 _NODES_MIME = "application/x-model-studio-nodes"
 _copied: dict[bytes, tuple[ModelFile, weakref.ref[Document]]] = {}  # by ticket: the part, and where it is from
 
 
-def copy(bench: Bench, nodes: list[ir.Node], then: Callable[[], object]) -> None:
+def copy(bench: EditContext, nodes: list[ir.Node], then: Callable[[], object]) -> None:
     def keep(part: ir.Model) -> None:
         ticket, data = uuid.uuid4().bytes, QMimeData()
         _copied.clear()
@@ -35,7 +35,7 @@ def copy(bench: Bench, nodes: list[ir.Node], then: Callable[[], object]) -> None
     bench.window.run_job("Copying", work, keep).finish_within()
 
 
-def paste_step(bench: Bench) -> edit.Paste | None:
+def paste_step(bench: EditContext) -> edit.Paste | None:
     """In their own model, the nodes read what they read before. A selected edge feeds their first input instead."""
     data = QApplication.clipboard().mimeData()
     if data is None or (copied := _copied.get(bytes(data.data(_NODES_MIME).data()))) is None:

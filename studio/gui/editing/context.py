@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from studio.core.model.operators import schema_for
-from studio.core.model.subgraphs import PlaceKey, node_label
+from studio.core.model.subgraphs import ScopeKey, node_label
 from studio.core.project.document import Version
 from studio.core.steps import Step
 from studio.core.steps.edit import node_address, node_addresses, value_address
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from studio.gui.app.window import MainWindow
 
 
-class Bench:
+class EditContext:
     """Made when the user starts an edit. If the model changes before they finish, their edit is not applied."""
 
     def __init__(self, window: "MainWindow", tab: "Tab | None" = None) -> None:
@@ -45,7 +45,7 @@ class Bench:
     def value(self, value: ir.Value) -> str | ValueAddress:
         return value_address(self.model, value)
 
-    def place(self, graph: ir.Graph | None = None) -> PlaceKey:
+    def place(self, graph: ir.Graph | None = None) -> ScopeKey:
         return graph_address(self.model, self.graph if graph is None else graph)
 
     def schema(self, domain: str, op_type: str) -> "OpSchema | None":

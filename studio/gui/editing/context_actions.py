@@ -14,7 +14,7 @@ from studio.core.steps import edit
 from studio.gui.canvas import Hit
 from studio.gui.canvas.selection import Use
 from studio.gui.editing import commands
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import ConnectDialog, FormDialog, edit_weight
 from studio.gui.editing.insertion_point import Spot
 from studio.gui.editing.operator_dialog import OperatorDialog
@@ -59,16 +59,16 @@ def _fill(menu: QMenu, actions: list[QAction]) -> None:
         menu.addAction(action)
 
 
-def _insert(bench: Bench, value: ir.Value, use: Use | None = None) -> None:
+def _insert(bench: EditContext, value: ir.Value, use: Use | None = None) -> None:
     OperatorDialog(bench, Spot(value, use)).open()
 
 
-def for_model(bench: Bench) -> list[QAction]:
+def for_model(bench: EditContext) -> list[QAction]:
     names = ("edit-interface", "set-input-shapes", "set-batch", "edit-metadata", "extract", "join")
     return [bench.window.action(name) for name in names]
 
 
-def for_nodes(bench: Bench, nodes: list[ir.Node]) -> list[QAction]:
+def for_nodes(bench: EditContext, nodes: list[ir.Node]) -> list[QAction]:
     shared = [bench.window.action(name) for name in ("delete", "delete-branch", "cut", "copy", "duplicate")]
     if len(nodes) > 1:
         feed = _offer("Add an operator that reads these…", partial(commands.add_operator, bench.window))
@@ -93,7 +93,7 @@ def for_nodes(bench: Bench, nodes: list[ir.Node]) -> list[QAction]:
     return [*actions, _separator(), *shared]
 
 
-def _at_result(bench: Bench, value: ir.Value) -> list[QAction]:
+def _at_result(bench: EditContext, value: ir.Value) -> list[QAction]:
     actions = []
     if not value.is_graph_output():
         actions.append(_offer("Add as an output", partial(commands.add_output, bench, value)))
@@ -105,11 +105,11 @@ def _at_result(bench: Bench, value: ir.Value) -> list[QAction]:
     return actions
 
 
-def _for_weight(bench: Bench, value: ir.Value) -> list[QAction]:
+def _for_weight(bench: EditContext, value: ir.Value) -> list[QAction]:
     return [_offer(text, partial(edit_weight, bench, value, step)) for text, step in _WEIGHT_EDITS.items()]
 
 
-def for_value(bench: Bench, value: ir.Value, use: Use | None) -> list[QAction]:
+def for_value(bench: EditContext, value: ir.Value, use: Use | None) -> list[QAction]:
     def form(text: str, step: type[edit.Edit], **values: object) -> QAction:
         return _offer(text, lambda: FormDialog(bench, step, {"value": bench.value(value)}, values).open())
 
@@ -133,7 +133,7 @@ def for_value(bench: Bench, value: ir.Value, use: Use | None) -> list[QAction]:
     return actions
 
 
-def _for_port(bench: Bench, use: Use) -> list[QAction]:
+def _for_port(bench: EditContext, use: Use) -> list[QAction]:
     reader = node_label(use.node)
     reader = reader if len(reader) <= 32 else f"…{reader[-30:]}"
     actions = [_offer(f"Connect something else to {reader}…", lambda: ConnectDialog(bench, use).open())]
@@ -142,7 +142,7 @@ def _for_port(bench: Bench, use: Use) -> list[QAction]:
     return actions
 
 
-def fill_context_menu(bench: Bench, menu: QMenu, hit: Hit) -> None:
+def fill_context_menu(bench: EditContext, menu: QMenu, hit: Hit) -> None:
     canvas, window = bench.canvas, bench.window
     if hit.use and hit.value is None:
         actions = _for_port(bench, hit.use)

@@ -13,9 +13,9 @@ from studio.core.model.operators import input_name
 from studio.core.model.subgraphs import node_label
 from studio.core.project.document import Version
 from studio.core.steps import Step, edit
-from studio.core.steps.edit.fragments import borders
+from studio.core.steps.edit.fragments import boundary_values
 from studio.gui.canvas.selection import Use
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.fields import TYPE_NAMES, as_typed, can_be_typed
 from studio.gui.editing.operand_editor import OperandEditor, ValueNames, as_operands
 from studio.gui.editing.rows import Rows
@@ -30,7 +30,9 @@ _SHOWN_NUMBERS = 32
 class EditDialog(TaskDialog):
     """A subclass supplies `step`. What does not fit is said in the dialog, which keeps what was typed."""
 
-    def __init__(self, bench: Bench, title: str, intro: str = "", verb: str = "Apply", select: bool = False) -> None:
+    def __init__(
+        self, bench: EditContext, title: str, intro: str = "", verb: str = "Apply", select: bool = False
+    ) -> None:
         super().__init__(bench.window, title, intro, verb)
         self.bench, self._selects = bench, select
 
@@ -59,7 +61,7 @@ class FormDialog(EditDialog):
 
     def __init__(
         self,
-        bench: Bench,
+        bench: EditContext,
         step: type[edit.Edit],
         fixed: Mapping[str, Any],
         values: Mapping[str, Any] | None = None,
@@ -76,7 +78,7 @@ class FormDialog(EditDialog):
         return self.form.options(**self._fixed)
 
 
-def edit_weight(bench: Bench, value: ir.Value, step: type[edit.Edit], **values: Any) -> None:
+def edit_weight(bench: EditContext, value: ir.Value, step: type[edit.Edit], **values: Any) -> None:
     tensor, target = constant_tensor(value), bench.ask_sharing(value)
     if tensor is None or target is None:
         return
@@ -93,7 +95,7 @@ def edit_weight(bench: Bench, value: ir.Value, step: type[edit.Edit], **values: 
 class ConnectDialog(EditDialog):
     """Rewires by name, for ends that are too far apart to drag between. `target` is an input or an output."""
 
-    def __init__(self, bench: Bench, target: Use | ir.Value) -> None:
+    def __init__(self, bench: EditContext, target: Use | ir.Value) -> None:
         if isinstance(target, Use):
             is_input, title, what = True, input_name(*target), f"{node_label(target.node)} is to read"
         else:
@@ -121,7 +123,7 @@ class OuterValueDialog(FormDialog):
     """For a step in a body that needs one value from `graph`, as its option `option`."""
 
     def __init__(
-        self, bench: Bench, step: type[edit.Edit], fixed: Mapping[str, Any], option: str, graph: ir.Graph | None
+        self, bench: EditContext, step: type[edit.Edit], fixed: Mapping[str, Any], option: str, graph: ir.Graph | None
     ) -> None:
         super().__init__(bench, step, {**fixed, option: None})
         field, rows = step.model_fields[option], Rows()
@@ -137,10 +139,10 @@ class OuterValueDialog(FormDialog):
 
 
 class ExtractDialog(FormDialog):
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: EditContext) -> None:
         nodes, value = bench.canvas.selected_nodes(), bench.canvas.selected_value()
         chosen = set(nodes)
-        inputs, outputs = borders([node for node in bench.graph if node in chosen])
+        inputs, outputs = boundary_values([node for node in bench.graph if node in chosen])
         outputs += [] if value is None else [value]
         ends = {"inputs": [each.name for each in inputs], "outputs": [each.name for each in outputs]}
         super().__init__(bench, edit.Extract, {}, ends)
@@ -166,7 +168,7 @@ class ExtractDialog(FormDialog):
 
 
 class MetadataDialog(FormDialog):
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: EditContext) -> None:
         model = bench.model
         fields = [name for name in edit.SetMetadata.model_fields if name not in ("graph_name", "entries")]
         self._before = {"graph_name": model.graph.name, **{name: getattr(model, name) for name in fields}}

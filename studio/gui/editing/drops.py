@@ -10,7 +10,7 @@ from studio.core.model.formatting import constant_tensor
 from studio.core.model.subgraphs import node_label
 from studio.core.steps import edit
 from studio.gui.canvas import Canvas, DropTarget, Hit
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import FormDialog, edit_weight
 from studio.gui.editing.insertion_point import spot_at
 from studio.gui.editing.operator_dialog import place_operator
@@ -44,7 +44,7 @@ class OperatorDrop(DropTarget):
 
     def drop(self, canvas: Canvas, mime: QMimeData, hit: Hit) -> None:
         self.leave(canvas)
-        bench, operator = Bench(self._window), _operator(mime)
+        bench, operator = EditContext(self._window), _operator(mime)
         # The drag holds the mouse until this returns, which a dialog must not wait on.
         QTimer.singleShot(0, canvas, lambda: place_operator(bench, operator, spot_at(hit)))
 
@@ -57,10 +57,10 @@ class NumbersDrop(DropTarget):
         return len(mime.urls()) == 1 and mime.urls()[0].toLocalFile().lower().endswith((".npy", ".csv", ".tsv"))
 
     def drop(self, canvas: Canvas, mime: QMimeData, hit: Hit) -> None:
-        bench, path = Bench(self._window), Path(mime.urls()[0].toLocalFile())
+        bench, path = EditContext(self._window), Path(mime.urls()[0].toLocalFile())
         QTimer.singleShot(0, canvas, lambda: self._use(bench, path, hit.value))
 
-    def _use(self, bench: Bench, path: Path, value: ir.Value | None) -> None:
+    def _use(self, bench: EditContext, path: Path, value: ir.Value | None) -> None:
         if value is not None and constant_tensor(value) is not None:
             edit_weight(bench, value, edit.ReplaceInitializer, file=path)
         elif not any(handle([path]) for handle in self._window.file_handlers):

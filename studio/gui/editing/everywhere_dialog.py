@@ -14,7 +14,7 @@ from studio.core.project.document import Version
 from studio.core.steps import edit
 from studio.core.steps.edit.everywhere import Blocks, latest_block_edits
 from studio.gui.background.latest import Latest
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.rows import Rows
 from studio.gui.forms.editors import ChoiceEditor
 from studio.gui.widgets.basic import label
@@ -31,7 +31,7 @@ _REACHES = {
 }
 
 
-def repeatable_versions(bench: Bench) -> list[Version]:
+def repeatable_versions(bench: EditContext) -> list[Version]:
     """The latest edits by hand, oldest first."""
     found: list[Version] = []
     for version in bench.version.lineage()[:0:-1][:_MOST_EDITS]:
@@ -44,7 +44,7 @@ def repeatable_versions(bench: Bench) -> list[Version]:
 class EverywhereDialog(TaskDialog):
     """It does not block the window, so that the marked blocks can be looked at."""
 
-    def __init__(self, bench: Bench, versions: list[Version]) -> None:
+    def __init__(self, bench: EditContext, versions: list[Version]) -> None:
         intro = "Repeats your latest edits in the blocks of the same structure, which are marked on the graph."
         super().__init__(bench.window, edit.Everywhere.title, intro, "Repeat")
         self._bench, self._versions = bench, versions

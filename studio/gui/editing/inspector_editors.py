@@ -14,7 +14,7 @@ from studio.core.jobs import StudioError
 from studio.core.steps import Step
 from studio.core.steps.edit import RenameNode, RenameValue, SetAttribute, SetCell
 from studio.gui.editing import context_actions
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.fields import NAME_FIELD, attribute_editor, typed_value, when_finished
 from studio.gui.forms.editors import Editor, TextEditor
 from studio.gui.inspector import Editors
@@ -36,7 +36,7 @@ class InspectorEditors(Editors):
             return None
         if (editor := attribute_editor(node.op_type, name, attribute, rule)) is None:
             return None
-        bench = Bench(self._window)
+        bench = EditContext(self._window)
 
         def step(value: Any) -> Step:
             return SetAttribute(node=bench.node(node), name=name, value=value)
@@ -49,15 +49,15 @@ class InspectorEditors(Editors):
         return editor
 
     def node_name(self, node: ir.Node) -> QWidget:
-        bench = Bench(self._window)
+        bench = EditContext(self._window)
         return _name_editor(bench, node.name, lambda name: RenameNode(node=bench.node(node), to=name or ""))
 
     def value_name(self, value: ir.Value) -> QWidget:
-        bench = Bench(self._window)
+        bench = EditContext(self._window)
         return _name_editor(bench, value.name, lambda name: RenameValue(value=bench.value(value), to=name or ""))
 
     def cell_writer(self, value: ir.Value) -> CellWriter:
-        bench = Bench(self._window)
+        bench = EditContext(self._window)
 
         def write(index: tuple[int, ...], text: str) -> None:
             if bench.is_current and (target := bench.ask_sharing(value)):
@@ -66,7 +66,7 @@ class InspectorEditors(Editors):
         return write
 
     def actions(self, subject: Subject) -> list[QAction]:
-        bench = Bench(self._window)
+        bench = EditContext(self._window)
         if isinstance(subject, ir.Model):
             return context_actions.for_model(bench)
         if isinstance(subject, list):
@@ -88,7 +88,7 @@ class _UndoPasser(QObject):
         return is_for_history and not self._is_being_typed()
 
 
-def _name_editor(bench: Bench, name: str | None, step: Callable[[Any], Step]) -> Editor:
+def _name_editor(bench: EditContext, name: str | None, step: Callable[[Any], Step]) -> Editor:
     editor = TextEditor(placeholder="no name")
     editor.setObjectName(NAME_FIELD)
     editor.set_value(name)
@@ -98,7 +98,7 @@ def _name_editor(bench: Bench, name: str | None, step: Callable[[Any], Step]) ->
     return editor
 
 
-def _apply_when_finished(bench: Bench, editor: Editor, step: Callable[[Any], Step], title: str) -> None:
+def _apply_when_finished(bench: EditContext, editor: Editor, step: Callable[[Any], Step], title: str) -> None:
     original = applied = editor.value()
 
     def put_back() -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Qt
 
 from studio.gui.editing.autosave import Keeper, may_save, offer_unsaved
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.context_actions import fill_context_menu
 from studio.gui.editing.drops import NumbersDrop, OperatorDrop
 from studio.gui.editing.inspector_editors import InspectorEditors
@@ -42,7 +42,7 @@ def _equip(window: "MainWindow", tab: "Tab") -> None:
     canvas.add_drop_target(OperatorDrop(window))
     canvas.add_drop_target(NumbersDrop(window))
     canvas.addActions([window.action(name) for name in _CANVAS_ACTIONS])
-    canvas.context_menu_requested.connect(lambda menu, hit: fill_context_menu(Bench(window), menu, hit))
+    canvas.context_menu_requested.connect(lambda menu, hit: fill_context_menu(EditContext(window), menu, hit))
     Keeper(window, tab)
 
 

@@ -9,7 +9,7 @@ from studio.core.model import InputShape, real_inputs
 from studio.core.model.formatting import ValueType, shape_text
 from studio.core.model.specs import parse_shape
 from studio.core.steps import Step, edit
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.fields import TYPE_NAMES
 from studio.gui.forms.editors import ChoiceEditor, Editor, TextEditor
@@ -51,7 +51,7 @@ class EndRow(Editor):
 
 
 class EndList(QWidget):
-    def __init__(self, bench: Bench, is_input: bool) -> None:
+    def __init__(self, bench: EditContext, is_input: bool) -> None:
         super().__init__()
         self._bench, self._is_input = bench, is_input
         self.before = real_inputs(bench.model) if is_input else list(dict.fromkeys(bench.model.graph.outputs))
@@ -121,7 +121,7 @@ class EndList(QWidget):
 
 
 class InterfaceDialog(EditDialog):
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: EditContext) -> None:
         intro = (
             "A word in place of a size leaves that size open. A changed type gets a Cast, so the nodes work as before."
         )

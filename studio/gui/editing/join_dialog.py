@@ -5,14 +5,14 @@ from pathlib import Path
 from PySide6.QtWidgets import QVBoxLayout
 
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Pick
+from studio.core.jobs.options import FilePicker
 from studio.core.model import real_inputs
 from studio.core.model.formatting import declared_type
 from studio.core.steps import Step, edit
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.join import likely_links
 from studio.gui.background.latest import Latest
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.rows import Rows
 from studio.gui.forms.editors import ChoiceEditor, PathEditor
@@ -20,13 +20,13 @@ from studio.gui.widgets.basic import clear_layout, label
 
 
 class JoinDialog(EditDialog):
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: EditContext) -> None:
         super().__init__(bench, edit.Join.title, edit.Join.description(), "Join")
         others = [(number, tab.document) for number, tab in enumerate(bench.window.tabs, 1) if tab is not bench.tab]
         self._open = {f"Tab {number}: {document.title}": document for number, document in others}
         self._other: ModelFile | None = None
         self.links: dict[str, ChoiceEditor] = {}
-        self.file = PathEditor(Pick("open", "ONNX (*.onnx)"), "Choose the other model", list(self._open))
+        self.file = PathEditor(FilePicker("open", "ONNX (*.onnx)"), "Choose the other model", list(self._open))
         self.position = ChoiceEditor({"after": "After this model", "before": "Before this model"})
         rows, self._holder = Rows(), QVBoxLayout()
         rows.add("Other model", self.file, "An ONNX file" + (", or another tab." if others else "."))

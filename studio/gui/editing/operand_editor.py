@@ -13,7 +13,7 @@ from studio.core.steps.edit import Constant
 from studio.core.steps.edit.literals import parse_values, whole_number, words
 from studio.core.steps.edit.operands import LIST_INPUTS, Operand, usual_type
 from studio.core.steps.edit.value_types import DATA_TYPES
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.forms.editors import Combo, Editor, choice_list
 
 _VALUE, _NUMBERS = range(2)
@@ -23,7 +23,7 @@ _USUALLY_TYPED = ("min", "max", "indices", "constant_value", "depth")
 class ValueNames:
     """The values that a graph's nodes may read. One list serves every row of a form."""
 
-    def __init__(self, bench: Bench, graph: ir.Graph | None = None) -> None:
+    def __init__(self, bench: EditContext, graph: ir.Graph | None = None) -> None:
         self.values = bench.visible_values(graph)
         self.list = QStringListModel(list(self.values))
 
@@ -111,7 +111,7 @@ def _are_numbers(text: str) -> bool:
     return True
 
 
-def as_operands(bench: Bench, schema: OpSchema | None, given: list[ir.Value | Constant | None]) -> list[Operand]:
+def as_operands(bench: EditContext, schema: OpSchema | None, given: list[ir.Value | Constant | None]) -> list[Operand]:
     """Constants get the type that suits the values beside them, as the window has inferred those."""
     type_of = bench.canvas.analysis.type_of
     known = [DATA_TYPES.get(type_of(each).dtype) if isinstance(each, ir.Value) else None for each in given]

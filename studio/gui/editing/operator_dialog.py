@@ -11,12 +11,12 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import constant_tensor
-from studio.core.model.operators import sentence
+from studio.core.model.operators import operator_summary
 from studio.core.model.subgraphs import node_label
 from studio.core.steps import edit
 from studio.core.steps.edit.preview import try_operator
 from studio.gui.background.latest import Latest
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.insertion_point import Spot
 from studio.gui.editing.operand_editor import ValueNames, as_operands
@@ -29,7 +29,7 @@ from studio.gui.widgets.basic import ElidedLabel, clear_layout, label, scrolling
 _PREVIEW_MS = 250
 
 
-def place_operator(bench: Bench, operator: str, spot: Spot | None, sources: Sequence[ir.Value] = ()) -> None:
+def place_operator(bench: EditContext, operator: str, spot: Spot | None, sources: Sequence[ir.Value] = ()) -> None:
     """An operator that leaves nothing to ask is put in at once."""
     schema = bench.schema("", operator)
     is_plain = schema is not None and schema.max_input == schema.max_output == 1 and not schema.attributes
@@ -44,7 +44,7 @@ class OperatorDialog(EditDialog):
 
     def __init__(
         self,
-        bench: Bench,
+        bench: EditContext,
         spot: Spot | None = None,
         sources: Sequence[ir.Value] = (),
         replacing: ir.Node | None = None,
@@ -130,7 +130,7 @@ class OperatorDialog(EditDialog):
             return
         self.operator, self.domain = operator, domain
         self._title.setText(operator)
-        self._about.setText(sentence(domain, operator))
+        self._about.setText(operator_summary(domain, operator))
         clear_layout(self._holder)
         self.form = OperatorForm(self._schema, self._names, self._given, self._replacing)
         self.form.changed.connect(self._preview_timer.start)

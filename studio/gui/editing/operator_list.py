@@ -18,8 +18,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from studio.core.layout.operator_families import kind_of
-from studio.core.model.operators import schema_for, sentence
+from studio.core.layout.operator_families import family_of
+from studio.core.model.operators import operator_summary, schema_for
 from studio.gui.canvas.style import style_for
 from studio.gui.widgets.basic import plain_tip
 from studio.gui.widgets.theme import colors
@@ -43,7 +43,7 @@ def search(opset: int, text: str) -> list[str]:
     wanted = text.strip().lower()
 
     def rank(name: str) -> int:
-        spelled, about = name.lower(), f"{sentence('', name)} {kind_of(name)}".lower()
+        spelled, about = name.lower(), f"{operator_summary('', name)} {family_of(name)}".lower()
         squeezed = wanted.replace(" ", "").replace("_", "")
         tests = (spelled == squeezed, spelled.startswith(squeezed), squeezed in spelled)
         return [*tests, all(word in about for word in wanted.split()), True].index(True)
@@ -61,7 +61,7 @@ class _Operators(QAbstractListModel):
     def data(self, index: Any, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         name = self.names[index.row()]
         if role == Qt.ItemDataRole.ToolTipRole:
-            return plain_tip(sentence("", name))
+            return plain_tip(operator_summary("", name))
         return name if role == Qt.ItemDataRole.DisplayRole else None
 
     def flags(self, index: Any) -> Qt.ItemFlag:
@@ -85,8 +85,8 @@ class _TwoLines(QStyledItemDelegate):
         if option.state & (QStyle.StateFlag.State_Selected | QStyle.StateFlag.State_MouseOver):
             chosen = option.state & QStyle.StateFlag.State_Selected
             painter.fillRect(box, QColor(theme.selected if chosen else theme.hover))
-        painter.fillRect(QRect(box.left() + 6, box.top() + 7, 3, 2 * line - 4), style_for(theme).hue[kind_of(name)])
-        for row, (text, ink) in enumerate(((name, theme.text), (sentence("", name), theme.muted))):
+        painter.fillRect(QRect(box.left() + 6, box.top() + 7, 3, 2 * line - 4), style_for(theme).hue[family_of(name)])
+        for row, (text, ink) in enumerate(((name, theme.text), (operator_summary("", name), theme.muted))):
             area = QRect(box.left() + 16, box.top() + 5 + row * line, box.width() - 20, line)
             painter.setPen(QColor(ink))
             painter.drawText(area, option.fontMetrics.elidedText(text, Qt.TextElideMode.ElideRight, area.width()))

@@ -10,7 +10,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox
 
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Pick
+from studio.core.jobs.options import FilePicker
 from studio.core.model.formatting import plural
 from studio.core.model.io.file_checks import read_head
 from studio.core.project.recipe import Recipe
@@ -73,7 +73,11 @@ class SaveRecipeDialog(TaskDialog):
         intro = f"A recipe repeats this work on another model. This one holds {_contents(self._recipe)}."
         super().__init__(window, "Save as a recipe", intro, "Save")
         self._suggestion = pickers.free_name(document.path or document.loaded.source.path, ".recipe.json")
-        self.path, self.description, rows = PathEditor(Pick("save", _RECIPES), "Save the recipe"), TextEditor(), Rows()
+        self.path, self.description, rows = (
+            PathEditor(FilePicker("save", _RECIPES), "Save the recipe"),
+            TextEditor(),
+            Rows(),
+        )
         self.path.set_value(self._suggestion)
         rows.add("Save as", self.path, "Arrays and models that the steps need are saved in a folder beside it.")
         rows.add("Description", self.description, "Optional. It is shown when the recipe is replayed.")
@@ -108,9 +112,9 @@ class ReplayDialog(TaskDialog):
     def __init__(self, window: "MainWindow", recipe: Path | None = None, source: Path | None = None) -> None:
         intro = "Repeats a recipe on a model, or on every model in a folder, and checks each result."
         super().__init__(window, "Replay a recipe", intro, "Replay")
-        self.recipe = PathEditor(Pick("open", _RECIPES), "Choose a recipe")
-        self.source = PathEditor(Pick("either"), "Choose a model or a folder")
-        self.out = PathEditor(Pick("save", "ONNX (*.onnx)"), "Save the result")
+        self.recipe = PathEditor(FilePicker("open", _RECIPES), "Choose a recipe")
+        self.source = PathEditor(FilePicker("either"), "Choose a model or a folder")
+        self.out = PathEditor(FilePicker("save", "ONNX (*.onnx)"), "Save the result")
         self.about, self._suggestion, rows = label("", "muted"), "", Rows()
         rows.add("Recipe", self.recipe)
         rows.add("", self.about)

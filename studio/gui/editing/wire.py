@@ -17,7 +17,7 @@ from studio.core.steps import edit
 from studio.core.steps.edit.wiring import is_constant, nodes_to_run_first
 from studio.gui.canvas import Canvas, Gesture, Hit
 from studio.gui.canvas.selection import Use
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.insertion_point import spot_at
 from studio.gui.editing.operator_dialog import OperatorDialog
 from studio.gui.widgets.basic import plain_caption
@@ -52,7 +52,7 @@ class Wire(Gesture):
     def press(self, canvas: Canvas, event: QMouseEvent, hit: Hit) -> bool:
         if event.button() != Qt.MouseButton.LeftButton or event.modifiers() or not hit.kind.endswith("_port"):
             return False
-        self._bench, self._start, self._over, self.link = Bench(self._window), hit, hit, _Link()
+        self._bench, self._start, self._over, self.link = EditContext(self._window), hit, hit, _Link()
         self._anchor, self._pointer, self._dragging = canvas.camera.to_scene(event.position()), event.position(), False
         return True
 
@@ -144,7 +144,7 @@ def _value_at(hit: Hit) -> ir.Value | None:
     return spot.value if spot and hit.kind != "input_port" else None
 
 
-def _likely_inputs(bench: Bench, node: ir.Node) -> list[int]:
+def _likely_inputs(bench: EditContext, node: ir.Node) -> list[int]:
     """Which input is meant by a drop on the node itself: one that is still needed, or else any that makes sense."""
     schema, option = bench.schema(node.domain, node.op_type), OpSchema.FormalParameterOption
     if schema is None:
@@ -166,7 +166,7 @@ def _described(sink: Sink) -> str:
     return f"Connect to {input_name(sink.node, sink.idx)}" + (f", in place of {present.name}" if present else "")
 
 
-def _connect(bench: Bench, value: ir.Value, sink: Sink) -> None:
+def _connect(bench: EditContext, value: ir.Value, sink: Sink) -> None:
     if not isinstance(sink, Use):
         if sink is not value:
             bench.apply(edit.ConnectOutput(output=bench.value(sink), value=bench.value(value)))

@@ -19,7 +19,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from studio.core.jobs.options import Pick
+from studio.core.jobs.options import FilePicker
 from studio.core.model import InputShape
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import button, icon_button
@@ -114,7 +114,7 @@ class ValueEditor(TextEditor):
 
 
 class PathEditor(TextEditor):
-    def __init__(self, pick: Pick, title: str, suggestions: Sequence[str] = ()) -> None:
+    def __init__(self, pick: FilePicker, title: str, suggestions: Sequence[str] = ()) -> None:
         super().__init__(suggestions)
         self._pick, self._title = pick, title
         self.box.setStretch(0, 1)

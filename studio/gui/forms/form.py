@@ -11,7 +11,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QGridLayout, QVBoxLayout, QWidget
 
 from studio.core.jobs import options as declared
-from studio.core.jobs.options import Advanced, Hidden, Labels, Options, Pick, Refers, marker
+from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Hidden, Options, RefersTo, find_marker
 from studio.core.model import InputShape, all_graphs, all_nodes, real_inputs
 from studio.gui.forms.editors import (
     ChoiceEditor,
@@ -34,7 +34,7 @@ TITLE_WIDTH = 130  # the same in every form, so that stacked forms line up
 class OptionsForm(QWidget, Generic[OptionsT]):
     """`values` may also hold fields that have no row; they are passed on as they are.
 
-    `model` supplies the names that `Refers` fields offer, and `choices` any further suggestions, by field.
+    `model` supplies the names that `RefersTo` fields offer, and `choices` any further suggestions, by field.
     """
 
     changed = Signal()
@@ -58,13 +58,13 @@ class OptionsForm(QWidget, Generic[OptionsT]):
         fields = declared.own_fields_first(options)
         for name in fields if only is None else only:
             field = fields[name]
-            if name not in exclude and (only is not None or not marker(field, Hidden)):
-                suggestions = [*(choices or {}).get(name, ()), *_names_in(model, marker(field, Refers))]
+            if name not in exclude and (only is not None or not find_marker(field, Hidden)):
+                suggestions = [*(choices or {}).get(name, ()), *_names_in(model, find_marker(field, RefersTo))]
                 suggestions += map(str, field.examples or ())
                 editor = self._editors[name] = _make_editor(field, field.title or name, suggestions)
                 editor.set_value(self._default(name))
                 editor.changed.connect(self.changed)
-                self._rows[name] = (rare if marker(field, Advanced) else usual).add(field, name, editor)
+                self._rows[name] = (rare if find_marker(field, Advanced) else usual).add(field, name, editor)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.addWidget(usual)
@@ -145,7 +145,7 @@ class _Grid(QWidget):
 def _make_editor(field: FieldInfo, title: str, suggestions: Sequence[str]) -> Editor:
     kinds = declared.alternatives(field.annotation)
     if choices := declared.choices(field):
-        named = marker(field, Labels) or Labels({})
+        named = find_marker(field, ChoiceLabels) or ChoiceLabels({})
         labels = {choice: named.labels.get(choice, str(choice)) for choice in choices}
         if declared.is_list(field):
             return ManyChoicesEditor(labels)
@@ -160,16 +160,18 @@ def _make_editor(field: FieldInfo, title: str, suggestions: Sequence[str]) -> Ed
 
 
 def _single_editor(field: FieldInfo, kinds: list[Any], title: str, suggestions: Sequence[str]) -> Editor:
-    if pick := marker(field, Pick):
+    if pick := find_marker(field, FilePicker):
         return PathEditor(pick, title, suggestions)
     if kinds == [InputShape]:
         return ShapeEditor(suggestions)
-    if any(kind is Any or typing.get_origin(kind) in (dict, list) for kind in kinds) and not marker(field, Refers):
+    if any(kind is Any or typing.get_origin(kind) in (dict, list) for kind in kinds) and not find_marker(
+        field, RefersTo
+    ):
         return ValueEditor(suggestions)
     return TextEditor(suggestions)
 
 
-def _names_in(model: ir.Model | None, refers: Refers | None) -> list[str]:
+def _names_in(model: ir.Model | None, refers: RefersTo | None) -> list[str]:
     if refers and refers.kind == "operator":
         return sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
     if model is None or refers is None:

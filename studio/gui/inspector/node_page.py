@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QComboBox, QTextBrowser, QVBoxLayout
 
 from studio.core.data.metadata import others_metadata
 from studio.core.model.formatting import attribute_text, constant_tensor, element_text, plural, small_tensor_text
-from studio.core.model.operators import attribute_default, input_name, output_name, schema_for, sentence
-from studio.core.model.subgraphs import outer_values
+from studio.core.model.operators import attribute_default, input_name, operator_summary, output_name, schema_for
+from studio.core.model.subgraphs import captured_values
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors
 from studio.gui.inspector.page import Page
@@ -24,7 +24,11 @@ class NodePage(Page):
     def __init__(self, canvas: Canvas, editors: Editors, node: ir.Node) -> None:
         assert canvas.model
         function = canvas.model.functions.get(node.op_identifier())
-        about = sentence(node.domain, node.op_type) if function is None else "Runs a function that this model defines."
+        about = (
+            operator_summary(node.domain, node.op_type)
+            if function is None
+            else "Runs a function that this model defines."
+        )
         super().__init__(canvas, editors, node.op_type, about)
         self.node = node
         self.weight_choice: QComboBox | None = None
@@ -38,7 +42,7 @@ class NodePage(Page):
         inputs = [*node.inputs, *[None] * (formal_inputs - len(node.inputs))]
         if inputs:
             self.add_values("Inputs", ((input_name(node, index, opset), value) for index, value in enumerate(inputs)))
-        self.list_values("Read by its bodies", outer_values(node))
+        self.list_values("Read by its bodies", captured_values(node))
         self.add_values("Outputs", ((output_name(node, i, opset), value) for i, value in enumerate(node.outputs)))
         self._add_documentation(function.doc_string if function is not None else None)
         self._add_weights(opset)

@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QGridLayout, QVBoxLayout
 
 from studio.core.data.metadata import others_metadata, readable_metadata
 from studio.core.model import all_graphs, real_inputs
-from studio.core.model.analysis.describe import OperatorUse, Summary
-from studio.core.model.analysis.macs import multiply_adds
+from studio.core.model.analysis.describe import ModelSummary, OperatorUse
+from studio.core.model.analysis.macs import count_macs
 from studio.core.model.formatting import constant_tensor, count_text, plural
 from studio.core.model.operators import input_name
 from studio.gui.background.latest import Latest
@@ -75,7 +75,7 @@ class NodesPage(Page):
         self.column.addLayout(_operator_table(self.canvas, operators, self._nodes))
 
     def _count(self) -> str:
-        counts = [multiply_adds(node, self.canvas.analysis.type_of) for node in self._nodes]
+        counts = [count_macs(node, self.canvas.analysis.type_of) for node in self._nodes]
         return "depend on the input" if None in counts else count_text(sum(filter(None, counts)))
 
 
@@ -94,7 +94,7 @@ class ModelPage(Page):
     def __init__(self, canvas: Canvas, editors: Editors, model: ir.Model) -> None:
         super().__init__(canvas, editors, "Model", "Click a node, an edge or a weight to see more about it.")
         self.model = model
-        self.summary: Summary | None = None
+        self.summary: ModelSummary | None = None
         self.add_actions(model)
         self._figures, self._operators = QVBoxLayout(), QVBoxLayout()
         self._figures.addWidget(paragraph("Counting…", "muted"))
@@ -113,7 +113,7 @@ class ModelPage(Page):
         if analysis.current and self.model is self.canvas.model:
             self._describing.run(analysis.summarize(), self._show)
 
-    def _show(self, summary: Summary) -> None:
+    def _show(self, summary: ModelSummary) -> None:
         self.summary, facts = summary, Facts()
         clear_layout(self._figures)
         clear_layout(self._operators)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from studio.core.model import opset_of
 from studio.gui.editing.commands import add_at_selection
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.editing.operator_list import OperatorList
 from studio.gui.widgets.basic import label
 
@@ -38,4 +38,4 @@ class OperatorsPanel(OperatorList):
 
     def _add(self, operator: str) -> None:
         if self._window.tab:
-            add_at_selection(Bench(self._window), operator)
+            add_at_selection(EditContext(self._window), operator)

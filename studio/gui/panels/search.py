@@ -5,9 +5,9 @@ from PySide6.QtCore import QEvent, QObject, QPoint, Qt
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QVBoxLayout
 
-from studio.core.layout.operator_families import Kind, kind_of
+from studio.core.layout.operator_families import Family, family_of
 from studio.core.model.formatting import plural
-from studio.core.model.search import Match, SearchIndex
+from studio.core.model.search import SearchHit, SearchIndex
 from studio.gui.background.latest import Latest
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.controls import Floating
@@ -25,7 +25,7 @@ MOST_RINGED = 10_000
 class SearchBox(CanvasFollower):
     def __init__(self) -> None:
         super().__init__()
-        self.matches: list[Match] = []
+        self.matches: list[SearchHit] = []
         self._indexes: dict[ir.Model, SearchIndex] = {}
         self._searched: ir.Model | None = None
         self._latest = Latest(self)
@@ -70,14 +70,14 @@ class SearchBox(CanvasFollower):
             self._show([])
             return
 
-        def find() -> list[Match]:
+        def find() -> list[SearchHit]:
             index = self._indexes.get(model) or SearchIndex(model)
             self._indexes = {model: index}
             return index.find(query)
 
         self._latest.run(find, self._show)
 
-    def _show(self, matches: list[Match]) -> None:
+    def _show(self, matches: list[SearchHit]) -> None:
         self.matches = matches
         self.results.show_rows(len(matches), lambda number: _row(matches[number]))
         self.results.scrollToTop()
@@ -130,7 +130,7 @@ class SearchBox(CanvasFollower):
         return True
 
 
-def _row(match: Match) -> Row:
+def _row(match: SearchHit) -> Row:
     subject = match.subject
-    kind = kind_of(subject.op_type, subject.domain) if isinstance(subject, ir.Node) else Kind.TERMINAL
+    kind = family_of(subject.op_type, subject.domain) if isinstance(subject, ir.Node) else Family.TERMINAL
     return Row(style_for(theme.colors()).hue[kind], match.kind, match.name)

@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QInputDialog, QLabel, QMessageBox, QWidget
 
-from studio.core.jobs import explain
+from studio.core.jobs import as_studio_error
 from studio.core.jobs.logs import record_error
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import plain_caption, restyle, without_flags
@@ -29,7 +29,7 @@ def remedy_action(widget: QWidget | None, remedy: str) -> QAction | None:
 
 
 def show_error(parent: QWidget | None, raised: Exception) -> QMessageBox:
-    error = explain(raised)
+    error = as_studio_error(raised)
     record_error(error)
     box = _box(parent, error.message, error.advice, "mdi6.alert-circle", "bad")
     box.setDetailedText(error.details)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QGridLayout, QLabel, QVBoxLayout, QWidget
 
-from studio.core.data import Preprocessing, SampleOptions, expected_preprocessing, folders_of
+from studio.core.data import Preprocessing, SampleOptions, expected_preprocessing, model_folders
 from studio.core.data.download import is_url
 from studio.core.data.preview import Preview, preview, takes_text
 from studio.core.jobs import StudioError
@@ -71,7 +71,7 @@ class TestDataBox(QWidget):
         self.set_inputs(inputs, record)
 
     def set_model(self, model: ir.Model, tokenizer_folders: Sequence[str] = ()) -> None:
-        self._folders = [*tokenizer_folders, *folders_of(model)]
+        self._folders = [*tokenizer_folders, *model_folders(model)]
         self.set_inputs([TensorSpec.of(value) for value in real_inputs(model)], expected_preprocessing(model))
 
     def set_inputs(self, inputs: Sequence[TensorSpec], record: Preprocessing | None) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from studio.core.formats import Proposal
-from studio.core.jobs.options import Labels, Options, Pick
+from studio.core.jobs.options import ChoiceLabels, FilePicker, Options
 from studio.gui.forms import OptionsForm
 from studio.gui.wizards.source_page import SourcePage
 
@@ -13,10 +13,10 @@ _ORDERS = {"kept": "BGR, as the Caffe model does", "swapped": "RGB (exchange red
 
 
 class PictureQuestions(Options):
-    colours: Annotated[Literal["kept", "swapped"], Labels(_ORDERS)] = Field(
+    colours: Annotated[Literal["kept", "swapped"], ChoiceLabels(_ORDERS)] = Field(
         "kept", title="New model takes", description="Most programs give RGB. MXNet's own converter always chose it."
     )
-    mean: Annotated[str | None, Pick("open", "Mean (*.binaryproto *.npy);;All files (*)")] = Field(
+    mean: Annotated[str | None, FilePicker("open", "Mean (*.binaryproto *.npy);;All files (*)")] = Field(
         None, title="Mean", description="If it was trained with one: a .binaryproto, or numbers in BGR order."
     )
     embed_mean: bool = Field(False, title="Build the mean into the model, so that it takes plain pixels")

@@ -8,12 +8,12 @@ from studio.core.backends.outcome import Outcome
 from studio.core.compare import Comparison
 from studio.core.data import SampleOptions
 from studio.core.formats import Source
-from studio.core.formats.loading import Loaded, load
+from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import refuse_unwritable
 from studio.core.jobs.wire import resolve
 from studio.core.project.document import Document
-from studio.core.workflows.convert import ConvertOptions, DeliveryOptions, deliver, files_written
+from studio.core.workflows.convert import ConvertOptions, ExportOptions, export_model, files_written
 from studio.gui.app import files
 from studio.gui.app.settings import remember_file, settings
 from studio.gui.app.tab import Tab
@@ -41,7 +41,7 @@ class ConvertWizard(TaskDialog):
         self._tab: Tab | None = None
         page = resolve(SOURCE_PAGES[source.format.name]) if source.format.name in SOURCE_PAGES else SourcePage
         self.delivery = OptionsForm(
-            DeliveryOptions,
+            ExportOptions,
             {"out": pickers.free_name(source.path, ".onnx"), "mxnet_python": settings().value("mxnet_python")},
             only=["to", "out", "inputs", "mxnet_python", "no_check", "keep"],
             fold_title="More about the check",
@@ -54,19 +54,19 @@ class ConvertWizard(TaskDialog):
         self._suit_check_to_format()
         self.page.inspect()
 
-    def work(self) -> Callable[[], tuple[Loaded, Outcome]] | None:
+    def work(self) -> Callable[[], tuple[LoadedModel, Outcome]] | None:
         options = ConvertOptions(source=list(self.source.paths), **{**self.page.values(), **self.delivery.values()})
         if not self.page.confirm() or not all(map(self._may_write, files_written(options))):
             return None
         settings().setValue("mxnet_python", str(options.mxnet_python or ""))
 
-        def convert() -> tuple[Loaded, Outcome]:
+        def convert() -> tuple[LoadedModel, Outcome]:
             loaded = load(options.source, options)
-            return loaded, deliver(loaded, options)
+            return loaded, export_model(loaded, options)
 
         return convert
 
-    def show_result(self, result: tuple[Loaded, Outcome]) -> None:
+    def show_result(self, result: tuple[LoadedModel, Outcome]) -> None:
         loaded, outcome = result
         self.verdict = Banner()
         self.result_body.addWidget(self.verdict)

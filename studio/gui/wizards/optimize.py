@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QCheckBox, QGridLayout, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.steps.optimize import Rewrite, Simplify
-from studio.core.steps.optimize.base import Match
-from studio.core.workflows.model_stats import FIGURE_HEADINGS, figure_rows
+from studio.core.steps.optimize.base import MatchedNames
+from studio.core.workflows.model_stats import STATS_HEADINGS, stats_rows
 from studio.core.workflows.optimize import Optimized, optimize, rewrites_for
 from studio.gui.background.jobs import in_background
 from studio.gui.forms import OptionsForm
@@ -33,7 +33,7 @@ def open_dialog(window: "MainWindow") -> None:
 class RewriteRow(QWidget):
     looked_at = Signal()
 
-    def __init__(self, kind: type[Rewrite], matches: list[Match], asked: dict[str, Any]) -> None:
+    def __init__(self, kind: type[Rewrite], matches: list[MatchedNames], asked: dict[str, Any]) -> None:
         super().__init__()
         self.kind, self.matches = kind, matches
         self.check = QCheckBox(kind.title)
@@ -113,7 +113,7 @@ class OptimizeDialog(TaskDialog):
         self.result_body.addWidget(self.verdict)
         if result.comparison and result.figures:
             self.verdict.show_verdict(result.comparison.verdict)
-            self.result_body.addWidget(figure_grid(FIGURE_HEADINGS, figure_rows(result.figures)))
+            self.result_body.addWidget(figure_grid(STATS_HEADINGS, stats_rows(result.figures)))
         for sentence in result.dropped:
             self.result_body.addWidget(Banner(sentence, "warning"))
         if result.comparison and result.comparison.verdict.kind != "different":
@@ -150,7 +150,7 @@ class OptimizeDialog(TaskDialog):
         self._test_data_fold.hide()
         clear_layout(self.body)
 
-    def _list(self, found: dict[type[Rewrite], list[Match]]) -> None:
+    def _list(self, found: dict[type[Rewrite], list[MatchedNames]]) -> None:
         self._clear()
         self.rows, purpose = {}, ""
         for kind, matches in found.items():
@@ -171,10 +171,10 @@ class OptimizeDialog(TaskDialog):
         self.run_button.setEnabled(True)
         self._highlight(found[Simplify])
 
-    def _highlight(self, matches: list[Match]) -> None:
+    def _highlight(self, matches: list[MatchedNames]) -> None:
         self._canvas.set_marks({name: "match" for match in matches for name in match}, _MARKS)
 
-    def _visit(self, matches: list[Match]) -> None:
+    def _visit(self, matches: list[MatchedNames]) -> None:
         self._highlight(matches)
         self._canvas.select_tensor(matches[self._visits % len(matches)][0])
         self._visits += 1

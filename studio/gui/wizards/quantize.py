@@ -12,7 +12,7 @@ from studio.core.data import FeedOptions
 from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.layers import FLOAT
 from studio.core.steps.quantize.step import Quantized, QuantizedLayer
-from studio.core.workflows.model_stats import FIGURE_HEADINGS, figure_rows
+from studio.core.workflows.model_stats import STATS_HEADINGS, stats_rows
 from studio.core.workflows.quantize import QuantizeResult, quantize_version
 from studio.gui.app import files
 from studio.gui.forms import OptionsForm
@@ -65,7 +65,7 @@ class QuantizeWizard(TaskDialog):
         self.verdict = Banner()
         self.result_body.addWidget(self.verdict)
         self.verdict.show_verdict(comparison.verdict)
-        self.result_body.addWidget(figure_grid(FIGURE_HEADINGS, figure_rows(result.figures)))
+        self.result_body.addWidget(figure_grid(STATS_HEADINGS, stats_rows(result.figures)))
         self.result_body.addWidget(note_label("\n".join([*comparison.agreement.sentences(), *result.notes])))
         self.layers = self._layer_table(version.change.layers, comparison)
         self.result_body.addWidget(self.layers)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare import Settings, Sides, compare_sides
+from studio.core.compare import CompareSettings, Sides, compare_sides
 from studio.core.data import SampleOptions
 from studio.core.runtime import OnnxEngine
 from tests.support import parse_model, random_array
@@ -67,7 +67,7 @@ def compared(a, b, effect=None, every_layer=True, samples=None, **settings):
         return (lambda: OnnxEngine(side, title)) if isinstance(side, ir.Model) else side
 
     sides = Sides(opener(a, "a.onnx"), opener(b, "b.onnx"), effect, samples or SampleOptions())
-    return compare_sides(sides, Settings(every_layer, **settings))
+    return compare_sides(sides, CompareSettings(every_layer, **settings))
 
 
 def checked(a, b, effect="preserves", **settings):

@@ -8,13 +8,13 @@ from PIL import Image
 
 from studio.core import load
 from studio.core.data import (
-    PictureOptions,
     Preprocessing,
+    PreprocessingOptions,
     expected_preprocessing,
     preprocessing_of,
     set_preprocessing,
 )
-from studio.core.data.infer_input_range import largest_pixel
+from studio.core.data.infer_input_range import estimate_pixel_range
 from studio.core.model import open_model, save_model
 from tests.support import parse_model, random_array, run_onnx
 
@@ -53,8 +53,8 @@ def test_the_first_layer_tells(model, is_plain):
 
 def test_a_record_or_a_setting_wins():
     guess = expected_preprocessing(model := net(w=FILTERS / 64))
-    assert PictureOptions(channel_order="BGR").merged_over(guess).std == (1,)
-    assert PictureOptions(mean="1,2,3").merged_over(guess) == PictureOptions(mean="1,2,3").merged_over(None)
+    assert PreprocessingOptions(channel_order="BGR").merged_over(guess).std == (1,)
+    assert PreprocessingOptions(mean="1,2,3").merged_over(guess) == PreprocessingOptions(mean="1,2,3").merged_over(None)
     set_preprocessing(model, Preprocessing())
     assert expected_preprocessing(model) == Preprocessing()
 
@@ -79,7 +79,7 @@ def test_caffes_usual_pixels_yield_to_a_batch_norm(corpus, name, std):
 
 
 def test_only_a_batch_norm_shows_that_pixels_were_small():
-    assert (largest_pixel(net()), largest_pixel(net(NORMED, ones=ONES, variance=ONES))) == (None, 1)
+    assert (estimate_pixel_range(net()), estimate_pixel_range(net(NORMED, ones=ONES, variance=ONES))) == (None, 1)
 
 
 def test_a_trained_model_sees_the_cat(corpus, studio_command):

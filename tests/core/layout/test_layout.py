@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 from studio.core.jobs import Cancelled, Job
 from studio.core.layout.arrange import ARRIVES, LEAVES
-from studio.core.layout.collapsing import Folding, lay_out
+from studio.core.layout.collapsing import CollapseState, lay_out
 from studio.core.layout.flow import Terminal
 from studio.core.layout.groups import Group
 from studio.core.model import open_model
 from tests.core.layout.graphs import tangled_models, transformer, with_skips
 from tests.support import parse_model, small_cnn
 
-FLAT, OPEN = Folding(grouping=False), Folding(others_open=True)
+FLAT, OPEN = CollapseState(grouping=False), CollapseState(others_open=True)
 
 
 def assert_clean(scene):
@@ -67,7 +67,7 @@ def closed_titles(scene):
 @given(st.booleans().flatmap(tangled_models), st.randoms(use_true_random=False))
 def test_any_graph_folded_any_way_is_clean_and_complete(model, chance):
     keys = lay_out(model).folding.is_open
-    for folding in (FLAT, OPEN, Folding(is_open={key: chance.random() < 0.5 for key in keys})):
+    for folding in (FLAT, OPEN, CollapseState(is_open={key: chance.random() < 0.5 for key in keys})):
         scene = lay_out(model, folding=folding).scene
         assert_clean(scene)
         assert_connected(scene)

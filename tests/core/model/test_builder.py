@@ -4,7 +4,7 @@ import onnx_ir as ir
 import pytest
 
 from studio.core.model import StoredTensor
-from studio.core.model.builder import DoesNotFit, GraphBuilder, shape_of
+from studio.core.model.builder import GraphBuilder, InvalidNode, shape_of
 from tests.support import random_array, run_onnx
 
 
@@ -48,7 +48,7 @@ def test_finishing_drops_what_is_unused_and_stores_large_weights():
 def test_what_does_not_fit_is_explained():
     builder = GraphBuilder("net", 11)
     x = builder.input("x", [2, 3])
-    with pytest.raises(DoesNotFit, match="Add cannot take inputs of 2×3, 4"):
+    with pytest.raises(InvalidNode, match="Add cannot take inputs of 2×3, 4"):
         builder.op("Add", x, random_array(4))
-    with pytest.raises(DoesNotFit, match="no operator HardSwish at opset 11"):
+    with pytest.raises(InvalidNode, match="no operator HardSwish at opset 11"):
         builder.op("HardSwish", x)

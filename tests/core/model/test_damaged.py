@@ -8,7 +8,7 @@ from onnx import helper
 
 from studio.core.jobs import StudioError, worker
 from studio.core.model import copy_model, open_model
-from studio.core.model.analysis.validate import blaming_problems, find_problems
+from studio.core.model.analysis.validate import find_problems, reporting_invalid_model
 from studio.core.project.document import Document
 from studio.core.steps.optimize.simplify import Simplify
 from tests.core.model.odd_models import (
@@ -97,7 +97,10 @@ def test_what_cannot_be_shown_is_refused(make, words, tmp_path):
 def test_a_step_that_trips_over_a_fault_names_it(tmp_path):
     nodes = [node("Constant", [], ["k"], "k", value=1.0), node("Add", ["x", "k"], ["y"])]
     model = opened(model_of(nodes), tmp_path)
-    with pytest.raises(StudioError, match="k: Its attribute “value” should be of type tensor"), blaming_problems(model):
+    with (
+        pytest.raises(StudioError, match="k: Its attribute “value” should be of type tensor"),
+        reporting_invalid_model(model),
+    ):
         Simplify().apply(model)
 
 

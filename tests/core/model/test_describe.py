@@ -5,7 +5,7 @@ import pytest
 from studio.core.model import copy_model, open_model
 from studio.core.model.analysis.describe import describe
 from studio.core.model.analysis.validate import analyze
-from studio.core.model.operators import sentence
+from studio.core.model.operators import operator_summary
 from studio.core.model.search import SearchIndex
 from tests.core.model.odd_models import branching, function_called_twice
 from tests.support import parse_model, run_onnx, small_cnn, stored_reference
@@ -99,7 +99,7 @@ def test_every_standard_operator_has_a_sentence():
     import onnx
 
     for schema in onnx.defs.get_all_schemas():
-        assert len(sentence(schema.domain, schema.name)) > 10, schema.name
+        assert len(operator_summary(schema.domain, schema.name)) > 10, schema.name
 
 
 @pytest.mark.parametrize(

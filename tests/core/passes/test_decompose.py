@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from studio.core.model import copy_model
-from studio.core.passes.decompose import RULES, lower, spell_out
+from studio.core.passes.decompose import RULES, decompose, inline_functions
 from tests.support import infer_shapes, parse_model, random_array, run_onnx
 
 
@@ -16,7 +16,7 @@ def lowered(model):
     model = copy_model(model)
     while True:
         infer_shapes(model)
-        changed, reasons = lower(model)
+        changed, reasons = decompose(model)
         if not changed:
             return model, reasons
 
@@ -200,6 +200,6 @@ def test_scan_backwards_with_a_branch_inside():
 
 def test_operators_that_onnx_defines_by_others():
     model, feeds = parse_model("g (float[5] x) => (float[5] y) { y = Celu<alpha=2.0>(x) }"), {"x": random_array(5)}
-    spelled = spell_out(model, ["Celu", "Conv"])
+    spelled = inline_functions(model, ["Celu", "Conv"])
     assert "Celu" not in [node.op_type for node in spelled.graph]
     np.testing.assert_allclose(run_onnx(spelled, feeds)["y"], run_onnx(model, feeds)["y"], atol=1e-6)

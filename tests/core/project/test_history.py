@@ -13,11 +13,11 @@ from studio.core.jobs.folders import store_folder
 from studio.core.model import all_graphs, all_nodes, constant_of, open_model, save_model
 from studio.core.model.analysis.validate import find_problems
 from studio.core.model.formatting import constant_tensor
-from studio.core.model.subgraphs import all_places
+from studio.core.model.subgraphs import all_scopes
 from studio.core.project import document as document_module
 from studio.core.project.document import Document
 from studio.core.project.recipe import Recipe
-from studio.core.project.recovery import Journal, State, Unsaved
+from studio.core.project.recovery import Journal, State, UnsavedWork
 from studio.core.steps import edit as e
 from studio.core.steps.edit.addresses import values_of
 from studio.core.steps.edit.fragments import copy_nodes
@@ -44,7 +44,7 @@ def any_edit(draw, model):
 
     def pasted():
         part = copy_nodes(model, [one(list(all_nodes(model)))])
-        return e.Paste(file=part, links={v.name: value() for v in part.graph.inputs}, graph=one(all_places(model)).key)
+        return e.Paste(file=part, links={v.name: value() for v in part.graph.inputs}, graph=one(all_scopes(model)).key)
 
     name = one(["a", "t", "new", "模型 <b>", "x_1"])
     simple = [
@@ -57,14 +57,14 @@ def any_edit(draw, model):
         lambda: e.ScaleInitializer(value=weight(), factor=2, only_for=one([None, node()])),
     ]
     others = [
-        lambda: e.AddNode(operator="Add", inputs=[value(), value()], graph=one(all_places(model)).key),
+        lambda: e.AddNode(operator="Add", inputs=[value(), value()], graph=one(all_scopes(model)).key),
         lambda: e.SetAttribute(node=node(), name=one(["alpha", "axis", "strides"]), value=one([1, None, [2, 2]])),
         lambda: e.Connect(node=node(), input=one([0, 1]), value=one([value(), value(), None])),
         lambda: e.ConnectOutput(output=output(), value=value()),
         lambda: e.RemoveBranch(nodes=[node()]),
         lambda: e.Duplicate(nodes=[node(), node()]),
         pasted,
-        lambda: e.AddInput(input=f"{name}=2x4", graph=one(all_places(model)).key, start=value()),
+        lambda: e.AddInput(input=f"{name}=2x4", graph=one(all_scopes(model)).key, start=value()),
         lambda: e.RemoveInput(value=value(lambda value: value.is_graph_input()), constant=one([None, 1])),
         lambda: e.AddOutput(value=value(), otherwise=value()),
         lambda: e.RemoveOutput(value=output()),
@@ -114,7 +114,7 @@ def test_any_edits_can_be_undone_replayed_and_recovered(build, data):
         document.save()
         journal = Journal()
         journal.write(State.of(document))
-        restored = Unsaved.at(journal.folder).restore()
+        restored = UnsavedWork.at(journal.folder).restore()
         journal.discard()
         for each in (document, restored):
             for state in reversed(states):

@@ -20,7 +20,7 @@ from studio.core.steps import step_named
 from studio.gui.app.actions import ACTIONS
 from studio.gui.app.manual import Manual
 from studio.gui.canvas import Canvas
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.forms import OptionsForm
 from studio.gui.widgets import messages, pickers
 from tests.gui.support import LEFT, PATIENCE, click, drop, open_model_in, settle, top_dialog
@@ -83,7 +83,7 @@ def test_a_slow_save_shows_progress_and_says_when_it_is_done(qtbot, window, tmp_
 @pytest.mark.parametrize(("answer", "stays_open", "is_saved"), [(None, 1, 0), ("Save", 0, 1), ("Don't save", 0, 0)])
 def test_closing_asks_about_unsaved_work(qtbot, window, tmp_path, monkeypatch, answer, stays_open, is_saved):
     open_model_in(qtbot, window, small_cnn(), tmp_path / "net.onnx")
-    Bench(window).apply(step_named("rename-value")(value="logits", to="scores"))
+    EditContext(window).apply(step_named("rename-value")(value="logits", to="scores"))
     settle(qtbot)
     monkeypatch.setattr(messages, "ask", lambda *_: answer)
     window.action("close").trigger()

@@ -10,7 +10,7 @@ from studio.core.model import copy_model
 from studio.core.model.dismantling import dismantle
 from studio.core.project import document as documents
 from studio.core.steps import edit
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from tests.core.steps.edit.models import W, X, assert_gives, chain, leaky
 from tests.gui.support import settle
 from tests.support import parse_model
@@ -55,7 +55,7 @@ def test_outdated_versions_and_closed_models_are_freed(hands, parts, monkeypatch
     document = hands.open(model)
     for number in range(12):
         hands.canvas.select([hands.node("neg")])
-        Bench(hands.window).apply(edit.InsertNode(after="neg", operator="Identity"), select=True)
+        EditContext(hands.window).apply(edit.InsertNode(after="neg", operator="Identity"), select=True)
         hands.wait()
         if number == 5:
             held = document.model

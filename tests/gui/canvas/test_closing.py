@@ -9,7 +9,7 @@ from PySide6.QtCore import QCoreApplication, QEvent, QObject
 
 from studio.core.model import save_model
 from studio.core.steps import edit
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from tests.gui.canvas.viewing import node, rest
 from tests.gui.support import drop, settle
 from tests.support import small_cnn
@@ -28,7 +28,7 @@ def test_a_hundred_models_leave_no_memory_and_no_open_files(qtbot, window, tmp_p
             window.show_panel(("history", "operators", "outline", "problems")[number % 4])
             window.search.field.setText(f"conv{number % 2 + 1}")
             canvas.select([node(canvas, "conv2")])
-            Bench(window).apply(edit.ScaleInitializer(value="w2", factor=2))
+            EditContext(window).apply(edit.ScaleInitializer(value="w2", factor=2))
             rest(qtbot, canvas)
             models.add(canvas.scene.root)
         del canvas

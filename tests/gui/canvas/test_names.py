@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QLabel, QWidget
 
 from studio.core.steps import edit
 from studio.gui.canvas.tooltips import tooltip_for
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from tests.core.steps.edit.models import chain, edited
 from tests.gui.canvas.viewing import header_of, node, rest, view
 
@@ -28,9 +28,9 @@ def as_read(markup):
 @pytest.mark.parametrize("name", NAMES)
 def test_labels_tooltips_and_svg(qtbot, window, tmp_path, name):
     canvas = view(qtbot, window, named(name), tmp_path)
-    Bench(window).apply(edit.SetAttribute(node="act", name="alpha", value=1))
+    EditContext(window).apply(edit.SetAttribute(node="act", name="alpha", value=1))
     rest(qtbot, canvas)
-    Bench(window).apply(edit.Connect(node=name, value=None))
+    EditContext(window).apply(edit.Connect(node=name, value=None))
     rest(qtbot, canvas)
     assert name in as_read(tooltip_for(canvas.hit(header_of(canvas, node(canvas, name))), canvas.analysis))
     assert name in as_read(window.show_panel("history").list.item(2).toolTip())

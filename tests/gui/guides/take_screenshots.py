@@ -19,7 +19,7 @@ from PySide6.QtWidgets import QComboBox
 from studio.core import step_named
 from studio.core.formats.tensorflow.format import WORKER
 from studio.core.jobs import call_in_worker
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from tests.core.formats.caffe import nets
 from tests.core.formats.pytorch.files import PICTURES, SAMPLE, make
 from tests.gui.guides.visitor import Visitor
@@ -164,7 +164,7 @@ def test_the_pictures_of_the_window(user, file, qtbot):
     user.click("Finish")
     user.click("Done")
     node = [node for node in window.tab.document.model.graph if node.op_type == "Conv"][2]
-    Bench(window).apply(step_named("set-attribute")(node=node.name, name="pads", value=[0, 0, 2, 2]))
+    EditContext(window).apply(step_named("set-attribute")(node=node.name, name="pads", value=[0, 0, 2, 2]))
     settle(qtbot)
     user.toolbar("compare")
     user.pick("Folder", file("photos"))

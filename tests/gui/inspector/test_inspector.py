@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QLabel, QScrollArea
 
 from studio.core.model import StoredTensor, WeightFile
 from studio.core.steps import edit
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.inspector import Editors
 from studio.gui.inspector.tensor_view import TensorView
 from studio.gui.widgets import pickers
@@ -96,7 +96,7 @@ def test_the_page_stays_scrolled_through_an_edit_and_starts_at_the_top_for_anoth
     bar = window.inspector.findChild(QScrollArea).verticalScrollBar()
     choose(qtbot, canvas, node(canvas, "conv2"))
     bar.setValue(place := bar.maximum() - 20)
-    Bench(window).apply(edit.ScaleInitializer(value="w2", factor=2))
+    EditContext(window).apply(edit.ScaleInitializer(value="w2", factor=2))
     rest(qtbot, canvas)
     assert window.inspector.page.node.graph is canvas.graph and bar.value() == place > 100
     choose(qtbot, canvas, node(canvas, "conv1"))

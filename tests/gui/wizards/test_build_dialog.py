@@ -6,7 +6,7 @@ import pytest
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.devices.target import this_computer
 from studio.core.steps.edit import Extract
-from studio.gui.editing.context import Bench
+from studio.gui.editing.context import EditContext
 from studio.gui.widgets import pickers
 from tests.core.backends.library.libraries import call, with_qemu
 from tests.core.formats.caffe.nets import blob
@@ -27,7 +27,7 @@ def dialog_for(qtbot, window, model, path):
 
 def test_builds_the_edited_model_for_this_computer(qtbot, window, tmp_path, monkeypatch):
     tab = open_model_in(qtbot, window, small_cnn(), tmp_path / "my-net.onnx")
-    Bench(window).apply(Extract(outputs=["pooled"]))
+    EditContext(window).apply(Extract(outputs=["pooled"]))
     settle(qtbot)
     window.action("build").trigger()
     dialog = top_dialog(window)

@@ -11,7 +11,7 @@ from studio.core.backends.athos.dumps import require_fit
 from studio.core.backends.athos.lowering import lower
 from studio.core.backends.athos.program import Node, Program
 from studio.core.backends.static_shapes import fix_shapes
-from studio.core.formats.variables import variable_places
+from studio.core.formats.variables import variable_order
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape, copy_model
 from studio.core.model.specs import format_shape
@@ -19,14 +19,14 @@ from studio.core.passes.matching import (
     RESHAPES,
     array_of,
     attribute,
-    first,
+    first_input,
     is_constant,
-    made_by,
     operands,
+    producer_of,
     rank_of,
 )
 from studio.core.passes.opset import raise_opset
-from studio.core.passes.rewriter import Editor, Site, editing, rule
+from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 from studio.core.runtime import Arrays
 from studio.core.steps.optimize.simplify import Part, Simplify
 
@@ -37,7 +37,7 @@ _FOLDED: list[Part] = [*_AS_THEY_ARE, "no-ops", "batch-norm", "slices", "fusions
 
 
 @dataclass(frozen=True)
-class Prepared:
+class LegalizedModel:
     program: Program
     reference: ir.Model  # its outputs are the program's, but with the scores in place of an ArgMax's choice
     notes: list[str]
@@ -54,7 +54,7 @@ class Prepared:
         return dataclasses.replace(program, outputs=outputs, layers=list(ports.values()))
 
 
-def prepare(model: ir.Model, feeds: Arrays, original_layout: bool) -> Prepared:
+def legalize(model: ir.Model, feeds: Arrays, original_layout: bool) -> LegalizedModel:
     """For inputs of the shapes that `feeds` have. Raises `Unsupported` for layers that Athos cannot compute."""
     reference = copy_model(model)
     if original_layout:
@@ -69,8 +69,8 @@ def prepare(model: ir.Model, feeds: Arrays, original_layout: bool) -> Prepared:
     program, weight_names = lower(simplified, outputs, original_layout, [value.name or "" for value in scores])
     require_fit([(node.name, node.array) for node in program.weights], None, 0)
     if original_layout:
-        program = _in_source_order(program, weight_names, variable_places(simplified), notes)
-    return Prepared(program, reference, [*notes, *_notes_on_ends(program)])
+        program = _in_source_order(program, weight_names, variable_order(simplified), notes)
+    return LegalizedModel(program, reference, [*notes, *_notes_on_ends(program)])
 
 
 def _require_unfolded(model: ir.Model) -> None:
@@ -89,15 +89,15 @@ def _set_outputs(model: ir.Model, values: list[ir.Value]) -> None:
 def _scores_behind(output: ir.Value) -> ir.Value:
     """One class that flips in a near tie says little about the precision; the scores say it all."""
     value = output
-    while node := made_by(value, *_PASSING):
-        value = first(node)
-    return first(node) if (node := made_by(value, "ArgMax")) else output
+    while node := producer_of(value, *_PASSING):
+        value = first_input(node)
+    return first_input(node) if (node := producer_of(value, "ArgMax")) else output
 
 
 def _drop_final_softmax(model: ir.Model) -> list[str]:
     dropped = []
     for node in [node for node in model.graph if node.op_type in ("Softmax", "LogSoftmax") and _is_final(node)]:
-        scores, result = first(node), node.outputs[0]
+        scores, result = first_input(node), node.outputs[0]
         scores.type, scores.shape = scores.type or result.type, scores.shape or result.shape
         _set_outputs(model, [scores if value is result else value for value in model.graph.outputs])
         result.replace_all_uses_with(scores)
@@ -133,15 +133,15 @@ def _simplify(model: ir.Model, original_layout: bool) -> None:
     if model.functions:
         InlinePass()(model)
     raise_opset(model, 13)
-    with editing(model) as editor:
+    with rewriting(model) as editor:
         editor.run([_quantized_weight])
     Simplify(parts=_AS_THEY_ARE if original_layout else _FOLDED).apply(model)
-    with editing(model) as editor:
+    with rewriting(model) as editor:
         editor.infer_all()
 
 
 @rule("DequantizeLinear")
-def _quantized_weight(node: ir.Node, editor: Editor) -> Site | None:
+def _quantized_weight(node: ir.Node, editor: Rewriter) -> Match | None:
     if not all(map(is_constant, operands(node))) or attribute(node, "block_size", 0):
         return None
 
@@ -149,9 +149,9 @@ def _quantized_weight(node: ir.Node, editor: Editor) -> Site | None:
         whole, *factors = (array_of(value).astype(np.float32) for value in operands(node))
         shape = [-1 if axis == attribute(node, "axis", 1) % whole.ndim else 1 for axis in range(whole.ndim)]
         scale, *zero = (factor.reshape(shape) for factor in factors)
-        return editor.weight((whole - sum(zero)) * scale, operands(node)[1], first(node).name or "")
+        return editor.weight((whole - sum(zero)) * scale, operands(node)[1], first_input(node).name or "")
 
-    return Site([node], build)
+    return Match([node], build)
 
 
 def _in_source_order(program: Program, names: dict[Node, str], order: dict[str, int], notes: list[str]) -> Program:

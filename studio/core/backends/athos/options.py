@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from studio.core.jobs.options import Advanced, Flag, Labels, Options, Pick
+from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Options
 
 LARGEST_SCALE = 31  # a product has twice the scale, and must fit in 64 bits
 
@@ -20,7 +20,7 @@ class FixedPointSettings(Options):
         description="Each number is multiplied by 2 to this power, and its fraction is dropped. If left out, scales "
         "are tried and the recommended one is used.",
     )
-    bits: Annotated[Literal[32, 64], Labels(_BITS)] = Field(
+    bits: Annotated[Literal[32, 64], ChoiceLabels(_BITS)] = Field(
         64, title="Integer size", description="The size of the whole numbers that Athos will compute with."
     )
     goal: Annotated[float, Advanced()] = Field(
@@ -35,7 +35,7 @@ class FixedPointSettings(Options):
         title="Keep the weight layout of Athos' own script",
         description="For a program that is already compiled: four tensors for each batch norm, in the original order.",
     )
-    write: Annotated[Literal["all", "input", "weights"], Labels(_PARTS), Advanced()] = Field(
+    write: Annotated[Literal["all", "input", "weights"], ChoiceLabels(_PARTS), Advanced()] = Field(
         "all", title="Write", description="The input alone is for further pictures: it makes a file for each."
     )
     one_file: Annotated[bool, Advanced()] = Field(
@@ -49,7 +49,7 @@ class FixedPointSettings(Options):
         title="Only these weights",
         description="Writes these weights alone, in this order. The manifest names them.",
     )
-    append_to: Annotated[Path | None, Pick("open", "Text (*.txt *.inp);;All files (*)"), Advanced()] = Field(
+    append_to: Annotated[Path | None, FilePicker("open", "Text (*.txt *.inp);;All files (*)"), Advanced()] = Field(
         None, title="Append to", description="Adds the numbers to the end of this file, in place of files of their own."
     )
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from studio.core.backends.athos.engine import FixedPointEngine
-from studio.core.backends.athos.legalize import Prepared
+from studio.core.backends.athos.legalize import LegalizedModel
 from studio.core.backends.athos.program import Program
 from studio.core.backends.athos.simulation import Simulation
-from studio.core.compare import Figures, measure
+from studio.core.compare import DiffStats, diff_stats
 from studio.core.compare.metrics import CLOSE
-from studio.core.compare.report.messages import share
+from studio.core.compare.report.messages import percent_text
 from studio.core.data import Samples
 from studio.core.jobs import StudioError, report
 from studio.core.model.formatting import plural
@@ -45,7 +45,7 @@ class ScaleTrial:
 
 
 @dataclass(frozen=True)
-class ScaleStudy:
+class ScaleSweep:
     trials: list[ScaleTrial]  # by scale
     bits: int
     goal: float  # a share
@@ -82,7 +82,7 @@ class ScaleStudy:
 
 
 def percent(error: float) -> str:
-    return f"{float(f'{100 * error:.2g}'):f}".rstrip("0").rstrip(".") + "%" if 1e-8 < error < 1 else share(error)
+    return f"{float(f'{100 * error:.2g}'):f}".rstrip("0").rstrip(".") + "%" if 1e-8 < error < 1 else percent_text(error)
 
 
 def overflow_sentence(scale: int, overflows: dict[str, int]) -> str:
@@ -100,7 +100,9 @@ def affordable_runs(program: Program) -> int:
     return int(_WORK // program.work)
 
 
-def study_scales(prepared: Prepared, samples: Samples, bits: int, goal: float, thorough: bool = True) -> ScaleStudy:
+def sweep_scales(
+    prepared: LegalizedModel, samples: Samples, bits: int, goal: float, thorough: bool = True
+) -> ScaleSweep:
     """Every scale of a small model. Of a large one, a few far apart, and then those that settle the recommendation.
 
     Unless `thorough`, it stops at the first scale that meets the goal.
@@ -113,8 +115,8 @@ def study_scales(prepared: Prepared, samples: Samples, bits: int, goal: float, t
         pairs = [(each, engine.run(each)) for each in feeds]
     trials: dict[int, ScaleTrial] = {}
 
-    def so_far() -> ScaleStudy:
-        return ScaleStudy([trials[scale] for scale in sorted(trials)], bits, goal, len(pairs), samples.made_up)
+    def so_far() -> ScaleSweep:
+        return ScaleSweep([trials[scale] for scale in sorted(trials)], bits, goal, len(pairs), samples.made_up)
 
     def try_scale(scale: int) -> ScaleTrial:
         report(f"Trying scale {scale}", min(len(trials) / (len(spread) + 2), 0.95))
@@ -130,7 +132,7 @@ def study_scales(prepared: Prepared, samples: Samples, bits: int, goal: float, t
     return so_far()
 
 
-def _next_scale(study: ScaleStudy) -> int | None:
+def _next_scale(study: ScaleSweep) -> int | None:
     """Halves the gap below the first scale that is precise enough, or too large."""
     below = _SMALLEST_SCALE - 1
     for trial in study.trials:
@@ -141,9 +143,9 @@ def _next_scale(study: ScaleStudy) -> int | None:
 
 
 def _trial(simulation: Simulation, pairs: Sequence[tuple[Arrays, Arrays]]) -> ScaleTrial:
-    engine, totals = FixedPointEngine(simulation), dict[str, Figures]()
+    engine, totals = FixedPointEngine(simulation), dict[str, DiffStats]()
     for feeds, wanted in pairs:
         for name, result in engine.run(feeds).items():
-            totals[name] = totals.get(name, Figures()) + measure(wanted[name], result)
+            totals[name] = totals.get(name, DiffStats()) + diff_stats(wanted[name], result)
     error = max(math.inf if figures.has_nan else figures.relative for figures in totals.values())
     return ScaleTrial(simulation.scale, error, simulation.bits_needed, simulation.spare_bits, simulation.overflows)

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.backends.library.build_input import Built, Subject
-from studio.core.backends.library.compiling import Compilation, compile_library, find_processor, prepared, quantize
+from studio.core.backends.library.build_input import BuildInput, BuildResult
+from studio.core.backends.library.compiling import Compilation, compile_library, find_processor, legalized, quantize
 from studio.core.backends.library.linking import Linker, linker_for
-from studio.core.backends.library.manifest import Deploy, Timing
-from studio.core.backends.library.options import LibraryOptions, Tools
+from studio.core.backends.library.manifest import Manifest, Timing
+from studio.core.backends.library.options import LibraryOptions, ToolchainOptions
 from studio.core.backends.library.running import NativeEngine
 from studio.core.backends.library.running.timing import runtime_timer, time_library
 from studio.core.backends.library.selftest import Case, sample_count, write_header, write_selftest
 from studio.core.backends.library.verify import Verifier
 from studio.core.compare import Verdict
 from studio.core.data import Samples, preprocessing_of
-from studio.core.data.images import picture_input_of
+from studio.core.data.images import image_input_of
 from studio.core.jobs import StudioError, WorkerFailure, atomic_folder, report, scratch_folder
 from studio.core.model.formatting import plural
 from studio.core.runtime import CannotRun, OnnxEngine
@@ -29,8 +29,8 @@ class _Withheld(Exception):
 
 
 def build_library(
-    subject: Subject, name: str, options: LibraryOptions, tools: Tools, checks: bool, keep: bool
-) -> Built:
+    subject: BuildInput, name: str, options: LibraryOptions, tools: ToolchainOptions, checks: bool, keep: bool
+) -> BuildResult:
     """`subject` has inputs of fixed shapes."""
     target, notes = options.target, []
     linker = linker_for(target, tools)
@@ -44,10 +44,10 @@ def build_library(
         )
     samples = subject.samples(options.samples)
     processor = find_processor(target)
-    model = prepared(subject.model, subject.title, options.accelerator)
+    model = legalized(subject.model, subject.title, options.accelerator)
     if quantizes:
         notes += [*quantize(model, options), *_note_on_pictures(model)]
-        model = prepared(model, subject.title, options.accelerator)
+        model = legalized(model, subject.title, options.accelerator)
 
     with scratch_folder() as scratch:
         compilation = compile_library(subject, model, name, options, processor, scratch)
@@ -73,14 +73,14 @@ def build_library(
     if written and not options.debug:
         (options.folder / f"{name}.ir").unlink(missing_ok=True)  # it would describe an earlier library
     verdict = Verdict(deploy.check.verdict, deploy.check.summary)
-    return Built(
+    return BuildResult(
         name, target, options.folder, verdict, [options.folder / p.name for p in written], notes, deploy, comparison
     )
 
 
 def _note_on_pictures(model: ir.Model) -> list[str]:
     """Ranges that were measured with the wrong preprocessing look right in every check, and clip on the device."""
-    if (picture := picture_input_of(model)) is None or preprocessing_of(model) is None:
+    if (picture := image_input_of(model)) is None or preprocessing_of(model) is None:
         return []  # where the preprocessing is a guess, quantizing has said so
     return [
         f"It is calibrated for pictures prepared so: {picture.record.sentence()}. "
@@ -88,7 +88,7 @@ def _note_on_pictures(model: ir.Model) -> list[str]:
     ]
 
 
-def _time(subject: Subject, deploy: Deploy, library: Path, samples: Samples) -> Timing:
+def _time(subject: BuildInput, deploy: Manifest, library: Path, samples: Samples) -> Timing:
     with NativeEngine(deploy, library, threads=1) as engine:
         try:
             with runtime_timer(subject.model, threads=1) as beside:

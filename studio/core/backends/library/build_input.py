@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from studio.core.backends.library.manifest import Deploy
+from studio.core.backends.library.manifest import Manifest
 from studio.core.compare import Comparison, Effect, Verdict, samples_for
 from studio.core.data import Preprocessing, SampleOptions, Samples
 from studio.core.devices.target import Target
@@ -15,7 +15,7 @@ from studio.core.runtime import CannotRun, Engine, OnnxEngine
 
 
 @dataclass(frozen=True)
-class Subject:
+class BuildInput:
     """A model to build. It is never changed."""
 
     model: ir.Model
@@ -34,7 +34,7 @@ class Subject:
         except CannotRun:
             return OnnxEngine(self.model, f"{self.title} as converted to ONNX")
 
-    def with_record(self, old: Preprocessing | None, new: Preprocessing) -> "Subject":
+    def with_record(self, old: Preprocessing | None, new: Preprocessing) -> "BuildInput":
         """A source that has the record `old` gets its pictures as `new` says, which is how the library gets them."""
         if (open_source := self.open_source) is None or old is None:
             return self
@@ -57,14 +57,14 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Built:
+class BuildResult:
     name: str
     target: Target
     folder: Path
     verdict: Verdict
     files: list[Path] = field(default_factory=list)  # empty if the library differs and was not kept
     notes: list[str] = field(default_factory=list)
-    deploy: Deploy | None = None  # None unless the library is ours
+    deploy: Manifest | None = None  # None unless the library is ours
     comparison: Comparison | None = None
 
     @property

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from studio.core.backends.library.linking import Code
+from studio.core.backends.library.linking import UnlinkedCode
 
 _CPU, _OPENCL = "studio.core.backends.library.cpu.entry", "studio.core.backends.library.opencl.entry"
 COMPILERS = {"cpu": f"{_CPU}:compile_model", "gpu": f"{_OPENCL}:compile_model"}
@@ -43,8 +43,8 @@ class Unsupported:
 
 
 @dataclass(frozen=True)
-class Compiled:
-    code: Code
+class CompiledModel:
+    code: UnlinkedCode
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     kernels: tuple[KernelInfo, ...]

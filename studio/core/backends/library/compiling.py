@@ -6,11 +6,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.backends.library.build_input import Subject
-from studio.core.backends.library.compiled import COMPILERS, Compiled, Unsupported
-from studio.core.backends.library.linking import Code
+from studio.core.backends.library.build_input import BuildInput
+from studio.core.backends.library.compiled import COMPILERS, CompiledModel, Unsupported
+from studio.core.backends.library.linking import UnlinkedCode
 from studio.core.backends.library.make_manifest import describe
-from studio.core.backends.library.manifest import Deploy
+from studio.core.backends.library.manifest import Manifest
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.devices.processor import Processor
 from studio.core.devices.target import Target
@@ -44,8 +44,8 @@ class CannotBuild(StudioError):
 @dataclass(frozen=True)
 class Compilation:
     model: ir.Model  # as it was compiled: lowered, and perhaps quantized
-    code: Code
-    deploy: Deploy
+    code: UnlinkedCode
+    deploy: Manifest
     listing: Path | None
 
 
@@ -55,9 +55,9 @@ def find_processor(target: Target) -> Processor:
     return found
 
 
-def prepared(model: ir.Model, title: str, accelerator: str) -> ir.Model:
+def legalized(model: ir.Model, title: str, accelerator: str) -> ir.Model:
     """Raises `CannotBuild` with every node that stands in the way."""
-    ready, unsupported = call_in_worker(TVM, "studio.core.backends.library.legalize:prepare", model, accelerator)
+    ready, unsupported = call_in_worker(TVM, "studio.core.backends.library.legalize:legalize", model, accelerator)
     if unsupported:
         raise CannotBuild(title, unsupported)
     assert isinstance(ready, ir.Model)
@@ -74,10 +74,12 @@ def quantize(model: ir.Model, options: LibraryOptions) -> list[str]:
 
 
 def compile_library(
-    subject: Subject, model: ir.Model, name: str, options: LibraryOptions, processor: Processor, folder: Path
+    subject: BuildInput, model: ir.Model, name: str, options: LibraryOptions, processor: Processor, folder: Path
 ) -> Compilation:
     report("Compiling")
     entry = COMPILERS[options.accelerator]
-    compiled: Compiled = call_in_worker(TVM, entry, model, name, processor, options.opt_level, options.debug, folder)
+    compiled: CompiledModel = call_in_worker(
+        TVM, entry, model, name, processor, options.opt_level, options.debug, folder
+    )
     deploy = describe(subject, model, compiled, name, options, processor)
     return Compilation(model, compiled.code, deploy, compiled.listing)

@@ -13,7 +13,7 @@ from studio.core.model import real_inputs
 from studio.core.model.graphs import subgraphs
 from studio.core.model.subgraphs import first_output_name
 from studio.core.passes.constant_folding import fold_constants
-from studio.core.passes.decompose import lower, spell_out
+from studio.core.passes.decompose import decompose, inline_functions
 from studio.core.passes.opset import raise_opset
 
 OLDEST_OPSET = 17
@@ -23,7 +23,7 @@ _FEW_NUMBERS = 8
 _STEERING = {"If": slice(1), "Loop": slice(2), "Range": slice(3), "ConstantOfShape": slice(1)}
 
 
-def prepare(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsupported]]:
+def legalize(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsupported]]:
     """`model` has inputs of fixed shapes."""
     report("Preparing the model")
     if model.functions:
@@ -36,7 +36,7 @@ def prepare(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsupport
     report("Looking for operators that cannot be built")
     find = resolve(FIND_UNSUPPORTED[accelerator])
     unsupported = find(model)
-    if unsupported and (spelled := spell_out(model, {node.op_type for node in unsupported})):
+    if unsupported and (spelled := inline_functions(model, {node.op_type for node in unsupported})):
         simplify(spelled)
         if len(remaining := find(spelled)) < len(unsupported):
             model, unsupported = spelled, remaining
@@ -53,7 +53,7 @@ def simplify(model: ir.Model) -> dict[str, str]:
     """Folds and lowers in turns, since each can make more of the other possible."""
     for _ in range(_MOST_ROUNDS):
         fold_constants(model)
-        changed, reasons = lower(model)
+        changed, reasons = decompose(model)
         if not changed:
             break
     return reasons

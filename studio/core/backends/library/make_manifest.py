@@ -8,11 +8,19 @@ import numpy as np
 import onnx_ir as ir
 
 import studio
-from studio.core.backends.library.build_input import Subject
-from studio.core.backends.library.compiled import Compiled
-from studio.core.backends.library.manifest import BuildEntry, Deploy, Feeding, Input, LayerEntry, ModelEntry, Tensor
+from studio.core.backends.library.build_input import BuildInput
+from studio.core.backends.library.compiled import CompiledModel
+from studio.core.backends.library.manifest import (
+    BuildEntry,
+    ImageInputSpec,
+    Input,
+    LayerEntry,
+    Manifest,
+    ModelEntry,
+    Tensor,
+)
 from studio.core.backends.library.options import LibraryOptions
-from studio.core.data import Preprocessing, picture_input
+from studio.core.data import Preprocessing, find_image_input
 from studio.core.devices.processor import Processor
 from studio.core.model import TensorSpec
 from studio.core.runtime import Layer, OnnxEngine
@@ -22,8 +30,13 @@ _PACKAGES = ("apache-tvm", "ziglang")
 
 
 def describe(
-    subject: Subject, model: ir.Model, compiled: Compiled, name: str, options: LibraryOptions, processor: Processor
-) -> Deploy:
+    subject: BuildInput,
+    model: ir.Model,
+    compiled: CompiledModel,
+    name: str,
+    options: LibraryOptions,
+    processor: Processor,
+) -> Manifest:
     """`model` is what was compiled."""
     source, built = OnnxEngine(subject.model, subject.title), OnnxEngine(model, name)
     on_gpu, layers = options.accelerator == "gpu", {layer.name: layer for layer in built.layers()}
@@ -31,7 +44,7 @@ def describe(
         value.name: {"scale": scale.step, "zero_point": scale.zero}
         for value, (scale, _) in built.graph.quantization.items()
     }
-    feedings = feedings_of([TensorSpec(**vars(info)) for info in compiled.inputs], source.preprocessing)
+    feedings = image_input_specs([TensorSpec(**vars(info)) for info in compiled.inputs], source.preprocessing)
     inputs = [
         Input(
             **vars(info),
@@ -41,7 +54,7 @@ def describe(
         )
         for info, feeding in zip(compiled.inputs, feedings, strict=True)
     ]
-    return Deploy(
+    return Manifest(
         model=ModelEntry(
             name=name,
             accelerator=options.accelerator,
@@ -80,14 +93,14 @@ def _place_of(layer: Layer) -> dict[str, Any]:
     return {key: getattr(layer, key) for key in ("operator", "node", "inputs", "step", "origin")}
 
 
-def feedings_of(specs: Sequence[TensorSpec], record: Preprocessing | None) -> list[Feeding]:
+def image_input_specs(specs: Sequence[TensorSpec], record: Preprocessing | None) -> list[ImageInputSpec]:
     """Inputs of the same shape as the picture, such as a second view, are taken to be pictures too."""
-    other = Feeding(layout="NonImage", channel_order="RGB", mean=(0,), std=(1,))
-    if (picture := picture_input(specs, record)) is None:
+    other = ImageInputSpec(layout="NonImage", channel_order="RGB", mean=(0,), std=(1,))
+    if (picture := find_image_input(specs, record)) is None:
         return [other] * len(specs)
     scaling = (np.broadcast_to(numbers, (picture.channels, 1, 1)).ravel() for numbers in picture.scaling(*_ANY_SIZE))
     mean, std = (tuple(float(str(number)) for number in numbers) for numbers in scaling)
-    pictured = Feeding(layout=picture.layout, channel_order=picture.record.channel_order, mean=mean, std=std)
+    pictured = ImageInputSpec(layout=picture.layout, channel_order=picture.record.channel_order, mean=mean, std=std)
     return [
         pictured if (spec.shape, spec.dtype) == (picture.spec.shape, picture.spec.dtype) else other for spec in specs
     ]

@@ -15,7 +15,7 @@ from studio.core.compare.verdict import VerdictKind
 from studio.core.data import Preprocessing
 from studio.core.devices.target import Target
 from studio.core.jobs import StudioError
-from studio.core.model.io.file_checks import refuse_unusable
+from studio.core.model.io.file_checks import check_model_file
 from studio.core.model.origins import Origin
 
 FORMAT_VERSION = 1
@@ -45,7 +45,7 @@ class Tensor(BaseModel):
         return self.size * np.dtype(self.dtype).itemsize
 
 
-class Feeding(BaseModel):
+class ImageInputSpec(BaseModel):
     """The library takes (pixel - mean) / std, with pixels from 0 to 255."""
 
     layout: Literal["NCHW", "NHWC", "NonImage"]
@@ -54,7 +54,7 @@ class Feeding(BaseModel):
     std: tuple[float, ...]
 
 
-class Input(Feeding, Tensor):
+class Input(ImageInputSpec, Tensor):
     table_size: int | None = None  # of token numbers and the like: they must be under it
 
 
@@ -113,7 +113,7 @@ class CheckEntry(BaseModel):
     timing: Timing | None = None
 
 
-class Deploy(BaseModel):
+class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     model: ModelEntry
     target: Target
@@ -137,12 +137,12 @@ class Deploy(BaseModel):
         return path
 
 
-def is_deploy_file(path: Path) -> bool:
+def is_manifest(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIX)
 
 
 def read_json(path: Path, make_object: Callable[[list[tuple[str, Any]]], Any] = dict) -> Any:
-    refuse_unusable(path)
+    check_model_file(path)
     if path.stat().st_size > LARGEST_JSON:
         raise StudioError(f"{path.name} is over {LARGEST_JSON >> 20} MB, which no settings file is.", "Choose another.")
     try:
@@ -160,7 +160,7 @@ def read_json(path: Path, make_object: Callable[[list[tuple[str, Any]]], Any] = 
         raise StudioError(f"{path.name} {fault} for a settings file.", "Choose another.") from error
 
 
-def read_deploy(path: Path) -> Deploy:
+def read_manifest(path: Path) -> Manifest:
     content = read_json(path)
     version = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(version, int):
@@ -174,7 +174,7 @@ def read_deploy(path: Path) -> Deploy:
             "Update this program, or build the model again with it.",
         )
     try:
-        return Deploy.model_validate(content)
+        return Manifest.model_validate(content)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from studio.core.data import FeedOptions, SampleOptions
 from studio.core.devices.target import SYSTEM_TITLES, Accelerator, Host, System, Target
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Advanced, Flag, Labels, Options, Pick, RunsCode
+from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Options, RunsCode
 from studio.core.model import InputShape
 
 _LONGEST_NAME = 100
@@ -37,16 +37,16 @@ def _lower_case(value: Any) -> Any:
 
 
 class TargetOptions(Options):
-    host: Annotated[Host, Labels({"aarch64": "Arm (aarch64)", "x86_64": "Intel, AMD (x86_64)"})] = Field(
+    host: Annotated[Host, ChoiceLabels({"aarch64": "Arm (aarch64)", "x86_64": "Intel, AMD (x86_64)"})] = Field(
         "aarch64", title="Host", description="The kind of processor that the device has."
     )
-    os: Annotated[System, Labels(SYSTEM_TITLES)] = Field(
+    os: Annotated[System, ChoiceLabels(SYSTEM_TITLES)] = Field(
         "linux", title="System", description="The device's operating system."
     )
     accelerator: Annotated[
         Accelerator,
         Flag("-a"),
-        Labels({"cpu": "Processor (cpu)", "gpu": "OpenCL (gpu)", "slimai": "SlimAI"}),
+        ChoiceLabels({"cpu": "Processor (cpu)", "gpu": "OpenCL (gpu)", "slimai": "SlimAI"}),
     ] = Field("cpu", title="Runs on", description="What does the work. SlimAI needs SemiDrive's own compiler.")
     cpu: Annotated[str | None, BeforeValidator(_lower_case)] = Field(
         None,
@@ -67,7 +67,7 @@ class LibraryOptions(TargetOptions, FeedOptions):
     name: Annotated[str | None, Flag("-n")] = Field(
         None, title="Name", description="Names the files and the C functions. If empty, the model file's name."
     )
-    save: Annotated[Path, Flag("-s"), Pick("folder")] = Field(
+    save: Annotated[Path, Flag("-s"), FilePicker("folder")] = Field(
         Path("models"), title="Save in", description="Each target gets a folder of its own in this one."
     )
     input_shapes: Annotated[list[InputShape], Flag("--input")] = Field(
@@ -81,14 +81,16 @@ class LibraryOptions(TargetOptions, FeedOptions):
     quant_bit: Annotated[
         Literal["none", "8bit", "16bit", "auto"],
         Flag("-qb"),
-        Labels({"none": "As the model is", "8bit": "8 bits", "16bit": "16 bits", "auto": "8 bits where accurate"}),
+        ChoiceLabels(
+            {"none": "As the model is", "8bit": "8 bits", "16bit": "16 bits", "auto": "8 bits where accurate"}
+        ),
     ] = Field("none", title="Precision", description="Quantize while building. That needs samples.")
-    samples: Annotated[str | None, Pick("either")] = Field(
+    samples: Annotated[str | None, FilePicker("either")] = Field(
         None,
         title="Samples",
         description="Pictures, .npy or .npz files, or a folder of those: for quantizing, the check and the self-test.",
     )
-    opt_level: Annotated[Literal[1, 2, 3, 4], Flag("-l"), Labels(_LEVELS), Advanced()] = Field(
+    opt_level: Annotated[Literal[1, 2, 3, 4], Flag("-l"), ChoiceLabels(_LEVELS), Advanced()] = Field(
         3, title="Optimization level", description="Each level adds to the one before, and takes longer to build."
     )
     debug: Annotated[bool, Flag("-d"), Advanced()] = Field(
@@ -104,10 +106,12 @@ class LibraryOptions(TargetOptions, FeedOptions):
     channel_order: Annotated[Literal["RGB", "BGR"] | None, Flag("-c"), Advanced()] = Field(
         None, title="Channel order", description="The order in which the model takes a picture's colours."
     )
-    cfg: Annotated[Path | None, Advanced(), Pick("open", "Quantization file (*.cfg *.ini);;All files (*)")] = Field(
-        None,
-        title="Quantization file",
-        description="sdnn_build's .cfg file: preprocessing, calibration pictures and accuracy level.",
+    cfg: Annotated[Path | None, Advanced(), FilePicker("open", "Quantization file (*.cfg *.ini);;All files (*)")] = (
+        Field(
+            None,
+            title="Quantization file",
+            description="sdnn_build's .cfg file: preprocessing, calibration pictures and accuracy level.",
+        )
     )
     emu: Annotated[bool, Flag("-e"), Advanced()] = Field(
         False, title="Emulate SlimAI", description="Evaluate the quantized model on this computer, layer by layer."
@@ -159,16 +163,16 @@ class LibraryOptions(TargetOptions, FeedOptions):
             )
 
 
-class Tools(Options):
+class ToolchainOptions(Options):
     """Programs of the user's. A model JSON cannot name them."""
 
-    ndk: Annotated[Path | None, Advanced(), RunsCode(), Pick("folder")] = Field(
+    ndk: Annotated[Path | None, Advanced(), RunsCode(), FilePicker("folder")] = Field(
         None, title="Android NDK", description="Link with this NDK. ANDROID_NDK_HOME is used if set. None is needed."
     )
-    qnx_compiler: Annotated[Path | None, Advanced(), RunsCode(), Pick("open")] = Field(
+    qnx_compiler: Annotated[Path | None, Advanced(), RunsCode(), FilePicker("open")] = Field(
         None, title="QNX compiler", description="Link with this qcc. QNX_HOST is used if set. None is needed."
     )
-    sdnn_build: Annotated[Path | None, Advanced(), RunsCode(), Pick("open")] = Field(
+    sdnn_build: Annotated[Path | None, Advanced(), RunsCode(), FilePicker("open")] = Field(
         None, title="sdnn_build", description="SemiDrive's compiler, for SlimAI. SDNN_BUILD is used if set."
     )
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.backends.library import error_codes
-from studio.core.backends.library.linking import Code, FreestandingLinker, Linker
-from studio.core.backends.library.manifest import Deploy, Tensor
+from studio.core.backends.library.linking import FreestandingLinker, Linker, UnlinkedCode
+from studio.core.backends.library.manifest import Manifest, Tensor
 from studio.core.backends.library.templates import render
 from studio.core.jobs import StudioError
 from studio.core.model.specs import format_shape
@@ -23,24 +23,24 @@ _SAME_BELOW, _CLOSE_BELOW = 1e-3, 0.25
 Case = tuple[Arrays, Arrays | None]  # inputs, and the outputs to expect
 
 
-def write_header(deploy: Deploy, folder: Path) -> Path:
+def write_header(deploy: Manifest, folder: Path) -> Path:
     accelerator = deploy.target.accelerator
     errors = {"open_errors": error_codes.open_errors(accelerator), "run_errors": error_codes.run_errors(accelerator)}
     return render("library.h.j2", folder / f"{deploy.model.name}.h", deploy=deploy, **errors)
 
 
-def selftest_folder(deploy: Deploy, folder: Path) -> Path:
+def selftest_folder(deploy: Manifest, folder: Path) -> Path:
     return folder / f"{deploy.model.name}_selftest"
 
 
-def sample_count(deploy: Deploy) -> int:
+def sample_count(deploy: Manifest) -> int:
     """As many as keep the samples, and the results with every layer, to a size that is easily copied."""
     each = sum(tensor.bytes for tensor in (*deploy.model.inputs, *deploy.model.outputs, *deploy.build.layers))
     return max(min(MOST_SAMPLES, MOST_SAMPLE_BYTES // max(each, 1), 60_000 // (len(deploy.build.layers) + 1)), 1)
 
 
 def write_selftest(
-    deploy: Deploy, libraries: Sequence[Path], linker: Linker, code: Code, cases: Sequence[Case], samples: str
+    deploy: Manifest, libraries: Sequence[Path], linker: Linker, code: UnlinkedCode, cases: Sequence[Case], samples: str
 ) -> Path:
     folder = selftest_folder(deploy, libraries[0].parent)
     folder.mkdir()
@@ -60,11 +60,11 @@ def write_selftest(
 
 
 def write_program(
-    deploy: Deploy,
+    deploy: Manifest,
     libraries: Sequence[Path],
     linker: Linker,
     folder: Path,
-    code: Code | None = None,
+    code: UnlinkedCode | None = None,
     compares: bool = False,
 ) -> Path | None:
     """Puts the library, its header and the self-test's source in `folder`. Gives the program, if one can be linked."""
@@ -86,7 +86,7 @@ def write_program(
     return program if linker.program(source, folder / libraries[0].name, program, code) else None
 
 
-def write_samples(deploy: Deploy, cases: Iterable[Case], folder: Path) -> None:
+def write_samples(deploy: Manifest, cases: Iterable[Case], folder: Path) -> None:
     with (folder / "samples.bin").open("wb") as file:
         for feeds, expected in cases:
             for array in dense_arrays(deploy.model.inputs, feeds):

@@ -37,7 +37,7 @@ def has_converter(node: ir.Node) -> bool:
     return is_standard(node) and node.op_type in onnx_frontend._get_convert_map()
 
 
-def misreading(node: ir.Node) -> str:
+def frontend_defect(node: ir.Node) -> str:
     """Why the front end would crash on the node, or compute something else without a word. Empty if it would not."""
     for value in (*node.inputs, *node.outputs):
         if value is not None and value.dtype is not None and value.dtype.numpy().kind not in "biuf":

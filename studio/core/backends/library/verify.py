@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from studio.core.backends.library.build_input import Subject
+from studio.core.backends.library.build_input import BuildInput
 from studio.core.backends.library.compiling import Compilation
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.linking.elf import read_elf
-from studio.core.backends.library.manifest import CheckEntry, Deploy
+from studio.core.backends.library.manifest import CheckEntry, Manifest
 from studio.core.backends.library.running import open_library
 from studio.core.compare import Comparison, Effect, check
-from studio.core.compare.report.messages import share
+from studio.core.compare.report.messages import percent_text
 from studio.core.data import SampleOptions
 from studio.core.devices.target import Target, this_computer
 from studio.core.jobs import StudioError, report
@@ -27,7 +27,7 @@ _EMULATED_OPERATIONS = 1e9  # about what qemu-user does in three seconds
 
 @dataclass(frozen=True)
 class Verifier:
-    subject: Subject
+    subject: BuildInput
     compilation: Compilation
     samples: SampleOptions
     was_quantized: bool  # by this build
@@ -63,7 +63,7 @@ class Verifier:
         )
         sentence = f"{what.capitalize()} was run in ONNX Runtime, on {samples}. {found.verdict}"
         if entry.verdict == found.verdict.kind == "close":
-            sentence = f"On {samples} in ONNX Runtime, {what} is off by {share(found.relative_error or 0)}."
+            sentence = f"On {samples} in ONNX Runtime, {what} is off by {percent_text(found.relative_error or 0)}."
         method = "; ".join(filter(None, [entry.method.removeprefix("none"), f"{what} was run in ONNX Runtime"]))
         if found.verdict.kind != "different":
             return entry.model_copy(update={"summary": f"{entry.summary} {sentence}", "method": method})
@@ -71,7 +71,7 @@ class Verifier:
             sentence = f"Quantizing loses too much. {found.verdict} {_TRY_MORE_BITS}"
         return CheckEntry(verdict="different", summary=sentence, method=method, samples=samples)
 
-    def _run(self, deploy: Deploy, folder: Callable[[], Path]) -> tuple[Comparison, CheckEntry]:
+    def _run(self, deploy: Manifest, folder: Callable[[], Path]) -> tuple[Comparison, CheckEntry]:
         with open_library(deploy, folder()) as engine:
             opened = [engine]
             comparison = check(
@@ -105,7 +105,7 @@ class Verifier:
             samples=found.samples,
         )
 
-    def _linked_for(self, target: Target) -> Deploy:
+    def _linked_for(self, target: Target) -> Manifest:
         deploy, code = self.compilation.deploy, self.compilation.code
         name = deploy.model.name + target.library_suffix
         library = linker_for(target).library(code, code.folder / name)[0]
@@ -126,7 +126,7 @@ def _samples_of(comparison: Comparison) -> str:
     return "made-up values" if comparison.made_up else plural(comparison.sample_count, "sample")
 
 
-def _most_samples(deploy: Deploy) -> int:
+def _most_samples(deploy: Manifest) -> int:
     if deploy.target.is_this_computer:
         return _MOST_SAMPLES
     operations = sum(kernel.operations for kernel in deploy.build.kernels)

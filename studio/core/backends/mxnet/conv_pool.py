@@ -4,7 +4,7 @@ import numpy as np
 
 from studio.core.backends.mxnet.graph import CannotWrite, Converter, Writing
 from studio.core.formats.mxnet.symbol import Entry
-from studio.core.passes.resize import PLACEMENTS, nearest_places, source_places
+from studio.core.passes.resize import COORDINATE_MODES, nearest_indices, source_coordinates
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -158,14 +158,14 @@ def global_pool(w: Writing) -> Entry:
 
 def resize(w: Writing) -> Entry:
     mode, rule = w.setting("mode", "nearest"), w.setting("coordinate_transformation_mode", "half_pixel")
-    if mode == "cubic" or w.setting("antialias") or w.setting("axes") or rule not in PLACEMENTS:
+    if mode == "cubic" or w.setting("antialias") or w.setting("axes") or rule not in COORDINATE_MODES:
         raise CannotWrite("MXNet cannot resize like this")
     before, after = w.shape(), w.shape(w.node.outputs[0])
     scales = w.constant(2).tolist() if w.has(2) and w.constant(2).size else []
     scales = scales or [new / old if old and new else 1.0 for old, new in zip(before, after, strict=True)]
     if w.rank == 4 and scales[:2] == [1, 1] and mode == "nearest" and scales[2] == scales[3] == int(scales[2]):
         size, factor = before[2] or 5, int(scales[2])
-        read = _nearest(w, source_places(rule, size, size * factor, factor))
+        read = _nearest(w, source_coordinates(rule, size, size * factor, factor))
         if rule != "align_corners" and np.array_equal(read, np.arange(size * factor) // factor):
             return w.op("UpSampling", w.x, scale=factor, sample_type="nearest", num_args=1)
     if w.rank == 4 and scales[:2] == [1, 1] and mode == "linear" and rule == "align_corners":
@@ -176,12 +176,12 @@ def resize(w: Writing) -> Entry:
         if scale != 1:
             if old is None or new is None:
                 raise CannotWrite("it needs fixed sizes")
-            x = _resample(w, x, axis, source_places(rule, old, new, scale), mode)
+            x = _resample(w, x, axis, source_coordinates(rule, old, new, scale), mode)
     return x
 
 
 def _nearest(w: Writing, sources: np.ndarray) -> np.ndarray:
-    return nearest_places(sources, w.setting("nearest_mode", "round_prefer_floor")).astype(np.float32)
+    return nearest_indices(sources, w.setting("nearest_mode", "round_prefer_floor")).astype(np.float32)
 
 
 def _resample(w: Writing, x: Entry, axis: int, sources: np.ndarray, mode: str) -> Entry:

@@ -12,7 +12,7 @@ from studio.core.formats.caffe_mxnet.weights import Weight, reshaped, sizes_of
 from studio.core.formats.mxnet.params import DTYPES, type_number
 from studio.core.formats.mxnet.symbol import Entry
 from studio.core.model import StoredTensor
-from studio.core.passes.matching import array_of, attribute, first, integers, is_constant
+from studio.core.passes.matching import array_of, attribute, first_input, integers, is_constant
 
 _VERSION = 10901
 _AUXILIARY = ("moving_mean", "moving_var")
@@ -151,7 +151,7 @@ class Writing:
 
     def shape(self, value: ir.Value | None = None) -> list[int | None]:
         """Of the first input, unless another value is given."""
-        shape = (value or first(self.node)).shape
+        shape = (value or first_input(self.node)).shape
         if shape is None:
             raise CannotWrite("a shape is not known")
         return [size if isinstance(size, int) else None for size in shape]

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from studio.core.backends.library.build_input import Built, Subject
+from studio.core.backends.library.build_input import BuildInput, BuildResult
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.backends.semidrive import handoff
 from studio.core.backends.semidrive.cfg import Cfg
@@ -16,14 +16,14 @@ from studio.core.runtime import OnnxEngine
 
 
 def write_for_vendor(
-    subject: Subject,
+    subject: BuildInput,
     name: str,
     options: LibraryOptions,
     cfg: Cfg | None,
     program: Path | None,
     checks: bool,
     keep: bool,
-) -> Built:
+) -> BuildResult:
     """Writes what sdnn_build needs. `options.samples` are the user's own, and leave out the cfg's."""
     slimai, folder = options.accelerator == "slimai", options.vendor_folder
     if not slimai and program is None:
@@ -48,7 +48,7 @@ def write_for_vendor(
             subject.engine, lambda: OnnxEngine(model, f"{name}.onnx"), subject.effect, options.sample_options()
         )
         if comparison.verdict.kind == "different" and not keep:
-            return Built(name, options.target, options.folder, comparison.verdict, comparison=comparison)
+            return BuildResult(name, options.target, options.folder, comparison.verdict, comparison=comparison)
         notes.append(f"The model at opset {OPSET}: {comparison.verdict}")
 
     command = " ".join(["sdnn_build", *handoff.arguments([name], options)])
@@ -64,12 +64,12 @@ def write_for_vendor(
             listed = options.samples or (cfg and cfg.calibration_samples())
             verdict, comparison = estimate(subject, name, options.replace(samples=str(listed)), staging)
         files = [folder / path.name for path in sorted(staging.iterdir())]
-    return Built(
+    return BuildResult(
         name, options.target, options.folder, verdict, files, notes, comparison=comparison if estimates else None
     )
 
 
-def finish_with_vendor(written: Sequence[Built], options: LibraryOptions, program: Path) -> list[Built]:
+def finish_with_vendor(written: Sequence[BuildResult], options: LibraryOptions, program: Path) -> list[BuildResult]:
     ready = [built.name for built in written if built.files]
     if not ready:
         return list(written)

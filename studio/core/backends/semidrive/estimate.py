@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from studio.core.backends.library.build_input import Subject
+from studio.core.backends.library.build_input import BuildInput
 from studio.core.backends.library.compiling import quantize
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.compare import Comparison, Verdict, check
@@ -12,7 +12,7 @@ from studio.core.runtime import OnnxEngine
 ESTIMATE = "This is an estimate: it uses Model Studio's own quantization, not SlimAI's, which only sdnn_build has."
 
 
-def estimate(subject: Subject, name: str, options: LibraryOptions, folder: Path) -> tuple[Verdict, Comparison]:
+def estimate(subject: BuildInput, name: str, options: LibraryOptions, folder: Path) -> tuple[Verdict, Comparison]:
     model = copy_model(subject.model)
     quantize(model, options)
     comparison = check(

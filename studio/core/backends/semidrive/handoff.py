@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from studio.core.backends.library.options import LibraryOptions, Tools
+from studio.core.backends.library.options import LibraryOptions, ToolchainOptions
 from studio.core.jobs import StudioError, atomic_folder, log, report
 from studio.core.jobs.subprocesses import run_program
 
@@ -13,7 +13,7 @@ LOG_PREFIX = "sdnn_build: "
 _RESULTS = "built"
 
 
-def find_sdnn_build(tools: Tools) -> Path | None:
+def find_sdnn_build(tools: ToolchainOptions) -> Path | None:
     if not (named := tools.sdnn_build or os.environ.get("SDNN_BUILD")):
         return None
     if not (found := shutil.which(Path(named).expanduser())):

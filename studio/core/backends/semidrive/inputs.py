@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.backends.library.build_input import Subject
-from studio.core.backends.library.make_manifest import feedings_of
-from studio.core.backends.library.manifest import Feeding
+from studio.core.backends.library.build_input import BuildInput
+from studio.core.backends.library.make_manifest import image_input_specs
+from studio.core.backends.library.manifest import ImageInputSpec
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.backends.semidrive.cfg import LEVELS, Cfg, write_cfg
 from studio.core.backends.semidrive.model_json import write_model_json
 from studio.core.backends.static_shapes import input_specs
-from studio.core.data import PictureInput, Sample, Samples, class_names_of, expected_preprocessing, picture_input
+from studio.core.data import ImageInput, Sample, Samples, class_names_of, expected_preprocessing, find_image_input
 from studio.core.jobs import StudioError, report
 from studio.core.model import copy_model, save_model
 from studio.core.model.formatting import plural
@@ -24,7 +24,7 @@ MOST_OUTPUTS, MOST_DIMENSIONS, MOST_MODELS = 32, 4, 8
 _MOST_PICTURES = 200
 
 
-def vendor_model(subject: Subject, for_slimai: bool) -> ir.Model | None:
+def vendor_model(subject: BuildInput, for_slimai: bool) -> ir.Model | None:
     """The model at opset 11. None for a quantized TFLite file, which sdnn_build takes as it is."""
     from studio.core.passes.constant_folding import fold_constants
     from studio.core.passes.opset import change_opset
@@ -61,14 +61,14 @@ def _refuse_past_limits(model: ir.Model, title: str) -> None:
 
 
 def write_inputs(
-    subject: Subject, model: ir.Model | None, name: str, options: LibraryOptions, cfg: Cfg | None, folder: Path
+    subject: BuildInput, model: ir.Model | None, name: str, options: LibraryOptions, cfg: Cfg | None, folder: Path
 ) -> list[str]:
     """Gives notes. `options.samples` are the user's own here, never the cfg's."""
     if model is not None:
         file = save_model(model, folder / f"{name}.onnx")[0]
     else:
         file = Path(shutil.copyfile(subject.file or "", folder / f"{name}.tflite"))
-    described = feedings_of(input_specs(subject.model), expected_preprocessing(subject.model))
+    described = image_input_specs(input_specs(subject.model), expected_preprocessing(subject.model))
     entry = next((entry for entry in described if entry.layout != "NonImage"), described[0])
     settings: dict[str, Any] = {"name": name, "domain": options.domain, "channel_order": entry.channel_order}
     notes: list[str] = []
@@ -84,7 +84,7 @@ def write_inputs(
 
 
 def _cfg_entries(
-    subject: Subject, entry: Feeding, name: str, options: LibraryOptions, cfg: Cfg | None, folder: Path
+    subject: BuildInput, entry: ImageInputSpec, name: str, options: LibraryOptions, cfg: Cfg | None, folder: Path
 ) -> tuple[dict[str, str], list[str]]:
     entries = {
         "output_dir": f"{name}_output",
@@ -119,9 +119,9 @@ def _spanning_scale(samples: Samples) -> tuple[tuple[float], tuple[float]]:
 
 
 def _write_samples(
-    subject: Subject, samples: Samples, mean: float, std: float, folder: Path
+    subject: BuildInput, samples: Samples, mean: float, std: float, folder: Path
 ) -> tuple[dict[str, str], list[str]]:
-    picture = picture_input(input_specs(subject.model), expected_preprocessing(subject.model))
+    picture = find_image_input(input_specs(subject.model), expected_preprocessing(subject.model))
     numbers = {
         word: number
         for words in (samples.label_names, class_names_of(subject.model))
@@ -145,7 +145,7 @@ def _write_samples(
     return entries, [] if labelled else [unlabelled]
 
 
-def _write_sample(sample: Sample, picture: PictureInput | None, mean: float, std: float, stem: Path) -> Path:
+def _write_sample(sample: Sample, picture: ImageInput | None, mean: float, std: float, stem: Path) -> Path:
     from PIL import Image
 
     (values,) = sample.feeds.values()

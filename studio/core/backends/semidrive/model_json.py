@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from studio.core.backends.library.manifest import LARGEST_JSON, is_deploy_file, read_json
+from studio.core.backends.library.manifest import LARGEST_JSON, is_manifest, read_json
 from studio.core.backends.semidrive.typed_values import as_option, path_from, plain_key, unknown_key
-from studio.core.data import PictureOptions
+from studio.core.data import PreprocessingOptions
 from studio.core.data.download import is_url
 from studio.core.data.means import parse_mean
 from studio.core.jobs import StudioError, atomic_write
-from studio.core.jobs.options import Options, Pick, RunsCode, marker
+from studio.core.jobs.options import FilePicker, Options, RunsCode, find_marker
 
 FORMAT_VERSION = 1  # of the "build" object
 _DEEPEST, _LONGEST_TEXT = 16, 4096
@@ -37,7 +37,7 @@ def is_model_json(path: Path) -> bool:
         return False
     content = read_json(path)
     keys = set(map(plain_key, content)) if isinstance(content, dict) else set()
-    return "model" in keys and "nodes" not in keys and not is_deploy_file(path)
+    return "model" in keys and "nodes" not in keys and not is_manifest(path)
 
 
 def read_model_json(path: Path, options: type[Options]) -> ModelJson:
@@ -55,7 +55,7 @@ def read_model_json(path: Path, options: type[Options]) -> ModelJson:
     if not named or not isinstance(named, list) or not all(isinstance(each, str) and each.strip() for each in named):
         raise StudioError(f"{path.name} does not name a model.", 'Write "model": {"path": ["model.onnx"]} in it.')
 
-    allowed = {name for name, entry in options.model_fields.items() if not marker(entry, RunsCode)}
+    allowed = {name for name, entry in options.model_fields.items() if not find_marker(entry, RunsCode)}
     for name, value in build.items():
         if name in options.model_fields.keys() - allowed or ".py:" in f"{value}:".lower():
             raise StudioError(
@@ -75,7 +75,7 @@ def read_model_json(path: Path, options: type[Options]) -> ModelJson:
         is_path = isinstance(value, str) and _is_path(options, name, value)
         values[name] = str(path_from(path.parent, value)) if is_path else as_option(options, name, value)
     try:
-        PictureOptions.taken_from(options(**values)).merged_over(None)
+        PreprocessingOptions.taken_from(options(**values)).merged_over(None)
     except StudioError as error:
         raise StudioError(f"In {path.name}: {error.message}", error.advice) from error
     carried: dict[str, Any] = {
@@ -88,7 +88,7 @@ def read_model_json(path: Path, options: type[Options]) -> ModelJson:
 def write_model_json(path: Path, models: Sequence[Path], options: Options, carried: dict[str, Any]) -> None:
     """Writes what `options` were given, with paths from the file's folder."""
     fields, values = type(options).model_fields, options.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    values = {name: value for name, value in values.items() if not marker(fields[name], RunsCode)}
+    values = {name: value for name, value in values.items() if not find_marker(fields[name], RunsCode)}
     for name, value in values.items():
         if isinstance(value, str) and _is_path(type(options), name, value):
             values[name] = _relative(Path(value), path.parent)
@@ -134,7 +134,7 @@ def _refuse_past_limits(content: Any, path: Path, depth: int = 0) -> None:
 def _is_path(options: type[Options], name: str, value: str) -> bool:
     if name == "mean":
         return Path(value.strip()).suffix[1:].isalpha()
-    return marker(options.model_fields[name], Pick) is not None and not is_url(value)
+    return find_marker(options.model_fields[name], FilePicker) is not None and not is_url(value)
 
 
 def _relative(path: Path, folder: Path) -> str:

@@ -9,10 +9,10 @@ import numpy as np
 
 from studio.core.compare.pairing.layouts import channel_moves
 from studio.core.compare.pairing.names import by_name_or_place
-from studio.core.data import InputHints, Preprocessing, Sample, SampleOptions, Samples, Sizes, load_samples
-from studio.core.data.arrays import Misfit, fits
-from studio.core.data.images import is_fixed, picture_input
-from studio.core.data.loading import Feeder
+from studio.core.data import DynamicSizes, InputHints, Preprocessing, Sample, SampleOptions, Samples, load_samples
+from studio.core.data.arrays import InputMismatch, shape_matches
+from studio.core.data.images import find_image_input, is_fixed
+from studio.core.data.loading import SampleLoader
 from studio.core.data.synthetic import shapes_for
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
@@ -28,7 +28,7 @@ def samples_for(engine: Engine, options: SampleOptions) -> Samples:
     """The samples that `options` name, at sizes that the engine can take."""
     if endless := endless_loop(engine, options):
         raise endless
-    feeding = Feeding(engine, engine, engine.preprocessing, engine.preprocessing)
+    feeding = InputAdapter(engine, engine, engine.preprocessing, engine.preprocessing)
     if len(list(feeding.sizes_to_try(options))) > 1:
         with suppress(EngineFailure):  # whoever runs the samples will hear of it
             return feeding.load(options, lambda sample: run_side(engine, sample.feeds))[0]
@@ -59,7 +59,7 @@ def run_side(engine: Engine, feeds: Arrays) -> Arrays:
         raise EngineFailure(engine, error) from error
 
 
-def ways_to_feed(a: Engine, b: Engine, swap_channels: bool) -> list["Feeding"]:
+def ways_to_feed(a: Engine, b: Engine, swap_channels: bool) -> list["InputAdapter"]:
     """The way that the records describe, then others where a record is missing or was merely corrected."""
     first, second = a.preprocessing, b.preprocessing
     if first and second and (first.is_guess or second.is_guess):
@@ -73,7 +73,7 @@ def ways_to_feed(a: Engine, b: Engine, swap_channels: bool) -> list["Feeding"]:
         records.append((first, alike.replace(layout=second.layout)))
     if swap_channels:
         records = [(mine, theirs.with_order(_other_order(mine).channel_order)) for mine, theirs in records]
-    return [Feeding(a, b, *pair) for pair in records]
+    return [InputAdapter(a, b, *pair) for pair in records]
 
 
 def _differ_only_in_scaling(first: Preprocessing, second: Preprocessing) -> bool:
@@ -83,7 +83,7 @@ def _differ_only_in_scaling(first: Preprocessing, second: Preprocessing) -> bool
 def _implied_record(a: Engine, b: Engine) -> Preprocessing | None:
     """A quantized picture input shows the range of values that its float original takes."""
     for side in (a, b):
-        if (form := picture_input(side.inputs)) and (scale := side.scales.get(form.spec.name)):
+        if (form := find_image_input(side.inputs)) and (scale := side.scales.get(form.spec.name)):
             return scale.as_preprocessing(form.spec.dtype) if form.spec.dtype in ("int8", "uint8") else None
     return None
 
@@ -101,7 +101,7 @@ def _other_order(record: Preprocessing) -> Preprocessing:
     return record.with_order("BGR" if record.channel_order == "RGB" else "RGB")
 
 
-class Feeding:
+class InputAdapter:
     """Samples are made for A, and translated for B."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Feeding:
         self.a, self.b = a, b
         self._records = record_a, record_b
         self._record = record_a if record_a and b.preprocessing else a.preprocessing
-        self.picture_a, self.picture_b = picture_input(a.inputs, record_a), picture_input(b.inputs, record_b)
+        self.picture_a, self.picture_b = find_image_input(a.inputs, record_a), find_image_input(b.inputs, record_b)
         if self._record is None and self.picture_a and "float" in self.picture_a.spec.dtype:
             self._record = _implied_record(a, b)
         self.hints = InputHints(
@@ -137,7 +137,7 @@ class Feeding:
 
     def load(
         self, options: SampleOptions, try_out: Callable[[Sample], object] = lambda sample: None
-    ) -> tuple[Samples, Sizes]:
+    ) -> tuple[Samples, DynamicSizes]:
         """At the first sizes whose first sample `try_out` takes."""
         failure = None
         tried = []
@@ -156,33 +156,33 @@ class Feeding:
         assert failure
         raise failure
 
-    def load_at(self, options: SampleOptions, sizes: Sizes | None) -> Samples:
+    def load_at(self, options: SampleOptions, sizes: DynamicSizes | None) -> Samples:
         try:
             return load_samples(options.inputs, self.inputs, self._record, options, self.hints, sizes)
-        except Misfit:
+        except InputMismatch:
             if self.a is not self.b:
-                with suppress(Misfit):  # arrays may have been saved in B's form
+                with suppress(InputMismatch):  # arrays may have been saved in B's form
                     stored = load_samples(options.inputs, self.b.inputs, self._records[1], options, self.hints, sizes)
                     return stored.changed(self.reversed.for_b)
             raise
 
-    def feeder(self, options: SampleOptions, sizes: Sizes | None = None) -> Feeder:
-        return Feeder(self.inputs, options.merged_over(self._record), self.hints, sizes)
+    def feeder(self, options: SampleOptions, sizes: DynamicSizes | None = None) -> SampleLoader:
+        return SampleLoader(self.inputs, options.merged_over(self._record), self.hints, sizes)
 
-    def sizes_to_try(self, options: SampleOptions) -> Iterator[Sizes]:
+    def sizes_to_try(self, options: SampleOptions) -> Iterator[DynamicSizes]:
         usual = self.feeder(options).sizes
         keeps_picture = options.picture_size is not None
         others = [
-            dataclasses.replace(usual, length=length) if keeps_picture else Sizes(1, side, side, length)
+            dataclasses.replace(usual, length=length) if keeps_picture else DynamicSizes(1, side, side, length)
             for side, length in _FALLBACKS
         ]
         return self._distinct([usual, *others])
 
-    def second_sizes(self, options: SampleOptions, first: Sizes, avoided: Arrays) -> Iterator[Sizes]:
+    def second_sizes(self, options: SampleOptions, first: DynamicSizes, avoided: Arrays) -> Iterator[DynamicSizes]:
         """Sizes that change every open dimension, then those that change fewer."""
         candidates = []
         for base in (first, *self.sizes_to_try(options)):
-            wider = Sizes(1, base.height + 32, base.width + 64, base.length + max(base.length // 2, 1))
+            wider = DynamicSizes(1, base.height + 32, base.width + 64, base.length + max(base.length // 2, 1))
             candidates += [dataclasses.replace(wider, batch=3), dataclasses.replace(base, batch=3), wider]
         return self._distinct([*candidates, first], {name: feed.shape for name, feed in avoided.items()})
 
@@ -190,18 +190,18 @@ class Feeding:
         translated = {theirs: self._translated(mine, feeds[mine]) for mine, theirs in self.partners.items()}
         if len(translated) == len(self.b.inputs):
             return translated
-        return Feeder(self.b.inputs, self._records[1], self.hints).made_up().feeds | translated
+        return SampleLoader(self.b.inputs, self._records[1], self.hints).made_up().feeds | translated
 
     def picture_size(self, feeds: Arrays) -> tuple[int, int] | None:
-        form = self.picture_a or picture_input(self.inputs, self._record)
+        form = self.picture_a or find_image_input(self.inputs, self._record)
         return form.size_of(feeds[form.spec.name]) if form else None
 
     @cached_property
-    def reversed(self) -> "Feeding":
-        return Feeding(self.b, self.a, self._records[1], self._records[0])
+    def reversed(self) -> "InputAdapter":
+        return InputAdapter(self.b, self.a, self._records[1], self._records[0])
 
-    def _distinct(self, candidates: list[Sizes], *seen: object) -> Iterator[Sizes]:
-        known, picture = list(seen), picture_input(self.inputs, self._record)
+    def _distinct(self, candidates: list[DynamicSizes], *seen: object) -> Iterator[DynamicSizes]:
+        known, picture = list(seen), find_image_input(self.inputs, self._record)
         for sizes in candidates:
             if (shapes := shapes_for(self.inputs, picture, sizes)) not in known:
                 known.append(shapes)
@@ -226,7 +226,7 @@ class Feeding:
 
     def _translated(self, name: str, feed: np.ndarray) -> np.ndarray:
         spec, first, second = self._specs_b[self.partners[name]], self.picture_a, self.picture_b
-        fitting = spec.shape is None or fits(feed.shape, spec.shape)
+        fitting = spec.shape is None or shape_matches(feed.shape, spec.shape)
         mine, theirs = self.a.scales.get(name), self.b.scales.get(spec.name)
         is_built_in = any(form and form.record.in_graph for form in (first, second))
         if must_restate(mine, feed.dtype, theirs, np.dtype(spec.dtype)) and not (self.swaps_colours or is_built_in):
@@ -235,7 +235,7 @@ class Feeding:
             return second.feed(second.refitted(first.pixels(feed)))
         if spec.shape is not None and not fitting:
             moved = (feed.transpose(axes) for axes in channel_moves(feed.ndim))
-            feed = next((each for each in moved if fits(each.shape, spec.shape)), feed)
+            feed = next((each for each in moved if shape_matches(each.shape, spec.shape)), feed)
             if spec.is_static and feed.size == np.prod(np.array(spec.shape)):
                 feed = feed.reshape(np.array(spec.shape, int))
         return _as_type(feed, spec)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from studio.core.compare.metrics import CLOSE, Limits, measure
+from studio.core.compare.metrics import CLOSE, Limits, diff_stats
 from studio.core.compare.pairing.layers import LayerGraph
 from studio.core.compare.pairing.layouts import any_order, find_axes, laid_out
 from studio.core.compare.result import Row
-from studio.core.data.preprocessing import swap_colours
+from studio.core.data.preprocessing import swap_red_blue
 from studio.core.runtime.engine import INNER_WEIGHT, Engine, Parameter
 
 Roles = dict[str, Parameter]
@@ -49,14 +49,14 @@ def paired_parameters(
         laid = [laid_out(form, find_axes(value, form, any_order(form.ndim)), value.shape) for form in forms]
         fitting = [form for form in laid if form is not None]
         if len(fitting) > 1:
-            fitting.sort(key=lambda form: measure(value, form).relative)
+            fitting.sort(key=lambda form: diff_stats(value, form).relative)
         yield parameter, other, fitting[0] if fitting else None
 
 
 def parameter_row(
     layer: Row, mine: Parameter, theirs: Parameter, laid: np.ndarray | None, limits: Limits, lossy: bool
 ) -> Row:
-    figures = None if laid is None else measure(mine.value, laid)
+    figures = None if laid is None else diff_stats(mine.value, laid)
     row = Row("parameter", mine.name, theirs.name, mine.value.shape, theirs.value.shape, figures)
     row.operator, row.layer, row.node, row.depth, row.paired_by = mine.role, layer.a, layer.node, layer.depth, "role"
     if figures and figures.has_nan:
@@ -65,7 +65,7 @@ def parameter_row(
         row.status = "close" if lossy and row.relative < CLOSE else "differs"
         row.reason = f"its {_plural(mine.role)} differ"
         swapped = _with_colours_swapped(laid) if laid is not None and mine.role == "weight" else []
-        if any(limits.hold(measure(mine.value, form)) for form in swapped):
+        if any(limits.hold(diff_stats(mine.value, form)) for form in swapped):
             row.reason = "its weights take the colours in the other order (BGR against RGB)"
     return row
 
@@ -78,7 +78,9 @@ def _plural(role: str) -> str:
 
 def _with_colours_swapped(weight: np.ndarray) -> list[np.ndarray]:
     return [
-        swap_colours(weight, axis) for axis in range(1, weight.ndim) if weight.shape[axis] in (3, 4) and weight.ndim > 3
+        swap_red_blue(weight, axis)
+        for axis in range(1, weight.ndim)
+        if weight.shape[axis] in (3, 4) and weight.ndim > 3
     ]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from studio.core.compare.inputs.adapter import disturbed
 from studio.core.compare.layerwise.parameters import gather, paired_parameters, parameter_row
-from studio.core.compare.metrics import CLOSE, Figures, Limits, is_sigmoid_rounding, measure, within_a_step
+from studio.core.compare.metrics import CLOSE, DiffStats, Limits, diff_stats, is_sigmoid_rounding, within_a_step
 from studio.core.compare.pairing.detections import EXACT_SLACK, in_one_order
 from studio.core.compare.pairing.layers import Pair, Pairing
 from studio.core.compare.pairing.layouts import (
@@ -149,16 +149,16 @@ class Walk:
         """Inside a model any layout will do, but its users rely on that of an output."""
         return row.a in self.pairing.a.outputs and row.b in self.pairing.b.outputs
 
-    def _measure(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> Figures | None:
+    def _measure(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
         laid = (laid_out_as_end if self._is_end(row) else laid_out)(theirs, row.axes, mine.shape)
-        figures = None if laid is None else measure(mine, laid)
+        figures = None if laid is None else diff_stats(mine, laid)
         if self.standard.selects_rows and row.a in self.pairing.a.outputs and not self.standard.limits.hold(figures):
             first, second = (side[""] for side in in_one_order({"": mine}, {"": theirs}, EXACT_SLACK))
             if first is not mine:
-                return measure(first, second)
+                return diff_stats(first, second)
         return figures
 
-    def _alone(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> Figures | None:
+    def _alone(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
         """The error that the layer makes when both sides give it the same input."""
         needs = self._needs.get(row.a)
         if needs is None or any(name not in self._given for name in needs):
@@ -173,7 +173,7 @@ class Walk:
             limits = self.standard.limits
             if own and not (limits.hold(own) or limits.absolute or self.standard.approximate or own.discrete):
                 again = engine.run_from(name, disturbed(values, _LAYER_NOISE))
-                noise = measure(alone, again).relative if again is not None and again.shape == alone.shape else 0
+                noise = diff_stats(alone, again).relative if again is not None and again.shape == alone.shape else 0
                 if own.relative <= NOISE_FACTOR * noise < np.inf:
                     row.status, row.reason = "inherits", "it magnifies rounding"
         except StudioError as error:
@@ -241,7 +241,7 @@ class Walk:
         with suppress(StudioError):
             for name, value in self.a.trace(disturbed(self.feeds_a, INPUT_NOISE), list(self._glimpses)):
                 if name in self._glimpses and np.shape(value) == rows[name].shape_a:
-                    noise = measure(self._glimpses[name], _glimpse(np.asarray(value))).relative
+                    noise = diff_stats(self._glimpses[name], _glimpse(np.asarray(value))).relative
                     if rows[name].relative <= NOISE_FACTOR * noise < CLOSE:
                         rows[name].status, rows[name].reason = "same", "within the model's own noise"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from studio.core.compare.metrics import Figures
+from studio.core.compare.metrics import DiffStats
 from studio.core.compare.result import STATUS_WORDS, Row
 from studio.core.model.specs import format_shape
 
@@ -27,7 +27,7 @@ class Column:
         return format(value, self.form).replace("e-0", "e-") if math.isfinite(value) else "∞" if value > 0 else "-∞"
 
 
-def _figure(read: Callable[[Figures], Cell]) -> Callable[[Row], Cell]:
+def _figure(read: Callable[[DiffStats], Cell]) -> Callable[[Row], Cell]:
     return lambda row: read(row.figures) if row.figures else None
 
 

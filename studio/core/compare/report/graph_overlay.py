@@ -5,7 +5,7 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from studio.core.compare.report.messages import share
+from studio.core.compare.report.messages import percent_text
 from studio.core.compare.result import Comparison
 from studio.core.model.origins import origin_of
 
@@ -27,7 +27,7 @@ def error_tints(
     errors = {names[name]: error for name, error in comparison.errors_by_tensor(side).items() if name in names}
     worst = min(max([1e-2, *errors.values()]), 1.0)
     tints = {name: math.log(max(error, _PALEST) / _PALEST, worst / _PALEST) for name, error in errors.items()}
-    return tints, ("Relative error", share(_PALEST), share(worst))
+    return tints, ("Relative error", percent_text(_PALEST), percent_text(worst))
 
 
 def change_marks(comparison: Comparison, side: Side, names: dict[str, str], other: dict[str, str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ EDITED = "The results were changed on purpose; the model runs."
 _FAIR_AGREEMENT = 0.9
 
 
-def share(error: float) -> str:
+def percent_text(error: float) -> str:
     return f"{error:.{1 if error >= 0.001 else 2}%}" if 1e-4 <= error < 100 else short(error)
 
 
@@ -41,7 +41,7 @@ class Sentences:
     def close(self, layers: list[Row], caveat: str) -> Verdict:
         error, trials = worst_error(self._outputs), self._trials
         data = " on made-up values" if trials.samples.made_up else ""
-        said = [f"Close to {self._source} (relative error {share(error)}{data})."]
+        said = [f"Close to {self._source} (relative error {percent_text(error)}{data})."]
         if not trials.standard.lossy and layers and all(row.own or row.status != "close" for row in layers):
             said.append("Given the same input, each layer agrees as closely as integer arithmetic allows.")
         elif error > WORTH_ADVICE and trials.samples.made_up:
@@ -110,8 +110,8 @@ class Sentences:
     def sounds(self, hearing: Hearing, culprit: Row | None) -> Verdict:
         trials = self._trials
         data = "made-up values" if trials.samples.made_up else trials.worst.trial.name
-        figure = f"its spectrum is off by {share(hearing.error)} on {data}"
-        timing = f"Its timing, which was held to the source's for that, is off by {share(hearing.timing)}."
+        figure = f"its spectrum is off by {percent_text(hearing.error)} on {data}"
+        timing = f"Its timing, which was held to the source's for that, is off by {percent_text(hearing.timing)}."
         said = [timing if hearing.timing else "", "The waves differ value by value, so listen to both."]
         if culprit is None:
             return self._verdict("close", f"Close to {self._source} as a sound: {figure}.", *said)
@@ -138,7 +138,7 @@ class Sentences:
         elif worst.figures.has_nan:
             worst.reason = "it holds NaN"
         elif not worst.reason:
-            worst.reason = f"it is off by {share(worst.relative)} (largest difference {short(worst.largest)})"
+            worst.reason = f"it is off by {percent_text(worst.relative)} (largest difference {short(worst.largest)})"
         hint = ""
         if only_when_optimized and self._trials.standard.one_runtime:
             hint = "Layer by layer the two agree: the difference comes with the runtime's optimizations."
@@ -154,7 +154,7 @@ class Sentences:
             return f"It shows at a second size ({trial.name})."
         if all(row.passes for row in self._outputs):
             return "On this test data the outputs still agree." if self._outputs else ""
-        return f"The outputs are off by {share(error)}." if error < float("inf") else ""
+        return f"The outputs are off by {percent_text(error)}." if error < float("inf") else ""
 
     def _verdict(self, kind: VerdictKind, *said: str) -> Verdict:
         a, b, pairs = self._trials.a, self._trials.b, self._trials.pairs

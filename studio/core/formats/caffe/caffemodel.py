@@ -8,7 +8,7 @@ from studio.core.formats.caffe_mxnet.weights import Weight
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import WeightFile
 from studio.core.model.io.caffe_blobs import read_blob
-from studio.core.model.io.protobuf import BYTES, CutShort, Field, Malformed, Reader
+from studio.core.model.io.protobuf import BYTES, Field, MalformedMessage, Reader, TruncatedMessage
 
 _LAYER, _V1_LAYER, _V0_IN_V1 = 100, 2, 1
 # The numbers of the fields that hold a layer's name and its blobs.
@@ -27,7 +27,7 @@ class Caffemodel:
                 if field.number in (_LAYER, _V1_LAYER) and field.wire_type == BYTES
             ]
             if not layers:
-                raise Malformed("it holds no layers")
+                raise MalformedMessage("it holds no layers")
             for layer in layers:
                 check_cancelled()
                 self._note_blobs(reader, layer)
@@ -52,6 +52,10 @@ class Caffemodel:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except Malformed as error:
-            state = "is cut short, or is no caffemodel" if isinstance(error, CutShort) else "is not a valid caffemodel"
+        except MalformedMessage as error:
+            state = (
+                "is cut short, or is no caffemodel"
+                if isinstance(error, TruncatedMessage)
+                else "is not a valid caffemodel"
+            )
             raise StudioError(f"{self._title} {state}: {error}.", "Copy or download it again.") from error

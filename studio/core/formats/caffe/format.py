@@ -4,10 +4,10 @@ import dataclasses
 import re
 from pathlib import Path
 
-from studio.core.formats.base import Proposal, Reading, ReadOptions, Source
+from studio.core.formats.base import Proposal, ReadOptions, ReadResult, Source
 from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.formats.caffe_mxnet.format import LayeredFormat
-from studio.core.formats.caffe_mxnet.network import Blueprint
+from studio.core.formats.caffe_mxnet.network import NetworkDescription
 from studio.core.formats.caffe_mxnet.paired_files import Fit
 from studio.core.jobs import warm_up
 from studio.core.model.io.file_checks import read_head
@@ -46,7 +46,7 @@ class Caffe(LayeredFormat):
         found = [layer.name in caffemodel for layer in network.layers if needs_weights(layer)]
         return sum(found) / max(len(found), 1), int(not network.is_training)
 
-    def blueprint(self, description: Path, weights: Path | None, options: CaffeOptions) -> Blueprint:
+    def blueprint(self, description: Path, weights: Path | None, options: CaffeOptions) -> NetworkDescription:
         from studio.core.formats.caffe.reader import CaffeBlueprint
 
         return CaffeBlueprint(description, weights, options)
@@ -60,7 +60,7 @@ class Caffe(LayeredFormat):
     def warm_up(self) -> None:
         warm_up(OPENCV, "studio.core.formats.caffe.running.opencv")
 
-    def engine(self, source: Source, reading: Reading) -> Engine:
+    def engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.caffe.running.engine import CaffeEngine
 
         return CaffeEngine(source.title, self.runnable(reading), reading.model)

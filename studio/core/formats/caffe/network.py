@@ -10,7 +10,7 @@ from studio.core.formats.caffe.layers import TYPE_NAMES
 from studio.core.formats.caffe.prototxt import Message, read_prototxt
 from studio.core.formats.caffe_mxnet.network import Shape
 from studio.core.jobs import StudioError
-from studio.core.model.builder import DoesNotFit
+from studio.core.model.builder import InvalidNode
 
 _SINKS = ("accuracy", "evaluate", "hdf5output")
 _CONSTANTS = ("parameter", "dummydata")
@@ -37,7 +37,7 @@ def read_network(path: Path, outputs: Sequence[str] = ()) -> Network:
         _refuse_solver(path, net)
         network = Network(net.text("name") or path.name.partition(".")[0], _inputs_at_top(net))
         labels, silenced = _sort_layers(network, net)
-    except DoesNotFit as error:
+    except InvalidNode as error:
         raise StudioError(f"{path.name} cannot be read. {error.message}", error.advice) from error
     latest = _number_tensors(path, network)
     network.blob_names = list(latest)

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.data import PictureOptions, Preprocessing
-from studio.core.data.infer_input_range import largest_pixel
-from studio.core.data.preprocessing import swap_colours
+from studio.core.data import Preprocessing, PreprocessingOptions
+from studio.core.data.infer_input_range import estimate_pixel_range
+from studio.core.data.preprocessing import swap_red_blue
 from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.caffe_mxnet.network import Shape
@@ -36,7 +36,7 @@ class Intake:
 
     def suited_to(self, model: ir.Model) -> "Intake":
         """Nets that came to Caffe from elsewhere mostly take small numbers, and their deploy files do not say so."""
-        is_contradicted = self.is_guess and largest_pixel(model) == 1
+        is_contradicted = self.is_guess and estimate_pixel_range(model) == 1
         return replace(self, source=self.source.replace(std=(255.0,))) if is_contradicted else self
 
     def scale_in_graph(self, b: GraphBuilder, x: ir.Value) -> ir.Value:
@@ -49,7 +49,7 @@ class Intake:
 
     def for_network(self, fed: np.ndarray) -> np.ndarray:
         """What Caffe must be given, where the converted model is given `fed`."""
-        pictures = swap_colours(fed, 1) if self.swaps else fed
+        pictures = swap_red_blue(fed, 1) if self.swaps else fed
         if not self.scales:
             return pictures
         mean = self.source.mean_array(*self._size())
@@ -111,5 +111,5 @@ def training_preprocessing(transform: Message, folder: Path) -> Preprocessing:
     mean_file = folder / transform.text("mean_file").replace("\\", "/").rpartition("/")[2]
     with contextlib.suppress(StudioError):
         if mean_file.is_file():
-            return PictureOptions(mean=str(mean_file)).merged_over(record) or record
+            return PreprocessingOptions(mean=str(mean_file)).merged_over(record) or record
     return record

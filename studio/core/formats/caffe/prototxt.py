@@ -8,7 +8,7 @@ from typing import NoReturn, TypeVar
 
 from studio.core.formats.caffe_mxnet.network import read_description
 from studio.core.jobs import StudioError
-from studio.core.model.builder import DoesNotFit
+from studio.core.model.builder import InvalidNode
 
 T = TypeVar("T")
 
@@ -98,12 +98,12 @@ def _last(key: str, values: list[T], default: T | None) -> T:
     if values:
         return values[-1]
     if default is None:
-        raise DoesNotFit(f"Its setting {key} is missing.", "Add it to the prototxt.")
+        raise InvalidNode(f"Its setting {key} is missing.", "Add it to the prototxt.")
     return default
 
 
-def _misfit(key: str, wanted: str, found: Sequence[str]) -> DoesNotFit:
-    return DoesNotFit(f"The setting {key} should be {wanted}, not {', '.join(found)[:60]}.", "Correct the prototxt.")
+def _misfit(key: str, wanted: str, found: Sequence[str]) -> InvalidNode:
+    return InvalidNode(f"The setting {key} should be {wanted}, not {', '.join(found)[:60]}.", "Correct the prototxt.")
 
 
 def read_prototxt(path: Path) -> Message:

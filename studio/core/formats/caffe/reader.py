@@ -16,12 +16,12 @@ from studio.core.formats.caffe.network import read_network
 from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.formats.caffe.preprocessing import Intake, intake_of, training_preprocessing
 from studio.core.formats.caffe.training_files import transform_beside
-from studio.core.formats.caffe_mxnet.network import Blueprint, Shape, convert_or_show, name_results
+from studio.core.formats.caffe_mxnet.network import NetworkDescription, Shape, convert_or_show, name_results
 from studio.core.formats.caffe_mxnet.paired_files import stem_of
 from studio.core.formats.caffe_mxnet.patterns import fixed_size
 from studio.core.formats.caffe_mxnet.weights import Initializers, Weight
 from studio.core.jobs import StudioError, report
-from studio.core.model.builder import DoesNotFit, GraphBuilder
+from studio.core.model.builder import GraphBuilder, InvalidNode
 from studio.core.runtime import Layer
 
 # Settings that matter only to training, to speed, or to what Caffe prints and saves.
@@ -31,7 +31,7 @@ _IDLE_SETTINGS = frozenset(
 )
 
 
-class CaffeBlueprint(Blueprint):
+class CaffeBlueprint(NetworkDescription):
     def __init__(self, description: Path, weights: Path | None, options: CaffeOptions) -> None:
         super().__init__(description, weights)
         self.network = network = read_network(description, options.output_names)
@@ -142,7 +142,7 @@ def _convert(build: Build, layer: CaffeLayer, inputs: list[ir.Value]) -> list[ir
     convert = partial(converter, Converting(build, layer, inputs)) if converter else None
     results = convert_or_show(convert, inputs, show if build.missing_file else None)
     if len(results) != len(layer.tops):
-        raise DoesNotFit(f"It has {len(layer.tops)} tops where {len(results)} are expected.", "Correct the prototxt.")
+        raise InvalidNode(f"It has {len(layer.tops)} tops where {len(results)} are expected.", "Correct the prototxt.")
     return results
 
 

@@ -22,13 +22,13 @@ def corners(b: GraphBuilder, centres: ir.Value, sizes: ir.Value) -> ir.Value:
     return b.op("Concat", b.op("Sub", centres, reach), b.op("Add", centres, reach), axis=-1)
 
 
-def decoded(b: GraphBuilder, offsets: ir.Value, centres: ir.Value, sizes: ir.Value) -> ir.Value:
+def decode_boxes(b: GraphBuilder, offsets: ir.Value, centres: ir.Value, sizes: ir.Value) -> ir.Value:
     """The corners of anchors that `offsets` shift by shares of their sizes, and grow by powers of e."""
     shifts, growths = halves(b, offsets)
     return corners(b, b.op("Add", b.op("Mul", shifts, sizes), centres), b.op("Mul", b.op("Exp", growths), sizes))
 
 
-def suppress(b: GraphBuilder, boxes: ir.Value, scores: ir.Value, overlap: float, least: float) -> ir.Value:
+def nms(b: GraphBuilder, boxes: ir.Value, scores: ir.Value, overlap: float, least: float) -> ir.Value:
     """`scores` (groups x boxes), with minus infinity for a box that is not above `least` or overlaps a better one."""
     count = fixed_size(scores, 1)
     per_group = b.op("Unsqueeze", scores, axes=[1])

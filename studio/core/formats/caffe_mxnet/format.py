@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from studio.core.formats.base import DEFAULT_OPSET, Format, Proposal, Reading, ReadOptions, Source
+from studio.core.formats.base import DEFAULT_OPSET, Format, Proposal, ReadOptions, ReadResult, Source
 from studio.core.formats.caffe_mxnet.cutting import cutting_advice, last_tensors_before
-from studio.core.formats.caffe_mxnet.network import Blueprint, Shape, refuse_vast
+from studio.core.formats.caffe_mxnet.network import NetworkDescription, Shape, refuse_vast
 from studio.core.formats.caffe_mxnet.paired_files import Fit, find_partner
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape
-from studio.core.model.builder import DoesNotFit
-from studio.core.model.io.file_checks import refuse_unusable
+from studio.core.model.builder import InvalidNode
+from studio.core.model.io.file_checks import check_model_file
 from studio.core.runtime import CannotRun
 
 OLDEST_OPSET = 11
@@ -22,7 +22,7 @@ _USUAL_SIDES = (224, 227, 299, 112, 32, 28, 48, 24, 12, 64, 96, 100, 128, 256, 3
 
 
 @dataclass(frozen=True)
-class LayeredReading(Reading):
+class LayeredReading(ReadResult):
     blueprint: Any = field(default=None, repr=False)
 
 
@@ -37,7 +37,7 @@ class LayeredFormat(Format):
     def fit(self, description: Path, weights: Path) -> Fit: ...
 
     @abstractmethod
-    def blueprint(self, description: Path, weights: Path | None, options: Any) -> Blueprint: ...
+    def blueprint(self, description: Path, weights: Path | None, options: Any) -> NetworkDescription: ...
 
     def is_weights(self, path: Path) -> bool:
         return path.name.lower().endswith(self.weights_suffix)
@@ -75,7 +75,7 @@ class LayeredFormat(Format):
         else:
             try:
                 plan.build(shapes, _opset_of(options))
-            except DoesNotFit as error:
+            except InvalidNode as error:
                 warnings.append(str(error))
         weights = f"the weights in {plan.weights_path.name}" if plan.weights_path else "no weights"
         count = len({layer.node for layer in plan.layers})
@@ -114,7 +114,7 @@ class LayeredFormat(Format):
             model.doc_string, model.graph.name = notes[0], f"{model.graph.name} (no weights)"
         return LayeredReading(model, options.replace(input_shapes=inputs), notes, blueprint=plan)
 
-    def runnable(self, reading: Reading) -> Any:
+    def runnable(self, reading: ReadResult) -> Any:
         """The blueprint behind a reading, for an engine."""
         assert isinstance(reading, LayeredReading)
         if not reading.blueprint.weights_path:
@@ -124,9 +124,9 @@ class LayeredFormat(Format):
             )
         return reading.blueprint
 
-    def _blueprint_of(self, source: Source, options: ReadOptions) -> Blueprint:
+    def _blueprint_of(self, source: Source, options: ReadOptions) -> NetworkDescription:
         for path in source.paths:
-            refuse_unusable(path)
+            check_model_file(path)
         return self.blueprint(source.paths[-1], source.path if len(source.paths) > 1 else None, options)
 
     def _description_for(self, weights: Path) -> Path:
@@ -138,7 +138,7 @@ class LayeredFormat(Format):
             f"Put the network's {self.description_kind} file beside it, or name both files.",
         )
 
-    def _weightless_notes(self, plan: Blueprint) -> list[str]:
+    def _weightless_notes(self, plan: NetworkDescription) -> list[str]:
         if plan.weights_path:
             return []
         return [
@@ -153,7 +153,7 @@ def _opset_of(options: ReadOptions) -> int:
     return options.opset or DEFAULT_OPSET
 
 
-def _ends_before_unsupported(plan: Blueprint) -> list[str]:
+def _ends_before_unsupported(plan: NetworkDescription) -> list[str]:
     return last_tensors_before({name for name, _ in plan.unsupported}, plan.layers, plan.outputs)
 
 
@@ -168,7 +168,7 @@ def _listed(names: Sequence[str]) -> str:
     return f"the input{'s' * (len(names) > 1)} {' and '.join(map(repr, names))}"
 
 
-def _settle_shapes(plan: Blueprint, asked: Sequence[InputShape]) -> tuple[dict[str, Shape], list[str]]:
+def _settle_shapes(plan: NetworkDescription, asked: Sequence[InputShape]) -> tuple[dict[str, Shape], list[str]]:
     """Every input's shape, and the names of those for which it is a guess."""
     for entry in asked:
         if entry.name not in plan.inputs:
@@ -189,7 +189,7 @@ def _settle_shapes(plan: Blueprint, asked: Sequence[InputShape]) -> tuple[dict[s
         for picture in (*((1, channels, side, side) for channels in (3, 1, 2, 4)), (1, side, side, 3))
     ]
     for guess in guesses if unknown and not (plan.weights_path and plan.unsupported) else ():
-        with contextlib.suppress(DoesNotFit):
+        with contextlib.suppress(InvalidNode):
             plan.build(guess, DEFAULT_OPSET)
             return guess, unknown
     return guesses[0], unknown

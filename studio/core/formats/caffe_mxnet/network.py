@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from studio.core.formats.caffe_mxnet.weights import NamedWeight
 from studio.core.jobs import StudioError
-from studio.core.model.builder import DoesNotFit, GraphBuilder, shape_of
+from studio.core.model.builder import GraphBuilder, InvalidNode, shape_of
 from studio.core.model.origins import Origin, set_origin
 from studio.core.model.specs import Dimension, format_shape
 from studio.core.runtime import Layer
@@ -23,14 +23,14 @@ LARGEST_TENSOR = 1 << 32  # numbers
 _DAMAGED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError, MemoryError, NotImplementedError)
 
 
-class Unsupported(DoesNotFit):
+class Unsupported(InvalidNode):
     """A layer of a known type is used in a way that cannot be converted."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"{what} is not supported.", "To convert the part before it, choose other outputs.")
 
 
-class Blueprint(ABC):
+class NetworkDescription(ABC):
     def __init__(self, description: Path, weights: Path | None) -> None:
         self.description, self.weights_path = description, weights
         self.inputs: dict[str, Shape | None] = {}  # None where the files give no size
@@ -52,11 +52,11 @@ class Blueprint(ABC):
         where = f"Layer {name!r} ({kind}) of {self.description.name} cannot be converted."
         try:
             yield
-        except DoesNotFit as error:
+        except InvalidNode as error:
             advice = error.advice or "Check the size of the model's input, and the layer's settings."
-            raise DoesNotFit(f"{where} {error.message}", advice) from error
+            raise InvalidNode(f"{where} {error.message}", advice) from error
         except _DAMAGED as error:
-            raise DoesNotFit(
+            raise InvalidNode(
                 f"{where} Its settings do not suit its inputs.", "Check that layer in the file.", repr(error)
             ) from error
 
@@ -85,7 +85,7 @@ def name_results(
     named: list[ir.Value] = []
     for result, name in zip(results, names, strict=True):
         if result.shape is not None and any(isinstance(size, int) and size <= 0 for size in shape_of(result)):
-            raise DoesNotFit(f"Its output would be {format_shape(shape_of(result))}.", "Give a larger input size.")
+            raise InvalidNode(f"Its output would be {format_shape(shape_of(result))}.", "Give a larger input size.")
         refuse_vast("Its output", shape_of(result) if result.shape is not None else ())
         if result.producer() is None or result in older or result in named:
             result = builder.op("Identity", result)
@@ -99,7 +99,7 @@ def name_results(
 def refuse_vast(subject: str, shape: Sequence[Dimension]) -> None:
     """Converters make constants to suit their inputs, so a mistyped size would take all the memory."""
     if math.prod(size for size in shape if isinstance(size, int)) > LARGEST_TENSOR:
-        raise DoesNotFit(
+        raise InvalidNode(
             f"{subject} would be {format_shape(tuple(shape))}, which is over {LARGEST_TENSOR:,} numbers.",
             "Check the sizes in the file, or give a smaller input size.",
         )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from studio.core.formats.base import SeveralPartners
+from studio.core.formats.base import AmbiguousPair
 from studio.core.jobs import StudioError
 
 # The share of the network's weights that the weights file has, and how much the description is to be preferred.
@@ -37,7 +37,7 @@ def find_partner(named: Path, candidates: Sequence[Path], fit: Callable[[Path], 
             ranks[candidate] = (same_stem, share, preference, _likeness(named, candidate))
     best = [candidate for candidate, rank in ranks.items() if rank == max(ranks.values())]
     if len({stem_of(candidate) for candidate in best}) > 1:
-        error = SeveralPartners(
+        error = AmbiguousPair(
             f"{named.name} goes equally well with {' and with '.join(sorted(path.name for path in best))}.",
             "Name both files of the model; in the window, choose or drop the two together.",
         )

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.model.builder import DoesNotFit, GraphBuilder, shape_of
+from studio.core.model.builder import GraphBuilder, InvalidNode, shape_of
 from studio.core.model.specs import format_shape
 
 END = np.iinfo(np.int64).max  # as the end of a slice
@@ -18,14 +18,14 @@ def rank_of(x: ir.Value) -> int:
 
 def axis_of(x: ir.Value, axis: int) -> int:
     if not -rank_of(x) <= axis < rank_of(x):
-        raise DoesNotFit(f"Its input, of {format_shape(shape_of(x))}, has no axis {axis}.")
+        raise InvalidNode(f"Its input, of {format_shape(shape_of(x))}, has no axis {axis}.")
     return axis % rank_of(x)
 
 
 def fixed_size(x: ir.Value, axis: int) -> int:
     size = shape_of(x)[axis_of(x, axis)]
     if not isinstance(size, int):
-        raise DoesNotFit(
+        raise InvalidNode(
             f"It needs an input of a fixed size, not {format_shape(shape_of(x))}.",
             "Give numbers in place of the words in the shape of the model's input.",
         )
@@ -93,7 +93,7 @@ def crop(b: GraphBuilder, x: ir.Value, axes: Sequence[int], offsets: Sequence[in
         if not isinstance(shape_of(x)[axis], int):
             y.shape = ir.Shape([size if at == axis else other for at, other in enumerate(shape_of(y))])
         elif shape_of(y)[axis] != size:
-            raise DoesNotFit(f"The part to cut out does not lie inside its input of {format_shape(shape_of(x))}.")
+            raise InvalidNode(f"The part to cut out does not lie inside its input of {format_shape(shape_of(x))}.")
     return y
 
 
@@ -133,5 +133,5 @@ def reshape(b: GraphBuilder, x: ir.Value, sizes: Sequence[int]) -> ir.Value:
     y = b.op("Reshape", x, list(sizes))
     before, after = count_from(x, 0), count_from(y, 0)
     if None not in (before, after) and before != after:
-        raise DoesNotFit(f"It cannot reshape {format_shape(shape_of(x))} to {format_shape(shape_of(y))}.")
+        raise InvalidNode(f"It cannot reshape {format_shape(shape_of(x))} to {format_shape(shape_of(y))}.")
     return y

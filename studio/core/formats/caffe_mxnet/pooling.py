@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.model.builder import DoesNotFit, GraphBuilder, shape_of
+from studio.core.model.builder import GraphBuilder, InvalidNode, shape_of
 from studio.core.model.specs import format_shape
 
 # "up inside" is Caffe's rule for a padded pool: up, but with no window that starts beyond the input.
@@ -47,7 +47,7 @@ def _pool(
 ) -> list[ir.Value]:
     """`pads` is the part of the window's padding that `x` does not have yet."""
     if window.rounding == "down" and _outgrows(window, x, pads):  # ONNX's inference would round towards zero
-        raise DoesNotFit(
+        raise InvalidNode(
             f"Its window is larger than its input of {format_shape(shape_of(x))}.", "Give a larger input size."
         )
     ends = [end - whole + left for end, whole, left in zip(_end_pads(window), window.pads, pads, strict=True)]

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import wire
 from studio.core.model import StoredTensor, WeightFile
-from studio.core.model.builder import DoesNotFit, GraphBuilder
+from studio.core.model.builder import GraphBuilder, InvalidNode
 from studio.core.model.specs import Dimension, format_shape
 from studio.core.runtime import Parameter
 
@@ -39,7 +39,7 @@ def fitted(weight: Weight, shape: Sequence[Dimension]) -> Weight:
     known = int(np.prod([size for size in shape if isinstance(size, int)]))
     needed = [size if isinstance(size, int) else weight.size // max(known, 1) for size in shape]
     if [size for size in needed if size != 1] != [size for size in sizes_of(weight) if size != 1]:
-        raise DoesNotFit(
+        raise InvalidNode(
             f"It needs weights of {format_shape(tuple(shape))}, but the file's are {format_shape(sizes_of(weight))}.",
             "Check the input's size, and that the two files belong together.",
         )
@@ -50,7 +50,7 @@ def absent(expected_at: Path, shape: Sequence[Dimension]) -> StoredTensor:
     """Has a shape and no values: whatever reads it is told which file is missing."""
     sizes = [size for size in shape if isinstance(size, int)]
     if len(sizes) != len(shape):
-        raise DoesNotFit("The size of its weights depends on a size that is open.", "Give the input a fixed size.")
+        raise InvalidNode("The size of its weights depends on a size that is open.", "Give the input a fixed size.")
     return StoredTensor(WeightFile.at(expected_at), 0, ir.DataType.FLOAT, ir.Shape(sizes))
 
 

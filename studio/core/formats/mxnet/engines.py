@@ -12,7 +12,7 @@ import onnx_ir as ir
 from studio.core.data import expected_preprocessing
 from studio.core.formats.caffe_mxnet.weights import as_parameters
 from studio.core.formats.mxnet.reader import MxnetBlueprint
-from studio.core.jobs import Remote, StudioError, Worker, WorkerFailure, worker
+from studio.core.jobs import RemoteObject, StudioError, Worker, WorkerFailure, worker
 from studio.core.model import TensorSpec, real_inputs
 from studio.core.runtime import Arrays, CannotRun, Engine, Layer, OnnxEngine, Parameter
 
@@ -54,7 +54,7 @@ class MxnetEngine(Engine):
         entries = [self._blueprint.entries[name] for name in names]
         return dict(zip(names, self._runner.call("run", feeds, entries), strict=True)) if names else {}
 
-    def _start(self, python: Path) -> Remote:
+    def _start(self, python: Path) -> RemoteObject:
         try:
             mxnet = self.resources.enter_context(mxnet_worker(python))
             self.remark = f"MXNet {mxnet.call(f'{SCRIPT}:version')} ran {self.title}."

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.formats.base import Reading, ReadOptions, Source
+from studio.core.formats.base import ReadOptions, ReadResult, Source
 from studio.core.formats.caffe_mxnet.format import LayeredFormat, LayeredReading
-from studio.core.formats.caffe_mxnet.network import Blueprint
+from studio.core.formats.caffe_mxnet.network import NetworkDescription
 from studio.core.formats.caffe_mxnet.paired_files import Fit
 from studio.core.formats.mxnet.options import MxnetOptions, RealMxnetOptions
 from studio.core.jobs.options import Options
@@ -39,7 +39,7 @@ class Mxnet(LayeredFormat):
         needed = weight_names(read_symbol(description))
         return len(needed.intersection(read_params(weights))) / max(len(needed), 1), int("deploy" in description.name)
 
-    def blueprint(self, description: Path, weights: Path | None, options: MxnetOptions) -> Blueprint:
+    def blueprint(self, description: Path, weights: Path | None, options: MxnetOptions) -> NetworkDescription:
         from studio.core.formats.mxnet.reader import MxnetBlueprint
 
         return MxnetBlueprint(description, weights, options)
@@ -48,7 +48,7 @@ class Mxnet(LayeredFormat):
         _check_python(options)
         return super().read(source, options)
 
-    def engine(self, source: Source, reading: Reading) -> Engine:
+    def engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.mxnet.engines import MxnetEngine
 
         blueprint = self.runnable(reading)
@@ -58,7 +58,7 @@ class Mxnet(LayeredFormat):
             "there is no MXNet here to run the source.", "To check it, name a Python that has MXNet (--mxnet-python)."
         )
 
-    def stand_in(self, source: Source, reading: Reading) -> Engine:
+    def stand_in(self, source: Source, reading: ReadResult) -> Engine:
         """For comparing and running where `engine` cannot. It is no evidence that the reading is right."""
         from studio.core.formats.mxnet.engines import ReadBackEngine
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from studio.core.formats.caffe_mxnet.weights import Weight, sizes_of
 from studio.core.jobs import StudioError, check_cancelled, report
 from studio.core.model import StoredTensor, WeightFile
-from studio.core.model.io.tensors import LARGE
+from studio.core.model.io.tensors import LARGE_TENSOR_BYTES
 
 DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")  # by MXNet's numbers
 _LIST = 0x112
@@ -69,7 +69,7 @@ class _Reader:
             raise ValueError("an array's type or shape is unknown")
         dtype = np.dtype(DTYPES[kind])
         size = math.prod(shape) * dtype.itemsize
-        if size < LARGE:
+        if size < LARGE_TENSOR_BYTES:
             return np.frombuffer(self._bytes(size), dtype).reshape(shape)
         offset = self._require(size)
         self._stream.seek(offset + size)

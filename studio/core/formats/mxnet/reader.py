@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.data import preprocessing_of, set_preprocessing
-from studio.core.formats.caffe_mxnet.network import Blueprint, Shape, convert_or_show, name_results
+from studio.core.formats.caffe_mxnet.network import NetworkDescription, Shape, convert_or_show, name_results
 from studio.core.formats.caffe_mxnet.paired_files import stem_of
 from studio.core.formats.caffe_mxnet.weights import Initializers, Weight
 from studio.core.formats.mxnet.operators import OPERATORS
@@ -21,14 +21,14 @@ from studio.core.formats.mxnet.params import DTYPES, read_params
 from studio.core.formats.mxnet.symbol import METADATA_KEY, Entry, Symbol, SymbolNode, read_symbol
 from studio.core.jobs import StudioError, report
 from studio.core.model import StoredTensor
-from studio.core.model.builder import DoesNotFit, GraphBuilder
+from studio.core.model.builder import GraphBuilder, InvalidNode
 from studio.core.runtime import Layer
 
 _MOST_OUTPUTS = 10_000  # of one node
 _OPEN_SIZES = ("batch", "channels", "height", "width")
 
 
-class MxnetBlueprint(Blueprint):
+class MxnetBlueprint(NetworkDescription):
     def __init__(self, description: Path, weights: Path | None, options: MxnetOptions) -> None:
         super().__init__(description, weights)
         self.options, self.symbol = options, read_symbol(description)
@@ -43,7 +43,7 @@ class MxnetBlueprint(Blueprint):
             self._input_places = self._find_inputs()
             self.inputs = {node.name: _declared_shape(node) for node in self._input_nodes()}
             self.outputs = [self._names[entry] for entry in self._heads]
-        except (DoesNotFit, KeyError, ValueError) as error:
+        except (InvalidNode, KeyError, ValueError) as error:
             raise StudioError(f"{description.name} is damaged.", "Copy or download it again.", repr(error)) from error
         nodes = self.symbol.nodes
         self._operators = [place for place in sorted(self._needed) if nodes[place].op != "null"]
@@ -72,7 +72,7 @@ class MxnetBlueprint(Blueprint):
             build.values.update({(place, index): result for index, result in enumerate(results)})
         for entry in self._heads:
             if entry not in build.values:
-                raise DoesNotFit(
+                raise InvalidNode(
                     f"The output {self._names[entry]!r} of {self.description.name} is only a weight.",
                     "Choose other outputs.",
                 )

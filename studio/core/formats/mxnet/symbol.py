@@ -10,7 +10,7 @@ import numpy as np
 
 from studio.core.formats.caffe_mxnet.network import read_description
 from studio.core.jobs import StudioError
-from studio.core.model.builder import DoesNotFit
+from studio.core.model.builder import InvalidNode
 
 # Our own notes on an input. MXNet keeps, and ignores, a setting that is named like this.
 METADATA_KEY = "__model_studio__"
@@ -35,7 +35,7 @@ class SymbolNode:
         if key in self:
             return self.settings[key].strip()
         if default is None:
-            raise DoesNotFit(f"Its setting {key} is missing.", "Check that node in the file.")
+            raise InvalidNode(f"Its setting {key} is missing.", "Check that node in the file.")
         return default
 
     def number(self, key: str, default: float | None = None) -> float:
@@ -80,8 +80,8 @@ class SymbolNode:
         return re.findall(r"[^\s,()\[\]]+", self.text(key, ""))
 
 
-def _misfit(key: str, wanted: str, found: str) -> DoesNotFit:
-    return DoesNotFit(f"Its setting {key} should be {wanted}, not {found[:60]!r}.", "Correct that node in the file.")
+def _misfit(key: str, wanted: str, found: str) -> InvalidNode:
+    return InvalidNode(f"Its setting {key} should be {wanted}, not {found[:60]!r}.", "Correct that node in the file.")
 
 
 def _whole(word: str) -> int:

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.compare import measure
+from studio.core.compare import diff_stats
 from studio.core.compare.metrics import DRIFT
 from studio.core.data import (
+    DynamicSizes,
     Preprocessing,
-    Sizes,
     class_names_of,
     load_samples,
     preprocessing_of,
     set_class_names,
     set_preprocessing,
 )
-from studio.core.formats.base import DEFAULT_OPSET, Reading
+from studio.core.formats.base import DEFAULT_OPSET, ReadResult
 from studio.core.formats.pytorch.checkpoint import Shapes
 from studio.core.formats.pytorch.engine import TorchEngine
 from studio.core.formats.pytorch.exporting import Exported, exports
@@ -33,7 +33,7 @@ from studio.core.runtime.ort.engine import ONNX_RUNTIME
 
 
 @dataclass(frozen=True, kw_only=True)
-class PyTorchReading(Reading):
+class PyTorchReading(ReadResult):
     blueprint: Blueprint
     title: str
     calls: list[Call]
@@ -85,9 +85,12 @@ def _preprocessing(plan: Plan, inputs: list[TensorSpec], options: PyTorchOptions
 
 def _examples(inputs: list[TensorSpec], record: Preprocessing | None) -> list[Arrays]:
     """Made-up values to export with, and others of a second size if any dimension is open."""
-    height, width = record.size if record and record.size else (Sizes.height, Sizes.width)
+    height, width = record.size if record and record.size else (DynamicSizes.height, DynamicSizes.width)
     # Not a batch of 1, which networks and exporters treat specially.
-    sizes = [Sizes(2, height, width, Sizes.length), Sizes(3, height + 32, width + 64, Sizes.length + 8)]
+    sizes = [
+        DynamicSizes(2, height, width, DynamicSizes.length),
+        DynamicSizes(3, height + 32, width + 64, DynamicSizes.length + 8),
+    ]
     if any(spec.name == "input_values" for spec in inputs):  # sound needs far more samples than text does
         sizes = [replace(size, length=1000 * size.length) for size in sizes]
     count = 1 if all(spec.is_static for spec in inputs) else 2
@@ -134,7 +137,7 @@ def _agrees(result: OnnxEngine, feeds: Arrays, expected: Arrays) -> bool:
         log(str(error))
         return False
     return _shapes(got) == _shapes(expected) and all(
-        measure(array, got[name]).relative <= DRIFT for name, array in expected.items()
+        diff_stats(array, got[name]).relative <= DRIFT for name, array in expected.items()
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from studio.core.data import Preprocessing
 from studio.core.formats.pytorch.worker_messages import Blueprint, Call
-from studio.core.jobs import Remote, worker
+from studio.core.jobs import RemoteObject, worker
 from studio.core.model import TensorSpec
 from studio.core.runtime import Arrays, Engine, Layer, Parameter
 
@@ -27,7 +27,7 @@ class TorchEngine(Engine):
         self._calls = {call.layer: call for call in sorted(calls, key=lambda call: call.finished) if call.layer}
 
     @functools.cached_property
-    def network(self) -> Remote:
+    def network(self) -> RemoteObject:
         borrowed = self.resources.enter_context(worker(self._blueprint.engine))
         return borrowed.create("studio.core.formats.pytorch.worker.network:Network", self._blueprint, self.inputs)
 

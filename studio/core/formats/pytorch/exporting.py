@@ -10,7 +10,7 @@ from studio.core.formats.pytorch.engine import TorchEngine
 from studio.core.formats.pytorch.interface import name_interface
 from studio.core.formats.pytorch.origins import record_origins, remove_wrapper_name
 from studio.core.formats.pytorch.worker_messages import Call, Export, ExportRefused, apart_from
-from studio.core.jobs import Remote, StudioError, log, report
+from studio.core.jobs import RemoteObject, StudioError, log, report
 from studio.core.model import TensorSpec, open_model, opset_of
 from studio.core.passes.opset import change_opset
 from studio.core.runtime import Arrays
@@ -75,7 +75,7 @@ def _drop_weight_copies(graph: ir.Graph) -> None:
             graph.remove(node, safe=True)
 
 
-def _oldest_traced(network: Remote, feeds: Arrays, refusal: StudioError, opset: int) -> int | None:
+def _oldest_traced(network: RemoteObject, feeds: Arrays, refusal: StudioError, opset: int) -> int | None:
     """Follows the tracer's own advice until an export succeeds."""
     while opset < (needed := getattr(refusal, "needs_opset", None) or 0) <= NEWEST_TRACED:
         opset = needed

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
-from studio.core.formats.base import Format, Proposal, Reading, Source
+from studio.core.formats.base import Format, Proposal, ReadResult, Source
 from studio.core.formats.contents import Contents
 from studio.core.formats.pytorch import hub
 from studio.core.formats.pytorch.checkpoint import open_checkpoint
@@ -53,8 +53,8 @@ class PyTorch(Format):
     def inspect(self, source: Source, options: PyTorchOptions) -> Proposal:
         return propose(source.path, options)
 
-    def read(self, source: Source, options: PyTorchOptions) -> Reading:
+    def read(self, source: Source, options: PyTorchOptions) -> ReadResult:
         return convert(source.path, options)
 
-    def engine(self, source: Source, reading: Reading) -> Engine:
+    def engine(self, source: Source, reading: ReadResult) -> Engine:
         return cast(PyTorchReading, reading).engine()

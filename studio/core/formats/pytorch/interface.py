@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from studio.core.formats.pytorch.checkpoint import Shapes
 from studio.core.jobs import StudioError
-from studio.core.model import Names, TensorSpec, all_graphs, all_nodes
+from studio.core.model import TensorSpec, UniqueNames, all_graphs, all_nodes
 
 _SIZED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "Loop", "If"}
 
@@ -42,7 +42,7 @@ def name_interface(model: ir.Model, inputs: list[TensorSpec], given: list[str], 
     wanted = [spec.name for spec in inputs] + given
     for name in suggested[len(given) :]:
         wanted.append(f"{name}_{len(wanted)}" if name in wanted else name)
-    names = Names(model)
+    names = UniqueNames(model)
     for inner in all_graphs(model):
         for value in [*inner.initializers.values(), *(value for node in inner for value in node.outputs)]:
             if value.name in wanted:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 import onnx_ir as ir
 
 from studio.core.formats.pytorch.worker_messages import ROOT, Call
-from studio.core.model import Names, all_graphs
+from studio.core.model import UniqueNames, all_graphs
 from studio.core.model.origins import Origin, set_origin
 
 _CAPTURED_SCOPES = "pkg.torch.onnx.name_scopes"
@@ -72,7 +72,7 @@ def _move_folded_convolutions(owners: dict[ir.Node, int], calls: list[Call]) -> 
 
 def _name_folded_weights(model: ir.Model, owners: dict[ir.Node, int], calls: list[Call]) -> None:
     """The exporter numbers the weights that it computes, as in "onnx::Conv_497"."""
-    names = Names(model)
+    names = UniqueNames(model)
     roles = {("Conv", 1): "folded_weight", ("Conv", 2): "folded_bias", ("MatMul", 1): "transposed_weight"}
     for node, place in owners.items():
         for position, value in enumerate(node.inputs):
@@ -82,7 +82,7 @@ def _name_folded_weights(model: ir.Model, owners: dict[ir.Node, int], calls: lis
 
 
 def remove_wrapper_name(model: ir.Model) -> None:
-    names = Names(model)
+    names = UniqueNames(model)
 
     def cleaned(name: str | None) -> str | None:
         if not name or ROOT not in name:

@@ -19,21 +19,21 @@ MOST_PICTURES = 200
 
 
 @dataclass(frozen=True)
-class Trial:
+class ArchitectureScore:
     architecture: Architecture
     answer: str  # "tabby (62%)" for a picture, "18 of 20 right" for a labelled folder
     score: tuple[float, float] | None = None  # the share that is right, then the mean probability of the label
 
 
-def try_architectures(
+def rank_architectures(
     path: Path, architectures: Sequence[Architecture], data: Path, weights_key: str | None = None
-) -> list[Trial]:
+) -> list[ArchitectureScore]:
     """Each takes the pictures with its own preprocessing. With labels, the best comes first."""
     trials = [_try(path, architecture, data, weights_key) for architecture in architectures]
     return sorted(trials, key=lambda trial: trial.score or (0, 0), reverse=True)
 
 
-def _try(path: Path, architecture: Architecture, data: Path, weights_key: str | None) -> Trial:
+def _try(path: Path, architecture: Architecture, data: Path, weights_key: str | None) -> ArchitectureScore:
     arguments = as_typed(architecture.arguments)
     plan = make_plan(path, PyTorchOptions(arch=architecture.name, arch_arguments=arguments, weights_key=weights_key))
     samples = load_samples(data, plan.usual_inputs, plan.preprocessing).spread(MOST_PICTURES)
@@ -48,7 +48,9 @@ def _try(path: Path, architecture: Architecture, data: Path, weights_key: str | 
     answers = Classes("", np.array(rows))
     best, shares = answers.best(1)[:, 0], answers.shares
     if not data.is_dir() and len(samples) == 1:
-        return Trial(architecture, f"{dict(enumerate(names)).get(best[0], f'class {best[0]}')} ({shares.max():.0%})")
+        return ArchitectureScore(
+            architecture, f"{dict(enumerate(names)).get(best[0], f'class {best[0]}')} ({shares.max():.0%})"
+        )
     numbers = ClassNumbers(names, samples.label_names)
     wanted = {place: numbers.of(label, answers) for place, label in enumerate(labels)}
     known = {place: number for place, number in wanted.items() if number is not None and number < shares.shape[1]}
@@ -59,4 +61,4 @@ def _try(path: Path, architecture: Architecture, data: Path, weights_key: str | 
         )
     right = sum(int(best[place]) == number for place, number in known.items())
     sureness = float(np.mean([shares[place, number] for place, number in known.items()]))
-    return Trial(architecture, f"{right} of {len(known)} right", (right / len(known), sureness))
+    return ArchitectureScore(architecture, f"{right} of {len(known)} right", (right / len(known), sureness))

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from studio.core.formats.channels_last import TO_NCHW, TO_NHWC
 from studio.core.formats.tensorflow.layout import keep_channels_first
-from studio.core.model import Names, opset_of
+from studio.core.model import UniqueNames, opset_of
 from studio.core.passes.opset import change_opset
 from studio.core.steps.optimize.simplify import Simplify
 
@@ -23,7 +23,7 @@ def finish(model: ir.Model, nchw_inputs: Collection[str], opset: int | None, kee
 
 
 def _take_channels_first(model: ir.Model, value: ir.Value) -> None:
-    names = Names(model)
+    names = UniqueNames(model)
     as_source = ir.Value(name=names.new(f"{value.name}/channels_last"), type=value.type, shape=value.shape)
     value.replace_all_uses_with(as_source)
     node = ir.node("Transpose", [value], {"perm": TO_NHWC}, outputs=[as_source], name=names.new("channels_last"))

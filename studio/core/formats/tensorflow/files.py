@@ -6,7 +6,7 @@ from pathlib import Path
 
 from studio.core.jobs import StudioError
 from studio.core.model.io.file_checks import read_head
-from studio.core.model.io.protobuf import Malformed, Reader
+from studio.core.model.io.protobuf import MalformedMessage, Reader
 
 GRAPH_SUFFIXES = (".pb", ".pbtxt", ".graphdef")
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
@@ -62,7 +62,7 @@ def refuse_damaged(path: Path) -> None:
         with path.open("rb") as file:
             for _ in Reader(file).fields(0, size):
                 pass
-    except Malformed as error:
+    except MalformedMessage as error:
         raise StudioError(
             f"{path.name} is not a TensorFlow graph, or is cut short: {error}.", "Copy or download it again."
         ) from error

@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from studio.core.data import Preprocessing
-from studio.core.formats.base import Format, Proposal, Reading, Source
+from studio.core.formats.base import Format, Proposal, ReadResult, Source
 from studio.core.formats.channels_last import as_typed, record_preprocessing, taken_as_nchw
 from studio.core.formats.tensorflow.files import GRAPH_SUFFIXES, KERAS_SUFFIXES, find_files, refuse_damaged
 from studio.core.formats.tensorflow.options import TensorFlowOptions
@@ -23,7 +23,7 @@ _ENTRY = "studio.core.formats.tensorflow.worker.entry"
 
 
 @dataclass(frozen=True)
-class TensorFlowReading(Reading):
+class TensorFlowReading(ReadResult):
     converted: Any = field(default=None, repr=False)
     reference: WeightFile | None = None  # keeps the frozen graph in the store for as long as the reading lives
 
@@ -59,7 +59,7 @@ class TensorFlow(Format):
             survey.obstacles,
         )
 
-    def read(self, source: Source, options: TensorFlowOptions) -> Reading:
+    def read(self, source: Source, options: TensorFlowOptions) -> ReadResult:
         from studio.core.formats.tensorflow.cleanup import finish
 
         refuse_damaged(source.path)
@@ -75,7 +75,7 @@ class TensorFlow(Format):
         used = options.replace(**_as_options(plan))
         return TensorFlowReading(model, used, plan.notes, converted=converted, reference=reference)
 
-    def engine(self, source: Source, reading: Reading) -> Engine:
+    def engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.tensorflow.engine import TensorFlowEngine
 
         assert isinstance(reading, TensorFlowReading) and isinstance(reading.options, TensorFlowOptions)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.channels_last import reshape_for, without
+from studio.core.formats.channels_last import perm_without_axes, reshape_for
 from studio.core.model import opset_of
 from studio.core.model.origins import Origin, origin_of, set_origin
 from studio.core.passes.matching import (
@@ -18,16 +18,16 @@ from studio.core.passes.matching import (
     array_of,
     attribute,
     attributes,
-    first,
+    first_input,
     integers,
     is_constant,
-    made_by,
     operands,
     permutation,
+    producer_of,
     rank_of,
     scalar_of,
 )
-from studio.core.passes.rewriter import Editor, Site, editing, rule
+from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 from studio.core.steps.optimize.transposes import transpose_chain
 
 _ELEMENTWISE = {*UNARY, *BROADCASTING, "PRelu", "GreaterOrEqual", "LessOrEqual", "QuantizeLinear", "DequantizeLinear"}
@@ -39,14 +39,14 @@ Perm = list[int]
 
 def keep_channels_first(model: ir.Model) -> None:
     assert opset_of(model) >= 13  # before it, Softmax takes every later axis with it
-    with editing(model) as editor:
+    with rewriting(model) as editor:
         editor.run([transpose_chain, _sink, _shape_of_transposed])
         editor.run([_transpose_of_ones])
 
 
 def _pending(value: ir.Value) -> Perm | None:
     """The permutation, if `value` was just transposed out of a layout that is not the model's own."""
-    node = made_by(value, "Transpose")
+    node = producer_of(value, "Transpose")
     perm = node and permutation(node)
     if not node or not perm or len(perm) < 3:
         return None
@@ -54,8 +54,8 @@ def _pending(value: ir.Value) -> Perm | None:
 
 
 @rule(*_ELEMENTWISE, *_WITH_AXIS, *_REDUCING, "Pad", "Slice", "Squeeze", "Unsqueeze", "Tile")
-def _sink(node: ir.Node, editor: Editor) -> Site | None:
-    data = operands(node) if node.op_type in (*_ELEMENTWISE, "Concat") else [first(node)]
+def _sink(node: ir.Node, editor: Rewriter) -> Match | None:
+    data = operands(node) if node.op_type in (*_ELEMENTWISE, "Concat") else [first_input(node)]
     ranks = [rank_of(value) for value in data]
     perm = next(filter(None, map(_pending, data)), None)
     if perm is None or any(rank is None or rank > len(perm) for rank in ranks):
@@ -73,7 +73,7 @@ def _sink(node: ir.Node, editor: Editor) -> Site | None:
             node.metadata_props.clear()  # or each Transpose would inherit the origins
         return results
 
-    return Site([node], build)
+    return Match([node], build)
 
 
 def _adapted(node: ir.Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
@@ -83,7 +83,7 @@ def _adapted(node: ir.Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
         return {}, perm
     if kind in _WITH_AXIS:
         axis = perm[attribute(node, "axis", _WITH_AXIS[kind])]
-        return {"axis": axis}, perm if attribute(node, "keepdims", 1) else list(without(perm, [axis]))
+        return {"axis": axis}, perm if attribute(node, "keepdims", 1) else list(perm_without_axes(perm, [axis]))
     if kind == "Tile":
         repeats = integers(node, "repeats", 1)
         return ({"repeats": np.array(repeats)[inverse]}, perm) if repeats else None
@@ -98,7 +98,7 @@ def _adapted(node: ir.Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
         return _with_new_axis(perm, listed[0] % (rank + 1)) if len(listed) == 1 else None
     axes = [perm[axis] for axis in listed]
     removes = kind == "Squeeze" or (kind in _REDUCING and not attribute(node, "keepdims", 1))
-    return {"axes": axes}, list(without(perm, axes)) if removes else perm
+    return {"axes": axes}, list(perm_without_axes(perm, axes)) if removes else perm
 
 
 def _with_new_axis(perm: Perm, position: int) -> tuple[dict[str, Any], Perm]:
@@ -108,18 +108,18 @@ def _with_new_axis(perm: Perm, position: int) -> tuple[dict[str, Any], Perm]:
     return {"axes": [axis]}, [*shifted[:position], axis, *shifted[position:]]
 
 
-def _untransposed(editor: Editor, value: ir.Value, perm: Perm) -> ir.Value:
+def _untransposed(editor: Rewriter, value: ir.Value, perm: Perm) -> ir.Value:
     added = list(range(len(perm) - (rank_of(value) or 0)))
     if rank_of(value) == 0 or scalar_of(value) is not None:
         return value
     if is_constant(value):
         return editor.weight(np.expand_dims(array_of(value), added).transpose(np.argsort(perm)), value)
-    if (before := made_by(value, "Transpose")) and permutation(before) == perm:
-        return first(before)
+    if (before := producer_of(value, "Transpose")) and permutation(before) == perm:
+        return first_input(before)
     return editor.op("Transpose", editor.op("Unsqueeze", value, axes=added) if added else value, perm=np.argsort(perm))
 
 
-def _transposed(editor: Editor, old: ir.Value, new: ir.Value, perm: Perm) -> ir.Value:
+def _transposed(editor: Rewriter, old: ir.Value, new: ir.Value, perm: Perm) -> ir.Value:
     if perm == sorted(perm):
         return new
     if origin := origin_of(old):
@@ -131,15 +131,15 @@ def _transposed(editor: Editor, old: ir.Value, new: ir.Value, perm: Perm) -> ir.
 
 
 @rule("Shape")
-def _shape_of_transposed(node: ir.Node, editor: Editor) -> Site | None:
-    before = made_by(first(node), "Transpose")
+def _shape_of_transposed(node: ir.Node, editor: Rewriter) -> Match | None:
+    before = producer_of(first_input(node), "Transpose")
     if before is None or node.attributes:
         return None
-    return Site([node], lambda: editor.op("Gather", editor.op("Shape", first(before)), permutation(before)))
+    return Match([node], lambda: editor.op("Gather", editor.op("Shape", first_input(before)), permutation(before)))
 
 
 @rule("Transpose")
-def _transpose_of_ones(node: ir.Node, editor: Editor) -> Site | None:
-    shape, perm = first(node).shape, permutation(node)
+def _transpose_of_ones(node: ir.Node, editor: Rewriter) -> Match | None:
+    shape, perm = first_input(node).shape, permutation(node)
     target = reshape_for(list(shape), perm) if shape is not None and perm else None
-    return Site([node], lambda: editor.op("Reshape", first(node), target)) if target else None
+    return Match([node], lambda: editor.op("Reshape", first_input(node), target)) if target else None

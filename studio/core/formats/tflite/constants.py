@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from studio.core.jobs import StudioError
-from studio.core.model.builder import require_makeable
+from studio.core.model.builder import check_allocation_size
 
 _PLAIN = "FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL COMPLEX64"
 _PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
@@ -40,11 +40,11 @@ def _unpack(packed: np.ndarray, bits: int) -> np.ndarray:
 
 def _densify(values: np.ndarray, shape: tuple[int, ...], sparsity: Any) -> np.ndarray:
     """Each level of the index is dense or compressed rows. Levels past the tensor's rank lie inside its blocks."""
-    require_makeable(*shape)
+    check_allocation_size(*shape)
     coordinates = np.zeros((0, 1), np.int64)  # a row for each level so far, a column for each entry
     for level in sparsity.dimMetadata:
         if level.format == 0:
-            require_makeable(level.denseSize, coordinates.shape[1])
+            check_allocation_size(level.denseSize, coordinates.shape[1])
             counts, indices = level.denseSize, np.tile(np.arange(level.denseSize), coordinates.shape[1])
         else:
             counts, indices = np.diff(np.asarray(level.arraySegments.values, np.int64)), level.arrayIndices.values

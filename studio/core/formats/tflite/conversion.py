@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.channels_last import same_memory
+from studio.core.formats.channels_last import is_trivial_transpose
 from studio.core.formats.tflite.builder import FoldingBuilder, Order, contents, dtype_of, like
 from studio.core.formats.tflite.network import Quantization, Tensor
-from studio.core.model.builder import require_makeable, shape_of
+from studio.core.model.builder import check_allocation_size, shape_of
 from studio.core.model.origins import Origin, set_origin
 from studio.core.model.specs import Dimension
 
@@ -64,7 +64,7 @@ class Conversion:
             if tensor.read:
                 self._constants[tensor] = Constant(tensor.read(), tensor.quantization)
             elif tensor.is_state:
-                require_makeable(*tensor.shape)
+                check_allocation_size(*tensor.shape)
                 self._constants[tensor] = Constant(np.zeros(tensor.shape, np.float32))
             else:
                 raise Unconvertible(f"nothing computes its input {tensor.name!r}")
@@ -100,7 +100,9 @@ class Conversion:
     def flat_order(self, tensor: Tensor) -> Order:
         """An order in which the numbers follow each other as in the source, without transposing if possible."""
         shape = self.shape(tensor)
-        return next((order for order in self._views.get(tensor, ()) if same_memory(shape, order)), natural(len(shape)))
+        return next(
+            (order for order in self._views.get(tensor, ()) if is_trivial_transpose(shape, order)), natural(len(shape))
+        )
 
     def stored(self, tensor: Tensor, order: Order | None = None) -> ir.Value:
         """The tensor in its own type. An order longer than its rank adds leading axes, as broadcasting does."""

@@ -15,7 +15,7 @@ from studio.core.formats.tflite.operators.convolution import FILTER_ORDERS, MEDI
 from studio.core.formats.tflite.operators.detection import POST_PROCESSING, rows_per_detection
 from studio.core.formats.tflite.selection import Part
 from studio.core.jobs import WorkerFailure, worker
-from studio.core.runtime import Arrays, CannotRun, Engine, Layer, Parameter, Scale
+from studio.core.runtime import Arrays, CannotRun, Engine, Layer, Parameter, QuantParams
 
 RUNNER = f"{Path(__file__).with_name('interpreter.py')}:Runner"
 
@@ -31,7 +31,9 @@ class LiteRtEngine(Engine):
         quantized = {
             tensor.name: tensor.quantization for tensor in (*part.inputs, *part.outputs) if tensor.quantization
         }
-        self.scales = {name: Scale(float(each.scale[0]), int(each.zero_point[0])) for name, each in quantized.items()}
+        self.scales = {
+            name: QuantParams(float(each.scale[0]), int(each.zero_point[0])) for name, each in quantized.items()
+        }
         if stateless:
             self.remark = "LiteRT ran it with its variables as inputs and outputs."
         self._part = part

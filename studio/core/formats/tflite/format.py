@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from studio.core.formats.base import Format, Proposal, Reading, Source
+from studio.core.formats.base import Format, Proposal, ReadResult, Source
 from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.jobs import warm_up
 from studio.core.runtime import Engine
@@ -36,7 +36,7 @@ class TFLite(Format):
 
         return propose(source.path, options)
 
-    def read(self, source: Source, options: TFLiteOptions) -> Reading:
+    def read(self, source: Source, options: TFLiteOptions) -> ReadResult:
         from studio.core.formats.tflite.reading import read
 
         return read(source.path, options)
@@ -44,7 +44,7 @@ class TFLite(Format):
     def warm_up(self) -> None:
         warm_up(LITERT, "flatbuffers", "ai_edge_litert.schema_py_generated", "ai_edge_litert.interpreter")
 
-    def engine(self, source: Source, reading: Reading) -> Engine:
+    def engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.tflite.engine import LiteRtEngine
         from studio.core.formats.tflite.reading import TFLiteReading
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from studio.core.data import set_class_names
-from studio.core.formats.base import DEFAULT_OPSET, Proposal, Reading
+from studio.core.formats.base import DEFAULT_OPSET, Proposal, ReadResult
 from studio.core.formats.channels_last import TO_NCHW, ChannelsLastOptions, as_typed, record_preprocessing
 from studio.core.formats.tflite.builder import FoldingBuilder
 from studio.core.formats.tflite.conversion import Conversion, Settings
@@ -27,7 +27,7 @@ _PER_CHANNEL_OPSET, _INT16_OPSET = 13, 21
 
 
 @dataclass(frozen=True)
-class TFLiteReading(Reading):
+class TFLiteReading(ReadResult):
     part: Any = field(default=None, repr=False)
     stateless: Callable[[], bytes] | None = None
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from studio.core.model.analysis.macs import has_multiply_adds, multiply_adds
-from studio.core.model.analysis.validate import Findings, analyze
+from studio.core.model.analysis.macs import count_macs, has_multiply_adds
+from studio.core.model.analysis.validate import ModelAnalysis, analyze
 from studio.core.model.formatting import ValueType, constant_tensor, count_text, plural, size_text
 from studio.core.model.graphs import all_graphs, all_nodes, real_inputs
 from studio.core.model.io.integrity import DamagedTensor
@@ -22,7 +22,7 @@ class OperatorUse:
 
 
 @dataclass(frozen=True)
-class Summary:
+class ModelSummary:
     ir_version: int
     opsets: dict[str, int]
     producer: str
@@ -59,7 +59,7 @@ class Summary:
         return f"{counted}, without {plural(self.uncounted, 'node')} where it depends on the input"
 
 
-def describe(model: ir.Model, findings: Findings | None = None) -> Summary:
+def describe(model: ir.Model, findings: ModelAnalysis | None = None) -> ModelSummary:
     findings = findings or analyze(model)
     uses: dict[str, OperatorUse] = {}
     tensors = weights_of(model)
@@ -73,7 +73,7 @@ def describe(model: ir.Model, findings: Findings | None = None) -> Summary:
     first_sizes = [kind.shape[0] for kind in inputs.values() if kind.shape]
     batch_is_open = any(not isinstance(size, int) or size < 0 for size in first_sizes)
     uncounted = _count_arithmetic(model, None if batch_is_open else findings, uses)
-    return Summary(
+    return ModelSummary(
         ir_version=model.ir_version,
         opsets={domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
         producer=" ".join(filter(None, (model.producer_name, model.producer_version))),
@@ -105,7 +105,7 @@ def _use_of(node: ir.Node, uses: dict[str, OperatorUse]) -> OperatorUse:
     return uses.get(name) or uses.setdefault(name, OperatorUse(name))
 
 
-def _count_arithmetic(model: ir.Model, findings: Findings | None, uses: dict[str, OperatorUse]) -> int:
+def _count_arithmetic(model: ir.Model, findings: ModelAnalysis | None, uses: dict[str, OperatorUse]) -> int:
     """Adds the multiply-adds to `uses`, and returns how many nodes could not be counted."""
     if model.functions:  # each call can have other shapes
         from onnx_ir.passes.common import InlinePass
@@ -116,7 +116,7 @@ def _count_arithmetic(model: ir.Model, findings: Findings | None, uses: dict[str
     uncounted = 0
     for graph in all_graphs(model):
         for node in filter(has_multiply_adds, graph):
-            count = multiply_adds(node, findings.type_of) if graph is model.graph else None
+            count = count_macs(node, findings.type_of) if graph is model.graph else None
             uncounted += count is None
             _use_of(node, uses).multiply_adds += count or 0
     return uncounted

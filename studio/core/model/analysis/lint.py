@@ -17,7 +17,7 @@ from studio.core.model.io.integrity import DamagedTensor
 from studio.core.model.io.sanitize import DUPLICATE_MARK, UNKNOWN_TYPE_KEY
 from studio.core.model.io.tensors import stored_tensors
 from studio.core.model.operators import attribute_kind, schema_for
-from studio.core.model.subgraphs import Place, node_label, outer_values
+from studio.core.model.subgraphs import GraphScope, captured_values, node_label
 
 _RENAMED = re.compile(f"(.*){DUPLICATE_MARK}\\d+", re.DOTALL)
 _TENSOR = ir.AttributeType.TENSOR
@@ -40,7 +40,7 @@ class Problem:
         return f"{self.where}: {self.message}" if self.where else self.message
 
 
-def structural_problems(model: ir.Model, places: list[Place]) -> Iterator[Problem]:
+def structural_problems(model: ir.Model, places: list[GraphScope]) -> Iterator[Problem]:
     yield from _versions(model)
     yield from _weight_files(model)
     yield from _interface(model)
@@ -116,7 +116,7 @@ def _interface(model: ir.Model) -> Iterator[Problem]:
             yield Problem("warning", "Nothing uses this input.", value)
 
 
-def _wiring(place: Place) -> Iterator[Problem]:
+def _wiring(place: GraphScope) -> Iterator[Problem]:
     graph = place.graph
     visible = {step.graph for step in place.trail()}
     seen: set[ir.Node] = set()
@@ -125,7 +125,7 @@ def _wiring(place: Place) -> Iterator[Problem]:
         for value in node.inputs:
             if value is not None and value.graph not in visible:
                 yield Problem("error", f"It reads “{value.name}”, which nothing produces. Connect that input.", node)
-        reads = [*node.inputs, *outer_values(node)] if node.attributes else node.inputs
+        reads = [*node.inputs, *captured_values(node)] if node.attributes else node.inputs
         sources = [value.producer() for value in reads if value is not None]
         if any(source is not None and source not in seen and source.graph is graph for source in sources):
             early.append(node)
@@ -145,7 +145,7 @@ def _wiring(place: Place) -> Iterator[Problem]:
 
 def _order_problem(graph: ir.Graph, first_early: ir.Node) -> Problem:
     def sources(node: ir.Node) -> list[ir.Node]:
-        producers = [value.producer() for value in (*node.inputs, *outer_values(node)) if value is not None]
+        producers = [value.producer() for value in (*node.inputs, *captured_values(node)) if value is not None]
         return [producer for producer in producers if producer is not None]
 
     try:

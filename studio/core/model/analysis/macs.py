@@ -81,7 +81,7 @@ def has_multiply_adds(node: ir.Node) -> bool:
     return node.op_type in _COUNTERS
 
 
-def multiply_adds(node: ir.Node, type_of: Callable[[ir.Value], ValueType]) -> int | None:
+def count_macs(node: ir.Node, type_of: Callable[[ir.Value], ValueType]) -> int | None:
     """None where the count depends on a size that is not known."""
     try:
         return _COUNTERS[node.op_type](_Sizes(node, type_of)) if has_multiply_adds(node) else 0

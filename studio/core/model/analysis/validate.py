@@ -12,19 +12,19 @@ from studio.core.model.formatting import ValueType, declared_type
 from studio.core.model.io.reading import root_cause
 from studio.core.model.io.skeleton import TooDamaged, pack
 from studio.core.model.shapes.onnx_inference import Complaint, Inferred
-from studio.core.model.subgraphs import Place, PlaceKey, all_places
+from studio.core.model.subgraphs import GraphScope, ScopeKey, all_scopes
 
-__all__ = ["Findings", "Problem", "analyze", "blaming_problems", "find_problems"]
+__all__ = ["ModelAnalysis", "Problem", "analyze", "find_problems", "reporting_invalid_model"]
 ENGINE = "ONNX shape inference"
 # What ONNX forbids, but exporters write and ONNX Runtime runs.
 _TOLERATED = {"STFT": "must have rank 3"}
 
 
 @dataclass(frozen=True)
-class Findings:
+class ModelAnalysis:
     problems: list[Problem] = field(default_factory=list)  # errors first
-    types: dict[PlaceKey, dict[str, ValueType]] = field(default_factory=dict)
-    place_keys: dict[ir.Graph | None, PlaceKey] = field(default_factory=dict)
+    types: dict[ScopeKey, dict[str, ValueType]] = field(default_factory=dict)
+    place_keys: dict[ir.Graph | None, ScopeKey] = field(default_factory=dict)
 
     def type_of(self, value: ir.Value) -> ValueType:
         """The inferred type. A value from a later copy of the model gets that of its namesake in the main graph."""
@@ -40,7 +40,7 @@ def find_problems(model: ir.Model) -> list[Problem]:
 
 
 @contextlib.contextmanager
-def blaming_problems(model: ir.Model) -> Iterator[None]:
+def reporting_invalid_model(model: ir.Model) -> Iterator[None]:
     """Steps take a model to be valid. Where one trips over a model that is not, the message names the model's fault."""
     try:
         yield
@@ -57,9 +57,9 @@ def blaming_problems(model: ir.Model) -> Iterator[None]:
         ) from error
 
 
-def analyze(model: ir.Model, batch: int | None = None) -> Findings:
+def analyze(model: ir.Model, batch: int | None = None) -> ModelAnalysis:
     """`batch` gives the shapes for that batch size, where the model leaves it open."""
-    places = all_places(model)
+    places = all_scopes(model)
     problems = list(structural_problems(model, places))
     types = {}
     try:
@@ -72,10 +72,10 @@ def analyze(model: ir.Model, batch: int | None = None) -> Findings:
         types = {place.key: inferred.types_in(number) for number, place in enumerate(places)}
         problems += _inference_problems(inferred.complaints, places, problems)
     problems.sort(key=lambda problem: problem.severity)
-    return Findings(problems, types, {place.graph: place.key for place in places})
+    return ModelAnalysis(problems, types, {place.graph: place.key for place in places})
 
 
-def _inference_problems(complaints: list[Complaint], places: list[Place], known: list[Problem]) -> list[Problem]:
+def _inference_problems(complaints: list[Complaint], places: list[GraphScope], known: list[Problem]) -> list[Problem]:
     explained = {problem.subject for problem in known if problem.severity == "error"}
     nodes = {number: list(places[number].graph) for number in {complaint.graph for complaint in complaints}}
     problems = []

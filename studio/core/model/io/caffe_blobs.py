@@ -5,8 +5,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.model.io.protobuf import BYTES, FIXED32, FIXED64, VARINT, Field, Malformed, Reader, read_varint
-from studio.core.model.io.tensors import LARGE, StoredTensor
+from studio.core.model.io.protobuf import BYTES, FIXED32, FIXED64, VARINT, Field, MalformedMessage, Reader, read_varint
+from studio.core.model.io.tensors import LARGE_TENSOR_BYTES, StoredTensor
 from studio.core.model.io.weight_files import WeightFile
 
 _OLD_SIZES = (1, 2, 3, 4)  # num, channels, height, width
@@ -15,7 +15,7 @@ _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
 
 
 def read_blob(file: WeightFile, start: int, end: int) -> StoredTensor | np.ndarray:
-    """The blob as float32; a large one stays in the file. Raises `Malformed` if the bytes are no blob."""
+    """The blob as float32; a large one stays in the file. Raises `MalformedMessage` if the bytes are no blob."""
     with file.open() as stream:
         reader = Reader(stream)
         numbers: dict[int, int] = {}
@@ -33,8 +33,10 @@ def read_blob(file: WeightFile, start: int, end: int) -> StoredTensor | np.ndarr
         dtype = _type_of(pieces, numbers)
         size = sum(piece.end - piece.body for piece in pieces)
         if size != math.prod(shape) * dtype.itemsize:
-            raise Malformed(f"a blob holds {size // dtype.itemsize} numbers where its shape needs {math.prod(shape)}")
-        if len(pieces) == 1 and dtype == np.float32 and size >= LARGE:
+            raise MalformedMessage(
+                f"a blob holds {size // dtype.itemsize} numbers where its shape needs {math.prod(shape)}"
+            )
+        if len(pieces) == 1 and dtype == np.float32 and size >= LARGE_TENSOR_BYTES:
             return StoredTensor(file, pieces[0].body, ir.DataType.FLOAT, ir.Shape(shape))
         data = b"".join(reader.read(piece.body, piece.end) for piece in pieces)
         return np.frombuffer(data, dtype).astype(np.float32).reshape(shape)
@@ -45,7 +47,7 @@ def _type_of(pieces: list[Field], numbers: dict[int, int]) -> np.dtype:
     if number != _RAW:
         return np.dtype("<f8" if number == _DOUBLES else "<f4")
     if numbers.get(_RAW_TYPE, 0) not in _RAW_TYPES:
-        raise Malformed("a blob holds numbers of an unknown type")
+        raise MalformedMessage("a blob holds numbers of an unknown type")
     return np.dtype(_RAW_TYPES[numbers.get(_RAW_TYPE, 0)])
 
 

@@ -10,7 +10,7 @@ def read_head(path: Path, size: int = 4096) -> bytes:
         return file.read(size)
 
 
-def refuse_unusable(path: Path) -> None:
+def check_model_file(path: Path) -> None:
     if not path.exists():
         raise StudioError(f"{path} does not exist.", "Check the name and the folder.")
     if not path.is_file():

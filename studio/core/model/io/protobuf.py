@@ -8,11 +8,11 @@ _WINDOW = 1 << 14
 _LONGEST_HEADER = 20
 
 
-class Malformed(ValueError):
+class MalformedMessage(ValueError):
     """The bytes are not a protobuf message."""
 
 
-class CutShort(Malformed):
+class TruncatedMessage(MalformedMessage):
     """A field runs past the end of its message."""
 
 
@@ -48,12 +48,12 @@ class Reader:
             elif wire_type in (FIXED32, FIXED64):
                 length = 4 if wire_type == FIXED32 else 8
             else:
-                raise Malformed(f"no field can start at byte {position}")
+                raise MalformedMessage(f"no field can start at byte {position}")
             body = origin + at
             if key < 8:
-                raise Malformed(f"no field can start at byte {position}")
+                raise MalformedMessage(f"no field can start at byte {position}")
             if body + length > end:
-                raise CutShort(f"the field at byte {position} runs past the end")
+                raise TruncatedMessage(f"the field at byte {position} runs past the end")
             yield Field(key >> 3, wire_type, position, body, body + length)
             position = body + length
 
@@ -63,13 +63,13 @@ def read_varint(data: bytes, position: int) -> tuple[int, int]:
     number = 0
     for shift in range(0, 70, 7):
         if position >= len(data):
-            raise CutShort("it ends in the middle of a number")
+            raise TruncatedMessage("it ends in the middle of a number")
         byte = data[position]
         position += 1
         number |= (byte & 0x7F) << shift
         if byte < 0x80:
             return number, position
-    raise Malformed("a number is too long")
+    raise MalformedMessage("a number is too long")
 
 
 def varint(number: int) -> bytes:

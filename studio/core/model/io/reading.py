@@ -12,12 +12,12 @@ import onnx
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError
-from studio.core.model.io.file_checks import refuse_unusable
+from studio.core.model.io.file_checks import check_model_file
 from studio.core.model.io.integrity import KNOWN_TYPES, check_functions, is_possible_shape
-from studio.core.model.io.protobuf import BYTES, CutShort, Field, Reader
+from studio.core.model.io.protobuf import BYTES, Field, Reader, TruncatedMessage
 from studio.core.model.io.sanitize import deserialize, parse
 from studio.core.model.io.splicing import Piece, splice
-from studio.core.model.io.tensors import LARGE, point_into, replace_tensors
+from studio.core.model.io.tensors import LARGE_TENSOR_BYTES, point_into, replace_tensors
 from studio.core.model.io.weight_files import WeightFile
 
 _RAW_DATA = 9
@@ -28,9 +28,9 @@ _PLAIN_FIELDS = {4: onnx.TensorProto.FLOAT, 10: onnx.TensorProto.DOUBLE}
 def open_model(path: Path | str) -> ir.Model:
     """The model, with its large tensors pointing into its own file or its external data."""
     picked = Path(path)
-    refuse_unusable(picked)
+    check_model_file(picked)
     own_file = WeightFile.at(picked)
-    with collector_paused(), _refusing_damage(picked):
+    with gc_paused(), _refusing_damage(picked):
         proto = _read_skeleton(own_file)
         check_functions(proto)
         model = deserialize(proto)
@@ -40,7 +40,7 @@ def open_model(path: Path | str) -> ir.Model:
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Building a large graph takes twice as long while Python looks for garbage among its nodes."""
     was_on = gc.isenabled()
     gc.disable()
@@ -57,7 +57,7 @@ def _refusing_damage(path: Path) -> Iterator[None]:
         yield
     except (StudioError, OSError):
         raise
-    except CutShort as error:
+    except TruncatedMessage as error:
         raise StudioError(
             f"{path.name} is cut short, or is not an ONNX model.", "Copy or download it again.", str(error)
         ) from error
@@ -75,7 +75,7 @@ def _read_skeleton(own_file: WeightFile) -> onnx.ModelProto:
         pieces = splice(
             reader,
             os.fstat(file.fileno()).st_size,
-            lambda field: field.end - field.body >= LARGE,
+            lambda field: field.end - field.body >= LARGE_TENSOR_BYTES,
             lambda field: _without_data(reader, field, own_file.path.name),
         )
     proto = parse(b"".join(cast(list[bytes], pieces)))
@@ -116,7 +116,7 @@ def _attach(tensor: ir.TensorProtocol, model_path: Path, files: dict[str, Weight
     if location not in files:
         files[location] = WeightFile.at(_external_file(model_path, location))
     stored = point_into(files[location], tensor.offset or 0, tensor)
-    if stored.nbytes < LARGE:
+    if stored.nbytes < LARGE_TENSOR_BYTES:
         # Shape inference must see small tensors, such as the shape that a Reshape takes.
         with contextlib.suppress(StudioError):
             return ir.tensor(stored.numpy(), stored.dtype, stored.name, stored.doc_string)

@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError, wire
-from studio.core.model.io.reading import collector_paused, root_cause
+from studio.core.model.io.reading import gc_paused, root_cause
 from studio.core.model.io.sanitize import DISGUISE_DOMAIN, deserialize, restore_maps
 from studio.core.model.io.tensors import (
     point_into,
@@ -61,7 +61,7 @@ def from_proto(proto: onnx.ModelProto, files: dict[str, WeightFile]) -> ir.Model
             return tensor
         return point_into(files[os.fspath(tensor.location)], tensor.offset or 0, tensor)
 
-    with collector_paused():
+    with gc_paused():
         model = deserialize(proto)
         if files:
             replace_tensors(model, attach)
@@ -84,7 +84,7 @@ def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 def copy_model(model: ir.Model) -> ir.Model:
     """A copy that can be changed freely. The weights are shared, not copied."""
     try:
-        with collector_paused():
+        with gc_paused():
             return model.clone()
     except RuntimeError:  # onnx_ir clones only graphs that are sorted and have no loose ends
         return unpack(pack(model))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from studio.core.model.io.protobuf import BYTES, Field, Malformed, Reader, field_header
+from studio.core.model.io.protobuf import BYTES, Field, MalformedMessage, Reader, field_header
 from studio.core.model.io.tensors import StoredTensor
 
 MAX_NESTING = 100  # protobuf's own limit; about 30 levels of If and Loop
@@ -30,7 +30,7 @@ def splice(
 
     def visit(kind: str, start: int, end: int, depth: int) -> list[Piece]:
         if depth > MAX_NESTING:
-            raise Malformed("its graphs are nested too deeply")
+            raise MalformedMessage("its graphs are nested too deeply")
         pieces: list[Piece] = []
         routes, copied = _ROUTES[kind], start
         for field in reader.fields(start, end):

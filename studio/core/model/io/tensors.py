@@ -15,7 +15,7 @@ from studio.core.model.graphs import all_graphs
 from studio.core.model.io.integrity import DamagedTensor
 from studio.core.model.io.weight_files import WeightFile
 
-LARGE = 4096  # bytes from which a tensor is kept out of the skeleton
+LARGE_TENSOR_BYTES = 4096  # bytes from which a tensor is kept out of the skeleton
 _MAPPED = 64 << 20  # from here a tensor is mapped, so that looking at a part does not read the whole
 _COPY_BLOCK = 1 << 20
 
@@ -95,7 +95,7 @@ def store_weights(model: ir.Model) -> None:
 
 def _is_large_in_memory(tensor: ir.TensorProtocol) -> bool:
     is_plain = not isinstance(tensor, ir.ExternalTensor | DamagedTensor) and tensor.dtype != ir.DataType.STRING
-    return is_plain and tensor.nbytes >= LARGE
+    return is_plain and tensor.nbytes >= LARGE_TENSOR_BYTES
 
 
 def _write_to_store(tensors: list[ir.TensorProtocol]) -> list[ir.TensorProtocol]:

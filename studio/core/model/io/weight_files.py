@@ -24,7 +24,7 @@ def _stamp(status: os.stat_result) -> Stamp:
     return status.st_size, status.st_mtime_ns
 
 
-def stamp_of(path: Path) -> Stamp | None:
+def file_stamp(path: Path) -> Stamp | None:
     return _stamp(path.stat()) if path.is_file() else None
 
 
@@ -43,7 +43,7 @@ class WeightFile:
     def at(cls, path: Path, stamp: Stamp | None = None) -> "WeightFile":
         """The file as it is now, or as it was when it had `stamp`. It may be missing."""
         path = Path(path).resolve()
-        stamp = stamp or stamp_of(path)
+        stamp = stamp or file_stamp(path)
         with cls._lock:
             known = cls._known.get((path, stamp))
             if known is None:
@@ -59,12 +59,12 @@ class WeightFile:
         with cls._lock:
             known = cls._known.get((path, _stamp(path.stat()))) if path.is_file() else None
             if known is not None:
-                known._move_to(keep_copy(path, store_path()))
+                known._move_to(link_or_copy(path, store_path()))
 
     def located(self) -> tuple[Path, Stamp | None]:
         """Where the contents lie. Those of a file that was deleted or replaced are first copied to the store."""
         with self._lock:
-            is_gone = self._held and stamp_of(self.path) != self.stamp
+            is_gone = self._held and file_stamp(self.path) != self.stamp
             if is_gone and self._held and _stamp(os.fstat(self._held.fileno())) == self.stamp:
                 copy = store_path()
                 self._held.seek(0)
@@ -140,7 +140,7 @@ def _on_the_stores_drive(file: WeightFile) -> Path:
     return copy
 
 
-def keep_copy(source: Path, copy: Path) -> Path:
+def link_or_copy(source: Path, copy: Path) -> Path:
     """A second name for the file's present contents: a hard link where the drive allows one."""
     try:
         os.link(source, copy)

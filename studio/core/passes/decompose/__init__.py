@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import check_cancelled
 from studio.core.model import opset_of, pack
-from studio.core.model.builder import DoesNotFit
+from studio.core.model.builder import InvalidNode
 from studio.core.model.io.skeleton import from_proto
 from studio.core.model.subgraphs import first_output_name, node_label
 from studio.core.passes.decompose import control_flow, fourier, quantized, recurrent, simple
@@ -18,7 +18,7 @@ Rules = Mapping[tuple[str, str], Rule]
 RULES: Rules = {**quantized.RULES, **recurrent.RULES, **control_flow.RULES, **fourier.RULES, **simple.RULES}
 
 
-def lower(model: ir.Model, rules: Rules = RULES) -> tuple[int, dict[str, str]]:
+def decompose(model: ir.Model, rules: Rules = RULES) -> tuple[int, dict[str, str]]:
     """One pass over the main graph. Gives how many nodes were replaced, and why others were not, by first output."""
     from onnx_ir.passes.common import RemoveUnusedNodesPass
 
@@ -33,14 +33,14 @@ def lower(model: ir.Model, rules: Rules = RULES) -> tuple[int, dict[str, str]]:
             if (outputs := rules[node.domain, node.op_type](splice, node)) is not None:
                 splice.replace(node, outputs)
                 replaced += 1
-        except (CannotLower, DoesNotFit) as reason:
+        except (CannotLower, InvalidNode) as reason:
             reasons[first_output_name(node)] = str(reason).rstrip(".")
     model.graph.sort()
     RemoveUnusedNodesPass()(model)
     return replaced, reasons
 
 
-def spell_out(model: ir.Model, op_types: Collection[str]) -> ir.Model | None:
+def inline_functions(model: ir.Model, op_types: Collection[str]) -> ir.Model | None:
     """The model with those operators replaced by ONNX's own definitions of them; None if it defines none so."""
     opset = opset_of(model)
     schemas = [onnx.defs.get_schema(op_type, opset) for op_type in op_types if onnx.defs.has(op_type, opset)]

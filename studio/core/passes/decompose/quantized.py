@@ -12,9 +12,9 @@ from studio.core.passes.decompose.splice import (
     Replacement,
     Rule,
     Splice,
+    attributes_of,
     fixed_shape,
     inputs_of,
-    settings_of,
 )
 
 
@@ -42,7 +42,7 @@ def _product(op_type: str, weight_axis: int, splice: Splice, node: ir.Node) -> R
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = inputs_of(node, 9)
     operands = [_real(splice, x, x_scale, x_zero), _real(splice, w, w_scale, w_zero, weight_axis)]
     operands += filter(None, [_bias(splice, bias, x_scale, w_scale)])
-    return [_integers(splice, splice.op(op_type, *operands, **settings_of(node)), y_scale, y_zero, x)]
+    return [_integers(splice, splice.op(op_type, *operands, **attributes_of(node)), y_scale, y_zero, x)]
 
 
 def _integer_product(op_type: str, weight_axis: int, splice: Splice, node: ir.Node) -> Replacement:
@@ -57,7 +57,7 @@ def _integer_product(op_type: str, weight_axis: int, splice: Splice, node: ir.No
     if op_type == "MatMul" and (shift := _shift_by_computed_zero(splice, x_zero, w, w_zero)):
         real = splice.op("Sub", splice.op("MatMul", centred(x, None, 0), weights), shift)
     else:
-        real = splice.op(op_type, centred(x, x_zero, 0), weights, **settings_of(node))
+        real = splice.op(op_type, centred(x, x_zero, 0), weights, **attributes_of(node))
     return [splice.op("Cast", splice.op("Round", real), to=ir.DataType.INT32)]
 
 
@@ -90,7 +90,7 @@ def _dynamic_quantize(splice: Splice, node: ir.Node) -> Replacement:
 
 def _gemm(splice: Splice, node: ir.Node) -> Replacement:
     a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = inputs_of(node, 9)
-    settings = settings_of(node)
+    settings = attributes_of(node)
     operands = [_real(splice, a, a_scale, a_zero), _real(splice, b, b_scale, b_zero, 1 - settings.get("transB", 0))]
     operands += filter(None, [_bias(splice, bias, a_scale, b_scale)])
     real = splice.op("Gemm", *operands, beta=settings.get("alpha", 1.0), **settings)
@@ -105,7 +105,7 @@ def _binary(op_type: str, splice: Splice, node: ir.Node) -> Replacement:
 
 def _unary(op_type: str, splice: Splice, node: ir.Node) -> Replacement:
     x, x_scale, x_zero, y_scale, y_zero = inputs_of(node, 5)
-    real, settings = _real(splice, x, x_scale, x_zero), settings_of(node, "channels_last", "opset")
+    real, settings = _real(splice, x, x_scale, x_zero), attributes_of(node, "channels_last", "opset")
     if node.attributes.get_int("channels_last"):
         rank = len(fixed_shape(x))
         real = splice.op(op_type, splice.op("Transpose", real, perm=[0, rank - 1, *range(1, rank - 1)]), **settings)
@@ -121,7 +121,7 @@ def _unary(op_type: str, splice: Splice, node: ir.Node) -> Replacement:
 def _concat(splice: Splice, node: ir.Node) -> Replacement:
     y_scale, y_zero, *triples = inputs_of(node, len(node.inputs))
     parts = [_real(splice, *triples[at : at + 3]) for at in range(0, len(triples), 3)]
-    return [_integers(splice, splice.op("Concat", *parts, **settings_of(node)), y_scale, y_zero, triples[0])]
+    return [_integers(splice, splice.op("Concat", *parts, **attributes_of(node)), y_scale, y_zero, triples[0])]
 
 
 def _where(splice: Splice, node: ir.Node) -> Replacement:

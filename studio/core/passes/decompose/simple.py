@@ -11,10 +11,10 @@ from studio.core.passes.decompose.splice import (
     Replacement,
     Rule,
     Splice,
+    attributes_of,
     fixed_shape,
     fixed_value,
     inputs_of,
-    settings_of,
 )
 
 
@@ -65,7 +65,7 @@ def _any_or_all(splice: Splice, node: ir.Node) -> Replacement | None:
     truths, *axes = node.inputs
     if truths is None or truths.dtype != ir.DataType.BOOL:
         return None
-    found = splice.op(node.op_type, splice.op("Cast", truths, to=ir.DataType.FLOAT), *axes, **settings_of(node))
+    found = splice.op(node.op_type, splice.op("Cast", truths, to=ir.DataType.FLOAT), *axes, **attributes_of(node))
     return [splice.op("Greater", found, splice.like(found, 0))]
 
 
@@ -79,7 +79,7 @@ def _places_of_maxima(splice: Splice, node: ir.Node) -> Replacement | None:
     shape, kernel = fixed_shape(x), attributes["kernel_shape"].as_ints()
     strides, dilations = (attributes.get_ints(key, [1] * len(kernel)) for key in ("strides", "dilations"))
     befores = attributes.get_ints("pads", [0] * len(kernel))
-    maxima, places = splice.op("MaxPool", x, **settings_of(node)), splice.constant(0)
+    maxima, places = splice.op("MaxPool", x, **attributes_of(node)), splice.constant(0)
     for taps in reversed(list(itertools.product(*map(range, kernel)))):
         seen, place, is_inside = x, np.zeros((), np.int64), np.ones((), bool)
         for axis, (tap, length, count) in enumerate(
@@ -108,7 +108,7 @@ def _aligned_regions(splice: Splice, node: ir.Node) -> Replacement | None:
         return None
     x, regions, pictures = inputs_of(node, 3)
     scaled = splice.op("Mul", regions, splice.like(regions, scale))
-    return [splice.op("RoiAlign", x, scaled, pictures, **settings_of(node, "spatial_scale"))]
+    return [splice.op("RoiAlign", x, scaled, pictures, **attributes_of(node, "spatial_scale"))]
 
 
 RULES: dict[tuple[str, str], Rule] = {

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.model import Names, constant_of, opset_of
+from studio.core.model import UniqueNames, constant_of, opset_of
 from studio.core.model.builder import GraphBuilder
 from studio.core.model.origins import origin_of, set_origin
 
@@ -22,7 +22,7 @@ class Splice(GraphBuilder):
 
     def __init__(self, model: ir.Model) -> None:
         self.model, self.graph, self.opset, self.scope = model, model.graph, opset_of(model), ""
-        self._node_names = self._value_names = self.names = Names(model)
+        self._node_names = self._value_names = self.names = UniqueNames(model)
         self._reserved = set()
         self._old_values = {value for node in model.graph for value in node.outputs}
 
@@ -70,7 +70,7 @@ def inputs_of(node: ir.Node, count: int) -> list[Any]:
     return [*node.inputs, *[None] * count][:count]
 
 
-def settings_of(node: ir.Node, *without: str) -> dict[str, Any]:
+def attributes_of(node: ir.Node, *without: str) -> dict[str, Any]:
     return {name: attribute.value for name, attribute in node.attributes.items() if name not in without}
 
 

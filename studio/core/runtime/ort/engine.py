@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from studio.core.jobs import Remote, worker
+from studio.core.jobs import RemoteObject, worker
 from studio.core.runtime.engine import Arrays, Parameter
 from studio.core.runtime.ort.layers import OnnxModelEngine
 
@@ -36,6 +36,6 @@ class OnnxEngine(OnnxModelEngine):
         return bool(self._remote.call("use_gpu", index))
 
     @cached_property
-    def _remote(self) -> Remote:
+    def _remote(self) -> RemoteObject:
         runtime = self.resources.enter_context(worker(ONNX_RUNTIME))
         return runtime.create("studio.core.runtime.ort.local_engine:LocalEngine", self.model, self.title)

@@ -8,16 +8,16 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.data import class_names_of, expected_preprocessing, folders_of
+from studio.core.data import class_names_of, expected_preprocessing, model_folders
 from studio.core.jobs import StudioError
 from studio.core.model import StoredTensor, TensorSpec, all_nodes, real_inputs
 from studio.core.model.formatting import plural
 from studio.core.model.graphs import subgraphs
 from studio.core.model.origins import origin_of
-from studio.core.model.subgraphs import reads
+from studio.core.model.subgraphs import all_inputs
 from studio.core.runtime.engine import Engine, Layer
 from studio.core.runtime.ort.loop_inputs import loop_settings
-from studio.core.runtime.qparams import Scale
+from studio.core.runtime.qparams import QuantParams
 
 _HEAD = 4096  # the bytes of a tensor that its fingerprint reads
 _HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
@@ -86,7 +86,7 @@ def _is_weight(value: ir.Value) -> bool:
     return (tensor := stored_tensor(value)) is not None and tensor.size > _FEW
 
 
-def _integers_of(node: ir.Node) -> tuple[ir.Value, Scale, np.dtype] | None:
+def _integers_of(node: ir.Node) -> tuple[ir.Value, QuantParams, np.dtype] | None:
     """The integer tensor whose one scale and zero point the node states."""
     is_reader = node.op_type == "DequantizeLinear"
     at = 1 if is_reader else _RESULT_SCALE.get(node.op_type)
@@ -96,10 +96,10 @@ def _integers_of(node: ir.Node) -> tuple[ir.Value, Scale, np.dtype] | None:
     if step is None or step.size != 1:
         return None
     point = zero.numpy() if zero is not None else np.zeros((), value.dtype.numpy() if value.dtype else np.uint8)
-    return value, Scale(float(step.numpy().item()), int(point.flat[0])), point.dtype
+    return value, QuantParams(float(step.numpy().item()), int(point.flat[0])), point.dtype
 
 
-def _end_scale(end: ir.Value) -> Scale | None:
+def _end_scale(end: ir.Value) -> QuantParams | None:
     """Of an input or an output, also behind nodes that only move its values."""
     is_input = end.producer() is None
     value: ir.Value | None = end
@@ -117,7 +117,7 @@ class OnnxGraph:
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
-        self.reads = {node: reads(node) for node in model.graph}
+        self.reads = {node: all_inputs(node) for node in model.graph}
         self.nodes = self.ancestors([value for node in model.graph for value in node.outputs], lambda value: False)
         self.position = {node: index for index, node in enumerate(self.nodes)}
         self.varying = set(real_inputs(model))
@@ -159,7 +159,7 @@ class OnnxGraph:
         ]
 
     @cached_property
-    def quantization(self) -> dict[ir.Value, tuple[Scale, np.dtype]]:
+    def quantization(self) -> dict[ir.Value, tuple[QuantParams, np.dtype]]:
         """Of the integer tensors that have one scale and zero point, also after nodes that only move them."""
         stated = filter(None, map(_integers_of, self.nodes))
         found = {value: (scale, dtype) for value, scale, dtype in stated if value in self.varying}
@@ -230,7 +230,7 @@ class OnnxModelEngine(Engine):
         self.hints.table_sizes = {value.name or "": size for value in inputs if (size := _table_size(value))}
         self.hints.values = {value.name or "": _regions(value) for value in inputs if _holds_regions(value)}
         self.loop_settings = loop_settings(model)
-        self.hints.tokenizer_folders = folders_of(model)
+        self.hints.tokenizer_folders = model_folders(model)
         self.scales = {end.name or "": scale for end in (*inputs, *model.graph.outputs) if (scale := _end_scale(end))}
         types = [value.dtype for value in inputs]
         for node in all_nodes(model):

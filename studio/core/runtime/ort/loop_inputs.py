@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from studio.core.model import all_nodes, constant_of, real_inputs
-from studio.core.model.subgraphs import reads
+from studio.core.model.subgraphs import all_inputs
 
 _ENDLESS = 1 << 24  # turns; exporters write the largest integer for "no limit"
 
@@ -27,7 +27,7 @@ def loop_settings(model: ir.Model) -> list[str]:
         if (found := waiting.pop()) is not None and found not in deciding:
             deciding.add(found)
             node = found.producer()
-            waiting += reads(node) if node and node.op_type not in ("Shape", "Size") else handed.get(found, [])
+            waiting += all_inputs(node) if node and node.op_type not in ("Shape", "Size") else handed.get(found, [])
     return [value.name or "" for value in numbers if value in deciding]
 
 

@@ -9,9 +9,9 @@ import onnx_ir as ir
 from pydantic import BaseModel, ConfigDict
 
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Refers
+from studio.core.jobs.options import RefersTo
 from studio.core.model import all_graphs, all_nodes
-from studio.core.model.subgraphs import PlaceKey, all_places, first_output_name, main_place
+from studio.core.model.subgraphs import ScopeKey, all_scopes, first_output_name, main_scope
 
 
 class NodeAddress(BaseModel):
@@ -19,7 +19,7 @@ class NodeAddress(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    graph: PlaceKey = ()
+    graph: ScopeKey = ()
     output: str
 
     def __str__(self) -> str:
@@ -31,15 +31,15 @@ class ValueAddress(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    graph: PlaceKey = ()
+    graph: ScopeKey = ()
     name: str
 
     def __str__(self) -> str:
         return self.name
 
 
-NodeRef = Annotated[str | NodeAddress, Refers("node")]
-ValueRef = Annotated[str | ValueAddress, Refers("value")]
+NodeRef = Annotated[str | NodeAddress, RefersTo("node")]
+ValueRef = Annotated[str | ValueAddress, RefersTo("value")]
 
 
 def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
@@ -50,10 +50,10 @@ def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
         yield from node.outputs
 
 
-def graph_address(model: ir.Model, graph: ir.Graph | None) -> PlaceKey:
+def graph_address(model: ir.Model, graph: ir.Graph | None) -> ScopeKey:
     if graph is None or graph is model.graph:
         return ()
-    return next(place.key for place in all_places(model) if place.graph is graph)
+    return next(place.key for place in all_scopes(model) if place.graph is graph)
 
 
 def node_address(model: ir.Model, node: ir.Node) -> str | NodeAddress:
@@ -62,8 +62,8 @@ def node_address(model: ir.Model, node: ir.Node) -> str | NodeAddress:
 
 def node_addresses(model: ir.Model, nodes: Sequence[ir.Node]) -> list[str | NodeAddress]:
     counts = Counter([node.name for node in model.graph])
-    places = all_places(model) if any(node.graph is not model.graph for node in nodes) else [main_place(model)]
-    paths: dict[ir.Graph | None, PlaceKey] = {place.graph: place.key for place in places}
+    places = all_scopes(model) if any(node.graph is not model.graph for node in nodes) else [main_scope(model)]
+    paths: dict[ir.Graph | None, ScopeKey] = {place.graph: place.key for place in places}
     return [
         node.name
         if node.graph is model.graph and node.name and counts[node.name] == 1
@@ -77,10 +77,10 @@ def value_address(model: ir.Model, value: ir.Value) -> str | ValueAddress:
     return ValueAddress(graph=path, name=value.name or "") if path else value.name or ""
 
 
-def find_graph(model: ir.Model, path: PlaceKey) -> ir.Graph:
+def find_graph(model: ir.Model, path: ScopeKey) -> ir.Graph:
     if not path:
         return model.graph
-    for place in all_places(model):
+    for place in all_scopes(model):
         if place.key == path:
             return place.graph
     raise StudioError(f"The model has no body at “{' / '.join(path)}”.", "Choose a body that this model has.")

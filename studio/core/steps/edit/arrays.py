@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.jobs import StudioError
-from studio.core.model.io.file_checks import read_head, refuse_unusable
+from studio.core.model.io.file_checks import check_model_file, read_head
 
 LARGEST_TEXT = 256 << 20
 
 
 def read_array(path: Path) -> np.ndarray:
-    refuse_unusable(path)
+    check_model_file(path)
     if read_head(path, 6).startswith((b"\x93NUMPY", b"PK")) or path.suffix.lower() in (".npy", ".npz"):
         return _read_numpy(path)
     if path.stat().st_size > LARGEST_TEXT:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model import constant_of
-from studio.core.model.analysis.validate import Findings
+from studio.core.model.analysis.validate import ModelAnalysis
 from studio.core.model.operators import schema_for
 from studio.core.model.specs import Dimension
 from studio.core.model.subgraphs import bodies, node_label
@@ -26,7 +26,9 @@ Shape = tuple[Dimension, ...]
 class Rebatcher:
     """`findings` are of the model at its `old` batch size, which is the first dimension of `inputs`."""
 
-    def __init__(self, work: Workspace, findings: Findings, inputs: list[ir.Value], old: int, new: int | str) -> None:
+    def __init__(
+        self, work: Workspace, findings: ModelAnalysis, inputs: list[ir.Value], old: int, new: int | str
+    ) -> None:
         self._work, self._findings, self._old, self._new = work, findings, old, new
         self._axes = dict.fromkeys(inputs, 0)  # where each value has the batch
         self.fixed = 0

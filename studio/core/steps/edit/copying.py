@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_ir import _core, _graph_containers, _linked_list
 
 from studio.core.model import copy_model
-from studio.core.model.io.reading import collector_paused
+from studio.core.model.io.reading import gc_paused
 
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 _new, _new_tuple = object.__new__, tuple.__new__
@@ -20,7 +20,7 @@ def copy_for_editing(model: ir.Model) -> ir.Model:
     if model.device_configurations:  # they point at values, which only the general copy follows
         return copy_model(model)
     copier = _Copier()
-    with collector_paused():
+    with gc_paused():
         twin = copy.copy(model)
         twin._metadata, twin._metadata_props = copy.deepcopy(model._metadata), dict(model.metadata_props)
         twin.graph = copier.graph(model.graph)

@@ -7,16 +7,16 @@ from pydantic import Field
 
 from studio.core.data import set_class_names, set_preprocessing
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Refers
+from studio.core.jobs.options import RefersTo
 from studio.core.model import all_nodes, real_inputs
 from studio.core.model.formatting import declared_type
-from studio.core.model.subgraphs import bodies, reads
+from studio.core.model.subgraphs import all_inputs, bodies
 from studio.core.steps.edit.addresses import ValueAddress
-from studio.core.steps.edit.value_types import declare, find_types, settle_types
+from studio.core.steps.edit.value_types import declare, declare_types, find_types
 from studio.core.steps.edit.wiring import is_constant, require_visible, upstream
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 
-Tensors = Annotated[list[str | ValueAddress], Refers("value")]
+Tensors = Annotated[list[str | ValueAddress], RefersTo("value")]
 
 
 class Extract(Edit):
@@ -67,16 +67,18 @@ def _gives_classes(value: ir.Value) -> bool:
 def _cut(model: ir.Model, graph: ir.Graph, named: list[ir.Value], outputs: list[ir.Value]) -> None:
     needed = upstream(outputs, named)
     # Of the graphs around a body, only constants come along; all else that the body reads becomes an input.
-    around = [v for node in graph if node in needed for v in reads(node) if v.graph is not graph and not is_constant(v)]
+    around = [
+        v for node in graph if node in needed for v in all_inputs(node) if v.graph is not graph and not is_constant(v)
+    ]
     needed = upstream(outputs, [*named, *around]) if around else needed
     nodes = [node for node in all_nodes(model) if node in needed and node.graph is not graph]
     nodes += [node for node in graph if node in needed]
-    read = dict.fromkeys([*(value for node in nodes for value in reads(node)), *outputs])
+    read = dict.fromkeys([*(value for node in nodes for value in all_inputs(node)), *outputs])
     own_inputs = [value for value in graph.inputs if value in read and not value.is_initializer()]
     inputs = list(dict.fromkeys([*named, *own_inputs, *(value for value in around if value in read)]))
     weights = [value for value in read if value.is_initializer() and value not in inputs]
 
-    settle_types(model)
+    declare_types(model)
     kinds = {value: declared_type(value) for value in (*inputs, *outputs)}
     if unknown := [value for value, kind in kinds.items() if not kind.dtype or kind.shape is None]:
         kinds |= find_types(model, unknown)

@@ -7,12 +7,12 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Pick
+from studio.core.jobs.options import FilePicker
 from studio.core.model import all_nodes, copy_model, opset_of, real_inputs
-from studio.core.model.analysis.validate import Findings
+from studio.core.model.analysis.validate import ModelAnalysis
 from studio.core.model.formatting import constant_tensor, declared_type, plural
 from studio.core.model.operators import schema_for
-from studio.core.model.subgraphs import PlaceKey, reads
+from studio.core.model.subgraphs import ScopeKey, all_inputs
 from studio.core.steps.edit.addresses import NodeRef, ValueRef, values_of
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.extract import drop_unused_functions
@@ -21,13 +21,13 @@ from studio.core.steps.edit.wiring import bring_before, is_constant
 from studio.core.steps.edit.workspace import Edit, Workspace, rename
 
 
-def borders(nodes: Sequence[ir.Node]) -> tuple[list[ir.Value], list[ir.Value]]:
+def boundary_values(nodes: Sequence[ir.Node]) -> tuple[list[ir.Value], list[ir.Value]]:
     """What these nodes read from outside, constants aside, and what they give to the outside or to nobody."""
     chosen = set(nodes)
     inside = {
         inner for node in nodes for inner in ir.traversal.RecursiveGraphIterator(ir.GraphView([], [], nodes=[node]))
     }
-    read = dict.fromkeys(value for node in nodes for value in reads(node))
+    read = dict.fromkeys(value for node in nodes for value in all_inputs(node))
     inputs = [value for value in read if value.producer() not in chosen and not is_constant(value)]
     outputs: list[ir.Value] = []
     for node in nodes:
@@ -38,15 +38,15 @@ def borders(nodes: Sequence[ir.Node]) -> tuple[list[ir.Value], list[ir.Value]]:
     return inputs, outputs
 
 
-def copy_nodes(model: ir.Model, nodes: Sequence[ir.Node], findings: Findings | None = None) -> ir.Model:
+def copy_nodes(model: ir.Model, nodes: Sequence[ir.Node], findings: ModelAnalysis | None = None) -> ir.Model:
     """A model of just these nodes and their weights, whose data is shared and not copied."""
     graph, chosen = nodes[0].graph, set(nodes)
     if graph is None or any(node.graph is not graph for node in nodes):
         raise StudioError("The nodes lie in different graphs.", "Choose the nodes of one graph.")
     ordered = [node for node in graph if node in chosen]
-    inputs, outputs = borders(ordered)
+    inputs, outputs = boundary_values(ordered)
     constants = dict.fromkeys(
-        v for node in ordered for v in reads(node) if is_constant(v) and v.producer() not in chosen
+        v for node in ordered for v in all_inputs(node) if is_constant(v) and v.producer() not in chosen
     )
     makers = [maker for value in constants if (maker := value.producer())]
     weights = [value for value in constants if value.producer() is None]
@@ -169,7 +169,7 @@ class Duplicate(Edit):
         part, graph = copy_nodes(work.model, nodes), nodes[0].graph
         assert graph is not None
         part.functions.clear()  # the model has them
-        count = _paste(work, part, graph, {value.name: value for value in borders(nodes)[0]})
+        count = _paste(work, part, graph, {value.name: value for value in boundary_values(nodes)[0]})
         return f"Duplicated {plural(count, 'node')}"
 
 
@@ -179,11 +179,11 @@ class Paste(Edit):
     id = "paste"
     title = "Paste nodes"
 
-    file: Annotated[ModelFile, Pick("open", "ONNX (*.onnx)")] = Field(title="Part", description="An ONNX file.")
+    file: Annotated[ModelFile, FilePicker("open", "ONNX (*.onnx)")] = Field(title="Part", description="An ONNX file.")
     links: dict[str, ValueRef] = Field(
         {}, title="Links", description="For each input of the part, the value to read. Others stay unconnected."
     )
-    graph: PlaceKey = Field((), title="Body", description="The body to add them to. By default, the main graph.")
+    graph: ScopeKey = Field((), title="Body", description="The body to add them to. By default, the main graph.")
 
     def edit(self, work: Workspace) -> str:
         graph, part = work.graph(self.graph), copy_model(self.file.model)

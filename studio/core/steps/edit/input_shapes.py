@@ -11,7 +11,7 @@ from studio.core.model.analysis.validate import analyze
 from studio.core.model.formatting import ValueType, declared_type, plural
 from studio.core.model.specs import format_shape, parse_shape
 from studio.core.steps.edit.batch import Rebatcher
-from studio.core.steps.edit.value_types import declare, is_settled, settle_types
+from studio.core.steps.edit.value_types import declare, declare_types, has_declared_types
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 
 
@@ -25,7 +25,7 @@ def model_input(model: ir.Model, name: str) -> ir.Value:
     )
 
 
-def as_typed(spec: TensorSpec) -> InputShape:
+def to_input_shape(spec: TensorSpec) -> InputShape:
     if spec.shape is None:
         return InputShape(spec.name)
     return InputShape(spec.name, tuple(_typable(size, axis) for axis, size in enumerate(spec.shape)))
@@ -116,7 +116,7 @@ def _reshape_inputs(work: Workspace, wanted: dict[ir.Value, ValueType]) -> str:
             rebatched.setdefault((old, new), []).append(value)
     fixed = 0
     work.forget_outdated_types()
-    was_settled = is_settled(work.model)
+    was_settled = has_declared_types(work.model)
     if rebatched:
         findings = analyze(work.model)
         for (old, new), inputs in rebatched.items():
@@ -127,5 +127,5 @@ def _reshape_inputs(work: Workspace, wanted: dict[ir.Value, ValueType]) -> str:
         declare(value, kind)
         work.readers_changed(value)
     work.forget_outdated_types()
-    settle_types(work.model, ranks_hold=was_settled)
+    declare_types(work.model, ranks_hold=was_settled)
     return f", and adapted {plural(fixed, 'constant')}" if fixed else ""

@@ -7,11 +7,11 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Refers
+from studio.core.jobs.options import RefersTo
 from studio.core.model import InputShape
 from studio.core.model.formatting import ValueType, declared_type, dtype_name
 from studio.core.model.specs import parse_shape
-from studio.core.model.subgraphs import PlaceKey
+from studio.core.model.subgraphs import ScopeKey
 from studio.core.steps.edit import subgraph_interface
 from studio.core.steps.edit.addresses import ValueRef
 from studio.core.steps.edit.literals import Constant
@@ -31,7 +31,7 @@ class AddInput(Edit):
     input: InputShape = Field(
         title="Input", description="A name and a shape, as in mask=1x128. For another type than float32: 1x128:int64."
     )
-    graph: PlaceKey = Field((), title="Body", description="The body of a Loop. By default, the main graph.")
+    graph: ScopeKey = Field((), title="Body", description="The body of a Loop. By default, the main graph.")
     start: ValueRef | None = Field(None, title="First value", description="In a Loop: its value in the first turn.")
 
     def edit(self, work: Workspace) -> str:
@@ -154,7 +154,7 @@ class Reorder(Edit):
     whole_model = True
 
     side: Literal["inputs", "outputs"] = Field(title="Side", description="Whether the inputs or the outputs move.")
-    order: Annotated[list[str], Refers("value")] = Field(
+    order: Annotated[list[str], RefersTo("value")] = Field(
         min_length=1, title="Order", description="Names, in their new order. Any that are left out follow them."
     )
 

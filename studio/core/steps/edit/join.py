@@ -7,12 +7,12 @@ from pydantic import Field
 
 from studio.core.data import class_names_of, preprocessing_of, set_class_names, set_preprocessing
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Pick
+from studio.core.jobs.options import FilePicker
 from studio.core.model import copy_model, opset_of, real_inputs
 from studio.core.model.formatting import ValueType, declared_type
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.fragments import graft, move_to_opset, set_ir_version
-from studio.core.steps.edit.value_types import await_type, settle_types, stop_awaiting
+from studio.core.steps.edit.value_types import await_type, declare_types, stop_awaiting
 from studio.core.steps.edit.wiring import as_own_output
 from studio.core.steps.edit.workspace import Edit, Workspace, listed, rename
 
@@ -46,7 +46,7 @@ class Join(Edit):
     title = "Join another model"
     whole_model = True
 
-    file: Annotated[ModelFile, Pick("open", "ONNX (*.onnx)")] = Field(title="Model", description="An ONNX file.")
+    file: Annotated[ModelFile, FilePicker("open", "ONNX (*.onnx)")] = Field(title="Model", description="An ONNX file.")
     position: Literal["after", "before"] = Field("after", title="It runs", description="After this one, or before.")
     links: dict[str, str] | None = Field(
         None,
@@ -57,9 +57,9 @@ class Join(Edit):
     def edit(self, work: Workspace) -> str:
         model, work.is_quick = work.model, False
         work.forget_outdated_types()
-        settle_types(model)
+        declare_types(model)
         other = copy_model(self.file.model)
-        settle_types(other)
+        declare_types(other)
         opset = max(opset_of(model), opset_of(other))
         move_to_opset(model, opset)
         move_to_opset(other, opset)

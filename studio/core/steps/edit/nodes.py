@@ -7,9 +7,9 @@ from onnx.defs import OpSchema
 from pydantic import Field
 
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Refers
+from studio.core.jobs.options import RefersTo
 from studio.core.model.operators import attribute_kind
-from studio.core.model.subgraphs import PlaceKey, bodies, node_label
+from studio.core.model.subgraphs import ScopeKey, bodies, node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
 from studio.core.steps.edit.operands import (
     Operand,
@@ -35,7 +35,7 @@ _OPERANDS = 'Each is the name of a value, null for none, or a new constant such 
 
 
 class OperatorEdit(Edit):
-    operator: Annotated[str, Refers("operator")] = Field(min_length=1, title="Operator", description="Such as Relu.")
+    operator: Annotated[str, RefersTo("operator")] = Field(min_length=1, title="Operator", description="Such as Relu.")
     domain: str = Field("", title="Domain", description="Empty for ONNX's own operators.")
     attributes: dict[str, Any] = Field({}, title="Attributes", description="Names and values.")
 
@@ -77,7 +77,7 @@ class AddNode(NewNodeEdit):
     title = "Add an operator"
 
     inputs: list[Operand] = Field([], title="Inputs", description=_OPERANDS)
-    graph: PlaceKey = Field((), title="Body", description="The body to add it to. By default, the main graph.")
+    graph: ScopeKey = Field((), title="Body", description="The body to add it to. By default, the main graph.")
 
     def edit(self, work: Workspace) -> str:
         return f"Added {_described(self.make(work, work.graph(self.graph), list(self.inputs)))}"

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from studio.core.model.analysis.validate import Findings, analyze
+from studio.core.model.analysis.validate import ModelAnalysis, analyze
 from studio.core.model.formatting import constant_tensor
 from studio.core.steps.edit.addresses import ValueAddress
 from studio.core.steps.edit.nodes import AddNode, ReplaceOperator
@@ -11,7 +11,7 @@ from studio.core.steps.edit.workspace import renamed_tensor
 
 
 def try_operator(
-    model: ir.Model, step: AddNode, reads: list[ir.Value], findings: Findings, like: ir.Node | None = None
+    model: ir.Model, step: AddNode, reads: list[ir.Value], findings: ModelAnalysis, like: ir.Node | None = None
 ) -> str:
     """A sentence. `reads` are the values that the step names, and `like` a node whose attributes it inherits."""
     graph = ir.Graph([], [], nodes=[], name="trial", opset_imports=dict(model.opset_imports))

@@ -9,7 +9,7 @@ from pydantic import Field
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes
 from studio.core.model.formatting import plural
-from studio.core.model.subgraphs import node_label, reads
+from studio.core.model.subgraphs import all_inputs, node_label
 from studio.core.steps.edit.addresses import NodeRef
 from studio.core.steps.edit.value_types import await_type
 from studio.core.steps.edit.wiring import (
@@ -106,7 +106,7 @@ def find_branch(work: Workspace, chosen: list[ir.Node]) -> Branch:
 
     doomed, fixed = set(chosen), set()
     for node in graph:
-        varying = [v for v in reads(node) if not v.is_initializer() and v.producer() not in fixed]
+        varying = [v for v in all_inputs(node) if not v.is_initializer() and v.producer() not in fixed]
         if not varying and node not in doomed:
             fixed.add(node)
         # A body must keep its outputs, so the nodes that give them stay.
@@ -115,7 +115,7 @@ def find_branch(work: Workspace, chosen: list[ir.Node]) -> Branch:
     lost_outputs = [value for value in graph.outputs if value.producer() in doomed]
     new_outputs = []
     if is_main and lost_outputs and len(lost_outputs) == len(graph.outputs):
-        feeding = dict.fromkeys(value for node in graph if node in doomed for value in reads(node))
+        feeding = dict.fromkeys(value for node in graph if node in doomed for value in all_inputs(node))
         new_outputs = [v for v in feeding if (maker := v.producer()) and maker not in doomed and maker not in fixed]
     for node in reversed(graph):
         kept = _gives_output(node) or any(value in new_outputs for value in node.outputs)

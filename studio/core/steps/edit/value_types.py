@@ -13,10 +13,10 @@ from studio.core.jobs import StudioError
 from studio.core.model import all_graphs, all_nodes, copy_model
 from studio.core.model.analysis.validate import analyze
 from studio.core.model.formatting import ValueType, declared_type, dtype_name
-from studio.core.model.metadata import read_note
+from studio.core.model.metadata import read_metadata
 from studio.core.model.operators import schema_for
 from studio.core.model.specs import Dimension
-from studio.core.model.subgraphs import Place, bodies
+from studio.core.model.subgraphs import GraphScope, bodies
 from studio.core.runtime import OnnxEngine
 
 DATA_TYPES = {dtype_name(dtype): dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}
@@ -45,7 +45,7 @@ def _type_named(text: str) -> ir.TypeProtocol | None:
     return ir.TensorType(DATA_TYPES[text]) if text in DATA_TYPES else None
 
 
-def forget_downstream(model: ir.Model, changed: Iterable[ir.Node], place_of: Callable[[ir.Graph], Place]) -> None:
+def forget_downstream(model: ir.Model, changed: Iterable[ir.Node], place_of: Callable[[ir.Graph], GraphScope]) -> None:
     """Forgets what is declared about the results of these nodes, and of all that follows from them."""
     waiting = [node for node in changed if node.graph is not None]
     seen = set(waiting)
@@ -67,7 +67,7 @@ def forget_downstream(model: ir.Model, changed: Iterable[ir.Node], place_of: Cal
                     waiting.append(reader)
 
 
-def callers(model: ir.Model, place: Place) -> list[ir.Node]:
+def callers(model: ir.Model, place: GraphScope) -> list[ir.Node]:
     """The nodes that run a body or a function."""
     if place.owner is not None:
         return [place.owner]
@@ -90,7 +90,7 @@ def _forget(value: ir.Value) -> None:
     value.type = value.shape = None
 
 
-def is_settled(model: ir.Model) -> bool:
+def has_declared_types(model: ir.Model) -> bool:
     return not _unsettled(model)
 
 
@@ -100,7 +100,7 @@ def _unsettled(model: ir.Model) -> list[ir.Value]:
 
 
 def await_type(value: ir.Value, former: ir.Value | None = None) -> None:
-    """Marks a new output, whose type `settle_types` is to fill in. `former` is the output that it replaces."""
+    """Marks a new output, whose type `declare_types` is to fill in. `former` is the output that it replaces."""
     known = (former or value).metadata_props.get(_FORMER) or json.dumps(declared_type(former or value))
     if value.type is None or value.shape is None:
         value.metadata_props[_FORMER] = known
@@ -110,7 +110,7 @@ def stop_awaiting(value: ir.Value) -> None:
     value.metadata_props.pop(_FORMER, None)
 
 
-def settle_types(model: ir.Model, ranks_hold: bool = False) -> None:
+def declare_types(model: ir.Model, ranks_hold: bool = False) -> None:
     """Declares the inputs and outputs whose types edits left open, as a valid file must.
 
     `ranks_hold` says that the edits changed no value's number of dimensions.
@@ -119,7 +119,7 @@ def settle_types(model: ir.Model, ranks_hold: bool = False) -> None:
     if not unsettled:
         return
     for value, found in find_types(model, unsettled, may_run=not ranks_hold).items():
-        dtype, shape = read_note(value.metadata_props, _FORMER, tuple[str, list[Dimension] | None], ("", None))
+        dtype, shape = read_metadata(value.metadata_props, _FORMER, tuple[str, list[Dimension] | None], ("", None))
         # A body's shapes may stay unknown; those of the model's own outputs may not.
         former = shape if value.graph is model.graph else None
         declare(value, ValueType(found.dtype or dtype, _merged(found.shape, former)))

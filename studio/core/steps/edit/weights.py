@@ -9,11 +9,11 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Integers, Pick
+from studio.core.jobs.options import FilePicker, Integers
 from studio.core.model import store_array
 from studio.core.model.formatting import constant_tensor, dtype_name, element_text, tensor_type
 from studio.core.model.specs import format_shape
-from studio.core.model.subgraphs import PlaceKey, node_label
+from studio.core.model.subgraphs import ScopeKey, node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
 from studio.core.steps.edit.attachments import ArrayFile
 from studio.core.steps.edit.literals import array_of, converted, shaped
@@ -42,12 +42,12 @@ class AddInitializer(Edit):
 
     name: str = Field(title="Name", description="No other value may have it.")
     values: Any = Field(None, title="Numbers", description="A number, a list such as 1, -1, 64, or [[1, 2], [3, 4]].")
-    file: Annotated[ArrayFile | None, Pick("open", NUMBER_FILES)] = Field(
+    file: Annotated[ArrayFile | None, FilePicker("open", NUMBER_FILES)] = Field(
         None, title="Or a file", description="A .npy file, or a sheet saved as CSV."
     )
     dtype: str | None = Field(None, title="Type", description="By default int64 for whole numbers, else float32.")
     shape: Integers | None = Field(None, title="Shape", description="Such as 64, 3, 3, 3. One number fills it all.")
-    graph: PlaceKey = Field((), title="Body", description="Needed only to add it within a function.")
+    graph: ScopeKey = Field((), title="Body", description="Needed only to add it within a function.")
 
     def edit(self, work: Workspace) -> str:
         array = _given_numbers(self.file, self.values, data_type(self.dtype) if self.dtype else None)
@@ -139,7 +139,7 @@ class ReplaceInitializer(WeightEdit):
     id = "replace-initializer"
     title = "Replace a weight"
 
-    file: Annotated[ArrayFile | None, Pick("open", NUMBER_FILES)] = Field(
+    file: Annotated[ArrayFile | None, FilePicker("open", NUMBER_FILES)] = Field(
         None, title="File", description="A .npy file, or a sheet saved as CSV."
     )
     values: Any = Field(None, title="Or numbers", description="A number, a list such as 1, -1, 64, or nested lists.")

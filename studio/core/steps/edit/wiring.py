@@ -7,7 +7,7 @@ from onnx.defs import OpSchema
 
 from studio.core.jobs import StudioError
 from studio.core.model.operators import schema_for
-from studio.core.model.subgraphs import bodies, node_label, reads
+from studio.core.model.subgraphs import all_inputs, bodies, node_label
 from studio.core.steps.edit.value_types import await_type, callers, stop_awaiting
 from studio.core.steps.edit.workspace import Workspace, put_first, rename
 
@@ -26,7 +26,7 @@ def upstream(values: Iterable[ir.Value], stop: Iterable[ir.Value] = ()) -> set[i
         node = value.producer()
         if node is not None and node not in found and value not in stops:
             found.add(node)
-            waiting += reads(node)
+            waiting += all_inputs(node)
     return found
 
 
@@ -102,7 +102,7 @@ def set_inputs(node: ir.Node, inputs: list[ir.Value | None]) -> None:
 
 def place_after_inputs(graph: ir.Graph, node: ir.Node) -> None:
     """Puts a new node as early as it can run."""
-    producers = {value.producer() for value in reads(node)}
+    producers = {value.producer() for value in all_inputs(node)}
     last = next((other for other in reversed(graph) if other in producers), None)
     if last is not None:
         graph.insert_after(last, node)
@@ -154,7 +154,7 @@ def redirect(work: Workspace, old: ir.Value, new: ir.Value, but: ir.Node | None 
 
 def detach(node: ir.Node) -> list[ir.Value]:
     """Takes a node out of its graph, and gives what it read."""
-    read = reads(node)
+    read = all_inputs(node)
     _unlink(node)
     assert node.graph is not None
     node.graph.remove(node)

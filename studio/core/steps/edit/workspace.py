@@ -10,9 +10,9 @@ from pydantic import ConfigDict
 
 from studio.core.compare.verdict import Effect
 from studio.core.jobs import StudioError
-from studio.core.model import Names, StoredTensor, all_graphs
+from studio.core.model import StoredTensor, UniqueNames, all_graphs
 from studio.core.model.io.tensors import point_into
-from studio.core.model.subgraphs import Place, PlaceKey, all_places, main_place
+from studio.core.model.subgraphs import GraphScope, ScopeKey, all_scopes, main_scope
 from studio.core.steps.base import Change, Step
 from studio.core.steps.edit.addresses import (
     NodeAddress,
@@ -61,7 +61,7 @@ class Workspace:
         self._claimed: list[str] = []
         self._touched: list[ir.Value] = []
         self._changed: list[ir.Node] = []
-        self._places: dict[ir.Graph, Place] = {model.graph: main_place(model)}
+        self._places: dict[ir.Graph, GraphScope] = {model.graph: main_scope(model)}
 
     def look_up(self, kind: str, ref: Any, find: Callable[[ir.Model, Any], Found]) -> Found:
         return find(self.model, ref)
@@ -77,7 +77,7 @@ class Workspace:
     def value(self, ref: str | ValueAddress) -> ir.Value:
         return self.look_up("value", ref, find_value)
 
-    def graph(self, path: PlaceKey) -> ir.Graph:
+    def graph(self, path: ScopeKey) -> ir.Graph:
         return self.look_up("graph", path, find_graph)
 
     def all_values(self) -> Iterator[ir.Value]:
@@ -88,10 +88,10 @@ class Workspace:
         self._places.clear()
         vars(self).pop("names", None)
 
-    def place_of(self, graph: ir.Graph | None) -> Place:
+    def place_of(self, graph: ir.Graph | None) -> GraphScope:
         assert graph is not None
         if graph not in self._places:
-            self._places = {place.graph: place for place in all_places(self.model)}
+            self._places = {place.graph: place for place in all_scopes(self.model)}
         return self._places[graph]
 
     def root_of(self, graph: ir.Graph | None) -> ir.Graph:
@@ -106,8 +106,8 @@ class Workspace:
         return imports.get(domain, None if domain else imports.get("ai.onnx"))
 
     @cached_property
-    def names(self) -> Names:
-        names = Names(self.model)
+    def names(self) -> UniqueNames:
+        names = UniqueNames(self.model)
         for name in self._claimed:
             names.new(name)
         return names

@@ -17,22 +17,22 @@ from studio.core.passes.activations import div_as_mul
 from studio.core.passes.matching import (
     RESHAPES,
     attribute,
-    first,
+    first_input,
     fixed_shape,
     is_constant,
     is_needed,
     is_op,
-    made_by,
     operand,
     operands,
     permutation,
+    producer_of,
     rank_of,
     scalar_of,
 )
-from studio.core.passes.rewriter import Editor, Site, editing, rule
+from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 from studio.core.steps.base import Change
 from studio.core.steps.edit import SetInputShapes
-from studio.core.steps.optimize.base import Match, Rewrite, names_in
+from studio.core.steps.optimize.base import MatchedNames, Rewrite, names_in
 from studio.core.steps.optimize.chains import reshape_chain
 from studio.core.steps.optimize.rowwise_regions import flatten_rows, row_stretches
 from studio.core.steps.optimize.simplify import Simplify
@@ -68,7 +68,7 @@ class FlattenAttention(Rewrite):
         open_axes = {axis for shape in shapes for axis, size in enumerate(shape) if not is_fixed(size)}
         return ({"batch": 1} if 0 in open_axes else {}) | ({"length": 128} if open_axes - {0} else {})
 
-    def find(self, editor: Editor) -> list[Match]:
+    def find(self, editor: Rewriter) -> list[MatchedNames]:
         fused = [names_in([node]) for node in editor.nodes() if _is_plain_attention(node)]
         return fused + [names_in([block.product, *block.path, block.mixing]) for block in _blocks(editor)]
 
@@ -81,7 +81,7 @@ class FlattenAttention(Rewrite):
                 "This rewrite is for BERT and its relatives: it looks for MatMul, Softmax and MatMul over heads.",
             )
         self._fix_sizes(model)
-        with editing(model) as editor:
+        with rewriting(model) as editor:
             Simplify(parts=["no-ops", "constants"]).run(editor)
             editor.run([attention_spelled_out])
             blocks = list(_blocks(editor))
@@ -133,11 +133,11 @@ class FlattenAttention(Rewrite):
             )
 
 
-def _blocks(editor: Editor) -> Iterator[Block]:
+def _blocks(editor: Rewriter) -> Iterator[Block]:
     for node in editor.model.graph:
         is_softmax = is_op(node, "Softmax") and rank_of(node.inputs[0]) == 4
         if is_softmax and attribute(node, "axis", -1 if editor.opset >= 13 else 1) in (-1, 3):
-            path, mixing = _back_to_product(first(node), _MOST_HOPS), _on_to_product(node.outputs[0], _MOST_HOPS)
+            path, mixing = _back_to_product(first_input(node), _MOST_HOPS), _on_to_product(node.outputs[0], _MOST_HOPS)
             if path and mixing:
                 yield Block(path[0], [*path[1:], node], mixing)
 
@@ -168,15 +168,15 @@ def _on_to_product(value: ir.Value, hops: int) -> ir.Node | None:
 def _layout_chain(value: ir.Value) -> tuple[ir.Value, list[ir.Node]]:
     """The Reshapes and Transposes that make `value`, in running order, and what they start from."""
     chain: list[ir.Node] = []
-    while node := made_by(value, "Transpose", *RESHAPES):
+    while node := producer_of(value, "Transpose", *RESHAPES):
         chain.insert(0, node)
-        value = first(node)
+        value = first_input(node)
     return value, chain
 
 
 def _unscaled(value: ir.Value) -> ir.Value:
-    while (node := made_by(value, "Mul", "Div")) and scalar_of(node.inputs[1]) is not None:
-        value = first(node)
+    while (node := producer_of(value, "Mul", "Div")) and scalar_of(node.inputs[1]) is not None:
+        value = first_input(node)
     return value
 
 
@@ -192,7 +192,7 @@ def _surroundings(block: Block) -> Iterator[ir.Node]:
         waiting += node.outputs[0].consumers() if is_op(node, "Transpose", *RESHAPES) else ()
 
 
-def _split_key_transpose(editor: Editor, block: Block) -> None:
+def _split_key_transpose(editor: Rewriter, block: Block) -> None:
     """Exporters spell K's way from [B, S, H] to [B, heads, size, S] differently, so it is told by what it does."""
     key = _unscaled(operands(block.product)[1])
     source, chain = _layout_chain(key)
@@ -213,7 +213,7 @@ def _split_key_transpose(editor: Editor, block: Block) -> None:
     editor.replace(chain[-1], [editor.op("Transpose", by_head, perm=[0, 1, 3, 2])])
 
 
-def _restate_scores(editor: Editor, block: Block, masks: dict[ir.Value, ir.Value]) -> None:
+def _restate_scores(editor: Rewriter, block: Block, masks: dict[ir.Value, ir.Value]) -> None:
     """Expands the mask, once for all layers, and multiplies where the scores were divided."""
     batch, _, queries, keys = fixed_shape(block.product.outputs[0]) or ()
     full = (batch, 1, queries, keys)
@@ -235,7 +235,7 @@ def _is_plain_attention(node: ir.Node) -> bool:
 
 
 @rule("Attention")
-def attention_spelled_out(node: ir.Node, editor: Editor) -> Site | None:
+def attention_spelled_out(node: ir.Node, editor: Rewriter) -> Match | None:
     """Where K has as many heads as Q."""
     query, key, value, mask = *operands(node)[:3], operand(node, 3)
     if not _is_plain_attention(node) or not query.shape or not key.shape:
@@ -253,4 +253,4 @@ def attention_spelled_out(node: ir.Node, editor: Editor) -> Site | None:
             )
         return editor.op("MatMul", editor.op("Softmax", scores, axis=-1), value)
 
-    return Site([node], build)
+    return Match([node], build)

@@ -8,10 +8,10 @@ import onnx_ir as ir
 from studio.core.compare.verdict import Effect
 from studio.core.model import copy_model
 from studio.core.model.formatting import plural
-from studio.core.passes.rewriter import Editor, Rule, Site, editing
+from studio.core.passes.rewriter import Match, Rewriter, Rule, rewriting
 from studio.core.steps.base import Change, Step
 
-Match = list[str]  # the names of the tensors that the matched nodes make
+MatchedNames = list[str]  # the names of the tensors that the matched nodes make
 
 
 class Rewrite(Step):
@@ -30,24 +30,24 @@ class Rewrite(Step):
     def rules(self) -> Sequence[Rule]:
         return ()
 
-    def matches(self, model: ir.Model) -> list[Match]:
+    def matches(self, model: ir.Model) -> list[MatchedNames]:
         """Where it would act. The model is not changed."""
-        with editing(copy_model(model)) as editor:
+        with rewriting(copy_model(model)) as editor:
             editor.infer_all(for_good=True)
             return self.find(editor)
 
-    def find(self, editor: Editor) -> list[Match]:
+    def find(self, editor: Rewriter) -> list[MatchedNames]:
         """As `matches`, for several rewrites to share one editor. It must leave the graph as it is."""
         return [names_in(site) for site in editor.find(self.rules())]
 
     def apply(self, model: ir.Model) -> Change:
-        with editing(model) as editor:
+        with rewriting(model) as editor:
             return self.change(editor, editor.run(self.rules()).total())
 
-    def change(self, editor: Editor, count: int) -> Change:
+    def change(self, editor: Rewriter, count: int) -> Change:
         summary = self.done.format(plural(count, self.thing)) if count else f"{self.title}: found nothing to change"
         return Change(summary, tuple(value.name for value in editor.touched if value.name and value.graph is not None))
 
 
-def names_in(site: Site | Sequence[ir.Node]) -> Match:
-    return [node.outputs[0].name or "" for node in (site.nodes if isinstance(site, Site) else site)]
+def names_in(site: Match | Sequence[ir.Node]) -> MatchedNames:
+    return [node.outputs[0].name or "" for node in (site.nodes if isinstance(site, Match) else site)]

@@ -9,28 +9,28 @@ from studio.core.passes.constant_folding import reshape_constant
 from studio.core.passes.matching import (
     RESHAPES,
     attribute,
-    first,
+    first_input,
     integers,
-    made_by,
     only_made_by,
     operands,
+    producer_of,
     rank_of,
     sizes_of,
     slice_ranges,
 )
-from studio.core.passes.rewriter import Editor, Site, rule
+from studio.core.passes.rewriter import Match, Rewriter, rule
 from studio.core.steps.optimize.no_ops import bypass
 
 
 @rule("Cast")
-def cast_chain(node: ir.Node, editor: Editor) -> Site | None:
+def cast_chain(node: ir.Node, editor: Rewriter) -> Match | None:
     """Only where the first Cast loses nothing: going through an integer, say, rounds on purpose."""
-    before = made_by(node.inputs[0], "Cast")
-    if before is None or not _is_exact(first(before).dtype, first(node).dtype):
+    before = producer_of(node.inputs[0], "Cast")
+    if before is None or not _is_exact(first_input(before).dtype, first_input(node).dtype):
         return None
-    if first(before).dtype == attribute(node, "to"):
-        return bypass(node, first(before), (before,))
-    return Site([before, node], lambda: editor.like(node, first(before)))
+    if first_input(before).dtype == attribute(node, "to"):
+        return bypass(node, first_input(before), (before,))
+    return Match([before, node], lambda: editor.like(node, first_input(before)))
 
 
 def _is_exact(source: ir.DataType | None, target: ir.DataType | None) -> bool:
@@ -43,21 +43,21 @@ def _is_exact(source: ir.DataType | None, target: ir.DataType | None) -> bool:
 
 
 @rule(*RESHAPES)
-def reshape_chain(node: ir.Node, editor: Editor) -> Site | None:
-    before = made_by(node.inputs[0], *RESHAPES)
+def reshape_chain(node: ir.Node, editor: Rewriter) -> Match | None:
+    before = producer_of(node.inputs[0], *RESHAPES)
     if before is None:
         return None
-    source, after = first(before), sizes_of(node.outputs[0])
+    source, after = first_input(before), sizes_of(node.outputs[0])
     if after is not None and after == sizes_of(source):
         return bypass(node, source, (before,))
     if before.op_type == node.op_type == "Unsqueeze" and (axes := _joined_axes(before, node)):
-        return Site([before, node], lambda: editor.op("Unsqueeze", source, axes=axes))
+        return Match([before, node], lambda: editor.op("Unsqueeze", source, axes=axes))
     shape = integers(node, "shape", 1) if node.op_type == "Reshape" else None
     if not shape or 0 in shape:
         shape = None if after is None or 0 in after else reshape_constant(editor, source, list(after))
     if shape is None or editor.opset < 5 or not only_made_by(node.inputs[0], *RESHAPES):
         return None
-    return Site([before, node], lambda: editor.op("Reshape", source, shape))
+    return Match([before, node], lambda: editor.op("Reshape", source, shape))
 
 
 def _joined_axes(before: ir.Node, node: ir.Node) -> list[int] | None:
@@ -69,7 +69,7 @@ def _joined_axes(before: ir.Node, node: ir.Node) -> list[int] | None:
 
 
 @rule("Slice")
-def slice_chain(node: ir.Node, editor: Editor) -> Site | None:
+def slice_chain(node: ir.Node, editor: Rewriter) -> Match | None:
     before = only_made_by(node.inputs[0], "Slice")
     if before is None or (ranges := slice_ranges(before)) is None or (later := slice_ranges(node)) is None:
         return None
@@ -82,10 +82,10 @@ def slice_chain(node: ir.Node, editor: Editor) -> Site | None:
             both = range(size)[ranges[axis]][taken]
             taken = slice(both.start, max(both.stop, both.start), both.step)
         ranges[axis] = taken
-    return Site([before, node], lambda: make_slice(editor, first(before), ranges))
+    return Match([before, node], lambda: make_slice(editor, first_input(before), ranges))
 
 
-def make_slice(editor: Editor, source: ir.Value, ranges: dict[int, slice]) -> ir.Value:
+def make_slice(editor: Rewriter, source: ir.Value, ranges: dict[int, slice]) -> ir.Value:
     starts, ends, steps = ([getattr(taken, part) for taken in ranges.values()] for part in ("start", "stop", "step"))
     return editor.op(
         "Slice", source, starts=starts, ends=ends, axes=list(ranges), steps=steps if set(steps) != {1} else None
@@ -93,7 +93,7 @@ def make_slice(editor: Editor, source: ir.Value, ranges: dict[int, slice]) -> ir
 
 
 @rule("Concat")
-def concat_chain(node: ir.Node, editor: Editor) -> Site | None:
+def concat_chain(node: ir.Node, editor: Rewriter) -> Match | None:
     inner = {
         value: before
         for value in operands(node)
@@ -102,23 +102,25 @@ def concat_chain(node: ir.Node, editor: Editor) -> Site | None:
     if not inner:
         return None
     parts = [part for value in operands(node) for part in (operands(inner[value]) if value in inner else [value])]
-    return Site([*inner.values(), node], lambda: editor.like(node, *parts))
+    return Match([*inner.values(), node], lambda: editor.like(node, *parts))
 
 
 @rule("Concat")
-def rejoined_slices(node: ir.Node, editor: Editor) -> Site | None:
+def rejoined_slices(node: ir.Node, editor: Rewriter) -> Match | None:
     """Neighbouring pieces of one tensor, put together again."""
-    axis, slices = _axis(node), [made for value in node.inputs if (made := made_by(value, "Slice"))]
-    if len(slices) != len(node.inputs) or len({first(each) for each in slices}) != 1:
+    axis, slices = _axis(node), [made for value in node.inputs if (made := producer_of(value, "Slice"))]
+    if len(slices) != len(node.inputs) or len({first_input(each) for each in slices}) != 1:
         return None
-    source, taken = first(slices[0]), [slice_ranges(each) or {} for each in slices]
+    source, taken = first_input(slices[0]), [slice_ranges(each) or {} for each in slices]
     size = dict(enumerate(sizes_of(source) or ())).get(axis)
     if not isinstance(size, int) or any(list(ranges) != [axis] or ranges[axis].step != 1 for ranges in taken):
         return None
     pieces = [range(size)[ranges[axis]] for ranges in taken]
     if not all(pieces) or any(left.stop != right.start for left, right in itertools.pairwise(pieces)):
         return None
-    return Site([*slices, node], lambda: make_slice(editor, source, {axis: slice(pieces[0].start, pieces[-1].stop, 1)}))
+    return Match(
+        [*slices, node], lambda: make_slice(editor, source, {axis: slice(pieces[0].start, pieces[-1].stop, 1)})
+    )
 
 
 def _axis(concat: ir.Node) -> int:

@@ -6,14 +6,14 @@ from typing import Any
 import onnx_ir as ir
 
 from studio.core.passes.matching import attributes
-from studio.core.passes.rewriter import Editor
+from studio.core.passes.rewriter import Rewriter
 
 
 class Reformer:
     """`into(value)` makes the new form of a value, and `back(new, old)` makes the old form again."""
 
     def __init__(
-        self, editor: Editor, into: Callable[[ir.Value], ir.Value], back: Callable[[ir.Value, ir.Value], ir.Value]
+        self, editor: Rewriter, into: Callable[[ir.Value], ir.Value], back: Callable[[ir.Value, ir.Value], ir.Value]
     ) -> None:
         self._editor, self._into, self._back = editor, into, back
         self._forms: dict[ir.Value, ir.Value] = {}

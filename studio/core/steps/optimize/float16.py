@@ -7,13 +7,13 @@ import onnx_ir as ir
 
 from studio.core.compare.verdict import Effect
 from studio.core.jobs import StudioError, call_in_worker, check_cancelled, log, report
-from studio.core.jobs.workers import raising_kills
+from studio.core.jobs.workers import propagating_kills
 from studio.core.model import store_array
-from studio.core.passes.matching import array_of, is_constant, is_op, is_standard, made_by, operands, typed_slots
-from studio.core.passes.rewriter import Editor, editing
+from studio.core.passes.matching import array_of, is_constant, is_op, is_standard, operands, producer_of, typed_slots
+from studio.core.passes.rewriter import Rewriter, rewriting
 from studio.core.runtime.ort.engine import ONNX_RUNTIME
 from studio.core.steps.base import Change
-from studio.core.steps.optimize.base import Match, Rewrite, names_in
+from studio.core.steps.optimize.base import MatchedNames, Rewrite, names_in
 from studio.core.steps.optimize.convert_region import Reformer
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -40,12 +40,12 @@ class Float16(Rewrite):
     effect: ClassVar[Effect] = "loses precision"
     done, thing = "Changed {} to float16", "node"
 
-    def find(self, editor: Editor) -> list[Match]:
+    def find(self, editor: Rewriter) -> list[MatchedNames]:
         return [names_in([node]) for node in self._nodes(editor)]
 
     def apply(self, model: ir.Model) -> Change:
         large = _too_large_for_half(model)
-        with editing(model) as editor:
+        with rewriting(model) as editor:
             nodes = [
                 node
                 for node in self._nodes(editor)
@@ -71,15 +71,15 @@ class Float16(Rewrite):
             reformer.finish()
             return self.change(editor, len(nodes))
 
-    def _nodes(self, editor: Editor) -> list[ir.Node]:
+    def _nodes(self, editor: Rewriter) -> list[ir.Node]:
         nodes = [node for node in editor.nodes() if node.graph is editor.model.graph and self._narrowed(node, editor)]
         return [node for node in nodes if all(_fits_half(value) for value in operands(node))]
 
-    def _narrowed(self, node: ir.Node, editor: Editor) -> set[ir.Value]:
+    def _narrowed(self, node: ir.Node, editor: Rewriter) -> set[ir.Value]:
         if not is_standard(node, editor.opset) or node.op_type in _KEPT_IN_FLOAT32 or not operands(node):
             return set()
         # The mean of squares, and a division by its root, belong with the squares.
-        if is_op(node, "ReduceMean", "Div") and made_by(operands(node)[node.op_type == "Div"], "Pow", "Sqrt"):
+        if is_op(node, "ReduceMean", "Div") and producer_of(operands(node)[node.op_type == "Div"], "Pow", "Sqrt"):
             return set()
         slots = list(typed_slots(node, editor.opset))
         if any(value.dtype is None for value, _, _ in slots if value.name):
@@ -96,7 +96,7 @@ class Float16(Rewrite):
 def _too_large_for_half(model: ir.Model) -> set[str | None]:
     report("Looking for values that float16 cannot hold")
     try:
-        with raising_kills():
+        with propagating_kills():
             return set(call_in_worker(ONNX_RUNTIME, _REACHING, model, _LARGEST_HALF / _HEADROOM, _MEANS_INFINITY))
     except StudioError as error:  # the check says that the model does not run
         log(f"The sizes of the values could not be measured: {error}")

@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.data import PictureInput, PictureOptions, picture_input, preprocessing_of, set_preprocessing
+from studio.core.data import ImageInput, PreprocessingOptions, find_image_input, preprocessing_of, set_preprocessing
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Labels
+from studio.core.jobs.options import ChoiceLabels
 from studio.core.model import TensorSpec, real_inputs
-from studio.core.passes.rewriter import Editor, editing
+from studio.core.passes.rewriter import Rewriter, rewriting
 from studio.core.steps.base import Change
-from studio.core.steps.optimize.base import Match, Rewrite, names_in
+from studio.core.steps.optimize.base import MatchedNames, Rewrite, names_in
 from studio.core.steps.optimize.no_ops import no_op
 from studio.core.steps.optimize.transposes import transpose_chain, transposes_around
 
@@ -27,10 +27,10 @@ class InputLayout(Rewrite):
 
     layout: Annotated[
         Literal["NHWC", "NCHW"] | None,
-        Labels({None: "The other one", "NHWC": "NHWC: channels last", "NCHW": "NCHW: channels first"}),
+        ChoiceLabels({None: "The other one", "NHWC": "NHWC: channels last", "NCHW": "NCHW: channels first"}),
     ] = Field(None, title="Layout", description="The order of the input's dimensions.")
 
-    def find(self, editor: Editor) -> list[Match]:
+    def find(self, editor: Rewriter) -> list[MatchedNames]:
         found = _picture(editor.model)
         return [names_in(found[1].consumers())] if found and found[0].layout != self.layout else []
 
@@ -42,14 +42,14 @@ class InputLayout(Rewrite):
         order = [0, 2, 3, 1] if layout == "NHWC" else [0, 3, 1, 2]
         order = order if picture.batched else [axis - 1 for axis in order[1:]]
         value.shape = ir.Shape([(picture.spec.shape or (None,) * 4)[axis] for axis in order])
-        with editing(model) as editor:
+        with rewriting(model) as editor:
             _insert_after(editor, value, lambda: editor.op("Transpose", value, perm=np.argsort(order)))
             editor.run([transpose_chain, transposes_around, no_op])
         set_preprocessing(model, picture.record.replace(layout=layout))
         return Change(f"Made {value.name} {layout}", (value.name or "",))
 
 
-class BuildInPreprocessing(Rewrite, PictureOptions):
+class BuildInPreprocessing(Rewrite, PreprocessingOptions):
     """Builds the subtraction of the mean and the division by the deviation into the model, which then takes plain
     pixels from 0 to 255."""
 
@@ -58,7 +58,7 @@ class BuildInPreprocessing(Rewrite, PictureOptions):
 
     take_bytes: bool = Field(False, title="Take bytes", description="The input becomes uint8, as a camera gives it.")
 
-    def find(self, editor: Editor) -> list[Match]:
+    def find(self, editor: Rewriter) -> list[MatchedNames]:
         found = _picture(editor.model)
         applies = found and not found[0].record.in_graph and found[0].spec.dtype.startswith("float")
         return [names_in(found[1].consumers())] if found and applies else []
@@ -87,25 +87,25 @@ class BuildInPreprocessing(Rewrite, PictureOptions):
             result = editor.op("Sub", result, editor.weight(mean, result)) if mean.any() else result
             return editor.op("Mul", result, editor.weight(1 / std, result)) if (std != 1).any() else result
 
-        with editing(model) as editor:
+        with rewriting(model) as editor:
             _insert_after(editor, value, prepare)
         set_preprocessing(model, record.replace(in_graph=True))
         return Change(f"Built the preprocessing into the model ({record.sentence()})", (value.name or "",))
 
 
-def _picture(model: ir.Model) -> tuple[PictureInput, ir.Value] | None:
+def _picture(model: ir.Model) -> tuple[ImageInput, ir.Value] | None:
     inputs = {value.name: value for value in real_inputs(model) if value.uses()}
-    found = picture_input([TensorSpec.of(value) for value in inputs.values()], preprocessing_of(model))
+    found = find_image_input([TensorSpec.of(value) for value in inputs.values()], preprocessing_of(model))
     return (found, inputs[found.spec.name]) if found else None
 
 
-def _required_picture(model: ir.Model) -> tuple[PictureInput, ir.Value]:
+def _required_picture(model: ir.Model) -> tuple[ImageInput, ir.Value]:
     if found := _picture(model):
         return found
     raise StudioError("No input of this model takes a picture.", "This rewrite is for models of pictures.")
 
 
-def _insert_after(editor: Editor, value: ir.Value, make: Callable[[], ir.Value]) -> None:
+def _insert_after(editor: Rewriter, value: ir.Value, make: Callable[[], ir.Value]) -> None:
     uses = list(value.uses())
     editor.stand_before(editor.model.graph[0])
     editor.scope = value.name or "input"

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from studio.core.model import store_array
 from studio.core.passes.matching import array_of, is_constant, is_op, is_standard, operands, typed_slots
-from studio.core.passes.rewriter import Editor, editing
+from studio.core.passes.rewriter import Rewriter, rewriting
 from studio.core.steps.base import Change
-from studio.core.steps.optimize.base import Match, Rewrite
+from studio.core.steps.optimize.base import MatchedNames, Rewrite
 
 INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
 _KEPT_IN_INT64 = ("BitCast", "CenterCropPad")
@@ -28,12 +28,12 @@ class Int64ToInt32(Rewrite):
         True, title="Inputs and outputs too", description="The model then takes, and gives, 32-bit integers."
     )
 
-    def find(self, editor: Editor) -> list[Match]:
+    def find(self, editor: Rewriter) -> list[MatchedNames]:
         return [[(value if value.producer() else next(iter(value.consumers())).outputs[0]).name or ""]
                 for value in self._narrowable(editor)]  # fmt: skip
 
     def apply(self, model: ir.Model) -> Change:
-        with editing(model) as editor:
+        with rewriting(model) as editor:
             values = self._narrowable(editor)
             for value in values:
                 node, limits = value.producer(), np.iinfo(np.int32)
@@ -49,7 +49,7 @@ class Int64ToInt32(Rewrite):
             editor.touched += values
             return self.change(editor, len(values))
 
-    def _narrowable(self, editor: Editor) -> list[ir.Value]:
+    def _narrowable(self, editor: Rewriter) -> list[ir.Value]:
         """Values that an operator needs to be of one type change together or not at all."""
         ties: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         stuck = {value for graph in editor.model.graphs() if graph is not editor.model.graph or not self.interface

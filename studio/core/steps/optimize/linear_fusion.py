@@ -7,21 +7,21 @@ from studio.core.passes.matching import (
     FLOATS,
     array_of,
     attribute,
-    first,
+    first_input,
     fixed_shape,
     integers,
     is_constant,
     is_needed,
-    made_by,
     only_made_by,
     operand,
     operands,
+    producer_of,
     rank_of,
     scalar_of,
     sizes_of,
     split_constant,
 )
-from studio.core.passes.rewriter import Editor, Rule, Site, rule
+from studio.core.passes.rewriter import Match, Rewriter, Rule, rule
 from studio.core.steps.optimize.base import Rewrite
 
 
@@ -39,16 +39,16 @@ class FoldBatchNorm(Rewrite):
 
 
 @rule("BatchNormalization")
-def batch_norm_into_layer(node: ir.Node, editor: Editor) -> Site | None:
+def batch_norm_into_layer(node: ir.Node, editor: Rewriter) -> Match | None:
     layer = _foldable_layer(node.inputs[0])
     if layer is None or not _is_fixed(node):
         return None
-    return Site([layer, node], lambda: _scaled_layer(editor, layer, *_scale_and_shift(node)))
+    return Match([layer, node], lambda: _scaled_layer(editor, layer, *_scale_and_shift(node)))
 
 
 @rule("BatchNormalization")
-def batch_norm_as_arithmetic(node: ir.Node, editor: Editor) -> Site | None:
-    x, rank = first(node), rank_of(node.inputs[0])
+def batch_norm_as_arithmetic(node: ir.Node, editor: Rewriter) -> Match | None:
+    x, rank = first_input(node), rank_of(node.inputs[0])
     if rank is None or not _is_fixed(node):
         return None
 
@@ -56,11 +56,11 @@ def batch_norm_as_arithmetic(node: ir.Node, editor: Editor) -> Site | None:
         scale, shift = (editor.weight(part.reshape(-1, *[1] * (rank - 2)), x) for part in _scale_and_shift(node))
         return editor.op("Add", editor.op("Mul", x, scale), shift)
 
-    return Site([node], build)
+    return Match([node], build)
 
 
 @rule("Add", "Mul")
-def arithmetic_into_layer(node: ir.Node, editor: Editor) -> Site | None:
+def arithmetic_into_layer(node: ir.Node, editor: Rewriter) -> Match | None:
     """A constant with one number for each output channel."""
     if (pair := split_constant(node)) is None or (layer := _foldable_layer(pair[0])) is None:
         return None
@@ -74,12 +74,12 @@ def arithmetic_into_layer(node: ir.Node, editor: Editor) -> Site | None:
             return _scaled_layer(editor, layer, None, numbers)
         return _scaled_layer(editor, layer, numbers, np.zeros(channels))
 
-    return Site([layer, node], build)
+    return Match([layer, node], build)
 
 
 @rule("Conv")
-def pad_into_conv(node: ir.Node, editor: Editor) -> Site | None:
-    pad = made_by(node.inputs[0], "Pad")
+def pad_into_conv(node: ir.Node, editor: Rewriter) -> Match | None:
+    pad = producer_of(node.inputs[0], "Pad")
     if pad is None or attribute(pad, "mode", "constant") != "constant" or operand(pad, 3) is not None:
         return None
     filler = attribute(pad, "value", 0) if operand(pad, 2) is None else scalar_of(operand(pad, 2))
@@ -90,11 +90,11 @@ def pad_into_conv(node: ir.Node, editor: Editor) -> Site | None:
     if sides[:, :2].any():
         return None
     total = (sides[:, 2:].ravel() + attribute(node, "pads", 0)).tolist()
-    return Site([pad, node], lambda: editor.like(node, first(pad), *node.inputs[1:], pads=total, auto_pad=None))
+    return Match([pad, node], lambda: editor.like(node, first_input(pad), *node.inputs[1:], pads=total, auto_pad=None))
 
 
 @rule("Add")
-def matmul_and_add(node: ir.Node, editor: Editor) -> Site | None:
+def matmul_and_add(node: ir.Node, editor: Rewriter) -> Match | None:
     """Gemm takes only matrices."""
     if (pair := split_constant(node)) is None or (product := only_made_by(pair[0], "MatMul")) is None:
         return None
@@ -104,7 +104,7 @@ def matmul_and_add(node: ir.Node, editor: Editor) -> Site | None:
         return None
     if bias not in ((sizes[1],), (1, sizes[1])):
         return None
-    return Site([product, node], lambda: editor.op("Gemm", left, right, pair[1]))
+    return Match([product, node], lambda: editor.op("Gemm", left, right, pair[1]))
 
 
 def _is_fixed(norm: ir.Node) -> bool:
@@ -135,7 +135,7 @@ def _channels(layer: ir.Node) -> int:
     return int(shape[1] * attribute(layer, "group", 1))
 
 
-def _scaled_layer(editor: Editor, layer: ir.Node, scale: np.ndarray | None, shift: np.ndarray) -> ir.Value:
+def _scaled_layer(editor: Rewriter, layer: ir.Node, scale: np.ndarray | None, shift: np.ndarray) -> ir.Value:
     """The layer followed by `* scale + shift`. It gets weights of its own, since the old ones may be shared."""
     x, weight, *bias = operands(layer)
     old_bias = array_of(bias[0]) * np.float64(attribute(layer, "beta", 1.0)) if bias else 0.0

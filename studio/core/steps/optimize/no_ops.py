@@ -9,20 +9,20 @@ from studio.core.model import constant_of
 from studio.core.passes.matching import (
     RESHAPES,
     attribute,
-    first,
+    first_input,
     fixed_shape,
     integers,
     is_constant,
     is_needed,
-    made_by,
     operand,
     operands,
     permutation,
+    producer_of,
     scalar_of,
     sizes_of,
     slice_ranges,
 )
-from studio.core.passes.rewriter import Editor, Site, can_become_output, rule
+from studio.core.passes.rewriter import Match, Rewriter, can_become_output, rule
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Or": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1}
 _COMMUTING = ("Add", "Mul", "And", "Or")
@@ -57,31 +57,31 @@ _CHANGES_NOTHING: dict[str, Callable[[ir.Node], bool]] = {
     **dict.fromkeys(("MaxPool", "AveragePool"), _is_unit_pool),
     "Identity": lambda node: True,
     "Dropout": _is_idle_dropout,
-    "Cast": lambda node: first(node).dtype == attribute(node, "to"),
-    "CastLike": lambda node: first(node).dtype is not None and first(node).dtype == operands(node)[1].dtype,
+    "Cast": lambda node: first_input(node).dtype == attribute(node, "to"),
+    "CastLike": lambda node: first_input(node).dtype is not None and first_input(node).dtype == operands(node)[1].dtype,
     "Transpose": lambda node: (order := permutation(node)) is not None and order == sorted(order),
     "Pad": lambda node: set(integers(node, "pads", 1) or [1]) == {0},
     "Slice": _is_whole_slice,
     "Split": lambda node: len(node.outputs) == 1,
-    "Relu": lambda node: made_by(node.inputs[0], "Relu") is not None,
+    "Relu": lambda node: producer_of(node.inputs[0], "Relu") is not None,
 }
 
 
-def bypass(node: ir.Node, source: ir.Value, also: tuple[ir.Node, ...] = ()) -> Site | None:
+def bypass(node: ir.Node, source: ir.Value, also: tuple[ir.Node, ...] = ()) -> Match | None:
     """An output keeps its name, so the last node before it can go only if the one before can take that name."""
     output = node.outputs[0]
     if output.is_graph_output() and not can_become_output(source, output) and not also:
         return None
-    return Site([*also, node], lambda: source)
+    return Match([*also, node], lambda: source)
 
 
 @rule(*_CHANGES_NOTHING)
-def no_op(node: ir.Node, editor: Editor) -> Site | None:
-    return bypass(node, first(node)) if operand(node, 0) and _CHANGES_NOTHING[node.op_type](node) else None
+def no_op(node: ir.Node, editor: Rewriter) -> Match | None:
+    return bypass(node, first_input(node)) if operand(node, 0) and _CHANGES_NOTHING[node.op_type](node) else None
 
 
 @rule(*_NEUTRAL)
-def neutral_arithmetic(node: ir.Node, editor: Editor) -> Site | None:
+def neutral_arithmetic(node: ir.Node, editor: Rewriter) -> Match | None:
     """Adding 0 and multiplying by 1, where that does not broadcast."""
     given = operands(node)
     for source, other in (given, given[::-1]) if node.op_type in _COMMUTING else (given,):

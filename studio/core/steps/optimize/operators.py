@@ -9,16 +9,16 @@ from studio.core.passes.matching import (
     UNARY,
     array_of,
     attribute,
-    first,
+    first_input,
     integers,
     is_constant,
-    made_by,
     only_made_by,
     operands,
+    producer_of,
     rank_of,
 )
 from studio.core.passes.opset import raise_opset
-from studio.core.passes.rewriter import Editor, Rule, Site, rule
+from studio.core.passes.rewriter import Match, Rewriter, Rule, rule
 from studio.core.steps.base import Change
 from studio.core.steps.optimize.base import Rewrite
 
@@ -51,10 +51,10 @@ class FuseLayerNorm(_Fusion):
     done, thing, since = "Fused {}", "LayerNorm", 17
 
     def rules(self) -> list[Rule]:
-        return [activations.layer_norm_fused]
+        return [activations.fuse_layer_norm]
 
 
-class SpellOutLayerNorm(Rewrite):
+class DecomposeLayerNorm(Rewrite):
     """Spells out each LayerNormalization in basic operators."""
 
     id = "spell-out-layer-norm"
@@ -62,7 +62,7 @@ class SpellOutLayerNorm(Rewrite):
     done, thing = "Spelled out {}", "LayerNorm"
 
     def rules(self) -> list[Rule]:
-        return [activations.layer_norm_spelled_out]
+        return [activations.decompose_layer_norm]
 
 
 class FuseGelu(_Fusion):
@@ -73,10 +73,10 @@ class FuseGelu(_Fusion):
     done, thing, since = "Fused {}", "GELU", 20
 
     def rules(self) -> list[Rule]:
-        return [activations.gelu_fused]
+        return [activations.fuse_gelu]
 
 
-class SpellOutGelu(Rewrite):
+class DecomposeGelu(Rewrite):
     """Spells out each Gelu in basic operators."""
 
     id = "spell-out-gelu"
@@ -84,7 +84,7 @@ class SpellOutGelu(Rewrite):
     done, thing = "Spelled out {}", "GELU"
 
     def rules(self) -> list[Rule]:
-        return [activations.gelu_spelled_out]
+        return [activations.decompose_gelu]
 
 
 class Conv1dToConv2d(Rewrite):
@@ -99,7 +99,7 @@ class Conv1dToConv2d(Rewrite):
 
 
 @rule("Conv", "ConvTranspose")
-def _conv1d(node: ir.Node, editor: Editor) -> Site | None:
+def _conv1d(node: ir.Node, editor: Rewriter) -> Match | None:
     x, weight, *bias = operands(node)
     if rank_of(weight) != 3:
         return None
@@ -117,20 +117,20 @@ def _conv1d(node: ir.Node, editor: Editor) -> Site | None:
         editor.keep_name_of(node, made)
         return editor.op("Squeeze", made, axes=[2])
 
-    return Site([node], build)
+    return Match([node], build)
 
 
-def _with_height(editor: Editor, value: ir.Value) -> ir.Value:
+def _with_height(editor: Rewriter, value: ir.Value) -> ir.Value:
     """Between two convolutions the height stays, through any activation."""
     crossed: list[ir.Node] = []
     source = value
     while node := only_made_by(source, *UNARY):
         crossed.insert(0, node)
-        source = first(node)
-    squeeze = made_by(source, "Squeeze")
+        source = first_input(node)
+    squeeze = producer_of(source, "Squeeze")
     if squeeze is None or integers(squeeze, "axes", 1) != [2]:
         return editor.op("Unsqueeze", value, axes=[2])
-    result = first(squeeze)
+    result = first_input(squeeze)
     for node in crossed:
         result = editor.like(node, result, *node.inputs[1:])
     return result

@@ -8,9 +8,9 @@ from pydantic import Field
 from studio.core.model import all_nodes, opset_of
 from studio.core.model.operators import USUAL_OPSETS
 from studio.core.passes.opset import NEWEST_OPSET, change_opset
-from studio.core.passes.rewriter import Editor
+from studio.core.passes.rewriter import Rewriter
 from studio.core.steps.base import Change
-from studio.core.steps.optimize.base import Match, Rewrite, names_in
+from studio.core.steps.optimize.base import MatchedNames, Rewrite, names_in
 
 
 class ChangeOpset(Rewrite):
@@ -23,7 +23,7 @@ class ChangeOpset(Rewrite):
         13, ge=7, le=NEWEST_OPSET, examples=USUAL_OPSETS, title="Opset", description="The version to write."
     )
 
-    def find(self, editor: Editor) -> list[Match]:
+    def find(self, editor: Rewriter) -> list[MatchedNames]:
         changing = [node for node in all_nodes(editor.model) if _changes(node, editor.opset, self.opset)]
         return [names_in([node]) for node in changing] or [[]]
 

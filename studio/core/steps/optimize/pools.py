@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.passes.matching import attribute, first, sizes_of
-from studio.core.passes.rewriter import Editor, Rule, Site, rule
+from studio.core.passes.matching import attribute, first_input, sizes_of
+from studio.core.passes.rewriter import Match, Rewriter, Rule, rule
 from studio.core.steps.optimize.base import Rewrite
 
 
@@ -24,8 +24,8 @@ class SplitLargePools(Rewrite):
     def rules(self) -> list[Rule]:
         return [rule("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")(self._large_pool)]
 
-    def _large_pool(self, node: ir.Node, editor: Editor) -> Site | None:
-        x, space = first(node), (sizes_of(node.inputs[0]) or ())[2:]
+    def _large_pool(self, node: ir.Node, editor: Rewriter) -> Match | None:
+        x, space = first_input(node), (sizes_of(node.inputs[0]) or ())[2:]
         kernel = list(attribute(node, "kernel_shape", space))
         if not kernel or not all(isinstance(size, int) for size in kernel) or max(kernel) <= self.largest:
             return None
@@ -36,17 +36,17 @@ class SplitLargePools(Rewrite):
         pads = np.reshape(attribute(node, "pads", [0] * 2 * len(kernel)), (2, -1))
         strides = list(attribute(node, "strides", [1] * len(kernel)))
         if tuple(kernel) == space and not pads.any():
-            return Site([node], lambda: self._whole(editor, operator, x, kernel))
+            return Match([node], lambda: self._whole(editor, operator, x, kernel))
         factors = [_factors(size, self.largest) for size in kernel]
         if strides == kernel and not pads.any() and all(factors):
-            return Site([node], lambda: _tiled(editor, operator, x, factors))
+            return Match([node], lambda: _tiled(editor, operator, x, factors))
         if operator == "MaxPool":
-            return Site([node], lambda: self._overlapping(editor, x, np.array(kernel), strides, pads))
+            return Match([node], lambda: self._overlapping(editor, x, np.array(kernel), strides, pads))
         if pads.any() and not attribute(node, "count_include_pad"):
             return None
-        return Site([node], lambda: _as_convolution(editor, node, kernel)) if isinstance(_channels(x), int) else None
+        return Match([node], lambda: _as_convolution(editor, node, kernel)) if isinstance(_channels(x), int) else None
 
-    def _whole(self, editor: Editor, operator: str, x: ir.Value, kernel: list[int]) -> ir.Value:
+    def _whole(self, editor: Rewriter, operator: str, x: ir.Value, kernel: list[int]) -> ir.Value:
         """A size with a large prime factor is padded to one without; the mean is then put right."""
         padded = [next(n for n in itertools.count(size) if _factors(n, self.largest)) for size in kernel]
         if padded != kernel:
@@ -58,7 +58,7 @@ class SplitLargePools(Rewrite):
         return editor.op("Mul", result, editor.weight(math.prod(padded) / math.prod(kernel), x))
 
     def _overlapping(
-        self, editor: Editor, x: ir.Value, kernel: np.ndarray, strides: list[int], pads: np.ndarray
+        self, editor: Rewriter, x: ir.Value, kernel: np.ndarray, strides: list[int], pads: np.ndarray
     ) -> ir.Value:
         """The largest of a window of a + b - 1 is the largest of b neighbouring windows of a."""
         while kernel.max() > self.largest:
@@ -79,7 +79,7 @@ def _factors(size: int, largest: int) -> list[int]:
     return [factor, *rest] if factor and rest else []
 
 
-def _tiled(editor: Editor, operator: str, x: ir.Value, factors: list[list[int]]) -> ir.Value:
+def _tiled(editor: Rewriter, operator: str, x: ir.Value, factors: list[list[int]]) -> ir.Value:
     for window in itertools.zip_longest(*factors, fillvalue=1):
         x = editor.op(operator, x, kernel_shape=window, strides=window)
     return x
@@ -89,9 +89,9 @@ def _channels(x: ir.Value) -> int | str | None:
     return (sizes_of(x) or (None, None))[1]
 
 
-def _as_convolution(editor: Editor, node: ir.Node, kernel: list[int]) -> ir.Value:
+def _as_convolution(editor: Rewriter, node: ir.Node, kernel: list[int]) -> ir.Value:
     """Overlapping means are no chain of smaller ones, but they are a depthwise convolution."""
-    x, channels = first(node), int(_channels(first(node)) or 0)
+    x, channels = first_input(node), int(_channels(first_input(node)) or 0)
     weight = editor.weight(np.full((channels, 1, *kernel), 1 / math.prod(kernel)), x)
     settings = {name: attribute(node, name) for name in ("strides", "pads")}
     return editor.op("Conv", x, weight, group=channels, kernel_shape=kernel, **settings)

@@ -9,19 +9,19 @@ import onnx_ir as ir
 from studio.core.passes.matching import (
     array_of,
     attribute,
-    first,
+    first_input,
     fixed_shape,
     is_constant,
-    made_by,
     operands,
     permutation,
+    producer_of,
     rank_of,
     scalar_of,
     sizes_of,
     slice_ranges,
     split_constant,
 )
-from studio.core.passes.rewriter import Editor, Rule, Site, rule
+from studio.core.passes.rewriter import Match, Rewriter, Rule, rule
 from studio.core.steps.optimize.base import Rewrite
 
 
@@ -46,7 +46,7 @@ class _Dense:
     def columns(self) -> int:
         return (fixed_shape(self.product.inputs[1]) or (0, 0))[0 if attribute(self.product, "transB") else 1]
 
-    def part(self, editor: Editor, columns: np.ndarray) -> ir.Value:
+    def part(self, editor: Rewriter, columns: np.ndarray) -> ir.Value:
         x, weight = operands(self.product)[:2]
         taken = array_of(weight).take(columns, 0 if attribute(self.product, "transB") else 1)
         inputs = [x, editor.weight(taken, weight, f"{weight.name}_part")]
@@ -57,16 +57,16 @@ class _Dense:
 
 
 @rule("Split", "Slice", "Gather")
-def _part_of_dense(node: ir.Node, editor: Editor) -> Site | None:
+def _part_of_dense(node: ir.Node, editor: Rewriter) -> Match | None:
     """The cut may come after a Reshape into [..., 3, heads, size] and a Transpose, as in vision transformers."""
-    turn = made_by(node.inputs[0], "Transpose")
-    reshape = made_by((turn or node).inputs[0], "Reshape")
-    dense = _dense(first(reshape or turn or node))
+    turn = producer_of(node.inputs[0], "Transpose")
+    reshape = producer_of((turn or node).inputs[0], "Reshape")
+    dense = _dense(first_input(reshape or turn or node))
     shape, cut = sizes_of((turn or node).inputs[0]), _cut(node)
     order = permutation(turn) if turn else list(range(len(shape or ())))
     if dense is None or shape is None or cut is None or order is None or (turn and not reshape):
         return None
-    if any(user.op_type not in ("Split", "Slice", "Gather", "Shape") for user in first(node).consumers()):
+    if any(user.op_type not in ("Split", "Slice", "Gather", "Shape") for user in first_input(node).consumers()):
         return None
     # The last axes of the reshaped tensor must be exactly the layer's columns, and the cut must be along one of them.
     tails = (shape[start:] for start in range(len(shape))[::-1])
@@ -88,13 +88,13 @@ def _part_of_dense(node: ir.Node, editor: Editor) -> Site | None:
         kept = [at for at in order if taken.ndim or at != axis]
         return editor.op("Transpose", result, perm=np.argsort(np.argsort(kept))) if turn else result
 
-    return Site([*dense.nodes, node], lambda: [piece(taken) for taken in cut[1]])
+    return Match([*dense.nodes, node], lambda: [piece(taken) for taken in cut[1]])
 
 
 def _dense(value: ir.Value) -> _Dense | None:
-    add = made_by(value, "Add")
+    add = producer_of(value, "Add")
     pair = split_constant(add) if add else None
-    product = made_by(pair[0], "MatMul") if pair else made_by(value, "MatMul", "Gemm")
+    product = producer_of(pair[0], "MatMul") if pair else producer_of(value, "MatMul", "Gemm")
     if product is None or not all(map(is_constant, operands(product)[1:])) or rank_of(product.inputs[1]) != 2:
         return None
     bias = pair[1] if pair else next(iter(operands(product)[2:]), None)

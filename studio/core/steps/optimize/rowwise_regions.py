@@ -13,18 +13,18 @@ from studio.core.passes.matching import (
     UNARY,
     array_of,
     attribute,
-    first,
+    first_input,
     fixed_shape,
     is_constant,
     is_op,
-    made_by,
     operands,
+    producer_of,
     rank_of,
     reduces_last_axis,
-    sole_user,
+    sole_consumer,
     split_constant,
 )
-from studio.core.passes.rewriter import Editor
+from studio.core.passes.rewriter import Rewriter
 from studio.core.steps.optimize.convert_region import Reformer
 
 _AXIS_SETTINGS: dict[str, dict[str, Any]] = {
@@ -34,7 +34,7 @@ _AXIS_SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def row_stretches(editor: Editor) -> list[list[ir.Node]]:
+def row_stretches(editor: Rewriter) -> list[list[ir.Node]]:
     """Each connected stretch of the main graph, in running order."""
     stretch_of: dict[ir.Node, set[ir.Node]] = {}
     for node in editor.model.graph:
@@ -61,17 +61,17 @@ def nodes_saved_by_gemm(stretch: Sequence[ir.Node]) -> int:
         for value in node.outputs
         if value.is_graph_output() or any(user not in inside for user in value.consumers())
     ]
-    cost = sum(not (made_by(value, *RESHAPES) and inside.issuperset(value.consumers())) for value in entering)
-    cost += sum(not is_op(sole_user(value), *RESHAPES) for value in leaving)
+    cost = sum(not (producer_of(value, *RESHAPES) and inside.issuperset(value.consumers())) for value in entering)
+    cost += sum(not is_op(sole_consumer(value), *RESHAPES) for value in leaving)
     return sum(map(_has_bias, stretch)) - cost
 
 
-def flatten_rows(editor: Editor, stretch: Sequence[ir.Node]) -> None:
+def flatten_rows(editor: Rewriter, stretch: Sequence[ir.Node]) -> None:
     def into(value: ir.Value) -> ir.Value:
         *rows, columns = fixed_shape(value) or ()
         if is_constant(value):
             return editor.weight(array_of(value).reshape(-1, columns), value)
-        source = first(before) if (before := made_by(value, *RESHAPES)) else value
+        source = first_input(before) if (before := producer_of(value, *RESHAPES)) else value
         flat = (math.prod(rows), columns)
         return source if fixed_shape(source) == flat else editor.op("Reshape", source, list(flat))
 
@@ -105,6 +105,6 @@ def _works_by_rows(node: ir.Node) -> bool:
 
 
 def _has_bias(node: ir.Node) -> bool:
-    user = sole_user(node.outputs[0])
+    user = sole_consumer(node.outputs[0])
     pair = split_constant(user) if user and is_op(user, "Add") and node.op_type == "MatMul" else None
     return bool(pair and pair[1].dtype in FLOATS and fixed_shape(pair[1]) == (fixed_shape(pair[0]) or ())[-1:])

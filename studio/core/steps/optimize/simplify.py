@@ -7,16 +7,16 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.jobs import report
-from studio.core.jobs.options import Labels
+from studio.core.jobs.options import ChoiceLabels
 from studio.core.model.graphs import subgraphs
 from studio.core.model.io.tensors import all_tensors
 from studio.core.passes.common_subexpressions import duplicate_node, merge_equal_constants
 from studio.core.passes.constant_folding import constant_to_initializer, folding_rules
 from studio.core.passes.matching import is_needed
-from studio.core.passes.rewriter import Editor, Rule, drop_if_unused, editing
+from studio.core.passes.rewriter import Rewriter, Rule, drop_if_unused, rewriting
 from studio.core.steps.base import Change
 from studio.core.steps.optimize import chains, linear_fusion, no_ops, transposes
-from studio.core.steps.optimize.base import Match, Rewrite, names_in
+from studio.core.steps.optimize.base import MatchedNames, Rewrite, names_in
 from studio.core.steps.optimize.rowwise_regions import flatten_rows, nodes_saved_by_gemm, row_stretches
 
 Part = Literal["unused", "no-ops", "constants", "batch-norm", "duplicates", "chains", "slices", "fusions"]
@@ -42,11 +42,11 @@ class Simplify(Rewrite):
     title = "Simplify"
     purpose = "Clean up"
 
-    parts: Annotated[list[Part], Labels(_PARTS)] = Field(
+    parts: Annotated[list[Part], ChoiceLabels(_PARTS)] = Field(
         list(typing.get_args(Part)), title="Parts", description="What to do. All of them, unless some are chosen."
     )
 
-    def find(self, editor: Editor) -> list[Match]:
+    def find(self, editor: Rewriter) -> list[MatchedNames]:
         unused = [node for node in editor.nodes() if "unused" in self.parts and not any(map(is_needed, node.outputs))]
         sites = editor.find(self._rules(editor.model))
         stretches = [
@@ -58,11 +58,11 @@ class Simplify(Rewrite):
     def apply(self, model: ir.Model) -> Change:
         report("Simplifying")
         before = _count(model.graph)
-        with editing(model) as editor:
+        with rewriting(model) as editor:
             self.run(editor)
         return Change(f"Simplified from {before:,} to {_count(model.graph):,} nodes")
 
-    def run(self, editor: Editor) -> None:
+    def run(self, editor: Rewriter) -> None:
         rules = self._rules(editor.model)
         if "constants" in self.parts:
             rules.insert(0, constant_to_initializer)
@@ -99,7 +99,7 @@ class Simplify(Rewrite):
         return [each for part, chosen in rules.items() if part in self.parts for each in chosen]
 
 
-def _remove_unused(editor: Editor) -> None:
+def _remove_unused(editor: Rewriter) -> None:
     for graph in list(editor.model.graphs()):
         editor.prune(*graph)
         for value in list(graph.initializers.values()):

@@ -10,7 +10,7 @@ from studio.core.steps.quantize.ranges import Histogram, Method, Range
 WATCHED_BYTES = 256 << 20  # of activations held at once; a model with more is run once for each share of them
 
 
-class Watcher:
+class Observer:
     """Gathers a histogram of each tensor in `channel_axes`."""
 
     def __init__(self, model: ir.Model, channel_axes: dict[str, int | None]) -> None:

@@ -20,7 +20,7 @@ class WorkerTrials:
         raise_opset(self._model, SIXTEEN_BIT_OPSET)
         hold_noise_still(self._model)
         feeds = [sample.feeds for sample in samples]
-        self._judge = runtime.create("studio.core.steps.quantize.evaluate:Judge", self._model, writer.ranges, feeds)
+        self._judge = runtime.create("studio.core.steps.quantize.evaluate:Evaluator", self._model, writer.ranges, feeds)
 
     def errors(self, plan: Plan, samples: Sequence[int], limit: float) -> list[float]:
         candidate = copy_model(self._model)

@@ -15,7 +15,7 @@ from studio.core.steps.quantize.ranges import Range
 from studio.core.steps.quantize.sensitivity import probe
 
 
-class Judge:
+class Evaluator:
     """Says how far the outputs are from the float model's. Samples are given by their places in `feeds`."""
 
     def __init__(self, model: ir.Model, ranges: dict[str, Range], feeds: list[Arrays]) -> None:

@@ -10,7 +10,7 @@ from studio.core.jobs import StudioError
 from studio.core.model import store_array
 from studio.core.passes.matching import array_of, is_op
 from studio.core.passes.opset import raise_opset
-from studio.core.passes.rewriter import Editor, drop_if_unused, editing
+from studio.core.passes.rewriter import Rewriter, drop_if_unused, rewriting
 from studio.core.steps.quantize.layers import FLOAT, SCALE_KEEPING, Bits, Layer, Plan, Readers, Use, find_layers
 from studio.core.steps.quantize.qparams import Grid, drift_of, rounded_weights
 from studio.core.steps.quantize.ranges import Range
@@ -36,11 +36,11 @@ class Writer:
     def write(self, model: ir.Model, plan: Plan) -> None:
         if any(16 in (precision.activations, precision.weights) for precision in plan.values()):
             raise_opset(model, SIXTEEN_BIT_OPSET)
-        with editing(model) as editor:
+        with rewriting(model) as editor:
             editor.infer_all()
             self._write(editor, plan)
 
-    def _write(self, editor: Editor, plan: Plan) -> None:
+    def _write(self, editor: Rewriter, plan: Plan) -> None:
         layers = find_layers(editor.model)
         grids = self._grids(layers, plan)
         in_integers = [layer for layer in layers if plan.get(layer.name, FLOAT).activations]
@@ -73,7 +73,7 @@ class Writer:
         return grids
 
     def _write_weights(
-        self, editor: Editor, layer: Layer, bits: Bits, grid: Grid | None, shared: dict[tuple[object, ...], ir.Value]
+        self, editor: Rewriter, layer: Layer, bits: Bits, grid: Grid | None, shared: dict[tuple[object, ...], ir.Value]
     ) -> None:
         node, weight, bias = layer.node, layer.weight, layer.bias
         assert weight is not None
@@ -116,13 +116,13 @@ class Writer:
         return _Weights(store_array(rounded.integers), rounded.scales.reshape(-1), drift)
 
 
-def _dequantized(editor: Editor, integers: ir.Value, scales: np.ndarray, axis: int, original: ir.Value) -> ir.Value:
+def _dequantized(editor: Rewriter, integers: ir.Value, scales: np.ndarray, axis: int, original: ir.Value) -> ir.Value:
     zeros = np.zeros(len(scales), (integers.dtype or ir.DataType.INT8).numpy())
     given = [editor.constant(scales, f"{original.name}_scale"), editor.constant(zeros, f"{original.name}_zero")]
     return editor.op("DequantizeLinear", integers, *given, axis=axis, out=f"{original.name}_dequantized")
 
 
-def _round_trip(editor: Editor, value: ir.Value, grid: Grid, uses: list[Use], places: dict[ir.Node, int]) -> None:
+def _round_trip(editor: Rewriter, value: ir.Value, grid: Grid, uses: list[Use], places: dict[ir.Node, int]) -> None:
     """Quantizes `value` and turns it back, for `uses`."""
     if not uses:
         return

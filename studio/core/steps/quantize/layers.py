@@ -15,7 +15,7 @@ from studio.core.passes.matching import (
     operand,
     operands,
     rank_of,
-    sole_user,
+    sole_consumer,
 )
 
 Bits = Literal[8, 16]
@@ -141,7 +141,7 @@ def _is_table(node: ir.Node) -> bool:
 
 
 def _after_activation(value: ir.Value) -> ir.Value:
-    user = sole_user(value)
+    user = sole_consumer(value)
     is_clamp = user and is_op(user, "Relu", "Clip") and all(map(is_constant, operands(user)[1:]))
     return user.outputs[0] if user and is_clamp and user.graph is value.graph else value
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from studio.core.data import FeedOptions, SampleOptions
 from studio.core.data.options import Text
-from studio.core.jobs.options import Advanced, Labels, Pick, Refers
+from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, RefersTo
 from studio.core.steps.quantize.ranges import Method
 
 ADVISED_SAMPLES = 100
@@ -21,10 +21,10 @@ _METHODS = {"least-error": "Least error", "min-max": "Min-max", "percentile": "P
 
 
 class QuantizeSettings(FeedOptions):
-    quant_bit: Annotated[Literal["auto", "8bit", "16bit", "weights"], Labels(_KINDS)] = Field(
+    quant_bit: Annotated[Literal["auto", "8bit", "16bit", "weights"], ChoiceLabels(_KINDS)] = Field(
         "auto", title="Precision", description="How finely numbers are kept."
     )
-    samples: Annotated[Text, Pick("either")] = Field(
+    samples: Annotated[Text, FilePicker("either")] = Field(
         None,
         title="Samples",
         description=f"Real inputs that set the ranges: a folder of pictures, or of .npy or .npz files. "
@@ -33,10 +33,10 @@ class QuantizeSettings(FeedOptions):
     goal: Annotated[float, Advanced()] = Field(
         3.0, gt=0, lt=100, title="Accuracy goal (%)", description="For auto: the relative error allowed on any output."
     )
-    keep_float: Annotated[list[str], Advanced(), Refers("node")] = Field(
+    keep_float: Annotated[list[str], Advanced(), RefersTo("node")] = Field(
         [], title="Keep in float", description="A layer that is not to be quantized, by its name or its output's."
     )
-    calibration: Annotated[Method, Advanced(), Labels(_METHODS)] = Field(
+    calibration: Annotated[Method, Advanced(), ChoiceLabels(_METHODS)] = Field(
         "least-error", title="Calibration", description="How each 8-bit range is chosen from the values seen."
     )
     percentile: Annotated[float, Advanced()] = Field(

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.model import Names, copy_model
+from studio.core.model import UniqueNames, copy_model
 from studio.core.model.graphs import subgraphs
-from studio.core.model.subgraphs import reads
+from studio.core.model.subgraphs import all_inputs
 from studio.core.passes.matching import array_of
 from studio.core.passes.rewriter import drop_if_unused
 from studio.core.runtime.ort.session import open_session
@@ -51,7 +51,7 @@ def _places(model: ir.Model, roundings: Sequence[Rounding]) -> dict[Rounding, in
     readers: dict[str | None, int] = {}
     makers: dict[str | None, int] = {}
     for place, node in enumerate(model.graph):
-        for value in reads(node):
+        for value in all_inputs(node):
             readers.setdefault(value.name, place)
         inner = (each for body in subgraphs(node) for each in ir.traversal.RecursiveGraphIterator(body))
         makers.update((each.outputs[0].name, place) for each in (node, *inner))
@@ -61,7 +61,7 @@ def _places(model: ir.Model, roundings: Sequence[Rounding]) -> dict[Rounding, in
 def _crossing(nodes: list[ir.Node], place: int) -> list[ir.Value]:
     """What the nodes from `place` on need of those before them, and of the model's inputs."""
     later = set(nodes[place:])
-    wanted = dict.fromkeys(value for node in nodes[place:] for value in reads(node))
+    wanted = dict.fromkeys(value for node in nodes[place:] for value in all_inputs(node))
     return [value for value in wanted if value.producer() not in later and not value.is_initializer()]
 
 
@@ -69,17 +69,17 @@ class _Rest:
     """The model from the node at `start` on, with a switch for each of `roundings`."""
 
     def __init__(self, model: ir.Model, start: int, end: int, roundings: list[Rounding], feeds: list[Values]) -> None:
-        self._graph, self._names = model.graph, Names(model)
+        self._graph, self._names = model.graph, UniqueNames(model)
         self._layers = {layer.name: layer for layer in find_layers(model)}
         readers = Readers([*self._layers.values()], [each for each in self._layers.values() if each.inputs])
         self._switches: dict[tuple[str, str], list[str]] = {}
         self._off: Values = {}
         nodes = list(model.graph)
         self._at_end = [value.name or "" for value in _crossing(nodes, end)]
-        uses = {value.name: readers.of(value) for node in nodes[start:] for value in reads(node)}
+        uses = {value.name: readers.of(value) for node in nodes[start:] for value in all_inputs(node)}
         self._cut(nodes, start, feeds)
         self._outputs = [value.name or "" for value in model.graph.outputs]
-        values = {value.name: value for node in model.graph for value in (*reads(node), *node.outputs)}
+        values = {value.name: value for node in model.graph for value in (*all_inputs(node), *node.outputs)}
         self._made = [name for name in self._at_end if values[name].producer()]
         model.graph.outputs.extend(values[name] for name in self._made if name not in self._outputs)
         for of, name in dict.fromkeys((each.of, each.name) for each in roundings):
@@ -121,7 +121,7 @@ class _Rest:
             old.replace_all_uses_with(new := _input_for(old, [each[old.name or ""] for each in feeds]))
             graph.inputs.append(new)
         graph.remove(nodes[:start])
-        needed = {value for node in later for value in reads(node)}
+        needed = {value for node in later for value in all_inputs(node)}
         for value in [value for value in graph.initializers.values() if value not in needed]:
             graph.initializers.pop(value.name or "")
 

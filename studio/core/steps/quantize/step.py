@@ -127,7 +127,7 @@ class Quantize(Step, QuantizeSettings):
             if layer.inputs and layer.node.op_type in ("Conv", "Gemm") and not attribute(layer.node, "transA"):
                 axes[layer.inputs[0].name or ""] = 1
         in_order = {name: axes[name] for name in ir.convenience.create_value_mapping(model.graph) if name in axes}
-        watcher = runtime.create("studio.core.steps.quantize.calibration:Watcher", model, in_order)
+        watcher = runtime.create("studio.core.steps.quantize.calibration:Observer", model, in_order)
         shares = watcher.call("shares", samples[0].feeds)
         for number, names in enumerate(shares):
             watcher.call("watch", names)

@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING, Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QGridLayout, QWidget
 
-from studio.core.data import PictureOptions
+from studio.core.data import PreprocessingOptions
 from studio.core.formats import Source, identify
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Options, Pick
-from studio.core.workflows.runnables import LIBRARY_SUFFIXES, SUFFIXES, Runnable, as_it_is, as_it_was, is_result
+from studio.core.jobs.options import FilePicker, Options
+from studio.core.workflows.runnables import (
+    LIBRARY_SUFFIXES,
+    SUFFIXES,
+    Runnable,
+    is_result,
+    runnable_of_document,
+    runnable_of_source,
+)
 from studio.gui.app.files import model_filter
 from studio.gui.app.tab import Tab
 from studio.gui.forms import OptionsForm
@@ -36,7 +43,7 @@ class SideChooser(QWidget):
     def __init__(self, window: "MainWindow", title: str) -> None:
         super().__init__()
         self._entries: list[tuple[Tab | None, bool]] = []  # the tab, and whether its original is meant
-        self.combo, self.path = Combo(), PathEditor(Pick("either", runnable_filter()), title)
+        self.combo, self.path = Combo(), PathEditor(FilePicker("either", runnable_filter()), title)
         self.combo.setAccessibleName(title)
         self.path.line.setAccessibleName(f"{title}: file")
         self.path.line.setPlaceholderText("A model in any format, a deploy file, or outputs in a .npz")
@@ -76,19 +83,19 @@ class SideChooser(QWidget):
 
     def chosen(self) -> Runnable | list[Path]:
         if tab := self.tab():
-            return as_it_is(tab.document)
+            return runnable_of_document(tab.document)
         if tab := self.original_of():
-            return as_it_was(tab.document)
+            return runnable_of_source(tab.document)
         if not self.path.value():
             raise StudioError(
                 f"No file was chosen for {self.combo.accessibleName()}.", "Choose one, or drop it on its box."
             )
         return [Path(self.path.value())]
 
-    def reading_options(self, pictures: PictureOptions) -> Options:
-        return self.reading.options(**PictureOptions.taken_from(pictures).given()) if self.reading else Options()
+    def reading_options(self, pictures: PreprocessingOptions) -> Options:
+        return self.reading.options(**PreprocessingOptions.taken_from(pictures).given()) if self.reading else Options()
 
-    def is_allowed(self, pictures: PictureOptions) -> bool:
+    def is_allowed(self, pictures: PreprocessingOptions) -> bool:
         """Asks first, if reading the file would run a program."""
         source = self._source
         question = source.format.consent(source, self.reading_options(pictures)) if source and self.reading else ""
@@ -115,6 +122,6 @@ class SideChooser(QWidget):
             self._fold.deleteLater()
         self._fold = self.reading = None
         if self._source and self._source.format.name != "onnx":
-            self.reading = OptionsForm(self._source.format.options, exclude=PictureOptions.model_fields)
+            self.reading = OptionsForm(self._source.format.options, exclude=PreprocessingOptions.model_fields)
             self._fold = Folded(f"How to read this {self._source.format.title} file", self.reading)
             self._grid.addWidget(self._fold, 2, 0, 1, 2)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from studio.core.compare import Comparison
 from studio.core.jobs.options import Options
 from studio.core.project.document import Document
-from studio.core.workflows.compare import LimitOptions, compare_runnables, read_both
+from studio.core.workflows.compare import ToleranceOptions, compare_runnables, read_both
 from studio.core.workflows.runnables import Runnable
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison.choosing import SideChooser
@@ -33,7 +33,7 @@ class CompareDialog(TaskDialog):
     def __init__(self, window: "MainWindow", second: Path | None = None) -> None:
         super().__init__(window, "Compare", _INTRO, "Compare")
         self.a, self.b = SideChooser(window, "A, the reference"), SideChooser(window, "B")
-        self.test_data, self.form = TestDataBox(), OptionsForm(LimitOptions, fold_title="Limits and more")
+        self.test_data, self.form = TestDataBox(), OptionsForm(ToleranceOptions, fold_title="Limits and more")
         for part in (self.a, self.b, self.test_data, self.form):
             self.body.addWidget(part)
         self._propose(second)

@@ -9,12 +9,12 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QApplication, QDialog, QVBoxLayout, QWidget
 
-from studio.core.data import PictureOptions, picture_input
+from studio.core.data import PreprocessingOptions, find_image_input
 from studio.core.jobs import RESOURCES
 from studio.core.model import TensorSpec, real_inputs
 from studio.core.project.document import Document
 from studio.core.workflows.run import TryOptions
-from studio.core.workflows.runnables import Runnable, as_it_is, is_result, runnable
+from studio.core.workflows.runnables import Runnable, is_result, runnable, runnable_of_document
 from studio.gui.panels.comparison.choosing import SideChooser
 from studio.gui.panels.try_it.view import TryView
 from studio.gui.widgets.dialogs import TaskDialog
@@ -45,7 +45,7 @@ class TryPanel(QWidget):
         self._tab = tab
         if tab:
             had_picture = self.view.shown and self.view.shown.result.sample.picture
-            takes_one = picture_input([TensorSpec.of(value) for value in real_inputs(tab.document.model)])
+            takes_one = find_image_input([TensorSpec.of(value) for value in real_inputs(tab.document.model)])
             along = TryOptions(inputs=last.inputs) if last and had_picture and takes_one else None
             self.view.options = self._chosen.get(tab.document) or along
             tab.document.changed.connect(self._follow_model)
@@ -62,7 +62,7 @@ class TryPanel(QWidget):
         document = self._tab.document if self._tab and not self._is_stale else None
         is_sample = document and document.loaded.source.path.resolve().is_relative_to(RESOURCES / "sample")
         offered = RESOURCES / "sample" / "pictures" if is_sample else None
-        self.view.set_subject(as_it_is(document) if document else None, offered)
+        self.view.set_subject(runnable_of_document(document) if document else None, offered)
         self._follow_selection()
 
     def _follow_selection(self) -> None:
@@ -98,8 +98,8 @@ class _FileDialog(TaskDialog):
         self.body.addWidget(self.chooser)
 
     def work(self) -> Callable[[], Runnable] | None:
-        chosen, options = self.chooser.chosen(), self.chooser.reading_options(PictureOptions())
-        if not self.chooser.is_allowed(PictureOptions()):
+        chosen, options = self.chooser.chosen(), self.chooser.reading_options(PreprocessingOptions())
+        if not self.chooser.is_allowed(PreprocessingOptions()):
             return None
         return lambda: chosen if isinstance(chosen, Runnable) else runnable(chosen, options)
 

@@ -15,7 +15,7 @@ from studio.core.data.array_summary import tensor_text
 from studio.core.jobs import StudioError
 from studio.core.runtime import Engine
 from studio.core.tasks.visualize import feature_maps, ranking
-from studio.core.workflows.run import Result, TryOptions, Tryout
+from studio.core.workflows.run import InferenceSession, RunResult, TryOptions
 from studio.core.workflows.runnables import Runnable
 from studio.gui.background.engine_cache import Held, release_all
 from studio.gui.background.latest import Latest
@@ -40,8 +40,8 @@ _INVITATION = "Drop a picture here, or choose one above."
 
 @dataclass(frozen=True)
 class _Shown:
-    tryout: Tryout
-    result: Result
+    tryout: InferenceSession
+    result: RunResult
     picture: "Image | None"
 
 
@@ -49,15 +49,15 @@ def _open(subject: Runnable, stack: ExitStack) -> Engine:
     return stack.enter_context(subject.open())
 
 
-def _run(options: TryOptions, index: int, earlier: Tryout | None, engine: Engine) -> _Shown:
+def _run(options: TryOptions, index: int, earlier: InferenceSession | None, engine: Engine) -> _Shown:
     is_ready = earlier and earlier.engine is engine and earlier.options is options
-    tryout = earlier if earlier and is_ready else Tryout(engine, options)
+    tryout = earlier if earlier and is_ready else InferenceSession(engine, options)
     result = tryout.run(index % len(tryout.samples))
     return _Shown(tryout, result, tryout.picture(result))
 
 
 def _activation(shown: _Shown, name: str, engine: Engine) -> tuple[str, np.ndarray | None]:
-    tryout = shown.tryout if shown.tryout.engine is engine else Tryout(engine, shown.tryout.options)
+    tryout = shown.tryout if shown.tryout.engine is engine else InferenceSession(engine, shown.tryout.options)
     array = tryout.activations(shown.result.sample, [name])[name]
     return f"{name}\n{tensor_text(array)}", None if array.dtype.kind in "OUSc" else feature_maps(array)
 
@@ -115,7 +115,7 @@ class TryView(QWidget):
     def begin(self) -> None:
         """A model that takes no picture is run at once, on made-up values."""
         model = self.subject and self.subject.model
-        if self.options is None and model and not images.picture_input_of(model):
+        if self.options is None and model and not images.image_input_of(model):
             self.try_with(TryOptions())
 
     def try_on(self, source: Path | str) -> None:

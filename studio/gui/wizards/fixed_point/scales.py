@@ -3,7 +3,7 @@
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QHBoxLayout, QSlider, QVBoxLayout, QWidget
 
-from studio.core.backends.athos.scale_search import ScaleStudy, scales_for
+from studio.core.backends.athos.scale_search import ScaleSweep, scales_for
 from studio.gui.widgets.basic import Banner, Kind, label
 from studio.gui.widgets.error_plot import ErrorPlot
 from studio.gui.widgets.theme import colors
@@ -14,7 +14,7 @@ _ABOUT_SCALES = "The scale is the number of binary digits after the point: more 
 class ScalePlot(ErrorPlot):
     picked = Signal(int)
 
-    def __init__(self, study: ScaleStudy) -> None:
+    def __init__(self, study: ScaleSweep) -> None:
         super().__init__("Relative error against scale")
         self.study, scales = study, scales_for(study.bits)
         self.setFixedHeight(230)
@@ -45,7 +45,7 @@ class ScalePlot(ErrorPlot):
 class ScaleChooser(QWidget):
     changed = Signal()
 
-    def __init__(self, study: ScaleStudy) -> None:
+    def __init__(self, study: ScaleSweep) -> None:
         super().__init__()
         self.study, self.plot, self.finding = study, ScalePlot(study), Banner()
         scales, best = scales_for(study.bits), study.recommended

@@ -5,7 +5,7 @@ from functools import partial
 
 from studio.core.backends.athos.lowering import Unsupported, layer_name
 from studio.core.backends.athos.manifest import MANIFEST
-from studio.core.backends.athos.scale_search import ScaleStudy
+from studio.core.backends.athos.scale_search import ScaleSweep
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import refuse_unwritable
 from studio.core.workflows.export_fixed import (
@@ -62,7 +62,7 @@ class FixedPointWizard(TaskDialog):
         self.resize(760, 300)
         self._mark([])
 
-    def work(self) -> Callable[[], tuple[Exporter, ScaleStudy] | FixedPointExport] | None:
+    def work(self) -> Callable[[], tuple[Exporter, ScaleSweep] | FixedPointExport] | None:
         self._tab.test_data = self.samples.options()
         given = {**self._tab.test_data.given(), **self.ends.values()}
         options = self._options = fitted_to_folder(self.form.options(source=self.document.loaded.source.path, **given))
@@ -71,7 +71,7 @@ class FixedPointWizard(TaskDialog):
             return None
         self._mark([])
 
-        def study_or_export() -> tuple[Exporter, ScaleStudy] | FixedPointExport:
+        def study_or_export() -> tuple[Exporter, ScaleSweep] | FixedPointExport:
             model = model_to_export(self.document, options.original_layout, options.output_names)
             exporter = Exporter.of(model, options)
             is_settled = options.scale is not None or options.part != "all"
@@ -79,7 +79,7 @@ class FixedPointWizard(TaskDialog):
 
         return study_or_export
 
-    def show_result(self, result: tuple[Exporter, ScaleStudy] | FixedPointExport) -> None:
+    def show_result(self, result: tuple[Exporter, ScaleSweep] | FixedPointExport) -> None:
         if isinstance(result, FixedPointExport):
             self._show_export(result)
         else:
@@ -114,7 +114,7 @@ class FixedPointWizard(TaskDialog):
         self.ends.show()
         self.start()
 
-    def _show_scales(self, exporter: Exporter, study: ScaleStudy) -> None:
+    def _show_scales(self, exporter: Exporter, study: ScaleSweep) -> None:
         self._exporter, self.chooser = exporter, ScaleChooser(study)
         self.result_body.addWidget(self.chooser)
         self.chooser.changed.connect(self._mark_overflows)

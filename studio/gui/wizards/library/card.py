@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
 
-from studio.core.backends.library.build_input import Built
-from studio.core.backends.library.manifest import Deploy, Timing
+from studio.core.backends.library.build_input import BuildResult
+from studio.core.backends.library.manifest import Manifest, Timing
 from studio.core.backends.library.running.timing import (
     KERNEL_HEADINGS,
     kernel_row,
@@ -27,7 +27,11 @@ class ResultCard(QWidget):
     """`select_nodes` hears of the nodes of a kernel that is clicked."""
 
     def __init__(
-        self, title: str, result: Built | StudioError, select_nodes: Callable[[Sequence[str]], object], is_alone: bool
+        self,
+        title: str,
+        result: BuildResult | StudioError,
+        select_nodes: Callable[[Sequence[str]], object],
+        is_alone: bool,
     ) -> None:
         super().__init__()
         self.result, self.verdict, self.figures = result, Banner(), dict[str, str]()
@@ -61,7 +65,7 @@ class ResultCard(QWidget):
             advice = f"For the time of a run and of each kernel, copy {result.name}_selftest to the device and run it."
             self.column.addWidget(label(advice, "hint"))
 
-    def _add_figures(self, built: Built, timing: Timing | None) -> None:
+    def _add_figures(self, built: BuildResult, timing: Timing | None) -> None:
         if built.library:
             self.figures["Library"] = size_text(built.library.stat().st_size)
         if built.library and built.deploy:
@@ -82,7 +86,7 @@ class ResultCard(QWidget):
             grid.setColumnStretch(column, 1)
         self.column.addLayout(grid)
 
-    def _add_kernels(self, deploy: Deploy, timing: Timing, select_nodes: Callable[[Sequence[str]], object]) -> Folded:
+    def _add_kernels(self, deploy: Manifest, timing: Timing, select_nodes: Callable[[Sequence[str]], object]) -> Folded:
         kernels = slowest_kernels(deploy, timing)
         self.kernels = table(KERNEL_HEADINGS, map(kernel_row, kernels))
         described = KERNEL_HEADINGS.index("Kernel")

@@ -8,12 +8,12 @@ from typing import Any
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QTabBar, QVBoxLayout, QWidget
 
-from studio.core.backends.library.build_input import Subject
+from studio.core.backends.library.build_input import BuildInput
 from studio.core.backends.library.options import TargetOptions
 from studio.core.devices.target import Target, presets
 from studio.core.formats import Source
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Labels, marker
+from studio.core.jobs.options import ChoiceLabels, find_marker
 from studio.gui.app.tab import Tab
 from studio.gui.forms.editors import ChoiceEditor, Combo, Editor, TextEditor
 from studio.gui.forms.form import TITLE_WIDTH
@@ -74,11 +74,11 @@ class ModelChoice:
             return [document.path]
         return [] if document.steps else document.loaded.source.paths
 
-    def model(self) -> Source | Subject:
+    def model(self) -> Source | BuildInput:
         if isinstance(self.origin, Source):
             return self.origin
         document = self.origin.document
-        return Subject(document.model, document.title, file=None if document.steps else document.loaded.source.path)
+        return BuildInput(document.model, document.title, file=None if document.steps else document.loaded.source.path)
 
 
 class ModelPicker(QWidget):
@@ -167,7 +167,7 @@ class TargetPicker(QWidget):
         settings = QGridLayout()
         settings.setVerticalSpacing(1)
         for column, (name, field) in enumerate(TargetOptions.model_fields.items()):
-            labels = marker(field, Labels)
+            labels = find_marker(field, ChoiceLabels)
             editor = self.editors[name] = (
                 ChoiceEditor(labels.labels) if labels else TextEditor(_PROCESSORS, "Automatic")
             )

@@ -10,15 +10,15 @@ from PySide6.QtCore import QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QPushButton
 
-from studio.core.backends.library.build_input import Built
+from studio.core.backends.library.build_input import BuildResult
 from studio.core.backends.library.compiling import CannotBuild
-from studio.core.backends.library.manifest import is_deploy_file
+from studio.core.backends.library.manifest import is_manifest
 from studio.core.backends.library.options import VENDOR_NOTICE
 from studio.core.backends.semidrive.model_json import is_model_json
 from studio.core.formats import Source
-from studio.core.jobs import StudioError, explain, report
-from studio.core.workflows.build import find_obstacles
-from studio.core.workflows.build_plan import Request, models_among, refuse_clashes, source_of
+from studio.core.jobs import StudioError, as_studio_error, report
+from studio.core.workflows.build import find_unsupported
+from studio.core.workflows.build_plan import BuildRequest, models_among, refuse_clashes, source_of
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob, in_background
@@ -131,17 +131,17 @@ class BuildDialog(TaskDialog):
             self.result_body.addWidget(self.cards[-1])
             if isinstance(entry.result, CannotBuild):
                 self._mark(entry.tab, entry.result)
-            elif isinstance(entry.result, Built):
+            elif isinstance(entry.result, BuildResult):
                 self._offer_next_steps(self.cards[-1], entry.result)
 
-    def _offer_next_steps(self, card: ResultCard, built: Built) -> None:
+    def _offer_next_steps(self, card: ResultCard, built: BuildResult) -> None:
         if not (built.comparison and built.files):
             return
         if built.deploy is None or built.deploy.build.layers:
             card.top.insertWidget(
                 1, button("Compare layers", partial(show_comparison, self.main_window, built.comparison))
             )
-        if deploy_file := next(filter(is_deploy_file, built.files), None):
+        if deploy_file := next(filter(is_manifest, built.files), None):
             card.top.insertWidget(1, button("Try it", partial(try_a_file, self.main_window, deploy_file)))
 
     def show_problem(self, error: StudioError) -> None:
@@ -158,7 +158,9 @@ class BuildDialog(TaskDialog):
     def _job_finished(self) -> None:
         """Whether the queue ended or was cancelled, what was built leaves it."""
         super()._job_finished()
-        built = [entry for entry in self._running.entries if isinstance(entry.result, Built) and entry.result.files]
+        built = [
+            entry for entry in self._running.entries if isinstance(entry.result, BuildResult) and entry.result.files
+        ]
         for entry in built:
             if entry.tab in self.main_window.tabs:
                 entry.tab.document.record_delivery("build", entry.request.given)
@@ -169,14 +171,14 @@ class BuildDialog(TaskDialog):
         try:
             action()
         except (StudioError, OSError) as error:
-            self.show_problem(explain(error))
+            self.show_problem(as_studio_error(error))
 
     def _present_entries(self) -> list[Entry]:
         self.form.models.required()
         entries = [Entry(self.form.request(choice), choice.tab) for choice in self.form.models.chosen]
         return [entry for entry in entries if self._may_read(entry.request)]
 
-    def _may_read(self, request: Request) -> bool:
+    def _may_read(self, request: BuildRequest) -> bool:
         if not isinstance(source := request.model, Source):
             return True
         question = source.format.consent(source, source.format.options.taken_from(request.given))
@@ -216,7 +218,7 @@ class BuildDialog(TaskDialog):
         self._show_obstacles(None)
         with contextlib.suppress(StudioError):  # settings that are half typed; Build reports them
             if choice and choice.tab and not (request := self.form.request()).given.is_for_vendor:
-                self._search = in_background(self, lambda: find_obstacles(request), self._search_ended)
+                self._search = in_background(self, lambda: find_unsupported(request), self._search_ended)
                 self._search.finished.connect(self._search_again_if_stale)
 
     def _search_ended(self, obstacles: CannotBuild | None) -> None:

@@ -8,15 +8,15 @@ from typing import Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
-from studio.core.backends.library.build_input import Subject
-from studio.core.backends.library.options import TargetOptions, Tools
+from studio.core.backends.library.build_input import BuildInput
+from studio.core.backends.library.options import TargetOptions, ToolchainOptions
 from studio.core.backends.semidrive.model_json import read_model_json, write_model_json
 from studio.core.formats import Source
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape
 from studio.core.workflows.build_plan import (
+    BuildRequest,
     BuildSettings,
-    Request,
     default_name,
     settings_to_offer,
     shapes_to_offer,
@@ -73,7 +73,7 @@ class BuildForm(QWidget):
         self._usual_place = str(BuildSettings.model_fields["save"].default)
         self.models, self.target = ModelPicker(window.tabs, window.tab), TargetPicker()
         self.fields = OptionsForm(BuildSettings, only=_SHOWN, fold_title="Preprocessing and more options")
-        self.tools = OptionsForm(Tools, remembered.get("tools"), fold_title="Your own compilers")
+        self.tools = OptionsForm(ToolchainOptions, remembered.get("tools"), fold_title="Your own compilers")
         self.choose_button = button("Choose…", lambda: self._pick(adding=False))
         self.choose_button.setToolTip("Choose one or more models, in any format")
         self.add_button = button("Add…", lambda: self._pick(adding=True))
@@ -96,11 +96,11 @@ class BuildForm(QWidget):
     def build_settings(self, choice: ModelChoice | None = None) -> BuildSettings:
         return BuildSettings(**self._values_for(choice or self.models.required()))
 
-    def request(self, choice: ModelChoice | None = None) -> Request:
+    def request(self, choice: ModelChoice | None = None) -> BuildRequest:
         choice = choice or self.models.required()
         own, values = self._own[choice], self._values_for(choice)
         untouched = frozenset(name for name, value in own.overridable.items() if values.get(name) == value)
-        return Request.of(
+        return BuildRequest.of(
             choice.model(), BuildSettings(**values), own.json_file, carried=own.carried, overridable=untouched
         )
 
@@ -188,7 +188,7 @@ class BuildForm(QWidget):
                 elif is_open and choice in self.models.chosen:
                     self.models.turn_to(choice)
 
-        if isinstance(model := choice.model(), Subject):
+        if isinstance(model := choice.model(), BuildInput):
             offer(shapes_to_offer(model))
         else:
             in_background(self, lambda: shapes_to_offer(model), offer)

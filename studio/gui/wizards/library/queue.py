@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QHeaderView, QTableWidget, QVBoxLayout, QWidget
 
-from studio.core.backends.library.build_input import Built
-from studio.core.backends.library.options import Tools
-from studio.core.jobs import StudioError, explain, log
+from studio.core.backends.library.build_input import BuildResult
+from studio.core.backends.library.options import ToolchainOptions
+from studio.core.jobs import StudioError, as_studio_error, log
 from studio.core.jobs.logs import record_error
 from studio.core.workflows.build import build_batch
-from studio.core.workflows.build_plan import Request, batches
+from studio.core.workflows.build_plan import BuildRequest, batches
 from studio.gui.app.tab import Tab
 from studio.gui.widgets.basic import clear_layout, icon_button, table
 
@@ -20,14 +20,14 @@ _MOST_ROWS_SHOWN = 6
 
 @dataclass(eq=False)
 class Entry:
-    request: Request
+    request: BuildRequest
     tab: Tab | None
     is_running: bool = False
-    result: Built | StudioError | None = None
+    result: BuildResult | StudioError | None = None
 
     @property
     def state(self) -> str:
-        if isinstance(self.result, Built):
+        if isinstance(self.result, BuildResult):
             return f"Done: {self.result.verdict.kind}"
         return "Failed" if self.result else "Building…" if self.is_running else "Waiting"
 
@@ -53,7 +53,7 @@ class QueueView(QWidget):
         self.entries = list(entries)
         self._refresh()
 
-    def build_all(self, tools: Tools) -> list[Entry]:
+    def build_all(self, tools: ToolchainOptions) -> list[Entry]:
         """Runs on a job's thread. One build that fails does not stop the others."""
         entries = self.entries
         for batch in batches([entry.request for entry in entries]):
@@ -62,11 +62,11 @@ class QueueView(QWidget):
                 entry.is_running = True
                 log(f"Building {entry.request.name} for {entry.request.given.target.title}")
             self.advanced.emit()
-            results: Sequence[Built | StudioError]
+            results: Sequence[BuildResult | StudioError]
             try:
                 results = build_batch(batch, tools)
             except Exception as raised:
-                record_error(error := explain(raised))
+                record_error(error := as_studio_error(raised))
                 results = [error] * len(batch)
             finally:
                 for entry in members:

@@ -7,7 +7,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QAbstractItemView, QHBoxLayout, QHeaderView, QTableWidgetItem, QVBoxLayout, QWidget
 
 from studio.core.formats.pytorch.architecture_index import Candidate
-from studio.core.formats.pytorch.rank_architectures import Trial, try_architectures
+from studio.core.formats.pytorch.rank_architectures import ArchitectureScore, rank_architectures
 from studio.core.formats.pytorch.select_architecture import describe
 from studio.core.jobs import StudioError
 from studio.gui.widgets import pickers
@@ -61,7 +61,7 @@ class CandidateList(QWidget):
         self._set_busy(True)
         job = self._wizard.main_window.run_job(
             f"Trying architectures on {data.name}",
-            lambda: try_architectures(path, architectures, data, key),
+            lambda: rank_architectures(path, architectures, data, key),
             lambda trials: self._show(trials, data),
             self._failed,
         )
@@ -84,7 +84,7 @@ class CandidateList(QWidget):
     def _failed(self, error: StudioError) -> None:
         self.status.setText(str(error))
 
-    def _show(self, trials: list[Trial], data: Path) -> None:
+    def _show(self, trials: list[ArchitectureScore], data: Path) -> None:
         for rank, trial in enumerate(trials, 1):
             item = QTableWidgetItem(f"{rank}. {trial.answer}" if trial.score else trial.answer)
             item.setToolTip(plain_tip(item.text()))

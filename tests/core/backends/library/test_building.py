@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from studio.core.backends.library.compiling import CannotBuild
-from studio.core.backends.library.manifest import read_deploy
+from studio.core.backends.library.manifest import read_manifest
 from studio.core.backends.library.options import c_name
 from studio.core.backends.library.running import open_runnable
 from studio.core.backends.static_shapes import fix_shapes, input_specs
@@ -17,7 +17,7 @@ from studio.core.data import Preprocessing, SampleOptions, set_preprocessing
 from studio.core.jobs import Cancelled, Job, StudioError
 from studio.core.model import InputShape, save_model
 from studio.core.runtime import OnnxEngine
-from studio.core.workflows.build import BuildOptions, BuildSettings, Subject, build_libraries, build_subject
+from studio.core.workflows.build import BuildInput, BuildOptions, BuildSettings, build_libraries, build_subject
 from tests.core.backends.library.libraries import (
     HERE,
     HERE_FLAGS,
@@ -143,7 +143,7 @@ def test_unusable_deploy_files(built, tmp_path, change, message):
     change(content)
     (tmp_path / "net.deploy.json").write_text(json.dumps(content))
     with pytest.raises(StudioError, match=message):
-        read_deploy(tmp_path / "net.deploy.json")
+        read_manifest(tmp_path / "net.deploy.json")
 
 
 @pytest.mark.parametrize("changed", ["library", "sizes"])
@@ -157,7 +157,7 @@ def test_a_library_is_run_only_with_its_own_deploy_file(built, tmp_path, changed
 
 
 def test_library_that_differs_is_withheld(tmp_path):
-    subject = Subject(small_cnn(), "net.onnx", lambda: OnnxEngine(cnn_with_another_activation(), "the source"))
+    subject = BuildInput(small_cnn(), "net.onnx", lambda: OnnxEngine(cnn_with_another_activation(), "the source"))
     built = build_subject(subject, BuildSettings(save=tmp_path, **HERE))
     assert (built.verdict.kind, built.files) == ("different", [])
     assert not list(tmp_path.iterdir())
@@ -175,7 +175,7 @@ def test_scores_near_zero_are_not_held_to_the_runtimes_own_rounding(tmp_path):
 def test_cancel_leaves_nothing(tmp_path):
     job = Job(lambda stage, fraction: stage.startswith("Linking") and job.cancel())
     with pytest.raises(Cancelled):
-        job.run(build_subject, Subject(small_cnn(), "net.onnx"), BuildSettings(save=tmp_path, **HERE))
+        job.run(build_subject, BuildInput(small_cnn(), "net.onnx"), BuildSettings(save=tmp_path, **HERE))
     assert not list(tmp_path.iterdir())
 
 
@@ -206,7 +206,7 @@ def test_old_recurrent_model_with_awkward_names(tmp_path, studio_command):
     printed = studio_command("build", "-f", path, *HERE_FLAGS, "-s", tmp_path, "--input", f"{awkward}=5x1x3")
     assert "same: " in printed.out
     (deploy_file,) = tmp_path.glob("*/model_2_fast_lstm_v1.deploy.json")
-    assert [(entry.name, entry.table_size) for entry in read_deploy(deploy_file).model.inputs] == [
+    assert [(entry.name, entry.table_size) for entry in read_manifest(deploy_file).model.inputs] == [
         (awkward, None),
         ("ids", 7),
     ]

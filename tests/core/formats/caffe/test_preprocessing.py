@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from studio.core import CompareOptions, ConvertOptions, compare_models, convert
-from studio.core.data import PictureOptions, Preprocessing, preprocessing_of
+from studio.core.data import Preprocessing, PreprocessingOptions, preprocessing_of
 from studio.core.jobs import StudioError
 from tests.core.formats.caffe.nets import assert_same, blob, inputs, layer, read, write_net, write_small_net
 from tests.support import random_array, run_onnx
@@ -53,7 +53,7 @@ def test_an_rgb_conversion_with_a_mean_is_the_same_when_compared_later(target, m
 
 def test_a_mean_file_is_turned_round_for_a_model_that_takes_rgb(tmp_path):
     (path := tmp_path / "mean.binaryproto").write_bytes(blob(np.float32([1, 2, 3]).reshape(1, 3, 1, 1), "v1"))
-    assert PictureOptions(mean=str(path)).merged_over(Preprocessing(channel_order="RGB")).mean == (3, 2, 1)
+    assert PreprocessingOptions(mean=str(path)).merged_over(Preprocessing(channel_order="RGB")).mean == (3, 2, 1)
 
 
 def test_a_mean_that_is_missing_is_asked_for(tmp_path):

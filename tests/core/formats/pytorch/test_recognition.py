@@ -5,7 +5,7 @@ import pytest
 from studio.core.formats.pytorch.architecture_index import architectures, distinct, named, recognise
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.planning import make_plan
-from studio.core.formats.pytorch.rank_architectures import try_architectures
+from studio.core.formats.pytorch.rank_architectures import rank_architectures
 from studio.core.jobs import StudioError
 from tests.core.formats.pytorch.files import PICTURES, SAMPLE, make
 
@@ -83,6 +83,6 @@ def test_a_tag_selects_its_own_preprocessing():
 def test_a_labelled_folder_ranks_the_right_network_first():
     (right,) = named("timm:test_efficientnet")
     wrong = replace(right, arguments={"act_layer": "'tanh'"})
-    best, other = try_architectures(SAMPLE, [wrong, right], PICTURES)
+    best, other = rank_architectures(SAMPLE, [wrong, right], PICTURES)
     assert best.architecture is right and best.score[0] >= 0.9 > other.score[0]
-    assert try_architectures(SAMPLE, [right], PICTURES / "star" / "star1.png")[0].answer.startswith("star (")
+    assert rank_architectures(SAMPLE, [right], PICTURES / "star" / "star1.png")[0].answer.startswith("star (")

@@ -9,10 +9,10 @@ import pytest
 from studio.core import QuantizeOptions, quantize
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes, copy_model, save_model
-from studio.core.passes.rewriter import editing
+from studio.core.passes.rewriter import rewriting
 from studio.core.steps.quantize import Quantize
-from studio.core.steps.quantize.calibration import Watcher
-from studio.core.steps.quantize.evaluate import Judge
+from studio.core.steps.quantize.calibration import Observer
+from studio.core.steps.quantize.evaluate import Evaluator
 from studio.core.steps.quantize.layers import Rounding
 from studio.core.steps.quantize.ranges import Histogram, Range
 from tests.support import parse_model, random_array, relative_error, run_onnx, sample_folder, small_cnn
@@ -127,9 +127,9 @@ def test_each_rounding_is_measured_as_the_whole_model_would_show_it():
     for at, (bits, top) in itertools.product(range(depth), ((8, 127), (16, 32767))):
         expected[Rounding("weights", f"c{at}", bits)] = residual(**{f"w{at}": rounded(weights[f"w{at}"], top)})
     model = residual()
-    with editing(model) as editor:
+    with rewriting(model) as editor:
         editor.infer_all()
-    found = Judge(model, defaultdict(lambda: span), [feeds]).sensitivities(list(expected), [0])
+    found = Evaluator(model, defaultdict(lambda: span), [feeds]).sensitivities(list(expected), [0])
     truth = [error_of(model, each, feeds) for each in expected.values()]
     assert np.ravel(found) == pytest.approx(truth, rel=0.01, abs=1e-6)
 
@@ -140,7 +140,7 @@ def test_detections_in_another_order_are_no_error():
         return parse_model(text, order=np.array(order))
 
     rows = np.array([[at, at, at + 2, at + 3, 0.9 - at / 100, 1] for at in range(4)], "f4")
-    judge = Judge(detector([0, 1, 2, 3]), {}, [{"x": rows}])
+    judge = Evaluator(detector([0, 1, 2, 3]), {}, [{"x": rows}])
     assert judge.errors(detector([1, 0, 3, 2]), [0], 1) == [0]
     assert judge.errors(detector([1, 2, 3, 3]), [0], 1)[0] > 0.1
 
@@ -234,7 +234,7 @@ def test_calibration_clips_an_outlier_that_min_max_keeps(method):
 
 
 def test_large_activations_are_watched_in_shares_that_fit_the_memory():
-    watcher = Watcher(small_cnn(), dict.fromkeys(["x", "c1", "r1", "c2", "r2"]))
+    watcher = Observer(small_cnn(), dict.fromkeys(["x", "c1", "r1", "c2", "r2"]))
     shares = watcher.shares(UNSEEN, most_bytes=4 * 16 * 16 * 16)
     assert shares == [["x", "c1"], ["r1"], ["c2", "r2"]]
     for names in shares:

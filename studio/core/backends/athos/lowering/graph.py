@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from studio.core.backends.athos.program import Node, Shape
-from studio.core.formats.channels_last import same_memory
+from studio.core.formats.channels_last import is_trivial_transpose
 
 MOST_AXES = 5
 _MOST_SLICES = 8
@@ -101,7 +101,7 @@ class Graph:
 
     def transpose(self, x: Node, order: Sequence[int]) -> Node:
         shape, key = [x.shape[axis] for axis in order], (x, tuple(order))
-        if same_memory(x.shape, order):
+        if is_trivial_transpose(x.shape, order):
             return self.reshape(x, shape)
         if key not in self._transposed:
             self._transposed[key] = self.add("Transpose", [x, self.public(order, "order")], shape)

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from studio.core.backends.athos.lowering.context import Converter, Lowering, Tensor, channels_last, in_order
 from studio.core.backends.athos.lowering.graph import CannotExport
 from studio.core.passes.matching import FLOATS, fixed_shape, permutation, slice_ranges
-from studio.core.passes.resize import PLACEMENTS, nearest_places, source_places
+from studio.core.passes.resize import COORDINATE_MODES, nearest_indices, source_coordinates
 
 
 def _reshape(w: Lowering) -> Tensor:
@@ -93,11 +93,11 @@ def _resize(w: Lowering) -> Tensor:
         ratios[list(w.setting("axes", range(len(ratios))))] = w.constant(2)
     for axis in np.flatnonzero(ratios != 1).tolist():
         size, count = x.shape[axis], w.result_shape[axis]
-        if (placement := w.setting("coordinate_transformation_mode", "half_pixel")) not in PLACEMENTS:
+        if (placement := w.setting("coordinate_transformation_mode", "half_pixel")) not in COORDINATE_MODES:
             raise CannotExport(f"it places its points by {placement}")
-        places = source_places(placement, size, count, ratios[axis])
+        places = source_coordinates(placement, size, count, ratios[axis])
         if mode == "nearest":
-            x = _taken(w, x, {axis: nearest_places(places, w.setting("nearest_mode", "round_prefer_floor"))})
+            x = _taken(w, x, {axis: nearest_indices(places, w.setting("nearest_mode", "round_prefer_floor"))})
         else:
             shares = np.maximum(1 - np.abs(np.arange(size)[:, None] - places), 0)
             x = x.holding(g.mix(x.node, x.axes[axis], g.weight(shares, role="shares")))

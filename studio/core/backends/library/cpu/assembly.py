@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from studio.core.backends.library.compiled import Compiled, KernelInfo
+from studio.core.backends.library.compiled import CompiledModel, KernelInfo
 from studio.core.backends.library.cpu.graph.operations import Contraction, Operation
 from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, View
 from studio.core.backends.library.cpu.kernel_labels import describe
@@ -14,7 +14,7 @@ from studio.core.backends.library.cpu.lowering.model import Lowered
 from studio.core.backends.library.cpu.memory_planning import ALIGNMENT, aligned, plan_memory
 from studio.core.backends.library.cpu.toolchain import write_object
 from studio.core.backends.library.driver import Layer, Place, Program, Step, write_driver, write_weights_source
-from studio.core.backends.library.linking import Code
+from studio.core.backends.library.linking import UnlinkedCode
 from studio.core.devices.processor import Processor
 from studio.core.jobs import report
 
@@ -23,7 +23,7 @@ SHARED_CYCLES = 40000
 """With less work than this, moving its data to another core and back costs what that core saves."""
 
 
-def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, folder: Path) -> Compiled:
+def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, folder: Path) -> CompiledModel:
     folder.mkdir(parents=True, exist_ok=True)
     catalog, calls = Catalog(processor), []
     for index, operation in enumerate(lowered.operations):
@@ -50,8 +50,8 @@ def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, fol
         write_weights_source(folder / "weights.bin", f"{name}_weights"),
     )
     exports = tuple(f"{name}_{function}" for function in ("open", "run", "close", "profile", *["layer"] * debug))
-    return Compiled(
-        code=Code(folder, sources, (folder / "kernels.o",), exports),
+    return CompiledModel(
+        code=UnlinkedCode(folder, sources, (folder / "kernels.o",), exports),
         inputs=tuple(info for info, _ in lowered.inputs),
         outputs=tuple(info for info, _ in lowered.outputs),
         kernels=tuple(

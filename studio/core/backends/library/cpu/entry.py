@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.backends.library.compiled import Compiled, Unsupported
+from studio.core.backends.library.compiled import CompiledModel, Unsupported
 from studio.core.backends.library.cpu.assembly import assemble
 from studio.core.backends.library.cpu.graph.fusion import drop_unused, fuse
 from studio.core.backends.library.cpu.graph.lookup_tables import tabulate
@@ -29,7 +29,7 @@ def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
 
 def compile_model(
     model: ir.Model, name: str, processor: Processor, opt_level: int, debug: bool, folder: Path
-) -> Compiled:
+) -> CompiledModel:
     """`model` is prepared and `name` is a C identifier. The files go into `folder`."""
     report("Planning kernels")
     lowered = _optimized(model, processor, opt_level, debug)

@@ -3,7 +3,7 @@
 import uuid
 
 from studio.core.backends.library import error_codes
-from studio.core.backends.library.compiled import Compiled
+from studio.core.backends.library.compiled import CompiledModel
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.running.loaded import LoadedLibrary
 from studio.core.devices.target import this_computer
@@ -11,7 +11,7 @@ from studio.core.jobs import StudioError
 
 
 class NativeModel(LoadedLibrary):
-    def __init__(self, compiled: Compiled, name: str, threads: int = 1) -> None:
+    def __init__(self, compiled: CompiledModel, name: str, threads: int = 1) -> None:
         target = this_computer()
         # A process loads a path only once.
         self.path = compiled.code.folder / f"{uuid.uuid4().hex}{target.library_suffix}"

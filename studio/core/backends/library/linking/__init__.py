@@ -3,18 +3,18 @@
 import os
 from pathlib import Path
 
-from studio.core.backends.library.linking.base import Code, Linker
+from studio.core.backends.library.linking.base import Linker, UnlinkedCode
 from studio.core.backends.library.linking.freestanding import FreestandingLinker
 from studio.core.backends.library.linking.kits import NdkLinker, QnxLinker
 from studio.core.backends.library.linking.zig import ZigLinker
-from studio.core.backends.library.options import Tools
+from studio.core.backends.library.options import ToolchainOptions
 from studio.core.devices.target import Target
 
-__all__ = ["Code", "FreestandingLinker", "Linker", "linker_for"]
+__all__ = ["FreestandingLinker", "Linker", "UnlinkedCode", "linker_for"]
 
 
-def linker_for(target: Target, tools: Tools | None = None) -> Linker:
-    tools = tools or Tools()
+def linker_for(target: Target, tools: ToolchainOptions | None = None) -> Linker:
+    tools = tools or ToolchainOptions()
     if target.os == "android":
         ndk = tools.ndk or os.environ.get("ANDROID_NDK_HOME") or os.environ.get("ANDROID_NDK_ROOT")
         return NdkLinker(target, Path(ndk)) if ndk else FreestandingLinker(target)

@@ -14,7 +14,7 @@ PAGE_ALIGNMENT = "max-page-size=16384"
 
 
 @dataclass(frozen=True)
-class Code:
+class UnlinkedCode:
     """A library before it is linked."""
 
     folder: Path  # on the include path
@@ -33,7 +33,7 @@ class Linker(ABC):
     @abstractmethod
     def compiler(self) -> Command: ...
 
-    def library(self, code: Code, out: Path) -> list[Path]:
+    def library(self, code: UnlinkedCode, out: Path) -> list[Path]:
         """Links `out`. Gives it, and any file that must go with it."""
         flags = [
             f"-Wl,--version-script={self.export_list(code).name}",
@@ -46,16 +46,16 @@ class Linker(ABC):
         self.link_shared(code, out, [*flags, *libraries])
         return [out]
 
-    def program(self, source: Path, library: Path, out: Path, code: Code | None = None) -> bool:
+    def program(self, source: Path, library: Path, out: Path, code: UnlinkedCode | None = None) -> bool:
         """Links a program that finds `library` in its own folder. False if this linker cannot make one."""
         self.run([*self.compiler(), "-O2", "-s", source, library, "-Wl,-rpath,$ORIGIN", "-lm", "-o", out], out.parent)
         return True
 
-    def link_shared(self, code: Code, out: Path, flags: Command) -> None:
+    def link_shared(self, code: UnlinkedCode, out: Path, flags: Command) -> None:
         inputs: Command = ["-I", code.folder, *code.sources, *code.objects]
         self.run([*self.compiler(), "-shared", "-s", *C_FLAGS, *inputs, *flags, "-o", out], code.folder)
 
-    def export_list(self, code: Code) -> Path:
+    def export_list(self, code: UnlinkedCode) -> Path:
         """Without it the kernels of two libraries in one program could be taken for one another."""
         script = code.folder / "exports.map"
         script.write_text(f"{{ global: {'; '.join(code.exports)}; local: *; }};\n", encoding="utf-8")

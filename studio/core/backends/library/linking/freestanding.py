@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from studio.core.backends.library.linking.base import C_FLAGS, PAGE_ALIGNMENT, Code, Linker
+from studio.core.backends.library.linking.base import C_FLAGS, PAGE_ALIGNMENT, Linker, UnlinkedCode
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.linking.zig import zig_program
 from studio.core.jobs import StudioError
@@ -36,7 +36,7 @@ class FreestandingLinker(Linker):
         bare = ["-ffreestanding", "-fno-stack-protector", *for_arm, *headers]
         return [zig_program(), "clang", "-target", *system, *bare, *C_FLAGS]
 
-    def library(self, code: Code, out: Path) -> list[Path]:
+    def library(self, code: UnlinkedCode, out: Path) -> list[Path]:
         objects = [*(self._compile(source, code.folder) for source in code.sources), *code.objects]
         exports = f"--version-script={self.export_list(code)}"
         self._link(out, out.name, [*objects, exports])
@@ -44,7 +44,7 @@ class FreestandingLinker(Linker):
             self._link(out, out.name, [*objects, exports, *stubs])
         return [out]
 
-    def program(self, source: Path, library: Path, out: Path, code: Code | None = None) -> bool:
+    def program(self, source: Path, library: Path, out: Path, code: UnlinkedCode | None = None) -> bool:
         """Android's kernel is Linux, so it runs a static program, which holds the library's code."""
         if self.target.os != "android" or code is None or code.loads_libraries:
             return False

@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from studio.core.backends.library.linking.base import Code, Linker
+from studio.core.backends.library.linking.base import Linker, UnlinkedCode
 from studio.core.jobs import StudioError
 from studio.core.jobs.subprocesses import Command
 
@@ -24,7 +24,7 @@ class ZigLinker(Linker):
     def compiler(self) -> Command:
         return [zig_program(), "cc", "-target", f"{self.target.host}-{_SYSTEMS[self.target.os]}", "-mcpu=baseline"]
 
-    def library(self, code: Code, out: Path) -> list[Path]:
+    def library(self, code: UnlinkedCode, out: Path) -> list[Path]:
         if self.target.os == "windows":
             imports = out.with_suffix(".lib")
             self.link_shared(code, out, ["-Xlinker", "--out-implib", "-Xlinker", imports])
@@ -34,7 +34,7 @@ class ZigLinker(Linker):
             return [out]
         return super().library(code, out)
 
-    def program(self, source: Path, library: Path, out: Path, code: Code | None = None) -> bool:
+    def program(self, source: Path, library: Path, out: Path, code: UnlinkedCode | None = None) -> bool:
         # zig records the path by which it is given a library, so it is given the bare name.
         finding = {
             "windows": [library.with_suffix(".lib").name],

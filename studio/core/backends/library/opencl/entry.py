@@ -11,20 +11,20 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from studio.core.backends.library.compiled import Compiled, KernelInfo, TensorInfo, Unsupported
+from studio.core.backends.library.compiled import CompiledModel, KernelInfo, TensorInfo, Unsupported
 from studio.core.backends.library.driver import copy_runtime, write_weights_source
-from studio.core.backends.library.linking import Code
+from studio.core.backends.library.linking import UnlinkedCode
 from studio.core.backends.library.opencl.program import Memory, NotExpressible, Program, make_program
 from studio.core.backends.library.opencl.rules import RULES, guard_indices
 from studio.core.backends.library.templates import render
-from studio.core.backends.library.tvm_frontend import has_converter, misreading
+from studio.core.backends.library.tvm_frontend import frontend_defect, has_converter
 from studio.core.devices.processor import Processor
 from studio.core.jobs import StudioError, check_cancelled, report
 from studio.core.jobs.errors import first_line
 from studio.core.model import constant_of, copy_model, real_inputs
 from studio.core.model.subgraphs import first_output_name
 from studio.core.passes.constant_folding import fold_constants
-from studio.core.passes.decompose import lower
+from studio.core.passes.decompose import decompose
 
 # These compile in any form, so there is no need to try them one by one.
 _ROUTINE = {"Add", "Sub", "Mul", "Div", "Relu", "Sigmoid", "Tanh", "Reshape", "Transpose", "Concat", "MatMul", "Gemm"}
@@ -33,7 +33,7 @@ _ROUTINE |= {"Conv", "Gather", "Unsqueeze", "Squeeze", "Clip", "BatchNormalizati
 
 def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
     model = copy_model(model)
-    _, reasons = lower(model, RULES)
+    _, reasons = decompose(model, RULES)
     fold_constants(model)
     tried: dict[object, str] = {}
     unsupported = []
@@ -55,7 +55,7 @@ def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
 def _obstacle(node: ir.Node, model: ir.Model) -> str:
     if not has_converter(node):
         return "TVM does not have this operator for OpenCL"
-    if reason := misreading(node):
+    if reason := frontend_defect(node):
         return reason
     given = [value for value in dict.fromkeys(node.inputs) if value is not None]
     if not all(map(_is_fixed, given)):
@@ -88,10 +88,10 @@ def _is_fixed(value: ir.Value) -> bool:
 
 def compile_model(
     model: ir.Model, name: str, processor: Processor, opt_level: int, debug: bool, folder: Path
-) -> Compiled:
+) -> CompiledModel:
     report("Writing OpenCL kernels")
     own_names = {value.name for node in model.graph for value in node.outputs}
-    lower(model, RULES)
+    decompose(model, RULES)
     fold_constants(model)
     graph, output_count = model.graph, len(model.graph.outputs)
     inner = [value for node in graph for value in node.outputs if value.name in own_names and value.uses()]
@@ -129,8 +129,10 @@ def compile_model(
     (folder / "kernels.cl").write_text(program.source, encoding="utf-8")
     functions = ["open", "run", "close", "profile", "device", *["layer"] * bool(layers)]
     sources = (driver, write_weights_source(weights, f"{name}_weights"))
-    return Compiled(
-        code=Code(folder, sources, (), tuple(f"{name}_{function}" for function in functions), loads_libraries=True),
+    return CompiledModel(
+        code=UnlinkedCode(
+            folder, sources, (), tuple(f"{name}_{function}" for function in functions), loads_libraries=True
+        ),
         inputs=inputs,
         outputs=results[:output_count],
         kernels=tuple(KernelInfo(launch.description, (), 0) for launch in program.launches),

@@ -12,10 +12,10 @@ from studio.core.passes.decompose.splice import (
     Replacement,
     Rule,
     Splice,
+    attributes_of,
     fixed_shape,
     fixed_value,
     inputs_of,
-    settings_of,
 )
 from studio.core.runtime.ort.session import open_session
 
@@ -33,7 +33,7 @@ def _run(op_type: str, opset: int, values: np.ndarray, **settings: object) -> np
 def _resize(splice: Splice, node: ir.Node) -> Replacement:
     """Axis by axis, as weighted look-ups. Resizing an identity matrix shows the places and the weights."""
     x, _, scales, sizes = inputs_of(node, 4)
-    settings, shape = settings_of(node, "axes"), fixed_shape(x)
+    settings, shape = attributes_of(node, "axes"), fixed_shape(x)
     if settings.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         raise CannotLower("it crops")
     if settings.get("keep_aspect_ratio_policy", "stretch") != "stretch":
@@ -82,7 +82,7 @@ def _explicit_pads(node: ir.Node, kernel: list[int], sizes: tuple[int, ...]) -> 
 
 def _convolution(splice: Splice, node: ir.Node) -> Replacement:
     pads = _explicit_pads(node, list(fixed_shape(node.inputs[1])[2:]), fixed_shape(node.outputs[0])[2:])
-    return [splice.op("Conv", *node.inputs, **settings_of(node, "auto_pad", "pads"), pads=pads)]
+    return [splice.op("Conv", *node.inputs, **attributes_of(node, "auto_pad", "pads"), pads=pads)]
 
 
 def _pool(splice: Splice, node: ir.Node) -> Replacement:
@@ -90,9 +90,9 @@ def _pool(splice: Splice, node: ir.Node) -> Replacement:
         raise CannotLower("it also gives the places of its maxima")
     x = inputs_of(node, 1)[0]
     ones = np.ones((1, 1, *fixed_shape(x)[2:]), np.float32)
-    true_means = _run(node.op_type, splice.opset, ones, **settings_of(node))
+    true_means = _run(node.op_type, splice.opset, ones, **attributes_of(node))
     pads = _explicit_pads(node, list(node.attributes["kernel_shape"].as_ints()), true_means.shape[2:])
-    settings = settings_of(node, "auto_pad", "pads", "ceil_mode", "count_include_pad")
+    settings = attributes_of(node, "auto_pad", "pads", "ceil_mode", "count_include_pad")
     if node.op_type == "MaxPool":
         return [splice.op("MaxPool", x, **settings, pads=pads)]
     half = len(pads) // 2

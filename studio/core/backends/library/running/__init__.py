@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from studio.core.backends.library.manifest import Deploy, is_deploy_file, read_deploy
+from studio.core.backends.library.manifest import Manifest, is_manifest, read_manifest
 from studio.core.backends.library.running.emulated import EmulatedEngine
 from studio.core.backends.library.running.engine import LibraryEngine, NativeEngine
 from studio.core.backends.library.running.recorded import SelfTestEngine
@@ -14,14 +14,14 @@ __all__ = ["LibraryEngine", "NativeEngine", "is_runnable", "open_library", "open
 
 
 def is_runnable(path: Path) -> bool:
-    return is_deploy_file(path) or path.name.lower().endswith(RESULTS_SUFFIX)
+    return is_manifest(path) or path.name.lower().endswith(RESULTS_SUFFIX)
 
 
 def open_runnable(path: Path) -> Engine:
-    return open_library(read_deploy(path), path.parent) if is_deploy_file(path) else SelfTestEngine(path)
+    return open_library(read_manifest(path), path.parent) if is_manifest(path) else SelfTestEngine(path)
 
 
-def open_library(deploy: Deploy, folder: Path, threads: int = 0) -> LibraryEngine:
+def open_library(deploy: Manifest, folder: Path, threads: int = 0) -> LibraryEngine:
     """Raises `CannotRun` if this computer has no way to run it."""
     library = (folder / deploy.model.path).absolute()
     if not library.is_file():

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.backends.library.linking import linker_for
-from studio.core.backends.library.manifest import Deploy
+from studio.core.backends.library.manifest import Manifest
 from studio.core.backends.library.running.engine import LibraryEngine
 from studio.core.backends.library.selftest import RESULTS_SUFFIX, write_program, write_samples
 from studio.core.devices.target import SYSTEM_TITLES, Target, this_computer
@@ -34,7 +34,7 @@ def emulator_for(target: Target) -> list[str]:
     return [qemu, "-L", str(system)]
 
 
-def _emulated_processor(deploy: Deploy) -> str:
+def _emulated_processor(deploy: Manifest) -> str:
     """Code that claims to run on every Arm processor is shown to run on the oldest."""
     return "cortex-a53" if deploy.target.host == "aarch64" and not deploy.build.instructions else "max"
 

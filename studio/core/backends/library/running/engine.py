@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.backends.library import error_codes
-from studio.core.backends.library.manifest import Deploy
+from studio.core.backends.library.manifest import Manifest
 from studio.core.backends.library.selftest import dense_arrays
 from studio.core.jobs import StudioError, WorkerFailure, worker
 from studio.core.model import TensorSpec
-from studio.core.runtime import Arrays, CannotRun, Engine, Layer, Scale
+from studio.core.runtime import Arrays, CannotRun, Engine, Layer, QuantParams
 
 
 class LibraryEngine(Engine):
     method: str  # how it is run, for the deploy file
 
-    def __init__(self, deploy: Deploy, library: Path, threads: int = 0) -> None:
+    def __init__(self, deploy: Manifest, library: Path, threads: int = 0) -> None:
         inputs = [TensorSpec(entry.name, entry.shape, entry.dtype) for entry in deploy.model.inputs]
         outputs = [entry.name for entry in deploy.model.outputs]
         super().__init__(library.name, inputs, outputs, deploy.model.preprocessing)
@@ -25,7 +25,7 @@ class LibraryEngine(Engine):
         self.quantized, self.narrowest_float = deploy.build.quantized, deploy.build.narrowest_float
         self.class_names = deploy.model.class_names
         ends = (*deploy.model.inputs, *deploy.model.outputs)
-        self.scales = {entry.name: Scale(entry.scale, entry.zero_point or 0) for entry in ends if entry.scale}
+        self.scales = {entry.name: QuantParams(entry.scale, entry.zero_point or 0) for entry in ends if entry.scale}
         self.hints.table_sizes = {entry.name: entry.table_size for entry in deploy.model.inputs if entry.table_size}
         with self.resources:
             self._start()

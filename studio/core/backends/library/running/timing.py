@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from studio.core.backends.library.manifest import Deploy, Timing
+from studio.core.backends.library.manifest import Manifest, Timing
 from studio.core.backends.library.running.engine import NativeEngine
 from studio.core.jobs import report, worker
 from studio.core.runtime import Arrays
@@ -35,7 +35,7 @@ def runtime_timer(model: ir.Model, threads: int, sparing: bool = False) -> Itera
         yield lambda feeds, seconds: session.call("time", feeds, seconds)
 
 
-def medians_in_turns(timers: Sequence[Timer], feeds: Arrays, seconds: float) -> list[float]:
+def interleaved_medians(timers: Sequence[Timer], feeds: Arrays, seconds: float) -> list[float]:
     """Each gets about `seconds`, after one run to warm it up."""
     times: list[list[float]] = [[] for _ in timers]
     for timer in timers:
@@ -52,7 +52,7 @@ def medians_in_turns(timers: Sequence[Timer], feeds: Arrays, seconds: float) -> 
 
 def time_library(library: NativeEngine, beside: Timer | None, feeds: Arrays, seconds: float) -> Timing:
     library.run(feeds)  # only this call reports the library's errors
-    ours, *theirs = medians_in_turns([library.time, *filter(None, [beside])], feeds, seconds)
+    ours, *theirs = interleaved_medians([library.time, *filter(None, [beside])], feeds, seconds)
     return Timing(
         threads=library.threads,
         seconds=ours,
@@ -61,7 +61,7 @@ def time_library(library: NativeEngine, beside: Timer | None, feeds: Arrays, sec
     )
 
 
-def slowest_kernels(deploy: Deploy, timing: Timing) -> list[KernelTime]:
+def slowest_kernels(deploy: Manifest, timing: Timing) -> list[KernelTime]:
     total = sum(timing.kernel_seconds) or 1
     kernels = [
         KernelTime(kernel.description, kernel.nodes, seconds, seconds / total, seconds and kernel.operations / seconds)

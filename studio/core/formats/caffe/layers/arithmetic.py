@@ -7,7 +7,7 @@ import onnx_ir as ir
 from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.caffe_mxnet import patterns
 from studio.core.formats.caffe_mxnet.patterns import END, affine, fixed_size, rank_of
-from studio.core.model.builder import DoesNotFit
+from studio.core.model.builder import InvalidNode
 
 
 def relu(layer: Converting) -> ir.Value:
@@ -57,7 +57,7 @@ def eltwise(layer: Converting) -> ir.Value:
     operation = layer.settings.choice("operation", ("PROD", "SUM", "MAX"), "SUM")
     factors = layer.settings.numbers("coeff") or [1] * len(layer.inputs)
     if len(factors) != len(layer.inputs):
-        raise DoesNotFit(f"It has {len(factors)} coefficients for {len(layer.inputs)} bottoms.")
+        raise InvalidNode(f"It has {len(factors)} coefficients for {len(layer.inputs)} bottoms.")
     if operation != "SUM":
         return patterns.combine(layer.b, "Mul" if operation == "PROD" else "Max", layer.inputs)
     if factors == [1, -1]:

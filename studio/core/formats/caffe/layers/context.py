@@ -20,7 +20,7 @@ from studio.core.formats.caffe_mxnet.weights import (
     reshaped,
     sizes_of,
 )
-from studio.core.model.builder import DoesNotFit, GraphBuilder, Operand, require_makeable
+from studio.core.model.builder import GraphBuilder, InvalidNode, Operand, check_allocation_size
 from studio.core.model.specs import Dimension
 
 
@@ -83,14 +83,14 @@ def _filled(layer: CaffeLayer, index: int, shape: Sequence[Dimension]) -> np.nda
     frozen = (rates or layer.whole.numbers("blobs_lr"))[index : index + 1] == [0]
     sizes = [size for size in shape if isinstance(size, int)]
     if filler.text("type") == "bilinear":
-        require_makeable(*sizes)
+        check_allocation_size(*sizes)
         ramp = 1 - np.abs(np.arange(sizes[-1]) - (sizes[-1] - 1) / 2) / np.ceil(sizes[-1] / 2)
         return np.broadcast_to(np.outer(ramp, ramp), sizes).astype(np.float32)
     follows_bilinear = index and layer.settings.child("weight_filler").text("type") == "bilinear"
     if filler.text("type", "constant") == "constant" and (follows_bilinear or (frozen and filler.fields)):
-        require_makeable(*sizes)
+        check_allocation_size(*sizes)
         return np.full(sizes, filler.number("value", 0), np.float32)
     lack = f"only {index} of its blobs" if index else "no weights for it"
-    raise DoesNotFit(
+    raise InvalidNode(
         f"The caffemodel has {lack}.", "Check that the two files belong together, and that the layer was not renamed."
     )

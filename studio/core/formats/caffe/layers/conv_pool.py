@@ -11,7 +11,7 @@ from studio.core.formats.caffe_mxnet import patterns
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import END, fixed_size, fixed_sizes, rank_of
 from studio.core.formats.caffe_mxnet.pooling import Rounding, Window, average_pool, max_pool
-from studio.core.model.builder import DoesNotFit, require_makeable, shape_of
+from studio.core.model.builder import InvalidNode, check_allocation_size, shape_of
 
 _METHODS = ("MAX", "AVE", "STOCHASTIC")
 
@@ -25,7 +25,7 @@ def per_axis(settings: Message, key: str, axes: int, default: int | None = None)
     else:
         sizes = settings.integers(key) or [settings.integer(key, default)]
     if len(sizes) not in (1, axes) or min(sizes) < (key != "pad"):
-        raise DoesNotFit(f"Its {key} cannot be {sizes} for an input of {axes + 2} axes.")
+        raise InvalidNode(f"Its {key} cannot be {sizes} for an input of {axes + 2} axes.")
     return sizes * (axes // len(sizes))
 
 
@@ -47,7 +47,7 @@ def convolution(layer: Converting, transposed: bool = False, depthwise: bool = F
     outputs = layer.settings.integer("num_output", channels if depthwise else None)
     group = layer.settings.integer("group", channels if depthwise else 1)
     if channels % group or outputs % group:
-        raise DoesNotFit(f"Its {group} groups do not divide {channels} input and {outputs} output channels.")
+        raise InvalidNode(f"Its {group} groups do not divide {channels} input and {outputs} output channels.")
     shape = [*((channels, outputs // group) if transposed else (outputs, channels // group)), *geometry["kernel_shape"]]
     if layer.layer.name in layer.build.swapped and not layer.build.missing_file:
         weights = [layer.parameter("weight", np.asarray(layer.blob(0, shape))[:, swapped_channels(channels)])]
@@ -66,7 +66,7 @@ def swapped_channels(count: int) -> list[int]:
 def im2col(layer: Converting) -> ir.Value:
     geometry, channels = _geometry(layer), fixed_size(layer.x, 1)
     places = math.prod(geometry["kernel_shape"])
-    require_makeable(channels, places, places)
+    check_allocation_size(channels, places, places)
     pickers = np.tile(np.eye(places, dtype=np.float32), (channels, 1)).reshape(-1, 1, *geometry["kernel_shape"])
     return layer.op("Conv", layer.x, pickers, group=channels, **geometry)
 
@@ -88,7 +88,7 @@ def pooling(layer: Converting) -> ir.Value | list[ir.Value]:
     rounding: Rounding = "down" if not up else "up inside" if any(pads) else "up"
     window = Window(per_axis(settings, "kernel_size", axes), strides, pads, rounding)
     if any(pad >= size for pad, size in zip(pads, window.kernel, strict=True)):
-        raise DoesNotFit("Its padding is not smaller than its kernel.")
+        raise InvalidNode("Its padding is not smaller than its kernel.")
     if method == "AVE":
         return average_pool(layer.b, layer.x, window)
     if len(layer.layer.tops) == 1:
@@ -139,7 +139,7 @@ def upsample(layer: Converting) -> ir.Value:
         settings.integer(f"upsample_{axis}", int(size * scale) - settings.flag(f"pad_out_{axis}"))
         for axis, size, scale in zip("hw", fixed_sizes(layer.x, 2), scales, strict=True)
     ]
-    require_makeable(*sizes)
+    check_allocation_size(*sizes)
     values, mask = (layer.op("Reshape", x, [0, 0, -1]) for x in layer.inputs)
     zeros = layer.op("Mul", layer.op("Slice", values, [0], [1], [2]), np.zeros(math.prod(sizes), np.float32))
     spread = layer.op("ScatterElements", zeros, layer.op("Cast", mask, to=ir.DataType.INT64), values, axis=2)

@@ -6,10 +6,10 @@ import onnx_ir as ir
 from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.caffe_mxnet import patterns
-from studio.core.formats.caffe_mxnet.boxes import centres_and_sizes, decoded, suppress
+from studio.core.formats.caffe_mxnet.boxes import centres_and_sizes, decode_boxes, nms
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import fixed_size, fixed_sizes
-from studio.core.model.builder import DoesNotFit, Operand, require_makeable
+from studio.core.model.builder import InvalidNode, Operand, check_allocation_size
 
 
 def prior_box(layer: Converting) -> ir.Value:
@@ -19,7 +19,7 @@ def prior_box(layer: Converting) -> ir.Value:
     picture = picture if picture.all() else np.array(fixed_sizes(layer.inputs[1], 2)[::-1])
     steps = _width_and_height(settings, "step", "step")
     steps = steps if steps.all() else picture / cells
-    require_makeable(*cells, len(_box_sizes(settings)), 8)
+    check_allocation_size(*cells, len(_box_sizes(settings)), 8)
     places = np.stack(np.meshgrid(*map(np.arange, cells)), axis=-1).reshape(-1, 1, 2)
     centres, halves = (places + settings.number("offset", 0.5)) * steps, np.array(_box_sizes(settings)) / 2
     corners = np.concatenate([(centres - halves) / picture, (centres + halves) / picture], axis=-1).ravel()
@@ -57,7 +57,7 @@ def detection_output(layer: Converting) -> ir.Value:
     classes = settings.integer("num_classes")
     by_prior = patterns.reshape(layer.b, layer.inputs[1], [images, priors, classes])
     candidates = _at_most(suppression.integer("top_k", -1), priors)
-    require_makeable(images, max(candidates, 1) * classes + settings.integer("keep_top_k", 0))
+    check_allocation_size(images, max(candidates, 1) * classes + settings.integer("keep_top_k", 0))
     labels = [label for label in range(classes) if label != settings.integer("background_label_id", 0)]
     groups = images * len(labels)
 
@@ -72,7 +72,7 @@ def detection_output(layer: Converting) -> ir.Value:
     rows = layer.op("Add", best if shared else layer.op("Mul", best, stride), firsts.reshape(-1, 1).astype(np.int64))
     boxes = layer.op("Gather", boxes, rows)
     least = settings.number("confidence_threshold", float(np.finfo(np.float32).min))
-    scores = suppress(layer.b, boxes, scores, suppression.number("nms_threshold", 0.3), least)
+    scores = nms(layer.b, boxes, scores, suppression.number("nms_threshold", 0.3), least)
     return _report(layer, boxes, scores, images, labels)
 
 
@@ -83,7 +83,7 @@ def _at_most(limit: int, count: int) -> int:
 def _decode(layer: Converting, images: int, priors: int, per_prior: int) -> ir.Value:
     coding = layer.settings.choice("code_type", ("CORNER", "CENTER_SIZE", "CORNER_SIZE"), "CORNER", first=1)
     if fixed_size(layer.inputs[2], 1) != 2:
-        raise DoesNotFit("Its third bottom does not hold prior boxes.")
+        raise InvalidNode("Its third bottom does not hold prior boxes.")
     offsets = patterns.reshape(layer.b, layer.x, [images, priors, per_prior, 4])
     boxes, variances = layer.b.ops(
         "Split", 2, layer.op("Reshape", layer.inputs[2], [2, priors, 1, 4]), axis=0, split=[1, 1]
@@ -95,7 +95,7 @@ def _decode(layer: Converting, images: int, priors: int, per_prior: int) -> ir.V
     centres, sizes = centres_and_sizes(layer.b, boxes)
     if coding == "CORNER_SIZE":
         return layer.op("Add", boxes, layer.op("Mul", offsets, layer.op("Concat", sizes, sizes, axis=3)))
-    return decoded(layer.b, offsets, centres, sizes)
+    return decode_boxes(layer.b, offsets, centres, sizes)
 
 
 def _report(layer: Converting, boxes: ir.Value, scores: ir.Value, images: int, labels: list[int]) -> ir.Value:

@@ -10,7 +10,7 @@ from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.caffe_mxnet import patterns
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import END, axis_of, fixed_size, fixed_sizes, rank_of
-from studio.core.model.builder import DoesNotFit, require_makeable, shape_of
+from studio.core.model.builder import InvalidNode, check_allocation_size, shape_of
 from studio.core.model.specs import format_shape
 
 
@@ -25,7 +25,7 @@ def reshape(layer: Converting) -> ir.Value:
     first, count = layer.settings.integer("axis", 0), layer.settings.integer("num_axes", -1)
     first += (rank_of(layer.x) + 1) * (first < 0)
     if not 0 <= first <= rank_of(layer.x):
-        raise DoesNotFit(f"Its input, of {format_shape(shape_of(layer.x))}, has no axis {first}.")
+        raise InvalidNode(f"Its input, of {format_shape(shape_of(layer.x))}, has no axis {first}.")
     after = [] if count == -1 else fixed_sizes(layer.x, first + count)
     return patterns.reshape(layer.b, layer.x, [0] * first + layer.settings.child("shape").integers("dim") + after)
 
@@ -37,7 +37,7 @@ def slice_blob(layer: Converting) -> list[ir.Value]:
         points = [size // count * part for part in range(1, count)]
     sizes = [end - start for start, end in itertools.pairwise([0, *points, size])]
     if len(sizes) != count or min(sizes) < 1:
-        raise DoesNotFit(f"It cannot cut {format_shape(shape_of(layer.x))} into {count} parts along axis {axis}.")
+        raise InvalidNode(f"It cannot cut {format_shape(shape_of(layer.x))} into {count} parts along axis {axis}.")
     return layer.b.ops("Split", count, layer.x, axis=axis, split=sizes)
 
 
@@ -45,7 +45,7 @@ def crop(layer: Converting) -> ir.Value:
     axes = range(layer.axis(2), rank_of(layer.x))
     offsets = layer.settings.integers("offset") or [0]
     if len(offsets) not in (1, len(axes)):
-        raise DoesNotFit(f"It has {len(offsets)} offsets for {len(axes)} axes.")
+        raise InvalidNode(f"It has {len(offsets)} offsets for {len(axes)} axes.")
     return patterns.crop_like(layer.b, layer.x, layer.inputs[1], axes, offsets * (len(axes) // len(offsets)))
 
 
@@ -62,7 +62,7 @@ def permute(layer: Converting) -> ir.Value:
 def shuffle_channel(layer: Converting) -> ir.Value:
     group, channels = layer.settings.integer("group", 1), fixed_size(layer.x, 1)
     if not all(isinstance(size, int) for size in shape_of(layer.x)[2:]):
-        require_makeable(channels)
+        check_allocation_size(channels)
         return layer.op("Gather", layer.x, np.arange(channels).reshape(group, -1).T.ravel(), axis=1)
     sizes = fixed_sizes(layer.x, 2)
     grouped = patterns.reshape(layer.b, layer.x, [0, group, channels // group, *sizes])
@@ -105,7 +105,7 @@ def dummy_values(settings: Message, count: int) -> list[np.ndarray]:
     if any(filler.text("type", "constant") != "constant" for filler in fillers):
         raise Unsupported("Random data")
     for shape in shapes:
-        require_makeable(*shape)
+        check_allocation_size(*shape)
     return [
         np.full(shapes[at % len(shapes)], fillers[at % len(fillers)].number("value", 0), np.float32)
         for at in range(count)

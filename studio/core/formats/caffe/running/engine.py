@@ -12,7 +12,7 @@ from studio.core.formats.caffe.format import OPENCV
 from studio.core.formats.caffe.reader import CaffeBlueprint
 from studio.core.formats.caffe.running.numpy_reference import by_hand
 from studio.core.formats.caffe_mxnet.weights import as_parameters
-from studio.core.jobs import Remote, worker
+from studio.core.jobs import RemoteObject, worker
 from studio.core.model import TensorSpec, real_inputs
 from studio.core.runtime import Arrays, Engine, Layer, Parameter
 
@@ -48,7 +48,7 @@ class CaffeEngine(Engine):
         return as_parameters(self._blueprint.parameters)
 
     @cached_property
-    def _runner(self) -> Remote:
+    def _runner(self) -> RemoteObject:
         opencv = self.resources.enter_context(worker(OPENCV))
         return opencv.create("studio.core.formats.caffe.running.opencv:Runner", self._layers)
 

@@ -20,7 +20,7 @@ from studio.core.formats.caffe_mxnet.weights import (
     sizes_of,
 )
 from studio.core.formats.mxnet.symbol import Entry, Symbol, SymbolNode
-from studio.core.model.builder import DoesNotFit, GraphBuilder, Operand
+from studio.core.model.builder import GraphBuilder, InvalidNode, Operand
 from studio.core.model.specs import Dimension
 
 
@@ -86,7 +86,7 @@ class Converting:
         if self.build.missing_file:
             return absent(self.build.missing_file, variable.integers("__shape__") if shape is None else shape)
         if variable.name not in self.build.arrays:
-            raise DoesNotFit(
+            raise InvalidNode(
                 f"The .params file has no array called {variable.name!r}.",
                 "Use the two files that were saved together, by save_checkpoint or export (not save_parameters).",
             )

@@ -3,11 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.caffe_mxnet.boxes import centres_and_sizes, corners, decoded, halves, pick_rows, suppress
+from studio.core.formats.caffe_mxnet.boxes import centres_and_sizes, corners, decode_boxes, halves, nms, pick_rows
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import END, fixed_size, fixed_sizes, rank_of
 from studio.core.formats.mxnet.operators.context import Converter, Converting
-from studio.core.model.builder import require_makeable, shape_of
+from studio.core.model.builder import check_allocation_size, shape_of
 
 
 def box_nms(op: Converting) -> ir.Value:
@@ -29,7 +29,7 @@ def box_nms(op: Converting) -> ir.Value:
         boxes = corners(op.b, *halves(op.b, boxes))
     if class_column >= 0 and not node.flag("force_suppress"):
         boxes = _apart_by_class(op, boxes, op.op("Slice", rows, [class_column], [class_column + 1], [2]))
-    scores = suppress(op.b, boxes, scores, node.number("overlap_thresh", 0.5), least)
+    scores = nms(op.b, boxes, scores, node.number("overlap_thresh", 0.5), least)
     y = _survivors(op, scores, rows, count)
     return y if rank_of(op.x) == 3 else op.op("Reshape", y, [-1, *fixed_sizes(op.x, 1)])
 
@@ -61,7 +61,7 @@ def multibox_prior(op: Converting) -> ir.Value:
     steps, offsets = node.numbers("steps") or [-1.0, -1.0], node.numbers("offsets") or [0.5, 0.5]
     steps = steps if min(steps) > 0 else [1 / height, 1 / width]
     shapes = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
-    require_makeable(height, width, len(shapes), 4)
+    check_allocation_size(height, width, len(shapes), 4)
     reach = np.array([(size * height / width * ratio, size / ratio) for size, ratio in shapes]) / 2
     places = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).reshape(-1, 1, 2)
     centres = (places + offsets[::-1]) * steps[::-1]
@@ -77,7 +77,7 @@ def multibox_detection(op: Converting) -> ir.Value:
     scores = op.op("ReduceMax", objects, axes=[1], keepdims=False)
     classes = op.op("Cast", op.op("ArgMax", objects, axis=1, keepdims=False), to=ir.DataType.FLOAT)
     scaled = op.op("Mul", op.op("Reshape", offsets, [0, count, 4]), variances)
-    boxes = decoded(op.b, scaled, *centres_and_sizes(op.b, anchors))
+    boxes = decode_boxes(op.b, scaled, *centres_and_sizes(op.b, anchors))
     boxes = op.op("Clip", boxes, 0.0, 1.0) if node.flag("clip", True) else boxes
     rows = op.op("Concat", *(op.op("Unsqueeze", column, axes=[2]) for column in (classes, scores)), boxes, axis=2)
     scores, rows = _best(op, scores, rows, node.integer("nms_topk", -1))
@@ -85,7 +85,7 @@ def multibox_detection(op: Converting) -> ir.Value:
     boxes = op.op("Slice", rest, [1], [5], [2])
     boxes = boxes if node.flag("force_suppress") else _apart_by_class(op, boxes, classes)
     least = float(np.nextafter(np.float32(node.number("threshold", 0.01)), np.float32(-1)))
-    kept = suppress(op.b, boxes, scores, node.number("nms_threshold", 0.5), least)
+    kept = nms(op.b, boxes, scores, node.number("nms_threshold", 0.5), least)
     classes = op.op("Where", op.op("Unsqueeze", op.op("Greater", kept, -np.inf), axes=[2]), classes, -1.0)
     confident = op.op("Where", op.op("Greater", scores, least), scores, -np.inf)
     return _survivors(op, confident, op.op("Concat", classes, rest, axis=2), count)
@@ -97,7 +97,7 @@ def box_decode(op: Converting) -> ir.Value:
     if (limit := node.number("clip", -1)) > 0:
         scaled = op.op("Min", scaled, [np.inf, np.inf, limit, limit])
     split = centres_and_sizes if node.choice("format", "center", "corner") == "corner" else halves
-    return decoded(op.b, scaled, *split(op.b, anchors))
+    return decode_boxes(op.b, scaled, *split(op.b, anchors))
 
 
 def roi_align(op: Converting) -> ir.Value:

@@ -11,7 +11,7 @@ from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import fixed_size, fixed_sizes, rank_of
 from studio.core.formats.caffe_mxnet.pooling import Window, average_pool, max_pool
 from studio.core.formats.mxnet.operators.context import Converter, Converting
-from studio.core.model.builder import require_makeable, shape_of
+from studio.core.model.builder import check_allocation_size, shape_of
 
 ACTIVATIONS = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "softrelu": "Softplus", "softsign": "Softsign"}
 
@@ -84,7 +84,7 @@ def fully_connected(op: Converting) -> ir.Value:
 def batch_norm(op: Converting) -> ir.Value:
     axis = op.axis(1)
     shape = [fixed_size(op.x, axis)]
-    require_makeable(*shape)
+    check_allocation_size(*shape)
     # By default MXNet ignores the gamma that it stores.
     fixed = op.node.flag("fix_gamma", True)
     gamma = op.parameter(1, "gamma", np.ones(shape, np.float32)) if fixed else op.weight(1, "gamma", shape)
@@ -170,7 +170,7 @@ def pooling(op: Converting) -> ir.Value:
         if kind == "avg":
             return average_pool(op.b, x, window, node.flag("count_include_pad", True))
         ends = [pad + (stride - 1) * (convention == "full") for pad, stride in zip(pads, strides, strict=True)]
-        require_makeable(fixed_size(x, 1), *kernel)
+        check_allocation_size(fixed_size(x, 1), *kernel)
         ones = np.ones((fixed_size(x, 1), 1, *kernel), np.float32)
         return op.op("Conv", x, ones, group=len(ones), kernel_shape=kernel, strides=strides, pads=pads + ends)
 
@@ -190,7 +190,7 @@ def adaptive_pooling(op: Converting) -> ir.Value:
 
 
 def _averages(size: int, count: int) -> np.ndarray:
-    require_makeable(count, size)
+    check_allocation_size(count, size)
     matrix = np.zeros((count, size), np.float32)
     for at, row in enumerate(matrix):
         span = row[at * size // count : math.ceil((at + 1) * size / count)]

@@ -7,7 +7,7 @@ from studio.core.formats.caffe_mxnet import patterns
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import END, axis_of, fixed_size, fixed_sizes, rank_of
 from studio.core.formats.mxnet.operators.context import Converter, Converting
-from studio.core.model.builder import DoesNotFit, require_makeable, shape_of
+from studio.core.model.builder import InvalidNode, check_allocation_size, shape_of
 
 
 def reshape(op: Converting) -> ir.Value:
@@ -57,7 +57,7 @@ def split(op: Converting) -> list[ir.Value]:
     axis, count = op.axis(1), op.node.integer("num_outputs")
     size, left = divmod(fixed_size(op.x, axis), count)
     if left:
-        raise DoesNotFit(f"It cannot cut {fixed_size(op.x, axis)} into {count} equal parts.")
+        raise InvalidNode(f"It cannot cut {fixed_size(op.x, axis)} into {count} equal parts.")
     parts = op.b.ops("Split", count, op.x, axis=axis, split=[size] * count)
     return [op.op("Squeeze", part, axes=[axis]) for part in parts] if op.node.flag("squeeze_axis") else parts
 
@@ -138,7 +138,7 @@ def repeat(op: Converting) -> ir.Value:
     count = op.node.integer("repeats")
     if rank_of(x) == 4 and axis >= 2:  # how detectors enlarge their feature maps
         return patterns.enlarge(op.b, x, [count, 1][: 4 - axis])
-    require_makeable(fixed_size(x, axis), count)
+    check_allocation_size(fixed_size(x, axis), count)
     return op.op("Gather", x, np.arange(fixed_size(x, axis), dtype=np.int64).repeat(count), axis=axis)
 
 

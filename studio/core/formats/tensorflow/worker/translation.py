@@ -18,7 +18,7 @@ from studio.core.formats.tensorflow.worker.freezing import placeholder_for
 from studio.core.formats.tensorflow.worker.graphs import GraphDef, imported
 from studio.core.formats.tensorflow.worker_messages import Plan
 from studio.core.jobs import StudioError
-from studio.core.model import Names, all_nodes
+from studio.core.model import UniqueNames, all_nodes
 from studio.core.model.origins import Origin, origin_of, set_origin
 
 _NATIVE_OPSETS = range(13, 19)
@@ -130,7 +130,7 @@ class _Marker:
 
 
 def _name_the_ends(model: ir.Model, plan: Plan, inputs: dict[str, str], outputs: list[str]) -> None:
-    graph, names = model.graph, Names(model)
+    graph, names = model.graph, UniqueNames(model)
     fed = {value.name: value for value in graph.inputs}
     graph.inputs.clear()
     for spec in plan.inputs:

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.channels_last import without
+from studio.core.formats.channels_last import perm_without_axes
 from studio.core.formats.tflite.builder import dtype_of, like
 from studio.core.formats.tflite.conversion import Conversion, channels_first
 from studio.core.formats.tflite.network import Operator
@@ -32,7 +32,7 @@ def _reduce(c: Conversion, op: Operator) -> None:
         return c.put_stored(op.output, pooled, order) if keeps else c.put_stored(op.output, c.op("Flatten", pooled))
     if axes:
         value = c.op(_REDUCTIONS[op.kind], value, axes=sorted(map(order.index, axes)), keepdims=keeps)
-    return c.put(op.output, value, order if keeps else without(order, axes))
+    return c.put(op.output, value, order if keeps else perm_without_axes(order, axes))
 
 
 @converts("ARG_MAX", "ARG_MIN")
@@ -42,7 +42,7 @@ def _position_of_extreme(c: Conversion, op: Operator) -> None:
     value = c.real(x, order)
     value = c.builder.cast(value, np.int32) if value.dtype == ir.DataType.BOOL else value
     found = c.op("ArgMax" if op.kind == "ARG_MAX" else "ArgMin", value, axis=order.index(axis), keepdims=0)
-    c.put(op.output, found, without(order, [axis]))
+    c.put(op.output, found, perm_without_axes(order, [axis]))
 
 
 @converts("SOFTMAX", "LOG_SOFTMAX")

@@ -9,7 +9,7 @@ from studio.core.formats.tflite.builder import Order, like
 from studio.core.formats.tflite.conversion import Conversion, Unconvertible, channels_first, natural
 from studio.core.formats.tflite.network import Operator
 from studio.core.formats.tflite.operators.table import converts
-from studio.core.model.builder import require_makeable, shape_of
+from studio.core.model.builder import check_allocation_size, shape_of
 
 
 @converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
@@ -43,7 +43,7 @@ def _resize(c: Conversion, op: Operator) -> None:
 
 def _nearest_rows(old: int, new: int, corners: bool, centres: bool) -> np.ndarray:
     """Worked out as LiteRT does, in 32 bits: runtimes round a position that falls between two pixels differently."""
-    require_makeable(new)
+    check_allocation_size(new)
     ratio = np.float32(old - 1) / np.float32(new - 1) if corners and new > 1 else np.float32(old) / np.float32(new)
     position = (np.arange(new, dtype=np.float32) + np.float32(0.5 if centres else 0)) * ratio
     return np.minimum(np.floor(position.astype(np.float64) + (0.5 if corners else 0)), old - 1).astype(np.int64)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.channels_last import without
+from studio.core.formats.channels_last import perm_without_axes
 from studio.core.formats.tflite.builder import contents, like
 from studio.core.formats.tflite.conversion import Constant, Conversion, Unconvertible
 from studio.core.formats.tflite.network import Operator, Tensor
@@ -45,7 +45,7 @@ def _squeeze(c: Conversion, op: Operator) -> None:
     value = c.real(x, order)
     if axes:
         value = c.op("Squeeze", value, axes=sorted(map(order.index, axes)))
-    c.put(op.output, value, without(order, axes))
+    c.put(op.output, value, perm_without_axes(order, axes))
 
 
 @converts("EXPAND_DIMS", "PACK")
@@ -66,7 +66,7 @@ def _unstack(c: Conversion, op: Operator) -> None:
     order = c.order(*op.inputs)
     axis, value = op.option("axis") % len(order), c.real(op.inputs[0], order)
     for position, tensor in enumerate(op.outputs):
-        c.put(tensor, c.op("Gather", value, position, axis=order.index(axis)), without(order, [axis]))
+        c.put(tensor, c.op("Gather", value, position, axis=order.index(axis)), perm_without_axes(order, [axis]))
 
 
 @converts("CONCATENATION")
@@ -132,7 +132,7 @@ def _strided_slice(c: Conversion, op: Operator) -> None:
     if shrunk.any():
         value = c.op("Squeeze", value, axes=sorted(order.index(axis) for axis in axes[shrunk]))
     if not added.any():
-        return c.put(op.output, value, without(order, list(axes[shrunk])))
+        return c.put(op.output, value, perm_without_axes(order, list(axes[shrunk])))
     made = widths + added - shrunk
     return c.put(op.output, c.op("Unsqueeze", value, axes=(np.cumsum(made) - made)[added].tolist()))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from studio.core.formats.tflite.conversion import Conversion, Unconvertible
 from studio.core.formats.tflite.network import DAMAGED, Operator
 from studio.core.jobs import StudioError, check_cancelled
-from studio.core.model.builder import DoesNotFit
+from studio.core.model.builder import InvalidNode
 
 Converter = Callable[[Conversion, Operator], None]
 CONVERTERS: dict[str, Converter] = {}
@@ -25,9 +25,9 @@ def convert_operators(conversion: Conversion, operators: Sequence[Operator]) -> 
         conversion.builder.scope = operator.output.short_name
         try:
             CONVERTERS[operator.kind](conversion, operator)
-        except (Unconvertible, DoesNotFit, *DAMAGED) as error:
-            reason = error.message.rstrip(".") if isinstance(error, DoesNotFit) else str(error)
-            if not isinstance(error, Unconvertible | DoesNotFit):
+        except (Unconvertible, InvalidNode, *DAMAGED) as error:
+            reason = error.message.rstrip(".") if isinstance(error, InvalidNode) else str(error)
+            if not isinstance(error, Unconvertible | InvalidNode):
                 reason = "its settings do not suit its inputs"
             raise StudioError(
                 f"The {operator.kind} operator {operator.output.short_name!r} cannot be converted: {reason}.",

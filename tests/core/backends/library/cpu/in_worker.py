@@ -9,7 +9,7 @@ from studio.core.backends.library import error_codes
 from studio.core.backends.library.cpu.entry import compile_model
 from studio.core.backends.library.cpu.native import NativeModel
 from studio.core.backends.library.cpu.toolchain import find_processor, translate
-from studio.core.backends.library.legalize import prepare
+from studio.core.backends.library.legalize import legalize
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.running.emulated import emulator_for
 from studio.core.devices.target import Target, this_computer
@@ -24,7 +24,7 @@ def processor_for(cpu):
 
 
 def compile_for(model, folder, cpu="native", level=3, debug=False):
-    model, unsupported = prepare(model, "cpu")
+    model, unsupported = legalize(model, "cpu")
     assert not unsupported, unsupported
     return compile_model(model, "net", processor_for(cpu), level, debug, folder)
 

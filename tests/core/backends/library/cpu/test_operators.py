@@ -181,7 +181,7 @@ def test_what_tvm_would_silently_get_wrong_is_refused():
     net.nodes[-1].domain = "com.example"
     proto = net.proto()
     proto.opset_import.add(domain="com.example", version=1)
-    _, nodes = call_in_worker("TVM", "studio.core.backends.library.legalize:prepare", ir.from_proto(proto), "cpu")
+    _, nodes = call_in_worker("TVM", "studio.core.backends.library.legalize:legalize", ir.from_proto(proto), "cpu")
     assert [node.op_type for node in nodes] == ["BatchNormalization", "RoiAlign", "Cast", "Dropout", "Atan"]
 
 

@@ -18,7 +18,7 @@ from studio.core.backends.library.cpu.graph.storage import View, allocate, stora
 from studio.core.backends.library.cpu.kernels.tvm_functions import prepare_function
 from studio.core.backends.library.cpu.lowering.context import Lowering, Node, NotLowered, Tensor
 from studio.core.backends.library.cpu.lowering.gather import take
-from studio.core.backends.library.tvm_frontend import follow_calls, has_converter, misreading
+from studio.core.backends.library.tvm_frontend import follow_calls, frontend_defect, has_converter
 from studio.core.jobs.errors import first_line
 
 LACKING = "the compiler does not have this operator"
@@ -42,7 +42,7 @@ def evaluate(node: Node) -> list[Tensor]:
 
 
 def lower_with_library(lowering: Lowering, node: Node) -> list[Tensor]:
-    if reason := misreading(node.source) if has_converter(node.source) else LACKING:
+    if reason := frontend_defect(node.source) if has_converter(node.source) else LACKING:
         raise NotLowered(reason)
     inputs = [tensor and lowering.plain(tensor) for tensor in node.inputs]
     if node.op_type in _INDEXED_ALONG_AXIS + _INDEXED_BY_TUPLES and not node[1].is_constant:
