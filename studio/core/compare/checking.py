@@ -1,4 +1,4 @@
-"""The check that every job makes of its result, and the comparison of any two things that run."""
+"""Entry points: check a result against its source, or compare any two engines."""
 
 import dataclasses
 from collections.abc import Callable
@@ -59,7 +59,7 @@ def _compare(sides: Sides, settings: CompareSettings, engines: ExitStack) -> Com
 
 
 def _check_edit(sides: Sides, settings: CompareSettings, engines: ExitStack) -> Comparison:
-    """An edit that turns out to change nothing is told as `same`."""
+    """Check a deliberate edit. One that turns out to change nothing is reported as `same`."""
     with suppress(StudioError), ExitStack() as both:
         a, b = both.enter_context(sides.open_a()), both.enter_context(sides.open_b())
         if (len(a.inputs), len(a.outputs)) == (len(b.inputs), len(b.outputs)):
@@ -74,7 +74,7 @@ def _check_edit(sides: Sides, settings: CompareSettings, engines: ExitStack) -> 
 def compare_engines(
     a: Engine, b: Engine, effect: Effect | None, data: SampleOptions | Samples, settings: CompareSettings
 ) -> Comparison | str:
-    """The comparison; or, if there is no engine for A, why not."""
+    """Compare two open engines. Return the reason as a string if nothing here can run A."""
     if endless := endless_loop(a, data):
         return Comparison(Verdict("not checked", f"Not checked. {endless}"), (a.title, b.title))
     notes = [] if settings.gpu is None else [place_on_gpu(side, settings.gpu) for side in (a, b)]
@@ -91,7 +91,7 @@ def compare_engines(
 
 
 def place_on_gpu(engine: Engine, index: int) -> str:
-    """Returns a sentence that says where it runs."""
+    """Ask the engine to use a GPU, and return a sentence that says where it will run."""
     if engine.use_gpu(index):
         return f"{engine.title} ran on GPU {index}."
     return f"{engine.title} ran on the CPU: the engine that is installed for it offers no GPU {index}."
@@ -119,7 +119,7 @@ def compare_models_in_worker(
     data: SampleOptions,
     settings: CompareSettings,
 ) -> Comparison | str:
-    """Runs in a worker."""
+    """Open both models in this worker and compare them."""
     with resolve("studio.core.runtime.ort.local_engine:open_together")(described) as (a, b):
         return compare_engines(a, b, effect, data, settings)
 
@@ -127,7 +127,7 @@ def compare_models_in_worker(
 def _check_alone(
     sides: Sides, engines: ExitStack, lack: StudioError | None, result: Engine | None = None
 ) -> Comparison:
-    """Where results are meant to change, or the source is not to be had (`lack`), the result must still run."""
+    """Check only that the result runs: its outputs are meant to change, or the source is unavailable."""
     try:
         result = result or engines.enter_context(sides.open_b())
         if endless := endless_loop(result, sides.samples):

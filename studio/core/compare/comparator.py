@@ -1,4 +1,4 @@
-"""One comparison of two open engines: the outputs first, and the layers if there is reason to."""
+"""Compares two open engines: the outputs first, then the layers if the outputs leave doubt."""
 
 import dataclasses
 import math
@@ -127,7 +127,7 @@ class Comparator:
         return said.sounds(hearing, culprit), culprit
 
     def _is_written_alike(self) -> bool:
-        """An edit that the test data happens to miss is still an edit."""
+        """Whether the graphs are structurally equal. An edit that the test data misses is still an edit."""
         if self._look_at_layers(set()) or self.walk is None:
             return False
         sides = self.walk.pairing.a, self.walk.pairing.b
@@ -164,12 +164,12 @@ class Comparator:
 
     @property
     def _ends_agree(self) -> bool:
-        """The outputs that differ as the models really run agree when they are run layer by layer."""
+        """Whether the outputs that differ with the runtime's optimizations agree when run layer by layer."""
         differing = {row.a for row in self.outputs if not row.passes}
         return differing <= {row.a for row in self._layers if row.status == "same" and not row.reason}
 
     def _is_explained(self) -> bool:
-        """No layer is at fault, yet the outputs are over the limit."""
+        """Whether accumulated rounding explains outputs that exceed the tolerance though no layer is at fault."""
         standard = self.standard
         if (
             standard.limits.absolute

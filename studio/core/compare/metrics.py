@@ -1,4 +1,4 @@
-"""How far apart two tensors are, and how far apart they may be."""
+"""Statistics of the difference between two tensors, and the tolerances that they are held to."""
 
 import math
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ class DiffStats:
 
     @property
     def relative(self) -> float:
-        """The length of the difference over that of A. For ids, the share that are unequal."""
+        """The L2 norm of the difference over that of A. For ids, the fraction that are unequal."""
         if self.discrete:
             return self.mismatches / max(self.count, 1)
         if self.mismatches:
@@ -68,7 +68,7 @@ class DiffStats:
 
     @property
     def snr(self) -> float:
-        """In decibels."""
+        """The signal-to-noise ratio in decibels."""
         if not self.energy or not self.energy_a:
             return -math.inf if self.energy else math.inf
         return 10 * math.log10(self.energy_a / self.energy)
@@ -84,7 +84,7 @@ def is_discrete(dtype: str) -> bool:
 
 
 def diff_stats(a: np.ndarray, b: np.ndarray) -> DiffStats:
-    """The two have the same shape."""
+    """Measure the difference between two arrays of the same shape."""
     if a.dtype.kind in "OUS" or b.dtype.kind in "OUS":
         return DiffStats(a.size, mismatches=int(np.count_nonzero(a.astype(str) != b.astype(str))), dtype="object")
     names = (a.dtype.name, b.dtype.name)
@@ -100,7 +100,7 @@ def diff_stats(a: np.ndarray, b: np.ndarray) -> DiffStats:
 
 
 def _quickly(a: np.ndarray, b: np.ndarray) -> DiffStats | None:
-    """In float32. None if the values are too large or too small for that, or not all finite."""
+    """The fast path. None if the values are too large or too small for float32 sums, or not all finite."""
     absolute = largest = energy = energy_a = energy_b = peak = 0.0
     scratch = np.empty(min(a.size, _BLOCK), np.float32)
     for start in range(0, a.size, _BLOCK):
@@ -148,7 +148,7 @@ def _carefully(a: np.ndarray, b: np.ndarray, dtype: str) -> DiffStats:
 
 @dataclass(frozen=True)
 class Limits:
-    """Absolute limits if the user set either; otherwise rounding, for each tensor's scale and type."""
+    """Absolute if the user set either limit; otherwise rounding error, for each tensor's scale and dtype."""
 
     mean: float | None = None
     largest: float | None = None
@@ -174,19 +174,19 @@ class Limits:
 
 
 def measure_scores(a: np.ndarray, b: np.ndarray) -> DiffStats | None:
-    """The figures of the small values alone, if those disagree. Scores beside boxes are lost in the whole's scale."""
+    """Statistics of the small values alone, if they disagree. Pixel boxes in one tensor would swamp the scores."""
     with np.errstate(all="ignore"):
         astray = (np.abs(a - b) > 0.02 * a + SCORE_ROUNDING) & (a > 0) & (b >= 0)
     return diff_stats(a[astray], b[astray]) if np.count_nonzero(astray) >= max(3, a.size / 200) else None
 
 
 def scores_tokens(output: np.ndarray) -> bool:
-    """Whether it is a language model's: for each place in a text, a score for each word that it knows."""
+    """Whether the output is a language model's logits: batch x sequence x vocabulary."""
     return output.ndim == 3 and output.dtype.kind == "f" and output.shape[2] >= _SMALLEST_VOCABULARY and output.size > 0
 
 
 def centred(scores: np.ndarray) -> np.ndarray:
-    """Only the differences between a place's scores count. What they share is far larger, and would hide any error."""
+    """Subtract each position's mean logit, which changes no answer and is large enough to hide any error."""
     with np.errstate(all="ignore"):
         return np.asarray(scores - np.nan_to_num(scores.mean(-1, np.float32, keepdims=True), posinf=0, neginf=0))
 

@@ -35,7 +35,7 @@ class Run:
 
 
 def samples_of(feeding: InputAdapter, data: SampleOptions | Samples, sizes: DynamicSizes | None) -> Samples:
-    """In A's form."""
+    """Load the samples as A takes them. A side that replays recorded results dictates them."""
     a, b = feeding.a, feeding.b
     if a.recorded and a.inputs:
         return a.recorded
@@ -55,7 +55,7 @@ def _fed_as(feeding: InputAdapter) -> str:
 
 
 class Trials:
-    """Raises `EngineFailure` if A cannot run, or if nothing here can run B."""
+    """Runs both sides on every sample. Raises `EngineFailure` if A fails, or if nothing here can run B."""
 
     def __init__(
         self, a: Engine, b: Engine, standard: Standard, data: SampleOptions | Samples, settings: CompareSettings
@@ -89,7 +89,7 @@ class Trials:
         return len(self.spoilt) == len(self.samples)
 
     def numb_outputs(self) -> set[str]:
-        """Those that give the same for another input."""
+        """The outputs that do not change when the input does."""
         names = {pair.a for pair in self.pairs}
         if (self.a.recorded and self.b.recorded) or not self.feeding.inputs:
             return set()
@@ -101,7 +101,7 @@ class Trials:
         return names - self.tally.reacting
 
     def is_noise(self) -> bool:
-        """Whether A differs from itself about as much: when its input is nudged, or without optimizations."""
+        """Whether A differs as much from itself, with a perturbed input or without the runtime's optimizations."""
         if self.standard.limits.absolute or self.a.recorded:
             return False
         report("Measuring the model's own noise")
@@ -171,7 +171,7 @@ class Trials:
         self.tally.add(sample, run.rows, run.outputs, theirs)
 
     def _is_spoilt(self, rows: list[Row]) -> bool:
-        """A gives NaN, and nothing else shows B to be wrong. Runtimes differ in how far they carry a NaN."""
+        """Whether A gives NaN and nothing else shows B to be wrong. Runtimes propagate NaN differently."""
         figures = [row.figures for row in rows if row.figures]
         if not any(each.nans_a for each in figures):
             return False
@@ -180,7 +180,7 @@ class Trials:
         return len(figures) == len(rows) and all(each.relative <= self._tolerable for each in figures)
 
     def _better_form(self, theirs: Arrays) -> int:
-        """Another way of feeding B, if it agrees where the one that the records describe does not."""
+        """The index of an input adapter under which B agrees, if it does not under the recorded preprocessing."""
         first = self._first
         error = worst_error(self.tally.rows_for(first.outputs, theirs))
         for form, way in enumerate(self._ways[1:] if error > DRIFT else [], 1):
@@ -190,7 +190,7 @@ class Trials:
         return 0
 
     def _run_in_halves(self) -> None:
-        """On a CPU the runtime computes in float32 all the same, and so never overflows as a GPU would."""
+        """Round every layer to float16. On a CPU the runtime computes in float32, and hides a GPU's overflows."""
         if not (self.standard.lossy and isinstance(self.b, OnnxModelEngine) and self.b.narrowest_float == "float16"):
             return
         count, errors = min(len(self.samples), _RUNS_IN_HALVES), []
@@ -228,5 +228,5 @@ class Trials:
         self.notes.append(f"{self.a.title} ran at no other size that was tried, so only one was checked.")
 
     def _fails_on_made_up_values(self, row: Row) -> bool:
-        """They lie outside what a quantized model was calibrated on, so for one only the shapes must hold."""
+        """Synthetic inputs lie outside a quantized model's calibration, so only its shapes must match."""
         return row.figures is None or not (row.passes or self.standard.approximate or row.figures.nans_a)

@@ -1,4 +1,4 @@
-"""The final outputs of two sides, as they really run, over all the samples."""
+"""Pairs the outputs of two engines, and accumulates their differences over the samples."""
 
 import dataclasses
 from functools import cached_property
@@ -32,7 +32,7 @@ _FULL_FLOATS = ("float32", "float64")
 
 
 def pair_outputs(a: Engine, b: Engine) -> list[Pair]:
-    """By name; then an output with the layer at which the other side was cut; then by place."""
+    """Pair outputs by name, then with the layer at which the other side was cut, then by position."""
     pairs = [Pair(mine, theirs, "name") for mine, theirs in by_name(a.outputs, b.outputs).items()]
 
     def add(offered: list[Pair]) -> tuple[list[str], list[str]]:
@@ -65,7 +65,7 @@ def pair_outputs(a: Engine, b: Engine) -> list[Pair]:
 
 
 def lacking_outputs(a: Engine, b: Engine, pairs: list[Pair]) -> list[str]:
-    """A's outputs that B does not give. Results that were written down elsewhere may hold any part of them."""
+    """A's outputs that B does not give. Recorded results may hold any subset, and lack none."""
     given = {pair.a for pair in pairs if pair.b in b.outputs}
     return [] if a.recorded or b.recorded else [name for name in a.outputs if name not in given]
 
@@ -85,7 +85,7 @@ def results_of(engine: Engine, feeds: Arrays, names: list[str], by_layer: bool =
 
 
 class OutputTally:
-    """Keeps figures, and the tensors of no sample but the first."""
+    """Accumulates statistics over the samples. It keeps the tensors of the first sample only."""
 
     def __init__(self, feeding: InputAdapter, pairs: list[Pair], standard: Standard) -> None:
         self.feeding, self.pairs, self.standard = feeding, pairs, standard
@@ -104,7 +104,7 @@ class OutputTally:
         return results_of(self.feeding.a, feeds, [pair.a for pair in self.pairs])
 
     def run_b(self, feeds: Arrays, by_layer: bool = False) -> Arrays:
-        """From A's feeds, and under A's names."""
+        """Run B on A's feeds, and return its outputs under A's names."""
         results = results_of(self.feeding.b, self.feeding.for_b(feeds), [pair.b for pair in self.pairs], by_layer)
         return {pair.a: results[pair.b] for pair in self.pairs}
 
@@ -156,7 +156,7 @@ class OutputTally:
         return rows
 
     def _is_faint_score(self, row: Row) -> bool:
-        """Such an output counts as saturated, so the layers before it are looked at."""
+        """Whether it is a sigmoid's output within rounding. It counts as saturated, so the layers get compared."""
         if self.standard.limits.absolute or not is_sigmoid_rounding(row.figures):
             return False
         return LayerGraph(self.feeding.a).is_sigmoid(row.a) or LayerGraph(self.feeding.b).is_sigmoid(row.b)
@@ -169,7 +169,7 @@ class OutputTally:
 
 
 def on_one_scale(feeding: InputAdapter, name_a: str, name_b: str, a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
-    """As real numbers, if the two outputs are not quantized alike."""
+    """Dequantize both outputs, unless they are quantized alike."""
     mine, theirs = feeding.a.scales.get(name_a), feeding.b.scales.get(name_b)
     return [as_real(a, mine), as_real(b, theirs)] if must_restate(mine, a.dtype, theirs, b.dtype) else [a, b]
 
@@ -193,7 +193,7 @@ def _joined(total: Row, row: Row) -> Row:
 
 
 def _is_saturated(output: np.ndarray) -> bool:
-    """A few ids, or nothing but zeros and ones: wrong layers could well give the same."""
+    """Whether it holds a few ids or only whole numbers, which wrong layers could well give too."""
     if output.dtype.kind != "f":
         return (output.size < 16 and output.dtype.itemsize > 2) or output.dtype.kind == "b"
     return bool(np.all(np.abs(output - output.round()) < 1e-3)) and np.abs(output).max(initial=0) < 1e3

@@ -1,4 +1,4 @@
-"""What a comparison is asked, and what it finds."""
+"""The settings and the result of a comparison."""
 
 import math
 from collections.abc import Callable
@@ -88,12 +88,12 @@ class Sides:
 
 @dataclass(frozen=True)
 class SampleKey:
-    """Enough to make the sample that the layers were compared on again."""
+    """Identifies the sample that the layers were compared on, so that it can be loaded again."""
 
     name: str = ""
-    index: int | None = 0  # None: made-up values of the second size
+    index: int | None = 0  # None: synthetic inputs of the second size
     sizes: DynamicSizes | None = None
-    form: int = 0  # which way of feeding the two was taken
+    form: int = 0  # the index of the input adapter that was used
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class Comparison:
 
     @property
     def relative_error(self) -> float | None:
-        """Of the worst output; None if none was compared."""
+        """The relative error of the worst output; None if none was compared."""
         return max((row.relative for row in self.outputs), default=None)
 
     def errors_by_tensor(self, side: Literal["a", "b"] = "a", own: bool = False) -> dict[str, float]:

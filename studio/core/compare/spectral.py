@@ -35,7 +35,7 @@ class Hearing:
 
 
 def hear(trials: Trials) -> Hearing | None:
-    """On the worst sample. None if the outputs hold no sound, or cannot be brought to one length."""
+    """Compare spectra on the worst sample. None if no output is a waveform, or their lengths cannot be matched."""
     worst, b = trials.worst, trials.b
     sounds = [name for name, output in worst.outputs.items() if is_sound(output)]
     if not sounds:
@@ -60,9 +60,9 @@ def hear(trials: Trials) -> Hearing | None:
 
 
 def is_sound(array: np.ndarray) -> bool:
-    """A few long rows that swing about zero, now louder and now softer, and at some pitches more than at others.
+    """Whether the array is audio: a few long zero-mean rows with varying loudness and an uneven spectrum.
 
-    Scores and features lie in no order, so they are as loud at every pitch.
+    Scores and features are unordered, so their spectrum is flat.
     """
     if array.dtype.kind != "f" or not array.ndim or not 4 * _FRAME <= array.shape[-1] >= array.size / 8 > 0:
         return False
@@ -76,14 +76,14 @@ def is_sound(array: np.ndarray) -> bool:
 
 
 def spectrum(sound: np.ndarray) -> np.ndarray:
-    """Loudness by time and by band."""
+    """The magnitude spectrogram, in logarithmically spaced bands."""
     frames = np.lib.stride_tricks.sliding_window_view(sound.astype(np.float32), _FRAME, axis=-1)[..., ::_HOP, :]
     power = np.abs(np.fft.rfft(frames * np.hanning(_FRAME).astype(np.float32))) ** 2
     return np.asarray(np.sqrt(np.add.reduceat(power, _BAND_STARTS, axis=-1)) / _FRAME)
 
 
 def _lengths(a: Engine, feeds_a: Arrays, b: Engine, feeds_b: Arrays) -> tuple[Arrays, float]:
-    """A's values, by B's names, where a number is rounded for each token; and how far B's own are from them."""
+    """A's rounded token durations under B's tensor names, and the relative error of B's own."""
     partners = by_name(*([layer.name for layer in side.layers() if layer.operator in _ROUNDS] for side in (a, b)))
     tokens = max(feed.size for feed in feeds_a.values())
     held: Arrays = {}

@@ -59,7 +59,7 @@ def _cached_arrays(path: Path, stamp: int) -> Arrays:
 
 
 def stored_shapes(path: Path) -> dict[str, Shape]:
-    """Without reading the values."""
+    """The shapes of a file's arrays, from their headers alone."""
     with _reading(path), path.open("rb") as file:
         if file.read(2) != b"PK":
             file.seek(0)
@@ -90,7 +90,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def plain_name(name: str) -> str:
-    """Without what users and frameworks add or leave out."""
+    """Normalize an input's name: users and frameworks add or omit prefixes and suffixes."""
     return re.sub(r"^in:|^serving_default_|:0$", "", name.strip()).lower()
 
 

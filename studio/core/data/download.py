@@ -1,4 +1,4 @@
-"""A picture whose address the user typed."""
+"""Downloads an image whose URL the user typed."""
 
 import hashlib
 import re

@@ -69,24 +69,24 @@ class ImageInput:
         return swap_red_blue(ordered, 1) if self.record.channel_order == "BGR" else ordered
 
     def pixels_of(self, picture: Image, height: int, width: int) -> np.ndarray:
-        """1 x channels x height x width."""
+        """Resize the image, and return its pixels as 1 x channels x height x width."""
         fitted = resize_image(picture, height, width, self.record).convert({1: "L", 3: "RGB", 4: "RGBA"}[self.channels])
         return np.asarray(fitted).reshape(1, height, width, self.channels).transpose(0, 3, 1, 2)
 
     def picture_of(self, feed: np.ndarray) -> Image:
-        """The first picture in a feed, as the model sees it."""
+        """The first image of a batch, as the model sees it."""
         from PIL import Image
 
         pixels = np.nan_to_num(self.pixels(feed[:1] if self.batched else feed)[0, :3]).round().clip(0, 255)
         return Image.fromarray(np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0).astype(np.uint8))
 
     def size_of(self, feed: np.ndarray) -> tuple[int, int]:
-        """Height and width."""
+        """The height and width of a batch."""
         height, width = feed.shape[-2:] if self.layout == "NCHW" else feed.shape[-3:-1]
         return height, width
 
     def refitted(self, pixels: np.ndarray) -> np.ndarray:
-        """Pixels that were made for another model, at the sizes that this one fixes."""
+        """Resample pixels that were made for another model to this input's static sizes."""
         if pixels.shape[1] != self.channels == 1:
             pixels = pixels.mean(1, keepdims=True)
         batch, height, width = self.fixed_sizes
@@ -154,7 +154,7 @@ def _as_picture_input(spec: TensorSpec, record: Preprocessing) -> ImageInput | N
 
 
 def open_image(path: Path, keeps_alpha: bool = False) -> Image:
-    """Upright and in RGB, however the camera or the editor saved it. What is transparent becomes white."""
+    """Decode an image to RGB, with its EXIF orientation applied and transparency made white."""
     from PIL import Image, ImageOps
 
     with _opened(path) as stored:
@@ -167,7 +167,7 @@ def open_image(path: Path, keeps_alpha: bool = False) -> Image:
 
 
 def refuse_non_picture(path: Path) -> None:
-    """From its first bytes alone."""
+    """Raise unless the file's header is that of an image."""
     with _opened(path):
         pass
 
@@ -192,7 +192,7 @@ def _opened(path: Path) -> Iterator[Image]:
 
 
 def _in_8_bits(picture: Image) -> Image:
-    """Pillow would clip deeper pictures at 255, not scale them."""
+    """Scale 16-bit and float images to 8 bits. Pillow would clip them at 255."""
     from PIL import Image
 
     if not picture.mode.startswith(("I", "F")):

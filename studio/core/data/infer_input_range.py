@@ -30,7 +30,7 @@ def expected_preprocessing(model: ir.Model) -> Preprocessing | None:
 
 
 def estimate_pixel_range(model: ir.Model) -> Literal[1, 255] | None:
-    """Roughly, in the colour pictures that it was trained on. None if its first layer does not tell."""
+    """The rough largest pixel value of the training images. None if the first layer does not tell."""
     picture = image_input_of(model)
     if not picture or picture.channels != 3 or "float" not in picture.spec.dtype:
         return None

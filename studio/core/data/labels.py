@@ -98,7 +98,7 @@ def _number(text: str) -> int | None:
 
 
 def read_class_names(path: Path) -> list[str]:
-    """From one name a line, numbered lines, ImageNet's synset list, or JSON."""
+    """Read one name per line, numbered lines, ImageNet's synset list, or JSON."""
     lines = read_lines(path)
     names = _from_json(path, "\n".join(lines)) if path.suffix.lower() == ".json" else _from_lines(lines)
     if not names:
@@ -125,7 +125,7 @@ def _from_lines(lines: list[str]) -> list[str]:
 
 
 def _from_table(rows: list[list[str]], column: int) -> list[str]:
-    """In the order of a column of numbers, if there is one."""
+    """The names in a table's column, ordered by its column of class numbers if it has one."""
     names = ["".join(row[column : column + 1]) for row in rows]
     for other in range(min(map(len, rows))):
         numbers = [number for row in rows if (number := _number(row[other])) is not None]

@@ -16,7 +16,7 @@ _LARGEST_FILE = 256 << 20
 
 
 def parse_mean(text: str) -> np.ndarray:
-    """Channels x height x width; typed numbers are channels x 1 x 1."""
+    """Parse a mean file's path into channels x height x width, or typed numbers into channels x 1 x 1."""
     try:
         numbers = [float(word) for word in re.split(r"[\s,;()\[\]]+", text) if word]
     except ValueError:
@@ -33,7 +33,7 @@ def parse_mean(text: str) -> np.ndarray:
 
 
 def read_mean(path: Path) -> np.ndarray:
-    """Channels x height x width."""
+    """Read a mean image as channels x height x width."""
     check_model_file(path)
     try:
         if path.stat().st_size > _LARGEST_FILE:

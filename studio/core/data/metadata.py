@@ -11,7 +11,7 @@ OWN_PREFIX = "model_studio."
 
 
 def readable_metadata(model: ir.Model) -> dict[str, str]:
-    """If a record cannot be understood, everything is shown as it is stored."""
+    """The metadata to show. If one of our records is damaged, everything is shown as it is stored."""
     with contextlib.suppress(StudioError, ValueError, TypeError):
         entries = {}
         if preprocessing := preprocessing_of(model):

@@ -75,7 +75,7 @@ class Preprocessing(Options):
 
 
 def swap_red_blue(array: np.ndarray, axis: int = 0) -> np.ndarray:
-    """Red for blue. A fourth channel stays where it is, and so does a lone one."""
+    """Swap RGB and BGR. A fourth channel stays where it is, and so does a lone one."""
     count = array.shape[axis]
     return array.take([2, 1, 0, 3][:count], axis) if count in (3, 4) else array
 

@@ -1,4 +1,4 @@
-"""Seeded values that suit each input, and sizes for the dimensions that a model leaves open."""
+"""Synthetic inputs: seeded values that suit each input, and sizes for its dynamic dimensions."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _SMALL_VOCABULARY = 24
 
 @dataclass(frozen=True)
 class DynamicSizes:
-    """What open dimensions are given."""
+    """The sizes that dynamic dimensions are given."""
 
     batch: int = 1
     height: int = 224
@@ -59,7 +59,7 @@ def picture_sizes(picture: ImageInput, sizes: DynamicSizes) -> tuple[int, int, i
 def shapes_for(
     inputs: Sequence[TensorSpec], picture: ImageInput | None, sizes: DynamicSizes
 ) -> dict[str, tuple[int, ...]]:
-    """A dimension with a name has one size in all inputs."""
+    """A concrete shape for each input. A named dimension has one size in all inputs."""
     named: dict[str, int] = {}
     shapes: dict[str, tuple[int, ...]] = {}
     for spec in sorted(inputs, key=lambda spec: not (picture and spec.name == picture.spec.name)):
@@ -147,7 +147,7 @@ def _values(spec: TensorSpec, shape: tuple[int, ...], rng: np.random.Generator, 
 
 
 def _scenery(rng: np.random.Generator, batch: int, channels: int, height: int, width: int) -> np.ndarray:
-    """Patches of colour at several scales. Plain noise averages out, and leaves a network's deep layers idle."""
+    """An image of coloured patches at several scales. White noise averages out, and leaves a network's deep layers idle."""
     pixels = np.zeros((batch, channels, height, width), np.float32)
     pixels += rng.normal(118, 25, (batch, channels, 1, 1))
     for patches, strength in ((3, 36), (9, 28), (31, 18), (97, 12)):

@@ -60,7 +60,7 @@ class TextFeeder:
 
 
 def model_folders(model: ir.Model) -> list[str]:
-    """Where its weights were read from, and so where its tokenizer may lie."""
+    """The folders that the model's weights were read from, where its tokenizer may be."""
     tensors = (value.const_value for value in model.graph.initializers.values())
     paths = dict.fromkeys(tensor.file.path for tensor in tensors if isinstance(tensor, StoredTensor))
     return list(dict.fromkeys(str(path.parent) for path in paths))

@@ -21,7 +21,7 @@ class QuantParams(NamedTuple):
         return np.asarray(np.clip(np.round(real / self.step) + self.zero, limits.min, limits.max), dtype)
 
     def as_preprocessing(self, dtype: str) -> Preprocessing:
-        """What gives a float model the real numbers that plain pixels stand for on this scale."""
+        """The preprocessing that gives a float model the values that raw pixels dequantize to."""
         return Preprocessing(mean=(self.zero - np.iinfo(dtype).min,), std=(1 / self.step,))
 
 
@@ -30,6 +30,6 @@ def as_real(array: np.ndarray, scale: QuantParams | None) -> np.ndarray:
 
 
 def must_restate(mine: QuantParams | None, my_type: np.dtype, theirs: QuantParams | None, their_type: np.dtype) -> bool:
-    """Whether the two ends hold a real number differently, and both in a known way."""
+    """Whether a value must be requantized between two tensors whose scales are both known."""
     known = (mine or my_type.kind == "f") and (theirs or their_type.kind == "f")
     return bool(known) and mine != theirs

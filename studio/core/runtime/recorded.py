@@ -22,7 +22,7 @@ class Recording:
 
 
 class RecordedEngine(Engine):
-    """A comparison with it runs the other side on the recorded feeds."""
+    """Replays recorded outputs. A comparison runs the other side on the recorded feeds."""
 
     def __init__(
         self,

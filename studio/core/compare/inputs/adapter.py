@@ -36,7 +36,7 @@ def samples_for(engine: Engine, options: SampleOptions) -> Samples:
 
 
 def endless_loop(engine: Engine, data: SampleOptions | Samples) -> StudioError | None:
-    """Why the engine must not run on `data`, if that is made up."""
+    """The error to raise if synthetic inputs could keep the model's loop from ever ending."""
     if not engine.loop_settings or not isinstance(data, SampleOptions) or data.inputs:
         return None
     return StudioError(
@@ -60,7 +60,7 @@ def run_side(engine: Engine, feeds: Arrays) -> Arrays:
 
 
 def ways_to_feed(a: Engine, b: Engine, swap_channels: bool) -> list["InputAdapter"]:
-    """The way that the records describe, then others where a record is missing or was merely corrected."""
+    """The adapter for the recorded preprocessing, then others to try where a record is missing or was corrected."""
     first, second = a.preprocessing, b.preprocessing
     if first and second and (first.is_guess or second.is_guess):
         first, second = (None, second) if first.is_guess else (first, None)
@@ -81,7 +81,7 @@ def _differ_only_in_scaling(first: Preprocessing, second: Preprocessing) -> bool
 
 
 def _implied_record(a: Engine, b: Engine) -> Preprocessing | None:
-    """A quantized picture input shows the range of values that its float original takes."""
+    """The preprocessing that a quantized image input's scale and zero point imply for its float original."""
     for side in (a, b):
         if (form := find_image_input(side.inputs)) and (scale := side.scales.get(form.spec.name)):
             return scale.as_preprocessing(form.spec.dtype) if form.spec.dtype in ("int8", "uint8") else None
@@ -102,7 +102,7 @@ def _other_order(record: Preprocessing) -> Preprocessing:
 
 
 class InputAdapter:
-    """Samples are made for A, and translated for B."""
+    """Loads samples for A, and converts them to B's names, layout, dtype and preprocessing."""
 
     def __init__(
         self, a: Engine, b: Engine, record_a: Preprocessing | None = None, record_b: Preprocessing | None = None
@@ -138,7 +138,7 @@ class InputAdapter:
     def load(
         self, options: SampleOptions, try_out: Callable[[Sample], object] = lambda sample: None
     ) -> tuple[Samples, DynamicSizes]:
-        """At the first sizes whose first sample `try_out` takes."""
+        """Load the samples at the first sizes at which `try_out` does not raise `EngineFailure`."""
         failure = None
         tried = []
         for sizes in self.sizes_to_try(options):
@@ -212,7 +212,7 @@ class InputAdapter:
         return bool(first and second and (name, self.partners.get(name)) == (first.spec.name, second.spec.name))
 
     def _narrowed(self, spec: TensorSpec) -> TensorSpec:
-        """With the sizes that only B fixes."""
+        """A's input, with the dimensions that only B fixes filled in."""
         theirs = self._specs_b[self.partners[spec.name]].shape if spec.name in self.partners else None
         if theirs is None or (spec.shape is not None and len(theirs) != len(spec.shape)):
             return spec
@@ -258,7 +258,7 @@ def varied(feeds: Arrays, held: Arrays) -> Arrays:
 
 
 def disturbed(values: Arrays, share: float) -> Arrays:
-    """With floats moved by about `share` of themselves, as rounding would."""
+    """Perturb floats by a relative error of about `share`, as rounding would."""
     rng = np.random.default_rng(2)
 
     def moved(array: np.ndarray) -> np.ndarray:

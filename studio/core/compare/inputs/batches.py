@@ -1,4 +1,4 @@
-"""Comparing two models that fix different batch sizes."""
+"""Lets two models with different static batch sizes be compared."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from studio.core.runtime.engine import Arrays, Engine, Layer, Parameter
 
 
 def with_one_batch(a: Engine, b: Engine) -> tuple[Engine, Engine]:
-    """The two, with the one of the larger batch made to take the smaller."""
+    """Wrap the engine with the larger static batch so that it takes the smaller one."""
     shapes = [side.inputs[0].shape if side.inputs and not side.recorded else None for side in (a, b)]
     first, second = (shape[0] if shape and len(shape) > 1 else None for shape in shapes)
     if not (isinstance(first, int) and isinstance(second, int)) or min(first, second) < 1 or first == second:

@@ -1,4 +1,4 @@
-"""The tensors behind one row of a comparison, which keeps only figures."""
+"""Recomputes the tensors behind one row of a comparison, which keeps only statistics."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from studio.core.runtime.engine import Arrays, Engine
 
 
 def tensors_of(comparison: Comparison, row: Row, a: Engine, b: Engine) -> tuple[np.ndarray, np.ndarray]:
-    """A's and B's, on the sample that the layers were compared on. B's is in A's layout, if it can be."""
+    """Both sides' tensors on the sample that the layers were compared on, with B's in A's layout if possible."""
     assert comparison.sides
     a, b = with_one_batch(a, b)
     trial, data = comparison.trial, comparison.sides.samples

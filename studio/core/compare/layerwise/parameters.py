@@ -19,7 +19,7 @@ _LONGEST_CHAIN = 6
 
 
 def gather(engine: Engine, side: LayerGraph, name: str) -> tuple[Roles, float]:
-    """By role, from the layer and from the unpaired ones just before it; and the epsilon of its batch norm."""
+    """The parameters by role of a layer and of the unpaired layers just before it, and its batch norm's epsilon."""
     roles: Roles = {}
     epsilon = _USUAL_EPSILON
     for _ in range(_LONGEST_CHAIN):
@@ -37,7 +37,7 @@ def gather(engine: Engine, side: LayerGraph, name: str) -> tuple[Roles, float]:
 def paired_parameters(
     first: tuple[Roles, float], second: tuple[Roles, float], swaps_colours: bool
 ) -> Iterator[tuple[Parameter, Parameter, np.ndarray | None]]:
-    """Each of A's, its partner, and the partner's values in A's layout."""
+    """Yield each parameter of A, its partner in B, and the partner's values in A's layout."""
     mine, theirs = _folded(*first, second[0]), _folded(*second, first[0])
     for role, parameter in mine.items():
         synonyms = [word for pair in _OTHER_WORDS.items() if role in pair for word in pair if word not in mine]
@@ -85,7 +85,7 @@ def _with_colours_swapped(weight: np.ndarray) -> list[np.ndarray]:
 
 
 def _folded(roles: Roles, epsilon: float, other: Roles) -> Roles:
-    """With the batch norm inside the weights, if that is how the other side holds it."""
+    """Fold the batch norm into the weights, if the other side has done so."""
     if not {"weight", "mean", "variance"} <= roles.keys() or "weight" not in other or _NORM & other.keys():
         return roles
     weight, count = roles["weight"], roles["variance"].value.size

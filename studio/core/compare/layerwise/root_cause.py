@@ -1,4 +1,4 @@
-"""From the figures of all the layers to the first one that is at fault, and why."""
+"""Finds the first layer that causes a mismatch, and the reason."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,10 @@ _LEAP = 1000  # an error so many times that of the layers before is not merely h
 
 
 def first_fault(walk: Walk, weak_outputs: Collection[str], nan_in_outputs: bool) -> Row | None:
-    """Settles the status and reason of every row. `weak_outputs` could agree whatever came before them."""
+    """Set every row's status and reason, and return the root cause.
+
+    `weak_outputs` could agree whatever came before them.
+    """
     rows, pairing = walk.layers, walk.pairing
     before = _predecessors(rows, pairing)
     _excuse_rearranged(rows, before, pairing, weak_outputs)

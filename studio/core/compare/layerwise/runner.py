@@ -1,4 +1,4 @@
-"""Runs two sides in step, one pair of layers at a time, and keeps only the figures."""
+"""Runs two engines in lockstep, one pair of layers at a time, and keeps only the statistics."""
 
 import re
 from collections import Counter
@@ -37,7 +37,7 @@ _OTHER_KERNELS = 0.05  # allowed where a runtime quantizes on the fly, or keeps 
 
 @dataclass(frozen=True)
 class Standard:
-    """What two sides are held to."""
+    """The tolerance of a comparison, with the facts about the two sides that decide how it applies."""
 
     limits: Limits
     lossy: bool = False  # precision was given up on purpose
@@ -159,7 +159,7 @@ class Walk:
         return figures
 
     def _alone(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
-        """The error that the layer makes when both sides give it the same input."""
+        """The layer's own error: its difference when both sides are given the same input."""
         needs = self._needs.get(row.a)
         if needs is None or any(name not in self._given for name in needs):
             return None
@@ -233,7 +233,7 @@ class Walk:
                     self.parameters.append(parameter_row(row, *entry, standard.limits, standard.lossy))
 
     def _allow_for_noise(self) -> None:
-        """A layer that could not be run alone passes if A differs from itself as much when its input is nudged."""
+        """A layer that could not be run alone passes if A differs from itself as much when its input is perturbed."""
         if not self._glimpses or self.standard.limits.absolute or self.a.recorded:
             return
         report("Measuring the model's own noise")

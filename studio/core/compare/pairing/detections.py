@@ -1,4 +1,4 @@
-"""Putting a detector's rows in one order. Runtimes sort and pad them as they like, and cut off ties differently."""
+"""Aligns the rows that two detectors give after NMS. Runtimes sort, pad and break ties differently."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Pairing layers that nothing else relates, by the values that they give."""
+"""Pairs layers by a fingerprint of their values, where names and structure fail."""
 
 from collections import defaultdict
 
@@ -13,7 +13,7 @@ _TOLERANCE = 2e-4
 def pair_by_value(
     a: Engine, feeds_a: Arrays, mine: list[str], b: Engine, feeds_b: Arrays, theirs: list[str]
 ) -> dict[str, str]:
-    """Figures that do not depend on layout are taken of each side in turn, so that no tensor is kept."""
+    """Fingerprints do not depend on layout, and are taken of each side in turn so that no tensor is kept."""
     report("Pairing layers by their values")
     offered: dict[int, dict[str, np.ndarray]] = defaultdict(dict)
     for name, value in b.trace(feeds_b, theirs):

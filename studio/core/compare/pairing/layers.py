@@ -1,4 +1,4 @@
-"""Which of A's layers is which of B's: by hand, by origin, by name, then by structure and value."""
+"""Pairs A's layers with B's: by hand, by origin, by name, then by structure and value."""
 
 import re
 from collections import Counter, defaultdict
@@ -47,7 +47,7 @@ class LayerGraph:
         return len(layer.inputs) == 1 and bool(_PASSES_ON.fullmatch(layer.operator))
 
     def passed_on_to(self, name: str) -> Iterator[str]:
-        """The layers before `name` whose values it merely holds again, the nearest first."""
+        """Walk back from `name` through pass-through layers, yielding their inputs."""
         while self.passes_on(name):
             yield (name := self.layers[name].inputs[0])
 
@@ -62,7 +62,7 @@ class LayerGraph:
         return layer is not None and layer.operator.lower() in ("sigmoid", "logistic")
 
     def readers_of(self, name: str) -> list[Layer]:
-        """Looking through the unpaired layers that only pass values on."""
+        """The layers that read `name`, looking through unpaired pass-through layers."""
         found, waiting = [], list(self.users[name])
         for layer in waiting:
             if self.passes_on(layer.name):
@@ -95,7 +95,7 @@ class Pairing:
 
     @property
     def pairs(self) -> list[Pair]:
-        """In A's running order."""
+        """The pairs in A's topological order."""
         return [self._pairs[name] for name in self.a.layers if name in self._pairs]
 
     def find(
@@ -140,7 +140,7 @@ class Pairing:
         del self.b.partner[self._pairs.pop(name).b], self.a.partner[name]
 
     def are_twins(self, mine: str, theirs: str) -> bool:
-        """The same operation on paired inputs."""
+        """Whether the two layers do the same operation on paired inputs."""
         first, second = self.a.layers[mine], self.b.layers[theirs]
         alike = bool(first.signature) and first.signature == second.signature
         return alike and tuple(map(self.a.partner.get, first.inputs)) == second.inputs
@@ -195,7 +195,7 @@ class Pairing:
         )
 
     def _move_past_what_was_folded(self, pair: Pair) -> None:
-        """A convolution that holds its batch norm stands for the other side's batch norm, and so on."""
+        """Pair a convolution that has its batch norm folded in with the other side's batch norm, and the like."""
         self.remove(pair.a)
         mine, theirs = _last_folded(self.a, pair.a, self.b, pair.b), _last_folded(self.b, pair.b, self.a, pair.a)
         first, second = _dequantized(self.a, mine), _dequantized(self.b, theirs)
@@ -203,7 +203,7 @@ class Pairing:
 
 
 def by_origin(mine: Iterable[Layer], theirs: Iterable[Layer]) -> Iterator[Pair]:
-    """Where several tensors claim one origin, the last has it."""
+    """Pair layers by the origins that converters recorded. Of several tensors with one origin, the last wins."""
     first, second = list(mine)[::-1], list(theirs)[::-1]
     origins = {layer.origin.name: layer for layer in reversed(first) if layer.origin}
     claims = [(layer, layer.origin) for layer in second if layer.origin]
@@ -246,7 +246,7 @@ def _sole_user(side: LayerGraph, name: str) -> Layer | None:
 
 
 def _is_taken(side: LayerGraph, name: str) -> bool:
-    """It has a partner, or the Cast that hands it on has."""
+    """Whether the layer, or a Cast of it, has a partner."""
     return name in side.partner or any(
         user.operator == "Cast" and user.name in side.partner for user in side.users[name]
     )

@@ -1,4 +1,4 @@
-"""Laying B's tensor out as A's is, where the two hold the same values in another order."""
+"""Transposes B's tensor into A's layout, as from NHWC to NCHW."""
 
 import itertools
 
@@ -9,7 +9,7 @@ _PROBES = 256
 
 
 def channel_moves(rank: int) -> list[Axes]:
-    """Channels first to last, and last to first."""
+    """The permutations from channels first to channels last, and back."""
     return [(0, *range(2, rank), 1), (0, rank - 1, *range(1, rank - 1))] if rank >= 3 else []
 
 

@@ -1,4 +1,4 @@
-"""Telling which names on two sides mean the same thing."""
+"""Matches tensor names across frameworks."""
 
 import re
 from collections import Counter
@@ -8,12 +8,12 @@ _ADDED = re.compile(r"^serving_default_|:0$|_quantized$|(_fwd)?_output$")
 
 
 def plain(name: str) -> str:
-    """Without what TensorFlow, MXNet and quantizers add to a name or change in it."""
+    """Remove what TensorFlow, MXNet and quantizers add to a name or change in it."""
     return re.sub(r"[-/.]", "_", _ADDED.sub("", name))
 
 
 def by_name(these: Iterable[str], those: Iterable[str]) -> dict[str, str]:
-    """Equal names, then names that are equal once plain."""
+    """Match equal names, then names that are equal once normalized."""
     others = dict.fromkeys(those)
     mine = list(these)
     found = {name: name for name in mine if name in others}

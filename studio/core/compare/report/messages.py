@@ -21,7 +21,7 @@ def percent_text(error: float) -> str:
 
 
 def short(number: float) -> str:
-    """3e-6, 0.02, 14."""
+    """Format a number with few digits, as in 3e-6, 0.02 or 14."""
     return f"{number:.{1 if number < 0.001 else 2 if number < 10 else 3}g}".replace("e-0", "e-")
 
 

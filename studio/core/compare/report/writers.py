@@ -25,7 +25,7 @@ _FIGURES = {
 
 
 def as_data(comparison: Comparison) -> dict[str, Any]:
-    """For JSON. A figure that is infinite, or could not be taken, is None."""
+    """The comparison as JSON data. A statistic that is infinite or missing is None."""
     first, agreement = comparison.first_difference, comparison.agreement
     return {
         "verdict": comparison.verdict.kind,
@@ -49,7 +49,7 @@ def as_json(comparison: Comparison) -> str:
 
 
 def summary_lines(comparison: Comparison) -> list[str]:
-    """What is said after the verdict."""
+    """The lines that follow the verdict."""
     lines = []
     if comparison.sample_count:
         data = "made-up values" if comparison.made_up else plural(comparison.sample_count, "sample")
