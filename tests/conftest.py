@@ -15,13 +15,30 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+NO_CORPUS = "the corpus is not beside this checkout"
+
+pytest_plugins = ["pytester"]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI, with the corpus there, a test that needs it may not skip for any other reason."""
+    report = yield
+    if report.skipped and "corpus" in item.fixturenames and CORPUS.is_dir() and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"A test of the corpus must not skip. {report.longrepr[2]}"
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    if count := sum(NO_CORPUS in report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])):
+        terminalreporter.write_line(f"{count} tests were skipped, because {NO_CORPUS}.", yellow=True)
 
 
 @pytest.fixture(scope="session")
 def corpus():
     """Public models with reference outputs. They are not part of the repository."""
     if not CORPUS.is_dir():
-        pytest.skip("the corpus is not beside this checkout")
+        pytest.skip(NO_CORPUS)
     return CORPUS
 
 
