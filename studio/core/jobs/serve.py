@@ -100,7 +100,7 @@ def _preload(modules: list[str]) -> None:
 def _describe(error: BaseException) -> dict[str, Any]:
     details = "".join(traceback.format_exception(type(error), error, error.__traceback__))
     if isinstance(error, (OSError, MemoryError)) and "studio" in sys.modules:
-        error = sys.modules["studio.core.jobs.errors"].explain(error)
+        error = sys.modules["studio.core.jobs.errors"].as_studio_error(error)
     if hasattr(error, "advice"):
         kind = type(error)
         return {"class": f"{kind.__module__}:{kind.__qualname__}", "fields": vars(error)}

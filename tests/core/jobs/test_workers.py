@@ -77,6 +77,15 @@ def test_errors_keep_their_words_and_the_worker_lives_on():
         assert engine.call("math:sqrt", 4) == 2
 
 
+def test_a_file_or_memory_error_in_a_worker_is_explained_and_the_worker_lives_on(tmp_path):
+    with worker("Test") as engine:
+        with pytest.raises(StudioError, match=r"absent.*Check the name and the folder"):
+            engine.call("os:stat", tmp_path / "absent")
+        with pytest.raises(StudioError, match="The computer ran out of memory"):
+            engine.call(f"{WORK}:run_out_of_memory")
+        assert engine.call("math:sqrt", 4) == 2
+
+
 def test_a_crash_is_a_message():
     with pytest.raises(WorkerFailure, match="Test stopped unexpectedly"):
         call_in_worker("Test", f"{WORK}:crash")

@@ -22,6 +22,10 @@ def refuse():
     raise StudioError("It cannot.", "Do this.")
 
 
+def run_out_of_memory():
+    raise MemoryError
+
+
 def crash():
     os.abort()
 
