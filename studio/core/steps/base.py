@@ -1,5 +1,6 @@
 """A step is one change to a model. It is undoable, and it is one entry of a recipe."""
 
+import difflib
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -7,6 +8,7 @@ from typing import ClassVar
 import onnx_ir as ir
 
 from studio.core.compare.verdict import Effect
+from studio.core.jobs import StudioError
 from studio.core.jobs.options import Options
 
 
@@ -36,3 +38,13 @@ class Step(Options):
 
         Tensors are shared with earlier versions: give a value a new one, and never write into one.
         """
+
+
+def find_step(name: str, steps: dict[str, type[Step]], noun: str = "step") -> type[Step]:
+    if step := steps.get(name.strip().lower().replace("_", "-")):
+        return step
+    near = difflib.get_close_matches(name, steps, n=1)
+    raise StudioError(
+        f"There is no {noun} called {name!r}.",
+        f"Did you mean {near[0]}?" if near else f"The {noun}s are: {', '.join(steps)}.",
+    )

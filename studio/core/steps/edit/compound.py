@@ -5,14 +5,20 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from studio.core.jobs import StudioError
+from studio.core.steps.base import Step, find_step
 from studio.core.steps.edit.workspace import Edit, Workspace
 
 
-def _as_edit(given: Any) -> Any:
-    from studio.core.steps import step_named
+def _steps_under(base: type[Step]) -> dict[str, type[Step]]:
+    """Return the concrete subclasses by id. The package's list of edits cannot be imported here: it includes these."""
+    own = {base.id: base} if hasattr(base, "id") else {}
+    return own | {name: step for child in base.__subclasses__() for name, step in _steps_under(child).items()}
 
+
+def _as_edit(given: Any) -> Any:
     if isinstance(given, dict) and isinstance(given.get("step"), str):
-        given = step_named(given["step"])(**{name: value for name, value in given.items() if name != "step"})
+        edit_class = find_step(given["step"], _steps_under(Edit), "edit")
+        given = edit_class(**{name: value for name, value in given.items() if name != "step"})
     if not isinstance(given, Edit):
         raise ValueError("it takes only edits by hand")
     return given

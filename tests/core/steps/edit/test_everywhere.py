@@ -60,6 +60,18 @@ def test_what_cannot_be_repeated_is_said(step, message):
         edited(blocks(), e.Everywhere(steps=[step]))
 
 
+def test_a_nested_edit_may_be_given_by_its_id():
+    removal = {"step": "Remove_Node", "node": "mask"}
+    nested = e.Several(steps=[{"step": "everywhere", "steps": [removal]}])
+    assert nested.steps == [e.Everywhere(steps=[e.RemoveNode(node="mask")])]
+    with pytest.raises(StudioError, match="Did you mean remove-node"):
+        e.Several(steps=[{"step": "remove-nod"}])
+    with pytest.raises(StudioError, match="no edit called 'simplify'") as raised:
+        e.Several(steps=[{"step": "simplify"}])
+    listed = raised.value.advice.removeprefix("The edits are: ").removesuffix(".").split(", ")
+    assert sorted(listed) == sorted(step.id for step in e.STEPS)
+
+
 def test_every_attention_layer_of_an_export_is_found(corpus):
     for path in (corpus / "attention").glob("*.onnx"):
         model = open_model(path)
