@@ -64,15 +64,14 @@ class _Mirror(Workspace):
     """Answers each edit's questions with the counterparts in another block."""
 
     def __init__(self, work: Workspace) -> None:
-        vars(self).update(vars(work))
-        self.names = work.names
+        super().__init__(work.model, parent=work)
         self.answers: Answers = {}
         self.is_original = True
 
     def look_up(self, kind: str, ref: Any, find: Callable[[ir.Model, Any], Any]) -> Any:
         found = self.answers.get((kind, ref))
         if found is None or (not isinstance(found, ir.Graph) and found.graph is None):
-            raise StudioError(f"It has nothing in the place of “{ref}”.")
+            raise StudioError(f"This block has no node or tensor that corresponds to “{ref}”.")
         return found
 
     def claim_value_name(self, name: str) -> str:

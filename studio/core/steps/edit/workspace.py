@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import onnx_ir as ir
@@ -54,13 +53,15 @@ class Edit(Step):
 
 
 class Workspace:
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, parent: "Workspace | None" = None) -> None:
+        """With a `parent`, new names and changes are recorded there."""
         self.model = model
         self.is_quick = True  # an edit that infers shapes or rewrites a large weight says otherwise
-        self.made: list[ir.Node | ir.Value] = []
-        self._claimed: list[str] = []
-        self._touched: list[ir.Value] = []
-        self._changed: list[ir.Node] = []
+        self.made: list[ir.Node | ir.Value] = parent.made if parent else []
+        self._claimed: list[str] = parent._claimed if parent else []
+        self._touched: list[ir.Value] = parent._touched if parent else []
+        self._changed: list[ir.Node] = parent._changed if parent else []
+        self._names: UniqueNames | None = parent.names if parent else None
         self._places: dict[ir.Graph, GraphScope] = {model.graph: main_scope(model)}
 
     def look_up(self, kind: str, ref: Any, find: Callable[[ir.Model, Any], Found]) -> Found:
@@ -86,7 +87,7 @@ class Workspace:
     def graphs_changed(self) -> None:
         """After something else has rebuilt the model's graphs."""
         self._places.clear()
-        vars(self).pop("names", None)
+        self._names = None
 
     def place_of(self, graph: ir.Graph | None) -> GraphScope:
         assert graph is not None
@@ -105,12 +106,13 @@ class Workspace:
         imports = {**self.model.opset_imports, **self.root_of(graph).opset_imports}
         return imports.get(domain, None if domain else imports.get("ai.onnx"))
 
-    @cached_property
+    @property
     def names(self) -> UniqueNames:
-        names = UniqueNames(self.model)
-        for name in self._claimed:
-            names.new(name)
-        return names
+        if self._names is None:
+            self._names = UniqueNames(self.model)
+            for name in self._claimed:
+                self._names.new(name)
+        return self._names
 
     def claim_value_name(self, name: str) -> str:
         """A name that the user chose. It must be free in every graph, since bodies see the names around them."""
@@ -129,8 +131,8 @@ class Workspace:
 
     def _reserve(self, name: str) -> None:
         self._claimed.append(name)
-        if "names" in vars(self):  # listing every name takes time, which a plain rename need not spend
-            self.names.new(name)
+        if self._names:  # listing every name takes time, which a plain rename need not spend
+            self._names.new(name)
 
     def new_node(
         self,

@@ -60,6 +60,12 @@ def test_what_cannot_be_repeated_is_said(step, message):
         edited(blocks(), e.Everywhere(steps=[step]))
 
 
+def test_what_the_repeated_edits_made_is_reported():
+    change = e.Everywhere(steps=[e.InsertNode(value="p0", operator="Neg")]).apply(model := blocks())
+    added = {node.outputs[0].name for node in model.graph if node.op_type == "Neg" and node.name.startswith("Neg")}
+    assert len(added) == 3 and added <= set(change.touched)
+
+
 def test_a_nested_edit_may_be_given_by_its_id():
     removal = {"step": "Remove_Node", "node": "mask"}
     nested = e.Several(steps=[{"step": "everywhere", "steps": [removal]}])
