@@ -2,6 +2,8 @@
 
 import errno
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class StudioError(Exception):
@@ -53,6 +55,16 @@ def as_studio_error(error: Exception) -> StudioError:
         "Your files are unchanged. Please report it, with the log.",
         details,
     )
+
+
+@contextmanager
+def error_prefix(prefix: str, *also_caught: type[Exception]) -> Iterator[None]:
+    """Put `prefix` before the message of a `StudioError` that the block raises."""
+    try:
+        yield
+    except (StudioError, *also_caught) as raised:
+        error = as_studio_error(raised)
+        raise StudioError(prefix + error.message, error.advice, error.details) from raised
 
 
 def first_line(error: BaseException) -> str:

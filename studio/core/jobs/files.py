@@ -1,15 +1,19 @@
-"""Writing results so that a failure, a cancel or a kill never leaves half a file under the real name."""
+"""Atomic writes, which never leave half a file under the real name, and guarded reading of JSON."""
 
+import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from studio.core.jobs.errors import StudioError, as_studio_error
 from studio.core.jobs.folders import PARTIAL, removed_in_the_end
 from studio.core.jobs.progress import check_cancelled
+
+MAX_JSON_BYTES = 64 << 20
 
 
 @contextmanager
@@ -66,3 +70,31 @@ def _partial(target: Path, folder: Path) -> Iterator[Path]:
         raise StudioError(
             f"{target} could not be written: {error.strerror or error}.", cause.advice, cause.details
         ) from error
+
+
+def read_json(
+    path: Path,
+    make_object: Callable[[list[tuple[str, Any]]], Any] = dict,
+    noun: str = "settings file",
+    utf8: bool = False,
+) -> Any:
+    """Parse a user's JSON file, or raise `StudioError`. `utf8` also refuses UTF-16 files and lone surrogates."""
+    advice = f"Choose a {noun}."
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise StudioError(f"{path.name} is over {MAX_JSON_BYTES >> 20} MB, too large for a {noun}.", advice)
+    try:
+        content = json.loads(path.read_text("utf-8-sig") if utf8 else path.read_bytes(), object_pairs_hook=make_object)
+        if utf8:
+            json.dumps(content, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        reason = error.msg.removesuffix(" at")
+        raise StudioError(
+            f"{path.name} is not valid JSON at line {error.lineno}, column {error.colno}: {reason}.",
+            "Look there for a missing or extra comma, bracket or straight double quote, or a comment. Use / in paths.",
+        ) from error
+    except UnicodeError as error:
+        raise StudioError(f"{path.name} is not UTF-8 text.", f"Choose a {noun}, or save it again as UTF-8.") from error
+    except (RecursionError, ValueError) as error:
+        fault = "is nested too deeply" if isinstance(error, RecursionError) else "holds a number that is too long"
+        raise StudioError(f"{path.name} {fault} for a {noun}.", advice) from error
+    return content

@@ -1,15 +1,15 @@
 """A recipe: the conversion that began a model's history, its steps, and the builds and exports that followed."""
 
-import contextlib
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from studio.core.formats.any_format import AnyFormatOptions
-from studio.core.jobs import StudioError, as_studio_error, atomic_write
+from studio.core.jobs import StudioError, atomic_write
+from studio.core.jobs.errors import error_prefix
+from studio.core.jobs.files import read_json
 from studio.core.model.io.file_checks import check_model_file
 from studio.core.project.export_jobs import ExportJob
 from studio.core.project.recipe_entries import Entry, EntryReader, EntryWriter, code_in, tidy
@@ -17,7 +17,6 @@ from studio.core.steps import Step
 from studio.core.steps.edit.attachments import Attachment
 
 VERSION = 1
-LARGEST_FILE = 64 << 20
 _PARTS = ("version", "description", "source", "steps", "deliver")
 
 
@@ -39,15 +38,15 @@ class Recipe:
         """Reading runs nothing. Raises `StudioError` for any part that is not well formed."""
         path = Path(path)
         parts, reader = _read_parts(path), EntryReader(path.absolute().parent)
-        with _blamed(f"{path.name}, source"):
+        with error_prefix(f"{path.name}, source: ", OSError):
             source = reader.values(AnyFormatOptions, tidy(parts.get("source") or {}))
             AnyFormatOptions(**source)
         steps, deliver = [], []
         for number, entry in enumerate(parts.get("steps") or [], 1):
-            with _blamed(f"{path.name}, step {number}"):
+            with error_prefix(f"{path.name}, step {number}: ", OSError):
                 steps.append(reader.step(entry))
         for number, entry in enumerate(parts.get("deliver") or [], 1):
-            with _blamed(f"{path.name}, delivery {number}"):
+            with error_prefix(f"{path.name}, delivery {number}: ", OSError):
                 deliver.append(reader.delivery(entry))
         return cls(steps, source, deliver, str(parts.get("description") or ""))
 
@@ -105,21 +104,9 @@ def _as_text(parts: Entry) -> str:
 
 def _read_parts(path: Path) -> Entry:
     check_model_file(path)
-    if path.stat().st_size > LARGEST_FILE:
-        raise StudioError(f"{path.name} is over {LARGEST_FILE >> 20} MB, too large for a recipe.", "Choose the recipe.")
-    try:
-        with _blamed(path.name):
-            parts = tidy(json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_without_repeats))
-        json.dumps(parts, ensure_ascii=False).encode()  # JSON can spell half a character, which no model can hold
-    except json.JSONDecodeError as error:
-        raise StudioError(
-            f"{path.name} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}.",
-            "Look there for a missing or extra comma, bracket or straight quotation mark, or for a comment.",
-        ) from error
-    except UnicodeError as error:
-        raise StudioError(f"{path.name} is not UTF-8 text.", "Choose a recipe, or save it again as UTF-8.") from error
-    except (RecursionError, ValueError) as error:
-        raise StudioError(f"{path.name} is nested too deeply, or holds a huge number.", "Choose a recipe.") from error
+    content = read_json(path, lambda pairs: _without_repeats(pairs, path), "recipe", utf8=True)
+    with error_prefix(f"{path.name}: "):
+        parts = tidy(content)
     if "version" not in parts or not parts.keys() & {"source", "steps", "deliver"}:
         raise StudioError(f"{path.name} is not a recipe.", 'A recipe begins {"version": 1, "steps": [...]}.')
     if parts["version"] not in (VERSION, str(VERSION)):
@@ -135,18 +122,11 @@ def _read_parts(path: Path) -> Entry:
     return parts
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Entry:
+def _without_repeats(pairs: list[tuple[str, Any]], path: Path) -> Entry:
     entry: Entry = {}
     for key, value in pairs:
         if entry.setdefault(key, value) != value:
-            raise StudioError(f"“{key}” is given twice in one object, with different values.", "Keep one of them.")
+            raise StudioError(
+                f"{path.name}: “{key}” is given twice in one object, with different values.", "Keep one of them."
+            )
     return entry
-
-
-@contextlib.contextmanager
-def _blamed(where: str) -> Iterator[None]:
-    try:
-        yield
-    except (StudioError, OSError) as raised:
-        error = as_studio_error(raised)
-        raise StudioError(f"{where}: {error.message}", error.advice, error.details) from raised

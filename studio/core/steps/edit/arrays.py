@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from studio.core.jobs import StudioError
+from studio.core.jobs.errors import StudioError, error_prefix
 from studio.core.model.io.file_checks import check_model_file, read_head
 
 LARGEST_TEXT = 256 << 20
@@ -19,11 +19,10 @@ def read_array(path: Path) -> np.ndarray:
     if path.stat().st_size > LARGEST_TEXT:
         raise StudioError(f"{path.name} is over {LARGEST_TEXT >> 20} MB of text.", "Save it as a .npy file.")
     try:
-        return parse_table(path.read_text(encoding="utf-8-sig"))
+        with error_prefix(f"{path.name}: "):
+            return parse_table(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise StudioError(f"{path.name} is not UTF-8 text.", "Save it as “CSV UTF-8”, or as a .npy file.") from None
-    except StudioError as error:
-        raise StudioError(f"{path.name}: {error.message}", error.advice) from error
 
 
 def _read_numpy(path: Path) -> np.ndarray:

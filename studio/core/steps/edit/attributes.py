@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 from pydantic import Field, ValidationError
 
-from studio.core.jobs import StudioError
+from studio.core.jobs.errors import StudioError, error_prefix
 from studio.core.model.formatting import attribute_text
 from studio.core.model.operators import attribute_kind, schema_for
 from studio.core.model.subgraphs import node_label
@@ -114,10 +114,8 @@ def make_attribute(name: str, typed: Any, schema: OpSchema | None, present: ir.A
     kind = attribute_kind(schema.attributes[name]) if schema else present.type if present else _kind_of(typed)
     if kind not in EDITABLE_KINDS:
         raise StudioError(f"“{name}” holds a {kind.name.lower()}, which cannot be typed.", "Open it to edit it.")
-    try:
+    with error_prefix(f"{name}: "):
         return ir.Attr(name, kind, _value_of(name, typed, kind, schema.name if schema else "", present))
-    except StudioError as error:
-        raise StudioError(f"{name}: {error.message}", error.advice) from error
 
 
 def _kind_of(typed: Any) -> ir.AttributeType:

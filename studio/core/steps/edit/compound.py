@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
-from studio.core.jobs import StudioError
+from studio.core.jobs.errors import error_prefix
 from studio.core.steps.base import Step, find_step
 from studio.core.steps.edit.workspace import Edit, Workspace
 
@@ -42,9 +42,6 @@ class Several(Edit):
     def edit(self, work: Workspace) -> str:
         summaries = []
         for number, step in enumerate(self.steps, 1):
-            try:
+            with error_prefix("" if self.summary else f"Edit {number} ({step.id}): "):
                 summaries.append(step.edit(work))
-            except StudioError as error:
-                where = "" if self.summary else f"Edit {number} ({step.id}): "
-                raise StudioError(f"{where}{error.message}", error.advice, error.details) from error
         return self.summary or "; ".join(summaries)

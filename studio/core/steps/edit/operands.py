@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
-from studio.core.jobs import StudioError
+from studio.core.jobs.errors import StudioError, error_prefix
 from studio.core.model import store_array
 from studio.core.model.operators import schema_for
 from studio.core.steps.edit.addresses import ValueAddress
@@ -76,10 +76,8 @@ def resolve_operands(
             continue
         parameter = parameter_at(schema.inputs, index) if schema else None
         role = parameter.name if parameter else f"input{index}"
-        try:
+        with error_prefix(f"{role}: "):
             tensor = operand.tensor(usual_type(schema, index, known))
-        except StudioError as error:
-            raise StudioError(f"{role}: {error.message}", error.advice) from error
         if role in LIST_INPUTS and not len(tensor.shape) and operand.shape is None:
             tensor = store_array(tensor.numpy().reshape(1))
         name = work.claim_value_name(operand.name) if operand.name else work.names.new(f"{owner}_{role}")
