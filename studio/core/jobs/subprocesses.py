@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from studio.core.jobs import StudioError, check_cancelled, log
-from studio.core.jobs.progress import current_job, logger
+from studio.core.jobs.errors import StudioError
+from studio.core.jobs.progress import check_cancelled, current_job, log, logger
 
 Command = Sequence[str | Path]
 
@@ -49,18 +49,18 @@ def run_program(
     lines: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
     with process:
         try:
-            with current_job().stopping(lambda: _end(process)):
+            with current_job().stopping(lambda: kill_process_tree(process)):
                 for line in process.stdout or ():
                     lines.append(line.rstrip())
                     on_line(lines[-1])
                 process.wait()
         finally:
-            _end(process)
+            kill_process_tree(process)
     check_cancelled()
     return Finished(process.returncode, "\n".join(lines))
 
 
-def _end(process: "subprocess.Popen[str]") -> None:
+def kill_process_tree(process: subprocess.Popen) -> None:
     if process.poll() is not None:
         return
     with contextlib.suppress(psutil.Error):

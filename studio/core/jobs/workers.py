@@ -13,13 +13,12 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any, cast
 
-import psutil
-
 from studio.core.jobs import wire
 from studio.core.jobs.errors import Cancelled, StudioError, WorkerFailure
 from studio.core.jobs.folders import STORE_VARIABLE, installed_extras, store_folder
 from studio.core.jobs.progress import check_cancelled, current_job, log, logger, report
 from studio.core.jobs.python import own_python
+from studio.core.jobs.subprocesses import kill_process_tree
 
 IDLE_SECONDS = 120
 _SERVER = Path(__file__).with_name("serve.py")
@@ -114,11 +113,7 @@ class Worker:
 
     def stop(self) -> None:
         """Ends the worker and everything that it started."""
-        with contextlib.suppress(psutil.Error):
-            for child in psutil.Process(self.pid).children(recursive=True) if self.alive else ():
-                with contextlib.suppress(psutil.Error):
-                    child.kill()
-        self._process.kill()
+        kill_process_tree(self._process)
         self._process.wait()
 
     def close(self) -> None:

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.model.subgraphs import bodies
+
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.data.values():
-        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            yield attribute.as_graph()
-        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-            yield from attribute.as_graphs()
+    return (body for _, body in bodies(node))
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:

@@ -28,6 +28,4 @@ def origin_of(value: ir.Value) -> Origin | None:
     if node is None:
         return None
     name, axes = read_metadata(node.metadata_props, f"{_KEY}.{value.index()}", _ENTRY, (None, None))
-    if name is None:
-        return None
-    return Origin(name, tuple(axes) if axes else None)
+    return None if name is None else Origin(name, tuple(axes) if axes else None)

@@ -153,14 +153,13 @@ class UnsavedWork:
     def restore(self) -> Document:
         """The document with its whole history. It runs no code, and no longer needs the folder afterwards."""
         try:
-            document = _restored(self.folder, _read_index(self.folder))
+            return _restored(self.folder, _read_index(self.folder))
         except StudioError as error:
             raise StudioError(
                 f"The unsaved work on {self.title} cannot be restored. {error.message}",
                 f"It is still kept in {self.folder}.",
                 error.details,
             ) from error
-        return document
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

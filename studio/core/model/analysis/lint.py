@@ -17,7 +17,7 @@ from studio.core.model.io.integrity import DamagedTensor
 from studio.core.model.io.sanitize import DUPLICATE_MARK, UNKNOWN_TYPE_KEY
 from studio.core.model.io.tensors import stored_tensors
 from studio.core.model.operators import attribute_kind, schema_for
-from studio.core.model.subgraphs import GraphScope, captured_values, node_label
+from studio.core.model.subgraphs import GraphScope, all_inputs, node_label
 
 _RENAMED = re.compile(f"(.*){DUPLICATE_MARK}\\d+", re.DOTALL)
 _TENSOR = ir.AttributeType.TENSOR
@@ -46,10 +46,7 @@ def structural_problems(model: ir.Model, places: list[GraphScope]) -> Iterator[P
     yield from _interface(model)
     custom: set[ir.OperatorIdentifier] = set(model.functions)
     for place in places:
-        opsets = {
-            **model.opset_imports,
-            **{k: v for step in place.trail() for k, v in step.graph.opset_imports.items()},
-        }
+        opsets = model.opset_imports | {k: v for step in place.trail() for k, v in step.graph.opset_imports.items()}
         yield from _wiring(place)
         yield from _names(place.graph)
         yield from _damaged_weights(place.graph)
@@ -125,8 +122,7 @@ def _wiring(place: GraphScope) -> Iterator[Problem]:
         for value in node.inputs:
             if value is not None and value.graph not in visible:
                 yield Problem("error", f"It reads “{value.name}”, which nothing produces. Connect that input.", node)
-        reads = [*node.inputs, *captured_values(node)] if node.attributes else node.inputs
-        sources = [value.producer() for value in reads if value is not None]
+        sources = [value.producer() for value in all_inputs(node)]
         if any(source is not None and source not in seen and source.graph is graph for source in sources):
             early.append(node)
         if (
@@ -145,8 +141,7 @@ def _wiring(place: GraphScope) -> Iterator[Problem]:
 
 def _order_problem(graph: ir.Graph, first_early: ir.Node) -> Problem:
     def sources(node: ir.Node) -> list[ir.Node]:
-        producers = [value.producer() for value in (*node.inputs, *captured_values(node)) if value is not None]
-        return [producer for producer in producers if producer is not None]
+        return [producer for value in all_inputs(node) if (producer := value.producer()) is not None]
 
     try:
         graphlib.TopologicalSorter({node: sources(node) for node in graph}).prepare()

@@ -10,14 +10,10 @@ import onnx
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError, wire
+from studio.core.model.io.protos import proto_graphs
 from studio.core.model.io.reading import gc_paused, root_cause
 from studio.core.model.io.sanitize import DISGUISE_DOMAIN, deserialize, restore_maps
-from studio.core.model.io.tensors import (
-    point_into,
-    replace_tensors,
-    store_weights,
-    stored_tensors,
-)
+from studio.core.model.io.tensors import point_into, replace_tensors, store_weights, stored_tensors
 from studio.core.model.io.weight_files import Stamp, WeightFile
 
 # Serializing writes each value's name into its tensor, which other versions of the model share under other names.
@@ -70,14 +66,9 @@ def from_proto(proto: onnx.ModelProto, files: dict[str, WeightFile]) -> ir.Model
 
 def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """The tensors of a skeleton's proto that point into files."""
-    tensors = list(proto.graph.initializer)
-    nodes = [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
-    while nodes:
-        for attribute in nodes.pop().attribute:
-            tensors += [attribute.t, *attribute.tensors]
-            for graph in (attribute.g, *attribute.graphs):
-                tensors += graph.initializer
-                nodes += graph.node
+    graphs = proto_graphs(proto)
+    tensors = [tensor for graph in graphs if isinstance(graph, onnx.GraphProto) for tensor in graph.initializer]
+    tensors += [t for graph in graphs for node in graph.node for a in node.attribute for t in (a.t, *a.tensors)]
     return (tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL)
 
 

@@ -54,8 +54,7 @@ class StoredTensor(ir.ExternalTensor):
         return np.asarray(self.numpy(), dtype)
 
     def tobytes(self) -> bytes:
-        with self._reading() as file:
-            return file.read(self.nbytes)
+        return self.head(self.nbytes)
 
     def head(self, most_bytes: int) -> bytes:
         with self._reading() as file:

@@ -17,7 +17,14 @@ from studio.core.steps.edit.addresses import ValueRef
 from studio.core.steps.edit.literals import Constant
 from studio.core.steps.edit.removal import remove_nodes
 from studio.core.steps.edit.value_types import await_type, data_type, declare, stop_awaiting
-from studio.core.steps.edit.wiring import close_input_gaps, is_constant, redirect, replace_output, upstream
+from studio.core.steps.edit.wiring import (
+    close_input_gaps,
+    is_constant,
+    redirect,
+    replace_output,
+    replace_uses,
+    upstream,
+)
 from studio.core.steps.edit.workspace import Edit, Workspace, listed, put_first, rename
 
 
@@ -80,8 +87,7 @@ class RemoveInput(Edit):
             shape = value.shape.numpy() if value.shape is not None and value.shape.is_static() else None
             fixed = work.new_constant(Constant(values=self.constant, shape=shape).tensor(value.dtype), name, graph)
         readers = value.consumers()
-        for reader, index in value.uses():
-            reader.replace_input_with(index, fixed)
+        replace_uses(value, fixed)
         for reader in readers:
             close_input_gaps(reader)
         return f"Replaced the input {name} with a constant" if fixed else f"Removed the input {name}"

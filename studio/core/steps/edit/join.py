@@ -13,7 +13,7 @@ from studio.core.model.formatting import ValueType, declared_type
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.fragments import graft, move_to_opset, set_ir_version
 from studio.core.steps.edit.value_types import await_type, declare_types, stop_awaiting
-from studio.core.steps.edit.wiring import as_own_output
+from studio.core.steps.edit.wiring import as_own_output, replace_uses
 from studio.core.steps.edit.workspace import Edit, Workspace, listed, rename
 
 
@@ -82,8 +82,7 @@ class Join(Edit):
             stop_awaiting(given)
             moved[taken] = moved.get(given, given)
             work.readers_changed(taken)
-            for reader, index in taken.uses():
-                reader.replace_input_with(index, moved[taken])
+            replace_uses(taken, moved[taken])
         weights += [value for value in model.graph.inputs if value.is_initializer() and value not in weights]
         model.graph.outputs.clear()
         model.graph.inputs[:] = [*inputs, *weights]

@@ -18,6 +18,7 @@ from studio.core.steps.edit.wiring import (
     drop_unused_constants,
     is_constant,
     redirect,
+    replace_uses,
     standing_in,
 )
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
@@ -176,8 +177,7 @@ def remove_nodes(work: Workspace, nodes: Iterable[ir.Node]) -> None:
     read = [value for node in nodes for value in detach(node)]
     bereft = dict.fromkeys(use.node for value in results for use in value.uses())
     for value in results:
-        for reader, index in value.uses():
-            reader.replace_input_with(index, None)
+        replace_uses(value, None)
     for reader in bereft:
         close_input_gaps(reader)
         work.changed(reader)

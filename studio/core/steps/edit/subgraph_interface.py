@@ -5,7 +5,7 @@ import onnx_ir as ir
 from studio.core.jobs import StudioError
 from studio.core.model.subgraphs import bodies, node_label
 from studio.core.steps.edit.value_types import await_type, stop_awaiting
-from studio.core.steps.edit.wiring import as_own_output, bring_before, set_inputs
+from studio.core.steps.edit.wiring import as_own_output, bring_before, replace_uses, set_inputs
 from studio.core.steps.edit.workspace import Workspace
 
 _PER_OUTPUT_ATTRIBUTES = ("scan_output_axes", "scan_output_directions")
@@ -103,9 +103,8 @@ def _with_results(work: Workspace, owner: ir.Node, results: list[ir.Value]) -> i
         (value, value.name, value.uses(), dict(value.metadata_props), value.type, value.shape) for value in results
     ]
     outputs = list(graph.outputs)
-    for _, _, uses, *_ in roles:
-        for reader, index in uses:
-            reader.replace_input_with(index, None)
+    for value in results:
+        replace_uses(value, None)
     owner.resize_outputs(len(results))
     for new, (_, name, uses, notes, kind, shape) in zip(owner.outputs, roles, strict=True):
         new.name, new.type, new.shape = name, kind, shape

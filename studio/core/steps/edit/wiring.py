@@ -93,6 +93,11 @@ def close_input_gaps(node: ir.Node) -> None:
     set_inputs(node, inputs)
 
 
+def replace_uses(old: ir.Value, new: ir.Value | None) -> None:
+    for consumer, index in old.uses():
+        consumer.replace_input_with(index, new)
+
+
 def set_inputs(node: ir.Node, inputs: list[ir.Value | None]) -> None:
     node.resize_inputs(len(inputs))
     for index, value in enumerate(inputs):
@@ -132,9 +137,8 @@ def replace_output(work: Workspace, old: ir.Value, new: ir.Value) -> None:
             graph.outputs[index] = new
     await_type(new, old)
     stop_awaiting(old)
-    if old.producer() is not None:
-        producer = old.producer()
-        rename(old, work.names.new(f"{producer.name or producer.op_type}_output" if producer else name))
+    if (producer := old.producer()) is not None:
+        rename(old, work.names.new(f"{producer.name or producer.op_type}_output"))
         rename(new, name)
     work.touch(new)
     if graph is not work.model.graph:

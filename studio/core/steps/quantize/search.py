@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
 from studio.core.jobs import report
 from studio.core.passes.matching import fixed_shape
+from studio.core.steps.quantize.candidates import WorkerTrials
 from studio.core.steps.quantize.layers import FLOAT, Bits, Layer, Plan, Precision, Rounding
 
 TUNING_SAMPLES = 24
@@ -18,16 +18,6 @@ _SURPRISE = 1.5  # a sample that misses the limit by this factor, where the rank
 _RESOLUTION = 50  # the number of ways to take is found to within one in this many
 _MARGIN = 0.75  # of the goal, since new pictures fare somewhat worse than those that set the ranges
 _FINEST = Precision(16, 16)
-
-
-class Trials(Protocol):
-    """Samples are given by their numbers."""
-
-    def errors(self, plan: Plan, samples: Sequence[int], limit: float) -> list[float]:
-        """Of the samples in turn, up to the first that is over `limit`."""
-
-    def sensitivities(self, roundings: Sequence[Rounding], samples: Sequence[int]) -> np.ndarray:
-        """The error that each rounding causes by itself, on each sample."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +33,7 @@ class _Way:
 class Search:
     """The squared errors of separate roundings add up, nearly. That foretells how many must go; trials settle it."""
 
-    def __init__(self, layers: list[Layer], start: Plan, goal: float, trials: Trials, sample_count: int) -> None:
+    def __init__(self, layers: list[Layer], start: Plan, goal: float, trials: WorkerTrials, sample_count: int) -> None:
         self._layers = [layer for layer in layers if layer.name in start]
         self._start, self._limit, self._trials = start, goal * _MARGIN, trials
         sizes = {layer.name: math.prod(fixed_shape(layer.weight) or (0,)) for layer in self._layers}
