@@ -3,7 +3,6 @@
 import functools
 
 import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in half the time
-from studio.core.jobs import StudioError
 from studio.core.steps.base import Change, Step, find_step
 
 __all__ = ["Change", "Step", "all_steps", "step_named"]
