@@ -41,13 +41,13 @@ _FILE_ADVICE = {
 
 
 def as_studio_error(error: Exception) -> StudioError:
-    """Any exception, in words for the user."""
+    """Convert any exception to a `StudioError` with a message for the user."""
     if isinstance(error, StudioError):
         return error
     details = "".join(traceback.format_exception(error))
     if isinstance(error, OSError) and error.strerror:
-        subject = f"{error.filename}: " if error.filename else ""
-        return StudioError(f"{subject}{error.strerror}.", _FILE_ADVICE.get(error.errno or 0, ""), details)
+        prefix = f"{error.filename}: " if error.filename else ""
+        return StudioError(f"{prefix}{error.strerror}.", _FILE_ADVICE.get(error.errno or 0, ""), details)
     if isinstance(error, MemoryError):
         return StudioError("The computer ran out of memory.", "Close other programs or use a smaller batch.", details)
     return StudioError(
@@ -58,11 +58,11 @@ def as_studio_error(error: Exception) -> StudioError:
 
 
 @contextmanager
-def error_prefix(prefix: str, *also_caught: type[Exception]) -> Iterator[None]:
-    """Put `prefix` before the message of a `StudioError` that the block raises."""
+def error_prefix(prefix: str, caught: tuple[type[Exception], ...] = (StudioError,)) -> Iterator[None]:
+    """Put `prefix` before the message of an error that the block raises."""
     try:
         yield
-    except (StudioError, *also_caught) as raised:
+    except caught as raised:
         error = as_studio_error(raised)
         raise StudioError(prefix + error.message, error.advice, error.details) from raised
 

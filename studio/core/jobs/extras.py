@@ -6,10 +6,8 @@ import importlib.metadata
 import json
 import os
 import shutil
-import subprocess
 import sys
-import threading
-from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -20,8 +18,9 @@ from studio.core.jobs.errors import StudioError
 from studio.core.jobs.files import atomic_folder
 from studio.core.jobs.folders import extras_folder, installed_extras, scratch_folder
 from studio.core.jobs.options import Advanced, FilePicker, Options
-from studio.core.jobs.progress import check_cancelled, current_job, log, report
+from studio.core.jobs.progress import Job, current_job, report
 from studio.core.jobs.python import own_python
+from studio.core.jobs.subprocesses import run_program
 from studio.core.jobs.workers import stop_idle_workers
 
 _MEGABYTE = 1_000_000
@@ -56,8 +55,8 @@ class Extra:
         return f"about {self.download_megabytes} MB to download and {on_disk} on disk"
 
     def is_installed(self) -> bool:
-        places = [*sys.path, *map(str, installed_extras())]
-        return all(importlib.machinery.PathFinder.find_spec(module, places) for module in self.modules)
+        search_path = [*sys.path, *map(str, installed_extras())]
+        return all(importlib.machinery.PathFinder.find_spec(module, search_path) for module in self.modules)
 
     def require(self) -> None:
         if not self.is_installed():
@@ -71,7 +70,7 @@ class Extra:
 
     def requirements(self) -> list[str]:
         declared = (line.partition(";") for line in importlib.metadata.requires("model-studio") or ())
-        return [need for need, _, marker in declared if marker.replace("'", '"').strip() == f'extra == "{self.name}"']
+        return [spec for spec, _, marker in declared if marker.replace("'", '"').strip() == f'extra == "{self.name}"']
 
     def install(self, wheels: Path | None = None, proxy: str | None = None) -> None:
         """Adds what is missing, and never changes a package that the program already has.
@@ -83,7 +82,7 @@ class Extra:
                 f"{wheels} holds no wheels (.whl files).", "Choose the folder that `pip download` filled."
             )
         target = extras_folder() / self.name
-        self._check_room(target.parent)
+        self._check_disk_space(target.parent)
         with scratch_folder() as scratch:
             pip = _Pip(self, scratch, wheels, proxy)
             if not (missing := pip.missing_packages()):
@@ -94,7 +93,7 @@ class Extra:
         importlib.invalidate_caches()
         stop_idle_workers()  # they were started without the new folder
 
-    def _check_room(self, folder: Path) -> None:
+    def _check_disk_space(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         needed, free = self.disk_megabytes + 2 * self.download_megabytes, shutil.disk_usage(folder).free // _MEGABYTE
         if free < needed:
@@ -114,59 +113,44 @@ EXTRAS = {extra.name: extra for extra in (TENSORFLOW, TRANSFORMERS)}
 class _Pip:
     def __init__(self, extra: Extra, scratch: Path, wheels: Path | None, proxy: str | None) -> None:
         self._extra, self._scratch = extra, scratch
-        self._origin: list[str | Path] = ["--no-index", "--find-links", wheels] if wheels else []
-        self._others = [str(folder) for folder in installed_extras() if folder.name != extra.name]
+        self._index_args: list[str | Path] = ["--no-index", "--find-links", wheels] if wheels else []
+        self._other_extras = [str(folder) for folder in installed_extras() if folder.name != extra.name]
         self._environment = {
-            **os.environ,
             **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)),
             **({"PIP_PROXY": proxy} if proxy else {}),  # not an argument, which would show its password to others
-            "PYTHONPATH": os.pathsep.join(self._others),
+            "PYTHONPATH": os.pathsep.join(self._other_extras),
             "PIP_USER": "0",
         }
 
     def missing_packages(self) -> list[str]:
-        """The exact versions to add, chosen to suit those that are here."""
-        pins, plan = self._scratch / "pins.txt", self._scratch / "plan.json"
-        present = [*importlib.metadata.distributions(path=[*sys.path, *self._others])]
-        versions = {package.name.lower(): package.version for package in reversed(present) if package.name}
+        """Resolve the exact versions to add, constrained by the installed packages."""
+        pins, pip_report = self._scratch / "pins.txt", self._scratch / "plan.json"
+        installed = [*importlib.metadata.distributions(path=[*sys.path, *self._other_extras])]
+        versions = {package.name.lower(): package.version for package in reversed(installed) if package.name}
         pins.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()), encoding="utf-8")
-        words: list[str | Path] = ["--dry-run", "--report", plan, "--constraint", pins, *self._extra.requirements()]
-        self.run(f"Fetching {self._extra.title}", self._extra.download_megabytes, *words)
-        chosen = [entry["metadata"] for entry in json.loads(plan.read_text(encoding="utf-8"))["install"]]
-        return [f"{package['name']}=={package['version']}" for package in chosen]
+        args: list[str | Path] = ["--dry-run", "--report", pip_report, "--constraint", pins]
+        self.run(f"Fetching {self._extra.title}", self._extra.download_megabytes, *args, *self._extra.requirements())
+        packages = [entry["metadata"] for entry in json.loads(pip_report.read_text(encoding="utf-8"))["install"]]
+        return [f"{package['name']}=={package['version']}" for package in packages]
 
-    def run(self, stage: str, megabytes: int, *words: str | Path) -> None:
+    def run(self, stage: str, megabytes: int, *args: str | Path) -> None:
         """Progress is how much pip has written, as a share of the `megabytes` expected."""
         command = [*own_python(), "-m", "pip", "install", "--only-binary", ":all:", "--no-input", "--retries", "2"]
-        command += ["--disable-pip-version-check", "--progress-bar", "off", *map(str, (*self._origin, *words))]
+        command += ["--disable-pip-version-check", "--progress-bar", "off", *map(str, (*self._index_args, *args))]
         report(stage)
-        with subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-            env=self._environment,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        ) as process:
-            lines: list[str] = []
-            reader = threading.Thread(target=current_job().run, args=[_collect, process.stdout, lines], daemon=True)
-            reader.start()
+        job = Job(on_log=current_job().on_log)  # its own, so that pip ends however this block is left
+        with ThreadPoolExecutor(1) as pool, current_job().stopping(job.cancel):
+            running = pool.submit(job.run, run_program, command, Path.cwd(), self._environment)
             try:
-                with current_job().stopping(process.kill):
-                    while reader.is_alive():
-                        report(stage, min(_size_of(self._scratch) / (megabytes * _MEGABYTE), 0.99))
-                        reader.join(_PROGRESS_SECONDS)
-                    process.wait()
+                while wait([running], _PROGRESS_SECONDS).not_done:
+                    report(stage, min(_folder_size(self._scratch) / (megabytes * _MEGABYTE), 0.99))
             finally:
-                process.kill()
-        check_cancelled()
-        if process.returncode:
-            raise self._failure(lines)
+                job.cancel()
+        if running.result().status:
+            raise self._failure(running.result().output)
 
-    def _failure(self, lines: Sequence[str]) -> StudioError:
-        output = "\n".join(lines)
+    def _failure(self, output: str) -> StudioError:
+        lines = output.splitlines()
         if "No space left" in output:
             reason, advice = "the disk is full", "Free some disk space and try again."
         elif any(sign in output for sign in ("after connection broken", "ProxyError", "ConnectionError", "SSLError")):
@@ -176,17 +160,11 @@ class _Pip:
             errors = [line.removeprefix("ERROR: ").rstrip(".") for line in lines if line.startswith("ERROR: ")]
             reason = errors[0] if errors else (lines or ["pip stopped"])[-1]
             advice = "A folder of wheels must hold every package, for this system and this version of Python."
-            advice = advice if self._origin else "There may be no version for this system; the details say more."
+            advice = advice if self._index_args else "There may be no version for this system; the details say more."
         return StudioError(f"{self._extra.title} could not be installed: {reason}.", advice, output)
 
 
-def _collect(stream: Sequence[str], lines: list[str]) -> None:
-    for line in stream:
-        lines.append(line.rstrip())
-        log(lines[-1])
-
-
-def _size_of(folder: Path) -> int:
+def _folder_size(folder: Path) -> int:
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from studio.core.jobs.errors import StudioError, as_studio_error
-from studio.core.jobs.folders import PARTIAL, removed_in_the_end
+from studio.core.jobs.folders import PARTIAL_PREFIX, removing_partial
 from studio.core.jobs.progress import check_cancelled
 
 MAX_JSON_BYTES = 64 << 20
@@ -22,7 +22,7 @@ def atomic_write(target: Path) -> Iterator[Path]:
     target = Path(target).resolve()
     if target.is_dir():
         raise StudioError(f"{target} is a folder.", "Give the name of a file to write.")
-    with _partial(target, target.parent) as partial:
+    with _partial_path(target, target.parent) as partial:
         yield partial
         check_cancelled()
         with partial.open("rb+") as written:
@@ -38,7 +38,7 @@ def atomic_folder(target: Path) -> Iterator[Path]:
     target = Path(target).resolve()
     if target.is_file():
         raise StudioError(f"{target} is a file.", "Give the name of a folder to write into.")
-    with _partial(target, target if target.exists() else target.parent) as partial:
+    with _partial_path(target, target if target.exists() else target.parent) as partial:
         partial.mkdir()
         yield partial
         check_cancelled()
@@ -52,18 +52,18 @@ def atomic_folder(target: Path) -> Iterator[Path]:
 
 
 def refuse_unwritable(target: Path) -> None:
-    """For the start of a long job, so that its work is not in vain."""
+    """Raise if `target` cannot be written. Call it before a long job, so that the work is not wasted."""
     folder = next(parent for parent in target.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise StudioError(f"{target.name} cannot be written into {folder}.", "Choose a folder that you can write to.")
 
 
 @contextmanager
-def _partial(target: Path, folder: Path) -> Iterator[Path]:
-    partial = folder / f"{PARTIAL}{target.stem[:40]}-{uuid.uuid4().hex[:8]}{target.suffix}"
+def _partial_path(target: Path, folder: Path) -> Iterator[Path]:
+    partial = folder / f"{PARTIAL_PREFIX}{target.stem[:40]}-{uuid.uuid4().hex[:8]}{target.suffix}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with removed_in_the_end(partial):
+        with removing_partial(partial):
             yield partial
     except OSError as error:
         cause = as_studio_error(error)

@@ -24,12 +24,12 @@ MANUAL = RESOURCES.with_name("docs")
 
 HOME_VARIABLE = "MODEL_STUDIO_HOME"
 STORE_VARIABLE = "MODEL_STUDIO_STORE"
-PARTIAL = ".partial-"  # starts the name of a result that is still being written
+PARTIAL_PREFIX = ".partial-"  # starts the name of a result that is still being written
 _store_lock = threading.Lock()
 
 
 def user_folder(kind: Literal["config", "data", "cache", "log"]) -> Path:
-    """The user's folder of that kind, created if need be. MODEL_STUDIO_HOME moves all four under one folder."""
+    """Return the user's folder of that kind, created if need be. MODEL_STUDIO_HOME moves all four under one."""
     home = os.environ.get(HOME_VARIABLE)
     folder = Path(home, kind) if home else getattr(platformdirs, f"user_{kind}_path")("model-studio", appauthor=False)
     folder.mkdir(parents=True, exist_ok=True)
@@ -46,45 +46,45 @@ def installed_extras() -> list[Path]:
 
 
 def owns_store() -> bool:
-    """False in a worker, which writes into the store of the process that started it."""
+    """Return False in a worker, which writes into the store of the process that started it."""
     return STORE_VARIABLE not in os.environ
 
 
 def store_folder() -> Path:
-    """The working files of this run of the program. They go when it ends."""
+    """Return the folder of this run's working files, which is deleted at exit."""
     with _store_lock:
         return _new_store() if owns_store() else Path(os.environ[STORE_VARIABLE])
 
 
 def store_path(suffix: str = "") -> Path:
-    """An unused name in the store."""
+    """Return an unused path in the store."""
     return store_folder() / f"{uuid.uuid4().hex[:16]}{suffix}"
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A folder for the length of the block. It is on disk even where the system's temporary folder is in memory."""
+    """Make a temporary folder in the store, which is on disk even where the system's is in memory."""
     with tempfile.TemporaryDirectory(dir=store_folder(), ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 
 @contextmanager
-def removed_in_the_end(partial: Path) -> Iterator[None]:
+def removing_partial(partial: Path) -> Iterator[None]:
     """Removes a partial result after the block or, if the program is killed in it, at the next start."""
-    note = None
+    marker = None
     with suppress(OSError):  # a full drive under the store must not stop a save to another
-        note = store_path(".partial")
-        note.write_bytes(os.fsencode(partial))
+        marker = store_path(".partial")
+        marker.write_bytes(os.fsencode(partial))
     try:
         yield
     finally:
         _remove_partial(partial)
-        if note:
-            note.unlink(missing_ok=True)
+        if marker:
+            marker.unlink(missing_ok=True)
 
 
 def _remove_partial(path: Path) -> None:
-    if not path.name.startswith(PARTIAL):  # a note that was cut short names some folder above it
+    if not path.name.startswith(PARTIAL_PREFIX):  # a truncated marker would name some parent folder
         return
     with suppress(OSError):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -94,13 +94,13 @@ def _remove_partial(path: Path) -> None:
 def _new_store() -> Path:
     stores = user_folder("cache").resolve() / "stores"
     stores.mkdir(exist_ok=True)
-    for left in stores.iterdir():
-        owner = left.name.partition("-")[0]
+    for store in stores.iterdir():
+        owner = store.name.partition("-")[0]
         if owner.isdigit() and not psutil.pid_exists(int(owner)):
             with suppress(OSError):  # another start may be clearing it too
-                for note in left.glob("*.partial"):
-                    _remove_partial(Path(os.fsdecode(note.read_bytes())))
-            shutil.rmtree(left, ignore_errors=True)
+                for marker in store.glob("*.partial"):
+                    _remove_partial(Path(os.fsdecode(marker.read_bytes())))
+            shutil.rmtree(store, ignore_errors=True)
     folder = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=stores))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder

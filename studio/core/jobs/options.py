@@ -1,7 +1,7 @@
 """Options are declared once. The form, the flags, the recipe entry and the reference page come from the declaration.
 
 class ResizeOptions(Options):
-    out: Annotated[Path, Flag("-o"), Pick("save", "ONNX (*.onnx)")] = Field(title="Save as", description="...")
+    out: Annotated[Path, Flag("-o"), FilePicker("save", "ONNX (*.onnx)")] = Field(title="Save as", description="...")
     limit: Annotated[int, Advanced()] = Field(8, ge=1, title="Limit", description="...")
 """
 
@@ -30,19 +30,19 @@ class Options(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise _in_plain_words(type(self), error) from error
-        _refuse_to_destroy(self)
+            raise _validation_error(type(self), error) from error
+        _check_overwrites(self)
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**{**self.given(), **changes})
 
     def given(self) -> dict[str, Any]:
-        """The values that were set, as opposed to left at their defaults."""
+        """Return the values that were set explicitly, without the defaults."""
         return {name: value for name, value in self if name in self.model_fields_set}
 
     @classmethod
     def taken_from(cls, other: "Options") -> Self:
-        """These options, with the values that `other` was given for fields of the same names."""
+        """Build these options from the values set in `other` for fields of the same names."""
         return cls(**{name: value for name, value in other.given().items() if name in cls.model_fields})
 
 
@@ -105,7 +105,7 @@ def find_marker(field: FieldInfo, kind: type[M]) -> M | None:
 
 
 def alternatives(annotation: Any) -> list[Any]:
-    """The types that an annotation allows, without None and without `Annotated`."""
+    """Return the members of a union annotation, without None and without `Annotated`."""
     origin = typing.get_origin(annotation)
     if origin is Annotated:
         return alternatives(typing.get_args(annotation)[0])
@@ -115,7 +115,7 @@ def alternatives(annotation: Any) -> list[Any]:
 
 
 def choices(field: FieldInfo) -> tuple[Any, ...]:
-    """The values of a field that takes one of a fixed set, or a list of them."""
+    """Return the allowed values of a Literal field, or of a list of Literals."""
     kinds = alternatives(field.annotation)
     if is_list(field):
         kinds = alternatives(typing.get_args(kinds[0])[0])
@@ -127,13 +127,13 @@ def is_list(field: FieldInfo) -> bool:
 
 
 def own_fields_first(options: type[Options]) -> dict[str, FieldInfo]:
-    """The fields in the order a reader wants them: the class's own, then those of its bases."""
+    """Return the class's own fields, then those of its bases."""
     names = [name for base in options.__mro__ for name in vars(base).get("__annotations__", {})]
     return {name: options.model_fields[name] for name in names if name in options.model_fields}
 
 
-def _refuse_to_destroy(options: Options) -> None:
-    """A result replaces neither a file of another kind nor one that it is made from. Only ONNX is saved in place."""
+def _check_overwrites(options: Options) -> None:
+    """Refuse an output that would overwrite an input or a file of another kind. Only ONNX is saved in place."""
     paths = [
         (name, path)
         for name, value in options
@@ -141,21 +141,21 @@ def _refuse_to_destroy(options: Options) -> None:
         if isinstance(path, str | Path)
     ]
     for name, target in paths:
-        pick = find_marker(type(options).model_fields[name], FilePicker) if isinstance(target, Path) else None
-        if not (pick and pick.mode == "save" and os.path.isfile(target)):
+        picker = find_marker(type(options).model_fields[name], FilePicker) if isinstance(target, Path) else None
+        if not (picker and picker.mode == "save" and os.path.isfile(target)):
             continue
-        file, endings = Path(target), re.findall(r"\*(\.\w+)", pick.filter)
-        is_read = any(other != name and os.path.isfile(path) and file.samefile(path) for other, path in paths)
-        if is_read and file.suffix.lower() != ".onnx":
+        file, suffixes = Path(target), re.findall(r"\*(\.\w+)", picker.filter)
+        is_input = any(other != name and os.path.isfile(path) and file.samefile(path) for other, path in paths)
+        if is_input and file.suffix.lower() != ".onnx":
             raise StudioError(f"{file.name} is what this job reads, and would be lost.", "Save under another name.")
-        if endings and file.suffix and file.suffix.lower() not in endings:
+        if suffixes and file.suffix and file.suffix.lower() not in suffixes:
             raise StudioError(
                 f"{file.name} is another kind of file, and would be lost.",
-                f"Save under a name that ends in {endings[0]}.",
+                f"Save under a name that ends in {suffixes[0]}.",
             )
 
 
-def _in_plain_words(options: type[Options], error: ValidationError) -> StudioError:
+def _validation_error(options: type[Options], error: ValidationError) -> StudioError:
     problem = error.errors()[0]
     reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
     if not problem["loc"]:

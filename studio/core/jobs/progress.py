@@ -26,7 +26,7 @@ class Job:
     ) -> None:
         self.on_progress, self.on_log = on_progress, on_log
         self.cancelled = False
-        self._stoppers: list[Callable[[], object]] = []
+        self._cancel_callbacks: list[Callable[[], object]] = []
         self._lock = threading.Lock()
 
     def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -39,7 +39,7 @@ class Job:
     def cancel(self) -> None:
         with self._lock:
             self.cancelled = True
-            for stop in self._stoppers:
+            for stop in self._cancel_callbacks:
                 stop()
 
     @contextmanager
@@ -48,20 +48,20 @@ class Job:
         with self._lock:
             if self.cancelled:
                 raise Cancelled
-            self._stoppers.append(stop)
+            self._cancel_callbacks.append(stop)
         try:
             yield
         finally:
             with self._lock:
-                self._stoppers.remove(stop)
+                self._cancel_callbacks.remove(stop)
 
 
 _current: ContextVar[Job] = ContextVar("job")
-_UNWATCHED = Job()
+_DEFAULT_JOB = Job()
 
 
 def current_job() -> Job:
-    return _current.get(_UNWATCHED)
+    return _current.get(_DEFAULT_JOB)
 
 
 def check_cancelled() -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 
 def own_python() -> list[str]:
-    """The start of a command. The child speaks UTF-8, and is as deaf as we are to another Python's variables."""
+    """Return the command prefix for a child Python, in UTF-8 mode, and isolated (-I) if this one is."""
     program = Path(sys.executable)
-    if program.name.lower() == "pythonw.exe":  # which does not hand its standard streams on properly
+    if program.name.lower() == "pythonw.exe":  # which does not pass its standard streams on properly
         program = program.with_name("python.exe")
     return [str(program), *(["-I"] if sys.flags.isolated else []), "-X", "utf8"]

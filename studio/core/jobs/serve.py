@@ -1,6 +1,6 @@
 """The program that a worker runs: it answers calls until its parent goes.
 
-It is started as a script, possibly by a Python that lacks this package, and so imports `wire` by its place.
+It is started as a script, possibly by a Python that lacks this package, and then imports `wire` from its folder.
 """
 
 from __future__ import annotations
@@ -30,50 +30,50 @@ class Server:
         self._objects: dict[int, Any] = {}
         self._handles = itertools.count(1)
         self._inbox: queue.Queue[Any] = queue.Queue()
-        self._sending = threading.Lock()
+        self._send_lock = threading.Lock()
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         if self._has_package:
             from studio.core.jobs.progress import Job
 
-            Job(lambda *stage: self._send("progress", stage), lambda line: self._send("log", line)).run(self._answer)
+            Job(lambda *stage: self._send("progress", stage), lambda line: self._send("log", line)).run(self._loop)
         else:
-            self._answer()
+            self._loop()
 
     def _listen(self) -> None:
         """Reads on a thread of its own, to notice the parent's end even in the middle of a long call."""
         try:
             while True:
-                self._inbox.put(self._wire.Received(self._requests))
+                self._inbox.put(self._wire.ReceivedMessage(self._requests))
         finally:
             if sys.platform != "win32" and os.getpgrp() == os.getpid():
                 os.killpg(0, signal.SIGKILL)
             os._exit(0)
 
-    def _answer(self) -> None:
+    def _loop(self) -> None:
         while True:
-            self._answer_one()
+            self._handle_request()
 
-    def _answer_one(self) -> None:
+    def _handle_request(self) -> None:
         try:
             request = self._inbox.get().value()
             if request[0] == "preload":
                 _preload(request[3])
             else:
-                self._send("result", self._perform(*request))
+                self._send("result", self._dispatch(*request))
         except BaseException as error:  # a user's script may call sys.exit
-            self._send("error", _describe(error))
+            self._send("error", _serialize_error(error))
 
-    def _perform(self, verb: str, handle: int, name: str, args: Any, kwargs: Any) -> Any:
-        if verb == "forget":
+    def _dispatch(self, verb: str, handle: int, name: str, args: Any, kwargs: Any) -> Any:
+        if verb == "drop_all":
             return self._objects.clear()
         if verb == "drop":
             self._objects.pop(handle, None)
             return None
         if verb == "next":
             return list(itertools.islice(self._objects[handle], 1))
-        target = getattr(self._objects[handle], name) if handle else self._find(name)
+        target = getattr(self._objects[handle], name) if handle else self._resolve(name)
         result = target(*args, **kwargs)
         if verb == "call":
             return result
@@ -81,13 +81,13 @@ class Server:
         self._objects[handle] = iter(result) if verb == "iterate" else result
         return handle
 
-    def _find(self, name: str) -> Any:
+    def _resolve(self, name: str) -> Any:
         script, _, attribute = name.rpartition(":")
         return runpy.run_path(script)[attribute] if script.endswith(".py") else self._wire.resolve(name)
 
     def _send(self, kind: str, content: Any) -> None:
         message = self._wire.Message([kind, content])
-        with self._sending:
+        with self._send_lock:
             message.send(self._replies)
 
 
@@ -97,7 +97,7 @@ def _preload(modules: list[str]) -> None:
             importlib.import_module(module)
 
 
-def _describe(error: BaseException) -> dict[str, Any]:
+def _serialize_error(error: BaseException) -> dict[str, Any]:
     details = "".join(traceback.format_exception(type(error), error, error.__traceback__))
     if isinstance(error, (OSError, MemoryError)) and "studio" in sys.modules:
         error = sys.modules["studio.core.jobs.errors"].as_studio_error(error)

@@ -16,23 +16,23 @@ from studio.core.jobs.progress import check_cancelled, current_job, log, logger
 
 Command = Sequence[str | Path]
 
-_LINES_KEPT = 2000
+_MAX_OUTPUT_LINES = 2000
 
 
 @dataclass(frozen=True)
-class Finished:
+class ProgramResult:
     status: int
     output: str
 
 
 def run_program(
     command: Command, folder: Path, env: Mapping[str, str] | None = None, on_line: Callable[[str], object] = log
-) -> Finished:
-    words = [str(word) for word in command]
-    logger.info("%s", shlex.join(words))
+) -> ProgramResult:
+    args = [str(arg) for arg in command]
+    logger.info("%s", shlex.join(args))
     try:
         process = subprocess.Popen(
-            words,
+            args,
             cwd=folder,
             env={**os.environ, **(env or {})},
             stdin=subprocess.DEVNULL,
@@ -44,9 +44,9 @@ def run_program(
         )
     except OSError as error:
         raise StudioError(
-            f"{words[0]} could not be started: {error.strerror}.", "Check that it is the program, and may be run."
+            f"{args[0]} could not be started: {error.strerror}.", "Check that it is the program, and may be run."
         ) from error
-    lines: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
+    lines: collections.deque[str] = collections.deque(maxlen=_MAX_OUTPUT_LINES)
     with process:
         try:
             with current_job().stopping(lambda: kill_process_tree(process)):
@@ -57,7 +57,7 @@ def run_program(
         finally:
             kill_process_tree(process)
     check_cancelled()
-    return Finished(process.returncode, "\n".join(lines))
+    return ProgramResult(process.returncode, "\n".join(lines))
 
 
 def kill_process_tree(process: subprocess.Popen) -> None:

@@ -19,12 +19,12 @@ _CODECS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = []
 
 
 def register(kind: type, pack: Callable[[Any], Any], unpack: Callable[[Any], Any]) -> None:
-    """Lets objects of `kind` cross as what `pack` makes of them. `unpack` must be importable."""
+    """Register a codec that lets objects of `kind` be sent. `unpack` must be importable."""
     _CODECS.append((kind, pack, unpack))
 
 
 def resolve(name: str) -> Any:
-    """The object named "package.module:attribute"."""
+    """Import the object named "package.module:attribute"."""
     module, _, attributes = name.partition(":")
     found: Any = importlib.import_module(module)
     for attribute in attributes.split("."):
@@ -32,12 +32,12 @@ def resolve(name: str) -> Any:
     return found
 
 
-def name_of(thing: Any) -> str:
-    return f"{thing.__module__}:{thing.__qualname__}"
+def import_path(target: Any) -> str:
+    return f"{target.__module__}:{target.__qualname__}"
 
 
 class Message:
-    """A value ready to send. Encoding comes first, so that a value that cannot cross leaves the stream whole."""
+    """A value ready to send. It is encoded first, so that an unsupported value leaves the stream intact."""
 
     def __init__(self, value: Any) -> None:
         self._blobs: list[Any] = []
@@ -51,7 +51,7 @@ class Message:
 
     def _encode(self, value: Any) -> Any:
         if isinstance(value, enum.Enum):
-            return {"call": [name_of(type(value)), self._encode(value.value)]}
+            return {"call": [import_path(type(value)), self._encode(value.value)]}
         if isinstance(value, np.generic):
             return value.item()
         if value is None or isinstance(value, (bool, int, float, str)):
@@ -68,19 +68,19 @@ class Message:
         if isinstance(value, list):
             return [self._encode(item) for item in value]
         if hasattr(value, "_asdict"):
-            return {"record": [name_of(type(value)), self._encode(value._asdict())]}
+            return {"record": [import_path(type(value)), self._encode(value._asdict())]}
         for collection in (tuple, set, frozenset):
             if isinstance(value, collection):
-                return {"call": [name_of(collection), self._encode(list(value))]}
+                return {"call": [import_path(collection), self._encode(list(value))]}
         for kind, pack, unpack in _CODECS:
             if isinstance(value, kind):
-                return {"call": [name_of(unpack), self._encode(pack(value))]}
+                return {"call": [import_path(unpack), self._encode(pack(value))]}
         if dataclasses.is_dataclass(value):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
-            return {"record": [name_of(type(value)), self._encode(fields)]}
+            return {"record": [import_path(type(value)), self._encode(fields)]}
         if hasattr(value, "model_fields_set"):  # pydantic
             fields = {**dict(value), "_fields_set": value.model_fields_set}
-            return {"record": [f"{name_of(type(value))}.model_construct", self._encode(fields)]}
+            return {"record": [f"{import_path(type(value))}.model_construct", self._encode(fields)]}
         raise TypeError(f"a {type(value).__name__} cannot cross to or from a worker")
 
     def _encode_array(self, array: np.ndarray) -> Any:
@@ -88,18 +88,18 @@ class Message:
             return {"objects": [self._encode(array.ravel().tolist()), array.shape]}
         self._blobs.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         from_ml_dtypes = array.dtype.type.__module__ != "numpy"
-        dtype = name_of(array.dtype.type) if from_ml_dtypes else array.dtype.str
+        dtype = import_path(array.dtype.type) if from_ml_dtypes else array.dtype.str
         return {"array": [len(self._blobs) - 1, dtype, array.shape]}
 
 
-class Received:
+class ReceivedMessage:
     """A whole message read from the stream. Raises EOFError if the other side has gone."""
 
     def __init__(self, stream: Any) -> None:
         line = stream.readline()
         if not line.endswith(b"\n"):
             raise EOFError
-        header = json.loads(line, object_hook=lambda read: read)  # a hook lets other threads run in a long one
+        header = json.loads(line, object_hook=lambda read: read)  # a hook lets other threads run during a long parse
         self._body = header["body"]
         self._blobs = [np.empty(size, np.uint8) for size in header["sizes"]]
         for blob in self._blobs:
@@ -126,5 +126,5 @@ class Received:
             return self._blobs[content].tobytes()
         if tag == "path":
             return Path(content)
-        maker, argument = resolve(content[0]), self._decode(content[1])
-        return maker(**argument) if tag == "record" else maker(argument)
+        factory, argument = resolve(content[0]), self._decode(content[1])
+        return factory(**argument) if tag == "record" else factory(argument)

@@ -23,7 +23,7 @@ from studio.core.jobs.subprocesses import kill_process_tree
 IDLE_SECONDS = 120
 _SERVER = Path(__file__).with_name("serve.py")
 _PACKAGE_PARENT = Path(__file__).resolve().parents[3]
-_ENDED_FROM_OUTSIDE = (-signal.SIGTERM, -9)  # Windows has no name for SIGKILL
+_KILLED_STATUSES = (-signal.SIGTERM, -9)  # Windows has no name for SIGKILL
 _kills: ContextVar[list[WorkerFailure]] = ContextVar("kills")
 
 
@@ -40,7 +40,7 @@ class Worker:
         self._lock = threading.RLock()
         self._job = current_job()
         # Files that a sent model points into must outlive the objects made from it in the worker.
-        self._sent: dict[int, object] = {}
+        self._keep_alive: dict[int, object] = {}
         search_path = [] if python else [*filter(None, sys.path), str(_PACKAGE_PARENT), *map(str, installed_extras())]
         self._process = subprocess.Popen(
             [*([str(python)] if python else own_python()), str(_SERVER), *search_path],
@@ -65,7 +65,7 @@ class Worker:
 
     @property
     def can_be_reused(self) -> bool:
-        """Relative paths must mean to it what they mean here."""
+        """Whether it is alive and in our working directory, so that relative paths mean the same to it."""
         return self.alive and os.path.samestat(self._working_folder, os.stat("."))
 
     def call(self, function: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -74,7 +74,7 @@ class Worker:
     def create(self, factory: str, /, *args: Any, **kwargs: Any) -> "RemoteObject":
         """Calls `factory` and keeps what it makes in the worker."""
         handle = self.request("keep", 0, factory, args, kwargs)
-        self._sent[handle] = (args, kwargs)
+        self._keep_alive[handle] = (args, kwargs)
         return RemoteObject(self, handle)
 
     def preload(self, modules: tuple[str, ...]) -> None:
@@ -85,13 +85,12 @@ class Worker:
     def drop(self, handle: int) -> None:
         if self.alive and not current_job().cancelled:
             self.request("drop", handle)
-        self._sent.pop(handle, None)
+        self._keep_alive.pop(handle, None)
 
-    def forget(self) -> None:
-        """Drops every object that was made in the worker."""
-        if self._sent:
-            self.request("forget", 0)
-            self._sent.clear()
+    def drop_all(self) -> None:
+        if self._keep_alive:
+            self.request("drop_all", 0)
+            self._keep_alive.clear()
 
     def request(self, verb: str, handle: int, name: str = "", args: Any = (), kwargs: Any = None) -> Any:
         message = wire.Message([verb, handle, name, args, kwargs])
@@ -103,12 +102,12 @@ class Worker:
             except (EOFError, OSError) as error:
                 self.stop()
                 check_cancelled()
-                raise self._death() from error
+                raise self._crash_error() from error
             except BaseException:
                 self.stop()  # the reply is still to come, and would be taken for the next call's
                 raise
         if kind == "error":
-            raise self._failure(content)
+            raise self._remote_error(content)
         return content
 
     def stop(self) -> None:
@@ -124,7 +123,7 @@ class Worker:
 
     def _await_reply(self) -> tuple[str, Any]:
         while True:
-            kind, content = wire.Received(self._process.stdout).value()
+            kind, content = wire.ReceivedMessage(self._process.stdout).value()
             if kind == "progress":
                 report(*content)
             elif kind == "log":
@@ -141,7 +140,7 @@ class Worker:
                 if self._job.on_log:
                     self._job.on_log(line)
 
-    def _death(self) -> WorkerFailure:
+    def _crash_error(self) -> WorkerFailure:
         self._reader.join(2)
         failure = WorkerFailure(
             f"{self.engine} stopped unexpectedly (exit status {self._process.returncode}).",
@@ -149,11 +148,11 @@ class Worker:
             "and try again.",
             "\n".join(self._output),
         )
-        if self._process.returncode in _ENDED_FROM_OUTSIDE:
+        if self._process.returncode in _KILLED_STATUSES:
             _kills.get([]).append(failure)
         return failure
 
-    def _failure(self, error: dict[str, Any]) -> StudioError:
+    def _remote_error(self, error: dict[str, Any]) -> StudioError:
         if "class" not in error:
             reason = " ".join(error["text"].split())[:600] or error["type"]
             return WorkerFailure(f"{self.engine} reported: {reason}", details=error["details"])
@@ -173,7 +172,7 @@ class RemoteObject:
         return self._worker.request("call", self._handle, method, args, kwargs)
 
     def iterate(self, method: str, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        """What a generator method yields, fetched one item at a time."""
+        """Yield from a generator method, fetching one item at a time."""
         handle = self._worker.request("iterate", self._handle, method, args, kwargs)
         try:
             while item := self._worker.request("next", handle):
@@ -194,7 +193,7 @@ _idle_lock = threading.Lock()
 def worker(
     engine: str, *, reuse: bool = True, python: Path | None = None, env: Mapping[str, str] | None = None
 ) -> Iterator[Worker]:
-    """A worker for the length of the block. `engine` is its name in messages, such as "PyTorch".
+    """Borrow a worker for the length of the block. `engine` is its name in messages, such as "PyTorch".
 
     Importing an engine takes seconds, so a worker waits a while for the next job of the same engine. Engines never
     share one. Pass `reuse=False` after running a user's code, or where the engine keeps its memory.
@@ -212,7 +211,7 @@ def worker(
 
 @contextlib.contextmanager
 def propagating_kills() -> Iterator[None]:
-    """For a block that takes an engine's failure as a finding. A worker that the system ended proves nothing."""
+    """Re-raise the death of a killed worker, even if the block caught it: it says nothing about the model."""
     kills: list[WorkerFailure] = []
     token = _kills.set(kills)
     try:
@@ -237,35 +236,35 @@ def warm_up(engine: str, *modules: str) -> None:
 
 def _take_idle(engine: str) -> Worker | None:
     with _idle_lock:
-        for waiting in reversed(_idle):
-            if waiting.engine == engine and waiting.can_be_reused:
-                _idle.pop(waiting).cancel()
-                return waiting
+        for idle in reversed(_idle):
+            if idle.engine == engine and idle.can_be_reused:
+                _idle.pop(idle).cancel()
+                return idle
     return None
 
 
 def _keep_idle(finished: Worker) -> None:
     try:
-        finished.forget()
+        finished.drop_all()
     except (WorkerFailure, Cancelled):
         finished.close()
         return
-    timer = threading.Timer(IDLE_SECONDS, _retire, [finished])
+    timer = threading.Timer(IDLE_SECONDS, _close_idle, [finished])
     timer.daemon = True
     with _idle_lock:
         _idle[finished] = timer
     timer.start()
 
 
-def _retire(waiting: Worker) -> None:
+def _close_idle(idle: Worker) -> None:
     with _idle_lock:
-        timer = _idle.pop(waiting, None)
+        timer = _idle.pop(idle, None)
     if timer:
         timer.cancel()
-        waiting.close()
+        idle.close()
 
 
 @atexit.register
 def stop_idle_workers() -> None:
-    for waiting in list(_idle):
-        _retire(waiting)
+    for idle in list(_idle):
+        _close_idle(idle)

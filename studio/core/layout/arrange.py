@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from studio.core.layout.coordinates import BLOCK_GAP, place_columns
+from studio.core.layout.coordinates import BLOCK_GAP, assign_x
 from studio.core.layout.ordering import order_rows
 from studio.core.layout.ranking import FREE, Block, Edge, Layers, make_layers
 
@@ -24,7 +24,7 @@ SIDE_LANE_STEP = 8.0
 BRANCH = 1  # leads to its edge's target alone
 ARRIVES = 2  # ends at the target
 LEAVES = 4  # begins at the source
-LABELLED = 8  # the piece of its port that has room for a label
+LABELLED = 8  # the one piece of its port that has room for a label
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def arrange(blocks: tuple[Block, ...], edges: tuple[Edge, ...]) -> Arrangement:
     if not blocks:
         return Arrangement(np.zeros(0), np.zeros(0), np.zeros((0, 4)), np.zeros(0, int), np.zeros(0, int), 0, 0, 0)
     layers = make_layers(blocks, edges)
-    x = place_columns(layers, order_rows(layers))
+    x = assign_x(layers, order_rows(layers))
     router = _Router(blocks, edges, layers, x)
     pieces = np.array(router.pieces, float).reshape(-1, 6)
     axes = np.array(x)
@@ -67,12 +67,12 @@ class _Router:
         self.lanes = self._side_lanes()
         self._choose_ports()
         self._stack_rows()
-        self.left_ports: set[tuple[int, int]] = set()
+        self.drawn_ports: set[tuple[int, int]] = set()
         self._route_hops()
-        self._route_aside()
+        self._route_side_edges()
 
     def _side_lanes(self) -> dict[tuple[int, int], float]:
-        """The x of each port's lane at the side of the page. A lane is used again once it is free."""
+        """Assign each side-routed port the x of a lane, reusing lanes once they are free."""
         row = self.layers.row
         last_row: dict[tuple[int, int], int] = defaultdict(int)
         for number in self.layers.side_edges:
@@ -88,7 +88,7 @@ class _Router:
         return lanes
 
     def _choose_ports(self) -> None:
-        """Spreads the ends of edges along their blocks, in the order of where they lead."""
+        """Spread the ends of edges along their blocks, ordered by where they lead."""
         x, edges, count = self.x, self.edges, len(self.blocks)
         outgoing: list[dict[int, float]] = [{} for _ in range(count)]
         incoming: list[dict[int, float]] = [{} for _ in range(count)]
@@ -97,52 +97,52 @@ class _Router:
             outgoing[source][port] = self.lanes[source, port] - x[source]
             incoming[target][number] = self.lanes[source, port] - x[target]
         for upper, lower, number, start, end in self.layers.hops:
-            lean = x[lower] + end - x[upper] - start
+            dx = x[lower] + end - x[upper] - start
             if upper < count:
                 port = edges[number].port
-                outgoing[upper][port] = min(lean, outgoing[upper].get(port, lean), key=abs)
+                outgoing[upper][port] = min(dx, outgoing[upper].get(port, dx), key=abs)
             if lower < count:
-                incoming[lower][number] = -lean
-        starts = [_spread(leans, block) for leans, block in zip(outgoing, self.blocks, strict=True)]
-        ends = [_spread(leans, block) for leans, block in zip(incoming, self.blocks, strict=True)]
+                incoming[lower][number] = -dx
+        starts = [_spread(dx_by_port, block) for dx_by_port, block in zip(outgoing, self.blocks, strict=True)]
+        ends = [_spread(dx_by_port, block) for dx_by_port, block in zip(incoming, self.blocks, strict=True)]
         self.start = [x[e.source] + (starts[e.source][e.port] if e.start is None else e.start) for e in edges]
         self.end = [x[e.target] + (ends[e.target][n] if e.end is None else e.end) for n, e in enumerate(edges)]
 
     def _stack_rows(self) -> None:
-        """Gaps grow with the sideways distance that edges cover in them, to keep the curves gentle."""
+        """Set each row's y. Gaps grow with the horizontal distance that edges cover, to keep the curves gentle."""
         row, blocks = self.layers.row, self.blocks
         count = len(self.layers.spine)
-        heights, sideways, pinned = [0.0] * count, [0.0] * count, [False] * (count + 1)
+        heights, max_dx, pinned = [0.0] * count, [0.0] * count, [False] * (count + 1)
         for index, block in enumerate(blocks):
             heights[row[index]] = max(heights[row[index]], block.height)
             pinned[row[index]] = block.pin != FREE
         for upper, lower, _, start, end in self.layers.hops:
-            sideways[row[upper]] = max(sideways[row[upper]], abs(self.x[lower] + end - self.x[upper] - start))
+            max_dx[row[upper]] = max(max_dx[row[upper]], abs(self.x[lower] + end - self.x[upper] - start))
         self.row_top, self.row_bottom = [], []
         y = 0.0
         for number, height in enumerate(heights):
             self.row_top.append(y)
             self.row_bottom.append(y + height)
             if pinned[number] or pinned[number + 1]:
-                gap = PIN_GAP + min(sideways[number] * 0.25, ROW_GAP)
+                gap = PIN_GAP + min(max_dx[number] * 0.25, ROW_GAP)
             else:
-                gap = ROW_GAP + min(sideways[number] * 0.08, 3 * ROW_GAP)
+                gap = ROW_GAP + min(max_dx[number] * 0.08, 3 * ROW_GAP)
             y += height + round(gap)
         self.top = [(self.row_top[row[i]] + self.row_bottom[row[i]] - b.height) / 2 for i, b in enumerate(blocks)]
 
     def _route_hops(self) -> None:
         count, x, row = len(self.blocks), self.x, self.layers.row
 
-        def lean(hop: tuple[int, int, int, float, float]) -> float:
+        def dx(hop: tuple[int, int, int, float, float]) -> float:
             return abs(x[hop[1]] + hop[4] - x[hop[0]] - hop[3])
 
-        readers = defaultdict(list)
+        targets = defaultdict(list)
         for number, edge in enumerate(self.edges):
-            readers[edge[:2]].append((row[edge.target], number))
-        farthest = {port: heapq.nlargest(2, [(0, 0), *found]) for port, found in readers.items()}
+            targets[edge[:2]].append((row[edge.target], number))
+        farthest = {port: heapq.nlargest(2, [(0, 0), *found]) for port, found in targets.items()}
 
         # The straightest edge from a port comes first, and gets the label.
-        for upper, lower, number, _, _ in sorted(self.layers.hops, key=lean):
+        for upper, lower, number, _, _ in sorted(self.layers.hops, key=dx):
             gap_top, gap_bottom, row_end = (
                 self.row_bottom[row[upper]],
                 self.row_top[row[lower]],
@@ -153,15 +153,15 @@ class _Router:
             if lower < count:
                 self._arrive(number, x0, gap_top, flags)
                 continue
-            (_, last), (parting_row, _) = farthest[self.edges[number][:2]]
-            alone = BRANCH if row[lower] >= parting_row else 0
+            (_, last), (last_shared_row, _) = farthest[self.edges[number][:2]]
+            alone = BRANCH if row[lower] >= last_shared_row else 0
             if abs(x0 - x[lower]) < 0.01 and not flags:
                 self.pieces.append((x0, gap_top, x0, row_end, last, alone))
             else:
                 self.pieces.append((x0, gap_top, x[lower], gap_bottom, last, flags | alone))
                 self.pieces.append((x[lower], gap_bottom, x[lower], row_end, last, alone))
 
-    def _route_aside(self) -> None:
+    def _route_side_edges(self) -> None:
         row = self.layers.row
         reached: dict[tuple[int, int], float] = {}
         for number in sorted(self.layers.side_edges, key=lambda number: row[self.edges[number].target]):
@@ -180,9 +180,9 @@ class _Router:
     def _leave(self, number: int) -> int:
         """Draws from the port to the bottom of its row, once. Returns the flags of the piece that comes next."""
         source, port = self.edges[number][:2]
-        if (source, port) in self.left_ports:
+        if (source, port) in self.drawn_ports:
             return 0
-        self.left_ports.add((source, port))
+        self.drawn_ports.add((source, port))
         block, gap_top = self.blocks[source], self.row_bottom[self.layers.row[source]]
         bottom = self.top[source] + (block.height if block.pin == FREE else 0)  # edges run across a gate
         if gap_top - bottom < 0.01:
@@ -200,12 +200,12 @@ class _Router:
             self.pieces.append((x1, row_top, x1, top, number, BRANCH | ARRIVES))
 
 
-def _spread(leans: dict[int, float], block: Block) -> dict[int, float]:
-    """Offsets from the axis for a block's ports. The straightest edge keeps the axis."""
-    if len(leans) <= 1:
-        return dict.fromkeys(leans, 0.0)
-    ports = sorted(leans, key=leans.__getitem__)
-    straightest = min(range(len(ports)), key=lambda at: abs(leans[ports[at]]))
-    middle = straightest if abs(leans[ports[straightest]]) < PORT_STEP else (len(ports) - 1) / 2
+def _spread(dx_by_port: dict[int, float], block: Block) -> dict[int, float]:
+    """Return each port's offset from the block's axis. The straightest edge keeps the axis."""
+    if len(dx_by_port) <= 1:
+        return dict.fromkeys(dx_by_port, 0.0)
+    ports = sorted(dx_by_port, key=dx_by_port.__getitem__)
+    straightest = min(range(len(ports)), key=lambda index: abs(dx_by_port[ports[index]]))
+    middle = straightest if abs(dx_by_port[ports[straightest]]) < PORT_STEP else (len(ports) - 1) / 2
     step = min(PORT_STEP, max(min(block.left, block.right) - 14, 0) / max(middle, len(ports) - 1 - middle))
-    return {port: (at - middle) * step for at, port in enumerate(ports)}
+    return {port: (index - middle) * step for index, port in enumerate(ports)}

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from studio.core.layout.flow import Item, Terminal, is_folded
 from studio.core.layout.groups import Group
-from studio.core.layout.operator_families import Family, family_of, work_of
+from studio.core.layout.operator_families import Family, cost_of, family_of
 from studio.core.model.formatting import attribute_text, constant_tensor, plural, shape_text, small_tensor_text
 from studio.core.model.operators import input_name
 from studio.core.model.subgraphs import bodies
@@ -18,9 +18,9 @@ from studio.core.model.subgraphs import bodies
 TITLE_SIZE, TEXT_SIZE = 12, 10  # font heights
 HEADER_HEIGHT, ROW_HEIGHT, ROW_MARGIN, PADDING = 26.0, 16.0, 3.0, 10.0
 GROUP_HEIGHT = 54.0
-NARROWEST, WIDEST = 84.0, 260.0
-MOST_ROWS = 8
-LONGEST_LIST = 24  # in letters; of a longer one, the shape is shown
+MIN_WIDTH, MAX_WIDTH = 84.0, 260.0
+MAX_ROWS = 8
+MAX_LIST_CHARS = 24  # in characters; a longer list is shown as its shape
 FUNCTION_BODY = "function body"
 
 _ROLES = {"outer": "from outside", "missing": "missing", "cycle": "cycle", "constant": "constant"}
@@ -34,13 +34,13 @@ _SHOWN_ATTRIBUTES = {
     "Einsum": ("equation",),
     "Transpose": ("perm",),
 }
-_ENDLESS = re.compile(r"922337203685477580[678]")  # how exporters say "to the end"
+_INT64_MAX = re.compile(r"922337203685477580[678]")  # how exporters say "to the end"
 # TensorFlow ends a name with the last operation of the layer, which would mislabel the node that stands for them all.
 _TENSORFLOW_OPERATION = re.compile(
     r"(Add(V2)?|add(_fold)?|AvgPool|BiasAdd|Concat(V2)?|concat|Conv2D\w*|convolution|DepthwiseConv2dNative"
     r"|FusedBatchNorm(V\d)?|MatMul|MaxPool|Mean|mul|Relu6?|Reshape|Sigmoid|Softmax|Squeeze|Tanh)(_+\d+)?"
 )
-_USUALLY_ONE = ("strides", "dilations", "group")
+_HIDDEN_WHEN_ONE = ("strides", "dilations", "group")
 
 
 class Row(NamedTuple):
@@ -57,13 +57,13 @@ class Card(NamedTuple):
     rows: tuple[Row, ...]
     width: float
     height: float
-    work: float
-    mix: tuple[tuple[Family, int], ...] = ()  # how many nodes of each kind a group holds
+    cost: float
+    mix: tuple[tuple[Family, int], ...] = ()  # how many nodes of each family a group holds
 
 
 @lru_cache(maxsize=8192)
 def text_width(text: str, size: int, bold: bool = False) -> float:
-    """An estimate that fits common interface fonts. It keeps the layout the same on every computer."""
+    """Estimate the width in common interface fonts. An estimate keeps the layout the same on every computer."""
     ems = sum(0.36 if c in "iljtfr .,:[]/" else 0.95 if c in "mwMW×" else 0.72 if c.isupper() else 0.64 for c in text)
     return (ems + 0.4 * sum(ord(c) > 0x2E7F for c in text)) * size * (1.12 if bold else 1.0)
 
@@ -75,23 +75,23 @@ class CardMaker:
 
     def for_item(self, item: Item, group_title: str) -> Card:
         if isinstance(item, Terminal):
-            kind = Family.BROKEN if item.role in ("missing", "cycle") else Family.TERMINAL
-            return _card(kind, item.value.name or "(no name)", _ROLES.get(item.role, ""), ())
-        kind = family_of(item.op_type, item.domain)
+            family = Family.BROKEN if item.role in ("missing", "cycle") else Family.TERMINAL
+            return _card(family, item.value.name or "(no name)", _ROLES.get(item.role, ""), ())
+        family = family_of(item.op_type, item.domain)
         rows = [
             Row(input_name(item, slot), self._constant_text(value), slot)
             for slot, value in enumerate(item.inputs)
             if value is not None and is_folded(value)
         ]
-        if len(rows) > MOST_ROWS:
-            rows[MOST_ROWS - 1 :] = [Row(f"and {len(rows) - MOST_ROWS + 1} more", "")]
+        if len(rows) > MAX_ROWS:
+            rows[MAX_ROWS - 1 :] = [Row(f"and {len(rows) - MAX_ROWS + 1} more", "")]
         if item.attributes:
             rows += _attribute_rows(item)
             rows += [Row(label, plural(len(body), "node"), opens=True) for label, body in bodies(item)]
         if self._functions and (function := self._functions.get(item.op_identifier())) is not None:
-            kind = Family.CONTROL
+            family = Family.CONTROL
             rows.append(Row(FUNCTION_BODY, plural(len(function), "node"), opens=True))
-        return _card(kind, item.op_type or "(no operator)", _short_name(item, group_title), tuple(rows))
+        return _card(family, item.op_type or "(no operator)", _short_name(item, group_title), tuple(rows))
 
     def _constant_text(self, value: ir.Value) -> str:
         if value not in self._constants:
@@ -101,60 +101,60 @@ class CardMaker:
 
 
 def _tensor_text(tensor: ir.TensorProtocol) -> str:
-    listed = _ENDLESS.sub("∞", small_tensor_text(tensor) or "")
-    if not listed or len(listed) > LONGEST_LIST:
+    listed = _INT64_MAX.sub("∞", small_tensor_text(tensor) or "")
+    if not listed or len(listed) > MAX_LIST_CHARS:
         return shape_text(tuple(tensor.shape.numpy()))
     return listed if len(tensor.shape) else f"= {listed}"  # the sign tells the number 64 from a list of 64
 
 
 def group_card(group: Group, items: Sequence[Item]) -> Card:
     operators = Counter([item.op_type for item in items[group.start : group.stop] if not isinstance(item, Terminal)])
-    note, width, work, mix = _group_summary(tuple(operators.items()))
+    note, width, cost, mix = _group_summary(tuple(operators.items()))
     width = max(width, text_width(group.title, TITLE_SIZE, bold=True) + 2 * PADDING + 20)
-    return Card(Family.GROUP, group.title, note, (), _even(min(width, WIDEST)), GROUP_HEIGHT, work, mix)
+    return Card(Family.GROUP, group.title, note, (), _round_up_to_even(min(width, MAX_WIDTH)), GROUP_HEIGHT, cost, mix)
 
 
 @lru_cache(maxsize=512)
 def _group_summary(operators: tuple[tuple[str, int], ...]) -> tuple[str, float, float, tuple[tuple[Family, int], ...]]:
-    kinds: Counter[Family] = Counter()
+    families: Counter[Family] = Counter()
     for op_type, count in operators:
-        kinds[family_of(op_type)] += count
-    note = plural(kinds.total(), "node")
+        families[family_of(op_type)] += count
+    note = plural(families.total(), "node")
     if layers := [(count, op_type) for op_type, count in operators if family_of(op_type) is Family.LAYER]:
         note += " · {} {}".format(*max(layers))
-    work = sum(work_of(kind) * count for kind, count in kinds.items())
-    mix = tuple((kind, kinds[kind]) for kind in Family if kind in kinds)
-    return note, max(text_width(note, TEXT_SIZE) + 2 * PADDING, 170.0), work, mix
+    cost = sum(cost_of(family) * count for family, count in families.items())
+    mix = tuple((family, families[family]) for family in Family if family in families)
+    return note, max(text_width(note, TEXT_SIZE) + 2 * PADDING, 170.0), cost, mix
 
 
 @lru_cache(maxsize=4096)
-def _card(kind: Family, title: str, note: str, rows: tuple[Row, ...]) -> Card:
+def _card(family: Family, title: str, note: str, rows: tuple[Row, ...]) -> Card:
     header = text_width(title, TITLE_SIZE, bold=True) + (text_width(note, TEXT_SIZE) + PADDING if note else 0)
     lines = [text_width(row.label + row.text, TEXT_SIZE) + (28 if row.opens else 14) for row in rows]
-    width = min(max(max([header, *lines]) + 2 * PADDING, NARROWEST), WIDEST)
+    width = min(max(max([header, *lines]) + 2 * PADDING, MIN_WIDTH), MAX_WIDTH)
     height = HEADER_HEIGHT + (len(rows) * ROW_HEIGHT + 2 * ROW_MARGIN if rows else 0)
-    return Card(kind, title, note, rows, _even(width), height, work_of(kind))
+    return Card(family, title, note, rows, _round_up_to_even(width), height, cost_of(family))
 
 
-def _even(width: float) -> float:
+def _round_up_to_even(width: float) -> float:
     return 2.0 * round(width / 2 + 0.5)
 
 
 def _attribute_rows(node: ir.Node) -> list[Row]:
-    """The few attributes without which a node cannot be read."""
+    """Return rows for the few attributes that are needed to understand the node."""
     rows = []
     for name in _SHOWN_ATTRIBUTES.get(node.op_type, ()):
         if name in node.attributes:
             text = attribute_text(node.attributes[name], longest=8)
-            if name not in _USUALLY_ONE or set(text.split(", ")) != {"1"}:
+            if name not in _HIDDEN_WHEN_ONE or set(text.split(", ")) != {"1"}:
                 rows.append(Row(name.removesuffix("_shape"), text[:40]))
     return rows
 
 
 def _short_name(node: ir.Node, group_title: str) -> str:
-    """The part of a node's name that neither its operator nor the group around it already tells."""
+    """Return the part of a node's name that neither its operator nor its group already shows."""
     parts = (node.name or "").partition(";")[0].split("/")
-    if _is_automatic(parts[-1], node.op_type):
+    if _is_generated_name(parts[-1], node.op_type):
         parts.pop()
     if len(parts) > 1 and parts[-2] and _TENSORFLOW_OPERATION.fullmatch(parts[-1]):
         parts.pop()
@@ -164,5 +164,5 @@ def _short_name(node: ir.Node, group_title: str) -> str:
     return name if len(name) <= 20 else f"…{name[-19:]}"
 
 
-def _is_automatic(name: str, op_type: str) -> bool:
+def _is_generated_name(name: str, op_type: str) -> bool:
     return name.startswith("node_") or name.rstrip("0123456789_") in (op_type, "")

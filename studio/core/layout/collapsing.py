@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import check_cancelled
 from studio.core.layout.flow import Flow, build_flow
-from studio.core.layout.groups import Group, group_flow, open_at_first, ungrouped
+from studio.core.layout.groups import Group, group_flow, initially_open, ungrouped
 from studio.core.layout.scene import Scene, build_scene
 
 
@@ -56,9 +56,9 @@ def lay_out(
         if folding.others_open is not None:
             is_open |= dict.fromkeys((group.key for group in new_groups), folding.others_open)
         else:
-            usual = open_at_first(root)
-            before = previous.scene if previous and previous.folding.grouping else None
-            is_open |= {group.key: group.key in usual or _was_shown(group, flow, before) for group in new_groups}
+            defaults = initially_open(root)
+            old_scene = previous.scene if previous and previous.folding.grouping else None
+            is_open |= {group.key: group.key in defaults or _was_shown(group, flow, old_scene) for group in new_groups}
     for subject in show:
         for index in flow.items_showing(subject)[:1]:
             is_open |= {group.key: True for group in root.around(index)}
@@ -67,5 +67,5 @@ def lay_out(
     return Layout(graph, CollapseState(folding.grouping, is_open), scene)
 
 
-def _was_shown(group: Group, flow: Flow, before: Scene | None) -> bool:
-    return before is not None and any(flow.key_of(i) in before.box_by_key for i in range(group.start, group.stop))
+def _was_shown(group: Group, flow: Flow, old_scene: Scene | None) -> bool:
+    return old_scene is not None and any(flow.key_of(i) in old_scene.box_by_key for i in range(group.start, group.stop))

@@ -1,4 +1,4 @@
-"""Third stage of the layered layout: gives each vertex its horizontal place.
+"""Third stage of the layered (Sugiyama) layout: assigns each vertex its x coordinate.
 
 Linked vertices are stacked into rigid columns, the main path first and long edges next, so that those run straight.
 The other columns are packed against the main path and then eased towards what they are linked to.
@@ -14,18 +14,18 @@ BLOCK_GAP = 28.0
 LANE_GAP = 12.0
 
 
-def place_columns(layers: Layers, rows: list[list[int]]) -> list[float]:
-    widest = max(sum(layers.left[vertex] + layers.right[vertex] + BLOCK_GAP for vertex in row) for row in rows)
+def assign_x(layers: Layers, rows: list[list[int]]) -> list[float]:
+    max_width = max(sum(layers.left[vertex] + layers.right[vertex] + BLOCK_GAP for vertex in row) for row in rows)
     # Overlapping long columns can push each other outwards like a staircase; shorter ones cannot.
-    for tallest in (len(rows), 48, 8):
-        x = _Columns(layers, rows, tallest).place()
-        if max(x) - min(x) < 2.5 * widest + 400:
+    for max_height in (len(rows), 48, 8):
+        x = _Columns(layers, rows, max_height).place()
+        if max(x) - min(x) < 2.5 * max_width + 400:
             break
     return x
 
 
 class _Columns:
-    def __init__(self, layers: Layers, rows: list[list[int]], tallest: int) -> None:
+    def __init__(self, layers: Layers, rows: list[list[int]], max_height: int) -> None:
         self.layers, self.rows = layers, rows
         count = len(layers.row)
         self.position = [0] * count
@@ -41,7 +41,7 @@ class _Columns:
             hops = leaving[number]
             main = next((hop for hop in hops if hop[:2] == (upper, lower)), Hop(upper, lower, -1, 0.0, 0.0))
             self._stack(main)
-            if hops != [main] and (number + 1) % tallest:
+            if hops != [main] and (number + 1) % max_height:
                 self._stack_others(main, hops)
 
     def _stack(self, hop: Hop) -> None:
@@ -49,21 +49,21 @@ class _Columns:
         self.shift[hop.lower] = self.shift[hop.upper] + hop.start - hop.end
 
     def _stack_others(self, main: Hop, hops: list[Hop]) -> None:
-        """Stacks as many as it can without two columns crossing or sharing a vertex."""
+        """Stack as many hops as possible without two columns crossing or sharing a vertex."""
         position, blocks = self.position, self.layers.block_count
         uppers, lowers = [position[main.upper]], [position[main.lower]]
         for hop in sorted(hops, key=lambda hop: (hop.upper < blocks or hop.lower < blocks, hop.lower >= blocks)):
             upper, lower = position[hop.upper], position[hop.lower]
-            at = bisect_left(uppers, upper)
-            clear_before = at == 0 or lowers[at - 1] < lower
-            clear_after = at == len(uppers) or (uppers[at] > upper and lowers[at] > lower)
+            index = bisect_left(uppers, upper)
+            clear_before = index == 0 or lowers[index - 1] < lower
+            clear_after = index == len(uppers) or (uppers[index] > upper and lowers[index] > lower)
             if clear_before and clear_after:
-                uppers.insert(at, upper)
-                lowers.insert(at, lower)
+                uppers.insert(index, upper)
+                lowers.insert(index, lower)
                 self._stack(hop)
 
     def place(self) -> list[float]:
-        to_left, to_right = self._clearances()
+        to_left, to_right = self._min_gaps()
         order = _left_to_right(to_left, to_right)
         spine = self.layers.spine
         x = {self.column[spine[0]]: 0.0}
@@ -78,13 +78,13 @@ class _Columns:
         links = self._links()
         for column in [*reversed(right), *reversed(left)] * 2:
             if column in links:
-                lowest = max([x[other] + gap for other, gap in to_left[column].items()], default=-float("inf"))
-                highest = min([x[other] - gap for other, gap in to_right[column].items()], default=float("inf"))
-                x[column] = min(max(median([x[other] + step for other, step in links[column]]), lowest), highest)
+                min_x = max([x[other] + gap for other, gap in to_left[column].items()], default=-float("inf"))
+                max_x = min([x[other] - gap for other, gap in to_right[column].items()], default=float("inf"))
+                x[column] = min(max(median([x[other] + step for other, step in links[column]]), min_x), max_x)
         return [x[column] + shift for column, shift in zip(self.column, self.shift, strict=True)]
 
-    def _clearances(self) -> tuple[dict[int, dict[int, float]], dict[int, dict[int, float]]]:
-        """For each column, the least distance to each neighbour on its left, and on its right."""
+    def _min_gaps(self) -> tuple[dict[int, dict[int, float]], dict[int, dict[int, float]]]:
+        """Return each column's minimum distance to each neighbour on its left, and on its right."""
         layers, column, shift = self.layers, self.column, self.shift
         to_left: dict[int, dict[int, float]] = {name: {} for name in column}
         to_right: dict[int, dict[int, float]] = {name: {} for name in to_left}
@@ -97,7 +97,7 @@ class _Columns:
         return to_left, to_right
 
     def _links(self) -> dict[int, list[tuple[int, float]]]:
-        """For each column, the columns it is linked to, and how far from each the link would be straight."""
+        """Return each column's linked columns, with the offset at which the link would be straight."""
         links: dict[int, list[tuple[int, float]]] = {}
         for upper, lower, _, start, end in self.layers.hops:
             if self.column[upper] != self.column[lower]:
@@ -108,11 +108,11 @@ class _Columns:
 
 
 def _left_to_right(to_left: dict[int, dict[int, float]], to_right: dict[int, dict[int, float]]) -> list[int]:
-    waiting = {column: len(others) for column, others in to_left.items()}
-    order = [column for column, count in waiting.items() if count == 0]
+    in_degree = {column: len(others) for column, others in to_left.items()}
+    order = [column for column, count in in_degree.items() if count == 0]
     for column in order:
         for other in to_right[column]:
-            waiting[other] -= 1
-            if waiting[other] == 0:
+            in_degree[other] -= 1
+            if in_degree[other] == 0:
                 order.append(other)
     return order

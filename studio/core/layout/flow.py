@@ -1,4 +1,4 @@
-"""A graph as it is drawn: items in running order and the links between them, with constants folded away.
+"""A graph as it is drawn: items in topological order and the links between them, with constants shown inline.
 
 Any graph has a flow, however invalid. Unsorted nodes are sorted, and a value that nothing produces, or that closes a
 cycle, becomes a terminal of its own.
@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.layout.operator_families import family_of, work_of
+from studio.core.layout.operator_families import cost_of, family_of
 from studio.core.model.subgraphs import bodies, captured_values, first_output_name
 
 Role = Literal["input", "output", "outer", "constant", "missing", "cycle"]
@@ -68,76 +68,76 @@ class Flow:
 
     @cached_property
     def value_numbers(self) -> np.ndarray:
-        """Equal for links that carry the same value."""
+        """An id for each link's value, equal for links that carry the same value."""
         return np.array([self.links_of[link.value][0] for link in self.links], int)
 
     @cached_property
-    def alive(self) -> np.ndarray:
-        """For each position in the running order, how many earlier items are still to be read."""
+    def live_count(self) -> np.ndarray:
+        """For each position in the order, the number of earlier items that are still live."""
         last_use = np.arange(len(self.items))
         np.maximum.at(last_use, *self.ends.T)
         finished = np.cumsum(np.bincount(last_use, minlength=len(last_use)))
         return np.arange(len(last_use) + 1) - np.concatenate(([0], finished))
 
     @cached_property
-    def work_before(self) -> list[float]:
-        """For each item, the work on the heaviest path that ends with it."""
-        own = [work_of(family_of(item.op_type)) if isinstance(item, ir.Node) else 0.0 for item in self.items]
+    def path_cost(self) -> list[float]:
+        """For each item, the cost of the heaviest path that ends with it."""
+        own = [cost_of(family_of(item.op_type)) if isinstance(item, ir.Node) else 0.0 for item in self.items]
         total = list(own)
         for source, target in self.ends[np.argsort(self.ends[:, 0], kind="stable")].tolist():
             total[target] = max(total[target], total[source] + own[target])
         return total
 
     def nodes(self, start: int = 0, stop: int | None = None) -> list[ir.Node]:
-        """Those among a range of the items."""
+        """Return the nodes in a range of the items."""
         return [item for item in self.items[start:stop] if isinstance(item, ir.Node)]
 
     def key_of(self, index: int) -> str:
-        """Names an item in a way that lasts through edits elsewhere."""
+        """Return a key for an item that is stable across edits elsewhere."""
         item = self.items[index]
         return f"{item.role}:{item.value.name}" if isinstance(item, Terminal) else f":{first_output_name(item)}"
 
     def items_showing(self, subject: ir.Node | ir.Value) -> list[int]:
-        """Where a node or value is to be seen: its own item, where it comes from, or the nodes it is folded into."""
+        """Return the items that show a node or value: its own, its producer, or the nodes that show it inline."""
         if isinstance(subject, ir.Node):
             if subject in self.index_of:
                 return [self.index_of[subject]]
-            return [index for value in subject.outputs for index in self._readers(value)]
+            return [index for value in subject.outputs for index in self._consumers(value)]
         if (producer := subject.producer()) is not None and producer in self.index_of:
             ends = [self.links[number].target for number in self.links_of.get(subject, ())]
             return [*(end for end in ends if isinstance(self.items[end], Terminal)), self.index_of[producer]]
         own = [i for i, item in enumerate(self.items) if isinstance(item, Terminal) and item.value is subject]
-        return own or self._readers(subject)
+        return own or self._consumers(subject)
 
     def items_with_tensor(self, name: str) -> list[int]:
-        """The node that gives the tensor; else its terminal, or the nodes that hold it as a weight or in a body."""
-        giver = self.giver_of.get(name)
-        return self.holders_of.get(name, []) if giver is None else [giver]
+        """Return the tensor's producer; else its terminal, or the nodes that hold it as a weight or in a body."""
+        producer = self.producer_index.get(name)
+        return self.holder_indices.get(name, []) if producer is None else [producer]
 
     @cached_property
-    def giver_of(self) -> dict[str | None, int]:
+    def producer_index(self) -> dict[str | None, int]:
         return {v.name: i for i, item in enumerate(self.items) if not isinstance(item, Terminal) for v in item.outputs}
 
     @cached_property
-    def holders_of(self) -> dict[str | None, list[int]]:
+    def holder_indices(self) -> dict[str | None, list[int]]:
         constants = [value for node in self.graph if node.op_type == "Constant" for value in node.outputs]
-        holders = {value.name: self._readers(value) for value in (*self.graph.initializers.values(), *constants)}
+        holders = {value.name: self._consumers(value) for value in (*self.graph.initializers.values(), *constants)}
         for index, item in enumerate(self.items):
             for name in [item.value.name] if isinstance(item, Terminal) else _names_in_bodies(item):
                 holders.setdefault(name, []).append(index)
         return holders
 
-    def _readers(self, value: ir.Value) -> list[int]:
+    def _consumers(self, value: ir.Value) -> list[int]:
         return [self.index_of[node] for node in value.consumers() if node in self.index_of]
 
     def successors(self) -> list[list[int]]:
-        following: list[list[int]] = [[] for _ in self.items]
+        successors: list[list[int]] = [[] for _ in self.items]
         for source, target, _, _ in self.links:
-            following[source].append(target)
-        return following
+            successors[source].append(target)
+        return successors
 
     def reach(self, starts: list[int], downstream: bool) -> np.ndarray:
-        """Which items follow from `starts`, or feed them, or are among them."""
+        """Return a mask of `starts` and their descendants, or their ancestors if not `downstream`."""
         ends = self.ends if downstream else self.ends[:, ::-1]
         reached = [False] * len(self.items)
         for start in starts:
@@ -165,7 +165,7 @@ def is_folded(value: ir.Value) -> bool:
 def build_flow(graph: ir.Graph) -> Flow:
     items: list[Item] = [Terminal("input", value) for value in graph.inputs if not value.is_initializer()]
     origin = {item.value: index for index, item in enumerate(items) if isinstance(item, Terminal)}
-    nodes = [node for node in graph if node.op_type != "Constant" or _stands_alone(node)]
+    nodes = [node for node in graph if node.op_type != "Constant" or _is_drawn_as_node(node)]
     first_node = len(items)
     items += nodes
     for index, node in enumerate(nodes, first_node):
@@ -198,16 +198,16 @@ def build_flow(graph: ir.Graph) -> Flow:
             connect_from_outside(value, len(items) - 1, 0)
 
     flow = Flow(graph, items, links)
-    return flow if all(link.source < link.target for link in links) else _sorted(flow)
+    return flow if all(link.source < link.target for link in links) else _sort_flow(flow)
 
 
-def _stands_alone(constant: ir.Node) -> bool:
+def _is_drawn_as_node(constant: ir.Node) -> bool:
     return bool(constant.domain) or not any(value.uses() and not value.is_graph_output() for value in constant.outputs)
 
 
-def _sorted(flow: Flow) -> Flow:
-    """The flow in running order, with each cycle cut open."""
-    order = _running_order(flow)
+def _sort_flow(flow: Flow) -> Flow:
+    """Sort the flow topologically, cutting each cycle open."""
+    order = _topological_order(flow)
     flow = flow.reordered(order)
     backward = [index for index, link in enumerate(flow.links) if link.source >= link.target]
     if not backward:
@@ -220,34 +220,34 @@ def _sorted(flow: Flow) -> Flow:
     return flow.reordered([*range(count, len(flow.items)), *range(count)])
 
 
-def _running_order(flow: Flow) -> list[int]:
-    """Keeps the file's order where it can. When only cycles are left, one of their members goes next."""
-    following = flow.successors()
-    feeding: list[list[int]] = [[] for _ in flow.items]
+def _topological_order(flow: Flow) -> list[int]:
+    """Sort topologically, keeping the file's order where possible. If only cycles are left, break one."""
+    successors = flow.successors()
+    predecessors: list[list[int]] = [[] for _ in flow.items]
     for link in flow.links:
-        feeding[link.target].append(link.source)
-    waiting = [len(sources) for sources in feeding]
-    ready = [index for index, count in enumerate(waiting) if count == 0]
+        predecessors[link.target].append(link.source)
+    in_degree = [len(sources) for sources in predecessors]
+    ready = [index for index, count in enumerate(in_degree) if count == 0]
     placed: dict[int, None] = {}
-    unplaced = (index for index in range(len(waiting)) if index not in placed)
+    unplaced = (index for index in range(len(in_degree)) if index not in placed)
     stuck = None
-    while len(placed) < len(waiting):
+    while len(placed) < len(in_degree):
         if not ready:
             stuck = next(unplaced) if stuck is None or stuck in placed else stuck
-            ready.append(_cycle_member(stuck, feeding, placed))
+            ready.append(_cycle_member(stuck, predecessors, placed))
         index = heapq.heappop(ready)
         placed[index] = None
-        for target in following[index]:
-            waiting[target] -= 1
-            if waiting[target] == 0 and target not in placed:
+        for target in successors[index]:
+            in_degree[target] -= 1
+            if in_degree[target] == 0 and target not in placed:
                 heapq.heappush(ready, target)
     return list(placed)
 
 
-def _cycle_member(start: int, feeding: list[list[int]], placed: dict[int, None]) -> int:
-    """Every item left has an unplaced source, so walking upstream must come round."""
+def _cycle_member(start: int, predecessors: list[list[int]], placed: dict[int, None]) -> int:
+    """Find an item on a cycle. Every item left has an unplaced source, so walking upstream must loop."""
     seen = set()
     while start not in seen:
         seen.add(start)
-        start = next(source for source in feeding[start] if source not in placed)
+        start = next(source for source in predecessors[start] if source not in placed)
     return start

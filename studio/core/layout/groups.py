@@ -1,6 +1,6 @@
 """The tree of collapsible groups, from name scopes and repeated blocks.
 
-Items are put in a running order in which every group is one unbroken range. Collapsing a group therefore never
+Items are put in a topological order in which every group is a contiguous range. Collapsing a group therefore never
 creates a cycle. A scope whose nodes cannot run in one go becomes several groups.
 """
 
@@ -18,12 +18,12 @@ from studio.core.layout.operator_families import Family, family_of
 from studio.core.layout.repeats import find_repeats
 from studio.core.layout.scopes import Scope, scopes_of
 
-SMALLEST_GROUP = 3
-SHOWN_WHOLE = 150  # graphs up to this size start with every group open
-SHORTEST_SEARCHED_RUN = 40
-FEWEST_HELPERS = 8
+MIN_GROUP_SIZE = 3
+MAX_EXPANDED_SIZE = 150  # graphs up to this size start with every group open
+MIN_REPEAT_SEARCH_SIZE = 40
+MIN_HELPER_RUN = 8
 HELPERS = "Helper operations"
-_HELPER_KINDS = (Family.SHAPE, Family.DATA, Family.ARITHMETIC)
+_HELPER_FAMILIES = (Family.SHAPE, Family.DATA, Family.ARITHMETIC)
 _DIGITS = re.compile(r"\d+")
 
 
@@ -44,20 +44,20 @@ class Group:
             yield from child.descendants()
 
     def members(self) -> Iterator["Group | int"]:
-        """The child groups and the loose items, in running order."""
-        at = self.start
+        """Yield the child groups and the ungrouped items, in order."""
+        position = self.start
         for child in self.children:
-            yield from range(at, child.start)
+            yield from range(position, child.start)
             yield child
-            at = child.stop
-        yield from range(at, self.stop)
+            position = child.stop
+        yield from range(position, self.stop)
 
     def around(self, index: int) -> Iterator["Group"]:
-        """The groups that hold an item, outermost first."""
-        at = bisect_right(self.children, index, key=lambda child: child.start)
-        if at and index < self.children[at - 1].stop:
-            yield self.children[at - 1]
-            yield from self.children[at - 1].around(index)
+        """Yield the groups that contain an item, outermost first."""
+        position = bisect_right(self.children, index, key=lambda child: child.start)
+        if position and index < self.children[position - 1].stop:
+            yield self.children[position - 1]
+            yield from self.children[position - 1].around(index)
 
 
 def ungrouped(flow: Flow) -> Group:
@@ -65,7 +65,7 @@ def ungrouped(flow: Flow) -> Group:
 
 
 def group_flow(flow: Flow) -> tuple[Flow, Group]:
-    """The flow, reordered if need be, and the root of its groups."""
+    """Return the flow, reordered if need be, and the root of its groups."""
     root = ungrouped(flow)
     grouper = _Grouper(flow)
     root.children = grouper.split(0, len(flow.items), 0, "")
@@ -75,40 +75,40 @@ def group_flow(flow: Flow) -> tuple[Flow, Group]:
     while len(root.children) == 1 and len(root.children[0]) > 0.9 * len(flow.nodes()):
         root.title += f"/{root.children[0].title}"
         root.children = root.children[0].children
-    if len(root) > SHOWN_WHOLE:
+    if len(root) > MAX_EXPANDED_SIZE:
         _add_repeats(flow, root)
         _add_helpers(flow, root)
     return flow, root
 
 
-def open_at_first(root: Group) -> set[str]:
-    """Small graphs show everything. Large ones open just enough to show their repeated layers as single boxes."""
-    if len(root) <= SHOWN_WHOLE:
+def initially_open(root: Group) -> set[str]:
+    """Choose the groups to open: all in a small graph, and in a large one enough to show each layer as a box."""
+    if len(root) <= MAX_EXPANDED_SIZE:
         return {group.key for group in root.descendants()}
     opened = set()
     pending = [root]
     while pending:
         siblings = pending.pop().children
-        families = _families(siblings)
+        title_counts = _title_counts(siblings)
         for group in siblings:
-            alike = families[_DIGITS.sub("", group.title)]
-            holds_layers = alike <= 6 and max(_families(group.children).values(), default=0) >= 3
+            alike = title_counts[_DIGITS.sub("", group.title)]
+            holds_layers = alike <= 6 and max(_title_counts(group.children).values(), default=0) >= 3
             dominates = alike < 3 and len(group) > len(root) / 3
-            is_slight = len(root) <= 3 * SHOWN_WHOLE and len(group) < FEWEST_HELPERS
-            if dominates or is_slight or (holds_layers and _is_mostly_groups(group)):
+            is_small = len(root) <= 3 * MAX_EXPANDED_SIZE and len(group) < MIN_HELPER_RUN
+            if dominates or is_small or (holds_layers and _is_mostly_groups(group)):
                 opened.add(group.key)
                 pending.append(group)
     return opened
 
 
-def _families(groups: list[Group]) -> Counter[str]:
+def _title_counts(groups: list[Group]) -> Counter[str]:
     titles = (group.title for group in groups if " (part " not in group.title and group.title != HELPERS)
     return Counter(_DIGITS.sub("", title) for title in titles)
 
 
 def _is_mostly_groups(group: Group) -> bool:
-    family, _ = _families(group.children).most_common(1)[0]
-    return sum(len(child) for child in group.children if _DIGITS.sub("", child.title) == family) > 0.7 * len(group)
+    title, _ = _title_counts(group.children).most_common(1)[0]
+    return sum(len(child) for child in group.children if _DIGITS.sub("", child.title) == title) > 0.7 * len(group)
 
 
 class _Grouper:
@@ -117,10 +117,10 @@ class _Grouper:
         self.scopes: list[Scope] = scopes_of(flow)
         self.order = list(range(len(flow.items)))
         self.moved = False
-        self.following: list[list[int]] = []
+        self.successors: list[list[int]] = []
 
     def split(self, start: int, stop: int, depth: int, path: str) -> list[Group]:
-        """The groups within order[start:stop], by the part of their scope at `depth`."""
+        """Group order[start:stop] by the component of their scope at `depth`."""
         scopes = self.scopes
         names = [scope[depth] if len(scope := scopes[index]) > depth else None for index in self.order[start:stop]]
         runs = _runs(names)
@@ -130,7 +130,7 @@ class _Grouper:
         groups = []
         parts: Counter[str] = Counter()
         for name, first, end in runs:
-            if end - first < SMALLEST_GROUP:
+            if end - first < MIN_GROUP_SIZE:
                 continue
             parts[name] += 1
             key = f"{path}/{name}" + (f"#{parts[name]}" if parts[name] > 1 else "")
@@ -146,9 +146,9 @@ class _Grouper:
 
     def _gather(self, start: int, stop: int, names: list[str | None]) -> list[str | None]:
         """Reorders the range to bring each scope together, as far as the links allow. Returns the new names."""
-        self.following = self.following or self.flow.successors()
+        self.successors = self.successors or self.flow.successors()
         name_of = dict(zip(self.order[start:stop], names, strict=True))
-        self.order[start:stop] = _order_by_scope(name_of, self.following)
+        self.order[start:stop] = _order_by_scope(name_of, self.successors)
         self.moved = True
         return [name_of[index] for index in self.order[start:stop]]
 
@@ -159,22 +159,22 @@ def _runs(names: list[str | None]) -> list[tuple[str, int, int]]:
     return [(name, start, stop) for start, stop in spans if (name := names[start]) is not None]
 
 
-def _order_by_scope(name_of: dict[int, str | None], following: list[list[int]]) -> list[int]:
-    """Emits whole scopes while any has all it needs; otherwise the part of the earliest scope that can run."""
+def _order_by_scope(name_of: dict[int, str | None], successors: list[list[int]]) -> list[int]:
+    """Sort topologically, emitting whole scopes while any is ready, and else the ready part of the earliest."""
     unit_of: dict[int, str | int] = {index: index if name is None else name for index, name in name_of.items()}
-    waiting = dict.fromkeys(name_of, 0)
-    needs: dict[str | int, int] = dict.fromkeys(unit_of.values(), 0)
+    in_degree = dict.fromkeys(name_of, 0)
+    external_inputs: dict[str | int, int] = dict.fromkeys(unit_of.values(), 0)
     for index, unit in unit_of.items():
-        for target in following[index]:
-            if target in waiting:
-                waiting[target] += 1
-                needs[unit_of[target]] += unit_of[target] != unit
-    ready: dict[str | int, list[int]] = {unit: [] for unit in needs}
-    for index in reversed(waiting):
-        if waiting[index] == 0:
+        for target in successors[index]:
+            if target in in_degree:
+                in_degree[target] += 1
+                external_inputs[unit_of[target]] += unit_of[target] != unit
+    ready: dict[str | int, list[int]] = {unit: [] for unit in external_inputs}
+    for index in reversed(in_degree):
+        if in_degree[index] == 0:
             ready[unit_of[index]].append(index)
 
-    complete = [unit for unit in reversed(needs) if needs[unit] == 0]
+    complete = [unit for unit in reversed(external_inputs) if external_inputs[unit] == 0]
     done: dict[int, None] = {}
     earliest = (unit for index, unit in unit_of.items() if index not in done)
     while len(done) < len(unit_of):
@@ -182,28 +182,28 @@ def _order_by_scope(name_of: dict[int, str | None], following: list[list[int]]) 
         while ready[unit]:
             index = ready[unit].pop()
             done[index] = None
-            for target in reversed(following[index]):
-                if target not in waiting:
+            for target in reversed(successors[index]):
+                if target not in in_degree:
                     continue
                 other = unit_of[target]
-                waiting[target] -= 1
-                if waiting[target] == 0:
+                in_degree[target] -= 1
+                if in_degree[target] == 0:
                     ready[other].append(target)
                 if other != unit:
-                    needs[other] -= 1
-                    if needs[other] == 0:
+                    external_inputs[other] -= 1
+                    if external_inputs[other] == 0:
                         complete.append(other)
     return list(done)
 
 
-def _loose_runs(group: Group) -> Iterator[tuple[int, int]]:
-    bounds = [group.start, *(at for child in group.children for at in (child.start, child.stop)), group.stop]
+def _ungrouped_runs(group: Group) -> Iterator[tuple[int, int]]:
+    bounds = [group.start, *(end for child in group.children for end in (child.start, child.stop)), group.stop]
     return zip(bounds[::2], bounds[1::2], strict=True)
 
 
 def _add_repeats(flow: Flow, root: Group) -> None:
-    for group in [root, *(group for group in root.descendants() if len(group) >= SHORTEST_SEARCHED_RUN)]:
-        runs = [(start, stop) for start, stop in _loose_runs(group) if stop - start >= SHORTEST_SEARCHED_RUN]
+    for group in [root, *(group for group in root.descendants() if len(group) >= MIN_REPEAT_SEARCH_SIZE)]:
+        runs = [(start, stop) for start, stop in _ungrouped_runs(group) if stop - start >= MIN_REPEAT_SEARCH_SIZE]
         blocks = [block for start, stop in runs for block in find_repeats(flow, start, stop)]
         for number, (start, stop) in enumerate(blocks, 1):
             group.children.append(Group(f"{group.key}/{flow.key_of(start)}", f"Block {number}", start, stop))
@@ -211,16 +211,16 @@ def _add_repeats(flow: Flow, root: Group) -> None:
 
 
 def _add_helpers(flow: Flow, root: Group) -> None:
-    """Between the groups of a large model, long runs of mask and shape arithmetic would hide its outline."""
+    """Group long runs of mask and shape arithmetic, which would hide the outline of a large model."""
 
     def is_helper(index: int) -> bool:
         item = flow.items[index]
-        return isinstance(item, ir.Node) and family_of(item.op_type, item.domain) in _HELPER_KINDS
+        return isinstance(item, ir.Node) and family_of(item.op_type, item.domain) in _HELPER_FAMILIES
 
-    for group in [group for group in (root, *root.descendants()) if group.children and len(group) > SHOWN_WHOLE]:
-        for start, stop in _loose_runs(group):
-            for helps, members in groupby(range(start, stop), is_helper):
-                if helps and len(run := list(members)) >= FEWEST_HELPERS:
+    for group in [group for group in (root, *root.descendants()) if group.children and len(group) > MAX_EXPANDED_SIZE]:
+        for start, stop in _ungrouped_runs(group):
+            for are_helpers, members in groupby(range(start, stop), is_helper):
+                if are_helpers and len(run := list(members)) >= MIN_HELPER_RUN:
                     key = f"{group.key}/{flow.key_of(run[0])}"
                     group.children.append(Group(key, HELPERS, run[0], run[-1] + 1))
         group.children.sort(key=lambda child: child.start)

@@ -40,15 +40,15 @@ _MEMBERS = {
     Family.QUANTIZATION: "DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear",
     Family.CONTROL: "If Loop Scan SequenceMap",
 }
-_KINDS = {op_type: kind for kind, members in _MEMBERS.items() for op_type in members.split()}
+_FAMILY_BY_OP = {op_type: family for family, members in _MEMBERS.items() for op_type in members.split()}
 
-# The main path is the one that does the most work; shape bookkeeping must not win it by its length.
-_WORK = {Family.LAYER: 10.0, Family.CONTROL: 10.0, Family.CUSTOM: 5.0, Family.SHAPE: 0.1, Family.DATA: 0.3}
+# The main path is the costliest one; shape arithmetic must not win by its length alone.
+_COSTS = {Family.LAYER: 10.0, Family.CONTROL: 10.0, Family.CUSTOM: 5.0, Family.SHAPE: 0.1, Family.DATA: 0.3}
 
 
 def family_of(op_type: str, domain: str = "") -> Family:
-    return _KINDS.get(op_type, Family.CUSTOM if domain else Family.ARITHMETIC)
+    return _FAMILY_BY_OP.get(op_type, Family.CUSTOM if domain else Family.ARITHMETIC)
 
 
-def work_of(kind: Family) -> float:
-    return _WORK.get(kind, 1.0)
+def cost_of(family: Family) -> float:
+    return _COSTS.get(family, 1.0)

@@ -1,4 +1,4 @@
-"""Second stage of the layered layout: orders each row so that few edges cross."""
+"""Second stage of the layered (Sugiyama) layout: reduces edge crossings with barycenter sweeps."""
 
 from bisect import bisect_right, insort
 from itertools import pairwise
@@ -20,68 +20,68 @@ def order_rows(layers: Layers) -> list[list[int]]:
         below[upper].append((lower, end * PORT_NUDGE))
 
     sorter = _Sorter(rows, layers.spine, above, below)
-    # Rows that hold one vertex part the graph into stretches that do not affect each other.
+    # Rows of one vertex split the graph into independent segments.
     cuts = [-1, *(number for number, row in enumerate(rows) if len(row) == 1), len(rows)]
     for before, after in pairwise(cuts):
         if after - before > 1:
-            sorter.untangle(range(before + 1, after))
+            sorter.reduce_crossings(range(before + 1, after))
     return rows
 
 
 class _Sorter:
     def __init__(self, rows: list[list[int]], spine: list[int], above: Neighbours, below: Neighbours) -> None:
         self.rows, self.spine, self.above, self.below = rows, spine, above, below
-        self.place = [0.0] * len(above)  # counted from the main path, so that rows of any length line up
+        self.offset = [0.0] * len(above)  # counted from the main path, so that rows of any length line up
         self.sweeps = 8 if len(above) < 6000 else 3
 
-    def untangle(self, stretch: range) -> None:
-        for number in stretch:
-            self._number(number)
-        best, fewest = [], -1
+    def reduce_crossings(self, segment: range) -> None:
+        for number in segment:
+            self._update_offsets(number)
+        best, min_crossings = [], -1
         for sweep in range(self.sweeps):
-            self._sweep(stretch, downward=sweep % 2 == 0)
+            self._sweep(segment, downward=sweep % 2 == 0)
             if sweep:
-                self._swap_neighbours(stretch)
-            crossings = sum(self._crossings(number) for number in stretch)
-            if fewest < 0 or crossings < fewest:
-                best, fewest = [list(self.rows[number]) for number in stretch], crossings
+                self._swap_neighbours(segment)
+            crossings = sum(self._crossings(number) for number in segment)
+            if min_crossings < 0 or crossings < min_crossings:
+                best, min_crossings = [list(self.rows[number]) for number in segment], crossings
             if crossings == 0:
                 break
-        self.rows[stretch.start : stretch.stop] = best
+        self.rows[segment.start : segment.stop] = best
 
-    def _number(self, number: int) -> None:
+    def _update_offsets(self, number: int) -> None:
         row = self.rows[number]
         for position, vertex in enumerate(row, -row.index(self.spine[number])):
-            self.place[vertex] = position
+            self.offset[vertex] = position
 
-    def _sweep(self, stretch: range, downward: bool) -> None:
-        neighbours, place = self.above if downward else self.below, self.place
+    def _sweep(self, segment: range, downward: bool) -> None:
+        neighbours, offset = self.above if downward else self.below, self.offset
 
-        def pull(vertex: int) -> float:
+        def barycenter(vertex: int) -> float:
             others = neighbours[vertex]
-            return sum([place[other] + nudge for other, nudge in others]) / len(others) if others else place[vertex]
+            return sum([offset[other] + nudge for other, nudge in others]) / len(others) if others else offset[vertex]
 
-        for number in stretch if downward else reversed(stretch):
-            self.rows[number].sort(key=pull)
-            self._number(number)
+        for number in segment if downward else reversed(segment):
+            self.rows[number].sort(key=barycenter)
+            self._update_offsets(number)
 
-    def _swap_neighbours(self, stretch: range) -> None:
-        place = self.place
-        for number in stretch:
+    def _swap_neighbours(self, segment: range) -> None:
+        offset = self.offset
+        for number in segment:
             row = self.rows[number]
             for position in range(len(row) - 1):
                 first, second = row[position], row[position + 1]
                 if self._gain(self.above, first, second) + self._gain(self.below, first, second) > 0:
                     row[position], row[position + 1] = second, first
-                    place[first], place[second] = place[second], place[first]
-            self._number(number)
+                    offset[first], offset[second] = offset[second], offset[first]
+            self._update_offsets(number)
 
     def _gain(self, neighbours: Neighbours, first: int, second: int) -> int:
-        """How many crossings on one side go away if two neighbours in a row change places."""
+        """Count the crossings on one side that swapping two adjacent vertices would remove."""
         gain = 0
         for one, one_nudge in neighbours[first][:16]:
             for other, other_nudge in neighbours[second][:16]:
-                lead = self.place[one] + one_nudge - self.place[other] - other_nudge
+                lead = self.offset[one] + one_nudge - self.offset[other] - other_nudge
                 gain += (lead > 0) - (lead < 0)
         return gain
 
@@ -89,7 +89,7 @@ class _Sorter:
         seen: list[float] = []
         count = 0
         for vertex in self.rows[number]:
-            ends = [self.place[other] + nudge for other, nudge in self.below[vertex]]
+            ends = [self.offset[other] + nudge for other, nudge in self.below[vertex]]
             count += sum([len(seen) - bisect_right(seen, end) for end in ends])
             for end in ends:
                 insort(seen, end)

@@ -25,7 +25,7 @@ FRAME_PADDING = 14.0
 _ENTRY = Block(2.0, 2.0, FRAME_HEADER - 8, 0.0, TOP)
 _EXIT = Block(2.0, 2.0, 0.0, 0.0, BOTTOM)
 _GATE = -1
-_MAIN_GATE_WORK = 100.0
+_MAIN_GATE_COST = 100.0
 
 Area = tuple[float, float, float, float]  # left, top, right, bottom
 
@@ -40,7 +40,7 @@ class Box(NamedTuple):
 
 @dataclass
 class Scene:
-    model: ir.Model  # its nodes last only as long as it does
+    model: ir.Model  # keeps the nodes alive
     flow: Flow
     root: Group
     boxes: list[Box]  # a frame comes before what it holds
@@ -66,7 +66,7 @@ class Scene:
 
     @cached_property
     def kind_numbers(self) -> np.ndarray:
-        numbers = {kind: number for number, kind in enumerate(Family)}
+        numbers = {family: number for number, family in enumerate(Family)}
         return np.array([numbers[box.card.kind] for box in self.boxes], int)
 
     @cached_property
@@ -75,16 +75,16 @@ class Scene:
         return np.array((np.minimum(x0, x1), y0, np.maximum(x0, x1), y1)).T
 
     def fill_lookups(self) -> None:
-        """Builds now what would be built when first needed, for a caller that has a thread to spare."""
+        """Compute the cached properties now, for a caller on a background thread."""
         flow = self.flow
         _ = self.box_by_key, self.kind_numbers, flow.index_of, flow.ends, flow.value_numbers
-        _ = flow.giver_of, flow.holders_of
+        _ = flow.producer_index, flow.holder_indices
 
     def boxes_in(self, area: Area) -> np.ndarray:
-        return _touching(self.rects, area)
+        return _intersecting(self.rects, area)
 
     def pieces_in(self, area: Area) -> np.ndarray:
-        return _touching(self.piece_rects, area)
+        return _intersecting(self.piece_rects, area)
 
     def pieces_of(self, value: ir.Value) -> np.ndarray:
         carries = np.zeros(len(self.flow.links), bool)
@@ -98,7 +98,7 @@ class Scene:
         return isinstance(self.boxes[self.box_of_item[item]].subject, Group)
 
 
-def _touching(rects: np.ndarray, area: Area) -> np.ndarray:
+def _intersecting(rects: np.ndarray, area: Area) -> np.ndarray:
     left, top, right, bottom = area
     near = np.flatnonzero((rects[:, 1] <= bottom) & (rects[:, 3] >= top))
     return near[(rects[near, 0] <= right) & (rects[near, 2] >= left)]
@@ -202,24 +202,24 @@ class _Builder:
         return arrangement
 
     def _gates(self, values: Collection[ir.Value], gate: Block) -> list[Block]:
-        """The main path inside a frame must use the same gates as the main path outside it."""
+        """Make the gate blocks, so that the main path inside a frame uses the same gates as the one outside it."""
         if len(values) <= 1:
-            return [gate._replace(work=_MAIN_GATE_WORK) for _ in values]
+            return [gate._replace(cost=_MAIN_GATE_COST) for _ in values]
         flow = self.flow
-        main = max(values, key=lambda value: flow.work_before[flow.links[flow.links_of[value][0]].source])
-        return [gate._replace(work=_MAIN_GATE_WORK) if value is main else gate for value in values]
+        main = max(values, key=lambda value: flow.path_cost[flow.links[flow.links_of[value][0]].source])
+        return [gate._replace(cost=_MAIN_GATE_COST) if value is main else gate for value in values]
 
     def _block(self, box: int) -> Block:
         card = self.boxes[box].card
-        return self.blocks.get(box) or Block(card.width / 2, card.width / 2, card.height, card.work)
+        return self.blocks.get(box) or Block(card.width / 2, card.width / 2, card.height, card.cost)
 
     def _frame_block(self, card: Card, level: _Level, inside: Arrangement) -> Block:
-        """The frame is wide enough for its title to end before the first edge that comes in."""
+        """Size a frame, wide enough for its title to end before the first incoming edge."""
         title_width = min(text_width(card.title, TITLE_SIZE - 1, bold=True), 220) + 36
         first_gate = min(level.gate_x[: len(level.entries)], default=inside.right)
         left = max(FRAME_PADDING - inside.left, 8.0 * round((title_width - first_gate) / 8 + 0.5))
         height = inside.height + (0 if level.entries else FRAME_HEADER + 4) + (0 if level.exits else FRAME_PADDING)
-        return Block(left, inside.right + FRAME_PADDING, height, card.work)
+        return Block(left, inside.right + FRAME_PADDING, height, card.cost)
 
     def scene(self, model: ir.Model) -> Scene:
         count = len(self.boxes)

@@ -13,26 +13,26 @@ _TORCH_SCOPES = "pkg.torch.onnx.name_scopes"
 
 
 def scopes_of(flow: Flow) -> list[Scope]:
-    """A node without a scope, such as one that an edit inserted, joins the scope that surrounds it."""
+    """Return each item's name scope. A node without one, such as an inserted node, joins the scope around it."""
     scopes = [scope_of(item) for item in flow.items]
-    loose = [index for index, scope in enumerate(scopes) if not scope and isinstance(flow.items[index], ir.Node)]
-    if not loose or not any(scopes):
+    unscoped = [index for index, scope in enumerate(scopes) if not scope and isinstance(flow.items[index], ir.Node)]
+    if not unscoped or not any(scopes):
         return scopes
 
-    feeding: dict[int, list[int]] = {index: [] for index in loose}
-    following: dict[int, list[int]] = {index: [] for index in loose}
+    predecessors: dict[int, list[int]] = {index: [] for index in unscoped}
+    successors: dict[int, list[int]] = {index: [] for index in unscoped}
     for source, target, _, _ in flow.links:
-        if target in feeding:
-            feeding[target].append(source)
-        if source in following:
-            following[source].append(target)
+        if target in predecessors:
+            predecessors[target].append(source)
+        if source in successors:
+            successors[source].append(target)
 
     above: dict[int, Scope | None] = {}
-    for index in loose:
-        above[index] = _shared([above.get(source, scopes[source]) for source in feeding[index]])
-    for index in reversed(loose):
-        below = _shared([scopes[target] for target in following[index]])
-        scopes[index] = _shared([above[index], below]) or ()
+    for index in unscoped:
+        above[index] = _common_prefix([above.get(source, scopes[source]) for source in predecessors[index]])
+    for index in reversed(unscoped):
+        below = _common_prefix([scopes[target] for target in successors[index]])
+        scopes[index] = _common_prefix([above[index], below]) or ()
     return scopes
 
 
@@ -60,7 +60,7 @@ def _torch_scope(recorded: str) -> Scope:
     return tuple(name for name in names if name)[:MAX_DEPTH]
 
 
-def _shared(scopes: list[Scope | None]) -> Scope | None:
+def _common_prefix(scopes: list[Scope | None]) -> Scope | None:
     known = [scope for scope in scopes if scope is not None]
     if not known:
         return None

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.model.io.sanitize import DISGUISE_DOMAIN
+from studio.core.model.io.sanitize import MAP_TYPE_DOMAIN
 from studio.core.model.specs import Dimension, format_shape
 
-LISTED_ELEMENTS = 6
+MAX_LISTED_ELEMENTS = 6
 
 
 class ValueType(NamedTuple):
@@ -20,7 +20,7 @@ class ValueType(NamedTuple):
 
 
 def declared_type(value: ir.Value) -> ValueType:
-    """What the file itself says about a value."""
+    """Return the type that the file declares, without inference."""
     if (tensor := constant_tensor(value)) is not None:
         return tensor_type(tensor)
     shape = None if value.shape is None else tuple(d if isinstance(d, int) else d.value for d in value.shape)
@@ -32,7 +32,7 @@ def tensor_type(tensor: ir.TensorProtocol) -> ValueType:
 
 
 def constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
-    """The contents of an initializer, or of a Constant node's output."""
+    """Return the tensor of an initializer or of a Constant node's output, or None."""
     if value.const_value is not None:
         return value.const_value
     producer = value.producer()
@@ -48,14 +48,15 @@ def dtype_name(dtype: ir.DataType) -> str:
     return {"FLOAT": "float32", "DOUBLE": "float64"}.get(dtype.name, dtype.name.lower())
 
 
-def _type_name(kind: ir.TypeProtocol | None) -> str:
-    if kind is None:
+def _type_name(value_type: ir.TypeProtocol | None) -> str:
+    if value_type is None:
         return ""
-    if isinstance(kind, ir.SequenceType | ir.OptionalType):
-        return f"{'sequence' if isinstance(kind, ir.SequenceType) else 'optional'} of {_type_name(kind.elem_type)}"
-    if isinstance(kind, ir.TensorType | ir.SparseTensorType):
-        return dtype_name(kind.dtype)
-    return "map" if getattr(kind, "domain", "") == DISGUISE_DOMAIN else "opaque"
+    if isinstance(value_type, ir.SequenceType | ir.OptionalType):
+        container = "sequence" if isinstance(value_type, ir.SequenceType) else "optional"
+        return f"{container} of {_type_name(value_type.elem_type)}"
+    if isinstance(value_type, ir.TensorType | ir.SparseTensorType):
+        return dtype_name(value_type.dtype)
+    return "map" if getattr(value_type, "domain", "") == MAP_TYPE_DOMAIN else "opaque"
 
 
 def shape_text(shape: tuple[Dimension, ...] | None) -> str:
@@ -63,7 +64,7 @@ def shape_text(shape: tuple[Dimension, ...] | None) -> str:
 
 
 def short_shape_text(shape: tuple[Dimension, ...] | None) -> str:
-    """With long names cut to their first word, if the whole would be long: batch×sequence×768."""
+    """Format a shape, cutting symbolic names to their first word if it is long: batch×sequence×768."""
     text = shape_text(shape)
     if shape is None or len(text) <= 22:
         return text
@@ -97,8 +98,8 @@ def element_text(element: Any, digits: int = 6) -> str:
 
 
 def small_tensor_text(tensor: ir.TensorProtocol, digits: int = 4) -> str | None:
-    """The values of a scalar or a short list; None for anything else, or if they cannot be read."""
-    if len(tensor.shape) > 1 or tensor.size > LISTED_ELEMENTS:
+    """Format a scalar or a short list. Return None for anything else, or if it cannot be read."""
+    if len(tensor.shape) > 1 or tensor.size > MAX_LISTED_ELEMENTS:
         return None
     try:
         listed = ", ".join(element_text(element, digits) for element in tensor.numpy().ravel().tolist())
@@ -116,8 +117,8 @@ def attribute_text(attribute: ir.Attr, longest: int = 200) -> str:
     if attribute.type is ir.AttributeType.GRAPH:
         return f"graph of {plural(len(value), 'node')}"
     if attribute.type in (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS):
-        more = f", … ({len(value):,} in all)" if len(value) > longest else ""
-        return ", ".join(element_text(element) for element in value[:longest]) + more
+        ellipsis = f", … ({len(value):,} in all)" if len(value) > longest else ""
+        return ", ".join(element_text(element) for element in value[:longest]) + ellipsis
     if attribute.type in (ir.AttributeType.GRAPHS, ir.AttributeType.TENSORS):
         return plural(len(value), attribute.type.name.lower().removesuffix("s"))
     if attribute.type is ir.AttributeType.INT and attribute.name in ("to", "dtype", "output_dtype"):

@@ -1,4 +1,4 @@
-"""Small questions about a graph that many features ask."""
+"""Graph traversal, constants and unique names."""
 
 from collections.abc import Iterator
 
@@ -13,17 +13,17 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
-    """The main graph, the local functions, and every body nested in them."""
+    """Yield the main graph, the local functions, and every subgraph nested in them."""
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         yield from graphs_in(graph)
 
 
 def graphs_in(outermost: ir.Graph) -> Iterator[ir.Graph]:
-    waiting = [outermost]
-    while waiting:
-        graph = waiting.pop()
+    stack = [outermost]
+    while stack:
+        graph = stack.pop()
         yield graph
-        waiting += [body for node in graph if node.attributes.data for body in subgraphs(node)]
+        stack += [body for node in graph if node.attributes.data for body in subgraphs(node)]
 
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
@@ -36,12 +36,12 @@ def opset_of(model: ir.Model) -> int:
 
 
 def real_inputs(model: ir.Model) -> list[ir.Value]:
-    """The inputs that must be fed. Old files list their weights as inputs too."""
+    """Return the inputs that must be fed. Old files list their initializers as inputs too."""
     return [value for value in model.graph.inputs if not value.is_initializer()]
 
 
 def constant_of(value: ir.Value | None) -> np.ndarray | None:
-    """The contents of an initializer or of a Constant node's output; None for anything computed."""
+    """Return the array of an initializer or of a Constant node's output, or None for a computed value."""
     if value is None:
         return None
     tensor = value.const_value if value.is_initializer() else ir.convenience.get_const_tensor(value)

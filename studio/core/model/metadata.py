@@ -1,4 +1,4 @@
-"""The notes that Model Studio keeps as JSON in the metadata of a model, a node or a value."""
+"""Reads the JSON entries that Model Studio keeps in the metadata of a model, a node or a value."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -11,9 +11,9 @@ T = TypeVar("T")
 _adapter = cache(TypeAdapter)
 
 
-def read_metadata(metadata: Mapping[str, str], key: str, kind: Any, otherwise: T) -> T:
-    """Any program may have changed it, so a note that is not of its `kind` counts as absent."""
+def read_metadata(metadata: Mapping[str, str], key: str, annotation: Any, default: T) -> T:
+    """Parse an entry as `annotation`. Any program may have changed it, so an invalid one counts as absent."""
     try:
-        return _adapter(kind).validate_json(metadata[key]) if key in metadata else otherwise
+        return _adapter(annotation).validate_json(metadata[key]) if key in metadata else default
     except ValidationError:
-        return otherwise
+        return default

@@ -1,4 +1,4 @@
-"""What ONNX says about each operator, and what we say in plain words."""
+"""Operator schemas, and the plain descriptions that the window shows."""
 
 import re
 import tomllib
@@ -16,7 +16,7 @@ USUAL_OPSETS = [11, 13, 15, 17, 18, 20]  # what forms offer; any other may be ty
 
 @cache
 def schema_for(domain: str, op_type: str, opset: int | None = None) -> OpSchema | None:
-    """The operator's definition at an opset (by default the newest), if ONNX has one."""
+    """Return the operator's schema at an opset (by default the newest), or None."""
     try:
         if opset is None:
             return onnx.defs.get_schema(op_type, domain)
@@ -31,20 +31,20 @@ def operator_summary(domain: str, op_type: str) -> str:
         if domain:
             return f"A custom operator from “{domain}”. It runs only where that extension is installed."
         return "ONNX has no operator of this name."
-    return _sentences().get(op_type) or re.split(r"(?<=\.)\s", " ".join((schema.doc or "").split()))[0]
+    return _summaries().get(op_type) or re.split(r"(?<=\.)\s", " ".join((schema.doc or "").split()))[0]
 
 
 @cache
-def _sentences() -> dict[str, str]:
+def _summaries() -> dict[str, str]:
     return tomllib.loads((RESOURCES / "operators.toml").read_text(encoding="utf-8"))
 
 
-def attribute_kind(rule: OpSchema.Attribute) -> ir.AttributeType:
-    return ir.AttributeType(int(cast(int, rule.type)))
+def attribute_kind(definition: OpSchema.Attribute) -> ir.AttributeType:
+    return ir.AttributeType(int(cast(int, definition.type)))
 
 
 def attribute_default(attribute: OpSchema.Attribute) -> Any:
-    """The value that an unset attribute has, or None if the schema gives it none."""
+    """Return the schema's default for an attribute, or None."""
     if attribute.default_value.type == onnx.AttributeProto.UNDEFINED:
         return None
     return ir.serde.deserialize_attribute(attribute.default_value).value

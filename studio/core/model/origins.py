@@ -1,4 +1,4 @@
-"""A converter's record of which source tensor each of its tensors is. It lies on the node, and so survives renaming."""
+"""Records which source tensor each converted tensor came from. It is stored on the node, so it survives renaming."""
 
 import json
 from dataclasses import dataclass

@@ -34,18 +34,18 @@ class SearchIndex:
         self._entries += [((value.name or "").casefold(), SearchHit(value, kind, value.name or "")) for value in values]
 
     def find(self, query: str) -> list[SearchHit]:
-        """What contains every word, in any letter case. Exact names come first, then exact operators."""
+        """Return the hits that contain every word, ignoring case. Exact names come first, then exact operators."""
         wanted = query.strip().casefold()
         words = re.sub(r"\s*([=,])\s*", r"\1", wanted).replace("=[", "=").removesuffix("]").split()
         entries = self._entries if words else []
         for word in words:
             entries = [entry for entry in entries if word in entry[0]]
 
-        def rank(match: SearchHit) -> int:
-            is_named = wanted in (match.name.casefold(), match.tensor.casefold())
-            return 0 if is_named else 1 if match.kind.casefold() in words else 2
+        def rank(hit: SearchHit) -> int:
+            is_named = wanted in (hit.name.casefold(), hit.tensor.casefold())
+            return 0 if is_named else 1 if hit.kind.casefold() in words else 2
 
-        return sorted((match for _, match in entries), key=rank)
+        return sorted((hit for _, hit in entries), key=rank)
 
 
 def _text_of(node: ir.Node) -> str:

@@ -21,7 +21,7 @@ _TYPE_NAMES = [
 @dataclass(frozen=True)
 class TensorSpec:
     name: str
-    shape: tuple[Dimension, ...] | None  # None where even the number of dimensions is unknown
+    shape: tuple[Dimension, ...] | None  # None if the rank is unknown
     dtype: str = "float32"  # a NumPy name
 
     @classmethod
@@ -77,7 +77,7 @@ class InputShape:
 
 
 def parse_shape(text: str) -> tuple[int | str, ...]:
-    """Sizes between `x` or commas. A word is a dynamic dimension; use commas if the word has an x in it."""
+    """Parse sizes separated by `x` or commas. A word is a dynamic dimension; use commas if it has an x in it."""
     text = text.strip().strip("[]()")
     separator = r"[,;]" if re.search(r"[,;]", text) else r"\s*[xX\u00d7*]\s*|\s+"
     words = [word.strip() for word in re.split(separator, text.rstrip(",; "))] if text else []
@@ -95,7 +95,7 @@ def _parse_size(word: str, axis: int) -> int | str:
 
 
 def format_shape(shape: tuple[Dimension, ...] | None) -> str:
-    """For reading, not for parsing."""
+    """Format a shape for display. `parse_shape` cannot always read it back."""
     if shape is None:
         return "unknown shape"
     return "\u00d7".join("?" if size is None else str(size) for size in shape) or "scalar"

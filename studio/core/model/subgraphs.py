@@ -1,4 +1,4 @@
-"""The graphs of a model (the main one, bodies of If, Loop and Scan, local functions), each with a lasting address."""
+"""The graphs of a model (the main one, bodies of If, Loop and Scan, local functions), each with a stable key."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,14 +27,14 @@ def main_scope(model: ir.Model) -> GraphScope:
 
 def all_scopes(model: ir.Model) -> list[GraphScope]:
     main = main_scope(model)
-    places = [main]
-    places += [GraphScope(("function", *key), f.name, f.graph, main) for key, f in model.functions.items()]
-    for place in places:
-        for node in place.graph:
+    scopes = [main]
+    scopes += [GraphScope(("function", *key), f.name, f.graph, main) for key, f in model.functions.items()]
+    for scope in scopes:
+        for node in scope.graph:
             for label, body in bodies(node):
-                key = (*place.key, first_output_name(node), label)
-                places.append(GraphScope(key, f"{node.op_type} · {label}", body, place, node))
-    return places
+                key = (*scope.key, first_output_name(node), label)
+                scopes.append(GraphScope(key, f"{node.op_type} · {label}", body, scope, node))
+    return scopes
 
 
 def bodies(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
@@ -46,7 +46,7 @@ def bodies(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
 
 
 def captured_values(node: ir.Node) -> list[ir.Value]:
-    """The values that a node's bodies read from the graphs around them."""
+    """Return the outer-scope values that a node's subgraphs read."""
     found: dict[ir.Value, None] = {}
     for _, body in bodies(node):
         for inner in body:
@@ -57,13 +57,13 @@ def captured_values(node: ir.Node) -> list[ir.Value]:
 
 
 def all_inputs(node: ir.Node) -> list[ir.Value]:
-    """A node's inputs, and what its bodies read from around it; each once."""
+    """Return a node's inputs and captured values, without duplicates."""
     values = (*node.inputs, *captured_values(node)) if node.attributes.data else node.inputs
     return [value for value in dict.fromkeys(values) if value is not None]
 
 
 def first_output_name(node: ir.Node) -> str:
-    """What tells a node from the others of its graph, even when node names are missing or repeated."""
+    """Return the name that identifies a node in its graph, even when node names are missing or repeated."""
     return next((value.name for value in node.outputs if value.name), "")
 
 

@@ -12,11 +12,12 @@ from studio.core.jobs.errors import error_prefix
 from studio.core.jobs.files import read_json
 from studio.core.model.io.file_checks import check_model_file
 from studio.core.project.export_jobs import ExportJob
-from studio.core.project.recipe_entries import Entry, EntryReader, EntryWriter, code_in, tidy
+from studio.core.project.recipe_entries import Entry, EntryReader, EntryWriter, external_code, normalize_keys
 from studio.core.steps import Step
 from studio.core.steps.edit.attachments import Attachment
 
 VERSION = 1
+_ENTRY_ERRORS = (StudioError, OSError)  # an entry may name a file
 _PARTS = ("version", "description", "source", "steps", "deliver")
 
 
@@ -28,25 +29,25 @@ class Recipe:
     description: str = ""
 
     def code(self) -> list[str]:
-        """The Python files and programs that replaying it would run."""
-        found = list(code_in(AnyFormatOptions, self.source))
-        found += [code for step in self.steps for code in code_in(type(step), step.given())]
-        return found + [code for made in self.deliver for code in code_in(made.options_class, made.values)]
+        """Return the Python files and programs that replaying the recipe would run."""
+        found = list(external_code(AnyFormatOptions, self.source))
+        found += [code for step in self.steps for code in external_code(type(step), step.given())]
+        return found + [code for job in self.deliver for code in external_code(job.options_class, job.values)]
 
     @classmethod
     def read(cls, path: Path | str) -> "Recipe":
         """Reading runs nothing. Raises `StudioError` for any part that is not well formed."""
         path = Path(path)
         parts, reader = _read_parts(path), EntryReader(path.absolute().parent)
-        with error_prefix(f"{path.name}, source: ", OSError):
-            source = reader.values(AnyFormatOptions, tidy(parts.get("source") or {}))
+        with error_prefix(f"{path.name}, source: ", _ENTRY_ERRORS):
+            source = reader.values(AnyFormatOptions, normalize_keys(parts.get("source") or {}))
             AnyFormatOptions(**source)
         steps, deliver = [], []
         for number, entry in enumerate(parts.get("steps") or [], 1):
-            with error_prefix(f"{path.name}, step {number}: ", OSError):
+            with error_prefix(f"{path.name}, step {number}: ", _ENTRY_ERRORS):
                 steps.append(reader.step(entry))
         for number, entry in enumerate(parts.get("deliver") or [], 1):
-            with error_prefix(f"{path.name}, delivery {number}: ", OSError):
+            with error_prefix(f"{path.name}, delivery {number}: ", _ENTRY_ERRORS):
                 deliver.append(reader.delivery(entry))
         return cls(steps, source, deliver, str(parts.get("description") or ""))
 
@@ -59,7 +60,7 @@ class Recipe:
             if (own := attachment.unchanged_file) and own.is_relative_to(folder.resolve()):
                 return own
             if attachment not in written:
-                written[attachment] = _free_name(folder / f"{path.stem}.files", attachment)
+                written[attachment] = _unused_path(folder / f"{path.stem}.files", attachment)
                 attachment.write(written[attachment])
             return written[attachment]
 
@@ -69,10 +70,10 @@ class Recipe:
                 "description": self.description,
                 "source": writer.options(AnyFormatOptions(**self.source)),
                 "steps": [writer.step(step) for step in self.steps],
-                "deliver": [writer.delivery(delivery) for delivery in self.deliver],
+                "deliver": [writer.delivery(job) for job in self.deliver],
             }
             with atomic_write(path) as partial:
-                partial.write_text(_as_text(parts), encoding="utf-8")
+                partial.write_text(_to_json(parts), encoding="utf-8")
         except BaseException:
             for file in written.values():
                 file.unlink(missing_ok=True)
@@ -80,8 +81,8 @@ class Recipe:
         return [path, *written.values()]
 
 
-def _free_name(folder: Path, attachment: Attachment) -> Path:
-    """Never the name of a file that is there: the recipe being replaced, or a copy of it, may need that one."""
+def _unused_path(folder: Path, attachment: Attachment) -> Path:
+    """Choose an unused file name: the recipe being replaced, or a copy of it, may need the existing ones."""
     stem = re.sub(r"[^\w-]+", "-", Path(attachment.title).stem)[:60].strip("-") or "file"
     path, number = folder / f"{stem}{attachment.suffix}", 1
     while path.exists():
@@ -90,8 +91,8 @@ def _free_name(folder: Path, attachment: Attachment) -> Path:
     return path
 
 
-def _as_text(parts: Entry) -> str:
-    """One step to a line, which reads and compares well."""
+def _to_json(parts: Entry) -> str:
+    """Serialize with one step per line, which reads and diffs well."""
     lines = [f'  "version": {VERSION}']
     for name, part in parts.items():
         if isinstance(part, list) and part:
@@ -104,9 +105,9 @@ def _as_text(parts: Entry) -> str:
 
 def _read_parts(path: Path) -> Entry:
     check_model_file(path)
-    content = read_json(path, lambda pairs: _without_repeats(pairs, path), "recipe", utf8=True)
+    content = read_json(path, lambda pairs: _reject_duplicate_keys(pairs, path), "recipe", utf8=True)
     with error_prefix(f"{path.name}: "):
-        parts = tidy(content)
+        parts = normalize_keys(content)
     if "version" not in parts or not parts.keys() & {"source", "steps", "deliver"}:
         raise StudioError(f"{path.name} is not a recipe.", 'A recipe begins {"version": 1, "steps": [...]}.')
     if parts["version"] not in (VERSION, str(VERSION)):
@@ -122,7 +123,7 @@ def _read_parts(path: Path) -> Entry:
     return parts
 
 
-def _without_repeats(pairs: list[tuple[str, Any]], path: Path) -> Entry:
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]], path: Path) -> Entry:
     entry: Entry = {}
     for key, value in pairs:
         if entry.setdefault(key, value) != value:

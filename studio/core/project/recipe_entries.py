@@ -1,4 +1,4 @@
-"""Options as the entries of a recipe. Files that they name are given relative to the recipe's folder."""
+"""Converts options to and from recipe entries. Paths in them are relative to the recipe's folder."""
 
 import os
 import re
@@ -16,14 +16,14 @@ from studio.core.steps.edit import Edit
 from studio.core.steps.edit.attachments import Attachment
 
 Entry = dict[str, Any]
-DEEPEST_NESTING = 8
-_SOME_MODEL = Path("model.onnx")  # stands in for the result, to try a delivery's options before there is one
+MAX_STEP_DEPTH = 8
+_PLACEHOLDER_MODEL = Path("model.onnx")  # lets an export job's options be validated before there is a model
 _PYTHON_FILE = re.compile(r"(.*\.pyw?)(:[^/\\]*)?", re.IGNORECASE | re.DOTALL)
 _MEAN_FILE = re.compile(r"(.*\.(?:binaryproto|npy))()", re.IGNORECASE | re.DOTALL)
 
 
 class EntryWriter:
-    """`attach` gives the place of an array or model that a step holds, writing it there if need be."""
+    """`attach` returns the path of an array or model that a step holds, writing the file if need be."""
 
     def __init__(self, folder: Path, attach: Callable[[Attachment], Path]) -> None:
         self._folder, self._attach = folder.absolute(), attach
@@ -31,8 +31,8 @@ class EntryWriter:
     def step(self, step: Step) -> Entry:
         return {"step": step.id, **self.options(step)}
 
-    def delivery(self, delivery: ExportJob) -> Entry:
-        return {"kind": delivery.kind, **self.options(delivery.options_for(_SOME_MODEL), only=set(delivery.values))}
+    def delivery(self, job: ExportJob) -> Entry:
+        return {"kind": job.kind, **self.options(job.options_for(_PLACEHOLDER_MODEL), only=set(job.values))}
 
     def options(self, options: Options, only: set[str] | None = None) -> Entry:
         entry = options.model_dump(mode="json", exclude_unset=True, include=only)
@@ -43,10 +43,10 @@ class EntryWriter:
             elif name == "steps" and isinstance(options, Edit):
                 entry[name] = [self.step(inner) for inner in value]
             else:
-                entry[name] = _with_paths(type(options), field, entry[name], self._relocate)
+                entry[name] = _map_paths(type(options), field, entry[name], self._to_relative)
         return entry
 
-    def _relocate(self, text: str, is_surely_path: bool) -> str:
+    def _to_relative(self, text: str, is_surely_path: bool) -> str:
         return self._relative(Path(text)) if is_surely_path or os.path.exists(text) else text
 
     def _relative(self, path: Path) -> str:
@@ -61,61 +61,61 @@ class EntryReader:
         self._folder = folder
 
     def step(self, entry: Any, depth: int = 0) -> Step:
-        values = tidy(entry)
+        values = normalize_keys(entry)
         if not isinstance(name := values.pop("step", None), str):
             raise StudioError("It does not say which step it is.", 'Begin it as in {"step": "simplify"}.')
-        kind = step_named(name)
-        values = self.values(kind, values)
-        if issubclass(kind, Edit) and isinstance(values.get("steps"), list):
-            if depth >= DEEPEST_NESTING:
-                raise StudioError(f"Steps are nested more than {DEEPEST_NESTING} deep.", "List them one after another.")
+        step_class = step_named(name)
+        values = self.values(step_class, values)
+        if issubclass(step_class, Edit) and isinstance(values.get("steps"), list):
+            if depth >= MAX_STEP_DEPTH:
+                raise StudioError(f"Steps are nested more than {MAX_STEP_DEPTH} deep.", "List them one after another.")
             values["steps"] = [self.step(inner, depth + 1) for inner in values["steps"]]
-        return kind(**values)
+        return step_class(**values)
 
     def delivery(self, entry: Any) -> ExportJob:
-        values = tidy(entry)
+        values = normalize_keys(entry)
         if not isinstance(kind := values.pop("kind", None), str):
             raise StudioError("It does not say which kind it is.", 'Begin it as in {"kind": "build"}.')
         kind = kind.strip().lower().replace("_", "-")
-        delivery = ExportJob(kind, self.values(ExportJob(kind, {}).options_class, values))
-        return ExportJob.of(kind, delivery.options_for(_SOME_MODEL))
+        job = ExportJob(kind, self.values(ExportJob(kind, {}).options_class, values))
+        return ExportJob.of(kind, job.options_for(_PLACEHOLDER_MODEL))
 
     def values(self, options: type[Options], entry: Entry) -> Entry:
         fields = options.model_fields
         return {
-            name: _with_paths(options, fields[name], value, self._locate) if name in fields else value
+            name: _map_paths(options, fields[name], value, self._to_absolute) if name in fields else value
             for name, value in entry.items()
         }
 
-    def _locate(self, text: str, is_surely_path: bool) -> str:
+    def _to_absolute(self, text: str, is_surely_path: bool) -> str:
         path = self._folder / text.replace("\\", "/")
         return str(path) if is_surely_path or os.path.exists(path) else text
 
 
-def tidy(entry: Any) -> Entry:
-    """An object of the file, with its keys spelled as options are."""
+def normalize_keys(entry: Any) -> Entry:
+    """Return a JSON object with its keys spelled as option names."""
     if not isinstance(entry, dict):
         raise StudioError(f"It should be an object in braces, and is {str(entry)[:40]}.", "Write it as {...}.")
     return {key.strip().lower().replace("-", "_"): value for key, value in entry.items()}
 
 
-def _with_paths(options: type[Options], field: FieldInfo, value: Any, move: Callable[[str, bool], str]) -> Any:
+def _map_paths(options: type[Options], field: FieldInfo, value: Any, convert: Callable[[str, bool], str]) -> Any:
     if isinstance(value, list):
-        return [_with_paths(options, field, entry, move) for entry in value]
+        return [_map_paths(options, field, entry, convert) for entry in value]
     if not isinstance(value, str) or not value:
         return value
     if not issubclass(options, Edit) and (named := _PYTHON_FILE.fullmatch(value) or _MEAN_FILE.fullmatch(value)):
-        return move(named[1], True) + (named[2] or "")
-    kinds = alternatives(field.annotation)
-    kinds += [kind for outer in kinds for inner in getattr(outer, "__args__", ()) for kind in alternatives(inner)]
-    if any(isinstance(kind, type) and issubclass(kind, Path | Attachment) for kind in kinds):
-        return move(value, True)
+        return convert(named[1], True) + (named[2] or "")
+    types = alternatives(field.annotation)
+    types += [kind for outer in types for inner in getattr(outer, "__args__", ()) for kind in alternatives(inner)]
+    if any(isinstance(kind, type) and issubclass(kind, Path | Attachment) for kind in types):
+        return convert(value, True)
     # A field such as the test data takes either a file or plain text.
-    return move(value, False) if find_marker(field, FilePicker) else value
+    return convert(value, False) if find_marker(field, FilePicker) else value
 
 
-def code_in(options: type[Options], values: Entry) -> Iterator[str]:
-    """What these options would run, that is not part of this program."""
+def external_code(options: type[Options], values: Entry) -> Iterator[str]:
+    """Yield the user's scripts and programs that these options would run."""
     for name, value in values.items():
         field = options.model_fields.get(name)
         if field is None or issubclass(options, Edit):

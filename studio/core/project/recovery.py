@@ -37,8 +37,8 @@ def _root() -> Path:
     return user_folder("data") / "unsaved"
 
 
-def _process_mark() -> str:
-    """Process numbers are used again, so the time at which it started is part of the mark."""
+def _process_key() -> str:
+    """Identify this process by its PID and start time, since PIDs are reused."""
     process = psutil.Process()
     return f"{process.pid}-{round(process.create_time())}"
 
@@ -64,7 +64,7 @@ class Journal:
     """One document's folder. Each `write` adds only what is new."""
 
     def __init__(self) -> None:
-        self.folder = _root() / f"{_process_mark()}-{uuid.uuid4().hex[:8]}"
+        self.folder = _root() / f"{_process_key()}-{uuid.uuid4().hex[:8]}"
         self._written: dict[object, Path] = {}
         self._used: set[object] = set()
         self._entries: dict[Version, tuple[Entry, set[object]]] = {}
@@ -89,7 +89,7 @@ class Journal:
                 "effect": loaded.reading.effect,
                 "history": [self._entry(version, numbers, writer) for version in state.versions],
                 "position": state.position,
-                "deliver": [writer.delivery(delivery) for delivery in state.deliveries],
+                "deliver": [writer.delivery(job) for job in state.deliveries],
             }
             with atomic_write(self.folder / _INDEX) as partial:
                 partial.write_text(json.dumps(index, indent=1), encoding="utf-8")
@@ -98,7 +98,7 @@ class Journal:
                 self._written.pop(unused).unlink(missing_ok=True)
 
     def discard(self) -> None:
-        """For good: a write that is still on its way does nothing."""
+        """Delete the folder for good: a pending write will do nothing."""
         self._closed = True
         with self._lock:
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -115,25 +115,25 @@ class Journal:
             entry = {"step": step, "summary": version.change.summary, "base": numbers[version.base]}
         if not version.is_redoable:
             skeleton = version.skeleton()
-            graph = self._keep(version, ".graph", lambda path: path.write_bytes(skeleton.proto))
+            graph = self._write_once(version, ".graph", lambda path: path.write_bytes(skeleton.proto))
             entry |= {"graph": graph.name, "weights": {key: self._weights(f) for key, f in skeleton.files.items()}}
         return entry
 
     def _weights(self, file: WeightFile) -> Entry:
         if file.path.parent != store_folder():
             return {"path": str(file.path), "stamp": file.stamp}
-        return {"kept": self._keep(file, ".weights", lambda path: link_or_copy(file.path, path)).name}
+        return {"kept": self._write_once(file, ".weights", lambda path: link_or_copy(file.path, path)).name}
 
     def _attach(self, attachment: Attachment) -> Path:
-        return self._keep(attachment, attachment.suffix, attachment.write)
+        return self._write_once(attachment, attachment.suffix, attachment.write)
 
-    def _keep(self, subject: object, suffix: str, write: Callable[[Path], object]) -> Path:
-        if subject not in self._written:
+    def _write_once(self, key: object, suffix: str, write: Callable[[Path], object]) -> Path:
+        if key not in self._written:
             path = self.folder / f"{uuid.uuid4().hex[:12]}{suffix}"
             write(path)
-            self._written[subject] = path
-        self._used.add(subject)
-        return self._written[subject]
+            self._written[key] = path
+        self._used.add(key)
+        return self._written[key]
 
 
 @dataclass(frozen=True)
@@ -151,9 +151,9 @@ class UnsavedWork:
         return cls(folder, index["title"], index["time"], index["position"])
 
     def restore(self) -> Document:
-        """The document with its whole history. It runs no code, and no longer needs the folder afterwards."""
+        """Rebuild the document with its history. This runs no code, and the folder is not needed afterwards."""
         try:
-            return _restored(self.folder, _read_index(self.folder))
+            return _restore_document(self.folder, _read_index(self.folder))
         except StudioError as error:
             raise StudioError(
                 f"The unsaved work on {self.title} cannot be restored. {error.message}",
@@ -166,7 +166,7 @@ class UnsavedWork:
 
 
 def find_unsaved() -> list[UnsavedWork]:
-    """The newest first. What other running copies of the program are working on is left alone."""
+    """Return the work of processes that have ended, newest first."""
     found = []
     for folder in _root().glob("*-*-*"):
         if _is_in_use(folder):
@@ -194,7 +194,7 @@ def _read_index(folder: Path) -> Entry:
     return index
 
 
-def _restored(folder: Path, index: Entry) -> Document:
+def _restore_document(folder: Path, index: Entry) -> Document:
     files: dict[str, WeightFile] = {}
 
     def weights(entry: Entry) -> WeightFile:
@@ -213,10 +213,10 @@ def _restored(folder: Path, index: Entry) -> Document:
 
     reader = EntryReader(folder)
     first, *later = index["history"]
-    original, kind = skeleton(first), format_named(index["format"])
+    original, source_format = skeleton(first), format_named(index["format"])
     assert original is not None
-    options = kind.options(**reader.values(kind.options, index["options"]))
-    source = Source(kind, tuple(map(Path, index["sources"])))
+    options = source_format.options(**reader.values(source_format.options, index["options"]))
+    source = Source(source_format, tuple(map(Path, index["sources"])))
     document = Document(LoadedModel(source, ReadResult(unpack(original), options, effect=index["effect"])))
     for entry in later:
         kept = skeleton(entry)

@@ -17,8 +17,8 @@ class Change:
     """What a step did."""
 
     summary: str  # for the History panel: "Set strides of conv1 to 2, 2"
-    touched: tuple[str, ...] = ()  # names of the values that it made or changed, to show on the canvas
-    model: ir.Model | None = None  # given by a step that makes a new model instead of changing the one it got
+    touched: tuple[str, ...] = ()  # the values that it added or changed, to highlight on the canvas
+    model: ir.Model | None = None  # set by a step that builds a new model instead of changing the given one
 
 
 class Step(Options):
@@ -43,8 +43,8 @@ class Step(Options):
 def find_step(name: str, steps: dict[str, type[Step]], noun: str = "step") -> type[Step]:
     if step := steps.get(name.strip().lower().replace("_", "-")):
         return step
-    near = difflib.get_close_matches(name, steps, n=1)
+    close_matches = difflib.get_close_matches(name, steps, n=1)
     raise StudioError(
         f"There is no {noun} called {name!r}.",
-        f"Did you mean {near[0]}?" if near else f"The {noun}s are: {', '.join(steps)}.",
+        f"Did you mean {close_matches[0]}?" if close_matches else f"The {noun}s are: {', '.join(steps)}.",
     )

@@ -44,4 +44,5 @@ def test_having_no_network_is_not_taken_for_a_missing_package(tmp_path):
         "WARNING: Retrying (Retry(total=0)) after connection broken by 'NameResolutionError(...)': /simple/tensorflow/",
         "ERROR: Could not find a version that satisfies the requirement tensorflow (from versions: none)",
     ]
-    assert "could not be reached" in _Pip(TENSORFLOW, tmp_path, None, None)._failure(printed_by_pip_26).message
+    failure = _Pip(TENSORFLOW, tmp_path, None, None)._failure("\n".join(printed_by_pip_26))
+    assert "could not be reached" in failure.message

@@ -72,16 +72,16 @@ def view(path):
     for graph in all_graphs(model):
         lay_out(model, graph)
     SearchIndex(model)
-    findings = analyze(model)
-    describe(model, findings).facts()
-    shown = [*class_names_of(model), *map(str, findings.problems)]
+    analysis = analyze(model)
+    describe(model, analysis).facts()
+    shown = [*class_names_of(model), *map(str, analysis.problems)]
     for value in (value for node in all_nodes(model) for value in node.outputs):
         origin_of(value)
         shown += [
             value.name or "",
             value.doc_string or "",
             *value.metadata_props.values(),
-            str(findings.type_of(value)),
+            str(analysis.type_of(value)),
         ]
     assert all(isinstance(text, str) for text in shown)
     for tensor in all_tensors(copy_model(model)):

@@ -25,12 +25,12 @@ def test_it_opens_and_its_fault_leads_to_its_node(name, tmp_path):
     _, words, where = ODD[name]
     model = opened(name, tmp_path)
     lay_out(model)
-    findings = analyze(model)
-    assert describe(model, findings).nodes >= len(model.graph)
+    analysis = analyze(model)
+    assert describe(model, analysis).nodes >= len(model.graph)
     if words is None:
-        assert findings.problems == []
+        assert analysis.problems == []
     else:
-        assert [problem.where for problem in findings.problems if words in problem.message] == [where]
+        assert [problem.where for problem in analysis.problems if words in problem.message] == [where]
 
 
 @pytest.mark.parametrize(
@@ -65,8 +65,8 @@ def test_a_map_output_is_saved_with_its_type(tmp_path):
 def test_checking_leaves_the_model_as_it_was(tmp_path):
     model = opened("branches", tmp_path)
     before = str(model)
-    findings = analyze(model)
-    assert str(findings.type_of(model.graph[0].outputs[0])) == "float32 1×4"
+    analysis = analyze(model)
+    assert str(analysis.type_of(model.graph[0].outputs[0])) == "float32 1×4"
     assert str(model) == before
 
 

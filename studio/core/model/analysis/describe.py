@@ -1,11 +1,11 @@
-"""A model in figures: what it takes and gives, how large it is, and how much arithmetic it does."""
+"""Summarizes a model: its inputs and outputs, parameter count and multiply-adds (MACs)."""
 
 import contextlib
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from studio.core.model.analysis.macs import count_macs, has_multiply_adds
+from studio.core.model.analysis.macs import count_macs, has_macs
 from studio.core.model.analysis.validate import ModelAnalysis, analyze
 from studio.core.model.formatting import ValueType, constant_tensor, count_text, plural, size_text
 from studio.core.model.graphs import all_graphs, all_nodes, real_inputs
@@ -35,7 +35,7 @@ class ModelSummary:
     weight_bytes: int
     multiply_adds: int
     uncounted: int  # nodes whose multiply-adds depend on the input's size, or on a loop or branch
-    batch_assumed: bool  # the batch size is open, and was taken as 1
+    batch_assumed: bool  # the batch size is dynamic, and was taken as 1
     operators: list[OperatorUse]  # the most used first
 
     def facts(self) -> dict[str, str]:
@@ -59,20 +59,20 @@ class ModelSummary:
         return f"{counted}, without {plural(self.uncounted, 'node')} where it depends on the input"
 
 
-def describe(model: ir.Model, findings: ModelAnalysis | None = None) -> ModelSummary:
-    findings = findings or analyze(model)
+def describe(model: ir.Model, analysis: ModelAnalysis | None = None) -> ModelSummary:
+    analysis = analysis or analyze(model)
     uses: dict[str, OperatorUse] = {}
     tensors = weights_of(model)
     for node in all_nodes(model):
         _use_of(node, uses).count += 1
     for value, tensor in tensors.items():
-        for reader in value.consumers()[:1]:
-            _use_of(reader, uses).weights += tensor.size
+        for consumer in value.consumers()[:1]:
+            _use_of(consumer, uses).weights += tensor.size
 
-    inputs = {value.name or "": findings.type_of(value) for value in real_inputs(model)}
-    first_sizes = [kind.shape[0] for kind in inputs.values() if kind.shape]
-    batch_is_open = any(not isinstance(size, int) or size < 0 for size in first_sizes)
-    uncounted = _count_arithmetic(model, None if batch_is_open else findings, uses)
+    inputs = {value.name or "": analysis.type_of(value) for value in real_inputs(model)}
+    first_sizes = [value_type.shape[0] for value_type in inputs.values() if value_type.shape]
+    batch_is_dynamic = any(not isinstance(size, int) or size < 0 for size in first_sizes)
+    uncounted = _add_macs(model, None if batch_is_dynamic else analysis, uses)
     return ModelSummary(
         ir_version=model.ir_version,
         opsets={domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
@@ -80,19 +80,19 @@ def describe(model: ir.Model, findings: ModelAnalysis | None = None) -> ModelSum
         description=model.doc_string or "",
         metadata=dict(model.metadata_props),
         inputs=inputs,
-        outputs={value.name or "": findings.type_of(value) for value in model.graph.outputs},
+        outputs={value.name or "": analysis.type_of(value) for value in model.graph.outputs},
         nodes=sum(use.count for use in uses.values()),
         weights=sum(tensor.size for tensor in tensors.values()),
         weight_bytes=sum(tensor.nbytes for tensor in tensors.values()),
         multiply_adds=sum(use.multiply_adds for use in uses.values()),
         uncounted=uncounted,
-        batch_assumed=batch_is_open,
+        batch_assumed=batch_is_dynamic,
         operators=sorted(uses.values(), key=lambda use: (-use.count, use.operator)),
     )
 
 
 def weights_of(model: ir.Model) -> dict[ir.Value, ir.TensorProtocol]:
-    """The initializers and Constant nodes of every graph."""
+    """Return the tensors of the initializers and Constant nodes of every graph."""
     values = []
     for graph in all_graphs(model):
         values += [*graph.initializers.values(), *(v for n in graph if n.op_type == "Constant" for v in n.outputs)]
@@ -105,18 +105,18 @@ def _use_of(node: ir.Node, uses: dict[str, OperatorUse]) -> OperatorUse:
     return uses.get(name) or uses.setdefault(name, OperatorUse(name))
 
 
-def _count_arithmetic(model: ir.Model, findings: ModelAnalysis | None, uses: dict[str, OperatorUse]) -> int:
+def _add_macs(model: ir.Model, analysis: ModelAnalysis | None, uses: dict[str, OperatorUse]) -> int:
     """Adds the multiply-adds to `uses`, and returns how many nodes could not be counted."""
     if model.functions:  # each call can have other shapes
         from onnx_ir.passes.common import InlinePass
 
         with contextlib.suppress(Exception):  # a misused function is listed among the problems
-            model, findings = InlinePass()(copy_model(model)).model, None
-    findings = findings or analyze(model, batch=1)
+            model, analysis = InlinePass()(copy_model(model)).model, None
+    analysis = analysis or analyze(model, batch=1)
     uncounted = 0
     for graph in all_graphs(model):
-        for node in filter(has_multiply_adds, graph):
-            count = count_macs(node, findings.type_of) if graph is model.graph else None
+        for node in filter(has_macs, graph):
+            count = count_macs(node, analysis.type_of) if graph is model.graph else None
             uncounted += count is None
             _use_of(node, uses).multiply_adds += count or 0
     return uncounted

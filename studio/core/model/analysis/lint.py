@@ -1,4 +1,4 @@
-"""What can be found wrong with a model by looking at it, without inferring shapes."""
+"""Structural checks of a model, which need no shape inference."""
 
 import graphlib
 import re
@@ -14,12 +14,12 @@ from onnx.defs import OpSchema
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import plural
 from studio.core.model.io.integrity import DamagedTensor
-from studio.core.model.io.sanitize import DUPLICATE_MARK, UNKNOWN_TYPE_KEY
+from studio.core.model.io.sanitize import DUPLICATE_SUFFIX, UNKNOWN_TYPE_KEY
 from studio.core.model.io.tensors import stored_tensors
 from studio.core.model.operators import attribute_kind, schema_for
 from studio.core.model.subgraphs import GraphScope, all_inputs, node_label
 
-_RENAMED = re.compile(f"(.*){DUPLICATE_MARK}\\d+", re.DOTALL)
+_RENAMED = re.compile(f"(.*){DUPLICATE_SUFFIX}\\d+", re.DOTALL)
 _TENSOR = ir.AttributeType.TENSOR
 _REQUIRED = OpSchema.FormalParameterOption.Single
 
@@ -40,21 +40,21 @@ class Problem:
         return f"{self.where}: {self.message}" if self.where else self.message
 
 
-def structural_problems(model: ir.Model, places: list[GraphScope]) -> Iterator[Problem]:
-    yield from _versions(model)
-    yield from _weight_files(model)
-    yield from _interface(model)
+def structural_problems(model: ir.Model, scopes: list[GraphScope]) -> Iterator[Problem]:
+    yield from _check_versions(model)
+    yield from _check_weight_files(model)
+    yield from _check_interface(model)
     custom: set[ir.OperatorIdentifier] = set(model.functions)
-    for place in places:
-        opsets = model.opset_imports | {k: v for step in place.trail() for k, v in step.graph.opset_imports.items()}
-        yield from _wiring(place)
-        yield from _names(place.graph)
-        yield from _damaged_weights(place.graph)
-        for node in place.graph:
-            yield from _operator(node, opsets, custom)
+    for scope in scopes:
+        opsets = model.opset_imports | {k: v for outer in scope.trail() for k, v in outer.graph.opset_imports.items()}
+        yield from _check_connections(scope)
+        yield from _check_names(scope.graph)
+        yield from _check_weights(scope.graph)
+        for node in scope.graph:
+            yield from _check_operator(node, opsets, custom)
 
 
-def _versions(model: ir.Model) -> Iterator[Problem]:
+def _check_versions(model: ir.Model) -> Iterator[Problem]:
     if model.ir_version > onnx.IR_VERSION:
         yield Problem(
             "warning",
@@ -69,7 +69,7 @@ def _versions(model: ir.Model) -> Iterator[Problem]:
         )
 
 
-def _weight_files(model: ir.Model) -> Iterator[Problem]:
+def _check_weight_files(model: ir.Model) -> Iterator[Problem]:
     stored = stored_tensors(model)
     last_in_file = {tensor.file: tensor for tensor in sorted(stored, key=lambda tensor: tensor.offset or 0)}
     for file, tensor in last_in_file.items():
@@ -83,7 +83,7 @@ def _weight_files(model: ir.Model) -> Iterator[Problem]:
             yield Problem("error", f"{file.path.name} is cut short. Copy or download it again.", value)
 
 
-def _damaged_weights(graph: ir.Graph) -> Iterator[Problem]:
+def _check_weights(graph: ir.Graph) -> Iterator[Problem]:
     held: list[tuple[ir.Node | ir.Value, Any]] = [(value, value.const_value) for value in graph.initializers.values()]
     held += [(node, a.value) for node in graph for a in node.attributes.data.values() if a.type is _TENSOR]
     for holder, tensor in held:
@@ -98,7 +98,7 @@ def _damaged_weights(graph: ir.Graph) -> Iterator[Problem]:
             yield Problem("error", "These weights are damaged: their data does not match their shape.", holder)
 
 
-def _interface(model: ir.Model) -> Iterator[Problem]:
+def _check_interface(model: ir.Model) -> Iterator[Problem]:
     graph = model.graph
     if not graph.outputs:
         yield Problem("error", "The model has no outputs. Mark a value as an output.")
@@ -113,18 +113,18 @@ def _interface(model: ir.Model) -> Iterator[Problem]:
             yield Problem("warning", "Nothing uses this input.", value)
 
 
-def _wiring(place: GraphScope) -> Iterator[Problem]:
-    graph = place.graph
-    visible = {step.graph for step in place.trail()}
+def _check_connections(scope: GraphScope) -> Iterator[Problem]:
+    graph = scope.graph
+    visible = {outer.graph for outer in scope.trail()}
     seen: set[ir.Node] = set()
-    early: list[ir.Node] = []
+    out_of_order: list[ir.Node] = []
     for node in graph:
         for value in node.inputs:
             if value is not None and value.graph not in visible:
                 yield Problem("error", f"It reads “{value.name}”, which nothing produces. Connect that input.", node)
         sources = [value.producer() for value in all_inputs(node)]
         if any(source is not None and source not in seen and source.graph is graph for source in sources):
-            early.append(node)
+            out_of_order.append(node)
         if (
             node.outputs
             and node.op_type != "Constant"
@@ -135,11 +135,11 @@ def _wiring(place: GraphScope) -> Iterator[Problem]:
     for value in graph.outputs:
         if value.producer() is None and not value.is_initializer() and not value.is_graph_input():
             yield Problem("error", "Nothing produces this output. Connect it or remove it.", value)
-    if early:
-        yield _order_problem(graph, early[0])
+    if out_of_order:
+        yield _order_problem(graph, out_of_order[0])
 
 
-def _order_problem(graph: ir.Graph, first_early: ir.Node) -> Problem:
+def _order_problem(graph: ir.Graph, first_out_of_order: ir.Node) -> Problem:
     def sources(node: ir.Node) -> list[ir.Node]:
         return [producer for value in all_inputs(node) if (producer := value.producer()) is not None]
 
@@ -148,17 +148,17 @@ def _order_problem(graph: ir.Graph, first_early: ir.Node) -> Problem:
     except graphlib.CycleError as error:
         return Problem("error", "It depends on its own result. Remove one link of the cycle.", error.args[1][0])
     message = "It is listed before a node that feeds it. Some tools refuse files whose nodes are out of order."
-    return Problem("warning", message, first_early)
+    return Problem("warning", message, first_out_of_order)
 
 
-def _names(graph: ir.Graph) -> Iterator[Problem]:
+def _check_names(graph: ir.Graph) -> Iterator[Problem]:
     names = set()
     for node in graph:
         if node.name and node.name in names:
             yield Problem("error", "Another node has the same name, which ONNX Runtime refuses. Rename one.", node)
         names.add(node.name)
         for value in node.outputs:
-            if value.name and DUPLICATE_MARK in value.name and (renamed := _RENAMED.fullmatch(value.name)):
+            if value.name and DUPLICATE_SUFFIX in value.name and (renamed := _RENAMED.fullmatch(value.name)):
                 message = (
                     f"The file defines “{renamed[1]}” more than once. This one was renamed, and later nodes read it. "
                     "Check that this is what was meant, then give it a name of its own."
@@ -166,51 +166,51 @@ def _names(graph: ir.Graph) -> Iterator[Problem]:
                 yield Problem("warning", message, node)
 
 
-def _operator(node: ir.Node, opsets: dict[str, int], mentioned: set[ir.OperatorIdentifier]) -> Iterator[Problem]:
+def _check_operator(node: ir.Node, opsets: dict[str, int], skipped: set[ir.OperatorIdentifier]) -> Iterator[Problem]:
     domain, op_type = node.domain, node.op_type
     opset = opsets.get(domain, opsets.get("ai.onnx") if not domain else None)
     schema = None if opset is None else schema_for(domain, op_type, opset)
     if schema is not None:
         attributes = tuple((a.name, a.type) for a in node.attributes.data.values())
-        given = tuple(value is not None for value in node.inputs)
-        for message in _misuse(schema, opset, given, len(node.outputs), attributes):
+        connected = tuple(value is not None for value in node.inputs)
+        for message in _schema_violations(schema, opset, connected, len(node.outputs), attributes):
             yield Problem("error", message, node)
         return
-    if node.op_identifier() in mentioned:
+    if node.op_identifier() in skipped:
         return
     if opset is None:
-        if (domain, "", "") not in mentioned:
+        if (domain, "", "") not in skipped:
             yield Problem("error", f"The model names no opset for the domain “{domain or 'ai.onnx'}”.", node)
-        mentioned.add((domain, "", ""))
+        skipped.add((domain, "", ""))
     elif schema_for(domain, op_type) is not None:
         yield Problem("error", f"{op_type} does not exist yet in opset {opset}. Raise the model's opset.", node)
     elif not domain:
         yield Problem("error", f"ONNX has no operator called “{op_type}”. Replace it.", node)
     else:
-        mentioned.add(node.op_identifier())
+        skipped.add(node.op_identifier())
         yield Problem("warning", f"{op_type} is a custom operator from “{domain}”. Not every runtime has it.", node)
 
 
 @cache
-def _misuse(
-    schema: OpSchema, opset: int, given: tuple[bool, ...], outputs: int, attributes: tuple[tuple[str, int], ...]
+def _schema_violations(
+    schema: OpSchema, opset: int, connected: tuple[bool, ...], outputs: int, attributes: tuple[tuple[str, int], ...]
 ) -> list[str]:
     name, messages = schema.name, []
     if schema.deprecated:
         messages.append(f"{name} was removed from ONNX before opset {opset}. Replace it.")
     for index, parameter in enumerate(schema.inputs):
-        needed = parameter.option == _REQUIRED or (index < schema.min_input and index >= len(given))
-        if needed and not (index < len(given) and given[index]):
+        needed = parameter.option == _REQUIRED or (index < schema.min_input and index >= len(connected))
+        if needed and not (index < len(connected) and connected[index]):
             messages.append(f"Its input “{parameter.name}” is not connected.")
-    if len(given) > schema.max_input:
-        messages.append(f"{name} takes at most {plural(schema.max_input, 'input')}, and has {len(given)}.")
+    if len(connected) > schema.max_input:
+        messages.append(f"{name} takes at most {plural(schema.max_input, 'input')}, and has {len(connected)}.")
     if not schema.min_output <= outputs <= schema.max_output:
         messages.append(f"{name} cannot have {plural(outputs, 'output')}.")
     types = dict(attributes)
-    for attribute, kind in attributes:
+    for attribute, attr_type in attributes:
         if attribute not in schema.attributes and not attribute.startswith("__"):
             messages.append(f"{name} has no attribute “{attribute}” in opset {opset}. Remove it.")
-        elif attribute in schema.attributes and kind != (wanted := attribute_kind(schema.attributes[attribute])):
+        elif attribute in schema.attributes and attr_type != (wanted := attribute_kind(schema.attributes[attribute])):
             messages.append(f"Its attribute “{attribute}” should be of type {wanted.name.lower()}.")
-    missing = [attribute for attribute, rule in schema.attributes.items() if rule.required and attribute not in types]
+    missing = [attribute for attribute, spec in schema.attributes.items() if spec.required and attribute not in types]
     return messages + [f"Its attribute “{attribute}” must be set." for attribute in missing]

@@ -1,4 +1,4 @@
-"""Figures about a tensor's values, worked out a block at a time so that any size fits in memory."""
+"""Statistics of a tensor's values, computed in blocks so that any size fits in memory."""
 
 import math
 from collections.abc import Iterator
@@ -53,13 +53,15 @@ def statistics_of(array: np.ndarray) -> Statistics:
     total = squares = 0.0
     histogram = np.zeros(BINS + 1, np.int64)
     for block in _blocks(array):
-        shares = (_finite(block) / 2 - low / 2) / (half_span or 1)
-        total, squares = total + float(shares.sum()), squares + float(np.square(shares).sum())
-        histogram += np.bincount((shares * BINS).astype(np.intp), minlength=BINS + 1)
+        normalized = (_finite(block) / 2 - low / 2) / (half_span or 1)
+        total, squares = total + float(normalized.sum()), squares + float(np.square(normalized).sum())
+        histogram += np.bincount((normalized * BINS).astype(np.intp), minlength=BINS + 1)
     histogram[BINS - 1] += histogram[BINS]
-    middle = total / finite_count
-    deviation = math.sqrt(max(squares / finite_count - middle**2, 0)) * 2 * half_span
-    return Statistics(*counts, low, high, low * (1 - middle) + high * middle, deviation, histogram[:BINS].tolist())
+    unit_mean = total / finite_count
+    deviation = math.sqrt(max(squares / finite_count - unit_mean**2, 0)) * 2 * half_span
+    return Statistics(
+        *counts, low, high, low * (1 - unit_mean) + high * unit_mean, deviation, histogram[:BINS].tolist()
+    )
 
 
 def _blocks(array: np.ndarray) -> Iterator[np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from studio.core.jobs import StudioError, atomic_write, report
 from studio.core.model.formatting import element_text
 
-MOST_ROWS, MOST_COLUMNS = 1_000_000, 100_000
+MOST_ROWS, MAX_COLUMNS = 1_000_000, 100_000
 _BLOCK = 1 << 16
 
 
@@ -18,55 +18,55 @@ class TensorGrid:
     """The last axis runs across and the others down. A slice too long for that is wrapped, like text."""
 
     def __init__(self, array: np.ndarray, slicing: str = "") -> None:
-        self._picks = _parse_slicing(slicing, array.shape)
-        self.values = array[(*(_as_index(pick) for pick in self._picks), ...)]
+        self._selectors = _parse_slicing(slicing, array.shape)
+        self.values = array[(*(_as_index(selector) for selector in self._selectors), ...)]
         shape = self.values.shape
         self.columns = max(shape[-1], 1) if len(shape) > 1 else 1
-        self.is_wrapped = self.columns > MOST_COLUMNS or self.values.size > MOST_ROWS * self.columns
+        self.is_wrapped = self.columns > MAX_COLUMNS or self.values.size > MOST_ROWS * self.columns
         if self.is_wrapped:
             self.columns = max(10, 10 ** math.ceil(math.log10(self.values.size / MOST_ROWS)))
         self.rows = math.ceil(self.values.size / self.columns)
 
     def index_at(self, row: int, column: int) -> tuple[int, ...] | None:
-        """Where a cell lies in the whole tensor; None past its end."""
+        """Return a cell's index in the whole tensor, or None past its end."""
         position = row * self.columns + column
         if position >= self.values.size:
             return None
-        within = iter(self._unravelled(position))
-        return tuple(pick if isinstance(pick, int) else pick[next(within)] for pick in self._picks)
+        within = iter(self._unravel(position))
+        return tuple(selector if isinstance(selector, int) else selector[next(within)] for selector in self._selectors)
 
     def value_at(self, row: int, column: int) -> object:
-        return self.values[self._unravelled(row * self.columns + column)]
+        return self.values[self._unravel(row * self.columns + column)]
 
-    def _unravelled(self, position: int) -> tuple[int, ...]:
-        """NumPy's own would give the interpreter to other threads, once for each cell that the window draws."""
+    def _unravel(self, position: int) -> tuple[int, ...]:
+        """Like np.unravel_index, which would release the GIL once for each cell that the window draws."""
         shape = self.values.shape
         return tuple(position // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
 
     def row_label(self, row: int) -> str:
         parts = [str(at) for at in self.index_at(row, 0) or ()]
-        if not self.is_wrapped and (across := self._axis_across()) is not None:
-            parts[across] = ":"
+        if not self.is_wrapped and (column_axis := self._column_axis()) is not None:
+            parts[column_axis] = ":"
         return ", ".join(parts).removesuffix(", :")
 
     def column_label(self, column: int) -> str:
         if self.is_wrapped:
             return f"+{column}"
-        across, index = self._axis_across(), self.index_at(0, column)
-        return "value" if across is None or index is None else str(index[across])
+        column_axis, index = self._column_axis(), self.index_at(0, column)
+        return "value" if column_axis is None or index is None else str(index[column_axis])
 
-    def _axis_across(self) -> int | None:
-        kept = [axis for axis, pick in enumerate(self._picks) if isinstance(pick, range)]
+    def _column_axis(self) -> int | None:
+        kept = [axis for axis, selector in enumerate(self._selectors) if isinstance(selector, range)]
         return kept[-1] if len(kept) > 1 else None
 
     def thumbnail(self, side: int = 192) -> np.ndarray:
-        """Evenly spaced samples, with the first axis down and all others across."""
+        """Sample the values evenly, with the first axis down and all others across."""
         shape = [size for size in self.values.shape if size > 1]
         height = shape[0] if len(shape) > 1 else max(1, math.isqrt(self.values.size // 4))
         width = self.values.size // height
         rows, columns = (np.linspace(0, n - 1, min(n, side)).astype(np.intp) for n in (height, width))
-        places = np.unravel_index(rows[:, None] * width + columns, self.values.shape or (1,))
-        return np.atleast_1d(self.values)[places].astype(np.float64)
+        indices = np.unravel_index(rows[:, None] * width + columns, self.values.shape or (1,))
+        return np.atleast_1d(self.values)[indices].astype(np.float64)
 
     def save(self, path: Path) -> None:
         if path.suffix.lower() not in (".npy", ".csv"):
@@ -81,23 +81,23 @@ class TensorGrid:
     def _write_csv(self, path: Path) -> None:
         width = max(self.values.shape[-1], 1) if self.values.ndim > 1 else 1
         step = max(1, _BLOCK // width) * width
-        is_text = self.values.dtype.kind in "OSU"  # Excel needs the mark to read it as UTF-8
+        is_text = self.values.dtype.kind in "OSU"  # Excel needs the BOM to read it as UTF-8
         with path.open("w", encoding="utf-8-sig" if is_text else "utf-8", newline="") as file:
             writer = csv.writer(file)
             for start in range(0, self.values.size, step):
                 report("Saving the values", start / self.values.size)
                 block = _portable(self.values.flat[start : start + step])
-                cells = [_as_text(cell) for cell in block] if block.dtype.kind == "U" else block.astype(str)
+                cells = [_escape_formula(cell) for cell in block] if block.dtype.kind == "U" else block.astype(str)
                 writer.writerows(np.reshape(cells, (-1, width)).tolist())
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet must not take a string for a formula."""
+def _escape_formula(cell: str) -> str:
+    """Escape a string that a spreadsheet would take for a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 def _portable(array: np.ndarray) -> np.ndarray:
-    """In a type that plain NumPy can read. Widening is exact."""
+    """Convert, without loss, to a dtype that plain NumPy can read."""
     if array.dtype.kind in "OS":
         return np.array([element_text(cell) for cell in array.flat], str).reshape(array.shape)
     if array.dtype.type.__module__ != "numpy":
@@ -105,14 +105,14 @@ def _portable(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _as_index(pick: int | range) -> int | slice:
-    if isinstance(pick, int):
-        return pick
-    return slice(pick.start, pick.stop if pick.stop >= 0 else None, pick.step) if pick else slice(0, 0)
+def _as_index(index: int | range) -> int | slice:
+    if isinstance(index, int):
+        return index
+    return slice(index.start, index.stop if index.stop >= 0 else None, index.step) if index else slice(0, 0)
 
 
 def _parse_slicing(text: str, shape: tuple[int, ...]) -> list[int | range]:
-    """NumPy's notation, as in `0, :, 2:10`."""
+    """Parse NumPy's slice notation, as in `0, :, 2:10`."""
     words = [word.strip() for word in re.split("[,;]", text.strip().strip("[]()").rstrip(", "))] if text.strip() else []
     if words.count("...") == 1:
         at = words.index("...")
@@ -120,10 +120,10 @@ def _parse_slicing(text: str, shape: tuple[int, ...]) -> list[int | range]:
     if len(words) > len(shape):
         raise StudioError(f"The slice has {len(words)} parts, and the tensor only {len(shape)} axes.")
     words += [":"] * (len(shape) - len(words))
-    return [_parse_pick(word or ":", size) for word, size in zip(words, shape, strict=True)]
+    return [_parse_selector(word or ":", size) for word, size in zip(words, shape, strict=True)]
 
 
-def _parse_pick(word: str, size: int) -> int | range:
+def _parse_selector(word: str, size: int) -> int | range:
     try:
         if ":" not in word:
             return range(size)[int(word)]

@@ -10,7 +10,7 @@ from studio.core.jobs import StudioError, WorkerFailure, call_in_worker
 from studio.core.model.analysis.lint import Problem, structural_problems
 from studio.core.model.formatting import ValueType, declared_type
 from studio.core.model.io.reading import root_cause
-from studio.core.model.io.skeleton import TooDamaged, pack
+from studio.core.model.io.skeleton import PackError, pack
 from studio.core.model.shapes.onnx_inference import Complaint, Inferred
 from studio.core.model.subgraphs import GraphScope, ScopeKey, all_scopes
 
@@ -24,12 +24,12 @@ _TOLERATED = {"STFT": "must have rank 3"}
 class ModelAnalysis:
     problems: list[Problem] = field(default_factory=list)  # errors first
     types: dict[ScopeKey, dict[str, ValueType]] = field(default_factory=dict)
-    place_keys: dict[ir.Graph | None, ScopeKey] = field(default_factory=dict)
+    scope_keys: dict[ir.Graph | None, ScopeKey] = field(default_factory=dict)
 
     def type_of(self, value: ir.Value) -> ValueType:
-        """The inferred type. A value from a later copy of the model gets that of its namesake in the main graph."""
+        """Return the inferred type. A value from a later copy of the model is looked up by name in the main graph."""
         if value.const_value is None:
-            inferred = self.types.get(self.place_keys.get(value.graph, ()), {}).get(value.name or "")
+            inferred = self.types.get(self.scope_keys.get(value.graph, ()), {}).get(value.name or "")
             if inferred is not None:
                 return inferred
         return declared_type(value)
@@ -41,7 +41,7 @@ def find_problems(model: ir.Model) -> list[Problem]:
 
 @contextlib.contextmanager
 def reporting_invalid_model(model: ir.Model) -> Iterator[None]:
-    """Steps take a model to be valid. Where one trips over a model that is not, the message names the model's fault."""
+    """Steps assume a valid model. If one crashes on an invalid model, report the model's problem instead."""
     try:
         yield
     except (StudioError, OSError, MemoryError):
@@ -58,26 +58,26 @@ def reporting_invalid_model(model: ir.Model) -> Iterator[None]:
 
 
 def analyze(model: ir.Model, batch: int | None = None) -> ModelAnalysis:
-    """`batch` gives the shapes for that batch size, where the model leaves it open."""
-    places = all_scopes(model)
-    problems = list(structural_problems(model, places))
+    """Infer shapes and list problems. `batch` stands in for a dynamic batch size."""
+    scopes = all_scopes(model)
+    problems = list(structural_problems(model, scopes))
     types = {}
     try:
         inferred: Inferred = call_in_worker(
             ENGINE, "studio.core.model.shapes.onnx_inference:infer", pack(model).proto, batch
         )
-    except (WorkerFailure, TooDamaged) as error:
+    except (WorkerFailure, PackError) as error:
         problems.append(Problem("warning", f"Shapes could not be worked out. {error.message}"))
     else:
-        types = {place.key: inferred.types_in(number) for number, place in enumerate(places)}
-        problems += _inference_problems(inferred.complaints, places, problems)
+        types = {scope.key: inferred.types_in(number) for number, scope in enumerate(scopes)}
+        problems += _inference_problems(inferred.complaints, scopes, problems)
     problems.sort(key=lambda problem: problem.severity)
-    return ModelAnalysis(problems, types, {place.graph: place.key for place in places})
+    return ModelAnalysis(problems, types, {scope.graph: scope.key for scope in scopes})
 
 
-def _inference_problems(complaints: list[Complaint], places: list[GraphScope], known: list[Problem]) -> list[Problem]:
+def _inference_problems(complaints: list[Complaint], scopes: list[GraphScope], known: list[Problem]) -> list[Problem]:
     explained = {problem.subject for problem in known if problem.severity == "error"}
-    nodes = {number: list(places[number].graph) for number in {complaint.graph for complaint in complaints}}
+    nodes = {number: list(scopes[number].graph) for number in {complaint.graph for complaint in complaints}}
     problems = []
     for complaint in complaints:
         node = nodes[complaint.graph][complaint.node]
@@ -86,11 +86,11 @@ def _inference_problems(complaints: list[Complaint], places: list[GraphScope], k
             problems.append(Problem("warning", message, node))
         elif node not in explained:
             explained.add(node)
-            problems.append(_misfit(node, complaint.text))
+            problems.append(_inference_failure(node, complaint.text))
     return problems
 
 
-def _misfit(node: ir.Node, reason: str) -> Problem:
+def _inference_failure(node: ir.Node, reason: str) -> Problem:
     if node.op_type in _TOLERATED and _TOLERATED[node.op_type] in reason:
         return Problem("warning", f"ONNX Runtime runs it, but stricter tools will not: {reason}", node)
     return Problem("error", f"Its inputs or attributes do not fit together: {reason}", node)

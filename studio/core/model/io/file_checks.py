@@ -1,4 +1,4 @@
-"""Names the files that are no model in any format: what a failed download or checkout leaves behind."""
+"""Rejects what a failed download or checkout leaves behind: empty files, Git LFS pointers and web pages."""
 
 from pathlib import Path
 

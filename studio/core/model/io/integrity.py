@@ -1,7 +1,7 @@
 """Finds the damage that onnx_ir lets through, and that would otherwise fail wherever it is first used.
 
-In an opened model all text is text, every tensor gives its values or raises a `StudioError`, and functions can be
-spelled out. Nodes may still be misused: those are shown, and listed among the problems.
+In an opened model all strings are UTF-8, every tensor gives its values or raises a `StudioError`, and functions can
+be inlined. Nodes may still be invalid: those are shown, and listed among the problems.
 """
 
 import graphlib
@@ -15,17 +15,17 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
 
 from studio.core.jobs import StudioError
-from studio.core.model.io.protos import Body, messages_in, with_nested
+from studio.core.model.io.protos import Body, messages_in, with_subgraphs
 
 KNOWN_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
-MOST_NODES_IN_CALLS = 10_000_000
-DEEPEST_CALLS = 100
-_MOST_AXES, _MOST_NUMBERS = 64, 1 << 56  # what NumPy can hold
+MAX_INLINED_NODES = 10_000_000
+MAX_CALL_DEPTH = 100
+_MAX_RANK, _MAX_ELEMENTS = 64, 1 << 56  # what NumPy can hold
 _DATA_FIELDS = ("float_data", "int32_data", "string_data", "int64_data", "double_data", "uint64_data")
 
 
 class DamagedTensor(ir.serde.TensorProtoTensor):
-    """Its data does not match its shape. It can be shown, replaced and saved as it was, but not read."""
+    """A tensor whose data does not match its shape. It can be shown, replaced and saved, but not read."""
 
     @property
     def nbytes(self) -> int:
@@ -44,21 +44,21 @@ class DamagedTensor(ir.serde.TensorProtoTensor):
         return f"DamagedTensor({self.name!r})"
 
 
-def marked_if_damaged(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+def wrap_if_damaged(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     if isinstance(tensor, ir.ExternalTensor):
         return tensor
     proto = tensor.raw if isinstance(tensor, ir.serde.TensorProtoTensor) else ir.serde.serialize_tensor(tensor)
-    return tensor if is_filled(proto) else DamagedTensor(proto)
+    return tensor if has_complete_data(proto) else DamagedTensor(proto)
 
 
-def is_possible_shape(sizes: tuple[int, ...]) -> bool:
-    return len(sizes) <= _MOST_AXES and min(sizes, default=0) >= 0 and math.prod(filter(None, sizes)) <= _MOST_NUMBERS
+def is_valid_shape(sizes: tuple[int, ...]) -> bool:
+    return len(sizes) <= _MAX_RANK and min(sizes, default=0) >= 0 and math.prod(filter(None, sizes)) <= _MAX_ELEMENTS
 
 
-def is_filled(proto: onnx.TensorProto) -> bool:
-    """Whether it holds its data itself, and as much as its shape needs."""
+def has_complete_data(proto: onnx.TensorProto) -> bool:
+    """Check that the tensor holds its data inline, and exactly as much as its shape needs."""
     sizes = tuple(proto.dims)
-    if proto.data_type not in KNOWN_TYPES or proto.data_location == proto.EXTERNAL or not is_possible_shape(sizes):
+    if proto.data_type not in KNOWN_TYPES or proto.data_location == proto.EXTERNAL or not is_valid_shape(sizes):
         return False
     dtype, count = ir.DataType(proto.data_type), math.prod(sizes)
     bits = 0 if dtype == ir.DataType.STRING else dtype.bitwidth
@@ -66,13 +66,13 @@ def is_filled(proto: onnx.TensorProto) -> bool:
         fits = len(proto.raw_data) == -(-count * bits // 8)
     else:
         entries = -(-count * bits // 8) if bits in (2, 4) else count * (2 if "COMPLEX" in dtype.name else 1)
-        own = onnx.helper.tensor_dtype_to_field(dtype)
-        fits = all(len(getattr(proto, name)) == (entries if name == own else 0) for name in _DATA_FIELDS)
+        data_field = onnx.helper.tensor_dtype_to_field(dtype)
+        fits = all(len(getattr(proto, name)) == (entries if name == data_field else 0) for name in _DATA_FIELDS)
     return fits and (bits != 6 or _decodes(proto))
 
 
 def _decodes(proto: onnx.TensorProto) -> bool:
-    """Six-bit numbers leave bits over, which must be zero."""
+    """Check that the padding bits of a 6-bit tensor are zero."""
     try:
         ir.serde.TensorProtoTensor(proto).tobytes()
     except ValueError:
@@ -81,7 +81,7 @@ def _decodes(proto: onnx.TensorProto) -> bool:
 
 
 def has_only_utf8(data: bytes) -> bool:
-    """Protobuf hands over bytes for a name that is not UTF-8, in whichever of the schema's fields it lies."""
+    """Check every string field of a serialized model. Protobuf returns bytes for one that is not UTF-8."""
     try:
         _strict_model().FromString(data)
     except DecodeError:
@@ -91,7 +91,7 @@ def has_only_utf8(data: bytes) -> bool:
 
 @cache
 def _strict_model() -> type[Message]:
-    """ONNX's schema under the rules of proto3, whose parser checks text."""
+    """Build ONNX's schema as proto3, whose parser validates UTF-8."""
     schema = descriptor_pb2.FileDescriptorProto.FromString(onnx.ModelProto.DESCRIPTOR.file.serialized_pb)
     schema.syntax = "proto3"
     pool = descriptor_pool.DescriptorPool()
@@ -100,10 +100,10 @@ def _strict_model() -> type[Message]:
 
 
 def check_functions(model: onnx.ModelProto) -> None:
-    """Raises ValueError. Shape inference and most steps spell out every call, so that must come to an end."""
+    """Raise ValueError unless the functions can be inlined, as shape inference and most steps do."""
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
     for default in (default for function in model.functions for default in function.attribute_proto):
-        if not all(is_filled(part) for part in messages_in(default) if isinstance(part, onnx.TensorProto)):
+        if not all(has_complete_data(part) for part in messages_in(default) if isinstance(part, onnx.TensorProto)):
             raise ValueError(f"the default value of the attribute {default.name!r} is incomplete")
     if not functions:
         return
@@ -111,7 +111,7 @@ def check_functions(model: onnx.ModelProto) -> None:
     bodies: dict[tuple[str, ...], Body] = {main: model.graph}
     bodies.update(functions.items())
     calls = {
-        key: [(node.domain, node.op_type, node.overload) for graph in with_nested([body]) for node in graph.node]
+        key: [(node.domain, node.op_type, node.overload) for graph in with_subgraphs([body]) for node in graph.node]
         for key, body in bodies.items()
     }
     sizes: dict[tuple[str, ...], int] = {}
@@ -120,10 +120,10 @@ def check_functions(model: onnx.ModelProto) -> None:
         for key in graphlib.TopologicalSorter(calls).static_order():
             sizes[key] = sum(sizes[called] for called in calls.get(key, ())) or 1
             depths[key] = 1 + max((depths[called] for called in calls.get(key, ())), default=-1)
-            if sizes[key] > MOST_NODES_IN_CALLS or depths[key] > DEEPEST_CALLS:
+            if sizes[key] > MAX_INLINED_NODES or depths[key] > MAX_CALL_DEPTH:
                 raise ValueError(
-                    f"its functions stand for more than {MOST_NODES_IN_CALLS:,} nodes, or call one another more than "
-                    f"{DEEPEST_CALLS} deep, which are the limits"
+                    f"its functions stand for more than {MAX_INLINED_NODES:,} nodes, or call one another more than "
+                    f"{MAX_CALL_DEPTH} deep, which are the limits"
                 )
     except graphlib.CycleError as error:
         raise ValueError(f"its function {error.args[1][0][1]!r} calls itself") from None

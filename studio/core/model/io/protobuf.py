@@ -5,7 +5,7 @@ from typing import IO, NamedTuple
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 _WINDOW = 1 << 14
-_LONGEST_HEADER = 20
+_MAX_HEADER_BYTES = 20
 
 
 class MalformedMessage(ValueError):
@@ -19,13 +19,13 @@ class TruncatedMessage(MalformedMessage):
 class Field(NamedTuple):
     number: int
     wire_type: int
-    start: int  # of its key
-    body: int  # of its contents
+    start: int  # offset of the key
+    body: int  # offset of the contents
     end: int
 
 
 class Reader:
-    """Reads through a small window. Unlike a mapping, that holds no pages and survives the file shrinking."""
+    """Reads through a small buffer. Unlike mmap, that holds no pages and survives the file shrinking."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -37,7 +37,7 @@ class Reader:
     def fields(self, position: int, end: int) -> Iterator[Field]:
         window, origin = b"", position
         while position < end:
-            if position + _LONGEST_HEADER > origin + len(window):
+            if position + _MAX_HEADER_BYTES > origin + len(window):
                 window, origin = self.read(position, position + _WINDOW), position
             key, at = read_varint(window, position - origin)
             wire_type = key & 7
@@ -59,7 +59,7 @@ class Reader:
 
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
-    """The number at `position`, and the position after it."""
+    """Return the number at `position`, and the position after it."""
     number = 0
     for shift in range(0, 70, 7):
         if position >= len(data):

@@ -9,7 +9,7 @@ Body = onnx.GraphProto | onnx.FunctionProto
 
 
 def messages_in(message: Message) -> Iterator[Message]:
-    """The message and every one inside it. It misses none, but is too slow for each node of a large graph."""
+    """Yield the message and every nested one. This is too slow to call for each node of a large graph."""
     yield message
     for field, content in message.ListFields():
         if field.message_type is not None:
@@ -18,11 +18,11 @@ def messages_in(message: Message) -> Iterator[Message]:
 
 
 def proto_graphs(model: onnx.ModelProto) -> list[Body]:
-    """In the order of `all_places`."""
-    return with_nested([model.graph, *model.functions])
+    """Return every graph and function, in the order of `all_scopes`."""
+    return with_subgraphs([model.graph, *model.functions])
 
 
-def with_nested(graphs: list[Body]) -> list[Body]:
+def with_subgraphs(graphs: list[Body]) -> list[Body]:
     found = list(graphs)
     for graph in found:
         found += [body for node in graph.node if node.attribute for body in proto_bodies(node)]

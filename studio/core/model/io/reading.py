@@ -13,11 +13,11 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model.io.file_checks import check_model_file
-from studio.core.model.io.integrity import KNOWN_TYPES, check_functions, is_possible_shape
+from studio.core.model.io.integrity import KNOWN_TYPES, check_functions, is_valid_shape
 from studio.core.model.io.protobuf import BYTES, Field, Reader, TruncatedMessage
 from studio.core.model.io.sanitize import deserialize, parse
 from studio.core.model.io.splicing import Piece, splice
-from studio.core.model.io.tensors import LARGE_TENSOR_BYTES, point_into, replace_tensors
+from studio.core.model.io.tensors import LARGE_TENSOR_BYTES, replace_tensors, stored_like
 from studio.core.model.io.weight_files import WeightFile
 
 _RAW_DATA = 9
@@ -26,33 +26,33 @@ _PLAIN_FIELDS = {4: onnx.TensorProto.FLOAT, 10: onnx.TensorProto.DOUBLE}
 
 
 def open_model(path: Path | str) -> ir.Model:
-    """The model, with its large tensors pointing into its own file or its external data."""
-    picked = Path(path)
-    check_model_file(picked)
-    own_file = WeightFile.at(picked)
-    with gc_paused(), _refusing_damage(picked):
+    """Open a model. Its large tensors point into its own file or its external data."""
+    model_path = Path(path)
+    check_model_file(model_path)
+    own_file = WeightFile.at(model_path)
+    with gc_paused(), _reporting_damage(model_path):
         proto = _read_skeleton(own_file)
         check_functions(proto)
         model = deserialize(proto)
         files = {own_file.path.name: own_file}
-        replace_tensors(model, lambda tensor: _attach(tensor, picked, files))
+        replace_tensors(model, lambda tensor: _attach(tensor, model_path, files))
     return model
 
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
-    """Building a large graph takes twice as long while Python looks for garbage among its nodes."""
-    was_on = gc.isenabled()
+    """Pause the garbage collector, which would double the time that building a large graph takes."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
+        if was_enabled:
             gc.enable()
 
 
 @contextlib.contextmanager
-def _refusing_damage(path: Path) -> Iterator[None]:
+def _reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (StudioError, OSError):
@@ -85,14 +85,14 @@ def _read_skeleton(own_file: WeightFile) -> onnx.ModelProto:
 
 
 def _without_data(reader: Reader, tensor: Field, location: str) -> list[Piece]:
-    """The tensor, with its data turned into a reference to where it lies in the file."""
+    """Serialize the tensor with its data replaced by an external reference into the same file."""
     fields = reader.fields(tensor.body, tensor.end)
     data = next((f for f in fields if f.wire_type == BYTES and f.number in (_RAW_DATA, *_PLAIN_FIELDS)), None)
     if data is not None:
         proto = onnx.TensorProto.FromString(reader.read(tensor.body, data.start) + reader.read(data.end, tensor.end))
         is_plain = _PLAIN_FIELDS.get(data.number, proto.data_type) == proto.data_type
         has_other_data = proto.HasField("raw_data") or proto.external_data
-        if is_plain and not has_other_data and _is_whole(proto, data):
+        if is_plain and not has_other_data and _size_matches(proto, data):
             proto.data_location = onnx.TensorProto.EXTERNAL
             proto.external_data.add(key="location", value=location)
             proto.external_data.add(key="offset", value=str(data.body))
@@ -100,8 +100,8 @@ def _without_data(reader: Reader, tensor: Field, location: str) -> list[Piece]:
     return [reader.read(tensor.body, tensor.end)]
 
 
-def _is_whole(proto: onnx.TensorProto, data: Field) -> bool:
-    if proto.data_type not in KNOWN_TYPES - {ir.DataType.STRING} or not is_possible_shape(tuple(proto.dims)):
+def _size_matches(proto: onnx.TensorProto, data: Field) -> bool:
+    if proto.data_type not in KNOWN_TYPES - {ir.DataType.STRING} or not is_valid_shape(tuple(proto.dims)):
         return False
     return math.ceil(math.prod(proto.dims) * ir.DataType(proto.data_type).itemsize) == data.end - data.body
 
@@ -109,13 +109,13 @@ def _is_whole(proto: onnx.TensorProto, data: Field) -> bool:
 def _attach(tensor: ir.TensorProtocol, model_path: Path, files: dict[str, WeightFile]) -> ir.TensorProtocol:
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor
-    is_sized = is_possible_shape(tensor.shape.numpy()) and tensor.dtype != ir.DataType.STRING
+    is_sized = is_valid_shape(tensor.shape.numpy()) and tensor.dtype != ir.DataType.STRING
     if not is_sized or tensor.length not in (None, 0, tensor.nbytes):
         raise ValueError(f"the length of the external weights {tensor.name!r} does not suit their shape and type")
     location = os.fspath(tensor.location)
     if location not in files:
         files[location] = WeightFile.at(_external_file(model_path, location))
-    stored = point_into(files[location], tensor.offset or 0, tensor)
+    stored = stored_like(files[location], tensor.offset or 0, tensor)
     if stored.nbytes < LARGE_TENSOR_BYTES:
         # Shape inference must see small tensors, such as the shape that a Reshape takes.
         with contextlib.suppress(StudioError):
@@ -124,7 +124,7 @@ def _attach(tensor: ir.TensorProtocol, model_path: Path, files: dict[str, Weight
 
 
 def _external_file(model_path: Path, location: str) -> Path:
-    """The data file, which must lie in the folder of the model: where it was picked, or where its link leads."""
+    """Resolve a data file. It must lie in the model's folder, or in that of the model's symlink target."""
     folders = (model_path.absolute().parent.resolve(), model_path.resolve().parent)
     candidates = [(folder / location).resolve() for folder in folders] if "\0" not in location else []
     allowed = [path for path in candidates if any(path.is_relative_to(folder) for folder in folders)]

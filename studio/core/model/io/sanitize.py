@@ -12,55 +12,45 @@ import onnx_ir as ir
 from google.protobuf.message import Message
 
 from studio.core.model.graphs import all_graphs, graphs_in
-from studio.core.model.io.integrity import KNOWN_TYPES, has_only_utf8, is_filled, marked_if_damaged
+from studio.core.model.io.integrity import KNOWN_TYPES, has_complete_data, has_only_utf8, wrap_if_damaged
 from studio.core.model.io.protos import Body, messages_in, proto_bodies, proto_graphs
 from studio.core.model.io.tensors import all_tensors, replace_tensors
 
-DUPLICATE_MARK = "__duplicate_"  # added to a tensor name that the file defines again
+DUPLICATE_SUFFIX = "__duplicate_"  # added to a tensor name that the file defines again
 UNKNOWN_TYPE_KEY = "model_studio.unknown_type"  # in the metadata of a tensor that is kept as plain bytes
-DISGUISE_DOMAIN = "model_studio.map"  # onnx_ir has no map type, so one travels as an opaque type
-LARGEST_SPARSE = 2**27  # elements; onnx_ir holds only dense tensors, so a sparse one is filled in
-_ATTRIBUTE_TYPES = {
-    "f": 1,
-    "i": 2,
-    "s": 3,
-    "t": 4,
-    "g": 5,
-    "floats": 6,
-    "ints": 7,
-    "strings": 8,
-    "tensors": 9,
-    "graphs": 10,
-}
-
+MAP_TYPE_DOMAIN = "model_studio.map"  # onnx_ir has no map type, so one travels as an opaque type
+MAX_SPARSE_ELEMENTS = 2**27  # elements; onnx_ir holds only dense tensors, so a sparse one is filled in
+# The value fields of an attribute, in the order of their types' numbers, from 1.
+_VALUE_FIELDS = ("f", "i", "s", "t", "g", "floats", "ints", "strings", "tensors", "graphs")
+_ATTRIBUTE_TYPES = {name: number for number, name in enumerate(_VALUE_FIELDS, 1)}
 
 # What it would warn of on the terminal is listed among the problems.
 logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)
 
 
 def parse(data: bytes) -> onnx.ModelProto:
-    """With escapes for the bytes of any text that is not UTF-8."""
+    """Parse a model, escaping the bytes of any string that is not UTF-8."""
     proto = onnx.ModelProto.FromString(data)
     for message in () if has_only_utf8(data) else messages_in(proto):
         for field, content in message.ListFields():
             if field.type == field.TYPE_STRING and isinstance(content, bytes):
-                setattr(message, field.name, _as_text(content))
+                setattr(message, field.name, _decode(content))
             elif field.type == field.TYPE_STRING and not isinstance(content, str):
-                content[:] = [_as_text(text) if isinstance(text, bytes) else text for text in content]
+                content[:] = [_decode(text) if isinstance(text, bytes) else text for text in content]
     return proto
 
 
 def deserialize(proto: onnx.ModelProto) -> ir.Model:
     """Repairs `proto`, in place, only if it needs it. Raises if that is not enough."""
-    model = _repaired(proto)
-    replace_tensors(model, marked_if_damaged)
+    model = _deserialize_with_repairs(proto)
+    replace_tensors(model, wrap_if_damaged)
     return model
 
 
-def _repaired(proto: onnx.ModelProto) -> ir.Model:
+def _deserialize_with_repairs(proto: onnx.ModelProto) -> ir.Model:
     try:
         model = ir.serde.deserialize_model(proto)
-        if not proto.graph.sparse_initializer and _is_sound(model):
+        if not proto.graph.sparse_initializer and _is_well_formed(model):
             return model
     except (ir.serde.SerdeError, TypeError, ValueError):
         pass
@@ -71,25 +61,25 @@ def _repaired(proto: onnx.ModelProto) -> ir.Model:
         _repair(message)
     for graph in proto_graphs(proto):
         _rename_duplicates(graph)
-    results = {(f.domain, f.name, f.overload): list(f.output) for f in proto.functions}
+    function_outputs = {(f.domain, f.name, f.overload): list(f.output) for f in proto.functions}
     for function in proto.functions:
         defined = {*function.input, *(name for node in function.node for name in node.output)}
         function.output[:] = [name for name in function.output if name in defined]
     model = ir.serde.deserialize_model(proto)
-    for made, names in zip(model.functions.values(), results.values(), strict=False):
-        known = {value.name: value for value in made.outputs}
-        made.outputs[:] = [known.get(name) or ir.Value(name=name) for name in names]
+    for ir_function, names in zip(model.functions.values(), function_outputs.values(), strict=False):
+        known = {value.name: value for value in ir_function.outputs}
+        ir_function.outputs[:] = [known.get(name) or ir.Value(name=name) for name in names]
     return model
 
 
 def restore_maps(proto: onnx.ModelProto) -> None:
     for message in messages_in(proto):
-        if isinstance(message, onnx.TypeProto) and message.opaque_type.domain == DISGUISE_DOMAIN:
+        if isinstance(message, onnx.TypeProto) and message.opaque_type.domain == MAP_TYPE_DOMAIN:
             message.map_type.ParseFromString(bytes.fromhex(message.opaque_type.name))
 
 
-def _is_sound(model: ir.Model) -> bool:
-    """Only inside a function can an attribute refer to the caller's."""
+def _is_well_formed(model: ir.Model) -> bool:
+    """Check dtypes and attribute types, and that reference attributes occur only inside functions."""
     main = set(graphs_in(model.graph))
     return all(tensor.dtype in KNOWN_TYPES for tensor in all_tensors(model)) and all(
         graph not in main if attribute.is_ref() else attribute.type is not ir.AttributeType.UNDEFINED
@@ -101,7 +91,7 @@ def _is_sound(model: ir.Model) -> bool:
 
 def _repair(message: Message) -> None:
     if isinstance(message, onnx.GraphProto):
-        message.initializer.extend(_dense(sparse) for sparse in message.sparse_initializer)
+        message.initializer.extend(_densify(sparse) for sparse in message.sparse_initializer)
         del message.sparse_initializer[:]
     elif isinstance(message, onnx.AttributeProto):
         _repair_attribute(message)
@@ -110,25 +100,25 @@ def _repair(message: Message) -> None:
         message.data_type, message.dims[:] = onnx.TensorProto.UINT8, [len(message.raw_data)]
     elif isinstance(message, onnx.TypeProto) and message.HasField("map_type"):
         contents = message.map_type.SerializeToString().hex()
-        message.opaque_type.domain, message.opaque_type.name = DISGUISE_DOMAIN, contents
-    elif isinstance(message, onnx.ValueInfoProto) and not _is_known(message.type):
+        message.opaque_type.domain, message.opaque_type.name = MAP_TYPE_DOMAIN, contents
+    elif isinstance(message, onnx.ValueInfoProto) and not _is_known_type(message.type):
         message.ClearField("type")
 
 
-def _as_text(text: bytes) -> str:
+def _decode(text: bytes) -> str:
     return text.decode(errors="backslashreplace")  # different names stay different
 
 
-def _is_known(kind: onnx.TypeProto) -> bool:
-    which = kind.WhichOneof("value")
+def _is_known_type(type_proto: onnx.TypeProto) -> bool:
+    which = type_proto.WhichOneof("value")
     if which in ("sequence_type", "optional_type"):
-        return _is_known(getattr(kind, which).elem_type)
-    return which is not None and ("tensor" not in which or getattr(kind, which).elem_type in KNOWN_TYPES)
+        return _is_known_type(getattr(type_proto, which).elem_type)
+    return which is not None and ("tensor" not in which or getattr(type_proto, which).elem_type in KNOWN_TYPES)
 
 
 def _repair_attribute(attribute: onnx.AttributeProto) -> None:
     if attribute.HasField("sparse_tensor"):
-        attribute.t.CopyFrom(_dense(attribute.sparse_tensor))
+        attribute.t.CopyFrom(_densify(attribute.sparse_tensor))
         attribute.ClearField("sparse_tensor")
         attribute.ClearField("type")
         attribute.name = "value" if attribute.name == "sparse_value" else attribute.name
@@ -139,10 +129,10 @@ def _repair_attribute(attribute: onnx.AttributeProto) -> None:
         attribute.t.SetInParent()
 
 
-def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
-    if math.prod(sparse.dims) > LARGEST_SPARSE:
-        raise ValueError(f"a sparse tensor stands for more than {LARGEST_SPARSE:,} numbers, which is the limit")
-    if not is_filled(sparse.values) or not is_filled(sparse.indices):
+def _densify(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    if math.prod(sparse.dims) > MAX_SPARSE_ELEMENTS:
+        raise ValueError(f"a sparse tensor stands for more than {MAX_SPARSE_ELEMENTS:,} numbers, which is the limit")
+    if not has_complete_data(sparse.values) or not has_complete_data(sparse.indices):
         raise ValueError("a sparse tensor is incomplete")
     values, indices = onnx.numpy_helper.to_array(sparse.values), onnx.numpy_helper.to_array(sparse.indices)
     dense = np.zeros(tuple(sparse.dims), values.dtype)
@@ -151,18 +141,18 @@ def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
 
 
 def _rename_duplicates(graph: Body) -> None:
-    """Each node reads the latest definition before it, as a program would."""
+    """Restore SSA form. Each node reads the latest definition before it."""
     if isinstance(graph, onnx.GraphProto):
         counts = {value.name: 1 for value in graph.input} | {tensor.name: 1 for tensor in graph.initializer}
     else:
         counts = dict.fromkeys(graph.input, 1)
     latest: dict[str, str] = {}
     for node in graph.node:
-        _redirect(node, latest)
+        _rename_inputs(node, latest)
         for index, name in enumerate(node.output):
             counts[name] = counts.get(name, 0) + 1
             if name and counts[name] > 1:
-                node.output[index] = latest[name] = f"{name}{DUPLICATE_MARK}{counts[name]}"
+                node.output[index] = latest[name] = f"{name}{DUPLICATE_SUFFIX}{counts[name]}"
     if isinstance(graph, onnx.GraphProto):
         for output in graph.output:
             output.name = latest.get(output.name, output.name)
@@ -170,10 +160,10 @@ def _rename_duplicates(graph: Body) -> None:
         graph.output[:] = [latest.get(name, name) for name in graph.output]
 
 
-def _redirect(node: onnx.NodeProto, latest: dict[str, str]) -> None:
+def _rename_inputs(node: onnx.NodeProto, latest: dict[str, str]) -> None:
     if latest:
         node.input[:] = [latest.get(name, name) for name in node.input]
         for body in proto_bodies(node):
             own = {*(value.name for value in body.input), *(name for inner in body.node for name in inner.output)}
             for inner in body.node:
-                _redirect(inner, {name: renamed for name, renamed in latest.items() if name not in own})
+                _rename_inputs(inner, {name: renamed for name, renamed in latest.items() if name not in own})

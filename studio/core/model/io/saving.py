@@ -20,7 +20,7 @@ from studio.core.model.io.weight_files import WeightFile
 SINGLE_FILE_LIMIT = 2**31 - 2**20  # protobuf refuses messages of 2 GiB
 _RAW_DATA = 9
 _PAGE = 4096
-_MOST_UNSYNCED = 256 << 20  # waiting for the drive shows no progress and cannot be cancelled, so it is done in parts
+_MAX_UNSYNCED_BYTES = 256 << 20  # fsync shows no progress and cannot be cancelled, so it is done in parts
 
 
 def save_model(
@@ -83,7 +83,7 @@ def _save_with_external_data(skeleton: Skeleton, path: Path, before_replacing: C
 
 
 def _own_data_files(path: Path) -> list[Path]:
-    """The data files named after `path` that the model now saved there uses."""
+    """Return the data files named after `path` that the model now saved there uses."""
     try:
         tensors = all_tensors(open_model(path))
     except StudioError:
@@ -96,19 +96,20 @@ def _embedded(proto: onnx.TensorProto, tensor: StoredTensor) -> list[Piece]:
     return [proto.SerializeToString(), field_header(_RAW_DATA, tensor.nbytes), tensor]
 
 
-def _splice(skeleton: Skeleton, place: Callable[[onnx.TensorProto, StoredTensor], list[Piece]]) -> list[Piece]:
-    """The skeleton's bytes, with each stored tensor as `place` puts it."""
+def _splice(skeleton: Skeleton, serialize: Callable[[onnx.TensorProto, StoredTensor], list[Piece]]) -> list[Piece]:
+    """Return the skeleton's bytes, with each stored tensor serialized by `serialize`."""
     source = skeleton.proto
 
     def rewrite(field: Field) -> list[Piece]:
         proto = onnx.TensorProto.FromString(source[field.body : field.end])
         if proto.data_location != onnx.TensorProto.EXTERNAL:
             return [source[field.body : field.end]]
-        where = {entry.key: entry.value for entry in proto.external_data}
-        file, offset = skeleton.files[where["location"]], int(where["offset"])
+        reference = {entry.key: entry.value for entry in proto.external_data}
+        file, offset = skeleton.files[reference["location"]], int(reference["offset"])
         proto.ClearField("external_data")
         proto.ClearField("data_location")
-        return place(proto, StoredTensor(file, offset, ir.DataType(proto.data_type), ir.Shape(proto.dims), proto.name))
+        tensor = StoredTensor(file, offset, ir.DataType(proto.data_type), ir.Shape(proto.dims), proto.name)
+        return serialize(proto, tensor)
 
     def holds_stored_tensor(field: Field) -> bool:
         return source.find(b"location", field.body, field.end) >= 0
@@ -125,6 +126,6 @@ def _write(pieces: list[Piece], path: Path, title: str) -> None:
             else:
                 report(f"Saving {title}", file.tell() / total)
                 piece.tofile(file)
-            if file.tell() - synced > _MOST_UNSYNCED:
+            if file.tell() - synced > _MAX_UNSYNCED_BYTES:
                 os.fsync(file.fileno())
                 synced = file.tell()

@@ -12,15 +12,15 @@ import onnx_ir as ir
 from studio.core.jobs import StudioError, wire
 from studio.core.model.io.protos import proto_graphs
 from studio.core.model.io.reading import gc_paused, root_cause
-from studio.core.model.io.sanitize import DISGUISE_DOMAIN, deserialize, restore_maps
-from studio.core.model.io.tensors import point_into, replace_tensors, store_weights, stored_tensors
+from studio.core.model.io.sanitize import MAP_TYPE_DOMAIN, deserialize, restore_maps
+from studio.core.model.io.tensors import replace_tensors, store_weights, stored_like, stored_tensors
 from studio.core.model.io.weight_files import Stamp, WeightFile
 
 # Serializing writes each value's name into its tensor, which other versions of the model share under other names.
-_serializing = threading.Lock()
+_serialize_lock = threading.Lock()
 
 
-class TooDamaged(StudioError):
+class PackError(StudioError):
     """onnx_ir reads some faulty models that it cannot write."""
 
 
@@ -33,13 +33,13 @@ class Skeleton:
 def pack(model: ir.Model) -> Skeleton:
     store_weights(model)
     files = {tensor.location: tensor.file for tensor in stored_tensors(model)}
-    with _serializing:
+    with _serialize_lock:
         try:
             proto = ir.serde.serialize_model(model)
         except ir.serde.SerdeError as error:
-            raise TooDamaged(f"The model is too damaged to work on: {root_cause(error)}", "Export it again.") from error
+            raise PackError(f"The model is too damaged to work on: {root_cause(error)}", "Export it again.") from error
     data = proto.SerializeToString()
-    if DISGUISE_DOMAIN.encode() in data:
+    if MAP_TYPE_DOMAIN.encode() in data:
         restore_maps(proto)
         data = proto.SerializeToString()
     return Skeleton(data, files)
@@ -50,12 +50,12 @@ def unpack(skeleton: Skeleton) -> ir.Model:
 
 
 def from_proto(proto: onnx.ModelProto, files: dict[str, WeightFile]) -> ir.Model:
-    """The model of a skeleton's proto, which some other tool may have changed."""
+    """Deserialize a skeleton's proto, which another tool may have changed."""
 
     def attach(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if not isinstance(tensor, ir.ExternalTensor):
             return tensor
-        return point_into(files[os.fspath(tensor.location)], tensor.offset or 0, tensor)
+        return stored_like(files[os.fspath(tensor.location)], tensor.offset or 0, tensor)
 
     with gc_paused():
         model = deserialize(proto)
@@ -65,7 +65,7 @@ def from_proto(proto: onnx.ModelProto, files: dict[str, WeightFile]) -> ir.Model
 
 
 def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """The tensors of a skeleton's proto that point into files."""
+    """Return the tensors of a skeleton's proto that point into files."""
     graphs = proto_graphs(proto)
     tensors = [tensor for graph in graphs if isinstance(graph, onnx.GraphProto) for tensor in graph.initializer]
     tensors += [t for graph in graphs for node in graph.node for a in node.attribute for t in (a.t, *a.tensors)]
@@ -73,11 +73,11 @@ def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def copy_model(model: ir.Model) -> ir.Model:
-    """A copy that can be changed freely. The weights are shared, not copied."""
+    """Return a copy that can be changed freely. The weights are shared, not copied."""
     try:
         with gc_paused():
             return model.clone()
-    except RuntimeError:  # onnx_ir clones only graphs that are sorted and have no loose ends
+    except RuntimeError:  # onnx_ir clones only sorted graphs without dangling inputs
         return unpack(pack(model))
 
 
@@ -85,5 +85,5 @@ def _file_of(reference: tuple[Path, Stamp | None]) -> WeightFile:
     return WeightFile.at(*reference)
 
 
-wire.register(WeightFile, WeightFile.located, _file_of)
+wire.register(WeightFile, WeightFile.locate, _file_of)
 wire.register(ir.Model, pack, unpack)

@@ -24,9 +24,9 @@ def size_of(pieces: list[Piece]) -> int:
 
 
 def splice(
-    reader: Reader, size: int, worth_entering: Callable[[Field], bool], rewrite: Callable[[Field], list[Piece]]
+    reader: Reader, size: int, should_visit: Callable[[Field], bool], rewrite: Callable[[Field], list[Piece]]
 ) -> list[Piece]:
-    """The model's bytes, with `rewrite` applied to the tensors inside the fields that are `worth_entering`."""
+    """Return the model's bytes, with `rewrite` applied to the tensors in the fields that pass `should_visit`."""
 
     def visit(kind: str, start: int, end: int, depth: int) -> list[Piece]:
         if depth > MAX_NESTING:
@@ -34,7 +34,7 @@ def splice(
         pieces: list[Piece] = []
         routes, copied = _ROUTES[kind], start
         for field in reader.fields(start, end):
-            if field.wire_type == BYTES and field.number in routes and worth_entering(field):
+            if field.wire_type == BYTES and field.number in routes and should_visit(field):
                 inner = routes[field.number]
                 body = rewrite(field) if inner == "tensor" else visit(inner, field.body, field.end, depth + 1)
                 pieces += [reader.read(copied, field.start), field_header(field.number, size_of(body)), *body]

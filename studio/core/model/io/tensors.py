@@ -15,8 +15,8 @@ from studio.core.model.graphs import all_graphs
 from studio.core.model.io.integrity import DamagedTensor
 from studio.core.model.io.weight_files import WeightFile
 
-LARGE_TENSOR_BYTES = 4096  # bytes from which a tensor is kept out of the skeleton
-_MAPPED = 64 << 20  # from here a tensor is mapped, so that looking at a part does not read the whole
+LARGE_TENSOR_BYTES = 4096  # a tensor of this size or more is kept out of the skeleton
+_MMAP_BYTES = 64 << 20  # larger tensors are memory-mapped, so that reading a part stays cheap
 _COPY_BLOCK = 1 << 20
 
 
@@ -44,7 +44,7 @@ class StoredTensor(ir.ExternalTensor):
             return ir.serde.TensorProtoTensor(packed).numpy()
         with self._reading() as file:
             # Windows refuses to replace a file while any part of it is mapped.
-            if self.nbytes >= _MAPPED and (os.name != "nt" or self.file.path.parent == store_folder()):
+            if self.nbytes >= _MMAP_BYTES and (os.name != "nt" or self.file.path.parent == store_folder()):
                 return np.asarray(np.memmap(file, self.dtype.numpy(), "r", self.offset or 0, self.shape.numpy()))
             array = np.empty(self.shape.numpy(), self.dtype.numpy())
             file.readinto(array.reshape(-1).view(np.uint8).data)  # type: ignore[attr-defined]
@@ -56,9 +56,9 @@ class StoredTensor(ir.ExternalTensor):
     def tobytes(self) -> bytes:
         return self.head(self.nbytes)
 
-    def head(self, most_bytes: int) -> bytes:
+    def head(self, max_bytes: int) -> bytes:
         with self._reading() as file:
-            return file.read(min(most_bytes, self.nbytes))
+            return file.read(min(max_bytes, self.nbytes))
 
     def tofile(self, file: Any) -> None:
         with self._reading() as source:
@@ -79,7 +79,7 @@ class StoredTensor(ir.ExternalTensor):
 
 
 def store_array(array: np.ndarray, name: str | None = None) -> ir.TensorProtocol:
-    """A tensor of `array` that, if large, lives in the store and not in memory."""
+    """Make a tensor of `array`. A large one is written to the store and not kept in memory."""
     tensor = ir.tensor(np.asarray(array, order="C"), name=name)
     return _write_to_store([tensor])[0] if _is_large_in_memory(tensor) else tensor
 
@@ -113,10 +113,10 @@ def _write_to_store(tensors: list[ir.TensorProtocol]) -> list[ir.TensorProtocol]
         path.unlink(missing_ok=True)
         raise
     stored = WeightFile.at(path)
-    return [point_into(stored, offset, tensor) for offset, tensor in zip(offsets, tensors, strict=True)]
+    return [stored_like(stored, offset, tensor) for offset, tensor in zip(offsets, tensors, strict=True)]
 
 
-def point_into(file: WeightFile, offset: int, like: ir.TensorProtocol) -> ir.TensorProtocol:
+def stored_like(file: WeightFile, offset: int, like: ir.TensorProtocol) -> ir.TensorProtocol:
     tensor = StoredTensor(file, offset, like.dtype, ir.Shape(like.shape.numpy()), like.name)
     tensor.doc_string = like.doc_string
     tensor.metadata_props.update(like.metadata_props)
@@ -124,14 +124,14 @@ def point_into(file: WeightFile, offset: int, like: ir.TensorProtocol) -> ir.Ten
 
 
 def all_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
-    """Initializers and the tensors in attributes, in every graph."""
+    """Return the initializers and attribute tensors of every graph."""
     found: list[ir.TensorProtocol] = []
 
-    def note(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    def collect(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         found.append(tensor)
         return tensor
 
-    replace_tensors(model, note)
+    replace_tensors(model, collect)
     return found
 
 

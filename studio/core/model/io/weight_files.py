@@ -14,10 +14,10 @@ from studio.core.jobs import StudioError, atomic_write, report, store_path
 from studio.core.jobs.folders import owns_store, store_folder
 
 # A model may have a file for each tensor, and descriptors are few. On Windows, holding a file would lock it.
-_MOST_HELD = 0 if os.name == "nt" else 64
+_MAX_OPEN_FILES = 0 if os.name == "nt" else 64
 _COPY_BLOCK = 16 << 20
 
-Stamp = tuple[int, int]  # size and time of last change
+Stamp = tuple[int, int]  # size and modification time
 
 
 def _stamp(status: os.stat_result) -> Stamp:
@@ -31,25 +31,25 @@ def file_stamp(path: Path) -> Stamp | None:
 class WeightFile:
     """A file that tensors point into. A file in the store is deleted once nothing points into it."""
 
-    _known: "weakref.WeakValueDictionary[tuple[Path, Stamp | None], WeightFile]" = weakref.WeakValueDictionary()
-    _holding: "weakref.WeakSet[WeightFile]" = weakref.WeakSet()
+    _instances: "weakref.WeakValueDictionary[tuple[Path, Stamp | None], WeightFile]" = weakref.WeakValueDictionary()
+    _kept_open: "weakref.WeakSet[WeightFile]" = weakref.WeakSet()
     _lock = threading.RLock()
 
     def __init__(self, path: Path, stamp: Stamp | None) -> None:
         self.path, self.stamp = path, stamp
-        self._held: IO[bytes] | None = None
+        self._handle: IO[bytes] | None = None
 
     @classmethod
     def at(cls, path: Path, stamp: Stamp | None = None) -> "WeightFile":
-        """The file as it is now, or as it was when it had `stamp`. It may be missing."""
+        """Return the file as it is now, or as it was when it had `stamp`. It may be missing."""
         path = Path(path).resolve()
         stamp = stamp or file_stamp(path)
         with cls._lock:
-            known = cls._known.get((path, stamp))
+            known = cls._instances.get((path, stamp))
             if known is None:
                 known = cls(path, stamp)
                 known._register()
-                known._hold()
+                known._keep_open()
             return known
 
     @classmethod
@@ -57,40 +57,40 @@ class WeightFile:
         """Call before replacing `path`: whatever points into it is pointed at a copy in the store."""
         path = Path(path).resolve()
         with cls._lock:
-            known = cls._known.get((path, _stamp(path.stat()))) if path.is_file() else None
+            known = cls._instances.get((path, _stamp(path.stat()))) if path.is_file() else None
             if known is not None:
                 known._move_to(link_or_copy(path, store_path()))
 
-    def located(self) -> tuple[Path, Stamp | None]:
-        """Where the contents lie. Those of a file that was deleted or replaced are first copied to the store."""
+    def locate(self) -> tuple[Path, Stamp | None]:
+        """Return the path and stamp of the contents, first copying a deleted or replaced file to the store."""
         with self._lock:
-            is_gone = self._held and file_stamp(self.path) != self.stamp
-            if is_gone and self._held and _stamp(os.fstat(self._held.fileno())) == self.stamp:
+            is_gone = self._handle and file_stamp(self.path) != self.stamp
+            if is_gone and self._handle and _stamp(os.fstat(self._handle.fileno())) == self.stamp:
                 copy = store_path()
-                self._held.seek(0)
+                self._handle.seek(0)
                 with copy.open("wb") as written:
-                    shutil.copyfileobj(self._held, written)
+                    shutil.copyfileobj(self._handle, written)
                 self._move_to(copy)
             return self.path, self.stamp
 
-    def _hold(self) -> None:
-        """An open file outlives its name."""
-        if owns_store() and self.path.parent != store_folder() and len(self._holding) < _MOST_HELD:
+    def _keep_open(self) -> None:
+        """Keep the file open, so that its contents survive deletion or replacement."""
+        if owns_store() and self.path.parent != store_folder() and len(self._kept_open) < _MAX_OPEN_FILES:
             with contextlib.suppress(OSError):  # reading it will say why
-                self._held = self.path.open("rb")
-                self._holding.add(self)
-                weakref.finalize(self, self._held.close)
+                self._handle = self.path.open("rb")
+                self._kept_open.add(self)
+                weakref.finalize(self, self._handle.close)
 
     def _move_to(self, copy: Path) -> None:
-        self._known.pop((self.path, self.stamp), None)
-        if self._held:
-            self._held.close()
-            self._holding.discard(self)
-        self.path, self.stamp, self._held = copy, _stamp(copy.stat()), None
+        self._instances.pop((self.path, self.stamp), None)
+        if self._handle:
+            self._handle.close()
+            self._kept_open.discard(self)
+        self.path, self.stamp, self._handle = copy, _stamp(copy.stat()), None
         self._register()
 
     def _register(self) -> None:
-        self._known[self.path, self.stamp] = self
+        self._instances[self.path, self.stamp] = self
         if owns_store() and self.path.parent == store_folder():
             weakref.finalize(self, _discard, self.path)
 
@@ -101,7 +101,7 @@ class WeightFile:
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with self._lock:
-            self.located()
+            self.locate()
             if self.stamp is None or not self.path.is_file():
                 raise StudioError(
                     f"The model's weights are in {self.path.name}, which is missing.",
@@ -122,15 +122,15 @@ class WeightFile:
 
 
 def on_one_drive(files: Mapping[str, WeightFile]) -> dict[str, Path]:
-    """Paths that have a folder above them all. On Windows, that can take a copy of those on other drives."""
+    """Return paths with a common root folder. On Windows, files on other drives may have to be copied."""
     for file in files.values():
         file.verify()
-    is_spread = len({file.path.drive for file in files.values()}) > 1
-    return {key: _on_the_stores_drive(file) if is_spread else file.path for key, file in files.items()}
+    spans_drives = len({file.path.drive for file in files.values()}) > 1
+    return {key: _on_store_drive(file) if spans_drives else file.path for key, file in files.items()}
 
 
-def _on_the_stores_drive(file: WeightFile) -> Path:
-    """Every worker finds the same copy."""
+def _on_store_drive(file: WeightFile) -> Path:
+    """Copy the file to the store's drive if need be, under a name that every worker derives alike."""
     if file.path.drive == store_folder().drive:
         return file.path
     copy = store_folder() / uuid.uuid5(uuid.NAMESPACE_URL, ascii((str(file.path), file.stamp))).hex
@@ -141,7 +141,7 @@ def _on_the_stores_drive(file: WeightFile) -> Path:
 
 
 def link_or_copy(source: Path, copy: Path) -> Path:
-    """A second name for the file's present contents: a hard link where the drive allows one."""
+    """Preserve the file's current contents as `copy`, with a hard link where the drive allows one."""
     try:
         os.link(source, copy)
     except OSError:

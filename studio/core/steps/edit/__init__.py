@@ -1,4 +1,4 @@
-"""Edits by hand."""
+"""Manual edits of the graph."""
 
 from studio.core.steps.base import Step
 from studio.core.steps.edit.addresses import node_address, node_addresses, value_address

@@ -15,7 +15,7 @@ from studio.core.model.subgraphs import ScopeKey, all_scopes, first_output_name,
 
 
 class NodeAddress(BaseModel):
-    """For a node that is nameless, shares its name, or lies in a body."""
+    """Identifies a node that is unnamed, shares its name, or lies in a subgraph."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -27,7 +27,7 @@ class NodeAddress(BaseModel):
 
 
 class ValueAddress(BaseModel):
-    """For a value in a body, where the same name may be used more than once."""
+    """Identifies a value in a subgraph, where names may repeat."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -43,7 +43,7 @@ ValueRef = Annotated[str | ValueAddress, RefersTo("value")]
 
 
 def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
-    """Each value that the graph itself defines."""
+    """Yield the values that the graph itself defines."""
     yield from graph.inputs
     yield from (value for value in graph.initializers.values() if not value.is_graph_input())
     for node in graph:
@@ -53,7 +53,7 @@ def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
 def graph_address(model: ir.Model, graph: ir.Graph | None) -> ScopeKey:
     if graph is None or graph is model.graph:
         return ()
-    return next(place.key for place in all_scopes(model) if place.graph is graph)
+    return next(scope.key for scope in all_scopes(model) if scope.graph is graph)
 
 
 def node_address(model: ir.Model, node: ir.Node) -> str | NodeAddress:
@@ -62,8 +62,8 @@ def node_address(model: ir.Model, node: ir.Node) -> str | NodeAddress:
 
 def node_addresses(model: ir.Model, nodes: Sequence[ir.Node]) -> list[str | NodeAddress]:
     counts = Counter([node.name for node in model.graph])
-    places = all_scopes(model) if any(node.graph is not model.graph for node in nodes) else [main_scope(model)]
-    paths: dict[ir.Graph | None, ScopeKey] = {place.graph: place.key for place in places}
+    scopes = all_scopes(model) if any(node.graph is not model.graph for node in nodes) else [main_scope(model)]
+    paths: dict[ir.Graph | None, ScopeKey] = {scope.graph: scope.key for scope in scopes}
     return [
         node.name
         if node.graph is model.graph and node.name and counts[node.name] == 1
@@ -80,9 +80,9 @@ def value_address(model: ir.Model, value: ir.Value) -> str | ValueAddress:
 def find_graph(model: ir.Model, path: ScopeKey) -> ir.Graph:
     if not path:
         return model.graph
-    for place in all_scopes(model):
-        if place.key == path:
-            return place.graph
+    for scope in all_scopes(model):
+        if scope.key == path:
+            return scope.graph
     raise StudioError(f"The model has no body at “{' / '.join(path)}”.", "Choose a body that this model has.")
 
 
@@ -92,7 +92,7 @@ def find_node(model: ir.Model, ref: str | NodeAddress) -> ir.Node:
         for node in graph:
             if first_output_name(node) == ref.output:
                 return node
-        raise _missing("node whose result is", ref.output, map(first_output_name, graph))
+        raise _not_found("node whose result is", ref.output, map(first_output_name, graph))
     found = [node for node in model.graph if node.name == ref] or [n for n in all_nodes(model) if n.name == ref]
     if len(found) > 1:
         raise StudioError(
@@ -100,7 +100,7 @@ def find_node(model: ir.Model, ref: str | NodeAddress) -> ir.Node:
             f'Name the one you mean by its result, as in {{"output": "{first_output_name(found[0])}"}}.',
         )
     if not found or not ref:
-        raise _missing("node called", ref, (node.name for node in all_nodes(model)))
+        raise _not_found("node called", ref, (node.name for node in all_nodes(model)))
     return found[0]
 
 
@@ -111,11 +111,11 @@ def node_index(model: ir.Model) -> dict[str | NodeAddress, ir.Node]:
 
 def find_value(model: ir.Model, ref: str | ValueAddress) -> ir.Value:
     name = str(ref)
-    first = find_graph(model, ref.graph) if isinstance(ref, ValueAddress) else model.graph
-    for value in values_of(first):
+    first_graph = find_graph(model, ref.graph) if isinstance(ref, ValueAddress) else model.graph
+    for value in values_of(first_graph):
         if name and value.name == name:
             return value
-    graphs = [first] if isinstance(ref, ValueAddress) else list(all_graphs(model))
+    graphs = [first_graph] if isinstance(ref, ValueAddress) else list(all_graphs(model))
     found = [value for graph in graphs for value in values_of(graph) if name and value.name == name]
     if len(found) > 1:
         raise StudioError(
@@ -123,14 +123,14 @@ def find_value(model: ir.Model, ref: str | ValueAddress) -> ir.Value:
             'Name the one you mean with its body, as in {"graph": [...], "name": ...}.',
         )
     if not found:
-        raise _missing("value called", name, (value.name for graph in graphs for value in values_of(graph)))
+        raise _not_found("value called", name, (value.name for graph in graphs for value in values_of(graph)))
     return found[0]
 
 
-def _missing(what: str, name: str, known: Iterable[str | None]) -> StudioError:
+def _not_found(what: str, name: str, known: Iterable[str | None]) -> StudioError:
     # Ranking every name of a large model would take seconds; those that start or end alike are enough.
     head, tail = name[:2].lower(), name[-2:].lower()
     likely = [other for other in known if other and (other.lower().startswith(head) or other.lower().endswith(tail))]
-    near = difflib.get_close_matches(name, likely[:2000], n=1)
-    advice = f"Did you mean “{near[0]}”?" if near else "Open the model to see the names that it has."
+    close_matches = difflib.get_close_matches(name, likely[:2000], n=1)
+    advice = f"Did you mean “{close_matches[0]}”?" if close_matches else "Open the model to see the names that it has."
     return StudioError(f"The model has no {what} “{name}”.", advice)

@@ -9,15 +9,15 @@ import numpy as np
 from studio.core.jobs.errors import StudioError, error_prefix
 from studio.core.model.io.file_checks import check_model_file, read_head
 
-LARGEST_TEXT = 256 << 20
+MAX_TEXT_BYTES = 256 << 20
 
 
 def read_array(path: Path) -> np.ndarray:
     check_model_file(path)
     if read_head(path, 6).startswith((b"\x93NUMPY", b"PK")) or path.suffix.lower() in (".npy", ".npz"):
         return _read_numpy(path)
-    if path.stat().st_size > LARGEST_TEXT:
-        raise StudioError(f"{path.name} is over {LARGEST_TEXT >> 20} MB of text.", "Save it as a .npy file.")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise StudioError(f"{path.name} is over {MAX_TEXT_BYTES >> 20} MB of text.", "Save it as a .npy file.")
     try:
         with error_prefix(f"{path.name}: "):
             return parse_table(path.read_text(encoding="utf-8-sig"))
@@ -43,16 +43,16 @@ def _read_numpy(path: Path) -> np.ndarray:
 
 
 def parse_table(text: str) -> np.ndarray:
-    """Rows of numbers. Blank rows, comments, and the title and header lines above the numbers are passed over."""
+    """Parse rows of numbers, skipping blank rows, comments, and title or header lines above the numbers."""
     lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if re.match(r"[\s,;\"]*[^\s,;\"#]", line)]
     first = next((index for index, (_, line) in enumerate(lines) if _starts_with_number(line)), None)
     if first is None:
         raise StudioError("It holds no row of numbers.", "Give numbers only, with no column of names before them.")
     separator = next((mark for mark in ";\t|," if any(mark in line.strip() for _, line in lines[first:])), " ")
-    # Beside decimal points, a comma within a cell parts thousands, or means something else again.
+    # If any decimal point appears, a comma within a cell is not a decimal mark.
     mark = "." if any("." in line for _, line in lines[first:]) else ","
     width = len(_cells(lines[first][1], separator, mark))
-    while first and _is_spoiled_row(_cells(lines[first - 1][1], separator, mark), width):
+    while first and _is_bad_data_row(_cells(lines[first - 1][1], separator, mark), width):
         first -= 1
     lines = lines[first:]
     rows = [_cells(line, separator, mark) for _, line in lines]
@@ -62,9 +62,9 @@ def parse_table(text: str) -> np.ndarray:
                 f"Line {line_number} has {len(row)} cells, and line {lines[0][0]} has {len(rows[0])}.",
                 "Give every row the same number of cells.",
             )
-    for kind in (np.int64, np.float64):
+    for dtype in (np.int64, np.float64):
         try:
-            return np.array(rows, kind)
+            return np.array(rows, dtype)
         except (ValueError, OverflowError):
             continue
     line_number, cell = next(
@@ -84,13 +84,13 @@ def _cells(line: str, separator: str, decimal_mark: str) -> list[str]:
     return [cell.strip().replace("\u2212", "-").replace(decimal_mark, ".") for cell in cells]
 
 
-def _is_spoiled_row(cells: list[str], width: int) -> bool:
-    """A row of numbers with something else in its first cell must not pass for a header."""
+def _is_bad_data_row(cells: list[str], width: int) -> bool:
+    """Detect a data row with a bad first cell, which must not be skipped as a header."""
     return len(cells) == width > 1 and all(map(_is_number, cells[1:]))
 
 
 def _starts_with_number(line: str) -> bool:
-    """And is not a title such as "2024 weights"."""
+    """Check that the first cell is a number, and not a title such as "2024 weights"."""
     first_cell = re.split(r"[,;|\t]", line.strip(' \t,;"'), maxsplit=1)[0]
     return all(_is_number(word.strip('"').replace("\u2212", "-")) for word in first_cell.split()[:2])
 

@@ -1,4 +1,4 @@
-"""Arrays and models that a step needs. The step holds them as they were, whatever becomes of the file."""
+"""Arrays and models that a step needs. The step keeps a snapshot, whatever happens to the file later."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -44,17 +44,17 @@ class Attachment(ABC):
         return self.title
 
     @classmethod
-    def _accept(cls, given: Any) -> Self:
-        if isinstance(given, cls):
-            return given
-        if isinstance(given, str | Path):
-            return cls.at(given)
+    def _validate(cls, value: Any) -> Self:
+        if isinstance(value, cls):
+            return value
+        if isinstance(value, str | Path):
+            return cls.at(value)
         raise ValueError("it should be the name of a file")
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
         as_text = core_schema.to_string_ser_schema(when_used="json")
-        return core_schema.no_info_plain_validator_function(cls._accept, serialization=as_text)
+        return core_schema.no_info_plain_validator_function(cls._validate, serialization=as_text)
 
 
 class ArrayFile(Attachment):
@@ -69,8 +69,8 @@ class ArrayFile(Attachment):
         return cls(read_array(path), path.name)
 
     @classmethod
-    def _accept(cls, given: Any) -> Self:
-        return cls(given) if isinstance(given, np.ndarray) else super()._accept(given)
+    def _validate(cls, value: Any) -> Self:
+        return cls(value) if isinstance(value, np.ndarray) else super()._validate(value)
 
     def write(self, path: Path) -> None:
         with atomic_write(path) as partial:
@@ -90,8 +90,8 @@ class ModelFile(Attachment):
         return cls(open_model(path), path.name)
 
     @classmethod
-    def _accept(cls, given: Any) -> Self:
-        return cls(given) if isinstance(given, ir.Model) else super()._accept(given)
+    def _validate(cls, value: Any) -> Self:
+        return cls(value) if isinstance(value, ir.Model) else super()._validate(value)
 
     def write(self, path: Path) -> None:
         save_model(self.model, path)

@@ -11,7 +11,7 @@ from studio.core.model.formatting import attribute_text
 from studio.core.model.operators import attribute_kind, schema_for
 from studio.core.model.subgraphs import node_label
 from studio.core.steps.edit.addresses import NodeRef
-from studio.core.steps.edit.literals import Constant, number, whole_number, words
+from studio.core.steps.edit.literals import Constant, parse_number, whole_number, words
 from studio.core.steps.edit.value_types import data_type
 from studio.core.steps.edit.workspace import Edit, Workspace
 
@@ -72,7 +72,7 @@ SWITCHES = frozenset(
 
 
 def usual_words(op_type: str, name: str) -> list[str]:
-    """The values that a text attribute commonly takes."""
+    """Return the usual values of a string attribute."""
     return _CHOICES.get(f"{op_type}.{name}", _CHOICES.get(name, "")).split()
 
 
@@ -89,67 +89,67 @@ class SetAttribute(Edit):
     def edit(self, work: Workspace) -> str:
         node = work.node(self.node)
         work.changed(node)
-        present = node.attributes.get(self.name)
+        existing = node.attributes.get(self.name)
         if self.value is None:
-            if present is None:
+            if existing is None:
                 raise StudioError(f"{node_label(node)} has no attribute “{self.name}” to remove.", "Check the name.")
-            if present.type in (Kind.GRAPH, Kind.GRAPHS):
+            if existing.type in (Kind.GRAPH, Kind.GRAPHS):
                 raise StudioError(f"“{self.name}” is a body, and cannot be removed.", "Delete the node instead.")
             del node.attributes[self.name]
             return f"Removed {self.name} from {node_label(node)}"
         schema = schema_for(node.domain, node.op_type, work.opset(node.graph, node.domain))
-        attribute = make_attribute(self.name, self.value, schema, present)
+        attribute = make_attribute(self.name, self.value, schema, existing)
         if schema is not None and node.op_type == "Constant":  # it holds its value in just one of its attributes
             node.attributes.clear()
         node.attributes[self.name] = attribute
         return f"Set {self.name} of {node_label(node)} to {attribute_text(attribute, 8)}"
 
 
-def make_attribute(name: str, typed: Any, schema: OpSchema | None, present: ir.Attr | None = None) -> ir.Attr:
+def make_attribute(name: str, raw: Any, schema: OpSchema | None, existing: ir.Attr | None = None) -> ir.Attr:
     if schema is not None and name not in schema.attributes:
-        others = f"Its attributes are: {', '.join(sorted(schema.attributes))}." if schema.attributes else "It has none."
+        advice = f"Its attributes are: {', '.join(sorted(schema.attributes))}." if schema.attributes else "It has none."
         if name in [parameter.name for parameter in schema.inputs]:
-            others = f"In this opset, {name} is one of its inputs: connect a constant to it."
-        raise StudioError(f"{schema.name} has no attribute “{name}”.", others)
-    kind = attribute_kind(schema.attributes[name]) if schema else present.type if present else _kind_of(typed)
-    if kind not in EDITABLE_KINDS:
-        raise StudioError(f"“{name}” holds a {kind.name.lower()}, which cannot be typed.", "Open it to edit it.")
+            advice = f"In this opset, {name} is one of its inputs: connect a constant to it."
+        raise StudioError(f"{schema.name} has no attribute “{name}”.", advice)
+    attr_type = attribute_kind(schema.attributes[name]) if schema else existing.type if existing else _infer_type(raw)
+    if attr_type not in EDITABLE_KINDS:
+        raise StudioError(f"“{name}” holds a {attr_type.name.lower()}, which cannot be typed.", "Open it to edit it.")
     with error_prefix(f"{name}: "):
-        return ir.Attr(name, kind, _value_of(name, typed, kind, schema.name if schema else "", present))
+        return ir.Attr(name, attr_type, _parse_value(name, raw, attr_type, schema.name if schema else "", existing))
 
 
-def _kind_of(typed: Any) -> ir.AttributeType:
-    if isinstance(typed, dict | Constant):
+def _infer_type(raw: Any) -> ir.AttributeType:
+    if isinstance(raw, dict | Constant):
         return Kind.TENSOR
-    entries = typed if isinstance(typed, list | tuple) else [typed]
+    entries = raw if isinstance(raw, list | tuple) else [raw]
     types = {type(entry) for entry in entries}
     single = "STRING" if str in types else "FLOAT" if float in types else "INT"
-    return Kind.__members__[single + ("S" if entries is typed else "")]
+    return Kind.__members__[single + ("S" if entries is raw else "")]
 
 
-def _value_of(name: str, typed: Any, kind: ir.AttributeType, op_type: str, present: ir.Attr | None) -> Any:
-    if kind == Kind.TENSOR:
-        return _tensor_of(typed, present.value if present is not None and present.type == kind else None)
-    if kind == Kind.STRINGS:
-        return [str(word).strip() for word in (typed.split(",") if isinstance(typed, str) else words(typed))]
-    if kind == Kind.STRING:
-        if isinstance(typed, list | dict):
+def _parse_value(name: str, raw: Any, attr_type: ir.AttributeType, op_type: str, existing: ir.Attr | None) -> Any:
+    if attr_type == Kind.TENSOR:
+        return _parse_tensor(raw, existing.value if existing is not None and existing.type == attr_type else None)
+    if attr_type == Kind.STRINGS:
+        return [str(word).strip() for word in (raw.split(",") if isinstance(raw, str) else words(raw))]
+    if attr_type == Kind.STRING:
+        if isinstance(raw, list | dict):
             raise StudioError("It takes one word, not a list.", "Give one word.")
-        return next((word for word in usual_words(op_type, name) if word.lower() == str(typed).lower()), str(typed))
-    if kind == Kind.INT and name in TYPE_ATTRIBUTES and isinstance(typed, str) and not typed.strip().isdigit():
-        return int(data_type(typed))
-    whole = kind in (Kind.INT, Kind.INTS)
-    numbers = [whole_number(word) if whole else float(number(word)) for word in words(typed)]
-    if kind in (Kind.INTS, Kind.FLOATS):
+        return next((word for word in usual_words(op_type, name) if word.lower() == str(raw).lower()), str(raw))
+    if attr_type == Kind.INT and name in TYPE_ATTRIBUTES and isinstance(raw, str) and not raw.strip().isdigit():
+        return int(data_type(raw))
+    is_int = attr_type in (Kind.INT, Kind.INTS)
+    numbers = [whole_number(word) if is_int else float(parse_number(word)) for word in words(raw)]
+    if attr_type in (Kind.INTS, Kind.FLOATS):
         return numbers
     if len(numbers) != 1:
         raise StudioError(f"It takes one number, and {len(numbers)} were given.", "Write decimals with a point: 0.5.")
     return numbers[0]
 
 
-def _tensor_of(typed: Any, present: ir.TensorProtocol | None) -> ir.TensorProtocol:
+def _parse_tensor(raw: Any, existing: ir.TensorProtocol | None) -> ir.TensorProtocol:
     try:
-        constant = Constant.model_validate(typed) if isinstance(typed, dict | Constant) else Constant(values=typed)
+        constant = Constant.model_validate(raw) if isinstance(raw, dict | Constant) else Constant(values=raw)
     except ValidationError:
         raise StudioError("It takes a tensor.", 'Write it as {"values": [1, 2], "dtype": "int64"}.') from None
-    return constant.tensor(present.dtype if present is not None else None)
+    return constant.tensor(existing.dtype if existing is not None else None)

@@ -1,4 +1,4 @@
-"""Finds the other places in a model that are built like a given handful of nodes."""
+"""Subgraph matching: finds the other blocks of a model with the same structure as a given set of nodes."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,12 +11,12 @@ from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import all_nodes
 from studio.core.model.formatting import constant_tensor, tensor_type
 
-LARGEST_PATTERN = 400
-_HUB = 8  # a value with more readers, such as an attention mask, belongs to no one block
-_MOST_TRIES = 20_000  # for each candidate
+MAX_PATTERN_NODES = 400
+_MAX_FAN_OUT = 8  # a value with more consumers, such as an attention mask, belongs to no single block
+_MAX_TRIES = 20_000  # for each candidate
 _BLOCK_NAME = re.compile(r".*?[./_]\d+[./]")  # "/encoder/layer.3/"
-_PLAIN = (ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING)
-_LISTS = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS)
+_SCALAR_TYPES = (ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING)
+_LIST_TYPES = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS)
 
 Match = dict[ir.Node, ir.Node]
 
@@ -26,15 +26,15 @@ def _neighbours(node: ir.Node, past_hubs: bool = False) -> Iterator[ir.Node]:
         producer = value.producer() if value is not None else None
         if value is None or producer is None or producer.graph is not node.graph or producer.op_type == "Constant":
             continue
-        if past_hubs or len(value.uses()) <= _HUB:
+        if past_hubs or len(value.uses()) <= _MAX_FAN_OUT:
             yield producer
     for value in node.outputs:
-        if past_hubs or len(value.uses()) <= _HUB:
-            yield from (reader for reader in value.consumers() if reader.graph is node.graph)
+        if past_hubs or len(value.uses()) <= _MAX_FAN_OUT:
+            yield from (consumer for consumer in value.consumers() if consumer.graph is node.graph)
 
 
 def pattern_around(anchors: Sequence[ir.Node], reach: int) -> list[ir.Node]:
-    """The anchors, the nodes that link them, and their surroundings. Each is linked to one before it."""
+    """Return the anchors, the paths between them, and `reach` hops around. Each node adjoins an earlier one."""
     graph = anchors[0].graph
     if graph is None or any(node.graph is not graph for node in anchors):
         raise StudioError("The edits lie in different graphs.", "Repeat the edits of one graph at a time.")
@@ -45,14 +45,14 @@ def pattern_around(anchors: Sequence[ir.Node], reach: int) -> list[ir.Node]:
         if path is None:
             raise StudioError("The edited nodes are not linked to one another.", "Repeat fewer edits at a time.")
         found.update(dict.fromkeys(path))
-    # Where names tell the blocks apart, the surroundings end with the block: the first and last have other neighbours.
+    # Stay within the block if names reveal it: the first and last blocks have different neighbours.
     block = named[0] if (named := _BLOCK_NAME.match(anchors[0].name or "")) else ""
     for _ in range(reach):
         around = {other for node in found for other in _neighbours(node) if (other.name or "").startswith(block)}
         found.update(dict.fromkeys(sorted(around, key=order.__getitem__)))
-    if len(found) > LARGEST_PATTERN:
+    if len(found) > MAX_PATTERN_NODES:
         raise StudioError(
-            f"The edits and their surroundings span more than {LARGEST_PATTERN} nodes.",
+            f"The edits and their surroundings span more than {MAX_PATTERN_NODES} nodes.",
             "Repeat only the edits that lie in one block, or compare less of their surroundings.",
         )
     return list(found)
@@ -60,7 +60,7 @@ def pattern_around(anchors: Sequence[ir.Node], reach: int) -> list[ir.Node]:
 
 def _path(starts: list[ir.Node], goal: ir.Node, order: dict[ir.Node, int], past_hubs: bool) -> list[ir.Node] | None:
     came_from: dict[ir.Node, ir.Node | None] = dict.fromkeys(starts)
-    for node in (waiting := list(starts)):
+    for node in (queue := list(starts)):
         if node is goal:
             path = [node]
             while earlier := came_from[path[-1]]:
@@ -68,35 +68,36 @@ def _path(starts: list[ir.Node], goal: ir.Node, order: dict[ir.Node, int], past_
             return path[::-1]
         for other in sorted(set(_neighbours(node, past_hubs)) - came_from.keys(), key=order.__getitem__):
             came_from[other] = node
-            waiting.append(other)
+            queue.append(other)
     return None
 
 
 @dataclass(frozen=True)
 class _Link:
-    maker: ir.Node
-    result: int
-    reader: ir.Node
+    producer: ir.Node
+    output: int
+    consumer: ir.Node
     input: int
 
     def holds(self, match: Match) -> bool:
-        return match[self.reader].inputs[self.input] is match[self.maker].outputs[self.result]
+        return match[self.consumer].inputs[self.input] is match[self.producer].outputs[self.output]
 
 
 class Matcher:
     def __init__(self, model: ir.Model, pattern: list[ir.Node], same_sizes: bool) -> None:
         self._pattern, self._same_sizes, self._tries = pattern, same_sizes, 0
         self._order = {node: position for position, node in enumerate(all_nodes(model))}
-        self._signature = cache(self._describe)
+        self._signature = cache(self._node_signature)
         rank = {node: position for position, node in enumerate(pattern)}
-        self._links: list[list[_Link]] = [[] for _ in pattern]  # of each node, to those before it
+        self._links: list[list[_Link]] = [[] for _ in pattern]  # each node's edges to earlier pattern nodes
         for node in pattern:
             for index, value in enumerate(node.inputs):
-                if value is not None and (maker := value.producer()) is not None and maker in rank:
-                    self._links[max(rank[maker], rank[node])].append(_Link(maker, value.index() or 0, node, index))
+                if value is not None and (producer := value.producer()) is not None and producer in rank:
+                    link = _Link(producer, value.index() or 0, node, index)
+                    self._links[max(rank[producer], rank[node])].append(link)
 
     def matches(self) -> Iterator[Match]:
-        """In the order of the graph, the pattern itself included."""
+        """Yield the matches in graph order, including the pattern itself."""
         root = self._pattern[0]
         for node in self._order:
             if node.op_type == root.op_type and self._signature(node) == self._signature(root):
@@ -113,7 +114,7 @@ class Matcher:
         node, links = self._pattern[len(match)], self._links[len(match)]
         for candidate in self._candidates(node, links[0], match):
             self._tries += 1
-            if self._tries > _MOST_TRIES:
+            if self._tries > _MAX_TRIES:
                 return False
             if self._signature(candidate) == self._signature(node) and candidate not in match.values():
                 match[node] = candidate
@@ -123,26 +124,26 @@ class Matcher:
         return False
 
     def _candidates(self, node: ir.Node, link: _Link, match: Match) -> list[ir.Node]:
-        if node is link.maker:
-            value = match[link.reader].inputs[link.input]
-            return [maker] if value is not None and (maker := value.producer()) else []
+        if node is link.producer:
+            value = match[link.consumer].inputs[link.input]
+            return [producer] if value is not None and (producer := value.producer()) else []
         ours, theirs = (
-            sorted(maker.outputs[link.result].consumers(), key=self._order.__getitem__)
-            for maker in (link.maker, match[link.maker])
+            sorted(producer.outputs[link.output].consumers(), key=self._order.__getitem__)
+            for producer in (link.producer, match[link.producer])
         )
-        # Among readers that look alike, such as query, key and value, the one in the same place is meant.
-        place = ours.index(node)
-        return theirs[place:] + theirs[:place]
+        # Among identical consumers, such as query, key and value, prefer the one at the same position.
+        position = ours.index(node)
+        return theirs[position:] + theirs[:position]
 
-    def _describe(self, node: ir.Node) -> object:
+    def _node_signature(self, node: ir.Node) -> object:
         attributes = {
-            name: attribute.value if attribute.type in _PLAIN else tuple(attribute.value or ())
+            name: attribute.value if attribute.type in _SCALAR_TYPES else tuple(attribute.value or ())
             for name, attribute in node.attributes.items()
-            if attribute.type in _PLAIN + _LISTS
+            if attribute.type in _SCALAR_TYPES + _LIST_TYPES
         }
-        return node.op_identifier(), attributes, [self._kind(value) for value in node.inputs], len(node.outputs)
+        return (node.op_identifier(), attributes, [self._input_key(value) for value in node.inputs], len(node.outputs))
 
-    def _kind(self, value: ir.Value | None) -> object:
+    def _input_key(self, value: ir.Value | None) -> object:
         if value is None or (tensor := constant_tensor(value)) is None:
             return value is None
         return tensor_type(tensor) if self._same_sizes else tensor.dtype.name

@@ -1,4 +1,4 @@
-"""Edits that are made, and undone, as one."""
+"""Edits that are applied and undone as one."""
 
 from typing import Annotated, Any
 
@@ -17,7 +17,7 @@ def _steps_under(base: type[Step]) -> dict[str, type[Step]]:
 
 def _as_edit(given: Any) -> Any:
     if isinstance(given, dict) and isinstance(given.get("step"), str):
-        edit_class = find_step(given["step"], _steps_under(Edit), "edit")
+        edit_class = find_step(given["step"], _steps_under(Edit), "edit")  # type: ignore[type-abstract]
         given = edit_class(**{name: value for name, value in given.items() if name != "step"})
     if not isinstance(given, Edit):
         raise ValueError("it takes only edits by hand")

@@ -8,7 +8,7 @@ from studio.core.model.operators import input_name, schema_for
 from studio.core.model.subgraphs import node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
 from studio.core.steps.edit.operands import Operand, resolve_operands
-from studio.core.steps.edit.wiring import close_input_gaps, connect, drop_unused_constants, replace_output
+from studio.core.steps.edit.wiring import compact_inputs, connect, drop_unused_constants, replace_output
 from studio.core.steps.edit.workspace import Edit, Workspace
 
 
@@ -29,19 +29,19 @@ class Connect(Edit):
         assert node.graph is not None
         opset = work.opset(node.graph, node.domain)
         schema = schema_for(node.domain, node.op_type, opset)
-        room = min(schema.max_input, max(len(schema.inputs), len(node.inputs) + 1)) if schema else len(node.inputs) + 1
-        if self.input >= room:
+        limit = min(schema.max_input, max(len(schema.inputs), len(node.inputs) + 1)) if schema else len(node.inputs) + 1
+        if self.input >= limit:
             raise StudioError(f"{node_label(node)} has no input {self.input}.", "Inputs are counted from 0.")
-        former = node.inputs[self.input] if self.input < len(node.inputs) else None
+        previous = node.inputs[self.input] if self.input < len(node.inputs) else None
         operands: list[Operand | ir.Value] = [*node.inputs, *[None] * (self.input + 1 - len(node.inputs))]
         operands[self.input] = self.value
         inputs = resolve_operands(work, node.graph, schema, operands, node.name or node.op_type)
         value = inputs[self.input] if self.input < len(inputs) else None
         connect(work, value, node, self.input)
-        drop_unused_constants([former])
+        drop_unused_constants([previous])
         port = f"{input_name(node, self.input, opset)} of {node_label(node)}"
         if value is None:
-            close_input_gaps(node)
+            compact_inputs(node)
             return f"Disconnected {port}"
         return f"Connected {value.name} to {port}"
 

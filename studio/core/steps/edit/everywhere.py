@@ -1,4 +1,4 @@
-"""Repeats edits made by hand in one block in every block of the same structure."""
+"""Repeats the manual edits of one block in every block of the same structure."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -17,42 +17,42 @@ from studio.core.steps.edit.compound import Edits
 from studio.core.steps.edit.wiring import is_constant
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 
-_ONE_BLOCK = 100  # nodes
+_MAX_BLOCK_NODES = 100
 
 
 @dataclass(frozen=True)
-class _Made:
-    """Something that an earlier edit of the same block made."""
+class _Created:
+    """A node or value that an earlier edit of the same block created."""
 
     edit: int
-    number: int
+    position: int
 
 
-Question = tuple[str, Hashable]  # what an edit looks up, and by which name
-Answers = dict[Question, Any]  # a node, value or graph of the model, or a _Made
-Done = dict[tuple[object, ...], list[ir.Node | ir.Value]]  # by an edit's number and subjects: what it made
+LookupKey = tuple[str, Hashable]  # the kind of thing that an edit looks up, and its address
+Lookups = dict[LookupKey, Any]  # to a node, value or graph of the model, or a _Created
+Applied = dict[tuple[object, ...], list[ir.Node | ir.Value]]  # what each edit created, by its index and targets
 
 
-class _Recorder(Workspace):
-    """Makes the edits on a copy, to learn which things of the model each of them looks up."""
+class _RecordingWorkspace(Workspace):
+    """Applies the edits to a copy, and records what each of them looks up."""
 
     def __init__(self, model: ir.Model) -> None:
         super().__init__(copy_model(model))
-        self._known: dict[object, object] = dict(zip(_contents(self.model), _contents(model), strict=True))
-        self.answers: list[Answers] = []
+        self._originals: dict[object, object] = dict(zip(_contents(self.model), _contents(model), strict=True))
+        self.lookups: list[Lookups] = []
 
     def record(self, edit: Edit) -> str:
-        self.answers.append({})
-        start = len(self.made)
+        self.lookups.append({})
+        start = len(self.created)
         summary = edit.edit(self)
-        self._known.update({item: _Made(len(self.answers) - 1, n) for n, item in enumerate(self.made[start:])})
+        self._originals |= {item: _Created(len(self.lookups) - 1, n) for n, item in enumerate(self.created[start:])}
         return summary
 
     def look_up(self, kind: str, ref: Any, find: Callable[[ir.Model, Any], Any]) -> Any:
         found = find(self.model, ref)
-        if found not in self._known:
+        if found not in self._originals:
             raise StudioError(f"The edits of “{ref}” cannot be repeated together.", "Repeat fewer edits at a time.")
-        self.answers[-1][kind, ref] = self._known[found]
+        self.lookups[-1][kind, ref] = self._originals[found]
         return found
 
 
@@ -60,16 +60,16 @@ def _contents(model: ir.Model) -> list[object]:
     return [item for graph in all_graphs(model) for item in (graph, *graph, *values_of(graph))]
 
 
-class _Mirror(Workspace):
-    """Answers each edit's questions with the counterparts in another block."""
+class _ReplayWorkspace(Workspace):
+    """Resolves each edit's lookups to their counterparts in another block."""
 
     def __init__(self, work: Workspace) -> None:
         super().__init__(work.model, parent=work)
-        self.answers: Answers = {}
+        self.lookups: Lookups = {}
         self.is_original = True
 
     def look_up(self, kind: str, ref: Any, find: Callable[[ir.Model, Any], Any]) -> Any:
-        found = self.answers.get((kind, ref))
+        found = self.lookups.get((kind, ref))
         if found is None or (not isinstance(found, ir.Graph) and found.graph is None):
             raise StudioError(f"This block has no node or tensor that corresponds to “{ref}”.")
         return found
@@ -83,13 +83,13 @@ class _Mirror(Workspace):
 
 @dataclass(frozen=True)
 class Blocks:
-    """The block that was edited by hand, and the others like it."""
+    """The manually edited block, and the others that match it."""
 
     model: ir.Model
-    pattern: list[ir.Node]  # it begins with the anchors' first
+    pattern: list[ir.Node]  # starts with the first anchor
     anchors: list[ir.Node]
     others: list[Match]
-    answers: list[Answers]
+    lookups: list[Lookups]
     summaries: list[str]
 
     def root(self, match: Match) -> ir.Node:
@@ -114,18 +114,18 @@ class Everywhere(Edit):
         return [part for step in self.steps for part in step.parts()]
 
     def find_blocks(self, model: ir.Model) -> Blocks:
-        """`model` is the one before the edits, and is not changed."""
+        """Find the blocks in `model`, which is the model before the edits and is not changed."""
         for edit in self._edits():
             if edit.whole_model:
                 raise StudioError(f"“{edit.title}” concerns the whole model.", "Repeat only edits within a block.")
-        recorder = _Recorder(model)
+        recorder = _RecordingWorkspace(model)
         summaries = [recorder.record(edit) for edit in self._edits()]
-        named = list(dict.fromkeys(item for answers in recorder.answers for item in answers.values()))
-        edited = [item for item in named if isinstance(item, ir.Node)]
+        referenced = list(dict.fromkeys(item for lookups in recorder.lookups for item in lookups.values()))
+        edited = [item for item in referenced if isinstance(item, ir.Node)]
         anchors = list(edited)
-        for value in [item for item in named if isinstance(item, ir.Value)]:
-            if not any(value in (*node.inputs, *node.outputs) for node in anchors) and (holder := _holder(value)):
-                anchors.append(holder)
+        for value in [item for item in referenced if isinstance(item, ir.Value)]:
+            if not any(value in (*node.inputs, *node.outputs) for node in anchors) and (anchor := _anchor_of(value)):
+                anchors.append(anchor)
         if not anchors:
             raise StudioError(
                 "These edits are not tied to one block.", "Edit a node, an edge or a weight of one block first."
@@ -137,7 +137,7 @@ class Everywhere(Edit):
             if taken.isdisjoint(own := [match[node] for node in edited]):
                 others.append(match)
                 taken.update(own)
-        return Blocks(model, pattern, anchors, others, recorder.answers, summaries)
+        return Blocks(model, pattern, anchors, others, recorder.lookups, summaries)
 
     def edit(self, work: Workspace) -> str:
         blocks = self.find_blocks(work.model)
@@ -152,53 +152,53 @@ class Everywhere(Edit):
             for side in ("inputs", "outputs")
             for index, value in enumerate(getattr(node, side))
         }
-        work.is_quick, home = False, blocks.pattern[0].graph
-        mirror, done = _Mirror(work), Done()
+        work.is_redoable, source_graph = False, blocks.pattern[0].graph
+        replay, applied = _ReplayWorkspace(work), Applied()
         for number, match in enumerate(matches):
             report("Repeating the edits", number / len(matches))
-            root, mirror.is_original = blocks.root(match), number == 0
-            # Values are found by their place only now, since the edits of a neighbouring block may have rewired it.
-            counterparts: dict[Any, Any] = {home: root.graph, **match}
+            root, replay.is_original = blocks.root(match), number == 0
+            # Resolve values by port only now, since editing a neighbouring block may have rewired them.
+            counterparts: dict[Any, Any] = {source_graph: root.graph, **match}
             for value, (node, side, index) in ports.items():
                 counterparts[value] = dict(enumerate(getattr(match[node], side))).get(index)
             try:
-                self._repeat(mirror, blocks, counterparts, done)
+                self._repeat(replay, blocks, counterparts, applied)
             except StudioError as error:
                 raise StudioError(
                     f"The edits do not fit the block of {node_label(root)}. {error.message}", "Leave that block out."
                 ) from error
         return f"In {plural(len(matches), 'block')}: {listed(blocks.summaries, 2)}"
 
-    def _repeat(self, mirror: _Mirror, blocks: Blocks, counterparts: dict[Any, Any], done: Done) -> None:
-        for number, (edit, answers) in enumerate(zip(self._edits(), blocks.answers, strict=True)):
-            mirror.answers = {question: counterparts.get(item, item) for question, item in answers.items()}
-            mirror.answers = {key: item for key, item in mirror.answers.items() if not isinstance(item, _Made)}
+    def _repeat(self, replay: _ReplayWorkspace, blocks: Blocks, counterparts: dict[Any, Any], applied: Applied) -> None:
+        for number, (edit, lookups) in enumerate(zip(self._edits(), blocks.lookups, strict=True)):
+            replay.lookups = {lookup: counterparts.get(item, item) for lookup, item in lookups.items()}
+            replay.lookups = {key: item for key, item in replay.lookups.items() if not isinstance(item, _Created)}
             # A weight that all blocks share is edited once, not once for each of them.
-            task = (number, *mirror.answers.values())
-            if task not in done:
-                start = len(mirror.made)
-                edit.edit(mirror)
-                done[task] = mirror.made[start:]
-            counterparts.update({_Made(number, order): item for order, item in enumerate(done[task])})
+            targets = (number, *replay.lookups.values())
+            if targets not in applied:
+                start = len(replay.created)
+                edit.edit(replay)
+                applied[targets] = replay.created[start:]
+            counterparts.update({_Created(number, position): item for position, item in enumerate(applied[targets])})
 
 
 def latest_block_edits(history: Sequence[tuple[ir.Model, Any]]) -> int:
-    """How many of the last edits, each given with the model before it, seem to lie in one block."""
+    """Count how many of the last edits seem to lie in one block. Each comes with the model before it."""
     count, found = 1, 0
     for number in range(1, len(history) + 1):
         try:
             blocks = Everywhere(steps=[step for _, step in history[-number:]]).find_blocks(history[-number][0])
         except StudioError:
             continue
-        if len(blocks.others) >= max(found // 2, 1) and (not found or len(blocks.pattern) <= _ONE_BLOCK):
+        if len(blocks.others) >= max(found // 2, 1) and (not found or len(blocks.pattern) <= _MAX_BLOCK_NODES):
             count, found = number, len(blocks.others)
         elif found:
             break
     return count
 
 
-def _holder(value: ir.Value) -> ir.Node | None:
-    """The node that ties a value to a block."""
+def _anchor_of(value: ir.Value) -> ir.Node | None:
+    """Return the node that ties a value to a block: its producer, or a constant's only consumer."""
     if value.producer() is not None and not is_constant(value):
         return value.producer()
     return value.consumers()[0] if len(value.consumers()) == 1 else None

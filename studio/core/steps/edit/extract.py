@@ -34,7 +34,7 @@ class Extract(Edit):
     )
 
     def edit(self, work: Workspace) -> str:
-        model, work.is_quick = work.model, False
+        model, work.is_redoable = work.model, False
         inputs = list(dict.fromkeys(work.value(ref) for ref in self.inputs))
         outputs = list(dict.fromkeys(work.value(ref) for ref in self.outputs)) or list(model.graph.outputs)
         if not outputs:
@@ -45,9 +45,9 @@ class Extract(Edit):
             raise StudioError("The outputs lie in different graphs.", "Choose them from one graph or body.")
         for value in inputs:
             require_visible(work, value, graph)
-        work.forget_outdated_types()
+        work.invalidate_stale_types()
         first_input = [value.name for value in real_inputs(model)[:1]]
-        if not any(map(_gives_classes, outputs)):
+        if not any(map(_holds_class_scores, outputs)):
             set_class_names(model, [])
         _cut(model, graph, inputs, outputs)
         work.graphs_changed()
@@ -58,53 +58,53 @@ class Extract(Edit):
         return f"Kept the part{start} up to {listed(value.name for value in outputs)}"
 
 
-def _gives_classes(value: ir.Value) -> bool:
-    """Before a last Softmax, the numbers still stand for the same classes."""
+def _holds_class_scores(value: ir.Value) -> bool:
+    """Check whether the value is an output, or the logits of one, so that the class names still apply."""
     last = [node.outputs[0] for node in value.consumers() if node.op_type in ("Softmax", "LogSoftmax", "Sigmoid")]
     return any(each.is_graph_output() for each in (value, *last))
 
 
 def _cut(model: ir.Model, graph: ir.Graph, named: list[ir.Value], outputs: list[ir.Value]) -> None:
     needed = upstream(outputs, named)
-    # Of the graphs around a body, only constants come along; all else that the body reads becomes an input.
-    around = [
+    # From outer scopes only constants come along; every other captured value becomes an input.
+    captured = [
         v for node in graph if node in needed for v in all_inputs(node) if v.graph is not graph and not is_constant(v)
     ]
-    needed = upstream(outputs, [*named, *around]) if around else needed
+    needed = upstream(outputs, [*named, *captured]) if captured else needed
     nodes = [node for node in all_nodes(model) if node in needed and node.graph is not graph]
     nodes += [node for node in graph if node in needed]
     read = dict.fromkeys([*(value for node in nodes for value in all_inputs(node)), *outputs])
     own_inputs = [value for value in graph.inputs if value in read and not value.is_initializer()]
-    inputs = list(dict.fromkeys([*named, *own_inputs, *(value for value in around if value in read)]))
+    inputs = list(dict.fromkeys([*named, *own_inputs, *(value for value in captured if value in read)]))
     weights = [value for value in read if value.is_initializer() and value not in inputs]
 
     declare_types(model)
-    kinds = {value: declared_type(value) for value in (*inputs, *outputs)}
-    if unknown := [value for value, kind in kinds.items() if not kind.dtype or kind.shape is None]:
-        kinds |= find_types(model, unknown)
+    types = {value: declared_type(value) for value in (*inputs, *outputs)}
+    if unknown := [value for value, value_type in types.items() if not value_type.dtype or value_type.shape is None]:
+        types |= find_types(model, unknown)
     for value in inputs:
-        if not kinds[value].dtype:
+        if not types[value].dtype:
             raise StudioError(
                 f"The type of “{value.name}” cannot be worked out, so it cannot become an input.",
                 "Fix the problems before it, or start at another tensor.",
             )
 
     inside = {*nodes, *(inner for node in nodes for _, body in bodies(node) for inner in body.all_nodes())}
-    _dismantle(graph, nodes, weights, inside)
-    fresh = {value: ir.Value(name=value.name, doc_string=value.doc_string) for value in inputs}
-    for old, new in fresh.items():
-        declare(new, kinds[old])
-        for reader, index in old.uses():
-            if reader in inside:
-                reader.replace_input_with(index, new)
-        if old.producer() in needed:  # it stays for the sake of its other results
+    _detach_kept(graph, nodes, weights, inside)
+    new_inputs = {value: ir.Value(name=value.name, doc_string=value.doc_string) for value in inputs}
+    for old, new in new_inputs.items():
+        declare(new, types[old])
+        for consumer, index in old.uses():
+            if consumer in inside:
+                consumer.replace_input_with(index, new)
+        if old.producer() in needed:  # the producer stays for its other outputs
             old.name = f"{old.name}_unused"
     for value in outputs:
-        if value not in fresh and (value.type is None or value.shape is None):
-            declare(value, kinds[value])
+        if value not in new_inputs and (value.type is None or value.shape is None):
+            declare(value, types[value])
     model.graph = ir.Graph(
-        [*fresh.values(), *(weights if model.ir_version < 4 else [])],
-        [fresh.get(value, value) for value in outputs],
+        [*new_inputs.values(), *(weights if model.ir_version < 4 else [])],
+        [new_inputs.get(value, value) for value in outputs],
         nodes=nodes,
         initializers=weights,
         name=graph.name or model.graph.name,
@@ -115,28 +115,28 @@ def _cut(model: ir.Model, graph: ir.Graph, named: list[ir.Value], outputs: list[
     drop_unused_functions(model)
 
 
-def _dismantle(graph: ir.Graph, nodes: list[ir.Node], weights: list[ir.Value], inside: set[ir.Node]) -> None:
-    """Frees the nodes and weights that go into the new graph, and unlinks all other nodes from them."""
-    homes = [graph, *(node.graph for node in nodes), *(value.graph for value in weights)]
-    homes_once = [home for home in dict.fromkeys(homes) if home is not None]
-    for home in homes_once:
-        home.inputs.clear()
-        home.outputs.clear()
-        for name in list(home.initializers):
-            del home.initializers[name]
-        home.remove([node for node in home if node in inside])
+def _detach_kept(graph: ir.Graph, nodes: list[ir.Node], weights: list[ir.Value], inside: set[ir.Node]) -> None:
+    """Take the kept nodes and weights out of their graphs, and disconnect all other nodes from them."""
+    graphs = [graph, *(node.graph for node in nodes), *(value.graph for value in weights)]
+    unique_graphs = [owner for owner in dict.fromkeys(graphs) if owner is not None]
+    for owner in unique_graphs:
+        owner.inputs.clear()
+        owner.outputs.clear()
+        for name in list(owner.initializers):
+            del owner.initializers[name]
+        owner.remove([node for node in owner if node in inside])
     for value in [*weights, *(value for node in nodes for value in node.outputs)]:
-        for reader, index in value.uses():
-            if reader not in inside:
-                reader.replace_input_with(index, None)
+        for consumer, index in value.uses():
+            if consumer not in inside:
+                consumer.replace_input_with(index, None)
 
 
 def drop_unused_functions(model: ir.Model) -> None:
-    used, waiting = set(), [model.graph]
-    while waiting and model.functions:
-        for node in waiting.pop().all_nodes():
+    used, stack = set(), [model.graph]
+    while stack and model.functions:
+        for node in stack.pop().all_nodes():
             if (key := node.op_identifier()) in model.functions and key not in used:
                 used.add(key)
-                waiting.append(model.functions[key].graph)
+                stack.append(model.functions[key].graph)
     for key in model.functions.keys() - used:
         del model.functions[key]

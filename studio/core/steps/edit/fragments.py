@@ -16,13 +16,13 @@ from studio.core.model.subgraphs import ScopeKey, all_inputs
 from studio.core.steps.edit.addresses import NodeRef, ValueRef, values_of
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.extract import drop_unused_functions
-from studio.core.steps.edit.value_types import await_type, declare, stop_awaiting
-from studio.core.steps.edit.wiring import bring_before, is_constant
+from studio.core.steps.edit.value_types import clear_type_pending, declare, mark_type_pending
+from studio.core.steps.edit.wiring import hoist_before, is_constant
 from studio.core.steps.edit.workspace import Edit, Workspace, rename
 
 
 def boundary_values(nodes: Sequence[ir.Node]) -> tuple[list[ir.Value], list[ir.Value]]:
-    """What these nodes read from outside, constants aside, and what they give to the outside or to nobody."""
+    """Return the nodes' non-constant external inputs, and their outputs that are used outside or not at all."""
     chosen = set(nodes)
     inside = {
         inner for node in nodes for inner in ir.traversal.RecursiveGraphIterator(ir.GraphView([], [], nodes=[node]))
@@ -38,8 +38,8 @@ def boundary_values(nodes: Sequence[ir.Node]) -> tuple[list[ir.Value], list[ir.V
     return inputs, outputs
 
 
-def copy_nodes(model: ir.Model, nodes: Sequence[ir.Node], findings: ModelAnalysis | None = None) -> ir.Model:
-    """A model of just these nodes and their weights, whose data is shared and not copied."""
+def copy_nodes(model: ir.Model, nodes: Sequence[ir.Node], analysis: ModelAnalysis | None = None) -> ir.Model:
+    """Build a model of just these nodes and their weights. The weight data is shared, not copied."""
     graph, chosen = nodes[0].graph, set(nodes)
     if graph is None or any(node.graph is not graph for node in nodes):
         raise StudioError("The nodes lie in different graphs.", "Choose the nodes of one graph.")
@@ -48,9 +48,9 @@ def copy_nodes(model: ir.Model, nodes: Sequence[ir.Node], findings: ModelAnalysi
     constants = dict.fromkeys(
         v for node in ordered for v in all_inputs(node) if is_constant(v) and v.producer() not in chosen
     )
-    makers = [maker for value in constants if (maker := value.producer())]
+    producers = [producer for value in constants if (producer := value.producer())]
     weights = [value for value in constants if value.producer() is None]
-    view = ir.GraphView(inputs, outputs, nodes=[*makers, *ordered], initializers=weights, name="part")
+    view = ir.GraphView(inputs, outputs, nodes=[*producers, *ordered], initializers=weights, name="part")
     try:
         part = view.clone()
     except RuntimeError as error:
@@ -58,18 +58,18 @@ def copy_nodes(model: ir.Model, nodes: Sequence[ir.Node], findings: ModelAnalysi
     part.opset_imports.update({**model.opset_imports, **graph.opset_imports})
     for copied, value in zip([*part.inputs, *part.outputs], [*inputs, *outputs], strict=True):
         copied.const_value = None if copied.is_graph_input() else copied.const_value
-        declare(copied, findings.type_of(value) if findings else declared_type(value))
-        await_type(copied)
+        declare(copied, analysis.type_of(value) if analysis else declared_type(value))
+        mark_type_pending(copied)
     fragment = ir.Model(part, ir_version=max(model.ir_version, 4), functions=list(model.functions.values()))
     drop_unused_functions(fragment)
     return fragment
 
 
 def move_to_opset(model: ir.Model, opset: int) -> None:
-    """Only a model whose operators differ between the two opsets needs converting."""
-    present = opset_of(model)
+    """Set the opset, converting only if one of the model's operators differs between the two."""
+    current = opset_of(model)
     used = {node.op_type for node in all_nodes(model) if not node.domain}
-    versions = [[getattr(schema_for("", op, each), "since_version", 0) for op in used] for each in (present, opset)]
+    versions = [[getattr(schema_for("", op, each), "since_version", 0) for op in used] for each in (current, opset)]
     if versions[0] != versions[1]:
         from studio.core.passes.opset import change_opset
 
@@ -82,17 +82,17 @@ def move_to_opset(model: ir.Model, opset: int) -> None:
 def graft(
     work: Workspace, other: ir.Model, graph: ir.Graph, feeds: Mapping[ir.Value, ir.Value | None], first: bool = False
 ) -> list[ir.Value]:
-    """Moves all of `other`, a private copy, to the end or the start of `graph`, under names that are free.
+    """Move all of `other`, a private copy, to the end or the start of `graph`, under unique names.
 
-    `feeds` says what stands in for some of its inputs. Gives the values that were its outputs.
+    `feeds` gives replacements for some of its inputs. Return the values that were its outputs.
     """
     _merge_imports(work, other, graph)
     part = other.graph
     nodes, outputs, weights = list(part), list(part.outputs), list(part.initializers.values())
     for inner in (part, *part.subgraphs()):
         for value in list(values_of(inner)):
-            if value.name and value not in feeds and (free := work.names.new(value.name)) != value.name:
-                rename(value, free)
+            if value.name and value not in feeds and (unique := work.names.new(value.name)) != value.name:
+                rename(value, unique)
         for node in inner:
             node.name, node.version = node.name and work.names.new(node.name), None
     part.inputs.clear()
@@ -102,21 +102,21 @@ def graft(
         graph.insert_before(graph[0], nodes)
     else:
         graph.extend(nodes)
-    stand_ins = dict(feeds)
+    replacements = dict(feeds)
     for value in weights:
         del part.initializers[value.name or ""]
         if (tensor := constant_tensor(value)) is not None:
-            stand_ins[value] = work.new_constant(tensor, value.name or "", graph)
-    for value, stand_in in stand_ins.items():
-        for reader, index in value.uses():
-            reader.replace_input_with(index, stand_in)
+            replacements[value] = work.new_constant(tensor, value.name or "", graph)
+    for value, replacement in replacements.items():
+        for consumer, index in value.uses():
+            consumer.replace_input_with(index, replacement)
             if value in feeds:
-                work.changed(reader)
-        if stand_in is not None and stand_in.graph is not graph and nodes:
-            bring_before(work, stand_in, nodes[0])
+                work.changed(consumer)
+        if replacement is not None and replacement.graph is not graph and nodes:
+            hoist_before(work, replacement, nodes[0])
     for node in nodes:
-        work.made += [node, *node.outputs]
-    return [stand_ins.get(value) or value for value in outputs]
+        work.created += [node, *node.outputs]
+    return [replacements.get(value) or value for value in outputs]
 
 
 def _merge_imports(work: Workspace, other: ir.Model, graph: ir.Graph) -> None:
@@ -148,11 +148,11 @@ def set_ir_version(model: ir.Model, version: int) -> None:
 
 
 def _paste(work: Workspace, part: ir.Model, graph: ir.Graph, links: Mapping[str | None, ir.Value]) -> int:
-    count, start = sum(node.op_type != "Constant" for node in part.graph) or len(part.graph), len(work.made)
+    count, start = sum(node.op_type != "Constant" for node in part.graph) or len(part.graph), len(work.created)
     for value in part.graph.outputs:
-        stop_awaiting(value)
+        clear_type_pending(value)
     graft(work, part, graph, {value: links.get(value.name) for value in real_inputs(part)})
-    work.touch(*(item for item in work.made[start:] if isinstance(item, ir.Value) and not is_constant(item)))
+    work.touch(*(item for item in work.created[start:] if isinstance(item, ir.Value) and not is_constant(item)))
     return count
 
 
@@ -189,7 +189,7 @@ class Paste(Edit):
         graph, part = work.graph(self.graph), copy_model(self.file.model)
         if (opset := work.opset(graph)) and opset != opset_of(part):
             move_to_opset(part, opset)
-            work.is_quick = False
+            work.is_redoable = False
         for name in self.links.keys() - {value.name for value in real_inputs(part)}:
             raise StudioError(f"{self.file} has no input called “{name}”.", "Link only its inputs.")
         count = _paste(work, part, graph, {name: work.value(ref) for name, ref in self.links.items()})

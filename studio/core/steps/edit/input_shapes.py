@@ -28,10 +28,10 @@ def model_input(model: ir.Model, name: str) -> ir.Value:
 def to_input_shape(spec: TensorSpec) -> InputShape:
     if spec.shape is None:
         return InputShape(spec.name)
-    return InputShape(spec.name, tuple(_typable(size, axis) for axis, size in enumerate(spec.shape)))
+    return InputShape(spec.name, tuple(_to_input_dim(size, axis) for axis, size in enumerate(spec.shape)))
 
 
-def _typable(size: int | str | None, axis: int) -> int | str:
+def _to_input_dim(size: int | str | None, axis: int) -> int | str:
     if (isinstance(size, str) and size.isidentifier()) or (isinstance(size, int) and size > 0):
         return size
     return f"dim{axis}" if axis else "batch"
@@ -51,25 +51,25 @@ class SetInputShapes(Edit):
     )
 
     def edit(self, work: Workspace) -> str:
-        wanted = {}
+        new_types = {}
         for given in self.inputs:
             value = model_input(work.model, given.name)
-            present = declared_type(value)
-            shape = present.shape if given.shape is None else given.shape
-            if shape is not None and present.shape is not None and len(shape) != len(present.shape):
+            current = declared_type(value)
+            shape = current.shape if given.shape is None else given.shape
+            if shape is not None and current.shape is not None and len(shape) != len(current.shape):
                 raise StudioError(
-                    f"“{given.name}” has {plural(len(present.shape), 'dimension')} ({format_shape(present.shape)}), "
+                    f"“{given.name}” has {plural(len(current.shape), 'dimension')} ({format_shape(current.shape)}), "
                     f"and {format_shape(shape)} has {len(shape)}.",
                     "Give a size for each of its dimensions. To change their number, use “Change the type”.",
                 )
-            wanted[value] = ValueType(given.dtype or present.dtype, shape)
-        note = _reshape_inputs(work, wanted)
-        return f"Set {listed(f'{value.name} to {format_shape(kind.shape)}' for value, kind in wanted.items())}{note}"
+            new_types[value] = ValueType(given.dtype or current.dtype, shape)
+        note = _reshape_inputs(work, new_types)
+        return f"Set {listed(f'{value.name} to {format_shape(new.shape)}' for value, new in new_types.items())}{note}"
 
 
-def _one_size(typed: Any) -> Any:
+def _parse_batch_size(raw: Any) -> Any:
     try:
-        (size,) = parse_shape(f"{typed},")
+        (size,) = parse_shape(f"{raw},")
     except ValueError:
         raise ValueError("give one number above 0, or one word such as batch") from None
     return size
@@ -82,50 +82,50 @@ class SetBatch(Edit):
     title = "Set the batch size"
     whole_model = True
 
-    size: Annotated[int | str, BeforeValidator(_one_size)] = Field(
+    size: Annotated[int | str, BeforeValidator(_parse_batch_size)] = Field(
         "batch", title="Batch size", description="A number, or a word such as batch to allow any number."
     )
 
     def edit(self, work: Workspace) -> str:
-        kinds = {value: declared_type(value) for value in real_inputs(work.model)}
-        shapes = {value: kind.shape for value, kind in kinds.items() if kind.shape}
+        types = {value: declared_type(value) for value in real_inputs(work.model)}
+        shapes = {value: value_type.shape for value, value_type in types.items() if value_type.shape}
         if not shapes:
             raise StudioError("No input has a first dimension to be the batch.", "Set the input shapes first.")
         batch = max(shapes.values(), key=lambda shape: len(shape) > 1)[0]
-        wanted = {
-            value: ValueType(kinds[value].dtype, (self.size, *shape[1:]))
+        new_types = {
+            value: ValueType(types[value].dtype, (self.size, *shape[1:]))
             for value, shape in shapes.items()
             if shape[0] == batch and (len(shape) > 1 or isinstance(batch, str) or len(shapes) == 1)
         }
         # An input such as a recurrent state has the batch elsewhere, and tells so by the dimension's name.
         for value, shape in shapes.items():
             if isinstance(batch, str) and batch in shape:
-                wanted[value] = ValueType(kinds[value].dtype, tuple(self.size if s == batch else s for s in shape))
-        note = _reshape_inputs(work, wanted)
+                new_types[value] = ValueType(types[value].dtype, tuple(self.size if s == batch else s for s in shape))
+        note = _reshape_inputs(work, new_types)
         size = f"dynamic (“{self.size}”)" if isinstance(self.size, str) else str(self.size)
         return f"Made the batch size {size}{note}"
 
 
-def _reshape_inputs(work: Workspace, wanted: dict[ir.Value, ValueType]) -> str:
-    work.is_quick = False
-    changed = {value: kind for value, kind in wanted.items() if kind != declared_type(value)}
+def _reshape_inputs(work: Workspace, new_types: dict[ir.Value, ValueType]) -> str:
+    work.is_redoable = False
+    changed = {value: value_type for value, value_type in new_types.items() if value_type != declared_type(value)}
     rebatched: dict[tuple[int, int | str], list[ir.Value]] = {}
-    for value, kind in changed.items():
-        old, new = value.shape[0] if value.shape else None, kind.shape[0] if kind.shape else None
+    for value, value_type in changed.items():
+        old, new = value.shape[0] if value.shape else None, value_type.shape[0] if value_type.shape else None
         if isinstance(old, int) and old > 0 and new is not None and new != old:
             rebatched.setdefault((old, new), []).append(value)
     fixed = 0
-    work.forget_outdated_types()
-    was_settled = has_declared_types(work.model)
+    work.invalidate_stale_types()
+    had_declared_types = has_declared_types(work.model)
     if rebatched:
-        findings = analyze(work.model)
+        analysis = analyze(work.model)
         for (old, new), inputs in rebatched.items():
-            rebatcher = Rebatcher(work, findings, inputs, old, new)
+            rebatcher = Rebatcher(work, analysis, inputs, old, new)
             rebatcher.run(work.model.graph)
             fixed += rebatcher.fixed
-    for value, kind in changed.items():
-        declare(value, kind)
-        work.readers_changed(value)
-    work.forget_outdated_types()
-    declare_types(work.model, ranks_hold=was_settled)
+    for value, value_type in changed.items():
+        declare(value, value_type)
+        work.consumers_changed(value)
+    work.invalidate_stale_types()
+    declare_types(work.model, ranks_unchanged=had_declared_types)
     return f", and adapted {plural(fixed, 'constant')}" if fixed else ""

@@ -16,16 +16,9 @@ from studio.core.steps.edit import subgraph_interface
 from studio.core.steps.edit.addresses import ValueRef
 from studio.core.steps.edit.literals import Constant
 from studio.core.steps.edit.removal import remove_nodes
-from studio.core.steps.edit.value_types import await_type, data_type, declare, stop_awaiting
-from studio.core.steps.edit.wiring import (
-    close_input_gaps,
-    is_constant,
-    redirect,
-    replace_output,
-    replace_uses,
-    upstream,
-)
-from studio.core.steps.edit.workspace import Edit, Workspace, listed, put_first, rename
+from studio.core.steps.edit.value_types import clear_type_pending, data_type, declare, mark_type_pending
+from studio.core.steps.edit.wiring import compact_inputs, is_constant, redirect, replace_output, replace_uses, upstream
+from studio.core.steps.edit.workspace import Edit, Workspace, listed, prepend_node, rename
 
 
 class AddInput(Edit):
@@ -44,7 +37,7 @@ class AddInput(Edit):
     def edit(self, work: Workspace) -> str:
         graph, value = work.graph(self.graph), ir.Value(name=work.claim_value_name(self.input.name))
         if graph is not work.model.graph:
-            subgraph_interface.add_carried_value(
+            subgraph_interface.add_loop_carried(
                 work, graph, value, None if self.start is None else work.value(self.start)
             )
         elif self.input.shape is None:
@@ -78,18 +71,18 @@ class RemoveInput(Edit):
         if graph is work.model.graph:
             graph.inputs.remove(value)
         else:
-            subgraph_interface.remove_carried_value(work, value)
-        work.readers_changed(value)
+            subgraph_interface.remove_loop_carried(work, value)
+        work.consumers_changed(value)
         if value.is_initializer():
             return f"Made the weight {name} a constant"
         fixed = None
         if self.constant is not None:
             shape = value.shape.numpy() if value.shape is not None and value.shape.is_static() else None
             fixed = work.new_constant(Constant(values=self.constant, shape=shape).tensor(value.dtype), name, graph)
-        readers = value.consumers()
+        consumers = value.consumers()
         replace_uses(value, fixed)
-        for reader in readers:
-            close_input_gaps(reader)
+        for consumer in consumers:
+            compact_inputs(consumer)
         return f"Replaced the input {name} with a constant" if fixed else f"Removed the input {name}"
 
 
@@ -118,7 +111,7 @@ class AddOutput(Edit):
                 work.model.graph.append(identity := work.new_node("Identity", [value]))
                 value = identity.outputs[0]
             work.model.graph.outputs.append(value)
-            await_type(value)
+            mark_type_pending(value)
         if self.name and self.name != value.name:
             rename(value, work.claim_value_name(self.name))
         work.touch(value)
@@ -141,14 +134,14 @@ class RemoveOutput(Edit):
             raise StudioError(f"“{name}” is not an output.", "Choose one of the outputs.")
         if graph is work.model.graph:
             graph.outputs.remove(value)
-            stop_awaiting(value)
+            clear_type_pending(value)
         else:
             subgraph_interface.remove_body_output(work, value)
         if not self.keep_nodes and graph.outputs:
-            feeding = upstream([value])
-            others = [result for node in graph if node not in feeding for result in node.outputs]
+            ancestors = upstream([value])
+            others = [result for node in graph if node not in ancestors for result in node.outputs]
             needed = upstream([*graph.outputs, *others])
-            remove_nodes(work, [node for node in graph if node in feeding and node not in needed])
+            remove_nodes(work, [node for node in graph if node in ancestors and node not in needed])
         return f"Removed the output {name}"
 
 
@@ -165,13 +158,13 @@ class Reorder(Edit):
     )
 
     def edit(self, work: Workspace) -> str:
-        ends: MutableSequence[ir.Value] = getattr(work.model.graph, self.side)
-        names = [value.name for value in ends]
+        values: MutableSequence[ir.Value] = getattr(work.model.graph, self.side)
+        names = [value.name for value in values]
         for name in self.order:
             if name not in names:
                 raise StudioError(f"“{name}” is not among the model's {self.side}.", f"They are: {listed(names, 12)}.")
-        ends[:] = sorted(ends, key=lambda v: self.order.index(v.name) if v.name in self.order else len(self.order))
-        return f"Put the {self.side} in the order {listed((v.name for v in ends if not v.is_initializer()), 6)}"
+        values[:] = sorted(values, key=lambda v: self.order.index(v.name) if v.name in self.order else len(self.order))
+        return f"Put the {self.side} in the order {listed((v.name for v in values if not v.is_initializer()), 6)}"
 
 
 class SetType(Edit):
@@ -190,7 +183,7 @@ class SetType(Edit):
 
     def edit(self, work: Workspace) -> str:
         value, dtype = work.value(self.value), data_type(self.dtype)
-        graph, name, former = value.graph, value.name, value.dtype
+        graph, name, old_dtype = value.graph, value.name, value.dtype
         is_input = value.is_graph_input()
         if graph is None or not (is_input or value.is_graph_output()) or is_constant(value):
             raise StudioError(f"“{name}” is not an input or an output.", "Insert a Cast to change another value.")
@@ -201,17 +194,17 @@ class SetType(Edit):
         except ValueError as error:
             raise StudioError(f"The shape cannot be used: {error}.") from error
         if is_input:
-            work.readers_changed(value)
-        if self.cast and former != dtype and is_input and former is not None:
-            put_first(graph, cast := work.new_node("Cast", [value], [ir.AttrInt64("to", int(former))]))
-            redirect(work, value, cast.outputs[0], but=cast)
-        elif self.cast and former != dtype and not is_input:
+            work.consumers_changed(value)
+        if self.cast and old_dtype != dtype and is_input and old_dtype is not None:
+            prepend_node(graph, cast := work.new_node("Cast", [value], [ir.AttrInt64("to", int(old_dtype))]))
+            redirect(work, value, cast.outputs[0], exclude=cast)
+        elif self.cast and old_dtype != dtype and not is_input:
             graph.append(cast := work.new_node("Cast", [value], [ir.AttrInt64("to", int(dtype))]))
             replace_output(work, value, cast.outputs[0])
             value = cast.outputs[0]
-        work.forget_outdated_types()
+        work.invalidate_stale_types()
         if shape is None and not is_input:
-            await_type(value)
+            mark_type_pending(value)
             value.type = ir.TensorType(dtype)
         else:
             declare(value, ValueType(dtype_name(dtype), shape))

@@ -12,31 +12,31 @@ from studio.core.model import copy_model, opset_of, real_inputs
 from studio.core.model.formatting import ValueType, declared_type
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.fragments import graft, move_to_opset, set_ir_version
-from studio.core.steps.edit.value_types import await_type, declare_types, stop_awaiting
-from studio.core.steps.edit.wiring import as_own_output, replace_uses
+from studio.core.steps.edit.value_types import clear_type_pending, declare_types, mark_type_pending
+from studio.core.steps.edit.wiring import ensure_own_output, replace_uses
 from studio.core.steps.edit.workspace import Edit, Workspace, listed, rename
 
 
-def fits(given: ValueType, taken: ValueType) -> bool:
-    if given.dtype and taken.dtype and given.dtype != taken.dtype:
+def types_compatible(source: ValueType, target: ValueType) -> bool:
+    if source.dtype and target.dtype and source.dtype != target.dtype:
         return False
-    if given.shape is None or taken.shape is None:
+    if source.shape is None or target.shape is None:
         return True
-    sizes = zip(given.shape, taken.shape, strict=False)
+    sizes = zip(source.shape, target.shape, strict=False)
     clash = any(isinstance(a, int) and isinstance(b, int) and a != b and min(a, b) > 0 for a, b in sizes)
-    return len(given.shape) == len(taken.shape) and not clash
+    return len(source.shape) == len(target.shape) and not clash
 
 
 def likely_links(first: ir.Model, second: ir.Model) -> dict[str, str]:
-    """For inputs of `second`, the output of `first` that is surely meant: by name, or as the only one that fits."""
+    """Map inputs of `second` to outputs of `first` where that is unambiguous: by name, or as the only fit."""
     outputs, inputs = list(first.graph.outputs), real_inputs(second)
     if len(outputs) == len(inputs) == 1:
         return {inputs[0].name or "": outputs[0].name or ""}
-    pairs = [(taken, given) for taken in inputs for given in outputs if taken.name == given.name]
+    pairs = [(target, source) for target in inputs for source in outputs if target.name == source.name]
     if not pairs:
-        fitting = [(t, g) for t in inputs for g in outputs if fits(declared_type(g), declared_type(t))]
-        pairs = [(t, g) for t, g in fitting if sum(t is other or g is also for other, also in fitting) == 1]
-    return {taken.name or "": given.name or "" for taken, given in pairs}
+        fitting = [(t, s) for t in inputs for s in outputs if types_compatible(declared_type(s), declared_type(t))]
+        pairs = [(t, s) for t, s in fitting if sum(t is other or s is also for other, also in fitting) == 1]
+    return {target.name or "": source.name or "" for target, source in pairs}
 
 
 class Join(Edit):
@@ -55,8 +55,8 @@ class Join(Edit):
     )
 
     def edit(self, work: Workspace) -> str:
-        model, work.is_quick = work.model, False
-        work.forget_outdated_types()
+        model, work.is_redoable = work.model, False
+        work.invalidate_stale_types()
         declare_types(model)
         other = copy_model(self.file.model)
         declare_types(other)
@@ -71,55 +71,56 @@ class Join(Edit):
         set_class_names(model, class_names_of(second))
 
         inputs = [*real_inputs(first), *(value for value in real_inputs(second) if value not in links)]
-        loose = [value for value in first.graph.outputs if value not in links.values()]
-        outputs = [*second.graph.outputs, *loose]
+        unlinked = [value for value in first.graph.outputs if value not in links.values()]
+        outputs = [*second.graph.outputs, *unlinked]
         names = {value: value.name or "" for value in (*inputs, *outputs)}
         weights = [value for value in model.graph.inputs if value.is_initializer()]
-        formers = list(other.graph.outputs)
+        old_outputs = list(other.graph.outputs)
         grafted = graft(work, other, model.graph, links if first is model else {}, first=first is other)
-        moved = dict(zip(formers, grafted, strict=True))
-        for taken, given in links.items():
-            stop_awaiting(given)
-            moved[taken] = moved.get(given, given)
-            work.readers_changed(taken)
-            replace_uses(taken, moved[taken])
+        moved = dict(zip(old_outputs, grafted, strict=True))
+        for target, source in links.items():
+            clear_type_pending(source)
+            moved[target] = moved.get(source, source)
+            work.consumers_changed(target)
+            replace_uses(target, moved[target])
         weights += [value for value in model.graph.inputs if value.is_initializer() and value not in weights]
         model.graph.outputs.clear()
         model.graph.inputs[:] = [*inputs, *weights]
         for value in outputs:
-            model.graph.outputs.append(as_own_output(work, moved.get(value, value), model.graph))
-            await_type(model.graph.outputs[-1], value)
-        for value, former in zip([*inputs, *model.graph.outputs], [*inputs, *outputs], strict=True):
-            _take_name_back(work, value, names[former])
-        work.touch(*(moved[taken] for taken in links))
-        return f"Joined {self.file} {self.position} this model, at {listed(moved[taken].name for taken in links)}"
+            model.graph.outputs.append(ensure_own_output(work, moved.get(value, value), model.graph))
+            mark_type_pending(model.graph.outputs[-1], value)
+        for value, old in zip([*inputs, *model.graph.outputs], [*inputs, *outputs], strict=True):
+            _restore_name(work, value, names[old])
+        work.touch(*(moved[target] for target in links))
+        return f"Joined {self.file} {self.position} this model, at {listed(moved[target].name for target in links)}"
 
     def _links(self, first: ir.Model, second: ir.Model) -> dict[ir.Value, ir.Value]:
         outputs = {value.name: value for value in first.graph.outputs}
         inputs = {value.name: value for value in real_inputs(second)}
-        ends = f"The earlier model gives {listed(outputs, 8)}; the later one takes {listed(inputs, 8)}."
+        interface = f"The earlier model gives {listed(outputs, 8)}; the later one takes {listed(inputs, 8)}."
         named = likely_links(first, second) if self.links is None else self.links
         if self.links == {}:
-            raise StudioError("Nothing is linked.", f"Let at least one input read an output. {ends}")
+            raise StudioError("Nothing is linked.", f"Let at least one input read an output. {interface}")
         if not named:
-            raise StudioError("It is not clear which output goes to which input.", f"Give the links. {ends}")
-        for taken, given in named.items():
-            if taken not in inputs or given not in outputs:
-                raise StudioError(f"There is no output “{given}” to link to an input “{taken}”.", ends)
-            if not fits(gives := declared_type(outputs[given]), takes := declared_type(inputs[taken])):
+            raise StudioError("It is not clear which output goes to which input.", f"Give the links. {interface}")
+        for target, source in named.items():
+            if target not in inputs or source not in outputs:
+                raise StudioError(f"There is no output “{source}” to link to an input “{target}”.", interface)
+            source_type, target_type = declared_type(outputs[source]), declared_type(inputs[target])
+            if not types_compatible(source_type, target_type):
                 raise StudioError(
-                    f"The output “{given}” is {gives}, and the input “{taken}” takes {takes}.",
+                    f"The output “{source}” is {source_type}, and the input “{target}” takes {target_type}.",
                     "Change one of them first, with a Cast or a Reshape or by setting the input's shape.",
                 )
-        return {inputs[taken]: outputs[given] for taken, given in named.items()}
+        return {inputs[target]: outputs[source] for target, source in named.items()}
 
 
-def _take_name_back(work: Workspace, value: ir.Value, name: str) -> None:
-    """An input or output keeps its name if what clashed with it now lies inside the model."""
+def _restore_name(work: Workspace, value: ir.Value, name: str) -> None:
+    """Restore an input's or output's name if the value that it clashed with is now internal."""
     if value.name == name:
         return
-    holders = [other for other in work.all_values() if other.name == name]
-    if not any(other.graph is value.graph and (other.is_graph_input() or other.is_graph_output()) for other in holders):
-        for other in holders:
+    namesakes = [other for other in work.all_values() if other.name == name]
+    if not any(v.graph is value.graph and (v.is_graph_input() or v.is_graph_output()) for v in namesakes):
+        for other in namesakes:
             rename(other, work.names.new(name))
         rename(value, name)

@@ -1,4 +1,4 @@
-"""Numbers as users type them, and as recipes hold them."""
+"""Parses numbers and tensors as users type them, and as recipes hold them."""
 
 import json
 import math
@@ -15,9 +15,9 @@ from studio.core.model.formatting import dtype_name
 from studio.core.model.specs import format_shape
 from studio.core.steps.edit.value_types import data_type
 
-LARGEST_NEW_TENSOR = 2**30  # elements
+MAX_NEW_ELEMENTS = 2**30  # elements
 _WORD = re.compile(r"[^\s,;()\[\]]+")
-_TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+_BOOL_WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
 class Constant(BaseModel):
@@ -30,17 +30,17 @@ class Constant(BaseModel):
     shape: tuple[int, ...] | None = None
     name: str | None = None
 
-    def tensor(self, usual: ir.DataType | None = None) -> ir.TensorProtocol:
-        array = array_of(self.values, data_type(self.dtype) if self.dtype else usual)
-        return store_array(array if self.shape is None else shaped(array, self.shape))
+    def tensor(self, default_dtype: ir.DataType | None = None) -> ir.TensorProtocol:
+        array = parse_array(self.values, data_type(self.dtype) if self.dtype else default_dtype)
+        return store_array(array if self.shape is None else reshape_or_fill(array, self.shape))
 
 
-def number(word: Any) -> int | float:
+def parse_number(word: Any) -> int | float:
     if isinstance(word, float):
         return word
     text = str(word).strip().lower().replace("\u2212", "-")
-    if text in _TRUTHS:
-        return _TRUTHS[text]
+    if text in _BOOL_WORDS:
+        return _BOOL_WORDS[text]
     try:
         return int(text) if re.fullmatch(r"[+-]?\d{1,20}", text) else float(text)
     except ValueError:
@@ -48,49 +48,49 @@ def number(word: Any) -> int | float:
 
 
 def whole_number(word: Any) -> int:
-    value = number(word)
+    value = parse_number(word)
     if not math.isfinite(value) or value != int(value) or not -(2**63) <= value < 2**63:
         raise StudioError(f"{word} is not a whole number of up to 64 bits.", "Type a whole number, such as 2 or -1.")
     return int(value)
 
 
-def words(typed: Any) -> list[Any]:
-    if isinstance(typed, str):
-        return _WORD.findall(re.sub(r"(?<=\d)[x\u00d7](?=-?\d)", " ", typed))
-    return list(typed) if isinstance(typed, list | tuple) else [typed]
+def words(raw: Any) -> list[Any]:
+    if isinstance(raw, str):
+        return _WORD.findall(re.sub(r"(?<=\d)[x\u00d7](?=-?\d)", " ", raw))
+    return list(raw) if isinstance(raw, list | tuple) else [raw]
 
 
-def parse_values(typed: Any) -> Any:
-    """Text as a number or as nested lists: `2` is a scalar, and `[2]` and `2,` are lists."""
-    if isinstance(typed, list | tuple):
-        return [parse_values(entry) for entry in typed]
-    if not isinstance(typed, str):
-        return number(typed)
-    if typed.count("[") > 1:
-        quoted = _WORD.sub(lambda word: f"{json.dumps(word[0])},", typed.replace(",", " ")).replace("]", "],")
+def parse_values(raw: Any) -> Any:
+    """Parse text as a number or nested lists: `2` is a scalar, and `[2]` and `2,` are lists."""
+    if isinstance(raw, list | tuple):
+        return [parse_values(entry) for entry in raw]
+    if not isinstance(raw, str):
+        return parse_number(raw)
+    if raw.count("[") > 1:
+        quoted = _WORD.sub(lambda word: f"{json.dumps(word[0])},", raw.replace(",", " ")).replace("]", "],")
         try:
             return parse_values(json.loads(re.sub(r",\s*(?=\]|$)", "", quoted)))
         except (ValueError, RecursionError):
             raise StudioError("The brackets do not pair up.", "Type a table as [[1, 2], [3, 4]].") from None
-    found = [number(word) for word in words(typed)]
-    if not found and "[" not in typed:
+    found = [parse_number(word) for word in words(raw)]
+    if not found and "[" not in raw:
         raise StudioError("No numbers were given.", "Type a number, or a list such as 1, -1, 64.")
-    return found[0] if len(found) == 1 and not re.search(r"[\[(,;]", typed) else found
+    return found[0] if len(found) == 1 and not re.search(r"[\[(,;]", raw) else found
 
 
-def array_of(typed: Any, dtype: ir.DataType | None) -> np.ndarray:
+def parse_array(raw: Any, dtype: ir.DataType | None) -> np.ndarray:
     if dtype == ir.DataType.STRING:
-        return np.char.encode(np.array(typed, str))
-    values = parse_values(typed)
+        return np.char.encode(np.array(raw, str))
+    values = parse_values(raw)
     try:
         array = np.array(values)
     except ValueError:
         raise StudioError("The rows have different lengths.", "Give each row as many numbers as the first.") from None
-    return converted(array, dtype or (ir.DataType.INT64 if array.dtype.kind == "i" else ir.DataType.FLOAT))
+    return cast_checked(array, dtype or (ir.DataType.INT64 if array.dtype.kind == "i" else ir.DataType.FLOAT))
 
 
-def converted(array: np.ndarray, dtype: ir.DataType, rounding: bool = False) -> np.ndarray:
-    """The array in another type. Numbers that the type cannot hold are refused, never wrapped round."""
+def cast_checked(array: np.ndarray, dtype: ir.DataType, rounding: bool = False) -> np.ndarray:
+    """Cast to `dtype`. Values that it cannot hold are refused, never wrapped round."""
     target = dtype.numpy()
     if array.dtype == target:
         return array
@@ -111,9 +111,9 @@ def converted(array: np.ndarray, dtype: ir.DataType, rounding: bool = False) -> 
     return result
 
 
-def shaped(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if math.prod(shape) > LARGEST_NEW_TENSOR:
-        raise StudioError(f"{format_shape(shape)} is more than {LARGEST_NEW_TENSOR:,} numbers.", "Check the shape.")
+def reshape_or_fill(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if math.prod(shape) > MAX_NEW_ELEMENTS:
+        raise StudioError(f"{format_shape(shape)} is more than {MAX_NEW_ELEMENTS:,} numbers.", "Check the shape.")
     try:
         return np.full(shape, array.reshape(())) if array.size == 1 and -1 not in shape else array.reshape(shape)
     except ValueError:

@@ -13,25 +13,25 @@ from studio.core.model.subgraphs import ScopeKey, bodies, node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
 from studio.core.steps.edit.operands import (
     Operand,
-    add_first_bodies,
+    add_default_bodies,
     find_schema,
     make_attributes,
     require_attributes,
     resolve_operands,
 )
 from studio.core.steps.edit.wiring import (
-    bring_before,
     drop_unused_constants,
-    place_after_inputs,
+    enclosing_node,
+    hoist_before,
+    insert_after_inputs,
     replace_output,
     require_visible,
     set_inputs,
-    standing_in,
     upstream,
 )
 from studio.core.steps.edit.workspace import Edit, Workspace
 
-_OPERANDS = 'Each is the name of a value, null for none, or a new constant such as {"values": [1, -1]}.'
+_OPERANDS_HELP = 'Each is the name of a value, null for none, or a new constant such as {"values": [1, -1]}.'
 
 
 class OperatorEdit(Edit):
@@ -50,22 +50,22 @@ class NewNodeEdit(OperatorEdit):
         schema = find_schema(work, graph, self.domain, self.operator)
         name = work.claim_node_name(self.name, graph) if self.name else work.names.new(self.operator)
         inputs = resolve_operands(work, graph, schema, operands, name)
-        count = self.outputs or _usual_outputs(schema, len(inputs))
+        count = self.outputs or _default_output_count(schema, len(inputs))
         if schema is not None and not schema.min_output <= count <= schema.max_output:
             raise StudioError(f"{self.operator} cannot have {count} results.", "Leave the number of results empty.")
         for value in filter(None, inputs):
             require_visible(work, value, graph)
         node = work.new_node(self.operator, inputs, make_attributes(schema, self.attributes), name, count, self.domain)
-        add_first_bodies(work, node)
+        add_default_bodies(work, node)
         require_attributes(schema, node)
-        place_after_inputs(graph, node)
+        insert_after_inputs(graph, node)
         for value in filter(None, inputs):
             if value.graph is not graph:
-                bring_before(work, value, node)
+                hoist_before(work, value, node)
         return node
 
 
-def _usual_outputs(schema: OpSchema | None, inputs: int) -> int:
+def _default_output_count(schema: OpSchema | None, inputs: int) -> int:
     carried = {"Loop": inputs - 2, "Scan": inputs, "SequenceMap": inputs}
     return max(carried.get(schema.name, schema.min_output), 1) if schema else 1
 
@@ -76,11 +76,11 @@ class AddNode(NewNodeEdit):
     id = "add-node"
     title = "Add an operator"
 
-    inputs: list[Operand] = Field([], title="Inputs", description=_OPERANDS)
+    inputs: list[Operand] = Field([], title="Inputs", description=_OPERANDS_HELP)
     graph: ScopeKey = Field((), title="Body", description="The body to add it to. By default, the main graph.")
 
     def edit(self, work: Workspace) -> str:
-        return f"Added {_described(self.make(work, work.graph(self.graph), list(self.inputs)))}"
+        return f"Added {_node_text(self.make(work, work.graph(self.graph), list(self.inputs)))}"
 
 
 class InsertNode(NewNodeEdit):
@@ -96,47 +96,47 @@ class InsertNode(NewNodeEdit):
     only_output: bool = Field(
         False, title="Only for the output", description="Only the graph's output gives the new result."
     )
-    inputs: list[Operand] = Field([], title="Further inputs", description=_OPERANDS)
+    inputs: list[Operand] = Field([], title="Further inputs", description=_OPERANDS_HELP)
     position: int = Field(
         0, ge=0, le=4096, title="Place among the inputs", description="Where the value goes in, from 0."
     )
 
     def edit(self, work: Workspace) -> str:
-        reader = None if self.before is None else work.node(self.before)
-        value = self._value(work, reader)
-        uses = [use for use in value.uses() if reader in (None, use.node) and self.input in (None, use.idx)]
-        if reader is not None and not uses:
-            raise StudioError(f"{node_label(reader)} does not read “{value.name}” there.", "Choose one of its inputs.")
+        target = None if self.before is None else work.node(self.before)
+        value = self._value(work, target)
+        uses = [use for use in value.uses() if target in (None, use.node) and self.input in (None, use.idx)]
+        if target is not None and not uses:
+            raise StudioError(f"{node_label(target)} does not read “{value.name}” there.", "Choose one of its inputs.")
         if self.only_output and not value.is_graph_output():
             raise StudioError(f"“{value.name}” is not an output.", "Insert it for all readers instead.")
-        graph, where = (reader or value).graph, value.name
+        graph, name = (target or value).graph, value.name
         assert graph is not None
         operands: list[Operand | ir.Value] = [*self.inputs, *[None] * (self.position - len(self.inputs))]
         operands.insert(self.position, value)
         node = self.make(work, graph, operands)
         result = node.outputs[0]
         if not self.only_output:
-            # What the new node itself needs goes on reading the old value, as in x * sigmoid(x).
-            needed = upstream([result], [value]) if reader is None else set()
-            holders = {use: standing_in(work, use.node, graph) for use in uses}
-            moved = {use: holder for use, holder in holders.items() if holder not in needed}
-            readers = set(moved.values())
-            if first := next((other for other in graph if other in readers), None):
-                bring_before(work, result, first)
+            # The new node's own ancestors keep reading the old value, as in x * sigmoid(x).
+            needed = upstream([result], [value]) if target is None else set()
+            enclosing = {use: enclosing_node(work, use.node, graph) for use in uses}
+            moved = {use: outer for use, outer in enclosing.items() if outer not in needed}
+            consumers = set(moved.values())
+            if first := next((other for other in graph if other in consumers), None):
+                hoist_before(work, result, first)
             for use in moved:
                 use.node.replace_input_with(use.idx, result)
                 work.changed(use.node)
-        if reader is None and value.is_graph_output():
+        if target is None and value.is_graph_output():
             replace_output(work, value, result)
-        return f"Inserted {_described(node)} " + (f"before {node_label(reader)}" if reader else f"after {where}")
+        return f"Inserted {_node_text(node)} " + (f"before {node_label(target)}" if target else f"after {name}")
 
-    def _value(self, work: Workspace, reader: ir.Node | None) -> ir.Value:
+    def _value(self, work: Workspace, target: ir.Node | None) -> ir.Value:
         if self.value is not None:
             return work.value(self.value)
         if self.after is not None:
             return work.node(self.after).outputs[0]
         index = self.input or 0
-        if reader is None or index >= len(reader.inputs) or (value := reader.inputs[index]) is None:
+        if target is None or index >= len(target.inputs) or (value := target.inputs[index]) is None:
             raise StudioError("There is no edge there to insert on.", "Give a value, a node, or a connected input.")
         return value
 
@@ -148,41 +148,41 @@ class ReplaceOperator(OperatorEdit):
     title = "Replace an operator"
 
     node: NodeRef = Field(title="Node", description="The node to change.")
-    inputs: list[Operand] | None = Field(None, title="Inputs", description=f"By default they stay. {_OPERANDS}")
+    inputs: list[Operand] | None = Field(None, title="Inputs", description=f"By default they stay. {_OPERANDS_HELP}")
 
     def edit(self, work: Workspace) -> str:
         node = work.node(self.node)
-        graph, former, former_inputs = node.graph, node.op_type, list(node.inputs)
+        graph, old_op_type, old_inputs = node.graph, node.op_type, list(node.inputs)
         assert graph is not None
         schema = find_schema(work, graph, self.domain, self.operator)
-        if any(bodies(node)) and (self.domain, self.operator) != (node.domain, former):
+        if any(bodies(node)) and (self.domain, self.operator) != (node.domain, old_op_type):
             raise StudioError(f"{node_label(node)} holds a body, which would be lost.", "Delete it, and add a node.")
-        operands: list[Operand | ir.Value] = list(former_inputs[: schema.max_input if schema else None])
+        operands: list[Operand | ir.Value] = list(old_inputs[: schema.max_input if schema else None])
         if self.inputs is not None:
             operands = list(self.inputs)
         inputs = resolve_operands(work, graph, schema, operands, node.name or self.operator)
         for value in inputs:
-            if value is not None and value not in former_inputs:
-                bring_before(work, value, node)
+            if value is not None and value not in old_inputs:
+                hoist_before(work, value, node)
         set_inputs(node, inputs)
-        drop_unused_constants(former_inputs)
+        drop_unused_constants(old_inputs)
         node.op_type, node.domain, node.overload, node.version = self.operator, self.domain, "", None
         for name, attribute in list(node.attributes.items()):
-            rule = schema.attributes.get(name) if schema else None
-            fits = schema is None or (rule is not None and attribute_kind(rule) == attribute.type)
+            spec = schema.attributes.get(name) if schema else None
+            fits = schema is None or (spec is not None and attribute_kind(spec) == attribute.type)
             if name in self.attributes or not fits:
                 del node.attributes[name]
         for attribute in make_attributes(schema, self.attributes):
             node.attributes.add(attribute)
-        if former != self.operator:
-            add_first_bodies(work, node)
+        if old_op_type != self.operator:
+            add_default_bodies(work, node)
         require_attributes(schema, node)
         if schema is not None:
             _fit_outputs(work, node, schema)
         work.changed(node)
-        if former == self.operator:
+        if old_op_type == self.operator:
             return f"Changed the inputs and attributes of {node_label(node)}"
-        return f"Replaced {former} with {self.operator} in {node_label(node)}"
+        return f"Replaced {old_op_type} with {self.operator} in {node_label(node)}"
 
 
 def _fit_outputs(work: Workspace, node: ir.Node, schema: OpSchema) -> None:
@@ -197,6 +197,6 @@ def _fit_outputs(work: Workspace, node: ir.Node, schema: OpSchema) -> None:
             value.name = work.names.new(f"{node.name or node.op_type}_output")
 
 
-def _described(node: ir.Node) -> str:
+def _node_text(node: ir.Node) -> str:
     name = node_label(node)
     return name if name.startswith(node.op_type) else f"{name} ({node.op_type})"

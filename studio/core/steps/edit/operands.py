@@ -13,7 +13,7 @@ from studio.core.model.operators import schema_for
 from studio.core.steps.edit.addresses import ValueAddress
 from studio.core.steps.edit.attributes import make_attribute
 from studio.core.steps.edit.literals import Constant
-from studio.core.steps.edit.value_types import await_type, data_type
+from studio.core.steps.edit.value_types import data_type, mark_type_pending
 from studio.core.steps.edit.workspace import Workspace
 
 Operand = str | ValueAddress | Constant | None
@@ -24,7 +24,7 @@ LIST_INPUTS = frozenset(
 
 
 def find_schema(work: Workspace, graph: ir.Graph, domain: str, op_type: str) -> OpSchema | None:
-    """None for a custom operator. The model is made to import the operator's domain."""
+    """Return the schema, or None for a custom operator. Add the domain to the opset imports if need be."""
     opset = work.opset(graph, domain)
     if opset is None:
         newest = schema_for(domain, op_type)
@@ -50,7 +50,7 @@ def parameter_at(parameters: Sequence[OpSchema.FormalParameter], index: int) -> 
 
 
 def usual_type(schema: OpSchema | None, index: int, known: Sequence[ir.DataType | None]) -> ir.DataType | None:
-    """The type for a constant at this input, given those of the other inputs."""
+    """Choose the dtype of a constant at this input, given the dtypes of the other inputs."""
     parameter = parameter_at(schema.inputs, index) if schema else None
     if schema is None or parameter is None:
         return None
@@ -64,7 +64,7 @@ def usual_type(schema: OpSchema | None, index: int, known: Sequence[ir.DataType 
 def resolve_operands(
     work: Workspace, graph: ir.Graph, schema: OpSchema | None, operands: Sequence[Operand | ir.Value], owner: str
 ) -> list[ir.Value | None]:
-    """Finds the values that are named, and makes the constants that are written out."""
+    """Look up the named values, and create the literal constants."""
     if schema is not None and len(operands) > schema.max_input:
         raise StudioError(f"{schema.name} takes at most {schema.max_input} inputs.", "Leave the others out.")
     found = [work.value(each) if isinstance(each, str | ValueAddress) else each for each in operands]
@@ -87,18 +87,18 @@ def resolve_operands(
     return inputs
 
 
-def make_attributes(schema: OpSchema | None, typed: dict[str, Any]) -> list[ir.Attr]:
-    return [make_attribute(name, value, schema) for name, value in typed.items() if value is not None]
+def make_attributes(schema: OpSchema | None, raw: dict[str, Any]) -> list[ir.Attr]:
+    return [make_attribute(name, value, schema) for name, value in raw.items() if value is not None]
 
 
 def require_attributes(schema: OpSchema | None, node: ir.Node) -> None:
-    for name, rule in schema.attributes.items() if schema else ():
-        if rule.required and name not in node.attributes:
-            raise StudioError(f"{node.op_type} needs its attribute “{name}”.", " ".join(rule.description.split())[:300])
+    for name, spec in schema.attributes.items() if schema else ():
+        if spec.required and name not in node.attributes:
+            raise StudioError(f"{node.op_type} needs its attribute “{name}”.", " ".join(spec.description.split())[:300])
 
 
-def add_first_bodies(work: Workspace, node: ir.Node) -> None:
-    """Gives a new If, Loop or Scan bodies that do nothing yet, to be opened and edited."""
+def add_default_bodies(work: Workspace, node: ir.Node) -> None:
+    """Give a new If, Loop or Scan placeholder subgraphs for the user to edit."""
     if node.domain:
         return
     if node.op_type == "If":
@@ -120,5 +120,5 @@ def add_first_bodies(work: Workspace, node: ir.Node) -> None:
 def _add_body(work: Workspace, node: ir.Node, label: str, inputs: list[ir.Value], nodes: list[ir.Node]) -> None:
     body = ir.Graph(inputs, [inner.outputs[0] for inner in nodes], nodes=nodes, name=f"{node.name}_{label}")
     for value in (*body.inputs, *body.outputs):
-        await_type(value)
+        mark_type_pending(value)
     node.attributes.add(ir.AttrGraph(label, body))

@@ -11,15 +11,15 @@ from studio.core.model import all_nodes
 from studio.core.model.formatting import plural
 from studio.core.model.subgraphs import all_inputs, node_label
 from studio.core.steps.edit.addresses import NodeRef
-from studio.core.steps.edit.value_types import await_type
+from studio.core.steps.edit.value_types import mark_type_pending
 from studio.core.steps.edit.wiring import (
-    close_input_gaps,
+    compact_inputs,
     detach,
     drop_unused_constants,
+    enclosing_node,
     is_constant,
     redirect,
     replace_uses,
-    standing_in,
 )
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 
@@ -41,13 +41,13 @@ class RemoveNode(Edit):
         if self.through is not None and (self.through >= len(node.inputs) or node.inputs[self.through] is None):
             raise StudioError(f"{name} has no input {self.through}.", "Inputs are counted from 0.")
         source = _main_input(node) if self.through is None else node.inputs[self.through]
-        gives_output = node.op_type == "Identity" and _gives_output(node)
-        if source is not None and gives_output and not _can_be_output(source, node):
+        produces_output = node.op_type == "Identity" and _produces_graph_output(node)
+        if source is not None and produces_output and not _can_be_output(source, node):
             raise StudioError(
                 f"{name} is all that links “{source.name}” to the output “{node.outputs[0].name}”.",
                 "Connect another value to that output, or remove the output first.",
             )
-        _heal(work, node, source)
+        _bypass(work, node, source)
         return f"Deleted {name} ({node.op_type})"
 
 
@@ -61,10 +61,10 @@ class RemoveNodes(Edit):
 
     def edit(self, work: Workspace) -> str:
         chosen = set(work.nodes(self.nodes))
-        # Constants go last, or with their readers: they have no input to pass on.
+        # Constants go last, or with their consumers: they have no input to pass on.
         for node in sorted((n for n in all_nodes(work.model) if n in chosen), key=lambda n: not n.inputs):
             if node.graph is not None:
-                _heal(work, node, _main_input(node))
+                _bypass(work, node, _main_input(node))
         return f"Deleted {plural(len(chosen), 'node')}: {listed(self.nodes)}"
 
 
@@ -73,7 +73,7 @@ def _main_input(node: ir.Node) -> ir.Value | None:
     return next((value for value in connected if not is_constant(value)), connected[0] if connected else None)
 
 
-def _heal(work: Workspace, node: ir.Node, source: ir.Value | None) -> None:
+def _bypass(work: Workspace, node: ir.Node, source: ir.Value | None) -> None:
     if source is not None and node.outputs:
         redirect(work, node.outputs[0], source)
         work.touch(source)
@@ -86,12 +86,12 @@ def _can_be_output(value: ir.Value, beside: ir.Node) -> bool:
 
 @dataclass(frozen=True)
 class Branch:
-    """What goes when nodes are deleted with all that only they feed or need."""
+    """The effect of deleting nodes together with everything that only they feed or need."""
 
     nodes: list[ir.Node]
     lost_inputs: list[ir.Value]
     lost_outputs: list[ir.Value]
-    new_outputs: list[ir.Value]  # where the model then ends, if it would otherwise have no output
+    new_outputs: list[ir.Value]  # the new outputs, if the model would otherwise have none
     left_open: list[ir.Node]  # these stay, and lose an input
 
 
@@ -102,38 +102,38 @@ def find_branch(work: Workspace, chosen: list[ir.Node]) -> Branch:
         raise StudioError("The nodes lie in different graphs.", "Delete the nodes of one graph at a time.")
     is_main = graph is work.model.graph
 
-    def readers(node: ir.Node) -> list[ir.Node | None]:
-        return [standing_in(work, use.node, graph) for value in node.outputs for use in value.uses()]
+    def consumers(node: ir.Node) -> list[ir.Node | None]:
+        return [enclosing_node(work, use.node, graph) for value in node.outputs for use in value.uses()]
 
-    doomed, fixed = set(chosen), set()
+    removed, constants = set(chosen), set()
     for node in graph:
-        varying = [v for v in all_inputs(node) if not v.is_initializer() and v.producer() not in fixed]
-        if not varying and node not in doomed:
-            fixed.add(node)
+        variable_inputs = [v for v in all_inputs(node) if not v.is_initializer() and v.producer() not in constants]
+        if not variable_inputs and node not in removed:
+            constants.add(node)
         # A body must keep its outputs, so the nodes that give them stay.
-        elif all(v.producer() in doomed for v in varying) and (is_main or not _gives_output(node)):
-            doomed.add(node)
-    lost_outputs = [value for value in graph.outputs if value.producer() in doomed]
+        elif all(v.producer() in removed for v in variable_inputs) and (is_main or not _produces_graph_output(node)):
+            removed.add(node)
+    lost_outputs = [value for value in graph.outputs if value.producer() in removed]
     new_outputs = []
     if is_main and lost_outputs and len(lost_outputs) == len(graph.outputs):
-        feeding = dict.fromkeys(value for node in graph if node in doomed for value in all_inputs(node))
-        new_outputs = [v for v in feeding if (maker := v.producer()) and maker not in doomed and maker not in fixed]
+        cut = dict.fromkeys(value for node in graph if node in removed for value in all_inputs(node))
+        new_outputs = [v for v in cut if (source := v.producer()) and source not in removed and source not in constants]
     for node in reversed(graph):
-        kept = _gives_output(node) or any(value in new_outputs for value in node.outputs)
-        if not kept and (following := readers(node)) and all(reader in doomed for reader in following):
-            doomed.add(node)
-    nodes = [node for node in graph if node in doomed]
+        kept = _produces_graph_output(node) or any(value in new_outputs for value in node.outputs)
+        if not kept and (successors := consumers(node)) and all(consumer in removed for consumer in successors):
+            removed.add(node)
+    nodes = [node for node in graph if node in removed]
     inputs = [value for value in graph.inputs if is_main and value.uses() and not value.is_initializer()]
     lost_inputs = [
         value
         for value in inputs
-        if not value.is_graph_output() and all(standing_in(work, use.node, graph) in doomed for use in value.uses())
+        if not value.is_graph_output() and all(enclosing_node(work, use.node, graph) in removed for use in value.uses())
     ]
-    left_open = dict.fromkeys(reader for node in nodes for reader in readers(node) if reader and reader not in doomed)
+    left_open = dict.fromkeys(other for node in nodes for other in consumers(node) if other and other not in removed)
     return Branch(nodes, lost_inputs, lost_outputs, new_outputs, list(left_open))
 
 
-def _gives_output(node: ir.Node) -> bool:
+def _produces_graph_output(node: ir.Node) -> bool:
     return any(value.is_graph_output() for value in node.outputs)
 
 
@@ -154,7 +154,7 @@ class RemoveBranch(Edit):
         names = listed(map(node_label, chosen))
         graph.outputs.extend(branch.new_outputs)
         for value in branch.new_outputs:
-            await_type(value)
+            mark_type_pending(value)
         work.touch(*branch.new_outputs)
         remove_nodes(work, branch.nodes)
         for value in branch.lost_inputs:
@@ -175,10 +175,10 @@ def remove_nodes(work: Workspace, nodes: Iterable[ir.Node]) -> None:
         while value.is_graph_output():
             work.model.graph.outputs.remove(value)
     read = [value for node in nodes for value in detach(node)]
-    bereft = dict.fromkeys(use.node for value in results for use in value.uses())
+    disconnected = dict.fromkeys(use.node for value in results for use in value.uses())
     for value in results:
         replace_uses(value, None)
-    for reader in bereft:
-        close_input_gaps(reader)
-        work.changed(reader)
+    for consumer in disconnected:
+        compact_inputs(consumer)
+        work.changed(consumer)
     drop_unused_constants(read)

@@ -1,11 +1,11 @@
-"""The inputs and outputs of a body pair up with those of its If, Loop or Scan, so they change together."""
+"""Edits a subgraph's inputs and outputs together with those of its If, Loop or Scan node, since they pair up."""
 
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model.subgraphs import bodies, node_label
-from studio.core.steps.edit.value_types import await_type, stop_awaiting
-from studio.core.steps.edit.wiring import as_own_output, bring_before, replace_uses, set_inputs
+from studio.core.steps.edit.value_types import clear_type_pending, mark_type_pending
+from studio.core.steps.edit.wiring import ensure_own_output, hoist_before, replace_uses, set_inputs
 from studio.core.steps.edit.workspace import Workspace
 
 _PER_OUTPUT_ATTRIBUTES = ("scan_output_axes", "scan_output_directions")
@@ -14,34 +14,34 @@ _PER_OUTPUT_ATTRIBUTES = ("scan_output_axes", "scan_output_directions")
 def _owner(work: Workspace, body: ir.Graph | None, *op_types: str) -> ir.Node:
     owner = work.place_of(body).owner
     if owner is None or owner.op_type not in op_types:
-        holder = f"a body of {owner.op_type}" if owner else "a function"
+        location = f"a body of {owner.op_type}" if owner else "a function"
         raise StudioError(
-            f"That cannot be done in {holder}.", f"It can in the main graph, and in {', '.join(op_types)}."
+            f"That cannot be done in {location}.", f"It can in the main graph, and in {', '.join(op_types)}."
         )
     return owner
 
 
 def add_body_output(work: Workspace, value: ir.Value, otherwise: ir.Value | None) -> ir.Value:
-    """Gives the owner's new result. That of a Loop or Scan holds the value of every turn."""
+    """Return the owner's new output. For a Loop or Scan it is a scan output, stacked over all iterations."""
     owner = _owner(work, value.graph, "If", "Loop", "Scan")
     for _, body in bodies(owner):
         given = value if body is value.graph else otherwise
         if given is None:
             raise StudioError("Both branches of an If must give the output.", "Choose a value for the other branch.")
-        body.outputs.append(as_own_output(work, given, body))
-        await_type(body.outputs[-1])
+        body.outputs.append(ensure_own_output(work, given, body))
+        mark_type_pending(body.outputs[-1])
     for name in _PER_OUTPUT_ATTRIBUTES:
         if name in owner.attributes:
             owner.attributes[name] = ir.AttrInt64s(name, [*owner.attributes[name].value, 0])
     results = [*owner.outputs, ir.Value(name=work.names.new(f"{value.name}_result"))]
-    return _with_results(work, owner, results).outputs[-1]
+    return _set_outputs(work, owner, results).outputs[-1]
 
 
 def remove_body_output(work: Workspace, value: ir.Value) -> None:
     owner, body = _owner(work, value.graph, "If", "Loop", "Scan"), value.graph
     assert body is not None
-    place = body.outputs.index(value)
-    result = place - (owner.op_type == "Loop")
+    position = body.outputs.index(value)
+    result = position - (owner.op_type == "Loop")
     carried = len(owner.inputs) - (2 if owner.op_type == "Loop" else owner.attributes.get_int("num_scan_inputs", 1))
     if result < carried:
         raise StudioError(
@@ -52,38 +52,38 @@ def remove_body_output(work: Workspace, value: ir.Value) -> None:
         if name in owner.attributes:
             kept = [entry for index, entry in enumerate(owner.attributes[name].value) if index != result - carried]
             owner.attributes[name] = ir.AttrInt64s(name, kept)
-    _drop_result(work, owner, place, result)
+    _drop_output(work, owner, position, result)
 
 
-def add_carried_value(work: Workspace, body: ir.Graph, value: ir.Value, start: ir.Value | None) -> None:
-    """A new input of a Loop's body. It begins as `start`, and is handed on unchanged until that is rewired."""
+def add_loop_carried(work: Workspace, body: ir.Graph, value: ir.Value, start: ir.Value | None) -> None:
+    """Add a loop-carried input that starts as `start`, and passes through unchanged until it is rewired."""
     owner = _owner(work, body, "Loop")
     if start is None:
         raise StudioError("An input of a loop needs a value for the first turn.", "Choose one from outside the loop.")
-    bring_before(work, start, owner)
+    hoist_before(work, start, owner)
     carried = len(owner.inputs) - 2
     body.inputs.insert(2 + carried, value)
-    body.outputs.insert(1 + carried, as_own_output(work, value, body))
-    await_type(value)
-    await_type(body.outputs[1 + carried])
+    body.outputs.insert(1 + carried, ensure_own_output(work, value, body))
+    mark_type_pending(value)
+    mark_type_pending(body.outputs[1 + carried])
     set_inputs(owner, [*owner.inputs, start])
     results = list(owner.outputs)
     results.insert(carried, ir.Value(name=work.names.new(f"{value.name}_result")))
-    _with_results(work, owner, results)
+    _set_outputs(work, owner, results)
 
 
-def remove_carried_value(work: Workspace, value: ir.Value) -> None:
+def remove_loop_carried(work: Workspace, value: ir.Value) -> None:
     owner, body = _owner(work, value.graph, "Loop"), value.graph
     assert body is not None
-    place = body.inputs.index(value)
-    if place < 2:
+    position = body.inputs.index(value)
+    if position < 2:
         raise StudioError(f"Every loop has the input “{value.name}”.", "Leave it; nothing has to read it.")
-    body.inputs.pop(place)
-    set_inputs(owner, [given for index, given in enumerate(owner.inputs) if index != place])
-    _drop_result(work, owner, place - 1, place - 2)
+    body.inputs.pop(position)
+    set_inputs(owner, [given for index, given in enumerate(owner.inputs) if index != position])
+    _drop_output(work, owner, position - 1, position - 2)
 
 
-def _drop_result(work: Workspace, owner: ir.Node, place: int, result: int) -> None:
+def _drop_output(work: Workspace, owner: ir.Node, position: int, result: int) -> None:
     lost = owner.outputs[result]
     if lost.uses() or lost.is_graph_output() or len(owner.outputs) == 1:
         raise StudioError(
@@ -91,28 +91,28 @@ def _drop_result(work: Workspace, owner: ir.Node, place: int, result: int) -> No
             "Disconnect what reads that result first.",
         )
     for _, body in bodies(owner):
-        stop_awaiting(body.outputs.pop(place))
-    _with_results(work, owner, [value for value in owner.outputs if value is not lost])
+        clear_type_pending(body.outputs.pop(position))
+    _set_outputs(work, owner, [value for value in owner.outputs if value is not lost])
 
 
-def _with_results(work: Workspace, owner: ir.Node, results: list[ir.Value]) -> ir.Node:
-    """A node's results cannot be reordered, so each hands its name and its readers to the one now in its place."""
+def _set_outputs(work: Workspace, owner: ir.Node, results: list[ir.Value]) -> ir.Node:
+    """Set the owner's outputs. They cannot be reordered, so names, types and consumers move between them."""
     graph = owner.graph
     assert graph is not None
-    roles = [
+    snapshots = [
         (value, value.name, value.uses(), dict(value.metadata_props), value.type, value.shape) for value in results
     ]
     outputs = list(graph.outputs)
     for value in results:
         replace_uses(value, None)
     owner.resize_outputs(len(results))
-    for new, (_, name, uses, notes, kind, shape) in zip(owner.outputs, roles, strict=True):
-        new.name, new.type, new.shape = name, kind, shape
+    for new, (_, name, uses, metadata, value_type, shape) in zip(owner.outputs, snapshots, strict=True):
+        new.name, new.type, new.shape = name, value_type, shape
         new.metadata_props.clear()
-        new.metadata_props.update(notes)
-        for reader, index in uses:
-            reader.replace_input_with(index, new)
-    successors = dict(zip(results, owner.outputs, strict=True))
-    graph.outputs[:] = [successors.get(value, value) for value in outputs]
+        new.metadata_props.update(metadata)
+        for consumer, index in uses:
+            consumer.replace_input_with(index, new)
+    replacements = dict(zip(results, owner.outputs, strict=True))
+    graph.outputs[:] = [replacements.get(value, value) for value in outputs]
     work.changed(owner)
     return owner

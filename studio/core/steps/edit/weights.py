@@ -1,4 +1,4 @@
-"""Adding weights and changing their numbers. The result of a Constant node counts as a weight."""
+"""Adding weights and changing their values. The output of a Constant node counts as a weight."""
 
 import math
 from abc import abstractmethod
@@ -16,22 +16,22 @@ from studio.core.model.specs import format_shape
 from studio.core.model.subgraphs import ScopeKey, node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
 from studio.core.steps.edit.attachments import ArrayFile
-from studio.core.steps.edit.literals import array_of, converted, shaped
+from studio.core.steps.edit.literals import cast_checked, parse_array, reshape_or_fill
 from studio.core.steps.edit.value_types import data_type, declare
 from studio.core.steps.edit.wiring import drop_unused_constants
 from studio.core.steps.edit.workspace import Edit, Workspace
 
 NUMBER_FILES = "Numbers (*.npy *.npz *.csv *.tsv *.txt)"
-_QUICK_BYTES = 1 << 20
+_MAX_REDOABLE_BYTES = 1 << 20
 
 
-def _given_numbers(file: ArrayFile | None, values: Any, dtype: ir.DataType | None) -> np.ndarray:
+def _given_array(file: ArrayFile | None, values: Any, dtype: ir.DataType | None) -> np.ndarray:
     if (file is None) == (values is None):
         raise StudioError("The numbers come either from a file or as typed.", "Give one of the two.")
     if file is None:
-        return array_of(values, dtype)
+        return parse_array(values, dtype)
     array = file.tensor.numpy()
-    return converted(array, dtype or (ir.DataType.FLOAT if array.dtype == np.float64 else file.tensor.dtype))
+    return cast_checked(array, dtype or (ir.DataType.FLOAT if array.dtype == np.float64 else file.tensor.dtype))
 
 
 class AddInitializer(Edit):
@@ -50,9 +50,9 @@ class AddInitializer(Edit):
     graph: ScopeKey = Field((), title="Body", description="Needed only to add it within a function.")
 
     def edit(self, work: Workspace) -> str:
-        array = _given_numbers(self.file, self.values, data_type(self.dtype) if self.dtype else None)
-        tensor = store_array(array if self.shape is None else shaped(array, self.shape))
-        work.is_quick &= tensor.nbytes <= _QUICK_BYTES
+        array = _given_array(self.file, self.values, data_type(self.dtype) if self.dtype else None)
+        tensor = store_array(array if self.shape is None else reshape_or_fill(array, self.shape))
+        work.is_redoable &= tensor.nbytes <= _MAX_REDOABLE_BYTES
         value = work.new_constant(tensor, work.claim_value_name(self.name), work.graph(self.graph))
         work.touch(value)
         return f"Added the weight {value.name} ({tensor_type(tensor)})"
@@ -65,34 +65,34 @@ class WeightEdit(Edit):
     )
 
     @abstractmethod
-    def numbers(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        """The new contents. `array` must not be written into."""
+    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+        """Return the new values, without writing into `array`."""
 
     @abstractmethod
-    def wording(self, name: str) -> str: ...
+    def summarize(self, name: str) -> str: ...
 
     def edit(self, work: Workspace) -> str:
         value = work.value(self.value)
         old, name = constant_tensor(value), value.name or ""
         if old is None:
             raise StudioError(f"“{name}” is computed, and is not a weight.", "Choose a weight or a constant.")
-        new = store_array(np.asarray(self.numbers(old.numpy(), old.dtype)), name)
-        work.is_quick &= max(old.nbytes, new.nbytes) <= _QUICK_BYTES
-        reader = None if self.only_for is None else work.node(self.only_for)
-        if reader is not None and value not in reader.inputs:
-            raise StudioError(f"{node_label(reader)} does not read “{name}”.", "Choose a node that does.")
-        if reader is None or (len(value.consumers()) == 1 and not value.is_graph_output()):
+        new = store_array(np.asarray(self.new_values(old.numpy(), old.dtype)), name)
+        work.is_redoable &= max(old.nbytes, new.nbytes) <= _MAX_REDOABLE_BYTES
+        consumer = None if self.only_for is None else work.node(self.only_for)
+        if consumer is not None and value not in consumer.inputs:
+            raise StudioError(f"{node_label(consumer)} does not read “{name}”.", "Choose a node that does.")
+        if consumer is None or (len(value.consumers()) == 1 and not value.is_graph_output()):
             _set_contents(value, new)
         else:
-            shared, value = value, work.new_constant(new, work.names.new(name), reader.graph)
-            for index in [index for index, read in enumerate(reader.inputs) if read is shared]:
-                reader.replace_input_with(index, value)
+            shared, value = value, work.new_constant(new, work.names.new(name), consumer.graph)
+            for index in [index for index, read in enumerate(consumer.inputs) if read is shared]:
+                consumer.replace_input_with(index, value)
             drop_unused_constants([shared])
         # Only short lists, such as a Reshape's, decide shapes by their contents.
         if tensor_type(old) != tensor_type(new) or new.size <= 64:
-            work.readers_changed(value)
+            work.consumers_changed(value)
         work.touch(value)
-        return self.wording(name) + (f", for {node_label(reader)} only" if reader and value.name != name else "")
+        return self.summarize(name) + (f", for {node_label(consumer)} only" if consumer and value.name != name else "")
 
 
 def _set_contents(value: ir.Value, tensor: ir.TensorProtocol) -> None:
@@ -113,23 +113,23 @@ class SetCell(WeightEdit):
     at: Integers = Field(title="Position", description="One index for each dimension, counted from 0.")
     to: Any = Field(title="Number", description="The new number.")
 
-    def numbers(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
         if len(self.at) != array.ndim or any(not -n <= i < n for i, n in zip(self.at, array.shape, strict=True)):
             raise StudioError(
                 f"A weight of shape {format_shape(array.shape)} has no cell {list(self.at)}.", "Indices count from 0."
             )
         changed = array.astype(object) if dtype == ir.DataType.STRING else array.copy()
-        changed[self.at] = _one_number(self.to, dtype)
+        changed[self.at] = _parse_scalar(self.to, dtype)
         return changed.astype(bytes) if dtype == ir.DataType.STRING else changed
 
-    def wording(self, name: str) -> str:
+    def summarize(self, name: str) -> str:
         return f"Set {name}{list(self.at) if self.at else ''} to {element_text(self.to)}"
 
 
-def _one_number(typed: Any, dtype: ir.DataType) -> Any:
-    array = array_of(typed, dtype)
+def _parse_scalar(raw: Any, dtype: ir.DataType) -> Any:
+    array = parse_array(raw, dtype)
     if array.size != 1:
-        raise StudioError(f"“{typed}” is not one number.", "Write decimals with a point, as in 0.5.")
+        raise StudioError(f"“{raw}” is not one number.", "Write decimals with a point, as in 0.5.")
     return array.flat[0]
 
 
@@ -145,9 +145,9 @@ class ReplaceInitializer(WeightEdit):
     values: Any = Field(None, title="Or numbers", description="A number, a list such as 1, -1, 64, or nested lists.")
     new_shape: bool = Field(False, title="Allow another shape", description="Take the shape of the new numbers.")
 
-    def numbers(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        new = _given_numbers(self.file, self.values, dtype)
-        if _lays_out(new.shape, array.shape):
+    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+        new = _given_array(self.file, self.values, dtype)
+        if _is_flattening_of(new.shape, array.shape):
             return new.reshape(array.shape)
         if array.ndim == 1 and (self.new_shape or self.file is None) and max(new.shape, default=1) == new.size:
             return new.reshape(-1)
@@ -158,12 +158,12 @@ class ReplaceInitializer(WeightEdit):
             "If that is meant, allow another shape (new_shape).",
         )
 
-    def wording(self, name: str) -> str:
+    def summarize(self, name: str) -> str:
         return f"Replaced {name} with {self.file or str(self.values)[:60]}"
 
 
-def _lays_out(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
-    """Whether `given` is `wanted` with neighbouring dimensions run together, as in a sheet. A transpose is not."""
+def _is_flattening_of(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Check whether `given` is `wanted` with adjacent axes merged, as in a spreadsheet. A transpose is not."""
     breaks = {math.prod(wanted[:axis]) for axis in range(len(wanted) + 1)}
     return math.prod(given) == math.prod(wanted) and all(math.prod(given[:n]) in breaks for n in range(len(given)))
 
@@ -176,14 +176,14 @@ class FillInitializer(WeightEdit):
 
     to: Any = Field(title="Number", description="Such as 0 or 1.")
 
-    def numbers(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        return np.full(array.shape, _one_number(self.to, dtype))
+    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+        return np.full(array.shape, _parse_scalar(self.to, dtype))
 
-    def wording(self, name: str) -> str:
+    def summarize(self, name: str) -> str:
         return f"Filled {name} with {element_text(self.to)}"
 
 
-def _as_real(array: np.ndarray) -> np.ndarray:
+def _as_float64(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind in "OSUc":
         raise StudioError("This weight does not hold real numbers.", "Replace it instead.")
     return array.astype(np.float64)
@@ -198,10 +198,10 @@ class ScaleInitializer(WeightEdit):
     factor: float = Field(1.0, allow_inf_nan=False, title="Multiply by", description="Such as 0.5.")
     offset: float = Field(0.0, allow_inf_nan=False, title="Then add", description="Such as -1.")
 
-    def numbers(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        return converted(np.asarray(_as_real(array) * self.factor + self.offset), dtype, rounding=True)
+    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+        return cast_checked(np.asarray(_as_float64(array) * self.factor + self.offset), dtype, rounding=True)
 
-    def wording(self, name: str) -> str:
+    def summarize(self, name: str) -> str:
         return f"Multiplied {name} by {self.factor:g}" + (f" and added {self.offset:g}" if self.offset else "")
 
 
@@ -211,14 +211,14 @@ class InvertInitializer(WeightEdit):
     id = "invert-initializer"
     title = "Take a weight's reciprocal"
 
-    def numbers(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
         if not dtype.is_floating_point():
             raise StudioError(f"{dtype_name(dtype)} cannot hold reciprocals.", "Cast the weight to float32 first.")
-        if not (real := _as_real(array)).all():
+        if not (real := _as_float64(array)).all():
             raise StudioError("The weight holds a zero, which has no reciprocal.", "Change that number first.")
-        return converted(np.asarray(1 / real), dtype)
+        return cast_checked(np.asarray(1 / real), dtype)
 
-    def wording(self, name: str) -> str:
+    def summarize(self, name: str) -> str:
         return f"Took the reciprocal of {name}"
 
 
@@ -230,10 +230,10 @@ class CastInitializer(WeightEdit):
 
     dtype: str = Field(title="Type", description="Such as float16 or int32.")
 
-    def numbers(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        return converted(array, data_type(self.dtype), rounding=True)
+    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+        return cast_checked(array, data_type(self.dtype), rounding=True)
 
-    def wording(self, name: str) -> str:
+    def summarize(self, name: str) -> str:
         return f"Cast {name} to {dtype_name(data_type(self.dtype))}"
 
 
@@ -245,10 +245,10 @@ class ReshapeInitializer(WeightEdit):
 
     shape: Integers = Field(title="Shape", description="Such as 64, 3, 9. One size may be -1.")
 
-    def numbers(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        return shaped(array, self.shape)
+    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+        return reshape_or_fill(array, self.shape)
 
-    def wording(self, name: str) -> str:
+    def summarize(self, name: str) -> str:
         return f"Reshaped {name} to {format_shape(self.shape)}"
 
 
@@ -260,7 +260,7 @@ class TransposeInitializer(WeightEdit):
 
     perm: Integers | None = Field(None, title="Order", description="Such as 1, 0, 2, 3. By default, reversed.")
 
-    def numbers(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
         if self.perm is not None and sorted(self.perm) != list(range(array.ndim)):
             raise StudioError(
                 f"The weight has the shape {format_shape(array.shape)}.",
@@ -268,5 +268,5 @@ class TransposeInitializer(WeightEdit):
             )
         return array.transpose(self.perm)
 
-    def wording(self, name: str) -> str:
+    def summarize(self, name: str) -> str:
         return f"Transposed {name}" + (f" by {', '.join(map(str, self.perm))}" if self.perm else "")

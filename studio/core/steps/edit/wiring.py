@@ -1,4 +1,4 @@
-"""Changing what reads what, while keeping the graph in running order and the names of its outputs."""
+"""Rewires a graph, keeping its topological order and the names of its outputs."""
 
 from collections.abc import Iterable
 
@@ -8,8 +8,8 @@ from onnx.defs import OpSchema
 from studio.core.jobs import StudioError
 from studio.core.model.operators import schema_for
 from studio.core.model.subgraphs import all_inputs, bodies, node_label
-from studio.core.steps.edit.value_types import await_type, callers, stop_awaiting
-from studio.core.steps.edit.workspace import Workspace, put_first, rename
+from studio.core.steps.edit.value_types import callers, clear_type_pending, mark_type_pending
+from studio.core.steps.edit.workspace import Workspace, prepend_node, rename
 
 
 def is_constant(value: ir.Value) -> bool:
@@ -18,74 +18,74 @@ def is_constant(value: ir.Value) -> bool:
 
 
 def upstream(values: Iterable[ir.Value], stop: Iterable[ir.Value] = ()) -> set[ir.Node]:
-    """The nodes that these values are computed by, back to the values in `stop`."""
+    """Return the nodes that compute these values, back to the values in `stop`."""
     found: set[ir.Node] = set()
-    waiting, stops = list(values), set(stop)
-    while waiting:
-        value = waiting.pop()
+    stack, stops = list(values), set(stop)
+    while stack:
+        value = stack.pop()
         node = value.producer()
         if node is not None and node not in found and value not in stops:
             found.add(node)
-            waiting += all_inputs(node)
+            stack += all_inputs(node)
     return found
 
 
-def standing_in(work: Workspace, node: ir.Node, graph: ir.Graph | None) -> ir.Node | None:
-    """The node of `graph` that is `node` or holds it in a body; None if `node` lies outside `graph`."""
-    holder: ir.Node | None = node
-    while holder is not None and holder.graph is not graph:
-        holder = work.place_of(holder.graph).owner
-    return holder
+def enclosing_node(work: Workspace, node: ir.Node, graph: ir.Graph | None) -> ir.Node | None:
+    """Return the node of `graph` that is `node` or holds it in a subgraph, or None if there is none."""
+    outer: ir.Node | None = node
+    while outer is not None and outer.graph is not graph:
+        outer = work.place_of(outer.graph).owner
+    return outer
 
 
 def require_visible(work: Workspace, value: ir.Value, graph: ir.Graph) -> None:
     owner = work.place_of(graph).owner
-    if value.graph is not graph and (owner is None or standing_in(work, owner, value.graph) is None):
+    if value.graph is not graph and (owner is None or enclosing_node(work, owner, value.graph) is None):
         raise StudioError(
             f"“{value.name}” lies in another graph, and cannot be read from here.",
             "A body can read the values around it, but its own leave it only through its outputs.",
         )
 
 
-def nodes_to_run_first(work: Workspace, value: ir.Value, reader: ir.Node) -> set[ir.Node]:
-    """What `value` needs. Raises if `reader` may not read it."""
-    assert reader.graph is not None
-    require_visible(work, value, reader.graph)
+def nodes_to_run_first(work: Workspace, value: ir.Value, consumer: ir.Node) -> set[ir.Node]:
+    """Return the ancestors of `value`. Raise if it is out of scope for `consumer`, or would close a cycle."""
+    assert consumer.graph is not None
+    require_visible(work, value, consumer.graph)
     needed = upstream([value])
-    if standing_in(work, reader, value.graph) in needed:
+    if enclosing_node(work, consumer, value.graph) in needed:
         raise StudioError(
-            f"“{value.name}” is computed from the result of {node_label(reader)}, so this would make a cycle.",
+            f"“{value.name}” is computed from the result of {node_label(consumer)}, so this would make a cycle.",
             "Connect a value from earlier in the graph.",
         )
     return needed
 
 
-def bring_before(work: Workspace, value: ir.Value, reader: ir.Node) -> None:
-    """Moves what makes `value` ahead of `reader`, where it is not there already."""
-    needed = nodes_to_run_first(work, value, reader)
-    holder, graph = standing_in(work, reader, value.graph), value.graph
-    if needed and holder is not None and graph is not None:
+def hoist_before(work: Workspace, value: ir.Value, consumer: ir.Node) -> None:
+    """Move the ancestors of `value` ahead of `consumer`, where they are not already."""
+    needed = nodes_to_run_first(work, value, consumer)
+    outer, graph = enclosing_node(work, consumer, value.graph), value.graph
+    if needed and outer is not None and graph is not None:
         order = list(graph)
-        graph.insert_before(holder, [node for node in order[order.index(holder) :] if node in needed])
+        graph.insert_before(outer, [node for node in order[order.index(outer) :] if node in needed])
 
 
 def connect(work: Workspace, value: ir.Value | None, node: ir.Node, index: int) -> None:
     if value is not None:
-        bring_before(work, value, node)
+        hoist_before(work, value, node)
     if index >= len(node.inputs):
         node.resize_inputs(index + 1)
     node.replace_input_with(index, value)
     work.changed(node)
 
 
-def close_input_gaps(node: ir.Node) -> None:
-    """Drops unconnected inputs at the end, and those in a list such as Concat's."""
+def compact_inputs(node: ir.Node) -> None:
+    """Drop unconnected inputs at the end, and those in a variadic list such as Concat's."""
     schema = schema_for(node.domain, node.op_type)
     inputs = list(node.inputs)
-    is_list = schema and schema.inputs and schema.inputs[-1].option == OpSchema.FormalParameterOption.Variadic
+    is_variadic = schema and schema.inputs and schema.inputs[-1].option == OpSchema.FormalParameterOption.Variadic
     if any(bodies(node)):  # its inputs pair up with those of its body
         return
-    if schema and is_list:
+    if schema and is_variadic:
         first = len(schema.inputs) - 1
         inputs[first:] = [value for value in inputs[first:] if value is not None]
     while inputs and inputs[-1] is None:
@@ -105,38 +105,38 @@ def set_inputs(node: ir.Node, inputs: list[ir.Value | None]) -> None:
             node.replace_input_with(index, value)
 
 
-def place_after_inputs(graph: ir.Graph, node: ir.Node) -> None:
-    """Puts a new node as early as it can run."""
+def insert_after_inputs(graph: ir.Graph, node: ir.Node) -> None:
+    """Insert a new node at the earliest valid position."""
     producers = {value.producer() for value in all_inputs(node)}
     last = next((other for other in reversed(graph) if other in producers), None)
     if last is not None:
         graph.insert_after(last, node)
     else:
-        put_first(graph, node)
+        prepend_node(graph, node)
 
 
-def as_own_output(work: Workspace, value: ir.Value, graph: ir.Graph) -> ir.Value:
-    """`value`, or an Identity of it where it has a role already or belongs to a graph further out."""
+def ensure_own_output(work: Workspace, value: ir.Value, graph: ir.Graph) -> ir.Value:
+    """Return `value` if it can be a new output of `graph`, and otherwise an Identity of it."""
     if value.graph is graph and value.producer() is not None and not value.is_graph_output():
         return value
     require_visible(work, value, graph)
     if (owner := work.place_of(graph).owner) is not None and value.graph is not graph:
-        bring_before(work, value, owner)
+        hoist_before(work, value, owner)
     identity = work.new_node("Identity", [value])
     graph.append(identity)
     return identity.outputs[0]
 
 
 def replace_output(work: Workspace, old: ir.Value, new: ir.Value) -> None:
-    """`new` gives the graph's output in place of `old`, under the name that the output had."""
+    """Make `new` the graph's output in place of `old`, under the same name."""
     graph, name = old.graph, old.name or ""
     assert graph is not None
-    new = as_own_output(work, new, graph)
+    new = ensure_own_output(work, new, graph)
     for index, output in enumerate(graph.outputs):
         if output is old:
             graph.outputs[index] = new
-    await_type(new, old)
-    stop_awaiting(old)
+    mark_type_pending(new, old)
+    clear_type_pending(old)
     if (producer := old.producer()) is not None:
         rename(old, work.names.new(f"{producer.name or producer.op_type}_output"))
         rename(new, name)
@@ -146,18 +146,18 @@ def replace_output(work: Workspace, old: ir.Value, new: ir.Value) -> None:
             work.changed(caller)
 
 
-def redirect(work: Workspace, old: ir.Value, new: ir.Value, but: ir.Node | None = None) -> None:
-    """All that read `old`, except `but`, read `new` instead. `new` must be made before any of them runs."""
-    for reader, index in old.uses():
-        if reader is not but:
-            reader.replace_input_with(index, new)
-            work.changed(reader)
+def redirect(work: Workspace, old: ir.Value, new: ir.Value, exclude: ir.Node | None = None) -> None:
+    """Point the consumers of `old`, except `exclude`, at `new`, which must be computed before all of them."""
+    for consumer, index in old.uses():
+        if consumer is not exclude:
+            consumer.replace_input_with(index, new)
+            work.changed(consumer)
     if old.is_graph_output():
         replace_output(work, old, new)
 
 
 def detach(node: ir.Node) -> list[ir.Value]:
-    """Takes a node out of its graph, and gives what it read."""
+    """Remove a node from its graph, and return its inputs."""
     read = all_inputs(node)
     _unlink(node)
     assert node.graph is not None

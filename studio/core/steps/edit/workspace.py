@@ -1,4 +1,4 @@
-"""What every edit works with: finding things, naming and making new ones, and tidying up afterwards."""
+"""The base class of edits, and the workspace in which they look up, name and create nodes and values."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ from pydantic import ConfigDict
 from studio.core.compare.verdict import Effect
 from studio.core.jobs import StudioError
 from studio.core.model import StoredTensor, UniqueNames, all_graphs
-from studio.core.model.io.tensors import point_into
+from studio.core.model.io.tensors import stored_like
 from studio.core.model.subgraphs import GraphScope, ScopeKey, all_scopes, main_scope
 from studio.core.steps.base import Change, Step
 from studio.core.steps.edit.addresses import (
@@ -22,14 +22,14 @@ from studio.core.steps.edit.addresses import (
     node_index,
     values_of,
 )
-from studio.core.steps.edit.value_types import forget_downstream
+from studio.core.steps.edit.value_types import invalidate_types
 
 Found = TypeVar("Found")
-_FEW = 16
+_INDEX_THRESHOLD = 16
 
 
 class Redoable(Change):
-    """It took a moment and always gives the same model, so the history may do it again instead of keeping it."""
+    """A fast, deterministic change, which the history may replay instead of storing its result."""
 
 
 class Edit(Step):
@@ -39,7 +39,7 @@ class Edit(Step):
     whole_model: ClassVar[bool] = False  # it concerns the model as a whole, and cannot be repeated block by block
 
     def parts(self) -> list["Edit"]:
-        """The single edits that it is made of."""
+        """Return the single edits that this one consists of."""
         return [self]
 
     def apply(self, model: ir.Model) -> Change:
@@ -49,20 +49,20 @@ class Edit(Step):
 
     @abstractmethod
     def edit(self, work: "Workspace") -> str:
-        """Makes the change, and says in plain words what was done."""
+        """Make the change, and return a summary for the user."""
 
 
 class Workspace:
     def __init__(self, model: ir.Model, parent: "Workspace | None" = None) -> None:
         """With a `parent`, new names and changes are recorded there."""
         self.model = model
-        self.is_quick = True  # an edit that infers shapes or rewrites a large weight says otherwise
-        self.made: list[ir.Node | ir.Value] = parent.made if parent else []
+        self.is_redoable = True  # cleared by slow edits, which infer shapes or rewrite a large weight
+        self.created: list[ir.Node | ir.Value] = parent.created if parent else []
         self._claimed: list[str] = parent._claimed if parent else []
         self._touched: list[ir.Value] = parent._touched if parent else []
         self._changed: list[ir.Node] = parent._changed if parent else []
         self._names: UniqueNames | None = parent.names if parent else None
-        self._places: dict[ir.Graph, GraphScope] = {model.graph: main_scope(model)}
+        self._scopes: dict[ir.Graph, GraphScope] = {model.graph: main_scope(model)}
 
     def look_up(self, kind: str, ref: Any, find: Callable[[ir.Model, Any], Found]) -> Found:
         return find(self.model, ref)
@@ -71,8 +71,8 @@ class Workspace:
         return self.look_up("node", ref, find_node)
 
     def nodes(self, refs: Sequence[str | NodeAddress]) -> list[ir.Node]:
-        """In time that grows with the model, and not with the model times the selection."""
-        index = node_index(self.model) if len(refs) > _FEW else {}
+        """Look up many nodes through one index, which avoids a scan of the model for each."""
+        index = node_index(self.model) if len(refs) > _INDEX_THRESHOLD else {}
         return [self.look_up("node", ref, lambda model, ref: index.get(ref) or find_node(model, ref)) for ref in refs]
 
     def value(self, ref: str | ValueAddress) -> ir.Value:
@@ -85,22 +85,22 @@ class Workspace:
         return (value for graph in all_graphs(self.model) for value in values_of(graph))
 
     def graphs_changed(self) -> None:
-        """After something else has rebuilt the model's graphs."""
-        self._places.clear()
+        """Drop the caches, after something else has rebuilt the model's graphs."""
+        self._scopes.clear()
         self._names = None
 
     def place_of(self, graph: ir.Graph | None) -> GraphScope:
         assert graph is not None
-        if graph not in self._places:
-            self._places = {place.graph: place for place in all_scopes(self.model)}
-        return self._places[graph]
+        if graph not in self._scopes:
+            self._scopes = {scope.graph: scope for scope in all_scopes(self.model)}
+        return self._scopes[graph]
 
     def root_of(self, graph: ir.Graph | None) -> ir.Graph:
-        """The main graph, or the function, that a body lies in."""
-        place = self.place_of(graph)
-        while place.owner is not None and place.parent is not None:
-            place = place.parent
-        return place.graph
+        """Return the main graph or the function that contains a subgraph."""
+        scope = self.place_of(graph)
+        while scope.owner is not None and scope.parent is not None:
+            scope = scope.parent
+        return scope.graph
 
     def opset(self, graph: ir.Graph | None, domain: str = "") -> int | None:
         imports = {**self.model.opset_imports, **self.root_of(graph).opset_imports}
@@ -115,7 +115,7 @@ class Workspace:
         return self._names
 
     def claim_value_name(self, name: str) -> str:
-        """A name that the user chose. It must be free in every graph, since bodies see the names around them."""
+        """Reserve a user's name. It must be unique in every graph, since subgraphs see the names around them."""
         if not name.strip():
             raise StudioError("A value cannot have an empty name.", "Type a name.")
         if any(value.name == name for value in self.all_values()):
@@ -143,16 +143,16 @@ class Workspace:
         outputs: int = 1,
         domain: str = "",
     ) -> ir.Node:
-        """A named node that is in no graph yet."""
+        """Create a named node that is in no graph yet."""
         node = ir.Node(domain, op_type, inputs, attributes, num_outputs=outputs, name=name or self.names.new(op_type))
         for index, value in enumerate(node.outputs):
             value.name = self.names.new(f"{node.name}_output" + (f"_{index}" if outputs > 1 else ""))
-        self.made += [node, *node.outputs]
+        self.created += [node, *node.outputs]
         self.changed(node)
         return node
 
     def new_constant(self, tensor: ir.TensorProtocol, name: str, graph: ir.Graph | None) -> ir.Value:
-        """A constant that `graph` can read. `name` must be free."""
+        """Create a constant that `graph` can read. `name` must be unused."""
         tensor, root = renamed_tensor(tensor, name), self.root_of(graph)
         value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()))
         if root is self.model.graph:
@@ -162,36 +162,36 @@ class Workspace:
                 root.inputs.append(value)
         else:  # a function cannot hold weights
             node = ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)], outputs=[value], name="")
-            put_first(root, node)
-        self.made.append(value)
+            prepend_node(root, node)
+        self.created.append(value)
         return value
 
     def touch(self, *values: ir.Value) -> None:
         self._touched += values
 
     def changed(self, node: ir.Node) -> None:
-        """The node may now give results of another type or shape."""
+        """Record that the node's outputs may now have another type or shape."""
         self._changed.append(node)
         self.touch(*node.outputs)
 
-    def readers_changed(self, value: ir.Value) -> None:
+    def consumers_changed(self, value: ir.Value) -> None:
         self._changed += value.consumers()
         self.touch(value)
 
-    def forget_outdated_types(self) -> None:
-        forget_downstream(self.model, self._changed, self.place_of)
+    def invalidate_stale_types(self) -> None:
+        invalidate_types(self.model, self._changed, self.place_of)
         self._changed.clear()
 
     def finish(self, summary: str) -> Change:
-        self.forget_outdated_types()
-        present = (value.name for value in self._touched if value.name and value.graph is not None)
-        return (Redoable if self.is_quick else Change)(summary, tuple(dict.fromkeys(present)))
+        self.invalidate_stale_types()
+        existing = (value.name for value in self._touched if value.name and value.graph is not None)
+        return (Redoable if self.is_redoable else Change)(summary, tuple(dict.fromkeys(existing)))
 
 
 def renamed_tensor(tensor: ir.TensorProtocol, name: str) -> ir.TensorProtocol:
-    """The same data under another name. A tensor's own name must not change, since earlier versions share it."""
+    """Return the same data under another name. The tensor itself is shared with earlier versions."""
     if isinstance(tensor, StoredTensor):
-        renamed = point_into(tensor.file, tensor.offset or 0, tensor)
+        renamed = stored_like(tensor.file, tensor.offset or 0, tensor)
     else:
         renamed = ir.serde.deserialize_tensor(ir.serde.serialize_tensor(tensor))
     renamed.name = name
@@ -204,13 +204,13 @@ def rename(value: ir.Value, name: str) -> None:
     value.name = name
 
 
-def put_first(graph: ir.Graph, node: ir.Node) -> None:
+def prepend_node(graph: ir.Graph, node: ir.Node) -> None:
     if len(graph):
         graph.insert_before(graph[0], node)
     else:
         graph.append(node)
 
 
-def listed(names: Iterable[object], most: int = 3) -> str:
+def listed(names: Iterable[object], limit: int = 3) -> str:
     words = [str(name) for name in names]
-    return ", ".join(words) if len(words) <= most else f"{', '.join(words[:most])} and {len(words) - most} more"
+    return ", ".join(words) if len(words) <= limit else f"{', '.join(words[:limit])} and {len(words) - limit} more"

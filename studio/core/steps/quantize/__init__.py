@@ -1,4 +1,4 @@
-"""Quantization."""
+"""Post-training quantization to QDQ ONNX, with calibration and a mixed-precision search."""
 
 from studio.core.steps.base import Step
 from studio.core.steps.quantize.step import Quantize

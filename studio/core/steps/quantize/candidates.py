@@ -1,4 +1,4 @@
-"""Writes the plans that a search tries, and has a worker judge them."""
+"""Builds the candidate models of the mixed-precision search, and has a worker evaluate them."""
 
 from collections.abc import Sequence
 
@@ -9,23 +9,28 @@ from studio.core.data import Samples
 from studio.core.jobs import Worker
 from studio.core.model import copy_model
 from studio.core.passes.opset import raise_opset
-from studio.core.steps.quantize.insert_qdq import SIXTEEN_BIT_OPSET, Writer
-from studio.core.steps.quantize.layers import Plan, Rounding
-from studio.core.steps.quantize.random_seeds import hold_noise_still
+from studio.core.steps.quantize.insert_qdq import SIXTEEN_BIT_OPSET, QDQWriter
+from studio.core.steps.quantize.layers import Plan, QuantSite
+from studio.core.steps.quantize.random_seeds import freeze_random_ops
 
 
-class WorkerTrials:
-    def __init__(self, runtime: Worker, model: ir.Model, writer: Writer, samples: Samples) -> None:
+class CandidateRunner:
+    def __init__(self, runtime: Worker, model: ir.Model, writer: QDQWriter, samples: Samples) -> None:
         self._model, self._writer = copy_model(model), writer
         raise_opset(self._model, SIXTEEN_BIT_OPSET)
-        hold_noise_still(self._model)
+        freeze_random_ops(self._model)
+        self.sample_count = len(samples)
         feeds = [sample.feeds for sample in samples]
-        self._judge = runtime.create("studio.core.steps.quantize.evaluate:Evaluator", self._model, writer.ranges, feeds)
+        self._remote = runtime.create(
+            "studio.core.steps.quantize.evaluate:Evaluator", self._model, writer.ranges, feeds
+        )
 
     def errors(self, plan: Plan, samples: Sequence[int], limit: float) -> list[float]:
+        """Return the error of each sample, given by index, stopping after the first that exceeds `limit`."""
         candidate = copy_model(self._model)
         self._writer.write(candidate, plan)
-        return list(self._judge.call("errors", candidate, samples, limit))
+        return list(self._remote.call("errors", candidate, samples, limit))
 
-    def sensitivities(self, roundings: Sequence[Rounding], samples: Sequence[int]) -> np.ndarray:
-        return np.array(self._judge.call("sensitivities", roundings, samples))
+    def sensitivities(self, sites: Sequence[QuantSite], samples: Sequence[int]) -> np.ndarray:
+        """Return the error on each sample when only one site is quantized, as sites × samples."""
+        return np.array(self._remote.call("sensitivities", sites, samples))

@@ -1,4 +1,4 @@
-"""Which nodes of a model can work in integers, and how finely each is to."""
+"""Finds the layers that can be quantized, and describes their precision."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,11 +20,11 @@ from studio.core.passes.matching import (
 
 Bits = Literal[8, 16]
 
-# These move or pick values without making new ones, so their results keep the scale of their input.
-SCALE_KEEPING = ("MaxPool", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+# These only move or select values, so their output reuses the qparams of their input.
+SAME_SCALE_OPS = ("MaxPool", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
-_JOINERS = ("Add", "Concat", "AveragePool", "GlobalAveragePool")
-_SMALLEST_TABLE = 1 << 16  # elements of an embedding that is worth quantizing
+_WEIGHTLESS_OPS = ("Add", "Concat", "AveragePool", "GlobalAveragePool")
+_MIN_EMBEDDING_SIZE = 1 << 16  # elements of an embedding that is worth quantizing
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,15 @@ class Precision:
 
 
 FLOAT = Precision(None, None)
-Use = tuple[ir.Node, int]  # a reader, and which of its inputs
-Plan = Mapping[str, Precision]  # by the layer's name
+Use = tuple[ir.Node, int]  # a consumer and its input index
+Plan = Mapping[str, Precision]  # the precision of each layer, by its name
 
 
 @dataclass(frozen=True)
-class Rounding:
-    of: Literal["tensor", "weights"]
+class QuantSite:
+    """One place where quantization adds error: an activation tensor, or a layer's weights."""
+
+    kind: Literal["activation", "weights"]
     name: str  # of the tensor, or of the weights' layer
     bits: Bits
 
@@ -55,7 +57,7 @@ class Layer:
     """A node, with the Relu or Clip after it. The name is that of the node's output, which every node has."""
 
     node: ir.Node
-    inputs: tuple[ir.Value, ...]  # the computed ones that are to be quantized
+    inputs: tuple[ir.Value, ...]  # the activations to quantize
     output: ir.Value | None  # None where it stays float
     weight: ir.Value | None = None
     channel_axis: int = 0  # of the weight
@@ -66,7 +68,7 @@ class Layer:
 
     @property
     def bias(self) -> ir.Value | None:
-        """If it is simply one number added to each channel."""
+        """The bias input, if it is a plain per-channel addition."""
         node, bias = self.node, operand(self.node, 2)
         if is_op(node, "Gemm"):
             is_plain = attribute(node, "alpha", 1) == attribute(node, "beta", 1) == 1 and not attribute(node, "transA")
@@ -74,76 +76,76 @@ class Layer:
             return bias if is_plain and fixed_shape(bias) in ((channels,), (1, channels)) else None
         return bias
 
-    def is_called(self, name: str) -> bool:
+    def has_name(self, name: str) -> bool:
         return name in (self.name, self.node.name, self.output and self.output.name)
 
 
-class Readers:
-    """Which nodes get a tensor as it was rounded, if the layers `in_integers` work in integers."""
+class QuantizedUses:
+    """Decides which consumers of a tensor read its dequantized form, given the quantized layers."""
 
-    def __init__(self, layers: list[Layer], in_integers: list[Layer]) -> None:
-        self._rounding = {layer.node for layer in in_integers}
-        self._exact = {layer.node for layer in layers} - self._rounding
-        self._results = {layer.output for layer in in_integers}
+    def __init__(self, layers: list[Layer], quantized: list[Layer]) -> None:
+        self._quantized_nodes = {layer.node for layer in quantized}
+        self._float_nodes = {layer.node for layer in layers} - self._quantized_nodes
+        self._quantized_outputs = {layer.output for layer in quantized}
 
     def of(self, value: ir.Value) -> list[Use]:
-        """What is computed in float stays exact for all but those layers, as a transformer's residual must."""
-        if value in self._results:
-            return [(node, index) for node, index in value.uses() if node not in self._exact]
-        return [(node, index) for node, index in value.uses() if node in self._rounding]
+        """A tensor computed in float stays exact for all but quantized layers, as a transformer's residual must."""
+        if value in self._quantized_outputs:
+            return [(node, index) for node, index in value.uses() if node not in self._float_nodes]
+        return [(node, index) for node, index in value.uses() if node in self._quantized_nodes]
 
 
 def find_layers(model: ir.Model) -> list[Layer]:
-    """In running order. Inside If and Loop bodies only weights are quantized, as their values cannot be watched."""
+    """Return the layers in topological order. Subgraphs cannot be calibrated, so only their weights are quantized."""
     feeds_convolution = _upstream_of_convolutions(model.graph)
-    layers, in_integers = [], set[ir.Value]()
+    layers, quantized = [], set[ir.Value]()
     for node in ir.traversal.RecursiveGraphIterator(model.graph):
-        given = operands(node)
-        if not given or node.domain or given[0].dtype != ir.DataType.FLOAT:
+        inputs = operands(node)
+        if not inputs or node.domain or inputs[0].dtype != ir.DataType.FLOAT:
             continue
-        is_watched = node.graph is model.graph
+        is_calibrated = node.graph is model.graph
         result = _after_activation(node.outputs[0])
-        # The last convolutions' results stay float: rounding them would cost accuracy and save no time.
-        output = result if is_watched and result in feeds_convolution else None
-        if is_op(node, "Gather") and _is_table(node):
-            layers.append(Layer(node, (), None, given[0], 1))
+        # The last convolutions' outputs stay float: quantizing them would cost accuracy and save no time.
+        output = result if is_calibrated and result in feeds_convolution else None
+        if is_op(node, "Gather") and _is_embedding(node):
+            layers.append(Layer(node, (), None, inputs[0], 1))
         elif (axis := _channel_axis(node)) is not None:
             output = output if is_op(node, *_CONVOLUTIONS) else None
-            layers.append(Layer(node, (given[0],) if is_watched else (), output, given[1], axis))
-            in_integers.update([given[0], output] if output else [given[0]])
-        elif is_op(node, *_JOINERS) and output and in_integers.issuperset(given):
-            layers.append(Layer(node, tuple(dict.fromkeys(given)), output))
-            in_integers.add(output)
-        elif is_op(node, *SCALE_KEEPING) and given[0] in in_integers and output is node.outputs[0]:
-            layers.append(Layer(node, (given[0],), output))
-            in_integers.add(node.outputs[0])
+            layers.append(Layer(node, (inputs[0],) if is_calibrated else (), output, inputs[1], axis))
+            quantized.update([inputs[0], output] if output else [inputs[0]])
+        elif is_op(node, *_WEIGHTLESS_OPS) and output and quantized.issuperset(inputs):
+            layers.append(Layer(node, tuple(dict.fromkeys(inputs)), output))
+            quantized.add(output)
+        elif is_op(node, *SAME_SCALE_OPS) and inputs[0] in quantized and output is node.outputs[0]:
+            layers.append(Layer(node, (inputs[0],), output))
+            quantized.add(node.outputs[0])
     return layers
 
 
 def _channel_axis(node: ir.Node) -> int | None:
-    """For a convolution or a dense layer with constant weights."""
-    given = operands(node)
-    if len(given) < 2 or is_constant(given[0]) or not all(map(is_constant, given[1:])):
+    """Return the output-channel axis of a convolution's or dense layer's constant weights, or None."""
+    inputs = operands(node)
+    if len(inputs) < 2 or is_constant(inputs[0]) or not all(map(is_constant, inputs[1:])):
         return None
-    if 0 in (fixed_shape(given[1]) or (0,)):
+    if 0 in (fixed_shape(inputs[1]) or (0,)):
         return None
     if is_op(node, *_CONVOLUTIONS):
         return 0 if node.op_type == "Conv" else 1
     if is_op(node, "Gemm"):
         return 0 if attribute(node, "transB", 0) else 1
-    return 1 if is_op(node, "MatMul") and rank_of(given[1]) == 2 else None
+    return 1 if is_op(node, "MatMul") and rank_of(inputs[1]) == 2 else None
 
 
-def _is_table(node: ir.Node) -> bool:
+def _is_embedding(node: ir.Node) -> bool:
     shape = fixed_shape(node.inputs[0]) or ()
-    is_large = len(shape) == 2 and shape[0] * shape[1] >= _SMALLEST_TABLE
+    is_large = len(shape) == 2 and shape[0] * shape[1] >= _MIN_EMBEDDING_SIZE
     return is_large and is_constant(node.inputs[0]) and attribute(node, "axis", 0) == 0
 
 
 def _after_activation(value: ir.Value) -> ir.Value:
-    user = sole_consumer(value)
-    is_clamp = user and is_op(user, "Relu", "Clip") and all(map(is_constant, operands(user)[1:]))
-    return user.outputs[0] if user and is_clamp and user.graph is value.graph else value
+    consumer = sole_consumer(value)
+    is_clamp = consumer and is_op(consumer, "Relu", "Clip") and all(map(is_constant, operands(consumer)[1:]))
+    return consumer.outputs[0] if consumer and is_clamp and consumer.graph is value.graph else value
 
 
 def _upstream_of_convolutions(graph: ir.Graph) -> set[ir.Value]:

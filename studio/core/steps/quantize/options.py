@@ -1,4 +1,4 @@
-"""The options of quantization, shared by the step and the task."""
+"""The options of quantization, shared by the step and the workflow."""
 
 from typing import Annotated, Literal
 
@@ -7,21 +7,21 @@ from pydantic import Field
 from studio.core.data import FeedOptions, SampleOptions
 from studio.core.data.options import Text
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, RefersTo
-from studio.core.steps.quantize.ranges import Method
+from studio.core.steps.quantize.ranges import CalibrationMethod
 
 ADVISED_SAMPLES = 100
 
-_KINDS = {
+_PRECISION_LABELS = {
     "auto": "Automatic: 8 bits wherever the error stays under the goal, usually 3%",
     "8bit": "8 bits: the smallest and fastest",
     "16bit": "16 bits: nearly exact",
     "weights": "8-bit weights only: a smaller file, with no samples needed",
 }
-_METHODS = {"least-error": "Least error", "min-max": "Min-max", "percentile": "Percentile", "entropy": "Entropy"}
+_METHOD_LABELS = {"least-error": "Least error", "min-max": "Min-max", "percentile": "Percentile", "entropy": "Entropy"}
 
 
 class QuantizeSettings(FeedOptions):
-    quant_bit: Annotated[Literal["auto", "8bit", "16bit", "weights"], ChoiceLabels(_KINDS)] = Field(
+    quant_bit: Annotated[Literal["auto", "8bit", "16bit", "weights"], ChoiceLabels(_PRECISION_LABELS)] = Field(
         "auto", title="Precision", description="How finely numbers are kept."
     )
     samples: Annotated[Text, FilePicker("either")] = Field(
@@ -36,7 +36,7 @@ class QuantizeSettings(FeedOptions):
     keep_float: Annotated[list[str], Advanced(), RefersTo("node")] = Field(
         [], title="Keep in float", description="A layer that is not to be quantized, by its name or its output's."
     )
-    calibration: Annotated[Method, Advanced(), ChoiceLabels(_METHODS)] = Field(
+    calibration: Annotated[CalibrationMethod, Advanced(), ChoiceLabels(_METHOD_LABELS)] = Field(
         "least-error", title="Calibration", description="How each 8-bit range is chosen from the values seen."
     )
     percentile: Annotated[float, Advanced()] = Field(

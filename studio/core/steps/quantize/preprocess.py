@@ -1,4 +1,4 @@
-"""Brings a float model into the form in which it quantizes best."""
+"""Prepares a float model for quantization."""
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -12,27 +12,26 @@ from studio.core.steps.optimize import linear_fusion
 from studio.core.steps.optimize.simplify import Simplify
 
 _PER_CHANNEL_OPSET = 13
+_QUANTIZED_OPS = ("QuantizeLinear", "QLinearConv", "ConvInteger", "MatMulInteger")
 
 
-def tidy(model: ir.Model) -> None:
-    """A batch norm or a bias left outside its layer would need a rounding of its own."""
+def preprocess(model: ir.Model) -> None:
+    """Simplify and fuse. A batch norm or bias left outside its layer would need a QDQ pair of its own."""
     report("Preparing the graph")
-    if any(
-        node.op_type in ("QuantizeLinear", "QLinearConv", "ConvInteger", "MatMulInteger") for node in all_nodes(model)
-    ):
+    if any(node.op_type in _QUANTIZED_OPS for node in all_nodes(model)):
         raise StudioError("The model is quantized already.", "Start from the float model.")
     if model.functions:
         InlinePass()(model)
     raise_opset(model, _PER_CHANNEL_OPSET)
-    with rewriting(model) as editor:
-        Simplify(parts=["unused", "no-ops", "constants", "batch-norm", "chains"]).run(editor)
-        editor.run([_tied_weight, linear_fusion.pad_into_conv, linear_fusion.matmul_and_add])
+    with rewriting(model) as rewriter:
+        Simplify(parts=["unused", "no-ops", "constants", "batch-norm", "chains"]).run(rewriter)
+        rewriter.run([_untie_embedding, linear_fusion.pad_into_conv, linear_fusion.matmul_and_add])
 
 
 @rule("Transpose")
-def _tied_weight(node: ir.Node, editor: Rewriter) -> Match | None:
-    """A language model's last layer reads its embedding table transposed. Two 8-bit copies beat one in float."""
+def _untie_embedding(node: ir.Node, rewriter: Rewriter) -> Match | None:
+    """Fold the Transpose of a language model's tied embedding: two 8-bit copies are smaller than one in float."""
     table, result = first_input(node), node.outputs[0]
     if not is_constant(table) or not is_op(sole_consumer(result), "MatMul"):
         return None
-    return Match([node], lambda: editor.weight(array_of(table).transpose(attribute(node, "perm")).copy(), result))
+    return Match([node], lambda: rewriter.weight(array_of(table).transpose(attribute(node, "perm")).copy(), result))

@@ -1,4 +1,4 @@
-"""The integers that stand for a tensor's real numbers."""
+"""Quantization parameters (scale and zero point) of activations and weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,47 +7,49 @@ import numpy as np
 
 from studio.core.passes.matching import attribute
 from studio.core.steps.quantize.layers import Bits, Layer
-from studio.core.steps.quantize.ranges import Range
+from studio.core.steps.quantize.ranges import ActivationRange
 
-_SMALLEST_SCALE = 1e-12
-_HEADROOM_16 = 2  # with bits to spare, values somewhat larger than any that were seen are not clipped
+_MIN_SCALE = 1e-12
+_HEADROOM_16 = 2  # 16 bits leave room for values somewhat beyond the calibrated range
 
 
 @dataclass(frozen=True)
-class Grid:
-    """real = (integer - zero) * scale"""
+class QParams:
+    """Asymmetric per-tensor parameters: real = (integer - zero_point) * scale."""
 
     scale: np.float32
-    zero: np.unsignedinteger
+    zero_point: np.unsignedinteger
 
     @classmethod
-    def covering(cls, span: Range, bits: Bits) -> "Grid":
-        low, high = span.chosen if bits == 8 else (_HEADROOM_16 * end for end in span.seen)
-        scale = np.float32(max((high - low) / (2**bits - 1), _SMALLEST_SCALE) if high > low else 1)
+    def from_range(cls, activation_range: ActivationRange, bits: Bits) -> "QParams":
+        low, high = activation_range.clipped if bits == 8 else (_HEADROOM_16 * end for end in activation_range.observed)
+        scale = np.float32(max((high - low) / (2**bits - 1), _MIN_SCALE) if high > low else 1)
         return cls(scale, (np.uint8 if bits == 8 else np.uint16)(min(round(-low / float(scale)), 2**bits - 1)))
 
 
 @dataclass(frozen=True)
-class RoundedWeights:
+class QuantizedWeights:
     integers: np.ndarray
     scales: np.ndarray  # one for each channel; they broadcast against the integers
 
-    def real(self) -> np.ndarray:
+    def dequantize(self) -> np.ndarray:
         return np.asarray(self.integers * self.scales)
 
 
-def rounded_weights(weight: np.ndarray, axis: int, bits: Bits, least: np.ndarray | float = 0.0) -> RoundedWeights:
-    """`axis` is that of the channels, and `least` the finest scale allowed for each."""
-    others = tuple(each for each in range(weight.ndim) if each != axis)
-    largest = np.maximum(weight.max(others), -weight.min(others))
-    scales = np.maximum(largest / (2 ** (bits - 1) - 1), np.maximum(least, _SMALLEST_SCALE)).astype(np.float32)
-    scales = np.expand_dims(scales, others)
-    steps = weight / scales
-    return RoundedWeights(np.rint(steps, out=steps).astype(f"int{bits}"), scales)
+def quantize_weights(
+    weight: np.ndarray, axis: int, bits: Bits, min_scale: np.ndarray | float = 0.0
+) -> QuantizedWeights:
+    """Quantize symmetrically, per channel along `axis`. `min_scale` is the smallest scale allowed for each."""
+    other_axes = tuple(each for each in range(weight.ndim) if each != axis)
+    max_abs = np.maximum(weight.max(other_axes), -weight.min(other_axes))
+    scales = np.maximum(max_abs / (2 ** (bits - 1) - 1), np.maximum(min_scale, _MIN_SCALE)).astype(np.float32)
+    scales = np.expand_dims(scales, other_axes)
+    scaled = weight / scales
+    return QuantizedWeights(np.rint(scaled, out=scaled).astype(f"int{bits}"), scales)
 
 
-def drift_of(layer: Layer, errors: np.ndarray, ranges: Mapping[str, Range]) -> np.ndarray | float:
-    """What these errors in its weights add to each of the layer's output channels, on average."""
+def bias_shift(layer: Layer, errors: np.ndarray, ranges: Mapping[str, ActivationRange]) -> np.ndarray | float:
+    """Return the mean error that these weight errors add to each output channel, for bias correction."""
     means = ranges[layer.inputs[0].name or ""].means if layer.inputs else None
     if means is None or layer.node.op_type == "ConvTranspose":
         return 0.0

@@ -1,11 +1,11 @@
-"""What was seen of a tensor during calibration, and the range that is chosen for it."""
+"""Calibration histograms, and the choice of a clipping range: min-max, percentile, MSE or entropy."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-Method = Literal["least-error", "min-max", "percentile", "entropy"]
+CalibrationMethod = Literal["least-error", "min-max", "percentile", "entropy"]
 
 _BINS = 1 << 16
 _BLOCK = 1 << 20  # elements counted at a time
@@ -14,9 +14,9 @@ _ENTROPY_BINS = 2048
 
 
 @dataclass(frozen=True)
-class Range:
-    seen: tuple[float, float]  # the smallest and largest value
-    chosen: tuple[float, float]  # what 8 bits are to cover
+class ActivationRange:
+    observed: tuple[float, float]  # the smallest and largest value
+    clipped: tuple[float, float]  # the range that 8 bits cover
     means: np.ndarray | None  # per channel
 
 
@@ -32,7 +32,7 @@ class Histogram:
         self._axis = channel_axis
         self._low, self._high = 0.0, 0.0
         self._sums: np.ndarray | float = 0.0
-        self._rows = 0
+        self._count_per_channel = 0
 
     def add(self, values: np.ndarray) -> None:
         flat = np.ascontiguousarray(values, np.float32).reshape(-1)
@@ -43,51 +43,52 @@ class Histogram:
             finite = flat[np.isfinite(flat)]
             low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
         elif self._axis is not None and flat.size:
-            others = tuple(axis for axis in range(values.ndim) if axis != self._axis % values.ndim)
-            self._sums = self._sums + values.sum(others).astype(np.float64)
-            self._rows += values.size // values.shape[self._axis]
+            other_axes = tuple(axis for axis in range(values.ndim) if axis != self._axis % values.ndim)
+            self._sums = self._sums + values.sum(other_axes).astype(np.float64)
+            self._count_per_channel += values.size // values.shape[self._axis]
         self._low, self._high = min(self._low, low), max(self._high, high)
 
-    def range(self, method: Method, percentile: float) -> Range:
-        seen = chosen = (self._low, self._high)
+    def range(self, method: CalibrationMethod, percentile: float) -> ActivationRange:
+        observed = clipped = (self._low, self._high)
         bins = np.flatnonzero(self._counts).astype(np.uint32)
         values = (bins << 16 | 0x8000).view(np.float32)
         order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-        values, counts = values[order].astype(np.float64).clip(*seen), self._counts[bins][order]
+        values, counts = values[order].astype(np.float64).clip(*observed), self._counts[bins][order]
         if self._high > self._low and method == "percentile":
-            share = np.cumsum(counts) / counts.sum()
-            ends = np.searchsorted(share, [1 - percentile / 100, percentile / 100]).clip(0, len(values) - 1)
-            chosen = (min(values[ends[0]], 0), max(values[ends[1]], 0))
+            cumulative = np.cumsum(counts) / counts.sum()
+            ends = np.searchsorted(cumulative, [1 - percentile / 100, percentile / 100]).clip(0, len(values) - 1)
+            clipped = (min(values[ends[0]], 0), max(values[ends[1]], 0))
         elif self._high > self._low and method != "min-max":
-            chosen = (_least_error if method == "least-error" else _least_divergence)(values, counts, *seen)
-        means = np.asarray(self._sums) / self._rows if self._rows else None
-        return Range(seen, (float(chosen[0]), float(chosen[1])) if chosen[1] > chosen[0] else seen, means)
+            clipped = (_mse_range if method == "least-error" else _entropy_range)(values, counts, *observed)
+        means = np.asarray(self._sums) / self._count_per_channel if self._count_per_channel else None
+        low, high = clipped if clipped[1] > clipped[0] else observed
+        return ActivationRange(observed, (float(low), float(high)), means)
 
 
-def _least_error(values: np.ndarray, counts: np.ndarray, low: float, high: float) -> tuple[float, float]:
-    """Clipping makes a large error in a few values; a wide range makes a small one in all. This finds the balance."""
-    shares = np.geomspace(1, 0.05, 48)
-    lows, highs = low * shares, high * shares
+def _mse_range(values: np.ndarray, counts: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """Return the range with the least mean squared error, of clipping and rounding together."""
+    fractions = np.geomspace(1, 0.05, 48)
+    lows, highs = low * fractions, high * fractions
     clipped_low = np.minimum(values - lows[:, None], 0) ** 2 @ counts
     clipped_high = np.maximum(values - highs[:, None], 0) ** 2 @ counts
-    inexact = counts[np.abs(values) > 1e-30].sum()  # zero is always exact
-    rounding = inexact * ((highs - lows[:, None]) / _LEVELS) ** 2 / 12
-    at_low, at_high = np.unravel_index(np.argmin(clipped_low[:, None] + clipped_high + rounding), rounding.shape)
-    return lows[at_low], highs[at_high]
+    nonzero = counts[np.abs(values) > 1e-30].sum()  # zero is always exact
+    rounding = nonzero * ((highs - lows[:, None]) / _LEVELS) ** 2 / 12
+    low_index, high_index = np.unravel_index(np.argmin(clipped_low[:, None] + clipped_high + rounding), rounding.shape)
+    return lows[low_index], highs[high_index]
 
 
-def _least_divergence(values: np.ndarray, counts: np.ndarray, low: float, high: float) -> tuple[float, float]:
-    """The limit at which the quantized distribution of sizes is nearest to the real one (Kullback-Leibler)."""
-    inexact = np.abs(values) > 1e-30
-    order = np.argsort(np.abs(values[inexact]))
+def _entropy_range(values: np.ndarray, counts: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """Return the range that minimizes the KL divergence between the real and quantized magnitudes."""
+    nonzero = np.abs(values) > 1e-30
+    order = np.argsort(np.abs(values[nonzero]))
     edges = np.linspace(0, max(-low, high), _ENTROPY_BINS + 1)
-    below = np.interp(edges, np.abs(values[inexact])[order], np.cumsum(counts[inexact][order]), left=0)
-    histogram, levels = np.diff(below), _LEVELS if low == 0 else _LEVELS // 2
+    cumulative = np.interp(edges, np.abs(values[nonzero])[order], np.cumsum(counts[nonzero][order]), left=0)
+    histogram, levels = np.diff(cumulative), _LEVELS if low == 0 else _LEVELS // 2
 
-    def divergence(kept: int) -> float:
-        real = np.append(histogram[: kept - 1], histogram[kept - 1 :].sum()) + 1e-9
-        level = np.arange(kept) * levels // kept
-        quantized = (np.bincount(level, histogram[:kept]) / np.bincount(level))[level] + 1e-9
+    def divergence(bin_count: int) -> float:
+        real = np.append(histogram[: bin_count - 1], histogram[bin_count - 1 :].sum()) + 1e-9
+        level = np.arange(bin_count) * levels // bin_count
+        quantized = (np.bincount(level, histogram[:bin_count]) / np.bincount(level))[level] + 1e-9
         real, quantized = real / real.sum(), quantized / quantized.sum()
         return float(real @ np.log(real / quantized))
 

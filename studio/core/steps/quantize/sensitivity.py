@@ -1,7 +1,7 @@
-"""Runs a float model with one rounding at a time. Runs in a worker.
+"""Sensitivity analysis: runs the float model with one site fake-quantized at a time. Runs in a worker.
 
-Opening a session costs far more than a run, and nothing changes before the rounding. So one session serves a stretch
-of layers, whose roundings are switched through its inputs, and it starts from the float values at that stretch.
+Opening a session costs far more than a run, and nothing changes upstream of the site. So one session serves a segment
+of layers, whose sites are switched on through extra inputs, and starts from the float activations at that segment.
 """
 
 import math
@@ -17,97 +17,102 @@ from studio.core.model.subgraphs import all_inputs
 from studio.core.passes.matching import array_of
 from studio.core.passes.rewriter import drop_if_unused
 from studio.core.runtime.ort.session import open_session
-from studio.core.steps.quantize.layers import Layer, Readers, Rounding, Use, find_layers
-from studio.core.steps.quantize.qparams import Grid, drift_of, rounded_weights
-from studio.core.steps.quantize.ranges import Range
+from studio.core.steps.quantize.layers import QuantizedUses, QuantSite, Use, find_layers
+from studio.core.steps.quantize.qparams import QParams, bias_shift, quantize_weights
+from studio.core.steps.quantize.ranges import ActivationRange
 
 Values = dict[str, Any]
 
-_SHORTEST_STRETCH = 16
-# The step and the ends of a grid so fine and so wide that it changes no value.
-_NO_ROUNDING = (2.0**-48, -math.inf, math.inf)
+_MIN_SEGMENT = 16
+# A scale so small and limits so wide that fake quantization changes no value.
+_PASS_THROUGH = (2.0**-48, -math.inf, math.inf)
 
 
-def probe(
-    model: ir.Model, roundings: Sequence[Rounding], ranges: Mapping[str, Range], feeds: list[Values]
-) -> Iterator[tuple[Rounding, list[Values]]]:
-    """Each rounding, with the outputs that it may change, for each of `feeds`."""
-    places = _places(model, roundings)
-    ordered = sorted(roundings, key=places.__getitem__)
-    length = max(_SHORTEST_STRETCH, 2 * math.isqrt(len(ordered)))
+def run_each_site(
+    model: ir.Model, sites: Sequence[QuantSite], ranges: Mapping[str, ActivationRange], feeds: list[Values]
+) -> Iterator[tuple[QuantSite, list[Values]]]:
+    """Yield each site with the outputs that it may change, for each of `feeds`."""
+    positions = _site_positions(model, sites)
+    ordered = sorted(sites, key=positions.__getitem__)
+    length = max(_MIN_SEGMENT, 2 * math.isqrt(len(ordered)))
     start = 0
-    for at in range(0, len(ordered), length):
-        stretch = ordered[at : at + length]
-        end = places[stretch[-1]]
-        rest = _Rest(copy_model(model), start, end, stretch, feeds)
-        for rounding in stretch:
-            switched = rest.switched_on(rounding, ranges)
-            yield rounding, [rest.outputs(each | switched) for each in feeds]
-        start, feeds = end, [rest.values_at_end(each) for each in feeds]
+    for first in range(0, len(ordered), length):
+        segment = ordered[first : first + length]
+        end = positions[segment[-1]]
+        suffix = _ModelSuffix(copy_model(model), start, end, segment, feeds)
+        for site in segment:
+            switched = suffix.switch_feeds(site, ranges)
+            yield site, [suffix.outputs(each | switched) for each in feeds]
+        start, feeds = end, [suffix.values_at_end(each) for each in feeds]
 
 
-def _places(model: ir.Model, roundings: Sequence[Rounding]) -> dict[Rounding, int]:
-    """The first node of the main graph that each affects."""
-    readers: dict[str | None, int] = {}
-    makers: dict[str | None, int] = {}
-    for place, node in enumerate(model.graph):
+def _site_positions(model: ir.Model, sites: Sequence[QuantSite]) -> dict[QuantSite, int]:
+    """Return the position of the first main-graph node that each site affects."""
+    first_consumers: dict[str | None, int] = {}
+    producers: dict[str | None, int] = {}
+    for position, node in enumerate(model.graph):
         for value in all_inputs(node):
-            readers.setdefault(value.name, place)
-        inner = (each for body in subgraphs(node) for each in ir.traversal.RecursiveGraphIterator(body))
-        makers.update((each.outputs[0].name, place) for each in (node, *inner))
-    return {each: (readers if each.of == "tensor" else makers)[each.name] for each in roundings}
+            first_consumers.setdefault(value.name, position)
+        inner = (child for body in subgraphs(node) for child in ir.traversal.RecursiveGraphIterator(body))
+        producers.update((child.outputs[0].name, position) for child in (node, *inner))
+    return {site: (first_consumers if site.kind == "activation" else producers)[site.name] for site in sites}
 
 
-def _crossing(nodes: list[ir.Node], place: int) -> list[ir.Value]:
-    """What the nodes from `place` on need of those before them, and of the model's inputs."""
-    later = set(nodes[place:])
-    wanted = dict.fromkeys(value for node in nodes[place:] for value in all_inputs(node))
+def _live_values(nodes: list[ir.Node], position: int) -> list[ir.Value]:
+    """Return the earlier activations and model inputs that the nodes from `position` on read."""
+    later = set(nodes[position:])
+    wanted = dict.fromkeys(value for node in nodes[position:] for value in all_inputs(node))
     return [value for value in wanted if value.producer() not in later and not value.is_initializer()]
 
 
-class _Rest:
-    """The model from the node at `start` on, with a switch for each of `roundings`."""
+class _ModelSuffix:
+    """The model from the node at `start` on, with extra inputs that switch each of `sites` on."""
 
-    def __init__(self, model: ir.Model, start: int, end: int, roundings: list[Rounding], feeds: list[Values]) -> None:
+    def __init__(self, model: ir.Model, start: int, end: int, sites: list[QuantSite], feeds: list[Values]) -> None:
         self._graph, self._names = model.graph, UniqueNames(model)
-        self._layers = {layer.name: layer for layer in find_layers(model)}
-        readers = Readers([*self._layers.values()], [each for each in self._layers.values() if each.inputs])
+        layers = find_layers(model)
+        self._layers = {layer.name: layer for layer in layers}
+        quantized_uses = QuantizedUses(layers, [layer for layer in layers if layer.inputs])
         self._switches: dict[tuple[str, str], list[str]] = {}
-        self._off: Values = {}
+        self._defaults: Values = {}
         nodes = list(model.graph)
-        self._at_end = [value.name or "" for value in _crossing(nodes, end)]
-        uses = {value.name: readers.of(value) for node in nodes[start:] for value in all_inputs(node)}
+        self._at_end = [value.name or "" for value in _live_values(nodes, end)]
+        uses = {value.name: quantized_uses.of(value) for node in nodes[start:] for value in all_inputs(node)}
         self._cut(nodes, start, feeds)
         self._outputs = [value.name or "" for value in model.graph.outputs]
         values = {value.name: value for node in model.graph for value in (*all_inputs(node), *node.outputs)}
-        self._made = [name for name in self._at_end if values[name].producer()]
-        model.graph.outputs.extend(values[name] for name in self._made if name not in self._outputs)
-        for of, name in dict.fromkeys((each.of, each.name) for each in roundings):
-            added = self._gate(values[name], uses[name]) if of == "tensor" else self._feed_weights(self._layers[name])
-            self._switches[of, name] = [value.name or "" for value in added]
+        self._computed = [name for name in self._at_end if values[name].producer()]
+        model.graph.outputs.extend(values[name] for name in self._computed if name not in self._outputs)
+        for kind, name in dict.fromkeys((each.kind, each.name) for each in sites):
+            is_weights = kind == "weights"
+            added = self._feed_weights(name) if is_weights else self._fake_quantize(values[name], uses[name])
+            self._switches[kind, name] = [value.name or "" for value in added]
         model.graph.sort()
         self._session = open_session(model)
 
-    def switched_on(self, rounding: Rounding, ranges: Mapping[str, Range]) -> Values:
-        switches = self._switches[rounding.of, rounding.name]
-        if rounding.of == "weights":
-            layer, weight = self._layers[rounding.name], self._off[switches[0]]
-            rounded = rounded_weights(weight, layer.channel_axis, rounding.bits).real()
-            biases = {name: self._off[name] - drift_of(layer, rounded - weight, ranges) for name in switches[1:]}
-            return {switches[0]: rounded} | {name: bias.astype(np.float32) for name, bias in biases.items()}
-        grid = Grid.covering(ranges[rounding.name], rounding.bits)
-        settings = (grid.scale, -int(grid.zero), 2**rounding.bits - 1 - int(grid.zero))
+    def switch_feeds(self, site: QuantSite, ranges: Mapping[str, ActivationRange]) -> Values:
+        """Return the feeds that quantize this site."""
+        switches = self._switches[site.kind, site.name]
+        if site.kind == "weights":
+            layer, weight = self._layers[site.name], self._defaults[switches[0]]
+            dequantized = quantize_weights(weight, layer.channel_axis, site.bits).dequantize()
+            biases = {
+                name: self._defaults[name] - bias_shift(layer, dequantized - weight, ranges) for name in switches[1:]
+            }
+            return {switches[0]: dequantized} | {name: bias.astype(np.float32) for name, bias in biases.items()}
+        qparams = QParams.from_range(ranges[site.name], site.bits)
+        settings = (qparams.scale, -int(qparams.zero_point), 2**site.bits - 1 - int(qparams.zero_point))
         return {name: np.array(setting, np.float32) for name, setting in zip(switches, settings, strict=True)}
 
     def outputs(self, feeds: Values) -> Values:
         return self._run(self._outputs, feeds)
 
     def values_at_end(self, feeds: Values) -> Values:
-        known = feeds | self._run(self._made, feeds)
+        known = feeds | self._run(self._computed, feeds)
         return {name: known[name] for name in self._at_end}
 
     def _run(self, names: list[str], feeds: Values) -> Values:
-        given = self._off | feeds
+        given = self._defaults | feeds
         given = {port.name: given[port.name] for port in self._session.get_inputs()}
         return dict(zip(names, self._session.run(names, given), strict=True)) if names else {}
 
@@ -117,7 +122,7 @@ class _Rest:
         graph.inputs.clear()
         graph.outputs.clear()
         graph.outputs.extend(outputs)
-        for old in _crossing(nodes, start):
+        for old in _live_values(nodes, start):
             old.replace_all_uses_with(new := _input_for(old, [each[old.name or ""] for each in feeds]))
             graph.inputs.append(new)
         graph.remove(nodes[:start])
@@ -125,34 +130,34 @@ class _Rest:
         for value in [value for value in graph.initializers.values() if value not in needed]:
             graph.initializers.pop(value.name or "")
 
-    def _gate(self, value: ir.Value, uses: list[Use]) -> list[ir.Value]:
-        step, low, high = switches = [self._switch(np.array(setting, np.float32)) for setting in _NO_ROUNDING]
+    def _fake_quantize(self, value: ir.Value, uses: list[Use]) -> list[ir.Value]:
+        scale, low, high = switches = [self._add_switch(np.array(setting, np.float32)) for setting in _PASS_THROUGH]
         result = value
-        for operator, *others in (("Div", step), ("Round",), ("Clip", low, high), ("Mul", step)):
-            node = ir.node(str(operator), [result, *others], outputs=[ir.Value(name=self._names.new("gated"))])
+        for operator, *others in (("Div", scale), ("Round",), ("Clip", low, high), ("Mul", scale)):
+            node = ir.node(str(operator), [result, *others], outputs=[ir.Value(name=self._names.new("fake_quantized"))])
             self._graph.append(node)
             result = node.outputs[0]
         for node, index in uses:
             node.replace_input_with(index, result)
         return switches
 
-    def _feed_weights(self, layer: Layer) -> list[ir.Value]:
-        switches = []
+    def _feed_weights(self, name: str) -> list[ir.Value]:
+        layer, switches = self._layers[name], []
         for constant in filter(None, (layer.weight, layer.bias)):
-            switches.append(self._switch(array_of(constant)))
+            switches.append(self._add_switch(array_of(constant)))
             layer.node.replace_input_with(layer.node.inputs.index(constant), switches[-1])
             drop_if_unused(constant)
         return switches
 
-    def _switch(self, off: np.ndarray) -> ir.Value:
+    def _add_switch(self, default: np.ndarray) -> ir.Value:
         name = self._names.new("switch")
-        self._off[name] = off
-        self._graph.inputs.append(value := _input_for(ir.Value(name=name), [off]))
+        self._defaults[name] = default
+        self._graph.inputs.append(value := _input_for(ir.Value(name=name), [default]))
         return value
 
 
 def _input_for(value: ir.Value, fed: list[Any]) -> ir.Value:
-    """With every size that is the same in all of `fed`, which lets the runtime choose its faster kernels."""
+    """Make an input that fixes each size on which all of `fed` agree, so that the runtime picks faster kernels."""
     if not all(isinstance(each, np.ndarray) for each in fed):
         return ir.Value(name=value.name, type=value.type)
     shape = None

@@ -1,4 +1,4 @@
-"""The quantize step: tidy the graph, watch it run, choose a plan, and write it."""
+"""The quantize step: preprocess, calibrate, choose each layer's precision, and insert QDQ nodes."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,17 +14,17 @@ from studio.core.passes.matching import attribute
 from studio.core.runtime import OnnxEngine
 from studio.core.runtime.ort.engine import ONNX_RUNTIME
 from studio.core.steps.base import Change, Step
-from studio.core.steps.quantize.candidates import WorkerTrials
-from studio.core.steps.quantize.insert_qdq import Writer
+from studio.core.steps.quantize.candidates import CandidateRunner
+from studio.core.steps.quantize.insert_qdq import QDQWriter
 from studio.core.steps.quantize.layers import FLOAT, Layer, Plan, Precision, find_layers
 from studio.core.steps.quantize.options import ADVISED_SAMPLES, QuantizeSettings
-from studio.core.steps.quantize.preprocess import tidy
-from studio.core.steps.quantize.ranges import Range
-from studio.core.steps.quantize.search import TUNING_SAMPLES, Search
+from studio.core.steps.quantize.preprocess import preprocess
+from studio.core.steps.quantize.ranges import ActivationRange
+from studio.core.steps.quantize.search import TUNING_SAMPLES, MixedPrecisionSearch
 
-_STARTS = {"auto": Precision(8, 8), "8bit": Precision(8, 8), "16bit": Precision(16, 8), "weights": Precision(None, 8)}
+_INITIAL = {"auto": Precision(8, 8), "8bit": Precision(8, 8), "16bit": Precision(16, 8), "weights": Precision(None, 8)}
 _SIXTEEN_BIT_GOAL = 0.01  # past this error, 16bit gives its most sensitive layers 16-bit weights
-_HELD_OUT_EVERY, _ENOUGH_TO_HOLD_OUT = 5, 10
+_HELD_OUT_EVERY, _MIN_SAMPLES_TO_HOLD_OUT = 5, 10
 
 
 @dataclass(frozen=True)
@@ -56,26 +56,26 @@ class Quantize(Step, QuantizeSettings):
                 f"Choose a folder of {ADVISED_SAMPLES} or more typical pictures or arrays (--samples), "
                 "or quantize the weights only (--quant_bit weights).",
             )
-        known = expected_preprocessing(model)
-        if record := self.merged_over(known):
+        expected = expected_preprocessing(model)
+        if record := self.merged_over(expected):
             set_preprocessing(model, record)
-        tidy(model)
+        preprocess(model)
         layers = find_layers(model)
         plan, notes = self._starting_plan(layers), []
         if self.quant_bit == "weights" or not any(layer.inputs for layer in layers):
-            writer = Writer({})
+            writer = QDQWriter({})
             plan = {name: Precision(None, precision.weights) for name, precision in plan.items()}
             if self.quant_bit != "weights":
                 notes.append("Only weights were quantized: the layers lie inside If or Loop bodies.")
         else:
             samples = self.split_samples(model)[0]
-            notes += self.guess_notes(known, samples[0])
+            notes += self.guess_notes(expected, samples[0])
             if len(samples) < ADVISED_SAMPLES * (_HELD_OUT_EVERY - 1) // _HELD_OUT_EVERY:
                 notes.append(
                     f"Calibrated on {plural(len(samples), 'sample')}; {ADVISED_SAMPLES} or more are advisable."
                 )
             with worker(ONNX_RUNTIME) as runtime:
-                writer = Writer(self._calibrate(runtime, model, layers, samples))
+                writer = QDQWriter(self._calibrate(runtime, model, layers, samples))
                 if self.quant_bit != "8bit":
                     plan = self._search(runtime, model, writer, plan, samples)
         described = [_describe(layer, plan.get(layer.name, FLOAT)) for layer in layers if layer.weight is not None]
@@ -87,19 +87,20 @@ class Quantize(Step, QuantizeSettings):
         report("Writing the quantized model")
         writer.write(model, plan)
         counts = Counter(str(layer.precision) for layer in described).most_common()
-        shares = "; ".join(f"{count if len(counts) > 1 else 'all'} in {kind}" for kind, count in counts)
-        summary = f"Quantized {plural(len(described), 'layer')}: {shares}"
+        breakdown = "; ".join(f"{count if len(counts) > 1 else 'all'} in {label}" for label, count in counts)
+        summary = f"Quantized {plural(len(described), 'layer')}: {breakdown}"
         return Quantized(summary, layers=described, notes=notes)
 
     def split_samples(self, model: ir.Model) -> tuple[Samples, Samples | None]:
-        """Those to calibrate on, and those held out for judging the result, if there are enough."""
+        """Split the samples into a calibration set and, if there are enough, a held-out set for validation."""
         with OnnxEngine(model, "the model") as engine:
-            given = samples_for(engine, self.sample_options())
-        given = given.spread(self.most_samples)
-        if len(given) < _ENOUGH_TO_HOLD_OUT:
-            return given, None
-        held_out = range(_HELD_OUT_EVERY // 2, len(given), _HELD_OUT_EVERY)
-        return given.chosen([at for at in range(len(given)) if at not in held_out]), given.chosen(held_out)
+            samples = samples_for(engine, self.sample_options())
+        samples = samples.spread(self.most_samples)
+        if len(samples) < _MIN_SAMPLES_TO_HOLD_OUT:
+            return samples, None
+        held_out = range(_HELD_OUT_EVERY // 2, len(samples), _HELD_OUT_EVERY)
+        calibration = [index for index in range(len(samples)) if index not in held_out]
+        return samples.chosen(calibration), samples.chosen(held_out)
 
     def _starting_plan(self, layers: list[Layer]) -> Plan:
         if not any(layer.weight is not None for layer in layers):
@@ -108,18 +109,20 @@ class Quantize(Step, QuantizeSettings):
                 "It may be quantized already, or in float16. Start from the float32 model.",
             )
         for name in self.keep_float:
-            if not any(layer.is_called(name) for layer in layers):
+            if not any(layer.has_name(name) for layer in layers):
                 raise StudioError(
                     f"There is no layer called {name!r} to keep in float.", "Name a convolution or dense layer."
                 )
-        start = _STARTS[self.quant_bit]
+        start = _INITIAL[self.quant_bit]
         return {
             layer.name: start if layer.inputs else Precision(None, start.weights)
             for layer in layers
-            if not any(map(layer.is_called, self.keep_float))
+            if not any(map(layer.has_name, self.keep_float))
         }
 
-    def _calibrate(self, runtime: Worker, model: ir.Model, layers: list[Layer], samples: Samples) -> dict[str, Range]:
+    def _calibrate(
+        self, runtime: Worker, model: ir.Model, layers: list[Layer], samples: Samples
+    ) -> dict[str, ActivationRange]:
         axes: dict[str, int | None] = {}
         for layer in layers:
             for value in filter(None, (*layer.inputs, layer.output)):
@@ -127,22 +130,22 @@ class Quantize(Step, QuantizeSettings):
             if layer.inputs and layer.node.op_type in ("Conv", "Gemm") and not attribute(layer.node, "transA"):
                 axes[layer.inputs[0].name or ""] = 1
         in_order = {name: axes[name] for name in ir.convenience.create_value_mapping(model.graph) if name in axes}
-        watcher = runtime.create("studio.core.steps.quantize.calibration:Observer", model, in_order)
-        shares = watcher.call("shares", samples[0].feeds)
-        for number, names in enumerate(shares):
-            watcher.call("watch", names)
-            for at, sample in enumerate(samples):
-                report("Calibrating", (number + at / len(samples)) / len(shares))
-                watcher.call("see", sample.feeds)
-        ranges: dict[str, Range] = watcher.call("ranges", self.calibration, self.percentile)
-        watcher.close()
+        observer = runtime.create("studio.core.steps.quantize.calibration:Observer", model, in_order)
+        groups = observer.call("tensor_groups", samples[0].feeds)
+        for number, names in enumerate(groups):
+            observer.call("select", names)
+            for index, sample in enumerate(samples):
+                report("Calibrating", (number + index / len(samples)) / len(groups))
+                observer.call("observe", sample.feeds)
+        ranges: dict[str, ActivationRange] = observer.call("ranges", self.calibration, self.percentile)
+        observer.close()
         return ranges
 
-    def _search(self, runtime: Worker, model: ir.Model, writer: Writer, start: Plan, samples: Samples) -> Plan:
+    def _search(self, runtime: Worker, model: ir.Model, writer: QDQWriter, start: Plan, samples: Samples) -> Plan:
         tuning, is_auto = samples.spread(TUNING_SAMPLES), self.quant_bit == "auto"
         goal = self.goal / 100 if is_auto else _SIXTEEN_BIT_GOAL
-        search = Search(find_layers(model), start, goal, WorkerTrials(runtime, model, writer, tuning), len(tuning))
-        return search.plan(may_stay_float=is_auto)
+        runner = CandidateRunner(runtime, model, writer, tuning)
+        return MixedPrecisionSearch(find_layers(model), start, goal, runner).plan(allow_float=is_auto)
 
 
 def _describe(layer: Layer, precision: Precision) -> QuantizedLayer:

@@ -13,8 +13,8 @@ from studio.core.passes.rewriter import rewriting
 from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.calibration import Observer
 from studio.core.steps.quantize.evaluate import Evaluator
-from studio.core.steps.quantize.layers import Rounding
-from studio.core.steps.quantize.ranges import Histogram, Range
+from studio.core.steps.quantize.layers import QuantSite
+from studio.core.steps.quantize.ranges import ActivationRange, Histogram
 from tests.support import parse_model, random_array, relative_error, run_onnx, sample_folder, small_cnn
 
 SHAPE = (1, 3, 16, 16)
@@ -101,10 +101,10 @@ def test_auto_raises_only_the_layers_that_need_it(samples):
     assert precisions["second"].activations != 8 and precisions["third"].weights == 8
 
 
-def test_each_rounding_is_measured_as_the_whole_model_would_show_it():
+def test_each_sites_sensitivity_is_measured_as_the_whole_model_would_show_it():
     depth, shape = 12, (1, 4, 6, 6)
     weights = {f"w{at}": random_array(4, 4, 1, 1, seed=at) * np.float32(0.4) for at in range(depth)}
-    span, feeds = Range((-9.0, 9.0), (-4.0, 127 / 32), None), {"t0": random_array(*shape)}
+    span, feeds = ActivationRange((-9.0, 9.0), (-4.0, 127 / 32), None), {"t0": random_array(*shape)}
 
     def residual(gated=None, **others):
         def read(at):
@@ -123,12 +123,12 @@ def test_each_rounding_is_measured_as_the_whole_model_would_show_it():
         scales = np.abs(weight).max((1, 2, 3), keepdims=True) / np.float32(top)
         return np.rint(weight / scales) * scales
 
-    expected = {Rounding("tensor", f"t{at}", 8): residual(at) for at in range(depth)}
+    expected = {QuantSite("activation", f"t{at}", 8): residual(at) for at in range(depth)}
     for at, (bits, top) in itertools.product(range(depth), ((8, 127), (16, 32767))):
-        expected[Rounding("weights", f"c{at}", bits)] = residual(**{f"w{at}": rounded(weights[f"w{at}"], top)})
+        expected[QuantSite("weights", f"c{at}", bits)] = residual(**{f"w{at}": rounded(weights[f"w{at}"], top)})
     model = residual()
-    with rewriting(model) as editor:
-        editor.infer_all()
+    with rewriting(model) as rewriter:
+        rewriter.infer_all()
     found = Evaluator(model, defaultdict(lambda: span), [feeds]).sensitivities(list(expected), [0])
     truth = [error_of(model, each, feeds) for each in expected.values()]
     assert np.ravel(found) == pytest.approx(truth, rel=0.01, abs=1e-6)
@@ -140,9 +140,9 @@ def test_detections_in_another_order_are_no_error():
         return parse_model(text, order=np.array(order))
 
     rows = np.array([[at, at, at + 2, at + 3, 0.9 - at / 100, 1] for at in range(4)], "f4")
-    judge = Evaluator(detector([0, 1, 2, 3]), {}, [{"x": rows}])
-    assert judge.errors(detector([1, 0, 3, 2]), [0], 1) == [0]
-    assert judge.errors(detector([1, 2, 3, 3]), [0], 1)[0] > 0.1
+    evaluator = Evaluator(detector([0, 1, 2, 3]), {}, [{"x": rows}])
+    assert evaluator.errors(detector([1, 0, 3, 2]), [0], 1) == [0]
+    assert evaluator.errors(detector([1, 2, 3, 3]), [0], 1)[0] > 0.1
 
 
 def test_a_models_random_numbers_do_not_count_as_error(samples):
@@ -226,18 +226,18 @@ def test_calibration_clips_an_outlier_that_min_max_keeps(method):
     histogram = Histogram(None)
     for part in np.split(values, 4):
         histogram.add(part)
-    assert histogram.range("min-max", 99.99).chosen == (values.min(), 30)
-    low, high = histogram.range(method, 99.99).chosen
+    assert histogram.range("min-max", 99.99).clipped == (values.min(), 30)
+    low, high = histogram.range(method, 99.99).clipped
     assert -6 < low < -2.5 and 2.5 < high < 25
     if method == "percentile":
         assert (low, high) == pytest.approx(np.percentile(values, [0.01, 99.99]), rel=0.01)
 
 
-def test_large_activations_are_watched_in_shares_that_fit_the_memory():
-    watcher = Observer(small_cnn(), dict.fromkeys(["x", "c1", "r1", "c2", "r2"]))
-    shares = watcher.shares(UNSEEN, most_bytes=4 * 16 * 16 * 16)
-    assert shares == [["x", "c1"], ["r1"], ["c2", "r2"]]
-    for names in shares:
-        watcher.watch(names)
-        watcher.see(UNSEEN)
-    assert watcher.ranges("min-max", 100)["x"].chosen == (UNSEEN["x"].min(), UNSEEN["x"].max())
+def test_large_activations_are_observed_in_groups_that_fit_the_memory():
+    observer = Observer(small_cnn(), dict.fromkeys(["x", "c1", "r1", "c2", "r2"]))
+    groups = observer.tensor_groups(UNSEEN, max_bytes=4 * 16 * 16 * 16)
+    assert groups == [["x", "c1"], ["r1"], ["c2", "r2"]]
+    for names in groups:
+        observer.select(names)
+        observer.observe(UNSEEN)
+    assert observer.ranges("min-max", 100)["x"].clipped == (UNSEEN["x"].min(), UNSEEN["x"].max())
