@@ -6,6 +6,7 @@ from pathlib import Path
 
 from studio.core.formats.base import Proposal, ReadOptions, ReadResult, Source
 from studio.core.formats.caffe.options import CaffeOptions
+from studio.core.formats.caffe.running import OPENCV
 from studio.core.formats.caffe_mxnet.format import LayeredFormat
 from studio.core.formats.caffe_mxnet.network import NetworkDescription
 from studio.core.formats.caffe_mxnet.paired_files import Fit
@@ -13,7 +14,6 @@ from studio.core.jobs import warm_up
 from studio.core.model.io.file_checks import read_head
 from studio.core.runtime import Engine
 
-OPENCV = "OpenCV"
 _TENSORFLOW_NODE = re.compile(rb"^\s*node\s*\{", re.MULTILINE)
 _LAYER = re.compile(rb"^\s*layers?\s*:?\s*\{", re.MULTILINE)
 

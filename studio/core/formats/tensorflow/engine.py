@@ -8,8 +8,7 @@ import onnx_ir as ir
 
 from studio.core.data import expected_preprocessing
 from studio.core.formats.channels_last import as_source_takes, specs_of
-from studio.core.formats.tensorflow.format import WORKER
-from studio.core.formats.tensorflow.worker_messages import Converted
+from studio.core.formats.tensorflow.worker_messages import WORKER, Converted
 from studio.core.jobs import worker
 from studio.core.runtime import Arrays, Engine, Layer, Parameter
 

@@ -12,13 +12,12 @@ from studio.core.formats.base import Format, Proposal, ReadResult, Source
 from studio.core.formats.channels_last import as_typed, record_preprocessing, taken_as_nchw
 from studio.core.formats.tensorflow.files import GRAPH_SUFFIXES, KERAS_SUFFIXES, find_files, refuse_damaged
 from studio.core.formats.tensorflow.options import TensorFlowOptions
-from studio.core.formats.tensorflow.worker_messages import Converted, Plan, Survey
+from studio.core.formats.tensorflow.worker_messages import WORKER, Converted, Plan, Survey
 from studio.core.formats.variables import record_variables
 from studio.core.jobs import call_in_worker, report
 from studio.core.model import WeightFile
 from studio.core.runtime import Engine
 
-WORKER = "TensorFlow"
 _ENTRY = "studio.core.formats.tensorflow.worker.entry"
 
 

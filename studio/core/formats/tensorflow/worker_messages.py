@@ -8,6 +8,8 @@ import onnx_ir as ir
 from studio.core.model import TensorSpec
 from studio.core.runtime import Layer
 
+WORKER = "TensorFlow"
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from studio.core.data import expected_preprocessing
 from studio.core.formats.channels_last import as_source_takes, specs_of
-from studio.core.formats.tflite.format import LITERT
+from studio.core.formats.tflite import LITERT
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.convolution import FILTER_ORDERS, MEDIAPIPE_TRANSPOSED
 from studio.core.formats.tflite.operators.detection import POST_PROCESSING, rows_per_detection

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from studio.core.formats.base import Format, Proposal, ReadResult, Source
+from studio.core.formats.tflite import LITERT
 from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.jobs import warm_up
 from studio.core.runtime import Engine
-
-LITERT = "LiteRT"
 
 
 class TFLite(Format):

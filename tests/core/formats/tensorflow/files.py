@@ -9,8 +9,8 @@ from studio.core.compare import check
 from studio.core.data import SampleOptions
 from studio.core.formats import identify
 from studio.core.formats.loading import load
-from studio.core.formats.tensorflow.format import WORKER
 from studio.core.formats.tensorflow.options import TensorFlowOptions
+from studio.core.formats.tensorflow.worker_messages import WORKER
 from studio.core.jobs import StudioError, call_in_worker
 from studio.core.jobs.extras import TENSORFLOW
 

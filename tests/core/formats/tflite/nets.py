@@ -7,8 +7,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from studio.core.formats.loading import load
+from studio.core.formats.tflite import LITERT
 from studio.core.formats.tflite.engine import RUNNER
-from studio.core.formats.tflite.format import LITERT
 from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.jobs import worker
 

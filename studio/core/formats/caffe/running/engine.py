@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from studio.core.data import preprocessing_of
 from studio.core.formats.caffe.dialects import CaffeLayer
-from studio.core.formats.caffe.format import OPENCV
 from studio.core.formats.caffe.reader import CaffeBlueprint
+from studio.core.formats.caffe.running import OPENCV
 from studio.core.formats.caffe.running.numpy_reference import by_hand
 from studio.core.formats.caffe_mxnet.weights import as_parameters
 from studio.core.jobs import RemoteObject, worker
