@@ -6,7 +6,7 @@ import onnx_ir as ir
 from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.caffe_mxnet import patterns
-from studio.core.formats.caffe_mxnet.boxes import centres_and_sizes, decode_boxes, nms
+from studio.core.passes.boxes import to_centres_and_sizes, decode_boxes, nms
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import fixed_size, fixed_sizes
 from studio.core.model.builder import InvalidNode, Operand, check_allocation_size
@@ -92,7 +92,7 @@ def _decode(layer: Converting, images: int, priors: int, per_prior: int) -> ir.V
         offsets = layer.op("Mul", offsets, variances)
     if coding == "CORNER":
         return layer.op("Add", boxes, offsets)
-    centres, sizes = centres_and_sizes(layer.b, boxes)
+    centres, sizes = to_centres_and_sizes(layer.b, boxes)
     if coding == "CORNER_SIZE":
         return layer.op("Add", boxes, layer.op("Mul", offsets, layer.op("Concat", sizes, sizes, axis=3)))
     return decode_boxes(layer.b, offsets, centres, sizes)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.caffe_mxnet.boxes import centres_and_sizes, corners, decode_boxes, halves, nms, pick_rows
+from studio.core.passes.boxes import to_centres_and_sizes, to_corners, decode_boxes, split_boxes, nms, gather_rows
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import END, fixed_size, fixed_sizes, rank_of
 from studio.core.formats.mxnet.operators.context import Converter, Converting
@@ -26,7 +26,7 @@ def box_nms(op: Converting) -> ir.Value:
     start = node.integer("coord_start", 2)
     boxes = op.op("Slice", rows, [start], [start + 4], [2])
     if given == "center":
-        boxes = corners(op.b, *halves(op.b, boxes))
+        boxes = to_corners(op.b, *split_boxes(op.b, boxes))
     if class_column >= 0 and not node.flag("force_suppress"):
         boxes = _apart_by_class(op, boxes, op.op("Slice", rows, [class_column], [class_column + 1], [2]))
     scores = nms(op.b, boxes, scores, node.number("overlap_thresh", 0.5), least)
@@ -37,7 +37,7 @@ def box_nms(op: Converting) -> ir.Value:
 def _best(op: Converting, scores: ir.Value, rows: ir.Value, limit: int) -> tuple[ir.Value, ir.Value]:
     count = fixed_size(scores, 1)
     scores, places = op.b.ops("TopK", 2, scores, [min(limit, count) if limit > 0 else count], axis=1)
-    return scores, pick_rows(op.b, rows, places)
+    return scores, gather_rows(op.b, rows, places)
 
 
 def _apart_by_class(op: Converting, boxes: ir.Value, classes: ir.Value) -> ir.Value:
@@ -77,7 +77,7 @@ def multibox_detection(op: Converting) -> ir.Value:
     scores = op.op("ReduceMax", objects, axes=[1], keepdims=False)
     classes = op.op("Cast", op.op("ArgMax", objects, axis=1, keepdims=False), to=ir.DataType.FLOAT)
     scaled = op.op("Mul", op.op("Reshape", offsets, [0, count, 4]), variances)
-    boxes = decode_boxes(op.b, scaled, *centres_and_sizes(op.b, anchors))
+    boxes = decode_boxes(op.b, scaled, *to_centres_and_sizes(op.b, anchors))
     boxes = op.op("Clip", boxes, 0.0, 1.0) if node.flag("clip", True) else boxes
     rows = op.op("Concat", *(op.op("Unsqueeze", column, axes=[2]) for column in (classes, scores)), boxes, axis=2)
     scores, rows = _best(op, scores, rows, node.integer("nms_topk", -1))
@@ -96,7 +96,7 @@ def box_decode(op: Converting) -> ir.Value:
     scaled = op.op("Mul", offsets, [node.number(f"std{at}", 1) for at in range(4)])
     if (limit := node.number("clip", -1)) > 0:
         scaled = op.op("Min", scaled, [np.inf, np.inf, limit, limit])
-    split = centres_and_sizes if node.choice("format", "center", "corner") == "corner" else halves
+    split = to_centres_and_sizes if node.choice("format", "center", "corner") == "corner" else split_boxes
     return decode_boxes(op.b, scaled, *split(op.b, anchors))
 
 

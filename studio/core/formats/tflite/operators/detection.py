@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from flatbuffers import flexbuffers
 
+from studio.core.passes.boxes import decode_boxes, split_boxes
 from studio.core.formats.tflite.conversion import Conversion, Unconvertible
 from studio.core.formats.tflite.network import Operator
 from studio.core.formats.tflite.operators.table import converts
@@ -45,28 +46,21 @@ def _suppress(c: Conversion, op: Operator) -> None:
 def _post_process(c: Conversion, op: Operator) -> None:
     """An SSD's last stage: its outputs are the boxes, their classes, their scores and how many there are."""
     settings = flexbuffers.Loads(op.custom_options)
-    boxes = _decode_boxes(c, op, settings)
+    b, priors = c.builder, op.inputs[2]
+    centres, sizes = split_boxes(b, b.constant(c.array(priors)) if priors.read else c.real(priors))
+    offsets = b.slice(c.real(op.inputs[0]), 2, 0, 4)  # keypoints may follow the box
+    boxes = decode_boxes(b, c.op("Div", offsets, [float(settings[f"{key}_scale"]) for key in "yxhw"]), centres, sizes)
     # A column for the background may come before the classes.
-    scores = c.builder.slice(c.real(op.inputs[1]), 2, -settings["num_classes"], None)
+    scores = b.slice(c.real(op.inputs[1]), 2, -settings["num_classes"], None)
     choose = _best_of_each_class if settings.get("use_regular_nms") else _best_of_any_class
     anchors, classes, confidences, found = choose(c, boxes, scores, settings)
     count = settings["max_detections"] * settings["max_classes_per_detection"]
-    columns = [c.op("Gather", c.op("Squeeze", boxes, axes=[0]), anchors), c.builder.cast(classes, "f4"), confidences]
+    columns = [c.op("Gather", c.op("Squeeze", boxes, axes=[0]), anchors), b.cast(classes, "f4"), confidences]
     for tensor, rows, tail in zip(op.outputs, columns, ([4], [], []), strict=False):
-        c.put(tensor, c.op("Reshape", _padded(c, rows, c.builder.constant([count])), [1, count, *tail]))
+        c.put(tensor, c.op("Reshape", _padded(c, rows, b.constant([count])), [1, count, *tail]))
     c.put(op.outputs[3], found)
 
 
-def _decode_boxes(c: Conversion, op: Operator, settings: dict[str, Any]) -> ir.Value:
-    """From offsets against the anchors' centres and sizes to two corners."""
-    b, anchors = c.builder, op.inputs[2]
-    offsets, priors = c.real(op.inputs[0]), b.constant(c.array(anchors)) if anchors.read else c.real(anchors)
-    prior_centres, prior_sizes = b.slice(priors, 1, 0, 2), b.slice(priors, 1, 2, 4)
-    shift = c.op("Div", b.slice(offsets, 2, 0, 2), [float(settings["y_scale"]), float(settings["x_scale"])])
-    growth = c.op("Div", b.slice(offsets, 2, 2, 4), [float(settings["h_scale"]), float(settings["w_scale"])])
-    centres = c.op("Add", c.op("Mul", shift, prior_sizes), prior_centres)
-    halves = c.op("Mul", c.op("Exp", growth), c.op("Mul", prior_sizes, 0.5))
-    return c.op("Concat", c.op("Sub", centres, halves), c.op("Add", centres, halves), axis=2)
 
 
 def _survivors(c: Conversion, boxes: ir.Value, scores: ir.Value, limit: int, settings: dict[str, Any]) -> ir.Value:
