@@ -5,7 +5,7 @@ when a consumer needs another. A quantized tensor is held as integers: reading i
 it adds QuantizeLinear.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,8 +13,9 @@ import onnx_ir as ir
 
 from studio.core.formats.channels_last import is_trivial_transpose
 from studio.core.formats.tflite.builder import FoldingBuilder, Order, contents, dtype_of, like
-from studio.core.formats.tflite.network import Quantization, Tensor
-from studio.core.model.builder import check_allocation_size, shape_of
+from studio.core.formats.tflite.network import DAMAGED, Operator, Quantization, Tensor
+from studio.core.jobs import StudioError, check_cancelled
+from studio.core.model.builder import InvalidNode, check_allocation_size, shape_of
 from studio.core.model.origins import Origin, set_origin
 from studio.core.model.specs import Dimension
 
@@ -32,8 +33,12 @@ class Constant:
     quantization: Quantization | None = None
 
 
+Converter = Callable[["Conversion", Operator], None]
+
+
 @dataclass(frozen=True)
 class Settings:
+    converters: Mapping[str, Converter]  # passed in, because those of loops and branches need the table themselves
     trust_shapes: bool  # the file's shapes may fill in what inference leaves open
     per_channel: bool  # the opset to be delivered has a scale for each channel
     depth: int = 0  # of loops and branches
@@ -58,6 +63,22 @@ class Conversion:
         self._dequantized: dict[tuple[ir.Value, Tensor], ir.Value] = {}
         self._weights: dict[tuple[Tensor, Order], ir.Value] = {}
         self._parameters: dict[Tensor, tuple[ir.Value, ir.Value]] = {}
+
+    def convert(self, operators: Sequence[Operator]) -> None:
+        for operator in operators:
+            check_cancelled()
+            self.builder.scope = operator.output.short_name
+            try:
+                self.settings.converters[operator.kind](self, operator)
+            except (Unconvertible, InvalidNode, *DAMAGED) as error:
+                reason = error.message.rstrip(".") if isinstance(error, InvalidNode) else str(error)
+                if not isinstance(error, Unconvertible | InvalidNode):
+                    reason = "its settings do not suit its inputs"
+                raise StudioError(
+                    f"The {operator.kind} operator {operator.output.short_name!r} cannot be converted: {reason}.",
+                    "Check the input shapes and give fixed ones, or choose outputs that come before this operator.",
+                    repr(error),
+                ) from error
 
     def known(self, tensor: Tensor) -> Constant | None:
         if tensor not in self._constants and tensor not in self._views:

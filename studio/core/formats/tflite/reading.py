@@ -16,7 +16,7 @@ from studio.core.formats.tflite.builder import FoldingBuilder
 from studio.core.formats.tflite.conversion import Conversion, Settings
 from studio.core.formats.tflite.metadata import class_names, preprocessing
 from studio.core.formats.tflite.network import Network, with_nested
-from studio.core.formats.tflite.operators import convert_operators
+from studio.core.formats.tflite.operators import CONVERTERS
 from studio.core.formats.tflite.parsing import parse, refusing_damage
 from studio.core.formats.tflite.selection import Part, choose_part
 from studio.core.jobs import StudioError
@@ -85,12 +85,13 @@ def _build(name: str, network: Network, part: Part, opset: int, per_channel: boo
         for tensor, spec in part.inputs.items()
         for recorded, size in zip(tensor.signature, spec.shape or (), strict=True)
     )
-    conversion = Conversion(builder, Settings(network.records_open_sizes and not is_resized, per_channel), part.outputs)
+    settings = Settings(CONVERTERS, network.records_open_sizes and not is_resized, per_channel)
+    conversion = Conversion(builder, settings, part.outputs)
     for tensor, spec in part.inputs.items():
         shape, order = spec.shape or (), TO_NCHW if spec.name in part.nchw_inputs else None
         value = builder.input(spec.name, [shape[axis] for axis in order] if order else shape, spec.dtype)
         conversion.put_stored(tensor, value, order)
-    convert_operators(conversion, part.operators)
+    conversion.convert(part.operators)
     for tensor in part.outputs:
         builder.scope = tensor.short_name
         builder.output(conversion.result(tensor), tensor.name)

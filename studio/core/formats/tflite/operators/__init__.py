@@ -1,6 +1,7 @@
-"""A converter for each operator. Importing a module enters its converters in the table."""
+"""How each TFLite operator becomes ONNX."""
 
-from studio.core.formats.tflite.operators import (  # noqa: F401
+from studio.core.formats.tflite.conversion import Converter
+from studio.core.formats.tflite.operators import (
     control,
     convolution,
     dense,
@@ -13,6 +14,17 @@ from studio.core.formats.tflite.operators import (  # noqa: F401
     resizing,
     shaping,
 )
-from studio.core.formats.tflite.operators.table import CONVERTERS, convert_operators
 
-__all__ = ["CONVERTERS", "convert_operators"]
+CONVERTERS: dict[str, Converter] = {
+    **control.CONVERTERS,
+    **convolution.CONVERTERS,
+    **dense.CONVERTERS,
+    **detection.CONVERTERS,
+    **elementwise.CONVERTERS,
+    **fourier.CONVERTERS,
+    **indexing.CONVERTERS,
+    **recurrent.CONVERTERS,
+    **reduction.CONVERTERS,
+    **resizing.CONVERTERS,
+    **shaping.CONVERTERS,
+}

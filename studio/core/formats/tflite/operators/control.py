@@ -1,14 +1,14 @@
 """Loops, branches and composite operators."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.tflite.builder import dtype_of
-from studio.core.formats.tflite.conversion import Conversion, Settings, Unconvertible
+from studio.core.formats.tflite.conversion import Conversion, Converter, Unconvertible
 from studio.core.formats.tflite.network import Graph, Operator
-from studio.core.formats.tflite.operators.table import convert_operators, converts
 from studio.core.model.builder import shape_of
 from studio.core.model.specs import Dimension
 
@@ -19,11 +19,11 @@ def _inline(c: Conversion, graph: Graph, arguments: Sequence[ir.Value]) -> list[
     """Adds the graph's operators to the one being built."""
     if c.settings.depth >= _DEEPEST:
         raise Unconvertible(f"loops and branches lie more than {_DEEPEST} deep inside one another")
-    inner = Conversion(c.builder, Settings(c.settings.trust_shapes, c.settings.per_channel, c.settings.depth + 1))
+    inner = Conversion(c.builder, replace(c.settings, depth=c.settings.depth + 1))
     scope = c.builder.scope
     for tensor, value in zip(graph.inputs, arguments, strict=True):
         inner.put_stored(tensor, value)
-    convert_operators(inner, graph.needed_for(graph.outputs))
+    inner.convert(graph.needed_for(graph.outputs))
     c.builder.scope = scope
     return [inner.stored(tensor) for tensor in graph.outputs]
 
@@ -34,13 +34,11 @@ def _deliver(c: Conversion, results: Sequence[ir.Value]) -> None:
         c.builder.output(value if value.graph is c.builder.graph else c.op("Identity", value))
 
 
-@converts("STABLEHLO_COMPOSITE")
 def _composite(c: Conversion, op: Operator) -> None:
     for tensor, value in zip(op.outputs, _inline(c, op.bodies[0], [*map(c.stored, op.inputs)]), strict=True):
         c.put_stored(tensor, value)
 
 
-@converts("IF")
 def _if(c: Conversion, op: Operator) -> None:
     condition, *arguments = map(c.stored, op.inputs)
     branches = {}
@@ -59,7 +57,6 @@ def _common_shape(first: Sequence[Dimension], second: Sequence[Dimension]) -> tu
     return tuple(size if size == rival else None for size, rival in zip(first, second, strict=True))
 
 
-@converts("WHILE")
 def _while(c: Conversion, op: Operator) -> None:
     """ONNX tests the condition at the end of the body, so it is built twice."""
     b, (test, step) = c.builder, op.bodies
@@ -92,3 +89,6 @@ def _while(c: Conversion, op: Operator) -> None:
     final = dict(enumerate(initial)) | dict(zip(changing, results, strict=True))
     for at, tensor in enumerate(op.outputs):
         c.put_stored(tensor, final[at])
+
+
+CONVERTERS: dict[str, Converter] = {"IF": _if, "STABLEHLO_COMPOSITE": _composite, "WHILE": _while}

@@ -7,10 +7,9 @@ from typing import Any, cast
 import numpy as np
 
 from studio.core.formats.channels_last import same_margin
-from studio.core.formats.tflite.conversion import Conversion, Unconvertible, channels_first
+from studio.core.formats.tflite.conversion import Conversion, Converter, Unconvertible, channels_first
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.dense import bias_of, filter_of
-from studio.core.formats.tflite.operators.table import converts
 from studio.core.model.builder import shape_of
 from studio.core.model.specs import Dimension
 
@@ -45,7 +44,6 @@ def _window(op: Operator, sizes: Sequence[Dimension], kernel: Sequence[int], dil
     return attributes | {"pads": [start for start, _ in margins] + [end for _, end in margins]}
 
 
-@converts("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
 def _convolution(c: Conversion, op: Operator) -> None:
     x, weights = op.inputs[:2]
     order = channels_first(c.rank(x))
@@ -69,7 +67,6 @@ def _convolution(c: Conversion, op: Operator) -> None:
     c.put(op.output, result, order, op.option("fusedActivationFunction"))
 
 
-@converts("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
 def _transposed_convolution(c: Conversion, op: Operator) -> None:
     shape, weights, x = op.inputs[:3]
     recorded = op.output.signature if c.settings.trust_shapes else [None] * c.rank(x)
@@ -77,7 +74,6 @@ def _transposed_convolution(c: Conversion, op: Operator) -> None:
     _spread(c, op, x, weights, op.optional(3), wanted[1:-1])
 
 
-@converts(MEDIAPIPE_TRANSPOSED)
 def _mediapipe_transposed_convolution(c: Conversion, op: Operator) -> None:
     padding, across, down = struct.unpack_from("<3i", op.custom_options.ljust(12, b"\0"))
     op.options = {"padding": SAME if padding == 1 else VALID, "strideW": across, "strideH": down}
@@ -113,7 +109,6 @@ def _spread(
     c.put(op.output, result, order, op.option("fusedActivationFunction"))
 
 
-@converts("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
 def _pool(c: Conversion, op: Operator) -> None:
     x, order = op.inputs[0], channels_first(4)
     kernel, sizes = [op.option("filterHeight"), op.option("filterWidth")], c.shape(x)[1:3]
@@ -129,15 +124,23 @@ def _pool(c: Conversion, op: Operator) -> None:
     c.put(op.output, result, order, op.option("fusedActivationFunction"))
 
 
-@converts("LOCAL_RESPONSE_NORMALIZATION")
 def _local_response(c: Conversion, op: Operator) -> None:
     order, size = channels_first(4), 2 * op.option("radius") + 1
     settings = {"alpha": op.option("alpha") * size, "beta": op.option("beta"), "bias": op.option("bias")}
     c.put(op.output, c.op("LRN", c.real(op.inputs[0], order), size=size, **settings), order)
 
 
-@converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
 def _move_blocks(c: Conversion, op: Operator) -> None:
     order, op_type = channels_first(4), op.kind.title().replace("_", "")
     value = c.builder.cast(c.real(op.inputs[0], order), np.float32)  # all that ONNX Runtime takes
     c.put(op.output, c.op(op_type, value, blocksize=op.option("blockSize")), order)
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D"), _convolution),
+    **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), _move_blocks),
+    **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D"), _pool),
+    **dict.fromkeys(("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"), _transposed_convolution),
+    "LOCAL_RESPONSE_NORMALIZATION": _local_response,
+    MEDIAPIPE_TRANSPOSED: _mediapipe_transposed_convolution,
+}

@@ -6,9 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.tflite.builder import Order
-from studio.core.formats.tflite.conversion import Constant, Conversion, Unconvertible, natural
+from studio.core.formats.tflite.conversion import Constant, Conversion, Converter, Unconvertible, natural
 from studio.core.formats.tflite.network import Operator, Quantization, Tensor
-from studio.core.formats.tflite.operators.table import converts
 
 
 def filter_of(c: Conversion, weights: Tensor, x: Tensor, order: Order) -> ir.Value:
@@ -32,7 +31,6 @@ def bias_of(c: Conversion, bias: Tensor | None, x: Tensor, weights: Tensor) -> l
     return [c.real(bias)]
 
 
-@converts("FULLY_CONNECTED")
 def _fully_connected(c: Conversion, op: Operator) -> None:
     x, weights = op.inputs[:2]
     if op.option("weightsFormat"):
@@ -55,7 +53,6 @@ def _fully_connected(c: Conversion, op: Operator) -> None:
     return c.put_stored(op.output, result)
 
 
-@converts("BATCH_MATMUL")
 def _batch_matmul(c: Conversion, op: Operator) -> None:
     def operand(tensor: Tensor, is_transposed: bool) -> ir.Value:
         *batch, rows, columns = natural(c.rank(tensor))
@@ -63,3 +60,6 @@ def _batch_matmul(c: Conversion, op: Operator) -> None:
 
     left, right = op.inputs
     c.put(op.output, c.op("MatMul", operand(left, op.option("adjX")), operand(right, op.option("adjY"))))
+
+
+CONVERTERS: dict[str, Converter] = {"BATCH_MATMUL": _batch_matmul, "FULLY_CONNECTED": _fully_connected}

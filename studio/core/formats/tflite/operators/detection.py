@@ -6,10 +6,9 @@ import numpy as np
 import onnx_ir as ir
 from flatbuffers import flexbuffers
 
-from studio.core.passes.boxes import decode_boxes, split_boxes
-from studio.core.formats.tflite.conversion import Conversion, Unconvertible
+from studio.core.formats.tflite.conversion import Conversion, Converter, Unconvertible
 from studio.core.formats.tflite.network import Operator
-from studio.core.formats.tflite.operators.table import converts
+from studio.core.passes.boxes import decode_boxes, split_boxes
 
 POST_PROCESSING = "TFLite_Detection_PostProcess"
 
@@ -27,7 +26,6 @@ def _padded(c: Conversion, rows: ir.Value, count: ir.Value) -> ir.Value:
     return c.op("Pad", rows, margins)
 
 
-@converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def _suppress(c: Conversion, op: Operator) -> None:
     if (softness := op.optional(5)) and c.array(softness).any():
         raise Unconvertible("ONNX has no soft suppression")
@@ -42,7 +40,6 @@ def _suppress(c: Conversion, op: Operator) -> None:
     c.put(op.outputs[-1], c.op("Size", chosen))
 
 
-@converts(POST_PROCESSING)
 def _post_process(c: Conversion, op: Operator) -> None:
     """An SSD's last stage: its outputs are the boxes, their classes, their scores and how many there are."""
     settings = flexbuffers.Loads(op.custom_options)
@@ -59,8 +56,6 @@ def _post_process(c: Conversion, op: Operator) -> None:
     for tensor, rows, tail in zip(op.outputs, columns, ([4], [], []), strict=False):
         c.put(tensor, c.op("Reshape", _padded(c, rows, b.constant([count])), [1, count, *tail]))
     c.put(op.outputs[3], found)
-
-
 
 
 def _survivors(c: Conversion, boxes: ir.Value, scores: ir.Value, limit: int, settings: dict[str, Any]) -> ir.Value:
@@ -87,3 +82,9 @@ def _best_of_each_class(c: Conversion, boxes: ir.Value, scores: ir.Value, settin
     confidences, ranking = c.builder.ops("TopK", 2, their_scores, found)
     best = c.op("Gather", kept, ranking)
     return [c.op("Gather", best, 2, axis=1), c.op("Gather", best, 1, axis=1), confidences, found]
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"), _suppress),
+    POST_PROCESSING: _post_process,
+}

@@ -8,9 +8,16 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.tflite.builder import FoldingBuilder, dtype_of, like
-from studio.core.formats.tflite.conversion import RELU, RELU6, RELU_N1_TO_1, Constant, Conversion, Unconvertible
+from studio.core.formats.tflite.conversion import (
+    RELU,
+    RELU6,
+    RELU_N1_TO_1,
+    Constant,
+    Conversion,
+    Converter,
+    Unconvertible,
+)
 from studio.core.formats.tflite.network import Operator
-from studio.core.formats.tflite.operators.table import CONVERTERS, converts
 
 _DIRECT = {
     "ABS": "Abs",
@@ -57,36 +64,11 @@ def _apply(formula: Formula, c: Conversion, op: Operator) -> None:
     c.put(op.output, result, order, op.option("fusedActivationFunction"))
 
 
-def formula_for(*kinds: str) -> Callable[[Formula], Formula]:
-    def enter(formula: Formula) -> Formula:
-        CONVERTERS.update(dict.fromkeys(kinds, partial(_apply, formula)))
-        return formula
-
-    return enter
-
-
-@formula_for(*_DIRECT)
-def _direct(b: FoldingBuilder, op: Operator, *operands: ir.Value) -> ir.Value:
-    return b.op(_DIRECT[op.kind], *operands)
-
-
-@converts(*_CLAMPING)
 def _clamp(c: Conversion, op: Operator) -> None:
     order = c.order(*op.inputs)
     c.put(op.output, c.activate(c.real(op.inputs[0], order), _CLAMPING[op.kind]), order)
 
 
-@formula_for("RELU_0_TO_1")
-def _unit_clamp(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
-    return b.op("Clip", x, like(x, 0), like(x, 1))
-
-
-@formula_for("LEAKY_RELU")
-def _leaky_relu(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
-    return b.op("LeakyRelu", x, alpha=op.option("alpha"))
-
-
-@formula_for("GELU")
 def _gelu(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
     if op.option("approximate"):
         cubic = b.op("Add", x, b.op("Mul", b.op("Mul", b.op("Mul", x, x), x), like(x, 0.044715)))
@@ -96,51 +78,23 @@ def _gelu(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
     return b.op("Mul", b.op("Mul", x, b.op("Add", curve, like(x, 1))), like(x, 0.5))
 
 
-@formula_for("NOT_EQUAL")
-def _not_equal(b: FoldingBuilder, op: Operator, x: ir.Value, y: ir.Value) -> ir.Value:
-    return b.op("Not", b.op("Equal", x, y))
-
-
-@formula_for("RSQRT")
-def _reciprocal_root(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
-    return b.op("Reciprocal", b.op("Sqrt", x))
-
-
-@formula_for("SQUARE")
-def _square(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
-    return b.op("Mul", x, x)
-
-
-@formula_for("SQUARED_DIFFERENCE")
 def _squared_difference(b: FoldingBuilder, op: Operator, x: ir.Value, y: ir.Value) -> ir.Value:
-    return _square(b, op, b.op("Sub", x, y))
+    difference = b.op("Sub", x, y)
+    return b.op("Mul", difference, difference)
 
 
-@formula_for("ADD_N")
-def _add_all(b: FoldingBuilder, op: Operator, *terms: ir.Value) -> ir.Value:
-    return reduce(partial(b.op, "Add"), terms)
-
-
-@formula_for("FLOOR_MOD")
-def _floor_mod(b: FoldingBuilder, op: Operator, x: ir.Value, y: ir.Value) -> ir.Value:
-    return b.floor_mod(x, y)
-
-
-@formula_for("FLOOR_DIV")
 def _floor_div(b: FoldingBuilder, op: Operator, x: ir.Value, y: ir.Value) -> ir.Value:
     if dtype_of(x).kind in "iu":
         return b.op("Div", b.op("Sub", x, b.op("Mod", x, y)), y)
     return b.op("Floor", b.op("Div", x, y))
 
 
-@formula_for("RIGHT_SHIFT")
 def _right_shift(b: FoldingBuilder, op: Operator, x: ir.Value, bits: ir.Value) -> ir.Value:
     """ONNX shifts only unsigned numbers, so this divides by a power of two."""
     bits = b.op("Clip", b.cast(bits, np.float32), 0.0, dtype_of(x).itemsize * 8 - 1.0)
     return _floor_div(b, op, b.cast(x, np.int64), b.cast(b.op("Pow", 2.0, bits), np.int64))
 
 
-@formula_for("ATAN2")
 def _atan2(b: FoldingBuilder, op: Operator, y: ir.Value, x: ir.Value) -> ir.Value:
     zero = like(x, 0)
     angle = b.op("Where", b.op("Equal", y, zero), zero, b.op("Atan", b.op("Div", y, x)))
@@ -148,14 +102,12 @@ def _atan2(b: FoldingBuilder, op: Operator, y: ir.Value, x: ir.Value) -> ir.Valu
     return b.op("Where", b.op("Less", x, zero), b.op("Add", angle, half_turn), angle)
 
 
-@formula_for("SELECT_V2")
 def _select(b: FoldingBuilder, op: Operator, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
     if x.dtype == ir.DataType.BOOL:  # ONNX Runtime's Where takes no booleans
         return b.op("Or", b.op("And", condition, x), b.op("And", b.op("Not", condition), y))
     return b.op("Where", condition, x, y)
 
 
-@converts("SELECT")
 def _select_rows(c: Conversion, op: Operator) -> None:
     """Unlike SELECT_V2, a condition of one dimension chooses along the first axis."""
     condition, x, y = op.inputs
@@ -165,19 +117,12 @@ def _select_rows(c: Conversion, op: Operator) -> None:
     return c.put(op.output, _select(c.builder, op, rows, c.real(x), c.real(y)))
 
 
-@formula_for("ZEROS_LIKE")
-def _zeros_like(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
-    return b.op("Expand", like(x, 0), b.sizes(x))
-
-
-@formula_for("BUCKETIZE")
 def _bucketize(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
     column = b.op("Unsqueeze", b.cast(x, np.float32), axes=[-1])
     passed = b.op("GreaterOrEqual", column, np.asarray(op.option("boundaries"), np.float32))
     return b.op("ReduceSum", b.cast(passed, np.int32), axes=[-1], keepdims=0)
 
 
-@formula_for("FAKE_QUANT")
 def _fake_quantize(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
     if not 1 <= op.option("numBits") <= 32:
         raise Unconvertible("its number of bits is not between 1 and 32")
@@ -190,13 +135,11 @@ def _fake_quantize(b: FoldingBuilder, op: Operator, x: ir.Value) -> ir.Value:
     return b.op("Add", b.op("Mul", steps, like(x, scale)), low)
 
 
-@converts("CAST")
 def _cast(c: Conversion, op: Operator) -> None:
     order = c.order(*op.inputs)
     c.put_stored(op.output, c.builder.cast(c.stored(op.inputs[0], order), op.output.dtype), order)
 
 
-@converts("QUANTIZE", "DEQUANTIZE", "DENSIFY")
 def _change_type(c: Conversion, op: Operator) -> None:
     """Weights in half precision or in sparse form become plain ones; integer weights stay integers."""
     known = c.known(op.inputs[0])
@@ -209,3 +152,31 @@ def _change_type(c: Conversion, op: Operator) -> None:
         c.put_constant(op.output, known)
     else:
         c.put_constant(op.output, Constant(known.array.astype(op.output.dtype), op.output.quantization))
+
+
+_FORMULAS: dict[str, Formula] = {
+    **dict.fromkeys(_DIRECT, lambda b, op, *operands: b.op(_DIRECT[op.kind], *operands)),
+    "ADD_N": lambda b, op, *terms: reduce(partial(b.op, "Add"), terms),
+    "ATAN2": _atan2,
+    "BUCKETIZE": _bucketize,
+    "FAKE_QUANT": _fake_quantize,
+    "FLOOR_DIV": _floor_div,
+    "FLOOR_MOD": lambda b, op, x, y: b.floor_mod(x, y),
+    "GELU": _gelu,
+    "LEAKY_RELU": lambda b, op, x: b.op("LeakyRelu", x, alpha=op.option("alpha")),
+    "NOT_EQUAL": lambda b, op, x, y: b.op("Not", b.op("Equal", x, y)),
+    "RELU_0_TO_1": lambda b, op, x: b.op("Clip", x, like(x, 0), like(x, 1)),
+    "RIGHT_SHIFT": _right_shift,
+    "RSQRT": lambda b, op, x: b.op("Reciprocal", b.op("Sqrt", x)),
+    "SELECT_V2": _select,
+    "SQUARE": lambda b, op, x: b.op("Mul", x, x),
+    "SQUARED_DIFFERENCE": _squared_difference,
+    "ZEROS_LIKE": lambda b, op, x: b.op("Expand", like(x, 0), b.sizes(x)),
+}
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE", "DENSIFY"), _change_type),
+    **dict.fromkeys(_CLAMPING, _clamp),
+    **{kind: partial(_apply, formula) for kind, formula in _FORMULAS.items()},
+    "CAST": _cast,
+    "SELECT": _select_rows,
+}

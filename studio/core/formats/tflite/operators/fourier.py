@@ -1,11 +1,9 @@
 """Fourier transforms. A complex tensor is held with a last axis of two: the real and the imaginary part."""
 
-from studio.core.formats.tflite.conversion import Conversion
+from studio.core.formats.tflite.conversion import Conversion, Converter
 from studio.core.formats.tflite.network import Operator
-from studio.core.formats.tflite.operators.table import converts
 
 
-@converts("RFFT2D")
 def _real_fourier(c: Conversion, op: Operator) -> None:
     rank, (height, width) = c.rank(op.inputs[0]), c.integers(op.inputs[1])
     signal = c.op("Unsqueeze", c.real(op.inputs[0]), axes=[-1])
@@ -15,11 +13,16 @@ def _real_fourier(c: Conversion, op: Operator) -> None:
     c.put(op.output, spectrum)
 
 
-@converts("REAL", "IMAG")
 def _part(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Gather", c.stored(op.inputs[0]), int(op.kind == "IMAG"), axis=-1))
 
 
-@converts("COMPLEX_ABS")
 def _magnitude(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("ReduceL2", c.stored(op.inputs[0]), axes=[-1], keepdims=0))
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("REAL", "IMAG"), _part),
+    "COMPLEX_ABS": _magnitude,
+    "RFFT2D": _real_fourier,
+}

@@ -4,9 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.tflite.builder import like
-from studio.core.formats.tflite.conversion import Conversion, Unconvertible, natural
+from studio.core.formats.tflite.conversion import Conversion, Converter, Unconvertible, natural
 from studio.core.formats.tflite.network import Operator
-from studio.core.formats.tflite.operators.table import converts
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SEGMENT_REDUCTIONS = {  # how to combine, and what an empty segment holds
@@ -18,7 +17,6 @@ _SEGMENT_REDUCTIONS = {  # how to combine, and what an empty segment holds
 }
 
 
-@converts("GATHER", "EMBEDDING_LOOKUP")
 def _gather(c: Conversion, op: Operator) -> None:
     table, positions = op.inputs if op.kind == "GATHER" else op.inputs[::-1]
     rank, depth = c.rank(table), c.rank(positions)
@@ -43,18 +41,15 @@ def _gather(c: Conversion, op: Operator) -> None:
     return c.put(op.output, picked, order if depth == 1 else None)
 
 
-@converts("GATHER_ND")
 def _gather_nd(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("GatherND", c.real(op.inputs[0]), c.index(op.inputs[1])))
 
 
-@converts("SCATTER_ND")
 def _scatter_nd(c: Conversion, op: Operator) -> None:
     positions, updates, shape = c.index(op.inputs[0]), c.real(op.inputs[1]), c.index(op.inputs[2])
     c.put(op.output, c.op("ScatterND", c.op("Expand", like(updates, 0), shape), positions, updates, reduction="add"))
 
 
-@converts("SPARSE_TO_DENSE")
 def _sparse_to_dense(c: Conversion, op: Operator) -> None:
     positions, shape, values, background = op.inputs
     rows = c.index(positions) if c.rank(positions) == 2 else c.op("Reshape", c.index(positions), [-1, 1])
@@ -62,7 +57,6 @@ def _sparse_to_dense(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("ScatterND", c.op("Expand", c.real(background), c.index(shape)), rows, updates))
 
 
-@converts(*_SEGMENT_REDUCTIONS)
 def _reduce_segments(c: Conversion, op: Operator) -> None:
     reduction, empty = _SEGMENT_REDUCTIONS[op.kind]
     data, segments = c.real(op.inputs[0]), c.index(op.inputs[1])
@@ -77,7 +71,6 @@ def _reduce_segments(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.builder.slice(combined, 0, 0, -1))
 
 
-@converts("ONE_HOT")
 def _one_hot(c: Conversion, op: Operator) -> None:
     """By comparison, because ONNX's OneHot counts a negative position from the end."""
     positions, depth, on, off = op.inputs
@@ -88,12 +81,10 @@ def _one_hot(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Where", is_hot, c.real(on), c.real(off)))
 
 
-@converts("WHERE")
 def _where(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Transpose", c.op("NonZero", c.stored(op.inputs[0]))))
 
 
-@converts("UNIQUE")
 def _unique(c: Conversion, op: Operator) -> None:
     value = c.real(op.inputs[0])
     if value.dtype == ir.DataType.INT32:  # which ONNX Runtime's Unique does not take
@@ -103,7 +94,6 @@ def _unique(c: Conversion, op: Operator) -> None:
     c.put(op.outputs[1], positions)
 
 
-@converts("DYNAMIC_UPDATE_SLICE")
 def _update_slice(c: Conversion, op: Operator) -> None:
     whole, part, b = c.real(op.inputs[0]), c.real(op.inputs[1]), c.builder
     room = c.op("Sub", b.sizes(whole), b.sizes(part))
@@ -115,7 +105,6 @@ def _update_slice(c: Conversion, op: Operator) -> None:
     c.put(op.output, updated)
 
 
-@converts("MATRIX_DIAG", "MATRIX_SET_DIAG")
 def _set_diagonal(c: Conversion, op: Operator) -> None:
     diagonal = c.real(op.inputs[-1])
     if op.kind == "MATRIX_DIAG":
@@ -127,3 +116,17 @@ def _set_diagonal(c: Conversion, op: Operator) -> None:
     last = c.op("Sub", c.builder.sizes(diagonal, -1), 1)
     spread = c.op("Unsqueeze", c.op("Gather", diagonal, c.op("Min", columns, last), axis=-1), axes=[-2])
     c.put(op.output, c.op("Where", c.op("Equal", c.op("Unsqueeze", rows, axes=[1]), columns), spread, rest))
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("GATHER", "EMBEDDING_LOOKUP"), _gather),
+    **dict.fromkeys(("MATRIX_DIAG", "MATRIX_SET_DIAG"), _set_diagonal),
+    **dict.fromkeys(_SEGMENT_REDUCTIONS, _reduce_segments),
+    "DYNAMIC_UPDATE_SLICE": _update_slice,
+    "GATHER_ND": _gather_nd,
+    "ONE_HOT": _one_hot,
+    "SCATTER_ND": _scatter_nd,
+    "SPARSE_TO_DENSE": _sparse_to_dense,
+    "UNIQUE": _unique,
+    "WHERE": _where,
+}

@@ -7,9 +7,8 @@ from typing import cast
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.tflite.conversion import TANH, Conversion, Unconvertible
+from studio.core.formats.tflite.conversion import TANH, Conversion, Converter, Unconvertible
 from studio.core.formats.tflite.network import Operator, Tensor
-from studio.core.formats.tflite.operators.table import converts
 from studio.core.model.builder import shape_of
 
 _TIME_FIRST, _BATCH_FIRST = (0, 1, 2), (1, 0, 2)
@@ -60,7 +59,6 @@ def _deliver(c: Conversion, op: Operator, passes: list[ir.Value]) -> None:
     return None
 
 
-@converts("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN")
 def _rnn(c: Conversion, op: Operator) -> None:
     if any(op.slots[9:]):
         raise Unconvertible("it has an auxiliary input")
@@ -109,7 +107,6 @@ def _read_lstm(c: Conversion, op: Operator, first: int, memory_slot: int) -> _Ls
     )
 
 
-@converts("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
 def _lstm(c: Conversion, op: Operator) -> None:
     if op.option("kernelType") or len(op.slots) < 20 or any(op.slots[39:]):
         raise Unconvertible("it is of the basic kind, or has an auxiliary input")
@@ -173,10 +170,16 @@ def _limited(c: Conversion, value: ir.Value, limit: float) -> ir.Value:
     return c.op("Clip", value, -float(limit), float(limit)) if limit > 0 else value
 
 
-@converts("SVDF")
 def _svdf(c: Conversion, op: Operator) -> None:
     """With an empty memory, only the newest of each filter's time weights counts."""
     features, times, bias = c.array(op.inputs[1]), c.array(op.inputs[2]), op.optional(3)
     weights = (features * times[:, -1:]).reshape(-1, op.option("rank"), features.shape[1]).sum(axis=1)
     result = c.op("Gemm", c.real(op.inputs[0]), weights, *([c.array(bias)] if bias else []), transB=1)
     c.put(op.output, result, activation=op.option("fusedActivationFunction"))
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM"), _lstm),
+    **dict.fromkeys(("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN"), _rnn),
+    "SVDF": _svdf,
+}

@@ -5,9 +5,8 @@ import onnx_ir as ir
 
 from studio.core.formats.channels_last import perm_without_axes
 from studio.core.formats.tflite.builder import dtype_of, like
-from studio.core.formats.tflite.conversion import Conversion, channels_first
+from studio.core.formats.tflite.conversion import Conversion, Converter, channels_first
 from studio.core.formats.tflite.network import Operator
-from studio.core.formats.tflite.operators.table import converts
 
 _REDUCTIONS = {
     "MEAN": "ReduceMean",
@@ -21,7 +20,6 @@ _REDUCTIONS = {
 _SMALLEST_NORM = 1e-6
 
 
-@converts(*_REDUCTIONS)
 def _reduce(c: Conversion, op: Operator) -> None:
     x, order, keeps = op.inputs[0], c.order(op.inputs[0]), op.option("keepDims")
     axes, value = sorted(set(c.axes(op.inputs[1], len(order)))), c.real(x, order)
@@ -35,7 +33,6 @@ def _reduce(c: Conversion, op: Operator) -> None:
     return c.put(op.output, value, order if keeps else perm_without_axes(order, axes))
 
 
-@converts("ARG_MAX", "ARG_MIN")
 def _position_of_extreme(c: Conversion, op: Operator) -> None:
     x, order = op.inputs[0], c.order(op.inputs[0])
     (axis,) = c.axes(op.inputs[1], len(order))
@@ -45,7 +42,6 @@ def _position_of_extreme(c: Conversion, op: Operator) -> None:
     c.put(op.output, found, perm_without_axes(order, [axis]))
 
 
-@converts("SOFTMAX", "LOG_SOFTMAX")
 def _softmax(c: Conversion, op: Operator) -> None:
     order = c.order(*op.inputs)
     value, beta = c.real(op.inputs[0], order), op.option("beta", 1.0)
@@ -55,7 +51,6 @@ def _softmax(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op(op_type, value, axis=order.index(len(order) - 1)), order)
 
 
-@converts("L2_NORMALIZATION")
 def _normalize(c: Conversion, op: Operator) -> None:
     order = c.order(*op.inputs)
     value = c.real(op.inputs[0], order)
@@ -63,7 +58,6 @@ def _normalize(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Div", value, norm), order, op.option("fusedActivationFunction"))
 
 
-@converts("CUMSUM")
 def _running_sum(c: Conversion, op: Operator) -> None:
     order = c.order(op.inputs[0])
     (axis,) = c.axes(op.inputs[1], len(order))
@@ -71,8 +65,17 @@ def _running_sum(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("CumSum", c.real(op.inputs[0], order), order.index(axis), **settings), order)
 
 
-@converts("TOPK_V2")
 def _top(c: Conversion, op: Operator) -> None:
     count = c.op("Reshape", c.index(op.inputs[1]), [1])
     for tensor, value in zip(op.outputs, c.builder.ops("TopK", 2, c.real(op.inputs[0]), count), strict=True):
         c.put(tensor, value)
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN"), _position_of_extreme),
+    **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX"), _softmax),
+    **dict.fromkeys(_REDUCTIONS, _reduce),
+    "CUMSUM": _running_sum,
+    "L2_NORMALIZATION": _normalize,
+    "TOPK_V2": _top,
+}

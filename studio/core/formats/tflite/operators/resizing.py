@@ -6,13 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.tflite.builder import Order, like
-from studio.core.formats.tflite.conversion import Conversion, Unconvertible, channels_first, natural
+from studio.core.formats.tflite.conversion import Conversion, Converter, Unconvertible, channels_first, natural
 from studio.core.formats.tflite.network import Operator
-from studio.core.formats.tflite.operators.table import converts
 from studio.core.model.builder import check_allocation_size, shape_of
 
 
-@converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def _resize(c: Conversion, op: Operator) -> None:
     x, size = op.inputs
     order, is_nearest = channels_first(4), op.kind == "RESIZE_NEAREST_NEIGHBOR"
@@ -65,7 +63,6 @@ def _later_sizes(value: ir.Value) -> dict[int, int]:
     return dict(enumerate(cast(tuple[int, ...], shape_of(value)[1:]), start=1))
 
 
-@converts("SPACE_TO_BATCH_ND")
 def _space_to_batch(c: Conversion, op: Operator) -> None:
     order, blocks, edges = _blocks(c, op)
     value = c.real(op.inputs[0], order)
@@ -81,7 +78,6 @@ def _space_to_batch(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Reshape", moved, [split[axis] for axis in outer]), order)
 
 
-@converts("BATCH_TO_SPACE_ND")
 def _batch_to_space(c: Conversion, op: Operator) -> None:
     order, blocks, edges = _blocks(c, op)
     value = c.real(op.inputs[0], order)
@@ -94,3 +90,10 @@ def _batch_to_space(c: Conversion, op: Operator) -> None:
     if edges.any():
         result = c.op("Slice", result, edges[1:, 0], full - edges[1:, 1], list(sizes))
     c.put(op.output, result, order)
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), _resize),
+    "BATCH_TO_SPACE_ND": _batch_to_space,
+    "SPACE_TO_BATCH_ND": _space_to_batch,
+}

@@ -5,14 +5,12 @@ import onnx_ir as ir
 
 from studio.core.formats.channels_last import perm_without_axes
 from studio.core.formats.tflite.builder import contents, like
-from studio.core.formats.tflite.conversion import Constant, Conversion, Unconvertible
+from studio.core.formats.tflite.conversion import Constant, Conversion, Converter, Unconvertible
 from studio.core.formats.tflite.network import Operator, Tensor
-from studio.core.formats.tflite.operators.table import converts
 
 _FAR = np.iinfo(np.int32).max  # past the end of any axis
 
 
-@converts("RESHAPE")
 def _reshape(c: Conversion, op: Operator) -> None:
     x, given = op.inputs[0], op.optional(1)
     if given and c.rank(given) == 1:
@@ -28,7 +26,6 @@ def _reshape(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Reshape", c.real(x, c.flat_order(x)), shape, allowzero=allow_zero))
 
 
-@converts("TRANSPOSE")
 def _transpose(c: Conversion, op: Operator) -> None:
     """Only the note of the order changes. Numbers move later, if some consumer needs them to."""
     x, order = op.inputs[0], c.order(op.inputs[0])
@@ -36,7 +33,6 @@ def _transpose(c: Conversion, op: Operator) -> None:
     c.put_stored(op.output, c.stored(x, order), tuple(perm.index(axis) for axis in order))
 
 
-@converts("SQUEEZE")
 def _squeeze(c: Conversion, op: Operator) -> None:
     x, order = op.inputs[0], c.order(op.inputs[0])
     given = op.option("squeezeDims", None)
@@ -48,7 +44,6 @@ def _squeeze(c: Conversion, op: Operator) -> None:
     c.put(op.output, value, perm_without_axes(order, axes))
 
 
-@converts("EXPAND_DIMS", "PACK")
 def _stack(c: Conversion, op: Operator) -> None:
     parts = op.inputs if op.kind == "PACK" else op.inputs[:1]
     held = c.order(*parts)
@@ -61,7 +56,6 @@ def _stack(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Concat", *pieces, axis=place) if len(pieces) > 1 else pieces[0], tuple(order))
 
 
-@converts("UNPACK")
 def _unstack(c: Conversion, op: Operator) -> None:
     order = c.order(*op.inputs)
     axis, value = op.option("axis") % len(order), c.real(op.inputs[0], order)
@@ -69,7 +63,6 @@ def _unstack(c: Conversion, op: Operator) -> None:
         c.put(tensor, c.op("Gather", value, position, axis=order.index(axis)), perm_without_axes(order, [axis]))
 
 
-@converts("CONCATENATION")
 def _concatenate(c: Conversion, op: Operator) -> None:
     order = c.order(*op.inputs)
     axis = order.index(op.option("axis") % len(order))
@@ -77,7 +70,6 @@ def _concatenate(c: Conversion, op: Operator) -> None:
     c.put(op.output, joined, order, op.option("fusedActivationFunction"))
 
 
-@converts("SPLIT", "SPLIT_V")
 def _split(c: Conversion, op: Operator) -> None:
     x, along = op.inputs[::-1] if op.kind == "SPLIT" else op.inputs[::2]
     order, count = c.order(x), len(op.outputs)
@@ -95,7 +87,6 @@ def _split(c: Conversion, op: Operator) -> None:
         c.put(tensor, part, order)
 
 
-@converts("SLICE")
 def _slice(c: Conversion, op: Operator) -> None:
     x, order = op.inputs[0], c.order(op.inputs[0])
     starts, sizes = c.index(op.inputs[1]), c.index(op.inputs[2])
@@ -103,7 +94,6 @@ def _slice(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Slice", c.real(x, order), starts, ends, np.argsort(order)), order)
 
 
-@converts("STRIDED_SLICE")
 def _strided_slice(c: Conversion, op: Operator) -> None:
     x, strides = op.inputs[0], np.array(c.integers(op.inputs[3]))
     open_start, open_end, ellipsis, added, shrunk = (
@@ -142,7 +132,6 @@ def _margins(c: Conversion, paddings: Tensor, order: tuple[int, ...]) -> ir.Valu
     return c.op("Reshape", c.op("Transpose", c.op("Gather", c.index(paddings), list(order))), [-1])
 
 
-@converts("PAD", "PADV2")
 def _pad(c: Conversion, op: Operator) -> None:
     order, filler = c.order(op.inputs[0]), op.optional(2)
     operands = [c.real(op.inputs[0], order), _margins(c, op.inputs[1], order)]
@@ -151,7 +140,6 @@ def _pad(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Pad", *operands), order)
 
 
-@converts("MIRROR_PAD")
 def _mirror_pad(c: Conversion, op: Operator) -> None:
     order = c.order(op.inputs[0])
     value = c.real(op.inputs[0], order)
@@ -166,14 +154,12 @@ def _mirror_pad(c: Conversion, op: Operator) -> None:
     return c.put(op.output, value, order)
 
 
-@converts("TILE")
 def _tile(c: Conversion, op: Operator) -> None:
     order = c.order(op.inputs[0])
     repeats = c.op("Gather", c.index(op.inputs[1]), list(order))
     c.put(op.output, c.op("Tile", c.real(op.inputs[0], order), repeats), order)
 
 
-@converts("REVERSE_V2")
 def _reverse(c: Conversion, op: Operator) -> None:
     order = c.order(op.inputs[0])
     axes = [order.index(axis) for axis in c.axes(op.inputs[1], len(order))]
@@ -181,7 +167,6 @@ def _reverse(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Slice", c.real(op.inputs[0], order), back, [-_FAR] * len(axes), axes, back), order)
 
 
-@converts("REVERSE_SEQUENCE")
 def _reverse_sequence(c: Conversion, op: Operator) -> None:
     leading = (op.option("batchDim"), op.option("seqDim"))
     order = (*leading, *(axis for axis in range(c.rank(op.inputs[0])) if axis not in leading))
@@ -189,13 +174,11 @@ def _reverse_sequence(c: Conversion, op: Operator) -> None:
     c.put(op.output, result, order)
 
 
-@converts("BROADCAST_TO", "FILL")
 def _broadcast(c: Conversion, op: Operator) -> None:
     x, shape = op.inputs[::-1] if op.kind == "FILL" else op.inputs
     c.put(op.output, c.op("Expand", c.real(x), c.index(shape)))
 
 
-@converts("BROADCAST_ARGS")
 def _broadcast_shapes(c: Conversion, op: Operator) -> None:
     lengths = [size for tensor in op.inputs if isinstance(size := c.shape(tensor)[0], int)]
     if len(lengths) < 2:
@@ -207,18 +190,38 @@ def _broadcast_shapes(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Where", c.op("Equal", left, like(left, 1)), right, left))
 
 
-@converts("SHAPE")
 def _shape(c: Conversion, op: Operator) -> None:
     order = c.order(*op.inputs)
     sizes = c.builder.sizes(c.stored(op.inputs[0], order))
     c.put(op.output, sizes if order == tuple(sorted(order)) else c.op("Gather", sizes, np.argsort(order)))
 
 
-@converts("RANK")
 def _rank(c: Conversion, op: Operator) -> None:
     c.put_constant(op.output, Constant(np.array(c.rank(op.inputs[0]), np.int32)))
 
 
-@converts("RANGE")
 def _range(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Range", *map(c.real, op.inputs)))
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("BROADCAST_TO", "FILL"), _broadcast),
+    **dict.fromkeys(("EXPAND_DIMS", "PACK"), _stack),
+    **dict.fromkeys(("PAD", "PADV2"), _pad),
+    **dict.fromkeys(("SPLIT", "SPLIT_V"), _split),
+    "BROADCAST_ARGS": _broadcast_shapes,
+    "CONCATENATION": _concatenate,
+    "MIRROR_PAD": _mirror_pad,
+    "RANGE": _range,
+    "RANK": _rank,
+    "RESHAPE": _reshape,
+    "REVERSE_SEQUENCE": _reverse_sequence,
+    "REVERSE_V2": _reverse,
+    "SHAPE": _shape,
+    "SLICE": _slice,
+    "SQUEEZE": _squeeze,
+    "STRIDED_SLICE": _strided_slice,
+    "TILE": _tile,
+    "TRANSPOSE": _transpose,
+    "UNPACK": _unstack,
+}
