@@ -53,9 +53,6 @@ class Caffemodel:
         try:
             yield
         except MalformedMessage as error:
-            state = (
-                "is cut short, or is no caffemodel"
-                if isinstance(error, TruncatedMessage)
-                else "is not a valid caffemodel"
-            )
+            is_truncated = isinstance(error, TruncatedMessage)
+            state = "is cut short, or is no caffemodel" if is_truncated else "is not a valid caffemodel"
             raise StudioError(f"{self._title} {state}: {error}.", "Copy or download it again.") from error

@@ -76,6 +76,11 @@ def centred_with_variance(b: GraphBuilder, x: ir.Value, axes: Sequence[int]) -> 
     return centred, b.op("ReduceMean", b.op("Mul", centred, centred), axes=list(axes))
 
 
+def standardize(b: GraphBuilder, x: ir.Value, axes: Sequence[int], epsilon: float) -> ir.Value:
+    centred, variance = centred_with_variance(b, x, axes)
+    return b.op("Div", centred, b.op("Sqrt", b.op("Add", variance, epsilon)))
+
+
 def crop_like(b: GraphBuilder, x: ir.Value, like: ir.Value, axes: Sequence[int], offsets: Sequence[int]) -> ir.Value:
     sizes = [shape_of(like)[axis_of(like, axis)] for axis in axes]
     if all(isinstance(size, int) for size in sizes):

@@ -65,10 +65,11 @@ class Initializers:
         self._builder = builder
         self._added: dict[tuple[object, tuple[int, ...]], ir.Value] = {}
 
-    def add(self, identity: object, weight: Weight, name: str) -> ir.Value:
-        key = identity, sizes_of(weight)
+    def add(self, identity: object, weight: Weight, name: str, trailing: int) -> ir.Value:
+        shape = sizes_of(weight) + (1,) * trailing
+        key = identity, shape
         if key not in self._added:
-            self._added[key] = self._builder.constant(reshaped(weight, sizes_of(weight)), name)
+            self._added[key] = self._builder.constant(reshaped(weight, shape), name)
         return self._added[key]
 
 

@@ -127,7 +127,7 @@ def recognise(shapes: Shapes) -> Recognition:
     digests: dict[Ends, tuple[str, str, str] | None] = {}
     for entry in architectures():
         if entry.ends not in digests:
-            digests[entry.ends] = _digests(entry.ends, shapes)
+            digests[entry.ends] = fingerprint(entry.ends, shapes) if entry.ends.stem.keys() <= shapes.keys() else None
         if not (own := digests[entry.ends]):
             continue
         body, head, layers = own
@@ -144,10 +144,6 @@ def fingerprint(ends: Ends, shapes: Shapes) -> tuple[str, str, str]:
     """Digests of the body, of the head (empty if there is none), and of the body's names."""
     body, head = ends.split(shapes)
     return digest(body), digest(head) if head else "", digest(sorted(body))
-
-
-def _digests(ends: Ends, shapes: Shapes) -> tuple[str, str, str] | None:
-    return fingerprint(ends, shapes) if all(name in shapes for name in ends.stem) else None
 
 
 def distinct(fits: list[Architecture]) -> list[Candidate]:

@@ -58,14 +58,10 @@ def parse_script(path: Path) -> ast.Module:
 def list_factories(path: Path) -> list[Factory]:
     """The likeliest first: whole networks before the blocks that they are made of."""
     tree = parse_script(path)
-    classes: dict[str, ast.ClassDef] = {}
-    for node in tree.body:
-        if isinstance(node, ast.ClassDef) and _may_be_module(node):
-            classes[node.name] = node
+    classes = {node.name: node for node in tree.body if isinstance(node, ast.ClassDef) and _may_be_module(node)}
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef) and _may_return_module(node)]
-    uses = {name: _names_in(node) for name, node in classes.items()} | {
-        node.name: _names_in(node) for node in functions
-    }
+    uses = {name: _names_in(node) for name, node in classes.items()}
+    uses |= {node.name: _names_in(node) for node in functions}
     found = [_factory(node, _constructor(node, classes), skip=1) for node in classes.values()]
     found += [_factory(node, node, skip=0) for node in functions]
 

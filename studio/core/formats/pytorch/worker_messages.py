@@ -31,11 +31,9 @@ class Blueprint:
         """Code that a user supplies can change torch, so it never shares a worker with other conversions."""
         if self.kind == "library":
             return PYTORCH
-        return (
-            "Transformers"
-            if self.kind == "transformers"
-            else f"{PYTORCH} ({self.script.name if self.script else 'saved program'})"
-        )
+        if self.kind == "transformers":
+            return "Transformers"
+        return f"{PYTORCH} ({self.script.name if self.script else 'saved program'})"
 
     def warm_up(self) -> None:
         library = self.name.partition(":")[0] if self.kind == "library" else ""

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
-
 from studio.core.data import Preprocessing
 from studio.core.formats.base import Format, Proposal, ReadResult, Source
 from studio.core.formats.channels_last import as_typed, record_preprocessing, taken_as_nchw
@@ -65,9 +63,7 @@ class TensorFlow(Format):
         converted: Converted = _in_tensorflow(f"{_ENTRY}:convert", source.paths, options)
         reference, plan = WeightFile.at(converted.reference), converted.plan
         report("Tidying the graph")
-        model: ir.Model = finish(
-            converted.model, taken_as_nchw(plan.inputs, options), options.opset, options.keep_layers
-        )
+        model = finish(converted.model, taken_as_nchw(plan.inputs, options), options.opset, options.keep_layers)
         if options.keep_layers:
             record_variables(model, converted.variables)
         record_preprocessing(model, Preprocessing(std=(1.0,)) if converted.takes_plain_pixels else None, options)

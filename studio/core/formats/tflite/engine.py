@@ -22,17 +22,14 @@ RUNNER = f"{Path(__file__).with_name('interpreter.py')}:Runner"
 
 class LiteRtEngine(Engine):
     def __init__(self, path: Path, part: Part, model: ir.Model, stateless: bytes | None) -> None:
-        super().__init__(
-            path.name, specs_of(model), [tensor.name for tensor in part.outputs], expected_preprocessing(model)
-        )
-        self.quantized = any(tensor.quantization for tensor in part.tensors()) or any(
-            op.kind == "FAKE_QUANT" for op in part.operators
-        )
-        quantized = {
-            tensor.name: tensor.quantization for tensor in (*part.inputs, *part.outputs) if tensor.quantization
-        }
+        outputs = [tensor.name for tensor in part.outputs]
+        super().__init__(path.name, specs_of(model), outputs, expected_preprocessing(model))
+        has_fake_quant = any(op.kind == "FAKE_QUANT" for op in part.operators)
+        self.quantized = has_fake_quant or any(tensor.quantization for tensor in part.tensors())
         self.scales = {
-            name: QuantParams(float(each.scale[0]), int(each.zero_point[0])) for name, each in quantized.items()
+            tensor.name: QuantParams(float(qparams.scale[0]), int(qparams.zero_point[0]))
+            for tensor in (*part.inputs, *part.outputs)
+            if (qparams := tensor.quantization)
         }
         if stateless:
             self.remark = "LiteRT ran it with its variables as inputs and outputs."

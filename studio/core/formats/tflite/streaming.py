@@ -65,12 +65,9 @@ def _first_values(model: Any, kind_of: KindOf) -> dict[str, tuple[int, int]]:
     for call in [op for op in model.subgraphs[0].operators or [] if kind_of(op) == "CALL_ONCE"]:
         number = call.builtinOptions.initSubgraphIndex
         graph = model.subgraphs[number]
-        names, computed = _variables(graph, kind_of), {at for op in graph.operators for at in _outputs(op)}
+        names = _variables(graph, kind_of)
+        computed = {at for op in graph.operators if op.outputs is not None for at in op.outputs}
         for op in graph.operators:
             if kind_of(op) == "ASSIGN_VARIABLE" and op.inputs[1] not in computed:
                 found[names[op.inputs[0]]] = number, int(op.inputs[1])
     return found
-
-
-def _outputs(op: Any) -> list[int]:
-    return [] if op.outputs is None else list(op.outputs)

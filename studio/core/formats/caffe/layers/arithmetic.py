@@ -22,9 +22,8 @@ def relu6(layer: Converting) -> ir.Value:
 
 
 def _shifted(layer: Converting, factor: float = 1) -> ir.Value:
-    return affine(
-        layer.b, layer.x, factor * layer.settings.number("scale", 1), factor * layer.settings.number("shift", 0)
-    )
+    scale, shift = layer.settings.number("scale", 1), layer.settings.number("shift", 0)
+    return affine(layer.b, layer.x, factor * scale, factor * shift)
 
 
 def _log_of_base(layer: Converting) -> float:

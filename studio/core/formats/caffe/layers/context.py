@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -11,16 +10,8 @@ import onnx_ir as ir
 from studio.core.formats.caffe.dialects import CaffeLayer
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.caffe_mxnet.patterns import axis_of
-from studio.core.formats.caffe_mxnet.weights import (
-    Initializers,
-    NamedWeight,
-    Weight,
-    absent,
-    fitted,
-    reshaped,
-    sizes_of,
-)
-from studio.core.model.builder import GraphBuilder, InvalidNode, Operand, check_allocation_size
+from studio.core.formats.caffe_mxnet.weights import Initializers, NamedWeight, Weight, absent, fitted
+from studio.core.model.builder import GraphBuilder, InvalidNode, check_allocation_size
 from studio.core.model.specs import Dimension
 
 
@@ -38,14 +29,11 @@ class Build:
 class Converting:
     def __init__(self, build: Build, layer: CaffeLayer, inputs: list[ir.Value]) -> None:
         self.build, self.layer, self.inputs = build, layer, inputs
-        self.b, self.settings = build.builder, layer.settings
+        self.b, self.op, self.settings = build.builder, build.builder.op, layer.settings
 
     @property
     def x(self) -> ir.Value:
         return self.inputs[0]
-
-    def op(self, op_type: str, /, *inputs: Operand, **attributes: Any) -> ir.Value:
-        return self.b.op(op_type, *inputs, **attributes)
 
     def axis(self, default: int, old_name: str = "") -> int:
         return axis_of(self.x, self.settings.integer("axis", self.settings.integer(old_name, default)))
@@ -69,7 +57,7 @@ class Converting:
         name = f"{self.layer.name}_{suffix}"
         self.build.parameters.append((name, self.layer.tops[0], role, weight))
         identity = shared_as or (id(self.layer), role)
-        return self.build.initializers.add(identity, reshaped(weight, sizes_of(weight) + (1,) * trailing), name)
+        return self.build.initializers.add(identity, weight, name, trailing)
 
 
 Converter = Callable[[Converting], ir.Value | list[ir.Value]]

@@ -6,10 +6,10 @@ import onnx_ir as ir
 from studio.core.formats.caffe.layers.context import Converter, Converting
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.caffe_mxnet import patterns
-from studio.core.passes.boxes import to_centres_and_sizes, decode_boxes, nms
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import fixed_size, fixed_sizes
 from studio.core.model.builder import InvalidNode, Operand, check_allocation_size
+from studio.core.passes.boxes import decode_boxes, nms, to_centres_and_sizes
 
 
 def prior_box(layer: Converting) -> ir.Value:
@@ -65,9 +65,9 @@ def detection_output(layer: Converting) -> ir.Value:
     scores = layer.op("Reshape", layer.op("Gather", by_class, labels, axis=1), [groups, priors])
     scores, best = layer.b.ops("TopK", 2, scores, [candidates], axis=1)
     shared = settings.flag("share_location", True)
-    boxes = layer.op("Reshape", _decode(layer, images, priors, 1 if shared else classes), [-1, 4])
-    # The row of `boxes` for an image, a prior and a class.
     stride = 1 if shared else classes
+    boxes = layer.op("Reshape", _decode(layer, images, priors, stride), [-1, 4])
+    # The row of `boxes` for an image, a prior and a class.
     firsts = np.arange(images)[:, None] * priors * stride + np.array(labels) * (not shared)
     rows = layer.op("Add", best if shared else layer.op("Mul", best, stride), firsts.reshape(-1, 1).astype(np.int64))
     boxes = layer.op("Gather", boxes, rows)

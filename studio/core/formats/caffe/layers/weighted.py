@@ -45,8 +45,7 @@ def segnet_norm(layer: Converting) -> ir.Value:
 
 
 def _normalised_by_batch(layer: Converting, epsilon: float) -> ir.Value:
-    centred, variance = patterns.centred_with_variance(layer.b, layer.x, [0, *range(2, rank_of(layer.x))])
-    return layer.op("Div", centred, layer.op("Sqrt", layer.op("Add", variance, epsilon)))
+    return patterns.standardize(layer.b, layer.x, [0, *range(2, rank_of(layer.x))], epsilon)
 
 
 def _scaled(layer: Converting, x: ir.Value, gamma: Weight, beta: Weight) -> ir.Value:

@@ -34,14 +34,10 @@ def _per_channel(blob: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 
 def _bias(layer: CaffeLayer, inputs: Arrays) -> Arrays:
-    x, axis, count = (
-        inputs[0],
-        layer.settings.integer("axis", 1) % inputs[0].ndim,
-        layer.settings.integer("num_axes", 1),
-    )
-    term = (
-        inputs[1] if len(inputs) > 1 else _blobs(layer)[0].reshape(x.shape[axis : None if count < 0 else axis + count])
-    )
+    x, count = inputs[0], layer.settings.integer("num_axes", 1)
+    axis = layer.settings.integer("axis", 1) % x.ndim
+    shape = x.shape[axis : None if count < 0 else axis + count]
+    term = inputs[1] if len(inputs) > 1 else _blobs(layer)[0].reshape(shape)
     return [x + _from_axis(term, x, axis)]
 
 
@@ -158,10 +154,8 @@ def _unpool(layer: CaffeLayer, inputs: Arrays) -> Arrays:
     settings, (x, mask) = layer.settings, inputs
     sizes = []
     for side, size in zip("hw", x.shape[2:], strict=True):
-        scaled = size * settings.integer(f"scale_{side}", settings.integer("scale", 2)) - settings.flag(
-            f"pad_out_{side}"
-        )
-        sizes.append(settings.integer(f"upsample_{side}", scaled))
+        scale = settings.integer(f"scale_{side}", settings.integer("scale", 2))
+        sizes.append(settings.integer(f"upsample_{side}", size * scale - settings.flag(f"pad_out_{side}")))
     y = np.zeros((*x.shape[:2], math.prod(sizes)), np.float32)
     np.put_along_axis(y, mask.reshape(*x.shape[:2], -1).astype(int), x.reshape(*x.shape[:2], -1), 2)
     return [y.reshape(*x.shape[:2], *sizes)]

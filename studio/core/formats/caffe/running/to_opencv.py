@@ -153,9 +153,8 @@ def _interp(layer: Restated) -> None:
     begin, end = (-layer.given.integer(key, 0) for key in ("pad_beg", "pad_end"))
     x = layer.inputs[0][:, :, begin : -end or None, begin : -end or None]
     if len(layer.inputs) > 1 or "shrink_factor" in layer.given:
-        shrunk = (
-            np.array(layer.inputs[-1].shape[2:] if len(layer.inputs) > 1 else x.shape[2:]) - 1
-        ) // layer.given.integer("shrink_factor", 1) + 1
+        sizes = np.array(layer.inputs[-1].shape[2:] if len(layer.inputs) > 1 else x.shape[2:])
+        shrunk = (sizes - 1) // layer.given.integer("shrink_factor", 1) + 1
         height, width = shrunk + (shrunk - 1) * (layer.given.integer("zoom_factor", 1) - 1)
         layer.become("Interp", height=height, width=width)
     layer.inputs = [x]

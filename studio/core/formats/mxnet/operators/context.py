@@ -3,24 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import axis_of
-from studio.core.formats.caffe_mxnet.weights import (
-    Initializers,
-    NamedWeight,
-    Weight,
-    absent,
-    fitted,
-    reshaped,
-    sizes_of,
-)
+from studio.core.formats.caffe_mxnet.weights import Initializers, NamedWeight, Weight, absent, fitted
 from studio.core.formats.mxnet.symbol import Entry, Symbol, SymbolNode
-from studio.core.model.builder import GraphBuilder, InvalidNode, Operand
+from studio.core.model.builder import GraphBuilder, InvalidNode
 from studio.core.model.specs import Dimension
 
 
@@ -39,7 +30,8 @@ class Build:
 
 class Converting:
     def __init__(self, build: Build, node: SymbolNode, result_name: str) -> None:
-        self.build, self.node, self.b, self._result_name = build, node, build.builder, result_name
+        self.build, self.node, self._result_name = build, node, result_name
+        self.b, self.op = build.builder, build.builder.op
 
     @property
     def x(self) -> ir.Value:
@@ -48,9 +40,6 @@ class Converting:
     @property
     def inputs(self) -> list[ir.Value]:
         return [self.input(index) for index in range(len(self.node.inputs))]
-
-    def op(self, op_type: str, /, *inputs: Operand, **attributes: Any) -> ir.Value:
-        return self.b.op(op_type, *inputs, **attributes)
 
     def axis(self, default: int | None = None, key: str = "axis") -> int:
         return axis_of(self.x, self.node.integer(key, default))
@@ -79,7 +68,7 @@ class Converting:
         name = self._variable(index).name
         if not any(known[:3] == (name, self._result_name, role) for known in self.build.parameters[-8:]):
             self.build.parameters.append((name, self._result_name, role, weight))
-        return self.build.initializers.add(name, reshaped(weight, sizes_of(weight) + (1,) * trailing), name)
+        return self.build.initializers.add(name, weight, name, trailing)
 
     def stored(self, index: int, shape: Sequence[Dimension] | None = None) -> Weight:
         variable = self._variable(index)

@@ -76,9 +76,8 @@ def deconvolution(op: Converting) -> ir.Value:
 def fully_connected(op: Converting) -> ir.Value:
     axis, outputs = 1 if op.node.flag("flatten", True) else rank_of(op.x) - 1, op.node.integer("num_hidden")
     weight = op.weight(1, "weight", [outputs, patterns.count_from(op.x, axis)])
-    return patterns.dense(
-        op.b, op.x, weight, None if op.node.flag("no_bias") else op.weight(2, "bias", [outputs]), axis
-    )
+    bias = None if op.node.flag("no_bias") else op.weight(2, "bias", [outputs])
+    return patterns.dense(op.b, op.x, weight, bias, axis)
 
 
 def batch_norm(op: Converting) -> ir.Value:
@@ -106,10 +105,7 @@ def layer_norm(op: Converting) -> ir.Value:
     )
     if not trailing and op.b.has("LayerNormalization"):
         return op.op("LayerNormalization", op.x, gamma, beta, epsilon=epsilon)
-    centred, variance = patterns.centred_with_variance(op.b, op.x, [axis])
-    return op.op(
-        "Add", op.op("Mul", op.op("Div", centred, op.op("Sqrt", op.op("Add", variance, epsilon))), gamma), beta
-    )
+    return op.op("Add", op.op("Mul", patterns.standardize(op.b, op.x, [axis], epsilon), gamma), beta)
 
 
 def l2_normalization(op: Converting) -> ir.Value:

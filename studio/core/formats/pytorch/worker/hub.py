@@ -54,10 +54,8 @@ def load_folder(folder: Path, class_name: str) -> Any:
             str(error),
         ) from error
     if loading["missing_keys"] or loading["mismatched_keys"]:
-        saved, own = (
-            {key: tuple(shape) for key, shape, _ in loading["mismatched_keys"]},
-            network.state_dict(keep_vars=True),
-        )
+        saved = {key: tuple(shape) for key, shape, _ in loading["mismatched_keys"]}
+        own = network.state_dict(keep_vars=True)
         wanted = {key: tuple(tensor.shape) for key, tensor in own.items()}
         rows = explain_mismatch(saved, wanted, sorted(loading["missing_keys"]), sorted(loading["unexpected_keys"]))
         mismatch = WeightsMismatch(folder.name, type(network).__name__, rows)

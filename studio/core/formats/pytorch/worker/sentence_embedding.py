@@ -10,26 +10,21 @@ from studio.core.formats.pytorch.hints import read_json
 
 OUTPUT = "sentence_embedding"
 _POOLINGS = {
-    "cls_token": lambda tokens, mask: tokens[:, 0],
-    "max_tokens": lambda tokens, mask: (tokens - 1e9 * (1 - mask)).max(1).values,
-    "mean_tokens": lambda tokens, mask: (tokens * mask).sum(1) / mask.sum(1).clamp(min=1e-9),
+    "pooling_mode_cls_token": lambda tokens, mask: tokens[:, 0],
+    "pooling_mode_max_tokens": lambda tokens, mask: (tokens - 1e9 * (1 - mask)).max(1).values,
+    "pooling_mode_mean_tokens": lambda tokens, mask: (tokens * mask).sum(1) / mask.sum(1).clamp(min=1e-9),
 }
 
 
 def add_sentence_embedding(network: Any, folder: Path) -> str:
     """As a last output, if the folder is such a model's. Returns what the user should be told."""
     try:
-        stages = {
-            each["type"].rpartition(".")[2]: each["path"] for each in json.loads((folder / "modules.json").read_bytes())
-        }
+        modules = json.loads((folder / "modules.json").read_bytes())
+        stages = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
         settings = read_json(folder / stages["Pooling"] / "config.json")
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return ""
-    modes = [
-        key.removeprefix("pooling_mode_")
-        for key, is_on in settings.items()
-        if key.startswith("pooling_mode_") and is_on
-    ]
+    modes = [key for key, is_on in settings.items() if key.startswith("pooling_mode_") and is_on]
     if len(modes) != 1 or modes[0] not in _POOLINGS or stages.keys() - {"Transformer", "Pooling", "Normalize"}:
         return (
             "The stages in modules.json that make a sentence's embedding were left out: these are its tokens' vectors."

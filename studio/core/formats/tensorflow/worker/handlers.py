@@ -45,10 +45,8 @@ class FirstBatchNorm:
     @classmethod
     def version_7(cls, graph: Any, node: Any, **_: Any) -> None:
         add, (x, mean, variance, beta, gamma) = _adder(graph), node.input
-        scale = add(
-            "Reciprocal",
-            add("Sqrt", add("Add", variance, _constant(graph, x, node.get_attr_value("variance_epsilon")))),
-        )
+        epsilon = _constant(graph, x, node.get_attr_value("variance_epsilon"))
+        scale = add("Reciprocal", add("Sqrt", add("Add", variance, epsilon)))
         if node.get_attr_value("scale_after_normalization"):
             scale = add("Mul", scale, gamma)
         _replace(graph, node, "Add", add("Mul", x, scale), add("Sub", beta, add("Mul", mean, scale)))

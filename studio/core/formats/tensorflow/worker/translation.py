@@ -56,12 +56,8 @@ def translate(title: str, graph: GraphDef, plan: Plan, layers: Collection[str], 
         )
     marker.turn_into_origins(model)
     _name_the_ends(model, plan, inputs, outputs)
-    model.graph.name, model.graph.doc_string, model.producer_name, model.producer_version = (
-        title,
-        "",
-        "Model Studio",
-        "",
-    )
+    model.graph.name, model.graph.doc_string = title, ""
+    model.producer_name, model.producer_version = "Model Studio", ""
     for domain in set(model.opset_imports) - {node.domain for node in all_nodes(model)}:
         del model.opset_imports[domain]
     return model
