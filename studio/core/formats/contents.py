@@ -1,4 +1,4 @@
-"""What a file holds, for files that have no graph to show until code is run."""
+"""A listing of a file's tensors, for files that have no graph until code is run."""
 
 from dataclasses import dataclass
 

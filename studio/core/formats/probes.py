@@ -1,15 +1,15 @@
-"""The smallest real job for each engine that reads a source. Each runs in its worker, and gives the version."""
+"""Smoke tests of the engines that run source models. Each runs in its worker and returns the engine's version."""
 
 import numpy as np
 
 from studio.core.jobs import StudioError
 
-_GIVEN = np.array([[[[-1.0, 2.0]]]], np.float32)
+_INPUT = np.array([[[[-1.0, 2.0]]]], np.float32)
 
 
 def _expect_relu(result: object) -> None:
     if np.asarray(result).ravel().tolist() != [0.0, 2.0]:
-        raise StudioError(f"It gave {np.asarray(result).ravel()} for the ReLU of {_GIVEN.ravel()}.")
+        raise StudioError(f"It gave {np.asarray(result).ravel()} for the ReLU of {_INPUT.ravel()}.")
 
 
 def opencv() -> str:
@@ -18,7 +18,7 @@ def opencv() -> str:
     net = cv2.dnn.readNetFromCaffe(
         np.frombuffer(b'input: "x" layer {name: "y" type: "ReLU" bottom: "x" top: "y"}', "u1")
     )
-    net.setInput(_GIVEN)
+    net.setInput(_INPUT)
     _expect_relu(net.forward())
     return str(cv2.__version__)
 
@@ -31,7 +31,7 @@ def litert() -> str:
 
     relu = schema.BuiltinOperator.RELU
     graph = schema.SubGraphT(
-        tensors=[schema.TensorT(shape=list(_GIVEN.shape), name=name) for name in "xy"],
+        tensors=[schema.TensorT(shape=list(_INPUT.shape), name=name) for name in "xy"],
         inputs=[0],
         outputs=[1],
         operators=[schema.OperatorT(inputs=[0], outputs=[1])],
@@ -42,7 +42,7 @@ def litert() -> str:
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     interpreter = Interpreter(model_content=bytes(builder.Output()))
     interpreter.allocate_tensors()
-    interpreter.set_tensor(0, _GIVEN)
+    interpreter.set_tensor(0, _INPUT)
     interpreter.invoke()
     _expect_relu(interpreter.get_tensor(1))
     return str(ai_edge_litert.__version__)
@@ -56,7 +56,7 @@ def tensorflow() -> str:
     import tf2onnx
     import tf_keras
 
-    _expect_relu(tf_keras.layers.ReLU()(_GIVEN))
+    _expect_relu(tf_keras.layers.ReLU()(_INPUT))
     return f"{tf.__version__}, with tf2onnx {tf2onnx.__version__}"
 
 
@@ -64,5 +64,5 @@ def transformers() -> str:
     import torch
     import transformers
 
-    _expect_relu(transformers.activations.ACT2FN["relu"](torch.from_numpy(_GIVEN)))
+    _expect_relu(transformers.activations.ACT2FN["relu"](torch.from_numpy(_INPUT)))
     return str(transformers.__version__)

@@ -1,4 +1,4 @@
-"""Which of a TensorFlow graph's variables each weight of its conversion is, and so the order that they had."""
+"""Maps the weights of a converted TensorFlow graph to its variables, to recover their original order."""
 
 import json
 from collections.abc import Sequence
@@ -15,14 +15,14 @@ def record_variables(model: ir.Model, names: Sequence[str]) -> None:
 
 
 def variable_order(model: ir.Model) -> dict[str, int]:
-    """For each weight that is one of the variables, its place among them. Empty if they were not recorded."""
+    """Map each initializer that was a variable to that variable's index. Empty if none were recorded."""
     names: list[str] = read_metadata(model.metadata_props, _KEY, list[str], [])
-    places = {name: place for place, name in enumerate(names)}
+    indices = {name: index for index, name in enumerate(names)}
     found = {}
     for weight in model.graph.initializers:
         name = weight.partition(":")[0]
-        while name and name not in places:  # it was read through nodes under the variable's own name
+        while name and name not in indices:  # it was read through nodes under the variable's own name
             name = name.rpartition("/")[0]
         if name:
-            found[weight] = places[name]
+            found[weight] = indices[name]
     return found

@@ -1,4 +1,4 @@
-"""The weights in a .caffemodel of any of the three layer formats. Nothing else in it is needed."""
+"""Reads the weights of a .caffemodel in any of the three layer formats (current, V1 and V0)."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ class Caffemodel:
     def __init__(self, path: Path) -> None:
         self._file, self._title = WeightFile.at(path), path.name
         self._blobs: dict[str, list[Field]] = {}
-        with self._explaining(), self._file.open() as stream:
+        with self._reporting_damage(), self._file.open() as stream:
             reader = Reader(stream)
             layers = [
                 field
@@ -30,26 +30,26 @@ class Caffemodel:
                 raise MalformedMessage("it holds no layers")
             for layer in layers:
                 check_cancelled()
-                self._note_blobs(reader, layer)
+                self._index_blobs(reader, layer)
 
     def __contains__(self, layer: str) -> bool:
         return layer in self._blobs
 
     def blobs(self, layer: str) -> list[Weight]:
-        with self._explaining():
+        with self._reporting_damage():
             return [read_blob(self._file, field.body, field.end) for field in self._blobs.get(layer, ())]
 
-    def _note_blobs(self, reader: Reader, layer: Field) -> None:
+    def _index_blobs(self, reader: Reader, layer: Field) -> None:
         name_number, blobs_number = _NAME_AND_BLOBS[layer.number]
         fields = [field for field in reader.fields(layer.body, layer.end) if field.wire_type == BYTES]
         for field in fields:
             if (layer.number, field.number) == (_V1_LAYER, _V0_IN_V1):
-                self._note_blobs(reader, field)
+                self._index_blobs(reader, field)
             elif field.number == name_number and (blobs := [blob for blob in fields if blob.number == blobs_number]):
                 self._blobs[reader.read(field.body, field.end).decode(errors="replace")] = blobs
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _reporting_damage(self) -> Iterator[None]:
         try:
             yield
         except MalformedMessage as error:

@@ -1,4 +1,4 @@
-"""Brings Caffe's three ways of writing a layer (current, V1 and V0) to one."""
+"""Parses Caffe's three layer formats (current, V1 and V0) into one `CaffeLayer`."""
 
 from dataclasses import dataclass, field
 
@@ -33,11 +33,11 @@ _OTHER_BLOCKS = {
     "relu6": "relu",
     "annotateddata": "data",
 }
-_ALWAYS_LEARNED = ("innerproduct", "batchnorm", "bn", "prelu", "embed", "lstm", "rnn")
+_WEIGHTED_TYPES = ("innerproduct", "batchnorm", "bn", "prelu", "embed", "lstm", "rnn")
 
 
-def plain_word(text: str) -> str:
-    """The same for INNER_PRODUCT, InnerProduct and innerproduct."""
+def canonical_name(text: str) -> str:
+    """Return the same key for INNER_PRODUCT, InnerProduct and innerproduct."""
     return text.replace("_", "").lower()
 
 
@@ -48,27 +48,27 @@ class CaffeLayer:
     bottoms: list[str]
     tops: list[str]
     settings: Message  # its own block, such as convolution_param
-    whole: Message
+    message: Message  # the layer's entire entry in the prototxt
     blobs: list[Weight] = field(default_factory=list)
     scale: "CaffeLayer | None" = None  # of a BatchNorm: the Scale layer that completes it
 
     @property
     def kind(self) -> str:
-        return plain_word(self.type)
+        return canonical_name(self.type)
 
     @property
     def shared_names(self) -> list[str]:
-        """Blobs of the same name are one. V1 gave the names alone."""
-        entries = self.whole.fields.get("param", [])
+        """The names under which its blobs are shared with other layers. V1 lists them as bare strings."""
+        entries = self.message.fields.get("param", [])
         return [entry.text("name") if isinstance(entry, Message) else entry for entry in entries]
 
 
 def needs_weights(layer: CaffeLayer) -> bool:
-    return "convolution" in layer.kind or layer.kind in _ALWAYS_LEARNED
+    return "convolution" in layer.kind or layer.kind in _WEIGHTED_TYPES
 
 
-def settle_nvidia_norm(layer: CaffeLayer) -> None:
-    """In NVIDIA's fork a BatchNorm can have five blobs. It always uses the stored statistics, as they are."""
+def adapt_nvidia_batch_norm(layer: CaffeLayer) -> None:
+    """Put the five blobs of a BatchNorm from NVIDIA's fork in one order. It always uses its statistics unscaled."""
     if layer.kind != "batchnorm" or len(layer.blobs) != 5:
         return
     mean, variance, count, gamma, beta = layer.blobs
@@ -76,42 +76,42 @@ def settle_nvidia_norm(layer: CaffeLayer) -> None:
         gamma, beta, mean, variance, _ = layer.blobs
     layer.blobs = [mean, variance, np.ones(1, np.float32), gamma, beta]
     layer.settings.fields.update(scale_bias=["true"], use_global_stats=["true"])
-    layer.settings.asked.add("scale_bias")
+    layer.settings.read_keys.add("scale_bias")
 
 
 def layers_of(net: Message) -> list[CaffeLayer]:
-    layers = [_current(entry) for entry in net.children("layer")]
-    layers += [_from_v0(entry) if "layer" in entry else _current(entry) for entry in net.children("layers")]
-    return _without_padding_layers(layers)
+    layers = [_parse_layer(entry) for entry in net.children("layer")]
+    layers += [_parse_v0_layer(entry) if "layer" in entry else _parse_layer(entry) for entry in net.children("layers")]
+    return _fold_padding_layers(layers)
 
 
-def _current(entry: Message) -> CaffeLayer:
-    kind = plain_word(entry.text("type"))
-    blocks = {plain_word(key).removesuffix("param"): key for key in entry.fields if key.endswith("_param")}
+def _parse_layer(entry: Message) -> CaffeLayer:
+    kind = canonical_name(entry.text("type"))
+    blocks = {canonical_name(key).removesuffix("param"): key for key in entry.fields if key.endswith("_param")}
     settings = entry.child(blocks.get(kind) or blocks.get(_OTHER_BLOCKS.get(kind, ""), ""))
     bottoms, tops = entry.texts("bottom"), entry.texts("top")
-    written_out = [_written_blob(blob) for blob in entry.children("blobs")]
+    blobs = [_inline_blob(blob) for blob in entry.children("blobs")]
     name = entry.text("name") or next(iter(tops), "layer")
-    return CaffeLayer(name, entry.text("type", "no type"), bottoms, tops, settings, entry, written_out)
+    return CaffeLayer(name, entry.text("type", "no type"), bottoms, tops, settings, entry, blobs)
 
 
-def _written_blob(blob: Message) -> Weight:
+def _inline_blob(blob: Message) -> Weight:
     values = np.array(blob.numbers("data"), np.float32)
     old_sizes = [blob.integer(key, 1) for key in ("num", "channels", "height", "width")]
     sizes = blob.child("shape").integers("dim") or old_sizes
     return values.reshape(sizes) if np.prod(sizes) == values.size else values
 
 
-def _from_v0(entry: Message) -> CaffeLayer:
+def _parse_v0_layer(entry: Message) -> CaffeLayer:
     old = entry.child("layer")
     kind, renames = _V0_TYPES.get(old.text("type"), (old.text("type"), {}))
-    layer = _current(Message({**entry.fields, "name": [old.text("name")], "type": [kind]}))
+    layer = _parse_layer(Message({**entry.fields, "name": [old.text("name")], "type": [kind]}))
     layer.settings = Message({new: old.fields[key] for key, new in renames.items() if key in old})
     return layer
 
 
-def _without_padding_layers(layers: list[CaffeLayer]) -> list[CaffeLayer]:
-    """V0's padding layer is the `pad` setting of the convolution or pool after it."""
+def _fold_padding_layers(layers: list[CaffeLayer]) -> list[CaffeLayer]:
+    """Fold each V0 padding layer into the `pad` setting of the convolution or pool after it."""
     padded = {layer.tops[0]: layer for layer in layers if layer.type == "padding" and layer.tops}
     for layer in layers:
         if layer.bottoms and layer.type != "padding" and (padding := padded.get(layer.bottoms[0])):

@@ -43,13 +43,13 @@ class Caffe(LayeredFormat):
         from studio.core.formats.caffe.network import read_network
 
         network, caffemodel = read_network(description), Caffemodel(weights)
-        found = [layer.name in caffemodel for layer in network.layers if needs_weights(layer)]
-        return sum(found) / max(len(found), 1), int(not network.is_training)
+        matches = [layer.name in caffemodel for layer in network.layers if needs_weights(layer)]
+        return sum(matches) / max(len(matches), 1), int(not network.is_training)
 
     def blueprint(self, description: Path, weights: Path | None, options: CaffeOptions) -> NetworkDescription:
-        from studio.core.formats.caffe.reader import CaffeBlueprint
+        from studio.core.formats.caffe.reader import CaffeReader
 
-        return CaffeBlueprint(description, weights, options)
+        return CaffeReader(description, weights, options)
 
     def inspect(self, source: Source, options: ReadOptions) -> Proposal:
         proposal = super().inspect(source, options)

@@ -1,4 +1,4 @@
-"""How a Caffe network takes its picture, and how the converted model is to take it."""
+"""The preprocessing that a Caffe network expects, and the part of it that the converted model builds in."""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -16,53 +16,54 @@ from studio.core.formats.caffe_mxnet.network import Shape
 from studio.core.jobs import StudioError
 from studio.core.model.builder import GraphBuilder
 
-_CAFFE_USUAL = Preprocessing(channel_order="BGR", layout="NCHW", std=(1.0,))
+_CAFFE_DEFAULT = Preprocessing(channel_order="BGR", layout="NCHW", std=(1.0,))
 
 
 @dataclass(frozen=True)
-class Intake:
-    """What lies between the converted model's input and the network's."""
+class InputTransform:
+    """The network's image input, and what the converted model does to it first."""
 
     name: str
     shape: Shape
     source: Preprocessing
-    swaps: bool
-    scales: bool
+    swaps_channels: bool
+    embeds_mean: bool
     is_guess: bool  # neither the files nor the user gave a mean or a scale
 
     @property
     def record(self) -> Preprocessing:
-        return (self.source.with_order("RGB") if self.swaps else self.source).replace(in_graph=self.scales)
+        record = self.source.with_order("RGB") if self.swaps_channels else self.source
+        return record.replace(in_graph=self.embeds_mean)
 
-    def suited_to(self, model: ir.Model) -> "Intake":
-        """Nets that came to Caffe from elsewhere mostly take small numbers, and their deploy files do not say so."""
+    def corrected_for(self, model: ir.Model) -> "InputTransform":
+        """Correct a guessed pixel range: nets ported to Caffe mostly take 0 to 1, and deploy files do not say so."""
         is_contradicted = self.is_guess and estimate_pixel_range(model) == 1
         return replace(self, source=self.source.replace(std=(255.0,))) if is_contradicted else self
 
     def scale_in_graph(self, b: GraphBuilder, x: ir.Value) -> ir.Value:
-        mean, deviation = self._mean_and_deviation()
+        mean, std = self._mean_and_std()
         if mean.any():
             x = b.op("Sub", x, b.constant(mean, f"{self.name}_mean"), name="subtract_mean")
-        if (deviation != 1).any():
-            x = b.op("Div", x, b.constant(deviation, f"{self.name}_deviation"), name="divide_by_deviation")
+        if (std != 1).any():
+            x = b.op("Div", x, b.constant(std, f"{self.name}_deviation"), name="divide_by_deviation")
         return x
 
-    def for_network(self, fed: np.ndarray) -> np.ndarray:
-        """What Caffe must be given, where the converted model is given `fed`."""
-        pictures = swap_red_blue(fed, 1) if self.swaps else fed
-        if not self.scales:
-            return pictures
+    def for_network(self, x: np.ndarray) -> np.ndarray:
+        """Turn the converted model's input into the input of the Caffe network."""
+        images = swap_red_blue(x, 1) if self.swaps_channels else x
+        if not self.embeds_mean:
+            return images
         mean = self.source.mean_array(*self._size())
-        return (pictures - mean) / np.array(self.source.std, np.float32).reshape(-1, 1, 1)
+        return (images - mean) / np.array(self.source.std, np.float32).reshape(-1, 1, 1)
 
-    def sentences(self) -> list[str]:
+    def messages(self) -> list[str]:
         if self.shape[1] == 1:
             order = "grey pictures"
-        elif self.swaps:
+        elif self.swaps_channels:
             order = "RGB pictures: red and blue were exchanged, as the Caffe model took BGR"
         else:
             order = f"{self.source.channel_order} pictures, as the Caffe model did"
-        scaling = " It subtracts the mean itself, so give it plain pixels from 0 to 255." if self.scales else ""
+        scaling = " It subtracts the mean itself, so give it plain pixels from 0 to 255." if self.embeds_mean else ""
         pixels = "0 to 255, as is usual in Caffe" if self.source.std == (1,) else "0 to 1, as its first layer suggests"
         guess = (
             f"Its files give no mean or scale, so its pixels are taken from {pixels}. "
@@ -70,18 +71,20 @@ class Intake:
         )
         return [f"The model takes {order}.{scaling}", *([guess] if self.is_guess else [])]
 
-    def _mean_and_deviation(self) -> tuple[np.ndarray, np.ndarray]:
-        mean, deviation = self.record.mean_array(*self._size()), np.array(self.record.std, np.float32)
-        return mean[None], deviation.reshape(1, -1, 1, 1)
+    def _mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, std = self.record.mean_array(*self._size()), np.array(self.record.std, np.float32)
+        return mean[None], std.reshape(1, -1, 1, 1)
 
     def _size(self) -> tuple[int, int]:
-        """A size that is open may be any, so no mean picture covers it."""
+        """Return the height and width. A dynamic size counts as huge, so that no mean image covers it."""
         height, width = (size if isinstance(size, int) else 1 << 30 for size in self.shape[2:])
         return height, width
 
 
-def intake_of(shapes: dict[str, Shape], trained_with: Preprocessing, options: CaffeOptions) -> Intake | None:
-    """None for a network that takes no picture."""
+def input_transform_of(
+    shapes: dict[str, Shape], trained_with: Preprocessing, options: CaffeOptions
+) -> InputTransform | None:
+    """Describe the network's image input; None if it has none."""
     name = next((name for name, shape in shapes.items() if len(shape) == 4 and shape[1] in (1, 3, 4)), None)
     if name is None:
         if options.take_rgb or options.embed_mean:
@@ -99,13 +102,13 @@ def intake_of(shapes: dict[str, Shape], trained_with: Preprocessing, options: Ca
             "Give one number, or one for each channel.",
         )
     swaps = options.take_rgb and source.channel_order == "BGR" and channels != 1
-    is_guess = trained_with == _CAFFE_USUAL and not options.gives_scaling
-    return Intake(name, shapes[name], source, swaps, options.embed_mean, is_guess)
+    is_guess = trained_with == _CAFFE_DEFAULT and not options.gives_scaling
+    return InputTransform(name, shapes[name], source, swaps, options.embed_mean, is_guess)
 
 
 def training_preprocessing(transform: Message, folder: Path) -> Preprocessing:
-    """What the data layer did. Its mean file is looked for only beside the prototxt."""
-    record = _CAFFE_USUAL.replace(
+    """Return the data layer's preprocessing. Its mean file is looked for only beside the prototxt."""
+    record = _CAFFE_DEFAULT.replace(
         mean=tuple(transform.numbers("mean_value")) or (0.0,), std=(1 / (transform.number("scale", 1) or 1),)
     )
     mean_file = folder / transform.text("mean_file").replace("\\", "/").rpartition("/")[2]

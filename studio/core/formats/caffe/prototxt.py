@@ -12,7 +12,7 @@ from studio.core.model.builder import InvalidNode
 
 T = TypeVar("T")
 
-DEEPEST = 32
+MAX_DEPTH = 32
 _TOKEN = re.compile(
     r"""(?:\s|\ufeff|\#[^\n]*|//[^\n]*)*+
     (?: (?P<quoted>"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+') | (?P<word>[\w.+-]+) | (?P<mark>.) | (?P<end>\Z) )""",
@@ -20,18 +20,18 @@ _TOKEN = re.compile(
 )
 _ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2}|[0-7]{1,2})|x([0-9a-fA-F]{1,2})|(.))")
 _CLOSERS = {"{": "}", "<": ">"}
-_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_BOOLS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
 @dataclass
 class Message:
-    """Every field is a list of texts or messages. It remembers which fields were asked for."""
+    """A parsed message: each field is a list of strings or messages. It records which fields were read."""
 
     fields: "dict[str, list[str | Message]]" = field(default_factory=dict)
-    asked: set[str] = field(default_factory=set, init=False, compare=False)
+    read_keys: set[str] = field(default_factory=set, init=False, compare=False)
 
     def __contains__(self, key: str) -> bool:
-        self.asked.add(key)
+        self.read_keys.add(key)
         return bool(self.fields.get(key))
 
     def texts(self, key: str) -> list[str]:
@@ -51,12 +51,12 @@ class Message:
         try:
             return [float(text if "inf" in text.lower() else text.rstrip("fF")) for text in self.texts(key)]
         except ValueError:
-            raise _misfit(key, "a number", self.texts(key)) from None
+            raise _invalid_setting(key, "a number", self.texts(key)) from None
 
     def integers(self, key: str) -> list[int]:
         numbers = self.numbers(key)
         if not all(number.is_integer() and abs(number) < 2**32 for number in numbers):
-            raise _misfit(key, "a whole number", self.texts(key))
+            raise _invalid_setting(key, "a whole number", self.texts(key))
         return [int(number) for number in numbers]
 
     def number(self, key: str, default: float | None = None) -> float:
@@ -67,16 +67,16 @@ class Message:
 
     def flag(self, key: str, default: bool = False) -> bool:
         text = self.text(key, str(default)).lower()
-        if text not in _TRUTHS:
-            raise _misfit(key, "true or false", [text])
-        return _TRUTHS[text]
+        if text not in _BOOLS:
+            raise _invalid_setting(key, "true or false", [text])
+        return _BOOLS[text]
 
     def choice(self, key: str, names: Sequence[str], default: str, first: int = 0) -> str:
-        """An enum, given by its name or by its number."""
+        """Read an enum, given by its name or by its number."""
         text = self.text(key, default).upper()
         text = {str(number): name for number, name in enumerate(names, first)}.get(text, text)
         if text not in names:
-            raise _misfit(key, " or ".join(names), [text])
+            raise _invalid_setting(key, " or ".join(names), [text])
         return text
 
     def __str__(self) -> str:
@@ -86,11 +86,11 @@ class Message:
             for value in values
         )
 
-    def _all(self, key: str, kind: type[T], wanted: str) -> list[T]:
+    def _all(self, key: str, kind: type[T], expected: str) -> list[T]:
         values = self.fields[key] if key in self else []
         found: list[T] = [value for value in values if isinstance(value, kind)]
         if len(found) != len(values):
-            raise _misfit(key, wanted, [str(value) for value in values])
+            raise _invalid_setting(key, expected, [str(value) for value in values])
         return found
 
 
@@ -102,8 +102,8 @@ def _last(key: str, values: list[T], default: T | None) -> T:
     return default
 
 
-def _misfit(key: str, wanted: str, found: Sequence[str]) -> InvalidNode:
-    return InvalidNode(f"The setting {key} should be {wanted}, not {', '.join(found)[:60]}.", "Correct the prototxt.")
+def _invalid_setting(key: str, expected: str, found: Sequence[str]) -> InvalidNode:
+    return InvalidNode(f"The setting {key} should be {expected}, not {', '.join(found)[:60]}.", "Correct the prototxt.")
 
 
 def read_prototxt(path: Path) -> Message:
@@ -122,8 +122,8 @@ class _Parser:
         self._advance()
 
     def message(self, closer: str, depth: int) -> Message:
-        if depth > DEEPEST:
-            self._fail(f"no more than {DEEPEST} levels of braces")
+        if depth > MAX_DEPTH:
+            self._fail(f"no more than {MAX_DEPTH} levels of braces")
         message = Message()
         while not (self._take(closer) if closer else self._kind == "end"):
             if self._kind != "word":
@@ -158,10 +158,10 @@ class _Parser:
         return _ESCAPE.sub(_unescaped, "".join(parts).encode()).decode(errors="replace")
 
     def _advance(self) -> str:
-        passed, self._match = self._token, next(self._tokens)
+        previous, self._match = self._token, next(self._tokens)
         self._kind = self._match.lastgroup or "end"
         self._token = self._match[self._kind]
-        return passed
+        return previous
 
     def _take(self, mark: str) -> bool:
         return self._token == mark and bool(self._advance())

@@ -1,4 +1,4 @@
-"""Finds how pictures were prepared for a deploy file, which does not say, in the training file beside it."""
+"""Finds a deploy file's preprocessing, which it does not record, in the training prototxt beside it."""
 
 import contextlib
 import re
@@ -12,17 +12,17 @@ from studio.core.jobs import StudioError
 from studio.core.model.io.file_checks import read_head
 
 _DATA_LAYER = re.compile(rb"(transform|data)_param")
-_MOST_TRIED = 40
+_MAX_CANDIDATES = 40
 
 
 def transform_beside(deploy: Path, network: Network) -> tuple[Path, Message] | None:
-    """None unless the folder has training files of this very network, and they all agree."""
-    wanted, found = _learned_layers(network), {}
-    beside = sorted(path for path in deploy.parent.iterdir() if ".prototxt" in path.name.lower() and path != deploy)
-    for path in beside[:_MOST_TRIED] if wanted else ():
+    """Return the training file and its transform; None unless this network has such files and they all agree."""
+    wanted, found = _weighted_layers(network), {}
+    siblings = sorted(path for path in deploy.parent.iterdir() if ".prototxt" in path.name.lower() and path != deploy)
+    for path in siblings[:_MAX_CANDIDATES] if wanted else ():
         with contextlib.suppress(StudioError, OSError):  # such as a solver
             other = read_network(path) if _DATA_LAYER.search(read_head(path)) else None
-            if other and other.is_training and wanted <= _learned_layers(other):
+            if other and other.is_training and wanted <= _weighted_layers(other):
                 found[path] = other.transform, training_preprocessing(other.transform, path.parent)
     if not found:
         return None
@@ -30,6 +30,6 @@ def transform_beside(deploy: Path, network: Network) -> tuple[Path, Message] | N
     return (path, transform) if all(rival == record for _, rival in found.values()) else None
 
 
-def _learned_layers(network: Network) -> set[tuple[str, str, str]]:
-    learned = filter(needs_weights, network.layers)
-    return {(layer.name, layer.kind, str(layer.settings.fields.get("num_output"))) for layer in learned}
+def _weighted_layers(network: Network) -> set[tuple[str, str, str]]:
+    weighted = filter(needs_weights, network.layers)
+    return {(layer.name, layer.kind, str(layer.settings.fields.get("num_output"))) for layer in weighted}

@@ -4,22 +4,22 @@ from collections.abc import Collection, Sequence
 
 from studio.core.runtime import Layer
 
-_MOST_NAMED = 8
+_MAX_SUGGESTED = 8
 
 
 def last_tensors_before(refused: Collection[str], layers: Sequence[Layer], outputs: Sequence[str]) -> list[str]:
-    """`refused` names the layers' nodes. Empty where there are too many tensors to be of use."""
+    """Return the last tensors before the nodes named in `refused`; empty if there are too many to be of use."""
     kept: set[str] = set()
-    lost: set[str] = set()
+    blocked: set[str] = set()
     ends: list[str] = []
     for layer in layers:
-        if layer.node in refused or not lost.isdisjoint(layer.inputs):
-            lost.add(layer.name)
+        if layer.node in refused or not blocked.isdisjoint(layer.inputs):
+            blocked.add(layer.name)
             ends += layer.inputs
         else:
             kept.add(layer.name)
     ends = [name for name in dict.fromkeys([*ends, *outputs]) if name in kept]
-    return ends if len(ends) <= _MOST_NAMED else []
+    return ends if len(ends) <= _MAX_SUGGESTED else []
 
 
 def cutting_advice(ends: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""The part of a format that pairs its two files, settles the inputs' sizes and lists what cannot be converted."""
+"""The base of the two-file formats: pairs the files, resolves the input shapes and lists unsupported layers."""
 
 import contextlib
 from abc import abstractmethod
@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from studio.core.formats.base import DEFAULT_OPSET, Format, Proposal, ReadOptions, ReadResult, Source
 from studio.core.formats.caffe_mxnet.cutting import cutting_advice, last_tensors_before
-from studio.core.formats.caffe_mxnet.network import NetworkDescription, Shape, refuse_vast
+from studio.core.formats.caffe_mxnet.network import NetworkDescription, Shape, check_tensor_size
 from studio.core.formats.caffe_mxnet.paired_files import Fit, find_partner
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape
@@ -17,8 +17,8 @@ from studio.core.model.builder import InvalidNode
 from studio.core.model.io.file_checks import check_model_file
 from studio.core.runtime import CannotRun
 
-OLDEST_OPSET = 11
-_USUAL_SIDES = (224, 227, 299, 112, 32, 28, 48, 24, 12, 64, 96, 100, 128, 256, 300, 416, 512)
+MIN_OPSET = 11
+_COMMON_IMAGE_SIDES = (224, 227, 299, 112, 32, 28, 48, 24, 12, 64, 96, 100, 128, 256, 300, 416, 512)
 
 
 @dataclass(frozen=True)
@@ -60,62 +60,62 @@ class LayeredFormat(Format):
         return len(source.paths) == 1
 
     def inspect(self, source: Source, options: ReadOptions) -> Proposal:
-        plan = self._blueprint_of(source, options)
-        warnings, obstacles, outputs = [], [], plan.outputs
-        shapes, guessed = _settle_shapes(plan, options.input_shapes)
+        reader = self._open(source, options)
+        warnings, obstacles, outputs = [], [], reader.outputs
+        shapes, guessed = _resolve_shapes(reader, options.input_shapes)
         if guessed:
-            warnings.append(f"The files do not give the size of {_listed(guessed)}. Check the size proposed here.")
-        if plan.weights_path and plan.unsupported:
-            obstacles = ["These layers cannot be converted:", *_by_type(plan.unsupported)]
-            if ends := _ends_before_unsupported(plan):
+            warnings.append(f"The files do not give the size of {_inputs_text(guessed)}. Check the size proposed here.")
+        if reader.weights_path and reader.unsupported:
+            obstacles = ["These layers cannot be converted:", *_group_by_type(reader.unsupported)]
+            if ends := _ends_before_unsupported(reader):
                 obstacles.append(f"The outputs proposed here convert the part before them: {', '.join(ends)}.")
                 outputs = ends
             else:
                 obstacles.append("To convert the part before them, choose its last tensors as the outputs.")
         else:
             try:
-                plan.build(shapes, _opset_of(options))
+                reader.build(shapes, _opset_of(options))
             except InvalidNode as error:
                 warnings.append(str(error))
-        weights = f"the weights in {plan.weights_path.name}" if plan.weights_path else "no weights"
-        count = len({layer.node for layer in plan.layers})
+        weights = f"the weights in {reader.weights_path.name}" if reader.weights_path else "no weights"
+        count = len({layer.node for layer in reader.layers})
         return Proposal(
-            f"{self.title} network of {count} layers in {plan.description.name}, with {weights}.",
+            f"{self.title} network of {count} layers in {reader.description.name}, with {weights}.",
             {"input_shapes": [InputShape(*entry) for entry in shapes.items()], "output_names": outputs},
-            {"output_names": plan.tensor_names},
-            [*self._weightless_notes(plan), *warnings],
+            {"output_names": reader.tensor_names},
+            [*self._weightless_notes(reader), *warnings],
             obstacles,
         )
 
     def read(self, source: Source, options: ReadOptions) -> LayeredReading:
-        plan = self._blueprint_of(source, options)
-        if plan.weights_path and plan.unsupported:
-            layers = "; ".join(_by_type(plan.unsupported))
+        reader = self._open(source, options)
+        if reader.weights_path and reader.unsupported:
+            layers = "; ".join(_group_by_type(reader.unsupported))
             raise StudioError(
-                f"{plan.description.name} has layers that cannot be converted: {layers}.",
-                cutting_advice(_ends_before_unsupported(plan)),
+                f"{reader.description.name} has layers that cannot be converted: {layers}.",
+                cutting_advice(_ends_before_unsupported(reader)),
             )
-        shapes, guessed = _settle_shapes(plan, options.input_shapes)
+        shapes, guessed = _resolve_shapes(reader, options.input_shapes)
         inputs = [InputShape(*entry) for entry in shapes.items()]
         proposed = " ".join(f"--input {entry}" for entry in inputs if entry.name in guessed)
-        if guessed and plan.weights_path:
+        if guessed and reader.weights_path:
             raise StudioError(
-                f"{plan.description.name} does not give the size of {_listed(guessed)}.",
+                f"{reader.description.name} does not give the size of {_inputs_text(guessed)}.",
                 f"Give the size that the model was trained with, as in {proposed}.",
             )
-        model = plan.build(shapes, _opset_of(options))
-        paired = plan.weights_path and f"Read {plan.description.name} with the weights in {plan.weights_path.name}."
-        notes = [*([paired] if paired else self._weightless_notes(plan)), *plan.notes]
+        model = reader.build(shapes, _opset_of(options))
+        paired = [f"Read {reader.description.name} with the weights in {source.path.name}."]
+        notes = [*(paired if reader.weights_path else self._weightless_notes(reader)), *reader.notes]
         if guessed:
             notes.append(
                 f"The file gives no input size, so the shapes shown are for {proposed.replace('--input ', '')}."
             )
-        if not plan.weights_path:
+        if not reader.weights_path:
             model.doc_string, model.graph.name = notes[0], f"{model.graph.name} (no weights)"
-        return LayeredReading(model, options.replace(input_shapes=inputs), notes, blueprint=plan)
+        return LayeredReading(model, options.replace(input_shapes=inputs), notes, blueprint=reader)
 
     def runnable(self, reading: ReadResult) -> Any:
-        """The blueprint behind a reading, for an engine."""
+        """Return the reader behind a result, for an engine. Raise if the network has no weights."""
         assert isinstance(reading, LayeredReading)
         if not reading.blueprint.weights_path:
             raise CannotRun(
@@ -124,7 +124,7 @@ class LayeredFormat(Format):
             )
         return reading.blueprint
 
-    def _blueprint_of(self, source: Source, options: ReadOptions) -> NetworkDescription:
+    def _open(self, source: Source, options: ReadOptions) -> NetworkDescription:
         for path in source.paths:
             check_model_file(path)
         return self.blueprint(source.paths[-1], source.path if len(source.paths) > 1 else None, options)
@@ -138,58 +138,58 @@ class LayeredFormat(Format):
             f"Put the network's {self.description_kind} file beside it, or name both files.",
         )
 
-    def _weightless_notes(self, plan: NetworkDescription) -> list[str]:
-        if plan.weights_path:
+    def _weightless_notes(self, reader: NetworkDescription) -> list[str]:
+        if reader.weights_path:
             return []
         return [
-            f"No weights: the folder of {plan.description.name} has no {self.weights_suffix} file that goes with it. "
+            f"No weights: the folder of {reader.description.name} has no {self.weights_suffix} file that goes with it. "
             "The network can be viewed, but not run or saved."
         ]
 
 
 def _opset_of(options: ReadOptions) -> int:
-    if options.opset is not None and options.opset < OLDEST_OPSET:
-        raise StudioError(f"This model cannot be written at opset {options.opset}.", f"Choose {OLDEST_OPSET} or later.")
+    if options.opset is not None and options.opset < MIN_OPSET:
+        raise StudioError(f"This model cannot be written at opset {options.opset}.", f"Choose {MIN_OPSET} or later.")
     return options.opset or DEFAULT_OPSET
 
 
-def _ends_before_unsupported(plan: NetworkDescription) -> list[str]:
-    return last_tensors_before({name for name, _ in plan.unsupported}, plan.layers, plan.outputs)
+def _ends_before_unsupported(reader: NetworkDescription) -> list[str]:
+    return last_tensors_before({name for name, _ in reader.unsupported}, reader.layers, reader.outputs)
 
 
-def _by_type(layers: Sequence[tuple[str, str]]) -> list[str]:
+def _group_by_type(layers: Sequence[tuple[str, str]]) -> list[str]:
     names: dict[str, list[str]] = {}
     for name, kind in layers:
         names.setdefault(kind, []).append(name)
     return [f"{', '.join(of_kind)} ({kind})" for kind, of_kind in names.items()]
 
 
-def _listed(names: Sequence[str]) -> str:
+def _inputs_text(names: Sequence[str]) -> str:
     return f"the input{'s' * (len(names) > 1)} {' and '.join(map(repr, names))}"
 
 
-def _settle_shapes(plan: NetworkDescription, asked: Sequence[InputShape]) -> tuple[dict[str, Shape], list[str]]:
-    """Every input's shape, and the names of those for which it is a guess."""
-    for entry in asked:
-        if entry.name not in plan.inputs:
+def _resolve_shapes(reader: NetworkDescription, requested: Sequence[InputShape]) -> tuple[dict[str, Shape], list[str]]:
+    """Return every input's shape, and the names of the inputs whose shape is a guess."""
+    for entry in requested:
+        if entry.name not in reader.inputs:
             raise StudioError(
-                f"{plan.description.name} has no input called {entry.name!r}.",
-                f"Its inputs are: {', '.join(plan.inputs)}.",
+                f"{reader.description.name} has no input called {entry.name!r}.",
+                f"Its inputs are: {', '.join(reader.inputs)}.",
             )
         if entry.dtype not in (None, "float32"):
             raise StudioError(f"The input {entry.name!r} is float32, not {entry.dtype}.", "Leave the type out.")
-    given = {**plan.inputs, **{entry.name: entry.shape for entry in asked if entry.shape is not None}}
+    given = {**reader.inputs, **{entry.name: entry.shape for entry in requested if entry.shape is not None}}
     for name, shape in given.items():
-        refuse_vast(f"The input {name!r} of {plan.description.name}", shape or ())
+        check_tensor_size(f"The input {name!r} of {reader.description.name}", shape or ())
     unknown = [name for name, shape in given.items() if shape is None]
-    sides = dict.fromkeys([*plan.likely_sides, *_USUAL_SIDES])
+    sides = dict.fromkeys([*reader.likely_sides, *_COMMON_IMAGE_SIDES])
     guesses = [
-        {name: picture if shape is None else shape for name, shape in given.items()}
+        {name: image if shape is None else shape for name, shape in given.items()}
         for side in sides
-        for picture in (*((1, channels, side, side) for channels in (3, 1, 2, 4)), (1, side, side, 3))
+        for image in (*((1, channels, side, side) for channels in (3, 1, 2, 4)), (1, side, side, 3))
     ]
-    for guess in guesses if unknown and not (plan.weights_path and plan.unsupported) else ():
+    for guess in guesses if unknown and not (reader.weights_path and reader.unsupported) else ():
         with contextlib.suppress(InvalidNode):
-            plan.build(guess, DEFAULT_OPSET)
+            reader.build(guess, DEFAULT_OPSET)
             return guess, unknown
     return guesses[0], unknown

@@ -18,9 +18,9 @@ from studio.core.runtime import Layer
 Shape = tuple[int | str, ...]
 
 LAYER_TYPE_KEY = "model_studio.layer_type"  # on the nodes that give a source layer's results
-LARGEST_DESCRIPTION = 64 << 20
-LARGEST_TENSOR = 1 << 32  # numbers
-_DAMAGED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError, MemoryError, NotImplementedError)
+MAX_TEXT_BYTES = 64 << 20
+MAX_ELEMENTS = 1 << 32  # elements
+_DAMAGE_ERRORS = (ValueError, TypeError, IndexError, KeyError, ArithmeticError, MemoryError, NotImplementedError)
 
 
 class Unsupported(InvalidNode):
@@ -34,7 +34,7 @@ class NetworkDescription(ABC):
     def __init__(self, description: Path, weights: Path | None) -> None:
         self.description, self.weights_path = description, weights
         self.inputs: dict[str, Shape | None] = {}  # None where the files give no size
-        self.likely_sides: list[int] = []  # of a picture, for such inputs
+        self.likely_sides: list[int] = []  # image sizes to try first for such inputs
         self.outputs: list[str] = []
         self.layers: list[Layer] = []  # the tensors that the outputs need, in order
         self.tensor_names: list[str] = []  # what can be chosen as an output
@@ -47,7 +47,7 @@ class NetworkDescription(ABC):
 
     @contextlib.contextmanager
     def converting(self, builder: GraphBuilder, name: str, kind: str) -> Iterator[None]:
-        """Says which layer a fault is in."""
+        """Name new nodes after the layer, and name the layer in any error raised inside the block."""
         builder.scope = name
         where = f"Layer {name!r} ({kind}) of {self.description.name} cannot be converted."
         try:
@@ -55,39 +55,39 @@ class NetworkDescription(ABC):
         except InvalidNode as error:
             advice = error.advice or "Check the size of the model's input, and the layer's settings."
             raise InvalidNode(f"{where} {error.message}", advice) from error
-        except _DAMAGED as error:
+        except _DAMAGE_ERRORS as error:
             raise InvalidNode(
                 f"{where} Its settings do not suit its inputs.", "Check that layer in the file.", repr(error)
             ) from error
 
 
-def convert_or_show(
+def convert_layer(
     convert: Callable[[], ir.Value | list[ir.Value]] | None,
     inputs: Sequence[ir.Value],
-    show: Callable[[], list[ir.Value]] | None,
+    add_foreign: Callable[[], list[ir.Value]] | None,
 ) -> list[ir.Value]:
-    """A network that is only viewed has `show`, which adds a layer as it is where it cannot be converted."""
+    """Convert a layer. In a view-only network, `add_foreign` adds an unsupported one as a foreign node instead."""
     try:
         if convert is None or any(value.shape is None for value in inputs):
             raise Unsupported("An input of unknown shape")
-        made = convert()
+        results = convert()
     except Unsupported:
-        if show is None:
+        if add_foreign is None:
             raise
-        return show()
-    return made if isinstance(made, list) else [made]
+        return add_foreign()
+    return results if isinstance(results, list) else [results]
 
 
 def name_results(
-    builder: GraphBuilder, results: Sequence[ir.Value], older: Sequence[ir.Value], kind: str, names: Sequence[str]
+    builder: GraphBuilder, results: Sequence[ir.Value], inputs: Sequence[ir.Value], kind: str, names: Sequence[str]
 ) -> list[ir.Value]:
-    """Gives a layer's results their names in the source, and the node that makes the first the layer's."""
+    """Give a layer's results their source names, and name the node that produces the first one after the layer."""
     named: list[ir.Value] = []
     for result, name in zip(results, names, strict=True):
         if result.shape is not None and any(isinstance(size, int) and size <= 0 for size in shape_of(result)):
             raise InvalidNode(f"Its output would be {format_shape(shape_of(result))}.", "Give a larger input size.")
-        refuse_vast("Its output", shape_of(result) if result.shape is not None else ())
-        if result.producer() is None or result in older or result in named:
+        check_tensor_size("Its output", shape_of(result) if result.shape is not None else ())
+        if result.producer() is None or result in inputs or result in named:
             result = builder.op("Identity", result)
         named.append(builder.rename(result, name, "" if named else builder.scope))
         if node := result.producer():
@@ -96,19 +96,19 @@ def name_results(
     return named
 
 
-def refuse_vast(subject: str, shape: Sequence[Dimension]) -> None:
-    """Converters make constants to suit their inputs, so a mistyped size would take all the memory."""
-    if math.prod(size for size in shape if isinstance(size, int)) > LARGEST_TENSOR:
+def check_tensor_size(subject: str, shape: Sequence[Dimension]) -> None:
+    """Refuse a huge shape: converters size constants by their inputs, so a mistyped size would exhaust memory."""
+    if math.prod(size for size in shape if isinstance(size, int)) > MAX_ELEMENTS:
         raise InvalidNode(
-            f"{subject} would be {format_shape(tuple(shape))}, which is over {LARGEST_TENSOR:,} numbers.",
+            f"{subject} would be {format_shape(tuple(shape))}, which is over {MAX_ELEMENTS:,} numbers.",
             "Check the sizes in the file, or give a smaller input size.",
         )
 
 
 def read_description(path: Path) -> str:
-    if path.stat().st_size > LARGEST_DESCRIPTION:
+    if path.stat().st_size > MAX_TEXT_BYTES:
         raise StudioError(
-            f"{path.name} is over {LARGEST_DESCRIPTION >> 20} MB, too large to be the description of a network.",
+            f"{path.name} is over {MAX_TEXT_BYTES >> 20} MB, too large to be the description of a network.",
             "Check that it is the right file.",
         )
     text = path.read_text(encoding="utf-8-sig", errors="replace")

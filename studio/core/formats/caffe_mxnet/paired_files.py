@@ -8,33 +8,34 @@ from pathlib import Path
 from studio.core.formats.base import AmbiguousPair
 from studio.core.jobs import StudioError
 
-# The share of the network's weights that the weights file has, and how much the description is to be preferred.
+# The fraction of the network's weights that the weights file has, and a tie-breaking priority of the description.
 Fit = tuple[float, int]
 
-_ENOUGH = 0.5  # below this share, a file of another name is taken to be another model's
-_MOST_TRIED = 40
+_MIN_COVERAGE = 0.5  # below this fraction, a file of another name is taken to be another model's
+_MAX_CANDIDATES = 40
 
 
 def stem_of(path: Path) -> str:
-    """The name without its suffixes, nor what MXNet and Caffe add to it."""
+    """Return the file name without its suffixes, or the epoch or iteration that MXNet and Caffe append."""
     return re.sub(
         r"(-symbol)?\.json$|(-\d+)?\.params$|(_iter_\d+)?\.caffemodel$|\.prototxt(\.txt)?$", "", path.name.lower()
     )
 
 
 def find_partner(named: Path, candidates: Sequence[Path], fit: Callable[[Path], Fit]) -> Path | None:
-    """The candidate that fits best. Of snapshots of one training run, that is the last."""
+    """Return the candidate that fits best. Among snapshots of one training run, that is the last."""
     ranks = {}
-    for candidate in sorted(candidates, key=lambda path: (_likeness(named, path), _numbers(path)))[-_MOST_TRIED:]:
+    by_similarity = sorted(candidates, key=lambda path: (_common_words(named, path), _numbers(path)))
+    for candidate in by_similarity[-_MAX_CANDIDATES:]:
         same_stem = stem_of(candidate) == stem_of(named)
         try:
-            share, preference = fit(candidate)
+            coverage, priority = fit(candidate)
         except StudioError:
             # A damaged file that is evidently the partner is chosen, so that reading it says what is wrong.
-            share, preference = 0.0, -1
+            coverage, priority = 0.0, -1
             same_stem = same_stem or len(candidates) == 1
-        if same_stem or share > _ENOUGH:
-            ranks[candidate] = (same_stem, share, preference, _likeness(named, candidate))
+        if same_stem or coverage > _MIN_COVERAGE:
+            ranks[candidate] = (same_stem, coverage, priority, _common_words(named, candidate))
     best = [candidate for candidate, rank in ranks.items() if rank == max(ranks.values())]
     if len({stem_of(candidate) for candidate in best}) > 1:
         error = AmbiguousPair(
@@ -46,8 +47,8 @@ def find_partner(named: Path, candidates: Sequence[Path], fit: Callable[[Path], 
     return max(best, key=_numbers, default=None)
 
 
-def _likeness(named: Path, other: Path) -> int:
-    """The number of whole words with which both names start."""
+def _common_words(named: Path, other: Path) -> int:
+    """Count the whole words that both names start with."""
     pairs = zip(*(re.findall(r"[^\W_]+", stem_of(path)) for path in (named, other)), strict=False)
     return len(list(itertools.takewhile(lambda words: words[0] == words[1], pairs)))
 

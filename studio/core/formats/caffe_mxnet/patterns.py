@@ -37,7 +37,7 @@ def fixed_sizes(x: ir.Value, start: int = 0, stop: int | None = None) -> list[in
 
 
 def combine(b: GraphBuilder, op_type: str, values: Sequence[ir.Value]) -> ir.Value:
-    """Two at a time, which more runtimes take than Sum or Max of many."""
+    """Apply a binary operator pairwise, which more runtimes support than a variadic Sum or Max."""
     return reduce(lambda left, right: b.op(op_type, left, right), values)
 
 
@@ -49,7 +49,7 @@ def affine(b: GraphBuilder, x: ir.Value, scale: float, shift: float = 0.0) -> ir
 def dense(
     b: GraphBuilder, x: ir.Value, weight: ir.Value, bias: ir.Value | None, axis: int, transposed: bool = False
 ) -> ir.Value:
-    """Takes the axes from `axis` on as one, and multiplies by a weight of outputs x inputs (or `transposed`)."""
+    """Flatten the axes from `axis` on, and multiply by a weight of outputs x inputs (or its transpose)."""
     rows = x if (axis, rank_of(x)) == (1, 2) else b.op("Flatten", x, axis=axis)
     y = b.op("Gemm", rows, weight, *([bias] if bias else []), transB=not transposed)
     if axis == 1:
@@ -61,12 +61,12 @@ def dense(
 
 
 def count_from(x: ir.Value, axis: int) -> int | None:
-    """The number of elements in the axes from `axis` on; None if that is open."""
+    """Count the elements in the axes from `axis` on; None if one of them is dynamic."""
     sizes = shape_of(x)[axis:]
     return int(np.prod(fixed_sizes(x, axis))) if all(isinstance(size, int) for size in sizes) else None
 
 
-def unit_length(b: GraphBuilder, x: ir.Value, axes: Sequence[int], epsilon: float) -> ir.Value:
+def l2_normalize(b: GraphBuilder, x: ir.Value, axes: Sequence[int], epsilon: float) -> ir.Value:
     squares = b.op("ReduceSum", b.op("Mul", x, x), axes=list(axes))
     return b.op("Div", x, b.op("Sqrt", b.op("Add", squares, epsilon)))
 
@@ -102,13 +102,13 @@ def crop(b: GraphBuilder, x: ir.Value, axes: Sequence[int], offsets: Sequence[in
     return y
 
 
-def enlarge(b: GraphBuilder, x: ir.Value, factors: Sequence[float]) -> ir.Value:
-    """Repeats each element of the last axes."""
+def resize_nearest(b: GraphBuilder, x: ir.Value, factors: Sequence[float]) -> ir.Value:
+    """Upsample the last axes by repeating each element."""
     scales = [1.0] * (rank_of(x) - len(factors)) + [float(factor) for factor in factors]
     return b.op(
         "Resize",
         x,
-        _unused(b),
+        _omitted(b),
         scales,
         mode="nearest",
         coordinate_transformation_mode="asymmetric",
@@ -116,25 +116,25 @@ def enlarge(b: GraphBuilder, x: ir.Value, factors: Sequence[float]) -> ir.Value:
     )
 
 
-def bilinear(b: GraphBuilder, x: ir.Value, sizes: Sequence[int], corners: bool = True) -> ir.Value:
+def resize_bilinear(b: GraphBuilder, x: ir.Value, sizes: Sequence[int], align_corners: bool = True) -> ir.Value:
     leading = shape_of(x)[:2]
     if all(isinstance(size, int) for size in leading):
         target: ir.Value | list[int] = [*fixed_sizes(x, 0, 2), *sizes]
     else:
         target = b.op("Concat", b.op("Slice", b.op("Shape", x), [0], [2]), list(sizes), axis=0)
-    mode = "align_corners" if corners else "pytorch_half_pixel"
-    y = b.op("Resize", x, _unused(b), _unused(b), target, mode="linear", coordinate_transformation_mode=mode)
+    mode = "align_corners" if align_corners else "pytorch_half_pixel"
+    y = b.op("Resize", x, _omitted(b), _omitted(b), target, mode="linear", coordinate_transformation_mode=mode)
     y.shape = ir.Shape([*leading, *sizes])
     return y
 
 
-def _unused(b: GraphBuilder) -> np.ndarray | None:
-    """Before opset 13, Resize cannot leave an input out."""
+def _omitted(b: GraphBuilder) -> np.ndarray | None:
+    """Return an omitted Resize input, which before opset 13 must be an empty tensor."""
     return np.zeros(0, np.float32) if b.opset < 13 else None
 
 
 def reshape(b: GraphBuilder, x: ir.Value, sizes: Sequence[int]) -> ir.Value:
-    """0 keeps a size and -1 takes the rest. ONNX's own inference lets a wrong number of elements through."""
+    """Reshape (0 keeps a size, -1 infers one) and check the element count, which ONNX's inference does not."""
     y = b.op("Reshape", x, list(sizes))
     before, after = count_from(x, 0), count_from(y, 0)
     if None not in (before, after) and before != after:

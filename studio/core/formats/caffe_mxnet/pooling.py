@@ -1,4 +1,4 @@
-"""Pooling that rounds its output's size up.
+"""Pooling that rounds its output size up (ceil mode).
 
 Runtimes disagree about `ceil_mode` where the last window starts in the padding, and about what an average then
 divides by. The nodes made here rely on neither, and stay right if the input's size is changed later.
@@ -13,8 +13,8 @@ import onnx_ir as ir
 from studio.core.model.builder import GraphBuilder, InvalidNode, shape_of
 from studio.core.model.specs import format_shape
 
-# "up inside" is Caffe's rule for a padded pool: up, but with no window that starts beyond the input.
-Rounding = Literal["down", "up", "up inside"]
+# "ceil_inside" is Caffe's rule for a padded pool: ceil, but with no window that starts beyond the input.
+Rounding = Literal["floor", "ceil", "ceil_inside"]
 
 
 @dataclass(frozen=True)
@@ -27,62 +27,62 @@ class Window:
 
 def max_pool(b: GraphBuilder, x: ir.Value, window: Window, outputs: int = 1) -> list[ir.Value]:
     if _has_empty_window(x, window):
-        x = _padded(b, x, window.pads, _furthest(window), np.finfo(np.float32).min)
+        x = _padded(b, x, window.pads, _ceil_pads(window), np.finfo(np.float32).min)
         return b.ops("MaxPool", outputs, x, kernel_shape=window.kernel, strides=window.strides)
     return _pool(b, "MaxPool", x, window, window.pads, outputs)
 
 
 def average_pool(b: GraphBuilder, x: ir.Value, window: Window, count_padding: bool = True) -> ir.Value:
-    """The divisor may count the padding, but never what a rounded-up window covers beyond it."""
-    none = [0] * len(window.pads)
+    """The divisor may count the padding, but never what a ceil-mode window covers beyond it."""
+    no_pads = [0] * len(window.pads)
     if not count_padding or not any(window.pads):
         return _pool(b, "AveragePool", x, window, window.pads)[0]
     if _end_pads(window) == window.pads:
         return _pool(b, "AveragePool", x, window, window.pads, count_include_pad=True)[0]
-    return _pool(b, "AveragePool", _padded(b, x, window.pads, window.pads, np.float32(0)), window, none)[0]
+    return _pool(b, "AveragePool", _padded(b, x, window.pads, window.pads, np.float32(0)), window, no_pads)[0]
 
 
 def _pool(
-    b: GraphBuilder, op_type: str, x: ir.Value, window: Window, pads: list[int], outputs: int = 1, **more: Any
+    b: GraphBuilder, op_type: str, x: ir.Value, window: Window, pads: list[int], outputs: int = 1, **attributes: Any
 ) -> list[ir.Value]:
     """`pads` is the part of the window's padding that `x` does not have yet."""
-    if window.rounding == "down" and _outgrows(window, x, pads):  # ONNX's inference would round towards zero
+    if window.rounding == "floor" and _exceeds_input(window, x, pads):  # ONNX's inference would round towards zero
         raise InvalidNode(
             f"Its window is larger than its input of {format_shape(shape_of(x))}.", "Give a larger input size."
         )
-    ends = [end - whole + left for end, whole, left in zip(_end_pads(window), window.pads, pads, strict=True)]
-    rounds_up = ends != pads and _end_pads(window) == _furthest(window) and not _outgrows(window, x, pads)
+    ends = [end - total + left for end, total, left in zip(_end_pads(window), window.pads, pads, strict=True)]
+    ceil_mode = ends != pads and _end_pads(window) == _ceil_pads(window) and not _exceeds_input(window, x, pads)
     return b.ops(
         op_type,
         outputs,
         x,
         kernel_shape=window.kernel,
         strides=window.strides,
-        pads=pads + (pads if rounds_up else ends),
-        ceil_mode=rounds_up or None,
-        **more,
+        pads=pads + (pads if ceil_mode else ends),
+        ceil_mode=ceil_mode or None,
+        **attributes,
     )
 
 
-def _furthest(window: Window) -> list[int]:
-    """The padding at the end with which rounding down gives what rounding up would."""
+def _ceil_pads(window: Window) -> list[int]:
+    """Return the end padding with which floor mode gives the output size of ceil mode."""
     return [pad + stride - 1 for pad, stride in zip(window.pads, window.strides, strict=True)]
 
 
 def _end_pads(window: Window) -> list[int]:
-    if window.rounding == "down":
+    if window.rounding == "floor":
         return window.pads
-    return [min(furthest, size - 1) for furthest, size in zip(_furthest(window), window.kernel, strict=True)]
+    return [min(pad, size - 1) for pad, size in zip(_ceil_pads(window), window.kernel, strict=True)]
 
 
-def _outgrows(window: Window, x: ir.Value, pads: list[int]) -> bool:
+def _exceeds_input(window: Window, x: ir.Value, pads: list[int]) -> bool:
     sizes = zip(shape_of(x)[2:], window.kernel, pads, strict=True)
     return any(isinstance(size, int) and size + 2 * pad < kernel for size, kernel, pad in sizes)
 
 
 def _has_empty_window(x: ir.Value, window: Window) -> bool:
     sizes = zip(shape_of(x)[2:], window.kernel, window.strides, window.pads, strict=True)
-    return window.rounding == "up" and any(
+    return window.rounding == "ceil" and any(
         isinstance(size, int) and -((kernel - size - 2 * pad) // stride) * stride >= size + pad
         for size, kernel, stride, pad in sizes
     )

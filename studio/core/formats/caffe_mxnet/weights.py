@@ -1,4 +1,4 @@
-"""Weights as the readers hold them: small ones in memory, large ones where they lie in the source file."""
+"""Weights as the readers hold them: small ones in memory, large ones as references into the source file."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -34,8 +34,8 @@ def rows_of(weight: Weight, rows: slice) -> Weight:
     return StoredTensor(weight.file, offset, weight.dtype, ir.Shape([rows.stop - rows.start, *row]))
 
 
-def fitted(weight: Weight, shape: Sequence[Dimension]) -> Weight:
-    """`weight` in the shape that its layer needs, which may leave one size open. Old files pad shapes with ones."""
+def fit_weight(weight: Weight, shape: Sequence[Dimension]) -> Weight:
+    """Reshape `weight` to what its layer needs, which may leave one size open. Old files pad shapes with ones."""
     known = int(np.prod([size for size in shape if isinstance(size, int)]))
     needed = [size if isinstance(size, int) else weight.size // max(known, 1) for size in shape]
     if [size for size in needed if size != 1] != [size for size in sizes_of(weight) if size != 1]:
@@ -46,8 +46,8 @@ def fitted(weight: Weight, shape: Sequence[Dimension]) -> Weight:
     return reshaped(weight, needed)
 
 
-def absent(expected_at: Path, shape: Sequence[Dimension]) -> StoredTensor:
-    """Has a shape and no values: whatever reads it is told which file is missing."""
+def missing_weight(expected_at: Path, shape: Sequence[Dimension]) -> StoredTensor:
+    """Return a tensor with a shape and no values. Reading it reports which file is missing."""
     sizes = [size for size in shape if isinstance(size, int)]
     if len(sizes) != len(shape):
         raise InvalidNode("The size of its weights depends on a size that is open.", "Give the input a fixed size.")

@@ -15,14 +15,14 @@ from studio.core.model import StoredTensor, WeightFile
 from studio.core.model.io.tensors import LARGE_TENSOR_BYTES
 
 DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")  # by MXNet's numbers
-_LIST = 0x112
-_V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA  # V3 is V2 where an array of no axes is a number, not nothing
+_LIST_MAGIC = 0x112
+_V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA  # V3 is V2 where an array of rank 0 is a scalar, not absent
 _CPU = 1
-_MOST_AXES = 32
+_MAX_RANK = 32
 
 
 def read_params(path: Path) -> dict[str, Weight]:
-    """The arrays by name, without the "arg:" or "aux:" before it."""
+    """Read the arrays by name, without the "arg:" or "aux:" prefix."""
     file = WeightFile.at(path)
     try:
         with file.open() as stream:
@@ -41,7 +41,7 @@ class _Reader:
         self._file, self._stream, self._size = file, stream, size
 
     def named_arrays(self) -> dict[str, Weight]:
-        if self._number("Q") != _LIST:
+        if self._number("Q") != _LIST_MAGIC:
             raise ValueError("it does not start as such a file does")
         self._number("Q")
         arrays = [self._array() for _ in range(self._number("Q"))]
@@ -57,17 +57,17 @@ class _Reader:
         if version in (_V2, _V3) and self._number("i") != 0:
             raise ValueError("it holds a sparse array")
         has_version = version in (_V1, _V2, _V3)
-        axes = self._number("i") if has_version else version
-        if axes > _MOST_AXES:
+        rank = self._number("i") if has_version else version
+        if rank > _MAX_RANK:
             raise ValueError("an array's shape is damaged")
-        shape = [self._number("q" if has_version else "I") for _ in range(axes)]
-        if axes < 0 or (axes == 0 and version != _V3):
+        shape = [self._number("q" if has_version else "I") for _ in range(rank)]
+        if rank < 0 or (rank == 0 and version != _V3):
             return None
         self._bytes(8)  # the device that it was on
-        kind = self._number("i")
-        if not 0 <= kind < len(DTYPES) or min(shape, default=0) < 0:
+        type_code = self._number("i")
+        if not 0 <= type_code < len(DTYPES) or min(shape, default=0) < 0:
             raise ValueError("an array's type or shape is unknown")
-        dtype = np.dtype(DTYPES[kind])
+        dtype = np.dtype(DTYPES[type_code])
         size = math.prod(shape) * dtype.itemsize
         if size < LARGE_TENSOR_BYTES:
             return np.frombuffer(self._bytes(size), dtype).reshape(shape)
@@ -92,7 +92,7 @@ class _Reader:
 
 def write_params(path: Path, arrays: Mapping[str, Weight]) -> None:
     with path.open("wb") as file:
-        file.write(struct.pack("<3Q", _LIST, 0, len(arrays)))
+        file.write(struct.pack("<3Q", _LIST_MAGIC, 0, len(arrays)))
         for done, array in enumerate(arrays.values()):
             report("Writing the weights", done / len(arrays))
             shape = sizes_of(array)

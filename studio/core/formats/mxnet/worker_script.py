@@ -27,7 +27,7 @@ class Runner:
         self._bound: tuple[Any, Any] = (None, None)
 
     def run(self, feeds: dict[str, np.ndarray], entries: list[tuple[int, int]]) -> list[np.ndarray]:
-        """The outputs `entries`: each a node's place in the file, and which of its outputs."""
+        """Compute the outputs `entries`: each is a node's index in the file, and which of its outputs."""
         shapes = {name: x.shape for name, x in feeds.items()}
         if self._bound[0] != (shapes, entries):
             self._bound = (shapes, entries), self._bind(feeds, entries)

@@ -25,24 +25,24 @@ def digest(content: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Ends:
-    """The weights that fine-tuning resizes: the head with the classes, and the stem with the input channels."""
+    """The weights that fine-tuning resizes: the head (by the number of classes) and the stem (by input channels)."""
 
     head: Scaled
     stem: Scaled
 
     def split(self, shapes: Shapes) -> tuple[Shapes, Shapes]:
-        """The body and the head, with the sizes that are free to change set to 0."""
+        """Split the shapes into the body's and the head's, with the resizable dimensions set to 0."""
         head_modules = tuple({name.rpartition(".")[0] + "." for name in self.head})
         body: Shapes = {}
         head: Shapes = {}
         for name, shape in shapes.items():
-            if free := self.head.get(name) or self.stem.get(name):
-                shape = (*shape[: free[0]], 0, *shape[free[0] + 1 :])
+            if resizable := self.head.get(name) or self.stem.get(name):
+                shape = (*shape[: resizable[0]], 0, *shape[resizable[0] + 1 :])
             (head if name in self.head or name.startswith(head_modules) else body)[name] = shape
         return body, head
 
     def counts(self, shapes: Shapes) -> dict[str, int]:
-        """The constructor's `num_classes` and `in_chans`, where the weights tell them."""
+        """Infer the constructor's `num_classes` and `in_chans` from the shapes, where they tell."""
         found = {}
         for argument, scaled in (("num_classes", self.head), ("in_chans", self.stem)):
             for name, (axis, step) in scaled.items():
@@ -76,7 +76,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Candidate:
-    """An architecture that the weights fit, with the other names of the very same network."""
+    """An architecture that the weights fit, with the other names of the same network."""
 
     architecture: Architecture
     aliases: tuple[Architecture, ...] = ()
@@ -84,7 +84,7 @@ class Candidate:
 
 @functools.cache
 def architectures() -> list[Architecture]:
-    """The commonest first."""
+    """Load the index, the commonest architecture first."""
     stored = json.loads(INDEX_FILE.read_text(encoding="utf-8"))
     ends = [Ends(**entry) for entry in stored["ends"]]
     records = [Preprocessing(**entry) for entry in stored["preprocessing"]]
@@ -101,8 +101,8 @@ def architectures() -> list[Architecture]:
     ]
 
 
-def named(name: str) -> list[Architecture]:
-    """The entries for "timm:resnet18", "resnet18" or "timm:resnet18.tv_in1k"; a tag selects its preprocessing."""
+def find_by_name(name: str) -> list[Architecture]:
+    """Find the entries for "timm:resnet18", "resnet18" or "timm:resnet18.tv_in1k"; a tag selects its preprocessing."""
     library, _, rest = name.strip().lower().rpartition(":")
     model, _, tag = (part.strip() for part in rest.partition("."))
     wanted = [f"{known}:{model}" for known in ([library.strip()] if library else ["timm", "torchvision"])]
@@ -116,14 +116,14 @@ def named(name: str) -> list[Architecture]:
 
 
 @dataclass(frozen=True)
-class Recognition:
+class ShapeMatches:
     fits: list[Architecture]
     other_head: list[Architecture]  # the body fits, but the head is of the user's own design
     other_sizes: list[Architecture]  # the names fit, but not the shapes
 
 
-def recognise(shapes: Shapes) -> Recognition:
-    found = Recognition([], [], [])
+def match_shapes(shapes: Shapes) -> ShapeMatches:
+    found = ShapeMatches([], [], [])
     digests: dict[Ends, tuple[str, str, str] | None] = {}
     for entry in architectures():
         if entry.ends not in digests:
@@ -141,13 +141,13 @@ def recognise(shapes: Shapes) -> Recognition:
 
 
 def fingerprint(ends: Ends, shapes: Shapes) -> tuple[str, str, str]:
-    """Digests of the body, of the head (empty if there is none), and of the body's names."""
+    """Hash the body's shapes, the head's shapes (empty if there is no head), and the body's names."""
     body, head = ends.split(shapes)
     return digest(body), digest(head) if head else "", digest(sorted(body))
 
 
-def distinct(fits: list[Architecture]) -> list[Candidate]:
-    """Joins the names that compute the same from pictures of the same size and scale."""
+def group_aliases(fits: list[Architecture]) -> list[Candidate]:
+    """Group the architectures that compute the same function of equally preprocessed images."""
     groups = defaultdict(list)
     for entry in fits:
         record = entry.preprocessing

@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from studio.core.formats.pytorch.pickles import read_pickle
-from studio.core.formats.pytorch.tensors import SavedTensor, Storage, numpy_type, storage_type
+from studio.core.formats.pytorch.tensors import SavedTensor, Storage, numpy_dtype, storage_dtype
 from studio.core.jobs import StudioError
 from studio.core.model import WeightFile
 from studio.core.model.io.file_checks import read_head
 
 Kind = Literal["checkpoint", "TorchScript", "torch.export"]
 
-LARGEST_LISTING = 100 << 20  # bytes of names and settings, not counting the weights
+MAX_HEADER_BYTES = 100 << 20  # bytes of names and settings, not counting the weights
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_SAFETENSORS_TYPES = {
+_SAFETENSORS_DTYPES = {
     "BF16": "bfloat16",
     "BOOL": "bool",
     "C64": "complex64",
@@ -32,17 +32,17 @@ _SAFETENSORS_TYPES = {
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 # torch.export numbers its element types from 1, in this order.
-_EXPORT_TYPES = "uint8 int8 int16 int32 int64 float16 float32 float64 float32 complex64 complex128 bool bfloat16"
-_DAMAGE = (
+_EXPORT_DTYPES = "uint8 int8 int16 int32 int64 float16 float32 float64 float32 complex64 complex128 bool bfloat16"
+_DAMAGE_ERRORS = (
     *(pickle.UnpicklingError, zipfile.BadZipFile, tarfile.TarError, struct.error, zlib.error, EOFError, OSError),
     *(ArithmeticError, AttributeError, LookupError, MemoryError, RuntimeError, StopIteration, TypeError, ValueError),
 )
 
 
 @dataclass(frozen=True)
-class Saved:
+class Container:
     kind: Kind
-    root: Any  # dictionaries, lists, stand-ins and tensors
+    root: Any  # dictionaries, lists, stubs and tensors
     graph: Any = None  # of a torch.export program, as its JSON
 
 
@@ -53,7 +53,7 @@ def looks_like_pytorch(path: Path) -> bool:
     return _LEGACY_MAGIC.to_bytes(10, "little") in head[:32] or head[8:10] == b'{"'
 
 
-def read_saved(weights: WeightFile, title: str) -> Saved:
+def read_container(weights: WeightFile, title: str) -> Container:
     with weights.open() as file:
         head = file.read(512)
         file.seek(0)
@@ -61,11 +61,11 @@ def read_saved(weights: WeightFile, title: str) -> Saved:
             if head.startswith(b"PK"):
                 return _read_zip(file, weights)
             if head[8:9] == b"{":
-                return Saved("checkpoint", _read_safetensors(file, weights))
+                return Container("checkpoint", _read_safetensors(file, weights))
             if head[257:262] == b"ustar":
-                return Saved("checkpoint", _read_tar(file, weights))
-            return Saved("checkpoint", _read_legacy(file, weights))
-        except _DAMAGE as error:
+                return Container("checkpoint", _read_tar(file, weights))
+            return Container("checkpoint", _read_legacy(file, weights))
+        except _DAMAGE_ERRORS as error:
             raise damaged(title, repr(error)) from error
 
 
@@ -77,21 +77,21 @@ def damaged(title: str, details: str = "") -> StudioError:
     )
 
 
-def export_type(number: int) -> str:
-    return _EXPORT_TYPES.split()[number - 1]
+def export_dtype(number: int) -> str:
+    return _EXPORT_DTYPES.split()[number - 1]
 
 
 class _Archive:
-    """A zip file whose members all lie in one folder."""
+    """A zip file whose members are all in one folder."""
 
     def __init__(self, file: IO[bytes], weights: WeightFile) -> None:
         self._file, self._weights, self._zip = file, weights, zipfile.ZipFile(file)
         self.members = {member.filename.partition("/")[2]: member for member in self._zip.infolist()}
 
     def read(self, name: str) -> bytes:
-        if self.members[name].file_size > LARGEST_LISTING:
+        if self.members[name].file_size > MAX_HEADER_BYTES:
             raise StudioError(
-                f"{self._weights.path.name} holds over {LARGEST_LISTING >> 20} MB of data other than tensors.",
+                f"{self._weights.path.name} holds over {MAX_HEADER_BYTES >> 20} MB of data other than tensors.",
                 "Ask for a copy with only the model's state_dict.",
             )
         return self._zip.read(self.members[name])
@@ -111,7 +111,7 @@ def _storage_at(weights: WeightFile, dtype: str, start: int, size: int) -> Stora
     return Storage(weights, dtype, start, size)
 
 
-def _read_zip(file: IO[bytes], weights: WeightFile) -> Saved:
+def _read_zip(file: IO[bytes], weights: WeightFile) -> Container:
     archive = _Archive(file, weights)
     if "archive_format" in archive.members:
         return _read_exported(archive)
@@ -121,37 +121,37 @@ def _read_zip(file: IO[bytes], weights: WeightFile) -> Saved:
         )
     root = read_pickle(
         io.BytesIO(archive.read("data.pkl")),
-        lambda stored: archive.storage(f"data/{stored[2]}", storage_type(stored[1].saved_as)),
+        lambda stored: archive.storage(f"data/{stored[2]}", storage_dtype(stored[1].saved_as)),
     )
-    return Saved("TorchScript" if "constants.pkl" in archive.members else "checkpoint", root)
+    return Container("TorchScript" if "constants.pkl" in archive.members else "checkpoint", root)
 
 
-def _read_exported(archive: _Archive) -> Saved:
+def _read_exported(archive: _Archive) -> Container:
     program = next(name for name in archive.members if name.startswith("models/"))
     listing = json.loads(archive.read(f"data/weights/{Path(program).stem}_weights_config.json"))["config"]
     tensors = {}
     for name, entry in listing.items():
         if not entry["use_pickle"]:
             layout = entry["tensor_meta"]
-            storage = archive.storage(f"data/weights/{entry['path_name']}", export_type(layout["dtype"]))
+            storage = archive.storage(f"data/weights/{entry['path_name']}", export_dtype(layout["dtype"]))
             shape, strides = (tuple(size["as_int"] for size in layout[part]) for part in ("sizes", "strides"))
             tensors[name] = SavedTensor(storage, storage.dtype, shape, layout["storage_offset"]["as_int"], strides)
-    return Saved("torch.export", tensors, json.loads(archive.read(program))["graph_module"])
+    return Container("torch.export", tensors, json.loads(archive.read(program))["graph_module"])
 
 
 def _read_safetensors(file: IO[bytes], weights: WeightFile) -> dict[str, Any]:
     length = _read_integers(file, 1)[0]
-    header = json.loads(file.read(min(length, LARGEST_LISTING)))
+    header = json.loads(file.read(min(length, MAX_HEADER_BYTES)))
     root = dict(header.pop("__metadata__", None) or {})
     for name, entry in header.items():
         start, end = entry["data_offsets"]
-        storage = _storage_at(weights, _SAFETENSORS_TYPES[entry["dtype"]], 8 + length + start, end - start)
+        storage = _storage_at(weights, _SAFETENSORS_DTYPES[entry["dtype"]], 8 + length + start, end - start)
         root[name] = SavedTensor(storage, storage.dtype, tuple(entry["shape"]))
     return root
 
 
 def _read_legacy(file: IO[bytes], weights: WeightFile) -> Any:
-    """The format before PyTorch 1.6: five pickles, and then the storages in the order that the last one gives."""
+    """Read the format before PyTorch 1.6: five pickles, then the storages in the order that the last one lists."""
     if read_pickle(file) != _LEGACY_MAGIC:
         raise ValueError("the magic number is missing")
     read_pickle(file)
@@ -159,36 +159,36 @@ def _read_legacy(file: IO[bytes], weights: WeightFile) -> Any:
     storages: dict[str, Storage] = {}
     views: list[tuple[Storage, Storage, int, int]] = []
 
-    def find_stored(stored: Any) -> Any:
+    def load_storage(stored: Any) -> Any:
         if stored[0] == "module":
             return stored[1]
-        whole = storages.setdefault(stored[2], Storage(weights, storage_type(stored[1].saved_as)))
+        base = storages.setdefault(stored[2], Storage(weights, storage_dtype(stored[1].saved_as)))
         if not stored[5]:
-            return whole
-        views.append((Storage(weights, whole.dtype), whole, stored[5][1], stored[5][2]))
+            return base
+        views.append((Storage(weights, base.dtype), base, stored[5][1], stored[5][2]))
         return views[-1][0]
 
-    root = read_pickle(file, find_stored)
+    root = read_pickle(file, load_storage)
     for key in read_pickle(file):
-        _place_next(file, storages[key])
+        _locate_next(file, storages[key])
     for view in views:
-        _place_view(*view)
+        _locate_view(*view)
     return root
 
 
 def _read_tar(file: IO[bytes], weights: WeightFile) -> Any:
-    """The first format, in which torchvision's original ResNets were published."""
+    """Read the oldest format, in which torchvision's original ResNets were published."""
     with tarfile.open(fileobj=file, mode="r:") as archive:
         starts = {member.name: member.offset_data for member in archive}
     stored: dict[int, Any] = {}
     file.seek(starts["storages"])
     for _ in range(read_pickle(file)):
         key, _device, kind = read_pickle(file)
-        stored[key] = Storage(weights, storage_type(kind.saved_as))
-        _place_next(file, stored[key])
-    for key, whole, offset, count in read_pickle(file):
-        stored[key] = Storage(weights, stored[whole].dtype)
-        _place_view(stored[key], stored[whole], offset, count)
+        stored[key] = Storage(weights, storage_dtype(kind.saved_as))
+        _locate_next(file, stored[key])
+    for key, base, offset, count in read_pickle(file):
+        stored[key] = Storage(weights, stored[base].dtype)
+        _locate_view(stored[key], stored[base], offset, count)
     file.seek(starts["tensors"])
     for _ in range(read_pickle(file)):
         key, storage, _kind = read_pickle(file)
@@ -203,14 +203,14 @@ def _read_integers(file: IO[bytes], count: int) -> tuple[int, ...]:
     return struct.unpack(f"<{count}q", file.read(8 * count))
 
 
-def _place_next(file: IO[bytes], storage: Storage) -> None:
-    """Notes where the storage that comes next in the file lies, and steps over it."""
-    size = _read_integers(file, 1)[0] * numpy_type(storage.dtype).itemsize
+def _locate_next(file: IO[bytes], storage: Storage) -> None:
+    """Record the offset and size of the next storage in the file, and skip over it."""
+    size = _read_integers(file, 1)[0] * numpy_dtype(storage.dtype).itemsize
     storage.start, storage.size = _storage_at(storage.file, storage.dtype, file.tell(), size).start, size
     file.seek(size, io.SEEK_CUR)
 
 
-def _place_view(view: Storage, whole: Storage, offset: int, count: int) -> None:
-    width = numpy_type(whole.dtype).itemsize
-    view.start = _storage_at(whole.file, whole.dtype, whole.start + offset * width, count * width).start
+def _locate_view(view: Storage, base: Storage, offset: int, count: int) -> None:
+    width = numpy_dtype(base.dtype).itemsize
+    view.start = _storage_at(base.file, base.dtype, base.start + offset * width, count * width).start
     view.size = count * width

@@ -1,4 +1,4 @@
-"""From a plan to a named, described ONNX model."""
+"""Converts a PyTorch network to ONNX as planned, with its names and metadata."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,11 +19,11 @@ from studio.core.data import (
 from studio.core.formats.base import DEFAULT_OPSET, ReadResult
 from studio.core.formats.pytorch.checkpoint import Shapes
 from studio.core.formats.pytorch.engine import TorchEngine
-from studio.core.formats.pytorch.exporting import Exported, exports
-from studio.core.formats.pytorch.interface import declare_output_shapes, refuse_repeats
+from studio.core.formats.pytorch.exporting import Exported, export_attempts
+from studio.core.formats.pytorch.interface import check_unique_names, declare_output_shapes
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.planning import Plan, as_input_shape, make_plan
-from studio.core.formats.pytorch.worker_messages import Blueprint, Call
+from studio.core.formats.pytorch.worker_messages import ModuleCall, NetworkSpec
 from studio.core.jobs import StudioError, log, report, warm_up
 from studio.core.model import TensorSpec, WeightFile, real_inputs
 from studio.core.model.specs import format_shape
@@ -33,10 +33,10 @@ from studio.core.runtime.ort.engine import ONNX_RUNTIME
 
 
 @dataclass(frozen=True, kw_only=True)
-class PyTorchReading(ReadResult):
-    blueprint: Blueprint
+class PyTorchReadResult(ReadResult):
+    net_spec: NetworkSpec
     title: str
-    calls: list[Call]
+    calls: list[ModuleCall]
     file: WeightFile  # as it was when converted; training may since have saved over it
 
     def engine(self) -> TorchEngine:
@@ -44,34 +44,34 @@ class PyTorchReading(ReadResult):
             self.file.verify()
         inputs = [TensorSpec.of(value) for value in real_inputs(self.model)]
         outputs = [value.name or "" for value in self.model.graph.outputs]
-        engine = TorchEngine(self.blueprint, self.title, inputs, outputs, preprocessing_of(self.model), self.calls)
+        engine = TorchEngine(self.net_spec, self.title, inputs, outputs, preprocessing_of(self.model), self.calls)
         engine.class_names = class_names_of(self.model)
-        path = self.blueprint.path
+        path = self.net_spec.path
         engine.hints.tokenizer_folders.append(str(path if path.is_dir() else path.parent))
         return engine
 
 
-def convert(path: Path, options: PyTorchOptions) -> PyTorchReading:
+def convert(path: Path, options: PyTorchOptions) -> PyTorchReadResult:
     opset = options.opset or DEFAULT_OPSET
     if opset > NEWEST_OPSET:
         raise StudioError(f"Opset {opset} is newer than ONNX Runtime takes.", f"Opset {NEWEST_OPSET} would work.")
     file, plan = WeightFile.at(path), make_plan(path, options)
     inputs = plan.inputs(options.input_shapes)
-    refuse_repeats([spec.name for spec in inputs] + options.output_names)
-    blueprint, record = plan.blueprint_for(inputs), _preprocessing(plan, inputs, options)
-    blueprint.warm_up()
+    check_unique_names([spec.name for spec in inputs] + options.output_names)
+    net_spec, record = plan.net_spec_for(inputs), _preprocessing(plan, inputs, options)
+    net_spec.warm_up()
     warm_up(ONNX_RUNTIME, "studio.core.runtime.ort.session")
-    examples = _examples(inputs, record)
+    examples = _example_inputs(inputs, record)
     report("Loading the weights")
-    with TorchEngine(blueprint, plan.title, inputs, preprocessing=record) as engine:
-        engine.network.call("refuse_unloaded_weights", examples[0])
+    with TorchEngine(net_spec, plan.title, inputs, preprocessing=record) as engine:
+        engine.network.call("check_missing_weights", examples[0])
         exported = _export(engine, examples, opset, options.output_names)
-        notes = [*plan.notes, *_describe(exported.model, plan, record, engine)]
+        notes = [*plan.notes, *_add_metadata(exported.model, plan, record, engine)]
     if len(examples) > 1:
         notes.append(f"The open sizes were also checked at {_sizes_text(examples[1])}.")
-    used = options.replace(**plan.decided, input_shapes=list(map(as_input_shape, inputs)), opset=opset)
-    return PyTorchReading(
-        exported.model, used, notes, blueprint=blueprint, title=plan.title, calls=exported.calls, file=file
+    used = options.replace(**plan.inferred, input_shapes=list(map(as_input_shape, inputs)), opset=opset)
+    return PyTorchReadResult(
+        exported.model, used, notes, net_spec=net_spec, title=plan.title, calls=exported.calls, file=file
     )
 
 
@@ -83,15 +83,15 @@ def _preprocessing(plan: Plan, inputs: list[TensorSpec], options: PyTorchOptions
     return record
 
 
-def _examples(inputs: list[TensorSpec], record: Preprocessing | None) -> list[Arrays]:
-    """Made-up values to export with, and others of a second size if any dimension is open."""
+def _example_inputs(inputs: list[TensorSpec], record: Preprocessing | None) -> list[Arrays]:
+    """Return synthetic inputs to export with, and a second set of another size if any dimension is dynamic."""
     height, width = record.size if record and record.size else (DynamicSizes.height, DynamicSizes.width)
     # Not a batch of 1, which networks and exporters treat specially.
     sizes = [
         DynamicSizes(2, height, width, DynamicSizes.length),
         DynamicSizes(3, height + 32, width + 64, DynamicSizes.length + 8),
     ]
-    if any(spec.name == "input_values" for spec in inputs):  # sound needs far more samples than text does
+    if any(spec.name == "input_values" for spec in inputs):  # audio needs far more samples than text does
         sizes = [replace(size, length=1000 * size.length) for size in sizes]
     count = 1 if all(spec.is_static for spec in inputs) else 2
     return [load_samples(None, inputs, record, sizes=size)[0].feeds for size in sizes[:count]]
@@ -99,20 +99,20 @@ def _examples(inputs: list[TensorSpec], record: Preprocessing | None) -> list[Ar
 
 def _export(engine: TorchEngine, examples: list[Arrays], opset: int, output_names: list[str]) -> Exported:
     first, *others = examples
-    for exported in exports(engine, first, opset, output_names):
+    for exported in export_attempts(engine, first, opset, output_names):
         model = exported.model
         engine.outputs = [value.name or "" for value in model.graph.outputs]
         runs = [(_shapes(first), list(exported.outputs.values()))]
         if not others:
             declare_output_shapes(model, runs)
             return exported
-        # A tracer can write the example's sizes into the graph without a word.
+        # A tracer can write the example's sizes into the graph silently.
         report("Checking a second size")
         expected = _run_at_other_size(engine, others[0])
         declare_output_shapes(model, [*runs, (_shapes(others[0]), list(_shapes(expected).values()))])
         with OnnxEngine(model, "the export") as result:
             # An export that is wrong at every size is left to the check, which says where.
-            if _agrees(result, others[0], expected) or not _agrees(result, first, engine.run(first)):
+            if _outputs_match(result, others[0], expected) or not _outputs_match(result, first, engine.run(first)):
                 return exported
     raise StudioError(
         f"The network cannot keep those sizes open: its export holds at {_sizes_text(first)}, but not at "
@@ -130,7 +130,7 @@ def _run_at_other_size(engine: TorchEngine, feeds: Arrays) -> Arrays:
         ) from error
 
 
-def _agrees(result: OnnxEngine, feeds: Arrays, expected: Arrays) -> bool:
+def _outputs_match(result: OnnxEngine, feeds: Arrays, expected: Arrays) -> bool:
     try:
         got = result.run(feeds)
     except StudioError as error:
@@ -149,8 +149,8 @@ def _sizes_text(feeds: Arrays) -> str:
     return ", ".join(dict.fromkeys(format_shape(array.shape) for array in feeds.values()))
 
 
-def _describe(model: ir.Model, plan: Plan, record: Preprocessing | None, engine: TorchEngine) -> list[str]:
-    """Records the preprocessing and the class names in the model, and says what was assumed."""
+def _add_metadata(model: ir.Model, plan: Plan, record: Preprocessing | None, engine: TorchEngine) -> list[str]:
+    """Record the preprocessing and the class names in the model, and return notes on what was assumed."""
     notes = []
     if record:
         set_preprocessing(model, record)

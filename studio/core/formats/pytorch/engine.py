@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from studio.core.data import Preprocessing
-from studio.core.formats.pytorch.worker_messages import Blueprint, Call
+from studio.core.formats.pytorch.worker_messages import ModuleCall, NetworkSpec
 from studio.core.jobs import RemoteObject, worker
 from studio.core.model import TensorSpec
 from studio.core.runtime import Arrays, Engine, Layer, Parameter
@@ -15,21 +15,21 @@ from studio.core.runtime import Arrays, Engine, Layer, Parameter
 class TorchEngine(Engine):
     def __init__(
         self,
-        blueprint: Blueprint,
+        net_spec: NetworkSpec,
         title: str,
         inputs: Sequence[TensorSpec],
         outputs: Sequence[str] = (),
         preprocessing: Preprocessing | None = None,
-        calls: Sequence[Call] = (),
+        calls: Sequence[ModuleCall] = (),
     ) -> None:
         super().__init__(title, inputs, outputs, preprocessing)
-        self._blueprint = blueprint
+        self._net_spec = net_spec
         self._calls = {call.layer: call for call in sorted(calls, key=lambda call: call.finished) if call.layer}
 
     @functools.cached_property
     def network(self) -> RemoteObject:
-        borrowed = self.resources.enter_context(worker(self._blueprint.engine))
-        return borrowed.create("studio.core.formats.pytorch.worker.network:Network", self._blueprint, self.inputs)
+        process = self.resources.enter_context(worker(self._net_spec.engine))
+        return process.create("studio.core.formats.pytorch.worker.network:Network", self._net_spec, self.inputs)
 
     def run(self, feeds: Arrays) -> Arrays:
         results = self.network.call("run", feeds)

@@ -9,7 +9,7 @@ from studio.core.formats.contents import Contents
 from studio.core.formats.pytorch import hub
 from studio.core.formats.pytorch.checkpoint import open_checkpoint
 from studio.core.formats.pytorch.containers import looks_like_pytorch
-from studio.core.formats.pytorch.conversion import PyTorchReading, convert
+from studio.core.formats.pytorch.conversion import PyTorchReadResult, convert
 from studio.core.formats.pytorch.listing import list_contents
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.proposal import propose
@@ -57,4 +57,4 @@ class PyTorch(Format):
         return convert(source.path, options)
 
     def engine(self, source: Source, reading: ReadResult) -> Engine:
-        return cast(PyTorchReading, reading).engine()
+        return cast(PyTorchReadResult, reading).engine()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from studio.core.formats.pytorch.checkpoint import Checkpoint
-from studio.core.formats.pytorch.pickles import fields_of, plain
+from studio.core.formats.pytorch.pickles import fields_of, unwrap
 from studio.core.jobs import StudioError
 
 _SECTIONS = ("args", "config", "cfg", "hyper_parameters", "hparams", "meta", "pretrained_cfg", "data_config")
@@ -28,7 +28,7 @@ class Hints:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A settings file beside the weights; empty if there is none."""
+    """Read a settings file beside the weights; empty if there is none."""
     if not path.is_file():
         return {}
     try:
@@ -46,10 +46,10 @@ def hints_of(checkpoint: Checkpoint, hub_config: dict[str, Any]) -> Hints:
     for section in (*_sections(checkpoint.root), *_sections(hub_config)):
         for name, value in section.items():
             if value is not None:
-                settings.setdefault(name, plain(value))
+                settings.setdefault(name, unwrap(value))
     tag = f".{settings['tag']}" if isinstance(settings.get("tag"), str) else ""
     names = [settings.get(key) for key in ("model", "model_name", "arch", "architecture")]
-    sizes = (picture_size(settings.get(key)) for key in ("input_size", "img_size", "image_size"))
+    sizes = (image_size(settings.get(key)) for key in ("input_size", "img_size", "image_size"))
     return Hints(
         [name + tag for name in names if isinstance(name, str)],
         _timm_arguments(settings),
@@ -66,32 +66,32 @@ def _sections(root: Any) -> Iterator[dict[Any, Any]]:
 
 
 def class_names(value: Any) -> list[str]:
-    """From a list of names, or a dictionary either way round."""
+    """Read class names from a list, or from a dictionary of index to name or of name to index."""
     if isinstance(value, dict) and all(isinstance(item, str | int) for pair in value.items() for item in pair):
         by_name = all(isinstance(index, int) for index in value.values())
         names = {str(item): key for key, item in value.items()} if by_name else {str(k): v for k, v in value.items()}
         value = [names.get(str(index)) for index in range(len(names))]
-    listed = [plain(name) for name in value] if isinstance(value, list | tuple) else []
+    listed = [unwrap(name) for name in value] if isinstance(value, list | tuple) else []
     return listed if all(isinstance(name, str) for name in listed) else []
 
 
-def picture_size(value: Any) -> tuple[int, int] | None:
+def image_size(value: Any) -> tuple[int, int] | None:
     sizes = list(value[-2:]) if isinstance(value, list | tuple) else [value, value]
     return (sizes[0], sizes[1]) if len(sizes) == 2 and all(type(n) is int and 0 < n <= 8192 for n in sizes) else None
 
 
-def numbers(value: Any) -> tuple[float, ...]:
-    listed = [plain(item) for item in value] if isinstance(value, list | tuple) else [value]
+def finite_numbers(value: Any) -> tuple[float, ...]:
+    listed = [unwrap(item) for item in value] if isinstance(value, list | tuple) else [value]
     return tuple(listed) if all(type(n) in (int, float) and math.isfinite(n) for n in listed) else ()
 
 
 def _preprocessing(settings: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    mean, std = numbers(settings.get("mean")), numbers(settings.get("std"))
+    mean, std = finite_numbers(settings.get("mean")), finite_numbers(settings.get("std"))
     if mean and std and min(std) > 0:
         scale = 255 if max(*mean, *std) <= 1 else 1
         found["mean"], found["std"] = (tuple(round(n * scale, 4) for n in values) for values in (mean, std))
-    if (crop := numbers(settings.get("crop_pct"))) and 0 < crop[0] <= 1:
+    if (crop := finite_numbers(settings.get("crop_pct"))) and 0 < crop[0] <= 1:
         found["crop"] = crop[0]
     if settings.get("interpolation") in ("bilinear", "bicubic", "nearest"):
         found["interpolation"] = settings["interpolation"]
@@ -99,7 +99,7 @@ def _preprocessing(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _timm_arguments(settings: dict[str, Any]) -> dict[str, str]:
-    """These change what the network computes without changing its weights' shapes."""
+    """Return the saved constructor arguments, which change what the network computes but not its shapes."""
     given = {**fields_of(settings.get("model_kwargs")), **fields_of(settings.get("model_args"))}
     if "model_kwargs" in settings:
         given |= {"global_pool": settings.get("gp"), "bn_eps": settings.get("bn_eps")}
@@ -107,5 +107,5 @@ def _timm_arguments(settings: dict[str, Any]) -> dict[str, str]:
         name: repr(value)
         for name, value in given.items()
         if isinstance(name, str) and name.isidentifier() and not _UNSAFE_ARGUMENT.fullmatch(name)
-        if isinstance(value, bool) or numbers(value) or (isinstance(value, str) and value.isidentifier())
+        if isinstance(value, bool) or finite_numbers(value) or (isinstance(value, str) and value.isidentifier())
     }

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from studio.core.data import Preprocessing
-from studio.core.formats.pytorch.hints import numbers, picture_size, read_json
+from studio.core.formats.pytorch.hints import finite_numbers, image_size, read_json
 from studio.core.model import TensorSpec
 
 CONFIG = "config.json"
@@ -14,7 +14,7 @@ _RESAMPLING: dict[int, Any] = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # Pil
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """The one file, or the shards, of a folder that has a config.json; otherwise none."""
+    """Return the weights file, or its shards, of a folder that has a config.json; otherwise nothing."""
     found = (sorted(folder.glob(pattern)) for pattern in _WEIGHT_FILES if (folder / CONFIG).is_file())
     return next(filter(None, found), [])
 
@@ -24,7 +24,7 @@ def is_hub_file(path: Path) -> bool:
 
 
 def is_transformers(folder: Path) -> bool:
-    """timm's folders have the same layout, but hold a plain checkpoint."""
+    """Whether transformers saved the folder. timm's have the same layout, but hold a plain checkpoint."""
     return "model_type" in read_json(folder / CONFIG)
 
 
@@ -33,7 +33,7 @@ def class_name(config: dict[str, Any]) -> str:
     return str(listed[0]) if isinstance(listed, list) and listed else ""
 
 
-def usual_inputs(folder: Path) -> list[TensorSpec]:
+def default_inputs(folder: Path) -> list[TensorSpec]:
     config, processor = read_json(folder / CONFIG), read_json(folder / "preprocessor_config.json")
     tokens = ("batch", "sequence")
     inputs = []
@@ -55,7 +55,7 @@ def usual_inputs(folder: Path) -> list[TensorSpec]:
 
 
 def preprocessing(folder: Path) -> Preprocessing | None:
-    """None for a model that takes no pictures."""
+    """Read the image preprocessing; None for a model that takes no images."""
     settings = _vision_settings(read_json(folder / CONFIG))
     processor = read_json(folder / "preprocessor_config.json")
     if "image_mean" not in processor and not {"num_channels", "image_size"} & settings.keys():
@@ -64,9 +64,9 @@ def preprocessing(folder: Path) -> Preprocessing | None:
     cropped = _size(processor.get("crop_size")) if processor.get("do_center_crop") else None
     scale = 1 / processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
     normalised = processor.get("do_normalize", True)
-    mean, std = (numbers(processor.get(key)) if normalised else () for key in ("image_mean", "image_std"))
+    mean, std = (finite_numbers(processor.get(key)) if normalised else () for key in ("image_mean", "image_std"))
     return Preprocessing(
-        size=cropped or resized or picture_size(settings.get("image_size")) or (224, 224),
+        size=cropped or resized or image_size(settings.get("image_size")) or (224, 224),
         crop=min(cropped[0] / resized[0], 1) if cropped and resized else processor.get("crop_pct"),
         interpolation=_RESAMPLING.get(processor.get("resample", 2), "bicubic"),
         mean=tuple(round(value * scale, 4) for value in mean or (0,)),
@@ -82,4 +82,4 @@ def _vision_settings(config: dict[str, Any]) -> dict[str, Any]:
 def _size(value: Any) -> tuple[int, int] | None:
     if isinstance(value, dict):
         value = value.get("shortest_edge") or [value.get("height"), value.get("width")]
-    return picture_size(value)
+    return image_size(value)

@@ -10,10 +10,10 @@ from studio.core.formats.pytorch.checkpoint import Shapes
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, UniqueNames, all_graphs, all_nodes
 
-_SIZED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "Loop", "If"}
+_DATA_DEPENDENT_OPS = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "Loop", "If"}
 
 
-def refuse_repeats(names: list[str]) -> None:
+def check_unique_names(names: list[str]) -> None:
     for name in names:
         if not name.strip() or names.count(name) > 1:
             raise StudioError(
@@ -31,14 +31,14 @@ def name_interface(model: ir.Model, inputs: list[TensorSpec], given: list[str], 
         )
     # The tracer drops an input that nothing reads, but the user's program will still feed it.
     present = {value.name: value for value in graph.inputs}
-    values = [present.get(f"input.{place}") or ir.Value() for place in range(len(inputs))]
+    values = [present.get(f"input.{index}") or ir.Value() for index in range(len(inputs))]
     graph.inputs.clear()
     graph.inputs.extend(values)
-    for place, value in enumerate(graph.outputs):
-        if value.producer() is None or value in graph.outputs[:place]:  # one value cannot have two names
+    for index, value in enumerate(graph.outputs):
+        if value.producer() is None or value in graph.outputs[:index]:  # one value cannot have two names
             graph.append(copy := ir.node("Identity", [value]))
             copy.outputs[0].type, copy.outputs[0].shape = value.type, value.shape
-            graph.outputs[place] = copy.outputs[0]
+            graph.outputs[index] = copy.outputs[0]
     wanted = [spec.name for spec in inputs] + given
     for name in suggested[len(given) :]:
         wanted.append(f"{name}_{len(wanted)}" if name in wanted else name)
@@ -55,20 +55,20 @@ def name_interface(model: ir.Model, inputs: list[TensorSpec], given: list[str], 
 
 
 def declare_output_shapes(model: ir.Model, runs: Sequence[tuple[Shapes, list[tuple[int, ...]]]]) -> None:
-    """From the input and output shapes of each run. The exporters invent a name for any size that they cannot infer."""
-    open_sizes = defaultdict(set)  # their names, by the values that they took
+    """Set the output shapes from those seen in each run, since the exporters invent names for unknown sizes."""
+    dynamic_dims = defaultdict(set)  # their names, by the values that they took
     for value in model.graph.inputs:
         for axis, size in enumerate(value.shape or ()):
             if not isinstance(size, int):
-                open_sizes[tuple(given[value.name or ""][axis] for given, _ in runs)].add(str(size))
-    depends_on_values = any(node.op_type in _SIZED_BY_VALUES for node in all_nodes(model))
+                dynamic_dims[tuple(given[value.name or ""][axis] for given, _ in runs)].add(str(size))
+    depends_on_values = any(node.op_type in _DATA_DEPENDENT_OPS for node in all_nodes(model))
     for value, *shapes in zip(model.graph.outputs, *(results for _, results in runs), strict=False):
         declared = list(value.shape) if value.shape is not None else [None] * len(shapes[0])
         sizes: list[int | str | ir.SymbolicDim] = []
         for axis, (own, *seen) in enumerate(zip(declared, *shapes, strict=False)):
             # A size that only happened to stay the same, after a stride, must stay open.
             is_fixed = len(set(seen)) == 1 and (isinstance(own, int) or (len(runs) == 1 and not depends_on_values))
-            alike = open_sizes[tuple(seen)]
-            names = alike & {str(own)} or alike
+            matching = dynamic_dims[tuple(seen)]
+            names = matching & {str(own)} or matching
             sizes.append(seen[0] if is_fixed else min(names) if len(names) == 1 else f"{value.name}_dim{axis}")
         value.shape = ir.Shape(sizes)

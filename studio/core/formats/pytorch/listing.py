@@ -7,14 +7,14 @@ from studio.core.formats.contents import Contents, ListedTensor
 from studio.core.formats.pytorch import hub
 from studio.core.formats.pytorch.checkpoint import TOP_LEVEL, Checkpoint, open_checkpoint
 from studio.core.formats.pytorch.hints import read_json
-from studio.core.formats.pytorch.pickles import StandIn, fields_of, plain
+from studio.core.formats.pytorch.pickles import Stub, fields_of, unwrap
 from studio.core.formats.pytorch.planning import read_hints
 from studio.core.formats.pytorch.select_architecture import examine
 from studio.core.formats.pytorch.tensors import SavedTensor
 from studio.core.model.formatting import count_text, plural
 from studio.core.model.specs import format_shape
 
-_MOST_FACTS, _LONGEST_FACT = 100, 120
+_MAX_FACTS, _MAX_FACT_LENGTH = 100, 120
 _KINDS = {
     "checkpoint": "A PyTorch checkpoint",
     "TorchScript": "A TorchScript program",
@@ -32,9 +32,9 @@ def list_contents(path: Path) -> Contents:
     checkpoint = open_checkpoint(path)
     facts = _facts(checkpoint.root) if checkpoint.kind == "checkpoint" else {}
     if checkpoint.kind == "checkpoint":
-        findings = examine(checkpoint.sets[0], read_hints(path, checkpoint))
-        fits = ", ".join(candidate.architecture.label for candidate in findings.candidates)
-        facts = {"Fits": fits or f"no architecture of timm or torchvision. {findings.near_miss}".strip(), **facts}
+        recognition = examine(checkpoint.sets[0], read_hints(path, checkpoint))
+        fits = ", ".join(candidate.architecture.label for candidate in recognition.candidates)
+        facts = {"Fits": fits or f"no architecture of timm or torchvision. {recognition.near_miss}".strip(), **facts}
     return Contents(summary(checkpoint), facts, _tensors(checkpoint))
 
 
@@ -61,19 +61,20 @@ def _facts(root: Any) -> dict[str, str]:
     others = {
         name: value
         for name, value in fields.items()
-        if isinstance(name, str) and not (isinstance(plain(value), SavedTensor) and ("." in name or plain(value).shape))
+        if isinstance(name, str)
+        and not (isinstance(unwrap(value), SavedTensor) and ("." in name or unwrap(value).shape))
     }
-    return {name: _text(value)[:_LONGEST_FACT] for name, value in list(others.items())[:_MOST_FACTS]}
+    return {name: _text(value)[:_MAX_FACT_LENGTH] for name, value in list(others.items())[:_MAX_FACTS]}
 
 
 def _text(value: Any, depth: int = 0) -> str:
-    value = plain(value)
+    value = unwrap(value)
     if isinstance(value, SavedTensor):
-        return f"tensor of {format_shape(value.shape)}" if value.shape or not value.is_whole else str(value.numpy())
+        return f"tensor of {format_shape(value.shape)}" if value.shape or not value.in_bounds else str(value.numpy())
     if isinstance(value, float):
         return f"{value:.6g}"
     if isinstance(value, str):
-        return " ".join(value[: 4 * _LONGEST_FACT].split())
+        return " ".join(value[: 4 * _MAX_FACT_LENGTH].split())
     if value is None or (isinstance(value, int) and value.bit_length() <= 128):
         return str(value)
     if depth > 1:
@@ -83,6 +84,6 @@ def _text(value: Any, depth: int = 0) -> str:
     fields = fields_of(value)
     if tensors := sum(isinstance(item, SavedTensor) for item in fields.values()):
         return plural(tensors, "tensor")
-    if isinstance(value, StandIn) and (not fields or "_modules" in fields):
+    if isinstance(value, Stub) and (not fields or "_modules" in fields):
         return value.saved_as
     return ", ".join(f"{_text(name, 2)}={_text(item, depth + 1)}" for name, item in list(fields.items())[:20])

@@ -1,4 +1,4 @@
-"""Why a checkpoint does not load into a network."""
+"""Explains why a checkpoint does not load into a network."""
 
 import re
 from collections import Counter
@@ -23,7 +23,7 @@ class Mismatch(NamedTuple):
 
 
 class WeightsMismatch(StudioError):
-    """As text it ends with the first rows of the table; the window shows `rows` itself."""
+    """Its text ends with the first rows of the table; the window shows `rows` itself."""
 
     def __init__(self, title: str, network: str, rows: list[Mismatch]) -> None:
         counts = ", ".join(f"{count} {problem}" for problem, count in Counter(row.problem for row in rows).items())
@@ -60,23 +60,23 @@ def explain_mismatch(saved: Shapes, wanted: Shapes, missing: list[str], unexpect
             return f"trained on {saved[key][1]} input channels"
         return "another architecture" if unrelated else "a wider or narrower variant"
 
-    def lone_cause(key: str, side: str, usual: str) -> str:
+    def unmatched_cause(key: str, side: str, default: str) -> str:
         if key in renamed:
             return f"renamed; {side} calls it {renamed[key]}"
         if key.endswith((".zero_point", ".scale")) and any(name.endswith(".zero_point") for name in unexpected):
             return "saved after quantizing; convert the float checkpoint"
         if "aux" in key.lower():
             return "an extra head for training; look for an argument such as aux_logits"
-        return "another architecture" if unrelated else usual
+        return "another architecture" if unrelated else default
 
     def missing_cause(key: str) -> str:
         return "saved without its head" if _module(key) == last else "a layer that the file lacks"
 
     return [
         *(row(key, "wrong shape", shape_cause(key)) for key in wrong),
-        *(row(key, "missing", lone_cause(key, "the file", missing_cause(key))) for key in missing),
+        *(row(key, "missing", unmatched_cause(key, "the file", missing_cause(key))) for key in missing),
         *(
-            row(key, "unexpected", lone_cause(key, "the network", "a layer that the network lacks"))
+            row(key, "unexpected", unmatched_cause(key, "the network", "a layer that the network lacks"))
             for key in unexpected
         ),
     ]
@@ -87,7 +87,7 @@ def _module(key: str) -> str:
 
 
 def _renamed(saved: dict[str, object], wanted: dict[str, object]) -> dict[str, str]:
-    """Both ways round. Only where all that is left over pairs off, in order, by shape and role."""
+    """Map renamed keys in both directions, if all the leftover keys pair off in order by shape and role."""
     roles = [[(key.rpartition(".")[2], shape) for key, shape in side.items()] for side in (saved, wanted)]
     pairs = dict(zip(saved, wanted, strict=True)) if roles[0] == roles[1] else {}
     return pairs | {new: old for old, new in pairs.items()}

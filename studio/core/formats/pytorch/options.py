@@ -32,7 +32,7 @@ class PyTorchOptions(ReadOptions):
         return arguments
 
     def arguments(self) -> dict[str, str]:
-        """Each value is the text that was typed."""
+        """Return the constructor arguments by name, each as the text that was typed."""
         return {name.strip(): value.strip() for name, _, value in (text.partition("=") for text in self.arch_arguments)}
 
 

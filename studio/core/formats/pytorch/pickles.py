@@ -1,7 +1,7 @@
 """Reads a pickle without running it.
 
 A pickle is a program that imports names and calls them. Here nothing is imported: a few names that make plain data
-are answered by functions below, and every other name by a stand-in that only remembers what it was given.
+are answered by functions below, and every other name by a stub that only records what it was given.
 """
 
 import pickle
@@ -12,10 +12,10 @@ import numpy as np
 
 from studio.core.formats.pytorch.tensors import SavedTensor
 
-_LARGEST_ARRAY = 1 << 16  # elements; larger NumPy arrays are logs or statistics, which nothing here reads
+_MAX_ARRAY_SIZE = 1 << 16  # elements; larger NumPy arrays are logs or statistics, which nothing here reads
 
 
-class StandIn:
+class Stub:
     """An object of a class that was never imported."""
 
     saved_as = ""  # "argparse.Namespace"
@@ -24,12 +24,12 @@ class StandIn:
     entries: dict[Any, Any]
     elements: list[Any]
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> "StandIn":
-        made = super().__new__(cls)
-        made.arguments, made.state, made.entries, made.elements = arguments, None, {}, []
-        return made
+    def __new__(cls, *arguments: Any, **keywords: Any) -> "Stub":
+        stub = super().__new__(cls)
+        stub.arguments, stub.state, stub.entries, stub.elements = arguments, None, {}, []
+        return stub
 
-    def __call__(self, *arguments: Any) -> "StandIn":
+    def __call__(self, *arguments: Any) -> "Stub":
         return self
 
     def __setstate__(self, state: Any) -> None:
@@ -55,9 +55,9 @@ class _Mapping(dict[Any, Any]):
         pass
 
 
-def plain(value: Any) -> Any:
-    """The tensor, number or list that a stand-in amounts to; anything else as it is."""
-    if not isinstance(value, StandIn):
+def unwrap(value: Any) -> Any:
+    """Return the tensor, number or list that a stub stands for; anything else unchanged."""
+    if not isinstance(value, Stub):
         return value
     parts = [*value.arguments, *(value.state if isinstance(value.state, tuple) else ())]
     if value.class_name in ("Parameter", "Variable"):
@@ -70,20 +70,20 @@ def plain(value: Any) -> Any:
 
 
 def fields_of(value: Any) -> dict[Any, Any]:
-    """The entries of a dictionary, or the attributes of an object."""
+    """Return the entries of a dictionary, or the attributes of an object."""
     if isinstance(value, dict):
         return value
-    if not isinstance(value, StandIn):
+    if not isinstance(value, Stub):
         return {}
     states = value.state if isinstance(value.state, tuple) else (value.state,)
     parts = [part for part in (*value.arguments[:1], *states, value.entries) if isinstance(part, dict)]
     return {key: item for part in parts for key, item in part.items()}
 
 
-def _numpy_values(saved: StandIn, dtype: Any = None, data: Any = None, *, shape: Any) -> Any:
+def _numpy_values(saved: Stub, dtype: Any = None, data: Any = None, *, shape: Any) -> Any:
     try:
         kind = np.dtype(dtype.arguments[0])
-        if kind.kind not in "biufU" or len(data) > _LARGEST_ARRAY * kind.itemsize:
+        if kind.kind not in "biufU" or len(data) > _MAX_ARRAY_SIZE * kind.itemsize:
             return saved
         raw = data.encode("latin-1") if isinstance(data, str) else data
         return np.frombuffer(raw, kind).reshape(shape).tolist()
@@ -103,7 +103,7 @@ def _first(value: Any, *rest: Any) -> Any:
     return value
 
 
-_PLAIN_DATA: dict[str, Callable[..., Any]] = {
+_SAFE_GLOBALS: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": _Mapping,
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
@@ -121,30 +121,30 @@ _PLAIN_DATA: dict[str, Callable[..., Any]] = {
 }
 
 
-# The unpickler written in C allocates whatever a damaged memo index asks for.
-class _InertUnpickler(pickle._Unpickler):
-    def __init__(self, stream: IO[bytes], find_stored: Callable[[Any], Any]) -> None:
+# The Python unpickler, which has only a private name: the C one allocates whatever a damaged memo index asks for.
+class _SafeUnpickler(pickle._Unpickler):
+    def __init__(self, stream: IO[bytes], load_persistent: Callable[[Any], Any]) -> None:
         super().__init__(stream, encoding="latin-1")
-        self._find_stored = find_stored
+        self._load_persistent = load_persistent
         self._names: dict[str, Any] = {}
 
     def persistent_load(self, identity: Any) -> Any:
-        return self._find_stored(identity)
+        return self._load_persistent(identity)
 
     def find_class(self, module: str, name: str) -> Any:
         saved_as = f"{module}.{name}"
         # A pickle can set attributes on whatever it is handed, so each one gets functions and classes of its own.
         if saved_as not in self._names:
-            maker = _PLAIN_DATA.get(saved_as)
-            stand_in = type("StandIn", (StandIn,), {"saved_as": saved_as})
-            self._names[saved_as] = _copy_of(maker) if maker else stand_in
+            factory = _SAFE_GLOBALS.get(saved_as)
+            stub = type("Stub", (Stub,), {"saved_as": saved_as})
+            self._names[saved_as] = _copy_of(factory) if factory else stub
         return self._names[saved_as]
 
 
-def _copy_of(maker: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments: maker(*arguments)
+def _copy_of(factory: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: factory(*arguments)
 
 
-def read_pickle(stream: IO[bytes], find_stored: Callable[[Any], Any] = _first) -> Any:
-    """The next pickle in `stream`. `find_stored` gives what the pickle refers to outside itself."""
-    return _InertUnpickler(stream, find_stored).load()
+def read_pickle(stream: IO[bytes], load_persistent: Callable[[Any], Any] = _first) -> Any:
+    """Read the next pickle in `stream`. `load_persistent` resolves its persistent ids, such as storages."""
+    return _SafeUnpickler(stream, load_persistent).load()

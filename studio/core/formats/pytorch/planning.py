@@ -1,4 +1,4 @@
-"""Works out a conversion from the file and the options, without torch."""
+"""Plans a conversion from the file and the options, without torch."""
 
 import itertools
 from dataclasses import dataclass, field, replace
@@ -7,14 +7,14 @@ from typing import Any
 
 from studio.core.data import Preprocessing
 from studio.core.formats.pytorch import hub
-from studio.core.formats.pytorch.architecture_index import recognise
+from studio.core.formats.pytorch.architecture_index import match_shapes
 from studio.core.formats.pytorch.checkpoint import Checkpoint, WeightSet, open_checkpoint
-from studio.core.formats.pytorch.containers import export_type
+from studio.core.formats.pytorch.containers import export_dtype
 from studio.core.formats.pytorch.hints import Hints, class_names, hints_of, read_json
 from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
 from studio.core.formats.pytorch.scripts import list_factories, split_script
 from studio.core.formats.pytorch.select_architecture import choose_architecture, choose_weights, examine
-from studio.core.formats.pytorch.worker_messages import Blueprint
+from studio.core.formats.pytorch.worker_messages import NetworkSpec
 from studio.core.jobs import StudioError
 from studio.core.jobs.extras import TRANSFORMERS
 from studio.core.model import InputShape, TensorSpec
@@ -24,23 +24,23 @@ INPUT_NAME = "input"
 
 @dataclass(frozen=True)
 class Plan:
-    blueprint: Blueprint
+    blueprint: NetworkSpec
     title: str  # "model.pth as timm:resnet18"
-    usual_inputs: list[TensorSpec]  # empty where nothing says what the network takes
+    default_inputs: list[TensorSpec]  # empty where nothing says what the network takes
     preprocessing: Preprocessing | None = None
     class_names: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    decided: dict[str, Any] = field(default_factory=dict)  # options that were found out
+    inferred: dict[str, Any] = field(default_factory=dict)  # options whose values were inferred
 
     def inputs(self, given: list[InputShape]) -> list[TensorSpec]:
-        """The inputs as named by the user, in order, with what they left out filled in."""
-        usual = self.usual_inputs
+        """Return the inputs that the user named, in order, with missing shapes and dtypes filled in."""
+        default = self.default_inputs
         if self.blueprint.kind == "transformers" and given:
-            by_name = {spec.name: spec for spec in usual}
-            usual = [by_name.get(one.name, spec) for one, spec in itertools.zip_longest(given, usual) if one]
+            by_name = {spec.name: spec for spec in default}
+            default = [by_name.get(one.name, spec) for one, spec in itertools.zip_longest(given, default) if one]
         elif self.blueprint.kind == "torch.export":
-            given = [*given, *(InputShape(spec.name) for spec in usual[len(given) :])]
-        inputs = [_filled(one, spec) for one, spec in itertools.zip_longest(given, usual) if one] or usual
+            given = [*given, *(InputShape(spec.name) for spec in default[len(given) :])]
+        inputs = [_with_defaults(one, spec) for one, spec in itertools.zip_longest(given, default) if one] or default
         if not inputs or any(spec.shape is None for spec in inputs):
             raise StudioError(
                 f"Nothing in {self.blueprint.path.name} says what shape its input has.",
@@ -48,18 +48,18 @@ class Plan:
             )
         return inputs
 
-    def blueprint_for(self, inputs: list[TensorSpec]) -> Blueprint:
+    def net_spec_for(self, inputs: list[TensorSpec]) -> NetworkSpec:
         if self.blueprint.kind == "transformers":
-            # A name that the model does not know stands for the usual input in that place.
-            pairs = itertools.zip_longest(inputs, self.usual_inputs)
+            # A name that the model does not know stands for the default input at that position.
+            pairs = itertools.zip_longest(inputs, self.default_inputs)
             return replace(self.blueprint, keywords=tuple(f"{a.name}|{(b or a).name}" for a, b in pairs if a))
         size = (inputs[0].shape or ())[2:]
         return replace(self.blueprint, size=tuple(n for n in size if isinstance(n, int)))
 
 
-def _filled(given: InputShape, usual: TensorSpec | None) -> TensorSpec:
-    shape = given.shape if given.shape is not None or usual is None else usual.shape
-    return TensorSpec(given.name, shape, given.dtype or (usual.dtype if usual else "float32"))
+def _with_defaults(given: InputShape, default: TensorSpec | None) -> TensorSpec:
+    shape = given.shape if given.shape is not None or default is None else default.shape
+    return TensorSpec(given.name, shape, given.dtype or (default.dtype if default else "float32"))
 
 
 def read_hints(path: Path, checkpoint: Checkpoint) -> Hints:
@@ -79,7 +79,7 @@ def make_plan(path: Path, options: PyTorchOptions) -> Plan:
     checkpoint = open_checkpoint(path)
     if checkpoint.kind != "checkpoint" and not options.arch:
         inputs = _exported_inputs(checkpoint.graph) if checkpoint.graph else []
-        return Plan(Blueprint(checkpoint.kind, path), path.name, inputs)
+        return Plan(NetworkSpec(checkpoint.kind, path), path.name, inputs)
     weights, hints = choose_weights(checkpoint, options.weights_key), read_hints(path, checkpoint)
     if script := split_script(options.arch or ""):
         plan = _script_plan(path, *script, weights, hints, options)
@@ -89,30 +89,36 @@ def make_plan(path: Path, options: PyTorchOptions) -> Plan:
 
 
 def _library_plan(path: Path, weights: WeightSet, hints: Hints, options: PyTorchOptions) -> Plan:
-    findings = examine(weights, hints)
-    chosen = choose_architecture(path.name, findings, options.arch, options.arguments())
-    counts = chosen.ends.counts(findings.shapes)
+    recognition = examine(weights, hints)
+    chosen = choose_architecture(path.name, recognition, options.arch, options.arguments())
+    counts = chosen.ends.counts(recognition.shapes)
     channels = counts.pop("in_chans", 3)
-    if chosen.ends.head and not counts and any(fit.body == chosen.body for fit in recognise(findings.shapes).fits):
+    if (
+        chosen.ends.head
+        and not counts
+        and any(fit.body == chosen.body for fit in match_shapes(recognition.shapes).fits)
+    ):
         counts["num_classes"] = 0
-    is_stated = findings.is_named and findings.candidates[0].architecture.name.startswith(chosen.name)
+    is_stated = recognition.is_named and recognition.candidates[0].architecture.name.startswith(chosen.name)
     own = chosen.arguments | options.arguments()
     arguments = {name: str(count) for name, count in counts.items()}
     arguments |= ({"in_chans": str(channels)} if channels != 3 else {}) | (hints.arguments if is_stated else {}) | own
     record = chosen.preprocessing.replace(**hints.preprocessing, size=hints.size or chosen.preprocessing.size)
-    how = "which the checkpoint names" if findings.is_named else "recognised from the names and shapes of the weights"
+    how = (
+        "which the checkpoint names" if recognition.is_named else "recognised from the names and shapes of the weights"
+    )
     return Plan(
-        Blueprint("library", path, chosen.name, None, arguments, weights.key),
+        NetworkSpec("library", path, chosen.name, None, arguments, weights.key),
         f"{path.name}, run as {replace(chosen, arguments=own).label}",
         [TensorSpec(INPUT_NAME, (1, channels, *(record.size or ())))],
         _for_channels(record, channels),
         notes=[] if options.arch else [f"The architecture is {chosen.name}, {how}."],
-        decided={"arch": chosen.name, "arch_arguments": as_typed(own)},
+        inferred={"arch": chosen.name, "arch_arguments": as_typed(own)},
     )
 
 
 def _for_channels(record: Preprocessing, channels: int) -> Preprocessing:
-    """An architecture's mean and deviation are for three colours; for other inputs their averages stand in."""
+    """Adapt an RGB mean and std to another number of channels, by averaging them."""
     if len(record.mean) in (1, channels):
         return record
     return record.replace(
@@ -133,16 +139,16 @@ def _script_plan(
     channels = first_channels(weights)
     stated: dict[str, Any] = hints.preprocessing | ({"size": hints.size} if hints.size else {})
     return Plan(
-        Blueprint("script", path, name, script, options.arguments(), weights.key),
+        NetworkSpec("script", path, name, script, options.arguments(), weights.key),
         f"{path.name}, run as {script.name}:{name}",
         [TensorSpec(INPUT_NAME, (1, channels, *hints.size))] if hints.size and channels else [],
         Preprocessing(**stated) if hints.preprocessing else None,
-        decided={"arch": f"{script}:{name}"},
+        inferred={"arch": f"{script}:{name}"},
     )
 
 
 def first_channels(weights: WeightSet) -> int | None:
-    """The input channels of the first convolution, if there is one."""
+    """Return the input channels of the first convolution, if there is one."""
     return next((tensor.shape[1] for tensor in weights.tensors.values() if len(tensor.shape) == 4), None)
 
 
@@ -159,14 +165,14 @@ def _folder_plan(folder: Path) -> Plan:
     TRANSFORMERS.require()
     config = read_json(folder / hub.CONFIG)
     try:
-        inputs, record = hub.usual_inputs(folder), hub.preprocessing(folder)
+        inputs, record = hub.default_inputs(folder), hub.preprocessing(folder)
     except (ArithmeticError, TypeError) as error:
         raise StudioError(
             f"The settings in {folder.name} hold a value of the wrong kind ({error}).", "Download them again."
         ) from error
     name = hub.class_name(config)
     title = f"{folder.name}, run as {name}" if name else folder.name
-    return Plan(Blueprint("transformers", folder, name), title, inputs, record, class_names(config.get("id2label")))
+    return Plan(NetworkSpec("transformers", folder, name), title, inputs, record, class_names(config.get("id2label")))
 
 
 def _exported_inputs(program: dict[str, Any]) -> list[TensorSpec]:
@@ -176,7 +182,7 @@ def _exported_inputs(program: dict[str, Any]) -> list[TensorSpec]:
             layout = program["graph"]["tensor_values"][name]
             # A dynamic size starts at that of the example that the program was exported with.
             shape = tuple(size.get("as_int") or size["as_expr"]["hint"]["as_int"] for size in layout["sizes"])
-            inputs.append(TensorSpec(name, shape, export_type(layout["dtype"])))
+            inputs.append(TensorSpec(name, shape, export_dtype(layout["dtype"])))
     return inputs
 
 

@@ -1,4 +1,4 @@
-"""What the wizard opens with."""
+"""The initial values of the PyTorch wizard."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ from studio.core.formats.pytorch.select_architecture import examine
 from studio.core.model import InputShape
 from studio.core.model.formatting import count_text
 
-_USUAL_PICTURE = (224, 224)
+_DEFAULT_IMAGE_SIZE = (224, 224)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,15 +35,15 @@ def propose(path: Path, options: PyTorchOptions) -> PyTorchProposal:
     if checkpoint and options.weights_key:
         weights = checkpoint.set_named(options.weights_key)
     channels = weights and first_channels(weights)
-    fallback = [InputShape(INPUT_NAME, (1, channels, *_USUAL_PICTURE) if channels else None)]
+    fallback = [InputShape(INPUT_NAME, (1, channels, *_DEFAULT_IMAGE_SIZE) if channels else None)]
     if checkpoint is None or weights is None or checkpoint.kind != "checkpoint":
         plan = make_plan(path, options)
         inputs = {"input_shapes": usual_inputs(plan) or fallback}
         return PyTorchProposal(contents.summary, values | inputs, contents=contents)
-    findings = examine(weights, read_hints(path, checkpoint))
+    recognition = examine(weights, read_hints(path, checkpoint))
     chosen = PyTorchOptions(weights_key=weights.key)
-    if findings.candidates:
-        first = findings.candidates[0].architecture
+    if recognition.candidates:
+        first = recognition.candidates[0].architecture
         chosen = chosen.replace(arch=first.name, arch_arguments=as_typed(first.arguments))
     known = make_plan(path, chosen) if chosen.arch else None
     return PyTorchProposal(
@@ -52,9 +52,9 @@ def propose(path: Path, options: PyTorchOptions) -> PyTorchProposal:
         weight_sets={found.key: _set_label(found) for found in checkpoint.sets},
         contents=contents,
         needs_architecture=True,
-        candidates=findings.candidates,
-        is_named=findings.is_named,
-        near_miss=findings.near_miss,
+        candidates=recognition.candidates,
+        is_named=recognition.is_named,
+        near_miss=recognition.near_miss,
     )
 
 
@@ -64,4 +64,4 @@ def _set_label(found: WeightSet) -> str:
 
 
 def usual_inputs(plan: Plan) -> list[InputShape]:
-    return [as_input_shape(spec) for spec in plan.usual_inputs]
+    return [as_input_shape(spec) for spec in plan.default_inputs]

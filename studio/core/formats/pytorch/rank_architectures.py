@@ -1,4 +1,4 @@
-"""Runs the architectures that fit the same weights on the user's pictures, to show which one they were trained as."""
+"""Runs the architectures that fit the same weights on the user's images, to show which one they were trained as."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,50 +15,50 @@ from studio.core.jobs import StudioError, report
 from studio.core.tasks.agreement import ClassNumbers
 from studio.core.tasks.postprocess import Classes
 
-MOST_PICTURES = 200
+MAX_IMAGES = 200
 
 
 @dataclass(frozen=True)
 class ArchitectureScore:
     architecture: Architecture
-    answer: str  # "tabby (62%)" for a picture, "18 of 20 right" for a labelled folder
-    score: tuple[float, float] | None = None  # the share that is right, then the mean probability of the label
+    answer: str  # "tabby (62%)" for an image, "18 of 20 right" for a labelled folder
+    score: tuple[float, float] | None = None  # top-1 accuracy, then the mean probability of the label
 
 
 def rank_architectures(
     path: Path, architectures: Sequence[Architecture], data: Path, weights_key: str | None = None
 ) -> list[ArchitectureScore]:
-    """Each takes the pictures with its own preprocessing. With labels, the best comes first."""
-    trials = [_try(path, architecture, data, weights_key) for architecture in architectures]
-    return sorted(trials, key=lambda trial: trial.score or (0, 0), reverse=True)
+    """Run each architecture with its own preprocessing. With labels, the most accurate comes first."""
+    results = [_evaluate(path, architecture, data, weights_key) for architecture in architectures]
+    return sorted(results, key=lambda result: result.score or (0, 0), reverse=True)
 
 
-def _try(path: Path, architecture: Architecture, data: Path, weights_key: str | None) -> ArchitectureScore:
+def _evaluate(path: Path, architecture: Architecture, data: Path, weights_key: str | None) -> ArchitectureScore:
     arguments = as_typed(architecture.arguments)
     plan = make_plan(path, PyTorchOptions(arch=architecture.name, arch_arguments=arguments, weights_key=weights_key))
-    samples = load_samples(data, plan.usual_inputs, plan.preprocessing).spread(MOST_PICTURES)
+    samples = load_samples(data, plan.default_inputs, plan.preprocessing).spread(MAX_IMAGES)
     labels, rows = [], []
-    with TorchEngine(plan.blueprint_for(plan.usual_inputs), plan.title, plan.usual_inputs) as engine:
-        for place, sample in enumerate(samples):
-            report(f"Trying {architecture.label}", place / len(samples))
+    with TorchEngine(plan.net_spec_for(plan.default_inputs), plan.title, plan.default_inputs) as engine:
+        for index, sample in enumerate(samples):
+            report(f"Trying {architecture.label}", index / len(samples))
             scores = next(iter(engine.run(sample.feeds).values()))[0].astype(np.float64)
             rows.append(scores.reshape(len(scores), -1).mean(axis=1))  # a mask counts as its average pixel
             labels.append(sample.label)
         names = plan.class_names or engine.network.call("published_class_names", len(rows[0]))
-    answers = Classes("", np.array(rows))
-    best, shares = answers.best(1)[:, 0], answers.shares
+    predictions = Classes("", np.array(rows))
+    best, shares = predictions.best(1)[:, 0], predictions.shares
     if not data.is_dir() and len(samples) == 1:
         return ArchitectureScore(
             architecture, f"{dict(enumerate(names)).get(best[0], f'class {best[0]}')} ({shares.max():.0%})"
         )
     numbers = ClassNumbers(names, samples.label_names)
-    wanted = {place: numbers.of(label, answers) for place, label in enumerate(labels)}
-    known = {place: number for place, number in wanted.items() if number is not None and number < shares.shape[1]}
+    wanted = {index: numbers.of(label, predictions) for index, label in enumerate(labels)}
+    known = {index: number for index, number in wanted.items() if number is not None and number < shares.shape[1]}
     if not known:
         raise StudioError(
             f"The pictures in {data.name} are not labelled with any of the model's {shares.shape[1]} classes.",
             "Put each class's pictures in a subfolder with that class's name or number.",
         )
-    right = sum(int(best[place]) == number for place, number in known.items())
-    sureness = float(np.mean([shares[place, number] for place, number in known.items()]))
-    return ArchitectureScore(architecture, f"{right} of {len(known)} right", (right / len(known), sureness))
+    correct = sum(int(best[index]) == number for index, number in known.items())
+    confidence = float(np.mean([shares[index, number] for index, number in known.items()]))
+    return ArchitectureScore(architecture, f"{correct} of {len(known)} right", (correct / len(known), confidence))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from studio.core.jobs import StudioError
 
-LARGEST_SCRIPT = 5 << 20
+MAX_SCRIPT_BYTES = 5 << 20
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,15 @@ class Factory:
 
 
 def split_script(arch: str) -> tuple[Path, str] | None:
-    """The file and the callable of "FILE.py:CALLABLE"; None for any other architecture."""
+    """Split "FILE.py:CALLABLE" into the file and the callable; None for any other architecture."""
     text = arch.strip().strip('"')
     file, _, name = (text, "", "") if text.lower().endswith(".py") else text.rpartition(":")
     file = file.strip().strip('"')
     return (Path(file).expanduser().absolute(), name.strip()) if file.lower().endswith(".py") else None
 
 
-def switched_off(name: str, default: object) -> str | None:
-    """The value that stops this argument from downloading weights; None if there is no need."""
+def no_download_value(name: str, default: object) -> str | None:
+    """Return the value that stops this argument from downloading weights; None if it downloads none."""
     if not (name.startswith("pretrain") or name in ("weights", "weights_backbone")) or not default:
         return None
     return "False" if default is True else "None"  # some constructors download unless it is exactly None
@@ -43,9 +43,9 @@ def switched_off(name: str, default: object) -> str | None:
 def parse_script(path: Path) -> ast.Module:
     if not path.is_file():
         raise StudioError(f"{path} does not exist.", "Check the name and the folder.")
-    if path.stat().st_size > LARGEST_SCRIPT:
+    if path.stat().st_size > MAX_SCRIPT_BYTES:
         raise StudioError(
-            f"{path.name} is over {LARGEST_SCRIPT >> 20} MB.", "Choose the file that defines the network."
+            f"{path.name} is over {MAX_SCRIPT_BYTES >> 20} MB.", "Choose the file that defines the network."
         )
     try:
         return ast.parse(path.read_bytes(), path.name)
@@ -56,7 +56,7 @@ def parse_script(path: Path) -> ast.Module:
 
 
 def list_factories(path: Path) -> list[Factory]:
-    """The likeliest first: whole networks before the blocks that they are made of."""
+    """List the file's factories, the likeliest first: whole networks before the blocks that they are made of."""
     tree = parse_script(path)
     classes = {node.name: node for node in tree.body if isinstance(node, ast.ClassDef) and _may_be_module(node)}
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef) and _may_return_module(node)]
@@ -88,7 +88,7 @@ def _names_in(definition: ast.AST) -> set[str]:
 
 
 def _constructor(node: ast.ClassDef, classes: dict[str, ast.ClassDef]) -> ast.FunctionDef | None:
-    """Its `__init__`, or the one that it inherits within the file."""
+    """Find the class's `__init__`, or the one that it inherits within the file."""
     for _ in classes:
         for member in node.body:
             if isinstance(member, ast.FunctionDef) and member.name == "__init__":
@@ -110,4 +110,4 @@ def _factory(node: ast.ClassDef | ast.FunctionDef, function: ast.FunctionDef | N
 
 def _argument(name: str, default: ast.expr | None) -> Argument:
     value = True if default is None else default.value if isinstance(default, ast.Constant) else default
-    return Argument(name, switched_off(name, value) or (ast.unparse(default) if default else None))
+    return Argument(name, no_download_value(name, value) or (ast.unparse(default) if default else None))

@@ -1,4 +1,4 @@
-"""Decides which weights and which architecture are meant, or says why that must be asked."""
+"""Selects the weights and the architecture to convert, or explains why the user must choose."""
 
 import difflib
 import re
@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from studio.core.formats.pytorch.architecture_index import (
     Architecture,
     Candidate,
-    Recognition,
+    ShapeMatches,
     architectures,
-    distinct,
-    named,
-    recognise,
+    find_by_name,
+    group_aliases,
+    match_shapes,
 )
 from studio.core.formats.pytorch.checkpoint import Checkpoint, Shapes, WeightSet, shapes_of
 from studio.core.formats.pytorch.hints import Hints
@@ -26,8 +26,8 @@ _NEEDS_FOLDER = (
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What the weights say about their architecture."""
+class Recognition:
+    """The architectures that a set of weights may belong to."""
 
     candidates: list[Candidate]  # the commonest first
     shapes: Shapes  # without the prefix
@@ -38,7 +38,7 @@ class Findings:
 def choose_weights(checkpoint: Checkpoint, key: str | None) -> WeightSet:
     if key:
         return checkpoint.set_named(key)
-    first, *others = checkpoint.usual_sets()
+    first, *others = checkpoint.default_sets()
     if others:
         raise StudioError(
             f"{checkpoint.title} holds several sets of weights: {', '.join(found.key for found in (first, *others))}.",
@@ -47,20 +47,20 @@ def choose_weights(checkpoint: Checkpoint, key: str | None) -> WeightSet:
     return first
 
 
-def examine(weights: WeightSet, hints: Hints) -> Findings:
-    unwrapped = [shapes_of(tensors) for _, tensors in weights.unwrappings()]
-    results = [(recognise(shapes), shapes) for shapes in unwrapped]
+def examine(weights: WeightSet, hints: Hints) -> Recognition:
+    unwrapped = [shapes_of(tensors) for _, tensors in weights.strip_prefixes()]
+    results = [(match_shapes(shapes), shapes) for shapes in unwrapped]
     found, shapes = max(results, key=lambda pair: (*map(bool, vars(pair[0]).values()), -len(next(iter(pair[1]), ""))))
-    # A name in the checkpoint counts only where the weights bear it out, or its saved arguments explain why not.
+    # A name in the checkpoint counts only where the weights confirm it, or its saved arguments explain why not.
     plausible = {entry.body for entry in found.fits or found.other_sizes}
     for name in hints.names:
-        stated = distinct([entry for entry in named(name) if entry.body in plausible or hints.arguments])
+        stated = group_aliases([entry for entry in find_by_name(name) if entry.body in plausible or hints.arguments])
         if len(stated) == 1 and (found.fits or hints.arguments or hints.size):
-            return Findings(stated, shapes, is_named=True)
-    return Findings(distinct(found.fits), shapes, near_miss="" if found.fits else _near_miss(found, weights))
+            return Recognition(stated, shapes, is_named=True)
+    return Recognition(group_aliases(found.fits), shapes, near_miss="" if found.fits else _near_miss(found, weights))
 
 
-def _near_miss(found: Recognition, weights: WeightSet) -> str:
+def _near_miss(found: ShapeMatches, weights: WeightSet) -> str:
     if found.other_head:
         return f"They are those of {found.other_head[0].name} with a head of another design."
     if found.other_sizes:
@@ -73,11 +73,13 @@ def _near_miss(found: Recognition, weights: WeightSet) -> str:
     return ""
 
 
-def choose_architecture(title: str, findings: Findings, name: str | None, arguments: dict[str, str]) -> Architecture:
-    candidates = _named_candidates(name, findings.shapes, arguments) if name else findings.candidates
+def choose_architecture(
+    title: str, recognition: Recognition, name: str | None, arguments: dict[str, str]
+) -> Architecture:
+    candidates = _named_candidates(name, recognition.shapes, arguments) if name else recognition.candidates
     if not candidates:
         raise StudioError(
-            f"The weights in {title} match no architecture of timm or torchvision. {findings.near_miss}".strip(),
+            f"The weights in {title} match no architecture of timm or torchvision. {recognition.near_miss}".strip(),
             "For a network of your own, choose the Python file that defines it: --arch FILE.py:CALLABLE.",
         )
     if len(candidates) > 1:
@@ -101,14 +103,14 @@ def _flags(entry: Architecture) -> str:
 
 
 def _named_candidates(name: str, shapes: Shapes, arguments: dict[str, str]) -> list[Candidate]:
-    entries = named(name)
+    entries = find_by_name(name)
     if not entries:
         known = [entry.name for entry in architectures()]
-        alike = difflib.get_close_matches(name if ":" in name else f"timm:{name}", list(dict.fromkeys(known)))
+        similar = difflib.get_close_matches(name if ":" in name else f"timm:{name}", list(dict.fromkeys(known)))
         raise StudioError(
             f"There is no architecture called {name!r}.",
-            f"Did you mean {' or '.join(alike)}?"
-            if alike
+            f"Did you mean {' or '.join(similar)}?"
+            if similar
             else "Write timm:NAME, torchvision:NAME or FILE.py:CALLABLE.",
         )
     asked = [
@@ -116,6 +118,6 @@ def _named_candidates(name: str, shapes: Shapes, arguments: dict[str, str]) -> l
         for entry in entries
         if all(arguments.get(key, value).lower() == value.lower() for key, value in entry.arguments.items())
     ]
-    bodies = {entry.body for entry in recognise(shapes).fits}
+    bodies = {entry.body for entry in match_shapes(shapes).fits}
     # If none fits, the first is built all the same, so that loading it can say what is wrong.
-    return distinct([entry for entry in asked if entry.body in bodies] or (asked or entries)[:1])
+    return group_aliases([entry for entry in asked if entry.body in bodies] or (asked or entries)[:1])

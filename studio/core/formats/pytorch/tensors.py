@@ -1,4 +1,4 @@
-"""A tensor that lies in a checkpoint, and is read only when it is asked for."""
+"""A lazy tensor in a checkpoint, read only when its values are needed."""
 
 import math
 import zipfile
@@ -10,7 +10,7 @@ import numpy as np
 
 from studio.core.model import WeightFile
 
-_STORAGE_TYPES = {
+_STORAGE_DTYPES = {
     "Float": "float32",
     "Double": "float64",
     "Half": "float16",
@@ -30,30 +30,30 @@ _STORAGE_TYPES = {
 }
 
 
-def storage_type(class_name: str) -> str:
-    """The element type of a class such as torch.FloatStorage."""
-    return _STORAGE_TYPES[class_name.rpartition(".")[2].removesuffix("Storage")]
+def storage_dtype(class_name: str) -> str:
+    """Return the dtype of a class such as torch.FloatStorage."""
+    return _STORAGE_DTYPES[class_name.rpartition(".")[2].removesuffix("Storage")]
 
 
-def numpy_type(name: str) -> np.dtype:
+def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(getattr(ml_dtypes, name) if name.startswith(("bfloat", "float8")) else name)
 
 
 @dataclass(eq=False)
 class Storage:
-    """A run of bytes that tensors are views of. Older files say where it lies only after listing the tensors."""
+    """A byte range that tensors are views of. Older files give its position only after listing the tensors."""
 
     file: WeightFile
     dtype: str
     start: int = 0
     size: int = 0  # in bytes
-    packed_as: str = ""  # its name in the archive, if it is compressed there
+    zip_member: str = ""  # its name in the archive, if it is compressed there
 
     def read(self, offset: int, size: int) -> np.ndarray:
         data = np.empty(size, np.uint8)
         with (
             self.file.open() as file,
-            zipfile.ZipFile(file).open(self.packed_as) if self.packed_as else nullcontext(file) as stream,
+            zipfile.ZipFile(file).open(self.zip_member) if self.zip_member else nullcontext(file) as stream,
         ):
             stream.seek(self.start + offset)
             stream.readinto(data.data)  # type: ignore[attr-defined]
@@ -78,12 +78,12 @@ class SavedTensor:
         return math.prod(self.shape)
 
     @property
-    def is_whole(self) -> bool:
-        """False if it reaches past the end of its storage."""
-        return not self.size or (self.offset + self._span()) * numpy_type(self.dtype).itemsize <= self.storage.size
+    def in_bounds(self) -> bool:
+        """Whether the tensor ends inside its storage."""
+        return not self.size or (self.offset + self._span()) * numpy_dtype(self.dtype).itemsize <= self.storage.size
 
     def numpy(self) -> np.ndarray:
-        dtype = numpy_type(self.dtype)
+        dtype = numpy_dtype(self.dtype)
         flat = self.storage.read(self.offset * dtype.itemsize, self._span() * dtype.itemsize)
         strides = None if self.strides is None else [stride * dtype.itemsize for stride in self.strides]
         return np.ndarray(self.shape, dtype, flat, strides=strides if self.size else None)

@@ -1,4 +1,4 @@
-"""What the PyTorch worker is told, and what it answers."""
+"""The messages to and from the PyTorch worker."""
 
 import uuid
 from collections.abc import Collection
@@ -13,8 +13,8 @@ ROOT = "studio_root"  # the network's name inside the wrapper that is exported
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """How to make the network."""
+class NetworkSpec:
+    """How to build the network."""
 
     kind: Literal["library", "script", "TorchScript", "torch.export", "transformers"]
     path: Path  # of the weights, the program or the folder
@@ -22,13 +22,13 @@ class Blueprint:
     script: Path | None = None
     arguments: dict[str, str] = field(default_factory=dict)  # as typed
     weights_key: str = ""
-    size: tuple[int, ...] = ()  # of the picture, which some networks must be built for
+    size: tuple[int, ...] = ()  # of the image, which some networks must be built for
     keywords: tuple[str, ...] = ()  # the inputs' names in `forward`, if they are not passed in order
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)  # lets the check reuse the conversion's network
 
     @property
     def engine(self) -> str:
-        """Code that a user supplies can change torch, so it never shares a worker with other conversions."""
+        """The worker's name. User-supplied code can patch torch, so it never shares a worker with other conversions."""
         if self.kind == "library":
             return PYTORCH
         if self.kind == "transformers":
@@ -42,20 +42,20 @@ class Blueprint:
 
 
 @dataclass
-class Call:
+class ModuleCall:
     """One call of one module."""
 
     path: str  # "layer1.0.conv1"
     operator: str  # "Conv2d"
-    parent: int | None  # the call that made this one, by its place in the list
+    parent: int | None  # the call that made this one, by its index in the list
     inputs: tuple[str, ...] = ()  # layers and model inputs; empty unless all are known
     eps: float = 0.0  # of a batch norm, for comparing its weights with folded ones
     layer: str = ""  # the name of its result; empty if that is not one new tensor
     finished: int = 0  # calls are listed as they start, and this is the order in which they gave their results
 
 
-def apart_from(outputs: Collection[str], layer: str) -> str:
-    """A module can have the name of an output without giving that output."""
+def unique_layer(outputs: Collection[str], layer: str) -> str:
+    """Rename a layer that has the name of an output: a module can have that name without computing the output."""
     return f"{layer} (module)" if layer in outputs else layer
 
 
@@ -63,10 +63,10 @@ def apart_from(outputs: Collection[str], layer: str) -> str:
 class Export:
     path: Path
     outputs: dict[str, tuple[int, ...]]  # their shapes, under the names that the network suggests
-    calls: list[Call]
+    calls: list[ModuleCall]
 
 
-class ExportRefused(StudioError):
+class ExportError(StudioError):
     """The network runs, but an exporter cannot write it. `details` has the exporter's own words."""
 
     needs_opset: int | None = None

@@ -1,1 +1,1 @@
-"""TensorFlow and Keras models. Whatever imports TensorFlow lies in `runtime`, and runs in a worker."""
+"""TensorFlow and Keras models. Only the `worker` package imports TensorFlow."""

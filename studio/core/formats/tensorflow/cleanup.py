@@ -1,4 +1,4 @@
-"""Turns tf2onnx's literal translation into the graph that is delivered."""
+"""Cleans up tf2onnx's literal translation: simplifies it and moves it to NCHW."""
 
 from collections.abc import Collection
 
@@ -11,21 +11,21 @@ from studio.core.passes.opset import change_opset
 from studio.core.steps.optimize.simplify import Simplify
 
 
-def finish(model: ir.Model, nchw_inputs: Collection[str], opset: int | None, keep_layers: bool = False) -> ir.Model:
+def clean_up(model: ir.Model, nchw_inputs: Collection[str], opset: int | None, keep_layers: bool = False) -> ir.Model:
     for value in model.graph.inputs:
         if value.name in nchw_inputs:
-            _take_channels_first(model, value)
-    # So that axes and margins are constants. A bias of zeros counts among the no-ops.
+            _make_input_nchw(model, value)
+    # So that axes and pads are constants. A bias of zeros counts among the no-ops.
     Simplify(parts=["unused", "constants"] if keep_layers else ["unused", "no-ops", "constants"]).apply(model)
     keep_channels_first(model)
     (Simplify(parts=["unused", "constants", "chains"]) if keep_layers else Simplify()).apply(model)
     return model if opset in (None, opset_of(model)) else change_opset(model, opset) or model
 
 
-def _take_channels_first(model: ir.Model, value: ir.Value) -> None:
+def _make_input_nchw(model: ir.Model, value: ir.Value) -> None:
     names = UniqueNames(model)
-    as_source = ir.Value(name=names.new(f"{value.name}/channels_last"), type=value.type, shape=value.shape)
-    value.replace_all_uses_with(as_source)
-    node = ir.node("Transpose", [value], {"perm": TO_NHWC}, outputs=[as_source], name=names.new("channels_last"))
+    nhwc = ir.Value(name=names.new(f"{value.name}/channels_last"), type=value.type, shape=value.shape)
+    value.replace_all_uses_with(nhwc)
+    node = ir.node("Transpose", [value], {"perm": TO_NHWC}, outputs=[nhwc], name=names.new("channels_last"))
     model.graph.insert_before(model.graph[0], node)
     value.shape = value.shape and ir.Shape([value.shape[axis] for axis in TO_NCHW])

@@ -20,15 +20,15 @@ class TensorFlowEngine(Engine):
         self.quantized = any(layer.step for layer in self._layers)
         self.loop_settings = converted.loop_settings
         for spec in self.inputs:
-            if spec.name in converted.plan.held:
-                self.hints.values[spec.name] = np.asarray(converted.plan.held[spec.name], spec.dtype)
+            if spec.name in converted.plan.training_flags:
+                self.hints.values[spec.name] = np.asarray(converted.plan.training_flags[spec.name], spec.dtype)
         with self.resources:
             process = self.resources.enter_context(worker(WORKER))
             self._runner = process.create("studio.core.formats.tensorflow.worker.running:Runner", converted.reference)
             self.resources = self.resources.pop_all()
 
     def run(self, feeds: Arrays) -> Arrays:
-        values = self._runner.call("run", self._fed(feeds), [self._tensors[name] for name in self.outputs])
+        values = self._runner.call("run", self._source_feeds(feeds), [self._tensors[name] for name in self.outputs])
         return dict(zip(self.outputs, values, strict=True))
 
     def layers(self) -> list[Layer]:
@@ -37,15 +37,15 @@ class TensorFlowEngine(Engine):
     def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
         asked = set(names)
         ordered = [layer.name for layer in self._layers if layer.name in asked]
-        return zip(ordered, self._runner.iterate("run", self._fed(feeds), ordered), strict=True)
+        return zip(ordered, self._runner.iterate("run", self._source_feeds(feeds), ordered), strict=True)
 
     def run_layer(self, name: str, values: Arrays) -> np.ndarray | None:
-        found: np.ndarray | None = self._runner.call("run_layer", self._fed(values), name)
+        found: np.ndarray | None = self._runner.call("run_layer", self._source_feeds(values), name)
         return found
 
     def parameters(self) -> Iterator[Parameter]:
         return self._runner.iterate("parameters", [layer.name for layer in self._layers])
 
-    def _fed(self, feeds: Arrays) -> dict[str, Any]:
+    def _source_feeds(self, feeds: Arrays) -> dict[str, Any]:
         feeds = as_source_takes(feeds, self._nchw_inputs)
         return {self._tensors.get(name, name): array for name, array in feeds.items()}

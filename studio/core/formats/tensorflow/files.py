@@ -10,7 +10,7 @@ from studio.core.model.io.protobuf import MalformedMessage, Reader
 
 GRAPH_SUFFIXES = (".pb", ".pbtxt", ".graphdef")
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
-LARGEST_GRAPH = 2**31 - 1  # bytes; the most that protobuf reads
+MAX_GRAPH_BYTES = 2**31 - 1  # bytes; the most that protobuf reads
 _SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$")
 _TEXT_GRAPH = re.compile(rb"(\xef\xbb\xbf)?(\s*#.*)*\s*(node|versions|library)\s*:?\s*[{<]", re.IGNORECASE)
@@ -29,12 +29,12 @@ def saved_model_file(folder: Path) -> Path | None:
 
 
 def checkpoint_prefix(path: Path) -> Path:
-    """What TensorFlow calls a checkpoint: its files' names without their endings."""
+    """Return the checkpoint's name as TensorFlow takes it: its files' path without their endings."""
     return path.with_name(_CHECKPOINT_PART.sub("", path.name).removesuffix(".meta"))
 
 
 def find_files(paths: Sequence[Path]) -> tuple[Path, ...] | None:
-    """A SavedModel's folder, or the file that holds the graph and then any that holds its weights."""
+    """Return a SavedModel's folder, or the graph's file followed by any file that holds its weights."""
     if len(paths) > 1:
         graphs = [path for path in paths if _holds_graph(path) or is_keras_description(path)]
         weights = [path for path in paths if _holds_variables(path) or path.suffix.lower() in KERAS_SUFFIXES]
@@ -50,13 +50,13 @@ def find_files(paths: Sequence[Path]) -> tuple[Path, ...] | None:
     return (path,) if _holds_graph(path) or path.suffix.lower() in KERAS_SUFFIXES else None
 
 
-def refuse_damaged(path: Path) -> None:
-    """Quickly, and without TensorFlow."""
+def check_graph_file(path: Path) -> None:
+    """Check quickly, without TensorFlow, that a binary graph is a complete protobuf."""
     if path.is_dir():
         path = saved_model_file(path) or path
     if path.suffix.lower() not in (".pb", ".meta") or is_text_graph(path):
         return
-    if (size := path.stat().st_size) > LARGEST_GRAPH:
+    if (size := path.stat().st_size) > MAX_GRAPH_BYTES:
         raise StudioError(f"{path.name} is over 2 GB, which TensorFlow cannot read.", "Convert a smaller model.")
     try:
         with path.open("rb") as file:
@@ -69,7 +69,7 @@ def refuse_damaged(path: Path) -> None:
 
 
 def checkpoint_beside(graph: Path) -> Path | None:
-    """The checkpoint named like the graph; else the only one in its folder, or the latest step of the only run."""
+    """Find the checkpoint named like the graph; else the only one in its folder, or the only run's latest step."""
     own = checkpoint_prefix(graph) if graph.suffix == ".meta" else graph.with_suffix("")
     if own.with_name(f"{own.name}.index").is_file() or (graph.suffix == ".meta" and own.is_file()):
         return own
@@ -113,19 +113,19 @@ def _graph_for(weights: Path) -> Path:
 
 
 def keras_partner(path: Path) -> Path:
-    """The weights beside a network's description, or the description beside the weights."""
+    """Find the weights beside a network's description, or the description beside the weights."""
     wants_weights = is_keras_description(path)
-    beside = [other for other in path.parent.iterdir() if other.is_file()]
+    siblings = [other for other in path.parent.iterdir() if other.is_file()]
     if wants_weights:
-        found = [other for other in beside if other.suffix.lower() in (".h5", ".hdf5")]
-        lack = f"describes a Keras network, but has no weights. {path.stem}.h5 is missing"
+        found = [other for other in siblings if other.suffix.lower() in (".h5", ".hdf5")]
+        problem = f"describes a Keras network, but has no weights. {path.stem}.h5 is missing"
     else:
-        found = list(filter(is_keras_description, beside))
-        lack = "holds only weights. The network's description, a .json file, is missing"
+        found = list(filter(is_keras_description, siblings))
+        problem = "holds only weights. The network's description, a .json file, is missing"
     found = [other for other in found if other.name.startswith(path.stem) or path.name.startswith(other.stem)] or found
     if len(found) != 1:
         raise StudioError(
-            f"{path.name} {lack}.",
+            f"{path.name} {problem}.",
             "Put it in the same folder or name both files; or save the whole model with model.save(...).",
         )
     return found[0]

@@ -8,9 +8,9 @@ from typing import Any
 from studio.core.data import Preprocessing
 from studio.core.formats.base import Format, Proposal, ReadResult, Source
 from studio.core.formats.channels_last import as_typed, record_preprocessing, taken_as_nchw
-from studio.core.formats.tensorflow.files import GRAPH_SUFFIXES, KERAS_SUFFIXES, find_files, refuse_damaged
+from studio.core.formats.tensorflow.files import GRAPH_SUFFIXES, KERAS_SUFFIXES, check_graph_file, find_files
 from studio.core.formats.tensorflow.options import TensorFlowOptions
-from studio.core.formats.tensorflow.worker_messages import WORKER, Converted, Plan, Survey
+from studio.core.formats.tensorflow.worker_messages import WORKER, Converted, Inspection, Plan
 from studio.core.formats.variables import record_variables
 from studio.core.jobs import call_in_worker, report
 from studio.core.model import WeightFile
@@ -20,7 +20,7 @@ _ENTRY = "studio.core.formats.tensorflow.worker.entry"
 
 
 @dataclass(frozen=True)
-class TensorFlowReading(ReadResult):
+class TensorFlowReadResult(ReadResult):
     converted: Any = field(default=None, repr=False)
     reference: WeightFile | None = None  # keeps the frozen graph in the store for as long as the reading lives
 
@@ -36,49 +36,49 @@ class TensorFlow(Format):
         return Source(self, found) if found else None
 
     def operators(self) -> list[str]:
-        return list(_in_tensorflow(f"{_ENTRY}:operators"))
+        return list(_call_worker(f"{_ENTRY}:operators"))
 
     def inspect(self, source: Source, options: TensorFlowOptions) -> Proposal:
-        refuse_damaged(source.path)
-        survey: Survey = _in_tensorflow(f"{_ENTRY}:survey", source.paths, options)
-        plan = survey.plan
+        check_graph_file(source.path)
+        inspection: Inspection = _call_worker(f"{_ENTRY}:inspect", source.paths, options)
+        plan = inspection.plan
         unshaped = [spec.name for spec in plan.inputs if spec.shape is None]
         return Proposal(
-            survey.summary,
+            inspection.summary,
             {**options.given(), **_as_options(plan)},
             {
-                "input_shapes": survey.tensor_names,
-                "output_names": survey.tensor_names,
-                "signature": survey.signatures,
-                "convertible_outputs": survey.convertible_outputs,
+                "input_shapes": inspection.tensor_names,
+                "output_names": inspection.tensor_names,
+                "signature": inspection.signatures,
+                "convertible_outputs": inspection.convertible_outputs,
             },
             [*plan.notes, *(f"The file does not give the shape of {name}. Type it below." for name in unshaped)],
-            survey.obstacles,
+            inspection.obstacles,
         )
 
     def read(self, source: Source, options: TensorFlowOptions) -> ReadResult:
-        from studio.core.formats.tensorflow.cleanup import finish
+        from studio.core.formats.tensorflow.cleanup import clean_up
 
-        refuse_damaged(source.path)
-        converted: Converted = _in_tensorflow(f"{_ENTRY}:convert", source.paths, options)
+        check_graph_file(source.path)
+        converted: Converted = _call_worker(f"{_ENTRY}:convert", source.paths, options)
         reference, plan = WeightFile.at(converted.reference), converted.plan
         report("Tidying the graph")
-        model = finish(converted.model, taken_as_nchw(plan.inputs, options), options.opset, options.keep_layers)
+        model = clean_up(converted.model, taken_as_nchw(plan.inputs, options), options.opset, options.keep_layers)
         if options.keep_layers:
             record_variables(model, converted.variables)
-        record_preprocessing(model, Preprocessing(std=(1.0,)) if converted.takes_plain_pixels else None, options)
+        record_preprocessing(model, Preprocessing(std=(1.0,)) if converted.takes_raw_pixels else None, options)
         used = options.replace(**_as_options(plan))
-        return TensorFlowReading(model, used, plan.notes, converted=converted, reference=reference)
+        return TensorFlowReadResult(model, used, plan.notes, converted=converted, reference=reference)
 
     def engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.tensorflow.engine import TensorFlowEngine
 
-        assert isinstance(reading, TensorFlowReading) and isinstance(reading.options, TensorFlowOptions)
+        assert isinstance(reading, TensorFlowReadResult) and isinstance(reading.options, TensorFlowOptions)
         nchw_inputs = taken_as_nchw(reading.converted.plan.inputs, reading.options)
         return TensorFlowEngine(source.title, reading.converted, reading.model, nchw_inputs)
 
 
-def _in_tensorflow(function: str, *arguments: object) -> Any:
+def _call_worker(function: str, *arguments: object) -> Any:
     from studio.core.jobs.extras import TENSORFLOW
 
     TENSORFLOW.require()

@@ -1,4 +1,4 @@
-"""Keeps pictures with their channels first from one convolution to the next.
+"""Keeps tensors in NCHW from one convolution to the next.
 
 tf2onnx transposes before and after every convolution and pool. Each Transpose back to channels-last is moved down past
 the operators that can work in either layout, until it meets its inverse or must really happen.
@@ -39,13 +39,13 @@ Perm = list[int]
 
 def keep_channels_first(model: ir.Model) -> None:
     assert opset_of(model) >= 13  # before it, Softmax takes every later axis with it
-    with rewriting(model) as editor:
-        editor.run([transpose_chain, _sink, _shape_of_transposed])
-        editor.run([_transpose_of_ones])
+    with rewriting(model) as rewriter:
+        rewriter.run([transpose_chain, _sink_transpose, _shape_of_transposed])
+        rewriter.run([_transpose_to_reshape])
 
 
-def _pending(value: ir.Value) -> Perm | None:
-    """The permutation, if `value` was just transposed out of a layout that is not the model's own."""
+def _pending_perm(value: ir.Value) -> Perm | None:
+    """Return the permutation if `value` comes from a Transpose that is being moved down."""
     node = producer_of(value, "Transpose")
     perm = node and permutation(node)
     if not node or not perm or len(perm) < 3:
@@ -54,21 +54,21 @@ def _pending(value: ir.Value) -> Perm | None:
 
 
 @rule(*_ELEMENTWISE, *_WITH_AXIS, *_REDUCING, "Pad", "Slice", "Squeeze", "Unsqueeze", "Tile")
-def _sink(node: ir.Node, editor: Rewriter) -> Match | None:
+def _sink_transpose(node: ir.Node, rewriter: Rewriter) -> Match | None:
     data = operands(node) if node.op_type in (*_ELEMENTWISE, "Concat") else [first_input(node)]
     ranks = [rank_of(value) for value in data]
-    perm = next(filter(None, map(_pending, data)), None)
+    perm = next(filter(None, map(_pending_perm, data)), None)
     if perm is None or any(rank is None or rank > len(perm) for rank in ranks):
         return None
-    if (changes := _adapted(node, perm)) is None or ("Linear" in node.op_type and any(ranks[1:])):
+    if (changes := _permuted_attributes(node, perm)) is None or ("Linear" in node.op_type and any(ranks[1:])):
         return None
     settings, perm_after = changes
 
     def build() -> list[ir.Value]:
-        given = [value and (_untransposed(editor, value, perm) if value in data else value) for value in node.inputs]
-        made = editor.ops(node.op_type, len(node.outputs), *given, **attributes(node) | settings)
-        editor.keep_name_of(node, made[0])
-        results = [_transposed(editor, old, new, perm_after) for old, new in zip(node.outputs, made, strict=True)]
+        given = [value and (_untransposed(rewriter, value, perm) if value in data else value) for value in node.inputs]
+        made = rewriter.ops(node.op_type, len(node.outputs), *given, **attributes(node) | settings)
+        rewriter.keep_name_of(node, made[0])
+        results = [_transposed(rewriter, old, new, perm_after) for old, new in zip(node.outputs, made, strict=True)]
         if results != made:
             node.metadata_props.clear()  # or each Transpose would inherit the origins
         return results
@@ -76,8 +76,8 @@ def _sink(node: ir.Node, editor: Rewriter) -> Match | None:
     return Match([node], build)
 
 
-def _adapted(node: ir.Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
-    """The node's settings in the other layout, and the Transpose that must then follow it."""
+def _permuted_attributes(node: ir.Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
+    """Return the node's attributes in the other layout, and the permutation that must then follow it."""
     kind, rank, inverse = node.op_type, len(perm), np.argsort(perm)
     if kind in _ELEMENTWISE:
         return {}, perm
@@ -102,44 +102,45 @@ def _adapted(node: ir.Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
 
 
 def _with_new_axis(perm: Perm, position: int) -> tuple[dict[str, Any], Perm]:
-    """It goes beside the axis that follows it, which makes a sequence with its channels first into such a picture."""
+    """Put a new axis beside the one that follows it, so that an NCW sequence becomes an NCHW image."""
     axis = perm[position] if position < len(perm) else position
     shifted = [old + (old >= axis) for old in perm]
     return {"axes": [axis]}, [*shifted[:position], axis, *shifted[position:]]
 
 
-def _untransposed(editor: Rewriter, value: ir.Value, perm: Perm) -> ir.Value:
-    added = list(range(len(perm) - (rank_of(value) or 0)))
+def _untransposed(rewriter: Rewriter, value: ir.Value, perm: Perm) -> ir.Value:
+    axes = list(range(len(perm) - (rank_of(value) or 0)))
     if rank_of(value) == 0 or scalar_of(value) is not None:
         return value
     if is_constant(value):
-        return editor.weight(np.expand_dims(array_of(value), added).transpose(np.argsort(perm)), value)
+        return rewriter.weight(np.expand_dims(array_of(value), axes).transpose(np.argsort(perm)), value)
     if (before := producer_of(value, "Transpose")) and permutation(before) == perm:
         return first_input(before)
-    return editor.op("Transpose", editor.op("Unsqueeze", value, axes=added) if added else value, perm=np.argsort(perm))
+    expanded = rewriter.op("Unsqueeze", value, axes=axes) if axes else value
+    return rewriter.op("Transpose", expanded, perm=np.argsort(perm))
 
 
-def _transposed(editor: Rewriter, old: ir.Value, new: ir.Value, perm: Perm) -> ir.Value:
+def _transposed(rewriter: Rewriter, old: ir.Value, new: ir.Value, perm: Perm) -> ir.Value:
     if perm == sorted(perm):
         return new
     if origin := origin_of(old):
         set_origin(new, Origin(origin.name, tuple(perm[axis] for axis in origin.axes or range(len(perm)))))
-    result = editor.op("Transpose", new, perm=perm)
+    result = rewriter.op("Transpose", new, perm=perm)
     if node := result.producer():
         node.meta["was_moved"] = True
     return result
 
 
 @rule("Shape")
-def _shape_of_transposed(node: ir.Node, editor: Rewriter) -> Match | None:
+def _shape_of_transposed(node: ir.Node, rewriter: Rewriter) -> Match | None:
     before = producer_of(first_input(node), "Transpose")
     if before is None or node.attributes:
         return None
-    return Match([node], lambda: editor.op("Gather", editor.op("Shape", first_input(before)), permutation(before)))
+    return Match([node], lambda: rewriter.op("Gather", rewriter.op("Shape", first_input(before)), permutation(before)))
 
 
 @rule("Transpose")
-def _transpose_of_ones(node: ir.Node, editor: Rewriter) -> Match | None:
+def _transpose_to_reshape(node: ir.Node, rewriter: Rewriter) -> Match | None:
     shape, perm = first_input(node).shape, permutation(node)
     target = reshape_for(list(shape), perm) if shape is not None and perm else None
-    return Match([node], lambda: editor.op("Reshape", first_input(node), target)) if target else None
+    return Match([node], lambda: rewriter.op("Reshape", first_input(node), target)) if target else None

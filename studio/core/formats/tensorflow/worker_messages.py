@@ -19,18 +19,18 @@ class Plan:
     outputs: list[str]
     tensors: dict[str, str]  # the TensorFlow tensor behind each of those names
     fixed: dict[str, float | bool]  # inputs replaced with a value
-    held: dict[str, float | bool]  # training switches that stay inputs, with their value for inference
+    training_flags: dict[str, float | bool]  # training flags that stay inputs, with their value for inference
     signature: str = ""
     notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inspection:
     summary: str
     plan: Plan
     obstacles: list[str]
     signatures: list[str]
-    tensor_names: list[str]  # the places at which the graph can be cut
+    tensor_names: list[str]  # the tensors at which the graph can be cut
     convertible_outputs: list[str]  # where to stop so as to leave the obstacles out, if that is possible
 
 
@@ -40,6 +40,6 @@ class Converted:
     plan: Plan
     layers: list[Layer]
     reference: Path  # the frozen graph of that part, for TensorFlow to run
-    takes_plain_pixels: bool
+    takes_raw_pixels: bool
     variables: list[str]  # with the constants, in the order of the file
     loop_settings: list[str]  # see `Engine.loop_settings`

@@ -1,4 +1,4 @@
-"""A graph builder that works out at once whatever depends on constants alone."""
+"""A graph builder that folds constants as nodes are added."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,13 @@ from onnx.reference import ReferenceEvaluator
 from studio.core.formats.channels_last import reshape_for
 from studio.core.model.builder import GraphBuilder, Operand, shape_of
 
-_LARGEST_FOLDED = 1 << 20  # elements; a larger result is left to be computed, and so takes no room in the file
+_MAX_FOLDED_SIZE = 1 << 20  # elements; a larger result is left to be computed, and so takes no room in the file
 _NEVER_FOLDED = {"DequantizeLinear", "Identity"}
 
-Order = tuple[int, ...]  # for each of a value's axes, the source tensor's axis that it is
+Order = tuple[int, ...]  # a layout: for each axis of a value, the matching axis of the source tensor
 
 
-def contents(value: ir.Value) -> np.ndarray | None:
+def const_array(value: ir.Value) -> np.ndarray | None:
     return None if value.const_value is None else value.const_value.numpy()
 
 
@@ -27,7 +27,7 @@ def dtype_of(value: ir.Value) -> np.dtype:
 
 
 def like(value: ir.Value, number: float) -> np.ndarray:
-    """A scalar of the value's type."""
+    """Return a scalar of the value's dtype."""
     return np.asarray(number, dtype_of(value))
 
 
@@ -50,7 +50,7 @@ class FoldingBuilder(GraphBuilder):
         return value if value.dtype == wanted else self.op("Cast", value, to=wanted)
 
     def sizes(self, value: ir.Value, start: int = 0, end: int | None = None) -> ir.Value:
-        """Part of the value's shape, as a constant if that part is fixed."""
+        """Return part of the value's shape, as a constant if that part is static."""
         part = shape_of(value)[start:end]
         if all(isinstance(size, int) for size in part):
             return self.constant(np.array(part, np.int64))
@@ -61,7 +61,7 @@ class FoldingBuilder(GraphBuilder):
         return self.op("Slice", value, [start], [np.iinfo(np.int64).max if end is None else end], [axis])
 
     def transpose(self, value: ir.Value, perm: Sequence[int]) -> ir.Value:
-        """A Transpose only where numbers really move."""
+        """Transpose, or only reshape if no element moves."""
         if list(perm) == sorted(perm):
             return value
         shape = shape_of(value)
@@ -81,10 +81,10 @@ class FoldingBuilder(GraphBuilder):
         finally:
             self.graph, self.scope = outer, scope
 
-    def control(
+    def control_flow(
         self, op_type: str, inputs: Sequence[ir.Value | None], like: Sequence[ir.Value], **attributes: Any
     ) -> list[ir.Value]:
-        """Adds an If, Loop or Scan whose outputs have the types and shapes of the values `like`."""
+        """Add an If, Loop or Scan whose outputs have the types and shapes of the values `like`."""
         outputs = [
             ir.Value(name=self._value_name("", op_type), type=value.type, shape=value.shape and value.shape.copy())
             for value in like
@@ -95,4 +95,4 @@ class FoldingBuilder(GraphBuilder):
 
 
 def _is_small(value: ir.Value) -> bool:
-    return value.shape is None or not value.shape.is_static() or math.prod(value.shape.numpy()) <= _LARGEST_FOLDED
+    return value.shape is None or not value.shape.is_static() or math.prod(value.shape.numpy()) <= _MAX_FOLDED_SIZE

@@ -1,4 +1,4 @@
-"""The contents of constant tensors, which may be packed below a byte or stored sparsely."""
+"""Decodes constant tensors, which may be packed below a byte or stored sparsely."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from studio.core.model.builder import check_allocation_size
 
 _PLAIN = "FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL COMPLEX64"
 _PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
-NUMPY_TYPES: dict[str, Any] = {
+NUMPY_DTYPES: dict[str, Any] = {
     **{name: name.lower() for name in _PLAIN.split()},
     "BFLOAT16": ml_dtypes.bfloat16,
     "INT4": "int8",
@@ -22,7 +22,7 @@ NUMPY_TYPES: dict[str, Any] = {
 
 def decode(name: str, raw: np.ndarray, type_name: str, shape: tuple[int, ...], sparsity: Any) -> np.ndarray:
     try:
-        values = raw.view(NUMPY_TYPES[type_name])
+        values = raw.view(NUMPY_DTYPES[type_name])
         if bits := _PACKED_BITS.get(type_name):
             values = _unpack(values, bits)
         return _densify(values, shape, sparsity) if sparsity else values[: math.prod(shape)].reshape(shape)

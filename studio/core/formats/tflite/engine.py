@@ -13,7 +13,7 @@ from studio.core.formats.tflite import LITERT
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.convolution import FILTER_ORDERS, MEDIAPIPE_TRANSPOSED
 from studio.core.formats.tflite.operators.detection import POST_PROCESSING, rows_per_detection
-from studio.core.formats.tflite.selection import Part
+from studio.core.formats.tflite.selection import Selection
 from studio.core.jobs import WorkerFailure, worker
 from studio.core.runtime import Arrays, CannotRun, Engine, Layer, Parameter, QuantParams
 
@@ -21,7 +21,7 @@ RUNNER = f"{Path(__file__).with_name('interpreter.py')}:Runner"
 
 
 class LiteRtEngine(Engine):
-    def __init__(self, path: Path, part: Part, model: ir.Model, stateless: bytes | None) -> None:
+    def __init__(self, path: Path, part: Selection, model: ir.Model, stateless: bytes | None) -> None:
         outputs = [tensor.name for tensor in part.outputs]
         super().__init__(path.name, specs_of(model), outputs, expected_preprocessing(model))
         has_fake_quant = any(op.kind == "FAKE_QUANT" for op in part.operators)
@@ -34,20 +34,20 @@ class LiteRtEngine(Engine):
         if stateless:
             self.remark = "LiteRT ran it with its variables as inputs and outputs."
         self._part = part
-        self._makers = {tensor: op for op in part.computed() for tensor in op.outputs}
-        self._tensors = {tensor.name: tensor for tensor in (*part.inputs, *self._makers)}
-        operators = None if part.is_whole else _numbers(part.operators)
+        self._producers = {tensor: op for op in part.computed() for tensor in op.outputs}
+        self._tensors = {tensor.name: tensor for tensor in (*part.inputs, *self._producers)}
+        operators = None if part.is_whole else _indices(part.operators)
         needs_delegate = any(op.kind == MEDIAPIPE_TRANSPOSED for op in part.operators)
-        with self.resources, self._refusals():
+        with self.resources, self._as_cannot_run():
             process = self.resources.enter_context(worker(LITERT))
-            ends = _numbers(list(part.inputs)), _numbers(part.outputs)
+            ends = _indices(list(part.inputs)), _indices(part.outputs)
             self._runner = process.create(RUNNER, stateless or path, part.graph.index, operators, *ends, needs_delegate)
             self.resources = self.resources.pop_all()
 
     def run(self, feeds: Arrays) -> Arrays:
         wanted = self._with_counts(self._part.outputs)
-        values = dict(zip(wanted, self._runner.call("outputs", self._fed(feeds), _numbers(wanted)), strict=True))
-        return {tensor.name: self._cleared(tensor, values) for tensor in self._part.outputs}
+        values = dict(zip(wanted, self._runner.call("outputs", self._feeds(feeds), _indices(wanted)), strict=True))
+        return {tensor.name: self._zero_padding(tensor, values) for tensor in self._part.outputs}
 
     def layers(self) -> list[Layer]:
         return [
@@ -56,37 +56,37 @@ class LiteRtEngine(Engine):
                 op.kind,
                 tuple(given.name for given in op.inputs if given.name in self._tensors),
                 tensor.short_name,
-                _step(op, tensor),
+                _quant_step(op, tensor),
             )
-            for tensor, op in self._makers.items()
+            for tensor, op in self._producers.items()
             if tensor.dtype != np.complex64
         ]
 
     def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
         asked = set(names)
-        tensors = [tensor for tensor in self._makers if tensor.name in asked]
+        tensors = [tensor for tensor in self._producers if tensor.name in asked]
         wanted = self._with_counts(tensors)
         counts: dict[Tensor, np.ndarray] = {}
-        with self._refusals():
-            arrays = self._runner.iterate("values", self._fed(feeds), _numbers(wanted), True)
+        with self._as_cannot_run():
+            arrays = self._runner.iterate("values", self._feeds(feeds), _indices(wanted), True)
             for position, (tensor, array) in enumerate(zip(wanted, arrays, strict=True)):
                 if position < len(wanted) - len(tensors):
                     counts[tensor] = array
                 else:
-                    yield tensor.name, self._compared(tensor, self._cleared(tensor, {**counts, tensor: array}))
+                    yield tensor.name, self._comparable(tensor, self._zero_padding(tensor, {**counts, tensor: array}))
 
     def run_layer(self, name: str, values: Arrays) -> np.ndarray | None:
         tensor, values = self._tensors[name], as_source_takes(values, self._part.nchw_inputs)
         if self._count_of(tensor):
             return None
-        given = [each for each in self._makers[tensor].inputs if each.name in self._tensors]
-        feeds = {each.index: _stored(each, values[each.name]) for each in given}
+        given = [each for each in self._producers[tensor].inputs if each.name in self._tensors]
+        feeds = {each.index: _quantized(each, values[each.name]) for each in given}
         operators = self._part.graph.needed_for([tensor], given)
-        with self._refusals():
-            return self._compared(tensor, self._runner.call("run_part", _numbers(operators), feeds, tensor.index))
+        with self._as_cannot_run():
+            return self._comparable(tensor, self._runner.call("run_part", _indices(operators), feeds, tensor.index))
 
     def parameters(self) -> Iterator[Parameter]:
-        """In ONNX's layout."""
+        """Yield the weights and biases in ONNX's layout."""
         unpacked = {op.output: op.inputs[0] for op in self._part.operators if op.kind in ("DEQUANTIZE", "DENSIFY")}
         for op in self._part.operators:
             if op.kind not in FILTER_ORDERS and op.kind != "FULLY_CONNECTED":
@@ -96,55 +96,55 @@ class LiteRtEngine(Engine):
                 while tensor in unpacked:
                     tensor = unpacked[tensor]
                 if tensor and tensor.read:
-                    value = _real(tensor, tensor.read()).astype(np.float32)
+                    value = _dequantized(tensor, tensor.read()).astype(np.float32)
                     order = FILTER_ORDERS.get(op.kind) if role == "weight" else None
                     yield Parameter(tensor.name, op.output.name, role, value.transpose(order) if order else value)
 
-    def _fed(self, feeds: Arrays) -> dict[int, np.ndarray]:
+    def _feeds(self, feeds: Arrays) -> dict[int, np.ndarray]:
         feeds = as_source_takes(feeds, self._part.nchw_inputs)
         return {tensor.index: feeds[tensor.name] for tensor in self._part.inputs}
 
-    def _compared(self, tensor: Tensor, stored: np.ndarray) -> np.ndarray:
-        """An output of 32 bits stays whole, as no QuantizeLinear tells its scale on the other side."""
-        return stored if tensor.dtype == np.int32 and tensor in self._part.outputs else _real(tensor, stored)
+    def _comparable(self, tensor: Tensor, stored: np.ndarray) -> np.ndarray:
+        """Dequantize for comparison. An int32 output stays integer: no QuantizeLinear gives its scale in ONNX."""
+        return stored if tensor.dtype == np.int32 and tensor in self._part.outputs else _dequantized(tensor, stored)
 
     def _count_of(self, tensor: Tensor) -> Tensor | None:
-        """The tensor that says how many of this one's rows are detections."""
-        maker = self._makers.get(tensor)
-        return maker.outputs[3] if maker and maker.kind == POST_PROCESSING and tensor in maker.outputs[:3] else None
+        """Return the tensor that counts the valid detections among this one's rows, if there is one."""
+        op = self._producers.get(tensor)
+        return op.outputs[3] if op and op.kind == POST_PROCESSING and tensor in op.outputs[:3] else None
 
     def _with_counts(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return [*dict.fromkeys(filter(None, map(self._count_of, tensors))), *tensors]
 
-    def _cleared(self, tensor: Tensor, values: dict[Tensor, np.ndarray]) -> np.ndarray:
-        """LiteRT leaves whatever was in memory in the rows past the last detection."""
+    def _zero_padding(self, tensor: Tensor, values: dict[Tensor, np.ndarray]) -> np.ndarray:
+        """Zero the rows past the last detection, where LiteRT leaves uninitialized memory."""
         if count := self._count_of(tensor):
-            values[tensor][:, int(values[count].item()) * rows_per_detection(self._makers[tensor]) :] = 0
+            values[tensor][:, int(values[count].item()) * rows_per_detection(self._producers[tensor]) :] = 0
         return values[tensor]
 
     @contextmanager
-    def _refusals(self) -> Iterator[None]:
+    def _as_cannot_run(self) -> Iterator[None]:
         try:
             yield
         except WorkerFailure as error:
             raise CannotRun(f"LiteRT cannot run {self.title}. {error.message}", details=error.details) from error
 
 
-def _numbers(items: Sequence[Tensor] | Sequence[Operator]) -> list[int]:
+def _indices(items: Sequence[Tensor] | Sequence[Operator]) -> list[int]:
     return [item.index for item in items]
 
 
-def _step(maker: Operator, tensor: Tensor) -> float:
-    if maker.kind == "FAKE_QUANT":
-        return float(maker.option("max") - maker.option("min")) / (2 ** int(maker.option("numBits")) - 1)
+def _quant_step(producer: Operator, tensor: Tensor) -> float:
+    if producer.kind == "FAKE_QUANT":
+        return float(producer.option("max") - producer.option("min")) / (2 ** int(producer.option("numBits")) - 1)
     return float(tensor.quantization.scale[0]) if tensor.quantization else 0.0
 
 
-def _real(tensor: Tensor, stored: np.ndarray) -> np.ndarray:
-    return tensor.quantization.to_real(stored) if tensor.quantization else stored
+def _dequantized(tensor: Tensor, stored: np.ndarray) -> np.ndarray:
+    return tensor.quantization.dequantize(stored) if tensor.quantization else stored
 
 
-def _stored(tensor: Tensor, value: np.ndarray) -> np.ndarray:
+def _quantized(tensor: Tensor, value: np.ndarray) -> np.ndarray:
     if tensor.quantization and tensor.dtype and value.dtype.kind == "f":
-        return tensor.quantization.to_stored(value, tensor.dtype)
+        return tensor.quantization.quantize(value, tensor.dtype)
     return np.asarray(value, tensor.dtype)

@@ -45,7 +45,7 @@ class TFLite(Format):
 
     def engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.tflite.engine import LiteRtEngine
-        from studio.core.formats.tflite.reading import TFLiteReading
+        from studio.core.formats.tflite.reading import TFLiteReadResult
 
-        assert isinstance(reading, TFLiteReading)
+        assert isinstance(reading, TFLiteReadResult)
         return LiteRtEngine(source.path, reading.part, reading.model, reading.stateless and reading.stateless())

@@ -16,7 +16,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
 class Runner:
-    """Tensors and operators go by their numbers in the graph. `operators` is None for the whole file."""
+    """Tensors and operators are given by their indices in the graph. `operators` is None for the whole file."""
 
     def __init__(
         self,
@@ -29,7 +29,7 @@ class Runner:
     ) -> None:
         self._data = file.read_bytes() if isinstance(file, Path) else file
         self._graph, self._needs_delegate = graph, needs_delegate
-        self._content = self._data if operators is None else self._excerpt(operators, inputs, outputs)
+        self._content = self._data if operators is None else self._extract(operators, inputs, outputs)
         self._interpreters = {False: self._open(self._content, keeps_all=False)}
 
     def values(self, feeds: dict[int, np.ndarray], wanted: Sequence[int], keeps_all: bool) -> Iterator[np.ndarray]:
@@ -41,10 +41,10 @@ class Runner:
         return list(self.values(feeds, wanted, keeps_all=False))
 
     def run_part(self, operators: Sequence[int], feeds: dict[int, np.ndarray], wanted: int) -> np.ndarray:
-        return next(_run(self._open(self._excerpt(operators, list(feeds), [wanted]), False), feeds, [wanted]))
+        return next(_run(self._open(self._extract(operators, list(feeds), [wanted]), False), feeds, [wanted]))
 
     def _open(self, content: bytes, keeps_all: bool) -> Interpreter:
-        """With LiteRT's own kernels, unless an operator exists only in its XNNPACK delegate."""
+        """Open an interpreter with LiteRT's own kernels, unless an operator exists only in its XNNPACK delegate."""
         kernels = OpResolverType.AUTO if self._needs_delegate else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         return Interpreter(
             model_content=content, experimental_op_resolver_type=kernels, experimental_preserve_all_tensors=keeps_all
@@ -58,12 +58,12 @@ class Runner:
                 buffer.data, buffer.offset = np.frombuffer(self._data, np.uint8, buffer.size, buffer.offset), 0
         return model
 
-    def _excerpt(self, operators: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
-        """A file whose main graph is these operators. Tensors keep their numbers; unused ones are emptied."""
+    def _extract(self, operators: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
+        """Build a file whose main graph is these operators. Tensors keep their indices; unused ones are emptied."""
         model, graph = copy.copy(self._model), copy.copy(self._model.subgraphs[self._graph])
         graph.operators, graph.inputs, graph.outputs = [graph.operators[at] for at in operators], inputs, outputs
-        lists = [numbers for op in graph.operators for numbers in (op.inputs, op.outputs, op.intermediates)]
-        used = {int(number) for numbers in (inputs, outputs, *lists) if numbers is not None for number in numbers}
+        lists = [indices for op in graph.operators for indices in (op.inputs, op.outputs, op.intermediates)]
+        used = {int(index) for indices in (inputs, outputs, *lists) if indices is not None for index in indices}
         graph.tensors = [tensor if at in used else schema.TensorT() for at, tensor in enumerate(graph.tensors)]
         model.subgraphs, model.signatureDefs, model.metadata = [graph, *model.subgraphs[1:]], None, None
         kept = {tensor.buffer for each in model.subgraphs for tensor in each.tensors or []}

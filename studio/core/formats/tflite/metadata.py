@@ -1,4 +1,4 @@
-"""What a file says about its use: how pictures are scaled, and what its classes are called."""
+"""Reads a file's metadata: the preprocessing of its images, and its class names."""
 
 import struct
 import zipfile
@@ -9,40 +9,40 @@ from flatbuffers import number_types, table
 
 from studio.core.data import Preprocessing
 from studio.core.formats.tflite.network import Network
-from studio.core.formats.tflite.selection import Part
+from studio.core.formats.tflite.selection import Selection
 
 # Fields of the metadata's own flatbuffer, whose schema LiteRT does not ship.
 _GRAPHS, _INPUTS, _PROCESSING = 3, 2, 4
 _KIND, _SETTINGS, _NORMALIZATION = 0, 1, 1
-_LARGEST_LABEL_FILE = 16 << 20
+_MAX_LABEL_BYTES = 16 << 20
 
 
-def preprocessing(network: Network, part: Part) -> Preprocessing | None:
-    """For a quantized input the record leads straight to the stored integers."""
-    pictures = [tensor for tensor in part.inputs if len(tensor.shape) == 4 and tensor.shape[-1] in (1, 3, 4)]
-    if not pictures:
+def preprocessing(network: Network, part: Selection) -> Preprocessing | None:
+    """Return the image preprocessing. For a quantized input, it gives the stored integers directly."""
+    images = [tensor for tensor in part.inputs if len(tensor.shape) == 4 and tensor.shape[-1] in (1, 3, 4)]
+    if not images:
         return None
-    picture = pictures[0]
-    scaling = _normalization(network.metadata.get("TFLITE_METADATA", b""), part.graph.inputs.index(picture))
+    image = images[0]
+    scaling = _normalization(network.metadata.get("TFLITE_METADATA", b""), part.graph.inputs.index(image))
     if scaling is None:
-        # Quantized pictures use the whole range of their type.
-        is_signed_picture = picture.dtype == np.int8 and picture.shape[-1] == 3
-        if picture.dtype != np.uint8 and not is_signed_picture:
+        # Quantized images use the whole range of their type.
+        is_signed_rgb = image.dtype == np.int8 and image.shape[-1] == 3
+        if image.dtype != np.uint8 and not is_signed_rgb:
             return None
-        return Preprocessing(layout="NHWC", mean=(128.0 * is_signed_picture,), std=(1.0,))
-    mean, deviation = scaling
-    if steps := picture.quantization:
-        deviation = deviation * steps.scale[0]
-        mean = mean - steps.zero_point[0] * deviation
-    return Preprocessing(layout="NHWC", mean=tuple(mean.round(4).tolist()), std=tuple(deviation.round(6).tolist()))
+        return Preprocessing(layout="NHWC", mean=(128.0 * is_signed_rgb,), std=(1.0,))
+    mean, std = scaling
+    if qparams := image.quantization:
+        std = std * qparams.scale[0]
+        mean = mean - qparams.zero_point[0] * std
+    return Preprocessing(layout="NHWC", mean=tuple(mean.round(4).tolist()), std=tuple(std.round(6).tolist()))
 
 
 def class_names(path: Path) -> list[str]:
-    """Label files ride in a zip archive at the end of the model."""
+    """Read the label file from the zip archive that is appended to the model."""
     try:
         with zipfile.ZipFile(path) as archive:
             for entry in archive.infolist():
-                if "label" in entry.filename.lower() and entry.file_size <= _LARGEST_LABEL_FILE:
+                if "label" in entry.filename.lower() and entry.file_size <= _MAX_LABEL_BYTES:
                     return archive.read(entry).decode("utf-8-sig").rstrip().splitlines()
     except (zipfile.BadZipFile, UnicodeDecodeError):
         pass
@@ -55,11 +55,11 @@ def _normalization(data: bytes, position: int) -> tuple[np.ndarray, np.ndarray] 
         for unit in _tables(_tables(_tables(root, _GRAPHS)[0], _INPUTS)[position], _PROCESSING):
             if unit.GetSlot(_slot(_KIND), 0, number_types.Uint8Flags) == _NORMALIZATION:
                 settings = table.Table(data, unit.Indirect(unit.Pos + unit.Offset(_slot(_SETTINGS))))
-                mean, deviation = (
+                mean, std = (
                     settings.GetVectorAsNumpy(number_types.Float32Flags, settings.Offset(_slot(field))).astype(float)
                     for field in (0, 1)
                 )
-                return (mean, deviation) if mean.size and deviation.size and deviation.all() else None
+                return (mean, std) if mean.size and std.size and std.all() else None
     except (struct.error, IndexError, TypeError, ValueError):
         pass  # the model is of use without its metadata
     return None

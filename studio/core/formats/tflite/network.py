@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from studio.core.formats.tflite.streaming import Memory
+from studio.core.formats.tflite.streaming import Variable
 
 # What reading a file whose numbers are wrong can raise.
-DAMAGED = (struct.error, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError)
+DAMAGE_ERRORS = (struct.error, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError)
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ class Quantization:
     def per_channel(self) -> bool:
         return self.scale.size > 1
 
-    def to_real(self, stored: np.ndarray) -> np.ndarray:
+    def dequantize(self, stored: np.ndarray) -> np.ndarray:
         shape = [-1 if self.per_channel and axis == self.axis else 1 for axis in range(stored.ndim)]
         return np.asarray((stored - self.zero_point.reshape(shape)) * self.scale.reshape(shape), np.float32)
 
-    def to_stored(self, real: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    def quantize(self, real: np.ndarray, dtype: np.dtype) -> np.ndarray:
         limits = np.iinfo(dtype)
         steps = np.rint(real / self.scale[0]) + self.zero_point[0]
         return np.asarray(np.clip(steps, limits.min, limits.max), dtype)
@@ -41,15 +41,15 @@ class Tensor:
     name: str  # unique in the file
     type_name: str
     dtype: np.dtype | None  # None for resources, variants and the like
-    shape: tuple[int, ...]  # with 1 for each open size
-    signature: tuple[int | None, ...]  # with None for each open size
+    shape: tuple[int, ...]  # with 1 for each dynamic size
+    signature: tuple[int | None, ...]  # with None for each dynamic size
     quantization: Quantization | None
     read: Callable[[], np.ndarray] | None  # gives the contents of a constant
-    is_state: bool  # a recurrent layer's memory
+    is_state: bool  # a recurrent layer's state
 
     @property
     def short_name(self) -> str:
-        """The converter joins the names of the layers that it fused with semicolons."""
+        """The first of the names that TFLite's converter joined with semicolons when it fused layers."""
         return self.name.partition(";")[0] or self.name
 
 
@@ -89,7 +89,7 @@ class Graph:
     operators: list[Operator] = field(default_factory=list)
 
     def needed_for(self, outputs: Iterable[Tensor], given: Sequence[Tensor] = ()) -> list[Operator]:
-        """The operators that compute `outputs` from the tensors `given`, in order."""
+        """Return the operators that compute `outputs` from the tensors `given`, in topological order."""
         wanted, needed = set(outputs).difference(given), []
         for operator in reversed(self.operators):
             if wanted.intersection(operator.outputs):
@@ -103,23 +103,23 @@ class Network:
     graphs: list[Graph]
     signatures: dict[str, Graph]
     metadata: dict[str, bytes]
-    memories: list[Memory]
-    # Of a file that has variables: the bytes of one that takes and gives their values instead.
+    variables: list[Variable]
+    # For a file with variables: serializes a copy that has them as inputs and outputs instead.
     stateless: Callable[[], bytes] | None
 
     @property
-    def records_open_sizes(self) -> bool:
-        """Old files give a fixed shape even to tensors whose size is known only when they run."""
+    def marks_dynamic_dims(self) -> bool:
+        """Whether the file marks dynamic sizes. Old files give a fixed shape even to tensors that have none."""
         return any(None in tensor.signature for graph in self.graphs for tensor in graph.tensors)
 
 
 def with_nested(operators: Iterable[Operator]) -> Iterator[Operator]:
-    """The operators, and those in their loops and branches."""
-    waiting, seen = list(operators)[::-1], set()
-    while waiting:
-        operator = waiting.pop()
+    """Yield the operators, and those in their loops and branches."""
+    stack, seen = list(operators)[::-1], set()
+    while stack:
+        operator = stack.pop()
         yield operator
         for body in operator.bodies:
             if body not in seen:
                 seen.add(body)
-                waiting += body.operators[::-1]
+                stack += body.operators[::-1]

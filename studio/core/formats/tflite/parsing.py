@@ -11,15 +11,15 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from studio.core.formats.tflite.constants import NUMPY_TYPES, decode
+from studio.core.formats.tflite.constants import NUMPY_DTYPES, decode
 from studio.core.formats.tflite.conversion import Unconvertible
-from studio.core.formats.tflite.network import DAMAGED, Graph, Network, Operator, Quantization, Tensor
+from studio.core.formats.tflite.network import DAMAGE_ERRORS, Graph, Network, Operator, Quantization, Tensor
 from studio.core.formats.tflite.streaming import make_stateless
 from studio.core.jobs import StudioError
 
 _OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _TYPE_NAMES = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
-_MOST_AXES = 32
+_MAX_RANK = 32
 _BODY_OPTIONS = (
     "condSubgraphIndex",
     "bodySubgraphIndex",
@@ -30,10 +30,10 @@ _BODY_OPTIONS = (
 
 
 @contextlib.contextmanager
-def refusing_damage(path: Path) -> Iterator[None]:
+def reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (Unconvertible, *DAMAGED) as error:
+    except (Unconvertible, *DAMAGE_ERRORS) as error:
         raise StudioError(
             f"{path.name} is damaged or cut short.", "Copy or download it again.", details=repr(error)
         ) from error
@@ -46,7 +46,7 @@ def parse(path: Path) -> Network:
             f"{path.name} is not a TFLite model: it does not begin as one does.",
             "Copy or download it again. If it is encrypted or packed, ask its author for the plain .tflite file.",
         )
-    with refusing_damage(path):
+    with reporting_damage(path):
         return _Parser(data).network()
 
 
@@ -54,7 +54,7 @@ def _text(raw: bytes | None) -> str:
     return (raw or b"").decode(errors="replace")
 
 
-def _numbers(vector: Any) -> list[int]:
+def _ints(vector: Any) -> list[int]:
     return [] if vector is None else [int(number) for number in vector]
 
 
@@ -66,7 +66,7 @@ class _Parser:
 
     def network(self) -> Network:
         count = len(self._model.subgraphs[0].operators or [])
-        memories = make_stateless(self._model, self._kind_of)
+        variables = make_stateless(self._model, self._kind_of)
         was_changed = len(self._model.subgraphs[0].operators or []) != count
         graphs = [self._graph(index, raw) for index, raw in enumerate(self._model.subgraphs)]
         for graph, raw in zip(graphs, self._model.subgraphs, strict=True):
@@ -79,7 +79,7 @@ class _Parser:
             made = {*graph.inputs, *(tensor for op in graph.operators for tensor in op.outputs)}
             if not all(tensor in made or tensor.read or tensor.is_state for tensor in graph.outputs):
                 raise ValueError("nothing computes an output")
-        return Network(graphs, signatures, metadata, memories, self._packed if was_changed else None)
+        return Network(graphs, signatures, metadata, variables, self._packed if was_changed else None)
 
     def _packed(self) -> bytes:
         for number, buffer in enumerate(self._model.buffers):
@@ -90,17 +90,17 @@ class _Parser:
         return bytes(builder.Output())
 
     def _kind_of(self, raw: Any) -> str:
-        """CUSTOM for all that are not built in."""
+        """Return a built-in operator's name, or CUSTOM."""
         code = self._model.operatorCodes[raw.opcodeIndex]
         number = max(code.builtinCode, code.deprecatedBuiltinCode)
         return _OPERATOR_NAMES.get(number, f"operator number {number}")
 
     def _graph(self, index: int, raw: Any) -> Graph:
-        inputs, outputs = _numbers(raw.inputs), _numbers(raw.outputs)
+        inputs, outputs = _ints(raw.inputs), _ints(raw.outputs)
         # Where names repeat, inputs and outputs are the ones to keep theirs.
         by_priority = dict.fromkeys([*inputs, *outputs, *range(len(raw.tensors or []))])
         rescaling = [op for op in raw.operators or [] if self._kind_of(op) in ("QUANTIZE", "DEQUANTIZE")]
-        rescaled = {at for op in rescaling for at in (*_numbers(op.inputs), *_numbers(op.outputs))}
+        rescaled = {at for op in rescaling for at in (*_ints(op.inputs), *_ints(op.outputs))}
         made = {at: self._tensor(at, raw.tensors[at], at in rescaled) for at in by_priority}
         tensors = [made[at] for at in range(len(made))]
         return Graph(index, _text(raw.name), tensors, [made[at] for at in inputs], [made[at] for at in outputs])
@@ -111,12 +111,12 @@ class _Parser:
             name = f"{wanted}_{self._name_counts[wanted]}"
             self._name_counts[wanted] += 1
         self._name_counts[name] += 1
-        type_name, shape = _TYPE_NAMES.get(raw.type, f"type {raw.type}"), tuple(_numbers(raw.shape))
+        type_name, shape = _TYPE_NAMES.get(raw.type, f"type {raw.type}"), tuple(_ints(raw.shape))
         if isinstance(getattr(raw.quantization, "details", None), schema.BlockwiseQuantizationT):
             type_name = f"{type_name} quantized in blocks"
-        dtype = np.dtype(NUMPY_TYPES[type_name]) if type_name in NUMPY_TYPES else None
-        signature = tuple(None if size < 0 else size for size in _numbers(raw.shapeSignature) or shape)
-        if max(len(shape), len(signature)) > _MOST_AXES:
+        dtype = np.dtype(NUMPY_DTYPES[type_name]) if type_name in NUMPY_DTYPES else None
+        signature = tuple(None if size < 0 else size for size in _ints(raw.shapeSignature) or shape)
+        if max(len(shape), len(signature)) > _MAX_RANK:
             raise ValueError(f"{name} has too many axes")
         contents = self._buffer(raw.buffer)
         is_constant = (contents.size > 0 or 0 in shape) and not raw.isVariable
@@ -143,8 +143,8 @@ class _Parser:
             index,
             _text(self._model.operatorCodes[raw.opcodeIndex].customCode) if is_custom else kind,
             is_custom,
-            [graph.tensors[at] if at >= 0 else None for at in _numbers(raw.inputs)],
-            [graph.tensors[at] for at in _numbers(raw.outputs)],
+            [graph.tensors[at] if at >= 0 else None for at in _ints(raw.inputs)],
+            [graph.tensors[at] for at in _ints(raw.outputs)],
             options,
             b"" if raw.customOptions is None else bytes(raw.customOptions),
             [graphs[options[key]] for key in _BODY_OPTIONS if key in options],
@@ -155,6 +155,6 @@ def _quantization(raw: Any, dtype: np.dtype | None, shape: tuple[int, ...]) -> Q
     if raw is None or raw.scale is None or not np.any(raw.scale) or dtype is None or dtype.kind not in "iu":
         return None
     scale = np.asarray(raw.scale, np.float32)
-    zero_point = np.broadcast_to(np.asarray(_numbers(raw.zeroPoint) or [0], np.int64), scale.shape)
+    zero_point = np.broadcast_to(np.asarray(_ints(raw.zeroPoint) or [0], np.int64), scale.shape)
     # Some converters give a depthwise bias its filter's axis, although the bias has only one.
     return Quantization(scale, zero_point, min(raw.quantizedDimension, max(len(shape) - 1, 0)))

@@ -1,4 +1,4 @@
-"""From a TFLite file to an ONNX model."""
+"""Converts a TFLite file to ONNX."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,24 +17,24 @@ from studio.core.formats.tflite.conversion import Conversion, Settings
 from studio.core.formats.tflite.metadata import class_names, preprocessing
 from studio.core.formats.tflite.network import Network, with_nested
 from studio.core.formats.tflite.operators import CONVERTERS
-from studio.core.formats.tflite.parsing import parse, refusing_damage
-from studio.core.formats.tflite.selection import Part, choose_part
+from studio.core.formats.tflite.parsing import parse, reporting_damage
+from studio.core.formats.tflite.selection import Selection, select_subgraph
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import plural
 
-_LATER_OPSETS = {"BITWISE_XOR": 18, "UNSORTED_SEGMENT_MAX": 18, "UNSORTED_SEGMENT_MIN": 18}
+_MIN_OPSETS = {"BITWISE_XOR": 18, "UNSORTED_SEGMENT_MAX": 18, "UNSORTED_SEGMENT_MIN": 18}
 _PER_CHANNEL_OPSET, _INT16_OPSET = 13, 21
 
 
 @dataclass(frozen=True)
-class TFLiteReading(ReadResult):
+class TFLiteReadResult(ReadResult):
     part: Any = field(default=None, repr=False)
     stateless: Callable[[], bytes] | None = None
 
 
 def propose(path: Path, options: ChannelsLastOptions) -> Proposal:
     network = parse(path)
-    part = choose_part(path.name, network, options)
+    part = select_subgraph(path.name, network, options)
     obstacles, layers = part.obstacles(), part.computed()
     values: dict[str, Any] = {
         **options.given(),
@@ -54,9 +54,9 @@ def propose(path: Path, options: ChannelsLastOptions) -> Proposal:
     return Proposal(summary, values, choices, _notes(network, part, options), obstacles)
 
 
-def read(path: Path, options: ChannelsLastOptions) -> TFLiteReading:
+def read(path: Path, options: ChannelsLastOptions) -> TFLiteReadResult:
     network = parse(path)
-    part = choose_part(path.name, network, options)
+    part = select_subgraph(path.name, network, options)
     if obstacles := part.obstacles():
         flags = " ".join(f'--output "{tensor.name}"' for tensor in part.last_convertible())
         raise StudioError(
@@ -65,8 +65,8 @@ def read(path: Path, options: ChannelsLastOptions) -> TFLiteReading:
             if flags
             else "Export the model again with built-in operators only.",
         )
-    opset = max(options.opset or 0, _opset_needed(part))
-    with refusing_damage(path):
+    opset = max(options.opset or 0, _min_opset(part))
+    with reporting_damage(path):
         model = _build(path.stem, network, part, opset, (options.opset or opset) >= _PER_CHANNEL_OPSET)
     if options.opset not in (None, opset):
         from studio.core.passes.opset import change_opset
@@ -75,17 +75,17 @@ def read(path: Path, options: ChannelsLastOptions) -> TFLiteReading:
     record_preprocessing(model, preprocessing(network, part), options)
     if names := class_names(path):
         set_class_names(model, names)
-    return TFLiteReading(model, options, _notes(network, part, options), part=part, stateless=network.stateless)
+    return TFLiteReadResult(model, options, _notes(network, part, options), part=part, stateless=network.stateless)
 
 
-def _build(name: str, network: Network, part: Part, opset: int, per_channel: bool) -> ir.Model:
+def _build(name: str, network: Network, part: Selection, opset: int, per_channel: bool) -> ir.Model:
     builder = FoldingBuilder(name, opset, [tensor.name for graph in network.graphs for tensor in graph.tensors])
     is_resized = any(
         recorded not in (None, size)
         for tensor, spec in part.inputs.items()
         for recorded, size in zip(tensor.signature, spec.shape or (), strict=True)
     )
-    settings = Settings(CONVERTERS, network.records_open_sizes and not is_resized, per_channel)
+    settings = Settings(CONVERTERS, network.marks_dynamic_dims and not is_resized, per_channel)
     conversion = Conversion(builder, settings, part.outputs)
     for tensor, spec in part.inputs.items():
         shape, order = spec.shape or (), TO_NCHW if spec.name in part.nchw_inputs else None
@@ -100,34 +100,34 @@ def _build(name: str, network: Network, part: Part, opset: int, per_channel: boo
     return builder.finish()
 
 
-def _opset_needed(part: Part) -> int:
-    later = [_LATER_OPSETS.get(op.kind, 0) for op in with_nested(part.operators)]
+def _min_opset(part: Selection) -> int:
+    later = [_MIN_OPSETS.get(op.kind, 0) for op in with_nested(part.operators)]
     has_int16 = any(t.quantization and t.dtype == np.int16 and not (t.is_state or t.read) for t in part.tensors())
     return max(DEFAULT_OPSET, _INT16_OPSET * has_int16, *later)
 
 
-def _precision(part: Part) -> str:
+def _precision(part: Selection) -> str:
     quantized = [tensor for tensor in part.tensors() if tensor.quantization]
     if computed := [tensor for tensor in quantized if not tensor.read and not tensor.is_state]:
         return f"quantized to {computed[0].dtype}"
     if quantized:
         return "with integer weights and floating-point activations"
-    has_halves = any(tensor.dtype == np.float16 for tensor in part.tensors())
-    return "with weights in half precision" if has_halves else "in floating point"
+    has_float16 = any(tensor.dtype == np.float16 for tensor in part.tensors())
+    return "with weights in half precision" if has_float16 else "in floating point"
 
 
-def _memory_note(network: Network) -> str:
+def _state_note(network: Network) -> str:
     tensors, steps = network.graphs[0].tensors, []
-    for memory in network.memories:
-        start = network.graphs[memory.start[0]].tensors[memory.start[1]]
+    for variable in network.variables:
+        start = network.graphs[variable.start[0]].tensors[variable.start[1]]
         values = start.read().ravel() if start.read else np.zeros(0)
         first = f"all {values[0]}" if len(np.unique(values)) == 1 else f"as {start.name} in the source"
-        steps.append(f"{tensors[memory.after].name} as {tensors[memory.before].name} (at first {first})")
+        steps.append(f"{tensors[variable.after].name} as {tensors[variable.before].name} (at first {first})")
     return f"The source remembers its earlier runs. Feed each run's outputs to the next: {'; '.join(steps)}."
 
 
-def _notes(network: Network, part: Part, options: ChannelsLastOptions) -> list[str]:
-    notes, tensors = [_memory_note(network)] if network.memories else [], part.tensors()
+def _notes(network: Network, part: Selection, options: ChannelsLastOptions) -> list[str]:
+    notes, tensors = [_state_note(network)] if network.variables else [], part.tensors()
     if any(tensor.is_state for tensor in tensors):
         notes.append("Recurrent layers start every run with an empty memory, as LiteRT's do after a reset.")
     per_channel = any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors)

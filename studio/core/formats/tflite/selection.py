@@ -1,4 +1,4 @@
-"""The part of a file that the options choose, and what stands in the way of converting it."""
+"""The subgraph that the options select, and what in it cannot be converted."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from studio.core.model import TensorSpec
 
 
 @dataclass(frozen=True)
-class Part:
+class Selection:
     graph: Graph
     inputs: dict[Tensor, TensorSpec]  # in the source's layout
     outputs: list[Tensor]
@@ -27,7 +27,7 @@ class Part:
         return list(dict.fromkeys([*self.inputs, *used, *self.outputs]))
 
     def computed(self) -> list[Operator]:
-        """The operators whose results depend on the inputs, as opposed to those that unpack weights."""
+        """Return the operators whose results depend on the inputs, as opposed to those that unpack weights."""
         varying, found = set(self.inputs), []
         for operator in self.operators:
             if varying.intersection(operator.inputs):
@@ -49,7 +49,7 @@ class Part:
         return found
 
     def last_convertible(self) -> list[Tensor]:
-        """The tensors at which to stop, so as to convert everything before the unknown operators."""
+        """Return the tensors at which to stop, so as to convert everything before the unsupported operators."""
         reached = set(self.inputs)
         ends: dict[Tensor, bool] = {}
         for operator in self.computed():
@@ -64,7 +64,7 @@ class Part:
         return [tensor for tensor, is_end in ends.items() if is_end]
 
 
-def choose_part(title: str, network: Network, options: ChannelsLastOptions) -> Part:
+def select_subgraph(title: str, network: Network, options: ChannelsLastOptions) -> Selection:
     signature = choose_signature(title, network.signatures, options.signature)
     graph = network.signatures.get(signature, network.graphs[0])
     by_name = {tensor.name: tensor for tensor in graph.tensors}
@@ -80,7 +80,7 @@ def choose_part(title: str, network: Network, options: ChannelsLastOptions) -> P
         tensor: fitted(TensorSpec(tensor.name, tensor.signature, str(tensor.dtype)), asked.get(tensor.name))
         for tensor in graph.inputs
     }
-    return Part(graph, inputs, outputs, graph.needed_for(outputs), taken_as_nchw(list(inputs.values()), options))
+    return Selection(graph, inputs, outputs, graph.needed_for(outputs), taken_as_nchw(list(inputs.values()), options))
 
 
 def _names(tensors: list[Tensor]) -> str:

@@ -19,7 +19,7 @@ packed.pt gpu.pth first.pth"""
 
 
 def weights_in(path, key=None):
-    *_, (_, tensors) = choose_weights(open_checkpoint(path), key).unwrappings()
+    *_, (_, tensors) = choose_weights(open_checkpoint(path), key).strip_prefixes()
     return {name: tensor.numpy() for name, tensor in tensors.items()}
 
 

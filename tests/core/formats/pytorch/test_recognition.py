@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from studio.core.formats.pytorch.architecture_index import architectures, distinct, named, recognise
+from studio.core.formats.pytorch.architecture_index import architectures, find_by_name, group_aliases, match_shapes
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.planning import make_plan
 from studio.core.formats.pytorch.rank_architectures import rank_architectures
@@ -11,7 +11,7 @@ from tests.core.formats.pytorch.files import PICTURES, SAMPLE, make
 
 
 def choices(name, **arguments):
-    candidates = distinct(recognise(make("shapes", name, **arguments)).fits)
+    candidates = group_aliases(match_shapes(make("shapes", name, **arguments)).fits)
     return [[entry.name for entry in (one.architecture, *one.aliases)] for one in candidates]
 
 
@@ -39,7 +39,7 @@ def test_the_same_network_under_two_names_is_one_choice():
 )
 def test_networks_that_answer_differently_stay_apart_with_the_common_one_first(name, others):
     assert [group[0] for group in choices(name)] == [name, *others]
-    assert all(named(other)[0].differs for other in others)
+    assert all(find_by_name(other)[0].differs for other in others)
 
 
 def test_twins_are_listed_by_the_command_unless_the_checkpoint_names_one(tmp_path, studio_command):
@@ -66,7 +66,7 @@ def test_saved_constructor_arguments_are_used_but_never_one_that_reads_a_file(tm
 def test_a_head_of_another_design_is_a_near_miss():
     shapes = make("shapes", "timm:resnet34")
     shapes |= {"fc.1.weight": shapes.pop("fc.weight"), "fc.1.bias": shapes.pop("fc.bias")}
-    found = recognise(shapes)
+    found = match_shapes(shapes)
     assert not found.fits and found.other_head[0].name == "timm:resnet34"
 
 
@@ -76,12 +76,12 @@ def test_a_misspelt_name_gets_a_suggestion():
 
 
 def test_a_tag_selects_its_own_preprocessing():
-    assert named("TIMM:resnet18")[0].preprocessing.crop == 0.95
-    assert named("timm:resnet18.tv_in1k")[0].preprocessing.crop == 0.875
+    assert find_by_name("TIMM:resnet18")[0].preprocessing.crop == 0.95
+    assert find_by_name("timm:resnet18.tv_in1k")[0].preprocessing.crop == 0.875
 
 
 def test_a_labelled_folder_ranks_the_right_network_first():
-    (right,) = named("timm:test_efficientnet")
+    (right,) = find_by_name("timm:test_efficientnet")
     wrong = replace(right, arguments={"act_layer": "'tanh'"})
     best, other = rank_architectures(SAMPLE, [wrong, right], PICTURES)
     assert best.architecture is right and best.score[0] >= 0.9 > other.score[0]

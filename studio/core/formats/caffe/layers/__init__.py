@@ -1,6 +1,6 @@
 """How each type of Caffe layer becomes ONNX."""
 
-from studio.core.formats.caffe.dialects import CaffeLayer, plain_word
+from studio.core.formats.caffe.dialects import CaffeLayer, canonical_name
 from studio.core.formats.caffe.layers import arithmetic, conv_pool, detection, recurrent, shaping, weighted
 from studio.core.formats.caffe.layers.context import Converter
 
@@ -12,7 +12,7 @@ LAYERS: dict[str, Converter] = {
     **shaping.LAYERS,
     **conv_pool.LAYERS,
 }
-TYPE_NAMES = {plain_word(name): name for name in LAYERS}  # by `CaffeLayer.kind`
+TYPE_NAMES = {canonical_name(name): name for name in LAYERS}  # by `CaffeLayer.kind`
 
 
 def converter_of(layer: CaffeLayer) -> Converter | None:

@@ -4,55 +4,55 @@ import math
 
 import onnx_ir as ir
 
-from studio.core.formats.caffe.layers.context import Converter, Converting
+from studio.core.formats.caffe.layers.context import Converter, LayerContext
 from studio.core.formats.caffe_mxnet import patterns
 from studio.core.formats.caffe_mxnet.patterns import END, affine, fixed_size, rank_of
 from studio.core.model.builder import InvalidNode
 
 
-def relu(layer: Converting) -> ir.Value:
+def relu(layer: LayerContext) -> ir.Value:
     slope = layer.settings.number("negative_slope", 0)
     return layer.op("LeakyRelu", layer.x, alpha=slope) if slope else layer.op("Relu", layer.x)
 
 
-def relu6(layer: Converting) -> ir.Value:
+def relu6(layer: LayerContext) -> ir.Value:
     if layer.settings.number("negative_slope", 0):
         return layer.op("Min", relu(layer), 6.0)
     return layer.op("Clip", layer.x, 0.0, 6.0)
 
 
-def _shifted(layer: Converting, factor: float = 1) -> ir.Value:
+def _scale_shift(layer: LayerContext, factor: float = 1) -> ir.Value:
     scale, shift = layer.settings.number("scale", 1), layer.settings.number("shift", 0)
     return affine(layer.b, layer.x, factor * scale, factor * shift)
 
 
-def _log_of_base(layer: Converting) -> float:
+def _log_of_base(layer: LayerContext) -> float:
     base = layer.settings.number("base", -1)
     return 1 if base == -1 else math.log(base)
 
 
-def power(layer: Converting) -> ir.Value:
+def power(layer: LayerContext) -> ir.Value:
     exponent = layer.settings.number("power", 1)
-    return _shifted(layer) if exponent == 1 else layer.op("Pow", _shifted(layer), float(exponent))
+    return _scale_shift(layer) if exponent == 1 else layer.op("Pow", _scale_shift(layer), float(exponent))
 
 
-def swish(layer: Converting) -> ir.Value:
+def swish(layer: LayerContext) -> ir.Value:
     return layer.op("Mul", layer.x, layer.op("Sigmoid", affine(layer.b, layer.x, layer.settings.number("beta", 1))))
 
 
-def threshold(layer: Converting) -> ir.Value:
+def threshold(layer: LayerContext) -> ir.Value:
     above = layer.op("Greater", layer.x, float(layer.settings.number("threshold", 0)))
     return layer.op("Cast", above, to=ir.DataType.FLOAT)
 
 
-def dropout(layer: Converting) -> ir.Value:
+def dropout(layer: LayerContext) -> ir.Value:
     ratio = layer.settings.number("dropout_ratio", 0.5)
     if not layer.settings.flag("scale_train", True):  # Faster R-CNN's fork
         return affine(layer.b, layer.x, 1 - ratio)
     return layer.op("Dropout", layer.x, ratio=float(ratio))
 
 
-def eltwise(layer: Converting) -> ir.Value:
+def eltwise(layer: LayerContext) -> ir.Value:
     operation = layer.settings.choice("operation", ("PROD", "SUM", "MAX"), "SUM")
     factors = layer.settings.numbers("coeff") or [1] * len(layer.inputs)
     if len(factors) != len(layer.inputs):
@@ -65,14 +65,14 @@ def eltwise(layer: Converting) -> ir.Value:
     return patterns.combine(layer.b, "Add", terms)
 
 
-def axpy(layer: Converting) -> ir.Value:
+def axpy(layer: LayerContext) -> ir.Value:
     factor, x, y = layer.inputs
-    if added := list(range(rank_of(factor), rank_of(x))):
-        factor = layer.op("Unsqueeze", factor, axes=added)
+    if new_axes := list(range(rank_of(factor), rank_of(x))):
+        factor = layer.op("Unsqueeze", factor, axes=new_axes)
     return layer.op("Add", layer.op("Mul", x, factor), y)
 
 
-def mean_variance_norm(layer: Converting) -> ir.Value:
+def mean_variance_norm(layer: LayerContext) -> ir.Value:
     settings = layer.settings
     axes = range(1 if settings.flag("across_channels") else 2, rank_of(layer.x))
     centred, variance = patterns.centred_with_variance(layer.b, layer.x, axes)
@@ -82,23 +82,23 @@ def mean_variance_norm(layer: Converting) -> ir.Value:
     return layer.op("Div", centred, layer.op("Add", layer.op("Sqrt", variance), epsilon))
 
 
-def reduction(layer: Converting) -> ir.Value:
+def reduction(layer: LayerContext) -> ir.Value:
     operators = {"SUM": "ReduceSum", "ASUM": "ReduceL1", "SUMSQ": "ReduceSumSquare", "MEAN": "ReduceMean"}
     op_type = operators[layer.settings.choice("operation", list(operators), "SUM", first=1)]
     reduced = layer.op(op_type, layer.x, axes=list(range(layer.axis(0), rank_of(layer.x))), keepdims=False)
     return affine(layer.b, reduced, layer.settings.number("coeff", 1))
 
 
-def arg_max(layer: Converting) -> ir.Value:
+def arg_max(layer: LayerContext) -> ir.Value:
     settings, count = layer.settings, layer.settings.integer("top_k", 1)
     x, axis = (layer.x, layer.axis(1)) if "axis" in settings else (layer.op("Reshape", layer.x, [0, 1, -1]), 2)
     # Of equal values Caffe takes the last, and ONNX the first.
-    backwards = layer.op("Slice", x, [-1], [-END], [axis], [-1])
+    flipped = layer.op("Slice", x, [-1], [-END], [axis], [-1])
     if count == 1:
-        values, places = layer.op("ReduceMax", x, axes=[axis]), layer.op("ArgMax", backwards, axis=axis)
+        values, indices = layer.op("ReduceMax", x, axes=[axis]), layer.op("ArgMax", flipped, axis=axis)
     else:
-        values, places = layer.b.ops("TopK", 2, backwards, [count], axis=axis)
-    y = layer.op("Sub", fixed_size(x, axis) - 1.0, layer.op("Cast", places, to=ir.DataType.FLOAT))
+        values, indices = layer.b.ops("TopK", 2, flipped, [count], axis=axis)
+    y = layer.op("Sub", fixed_size(x, axis) - 1.0, layer.op("Cast", indices, to=ir.DataType.FLOAT))
     if "axis" in settings:
         return values if settings.flag("out_max_val") else y
     y = layer.op("Concat", y, values, axis=1) if settings.flag("out_max_val") else y
@@ -114,8 +114,8 @@ LAYERS: dict[str, Converter] = {
     "Dropout": dropout,
     "Eltwise": eltwise,
     "ELU": lambda layer: layer.op("Elu", layer.x, alpha=layer.settings.number("alpha", 1)),
-    "Exp": lambda layer: layer.op("Exp", _shifted(layer, _log_of_base(layer))),
-    "Log": lambda layer: affine(layer.b, layer.op("Log", _shifted(layer)), 1 / _log_of_base(layer)),
+    "Exp": lambda layer: layer.op("Exp", _scale_shift(layer, _log_of_base(layer))),
+    "Log": lambda layer: affine(layer.b, layer.op("Log", _scale_shift(layer)), 1 / _log_of_base(layer)),
     "MVN": mean_variance_norm,
     "Power": power,
     "Reduction": reduction,

@@ -1,4 +1,4 @@
-"""What a layer's converter is given."""
+"""The context that a layer's converter receives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,24 +10,24 @@ import onnx_ir as ir
 from studio.core.formats.caffe.dialects import CaffeLayer
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.caffe_mxnet.patterns import axis_of
-from studio.core.formats.caffe_mxnet.weights import Initializers, NamedWeight, Weight, absent, fitted
+from studio.core.formats.caffe_mxnet.weights import Initializers, NamedWeight, Weight, fit_weight, missing_weight
 from studio.core.model.builder import GraphBuilder, InvalidNode, check_allocation_size
 from studio.core.model.specs import Dimension
 
 
 @dataclass
-class Build:
-    """What the layers of one conversion share."""
+class BuildState:
+    """State shared by all the layers of one conversion."""
 
     builder: GraphBuilder
     initializers: Initializers
-    missing_file: Path | None  # where the weights would be, if the network has none
-    swapped: set[str]  # the convolutions that are to take their input's first and third channels exchanged
+    missing_file: Path | None  # the expected path of the weights, if they are missing
+    rgb_convs: set[str]  # the convolutions whose weights get red and blue swapped
     parameters: list[NamedWeight]
 
 
-class Converting:
-    def __init__(self, build: Build, layer: CaffeLayer, inputs: list[ir.Value]) -> None:
+class LayerContext:
+    def __init__(self, build: BuildState, layer: CaffeLayer, inputs: list[ir.Value]) -> None:
         self.build, self.layer, self.inputs = build, layer, inputs
         self.b, self.op, self.settings = build.builder, build.builder.op, layer.settings
 
@@ -41,13 +41,13 @@ class Converting:
     def blob(self, index: int, shape: Sequence[Dimension], of: CaffeLayer | None = None) -> Weight:
         layer = of or self.layer
         if self.build.missing_file:
-            return absent(self.build.missing_file, shape)
+            return missing_weight(self.build.missing_file, shape)
         if index == len(layer.blobs):
-            layer.blobs.append(_filled(layer, index, shape))
-        return fitted(layer.blobs[index], shape)
+            layer.blobs.append(_run_filler(layer, index, shape))
+        return fit_weight(layer.blobs[index], shape)
 
     def weight(self, index: int, role: str, shape: Sequence[Dimension], trailing: int = 0) -> ir.Value:
-        """A blob as an initializer, with `trailing` more axes of size one."""
+        """Add blob `index` as an initializer, with `trailing` extra axes of size one."""
         blob = self.blob(index, shape)
         shared = self.layer.shared_names[index : index + 1]
         return self.parameter(role, blob, trailing, shared[0] if shared else "")
@@ -60,15 +60,17 @@ class Converting:
         return self.build.initializers.add(identity, weight, name, trailing)
 
 
-Converter = Callable[[Converting], ir.Value | list[ir.Value]]
+Converter = Callable[[LayerContext], ir.Value | list[ir.Value]]
 
 
-def _filled(layer: CaffeLayer, index: int, shape: Sequence[Dimension]) -> np.ndarray:
-    """Caffe fills a blob that the caffemodel lacks. That is meant only where training never changes it."""
+def _run_filler(layer: CaffeLayer, index: int, shape: Sequence[Dimension]) -> np.ndarray:
+    """Make a blob that the caffemodel lacks with its filler, as Caffe does. Only frozen or bilinear blobs qualify."""
     keys = ("bias_filler",) if index else ("weight_filler", "filler", "scale_filler")
     filler = next((layer.settings.child(key) for key in keys if key in layer.settings), Message())
-    rates = [entry.number("lr_mult", 1) for entry in layer.whole.fields.get("param", []) if isinstance(entry, Message)]
-    frozen = (rates or layer.whole.numbers("blobs_lr"))[index : index + 1] == [0]
+    rates = [
+        param.number("lr_mult", 1) for param in layer.message.fields.get("param", []) if isinstance(param, Message)
+    ]
+    frozen = (rates or layer.message.numbers("blobs_lr"))[index : index + 1] == [0]
     sizes = [size for size in shape if isinstance(size, int)]
     if filler.text("type") == "bilinear":
         check_allocation_size(*sizes)
@@ -78,7 +80,7 @@ def _filled(layer: CaffeLayer, index: int, shape: Sequence[Dimension]) -> np.nda
     if filler.text("type", "constant") == "constant" and (follows_bilinear or (frozen and filler.fields)):
         check_allocation_size(*sizes)
         return np.full(sizes, filler.number("value", 0), np.float32)
-    lack = f"only {index} of its blobs" if index else "no weights for it"
+    found = f"only {index} of its blobs" if index else "no weights for it"
     raise InvalidNode(
-        f"The caffemodel has {lack}.", "Check that the two files belong together, and that the layer was not renamed."
+        f"The caffemodel has {found}.", "Check that the two files belong together, and that the layer was not renamed."
     )

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.caffe.layers.context import Converter, Converting
+from studio.core.formats.caffe.layers.context import Converter, LayerContext
 from studio.core.formats.caffe.prototxt import Message
 from studio.core.formats.caffe_mxnet import patterns
 from studio.core.formats.caffe_mxnet.network import Unsupported
@@ -14,14 +14,14 @@ from studio.core.model.builder import InvalidNode, check_allocation_size, shape_
 from studio.core.model.specs import format_shape
 
 
-def flatten(layer: Converting) -> ir.Value:
+def flatten(layer: LayerContext) -> ir.Value:
     first, last = layer.axis(1), axis_of(layer.x, layer.settings.integer("end_axis", -1))
     if (first, last) == (1, rank_of(layer.x) - 1):
         return layer.op("Flatten", layer.x, axis=1)
     return layer.op("Reshape", layer.x, [0] * first + [-1] + fixed_sizes(layer.x, last + 1))
 
 
-def reshape(layer: Converting) -> ir.Value:
+def reshape(layer: LayerContext) -> ir.Value:
     first, count = layer.settings.integer("axis", 0), layer.settings.integer("num_axes", -1)
     first += (rank_of(layer.x) + 1) * (first < 0)
     if not 0 <= first <= rank_of(layer.x):
@@ -30,7 +30,7 @@ def reshape(layer: Converting) -> ir.Value:
     return patterns.reshape(layer.b, layer.x, [0] * first + layer.settings.child("shape").integers("dim") + after)
 
 
-def slice_blob(layer: Converting) -> list[ir.Value]:
+def slice_blob(layer: LayerContext) -> list[ir.Value]:
     axis, count = layer.axis(1, "slice_dim"), len(layer.layer.tops)
     size, points = fixed_size(layer.x, axis), layer.settings.integers("slice_point")
     if not points and size % count == 0:
@@ -41,7 +41,7 @@ def slice_blob(layer: Converting) -> list[ir.Value]:
     return layer.b.ops("Split", count, layer.x, axis=axis, split=sizes)
 
 
-def crop(layer: Converting) -> ir.Value:
+def crop(layer: LayerContext) -> ir.Value:
     axes = range(layer.axis(2), rank_of(layer.x))
     offsets = layer.settings.integers("offset") or [0]
     if len(offsets) not in (1, len(axes)):
@@ -49,17 +49,17 @@ def crop(layer: Converting) -> ir.Value:
     return patterns.crop_like(layer.b, layer.x, layer.inputs[1], axes, offsets * (len(axes) // len(offsets)))
 
 
-def crop_center(layer: Converting) -> ir.Value:
+def crop_center(layer: LayerContext) -> ir.Value:
     margins = {axis: size for axis, size in enumerate(layer.settings.integers("crop_size")) if size} or {0: 0}
     return layer.op("Slice", layer.x, [*margins.values()], [-size or END for size in margins.values()], [*margins])
 
 
-def permute(layer: Converting) -> ir.Value:
+def permute(layer: LayerContext) -> ir.Value:
     order = layer.settings.integers("order")
     return layer.op("Transpose", layer.x, perm=order + [axis for axis in range(rank_of(layer.x)) if axis not in order])
 
 
-def shuffle_channel(layer: Converting) -> ir.Value:
+def shuffle_channel(layer: LayerContext) -> ir.Value:
     group, channels = layer.settings.integer("group", 1), fixed_size(layer.x, 1)
     if not all(isinstance(size, int) for size in shape_of(layer.x)[2:]):
         check_allocation_size(channels)
@@ -70,8 +70,8 @@ def shuffle_channel(layer: Converting) -> ir.Value:
     return layer.op("Reshape", shuffled, [0, channels, *sizes])
 
 
-def reorganise(layer: Converting) -> ir.Value:
-    """YOLOv2's. It is not SpaceToDepth: Darknet reads its input as if that had the fewer, larger channels."""
+def reorg(layer: LayerContext) -> ir.Value:
+    """YOLOv2's Reorg. It is not SpaceToDepth: Darknet reads its input as if that had the fewer, larger channels."""
     if layer.settings.flag("reverse"):
         raise Unsupported("A reversed Reorg")
     step, (channels, height, width) = layer.settings.integer("stride"), fixed_sizes(layer.x, 1)
@@ -80,21 +80,21 @@ def reorganise(layer: Converting) -> ir.Value:
     return patterns.reshape(layer.b, moved, [0, channels * step**2, height // step, width // step])
 
 
-def tile(layer: Converting) -> ir.Value:
+def tile(layer: LayerContext) -> ir.Value:
     repeats = [1] * rank_of(layer.x)
     repeats[layer.axis(1)] = layer.settings.integer("tiles")
     return layer.op("Tile", layer.x, repeats)
 
 
-def filter_batch(layer: Converting) -> list[ir.Value]:
-    wanted = layer.op("Cast", layer.op("Reshape", layer.inputs[-1], [-1]), to=ir.DataType.BOOL)
-    results = [layer.op("Compress", x, wanted, axis=0) for x in layer.inputs[:-1]]
+def filter_batch(layer: LayerContext) -> list[ir.Value]:
+    mask = layer.op("Cast", layer.op("Reshape", layer.inputs[-1], [-1]), to=ir.DataType.BOOL)
+    results = [layer.op("Compress", x, mask, axis=0) for x in layer.inputs[:-1]]
     for result, x in zip(results, layer.inputs, strict=False):
         result.shape = ir.Shape([None, *shape_of(x)[1:]])
     return results
 
 
-def dummy_data(layer: Converting) -> list[ir.Value]:
+def dummy_data(layer: LayerContext) -> list[ir.Value]:
     return [layer.b.constant(array) for array in dummy_values(layer.settings, len(layer.layer.tops))]
 
 
@@ -121,7 +121,7 @@ LAYERS: dict[str, Converter] = {
     "Filter": filter_batch,
     "Flatten": flatten,
     "Permute": permute,
-    "Reorg": reorganise,
+    "Reorg": reorg,
     "Reshape": reshape,
     "ShuffleChannel": shuffle_channel,
     "Slice": slice_blob,

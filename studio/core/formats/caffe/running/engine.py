@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from studio.core.data import preprocessing_of
 from studio.core.formats.caffe.dialects import CaffeLayer
-from studio.core.formats.caffe.reader import CaffeBlueprint
+from studio.core.formats.caffe.reader import CaffeReader
 from studio.core.formats.caffe.running import OPENCV
-from studio.core.formats.caffe.running.numpy_reference import by_hand
+from studio.core.formats.caffe.running.numpy_reference import numpy_reference
 from studio.core.formats.caffe_mxnet.weights import as_parameters
 from studio.core.jobs import RemoteObject, worker
 from studio.core.model import TensorSpec, real_inputs
@@ -18,14 +18,14 @@ from studio.core.runtime import Arrays, Engine, Layer, Parameter
 
 
 class CaffeEngine(Engine):
-    """Takes what the converted model takes: an exchange of colours or a built-in mean is done before Caffe's input."""
+    """Takes the converted model's inputs, and applies its channel swap and built-in mean before running Caffe."""
 
-    def __init__(self, title: str, blueprint: CaffeBlueprint, model: ir.Model) -> None:
+    def __init__(self, title: str, reader: CaffeReader, model: ir.Model) -> None:
         inputs = [TensorSpec.of(value) for value in real_inputs(model)]
-        super().__init__(title, inputs, blueprint.outputs, preprocessing_of(model))
-        self._blueprint = blueprint
-        self._layers: list[CaffeLayer] = blueprint.network.layers
-        if types := sorted({layer.type for layer in self._layers if by_hand(layer)}):
+        super().__init__(title, inputs, reader.outputs, preprocessing_of(model))
+        self._reader = reader
+        self._layers: list[CaffeLayer] = reader.network.layers
+        if types := sorted({layer.type for layer in self._layers if numpy_reference(layer)}):
             self.remark = (
                 f"OpenCV cannot run this model's {', '.join(types)} layers, so Model Studio computed those itself."
             )
@@ -35,7 +35,7 @@ class CaffeEngine(Engine):
         return {name: computed[name] if name in computed else feeds[name] for name in self.outputs}
 
     def layers(self) -> list[Layer]:
-        return self._blueprint.layers
+        return self._reader.layers
 
     def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
         return self._runner.iterate("trace", self._for_network(feeds), list(names))
@@ -45,7 +45,7 @@ class CaffeEngine(Engine):
         return result
 
     def parameters(self) -> Iterator[Parameter]:
-        return as_parameters(self._blueprint.parameters)
+        return as_parameters(self._reader.parameters)
 
     @cached_property
     def _runner(self) -> RemoteObject:
@@ -53,7 +53,7 @@ class CaffeEngine(Engine):
         return opencv.create("studio.core.formats.caffe.running.opencv:Runner", self._layers)
 
     def _for_network(self, values: Arrays) -> Arrays:
-        intake = self._blueprint.intake
-        if intake is None or intake.name not in values:
+        transform = self._reader.input_transform
+        if transform is None or transform.name not in values:
             return values
-        return {**values, intake.name: intake.for_network(values[intake.name])}
+        return {**values, transform.name: transform.for_network(values[transform.name])}

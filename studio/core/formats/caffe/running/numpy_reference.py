@@ -1,4 +1,4 @@
-"""The layers that OpenCV lacks or gets wrong, in NumPy and written apart from their conversion."""
+"""NumPy implementations of the layers that OpenCV lacks or gets wrong, independent of their conversion."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from studio.core.formats.caffe.dialects import CaffeLayer
-from studio.core.formats.caffe.layers.conv_pool import per_axis, rounds_up
+from studio.core.formats.caffe.layers.conv_pool import is_ceil_mode, per_axis
 from studio.core.formats.caffe.layers.shaping import dummy_values
 from studio.core.formats.caffe.prototxt import Message
 
@@ -15,22 +15,22 @@ Arrays = list[np.ndarray]
 Compute = Callable[[CaffeLayer, Arrays], Arrays]
 
 
-def by_hand(layer: CaffeLayer) -> Compute | None:
-    """None for a layer that OpenCV is to run."""
-    beyond_opencv = _ONLY_IF.get(layer.kind)
-    return _LAYERS.get(layer.kind) if beyond_opencv is None or beyond_opencv(layer) else None
+def numpy_reference(layer: CaffeLayer) -> Compute | None:
+    """Return the layer's NumPy implementation, or None if OpenCV should run it."""
+    needs_numpy = _NEEDS_NUMPY.get(layer.kind)
+    return _LAYERS.get(layer.kind) if needs_numpy is None or needs_numpy(layer) else None
 
 
 def _blobs(layer: CaffeLayer) -> Arrays:
     return [np.asarray(blob) for blob in layer.blobs]
 
 
-def _from_axis(operand: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray:
+def _align(operand: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray:
     return operand.reshape(operand.shape + (1,) * (x.ndim - axis % x.ndim - operand.ndim))
 
 
 def _per_channel(blob: np.ndarray, x: np.ndarray) -> np.ndarray:
-    return _from_axis(blob.ravel(), x, 1)
+    return _align(blob.ravel(), x, 1)
 
 
 def _bias(layer: CaffeLayer, inputs: Arrays) -> Arrays:
@@ -38,11 +38,11 @@ def _bias(layer: CaffeLayer, inputs: Arrays) -> Arrays:
     axis = layer.settings.integer("axis", 1) % x.ndim
     shape = x.shape[axis : None if count < 0 else axis + count]
     term = inputs[1] if len(inputs) > 1 else _blobs(layer)[0].reshape(shape)
-    return [x + _from_axis(term, x, axis)]
+    return [x + _align(term, x, axis)]
 
 
 def _scale_by_bottom(layer: CaffeLayer, inputs: Arrays) -> Arrays:
-    x, factor = inputs[0], _from_axis(inputs[1], inputs[0], layer.settings.integer("axis", 1))
+    x, factor = inputs[0], _align(inputs[1], inputs[0], layer.settings.integer("axis", 1))
     return [x * factor + _blobs(layer)[0].reshape(factor.shape)]
 
 
@@ -89,11 +89,11 @@ def _reduction(layer: CaffeLayer, inputs: Arrays) -> Arrays:
 def _arg_max(layer: CaffeLayer, inputs: Arrays) -> Arrays:
     settings, x = layer.settings, inputs[0]
     rows, axis = (x, settings.integer("axis")) if "axis" in settings else (x.reshape(len(x), 1, -1), 2)
-    places = np.flip(np.argsort(rows, axis, kind="stable"), axis).take(range(settings.integer("top_k", 1)), axis)
-    values = np.take_along_axis(rows, places, axis)
+    indices = np.flip(np.argsort(rows, axis, kind="stable"), axis).take(range(settings.integer("top_k", 1)), axis)
+    values = np.take_along_axis(rows, indices, axis)
     if "axis" in settings:
-        return [values if settings.flag("out_max_val") else places]
-    y = np.concatenate([places, values], 1) if settings.flag("out_max_val") else places
+        return [values if settings.flag("out_max_val") else indices]
+    y = np.concatenate([indices, values], 1) if settings.flag("out_max_val") else indices
     return [y.reshape(y.shape + (1,) * (x.ndim - 3))]
 
 
@@ -128,10 +128,10 @@ def _may_overshoot(layer: CaffeLayer) -> bool:
     ):
         return False
     kernel, strides, pads = _window(settings)
-    return rounds_up(settings) and not any(pads) and any(np.less(kernel, strides))
+    return is_ceil_mode(settings) and not any(pads) and any(np.less(kernel, strides))
 
 
-def _pyramid(layer: CaffeLayer, inputs: Arrays) -> Arrays:
+def _spatial_pyramid(layer: CaffeLayer, inputs: Arrays) -> Arrays:
     x, levels = inputs[0], []
     for level in range(layer.settings.integer("pyramid_height")):
         kernel = -(-np.array(x.shape[2:]) // 2**level)
@@ -142,11 +142,11 @@ def _pyramid(layer: CaffeLayer, inputs: Arrays) -> Arrays:
 
 
 def _im2col(layer: CaffeLayer, inputs: Arrays) -> Arrays:
-    (kernel, strides, pads), gaps = _window(layer.settings), per_axis(layer.settings, "dilation", 2, 1)
+    (kernel, strides, pads), dilations = _window(layer.settings), per_axis(layer.settings, "dilation", 2, 1)
     padded = np.pad(inputs[0], [(pad, pad) for pad in (0, 0, *pads)])
-    reach = [(side - 1) * gap + 1 for side, gap in zip(kernel, gaps, strict=True)]
-    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, (2, 3))  # type: ignore[call-overload]
-    picked = windows[:, :, :: strides[0], :: strides[1], :: gaps[0], :: gaps[1]].transpose(0, 1, 4, 5, 2, 3)
+    extent = [(side - 1) * dilation + 1 for side, dilation in zip(kernel, dilations, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, extent, (2, 3))  # type: ignore[call-overload]
+    picked = windows[:, :, :: strides[0], :: strides[1], :: dilations[0], :: dilations[1]].transpose(0, 1, 4, 5, 2, 3)
     return [picked.reshape(len(padded), -1, *picked.shape[4:])]
 
 
@@ -179,16 +179,16 @@ def _recurrent(layer: CaffeLayer, inputs: Arrays) -> Arrays:
     (x, continuing, *others), (weight, bias, *blobs) = inputs, _blobs(layer)
     zeros = np.zeros((x.shape[1], layer.settings.integer("num_output")))
     states = [others.pop()[0] if exposed else zeros for _ in range(1 + is_lstm)][::-1]
-    driven = x.reshape(*x.shape[:2], -1) @ weight.T + bias
+    projected = x.reshape(*x.shape[:2], -1) @ weight.T + bias
     if others:
-        driven = driven + others[0].reshape(x.shape[1], -1) @ blobs.pop(0).T
+        projected = projected + others[0].reshape(x.shape[1], -1) @ blobs.pop(0).T
     outputs = []
-    for drive, goes_on in zip(driven, continuing.reshape(*x.shape[:2], 1), strict=True):
-        summed = drive + (states[0] * goes_on) @ blobs[0].T
+    for step_input, continues in zip(projected, continuing.reshape(*x.shape[:2], 1), strict=True):
+        summed = step_input + (states[0] * continues) @ blobs[0].T
         if is_lstm:
-            admit, keep, show, candidate = np.split(summed, 4, 1)
-            cell = goes_on * _sigmoid(keep) * states[1] + _sigmoid(admit) * np.tanh(candidate)
-            states = [_sigmoid(show) * np.tanh(cell), cell]
+            input_gate, forget_gate, output_gate, candidate = np.split(summed, 4, 1)
+            cell = continues * _sigmoid(forget_gate) * states[1] + _sigmoid(input_gate) * np.tanh(candidate)
+            states = [_sigmoid(output_gate) * np.tanh(cell), cell]
         else:
             states = [np.tanh(summed)]
         outputs.append(states[0] if is_lstm else np.tanh(states[0] @ blobs[1].T + blobs[2]))
@@ -218,14 +218,14 @@ _LAYERS: dict[str, Compute] = {
     ],
     "rnn": _recurrent,
     "scale": _scale_by_bottom,
-    "spp": _pyramid,
+    "spp": _spatial_pyramid,
     "swish": lambda layer, inputs: [inputs[0] * _sigmoid(inputs[0] * layer.settings.number("beta"))],
     "threshold": lambda layer, inputs: [inputs[0] > layer.settings.number("threshold", 0)],
     "tile": _tile,
     "upsample": _unpool,
 }
 # OpenCV runs these types, apart from the cases given.
-_ONLY_IF: dict[str, Callable[[CaffeLayer], bool]] = {
+_NEEDS_NUMPY: dict[str, Callable[[CaffeLayer], bool]] = {
     "batchnorm": lambda layer: not layer.settings.flag("use_global_stats", True),
     "log": lambda layer: bool(layer.settings.fields),
     "mvn": lambda layer: "eps" in layer.settings and layer.settings.flag("normalize_variance", True),

@@ -13,15 +13,15 @@ import numpy as np
 
 from studio.core.formats.caffe.dialects import CaffeLayer
 from studio.core.formats.caffe.prototxt import Message
-from studio.core.formats.caffe.running.numpy_reference import by_hand
-from studio.core.formats.caffe.running.to_opencv import OUTPUT, Restated
+from studio.core.formats.caffe.running.numpy_reference import numpy_reference
+from studio.core.formats.caffe.running.to_opencv import OUTPUT, OpenCvLayer
 from studio.core.formats.caffe_mxnet.weights import Weight, reshaped, rows_of
 from studio.core.jobs import check_cancelled
 from studio.core.runtime import Arrays, CannotRun
 
-_LARGEST_PIECE = 32 << 20  # bytes of weights in one OpenCV network, which holds them several times over
-_MOST_KEPT = 256 << 20  # bytes of weights in the networks that are kept for the next sample
-_SMALL_INPUT = 1 << 20  # a kept network also holds its input and output
+_MAX_CHUNK_BYTES = 32 << 20  # bytes of weights in one OpenCV network, which holds them several times over
+_MAX_CACHED_BYTES = 256 << 20  # bytes of weights in the networks that are cached for the next sample
+_MAX_CACHED_INPUT = 1 << 20  # a cached network also holds its input and output
 
 
 class Runner:
@@ -29,7 +29,7 @@ class Runner:
         self._layers = layers
         self._last_read = {bottom: index for index, layer in enumerate(layers) for bottom in layer.bottoms}
         self._nets: dict[tuple[str, str, bytes], Any] = {}
-        self._keeps = sum(blob.nbytes for layer in layers for blob in layer.blobs) <= _MOST_KEPT
+        self._caches = sum(blob.nbytes for layer in layers for blob in layer.blobs) <= _MAX_CACHED_BYTES
 
     def trace(self, feeds: Arrays, names: list[str]) -> Iterator[tuple[str, np.ndarray]]:
         values, wanted = dict(feeds), set(names)
@@ -48,15 +48,15 @@ class Runner:
 
     def _compute(self, layer: CaffeLayer, values: Arrays) -> list[np.ndarray]:
         inputs = [np.ascontiguousarray(values[bottom], np.float32) for bottom in layer.bottoms]
-        if compute := by_hand(layer):
+        if compute := numpy_reference(layer):
             return [np.asarray(result, np.float32) for result in compute(layer, inputs)]
         if layer.kind == "split" or (layer.kind in ("concat", "slice") and len(inputs) == len(layer.tops) == 1):
             return inputs * len(layer.tops)
         try:
             if "convolution" in layer.kind:
                 return [self._forward(dataclasses.replace(layer, tops=layer.tops[:1]), [x])[0] for x in inputs]
-            if layer.kind == "innerproduct" and layer.blobs[0].nbytes > _LARGEST_PIECE:
-                return [np.concatenate([self._forward(piece, inputs)[0] for piece in _pieces(layer)], axis=-1)]
+            if layer.kind == "innerproduct" and layer.blobs[0].nbytes > _MAX_CHUNK_BYTES:
+                return [np.concatenate([self._forward(chunk, inputs)[0] for chunk in _chunks(layer)], axis=-1)]
             if layer.kind == "axpy":  # OpenCV's own takes one image at a time
                 factor, x, y = inputs
                 scale = dataclasses.replace(layer, type="Scale", settings=Message({"axis": ["0"]}))
@@ -69,26 +69,24 @@ class Runner:
             raise CannotRun(f"OpenCV cannot run layer {layer.name!r} ({layer.type}): {reason}.") from error
 
     def _forward(self, layer: CaffeLayer, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        restated = Restated(layer, inputs)
-        text = restated.prototxt()
+        adapted = OpenCvLayer(layer, inputs)
+        text = adapted.prototxt()
         key = layer.name, layer.tops[0], text
         net = self._nets.get(key)
         if net is None:
-            net = cv2.dnn.readNetFromCaffe(
-                np.frombuffer(text, np.uint8), np.frombuffer(restated.caffemodel(), np.uint8)
-            )
+            net = cv2.dnn.readNetFromCaffe(np.frombuffer(text, np.uint8), np.frombuffer(adapted.caffemodel(), np.uint8))
             net.enableWinograd(False)
-            if self._keeps and layer.blobs and inputs[0].nbytes < _SMALL_INPUT:
+            if self._caches and layer.blobs and inputs[0].nbytes < _MAX_CACHED_INPUT:
                 self._nets[key] = net
-        for index, x in enumerate(restated.inputs):
+        for index, x in enumerate(adapted.inputs):
             net.setInput(cv2.Mat(np.ascontiguousarray(x), wrap_channels=False), f"in{index}")
         return [np.array(result) for result in net.forwardAndRetrieve([OUTPUT])[0][: len(layer.tops)]]
 
 
-def _pieces(layer: CaffeLayer) -> Iterator[CaffeLayer]:
-    """A large InnerProduct as several, each with some of its outputs."""
+def _chunks(layer: CaffeLayer) -> Iterator[CaffeLayer]:
+    """Split a large InnerProduct into several, each with some of its outputs."""
     outputs, weight = layer.settings.integer("num_output"), layer.blobs[0]
-    rows = max(1, outputs * _LARGEST_PIECE // weight.nbytes)
+    rows = max(1, outputs * _MAX_CHUNK_BYTES // weight.nbytes)
     for start in range(0, outputs, rows):
         part = slice(start, min(start + rows, outputs))
         if layer.settings.flag("transpose"):

@@ -1,4 +1,4 @@
-"""What an operator's converter is given."""
+"""The context that an operator's converter receives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,27 +9,27 @@ import onnx_ir as ir
 
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import axis_of
-from studio.core.formats.caffe_mxnet.weights import Initializers, NamedWeight, Weight, absent, fitted
+from studio.core.formats.caffe_mxnet.weights import Initializers, NamedWeight, Weight, fit_weight, missing_weight
 from studio.core.formats.mxnet.symbol import Entry, Symbol, SymbolNode
 from studio.core.model.builder import GraphBuilder, InvalidNode
 from studio.core.model.specs import Dimension
 
 
 @dataclass
-class Build:
-    """What the operators of one conversion share."""
+class BuildState:
+    """State shared by all the operators of one conversion."""
 
     builder: GraphBuilder
     initializers: Initializers
     symbol: Symbol
     arrays: dict[str, Weight]
-    missing_file: Path | None  # where the weights would be, if the network has none
+    missing_file: Path | None  # the expected path of the weights, if they are missing
     values: dict[Entry, ir.Value]  # the inputs, and what has been computed
     parameters: list[NamedWeight]
 
 
-class Converting:
-    def __init__(self, build: Build, node: SymbolNode, result_name: str) -> None:
+class NodeContext:
+    def __init__(self, build: BuildState, node: SymbolNode, result_name: str) -> None:
         self.build, self.node, self._result_name = build, node, result_name
         self.b, self.op = build.builder, build.builder.op
 
@@ -44,20 +44,20 @@ class Converting:
     def axis(self, default: int | None = None, key: str = "axis") -> int:
         return axis_of(self.x, self.node.integer(key, default))
 
-    def like_input(self, number: float) -> np.ndarray:
+    def scalar(self, number: float) -> np.ndarray:
         return np.array(number).astype((self.x.dtype or ir.DataType.FLOAT).numpy())
 
-    def places(self, numbers: ir.Value, count: int) -> ir.Value:
-        """MXNet takes the first or last row for a position outside a table, where ONNX counts from the end or fails."""
-        inside = self.op("Clip", self.op("Cast", numbers, to=ir.DataType.FLOAT), 0.0, count - 1.0)
-        return self.op("Cast", inside, to=ir.DataType.INT64)
+    def clip_indices(self, numbers: ir.Value, count: int) -> ir.Value:
+        """Cast to indices clipped to `count`, as MXNet does; ONNX would count from the end or fail."""
+        clipped = self.op("Clip", self.op("Cast", numbers, to=ir.DataType.FLOAT), 0.0, count - 1.0)
+        return self.op("Cast", clipped, to=ir.DataType.INT64)
 
     def input(self, index: int) -> ir.Value:
         entry = self.node.inputs[index]
         return self.build.values[entry] if entry in self.build.values else self.weight(index, "weight")
 
     def weight(self, index: int, role: str, shape: Sequence[Dimension] | None = None, trailing: int = 0) -> ir.Value:
-        """An input that is usually stored, with `trailing` more axes of size one."""
+        """Return an input that is usually a stored weight, with `trailing` extra axes of size one."""
         entry = self.node.inputs[index]
         if computed := self.build.values.get(entry):
             rank = len(computed.shape or ())
@@ -73,14 +73,14 @@ class Converting:
     def stored(self, index: int, shape: Sequence[Dimension] | None = None) -> Weight:
         variable = self._variable(index)
         if self.build.missing_file:
-            return absent(self.build.missing_file, variable.integers("__shape__") if shape is None else shape)
+            return missing_weight(self.build.missing_file, variable.integers("__shape__") if shape is None else shape)
         if variable.name not in self.build.arrays:
             raise InvalidNode(
                 f"The .params file has no array called {variable.name!r}.",
                 "Use the two files that were saved together, by save_checkpoint or export (not save_parameters).",
             )
         array = self.build.arrays[variable.name]
-        return array if shape is None else fitted(array, shape)
+        return array if shape is None else fit_weight(array, shape)
 
     def _variable(self, index: int) -> SymbolNode:
         variable = self.build.symbol.nodes[self.node.inputs[index][0]]
@@ -89,4 +89,4 @@ class Converting:
         return variable
 
 
-Converter = Callable[[Converting], ir.Value | list[ir.Value]]
+Converter = Callable[[NodeContext], ir.Value | list[ir.Value]]

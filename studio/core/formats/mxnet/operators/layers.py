@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -10,18 +11,18 @@ from studio.core.formats.caffe_mxnet import patterns
 from studio.core.formats.caffe_mxnet.network import Unsupported
 from studio.core.formats.caffe_mxnet.patterns import fixed_size, fixed_sizes, rank_of
 from studio.core.formats.caffe_mxnet.pooling import Window, average_pool, max_pool
-from studio.core.formats.mxnet.operators.context import Converter, Converting
+from studio.core.formats.mxnet.operators.context import Converter, NodeContext
 from studio.core.model.builder import check_allocation_size, shape_of
 
 ACTIVATIONS = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "softrelu": "Softplus", "softsign": "Softsign"}
 
 
-def _per_axis(op: Converting, key: str, default: int) -> list[int]:
+def _per_axis(op: NodeContext, key: str, default: int) -> list[int]:
     axes, sizes = rank_of(op.x) - 2, op.node.integers(key) or [default]
     return sizes * axes if len(sizes) == 1 else sizes
 
 
-def _geometry(op: Converting) -> dict[str, list[int]]:
+def _conv_attributes(op: NodeContext) -> dict[str, Any]:
     return {
         "kernel_shape": op.node.integers("kernel"),
         "strides": _per_axis(op, "stride", 1),
@@ -30,57 +31,55 @@ def _geometry(op: Converting) -> dict[str, list[int]]:
     }
 
 
-def _channels_first(op: Converting, axis: int, make: Callable[[ir.Value], ir.Value]) -> ir.Value:
-    """`make` on the input, with its channels moved from `axis` to axis 1 for the while."""
+def _channels_first(op: NodeContext, axis: int, make: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    """Apply `make` to the input with its channels moved from `axis` to axis 1, and move them back."""
     if axis == 1:
         return make(op.x)
-    order = [other for other in range(rank_of(op.x)) if other != axis]
-    order.insert(1, axis)
-    return op.op("Transpose", make(op.op("Transpose", op.x, perm=order)), perm=np.argsort(order))
+    perm = [other for other in range(rank_of(op.x)) if other != axis]
+    perm.insert(1, axis)
+    return op.op("Transpose", make(op.op("Transpose", op.x, perm=perm)), perm=np.argsort(perm))
 
 
-def _channel_axis(op: Converting) -> int:
+def _channel_axis(op: NodeContext) -> int:
     return op.node.text("layout", "NC").index("C")
 
 
-def convolution(op: Converting) -> ir.Value:
-    geometry, axis = _geometry(op), _channel_axis(op)
+def convolution(op: NodeContext) -> ir.Value:
+    attrs, axis = _conv_attributes(op), _channel_axis(op)
     outputs, group = op.node.integer("num_filter"), op.node.integer("num_group", 1)
-    kernel, per_group = geometry["kernel_shape"], fixed_size(op.x, axis) // group
+    kernel, per_group = attrs["kernel_shape"], fixed_size(op.x, axis) // group
     if axis == 1:
         weights = [op.weight(1, "weight", [outputs, per_group, *kernel])]
     else:
         stored = op.weight(1, "weight", [outputs, *kernel, per_group])
         weights = [op.op("Transpose", stored, perm=[0, axis, *range(1, axis)])]
     weights += [] if op.node.flag("no_bias") else [op.weight(2, "bias", [outputs])]
-    return _channels_first(op, axis, lambda x: op.op("Conv", x, *weights, group=group, **geometry))
+    return _channels_first(op, axis, lambda x: op.op("Conv", x, *weights, group=group, **attrs))
 
 
-def deconvolution(op: Converting) -> ir.Value:
+def deconvolution(op: NodeContext) -> ir.Value:
     if _channel_axis(op) != 1:
         raise Unsupported("A layout with the channels last")
-    geometry, extra = _geometry(op), _per_axis(op, "adj", 0)
+    attrs, extra = _conv_attributes(op), _per_axis(op, "adj", 0)
     outputs, group = op.node.integer("num_filter"), op.node.integer("num_group", 1)
     if any(target := op.node.integers("target_shape")):
-        sizes, kernel, strides, gaps = (
-            np.array(each)
-            for each in (fixed_sizes(op.x, 2), geometry["kernel_shape"], geometry["strides"], geometry["dilations"])
-        )
-        surplus = strides * (sizes - 1) + gaps * (kernel - 1) + 1 - target
-        geometry["pads"], extra = ((surplus + 1) // 2).tolist() * 2, (surplus % 2).tolist()
-    weights = [op.weight(1, "weight", [fixed_size(op.x, 1), outputs // group, *geometry["kernel_shape"]])]
+        sizes = np.array(fixed_sizes(op.x, 2))
+        kernel, strides, dilations = (np.array(attrs[key]) for key in ("kernel_shape", "strides", "dilations"))
+        surplus = strides * (sizes - 1) + dilations * (kernel - 1) + 1 - target
+        attrs["pads"], extra = ((surplus + 1) // 2).tolist() * 2, (surplus % 2).tolist()
+    weights = [op.weight(1, "weight", [fixed_size(op.x, 1), outputs // group, *attrs["kernel_shape"]])]
     weights += [] if op.node.flag("no_bias", True) else [op.weight(2, "bias", [outputs])]
-    return op.op("ConvTranspose", op.x, *weights, group=group, output_padding=extra if any(extra) else None, **geometry)
+    return op.op("ConvTranspose", op.x, *weights, group=group, output_padding=extra if any(extra) else None, **attrs)
 
 
-def fully_connected(op: Converting) -> ir.Value:
+def fully_connected(op: NodeContext) -> ir.Value:
     axis, outputs = 1 if op.node.flag("flatten", True) else rank_of(op.x) - 1, op.node.integer("num_hidden")
     weight = op.weight(1, "weight", [outputs, patterns.count_from(op.x, axis)])
     bias = None if op.node.flag("no_bias") else op.weight(2, "bias", [outputs])
     return patterns.dense(op.b, op.x, weight, bias, axis)
 
 
-def batch_norm(op: Converting) -> ir.Value:
+def batch_norm(op: NodeContext) -> ir.Value:
     axis = op.axis(1)
     shape = [fixed_size(op.x, axis)]
     check_allocation_size(*shape)
@@ -92,12 +91,12 @@ def batch_norm(op: Converting) -> ir.Value:
     return _channels_first(op, axis, lambda x: op.op("BatchNormalization", x, gamma, *others, epsilon=epsilon))
 
 
-def instance_norm(op: Converting) -> ir.Value:
+def instance_norm(op: NodeContext) -> ir.Value:
     weights = [op.weight(index, role, [fixed_size(op.x, 1)]) for index, role in enumerate(("gamma", "beta"), 1)]
     return op.op("InstanceNormalization", op.x, *weights, epsilon=op.node.number("eps", 1e-3))
 
 
-def layer_norm(op: Converting) -> ir.Value:
+def layer_norm(op: NodeContext) -> ir.Value:
     axis, epsilon = op.axis(-1), op.node.number("eps", 1e-5)
     trailing = rank_of(op.x) - axis - 1
     gamma, beta = (
@@ -108,26 +107,26 @@ def layer_norm(op: Converting) -> ir.Value:
     return op.op("Add", op.op("Mul", patterns.standardize(op.b, op.x, [axis], epsilon), gamma), beta)
 
 
-def l2_normalization(op: Converting) -> ir.Value:
+def l2_normalization(op: NodeContext) -> ir.Value:
     rank = rank_of(op.x)
     axes = {"instance": range(1, rank), "channel": range(1, 2), "spatial": range(2, rank)}
-    return patterns.unit_length(op.b, op.x, axes[op.node.choice("mode", *axes)], op.node.number("eps", 1e-10))
+    return patterns.l2_normalize(op.b, op.x, axes[op.node.choice("mode", *axes)], op.node.number("eps", 1e-10))
 
 
-def local_response_norm(op: Converting) -> ir.Value:
+def local_response_norm(op: NodeContext) -> ir.Value:
     node = op.node
     alpha, beta = node.number("alpha", 1e-4), node.number("beta", 0.75)
     return op.op("LRN", op.x, size=node.integer("nsize"), alpha=alpha, beta=beta, bias=node.number("knorm", 2))
 
 
-def activation(op: Converting) -> ir.Value:
+def activation(op: NodeContext) -> ir.Value:
     kind = op.node.text("act_type")
     if kind not in ACTIVATIONS:
         raise Unsupported(f"The activation {kind}")
     return op.op(ACTIVATIONS[kind], op.x)
 
 
-def leaky_relu(op: Converting) -> ir.Value:
+def leaky_relu(op: NodeContext) -> ir.Value:
     kind, slope = op.node.text("act_type", "leaky"), op.node.number("slope", 0.25)
     if kind == "prelu":
         stored = None if op.build.missing_file or op.node.inputs[1] in op.build.values else op.stored(1)
@@ -148,7 +147,7 @@ def leaky_relu(op: Converting) -> ir.Value:
     raise Unsupported(f"The activation {kind}")
 
 
-def pooling(op: Converting) -> ir.Value:
+def pooling(op: NodeContext) -> ir.Value:
     node, kind = op.node, op.node.choice("pool_type", "max", "avg", "sum", "lp")
     convention = node.choice("pooling_convention", "valid", "full", "same")
     if kind == "lp" or convention == "same":
@@ -160,7 +159,7 @@ def pooling(op: Converting) -> ir.Value:
         if node.flag("global_pool"):
             return op.op("GlobalMaxPool" if kind == "max" else "GlobalAveragePool", x)
         kernel, strides, pads = _per_axis(op, "kernel", 0), _per_axis(op, "stride", 1), _per_axis(op, "pad", 0)
-        window = Window(kernel, strides, pads, "up" if convention == "full" else "down")
+        window = Window(kernel, strides, pads, "ceil" if convention == "full" else "floor")
         if kind == "max":
             return max_pool(op.b, x, window)[0]
         if kind == "avg":
@@ -173,7 +172,7 @@ def pooling(op: Converting) -> ir.Value:
     return _channels_first(op, _channel_axis(op), pool)
 
 
-def adaptive_pooling(op: Converting) -> ir.Value:
+def adaptive_pooling(op: NodeContext) -> ir.Value:
     wanted = _per_axis(op, "output_size", 1)
     if wanted == [1, 1]:
         return op.op("GlobalAveragePool", op.x)
@@ -181,11 +180,11 @@ def adaptive_pooling(op: Converting) -> ir.Value:
     if all(size % count == 0 for size, count in zip(sizes, wanted, strict=True)):
         kernel = [size // count for size, count in zip(sizes, wanted, strict=True)]
         return op.op("AveragePool", op.x, kernel_shape=kernel, strides=kernel)
-    rows, columns = (_averages(size, count) for size, count in zip(sizes, wanted, strict=True))
+    rows, columns = (_averaging_matrix(size, count) for size, count in zip(sizes, wanted, strict=True))
     return op.op("MatMul", rows, op.op("MatMul", op.x, columns.T))
 
 
-def _averages(size: int, count: int) -> np.ndarray:
+def _averaging_matrix(size: int, count: int) -> np.ndarray:
     check_allocation_size(count, size)
     matrix = np.zeros((count, size), np.float32)
     for at, row in enumerate(matrix):
@@ -194,22 +193,22 @@ def _averages(size: int, count: int) -> np.ndarray:
     return matrix
 
 
-def up_sampling(op: Converting) -> ir.Value:
+def up_sampling(op: NodeContext) -> ir.Value:
     scale = op.node.integer("scale")
     if op.node.choice("sample_type", "nearest", "bilinear") == "bilinear":  # a deconvolution whose weight is stored
         side, channels = 2 * scale - scale % 2, fixed_size(op.x, 1)
         weight = op.weight(1, "weight", [channels, 1, side, side])
-        geometry = {"kernel_shape": [side] * 2, "strides": [scale] * 2, "pads": [scale // 2] * 4}
-        return op.op("ConvTranspose", op.x, weight, group=channels, **geometry)
+        attrs: dict[str, Any] = {"kernel_shape": [side] * 2, "strides": [scale] * 2, "pads": [scale // 2] * 4}
+        return op.op("ConvTranspose", op.x, weight, group=channels, **attrs)
     first, *others = op.inputs
     factors = [scale, *(scale * fixed_size(first, 2) // fixed_size(other, 2) for other in others)]
-    parts = [patterns.enlarge(op.b, x, [factor] * 2) for x, factor in zip(op.inputs, factors, strict=True)]
+    parts = [patterns.resize_nearest(op.b, x, [factor] * 2) for x, factor in zip(op.inputs, factors, strict=True)]
     if others and op.node.choice("multi_input_mode", "concat", "sum") == "concat":
         return op.op("Concat", *parts, axis=1)
     return patterns.combine(op.b, "Add", parts)
 
 
-def bilinear_resize(op: Converting) -> ir.Value:
+def bilinear_resize(op: NodeContext) -> ir.Value:
     node, mode = op.node, op.node.text("mode", "size")
     if mode == "like":
         sizes = fixed_sizes(op.input(1), 2)
@@ -220,17 +219,17 @@ def bilinear_resize(op: Converting) -> ir.Value:
         sizes = [int(np.float32(scale) * size) for scale, size in zip(scales, fixed_sizes(op.x, 2), strict=True)]
     else:
         sizes = [node.integer("height", 1), node.integer("width", 1)]
-    return patterns.bilinear(op.b, op.x, sizes, node.flag("align_corners", True))
+    return patterns.resize_bilinear(op.b, op.x, sizes, node.flag("align_corners", True))
 
 
-def softmax(op: Converting, op_type: str = "Softmax") -> ir.Value:
+def softmax(op: NodeContext, op_type: str = "Softmax") -> ir.Value:
     if len(op.node.inputs) > 1:
         raise Unsupported("A softmax with lengths")
     return op.b.softmax(patterns.affine(op.b, op.x, 1 / op.node.number("temperature", 1)), op.axis(-1), op_type)
 
 
-def softmax_output(op: Converting) -> ir.Value:
-    """Also SoftmaxActivation. Unless told otherwise, they take all the axes after the first as one."""
+def softmax_output(op: NodeContext) -> ir.Value:
+    """SoftmaxOutput and SoftmaxActivation, which by default flatten all the axes after the first."""
     if op.node.flag("multi_output") or op.node.choice("mode", "instance", "channel") == "channel":
         return op.b.softmax(op.x, 1)
     if op.node.flag("preserve_shape") or rank_of(op.x) <= 2:
@@ -240,18 +239,18 @@ def softmax_output(op: Converting) -> ir.Value:
     return op.op("Reshape", op.b.softmax(op.op("Flatten", op.x, axis=1), 1), [0, *fixed_sizes(op.x, 1)])
 
 
-def embedding(op: Converting) -> ir.Value:
+def embedding(op: NodeContext) -> ir.Value:
     table = op.weight(1, "weight", [op.node.integer("input_dim"), op.node.integer("output_dim")])
-    return op.op("Gather", table, op.places(op.x, op.node.integer("input_dim")))
+    return op.op("Gather", table, op.clip_indices(op.x, op.node.integer("input_dim")))
 
 
-def dropout(op: Converting) -> ir.Value:
+def dropout(op: NodeContext) -> ir.Value:
     if op.node.text("mode", "training") != "training":
         raise Unsupported("Dropout that stays on after training")
     return op.op("Dropout", op.x, ratio=op.node.number("p", 0.5))
 
 
-def roi_pooling(op: Converting) -> ir.Value:
+def roi_pooling(op: NodeContext) -> ir.Value:
     sizes, scale = op.node.integers("pooled_size"), op.node.number("spatial_scale")
     return op.op("MaxRoiPool", *op.inputs, pooled_shape=sizes, spatial_scale=scale)
 

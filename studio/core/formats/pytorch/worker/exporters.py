@@ -9,54 +9,54 @@ from typing import Any
 
 import torch
 
-from studio.core.formats.pytorch.worker_messages import ExportRefused
+from studio.core.formats.pytorch.worker_messages import ExportError
 from studio.core.jobs import StudioError, store_path
 from studio.core.jobs.errors import first_line
 
-OpenSizes = list[dict[int, str]]  # for each input, the names of its dynamic dimensions by axis
+DynamicAxes = list[dict[int, str]]  # for each input, the names of its dynamic dimensions by axis
 
 
-def trace(wrapper: Any, examples: tuple[Any, ...], open_sizes: OpenSizes, opset: int) -> Path:
+def trace(wrapper: Any, examples: tuple[Any, ...], dynamic_axes: DynamicAxes, opset: int) -> Path:
     names = _input_names(examples)
     path = _new_file()
-    with _refusing():
+    with _as_export_error():
         if any(isinstance(child, torch.jit.ScriptModule) for child in wrapper.children()):
             wrapper = torch.jit.trace(wrapper, examples, check_trace=False)  # the exporter cannot call into a script
-        dynamic = {name: sizes for name, sizes in zip(names, open_sizes, strict=True) if sizes}
+        dynamic = {name: sizes for name, sizes in zip(names, dynamic_axes, strict=True) if sizes}
         torch.onnx.export(
             wrapper, examples, str(path), input_names=names, dynamic_axes=dynamic, opset_version=opset, dynamo=False
         )
-    return _alone_in_store(path)
+    return _move_to_store(path)
 
 
-def capture(wrapper: Any, examples: tuple[Any, ...], open_sizes: OpenSizes, opset: int) -> Path:
+def capture(wrapper: Any, examples: tuple[Any, ...], dynamic_axes: DynamicAxes, opset: int) -> Path:
     path = _new_file()
-    with _refusing():
+    with _as_export_error():
         program = torch.onnx.export(
             wrapper,
             examples,
             input_names=_input_names(examples),
-            dynamic_shapes=(tuple(open_sizes),) if any(open_sizes) else None,
+            dynamic_shapes=(tuple(dynamic_axes),) if any(dynamic_axes) else None,
             opset_version=opset,
             dynamo=True,
             verbose=False,
         )
         program.save(path)
-    return _alone_in_store(path)
+    return _move_to_store(path)
 
 
 def _input_names(examples: tuple[Any, ...]) -> list[str]:
-    return [f"input.{place}" for place in range(len(examples))]
+    return [f"input.{index}" for index in range(len(examples))]
 
 
 def _new_file() -> Path:
-    """In a folder of its own, because past 2 GB the weights are written beside it."""
+    """Return a path in a new folder, because past 2 GB the weights are written beside the model."""
     folder = store_path()
     folder.mkdir()
     return folder / "model.onnx"
 
 
-def _alone_in_store(path: Path) -> Path:
+def _move_to_store(path: Path) -> Path:
     if any(other != path for other in path.parent.iterdir()):
         return path
     moved = path.rename(store_path(".onnx"))
@@ -65,7 +65,7 @@ def _alone_in_store(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _refusing() -> Iterator[None]:
+def _as_export_error() -> Iterator[None]:
     try:
         yield
     except (StudioError, MemoryError, OSError):
@@ -74,7 +74,7 @@ def _refusing() -> Iterator[None]:
         text = str(error)
         operator = re.search(r"the operator '([^']+)'", text) or re.search(r"op='(\w+\.\w+)'", text)
         reason = f"it uses the operator {operator[1]}" if operator else first_line(error.__cause__ or error)
-        refusal = ExportRefused(f"{reason.partition(' Please ')[0].rstrip('.')}.", details=traceback.format_exc())
+        failure = ExportError(f"{reason.partition(' Please ')[0].rstrip('.')}.", details=traceback.format_exc())
         if needed := re.search(r"(?:added in|Please try opset) version (\d+)", text):
-            refusal.needs_opset = int(needed[1])
-        raise refusal from error
+            failure.needs_opset = int(needed[1])
+        raise failure from error

@@ -1,4 +1,4 @@
-"""Watches a network run: which module is called by which, on what, and what it gives."""
+"""Records a network's module calls with forward hooks: their nesting, their inputs and their results."""
 
 import contextlib
 import itertools
@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 
-from studio.core.formats.pytorch.worker_messages import Call
+from studio.core.formats.pytorch.worker_messages import ModuleCall
 
 
 def named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """The tensors in whatever a module returned, with the keys that lead to them."""
+    """Yield the tensors in whatever a module returned, named by the keys that lead to them."""
     if isinstance(result, torch.Tensor):
         yield name, result
     elif isinstance(result, list | tuple) and not hasattr(result, "_asdict"):
-        for place, item in enumerate(result):
-            yield from named_tensors(item, f"{name or 'output'}_{place}" if len(result) > 1 else name)
+        for index, item in enumerate(result):
+            yield from named_tensors(item, f"{name or 'output'}_{index}" if len(result) > 1 else name)
     elif isinstance(result, dict | tuple) or hasattr(result, "__dataclass_fields__"):
         fields = result if isinstance(result, dict) else getattr(result, "_asdict", lambda: vars(result))()
         for key, item in fields.items():
@@ -28,7 +28,7 @@ def named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 class Recorder:
     def __init__(self, network: Any, inputs: list[str], on_layer: Callable[[str, Any], object] | None = None) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[ModuleCall] = []
         self._network, self._inputs, self._on_layer = network, inputs, on_layer
         self._running: list[int] = []
         self._known: dict[int, tuple[Any, int, str]] = {}
@@ -37,7 +37,7 @@ class Recorder:
         self._paths = {module: path for path, module in network.named_modules()}
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         self._thread = threading.current_thread()
         with contextlib.ExitStack() as hooks:
             for module in self._paths:
@@ -60,7 +60,7 @@ class Recorder:
         inputs = tuple(sources) if all(sources) and not kwargs else ()
         eps = module.eps if isinstance(module, torch.nn.modules.batchnorm._BatchNorm) else 0.0
         self._running.append(len(self.calls))
-        self.calls.append(Call(self._paths[module], type(module).__name__, parent, inputs, eps))
+        self.calls.append(ModuleCall(self._paths[module], type(module).__name__, parent, inputs, eps))
 
     def _leave(self, module: Any, args: Any, result: Any) -> None:
         if threading.current_thread() is not self._thread:
@@ -68,11 +68,11 @@ class Recorder:
         call = self.calls[self._running.pop()]
         tensors = [tensor for _, tensor in named_tensors(result)]
         if call.parent is not None and not call.layer and len(tensors) == 1:
-            passed_on = any(tensors[0] is value for value in args) and not getattr(module, "inplace", False)
-            if not passed_on:
+            is_input = any(tensors[0] is value for value in args) and not getattr(module, "inplace", False)
+            if not is_input:
                 self._finish(call, tensors[0])
 
-    def _finish(self, call: Call, tensor: Any) -> None:
+    def _finish(self, call: ModuleCall, tensor: Any) -> None:
         if self._name_of(tensor):  # a block's result is that of its last module
             return
         self._repeats[call.path] += 1
@@ -88,6 +88,6 @@ class Recorder:
             self._known[id(tensor)] = weakref.ref(tensor), tensor._version, name
 
     def _name_of(self, value: Any) -> str:
-        """Empty for a tensor that no module gave, or that has been changed in place since."""
+        """Return a tensor's layer name; empty if no module produced it, or it has since been changed in place."""
         reference, version, name = self._known.get(id(value), (None, 0, ""))
         return name if reference and reference() is value and value._version == version else ""

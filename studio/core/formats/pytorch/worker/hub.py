@@ -13,7 +13,7 @@ from studio.core.formats.pytorch.checkpoint import is_counter
 from studio.core.formats.pytorch.hints import read_json
 from studio.core.formats.pytorch.hub import CONFIG
 from studio.core.formats.pytorch.mismatch import WeightsMismatch, explain_mismatch
-from studio.core.formats.pytorch.worker.missing_weights import Unloaded
+from studio.core.formats.pytorch.worker.missing_weights import MissingWeightGuard
 from studio.core.formats.pytorch.worker.sentence_embedding import add_sentence_embedding
 from studio.core.jobs import StudioError
 from studio.core.jobs.errors import first_line
@@ -21,10 +21,10 @@ from studio.core.model.formatting import plural
 
 
 def load_folder(folder: Path, class_name: str) -> Any:
-    settings = _without_kernels(read_json(folder / CONFIG))
-    kind: Any = getattr(transformers, class_name, None) if class_name else transformers.AutoModel
-    is_model = kind is transformers.AutoModel or (
-        isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
+    settings = _without_remote_code(read_json(folder / CONFIG))
+    model_class: Any = getattr(transformers, class_name, None) if class_name else transformers.AutoModel
+    is_model = model_class is transformers.AutoModel or (
+        isinstance(model_class, type) and issubclass(model_class, transformers.PreTrainedModel)
     )
     if not is_model or str(settings["model_type"]) not in transformers.CONFIG_MAPPING:
         raise StudioError(
@@ -37,7 +37,7 @@ def load_folder(folder: Path, class_name: str) -> Any:
     transformers.logging.disable_progress_bar()
     try:
         config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
-        network, loading = kind.from_pretrained(
+        network, loading = model_class.from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,
@@ -61,7 +61,7 @@ def load_folder(folder: Path, class_name: str) -> Any:
         mismatch = WeightsMismatch(folder.name, type(network).__name__, rows)
         if saved:
             raise mismatch
-        network.unloaded = Unloaded([own[key] for key in loading["missing_keys"]], mismatch)
+        network.missing_weights = MissingWeightGuard([own[key] for key in loading["missing_keys"]], mismatch)
     network.notes = list(filter(None, [add_sentence_embedding(network, folder)]))
     if unused := sorted(key for key in loading["unexpected_keys"] if not is_counter(key)):
         network.notes.append(f"The model does not use {plural(len(unused), 'saved tensor')}, such as {unused[0]}.")
@@ -71,10 +71,10 @@ def load_folder(folder: Path, class_name: str) -> Any:
     return network.eval()
 
 
-def _without_kernels(settings: dict[str, Any]) -> dict[str, Any]:
-    """Settings such as `attn_implementation` can name a repository, whose code transformers would fetch and run."""
+def _without_remote_code(settings: dict[str, Any]) -> dict[str, Any]:
+    """Drop settings such as `attn_implementation`, which can name a repository whose code transformers would run."""
     return {
-        name: _without_kernels(value) if isinstance(value, dict) else value
+        name: _without_remote_code(value) if isinstance(value, dict) else value
         for name, value in settings.items()
         if "_implementation" not in name and name != "auto_map"
     }

@@ -7,7 +7,7 @@ import torch
 
 
 def create(name: str, arguments: dict[str, Any]) -> Any:
-    """The network named as in "timm:resnet18.a1_in1k". Nothing is downloaded."""
+    """Create the network named as in "timm:resnet18.a1_in1k", without downloading anything."""
     library, _, tagged = name.partition(":")
     model = tagged.partition(".")[0]
     return _from_timm(model, arguments) if library == "timm" else _from_torchvision(model, dict(arguments))
@@ -16,7 +16,7 @@ def create(name: str, arguments: dict[str, Any]) -> Any:
 def _from_timm(model: str, arguments: dict[str, Any]) -> Any:
     import timm
 
-    # The same sums as fused attention, in operators that every opset has.
+    # The same result as fused attention, in operators that every opset has.
     timm.layers.set_fused_attn(False)
     if not timm.is_model(model):
         raise ValueError("timm has no model of that name")
@@ -41,7 +41,7 @@ def _from_torchvision(model: str, arguments: dict[str, Any]) -> Any:
 
 
 def published_class_names(name: str, count: int) -> list[str]:
-    """The classes of the architecture's published weights, if there are `count` of them."""
+    """Return the class names of the architecture's published weights, if there are `count` of them."""
     library, _, tagged = name.partition(":")
     if library == "torchvision":
         import torchvision
@@ -58,7 +58,7 @@ def published_class_names(name: str, count: int) -> list[str]:
 
 
 def size_arguments(name: str, size: tuple[int, ...]) -> dict[str, Any]:
-    """Transformers and their like are built for one size of picture."""
+    """Return the constructor's image size argument, for networks such as ViT that are built for one size."""
     library, _, tagged = name.partition(":")
     if len(size) != 2:
         return {}

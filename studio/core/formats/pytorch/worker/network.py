@@ -1,4 +1,4 @@
-"""The network in its worker: it runs, shows its layers and exports itself."""
+"""The network in its worker: running it, tracing its layers and exporting it."""
 
 import functools
 import inspect
@@ -15,23 +15,23 @@ import torch
 from studio.core.formats.pytorch.worker import exporters, libraries
 from studio.core.formats.pytorch.worker.building import as_tensor, build
 from studio.core.formats.pytorch.worker.forward_hooks import Recorder, named_tensors
-from studio.core.formats.pytorch.worker.scripts import place_of
-from studio.core.formats.pytorch.worker_messages import ROOT, Blueprint, Export, apart_from
+from studio.core.formats.pytorch.worker.scripts import error_location
+from studio.core.formats.pytorch.worker_messages import ROOT, Export, NetworkSpec, unique_layer
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.model.specs import format_shape
 from studio.core.runtime import Arrays, Parameter
 
 _NORM_ROLES = {"weight": "gamma", "bias": "beta", "running_mean": "mean", "running_var": "variance"}
-_USUAL_SIDES = (224, 32, 28, 24, 12, 48, 64, 96, 112, 128, 160, 227, 256, 299, 384, 512)
-_last_built: dict[str, Any] = {}
+_COMMON_IMAGE_SIDES = (224, 32, 28, 24, 12, 48, 64, 96, 112, 128, 160, 227, 256, 299, 384, 512)
+_network_cache: dict[str, Any] = {}
 
-warnings.simplefilter("ignore")  # the exporters warn of much that the check then settles
+warnings.simplefilter("ignore")  # the exporters warn of much that the comparison then checks
 torch.backends.mha.set_fastpath_enabled(False)  # its fused operator has no ONNX form
 
 
 class _Wrapper(torch.nn.Module):
-    """Takes tensors in order and gives a flat tuple of them, whatever the network's own habits."""
+    """Takes tensors by position and returns a flat tuple of them, whatever the network's own signature."""
 
     def __init__(self, network: Any, keywords: tuple[str, ...]) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class _Wrapper(torch.nn.Module):
         except Exception as error:
             if torch.compiler.is_exporting() or torch.jit.is_tracing():
                 raise
-            raise _does_not_run(error, inputs) from error
+            raise _forward_error(error, inputs) from error
         found = list(named_tensors(result))
         if not found:
             raise StudioError(f"The network gives a {type(result).__name__}.", "Its forward must return tensors.")
@@ -61,12 +61,12 @@ class _Wrapper(torch.nn.Module):
         return tuple(tensor for _, tensor in found)
 
 
-def _does_not_run(error: Exception, inputs: tuple[Any, ...]) -> StudioError:
+def _forward_error(error: Exception, inputs: tuple[Any, ...]) -> StudioError:
     given = ", ".join(f"{format_shape(tuple(map(int, x.shape)))} {str(x.dtype).removeprefix('torch.')}" for x in inputs)
     lines = str(error).strip().splitlines() or [type(error).__name__]
     reason = lines[-1] if "TorchScript" in str(error) else lines[0]
     return StudioError(
-        f"The network does not run on inputs of {given}{place_of(error)}: {reason[:400].rstrip('.')}.",
+        f"The network does not run on inputs of {given}{error_location(error)}: {reason[:400].rstrip('.')}.",
         "Check the number of inputs, their shapes and their types, as in --input ids=1x128:int64.",
         traceback.format_exc(),
     )
@@ -77,18 +77,18 @@ class _Abandoned(BaseException):
 
 
 class Network:
-    def __init__(self, blueprint: Blueprint, inputs: list[TensorSpec]) -> None:
-        if blueprint.identity not in _last_built:
-            _last_built.clear()
-            _last_built[blueprint.identity] = build(blueprint)
-        self._blueprint, self._inputs, self._device = blueprint, inputs, "cpu"
-        self._network = _last_built[blueprint.identity]
-        self._wrapper = _Wrapper(self._network, blueprint.keywords)
+    def __init__(self, net_spec: NetworkSpec, inputs: list[TensorSpec]) -> None:
+        if net_spec.identity not in _network_cache:
+            _network_cache.clear()
+            _network_cache[net_spec.identity] = build(net_spec)
+        self._net_spec, self._inputs, self._device = net_spec, inputs, "cpu"
+        self._network = _network_cache[net_spec.identity]
+        self._wrapper = _Wrapper(self._network, net_spec.keywords)
 
     def use_gpu(self, index: int) -> bool:
         if index >= torch.cuda.device_count():
             return False
-        _last_built.clear()
+        _network_cache.clear()
         torch.backends.cudnn.allow_tf32 = False  # it would round every convolution to 10 bits
         self._device = f"cuda:{index}"
         self._network.to(self._device)
@@ -107,22 +107,22 @@ class Network:
         return _as_array(next(named_tensors(module(*map(self._tensor, values))))[1])
 
     def trace(self, feeds: Arrays, names: set[str], outputs: list[str]) -> Iterator[tuple[str, np.ndarray]]:
-        """The network runs on a thread that waits at each layer, so that memory does not grow with its depth."""
+        """Yield the layers in `names`. The network runs on a thread that waits at each, so memory stays bounded."""
         ready: queue.Queue[Any] = queue.Queue()
-        go_on: queue.Queue[bool] = queue.Queue()
+        resume: queue.Queue[bool] = queue.Queue()
 
-        def offer(name: str, value: Any) -> None:
+        def emit(name: str, value: Any) -> None:
             if name in names:
                 ready.put((name, _as_array(value) if isinstance(value, torch.Tensor) else value))
-                if not go_on.get():
+                if not resume.get():
                     raise _Abandoned
 
         def run() -> None:
             try:
-                with self._recorder(lambda layer, value: offer(apart_from(outputs, layer), value)).watching():
+                with self._recorder(lambda layer, value: emit(unique_layer(outputs, layer), value)).recording():
                     results = self.run(feeds)
                 for name, value in zip(outputs, results.values(), strict=False):
-                    offer(name, value)
+                    emit(name, value)
                 ready.put(None)
             except BaseException as error:
                 ready.put(error)
@@ -134,13 +134,13 @@ class Network:
                 if isinstance(item, BaseException):
                     raise item
                 yield item
-                go_on.put(True)
+                resume.put(True)
         finally:
-            go_on.put(False)
+            resume.put(False)
             thread.join()
 
     def parameters(self, layers: dict[str, str]) -> Iterator[Parameter]:
-        """`layers` gives the layer of each module, by its path."""
+        """Yield the weights of the modules in `layers`, which maps a module's path to its layer."""
         modules = dict(self._network.named_modules())
         for key, tensor in self._network.state_dict().items():
             path, _, role = key.rpartition(".")
@@ -152,41 +152,41 @@ class Network:
     def trace_to_onnx(self, feeds: Arrays, opset: int) -> Export:
         recorder = self._recorder()
         try:
-            with recorder.watching():
-                path = exporters.trace(self._wrapper, self._tensors(feeds), self._open_sizes(), opset)
+            with recorder.recording():
+                path = exporters.trace(self._wrapper, self._tensors(feeds), self._dynamic_axes(), opset)
         except StudioError:
-            self._refuse_if_it_fails(feeds)
+            self._check_runs(feeds)
             raise
         return Export(path, self._wrapper.outputs, recorder.calls)
 
     @torch.no_grad()
     def capture_to_onnx(self, feeds: Arrays, opset: int) -> Export:
         recorder = self._recorder()
-        with recorder.watching():
+        with recorder.recording():
             self.run(feeds)
-        path = exporters.capture(self._wrapper, self._tensors(feeds), self._open_sizes(), opset)
+        path = exporters.capture(self._wrapper, self._tensors(feeds), self._dynamic_axes(), opset)
         return Export(path, self._wrapper.outputs, recorder.calls)
 
     def published_class_names(self, count: int) -> list[str]:
-        is_published = self._blueprint.kind == "library" and self._blueprint.arguments.get("num_classes") != "0"
-        return libraries.published_class_names(self._blueprint.name, count) if is_published else []
+        is_published = self._net_spec.kind == "library" and self._net_spec.arguments.get("num_classes") != "0"
+        return libraries.published_class_names(self._net_spec.name, count) if is_published else []
 
-    def refuse_unloaded_weights(self, feeds: Arrays) -> None:
-        """If the network reads any."""
-        if self._blueprint.kind == "transformers" and (unloaded := getattr(self._network, "unloaded", None)):
-            with unloaded:
+    def check_missing_weights(self, feeds: Arrays) -> None:
+        """Raise if the network reads a weight that its file lacks."""
+        if self._net_spec.kind == "transformers" and (guard := getattr(self._network, "missing_weights", None)):
+            with guard:
                 self.run(feeds)
 
     def notes(self) -> list[str]:
-        return list(self._network.notes) if self._blueprint.kind == "transformers" else []
+        return list(self._network.notes) if self._net_spec.kind == "transformers" else []
 
-    def _refuse_if_it_fails(self, feeds: Arrays) -> None:
-        """If the network fails by itself too, that is the thing to say. Most often its pictures have another size."""
+    def _check_runs(self, feeds: Arrays) -> None:
+        """Raise the network's own error if it also fails without the exporter, usually at a wrong image size."""
         try:
             self.run(feeds)
         except StudioError as error:
             name, feed = next(iter(feeds.items()))
-            shapes = [(*feed.shape[:2], side, side) for side in _USUAL_SIDES] if feed.ndim == 4 else []
+            shapes = [(*feed.shape[:2], side, side) for side in _COMMON_IMAGE_SIDES] if feed.ndim == 4 else []
             fitting = next((shape for shape in shapes if self._runs(feeds | {name: np.zeros(shape, feed.dtype)})), None)
             if fitting is None:
                 raise
@@ -206,7 +206,7 @@ class Network:
     def _recorder(self, on_layer: Any = None) -> Recorder:
         return Recorder(self._network, [spec.name for spec in self._inputs], on_layer)
 
-    def _open_sizes(self) -> exporters.OpenSizes:
+    def _dynamic_axes(self) -> exporters.DynamicAxes:
         return [{axis: n for axis, n in enumerate(spec.shape or ()) if isinstance(n, str)} for spec in self._inputs]
 
     def _tensors(self, feeds: Arrays) -> tuple[Any, ...]:

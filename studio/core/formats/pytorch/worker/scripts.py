@@ -15,20 +15,20 @@ from typing import Any
 
 import torch
 
-from studio.core.formats.pytorch.scripts import list_factories, parse_script, switched_off
-from studio.core.formats.pytorch.worker_messages import Blueprint
+from studio.core.formats.pytorch.scripts import list_factories, no_download_value, parse_script
+from studio.core.formats.pytorch.worker_messages import NetworkSpec
 from studio.core.jobs import StudioError
 from studio.core.jobs.errors import first_line
 from studio.core.jobs.folders import extras_folder
 from studio.core.jobs.python import own_python
 
-_HIGHEST_ROOT = 5  # folders above the file
+_MAX_ROOT_DEPTH = 5  # folders above the file
 _ORIGINAL_PATH = list(sys.path)
-_own_modules: set[str] = set()  # the top-level names that the last project brought
+_user_modules: set[str] = set()  # the top-level names that the last project brought
 
 
 def literal(text: str, module: ModuleType | None = None) -> Any:
-    """A typed argument: a Python literal, a name that the file defines or imports, or else plain text."""
+    """Parse a typed argument: a Python literal, a name that the file defines or imports, or else plain text."""
     with contextlib.suppress(ValueError, SyntaxError):
         return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
     with contextlib.suppress(AttributeError):
@@ -36,8 +36,8 @@ def literal(text: str, module: ModuleType | None = None) -> Any:
     return text
 
 
-def run_factory(blueprint: Blueprint) -> Any:
-    script, name = blueprint.script, blueprint.name
+def run_factory(net_spec: NetworkSpec) -> Any:
+    script, name = net_spec.script, net_spec.name
     assert script
     try:
         module = _import(script)
@@ -45,9 +45,7 @@ def run_factory(blueprint: Blueprint) -> Any:
         if not callable(factory):
             known = ", ".join(found.name for found in list_factories(script))
             raise StudioError(f"{script.name} has no class or function called {name!r}.", f"It defines: {known}.")
-        arguments = {
-            key: literal(text, module) for key, text in (_downloads_off(factory) | blueprint.arguments).items()
-        }
+        arguments = {key: literal(text, module) for key, text in (_no_downloads(factory) | net_spec.arguments).items()}
         network = factory(**arguments)
     except StudioError:
         raise
@@ -61,7 +59,7 @@ def run_factory(blueprint: Blueprint) -> Any:
         ) from error
     except (Exception, SystemExit) as error:
         raise StudioError(
-            f"{script.name} could not make {name}{place_of(error)}: {first_line(error).rstrip('.')}.",
+            f"{script.name} could not make {name}{error_location(error)}: {first_line(error).rstrip('.')}.",
             "Check its arguments (--arg NAME=VALUE), or correct the file.",
             traceback.format_exc(),
         ) from error
@@ -73,24 +71,26 @@ def run_factory(blueprint: Blueprint) -> Any:
     return network
 
 
-def place_of(error: BaseException) -> str:
-    """The last line of the user's own files that the error passed through, as in " (model.py, line 12)"."""
-    own = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if _is_own(frame.f_globals.get("__name__", ""))]
+def error_location(error: BaseException) -> str:
+    """Return the last line of the user's own files in the traceback, as in " (model.py, line 12)"."""
+    own = [
+        frame for frame, _ in traceback.walk_tb(error.__traceback__) if _is_user(frame.f_globals.get("__name__", ""))
+    ]
     return f" ({Path(own[-1].f_code.co_filename).name}, line {own[-1].f_lineno})" if own else ""
 
 
-def _is_own(module_name: str) -> bool:
-    return module_name.partition(".")[0] in _own_modules
+def _is_user(module_name: str) -> bool:
+    return module_name.partition(".")[0] in _user_modules
 
 
-def _downloads_off(factory: Any) -> dict[str, str]:
+def _no_downloads(factory: Any) -> dict[str, str]:
     parameters = inspect.signature(factory).parameters.values()
-    values = {one.name: switched_off(one.name, one.default is one.empty or one.default) for one in parameters}
+    values = {one.name: no_download_value(one.name, one.default is one.empty or one.default) for one in parameters}
     return {name: value for name, value in values.items() if value}
 
 
 def _import(script: Path) -> ModuleType:
-    _forget_last_project()
+    _unload_user_modules()
     package_root, roots = _roots(script)
     parts = [*script.parent.relative_to(package_root).parts, script.stem.replace(".", "_")]
     if parts[0] in sys.modules:  # such as a file called timm.py, which must not take that package's place
@@ -106,7 +106,7 @@ def _import(script: Path) -> ModuleType:
         with contextlib.chdir(roots[0]):
             return _load(".".join(parts), script)
     finally:
-        _own_modules.update({parts[0]}, (name for name in set(sys.modules) - before if _lies_in(name, roots)))
+        _user_modules.update({parts[0]}, (name for name in set(sys.modules) - before if _is_under(name, roots)))
 
 
 def _load(name: str, script: Path) -> ModuleType:
@@ -122,7 +122,7 @@ def _load(name: str, script: Path) -> ModuleType:
 
 
 def _roots(script: Path) -> tuple[Path, list[Path]]:
-    """The folder that the file's relative imports start from, and the folders that its other imports need."""
+    """Return the folder that the file's relative imports start from, and the folders that its other imports need."""
     nodes = list(ast.walk(parse_script(script)))
     imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
     names = [node.module or "" for node in imports if not node.level]
@@ -134,24 +134,24 @@ def _roots(script: Path) -> tuple[Path, list[Path]]:
     roots = [above[depth]] if depth else []
     for name in names:
         if name.partition(".")[0] not in {*sys.stdlib_module_names, "torch", "torchvision", "timm", "numpy"}:
-            roots += [folder for folder in above[:_HIGHEST_ROOT] if _holds(folder, name)][:1]
+            roots += [folder for folder in above[:_MAX_ROOT_DEPTH] if _has_module(folder, name)][:1]
     roots = sorted({*roots}, key=above.index, reverse=True)
     return above[depth], list(dict.fromkeys([*roots, script.parent]))
 
 
-def _holds(folder: Path, module_name: str) -> bool:
+def _has_module(folder: Path, module_name: str) -> bool:
     path = folder.joinpath(*module_name.split("."))
     return path.with_name(f"{path.name}.py").is_file() or any(path.glob("*.py"))
 
 
-def _lies_in(name: str, roots: list[Path]) -> bool:
+def _is_under(name: str, roots: list[Path]) -> bool:
     module = sys.modules.get(name)
-    places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None)] if "." not in name else []
-    return any(Path(place).parent in roots for place in places if place)
+    paths = [*getattr(module, "__path__", ()), getattr(module, "__file__", None)] if "." not in name else []
+    return any(Path(path).parent in roots for path in paths if path)
 
 
-def _forget_last_project() -> None:
-    """So that files which the user has corrected are read again."""
-    for name in [name for name in sys.modules if _is_own(name)]:
+def _unload_user_modules() -> None:
+    """Unload the last project's modules, so that files which the user has corrected are read again."""
+    for name in [name for name in sys.modules if _is_user(name)]:
         del sys.modules[name]
-    _own_modules.clear()
+    _user_modules.clear()

@@ -17,7 +17,7 @@ _POOLINGS = {
 
 
 def add_sentence_embedding(network: Any, folder: Path) -> str:
-    """As a last output, if the folder is such a model's. Returns what the user should be told."""
+    """Add the pooled embedding as a last output, if the folder describes one. Return a note for the user."""
     try:
         modules = json.loads((folder / "modules.json").read_bytes())
         stages = {module["type"].rpartition(".")[2]: module["path"] for module in modules}

@@ -1,7 +1,7 @@
 """The part that imports TensorFlow. It runs in a worker.
 
 A source is loaded as a graph (`loading`, `keras_files`), the part to convert is chosen (`planning`), cut out and frozen
-(`cutting`), vetted (`safety`) and translated (`translation`). Nothing of the file is run before it is vetted.
+(`freezing`), checked (`safety`) and translated (`translation`). Nothing of the file is run before it is checked.
 """
 
 import os

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from studio.core.formats.tensorflow.worker.graphs import GraphDef, behind_identities, by_name, node_name
+from studio.core.formats.tensorflow.worker.graphs import GraphDef, by_name, node_name, skip_identities
 from studio.core.jobs import StudioError
 
 _ADVICE = "Put the checkpoint's files in the same folder, or use a frozen graph."
@@ -20,23 +20,23 @@ class Checkpoint:
         self._title, self._prefix, self._entries = title, prefix, _restored_entries(graph)
 
     def read(self, variable: str) -> np.ndarray:
-        key, part = self._entries.get(variable, (variable, ""))
+        key, slice_spec = self._entries.get(variable, (variable, ""))
         if not self._reader.has_tensor(key):
             raise StudioError(
                 f"The checkpoint {self._prefix.name} has no weights for {variable}, which {self._title} needs.",
                 "Use the checkpoint that was saved with this graph.",
             )
         try:
-            return np.asarray(self._reader.get_tensor(key))[_slices(part)]
+            return np.asarray(self._reader.get_tensor(key))[_slices(slice_spec)]
         except (tf.errors.OpError, IndexError, RuntimeError) as error:
             raise self._damaged(error) from error
 
     @functools.cached_property
     def _reader(self) -> Any:
         name, folder = self._prefix.name, self._prefix.parent
-        beside = [path.name for path in folder.iterdir()] if folder.is_dir() else []
-        missing = [f"{name}.index"] * (f"{name}.index" not in beside)
-        missing += [f"{name}.data-00000-of-00001"] * (not any(other.startswith(f"{name}.data-") for other in beside))
+        siblings = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+        missing = [f"{name}.index"] * (f"{name}.index" not in siblings)
+        missing += [f"{name}.data-00000-of-00001"] * (not any(other.startswith(f"{name}.data-") for other in siblings))
         if missing and not self._prefix.is_file():  # the first checkpoints were one file
             raise StudioError(
                 f"{self._title} is a graph without its weights: {' and '.join(missing)} "
@@ -54,7 +54,7 @@ class Checkpoint:
 
 
 def _restored_entries(graph: GraphDef) -> dict[str, tuple[str, str]]:
-    """For each variable, the entry and the part of it that the graph's own restoring nodes would assign to it."""
+    """Map each variable to the checkpoint key and slice that the graph's own restore nodes would assign to it."""
     nodes, entries = by_name(graph), {}
 
     @functools.cache
@@ -63,15 +63,15 @@ def _restored_entries(graph: GraphDef) -> dict[str, tuple[str, str]]:
 
     for node in graph.node:
         if node.op in ("Assign", "AssignVariableOp"):
-            variable, value = (behind_identities(nodes, tensor) for tensor in node.input[:2])
+            variable, value = (skip_identities(nodes, tensor) for tensor in node.input[:2])
             source, position = nodes[node_name(value)], int(value.partition(":")[2])
             if source.op in ("RestoreV2", "RestoreSlice"):
-                keys, parts = (texts(behind_identities(nodes, tensor)) for tensor in source.input[1:3])
+                keys, parts = (texts(skip_identities(nodes, tensor)) for tensor in source.input[1:3])
                 entries[node_name(variable)] = keys[position], parts[position]
     return entries
 
 
-def _slices(part: str) -> Any:
-    """A part is written as the whole's sizes and then, for each axis, "start,length" or "-": "10 4 0,5:-"."""
-    extents = [extent.partition(",") for extent in part.rpartition(" ")[2].split(":") if extent]
+def _slices(slice_spec: str) -> Any:
+    """Parse a slice spec: the full shape, then "start,length" or "-" for each axis, as in "10 4 0,5:-"."""
+    extents = [extent.partition(",") for extent in slice_spec.rpartition(" ")[2].split(":") if extent]
     return (*(slice(int(start), int(start) + int(size)) if size else slice(None) for start, _, size in extents), ...)

@@ -1,4 +1,4 @@
-"""Works out the constant parts of a graph, so that tf2onnx finds weights and shapes where it needs them.
+"""Constant folding, so that tf2onnx finds weights and shapes where it needs them.
 
 Grappler's own folding also reorders arithmetic under the old names, after which no layer could be compared by name.
 """
@@ -7,28 +7,28 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from studio.core.formats.tensorflow.worker.freezing import pruned
+from studio.core.formats.tensorflow.worker.freezing import prune
 from studio.core.formats.tensorflow.worker.graphs import (
     PLACEHOLDERS,
     GraphDef,
     NodeDef,
     ancestors,
-    become_constant,
     by_name,
     data_inputs,
-    imported,
+    import_graph,
+    make_constant,
     node_name,
+    open_session,
     rewire,
-    session_on,
 )
 from studio.core.formats.tensorflow.worker.safety import may_run
 
-_KEPT = ("Enter", "Switch", "Merge", "Exit", "NextIteration", "LoopCond", "NoOp", "TensorList", "EmptyTensorList")
+_FLOW = ("Enter", "Switch", "Merge", "Exit", "NextIteration", "LoopCond", "NoOp", "TensorList", "EmptyTensorList")
 _QUANTIZING = ("FakeQuant", "QuantizeAndDequantize")  # these become QuantizeLinear and DequantizeLinear
 
 
 def _is_foldable(node: NodeDef) -> bool:
-    if not may_run(node.op) or node.op in PLACEHOLDERS or node.op.startswith((*_KEPT, *_QUANTIZING)):
+    if not may_run(node.op) or node.op in PLACEHOLDERS or node.op.startswith((*_FLOW, *_QUANTIZING)):
         return False
     is_in_frame = len(data_inputs(node)) < len(node.input)
     return not is_in_frame and not op_def_registry.get(node.op).is_stateful and "While" not in node.op
@@ -42,14 +42,14 @@ def constant_nodes(ordered: list[NodeDef]) -> set[str]:
     return found
 
 
-def folded(graph: GraphDef, ends: list[str]) -> GraphDef:
-    """The graph must have been vetted: its constant parts are run."""
-    loaded, nodes = imported(graph), by_name(graph)
+def fold_constants(graph: GraphDef, ends: list[str]) -> GraphDef:
+    """Fold the constant parts by running them. The graph must have passed the checks in `safety`."""
+    loaded, nodes = import_graph(graph), by_name(graph)
     has_frames = any(node.op == "Switch" for node in graph.node)
     for node in graph.node if not has_frames else ():
         if node.op == "Shape" and (shape := loaded.get_operation_by_name(node.name).inputs[0].shape).is_fully_defined():
             dtype = loaded.get_operation_by_name(node.name).outputs[0].dtype
-            become_constant(node, np.array(shape.as_list(), dtype.as_numpy_dtype))
+            make_constant(node, np.array(shape.as_list(), dtype.as_numpy_dtype))
     ordered = ancestors(nodes, ends)
     constants = constant_nodes(ordered)
     read = [tensor for node in ordered if node.name not in constants for tensor in data_inputs(node)]
@@ -61,8 +61,8 @@ def folded(graph: GraphDef, ends: list[str]) -> GraphDef:
         and loaded.get_tensor_by_name(tensor).dtype not in (tf.variant, tf.resource)
     ]
     if not wanted:
-        return pruned(graph, ends)
-    with session_on(imported(pruned(graph, wanted))) as session:
+        return prune(graph, ends)
+    with open_session(import_graph(prune(graph, wanted))) as session:
         values = session.run(wanted)
     replacements = {}
     for tensor, value in zip(wanted, values, strict=True):
@@ -70,6 +70,6 @@ def folded(graph: GraphDef, ends: list[str]) -> GraphDef:
         if len(loaded.get_operation_by_name(node.name).outputs) > 1:
             node = graph.node.add(name=f"{tensor.replace(':', '_')}_value")
             replacements[tensor] = node.name
-        become_constant(node, np.asarray(value))
+        make_constant(node, np.asarray(value))
     rewire(graph, replacements)
-    return pruned(graph, ends)
+    return prune(graph, ends)

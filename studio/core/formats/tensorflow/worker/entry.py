@@ -1,4 +1,4 @@
-"""What the format calls."""
+"""The worker's entry points, which the format calls."""
 
 import functools
 import logging
@@ -12,7 +12,7 @@ from studio.core.formats.channels_last import as_typed, choose_signature
 from studio.core.formats.tensorflow.files import KERAS_SUFFIXES
 from studio.core.formats.tensorflow.options import TensorFlowOptions
 from studio.core.formats.tensorflow.worker import freezing, loading, safety
-from studio.core.formats.tensorflow.worker.constant_folding import constant_nodes, folded
+from studio.core.formats.tensorflow.worker.constant_folding import constant_nodes, fold_constants
 from studio.core.formats.tensorflow.worker.graphs import (
     WEIGHTED,
     GraphDef,
@@ -22,16 +22,16 @@ from studio.core.formats.tensorflow.worker.graphs import (
     descendants,
     full_name,
     functions_used,
-    imported,
+    import_graph,
     node_name,
     with_function_bodies,
 )
 from studio.core.formats.tensorflow.worker.layers import inside_frames, layers_of
 from studio.core.formats.tensorflow.worker.planning import Planner
-from studio.core.formats.tensorflow.worker.tensor_arrays import join_while_looping
-from studio.core.formats.tensorflow.worker.training_flags import remove_idle_dropout
+from studio.core.formats.tensorflow.worker.tensor_arrays import concat_in_loops
+from studio.core.formats.tensorflow.worker.training_flags import remove_dropout
 from studio.core.formats.tensorflow.worker.translation import CUT_ADVICE, translate
-from studio.core.formats.tensorflow.worker_messages import Converted, Plan, Survey
+from studio.core.formats.tensorflow.worker_messages import Converted, Inspection, Plan
 from studio.core.jobs import StudioError, report, store_path
 from studio.core.model.formatting import plural
 
@@ -42,10 +42,10 @@ def operators() -> list[str]:
     return sorted(safety.convertible_operators())
 
 
-def survey(paths: Sequence[Path], options: TensorFlowOptions) -> Survey:
+def inspect(paths: Sequence[Path], options: TensorFlowOptions) -> Inspection:
     source = _load(paths, options.signature)
-    plan = _plan(source, options, skip_front_end=True)
-    graph = freezing.frozen(source, freezing.cut(source, plan))
+    plan = _plan(source, options, skip_preprocessing=True)
+    graph = freezing.freeze(source, freezing.cut(source, plan))
     nodes = by_name(source.graph)
     starts = [node.name for node in nodes.values() if node.op == "Placeholder"]
     varying = descendants(nodes.values(), [*starts, *(node_name(plan.tensors[spec.name]) for spec in plan.inputs)])
@@ -53,17 +53,17 @@ def survey(paths: Sequence[Path], options: TensorFlowOptions) -> Survey:
     inner += [tensor for name in varying for tensor in data_inputs(nodes[name]) if not tensor.endswith(":0")]
     names = list(dict.fromkeys([*source.inputs, *source.outputs, *inner]))
     summary = f"{source.kind} with {plural(len(graph.node), 'node')} between these inputs and outputs."
-    return Survey(summary, plan, _obstacles(graph, plan), source.signatures, names, _before_obstacles(graph, plan))
+    return Inspection(summary, plan, _obstacles(graph, plan), source.signatures, names, _before_obstacles(graph, plan))
 
 
 def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
     source = _load(paths, options.signature)
     plan = _plan(source, options)
     report("Freezing the graph")
-    graph = freezing.frozen(source, freezing.cut(source, plan))
+    graph = freezing.freeze(source, freezing.cut(source, plan))
     if obstacles := _obstacles(graph, plan):
         raise StudioError(
-            f"{source.title} cannot be converted whole. {' '.join(obstacles)}", _way_round(source, options)
+            f"{source.title} cannot be converted whole. {' '.join(obstacles)}", _cutting_advice(source, options)
         )
     if unshaped := [spec.name for spec in plan.inputs if spec.shape is None]:
         raise StudioError(
@@ -72,19 +72,19 @@ def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
         )
     inputs = {freezing.placeholder_for(plan.tensors[spec.name]): spec.name for spec in plan.inputs}
     outputs = [plan.tensors[name] for name in plan.outputs]
-    layers = layers_of(graph, _checked(source.title, graph, outputs), inputs, outputs)
+    layers = layers_of(graph, _import_checked(source.title, graph, outputs), inputs, outputs)
     reference = graph.SerializeToString()
     report("Converting the graph")
-    remove_idle_dropout(graph)
-    join_while_looping(graph)
-    graph = folded(graph, [*outputs, *inputs])
+    remove_dropout(graph)
+    concat_in_loops(graph)
+    graph = fold_constants(graph, [*outputs, *inputs])
     if any("While" in node.op for node in graph.node):  # tf2onnx knows an LSTM only without its Identity nodes
-        graph = loading.optimized(graph, [*outputs, *inputs], "dependency")
+        graph = loading.run_grappler(graph, [*outputs, *inputs], "dependency")
     model = translate(source.title, graph, plan, {layer.name for layer in layers}, options.opset)
     path = store_path(".pb")
     path.write_bytes(reference)
     variables = [node.name for node in source.graph.node if node.op in ("Const", *freezing.VARIABLES)]
-    return Converted(model, plan, layers, path, source.takes_plain_pixels, variables, _loop_settings(graph, plan))
+    return Converted(model, plan, layers, path, source.takes_raw_pixels, variables, _loop_settings(graph, plan))
 
 
 def _loop_settings(graph: GraphDef, plan: Plan) -> list[str]:
@@ -94,20 +94,20 @@ def _loop_settings(graph: GraphDef, plan: Plan) -> list[str]:
     return [
         name
         for name in numbers
-        if name not in plan.held and tests & descendants(of_values, [node_name(plan.tensors[name])])
+        if name not in plan.training_flags and tests & descendants(of_values, [node_name(plan.tensors[name])])
     ]
 
 
 def _load(paths: Sequence[Path], signature: str | None) -> loading.SourceGraph:
-    """The wizard looks at a model and then converts it, so the last one is kept."""
+    """Load the source. The wizard inspects a model and then converts it, so the last one is cached."""
     folder = paths[0] if paths[0].is_dir() else paths[0].parent
-    beside = [path for place in (folder, folder / "variables") if place.is_dir() for path in place.iterdir()]
-    related = [path for path in beside if path in paths or path.suffix in (".pb", ".pbtxt", ".index", ".json")]
-    return _load_once(tuple(paths), signature, tuple((path, path.stat().st_mtime_ns) for path in (*paths, *related)))
+    siblings = [path for parent in (folder, folder / "variables") if parent.is_dir() for path in parent.iterdir()]
+    related = [path for path in siblings if path in paths or path.suffix in (".pb", ".pbtxt", ".index", ".json")]
+    return _load_cached(tuple(paths), signature, tuple((path, path.stat().st_mtime_ns) for path in (*paths, *related)))
 
 
 @functools.lru_cache(maxsize=1)
-def _load_once(paths: tuple[Path, ...], signature: str | None, stamps: object) -> loading.SourceGraph:
+def _load_cached(paths: tuple[Path, ...], signature: str | None, stamps: object) -> loading.SourceGraph:
     report(f"Reading {paths[0].name}")
     if paths[0].is_dir():
         source = loading.load_saved_model(paths[0], signature)
@@ -124,8 +124,8 @@ def _load_once(paths: tuple[Path, ...], signature: str | None, stamps: object) -
     return source
 
 
-def _plan(source: loading.SourceGraph, options: TensorFlowOptions, skip_front_end: bool = False) -> Plan:
-    plan = Planner(source).plan(options, skip_front_end)
+def _plan(source: loading.SourceGraph, options: TensorFlowOptions, skip_preprocessing: bool = False) -> Plan:
+    plan = Planner(source).plan(options, skip_preprocessing)
     if source.is_stateful:
         note = "The source updates variables as it runs. The result starts from their saved values every time."
         return replace(plan, notes=[*plan.notes, note])
@@ -133,24 +133,24 @@ def _plan(source: loading.SourceGraph, options: TensorFlowOptions, skip_front_en
 
 
 def _obstacles(graph: GraphDef, plan: Plan) -> list[str]:
-    """What is constant and harmless is worked out beforehand, and so needs no translation."""
+    """Describe what cannot be converted. Nodes that constant folding removes need no translation."""
     ordered = ancestors(by_name(graph), [plan.tensors[name] for name in plan.outputs])
     constants = constant_nodes(ordered)
     nodes = [node for node in ordered if node.name not in constants]
     nodes += [node for function in functions_used(graph, ordered) for node in function.node_def]
-    texts = [spec.name for spec in plan.inputs if spec.dtype == "string"]
-    return safety.obstacles(nodes) + [f"The input {name} is text, which cannot be converted." for name in texts]
+    strings = [spec.name for spec in plan.inputs if spec.dtype == "string"]
+    return safety.obstacles(nodes) + [f"The input {name} is text, which cannot be converted." for name in strings]
 
 
 def _before_obstacles(graph: GraphDef, plan: Plan) -> list[str]:
-    """The last tensors that come from the layers and need nothing unconvertible."""
+    """Return the last tensors that come from the layers and need no unsupported operator."""
     nodes = by_name(graph)
     ordered = ancestors(nodes, [plan.tensors[name] for name in plan.outputs])
     constants = constant_nodes(ordered)
     blocking = [
         node.name
         for node in ordered
-        if node.name not in constants and any(map(safety.stands_in_the_way, with_function_bodies(graph, [node])))
+        if node.name not in constants and any(map(safety.is_unsupported, with_function_bodies(graph, [node])))
     ]
     blocked = descendants(ordered, blocking)
     usable = descendants(ordered, [node.name for node in ordered if node.op in WEIGHTED]) - blocked
@@ -161,8 +161,8 @@ def _before_obstacles(graph: GraphDef, plan: Plan) -> list[str]:
     return [name for name in plan.outputs if node_name(plan.tensors[name]) in usable] + ends
 
 
-def _way_round(source: loading.SourceGraph, options: TensorFlowOptions) -> str:
-    plan = _plan(source, options, skip_front_end=True)
+def _cutting_advice(source: loading.SourceGraph, options: TensorFlowOptions) -> str:
+    plan = _plan(source, options, skip_preprocessing=True)
     graph = freezing.cut(source, plan)
     flags = [f"--input {as_typed(spec)}" for spec in plan.inputs]
     flags += [f"--output {name}" for name in _before_obstacles(graph, plan)]
@@ -171,9 +171,9 @@ def _way_round(source: loading.SourceGraph, options: TensorFlowOptions) -> str:
     return f"To convert the rest, cut the graph: {' '.join(flags)}"
 
 
-def _checked(title: str, graph: GraphDef, outputs: list[str]) -> tf.Graph:
+def _import_checked(title: str, graph: GraphDef, outputs: list[str]) -> tf.Graph:
     try:
-        loaded = imported(graph)
+        loaded = import_graph(graph)
         for tensor in outputs:
             loaded.get_tensor_by_name(tensor)
     except (ValueError, KeyError, tf.errors.OpError) as error:

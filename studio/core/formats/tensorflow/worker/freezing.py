@@ -5,34 +5,34 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from studio.core.formats.tensorflow.files import LARGEST_GRAPH
+from studio.core.formats.tensorflow.files import MAX_GRAPH_BYTES
 from studio.core.formats.tensorflow.worker.graphs import (
     VARIABLES,
     GraphDef,
     NodeDef,
     Nodes,
     ancestors,
-    become,
-    become_constant,
-    become_identity,
     by_name,
     data_inputs,
     graph_of,
+    make_constant,
+    make_identity,
     node_name,
+    replace_node,
     rewire,
 )
-from studio.core.formats.tensorflow.worker.loading import SourceGraph, inlined
-from studio.core.formats.tensorflow.worker.training_flags import take_fixed_branches
+from studio.core.formats.tensorflow.worker.loading import SourceGraph, inline_calls
+from studio.core.formats.tensorflow.worker.training_flags import fold_branches
 from studio.core.formats.tensorflow.worker_messages import Plan
 from studio.core.jobs import StudioError
 
 
 def drop_side_effects(graph: GraphDef) -> None:
-    """Removes the edges that only order assertions, printing and updates, so that those are never needed."""
+    """Remove the control edges that only order assertions, printing and updates, so that those are pruned."""
     nodes = by_name(graph)
     for node in graph.node:
         if node.op in ("Print", "CheckNumerics", "EnsureShape"):
-            become_identity(node, node.input[0])
+            make_identity(node, node.input[0])
         if any(name.startswith("^") for name in node.input):
             node.input[:] = [name for name in node.input if not name.startswith("^") or _is_pivot(nodes, name)]
 
@@ -46,7 +46,7 @@ def _is_pivot(nodes: Nodes, name: str) -> bool:
 
 
 def placeholder_for(tensor: str) -> str:
-    """A placeholder has one output, so one that replaces a node's second or later output takes a new name."""
+    """Name the placeholder that replaces a tensor. It has one output, so a node's later outputs need new names."""
     return tensor if tensor.endswith(":0") else f"{tensor.replace(':', '_')}_input:0"
 
 
@@ -61,34 +61,34 @@ def cut(source: SourceGraph, plan: Plan) -> GraphDef:
         shape = tf.TensorShape(spec.shape and [size if isinstance(size, int) else None for size in spec.shape])
         node = graph.node.add(name=node_name(placeholder_for(plan.tensors[spec.name])))
         dtype = tf.as_dtype(spec.dtype).as_datatype_enum
-        become(node, "Placeholder", dtype={"type": dtype}, shape={"shape": shape.as_proto()})
+        replace_node(node, "Placeholder", dtype={"type": dtype}, shape={"shape": shape.as_proto()})
     for name, value in plan.fixed.items():
         original = nodes[node_name(plan.tensors[name])]
         shape = [max(axis.size, 1) for axis in original.attr["shape"].shape.dim]
         dtype = tf.as_dtype(original.attr["dtype"].type).as_numpy_dtype
-        become_constant(graph.node.add(name=original.name), np.full(shape, value, dtype))
+        make_constant(graph.node.add(name=original.name), np.full(shape, value, dtype))
     rewire(graph, {tensor: placeholder_for(tensor) for tensor in entries})
     for node in graph.node:
         node.attr.pop("_output_shapes", None)  # they were for the inputs' old shapes
         if node.op == "PlaceholderWithDefault":
-            become(node, "Identity", node.input, T={"type": node.attr["dtype"].type})
+            replace_node(node, "Identity", node.input, T={"type": node.attr["dtype"].type})
     ends = [*outputs, *(placeholder_for(plan.tensors[spec.name]) for spec in plan.inputs)]
-    take_fixed_branches(graph, outputs)
-    graph = inlined(pruned(graph, ends), ends)
+    fold_branches(graph, outputs)
+    graph = inline_calls(prune(graph, ends), ends)
     drop_side_effects(graph)
-    return pruned(graph, ends)
+    return prune(graph, ends)
 
 
-def pruned(graph: GraphDef, ends: Sequence[str]) -> GraphDef:
+def prune(graph: GraphDef, ends: Sequence[str]) -> GraphDef:
     return graph_of(ancestors(by_name(graph), ends), graph)
 
 
-def frozen(source: SourceGraph, graph: GraphDef) -> GraphDef:
-    """With constants in place of the variables."""
+def freeze(source: SourceGraph, graph: GraphDef) -> GraphDef:
+    """Replace the variables with constants."""
     variables = [node for node in graph.node if node.op in VARIABLES]
     if not variables or source.read_variable is None:
         return graph
-    if sum(map(_size_of, variables)) > LARGEST_GRAPH:
+    if sum(map(_size_of, variables)) > MAX_GRAPH_BYTES:
         raise StudioError(f"The weights of {source.title} are over 2 GB.", "Convert it in parts, by cutting the graph.")
     reader = _CheckpointAsSession(source.read_variable)
     graph = tf.compat.v1.graph_util.convert_variables_to_constants(reader, graph, list(by_name(graph)))
@@ -110,7 +110,7 @@ def updates_variables(graph: GraphDef, outputs: Sequence[str]) -> bool:
 
 
 class _CheckpointAsSession:
-    """All that TensorFlow's freezing asks of a session is the variables' values."""
+    """Stands in for a session, of which TensorFlow's freezing asks only the variables' values."""
 
     def __init__(self, read_variable: Callable[[str], np.ndarray]) -> None:
         self._read_variable = read_variable

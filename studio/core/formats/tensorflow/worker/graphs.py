@@ -1,4 +1,4 @@
-"""Small questions about a GraphDef, and small changes to one."""
+"""Queries and small edits of a GraphDef."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -33,7 +33,7 @@ def by_name(graph: GraphDef) -> Nodes:
 
 
 def consumers(nodes: Iterable[NodeDef]) -> dict[str, list[NodeDef]]:
-    """By tensor."""
+    """Map each tensor to the nodes that read it."""
     found = defaultdict(list)
     for node in nodes:
         for tensor in data_inputs(node):
@@ -42,38 +42,38 @@ def consumers(nodes: Iterable[NodeDef]) -> dict[str, list[NodeDef]]:
 
 
 def ancestors(nodes: Nodes, tensors: Iterable[str], given: Collection[str] = ()) -> list[NodeDef]:
-    """The nodes that compute `tensors` from those `given`, each after its inputs except round a loop."""
+    """Return the nodes that compute `tensors` from those `given`, in topological order but for loops' back edges."""
     ordered, seen = [], set()
-    waiting = [(node_name(tensor), False) for tensor in tensors if full_name(tensor) not in given][::-1]
-    while waiting:
-        name, is_ready = waiting.pop()
+    stack = [(node_name(tensor), False) for tensor in tensors if full_name(tensor) not in given][::-1]
+    while stack:
+        name, is_ready = stack.pop()
         if is_ready:
             ordered.append(nodes[name])
         elif name not in seen and name in nodes:
             seen.add(name)
-            waiting.append((name, True))
+            stack.append((name, True))
             needed = [node_name(tensor) for tensor in nodes[name].input if full_name(tensor) not in given]
             back_edges = [other for other in needed if other in nodes and nodes[other].op == "NextIteration"]
-            waiting += [(other, False) for other in reversed(needed) if other not in back_edges]
-            waiting[:0] = [(other, False) for other in back_edges]
+            stack += [(other, False) for other in reversed(needed) if other not in back_edges]
+            stack[:0] = [(other, False) for other in back_edges]
     return ordered
 
 
 def descendants(ordered: Iterable[NodeDef], roots: Iterable[str]) -> set[str]:
-    """The names of the nodes `roots`, and of all whose data comes from them."""
+    """Return the names of the nodes `roots` and of all that depend on their data."""
     users = defaultdict(list)
     for node in ordered:
         for tensor in data_inputs(node):
             users[node_name(tensor)].append(node.name)
-    found, waiting = set(), list(roots)
-    while waiting:
-        if (name := waiting.pop()) not in found:
+    found, stack = set(), list(roots)
+    while stack:
+        if (name := stack.pop()) not in found:
             found.add(name)
-            waiting += users[name]
+            stack += users[name]
     return found
 
 
-def behind_identities(nodes: Nodes, tensor: str) -> str:
+def skip_identities(nodes: Nodes, tensor: str) -> str:
     for _ in nodes:
         node = nodes.get(node_name(tensor))
         if node is None or node.op != "Identity":
@@ -88,13 +88,13 @@ def called_functions(node: NodeDef) -> list[str]:
 
 def functions_used(graph: GraphDef, nodes: Iterable[NodeDef]) -> list[Any]:
     library = {function.signature.name: function for function in graph.library.function}
-    used, waiting = [], list(nodes) if library else []
-    while waiting:
-        node = waiting.pop()
+    used, stack = [], list(nodes) if library else []
+    while stack:
+        node = stack.pop()
         for name in (node.op, *called_functions(node)):
             if function := library.pop(name, None):
                 used.append(function)
-                waiting += function.node_def
+                stack += function.node_def
     return used
 
 
@@ -105,39 +105,39 @@ def with_function_bodies(graph: GraphDef, nodes: list[NodeDef]) -> Iterator[Node
 
 
 def graph_of(nodes: list[NodeDef], like: GraphDef) -> GraphDef:
-    """A copy of `nodes`, with the functions that they call."""
+    """Copy `nodes` into a new graph, with the functions that they call."""
     graph = tf.compat.v1.GraphDef(node=nodes, versions=like.versions)
     graph.library.function.extend(functions_used(like, nodes))
     return graph
 
 
-def imported(graph: GraphDef) -> tf.Graph:
+def import_graph(graph: GraphDef) -> tf.Graph:
     with tf.Graph().as_default() as loaded:
         tf.import_graph_def(graph, name="")
     return loaded
 
 
-def session_on(graph: tf.Graph) -> Any:
-    """It runs the graph as written: TensorFlow's optimizer would rearrange the tensors that are to be compared."""
+def open_session(graph: tf.Graph) -> Any:
+    """Open a session that runs the graph as written: the optimizer would rearrange the tensors to be compared."""
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
     return tf.compat.v1.Session(graph=graph, config=config)
 
 
-def become(node: NodeDef, op: str, inputs: Iterable[str] = (), **attributes: Any) -> None:
-    """Replaces a node in place. Each attribute is given as the keywords of its AttrValue."""
+def replace_node(node: NodeDef, op: str, inputs: Iterable[str] = (), **attributes: Any) -> None:
+    """Replace a node in place. Each attribute is given as the keywords of its AttrValue."""
     settings = {key: tf.compat.v1.AttrValue(**value) for key, value in attributes.items()}
     node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op=op, input=list(inputs), attr=settings))
 
 
-def become_constant(node: NodeDef, value: np.ndarray) -> None:
+def make_constant(node: NodeDef, value: np.ndarray) -> None:
     tensor = tf.make_tensor_proto(value)
-    become(node, "Const", dtype={"type": tensor.dtype}, value={"tensor": tensor})
+    replace_node(node, "Const", dtype={"type": tensor.dtype}, value={"tensor": tensor})
 
 
-def become_identity(node: NodeDef, tensor: str) -> None:
-    become(node, "Identity", [tensor], T={"type": node.attr["T"].type})
+def make_identity(node: NodeDef, tensor: str) -> None:
+    replace_node(node, "Identity", [tensor], T={"type": node.attr["T"].type})
 
 
 def rewire(graph: GraphDef, replacements: dict[str, str]) -> None:

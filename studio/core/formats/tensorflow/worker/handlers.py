@@ -1,4 +1,4 @@
-"""What tf2onnx lacks or gets wrong. Importing this module enters it in its tables."""
+"""Handlers for what tf2onnx lacks or gets wrong. Importing this module registers them, as tf2onnx requires."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def _shape_after_branches(op: Any) -> bool:
 shape_inference.infer_shape_for_op = _shape_after_branches
 
 
-def _adder(graph: Any) -> Any:
+def _node_maker(graph: Any) -> Any:
     return lambda op, *inputs: graph.make_node(op, list(inputs)).output[0]
 
 
@@ -39,12 +39,12 @@ def _replace(graph: Any, node: Any, op: str, *inputs: str) -> None:
 
 
 @tf_op("BatchNormWithGlobalNormalization")
-class FirstBatchNorm:
+class LegacyBatchNorm:
     """The batch normalization of the first Inception graphs."""
 
     @classmethod
     def version_7(cls, graph: Any, node: Any, **_: Any) -> None:
-        add, (x, mean, variance, beta, gamma) = _adder(graph), node.input
+        add, (x, mean, variance, beta, gamma) = _node_maker(graph), node.input
         epsilon = _constant(graph, x, node.get_attr_value("variance_epsilon"))
         scale = add("Reciprocal", add("Sqrt", add("Add", variance, epsilon)))
         if node.get_attr_value("scale_after_normalization"):
@@ -59,7 +59,7 @@ class Erfc:
     @classmethod
     def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
         (x,) = node.input
-        _replace(graph, node, "Sub", _constant(graph, x, 1), _adder(graph)("Erf", x))
+        _replace(graph, node, "Sub", _constant(graph, x, 1), _node_maker(graph)("Erf", x))
 
 
 @tf_op("Log1p")
@@ -67,7 +67,7 @@ class Log1p:
     @classmethod
     def version_7(cls, graph: Any, node: Any, **_: Any) -> None:
         (x,) = node.input
-        _replace(graph, node, "Log", _adder(graph)("Add", x, _constant(graph, x, 1)))
+        _replace(graph, node, "Log", _node_maker(graph)("Add", x, _constant(graph, x, 1)))
 
 
 @tf_op("Expm1")
@@ -75,13 +75,13 @@ class Expm1:
     @classmethod
     def version_7(cls, graph: Any, node: Any, **_: Any) -> None:
         (x,) = node.input
-        _replace(graph, node, "Sub", _adder(graph)("Exp", x), _constant(graph, x, 1))
+        _replace(graph, node, "Sub", _node_maker(graph)("Exp", x), _constant(graph, x, 1))
 
 
 @tf_op("Rank")
 class Rank:
     @classmethod
     def version_7(cls, graph: Any, node: Any, **_: Any) -> None:
-        add = _adder(graph)
+        add = _node_maker(graph)
         count = graph.make_node("Cast", [add("Size", add("Shape", *node.input))], {"to": TensorProto.INT32})
         _replace(graph, node, "Identity", *count.output)

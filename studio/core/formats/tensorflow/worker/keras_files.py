@@ -1,4 +1,4 @@
-"""Keras models of versions 2 and 3, as frozen graphs. A file is vetted before Keras sees it."""
+"""Loads Keras 2 and 3 models as frozen graphs. A file is checked for code before Keras sees it."""
 
 import importlib
 import json
@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from studio.core.formats.tensorflow.files import keras_partner
-from studio.core.formats.tensorflow.worker.keras_safety import entries, not_loadable, refuse_code, refuse_outside_data
+from studio.core.formats.tensorflow.worker.keras_safety import entries, load_error, refuse_code, refuse_external_data
 from studio.core.formats.tensorflow.worker.loading import SourceGraph
 from studio.core.jobs import StudioError, report
 
@@ -20,54 +20,54 @@ from studio.core.jobs import StudioError, report
 def load_keras(paths: Sequence[Path]) -> SourceGraph:
     path = paths[0]
     try:
-        description, version, weights = _describe(paths)
-        description.pop("compile_config", None)  # the loss and the optimizer are not loaded
+        config, version, weights = _read_config(paths)
+        config.pop("compile_config", None)  # the loss and the optimizer are not loaded
     except (OSError, ValueError, KeyError, AttributeError, TypeError, zipfile.BadZipFile) as error:
         raise StudioError(
             f"{paths[-1].name} is not a Keras model, or is cut short.", "Copy or download it again.", repr(error)
         ) from error
     report(f"Loading {path.name} in Keras {version}")
     keras = importlib.import_module("keras" if version >= 3 else "tf_keras")
-    refuse_code(path, keras, description)
+    refuse_code(path, keras, config)
     keras.backend.clear_session()  # so that layers are named alike every time
-    known = _known_by_name(keras, version) if h5py.is_hdf5(paths[-1]) and (version < 3 or not weights) else {}
+    known = _custom_objects(keras, version) if h5py.is_hdf5(paths[-1]) and (version < 3 or not weights) else {}
     try:
         if weights:
-            model = keras.models.model_from_json(json.dumps(description), known)
+            model = keras.models.model_from_json(json.dumps(config), known)
             model.load_weights(str(weights))
         else:
             model = keras.models.load_model(str(path), known, compile=False, safe_mode=True)
-        source = _frozen(path.name, f"A Keras {version} model", model)
+        source = _freeze(path.name, f"A Keras {version} model", model)
     except (ValueError, TypeError, AttributeError, KeyError, OSError, NotImplementedError) as error:
-        raise not_loadable(path, {*dir(keras.layers), *known}, description, error) from error
-    source.takes_plain_pixels = any(entry.get("class_name") == "Rescaling" for entry in entries(description))
+        raise load_error(path, {*dir(keras.layers), *known}, config, error) from error
+    source.takes_raw_pixels = any(entry.get("class_name") == "Rescaling" for entry in entries(config))
     return source
 
 
-def _describe(paths: Sequence[Path]) -> tuple[Any, int, Path | None]:
-    """The network's description, the version of Keras that wrote it, and its weights if they lie in another file."""
+def _read_config(paths: Sequence[Path]) -> tuple[Any, int, Path | None]:
+    """Return the model's config, the version of Keras that wrote it, and the weights' file if it is another."""
     path = paths[-1]
     if zipfile.is_zipfile(path) and not h5py.is_hdf5(path):
         with zipfile.ZipFile(path) as archive:
             if "model.weights.h5" in archive.namelist():
                 with archive.open("model.weights.h5") as member, h5py.File(member) as file:
-                    refuse_outside_data(path, file)
+                    refuse_external_data(path, file)
             written_by = json.loads(archive.read("metadata.json"))["keras_version"]
             return json.loads(archive.read("config.json")), _major(written_by), None
     with h5py.File(path) as file:
-        refuse_outside_data(path, file)
+        refuse_external_data(path, file)
         if "model_config" in file.attrs and len(paths) == 1:
             return json.loads(file.attrs["model_config"]), _major(file.attrs.get("keras_version", "2")), None
-    description = json.loads((paths[0] if len(paths) > 1 else keras_partner(path)).read_text("utf-8-sig"))
-    return description, _major(description.get("keras_version", "3")), path
+    config = json.loads((paths[0] if len(paths) > 1 else keras_partner(path)).read_text("utf-8-sig"))
+    return config, _major(config.get("keras_version", "3")), path
 
 
 def _major(version: str | bytes) -> int:
     return int((version.decode() if isinstance(version, bytes) else version).partition(".")[0])
 
 
-def _known_by_name(keras: Any, version: int) -> dict[str, Any]:
-    """What an .h5 file names and Keras does not find by itself."""
+def _custom_objects(keras: Any, version: int) -> dict[str, Any]:
+    """Return the custom objects that an .h5 file names and Keras does not find by itself."""
     if version < 3:
         return {"relu6": tf.nn.relu6}  # of the first MobileNets
     modules = [importlib.import_module(f"keras.src.ops.{name}") for name in ("core", "image", "math", "nn", "numpy")]
@@ -89,7 +89,7 @@ class _OperationOrLayer:
         return (self._layer if "trainable" in config else self._operation).from_config(config)
 
 
-def _frozen(title: str, kind: str, model: Any) -> SourceGraph:
+def _freeze(title: str, kind: str, model: Any) -> SourceGraph:
     given = model.inputs
     names = [tensor.name.partition(":")[0] for tensor in given]
     specs = [

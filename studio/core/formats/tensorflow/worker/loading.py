@@ -29,7 +29,7 @@ class SourceGraph:
     outputs: dict[str, str] = field(default_factory=dict)
     signature: str = ""
     signatures: list[str] = field(default_factory=list)
-    takes_plain_pixels: bool = False
+    takes_raw_pixels: bool = False
     is_stateful: bool = False
 
 
@@ -43,7 +43,7 @@ def load_graph(paths: Sequence[Path]) -> SourceGraph:
     prefix = files.checkpoint_prefix(paths[1]) if len(paths) > 1 else files.checkpoint_beside(path)
     expected = files.checkpoint_prefix(path) if path.suffix.lower() == ".meta" else path.with_suffix(".ckpt")
     checkpoint = Checkpoint(path.name, graph, prefix or expected)
-    return SourceGraph(path.name, kind, inlined(graph, list(by_name(graph))), checkpoint.read)
+    return SourceGraph(path.name, kind, inline_calls(graph, list(by_name(graph))), checkpoint.read)
 
 
 def load_saved_model(folder: Path, asked: str | None) -> SourceGraph:
@@ -51,26 +51,26 @@ def load_saved_model(folder: Path, asked: str | None) -> SourceGraph:
     metas = list(_parse(path, saved_model_pb2.SavedModel()).meta_graphs) or [meta_graph_pb2.MetaGraphDef()]
     meta = next((each for each in metas if list(each.meta_info_def.tags) == ["serve"]), metas[0])
     _require_nodes(path, meta.graph_def)
-    offered = sorted(name for name in meta.signature_def if not name.startswith("__"))
-    if not offered and meta.HasField("object_graph_def"):
+    available = sorted(name for name in meta.signature_def if not name.startswith("__"))
+    if not available and meta.HasField("object_graph_def"):
         raise StudioError(
             f"The SavedModel {folder.name} was saved without a signature, so it does not say what to compute.",
             "Save it again with model.export(...), or with the signatures argument of tf.saved_model.save.",
         )
-    chosen = choose_signature(folder.name, offered, asked)
+    chosen = choose_signature(folder.name, available, asked)
     signature = meta.signature_def[chosen]
     inputs, outputs = (
         {key: full_name(side[key].name) for key in sorted(side) if side[key].name}
         for side in (signature.inputs, signature.outputs)
     )
     kept = [*inputs.values(), *outputs.values(), meta.saver_def.restore_op_name] if chosen else by_name(meta.graph_def)
-    graph = inlined(meta.graph_def, list(filter(None, kept)))
+    graph = inline_calls(meta.graph_def, list(filter(None, kept)))
     checkpoint = Checkpoint(folder.name, graph, folder / "variables" / "variables")
-    return SourceGraph(folder.name, "A SavedModel", graph, checkpoint.read, inputs, outputs, chosen, offered)
+    return SourceGraph(folder.name, "A SavedModel", graph, checkpoint.read, inputs, outputs, chosen, available)
 
 
-def inlined(graph: GraphDef, kept: list[str]) -> GraphDef:
-    """The graph with calls replaced by their functions' bodies. Loops and branches stay functions."""
+def inline_calls(graph: GraphDef, kept: list[str]) -> GraphDef:
+    """Replace calls with their functions' bodies. Loops and branches stay functions."""
     for node in (*graph.node, *(node for function in graph.library.function for node in function.node_def)):
         node.device = ""
         for key in ("_class", "_lower_using_switch_merge", "_XlaMustCompile", "_noinline"):
@@ -80,14 +80,14 @@ def inlined(graph: GraphDef, kept: list[str]) -> GraphDef:
     for function in graph.library.function:
         for key in ("api_implements", "_noinline", "_XlaMustCompile"):
             function.attr.pop(key, None)
-    graph = optimized(graph, kept, "function")
+    graph = run_grappler(graph, kept, "function")
     for node in graph.node:
         node.attr.pop("_class", None)  # it ties a node to others, which may be cut away
     return graph
 
 
-def optimized(graph: GraphDef, kept: list[str], optimizer: str) -> GraphDef:
-    """One of Grappler's passes, of those that only rearrange the graph and run none of it."""
+def run_grappler(graph: GraphDef, kept: list[str], optimizer: str) -> GraphDef:
+    """Run one Grappler pass. It must be one that only rearranges the graph and runs none of it."""
     config = tf.compat.v1.ConfigProto()
     rewriting = config.graph_options.rewrite_options
     rewriting.optimizers.append(optimizer)

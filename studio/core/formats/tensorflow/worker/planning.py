@@ -1,4 +1,4 @@
-"""Settles the inputs, outputs and switches of a conversion from the file and the options."""
+"""Chooses the inputs, outputs and training flags of a conversion from the file and the options."""
 
 import difflib
 from collections.abc import Collection
@@ -15,7 +15,7 @@ from studio.core.formats.tensorflow.worker.graphs import (
     data_inputs,
     full_name,
     graph_of,
-    imported,
+    import_graph,
     node_name,
 )
 from studio.core.formats.tensorflow.worker.loading import SourceGraph
@@ -33,15 +33,15 @@ class Planner:
         self._source, self._nodes = source, by_name(source.graph)
         self._keys = {tensor: key for key, tensor in source.inputs.items()}
 
-    def plan(self, options: TensorFlowOptions, skip_front_end: bool = False) -> Plan:
+    def plan(self, options: TensorFlowOptions, skip_preprocessing: bool = False) -> Plan:
         source, nodes, notes = self._source, self._nodes, []
         asked = {self._tensor(entry.name, source.inputs): entry for entry in options.input_shapes}
-        switches = inference_values(nodes)
-        fixed = {**switches, **dict(map(self._fixed_value, options.fixed_inputs))}
+        flags = inference_values(nodes)
+        fixed = {**flags, **dict(map(self._fixed_value, options.fixed_inputs))}
         outputs = self._outputs(options.output_names, fixed, asked)
         wanted = list(outputs.values())
-        if skip_front_end and (entries := endpoints.front_end(nodes, wanted, {*asked, *fixed})):
-            skipped = {node.op for node in ancestors(nodes, entries) if endpoints.stands_in_the_way(node)}
+        if skip_preprocessing and (entries := endpoints.after_preprocessing(nodes, wanted, {*asked, *fixed})):
+            skipped = {node.op for node in ancestors(nodes, entries) if endpoints.is_unsupported(node)}
             notes.append(
                 f"The graph begins with {', '.join(sorted(skipped))}, which cannot be converted. "
                 f"The model will start after that, at {', '.join(entries)}."
@@ -54,7 +54,7 @@ class Planner:
         # After a cut, the input that was proposed before it may still be listed.
         tensors = [tensor for tensor in asked if tensor in read or tensor in wanted or tensor in fixed]
         notes += [f"The outputs do not need {self._name(tensor)}." for tensor in asked if tensor not in tensors]
-        tensors += endpoints.natural_inputs(nodes, wanted, given)
+        tensors += endpoints.default_inputs(nodes, wanted, given)
         tensors += [tensor for tensor in inner if tensor in read and tensor not in (*asked, *fixed)]
         if not tensors:
             raise StudioError(
@@ -63,10 +63,10 @@ class Planner:
         held = {self._name(tensor): value for tensor, value in fixed.items() if tensor in asked}
         fixed = {self._name(tensor): value for tensor, value in fixed.items() if tensor in read - set(asked)}
         notes += [f"{name} is fixed at {str(value).lower()}, as for inference." for name, value in fixed.items()]
-        inputs = [self._spec(tensor, asked.get(tensor), tensor in switches) for tensor in tensors]
-        behind = {name: source.inputs.get(name, name) for name in (*(spec.name for spec in inputs), *fixed)}
-        outputs = {f"{name}_output" if behind.get(name, t) != t else name: t for name, t in outputs.items()}
-        return Plan(inputs, list(outputs), behind | outputs, fixed, held, source.signature, notes)
+        inputs = [self._spec(tensor, asked.get(tensor), tensor in flags) for tensor in tensors]
+        sources = {name: source.inputs.get(name, name) for name in (*(spec.name for spec in inputs), *fixed)}
+        outputs = {f"{name}_output" if sources.get(name, t) != t else name: t for name, t in outputs.items()}
+        return Plan(inputs, list(outputs), sources | outputs, fixed, held, source.signature, notes)
 
     def _name(self, tensor: str) -> str:
         return self._keys.get(tensor, tensor)
@@ -81,11 +81,11 @@ class Planner:
         advice = f"Its signature has: {', '.join(keys)}." if keys else f"Names like it: {', '.join(similar) or 'none'}."
         raise StudioError(f"{self._source.title} has no tensor called {name!r}.", advice)
 
-    def _outputs(self, names: list[str], switches: Collection[str], given: Collection[str]) -> dict[str, str]:
+    def _outputs(self, names: list[str], flags: Collection[str], given: Collection[str]) -> dict[str, str]:
         keys = self._source.outputs
         if names:
             return {name if name in keys else self._tensor(name, keys): self._tensor(name, keys) for name in names}
-        if found := keys or {tensor: tensor for tensor in endpoints.natural_outputs(self._nodes, switches, given)}:
+        if found := keys or {tensor: tensor for tensor in endpoints.default_outputs(self._nodes, flags, given)}:
             return found
         raise StudioError(f"No output was found in {self._source.title}.", "Name the inputs and outputs.")
 
@@ -100,7 +100,7 @@ class Planner:
             raise StudioError(f"{name} is not an input, so it cannot be fixed.", "Name one of the placeholders.")
         return tensor, number
 
-    def _spec(self, tensor: str, asked: InputShape | None, is_switch: bool) -> TensorSpec:
+    def _spec(self, tensor: str, asked: InputShape | None, is_flag: bool) -> TensorSpec:
         node = self._nodes[node_name(tensor)]
         shape: tuple[Dimension, ...] | None
         if node.op in PLACEHOLDERS:
@@ -111,15 +111,16 @@ class Planner:
         shape = None if declared.rank is None else tuple(declared.as_list())
         if shape == () and self._source.graph.versions.producer < _SCALARS_ARE_MARKED:
             is_measured = any(tensor in data_inputs(other) for other in self._nodes.values() if other.op == "Shape")
-            likely = endpoints.likely_shape(self._nodes, tensor) or (None if is_measured and not is_switch else ())
+            likely = endpoints.likely_shape(self._nodes, tensor) or (None if is_measured and not is_flag else ())
             shape = None if asked and asked.shape is not None else likely
         elif shape is None and not (asked and asked.shape is not None):
-            shape = () if is_switch else endpoints.likely_shape(self._nodes, tensor)
+            shape = () if is_flag else endpoints.likely_shape(self._nodes, tensor)
         return fitted(TensorSpec(self._name(tensor), shape, dtype.base_dtype.name), asked)
 
     def _inferred(self, tensor: str, asked: InputShape | None) -> tuple[tf.DType, tf.TensorShape]:
         try:
-            found = imported(graph_of(ancestors(self._nodes, [tensor]), self._source.graph)).get_tensor_by_name(tensor)
+            graph = import_graph(graph_of(ancestors(self._nodes, [tensor]), self._source.graph))
+            found = graph.get_tensor_by_name(tensor)
         except KeyError as error:
             raise StudioError(f"{node_name(tensor)} has no output {tensor}.", "Its first output ends in :0.") from error
         except (tf.errors.OpError, ValueError):  # TensorFlow does not know an operator before it

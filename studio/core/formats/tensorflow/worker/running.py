@@ -1,4 +1,4 @@
-"""Runs a frozen graph that has been vetted."""
+"""Runs a frozen graph that has passed the checks in `safety`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from studio.core.formats.tensorflow.worker.constant_folding import constant_nodes
 from studio.core.formats.tensorflow.worker.freezing import placeholder_for
-from studio.core.formats.tensorflow.worker.graphs import ancestors, by_name, imported, session_on
+from studio.core.formats.tensorflow.worker.graphs import ancestors, by_name, import_graph, open_session
 from studio.core.jobs import StudioError
 from studio.core.runtime import Arrays, Parameter
 
@@ -25,26 +25,26 @@ class Runner:
         graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
         nodes = by_name(graph)
         self._names, self._constants = set(nodes), constant_nodes(ancestors(nodes, nodes))
-        self._graph = imported(graph)
-        self._session = session_on(self._graph)
+        self._graph = import_graph(graph)
+        self._session = open_session(self._graph)
 
     def run(self, feeds: Arrays, tensors: Sequence[str]) -> list[np.ndarray]:
         try:
-            return [np.asarray(value) for value in self._session.run(list(tensors), self._fed(feeds))]
+            return [np.asarray(value) for value in self._session.run(list(tensors), self._feed_dict(feeds))]
         except (tf.errors.OpError, ValueError) as error:
             lines = str(error).strip().splitlines()
             reason = next((line for line in reversed(lines[:40]) if "Node:" in line), lines[0])
             raise StudioError(f"TensorFlow reported: {reason.strip()[:300]}", details=str(error)) from error
 
     def run_layer(self, values: Arrays, tensor: str) -> np.ndarray | None:
-        """None if the layer needs more than `values`, such as the shape of an earlier tensor."""
+        """Run one layer; None if it needs more than `values`, such as the shape of an earlier tensor."""
         try:
             return self.run(values, [tensor])[0]
         except StudioError:
             return None
 
     def parameters(self, layers: Sequence[str]) -> Iterator[Parameter]:
-        """In ONNX's layout."""
+        """Yield the layers' weights in ONNX's layout."""
         wanted = [
             (operation, role, tensor)
             for operation in (self._graph.get_tensor_by_name(layer).op for layer in layers)
@@ -58,6 +58,6 @@ class Runner:
             value = value.transpose(3, 2, 0, 1) if value.ndim == 4 else value
             yield Parameter(tensor.name, operation.outputs[0].name, role, value)
 
-    def _fed(self, feeds: Arrays) -> Arrays:
+    def _feed_dict(self, feeds: Arrays) -> Arrays:
         cut = {name: placeholder_for(name) for name in feeds}
         return {cut[name] if cut[name][:-2] in self._names else name: array for name, array in feeds.items()}

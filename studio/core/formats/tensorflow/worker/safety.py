@@ -9,12 +9,12 @@ from tensorflow.python.framework import op_def_registry
 from studio.core.formats.tensorflow.worker.graphs import VARIABLES, NodeDef
 
 # An operator with state can reach outside the graph, unless it is one of these.
-_HARMLESS_STATE = (
+_SAFE_STATEFUL = (
     *("If", "While", "Case", "StatefulPartitionedCall", "Assert", "CheckNumerics", "ReadVariableOp"),
     *("ResourceGather", "TensorArray", "Random", "TruncatedNormal", "Multinomial", "CudnnRNN"),
 )
 # These reach outside although they have no state, or had none in some version of TensorFlow.
-_REACHING_OUT = ("PyFunc", "EagerPyFunc", "ReadFile", "MatchingFiles", "ImmutableConst", "Debug", "XlaCallModule")
+_UNSAFE_STATELESS = ("PyFunc", "EagerPyFunc", "ReadFile", "MatchingFiles", "ImmutableConst", "Debug", "XlaCallModule")
 # Taken up by freezing or by one of tf2onnx's patterns, and so absent from its table.
 _ABSORBED = {
     *VARIABLES,
@@ -38,19 +38,19 @@ def convertible_operators() -> frozenset[str]:
 
 def may_run(op: str) -> bool:
     definition = op_def_registry.get(op)
-    if definition is None or op.startswith(_REACHING_OUT):
+    if definition is None or op.startswith(_UNSAFE_STATELESS):
         return False
-    return not definition.is_stateful or (op.startswith(_HARMLESS_STATE) and "Dataset" not in op)
+    return not definition.is_stateful or (op.startswith(_SAFE_STATEFUL) and "Dataset" not in op)
 
 
-def stands_in_the_way(node: NodeDef) -> bool:
+def is_unsupported(node: NodeDef) -> bool:
     return node.op not in convertible_operators()
 
 
 def obstacles(nodes: Iterable[NodeDef]) -> list[str]:
-    """Sentences that name the operators which stop the conversion."""
+    """Return sentences that name the operators which stop the conversion."""
     groups: dict[str, Counter[str]] = {}
-    for node in filter(stands_in_the_way, nodes):
+    for node in filter(is_unsupported, nodes):
         if op_def_registry.get(node.op) is None:
             heading = "Custom operators, which TensorFlow itself does not have"
         elif may_run(node.op):

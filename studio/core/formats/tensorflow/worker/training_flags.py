@@ -14,13 +14,13 @@ from studio.core.formats.tensorflow.worker.graphs import (
     NodeDef,
     Nodes,
     ancestors,
-    become,
-    become_constant,
-    become_identity,
     by_name,
     data_inputs,
     full_name,
+    make_constant,
+    make_identity,
     node_name,
+    replace_node,
     rewire,
 )
 
@@ -37,18 +37,18 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "LogicalOr": operator.or_,
     "LogicalNot": np.logical_not,
 }
-_DEEPEST_SUM = 12
+_MAX_DEPTH = 12
 
 
 def scalar_of(nodes: Nodes, tensor: str, assumed: Mapping[str, Any] = {}, depth: int = 0) -> Any:
-    """The tensor's value, if it is one number that simple arithmetic gives; else None."""
+    """Evaluate a tensor that is a scalar computed by simple arithmetic; None for any other."""
     node = nodes[node_name(tensor)]
     if node.name in assumed:
         return assumed[node.name]
     if node.op == "Const":
         is_one = all(axis.size == 1 for axis in node.attr["value"].tensor.tensor_shape.dim)
         return tf.make_ndarray(node.attr["value"].tensor).item() if is_one else None
-    if node.op not in _ARITHMETIC or depth > _DEEPEST_SUM:
+    if node.op not in _ARITHMETIC or depth > _MAX_DEPTH:
         return None
     operands = [scalar_of(nodes, operand, assumed, depth + 1) for operand in data_inputs(node)]
     return None if None in operands else _ARITHMETIC[node.op](*operands)
@@ -64,7 +64,7 @@ def _is_uniform(nodes: Nodes, tensor: str) -> bool:
 
 
 def _dropout_masks(nodes: Nodes) -> Iterator[tuple[NodeDef, str, int]]:
-    """Each mask, the tensor that controls it, and that tensor's value when nothing is dropped."""
+    """Yield each mask, the tensor that controls it, and that tensor's value when nothing is dropped."""
     for node in nodes.values():
         if node.op == "GreaterEqual" and _is_uniform(nodes, node.input[0]):
             yield node, node.input[1], 0
@@ -75,7 +75,7 @@ def _dropout_masks(nodes: Nodes) -> Iterator[tuple[NodeDef, str, int]]:
 
 
 def inference_values(nodes: Nodes) -> dict[str, float | bool]:
-    """By tensor. What a switch does to a dropout counts for more than its name, which often says the opposite."""
+    """Map each training flag to its inference value. Its effect on dropout outranks its often misleading name."""
     found: dict[str, float | bool] = {}
     masks = list(_dropout_masks(nodes))
     for node in nodes.values():
@@ -85,7 +85,7 @@ def inference_values(nodes: Nodes) -> dict[str, float | bool]:
         if dtype == tf.bool.as_datatype_enum:
             if re.search("test|infer|eval", name):
                 found[tensor] = True
-            elif re.search("train|phase|learning|dropout", name) or _steers_training(nodes, node.name):
+            elif re.search("train|phase|learning|dropout", name) or _enables_training(nodes, node.name):
                 found[tensor] = False
         elif tf.as_dtype(dtype).is_floating:
             for _, control, keeps_all in masks:
@@ -96,7 +96,7 @@ def inference_values(nodes: Nodes) -> dict[str, float | bool]:
     return found
 
 
-def _steers_training(nodes: Nodes, flag: str) -> bool:
+def _enables_training(nodes: Nodes, flag: str) -> bool:
     """Whether a nameless flag turns on a batch normalization's training branch."""
     for node in nodes.values():
         if node.op.startswith("FusedBatchNorm") and node.attr["is_training"].b and node.input[0].endswith(":1"):
@@ -106,37 +106,37 @@ def _steers_training(nodes: Nodes, flag: str) -> bool:
     return False
 
 
-def remove_idle_dropout(graph: GraphDef) -> None:
-    """A mask that keeps everything becomes a constant, so that no random numbers are left in the model."""
+def remove_dropout(graph: GraphDef) -> None:
+    """Replace each mask that keeps everything with a constant, so that no random numbers are left in the model."""
     nodes = by_name(graph)
     for mask, control, keeps_all in list(_dropout_masks(nodes)):
         if scalar_of(nodes, control) == keeps_all:
-            become_constant(
+            make_constant(
                 mask, np.ones((), bool if keeps_all == 0 else tf.as_dtype(mask.attr["T"].type).as_numpy_dtype)
             )
 
 
-def take_fixed_branches(graph: GraphDef, outputs: list[str]) -> None:
-    """Where a condition is constant, only the branch that it chooses stays connected."""
+def fold_branches(graph: GraphDef, outputs: list[str]) -> None:
+    """Where a condition is constant, keep only the branch that it chooses connected."""
     nodes, dead, replacements = by_name(graph), set(), {}
     for node in ancestors(nodes, outputs):
-        living = [tensor for tensor in node.input if full_name(tensor) not in dead and node_name(tensor) not in dead]
-        if node.op == "Merge" and living:
-            if len(living) == 1 < len(node.input):
-                become_identity(node, living[0])
-        elif len(living) < len(node.input):
+        live = [tensor for tensor in node.input if full_name(tensor) not in dead and node_name(tensor) not in dead]
+        if node.op == "Merge" and live:
+            if len(live) == 1 < len(node.input):
+                make_identity(node, live[0])
+        elif len(live) < len(node.input):
             dead.add(node.name)
         elif node.op in ("Switch", "RefSwitch") and (choice := scalar_of(nodes, node.input[1])) is not None:
             dead.add(f"{node.name}:{int(not choice)}")
             replacements[f"{node.name}:1"] = node.name
-            become_identity(node, node.input[0])
+            make_identity(node, node.input[0])
         elif node.op in ("If", "StatelessIf") and (choice := scalar_of(nodes, node.input[0])) is not None:
             types = {key: {"list": node.attr[key].list} for key in ("Tin", "Tout")}
             branch = node.attr["then_branch" if choice else "else_branch"].func
             # Inlining names the branch's nodes after the call, and "cond/Identity" is usually taken.
             call = graph.node.add(name=f"{node.name}/chosen_branch")
-            become(call, "StatefulPartitionedCall", node.input[1:], f={"func": branch}, **types)
+            replace_node(call, "StatefulPartitionedCall", node.input[1:], f={"func": branch}, **types)
             first, *others = node.attr["Tout"].list.type
             replacements |= {f"{node.name}:{at}": f"{call.name}:{at}" for at in range(1, 1 + len(others))}
-            become(node, "Identity", [call.name], T={"type": first})
+            replace_node(node, "Identity", [call.name], T={"type": first})
     rewire(graph, replacements)

@@ -1,4 +1,4 @@
-"""Translates a frozen graph with tf2onnx, and notes which TensorFlow tensor each ONNX tensor is.
+"""Translates a frozen graph with tf2onnx, and records which TensorFlow tensor each ONNX tensor is.
 
 tf2onnx's optimizers stay off: they change a tensor's layout under its old name, and leave no trace of it.
 """
@@ -15,7 +15,7 @@ from tf2onnx.tfonnx import process_tf_graph
 
 from studio.core.formats.base import DEFAULT_OPSET
 from studio.core.formats.tensorflow.worker.freezing import placeholder_for
-from studio.core.formats.tensorflow.worker.graphs import GraphDef, imported
+from studio.core.formats.tensorflow.worker.graphs import GraphDef, import_graph
 from studio.core.formats.tensorflow.worker_messages import Plan
 from studio.core.jobs import StudioError
 from studio.core.model import UniqueNames, all_nodes
@@ -28,8 +28,8 @@ CUT_ADVICE = "Cut the graph: choose inputs after these operators (--input), or o
 def translate(title: str, graph: GraphDef, plan: Plan, layers: Collection[str], opset: int | None) -> ir.Model:
     inputs = {spec.name: placeholder_for(plan.tensors[spec.name]) for spec in plan.inputs}
     outputs = list(dict.fromkeys(plan.tensors[name] for name in plan.outputs))
-    loaded, errors = imported(graph), _Errors()
-    marker = _Marker(loaded, layers, outputs)
+    loaded, errors = import_graph(graph), _FailedNodes()
+    marker = _OriginMarker(loaded, layers, outputs)
     logging.getLogger("tf2onnx").addHandler(errors)
     try:
         with loaded.as_default():  # or its functions are entered in the process's own table, where names clash
@@ -50,12 +50,12 @@ def translate(title: str, graph: GraphDef, plan: Plan, layers: Collection[str], 
     finally:
         logging.getLogger("tf2onnx").removeHandler(errors)
         clear_functions()
-    if left := sorted({node.op_type for node in all_nodes(model) if not onnx.defs.has(node.op_type, node.domain)}):
+    if unknown := sorted({node.op_type for node in all_nodes(model) if not onnx.defs.has(node.op_type, node.domain)}):
         raise StudioError(
-            f"{title} uses these operators in a way that cannot be converted: {', '.join(left)}.", CUT_ADVICE
+            f"{title} uses these operators in a way that cannot be converted: {', '.join(unknown)}.", CUT_ADVICE
         )
-    marker.turn_into_origins(model)
-    _name_the_ends(model, plan, inputs, outputs)
+    marker.record_origins(model)
+    _name_interface(model, plan, inputs, outputs)
     model.graph.name, model.graph.doc_string = title, ""
     model.producer_name, model.producer_version = "Model Studio", ""
     for domain in set(model.opset_imports) - {node.domain for node in all_nodes(model)}:
@@ -63,8 +63,8 @@ def translate(title: str, graph: GraphDef, plan: Plan, layers: Collection[str], 
     return model
 
 
-class _Errors(logging.Handler):
-    """tf2onnx names the node that it failed on only in its log."""
+class _FailedNodes(logging.Handler):
+    """Collects the nodes that tf2onnx failed on, which it names only in its log."""
 
     def __init__(self) -> None:
         super().__init__(logging.ERROR)
@@ -75,7 +75,7 @@ class _Errors(logging.Handler):
             self.nodes.append(str(record.args[0]))
 
 
-class _Marker:
+class _OriginMarker:
     """Puts an Identity after each layer, once tf2onnx has matched its patterns and before it translates the nodes.
 
     Whatever a node is then translated to, the Identity's input is that layer in TensorFlow's layout.
@@ -97,14 +97,14 @@ class _Marker:
         return list(graph.get_nodes())
 
     def _layer_of(self, graph: Any, tensor: str) -> str | None:
-        """A pattern may have renamed the tensor, or given its name to another. Then its readers tell what it is."""
+        """Find the tensor's layer. A pattern may have renamed it or reused its name; then its consumers identify it."""
         candidates = [tensor]
-        for reader in graph.find_output_consumers(tensor):
-            operation = self._operations.get(reader.name.partition("_raw_output_")[0])
-            if reader.output and reader.output[0] in graph.outputs and reader.type == "Identity":
-                candidates.append(reader.output[0])
-            elif operation is not None and operation.type == reader.type and len(operation.inputs) == len(reader.input):
-                candidates.append(operation.inputs[list(reader.input).index(tensor)].name)
+        for user in graph.find_output_consumers(tensor):
+            operation = self._operations.get(user.name.partition("_raw_output_")[0])
+            if user.output and user.output[0] in graph.outputs and user.type == "Identity":
+                candidates.append(user.output[0])
+            elif operation is not None and operation.type == user.type and len(operation.inputs) == len(user.input):
+                candidates.append(operation.inputs[list(user.input).index(tensor)].name)
         shape = graph.get_shape(tensor)
         sizes = None if shape is None else [size if size >= 0 else None for size in shape]
         for candidate in candidates:
@@ -112,25 +112,25 @@ class _Marker:
                 return candidate
         return None
 
-    def turn_into_origins(self, model: ir.Model) -> None:
+    def record_origins(self, model: ir.Model) -> None:
         for node in model.graph:
             if (layer := self._marked.get(node.name or "")) and (value := node.inputs[0]):
                 node.outputs[0].replace_all_uses_with(value)
                 model.graph.remove(node, safe=True)
-                maker, axes = value.producer(), None
+                producer, axes = value.producer(), None
                 is_own_transpose = self._source.get_tensor_by_name(layer).op.type == "Transpose"
-                if maker and maker.op_type == "Transpose" and not is_own_transpose and maker.inputs[0]:
-                    value, axes = maker.inputs[0], tuple(maker.attributes.get_ints("perm") or ())
+                if producer and producer.op_type == "Transpose" and not is_own_transpose and producer.inputs[0]:
+                    value, axes = producer.inputs[0], tuple(producer.attributes.get_ints("perm") or ())
                 if origin_of(value) is None:
                     set_origin(value, Origin(layer, axes))
 
 
-def _name_the_ends(model: ir.Model, plan: Plan, inputs: dict[str, str], outputs: list[str]) -> None:
+def _name_interface(model: ir.Model, plan: Plan, inputs: dict[str, str], outputs: list[str]) -> None:
     graph, names = model.graph, UniqueNames(model)
     fed = {value.name: value for value in graph.inputs}
     graph.inputs.clear()
     for spec in plan.inputs:
-        value = fed.get(inputs[spec.name]) or ir.Value(type=ir.TensorType(ir.DataType(_onnx_type(spec.dtype))))
+        value = fed.get(inputs[spec.name]) or ir.Value(type=ir.TensorType(ir.DataType(_onnx_dtype(spec.dtype))))
         value.name, value.shape = spec.name, ir.Shape(spec.shape or ())
         graph.inputs.append(value)
     made = dict(zip(outputs, graph.outputs, strict=True))
@@ -148,5 +148,5 @@ def _name_the_ends(model: ir.Model, plan: Plan, inputs: dict[str, str], outputs:
         value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape or ()])
 
 
-def _onnx_type(dtype: str) -> int:
+def _onnx_dtype(dtype: str) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(tf.as_dtype(dtype).as_numpy_dtype(0).dtype)

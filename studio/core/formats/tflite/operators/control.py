@@ -12,13 +12,13 @@ from studio.core.formats.tflite.network import Graph, Operator
 from studio.core.model.builder import shape_of
 from studio.core.model.specs import Dimension
 
-_DEEPEST = 32
+_MAX_NESTING = 32
 
 
 def _inline(c: Conversion, graph: Graph, arguments: Sequence[ir.Value]) -> list[ir.Value]:
-    """Adds the graph's operators to the one being built."""
-    if c.settings.depth >= _DEEPEST:
-        raise Unconvertible(f"loops and branches lie more than {_DEEPEST} deep inside one another")
+    """Add the graph's operators to the one being built, and return its outputs."""
+    if c.settings.depth >= _MAX_NESTING:
+        raise Unconvertible(f"loops and branches lie more than {_MAX_NESTING} deep inside one another")
     inner = Conversion(c.builder, replace(c.settings, depth=c.settings.depth + 1))
     scope = c.builder.scope
     for tensor, value in zip(graph.inputs, arguments, strict=True):
@@ -28,8 +28,8 @@ def _inline(c: Conversion, graph: Graph, arguments: Sequence[ir.Value]) -> list[
     return [inner.stored(tensor) for tensor in graph.outputs]
 
 
-def _deliver(c: Conversion, results: Sequence[ir.Value]) -> None:
-    """A body's outputs must be made inside it."""
+def _set_outputs(c: Conversion, results: Sequence[ir.Value]) -> None:
+    """Set a body's outputs, which must be produced inside it."""
     for value in results:
         c.builder.output(value if value.graph is c.builder.graph else c.op("Identity", value))
 
@@ -44,8 +44,8 @@ def _if(c: Conversion, op: Operator) -> None:
     branches = {}
     for name, graph in zip(("then_branch", "else_branch"), op.bodies, strict=True):
         with c.builder.body(name) as branches[name]:
-            _deliver(c, _inline(c, graph, arguments))
-    results = c.builder.control("If", [condition], branches["then_branch"].outputs, **branches)
+            _set_outputs(c, _inline(c, graph, arguments))
+    results = c.builder.control_flow("If", [condition], branches["then_branch"].outputs, **branches)
     for tensor, value, other in zip(op.outputs, results, branches["else_branch"].outputs, strict=True):
         value.shape = ir.Shape(_common_shape(shape_of(value), shape_of(other)))
         c.put_stored(tensor, value)
@@ -54,7 +54,7 @@ def _if(c: Conversion, op: Operator) -> None:
 def _common_shape(first: Sequence[Dimension], second: Sequence[Dimension]) -> tuple[Dimension, ...]:
     if len(first) != len(second):
         raise Unconvertible("the number of dimensions of a result changes as it runs")
-    return tuple(size if size == rival else None for size, rival in zip(first, second, strict=True))
+    return tuple(size if size == other else None for size, other in zip(first, second, strict=True))
 
 
 def _while(c: Conversion, op: Operator) -> None:
@@ -64,7 +64,7 @@ def _while(c: Conversion, op: Operator) -> None:
     # What the body passes on unchanged, such as weights, it can read from outside.
     changing = [at for at, tensor in enumerate(step.inputs) if step.outputs[at] is not tensor]
 
-    def goes_on(values: Sequence[ir.Value]) -> ir.Value:
+    def condition(values: Sequence[ir.Value]) -> ir.Value:
         return c.op("Reshape", _inline(c, test, values)[0], [])
 
     shapes = {at: shape_of(initial[at]) for at in changing}
@@ -75,17 +75,17 @@ def _while(c: Conversion, op: Operator) -> None:
             current = list(initial)
             for at in changing:
                 current[at] = b.input(f"{b.scope}/state", shapes[at], dtype_of(initial[at]))
-            following = _inline(c, step, current)
-            _deliver(c, [goes_on(following), *(following[at] for at in changing)])
-        # A size that the body changes is open, and the body is built again without relying on it.
-        loosened = {at: _common_shape(shapes[at], shape_of(following[at])) for at in changing}
-        if loosened == shapes:
+            updated = _inline(c, step, current)
+            _set_outputs(c, [condition(updated), *(updated[at] for at in changing)])
+        # A size that the body changes is dynamic, and the body is built again without relying on it.
+        relaxed = {at: _common_shape(shapes[at], shape_of(updated[at])) for at in changing}
+        if relaxed == shapes:
             break
-        shapes = loosened
+        shapes = relaxed
         body.outputs.clear()
         body.remove(list(body), safe=True)
     carried = [initial[at] for at in changing]
-    results = b.control("Loop", [None, goes_on(initial), *carried], [current[at] for at in changing], body=body)
+    results = b.control_flow("Loop", [None, condition(initial), *carried], [current[at] for at in changing], body=body)
     final = dict(enumerate(initial)) | dict(zip(changing, results, strict=True))
     for at, tensor in enumerate(op.outputs):
         c.put_stored(tensor, final[at])

@@ -30,18 +30,18 @@ def _per_axis(op: Operator, pattern: str, count: int) -> list[int]:
 
 
 def _window(op: Operator, sizes: Sequence[Dimension], kernel: Sequence[int], dilations: Sequence[int]) -> Any:
-    """The attributes that place a sliding window. SAME pads the end more than the start."""
+    """Return the kernel, stride and padding attributes. SAME pads the end more than the start."""
     strides = _per_axis(op, "stride{}", len(kernel))
     attributes: dict[str, Any] = {"kernel_shape": kernel, "strides": strides}
     if op.option("padding") == VALID:
         return attributes
-    reaches = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
-    margins = []
-    for size, reach, stride in zip(sizes, reaches, strides, strict=True):
-        if not isinstance(size, int) and stride > 1 and reach > 1:
+    extents = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+    pads = []
+    for size, extent, stride in zip(sizes, extents, strides, strict=True):
+        if not isinstance(size, int) and stride > 1 and extent > 1:
             return attributes | {"auto_pad": "SAME_UPPER"}
-        margins.append(same_margin(size if isinstance(size, int) else 1, reach, stride))
-    return attributes | {"pads": [start for start, _ in margins] + [end for _, end in margins]}
+        pads.append(same_margin(size if isinstance(size, int) else 1, extent, stride))
+    return attributes | {"pads": [start for start, _ in pads] + [end for _, end in pads]}
 
 
 def _convolution(c: Conversion, op: Operator) -> None:
@@ -70,17 +70,17 @@ def _convolution(c: Conversion, op: Operator) -> None:
 def _transposed_convolution(c: Conversion, op: Operator) -> None:
     shape, weights, x = op.inputs[:3]
     recorded = op.output.signature if c.settings.trust_shapes else [None] * c.rank(x)
-    wanted = c.integers(shape) if c.known(shape) else recorded
-    _spread(c, op, x, weights, op.optional(3), wanted[1:-1])
+    wanted = c.integers(shape) if c.constant(shape) else recorded
+    _conv_transpose(c, op, x, weights, op.optional(3), wanted[1:-1])
 
 
 def _mediapipe_transposed_convolution(c: Conversion, op: Operator) -> None:
-    padding, across, down = struct.unpack_from("<3i", op.custom_options.ljust(12, b"\0"))
-    op.options = {"padding": SAME if padding == 1 else VALID, "strideW": across, "strideH": down}
-    _spread(c, op, op.inputs[0], op.inputs[1], op.optional(2), [None, None])
+    padding, stride_w, stride_h = struct.unpack_from("<3i", op.custom_options.ljust(12, b"\0"))
+    op.options = {"padding": SAME if padding == 1 else VALID, "strideW": stride_w, "strideH": stride_h}
+    _conv_transpose(c, op, op.inputs[0], op.inputs[1], op.optional(2), [None, None])
 
 
-def _spread(
+def _conv_transpose(
     c: Conversion, op: Operator, x: Tensor, weights: Tensor, bias: Tensor | None, wanted: Sequence[int | None]
 ) -> None:
     order = channels_first(c.rank(x))
@@ -91,7 +91,7 @@ def _spread(
     starts, ends = [], []
     for axis, stride in enumerate(strides):
         size, target, reach = c.shape(x)[axis + 1], wanted[axis], (extent[axis] - 1) * dilations[axis] + 1
-        if not isinstance(size, int) or target is None:  # then the usual size is meant, whose margins fit any input
+        if not isinstance(size, int) or target is None:  # then the usual size is meant, whose padding fits any input
             size, target = 1, stride if is_same else max(reach, stride)
         starts.append(same_margin(target, reach, stride)[0] if is_same else 0)
         ends.append((size - 1) * stride + reach - starts[-1] - target)
@@ -124,13 +124,13 @@ def _pool(c: Conversion, op: Operator) -> None:
     c.put(op.output, result, order, op.option("fusedActivationFunction"))
 
 
-def _local_response(c: Conversion, op: Operator) -> None:
+def _lrn(c: Conversion, op: Operator) -> None:
     order, size = channels_first(4), 2 * op.option("radius") + 1
     settings = {"alpha": op.option("alpha") * size, "beta": op.option("beta"), "bias": op.option("bias")}
     c.put(op.output, c.op("LRN", c.real(op.inputs[0], order), size=size, **settings), order)
 
 
-def _move_blocks(c: Conversion, op: Operator) -> None:
+def _depth_space(c: Conversion, op: Operator) -> None:
     order, op_type = channels_first(4), op.kind.title().replace("_", "")
     value = c.builder.cast(c.real(op.inputs[0], order), np.float32)  # all that ONNX Runtime takes
     c.put(op.output, c.op(op_type, value, blocksize=op.option("blockSize")), order)
@@ -138,9 +138,9 @@ def _move_blocks(c: Conversion, op: Operator) -> None:
 
 CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D"), _convolution),
-    **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), _move_blocks),
+    **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), _depth_space),
     **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D"), _pool),
     **dict.fromkeys(("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"), _transposed_convolution),
-    "LOCAL_RESPONSE_NORMALIZATION": _local_response,
+    "LOCAL_RESPONSE_NORMALIZATION": _lrn,
     MEDIAPIPE_TRANSPOSED: _mediapipe_transposed_convolution,
 }

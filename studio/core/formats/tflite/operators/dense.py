@@ -6,28 +6,28 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.tflite.builder import Order
-from studio.core.formats.tflite.conversion import Constant, Conversion, Converter, Unconvertible, natural
+from studio.core.formats.tflite.conversion import Constant, Conversion, Converter, Unconvertible, source_order
 from studio.core.formats.tflite.network import Operator, Quantization, Tensor
 
 
 def filter_of(c: Conversion, weights: Tensor, x: Tensor, order: Order) -> ir.Value:
-    known = c.known(weights)
-    is_hybrid = known and weights.read and weights.quantization and not x.quantization
-    if known and is_hybrid and known.array.dtype == np.uint8:
+    constant = c.constant(weights)
+    is_hybrid = constant and weights.read and weights.quantization and not x.quantization
+    if constant and is_hybrid and constant.array.dtype == np.uint8:
         # The first converters that quantized weights alone stored signed bytes under the unsigned type.
-        steps = known.quantization and replace(known.quantization, zero_point=np.zeros(1, np.int64))
-        c.put_constant(weights, Constant(known.array.view(np.int8), steps))
+        qparams = constant.quantization and replace(constant.quantization, zero_point=np.zeros(1, np.int64))
+        c.put_constant(weights, Constant(constant.array.view(np.int8), qparams))
     return c.real(weights, order)
 
 
 def bias_of(c: Conversion, bias: Tensor | None, x: Tensor, weights: Tensor) -> list[ir.Value]:
-    """An integer bias is added to the sum of products, and so has that sum's scale whatever the file says."""
+    """Return the bias, if any. An integer one has the accumulator's scale, whatever the file says."""
     if bias is None:
         return []
-    known = c.known(bias)
-    if known and known.array.dtype.kind == "i" and x.quantization and weights.quantization:
+    constant = c.constant(bias)
+    if constant and constant.array.dtype.kind == "i" and x.quantization and weights.quantization:
         scale = x.quantization.scale * weights.quantization.scale
-        return [c.weight(bias, Constant(known.array, Quantization(scale, np.zeros(scale.shape, np.int64))))]
+        return [c.weight(bias, Constant(constant.array, Quantization(scale, np.zeros(scale.shape, np.int64))))]
     return [c.real(bias)]
 
 
@@ -55,7 +55,7 @@ def _fully_connected(c: Conversion, op: Operator) -> None:
 
 def _batch_matmul(c: Conversion, op: Operator) -> None:
     def operand(tensor: Tensor, is_transposed: bool) -> ir.Value:
-        *batch, rows, columns = natural(c.rank(tensor))
+        *batch, rows, columns = source_order(c.rank(tensor))
         return c.real(tensor, (*batch, columns, rows) if is_transposed else None)
 
     left, right = op.inputs

@@ -1,4 +1,4 @@
-"""Operators that treat every element alike, and so take any layout."""
+"""Elementwise operators, which take any layout."""
 
 import math
 from collections.abc import Callable
@@ -98,8 +98,8 @@ def _right_shift(b: FoldingBuilder, op: Operator, x: ir.Value, bits: ir.Value) -
 def _atan2(b: FoldingBuilder, op: Operator, y: ir.Value, x: ir.Value) -> ir.Value:
     zero = like(x, 0)
     angle = b.op("Where", b.op("Equal", y, zero), zero, b.op("Atan", b.op("Div", y, x)))
-    half_turn = b.op("Where", b.op("Less", y, zero), like(x, -math.pi), like(x, math.pi))
-    return b.op("Where", b.op("Less", x, zero), b.op("Add", angle, half_turn), angle)
+    signed_pi = b.op("Where", b.op("Less", y, zero), like(x, -math.pi), like(x, math.pi))
+    return b.op("Where", b.op("Less", x, zero), b.op("Add", angle, signed_pi), angle)
 
 
 def _select(b: FoldingBuilder, op: Operator, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
@@ -140,18 +140,18 @@ def _cast(c: Conversion, op: Operator) -> None:
     c.put_stored(op.output, c.builder.cast(c.stored(op.inputs[0], order), op.output.dtype), order)
 
 
-def _change_type(c: Conversion, op: Operator) -> None:
-    """Weights in half precision or in sparse form become plain ones; integer weights stay integers."""
-    known = c.known(op.inputs[0])
-    if known is None or op.kind == "QUANTIZE":
+def _change_dtype(c: Conversion, op: Operator) -> None:
+    """Convert a dtype. float16 and sparse weights become dense float ones; integer weights stay integers."""
+    constant = c.constant(op.inputs[0])
+    if constant is None or op.kind == "QUANTIZE":
         x, order = op.inputs[0], c.order(*op.inputs)
         # A node of its own: the one that other readers share stands for the input, when layers are compared.
         is_own = op.kind == "DEQUANTIZE" and x.quantization
-        c.put(op.output, c.dequantize_anew(x, c.stored(x, order)) if is_own else c.real(x, order), order)
-    elif known.quantization:
-        c.put_constant(op.output, known)
+        c.put(op.output, c.add_dequantize(x, c.stored(x, order)) if is_own else c.real(x, order), order)
+    elif constant.quantization:
+        c.put_constant(op.output, constant)
     else:
-        c.put_constant(op.output, Constant(known.array.astype(op.output.dtype), op.output.quantization))
+        c.put_constant(op.output, Constant(constant.array.astype(op.output.dtype), op.output.quantization))
 
 
 _FORMULAS: dict[str, Formula] = {
@@ -174,7 +174,7 @@ _FORMULAS: dict[str, Formula] = {
     "ZEROS_LIKE": lambda b, op, x: b.op("Expand", like(x, 0), b.sizes(x)),
 }
 CONVERTERS: dict[str, Converter] = {
-    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE", "DENSIFY"), _change_type),
+    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE", "DENSIFY"), _change_dtype),
     **dict.fromkeys(_CLAMPING, _clamp),
     **{kind: partial(_apply, formula) for kind, formula in _FORMULAS.items()},
     "CAST": _cast,

@@ -4,7 +4,7 @@ from studio.core.formats.tflite.conversion import Conversion, Converter
 from studio.core.formats.tflite.network import Operator
 
 
-def _real_fourier(c: Conversion, op: Operator) -> None:
+def _rfft2d(c: Conversion, op: Operator) -> None:
     rank, (height, width) = c.rank(op.inputs[0]), c.integers(op.inputs[1])
     signal = c.op("Unsqueeze", c.real(op.inputs[0]), axes=[-1])
     spectrum = c.op("DFT", signal, width, axis=rank - 1, onesided=1)
@@ -13,7 +13,7 @@ def _real_fourier(c: Conversion, op: Operator) -> None:
     c.put(op.output, spectrum)
 
 
-def _part(c: Conversion, op: Operator) -> None:
+def _real_or_imag(c: Conversion, op: Operator) -> None:
     c.put(op.output, c.op("Gather", c.stored(op.inputs[0]), int(op.kind == "IMAG"), axis=-1))
 
 
@@ -22,7 +22,7 @@ def _magnitude(c: Conversion, op: Operator) -> None:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **dict.fromkeys(("REAL", "IMAG"), _part),
+    **dict.fromkeys(("REAL", "IMAG"), _real_or_imag),
     "COMPLEX_ABS": _magnitude,
-    "RFFT2D": _real_fourier,
+    "RFFT2D": _rfft2d,
 }

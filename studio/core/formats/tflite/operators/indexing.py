@@ -1,43 +1,43 @@
-"""Operators that read or write elements at computed positions."""
+"""Gather, scatter and other operators that take computed indices."""
 
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.tflite.builder import like
-from studio.core.formats.tflite.conversion import Conversion, Converter, Unconvertible, natural
+from studio.core.formats.tflite.conversion import Conversion, Converter, Unconvertible, source_order
 from studio.core.formats.tflite.network import Operator
 
-_LARGEST = float(np.finfo(np.float32).max)
+_FLOAT_MAX = float(np.finfo(np.float32).max)
 _SEGMENT_REDUCTIONS = {  # how to combine, and what an empty segment holds
     "SEGMENT_SUM": ("add", 0.0),
     "UNSORTED_SEGMENT_SUM": ("add", 0.0),
     "UNSORTED_SEGMENT_PROD": ("mul", 1.0),
-    "UNSORTED_SEGMENT_MAX": ("max", -_LARGEST),
-    "UNSORTED_SEGMENT_MIN": ("min", _LARGEST),
+    "UNSORTED_SEGMENT_MAX": ("max", -_FLOAT_MAX),
+    "UNSORTED_SEGMENT_MIN": ("min", _FLOAT_MAX),
 }
 
 
 def _gather(c: Conversion, op: Operator) -> None:
-    table, positions = op.inputs if op.kind == "GATHER" else op.inputs[::-1]
-    rank, depth = c.rank(table), c.rank(positions)
-    axis, shared = op.option("axis") % rank, op.option("batchDims")
-    shared += depth if shared < 0 else 0
-    if not 0 <= shared <= axis:
+    table, indices = op.inputs if op.kind == "GATHER" else op.inputs[::-1]
+    rank, depth = c.rank(table), c.rank(indices)
+    axis, batch_dims = op.option("axis") % rank, op.option("batchDims")
+    batch_dims += depth if batch_dims < 0 else 0
+    if not 0 <= batch_dims <= axis:
         raise Unconvertible("it has more batch axes than lie before its axis")
-    if shared:
-        between = range(shared, axis)
-        value = c.real(table, (*range(shared), axis, *between, *range(axis + 1, rank)))
-        picked = c.op("GatherND", value, c.op("Unsqueeze", c.index(positions), axes=[-1]), batch_dims=shared)
-        end = axis + depth - shared
+    if batch_dims:
+        between = range(batch_dims, axis)
+        value = c.real(table, (*range(batch_dims), axis, *between, *range(axis + 1, rank)))
+        picked = c.op("GatherND", value, c.op("Unsqueeze", c.index(indices), axes=[-1]), batch_dims=batch_dims)
+        end = axis + depth - batch_dims
         return c.put(
-            op.output, picked, (*range(shared), *range(axis, end), *between, *range(end, end + rank - axis - 1))
+            op.output, picked, (*range(batch_dims), *range(axis, end), *between, *range(end, end + rank - axis - 1))
         )
-    order = c.order(table) if depth == 1 else natural(rank)
-    steps = table.quantization
-    if steps and not steps.per_channel:  # picking first spares converting the whole table
-        picked = c.dequantize(table, c.op("Gather", c.stored(table, order), c.index(positions), axis=order.index(axis)))
+    order = c.order(table) if depth == 1 else source_order(rank)
+    qparams = table.quantization
+    if qparams and not qparams.per_channel:  # picking first spares converting the whole table
+        picked = c.dequantize(table, c.op("Gather", c.stored(table, order), c.index(indices), axis=order.index(axis)))
     else:
-        picked = c.op("Gather", c.real(table, order), c.index(positions), axis=order.index(axis))
+        picked = c.op("Gather", c.real(table, order), c.index(indices), axis=order.index(axis))
     return c.put(op.output, picked, order if depth == 1 else None)
 
 
@@ -46,13 +46,13 @@ def _gather_nd(c: Conversion, op: Operator) -> None:
 
 
 def _scatter_nd(c: Conversion, op: Operator) -> None:
-    positions, updates, shape = c.index(op.inputs[0]), c.real(op.inputs[1]), c.index(op.inputs[2])
-    c.put(op.output, c.op("ScatterND", c.op("Expand", like(updates, 0), shape), positions, updates, reduction="add"))
+    indices, updates, shape = c.index(op.inputs[0]), c.real(op.inputs[1]), c.index(op.inputs[2])
+    c.put(op.output, c.op("ScatterND", c.op("Expand", like(updates, 0), shape), indices, updates, reduction="add"))
 
 
 def _sparse_to_dense(c: Conversion, op: Operator) -> None:
-    positions, shape, values, background = op.inputs
-    rows = c.index(positions) if c.rank(positions) == 2 else c.op("Reshape", c.index(positions), [-1, 1])
+    indices, shape, values, background = op.inputs
+    rows = c.index(indices) if c.rank(indices) == 2 else c.op("Reshape", c.index(indices), [-1, 1])
     updates = c.op("Expand", c.real(values), c.builder.sizes(rows, 0, 1))
     c.put(op.output, c.op("ScatterND", c.op("Expand", c.real(background), c.index(shape)), rows, updates))
 
@@ -72,12 +72,12 @@ def _reduce_segments(c: Conversion, op: Operator) -> None:
 
 
 def _one_hot(c: Conversion, op: Operator) -> None:
-    """By comparison, because ONNX's OneHot counts a negative position from the end."""
-    positions, depth, on, off = op.inputs
-    rank = c.rank(positions)
+    """Convert by comparison, because ONNX's OneHot counts a negative index from the end."""
+    indices, depth, on, off = op.inputs
+    rank = c.rank(indices)
     axis = op.option("axis") % (rank + 1)
-    places = c.op("Reshape", c.op("Range", 0, c.op("Reshape", c.index(depth), []), 1), [-1] + [1] * (rank - axis))
-    is_hot = c.op("Equal", c.op("Unsqueeze", c.index(positions), axes=[axis]), places)
+    classes = c.op("Reshape", c.op("Range", 0, c.op("Reshape", c.index(depth), []), 1), [-1] + [1] * (rank - axis))
+    is_hot = c.op("Equal", c.op("Unsqueeze", c.index(indices), axes=[axis]), classes)
     c.put(op.output, c.op("Where", is_hot, c.real(on), c.real(off)))
 
 
@@ -89,18 +89,18 @@ def _unique(c: Conversion, op: Operator) -> None:
     value = c.real(op.inputs[0])
     if value.dtype == ir.DataType.INT32:  # which ONNX Runtime's Unique does not take
         value = c.builder.cast(value, np.int64)
-    distinct, _, positions = c.builder.ops("Unique", 3, value, sorted=0)
+    distinct, _, indices = c.builder.ops("Unique", 3, value, sorted=0)
     c.put(op.outputs[0], distinct)
-    c.put(op.outputs[1], positions)
+    c.put(op.outputs[1], indices)
 
 
 def _update_slice(c: Conversion, op: Operator) -> None:
     whole, part, b = c.real(op.inputs[0]), c.real(op.inputs[1]), c.builder
     room = c.op("Sub", b.sizes(whole), b.sizes(part))
     before = c.op("Min", c.op("Max", c.index(op.inputs[2]), 0), room)
-    margins = c.op("Concat", before, c.op("Sub", room, before), axis=0)
-    inside = b.cast(c.op("Pad", c.op("Expand", 1.0, b.sizes(part)), margins), bool)
-    updated = c.op("Where", inside, c.op("Pad", part, margins), whole)
+    pads = c.op("Concat", before, c.op("Sub", room, before), axis=0)
+    inside = b.cast(c.op("Pad", c.op("Expand", 1.0, b.sizes(part)), pads), bool)
+    updated = c.op("Where", inside, c.op("Pad", part, pads), whole)
     updated.shape = whole.shape
     c.put(op.output, updated)
 

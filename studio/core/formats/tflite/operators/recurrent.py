@@ -1,4 +1,4 @@
-"""Recurrent layers. Each run starts from a memory of zeros."""
+"""Recurrent layers. Each run starts from a state of zeros."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,21 +16,24 @@ _INPUT, _FORGET, _CANDIDATE, _OUTPUT = range(4)
 _ONNX_GATES = (_INPUT, _OUTPUT, _FORGET, _CANDIDATE)
 _NORM_EPSILON = 1e-8
 
-Step = Callable[[ir.Value, Sequence[ir.Value]], list[ir.Value]]  # (input, memories) to memories, the output first
+Step = Callable[[ir.Value, Sequence[ir.Value]], list[ir.Value]]  # (input, states) to new states, the output first
 
 
 def _scan(c: Conversion, sequence: ir.Value, widths: Sequence[int], step: Step, backward: bool) -> ir.Value:
-    """Runs `step` over the first axis, and stacks its outputs."""
+    """Run `step` over the first axis, and stack its outputs."""
     b, (length, batch, depth) = c.builder, shape_of(sequence)
     initial = [_zeros(c, b.sizes(sequence, 1, 2), width) for width in widths]
     with b.body("step") as body:
-        memories = [b.input(f"{b.scope}/memory", [batch, width]) for width in widths]
-        following = step(b.input(f"{b.scope}/input", [batch, depth]), memories)
-        for value in (*following, following[0]):
+        states = [b.input(f"{b.scope}/memory", [batch, width]) for width in widths]
+        updated = step(b.input(f"{b.scope}/input", [batch, depth]), states)
+        for value in (*updated, updated[0]):
             b.output(value)
     stacked = ir.Value(type=sequence.type, shape=ir.Shape([length, batch, widths[0]]))
     directions = {"scan_input_directions": [1], "scan_output_directions": [1]} if backward else {}
-    return b.control("Scan", [*initial, sequence], [*memories, stacked], body=body, num_scan_inputs=1, **directions)[-1]
+    outputs = b.control_flow(
+        "Scan", [*initial, sequence], [*states, stacked], body=body, num_scan_inputs=1, **directions
+    )
+    return outputs[-1]
 
 
 def _zeros(c: Conversion, batch: ir.Value, width: int) -> ir.Value:
@@ -38,7 +41,7 @@ def _zeros(c: Conversion, batch: ir.Value, width: int) -> ir.Value:
 
 
 def _as_sequence(c: Conversion, op: Operator) -> ir.Value:
-    """The input with time first. A single step is a sequence of one."""
+    """Return the input with time first. A single step is a sequence of one."""
     x = op.inputs[0]
     if c.rank(x) == 2:
         return c.op("Unsqueeze", c.real(x), axes=[0])
@@ -49,12 +52,12 @@ def _sequence_order(op: Operator) -> tuple[int, ...]:
     return _TIME_FIRST if op.option("timeMajor", True) else _BATCH_FIRST
 
 
-def _deliver(c: Conversion, op: Operator, passes: list[ir.Value]) -> None:
+def _put_outputs(c: Conversion, op: Operator, directions: list[ir.Value]) -> None:
     if c.rank(op.inputs[0]) == 2:
-        return c.put(op.output, c.op("Squeeze", passes[0], axes=[0]))
+        return c.put(op.output, c.op("Squeeze", directions[0], axes=[0]))
     if op.option("mergeOutputs"):
-        passes = [c.op("Concat", *passes, axis=2)]
-    for tensor, value in zip(op.outputs, passes, strict=True):
+        directions = [c.op("Concat", *directions, axis=2)]
+    for tensor, value in zip(op.outputs, directions, strict=True):
         c.put(tensor, value, _sequence_order(op))
     return None
 
@@ -67,13 +70,13 @@ def _rnn(c: Conversion, op: Operator) -> None:
     def run(first_slot: int, backward: bool) -> ir.Value:
         weights, recurrent, bias = map(c.array, op.inputs[first_slot : first_slot + 3])
 
-        def step(x: ir.Value, memories: Sequence[ir.Value]) -> list[ir.Value]:
-            total = c.op("Gemm", memories[0], recurrent, c.op("Gemm", x, weights, bias, transB=1), transB=1)
+        def step(x: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
+            total = c.op("Gemm", states[0], recurrent, c.op("Gemm", x, weights, bias, transB=1), transB=1)
             return [c.activate(total, op.option("fusedActivationFunction"))]
 
         return _scan(c, sequence, [len(bias)], step, backward)
 
-    _deliver(c, op, [run(1, False), run(5, True)] if op.kind.startswith("BI") else [run(1, False)])
+    _put_outputs(c, op, [run(1, False), run(5, True)] if op.kind.startswith("BI") else [run(1, False)])
 
 
 @dataclass(frozen=True)
@@ -86,11 +89,11 @@ class _Lstm:
     peepholes: dict[int, np.ndarray]
     norms: dict[int, np.ndarray]
     projection: list[np.ndarray]  # weights, and perhaps a bias
-    output_memory: Tensor
-    cell_memory: Tensor
+    output_state: Tensor
+    cell_state: Tensor
 
 
-def _read_lstm(c: Conversion, op: Operator, first: int, memory_slot: int) -> _Lstm:
+def _read_lstm(c: Conversion, op: Operator, first: int, state_slot: int) -> _Lstm:
     def arrays(start: int, gates: Sequence[int] = range(4)) -> dict[int, np.ndarray]:
         tensors = {gate: op.optional(start + at) for at, gate in enumerate(gates)}
         return {gate: array for gate, tensor in tensors.items() if tensor and (array := c.array(tensor)).size}
@@ -103,7 +106,7 @@ def _read_lstm(c: Conversion, op: Operator, first: int, memory_slot: int) -> _Ls
         arrays(first + 8, (_INPUT, _FORGET, _OUTPUT)),
         {} if op.kind.startswith("BI") else arrays(20),
         list(arrays(first + 15, range(2)).values()),
-        *cast(list[Tensor], op.slots[memory_slot : memory_slot + 2]),
+        *cast(list[Tensor], op.slots[state_slot : state_slot + 2]),
     )
 
 
@@ -113,17 +116,17 @@ def _lstm(c: Conversion, op: Operator) -> None:
     sequence = _as_sequence(c, op)
     both = op.kind.startswith("BI")
     layers = [_read_lstm(c, op, 1, 35), _read_lstm(c, op, 18, 37)] if both else [_read_lstm(c, op, 1, 18)]
-    _deliver(c, op, [_run_lstm(c, op, layer, sequence, backward=at == 1) for at, layer in enumerate(layers)])
+    _put_outputs(c, op, [_run_lstm(c, op, layer, sequence, backward=at == 1) for at, layer in enumerate(layers)])
 
 
 def _run_lstm(c: Conversion, op: Operator, layer: _Lstm, sequence: ir.Value, backward: bool) -> ir.Value:
-    """ONNX's own LSTM where it computes the same. It cannot limit the cell, which grows by at most 1 a step."""
+    """Use ONNX's LSTM where it computes the same. It cannot clip the cell, which grows by at most 1 a step."""
     length, limit, cells = shape_of(sequence)[0], op.option("cellClip"), len(layer.weights[_FORGET])
     may_clip = limit > 0 and not (isinstance(length, int) and length <= limit)
     is_plain = len(layer.weights) == 4 and not (layer.peepholes or layer.norms or layer.projection)
     if may_clip or not is_plain or op.option("fusedActivationFunction") != TANH or op.output.quantization:
         widths = [layer.recurrent[_FORGET].shape[1], cells]
-        return _scan(c, sequence, widths, lambda x, memories: _lstm_step(c, op, layer, x, *memories), backward)
+        return _scan(c, sequence, widths, lambda x, states: _lstm_step(c, op, layer, x, *states), backward)
     weights, recurrent, biases = (
         np.concatenate([by_gate[gate] for gate in _ONNX_GATES])[None]
         for by_gate in (layer.weights, layer.recurrent, layer.biases)
@@ -153,25 +156,25 @@ def _lstm_step(
         return value
 
     forget = c.op("Sigmoid", total(_FORGET, cell))
-    admit = c.op("Sigmoid", total(_INPUT, cell)) if _INPUT in gates else c.op("Sub", 1.0, forget)
+    input_gate = c.op("Sigmoid", total(_INPUT, cell)) if _INPUT in gates else c.op("Sub", 1.0, forget)
     candidate = c.activate(total(_CANDIDATE, cell), activation)
-    cell = _limited(c, c.op("Add", c.op("Mul", forget, cell), c.op("Mul", admit, candidate)), op.option("cellClip"))
-    if (steps := layer.cell_memory.quantization) and layer.cell_memory.dtype:
-        cell = _limited(c, cell, float(steps.scale[0]) * np.iinfo(layer.cell_memory.dtype).max)
+    cell = _clip(c, c.op("Add", c.op("Mul", forget, cell), c.op("Mul", input_gate, candidate)), op.option("cellClip"))
+    if (qparams := layer.cell_state.quantization) and layer.cell_state.dtype:
+        cell = _clip(c, cell, float(qparams.scale[0]) * np.iinfo(layer.cell_state.dtype).max)
     output = c.op("Mul", c.op("Sigmoid", total(_OUTPUT, cell)), c.activate(cell, activation))
     if layer.projection:
-        output = _limited(c, c.op("Gemm", output, *layer.projection, transB=1), op.option("projClip"))
-    if layer.output_memory.quantization:
-        output = c.dequantize(layer.output_memory, c.quantize(layer.output_memory, output))
+        output = _clip(c, c.op("Gemm", output, *layer.projection, transB=1), op.option("projClip"))
+    if layer.output_state.quantization:
+        output = c.dequantize(layer.output_state, c.quantize(layer.output_state, output))
     return [output, cell]
 
 
-def _limited(c: Conversion, value: ir.Value, limit: float) -> ir.Value:
+def _clip(c: Conversion, value: ir.Value, limit: float) -> ir.Value:
     return c.op("Clip", value, -float(limit), float(limit)) if limit > 0 else value
 
 
 def _svdf(c: Conversion, op: Operator) -> None:
-    """With an empty memory, only the newest of each filter's time weights counts."""
+    """With a state of zeros, only the newest of each filter's time weights counts."""
     features, times, bias = c.array(op.inputs[1]), c.array(op.inputs[2]), op.optional(3)
     weights = (features * times[:, -1:]).reshape(-1, op.option("rank"), features.shape[1]).sum(axis=1)
     result = c.op("Gemm", c.real(op.inputs[0]), weights, *([c.array(bias)] if bias else []), transB=1)

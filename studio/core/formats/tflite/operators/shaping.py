@@ -4,11 +4,11 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.formats.channels_last import perm_without_axes
-from studio.core.formats.tflite.builder import contents, like
+from studio.core.formats.tflite.builder import const_array, like
 from studio.core.formats.tflite.conversion import Constant, Conversion, Converter, Unconvertible
 from studio.core.formats.tflite.network import Operator, Tensor
 
-_FAR = np.iinfo(np.int32).max  # past the end of any axis
+_END = np.iinfo(np.int32).max  # past the end of any axis
 
 
 def _reshape(c: Conversion, op: Operator) -> None:
@@ -21,13 +21,13 @@ def _reshape(c: Conversion, op: Operator) -> None:
         shape = c.builder.constant(np.array([] if sizes == [0] else sizes, np.int64))  # [0] once meant a scalar
     if x.dtype == np.complex64:
         shape = c.op("Concat", shape, [2], axis=0)
-    fixed = contents(shape)
+    fixed = const_array(shape)
     allow_zero = 1 if fixed is not None and 0 in fixed else None
     c.put(op.output, c.op("Reshape", c.real(x, c.flat_order(x)), shape, allowzero=allow_zero))
 
 
 def _transpose(c: Conversion, op: Operator) -> None:
-    """Only the note of the order changes. Numbers move later, if some consumer needs them to."""
+    """Only the recorded axis order changes. A Transpose is added later, if a consumer needs one."""
     x, order = op.inputs[0], c.order(op.inputs[0])
     perm = c.axes(op.inputs[1], len(order))
     c.put_stored(op.output, c.stored(x, order), tuple(perm.index(axis) for axis in order))
@@ -49,11 +49,11 @@ def _stack(c: Conversion, op: Operator) -> None:
     held = c.order(*parts)
     axis = (op.option("axis") if op.kind == "PACK" else c.integers(op.inputs[1])[0]) % (len(held) + 1)
     order = [old + (old >= axis) for old in held]
-    # Beside the axis that follows it, so that a sequence with its channels first becomes such a picture.
-    place = order.index(axis + 1) if 0 < axis < len(held) else axis
-    order.insert(place, axis)
-    pieces = [c.op("Unsqueeze", c.real(part, held), axes=[place]) for part in parts]
-    c.put(op.output, c.op("Concat", *pieces, axis=place) if len(pieces) > 1 else pieces[0], tuple(order))
+    # Beside the axis that follows it, so that an NCW sequence becomes an NCHW image.
+    position = order.index(axis + 1) if 0 < axis < len(held) else axis
+    order.insert(position, axis)
+    pieces = [c.op("Unsqueeze", c.real(part, held), axes=[position]) for part in parts]
+    c.put(op.output, c.op("Concat", *pieces, axis=position) if len(pieces) > 1 else pieces[0], tuple(order))
 
 
 def _unstack(c: Conversion, op: Operator) -> None:
@@ -81,7 +81,7 @@ def _split(c: Conversion, op: Operator) -> None:
         given = c.index(op.inputs[1])
         rest = c.op("Sub", total, c.op("Add", c.op("ReduceSum", given), 1))  # what a size of -1 stands for
         sizes = c.op("Where", c.op("Less", given, 0), rest, given)
-        if (fixed := contents(given)) is not None and fixed.min() >= 0:
+        if (fixed := const_array(given)) is not None and fixed.min() >= 0:
             sizes = given
     for tensor, part in zip(op.outputs, c.builder.ops("Split", count, value, sizes, axis=axis), strict=True):
         c.put(tensor, part, order)
@@ -90,7 +90,7 @@ def _split(c: Conversion, op: Operator) -> None:
 def _slice(c: Conversion, op: Operator) -> None:
     x, order = op.inputs[0], c.order(op.inputs[0])
     starts, sizes = c.index(op.inputs[1]), c.index(op.inputs[2])
-    ends = c.op("Where", c.op("Less", sizes, 0), _FAR, c.op("Add", starts, sizes))
+    ends = c.op("Where", c.op("Less", sizes, 0), _END, c.op("Add", starts, sizes))
     c.put(op.output, c.op("Slice", c.real(x, order), starts, ends, np.argsort(order)), order)
 
 
@@ -101,9 +101,9 @@ def _strided_slice(c: Conversion, op: Operator) -> None:
         for mask in ("begin", "end", "ellipsis", "newAxis", "shrinkAxis")
     )
     added &= ~ellipsis
-    cutting = ~(added | ellipsis)
-    shrunk &= cutting
-    widths = np.where(ellipsis, c.rank(x) - cutting.sum(), cutting)  # how many of the input's axes each entry covers
+    sliced = ~(added | ellipsis)
+    shrunk &= sliced
+    widths = np.where(ellipsis, c.rank(x) - sliced.sum(), sliced)  # how many of the input's axes each entry covers
     axes = np.cumsum(widths) - widths
     order = tuple(range(c.rank(x))) if added.any() else c.order(x)
 
@@ -111,12 +111,12 @@ def _strided_slice(c: Conversion, op: Operator) -> None:
     if op.option("offset"):
         ends = c.op("Add", starts, ends)
     strides = np.where(shrunk, 1, strides)
-    starts = c.op("Where", open_start, np.where(strides > 0, 0, _FAR), starts)
-    ends = c.op("Where", open_end, np.where(strides > 0, _FAR, -_FAR), ends)
+    starts = c.op("Where", open_start, np.where(strides > 0, 0, _END), starts)
+    ends = c.op("Where", open_end, np.where(strides > 0, _END, -_END), ends)
     if shrunk.any():
-        ends = c.op("Where", shrunk, c.op("Where", c.op("Equal", starts, -1), _FAR, c.op("Add", starts, 1)), ends)
+        ends = c.op("Where", shrunk, c.op("Where", c.op("Equal", starts, -1), _END, c.op("Add", starts, 1)), ends)
     value = c.real(x, order)
-    if (entries := np.flatnonzero(cutting & ~(open_start & open_end & (strides == 1) & ~shrunk))).size:
+    if (entries := np.flatnonzero(sliced & ~(open_start & open_end & (strides == 1) & ~shrunk))).size:
         bounds = [c.op("Gather", bound, entries) for bound in (starts, ends)]
         value = c.op("Slice", value, *bounds, np.argsort(order)[axes[entries]], strides[entries])
     if shrunk.any():
@@ -127,14 +127,14 @@ def _strided_slice(c: Conversion, op: Operator) -> None:
     return c.put(op.output, c.op("Unsqueeze", value, axes=(np.cumsum(made) - made)[added].tolist()))
 
 
-def _margins(c: Conversion, paddings: Tensor, order: tuple[int, ...]) -> ir.Value:
-    """From a row for each axis to all the starts followed by all the ends."""
+def _onnx_pads(c: Conversion, paddings: Tensor, order: tuple[int, ...]) -> ir.Value:
+    """Convert paddings from a (start, end) row for each axis to all the starts followed by all the ends."""
     return c.op("Reshape", c.op("Transpose", c.op("Gather", c.index(paddings), list(order))), [-1])
 
 
 def _pad(c: Conversion, op: Operator) -> None:
     order, filler = c.order(op.inputs[0]), op.optional(2)
-    operands = [c.real(op.inputs[0], order), _margins(c, op.inputs[1], order)]
+    operands = [c.real(op.inputs[0], order), _onnx_pads(c, op.inputs[1], order)]
     if filler:
         operands.append(c.op("Reshape", c.builder.constant(c.array(filler)) if filler.read else c.real(filler), []))
     c.put(op.output, c.op("Pad", *operands), order)
@@ -144,10 +144,10 @@ def _mirror_pad(c: Conversion, op: Operator) -> None:
     order = c.order(op.inputs[0])
     value = c.real(op.inputs[0], order)
     if op.option("mode") == 0:
-        return c.put(op.output, c.op("Pad", value, _margins(c, op.inputs[1], order), mode="reflect"), order)
+        return c.put(op.output, c.op("Pad", value, _onnx_pads(c, op.inputs[1], order), mode="reflect"), order)
     # ONNX has no mirror that repeats the edge.
     for axis, (before, after) in enumerate(c.array(op.inputs[1])[list(order)].tolist()):
-        head = [c.op("Slice", value, [before - 1], [-_FAR], [axis], [-1])] if before else []
+        head = [c.op("Slice", value, [before - 1], [-_END], [axis], [-1])] if before else []
         tail = [c.op("Slice", value, [-1], [-after - 1], [axis], [-1])] if after else []
         if head or tail:
             value = c.op("Concat", *head, value, *tail, axis=axis)
@@ -164,7 +164,7 @@ def _reverse(c: Conversion, op: Operator) -> None:
     order = c.order(op.inputs[0])
     axes = [order.index(axis) for axis in c.axes(op.inputs[1], len(order))]
     back = [-1] * len(axes)
-    c.put(op.output, c.op("Slice", c.real(op.inputs[0], order), back, [-_FAR] * len(axes), axes, back), order)
+    c.put(op.output, c.op("Slice", c.real(op.inputs[0], order), back, [-_END] * len(axes), axes, back), order)
 
 
 def _reverse_sequence(c: Conversion, op: Operator) -> None:
