@@ -61,6 +61,9 @@ def tensorflow() -> str:
 
 
 def transformers() -> str:
+    import studio.core.formats.pytorch.worker.hub  # noqa: F401 - switches the Hub off before transformers is imported
+
+    # isort: split
     import torch
     import transformers
 
