@@ -36,9 +36,9 @@ typedef struct pool {
 
 static inline void pool_pause(unsigned spins) {
     if (spins % SPINS_BEFORE_YIELD == SPINS_BEFORE_YIELD - 1) thread_yield();
-#ifdef __x86_64__
+#if defined(__x86_64__)
     __asm__ volatile("pause");
-#else
+#elif defined(__aarch64__)
     __asm__ volatile("isb");
 #endif
 }

@@ -24,6 +24,10 @@ static inline int saves_registers(uint32_t wanted) {
     return (saved & wanted) == wanted;
 }
 
+#elif !defined(__aarch64__)
+
+#error "There are no feature checks for this architecture."
+
 #elif defined(_WIN32)
 
 IMPORT int IsProcessorFeaturePresent(unsigned long);

@@ -1,73 +1,211 @@
-"""The processor that a library is compiled for, reduced to what the kernels need to know."""
+"""The table of instruction sets: all that the CPU compiler knows about a processor."""
 
-from dataclasses import dataclass
-from typing import Literal
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
-DotProduct = Literal["vnni", "sdot", "pairs", "widening"]
+from studio.core.jobs import StudioError
 
-X86_FEATURES = {
-    "ssse3": (1, 0, 2, 9),
-    "sse4.1": (1, 0, 2, 19),
-    "sse4.2": (1, 0, 2, 20),
-    "avx": (1, 0, 2, 28),
-    "f16c": (1, 0, 2, 29),
-    "fma": (1, 0, 2, 12),
-    "avx2": (7, 0, 1, 5),
-    "avxvnni": (7, 1, 0, 4),
-    "avx512f": (7, 0, 1, 16),
-    "avx512dq": (7, 0, 1, 17),
-    "avx512bw": (7, 0, 1, 30),
-    "avx512vl": (7, 0, 1, 31),
-    "avx512vbmi": (7, 0, 2, 1),
-    "avx512vnni": (7, 0, 2, 11),
-}
-"""The extensions that kernels use, each with its CPUID leaf, subleaf, register and bit."""
+
+@dataclass(frozen=True)
+class Architecture:
+    """What LLVM and the generated driver need for a family of instruction sets."""
+
+    name: str
+    triple_names: tuple[str, ...]
+    default_cpu: str  # runs everywhere
+    example_cpus: str
+    llvm_cpu: str
+    llvm_features: tuple[str, ...]
+    clang_flags: tuple[str, ...]
+    feature_checks: Mapping[str, str]
+    """The extensions that kernels may use, by LLVM's names, each with its test from resources/runtime/processor.h."""
+    os_checks: Mapping[str, str] = field(default_factory=dict)
+    """Tests that the operating system saves an extension's registers. The first that applies covers the rest."""
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """A multiply-accumulate step, which adds `depth` products to each 32-bit lane."""
+
+    source_type: str
+    weight_type: str
+    depth: int = 1
+    intrinsic: str = ""  # the dot product instruction, if the depth is more than 1
+    accumulates: bool = True  # False if the intrinsic must be followed by an addition
+    weights_first: bool = False  # the order of the intrinsic's operands
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.source_type
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    architecture: Architecture
+    requires: tuple[str, ...]
+    vector_bytes: int
+    registers: int  # vector registers
+    address_registers: int  # how many row pointers a tile can keep
+    cache_bytes: int  # the L2 cache that one core can count on
+    int8: Arithmetic  # for 8-bit activations and weights
+    int9: Arithmetic  # for 8-bit activations, and weights that outgrow int8 once their zero point is subtracted
+    int16: Arithmetic  # for 16-bit activations
+    has_fma: bool = False
+    has_multiply_by_lane: bool = False
+    has_nan_min_max: bool = False  # minimum and maximum that propagate a NaN from either operand
+    has_scalef: bool = False  # AVX-512's x * 2**n
+    unrolls_large_tiles: bool = False  # elsewhere LLVM would interleave the unrolled steps, and spill
+    pack_intrinsic: str = ""  # x86's saturating narrowing, with {} for the types' suffix
+    table_lookup: Literal["", "tbl", "vpermi2b"] = ""  # the byte shuffle that indexes a table of 256
+    table_bytes: int = 0  # the widest result for which that beats computing an activation
+
+
+X86_64 = Architecture(
+    name="x86_64",
+    triple_names=("x86_64",),
+    default_cpu="x86-64-v2",
+    example_cpus="x86-64-v3, skylake-avx512 or znver4",
+    llvm_cpu="x86-64",
+    llvm_features=("+fast-dpwssd", "+fast-variable-perlane-shuffle", "+fast-variable-crosslane-shuffle"),
+    clang_flags=("-mllvm", "-enable-misched=0"),  # the scheduler moves loads ahead until the tiles spill
+    feature_checks={  # CPUID's leaf, subleaf, register and bit
+        "ssse3": "has_feature(1, 0, 2, 9)",
+        "sse4.1": "has_feature(1, 0, 2, 19)",
+        "sse4.2": "has_feature(1, 0, 2, 20)",
+        "avx": "has_feature(1, 0, 2, 28)",
+        "f16c": "has_feature(1, 0, 2, 29)",
+        "fma": "has_feature(1, 0, 2, 12)",
+        "avx2": "has_feature(7, 0, 1, 5)",
+        "avxvnni": "has_feature(7, 1, 0, 4)",
+        "avx512f": "has_feature(7, 0, 1, 16)",
+        "avx512dq": "has_feature(7, 0, 1, 17)",
+        "avx512bw": "has_feature(7, 0, 1, 30)",
+        "avx512vl": "has_feature(7, 0, 1, 31)",
+        "avx512vbmi": "has_feature(7, 0, 2, 1)",
+        "avx512vnni": "has_feature(7, 0, 2, 11)",
+    },
+    os_checks={"avx512f": "saves_registers(0xE6)", "avx": "saves_registers(0x06)"},
+)
+AARCH64 = Architecture(
+    name="aarch64",
+    triple_names=("aarch64", "arm64"),
+    default_cpu="generic",
+    example_cpus="cortex-a55, cortex-a76 or apple-m1",
+    llvm_cpu="generic",  # tuned for a named in-order core, LLVM unrolls the tiles' loops again and spills them
+    llvm_features=("+neon",),
+    clang_flags=(),
+    feature_checks={"dotprod": "has_dot_product()"},
+)
+
+FLOAT32 = Arithmetic("float32", "float32")
+_WIDENING = Arithmetic("int16", "int16")
+_SDOT = Arithmetic("int8", "int8", 4, "llvm.aarch64.neon.sdot", weights_first=True)
+
+
+def _pmaddwd(intrinsic: str) -> dict[str, Any]:
+    return dict.fromkeys(("int8", "int9", "int16"), Arithmetic("int16", "int16", 2, intrinsic, accumulates=False))
+
+
+def _vnni(bits: int) -> dict[str, Any]:
+    pairs = Arithmetic("int16", "int16", 2, f"llvm.x86.avx512.vpdpwssd.{bits}")
+    return {"int8": Arithmetic("uint8", "int8", 4, f"llvm.x86.avx512.vpdpbusd.{bits}"), "int9": pairs, "int16": pairs}
+
+
+def _extend(base: InstructionSet, name: str, *features: str, **columns: Any) -> InstructionSet:
+    return replace(base, name=name, requires=(*base.requires, *features), **columns)
+
+
+_SSE = InstructionSet(
+    "SSE",
+    X86_64,
+    requires=(),
+    vector_bytes=16,
+    registers=16,
+    address_registers=8,
+    cache_bytes=512 << 10,
+    **_pmaddwd("llvm.x86.sse2.pmadd.wd"),
+)
+_AVX2_COLUMNS = {"vector_bytes": 32, "pack_intrinsic": "llvm.x86.avx2.pack{}", **_pmaddwd("llvm.x86.avx2.pmadd.wd")}
+_AVX2 = _extend(_SSE, "AVX2", "avx2", "fma", has_fma=True, **_AVX2_COLUMNS)
+_AVX512 = _extend(
+    _AVX2,
+    "AVX-512",
+    *("avx512f", "avx512bw", "avx512vl", "avx512dq"),
+    vector_bytes=64,
+    registers=32,
+    cache_bytes=1 << 20,
+    has_scalef=True,
+    unrolls_large_tiles=True,
+    pack_intrinsic="llvm.x86.avx512.pack{}.512",
+    **_pmaddwd("llvm.x86.avx512.pmaddw.d.512"),
+)
+_AVX512_VBMI = _extend(_AVX512, "AVX-512 VBMI", "avx512vbmi", table_lookup="vpermi2b", table_bytes=4)
+_NEON = InstructionSet(
+    "NEON",
+    AARCH64,
+    requires=(),
+    vector_bytes=16,
+    registers=32,
+    address_registers=16,
+    cache_bytes=512 << 10,
+    int8=_WIDENING,
+    int9=_WIDENING,
+    int16=FLOAT32,  # which multiplies as fast
+    has_fma=True,
+    has_multiply_by_lane=True,
+    has_nan_min_max=True,
+    table_lookup="tbl",
+    table_bytes=1,
+)
+
+INSTRUCTION_SETS = (
+    _extend(_AVX512_VBMI, "AVX-512 VBMI VNNI", "avx512vnni", **_vnni(512)),
+    _extend(_AVX512, "AVX-512 VNNI", "avx512vnni", **_vnni(512)),
+    _AVX512_VBMI,
+    _AVX512,
+    _extend(_AVX2, "AVX-VNNI", "avxvnni", **_vnni(256)),
+    _AVX2,
+    _extend(_SSE, "AVX2 without FMA", "avx2", **_AVX2_COLUMNS),  # in some virtual machines
+    _extend(_SSE, "FMA without AVX2", "fma", has_fma=True),  # AMD Piledriver
+    _SSE,
+    _extend(_NEON, "NEON with dot products", "dotprod", int8=_SDOT),
+    _NEON,
+)
+"""A processor gets the first row of its architecture whose required features it has."""
+
+
+def architecture_of(triple: str) -> Architecture:
+    name = triple.partition("-")[0]
+    for row in INSTRUCTION_SETS:
+        if name in row.architecture.triple_names:
+            return row.architecture
+    raise StudioError(f'Libraries cannot be built for processors of the kind "{name}".', "Choose another host.")
 
 
 @dataclass(frozen=True)
 class Processor:
-    """A target in LLVM's words. `compiler.toolchain:find_processor` makes one from a processor's name."""
+    """A target in LLVM's words. The compiler's `find_processor` makes one from a processor's name."""
 
     triple: str
     cpu: str
-    features: tuple[str, ...] = ()
-    """Every instruction set that the code may use, such as "avx2" or "dotprod"."""
+    features: tuple[str, ...] = ()  # every extension that the code may use, such as "avx2" or "dotprod"
 
-    @property
-    def is_arm(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64"))
-
-    @property
-    def vector_bytes(self) -> int:
-        if {"avx512f", "avx512bw", "avx512vl", "avx512dq"} <= set(self.features):
-            return 64
-        return 32 if "avx2" in self.features else 16
+    @functools.cached_property
+    def isa(self) -> InstructionSet:
+        rows = (row for row in INSTRUCTION_SETS if row.architecture is architecture_of(self.triple))
+        return next(row for row in rows if set(row.requires) <= set(self.features))
 
     @property
     def lanes(self) -> int:
         """How many 32-bit numbers one vector register holds."""
-        return self.vector_bytes // 4
+        return self.isa.vector_bytes // 4
 
     @property
-    def registers(self) -> int:
-        return 32 if self.is_arm or self.vector_bytes == 64 else 16
-
-    @property
-    def cache_bytes(self) -> int:
-        """The second-level cache that one core of this kind can count on."""
-        return 1 << 20 if self.vector_bytes == 64 else 1 << 19
-
-    @property
-    def table_bytes(self) -> int:
-        """The widest values for which a look-up in a table of 256 beats working out an activation."""
-        if self.is_arm:
-            return 1
-        return 4 if self.vector_bytes == 64 and "avx512vbmi" in self.features else 0
-
-    @property
-    def dot_product(self) -> DotProduct:
-        """How 8-bit products are summed: four at once (vnni, sdot), as 16-bit pairs, or one by one."""
-        if self.is_arm:
-            return "sdot" if "dotprod" in self.features else "widening"
-        needed = "avx512vnni" if self.vector_bytes == 64 else "avxvnni"
-        return "vnni" if needed in self.features else "pairs"
+    def runtime_checks(self) -> list[str]:
+        """C expressions that are all true on a processor that can run the code."""
+        architecture = self.isa.architecture
+        os_checks = [check for feature, check in architecture.os_checks.items() if feature in self.features]
+        return [architecture.feature_checks[feature] for feature in self.features] + os_checks[:1]

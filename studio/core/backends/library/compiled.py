@@ -11,6 +11,10 @@ FIND_UNSUPPORTED = {"cpu": f"{_CPU}:unsupported_nodes", "gpu": f"{_OPENCL}:unsup
 """By accelerator. Each module has `unsupported_nodes` and `compile_model`."""
 
 
+class NotLowered(Exception):
+    """The compiler cannot take this form of an operator. The message says why, for the user."""
+
+
 @dataclass(frozen=True)
 class TensorInfo:
     name: str

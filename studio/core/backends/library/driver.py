@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from studio.core.backends.library.templates import render
-from studio.core.devices.processor import X86_FEATURES, Processor
+from studio.core.devices.processor import Processor
 from studio.core.jobs import RESOURCES
 
 Place = tuple[int, int]
@@ -42,7 +42,7 @@ class Program:
 
 def write_driver(folder: Path, name: str, program: Program, processor: Processor) -> Path:
     copy_runtime(folder)
-    kernels, checks = {step.kernel: len(step.places) for step in program.steps}, _checks(processor)
+    kernels, checks = {step.kernel: len(step.places) for step in program.steps}, processor.runtime_checks
     return render("driver.c.j2", folder / "driver.c", name=name, kernels=kernels, checks=checks, **vars(program))
 
 
@@ -56,12 +56,3 @@ def write_weights_source(weights: Path, symbol: str) -> Path:
     with weights.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
     return render("weights.c.j2", weights.with_name("weights.c"), symbol=symbol, file=weights.name, checksum=checksum)
-
-
-def _checks(processor: Processor) -> list[str]:
-    if processor.is_arm:
-        return ["has_dot_product()"] if "dotprod" in processor.features else []
-    checks = [f"has_feature{X86_FEATURES[feature]}" for feature in processor.features]
-    if "avx" in processor.features:
-        checks.append("saves_registers(0xE6)" if "avx512f" in processor.features else "saves_registers(0x06)")
-    return checks

@@ -1,13 +1,20 @@
 """What may be left to TVM's ONNX front end, and how its result is followed. Both compilers use it, in a worker."""
 
+import contextlib
+import io
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import onnx
 import onnx_ir as ir
+import tvm
 from tvm import relax
-from tvm.relax.frontend.onnx import onnx_frontend
+from tvm.relax.frontend.onnx import from_onnx
 
+from studio.core.backends.library.compiled import NotLowered
+from studio.core.backends.library.private_apis import TVM_OPERATORS
 from studio.core.model import constant_of
 
 Item = TypeVar("Item")
@@ -34,7 +41,7 @@ def is_standard(node: ir.Node) -> bool:
 def has_converter(node: ir.Node) -> bool:
     if node.op_type in _MICROSOFT:
         return node.domain == "com.microsoft"
-    return is_standard(node) and node.op_type in onnx_frontend._get_convert_map()
+    return is_standard(node) and node.op_type in TVM_OPERATORS
 
 
 def frontend_defect(node: ir.Node) -> str:
@@ -50,12 +57,20 @@ def frontend_defect(node: ir.Node) -> str:
     return ""
 
 
+def import_onnx(proto: onnx.ModelProto, fuse: bool, opset: int | None = None, legalizers: Any = None) -> Any:
+    """Convert a model to a Relax module whose `main` only calls TIR functions."""
+    passes = relax.transform
+    steps = [passes.DecomposeOpsForInference(), passes.LegalizeOps(legalizers), passes.FoldConstant()]
+    steps += [passes.AnnotateTIROpPattern(), passes.FuseOps(), passes.FuseTIR()] if fuse else []
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        return tvm.transform.Sequential([*steps, passes.DeadCodeElimination()])(from_onnx(proto, opset=opset))
+
+
 def follow_calls(
     main: Any,
     inputs: Sequence[Item],
     constant: Callable[[np.ndarray], Item],
     call: Callable[[Any, list[Item], Sequence[Any]], list[Item]],
-    needs_runtime: Exception,
 ) -> list[Item]:
     """The results of `main`. `call` is given a kernel's name, its arguments and the types of its results."""
     values: dict[Any, Any] = dict(zip(main.params, inputs, strict=True))
@@ -70,7 +85,7 @@ def follow_calls(
         if not isinstance(expression, relax.Call):
             return values.setdefault(expression, constant(expression.value.numpy()))
         if expression.op.name != "relax.call_tir":
-            raise needs_runtime
+            raise NotLowered("it needs TVM's runtime")
         types = getattr(expression.ty, "fields", None)
         made = call(expression.args[0], value_of(expression.args[1]), types or [expression.ty])
         return made if types else made[0]

@@ -8,8 +8,8 @@ import numpy as np
 from studio.core.backends.library.compiled import CompiledModel, KernelInfo
 from studio.core.backends.library.cpu.graph.operations import Contraction, Operation
 from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, View
-from studio.core.backends.library.cpu.kernel_labels import describe
 from studio.core.backends.library.cpu.kernels.catalog import Catalog
+from studio.core.backends.library.cpu.lowering.labels import describe
 from studio.core.backends.library.cpu.lowering.model import Lowered
 from studio.core.backends.library.cpu.memory_planning import ALIGNMENT, aligned, plan_memory
 from studio.core.backends.library.cpu.toolchain import write_object

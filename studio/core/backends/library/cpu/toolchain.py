@@ -4,17 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 from tvm.target import codegen
 
 from studio.core.backends.library.linking.zig import zig_program
-from studio.core.devices.processor import X86_FEATURES, Processor
+from studio.core.backends.library.private_apis import probe_cpu_feature
+from studio.core.devices.processor import Processor, architecture_of
 from studio.core.jobs import StudioError
 from studio.core.jobs.subprocesses import run_program
 
-# NumPy asks the processor itself; a virtual machine often has less than its processor's name promises.
-_NUMPY_NAMES = {"fma": "FMA3", "sse4.1": "SSE41", "sse4.2": "SSE42", "dotprod": "ASIMDDP"}
-_X86_TUNING = ("+fast-dpwssd", "+fast-variable-perlane-shuffle", "+fast-variable-crosslane-shuffle")
 # The kernels come unrolled and in vectors; more of either only makes the build slow.
 _LLVM_OPTIONS = (
     "-unroll-threshold:uint=0",
@@ -27,34 +24,28 @@ _LLVM_OPTIONS = (
 
 def find_processor(triple: str, cpu: str = "") -> Processor:
     """`cpu` is a name that LLVM knows, "native" for this computer, or empty for one that runs everywhere."""
-    is_arm = Processor(triple, cpu).is_arm
-    native = cpu == "native"
-    if native:
-        cpu = codegen.llvm_get_system_cpu()
-    elif not cpu:
-        cpu = "generic" if is_arm else "x86-64-v2"
-    elif not codegen.llvm_is_valid_cpu(cpu, triple):
-        examples = "cortex-a55, cortex-a76 or apple-m1" if is_arm else "x86-64-v3, skylake-avx512 or znver4"
+    architecture, native = architecture_of(triple), cpu == "native"
+    cpu = codegen.llvm_get_system_cpu() if native else cpu or architecture.default_cpu
+    if not native and not codegen.llvm_is_valid_cpu(cpu, triple):
         raise StudioError(
-            f'There is no {"aarch64" if is_arm else "x86_64"} processor called "{cpu}". '
-            f"Leave the name out, or give one such as {examples}."
+            f'There is no {architecture.name} processor called "{cpu}". '
+            f"Leave the name out, or give one such as {architecture.example_cpus}."
         )
     named = codegen.llvm_get_cpu_features(tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu}))
 
     def has(feature: str) -> bool:
-        probed = __cpu_features__.get(_NUMPY_NAMES.get(feature, feature.upper())) if native else None
+        probed = probe_cpu_feature(feature) if native else None  # a virtual machine may hide some of the name's
         return feature in named if probed is None else probed
 
-    return Processor(triple, cpu, tuple(filter(has, ("dotprod",) if is_arm else X86_FEATURES)))
+    return Processor(triple, cpu, tuple(filter(has, architecture.feature_checks)))
 
 
 def target_of(processor: Processor) -> Any:
     """LLVM gets no instruction beyond the listed features, since those are what `NAME_open` checks."""
-    # Tuned for a named in-order Arm core, LLVM unrolls the tiles' loops again and spills them.
-    cpu, always = ("generic", ("+neon",)) if processor.is_arm else ("x86-64", _X86_TUNING)
-    features = [*always, *(f"+{feature}" for feature in processor.features)]
-    options = {"mtriple": processor.triple, "mcpu": cpu, "mattr": features, "cl-opt": list(_LLVM_OPTIONS)}
-    return tvm.target.Target({"kind": "llvm", "opt-level": 2, **options})
+    architecture = processor.isa.architecture
+    features = [*architecture.llvm_features, *(f"+{feature}" for feature in processor.features)]
+    options = {"mtriple": processor.triple, "mcpu": architecture.llvm_cpu, "mattr": features}
+    return tvm.target.Target({"kind": "llvm", "opt-level": 2, "cl-opt": list(_LLVM_OPTIONS), **options})
 
 
 def write_object(functions: dict[str, Any], processor: Processor, path: Path, debug: bool = False) -> Path | None:
@@ -64,7 +55,7 @@ def write_object(functions: dict[str, Any], processor: Processor, path: Path, de
         {name: function.with_attr({"global_symbol": name, "target": target}) for name, function in functions.items()}
     )
     bitcode = path.with_suffix(".bc")
-    tvm.get_global_func("target.build.llvm")(module, target).write_to_file(str(bitcode))
+    codegen.build_module(module, target).write_to_file(str(bitcode))
     translate(bitcode, processor, "-c", path)
     if not debug:
         return None
@@ -73,9 +64,9 @@ def write_object(functions: dict[str, Any], processor: Processor, path: Path, de
 
 
 def translate(bitcode: Path, processor: Processor, form: str, out: Path) -> None:
-    """Not by TVM, which cannot turn off LLVM's scheduler: on x86 that moves loads ahead until the tiles spill."""
+    """Compile bitcode to an object (`form` is -c) or to assembly (-S). TVM could not pass the architecture's flags."""
     flags = ["-O2", "-fPIC", "-ffp-contract=fast", "-Wno-override-module", "-Xclang", "-disable-llvm-passes"]
-    flags += [] if processor.is_arm else ["-mllvm", "-enable-misched=0"]
+    flags += processor.isa.architecture.clang_flags
     command = [str(zig_program()), "clang", "-target", processor.triple, *flags, form, bitcode.name, "-o", out.name]
     finished = run_program(command, out.parent)
     if finished.status:

@@ -18,6 +18,7 @@ _MATH_FUNCTIONS = re.compile(
     r"|floor|ceil|trunc|round|rint|nearbyint|ldexp|hypot)f?"
 )
 _LOADER_FUNCTIONS = re.compile(r"dl(open|sym|close)")
+_HOST_FLAGS = {"aarch64": ("-mno-outline-atomics", "-ffixed-x18"), "x86_64": ()}
 
 # QNX renumbers its C library with each release. Every program has it loaded already, so it is not named (None).
 _LIBRARIES: dict[str, dict[re.Pattern[str], str | None]] = {
@@ -31,9 +32,8 @@ class FreestandingLinker(Linker):
 
     def compiler(self) -> Command:
         system = [self.target.triple] if self.target.os == "android" else [f"{self.target.host}-none-elf", "-D__QNX__"]
-        for_arm = ["-mno-outline-atomics", "-ffixed-x18"] if self.target.host == "aarch64" else []
         headers = ["-nostdinc", "-isystem", str(zig_program().parent / "lib" / "include")]
-        bare = ["-ffreestanding", "-fno-stack-protector", *for_arm, *headers]
+        bare = ["-ffreestanding", "-fno-stack-protector", *_HOST_FLAGS[self.target.host], *headers]
         return [zig_program(), "clang", "-target", *system, *bare, *C_FLAGS]
 
     def library(self, code: UnlinkedCode, out: Path) -> list[Path]:

@@ -41,4 +41,4 @@ class QnxLinker(Linker):
     def compiler(self) -> Command:
         if self._compiler.stem.lower() not in ("qcc", "q++"):  # a gcc for one target, such as ntoaarch64-gcc
             return [self._compiler]
-        return [self._compiler, "-Vgcc_ntoaarch64le" if self.target.host == "aarch64" else "-Vgcc_ntox86_64"]
+        return [self._compiler, {"aarch64": "-Vgcc_ntoaarch64le", "x86_64": "-Vgcc_ntox86_64"}[self.target.host]]

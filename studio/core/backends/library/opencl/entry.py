@@ -11,10 +11,10 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from studio.core.backends.library.compiled import CompiledModel, KernelInfo, TensorInfo, Unsupported
+from studio.core.backends.library.compiled import CompiledModel, KernelInfo, NotLowered, TensorInfo, Unsupported
 from studio.core.backends.library.driver import copy_runtime, write_weights_source
 from studio.core.backends.library.linking import UnlinkedCode
-from studio.core.backends.library.opencl.program import Memory, NotExpressible, Program, make_program
+from studio.core.backends.library.opencl.program import Memory, Program, make_program
 from studio.core.backends.library.opencl.rules import RULES, guard_indices
 from studio.core.backends.library.templates import render
 from studio.core.backends.library.tvm_frontend import frontend_defect, has_converter
@@ -39,12 +39,8 @@ def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
     unsupported = []
     for node in model.graph:
         check_cancelled()
-        kind = (
-            node.domain,
-            node.op_type,
-            repr(node.attributes),
-            *(value and (value.dtype, str(value.shape)) for value in node.inputs),
-        )
+        input_types = [value and (value.dtype, str(value.shape)) for value in node.inputs]
+        kind = (node.domain, node.op_type, repr(node.attributes), *input_types)
         if kind not in tried:
             tried[kind] = _obstacle(node, model)
         if reason := reasons.get(first_output_name(node)) if node.op_type == "Resize" else tried[kind]:
@@ -75,7 +71,7 @@ def _obstacle(node: ir.Node, model: ir.Model) -> str:
     opsets = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
     try:
         make_program(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), level=1)
-    except NotExpressible as reason:
+    except NotLowered as reason:
         return str(reason)
     except Exception as error:
         return f"TVM cannot compile it for OpenCL ({first_line(error)})"
@@ -128,11 +124,10 @@ def compile_model(
     )
     (folder / "kernels.cl").write_text(program.source, encoding="utf-8")
     functions = ["open", "run", "close", "profile", "device", *["layer"] * bool(layers)]
+    exports = tuple(f"{name}_{function}" for function in functions)
     sources = (driver, write_weights_source(weights, f"{name}_weights"))
     return CompiledModel(
-        code=UnlinkedCode(
-            folder, sources, (), tuple(f"{name}_{function}" for function in functions), loads_libraries=True
-        ),
+        code=UnlinkedCode(folder, sources, (), exports, loads_libraries=True),
         inputs=inputs,
         outputs=results[:output_count],
         kernels=tuple(KernelInfo(launch.description, (), 0) for launch in program.launches),

@@ -12,20 +12,16 @@ import numpy as np
 import onnx
 import tvm
 import tvm_ffi
-from tvm import relax, s_tir, tirx
+from tvm import s_tir, tirx
 from tvm.ir import TensorLoad
-from tvm.relax.frontend.onnx import from_onnx
 from tvm.s_tir import dlight
 
-from studio.core.backends.library.tvm_frontend import follow_calls
+from studio.core.backends.library.compiled import NotLowered
+from studio.core.backends.library.tvm_frontend import follow_calls, import_onnx
 from studio.core.jobs import report
 
 # Within what phones' and boards' GPUs allow.
 _LIMITS = {"max_num_threads": 128, "max_threads_per_block": 128, "max_shared_memory_per_block": 16384}
-
-
-class NotExpressible(Exception):
-    """The model needs something other than a fixed list of kernels."""
 
 
 @dataclass(eq=False)
@@ -59,7 +55,7 @@ class Program:
 def make_program(proto: onnx.ModelProto, level: int) -> Program:
     target = tvm.target.Target({"kind": "opencl", **_LIMITS}, host="llvm")
     with target, warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        module = _functions_of(proto, level)
+        module = import_onnx(_numbered(proto), fuse=level >= 2)
         functions = {name.name_hint: f for name, f in module.functions_items() if isinstance(f, tirx.PrimFunc)}
         hosts, sources = {}, []
         for index, (name, function) in enumerate(functions.items()):
@@ -70,13 +66,6 @@ def make_program(proto: onnx.ModelProto, level: int) -> Program:
     program = Program("\n".join(sources).replace("__global bool*", "__global char*"))
     _follow_calls(module["main"], hosts, program)
     return program
-
-
-def _functions_of(proto: onnx.ModelProto, level: int) -> Any:
-    passes = relax.transform
-    steps = [passes.DecomposeOpsForInference(), passes.LegalizeOps(), passes.FoldConstant()]
-    steps += [passes.AnnotateTIROpPattern(), passes.FuseOps(), passes.FuseTIR()] if level >= 2 else []
-    return tvm.transform.Sequential([*steps, passes.DeadCodeElimination()])(from_onnx(_numbered(proto)))
 
 
 def _numbered(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -123,7 +112,7 @@ def _build(rule: Any, function: Any, name: str, target: Any) -> tuple[Any, str]:
     """Gives the function that launches the kernels, and their source."""
     schedule = rule.apply(function, target, False)
     if schedule is None:
-        raise NotExpressible("it has no schedule for a GPU")
+        raise NotLowered("it has no schedule for a GPU")
     scheduled = (schedule[0] if isinstance(schedule, list) else schedule).mod["main"]
     hosts = []
 
@@ -142,7 +131,7 @@ def _memory_of(kind: Any) -> Memory:
     try:
         return Memory(tuple(int(size) for size in kind.shape), str(getattr(kind.dtype, "dtype", kind.dtype)))
     except TypeError as error:
-        raise NotExpressible("the size of its result depends on the data") from error
+        raise NotLowered("the size of its result depends on the data") from error
 
 
 def _follow_calls(main: Any, hosts: dict[str, Any], program: Program) -> None:
@@ -157,7 +146,7 @@ def _follow_calls(main: Any, hosts: dict[str, Any], program: Program) -> None:
         return made
 
     program.inputs = [_memory_of(parameter.ty) for parameter in main.params]
-    program.results = follow_calls(main, program.inputs, constant, call, NotExpressible("it needs TVM's runtime"))
+    program.results = follow_calls(main, program.inputs, constant, call)
 
 
 def _launches(host: Any, arguments: list[Memory], description: str) -> list[Launch]:
@@ -177,5 +166,5 @@ def _launches(host: Any, arguments: list[Memory], description: str) -> list[Laun
             used = [memories[pointer.args[0]] for pointer in given[: -len(axes)]]
             launches.append(Launch(kernel.value, used, groups, size, description))
         else:
-            raise NotExpressible("it needs work on the processor between its kernels")
+            raise NotLowered("it needs work on the processor between its kernels")
     return [launch for launch in launches if math.prod(launch.groups)]

@@ -5,8 +5,8 @@ Padding, concatenation and changes of type are copies, so their producers end up
 
 from collections.abc import Iterable
 
-from studio.core.backends.library.cpu.graph.expressions import Expression, Read, rewrite, walk
-from studio.core.backends.library.cpu.graph.operations import Contraction, Core, Fill, Operation, Store
+from studio.core.backends.library.cpu.graph.expressions import Expression, Read, walk
+from studio.core.backends.library.cpu.graph.operations import Contraction, Core, Fill, Operation, rewrite_stores
 from studio.core.backends.library.cpu.graph.storage import Buffer, View, common_shape
 
 MOST_EXPRESSIONS = 120
@@ -55,9 +55,7 @@ def _absorb(host: Operation, guest: Operation, lanes: int) -> bool:
     def substitute(expression: Expression) -> Expression:
         return made.get(expression.view.merged(), expression) if isinstance(expression, Read) else expression
 
-    values = rewrite([store.value for store in guest.stores], substitute)
-    stores = [Store(store.view, value) for store, value in zip(guest.stores, values, strict=True)]
-    joined = Operation(host.core, host.stores + stores)
+    joined = Operation(host.core, host.stores + rewrite_stores(guest.stores, substitute))
     if not _can_address(joined, lanes):
         return False
     host.stores = joined.stores
@@ -66,10 +64,9 @@ def _absorb(host: Operation, guest: Operation, lanes: int) -> bool:
 
 
 def _can_address(operation: Operation, lanes: int) -> bool:
-    views = [*operation.operands, *(store.view for store in operation.stores)]
     if operation.core is None:
-        return common_shape(views) is not None
-    return all(_fits_vectors(operation.core, view, lanes) for view in views)
+        return common_shape(operation.epilogue_views) is not None
+    return all(_fits_vectors(operation.core, view, lanes) for view in operation.epilogue_views)
 
 
 def _fits_vectors(core: Core, view: View, lanes: int) -> bool:

@@ -7,15 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from studio.core.backends.library.cpu.graph.expressions import (
-    SLOW_FUNCTIONS,
-    Apply,
-    Expression,
-    Table,
-    rewrite,
-    scalar_value,
-)
-from studio.core.backends.library.cpu.graph.operations import Operation, Store
+from studio.core.backends.library.cpu.graph.expressions import SLOW_FUNCTIONS, Apply, Expression, Table, scalar_value
+from studio.core.backends.library.cpu.graph.operations import Operation, rewrite_stores
 from studio.core.backends.library.cpu.graph.storage import constant
 from studio.core.devices.processor import Processor
 
@@ -51,15 +44,14 @@ def tabulate(operation: Operation, processor: Processor) -> None:
     def replace(expression: Expression) -> Expression:
         found = _work_out(expression, known)
         size = np.dtype(expression.dtype).itemsize
-        if found and found.index and size <= processor.table_bytes and found.cost > COST_PER_BYTE * size:
+        if found and found.index and size <= processor.isa.table_bytes and found.cost > COST_PER_BYTE * size:
             planes = found.values.view("uint8").reshape(256, size).T
             expression = Apply("look_up", (found.index, Table(constant(planes))), expression.dtype)
         if found:
             known[expression] = found
         return expression
 
-    values = rewrite([store.value for store in operation.stores], replace)
-    operation.stores = [Store(store.view, value) for store, value in zip(operation.stores, values, strict=True)]
+    operation.stores = rewrite_stores(operation.stores, replace)
 
 
 def _work_out(expression: Expression, known: dict[Expression, _Known]) -> _Known | None:

@@ -4,33 +4,15 @@ A core gives its results as rows of `columns` neighbouring elements, which is ho
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from studio.core.backends.library.cpu.graph.expressions import Expression, Read, walk
+from studio.core.backends.library.cpu.graph.expressions import Expression, Read, rewrite, walk
 from studio.core.backends.library.cpu.graph.storage import Axis, View
+from studio.core.devices.processor import FLOAT32, Arithmetic
 
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """How a contraction multiplies: each 32-bit lane takes `depth` products at a step."""
-
-    name: str
-    source_type: str
-    weight_type: str
-    depth: int
-
-
-ARITHMETIC = {
-    arithmetic.name: arithmetic
-    for arithmetic in (
-        Arithmetic("float", "float32", "float32", 1),
-        Arithmetic("vnni", "uint8", "int8", 4),
-        Arithmetic("sdot", "int8", "int8", 4),
-        Arithmetic("pairs", "int16", "int16", 2),
-        Arithmetic("widening", "int16", "int16", 1),
-    )
-}
+UNLIMITED = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -76,13 +58,12 @@ class Contraction(Core):
     """The steps of the sum, from the start of a row."""
     weights: View
     """[batch..., group, product, column]; constants are packed into panels when the tiling is chosen."""
-    batches: int
-    groups: int
-    group_stride: int
     group_columns: int
-    arithmetic: Arithmetic
-    safe_steps: int
-    """How many steps a 32-bit sum is sure to hold."""
+    batches: int = 1
+    groups: int = 1
+    group_stride: int = 0
+    arithmetic: Arithmetic = FLOAT32
+    safe_steps: int = UNLIMITED  # how many steps a 32-bit accumulator is sure to hold
     tiling: Tiling | None = None
 
     @property
@@ -109,7 +90,7 @@ class Window(Core):
     channels: int
     weights: View | None = None
     """[tap, channel]"""
-    arithmetic: Arithmetic = ARITHMETIC["float"]
+    arithmetic: Arithmetic = FLOAT32
     """Integers take several lines of a two-dimensional window at a step, so their weights are [tap, channel, line]."""
 
     @property
@@ -222,6 +203,11 @@ class Store:
     value: Expression
 
 
+def rewrite_stores(stores: Sequence[Store], rule: Callable[[Expression], Expression]) -> list[Store]:
+    values = rewrite([store.value for store in stores], rule)
+    return [Store(store.view, value) for store, value in zip(stores, values, strict=True)]
+
+
 @dataclass(eq=False)
 class Operation:
     core: Core | None
@@ -236,6 +222,10 @@ class Operation:
     def operands(self) -> list[View]:
         """What the stores' expressions read."""
         return [item.view for item in walk(store.value for store in self.stores) if isinstance(item, Read)]
+
+    @property
+    def epilogue_views(self) -> list[View]:
+        return [*self.operands, *(store.view for store in self.stores)]
 
     @property
     def written(self) -> list[View]:

@@ -16,10 +16,9 @@ from studio.core.backends.library.cpu.graph.expressions import (
     arguments_of,
     cast,
     clamp,
-    rewrite,
     scalar_value,
 )
-from studio.core.backends.library.cpu.graph.operations import Operation, Store
+from studio.core.backends.library.cpu.graph.operations import Operation, rewrite_stores
 from studio.core.backends.library.cpu.graph.storage import constant
 
 Term = tuple[Expression | None, Expression]
@@ -27,11 +26,8 @@ Term = tuple[Expression | None, Expression]
 
 
 def fold_quantization(operation: Operation) -> None:
-    if not operation.stores:
-        return
-    folder = _Folder(operation.stores[0].view.size)
-    values = rewrite([store.value for store in operation.stores], folder.fold)
-    operation.stores = [Store(store.view, value) for store, value in zip(operation.stores, values, strict=True)]
+    if operation.stores:
+        operation.stores = rewrite_stores(operation.stores, _Folder(operation.stores[0].view.size).fold)
 
 
 class _Folder:

@@ -184,7 +184,6 @@ class ConstantPool:
 
 
 def storage_type(dtype: str) -> str:
-    """Truth values are bytes, and half floats are computed as single ones."""
-    return {"bool": "uint8", "float16": "float32", "bfloat16": "float32", "int4": "int8", "uint4": "uint8"}.get(
-        dtype, dtype
-    )
+    """Return the dtype in memory: bool and 4-bit integers take a byte, and 16-bit floats become float32."""
+    widened = {"bool": "uint8", "float16": "float32", "bfloat16": "float32", "int4": "int8", "uint4": "uint8"}
+    return widened.get(dtype, dtype)

@@ -1,1 +1,1 @@
-"""One kernel writer for each kind of core. They differ between processors only in what `Processor` says."""
+"""One kernel writer for each kind of core. They differ between processors only in what its `InstructionSet` says."""

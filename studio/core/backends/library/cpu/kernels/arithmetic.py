@@ -87,8 +87,7 @@ def _zero_below(x: Value, exponential: Value) -> Value:
 class VectorMath:
     def __init__(self, builder: Builder) -> None:
         self.let = builder.let
-        self.processor = builder.processor
-        self.is_arm = builder.processor.is_arm
+        self.isa = builder.isa
 
     def apply(self, function: str, *arguments: Value) -> Value:
         if function in _BINARY:
@@ -109,13 +108,13 @@ class VectorMath:
         return tirx.Div(left, tirx.Select(tirx.EQ(right, like(right, 0)), like(right, 1), right))
 
     def maximum(self, value: Value, bound: Value) -> Value:
-        """One instruction on either family; a NaN in `value` stays one."""
-        if self.is_arm and "float" in type_of(value)[0]:
+        """A NaN in `value` propagates. Both forms are one instruction where they are used."""
+        if self.isa.has_nan_min_max and "float" in type_of(value)[0]:
             return intrinsic("llvm.maximum", value, bound)
         return tirx.Max(bound, value)
 
     def minimum(self, value: Value, bound: Value) -> Value:
-        if self.is_arm and "float" in type_of(value)[0]:
+        if self.isa.has_nan_min_max and "float" in type_of(value)[0]:
             return intrinsic("llvm.minimum", value, bound)
         return tirx.Min(bound, value)
 
@@ -141,7 +140,7 @@ class VectorMath:
     def by_register(self, function: Callable[..., Value], *arguments: Value) -> Value:
         """For instructions of one processor, which LLVM does not apply to a vector of several registers."""
         dtype, width = type_of(arguments[0])
-        size, arguments = self.processor.vector_bytes // np.dtype(dtype).itemsize, tuple(map(self.let, arguments))
+        size, arguments = self.isa.vector_bytes // np.dtype(dtype).itemsize, tuple(map(self.let, arguments))
         return joined([function(*(part(x, start, size) for x in arguments)) for start in range(0, width, size)])
 
     def _times_power_of_two(self, value: Value, biased: Value) -> Value:
@@ -153,7 +152,7 @@ class VectorMath:
         """2**x = 2**n * 2**rest. Beyond the normal floats it is only very small or very large."""
         series = [coefficient * math.log(2) ** power for power, coefficient in enumerate(EXP_SERIES)]
         x = self.let(x)
-        if self.processor.lanes == 16 and type_of(x)[1] % 16 == 0:
+        if self.isa.has_scalef and type_of(x)[1] % 16 == 0:
             whole = self.let(intrinsic("llvm.roundeven", x))
             return self.by_register(_scale, self.polynomial(self.let(tirx.Sub(x, whole)), series), whole)
         x = self.let(self.minimum(self.maximum(x, like(x, -125)), like(x, 127)))

@@ -1,5 +1,6 @@
 """Writes TIR statement by statement, for a plain C function: buffers, scratch memory, and a range of tasks."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -97,7 +98,7 @@ class Variable:
 
 class Builder:
     def __init__(self, processor: Processor, buffers: Sequence[Buffer]) -> None:
-        self.processor = processor
+        self.isa = processor.isa
         self.lanes = processor.lanes
         self.scratch = Buffer("float32", 0)
         self._blocks: list[list[Any]] = [[]]
@@ -154,8 +155,7 @@ class Builder:
         counter = tirx.Var("i", "int64")
         self._blocks.append([])
         yield counter
-        body = self._close_block()
-        self.emit(tirx.For(counter, as_index(0), as_index(count), tirx.ForKind.SERIAL, body))
+        self.emit(tirx.For(counter, as_index(0), as_index(count), tirx.ForKind.SERIAL, self._close_block()))
 
     @contextmanager
     def walk(self, axes: Sequence[Axis]) -> Iterator[tuple[Index, Index]]:
@@ -182,15 +182,12 @@ class Builder:
     def repeat(self, condition: Value) -> Iterator[None]:
         self._blocks.append([])
         yield
-        body = self._close_block()
-        self.emit(tirx.While(condition, body))
+        self.emit(tirx.While(condition, self._close_block()))
 
     @contextmanager
     def tasks(self, *counts: int) -> Iterator[list[Index]]:
         """The loop over this thread's share of a grid of tasks."""
-        self._task_count = 1
-        for count in counts:
-            self._task_count *= count
+        self._task_count = math.prod(counts)
         begin, end = self._range
         with self.loop(end - begin) as counter:
             yield self.unravel(self.let(begin + counter), counts)

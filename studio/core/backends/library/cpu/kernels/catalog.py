@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from studio.core.backends.library.cpu.kernels.window import write_window
 from studio.core.backends.library.cpu.kernels.winograd import write_winograd_input, write_winograd_output
 from studio.core.devices.processor import Processor
 
-WRITERS: dict[type, Callable[[Builder, Operation], None]] = {
+WRITERS: dict[type, Callable[[Builder, Any, Operation], None]] = {
     type(None): write_elementwise,
     operations.Contraction: write_contraction,
     operations.Fill: write_fill,
@@ -69,7 +70,7 @@ class Catalog:
         key, starts = signature(operation)
         if key not in self._written:
             builder = Builder(self.processor, list(starts))
-            WRITERS[type(operation.core)](builder, operation)
+            WRITERS[type(operation.core)](builder, operation.core, operation)
             self._written[key] = len(self.kernels), list(starts.values())
             self.kernels.append(builder.finish())
         number, written_for = self._written[key]

@@ -25,16 +25,16 @@ CACHE_LINE = 64
 UNROLLED_PRODUCTS = 48
 
 
-def write_contraction(builder: Builder, operation: Operation) -> None:
-    _Writer(builder, operation).write()
+def write_contraction(builder: Builder, core: Contraction, operation: Operation) -> None:
+    _Writer(builder, core, operation).write()
 
 
 class _Writer:
-    def __init__(self, builder: Builder, operation: Operation) -> None:
-        assert isinstance(operation.core, Contraction) and operation.core.tiling is not None
+    def __init__(self, builder: Builder, core: Contraction, operation: Operation) -> None:
+        assert core.tiling is not None
         self.builder = builder
-        self.core = operation.core
-        self.tiling = operation.core.tiling
+        self.core = core
+        self.tiling = core.tiling
         self.epilogue = Epilogue(builder, operation)
         self.lanes = builder.lanes
         self.depth = self.core.arithmetic.depth
@@ -75,7 +75,7 @@ class _Writer:
             row = builder.let(batch * core.rows + run * tiling.run + row)
             shift = builder.let(group * core.group_stride + segment_offset)
             sources = [start + shift for start in builder.addresses(core.source, row, tiling.rows, tiling.run)]
-            zero = number(0, "float32" if core.arithmetic.name == "float" else "int32", self.lanes)
+            zero = number(0, "float32" if core.arithmetic.is_float else "int32", self.lanes)
             sums = [[builder.variable(zero) for _ in counts] for _ in sources]
             unroll = self._unroll(len(sources) * len(counts))
             size, stride = self.taps[-1]
@@ -91,11 +91,11 @@ class _Writer:
             self._finish(sums, row, vectors, segment, tile)
 
     def _unroll(self, products: int) -> int:
-        size, processor = self.taps[-1][0], self.builder.processor
-        if loads_by_lane(self.core, processor) and size % 4 == 0:
+        size, isa = self.taps[-1][0], self.builder.isa
+        if loads_by_lane(self.core, isa) and size % 4 == 0:
             return 4
-        if (processor.is_arm or processor.registers == 16) and products > 6:
-            return 1  # LLVM would interleave the steps, and spill
+        if products > 6 and not isa.unrolls_large_tiles:
+            return 1
         most = 3 if size == 3 else max(1, UNROLLED_PRODUCTS // products)
         return max(count for count in range(1, min(most, 8) + 1) if size % count == 0)
 
@@ -110,7 +110,7 @@ class _Writer:
     def _source_steps(self, offset: Index, count: int) -> list[Value]:
         """For each step, the source elements that it multiplies, as one scalar."""
         builder, buffer = self.builder, self.core.source.buffer
-        if count == 4 and loads_by_lane(self.core, builder.processor):
+        if count == 4 and loads_by_lane(self.core, builder.isa):
             loaded = builder.load(buffer, offset, 4 * self.depth)
             loaded = builder.let(loaded if self.depth == 1 else bits(loaded, "int32", 4))
             return [tirx.Shuffle([loaded], [lane]) for lane in range(4)]
@@ -128,7 +128,7 @@ class _Writer:
         for row, scalar in zip(sums, scalars, strict=True):
             source = self.builder.let(broadcast(scalar, self.lanes))
             for total, vector in zip(row, vectors, strict=True):
-                total.set(accumulate(self.builder.processor, self.core.arithmetic, total.get(), source, vector))
+                total.set(accumulate(self.core.arithmetic, total.get(), source, vector))
 
     def _finish(
         self, sums: list[list[Variable]], row: Index, vectors: list[tuple[Index, int]], segment: Index, tile: Index

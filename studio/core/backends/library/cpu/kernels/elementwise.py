@@ -13,15 +13,13 @@ STRIDED_VECTORS = 2
 """When lanes are gathered, so few vectors are taken from a row that their cache lines last until the next row."""
 
 
-def write_elementwise(builder: Builder, operation: Operation) -> None:
+def write_elementwise(builder: Builder, core: None, operation: Operation) -> None:
     nest = _LoopNest(builder, operation)
     with builder.tasks(*nest.grid) as task:
         nest.write(task)
 
 
-def write_fill(builder: Builder, operation: Operation) -> None:
-    core = operation.core
-    assert isinstance(core, Fill)
+def write_fill(builder: Builder, core: Fill, operation: Operation) -> None:
     with builder.tasks(1):
         for region in core.regions:
             nest = _LoopNest(builder, Operation(None, [Store(region, Read(core.value.broadcast(region.shape)))]))
@@ -36,7 +34,7 @@ class _LoopNest:
     def __init__(self, builder: Builder, operation: Operation) -> None:
         self.builder = builder
         self.stores = operation.stores
-        views = [*operation.operands, *(store.view for store in self.stores)]
+        views = operation.epilogue_views
         shape = common_shape(views)
         assert shape is not None
         shaped = {view: new for view in views if (new := view.reshaped((1, 1, *shape)))}

@@ -103,8 +103,9 @@ class Epilogue:
         self.builder = builder
         self.stores = operation.stores
         self.size = len(list(walk(store.value for store in self.stores)))
-        views = [*operation.operands, *(store.view for store in self.stores)]
-        self._parts = {view: parts for view in views if (parts := view.split(operation.core.columns))}
+        self._parts = {
+            view: parts for view in operation.epilogue_views if (parts := view.split(operation.core.columns))
+        }
 
     def rows(self, first: Index, count: int = 1, run: int = 1) -> list[Row]:
         """Where `count` rows lie, which do not cross a multiple of `run`."""

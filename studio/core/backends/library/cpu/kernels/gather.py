@@ -9,9 +9,7 @@ from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
 from studio.core.backends.library.error_codes import INDEX_OUT_OF_RANGE
 
 
-def write_lookup(builder: Builder, operation: Operation) -> None:
-    core = operation.core
-    assert isinstance(core, Lookup)
+def write_lookup(builder: Builder, core: Lookup, operation: Operation) -> None:
     epilogue = Epilogue(builder, operation)
     positions, taps = core.indices.shape
     outer, middle = core.source.size // core.inner, core.inner // core.row_length

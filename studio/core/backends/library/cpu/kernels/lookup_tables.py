@@ -1,4 +1,4 @@
-"""Looks bytes up in a table of 256 by shuffling registers, on AVX-512 with VBMI and on Arm."""
+"""Looks bytes up in a table of 256 with the instruction set's byte shuffle."""
 
 from functools import partial
 
@@ -10,26 +10,26 @@ from studio.core.backends.library.cpu.kernels.builder import Builder, Value, bit
 
 
 def look_up(builder: Builder, table: View, index: Value, dtype: str) -> Value:
-    count, size = type_of(index)[1], builder.processor.vector_bytes
+    count, size = type_of(index)[1], builder.isa.vector_bytes
     index = bits(index, "uint8")
     if spare := -count % size:
         index = joined([index, number(0, "uint8", spare)])
     planes = []
     for plane in range(table.shape[0]):
         registers = [builder.load_vector(table.buffer, plane * 256 + at, size, size) for at in range(0, 256, size)]
-        shuffle = partial(_on_arm if builder.processor.is_arm else _on_x86, registers)
+        shuffle = partial({"tbl": _tbl, "vpermi2b": _vpermi2b}[builder.isa.table_lookup], registers)
         planes.append(part(builder.let(VectorMath(builder).by_register(shuffle, index)), 0, count))
     if planes[1:]:
         planes = [tirx.Shuffle(planes, [plane * count + lane for lane in range(count) for plane in range(len(planes))])]
     return bits(planes[0], dtype, count)
 
 
-def _on_x86(table: list[Value], index: Value) -> Value:
+def _vpermi2b(table: list[Value], index: Value) -> Value:
     low, high = (intrinsic("llvm.x86.avx512.vpermi2var.qi.512", table[at], index, table[at + 1]) for at in (0, 2))
     return tirx.Select(tirx.LT(index, like(index, 128)), low, high)
 
 
-def _on_arm(table: list[Value], index: Value) -> Value:
+def _tbl(table: list[Value], index: Value) -> Value:
     """Each instruction covers 64 entries, and leaves the lanes whose index lies beyond them."""
     found = intrinsic("llvm.aarch64.neon.tbl4", *table[:4], index)
     for quarter in (1, 2, 3):

@@ -15,9 +15,7 @@ Element = Callable[[Index, int], Value]
 """A vector of the row, given its start and length."""
 
 
-def write_rows(builder: Builder, operation: Operation) -> None:
-    core = operation.core
-    assert isinstance(core, Rows)
+def write_rows(builder: Builder, core: Rows, operation: Operation) -> None:
     epilogue = Epilogue(builder, operation)
     with builder.tasks(core.source.size) as (index,):
         row = _Row(builder, core, builder.address(core.source, index))

@@ -7,9 +7,10 @@ import numpy as np
 
 from studio.core.backends.library.cpu.graph.operations import Contraction, Tiling
 from studio.core.backends.library.cpu.graph.storage import Axis, ConstantPool, constant, merge_axes
-from studio.core.devices.processor import Processor
+from studio.core.devices.processor import InstructionSet, Processor
 
 CONSIDERED = 16
+MAX_TILE_ROWS = 16
 MULTIPLY_LATENCY = 4
 TILE_OVERHEAD = 30
 """Cycles to start and leave a tile."""
@@ -23,15 +24,15 @@ def tilings(core: Contraction, processor: Processor, prefetch: bool) -> list[Til
     row_length = (merge_axes(core.source.axes) or ((1, 0),))[-1][0]
     most_vectors = min(8, -(-core.group_columns // processor.lanes))
     # Rows that are not evenly spaced need an address register each.
-    limits = {core.rows: 16 if row_length % core.rows == 0 or processor.is_arm else 8}
+    limits = {core.rows: MAX_TILE_ROWS if row_length % core.rows == 0 else processor.isa.address_registers}
     if core.rows % row_length == 0:
-        limits[row_length] = 16
+        limits[row_length] = MAX_TILE_ROWS
     tiles = [
         (rows, vectors, run)
         for run, most_rows in limits.items()
         for rows in range(1, min(run, most_rows) + 1)
         for vectors in range(1, most_vectors + 1)
-        if _registers(core, processor, rows, vectors) <= processor.registers
+        if _registers(core, processor.isa, rows, vectors) <= processor.isa.registers
     ]
     tiles.sort(key=lambda tile: _cycles(core, processor, *tile))
     return [_blocked(core, processor, *tile, prefetch) for tile in tiles[:CONSIDERED]]
@@ -49,16 +50,16 @@ def alternatives(core: Contraction, processor: Processor) -> list[Tiling]:
     return list(dict.fromkeys([best, reblocked, *list(by_width.values())[:3], *others[:2]]))
 
 
-def loads_by_lane(core: Contraction, processor: Processor) -> bool:
-    """Arm multiplies by one lane of a register, so one load serves four steps of a row."""
+def loads_by_lane(core: Contraction, isa: InstructionSet) -> bool:
+    """Whether one load serves four steps of a row, each of which multiplies by one lane of it."""
     size, stride = core.taps[-1]
-    return processor.is_arm and stride == core.arithmetic.depth and size % 4 == 0
+    return isa.has_multiply_by_lane and stride == core.arithmetic.depth and size % 4 == 0
 
 
-def _registers(core: Contraction, processor: Processor, rows: int, vectors: int) -> int:
-    if processor.is_arm:  # every row's element is loaded ahead
+def _registers(core: Contraction, isa: InstructionSet, rows: int, vectors: int) -> int:
+    if isa.has_multiply_by_lane:  # every row's element is loaded ahead
         return rows * vectors + rows + vectors + 2
-    fused = "fma" in processor.features if core.arithmetic.name == "float" else processor.dot_product == "vnni"
+    fused = isa.has_fma if core.arithmetic.is_float else core.arithmetic.accumulates
     size, stride = core.taps[-1]
     # Where neighbouring windows overlap within a few steps, LLVM keeps each row's element for the next row.
     kept = rows if size <= 8 and rows > 1 and 0 < core.source.merged().strides[-1] < size * stride else 0
@@ -69,8 +70,8 @@ def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, ru
     """For two multipliers and two loads a cycle."""
 
     def panel(width: int) -> float:
-        loads = width + (rows / 4 if loads_by_lane(core, processor) else rows)
-        streaming = 2 * width if core.steps * width * processor.vector_bytes > 16 << 10 else 0
+        loads = width + (rows / 4 if loads_by_lane(core, processor.isa) else rows)
+        streaming = 2 * width if core.steps * width * processor.isa.vector_bytes > 16 << 10 else 0
         step = max(rows * width / 2, loads / 2, streaming, MULTIPLY_LATENCY + 0.5) + loads / 8
         return core.steps * step + rows * width * 2 + TILE_OVERHEAD + (2 * rows if run == core.rows else 0)
 
@@ -80,9 +81,9 @@ def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, ru
 
 def _blocked(core: Contraction, processor: Processor, rows: int, vectors: int, run: int, prefetch: bool) -> Tiling:
     """Few weights stay in the second-level cache while the rows pass; otherwise a block of rows does."""
-    cache = processor.cache_bytes
+    cache = processor.isa.cache_bytes
     tiles = core.rows // run * -(-run // rows)
-    panel_bytes = core.steps * vectors * processor.vector_bytes
+    panel_bytes = core.steps * vectors * processor.isa.vector_bytes
     weight_bytes = core.steps * core.columns * 4 * (core.batches if core.weights.is_constant else 1)
     segment = min(core.steps, core.safe_steps)
     if weight_bytes <= cache // 4 or core.rows == 1:

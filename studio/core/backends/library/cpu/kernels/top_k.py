@@ -6,9 +6,7 @@ from studio.core.backends.library.cpu.graph.operations import Operation, Ranking
 from studio.core.backends.library.cpu.kernels.builder import Builder, as_index, lesser
 
 
-def write_ranking(builder: Builder, operation: Operation) -> None:
-    core = operation.core
-    assert isinstance(core, Ranking)
+def write_ranking(builder: Builder, core: Ranking, operation: Operation) -> None:
     (length, stride), count = core.source.axes[-1], core.values.shape[-1]
     values, indices = core.values.buffer, core.indices.buffer
     beats = tirx.GT if core.largest else tirx.LT

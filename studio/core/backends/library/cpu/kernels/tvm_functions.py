@@ -60,9 +60,7 @@ def _serial(loop: Any) -> Any:
     return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, step=loop.step)
 
 
-def write_foreign(builder: Builder, operation: Operation) -> None:
-    core = operation.core
-    assert isinstance(core, Foreign)
+def write_foreign(builder: Builder, core: Foreign, operation: Operation) -> None:
     for parameter, view in zip(core.function.params, core.inputs + core.outputs, strict=True):
         if isinstance(parameter.elem_offset, tirx.Var):
             builder.emit(tirx.Bind(parameter.elem_offset, tirx.const(0, str(parameter.elem_offset.ty.dtype))))

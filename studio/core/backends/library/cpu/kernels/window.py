@@ -29,9 +29,7 @@ Tap = tuple[int, ...]
 """The offsets of the elements that a lane takes at one step."""
 
 
-def write_window(builder: Builder, operation: Operation) -> None:
-    core = operation.core
-    assert isinstance(core, Window)
+def write_window(builder: Builder, core: Window, operation: Operation) -> None:
     epilogue = Epilogue(builder, operation)
     width = core.source.shape[-1]
     tile = min(range(min(width, TILE_SUMS), 0, -1), key=lambda size: -(-width // size) * (size + 2))
@@ -89,7 +87,7 @@ def _combine(
         value = builder.let(convert(loaded[0], "float32") if depth == 1 else _stacked(loaded, depth))
         for total, tap in users:
             if weights:
-                total.set(accumulate(builder.processor, core.arithmetic, total.get(), value, weights[tap]))
+                total.set(accumulate(core.arithmetic, total.get(), value, weights[tap]))
             else:
                 total.set(VectorMath(builder).apply(core.function, value, total.get()))
 

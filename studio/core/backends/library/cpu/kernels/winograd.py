@@ -10,9 +10,7 @@ from studio.core.backends.library.cpu.kernels.builder import Builder, Value
 from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
 
 
-def write_winograd_input(builder: Builder, operation: Operation) -> None:
-    core = operation.core
-    assert isinstance(core, WinogradInput)
+def write_winograd_input(builder: Builder, core: WinogradInput, operation: Operation) -> None:
     matrix, span = transforms(core.tile, core.span).input, core.span
     batch, height, width, channels = core.source.shape
     image_stride, line_stride, pixel_stride, _ = core.source.strides
@@ -33,9 +31,7 @@ def write_winograd_input(builder: Builder, operation: Operation) -> None:
                     builder.store(core.target.buffer, place, value, count)
 
 
-def write_winograd_output(builder: Builder, operation: Operation) -> None:
-    core = operation.core
-    assert isinstance(core, WinogradOutput)
+def write_winograd_output(builder: Builder, core: WinogradOutput, operation: Operation) -> None:
     epilogue = Epilogue(builder, operation)
     matrix, span = transforms(core.tile, core.span).output, core.span
     batch, height, width, channels = core.shape

@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.expressions import Expression, Read, Result, apply, cast
 from studio.core.backends.library.cpu.graph.operations import Core, Fill, Operation, Store
 from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, View, allocate, constant, storage_type
 from studio.core.devices.processor import Processor
 
 Pads = tuple[tuple[int, int], ...]
-
-
-class NotLowered(Exception):
-    """This form of the operator has no kernel of ours. The message says why, for the user."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +68,7 @@ class Tensor:
 
     def stored_in(self, view: View) -> "Tensor":
         """Other elements, of any shape, that stand for floats in the same way."""
-        return self.viewed(lambda old: old.with_axes(()).broadcast(view.shape)).with_view(view)
-
-    def with_view(self, view: View) -> "Tensor":
-        return replace(self, view=view)
+        return replace(self.viewed(lambda old: old.with_axes(()).broadcast(view.shape)), view=view)
 
 
 @dataclass(frozen=True)
@@ -187,7 +181,7 @@ class Lowering:
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
         if any(view and view.reshaped(shape) is None for view in (tensor.view, tensor.scale, tensor.zero)):
             tensor = self.uniform(tensor)
-            tensor = tensor.with_view(self.dense(tensor.view))
+            tensor = replace(tensor, view=self.dense(tensor.view))
         return tensor.viewed(lambda view: view.reshaped(shape) or view)
 
     def stage(self, view: View, order: Sequence[int], pads: Pads = (), value: float = 0, dtype: str = "") -> View:

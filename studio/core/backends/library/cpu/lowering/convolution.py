@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from studio.core.backends.library.cpu.graph.operations import ARITHMETIC, Window
+from studio.core.backends.library.cpu.graph.operations import Window
 from studio.core.backends.library.cpu.graph.storage import View, allocate, constant
 from studio.core.backends.library.cpu.lowering.context import (
     Lower,
@@ -22,6 +22,7 @@ from studio.core.backends.library.cpu.lowering.geometry import Geometry, geometr
 from studio.core.backends.library.cpu.lowering.matmul import Product, Weights, choose_arithmetic, multiply, needs_copy
 from studio.core.backends.library.cpu.lowering.views import sliced
 from studio.core.backends.library.cpu.lowering.winograd import winograd_convolution, winograd_tile
+from studio.core.devices.processor import FLOAT32
 
 FEW_CHANNELS = 4
 """A picture's planes are read where they lie, without moving the channels last."""
@@ -43,7 +44,7 @@ def convolve(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.ndar
         return _depthwise(lowering, lowering.uniform(tensor), weights, bias, geometry)
     arithmetic = choose_arithmetic(lowering, tensor, weights)
     weights, groups = _merge_groups(weights, groups, lowering.processor.lanes)
-    if arithmetic.name == "float":
+    if arithmetic.is_float:
         tensor = lowering.plain(tensor)
         if tile := winograd_tile(lowering, weights.values.shape, geometry, tensor.shape):
             return winograd_convolution(lowering, tensor.view, weights.floats, bias, geometry, tile)
@@ -75,11 +76,8 @@ def _merge_groups(weights: Weights, groups: int, lanes: int) -> tuple[Weights, i
 def _depthwise(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.ndarray, geometry: Geometry) -> Tensor:
     channels, arithmetic = tensor.shape[1], choose_arithmetic(lowering, tensor, weights)
     scale, zero = tensor.quantization or (1.0, 0.0)
-    if (
-        arithmetic.depth == 4
-        and len(geometry.kernel) == 2
-        and all(1 < size <= LARGEST_STACKED for size in geometry.kernel)
-    ):
+    is_small = len(geometry.kernel) == 2 and all(1 < size <= LARGEST_STACKED for size in geometry.kernel)
+    if arithmetic.depth == 4 and is_small:
         assert weights.scales is not None
         view = padded_channels_last(lowering, tensor.view, geometry, zero, arithmetic.source_type)
         zero += recentring(tensor.view.dtype, view.dtype)
@@ -87,7 +85,7 @@ def _depthwise(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.nd
         table = lines.reshape(channels, -1, 4, geometry.kernel[1]).transpose(1, 3, 0, 2).reshape(-1, channels, 4)
         factors = [per_channel(weights.scales * scale, tensor.rank)]
     else:
-        arithmetic, factors = ARITHMETIC["float"], []
+        arithmetic, factors = FLOAT32, []
         view = padded_channels_last(lowering, tensor.view, geometry, zero)
         table = (weights.floats.reshape(channels, -1, 1).swapaxes(0, 1) * scale).astype(np.float32)
     padded = constant(np.pad(table, ((0, 0), (0, -channels % lowering.processor.lanes), (0, 0))))
@@ -144,11 +142,8 @@ def _phases(geometry: Geometry, axis: int) -> list[tuple[range, list[int], range
 
 def _transposed_convolution(lowering: Lowering, node: Node) -> Tensor:
     """One plain convolution for each phase of the stride, so that no product is with an inserted zero."""
-    tensor, geometry, groups = (
-        lowering.uniform(lowering.floats(node[0])),
-        _transposed_geometry(node),
-        node.get("group", 1),
-    )
+    tensor = lowering.uniform(lowering.floats(node[0]))
+    geometry, groups = _transposed_geometry(node), node.get("group", 1)
 
     def outputs_first(array: np.ndarray) -> np.ndarray:
         grouped = array.reshape(groups, -1, *array.shape[1:]).swapaxes(1, 2)

@@ -11,6 +11,8 @@ from studio.core.backends.library.cpu.graph.expressions import Expression, Numbe
 from studio.core.backends.library.cpu.graph.storage import constant, storage_type
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, NotLowered, Tensor, per_channel
 
+_PRIMITIVES = ("Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sin", "Sqrt", "Tanh")
+
 
 def _softplus(x: Expression) -> Expression:
     return apply("maximum", x, 0) + apply("log", apply("exp", apply("absolute", x) * -1) + 1)
@@ -30,13 +32,8 @@ def _absolute(x: Expression) -> Expression:
     return apply("absolute", x) if "float" in x.dtype else where(compare("less", x, 0), apply("subtract", 0, x), x)
 
 
-def _direct(function: str) -> Callable[[Expression, Node], Expression]:
-    return lambda x, _: apply(function, x)
-
-
 FLOAT_FUNCTIONS: dict[str, Callable[[Expression, Node], Expression]] = {
-    **{name: _direct(name.lower()) for name in ("Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Round")},
-    **{name: _direct(name.lower()) for name in ("Sigmoid", "Sin", "Sqrt", "Tanh")},
+    **dict.fromkeys(_PRIMITIVES, lambda x, node: apply(node.op_type.lower(), x)),
     "Celu": lambda x, node: _elu(x, node.get("alpha", 1.0), node.get("alpha", 1.0)),
     "Elu": lambda x, node: _elu(x, node.get("alpha", 1.0)),
     "Gelu": _gelu,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studio.core.backends.library.cpu.graph.operations import ARITHMETIC, Arithmetic, Contraction
+from studio.core.backends.library.cpu.graph.operations import UNLIMITED, Contraction
 from studio.core.backends.library.cpu.graph.storage import Axis, View, constant, merge_axes
 from studio.core.backends.library.cpu.lowering.context import (
     Lower,
@@ -18,8 +18,7 @@ from studio.core.backends.library.cpu.lowering.context import (
     recentring,
     scalar,
 )
-
-UNLIMITED = 1 << 30
+from studio.core.devices.processor import FLOAT32, Arithmetic
 
 
 @dataclass(frozen=True)
@@ -48,14 +47,12 @@ class Weights:
 
 
 def choose_arithmetic(lowering: Lowering, tensor: Tensor, weights: Weights) -> Arithmetic:
-    dtype, processor = tensor.view.dtype, lowering.processor
+    dtype, isa = tensor.view.dtype, lowering.processor.isa
     if tensor.quantization is None or weights.scales is None or dtype not in ("int8", "uint8", "int16", "uint16"):
-        return ARITHMETIC["float"]
-    if dtype in ("int16", "uint16"):  # Arm multiplies floats as fast as it does these
-        return ARITHMETIC["float" if processor.is_arm else "pairs"]
-    if weights.values.min() >= -128 and weights.values.max() <= 127:
-        return ARITHMETIC[processor.dot_product]
-    return ARITHMETIC["widening" if processor.is_arm else "pairs"]
+        return FLOAT32
+    if dtype in ("int16", "uint16"):
+        return isa.int16
+    return isa.int8 if weights.values.min() >= -128 and weights.values.max() <= 127 else isa.int9
 
 
 def needs_copy(view: View, arithmetic: Arithmetic) -> bool:
@@ -81,7 +78,7 @@ class Product:
 def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: Sequence[int]) -> Tensor:
     """The outputs are the last axis of `order`."""
     arithmetic, weights = product.arithmetic, product.weights
-    values = weights.floats if arithmetic.name == "float" else weights.values
+    values = weights.floats if arithmetic.is_float else weights.values
     by_stride = sorted(range(len(product.taps)), key=lambda axis: -abs(product.taps[axis][1]))
     values = values.transpose(0, *(axis + 1 for axis in by_stride))
     taps, values = _in_steps(merge_axes(product.taps[axis] for axis in by_stride), values, arithmetic.depth)
@@ -91,7 +88,6 @@ def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: 
         source=product.source,
         taps=taps,
         weights=lowering.weights.shared(stored).transposed((0, 2, 1)),
-        batches=1,
         groups=product.groups,
         group_stride=product.group_stride,
         group_columns=columns,
@@ -105,7 +101,7 @@ def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: 
             array.astype(np.float32).reshape([outputs if axis == order[-1] else 1 for axis in range(len(shape))])
         )
 
-    if arithmetic.name == "float":
+    if arithmetic.is_float:
         if not product.bias.any():
             return lowering.compute(core, shape, order, operations=count)
         return lowering.compute(core, shape, order, lambda x, bias: x + bias, column(product.bias), operations=count)
@@ -129,7 +125,7 @@ def _in_steps(taps: tuple[Axis, ...], values: np.ndarray, depth: int) -> tuple[t
 
 
 def _safe_steps(product: Product, values: np.ndarray) -> int:
-    if product.arithmetic.name == "float":
+    if product.arithmetic.is_float:
         return UNLIMITED
     room = (2**31 - 1) // (255 if product.tensor.view.dtype in ("int8", "uint8") else 32768)
     if values.shape[1] * 255 <= room or np.abs(values).sum(1, dtype=np.int64).max() <= room:
@@ -140,7 +136,7 @@ def _safe_steps(product: Product, values: np.ndarray) -> int:
 def _times_constant(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
     weights = Weights.of(right, np.transpose)
     arithmetic = choose_arithmetic(lowering, left, weights)
-    view = lowering.plain(left).view if arithmetic.name == "float" else left.view
+    view = lowering.plain(left).view if arithmetic.is_float else left.view
     if needs_copy(view, arithmetic) or (view.strides[-1] != 1 and view.shape[-1] > 1):
         view = lowering.stage(view, range(left.rank), dtype=arithmetic.source_type)
     rows = view.with_axes(view.axes[:-1])
@@ -152,17 +148,8 @@ def _times_computed(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     source = lowering.plain(left).view.broadcast((*batch, *left.shape[-2:]))
     weights = lowering.dense(lowering.plain(right).view).broadcast((*batch, *right.shape[-2:]))
-    core = Contraction(
-        source=source.with_axes(source.axes[:-1]),
-        taps=source.axes[-1:],
-        weights=weights,
-        batches=math.prod(batch),
-        groups=1,
-        group_stride=0,
-        group_columns=right.shape[-1],
-        arithmetic=ARITHMETIC["float"],
-        safe_steps=UNLIMITED,
-    )
+    rows, taps = source.with_axes(source.axes[:-1]), source.axes[-1:]
+    core = Contraction(rows, taps, weights, group_columns=right.shape[-1], batches=math.prod(batch))
     shape = (*source.shape[:-1], right.shape[-1])
     return lowering.compute(core, shape, range(len(shape)), operations=2 * source.size * right.shape[-1])
 

@@ -11,9 +11,9 @@ from studio.core.backends.library.compiled import TensorInfo, Unsupported
 from studio.core.backends.library.cpu.graph.expressions import cast
 from studio.core.backends.library.cpu.graph.operations import Operation
 from studio.core.backends.library.cpu.graph.storage import Buffer, View, allocate, constant, storage_type
-from studio.core.backends.library.cpu.kernel_labels import sizes_of
 from studio.core.backends.library.cpu.lowering import convolution, elementwise, gather, matmul, reductions, views
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, NotLowered, Tensor
+from studio.core.backends.library.cpu.lowering.labels import sizes_of
 from studio.core.backends.library.cpu.lowering.tvm_fallback import LACKING, evaluate, lower_with_library
 from studio.core.backends.library.tvm_frontend import has_converter, is_standard
 from studio.core.devices.processor import Processor
@@ -139,15 +139,15 @@ class _ModelLowering:
             raise NotLowered(LACKING)
         if None in present:
             return []
-        if own is not None:
-            try:
-                result = own(self.lowering, node)
-                return [_in_type_of(node, tensor) for tensor in (result if isinstance(result, list) else [result])]
-            except NotLowered as reason:
-                with contextlib.suppress(NotLowered):
-                    return lower_with_library(self.lowering, node)
-                raise reason
-        return lower_with_library(self.lowering, node)
+        if own is None:
+            return lower_with_library(self.lowering, node)
+        try:
+            result = own(self.lowering, node)
+            return [_in_type_of(node, tensor) for tensor in (result if isinstance(result, list) else [result])]
+        except NotLowered:
+            with contextlib.suppress(NotLowered):
+                return lower_with_library(self.lowering, node)
+            raise
 
 
 def _in_type_of(node: Node, result: Tensor) -> Tensor:
@@ -158,11 +158,9 @@ def _in_type_of(node: Node, result: Tensor) -> Tensor:
 
 def _or_constant(tensor: Tensor) -> Tensor:
     """An empty tensor is known now, so that no kernel has to sum over nothing."""
-    return (
-        tensor
-        if tensor.view.size
-        else Tensor(constant(np.zeros(tensor.shape, storage_type(tensor.dtype))), tensor.dtype)
-    )
+    if tensor.view.size:
+        return tensor
+    return Tensor(constant(np.zeros(tensor.shape, storage_type(tensor.dtype))), tensor.dtype)
 
 
 def _attribute(attribute: ir.Attr) -> Any:

@@ -65,9 +65,8 @@ def _pool(lowering: Lowering, node: Node) -> Tensor:
     tensor = tensor if integers else _ordered(lowering, tensor)
     geometry = geometry_of(node, node.get("kernel_shape"))
     lowest = -math.inf if tensor.view.dtype == "float32" else np.iinfo(tensor.view.dtype).min
-    view = padded_channels_last(
-        lowering, tensor.view, geometry, (tensor.quantization or (1, 0))[1] if average else lowest
-    )
+    pad_value = (tensor.quantization or (1, 0))[1] if average else lowest
+    view = padded_channels_last(lowering, tensor.view, geometry, pad_value)
     core = Window("add" if average else "maximum", geometry.starts(view), geometry.taps(view), tensor.shape[1])
     result = lowering.compute(core, (*tensor.shape[:2], *geometry.sizes), channels_last(tensor.rank))
     if integers:
@@ -101,9 +100,8 @@ def reduce(lowering: Lowering, tensor: Tensor, axes: Sequence[int], function: An
     if kept and view.strides[kept[-1]] == 1:
         starts = view.with_axes(merge_axes(view.axes[axis] for axis in kept[:-1]) or ((1, 0),))
         core = Window(function, starts, merge_axes(view.axes[axis] for axis in gone), shape[kept[-1]])
-        return _restored(
-            lowering, lowering.compute(core, shape, gone + kept), tensor, count if function == "add" else 1
-        )
+        result = lowering.compute(core, shape, gone + kept)
+        return _restored(lowering, result, tensor, count if function == "add" else 1)
     return _along_rows(lowering, tensor, kept, gone, function, shape)
 
 
@@ -149,9 +147,13 @@ def _standardized(lowering: Lowering, tensor: Tensor, axes: Sequence[int], epsil
     if any(tensor.view.axes[axis][1] == 1 < tensor.shape[axis] for axis in axes):
         return _rowwise(lowering, tensor, axes, "standardize", epsilon)
     centred = lowering.map(lambda x, mean: x - mean, tensor, reduce(lowering, tensor, axes, "mean"))
-    variance = reduce(lowering, lowering.map(lambda x: x * x, centred), axes, "mean")
-    factor = lowering.map(lambda x: fractional_power(x + epsilon, -0.5), variance)
-    return lowering.map(lambda x, y: x * y, centred, factor)
+    return _rms_normalized(lowering, centred, axes, epsilon)
+
+
+def _rms_normalized(lowering: Lowering, tensor: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    mean_square = reduce(lowering, lowering.map(lambda x: x * x, tensor), axes, "mean")
+    factor = lowering.map(lambda x: fractional_power(x + epsilon, -0.5), mean_square)
+    return lowering.map(lambda x, y: x * y, tensor, factor)
 
 
 def _affine(lowering: Lowering, tensor: Tensor, gain: Tensor, bias: Tensor | None) -> Tensor:
@@ -166,9 +168,7 @@ def _layer_normalization(lowering: Lowering, node: Node) -> Tensor:
     axes = range(node.get("axis", -1) % tensor.rank, tensor.rank)
     if node.op_type == "LayerNormalization":
         return _affine(lowering, _standardized(lowering, tensor, axes, epsilon), node[1], node.optional(2))
-    power = reduce(lowering, lowering.map(lambda x: x * x, tensor), axes, "mean")
-    factor = lowering.map(lambda x: fractional_power(x + epsilon, -0.5), power)
-    return _affine(lowering, lowering.map(lambda x, y: x * y, tensor, factor), node[1], None)
+    return _affine(lowering, _rms_normalized(lowering, tensor, axes, epsilon), node[1], None)
 
 
 def _group_normalization(lowering: Lowering, node: Node) -> Tensor:
@@ -185,9 +185,8 @@ def _local_response_normalization(lowering: Lowering, node: Node) -> Tensor:
     order = channels_last(tensor.rank)
     pads = tuple(((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(tensor.rank))
     squares = lowering.stage(lowering.map(lambda x: x * x, tensor).view, order, pads)
-    sums = lowering.compute(
-        Window("add", squares.transposed(order[:-1]), ((size, 1),), tensor.shape[1]), tensor.shape, order
-    )
+    core = Window("add", squares.transposed(order[:-1]), ((size, 1),), tensor.shape[1])
+    sums = lowering.compute(core, tensor.shape, order)
     alpha, beta, bias = node.get("alpha", 1e-4) / size, node.get("beta", 0.75), node.get("bias", 1.0)
     return lowering.map(lambda total, x: x * fractional_power(total * alpha + bias, -beta), sums, tensor)
 

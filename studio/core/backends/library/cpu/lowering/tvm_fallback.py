@@ -1,16 +1,11 @@
 """The long tail: a node with no kernel of ours goes, by itself, through TVM's ONNX front end and operator library."""
 
-import contextlib
-import io
-import warnings
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-import tvm
-from tvm import relax, topi
-from tvm.relax.frontend.onnx import from_onnx
+from tvm import topi
 
 from studio.core.backends.library.cpu.graph.expressions import Expression, apply, cast, compare
 from studio.core.backends.library.cpu.graph.operations import Foreign
@@ -18,7 +13,7 @@ from studio.core.backends.library.cpu.graph.storage import View, allocate, stora
 from studio.core.backends.library.cpu.kernels.tvm_functions import prepare_function
 from studio.core.backends.library.cpu.lowering.context import Lowering, Node, NotLowered, Tensor
 from studio.core.backends.library.cpu.lowering.gather import take
-from studio.core.backends.library.tvm_frontend import follow_calls, frontend_defect, has_converter
+from studio.core.backends.library.tvm_frontend import follow_calls, frontend_defect, has_converter, import_onnx
 from studio.core.jobs.errors import first_line
 
 LACKING = "the compiler does not have this operator"
@@ -48,9 +43,9 @@ def lower_with_library(lowering: Lowering, node: Node) -> list[Tensor]:
     if node.op_type in _INDEXED_ALONG_AXIS + _INDEXED_BY_TUPLES and not node[1].is_constant:
         inputs[1] = _checked_indices(lowering, node)
     computed = [_whole_buffer(lowering, tensor.view) for tensor in inputs if tensor and not tensor.is_constant]
+    legalizers = {"relax.cumsum": _cumulative_sum}
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-            module = _legalized(from_onnx(_alone(node, inputs), opset=node.opset))
+        module = import_onnx(_alone(node, inputs), fuse=True, opset=node.opset, legalizers=legalizers)
         results = _add_calls(lowering, module, computed)
     except Exception as error:
         if any(value.shape is None or not value.shape.is_static() for value in node.source.outputs if value.name):
@@ -115,20 +110,6 @@ def _cumulative_sum(builder: Any, call: Any) -> Any:
     return builder.call_te(topi.cumsum, call.args[0], call.attrs.axis, None, call.attrs.exclusive)
 
 
-def _legalized(module: Any) -> Any:
-    passes = relax.transform
-    steps = [
-        passes.DecomposeOpsForInference(),
-        passes.LegalizeOps({"relax.cumsum": _cumulative_sum}),
-        passes.FoldConstant(),
-        passes.AnnotateTIROpPattern(),
-        passes.FuseOps(),
-        passes.FuseTIR(),
-        passes.DeadCodeElimination(),
-    ]
-    return tvm.transform.Sequential(steps)(module)
-
-
 def _add_calls(lowering: Lowering, module: Any, inputs: list[View]) -> list[Tensor]:
     """Each call becomes an operation."""
 
@@ -141,7 +122,7 @@ def _add_calls(lowering: Lowering, module: Any, inputs: list[View]) -> list[Tens
 
     main = module["main"]
     given = [Tensor(view, str(name.ty.dtype.dtype)) for name, view in zip(main.params, inputs, strict=True)]
-    return follow_calls(main, given, Tensor.of, call, NotLowered("it needs TVM's runtime"))
+    return follow_calls(main, given, Tensor.of, call)
 
 
 def _new_tensor(shape: Any, dtype: Any) -> Tensor:

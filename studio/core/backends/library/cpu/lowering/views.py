@@ -15,14 +15,6 @@ def _identity(lowering: Lowering, node: Node) -> Tensor:
     return node[0]
 
 
-def _shape(lowering: Lowering, node: Node) -> Tensor:
-    return Tensor.of(np.array(node[0].shape[node.get("start", 0) : node.get("end")], np.int64))
-
-
-def _size(lowering: Lowering, node: Node) -> Tensor:
-    return Tensor.of(np.array(node[0].view.size, np.int64))
-
-
 def _reshape(lowering: Lowering, node: Node) -> Tensor:
     shape = list(node.get("shape", [], 1))
     if not node.get("allowzero"):
@@ -157,8 +149,8 @@ OPERATORS: dict[str, Lower] = {
     "Identity": _identity,
     "Pad": _pad,
     "Reshape": _reshape,
-    "Shape": _shape,
-    "Size": _size,
+    "Shape": lambda _, node: Tensor.of(np.array(node[0].shape[node.get("start", 0) : node.get("end")], np.int64)),
+    "Size": lambda _, node: Tensor.of(np.array(node[0].view.size, np.int64)),
     "Slice": _slice,
     "SpaceToDepth": _blocks,
     "Split": _split,

@@ -6,18 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from studio.core.backends.library.cpu.graph.expressions import Result
-from studio.core.backends.library.cpu.graph.operations import (
-    ARITHMETIC,
-    Contraction,
-    Store,
-    WinogradInput,
-    WinogradOutput,
-)
+from studio.core.backends.library.cpu.graph.operations import Contraction, Store, WinogradInput, WinogradOutput
 from studio.core.backends.library.cpu.graph.storage import View, allocate, constant
 from studio.core.backends.library.cpu.graph.winograd import POINTS, transforms
 from studio.core.backends.library.cpu.lowering.context import Lowering, Tensor, channels_last, per_channel
 from studio.core.backends.library.cpu.lowering.geometry import Geometry
-from studio.core.backends.library.cpu.lowering.matmul import UNLIMITED
 
 MEMORY_BYTES_PER_CYCLE = 8
 TRANSFORM_CYCLES = 6
@@ -62,8 +55,6 @@ def winograd_convolution(
         groups=groups,
         group_stride=group_channels,
         group_columns=outputs // groups,
-        arithmetic=ARITHMETIC["float"],
-        safe_steps=UNLIMITED,
     )
     count = 2 * batch * math.prod(geometry.sizes) * weights.size
     lowering.add(core, [Store(products.transposed((1, 0, 2)), Result())], count)
