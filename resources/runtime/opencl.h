@@ -70,12 +70,12 @@ static int load_functions(opencl *cl, void *driver) {
 
 /* The first GPU, or else any device. */
 static void *first_device(const opencl *cl) {
-    enum { MOST_PLATFORMS = 16 };
-    void *platforms[MOST_PLATFORMS], *device;
+    enum { MAX_PLATFORMS = 16 };
+    void *platforms[MAX_PLATFORMS], *device;
     unsigned count;
-    if (cl->GetPlatformIDs(MOST_PLATFORMS, platforms, &count)) return NULL;
+    if (cl->GetPlatformIDs(MAX_PLATFORMS, platforms, &count)) return NULL;
     for (int any = 0; any < 2; any++)
-        for (unsigned index = 0; index < count && index < MOST_PLATFORMS; index++)
+        for (unsigned index = 0; index < count && index < MAX_PLATFORMS; index++)
             if (!cl->GetDeviceIDs(platforms[index], any ? CL_DEVICE_TYPE_ALL : CL_DEVICE_TYPE_GPU, 1, &device, NULL))
                 return device;
     return NULL;

@@ -1,24 +1,24 @@
 /* Threads that share the tasks of one kernel at a time, and sleep when there is none.
  *
- * Each thread starts on its own share, which keeps data in its cache from kernel to kernel, and then helps with the
+ * Each thread starts on its own range, which keeps data in its cache from kernel to kernel, and then steals from the
  * others'. So a thread that is asleep or has lost its core holds nobody up. */
 #ifndef STUDIO_POOL_H
 #define STUDIO_POOL_H
 
 #include "system.h"
 
-enum { MOST_THREADS = 64, SPINS_BEFORE_YIELD = 256, SPINS_BEFORE_SLEEP = 16384 };
+enum { MAX_THREADS = 64, SPINS_BEFORE_YIELD = 256, SPINS_BEFORE_SLEEP = 16384 };
 
 typedef int (*pool_work)(const void *context, int thread, int64_t begin, int64_t end);
 
 typedef struct {
-    _Alignas(64) uint64_t share; /* the next task in the low half, the end in the high half */
+    _Alignas(64) uint64_t range; /* the next task in the low half, the end in the high half */
     struct pool *pool;
     system_thread thread;
-} pool_member;
+} pool_worker;
 
 typedef struct pool {
-    pool_member members[MOST_THREADS];
+    pool_worker workers[MAX_THREADS];
     int size, started;
     /* Read only by a thread that holds unfinished tasks, so they cannot change under it. */
     pool_work work;
@@ -43,18 +43,18 @@ static inline void pool_pause(unsigned spins) {
 #endif
 }
 
-static void pool_take_part(pool *self, int thread) {
+static void pool_do_tasks(pool *self, int thread) {
     int64_t finished = 0;
-    for (int turn = 0; turn < self->size; turn++) {
-        uint64_t *share = &self->members[(thread + turn) % self->size].share;
-        uint64_t seen = LOAD(*share);
+    for (int step = 0; step < self->size; step++) {
+        uint64_t *range = &self->workers[(thread + step) % self->size].range;
+        uint64_t seen = LOAD(*range);
         while ((uint32_t)seen < seen >> 32) {
             int64_t begin = (uint32_t)seen, count = ((int64_t)(seen >> 32) - begin + 1) / 2;
-            if (!__atomic_compare_exchange_n(share, &seen, seen + count, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) continue;
+            if (!__atomic_compare_exchange_n(range, &seen, seen + count, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) continue;
             int failure = self->work(self->context, thread, begin, begin + count);
             if (failure) STORE(self->failure, failure);
             finished += count;
-            seen = LOAD(*share);
+            seen = LOAD(*range);
         }
     }
     if (finished) ADD(self->unfinished, -finished);
@@ -80,13 +80,13 @@ static void pool_start_round(pool *self) {
     signal_unlock(&self->signal);
 }
 
-static THREAD_RESULT pool_serve(void *argument) {
-    pool_member *member = argument;
-    pool *self = member->pool;
+static THREAD_RESULT pool_worker_main(void *argument) {
+    pool_worker *worker = argument;
+    pool *self = worker->pool;
     for (;;) {
         uint32_t round = LOAD(self->round);
         if (LOAD(self->closing)) return 0;
-        pool_take_part(self, (int)(member - self->members));
+        pool_do_tasks(self, (int)(worker - self->workers));
         pool_await_round(self, round);
     }
 }
@@ -99,10 +99,10 @@ static int pool_run(pool *self, pool_work work, const void *context, int64_t tas
     STORE(self->unfinished, tasks);
     for (int thread = 0; thread < self->size; thread++) {
         uint64_t begin = tasks * thread / self->size, end = tasks * (thread + 1) / self->size;
-        STORE(self->members[thread].share, end << 32 | begin);
+        STORE(self->workers[thread].range, end << 32 | begin);
     }
     pool_start_round(self);
-    pool_take_part(self, 0);
+    pool_do_tasks(self, 0);
     for (unsigned spins = 0; LOAD(self->unfinished); spins++) pool_pause(spins);
     return LOAD(self->failure);
 }
@@ -112,9 +112,9 @@ static int pool_open(pool *self, int size) {
     self->size = size;
     signal_open(&self->signal);
     for (self->started = 1; self->started < size; self->started++) {
-        pool_member *member = &self->members[self->started];
-        member->pool = self;
-        if (thread_start(&member->thread, pool_serve, member)) return 1;
+        pool_worker *worker = &self->workers[self->started];
+        worker->pool = self;
+        if (thread_start(&worker->thread, pool_worker_main, worker)) return 1;
     }
     return 0;
 }
@@ -122,7 +122,7 @@ static int pool_open(pool *self, int size) {
 static void pool_close(pool *self) {
     STORE(self->closing, 1);
     pool_start_round(self);
-    for (int thread = 1; thread < self->started; thread++) thread_join(self->members[thread].thread);
+    for (int thread = 1; thread < self->started; thread++) thread_join(self->workers[thread].thread);
     signal_close(&self->signal);
 }
 

@@ -6,22 +6,22 @@
 
 #ifdef __x86_64__
 
-static inline uint32_t cpuid(uint32_t leaf, uint32_t subleaf, int answer) {
-    uint32_t answers[4];
-    __asm__("cpuid" : "=a"(answers[0]), "=b"(answers[1]), "=c"(answers[2]), "=d"(answers[3]) : "a"(leaf), "c"(subleaf));
-    return answers[answer];
+static inline uint32_t cpuid(uint32_t leaf, uint32_t subleaf, int index) {
+    uint32_t values[4];
+    __asm__("cpuid" : "=a"(values[0]), "=b"(values[1]), "=c"(values[2]), "=d"(values[3]) : "a"(leaf), "c"(subleaf));
+    return values[index];
 }
 
-static inline int has_feature(uint32_t leaf, uint32_t subleaf, int answer, int bit) {
-    return cpuid(0, 0, 0) >= leaf && cpuid(leaf, subleaf, answer) >> bit & 1;
+static inline int has_feature(uint32_t leaf, uint32_t subleaf, int index, int bit) {
+    return cpuid(0, 0, 0) >= leaf && cpuid(leaf, subleaf, index) >> bit & 1;
 }
 
 /* Wide registers are of use only if the system saves them. */
-static inline int saves_registers(uint32_t wanted) {
+static inline int saves_registers(uint32_t mask) {
     uint32_t saved, high;
     if (!has_feature(1, 0, 2, 27)) return 0;
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
-    return (saved & wanted) == wanted;
+    return (saved & mask) == mask;
 }
 
 #elif !defined(__aarch64__)
@@ -35,8 +35,8 @@ static inline int has_dot_product(void) { return IsProcessorFeaturePresent(43); 
 
 #elif defined(STUDIO_LINUX)
 
-enum { HARDWARE_CAPABILITIES = 16, DOT_PRODUCT_BIT = 20 };
-static inline int has_dot_product(void) { return linux_auxiliary_value(HARDWARE_CAPABILITIES) >> DOT_PRODUCT_BIT & 1; }
+enum { LINUX_AT_HWCAP = 16, ASIMDDP_BIT = 20 };
+static inline int has_dot_product(void) { return linux_getauxval(LINUX_AT_HWCAP) >> ASIMDDP_BIT & 1; }
 
 #else
 

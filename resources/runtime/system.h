@@ -91,7 +91,7 @@ int posix_condition_destroy(void *) SYMBOL(pthread_cond_destroy);
 int posix_condition_wait(void *, void *) SYMBOL(pthread_cond_wait);
 int posix_condition_broadcast(void *) SYMBOL(pthread_cond_broadcast);
 int posix_clock(int, int64_t *) SYMBOL(clock_gettime);
-long posix_configuration(int) SYMBOL(sysconf);
+long posix_sysconf(int) SYMBOL(sysconf);
 
 #if defined(__QNX__)
 enum { MONOTONIC_CLOCK = 2, ONLINE_PROCESSORS = 91 };
@@ -100,9 +100,9 @@ enum { MONOTONIC_CLOCK = 6, ONLINE_PROCESSORS = 58 };
 #else
 #define STUDIO_LINUX
 enum { MONOTONIC_CLOCK = 1 };
-int linux_affinity(int, size_t, uint64_t *) SYMBOL(sched_getaffinity);
-int linux_advise(void *, size_t, int) SYMBOL(madvise);
-unsigned long linux_auxiliary_value(unsigned long) SYMBOL(getauxval);
+int linux_getaffinity(int, size_t, uint64_t *) SYMBOL(sched_getaffinity);
+int linux_madvise(void *, size_t, int) SYMBOL(madvise);
+unsigned long linux_getauxval(unsigned long) SYMBOL(getauxval);
 #endif
 
 static inline int thread_start(system_thread *thread, THREAD_RESULT (*function)(void *), void *argument) {
@@ -136,11 +136,11 @@ static inline int system_cores(void) {
 #ifdef STUDIO_LINUX
     uint64_t allowed[16] = {0};
     int count = 0;
-    linux_affinity(0, sizeof allowed, allowed);
+    linux_getaffinity(0, sizeof allowed, allowed);
     for (int core = 0; core < 16 * 64; core++) count += (int)(allowed[core / 64] >> (core % 64) & 1);
     return count;
 #else
-    return (int)posix_configuration(ONLINE_PROCESSORS);
+    return (int)posix_sysconf(ONLINE_PROCESSORS);
 #endif
 }
 
@@ -160,7 +160,7 @@ static inline char *system_allocate(size_t size, void **block) {
     if (!*block) return NULL;
     char *start = (char *)*block + (alignment - (uintptr_t)*block % alignment);
 #ifdef STUDIO_LINUX
-    if (alignment == HUGE_PAGE) linux_advise(start, size, USE_HUGE_PAGES);
+    if (alignment == HUGE_PAGE) linux_madvise(start, size, USE_HUGE_PAGES);
 #endif
     return __builtin_memset(start, 0, size);
 }

@@ -1,4 +1,4 @@
-"""Writes the C around the kernels: the table of steps, the library's functions, and the weights."""
+"""Generates the C around the kernels: the table of kernel calls, the library's functions, and the weights."""
 
 import hashlib
 import shutil
@@ -10,29 +10,27 @@ from studio.core.backends.library.templates import render
 from studio.core.devices.processor import Processor
 from studio.core.jobs import RESOURCES
 
-Place = tuple[int, int]
+Address = tuple[int, int]
 """A block of memory, and an offset in it. The blocks are the weights, the arena, each input, and each output."""
 
 
 @dataclass(frozen=True)
-class Step:
+class KernelCall:
     kernel: str
-    places: Sequence[Place]
+    addresses: Sequence[Address]
     tasks: int
-    shared: bool
-    """Whether the work is worth waking other threads for."""
+    parallel: bool  # whether the work is worth waking other threads for
 
 
 @dataclass(frozen=True)
 class Layer:
-    place: Place
-    axes: Sequence[tuple[int, int]]
-    """Sizes and strides in bytes, and last (0, the size of an element)."""
+    address: Address
+    axes: Sequence[tuple[int, int]]  # (size, stride in bytes), ending with (0, the size of an element)
 
 
 @dataclass(frozen=True)
 class Program:
-    steps: Sequence[Step]
+    steps: Sequence[KernelCall]
     input_count: int
     output_count: int
     arena_bytes: int
@@ -42,7 +40,7 @@ class Program:
 
 def write_driver(folder: Path, name: str, program: Program, processor: Processor) -> Path:
     copy_runtime(folder)
-    kernels, checks = {step.kernel: len(step.places) for step in program.steps}, processor.runtime_checks
+    kernels, checks = {step.kernel: len(step.addresses) for step in program.steps}, processor.runtime_checks
     return render("driver.c.j2", folder / "driver.c", name=name, kernels=kernels, checks=checks, **vars(program))
 
 
@@ -52,7 +50,7 @@ def copy_runtime(folder: Path) -> None:
 
 
 def write_weights_source(weights: Path, symbol: str) -> Path:
-    """A C file beside `weights` that defines `const char symbol[]` as its contents, aligned to 64 bytes."""
+    """Write a C file beside `weights` that defines `const char symbol[]` as its contents, aligned to 64 bytes."""
     with weights.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
     return render("weights.c.j2", weights.with_name("weights.c"), symbol=symbol, file=weights.name, checksum=checksum)

@@ -20,7 +20,7 @@ def c_string(text: str) -> str:
 
 
 def c_comment(text: object) -> str:
-    """Text that can neither end a comment nor continue a line."""
+    """Replace the characters that could end a C comment or continue a line."""
     return re.sub(r"[^\w .,:;/()+=<>'\[\]-]", "_", str(text), flags=re.ASCII)
 
 

@@ -1,4 +1,4 @@
-"""What may be left to TVM's ONNX front end, and how its result is followed. Both compilers use it, in a worker."""
+"""TVM's ONNX front end: which nodes it converts correctly, and how to call it. Both compilers use it, in a worker."""
 
 import contextlib
 import io
@@ -19,11 +19,11 @@ from studio.core.model import constant_of
 
 Item = TypeVar("Item")
 
-# It knows operators by name alone. These are ONNX Runtime's, and ONNX has since defined another Attention.
+# The front end ignores domains. These are ONNX Runtime's, and ONNX has since defined another Attention.
 _MICROSOFT = ("Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "SkipLayerNormalization")
 _IN_BOTH_DOMAINS = ("DequantizeLinear", "Gelu", "QuantizeLinear")
-# Attributes that it passes over or gets wrong, each with the one value at which that does no harm.
-_MISREAD: dict[str, dict[str, Any]] = {
+# Attributes that it ignores or gets wrong, each with the one value at which that is harmless.
+_MISHANDLED: dict[str, dict[str, Any]] = {
     "BatchNormalization": {"training_mode": 0},
     "ConvTranspose": {"output_shape": None},
     "DequantizeLinear": {"output_dtype": 0},
@@ -45,13 +45,13 @@ def has_converter(node: ir.Node) -> bool:
 
 
 def frontend_defect(node: ir.Node) -> str:
-    """Why the front end would crash on the node, or compute something else without a word. Empty if it would not."""
+    """Why the front end would crash on the node, or silently compute something else. Empty if it would not."""
     for value in (*node.inputs, *node.outputs):
         if value is not None and value.dtype is not None and value.dtype.numpy().kind not in "biuf":
             return f"it works in {value.dtype.numpy().name}"
     if node.op_type == "Dropout" and any(node.inputs[2:]):
         return "it may be in training mode" if np.any(constant_of(node.inputs[2]) != 0) else ""
-    for name, harmless in _MISREAD.get(node.op_type, {}).items():
+    for name, harmless in _MISHANDLED.get(node.op_type, {}).items():
         if name in node.attributes and node.attributes[name].value != harmless:
             return f"its {name} cannot be {node.attributes[name].value}"
     return ""
@@ -72,7 +72,7 @@ def follow_calls(
     constant: Callable[[np.ndarray], Item],
     call: Callable[[Any, list[Item], Sequence[Any]], list[Item]],
 ) -> list[Item]:
-    """The results of `main`. `call` is given a kernel's name, its arguments and the types of its results."""
+    """Interpret `main` and return its results. `call` gets each kernel's name, arguments and result types."""
     values: dict[Any, Any] = dict(zip(main.params, inputs, strict=True))
 
     def value_of(expression: Any) -> Any:
@@ -87,8 +87,8 @@ def follow_calls(
         if expression.op.name != "relax.call_tir":
             raise NotLowered("it needs TVM's runtime")
         types = getattr(expression.ty, "fields", None)
-        made = call(expression.args[0], value_of(expression.args[1]), types or [expression.ty])
-        return made if types else made[0]
+        outputs = call(expression.args[0], value_of(expression.args[1]), types or [expression.ty])
+        return outputs if types else outputs[0]
 
     for block in getattr(main.body, "blocks", ()):
         for binding in block.bindings:

@@ -8,42 +8,43 @@ import numpy as np
 from studio.core.backends.library.compiled import CompiledModel, KernelInfo
 from studio.core.backends.library.cpu.graph.operations import Contraction, Operation
 from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, View
-from studio.core.backends.library.cpu.kernels.catalog import Catalog
+from studio.core.backends.library.cpu.kernels.cache import KernelCache
 from studio.core.backends.library.cpu.lowering.labels import describe
 from studio.core.backends.library.cpu.lowering.model import Lowered
 from studio.core.backends.library.cpu.memory_planning import ALIGNMENT, aligned, plan_memory
 from studio.core.backends.library.cpu.toolchain import write_object
-from studio.core.backends.library.driver import Layer, Place, Program, Step, write_driver, write_weights_source
+from studio.core.backends.library.driver import Address, KernelCall, Layer, Program, write_driver, write_weights_source
 from studio.core.backends.library.linking import UnlinkedCode
 from studio.core.devices.processor import Processor
 from studio.core.jobs import report
 
 WEIGHTS, ARENA, FIRST_INPUT = range(3)
-SHARED_CYCLES = 40000
-"""With less work than this, moving its data to another core and back costs what that core saves."""
+MIN_PARALLEL_CYCLES = 40000  # with less work, moving the data to another core and back costs what that core saves
 
 
 def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, folder: Path) -> CompiledModel:
     folder.mkdir(parents=True, exist_ok=True)
-    catalog, calls = Catalog(processor), []
+    cache, calls = KernelCache(processor), []
     for index, operation in enumerate(lowered.operations):
         report("Writing kernels", index / len(lowered.operations))
-        calls.append(catalog.find(operation))
+        calls.append(cache.find(operation))
     report("Compiling kernels")
-    symbols = [f"{name}_kernel_{number}" for number in range(len(catalog.kernels))]
-    functions = {symbol: kernel.function for symbol, kernel in zip(symbols, catalog.kernels, strict=True)}
+    symbols = [f"{name}_kernel_{number}" for number in range(len(cache.kernels))]
+    functions = {symbol: kernel.function for symbol, kernel in zip(symbols, cache.kernels, strict=True)}
     listing = write_object(functions, processor, folder / "kernels.o", debug)
 
     report("Writing weights")
     uses = [list(shifts) for _, shifts in calls] + [[view.buffer for _, view in lowered.layers]]
-    places, arena_bytes = _place_buffers(lowered, uses, folder / "weights.bin")
+    addresses, arena_bytes = _assign_addresses(lowered, uses, folder / "weights.bin")
     steps = []
     for operation, (number, shifts) in zip(lowered.operations, calls, strict=True):
-        arguments = [(places[buffer][0], places[buffer][1] + shift) for buffer, shift in shifts.items()]
-        tasks = catalog.kernels[number].tasks
-        steps.append(Step(symbols[number], arguments, tasks, tasks > 1 and _is_long(operation, processor)))
-    scratch_bytes = aligned(max((kernel.scratch_bytes for kernel in catalog.kernels), default=0))
-    layers = [_layer(view, places[view.buffer]) for _, view in lowered.layers] if debug else None
+        arguments = [(addresses[buffer][0], addresses[buffer][1] + shift) for buffer, shift in shifts.items()]
+        tasks = cache.kernels[number].tasks
+        steps.append(
+            KernelCall(symbols[number], arguments, tasks, tasks > 1 and _is_worth_parallelizing(operation, processor))
+        )
+    scratch_bytes = aligned(max((kernel.scratch_bytes for kernel in cache.kernels), default=0))
+    layers = [_layer(view, addresses[view.buffer]) for _, view in lowered.layers] if debug else None
     program = Program(steps, len(lowered.inputs), len(lowered.outputs), arena_bytes, scratch_bytes, layers)
     sources = (
         write_driver(folder, name, program, processor),
@@ -55,7 +56,7 @@ def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, fol
         inputs=tuple(info for info, _ in lowered.inputs),
         outputs=tuple(info for info, _ in lowered.outputs),
         kernels=tuple(
-            KernelInfo(describe(operation), tuple(node for node, _ in operation.nodes), operation.operations)
+            KernelInfo(describe(operation), tuple(node for node, _ in operation.nodes), operation.flops)
             for operation in lowered.operations
         ),
         layers=tuple(info for info, _ in lowered.layers),
@@ -64,22 +65,22 @@ def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, fol
     )
 
 
-def _place_buffers(lowered: Lowered, uses: list[list[Buffer]], weights: Path) -> tuple[dict[Buffer, Place], int]:
-    """Also gives the arena's size, with room for kernels that read a little past the last buffer."""
-    ends = [buffer for _, buffer in lowered.inputs + lowered.outputs]
-    places = {buffer: (FIRST_INPUT + index, 0) for index, buffer in enumerate(ends)}
-    in_arena = [[buffer for buffer in buffers if buffer.place == "arena"] for buffers in uses]
-    offsets, size = plan_memory(in_arena, {buffer: buffer.byte_count for buffers in in_arena for buffer in buffers})
-    places.update((buffer, (ARENA, offset)) for buffer, offset in offsets.items())
-    constants = (buffer for buffers in uses for buffer in buffers if buffer.place == "constant")
-    places.update((buffer, (WEIGHTS, offset)) for buffer, offset in _write_weights(constants, weights).items())
-    return places, size + ALIGNMENT
+def _assign_addresses(lowered: Lowered, uses: list[list[Buffer]], weights: Path) -> tuple[dict[Buffer, Address], int]:
+    """Return each buffer's address, and the arena's size with room for kernels that read past the last buffer."""
+    io_buffers = [buffer for _, buffer in lowered.inputs + lowered.outputs]
+    addresses = {buffer: (FIRST_INPUT + index, 0) for index, buffer in enumerate(io_buffers)}
+    in_arena = [[buffer for buffer in buffers if buffer.kind == "arena"] for buffers in uses]
+    offsets, size = plan_memory(in_arena, {buffer: buffer.nbytes for buffers in in_arena for buffer in buffers})
+    addresses.update((buffer, (ARENA, offset)) for buffer, offset in offsets.items())
+    constants = (buffer for buffers in uses for buffer in buffers if buffer.kind == "constant")
+    addresses.update((buffer, (WEIGHTS, offset)) for buffer, offset in _write_weights(constants, weights).items())
+    return addresses, size + ALIGNMENT
 
 
 def _write_weights(buffers: Iterable[Buffer], path: Path) -> dict[Buffer, int]:
-    """In the order of use, so that a kernel that reads ahead fetches the next one's."""
+    """Write the constants in order of use, so that a kernel's prefetching reaches the next kernel's weights."""
     pool = ConstantPool()
-    stored = {buffer: pool.first_like(buffer) for buffer in buffers}
+    stored = {buffer: pool.canonical(buffer) for buffer in buffers}
     offsets: dict[Buffer, int] = {}
     with path.open("wb") as file:
         for buffer in dict.fromkeys(stored.values()):
@@ -91,15 +92,15 @@ def _write_weights(buffers: Iterable[Buffer], path: Path) -> dict[Buffer, int]:
     return {buffer: offsets[first] for buffer, first in stored.items()}
 
 
-def _is_long(operation: Operation, processor: Processor) -> bool:
-    moved = sum(view.size for view in operation.written) + max((view.size for view in operation.read), default=0)
-    core, operations = operation.core, operation.operations
-    if isinstance(core, Contraction):  # as it is done, which takes fewer steps in integers or by Winograd
-        operations = 2 * core.source.size * core.steps * core.columns
-    return (operations / 4 + moved * 2) / processor.lanes > SHARED_CYCLES
+def _is_worth_parallelizing(operation: Operation, processor: Processor) -> bool:
+    elements = sum(view.size for view in operation.written) + max((view.size for view in operation.read), default=0)
+    core, flops = operation.core, operation.flops
+    if isinstance(core, Contraction):  # count the steps executed, which are fewer in integers or by Winograd
+        flops = 2 * core.source.size * core.steps * core.columns
+    return (flops / 4 + elements * 2) / processor.lanes > MIN_PARALLEL_CYCLES
 
 
-def _layer(view: View, place: Place) -> Layer:
-    element = np.dtype(view.dtype).itemsize
-    axes = [(size, stride * element) for size, stride in view.merged().axes]
-    return Layer((place[0], place[1] + view.offset * element), [*axes, (0, element)])
+def _layer(view: View, address: Address) -> Layer:
+    itemsize = np.dtype(view.dtype).itemsize
+    axes = [(size, stride * itemsize) for size, stride in view.merged().axes]
+    return Layer((address[0], address[1] + view.offset * itemsize), [*axes, (0, itemsize)])

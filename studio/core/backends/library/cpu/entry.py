@@ -1,7 +1,7 @@
 """The compiler's entry points. They run in a worker.
 
 Level 1 gives every operator a vectorised, tiled kernel of its own. Level 2 fuses elementwise work and copies into the
-kernel before. Level 3 adds Winograd convolution and reads weights ahead. Level 4 times several tilings.
+kernel before. Level 3 adds Winograd convolution and prefetches weights. Level 4 times several tilings.
 """
 
 from pathlib import Path
@@ -10,13 +10,13 @@ import onnx_ir as ir
 
 from studio.core.backends.library.compiled import CompiledModel, Unsupported
 from studio.core.backends.library.cpu.assembly import assemble
-from studio.core.backends.library.cpu.graph.fusion import drop_unused, fuse
-from studio.core.backends.library.cpu.graph.lookup_tables import tabulate
+from studio.core.backends.library.cpu.graph.fusion import fuse, remove_dead_code
+from studio.core.backends.library.cpu.graph.lookup_tables import use_lookup_tables
 from studio.core.backends.library.cpu.graph.operations import Contraction
 from studio.core.backends.library.cpu.graph.requantize import fold_quantization
 from studio.core.backends.library.cpu.kernels.tiling import tilings
 from studio.core.backends.library.cpu.lowering.model import Lowered, lower_model
-from studio.core.backends.library.cpu.tuning import tiled, tune
+from studio.core.backends.library.cpu.tuning import apply_tilings, tune
 from studio.core.devices.processor import Processor
 from studio.core.jobs import report
 
@@ -30,7 +30,7 @@ def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
 def compile_model(
     model: ir.Model, name: str, processor: Processor, opt_level: int, debug: bool, folder: Path
 ) -> CompiledModel:
-    """`model` is prepared and `name` is a C identifier. The files go into `folder`."""
+    """`model` is legalized and `name` is a C identifier. The files go into `folder`."""
     report("Planning kernels")
     lowered = _optimized(model, processor, opt_level, debug)
     choices = {
@@ -40,18 +40,18 @@ def compile_model(
     }
     if opt_level >= 4:
         choices = tune(lowered, choices, processor)
-    return assemble(tiled(lowered, choices, processor), name, processor, debug, folder)
+    return assemble(apply_tilings(lowered, choices, processor), name, processor, debug, folder)
 
 
 def _optimized(model: ir.Model, processor: Processor, level: int, debug: bool) -> Lowered:
     lowered = lower_model(model, processor, level, keep_layers=debug)
     assert not lowered.unsupported, lowered.unsupported
     kept = [buffer for _, buffer in lowered.outputs] + [view.buffer for _, view in lowered.layers]
-    operations = drop_unused(lowered.operations, kept)
+    operations = remove_dead_code(lowered.operations, kept)
     if level >= 2:
-        operations = drop_unused(fuse(operations, processor.lanes), kept)
+        operations = remove_dead_code(fuse(operations, processor.lanes), kept)
     for operation in operations:
-        tabulate(operation, processor)
+        use_lookup_tables(operation, processor)
         fold_quantization(operation)
     lowered.operations = operations
     return lowered

@@ -15,25 +15,25 @@ def aligned(size: int, alignment: int = ALIGNMENT) -> int:
 def plan_memory(
     steps: Sequence[Iterable[Key]], sizes: Mapping[Key, int], alignment: int = ALIGNMENT
 ) -> tuple[dict[Key, int], int]:
-    """Each key's offset, and the total size. A key lives from the first step that names it to the last.
+    """Return each key's offset, and the total size. A key lives from the first step that names it to the last.
 
-    The lowest free place is taken, since it is the likeliest to be in the cache still.
+    The lowest free offset is taken (first fit), since it is the likeliest to be still in the cache.
     """
     last_use = {key: index for index, keys in enumerate(steps) for key in keys}
     offsets: dict[Key, int] = {}
-    alive: list[tuple[int, int, int]] = []
+    live: list[tuple[int, int, int]] = []
     total = 0
     for index, keys in enumerate(steps):
-        alive = [(start, end, last) for start, end, last in alive if last >= index]
+        live = [(start, end, last) for start, end, last in live if last >= index]
         for key in keys:
             if key in offsets:
                 continue
-            size, place = aligned(sizes[key], alignment), 0
-            for start, end, _ in sorted(alive):
-                if start - place >= size:
+            size, offset = aligned(sizes[key], alignment), 0
+            for start, end, _ in sorted(live):
+                if start - offset >= size:
                     break
-                place = max(place, end)
-            offsets[key] = place
-            alive.append((place, place + size, last_use[key]))
-            total = max(total, place + size)
+                offset = max(offset, end)
+            offsets[key] = offset
+            live.append((offset, offset + size, last_use[key]))
+            total = max(total, offset + size)
     return offsets, total

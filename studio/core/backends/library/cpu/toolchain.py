@@ -1,4 +1,4 @@
-"""Which instructions a processor has, and object code for kernels: TVM writes LLVM's IR, and Zig translates it."""
+"""Finds a processor's features, and compiles kernels for it: TVM writes LLVM IR, and Zig's clang the object code."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from studio.core.devices.processor import Processor, architecture_of
 from studio.core.jobs import StudioError
 from studio.core.jobs.subprocesses import run_program
 
-# The kernels come unrolled and in vectors; more of either only makes the build slow.
+# The kernels are already unrolled and vectorized; more of either only makes the build slow.
 _LLVM_OPTIONS = (
     "-unroll-threshold:uint=0",
     "-unroll-partial-threshold:uint=0",
@@ -31,11 +31,11 @@ def find_processor(triple: str, cpu: str = "") -> Processor:
             f'There is no {architecture.name} processor called "{cpu}". '
             f"Leave the name out, or give one such as {architecture.example_cpus}."
         )
-    named = codegen.llvm_get_cpu_features(tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu}))
+    cpu_features = codegen.llvm_get_cpu_features(tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu}))
 
     def has(feature: str) -> bool:
         probed = probe_cpu_feature(feature) if native else None  # a virtual machine may hide some of the name's
-        return feature in named if probed is None else probed
+        return feature in cpu_features if probed is None else probed
 
     return Processor(triple, cpu, tuple(filter(has, architecture.feature_checks)))
 
@@ -49,21 +49,21 @@ def target_of(processor: Processor) -> Any:
 
 
 def write_object(functions: dict[str, Any], processor: Processor, path: Path, debug: bool = False) -> Path | None:
-    """Compile the functions under their names. A debug build also gets their IR, which is returned."""
+    """Compile the functions under their names. A debug build also writes their TIR, and returns its path."""
     target = target_of(processor)
     module = tvm.IRModule(
         {name: function.with_attr({"global_symbol": name, "target": target}) for name, function in functions.items()}
     )
     bitcode = path.with_suffix(".bc")
     codegen.build_module(module, target).write_to_file(str(bitcode))
-    translate(bitcode, processor, "-c", path)
+    compile_bitcode(bitcode, processor, "-c", path)
     if not debug:
         return None
     path.with_suffix(".ir").write_text(module.script(), encoding="utf-8")
     return path.with_suffix(".ir")
 
 
-def translate(bitcode: Path, processor: Processor, form: str, out: Path) -> None:
+def compile_bitcode(bitcode: Path, processor: Processor, form: str, out: Path) -> None:
     """Compile bitcode to an object (`form` is -c) or to assembly (-S). TVM could not pass the architecture's flags."""
     flags = ["-O2", "-fPIC", "-ffp-contract=fast", "-Wno-override-module", "-Xclang", "-disable-llvm-passes"]
     flags += processor.isa.architecture.clang_flags

@@ -1,6 +1,6 @@
-"""Level 4: times a few tilings of each contraction on this computer, and remembers the fastest.
+"""Level 4: autotuning. Times a few tilings of each contraction on this computer, and caches the fastest.
 
-Each trial is a build of the whole model, so a kernel is timed with the caches as its neighbours leave them.
+Each candidate is timed in a build of the whole model, with the CPU's caches as the kernel's neighbours leave them.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from studio.core.backends.library.cpu.assembly import assemble
 from studio.core.backends.library.cpu.graph.operations import Contraction, Operation, Tiling
 from studio.core.backends.library.cpu.graph.storage import ConstantPool
-from studio.core.backends.library.cpu.kernels.catalog import signature
+from studio.core.backends.library.cpu.kernels.cache import signature
 from studio.core.backends.library.cpu.kernels.tiling import alternatives, with_tiling
 from studio.core.backends.library.cpu.lowering.model import Lowered
 from studio.core.backends.library.cpu.native import NativeModel
@@ -23,17 +23,16 @@ from studio.core.devices.processor import Processor
 from studio.core.devices.target import this_computer
 from studio.core.jobs import atomic_write, log, report, scratch_folder, user_folder
 
-TRIALS = 5
-TURNS = 5
-TURN_SECONDS = 0.1
-WORTH_CHANGING = 0.97
-"""A smaller gain is as likely to be noise."""
+MAX_CANDIDATES = 5
+ROUNDS = 5
+ROUND_SECONDS = 0.1
+MAX_TIME_RATIO = 0.97  # a smaller gain is as likely to be noise
 
 Choices = dict[Operation, Tiling]
-_REMEMBERED = TypeAdapter(dict[str, Tiling])
+_CACHE_FORMAT = TypeAdapter(dict[str, Tiling])
 
 
-def tiled(lowered: Lowered, choices: Choices, processor: Processor) -> Lowered:
+def apply_tilings(lowered: Lowered, choices: Choices, processor: Processor) -> Lowered:
     packed = ConstantPool()
     operations = [
         replace(operation, core=with_tiling(operation.core, choices[operation], processor, packed))
@@ -49,54 +48,54 @@ def tune(lowered: Lowered, estimates: Choices, processor: Processor) -> Choices:
         log("Level 4 can time kernels only on the processor that they are for, so this build is as at level 3.")
         return estimates
     path = user_folder("cache") / "tilings" / f"{_digest(repr(processor))}.json"
-    remembered = _recall(path)
+    cached = _read_cache(path)
     keys = {operation: _digest(signature(operation)[0]) for operation in estimates}
     candidates = {
         key: options
         for operation, key in keys.items()
         if isinstance(operation.core, Contraction)
-        for options in [alternatives(operation.core, processor)[:TRIALS]]
-        if remembered.get(key) not in options
+        for options in [alternatives(operation.core, processor)[:MAX_CANDIDATES]]
+        if cached.get(key) not in options
     }
     if candidates:
-        trials = [
+        builds = [
             {
-                operation: candidates[key][trial % len(candidates[key])] if key in candidates else remembered[key]
+                operation: candidates[key][build % len(candidates[key])] if key in candidates else cached[key]
                 for operation, key in keys.items()
             }
-            for trial in range(max(map(len, candidates.values())))
+            for build in range(max(map(len, candidates.values())))
         ]
-        seconds = _time_trials(lowered, trials, processor)
+        seconds = _time_builds(lowered, builds, processor)
         for key, options in candidates.items():
             positions = [index for index, operation in enumerate(lowered.operations) if keys.get(operation) == key]
             totals = seconds[: len(options), positions].sum(1)
-            remembered[key] = options[totals.argmin() if totals.min() < WORTH_CHANGING * totals[0] else 0]
+            cached[key] = options[totals.argmin() if totals.min() < MAX_TIME_RATIO * totals[0] else 0]
         path.parent.mkdir(exist_ok=True)
         with atomic_write(path) as temporary:
-            temporary.write_bytes(_REMEMBERED.dump_json(remembered))
+            temporary.write_bytes(_CACHE_FORMAT.dump_json(cached))
     log(f"Timed the tilings of {len(candidates)} kernels; {len({*keys.values()}) - len(candidates)} were remembered.")
-    return {operation: remembered[key] for operation, key in keys.items()}
+    return {operation: cached[key] for operation, key in keys.items()}
 
 
-def _time_trials(lowered: Lowered, trials: list[Choices], processor: Processor) -> np.ndarray:
-    """seconds[trial, operation]. The trials take turns, so that other work on the computer slows them alike."""
+def _time_builds(lowered: Lowered, builds: list[Choices], processor: Processor) -> np.ndarray:
+    """Return seconds[build, operation]. The builds are interleaved, so that other work slows them alike."""
     inputs = [np.zeros(info.shape, info.dtype) for info, _ in lowered.inputs]
     with scratch_folder() as folder, contextlib.ExitStack() as stack:
         libraries = []
-        for index, choices in enumerate(trials):
-            report("Timing tilings", index / len(trials))
-            compiled = assemble(tiled(lowered, choices, processor), "trial", processor, False, folder)
-            libraries.append(stack.enter_context(contextlib.closing(NativeModel(compiled, "trial"))))
-        turns = [
-            [library.profile(inputs, len(lowered.operations), TURN_SECONDS) for library in libraries]
-            for _ in range(TURNS)
+        for index, choices in enumerate(builds):
+            report("Timing tilings", index / len(builds))
+            compiled = assemble(apply_tilings(lowered, choices, processor), "tuning", processor, False, folder)
+            libraries.append(stack.enter_context(contextlib.closing(NativeModel(compiled, "tuning"))))
+        rounds = [
+            [library.profile(inputs, len(lowered.operations), ROUND_SECONDS) for library in libraries]
+            for _ in range(ROUNDS)
         ]
-    return np.min(turns, axis=0)
+    return np.min(rounds, axis=0)
 
 
-def _recall(path: Path) -> dict[str, Tiling]:
+def _read_cache(path: Path) -> dict[str, Tiling]:
     try:
-        return _REMEMBERED.validate_json(path.read_bytes())
+        return _CACHE_FORMAT.validate_json(path.read_bytes())
     except (OSError, ValidationError):
         return {}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from studio.core.backends.library.linking.base import Linker, UnlinkedCode
 from studio.core.backends.library.linking.freestanding import FreestandingLinker
-from studio.core.backends.library.linking.kits import NdkLinker, QnxLinker
+from studio.core.backends.library.linking.sdks import NdkLinker, QnxLinker
 from studio.core.backends.library.linking.zig import ZigLinker
 from studio.core.backends.library.options import ToolchainOptions
 from studio.core.devices.target import Target
@@ -19,7 +19,7 @@ def linker_for(target: Target, tools: ToolchainOptions | None = None) -> Linker:
         ndk = tools.ndk or os.environ.get("ANDROID_NDK_HOME") or os.environ.get("ANDROID_NDK_ROOT")
         return NdkLinker(target, Path(ndk)) if ndk else FreestandingLinker(target)
     if target.os == "qnx":
-        kit = os.environ.get("QNX_HOST")
-        compiler = tools.qnx_compiler or (Path(kit, "usr", "bin", "qcc") if kit else None)
+        sdk = os.environ.get("QNX_HOST")
+        compiler = tools.qnx_compiler or (Path(sdk, "usr", "bin", "qcc") if sdk else None)
         return QnxLinker(target, compiler) if compiler else FreestandingLinker(target)
     return ZigLinker(target)

@@ -56,13 +56,13 @@ class Linker(ABC):
         self.run([*self.compiler(), "-shared", "-s", *C_FLAGS, *inputs, *flags, "-o", out], code.folder)
 
     def export_list(self, code: UnlinkedCode) -> Path:
-        """Without it the kernels of two libraries in one program could be taken for one another."""
+        """Write a version script, without which the kernels of two libraries in one program could clash."""
         script = code.folder / "exports.map"
         script.write_text(f"{{ global: {'; '.join(code.exports)}; local: *; }};\n", encoding="utf-8")
         return script
 
     def run(self, command: Command, folder: Path) -> None:
-        # zig would keep every object, weights and all, in its lasting cache. Only its C libraries belong there.
+        # zig would keep every object, weights and all, in its global cache. Only its C libraries belong there.
         with scratch_folder() as cache:
             finished = run_program(command, folder, {"ZIG_LOCAL_CACHE_DIR": str(cache)})
         if finished.status:

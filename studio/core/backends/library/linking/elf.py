@@ -1,4 +1,4 @@
-"""What can be learnt about a library without running it."""
+"""Reads an ELF library's architecture, dependencies and symbols."""
 
 from dataclasses import dataclass
 from pathlib import Path

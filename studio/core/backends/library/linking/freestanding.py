@@ -1,4 +1,4 @@
-"""Android and QNX without their kits. The code needs no system headers, and empty stubs stand in for the libraries."""
+"""Android and QNX without their SDKs. The code needs no system headers, and links against empty stub libraries."""
 
 import re
 from pathlib import Path

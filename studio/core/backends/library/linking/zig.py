@@ -26,9 +26,9 @@ class ZigLinker(Linker):
 
     def library(self, code: UnlinkedCode, out: Path) -> list[Path]:
         if self.target.os == "windows":
-            imports = out.with_suffix(".lib")
-            self.link_shared(code, out, ["-Xlinker", "--out-implib", "-Xlinker", imports])
-            return [out, imports]
+            import_library = out.with_suffix(".lib")
+            self.link_shared(code, out, ["-Xlinker", "--out-implib", "-Xlinker", import_library])
+            return [out, import_library]
         if self.target.os == "macos":
             self.link_shared(code, out, [f"-Wl,-install_name,@rpath/{out.name}"])
             return [out]
@@ -36,10 +36,10 @@ class ZigLinker(Linker):
 
     def program(self, source: Path, library: Path, out: Path, code: UnlinkedCode | None = None) -> bool:
         # zig records the path by which it is given a library, so it is given the bare name.
-        finding = {
+        library_flags = {
             "windows": [library.with_suffix(".lib").name],
             "macos": [library.name, "-Wl,-rpath,@loader_path"],
             "linux": [library.name, "-Wl,-rpath,$ORIGIN"],
         }
-        self.run([*self.compiler(), "-O2", "-s", source, *finding[self.target.os], "-o", out], library.parent)
+        self.run([*self.compiler(), "-O2", "-s", source, *library_flags[self.target.os], "-o", out], library.parent)
         return True

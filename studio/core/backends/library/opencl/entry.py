@@ -1,4 +1,4 @@
-"""The same two entry points as the processor's compiler has.
+"""The OpenCL compiler's entry points, which match the CPU compiler's.
 
 Level 1 gives each operator a kernel with one thread for each result. Level 2 fuses elementwise work into the kernel
 before. Level 3 tiles convolutions, matrix products and sums. Level 4 lets the driver fuse multiplying and adding.
@@ -14,7 +14,7 @@ import onnx_ir as ir
 from studio.core.backends.library.compiled import CompiledModel, KernelInfo, NotLowered, TensorInfo, Unsupported
 from studio.core.backends.library.driver import copy_runtime, write_weights_source
 from studio.core.backends.library.linking import UnlinkedCode
-from studio.core.backends.library.opencl.program import Memory, Program, make_program
+from studio.core.backends.library.opencl.program import DeviceTensor, Program, make_program
 from studio.core.backends.library.opencl.rules import RULES, guard_indices
 from studio.core.backends.library.templates import render
 from studio.core.backends.library.tvm_frontend import frontend_defect, has_converter
@@ -27,8 +27,8 @@ from studio.core.passes.constant_folding import fold_constants
 from studio.core.passes.decompose import decompose
 
 # These compile in any form, so there is no need to try them one by one.
-_ROUTINE = {"Add", "Sub", "Mul", "Div", "Relu", "Sigmoid", "Tanh", "Reshape", "Transpose", "Concat", "MatMul", "Gemm"}
-_ROUTINE |= {"Conv", "Gather", "Unsqueeze", "Squeeze", "Clip", "BatchNormalization", "Sqrt", "Erf", "Pow", "Constant"}
+_SIMPLE = {"Add", "Sub", "Mul", "Div", "Relu", "Sigmoid", "Tanh", "Reshape", "Transpose", "Concat", "MatMul", "Gemm"}
+_SIMPLE |= {"Conv", "Gather", "Unsqueeze", "Squeeze", "Clip", "BatchNormalization", "Sqrt", "Erf", "Pow", "Constant"}
 
 
 def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
@@ -40,31 +40,31 @@ def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
     for node in model.graph:
         check_cancelled()
         input_types = [value and (value.dtype, str(value.shape)) for value in node.inputs]
-        kind = (node.domain, node.op_type, repr(node.attributes), *input_types)
-        if kind not in tried:
-            tried[kind] = _obstacle(node, model)
-        if reason := reasons.get(first_output_name(node)) if node.op_type == "Resize" else tried[kind]:
+        key = (node.domain, node.op_type, repr(node.attributes), *input_types)
+        if key not in tried:
+            tried[key] = _why_unsupported(node, model)
+        if reason := reasons.get(first_output_name(node)) if node.op_type == "Resize" else tried[key]:
             unsupported.append(Unsupported(node.name or "", node.op_type, first_output_name(node), reason))
     return unsupported
 
 
-def _obstacle(node: ir.Node, model: ir.Model) -> str:
+def _why_unsupported(node: ir.Node, model: ir.Model) -> str:
     if not has_converter(node):
         return "TVM does not have this operator for OpenCL"
     if reason := frontend_defect(node):
         return reason
-    given = [value for value in dict.fromkeys(node.inputs) if value is not None]
-    if not all(map(_is_fixed, given)):
-        return ""  # the fault of a node before it
-    if not all(_is_fixed(value) for value in node.outputs if value.uses() or value.is_graph_output()):
+    inputs = [value for value in dict.fromkeys(node.inputs) if value is not None]
+    if not all(map(_is_static, inputs)):
+        return ""  # an earlier node is reported instead
+    if not all(_is_static(value) for value in node.outputs if value.uses() or value.is_graph_output()):
         return "the size of its result depends on the data"
-    if node.op_type in _ROUTINE:
+    if node.op_type in _SIMPLE:
         return ""
-    constants = {value: contents for value in given if (contents := constant_of(value)) is not None}
+    constants = {value: contents for value in inputs if (contents := constant_of(value)) is not None}
     graph = onnx.helper.make_graph(
         [ir.serde.serialize_node(node)],
         "node",
-        [ir.serde.serialize_value(value) for value in given if value not in constants],
+        [ir.serde.serialize_value(value) for value in inputs if value not in constants],
         [ir.serde.serialize_value(value) for value in node.outputs if value.name],
         [onnx.numpy_helper.from_array(contents, value.name) for value, contents in constants.items()],
     )
@@ -78,7 +78,7 @@ def _obstacle(node: ir.Node, model: ir.Model) -> str:
     return ""
 
 
-def _is_fixed(value: ir.Value) -> bool:
+def _is_static(value: ir.Value) -> bool:
     return isinstance(value.type, ir.TensorType) and value.shape is not None and value.shape.is_static()
 
 
@@ -86,35 +86,35 @@ def compile_model(
     model: ir.Model, name: str, processor: Processor, opt_level: int, debug: bool, folder: Path
 ) -> CompiledModel:
     report("Writing OpenCL kernels")
-    own_names = {value.name for node in model.graph for value in node.outputs}
+    source_names = {value.name for node in model.graph for value in node.outputs}
     decompose(model, RULES)
     fold_constants(model)
     graph, output_count = model.graph, len(model.graph.outputs)
-    inner = [value for node in graph for value in node.outputs if value.name in own_names and value.uses()]
-    layers = [value for value in inner if debug and _is_fixed(value) and not value.is_graph_output()]
+    inner = [value for node in graph for value in node.outputs if value.name in source_names and value.uses()]
+    layers = [value for value in inner if debug and _is_static(value) and not value.is_graph_output()]
     fault = guard_indices(model)
     graph.outputs.extend([*layers, *filter(None, [fault])])
     for weight in graph.initializers.values():
         weight.const_value = weight.const_value and ir.tensor(weight.const_value.numpy(), name=weight.name)
     program = make_program(ir.serde.serialize_model(model), opt_level)
-    inputs, results = _described(real_inputs(model), program.inputs), _described(graph.outputs, program.results)
+    inputs, results = _tensor_infos(real_inputs(model), program.inputs), _tensor_infos(graph.outputs, program.results)
 
-    places, buffers = _share_buffers(program)
+    indices, buffers = _share_buffers(program)
     weights = folder / "weights.bin"
     with weights.open("wb") as file:  # the kernels' source first, and then each constant
         file.write(program.source.encode() + b"\0")
         offsets = {}
-        for memory in buffers:
-            if memory.contents is not None:
-                offsets[memory] = file.tell()
-                file.write(memory.contents.tobytes())
+        for tensor in buffers:
+            if tensor.contents is not None:
+                offsets[tensor] = file.tell()
+                file.write(tensor.contents.tobytes())
     copy_runtime(folder)
     driver = render(
         "opencl.c.j2",
         folder / "driver.c",
         name=name,
         program=program,
-        places=places,
+        indices=indices,
         buffers=buffers,
         offsets=offsets,
         output_count=output_count,
@@ -132,34 +132,34 @@ def compile_model(
         outputs=results[:output_count],
         kernels=tuple(KernelInfo(launch.description, (), 0) for launch in program.launches),
         layers=results[output_count : output_count + len(layers)],
-        memory_bytes=sum(memory.bytes for memory in buffers),
+        memory_bytes=sum(tensor.bytes for tensor in buffers),
         listing=folder / "kernels.cl" if debug else None,
     )
 
 
-def _described(values: Sequence[ir.Value], memories: Sequence[Memory]) -> tuple[TensorInfo, ...]:
-    for value, memory in zip(values, memories, strict=True):
-        if _is_fixed(value) and (value.shape, value.dtype and value.dtype.numpy()) != (memory.shape, memory.dtype):
+def _tensor_infos(values: Sequence[ir.Value], tensors: Sequence[DeviceTensor]) -> tuple[TensorInfo, ...]:
+    for value, tensor in zip(values, tensors, strict=True):
+        if _is_static(value) and (value.shape, value.dtype and value.dtype.numpy()) != (tensor.shape, tensor.dtype):
             raise StudioError(
-                f"TVM makes {value.name} a {memory.dtype} tensor of shape {list(memory.shape)}, unlike the model.",
+                f"TVM makes {value.name} a {tensor.dtype} tensor of shape {list(tensor.shape)}, unlike the model.",
                 "Build it for the processor (cpu).",
             )
-    return tuple(TensorInfo(v.name or "", m.shape, m.dtype) for v, m in zip(values, memories, strict=True))
+    return tuple(TensorInfo(v.name or "", t.shape, t.dtype) for v, t in zip(values, tensors, strict=True))
 
 
-def _share_buffers(program: Program) -> tuple[dict[Memory, int], list[Memory]]:
-    """Each memory's buffer. One that is no longer needed serves the next of the same size."""
-    lasting = {*program.inputs, *program.results}
-    last_use = {memory: launch for launch in program.launches for memory in launch.arguments}
+def _share_buffers(program: Program) -> tuple[dict[DeviceTensor, int], list[DeviceTensor]]:
+    """Assign each tensor a buffer. A buffer that is no longer needed is reused for the next tensor of its size."""
+    io_tensors = {*program.inputs, *program.results}
+    last_use = {tensor: launch for launch in program.launches for tensor in launch.arguments}
     buffers = list(dict.fromkeys([*program.inputs, *program.results]))
-    places = {memory: index for index, memory in enumerate(buffers)}
+    indices = {tensor: index for index, tensor in enumerate(buffers)}
     free: dict[int, list[int]] = defaultdict(list)
     for launch in program.launches:
-        for memory in (memory for memory in launch.arguments if memory not in places):
-            reusable = free[memory.bytes] if memory.contents is None else []
-            places[memory] = reusable.pop() if reusable else len(buffers)
-            buffers += [memory] * (places[memory] == len(buffers))
-        for memory in dict.fromkeys(launch.arguments):
-            if last_use[memory] is launch and memory not in lasting and memory.contents is None:
-                free[memory.bytes].append(places[memory])
-    return places, buffers
+        for tensor in (tensor for tensor in launch.arguments if tensor not in indices):
+            reusable = free[tensor.bytes] if tensor.contents is None else []
+            indices[tensor] = reusable.pop() if reusable else len(buffers)
+            buffers += [tensor] * (indices[tensor] == len(buffers))
+        for tensor in dict.fromkeys(launch.arguments):
+            if last_use[tensor] is launch and tensor not in io_tensors and tensor.contents is None:
+                free[tensor.bytes].append(indices[tensor])
+    return indices, buffers

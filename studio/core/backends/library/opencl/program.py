@@ -25,7 +25,7 @@ _LIMITS = {"max_num_threads": 128, "max_threads_per_block": 128, "max_shared_mem
 
 
 @dataclass(eq=False)
-class Memory:
+class DeviceTensor:
     shape: tuple[int, ...]
     dtype: str
     contents: np.ndarray | None = None
@@ -38,7 +38,7 @@ class Memory:
 @dataclass(frozen=True)
 class Launch:
     kernel: str
-    arguments: list[Memory]
+    arguments: list[DeviceTensor]
     groups: tuple[int, ...]
     group_size: tuple[int, ...]
     description: str
@@ -47,20 +47,20 @@ class Launch:
 @dataclass
 class Program:
     source: str = ""
-    inputs: list[Memory] = field(default_factory=list)
-    results: list[Memory] = field(default_factory=list)
+    inputs: list[DeviceTensor] = field(default_factory=list)
+    results: list[DeviceTensor] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
 
 
 def make_program(proto: onnx.ModelProto, level: int) -> Program:
     target = tvm.target.Target({"kind": "opencl", **_LIMITS}, host="llvm")
     with target, warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        module = import_onnx(_numbered(proto), fuse=level >= 2)
+        module = import_onnx(_rename_tensors(proto), fuse=level >= 2)
         functions = {name.name_hint: f for name, f in module.functions_items() if isinstance(f, tirx.PrimFunc)}
         hosts, sources = {}, []
         for index, (name, function) in enumerate(functions.items()):
             report("Writing OpenCL kernels", index / len(functions))
-            hosts[name], source = _first_that_builds(_without_sums_of_one(function), f"step{index}", target, level)
+            hosts[name], source = _schedule_and_build(_remove_unit_reductions(function), f"step{index}", target, level)
             sources.append(source)
     # OpenCL leaves the size of a bool open; NumPy's is one byte.
     program = Program("\n".join(sources).replace("__global bool*", "__global char*"))
@@ -68,7 +68,7 @@ def make_program(proto: onnx.ModelProto, level: int) -> Program:
     return program
 
 
-def _numbered(proto: onnx.ModelProto) -> onnx.ModelProto:
+def _rename_tensors(proto: onnx.ModelProto) -> onnx.ModelProto:
     """Replaces the tensors' names, in place. TVM would write them into the kernels' source as they are."""
     graph, numbered = proto.graph, {"": ""}
 
@@ -84,8 +84,8 @@ def _numbered(proto: onnx.ModelProto) -> onnx.ModelProto:
     return proto
 
 
-def _without_sums_of_one(function: Any) -> Any:
-    """The schedules take a sum of one term for elementwise work, and would add a bias both to its start and to it."""
+def _remove_unit_reductions(function: Any) -> Any:
+    """The schedules mistake a reduction of one term for elementwise work, and would add its bias twice."""
 
     def plain(block: Any) -> Any:
         summed = [axis for axis in block.iter_vars if axis.iter_type == tirx.IterVar.CommReduce]
@@ -100,7 +100,7 @@ def _without_sums_of_one(function: Any) -> Any:
     return function.with_body(tvm_ffi.structural_map(function.body, (s_tir.SBlock, plain)))
 
 
-def _first_that_builds(function: Any, name: str, target: Any, level: int) -> tuple[Any, str]:
+def _schedule_and_build(function: Any, name: str, target: Any, level: int) -> tuple[Any, str]:
     """Tiled schedules fit only some functions. One thread for each result fits all that can run on a GPU."""
     for rule in (dlight.gpu.Matmul(), dlight.gpu.GEMV(), dlight.gpu.Reduction()) if level >= 3 else ():
         with contextlib.suppress(Exception):
@@ -117,53 +117,53 @@ def _build(rule: Any, function: Any, name: str, target: Any) -> tuple[Any, str]:
     hosts = []
 
     @tvm.instrument.pass_instrument
-    class Watcher:
+    class CaptureHost:
         def run_before_pass(self, module: Any, step: Any) -> None:
             if step.name == "tirx.MakePackedAPI":
                 hosts.append(module[name])
 
-    with tvm.transform.PassContext(opt_level=3, instruments=[Watcher()]):
+    with tvm.transform.PassContext(opt_level=3, instruments=[CaptureHost()]):
         built = tirx.build(tvm.IRModule({name: scheduled.with_attr("global_symbol", name)}), target)
     return hosts[0], "".join(part.inspect_source() for part in built.imports)
 
 
-def _memory_of(kind: Any) -> Memory:
+def _tensor_of(kind: Any) -> DeviceTensor:
     try:
-        return Memory(tuple(int(size) for size in kind.shape), str(getattr(kind.dtype, "dtype", kind.dtype)))
+        return DeviceTensor(tuple(int(size) for size in kind.shape), str(getattr(kind.dtype, "dtype", kind.dtype)))
     except TypeError as error:
         raise NotLowered("the size of its result depends on the data") from error
 
 
 def _follow_calls(main: Any, hosts: dict[str, Any], program: Program) -> None:
-    def constant(contents: np.ndarray) -> Memory:
-        return Memory(contents.shape, contents.dtype.name, contents)
+    def constant(contents: np.ndarray) -> DeviceTensor:
+        return DeviceTensor(contents.shape, contents.dtype.name, contents)
 
-    def call(kernel: Any, arguments: list[Memory], types: Any) -> list[Memory]:
-        name, made = kernel.name_hint, [_memory_of(kind) for kind in types]
+    def call(kernel: Any, arguments: list[DeviceTensor], types: Any) -> list[DeviceTensor]:
+        name, outputs = kernel.name_hint, [_tensor_of(kind) for kind in types]
         words = " ".join(word.rstrip("0123456789") for word in re.sub(r"^fused_|tir_", "", name).split("_"))
-        description = f"{words} ({'×'.join(map(str, made[0].shape))})"
-        program.launches += _launches(hosts[name], [*arguments, *made], description)
-        return made
+        description = f"{words} ({'×'.join(map(str, outputs[0].shape))})"
+        program.launches += _launches(hosts[name], [*arguments, *outputs], description)
+        return outputs
 
-    program.inputs = [_memory_of(parameter.ty) for parameter in main.params]
+    program.inputs = [_tensor_of(parameter.ty) for parameter in main.params]
     program.results = follow_calls(main, program.inputs, constant, call)
 
 
-def _launches(host: Any, arguments: list[Memory], description: str) -> list[Launch]:
-    memories = dict(zip(host.params, arguments, strict=True))
+def _launches(host: Any, arguments: list[DeviceTensor], description: str) -> list[Launch]:
+    tensors = dict(zip(host.params, arguments, strict=True))
     launches = []
     for statement in host.body.seq if isinstance(host.body, tirx.SeqStmt) else [host.body]:
         if isinstance(statement, tirx.AllocBuffer):
-            memories[statement.buffer] = _memory_of(statement.buffer)
+            tensors[statement.buffer] = _tensor_of(statement.buffer)
         elif isinstance(statement, tirx.DeclBuffer):
-            memories[statement.buffer] = memories[statement.data.args[0]]
+            tensors[statement.buffer] = tensors[statement.data.args[0]]
         elif isinstance(statement, tirx.Evaluate) and isinstance(call := statement.value, tirx.IntImm):
             continue
         elif isinstance(statement, tirx.Evaluate) and call.op.name == "tirx.call_ffi_kernel":
             axes, (kernel, *given) = list(call.attrs.launch_params), call.args
             sizes = {str(axis): int(size) for axis, size in zip(axes, given[-len(axes) :], strict=True)}
             groups, size = (tuple(sizes.get(f"{kind}Idx.{axis}", 1) for axis in "xyz") for kind in ("block", "thread"))
-            used = [memories[pointer.args[0]] for pointer in given[: -len(axes)]]
+            used = [tensors[pointer.args[0]] for pointer in given[: -len(axes)]]
             launches.append(Launch(kernel.value, used, groups, size, description))
         else:
             raise NotLowered("it needs work on the processor between its kernels")

@@ -8,7 +8,7 @@ import numpy as np
 from studio.core.backends.library import error_codes, private_apis
 from studio.core.backends.library.cpu.entry import compile_model
 from studio.core.backends.library.cpu.native import NativeModel
-from studio.core.backends.library.cpu.toolchain import find_processor, translate
+from studio.core.backends.library.cpu.toolchain import compile_bitcode, find_processor
 from studio.core.backends.library.legalize import legalize
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.running.emulated import emulator_for
@@ -91,7 +91,7 @@ def link_here(model, folder, cpu="native", level=3):
 def assembly_for(model, folder, cpu):
     """Of an ordinary build: a debug one stores every layer, which changes the kernels."""
     compile_for(model, folder, cpu)
-    translate(folder / "kernels.bc", processor_for(cpu), "-S", folder / "kernels.s")
+    compile_bitcode(folder / "kernels.bc", processor_for(cpu), "-S", folder / "kernels.s")
     return (folder / "kernels.s").read_text()
 
 

@@ -113,21 +113,21 @@ class Net:
         session = ort.InferenceSession(proto.SerializeToString(), options)
         return dict(zip([output.name for output in session.get_outputs()], session.run(None, self.feeds), strict=True))
 
-    def check(self, cpu="native", share=2e-5, step=0.0, **options):
-        """Values agree within `share` of the largest, but for a few that are a `step` off. Gives the kernels."""
+    def check(self, cpu="native", tolerance=2e-5, step=0.0, **options):
+        """Values agree within `tolerance` of the largest, but for a few that are a `step` off. Gives the kernels."""
         require(cpu)
         expected = self.expected()
         outputs, kernels = in_worker("build_and_run", self.model(), self.feeds, cpu, **options)
         for name, wanted in expected.items():
             node = next(node for node in self.nodes if name in node.output)
-            assert_matches(outputs[name], wanted, share, step, helper.printable_node(node))
+            assert_matches(outputs[name], wanted, tolerance, step, helper.printable_node(node))
         return kernels
 
 
-def assert_matches(got, wanted, share, step, label):
+def assert_matches(got, wanted, tolerance, step, label):
     assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), label
     got, wanted = got.astype("f8"), wanted.astype("f8")
-    rounding = share * np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3)
+    rounding = tolerance * np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3)
     np.testing.assert_allclose(got, wanted, rtol=0, atol=rounding + step, err_msg=label)
     if step:
         assert (np.abs(got - wanted) > rounding).sum() <= 2 + wanted.size // 50, label

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from tests.core.backends.library.cpu.nets import Net
 
-LARGEST = 20000
+MAX_ELEMENTS = 20000
 UNARY = ["Relu", "Sigmoid", "Tanh", "Abs", "Neg", "Erf", "HardSwish", "Softplus", "LeakyRelu", "Identity", "Sin"]
 
 
@@ -28,7 +28,7 @@ class RandomGraph:
             x = self.draw.choice([names[-1], names[-1], self.draw.choice(names)])
             y = getattr(self, self.draw.choice(kinds))(x, self.shapes[x])
             found = self.net.expected()[y] if y else None
-            if y and found.ndim and 0 < found.size <= LARGEST and 1e-2 < np.abs(found).max() < 1e3:
+            if y and found.ndim and 0 < found.size <= MAX_ELEMENTS and 1e-2 < np.abs(found).max() < 1e3:
                 self.shapes[y] = found.shape
             else:
                 del self.net.nodes[before:]

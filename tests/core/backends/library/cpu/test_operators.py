@@ -15,7 +15,7 @@ FUNCTIONS = (
 
 
 @pytest.mark.parametrize("cpu", ["native", "cortex-a76"])
-def test_functions_of_one_number(cpu):
+def test_unary_functions(cpu):
     net = Net()
     for spread in (0.01, 3):
         x = net.feed(net.normal(5, 203, scale=spread))
@@ -31,7 +31,7 @@ def test_functions_of_one_number(cpu):
     )
     for exponent in (2.0, 3.0, 0.5, -0.5, -1.0, 0.3):
         net("Pow", positive, exponent)
-    net.check(cpu, share=3e-6)
+    net.check(cpu, tolerance=3e-6)
 
 
 def test_extreme_numbers_give_what_they_should():
@@ -43,7 +43,7 @@ def test_extreme_numbers_give_what_they_should():
     net.check()
 
 
-def test_integers_and_truth_values():
+def test_integers_and_bools():
     net = Net()
     a, b = (net.feed(net.random.integers(1, 1 << 40, (3, 21)) * sign) for sign in (-1, 1))
     small = net.feed(net.random.integers(-100, 100, 21, "i4"))
@@ -56,7 +56,7 @@ def test_integers_and_truth_values():
     for to in (TensorProto.BOOL, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.INT8):
         net("Cast", small, to=to), net("Cast", net.feed(net.normal(19, scale=20)), to=to)
     net("Cast", less, to=TensorProto.FLOAT), net("Relu", net.feed(net.normal(9).astype("f2")))
-    net.check(share=0)
+    net.check(tolerance=0)
 
 
 def test_rearrangements():
@@ -77,7 +77,7 @@ def test_rearrangements():
         net("Split", x, num_outputs=3, axis=1, outputs=3),
     )
     net("Concat", net.normal(2, 8, 1, 4), x, net.input(2, 8, 0, 4), planes, axis=2)
-    net.check(share=0)
+    net.check(tolerance=0)
 
 
 def test_normalizations_and_matrices():
@@ -144,7 +144,7 @@ def test_the_long_tail():
     net.check()
 
 
-def test_operators_that_are_written_in_terms_of_others():
+def test_decomposed_operators():
     net = Net()
     odd, x = net.feed(np.array([-np.inf, np.nan, 0, np.inf], "f4")), net.feed(net.normal(2, 3, 7, 6).round())
     net("IsInf", odd, detect_negative=0), net("IsInf", odd, detect_positive=0)
@@ -154,22 +154,22 @@ def test_operators_that_are_written_in_terms_of_others():
     net("MaxPool", x, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1], dilations=[1, 2], ceil_mode=1, outputs=2)
     window = {"kernel_shape": [2, 2], "strides": [2, 2]}
     net("MaxUnpool", *net("MaxPool", net.input(2, 3, 4, 6), outputs=2, **window), **window)
-    net.check(share=0)
+    net.check(tolerance=0)
 
 
-def test_half_floats_stay_half_floats():
+def test_float16_stays_float16():
     net = Net()
     x, weights = net.feed(net.normal(1, 4, 6, 6).astype("f2")), net.normal(4, 4, 3, 3).astype("f2")
     net("Conv", x, weights), net("MatMul", x, x), net("Softmax", x), net("ReduceMean", x, [2])
     net("MaxPool", x, kernel_shape=[2, 2]), net("Resize", x, "", [1.0, 1, 2, 2], mode="linear")
-    net.check(share=2e-3)
+    net.check(tolerance=2e-3)
 
 
-def test_sums_of_nothing():
+def test_empty_reductions():
     net = Net()
     nothing = net("Slice", net.input(3, 4), [0], [0], [1])
     net("ReduceSum", nothing, [1]), net("ReduceProd", nothing, [1]), net("MatMul", nothing, net.normal(0, 5))
-    net.check(share=0)
+    net.check(tolerance=0)
 
 
 def test_what_tvm_would_silently_get_wrong_is_refused():

@@ -73,7 +73,7 @@ def test_the_largest_integers_neither_saturate_nor_overflow(cpu):
         x = net.feed(np.array([[limits.max], [limits.min]], dtype).repeat(depth, 1))
         weights = net("DequantizeLinear", np.array([[127, -128]], "i1").repeat(depth, 0), 1.0)
         net("MatMul", net("DequantizeLinear", x, 1.0), weights)
-    net.check(cpu, share=1e-4)
+    net.check(cpu, tolerance=1e-4)
 
 
 def test_quantized_tensors_pass_through_other_operators():
@@ -96,7 +96,7 @@ def test_quantized_tensors_pass_through_other_operators():
             net("QuantizeLinear", result, 0.0237, zero)
     scales = np.array([0.01, 0.02, 0.04], "f4")
     net("QuantizeLinear", net.input(2, 3, 19), scales, np.array([1, 2, 3], "u1"))
-    net.check(share=0, step=1)
+    net.check(tolerance=0, step=1)
 
 
 @pytest.mark.parametrize("cpu", ["native", "x86-64-v3", "cortex-a76"])
@@ -108,14 +108,14 @@ def test_activations_of_every_byte(cpu):
         swish = net("Mul", x, net.quantized(net("Sigmoid", x), 1 / 256, np.uint8(0)))
         for result in (swish, net("HardSwish", x), net("Gelu", x), net("Mul", net("Tanh", x), net.input(3, 107))):
             net("QuantizeLinear", result, 0.0237, zero)
-    net.check(cpu, share=0, step=1)
+    net.check(cpu, tolerance=0, step=1)
 
 
 def test_an_activation_of_bytes_may_give_floats():
     net = Net()
     x = net("DequantizeLinear", net.feed(np.resize(np.arange(256, dtype="u1"), 300)), 0.05, np.uint8(99))
     net("Mul", x, net("Sigmoid", x)), net("Elu", x), net("Softplus", net("Slice", x, [95], [102]))
-    net.check(share=1e-6)
+    net.check(tolerance=1e-6)
 
 
 @pytest.mark.parametrize("cpu", ["native", "x86-64-v3", "cortex-a76"])
@@ -124,7 +124,7 @@ def test_quantizing_rounds_to_even_and_saturates(cpu):
     x = net.feed(np.array([*np.arange(-150, 150, 0.5), *[-np.inf, -1e30, -7e4, 7e4, 1e30, np.inf] * 11], "f4")[::-1])
     for zero in (np.uint8(0), np.int8(2), np.uint16(40000), np.int16(0)):
         net("QuantizeLinear", x, 1.0, zero), net("QuantizeLinear", net("Relu", x), 1.0, zero)
-    net.check(cpu, share=0)
+    net.check(cpu, tolerance=0)
 
 
 def test_every_step_of_a_recurrent_layer_uses_the_same_weights_and_code(tmp_path):
@@ -140,7 +140,7 @@ def test_every_step_of_a_recurrent_layer_uses_the_same_weights_and_code(tmp_path
 def test_a_quantized_table_stays_in_integers(tmp_path, axis):
     net = Net()
     net("Gather", net.integer_weights(500, 70, axis=axis, zero=np.uint8(9)), net.feed(np.array([[3, -1, 499]])))
-    net.check(share=1e-6)
+    net.check(tolerance=1e-6)
     assert in_worker("weight_bytes", net.model(), tmp_path) < 1.1 * 500 * 70
 
 

@@ -161,7 +161,7 @@ def check_cases(cpu, builds, kinds, **limits):
 
 @pytest.mark.parametrize(("seed", "cpu"), [(0, "native"), (1, "native"), (2, "x86-64-v3"), (3, "cortex-a76")])
 def test_random_graphs(seed, cpu):
-    RandomGraph(seed).grow(30, KINDS).check(cpu, share=1e-4)
+    RandomGraph(seed).grow(30, KINDS).check(cpu, tolerance=1e-4)
 
 
 FLOAT_KINDS = [convolution, winograd, pooling, matrix_product, along_axes, resizing]
@@ -179,4 +179,4 @@ def test_float_kernels_for_other_processors(cpu):
 
 @pytest.mark.parametrize("cpu", PROCESSORS)
 def test_integer_kernels(cpu):
-    check_cases(cpu, 6 if cpu == "native" else 2, [integer_layer] * 5 + [integer_depthwise] * 2, share=0, step=1)
+    check_cases(cpu, 6 if cpu == "native" else 2, [integer_layer] * 5 + [integer_depthwise] * 2, tolerance=0, step=1)

@@ -1,1 +1,1 @@
-"""The compiler's own form of a model: operations on strided views of flat buffers."""
+"""The compiler's intermediate representation: operations on strided views of flat buffers."""

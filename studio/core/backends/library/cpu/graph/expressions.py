@@ -39,7 +39,7 @@ class Read(Expression):
 
 @dataclass(eq=False)
 class Number(Expression):
-    """A value that is written into the code. Kernels that differ in one cannot be shared."""
+    """An immediate value in the code. Kernels that differ in one cannot be shared."""
 
     value: float
     dtype: str
@@ -47,14 +47,14 @@ class Number(Expression):
 
 @dataclass(eq=False)
 class Result(Expression):
-    """What the operation's core, such as a convolution, gives at this position."""
+    """The output of the operation's core, such as a convolution, at this position."""
 
     dtype: str = "float32"
 
 
 @dataclass(eq=False)
 class Table(Expression):
-    """What `look_up` finds for each value of a byte, as view[byte of the result, index]."""
+    """The lookup table of a `look_up`, as view[byte of the result, index]."""
 
     view: View
     dtype: str = "uint8"
@@ -86,8 +86,8 @@ def where(condition: Expression, if_true: Operand, if_false: Operand) -> Express
     return apply("select", if_true, if_false, condition)
 
 
-def clamp(value: Expression, lowest: Operand, highest: Operand) -> Expression:
-    return apply("minimum", apply("maximum", value, lowest), highest)
+def clamp(value: Expression, low: Operand, high: Operand) -> Expression:
+    return apply("minimum", apply("maximum", value, low), high)
 
 
 def arguments_of(expression: Expression, *functions: str) -> tuple[Expression, ...]:
@@ -104,7 +104,7 @@ def scalar_value(expression: Expression) -> float | None:
 
 
 def walk(roots: Iterable[Expression]) -> Iterator[Expression]:
-    """Each expression once, arguments first."""
+    """Yield each expression once, in post-order."""
     seen: set[Expression] = set()
 
     def visit(expression: Expression) -> Iterator[Expression]:
@@ -119,7 +119,7 @@ def walk(roots: Iterable[Expression]) -> Iterator[Expression]:
 
 
 def rewrite(roots: list[Expression], rule: Callable[[Expression], Expression]) -> list[Expression]:
-    """Apply a rule from the leaves up. What was shared stays shared."""
+    """Apply a rule from the leaves up. Common subexpressions stay shared."""
     new: dict[Expression, Expression] = {}
     for old in walk(roots):
         current = old

@@ -1,4 +1,4 @@
-"""Moves elementwise work and copies into the kernel that makes their input.
+"""Operator fusion: moves elementwise work and copies into the kernel that produces their input.
 
 Padding, concatenation and changes of type are copies, so their producers end up writing straight to the right place.
 """
@@ -9,8 +9,8 @@ from studio.core.backends.library.cpu.graph.expressions import Expression, Read,
 from studio.core.backends.library.cpu.graph.operations import Contraction, Core, Fill, Operation, rewrite_stores
 from studio.core.backends.library.cpu.graph.storage import Buffer, View, common_shape
 
-MOST_EXPRESSIONS = 120
-MOST_STORES = 24
+MAX_EXPRESSIONS = 120
+MAX_STORES = 24
 
 
 def fuse(operations: list[Operation], lanes: int) -> list[Operation]:
@@ -19,19 +19,19 @@ def fuse(operations: list[Operation], lanes: int) -> list[Operation]:
     fills: dict[int, list[Operation]] = {}
     for operation in operations:
         if isinstance(operation.core, Fill) and operation.written[0].buffer in last_writer:
-            # A border follows what it surrounds, so that it does not come between a later kernel and its guests.
+            # Fill a border right after its interior, so that it does not come between a later kernel and its consumers.
             fills.setdefault(last_writer[operation.written[0].buffer], []).append(operation)
             continue
         position = max((last_writer.get(view.buffer, -1) for view in operation.read), default=-1)
-        if operation.core is not None or position < 0 or not _absorb(fused[position], operation, lanes):
+        if operation.core is not None or position < 0 or not _try_fuse(fused[position], operation, lanes):
             position = len(fused)
             fused.append(operation)
         for view in operation.written:
             last_writer[view.buffer] = max(position, last_writer.get(view.buffer, -1))
-    return [each for position, host in enumerate(fused) for each in (host, *fills.get(position, ()))]
+    return [each for position, kernel in enumerate(fused) for each in (kernel, *fills.get(position, ()))]
 
 
-def drop_unused(operations: list[Operation], kept: Iterable[Buffer]) -> list[Operation]:
+def remove_dead_code(operations: list[Operation], kept: Iterable[Buffer]) -> list[Operation]:
     """Remove the stores that nothing reads, and the operations that are left with none."""
     needed = set(kept)
     remaining = []
@@ -43,23 +43,23 @@ def drop_unused(operations: list[Operation], kept: Iterable[Buffer]) -> list[Ope
     return remaining[::-1]
 
 
-def _absorb(host: Operation, guest: Operation, lanes: int) -> bool:
-    """Give the guest's stores to the host, if the guest reads the host's results in the order they are made."""
-    made = {store.view.merged(): store.value for store in host.stores}
-    written = {view.buffer for view in host.written}
-    if any(view.buffer in written and view.merged() not in made for view in guest.operands):
+def _try_fuse(producer: Operation, consumer: Operation, lanes: int) -> bool:
+    """Move the consumer's stores into the producer, if it reads the results in the order they are produced."""
+    produced = {store.view.merged(): store.value for store in producer.stores}
+    written = {view.buffer for view in producer.written}
+    if any(view.buffer in written and view.merged() not in produced for view in consumer.operands):
         return False
-    if len(host.stores) >= MOST_STORES or len(list(walk(made.values()))) > MOST_EXPRESSIONS:
+    if len(producer.stores) >= MAX_STORES or len(list(walk(produced.values()))) > MAX_EXPRESSIONS:
         return False
 
     def substitute(expression: Expression) -> Expression:
-        return made.get(expression.view.merged(), expression) if isinstance(expression, Read) else expression
+        return produced.get(expression.view.merged(), expression) if isinstance(expression, Read) else expression
 
-    joined = Operation(host.core, host.stores + rewrite_stores(guest.stores, substitute))
-    if not _can_address(joined, lanes):
+    merged = Operation(producer.core, producer.stores + rewrite_stores(consumer.stores, substitute))
+    if not _can_address(merged, lanes):
         return False
-    host.stores = joined.stores
-    host.nodes += [node for node in guest.nodes if node not in host.nodes]
+    producer.stores = merged.stores
+    producer.nodes += [node for node in consumer.nodes if node not in producer.nodes]
     return True
 
 

@@ -1,4 +1,4 @@
-"""An activation of an 8-bit tensor has 256 possible results, which are worked out now and looked up at run time."""
+"""Replaces an activation of an 8-bit tensor by a lookup table of its 256 possible results."""
 
 import math
 from collections.abc import Callable
@@ -13,8 +13,7 @@ from studio.core.backends.library.cpu.graph.storage import constant
 from studio.core.devices.processor import Processor
 
 SLOW_COST = 12
-COST_PER_BYTE = 4
-"""Of a look-up, for each byte of its result, in simple instructions."""
+COST_PER_BYTE = 4  # simple instructions that a lookup costs, for each byte of its result
 
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
@@ -27,9 +26,8 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 @dataclass(frozen=True)
-class _Known:
-    index: Expression | None
-    """The byte that it depends on; None for a constant."""
+class _Tabulated:
+    index: Expression | None  # the byte that it depends on; None for a constant
     values: np.ndarray
     work: frozenset[Apply] = frozenset()
 
@@ -38,11 +36,11 @@ class _Known:
         return sum(SLOW_COST if step.function in SLOW_FUNCTIONS else 1 for step in self.work)
 
 
-def tabulate(operation: Operation, processor: Processor) -> None:
-    known: dict[Expression, _Known] = {}
+def use_lookup_tables(operation: Operation, processor: Processor) -> None:
+    known: dict[Expression, _Tabulated] = {}
 
     def replace(expression: Expression) -> Expression:
-        found = _work_out(expression, known)
+        found = _evaluate(expression, known)
         size = np.dtype(expression.dtype).itemsize
         if found and found.index and size <= processor.isa.table_bytes and found.cost > COST_PER_BYTE * size:
             planes = found.values.view("uint8").reshape(256, size).T
@@ -54,22 +52,22 @@ def tabulate(operation: Operation, processor: Processor) -> None:
     operation.stores = rewrite_stores(operation.stores, replace)
 
 
-def _work_out(expression: Expression, known: dict[Expression, _Known]) -> _Known | None:
+def _evaluate(expression: Expression, known: dict[Expression, _Tabulated]) -> _Tabulated | None:
     if (scalar := scalar_value(expression)) is not None:
-        return _Known(None, np.array(scalar, "float32")) if expression.dtype == "float32" else None
+        return _Tabulated(None, np.array(scalar, "float32")) if expression.dtype == "float32" else None
     if isinstance(expression, Apply) and all(argument in known for argument in expression.arguments):
         arguments = [known[argument] for argument in expression.arguments]
         indices = {argument.index for argument in arguments} - {None}
-        if len(indices) == 1 and (function := _function_of(expression)):
+        if len(indices) == 1 and (function := _numpy_function(expression)):
             with np.errstate(all="ignore"):
                 values = function(*(argument.values for argument in arguments)).astype(expression.dtype)
-            return _Known(indices.pop(), values, frozenset({expression}).union(*(each.work for each in arguments)))
+            return _Tabulated(indices.pop(), values, frozenset({expression}).union(*(each.work for each in arguments)))
     if expression.dtype in ("int8", "uint8"):
-        return _Known(expression, np.arange(256, dtype="uint8").view(expression.dtype))
+        return _Tabulated(expression, np.arange(256, dtype="uint8").view(expression.dtype))
     return None
 
 
-def _function_of(expression: Apply) -> Callable[..., np.ndarray] | None:
+def _numpy_function(expression: Apply) -> Callable[..., np.ndarray] | None:
     if expression.arguments[0].dtype == "float32":
         return _FLOAT_FUNCTIONS.get(expression.function)
     return np.asarray if expression.function == "cast" and expression.dtype == "float32" else None

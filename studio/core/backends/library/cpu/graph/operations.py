@@ -1,6 +1,6 @@
-"""Operations: a core that needs a kernel of its own, and the elementwise stores that follow it.
+"""Operations: a core that needs a kernel of its own, and its epilogue of fused elementwise stores.
 
-A core gives its results as rows of `columns` neighbouring elements, which is how kernels hold them in vectors.
+A core gives its results as rows of `columns` contiguous elements, which is how kernels hold them in vectors.
 """
 
 import math
@@ -17,16 +17,11 @@ UNLIMITED = 1 << 30
 
 @dataclass(frozen=True)
 class Tiling:
-    rows: int
-    """Rows of a register tile."""
-    vectors: int
-    """Its width, which is also that of a panel of weights."""
-    run: int
-    """Tiles do not cross a multiple of this many rows."""
-    block: int
-    """How many tiles meet one panel before the next panel is taken."""
-    segment: int
-    """At most this many steps of the sum are taken before the next tile of the block."""
+    rows: int  # of a register tile
+    vectors: int  # the tile's width, which is also that of a panel of weights
+    run: int  # tiles do not cross a multiple of this many rows
+    block: int  # how many tiles use one panel before the next panel is taken
+    segment: int  # at most this many reduction steps are taken before the next tile of the block
     prefetch: bool
 
 
@@ -52,12 +47,9 @@ class Core:
 class Contraction(Core):
     """Convolution and matrix product: results[batch, row, group, column] = sum over taps of source * weights."""
 
-    source: View
-    """Where each row of each batch starts."""
-    taps: tuple[Axis, ...]
-    """The steps of the sum, from the start of a row."""
-    weights: View
-    """[batch..., group, product, column]; constants are packed into panels when the tiling is chosen."""
+    source: View  # where each row of each batch starts
+    taps: tuple[Axis, ...]  # the reduction axes, from the start of a row
+    weights: View  # [batch..., group, product, column]; constants are packed into panels once the tiling is chosen
     group_columns: int
     batches: int = 1
     groups: int = 1
@@ -84,12 +76,10 @@ class Window(Core):
     """Depthwise convolution, pooling and reduction: each channel combines its own taps."""
 
     function: Literal["add", "maximum", "minimum"]
-    source: View
-    """Where each window starts; neighbours along the last axis share their loads."""
+    source: View  # where each window starts; neighbours along the last axis share their loads
     taps: tuple[Axis, ...]
     channels: int
-    weights: View | None = None
-    """[tap, channel]"""
+    weights: View | None = None  # [tap, channel]
     arithmetic: Arithmetic = FLOAT32
     """Integers take several lines of a two-dimensional window at a step, so their weights are [tap, channel, line]."""
 
@@ -99,8 +89,8 @@ class Window(Core):
 
 
 @dataclass(frozen=True)
-class Rows(Core):
-    """A function of each row of `length` neighbouring floats."""
+class Rowwise(Core):
+    """A function of each row of `length` contiguous floats."""
 
     function: Literal["add", "maximum", "minimum", "softmax", "log_softmax", "standardize"]
     source: View
@@ -116,13 +106,11 @@ class Rows(Core):
 class Lookup(Core):
     """Gather and resize: results[outer, position, inner] = sum over taps of weights * source[outer, index, inner]."""
 
-    source: View
-    """[outer..., inner...], at index 0; its last `row_length` elements are neighbours."""
+    source: View  # [outer..., inner...], at index 0; its last `row_length` elements are contiguous
     axis: Axis
     inner: int
     row_length: int
-    indices: View
-    """[position, tap], dense."""
+    indices: View  # [position, tap], dense
     weights: View | None = None
 
     @property
@@ -132,7 +120,7 @@ class Lookup(Core):
 
 @dataclass(frozen=True)
 class Ranking(Core):
-    """The largest or smallest few of each row, along the last axis of each view."""
+    """The k largest or smallest of each row, along the last axis of each view."""
 
     source: View
     values: View
@@ -158,10 +146,8 @@ class Fill(Core):
 
 @dataclass(frozen=True)
 class WinogradInput(Core):
-    source: View
-    """[batch, height, width, channel], padded to whole tiles."""
-    target: View
-    """[tile, point, channel]"""
+    source: View  # [batch, height, width, channel], padded to whole tiles
+    target: View  # [tile, point, channel]
     tile: int
     span: int
 
@@ -172,10 +158,8 @@ class WinogradInput(Core):
 
 @dataclass(frozen=True)
 class WinogradOutput(Core):
-    source: View
-    """[tile, point, channel]"""
-    shape: tuple[int, ...]
-    """Batch, height, width and channels of the results."""
+    source: View  # [tile, point, channel]
+    shape: tuple[int, ...]  # batch, height, width and channels of the results
     tile: int
     span: int
 
@@ -185,7 +169,7 @@ class WinogradOutput(Core):
 
 
 @dataclass(frozen=True)
-class Foreign(Core):
+class TvmFunction(Core):
     """A function from TVM's own operator library, over whole dense buffers."""
 
     function: Any
@@ -212,15 +196,13 @@ def rewrite_stores(stores: Sequence[Store], rule: Callable[[Expression], Express
 class Operation:
     core: Core | None
     stores: list[Store]
-    nodes: list[tuple[str, str]] = field(default_factory=list)
-    """The name and operator of each ONNX node that it does."""
-    operations: int = 0
-    sizes: str = ""
-    """Of its first node, for people to read."""
+    nodes: list[tuple[str, str]] = field(default_factory=list)  # the name and op type of each fused ONNX node
+    flops: int = 0
+    sizes: str = ""  # the first node's shapes, for the kernel's label
 
     @property
     def operands(self) -> list[View]:
-        """What the stores' expressions read."""
+        """The views that the stores' expressions read."""
         return [item.view for item in walk(store.value for store in self.stores) if isinstance(item, Read)]
 
     @property

@@ -27,17 +27,17 @@ Term = tuple[Expression | None, Expression]
 
 def fold_quantization(operation: Operation) -> None:
     if operation.stores:
-        operation.stores = rewrite_stores(operation.stores, _Folder(operation.stores[0].view.size).fold)
+        operation.stores = rewrite_stores(operation.stores, _ScaleFolder(operation.stores[0].view.size).fold)
 
 
-class _Folder:
+class _ScaleFolder:
     def __init__(self, size: int) -> None:
         self.size = size
 
     def fold(self, expression: Expression) -> Expression:
         if arguments := arguments_of(expression, "quantize"):
             return cast(apply("round", self._quantized(*arguments)), expression.dtype)
-        if (outer := arguments_of(expression, "cast")) and as_quantized(outer[0]):
+        if (outer := arguments_of(expression, "cast")) and match_quantize(outer[0]):
             rounded = arguments_of(outer[0], "cast")[0]
             if np.can_cast(outer[0].dtype, expression.dtype):
                 return cast(rounded, expression.dtype)
@@ -47,17 +47,17 @@ class _Folder:
         step, shift = scalar_value(scale), scalar_value(zero)
         if step is None or shift is None or step <= 0:
             return clamp(value / scale + zero, *limits)
-        lowest, highest = (scalar_value(limit) or 0.0 for limit in limits)
+        low, high = (scalar_value(limit) or 0.0 for limit in limits)
         while (arguments := arguments_of(value, "maximum", "minimum")) and scalar_value(arguments[1]) is not None:
-            bound = float(np.rint(np.clip((scalar_value(arguments[1]) or 0.0) / step + shift, lowest, highest)))
-            lowest, highest = (bound, highest) if arguments_of(value, "maximum") else (lowest, bound)
+            bound = float(np.rint(np.clip((scalar_value(arguments[1]) or 0.0) / step + shift, low, high)))
+            low, high = (bound, high) if arguments_of(value, "maximum") else (low, bound)
             value = arguments[0]
         total = self._sum(self._terms(value, 1 / step), shift)
-        return clamp(total or value / scale + zero, lowest, highest)
+        return clamp(total or value / scale + zero, low, high)
 
     def _terms(self, value: Expression, factor: float) -> list[Term]:
         if _is_constant(value):
-            return [(None, self._mapped(value, factor))]
+            return [(None, self._affine(value, factor))]
         if arguments := arguments_of(value, "add"):
             return self._terms(arguments[0], factor) + self._terms(arguments[1], factor)
         if arguments := arguments_of(value, "subtract"):
@@ -67,15 +67,15 @@ class _Folder:
         if (arguments := arguments_of(value, "multiply")) and _is_constant(arguments[1]):
             if (scalar := scalar_value(arguments[1])) is not None:
                 return self._terms(arguments[0], factor * scalar)
-            return [(arguments[0], self._mapped(arguments[1], factor))]
-        return [(value, self._mapped(Number(1.0, "float32"), factor))]
+            return [(arguments[0], self._affine(arguments[1], factor))]
+        return [(value, self._affine(Number(1.0, "float32"), factor))]
 
     def _sum(self, terms: list[Term], shift: float) -> Expression | None:
         """The terms as a chain of multiply-adds; None if folding made a constant overflow."""
         offsets = [factor for value, factor in terms if value is None]
         shift += sum(scalar_value(offset) or 0.0 for offset in offsets)
         varying = [offset for offset in offsets if scalar_value(offset) is None] or [Number(0.0, "float32")]
-        first = self._mapped(varying[0], 1.0, shift)
+        first = self._affine(varying[0], 1.0, shift)
         if not all(_is_finite(factor) for factor in (first, *(factor for _, factor in terms))):
             return None
         total = sum(varying[1:], first)
@@ -84,8 +84,8 @@ class _Folder:
                 total = apply("multiply_add", value, factor, total)
         return total
 
-    def _mapped(self, value: Expression, factor: float, shift: float = 0.0) -> Expression:
-        """A constant times a factor plus a shift, kept in memory so that like layers share their code."""
+    def _affine(self, value: Expression, factor: float, shift: float = 0.0) -> Expression:
+        """Return constant * factor + shift, stored as a weight so that similar layers can share a kernel."""
         with np.errstate(over="ignore", invalid="ignore"):
             if (scalar := scalar_value(value)) is not None:
                 return Read(constant(np.array(scalar * factor + shift, np.float32)).broadcast((self.size,)))
@@ -104,8 +104,8 @@ def _is_finite(value: Expression) -> bool:
     return math.isfinite(scalar_value(value) or 0.0)
 
 
-def as_quantized(value: Expression) -> tuple[Expression, float, float] | None:
-    """If the value is a rounded float that was clamped within the range of its type: that float, and the limits."""
+def match_quantize(value: Expression) -> tuple[Expression, float, float] | None:
+    """Match cast(round(clamp(x, low, high))) with limits within the integer type, and return (x, low, high)."""
     if not (casted := arguments_of(value, "cast")):
         return None
     rounded = arguments_of(casted[0], "round")
@@ -113,7 +113,7 @@ def as_quantized(value: Expression) -> tuple[Expression, float, float] | None:
     lower = arguments_of(upper[0], "maximum") if upper else ()
     if not lower or np.dtype(value.dtype).kind not in "iu":
         return None
-    lowest, highest, limits = scalar_value(lower[1]), scalar_value(upper[1]), np.iinfo(value.dtype)
-    if lowest is None or highest is None or lowest < limits.min or highest > limits.max:
+    low, high, limits = scalar_value(lower[1]), scalar_value(upper[1]), np.iinfo(value.dtype)
+    if low is None or high is None or low < limits.min or high > limits.max:
         return None
-    return lower[0], lowest, highest
+    return lower[0], low, high

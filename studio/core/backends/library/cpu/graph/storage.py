@@ -19,11 +19,11 @@ Axis = tuple[int, int]
 class Buffer:
     dtype: str
     size: int
-    place: Literal["arena", "constant", "input", "output"] = "arena"
+    kind: Literal["arena", "constant", "input", "output"] = "arena"
     data: np.ndarray | None = None
 
     @property
-    def byte_count(self) -> int:
+    def nbytes(self) -> int:
         return self.size * np.dtype(self.dtype).itemsize
 
 
@@ -57,7 +57,7 @@ class View:
 
     @property
     def is_scalar(self) -> bool:
-        """Whether every position shows the same element."""
+        """Whether it is one element, broadcast."""
         return all(size == 1 or stride == 0 for size, stride in self.axes)
 
     @property
@@ -91,24 +91,24 @@ class View:
     def broadcast(self, shape: Sequence[int]) -> "View":
         axes = ((1, 0),) * (len(shape) - len(self.shape)) + self.axes
         pairs = zip(shape, axes, strict=True)
-        return self.with_axes((wanted, stride if size == wanted else 0) for wanted, (size, stride) in pairs)
+        return self.with_axes((new_size, stride if size == new_size else 0) for new_size, (size, stride) in pairs)
 
     def reshaped(self, shape: Sequence[int]) -> "View | None":
         """The same elements in another shape, or None if that takes a copy."""
         if self.size == 0:
             return self.with_axes((size, 0) for size in shape)
-        left, axes = list(merge_axes(self.axes)), []
-        for wanted in reversed(shape):
-            size, stride = left.pop() if left else (1, 1)
-            if size % wanted:
+        remaining, axes = list(merge_axes(self.axes)), []
+        for new_size in reversed(shape):
+            size, stride = remaining.pop() if remaining else (1, 1)
+            if size % new_size:
                 return None
-            axes.append((wanted, stride))
-            if size > wanted:
-                left.append((size // wanted, stride * wanted))
+            axes.append((new_size, stride))
+            if size > new_size:
+                remaining.append((size // new_size, stride * new_size))
         return self.with_axes(reversed(axes))
 
     def split(self, columns: int) -> "tuple[View, tuple[Axis, ...]] | None":
-        """Taken as rows of `columns` elements: where each row starts, and the axes within a row."""
+        """Split into rows of `columns` elements. Return where each row starts, and the axes within a row."""
         rows: list[Axis] = list(merge_axes(self.axes))
         within: list[Axis] = []
         while columns > 1:
@@ -140,8 +140,8 @@ def common_shape(views: Iterable[View]) -> tuple[int, ...] | None:
     for view in views:
         sizes = view.merged().shape
         cuts.update(math.prod(sizes[axis:]) for axis in range(len(sizes)))
-    falling = sorted(cuts, reverse=True)
-    pairs = list(itertools.pairwise(falling))
+    descending = sorted(cuts, reverse=True)
+    pairs = list(itertools.pairwise(descending))
     return None if any(outer % inner for outer, inner in pairs) else tuple(outer // inner for outer, inner in pairs)
 
 
@@ -158,18 +158,18 @@ def allocate(dtype: str, shape: Sequence[int], order: Sequence[int] | None = Non
 
 
 def constant(array: np.ndarray) -> View:
-    dtype = storage_type(array.dtype.name)
+    dtype = storage_dtype(array.dtype.name)
     data = np.ascontiguousarray(array, dtype).reshape(-1)
     return dense_view(Buffer(dtype, data.size, "constant", data), array.shape)
 
 
 class ConstantPool:
-    """One buffer for constants of equal contents, such as the weights that every step of a recurrent layer uses."""
+    """Deduplicates constants of equal contents, such as the weights that every step of a recurrent layer uses."""
 
     def __init__(self) -> None:
         self._by_sample: dict[tuple[str, int, bytes], list[Buffer]] = {}
 
-    def first_like(self, buffer: Buffer) -> Buffer:
+    def canonical(self, buffer: Buffer) -> Buffer:
         assert buffer.data is not None
         sample = buffer.data[:: buffer.size // 251 + 1].tobytes()
         similar = self._by_sample.setdefault((buffer.dtype, buffer.size, sample), [])
@@ -179,11 +179,11 @@ class ConstantPool:
         similar.append(buffer)
         return buffer
 
-    def shared(self, view: View) -> View:
-        return replace(view, buffer=self.first_like(view.buffer))
+    def deduplicated(self, view: View) -> View:
+        return replace(view, buffer=self.canonical(view.buffer))
 
 
-def storage_type(dtype: str) -> str:
+def storage_dtype(dtype: str) -> str:
     """Return the dtype in memory: bool and 4-bit integers take a byte, and 16-bit floats become float32."""
     widened = {"bool": "uint8", "float16": "float32", "bfloat16": "float32", "int4": "int8", "uint4": "uint8"}
     return widened.get(dtype, dtype)

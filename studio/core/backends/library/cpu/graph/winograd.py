@@ -7,7 +7,7 @@ import numpy as np
 
 # Points near 1 in size keep the rounding error within about three times that of the plain sum.
 POINTS = {4: (0.0, 1.0, -1.0), 6: (0.0, 0.625, -0.625, 1.5, -1.5)}
-"""By the side of the input tile, which is that of the results plus that of the kernel, less one."""
+"""Interpolation points, by the input tile's size: that of the output tile plus that of the kernel, less one."""
 
 
 @dataclass(frozen=True)

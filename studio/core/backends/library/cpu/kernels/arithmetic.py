@@ -1,4 +1,4 @@
-"""Functions of whole vectors, with the transcendental ones written out so that they stay in vectors."""
+"""Vector math. Transcendental functions are polynomial approximations, so that they stay vectorized."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,19 +9,17 @@ from tvm import tirx
 from studio.core.backends.library.cpu.kernels.builder import (
     Builder,
     Value,
-    bits,
-    joined,
-    number,
-    part,
+    bitcast,
+    concat,
+    const,
+    extract,
     type_of,
     vector_type,
 )
 
-ROUNDING_BIAS = 1.5 * 2**23
-"""Adding this to a small float leaves the nearest integer in its low bits."""
+ROUNDING_BIAS = 1.5 * 2**23  # adding this to a small float leaves the nearest integer in its low bits
 LOG2_E = math.log2(math.e)
-LOG2_HIGH = 0.693359375
-"""The leading bits of log(2): its product with an exponent is exact."""
+LOG2_HIGH = 0.693359375  # the leading bits of log(2): its product with an exponent is exact
 
 # Minimax fits: of exp(x) for |x| < log(2) / 2, and of log(1 - erf(x)) / x for 0 < x < 4.
 EXP_SERIES = (1.0, 0.999999706, 0.499991481, 0.166676376, 0.0418981205, 0.00829029322)
@@ -50,8 +48,8 @@ _INTRINSICS = {
 }
 
 
-def like(model: Value, value: float) -> Value:
-    return number(value, *type_of(model))
+def full_like(other: Value, value: float) -> Value:
+    return const(value, *type_of(other))
 
 
 def convert(value: Value, dtype: str) -> Value:
@@ -73,15 +71,15 @@ def multiply_add(left: Value, right: Value, addend: Value) -> Value:
     return intrinsic("llvm.fmuladd", left, right, addend)
 
 
-def _scale(value: Value, exponent: Value) -> Value:
+def _scalef(value: Value, exponent: Value) -> Value:
     """value * 2**exponent. With an infinite exponent AVX-512 gives 0 or infinity, even for a NaN."""
-    every_lane, usual_rounding = number(-1, "int16"), number(4, "int32")
-    return intrinsic("llvm.x86.avx512.mask.scalef.ps.512", value, exponent, value, every_lane, usual_rounding)
+    every_lane, current_rounding = const(-1, "int16"), const(4, "int32")
+    return intrinsic("llvm.x86.avx512.mask.scalef.ps.512", value, exponent, value, every_lane, current_rounding)
 
 
-def _zero_below(x: Value, exponential: Value) -> Value:
-    """Where exp(x) would be too small for a normal float."""
-    return tirx.Select(tirx.LT(x, like(x, -86.5)), like(x, 0), exponential)
+def _flush_underflow(x: Value, exponential: Value) -> Value:
+    """Flush the exponential to zero where it would be subnormal."""
+    return tirx.Select(tirx.LT(x, full_like(x, -86.5)), full_like(x, 0), exponential)
 
 
 class VectorMath:
@@ -99,13 +97,13 @@ class VectorMath:
         return getattr(self, function)(*arguments)
 
     def select(self, if_true: Value, if_false: Value, condition: Value) -> Value:
-        return tirx.Select(tirx.NE(condition, like(condition, 0)), if_true, if_false)
+        return tirx.Select(tirx.NE(condition, full_like(condition, 0)), if_true, if_false)
 
     def divide(self, left: Value, right: Value) -> Value:
         if "float" in type_of(left)[0]:
             return tirx.Div(left, right)
         # Unused lanes hold zeros, and dividing an integer by zero would end the program.
-        return tirx.Div(left, tirx.Select(tirx.EQ(right, like(right, 0)), like(right, 1), right))
+        return tirx.Div(left, tirx.Select(tirx.EQ(right, full_like(right, 0)), full_like(right, 1), right))
 
     def maximum(self, value: Value, bound: Value) -> Value:
         """A NaN in `value` propagates. Both forms are one instruction where they are used."""
@@ -119,90 +117,90 @@ class VectorMath:
         return tirx.Min(bound, value)
 
     def round_to(self, value: Value, dtype: str) -> Value:
-        """To the nearest integer of at most 16 bits."""
-        return convert(bits(tirx.Add(value, like(value, ROUNDING_BIAS)), "int32"), dtype)
+        """Round to the nearest integer, for a `dtype` of at most 16 bits."""
+        return convert(bitcast(tirx.Add(value, full_like(value, ROUNDING_BIAS)), "int32"), dtype)
 
-    def across(self, function: str, value: Value) -> Value:
-        """Combine the lanes of a vector."""
+    def reduce_lanes(self, function: str, value: Value) -> Value:
         while (half := type_of(value)[1] // 2) > 0:
             value = self.let(value)
-            halves = (part(value, start, half) for start in (0, half))
+            halves = (extract(value, start, half) for start in (0, half))
             value = self.apply(function, *halves)
         return self.let(value)
 
     def polynomial(self, x: Value, coefficients: Sequence[float]) -> Value:
-        """The coefficients start with the constant."""
-        total = like(x, coefficients[-1])
+        """Horner's method. The coefficients start with the constant term."""
+        total = full_like(x, coefficients[-1])
         for coefficient in reversed(coefficients[:-1]):
-            total = multiply_add(total, x, like(x, coefficient))
+            total = multiply_add(total, x, full_like(x, coefficient))
         return self.let(total)
 
-    def by_register(self, function: Callable[..., Value], *arguments: Value) -> Value:
-        """For instructions of one processor, which LLVM does not apply to a vector of several registers."""
+    def per_register(self, function: Callable[..., Value], *arguments: Value) -> Value:
+        """Apply a target's intrinsic to one register at a time, since LLVM does not split it over a wider vector."""
         dtype, width = type_of(arguments[0])
         size, arguments = self.isa.vector_bytes // np.dtype(dtype).itemsize, tuple(map(self.let, arguments))
-        return joined([function(*(part(x, start, size) for x in arguments)) for start in range(0, width, size)])
+        return concat([function(*(extract(x, start, size) for x in arguments)) for start in range(0, width, size)])
 
     def _times_power_of_two(self, value: Value, biased: Value) -> Value:
         """`biased` is the exponent plus ROUNDING_BIAS."""
-        exponent = bits(biased, "int32")
-        return self.let(bits(tirx.Add(bits(value, "int32"), tirx.LShift(exponent, like(exponent, 23))), "float32"))
+        exponent = bitcast(biased, "int32")
+        return self.let(
+            bitcast(tirx.Add(bitcast(value, "int32"), tirx.LShift(exponent, full_like(exponent, 23))), "float32")
+        )
 
     def _power_of_two(self, x: Value) -> Value:
         """2**x = 2**n * 2**rest. Beyond the normal floats it is only very small or very large."""
         series = [coefficient * math.log(2) ** power for power, coefficient in enumerate(EXP_SERIES)]
         x = self.let(x)
         if self.isa.has_scalef and type_of(x)[1] % 16 == 0:
-            whole = self.let(intrinsic("llvm.roundeven", x))
-            return self.by_register(_scale, self.polynomial(self.let(tirx.Sub(x, whole)), series), whole)
-        x = self.let(self.minimum(self.maximum(x, like(x, -125)), like(x, 127)))
-        biased = self.let(tirx.Add(x, like(x, ROUNDING_BIAS)))
-        rest = self.let(tirx.Sub(x, tirx.Sub(biased, like(x, ROUNDING_BIAS))))
+            n = self.let(intrinsic("llvm.roundeven", x))
+            return self.per_register(_scalef, self.polynomial(self.let(tirx.Sub(x, n)), series), n)
+        x = self.let(self.minimum(self.maximum(x, full_like(x, -125)), full_like(x, 127)))
+        biased = self.let(tirx.Add(x, full_like(x, ROUNDING_BIAS)))
+        rest = self.let(tirx.Sub(x, tirx.Sub(biased, full_like(x, ROUNDING_BIAS))))
         return self._times_power_of_two(self.polynomial(rest, series), biased)
 
     def exp(self, x: Value) -> Value:
         """2**n * exp(rest), which keeps the last bits of a large x."""
         x = self.let(x)
-        biased = self.let(multiply_add(x, like(x, LOG2_E), like(x, ROUNDING_BIAS)))
-        whole = self.let(tirx.Sub(biased, like(x, ROUNDING_BIAS)))
-        rest = multiply_add(whole, like(x, -LOG2_HIGH), x)
-        rest = self.let(multiply_add(whole, like(x, LOG2_HIGH - math.log(2)), rest))
-        usual = self._times_power_of_two(self.polynomial(rest, EXP_SERIES), biased)
-        beyond = tirx.Mul(x, like(x, math.inf))  # also keeps a NaN
-        return tirx.Select(tirx.LE(x, like(x, 88.72)), _zero_below(x, usual), beyond)
+        biased = self.let(multiply_add(x, full_like(x, LOG2_E), full_like(x, ROUNDING_BIAS)))
+        n = self.let(tirx.Sub(biased, full_like(x, ROUNDING_BIAS)))
+        rest = multiply_add(n, full_like(x, -LOG2_HIGH), x)
+        rest = self.let(multiply_add(n, full_like(x, LOG2_HIGH - math.log(2)), rest))
+        finite = self._times_power_of_two(self.polynomial(rest, EXP_SERIES), biased)
+        overflow = tirx.Mul(x, full_like(x, math.inf))  # also keeps a NaN
+        return tirx.Select(tirx.LE(x, full_like(x, 88.72)), _flush_underflow(x, finite), overflow)
 
     def exp_of_negative(self, x: Value) -> Value:
-        return _zero_below(x, self._power_of_two(tirx.Mul(x, like(x, LOG2_E))))
+        return _flush_underflow(x, self._power_of_two(tirx.Mul(x, full_like(x, LOG2_E))))
 
     def log(self, x: Value) -> Value:
         """x = 2**n * m with m near 1, and log(m) = 2 * atanh((m - 1) / (m + 1))."""
-        is_subnormal = tirx.LT(x, like(x, 2.0**-126))
-        pattern = self.let(bits(tirx.Select(is_subnormal, tirx.Mul(x, like(x, 2.0**23)), x), "int32"))
-        exponent = self.let(tirx.RShift(tirx.Sub(pattern, like(pattern, 0x3F3504F3)), like(pattern, 23)))
-        near_one = self.let(bits(tirx.Sub(pattern, tirx.LShift(exponent, like(pattern, 23))), "float32"))
-        ratio = self.let(tirx.Div(tirx.Sub(near_one, like(x, 1)), tirx.Add(near_one, like(x, 1))))
+        is_subnormal = tirx.LT(x, full_like(x, 2.0**-126))
+        raw = self.let(bitcast(tirx.Select(is_subnormal, tirx.Mul(x, full_like(x, 2.0**23)), x), "int32"))
+        exponent = self.let(tirx.RShift(tirx.Sub(raw, full_like(raw, 0x3F3504F3)), full_like(raw, 23)))
+        near_one = self.let(bitcast(tirx.Sub(raw, tirx.LShift(exponent, full_like(raw, 23))), "float32"))
+        ratio = self.let(tirx.Div(tirx.Sub(near_one, full_like(x, 1)), tirx.Add(near_one, full_like(x, 1))))
         series = self.polynomial(self.let(tirx.Mul(ratio, ratio)), [2 / odd for odd in (1, 3, 5, 7, 9)])
-        whole = tirx.Sub(convert(exponent, "float32"), tirx.Select(is_subnormal, like(x, 23), like(x, 0)))
-        usual = multiply_add(whole, like(x, math.log(2)), tirx.Mul(ratio, series))
-        positive = tirx.Select(tirx.LT(x, like(x, math.inf)), usual, x)
-        other = tirx.Select(tirx.EQ(x, like(x, 0)), like(x, -math.inf), like(x, math.nan))
-        return tirx.Select(tirx.GT(x, like(x, 0)), positive, other)
+        n = tirx.Sub(convert(exponent, "float32"), tirx.Select(is_subnormal, full_like(x, 23), full_like(x, 0)))
+        finite = multiply_add(n, full_like(x, math.log(2)), tirx.Mul(ratio, series))
+        positive = tirx.Select(tirx.LT(x, full_like(x, math.inf)), finite, x)
+        other = tirx.Select(tirx.EQ(x, full_like(x, 0)), full_like(x, -math.inf), full_like(x, math.nan))
+        return tirx.Select(tirx.GT(x, full_like(x, 0)), positive, other)
 
     def sigmoid(self, x: Value) -> Value:
-        return self.over_one_plus_exp(like(x, 1), x)
+        return self.times_sigmoid(full_like(x, 1), x)
 
-    def over_one_plus_exp(self, numerator: Value, x: Value) -> Value:
-        """numerator * sigmoid(x)"""
-        return tirx.Div(numerator, tirx.Add(like(x, 1), self._power_of_two(tirx.Mul(x, like(x, -LOG2_E)))))
+    def times_sigmoid(self, numerator: Value, x: Value) -> Value:
+        return tirx.Div(numerator, tirx.Add(full_like(x, 1), self._power_of_two(tirx.Mul(x, full_like(x, -LOG2_E)))))
 
     def tanh(self, x: Value) -> Value:
-        far = tirx.Sub(self.over_one_plus_exp(like(x, 2), self.let(tirx.Add(x, x))), like(x, 1))
+        far = tirx.Sub(self.times_sigmoid(full_like(x, 2), self.let(tirx.Add(x, x))), full_like(x, 1))
         square = self.let(tirx.Mul(x, x))
         near = tirx.Mul(x, self.polynomial(square, (1, -1 / 3, 2 / 15, -17 / 315)))
-        return tirx.Select(tirx.GE(square, like(x, 0.04)), far, near)
+        return tirx.Select(tirx.GE(square, full_like(x, 0.04)), far, near)
 
     def erf(self, x: Value) -> Value:
         """1 - exp(-|x| * p(|x|)), within 2e-7."""
-        size = self.let(self.minimum(intrinsic("llvm.fabs", x), like(x, 4)))
+        size = self.let(self.minimum(intrinsic("llvm.fabs", x), full_like(x, 4)))
         exponent = tirx.Mul(size, self.polynomial(size, [LOG2_E * term for term in ERF_EXPONENT]))
-        return intrinsic("llvm.copysign", tirx.Sub(like(x, 1), self._power_of_two(exponent)), x)
+        return intrinsic("llvm.copysign", tirx.Sub(full_like(x, 1), self._power_of_two(exponent)), x)

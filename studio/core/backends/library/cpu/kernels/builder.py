@@ -12,10 +12,8 @@ from tvm.ir import PointerType, PrimType
 from studio.core.backends.library.cpu.graph.storage import Axis, Buffer, View, merge_axes
 from studio.core.devices.processor import Processor
 
-Value = Any
-"""A TIR expression."""
-Index = Any
-"""A Python int, or a TIR expression of type int64."""
+Value = Any  # a TIR expression
+Index = Any  # a Python int, or a TIR expression of type int64
 
 UNBOUNDED = 1 << 40
 
@@ -23,8 +21,7 @@ UNBOUNDED = 1 << 40
 @dataclass(frozen=True)
 class Kernel:
     function: Any
-    tasks: int
-    """How many independent pieces the work has."""
+    tasks: int  # how many independent pieces the work has
     scratch_bytes: int = 0
 
 
@@ -41,7 +38,7 @@ def as_index(index: Index) -> Value:
     return tirx.IntImm("int64", index) if isinstance(index, int) else index
 
 
-def lesser(left: Index, right: Index) -> Index:
+def min_index(left: Index, right: Index) -> Index:
     if isinstance(left, int) and isinstance(right, int):
         return min(left, right)
     return tirx.Min(as_index(left), as_index(right))
@@ -51,11 +48,11 @@ def broadcast(value: Value, lanes: int) -> Value:
     return value if lanes == 1 else tirx.Broadcast(value, lanes)
 
 
-def number(value: float, dtype: str, lanes: int = 1) -> Value:
+def const(value: float, dtype: str, lanes: int = 1) -> Value:
     return broadcast(tirx.const(float(value) if "float" in dtype else int(value), dtype), lanes)
 
 
-def bits(value: Value, dtype: str, lanes: int | None = None) -> Value:
+def bitcast(value: Value, dtype: str, lanes: int | None = None) -> Value:
     return tirx.reinterpret(vector_type(dtype, lanes or type_of(value)[1]), value)
 
 
@@ -64,26 +61,26 @@ def _is_word(dtype: str, lanes: int) -> bool:
     return lanes == 4 and dtype in ("int8", "uint8")
 
 
-def joined(vectors: list[Value]) -> Value:
+def concat(vectors: list[Value]) -> Value:
     if len(vectors) == 1:
         return vectors[0]
     dtype, lanes = type_of(vectors[0])[0], sum(type_of(vector)[1] for vector in vectors)
     if all(_is_word(*type_of(vector)) for vector in vectors):
-        return bits(joined([bits(vector, "int32", 1) for vector in vectors]), dtype, lanes)
+        return bitcast(concat([bitcast(vector, "int32", 1) for vector in vectors]), dtype, lanes)
     return tirx.Shuffle(vectors, list(range(lanes)))
 
 
-def part(vector: Value, start: int, count: int) -> Value:
+def extract(vector: Value, start: int, count: int) -> Value:
     dtype, lanes = type_of(vector)
     if count == lanes:
         return vector
     if _is_word(dtype, count) and start % 4 == lanes % 4 == 0:
-        return bits(part(bits(vector, "int32", lanes // 4), start // 4, 1), dtype, count)
+        return bitcast(extract(bitcast(vector, "int32", lanes // 4), start // 4, 1), dtype, count)
     return tirx.Shuffle([vector], list(range(start, start + count)))
 
 
 class Variable:
-    """Something to assign to. LLVM keeps it in a register unless it is indexed by a loop."""
+    """A mutable local. LLVM keeps it in a register unless it is indexed by a loop."""
 
     def __init__(self, builder: "Builder", dtype: str, count: int) -> None:
         self._builder = builder
@@ -116,15 +113,15 @@ class Builder:
         self.emit(tirx.DeclBuffer(declared, data=self._pointers[buffer]))
 
     def finish(self) -> Kernel:
-        body = tirx.SeqStmt([*self._blocks[0], tirx.Return(number(0, "int32"))])
+        body = tirx.SeqStmt([*self._blocks[0], tirx.Return(const(0, "int32"))])
         function = tirx.PrimFunc([*self._pointers.values(), *self._range], body, ret_type=PrimType("int32"))
-        return Kernel(function.with_attr("tirx.noalias", True), self._task_count, self.scratch.byte_count)
+        return Kernel(function.with_attr("tirx.noalias", True), self._task_count, self.scratch.nbytes)
 
     def emit(self, statement: Any) -> None:
         self._blocks[-1].append(statement)
 
     def let(self, value: Value) -> Value:
-        """Name a value, so that it is computed once."""
+        """Bind a value to a name, so that it is computed once."""
         if isinstance(value, int | tirx.Var):
             return value
         if "int" in type_of(value)[0]:  # TVM analyses the range of a bound integer, and fails on some
@@ -144,7 +141,7 @@ class Builder:
         return variable
 
     def _close_block(self) -> Any:
-        statements = self._blocks.pop() or [tirx.Evaluate(number(0, "int32"))]
+        statements = self._blocks.pop() or [tirx.Evaluate(const(0, "int32"))]
         return statements[0] if len(statements) == 1 else tirx.SeqStmt(statements)
 
     @contextmanager
@@ -158,17 +155,17 @@ class Builder:
         self.emit(tirx.For(counter, as_index(0), as_index(count), tirx.ForKind.SERIAL, self._close_block()))
 
     @contextmanager
-    def walk(self, axes: Sequence[Axis]) -> Iterator[tuple[Index, Index]]:
+    def loop_nest(self, axes: Sequence[Axis]) -> Iterator[tuple[Index, Index]]:
         """Nested loops over the axes. Gives the count of steps so far, and the offset."""
         if not axes:
             yield 0, 0
             return
         size, stride = axes[-1]
-        with self.walk(axes[:-1]) as (step, offset), self.loop(size) as counter:
+        with self.loop_nest(axes[:-1]) as (step, offset), self.loop(size) as counter:
             yield self.let(step * size + counter), self.let(offset + counter * stride)
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def if_then(self, condition: Value) -> Iterator[None]:
         if condition is True:
             yield
             return
@@ -179,7 +176,7 @@ class Builder:
             self.emit(tirx.IfThenElse(tirx.convert(condition), body, None))
 
     @contextmanager
-    def repeat(self, condition: Value) -> Iterator[None]:
+    def while_loop(self, condition: Value) -> Iterator[None]:
         self._blocks.append([])
         yield
         self.emit(tirx.While(condition, self._close_block()))
@@ -194,8 +191,8 @@ class Builder:
 
     def fail(self, code: int) -> None:
         """A TIR function can only return zero, so the driver looks for the code just before the scratch memory."""
-        self.store(self.scratch, -1, number(code, "float32"), 1)
-        self.emit(tirx.Return(number(0, "int32")))
+        self.store(self.scratch, -1, const(code, "float32"), 1)
+        self.emit(tirx.Return(const(0, "int32")))
 
     def unravel(self, index: Index, shape: Sequence[int]) -> list[Index]:
         position: list[Index] = []
@@ -215,10 +212,10 @@ class Builder:
         if isinstance(index, int):
             return index // divisor
         # Unsigned and 32 bits wide, this is one multiplication and a shift.
-        return self.let(tirx.Cast("int64", tirx.Div(tirx.Cast("uint32", index), number(divisor, "uint32"))))
+        return self.let(tirx.Cast("int64", tirx.Div(tirx.Cast("uint32", index), const(divisor, "uint32"))))
 
     def offset(self, axes: Sequence[Axis], index: Index) -> Index:
-        """How far the element of a flat index lies from the first."""
+        """Convert a flat index to an offset from the first element."""
         axes = merge_axes(axes)
         position = self.unravel(index, [size for size, _ in axes])
         return self.let(sum(at * stride for at, (_, stride) in zip(position, axes, strict=True) if stride))
@@ -227,7 +224,7 @@ class Builder:
         return self.let(self.offset(view.axes, index) + view.offset)
 
     def addresses(self, view: View, first: Index, count: int, run: int) -> list[Index]:
-        """Of `count` indices from `first` on, which do not cross a multiple of `run`."""
+        """Return the addresses of `count` indices from `first` on, which do not cross a multiple of `run`."""
         size, stride = (merge_axes(view.axes) or ((1, 0),))[-1]
         if size % run:
             return [self.address(view, first + step) for step in range(count)]
@@ -241,7 +238,7 @@ class Builder:
         return tirx.BufferLoad(self._memory[buffer], self._span(offset, count))
 
     def load_vector(self, buffer: Buffer, offset: Index, count: int, lanes: int, stride: int = 1) -> Value:
-        """`count` elements in a vector of `lanes`. Nothing past them is touched."""
+        """Load `count` elements into a vector of `lanes`. Nothing past them is read."""
         if stride == 0 or count == 1:
             return self.let(broadcast(self.load(buffer, offset), lanes))
         if stride != 1:
@@ -249,8 +246,8 @@ class Builder:
         else:
             elements = [self.load(buffer, offset, count)]
         if count < lanes:
-            elements.append(number(0, buffer.dtype, lanes - count))
-        return self.let(joined(elements))
+            elements.append(const(0, buffer.dtype, lanes - count))
+        return self.let(concat(elements))
 
     def store(self, buffer: Buffer, offset: Index, value: Value, count: int, stride: int = 1) -> None:
         """Store the first `count` lanes."""
@@ -259,15 +256,15 @@ class Builder:
             for lane in range(count):
                 self.store(buffer, offset + lane * stride, tirx.Shuffle([value], [lane]), 1)
             return
-        self.emit(tirx.BufferStore(self._memory[buffer], part(value, 0, count), self._span(offset, count)))
+        self.emit(tirx.BufferStore(self._memory[buffer], extract(value, 0, count), self._span(offset, count)))
 
     def prefetch(self, buffer: Buffer, offset: Index, write: bool = False) -> None:
-        """Ask for a line in the second-level cache. The address need not be valid."""
+        """Prefetch a line into the L2 cache. The address need not be valid."""
         address = tirx.address_of(self.load(buffer, offset))
         self.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, int(write), 2, 1)))
 
     def vectors(self, length: int, group: int = 1) -> Iterator[list[tuple[Index, int]]]:
-        """Code for a row of `length`: a loop over `group` whole vectors at a time, then the rest.
+        """Emit code for a row of `length`: a loop over `group` whole vectors at a time, then the remainder.
 
         Gives the start and the number of elements of each vector.
         """

@@ -1,4 +1,4 @@
-"""Convolution and matrix product: a tile of sums stays in registers while a panel of weights streams past."""
+"""Convolution and matrix product: a tile of accumulators stays in registers while a panel of weights streams past."""
 
 import math
 
@@ -12,17 +12,17 @@ from studio.core.backends.library.cpu.kernels.builder import (
     Index,
     Value,
     Variable,
-    bits,
+    bitcast,
     broadcast,
-    lesser,
-    number,
+    const,
+    min_index,
 )
 from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
 from studio.core.backends.library.cpu.kernels.integers import accumulate
 from studio.core.backends.library.cpu.kernels.tiling import loads_by_lane, split_taps
 
 CACHE_LINE = 64
-UNROLLED_PRODUCTS = 48
+MAX_UNROLLED_PRODUCTS = 48
 
 
 def write_contraction(builder: Builder, core: Contraction, operation: Operation) -> None:
@@ -55,10 +55,10 @@ class _Writer:
             weights = builder.let(weights + panel * width * (core.steps * self.depth if self.packed else 1))
             column = builder.let(group * core.group_columns + panel * width)
             if whole:
-                with builder.when(panel < whole if rest else True):
+                with builder.if_then(panel < whole if rest else True):
                     self._panel(batch, block, group, weights, column, width)
             if rest:
-                with builder.when(panel >= whole):
+                with builder.if_then(panel >= whole):
                     self._panel(batch, block, group, weights, column, rest)
 
     def _panel(self, batch: Index, block: Index, group: Index, weights: Index, column: Index, width: int) -> None:
@@ -66,23 +66,23 @@ class _Writer:
         counts = [min(self.lanes, width - start) for start in range(0, width, self.lanes)]
         step_size = len(counts) * self.lanes * self.depth if self.packed else core.weights.strides[-2]
         first_tile = block * tiling.block
-        tiles = tiling.block if self.tiles % tiling.block == 0 else lesser(tiling.block, self.tiles - first_tile)
-        with builder.walk(self.segments) as (segment, segment_offset), builder.loop(tiles) as tile:
-            run, place = builder.unravel(first_tile + tile, (core.rows // tiling.run, self.run_tiles))
-            row = place * tiling.rows
+        tiles = tiling.block if self.tiles % tiling.block == 0 else min_index(tiling.block, self.tiles - first_tile)
+        with builder.loop_nest(self.segments) as (segment, segment_offset), builder.loop(tiles) as tile:
+            run, position = builder.unravel(first_tile + tile, (core.rows // tiling.run, self.run_tiles))
+            row = position * tiling.rows
             if tiling.run % tiling.rows:  # the last tile overlaps the one before
-                row = lesser(row, tiling.run - tiling.rows)
+                row = min_index(row, tiling.run - tiling.rows)
             row = builder.let(batch * core.rows + run * tiling.run + row)
             shift = builder.let(group * core.group_stride + segment_offset)
             sources = [start + shift for start in builder.addresses(core.source, row, tiling.rows, tiling.run)]
-            zero = number(0, "float32" if core.arithmetic.is_float else "int32", self.lanes)
+            zero = const(0, "float32" if core.arithmetic.is_float else "int32", self.lanes)
             sums = [[builder.variable(zero) for _ in counts] for _ in sources]
             unroll = self._unroll(len(sources) * len(counts))
             size, stride = self.taps[-1]
-            with builder.walk((*self.taps[:-1], (size // unroll, stride * unroll))) as (turn, offset):
-                start = builder.let(weights + (segment * self.segment_steps + turn * unroll) * step_size)
+            with builder.loop_nest((*self.taps[:-1], (size // unroll, stride * unroll))) as (iteration, offset):
+                start = builder.let(weights + (segment * self.segment_steps + iteration * unroll) * step_size)
                 if tiling.prefetch:
-                    elapsed = (segment * tiles + tile) * self.segment_steps + turn * unroll
+                    elapsed = (segment * tiles + tile) * self.segment_steps + iteration * unroll
                     self._prefetch_next_panel(weights, step_size, elapsed, unroll)
                 scalars = [self._source_steps(source + offset, unroll) for source in sources]
                 for step in range(unroll):
@@ -96,11 +96,11 @@ class _Writer:
             return 4
         if products > 6 and not isa.unrolls_large_tiles:
             return 1
-        most = 3 if size == 3 else max(1, UNROLLED_PRODUCTS // products)
-        return max(count for count in range(1, min(most, 8) + 1) if size % count == 0)
+        limit = 3 if size == 3 else max(1, MAX_UNROLLED_PRODUCTS // products)
+        return max(count for count in range(1, min(limit, 8) + 1) if size % count == 0)
 
     def _prefetch_next_panel(self, weights: Index, step_size: int, elapsed: Index, unroll: int) -> None:
-        """Spread evenly over the block, so that memory is read while the multipliers work."""
+        """Spread the prefetches evenly over the block, so that memory is read while the multipliers work."""
         pace = -(-step_size // self.tiling.block)
         buffer = self.core.weights.buffer
         start = weights + self.core.steps * step_size + elapsed * pace
@@ -112,10 +112,10 @@ class _Writer:
         builder, buffer = self.builder, self.core.source.buffer
         if count == 4 and loads_by_lane(self.core, builder.isa):
             loaded = builder.load(buffer, offset, 4 * self.depth)
-            loaded = builder.let(loaded if self.depth == 1 else bits(loaded, "int32", 4))
+            loaded = builder.let(loaded if self.depth == 1 else bitcast(loaded, "int32", 4))
             return [tirx.Shuffle([loaded], [lane]) for lane in range(4)]
         loads = [builder.load(buffer, offset + step * self.taps[-1][1], self.depth) for step in range(count)]
-        return loads if self.depth == 1 else [bits(load, "int32", 1) for load in loads]
+        return loads if self.depth == 1 else [bitcast(load, "int32", 1) for load in loads]
 
     def _step(self, sums: list[list[Variable]], scalars: list[Value], weights: Index, counts: list[int]) -> None:
         size = self.lanes * self.depth
@@ -133,7 +133,7 @@ class _Writer:
     def _finish(
         self, sums: list[list[Variable]], row: Index, vectors: list[tuple[Index, int]], segment: Index, tile: Index
     ) -> None:
-        """Between segments the sums wait in scratch memory, as floats."""
+        """Run the epilogue. Between segments, partial sums are kept in scratch memory as floats."""
         builder, tiling = self.builder, self.tiling
         results = [[convert(total.get(), "float32") for total in line] for line in sums]
         if not self.segments:
@@ -143,13 +143,13 @@ class _Writer:
         builder.scratch.size = tiling.block * tile_size
         totals = [[builder.variable(value) for value in line] for line in results]
         flat = [total for line in totals for total in line]
-        places = [tile * tile_size + position * self.lanes for position in range(len(flat))]
+        offsets = [tile * tile_size + position * self.lanes for position in range(len(flat))]
         last = self.core.steps // self.segment_steps - 1
-        with builder.when(segment > 0):
-            for total, place in zip(flat, places, strict=True):
-                total.set(tirx.Add(total.get(), builder.load(builder.scratch, place, self.lanes)))
-        with builder.when(segment < last):
-            for total, place in zip(flat, places, strict=True):
-                builder.store(builder.scratch, place, total.get(), self.lanes)
-        with builder.when(segment >= last):
+        with builder.if_then(segment > 0):
+            for total, offset in zip(flat, offsets, strict=True):
+                total.set(tirx.Add(total.get(), builder.load(builder.scratch, offset, self.lanes)))
+        with builder.if_then(segment < last):
+            for total, offset in zip(flat, offsets, strict=True):
+                builder.store(builder.scratch, offset, total.get(), self.lanes)
+        with builder.if_then(segment >= last):
             self.epilogue.write_tile(row, tiling.run, vectors, [[total.get() for total in line] for line in totals])

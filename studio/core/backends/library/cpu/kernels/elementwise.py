@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from studio.core.backends.library.cpu.graph.expressions import Read
 from studio.core.backends.library.cpu.graph.operations import Fill, Operation, Store
 from studio.core.backends.library.cpu.graph.storage import View, common_shape
-from studio.core.backends.library.cpu.kernels.builder import Builder, Index, lesser
-from studio.core.backends.library.cpu.kernels.epilogue import Piece, interleaving, write_stores
+from studio.core.backends.library.cpu.kernels.builder import Builder, Index, min_index
+from studio.core.backends.library.cpu.kernels.epilogue import Chunk, interleave_factor, write_stores
 
 TASK_ELEMENTS = 2048
 STRIDED_VECTORS = 2
@@ -41,7 +41,7 @@ class _LoopNest:
         order = self._order(shaped, (1, 1, *shape))
         self.views = {view: new.transposed(order) for view, new in shaped.items()}
         *_, self.rows, self.length = self.views[views[0]].shape
-        self.count = min(self.length, builder.lanes * interleaving(builder, self.stores))
+        self.count = min(self.length, builder.lanes * interleave_factor(builder, self.stores))
         if self.count > builder.lanes:
             self.count -= self.count % builder.lanes
         self.vectors = -(-self.length // self.count)
@@ -56,11 +56,11 @@ class _LoopNest:
 
         def cost(axis: int) -> float:
             count = min(shape[axis], self.builder.lanes)
-            moves = [
+            accesses = [
                 1 if new.strides[axis] in (0, 1) else count * (1.5 if view in written else 1)
                 for view, new in views.items()
             ]
-            return (sum(moves) + 2) / count
+            return (sum(accesses) + 2) / count
 
         axes = list(range(len(shape)))
         vector_axis = min(reversed(axes), key=cost)
@@ -75,20 +75,20 @@ class _LoopNest:
         first_row, first_vector = task[1] * self.task_rows, task[2] * self.task_vectors
         starts = {view: builder.offset(new.axes[:-2], task[0]) + new.offset for view, new in self.views.items()}
         with (
-            builder.loop(_share(self.rows, self.task_rows, first_row)) as row,
-            builder.loop(_share(self.vectors, self.task_vectors, first_vector)) as vector,
+            builder.loop(_task_extent(self.rows, self.task_rows, first_row)) as row,
+            builder.loop(_task_extent(self.vectors, self.task_vectors, first_vector)) as vector,
         ):
             column = (first_vector + vector) * self.count
             if self.length % self.count:  # the last vector overlaps the one before
-                column = builder.let(lesser(column, self.length - self.count))
+                column = builder.let(min_index(column, self.length - self.count))
 
             def locate(view: View) -> tuple[Index, int]:
                 row_stride, stride = self.views[view].strides[-2:]
                 return starts[view] + (first_row + row) * row_stride + column * stride, stride
 
             lanes = self.count if self.count > builder.lanes else 1 << (self.count - 1).bit_length()
-            write_stores(builder, self.stores, [Piece(locate, self.count)], lanes)
+            write_stores(builder, self.stores, [Chunk(locate, self.count)], lanes)
 
 
-def _share(total: int, size: int, first: Index) -> Index:
-    return size if total % size == 0 else lesser(size, total - first)
+def _task_extent(total: int, size: int, first: Index) -> Index:
+    return size if total % size == 0 else min_index(size, total - first)

@@ -18,46 +18,45 @@ from studio.core.backends.library.cpu.graph.expressions import (
     walk,
 )
 from studio.core.backends.library.cpu.graph.operations import Operation, Store
-from studio.core.backends.library.cpu.graph.requantize import as_quantized
+from studio.core.backends.library.cpu.graph.requantize import match_quantize
 from studio.core.backends.library.cpu.graph.storage import View
 from studio.core.backends.library.cpu.kernels.arithmetic import VectorMath, convert
-from studio.core.backends.library.cpu.kernels.builder import Builder, Index, Value, joined, number, part, type_of
-from studio.core.backends.library.cpu.kernels.integers import narrowed
+from studio.core.backends.library.cpu.kernels.builder import Builder, Index, Value, concat, const, extract, type_of
+from studio.core.backends.library.cpu.kernels.integers import saturate
 from studio.core.backends.library.cpu.kernels.lookup_tables import look_up
 
 Row = dict[View, Index]
 
-SIDE_BY_SIDE = 4
-MOST_UNROLLED_EXPRESSIONS = 900
+INTERLEAVE = 4
+MAX_UNROLLED_EXPRESSIONS = 900
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     """One vector of the positions that an operation runs over."""
 
-    locate: Callable[[View], tuple[Index, int]]
-    """Where a view's part of it starts, and the stride between its lanes."""
+    locate: Callable[[View], tuple[Index, int]]  # gives its offset in a view, and the stride between its lanes
     count: int
     result: Value = None
 
 
-def interleaving(builder: Builder, stores: Sequence[Store]) -> int:
-    """How many vectors to take side by side: a processor does not look far enough ahead to overlap long chains."""
+def interleave_factor(builder: Builder, stores: Sequence[Store]) -> int:
+    """How many vectors to interleave: out-of-order execution does not reach across long dependency chains."""
     expressions = list(walk(store.value for store in stores))
     if len(expressions) > 24 or any(arguments_of(expression, *SLOW_FUNCTIONS, "look_up") for expression in expressions):
-        return SIDE_BY_SIDE
-    return SIDE_BY_SIDE if any(as_quantized(store.value) for store in stores) else 1
+        return INTERLEAVE
+    return INTERLEAVE if any(match_quantize(store.value) for store in stores) else 1
 
 
-def write_stores(builder: Builder, stores: Sequence[Store], pieces: Sequence[Piece], lanes: int) -> None:
-    """The pieces are joined into one wide vector, whose instructions LLVM then writes in turns."""
+def write_stores(builder: Builder, stores: Sequence[Store], chunks: Sequence[Chunk], lanes: int) -> None:
+    """The chunks are joined into one wide vector, which LLVM splits into interleaved instructions."""
     math = VectorMath(builder)
     values: dict[Expression, Value] = {}
-    width = lanes * len(pieces)
+    width = lanes * len(chunks)
 
-    def load(view: View, piece: Piece) -> Value:
-        offset, stride = piece.locate(view)
-        return builder.load_vector(view.buffer, offset, piece.count, lanes, stride)
+    def load(view: View, chunk: Chunk) -> Value:
+        offset, stride = chunk.locate(view)
+        return builder.load_vector(view.buffer, offset, chunk.count, lanes, stride)
 
     def evaluate(expression: Expression) -> Value:
         if expression not in values:
@@ -66,13 +65,13 @@ def write_stores(builder: Builder, stores: Sequence[Store], pieces: Sequence[Pie
 
     def compute(expression: Expression) -> Value:
         if isinstance(expression, Result):
-            return joined([piece.result for piece in pieces])
+            return concat([chunk.result for chunk in chunks])
         if isinstance(expression, Number):
-            return number(expression.value, expression.dtype, width)
+            return const(expression.value, expression.dtype, width)
         if isinstance(expression, Read):
             if expression.view.is_scalar:
                 return builder.load_vector(expression.view.buffer, expression.view.offset, 1, width)
-            return joined([load(expression.view, piece) for piece in pieces])
+            return concat([load(expression.view, chunk) for chunk in chunks])
         assert isinstance(expression, Apply)
         if expression.function == "add" and expression.dtype == "float32":
             for product, addend in (expression.arguments, expression.arguments[::-1]):
@@ -84,15 +83,15 @@ def write_stores(builder: Builder, stores: Sequence[Store], pieces: Sequence[Pie
             return look_up(builder, table.view, evaluate(index), expression.dtype)
         if expression.function != "cast":
             return math.apply(expression.function, *map(evaluate, expression.arguments))
-        if np.dtype(expression.dtype).itemsize <= 2 and (quantized := as_quantized(expression)):
-            return narrowed(builder, evaluate(quantized[0]), *quantized[1:], expression.dtype)
+        if np.dtype(expression.dtype).itemsize <= 2 and (quantized := match_quantize(expression)):
+            return saturate(builder, evaluate(quantized[0]), *quantized[1:], expression.dtype)
         return convert(evaluate(expression.arguments[0]), expression.dtype)
 
     for store in stores:
         value = evaluate(store.value)
-        for index, piece in enumerate(pieces):
-            offset, stride = piece.locate(store.view)
-            builder.store(store.view.buffer, offset, part(value, index * lanes, lanes), piece.count, stride)
+        for index, chunk in enumerate(chunks):
+            offset, stride = chunk.locate(store.view)
+            builder.store(store.view.buffer, offset, extract(value, index * lanes, lanes), chunk.count, stride)
 
 
 class Epilogue:
@@ -108,7 +107,7 @@ class Epilogue:
         }
 
     def rows(self, first: Index, count: int = 1, run: int = 1) -> list[Row]:
-        """Where `count` rows lie, which do not cross a multiple of `run`."""
+        """Return the addresses of `count` rows, which do not cross a multiple of `run`."""
         starts = {view: self.builder.addresses(rows, first, count, run) for view, (rows, _) in self._parts.items()}
         return [{view: addresses[row] for view, addresses in starts.items()} for row in range(count)]
 
@@ -120,23 +119,23 @@ class Epilogue:
         self.write_rows([row], [(column, count)], [[result]])
 
     def write_rows(self, rows: list[Row], vectors: list[tuple[Index, int]], results: list[list[Value]]) -> None:
-        pieces = [
-            Piece(partial(self._locate, row, column), count, value)
+        chunks = [
+            Chunk(partial(self._locate, row, column), count, value)
             for row, values in zip(rows, results, strict=True)
             for (column, count), value in zip(vectors, values, strict=True)
         ]
-        group = interleaving(self.builder, self.stores)
-        for start in range(0, len(pieces), group):
-            write_stores(self.builder, self.stores, pieces[start : start + group], type_of(pieces[0].result)[1])
+        group = interleave_factor(self.builder, self.stores)
+        for start in range(0, len(chunks), group):
+            write_stores(self.builder, self.stores, chunks[start : start + group], type_of(chunks[0].result)[1])
 
     def write_tile(self, first: Index, run: int, vectors: list[tuple[Index, int]], results: list[list[Value]]) -> None:
         """Store results[row][vector]. A very long epilogue loops over the rows, which keeps the code small."""
-        if self.size * len(results) * len(vectors) <= MOST_UNROLLED_EXPRESSIONS:
+        if self.size * len(results) * len(vectors) <= MAX_UNROLLED_EXPRESSIONS:
             self.write_rows(self.rows(first, len(results), run), vectors, results)
             return
-        held = self.builder.array(str(results[0][0].ty.dtype), len(results) * len(vectors))
+        spilled = self.builder.array(str(results[0][0].ty.dtype), len(results) * len(vectors))
         for position, value in enumerate(value for values in results for value in values):
-            held.set(value, position)
+            spilled.set(value, position)
         with self.builder.loop(len(results)) as counter:
-            values = [held.get(counter * len(vectors) + position) for position in range(len(vectors))]
+            values = [spilled.get(counter * len(vectors) + position) for position in range(len(vectors))]
             self.write_rows(self.rows(first + counter), vectors, [values])

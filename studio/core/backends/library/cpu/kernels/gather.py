@@ -4,12 +4,12 @@ from tvm import tirx
 
 from studio.core.backends.library.cpu.graph.operations import Lookup, Operation
 from studio.core.backends.library.cpu.kernels.arithmetic import convert, multiply_add
-from studio.core.backends.library.cpu.kernels.builder import Builder, Index, as_index, number
+from studio.core.backends.library.cpu.kernels.builder import Builder, Index, as_index, const
 from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
 from studio.core.backends.library.error_codes import INDEX_OUT_OF_RANGE
 
 
-def write_lookup(builder: Builder, core: Lookup, operation: Operation) -> None:
+def write_gather(builder: Builder, core: Lookup, operation: Operation) -> None:
     epilogue = Epilogue(builder, operation)
     positions, taps = core.indices.shape
     outer, middle = core.source.size // core.inner, core.inner // core.row_length
@@ -17,9 +17,9 @@ def write_lookup(builder: Builder, core: Lookup, operation: Operation) -> None:
     with builder.tasks(outer) if core.inner < lanes * 2 else builder.tasks(outer, positions) as task:  # noqa: SIM117
         with builder.loop(1 if task[1:] else positions) as counter:
             position = sum(task[1:], counter)
-            places = [position * taps + tap for tap in range(taps)]
-            offsets = [builder.let(_index(builder, core, place) * core.axis[1]) for place in places]
-            weights = [builder.load_vector(core.weights.buffer, at, 1, lanes) for at in places] if core.weights else []
+            entries = [position * taps + tap for tap in range(taps)]
+            offsets = [builder.let(_index(builder, core, entry) * core.axis[1]) for entry in entries]
+            weights = [builder.load_vector(core.weights.buffer, at, 1, lanes) for at in entries] if core.weights else []
             with builder.loop(middle) as line:
                 start = builder.address(core.source, task[0] * core.inner + line * core.row_length)
                 (row,) = epilogue.rows((task[0] * positions + position) * middle + line)
@@ -27,17 +27,17 @@ def write_lookup(builder: Builder, core: Lookup, operation: Operation) -> None:
                     values = [
                         builder.load_vector(core.source.buffer, start + at + column, count, lanes) for at in offsets
                     ]
-                    result = number(0, "float32", lanes) if weights else values[0]
+                    result = const(0, "float32", lanes) if weights else values[0]
                     for value, weight in zip(values, weights, strict=False):
                         result = multiply_add(convert(value, "float32"), weight, result)
                     epilogue.write(row, column, count, result)
 
 
-def _index(builder: Builder, core: Lookup, place: Index) -> Index:
-    index = builder.let(convert(builder.load(core.indices.buffer, place + core.indices.offset), "int64"))
+def _index(builder: Builder, core: Lookup, entry: Index) -> Index:
+    index = builder.let(convert(builder.load(core.indices.buffer, entry + core.indices.offset), "int64"))
     if core.indices.is_constant:
         return index
     size = core.axis[0]
-    with builder.when(tirx.Or(index < -size, index >= size)):
+    with builder.if_then(tirx.Or(index < -size, index >= size)):
         builder.fail(INDEX_OUT_OF_RANGE)
     return tirx.Select(index < as_index(0), index + size, index)

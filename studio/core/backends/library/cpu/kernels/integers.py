@@ -1,10 +1,18 @@
-"""Each processor's own instructions for quantized numbers: sums of products, and the way back to few bits."""
+"""Quantized arithmetic: integer dot products, and saturating conversion back to 8 or 16 bits."""
 
 import numpy as np
 from tvm import tirx
 
-from studio.core.backends.library.cpu.kernels.arithmetic import VectorMath, convert, intrinsic, like, multiply_add
-from studio.core.backends.library.cpu.kernels.builder import Builder, Value, bits, joined, part, type_of, vector_type
+from studio.core.backends.library.cpu.kernels.arithmetic import VectorMath, convert, full_like, intrinsic, multiply_add
+from studio.core.backends.library.cpu.kernels.builder import (
+    Builder,
+    Value,
+    bitcast,
+    concat,
+    extract,
+    type_of,
+    vector_type,
+)
 from studio.core.devices.processor import Arithmetic
 
 _PACK_SUFFIXES = {"int16": "ssdw", "uint16": "usdw", "int8": "sswb", "uint8": "uswb"}
@@ -16,29 +24,29 @@ def accumulate(arithmetic: Arithmetic, total: Value, source: Value, weights: Val
         if arithmetic.is_float:
             return multiply_add(source, weights, total)
         return tirx.Add(total, tirx.Mul(convert(source, "int32"), convert(weights, "int32")))
-    source = bits(source, arithmetic.source_type, type_of(weights)[1])
+    source = bitcast(source, arithmetic.source_type, type_of(weights)[1])
     operands = (weights, source) if arithmetic.weights_first else (source, weights)
     if arithmetic.accumulates:
         return intrinsic(arithmetic.intrinsic, total, *operands)
     return tirx.Add(total, intrinsic(arithmetic.intrinsic, *operands, dtype=str(total.ty.dtype)))
 
 
-def narrowed(builder: Builder, value: Value, lowest: float, highest: float, dtype: str) -> Value:
-    """The nearest integers within the limits, of at most 16 bits."""
+def saturate(builder: Builder, value: Value, low: float, high: float, dtype: str) -> Value:
+    """Clamp floats to the limits, and round them to an integer `dtype` of at most 16 bits."""
     math, lanes, count = VectorMath(builder), builder.lanes, type_of(value)[1]
     sources = 4 // np.dtype(dtype).itemsize
     packs = builder.isa.pack_intrinsic and count % (lanes * sources) == 0
-    if lowest > np.iinfo(dtype).min or not packs:  # packing saturates, but a huge float converts to a negative number
-        value = math.maximum(value, like(value, lowest))
-    value = builder.let(math.minimum(value, like(value, highest)))
+    if low > np.iinfo(dtype).min or not packs:  # packing saturates, but a huge float converts to a negative number
+        value = math.maximum(value, full_like(value, low))
+    value = builder.let(math.minimum(value, full_like(value, high)))
     if not packs:
         return math.round_to(value, dtype)
-    whole = builder.let(intrinsic("llvm.lrint", value, dtype=vector_type("int32", count)))
-    vectors = [part(whole, start, lanes) for start in range(0, count, lanes)]
+    rounded = builder.let(intrinsic("llvm.lrint", value, dtype=vector_type("int32", count)))
+    vectors = [extract(rounded, start, lanes) for start in range(0, count, lanes)]
     for step in ("int16", dtype) if sources == 4 else (dtype,):
         name = builder.isa.pack_intrinsic.format(_PACK_SUFFIXES[step])
         result = vector_type(step, 2 * type_of(vectors[0])[1])
         vectors = [intrinsic(name, *vectors[at : at + 2], dtype=result) for at in range(0, len(vectors), 2)]
-    # A pack takes four numbers from each of its sources in turn.
+    # A pack interleaves its sources in groups of four.
     order = np.arange(count).reshape(-1, lanes // 4, sources, 4).swapaxes(1, 2)
-    return tirx.Shuffle([builder.let(joined(vectors))], order.ravel().tolist())
+    return tirx.Shuffle([builder.let(concat(vectors))], order.ravel().tolist())

@@ -9,33 +9,31 @@ from studio.core.backends.library.cpu.graph.operations import Contraction, Tilin
 from studio.core.backends.library.cpu.graph.storage import Axis, ConstantPool, constant, merge_axes
 from studio.core.devices.processor import InstructionSet, Processor
 
-CONSIDERED = 16
+MAX_TILINGS = 16
 MAX_TILE_ROWS = 16
 MULTIPLY_LATENCY = 4
-TILE_OVERHEAD = 30
-"""Cycles to start and leave a tile."""
-FEWEST_TASKS = 8
-"""With fewer, some threads wait long for the others."""
-SMALLEST_BLOCK = 4
+TILE_OVERHEAD = 30  # cycles to start and leave a tile
+MIN_TASKS = 8  # with fewer, some threads wait long for the others
+MIN_BLOCK = 4
 
 
 def tilings(core: Contraction, processor: Processor, prefetch: bool) -> list[Tiling]:
     """The best tiles that fit the registers, with the fastest by estimate first."""
     row_length = (merge_axes(core.source.axes) or ((1, 0),))[-1][0]
-    most_vectors = min(8, -(-core.group_columns // processor.lanes))
+    max_vectors = min(8, -(-core.group_columns // processor.lanes))
     # Rows that are not evenly spaced need an address register each.
     limits = {core.rows: MAX_TILE_ROWS if row_length % core.rows == 0 else processor.isa.address_registers}
     if core.rows % row_length == 0:
         limits[row_length] = MAX_TILE_ROWS
     tiles = [
         (rows, vectors, run)
-        for run, most_rows in limits.items()
-        for rows in range(1, min(run, most_rows) + 1)
-        for vectors in range(1, most_vectors + 1)
-        if _registers(core, processor.isa, rows, vectors) <= processor.isa.registers
+        for run, max_rows in limits.items()
+        for rows in range(1, min(run, max_rows) + 1)
+        for vectors in range(1, max_vectors + 1)
+        if _registers_needed(core, processor.isa, rows, vectors) <= processor.isa.registers
     ]
     tiles.sort(key=lambda tile: _cycles(core, processor, *tile))
-    return [_blocked(core, processor, *tile, prefetch) for tile in tiles[:CONSIDERED]]
+    return [_blocked(core, processor, *tile, prefetch) for tile in tiles[:MAX_TILINGS]]
 
 
 def alternatives(core: Contraction, processor: Processor) -> list[Tiling]:
@@ -56,7 +54,7 @@ def loads_by_lane(core: Contraction, isa: InstructionSet) -> bool:
     return isa.has_multiply_by_lane and stride == core.arithmetic.depth and size % 4 == 0
 
 
-def _registers(core: Contraction, isa: InstructionSet, rows: int, vectors: int) -> int:
+def _registers_needed(core: Contraction, isa: InstructionSet, rows: int, vectors: int) -> int:
     if isa.has_multiply_by_lane:  # every row's element is loaded ahead
         return rows * vectors + rows + vectors + 2
     fused = isa.has_fma if core.arithmetic.is_float else core.arithmetic.accumulates
@@ -67,7 +65,7 @@ def _registers(core: Contraction, isa: InstructionSet, rows: int, vectors: int) 
 
 
 def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, run: int) -> float:
-    """For two multipliers and two loads a cycle."""
+    """Estimate the cycles on a core that does two multiply-adds and two loads a cycle."""
 
     def panel(width: int) -> float:
         loads = width + (rows / 4 if loads_by_lane(core, processor.isa) else rows)
@@ -80,7 +78,7 @@ def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, ru
 
 
 def _blocked(core: Contraction, processor: Processor, rows: int, vectors: int, run: int, prefetch: bool) -> Tiling:
-    """Few weights stay in the second-level cache while the rows pass; otherwise a block of rows does."""
+    """Choose the cache blocks. Small weights stay in L2 while the rows stream past; else a block of rows does."""
     cache = processor.isa.cache_bytes
     tiles = core.rows // run * -(-run // rows)
     panel_bytes = core.steps * vectors * processor.isa.vector_bytes
@@ -92,21 +90,21 @@ def _blocked(core: Contraction, processor: Processor, rows: int, vectors: int, r
         wanted = cache // 4 * core.steps // panel_bytes
         if math.prod(size for size, _ in split_taps(core.taps, wanted)[1]) >= wanted // 4:
             segment = min(segment, wanted)
-    tile_bytes = rows * core.source.buffer.byte_count / core.source.size
+    tile_bytes = rows * core.source.buffer.nbytes / core.source.size
     blocks = -(-tiles // max(8, min(64, int(0.45 * cache / tile_bytes))))
     panels = core.batches * core.groups * -(-core.group_columns // (vectors * processor.lanes))
-    while blocks * panels < FEWEST_TASKS and tiles >= 2 * blocks * SMALLEST_BLOCK:
+    while blocks * panels < MIN_TASKS and tiles >= 2 * blocks * MIN_BLOCK:
         blocks *= 2
     return Tiling(rows, vectors, run, -(-tiles // blocks), segment, prefetch and core.weights.is_constant)
 
 
-def split_taps(taps: tuple[Axis, ...], most_steps: int) -> tuple[tuple[Axis, ...], tuple[Axis, ...]]:
-    """The axes that count segments, and those within a segment of at most `most_steps`."""
+def split_taps(taps: tuple[Axis, ...], max_steps: int) -> tuple[tuple[Axis, ...], tuple[Axis, ...]]:
+    """Split the reduction into axes that count segments, and axes within a segment of at most `max_steps`."""
     inner_steps = 1
     for axis in reversed(range(len(taps))):
         size, stride = taps[axis]
-        if inner_steps * size > most_steps:
-            part = max(part for part in range(1, max(1, most_steps // inner_steps) + 1) if size % part == 0)
+        if inner_steps * size > max_steps:
+            part = max(part for part in range(1, max(1, max_steps // inner_steps) + 1) if size % part == 0)
             return (*taps[:axis], (size // part, stride * part)), ((part, stride), *taps[axis + 1 :])
         inner_steps *= size
     return (), taps
@@ -126,4 +124,4 @@ def with_tiling(core: Contraction, tiling: Tiling, processor: Processor, pool: C
         panel = packed[:, start * core.steps * depth : stop * core.steps * depth]
         part = weights[..., start:stop].transpose(0, 1, 3, 2)
         panel.reshape(len(weights), core.steps, stop - start, depth)[:, :, : part.shape[2]] = part
-    return replace(core, tiling=tiling, weights=pool.shared(constant(packed.reshape(*outer, 1, -1))))
+    return replace(core, tiling=tiling, weights=pool.deduplicated(constant(packed.reshape(*outer, 1, -1))))

@@ -1,12 +1,12 @@
-"""TopK: each element that beats the last one kept is sorted into place. Equal elements keep their order."""
+"""TopK, by insertion sort into the k best so far. Equal elements keep their order."""
 
 from tvm import tirx
 
 from studio.core.backends.library.cpu.graph.operations import Operation, Ranking
-from studio.core.backends.library.cpu.kernels.builder import Builder, as_index, lesser
+from studio.core.backends.library.cpu.kernels.builder import Builder, as_index, min_index
 
 
-def write_ranking(builder: Builder, core: Ranking, operation: Operation) -> None:
+def write_top_k(builder: Builder, core: Ranking, operation: Operation) -> None:
     (length, stride), count = core.source.axes[-1], core.values.shape[-1]
     values, indices = core.values.buffer, core.indices.buffer
     beats = tirx.GT if core.largest else tirx.LT
@@ -15,13 +15,13 @@ def write_ranking(builder: Builder, core: Ranking, operation: Operation) -> None
             builder.load(core.source.buffer, builder.address(core.source, row * length) + index * stride)
         )
         first = builder.let(row * count)
-        place = builder.variable(as_index(lesser(index, count)))
-        beats_previous = beats(value, builder.load(values, first + place.get() - 1))
-        with builder.repeat(tirx.if_then_else(place.get() > 0, beats_previous, False)):
-            with builder.when(place.get() < count):
+        slot = builder.variable(as_index(min_index(index, count)))
+        beats_previous = beats(value, builder.load(values, first + slot.get() - 1))
+        with builder.while_loop(tirx.if_then_else(slot.get() > 0, beats_previous, False)):
+            with builder.if_then(slot.get() < count):
                 for buffer in (values, indices):
-                    builder.store(buffer, first + place.get(), builder.load(buffer, first + place.get() - 1), 1)
-            place.set(place.get() - 1)
-        with builder.when(place.get() < count):
-            builder.store(values, first + place.get(), value, 1)
-            builder.store(indices, first + place.get(), as_index(index), 1)
+                    builder.store(buffer, first + slot.get(), builder.load(buffer, first + slot.get() - 1), 1)
+            slot.set(slot.get() - 1)
+        with builder.if_then(slot.get() < count):
+            builder.store(values, first + slot.get(), value, 1)
+            builder.store(indices, first + slot.get(), as_index(index), 1)

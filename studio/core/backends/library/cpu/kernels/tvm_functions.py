@@ -7,7 +7,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from studio.core.backends.library.cpu.graph.operations import Foreign, Operation
+from studio.core.backends.library.cpu.graph.operations import Operation, TvmFunction
 from studio.core.backends.library.cpu.kernels.builder import Builder
 from studio.core.backends.library.cpu.toolchain import target_of
 from studio.core.devices.processor import Processor
@@ -60,7 +60,7 @@ def _serial(loop: Any) -> Any:
     return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, step=loop.step)
 
 
-def write_foreign(builder: Builder, core: Foreign, operation: Operation) -> None:
+def write_tvm_function(builder: Builder, core: TvmFunction, operation: Operation) -> None:
     for parameter, view in zip(core.function.params, core.inputs + core.outputs, strict=True):
         if isinstance(parameter.elem_offset, tirx.Var):
             builder.emit(tirx.Bind(parameter.elem_offset, tirx.const(0, str(parameter.elem_offset.ty.dtype))))

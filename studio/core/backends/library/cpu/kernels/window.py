@@ -12,51 +12,49 @@ from studio.core.backends.library.cpu.kernels.builder import (
     Index,
     Value,
     Variable,
-    joined,
-    lesser,
-    number,
+    concat,
+    const,
+    min_index,
     type_of,
 )
 from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
 from studio.core.backends.library.cpu.kernels.integers import accumulate
 
-NEUTRAL = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
-TILE_SUMS = 8
-"""Enough independent sums to keep the multipliers busy."""
-UNROLLED_TAPS = 9
+IDENTITY = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
+TILE_SUMS = 8  # enough independent accumulators to keep the multipliers busy
+MAX_UNROLLED_TAPS = 9
 
-Tap = tuple[int, ...]
-"""The offsets of the elements that a lane takes at one step."""
+Tap = tuple[int, ...]  # the offsets of the elements that a lane takes at one step
 
 
 def write_window(builder: Builder, core: Window, operation: Operation) -> None:
     epilogue = Epilogue(builder, operation)
     width = core.source.shape[-1]
     tile = min(range(min(width, TILE_SUMS), 0, -1), key=lambda size: -(-width // size) * (size + 2))
-    looped, lines = _divide_taps(core)
-    neutral = number(NEUTRAL[core.function], "float32" if core.arithmetic.depth == 1 else "int32", builder.lanes)
-    with builder.tasks(core.source.size // width, -(-width // tile)) as (row, place):
-        first = builder.let(row * width + lesser(place * tile, width - tile))
+    looped, lines = _unroll_taps(core)
+    identity = const(IDENTITY[core.function], "float32" if core.arithmetic.depth == 1 else "int32", builder.lanes)
+    with builder.tasks(core.source.size // width, -(-width // tile)) as (row, tile_index):
+        first = builder.let(row * width + min_index(tile_index * tile, width - tile))
         start = builder.address(core.source, first)
         for vectors in builder.vectors(core.channels, TILE_SUMS // tile):
-            sums = [[builder.variable(neutral) for _ in vectors] for _ in range(tile)]
-            with builder.walk(looped) as (turn, offset):
+            sums = [[builder.variable(identity) for _ in vectors] for _ in range(tile)]
+            with builder.loop_nest(looped) as (iteration, offset):
                 for position, (channel, count) in enumerate(vectors):
                     column = [totals[position] for totals in sums]
-                    for number_in_turn, taps in enumerate(lines):
-                        first_tap = (turn * len(lines) + number_in_turn) * len(taps)
+                    for line, taps in enumerate(lines):
+                        first_tap = (iteration * len(lines) + line) * len(taps)
                         _combine(builder, core, column, start + offset, taps, first_tap, channel, count)
             results = [[convert(total.get(), "float32") for total in totals] for totals in sums]
             epilogue.write_tile(first, width, vectors, results)
 
 
-def _divide_taps(core: Window) -> tuple[tuple[Axis, ...], list[list[Tap]]]:
-    """The axes to loop over, and the taps that are written out, line by line."""
+def _unroll_taps(core: Window) -> tuple[tuple[Axis, ...], list[list[Tap]]]:
+    """Return the axes to loop over, and the unrolled taps, line by line."""
     looped, starts, across = core.taps, [0], [0]
-    if looped and looped[-1][0] <= UNROLLED_TAPS:
+    if looped and looped[-1][0] <= MAX_UNROLLED_TAPS:
         (size, stride), looped = looped[-1], looped[:-1]
         across = [tap * stride for tap in range(size)]
-        if looped and (looped[-1][0] * size <= UNROLLED_TAPS or core.arithmetic.depth > 1):
+        if looped and (looped[-1][0] * size <= MAX_UNROLLED_TAPS or core.arithmetic.depth > 1):
             (size, stride), looped = looped[-1], looped[:-1]
             starts = [line * stride for line in range(size)]
     stacks = [starts[first : first + core.arithmetic.depth] for first in range(0, len(starts), core.arithmetic.depth)]
@@ -80,11 +78,11 @@ def _combine(
             uses.setdefault(tuple(position * core.source.strides[-1] + at for at in offsets), []).append((total, tap))
     weights, depth, size = [], core.arithmetic.depth, builder.lanes * core.arithmetic.depth
     if core.weights:
-        places = [(first_tap + tap) * core.weights.strides[0] + channel * depth for tap in range(len(taps))]
-        weights = [builder.load_vector(core.weights.buffer, place, size, size) for place in places]
+        addresses = [(first_tap + tap) * core.weights.strides[0] + channel * depth for tap in range(len(taps))]
+        weights = [builder.load_vector(core.weights.buffer, at, size, size) for at in addresses]
     for offsets, users in sorted(uses.items()):
         loaded = [builder.load_vector(core.source.buffer, start + channel + at, count, builder.lanes) for at in offsets]
-        value = builder.let(convert(loaded[0], "float32") if depth == 1 else _stacked(loaded, depth))
+        value = builder.let(convert(loaded[0], "float32") if depth == 1 else _interleaved(loaded, depth))
         for total, tap in users:
             if weights:
                 total.set(accumulate(core.arithmetic, total.get(), value, weights[tap]))
@@ -92,8 +90,8 @@ def _combine(
                 total.set(VectorMath(builder).apply(core.function, value, total.get()))
 
 
-def _stacked(lines: list[Value], depth: int) -> Value:
-    """Each channel's elements side by side. Those that fill the spare places meet weights of zero."""
+def _interleaved(lines: list[Value], depth: int) -> Value:
+    """Interleave the lines, channel by channel. Lines repeated to fill the depth meet weights of zero."""
     lanes = type_of(lines[0])[1]
     order = [line * lanes + lane for lane in range(lanes) for line in range(depth)]
-    return tirx.Shuffle([joined((lines * depth)[:depth])], order)
+    return tirx.Shuffle([concat((lines * depth)[:depth])], order)

@@ -1,1 +1,1 @@
-"""From ONNX nodes to operations. Each module has a table of the operators that it lowers; `model` joins them."""
+"""From ONNX nodes to operations. To add an operator, add it to the `OPERATORS` table of the module for its kind."""

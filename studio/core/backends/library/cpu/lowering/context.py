@@ -10,7 +10,7 @@ import onnx_ir as ir
 from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.expressions import Expression, Read, Result, apply, cast
 from studio.core.backends.library.cpu.graph.operations import Core, Fill, Operation, Store
-from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, View, allocate, constant, storage_type
+from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, View, allocate, constant, storage_dtype
 from studio.core.devices.processor import Processor
 
 Pads = tuple[tuple[int, int], ...]
@@ -18,7 +18,7 @@ Pads = tuple[tuple[int, int], ...]
 
 @dataclass(frozen=True)
 class Tensor:
-    """An ONNX value. With a scale it is the float (view - zero) * scale, which each reader works out for itself."""
+    """An ONNX value. With a scale it is quantized: each reader computes (view - zero point) * scale itself."""
 
     view: View
     dtype: str
@@ -51,7 +51,7 @@ class Tensor:
 
     @property
     def quantization(self) -> tuple[float, float] | None:
-        """The scale and zero point, if one pair serves the whole tensor."""
+        """The scale and zero point, if it is quantized per tensor."""
         if self.scale and self.zero and self.scale.is_scalar and self.zero.is_scalar:
             return float(self.scale.array.flat[0]), float(self.zero.array.flat[0])
         return None
@@ -67,7 +67,7 @@ class Tensor:
         return Tensor(change(self.view), self.dtype, scale, zero)
 
     def stored_in(self, view: View) -> "Tensor":
-        """Other elements, of any shape, that stand for floats in the same way."""
+        """A tensor of another view, of any shape, with the same per-tensor quantization."""
         return replace(self.viewed(lambda old: old.with_axes(()).broadcast(view.shape)), view=view)
 
 
@@ -103,20 +103,20 @@ class Lowering:
         self.level = level
         self.operations: list[Operation] = []
         self.weights = ConstantPool()
-        self._made_at: dict[Buffer, int] = {}
+        self._written_at: dict[Buffer, int] = {}
         self._staged: dict[tuple[Any, ...], View] = {}
 
-    def add(self, core: Core | None, stores: Sequence[Store] = (), operations: int = 0) -> None:
-        operation = Operation(core, list(stores), operations=operations)
+    def add(self, core: Core | None, stores: Sequence[Store] = (), flops: int = 0) -> None:
+        operation = Operation(core, list(stores), flops=flops)
         if any(view.size for view in operation.written):
-            self._made_at.update((view.buffer, len(self.operations)) for view in operation.written)
+            self._written_at.update((view.buffer, len(self.operations)) for view in operation.written)
             self.operations.append(operation)
 
     def map(self, function: Callable[..., Expression], *tensors: Tensor, dtype: str | None = None) -> Tensor:
-        """An elementwise function, with broadcasting. The result is laid out like its newest whole operand."""
+        """Add an elementwise function, with broadcasting. The result is laid out like its newest full-size operand."""
         shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
-        whole = [tensor.view for tensor in tensors if tensor.shape == shape and _is_unrepeated(tensor.view)]
-        newest = max(whole, key=lambda view: self._made_at.get(view.buffer, -1 - view.is_constant), default=None)
+        whole = [tensor.view for tensor in tensors if tensor.shape == shape and _is_not_broadcast(tensor.view)]
+        newest = max(whole, key=lambda view: self._written_at.get(view.buffer, -1 - view.is_constant), default=None)
         order = newest.order if newest else range(len(shape))
         return self._store(None, shape, order, function, tensors, dtype or tensors[0].dtype)
 
@@ -128,11 +128,11 @@ class Lowering:
         function: Callable[..., Expression] = lambda result: result,
         *tensors: Tensor,
         dtype: str = "float32",
-        operations: int = 0,
+        flops: int = 0,
     ) -> Tensor:
-        """A function of the core's results, which run over the axes in `order`, and of other tensors."""
-        result = Result(storage_type(dtype))
-        return self._store(core, shape, order, lambda *rest: function(result, *rest), tensors, dtype, operations)
+        """Add a core and its epilogue: a function of its results, with axes in `order`, and of other tensors."""
+        result = Result(storage_dtype(dtype))
+        return self._store(core, shape, order, lambda *rest: function(result, *rest), tensors, dtype, flops)
 
     def _store(
         self,
@@ -142,20 +142,20 @@ class Lowering:
         function: Callable[..., Expression],
         tensors: Sequence[Tensor],
         dtype: str,
-        operations: int = 0,
+        flops: int = 0,
     ) -> Tensor:
         value = function(*(t.viewed(lambda view: view.broadcast(shape).transposed(order)).expression for t in tensors))
-        target = allocate(storage_type(dtype), shape, order)
-        self.add(core, [Store(target.transposed(order), cast(value, target.dtype))], operations)
+        target = allocate(storage_dtype(dtype), shape, order)
+        self.add(core, [Store(target.transposed(order), cast(value, target.dtype))], flops)
         return Tensor(target, dtype)
 
     def copy(self, tensor: Tensor, target: View, function: Callable[[Expression], Expression] | None = None) -> None:
-        order = tensor.view.order if _is_unrepeated(tensor.view) and not tensor.is_constant else target.order
+        order = tensor.view.order if _is_not_broadcast(tensor.view) and not tensor.is_constant else target.order
         value = tensor.viewed(lambda view: view.transposed(order)).expression
         self.add(None, [Store(target.transposed(order), function(value) if function else cast(value, target.dtype))])
 
     def plain(self, tensor: Tensor) -> Tensor:
-        """The tensor with its own values in memory, not integers that stand for them."""
+        """Dequantize the tensor into memory, if it is quantized."""
         if tensor.scale is None:
             return tensor
         if tensor.is_constant:
@@ -166,11 +166,11 @@ class Lowering:
         return Tensor(self._staged[key], tensor.dtype)
 
     def uniform(self, tensor: Tensor) -> Tensor:
-        """The tensor with one scale for all of it, or none."""
+        """Keep per-tensor quantization, and dequantize any other kind."""
         return tensor if tensor.quantization else self.plain(tensor)
 
     def floats(self, tensor: Tensor) -> Tensor:
-        if storage_type(tensor.dtype) != "float32":
+        if storage_dtype(tensor.dtype) != "float32":
             raise NotLowered(f"its input is {tensor.dtype}")
         return tensor
 
@@ -185,7 +185,7 @@ class Lowering:
         return tensor.viewed(lambda view: view.reshaped(shape) or view)
 
     def stage(self, view: View, order: Sequence[int], pads: Pads = (), value: float = 0, dtype: str = "") -> View:
-        """A dense copy for a kernel to read: in that order of axes, padded with `value`, and of that type.
+        """Make a dense copy for a kernel to read: with the axes in `order`, padded with `value`, and of `dtype`.
 
         Integers keep their order: those that change signedness move by `recentring`.
         """
@@ -202,26 +202,26 @@ class Lowering:
             (before, after), size = pads[axis], view.shape[axis]
             borders += [inside.sliced(axis, 0, before), inside.sliced(axis, before + size, after)]
             inside = inside.sliced(axis, before, size)
-        self.copy(Tensor(view, view.dtype), inside, lambda element: _recentred(element, dtype))
+        self.copy(Tensor(view, view.dtype), inside, lambda element: _change_sign(element, dtype))
         if regions := tuple(border.transposed(order) for border in borders if border.size):
-            self.add(Fill(regions, constant(np.array(value + recentring(view.dtype, dtype)).astype(dtype))))
+            self.add(Fill(regions, constant(np.array(value + sign_shift(view.dtype, dtype)).astype(dtype))))
         self._staged[key] = target
         return target
 
 
-def recentring(source: str, target: str) -> int:
-    """What is added to an integer to fit it into the other type of its size."""
+def sign_shift(source: str, target: str) -> int:
+    """The offset that maps a signed integer type onto the unsigned type of its size, or back."""
     if source == target or np.dtype(source).itemsize != np.dtype(target).itemsize:
         return 0
     return int(np.iinfo(target).min - np.iinfo(source).min)
 
 
-def _recentred(value: Expression, dtype: str) -> Expression:
-    shift = recentring(value.dtype, dtype)
+def _change_sign(value: Expression, dtype: str) -> Expression:
+    shift = sign_shift(value.dtype, dtype)
     return cast(apply("xor", value, -shift) if shift else value, dtype)
 
 
-def _is_unrepeated(view: View) -> bool:
+def _is_not_broadcast(view: View) -> bool:
     return all(stride or size == 1 for size, stride in view.axes)
 
 

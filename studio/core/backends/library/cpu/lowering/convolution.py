@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.operations import Window
 from studio.core.backends.library.cpu.graph.storage import View, allocate, constant
 from studio.core.backends.library.cpu.lowering.context import (
     Lower,
     Lowering,
     Node,
-    NotLowered,
     Tensor,
     channels_last,
     per_channel,
-    recentring,
+    sign_shift,
 )
 from studio.core.backends.library.cpu.lowering.geometry import Geometry, geometry_of, split_padding, window_steps
 from studio.core.backends.library.cpu.lowering.matmul import Product, Weights, choose_arithmetic, multiply, needs_copy
@@ -24,10 +24,8 @@ from studio.core.backends.library.cpu.lowering.views import sliced
 from studio.core.backends.library.cpu.lowering.winograd import winograd_convolution, winograd_tile
 from studio.core.devices.processor import FLOAT32
 
-FEW_CHANNELS = 4
-"""A picture's planes are read where they lie, without moving the channels last."""
-LARGEST_STACKED = 7
-"""The side of the largest depthwise window that is summed by 8-bit dot products, for which it is written out whole."""
+MAX_PLANAR_CHANNELS = 4  # up to this many, as in an image, are read in place, without a transpose to channels-last
+MAX_DOT_KERNEL = 7  # the largest depthwise kernel for 8-bit dot products, which unroll it fully
 
 
 def padded_channels_last(lowering: Lowering, view: View, geometry: Geometry, value: float, dtype: str = "") -> View:
@@ -47,9 +45,9 @@ def convolve(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.ndar
     if arithmetic.is_float:
         tensor = lowering.plain(tensor)
         if tile := winograd_tile(lowering, weights.values.shape, geometry, tensor.shape):
-            return winograd_convolution(lowering, tensor.view, weights.floats, bias, geometry, tile)
+            return winograd_convolution(lowering, tensor.view, weights.float_values, bias, geometry, tile)
     view, pads, order = tensor.view, geometry.padding(tensor.shape), channels_last(tensor.rank)
-    planar = tensor.shape[1] <= FEW_CHANNELS and view.strides[-1] == 1
+    planar = tensor.shape[1] <= MAX_PLANAR_CHANNELS and view.strides[-1] == 1
     if any(map(any, pads)) or needs_copy(view, arithmetic) or not (planar or view.strides[1] == 1):
         zero = tensor.quantization[1] if tensor.quantization else 0
         view = lowering.stage(view, range(tensor.rank) if planar else order, pads, zero, arithmetic.source_type)
@@ -76,25 +74,27 @@ def _merge_groups(weights: Weights, groups: int, lanes: int) -> tuple[Weights, i
 def _depthwise(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.ndarray, geometry: Geometry) -> Tensor:
     channels, arithmetic = tensor.shape[1], choose_arithmetic(lowering, tensor, weights)
     scale, zero = tensor.quantization or (1.0, 0.0)
-    is_small = len(geometry.kernel) == 2 and all(1 < size <= LARGEST_STACKED for size in geometry.kernel)
+    is_small = len(geometry.kernel) == 2 and all(1 < size <= MAX_DOT_KERNEL for size in geometry.kernel)
     if arithmetic.depth == 4 and is_small:
         assert weights.scales is not None
         view = padded_channels_last(lowering, tensor.view, geometry, zero, arithmetic.source_type)
-        zero += recentring(tensor.view.dtype, view.dtype)
+        zero += sign_shift(tensor.view.dtype, view.dtype)
         lines = np.pad(weights.values[:, 0], ((0, 0), (0, -geometry.kernel[0] % 4), (0, 0))).astype(np.int8)
         table = lines.reshape(channels, -1, 4, geometry.kernel[1]).transpose(1, 3, 0, 2).reshape(-1, channels, 4)
         factors = [per_channel(weights.scales * scale, tensor.rank)]
     else:
         arithmetic, factors = FLOAT32, []
         view = padded_channels_last(lowering, tensor.view, geometry, zero)
-        table = (weights.floats.reshape(channels, -1, 1).swapaxes(0, 1) * scale).astype(np.float32)
+        table = (weights.float_values.reshape(channels, -1, 1).swapaxes(0, 1) * scale).astype(np.float32)
     padded = constant(np.pad(table, ((0, 0), (0, -channels % lowering.processor.lanes), (0, 0))))
     core = Window("add", geometry.starts(view), geometry.taps(view), channels, padded, arithmetic)
-    shift = per_channel(bias - zero * scale * weights.floats.reshape(channels, -1).sum(1, np.float64), tensor.rank)
+    shift = per_channel(
+        bias - zero * scale * weights.float_values.reshape(channels, -1).sum(1, np.float64), tensor.rank
+    )
     shape, order = (tensor.shape[0], channels, *geometry.sizes), channels_last(tensor.rank)
-    count = 2 * core.source.size * weights.values.size
+    flops = 2 * core.source.size * weights.values.size
     return lowering.compute(
-        core, shape, order, lambda x, b, *a: math.prod(a, start=x) + b, shift, *factors, operations=count
+        core, shape, order, lambda x, b, *a: math.prod(a, start=x) + b, shift, *factors, flops=flops
     )
 
 
@@ -113,21 +113,21 @@ def _convolution(lowering: Lowering, node: Node) -> Tensor:
 def _transposed_geometry(node: Node) -> Geometry:
     kernel, mode = node[1].shape[2:], node.get("auto_pad", "NOTSET")
     count = len(kernel)
-    strides, dilations, given = window_steps(node, count)
-    extra, wanted = node.get("output_padding") or [0] * count, node.get("output_shape")
+    strides, dilations, explicit = window_steps(node, count)
+    extra, shape = node.get("output_padding") or [0] * count, node.get("output_shape")
     pads, sizes = [], []
     for axis, size in enumerate(node[0].shape[2:]):
         full = (size - 1) * strides[axis] + extra[axis] + (kernel[axis] - 1) * dilations[axis] + 1
-        pad = (given[axis], given[axis + count])
-        if wanted or mode.startswith("SAME"):
-            pad = split_padding(max(0, full - (wanted[axis - count] if wanted else size * strides[axis])), mode)
+        pad = (explicit[axis], explicit[axis + count])
+        if shape or mode.startswith("SAME"):
+            pad = split_padding(max(0, full - (shape[axis - count] if shape else size * strides[axis])), mode)
         pads.append(pad)
-        sizes.append(wanted[axis - count] if wanted else full - sum(pad))
+        sizes.append(shape[axis - count] if shape else full - sum(pad))
     return Geometry(kernel, strides, dilations, tuple(pads), sizes)
 
 
 def _phases(geometry: Geometry, axis: int) -> list[tuple[range, list[int], range]]:
-    """For each remainder of the stride: its results, the taps that reach them, and where those lie in the input."""
+    """For each phase of the stride: its outputs, the taps that reach them, and those taps' input offsets."""
     stride, dilation, before = geometry.strides[axis], geometry.dilations[axis], geometry.pads[axis][0]
     phases = []
     for first in range(min(stride, geometry.sizes[axis])):

@@ -1,4 +1,4 @@
-"""Operators that work on each element by itself."""
+"""Elementwise operators."""
 
 import math
 from collections.abc import Callable
@@ -7,9 +7,10 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.expressions import Expression, Number, apply, cast, clamp, compare, where
-from studio.core.backends.library.cpu.graph.storage import constant, storage_type
-from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, NotLowered, Tensor, per_channel
+from studio.core.backends.library.cpu.graph.storage import constant, storage_dtype
+from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor, per_channel
 
 _PRIMITIVES = ("Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sin", "Sqrt", "Tanh")
 
@@ -49,7 +50,7 @@ FLOAT_FUNCTIONS: dict[str, Callable[[Expression, Node], Expression]] = {
     "ThresholdedRelu": lambda x, node: where(compare("less", node.get("alpha", 1.0), x), x, 0),
 }
 
-NUMBER_FUNCTIONS: dict[str, Callable[..., Expression]] = {
+NUMERIC_FUNCTIONS: dict[str, Callable[..., Expression]] = {
     "Abs": _absolute,
     "Neg": lambda x: x * -1,
     "Relu": lambda x: apply("maximum", x, 0),
@@ -74,7 +75,7 @@ COMMUTATIVE = {
     "BitwiseXor": "xor",
 }
 
-TESTS: dict[str, Callable[..., Expression]] = {
+PREDICATES: dict[str, Callable[..., Expression]] = {
     "Equal": lambda left, right: compare("equal", left, right),
     "Less": lambda left, right: compare("less", left, right),
     "LessOrEqual": lambda left, right: compare("less_equal", left, right),
@@ -93,12 +94,12 @@ def _float_function(lowering: Lowering, node: Node) -> Tensor:
     return lowering.map(lambda x: FLOAT_FUNCTIONS[node.op_type](x, node), lowering.floats(node[0]))
 
 
-def _number_function(lowering: Lowering, node: Node) -> Tensor:
+def _numeric_function(lowering: Lowering, node: Node) -> Tensor:
     operands = _operands(lowering, node)
     divisor = operands[-1]
     if node.op_type == "Div" and divisor.is_constant and divisor.view.size == 1 and _feeds_erf(node):
         return lowering.map(lambda x, factor: x * factor, operands[0], Tensor.of(1 / divisor.array))
-    return lowering.map(NUMBER_FUNCTIONS[node.op_type], *operands)
+    return lowering.map(NUMERIC_FUNCTIONS[node.op_type], *operands)
 
 
 def _feeds_erf(node: Node) -> bool:
@@ -113,8 +114,8 @@ def _commutative(lowering: Lowering, node: Node) -> Tensor:
     return lowering.map(lambda *values: reduce(lambda a, b: apply(function, a, b), values), *operands)
 
 
-def _test(lowering: Lowering, node: Node) -> Tensor:
-    return lowering.map(TESTS[node.op_type], *_operands(lowering, node), dtype="bool")
+def _predicate(lowering: Lowering, node: Node) -> Tensor:
+    return lowering.map(PREDICATES[node.op_type], *_operands(lowering, node), dtype="bool")
 
 
 def _where(lowering: Lowering, node: Node) -> Tensor:
@@ -160,8 +161,8 @@ def fractional_power(x: Expression, exponent: float) -> Expression:
 def _batch_normalization(lowering: Lowering, node: Node) -> Tensor:
     if node.get("training_mode"):
         raise NotLowered("it is in training mode")
-    gain, bias, mean, variance = (node[index].array.astype(np.float64) for index in range(1, 5))
-    factor = gain / np.sqrt(variance + node.get("epsilon", 1e-5))
+    gamma, bias, mean, variance = (node[index].array.astype(np.float64) for index in range(1, 5))
+    factor = gamma / np.sqrt(variance + node.get("epsilon", 1e-5))
     constants = (per_channel(array, node[0].rank) for array in (factor, bias - mean * factor))
     return lowering.map(lambda x, scale, shift: x * scale + shift, lowering.floats(node[0]), *constants)
 
@@ -171,7 +172,7 @@ def _quantization(node: Node) -> tuple[Tensor, Tensor]:
     shape, scale, zero_point = node[0].shape, node[1].array, node.optional(2)
     zero = zero_point.array if zero_point else np.zeros_like(scale)
 
-    def spread(array: np.ndarray) -> Tensor:
+    def broadcastable(array: np.ndarray) -> Tensor:
         axis, array = node.get("axis", 1), array.astype(np.float32)
         if (array == array.flat[0]).all():
             return Tensor.of(np.array(array.flat[0]))
@@ -179,7 +180,7 @@ def _quantization(node: Node) -> tuple[Tensor, Tensor]:
             return Tensor.of(array.repeat(block, axis).take(range(shape[axis]), axis))
         return per_channel(array, len(shape), axis)
 
-    return spread(scale), spread(zero)
+    return broadcastable(scale), broadcastable(zero)
 
 
 def _dequantize(lowering: Lowering, node: Node) -> Tensor:
@@ -199,24 +200,24 @@ def _quantize(lowering: Lowering, node: Node) -> Tensor:
         raise NotLowered(f"it quantizes to {dtype}")
     bounds = [Number(float(bound), "float32") for bound in limits or (np.iinfo(dtype).min, np.iinfo(dtype).max)]
     scale, zero = _quantization(node)
-    uniform = scale.rank == zero.rank == 0
-    if uniform and tensor.view.dtype == dtype and tensor.quantization == (scale.array.item(), zero.array.item()):
+    is_scalar = scale.rank == zero.rank == 0
+    if is_scalar and tensor.view.dtype == dtype and tensor.quantization == (scale.array.item(), zero.array.item()):
         return Tensor(tensor.view, dtype)
     if tensor.is_constant:
         steps = np.rint(tensor.array / scale.array) + zero.array
-        return Tensor(constant(np.clip(steps, bounds[0].value, bounds[1].value).astype(storage_type(dtype))), dtype)
+        return Tensor(constant(np.clip(steps, bounds[0].value, bounds[1].value).astype(storage_dtype(dtype))), dtype)
 
     def quantize(x: Expression, *rest: Expression) -> Expression:
-        return apply("quantize", cast(x, "float32"), *rest, *bounds, dtype=storage_type(dtype))
+        return apply("quantize", cast(x, "float32"), *rest, *bounds, dtype=storage_dtype(dtype))
 
     return lowering.map(quantize, tensor, scale, zero, dtype=dtype)
 
 
 OPERATORS: dict[str, Lower] = {
     **dict.fromkeys(FLOAT_FUNCTIONS, _float_function),
-    **dict.fromkeys(NUMBER_FUNCTIONS, _number_function),
+    **dict.fromkeys(NUMERIC_FUNCTIONS, _numeric_function),
     **dict.fromkeys(COMMUTATIVE, _commutative),
-    **dict.fromkeys(TESTS, _test),
+    **dict.fromkeys(PREDICATES, _predicate),
     "BatchNormalization": _batch_normalization,
     "Cast": _cast,
     "CastLike": _cast,

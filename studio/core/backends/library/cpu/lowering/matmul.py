@@ -1,4 +1,4 @@
-"""Sums of products with constant weights, in floats or integers; and the matrix operators."""
+"""MatMul, Gemm and Einsum, and the float or integer contraction that convolution shares with them."""
 
 import math
 import re
@@ -7,17 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.operations import UNLIMITED, Contraction
 from studio.core.backends.library.cpu.graph.storage import Axis, View, constant, merge_axes
-from studio.core.backends.library.cpu.lowering.context import (
-    Lower,
-    Lowering,
-    Node,
-    NotLowered,
-    Tensor,
-    recentring,
-    scalar,
-)
+from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor, scalar, sign_shift
 from studio.core.devices.processor import FLOAT32, Arithmetic
 
 
@@ -40,7 +33,7 @@ class Weights:
         return Weights(arrange(tensor.array))
 
     @property
-    def floats(self) -> np.ndarray:
+    def float_values(self) -> np.ndarray:
         if self.scales is None:
             return self.values
         return self.values * self.scales.reshape(-1, *[1] * (self.values.ndim - 1))
@@ -57,7 +50,7 @@ def choose_arithmetic(lowering: Lowering, tensor: Tensor, weights: Weights) -> A
 
 def needs_copy(view: View, arithmetic: Arithmetic) -> bool:
     """Steps of several elements may read past the end, which the caller's buffers do not allow."""
-    return view.dtype != arithmetic.source_type or (arithmetic.depth > 1 and view.buffer.place == "input")
+    return view.dtype != arithmetic.source_type or (arithmetic.depth > 1 and view.buffer.kind == "input")
 
 
 @dataclass(frozen=True)
@@ -66,8 +59,7 @@ class Product:
 
     tensor: Tensor
     source: View
-    taps: tuple[Axis, ...]
-    """The source's axes that match the weights' other axes."""
+    taps: tuple[Axis, ...]  # the source's reduction axes, in the order of the weights' axes
     weights: Weights
     bias: np.ndarray
     arithmetic: Arithmetic
@@ -78,23 +70,23 @@ class Product:
 def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: Sequence[int]) -> Tensor:
     """The outputs are the last axis of `order`."""
     arithmetic, weights = product.arithmetic, product.weights
-    values = weights.floats if arithmetic.is_float else weights.values
+    values = weights.float_values if arithmetic.is_float else weights.values
     by_stride = sorted(range(len(product.taps)), key=lambda axis: -abs(product.taps[axis][1]))
     values = values.transpose(0, *(axis + 1 for axis in by_stride))
-    taps, values = _in_steps(merge_axes(product.taps[axis] for axis in by_stride), values, arithmetic.depth)
+    taps, values = _group_taps(merge_axes(product.taps[axis] for axis in by_stride), values, arithmetic.depth)
     outputs, columns = len(values), len(values) // product.groups
     stored = constant(values.astype(arithmetic.weight_type, copy=False).reshape(product.groups, columns, -1))
     core = Contraction(
         source=product.source,
         taps=taps,
-        weights=lowering.weights.shared(stored).transposed((0, 2, 1)),
+        weights=lowering.weights.deduplicated(stored).transposed((0, 2, 1)),
         groups=product.groups,
         group_stride=product.group_stride,
         group_columns=columns,
         arithmetic=arithmetic,
         safe_steps=_safe_steps(product, values),
     )
-    count = 2 * product.source.size * weights.values.size
+    flops = 2 * product.source.size * weights.values.size
 
     def column(array: np.ndarray) -> Tensor:
         return Tensor.of(
@@ -103,19 +95,19 @@ def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: 
 
     if arithmetic.is_float:
         if not product.bias.any():
-            return lowering.compute(core, shape, order, operations=count)
-        return lowering.compute(core, shape, order, lambda x, bias: x + bias, column(product.bias), operations=count)
+            return lowering.compute(core, shape, order, flops=flops)
+        return lowering.compute(core, shape, order, lambda x, bias: x + bias, column(product.bias), flops=flops)
     assert product.tensor.quantization and weights.scales is not None
     scale, zero = product.tensor.quantization
-    zero += recentring(product.tensor.view.dtype, arithmetic.source_type)
+    zero += sign_shift(product.tensor.view.dtype, arithmetic.source_type)
     factors = weights.scales.astype(np.float64) * scale
     shifts = product.bias - factors * zero * values.sum(1, dtype=np.int64)
     constants = column(factors), column(shifts)
-    return lowering.compute(core, shape, order, lambda x, a, b: x * a + b, *constants, operations=count)
+    return lowering.compute(core, shape, order, lambda x, a, b: x * a + b, *constants, flops=flops)
 
 
-def _in_steps(taps: tuple[Axis, ...], values: np.ndarray, depth: int) -> tuple[tuple[Axis, ...], np.ndarray]:
-    """Group neighbouring taps by `depth`. Zero weights meet whatever follows a run that does not divide."""
+def _group_taps(taps: tuple[Axis, ...], values: np.ndarray, depth: int) -> tuple[tuple[Axis, ...], np.ndarray]:
+    """Group neighbouring taps by `depth`. A run that does not divide is padded with zero weights."""
     if not taps or (depth > 1 and taps[-1][1] != 1):
         taps = (*taps, (1, 1))
     run, stride = taps[-1]
@@ -127,10 +119,10 @@ def _in_steps(taps: tuple[Axis, ...], values: np.ndarray, depth: int) -> tuple[t
 def _safe_steps(product: Product, values: np.ndarray) -> int:
     if product.arithmetic.is_float:
         return UNLIMITED
-    room = (2**31 - 1) // (255 if product.tensor.view.dtype in ("int8", "uint8") else 32768)
-    if values.shape[1] * 255 <= room or np.abs(values).sum(1, dtype=np.int64).max() <= room:
+    max_sum = (2**31 - 1) // (255 if product.tensor.view.dtype in ("int8", "uint8") else 32768)
+    if values.shape[1] * 255 <= max_sum or np.abs(values).sum(1, dtype=np.int64).max() <= max_sum:
         return UNLIMITED
-    return room // (int(np.abs(values).max()) * product.arithmetic.depth)
+    return max_sum // (int(np.abs(values).max()) * product.arithmetic.depth)
 
 
 def _times_constant(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
@@ -144,14 +136,14 @@ def _times_constant(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
     return multiply(lowering, product, (*left.shape[:-1], right.shape[-1]), range(left.rank))
 
 
-def _times_computed(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
+def _times_dynamic(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     source = lowering.plain(left).view.broadcast((*batch, *left.shape[-2:]))
     weights = lowering.dense(lowering.plain(right).view).broadcast((*batch, *right.shape[-2:]))
     rows, taps = source.with_axes(source.axes[:-1]), source.axes[-1:]
     core = Contraction(rows, taps, weights, group_columns=right.shape[-1], batches=math.prod(batch))
     shape = (*source.shape[:-1], right.shape[-1])
-    return lowering.compute(core, shape, range(len(shape)), operations=2 * source.size * right.shape[-1])
+    return lowering.compute(core, shape, range(len(shape)), flops=2 * source.size * right.shape[-1])
 
 
 def matrix_product(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
@@ -163,16 +155,16 @@ def matrix_product(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
         result = matrix_product(lowering, left, lowering.reshape(right, (*right.shape, 1)))
         return lowering.reshape(result, result.shape[:-1])
     constant_matrix = right.is_constant and right.rank == 2
-    return (_times_constant if constant_matrix else _times_computed)(lowering, left, right)
+    return (_times_constant if constant_matrix else _times_dynamic)(lowering, left, right)
 
 
-def _turned(view: View) -> View:
+def _swap_last_axes(view: View) -> View:
     return view.with_axes((*view.axes[:-2], *view.axes[:-3:-1]))
 
 
 def _gemm(lowering: Lowering, node: Node) -> Tensor:
     left, right = (
-        node[index].viewed(_turned) if node.get(flag) else node[index]
+        node[index].viewed(_swap_last_axes) if node.get(flag) else node[index]
         for index, flag in enumerate(("transA", "transB"))
     )
     result = matrix_product(lowering, left, right)
@@ -186,27 +178,27 @@ def _gemm(lowering: Lowering, node: Node) -> Tensor:
 
 def _einsum(lowering: Lowering, node: Node) -> Tensor:
     """The usual case, in which two tensors meet as in a batch of matrix products."""
-    given = re.fullmatch(r"([a-zA-Z]+),([a-zA-Z]+)->([a-zA-Z]*)", node.get("equation").replace(" ", ""))
-    if not given or any(len(set(term)) < len(term) for term in given.groups()):
+    match = re.fullmatch(r"([a-zA-Z]+),([a-zA-Z]+)->([a-zA-Z]*)", node.get("equation").replace(" ", ""))
+    if not match or any(len(set(term)) < len(term) for term in match.groups()):
         raise NotLowered("it is not a matrix product")
-    left, right, wanted = given.groups()
+    left, right, output = match.groups()
     pairs = {*zip(left, node[0].shape, strict=True), *zip(right, node[1].shape, strict=True)}
     sizes = dict(pairs)
-    if len(sizes) < len(pairs) or not set(left) ^ set(right) <= set(wanted):
+    if len(sizes) < len(pairs) or not set(left) ^ set(right) <= set(output):
         raise NotLowered("it broadcasts, or sums within one input")
-    batch = [name for name in wanted if name in left and name in right]
-    summed = [name for name in left if name not in wanted]
+    batch = [name for name in output if name in left and name in right]
+    summed = [name for name in left if name not in output]
     rows, columns = [name for name in left if name not in right], [name for name in right if name not in left]
 
-    def matrices(tensor: Tensor, names: str, down: list[str], across: list[str]) -> Tensor:
-        moved = tensor.viewed(lambda view: view.transposed(map(names.index, batch + down + across)))
-        sides = [math.prod(sizes[name] for name in side) for side in (down, across)]
+    def matrices(tensor: Tensor, names: str, row_names: list[str], column_names: list[str]) -> Tensor:
+        moved = tensor.viewed(lambda view: view.transposed(map(names.index, batch + row_names + column_names)))
+        sides = [math.prod(sizes[name] for name in side) for side in (row_names, column_names)]
         return lowering.reshape(moved, [*(sizes[name] for name in batch), *sides])
 
     product = matrix_product(lowering, matrices(node[0], left, rows, summed), matrices(node[1], right, summed, columns))
-    made = batch + rows + columns
-    result = lowering.reshape(product, [sizes[name] for name in made])
-    return result.viewed(lambda view: view.transposed(map(made.index, wanted)))
+    axes = batch + rows + columns
+    result = lowering.reshape(product, [sizes[name] for name in axes])
+    return result.viewed(lambda view: view.transposed(map(axes.index, output)))
 
 
 OPERATORS: dict[str, Lower] = {

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.backends.library.compiled import TensorInfo, Unsupported
+from studio.core.backends.library.compiled import NotLowered, TensorInfo, Unsupported
 from studio.core.backends.library.cpu.graph.expressions import cast
 from studio.core.backends.library.cpu.graph.operations import Operation
-from studio.core.backends.library.cpu.graph.storage import Buffer, View, allocate, constant, storage_type
+from studio.core.backends.library.cpu.graph.storage import Buffer, View, allocate, constant, storage_dtype
 from studio.core.backends.library.cpu.lowering import convolution, elementwise, gather, matmul, reductions, views
-from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, NotLowered, Tensor
+from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor
 from studio.core.backends.library.cpu.lowering.labels import sizes_of
-from studio.core.backends.library.cpu.lowering.tvm_fallback import LACKING, evaluate, lower_with_library
+from studio.core.backends.library.cpu.lowering.tvm_fallback import NO_SUCH_OPERATOR, evaluate, lower_with_tvm
 from studio.core.backends.library.tvm_frontend import has_converter, is_standard
 from studio.core.devices.processor import Processor
 from studio.core.jobs import StudioError, check_cancelled
@@ -27,7 +27,7 @@ OPERATORS: dict[str, Lower] = {
 }
 _KEEP_INTEGERS = {*views.OPERATORS, "DequantizeLinear", "QuantizeLinear"} - {"Concat"}
 """Lowered even when their inputs are constant, so that quantized weights stay quantized."""
-_NAME_THEIR_TYPE = ("Cast", "CastLike", "DequantizeLinear")
+_EXPLICIT_DTYPE = ("Cast", "CastLike", "DequantizeLinear")
 
 
 @dataclass
@@ -53,43 +53,43 @@ class _ModelLowering:
 
     def run(self) -> Lowered:
         for value in real_inputs(self.model):
-            self._take_input(value)
+            self._add_input(value)
         for node in self.model.graph:
             check_cancelled()
             self._lower(node)
         if not self.lowered.unsupported:
             for value in self.model.graph.outputs:
-                self._give_output(value)
+                self._add_output(value)
         return self.lowered
 
-    def _take_input(self, value: ir.Value) -> None:
-        info = _declared(value)
+    def _add_input(self, value: ir.Value) -> None:
+        info = _static_info(value)
         if info is None:
             raise _no_c_type("input", value.name, value.type)
-        view = allocate(_memory_type(info.dtype), info.shape)
-        view.buffer.place = "input"
+        view = allocate(_c_dtype(info.dtype), info.shape)
+        view.buffer.kind = "input"
         self.lowered.inputs.append((info, view.buffer))
         tensor = Tensor(view, info.dtype)
         self.tensors[value] = tensor if view.dtype != "float16" else self.lowering.map(lambda x: x, tensor)
 
-    def _give_output(self, value: ir.Value) -> None:
+    def _add_output(self, value: ir.Value) -> None:
         info, view = self._exported(value)
         if np.dtype(info.dtype).kind not in "biuf":
             raise _no_c_type("output", value.name, info.dtype)
-        view.buffer.place = "output"
+        view.buffer.kind = "output"
         self.lowered.outputs.append((info, view.buffer))
 
     def _exported(self, value: ir.Value) -> tuple[TensorInfo, View]:
         """A dense copy of a value, in its own type."""
         tensor = self._tensor(value)
         assert tensor is not None
-        view = allocate(_memory_type(tensor.dtype), tensor.shape)
+        view = allocate(_c_dtype(tensor.dtype), tensor.shape)
         self.lowering.copy(tensor, view, lambda x: cast(x, view.dtype))
         return TensorInfo(value.name or "", tensor.shape, tensor.dtype), view
 
     def _keep_layer(self, value: ir.Value) -> None:
         tensor = self.lowering.plain(self.tensors[value])
-        if tensor.view.buffer.place == "input" or tensor.view.dtype != _memory_type(tensor.dtype):
+        if tensor.view.buffer.kind == "input" or tensor.view.dtype != _c_dtype(tensor.dtype):
             self.lowered.layers.append(self._exported(value))
         else:
             self.lowered.layers.append((TensorInfo(value.name or "", tensor.shape, tensor.dtype), tensor.view))
@@ -118,49 +118,49 @@ class _ModelLowering:
             if self.keep_layers and value.name and tensor.view.size and not tensor.is_constant:
                 self._keep_layer(value)
         for value in source.outputs if not outputs else ():
-            if info := _declared(value):  # so that the nodes after a failed one can be tried too
-                self.tensors[value] = Tensor(allocate(storage_type(info.dtype), info.shape), info.dtype)
+            if info := _static_info(value):  # so that the nodes after a failed one can be tried too
+                self.tensors[value] = Tensor(allocate(storage_dtype(info.dtype), info.shape), info.dtype)
         for operation in self.lowering.operations[first:]:
             operation.nodes, operation.sizes = [(source.name or "", source.op_type)], sizes
 
     def _node(self, source: ir.Node) -> Node:
-        inputs = [tensor and _or_constant(tensor) for tensor in map(self._tensor, source.inputs)]
+        inputs = [tensor and _constant_if_empty(tensor) for tensor in map(self._tensor, source.inputs)]
         attributes = {name: _attribute(attribute) for name, attribute in source.attributes.items()}
         return Node(source.op_type, opset_of(self.model), inputs, attributes, source)
 
     def _outputs(self, node: Node) -> list[Tensor]:
         source, inputs = node.source, node.inputs
-        own = OPERATORS.get(node.op_type) if is_standard(source) else None
+        lower = OPERATORS.get(node.op_type) if is_standard(source) else None
         present = [tensor for value, tensor in zip(source.inputs, inputs, strict=True) if value is not None]
         if present and all(tensor and tensor.is_constant for tensor in present) and node.op_type not in _KEEP_INTEGERS:
             with contextlib.suppress(NotLowered):
                 return evaluate(node)
-        if own is None and not has_converter(source):
-            raise NotLowered(LACKING)
+        if lower is None and not has_converter(source):
+            raise NotLowered(NO_SUCH_OPERATOR)
         if None in present:
             return []
-        if own is None:
-            return lower_with_library(self.lowering, node)
+        if lower is None:
+            return lower_with_tvm(self.lowering, node)
         try:
-            result = own(self.lowering, node)
-            return [_in_type_of(node, tensor) for tensor in (result if isinstance(result, list) else [result])]
+            result = lower(self.lowering, node)
+            return [_restore_float16(node, tensor) for tensor in (result if isinstance(result, list) else [result])]
         except NotLowered:
             with contextlib.suppress(NotLowered):
-                return lower_with_library(self.lowering, node)
+                return lower_with_tvm(self.lowering, node)
             raise
 
 
-def _in_type_of(node: Node, result: Tensor) -> Tensor:
-    """Kernels compute half floats as single ones, and do not tell the two apart."""
-    is_half = result.dtype == "float32" and node[0].dtype == "float16" and node.op_type not in _NAME_THEIR_TYPE
+def _restore_float16(node: Node, result: Tensor) -> Tensor:
+    """Mark the result of a float16 node as float16, since kernels compute it as float32."""
+    is_half = result.dtype == "float32" and node[0].dtype == "float16" and node.op_type not in _EXPLICIT_DTYPE
     return replace(result, dtype="float16") if is_half else result
 
 
-def _or_constant(tensor: Tensor) -> Tensor:
-    """An empty tensor is known now, so that no kernel has to sum over nothing."""
+def _constant_if_empty(tensor: Tensor) -> Tensor:
+    """Make an empty tensor a constant, so that no kernel has to reduce over nothing."""
     if tensor.view.size:
         return tensor
-    return Tensor(constant(np.zeros(tensor.shape, storage_type(tensor.dtype))), tensor.dtype)
+    return Tensor(constant(np.zeros(tensor.shape, storage_dtype(tensor.dtype))), tensor.dtype)
 
 
 def _attribute(attribute: ir.Attr) -> Any:
@@ -174,11 +174,11 @@ def _no_c_type(role: str, name: str | None, kind: object) -> StudioError:
     )
 
 
-def _memory_type(dtype: str) -> str:
+def _c_dtype(dtype: str) -> str:
     return "uint8" if dtype == "bool" else dtype
 
 
-def _declared(value: ir.Value) -> TensorInfo | None:
+def _static_info(value: ir.Value) -> TensorInfo | None:
     if not isinstance(value.type, ir.TensorType) or value.shape is None or not value.shape.is_static():
         return None
     dtype = value.type.dtype.numpy()

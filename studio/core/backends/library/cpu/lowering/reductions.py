@@ -6,18 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.expressions import Expression, apply
-from studio.core.backends.library.cpu.graph.operations import Rows, Window
+from studio.core.backends.library.cpu.graph.operations import Rowwise, Window
 from studio.core.backends.library.cpu.graph.storage import merge_axes
-from studio.core.backends.library.cpu.lowering.context import (
-    Lower,
-    Lowering,
-    Node,
-    NotLowered,
-    Tensor,
-    channels_last,
-    scalar,
-)
+from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor, channels_last, scalar
 from studio.core.backends.library.cpu.lowering.convolution import padded_channels_last
 from studio.core.backends.library.cpu.lowering.elementwise import fractional_power
 from studio.core.backends.library.cpu.lowering.geometry import Geometry, geometry_of
@@ -39,14 +32,14 @@ REDUCTIONS: dict[str, tuple[Function, str, Function]] = {
 """What is done to each element, how the elements are combined, and what is done to the result."""
 
 
-def _ordered(lowering: Lowering, tensor: Tensor) -> Tensor:
-    """Integers may stand in for the floats if their scale keeps the order."""
+def _order_preserving(lowering: Lowering, tensor: Tensor) -> Tensor:
+    """Keep a tensor quantized if that preserves the order of its values, as a positive scale does."""
     tensor = lowering.uniform(lowering.floats(tensor))
     return lowering.plain(tensor) if tensor.quantization and tensor.quantization[0] <= 0 else tensor
 
 
-def _restored(lowering: Lowering, result: Tensor, source: Tensor, count: int = 1) -> Tensor:
-    """The floats that a combination of `count` of the source's integers stands for."""
+def _dequantize_sum(lowering: Lowering, result: Tensor, source: Tensor, count: int = 1) -> Tensor:
+    """Dequantize a result that is a sum of `count` of the source's integers."""
     if source.quantization is None:
         return result
     scale, zero = source.quantization
@@ -62,7 +55,7 @@ def _pool(lowering: Lowering, node: Node) -> Tensor:
         raise NotLowered("its indices are used")
     average, tensor = node.op_type == "AveragePool", node[0]
     integers = tensor.dtype in ("int8", "uint8")
-    tensor = tensor if integers else _ordered(lowering, tensor)
+    tensor = tensor if integers else _order_preserving(lowering, tensor)
     geometry = geometry_of(node, node.get("kernel_shape"))
     lowest = -math.inf if tensor.view.dtype == "float32" else np.iinfo(tensor.view.dtype).min
     pad_value = (tensor.quantization or (1, 0))[1] if average else lowest
@@ -72,37 +65,37 @@ def _pool(lowering: Lowering, node: Node) -> Tensor:
     if integers:
         return lowering.map(lambda x: x, result, dtype=tensor.dtype)
     if not average:
-        return _restored(lowering, result, tensor)
+        return _dequantize_sum(lowering, result, tensor)
     counts = _window_counts(geometry, tensor.shape[2:], node.get("count_include_pad", 0))
-    return _times(lowering, _restored(lowering, result, tensor, math.prod(geometry.kernel)), 1 / counts)
+    return _times(lowering, _dequantize_sum(lowering, result, tensor, math.prod(geometry.kernel)), 1 / counts)
 
 
 def _window_counts(geometry: Geometry, shape: Sequence[int], with_padding: bool) -> np.ndarray:
     counts = np.ones((), int)
     for axis, (before, after) in enumerate(geometry.pads):
         starts = np.arange(geometry.sizes[axis])[:, None] * geometry.strides[axis] - before
-        places = starts + np.arange(geometry.kernel[axis]) * geometry.dilations[axis]
+        positions = starts + np.arange(geometry.kernel[axis]) * geometry.dilations[axis]
         lowest, end = (-before, shape[axis] + after) if with_padding else (0, shape[axis])
-        counts = np.multiply.outer(counts, ((places >= lowest) & (places < end)).sum(1))
+        counts = np.multiply.outer(counts, ((positions >= lowest) & (positions < end)).sum(1))
     return np.maximum(counts.flat[0] if (counts == counts.flat[0]).all() else counts, 1)
 
 
 def reduce(lowering: Lowering, tensor: Tensor, axes: Sequence[int], function: Any) -> Tensor:
-    """The axes stay, with size one."""
+    """Reduce over the axes, keeping them with size one."""
     count = math.prod(tensor.shape[axis] for axis in axes)
     if function == "mean":
         return _times(lowering, reduce(lowering, tensor, axes, "add"), 1 / count)
-    tensor = _ordered(lowering, tensor)
+    tensor = _order_preserving(lowering, tensor)
     view = tensor.view
     shape = [1 if axis in axes else size for axis, size in enumerate(view.shape)]
     kept = [axis for axis in view.order if shape[axis] > 1]
-    gone = [axis for axis in view.order if shape[axis] == 1]
+    reduced = [axis for axis in view.order if shape[axis] == 1]
     if kept and view.strides[kept[-1]] == 1:
         starts = view.with_axes(merge_axes(view.axes[axis] for axis in kept[:-1]) or ((1, 0),))
-        core = Window(function, starts, merge_axes(view.axes[axis] for axis in gone), shape[kept[-1]])
-        result = lowering.compute(core, shape, gone + kept)
-        return _restored(lowering, result, tensor, count if function == "add" else 1)
-    return _along_rows(lowering, tensor, kept, gone, function, shape)
+        core = Window(function, starts, merge_axes(view.axes[axis] for axis in reduced), shape[kept[-1]])
+        result = lowering.compute(core, shape, reduced + kept)
+        return _dequantize_sum(lowering, result, tensor, count if function == "add" else 1)
+    return _along_rows(lowering, tensor, kept, reduced, function, shape)
 
 
 def _along_rows(
@@ -117,7 +110,7 @@ def _along_rows(
     view = lowering.plain(lowering.floats(tensor)).view
     if not view.transposed(along).is_dense:
         view = lowering.stage(view, kept + along)
-    core = Rows(function, view.transposed(kept), view.transposed(along).size, epsilon)
+    core = Rowwise(function, view.transposed(kept), view.transposed(along).size, epsilon)
     return lowering.compute(core, shape, kept + along)
 
 
@@ -156,8 +149,8 @@ def _rms_normalized(lowering: Lowering, tensor: Tensor, axes: Sequence[int], eps
     return lowering.map(lambda x, y: x * y, tensor, factor)
 
 
-def _affine(lowering: Lowering, tensor: Tensor, gain: Tensor, bias: Tensor | None) -> Tensor:
-    tensor = lowering.map(lambda x, y: x * y, tensor, lowering.plain(gain))
+def _affine(lowering: Lowering, tensor: Tensor, gamma: Tensor, bias: Tensor | None) -> Tensor:
+    tensor = lowering.map(lambda x, y: x * y, tensor, lowering.plain(gamma))
     return lowering.map(lambda x, y: x + y, tensor, lowering.plain(bias)) if bias else tensor
 
 
@@ -176,8 +169,8 @@ def _group_normalization(lowering: Lowering, node: Node) -> Tensor:
     groups = node.get("num_groups", channels)
     grouped = lowering.reshape(node[0], (batch, groups, channels // groups, *sizes))
     result = _standardized(lowering, grouped, range(2, grouped.rank), node.get("epsilon", 1e-5))
-    gain, bias = (lowering.reshape(node[i], (groups, node[i].view.size // groups, *[1] * len(sizes))) for i in (1, 2))
-    return lowering.reshape(_affine(lowering, result, gain, bias), node[0].shape)
+    gamma, bias = (lowering.reshape(node[i], (groups, node[i].view.size // groups, *[1] * len(sizes))) for i in (1, 2))
+    return lowering.reshape(_affine(lowering, result, gamma, bias), node[0].shape)
 
 
 def _local_response_normalization(lowering: Lowering, node: Node) -> Tensor:

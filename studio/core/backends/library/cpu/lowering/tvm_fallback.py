@@ -7,28 +7,31 @@ import onnx
 import onnx_ir as ir
 from tvm import topi
 
+from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.expressions import Expression, apply, cast, compare
-from studio.core.backends.library.cpu.graph.operations import Foreign
-from studio.core.backends.library.cpu.graph.storage import View, allocate, storage_type
+from studio.core.backends.library.cpu.graph.operations import TvmFunction
+from studio.core.backends.library.cpu.graph.storage import View, allocate, storage_dtype
 from studio.core.backends.library.cpu.kernels.tvm_functions import prepare_function
-from studio.core.backends.library.cpu.lowering.context import Lowering, Node, NotLowered, Tensor
+from studio.core.backends.library.cpu.lowering.context import Lowering, Node, Tensor
 from studio.core.backends.library.cpu.lowering.gather import take
 from studio.core.backends.library.tvm_frontend import follow_calls, frontend_defect, has_converter, import_onnx
 from studio.core.jobs.errors import first_line
 
-LACKING = "the compiler does not have this operator"
+NO_SUCH_OPERATOR = "the compiler does not have this operator"
 _INDEXED_ALONG_AXIS = ("GatherElements", "ScatterElements")
 _INDEXED_BY_TUPLES = ("GatherND", "ScatterND")
 
 
 def evaluate(node: Node) -> list[Tensor]:
-    """The outputs of a node whose inputs are all constant."""
+    """Constant folding: compute the outputs of a node whose inputs are all constant."""
     from studio.core.runtime.ort.session import open_session
 
     if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
         raise NotLowered("it is random")
     try:
-        arrays = open_session(ir.from_proto(_alone(node, node.inputs)), optimize=False, threads=1).run(None, {})
+        arrays = open_session(ir.from_proto(_one_node_model(node, node.inputs)), optimize=False, threads=1).run(
+            None, {}
+        )
     except Exception as error:
         raise NotLowered(first_line(error)) from error
     if not all(isinstance(array, np.ndarray) and array.dtype.kind in "biuf" for array in arrays):
@@ -36,8 +39,8 @@ def evaluate(node: Node) -> list[Tensor]:
     return [Tensor.of(array) for array in arrays]
 
 
-def lower_with_library(lowering: Lowering, node: Node) -> list[Tensor]:
-    if reason := frontend_defect(node.source) if has_converter(node.source) else LACKING:
+def lower_with_tvm(lowering: Lowering, node: Node) -> list[Tensor]:
+    if reason := frontend_defect(node.source) if has_converter(node.source) else NO_SUCH_OPERATOR:
         raise NotLowered(reason)
     inputs = [tensor and lowering.plain(tensor) for tensor in node.inputs]
     if node.op_type in _INDEXED_ALONG_AXIS + _INDEXED_BY_TUPLES and not node[1].is_constant:
@@ -45,7 +48,7 @@ def lower_with_library(lowering: Lowering, node: Node) -> list[Tensor]:
     computed = [_whole_buffer(lowering, tensor.view) for tensor in inputs if tensor and not tensor.is_constant]
     legalizers = {"relax.cumsum": _cumulative_sum}
     try:
-        module = import_onnx(_alone(node, inputs), fuse=True, opset=node.opset, legalizers=legalizers)
+        module = import_onnx(_one_node_model(node, inputs), fuse=True, opset=node.opset, legalizers=legalizers)
         results = _add_calls(lowering, module, computed)
     except Exception as error:
         if any(value.shape is None or not value.shape.is_static() for value in node.source.outputs if value.name):
@@ -79,13 +82,13 @@ def _checked_indices(lowering: Lowering, node: Node) -> Tensor:
 
 
 def _whole_buffer(lowering: Lowering, view: View) -> View:
-    if view.is_dense and view.size == view.buffer.size and view.buffer.place == "arena":
+    if view.is_dense and view.size == view.buffer.size and view.buffer.kind == "arena":
         return view
     return lowering.stage(view, range(len(view.shape)))
 
 
-def _alone(node: Node, inputs: list[Tensor | None]) -> onnx.ModelProto:
-    """A model of the one node, with its constants."""
+def _one_node_model(node: Node, inputs: list[Tensor | None]) -> onnx.ModelProto:
+    """Make a model of the one node, with its constant inputs as initializers."""
     proto = onnx.NodeProto(op_type=node.op_type, domain=node.source.domain)
     proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.source.attributes.values())
     proto.input.extend(f"x{index}" if tensor else "" for index, tensor in enumerate(inputs))
@@ -94,7 +97,7 @@ def _alone(node: Node, inputs: list[Tensor | None]) -> onnx.ModelProto:
     for name, tensor in zip(proto.input, inputs, strict=True):
         if tensor is None:
             continue
-        dtype = np.dtype("bool" if tensor.dtype == "bool" else storage_type(tensor.dtype))
+        dtype = np.dtype("bool" if tensor.dtype == "bool" else storage_dtype(tensor.dtype))
         if tensor.is_constant:
             graph.initializer.append(onnx.numpy_helper.from_array(tensor.array.astype(dtype), name))
         else:
@@ -111,13 +114,13 @@ def _cumulative_sum(builder: Any, call: Any) -> Any:
 
 
 def _add_calls(lowering: Lowering, module: Any, inputs: list[View]) -> list[Tensor]:
-    """Each call becomes an operation."""
+    """Add an operation for each of the module's calls."""
 
     def call(kernel: Any, read: list[Tensor], types: Any) -> list[Tensor]:
         outputs = [_new_tensor(each.shape, each.dtype) for each in types]
         function, temporaries = prepare_function(module[kernel], lowering.processor)
         written = outputs + [_new_tensor(each.shape, each.dtype) for each in temporaries]
-        lowering.add(Foreign(function, *(tuple(tensor.view for tensor in part) for part in (read, written))))
+        lowering.add(TvmFunction(function, *(tuple(tensor.view for tensor in part) for part in (read, written))))
         return outputs
 
     main = module["main"]

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.storage import allocate
-from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, NotLowered, Tensor
+from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor
 from studio.core.backends.library.cpu.lowering.gather import take
 
 
@@ -122,7 +123,7 @@ def _pad(lowering: Lowering, node: Node) -> Tensor:
     return tensor.stored_in(lowering.stage(tensor.view, tensor.view.order, tuple(pads), value))
 
 
-def _blocks(lowering: Lowering, node: Node) -> Tensor:
+def _space_depth(lowering: Lowering, node: Node) -> Tensor:
     """DepthToSpace and SpaceToDepth, as a copy whose channels end up last."""
     (batch, channels, height, width), block = node[0].shape, node.get("blocksize")
     if node.op_type == "SpaceToDepth":
@@ -142,7 +143,7 @@ def _blocks(lowering: Lowering, node: Node) -> Tensor:
 
 OPERATORS: dict[str, Lower] = {
     "Concat": _concat,
-    "DepthToSpace": _blocks,
+    "DepthToSpace": _space_depth,
     "Dropout": _identity,
     "Expand": _expand,
     "Flatten": _flatten,
@@ -152,7 +153,7 @@ OPERATORS: dict[str, Lower] = {
     "Shape": lambda _, node: Tensor.of(np.array(node[0].shape[node.get("start", 0) : node.get("end")], np.int64)),
     "Size": lambda _, node: Tensor.of(np.array(node[0].view.size, np.int64)),
     "Slice": _slice,
-    "SpaceToDepth": _blocks,
+    "SpaceToDepth": _space_depth,
     "Split": _split,
     "Squeeze": _squeeze,
     "Tile": _tile,

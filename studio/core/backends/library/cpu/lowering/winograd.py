@@ -13,12 +13,11 @@ from studio.core.backends.library.cpu.lowering.context import Lowering, Tensor, 
 from studio.core.backends.library.cpu.lowering.geometry import Geometry
 
 MEMORY_BYTES_PER_CYCLE = 8
-TRANSFORM_CYCLES = 6
-"""For one vector at one point of a tile."""
+TRANSFORM_CYCLES = 6  # for one vector at one point of a tile
 
 
 def winograd_tile(lowering: Lowering, weight_shape: Sequence[int], geometry: Geometry, shape: Sequence[int]) -> int:
-    """The side of the fastest tile by estimate, or 0 for the plain sum."""
+    """The side of the fastest tile by estimate, or 0 for direct convolution."""
     outputs, channels, *kernel = weight_shape
     if lowering.level < 3 or kernel not in ([3, 3], [5, 5]) or {*geometry.strides, *geometry.dilations} != {1}:
         return 0
@@ -42,13 +41,13 @@ def winograd_convolution(
     tiles, points = batch * math.prod(counts), span**2
     whole_tiles = Geometry((span,) * 2, (tile,) * 2, (1, 1), geometry.pads, counts)
     padded = lowering.stage(view, order, whole_tiles.padding(view.shape)).transposed(order)
-    spectrum, products = _by_tile(tiles, points, channels), _by_tile(tiles, points, outputs)
-    lowering.add(WinogradInput(padded, spectrum, tile, span))
+    transformed_input, products = _by_tile(tiles, points, channels), _by_tile(tiles, points, outputs)
+    lowering.add(WinogradInput(padded, transformed_input, tile, span))
     matrix = transforms(tile, span).weights
     by_tap = weights.reshape(groups, outputs // groups, group_channels, -1).transpose(3, 0, 2, 1)
     transformed = np.tensordot(np.kron(matrix, matrix).astype(np.float32), by_tap, 1)
     core = Contraction(
-        source=spectrum.transposed((1, 0)),
+        source=transformed_input.transposed((1, 0)),
         taps=((group_channels, 1),),
         weights=constant(transformed),
         batches=points,
@@ -56,8 +55,8 @@ def winograd_convolution(
         group_stride=group_channels,
         group_columns=outputs // groups,
     )
-    count = 2 * batch * math.prod(geometry.sizes) * weights.size
-    lowering.add(core, [Store(products.transposed((1, 0, 2)), Result())], count)
+    flops = 2 * batch * math.prod(geometry.sizes) * weights.size
+    lowering.add(core, [Store(products.transposed((1, 0, 2)), Result())], flops)
     inverse = WinogradOutput(products, (batch, *geometry.sizes, outputs), tile, span)
     return lowering.compute(inverse, (batch, outputs, *geometry.sizes), order, lambda x, b: x + b, per_channel(bias, 4))
 

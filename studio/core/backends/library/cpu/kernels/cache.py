@@ -13,10 +13,10 @@ from studio.core.backends.library.cpu.graph.storage import Buffer, View
 from studio.core.backends.library.cpu.kernels.builder import Builder, Kernel
 from studio.core.backends.library.cpu.kernels.contraction import write_contraction
 from studio.core.backends.library.cpu.kernels.elementwise import write_elementwise, write_fill
-from studio.core.backends.library.cpu.kernels.gather import write_lookup
+from studio.core.backends.library.cpu.kernels.gather import write_gather
 from studio.core.backends.library.cpu.kernels.rows import write_rows
-from studio.core.backends.library.cpu.kernels.top_k import write_ranking
-from studio.core.backends.library.cpu.kernels.tvm_functions import write_foreign
+from studio.core.backends.library.cpu.kernels.top_k import write_top_k
+from studio.core.backends.library.cpu.kernels.tvm_functions import write_tvm_function
 from studio.core.backends.library.cpu.kernels.window import write_window
 from studio.core.backends.library.cpu.kernels.winograd import write_winograd_input, write_winograd_output
 from studio.core.devices.processor import Processor
@@ -25,10 +25,10 @@ WRITERS: dict[type, Callable[[Builder, Any, Operation], None]] = {
     type(None): write_elementwise,
     operations.Contraction: write_contraction,
     operations.Fill: write_fill,
-    operations.Foreign: write_foreign,
-    operations.Lookup: write_lookup,
-    operations.Ranking: write_ranking,
-    operations.Rows: write_rows,
+    operations.TvmFunction: write_tvm_function,
+    operations.Lookup: write_gather,
+    operations.Ranking: write_top_k,
+    operations.Rowwise: write_rows,
     operations.Window: write_window,
     operations.WinogradInput: write_winograd_input,
     operations.WinogradOutput: write_winograd_output,
@@ -36,14 +36,14 @@ WRITERS: dict[type, Callable[[Builder, Any, Operation], None]] = {
 
 
 def signature(operation: Operation) -> tuple[str, dict[Buffer, int]]:
-    """All that the kernel's code depends on, as text; and its buffers, each with the offset of its first view."""
+    """Return a key of all that the kernel's code depends on, and its buffers with their first views' offsets."""
     buffers: dict[Buffer, int] = {}
     starts: dict[Buffer, int] = {}
     expressions: dict[Expression, int] = {}
 
     def describe(item: object) -> str:
         if isinstance(item, Buffer):
-            return f"{item.dtype}{'=' if item.place == 'constant' else '@'}{buffers.setdefault(item, len(buffers))}"
+            return f"{item.dtype}{'=' if item.kind == 'constant' else '@'}{buffers.setdefault(item, len(buffers))}"
         if isinstance(item, View):
             item = replace(item, offset=item.offset - starts.setdefault(item.buffer, item.offset))
         if isinstance(item, Expression):
@@ -59,20 +59,20 @@ def signature(operation: Operation) -> tuple[str, dict[Buffer, int]]:
     return describe((operation.core, operation.stores)), starts
 
 
-class Catalog:
+class KernelCache:
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
         self.kernels: list[Kernel] = []
         self._written: dict[str, tuple[int, list[int]]] = {}
 
     def find(self, operation: Operation) -> tuple[int, dict[Buffer, int]]:
-        """The number of the operation's kernel, and its arguments, each with the bytes to add to its address."""
+        """Return the index of the operation's kernel, and its arguments, each with the bytes to add to its address."""
         key, starts = signature(operation)
         if key not in self._written:
             builder = Builder(self.processor, list(starts))
             WRITERS[type(operation.core)](builder, operation.core, operation)
             self._written[key] = len(self.kernels), list(starts.values())
             self.kernels.append(builder.finish())
-        number, written_for = self._written[key]
+        index, written_for = self._written[key]
         moves = zip(starts.items(), written_for, strict=True)
-        return number, {buffer: (start - old) * np.dtype(buffer.dtype).itemsize for (buffer, start), old in moves}
+        return index, {buffer: (start - old) * np.dtype(buffer.dtype).itemsize for (buffer, start), old in moves}
