@@ -21,7 +21,7 @@ PYTHON = SCRIPTS / ("python.exe" if os.name == "nt" else "python")
 
 EXTRAS = {"run": "", "test": "[tensorflow,transformers,dev]"}
 
-# Debian's package for each thing that must be there: a library, a program, or a file.
+# Debian's package for each requirement: a library, a program, or a file.
 WINDOW_NEEDS = {
     "libEGL.so.1": "libegl1",
     "libGL.so.1": "libgl1",
@@ -57,12 +57,12 @@ TEST_NEEDS = {
 }
 
 
-def main(words: list[str]) -> int:
-    if not words or words[0] not in EXTRAS:
+def main(argv: list[str]) -> int:
+    if not argv or argv[0] not in EXTRAS:
         sys.exit(__doc__)
     if sys.version_info < (3, 11):  # noqa: UP036 - this is what tells the user of an older one
         sys.exit("Model Studio needs Python 3.11 or newer. Install one from python.org, and start this with it.")
-    mode, arguments = words[0], words[1:]
+    mode, arguments = argv[0], argv[1:]
     set_up(mode)
     if mode == "run":
         return start([str(SCRIPTS / "model-studio"), *arguments])
@@ -71,27 +71,27 @@ def main(words: list[str]) -> int:
 
 
 def set_up(mode: str) -> None:
-    """Each stage leaves a mark of what it was done for, so that a second start only reads those."""
+    """Each stage writes a stamp file of its inputs, so that a second start only reads those."""
     needs = {**WINDOW_NEEDS, **(TEST_NEEDS if mode == "test" else {})}
-    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + str(ROOT).encode()).hexdigest()
+    project_digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + str(ROOT).encode()).hexdigest()
     if not PYTHON.exists() or not (SCRIPTS / "pip").with_suffix(PYTHON.suffix).exists():
         make_environment()
     if (
         sys.platform == "linux"
-        and not is_marked(f"system-{mode}", str(needs))
+        and not has_stamp(f"system-{mode}", str(needs))
         and install_system_packages(missing(needs))
     ):
-        mark(f"system-{mode}", str(needs))
-    if not is_marked(f"packages-{mode}", wanted) and not is_marked("packages-test", wanted):
-        say("Installing the Python packages. This takes a few minutes, once.")
+        write_stamp(f"system-{mode}", str(needs))
+    if not has_stamp(f"packages-{mode}", project_digest) and not has_stamp("packages-test", project_digest):
+        log("Installing the Python packages. This takes a few minutes, once.")
         run(
             [str(PYTHON), "-m", "pip", "install", "--editable", f"{ROOT}{EXTRAS[mode]}"], "Check the network connection"
         )
-        mark(f"packages-{mode}", wanted)
+        write_stamp(f"packages-{mode}", project_digest)
 
 
 def make_environment() -> None:
-    say(f"Making a Python environment in {VENV}")
+    log(f"Making a Python environment in {VENV}")
     has_venv = subprocess.run([sys.executable, "-c", "import ensurepip"], capture_output=True).returncode == 0
     if not has_venv and not install_system_packages([f"python3.{sys.version_info.minor}-venv"]):
         sys.exit(1)
@@ -103,40 +103,40 @@ def missing(needs: dict[str, str]) -> list[str]:
     libraries = subprocess.run([ldconfig, "-p"], capture_output=True, text=True).stdout.split() if ldconfig else []
     return [
         package
-        for thing, package in needs.items()
-        if not (Path(thing).exists() if thing.startswith("/") else thing in libraries or shutil.which(thing))
+        for need, package in needs.items()
+        if not (Path(need).exists() if need.startswith("/") else need in libraries or shutil.which(need))
     ]
 
 
 def install_system_packages(packages: list[str]) -> bool:
-    """Whether they are there now. Without root, it prints the command instead."""
+    """Return whether they are installed now. Without root, print the command instead."""
     command = ["apt-get", "install", "-y", "--no-install-recommends", *packages]
     if not packages:
         return True
     if not shutil.which("apt-get"):
-        say(f"Some system libraries are missing. Install your system's packages for these: {' '.join(packages)}")
+        log(f"Some system libraries are missing. Install your system's packages for these: {' '.join(packages)}")
         return False
     if os.geteuid() != 0:
-        say("Some system libraries are missing. Install them with:")
+        log("Some system libraries are missing. Install them with:")
         print(f"\n    sudo apt-get update && sudo {' '.join(command)}\n", file=sys.stderr)
         return False
-    say("Installing system libraries")
+    log("Installing system libraries")
     os.environ["DEBIAN_FRONTEND"] = "noninteractive"
     run(["apt-get", "update"], "Check the network connection")
     run(command, "Check the network connection")
     return True
 
 
-def is_marked(stage: str, done_for: str) -> bool:
+def has_stamp(stage: str, done_for: str) -> bool:
     path = VENV / f"{stage}.done"
     return path.exists() and path.read_text(encoding="utf-8") == done_for
 
 
-def mark(stage: str, done_for: str) -> None:
+def write_stamp(stage: str, done_for: str) -> None:
     (VENV / f"{stage}.done").write_text(done_for, encoding="utf-8")
 
 
-def say(text: str) -> None:
+def log(text: str) -> None:
     print(f"==> {text}", file=sys.stderr, flush=True)
 
 

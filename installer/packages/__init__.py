@@ -1,1 +1,1 @@
-"""What `build.py` is made of: the stages that all systems share, and one module for each system."""
+"""The parts of `build.py`: the stages that all systems share, and one module for each system."""

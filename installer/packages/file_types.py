@@ -1,4 +1,4 @@
-"""The files that offer "Open with Model Studio". Endings that mostly mean something else (.bin, .json) are left out."""
+"""The files that offer "Open with Model Studio". Ambiguous suffixes (.bin, .json) are left out."""
 
 from dataclasses import dataclass
 

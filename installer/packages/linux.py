@@ -11,12 +11,12 @@ from pathlib import Path
 
 from installer.bootstrap import WINDOW_NEEDS
 from installer.packages import icons, payload
+from installer.packages.build_dir import BuildDir, OutputOptions, files_in, log, make_empty_dir, size_of
 from installer.packages.file_types import FILE_TYPES
 from installer.packages.linux_runtime import finish_for_linux
 from installer.packages.notices import NOTICES
-from installer.packages.payload import fill, write
+from installer.packages.payload import fill_template, write
 from installer.packages.systems import INSTALLER, LINUX, OLDEST_GLIBC
-from installer.packages.workshop import Order, Workshop, emptied, files_in, say, size_of
 
 PROGRAMS = ("strip", "tar")
 HOME = "opt/model-studio"
@@ -25,43 +25,52 @@ _FILES = INSTALLER / "files" / "linux"
 _ICON_SIZES = (48, 256)
 
 
-def build(shop: Workshop, order: Order) -> list[Path]:
+def build(build_dir: BuildDir, output: OutputOptions) -> list[Path]:
     if sys.platform != "linux":
         sys.exit("The Linux installers are made on Linux.")
     os.umask(0o022)
-    root = emptied(shop.folder / "linux-root")
-    payload.assemble(shop, LINUX, root / HOME, finish_for_linux)
-    add_desktop_files(root, icons.pictures(shop, _ICON_SIZES))
-    archive = shop.folder / "data.tar"
-    evenly = ("--sort=name", "--owner=0", "--group=0", "--numeric-owner", "--mode=u+rw,go=rX", "--hard-dereference")
-    shop.run("tar", "--create", "--file", archive, *evenly, "--directory", root, ".")
-    if order.compress:
-        say("Compressing. This takes a quarter of an hour of processor time.")
+    root = make_empty_dir(build_dir.folder / "linux-root")
+    payload.assemble(build_dir, LINUX, root / HOME, finish_for_linux)
+    add_desktop_files(root, icons.render_pngs(build_dir, _ICON_SIZES))
+    archive = build_dir.folder / "data.tar"
+    reproducible = (
+        "--sort=name",
+        "--owner=0",
+        "--group=0",
+        "--numeric-owner",
+        "--mode=u+rw,go=rX",
+        "--hard-dereference",
+    )
+    build_dir.run("tar", "--create", "--file", archive, *reproducible, "--directory", root, ".")
+    if output.compress:
+        log("Compressing. This takes a quarter of an hour of processor time.")
         # With the plus, even one thread writes blocks that can be unpacked side by side.
-        threads = f"--threads=+{order.threads}" if order.threads else "--threads=0"
-        shop.run(shop.tool("xz"), "--force", threads, "--x86", "--lzma2=preset=6,dict=64MiB", archive)
+        threads = f"--threads=+{output.threads}" if output.threads else "--threads=0"
+        build_dir.run(build_dir.tool("xz"), "--force", threads, "--x86", "--lzma2=preset=6,dict=64MiB", archive)
         archive = archive.with_suffix(".tar.xz")
-    xz = Path(shop.tool("xz"))
+    xz = Path(build_dir.tool("xz"))
     unpacker = {"bin/xz": xz.read_bytes(), "lib/liblzma.so.5": (xz.parents[1] / "lib" / "liblzma.so.5").read_bytes()}
-    made = [
-        write_deb(order.path("amd64.deb"), root, archive),
-        write_run(order.path("x86_64.run"), root, archive, unpacker),
+    installers = [
+        write_deb(output.path("amd64.deb"), root, archive),
+        write_run(output.path("x86_64.run"), root, archive, unpacker),
     ]
     archive.unlink()
-    return made
+    return installers
 
 
-def add_desktop_files(root: Path, pictures: Mapping[int, bytes]) -> None:
+def add_desktop_files(root: Path, pngs: Mapping[int, bytes]) -> None:
     """The program's folder holds them all, for the .run. The .deb also has them in /usr."""
     home, share = root / HOME, root / HOME / "share"
-    write(home / "bin" / "model-studio", fill(_FILES / "model-studio", python=LINUX.interpreter), is_program=True)
-    write(share / "for_one_user.py", fill(_FILES / "for_one_user.py"))
-    write(share / "needs.txt", "".join(f"{thing} {package}\n" for thing, package in _system_needs(home).items()))
+    write(
+        home / "bin" / "model-studio", fill_template(_FILES / "model-studio", python=LINUX.interpreter), is_program=True
+    )
+    write(share / "user_install.py", fill_template(_FILES / "user_install.py"))
+    write(share / "needs.txt", "".join(f"{need} {package}\n" for need, package in _system_needs(home).items()))
     types = "".join(f"{kind.mime};" for kind in FILE_TYPES)
-    write(share / "applications" / "model-studio.desktop", fill(_FILES / "model-studio.desktop", types=types))
+    write(share / "applications" / "model-studio.desktop", fill_template(_FILES / "model-studio.desktop", types=types))
     write(share / "mime" / "packages" / "model-studio.xml", _mime_types())
     write(share / "icons" / "hicolor" / "scalable" / "apps" / "model-studio.svg", icons.SVG.read_bytes())
-    for size, png in pictures.items():
+    for size, png in pngs.items():
         write(share / "icons" / "hicolor" / f"{size}x{size}" / "apps" / "model-studio.png", png)
     for folder in ("applications", "mime", "icons"):
         shutil.copytree(share / folder, root / "usr" / "share" / folder)
@@ -72,7 +81,7 @@ def add_desktop_files(root: Path, pictures: Mapping[int, bytes]) -> None:
 
 def write_deb(out: Path, root: Path, archive: Path) -> Path:
     depends = ", ".join([f"libc6 (>= {OLDEST_GLIBC})", *_system_needs(root / HOME).values()])
-    control = fill(_FILES / "control", depends=depends, kilobytes=size_of(root) // 1024)
+    control = fill_template(_FILES / "control", depends=depends, kilobytes=size_of(root) // 1024)
     files = [path for path in files_in(root) if not path.is_symlink()]
     sums = "".join(f"{hashlib.md5(path.read_bytes()).hexdigest()}  {path.relative_to(root)}\n" for path in files)
     control_archive = _small_tar({"./control": control.encode(), "./md5sums": sums.encode()}, 0o644)
@@ -95,7 +104,7 @@ def write_run(out: Path, root: Path, archive: Path, unpacker: Mapping[str, bytes
     digest = hashlib.sha256(tools)
     with archive.open("rb") as data:
         hashlib.file_digest(data, lambda: digest)
-        header = fill(
+        header = fill_template(
             _FILES / "header.sh",
             glibc=OLDEST_GLIBC,
             home=HOME,
@@ -116,7 +125,7 @@ def write_run(out: Path, root: Path, archive: Path, unpacker: Mapping[str, bytes
 
 def _system_needs(home: Path) -> dict[str, str]:
     shipped = {path.name for path in (home / "runtime" / LINUX.site_packages).glob("PySide6/Qt/lib/*")}
-    return {thing: package for thing, package in WINDOW_NEEDS.items() if thing not in shipped}
+    return {need: package for need, package in WINDOW_NEEDS.items() if need not in shipped}
 
 
 def _mime_types() -> str:

@@ -5,40 +5,42 @@ import sys
 from pathlib import Path
 
 from installer.packages import icons, payload
+from installer.packages.build_dir import BuildDir, OutputOptions, log, make_empty_dir
 from installer.packages.file_types import FILE_TYPES, last_suffixes
 from installer.packages.macos_runtime import finish_for_macos
-from installer.packages.payload import fill, write
+from installer.packages.payload import fill_template, write
 from installer.packages.systems import INSTALLER, MACOS, OLDEST_MACOS, project
-from installer.packages.workshop import Order, Workshop, emptied, say
 
 PROGRAMS = () if sys.platform == "darwin" else ("genisoimage",)
 APP = "Model Studio.app"
 _FILES = INSTALLER / "files" / "macos"
 
 
-def build(shop: Workshop, order: Order) -> list[Path]:
-    root = emptied(shop.folder / "macos-root")
+def build(build_dir: BuildDir, output: OutputOptions) -> list[Path]:
+    root = make_empty_dir(build_dir.folder / "macos-root")
     contents = root / APP / "Contents"
-    payload.assemble(shop, MACOS, contents / "Resources", finish_for_macos)
-    write(contents / "Info.plist", information())
-    write(contents / "Resources" / "model-studio.icns", icons.icns(icons.pictures(shop, icons.ICNS_SIZES)))
-    write(contents / "MacOS" / "model-studio", fill(_FILES / "model-studio"), is_program=True)
+    payload.assemble(build_dir, MACOS, contents / "Resources", finish_for_macos)
+    write(contents / "Info.plist", info_plist())
+    write(contents / "Resources" / "model-studio.icns", icons.icns(icons.render_pngs(build_dir, icons.ICNS_SIZES)))
+    write(contents / "MacOS" / "model-studio", fill_template(_FILES / "model-studio"), is_program=True)
     # Started under a name inside this folder, the interpreter takes the app's name and icon.
     (contents / "MacOS" / "python").symlink_to(f"../Resources/runtime/{MACOS.interpreter}")
     for script in _FILES.glob("*.command"):
-        write(root / script.name, fill(script), is_program=True)
+        write(root / script.name, fill_template(script), is_program=True)
     (root / "Applications").symlink_to("/Applications")
-    out = order.path("arm64.dmg")
-    say("Making the disk image")
+    out = output.path("arm64.dmg")
+    log("Making the disk image")
     if sys.platform == "darwin":
-        kind = ("-fs", "HFS+", "-format", "ULMO" if order.compress else "UDRO")
-        shop.run("hdiutil", "create", "-ov", "-volname", "Model Studio", *kind, "-srcfolder", root, out)
+        kind = ("-fs", "HFS+", "-format", "ULMO" if output.compress else "UDRO")
+        build_dir.run("hdiutil", "create", "-ov", "-volname", "Model Studio", *kind, "-srcfolder", root, out)
     else:
-        shop.run("genisoimage", "-quiet", "-input-charset", "utf-8", "-V", "Model Studio", "-D", "-r", "-o", out, root)
+        build_dir.run(
+            "genisoimage", "-quiet", "-input-charset", "utf-8", "-V", "Model Studio", "-D", "-r", "-o", out, root
+        )
     return [out]
 
 
-def information() -> bytes:
+def info_plist() -> bytes:
     documents = [
         {
             "CFBundleTypeName": kind.title,

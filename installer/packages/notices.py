@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from installer.packages.build_dir import BuildDir, files_in
 from installer.packages.systems import INSTALLER
-from installer.packages.workshop import Workshop, files_in
 
 NOTICES = "THIRD-PARTY-NOTICES.txt"
 _LICENCE_FILE = re.compile(r"licen[cs]e|copying|copyright|notice", re.IGNORECASE)
@@ -21,23 +21,23 @@ _GNU_TEXTS = {
 
 
 @dataclass(frozen=True)
-class Part:
+class Component:
     name: str
     licence: str
     texts: list[Path]
 
 
-def conda_part(package: Path) -> Part:
+def conda_component(package: Path) -> Component:
     index = json.loads((package / "info" / "index.json").read_text(encoding="utf-8"))
     texts = [*files_in(package / "info" / "licenses"), *files_in(package / "share" / "licenses")]
-    return Part(f"{index['name']} {index['version']}", index.get("license", ""), texts)
+    return Component(f"{index['name']} {index['version']}", index.get("license", ""), texts)
 
 
-def wheel_parts(site: Path) -> list[Part]:
-    return [_wheel_part(package, site) for package in importlib.metadata.distributions(path=[str(site)])]
+def wheel_components(site: Path) -> list[Component]:
+    return [_wheel_component(package, site) for package in importlib.metadata.distributions(path=[str(site)])]
 
 
-def _wheel_part(package: importlib.metadata.Distribution, site: Path) -> Part:
+def _wheel_component(package: importlib.metadata.Distribution, site: Path) -> Component:
     def first(field: str) -> str:
         return (package.metadata.get_all(field) or [""])[0].partition("\n")[0][:80]
 
@@ -45,15 +45,18 @@ def _wheel_part(package: importlib.metadata.Distribution, site: Path) -> Part:
     named = [site / file for file in package.files or () if _LICENCE_FILE.search(str(file))]
     texts = [path for path in named if path.suffix not in _CODE and path.is_file()]
     licence = first("License-Expression") or ", ".join(classes) or first("License")
-    return Part(f"{package.name} {package.version}", licence, texts)
+    return Component(f"{package.name} {package.version}", licence, texts)
 
 
-def gnu_parts(shop: Workshop) -> list[Part]:
-    packages = shop.unpack_conda("linux-64", list(_GNU_TEXTS.values()))
-    return [Part(title, "", conda_part(package).texts) for title, package in zip(_GNU_TEXTS, packages, strict=True)]
+def gnu_components(build_dir: BuildDir) -> list[Component]:
+    packages = build_dir.unpack_conda("linux-64", list(_GNU_TEXTS.values()))
+    return [
+        Component(title, "", conda_component(package).texts)
+        for title, package in zip(_GNU_TEXTS, packages, strict=True)
+    ]
 
 
-def notices(parts: Iterable[Part], appendix: Iterable[Part]) -> str:
+def notices(parts: Iterable[Component], appendix: Iterable[Component]) -> str:
     parts = sorted(parts, key=lambda part: part.name.lower())
     lines = [(INSTALLER / "files" / "notices-preface.txt").read_text(encoding="utf-8")]
     lines += [f"  {part.name}: {part.licence or 'see below'}" for part in parts]

@@ -15,16 +15,16 @@ from pathlib import Path
 def precompile(folder: Path, cache: Path) -> None:
     cache.mkdir(exist_ok=True)
     for source in folder.rglob("*.py"):
-        kept = (
+        cached = (
             cache / hashlib.sha256(importlib.util.MAGIC_NUMBER + source.name.encode() + source.read_bytes()).hexdigest()
         )
         unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
-        if kept.exists() or py_compile.compile(
-            str(source), str(kept), source.name, invalidation_mode=unchecked, quiet=2
+        if cached.exists() or py_compile.compile(
+            str(source), str(cached), source.name, invalidation_mode=unchecked, quiet=2
         ):
             compiled = Path(importlib.util.cache_from_source(str(source)))
             compiled.parent.mkdir(exist_ok=True)
-            os.link(kept, compiled)
+            os.link(cached, compiled)
 
 
 if __name__ == "__main__":

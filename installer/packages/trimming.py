@@ -1,12 +1,12 @@
-"""What the program never uses, as patterns. Python modules mostly stay, since a user's model.py may import any."""
+"""Removes files that the program never uses. Python modules mostly stay, since a user's model.py may import any."""
 
 import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from installer.packages.build_dir import files_in
 from installer.packages.systems import WINDOWS, System
-from installer.packages.workshop import files_in
 
 _RUNTIME = """
     info include share man etc compiler_compat libs Scripts Tools Library/include Library/lib Library/share

@@ -1,1 +1,1 @@
-"""What `smoke_test.py` is made of."""
+"""The smoke tests that `smoke_test.py` runs."""

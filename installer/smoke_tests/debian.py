@@ -6,33 +6,33 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from installer.packages.build_dir import log, require
 from installer.packages.systems import LINUX
-from installer.packages.workshop import require, say
-from installer.smoke_tests.harness import JOURNEY, Bench, expect, expect_journey, run
+from installer.smoke_tests.harness import WALKTHROUGH, Context, expect, expect_walkthrough, run
 
 HOME = "/home/user"
 # The mounts are in a namespace of their own, and end with the command.
 _ENTER = """
 root=$1 && mount --rbind /dev "$root/dev" && mount -t proc proc "$root/proc" && mount --rbind /sys "$root/sys" &&
 mount --bind /tmp/.X11-unix "$root/tmp/.X11-unix" && mount --bind -o ro "$2" "$root/downloads" &&
-mount --bind "$3" "$root/pictures" && mount --bind "$4" "$root/var/cache/apt/archives" && shift 4 && exec chroot "$@"
+mount --bind "$3" "$root/screenshots" && mount --bind "$4" "$root/var/cache/apt/archives" && shift 4 && exec chroot "$@"
 """
 
 
 class Debian:
-    def __init__(self, bench: Bench, display: str) -> None:
+    def __init__(self, context: Context, display: str) -> None:
         require("debootstrap")
         if os.geteuid():
-            sys.exit("This trial uses chroot, which needs root.")
-        self._bench, self._display, self.root = bench, display, bench.folder / "root"
-        self._packages = bench.shop.folder / "apt"
+            sys.exit("This smoke test uses chroot, which needs root.")
+        self._context, self._display, self.root = context, display, context.folder / "root"
+        self._packages = context.build_dir.folder / "apt"
         self._packages.mkdir(exist_ok=True)
-        base = bench.shop.stage("debian", [], lambda to: run("debootstrap", "--variant=minbase", "bookworm", to))
+        base = context.build_dir.stage("debian", [], lambda to: run("debootstrap", "--variant=minbase", "bookworm", to))
         run("cp", "-a", base, self.root)
-        for place in ("tmp/.X11-unix", "downloads", "pictures"):
+        for place in ("tmp/.X11-unix", "downloads", "screenshots"):
             (self.root / place).mkdir()
-        bench.pictures.chmod(0o777)
-        shutil.copy(JOURNEY, self.root)
+        context.screenshots.chmod(0o777)
+        shutil.copy(WALKTHROUGH, self.root)
         shutil.copy("/etc/hosts", self.root / "etc")
         self.as_root("useradd", "--create-home", "--uid", "1000", "user")
         self.as_root("apt-get", "update", network=True)
@@ -49,20 +49,22 @@ class Debian:
         return self._enter("1000:1000", words, {"HOME": HOME, "DISPLAY": self._display}, status, network)
 
     def apt_install(self, *packages: str) -> None:
-        say(f"apt-get install {' '.join(packages)}")
-        quickly = ("--no-install-recommends", "-o", "Dpkg::Options::=--force-unsafe-io")
-        self.as_root("apt-get", "install", "--yes", "--reinstall", *quickly, *packages, network=True)
+        log(f"apt-get install {' '.join(packages)}")
+        flags = ("--no-install-recommends", "-o", "Dpkg::Options::=--force-unsafe-io")
+        self.as_root("apt-get", "install", "--yes", "--reinstall", *flags, *packages, network=True)
 
     def files(self, *places: str) -> set[str]:
         found = (path for place in places for path in self.path(place).rglob("*") if not path.is_dir())
         return {f"/{path.relative_to(self.root)}" for path in found}
 
-    def take_the_journey(self, folder: str) -> None:
-        expect_journey(self.as_user(f"{folder}/runtime/{LINUX.interpreter}", "-I", "/journey.py", "/pictures"), "xcb")
+    def run_walkthrough(self, folder: str) -> None:
+        expect_walkthrough(
+            self.as_user(f"{folder}/runtime/{LINUX.interpreter}", "-I", "/walkthrough.py", "/screenshots"), "xcb"
+        )
 
     def _enter(self, user: str, words: tuple[str, ...], more: Mapping[str, str], status: int, network: bool) -> str:
         variables = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8", **more}
-        apart = ["--mount", "--pid", "--fork", "--kill-child", *([] if network else ["--net"])]
-        places = (self.root, self._bench.order.folder, self._bench.pictures, self._packages)
+        namespaces = ["--mount", "--pid", "--fork", "--kill-child", *([] if network else ["--net"])]
+        places = (self.root, self._context.output.folder, self._context.screenshots, self._packages)
         command = (f"--userspec={user}", str(self.root), "env", f"--chdir={variables['HOME']}", *words)
-        return run("unshare", *apart, "sh", "-c", _ENTER, "sh", *places, *command, status=status, env=variables)
+        return run("unshare", *namespaces, "sh", "-c", _ENTER, "sh", *places, *command, status=status, env=variables)

@@ -9,10 +9,10 @@ import ssl
 import threading
 from collections.abc import Iterator
 
+from installer.packages.build_dir import log
 from installer.packages.systems import LINUX, project
-from installer.packages.workshop import say
 from installer.smoke_tests.debian import HOME, Debian
-from installer.smoke_tests.harness import Bench, expect, screen
+from installer.smoke_tests.harness import Context, expect, virtual_display
 
 _PYTHON = f"/opt/model-studio/runtime/{LINUX.interpreter}"
 _MAKE_A_MODEL = """
@@ -24,24 +24,24 @@ keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Conv2D(4, 3, activation="
 """
 
 
-def try_extras(bench: Bench) -> None:
-    with screen() as display, _proxy() as proxy:
-        debian = Debian(bench, display)
-        debian.apt_install(f"/downloads/{bench.installer('amd64.deb').name}")
+def check_extras(context: Context) -> None:
+    with virtual_display() as display, _proxy() as proxy:
+        debian = Debian(context, display)
+        debian.apt_install(f"/downloads/{context.installer('amd64.deb').name}")
         # It trusts what this computer trusts, as in a company, and can look up no name by itself.
         debian.path("/etc/ssl/certs").mkdir(parents=True, exist_ok=True)
         shutil.copy(ssl.get_default_verify_paths().cafile, debian.path("/etc/ssl/certs/ca-certificates.crt"))
         for name in ("hosts", "resolv.conf", "nsswitch.conf"):
             debian.path(f"/etc/{name}").write_text("hosts: files\n" if name == "nsswitch.conf" else "", "utf-8")
-        said = debian.as_user("model-studio", "install", "tensorflow", status=2)
-        expect("with no network, it says so", "could not be reached" in said, said)
+        output = debian.as_user("model-studio", "install", "tensorflow", status=2)
+        expect("with no network, it says so", "could not be reached" in output, output)
 
-        say("Installing through a proxy")
+        log("Installing through a proxy")
         print(debian.as_user("model-studio", "install", "tensorflow", "--proxy", proxy, network=True))
         expect(f"{_Tunnel.carried // 10**6} MB went through the proxy", _Tunnel.carried > 10**8)
         _convert(debian)
 
-        say("Installing from a folder of wheels")
+        log("Installing from a folder of wheels")
         download = ("-I", "-m", "pip", "download", "--only-binary", ":all:", "--proxy", proxy, "--dest", "my wheels")
         debian.as_user(_PYTHON, *download, *project()["optional-dependencies"]["tensorflow"], network=True)
         shutil.rmtree(debian.path(f"{HOME}/.local/share/model-studio/extras"))
@@ -53,8 +53,8 @@ def try_extras(bench: Bench) -> None:
 def _convert(debian: Debian) -> None:
     if not debian.path(f"{HOME}/tiny.keras").exists():
         debian.as_user(_PYTHON, "-I", "-c", _MAKE_A_MODEL)
-    said = debian.as_user("model-studio", "convert", "tiny.keras", "-o", "tiny.onnx")
-    expect("a Keras model converts, with the same results", "Same results" in said, said)
+    output = debian.as_user("model-studio", "convert", "tiny.keras", "-o", "tiny.onnx")
+    expect("a Keras model converts, with the same results", "Same results" in output, output)
 
 
 class _Tunnel(socketserver.StreamRequestHandler):

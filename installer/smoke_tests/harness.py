@@ -1,4 +1,4 @@
-"""What every trial needs: a folder, a screen, commands that must succeed, and facts that must hold."""
+"""What every smoke test needs: a folder, a virtual screen, a command runner and assertions."""
 
 import contextlib
 import os
@@ -8,36 +8,36 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from installer.packages.workshop import Order, Workshop, require
+from installer.packages.build_dir import BuildDir, OutputOptions, require
 
-JOURNEY = Path(__file__).with_name("journey.py")
-_PATIENCE_SECONDS = 1800
+WALKTHROUGH = Path(__file__).with_name("walkthrough.py")
+_TIMEOUT_SECONDS = 1800
 
 
 @dataclass(frozen=True)
-class Bench:
-    shop: Workshop
-    order: Order
+class Context:
+    build_dir: BuildDir
+    output: OutputOptions
     folder: Path
 
     @property
-    def pictures(self) -> Path:
-        (self.folder / "pictures").mkdir(exist_ok=True)
-        return self.folder / "pictures"
+    def screenshots(self) -> Path:
+        (self.folder / "screenshots").mkdir(exist_ok=True)
+        return self.folder / "screenshots"
 
-    def installer(self, ending: str) -> Path:
-        path = self.order.path(ending)
+    def installer(self, suffix: str) -> Path:
+        path = self.output.path(suffix)
         return path if path.exists() else sys.exit(f"{path} is missing. Make it with installer/build.py.")
 
 
 def expect(fact: str, holds: object, evidence: object = "") -> None:
     if not holds:
-        sys.exit(f"NOT SO: {fact}\n{evidence}")
+        sys.exit(f"FAILED: {fact}\n{evidence}")
     print(f"ok: {fact}", flush=True)
 
 
 def run(*words: str | Path, status: int = 0, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> str:
-    """Gives all that it printed."""
+    """Run a command that must end with `status`, and return its output."""
     done = subprocess.run(
         words,
         env=env,
@@ -47,7 +47,7 @@ def run(*words: str | Path, status: int = 0, env: Mapping[str, str] | None = Non
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
-        timeout=_PATIENCE_SECONDS,
+        timeout=_TIMEOUT_SECONDS,
     )
     if done.returncode != status:
         sys.exit(f"{done.stdout}\n{' '.join(map(str, words))} ended with status {done.returncode}, not {status}.")
@@ -59,13 +59,15 @@ def expect_healthy(report: str) -> None:
     expect("doctor converts, compares and builds", report.count("Same results") == 3 and "FAILED" not in report)
 
 
-def expect_journey(output: str, platform: str) -> None:
+def expect_walkthrough(output: str, platform: str) -> None:
     print(output)
-    expect("the window takes the sample from checkpoint to library", f"The journey is complete on {platform}" in output)
+    expect(
+        "the window takes the sample from checkpoint to library", f"The walkthrough is complete on {platform}" in output
+    )
 
 
 @contextlib.contextmanager
-def screen() -> Iterator[str]:
+def virtual_display() -> Iterator[str]:
     """The DISPLAY of a virtual screen."""
     require("Xvfb")
     reading, writing = os.pipe()

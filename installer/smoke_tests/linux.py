@@ -4,35 +4,35 @@ import os
 import shlex
 import shutil
 
+from installer.packages.build_dir import log
 from installer.packages.notices import NOTICES
 from installer.packages.systems import LINUX
-from installer.packages.workshop import say
 from installer.smoke_tests.debian import HOME, Debian
-from installer.smoke_tests.harness import Bench, expect, expect_healthy, screen
+from installer.smoke_tests.harness import Context, expect, expect_healthy, virtual_display
 
 _MODEL = f"{HOME}/Documents/Model Studio/model_best.onnx"
 # Settings of the user's own Python, which the program must ignore.
 _OTHER_PYTHON = ("PYTHONHOME=/nowhere", "PYTHONPATH=/nowhere")
 
 
-def try_run(bench: Bench) -> None:
-    installer, folder = f"/downloads/{bench.installer('x86_64.run').name}", f"{HOME}/My Studio é"
+def check_run(context: Context) -> None:
+    installer, folder = f"/downloads/{context.installer('x86_64.run').name}", f"{HOME}/My Studio é"
     command = f"{HOME}/.local/bin/model-studio"
-    with screen() as display:
-        debian = Debian(bench, display)
+    with virtual_display() as display:
+        debian = Debian(context, display)
         before = debian.files(HOME)
-        say("Installing")
-        said = debian.as_user("sh", installer, folder)
-        print(said)
+        log("Installing")
+        output = debian.as_user("sh", installer, folder)
+        print(output)
         installed = debian.files(HOME) - before
-        expect("it names the system libraries that the window lacks", "libegl1" in said)
+        expect("it names the system libraries that the window lacks", "libegl1" in output)
         _check_contents(debian, folder, f"{HOME}/.local/share")
         expect_healthy(debian.as_user("env", "-u", "DISPLAY", *_OTHER_PYTHON, command, "doctor"))
-        debian.apt_install(*said.partition("apt-get install ")[2].splitlines()[0].split())
-        debian.take_the_journey(folder)
+        debian.apt_install(*output.partition("apt-get install ")[2].splitlines()[0].split())
+        debian.run_walkthrough(folder)
         _open_with(debian, f"{HOME}/.local/share")
 
-        say("Upgrading, over a copy with a file that the new one lacks")
+        log("Upgrading, over a copy with a file that the new one lacks")
         debian.as_user("touch", f"{folder}/runtime/older", f"{folder}/my recipe.json")
         record = debian.path(f"{folder}/installed.json")
         record.write_text(record.read_text("utf-8").replace("[", '["runtime/older", ', 1), "utf-8")
@@ -48,17 +48,17 @@ def try_run(bench: Bench) -> None:
     shutil.rmtree(debian.root)
 
 
-def try_deb(bench: Bench) -> None:
-    package, folder = f"/downloads/{bench.installer('amd64.deb').name}", "/opt/model-studio"
-    with screen() as display:
-        debian = Debian(bench, display)
+def check_deb(context: Context) -> None:
+    package, folder = f"/downloads/{context.installer('amd64.deb').name}", "/opt/model-studio"
+    with virtual_display() as display:
+        debian = Debian(context, display)
         debian.apt_install(package)
         expect("no Python came with its dependencies", not debian.path("/usr/bin/python3").exists())
         _check_contents(debian, folder, "/usr/share")
         report = debian.as_user("env", *_OTHER_PYTHON, "model-studio", "doctor")
         expect_healthy(report)
         expect("doctor finds that the window works", "Qt draws on xcb" in report)
-        debian.take_the_journey(folder)
+        debian.run_walkthrough(folder)
         _open_with(debian, "/usr/share")
 
         own = debian.files(HOME)
@@ -84,5 +84,5 @@ def _check_contents(debian: Debian, folder: str, share: str) -> None:
 def _open_with(debian: Debian, share: str) -> None:
     entry = debian.path(f"{share}/applications/model-studio.desktop").read_text("utf-8")
     words = shlex.split(entry.partition("\nExec=")[2].splitlines()[0].replace("%F", shlex.quote(_MODEL)))
-    debian.as_user(*words, "--screenshot", "/pictures/opened.png")
+    debian.as_user(*words, "--screenshot", "/screenshots/opened.png")
     expect("the menu entry's command opens a model", "application/x-onnx;" in entry)

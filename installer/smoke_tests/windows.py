@@ -4,39 +4,48 @@ import os
 import shutil
 from pathlib import Path
 
+from installer.packages.build_dir import files_in, log
 from installer.packages.notices import NOTICES
-from installer.packages.workshop import files_in, say
-from installer.smoke_tests.harness import JOURNEY, Bench, expect, expect_healthy, expect_journey, screen
+from installer.smoke_tests.harness import (
+    WALKTHROUGH,
+    Context,
+    expect,
+    expect_healthy,
+    expect_walkthrough,
+    virtual_display,
+)
 from installer.smoke_tests.wine import Wine, windows_path
 
 _LONG_PATH = ";".join(rf"C:\tools\number {number}" for number in range(99))
 _OTHER_PROGRAM = r"HKCU\Software\Classes\.onnx\OpenWithProgids"
 
 
-def try_setup(bench: Bench) -> None:
-    setup = bench.installer("setup.exe")
-    with screen() as display:
-        wine = Wine(bench, display)
+def check_setup(context: Context) -> None:
+    setup = context.installer("setup.exe")
+    with virtual_display() as display:
+        wine = Wine(context, display)
         wine.boot()
         wine.set_value(r"HKCU\Environment", "Path", _LONG_PATH)
         wine.set_value(_OTHER_PROGRAM, "Other.Viewer", "")
-        say("Installing")
+        log("Installing")
         wine.run(setup, "/S")
         (folder,) = wine.drive.glob("users/*/AppData/Local/Programs/Model Studio")
         home, installed = folder.parents[3], set(files_in(folder))
         (shortcut,) = home.glob("AppData/Roaming/Microsoft/Windows/Start Menu/Programs/Model Studio.lnk")
         _check_registration(wine, folder, shortcut)
 
-        wine.add_stand_ins(folder / "runtime")
-        say("The journey")
-        pictures = windows_path(bench.pictures)
-        expect_journey(wine.run(folder / "runtime" / "pythonw.exe", "-I", windows_path(JOURNEY), pictures), "windows")
+        wine.add_stubs(folder / "runtime")
+        log("The walkthrough")
+        screenshots = windows_path(context.screenshots)
+        expect_walkthrough(
+            wine.run(folder / "runtime" / "pythonw.exe", "-I", windows_path(WALKTHROUGH), screenshots), "windows"
+        )
         expect_healthy(wine.run(folder / "bin" / "model-studio.exe", "doctor", PYTHONHOME=r"C:\nowhere"))
 
-        traps = windows_path(JOURNEY.with_name("windows_traps.py"))
-        print(wine.run(folder / "runtime" / "python.exe", "-I", traps, windows_path(bench.folder)))
+        checks = windows_path(WALKTHROUGH.with_name("windows_checks.py"))
+        print(wine.run(folder / "runtime" / "python.exe", "-I", checks, windows_path(context.folder)))
 
-        say("Upgrading, over a copy with a file that the new one lacks")
+        log("Upgrading, over a copy with a file that the new one lacks")
         listing, recipe = folder / "model-studio-files.txt", folder / "my recipe.json"
         listing.write_bytes("runtime\\older\r\n".encode("utf-16-le") + listing.read_bytes())
         (folder / "runtime" / "older").touch()
@@ -47,7 +56,7 @@ def try_setup(bench: Bench) -> None:
         expect("it replaces the old copy, and keeps the user's file", now == {*installed, recipe}, now ^ installed)
         _check_registration(wine, folder, shortcut)
 
-        say("Uninstalling")
+        log("Uninstalling")
         wine.run(folder / "Uninstall.exe", "/S")
         registry = wine.registry()
         expect("only the user's file is left", os.listdir(folder) == [recipe.name], files_in(folder)[:20])

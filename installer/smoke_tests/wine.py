@@ -1,12 +1,12 @@
-"""A Wine prefix in which the program can run. What Windows has and Wine 8 lacks is made up for in the prefix."""
+"""A Wine prefix in which the program can run. Stub libraries supply what Windows has and Wine 8 lacks."""
 
 import os
 import re
 from pathlib import Path, PureWindowsPath
 
+from installer.packages.build_dir import require
 from installer.packages.systems import WINDOWS
-from installer.packages.workshop import require
-from installer.smoke_tests.harness import Bench, run
+from installer.smoke_tests.harness import Context, run
 
 _EXPORT = "__declspec(dllexport)"
 _RANDOM_BYTES = f"""
@@ -15,7 +15,7 @@ char SystemFunction036(void *, unsigned long);
 """
 # Loaded into zig alone. Wine refuses its file locks, which now succeed at once; answers the newer ways to delete and
 # rename (64 and 65) with a status on which zig does not fall back; and reads no attributes relative to a folder.
-_FOR_ZIG = """
+_ZIG_HOOKS = """
 #define VER_H
 #include <windows.h>
 #include <winternl.h>
@@ -58,12 +58,12 @@ _FILE_VERSIONS = ("GetFileVersionInfoSizeW", "GetFileVersionInfoW", "VerQueryVal
 
 
 class Wine:
-    def __init__(self, bench: Bench, display: str) -> None:
+    def __init__(self, context: Context, display: str) -> None:
         require("wine")
-        self._bench, self.drive = bench, bench.folder / "prefix" / "drive_c"
+        self._context, self.drive = context, context.folder / "prefix" / "drive_c"
         self._env = {
             "PATH": os.environ["PATH"],
-            "HOME": str(bench.folder),
+            "HOME": str(context.folder),
             "USER": "José Nuñez",
             "LANG": "C.UTF-8",
             "DISPLAY": display,
@@ -72,7 +72,7 @@ class Wine:
             "WINEDLLOVERRIDES": "mscoree,mshtml=;winemenubuilder.exe,winedbg.exe=d;ucrtbase,mscms=n,b",
             "KMP_AFFINITY": "disabled",
             # zig compiles its C library once, in hundreds of processes, each of which Wine is slow to start.
-            "ZIG_GLOBAL_CACHE_DIR": windows_path(bench.shop.folder / "wine-zig"),
+            "ZIG_GLOBAL_CACHE_DIR": windows_path(context.build_dir.folder / "wine-zig"),
         }
 
     def boot(self) -> None:
@@ -81,10 +81,10 @@ class Wine:
         self.set_value(r"HKCU\Software\Wine\AppDefaults\zig.exe\DllOverrides", "version", "native")
 
     def run(self, *words: str | Path, status: int = 0, **variables: str) -> str:
-        return run("wine", *words, status=status, env={**self._env, **variables}, cwd=self._bench.folder)
+        return run("wine", *words, status=status, env={**self._env, **variables}, cwd=self._context.folder)
 
     def wait(self) -> None:
-        """Until every program has ended: an uninstaller carries on as a copy of itself."""
+        """Wait until every program has ended: an uninstaller carries on as a copy of itself."""
         run("wineserver", "--wait", env=self._env)
 
     def set_value(self, key: str, name: str, value: str) -> None:
@@ -94,25 +94,25 @@ class Wine:
         self.wait()
         return (self.drive.parent / "user.reg").read_text(encoding="utf-8")
 
-    def add_stand_ins(self, runtime: Path) -> None:
+    def add_stubs(self, runtime: Path) -> None:
         qt = (runtime / WINDOWS.site_packages / "PySide6" / "Qt6Core.dll").read_bytes()
         codecs = {name.decode() for name in re.findall(rb"(?i)ucnv_\w+", qt)}
         for library, source in {
-            "icuuc": _doing_nothing(*codecs),
-            "mscms": _doing_nothing(*_COLOUR_PROFILES),
+            "icuuc": _stub_functions(*codecs),
+            "mscms": _stub_functions(*_COLOUR_PROFILES),
             "bcryptprimitives": _RANDOM_BYTES,
-            "version": _doing_nothing(*_FILE_VERSIONS) + _FOR_ZIG,
+            "version": _stub_functions(*_FILE_VERSIONS) + _ZIG_HOOKS,
         }.items():
-            path = self._bench.folder / f"{library}.c"
+            path = self._context.folder / f"{library}.c"
             path.write_text(source, encoding="utf-8")
             made = self.drive / "windows" / "system32" / f"{library}.dll"
             flags = ("-target", "x86_64-windows-gnu", "-shared", "-Os")
-            self._bench.shop.zig(WINDOWS, "cc", *flags, path, "-lntdll", "-o", made)
+            self._context.build_dir.zig(WINDOWS, "cc", *flags, path, "-lntdll", "-o", made)
 
 
 def windows_path(path: Path) -> str:
     return str(PureWindowsPath("Z:", path))
 
 
-def _doing_nothing(*names: str) -> str:
+def _stub_functions(*names: str) -> str:
     return "".join(f"{_EXPORT} void *{name}(void) {{ return 0; }}\n" for name in names)

@@ -21,7 +21,7 @@ import torch
 import torchvision
 from torch.overrides import TorchFunctionMode
 
-from installer.tools.architecture_twins import behaviour_of, describe_difference, traits_of
+from installer.tools.architecture_diff import dataflow_digest, describe_difference, traits_of
 from studio.core.formats.pytorch.architecture_index import INDEX_FILE, Ends, Scaled, digest, fingerprint
 from studio.core.formats.pytorch.checkpoint import Shapes, is_counter
 from studio.core.formats.pytorch.worker.libraries import create
@@ -53,7 +53,7 @@ class Entry:
 
 
 class ShapesOnly(TorchFunctionMode):
-    """Weights are made without memory. The small tensors that constructors do sums with stay real."""
+    """Weights are made without memory. The small tensors that constructors compute with stay real."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
@@ -119,7 +119,7 @@ def shapes_in(network: Any) -> Shapes:
     return {name: tuple(tensor.shape) for name, tensor in network.state_dict().items() if not is_counter(name)}
 
 
-def measure(entry: Entry) -> None:
+def find_scaled_sizes(entry: Entry) -> None:
     """Builds the network twice, to see which sizes follow the classes and which the channels."""
     entry.shapes = shapes_in(entry.build())
     try:
@@ -138,19 +138,19 @@ def measure(entry: Entry) -> None:
     entry.ends = Ends(scaled(CLASSES, OTHER_CLASSES), scaled(CHANNELS, OTHER_CHANNELS))
 
 
-def tell_twins_apart(twins: list[Entry]) -> None:
+def describe_variants(variants: list[Entry]) -> None:
     traits = []
-    for entry in twins:
+    for entry in variants:
         network = entry.build().to("meta").eval()
         traits.append(traits_of(network))
         try:
-            entry.behaviour = behaviour_of(network, entry.preprocessing["size"])
+            entry.behaviour = dataflow_digest(network, entry.preprocessing["size"])
         except Exception as error:  # with no digest, it counts as different from all the others
             print(f"{entry.name} was not traced: {error}"[:200], file=sys.stderr)
-    for entry, own in zip(twins[1:], traits[1:], strict=True):
-        same = bool(entry.behaviour) and entry.behaviour == twins[0].behaviour
+    for entry, own in zip(variants[1:], traits[1:], strict=True):
+        same = bool(entry.behaviour) and entry.behaviour == variants[0].behaviour
         entry.differs = describe_difference(
-            own if not same else traits[0], traits[0], entry.preprocessing, twins[0].preprocessing
+            own if not same else traits[0], traits[0], entry.preprocessing, variants[0].preprocessing
         ) or ("" if same else "its layers are connected or set up differently")
 
 
@@ -195,7 +195,7 @@ def main() -> None:
     for entry in [*timm_entries(), *torchvision_entries()]:
         if any(fnmatch.fnmatch(entry.name, pattern) for pattern in options.only):
             try:
-                measure(entry)
+                find_scaled_sizes(entry)
                 entries.append(entry)
             except Exception as error:
                 print(f"{entry.name} is left out: {error}"[:200], file=sys.stderr)
@@ -203,9 +203,9 @@ def main() -> None:
     by_body = defaultdict(list)
     for entry in entries:
         by_body[digest(Ends(entry.ends.head, {}).split(entry.shapes)[0])].append(entry)
-    for twins in by_body.values():
-        if len(twins) > 1:
-            tell_twins_apart(twins)
+    for variants in by_body.values():
+        if len(variants) > 1:
+            describe_variants(variants)
     write(entries, options.out)
     print(f"{len(entries)} architectures in {options.out}")
 

@@ -1,4 +1,4 @@
-"""Makes resources/sample: a small classifier, trained on shapes that this script draws, and a few such pictures.
+"""Makes resources/sample: a small classifier, trained on shapes that this script draws, and a few such images.
 
 python installer/tools/make_sample.py
 """
@@ -17,14 +17,14 @@ from studio.core.jobs import RESOURCES
 FOLDER = RESOURCES / "sample"
 ARCHITECTURE = "test_efficientnet"  # timm's smallest EfficientNet
 CLASSES = ["circle", "cross", "square", "star", "triangle"]
-SIZE, PICTURE_SIZE = 64, 128
+SIZE, IMAGE_SIZE = 64, 128
 MEAN = STD = (0.5, 0.5, 0.5)
 STEPS, BATCH = 2400, 48
-PICTURES_PER_CLASS = 4
+IMAGES_PER_CLASS = 4
 
 
 def outline(shape: str) -> list[tuple[float, float]]:
-    """The corners, as a distance from the centre and an angle in turns."""
+    """The corners, as a distance from the centre and an angle as a fraction of a circle."""
     if shape == "star":
         return [(1.0 if corner % 2 == 0 else 0.42, corner / 10) for corner in range(10)]
     if shape == "cross":
@@ -41,19 +41,19 @@ def draw(shape: str, rng: random.Random) -> Image.Image:
     background = ink = colour()
     while math.dist(ink, background) < 130:
         ink = colour()
-    side = 2 * PICTURE_SIZE  # drawn large and then reduced, for smooth edges
-    radius, turn = rng.uniform(0.24, 0.46) * side, rng.random()
+    side = 2 * IMAGE_SIZE  # drawn large and then reduced, for smooth edges
+    radius, rotation = rng.uniform(0.24, 0.46) * side, rng.random()
     x, y = (rng.uniform(radius, side - radius) for _ in range(2))
-    polar = [(distance * radius, (angle + turn) * math.tau) for distance, angle in outline(shape)]
-    picture = Image.new("RGB", (side, side), background)
-    ImageDraw.Draw(picture).polygon([(x + r * math.cos(a), y + r * math.sin(a)) for r, a in polar], ink)
-    return picture.reduce(2)
+    polar = [(distance * radius, (angle + rotation) * math.tau) for distance, angle in outline(shape)]
+    image = Image.new("RGB", (side, side), background)
+    ImageDraw.Draw(image).polygon([(x + r * math.cos(a), y + r * math.sin(a)) for r, a in polar], ink)
+    return image.reduce(2)
 
 
 def batch(count: int, rng: random.Random) -> tuple[Any, Any]:
     labels = [rng.randrange(len(CLASSES)) for _ in range(count)]
-    pictures = [draw(CLASSES[label], rng).resize((SIZE, SIZE), Image.Resampling.BILINEAR) for label in labels]
-    pixels = (np.stack([np.asarray(picture) for picture in pictures]) / 255 - MEAN) / STD
+    images = [draw(CLASSES[label], rng).resize((SIZE, SIZE), Image.Resampling.BILINEAR) for label in labels]
+    pixels = (np.stack([np.asarray(image) for image in images]) / 255 - MEAN) / STD
     return torch.from_numpy(pixels).float().permute(0, 3, 1, 2), torch.tensor(labels)
 
 
@@ -62,8 +62,8 @@ def train(rng: random.Random) -> Any:
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 6e-3, total_steps=STEPS)
     for _ in range(STEPS):
-        pictures, labels = batch(BATCH, rng)
-        noisy = pictures + torch.randn_like(pictures) * rng.uniform(0, 0.08)
+        images, labels = batch(BATCH, rng)
+        noisy = images + torch.randn_like(images) * rng.uniform(0, 0.08)
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(network(noisy), labels, label_smoothing=0.02).backward()
         optimizer.step()
@@ -75,12 +75,12 @@ def main() -> None:
     torch.manual_seed(0)
     rng = random.Random(0)
     network = train(rng)
-    pictures, labels = batch(1000, rng)
+    images, labels = batch(1000, rng)
     with torch.no_grad():
-        accuracy = (network(pictures).argmax(1) == labels).float().mean().item()
+        accuracy = (network(images).argmax(1) == labels).float().mean().item()
     for shape in CLASSES:
         (FOLDER / "pictures" / shape).mkdir(parents=True, exist_ok=True)
-        for number in range(1, PICTURES_PER_CLASS + 1):
+        for number in range(1, IMAGES_PER_CLASS + 1):
             draw(shape, rng).save(FOLDER / "pictures" / shape / f"{shape}{number}.png", optimize=True)
     checkpoint = {
         "epoch": 1,

@@ -10,9 +10,9 @@ import tarfile
 import pytest
 
 from installer.packages import linux
+from installer.packages.build_dir import files_in
 from installer.packages.payload import write
 from installer.packages.systems import LINUX, project
-from installer.packages.workshop import files_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or os.uname().machine != "x86_64", reason="needs x86-64 Linux")
 

@@ -13,10 +13,10 @@ from PIL import Image
 from installer import build
 from installer.files.windows import user_path
 from installer.packages import icons, macos, notices, precompile, trimming, windows
+from installer.packages.build_dir import BuildDir, OutputOptions, files_in
 from installer.packages.file_types import FILE_TYPES
 from installer.packages.payload import write
 from installer.packages.systems import LINUX, ROOT, SYSTEMS, WINDOWS, project, read_pins
-from installer.packages.workshop import Order, Workshop, files_in
 from studio.core.formats import all_formats
 
 
@@ -39,7 +39,7 @@ def test_open_with_covers_every_format_and_nothing_else():
     readable = [set(known.suffixes) for known in all_formats() if known.suffixes]
     assert all(offered & suffixes for suffixes in readable)
     assert [suffix for suffix in offered if not suffix.endswith(tuple(set().union(*readable)))] == []
-    documents = plistlib.loads(macos.information())["CFBundleDocumentTypes"]
+    documents = plistlib.loads(macos.info_plist())["CFBundleDocumentTypes"]
     assert {"onnx", "tar"} <= {suffix for kind in documents for suffix in kind["CFBundleTypeExtensions"]}
 
 
@@ -88,14 +88,14 @@ def test_the_notices_hold_each_wheels_own_licence(tmp_path):
     write(tmp_path / "a-1.dist-info/RECORD", "a-1.dist-info/LICENSE,,\na/license.py,,\n")
     write(tmp_path / "a-1.dist-info/LICENSE", "Keep this notice.")
     write(tmp_path / "a/license.py", "is code")
-    text = notices.notices(notices.wheel_parts(tmp_path), [])
+    text = notices.notices(notices.wheel_components(tmp_path), [])
     assert "a 1: MIT" in text and "Keep this notice." in text and "is code" not in text and "replace them" in text
 
 
 def test_a_stage_is_made_again_only_when_its_input_changes(tmp_path):
-    shop, pins, made = Workshop(tmp_path), write(tmp_path / "pins", "1"), []
+    build_dir, pins, made = BuildDir(tmp_path), write(tmp_path / "pins", "1"), []
     for content in "112":
-        shop.stage("stage", [write(pins, content)], made.append)
+        build_dir.stage("stage", [write(pins, content)], made.append)
     assert len(made) == 2
 
 
@@ -105,7 +105,7 @@ def test_the_uninstaller_lists_each_folder_after_what_is_in_it(tree):
 
 
 def test_the_windows_command_is_a_zip_that_starts_the_program(tmp_path):
-    program = write(tmp_path / "model-studio.exe", windows.command_program(b"MZ"))
+    program = write(tmp_path / "model-studio.exe", windows.console_launcher(b"MZ"))
     assert zipfile.is_zipfile(program)
     assert subprocess.check_output([sys.executable, program, "--version"]).startswith(b"Model Studio")
 
@@ -123,5 +123,5 @@ def test_the_users_path_comes_back_as_it_was(path):
 def test_nsis_compiles_the_script_without_a_warning(tmp_path, tree):
     root = tree("root", ["runtime/pythonw.exe"])
     write(root / "model-studio.ico", icons.ico({32: png(32)}))
-    setup = windows.write_setup(Workshop(tmp_path / "work"), Order(tmp_path), root).read_bytes()
+    setup = windows.write_setup(BuildDir(tmp_path / "work"), OutputOptions(tmp_path), root).read_bytes()
     assert setup.startswith(b"MZ") and b'level="asInvoker"' in setup

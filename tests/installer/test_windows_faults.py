@@ -1,4 +1,4 @@
-"""What the trial under Wine found, as far as any system can show it."""
+"""What the smoke test under Wine found, as far as any system can show it."""
 
 import os
 import subprocess

@@ -65,5 +65,5 @@ tail -c +$((header_bytes + tools_bytes + 1)) "$0" | "$stage/tools/bin/xz" -dcf |
     finish 1 "Unpacking failed, and nothing was changed. The drive may be full, or may not allow programs: choose another folder."
 
 status=0
-said=$("$stage/new/runtime/@PYTHON@" -I -B "$stage/new/share/for_one_user.py" install "$folder" 2>&1) || status=$?
+said=$("$stage/new/runtime/@PYTHON@" -I -B "$stage/new/share/user_install.py" install "$folder" 2>&1) || status=$?
 finish "$status" "$said"

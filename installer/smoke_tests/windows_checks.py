@@ -1,4 +1,4 @@
-"""What goes wrong on Windows alone: `windows_traps.py FOLDER`, run by the installed Python.
+"""Checks for faults that occur only on Windows: `windows_checks.py FOLDER`, run by the installed Python.
 
 FOLDER must be on another drive than the user's own folders.
 """
@@ -27,12 +27,12 @@ def weights_on_two_drives(folder: Path) -> None:
     assert (session_for(model, ort.SessionOptions()).run(None, {"x": np.ones(1, np.float32)})[0] == 7).all()
 
 
-def saving_over_weights_that_are_in_view(folder: Path) -> None:
+def saving_over_memory_mapped_weights(folder: Path) -> None:
     path = _saved(folder / "large.onnx", 17 << 20)
     model = open_model(path)
-    in_view = np.asarray(model.graph.initializers["a"].const_value)
+    mapped = np.asarray(model.graph.initializers["a"].const_value)
     save_model(model, path)
-    assert in_view[-1] == 1 and np.asarray(open_model(path).graph.initializers["b"].const_value)[-1] == 1
+    assert mapped[-1] == 1 and np.asarray(open_model(path).graph.initializers["b"].const_value)[-1] == 1
     path.unlink()
 
 
@@ -44,7 +44,7 @@ def names_outside_the_code_page(folder: Path) -> None:
 
 def cancelling_ends_what_a_worker_started(folder: Path) -> None:
     job = Job()
-    with worker("Trial", reuse=False) as started:
+    with worker("Smoke test", reuse=False) as started:
         started.create("subprocess:Popen", [sys.executable, "-I", "-c", "import time; time.sleep(600)"])
         children = psutil.Process(started.pid).children(recursive=True)
         threading.Timer(1, job.cancel).start()
@@ -63,15 +63,15 @@ def _saved(path: Path, count: int) -> Path:
 
 if __name__ == "__main__":
     failures = 0
-    for trap in (
+    for check in (
         weights_on_two_drives,
-        saving_over_weights_that_are_in_view,
+        saving_over_memory_mapped_weights,
         names_outside_the_code_page,
         cancelling_ends_what_a_worker_started,
     ):
         try:
-            trap(Path(sys.argv[1]))
-            print(f"ok: {trap.__name__.replace('_', ' ')}", flush=True)
+            check(Path(sys.argv[1]))
+            print(f"ok: {check.__name__.replace('_', ' ')}", flush=True)
         except Exception:
             failures += 1
             traceback.print_exc()

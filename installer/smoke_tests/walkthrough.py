@@ -1,6 +1,6 @@
-"""Clicks the sample from its checkpoint to a library: `journey.py FOLDER`, run by the installed Python.
+"""Clicks the sample from its checkpoint to a library: `walkthrough.py FOLDER`, run by the installed Python.
 
-It starts the program as its launcher does, and saves a picture of each stage in FOLDER.
+It starts the program as its launcher does, and saves a screenshot of each stage in FOLDER.
 """
 
 import os
@@ -21,7 +21,7 @@ from studio.gui.app import application
 from studio.gui.background.jobs import running_jobs
 
 
-def journey(window: Any, pictures: Path) -> Iterator[None]:
+def walkthrough(window: Any, screenshots: Path) -> Iterator[None]:
     """Each `yield` waits until no job is running."""
 
     def dialog() -> Any:
@@ -32,30 +32,30 @@ def journey(window: Any, pictures: Path) -> Iterator[None]:
         (button,) = [found for found in buttons if found.isVisible() and found.text().rstrip("…") == text]
         QTest.mouseClick(button, Qt.MouseButton.LeftButton)
 
-    def must_be_good(stage: str, banner: Any) -> None:
-        banner.window().grab().save(str(pictures / f"{stage}.png"))
+    def expect_same_results(stage: str, banner: Any) -> None:
+        banner.window().grab().save(str(screenshots / f"{stage}.png"))
         print(f"{stage}: {banner.text()}", flush=True)
         assert banner.kind == "good" and banner.text().startswith("Same results")
 
-    window.grab().save(str(pictures / "welcome.png"))
+    window.grab().save(str(screenshots / "welcome.png"))
     click(window, "Try the sample")
     yield
     click(dialog(), "Finish")
     yield
-    must_be_good("converted", dialog().verdict)
+    expect_same_results("converted", dialog().verdict)
     click(dialog(), "Done")
     yield
     click(window.menus.toolbar, "Compare")
     yield
     click(dialog(), "Compare")
     yield
-    must_be_good("compared", window.panel("comparison").view.banner)
+    expect_same_results("compared", window.panel("comparison").view.banner)
     click(window.menus.toolbar, "Build")
     yield
     click(dialog(), "Build")
     yield
     (card,) = dialog().cards
-    must_be_good("built", card.verdict)
+    expect_same_results("built", card.verdict)
     (deploy,) = card.result.folder.glob("*.deploy.json")
     click(dialog(), "Done")
     answer = run(RunOptions(source=deploy, inputs=RESOURCES / "sample" / "pictures" / "star" / "star1.png"))
@@ -64,10 +64,10 @@ def journey(window: Any, pictures: Path) -> Iterator[None]:
     window.action("manual").trigger()
     yield
     assert "Model Studio manual" in dialog().page.toPlainText()
-    print(f"The journey is complete on {QApplication.platformName()}, from {RESOURCES.parent}", flush=True)
+    print(f"The walkthrough is complete on {QApplication.platformName()}, from {RESOURCES.parent}", flush=True)
 
 
-def follow(window: Any, steps: Iterator[None], quiet_ticks: int = 0) -> None:
+def drive(window: Any, steps: Iterator[None], quiet_ticks: int = 0) -> None:
     """One job may start the next, so a step waits for a second of quiet."""
     quiet_ticks = 0 if running_jobs() else quiet_ticks + 1
     if quiet_ticks == 10:
@@ -80,11 +80,11 @@ def follow(window: Any, steps: Iterator[None], quiet_ticks: int = 0) -> None:
             traceback.print_exc()
             (QApplication.activeModalWidget() or window).grab().save(os.path.join(sys.argv[1], "failed.png"))
             return QApplication.exit(1)
-    return QTimer.singleShot(100, lambda: follow(window, steps, quiet_ticks))
+    return QTimer.singleShot(100, lambda: drive(window, steps, quiet_ticks))
 
 
 def start(window: Any) -> None:
-    follow(window, journey(window, Path(sys.argv[1])))
+    drive(window, walkthrough(window, Path(sys.argv[1])))
 
 
 if __name__ == "__main__":

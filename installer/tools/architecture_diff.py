@@ -12,8 +12,8 @@ from studio.core.formats.pytorch.architecture_index import digest
 Traits = dict[str, tuple[str, dict[str, Any]]]  # by module: its class and its settings
 
 _SAME_VALUES = {"view", "_unsafe_view", "reshape", "clone", "alias", "detach", "squeeze", "unsqueeze"}
-_IDLE_MODULES = ("Identity", "Dropout", "DropPath", "StochasticDepth", "Flatten")
-_IDLE_SETTINGS = (
+_NO_OP_MODULES = ("Identity", "Dropout", "DropPath", "StochasticDepth", "Flatten")
+_IGNORED_SETTINGS = (
     "_",
     "training",
     "inplace",
@@ -38,7 +38,7 @@ _PLAIN_WORDS = {
     "global_pool": "final pooling",
     "pool_type": "final pooling",
 }
-# These follow from the picture's size or from another setting, which is named instead.
+# These follow from the image size or from another setting, which is named instead.
 _DERIVED = {
     "img_size",
     "grid_size",
@@ -49,7 +49,7 @@ _DERIVED = {
     "scale",
     "feat_size",
 }
-_MOST_PHRASES = 3
+_MAX_PHRASES = 3
 
 
 class _Dataflow(TorchDispatchMode):
@@ -82,8 +82,8 @@ class _Dataflow(TorchDispatchMode):
         return [self.digests.get(id(value), f"unknown {torch.seed()}"), list(value.shape)]
 
 
-def behaviour_of(network: Any, size: list[int]) -> str:
-    """Equal for two networks only if they do the same sums with the same weights."""
+def dataflow_digest(network: Any, size: list[int]) -> str:
+    """Hash the dataflow graph. Two networks match only if they apply the same operations to the same weights."""
     saved = network.state_dict(keep_vars=True)
     unsaved = {}
     for name, buffer in network.named_buffers():
@@ -91,9 +91,9 @@ def behaviour_of(network: Any, size: list[int]) -> str:
             # Tables that the constructor works out follow from its module's settings.
             owner = network.get_submodule(name.rpartition(".")[0])
             unsaved[digest([name, str(_settings(owner))])] = buffer
-    picture = torch.empty(1, 3, *size, device="meta")
-    with torch.no_grad(), _Dataflow({**saved, **unsaved, "picture": picture}) as flow:
-        result = network(picture)
+    image = torch.empty(1, 3, *size, device="meta")
+    with torch.no_grad(), _Dataflow({**saved, **unsaved, "picture": image}) as flow:
+        result = network(image)
     return digest([flow.describe(tensor) for tensor in tree_leaves(result)])
 
 
@@ -101,7 +101,7 @@ def traits_of(network: Any) -> Traits:
     return {
         path: (type(module).__name__, _settings(module))
         for path, module in network.named_modules()
-        if not type(module).__name__.startswith(_IDLE_MODULES)
+        if not type(module).__name__.startswith(_NO_OP_MODULES)
     }
 
 
@@ -109,30 +109,30 @@ def _settings(module: Any) -> dict[str, Any]:
     return {
         name: value[0] if isinstance(value, tuple) and len(value) == 2 and value[0] == value[1] else value
         for name, value in vars(module).items()
-        if isinstance(value, int | float | str | tuple) and not name.startswith(_IDLE_SETTINGS)
+        if isinstance(value, int | float | str | tuple) and not name.startswith(_IGNORED_SETTINGS)
     }
 
 
-def describe_difference(own: Traits, usual: Traits, record: dict[str, Any], usual_record: dict[str, Any]) -> str:
-    layers = _other_layers(own, usual)
-    # Smoothing takes the stride over from the layer before it, which is no news.
-    settings = [] if any("downsampling" in phrase for phrase in layers) else _other_settings(own, usual)
-    phrases = (layers + settings)[:_MOST_PHRASES]
-    rescales, usually_rescales = (bool(traits[""][1].get("transform_input")) for traits in (own, usual))
-    if rescales != usually_rescales:
+def describe_difference(own: Traits, baseline: Traits, record: dict[str, Any], baseline_record: dict[str, Any]) -> str:
+    layers = _other_layers(own, baseline)
+    # Smoothing takes the stride over from the layer before it, which need not be said.
+    settings = [] if any("downsampling" in phrase for phrase in layers) else _other_settings(own, baseline)
+    phrases = (layers + settings)[:_MAX_PHRASES]
+    rescales, baseline_rescales = (bool(traits[""][1].get("transform_input")) for traits in (own, baseline))
+    if rescales != baseline_rescales:
         phrases = [f"{'rescales' if rescales else 'does not rescale'} its input"]
-    if record["size"] != usual_record["size"]:
-        phrases.append("pictures of {}×{}, not {}×{}".format(*record["size"], *usual_record["size"]))
-    if (record["mean"], record["std"]) != (usual_record["mean"], usual_record["std"]):
+    if record["size"] != baseline_record["size"]:
+        phrases.append("pictures of {}×{}, not {}×{}".format(*record["size"], *baseline_record["size"]))
+    if (record["mean"], record["std"]) != (baseline_record["mean"], baseline_record["std"]):
         phrases.append("another mean and deviation")
     return "; ".join(phrases)
 
 
-def _other_layers(own: Traits, usual: Traits) -> list[str]:
-    new, old = _kinds_only_in(own, usual), _kinds_only_in(usual, own)
-    if _count("BlurPool2d", own) > _count("BlurPool2d", usual):
+def _other_layers(own: Traits, baseline: Traits) -> list[str]:
+    new, old = _kinds_only_in(own, baseline), _kinds_only_in(baseline, own)
+    if _count("BlurPool2d", own) > _count("BlurPool2d", baseline):
         return ["blurs before each downsampling"]
-    if _count("AvgPool2d", own) > _count("AvgPool2d", usual):
+    if _count("AvgPool2d", own) > _count("AvgPool2d", baseline):
         return ["averages before each downsampling"]
     if new and old:
         return [f"{new} in place of {old}"]
@@ -150,14 +150,14 @@ def _kinds_only_in(traits: Traits, other: Traits) -> str:
     return " and ".join([_PLAIN_WORDS.get(kind, kind) for kind, _ in leaves.most_common() if kind not in known][:2])
 
 
-def _other_settings(own: Traits, usual: Traits) -> list[str]:
+def _other_settings(own: Traits, baseline: Traits) -> list[str]:
     phrases: dict[str, str] = {}
     for path, (kind, settings) in own.items():
-        usual_kind, usual_settings = usual.get(path, ("", {}))
+        baseline_kind, baseline_settings = baseline.get(path, ("", {}))
         for name, value in settings.items():
-            if kind == usual_kind and usual_settings.get(name, value) != value and name not in _DERIVED:
+            if kind == baseline_kind and baseline_settings.get(name, value) != value and name not in _DERIVED:
                 words = _PLAIN_WORDS.get(name, name.replace("_", " "))
-                phrases.setdefault(words, f"{words} {_shown(value)}, not {_shown(usual_settings[name])}")
+                phrases.setdefault(words, f"{words} {_shown(value)}, not {_shown(baseline_settings[name])}")
     return list(phrases.values())
 
 

@@ -1,4 +1,4 @@
-"""The folder that a build works in, the tools that it fetches there, and the stages that it keeps between builds."""
+"""The build directory, the tools that are fetched into it, and the stages that it caches between builds."""
 
 import functools
 import hashlib
@@ -26,16 +26,16 @@ _TOOL_PINS = INSTALLER / "pins" / "tools-conda.txt"
 
 
 @dataclass(frozen=True)
-class Order:
+class OutputOptions:
     folder: Path
     compress: bool = True
     threads: int = 0
 
-    def path(self, ending: str) -> Path:
-        return self.folder / f"model-studio-{project()['version']}-{ending}"
+    def path(self, suffix: str) -> Path:
+        return self.folder / f"model-studio-{project()['version']}-{suffix}"
 
 
-def say(text: str) -> None:
+def log(text: str) -> None:
     print(f"==> {text}", file=sys.stderr, flush=True)
 
 
@@ -45,11 +45,11 @@ def require(*programs: str) -> None:
 
 
 def link_tree(source: Path, target: Path) -> None:
-    """A copy that takes no room. Its files must be replaced, never written into."""
+    """Copy a tree by hard links. Its files must be replaced, never written into."""
     shutil.copytree(source, target, symlinks=True, copy_function=os.link, dirs_exist_ok=True)
 
 
-def emptied(folder: Path) -> Path:
+def make_empty_dir(folder: Path) -> Path:
     if folder.exists():
         shutil.rmtree(folder)
     folder.mkdir(parents=True)
@@ -65,7 +65,7 @@ def size_of(folder: Path) -> int:
     return sum(path.lstat().st_size for path in files_in(folder))
 
 
-class Workshop:
+class BuildDir:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -84,52 +84,54 @@ class Workshop:
 
     def run(self, *command: str | Path, cwd: Path | None = None) -> str:
         """Gives the standard output; the standard error is shown as it comes."""
-        words = list(map(str, command))
-        done = subprocess.run(words, cwd=cwd, env=self._environment, stdout=subprocess.PIPE, encoding="utf-8")
+        arguments = list(map(str, command))
+        done = subprocess.run(arguments, cwd=cwd, env=self._environment, stdout=subprocess.PIPE, encoding="utf-8")
         if done.returncode:
-            sys.exit(f"{done.stdout}\n{Path(words[0]).name} failed; the lines above say why.")
+            sys.exit(f"{done.stdout}\n{Path(arguments[0]).name} failed; the lines above say why.")
         return done.stdout
 
     def stage(self, name: str, inputs: Iterable[Path], make: Callable[[Path], object]) -> Path:
-        """The folder that `make` fills. It is made again only when one of the files `inputs` has changed."""
-        folder, mark = self.folder / name, self.folder / f"{name}.done"
+        """Return the folder that `make` fills. It is cached, and made again only when one of `inputs` has changed."""
+        folder, stamp = self.folder / name, self.folder / f"{name}.done"
         digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
-        if not (folder.is_dir() and mark.exists() and mark.read_text(encoding="utf-8") == digest):
-            say(f"Making {name}")
-            mark.unlink(missing_ok=True)
-            make(emptied(folder))
-            mark.write_text(digest, encoding="utf-8")
+        if not (folder.is_dir() and stamp.exists() and stamp.read_text(encoding="utf-8") == digest):
+            log(f"Making {name}")
+            stamp.unlink(missing_ok=True)
+            make(make_empty_dir(folder))
+            stamp.write_text(digest, encoding="utf-8")
         return folder
 
-    def micromamba(self, prefix: Path, *words: str) -> str:
+    def micromamba(self, prefix: Path, *arguments: str) -> str:
         channel = ("--override-channels", "--channel", "conda-forge")
-        return self.run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *words)
+        return self.run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *arguments)
 
     def unpack_conda(self, platform: str, pins: list[str]) -> list[Path]:
-        """Each package's files, as published. Installing would rewrite paths in them, and break macOS's signatures."""
+        """Unpack each package as published. Installing would rewrite paths in it, and break macOS's signatures."""
         self.micromamba(self.folder / "unused", "--platform", platform, "--download-only", "--no-deps", *pins)
         return [self._unpacked(platform, pin.replace("=", "-")) for pin in pins]
 
     def _unpacked(self, platform: str, name: str) -> Path:
         """Newer versions of micromamba keep a folder for each channel and platform."""
-        places = (f"*/*/*/{platform}/{name}", f"*/*/*/noarch/{name}", name)
-        return next(folder for place in places for folder in self.conda_cache.glob(place))
+        patterns = (f"*/*/*/{platform}/{name}", f"*/*/*/noarch/{name}", name)
+        return next(folder for pattern in patterns for folder in self.conda_cache.glob(pattern))
 
     def tool(self, name: str) -> str:
         """One of the pinned tools: python, uv, xz or resvg."""
-        places = os.pathsep.join(str(self._tools / place) for place in ("bin", ".", "Library/bin", "Scripts"))
-        return shutil.which(name, path=places) or sys.exit(f"{name} is missing from {self._tools}. Delete that folder.")
+        path = os.pathsep.join(str(self._tools / folder) for folder in ("bin", ".", "Library/bin", "Scripts"))
+        return shutil.which(name, path=path) or sys.exit(f"{name} is missing from {self._tools}. Delete that folder.")
 
-    def uv_pip(self, verb: str, *words: str | Path) -> str:
-        return self.run(self.tool("uv"), "pip", verb, "--no-config", "--quiet", "--python", self.tool("python"), *words)
+    def uv_pip(self, verb: str, *arguments: str | Path) -> str:
+        return self.run(
+            self.tool("uv"), "pip", verb, "--no-config", "--quiet", "--python", self.tool("python"), *arguments
+        )
 
-    def zig(self, system: System, *words: str | Path, cwd: Path | None = None) -> None:
+    def zig(self, system: System, *arguments: str | Path, cwd: Path | None = None) -> None:
         """The same ziglang as ships, but for this computer."""
         pin = next(pin for pin in read_pins(system.wheel_pins) if pin.startswith("ziglang=="))
         folder = self.stage(
             f"{system.name}-zig", [system.wheel_pins], lambda to: self.uv_pip("install", "--target", to, pin)
         )
-        self.run(str(shutil.which("zig", path=folder / "ziglang")), *words, cwd=cwd)
+        self.run(str(shutil.which("zig", path=folder / "ziglang")), *arguments, cwd=cwd)
 
     @functools.cached_property
     def _tools(self) -> Path:

@@ -1,4 +1,4 @@
-"""What the .run does once it has unpacked itself, and its undoing: `for_one_user.py install|uninstall FOLDER`.
+"""Installs the unpacked .run for one user, or removes it: `user_install.py install|uninstall FOLDER`.
 
 Every file that it puts anywhere is listed in FOLDER/installed.json, and only those are ever removed.
 """
@@ -35,7 +35,7 @@ def install(folder: Path) -> None:
     for path, content in desktop.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
-    _tell_the_desktop()
+    _update_desktop_databases()
     print("Model Studio is installed. Start it from your applications menu.", *notes, sep="\n")
     print(f"To remove it, run: {shlex.quote(str(folder / 'uninstall'))}")
 
@@ -44,7 +44,7 @@ def uninstall(folder: Path) -> None:
     _remove_files(folder)
     (folder / RECORD).unlink()
     _remove_if_empty(folder)
-    _tell_the_desktop()
+    _update_desktop_databases()
     print("Model Studio is removed. Your settings, recipes and models are kept.")
 
 
@@ -76,7 +76,7 @@ def _is_running(folder: Path) -> bool:
 
 
 def _uninstaller(folder: Path) -> str:
-    words = [folder / "runtime" / "bin" / "python3", "-IB", folder / "share" / "for_one_user.py", "uninstall", folder]
+    words = [folder / "runtime" / "bin" / "python3", "-IB", folder / "share" / "user_install.py", "uninstall", folder]
     return f"#!/bin/sh\nexec {shlex.join(map(str, words))}\n"
 
 
@@ -106,7 +106,7 @@ def _add_command(folder: Path) -> list[str]:
 
 def _missing_libraries() -> list[str]:
     needs = [line.split() for line in (UNPACKED / "share" / "needs.txt").read_text(encoding="utf-8").splitlines()]
-    if not (missing := [package for thing, package in needs if not _is_there(thing)]):
+    if not (missing := [package for need, package in needs if not _is_installed(need)]):
         return []
     return [
         "The commands work now, but the window needs system libraries that are missing. On Debian or Ubuntu, run:",
@@ -114,16 +114,16 @@ def _missing_libraries() -> list[str]:
     ]
 
 
-def _is_there(thing: str) -> bool:
-    if thing.startswith("/"):
-        return Path(thing).exists()
+def _is_installed(need: str) -> bool:
+    if need.startswith("/"):
+        return Path(need).exists()
     try:
-        return bool(ctypes.CDLL(thing))
+        return bool(ctypes.CDLL(need))
     except OSError:
         return False
 
 
-def _tell_the_desktop() -> None:
+def _update_desktop_databases() -> None:
     for program, folder in (("update-mime-database", "mime"), ("update-desktop-database", "applications")):
         if shutil.which(program):
             subprocess.run([program, DATA / folder], capture_output=True)
