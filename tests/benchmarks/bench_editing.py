@@ -44,10 +44,10 @@ def measure(session, path, count, expanded):
     def timed(command):
         session.wait(lambda: canvas.analysis.current and canvas.scene is not None)
         session.rest(0.15)
-        paints, started = len(session.paints), time.perf_counter()
+        paints, started, cpu_started = len(session.paints), time.perf_counter(), time.process_time()
         command()
         session.wait(lambda: len(session.paints) > paints)
-        return (session.paints[paints] - started) * 1000
+        return (session.paints[paints] - started) * 1000, (session.paint_cpu_time - cpu_started) * 1000
 
     names = [node.name for node in document.model.graph if node.op_type == "Softmax" and node.name][:count]
     canvas.select([document.model.graph.node(names[0])])
@@ -64,12 +64,15 @@ def measure(session, path, count, expanded):
     grown = (psutil.Process().memory_info().rss - memory) / 1e6
     print(f"{path.name}: {len(document.model.graph):,} nodes, {grown:.0f} MB more after {3 * len(names)} edits")
     for kind, each in times.items():
-        print(f"  {kind:<7} median {statistics.median(each):5.0f} ms, slowest {max(each):5.0f} ms")
+        clock, cpu = (
+            f"median {statistics.median(ms):4.0f}, slowest {max(ms):4.0f} ms" for ms in zip(*each, strict=True)
+        )
+        print(f"  {kind:<7} {clock}; processor time: {cpu}")
     session.rest(3)
     print(f"  longest block {session.longest_block * 1000:.0f} ms")
     started = time.perf_counter()
     gc.collect()
-    print(f"  a full collection, as when the user is away, takes {(time.perf_counter() - started) * 1000:.0f} ms")
+    print(f"  a full collection, as after closing a tab, takes {(time.perf_counter() - started) * 1000:.0f} ms")
     window.remove_tab(window.tab)
 
 

@@ -60,6 +60,7 @@ class Session:
 
     def _note_paint(self):
         self.paints.append(time.perf_counter())
+        self.paint_cpu_time = time.process_time()
 
     def _note_beat(self):
         now = time.perf_counter()

@@ -4,7 +4,6 @@ from PySide6.QtWidgets import QApplication
 
 from studio.gui.app import application
 from studio.gui.app.window import MainWindow
-from studio.gui.background.graph_cleanup import Dismantler
 from studio.gui.background.jobs import running_jobs, stop_all_jobs
 from studio.gui.widgets import messages
 from tests.gui.editing.hands import Hands
@@ -24,7 +23,6 @@ def window(qtbot, monkeypatch, tmp_path):
     made.errors = []
     show_error = messages.show_error
     monkeypatch.setattr(messages, "show_error", lambda on, error: (made.errors.append(error), show_error(on, error))[1])
-    Dismantler(made, interval_ms=5)  # so that every test shows a node that is kept without its model
     made.resize(1280, 720)
     made.show()
     application.extend(made)

@@ -1,6 +1,6 @@
 """Open, save, describe and validate ONNX. Weights stay on disk until someone needs them."""
 
-from studio.core.model import quick_import  # noqa: F401 - must come before onnx_ir
+from studio.core.model import lazy_sympy  # noqa: F401 - must come before onnx_ir
 from studio.core.model.graphs import (
     UniqueNames,
     all_graphs,

@@ -22,7 +22,6 @@ from studio.core.project.versions import Version
 from studio.core.runtime import OnnxEngine
 from studio.core.steps import Step
 from studio.core.steps.edit import Edit
-from studio.core.steps.edit.copying import copy_for_editing
 from studio.core.steps.edit.value_types import declare_types, has_declared_types
 
 if TYPE_CHECKING:
@@ -36,7 +35,6 @@ _saving = threading.Lock()  # two saves at once would choose the same name for t
 class Document:
     """Signals are sent on the thread that makes the change. `prepare`, `check` and `write` suit any thread."""
 
-    changing = Signal()  # versions may be about to be dropped or put away
     changed = Signal()  # `model` is another one
     status_changed = Signal()  # it was saved or checked, or something was built from it
 
@@ -111,10 +109,7 @@ class Document:
         """The version that `step` would lead to from `base`, by default the present one. Nothing changes yet."""
         base = base or self.version
         with reporting_invalid_model(base.model):
-            if isinstance(step, Edit) and not any(part.whole_model for part in step.parts()):
-                model = copy_for_editing(base.model)
-            else:
-                model = copy_model(base.model)
+            model = copy_model(base.model)
             if not isinstance(step, Edit):
                 declare_types(model)
             change = step.apply(model)
@@ -133,7 +128,6 @@ class Document:
             version.base = self.version
         if version.base not in (self.version.lineage() if replacing else [self.version]):
             raise StudioError("The model was changed while this step was being worked out.", "Apply the step again.")
-        self.changing.emit()
         self.versions[self.position + 1 :] = [version]
         self.go_to(self.position + 1)
         return version
@@ -168,7 +162,6 @@ class Document:
         landmarks = _landmarks(position)
         nearby = min(max(NEARBY_NODES // max(len(self.model.graph), 1), 1), 16)
         _bring_back(self.versions, position)
-        self.changing.emit()
         self.position = position
         for index, version in enumerate(self.versions):
             if abs(index - position) > nearby and index not in landmarks:

@@ -5,9 +5,8 @@ import threading
 import onnx_ir as ir
 
 from studio.core.compare import Comparison
-from studio.core.model import Skeleton, pack, unpack
+from studio.core.model import Skeleton, copy_model, pack, unpack
 from studio.core.steps import Change, Step
-from studio.core.steps.edit.copying import copy_for_editing
 from studio.core.steps.edit.workspace import Redoable
 
 _lock = threading.RLock()
@@ -75,7 +74,7 @@ class Version:
             assert start.base is not None and start.step is not None
             steps.append(start.step)
             start = start.base
-        model = unpack(start.skeleton()) if known is None else copy_for_editing(known)
+        model = unpack(start.skeleton()) if known is None else copy_model(known)
         for step in reversed(steps):
             step.apply(model)
         return model

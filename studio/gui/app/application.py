@@ -17,8 +17,7 @@ from studio.core.model.operators import schema_for
 from studio.gui.app.preloading import preload_when_wanted
 from studio.gui.app.settings import settings
 from studio.gui.app.window import MainWindow
-from studio.gui.background.garbage_collection import Collector
-from studio.gui.background.graph_cleanup import Dismantler
+from studio.gui.background.garbage_collection import GarbageCollector
 from studio.gui.background.jobs import in_background, running_jobs, stop_all_jobs
 from studio.gui.widgets import theme
 
@@ -71,8 +70,9 @@ def extend(window: MainWindow) -> None:
 def keep_responsive(window: MainWindow) -> None:
     # Qt calls into Python hundreds of times for one frame, and each call waits this long for a busy thread.
     sys.setswitchinterval(0.0001)
-    Collector(window)
-    Dismantler(window)
+    collector = GarbageCollector(window)
+    window.tab_removed.connect(collector.request_full_collection)
+    cast(QApplication, QApplication.instance()).applicationStateChanged.connect(collector.collect_if_inactive)
     preload_when_wanted(window)
 
 

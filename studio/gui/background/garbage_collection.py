@@ -1,45 +1,48 @@
-"""Gives memory back without stopping the window.
+"""Runs Python's garbage collector on the GUI thread.
 
-Left to itself, Python scans every node of every open model from whichever thread happens to allocate. That freezes
-the window for half a second on a large graph, and can destroy Qt objects on the wrong thread. So only new objects are
-scanned, and the full scan waits until the user is away. `dismantler.py` frees the bulk before then.
+By default it runs on whichever thread allocates, which can destroy Qt objects on the wrong thread, and it scans every
+node of every open model in the middle of an edit.
 """
 
 import gc
 import sys
 
-from PySide6.QtCore import QObject, QTimer
-from PySide6.QtGui import QCursor
+from PySide6.QtCore import QObject, Qt, QTimer
 
 from studio.gui.background.jobs import running_jobs
 
 _INTERVAL_MS = 250
-_FEWEST_YOUNG, _MOST_YOUNG = 2000, 60_000  # the most can be scanned within a frame or two
-_LARGE_HEAP = 12_000_000  # in allocated blocks; about a gigabyte
-_AWAY_TICKS = 120
+_MIN_YOUNG_OBJECTS = 2000
+_MIN_HEAP_BLOCKS = 2_000_000  # about 200 MB
 
 
-class Collector(QObject):
-    def __init__(self, window: QObject) -> None:
-        super().__init__(window)
+class GarbageCollector(QObject):
+    """Collects young objects regularly, and everything on request or once the heap has doubled."""
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
         gc.disable()
-        self._heap = sys.getallocatedblocks()
-        self._activity, self._still = (QCursor.pos(), 0), 0
+        self._heap_limit = _MIN_HEAP_BLOCKS
+        self._is_requested = False
         timer = QTimer(self, interval=_INTERVAL_MS)
         timer.timeout.connect(self._collect)
         timer.start()
 
+    def request_full_collection(self) -> None:
+        """Collect everything once no job is running, so that the pause delays no result."""
+        self._is_requested = True
+
+    def collect_if_inactive(self, state: Qt.ApplicationState) -> None:
+        """Nobody notices the pause while another program is in front."""
+        if state != Qt.ApplicationState.ApplicationActive:
+            self.request_full_collection()
+
     def _collect(self) -> None:
-        young = gc.get_count()[0]
-        activity = QCursor.pos(), young // 100  # whatever the window does makes objects
-        self._still = self._still + 1 if activity == self._activity and not running_jobs() else 0
-        is_crowded = young >= _FEWEST_YOUNG and sys.getallocatedblocks() > max(2 * self._heap, _LARGE_HEAP)
-        if self._still == _AWAY_TICKS or is_crowded:
+        has_new_objects = gc.get_count()[0] >= _MIN_YOUNG_OBJECTS
+        if has_new_objects and sys.getallocatedblocks() > self._heap_limit:
+            self.request_full_collection()
+        if self._is_requested and not running_jobs():
             gc.collect()
-            self._heap = sys.getallocatedblocks()
-        elif young >= _MOST_YOUNG:  # a model has just been read: count its objects as old without scanning them
-            gc.freeze()
-            gc.unfreeze()
-        elif young >= _FEWEST_YOUNG:
+            self._is_requested, self._heap_limit = False, max(2 * sys.getallocatedblocks(), _MIN_HEAP_BLOCKS)
+        elif has_new_objects:
             gc.collect(1)
-        self._activity = QCursor.pos(), gc.get_count()[0] // 100

@@ -35,8 +35,6 @@ class Page(QWidget):
         self.canvas, self.editors = canvas, editors
         self.tensor_view: TensorView | None = None
         self._updates: list[Callable[[], object]] = []
-        held = vars(self)
-        self.destroyed.connect(lambda: held.clear())  # its callbacks refer back to it, and would keep the model
         self.column = QVBoxLayout(self)
         self.column.setContentsMargins(14, 12, 12, 14)
         self.column.setSpacing(7)

@@ -16,6 +16,8 @@ _SIGNS = {"o": "●", "s": "■", "x": "✖", "star": "★", "t1": "▲"}
 class ErrorPlot(pg.PlotWidget):
     """A subclass supplies `add_all_series` and `clicked_at`."""
 
+    _is_drawn = False  # `changeEvent` is called during the base class's constructor
+
     def __init__(self, name: str) -> None:
         super().__init__(enableMenu=False)
         self.setAccessibleName(name)
@@ -33,7 +35,7 @@ class ErrorPlot(pg.PlotWidget):
         raise NotImplementedError
 
     def changeEvent(self, event: QEvent) -> None:
-        if event.type() == QEvent.Type.PaletteChange and vars(self).get("_is_drawn"):
+        if event.type() == QEvent.Type.PaletteChange and self._is_drawn:
             self.draw()
         super().changeEvent(event)
 

@@ -82,7 +82,7 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 from studio.core.steps import edit
 from studio.core.project.document import Document
-from studio.gui import application
+from studio.gui.app import application
 from studio.gui.editing.autosave import Keeper
 from studio.gui.app.window import MainWindow
 

@@ -1,6 +1,8 @@
-"""Imports onnx_ir without SymPy, which it needs only for arithmetic on named sizes.
+"""Imports onnx_ir without SymPy, which it needs only for arithmetic on symbolic dimensions.
 
-SymPy would take a third of the program's start and 35 MB in each process. It is imported when onnx_ir first uses it.
+SymPy would take a third of the program's start and 35 MB in each process. While onnx_ir is imported, a placeholder
+stands in `sys.modules`; it imports the real SymPy on first use. `tests/core/model/test_lazy_sympy.py` fails if onnx_ir
+starts to use SymPy in a way that the placeholder does not cover.
 """
 
 import importlib
@@ -9,7 +11,7 @@ import types
 from typing import Any
 
 
-class _DeferredSympy(types.ModuleType):
+class _LazySympy(types.ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
@@ -19,7 +21,7 @@ class _DeferredSympy(types.ModuleType):
 
 
 if "sympy" not in sys.modules:
-    sys.modules["sympy"] = _DeferredSympy("sympy")
+    sys.modules["sympy"] = _LazySympy("sympy")
     try:
         importlib.import_module("onnx_ir")
     finally:
