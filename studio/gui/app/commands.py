@@ -1,60 +1,56 @@
 """What the window's own small actions do."""
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtWidgets import QMessageBox
 
 from studio import __version__
 from studio.core.jobs.logs import log_path
 from studio.gui.app.settings import settings
+from studio.gui.app.window import MainWindow
 from studio.gui.widgets import pickers, theme
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
-
-def undo(window: "MainWindow") -> None:
+def undo(window: MainWindow) -> None:
     if tab := window.tab:
         undone = tab.document.versions[tab.destination]
         tab.go_to(tab.destination - 1, lambda: window.notify(f"Undone: {undone.summary}"))
 
 
-def redo(window: "MainWindow") -> None:
+def redo(window: MainWindow) -> None:
     if tab := window.tab:
         tab.go_to(tab.destination + 1, lambda: window.notify(f"Redone: {tab.document.version.summary}"))
 
 
-def find(window: "MainWindow") -> None:
+def find(window: MainWindow) -> None:
     window.search.setFocus()
 
 
-def check(window: "MainWindow") -> None:
+def check(window: MainWindow) -> None:
     if tab := window.tab:
         document = tab.document
         window.run_job(f"Checking {document.title}", document.check, lambda _: document.status_changed.emit())
 
 
-def toggle_left(window: "MainWindow") -> None:
+def toggle_left(window: MainWindow) -> None:
     window.workspace.toggle("left")
 
 
-def toggle_right(window: "MainWindow") -> None:
+def toggle_right(window: MainWindow) -> None:
     window.workspace.toggle("right")
 
 
-def toggle_bottom(window: "MainWindow") -> None:
+def toggle_bottom(window: MainWindow) -> None:
     window.workspace.toggle("bottom")
 
 
-def use_system_theme(window: "MainWindow") -> None:
+def use_system_theme(window: MainWindow) -> None:
     _use_theme("system")
 
 
-def use_light_theme(window: "MainWindow") -> None:
+def use_light_theme(window: MainWindow) -> None:
     _use_theme("light")
 
 
-def use_dark_theme(window: "MainWindow") -> None:
+def use_dark_theme(window: MainWindow) -> None:
     _use_theme("dark")
 
 
@@ -63,11 +59,11 @@ def _use_theme(choice: theme.Choice) -> None:
     theme.apply_theme(choice)
 
 
-def show_log(window: "MainWindow") -> None:
+def show_log(window: MainWindow) -> None:
     pickers.reveal(log_path())
 
 
-def about(window: "MainWindow") -> None:
+def about(window: MainWindow) -> None:
     QMessageBox.about(
         window,
         "About Model Studio",
@@ -76,5 +72,5 @@ def about(window: "MainWindow") -> None:
     )
 
 
-def quit_program(window: "MainWindow") -> None:
+def quit_program(window: MainWindow) -> None:
     window.close()

@@ -1,7 +1,6 @@
 """Help, Check this installation."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import pyqtgraph
 from PySide6.QtGui import QFontDatabase, QIcon
@@ -9,21 +8,19 @@ from PySide6.QtWidgets import QApplication, QPlainTextEdit
 
 from studio.core.jobs import RESOURCES, StudioError
 from studio.core.workflows.doctor import Diagnosis, doctor, window_check
+from studio.gui.app.window import MainWindow
 from studio.gui.widgets.basic import Banner, label
 from studio.gui.widgets.dialogs import TaskDialog
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
-
-def open_doctor(window: "MainWindow") -> None:
+def open_doctor(window: MainWindow) -> None:
     dialog = DoctorDialog(window)
     dialog.open()
     dialog.start()
 
 
 class DoctorDialog(TaskDialog):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         super().__init__(window, "Check this installation", verb="Check")
         what = (
             "This converts, compares and builds the sample, and tries every other engine. Your files are not touched."

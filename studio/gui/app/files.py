@@ -4,21 +4,17 @@ import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from studio.core.formats import Source, all_formats, identify
 from studio.core.formats.base import AmbiguousPair
 from studio.core.jobs import RESOURCES, StudioError
 from studio.core.jobs.wire import resolve
 from studio.core.project.document import Document, Version
-from studio.gui.app.commit_pending_edit import confirm_typing
+from studio.gui.app.document_window import DocumentWindow
 from studio.gui.app.settings import remember_file
+from studio.gui.app.tab import Tab
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner
-
-if TYPE_CHECKING:
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
 
 SAMPLE = RESOURCES / "sample" / "model_best.pth.tar"
 
@@ -29,20 +25,20 @@ def model_filter() -> str:
     return ";;".join([f"Models ({' '.join(patterns.values())})", *kinds, "All files (*)"])
 
 
-def choose_files(window: "MainWindow") -> None:
+def choose_files(window: DocumentWindow) -> None:
     open_paths(window, pickers.pick_many(window, "Open a model", model_filter()))
 
 
-def choose_folder(window: "MainWindow") -> None:
+def choose_folder(window: DocumentWindow) -> None:
     if folder := pickers.pick_folder(window, "Open a model folder"):
         open_paths(window, [folder])
 
 
-def open_sample(window: "MainWindow") -> None:
+def open_sample(window: DocumentWindow) -> None:
     open_paths(window, [SAMPLE])
 
 
-def open_paths(window: "MainWindow", paths: Sequence[Path]) -> None:
+def open_paths(window: DocumentWindow, paths: Sequence[Path]) -> None:
     """Does the next sensible thing with each file: ONNX opens, and other formats go to the convert wizard."""
     if not paths or any(handle(paths) for handle in window.file_handlers):
         return
@@ -57,7 +53,7 @@ def open_paths(window: "MainWindow", paths: Sequence[Path]) -> None:
             window.report_error(error)
 
 
-def with_source(window: "MainWindow", paths: Sequence[Path], then: Callable[[Source], object]) -> None:
+def with_source(window: DocumentWindow, paths: Sequence[Path], then: Callable[[Source], object]) -> None:
     """Calls `then` with the model in `paths`, after asking for its other file if several fit."""
     try:
         source = identify(paths)
@@ -69,7 +65,7 @@ def with_source(window: "MainWindow", paths: Sequence[Path], then: Callable[[Sou
         then(source)
 
 
-def _open_source(window: "MainWindow", source: Source) -> None:
+def _open_source(window: DocumentWindow, source: Source) -> None:
     view_only = source.format.is_view_only(source)
     if source.format.name != "onnx" and not view_only:
         resolve("studio.gui.wizards.convert:ConvertWizard")(window, source).open()
@@ -88,22 +84,22 @@ def _open_source(window: "MainWindow", source: Source) -> None:
     window.run_job(f"Opening {source.title}", read, show)
 
 
-def save(window: "MainWindow") -> None:
+def save(window: DocumentWindow) -> None:
     if window.tab:
         save_tab(window, window.tab, window.tab.document.path)
 
 
-def save_as(window: "MainWindow") -> None:
+def save_as(window: DocumentWindow) -> None:
     if window.tab:
         save_tab(window, window.tab, None)
 
 
-def save_under_new_name(window: "MainWindow", suggestion: Path) -> None:
+def save_under_new_name(window: DocumentWindow, suggestion: Path) -> None:
     if window.tab and (path := pickers.pick_save(window, "Save the model", "ONNX (*.onnx)", suggestion)):
         save_tab(window, window.tab, path)
 
 
-def save_tab(window: "MainWindow", tab: "Tab", path: Path | None, then: Callable[[], object] = lambda: None) -> None:
+def save_tab(window: DocumentWindow, tab: Tab, path: Path | None, then: Callable[[], object] = lambda: None) -> None:
     """Asks for a name if `path` is None. `then` is called only once the model is saved."""
     document = tab.document
     if not all(allows(tab) for allows in window.save_guards):
@@ -143,7 +139,7 @@ def _loss_in_replacing(document: Document) -> str:
     return ""
 
 
-def may_close(window: "MainWindow", tab: "Tab", after_saving: Callable[[], object]) -> bool:
+def may_close(window: DocumentWindow, tab: Tab, after_saving: Callable[[], object]) -> bool:
     """Asks about unsaved work. If the user saves, the answer is no for now, and `after_saving` carries on."""
     is_gone = tab.document.file_state == "gone"
     if not (tab.document.modified or is_gone):
@@ -156,19 +152,19 @@ def may_close(window: "MainWindow", tab: "Tab", after_saving: Callable[[], objec
     return answer == "Don't save"
 
 
-def close_tab(window: "MainWindow", tab: "Tab") -> None:
+def close_tab(window: DocumentWindow, tab: Tab) -> None:
     """It asks again after saving if the model was changed, or does nothing if it was closed, in the meantime."""
     again = partial(close_tab, window, tab)
-    if tab in window.tabs and confirm_typing(window, again) and may_close(window, tab, again):
+    if tab in window.tabs and window.commit_pending_edit(again) and may_close(window, tab, again):
         window.remove_tab(tab)
 
 
-def close_current(window: "MainWindow") -> None:
+def close_current(window: DocumentWindow) -> None:
     if window.tab:
         close_tab(window, window.tab)
 
 
-def export_picture(window: "MainWindow") -> None:
+def export_picture(window: DocumentWindow) -> None:
     if tab := window.tab:
         suggestion = pickers.free_name(tab.document.path or tab.document.loaded.source.path, ".png")
         if path := pickers.pick_save(window, "Export a picture", "Pictures (*.png *.svg *.pdf)", suggestion):

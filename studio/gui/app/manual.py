@@ -1,7 +1,6 @@
 """Shows the manual that ships with the program."""
 
 import re
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QSignalBlocker, Qt, QUrl
 from PySide6.QtGui import (
@@ -17,10 +16,8 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QListWidget, QTextBrowser, QVBoxLayout
 
 from studio.core.jobs.folders import MANUAL
+from studio.gui.app.window import MainWindow
 from studio.gui.widgets.basic import button
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
 _MARGIN = 18
 _CODE_SHADE = QColor(128, 128, 128, 36)  # suits both themes
@@ -82,7 +79,7 @@ def _finish(block: QTextBlock) -> None:
 
 
 class Manual(QDialog):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         super().__init__(window)
         self.setWindowTitle("Model Studio manual")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
@@ -117,5 +114,5 @@ class Manual(QDialog):
                 self.contents.setCurrentRow(files.index(url.fileName()))
 
 
-def open_manual(window: "MainWindow") -> None:
+def open_manual(window: MainWindow) -> None:
     Manual(window).show()

@@ -1,26 +1,25 @@
 """Makes the menu bar and the toolbar from the table of actions, and keeps them enabled as they apply."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QObject, QSize, Qt, Signal
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QMenu, QToolBar
+from PySide6.QtWidgets import QMainWindow, QMenu, QToolBar
 
-from studio.core.jobs.wire import resolve
 from studio.gui.app.actions import ACTIONS, MENUS, Action
-from studio.gui.app.commit_pending_edit import confirm_typing
 from studio.gui.app.settings import recent_files, settings
+from studio.gui.app.tab import Tab
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import plain_caption
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
+class Menus(QObject):
+    files_chosen = Signal(object)  # a list of paths
 
-class Menus:
-    def __init__(self, window: "MainWindow") -> None:
-        self._window = window
+    def __init__(self, window: QMainWindow, perform: Callable[[Action], None]) -> None:
+        super().__init__(window)
+        self._perform = perform
         self.actions: dict[str, QAction] = {}
         self._menus = {name: window.menuBar().addMenu(f"&{name}") for name in MENUS}
         self.toolbar = QToolBar("Toolbar", movable=False, iconSize=QSize(19, 19))
@@ -51,8 +50,7 @@ class Menus:
         self._recent.aboutToShow.connect(self._list_recent)
         self._menus["File"].insertMenu(self.actions["open-folder"], self._recent)
 
-    def refresh(self) -> None:
-        tab = self._window.tab
+    def refresh(self, tab: Tab | None) -> None:
         met = {
             "nothing": True,
             "model": tab is not None,
@@ -70,7 +68,7 @@ class Menus:
             self.toolbar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonIconOnly)
 
     def _make(self, entry: Action) -> QAction:
-        action = QAction(entry.text, self._window)
+        action = QAction(entry.text, self)
         action.setObjectName(entry.id)
         if entry.icon:
             action.setIcon(theme.icon(entry.icon))
@@ -78,16 +76,8 @@ class Menus:
         action.setShortcuts([QKeySequence(keys) for keys in entry.shortcut.split()])
         keys = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
         action.setToolTip((entry.tip or entry.text) + (f" ({keys})" if keys else ""))
-        action.triggered.connect(partial(self._perform, entry))
+        action.triggered.connect(lambda: self._perform(entry))
         return action
-
-    def _perform(self, entry: Action, checked: bool = False) -> None:
-        if not confirm_typing(self._window, self.actions[entry.id].trigger):
-            return
-        if not entry.handler.startswith("canvas."):
-            resolve(entry.handler)(self._window)
-        elif tab := self._window.tab:
-            getattr(tab.canvas, entry.handler.removeprefix("canvas."))()
 
     def _menu(self, path: str) -> QMenu:
         if path not in self._menus:
@@ -98,6 +88,6 @@ class Menus:
     def _list_recent(self) -> None:
         self._recent.clear()
         for path in recent_files():
-            self._recent.addAction(plain_caption(str(path)), partial(self._window.open_paths, [path]))
+            self._recent.addAction(plain_caption(str(path)), partial(self.files_chosen.emit, [path]))
         if self._recent.isEmpty():
             self._recent.addAction("Nothing yet").setEnabled(False)

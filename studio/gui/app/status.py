@@ -1,15 +1,14 @@
 """The status bar: the verdict and whether it is current, the running job, and the size of the model."""
 
-from typing import TYPE_CHECKING
-
 import onnx_ir as ir
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QHBoxLayout, QStatusBar, QWidget
 
 from studio.core.model import all_graphs
 from studio.core.model.analysis.describe import weights_of
 from studio.core.model.formatting import count_text, plural
 from studio.core.project.document import Document
+from studio.gui.background.jobs import RunningJob
 from studio.gui.background.latest import Latest
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import (
@@ -24,19 +23,18 @@ from studio.gui.widgets.basic import (
 )
 from studio.gui.widgets.progress import ProgressLine
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
-
 _QUIET_MS = 250  # a job that ends sooner than this shows no progress
 _NOTICE_MS = 6000
 
 
 class StatusBar(QStatusBar):
-    def __init__(self, window: "MainWindow") -> None:
+    check_requested = Signal()
+
+    def __init__(self) -> None:
         super().__init__(sizeGripEnabled=False)
-        self._window = window
+        self._running: list[RunningJob] = []
         self._icon, self.verdict, self.notice, self.figures = IconView(), ElidedLabel(), label(), label(role="muted")
-        self.check_button = button("Check now", lambda: window.action("check").trigger())
+        self.check_button = button("Check now", self.check_requested.emit)
         self.check_button.setProperty("role", "link")
         self.check_button.setIcon(theme.icon("mdi6.play-circle-outline", "accent"))
         self._progress = ProgressLine()
@@ -59,7 +57,6 @@ class StatusBar(QStatusBar):
         self._job_timer.timeout.connect(self._show_job)
         self._counted: object = None
         self._counting = Latest(self)
-        window.jobs_changed.connect(self._jobs_changed)
         self._show_job()
 
     def notify(self, text: str) -> None:
@@ -83,21 +80,21 @@ class StatusBar(QStatusBar):
             self._counted = model
             self._counting.run(lambda: _figures(model) if model else "", self.figures.setText)
 
-    def _jobs_changed(self) -> None:
+    def show_jobs(self, running: list[RunningJob]) -> None:
+        self._running = running
         if self._progress.isHidden():
             self._job_timer.start()
         else:
             self._show_job()
 
     def _show_job(self) -> None:
-        running = self._window.running_jobs
-        self._progress.setVisible(bool(running))
-        self.stop_button.setVisible(bool(running))
-        if running:
-            self._progress.follow(running[-1])
+        self._progress.setVisible(bool(self._running))
+        self.stop_button.setVisible(bool(self._running))
+        if self._running:
+            self._progress.follow(self._running[-1])
 
     def _stop(self) -> None:
-        for job in self._window.running_jobs[-1:]:
+        for job in self._running[-1:]:
             job.cancel()
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QVBoxLayout, QWidget
@@ -12,16 +11,13 @@ from studio.core.project.document import Document
 from studio.gui.background.jobs import RunningJob, in_background
 from studio.gui.canvas import Canvas
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
-
 
 class Tab(QWidget):
     state_changed = Signal()  # the model, its selection, its name, or whether it is saved or checked
 
-    def __init__(self, window: "MainWindow", document: Document) -> None:
+    def __init__(self, document: Document, run_job: Callable[..., RunningJob]) -> None:
         super().__init__()
-        self._window, self.document, self.canvas = window, document, Canvas()
+        self._run_job, self.document, self.canvas = run_job, document, Canvas()
         self.test_data = SampleOptions()  # what the last dialog ran it on, for the next to offer
         self._going: RunningJob | None = None
         self._destination = 0
@@ -51,7 +47,7 @@ class Tab(QWidget):
             arrive()
         else:
             self._destination = position
-            self._going = self._window.run_job(
+            self._going = self._run_job(
                 "Going through the history", partial(document.prepare_position, position), arrive
             )
             self._going.finished.connect(self.state_changed)  # if it is stopped, the history shows where it stayed

@@ -1,20 +1,16 @@
 """What the window shows while no model is open."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QIcon, QShowEvent
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QAction, QIcon, QShowEvent
 from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
 from studio.core.jobs import RESOURCES
 from studio.gui.app.settings import recent_files
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import IconView, button, clear_layout, label, plain_caption, plain_tip, restyle
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
 # The action that a card starts, its icon, its title and its sentence.
 _CARDS = [
@@ -29,13 +25,15 @@ _RECENT_SHOWN = 4
 
 
 class WelcomePage(QWidget):
-    def __init__(self, window: "MainWindow") -> None:
+    task_chosen = Signal(str)  # the id of its action
+    files_chosen = Signal(object)  # a list of paths
+
+    def __init__(self, actions: Mapping[str, QAction]) -> None:
         super().__init__()
-        self._window = window
-        self.sample_button = button("Try the sample", window.action("sample").trigger, icon="mdi6.shape-outline")
-        self.drop_zone = self._make_drop_zone()
+        self.sample_button = button("Try the sample", actions["sample"].trigger, icon="mdi6.shape-outline")
+        self.drop_zone = self._make_drop_zone(actions["open"])
         self.cards = {
-            name: _Card(icon, title, sentence, partial(window.start_with_a_model, name))
+            name: _Card(icon, title, sentence, partial(self.task_chosen.emit, name))
             for name, icon, title, sentence in _CARDS
         }
         cards = QGridLayout()
@@ -68,18 +66,18 @@ class WelcomePage(QWidget):
             self._recent.addWidget(label("Recent", "muted"))
         for path in recent:
             name = self.fontMetrics().elidedText(path.name, Qt.TextElideMode.ElideMiddle, 160)
-            link = button(plain_caption(name), partial(self._window.open_paths, [path]), icon="mdi6.history")
+            link = button(plain_caption(name), partial(self.files_chosen.emit, [path]), icon="mdi6.history")
             link.setProperty("role", "link")
             link.setToolTip(plain_tip(str(path)))
             self._recent.addWidget(link)
         self._recent.addStretch()
 
-    def _make_drop_zone(self) -> QFrame:
+    def _make_drop_zone(self, open_action: QAction) -> QFrame:
         zone = QFrame()
         zone.setProperty("role", "drop")
         buttons = QHBoxLayout()
         buttons.addStretch()
-        buttons.addWidget(button("Choose a file…", self._window.action("open").trigger, primary=True))
+        buttons.addWidget(button("Choose a file…", open_action.trigger, primary=True))
         buttons.addWidget(self.sample_button)
         buttons.addStretch()
         column = QVBoxLayout(zone)

@@ -1,22 +1,17 @@
 """The tabs of models, with the panels around them. It remembers its arrangement."""
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtCore import QByteArray, Qt
-from PySide6.QtWidgets import QSplitter, QTabWidget
+from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
 
+from studio.gui.app.panel_area import PanelArea
+from studio.gui.app.panels import PANELS, Panel
 from studio.gui.app.settings import settings
-from studio.gui.panels import PANELS, Panel
-from studio.gui.panels.area import PanelArea
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
 _BOTTOM_SHARE = 0.52
 
 
 class Workspace(QSplitter):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: QWidget) -> None:
         super().__init__(childrenCollapsible=False, handleWidth=1)
         self.tabs = QTabWidget(tabsClosable=True, movable=True, elideMode=Qt.TextElideMode.ElideNone)
         self.tabs.tabBar().setAccessibleName("Open models")

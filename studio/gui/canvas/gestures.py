@@ -1,16 +1,12 @@
 """One class per thing that the mouse can do on the canvas."""
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtCore import QMimeData, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPen
 from PySide6.QtWidgets import QApplication
 
+from studio.gui.canvas.base import CanvasBase
 from studio.gui.canvas.hit_testing import Hit
 from studio.gui.widgets.theme import colors
-
-if TYPE_CHECKING:
-    from studio.gui.canvas.widget import Canvas
 
 LEFT, MIDDLE = Qt.MouseButton.LeftButton, Qt.MouseButton.MiddleButton
 SHIFT, CONTROL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
@@ -19,53 +15,53 @@ SHIFT, CONTROL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlM
 class Gesture:
     """A drag, from press to release. The first gesture whose `press` returns True gets the rest of it."""
 
-    def press(self, canvas: "Canvas", event: QMouseEvent, hit: Hit) -> bool:
+    def press(self, canvas: CanvasBase, event: QMouseEvent, hit: Hit) -> bool:
         return False
 
-    def move(self, canvas: "Canvas", event: QMouseEvent) -> None:
+    def move(self, canvas: CanvasBase, event: QMouseEvent) -> None:
         pass
 
-    def release(self, canvas: "Canvas", event: QMouseEvent) -> None:
+    def release(self, canvas: CanvasBase, event: QMouseEvent) -> None:
         pass
 
-    def cancel(self, canvas: "Canvas") -> None:
+    def cancel(self, canvas: CanvasBase) -> None:
         """Escape was pressed, or the graph changed under the drag."""
 
-    def paint(self, canvas: "Canvas", painter: QPainter) -> None:
+    def paint(self, canvas: CanvasBase, painter: QPainter) -> None:
         """Draws over the graph, in the widget's coordinates, while the drag lasts."""
 
 
 class DropTarget:
     """Something that can be dragged onto the canvas."""
 
-    def accepts(self, canvas: "Canvas", mime: QMimeData) -> bool:
+    def accepts(self, canvas: CanvasBase, mime: QMimeData) -> bool:
         return False
 
-    def hover(self, canvas: "Canvas", mime: QMimeData, hit: Hit) -> None:
+    def hover(self, canvas: CanvasBase, mime: QMimeData, hit: Hit) -> None:
         pass
 
-    def leave(self, canvas: "Canvas") -> None:
+    def leave(self, canvas: CanvasBase) -> None:
         pass
 
-    def drop(self, canvas: "Canvas", mime: QMimeData, hit: Hit) -> None:
+    def drop(self, canvas: CanvasBase, mime: QMimeData, hit: Hit) -> None:
         pass
 
 
 class PanOrClick(Gesture):
     """Dragging moves the view. Without a drag, it is a click on what was pressed."""
 
-    def press(self, canvas: "Canvas", event: QMouseEvent, hit: Hit) -> bool:
+    def press(self, canvas: CanvasBase, event: QMouseEvent, hit: Hit) -> bool:
         self._last, self._hit, self._dragging = event.position(), hit, False
         return event.button() in (LEFT, MIDDLE)
 
-    def move(self, canvas: "Canvas", event: QMouseEvent) -> None:
+    def move(self, canvas: CanvasBase, event: QMouseEvent) -> None:
         step = event.position() - self._last
         if self._dragging or step.manhattanLength() >= QApplication.startDragDistance() / 2:
             self._last, self._dragging = event.position(), True
             canvas.setCursor(Qt.CursorShape.ClosedHandCursor)
             canvas.pan(step)
 
-    def release(self, canvas: "Canvas", event: QMouseEvent) -> None:
+    def release(self, canvas: CanvasBase, event: QMouseEvent) -> None:
         if not self._dragging and event.button() == LEFT:
             canvas.click(self._hit)
 
@@ -73,15 +69,15 @@ class PanOrClick(Gesture):
 class RubberBand(Gesture):
     """With Shift or Ctrl, a drag adds the nodes that it touches to the selection, and a click adds or removes one."""
 
-    def press(self, canvas: "Canvas", event: QMouseEvent, hit: Hit) -> bool:
+    def press(self, canvas: CanvasBase, event: QMouseEvent, hit: Hit) -> bool:
         self._corner, self._hit = canvas.camera.to_scene(event.position()), hit
         self._pointer = event.position()
         return event.button() == LEFT and bool(event.modifiers() & (SHIFT | CONTROL))
 
-    def move(self, canvas: "Canvas", event: QMouseEvent) -> None:
+    def move(self, canvas: CanvasBase, event: QMouseEvent) -> None:
         self._pointer = event.position()
 
-    def release(self, canvas: "Canvas", event: QMouseEvent) -> None:
+    def release(self, canvas: CanvasBase, event: QMouseEvent) -> None:
         self._pointer = event.position()
         if (scene := canvas.scene) is None:
             return
@@ -98,13 +94,13 @@ class RubberBand(Gesture):
             chosen |= dict.fromkeys(node for box in boxes[~scene.is_frame[boxes]] for node in scene.nodes_of(box))
         canvas.select(sorted(chosen, key=lambda node: scene.flow.index_of.get(node, -1)), reveal=False)
 
-    def paint(self, canvas: "Canvas", painter: QPainter) -> None:
+    def paint(self, canvas: CanvasBase, painter: QPainter) -> None:
         fill = QColor(colors().accent)
         painter.setPen(QPen(fill, 1))
         fill.setAlpha(30)
         painter.setBrush(fill)
         painter.drawRect(self._band(canvas))
 
-    def _band(self, canvas: "Canvas") -> QRectF:
+    def _band(self, canvas: CanvasBase) -> QRectF:
         corner: QPointF = canvas.camera.to_view(self._corner.x(), self._corner.y())
         return QRectF(corner, self._pointer).normalized()

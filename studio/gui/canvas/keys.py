@@ -1,22 +1,20 @@
 """The canvas's keyboard."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import numpy as np
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QKeyEvent, QKeySequence
 
+from studio.gui.canvas.base import CanvasBase
 from studio.gui.canvas.navigation import along_edge, beside
-
-if TYPE_CHECKING:
-    from studio.gui.canvas.widget import Canvas
 
 Key, Modifier = Qt.Key, Qt.KeyboardModifier
 PAN_STEP = 80
 _ARROWS = {Key.Key_Left: (-1, 0), Key.Key_Right: (1, 0), Key.Key_Up: (0, -1), Key.Key_Down: (0, 1)}
 
 
-def handle_key(canvas: "Canvas", event: QKeyEvent) -> bool:
+def handle_key(canvas: CanvasBase, event: QKeyEvent, cancel_gesture: Callable[[], bool]) -> bool:
     scene, key, modifiers = canvas.scene, event.key(), event.modifiers()
     if scene is None:
         return False
@@ -37,7 +35,7 @@ def handle_key(canvas: "Canvas", event: QKeyEvent) -> bool:
         return True
 
     page = QPointF(0, canvas.height() * 0.85)
-    actions = {
+    actions: dict[Qt.Key, Callable[[], object]] = {
         Key.Key_Plus: canvas.zoom_in,
         Key.Key_Equal: canvas.zoom_in,
         Key.Key_Minus: canvas.zoom_out,
@@ -50,14 +48,14 @@ def handle_key(canvas: "Canvas", event: QKeyEvent) -> bool:
         Key.Key_End: lambda: _select_end(canvas, first=False),
         Key.Key_Return: lambda: _open(canvas),
         Key.Key_Enter: lambda: _open(canvas),
-        Key.Key_Escape: lambda: _back_out(canvas),
+        Key.Key_Escape: lambda: None if cancel_gesture() else _back_out(canvas),
     }
     if key in actions:
         actions[Key(key)]()
     return key in actions
 
 
-def _walk(canvas: "Canvas", across: int, down: int) -> None:
+def _walk(canvas: CanvasBase, across: int, down: int) -> None:
     """With nothing selected, the walk starts from the middle of the view."""
     scene, camera = canvas.scene, canvas.camera
     assert scene
@@ -72,23 +70,21 @@ def _walk(canvas: "Canvas", across: int, down: int) -> None:
         canvas.select_box(box)
 
 
-def _select_end(canvas: "Canvas", first: bool) -> None:
+def _select_end(canvas: CanvasBase, first: bool) -> None:
     scene = canvas.scene
     if scene and len(cards := np.flatnonzero(~scene.is_frame)):
         tops = scene.rects[cards, 1]
         canvas.select_box(int(cards[tops.argmin() if first else tops.argmax()]))
 
 
-def _open(canvas: "Canvas") -> None:
+def _open(canvas: CanvasBase) -> None:
     if (group := canvas.selected_group()) is not None:
         canvas.toggle(group)
     elif len(nodes := canvas.selected_nodes()) == 1:
         canvas.open_body(nodes[0])
 
 
-def _back_out(canvas: "Canvas") -> None:
-    if canvas.cancel_gesture():
-        return
+def _back_out(canvas: CanvasBase) -> None:
     if canvas.trace:
         canvas.set_trace(None)
     elif canvas.view.selection:

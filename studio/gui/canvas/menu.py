@@ -1,20 +1,17 @@
 """The viewing commands in the canvas's context menu."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QMenu
 
+from studio.gui.canvas.base import CanvasBase
 from studio.gui.canvas.emphasis import Trace
 from studio.gui.widgets.basic import plain_caption
-
-if TYPE_CHECKING:
-    from studio.gui.canvas.widget import Canvas
 
 _TRACES: dict[str, Trace] = {"Highlight what feeds this": "feeds", "Highlight what follows this": "follows"}
 
 
-def add_view_actions(menu: QMenu, canvas: "Canvas") -> None:
+def add_view_actions(menu: QMenu, canvas: CanvasBase) -> None:
     if (scene := canvas.scene) is None:
         return
     menu.addSeparator()

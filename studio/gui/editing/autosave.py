@@ -2,7 +2,6 @@
 
 import time
 from functools import partial
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QTimer
 from PySide6.QtWidgets import QProgressDialog
@@ -11,14 +10,12 @@ from studio.core.jobs import StudioError
 from studio.core.model.formatting import plural
 from studio.core.project.document import Document
 from studio.core.project.recovery import Journal, State, UnsavedWork, find_unsaved
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
 from studio.gui.background.latest import Latest
 from studio.gui.canvas.analysis import Analysis
 from studio.gui.widgets import messages
-
-if TYPE_CHECKING:
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
 
 _AFTER_MS = 400  # lets the picture come first
 _LISTED = 4
@@ -27,7 +24,7 @@ _LISTED = 4
 class Keeper(QObject):
     """One for each tab."""
 
-    def __init__(self, window: "MainWindow", tab: "Tab") -> None:
+    def __init__(self, window: MainWindow, tab: Tab) -> None:
         super().__init__(tab)
         self._window, self._tab = window, tab
         self.journal: Journal | None = None
@@ -76,11 +73,11 @@ class Keeper(QObject):
             self._window.report_error(StudioError(message, f"{error.advice} Save your work.".strip(), error.details))
 
 
-def offer_unsaved(window: "MainWindow") -> None:
+def offer_unsaved(window: MainWindow) -> None:
     in_background(window, find_unsaved, lambda found: _ask_to_restore(window, found) if found else None)
 
 
-def _ask_to_restore(window: "MainWindow", found: list[UnsavedWork]) -> None:
+def _ask_to_restore(window: MainWindow, found: list[UnsavedWork]) -> None:
     lines = [
         f"{u.title}: {plural(u.steps, 'change')}, {time.strftime('%x %H:%M', time.localtime(u.time))}" for u in found
     ]
@@ -101,13 +98,13 @@ def _restore(unsaved: UnsavedWork) -> tuple[Document, Journal]:
     return document, journal
 
 
-def _show(window: "MainWindow", restored: tuple[Document, Journal]) -> None:
+def _show(window: MainWindow, restored: tuple[Document, Journal]) -> None:
     keeper = window.add_document(restored[0]).findChild(Keeper)
     assert keeper
     keeper.journal = restored[1]
 
 
-def _wait_for(analysis: Analysis, window: "MainWindow") -> bool:
+def _wait_for(analysis: Analysis, window: MainWindow) -> bool:
     """False if the user would rather not wait."""
     if not analysis.current:
         dialog = QProgressDialog("Checking the model before it is saved…", "Cancel", 0, 0, window)
@@ -118,7 +115,7 @@ def _wait_for(analysis: Analysis, window: "MainWindow") -> bool:
     return analysis.current
 
 
-def may_save(window: "MainWindow", tab: "Tab") -> bool:
+def may_save(window: MainWindow, tab: Tab) -> bool:
     analysis = tab.canvas.analysis
     if not _wait_for(analysis, window):
         return False

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 from PySide6.QtWidgets import QLineEdit, QWidget
@@ -14,6 +13,7 @@ from studio.core.model.subgraphs import bodies
 from studio.core.steps import edit
 from studio.core.steps.edit.fragments import boundary_values
 from studio.core.steps.edit.input_shapes import to_input_shape
+from studio.gui.app.window import MainWindow
 from studio.gui.canvas.selection import Use
 from studio.gui.editing import clipboard
 from studio.gui.editing.branch_preview import BranchPreview
@@ -26,13 +26,10 @@ from studio.gui.editing.interface_dialog import InterfaceDialog
 from studio.gui.editing.join_dialog import JoinDialog
 from studio.gui.editing.operator_dialog import OperatorDialog, place_operator
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
-
-def _command(perform: Callable[[EditContext], object]) -> Callable[["MainWindow"], None]:
+def _command(perform: Callable[[EditContext], object]) -> Callable[[MainWindow], None]:
     @functools.wraps(perform)
-    def handle(window: "MainWindow") -> None:
+    def handle(window: MainWindow) -> None:
         try:
             if window.tab:
                 perform(EditContext(window))

@@ -1,9 +1,9 @@
 """What every way of editing works with: one version of one tab's model."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
+from onnx.defs import OpSchema
 
 from studio.core.model.operators import schema_for
 from studio.core.model.subgraphs import ScopeKey, node_label
@@ -12,19 +12,15 @@ from studio.core.steps import Step
 from studio.core.steps.edit import node_address, node_addresses, value_address
 from studio.core.steps.edit.addresses import NodeAddress, ValueAddress, graph_address
 from studio.core.steps.edit.workspace import Workspace
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.widgets import messages
-
-if TYPE_CHECKING:
-    from onnx.defs import OpSchema
-
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
 
 
 class EditContext:
     """Made when the user starts an edit. If the model changes before they finish, their edit is not applied."""
 
-    def __init__(self, window: "MainWindow", tab: "Tab | None" = None) -> None:
+    def __init__(self, window: MainWindow, tab: Tab | None = None) -> None:
         tab = tab or window.tab
         assert tab
         self.window, self.tab, self.canvas, self.document = window, tab, tab.canvas, tab.document
@@ -48,7 +44,7 @@ class EditContext:
     def place(self, graph: ir.Graph | None = None) -> ScopeKey:
         return graph_address(self.model, self.graph if graph is None else graph)
 
-    def schema(self, domain: str, op_type: str) -> "OpSchema | None":
+    def schema(self, domain: str, op_type: str) -> OpSchema | None:
         return schema_for(domain, op_type, self.lookout.opset(self.graph, domain))
 
     def visible_values(self, graph: ir.Graph | None = None) -> dict[str, ir.Value]:

@@ -1,7 +1,6 @@
 """What can be dropped on the canvas: an operator from the palette, or a file of numbers on a weight."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 from PySide6.QtCore import QMimeData, QTimer
@@ -9,15 +8,13 @@ from PySide6.QtCore import QMimeData, QTimer
 from studio.core.model.formatting import constant_tensor
 from studio.core.model.subgraphs import node_label
 from studio.core.steps import edit
-from studio.gui.canvas import Canvas, DropTarget, Hit
+from studio.gui.app.window import MainWindow
+from studio.gui.canvas import CanvasBase, DropTarget, Hit
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import FormDialog, edit_weight
 from studio.gui.editing.insertion_point import spot_at
 from studio.gui.editing.operator_dialog import place_operator
 from studio.gui.editing.operator_list import OPERATOR_MIME
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
 
 def _operator(mime: QMimeData) -> str:
@@ -25,13 +22,13 @@ def _operator(mime: QMimeData) -> str:
 
 
 class OperatorDrop(DropTarget):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         self._window = window
 
-    def accepts(self, canvas: Canvas, mime: QMimeData) -> bool:
+    def accepts(self, canvas: CanvasBase, mime: QMimeData) -> bool:
         return mime.hasFormat(OPERATOR_MIME)
 
-    def hover(self, canvas: Canvas, mime: QMimeData, hit: Hit) -> None:
+    def hover(self, canvas: CanvasBase, mime: QMimeData, hit: Hit) -> None:
         spot, operator = spot_at(hit), _operator(mime)
         if spot is None:
             self._window.notify(f"Drop {operator} on an edge to insert it, or here to add it unconnected")
@@ -39,10 +36,10 @@ class OperatorDrop(DropTarget):
             where = f"before {node_label(spot.use.node)}" if spot.use else f"after {spot.value.name}"
             self._window.notify(f"Insert {operator} {where}")
 
-    def leave(self, canvas: Canvas) -> None:
+    def leave(self, canvas: CanvasBase) -> None:
         self._window.notify("")
 
-    def drop(self, canvas: Canvas, mime: QMimeData, hit: Hit) -> None:
+    def drop(self, canvas: CanvasBase, mime: QMimeData, hit: Hit) -> None:
         self.leave(canvas)
         bench, operator = EditContext(self._window), _operator(mime)
         # The drag holds the mouse until this returns, which a dialog must not wait on.
@@ -50,13 +47,13 @@ class OperatorDrop(DropTarget):
 
 
 class NumbersDrop(DropTarget):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         self._window = window
 
-    def accepts(self, canvas: Canvas, mime: QMimeData) -> bool:
+    def accepts(self, canvas: CanvasBase, mime: QMimeData) -> bool:
         return len(mime.urls()) == 1 and mime.urls()[0].toLocalFile().lower().endswith((".npy", ".csv", ".tsv"))
 
-    def drop(self, canvas: Canvas, mime: QMimeData, hit: Hit) -> None:
+    def drop(self, canvas: CanvasBase, mime: QMimeData, hit: Hit) -> None:
         bench, path = EditContext(self._window), Path(mime.urls()[0].toLocalFile())
         QTimer.singleShot(0, canvas, lambda: self._use(bench, path, hit.value))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from studio.gui.canvas import Canvas, Hit
+from studio.gui.canvas import CanvasBase, Hit
 from studio.gui.canvas.selection import Use
 
 
@@ -26,7 +26,7 @@ def spot_at(hit: Hit) -> Spot | None:
     return Spot(hit.node.outputs[0]) if hit.kind == "node" and hit.node and hit.node.outputs else None
 
 
-def selected_spot(canvas: Canvas) -> Spot | None:
+def selected_spot(canvas: CanvasBase) -> Spot | None:
     if (value := canvas.selected_value()) is not None:
         return Spot(value, canvas.selected_use())
     nodes = canvas.selected_nodes()

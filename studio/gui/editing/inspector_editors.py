@@ -1,7 +1,7 @@
 """Makes the inspector's names, attributes and weights editable."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx_ir as ir
 import shiboken6
@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QWidget
 from studio.core.jobs import StudioError
 from studio.core.steps import Step
 from studio.core.steps.edit import RenameNode, RenameValue, SetAttribute, SetCell
+from studio.gui.app.window import MainWindow
 from studio.gui.editing import context_actions
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.fields import NAME_FIELD, attribute_editor, typed_value, when_finished
@@ -21,12 +22,9 @@ from studio.gui.inspector import Editors
 from studio.gui.inspector.editors import CellWriter, Subject
 from studio.gui.widgets.basic import icon_button, plain_tip
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
-
 
 class InspectorEditors(Editors):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         self._window = window
 
     def attribute(

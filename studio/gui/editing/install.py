@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
 
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.editing.autosave import Keeper, may_save, offer_unsaved
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.context_actions import fill_context_menu
@@ -14,15 +15,11 @@ from studio.gui.editing.drops import NumbersDrop, OperatorDrop
 from studio.gui.editing.inspector_editors import InspectorEditors
 from studio.gui.editing.wire import Wire
 
-if TYPE_CHECKING:
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
-
 # Their keys mean something else in a table or a field, so they work only in the canvas and the outline.
 _CANVAS_ACTIONS = ("cut", "copy", "paste", "delete", "delete-branch")
 
 
-def install(window: "MainWindow") -> None:
+def install(window: MainWindow) -> None:
     for name in _CANVAS_ACTIONS:
         window.action(name).setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
         window.panel("outline").rows.addAction(window.action(name))
@@ -36,7 +33,7 @@ def install(window: "MainWindow") -> None:
     offer_unsaved(window)
 
 
-def _equip(window: "MainWindow", tab: "Tab") -> None:
+def _equip(window: MainWindow, tab: Tab) -> None:
     canvas = tab.canvas
     canvas.add_gesture(Wire(window))
     canvas.add_drop_target(OperatorDrop(window))
@@ -46,12 +43,12 @@ def _equip(window: "MainWindow", tab: "Tab") -> None:
     Keeper(window, tab)
 
 
-def _release(tab: "Tab") -> None:
+def _release(tab: Tab) -> None:
     for keeper in tab.findChildren(Keeper):
         keeper.close()
 
 
-def _take_recipe(window: "MainWindow", paths: Sequence[Path]) -> bool:
+def _take_recipe(window: MainWindow, paths: Sequence[Path]) -> bool:
     if not any(path.suffix.lower() == ".json" for path in paths):
         return False
     from studio.gui.editing.recipe_dialogs import open_if_recipe  # it imports every format's options

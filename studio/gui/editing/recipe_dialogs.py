@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox
@@ -17,6 +17,7 @@ from studio.core.project.recipe import Recipe
 from studio.core.steps.edit.workspace import listed
 from studio.core.workflows.apply import Applied, ApplyOptions, Replayed, apply, apply_to_folder, is_folder_of_models
 from studio.gui.app.settings import settings
+from studio.gui.app.window import MainWindow
 from studio.gui.editing.rows import Rows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor, TextEditor
@@ -24,24 +25,21 @@ from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, label, note_label, plain_caption, plain_tip, table
 from studio.gui.widgets.dialogs import TaskDialog
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
-
 _RECIPES = "Recipes (*.json)"
 _MOST_NOTES = 12
 _MIDDLE = Qt.TextElideMode.ElideMiddle
 
 
-def save_recipe(window: "MainWindow") -> None:
+def save_recipe(window: MainWindow) -> None:
     SaveRecipeDialog(window).open()
 
 
-def replay_recipe(window: "MainWindow") -> None:
+def replay_recipe(window: MainWindow) -> None:
     last = Path(str(settings().value("recipe", "")))
     ReplayDialog(window, last if last.is_file() else None).open()
 
 
-def open_if_recipe(window: "MainWindow", paths: Sequence[Path]) -> bool:
+def open_if_recipe(window: MainWindow, paths: Sequence[Path]) -> bool:
     """For files that are dropped on the window: a recipe alone, or with what it is to be replayed on."""
     recipes = [path for path in paths if _looks_like_recipe(path)]
     if len(recipes) != 1 or len(paths) > 2:
@@ -66,7 +64,7 @@ def _contents(recipe: Recipe) -> str:
 
 
 class SaveRecipeDialog(TaskDialog):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         assert window.tab
         document = window.tab.document
         self._recipe = document.recipe()
@@ -109,7 +107,7 @@ class SaveRecipeDialog(TaskDialog):
 
 
 class ReplayDialog(TaskDialog):
-    def __init__(self, window: "MainWindow", recipe: Path | None = None, source: Path | None = None) -> None:
+    def __init__(self, window: MainWindow, recipe: Path | None = None, source: Path | None = None) -> None:
         intro = "Repeats a recipe on a model, or on every model in a folder, and checks each result."
         super().__init__(window, "Replay a recipe", intro, "Replay")
         self.recipe = PathEditor(FilePicker("open", _RECIPES), "Choose a recipe")

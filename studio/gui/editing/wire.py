@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 from onnx.defs import OpSchema
@@ -15,16 +14,14 @@ from studio.core.layout.flow import Terminal
 from studio.core.model.operators import input_name
 from studio.core.steps import edit
 from studio.core.steps.edit.wiring import is_constant, nodes_to_run_first
-from studio.gui.canvas import Canvas, Gesture, Hit
+from studio.gui.app.window import MainWindow
+from studio.gui.canvas import CanvasBase, Gesture, Hit
 from studio.gui.canvas.selection import Use
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.insertion_point import spot_at
 from studio.gui.editing.operator_dialog import OperatorDialog
 from studio.gui.widgets.basic import plain_caption
 from studio.gui.widgets.theme import colors
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
 _BORDER = 24  # pixels from the canvas's edge within which a drag moves the view
 
@@ -45,18 +42,18 @@ class _Link:
 
 
 class Wire(Gesture):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         self._window = window
         self.link = _Link()
 
-    def press(self, canvas: Canvas, event: QMouseEvent, hit: Hit) -> bool:
+    def press(self, canvas: CanvasBase, event: QMouseEvent, hit: Hit) -> bool:
         if event.button() != Qt.MouseButton.LeftButton or event.modifiers() or not hit.kind.endswith("_port"):
             return False
         self._bench, self._start, self._over, self.link = EditContext(self._window), hit, hit, _Link()
         self._anchor, self._pointer, self._dragging = canvas.camera.to_scene(event.position()), event.position(), False
         return True
 
-    def move(self, canvas: Canvas, event: QMouseEvent) -> None:
+    def move(self, canvas: CanvasBase, event: QMouseEvent) -> None:
         at = event.position()
         self._dragging |= (at - self._pointer).manhattanLength() >= QApplication.startDragDistance() / 2
         if not self._dragging:
@@ -71,7 +68,7 @@ class Wire(Gesture):
             self._over, self.link = hit, self._link_to(canvas, hit)
             canvas.setCursor(Qt.CursorShape.ForbiddenCursor if self.link.refusal else Qt.CursorShape.CrossCursor)
 
-    def release(self, canvas: Canvas, event: QMouseEvent) -> None:
+    def release(self, canvas: CanvasBase, event: QMouseEvent) -> None:
         self.move(canvas, event)
         canvas.unsetCursor()
         link, bench = self.link, self._bench
@@ -90,7 +87,7 @@ class Wire(Gesture):
         elif self._over.kind == "nothing" and self._start.kind == "output_port" and self._start.value is not None:
             OperatorDialog(bench, sources=[self._start.value]).open()
 
-    def _link_to(self, canvas: Canvas, hit: Hit) -> _Link:
+    def _link_to(self, canvas: CanvasBase, hit: Hit) -> _Link:
         source, target = (self._start, hit) if self._start.kind == "output_port" else (hit, self._start)
         value, sinks = _value_at(source), self._sinks_at(canvas, target)
         if value is None or not sinks or (hit.kind == "node" and hit.node is self._start.node):
@@ -102,7 +99,7 @@ class Wire(Gesture):
             return _Link(value, sinks, "That would make a cycle." if "cycle" in error.message else error.message)
         return _Link(value, sinks)
 
-    def _sinks_at(self, canvas: Canvas, hit: Hit) -> tuple[Sink, ...]:
+    def _sinks_at(self, canvas: CanvasBase, hit: Hit) -> tuple[Sink, ...]:
         subject = canvas.scene.boxes[hit.box].subject if canvas.scene and hit.box >= 0 else None
         if isinstance(subject, Terminal):
             return (subject.value,) if subject.role == "output" else ()
@@ -112,7 +109,7 @@ class Wire(Gesture):
             return (hit.use,)
         return tuple(Use(hit.node, index) for index in _likely_inputs(self._bench, hit.node))
 
-    def paint(self, canvas: Canvas, painter: QPainter) -> None:
+    def paint(self, canvas: CanvasBase, painter: QPainter) -> None:
         if not self._dragging:
             return
         theme, link, end = colors(), self.link, self._pointer

@@ -2,7 +2,7 @@
 
 import re
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -13,15 +13,13 @@ from studio.core.jobs import StudioError
 from studio.core.model.analysis.statistics import Statistics, has_statistics, statistics_of
 from studio.core.model.analysis.tensor_grid import TensorGrid
 from studio.core.model.formatting import element_text, plural, size_text, tensor_type
+from studio.gui.app.window import MainWindow
 from studio.gui.background.latest import Latest
 from studio.gui.inspector.editors import CellWriter
 from studio.gui.inspector.parts import Facts, paragraph
 from studio.gui.inspector.plots import HeatMap, Histogram
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import Banner, icon_button, plain_tip
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
 Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole
@@ -138,7 +136,7 @@ class TensorView(QWidget):
     def _export(self) -> None:
         suggestion = re.sub(r"[^\w-]+", "_", self.name).strip("_")[-80:] or "tensor"
         kinds = "NumPy array or CSV table (*.npy *.csv)"
-        window, grid = cast("MainWindow", self.window()), self.grid
+        window, grid = cast(MainWindow, self.window()), self.grid
         if grid and (path := pickers.pick_save(window, "Save the values", kinds, f"{suggestion}.npy")):
             window.run_job(
                 f"Saving {path.name}", lambda: grid.save(path), lambda _: window.notify(f"Saved {path.name}")

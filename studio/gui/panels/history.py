@@ -1,7 +1,6 @@
 """The steps so far, in plain words. Clicking one goes back, or forward, to it."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import shiboken6
 from PySide6.QtCore import Qt
@@ -9,16 +8,14 @@ from PySide6.QtGui import QColor, QIcon
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QVBoxLayout, QWidget
 
 from studio.core.project.document import Document, Version
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import VERDICT_KINDS, button, kind_icon, label, plain_tip
 
-if TYPE_CHECKING:
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
-
 
 class HistoryPanel(QWidget):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         super().__init__()
         self._tab: Tab | None = None
         self._shown: list[tuple[object, ...]] = []
@@ -39,7 +36,7 @@ class HistoryPanel(QWidget):
             column.addWidget(made := button(action.text(), action.trigger))
             made.setToolTip(action.toolTip())
 
-    def set_tab(self, tab: "Tab | None") -> None:
+    def set_tab(self, tab: Tab | None) -> None:
         if self._tab is not None and shiboken6.isValid(self._tab):
             self._tab.state_changed.disconnect(self._refresh)
         self._tab = tab
@@ -75,7 +72,7 @@ class HistoryPanel(QWidget):
             tab.go_to(row, partial(_select_touched, tab))
 
 
-def _select_touched(tab: "Tab") -> None:
+def _select_touched(tab: Tab) -> None:
     if (change := tab.document.version.change) and change.touched:
         tab.canvas.select_tensor(change.touched[0])
 

@@ -1,19 +1,15 @@
 """The jobs of this run of the program, with their logs."""
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtWidgets import QHBoxLayout, QPlainTextEdit, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
+from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import button, kind_icon
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
-
 
 class JobsPanel(QWidget):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         super().__init__()
         self._window = window
         self.list = QTreeWidget()

@@ -1,20 +1,16 @@
 """The palette of operators, to drag onto the graph."""
 
-from typing import TYPE_CHECKING
-
 from studio.core.model import opset_of
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.editing.commands import add_at_selection
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.operator_list import OperatorList
 from studio.gui.widgets.basic import label
 
-if TYPE_CHECKING:
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
-
 
 class OperatorsPanel(OperatorList):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         super().__init__()
         self._window = window
         self._hint = label("", "hint")
@@ -25,10 +21,10 @@ class OperatorsPanel(OperatorList):
         for tab in window.tabs:
             self._watch(tab)
 
-    def _watch(self, tab: "Tab") -> None:
+    def _watch(self, tab: Tab) -> None:
         tab.state_changed.connect(self._follow_opset)
 
-    def set_tab(self, tab: "Tab | None") -> None:
+    def set_tab(self, tab: Tab | None) -> None:
         self._follow_opset()
 
     def _follow_opset(self) -> None:

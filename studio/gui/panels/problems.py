@@ -1,24 +1,20 @@
 """What is wrong with the model. Each row leads to its node."""
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtCore import QModelIndex
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QVBoxLayout
 
 from studio.core.model.analysis.validate import Problem
 from studio.core.model.formatting import plural
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.follower import CanvasFollower, Wiring
 from studio.gui.widgets.basic import kind_icon, label
 from studio.gui.widgets.virtual_list import Row, RowList
 
-if TYPE_CHECKING:
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
 
-
-def show_count_on_tab(window: "MainWindow") -> None:
+def show_count_on_tab(window: MainWindow) -> None:
     """The panel is usually folded away, so its tab tells whether there is anything to see."""
     area, panel = window.workspace.place_of("problems")
     index = area.panels.index(panel)
@@ -32,7 +28,7 @@ def show_count_on_tab(window: "MainWindow") -> None:
         area.tabs.setTabText(index, f"{panel.title} ({len(problems):,})" if problems else panel.title)
         area.tabs.setTabIcon(index, worst or QIcon())
 
-    def watch(tab: "Tab") -> None:
+    def watch(tab: Tab) -> None:
         tab.canvas.analysis.changed.connect(update)
 
     counted: list[Tab | None] = []

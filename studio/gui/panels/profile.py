@@ -1,7 +1,6 @@
 """The time of each node, as a table and as colour on the canvas."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
@@ -11,13 +10,11 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QVBoxLayout, QWidget
 from studio.core.compare.report.columns import Column
 from studio.core.runtime.profile import NodeTime, Profile
 from studio.core.workflows.profile import TimingOptions, profile_model
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.panels.tinting import Tinter
 from studio.gui.widgets.basic import button, label
 from studio.gui.widgets.sortable_table import FigureTable
-
-if TYPE_CHECKING:
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
 
 
 @dataclass(frozen=True)
@@ -26,12 +23,12 @@ class _Measured:
     profile: Profile
 
 
-def start_profile(window: "MainWindow") -> None:
+def start_profile(window: MainWindow) -> None:
     window.show_panel("profile").measure()
 
 
 class ProfilePanel(QWidget):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         super().__init__()
         self._window, self._tinter = window, Tinter()
         self._tab: Tab | None = None
@@ -53,7 +50,7 @@ class ProfilePanel(QWidget):
         column.addLayout(tables, 1)
         window.tab_removed.connect(lambda tab: self._measured.pop(tab, None))
 
-    def set_tab(self, tab: "Tab | None") -> None:
+    def set_tab(self, tab: Tab | None) -> None:
         if self._tab:
             self._tab.document.changed.disconnect(self._refresh)
         self._tab = tab

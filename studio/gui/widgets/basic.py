@@ -9,6 +9,8 @@ from PySide6.QtCore import QRect, Qt
 from PySide6.QtGui import QIcon, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QAbstractItemView,
+    QApplication,
+    QDialog,
     QFrame,
     QGridLayout,
     QHBoxLayout,
@@ -134,6 +136,15 @@ def figure_grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> QWidge
             grid.addWidget(cell, row, column, Qt.AlignmentFlag.AlignRight if column else Qt.AlignmentFlag.AlignLeft)
     grid.setColumnStretch(len(headers), 1)
     return made
+
+
+def large_window(window: QWidget, title: str) -> QDialog:
+    """A dialog nearly as large as `window`. Its parent is any open modal dialog, which would otherwise block it."""
+    dialog = QDialog(QApplication.activeModalWidget() or window, Qt.WindowType.Window)
+    dialog.setWindowTitle(title)
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.resize(window.size() * 0.92)
+    return dialog
 
 
 def scrolling(content: QWidget) -> QScrollArea:

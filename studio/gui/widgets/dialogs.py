@@ -2,20 +2,18 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import QEvent, QObject, QPoint, QRect, Qt
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QPlainTextEdit, QPushButton, QStackedWidget, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
+from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob
 from studio.gui.forms import Editor
 from studio.gui.widgets import messages
 from studio.gui.widgets.basic import Banner, Folded, button, clear_layout, label, scrolling
 from studio.gui.widgets.progress import ProgressLine
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
 _FRAMING_SECONDS = 1.5
 
@@ -23,7 +21,7 @@ _FRAMING_SECONDS = 1.5
 class TaskDialog(QDialog):
     """A subclass fills `body`, and supplies `work` and `show_result`. The dialog's height follows its page."""
 
-    def __init__(self, window: "MainWindow", title: str, intro: str = "", verb: str = "Finish") -> None:
+    def __init__(self, window: MainWindow, title: str, intro: str = "", verb: str = "Finish") -> None:
         super().__init__(window)
         self.main_window = window
         self.job: RunningJob | None = None

@@ -1,20 +1,16 @@
 """Installing the optional parts of the program."""
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.jobs.extras import EXTRAS, Extra, InstallOptions
+from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob, in_background
 from studio.gui.forms import OptionsForm
 from studio.gui.widgets import messages
 from studio.gui.widgets.basic import Banner, button, label
 from studio.gui.widgets.progress import ProgressLine
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
 
 class ExtraOffer(QWidget):
@@ -76,7 +72,7 @@ class ExtraOffer(QWidget):
         self.details_button.setVisible(bool(self._error.details))
 
 
-def open_extras(window: "MainWindow") -> None:
+def open_extras(window: MainWindow) -> None:
     dialog = QDialog(window)
     dialog.setWindowTitle("Optional parts")
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import QEvent, QObject, Signal
 from PySide6.QtWidgets import QCheckBox, QGridLayout, QWidget
@@ -12,6 +12,8 @@ from studio.core.steps.optimize import Rewrite, Simplify
 from studio.core.steps.optimize.base import MatchedNames
 from studio.core.workflows.model_stats import STATS_HEADINGS, stats_rows
 from studio.core.workflows.optimize import Optimized, optimize, rewrites_for
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
 from studio.gui.forms import OptionsForm
 from studio.gui.widgets.basic import Banner, Folded, button, clear_layout, figure_grid, label
@@ -19,14 +21,10 @@ from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.widgets.progress import ProgressLine
 from studio.gui.widgets.sample_picker import TestDataBox
 
-if TYPE_CHECKING:
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
-
 _MARKS = "optimize"
 
 
-def open_dialog(window: "MainWindow") -> None:
+def open_dialog(window: MainWindow) -> None:
     OptimizeDialog(window).show()  # not modal, so that the matches can be looked at on the canvas
 
 
@@ -72,7 +70,7 @@ class RewriteRow(QWidget):
 
 
 class OptimizeDialog(TaskDialog):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         intro = "These rewrites apply to this model. Point at one to see its places in the graph."
         assert window.tab
         super().__init__(window, f"Optimize {window.tab.document.title}", intro, "Optimize")
@@ -186,6 +184,6 @@ class OptimizeDialog(TaskDialog):
         if is_left and not is_busy and not self._is_committing:
             self.dismiss()
 
-    def _tab_removed(self, tab: "Tab") -> None:
+    def _tab_removed(self, tab: Tab) -> None:
         if tab is self._tab:
             self.dismiss()

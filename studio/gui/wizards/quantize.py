@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHeaderView, QTableWidget
@@ -15,22 +14,20 @@ from studio.core.steps.quantize.step import Quantized, QuantizedLayer
 from studio.core.workflows.model_stats import STATS_HEADINGS, stats_rows
 from studio.core.workflows.quantize import QuantizeResult, quantize_version
 from studio.gui.app import files
+from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import Banner, figure_grid, note_label, table
 from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.widgets.sample_picker import TestDataBox
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
-
-def open_wizard(window: "MainWindow") -> None:
+def open_wizard(window: MainWindow) -> None:
     QuantizeWizard(window).open()
 
 
 class QuantizeWizard(TaskDialog):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         intro = "Keeps the model's numbers as small integers: up to four times smaller, and faster."
         super().__init__(window, "Quantize", intro, "Quantize")
         assert window.tab

@@ -1,6 +1,6 @@
 """The convert wizard's page for TensorFlow, Keras and TFLite: where the model begins and ends."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import QTimer
 
@@ -8,10 +8,8 @@ from studio.core.formats import Proposal, Source
 from studio.core.jobs import StudioError
 from studio.gui.background.latest import Latest
 from studio.gui.widgets.basic import Banner, button
+from studio.gui.wizards.convert import ConvertWizard
 from studio.gui.wizards.source_page import SourcePage
-
-if TYPE_CHECKING:
-    from studio.gui.wizards.convert import ConvertWizard
 
 _TYPING_PAUSE = 400  # milliseconds
 
@@ -21,7 +19,7 @@ Ends = tuple[list[str], list[str]]  # the names of the inputs, and of the output
 class EndsPage(SourcePage):
     """Choosing other inputs or outputs cuts the graph there. The shapes and the findings follow by themselves."""
 
-    def __init__(self, wizard: "ConvertWizard", source: Source) -> None:
+    def __init__(self, wizard: ConvertWizard, source: Source) -> None:
         super().__init__(wizard, source)
         self._looked_at: Ends = ([], [])
         self._latest = Latest(self, interrupts=False)

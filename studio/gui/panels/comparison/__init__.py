@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from studio.gui.app.window import MainWindow
+
 if TYPE_CHECKING:
     from studio.core.compare import Comparison
-    from studio.gui.app.window import MainWindow
     from studio.gui.panels.comparison.view import ComparisonView
 
 
-def show_comparison(window: "MainWindow", comparison: "Comparison") -> "ComparisonView":
+def show_comparison(window: MainWindow, comparison: "Comparison") -> "ComparisonView":
     """Shows a job's check, and goes on to every layer: in the panel if it is of the open model, or else by itself."""
+    from studio.gui.panels.comparison.compared_models import Subject
     from studio.gui.panels.comparison.panel import present
-    from studio.gui.panels.comparison.view import Subject
 
     tab = window.tab if window.tab and window.tab.document.version.comparison is comparison else None
     view = present(window, Subject.of_document(tab.document) if tab else Subject(comparison), tab)
@@ -22,7 +23,7 @@ def show_comparison(window: "MainWindow", comparison: "Comparison") -> "Comparis
     return view
 
 
-def take_dropped_results(window: "MainWindow") -> None:
+def take_dropped_results(window: MainWindow) -> None:
     def take(paths: Sequence[Path]) -> bool:
         if len(paths) != 1 or not paths[0].name.lower().endswith(".results.npz"):
             return False

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QGridLayout, QWidget
@@ -21,14 +21,12 @@ from studio.core.workflows.runnables import (
 )
 from studio.gui.app.files import model_filter
 from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import Combo, PathEditor
 from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.widgets import messages
 from studio.gui.widgets.basic import Folded, label
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
 
 def runnable_filter() -> str:
@@ -40,7 +38,7 @@ def runnable_filter() -> str:
 class SideChooser(QWidget):
     changed = Signal()
 
-    def __init__(self, window: "MainWindow", title: str) -> None:
+    def __init__(self, window: MainWindow, title: str) -> None:
         super().__init__()
         self._entries: list[tuple[Tab | None, bool]] = []  # the tab, and whether its original is meant
         self.combo, self.path = Combo(), PathEditor(FilePicker("either", runnable_filter()), title)

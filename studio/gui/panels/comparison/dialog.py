@@ -2,35 +2,32 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from studio.core.compare import Comparison
 from studio.core.jobs.options import Options
 from studio.core.project.document import Document
 from studio.core.workflows.compare import ToleranceOptions, compare_runnables, read_both
 from studio.core.workflows.runnables import Runnable
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison.choosing import SideChooser
+from studio.gui.panels.comparison.compared_models import Subject
 from studio.gui.panels.comparison.panel import present
-from studio.gui.panels.comparison.view import Subject
 from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.widgets.sample_picker import TestDataBox
-
-if TYPE_CHECKING:
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
 
 _INTRO = "Runs two models on the same data, and finds the first layer at which they differ."
 
 
-def open_compare(window: "MainWindow", second: Path | None = None) -> "CompareDialog":
+def open_compare(window: MainWindow, second: Path | None = None) -> "CompareDialog":
     dialog = CompareDialog(window, second)
     dialog.open()
     return dialog
 
 
 class CompareDialog(TaskDialog):
-    def __init__(self, window: "MainWindow", second: Path | None = None) -> None:
+    def __init__(self, window: MainWindow, second: Path | None = None) -> None:
         super().__init__(window, "Compare", _INTRO, "Compare")
         self.a, self.b = SideChooser(window, "A, the reference"), SideChooser(window, "B")
         self.test_data, self.form = TestDataBox(), OptionsForm(ToleranceOptions, fold_title="Limits and more")
@@ -81,7 +78,7 @@ class CompareDialog(TaskDialog):
             self.a.choose(others[-1] if others else tab)
             self.b.choose(tab if others else None)
 
-    def _opened(self, side: Runnable) -> "Tab | None":
+    def _opened(self, side: Runnable) -> Tab | None:
         if side.loaded is None or side.loaded.source.format.name != "onnx":
             return None
         return self.main_window.add_document(Document(side.loaded, side.loaded.source.path))

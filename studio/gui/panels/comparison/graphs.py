@@ -1,7 +1,6 @@
 """Both graphs side by side, with added, removed and changed nodes marked."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QSplitter, QVBoxLayout, QWidget
@@ -9,15 +8,11 @@ from PySide6.QtWidgets import QDialog, QHBoxLayout, QSplitter, QVBoxLayout, QWid
 from studio.core.compare.report.graph_overlay import change_marks, tensor_names
 from studio.core.model.formatting import plural
 from studio.gui.canvas import Canvas
-from studio.gui.panels.comparison.panel import large_window
-from studio.gui.panels.comparison.view import Subject
-from studio.gui.widgets.basic import ElidedLabel, button, label
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
+from studio.gui.panels.comparison.compared_models import Subject
+from studio.gui.widgets.basic import ElidedLabel, button, label, large_window
 
 
-def open_graphs(window: "MainWindow", subject: Subject) -> QDialog:
+def open_graphs(window: QWidget, subject: Subject) -> QDialog:
     dialog = large_window(window, "Both graphs")
     QVBoxLayout(dialog).addWidget(BothGraphs(subject))
     dialog.show()

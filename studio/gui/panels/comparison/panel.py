@@ -1,18 +1,15 @@
 """The panel under the canvas, which remembers a comparison for each tab."""
 
-from typing import TYPE_CHECKING
+from PySide6.QtWidgets import QVBoxLayout, QWidget
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QApplication, QDialog, QVBoxLayout, QWidget
-
-from studio.gui.panels.comparison.view import ComparisonView, Subject
-
-if TYPE_CHECKING:
-    from studio.gui.app.tab import Tab
-    from studio.gui.app.window import MainWindow
+from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
+from studio.gui.panels.comparison.compared_models import Subject
+from studio.gui.panels.comparison.view import ComparisonView
+from studio.gui.widgets.basic import large_window
 
 
-def present(window: "MainWindow", subject: Subject, tab: "Tab | None") -> ComparisonView:
+def present(window: MainWindow, subject: Subject, tab: Tab | None) -> ComparisonView:
     """In the panel under `tab`; with no tab, in a window of its own."""
     if tab is not None and tab in window.tabs:
         window.show_tab(tab)
@@ -27,17 +24,8 @@ def present(window: "MainWindow", subject: Subject, tab: "Tab | None") -> Compar
     return view
 
 
-def large_window(window: "MainWindow", title: str) -> QDialog:
-    """It belongs to any modal dialog that is open, which would otherwise lock it."""
-    dialog = QDialog(QApplication.activeModalWidget() or window, Qt.WindowType.Window)
-    dialog.setWindowTitle(title)
-    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-    dialog.resize(window.size() * 0.92)
-    return dialog
-
-
 class ComparisonPanel(QWidget):
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         super().__init__()
         self._tab: Tab | None = None
         self._kept: dict[Tab, Subject] = {}
@@ -49,7 +37,7 @@ class ComparisonPanel(QWidget):
         column.addWidget(self.view)
         window.tab_removed.connect(self._forget)
 
-    def set_tab(self, tab: "Tab | None") -> None:
+    def set_tab(self, tab: Tab | None) -> None:
         for signal in (self._tab.document.changed, self._tab.document.status_changed) if self._tab else ():
             signal.disconnect(self._refresh)
         self._tab = tab
@@ -57,7 +45,7 @@ class ComparisonPanel(QWidget):
             signal.connect(self._refresh)
         self._refresh()
 
-    def keep(self, tab: "Tab", subject: Subject) -> None:
+    def keep(self, tab: Tab, subject: Subject) -> None:
         self._kept[tab], self._checks[tab] = subject, tab.document.version.comparison
         self._refresh()
 
@@ -69,7 +57,7 @@ class ComparisonPanel(QWidget):
             self.keep(tab, new)
             tab.document.status_changed.emit()
 
-    def _forget(self, tab: "Tab") -> None:
+    def _forget(self, tab: Tab) -> None:
         self._kept.pop(tab, None)
         self._checks.pop(tab, None)
 

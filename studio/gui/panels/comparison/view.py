@@ -2,11 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-import onnx_ir as ir
 import shiboken6
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
@@ -15,8 +13,10 @@ from PySide6.QtWidgets import QPushButton, QSplitter, QTabWidget, QVBoxLayout, Q
 from studio.core.compare import Comparison, Row, compare_sides
 from studio.core.compare.report.graph_overlay import error_tints, tensor_names
 from studio.core.compare.report.writers import summary_lines, write_report
-from studio.core.project.document import Document
+from studio.gui.app.window import MainWindow
 from studio.gui.canvas import Canvas
+from studio.gui.panels.comparison.compared_models import Subject
+from studio.gui.panels.comparison.graphs import open_graphs
 from studio.gui.panels.comparison.rows import RowBrowser
 from studio.gui.panels.comparison.tensors import TensorPages
 from studio.gui.panels.tinting import Tinter
@@ -24,41 +24,15 @@ from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import Banner, button, label, scrolling
 
 if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
     from studio.gui.panels.comparison.plots import DepthPlot
 
 _REPORTS = "Web page (*.html);;Table (*.csv);;JSON (*.json)"
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Subject:
-    comparison: Comparison
-    model_a: ir.Model | None = None
-    model_b: ir.Model | None = None
-
-    @classmethod
-    def of_document(cls, document: Document) -> "Subject":
-        assert document.version.comparison
-        return cls(document.version.comparison, document.loaded.model, document.model)
-
-    def side_on(self, canvas: Canvas | None) -> Literal["a", "b"] | None:
-        shown = canvas.model if canvas else None
-        if shown is None or (shown is not self.model_a and shown is not self.model_b):
-            return None
-        return self._side_with_known_names if self.model_a is self.model_b else "a" if shown is self.model_a else "b"
-
-    @cached_property
-    def _side_with_known_names(self) -> Literal["a", "b"]:
-        """One graph stands for a source and its conversion, which may be in a format with names of its own."""
-        assert self.model_a
-        names, layers = tensor_names(self.model_a), self.comparison.layers
-        return "a" if sum(row.a in names for row in layers) > sum(row.b in names for row in layers) else "b"
-
-
 class ComparisonView(QWidget):
     replaced = Signal(object, object)  # a subject, and the one that running it again gave
 
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: MainWindow) -> None:
         super().__init__()
         self._window, self._tinter = window, Tinter()
         self.subject: Subject | None = None
@@ -242,7 +216,5 @@ class ComparisonView(QWidget):
             )
 
     def _show_graphs(self) -> None:
-        from studio.gui.panels.comparison.graphs import open_graphs
-
         assert self.subject
         open_graphs(self._window, self.subject)

@@ -1,7 +1,6 @@
 """The architectures that fit the same weights, and the means to tell which is the right one."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QAbstractItemView, QHBoxLayout, QHeaderView, QTableWidgetItem, QVBoxLayout, QWidget
@@ -12,10 +11,8 @@ from studio.core.formats.pytorch.select_architecture import describe
 from studio.core.jobs import StudioError
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import button, label, plain_tip
+from studio.gui.wizards.convert import ConvertWizard
 from studio.gui.wizards.pytorch.parts import short_table
-
-if TYPE_CHECKING:
-    from studio.gui.wizards.convert import ConvertWizard
 
 _ANSWER = 2
 _PICTURES = "Pictures (*.png *.jpg *.jpeg *.bmp *.webp *.tif *.tiff);;All files (*)"
@@ -24,7 +21,7 @@ _PICTURES = "Pictures (*.png *.jpg *.jpeg *.bmp *.webp *.tif *.tiff);;All files 
 class CandidateList(QWidget):
     chosen = Signal(object)  # an Architecture
 
-    def __init__(self, wizard: "ConvertWizard", candidates: list[Candidate], weights_key: str | None) -> None:
+    def __init__(self, wizard: ConvertWizard, candidates: list[Candidate], weights_key: str | None) -> None:
         super().__init__()
         self._wizard, self._weights_key = wizard, weights_key
         self.architectures = [candidate.architecture for candidate in candidates]

@@ -1,7 +1,7 @@
 """The page itself: what was found, the architecture, and the inputs and outputs."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from pydantic import Field
 from PySide6.QtCore import QTimer
@@ -18,15 +18,13 @@ from studio.core.model.operators import USUAL_OPSETS
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import ChoiceEditor
 from studio.gui.widgets.basic import Banner, Folded, clear_layout, label
+from studio.gui.wizards.convert import ConvertWizard
 from studio.gui.wizards.pytorch import presets
 from studio.gui.wizards.pytorch.architecture import ArchitectureBox
 from studio.gui.wizards.pytorch.candidates import CandidateList
 from studio.gui.wizards.pytorch.parts import contents_view, short_table, titled
 from studio.gui.wizards.pytorch.presets import Preset, PresetChooser
 from studio.gui.wizards.source_page import SourcePage
-
-if TYPE_CHECKING:
-    from studio.gui.wizards.convert import ConvertWizard
 
 _WIDTH = 860  # for the tables
 _TYPING_PAUSE = 250  # milliseconds
@@ -54,7 +52,7 @@ class _PageOptions(PyTorchOptions):
 class PyTorchPage(SourcePage):
     form: OptionsForm[_PageOptions]
 
-    def __init__(self, wizard: "ConvertWizard", source: Source) -> None:
+    def __init__(self, wizard: ConvertWizard, source: Source) -> None:
         super().__init__(wizard, source)
         self.architecture: ArchitectureBox | None = None
         self.candidates: CandidateList | None = None

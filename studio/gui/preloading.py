@@ -4,22 +4,19 @@ They take 55 MB, so that begins only at the first sign that the user wants more 
 """
 
 import importlib
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
 
 from studio.core.formats import all_formats
 from studio.core.jobs import check_cancelled
 from studio.gui.app.actions import ACTIONS
+from studio.gui.app.panels import PANELS
+from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
-from studio.gui.panels import PANELS
 from studio.gui.wizards import SOURCE_PAGES
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
-
-def preload_when_wanted(window: "MainWindow") -> None:
+def preload_when_wanted(window: MainWindow) -> None:
     for action in (window.action(entry.id) for entry in ACTIONS if entry.menu == "Model"):
         action.hovered.connect(window.task_expected)
         action.triggered.connect(window.task_expected)

@@ -1,17 +1,15 @@
 """One side of the window, with a tab for each of its panels."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
 
 from studio.core.jobs.wire import resolve
-from studio.gui.panels import Panel
+from studio.gui.app.panels import Panel
+from studio.gui.app.tab import Tab
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import icon_button, restyle
-
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
 
 _UNLIMITED = 16_777_215
 
@@ -21,8 +19,10 @@ class PanelArea(QWidget):
 
     folded_changed = Signal()
 
-    def __init__(self, window: "MainWindow", panels: list[Panel], foldable: bool = False) -> None:
+    def __init__(self, window: QWidget, panels: list[Panel], foldable: bool = False) -> None:
+        """`window` is passed on to the panels' constructors."""
         super().__init__()
+        self._tab: Tab | None = None
         self._window, self.panels = window, panels
         self._made: dict[Panel, Any] = {}
         self.folded = False
@@ -62,7 +62,8 @@ class PanelArea(QWidget):
             self.fold(False)
         return made
 
-    def follow_tab(self) -> None:
+    def set_tab(self, tab: Tab | None) -> None:
+        self._tab = tab
         for panel in list(self._made):
             self._give_tab(panel)
 
@@ -82,8 +83,7 @@ class PanelArea(QWidget):
         self.folded_changed.emit()
 
     def _give_tab(self, panel: Panel) -> None:
-        tab = self._window.tab
         if panel.canvas_only:
-            self._made[panel].set_canvas(tab.canvas if tab else None)
+            self._made[panel].set_canvas(self._tab.canvas if self._tab else None)
         else:
-            self._made[panel].set_tab(tab)
+            self._made[panel].set_tab(self._tab)
