@@ -16,7 +16,7 @@ from studio.gui.background.jobs import in_background
 from studio.gui.wizards import SOURCE_PAGES
 
 
-def preload_when_wanted(window: MainWindow) -> None:
+def preload_on_demand(window: MainWindow) -> None:
     for action in (window.action(entry.id) for entry in ACTIONS if entry.menu == "Model"):
         action.hovered.connect(window.task_expected)
         action.triggered.connect(window.task_expected)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from studio.core.project.recipe import Recipe
 
 __all__ = ["Document", "Version"]
-NEARBY_NODES = 12_000  # how many nodes, summed over versions, wait in memory on each side of the present one
+NEARBY_NODES = 12_000  # how many nodes, summed over versions, stay in memory on each side of the present one
 _saving = threading.Lock()  # two saves at once would choose the same name for the weights, and one undo the other
 
 
@@ -76,7 +76,7 @@ class Document:
 
     @property
     def effect(self) -> Effect:
-        """What the conversion and the steps, together, mean to do to the results."""
+        """The intended effect on the results of the conversion and all steps together."""
         return combined_effect([self.loaded.reading.effect, *(step.effect for step in self.steps)])
 
     @property
@@ -89,10 +89,10 @@ class Document:
         return [version.step for version in self.version.lineage() if version.step and version not in saved]
 
     @property
-    def file_state(self) -> Literal["as it was", "changed", "gone"]:
-        """What has become of its file since it was last opened or saved."""
+    def file_state(self) -> Literal["unchanged", "changed", "gone"]:
+        """The state of its file since it was last opened or saved."""
         now = self.path and file_stamp(self.path)
-        return "as it was" if now == self._stamp else "changed" if now else "gone"
+        return "unchanged" if now == self._stamp else "changed" if now else "gone"
 
     @property
     def can_undo(self) -> bool:
@@ -106,7 +106,7 @@ class Document:
         return self.commit(self.prepare(step))
 
     def prepare(self, step: Step, base: Version | None = None) -> Version:
-        """The version that `step` would lead to from `base`, by default the present one. Nothing changes yet."""
+        """Apply `step` to a copy of `base` (by default the current version), without adding it to the history."""
         base = base or self.version
         with reporting_invalid_model(base.model):
             model = copy_model(base.model)
@@ -117,12 +117,12 @@ class Document:
                 model, change = change.model, dataclasses.replace(change, model=None)
             version = Version(model, step, change, base=base)
             if not version.is_redoable:
-                version.skeleton()  # now, on this thread, so that putting it away later takes no time
+                version.skeleton()  # now, on this thread, so that evicting it later takes no time
         check_cancelled()
         return version
 
     def commit(self, version: Version, replacing: bool = False) -> Version:
-        """With `replacing`, the version may stem from an earlier one: it takes the place of the steps since then."""
+        """Add a version to the history. With `replacing`, its base may be older, and it replaces the steps since."""
         if version.base is None:
             version.skeleton()
             version.base = self.version
@@ -133,7 +133,7 @@ class Document:
         return version
 
     def commit_checked(self, versions: list[Version], comparison: Comparison, replacing: bool = False) -> None:
-        """Commits a run of versions. Their check stands for the whole history if all before them was the same."""
+        """Commit versions. `comparison` counts for the whole history if their base is the same as the original."""
         base = versions[0].base or self.version
         is_original = base is self.versions[0] and self.loaded.source.format.name == "onnx"
         if is_original or (base.comparison and base.comparison.verdict.kind == "same"):
@@ -159,25 +159,25 @@ class Document:
     def go_to(self, position: int) -> None:
         if not 0 <= position < len(self.versions):
             raise IndexError(f"the history has no position {position}")
-        landmarks = _landmarks(position)
+        checkpoints = _checkpoints(position)
         nearby = min(max(NEARBY_NODES // max(len(self.model.graph), 1), 1), 16)
-        _bring_back(self.versions, position)
+        _load_version(self.versions, position)
         self.position = position
         for index, version in enumerate(self.versions):
-            if abs(index - position) > nearby and index not in landmarks:
-                version.put_away()
+            if abs(index - position) > nearby and index not in checkpoints:
+                version.evict()
         self.changed.emit()
 
     def prepare_neighbours(self) -> None:
-        """Does ahead of time, on any thread, what would make the next undo or redo slow."""
+        """Load the versions that undo and redo lead to. Safe on any thread."""
         position = self.position
         for neighbour in (position - 1, position + 1):
-            self.prepare_position(neighbour)
+            self.preload(neighbour)
 
-    def prepare_position(self, position: int) -> None:
-        """Does on any thread what would make going there slow."""
+    def preload(self, position: int) -> None:
+        """Load the version at `position` into memory. Safe on any thread."""
         if 0 <= position < len(versions := list(self.versions)):
-            _bring_back(versions, position)
+            _load_version(versions, position)
 
     def check(self, samples: SampleOptions | None = None) -> Comparison:
         """Runs the present version beside the original, and remembers the result in it."""
@@ -209,7 +209,7 @@ class Document:
         self.status_changed.emit()
 
     def record_delivery(self, kind: str, options: Options) -> None:
-        """Notes a build or an export for the recipe. `kind` is a key of `deliveries.KINDS`."""
+        """Record a build or an export for the recipe. `kind` is a key of `export_jobs.KINDS`."""
         if (delivery := ExportJob.of(kind, options)) not in self.deliveries:
             self.deliveries.append(delivery)
             self.status_changed.emit()
@@ -221,19 +221,20 @@ class Document:
         return Recipe(self.steps, source, list(self.deliveries))
 
 
-def _landmarks(position: int) -> list[int]:
-    """They lie at distances that double. From them any version is a few edits away, in little memory."""
+def _checkpoints(position: int) -> list[int]:
+    """Positions to keep in memory, at doubling distances, so that any version is a few edits from one."""
     return sorted({position >> bits << bits for bits in range(position.bit_length() + 1)})
 
 
-def _bring_back(versions: list[Version], position: int) -> None:
+def _load_version(versions: list[Version], position: int) -> None:
     if not versions[position].is_in_memory:
-        for index in _landmarks(position):
+        for index in _checkpoints(position):
             check_cancelled()
-            versions[index].bring_back()
+            versions[index].load_model()
 
 
 def finished(model: ir.Model) -> ir.Model:
+    """The model with the types of all its inputs and outputs declared; a copy if any were missing."""
     if has_declared_types(model):
         return model
     model = copy_model(model)

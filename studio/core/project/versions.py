@@ -1,4 +1,4 @@
-"""One state of a document. Most hold no model: a quick edit is done again from the state before it."""
+"""One state of a document. Most hold no model: a quick edit is replayed from the previous state."""
 
 import threading
 
@@ -31,9 +31,9 @@ class Version:
 
     @property
     def model(self) -> ir.Model:
-        return self._model or self.bring_back()
+        return self._model or self.load_model()
 
-    def bring_back(self) -> ir.Model:
+    def load_model(self) -> ir.Model:
         with _lock:
             model = self._model = self._model or self._rebuild()
             return model
@@ -63,7 +63,7 @@ class Version:
             line.append(line[-1].base)
         return line[::-1]
 
-    def put_away(self) -> None:
+    def evict(self) -> None:
         if self._model is not None and not self.is_redoable:
             self.skeleton()
         self._model = None

@@ -18,10 +18,10 @@ from studio.gui.app.settings import settings
 from studio.gui.app.window import MainWindow
 from studio.gui.background.garbage_collection import GarbageCollector
 from studio.gui.background.jobs import in_background, running_jobs, stop_all_jobs
-from studio.gui.preloading import preload_when_wanted
+from studio.gui.preloading import preload_on_demand
 from studio.gui.widgets import theme
 
-# Each is called with the window once the first picture is on the screen, so that it does not delay that.
+# Each is called with the window after the first paint, so that it does not delay the start.
 EXTENSIONS: list[str] = [
     "studio.gui.editing.install:install",
     "studio.gui.wizards.library:take_dropped_settings",
@@ -31,7 +31,7 @@ EXTENSIONS: list[str] = [
 ]
 
 
-class FinderFiles(QObject):
+class MacFileOpenFilter(QObject):
     """On macOS, "Open with" sends the application an event, and no argument."""
 
     def __init__(self, window: MainWindow) -> None:
@@ -61,19 +61,19 @@ def set_up(application: QApplication) -> None:
 def extend(window: MainWindow) -> None:
     for extension in EXTENSIONS:
         resolve(extension)(window)
-    # While the user looks for a file, get ready what its first picture needs.
+    # While the user looks for a file, load what its first paint needs.
     window.panel("outline")
     window.panel("inspector")
     schema_for("", "Conv")
 
 
 def keep_responsive(window: MainWindow) -> None:
-    # Qt calls into Python hundreds of times for one frame, and each call waits this long for a busy thread.
+    # Qt calls into Python hundreds of times for one frame, and each call waits this long for the GIL.
     sys.setswitchinterval(0.0001)
     collector = GarbageCollector(window)
     window.tab_removed.connect(collector.request_full_collection)
     cast(QApplication, QApplication.instance()).applicationStateChanged.connect(collector.collect_if_inactive)
-    preload_when_wanted(window)
+    preload_on_demand(window)
 
 
 def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
@@ -84,7 +84,7 @@ def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
     window = MainWindow()
     keep_responsive(window)
     if sys.platform == "darwin":
-        FinderFiles(window)
+        MacFileOpenFilter(window)
 
     def show_uncaught(kind: type[BaseException], error: BaseException, trace: Any) -> None:
         if isinstance(error, Exception):
@@ -95,7 +95,7 @@ def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
         window.failed.connect(_quit_with_message)
     started = False
 
-    def first_picture_shown() -> None:
+    def on_first_paint() -> None:
         nonlocal started
         if not started:
             started = True
@@ -106,11 +106,11 @@ def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
                     window, lambda: list(map(resolve, EXTENSIONS)), lambda _: extend(window), window.report_error
                 )
 
-    window.tab_added.connect(lambda tab: tab.canvas.painted.connect(first_picture_shown))
-    window.failed.connect(first_picture_shown)
+    window.tab_added.connect(lambda tab: tab.canvas.painted.connect(on_first_paint))
+    window.failed.connect(on_first_paint)
     # As tall as the screen, the window would have its status bar pushed off it by the title bar.
     window.showMaximized() if window.height() >= window.screen().availableSize().height() else window.show()
-    QTimer.singleShot(0, window, lambda: _open_at_start(window, paths, first_picture_shown))
+    QTimer.singleShot(0, window, lambda: _open_at_start(window, paths, on_first_paint))
     status = application.exec()
     stop_all_jobs()
     return status

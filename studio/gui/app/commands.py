@@ -1,4 +1,4 @@
-"""What the window's own small actions do."""
+"""Handlers of the window's simple actions."""
 
 from PySide6.QtWidgets import QMessageBox
 

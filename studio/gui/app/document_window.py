@@ -21,8 +21,8 @@ from studio.gui.background.jobs import RunningJob
 from studio.gui.widgets import messages
 from studio.gui.widgets.basic import plain_caption, plain_tip
 
-_JOBS_KEPT = 50
-_WIDEST_TAB = 200
+_MAX_FINISHED_JOBS = 50
+_MAX_TAB_WIDTH = 200
 
 
 class DocumentWindow(QMainWindow):
@@ -59,11 +59,11 @@ class DocumentWindow(QMainWindow):
         return [job for job in self.jobs if job.state == "running"]
 
     def panel(self, panel_id: str) -> Any:
-        area, panel = self.workspace.place_of(panel_id)
+        area, panel = self.workspace.find_panel(panel_id)
         return area.widget(panel)
 
     def show_panel(self, panel_id: str) -> Any:
-        area, panel = self.workspace.place_of(panel_id)
+        area, panel = self.workspace.find_panel(panel_id)
         return area.show_panel(panel)
 
     def notify(self, text: str) -> None:
@@ -84,9 +84,9 @@ class DocumentWindow(QMainWindow):
         return tab
 
     def release_file_of(self, document: Document) -> None:
-        """Another tab whose file this document has replaced now holds work that is saved nowhere."""
+        """Mark as unsaved any other tab whose file this document has overwritten."""
         for other in (tab.document for tab in self.tabs if tab.document is not document):
-            if document.path and other.path == document.path and other.file_state != "as it was":
+            if document.path and other.path == document.path and other.file_state != "unchanged":
                 other.mark_saved(None, None)
 
     def show_tab(self, tab: Tab) -> None:
@@ -108,7 +108,9 @@ class DocumentWindow(QMainWindow):
     ) -> RunningJob:
         job = RunningJob(title, function, on_done, on_error or self.report_error)
         job.finished.connect(self.jobs_changed)
-        self.jobs = [old for age, old in enumerate(self.jobs[::-1]) if age < _JOBS_KEPT or old.state == "running"][::-1]
+        self.jobs = [
+            old for age, old in enumerate(self.jobs[::-1]) if age < _MAX_FINISHED_JOBS or old.state == "running"
+        ][::-1]
         self.jobs.append(job)
         self.jobs_changed.emit()
         return job
@@ -140,7 +142,7 @@ class DocumentWindow(QMainWindow):
     def _refresh(self) -> None:
         for index, tab in enumerate(self.tabs):
             document = tab.document
-            title = self.fontMetrics().elidedText(document.title, Qt.TextElideMode.ElideMiddle, _WIDEST_TAB)
+            title = self.fontMetrics().elidedText(document.title, Qt.TextElideMode.ElideMiddle, _MAX_TAB_WIDTH)
             self.workspace.tabs.setTabText(index, plain_caption(title) + (" •" if document.modified else ""))
             self.workspace.tabs.setTabToolTip(index, plain_tip(str(document.path or "Not saved yet")))
             for side in QTabBar.ButtonPosition:

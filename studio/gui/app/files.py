@@ -60,7 +60,9 @@ def with_source(window: DocumentWindow, paths: Sequence[Path], then: Callable[[S
     except AmbiguousPair as error:
         named, partners = error.named, {path.name: path for path in error.partners}
         question = f"Several files fit {named.name}. Which one belongs to it?"
-        messages.offer(window, question, list(partners), lambda name: then(identify([named, partners[name]])))
+        messages.choose_from_list(
+            window, question, list(partners), lambda name: then(identify([named, partners[name]]))
+        )
     else:
         then(source)
 
@@ -105,7 +107,7 @@ def save_tab(window: DocumentWindow, tab: Tab, path: Path | None, then: Callable
     if not all(allows(tab) for allows in window.save_guards):
         return
     suggestion = document.path or pickers.free_name(document.loaded.source.path, ".onnx")
-    if path and path == document.path and (detail := _loss_in_replacing(document)):
+    if path and path == document.path and (detail := _overwrite_warning(document)):
         answer = messages.ask(window, f"Replace {path.name}?", detail, ["Save under another name", "Replace"])
         if answer is None:
             return
@@ -130,7 +132,7 @@ def save_tab(window: DocumentWindow, tab: Tab, path: Path | None, then: Callable
     window.run_job(f"Saving {target.name}", write, saved)
 
 
-def _loss_in_replacing(document: Document) -> str:
+def _overwrite_warning(document: Document) -> str:
     state = document.file_state
     if state == "changed":
         return "Another program has saved it since it was opened here. Replacing it loses that."
@@ -153,7 +155,7 @@ def may_close(window: DocumentWindow, tab: Tab, after_saving: Callable[[], objec
 
 
 def close_tab(window: DocumentWindow, tab: Tab) -> None:
-    """It asks again after saving if the model was changed, or does nothing if it was closed, in the meantime."""
+    """Runs again after a save, since the model may have been changed or closed meanwhile."""
     again = partial(close_tab, window, tab)
     if tab in window.tabs and window.commit_pending_edit(again) and may_close(window, tab, again):
         window.remove_tab(tab)

@@ -37,11 +37,11 @@ class Page(QTextBrowser):
         resource = super().loadResource(kind, name)
         if kind != QTextDocument.ResourceType.ImageResource.value or not resource:
             return resource
-        picture, ratio = QImage.fromData(resource), self.devicePixelRatio()
-        width = min(picture.width(), self.width() - self.verticalScrollBar().sizeHint().width() - 3 * _MARGIN)
-        picture = picture.scaledToWidth(round(width * ratio), Qt.TransformationMode.SmoothTransformation)
-        picture.setDevicePixelRatio(ratio)
-        return picture
+        image, ratio = QImage.fromData(resource), self.devicePixelRatio()
+        width = min(image.width(), self.width() - self.verticalScrollBar().sizeHint().width() - 3 * _MARGIN)
+        image = image.scaledToWidth(round(width * ratio), Qt.TransformationMode.SmoothTransformation)
+        image.setDevicePixelRatio(ratio)
+        return image
 
     def _finish_page(self, url: QUrl) -> None:
         editing = QTextCursor(self.document())
@@ -72,9 +72,9 @@ def _finish(block: QTextBlock) -> None:
         form.setTopMargin(0 if block.previous().blockFormat().property(language) == form.property(language) else 8)
     elif block.text() == "\N{OBJECT REPLACEMENT CHARACTER}":
         cursor.movePosition(QTextCursor.MoveOperation.NextCharacter, QTextCursor.MoveMode.KeepAnchor)
-        picture = cursor.charFormat().toImageFormat()
-        picture.setMaximumWidth(QTextLength(QTextLength.Type.PercentageLength, 100))
-        cursor.setCharFormat(picture)
+        image = cursor.charFormat().toImageFormat()
+        image.setMaximumWidth(QTextLength(QTextLength.Type.PercentageLength, 100))
+        cursor.setCharFormat(image)
     cursor.setBlockFormat(form)
 
 

@@ -62,7 +62,7 @@ class Menus(QObject):
             self.actions[entry.id].setEnabled(met[entry.needs])
 
     def fit_toolbar(self, width: int) -> None:
-        """In a narrow window the words go, so that no button does."""
+        """Hide the buttons' text in a narrow window, so that every button fits."""
         self.toolbar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         if self.toolbar.sizeHint().width() > width:
             self.toolbar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonIconOnly)

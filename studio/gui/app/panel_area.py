@@ -24,7 +24,7 @@ class PanelArea(QWidget):
         super().__init__()
         self._tab: Tab | None = None
         self._window, self.panels = window, panels
-        self._made: dict[Panel, Any] = {}
+        self._widgets: dict[Panel, Any] = {}
         self.folded = False
         self.tabs, self._stack = QTabBar(expanding=False), QStackedWidget()
         self.tabs.setAccessibleName("Panels")
@@ -47,28 +47,28 @@ class PanelArea(QWidget):
             self.fold(True)
 
     def widget(self, panel: Panel) -> Any:
-        if panel not in self._made:
-            made = self._made[panel] = resolve(panel.widget)(*([] if panel.canvas_only else [self._window]))
-            self._stack.addWidget(made)
-            self._give_tab(panel)
-        return self._made[panel]
+        if panel not in self._widgets:
+            widget = self._widgets[panel] = resolve(panel.widget)(*([] if panel.canvas_only else [self._window]))
+            self._stack.addWidget(widget)
+            self._pass_tab_to(panel)
+        return self._widgets[panel]
 
     def show_panel(self, panel: Panel) -> Any:
-        made = self.widget(panel)
-        self._stack.setCurrentWidget(made)
+        widget = self.widget(panel)
+        self._stack.setCurrentWidget(widget)
         self.tabs.setCurrentIndex(self.panels.index(panel))
         self.show()
         if self.folded:
             self.fold(False)
-        return made
+        return widget
 
     def set_tab(self, tab: Tab | None) -> None:
         self._tab = tab
-        for panel in list(self._made):
-            self._give_tab(panel)
+        for panel in list(self._widgets):
+            self._pass_tab_to(panel)
 
     def fill(self) -> None:
-        """Makes the panel whose tab is chosen, if the area is on show."""
+        """Create and show the selected panel, if the area is visible."""
         if self.panels and not self.folded and not self.isHidden():
             self.show_panel(self.panels[self.tabs.currentIndex()])
 
@@ -82,8 +82,8 @@ class PanelArea(QWidget):
             self.fill()
         self.folded_changed.emit()
 
-    def _give_tab(self, panel: Panel) -> None:
+    def _pass_tab_to(self, panel: Panel) -> None:
         if panel.canvas_only:
-            self._made[panel].set_canvas(self._tab.canvas if self._tab else None)
+            self._widgets[panel].set_canvas(self._tab.canvas if self._tab else None)
         else:
-            self._made[panel].set_tab(self._tab)
+            self._widgets[panel].set_tab(self._tab)

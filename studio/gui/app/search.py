@@ -1,4 +1,4 @@
-"""The search box: finds nodes and tensors as you type, and rings them on the canvas."""
+"""The search box: finds nodes and tensors as you type, and outlines them on the canvas."""
 
 import onnx_ir as ir
 from PySide6.QtCore import QEvent, QObject, QPoint, Qt
@@ -10,8 +10,8 @@ from studio.core.model.formatting import plural
 from studio.core.model.search import SearchHit, SearchIndex
 from studio.gui.background.latest import Latest
 from studio.gui.canvas import Canvas
-from studio.gui.canvas.controls import Floating
-from studio.gui.canvas.follower import CanvasFollower, Wiring
+from studio.gui.canvas.controls import Overlay
+from studio.gui.canvas.follower import CanvasFollower, Connections
 from studio.gui.canvas.style import style_for
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import label
@@ -19,7 +19,7 @@ from studio.gui.widgets.virtual_list import Row, RowList
 
 ROWS_SHOWN = 12
 WIDTH = 440
-MOST_RINGED = 10_000
+MAX_RINGED = 10_000
 
 
 class SearchBox(CanvasFollower):
@@ -40,7 +40,7 @@ class SearchBox(CanvasFollower):
         row.addWidget(self.field)
 
         # A child of the window and not a popup, which would take the keyboard from the field.
-        self._dropdown = Floating(self)
+        self._dropdown = Overlay(self)
         self.results, self.summary = RowList("Search results"), label(role="hint")
         self.results.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.results.setStyleSheet("QTableView { border: none; }")
@@ -51,7 +51,7 @@ class SearchBox(CanvasFollower):
         column.addWidget(self.summary)
         self._dropdown.hide()
 
-    def wiring(self, canvas: Canvas) -> Wiring:
+    def connections(self, canvas: Canvas) -> Connections:
         return [(canvas.view.scene_changed, self._follow_edit)]
 
     def leave(self, canvas: Canvas) -> None:
@@ -84,7 +84,7 @@ class SearchBox(CanvasFollower):
         found = f"{plural(len(matches), 'result')}. Enter goes to the next."
         self.summary.setText(found if matches else "Nothing matches. Try a name, an operator, or strides=2.")
         if self.canvas:
-            self.canvas.set_marks({match.tensor: "match" for match in matches[:MOST_RINGED]}, layer="search")
+            self.canvas.set_marks({match.tensor: "match" for match in matches[:MAX_RINGED]}, layer="search")
         self._place_dropdown(self.field.hasFocus())
 
     def _place_dropdown(self, wanted: bool) -> None:

@@ -23,7 +23,7 @@ from studio.gui.widgets.basic import (
 )
 from studio.gui.widgets.progress import ProgressLine
 
-_QUIET_MS = 250  # a job that ends sooner than this shows no progress
+_PROGRESS_DELAY_MS = 250  # a job that ends sooner than this shows no progress
 _NOTICE_MS = 6000
 
 
@@ -33,7 +33,7 @@ class StatusBar(QStatusBar):
     def __init__(self) -> None:
         super().__init__(sizeGripEnabled=False)
         self._running: list[RunningJob] = []
-        self._icon, self.verdict, self.notice, self.figures = IconView(), ElidedLabel(), label(), label(role="muted")
+        self._icon, self.verdict, self.notice, self.size_label = IconView(), ElidedLabel(), label(), label(role="muted")
         self.check_button = button("Check now", self.check_requested.emit)
         self.check_button.setProperty("role", "link")
         self.check_button.setIcon(theme.icon("mdi6.play-circle-outline", "accent"))
@@ -47,13 +47,13 @@ class StatusBar(QStatusBar):
         row.setSpacing(8)
         for part in (self._icon, self.verdict, self.check_button, self.notice, self._progress, self.stop_button):
             row.addWidget(part, 1 if part is self.verdict else 0)
-        row.addWidget(self.figures)
+        row.addWidget(self.size_label)
         self.addPermanentWidget(content, 1)
-        for line in (self.notice, self.figures):
+        for line in (self.notice, self.size_label):
             line.setWordWrap(False)
         self._notice_timer = QTimer(self, singleShot=True, interval=_NOTICE_MS)
         self._notice_timer.timeout.connect(self.notice.clear)
-        self._job_timer = QTimer(self, singleShot=True, interval=_QUIET_MS)
+        self._job_timer = QTimer(self, singleShot=True, interval=_PROGRESS_DELAY_MS)
         self._job_timer.timeout.connect(self._show_job)
         self._counted: object = None
         self._counting = Latest(self)
@@ -78,7 +78,7 @@ class StatusBar(QStatusBar):
             self.verdict.setText("As opened, with no changes." if document else "")
         if (model := document and document.model) is not self._counted:
             self._counted = model
-            self._counting.run(lambda: _figures(model) if model else "", self.figures.setText)
+            self._counting.run(lambda: _size_text(model) if model else "", self.size_label.setText)
 
     def show_jobs(self, running: list[RunningJob]) -> None:
         self._running = running
@@ -98,6 +98,6 @@ class StatusBar(QStatusBar):
             job.cancel()
 
 
-def _figures(model: ir.Model) -> str:
+def _size_text(model: ir.Model) -> str:
     nodes, weights = sum(map(len, all_graphs(model))), sum(tensor.size for tensor in weights_of(model).values())
     return f"{plural(nodes, 'node')}   {count_text(weights)} weights"

@@ -18,8 +18,8 @@ class Tab(QWidget):
     def __init__(self, document: Document, run_job: Callable[..., RunningJob]) -> None:
         super().__init__()
         self._run_job, self.document, self.canvas = run_job, document, Canvas()
-        self.test_data = SampleOptions()  # what the last dialog ran it on, for the next to offer
-        self._going: RunningJob | None = None
+        self.test_data = SampleOptions()  # the samples last used, as the default for the next dialog
+        self._history_job: RunningJob | None = None
         self._destination = 0
         self.column = QVBoxLayout(self)
         self.column.setContentsMargins(0, 0, 0, 0)
@@ -27,13 +27,13 @@ class Tab(QWidget):
         self.column.addWidget(self.canvas, 1)
         self.setFocusProxy(self.canvas)
         document.changed.connect(self._show_model)
-        document.status_changed.connect(self._announce)
+        document.status_changed.connect(self._emit_state_changed)
         self.canvas.selection_changed.connect(self.state_changed)
-        self.canvas.analysis.changed.connect(self._prepare_neighbours)
+        self.canvas.analysis.changed.connect(self._preload_neighbours)
         self.canvas.set_model(document.model)
 
     def go_to(self, position: int, then: Callable[[], object]) -> None:
-        """Goes to a position in the history. A version that was put away is brought back in the background."""
+        """Goes to a position in the history. An evicted version is loaded in the background."""
         document = self.document
         if not 0 <= position < len(document.versions):
             return
@@ -42,42 +42,44 @@ class Tab(QWidget):
             document.go_to(position)
             then()
 
-        self._stop_going()
+        self._abandon_history_job()
         if document.versions[position].is_in_memory:
             arrive()
         else:
             self._destination = position
-            self._going = self._run_job(
-                "Going through the history", partial(document.prepare_position, position), arrive
-            )
-            self._going.finished.connect(self.state_changed)  # if it is stopped, the history shows where it stayed
-            self._going.finish_within()
+            self._history_job = self._run_job("Going through the history", partial(document.preload, position), arrive)
+            self._history_job.finished.connect(
+                self.state_changed
+            )  # if it is stopped, the history shows where it stayed
+            self._history_job.finish_within()
 
     @property
     def destination(self) -> int:
         """The position in the history that it is at, or on its way to."""
-        return self._destination if self._going and self._going.state == "running" else self.document.position
+        return (
+            self._destination if self._history_job and self._history_job.state == "running" else self.document.position
+        )
 
-    def _stop_going(self) -> None:
-        if self._going:
-            self._going.abandon()
-        self._going = None
+    def _abandon_history_job(self) -> None:
+        if self._history_job:
+            self._history_job.abandon()
+        self._history_job = None
 
     def release(self) -> None:
         """A job may still hold the document, and must not reach the deleted widget through it."""
-        self._stop_going()
+        self._abandon_history_job()
         self.document.changed.disconnect(self._show_model)
-        self.document.status_changed.disconnect(self._announce)
+        self.document.status_changed.disconnect(self._emit_state_changed)
         self.deleteLater()
 
     def _show_model(self) -> None:
-        self._stop_going()
+        self._abandon_history_job()
         self.canvas.set_model(self.document.model)
-        self._announce()
+        self._emit_state_changed()
 
-    def _prepare_neighbours(self) -> None:
+    def _preload_neighbours(self) -> None:
         if self.canvas.analysis.current and len(self.document.versions) > 1:
             in_background(self, self.document.prepare_neighbours, lambda _: None)
 
-    def _announce(self) -> None:
+    def _emit_state_changed(self) -> None:
         self.state_changed.emit()

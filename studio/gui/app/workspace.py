@@ -36,7 +36,7 @@ class Workspace(QSplitter):
         self.areas["bottom"].folded_changed.connect(self._share_height)
         self._restore()
 
-    def place_of(self, panel_id: str) -> tuple[PanelArea, Panel]:
+    def find_panel(self, panel_id: str) -> tuple[PanelArea, Panel]:
         panel = next(panel for panel in PANELS if panel.id == panel_id)
         return self.areas[panel.area], panel
 

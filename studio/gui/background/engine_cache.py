@@ -43,6 +43,6 @@ class Held(Generic[T]):
             self._stack.close()
 
 
-def release_all(held: list[Held[T]], destroyed: object = None) -> None:
-    while held:
-        held.pop().release()
+def release_all(caches: list[Held[T]], destroyed: object = None) -> None:
+    while caches:
+        caches.pop().release()

@@ -14,7 +14,7 @@ from studio.core.jobs.logs import record_error
 
 _PROGRESS_INTERVAL = 0.05  # seconds; a job may report far more often than the screen can show
 _LOG_LINES = 2000
-_INSTANT = 0.03  # seconds that the window may wait, so that a quick edit shows in the next frame
+_MAX_WAIT_SECONDS = 0.03  # seconds that the window may wait, so that a quick edit shows in the next frame
 
 _running: set["RunningJob"] = set()
 
@@ -52,14 +52,14 @@ class RunningJob(QObject):
         self._job.cancel()
 
     def abandon(self) -> None:
-        """Cancels, and calls nobody back."""
+        """Cancel without calling any callback."""
         self._on_done = self._on_error = None
         self.cancel()
 
     def wait(self, seconds: float | None = None) -> None:
         self._thread.join(seconds)
 
-    def finish_within(self, seconds: float = _INSTANT) -> None:
+    def finish_within(self, seconds: float = _MAX_WAIT_SECONDS) -> None:
         """Waits that long, and delivers the result at once if there is one by then."""
         self.wait(seconds)
         if not self._thread.is_alive():

@@ -11,7 +11,7 @@ Request = tuple[Callable[[], Any], Callable[[Any], object]]
 
 
 class Latest(QObject):
-    """Runs one function at a time. A newer request replaces any that waits, and silences the one that runs."""
+    """Runs one function at a time. A newer request replaces any that waits, and discards the running one's result."""
 
     failed = Signal(object)  # a StudioError
 

@@ -13,34 +13,34 @@ from studio.core.model.analysis.validate import ModelAnalysis, Problem, analyze
 from studio.core.model.formatting import ValueType
 from studio.gui.background.latest import Latest
 
-SETTLING_MS = 120  # lets the picture come first, and a burst of edits count as one
-QUICK_NODES = 1000
+DEBOUNCE_MS = 120  # lets the canvas paint first, and a burst of edits count as one
+SMALL_MODEL_NODES = 1000
 T = TypeVar("T")
 
 
 class Analysis(QObject):
-    changed = Signal()  # the findings went out of date, or new ones arrived
+    changed = Signal()  # the result went out of date, or a new one arrived
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self.current = False
-        self.findings = ModelAnalysis()  # until `current`, those of the model before the last change
+        self.result = ModelAnalysis()  # until `current`, that of the model before the last change
         self._model: ir.Model | None = None
         self._summarize: Callable[[], ModelSummary] | None = None
         self._latest = Latest(self, interrupts=False)
         self._latest.failed.connect(self._fail)
-        self._timer = QTimer(self, singleShot=True, interval=SETTLING_MS)
+        self._timer = QTimer(self, singleShot=True, interval=DEBOUNCE_MS)
         self._timer.timeout.connect(self._analyze)
 
     @property
     def problems(self) -> list[Problem]:
-        return self.findings.problems if self.current else []
+        return self.result.problems if self.current else []
 
     def type_of(self, value: ir.Value) -> ValueType:
-        return self.findings.type_of(value)
+        return self.result.type_of(value)
 
     def summarize(self) -> Callable[[], ModelSummary]:
-        """Work for another thread, which is done once for each version of the model. Needs current findings."""
+        """A function that summarizes the model on any thread, cached per version. Needs a current result."""
         assert self._summarize
         return self._summarize
 
@@ -57,18 +57,18 @@ class Analysis(QObject):
 
     def _analyze(self) -> None:
         if (model := self._model) is not None:
-            self._latest.run(_sparing_the_worker(model, partial(analyze, model)), self._accept)
+            self._latest.run(_uncancellable_if_small(model, partial(analyze, model)), self._accept)
 
-    def _accept(self, findings: ModelAnalysis) -> None:
+    def _accept(self, result: ModelAnalysis) -> None:
         assert self._model
-        self.findings, self.current = findings, True
-        self._summarize = cache(_sparing_the_worker(self._model, partial(describe, self._model, findings)))
+        self.result, self.current = result, True
+        self._summarize = cache(_uncancellable_if_small(self._model, partial(describe, self._model, result)))
         self.changed.emit()
 
     def _fail(self, error: StudioError) -> None:
         self._accept(ModelAnalysis([Problem("warning", f"The model could not be checked. {error.message}")]))
 
 
-def _sparing_the_worker(model: ir.Model, work: Callable[[], T]) -> Callable[[], T]:
-    """A cancel ends the worker. A small model is done sooner than another worker would start, so it is let finish."""
-    return partial(Job().run, work) if len(model.graph) <= QUICK_NODES else work
+def _uncancellable_if_small(model: ir.Model, work: Callable[[], T]) -> Callable[[], T]:
+    """Cancelling kills the worker, and restarting it takes longer than analysing a small model."""
+    return partial(Job().run, work) if len(model.graph) <= SMALL_MODEL_NODES else work

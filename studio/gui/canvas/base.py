@@ -48,12 +48,12 @@ class CanvasBase(Surface):
         self.view.select(Selection(nodes, value), reveal)
 
     def select_tensor(self, name: str) -> bool:
-        """Selects the node that gives a tensor, or else the input or weight of that name."""
-        for place in self.view.snapshot.each_place() if self.view.snapshot else ():
-            graph = place.graph
-            givers = (node for node in graph if any(value.name == name for value in node.outputs))
+        """Selects the node that produces a tensor, or else the input or weight of that name."""
+        for scope in self.view.snapshot.iter_scopes() if self.view.snapshot else ():
+            graph = scope.graph
+            producers = (node for node in graph if any(value.name == name for value in node.outputs))
             others = (value for value in (*graph.inputs, *graph.initializers.values()) if value.name == name)
-            if (found := next(givers, None) or next(others, None)) is not None:
+            if (found := next(producers, None) or next(others, None)) is not None:
                 self.select([found])
                 return True
         return False
@@ -89,7 +89,7 @@ class CanvasBase(Surface):
     # Groups and bodies
 
     def toggle(self, group: Group) -> None:
-        self.view.set_open([group], not self.view.folding.is_open.get(group.key, False))
+        self.view.set_open([group], not self.view.collapse_state.is_open.get(group.key, False))
 
     def bodies_of(self, node: ir.Node) -> dict[str, ir.Graph]:
         function = self.model.functions.get(node.op_identifier()) if self.model else None
@@ -99,8 +99,8 @@ class CanvasBase(Surface):
         """Goes into a body of an If, Loop, Scan or function call: the first, unless `label` names one."""
         graphs = self.bodies_of(node)
         graph = graphs.get(label, next(iter(graphs.values()), None))
-        if graph is not None and self.view.snapshot and (place := self.view.snapshot.place_of(graph)):
-            self.view.go_to(place)
+        if graph is not None and self.view.snapshot and (scope := self.view.snapshot.scope_of(graph)):
+            self.view.go_to(scope)
 
     def go_up(self) -> None:
         if len(self.view.trail) > 1:

@@ -9,8 +9,8 @@ from studio.core.layout.scene import Area
 
 MARGIN = 36.0
 TOP_MARGIN = 54.0  # clears the breadcrumb
-LARGEST_ZOOM = 4.0
-SMALLEST_OPENING_ZOOM = 0.55  # names can still be read
+MAX_ZOOM = 4.0
+MIN_READABLE_ZOOM = 0.55  # names can still be read
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Camera:
         self.x, self.y, self.moved = float(x), float(y), True
 
     def zoom_by(self, factor: float, around: QPointF, bounds: Area) -> None:
-        zoom = min(max(self.zoom * factor, min(0.7 * self.zoom_to_fit(bounds), 0.25, self.zoom)), LARGEST_ZOOM)
+        zoom = min(max(self.zoom * factor, min(0.7 * self.zoom_to_fit(bounds), 0.25, self.zoom)), MAX_ZOOM)
         offset = (around - QPointF(self.size.width(), self.size.height()) / 2) * (1 / self.zoom - 1 / zoom)
         self.zoom = zoom
         self.look_at(self.x + offset.x(), self.y + offset.y())
@@ -64,9 +64,9 @@ class Camera:
         self.look_at((area[0] + area[2]) / 2, (area[1] + area[3]) / 2)
 
     def open_on(self, bounds: Area, start_x: float) -> None:
-        """The whole graph if it stays readable; otherwise its beginning."""
+        """Show the whole graph if it stays readable, and otherwise its beginning."""
         self.fit(bounds)
-        if self.zoom < SMALLEST_OPENING_ZOOM:
+        if self.zoom < MIN_READABLE_ZOOM:
             across = self.zoom_to_fit((bounds[0], 0, bounds[2], 0))
             self.zoom = max(across, 0.8)
             self.x = self.x if across >= self.zoom else start_x
@@ -76,15 +76,15 @@ class Camera:
     def reveal(self, area: Area, bounds: Area) -> None:
         """Moves only if the area is out of view or too small to read, and then shows as little blank page as it can."""
         fitting = self.zoom_to_fit(area)
-        if self.zoom < SMALLEST_OPENING_ZOOM <= fitting or SMALLEST_OPENING_ZOOM <= fitting < min(self.zoom, 1):
+        if self.zoom < MIN_READABLE_ZOOM <= fitting or MIN_READABLE_ZOOM <= fitting < min(self.zoom, 1):
             self.zoom = fitting
         elif self.shows(area, margin=-8):
             return
         highest = area[1] + (self.size.height() / 2 - MARGIN) / self.zoom
         across, down = ((side / 2 - TOP_MARGIN) / self.zoom for side in (self.size.width(), self.size.height()))
         self.look_at(
-            _within((area[0] + area[2]) / 2, bounds[0] + across, bounds[2] - across),
-            _within(min((area[1] + area[3]) / 2, highest), bounds[1] + down, bounds[3] - down),
+            _clamp((area[0] + area[2]) / 2, bounds[0] + across, bounds[2] - across),
+            _clamp(min((area[1] + area[3]) / 2, highest), bounds[1] + down, bounds[3] - down),
         )
 
     def shows(self, area: Area, margin: float = 0.0) -> bool:
@@ -96,16 +96,16 @@ class Camera:
         across, down = ((side / 2 - MARGIN) / self.zoom for side in (self.size.width(), self.size.height()))
         if not self.shows(area):
             self.look_at(
-                _within(self.x, area[2] - across, area[0] + across), _within(self.y, area[3] - down, area[1] + down)
+                _clamp(self.x, area[2] - across, area[0] + across), _clamp(self.y, area[3] - down, area[1] + down)
             )
 
     def keep_near(self, bounds: Area) -> None:
-        """Some of the graph always stays in view."""
+        """Limit panning so that part of the graph stays in view."""
         reach_x = max(self.size.width() / 2 - 2 * MARGIN, 0) / self.zoom
         reach_y = max(self.size.height() / 2 - 2 * MARGIN, 0) / self.zoom
         self.x = min(max(self.x, bounds[0] - reach_x), bounds[2] + reach_x)
         self.y = min(max(self.y, bounds[1] - reach_y), bounds[3] + reach_y)
 
 
-def _within(wanted: float, least: float, most: float) -> float:
-    return min(max(wanted, least), most) if least <= most else (least + most) / 2
+def _clamp(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high) if low <= high else (low + high) / 2

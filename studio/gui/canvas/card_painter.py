@@ -6,12 +6,12 @@ from PySide6.QtGui import QColor, QPainter, QPen
 from studio.core.layout.cards import HEADER_HEIGHT, PADDING, ROW_HEIGHT, ROW_MARGIN, TITLE_SIZE, Card
 from studio.core.layout.operator_families import Family
 from studio.core.layout.scene import FRAME_HEADER
-from studio.gui.canvas.style import MARK_SIGNS, Lettering, Style, blend, heat, lettering, title_lettering
+from studio.gui.canvas.style import MARK_SIGNS, CanvasFont, Style, blend, canvas_font, heat, title_font
 
 RADIUS = 6.0
 NO_PEN, NO_BRUSH = Qt.PenStyle.NoPen, Qt.BrushStyle.NoBrush
 _DARK_INK, _LIGHT_INK = QColor("#2a2113"), QColor("white")
-NEUTRAL = -1.0  # the tint of a box that has no figure while others do
+NEUTRAL = -1.0  # the tint of a box that has no value while others do
 
 
 def row_rect(card_rect: QRectF, number: int) -> QRectF:
@@ -28,7 +28,7 @@ class CardPainter:
         self.painter, self.style = painter, style
 
     def colors(self, card: Card, tint: float | None) -> tuple[QColor, QColor, QColor]:
-        """The header, the text on it, and the outline."""
+        """The colours of the header, its text and the outline."""
         if tint is not None and tint != NEUTRAL:
             return heat(tint), _DARK_INK if tint < 0.72 else _LIGHT_INK, heat(tint).darker(125)
         kind = card.kind if tint is None or card.kind in (Family.TERMINAL, Family.GROUP) else Family.SHAPE
@@ -46,28 +46,28 @@ class CardPainter:
             self.painter.fillRect(QRectF(body.left(), body.top(), body.width(), RADIUS), self.style.surface)
             self._rows(card, rect)
 
-        middle, room = rect.top() + HEADER_HEIGHT / 2, rect.width() - 2 * PADDING + 4
-        title, width = title_lettering().fit(card.title, room)
+        middle, available = rect.top() + HEADER_HEIGHT / 2, rect.width() - 2 * PADDING + 4
+        title, width = title_font().fit(card.title, available)
         left = rect.left() + (PADDING if card.note or card.rows else (rect.width() - width) / 2)
-        self.write(title, left, middle, title_lettering(), ink)
-        if card.note and room - width > 24:
-            note, note_width = lettering().fit(card.note, room - width - 8)
-            self.write(note, rect.right() - PADDING - note_width, middle + 0.5, lettering(), blend(header, ink, 0.8))
+        self.write(title, left, middle, title_font(), ink)
+        if card.note and available - width > 24:
+            note, note_width = canvas_font().fit(card.note, available - width - 8)
+            self.write(note, rect.right() - PADDING - note_width, middle + 0.5, canvas_font(), blend(header, ink, 0.8))
         if tint is not None and tint > 0:
             self._gauge(rect, tint, ink)
 
     def _gauge(self, rect: QRectF, tint: float, ink: QColor) -> None:
-        """The tint again, as a length, for those who cannot tell the colours apart."""
+        """Draw the tint as a bar, for those who cannot tell the colours apart."""
         track = QRectF(rect.left() + PADDING, rect.top() + HEADER_HEIGHT - 4.5, rect.width() - 2 * PADDING, 2)
         self.painter.fillRect(track, blend(heat(tint), ink, 0.15))
         track.setWidth(track.width() * tint)
         self.painter.fillRect(track, blend(heat(tint), ink, 0.75))
 
     def _rows(self, card: Card, rect: QRectF) -> None:
-        style, small, room = self.style, lettering(), rect.width() - 2 * PADDING
+        style, small, available = self.style, canvas_font(), rect.width() - 2 * PADDING
         for number, row in enumerate(card.rows):
             middle, right = row_rect(rect, number).center().y(), rect.right() - PADDING
-            label, label_width = small.fit(row.label, room * 0.65 if row.text else room)
+            label, label_width = small.fit(row.label, available * 0.65 if row.text else available)
             self.write(label, rect.left() + PADDING, middle, small, style.accent if row.opens else style.muted)
             if row.opens:
                 self._chevron(QPointF(right - 2, middle), style.accent, is_open=False)
@@ -82,39 +82,39 @@ class CardPainter:
         front = rect.adjusted(0, 0, 0, -4)
         self._rounded(front, RADIUS, fill, line)
         self._chevron(QPointF(rect.left() + 14, rect.top() + 14), ink, is_open=False)
-        title, _ = title_lettering().fit(card.title, rect.width() - 32)
-        self.write(title, rect.left() + 24, rect.top() + 14, title_lettering(), ink)
-        note, _ = lettering().fit(card.note, rect.width() - 2 * PADDING)
-        self.write(note, rect.left() + PADDING, rect.top() + 30, lettering(), blend(fill, ink, 0.7))
-        room = rect.width() - 2 * PADDING
-        strip = QRectF(rect.left() + PADDING, front.bottom() - 10, room, 4)
+        title, _ = title_font().fit(card.title, rect.width() - 32)
+        self.write(title, rect.left() + 24, rect.top() + 14, title_font(), ink)
+        note, _ = canvas_font().fit(card.note, rect.width() - 2 * PADDING)
+        self.write(note, rect.left() + PADDING, rect.top() + 30, canvas_font(), blend(fill, ink, 0.7))
+        available = rect.width() - 2 * PADDING
+        strip = QRectF(rect.left() + PADDING, front.bottom() - 10, available, 4)
         if tint is not None:
-            strip.setWidth(room * max(tint, 0))
+            strip.setWidth(available * max(tint, 0))
             self.painter.fillRect(strip, ink)
             return
         total = sum(count for _, count in card.mix)
         for kind, count in card.mix:
-            strip.setWidth(room * count / total)
+            strip.setWidth(available * count / total)
             self.painter.fillRect(strip.adjusted(0, 0, -min(1, strip.width() / 2), 0), style.hue[kind])
             strip.moveLeft(strip.right())
 
     def distant_card(self, card: Card, rect: QRectF, tint: float | None) -> None:
-        """Just the title, as large as the box allows."""
+        """Draw only the title, as large as the box allows."""
         header, ink, line = self.colors(card, tint)
         if card.kind is Family.GROUP and tint is None:
             header = self.style.frame_line
         self._rounded(rect, corner_radius(card), header, line)
-        natural = title_lettering().fit(card.title, 1000)[1] / TITLE_SIZE
+        natural = title_font().fit(card.title, 1000)[1] / TITLE_SIZE
         size = next(
             (size for size in (28, 22, 18, 15) if natural * size < rect.width() - 8 and size < rect.height()), 12
         )
-        title, width = lettering(size, True).fit(card.title, rect.width() - 6)
-        self.write(title, rect.center().x() - width / 2, rect.center().y(), lettering(size, True), ink)
+        title, width = canvas_font(size, True).fit(card.title, rect.width() - 6)
+        self.write(title, rect.center().x() - width / 2, rect.center().y(), canvas_font(size, True), ink)
 
     def frame_title(self, card: Card, rect: QRectF) -> None:
-        middle, letters = rect.top() + FRAME_HEADER / 2, lettering(TITLE_SIZE - 1, True)
+        middle, font = rect.top() + FRAME_HEADER / 2, canvas_font(TITLE_SIZE - 1, True)
         self._chevron(QPointF(rect.left() + 14, middle), self.style.muted, is_open=True)
-        self.write(letters.fit(card.title, 220)[0], rect.left() + 24, middle, letters, self.style.muted)
+        self.write(font.fit(card.title, 220)[0], rect.left() + 24, middle, font, self.style.muted)
 
     def ring(self, rect: QRectF, radius: float, color: QColor, width: float, dashed: bool = False) -> None:
         self.painter.setPen(QPen(color, width, Qt.PenStyle.DashLine if dashed else Qt.PenStyle.SolidLine))
@@ -126,13 +126,13 @@ class CardPainter:
         self.painter.setPen(QPen(self.style.canvas, 1.5))
         self.painter.setBrush(self.style.mark[mark])
         self.painter.drawEllipse(at, 8.5, 8.5)
-        sign, width = title_lettering().fit(MARK_SIGNS[mark], 20)
-        self.write(sign, at.x() - width / 2, at.y(), title_lettering(), self.style.canvas)
+        sign, width = title_font().fit(MARK_SIGNS[mark], 20)
+        self.write(sign, at.x() - width / 2, at.y(), title_font(), self.style.canvas)
 
-    def write(self, text: str, left: float, middle: float, letters: Lettering, color: QColor) -> None:
-        self.painter.setFont(letters.font)
+    def write(self, text: str, left: float, middle: float, font: CanvasFont, color: QColor) -> None:
+        self.painter.setFont(font.font)
         self.painter.setPen(color)
-        self.painter.drawText(QPointF(left, middle + letters.rise), text)
+        self.painter.drawText(QPointF(left, middle + font.rise), text)
 
     def _rounded(self, rect: QRectF, radius: float, fill: QColor, line: QColor | None = None) -> None:
         """Two fills are much quicker than a fill and a stroke."""

@@ -1,4 +1,4 @@
-"""The small widgets that float over the graph: buttons, breadcrumb, signpost, legend and minimap."""
+"""The small widgets that float over the graph: buttons, breadcrumb, group path, legend and minimap."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,14 +13,14 @@ from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.card_painter import CardPainter
 from studio.gui.canvas.hit_testing import PORT_ZOOM
 from studio.gui.canvas.scene_painter import Picture
-from studio.gui.canvas.style import heat, lettering, style_for
+from studio.gui.canvas.style import canvas_font, heat, style_for
 from studio.gui.widgets.basic import plain_caption
 from studio.gui.widgets.theme import colors, icon
 
 Legend = str | tuple[str, str, str]  # a title, or a title and the words for each end
 
 
-class Floating(QWidget):
+class Overlay(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         style = style_for(colors())
         with QPainter(self) as painter:
@@ -37,7 +37,7 @@ class Floating(QWidget):
         """A click beside a button must not reach the graph underneath."""
 
 
-class ButtonStrip(Floating):
+class ButtonStrip(Overlay):
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
         self.row = QHBoxLayout(self)
@@ -61,22 +61,22 @@ class ButtonStrip(Floating):
 
 class Breadcrumb(ButtonStrip):
     chosen = Signal(object)
-    LONGEST = 4
+    MAX_SHOWN = 4
 
     def show_trail(self, trail: list[GraphScope]) -> None:
         for widget in self.findChildren(QWidget):
             widget.hide()
             widget.deleteLater()
-        shown = trail if len(trail) <= self.LONGEST else [trail[0], *trail[1 - self.LONGEST :]]
-        for number, place in enumerate(shown if len(trail) > 1 else []):
+        shown = trail if len(trail) <= self.MAX_SHOWN else [trail[0], *trail[1 - self.MAX_SHOWN :]]
+        for number, scope in enumerate(shown if len(trail) > 1 else []):
             if number:
                 self.row.addWidget(QLabel("›" if number > 1 or shown is trail else "› … ›"))
-            button = self.add_button("", partial(self.chosen.emit, place), text=place.title[:32])
-            button.setEnabled(place is not trail[-1])
+            button = self.add_button("", partial(self.chosen.emit, scope), text=scope.title[:32])
+            button.setEnabled(scope is not trail[-1])
         self.setVisible(len(trail) > 1)
 
 
-class Signpost(Floating):
+class GroupPathLabel(Overlay):
     """Names the open groups whose titles have gone off the top of the view."""
 
     def __init__(self, parent: QWidget) -> None:
@@ -91,16 +91,16 @@ class Signpost(Floating):
         frames = [box for box in boxes if scene.is_frame[box] and scene.rects[box, 3] > camera.y]
         frames = [box for box in frames if scene.rects[box, 0] <= camera.x <= scene.rects[box, 2]]
         path = " › ".join(scene.boxes[box].card.title for box in frames)
-        self.text, width = lettering(11, True).fit(path, camera.size.width() // 2)
+        self.text, width = canvas_font(11, True).fit(path, camera.size.width() // 2)
         self.setFixedSize(round(width) + 20, 24)
         self.setVisible(bool(path))
 
     def paint_content(self, painter: QPainter) -> None:
         style = style_for(colors())
-        CardPainter(painter, style).write(self.text, 10, self.height() / 2, lettering(11, True), style.muted)
+        CardPainter(painter, style).write(self.text, 10, self.height() / 2, canvas_font(11, True), style.muted)
 
 
-class LegendBar(Floating):
+class LegendBar(Overlay):
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
         self._words = ("", "", "")
@@ -114,17 +114,17 @@ class LegendBar(Floating):
 
     def paint_content(self, painter: QPainter) -> None:
         style = style_for(colors())
-        cards, room = CardPainter(painter, style), self.width() - 20
-        cards.write(lettering(11, True).fit(self._words[0], room)[0], 10, 13, lettering(11, True), style.text)
-        ramp = QLinearGradient(10, 0, 10 + room, 0)
+        cards, available = CardPainter(painter, style), self.width() - 20
+        cards.write(canvas_font(11, True).fit(self._words[0], available)[0], 10, 13, canvas_font(11, True), style.text)
+        ramp = QLinearGradient(10, 0, 10 + available, 0)
         ramp.setStops([(step / 6, heat(step / 6)) for step in range(7)])
-        painter.fillRect(QRectF(10, 24, room, 8), ramp)
-        cards.write(lettering().fit(self._words[1], room / 2)[0], 10, 42, lettering(), style.muted)
-        high, width = lettering().fit(self._words[2], room / 2)
-        cards.write(high, 10 + room - width, 42, lettering(), style.muted)
+        painter.fillRect(QRectF(10, 24, available, 8), ramp)
+        cards.write(canvas_font().fit(self._words[1], available / 2)[0], 10, 42, canvas_font(), style.muted)
+        high, width = canvas_font().fit(self._words[2], available / 2)
+        cards.write(high, 10 + available - width, 42, canvas_font(), style.muted)
 
 
-class Minimap(Floating):
+class Minimap(Overlay):
     """The whole graph, widened if it is too thin to see. Click or drag to go there."""
 
     pointed = Signal(QPointF)

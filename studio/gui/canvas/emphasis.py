@@ -67,7 +67,7 @@ def _holds_any(scene: Scene, items: np.ndarray) -> np.ndarray:
 
 
 def _pieces_of(scene: Scene, links: np.ndarray) -> np.ndarray:
-    """The shared stretches of the links' values, and the branches that lead to the links' own targets."""
+    """Mask the edge pieces on the way from each link's source to its target, shared trunks included."""
     flow = scene.flow
     lowest = np.full(len(links), -np.inf)  # per value: where its last wanted branch ends
     np.maximum.at(lowest, flow.value_numbers[links], scene.rects[scene.box_of_item[flow.ends[links, 1]], 1])
@@ -77,15 +77,15 @@ def _pieces_of(scene: Scene, links: np.ndarray) -> np.ndarray:
     return on_the_way & np.append(_holds_any(scene, reached), True)[scene.piece_target]
 
 
-def boxes_marked(scene: Scene, layers: Iterable[Mapping[str, str]]) -> dict[int, str]:
+def marks_per_box(scene: Scene, layers: Iterable[Mapping[str, str]]) -> dict[int, str]:
     ranks: dict[str, float] = {}
     for layer in layers:
         for name, mark in layer.items():
             ranks[name] = max(MARKS.index(mark), ranks.get(name, 0))
-    return {box: MARKS[int(rank)] for box, rank in largest_per_box(scene, ranks).items()}
+    return {box: MARKS[int(rank)] for box, rank in max_per_box(scene, ranks).items()}
 
 
-def largest_per_box(scene: Scene, amounts: Mapping[str, float]) -> dict[int, float]:
+def max_per_box(scene: Scene, amounts: Mapping[str, float]) -> dict[int, float]:
     """For each box, the largest amount among the tensors that it stands for."""
     largest: dict[int, float] = {}
     box_of_item = scene.box_of_item.tolist() if amounts else []

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from studio.core.workflows.render import RenderOptions
 
 MARGIN = 24
-LONGEST_PNG_SIDE, MOST_PNG_PIXELS, SMALLEST_PNG_SCALE = 32_000, 120e6, 0.4
-LONGEST_PDF_SIDE = 14_000  # in points; readers refuse more than 200 inches
+MAX_PNG_SIDE, MAX_PNG_PIXELS, MIN_PNG_SCALE = 32_000, 120e6, 0.4
+MAX_PDF_SIDE = 14_000  # in points; readers refuse more than 200 inches
 
 
 def render(options: "RenderOptions") -> None:
@@ -70,8 +70,8 @@ def _draw(painter: QPainter, picture: Picture, page: QRectF, scale: float) -> No
 
 def _write_png(picture: Picture, page: QRectF, path: Path, wanted: float) -> None:
     width, height = page.width(), page.height()
-    scale = min(wanted, LONGEST_PNG_SIDE / max(width, height), math.sqrt(MOST_PNG_PIXELS / (width * height)))
-    if scale < min(wanted, SMALLEST_PNG_SCALE):
+    scale = min(wanted, MAX_PNG_SIDE / max(width, height), math.sqrt(MAX_PNG_PIXELS / (width * height)))
+    if scale < min(wanted, MIN_PNG_SCALE):
         raise StudioError(
             "The graph is too large for a readable PNG.", "Save it as SVG or PDF, or close some groups first."
         )
@@ -99,8 +99,8 @@ def _write_svg(picture: Picture, page: QRectF, path: Path) -> None:
 
 def _write_pdf(picture: Picture, page: QRectF, path: Path) -> None:
     """One page, unless the graph is taller than a page may be."""
-    scale = min(1.0, LONGEST_PDF_SIDE / page.width())
-    count = math.ceil(page.height() * scale / LONGEST_PDF_SIDE)
+    scale = min(1.0, MAX_PDF_SIDE / page.width())
+    count = math.ceil(page.height() * scale / MAX_PDF_SIDE)
     part = QRectF(page.topLeft(), QSizeF(page.width(), page.height() / count))
     writer = QPdfWriter(str(path))
     writer.setCreator("Model Studio")

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from studio.gui.canvas.widget import Canvas
 
-Wiring = list[tuple[SignalInstance, Callable[[], None]]]
+Connections = list[tuple[SignalInstance, Callable[[], None]]]
 
 
 class CanvasFollower(QWidget):
@@ -19,18 +19,18 @@ class CanvasFollower(QWidget):
     def set_canvas(self, canvas: Canvas | None) -> None:
         if self.canvas is not None and shiboken6.isValid(self.canvas):
             self.leave(self.canvas)
-            for signal, slot in self.wiring(self.canvas):
+            for signal, slot in self.connections(self.canvas):
                 signal.disconnect(slot)
         self.canvas = canvas
-        for signal, slot in self.wiring(canvas) if canvas is not None else ():
+        for signal, slot in self.connections(canvas) if canvas is not None else ():
             signal.connect(slot)
         self.refresh()
 
-    def wiring(self, canvas: Canvas) -> Wiring:
+    def connections(self, canvas: Canvas) -> Connections:
         raise NotImplementedError
 
     def refresh(self) -> None:
         raise NotImplementedError
 
     def leave(self, canvas: Canvas) -> None:
-        """Takes back whatever the panel put on a canvas that it no longer follows."""
+        """Remove the panel's marks from a canvas that it no longer follows."""

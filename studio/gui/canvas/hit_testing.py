@@ -16,7 +16,7 @@ from studio.gui.canvas.selection import Use
 
 HitKind = Literal["nothing", "node", "group", "terminal", "weight", "body", "input_port", "output_port", "edge"]
 PORT_ZOOM = 0.45  # below this, ports and rows are not drawn and cannot be hit
-PORT_REACH, EDGE_REACH = 6.0, 7.0  # in pixels
+PORT_HIT_RADIUS, EDGE_HIT_RADIUS = 6.0, 7.0  # in pixels
 TOGGLE_WIDTH = 26.0
 
 
@@ -33,7 +33,7 @@ class Hit:
 
     @property
     def use(self) -> Use | None:
-        """The input of a node that this is, or that this edge alone leads to."""
+        """The node input that was hit, or the only one that the hit edge leads to."""
         return (
             None
             if self.node is None or self.index is None or self.kind == "output_port"
@@ -43,18 +43,18 @@ class Hit:
 
 def hit_test(scene: Scene, point: QPointF, zoom: float) -> Hit:
     x, y = point.x(), point.y()
-    reach = PORT_REACH / zoom
-    near = scene.boxes_in((x - reach, y - reach, x + reach, y + reach)).tolist()
+    radius = PORT_HIT_RADIUS / zoom
+    near = scene.boxes_in((x - radius, y - radius, x + radius, y + radius)).tolist()
     cards = [box for box in near if not scene.is_frame[box]]
     if zoom >= PORT_ZOOM:
         ports = [((at - point).manhattanLength(), hit) for box in cards for at, hit in ports_of(scene, box)]
-        if ports and (nearest := min(ports, key=lambda port: port[0]))[0] <= 1.4 * reach:
+        if ports and (nearest := min(ports, key=lambda port: port[0]))[0] <= 1.4 * radius:
             return nearest[1]
     inside = scene.boxes_in((x, y, x, y)).tolist()
     for box in inside if zoom >= PORT_ZOOM else [*inside, *cards]:
         if not scene.is_frame[box]:
             return _hit_card(scene, box, x, y, zoom)
-    if edge := _hit_edge(scene, x, y, EDGE_REACH / zoom):
+    if edge := _hit_edge(scene, x, y, EDGE_HIT_RADIUS / zoom):
         return edge
     if inside and y - scene.rects[inside[-1], 1] <= FRAME_HEADER:
         return _hit_card(scene, inside[-1], x, y, zoom)
@@ -79,15 +79,15 @@ def _hit_card(scene: Scene, box: int, x: float, y: float, zoom: float) -> Hit:
     return Hit("node", subject, box=box)
 
 
-def _hit_edge(scene: Scene, x: float, y: float, reach: float) -> Hit | None:
-    near = scene.pieces_in((x - reach, y - reach, x + reach, y + reach))[:500]
+def _hit_edge(scene: Scene, x: float, y: float, radius: float) -> Hit | None:
+    near = scene.pieces_in((x - radius, y - radius, x + radius, y + radius))[:500]
     if not len(near):
         return None
     xs, ys = curve_points(scene.pieces[near], np.linspace(0, 1, 17))
     run, fall = np.diff(xs), np.diff(ys)
     along = np.clip(((x - xs[:, :-1]) * run + (y - ys[:, :-1]) * fall) / (run**2 + fall**2 + 1e-9), 0, 1)
     distances = np.hypot(xs[:, :-1] + along * run - x, ys[:, :-1] + along * fall - y).min(axis=1)
-    if distances.min() > reach:
+    if distances.min() > radius:
         return None
     piece = near[distances.argmin()]
     link, target = scene.flow.links[scene.piece_link[piece]], scene.piece_target[piece]

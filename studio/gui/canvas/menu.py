@@ -17,7 +17,7 @@ def add_view_actions(menu: QMenu, canvas: CanvasBase) -> None:
     menu.addSeparator()
     nodes = canvas.selected_nodes()
     if (group := canvas.selected_group()) is not None:
-        is_open = canvas.view.folding.is_open.get(group.key)
+        is_open = canvas.view.collapse_state.is_open.get(group.key)
         menu.addAction("Close the group" if is_open else "Open the group", partial(canvas.toggle, group))
         if group.children:
             menu.addAction("Open everything inside", partial(canvas.view.set_open, [group, *group.descendants()], True))

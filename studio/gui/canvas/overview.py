@@ -9,7 +9,7 @@ from studio.core.layout.scene import Scene
 from studio.gui.canvas.emphasis import Emphasis
 from studio.gui.canvas.style import Style, blend, heat
 
-MOST_SHAPES = 1500  # of each sort; beyond that they are merged on a coarser grid
+MAX_SHAPES = 1500  # of each sort; beyond that they are merged on a coarser grid
 _HEAT_STEPS = 12
 
 
@@ -49,7 +49,7 @@ class Overview:
         for left, top, right, bottom in frames[frames[:, 3] - frames[:, 1] > 12][:200].tolist():
             painter.fillRect(QRectF(left, top, right - left, bottom - top), self._frame_color())
 
-        if len(pieces) < 20 * MOST_SHAPES:
+        if len(pieces) < 20 * MAX_SHAPES:
             lines = _merged(in_pixels(scene.pieces[pieces]))
             painter.setPen(QPen(blend(self.style.canvas, self.style.edge, 0.6), 0))
             painter.drawLines([QLineF(*line) for line in lines.tolist() if line[:2] != line[2:]])
@@ -74,9 +74,9 @@ class Overview:
 
 
 def _distinct(points: np.ndarray) -> np.ndarray:
-    """The first row in each cell of a grid that is just coarse enough to leave MOST_SHAPES."""
+    """The first row in each cell of a grid that is just coarse enough to leave MAX_SHAPES."""
     kept, cell = np.arange(len(points)), 1.0
-    while len(kept) > MOST_SHAPES:
+    while len(kept) > MAX_SHAPES:
         cells = (points[kept] / cell).astype(np.int64) @ (4099 ** np.arange(points.shape[1], dtype=np.int64))
         kept, cell = kept[np.unique(cells, return_index=True)[1]], cell * 2
     return kept

@@ -18,11 +18,11 @@ from studio.gui.canvas.card_painter import NEUTRAL, NO_BRUSH, NO_PEN, CardPainte
 from studio.gui.canvas.emphasis import FAINT, FEEDS, FOLLOWS, PLAIN, Emphasis
 from studio.gui.canvas.hit_testing import PORT_ZOOM, Hit, ports_of
 from studio.gui.canvas.overview import Overview
-from studio.gui.canvas.style import Style, blend, lettering
+from studio.gui.canvas.style import Style, blend, canvas_font
 
 TITLES_ZOOM = 0.2
 LABELS_ZOOM = 0.55
-MOST_DETAILED, MOST_TITLED, MOST_CURVES = 160, 320, 1500
+MAX_DETAILED, MAX_TITLED, MAX_CURVES = 160, 320, 1500
 ARROW_LENGTH, ARROW_WIDTH = 6.0, 3.2
 FRAME_RADIUS = 10.0
 _NOTHING = Hit()
@@ -54,13 +54,13 @@ class ScenePainter:
         area, self.zoom = camera.area(margin=12), camera.zoom
         boxes, pieces = self.scene.boxes_in(area), self.scene.pieces_in(area)
         count = len(boxes) - int(self.scene.is_frame[boxes].sum())
-        if camera.zoom < TITLES_ZOOM or count > MOST_TITLED:
+        if camera.zoom < TITLES_ZOOM or count > MAX_TITLED:
             self.picture.overview.paint(self.painter, camera.transform(), camera.size, boxes, pieces)
             self._name_distant_groups(camera, boxes)
             return
         self.painter.save()
         self.painter.setTransform(camera.transform(), combine=True)
-        detailed = camera.zoom >= PORT_ZOOM and count <= MOST_DETAILED
+        detailed = camera.zoom >= PORT_ZOOM and count <= MAX_DETAILED
         self._paint(area, boxes, pieces, detailed)
         if detailed:
             self._hover()
@@ -77,7 +77,7 @@ class ScenePainter:
         is_frame = self.scene.is_frame[boxes]
         for box in boxes[is_frame].tolist():
             self._frame(box, area, detailed)
-        self._edges(pieces, area, arrows=detailed, curved=whole or len(pieces) <= MOST_CURVES)
+        self._edges(pieces, area, arrows=detailed, curved=whole or len(pieces) <= MAX_CURVES)
         if detailed and self.hover.kind == "edge" and self.hover.value is not None:
             pointed_at = self.scene.pieces[np.intersect1d(self.scene.pieces_of(self.hover.value), pieces)[:300]]
             self._strokes(pointed_at, QPen(self.style.text, 1.4), area, curved=True)
@@ -151,7 +151,7 @@ class ScenePainter:
     def _arrows(self, pieces: np.ndarray, color: QColor) -> None:
         self.painter.setPen(NO_PEN)
         self.painter.setBrush(color)
-        for x0, y0, x, y in pieces[: MOST_CURVES if self.zoom < 2 else None].tolist():
+        for x0, y0, x, y in pieces[: MAX_CURVES if self.zoom < 2 else None].tolist():
             # The head follows the curve's last stretch, which leans when the edge comes from far aside.
             step = min(ARROW_LENGTH / (1.5 * max(y - y0, 1.0)), 0.5)
             back = QLineF(x, y, x + (x0 - x) * 3 * step * step, y - ARROW_LENGTH).unitVector()
@@ -160,14 +160,14 @@ class ScenePainter:
             self.painter.drawConvexPolygon([tip, tip + along + across, tip + along - across])
 
     def _labels(self, pieces: np.ndarray) -> None:
-        scene, letters, looks = self.scene, lettering(), self.emphasis.piece_look
+        scene, font, looks = self.scene, canvas_font(), self.emphasis.piece_look
         taken: dict[int, list[QRectF]] = {}
         for piece in pieces[scene.piece_flags[pieces] & LABELLED > 0].tolist():
             link = scene.flow.links[scene.piece_link[piece]]
             text = short_shape_text(self.picture.type_of(link.value).shape)
             if not text or (looks is not None and looks[piece] == FAINT):
                 continue
-            text, width = letters.fit(text, 170)
+            text, width = font.fit(text, 170)
             x0, y0, x1, y1 = scene.pieces[piece].tolist()
             rect = QRectF((x0 + x1 - width) / 2 - 3, (y0 + y1) / 2 - 8.5, width + 6, 13)
             neighbours = taken.setdefault(round(y0), [])
@@ -176,7 +176,7 @@ class ScenePainter:
             neighbours.append(rect)
             depth = scene.piece_depth[piece]
             self.painter.fillRect(rect, self.style.frames[(depth - 1) % 2] if depth else self.style.canvas)
-            self.cards.write(text, rect.left() + 3, rect.center().y(), letters, self.style.muted)
+            self.cards.write(text, rect.left() + 3, rect.center().y(), font, self.style.muted)
 
     def _highlights(self, visible: set[int], area: Area, detailed: bool) -> None:
         emphasis, width = self.emphasis, max(2.0, 1.5 / self.zoom)
@@ -219,13 +219,13 @@ class ScenePainter:
 
     def _name_distant_groups(self, camera: Camera, boxes: np.ndarray) -> None:
         """Names of groups stay readable at any zoom, as on a map: outer groups first, and never overlapping."""
-        scene, letters = self.scene, lettering(11, True)
+        scene, font = self.scene, canvas_font(11, True)
         rects = scene.rects[boxes]
         large = ((rects[:, 3] - rects[:, 1]) * camera.zoom > 40) & scene.is_frame[boxes]
         taken: list[QRectF] = []
         for box in sorted(boxes[large].tolist(), key=lambda box: scene.boxes[box].depth)[:40]:
             frame = camera.rect_in_view(tuple(scene.rects[box]))
-            text, width = letters.fit(scene.boxes[box].card.title, 180)
+            text, width = font.fit(scene.boxes[box].card.title, 180)
             rect = QRectF(frame.left() - width - 12, max(frame.top(), 4), width + 8, 16)
             if frame.width() > 2.5 * width:
                 rect.moveLeft(max(frame.left(), 0) + 2)
@@ -234,4 +234,4 @@ class ScenePainter:
                 self.painter.setPen(NO_PEN)
                 self.painter.setBrush(self.style.frames[1])
                 self.painter.drawRoundedRect(rect, 4, 4)
-                self.cards.write(text, rect.left() + 4, rect.center().y(), letters, self.style.muted)
+                self.cards.write(text, rect.left() + 4, rect.center().y(), font, self.style.muted)

@@ -18,7 +18,7 @@ class Use(NamedTuple):
 class Selection:
     nodes: tuple[ir.Node, ...] = ()
     value: ir.Value | None = None
-    use: Use | None = None  # the one reader of `value` that was pointed at
+    use: Use | None = None  # the one consumer of `value` that was pointed at
     group: str | None = None  # the key of the group that `nodes` make up
 
     def __bool__(self) -> bool:
@@ -27,7 +27,7 @@ class Selection:
     def subjects(self) -> list[ir.Node | ir.Value]:
         return [*self.nodes] if self.value is None else [self.value]
 
-    def carried_to(self, graphs: list[ir.Graph]) -> "Selection":
+    def remapped_to(self, graphs: list[ir.Graph]) -> "Selection":
         """The same selection in a later copy. `graphs` is the graph that is shown, then those around it."""
         if not self:
             return self
@@ -43,7 +43,7 @@ class Selection:
 
 
 class _Finder:
-    """Goes by a value's name, or, if that was renamed, by its neighbours."""
+    """Finds nodes and values in a new copy by name or, after a rename, by their neighbours."""
 
     def __init__(self, graphs: list[ir.Graph]) -> None:
         self._graphs = graphs
@@ -61,16 +61,17 @@ class _Finder:
         return {node.name: node for node in self._nodes}
 
     def node(self, old: ir.Node) -> ir.Node | None:
-        if old.name and (namesake := self._by_name.get(old.name)) is not None and _is_same_node(namesake, old):
-            return namesake
+        if old.name and (same_name := self._by_name.get(old.name)) is not None and _is_same_node(same_name, old):
+            return same_name
         return self._by_output.get(first_output_name(old) or None) if not self._was_removed(old) else None
 
     def _was_removed(self, old: ir.Node) -> bool:
         """Deleting a node can hand its output's name to the node that fed it."""
-        heir = self._by_output.get(first_output_name(old))
+        successor = self._by_output.get(first_output_name(old))
         sources = [value.producer() for value in old.inputs if value is not None]
-        return heir is not None and any(
-            source is not None and (source.name, source.op_type) == (heir.name, heir.op_type) != (old.name, old.op_type)
+        return successor is not None and any(
+            source is not None
+            and (source.name, source.op_type) == (successor.name, successor.op_type) != (old.name, old.op_type)
             for source in sources
         )
 
@@ -93,7 +94,7 @@ class _Finder:
 
 
 def _is_same_node(new: ir.Node, old: ir.Node) -> bool:
-    """Names can repeat, so a namesake must also have the same output or the same inputs."""
+    """Names can repeat, so a node of the same name must also have the same output or the same inputs."""
     return first_output_name(new) == first_output_name(old) or _input_names(new) == _input_names(old)
 
 

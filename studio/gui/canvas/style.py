@@ -31,22 +31,22 @@ _SOLID = (Family.LAYER, Family.NORMALIZATION, Family.POOL, Family.CONTROL, Famil
 _HEAT = ("#f3e9c0", "#f7c548", "#ef7d30", "#c81e3a")
 _UNPRINTABLE = re.compile("[\x00-\x1f\ufffe\uffff]")  # SVG cannot hold these
 
-# From least to most pressing: a closed group shows the most pressing mark inside it.
+# By increasing priority: a closed group shows the highest mark inside it.
 MARKS = ("match", "added", "changed", "warning", "removed", "doomed", "error")
 MARK_SIGNS = {"match": "•", "added": "+", "changed": "≠", "warning": "!", "removed": "−", "doomed": "×", "error": "!"}
 
 
-def blend(base: QColor | str, over: QColor | str, share: float) -> QColor:
+def blend(base: QColor | str, over: QColor | str, fraction: float) -> QColor:
     first, second = QColor(base), QColor(over)
     red, green, blue = (
-        round(a + (b - a) * share)
+        round(a + (b - a) * fraction)
         for a, b in ((first.red(), second.red()), (first.green(), second.green()), (first.blue(), second.blue()))
     )
     return QColor(red, green, blue)
 
 
-def heat(share: float) -> QColor:
-    position = min(max(share, 0.0), 1.0) * (len(_HEAT) - 1)
+def heat(fraction: float) -> QColor:
+    position = min(max(fraction, 0.0), 1.0) * (len(_HEAT) - 1)
     step = min(int(position), len(_HEAT) - 2)
     return blend(_HEAT[step], _HEAT[step + 1], position - step)
 
@@ -59,7 +59,7 @@ class Style:
         self.follows = QColor(theme.good)
         self.edge = blend(theme.canvas, theme.muted, 0.7)
         self.faint_edge = blend(theme.canvas, theme.muted, 0.2)
-        self.frames = [blend(theme.canvas, _HUES[Family.GROUP], share) for share in (0.06, 0.12)]
+        self.frames = [blend(theme.canvas, _HUES[Family.GROUP], fraction) for fraction in (0.06, 0.12)]
         self.frame_line = blend(theme.canvas, _HUES[Family.GROUP], 0.38)
         self.hue = {kind: QColor(hue) for kind, hue in _HUES.items()}
         self.header, self.ink, self.line = {}, {}, {}
@@ -82,8 +82,8 @@ def style_for(theme: Colors) -> Style:
     return Style(theme)
 
 
-class Lettering:
-    """A font that scales smoothly, and remembers how texts fit."""
+class CanvasFont:
+    """A font that scales smoothly, and caches elided texts."""
 
     def __init__(self, size: int, bold: bool) -> None:
         self.font = QFont(QGuiApplication.font())
@@ -94,20 +94,20 @@ class Lettering:
         self.rise = self._metrics.capHeight() / 2  # from the middle of a line to its baseline
         self.fit = lru_cache(maxsize=8192)(self._fit)
 
-    def _fit(self, text: str, room: float) -> tuple[str, float]:
+    def _fit(self, text: str, available: float) -> tuple[str, float]:
         """The text, shortened if it must be, and its width."""
         line = _UNPRINTABLE.sub("\ufffd", " ".join(text[:400].split()))
-        fitted = self._metrics.elidedText(line, Qt.TextElideMode.ElideMiddle, room)
+        fitted = self._metrics.elidedText(line, Qt.TextElideMode.ElideMiddle, available)
         return fitted, self._metrics.horizontalAdvance(fitted)
 
 
 _per_thread = threading.local()  # pictures are exported on other threads, and Qt's fonts may not be shared
 
 
-def lettering(size: int = TEXT_SIZE, bold: bool = False) -> Lettering:
-    made = vars(_per_thread)
-    return made.get(f"{size} {bold}") or made.setdefault(f"{size} {bold}", Lettering(size, bold))
+def canvas_font(size: int = TEXT_SIZE, bold: bool = False) -> CanvasFont:
+    fonts = vars(_per_thread)
+    return fonts.get(f"{size} {bold}") or fonts.setdefault(f"{size} {bold}", CanvasFont(size, bold))
 
 
-def title_lettering() -> Lettering:
-    return lettering(TITLE_SIZE, True)
+def title_font() -> CanvasFont:
+    return canvas_font(TITLE_SIZE, True)

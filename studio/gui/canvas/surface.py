@@ -1,4 +1,4 @@
-"""The part of the canvas that shows: it paints a view and moves the camera."""
+"""The drawing layer of the canvas: it paints a view and moves the camera."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,8 +16,8 @@ from studio.core.layout.scene import Scene
 from studio.core.model.subgraphs import first_output_name
 from studio.gui.canvas.analysis import Analysis
 from studio.gui.canvas.camera import Camera
-from studio.gui.canvas.controls import Breadcrumb, ButtonStrip, Legend, LegendBar, Minimap, Signpost
-from studio.gui.canvas.emphasis import Emphasis, Trace, boxes_marked, emphasize_selection, largest_per_box
+from studio.gui.canvas.controls import Breadcrumb, ButtonStrip, GroupPathLabel, Legend, LegendBar, Minimap
+from studio.gui.canvas.emphasis import Emphasis, Trace, emphasize_selection, marks_per_box, max_per_box
 from studio.gui.canvas.export import export_picture
 from studio.gui.canvas.hit_testing import Hit, hit_test
 from studio.gui.canvas.scene_painter import Picture, ScenePainter
@@ -41,10 +41,10 @@ class Surface(QWidget):
         self._marks: dict[str, Mapping[str, str]] = {}
         self._tints: Mapping[str, float] = {}
         self.picture: Picture | None = None
-        self._announced: Scene | None = None
+        self._painted_scene: Scene | None = None
         self._failure = ""
-        self._announcer = QTimer(self, singleShot=True, interval=0)
-        self._announcer.timeout.connect(self.painted)
+        self._painted_timer = QTimer(self, singleShot=True, interval=0)
+        self._painted_timer.timeout.connect(self.painted)
         self._add_controls()
         self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         self.setMinimumSize(200, 120)
@@ -66,11 +66,11 @@ class Surface(QWidget):
             self.buttons.add_button("Close all groups", self.collapse_all, "mdi6.collapse-all-outline"),
         ]
         self.breadcrumb, self.legend, self.minimap = Breadcrumb(self), LegendBar(self), Minimap(self)
-        self.signpost = Signpost(self)
+        self.group_path = GroupPathLabel(self)
         self.breadcrumb.hide()
         self.breadcrumb.move(INSET, INSET)
         self.breadcrumb.chosen.connect(self.view.go_to)
-        self.view.place_changed.connect(lambda: self.breadcrumb.show_trail(self.view.trail))
+        self.view.scope_changed.connect(lambda: self.breadcrumb.show_trail(self.view.trail))
         self.minimap.pointed.connect(self._look_at)
 
     @property
@@ -87,13 +87,13 @@ class Surface(QWidget):
     # Colouring
 
     def set_tints(self, tints: Mapping[str, float], legend: Legend | None = None) -> None:
-        """Colours the nodes that give these tensors, from 0 (pale) to 1 (red). An empty mapping ends it."""
+        """Colours the nodes that produce these tensors, from 0 (pale) to 1 (red). An empty mapping ends it."""
         self._tints = {name: 1.0 if math.isnan(tint) else min(max(tint, 0.0), 1.0) for name, tint in tints.items()}
         self.legend.show_legend(legend if tints else None)
         self._emphasize(tints=True)
 
     def set_marks(self, marks: Mapping[str, str], layer: str = "default") -> None:
-        """Rings the nodes that give these tensors. Each caller keeps its marks in a layer of its own."""
+        """Outlines the nodes that produce these tensors. Each caller keeps its marks in a layer of its own."""
         if unknown := set(marks.values()) - set(MARKS):
             raise ValueError(f"unknown marks: {unknown}")
         if marks != self._marks.get(layer, {}):
@@ -131,7 +131,7 @@ class Surface(QWidget):
 
     def _show_failure(self, error: StudioError) -> None:
         self._failure, self.picture = f"The graph could not be drawn. {error}", None
-        self._announcer.start()
+        self._painted_timer.start()
         self.update()
         if self.view.snapshot:
             self.analysis.start(self.view.snapshot.model)
@@ -143,9 +143,9 @@ class Surface(QWidget):
         if selection:
             emphasize_selection(emphasis, scene, self.view.selection, self.trace)
         if marks:
-            emphasis.marks = boxes_marked(scene, self._marks.values())
+            emphasis.marks = marks_per_box(scene, self._marks.values())
         if tints:
-            emphasis.tints = largest_per_box(scene, self._tints) if self._tints else None
+            emphasis.tints = max_per_box(scene, self._tints) if self._tints else None
         self.picture = replace(self.picture, emphasis=emphasis)
         self._refresh()
 
@@ -192,11 +192,11 @@ class Surface(QWidget):
         if self.picture:
             self.camera.keep_near(self.picture.scene.bounds)
             self.minimap.follow(self.picture, self.camera)
-            self.signpost.follow(self.picture.scene, self.camera)
+            self.group_path.follow(self.picture.scene, self.camera)
         percent = self.camera.zoom * 100
         self._zoom_button.setText(f"{percent:.0f}%" if percent >= 1 else "<1%")
         self.buttons.move(INSET, self.height() - self.buttons.sizeHint().height() - INSET)
-        self.signpost.move(INSET, INSET + (self.breadcrumb.height() + 4 if len(self.view.trail) > 1 else 0))
+        self.group_path.move(INSET, INSET + (self.breadcrumb.height() + 4 if len(self.view.trail) > 1 else 0))
         self.legend.move(self.width() - self.legend.width() - INSET, INSET)
         self.minimap.move(self.width() - self.minimap.width() - INSET, self.height() - self.minimap.height() - INSET)
         self.update()
@@ -209,7 +209,7 @@ class Surface(QWidget):
     # Painting
 
     def exporter(self, path: Path) -> Callable[[], None]:
-        """Work for any thread that saves the graph as it is folded and coloured now, without the selection."""
+        """A function for any thread that saves the graph as it looks now, without the selection."""
         if self.picture is None:
             raise StudioError("There is no graph to save yet.", "Wait until it is drawn.")
         shown = self.picture.emphasis
@@ -230,9 +230,9 @@ class Surface(QWidget):
                 painter.setPen(style.muted)
                 words = self._failure or ("This graph is empty." if self.scene else "Laying out the graph…")
                 painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap, words)
-        if self.scene is not None and self.scene is not self._announced:
-            self._announced = self.scene
-            self._announcer.start()
+        if self.scene is not None and self.scene is not self._painted_scene:
+            self._painted_scene = self.scene
+            self._painted_timer.start()
 
     def paint_overlay(self, painter: QPainter) -> None:
         pass

@@ -1,4 +1,4 @@
-"""What a canvas shows: which graph, folded how, seen from where, with what selected. It handles no input."""
+"""What a canvas shows: the graph, its collapsed groups, the camera and the selection. It handles no input."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -18,7 +18,7 @@ from studio.gui.background.latest import Latest
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.selection import Selection
 
-LAID_OUT_AT_ONCE = 1000  # larger graphs are laid out off the window's thread
+MAX_SYNC_LAYOUT_NODES = 1000  # larger graphs are laid out off the window's thread
 
 
 class Snapshot:
@@ -29,27 +29,27 @@ class Snapshot:
         self.main = main_scope(model)
 
     @cached_property
-    def places(self) -> list[GraphScope]:
+    def scopes(self) -> list[GraphScope]:
         return all_scopes(self.model)
 
-    def each_place(self) -> Iterator[GraphScope]:
-        """Looks for bodies only if the main graph was not enough."""
+    def iter_scopes(self) -> Iterator[GraphScope]:
+        """Yield the main graph first, and search for subgraphs only if more is asked for."""
         yield self.main
-        yield from self.places[1:]
+        yield from self.scopes[1:]
 
-    def place_at(self, key: ScopeKey) -> GraphScope:
-        """The place, or else the nearest one around it that still exists."""
+    def scope_at(self, key: ScopeKey) -> GraphScope:
+        """The scope with that key, or else the nearest enclosing one that still exists."""
         if not key:
             return self.main
-        return max((p for p in self.places if key[: len(p.key)] == p.key), key=lambda place: len(place.key))
+        return max((p for p in self.scopes if key[: len(p.key)] == p.key), key=lambda scope: len(scope.key))
 
-    def place_of(self, graph: ir.Graph | None) -> GraphScope | None:
-        return next((place for place in self.each_place() if place.graph is graph), None)
+    def scope_of(self, graph: ir.Graph | None) -> GraphScope | None:
+        return next((scope for scope in self.iter_scopes() if scope.graph is graph), None)
 
 
 class View(QObject):
     scene_changed = Signal()
-    place_changed = Signal()
+    scope_changed = Signal()
     selection_changed = Signal()
     camera_moved = Signal()
 
@@ -62,7 +62,7 @@ class View(QObject):
         self.selection = Selection()
         self.grouping = True
         self.layouts = Latest(self)
-        self._foldings: dict[ScopeKey, CollapseState] = {}
+        self._collapse_states: dict[ScopeKey, CollapseState] = {}
         self._cameras: dict[ScopeKey, Camera] = {}
         self._laid_out_key: ScopeKey | None = None
         self._to_open: list[ir.Node | ir.Value] = []
@@ -75,57 +75,57 @@ class View(QObject):
         return self.layout.scene if self.layout and self.trail and self.layout.graph is self.trail[-1].graph else None
 
     @property
-    def folding(self) -> CollapseState:
-        return replace(self._foldings.get(self.trail[-1].key, CollapseState()), grouping=self.grouping)
+    def collapse_state(self) -> CollapseState:
+        return replace(self._collapse_states.get(self.trail[-1].key, CollapseState()), grouping=self.grouping)
 
     def set_model(self, model: ir.Model) -> None:
-        keys = [place.key for place in self.trail] or [()]
+        keys = [scope.key for scope in self.trail] or [()]
         self.snapshot = Snapshot(model)
-        self.trail = list({place.key: place for place in map(self.snapshot.place_at, keys)}.values())
-        self.selection = self.selection.carried_to([place.graph for place in reversed(self.trail[-1].trail())])
+        self.trail = list({scope.key: scope for scope in map(self.snapshot.scope_at, keys)}.values())
+        self.selection = self.selection.remapped_to([scope.graph for scope in reversed(self.trail[-1].trail())])
         self._to_open, self._reveals = [], False
         self._lay_out()
         if self.trail[-1].key != keys[-1]:
-            self.place_changed.emit()
+            self.scope_changed.emit()
         self.selection_changed.emit()
 
-    def go_to(self, place: GraphScope) -> None:
+    def go_to(self, scope: GraphScope) -> None:
         """Shows another graph. Going back out selects the node that was gone into."""
         assert self.snapshot
-        left, place = self.trail[-1], self.snapshot.place_at(place.key)  # it may be from before an edit
-        if self._turn_to(place):
-            self.selection = Selection((left.owner,) if left.owner and left.owner.graph is place.graph else ())
+        left, scope = self.trail[-1], self.snapshot.scope_at(scope.key)  # it may be from before an edit
+        if self._switch_scope(scope):
+            self.selection = Selection((left.owner,) if left.owner and left.owner.graph is scope.graph else ())
             self._lay_out()
-            self.place_changed.emit()
+            self.scope_changed.emit()
             self.selection_changed.emit()
 
-    def _turn_to(self, place: GraphScope) -> bool:
+    def _switch_scope(self, scope: GraphScope) -> bool:
         keys = [step.key for step in self.trail]
-        if place.key == keys[-1]:
+        if scope.key == keys[-1]:
             return False
-        if place.key in keys:
-            del self.trail[keys.index(place.key) + 1 :]
-        elif place.owner is None or place.owner.graph is self.trail[-1].graph:
-            self.trail.append(place)
+        if scope.key in keys:
+            del self.trail[keys.index(scope.key) + 1 :]
+        elif scope.owner is None or scope.owner.graph is self.trail[-1].graph:
+            self.trail.append(scope)
         else:
-            self.trail = place.trail()
+            self.trail = scope.trail()
         self._to_open, self._reveals = [], False
         return True
 
     def select(self, selection: Selection, reveal: bool) -> None:
         changed, self.selection = selection != self.selection, selection
         if selection and self.snapshot:
-            place = self.snapshot.place_of(self._home_of(selection))
-            turned = place is not None and self._turn_to(place)
-            if reveal or turned:
+            scope = self.snapshot.scope_of(self._graph_of(selection))
+            switched = scope is not None and self._switch_scope(scope)
+            if reveal or switched:
                 self._to_open, self._reveals = [] if selection.group else selection.subjects()[:2000], True
-                self._lay_out() if self._hides_any(self._to_open) else self._settle()
-            if turned:
-                self.place_changed.emit()
+                self._lay_out() if self._hides_any(self._to_open) else self._reveal_selection()
+            if switched:
+                self.scope_changed.emit()
         if changed:
             self.selection_changed.emit()
 
-    def _home_of(self, selection: Selection) -> ir.Graph | None:
+    def _graph_of(self, selection: Selection) -> ir.Graph | None:
         if selection.value is None:
             return selection.nodes[0].graph
         value, shown = selection.value, self.trail[-1].graph
@@ -140,33 +140,33 @@ class View(QObject):
 
     def set_open(self, groups: Iterable[Group], is_open: bool) -> None:
         keys = [group.key for group in groups]
-        self._refold(self.folding.with_open(keys, is_open), anchor=keys[0] if keys else None)
+        self._set_collapse_state(self.collapse_state.with_open(keys, is_open), anchor=keys[0] if keys else None)
 
     def set_all_open(self, is_open: bool) -> None:
         if self.trail:
-            self._refold(self.folding.with_all(is_open))
+            self._set_collapse_state(self.collapse_state.with_all(is_open))
 
     def set_grouping(self, grouping: bool) -> None:
         self.grouping = grouping
         if self.trail:
-            self._refold(self.folding)
+            self._set_collapse_state(self.collapse_state)
 
-    def _refold(self, folding: CollapseState, anchor: str | None = None) -> None:
-        self._foldings[self.trail[-1].key], self._anchor, self._to_open = folding, anchor, []
+    def _set_collapse_state(self, state: CollapseState, anchor: str | None = None) -> None:
+        self._collapse_states[self.trail[-1].key], self._anchor, self._to_open = state, anchor, []
         self._lay_out()
 
     def _lay_out(self) -> None:
         assert self.snapshot
-        model, place, folding, to_open = self.snapshot.model, self.trail[-1], self.folding, self._to_open
-        previous = self.layout if self._laid_out_key == place.key else None
+        model, scope, state, to_open = self.snapshot.model, self.trail[-1], self.collapse_state, self._to_open
+        previous = self.layout if self._laid_out_key == scope.key else None
 
         def work() -> Layout:
             with gc_paused():
-                layout = lay_out(model, place.graph, folding, to_open, previous)
+                layout = lay_out(model, scope.graph, state, to_open, previous)
                 layout.scene.fill_lookups()
             return layout
 
-        if len(place.graph) <= LAID_OUT_AT_ONCE:
+        if len(scope.graph) <= MAX_SYNC_LAYOUT_NODES:
             self.layouts.drop()
             self._accept(work())
         else:
@@ -175,9 +175,9 @@ class View(QObject):
 
     def _accept(self, layout: Layout) -> None:
         key, previous = self.trail[-1].key, self.layout
-        self.layout, self._foldings[key], self._to_open = layout, layout.folding, []
+        self.layout, self._collapse_states[key], self._to_open = layout, layout.folding, []
         if previous and key == self._laid_out_key:
-            self._keep_place(previous.scene, layout.scene)
+            self._keep_camera_position(previous.scene, layout.scene)
         else:
             if self._laid_out_key is not None:
                 self._cameras[self._laid_out_key] = self.camera
@@ -185,10 +185,10 @@ class View(QObject):
             self._open_if_unmoved()
         self._laid_out_key, self._anchor = key, None
         self.scene_changed.emit()
-        self._settle()
+        self._reveal_selection()
 
     def resize(self, size: QSize) -> None:
-        """A panel that opens does not cover the selection."""
+        """Keeps the selection in view when an opening panel shrinks the canvas."""
         selected = self.selected_area()
         was_in_view = selected is not None and self.camera.shows(selected)
         self.camera.size = size
@@ -201,7 +201,7 @@ class View(QObject):
             scene = self.layout.scene
             self.camera.open_on(scene.bounds, float(scene.axis[scene.rects[:, 1].argmin()]) if scene.boxes else 0.0)
 
-    def _keep_place(self, old: Scene, new: Scene) -> None:
+    def _keep_camera_position(self, old: Scene, new: Scene) -> None:
         """Moves the camera so that what was in the middle of the view stays where it was."""
         camera = self.camera
         for old_box, new_box in _same_boxes(old, new, camera, self._anchor):
@@ -212,7 +212,7 @@ class View(QObject):
             camera.moved = False
             self._open_if_unmoved()
 
-    def _settle(self) -> None:
+    def _reveal_selection(self) -> None:
         if self._reveals and self.scene and (area := self.selected_area()):
             self.camera.reveal(area, self.scene.bounds)
         self._reveals = False

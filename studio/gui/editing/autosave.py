@@ -17,21 +17,21 @@ from studio.gui.background.latest import Latest
 from studio.gui.canvas.analysis import Analysis
 from studio.gui.widgets import messages
 
-_AFTER_MS = 400  # lets the picture come first
-_LISTED = 4
+_DELAY_MS = 400  # lets the canvas paint first
+_MAX_LISTED_ERRORS = 4
 
 
-class Keeper(QObject):
-    """One for each tab."""
+class Autosaver(QObject):
+    """Writes one tab's unsaved work to its recovery folder."""
 
     def __init__(self, window: MainWindow, tab: Tab) -> None:
         super().__init__(tab)
         self._window, self._tab = window, tab
         self.journal: Journal | None = None
-        self._has_complained = False
+        self._has_reported_failure = False
         self._writes = Latest(self, interrupts=False)
-        self._writes.failed.connect(self._complain)
-        self._timer = QTimer(self, singleShot=True, interval=_AFTER_MS)
+        self._writes.failed.connect(self._report_failure)
+        self._timer = QTimer(self, singleShot=True, interval=_DELAY_MS)
         self._timer.timeout.connect(self._write)
         tab.document.changed.connect(self.follow)
         tab.document.status_changed.connect(self._follow_saving)
@@ -52,7 +52,7 @@ class Keeper(QObject):
 
     def _follow_saving(self) -> None:
         """A save may have replaced a file that other tabs' weights lay in."""
-        for keeper in self._window.findChildren(Keeper):
+        for keeper in self._window.findChildren(Autosaver):
             if keeper._tab in self._window.tabs:
                 keeper.follow()
 
@@ -66,14 +66,14 @@ class Keeper(QObject):
             self._writes.drop()
             in_background(self, journal.discard, lambda _: None)  # it waits for a write, and may delete gigabytes
 
-    def _complain(self, error: StudioError) -> None:
-        if not self._has_complained:
-            self._has_complained = True
+    def _report_failure(self, error: StudioError) -> None:
+        if not self._has_reported_failure:
+            self._has_reported_failure = True
             message = f"Your changes cannot be kept safe from a crash. {error.message}"
             self._window.report_error(StudioError(message, f"{error.advice} Save your work.".strip(), error.details))
 
 
-def offer_unsaved(window: MainWindow) -> None:
+def offer_recovery(window: MainWindow) -> None:
     in_background(window, find_unsaved, lambda found: _ask_to_restore(window, found) if found else None)
 
 
@@ -91,7 +91,7 @@ def _ask_to_restore(window: MainWindow, found: list[UnsavedWork]) -> None:
 
 
 def _restore(unsaved: UnsavedWork) -> tuple[Document, Journal]:
-    """The old folder goes only once the work is safe in a new one."""
+    """Delete the old recovery folder only after writing a new one."""
     document, journal = unsaved.restore(), Journal()
     journal.write(State.of(document))
     unsaved.discard()
@@ -99,13 +99,13 @@ def _restore(unsaved: UnsavedWork) -> tuple[Document, Journal]:
 
 
 def _show(window: MainWindow, restored: tuple[Document, Journal]) -> None:
-    keeper = window.add_document(restored[0]).findChild(Keeper)
+    keeper = window.add_document(restored[0]).findChild(Autosaver)
     assert keeper
     keeper.journal = restored[1]
 
 
 def _wait_for(analysis: Analysis, window: MainWindow) -> bool:
-    """False if the user would rather not wait."""
+    """Wait for the analysis, and return False if the user cancels."""
     if not analysis.current:
         dialog = QProgressDialog("Checking the model before it is saved…", "Cancel", 0, 0, window)
         dialog.setWindowTitle("Model Studio")
@@ -122,8 +122,10 @@ def may_save(window: MainWindow, tab: Tab) -> bool:
     errors = [str(problem) for problem in analysis.problems if problem.severity == "error"]
     if not errors:
         return True
-    more = [f"and {len(errors) - _LISTED} more"] if len(errors) > _LISTED else []
-    detail = "\n".join([f"It has {plural(len(errors), 'problem')}, and will not run:", "", *errors[:_LISTED], *more])
+    more = [f"and {len(errors) - _MAX_LISTED_ERRORS} more"] if len(errors) > _MAX_LISTED_ERRORS else []
+    detail = "\n".join(
+        [f"It has {plural(len(errors), 'problem')}, and will not run:", "", *errors[:_MAX_LISTED_ERRORS], *more]
+    )
     answer = messages.ask(window, "Save a model that is not valid?", detail, ["Show the problems", "Save anyway"])
     if answer == "Show the problems":
         window.show_panel("problems")

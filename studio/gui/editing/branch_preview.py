@@ -18,27 +18,27 @@ _LAYER = "branch"
 class BranchPreview(Banner):
     """A bar above the canvas, so that the graph can be looked through before answering."""
 
-    def __init__(self, bench: EditContext, nodes: list[ir.Node]) -> None:
-        branch = find_branch(bench.lookout, nodes)
+    def __init__(self, context: EditContext, nodes: list[ir.Node]) -> None:
+        branch = find_branch(context.query, nodes)
         super().__init__(_question(branch), "warning")
-        self._bench, self._step = bench, edit.RemoveBranch(nodes=bench.nodes(nodes))
-        for earlier in bench.tab.findChildren(BranchPreview):
+        self._context, self._step = context, edit.RemoveBranch(nodes=context.node_refs(nodes))
+        for earlier in context.tab.findChildren(BranchPreview):
             earlier.dismiss()
         self.delete_button = button("Delete", self._delete, primary=True)
         self.delete_button.setAutoDefault(True)
         self.row.addWidget(button("Cancel", self.dismiss))
         self.row.addWidget(self.delete_button)
         names = [*map(first_output_name, branch.nodes), *(value.name or "" for value in branch.lost_inputs)]
-        bench.canvas.set_marks(dict.fromkeys(names, "doomed"), _LAYER)
-        bench.canvas.view.scene_changed.connect(self._dismiss_if_outdated)
-        bench.tab.column.insertWidget(0, self)
+        context.canvas.set_marks(dict.fromkeys(names, "doomed"), _LAYER)
+        context.canvas.view.scene_changed.connect(self._dismiss_if_outdated)
+        context.tab.column.insertWidget(0, self)
         self.show()
         self.delete_button.setFocus()
 
     def dismiss(self) -> None:
         if not self.isHidden():
-            self._bench.canvas.set_marks({}, _LAYER)
-            self._bench.canvas.setFocus()
+            self._context.canvas.set_marks({}, _LAYER)
+            self._context.canvas.setFocus()
             self.hide()
             self.deleteLater()
 
@@ -46,12 +46,12 @@ class BranchPreview(Banner):
         self.dismiss() if event.key() == Qt.Key.Key_Escape else super().keyPressEvent(event)
 
     def _dismiss_if_outdated(self) -> None:
-        if not self._bench.is_current:
+        if not self._context.is_current:
             self.dismiss()
 
     def _delete(self) -> None:
         self.dismiss()
-        self._bench.apply(self._step)
+        self._context.apply(self._step)
 
 
 def _question(branch: Branch) -> str:

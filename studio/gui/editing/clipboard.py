@@ -1,4 +1,4 @@
-"""Copied nodes. They stay in this program, with their weights where they lie; the system's clipboard holds a ticket."""
+"""Copied nodes. They stay in this process and share their weights; the system's clipboard holds only a token."""
 
 import uuid
 import weakref
@@ -18,33 +18,33 @@ from studio.core.steps.edit.fragments import copy_nodes
 from studio.gui.editing.context import EditContext
 
 _NODES_MIME = "application/x-model-studio-nodes"
-_copied: dict[bytes, tuple[ModelFile, weakref.ref[Document]]] = {}  # by ticket: the part, and where it is from
+_copied: dict[bytes, tuple[ModelFile, weakref.ref[Document]]] = {}  # by token: the nodes, and their document
 
 
-def copy(bench: EditContext, nodes: list[ir.Node], then: Callable[[], object]) -> None:
+def copy(context: EditContext, nodes: list[ir.Node], then: Callable[[], object]) -> None:
     def keep(part: ir.Model) -> None:
-        ticket, data = uuid.uuid4().bytes, QMimeData()
+        token, data = uuid.uuid4().bytes, QMimeData()
         _copied.clear()
-        _copied[ticket] = ModelFile(part, "pasted"), weakref.ref(bench.document)
-        data.setData(_NODES_MIME, ticket)
+        _copied[token] = ModelFile(part, "pasted"), weakref.ref(context.document)
+        data.setData(_NODES_MIME, token)
         data.setText("\n".join(map(node_label, nodes)))
         QApplication.clipboard().setMimeData(data)
         then()
 
-    work = partial(copy_nodes, bench.model, nodes, bench.canvas.analysis.findings)
-    bench.window.run_job("Copying", work, keep).finish_within()
+    work = partial(copy_nodes, context.model, nodes, context.canvas.analysis.result)
+    context.window.run_job("Copying", work, keep).finish_within()
 
 
-def paste_step(bench: EditContext) -> edit.Paste | None:
-    """In their own model, the nodes read what they read before. A selected edge feeds their first input instead."""
+def paste_step(context: EditContext) -> edit.Paste | None:
+    """In their own model, pasted nodes keep their inputs. A selected edge feeds their first input instead."""
     data = QApplication.clipboard().mimeData()
     if data is None or (copied := _copied.get(bytes(data.data(_NODES_MIME).data()))) is None:
         return None
-    part, home = copied
+    part, source = copied
     names = [value.name or "" for value in real_inputs(part.model)]
-    visible = bench.visible_values() if home() is bench.document else {}
-    links = {name: bench.value(visible[name]) for name in names if name in visible}
-    if names and (value := bench.canvas.selected_value()) is not None:
-        links[names[0]] = bench.value(value)
-    options = {"links": links, "graph": bench.place()}
+    visible = context.visible_values() if source() is context.document else {}
+    links = {name: context.value_ref(visible[name]) for name in names if name in visible}
+    if names and (value := context.canvas.selected_value()) is not None:
+        links[names[0]] = context.value_ref(value)
+    options = {"links": links, "graph": context.graph_ref()}
     return edit.Paste(file=part, **{name: option for name, option in options.items() if option})

@@ -1,4 +1,4 @@
-"""What the editing actions of the menus do."""
+"""Handlers of the Edit menu's actions."""
 
 import functools
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import ExtractDialog, FormDialog, MetadataDialog, OuterValueDialog
 from studio.gui.editing.everywhere_dialog import EverywhereDialog, repeatable_versions
 from studio.gui.editing.fields import NAME_FIELD
-from studio.gui.editing.insertion_point import selected_spot
+from studio.gui.editing.insertion_point import selected_insertion_point
 from studio.gui.editing.interface_dialog import InterfaceDialog
 from studio.gui.editing.join_dialog import JoinDialog
 from studio.gui.editing.operator_dialog import OperatorDialog, place_operator
@@ -39,151 +39,151 @@ def _command(perform: Callable[[EditContext], object]) -> Callable[[MainWindow],
     return handle
 
 
-def _selected_nodes(bench: EditContext) -> list[ir.Node]:
-    nodes = bench.canvas.selected_nodes()
+def _selected_nodes(context: EditContext) -> list[ir.Node]:
+    nodes = context.canvas.selected_nodes()
     if not nodes:
         raise StudioError("No node is selected.", "Click a node first. Shift and a drag selects several.")
     return nodes
 
 
-def add_at_selection(bench: EditContext, operator: str = "") -> None:
-    """On the selected edge or after the selected node; reading all of several selected nodes."""
-    spot, nodes = selected_spot(bench.canvas), bench.canvas.selected_nodes()
+def add_at_selection(context: EditContext, operator: str = "") -> None:
+    """Insert on the selected edge or after the selected node. Several selected nodes all become its inputs."""
+    point, nodes = selected_insertion_point(context.canvas), context.canvas.selected_nodes()
     sources = boundary_values(nodes)[1] if len(nodes) > 1 else []
     if operator:
-        place_operator(bench, operator, spot, sources)
+        place_operator(context, operator, point, sources)
     else:
-        OperatorDialog(bench, spot, sources).open()
+        OperatorDialog(context, point, sources).open()
 
 
 add_operator = _command(add_at_selection)
 
 
 @_command
-def replace_operator(bench: EditContext) -> None:
-    OperatorDialog(bench, replacing=_selected_nodes(bench)[0]).open()
+def replace_operator(context: EditContext) -> None:
+    OperatorDialog(context, replacing=_selected_nodes(context)[0]).open()
 
 
 @_command
-def add_weight(bench: EditContext) -> None:
-    FormDialog(bench, edit.AddInitializer, {"graph": bench.place()}).open()
+def add_weight(context: EditContext) -> None:
+    FormDialog(context, edit.AddInitializer, {"graph": context.graph_ref()}).open()
 
 
-def disconnect(bench: EditContext, use: Use) -> None:
-    bench.apply(edit.Connect(node=bench.node(use.node), input=use.idx, value=None))
+def disconnect(context: EditContext, use: Use) -> None:
+    context.apply(edit.Connect(node=context.node_ref(use.node), input=use.idx, value=None))
 
 
-def _delete_nodes(bench: EditContext, nodes: list[ir.Node]) -> None:
-    named = bench.nodes(nodes)
-    bench.apply(edit.RemoveNodes(nodes=named) if len(named) > 1 else edit.RemoveNode(node=named[0]))
+def _delete_nodes(context: EditContext, nodes: list[ir.Node]) -> None:
+    named = context.node_refs(nodes)
+    context.apply(edit.RemoveNodes(nodes=named) if len(named) > 1 else edit.RemoveNode(node=named[0]))
 
 
 @_command
-def delete(bench: EditContext) -> None:
-    value, use = bench.canvas.selected_value(), bench.canvas.selected_use()
+def delete(context: EditContext) -> None:
+    value, use = context.canvas.selected_value(), context.canvas.selected_use()
     if use is not None:
-        disconnect(bench, use)
+        disconnect(context, use)
     elif value is not None and value.is_graph_output():
-        bench.apply(edit.RemoveOutput(value=bench.value(value)))
+        context.apply(edit.RemoveOutput(value=context.value_ref(value)))
     elif value is not None and value.is_graph_input():
-        bench.apply(edit.RemoveInput(value=bench.value(value)))
+        context.apply(edit.RemoveInput(value=context.value_ref(value)))
     elif value is not None:
-        bench.window.notify("Click the branch of the edge that is to go")
+        context.window.notify("Click the branch of the edge that is to go")
     else:
-        _delete_nodes(bench, _selected_nodes(bench))
+        _delete_nodes(context, _selected_nodes(context))
 
 
 @_command
-def delete_branch(bench: EditContext) -> None:
-    BranchPreview(bench, _selected_nodes(bench))
+def delete_branch(context: EditContext) -> None:
+    BranchPreview(context, _selected_nodes(context))
 
 
 @_command
-def copy(bench: EditContext) -> None:
-    nodes = _selected_nodes(bench)
-    clipboard.copy(bench, nodes, lambda: bench.window.notify(f"Copied {plural(len(nodes), 'node')}"))
+def copy(context: EditContext) -> None:
+    nodes = _selected_nodes(context)
+    clipboard.copy(context, nodes, lambda: context.window.notify(f"Copied {plural(len(nodes), 'node')}"))
 
 
 @_command
-def cut(bench: EditContext) -> None:
-    nodes = _selected_nodes(bench)
-    clipboard.copy(bench, nodes, lambda: _delete_nodes(bench, nodes))
+def cut(context: EditContext) -> None:
+    nodes = _selected_nodes(context)
+    clipboard.copy(context, nodes, lambda: _delete_nodes(context, nodes))
 
 
 @_command
-def paste(bench: EditContext) -> None:
-    if step := clipboard.paste_step(bench):
-        bench.apply(step, select=True)
+def paste(context: EditContext) -> None:
+    if step := clipboard.paste_step(context):
+        context.apply(step, select=True)
     else:
-        bench.window.notify("There are no copied nodes to paste")
+        context.window.notify("There are no copied nodes to paste")
 
 
 @_command
-def duplicate(bench: EditContext) -> None:
-    bench.apply(edit.Duplicate(nodes=bench.nodes(_selected_nodes(bench))), select=True)
+def duplicate(context: EditContext) -> None:
+    context.apply(edit.Duplicate(nodes=context.node_refs(_selected_nodes(context))), select=True)
 
 
 @_command
-def rename(bench: EditContext) -> None:
-    page = bench.window.show_panel("inspector").page
+def rename(context: EditContext) -> None:
+    page = context.window.show_panel("inspector").page
     field = page.findChild(QWidget, NAME_FIELD) if page else None
     if field and (line := field.findChild(QLineEdit)):
         line.setFocus()
         line.selectAll()
     else:
-        bench.window.notify("Select one node or one edge to rename it")
+        context.window.notify("Select one node or one edge to rename it")
 
 
-def add_input(bench: EditContext) -> None:
-    owner = bench.lookout.place_of(bench.graph).owner
+def add_input(context: EditContext) -> None:
+    owner = context.query.place_of(context.graph).owner
     if owner is None:
-        FormDialog(bench, edit.AddInput, {"graph": bench.place(), "start": None}).open()
+        FormDialog(context, edit.AddInput, {"graph": context.graph_ref(), "start": None}).open()
     else:
-        OuterValueDialog(bench, edit.AddInput, {"graph": bench.place()}, "start", owner.graph).open()
+        OuterValueDialog(context, edit.AddInput, {"graph": context.graph_ref()}, "start", owner.graph).open()
 
 
-def add_output(bench: EditContext, value: ir.Value) -> None:
-    owner = bench.lookout.place_of(value.graph).owner
+def add_output(context: EditContext, value: ir.Value) -> None:
+    owner = context.query.place_of(value.graph).owner
     if owner is not None and owner.op_type == "If":
         other = next(body for _, body in bodies(owner) if body is not value.graph)
-        OuterValueDialog(bench, edit.AddOutput, {"value": bench.value(value)}, "otherwise", other).open()
+        OuterValueDialog(context, edit.AddOutput, {"value": context.value_ref(value)}, "otherwise", other).open()
     else:
-        bench.apply(edit.AddOutput(value=bench.value(value)))
+        context.apply(edit.AddOutput(value=context.value_ref(value)))
 
 
 @_command
-def edit_interface(bench: EditContext) -> None:
-    InterfaceDialog(bench).open()
+def edit_interface(context: EditContext) -> None:
+    InterfaceDialog(context).open()
 
 
 @_command
-def set_input_shapes(bench: EditContext) -> None:
-    inputs = [to_input_shape(TensorSpec.of(value)) for value in real_inputs(bench.model)]
-    FormDialog(bench, edit.SetInputShapes, {}, {"inputs": inputs}).open()
+def set_input_shapes(context: EditContext) -> None:
+    inputs = [to_input_shape(TensorSpec.of(value)) for value in real_inputs(context.model)]
+    FormDialog(context, edit.SetInputShapes, {}, {"inputs": inputs}).open()
 
 
 @_command
-def set_batch(bench: EditContext) -> None:
-    FormDialog(bench, edit.SetBatch, {}).open()
+def set_batch(context: EditContext) -> None:
+    FormDialog(context, edit.SetBatch, {}).open()
 
 
 @_command
-def edit_metadata(bench: EditContext) -> None:
-    MetadataDialog(bench).open()
+def edit_metadata(context: EditContext) -> None:
+    MetadataDialog(context).open()
 
 
 @_command
-def extract(bench: EditContext) -> None:
-    ExtractDialog(bench).open()
+def extract(context: EditContext) -> None:
+    ExtractDialog(context).open()
 
 
 @_command
-def join(bench: EditContext) -> None:
-    JoinDialog(bench).open()
+def join(context: EditContext) -> None:
+    JoinDialog(context).open()
 
 
 @_command
-def everywhere(bench: EditContext) -> None:
-    if not (versions := repeatable_versions(bench)):
+def everywhere(context: EditContext) -> None:
+    if not (versions := repeatable_versions(context)):
         raise StudioError("There is no edit to repeat yet.", "Edit one block by hand, and then choose this again.")
-    EverywhereDialog(bench, versions).show()
+    EverywhereDialog(context, versions).show()

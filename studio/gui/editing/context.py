@@ -1,4 +1,4 @@
-"""What every way of editing works with: one version of one tab's model."""
+"""The context of an edit: one version of one tab's model."""
 
 from collections.abc import Callable
 
@@ -26,34 +26,34 @@ class EditContext:
         self.window, self.tab, self.canvas, self.document = window, tab, tab.canvas, tab.document
         self.version, self.model = tab.document.version, tab.document.model
         self.graph = self.model.graph if tab.canvas.graph is None else tab.canvas.graph
-        self.lookout = Workspace(self.model)  # for questions only: this model must not change
+        self.query = Workspace(self.model)  # read-only: this model must not change
 
     @property
     def is_current(self) -> bool:
         return self.document.version is self.version and self.tab in self.window.tabs
 
-    def node(self, node: ir.Node) -> str | NodeAddress:
+    def node_ref(self, node: ir.Node) -> str | NodeAddress:
         return node_address(self.model, node)
 
-    def nodes(self, nodes: list[ir.Node]) -> list[str | NodeAddress]:
+    def node_refs(self, nodes: list[ir.Node]) -> list[str | NodeAddress]:
         return node_addresses(self.model, nodes)
 
-    def value(self, value: ir.Value) -> str | ValueAddress:
+    def value_ref(self, value: ir.Value) -> str | ValueAddress:
         return value_address(self.model, value)
 
-    def place(self, graph: ir.Graph | None = None) -> ScopeKey:
+    def graph_ref(self, graph: ir.Graph | None = None) -> ScopeKey:
         return graph_address(self.model, self.graph if graph is None else graph)
 
     def schema(self, domain: str, op_type: str) -> OpSchema | None:
-        return schema_for(domain, op_type, self.lookout.opset(self.graph, domain))
+        return schema_for(domain, op_type, self.query.opset(self.graph, domain))
 
     def visible_values(self, graph: ir.Graph | None = None) -> dict[str, ir.Value]:
-        """By name: what a node of that graph may read. Computed values come before weights."""
-        place = self.lookout.place_of(self.graph if graph is None else graph)
-        graphs = [place.graph]
-        while place.owner is not None and place.parent is not None:
-            place = place.parent
-            graphs.append(place.graph)
+        """The values in scope in that graph, by name. Computed values come before weights."""
+        scope = self.query.place_of(self.graph if graph is None else graph)
+        graphs = [scope.graph]
+        while scope.owner is not None and scope.parent is not None:
+            scope = scope.parent
+            graphs.append(scope.graph)
         values = [value for each in graphs for value in (*each.inputs, *(v for node in each for v in node.outputs))]
         values += [value for each in graphs for value in each.initializers.values()]
         named: dict[str, ir.Value] = {}
@@ -71,10 +71,10 @@ class EditContext:
             on_error()
             self.window.report_error(error)
 
-        job = self.window.run_job(step.title, self.preparing(step), lambda made: self.commit(made, select), fail)
+        job = self.window.run_job(step.title, self.prepare_job(step), lambda made: self.commit(made, select), fail)
         job.finish_within()
 
-    def preparing(self, step: Step) -> Callable[[], Version]:
+    def prepare_job(self, step: Step) -> Callable[[], Version]:
         return lambda: self.document.prepare(step, self.version)
 
     def commit(self, version: Version, select: bool = False) -> None:
@@ -91,23 +91,23 @@ class EditContext:
             old = {node.name for node in self.graph} if len(touched) > 1 else set()
             self.canvas.select([node for node in touched if node.name not in old] or touched)
 
-    def ask_sharing(self, value: ir.Value) -> dict[str, object] | None:
-        """The options that say which weight to edit, and for whom. None if the user thought better of it."""
-        options: dict[str, object] = {"value": self.value(value)}
-        readers = value.consumers()
-        if len(readers) < 2:
+    def ask_weight_scope(self, value: ir.Value) -> dict[str, object] | None:
+        """Ask whether to edit a shared weight for one consumer or all. Returns step options, or None on Cancel."""
+        options: dict[str, object] = {"value": self.value_ref(value)}
+        consumers = value.consumers()
+        if len(consumers) < 2:
             return options
         use, nodes = self.canvas.selected_use(), self.canvas.selected_nodes()
-        meant = next((node for node in ([use.node] if use else nodes[:1]) if node in readers), None)
-        for_all = f"For all {len(readers)} nodes"
+        selected = next((node for node in ([use.node] if use else nodes[:1]) if node in consumers), None)
+        for_all = f"For all {len(consumers)} nodes"
         answer = messages.ask(
             self.window,
-            f"{len(readers)} nodes share “{value.name}”.",
-            f"Change it for {node_label(meant)} only, which then gets a copy of its own, or for all of them?"
-            if meant
+            f"{len(consumers)} nodes share “{value.name}”.",
+            f"Change it for {node_label(selected)} only, which then gets a copy of its own, or for all of them?"
+            if selected
             else "To change it for one of them only, select that node and edit the weight there.",
-            ["Only for this node", for_all] if meant else [for_all],
+            ["Only for this node", for_all] if selected else [for_all],
         )
         if answer is None:
             return None
-        return options if answer == for_all or meant is None else {**options, "only_for": self.node(meant)}
+        return options if answer == for_all or selected is None else {**options, "only_for": self.node_ref(selected)}

@@ -12,7 +12,7 @@ from studio.gui.app.window import MainWindow
 from studio.gui.canvas import CanvasBase, DropTarget, Hit
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import FormDialog, edit_weight
-from studio.gui.editing.insertion_point import spot_at
+from studio.gui.editing.insertion_point import insertion_point_at
 from studio.gui.editing.operator_dialog import place_operator
 from studio.gui.editing.operator_list import OPERATOR_MIME
 
@@ -29,11 +29,11 @@ class OperatorDrop(DropTarget):
         return mime.hasFormat(OPERATOR_MIME)
 
     def hover(self, canvas: CanvasBase, mime: QMimeData, hit: Hit) -> None:
-        spot, operator = spot_at(hit), _operator(mime)
-        if spot is None:
+        point, operator = insertion_point_at(hit), _operator(mime)
+        if point is None:
             self._window.notify(f"Drop {operator} on an edge to insert it, or here to add it unconnected")
         else:
-            where = f"before {node_label(spot.use.node)}" if spot.use else f"after {spot.value.name}"
+            where = f"before {node_label(point.use.node)}" if point.use else f"after {point.value.name}"
             self._window.notify(f"Insert {operator} {where}")
 
     def leave(self, canvas: CanvasBase) -> None:
@@ -41,12 +41,12 @@ class OperatorDrop(DropTarget):
 
     def drop(self, canvas: CanvasBase, mime: QMimeData, hit: Hit) -> None:
         self.leave(canvas)
-        bench, operator = EditContext(self._window), _operator(mime)
+        context, operator = EditContext(self._window), _operator(mime)
         # The drag holds the mouse until this returns, which a dialog must not wait on.
-        QTimer.singleShot(0, canvas, lambda: place_operator(bench, operator, spot_at(hit)))
+        QTimer.singleShot(0, canvas, lambda: place_operator(context, operator, insertion_point_at(hit)))
 
 
-class NumbersDrop(DropTarget):
+class ArrayFileDrop(DropTarget):
     def __init__(self, window: MainWindow) -> None:
         self._window = window
 
@@ -54,11 +54,13 @@ class NumbersDrop(DropTarget):
         return len(mime.urls()) == 1 and mime.urls()[0].toLocalFile().lower().endswith((".npy", ".csv", ".tsv"))
 
     def drop(self, canvas: CanvasBase, mime: QMimeData, hit: Hit) -> None:
-        bench, path = EditContext(self._window), Path(mime.urls()[0].toLocalFile())
-        QTimer.singleShot(0, canvas, lambda: self._use(bench, path, hit.value))
+        context, path = EditContext(self._window), Path(mime.urls()[0].toLocalFile())
+        QTimer.singleShot(0, canvas, lambda: self._use(context, path, hit.value))
 
-    def _use(self, bench: EditContext, path: Path, value: ir.Value | None) -> None:
+    def _use(self, context: EditContext, path: Path, value: ir.Value | None) -> None:
         if value is not None and constant_tensor(value) is not None:
-            edit_weight(bench, value, edit.ReplaceInitializer, file=path)
+            edit_weight(context, value, edit.ReplaceInitializer, file=path)
         elif not any(handle([path]) for handle in self._window.file_handlers):
-            FormDialog(bench, edit.AddInitializer, {"graph": bench.place()}, {"name": path.stem, "file": path}).open()
+            FormDialog(
+                context, edit.AddInitializer, {"graph": context.graph_ref()}, {"name": path.stem, "file": path}
+            ).open()

@@ -15,14 +15,14 @@ from studio.core.steps import edit
 from studio.core.steps.edit.everywhere import Blocks, latest_block_edits
 from studio.gui.background.latest import Latest
 from studio.gui.editing.context import EditContext
-from studio.gui.editing.rows import Rows
+from studio.gui.editing.rows import FormRows
 from studio.gui.forms.editors import ChoiceEditor
 from studio.gui.widgets.basic import label
 from studio.gui.widgets.dialogs import TaskDialog
 
 _LAYER = "everywhere"
-_MOST_EDITS = 40
-_REACHES = {
+_MAX_EDITS = 40
+_REACH_LABELS = {
     0: "Only the edited nodes",
     1: "Their neighbours too",
     2: "Two nodes around them",
@@ -31,10 +31,10 @@ _REACHES = {
 }
 
 
-def repeatable_versions(bench: EditContext) -> list[Version]:
-    """The latest edits by hand, oldest first."""
+def repeatable_versions(context: EditContext) -> list[Version]:
+    """The latest local edits, oldest first."""
     found: list[Version] = []
-    for version in bench.version.lineage()[:0:-1][:_MOST_EDITS]:
+    for version in context.version.lineage()[:0:-1][:_MAX_EDITS]:
         if not isinstance(version.step, edit.Edit) or any(part.whole_model for part in version.step.parts()):
             break
         found.insert(0, version)
@@ -44,18 +44,18 @@ def repeatable_versions(bench: EditContext) -> list[Version]:
 class EverywhereDialog(TaskDialog):
     """It does not block the window, so that the marked blocks can be looked at."""
 
-    def __init__(self, bench: EditContext, versions: list[Version]) -> None:
+    def __init__(self, context: EditContext, versions: list[Version]) -> None:
         intro = "Repeats your latest edits in the blocks of the same structure, which are marked on the graph."
-        super().__init__(bench.window, edit.Everywhere.title, intro, "Repeat")
-        self._bench, self._versions = bench, versions
+        super().__init__(context.window, edit.Everywhere.title, intro, "Repeat")
+        self._context, self._versions = context, versions
         self._blocks: Blocks | None = None
         self.first = ChoiceEditor(
             {n: f"{plural(len(versions) - n, 'edit')}, from: {v.summary}" for n, v in [*enumerate(versions)][::-1]}
         )
-        self.reach, self.same_sizes = ChoiceEditor(_REACHES), QCheckBox("The shapes of the weights too")
+        self.reach, self.same_sizes = ChoiceEditor(_REACH_LABELS), QCheckBox("The shapes of the weights too")
         self.reach.set_value(edit.Everywhere.model_fields["reach"].default)
         self.same_sizes.setChecked(True)
-        self.found, self.list, rows = label("Looking…", "heading"), QListWidget(), Rows()
+        self.found, self.list, rows = label("Looking…", "heading"), QListWidget(), FormRows()
         self.advice = label("More may be found if less must be alike.", "muted")
         self.list.setFixedHeight(150)
         self.list.setAccessibleName("Blocks")
@@ -68,7 +68,7 @@ class EverywhereDialog(TaskDialog):
         self.body.addWidget(self.list)
         self.advice.hide()
         self.resize(520, self.height())
-        self.move(bench.window.geometry().right() - self.width() - 8, bench.window.geometry().top() + 90)
+        self.move(context.window.geometry().right() - self.width() - 8, context.window.geometry().top() + 90)
         self._search = Latest(self)
         self._search.failed.connect(self._show_none)
         self.run_button.setEnabled(False)
@@ -76,14 +76,14 @@ class EverywhereDialog(TaskDialog):
         self.list.itemChanged.connect(self._mark)
         self.list.currentRowChanged.connect(self._go_to)
         self.finished.connect(self._unmark)
-        bench.window.tab_changed.connect(self.close)
-        bench.tab.state_changed.connect(self._close_if_outdated)
+        context.window.tab_changed.connect(self.close)
+        context.tab.state_changed.connect(self._close_if_outdated)
 
     def _begin(self, count: int) -> None:
         self.first.set_value(len(self._versions) - count)
         for signal in (self.first.changed, self.reach.changed, self.same_sizes.toggled):
-            signal.connect(self._look)
-        self._look()
+            signal.connect(self._find_blocks)
+        self._find_blocks()
 
     @property
     def _base(self) -> Version:
@@ -95,7 +95,7 @@ class EverywhereDialog(TaskDialog):
         steps = [version.step for version in self._versions[self.first.value() :]]
         return edit.Everywhere(steps=steps, reach=self.reach.value(), same_sizes=self.same_sizes.isChecked(), **more)
 
-    def _look(self) -> None:
+    def _find_blocks(self) -> None:
         step, base = self._step(), self._base
         self.run_button.setEnabled(False)
         self._search.run(lambda: step.find_blocks(base.model), self._show_blocks)
@@ -120,37 +120,41 @@ class EverywhereDialog(TaskDialog):
         )
         self._mark()
 
-    def _ticks(self) -> list[bool]:
+    def _checked(self) -> list[bool]:
         return [self.list.item(row).checkState() == Qt.CheckState.Checked for row in range(self.list.count())]
 
     def _mark(self) -> None:
         blocks, names = self._blocks, []
         if blocks is not None:
-            chosen = [match for match, tick in zip(blocks.others, self._ticks(), strict=True) if tick]
+            chosen = [match for match, is_checked in zip(blocks.others, self._checked(), strict=True) if is_checked]
             names = [first_output_name(match[node]) for match in chosen for node in blocks.anchors]
-        self._bench.canvas.set_marks(dict.fromkeys(names, "match"), _LAYER)
+        self._context.canvas.set_marks(dict.fromkeys(names, "match"), _LAYER)
         self.run_button.setEnabled(bool(names))
 
     def _unmark(self) -> None:
-        if self._bench.tab in self.main_window.tabs:
-            self._bench.canvas.set_marks({}, _LAYER)
+        if self._context.tab in self.main_window.tabs:
+            self._context.canvas.set_marks({}, _LAYER)
 
     def _go_to(self, row: int) -> None:
         if self._blocks is not None and row >= 0:
-            self._bench.canvas.select_tensor(first_output_name(self._blocks.root(self._blocks.others[row])))
+            self._context.canvas.select_tensor(first_output_name(self._blocks.root(self._blocks.others[row])))
 
     def _close_if_outdated(self) -> None:
-        if not self._bench.is_current:
+        if not self._context.is_current:
             self.close()
 
     def work(self) -> Callable[[], Version]:
         blocks, base = self._blocks, self._base
         assert blocks
-        left_out = [blocks.root(match) for match, tick in zip(blocks.others, self._ticks(), strict=True) if not tick]
+        left_out = [
+            blocks.root(match)
+            for match, is_checked in zip(blocks.others, self._checked(), strict=True)
+            if not is_checked
+        ]
         skip = {"skip": edit.node_addresses(blocks.model, left_out)} if left_out else {}
-        return partial(self._bench.document.prepare, self._step(**skip), base)
+        return partial(self._context.document.prepare, self._step(**skip), base)
 
     def show_result(self, result: Version) -> None:
         self.accept()
-        self._bench.document.commit(result, replacing=True)
+        self._context.document.commit(result, replacing=True)
         self.main_window.notify(result.summary)

@@ -19,7 +19,7 @@ from studio.gui.forms.editors import ChoiceEditor, Editor, SwitchEditor, TextEdi
 Kind = ir.AttributeType
 NAME_FIELD = "name"  # the object name of the inspector's editor for a name
 _LIMIT = 2**31 - 1
-_MOST_TYPED = 256  # longer lists and tensors are not edited in one line
+_MAX_TEXT_VALUES = 256  # longer lists and tensors are not edited in one line
 _COMMON_TYPES = ["float32", "float16", "int64", "int32", "uint8", "int8", "bool"]
 TYPE_NAMES = list(dict.fromkeys([*_COMMON_TYPES, *DATA_TYPES]))
 
@@ -38,7 +38,7 @@ class _Spinner(QSpinBox):
             super().stepBy(steps)
 
 
-class WholeNumberEditor(Editor):
+class IntegerEditor(Editor):
     def __init__(self) -> None:
         self.spinner = _Spinner(minimum=-_LIMIT, maximum=_LIMIT)
         super().__init__(self.spinner)
@@ -57,15 +57,15 @@ class WholeNumberEditor(Editor):
 
 
 def attribute_editor(
-    op_type: str, name: str, attribute: ir.Attr | None, rule: OpSchema.Attribute | None
+    op_type: str, name: str, attribute: ir.Attr | None, spec: OpSchema.Attribute | None
 ) -> Editor | None:
-    """It shows the attribute's value, or else its default. None for what cannot be typed."""
-    kind = attribute.type if attribute is not None else attribute_kind(rule) if rule else None
+    """An editor with the attribute's value or default. None if the value cannot be edited as text."""
+    kind = attribute.type if attribute is not None else attribute_kind(spec) if spec else None
     if kind not in EDITABLE_KINDS or (
-        attribute is not None and (attribute.is_ref() or not can_be_typed(attribute.value))
+        attribute is not None and (attribute.is_ref() or not is_text_editable(attribute.value))
     ):
         return None
-    default = attribute_default(rule) if rule else None
+    default = attribute_default(spec) if spec else None
     shown = default if attribute is None else attribute.value
     unset = {} if shown is not None else {None: "not set"}
     editor: Editor
@@ -75,13 +75,13 @@ def attribute_editor(
         editor = ChoiceEditor({**unset, **{each: each for each in TYPE_NAMES}})
         shown = shown and dtype_name(ir.DataType(shown))
     elif kind == Kind.INT and abs(shown or 0) < _LIMIT:
-        editor = WholeNumberEditor()
+        editor = IntegerEditor()
     elif kind == Kind.STRING and (words := usual_words(op_type, name)):
         editor = ChoiceEditor({**unset, **{word: word for word in (*words, *([shown] if shown else []))}})
     else:
         hint = {Kind.INTS: "numbers, as in 1, 1", Kind.FLOATS: "numbers, as in 0.5, 2"}.get(kind, "not set")
-        editor = TextEditor(placeholder=hint if default is None else as_typed(default))
-        shown = None if attribute is None else as_typed(attribute.value)
+        editor = TextEditor(placeholder=hint if default is None else to_text(default))
+        shown = None if attribute is None else to_text(attribute.value)
     editor.set_value(shown)
     if isinstance(editor, TextEditor):
         editor.line.setCursorPosition(0)
@@ -89,34 +89,34 @@ def attribute_editor(
 
 
 def when_finished(editor: Editor) -> SignalInstance:
-    """Typing counts once it is confirmed; a click counts at once."""
+    """The signal that commits an edit: confirming a text field, or any change of another editor."""
     return editor.line.editingFinished if isinstance(editor, TextEditor) else editor.changed
 
 
-def typed_value(editor: Editor) -> Any:
+def attribute_value(editor: Editor) -> Any:
     value = editor.value()
     return int(value) if isinstance(value, bool) else value
 
 
-def as_typed(value: Any) -> str:
+def to_text(value: Any) -> str:
     if isinstance(value, ir.TensorProtocol):
         array = value.numpy()
-        return as_typed(array[()]) if array.ndim == 0 else f"[{', '.join(map(_row_as_typed, array))}]"
+        return to_text(array[()]) if array.ndim == 0 else f"[{', '.join(map(_row_to_text, array))}]"
     if isinstance(value, list | tuple):
-        return ", ".join(map(as_typed, value))
+        return ", ".join(map(to_text, value))
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return str(np.float32(value) if type(value) is float else value)  # the shortest text that gives the same float32
 
 
-def _row_as_typed(row: Any) -> str:
-    return as_typed(ir.tensor(row)) if isinstance(row, np.ndarray) else as_typed(row)
+def _row_to_text(row: Any) -> str:
+    return to_text(ir.tensor(row)) if isinstance(row, np.ndarray) else to_text(row)
 
 
-def can_be_typed(value: Any) -> bool:
+def is_text_editable(value: Any) -> bool:
     if not isinstance(value, ir.TensorProtocol):
-        return not (isinstance(value, bytes) or (isinstance(value, list | tuple) and len(value) > _MOST_TYPED))
+        return not (isinstance(value, bytes) or (isinstance(value, list | tuple) and len(value) > _MAX_TEXT_VALUES))
     try:
-        return value.size <= _MOST_TYPED and value.dtype != ir.DataType.STRING and value.numpy() is not None
+        return value.size <= _MAX_TEXT_VALUES and value.dtype != ir.DataType.STRING and value.numpy() is not None
     except StudioError:  # it is damaged, or its file is missing
         return False

@@ -9,25 +9,25 @@ from studio.gui.canvas.selection import Use
 
 
 @dataclass(frozen=True)
-class Spot:
-    """An edge: a value, and the one reader that was pointed at, if any was."""
+class InsertionPoint:
+    """An edge: a value, and the one consumer that was pointed at, if any was."""
 
     value: ir.Value
     use: Use | None = None
 
     @property
-    def readers(self) -> int:
+    def consumer_count(self) -> int:
         return len(self.value.uses()) + self.value.is_graph_output()
 
 
-def spot_at(hit: Hit) -> Spot | None:
+def insertion_point_at(hit: Hit) -> InsertionPoint | None:
     if hit.value is not None:
-        return Spot(hit.value, hit.use)
-    return Spot(hit.node.outputs[0]) if hit.kind == "node" and hit.node and hit.node.outputs else None
+        return InsertionPoint(hit.value, hit.use)
+    return InsertionPoint(hit.node.outputs[0]) if hit.kind == "node" and hit.node and hit.node.outputs else None
 
 
-def selected_spot(canvas: CanvasBase) -> Spot | None:
+def selected_insertion_point(canvas: CanvasBase) -> InsertionPoint | None:
     if (value := canvas.selected_value()) is not None:
-        return Spot(value, canvas.selected_use())
+        return InsertionPoint(value, canvas.selected_use())
     nodes = canvas.selected_nodes()
-    return Spot(nodes[0].outputs[0]) if len(nodes) == 1 and nodes[0].outputs else None
+    return InsertionPoint(nodes[0].outputs[0]) if len(nodes) == 1 and nodes[0].outputs else None

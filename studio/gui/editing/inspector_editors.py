@@ -16,10 +16,10 @@ from studio.core.steps.edit import RenameNode, RenameValue, SetAttribute, SetCel
 from studio.gui.app.window import MainWindow
 from studio.gui.editing import context_actions
 from studio.gui.editing.context import EditContext
-from studio.gui.editing.fields import NAME_FIELD, attribute_editor, typed_value, when_finished
+from studio.gui.editing.fields import NAME_FIELD, attribute_editor, attribute_value, when_finished
 from studio.gui.forms.editors import Editor, TextEditor
 from studio.gui.inspector import Editors
-from studio.gui.inspector.editors import CellWriter, Subject
+from studio.gui.inspector.editors import CellWriter, Inspected
 from studio.gui.widgets.basic import icon_button, plain_tip
 
 
@@ -28,52 +28,54 @@ class InspectorEditors(Editors):
         self._window = window
 
     def attribute(
-        self, node: ir.Node, name: str, attribute: ir.Attr | None, rule: OpSchema.Attribute | None
+        self, node: ir.Node, name: str, attribute: ir.Attr | None, spec: OpSchema.Attribute | None
     ) -> QWidget | None:
         if node.op_type == "Constant" and attribute is None:  # its other attributes are other spellings of the one
             return None
-        if (editor := attribute_editor(node.op_type, name, attribute, rule)) is None:
+        if (editor := attribute_editor(node.op_type, name, attribute, spec)) is None:
             return None
-        bench = EditContext(self._window)
+        context = EditContext(self._window)
 
         def step(value: Any) -> Step:
-            return SetAttribute(node=bench.node(node), name=name, value=value)
+            return SetAttribute(node=context.node_ref(node), name=name, value=value)
 
-        _apply_when_finished(bench, editor, step, name)
-        if attribute is not None and not (rule and rule.required) and node.op_type != "Constant":
-            editor.box.addWidget(icon_button("mdi6.close", f"Unset {name}", lambda: bench.apply(step(None))))
+        _apply_when_finished(context, editor, step, name)
+        if attribute is not None and not (spec and spec.required) and node.op_type != "Constant":
+            editor.box.addWidget(icon_button("mdi6.close", f"Unset {name}", lambda: context.apply(step(None))))
             editor.box.setSpacing(0)
             editor.box.setStretch(0, 1)
         return editor
 
     def node_name(self, node: ir.Node) -> QWidget:
-        bench = EditContext(self._window)
-        return _name_editor(bench, node.name, lambda name: RenameNode(node=bench.node(node), to=name or ""))
+        context = EditContext(self._window)
+        return _name_editor(context, node.name, lambda name: RenameNode(node=context.node_ref(node), to=name or ""))
 
     def value_name(self, value: ir.Value) -> QWidget:
-        bench = EditContext(self._window)
-        return _name_editor(bench, value.name, lambda name: RenameValue(value=bench.value(value), to=name or ""))
+        context = EditContext(self._window)
+        return _name_editor(
+            context, value.name, lambda name: RenameValue(value=context.value_ref(value), to=name or "")
+        )
 
     def cell_writer(self, value: ir.Value) -> CellWriter:
-        bench = EditContext(self._window)
+        context = EditContext(self._window)
 
         def write(index: tuple[int, ...], text: str) -> None:
-            if bench.is_current and (target := bench.ask_sharing(value)):
-                bench.apply(SetCell(**target, at=index, to=text))
+            if context.is_current and (target := context.ask_weight_scope(value)):
+                context.apply(SetCell(**target, at=index, to=text))
 
         return write
 
-    def actions(self, subject: Subject) -> list[QAction]:
-        bench = EditContext(self._window)
+    def actions(self, subject: Inspected) -> list[QAction]:
+        context = EditContext(self._window)
         if isinstance(subject, ir.Model):
-            return context_actions.for_model(bench)
+            return context_actions.for_model(context)
         if isinstance(subject, list):
-            return context_actions.for_nodes(bench, subject)
-        return context_actions.for_value(bench, subject, bench.canvas.selected_use())
+            return context_actions.for_nodes(context, subject)
+        return context_actions.for_value(context, subject, context.canvas.selected_use())
 
 
-class _UndoPasser(QObject):
-    """A field keeps the keys of Undo and Redo for itself, even once what was typed has gone into the model."""
+class _UndoShortcutFilter(QObject):
+    """Passes Undo and Redo to the window once the text is applied. Qt would keep those keys for the field."""
 
     def __init__(self, editor: Editor, is_being_typed: Callable[[], bool]) -> None:
         super().__init__(editor)
@@ -86,20 +88,20 @@ class _UndoPasser(QObject):
         return is_for_history and not self._is_being_typed()
 
 
-def _name_editor(bench: EditContext, name: str | None, step: Callable[[Any], Step]) -> Editor:
+def _name_editor(context: EditContext, name: str | None, step: Callable[[Any], Step]) -> Editor:
     editor = TextEditor(placeholder="no name")
     editor.setObjectName(NAME_FIELD)
     editor.set_value(name)
     editor.line.setCursorPosition(0)
     editor.setToolTip(plain_tip(name or ""))
-    _apply_when_finished(bench, editor, step, "Name")
+    _apply_when_finished(context, editor, step, "Name")
     return editor
 
 
-def _apply_when_finished(bench: EditContext, editor: Editor, step: Callable[[Any], Step], title: str) -> None:
+def _apply_when_finished(context: EditContext, editor: Editor, step: Callable[[Any], Step], title: str) -> None:
     original = applied = editor.value()
 
-    def put_back() -> None:
+    def revert() -> None:
         nonlocal applied
         applied = original
         if shiboken6.isValid(editor):
@@ -110,12 +112,12 @@ def _apply_when_finished(bench: EditContext, editor: Editor, step: Callable[[Any
         if editor.value() != applied:
             applied = editor.value()
             try:
-                bench.apply(step(typed_value(editor)), on_error=put_back)
+                context.apply(step(attribute_value(editor)), on_error=revert)
             except StudioError as error:
-                put_back()
-                bench.window.report_error(error)
+                revert()
+                context.window.report_error(error)
 
     if field := editor.focusProxy():
         field.setAccessibleName(title)
-        field.installEventFilter(_UndoPasser(editor, lambda: editor.value() != applied))
+        field.installEventFilter(_UndoShortcutFilter(editor, lambda: editor.value() != applied))
     when_finished(editor).connect(finish)

@@ -8,12 +8,12 @@ from PySide6.QtCore import Qt
 
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
-from studio.gui.editing.autosave import Keeper, may_save, offer_unsaved
+from studio.gui.editing.autosave import Autosaver, may_save, offer_recovery
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.context_actions import fill_context_menu
-from studio.gui.editing.drops import NumbersDrop, OperatorDrop
+from studio.gui.editing.drops import ArrayFileDrop, OperatorDrop
 from studio.gui.editing.inspector_editors import InspectorEditors
-from studio.gui.editing.wire import Wire
+from studio.gui.editing.wire import WireGesture
 
 # Their keys mean something else in a table or a field, so they work only in the canvas and the outline.
 _CANVAS_ACTIONS = ("cut", "copy", "paste", "delete", "delete-branch")
@@ -24,27 +24,27 @@ def install(window: MainWindow) -> None:
         window.action(name).setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
         window.panel("outline").rows.addAction(window.action(name))
     for tab in window.tabs:
-        _equip(window, tab)
-    window.tab_added.connect(partial(_equip, window))
+        _install_in_tab(window, tab)
+    window.tab_added.connect(partial(_install_in_tab, window))
     window.tab_removed.connect(_release)
     window.inspector.editors = InspectorEditors(window)
     window.save_guards.append(partial(may_save, window))
     window.file_handlers.append(partial(_take_recipe, window))
-    offer_unsaved(window)
+    offer_recovery(window)
 
 
-def _equip(window: MainWindow, tab: Tab) -> None:
+def _install_in_tab(window: MainWindow, tab: Tab) -> None:
     canvas = tab.canvas
-    canvas.add_gesture(Wire(window))
+    canvas.add_gesture(WireGesture(window))
     canvas.add_drop_target(OperatorDrop(window))
-    canvas.add_drop_target(NumbersDrop(window))
+    canvas.add_drop_target(ArrayFileDrop(window))
     canvas.addActions([window.action(name) for name in _CANVAS_ACTIONS])
     canvas.context_menu_requested.connect(lambda menu, hit: fill_context_menu(EditContext(window), menu, hit))
-    Keeper(window, tab)
+    Autosaver(window, tab)
 
 
 def _release(tab: Tab) -> None:
-    for keeper in tab.findChildren(Keeper):
+    for keeper in tab.findChildren(Autosaver):
         keeper.close()
 
 

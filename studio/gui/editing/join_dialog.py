@@ -14,21 +14,21 @@ from studio.core.steps.edit.join import likely_links
 from studio.gui.background.latest import Latest
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import EditDialog
-from studio.gui.editing.rows import Rows
+from studio.gui.editing.rows import FormRows
 from studio.gui.forms.editors import ChoiceEditor, PathEditor
 from studio.gui.widgets.basic import clear_layout, label
 
 
 class JoinDialog(EditDialog):
-    def __init__(self, bench: EditContext) -> None:
-        super().__init__(bench, edit.Join.title, edit.Join.description(), "Join")
-        others = [(number, tab.document) for number, tab in enumerate(bench.window.tabs, 1) if tab is not bench.tab]
+    def __init__(self, context: EditContext) -> None:
+        super().__init__(context, edit.Join.title, edit.Join.description(), "Join")
+        others = [(number, tab.document) for number, tab in enumerate(context.window.tabs, 1) if tab is not context.tab]
         self._open = {f"Tab {number}: {document.title}": document for number, document in others}
         self._other: ModelFile | None = None
         self.links: dict[str, ChoiceEditor] = {}
         self.file = PathEditor(FilePicker("open", "ONNX (*.onnx)"), "Choose the other model", list(self._open))
         self.position = ChoiceEditor({"after": "After this model", "before": "Before this model"})
-        rows, self._holder = Rows(), QVBoxLayout()
+        rows, self._holder = FormRows(), QVBoxLayout()
         rows.add("Other model", self.file, "An ONNX file" + (", or another tab." if others else "."))
         rows.add("It runs", self.position)
         self.body.addLayout(rows)
@@ -42,13 +42,13 @@ class JoinDialog(EditDialog):
     def _read(self) -> None:
         text = self.file.value() or ""
         self._reading.drop()
-        self._take(None)
+        self._set_other(None)
         if document := self._open.get(text):
-            self._take(ModelFile(document.model, document.title))
+            self._set_other(ModelFile(document.model, document.title))
         elif Path(text).is_file():
-            self._reading.run(lambda: ModelFile.at(text), self._take)
+            self._reading.run(lambda: ModelFile.at(text), self._set_other)
 
-    def _take(self, other: ModelFile | None) -> None:
+    def _set_other(self, other: ModelFile | None) -> None:
         self._other = other
         self.problem.show_message("")
         self._show_links()
@@ -58,10 +58,10 @@ class JoinDialog(EditDialog):
         self.links = {}
         if self._other is None:
             return
-        pair = self.bench.model, self._other.model
+        pair = self.context.model, self._other.model
         first, second = pair if self.position.value() == "after" else pair[::-1]
         outputs = {value.name: f"{value.name}   ({declared_type(value)})" for value in first.graph.outputs}
-        likely, rows = likely_links(first, second), Rows()
+        likely, rows = likely_links(first, second), FormRows()
         self._holder.addWidget(label("What the later model's inputs read", "heading"))
         self._holder.addLayout(rows)
         for value in real_inputs(second):

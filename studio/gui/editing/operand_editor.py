@@ -17,14 +17,14 @@ from studio.gui.editing.context import EditContext
 from studio.gui.forms.editors import Combo, Editor, choice_list
 
 _VALUE, _NUMBERS = range(2)
-_USUALLY_TYPED = ("min", "max", "indices", "constant_value", "depth")
+_USUALLY_CONSTANT = ("min", "max", "indices", "constant_value", "depth")
 
 
 class ValueNames:
     """The values that a graph's nodes may read. One list serves every row of a form."""
 
-    def __init__(self, bench: EditContext, graph: ir.Graph | None = None) -> None:
-        self.values = bench.visible_values(graph)
+    def __init__(self, context: EditContext, graph: ir.Graph | None = None) -> None:
+        self.values = context.visible_values(graph)
         self.list = QStringListModel(list(self.values))
 
 
@@ -54,7 +54,7 @@ class OperandEditor(Editor):
         self.setFocusProxy(self.choice)
         self.mode.currentIndexChanged.connect(self._follow_mode)
         self.choice.activated.connect(lambda: self.mode.setCurrentIndex(_VALUE))
-        self.line.editingFinished.connect(self._notice_numbers)
+        self.line.editingFinished.connect(self._detect_numbers)
         for line in (self.line, self.shape):
             line.textChanged.connect(self.changed)
         if not numbers_allowed:
@@ -62,10 +62,10 @@ class OperandEditor(Editor):
         self._numbers_allowed = numbers_allowed
         self._follow_mode()
 
-    def suit(self, parameter: OpSchema.FormalParameter | None) -> None:
-        """Expects numbers for an input that is usually typed. A plain list, such as a Reshape's, needs no shape."""
+    def configure_for(self, parameter: OpSchema.FormalParameter | None) -> None:
+        """Expects numbers for an input that is usually constant. A plain list, such as a Reshape's, needs no shape."""
         self._is_list = parameter is not None and parameter.name in LIST_INPUTS
-        if self._is_list or (parameter is not None and parameter.name in _USUALLY_TYPED):
+        if self._is_list or (parameter is not None and parameter.name in _USUALLY_CONSTANT):
             self.mode.setCurrentIndex(_NUMBERS)
 
     def set_value(self, value: Any) -> None:
@@ -91,7 +91,7 @@ class OperandEditor(Editor):
         is_unnamed = text not in self._names.values and _are_numbers(text)
         return self._numbers_allowed and (self.mode.currentIndex() == _NUMBERS or is_unnamed)
 
-    def _notice_numbers(self) -> None:
+    def _detect_numbers(self) -> None:
         if self._means_numbers(self.line.text()):
             self.mode.setCurrentIndex(_NUMBERS)
 
@@ -111,15 +111,17 @@ def _are_numbers(text: str) -> bool:
     return True
 
 
-def as_operands(bench: EditContext, schema: OpSchema | None, given: list[ir.Value | Constant | None]) -> list[Operand]:
-    """Constants get the type that suits the values beside them, as the window has inferred those."""
-    type_of = bench.canvas.analysis.type_of
+def as_operands(
+    context: EditContext, schema: OpSchema | None, given: list[ir.Value | Constant | None]
+) -> list[Operand]:
+    """Convert to step operands. Constants get their dtype from the inferred types of the other inputs."""
+    type_of = context.canvas.analysis.type_of
     known = [DATA_TYPES.get(type_of(each).dtype) if isinstance(each, ir.Value) else None for each in given]
     operands: list[Operand] = []
     for index, each in enumerate(given):
         if isinstance(each, Constant) and (dtype := usual_type(schema, index, known)):
             each = Constant(**each.model_dump(exclude_unset=True), dtype=dtype_name(dtype))
-        operands.append(bench.value(each) if isinstance(each, ir.Value) else each)
+        operands.append(context.value_ref(each) if isinstance(each, ir.Value) else each)
     while operands and operands[-1] is None:
         operands.pop()
     return operands

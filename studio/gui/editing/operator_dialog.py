@@ -18,47 +18,51 @@ from studio.core.steps.edit.preview import try_operator
 from studio.gui.background.latest import Latest
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import EditDialog
-from studio.gui.editing.insertion_point import Spot
+from studio.gui.editing.insertion_point import InsertionPoint
 from studio.gui.editing.operand_editor import ValueNames, as_operands
 from studio.gui.editing.operator_form import OperatorForm
 from studio.gui.editing.operator_list import OperatorList
-from studio.gui.editing.rows import Rows
+from studio.gui.editing.rows import FormRows
 from studio.gui.forms.editors import ChoiceEditor, TextEditor
 from studio.gui.widgets.basic import ElidedLabel, clear_layout, label, scrolling
 
 _PREVIEW_MS = 250
 
 
-def place_operator(bench: EditContext, operator: str, spot: Spot | None, sources: Sequence[ir.Value] = ()) -> None:
-    """An operator that leaves nothing to ask is put in at once."""
-    schema = bench.schema("", operator)
+def place_operator(
+    context: EditContext, operator: str, point: InsertionPoint | None, sources: Sequence[ir.Value] = ()
+) -> None:
+    """Insert the operator at once if it has no options, and otherwise open its dialog."""
+    schema = context.schema("", operator)
     is_plain = schema is not None and schema.max_input == schema.max_output == 1 and not schema.attributes
-    if is_plain and spot is not None and (spot.readers <= 1 or spot.use is None):
-        bench.apply(edit.InsertNode(operator=operator, value=bench.value(spot.value)), select=True)
+    if is_plain and point is not None and (point.consumer_count <= 1 or point.use is None):
+        context.apply(edit.InsertNode(operator=operator, value=context.value_ref(point.value)), select=True)
     else:
-        OperatorDialog(bench, spot, sources, operator=operator).open()
+        OperatorDialog(context, point, sources, operator=operator).open()
 
 
 class OperatorDialog(EditDialog):
-    """It inserts at `spot`, or replaces `replacing`, or else adds a node that reads `sources`."""
+    """It inserts at `point`, or replaces `replacing`, or else adds a node that reads `sources`."""
 
     def __init__(
         self,
-        bench: EditContext,
-        spot: Spot | None = None,
+        context: EditContext,
+        point: InsertionPoint | None = None,
         sources: Sequence[ir.Value] = (),
         replacing: ir.Node | None = None,
         operator: str = "",
     ) -> None:
         if replacing is not None:
             words = ("Change a node", f"{node_label(replacing)} keeps its place in the graph.", "Change")
-        elif spot is not None:
-            words = ("Insert an operator", f"“{spot.value.name}” will pass through it.", "Insert")
+        elif point is not None:
+            words = ("Insert an operator", f"“{point.value.name}” will pass through it.", "Insert")
         else:
             words = ("Add an operator", "Afterwards, drag from its result to whatever is to read it.", "Add")
-        super().__init__(bench, *words, select=replacing is None)
-        self._spot, self._replacing, self._names = spot, replacing, ValueNames(bench)
-        self._given: list[ir.Value | None] = list(replacing.inputs if replacing else [spot.value] if spot else sources)
+        super().__init__(context, *words, select=replacing is None)
+        self._point, self._replacing, self._names = point, replacing, ValueNames(context)
+        self._given: list[ir.Value | None] = list(
+            replacing.inputs if replacing else [point.value] if point else sources
+        )
         self.operator, self.domain = "", ""
         self.form: OperatorForm | None = None
         self.name, self.readers = TextEditor(placeholder="automatic"), self._readers_choice()
@@ -67,7 +71,7 @@ class OperatorDialog(EditDialog):
         self._previews = Latest(self, interrupts=False)
         self._previews.failed.connect(lambda error: self.preview.setText(error.message))
         self._preview_timer = QTimer(self, singleShot=True, interval=_PREVIEW_MS)
-        self._preview_timer.timeout.connect(self._try)
+        self._preview_timer.timeout.connect(self._update_preview)
         self._lay_out()
         if replacing is not None:
             self._show_operator(replacing.op_type, replacing.domain)
@@ -78,12 +82,12 @@ class OperatorDialog(EditDialog):
             self.list.setFocus()
 
     def _readers_choice(self) -> ChoiceEditor:
-        spot, choices = self._spot, {}
-        if spot is not None and spot.readers > 1:
-            if spot.use is not None:
-                choices["one"] = f"Only {node_label(spot.use.node)}"
-            choices["all"] = f"All {spot.readers} that read it"
-            if spot.value.is_graph_output():
+        point, choices = self._point, {}
+        if point is not None and point.consumer_count > 1:
+            if point.use is not None:
+                choices["one"] = f"Only {node_label(point.use.node)}"
+            choices["all"] = f"All {point.consumer_count} that read it"
+            if point.value.is_graph_output():
                 choices["output"] = "Only the output"
         return ChoiceEditor(choices or {"all": ""})
 
@@ -91,11 +95,11 @@ class OperatorDialog(EditDialog):
         self.list = OperatorList()
         self.list.setFixedWidth(220)
         self.list.view.setDragEnabled(False)
-        self.list.set_opset(self.bench.lookout.opset(self.bench.graph) or 1)
+        self.list.set_opset(self.context.query.opset(self.context.graph) or 1)
         self.list.pointed.connect(self._show_operator)
         self.list.chosen.connect(self._focus_form)
         self._title, self._about = ElidedLabel("Choose an operator", "heading"), label("", "muted")
-        self._holder, rows, side = QVBoxLayout(), Rows(), QWidget()
+        self._holder, rows, side = QVBoxLayout(), FormRows(), QWidget()
         column = QVBoxLayout(side)
         column.setContentsMargins(6, 2, 6, 0)
         column.addWidget(self._title)
@@ -123,7 +127,7 @@ class OperatorDialog(EditDialog):
 
     @property
     def _schema(self) -> OpSchema | None:
-        return self.bench.schema(self.domain, self.operator)
+        return self.context.schema(self.domain, self.operator)
 
     def _show_operator(self, operator: str, domain: str = "") -> None:
         if (operator, domain) == (self.operator, self.domain):
@@ -152,7 +156,7 @@ class OperatorDialog(EditDialog):
         tensor = None if node.inputs[1] is None else constant_tensor(node.inputs[1])
         return node.inputs[1] if tensor is not None and tensor.dtype.is_floating_point() else None
 
-    def _common(self) -> dict[str, Any]:
+    def _common_options(self) -> dict[str, Any]:
         if self.form is None:
             raise StudioError("No operator is chosen.", "Choose one from the list.")
         results = self.form.results.value() if self.form.results else None
@@ -161,49 +165,49 @@ class OperatorDialog(EditDialog):
             key: value for key, value in {"operator": self.operator, "domain": self.domain, **options}.items() if value
         }
 
-    def _try(self) -> None:
-        """Shows what the operator would give, before it is put in."""
+    def _update_preview(self) -> None:
+        """Show the operator's output types before it is inserted."""
         try:
-            options = self._common()
+            options = self._common_options()
             assert self.form
             given = self.form.given_inputs()
-            step = edit.AddNode(**options, inputs=as_operands(self.bench, self._schema, given))
+            step = edit.AddNode(**options, inputs=as_operands(self.context, self._schema, given))
         except StudioError as error:
             self._previews.drop()
             self.preview.setText(error.message)
             return
-        values, findings = [each for each in given if isinstance(each, ir.Value)], self.bench.canvas.analysis.findings
-        work = partial(try_operator, self.bench.model, step, values, findings, self._replacing)
+        values, findings = [each for each in given if isinstance(each, ir.Value)], self.context.canvas.analysis.result
+        work = partial(try_operator, self.context.model, step, values, findings, self._replacing)
         self._previews.run(work, self.preview.setText)
 
     def step(self) -> edit.Edit:
-        bench, options = self.bench, self._common()
+        context, options = self.context, self._common_options()
         assert self.form
         given = self.form.given_inputs()
         if self._replacing is not None:
             return self._replacement(self._replacing, options, given)
-        if (spot := self._spot) is None:
-            options |= {"graph": bench.place()} if bench.place() else {}
-            return edit.AddNode(**options, inputs=as_operands(bench, self._schema, given))
-        if spot.value not in given:
-            raise StudioError(f"No input reads “{spot.value.name}”.", "Choose it for one of the inputs.")
-        operands, position = as_operands(bench, self._schema, given), given.index(spot.value)
+        if (point := self._point) is None:
+            options |= {"graph": context.graph_ref()} if context.graph_ref() else {}
+            return edit.AddNode(**options, inputs=as_operands(context, self._schema, given))
+        if point.value not in given:
+            raise StudioError(f"No input reads “{point.value.name}”.", "Choose it for one of the inputs.")
+        operands, position = as_operands(context, self._schema, given), given.index(point.value)
         del operands[position]
         options |= {key: value for key, value in (("inputs", operands), ("position", position)) if value}
-        is_outer = spot.value.graph is not bench.graph
-        if spot.use is not None and (self.readers.value() == "one" or (is_outer and spot.readers == 1)):
-            return edit.InsertNode(**options, before=bench.node(spot.use.node), input=spot.use.idx)
+        is_outer = point.value.graph is not context.graph
+        if point.use is not None and (self.readers.value() == "one" or (is_outer and point.consumer_count == 1)):
+            return edit.InsertNode(**options, before=context.node_ref(point.use.node), input=point.use.idx)
         options |= {"only_output": True} if self.readers.value() == "output" else {}
-        return edit.InsertNode(**options, value=bench.value(spot.value))
+        return edit.InsertNode(**options, value=context.value_ref(point.value))
 
     def _replacement(self, node: ir.Node, options: dict[str, Any], given: list[Any]) -> edit.Edit:
-        bench, operands = self.bench, as_operands(self.bench, self._schema, given)
-        if operands != as_operands(bench, self._schema, list(node.inputs)):
+        context, operands = self.context, as_operands(self.context, self._schema, given)
+        if operands != as_operands(context, self._schema, list(node.inputs)):
             options["inputs"] = operands
-        step = edit.ReplaceOperator(node=bench.node(node), **options)
+        step = edit.ReplaceOperator(node=context.node_ref(node), **options)
         divisor = self._divisor()
         if divisor is None or not self.reciprocal.isChecked() or given[1] is not divisor:
             return step
-        invert = edit.InvertInitializer(value=bench.value(divisor), only_for=bench.node(node))
+        invert = edit.InvertInitializer(value=context.value_ref(divisor), only_for=context.node_ref(node))
         summary = f"Replaced {node.op_type} with {self.operator} by the reciprocal in {node_label(node)}"
         return edit.Several(steps=[step, invert], summary=summary)

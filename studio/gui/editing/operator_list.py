@@ -43,9 +43,9 @@ def search(opset: int, text: str) -> list[str]:
     wanted = text.strip().lower()
 
     def rank(name: str) -> int:
-        spelled, about = name.lower(), f"{operator_summary('', name)} {family_of(name)}".lower()
+        lowercase, about = name.lower(), f"{operator_summary('', name)} {family_of(name)}".lower()
         squeezed = wanted.replace(" ", "").replace("_", "")
-        tests = (spelled == squeezed, spelled.startswith(squeezed), squeezed in spelled)
+        tests = (lowercase == squeezed, lowercase.startswith(squeezed), squeezed in lowercase)
         return [*tests, all(word in about for word in wanted.split()), True].index(True)
 
     ranks = {name: rank(name) for name in operators_in(opset)}

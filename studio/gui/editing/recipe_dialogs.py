@@ -18,7 +18,7 @@ from studio.core.steps.edit.workspace import listed
 from studio.core.workflows.apply import Applied, ApplyOptions, Replayed, apply, apply_to_folder, is_folder_of_models
 from studio.gui.app.settings import settings
 from studio.gui.app.window import MainWindow
-from studio.gui.editing.rows import Rows
+from studio.gui.editing.rows import FormRows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor, TextEditor
 from studio.gui.widgets import messages, pickers
@@ -26,7 +26,7 @@ from studio.gui.widgets.basic import Banner, label, note_label, plain_caption, p
 from studio.gui.widgets.dialogs import TaskDialog
 
 _RECIPES = "Recipes (*.json)"
-_MOST_NOTES = 12
+_MAX_NOTES = 12
 _MIDDLE = Qt.TextElideMode.ElideMiddle
 
 
@@ -74,15 +74,15 @@ class SaveRecipeDialog(TaskDialog):
         self.path, self.description, rows = (
             PathEditor(FilePicker("save", _RECIPES), "Save the recipe"),
             TextEditor(),
-            Rows(),
+            FormRows(),
         )
         self.path.set_value(self._suggestion)
         rows.add("Save as", self.path, "Arrays and models that the steps need are saved in a folder beside it.")
         rows.add("Description", self.description, "Optional. It is shown when the recipe is replayed.")
         self.deliveries = []
-        for number, delivery in enumerate(self._recipe.deliver):
-            values = listed((f"{name} {value}" for name, value in delivery.values.items()), 4)
-            text = f"{delivery.title}: {values}".rstrip(": ")
+        for number, export in enumerate(self._recipe.deliver):
+            values = listed((f"{name} {value}" for name, value in export.values.items()), 4)
+            text = f"{export.title}: {values}".rstrip(": ")
             self.deliveries.append(QCheckBox(plain_caption(self.fontMetrics().elidedText(text, _MIDDLE, 440))))
             self.deliveries[-1].setToolTip(plain_tip(text))
             self.deliveries[-1].setChecked(True)
@@ -113,7 +113,7 @@ class ReplayDialog(TaskDialog):
         self.recipe = PathEditor(FilePicker("open", _RECIPES), "Choose a recipe")
         self.source = PathEditor(FilePicker("either"), "Choose a model or a folder")
         self.out = PathEditor(FilePicker("save", "ONNX (*.onnx)"), "Save the result")
-        self.about, self._suggestion, rows = label("", "muted"), "", Rows()
+        self.about, self._suggestion, rows = label("", "muted"), "", FormRows()
         rows.add("Recipe", self.recipe)
         rows.add("", self.about)
         rows.add("Model", self.source, "A model in any format, or a folder of models.")
@@ -175,15 +175,15 @@ class ReplayDialog(TaskDialog):
         self.verdict = Banner()
         self.result_body.addWidget(self.verdict)
         self.verdict.show_verdict(applied.verdict)
-        more = [f"and {len(applied.notes) - _MOST_NOTES} more"] if len(applied.notes) > _MOST_NOTES else []
+        more = [f"and {len(applied.notes) - _MAX_NOTES} more"] if len(applied.notes) > _MAX_NOTES else []
         written = f"Saved {applied.files[0].name}." if applied.files else "Nothing was written."
-        self.result_body.addWidget(note_label("\n".join([*applied.notes[:_MOST_NOTES], *more, written])))
-        for delivery, made in applied.delivered:
+        self.result_body.addWidget(note_label("\n".join([*applied.notes[:_MAX_NOTES], *more, written])))
+        for export, made in applied.delivered:
             self.result_body.addWidget(banner := Banner())
             if isinstance(made, StudioError):
                 banner.show_message(str(made), "bad")
             else:
-                banner.show_verdict(dataclasses.replace(made.verdict, sentence=f"{delivery.title}: {made.verdict}"))
+                banner.show_verdict(dataclasses.replace(made.verdict, sentence=f"{export.title}: {made.verdict}"))
 
         def open_result() -> None:
             assert applied.document

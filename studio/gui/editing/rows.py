@@ -7,7 +7,7 @@ from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.widgets.basic import ElidedLabel
 
 
-class Rows(QGridLayout):
+class FormRows(QGridLayout):
     def __init__(self) -> None:
         super().__init__()
         self.setColumnMinimumWidth(0, TITLE_WIDTH)

@@ -18,7 +18,7 @@ from studio.gui.app.window import MainWindow
 from studio.gui.canvas import CanvasBase, Gesture, Hit
 from studio.gui.canvas.selection import Use
 from studio.gui.editing.context import EditContext
-from studio.gui.editing.insertion_point import spot_at
+from studio.gui.editing.insertion_point import insertion_point_at
 from studio.gui.editing.operator_dialog import OperatorDialog
 from studio.gui.widgets.basic import plain_caption
 from studio.gui.widgets.theme import colors
@@ -30,18 +30,18 @@ Sink = Use | ir.Value  # an input of a node, or an output of the graph
 
 @dataclass(frozen=True)
 class _Link:
-    """What letting go here would do."""
+    """The connection that releasing the mouse here would make."""
 
     value: ir.Value | None = None
     sinks: tuple[Sink, ...] = ()  # several if the user still has to choose
     refusal: str = ""
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self.value is not None and bool(self.sinks)
 
 
-class Wire(Gesture):
+class WireGesture(Gesture):
     def __init__(self, window: MainWindow) -> None:
         self._window = window
         self.link = _Link()
@@ -49,7 +49,7 @@ class Wire(Gesture):
     def press(self, canvas: CanvasBase, event: QMouseEvent, hit: Hit) -> bool:
         if event.button() != Qt.MouseButton.LeftButton or event.modifiers() or not hit.kind.endswith("_port"):
             return False
-        self._bench, self._start, self._over, self.link = EditContext(self._window), hit, hit, _Link()
+        self._context, self._start, self._over, self.link = EditContext(self._window), hit, hit, _Link()
         self._anchor, self._pointer, self._dragging = canvas.camera.to_scene(event.position()), event.position(), False
         return True
 
@@ -71,21 +71,21 @@ class Wire(Gesture):
     def release(self, canvas: CanvasBase, event: QMouseEvent) -> None:
         self.move(canvas, event)
         canvas.unsetCursor()
-        link, bench = self.link, self._bench
+        link, context = self.link, self._context
         if not self._dragging:
             canvas.click(self._start)
         elif link.refusal:
             self._window.notify(link.refusal)
         elif link.value is not None and len(link.sinks) == 1:
-            _connect(bench, link.value, link.sinks[0])
+            _connect(context, link.value, link.sinks[0])
         elif link.value is not None and link.sinks:
             menu = QMenu(canvas)
             menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
             for sink in link.sinks:
-                menu.addAction(plain_caption(_described(sink)), partial(_connect, bench, link.value, sink))
+                menu.addAction(plain_caption(_connect_text(sink)), partial(_connect, context, link.value, sink))
             menu.popup(event.globalPosition().toPoint())
         elif self._over.kind == "nothing" and self._start.kind == "output_port" and self._start.value is not None:
-            OperatorDialog(bench, sources=[self._start.value]).open()
+            OperatorDialog(context, sources=[self._start.value]).open()
 
     def _link_to(self, canvas: CanvasBase, hit: Hit) -> _Link:
         source, target = (self._start, hit) if self._start.kind == "output_port" else (hit, self._start)
@@ -94,7 +94,7 @@ class Wire(Gesture):
             return _Link()
         try:
             if isinstance(sinks[0], Use):
-                nodes_to_run_first(self._bench.lookout, value, sinks[0].node)
+                nodes_to_run_first(self._context.query, value, sinks[0].node)
         except StudioError as error:
             return _Link(value, sinks, "That would make a cycle." if "cycle" in error.message else error.message)
         return _Link(value, sinks)
@@ -107,7 +107,7 @@ class Wire(Gesture):
             return ()
         if hit.use:
             return (hit.use,)
-        return tuple(Use(hit.node, index) for index in _likely_inputs(self._bench, hit.node))
+        return tuple(Use(hit.node, index) for index in _likely_inputs(self._context, hit.node))
 
     def paint(self, canvas: CanvasBase, painter: QPainter) -> None:
         if not self._dragging:
@@ -119,14 +119,14 @@ class Wire(Gesture):
         path = QPainterPath(start)
         path.cubicTo(start + bend, end - bend, end)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        style = Qt.PenStyle.SolidLine if link.is_whole and not link.refusal else Qt.PenStyle.DashLine
+        style = Qt.PenStyle.SolidLine if link.is_complete and not link.refusal else Qt.PenStyle.DashLine
         painter.strokePath(path, QPen(ink, 2, style))
         painter.setPen(Qt.PenStyle.NoPen)
         painter.setBrush(ink)
         painter.drawEllipse(end, 4, 4)
-        if not link.is_whole:
+        if not link.is_complete:
             return
-        words = link.refusal or (_described(link.sinks[0]) if len(link.sinks) == 1 else "Let go to choose an input")
+        words = link.refusal or (_connect_text(link.sinks[0]) if len(link.sinks) == 1 else "Let go to choose an input")
         painter.setFont(canvas.font())
         words = canvas.fontMetrics().elidedText(words, Qt.TextElideMode.ElideMiddle, canvas.width() - 40)
         box = QRectF(0, 0, canvas.fontMetrics().horizontalAdvance(words) + 16, canvas.fontMetrics().height() + 8)
@@ -137,13 +137,13 @@ class Wire(Gesture):
 
 
 def _value_at(hit: Hit) -> ir.Value | None:
-    spot = spot_at(hit)
-    return spot.value if spot and hit.kind != "input_port" else None
+    point = insertion_point_at(hit)
+    return point.value if point and hit.kind != "input_port" else None
 
 
-def _likely_inputs(bench: EditContext, node: ir.Node) -> list[int]:
+def _likely_inputs(context: EditContext, node: ir.Node) -> list[int]:
     """Which input is meant by a drop on the node itself: one that is still needed, or else any that makes sense."""
-    schema, option = bench.schema(node.domain, node.op_type), OpSchema.FormalParameterOption
+    schema, option = context.schema(node.domain, node.op_type), OpSchema.FormalParameterOption
     if schema is None:
         return list(range(len(node.inputs) + 1))
     given = dict(enumerate(node.inputs))
@@ -156,16 +156,16 @@ def _likely_inputs(bench: EditContext, node: ir.Node) -> list[int]:
     return computed if len(schema.inputs) == len(computed) == 1 else list(range(max(len(schema.inputs), len(given))))
 
 
-def _described(sink: Sink) -> str:
+def _connect_text(sink: Sink) -> str:
     if not isinstance(sink, Use):
         return f"Connect to the output {sink.name}"
     present = sink.node.inputs[sink.idx] if sink.idx < len(sink.node.inputs) else None
     return f"Connect to {input_name(sink.node, sink.idx)}" + (f", in place of {present.name}" if present else "")
 
 
-def _connect(bench: EditContext, value: ir.Value, sink: Sink) -> None:
+def _connect(context: EditContext, value: ir.Value, sink: Sink) -> None:
     if not isinstance(sink, Use):
         if sink is not value:
-            bench.apply(edit.ConnectOutput(output=bench.value(sink), value=bench.value(value)))
+            context.apply(edit.ConnectOutput(output=context.value_ref(sink), value=context.value_ref(value)))
     elif sink not in value.uses():
-        bench.apply(edit.Connect(node=bench.node(sink.node), input=sink.idx, value=bench.value(value)))
+        context.apply(edit.Connect(node=context.node_ref(sink.node), input=sink.idx, value=context.value_ref(value)))

@@ -47,11 +47,11 @@ class Editor(QWidget):
 
 def choice_list(names: Iterable[str] = ()) -> QListView:
     """A popup that is wide enough to tell `names` apart. There may be thousands, so only the longest is measured."""
-    made = QListView(uniformItemSizes=True)
-    made.setMinimumWidth(min(made.fontMetrics().horizontalAdvance(max(names, key=len, default="")) + 30, 560))
-    made.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-    made.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-    return made
+    widget = QListView(uniformItemSizes=True)
+    widget.setMinimumWidth(min(widget.fontMetrics().horizontalAdvance(max(names, key=len, default="")) + 30, 560))
+    widget.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    widget.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+    return widget
 
 
 class Combo(QComboBox):

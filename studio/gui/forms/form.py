@@ -54,7 +54,7 @@ class OptionsForm(QWidget, Generic[OptionsT]):
         self._editors: dict[str, Editor] = {}
         self._rows: dict[str, list[QWidget]] = {}
         self._given: dict[str, Any] = {}
-        usual, rare = _Grid(), _Grid()
+        basic, advanced = _Grid(), _Grid()
         fields = declared.own_fields_first(options)
         for name in fields if only is None else only:
             field = fields[name]
@@ -64,13 +64,13 @@ class OptionsForm(QWidget, Generic[OptionsT]):
                 editor = self._editors[name] = _make_editor(field, field.title or name, suggestions)
                 editor.set_value(self._default(name))
                 editor.changed.connect(self.changed)
-                self._rows[name] = (rare if find_marker(field, Advanced) else usual).add(field, name, editor)
+                self._rows[name] = (advanced if find_marker(field, Advanced) else basic).add(field, name, editor)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
-        column.addWidget(usual)
-        self.more = Folded(fold_title, rare)
+        column.addWidget(basic)
+        self.more = Folded(fold_title, advanced)
         column.addWidget(self.more)
-        if rare.is_empty():
+        if advanced.is_empty():
             self.more.hide()
         self.set_values(values or {})
 

@@ -8,14 +8,14 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QWidget
 
 CellWriter = Callable[[tuple[int, ...], str], object]
-Subject = ir.Model | list[ir.Node] | ir.Value
+Inspected = ir.Model | list[ir.Node] | ir.Value
 
 
 class Editors:
     """Each method gives the widget that edits something, or None to leave it read-only."""
 
     def attribute(
-        self, node: ir.Node, name: str, attribute: ir.Attr | None, rule: OpSchema.Attribute | None
+        self, node: ir.Node, name: str, attribute: ir.Attr | None, spec: OpSchema.Attribute | None
     ) -> QWidget | None:
         return None
 
@@ -26,8 +26,8 @@ class Editors:
         return None
 
     def cell_writer(self, value: ir.Value) -> CellWriter | None:
-        """Is given the index of a cell in the whole tensor, and what was typed into it."""
+        """The writer is called with a cell's index in the whole tensor and the typed text."""
         return None
 
-    def actions(self, subject: Subject) -> list[QAction]:
+    def actions(self, subject: Inspected) -> list[QAction]:
         return []

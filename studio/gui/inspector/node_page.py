@@ -49,31 +49,35 @@ class NodePage(Page):
         self.add_metadata(others_metadata(node.metadata_props))
 
     def _add_identity(self) -> None:
-        node, facts = self.node, self.facts()
-        facts.add("Name", self.editors.node_name(node) or paragraph(node.name or "none", "" if node.name else "muted"))
+        node, properties = self.node, self.add_properties()
+        properties.add(
+            "Name", self.editors.node_name(node) or paragraph(node.name or "none", "" if node.name else "muted")
+        )
         if node.domain:
-            facts.add("Domain", node.domain)
+            properties.add("Domain", node.domain)
         if node.doc_string:
-            facts.add("Description", node.doc_string[:400])
+            properties.add("Description", node.doc_string[:400])
         for label, body in self.canvas.bodies_of(node).items():
-            facts.add(label, Link(f"Open its {plural(len(body), 'node')}", partial(self.canvas.open_body, node, label)))
+            properties.add(
+                label, Link(f"Open its {plural(len(body), 'node')}", partial(self.canvas.open_body, node, label))
+            )
 
     def _add_attributes(self) -> None:
-        rules = dict(self.schema.attributes) if self.schema else {}
+        specs = dict(self.schema.attributes) if self.schema else {}
         bodies = self.canvas.bodies_of(self.node)
-        names = [name for name in dict.fromkeys([*self.node.attributes, *sorted(rules)]) if name not in bodies]
+        names = [name for name in dict.fromkeys([*self.node.attributes, *sorted(specs)]) if name not in bodies]
         if not names:
             return
-        facts = self.facts("Attributes")
+        properties = self.add_properties("Attributes")
         for name in sorted(names):
-            attribute, rule = self.node.attributes.get(name), rules.get(name)
-            shown = self.editors.attribute(self.node, name, attribute, rule)
+            attribute, spec = self.node.attributes.get(name), specs.get(name)
+            shown = self.editors.attribute(self.node, name, attribute, spec)
             if shown is None:
                 shown = (
-                    paragraph(_unset_text(rule), "muted") if attribute is None else paragraph(attribute_text(attribute))
+                    paragraph(_unset_text(spec), "muted") if attribute is None else paragraph(attribute_text(attribute))
                 )
             shown.setObjectName(shown.objectName() or f"attribute {name}")
-            facts.add(name, shown, tip=textwrap.fill(" ".join(rule.description.split()), 70) if rule else "")
+            properties.add(name, shown, tip=textwrap.fill(" ".join(spec.description.split()), 70) if spec else "")
 
     def _add_documentation(self, own_text: str | None) -> None:
         if self.schema is None and not own_text:
@@ -124,8 +128,8 @@ class NodePage(Page):
         show(0)
 
 
-def _unset_text(rule: OpSchema.Attribute | None) -> str:
-    default = attribute_default(rule) if rule else None
+def _unset_text(spec: OpSchema.Attribute | None) -> str:
+    default = attribute_default(spec) if spec else None
     if default is None:
         return "not set"
     parts = default if isinstance(default, list | tuple) else [default]
@@ -134,10 +138,10 @@ def _unset_text(rule: OpSchema.Attribute | None) -> str:
 
 def _documentation(schema: OpSchema) -> str:
     sections = {
-        "Attributes": [(name, rule.description) for name, rule in sorted(schema.attributes.items())],
+        "Attributes": [(name, spec.description) for name, spec in sorted(schema.attributes.items())],
         "Inputs": [(parameter.name, parameter.description) for parameter in schema.inputs],
         "Outputs": [(parameter.name, parameter.description) for parameter in schema.outputs],
-        "Types": [(rule.type_param_str, ", ".join(rule.allowed_type_strs)) for rule in schema.type_constraints],
+        "Types": [(spec.type_param_str, ", ".join(spec.allowed_type_strs)) for spec in schema.type_constraints],
     }
     parts = [textwrap.dedent(schema.doc or ""), f"*As defined since opset {schema.since_version}.*"]
     for title, entries in sections.items():

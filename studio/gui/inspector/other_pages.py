@@ -17,8 +17,8 @@ from studio.core.model.operators import input_name
 from studio.gui.background.latest import Latest
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors
-from studio.gui.inspector.page import MOST_LISTED, Page
-from studio.gui.inspector.parts import Facts, Link, paragraph
+from studio.gui.inspector.page import MAX_LISTED, Page
+from studio.gui.inspector.parts import Link, PropertyGrid, paragraph
 from studio.gui.inspector.tensor_view import TensorView
 from studio.gui.widgets.basic import button, clear_layout, label
 
@@ -30,20 +30,20 @@ class ValuePage(Page):
         super().__init__(canvas, editors, ends if tensor is None else "Weights")
         self.add_problems(value)
         self.add_actions(value)
-        facts = self.facts()
-        facts.add("Name", editors.value_name(value) or paragraph(value.name or ""))
+        properties = self.add_properties()
+        properties.add("Name", editors.value_name(value) or paragraph(value.name or ""))
         if tensor is None:
-            facts.add("Type", self.type_label(value, role=""))
+            properties.add("Type", self.type_label(value, role=""))
         if value.doc_string:
-            facts.add("Description", value.doc_string[:400])
+            properties.add("Description", value.doc_string[:400])
         if (producer := value.producer()) is not None:
-            facts.add("Comes from", self.link_to(producer), paragraph(producer.op_type, "hint"))
+            properties.add("Comes from", self.link_to(producer), paragraph(producer.op_type, "hint"))
         uses = list(value.uses())
-        for number, (node, index) in enumerate(uses[: MOST_LISTED if tensor is None else 5]):
+        for number, (node, index) in enumerate(uses[: MAX_LISTED if tensor is None else 5]):
             about = paragraph(f"{node.op_type}, as {input_name(node, index)}", "hint")
-            facts.add("" if number else "Used by", self.link_to(node), about)
+            properties.add("" if number else "Used by", self.link_to(node), about)
         if len(uses) > 1:
-            facts.add("", Link(f"Select all {len(uses):,}", partial(canvas.select, value.consumers())))
+            properties.add("", Link(f"Select all {len(uses):,}", partial(canvas.select, value.consumers())))
         if tensor is not None:
             self.tensor_view = TensorView(tensor, value.name or "", editors.cell_writer(value))
             self.column.addWidget(self.tensor_view, 1)
@@ -59,16 +59,16 @@ class NodesPage(Page):
         self.add_actions(nodes)
         if group is not None:
             self.column.addWidget(button("Open or close", partial(canvas.toggle, group)), 0, Qt.AlignmentFlag.AlignLeft)
-        self._facts = self.facts()
-        self._arithmetic, self._nodes = paragraph(""), nodes
-        self._survey, self._counting = Latest(self), Latest(self)
-        self._survey.run(partial(_survey, nodes), self._show)
+        self._properties = self.add_properties()
+        self._macs_label, self._nodes = paragraph(""), nodes
+        self._summarizing, self._counting = Latest(self), Latest(self)
+        self._summarizing.run(partial(_node_summary, nodes), self._show)
 
-    def _show(self, survey: tuple[int, list[ir.Value], list[ir.Value], list[OperatorUse]]) -> None:
-        weights, incoming, outgoing, operators = survey
-        self._facts.add("Weights", count_text(weights))
-        self._facts.add("Multiply-adds", self._arithmetic)
-        self.after_each_analysis(lambda: self._counting.run(self._count, self._arithmetic.setText))
+    def _show(self, summary: tuple[int, list[ir.Value], list[ir.Value], list[OperatorUse]]) -> None:
+        weights, incoming, outgoing, operators = summary
+        self._properties.add("Weights", count_text(weights))
+        self._properties.add("Multiply-adds", self._macs_label)
+        self.after_each_analysis(lambda: self._counting.run(self._count, self._macs_label.setText))
         self.list_values("Takes", incoming)
         self.list_values("Gives", outgoing)
         self.heading("Operators")
@@ -79,7 +79,7 @@ class NodesPage(Page):
         return "depend on the input" if None in counts else count_text(sum(filter(None, counts)))
 
 
-def _survey(nodes: list[ir.Node]) -> tuple[int, list[ir.Value], list[ir.Value], list[OperatorUse]]:
+def _node_summary(nodes: list[ir.Node]) -> tuple[int, list[ir.Value], list[ir.Value], list[OperatorUse]]:
     """The count of weights, the values that come in and go out, and the operators."""
     inside = set(nodes)
     read = {value: constant_tensor(value) for node in nodes for value in node.inputs if value is not None}
@@ -96,16 +96,16 @@ class ModelPage(Page):
         self.model = model
         self.summary: ModelSummary | None = None
         self.add_actions(model)
-        self._figures, self._operators = QVBoxLayout(), QVBoxLayout()
-        self._figures.addWidget(paragraph("Counting…", "muted"))
+        self._stats, self._operators = QVBoxLayout(), QVBoxLayout()
+        self._stats.addWidget(paragraph("Counting…", "muted"))
         self.list_values("Inputs", real_inputs(model))
         self.list_values("Outputs", list(model.graph.outputs))
         self.heading("Summary")
-        self.column.addLayout(self._figures)
+        self.column.addLayout(self._stats)
         self.column.addLayout(self._operators)
         self.add_metadata(readable_metadata(model))
         self._describing = Latest(self, interrupts=False)
-        self._describing.failed.connect(lambda error: self._figures.addWidget(paragraph(str(error))))
+        self._describing.failed.connect(lambda error: self._stats.addWidget(paragraph(str(error))))
         self.after_each_analysis(self._describe)
 
     def _describe(self) -> None:
@@ -114,12 +114,12 @@ class ModelPage(Page):
             self._describing.run(analysis.summarize(), self._show)
 
     def _show(self, summary: ModelSummary) -> None:
-        self.summary, facts = summary, Facts()
-        clear_layout(self._figures)
+        self.summary, properties = summary, PropertyGrid()
+        clear_layout(self._stats)
         clear_layout(self._operators)
-        self._figures.addLayout(facts)
+        self._stats.addLayout(properties)
         for name, text in summary.facts().items():
-            facts.add(name, text)
+            properties.add(name, text)
         self._operators.addSpacing(7)
         self._operators.addWidget(label("Operators", "heading"))
         self._operators.addLayout(_operator_table(self.canvas, summary.operators, None))
@@ -143,7 +143,7 @@ def _operator_table(canvas: Canvas, operators: list[OperatorUse], among: list[ir
     rows = [["Count", "Weights", "Mul-adds"]]
     for number, use in enumerate(operators[:100], 1):
         grid.addWidget(Link(use.operator, partial(select, use.operator)), number, 0)
-        rows.append([count_text(figure) if figure else "" for figure in (use.count, use.weights, use.multiply_adds)])
+        rows.append([count_text(stat) if stat else "" for stat in (use.count, use.weights, use.multiply_adds)])
     for number, row in enumerate(rows):
         for column, text in enumerate(row[: 3 if among is None else 1], 1):
             if text:

@@ -19,14 +19,14 @@ from PySide6.QtWidgets import (
 from studio.core.model.formatting import constant_tensor, small_tensor_text
 from studio.core.model.subgraphs import node_label
 from studio.gui.canvas import Canvas
-from studio.gui.inspector.editors import Editors, Subject
-from studio.gui.inspector.parts import Facts, Link, paragraph
+from studio.gui.inspector.editors import Editors, Inspected
+from studio.gui.inspector.parts import Link, PropertyGrid, paragraph
 from studio.gui.inspector.tensor_view import TensorView
 from studio.gui.widgets.basic import Banner, ElidedLabel, button, clear_layout, label
 
-MOST_LISTED = 40
-MOST_BUTTONS = 2
-LONGEST_UNBROKEN = 30
+MAX_LISTED = 40
+MAX_BUTTONS = 2
+MAX_UNBROKEN_LENGTH = 30
 
 
 class Page(QWidget):
@@ -57,19 +57,19 @@ class Page(QWidget):
         self.column.addSpacing(7)
         self.column.addWidget(label(text, "heading"))
 
-    def facts(self, heading: str = "") -> Facts:
+    def add_properties(self, heading: str = "") -> PropertyGrid:
         if heading:
             self.heading(heading)
-        facts = Facts()
-        self.column.addLayout(facts)
-        return facts
+        properties = PropertyGrid()
+        self.column.addLayout(properties)
+        return properties
 
-    def add_actions(self, subject: Subject) -> None:
+    def add_actions(self, subject: Inspected) -> None:
         actions = self.editors.actions(subject)
         if not actions:
             return
         row = QHBoxLayout()
-        shown = actions if len(actions) <= MOST_BUTTONS else actions[:1]
+        shown = actions if len(actions) <= MAX_BUTTONS else actions[:1]
         for action in actions:
             if action.parent() is None:
                 action.setParent(self)
@@ -98,42 +98,42 @@ class Page(QWidget):
 
     def add_metadata(self, entries: dict[str, str]) -> None:
         if entries:
-            facts = self.facts("Metadata")
-            for name, text in list(entries.items())[:MOST_LISTED]:
-                facts.add(
+            properties = self.add_properties("Metadata")
+            for name, text in list(entries.items())[:MAX_LISTED]:
+                properties.add(
                     name, text if len(text) <= 200 and max(map(len, text.split()), default=0) < 26 else _long_text(text)
                 )
 
     def type_label(self, value: ir.Value, role: str = "hint") -> QLabel:
-        made = paragraph("", role)
+        widget = paragraph("", role)
         listed = None if (tensor := constant_tensor(value)) is None else small_tensor_text(tensor)
         suffix = "" if listed is None else f" = {listed}"
 
         def update() -> None:
             text = str(self.canvas.analysis.type_of(value))
-            made.setText((text.replace("×", " × ") if len(text) > LONGEST_UNBROKEN else text) + suffix)
+            widget.setText((text.replace("×", " × ") if len(text) > MAX_UNBROKEN_LENGTH else text) + suffix)
 
         self.after_each_analysis(update)
-        return made
+        return widget
 
     def link_to(self, subject: ir.Node | ir.Value) -> Link:
         text = node_label(subject) if isinstance(subject, ir.Node) else subject.name or "(no name)"
         return Link(text, partial(self.canvas.select, [subject]))
 
     def add_values(self, heading: str, values: Iterable[tuple[str, ir.Value | None]]) -> None:
-        facts, entries = self.facts(heading), list(values)
-        for name, value in entries[:MOST_LISTED]:
+        properties, entries = self.add_properties(heading), list(values)
+        for name, value in entries[:MAX_LISTED]:
             if value is None or not value.name:
-                facts.add(name, paragraph("not connected", "muted"))
+                properties.add(name, paragraph("not connected", "muted"))
             else:
-                facts.add(name, self.link_to(value), self.type_label(value))
+                properties.add(name, self.link_to(value), self.type_label(value))
         self._add_remainder(len(entries))
 
     def list_values(self, heading: str, values: list[ir.Value]) -> None:
-        """For values that have no role to be named by."""
+        """List values without the captions that `add_values` gives them."""
         if values:
             self.heading(heading)
-        for value in values[:MOST_LISTED]:
+        for value in values[:MAX_LISTED]:
             pair = QVBoxLayout()
             pair.setSpacing(0)
             pair.addWidget(self.link_to(value))
@@ -142,17 +142,17 @@ class Page(QWidget):
         self._add_remainder(len(values))
 
     def _add_remainder(self, count: int) -> None:
-        if count > MOST_LISTED:
-            self.column.addWidget(paragraph(f"and {count - MOST_LISTED:,} more", "muted"))
+        if count > MAX_LISTED:
+            self.column.addWidget(paragraph(f"and {count - MAX_LISTED:,} more", "muted"))
 
 
 def _button_for(action: QAction) -> QWidget:
-    made = button(action.text(), action.trigger)
-    made.setIcon(action.icon())
-    made.setToolTip(action.toolTip())
-    made.setEnabled(action.isEnabled())
-    made.setMinimumWidth(40)
-    return made
+    widget = button(action.text(), action.trigger)
+    widget.setIcon(action.icon())
+    widget.setToolTip(action.toolTip())
+    widget.setEnabled(action.isEnabled())
+    widget.setMinimumWidth(40)
+    return widget
 
 
 def _long_text(text: str) -> QWidget:

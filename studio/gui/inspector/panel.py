@@ -4,14 +4,14 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication, QVBoxLayout, QWidget
 
 from studio.gui.canvas import Canvas
-from studio.gui.canvas.follower import CanvasFollower, Wiring
+from studio.gui.canvas.follower import CanvasFollower, Connections
 from studio.gui.inspector.editors import Editors
 from studio.gui.inspector.node_page import NodePage
 from studio.gui.inspector.other_pages import ModelPage, NodesPage, ValuePage
 from studio.gui.inspector.page import Page
 from studio.gui.widgets.basic import clear_layout, scrolling
 
-PATIENCE_MS = 400  # how long a new model's page waits for the canvas to paint
+PAINT_TIMEOUT_MS = 400  # how long a new model's page waits for the canvas to paint
 
 
 class Inspector(CanvasFollower):
@@ -41,7 +41,7 @@ class Inspector(CanvasFollower):
         self._editors = editors
         self.refresh()
 
-    def wiring(self, canvas: Canvas) -> Wiring:
+    def connections(self, canvas: Canvas) -> Connections:
         return [
             (canvas.selection_changed, self.refresh),
             (canvas.painted, self._follow_picture),
@@ -54,7 +54,7 @@ class Inspector(CanvasFollower):
 
     def refresh(self) -> None:
         is_new_model = self.canvas is not None and self.canvas.model is not self._shown_model
-        self._timer.start(PATIENCE_MS if is_new_model else 0)
+        self._timer.start(PAINT_TIMEOUT_MS if is_new_model else 0)
 
     def _follow_picture(self) -> None:
         if self._timer.isActive() or (self.canvas and self.canvas.view.selection.group):
@@ -81,10 +81,10 @@ class Inspector(CanvasFollower):
         after_edit = old is not None and canvas.model is not self._shown_model and old.title.text() == page.title.text()
         focused = QApplication.focusWidget()
         had_focus = old is not None and focused is not None and old.isAncestorOf(focused)
-        names = [widget.objectName() for widget in _lineage(focused if had_focus else None) if widget.objectName()]
+        names = [widget.objectName() for widget in _ancestors(focused if had_focus else None) if widget.objectName()]
         position = self._scroller.verticalScrollBar().value() if after_edit else 0
         if old is not None and after_edit:
-            _carry_over(old, page)
+            _copy_view_state(old, page)
         self._shown_model = canvas.model
         self._show(page)
         self._scroller.verticalScrollBar().setValue(position)
@@ -100,12 +100,12 @@ class Inspector(CanvasFollower):
             page.show()
 
 
-def _lineage(widget: QWidget | None) -> list[QWidget]:
-    return [] if widget is None or isinstance(widget, Page) else [widget, *_lineage(widget.parentWidget())]
+def _ancestors(widget: QWidget | None) -> list[QWidget]:
+    return [] if widget is None or isinstance(widget, Page) else [widget, *_ancestors(widget.parentWidget())]
 
 
-def _carry_over(old: Page, new: Page) -> None:
+def _copy_view_state(old: Page, new: Page) -> None:
     if isinstance(old, NodePage) and isinstance(new, NodePage) and old.weight_choice and new.weight_choice:
         new.weight_choice.setCurrentIndex(max(new.weight_choice.findText(old.weight_choice.currentText()), 0))
     if old.tensor_view and new.tensor_view:
-        new.tensor_view.go_to(old.tensor_view.place())
+        new.tensor_view.restore_view_state(old.tensor_view.view_state())

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QAbstractButton, QGridLayout, QLabel, QSizePolicy,
 from studio.gui.widgets.basic import ElidedLabel, label, plain_caption, plain_tip
 from studio.gui.widgets.theme import colors
 
-LONGEST_TEXT = 2000
-_NARROWEST_CAPTION, _WIDEST_CAPTION = 98, 140
+MAX_TEXT_LENGTH = 2000
+_MIN_CAPTION_WIDTH, _MAX_CAPTION_WIDTH = 98, 140
 
 
 class Link(QAbstractButton):
@@ -39,27 +39,27 @@ class Link(QAbstractButton):
 
 def paragraph(text: str, role: str = "") -> QLabel:
     """Text that can be copied."""
-    made = label(text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…", role)
+    made = label(text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}…", role)
     made.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
     made.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
     if max(map(len, text.split()), default=0) > 20:
-        made.setToolTip(plain_tip(text[:LONGEST_TEXT]))
+        made.setToolTip(plain_tip(text[:MAX_TEXT_LENGTH]))
     return made
 
 
-class Facts(QGridLayout):
+class PropertyGrid(QGridLayout):
     """Names on the left, values on the right."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.setColumnMinimumWidth(0, _NARROWEST_CAPTION)
+        self.setColumnMinimumWidth(0, _MIN_CAPTION_WIDTH)
         self.setColumnStretch(1, 1)
         self.setHorizontalSpacing(8)
         self.setVerticalSpacing(5)
 
     def add(self, name: str, *values: QWidget | str, tip: str = "") -> None:
         caption, row = ElidedLabel(name, "muted"), self.rowCount()
-        width = min(caption.fontMetrics().horizontalAdvance(name) + 2, _WIDEST_CAPTION)
+        width = min(caption.fontMetrics().horizontalAdvance(name) + 2, _MAX_CAPTION_WIDTH)
         caption.setMinimumWidth(width := max(width, self.columnMinimumWidth(0)))
         self.setColumnMinimumWidth(0, width)
         caption.setAlignment(Qt.AlignmentFlag.AlignTop)

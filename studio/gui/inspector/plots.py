@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QWidget
 
 from studio.core.model.analysis.statistics import Statistics
 from studio.core.model.formatting import element_text
-from studio.gui.canvas.style import lettering
-from studio.gui.widgets.image_views import NEGATIVE, NOT_FINITE, POSITIVE, colored, reach_of
+from studio.gui.canvas.style import canvas_font
+from studio.gui.widgets.image_views import NEGATIVE, NOT_FINITE, POSITIVE, heatmap_image, reach_of
 from studio.gui.widgets.theme import colors
 
 CAPTION_HEIGHT = 16
@@ -24,7 +24,7 @@ class _Plot(QWidget):
         return QRectF(0, 0, self.width(), self.height() - CAPTION_HEIGHT)
 
     def caption(self, painter: QPainter, text: str, side: Qt.AlignmentFlag, color: str) -> None:
-        painter.setFont(lettering(11).font)
+        painter.setFont(canvas_font(11).font)
         painter.setPen(QColor(color))
         painter.drawText(self.rect(), side | Qt.AlignmentFlag.AlignBottom, text)
 
@@ -32,42 +32,42 @@ class _Plot(QWidget):
 class Histogram(_Plot):
     def __init__(self) -> None:
         super().__init__("Histogram", 86)
-        self._figures: Statistics | None = None
+        self._stats: Statistics | None = None
 
-    def show_statistics(self, figures: Statistics) -> None:
-        self._figures = figures
+    def show_statistics(self, stats: Statistics) -> None:
+        self._stats = stats
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        figures, area, theme = self._figures, self.plot_area(), colors()
-        if figures is None or not figures.histogram:
+        stats, area, theme = self._stats, self.plot_area(), colors()
+        if stats is None or not stats.histogram:
             return
-        step, tallest = area.width() / len(figures.histogram), max(figures.histogram)
+        step, tallest = area.width() / len(stats.histogram), max(stats.histogram)
         with QPainter(self) as painter:
             painter.fillRect(QRectF(0, area.bottom(), area.width(), 1), QColor(theme.border))
-            for number, count in enumerate(figures.histogram):
+            for number, count in enumerate(stats.histogram):
                 height = max(area.height() * count / tallest, 2) if count else 0  # a lone outlier still shows
                 painter.fillRect(QRectF(number * step, area.bottom() - height, step - 1, height), QColor(theme.accent))
-            self.caption(painter, element_text(figures.minimum, 4), Qt.AlignmentFlag.AlignLeft, theme.muted)
-            self.caption(painter, element_text(figures.maximum, 4), Qt.AlignmentFlag.AlignRight, theme.muted)
+            self.caption(painter, element_text(stats.minimum, 4), Qt.AlignmentFlag.AlignLeft, theme.muted)
+            self.caption(painter, element_text(stats.maximum, 4), Qt.AlignmentFlag.AlignRight, theme.muted)
 
 
 class HeatMap(_Plot):
     def __init__(self) -> None:
         super().__init__("Heat map", 136)
-        self.samples, self._reach = np.zeros((0, 0)), 0.0
+        self.samples, self._limit = np.zeros((0, 0)), 0.0
         self.setToolTip("The first axis runs down and the others across. Values that are not finite are magenta.")
 
     def show_samples(self, samples: np.ndarray) -> None:
-        self.samples, self._reach = samples, reach_of(samples)
+        self.samples, self._limit = samples, reach_of(samples)
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         if not self.samples.size:
             return
         with QPainter(self) as painter:
-            painter.drawImage(self.plot_area(), colored(self.samples, self._reach, nan=NOT_FINITE))
+            painter.drawImage(self.plot_area(), heatmap_image(self.samples, self._limit, nan=NOT_FINITE))
             painter.setPen(QColor(colors().border))
             painter.drawRect(self.plot_area().adjusted(0, 0, -1, -1))
-            self.caption(painter, f"■ −{self._reach:.3g}", Qt.AlignmentFlag.AlignLeft, NEGATIVE)
-            self.caption(painter, f"+{self._reach:.3g} ■", Qt.AlignmentFlag.AlignRight, POSITIVE)
+            self.caption(painter, f"■ −{self._limit:.3g}", Qt.AlignmentFlag.AlignLeft, NEGATIVE)
+            self.caption(painter, f"+{self._limit:.3g} ■", Qt.AlignmentFlag.AlignRight, POSITIVE)

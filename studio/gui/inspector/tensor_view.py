@@ -1,4 +1,4 @@
-"""A tensor's figures, histogram, heat map and values."""
+"""A tensor's statistics, histogram, heat map and values."""
 
 import re
 from functools import partial
@@ -16,16 +16,16 @@ from studio.core.model.formatting import element_text, plural, size_text, tensor
 from studio.gui.app.window import MainWindow
 from studio.gui.background.latest import Latest
 from studio.gui.inspector.editors import CellWriter
-from studio.gui.inspector.parts import Facts, paragraph
+from studio.gui.inspector.parts import PropertyGrid, paragraph
 from studio.gui.inspector.plots import HeatMap, Histogram
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import Banner, icon_button, plain_tip
 
 Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole
-FEWEST_PLOTTED = 9
+MIN_PLOTTED_SIZE = 9
 TABLE_ROWS = 9
-_FIGURES = ("Minimum", "Maximum", "Mean", "Deviation", "Sparsity", "NaN")
+_STAT_NAMES = ("Minimum", "Maximum", "Mean", "Deviation", "Sparsity", "NaN")
 
 
 class TensorView(QWidget):
@@ -40,7 +40,7 @@ class TensorView(QWidget):
         self._wanted_cell = (0, 0, -1, -1)
         self._reading, self._counting, self._sampling = Latest(self), Latest(self), Latest(self)
         self.banner, self.histogram, self.heat_map, self.table = Banner(), Histogram(), HeatMap(), QTableView()
-        self.figures = {figure: paragraph("…") for figure in _FIGURES}
+        self.stat_labels = {stat: paragraph("…") for stat in _STAT_NAMES}
         self.slicing = QLineEdit()
         self.slicing.setObjectName("slice")
         self.export_button = icon_button("mdi6.tray-arrow-down", "Save these values as .npy or CSV", self._export)
@@ -50,15 +50,15 @@ class TensorView(QWidget):
         self._reading.run(tensor.numpy, self._show_array)
 
     def _build(self, tensor: ir.TensorProtocol) -> None:
-        column, facts, row = QVBoxLayout(self), Facts(), QHBoxLayout()
+        column, properties, row = QVBoxLayout(self), PropertyGrid(), QHBoxLayout()
         column.setContentsMargins(0, 0, 0, 0)
-        column.addLayout(facts)
-        facts.add("Type", str(tensor_type(tensor)))
-        facts.add("Size", f"{plural(tensor.size, 'value')}, {size_text(tensor.nbytes)}")
+        column.addLayout(properties)
+        properties.add("Type", str(tensor_type(tensor)))
+        properties.add("Size", f"{plural(tensor.size, 'value')}, {size_text(tensor.nbytes)}")
         is_numeric = tensor.dtype not in (ir.DataType.STRING, ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
-        if is_numeric and tensor.size >= FEWEST_PLOTTED:
-            for figure, text in self.figures.items():
-                facts.add(figure, text)
+        if is_numeric and tensor.size >= MIN_PLOTTED_SIZE:
+            for stat, text in self.stat_labels.items():
+                properties.add(stat, text)
             column.addWidget(self.histogram)
             column.addWidget(self.heat_map)
         example = ["0", *":" * (len(tensor.shape) - 2), "0:2"] if len(tensor.shape) > 1 else ["0:2"]
@@ -81,15 +81,15 @@ class TensorView(QWidget):
         self.table.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance("-0.0001234") + 10)
         self.table.setFixedHeight((min(rows, TABLE_ROWS) + 1) * height + 18)
 
-    def place(self) -> tuple[str, tuple[int, int, int, int]]:
+    def view_state(self) -> tuple[str, tuple[int, int, int, int]]:
         """The slice, the scroll position and the current cell, to go back to after an edit."""
         cell, down, across = self.table.currentIndex(), self.table.verticalScrollBar(), self.table.horizontalScrollBar()
         seen = (down.value(), across.value(), cell.row(), cell.column()) if self.grid else self._wanted_cell
         return self.slicing.text(), seen
 
-    def go_to(self, place: tuple[str, tuple[int, int, int, int]]) -> None:
-        self.slicing.setText(place[0])
-        self._wanted_cell = place[1]
+    def restore_view_state(self, position: tuple[str, tuple[int, int, int, int]]) -> None:
+        self.slicing.setText(position[0])
+        self._wanted_cell = position[1]
 
     def _show_array(self, array: np.ndarray) -> None:
         self._array = array
@@ -103,14 +103,14 @@ class TensorView(QWidget):
         if has_statistics(array):
             self._counting.run(partial(statistics_of, array), self._show_statistics)
 
-    def _show_statistics(self, figures: Statistics) -> None:
-        self.statistics = figures
-        texts = [element_text(x) for x in (figures.minimum, figures.maximum, figures.mean, figures.deviation)]
-        texts.append(f"{figures.sparsity:.2%} zeros")
-        texts.append(f"{figures.nans:,}" + (f", and {figures.infinities:,} infinite" if figures.infinities else ""))
-        for figure, text in zip(_FIGURES, texts, strict=True):
-            self.figures[figure].setText(text)
-        self.histogram.show_statistics(figures)
+    def _show_statistics(self, stats: Statistics) -> None:
+        self.statistics = stats
+        texts = [element_text(x) for x in (stats.minimum, stats.maximum, stats.mean, stats.deviation)]
+        texts.append(f"{stats.sparsity:.2%} zeros")
+        texts.append(f"{stats.nans:,}" + (f", and {stats.infinities:,} infinite" if stats.infinities else ""))
+        for stat, text in zip(_STAT_NAMES, texts, strict=True):
+            self.stat_labels[stat].setText(text)
+        self.histogram.show_statistics(stats)
 
     def _show_slice(self) -> None:
         if self._array is None:
@@ -165,20 +165,20 @@ class _Cells(QAbstractTableModel):
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
         if role not in (Role.DisplayRole, Role.EditRole, Role.ToolTipRole):
             return None
-        if (place := self._grid.index_at(index.row(), index.column())) is None:
+        if (position := self._grid.index_at(index.row(), index.column())) is None:
             return None
         value = self._grid.value_at(index.row(), index.column())
         if role == Role.DisplayRole:
             return element_text(value, digits=4)
         exact = element_text(value) if isinstance(value, bytes) else str(value)
-        return exact if role == Role.EditRole else plain_tip(f"{list(place)} = {exact}")
+        return exact if role == Role.EditRole else plain_tip(f"{list(position)} = {exact}")
 
     def flags(self, index: Index) -> Qt.ItemFlag:
         flags = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
         return flags | Qt.ItemFlag.ItemIsEditable if self._writer else flags
 
     def setData(self, index: Index, value: Any, role: int = Role.EditRole) -> bool:
-        place = self._grid.index_at(index.row(), index.column())
-        if self._writer and place is not None and value != self.data(index, Role.EditRole):
-            self._writer(place, str(value))
+        position = self._grid.index_at(index.row(), index.column())
+        if self._writer and position is not None and value != self.data(index, Role.EditRole):
+            self._writer(position, str(value))
         return False  # the edit arrives as a new model

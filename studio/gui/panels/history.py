@@ -33,8 +33,8 @@ class HistoryPanel(QWidget):
         column.addWidget(self.delivered)
         for name in ("everywhere", "save-recipe"):
             action = window.action(name)
-            column.addWidget(made := button(action.text(), action.trigger))
-            made.setToolTip(action.toolTip())
+            column.addWidget(push_button := button(action.text(), action.trigger))
+            push_button.setToolTip(action.toolTip())
 
     def set_tab(self, tab: Tab | None) -> None:
         if self._tab is not None and shiboken6.isValid(self._tab):

@@ -11,7 +11,7 @@ from studio.core.layout.groups import Group
 from studio.core.layout.scene import Scene
 from studio.core.model.subgraphs import node_label
 from studio.gui.canvas import Canvas
-from studio.gui.canvas.follower import CanvasFollower, Wiring
+from studio.gui.canvas.follower import CanvasFollower, Connections
 from studio.gui.canvas.style import style_for
 from studio.gui.widgets import theme
 from studio.gui.widgets.virtual_list import INDENT, MARK_WIDTH, Row, RowList
@@ -40,7 +40,7 @@ class OutlinePanel(CanvasFollower):
         footer.addWidget(self.grouping)
         column.addLayout(footer)
 
-    def wiring(self, canvas: Canvas) -> Wiring:
+    def connections(self, canvas: Canvas) -> Connections:
         return [(canvas.view.scene_changed, self.refresh), (canvas.selection_changed, self._follow_selection)]
 
     def refresh(self) -> None:

@@ -9,14 +9,14 @@ from studio.core.model.formatting import plural
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
 from studio.gui.canvas import Canvas
-from studio.gui.canvas.follower import CanvasFollower, Wiring
+from studio.gui.canvas.follower import CanvasFollower, Connections
 from studio.gui.widgets.basic import kind_icon, label
 from studio.gui.widgets.virtual_list import Row, RowList
 
 
 def show_count_on_tab(window: MainWindow) -> None:
     """The panel is usually folded away, so its tab tells whether there is anything to see."""
-    area, panel = window.workspace.place_of("problems")
+    area, panel = window.workspace.find_panel("problems")
     index = area.panels.index(panel)
 
     def update() -> None:
@@ -57,7 +57,7 @@ class ProblemsPanel(CanvasFollower):
         column.addWidget(self.summary)
         column.addWidget(self.rows, 1)
 
-    def wiring(self, canvas: Canvas) -> Wiring:
+    def connections(self, canvas: Canvas) -> Connections:
         return [(canvas.analysis.changed, self.refresh)]
 
     def refresh(self) -> None:

@@ -14,7 +14,7 @@ from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
 from studio.gui.panels.tinting import Tinter
 from studio.gui.widgets.basic import button, label
-from studio.gui.widgets.sortable_table import FigureTable
+from studio.gui.widgets.sortable_table import SortableTable
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ProfilePanel(QWidget):
         self.unmerged = QCheckBox(TimingOptions.model_fields["unoptimized"].title or "")
         self.unmerged.setToolTip(TimingOptions.model_fields["unoptimized"].description or "")
         self.measure_button = button("Measure", self.measure, primary=True)
-        self.nodes, self.operators = FigureTable("Time of each node"), FigureTable("Time of each operator")
+        self.nodes, self.operators = SortableTable("Time of each node"), SortableTable("Time of each operator")
         self.nodes.chosen.connect(self._go_to)
         top, tables = QHBoxLayout(), QHBoxLayout()
         top.addWidget(self.summary, 1)

@@ -1,4 +1,4 @@
-"""Colour that a panel puts on a canvas while it is on show."""
+"""Colour that a panel puts on a canvas while it is visible."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from studio.gui.canvas import Canvas
 
 
 class Tinter:
-    """It takes back only its own colours: a hidden panel may hear of that after the next one has put on its own."""
+    """Clears only its own tints, since a panel may be hidden after the next one has set its own."""
 
     _owners: dict[int, "Tinter"] = {}  # by canvas
 

@@ -54,16 +54,16 @@ def kind_icon(kind: Kind) -> QIcon:
 
 def label(text: str = "", role: str = "") -> QLabel:
     """`role` is "hero", "title", "heading", "muted" or "hint"."""
-    made = QLabel()
-    made.setTextFormat(Qt.TextFormat.PlainText)
-    made.setText(text)
-    made.setWordWrap(True)
-    made.setProperty("role", role)
-    return made
+    widget = QLabel()
+    widget.setTextFormat(Qt.TextFormat.PlainText)
+    widget.setText(text)
+    widget.setWordWrap(True)
+    widget.setProperty("role", role)
+    return widget
 
 
 def without_flags(message: str) -> str:
-    """The core's messages name a command's flag in brackets, which means nothing in the window."""
+    """Remove the command-line flags that the core's messages name in brackets."""
     return re.sub(r" \(--[\w-]+( [\w=]+)?(, --[\w-]+)*\)", "", message)
 
 
@@ -72,61 +72,61 @@ def note_label(note: str) -> QLabel:
 
 
 def plain_tip(text: str) -> str:
-    """Qt takes a tooltip for markup whenever it looks like it."""
+    """Escape a tooltip, which Qt renders as HTML whenever it looks like it."""
     return f'<p style="white-space: pre-wrap">{html.escape(text)}</p>' if text else ""
 
 
 def plain_caption(text: str) -> str:
-    """For buttons, tabs and menus, where & marks a shortcut."""
+    """Escape text for buttons, tabs and menus, where & marks a shortcut."""
     return text.replace("&", "&&")
 
 
 def button(text: str, slot: Callable[[], object] | None = None, primary: bool = False, icon: str = "") -> QPushButton:
-    made = QPushButton(text)
-    made.setProperty("primary", primary)
-    made.setAutoDefault(False)
+    widget = QPushButton(text)
+    widget.setProperty("primary", primary)
+    widget.setAutoDefault(False)
     if icon:
-        made.setIcon(theme.icon(icon, "on_accent" if primary else "text"))
+        widget.setIcon(theme.icon(icon, "on_accent" if primary else "text"))
     if slot:
-        made.clicked.connect(lambda: slot())
-    return made
+        widget.clicked.connect(lambda: slot())
+    return widget
 
 
 def icon_button(icon: str, name: str, slot: Callable[[], object]) -> QToolButton:
-    made = QToolButton()
-    made.setIcon(theme.icon(icon, "muted"))
-    made.setToolTip(name)
-    made.setAccessibleName(name)
-    made.clicked.connect(lambda: slot())
-    return made
+    widget = QToolButton()
+    widget.setIcon(theme.icon(icon, "muted"))
+    widget.setToolTip(name)
+    widget.setAccessibleName(name)
+    widget.clicked.connect(lambda: slot())
+    return widget
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> QTableWidget:
-    made = QTableWidget(0, len(headers))
-    made.setHorizontalHeaderLabels(list(headers))
+    widget = QTableWidget(0, len(headers))
+    widget.setHorizontalHeaderLabels(list(headers))
     for row, cells in enumerate(rows):
-        made.insertRow(row)
+        widget.insertRow(row)
         for column, cell in enumerate(cells):
             item = QTableWidgetItem(str(cell))
             item.setToolTip(plain_tip(str(cell)))
-            made.setItem(row, column, item)
-    made.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
-    made.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
-    made.setShowGrid(False)
-    made.setWordWrap(False)
-    made.verticalHeader().hide()
-    made.horizontalHeader().setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
-    made.horizontalHeader().setStretchLastSection(True)
-    made.resizeColumnsToContents()
+            widget.setItem(row, column, item)
+    widget.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
+    widget.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
+    widget.setShowGrid(False)
+    widget.setWordWrap(False)
+    widget.verticalHeader().hide()
+    widget.horizontalHeader().setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
+    widget.horizontalHeader().setStretchLastSection(True)
+    widget.resizeColumnsToContents()
     for column in range(len(headers) - 1):
-        made.setColumnWidth(column, made.columnWidth(column) + 12)
-    return made
+        widget.setColumnWidth(column, widget.columnWidth(column) + 12)
+    return widget
 
 
-def figure_grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> QWidget:
+def stats_grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> QWidget:
     """A few figures in columns, without the frame and scroll bars of a table."""
-    made = QWidget()
-    grid = QGridLayout(made)
+    widget = QWidget()
+    grid = QGridLayout(widget)
     grid.setContentsMargins(2, 0, 0, 0)
     grid.setHorizontalSpacing(32)
     for row, cells in enumerate([headers, *rows]):
@@ -135,7 +135,7 @@ def figure_grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> QWidge
             cell.setWordWrap(False)
             grid.addWidget(cell, row, column, Qt.AlignmentFlag.AlignRight if column else Qt.AlignmentFlag.AlignLeft)
     grid.setColumnStretch(len(headers), 1)
-    return made
+    return widget
 
 
 def large_window(window: QWidget, title: str) -> QDialog:

@@ -1,4 +1,4 @@
-"""The shape of every task's dialog: settings, then progress, then the result."""
+"""The base of every task's dialog: settings, then progress, then the result."""
 
 import time
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class TaskDialog(QDialog):
         self.setWindowTitle(title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.heading, self.intro, self.problem = label(title, "title"), label(intro, "muted"), Banner()
-        self._error, self._is_form_at_fault = StudioError(""), False
+        self._error, self._is_form_error = StudioError(""), False
         self._remedy = button("", self._apply_remedy)
         self._details = button("Details", lambda: messages.show_error(self, self._error))
         self.problem.row.addWidget(self._remedy)
@@ -51,8 +51,8 @@ class TaskDialog(QDialog):
         self.button_row.addWidget(self.back_button)
         self.button_row.addStretch()
         self.button_row.addLayout(self._result_buttons)
-        for made in (self.close_button, self.run_button, self.done_button):
-            self.button_row.addWidget(made)
+        for push_button in (self.close_button, self.run_button, self.done_button):
+            self.button_row.addWidget(push_button)
 
         column = QVBoxLayout(self)
         column.setContentsMargins(22, 18, 22, 16)
@@ -73,15 +73,15 @@ class TaskDialog(QDialog):
         raise NotImplementedError
 
     def add_result_button(self, text: str, slot: Callable[[], object]) -> QPushButton:
-        made = button(text, slot)
-        self._result_buttons.addWidget(made)
-        return made
+        push_button = button(text, slot)
+        self._result_buttons.addWidget(push_button)
+        return push_button
 
     def start(self) -> None:
         try:
             function = self.work()
         except StudioError as error:
-            self._complain(error)
+            self._show_form_error(error)
         else:
             if function:
                 self.run(function, self.show_result)
@@ -104,7 +104,7 @@ class TaskDialog(QDialog):
         self._turn_to(0)
 
     def show_problem(self, error: StudioError) -> None:
-        self._error, self._is_form_at_fault = error, False
+        self._error, self._is_form_error = error, False
         self.problem.show_message(str(error), "bad")
         action = messages.remedy_action(self, error.remedy)
         self._remedy.setText(action.text() if action else "")
@@ -171,27 +171,27 @@ class TaskDialog(QDialog):
         screen = self.screen().availableGeometry()
         height = min(self.height() - self._pages.height() + wanted + 4, screen.height() - 60)
         if height != self.height() and not self.isMaximized():
-            place = QRect(0, 0, self.width(), height)
+            rect = QRect(0, 0, self.width(), height)
             # While it frames a new window, a window manager may report it in the screen's corner.
-            is_settled = time.monotonic() - self._shown_at > _FRAMING_SECONDS
-            place.moveCenter(self.geometry().center() if is_settled else self._first_centre)
-            place.moveTop(max(screen.top() + 30, min(place.top(), screen.bottom() - height - 10)))
-            self.setGeometry(place)
+            is_framed = time.monotonic() - self._shown_at > _FRAMING_SECONDS
+            rect.moveCenter(self.geometry().center() if is_framed else self._first_centre)
+            rect.moveTop(max(screen.top() + 30, min(rect.top(), screen.bottom() - height - 10)))
+            self.setGeometry(rect)
 
-    def _complain(self, error: StudioError) -> None:
-        """Until the form is changed."""
+    def _show_form_error(self, error: StudioError) -> None:
+        """Show the error until the form is changed."""
         self.show_problem(error)
-        self._is_form_at_fault = True
+        self._is_form_error = True
         for editor in self.findChildren(Editor):
             editor.changed.connect(self._form_changed, Qt.ConnectionType.UniqueConnection)
 
     def _form_changed(self) -> None:
-        if self._is_form_at_fault:
+        if self._is_form_error:
             self.show_problem(StudioError(""))
 
     def _failed(self, error: StudioError) -> None:
         self.show_settings()
-        self._complain(error)
+        self._show_form_error(error)
 
     def _job_finished(self) -> None:
         if self.job and self.job.state == "cancelled":

@@ -9,7 +9,7 @@ from PySide6.QtCore import QEvent, Qt
 from studio.core.compare.report.writers import PLOT_TICKS, plotted
 from studio.gui.widgets.theme import colors
 
-_MOST_JOINED_SYMBOLS = 500  # more would only thicken the line, and take long to draw
+_MAX_JOINED_SYMBOLS = 500  # more would only thicken the line, and take long to draw
 _SIGNS = {"o": "●", "s": "■", "x": "✖", "star": "★", "t1": "▲"}
 
 
@@ -62,7 +62,7 @@ class ErrorPlot(pg.PlotWidget):
         if points:
             places, errors = [place for place, _ in points], [plotted(error) for _, error in points]
             pen = pg.mkPen(color) if joined else None
-            shown = None if joined and len(points) > _MOST_JOINED_SYMBOLS else symbol
+            shown = None if joined and len(points) > _MAX_JOINED_SYMBOLS else symbol
             self.plot(places, errors, pen=pen, symbol=shown, symbolSize=size, symbolBrush=color, symbolPen=None)
             self._key.append(f'<span style="color: {color}">{_SIGNS[symbol]}</span> {name}')
 

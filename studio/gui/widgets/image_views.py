@@ -1,4 +1,4 @@
-"""Pictures and feature maps, fitted to the room that there is."""
+"""Images and feature maps, scaled to fit their widget."""
 
 from typing import TYPE_CHECKING
 
@@ -31,8 +31,8 @@ class PictureView(QWidget):
     def sizeHint(self) -> QSize:
         return QSize(200, 150)
 
-    def show_picture(self, picture: "Image | None") -> None:
-        self.image = QImage() if picture is None else _image_of(np.asarray(picture.convert("RGBA")))
+    def show_picture(self, image: "Image | None") -> None:
+        self.image = QImage() if image is None else _image_of(np.asarray(image.convert("RGBA")))
         self.update()
 
     def fitted_size(self) -> QSize:
@@ -44,27 +44,27 @@ class PictureView(QWidget):
                 painter.setPen(QColor(colors().muted))
                 painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap, self.placeholder)
                 return
-            place = QRect(QPoint(), self.fitted_size())
-            place.moveCenter(self.rect().center())
-            if place.width() < self.image.width():  # enlarged, each value stays a crisp square
-                size, how = place.size() * self.devicePixelRatio(), Qt.TransformationMode.SmoothTransformation
-                painter.drawImage(place, self.image.scaled(size, Qt.AspectRatioMode.IgnoreAspectRatio, how))
+            rect = QRect(QPoint(), self.fitted_size())
+            rect.moveCenter(self.rect().center())
+            if rect.width() < self.image.width():  # enlarged, each value stays a crisp square
+                size, how = rect.size() * self.devicePixelRatio(), Qt.TransformationMode.SmoothTransformation
+                painter.drawImage(rect, self.image.scaled(size, Qt.AspectRatioMode.IgnoreAspectRatio, how))
             else:
-                painter.drawImage(place, self.image)
+                painter.drawImage(rect, self.image)
 
 
 def reach_of(*planes: np.ndarray) -> float:
-    """The size that gets the full colour. A few outliers would otherwise leave all the rest blank."""
+    """The magnitude that gets the full colour: the 99.5th percentile, so that outliers do not blank the rest."""
     sizes = np.concatenate([np.abs(plane[np.isfinite(plane)][:: plane.size // 50_000 + 1]) for plane in planes])
     return float(np.sort(sizes)[round(0.995 * (sizes.size - 1))] or sizes.max()) if sizes.size else 0.0
 
 
-def colored(plane: np.ndarray, reach: float, nan: str) -> QImage:
-    """Blue below zero and red above, in full at `reach`. `nan` is the colour of what is not a number."""
+def heatmap_image(plane: np.ndarray, limit: float, nan: str) -> QImage:
+    """Blue below zero and red above, in full at `limit`. `nan` is the colour of what is not a number."""
     zero, below, above = (np.array(QColor(name).getRgb()) for name in (colors().surface, NEGATIVE, POSITIVE))
     table = np.vstack([np.linspace(below, zero, 128)[:-1], np.linspace(zero, above, 128)]).astype(np.uint8)
-    shares = np.nan_to_num(plane).clip(-reach, reach) / (reach or 1)
-    rgba = table[(shares * 127 + 127.5).astype(np.uint8)]
+    fractions = np.nan_to_num(plane).clip(-limit, limit) / (limit or 1)
+    rgba = table[(fractions * 127 + 127.5).astype(np.uint8)]
     rgba[np.isnan(plane)], rgba[np.isinf(plane)] = QColor(nan).getRgb(), QColor(NOT_FINITE).getRgb()
     return _image_of(rgba)
 
@@ -75,12 +75,12 @@ class MapView(PictureView):
     def __init__(self, name: str, placeholder: str = "") -> None:
         super().__init__(name, placeholder)
         self.plane: np.ndarray | None = None
-        self.reach = 0.0
+        self.limit = 0.0
 
-    def show_plane(self, plane: np.ndarray | None, reach: float = 0.0) -> None:
-        self.plane, self.reach, self.image = plane, reach, QImage()
+    def show_plane(self, plane: np.ndarray | None, limit: float = 0.0) -> None:
+        self.plane, self.limit, self.image = plane, limit, QImage()
         if plane is not None and plane.size:
-            self.image = colored(plane, reach, nan=colors().border)
+            self.image = heatmap_image(plane, limit, nan=colors().border)
         self.update()
 
     def fitted_size(self) -> QSize:
@@ -89,4 +89,4 @@ class MapView(PictureView):
 
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.PaletteChange:
-            self.show_plane(self.plane, self.reach)
+            self.show_plane(self.plane, self.limit)

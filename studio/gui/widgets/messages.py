@@ -50,10 +50,13 @@ def ask(parent: QWidget | None, question: str, detail: str, answers: Sequence[st
     box.setEscapeButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
     box.exec()
     box.deleteLater()
-    return next((answer for answer, made in zip(answers, buttons, strict=True) if made is box.clickedButton()), None)
+    return next(
+        (answer for answer, push_button in zip(answers, buttons, strict=True) if push_button is box.clickedButton()),
+        None,
+    )
 
 
-def offer(parent: QWidget, question: str, answers: Sequence[str], then: Callable[[str], object]) -> None:
+def choose_from_list(parent: QWidget, question: str, answers: Sequence[str], then: Callable[[str], object]) -> None:
     """As `ask`, for answers that are too long or too many for buttons. It does not wait."""
     dialog = QInputDialog(parent)
     dialog.setWindowTitle("Model Studio")

@@ -12,7 +12,7 @@ from studio.gui.widgets.basic import plain_tip
 
 Role = Qt.ItemDataRole
 Index = QModelIndex | QPersistentModelIndex
-_WIDEST_COLUMN = 210
+_MAX_COLUMN_WIDTH = 210
 
 
 class _Cells(QAbstractTableModel):
@@ -48,7 +48,7 @@ def _alignment(column: Column, role: int) -> Qt.AlignmentFlag | None:
     return side | Qt.AlignmentFlag.AlignVCenter if role == Role.TextAlignmentRole else None
 
 
-class FigureTable(QTableView):
+class SortableTable(QTableView):
     chosen = Signal(object)  # the row
 
     def __init__(self, name: str, icon_of: Callable[[Any, Any], QIcon | None] = lambda row, column: None) -> None:
@@ -78,7 +78,7 @@ class FigureTable(QTableView):
 
     @property
     def rows(self) -> list[Any]:
-        """As they are shown."""
+        """The rows in display order."""
         return self._cells.rows
 
     @property
@@ -102,7 +102,7 @@ class FigureTable(QTableView):
         self.select_quietly(current)
         for number in range(len(columns)):
             wanted = max(self.sizeHintForColumn(number) + 6, self.horizontalHeader().sectionSizeHint(number))
-            self.setColumnWidth(number, min(wanted, _WIDEST_COLUMN))
+            self.setColumnWidth(number, min(wanted, _MAX_COLUMN_WIDTH))
 
     def select(self, row: Any) -> bool:
         number = next((number for number, each in enumerate(self.rows) if each is row), None)

@@ -1,4 +1,4 @@
-"""The convert wizard's page for Caffe, which asks how the new model is to take its pictures."""
+"""The convert wizard's page for Caffe, which asks for the new model's channel order and mean."""
 
 from typing import Annotated, Any, Literal
 
@@ -12,7 +12,7 @@ from studio.gui.wizards.source_page import SourcePage
 _ORDERS = {"kept": "BGR, as the Caffe model does", "swapped": "RGB (exchange red and blue)"}
 
 
-class PictureQuestions(Options):
+class ImageInputOptions(Options):
     colours: Annotated[Literal["kept", "swapped"], ChoiceLabels(_ORDERS)] = Field(
         "kept", title="New model takes", description="Most programs give RGB. MXNet's own converter always chose it."
     )
@@ -26,9 +26,9 @@ class CaffePage(SourcePage):
     def fill(self, proposal: Proposal) -> None:
         self.add_findings(proposal)
         proposed = {"mean": proposal.values.get("mean")}
-        self.pictures = OptionsForm(PictureQuestions, proposed, choices=proposal.choices)
+        self.pictures = OptionsForm(ImageInputOptions, proposed, choices=proposal.choices)
         self.column.addWidget(self.pictures)
-        self.add_form(proposal, exclude=["take_rgb", *PictureQuestions.model_fields])
+        self.add_form(proposal, exclude=["take_rgb", *ImageInputOptions.model_fields])
         channels = [entry.shape[1] for entry in proposal.values["input_shapes"] if len(entry.shape) == 4]
         self.pictures.setHidden({1, 3, 4}.isdisjoint(channels))
         self.pictures.show_field("colours", not {3, 4}.isdisjoint(channels))

@@ -29,8 +29,8 @@ class ExtraOffer(QWidget):
         self.stop_button = button("Cancel installing", lambda: self.job.cancel() if self.job else None)
         self.details_button = button("Details", lambda: messages.show_error(self, self._error))
         row = QHBoxLayout()
-        for made in (self.install_button, self.stop_button, self.details_button):
-            row.addWidget(made)
+        for push_button in (self.install_button, self.stop_button, self.details_button):
+            row.addWidget(push_button)
         row.addStretch()
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)

@@ -6,6 +6,6 @@ from studio.gui.wizards.source_page import SourcePage
 
 class MxnetPage(SourcePage):
     def fill(self, proposal: Proposal) -> None:
-        """The Python with MXNet is asked for with the check, which writing MXNet also needs."""
+        """`mxnet_python` is shown with the check's options instead, since writing MXNet also needs it."""
         self.add_findings(proposal)
         self.add_form(proposal, exclude=["mxnet_python"])

@@ -16,7 +16,7 @@ from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
 from studio.gui.forms import OptionsForm
-from studio.gui.widgets.basic import Banner, Folded, button, clear_layout, figure_grid, label
+from studio.gui.widgets.basic import Banner, Folded, button, clear_layout, label, stats_grid
 from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.widgets.progress import ProgressLine
 from studio.gui.widgets.sample_picker import TestDataBox
@@ -29,9 +29,9 @@ def open_dialog(window: MainWindow) -> None:
 
 
 class RewriteRow(QWidget):
-    looked_at = Signal()
+    hovered = Signal()
 
-    def __init__(self, kind: type[Rewrite], matches: list[MatchedNames], asked: dict[str, Any]) -> None:
+    def __init__(self, kind: type[Rewrite], matches: list[MatchedNames], defaults: dict[str, Any]) -> None:
         super().__init__()
         self.kind, self.matches = kind, matches
         self.check = QCheckBox(kind.title)
@@ -41,9 +41,9 @@ class RewriteRow(QWidget):
         self.count.setProperty("role", "link")
         self.count.setToolTip("Go to the next one in the graph")
         self.count.setEnabled(any(matches))
-        offered = {name: value for name, value in asked.items() if value is not None}
+        values = {name: value for name, value in defaults.items() if value is not None}
         self.form = OptionsForm(
-            kind, offered, exclude=kind.model_fields.keys() - asked, fold_title="Mean and deviation"
+            kind, values, exclude=kind.model_fields.keys() - defaults, fold_title="Mean and deviation"
         )
         self.form.setContentsMargins(0, 0 if kind is Simplify else 6, 0, 0)
         self._options = Folded("Choose its parts", self.form) if kind is Simplify else self.form
@@ -59,13 +59,13 @@ class RewriteRow(QWidget):
         grid.addWidget(details, 1, 1, 1, 2)
         grid.addWidget(self._options, 2, 1, 1, 2)
         self._options.hide()
-        self.check.toggled.connect(lambda chosen: self._options.setVisible(chosen and bool(asked)))
+        self.check.toggled.connect(lambda chosen: self._options.setVisible(chosen and bool(defaults)))
         self.check.installEventFilter(self)
         self.installEventFilter(self)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() in (QEvent.Type.Enter, QEvent.Type.FocusIn):
-            self.looked_at.emit()
+            self.hovered.emit()
         return False
 
 
@@ -82,14 +82,14 @@ class OptimizeDialog(TaskDialog):
         self.test_data.set_options(self._tab.test_data)
         self._test_data_fold = Folded("Test data for the check", self.test_data, bool(self._tab.test_data.inputs))
         self.body.addWidget(self._test_data_fold)
-        self.back_button.clicked.connect(self._look)
+        self.back_button.clicked.connect(self._find_matches)
         window.tab_removed.connect(self._tab_removed)
         window.tab_changed.connect(self._follow_window)
         self._tab.state_changed.connect(self._follow_window)
         self.finished.connect(lambda: self._canvas.set_marks({}, _MARKS))
         self.resize(560, self.height())
         self.move(window.geometry().right() - self.width() - 12, window.geometry().top() + 70)
-        self._look()
+        self._find_matches()
 
     def work(self) -> Callable[[], Optimized]:
         steps = [row.form.options() for row in self.rows.values() if row.check.isChecked()]
@@ -99,11 +99,11 @@ class OptimizeDialog(TaskDialog):
         return lambda: optimize(self.document, steps, samples)
 
     def show_result(self, result: Optimized) -> None:
-        looked_at, self._version = self._version, self.document.version
+        started_from, self._version = self._version, self.document.version
         self.main_window.show_tab(self._tab)
-        if looked_at is not self._version:
+        if started_from is not self._version:
             self.show_settings()
-            self._look()
+            self._find_matches()
             self.show_problem(StudioError("The model was changed meanwhile, so nothing was applied.", "Try again."))
             return
         self._canvas.set_marks({}, _MARKS)
@@ -111,7 +111,7 @@ class OptimizeDialog(TaskDialog):
         self.result_body.addWidget(self.verdict)
         if result.comparison and result.figures:
             self.verdict.show_verdict(result.comparison.verdict)
-            self.result_body.addWidget(figure_grid(STATS_HEADINGS, stats_rows(result.figures)))
+            self.result_body.addWidget(stats_grid(STATS_HEADINGS, stats_rows(result.figures)))
         for sentence in result.dropped:
             self.result_body.addWidget(Banner(sentence, "warning"))
         if result.comparison and result.comparison.verdict.kind != "different":
@@ -122,21 +122,21 @@ class OptimizeDialog(TaskDialog):
                 self._version, self._is_committing = self.document.version, False
             done = [f"{version.change.summary}." for version in result.versions if version.change]
             self.result_body.addWidget(label("\n".join([*done, "Undo takes back one rewrite at a time."]), "muted"))
-            self.add_result_button("Save as a recipe…", partial(self._go_on_with, "save-recipe"))
-            self.add_result_button("Save…", partial(self._go_on_with, "save-as"))
+            self.add_result_button("Save as a recipe…", partial(self._close_and_trigger, "save-recipe"))
+            self.add_result_button("Save…", partial(self._close_and_trigger, "save-as"))
         else:
             self.result_body.addWidget(label("The model is as it was.", "muted"))
 
-    def _go_on_with(self, action_id: str) -> None:
+    def _close_and_trigger(self, action_id: str) -> None:
         window = self.main_window
         self.accept()
         window.show_tab(self._tab)
         window.action(action_id).trigger()
 
-    def _look(self) -> None:
+    def _find_matches(self) -> None:
         self._version, model = self.document.version, self.document.model
         self.run_button.setEnabled(False)
-        job = in_background(self, lambda: rewrites_for(model), self._list, self.show_problem)
+        job = in_background(self, lambda: rewrites_for(model), self._show_rewrites, self.show_problem)
         self.finished.connect(job.cancel)
         progress = ProgressLine()
         progress.follow(job)
@@ -148,7 +148,7 @@ class OptimizeDialog(TaskDialog):
         self._test_data_fold.hide()
         clear_layout(self.body)
 
-    def _list(self, found: dict[type[Rewrite], list[MatchedNames]]) -> None:
+    def _show_rewrites(self, found: dict[type[Rewrite], list[MatchedNames]]) -> None:
         self._clear()
         self.rows, purpose = {}, ""
         for kind, matches in found.items():
@@ -160,7 +160,7 @@ class OptimizeDialog(TaskDialog):
             row = self.rows[kind.id] = RewriteRow(kind, matches, kind.questions(self.document.model))
             self.body.addWidget(row)
             row.check.setChecked(kind is Simplify)
-            row.looked_at.connect(partial(self._highlight, matches))
+            row.hovered.connect(partial(self._highlight, matches))
             row.count.clicked.connect(lambda _=False, matches=matches: self._visit(matches))
         idle = ", ".join(kind.title for kind, matches in found.items() if not matches)
         self.body.addWidget(label(f"No match in this model: {idle}." if idle else "", "hint"))
@@ -178,7 +178,7 @@ class OptimizeDialog(TaskDialog):
         self._visits += 1
 
     def _follow_window(self) -> None:
-        """What it shows is true of one version of one model, so it goes when the user turns to another."""
+        """Close when the tab or the version changes, since the matches belong to one version."""
         is_busy = self.job is not None and self.job.state == "running"
         is_left = self.main_window.tab is not self._tab or self.document.version is not self._version
         if is_left and not is_busy and not self._is_committing:

@@ -17,7 +17,7 @@ from studio.gui.app import files
 from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
 from studio.gui.widgets import pickers
-from studio.gui.widgets.basic import Banner, figure_grid, note_label, table
+from studio.gui.widgets.basic import Banner, note_label, stats_grid, table
 from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.widgets.sample_picker import TestDataBox
 
@@ -62,7 +62,7 @@ class QuantizeWizard(TaskDialog):
         self.verdict = Banner()
         self.result_body.addWidget(self.verdict)
         self.verdict.show_verdict(comparison.verdict)
-        self.result_body.addWidget(figure_grid(STATS_HEADINGS, stats_rows(result.figures)))
+        self.result_body.addWidget(stats_grid(STATS_HEADINGS, stats_rows(result.figures)))
         self.result_body.addWidget(note_label("\n".join([*comparison.agreement.sentences(), *result.notes])))
         self.layers = self._layer_table(version.change.layers, comparison)
         self.result_body.addWidget(self.layers)
@@ -81,16 +81,16 @@ class QuantizeWizard(TaskDialog):
         added = {layer: errors.get(layer.result, errors.get(layer.name, 0.0)) for layer in layers}
         self._listed = sorted(layers, key=lambda layer: -added[layer])
         rows = [(layer.node, layer.operator, layer.precision, f"{added[layer]:.2%}") for layer in self._listed]
-        made = table(("Keep in float", "Operator", "Precision", "Error added"), rows)
-        made.setAccessibleName("Layers")
-        made.horizontalHeader().setStretchLastSection(False)
-        made.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        made.setFixedHeight(190)
+        widget = table(("Keep in float", "Operator", "Precision", "Error added"), rows)
+        widget.setAccessibleName("Layers")
+        widget.horizontalHeader().setStretchLastSection(False)
+        widget.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        widget.setFixedHeight(190)
         for row, layer in enumerate(self._listed):
-            if item := made.item(row, 0):
+            if item := widget.item(row, 0):
                 item.setCheckState(Qt.CheckState.Checked if layer.precision == FLOAT else Qt.CheckState.Unchecked)
-        made.currentCellChanged.connect(lambda row, *_: self._canvas.select_tensor(self._listed[row].name))
-        return made
+        widget.currentCellChanged.connect(lambda row, *_: self._canvas.select_tensor(self._listed[row].name))
+        return widget
 
     def _run_again(self) -> None:
         items = [self.layers.item(row, 0) for row in range(len(self._listed))]

@@ -11,9 +11,9 @@ from studio.gui.widgets.basic import Banner, button
 from studio.gui.wizards.convert import ConvertWizard
 from studio.gui.wizards.source_page import SourcePage
 
-_TYPING_PAUSE = 400  # milliseconds
+_DEBOUNCE_MS = 400
 
-Ends = tuple[list[str], list[str]]  # the names of the inputs, and of the outputs
+Endpoints = tuple[list[str], list[str]]  # the names of the inputs, and of the outputs
 
 
 class EndsPage(SourcePage):
@@ -21,15 +21,15 @@ class EndsPage(SourcePage):
 
     def __init__(self, wizard: ConvertWizard, source: Source) -> None:
         super().__init__(wizard, source)
-        self._looked_at: Ends = ([], [])
+        self._inspected: Endpoints = ([], [])
         self._latest = Latest(self, interrupts=False)
-        self._latest.failed.connect(self._show_failed_look)
-        self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE)
-        self._pause.timeout.connect(self._look_again)
+        self._latest.failed.connect(self._show_inspect_error)
+        self._debounce = QTimer(self, singleShot=True, interval=_DEBOUNCE_MS)
+        self._debounce.timeout.connect(self._inspect_again)
 
     @property
     def ready(self) -> bool:
-        return super().ready and not self._latest.busy and not self._pause.isActive()
+        return super().ready and not self._latest.busy and not self._debounce.isActive()
 
     def fill(self, proposal: Proposal) -> None:
         self.summary, self.warnings, self.obstacles = Banner(), Banner(), Banner()
@@ -41,49 +41,49 @@ class EndsPage(SourcePage):
         form.show_field("signature", len(proposal.choices["signature"]) > 1)
         form.editor("signature").changed.connect(self._change_signature)
         for name in ("input_shapes", "output_names"):
-            form.editor(name).changed.connect(self._ends_changed)
+            form.editor(name).changed.connect(self._endpoints_changed)
         self._show_findings(proposal)
 
     def _show_findings(self, proposal: Proposal) -> None:
-        self.proposal, self._looked_at = proposal, self._ends()
+        self.proposal, self._inspected = proposal, self._endpoints()
         assert self.form
         shapes = [entry.shape for entry in proposal.values["input_shapes"]]
-        may_be_picture = any(shape is None or len(shape) == 4 for shape in shapes)
-        self.form.show_field("nchw_input", may_be_picture or self.form.editor("nchw_input").value())
+        may_be_image = any(shape is None or len(shape) == 4 for shape in shapes)
+        self.form.show_field("nchw_input", may_be_image or self.form.editor("nchw_input").value())
         self.summary.show_message(proposal.summary)
         self.warnings.show_message("\n".join(proposal.warnings), "warning")
         self.obstacles.show_message("\n".join(proposal.obstacles), "bad")
         self.cut_button.setVisible(bool(proposal.choices.get("convertible_outputs")))
 
-    def _ends(self) -> Ends:
+    def _endpoints(self) -> Endpoints:
         assert self.form
         inputs = [name for row in self.form.editor("input_shapes").rows if (name := row.name.value())]
         return inputs, self.form.editor("output_names").value()
 
-    def _ends_changed(self) -> None:
-        if self._ends() != self._looked_at:
-            self._pause.start()
+    def _endpoints_changed(self) -> None:
+        if self._endpoints() != self._inspected:
+            self._debounce.start()
             self.ready_changed.emit()
 
-    def _look_again(self) -> None:
+    def _inspect_again(self) -> None:
         if self.proposal and self.form:
-            (inputs, outputs), offered = self._ends(), self.proposal.choices
+            (inputs, outputs), offered = self._endpoints(), self.proposal.choices
             if {*inputs} <= {*offered["input_shapes"]} and {*outputs} <= {*offered["output_names"]}:
-                self._ask_format({**self.form.values(), "input_shapes": self._inputs_to_ask_about()})
+                self._inspect({**self.form.values(), "input_shapes": self._inputs_to_inspect()})
         self.ready_changed.emit()
 
-    def _inputs_to_ask_about(self) -> list[str]:
+    def _inputs_to_inspect(self) -> list[str]:
         """A row whose name was changed still holds the shape of the tensor that it named before."""
         assert self.form
         rows = [row for row in self.form.editor("input_shapes").rows if row.name.value()]
-        return [row.value() if row.name.value() in self._looked_at[0] else row.name.value() for row in rows]
+        return [row.value() if row.name.value() in self._inspected[0] else row.name.value() for row in rows]
 
-    def _ask_format(self, values: dict[str, Any]) -> None:
+    def _inspect(self, values: dict[str, Any]) -> None:
         source = self.source
         self._latest.run(lambda: source.format.inspect(source, source.format.options(**values)), self._update)
 
     def _update(self, proposal: Proposal) -> None:
-        if self.form and not self._pause.isActive():  # else it has been changed again since
+        if self.form and not self._debounce.isActive():  # else it has been changed again since
             shown = self.form.values()
             self.form.set_values(
                 {
@@ -93,11 +93,11 @@ class EndsPage(SourcePage):
                     and list(map(str, proposal.values[name])) != list(map(str, shown.get(name, ())))
                 }
             )
-            self._pause.stop()
+            self._debounce.stop()
             self._show_findings(proposal)
         self.ready_changed.emit()
 
-    def _show_failed_look(self, error: StudioError) -> None:
+    def _show_inspect_error(self, error: StudioError) -> None:
         if self.form:
             self.obstacles.show_message(str(error), "bad")
             self.cut_button.hide()
@@ -111,5 +111,5 @@ class EndsPage(SourcePage):
         chosen = self.form.editor("signature").value() if self.form else None
         if self.proposal and chosen in self.proposal.choices["signature"]:
             self._latest.drop()
-            self._pause.stop()
+            self._debounce.stop()
             self.inspect({"signature": chosen})

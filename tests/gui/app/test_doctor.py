@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QApplication
 
 from studio.core.model import save_model
 from studio.core.workflows import doctor as task
-from studio.gui.app.application import FinderFiles
+from studio.gui.app.application import MacFileOpenFilter
 from tests.gui.support import click, settle, top_dialog
 from tests.support import small_cnn
 
@@ -24,7 +24,7 @@ def test_the_report_is_shown_and_copied(qtbot, window, monkeypatch, divisor, kin
 
 def test_a_file_from_finder_opens(qtbot, qapp, window, tmp_path):
     save_model(small_cnn(), tmp_path / "net.onnx")
-    FinderFiles(window)
+    MacFileOpenFilter(window)
     qapp.sendEvent(qapp, QFileOpenEvent(QUrl.fromLocalFile(str(tmp_path / "net.onnx"))))
     settle(qtbot)
     assert len(window.tabs) == 1

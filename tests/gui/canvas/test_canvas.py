@@ -151,9 +151,9 @@ def test_a_group_opens_in_place_and_closes_again(qtbot, show):
 
 def test_a_signpost_names_the_groups_whose_titles_are_out_of_view(show):
     canvas = show(transformer(12), height=260)
-    assert canvas.signpost.isHidden()
+    assert canvas.group_path.isHidden()
     canvas.select([node(canvas, "/encoder/layer.7/attention/Softmax_104")])
-    assert canvas.signpost.isVisible() and canvas.signpost.text == "layer.7 › attention"
+    assert canvas.group_path.isVisible() and canvas.group_path.text == "layer.7 › attention"
 
 
 @pytest.mark.parametrize("layers", [12, 100])  # laid out at once, and on a thread
@@ -162,7 +162,7 @@ def test_an_edit_keeps_the_view_the_selection_and_the_groups(qtbot, show, layers
     name = "/encoder/layer.7/attention/Softmax_104"
     canvas.select([node(canvas, name)])
     rest(qtbot, canvas)
-    place, folding = rect_of(canvas, node(canvas, name)), canvas.view.folding
+    place, folding = rect_of(canvas, node(canvas, name)), canvas.view.collapse_state
     assert canvas.rect().contains(place.toRect())
 
     edited = copy_model(canvas.model)
@@ -175,7 +175,7 @@ def test_an_edit_keeps_the_view_the_selection_and_the_groups(qtbot, show, layers
     with qtbot.waitSignal(canvas.painted):
         canvas.set_model(edited)
         assert canvas.selected_nodes() == [softmax]
-    assert rect_of(canvas, softmax) == place and canvas.view.folding == folding
+    assert rect_of(canvas, softmax) == place and canvas.view.collapse_state == folding
 
 
 def test_deleting_the_selected_node_selects_nothing_else(show):

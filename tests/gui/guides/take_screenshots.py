@@ -28,7 +28,7 @@ from tests.support import random_array
 
 ROOT = Path(__file__).parents[3]
 REAL = os.environ.get("GUIDE_MODELS")
-MOST_CLICKS = 8
+MAX_CLICKS = 8
 
 
 def caffe_net(path):
@@ -69,7 +69,7 @@ def user(qtbot, window, monkeypatch, tmp_path):
     visitor = Visitor(qtbot, window, monkeypatch, screens, tmp_path if REAL else ROOT / "docs" / "images")
     yield visitor
     print(f"{visitor.clicks} clicks")
-    assert not window.errors and not visitor.faults and visitor.clicks <= MOST_CLICKS
+    assert not window.errors and not visitor.faults and visitor.clicks <= MAX_CLICKS
 
 
 def a_photo(file):

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 def show_comparison(window: MainWindow, comparison: "Comparison") -> "ComparisonView":
     """Shows a job's check, and goes on to every layer: in the panel if it is of the open model, or else by itself."""
-    from studio.gui.panels.comparison.compared_models import Subject
+    from studio.gui.panels.comparison.compared_models import ComparedModels
     from studio.gui.panels.comparison.panel import present
 
     tab = window.tab if window.tab and window.tab.document.version.comparison is comparison else None
-    view = present(window, Subject.of_document(tab.document) if tab else Subject(comparison), tab)
+    view = present(window, ComparedModels.of_document(tab.document) if tab else ComparedModels(comparison), tab)
     if comparison.sides and not comparison.settings.every_layer:
         view.compare_every_layer()
     return view

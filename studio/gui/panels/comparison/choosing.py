@@ -90,13 +90,17 @@ class SideChooser(QWidget):
             )
         return [Path(self.path.value())]
 
-    def reading_options(self, pictures: PreprocessingOptions) -> Options:
-        return self.reading.options(**PreprocessingOptions.taken_from(pictures).given()) if self.reading else Options()
+    def reading_options(self, preprocessing: PreprocessingOptions) -> Options:
+        return (
+            self.reading.options(**PreprocessingOptions.taken_from(preprocessing).given())
+            if self.reading
+            else Options()
+        )
 
-    def is_allowed(self, pictures: PreprocessingOptions) -> bool:
+    def is_allowed(self, preprocessing: PreprocessingOptions) -> bool:
         """Asks first, if reading the file would run a program."""
         source = self._source
-        question = source.format.consent(source, self.reading_options(pictures)) if source and self.reading else ""
+        question = source.format.consent(source, self.reading_options(preprocessing)) if source and self.reading else ""
         return not question or messages.ask(self, "Run this code?", question, ["Run it"]) is not None
 
     def _add(self, text: str, tab: Tab | None, original: bool = False) -> None:
@@ -111,10 +115,10 @@ class SideChooser(QWidget):
             with suppress(StudioError, OSError):  # Compare will say what is wrong
                 self._source = identify(text)
         if self._source != before:
-            self._offer_reading_options()
+            self._show_reading_options()
         self.changed.emit()
 
-    def _offer_reading_options(self) -> None:
+    def _show_reading_options(self) -> None:
         if self._fold:
             self._fold.hide()
             self._fold.deleteLater()

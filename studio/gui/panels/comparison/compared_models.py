@@ -13,13 +13,13 @@ from studio.gui.canvas import Canvas
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Subject:
+class ComparedModels:
     comparison: Comparison
     model_a: ir.Model | None = None
     model_b: ir.Model | None = None
 
     @classmethod
-    def of_document(cls, document: Document) -> "Subject":
+    def of_document(cls, document: Document) -> "ComparedModels":
         assert document.version.comparison
         return cls(document.version.comparison, document.loaded.model, document.model)
 
@@ -31,7 +31,7 @@ class Subject:
 
     @cached_property
     def _side_with_known_names(self) -> Literal["a", "b"]:
-        """One graph stands for a source and its conversion, which may be in a format with names of its own."""
+        """The side whose tensor names match the graph better, when one graph stands for both sides."""
         assert self.model_a
         names, layers = tensor_names(self.model_a), self.comparison.layers
         return "a" if sum(row.a in names for row in layers) > sum(row.b in names for row in layers) else "b"

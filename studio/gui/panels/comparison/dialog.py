@@ -12,7 +12,7 @@ from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison.choosing import SideChooser
-from studio.gui.panels.comparison.compared_models import Subject
+from studio.gui.panels.comparison.compared_models import ComparedModels
 from studio.gui.panels.comparison.panel import present
 from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.widgets.sample_picker import TestDataBox
@@ -41,7 +41,7 @@ class CompareDialog(TaskDialog):
         self._preview_for_a_model()
 
     def work(self) -> Callable[[], tuple[Comparison, Runnable, Runnable]] | None:
-        samples, limits = self.test_data.options(), self.form.options()
+        samples, tolerances = self.test_data.options(), self.form.options()
         first, second = self.a.chosen(), self.b.chosen()
         if not (self.a.is_allowed(samples) and self.b.is_allowed(samples)):
             return None
@@ -49,7 +49,7 @@ class CompareDialog(TaskDialog):
 
         def compare() -> tuple[Comparison, Runnable, Runnable]:
             a, b = read_both(first, second, *reading)
-            return compare_runnables(a, b, samples, limits), a, b
+            return compare_runnables(a, b, samples, tolerances), a, b
 
         return compare
 
@@ -63,7 +63,7 @@ class CompareDialog(TaskDialog):
             tab.document.version.comparison = comparison
             tab.document.status_changed.emit()
         self.accept()
-        present(window, Subject(comparison, a.model, b.model), tab)
+        present(window, ComparedModels(comparison, a.model, b.model), tab)
 
     def _propose(self, second: Path | None) -> None:
         window, tab = self.main_window, self.main_window.tab

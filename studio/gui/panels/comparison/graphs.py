@@ -8,11 +8,11 @@ from PySide6.QtWidgets import QDialog, QHBoxLayout, QSplitter, QVBoxLayout, QWid
 from studio.core.compare.report.graph_overlay import change_marks, tensor_names
 from studio.core.model.formatting import plural
 from studio.gui.canvas import Canvas
-from studio.gui.panels.comparison.compared_models import Subject
+from studio.gui.panels.comparison.compared_models import ComparedModels
 from studio.gui.widgets.basic import ElidedLabel, button, label, large_window
 
 
-def open_graphs(window: QWidget, subject: Subject) -> QDialog:
+def open_graphs(window: QWidget, subject: ComparedModels) -> QDialog:
     dialog = large_window(window, "Both graphs")
     QVBoxLayout(dialog).addWidget(BothGraphs(subject))
     dialog.show()
@@ -22,14 +22,14 @@ def open_graphs(window: QWidget, subject: Subject) -> QDialog:
 class BothGraphs(QWidget):
     """Selecting a node selects its partner."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: ComparedModels) -> None:
         super().__init__()
         assert subject.model_a and subject.model_b
         comparison, models = subject.comparison, (subject.model_a, subject.model_b)
         names_a, names_b = map(tensor_names, models)
         self.marks = [change_marks(comparison, "a", names_a, names_b), change_marks(comparison, "b", names_b, names_a)]
         pairs = {names_a[row.a]: names_b[row.b] for row in comparison.layers if row.a in names_a and row.b in names_b}
-        self._partners = [pairs, {theirs: mine for mine, theirs in pairs.items()}]
+        self._partners = [pairs, {name_b: name_a for name_a, name_b in pairs.items()}]
         self._changes = [(0, name) for name in self.marks[0]]
         self._changes += [(1, name) for name, mark in self.marks[1].items() if mark == "added"]
         self._shown, self._following = -1, False

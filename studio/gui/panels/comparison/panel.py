@@ -4,13 +4,13 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
-from studio.gui.panels.comparison.compared_models import Subject
+from studio.gui.panels.comparison.compared_models import ComparedModels
 from studio.gui.panels.comparison.view import ComparisonView
 from studio.gui.widgets.basic import large_window
 
 
-def present(window: MainWindow, subject: Subject, tab: Tab | None) -> ComparisonView:
-    """In the panel under `tab`; with no tab, in a window of its own."""
+def present(window: MainWindow, subject: ComparedModels, tab: Tab | None) -> ComparisonView:
+    """Show a comparison in the panel under `tab` or, with no tab, in its own window."""
     if tab is not None and tab in window.tabs:
         window.show_tab(tab)
         panel: ComparisonPanel = window.show_panel("comparison")
@@ -28,7 +28,7 @@ class ComparisonPanel(QWidget):
     def __init__(self, window: MainWindow) -> None:
         super().__init__()
         self._tab: Tab | None = None
-        self._kept: dict[Tab, Subject] = {}
+        self._subjects: dict[Tab, ComparedModels] = {}
         self._checks: dict[Tab, object] = {}  # the last check of each document that was shown
         self.view = ComparisonView(window)
         self.view.replaced.connect(self._replace)
@@ -45,12 +45,12 @@ class ComparisonPanel(QWidget):
             signal.connect(self._refresh)
         self._refresh()
 
-    def keep(self, tab: Tab, subject: Subject) -> None:
-        self._kept[tab], self._checks[tab] = subject, tab.document.version.comparison
+    def keep(self, tab: Tab, subject: ComparedModels) -> None:
+        self._subjects[tab], self._checks[tab] = subject, tab.document.version.comparison
         self._refresh()
 
-    def _replace(self, old: Subject, new: Subject) -> None:
-        for tab in [tab for tab, subject in self._kept.items() if subject is old]:
+    def _replace(self, old: ComparedModels, new: ComparedModels) -> None:
+        for tab in [tab for tab, subject in self._subjects.items() if subject is old]:
             version = tab.document.version
             if version.comparison is old.comparison and version.comparison.verdict.kind != "edited":
                 version.comparison = new.comparison
@@ -58,11 +58,11 @@ class ComparisonPanel(QWidget):
             tab.document.status_changed.emit()
 
     def _forget(self, tab: Tab) -> None:
-        self._kept.pop(tab, None)
+        self._subjects.pop(tab, None)
         self._checks.pop(tab, None)
 
     def _refresh(self) -> None:
         tab = self._tab
         if tab and (check := tab.document.version.comparison) and check is not self._checks.get(tab):
-            self._kept[tab], self._checks[tab] = Subject.of_document(tab.document), check
-        self.view.show_subject(self._kept.get(tab) if tab else None, tab.canvas if tab else None)
+            self._subjects[tab], self._checks[tab] = ComparedModels.of_document(tab.document), check
+        self.view.show_subject(self._subjects.get(tab) if tab else None, tab.canvas if tab else None)

@@ -18,7 +18,7 @@ from studio.core.compare.report.columns import COLUMNS, Column
 from studio.gui.forms.editors import Combo
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import ElidedLabel, button
-from studio.gui.widgets.sortable_table import FigureTable
+from studio.gui.widgets.sortable_table import SortableTable
 
 _ICONS = {
     "same": ("mdi6.check", "good"),
@@ -46,7 +46,7 @@ class RowBrowser(QWidget):
         self.kind.setMinimumContentsLength(14)
         self.filter = QLineEdit(placeholderText="Filter by name or operator", clearButtonEnabled=True)
         self.filter.setAccessibleName("Filter")
-        self.table = FigureTable("Compared tensors", _icon)
+        self.table = SortableTable("Compared tensors", _icon)
         self.unpaired = [QListWidget(), QListWidget()]
         self._titles = [ElidedLabel(role="muted"), ElidedLabel(role="muted")]
         self.pair_button = button("Pair these two", self._pair)

@@ -27,7 +27,7 @@ _TITLES = ("A", "B", "B − A")
 @dataclass(frozen=True)
 class _Fetched:
     arrays: list[np.ndarray]  # the difference is left out where the shapes differ
-    figures: list[Statistics]
+    stats: list[Statistics]
 
 
 def _open_both(sides: Sides, stack: ExitStack) -> tuple[Engine, Engine]:
@@ -41,10 +41,10 @@ def _fetch(comparison: Comparison, row: Row, engines: tuple[Engine, Engine]) -> 
     a, b = (array.astype(np.float32, copy=False) for array in found)
     with np.errstate(all="ignore"):
         arrays = [a, b, np.asarray(b - a)] if a.shape == b.shape else [a, b]
-    figures = [statistics_of(array) for array in arrays]
+    stats = [statistics_of(array) for array in arrays]
     if row.kind == "parameter":  # a weight has no batch: its first axis is as telling as the others
         arrays = [array.reshape(len(array), -1) if array.ndim > 2 else array for array in arrays]
-    return _Fetched([array[:1].copy() if array.ndim == 4 else array for array in arrays], figures)
+    return _Fetched([array[:1].copy() if array.ndim == 4 else array for array in arrays], stats)
 
 
 class _Page(QWidget):
@@ -87,17 +87,17 @@ class TensorPages(QObject):
         self.channel.valueChanged.connect(self._draw_maps)
         self.maps.grid.addWidget(self.channel, 0, 2)
         self._latest = Latest(self, interrupts=False)
-        self._latest.failed.connect(lambda error: self._say(str(error)))
+        self._latest.failed.connect(lambda error: self._show_status(str(error)))
         self._comparison: Comparison | None = None
         self._row: Row | None = None
         self._arrays: list[np.ndarray] = []
-        self._held: list[Held[tuple[Engine, Engine]]] = []
-        self.destroyed.connect(partial(release_all, self._held))
+        self._engines: list[Held[tuple[Engine, Engine]]] = []
+        self.destroyed.connect(partial(release_all, self._engines))
 
     def set_comparison(self, comparison: Comparison | None) -> None:
-        release_all(self._held)
+        release_all(self._engines)
         if comparison and comparison.sides:
-            self._held.append(Held(partial(_open_both, comparison.sides)))
+            self._engines.append(Held(partial(_open_both, comparison.sides)))
         self._comparison = comparison
         self.show_row(None)
 
@@ -106,13 +106,13 @@ class TensorPages(QObject):
             return
         self._row = row
         self._latest.drop()
-        if row is None or self._comparison is None or not self._held:
-            self._say("Choose a row of the table.")
+        if row is None or self._comparison is None or not self._engines:
+            self._show_status("Choose a row of the table.")
         else:
-            self._say(f"Running both as far as {row.label}…")
-            self._latest.run(partial(self._held[0].use, partial(_fetch, self._comparison, row)), self._show)
+            self._show_status(f"Running both as far as {row.label}…")
+            self._latest.run(partial(self._engines[0].use, partial(_fetch, self._comparison, row)), self._show)
 
-    def _say(self, status: str) -> None:
+    def _show_status(self, status: str) -> None:
         self._arrays = []
         self.channel.hide()
         for page in (self.histograms, self.maps):
@@ -123,8 +123,8 @@ class TensorPages(QObject):
         self._arrays = fetched.arrays
         for page in (self.histograms, self.maps):
             page.show_count(len(fetched.arrays), self._row.a)
-        for view, figures in zip(self.histogram_views, fetched.figures, strict=False):
-            view.show_statistics(figures)
+        for view, stats in zip(self.histogram_views, fetched.stats, strict=False):
+            view.show_statistics(stats)
         counts = [0 if (maps := maps_of(array)) is None else len(maps) for array in fetched.arrays]
         self.channel.setMaximum(min(counts) - 1)
         self.channel.setVisible(min(counts) > 1)
@@ -134,6 +134,6 @@ class TensorPages(QObject):
         chosen = None if self.channel.value() < 0 else [self.channel.value()]
         planes = [feature_maps(array, chosen) for array in self._arrays]
         for number, plane in enumerate(planes):
-            reach = reach_of(*planes[:2]) if number < 2 else reach_of(plane)
-            self.map_views[number].show_plane(plane, reach)
-            self.maps.titles[number].setText(f"{_TITLES[number]}  ±{reach:.2g}")
+            limit = reach_of(*planes[:2]) if number < 2 else reach_of(plane)
+            self.map_views[number].show_plane(plane, limit)
+            self.maps.titles[number].setText(f"{_TITLES[number]}  ±{limit:.2g}")

@@ -15,7 +15,7 @@ from studio.core.compare.report.graph_overlay import error_tints, tensor_names
 from studio.core.compare.report.writers import summary_lines, write_report
 from studio.gui.app.window import MainWindow
 from studio.gui.canvas import Canvas
-from studio.gui.panels.comparison.compared_models import Subject
+from studio.gui.panels.comparison.compared_models import ComparedModels
 from studio.gui.panels.comparison.graphs import open_graphs
 from studio.gui.panels.comparison.rows import RowBrowser
 from studio.gui.panels.comparison.tensors import TensorPages
@@ -35,7 +35,7 @@ class ComparisonView(QWidget):
     def __init__(self, window: MainWindow) -> None:
         super().__init__()
         self._window, self._tinter = window, Tinter()
-        self.subject: Subject | None = None
+        self.subject: ComparedModels | None = None
         self._canvas: Canvas | None = None
         self._tensor_names: dict[str, str] = {}
         self._following = False
@@ -73,7 +73,7 @@ class ComparisonView(QWidget):
         self._table_timer.timeout.connect(self._fill_table)
         self._plot_timer.timeout.connect(self._fill_plot)
 
-    def show_subject(self, subject: Subject | None, canvas: Canvas | None) -> None:
+    def show_subject(self, subject: ComparedModels | None, canvas: Canvas | None) -> None:
         if self._canvas and shiboken6.isValid(self._canvas):
             self._canvas.selection_changed.disconnect(self._follow_canvas)
         is_new, self.subject, self._canvas = subject is not self.subject, subject, canvas
@@ -102,10 +102,10 @@ class ComparisonView(QWidget):
         self._tinter.clear()
 
     def _add_button(self, text: str, slot: Callable[[], object], tip: str = "") -> QPushButton:
-        made = button(text, slot)
-        made.setToolTip(tip)
-        self.banner.row.addWidget(made)
-        return made
+        push_button = button(text, slot)
+        push_button.setToolTip(tip)
+        self.banner.row.addWidget(push_button)
+        return push_button
 
     def _show_sentence(self) -> None:
         subject = self.subject
@@ -151,7 +151,7 @@ class ComparisonView(QWidget):
             self._tinter.tint(self._canvas, tints, legend)
 
     def _tensor_of(self, row: Row) -> str:
-        """On the canvas; empty if the row is of another graph."""
+        """The row's tensor name on the canvas, or empty if the row belongs to another graph."""
         assert self.subject
         layer = next((each for each in self.subject.comparison.layers if each.a == row.layer), row)
         side = self.subject.side_on(self._canvas)
@@ -182,8 +182,8 @@ class ComparisonView(QWidget):
         if self.pages.currentWidget() in (self.tensors.histograms, self.tensors.maps):
             self.tensors.show_row(self.rows.table.current)
 
-    def _pair(self, mine: str, theirs: str) -> None:
-        self._run_again(((mine, theirs),))
+    def _pair(self, name_a: str, name_b: str) -> None:
+        self._run_again(((name_a, name_b),))
 
     def _run_again(self, pairs: tuple[tuple[str, str], ...]) -> None:
         subject = self.subject

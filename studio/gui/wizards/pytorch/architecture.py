@@ -62,13 +62,13 @@ class ArchitectureBox(QWidget):
         return typed
 
     def arguments(self) -> list[str]:
-        """Those left as the file has them are not passed, because a default can be any expression."""
+        """Arguments left at their defaults are not passed, because a default can be any expression."""
         defaults = {one.name: one.default for one in self._current().arguments} if self._factories else {}
         typed = {name: field.value() for name, field in self.fields.items()}
         changed = {name: text for name, text in typed.items() if text not in (None, defaults.get(name))}
         return [*as_typed(self._variant | changed), *([] if self._more_row.isHidden() else self.more.value())]
 
-    def lacking(self) -> list[str]:
+    def missing_arguments(self) -> list[str]:
         needed = [one.name for one in self._current().arguments if one.default is None] if self._factories else []
         return [name for name in needed if self.fields[name].value() is None]
 

@@ -15,7 +15,7 @@ from studio.gui.wizards.convert import ConvertWizard
 from studio.gui.wizards.pytorch.parts import short_table
 
 _ANSWER = 2
-_PICTURES = "Pictures (*.png *.jpg *.jpeg *.bmp *.webp *.tif *.tiff);;All files (*)"
+_IMAGE_FILTER = "Pictures (*.png *.jpg *.jpeg *.bmp *.webp *.tif *.tiff);;All files (*)"
 
 
 class CandidateList(QWidget):
@@ -35,14 +35,14 @@ class CandidateList(QWidget):
         self.table.itemSelectionChanged.connect(self._announce)
         self.status = label("Not sure which? Try them on your own data.", "muted")
         self._buttons = [
-            button("Try a picture…", lambda: self._try(pickers.pick_open(self, "Choose a picture", _PICTURES))),
-            button("Rank on a folder…", lambda: self._try(pickers.pick_folder(self, "Choose a labelled folder"))),
+            button("Try a picture…", lambda: self._rank(pickers.pick_open(self, "Choose a picture", _IMAGE_FILTER))),
+            button("Rank on a folder…", lambda: self._rank(pickers.pick_folder(self, "Choose a labelled folder"))),
         ]
         self._buttons[1].setToolTip("A folder with one subfolder of pictures for each class")
         row, column = QHBoxLayout(), QVBoxLayout(self)
         row.addWidget(self.status, 1)
-        for made in self._buttons:
-            row.addWidget(made)
+        for push_button in self._buttons:
+            row.addWidget(push_button)
         column.setContentsMargins(0, 0, 0, 0)
         column.addWidget(self.table)
         column.addLayout(row)
@@ -51,7 +51,7 @@ class CandidateList(QWidget):
         if selected := self.table.selectionModel().selectedRows():
             self.chosen.emit(self.architectures[selected[0].row()])
 
-    def _try(self, data: Path | None) -> None:
+    def _rank(self, data: Path | None) -> None:
         if data is None:
             return
         path, architectures, key = self._wizard.source.path, self.architectures, self._weights_key
@@ -59,7 +59,7 @@ class CandidateList(QWidget):
         job = self._wizard.main_window.run_job(
             f"Trying architectures on {data.name}",
             lambda: rank_architectures(path, architectures, data, key),
-            lambda trials: self._show(trials, data),
+            lambda scores: self._show(scores, data),
             self._failed,
         )
         job.progressed.connect(self._progressed)
@@ -75,20 +75,20 @@ class CandidateList(QWidget):
     def _set_busy(self, busy: bool) -> None:
         if busy:
             self.status.setText("Loading the networks…")
-        for made in self._buttons:
-            made.setEnabled(not busy)
+        for push_button in self._buttons:
+            push_button.setEnabled(not busy)
 
     def _failed(self, error: StudioError) -> None:
         self.status.setText(str(error))
 
-    def _show(self, trials: list[ArchitectureScore], data: Path) -> None:
-        for rank, trial in enumerate(trials, 1):
-            item = QTableWidgetItem(f"{rank}. {trial.answer}" if trial.score else trial.answer)
+    def _show(self, scores: list[ArchitectureScore], data: Path) -> None:
+        for rank, entry in enumerate(scores, 1):
+            item = QTableWidgetItem(f"{rank}. {entry.answer}" if entry.score else entry.answer)
             item.setToolTip(plain_tip(item.text()))
-            self.table.setItem(self.architectures.index(trial.architecture), _ANSWER, item)
+            self.table.setItem(self.architectures.index(entry.architecture), _ANSWER, item)
         self.table.setColumnHidden(_ANSWER, False)
         self.table.resizeColumnToContents(_ANSWER)
-        best = trials[0]
+        best = scores[0]
         if best.score is None:
             self.status.setText(f"These are the answers for {data.name}. The right network is usually the surest.")
         else:

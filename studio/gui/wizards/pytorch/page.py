@@ -27,7 +27,7 @@ from studio.gui.wizards.pytorch.presets import Preset, PresetChooser
 from studio.gui.wizards.source_page import SourcePage
 
 _WIDTH = 860  # for the tables
-_TYPING_PAUSE = 250  # milliseconds
+_DEBOUNCE_MS = 250
 
 
 class _PageOptions(PyTorchOptions):
@@ -57,19 +57,19 @@ class PyTorchPage(SourcePage):
         self.architecture: ArchitectureBox | None = None
         self.candidates: CandidateList | None = None
         self._weights_key: str | None = None
-        self._kept: dict[str, Any] = {}
-        self._usual: list[InputShape] = []
+        self._previous_choices: dict[str, Any] = {}
+        self._default_inputs: list[InputShape] = []
         self._warmed = ""
         wizard.resize(_WIDTH, wizard.height())
-        self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE)
-        self._pause.timeout.connect(self._follow_architecture)
+        self._debounce = QTimer(self, singleShot=True, interval=_DEBOUNCE_MS)
+        self._debounce.timeout.connect(self._follow_architecture)
 
     def fill(self, proposal: Proposal) -> None:
         found = cast(PyTorchProposal, proposal)
         self.architecture = self.candidates = None
-        self._usual = found.values["input_shapes"]
+        self._default_inputs = found.values["input_shapes"]
         self.column.addWidget(
-            Banner(f"{found.summary} {_finding(found)}".strip(), "warning" if _asks(found) else "info")
+            Banner(f"{found.summary} {_match_text(found)}".strip(), "warning" if _needs_choice(found) else "info")
         )
         self._mismatches = QVBoxLayout()
         self.column.addLayout(self._mismatches)
@@ -86,15 +86,15 @@ class PyTorchPage(SourcePage):
         self._follow_architecture()
 
     def values(self) -> dict[str, Any]:
-        if self._pause.isActive():
+        if self._debounce.isActive():
             self._follow_architecture()
         values = self.form.values()
         if self.architecture is None:
             return values
         if not self.architecture.arch():
             raise StudioError("The architecture is needed.", "Choose its name, or the Python file that defines it.")
-        if lacking := self.architecture.lacking():
-            raise StudioError(f"The network needs a value for {', '.join(lacking)}.", "Type it in.")
+        if missing_arguments := self.architecture.missing_arguments():
+            raise StudioError(f"The network needs a value for {', '.join(missing_arguments)}.", "Type it in.")
         arguments = [*self.architecture.arguments(), *values.get("arch_arguments", [])]
         return values | self._choice() | {"arch_arguments": arguments}
 
@@ -124,8 +124,12 @@ class PyTorchPage(SourcePage):
             self.column.addWidget(titled("Weights", self.weights))
 
     def _take_other_weights(self) -> None:
-        self._pause.stop()
-        self._kept = {"form": self.form.values(), "usual": self._usual, "arch": self._choice()["arch"]}
+        self._debounce.stop()
+        self._previous_choices = {
+            "form": self.form.values(),
+            "usual": self._default_inputs,
+            "arch": self._choice()["arch"],
+        }
         self.inspect({"weights_key": self.weights.value()})
 
     def _add_architecture(self, found: PyTorchProposal) -> None:
@@ -137,25 +141,28 @@ class PyTorchPage(SourcePage):
             self.candidates.chosen.connect(self.architecture.select)
             self.column.addWidget(self.candidates)
         # What was chosen for the trained weights holds for their average too.
-        kept, names = self._kept.get("arch"), [candidate.architecture.name for candidate in found.candidates]
+        kept, names = (
+            self._previous_choices.get("arch"),
+            [candidate.architecture.name for candidate in found.candidates],
+        )
         if kept and not names:
             self.architecture.name.set_value(kept)
         elif self.candidates and kept in names:
             self.candidates.table.selectRow(names.index(kept))
-        self.architecture.changed.connect(self._pause.start)
+        self.architecture.changed.connect(self._debounce.start)
         self.column.addWidget(self.architecture)
 
     def _add_form(self, found: PyTorchProposal) -> None:
         names = ["input_shapes", "output_names", "opset", *(["arch_arguments"] if found.needs_architecture else [])]
         shown = [*names, *(name for name in ReadOptions.model_fields if name not in names)]
-        values = {"input_shapes": self._usual, "opset": found.values["opset"]}
+        values = {"input_shapes": self._default_inputs, "opset": found.values["opset"]}
         self.form = OptionsForm(_PageOptions, values, only=shown)
         self.presets = PresetChooser(Preset.of(ReadOptions(**values)))
         self.presets.chosen.connect(self._apply)
         self._apply(self.presets.value())
-        if self._kept:
-            self.form.set_values(self._kept["form"])
-            self._usual = self._kept["usual"]
+        if self._previous_choices:
+            self.form.set_values(self._previous_choices["form"])
+            self._default_inputs = self._previous_choices["usual"]
         if len(self.presets.presets) > 1:
             self.column.addWidget(titled("Preset", self.presets))
         else:
@@ -164,7 +171,7 @@ class PyTorchPage(SourcePage):
         self.column.addWidget(self.form)
 
     def _apply(self, preset: Preset) -> None:
-        self.form.set_values(preset.applied_to(self._typed_inputs() or self._usual))
+        self.form.set_values(preset.applied_to(self._typed_inputs() or self._default_inputs))
 
     def _typed_inputs(self) -> list[InputShape]:
         try:
@@ -178,8 +185,8 @@ class PyTorchPage(SourcePage):
         return {"arch": self.architecture.arch(), "weights_key": self._weights_key}
 
     def _follow_architecture(self) -> None:
-        """Fills in the architecture's picture size, unless the user typed another, and starts its worker."""
-        self._pause.stop()
+        """Fills in the architecture's image size, unless the user typed another, and starts its worker."""
+        self._debounce.stop()
         plan = self._plan()
         record = plan and plan.preprocessing
         self.pictures.setText(f"Pictures: {record.sentence()}." if record else "")
@@ -187,10 +194,14 @@ class PyTorchPage(SourcePage):
         if plan is None:
             return
         typed, usual = self._typed_inputs(), usual_inputs(plan)
-        if len(typed) == len(usual) == 1 and typed[0].shape and typed[0].shape[1:] == (self._usual[0].shape or ())[1:]:
+        if (
+            len(typed) == len(usual) == 1
+            and typed[0].shape
+            and typed[0].shape[1:] == (self._default_inputs[0].shape or ())[1:]
+        ):
             shape = (typed[0].shape[0], *(usual[0].shape or ())[1:])
             self.form.set_values({"input_shapes": [replace(typed[0], shape=shape)]})
-            self._usual = usual
+            self._default_inputs = usual
         if plan.blueprint.engine != self._warmed:
             self._warmed = plan.blueprint.engine
             plan.blueprint.warm_up()
@@ -205,11 +216,11 @@ class PyTorchPage(SourcePage):
             return None  # half typed; Finish says what is wrong
 
 
-def _asks(found: PyTorchProposal) -> bool:
+def _needs_choice(found: PyTorchProposal) -> bool:
     return found.needs_architecture and len(found.candidates) != 1
 
 
-def _finding(found: PyTorchProposal) -> str:
+def _match_text(found: PyTorchProposal) -> str:
     if not found.needs_architecture:
         return ""
     if not found.candidates:

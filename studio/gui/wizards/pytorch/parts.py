@@ -10,7 +10,7 @@ from studio.core.model.specs import format_shape
 from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.widgets.basic import label, table
 
-_MOST_LISTED = 5000
+_MAX_LISTED = 5000
 
 
 def titled(title: str, *widgets: QWidget) -> QWidget:
@@ -28,30 +28,30 @@ def titled(title: str, *widgets: QWidget) -> QWidget:
 
 
 def stacked(*widgets: QWidget) -> QWidget:
-    made = QWidget()
-    column = QVBoxLayout(made)
+    container = QWidget()
+    column = QVBoxLayout(container)
     column.setContentsMargins(0, 0, 0, 0)
     for widget in widgets:
         column.addWidget(widget)
-    return made
+    return container
 
 
-def short_table(name: str, headers: Sequence[str], rows: Sequence[Sequence[object]], most: int) -> QTableWidget:
-    """As high as its rows, up to `most` of them."""
-    made = table(headers, rows[:_MOST_LISTED])
-    made.setAccessibleName(name)
-    made.setTabKeyNavigation(False)
-    rows_height = min(len(rows), most) * made.verticalHeader().defaultSectionSize()
-    scroll_bar = made.horizontalScrollBar().sizeHint().height()
-    made.setFixedHeight(made.horizontalHeader().sizeHint().height() + rows_height + scroll_bar + 4)
-    return made
+def short_table(name: str, headers: Sequence[str], rows: Sequence[Sequence[object]], max_rows: int) -> QTableWidget:
+    """As high as its rows, up to `max_rows` of them."""
+    widget = table(headers, rows[:_MAX_LISTED])
+    widget.setAccessibleName(name)
+    widget.setTabKeyNavigation(False)
+    rows_height = min(len(rows), max_rows) * widget.verticalHeader().defaultSectionSize()
+    scroll_bar = widget.horizontalScrollBar().sizeHint().height()
+    widget.setFixedHeight(widget.horizontalHeader().sizeHint().height() + rows_height + scroll_bar + 4)
+    return widget
 
 
 def contents_view(contents: Contents) -> QWidget:
     tensors = [(tensor.name, format_shape(tensor.shape), tensor.dtype) for tensor in contents.tensors]
     parts: list[QWidget] = [short_table("Tensors", ("Tensor", "Shape", "Type"), tensors, 7)]
-    if len(tensors) > _MOST_LISTED:
-        parts.append(label(f"These are the first {_MOST_LISTED:,} of {len(tensors):,}.", "hint"))
+    if len(tensors) > _MAX_LISTED:
+        parts.append(label(f"These are the first {_MAX_LISTED:,} of {len(tensors):,}.", "hint"))
     if contents.facts:
         parts.append(short_table("Other entries", ("Entry", "Value"), list(contents.facts.items()), 4))
     return stacked(*parts)

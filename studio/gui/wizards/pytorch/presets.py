@@ -14,12 +14,12 @@ from studio.gui.forms.editors import Combo, Editor
 from studio.gui.widgets.basic import icon_button
 
 _KEY = "pytorch/presets"
-_MOST = 8
+_MAX_PRESETS = 8
 
 
 @dataclass(frozen=True)
 class Preset:
-    """It leaves out the picture's size, which belongs to the architecture."""
+    """It leaves out the image size, which belongs to the architecture."""
 
     inputs: list[str]
     batch: int | str | None
@@ -55,7 +55,7 @@ def saved_presets() -> list[Preset]:
 
 
 def remember(preset: Preset) -> None:
-    _save([preset, *(other for other in saved_presets() if other != preset)][:_MOST])
+    _save([preset, *(other for other in saved_presets() if other != preset)][:_MAX_PRESETS])
 
 
 def _save(presets: list[Preset]) -> None:

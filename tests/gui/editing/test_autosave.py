@@ -13,7 +13,7 @@ from studio.core.model import open_model, save_model
 from studio.core.project.recovery import find_unsaved
 from studio.core.steps import edit, step_named
 from studio.gui.background import jobs
-from studio.gui.editing.autosave import Keeper, offer_unsaved
+from studio.gui.editing.autosave import Autosaver, offer_recovery
 from studio.gui.widgets import pickers
 from tests.core.steps.edit.models import W, X, assert_gives, chain, fork, leaky
 from tests.gui.support import click, drop, settle
@@ -66,7 +66,7 @@ def test_a_recipe_that_names_code_asks_first(hands):
 
 def test_work_is_kept_until_it_is_saved(hands):
     document = hands.open(chain())
-    keeper = hands.window.tab.findChild(Keeper)
+    keeper = hands.window.tab.findChild(Autosaver)
     document.apply(edit.RemoveNode(node="neg"))
     hands.qtbot.waitUntil(lambda: keeper.journal is not None and (keeper.journal.folder / "work.json").exists())
     folder = keeper.journal.folder
@@ -83,7 +83,7 @@ from PySide6.QtWidgets import QApplication
 from studio.core.steps import edit
 from studio.core.project.document import Document
 from studio.gui.app import application
-from studio.gui.editing.autosave import Keeper
+from studio.gui.editing.autosave import Autosaver
 from studio.gui.app.window import MainWindow
 
 program, window = QApplication([]), MainWindow()
@@ -91,7 +91,7 @@ application.extend(window)
 tab = window.add_document(Document.open(sys.argv[1]))
 tab.document.apply(edit.RemoveNode(node="neg"))
 tab.document.apply(edit.AddInitializer(name="large", values=1.0, shape=(600, 600)))
-keeper, timer = tab.findChild(Keeper), QTimer(interval=50)
+keeper, timer = tab.findChild(Autosaver), QTimer(interval=50)
 timer.timeout.connect(lambda: keeper.journal and (keeper.journal.folder / "work.json").exists() and os._exit(9))
 timer.start()
 program.exec()
@@ -103,12 +103,12 @@ def test_work_survives_a_kill_and_is_offered_at_the_next_start(hands):
     environment = {**os.environ, "QT_QPA_PLATFORM": "offscreen"}
     killed = subprocess.run([sys.executable, "-c", KILLED, hands.folder / "m.onnx"], env=environment, timeout=120)
     assert killed.returncode == 9
-    offer_unsaved(hands.window)
+    offer_recovery(hands.window)
     settle(hands.qtbot)
     assert "m.onnx: 2 changes" in hands.asked[0] and not hands.window.tabs
 
     hands.answer("Restore")
-    offer_unsaved(hands.window)
+    offer_recovery(hands.window)
     hands.qtbot.waitUntil(lambda: bool(hands.window.tabs), timeout=60_000)
     assert hands.document.modified and hands.document.path == hands.folder / "m.onnx"
     assert hands.model.graph.initializers["large"].const_value.numpy().sum() == 360_000

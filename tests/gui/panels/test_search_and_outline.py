@@ -55,7 +55,7 @@ def test_a_fault_made_by_an_edit_is_listed_marked_and_gone_after_undo(qtbot, win
     assert problems.summary.text() == "No problems found."
     window.tab.document.apply(step_named("set-attribute")(node="conv2", name="strides", value=[1, 1, 1]))
     rest(qtbot, canvas)
-    area, panel = window.workspace.place_of("problems")
+    area, panel = window.workspace.find_panel("problems")
     assert area.tabs.tabText(area.panels.index(panel)) == "Problems (1)"
     assert list(canvas.picture.emphasis.marks.values()) == ["error"]
     click_row(qtbot, problems.rows, 0)
