@@ -82,12 +82,12 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 from studio.core.steps import edit
 from studio.core.project.document import Document
-from studio.gui.app import application
+from studio.gui.app.application import extend
 from studio.gui.editing.autosave import Autosaver
 from studio.gui.app.window import MainWindow
 
 program, window = QApplication([]), MainWindow()
-application.extend(window)
+extend(window)
 tab = window.add_document(Document.open(sys.argv[1]))
 tab.document.apply(edit.RemoveNode(node="neg"))
 tab.document.apply(edit.AddInitializer(name="large", values=1.0, shape=(600, 600)))

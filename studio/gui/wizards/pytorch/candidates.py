@@ -9,9 +9,9 @@ from studio.core.formats.pytorch.architecture_index import Candidate
 from studio.core.formats.pytorch.rank_architectures import ArchitectureScore, rank_architectures
 from studio.core.formats.pytorch.select_architecture import describe
 from studio.core.jobs import StudioError
+from studio.gui.app.window import MainWindow
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import button, label, plain_tip
-from studio.gui.wizards.convert import ConvertWizard
 from studio.gui.wizards.pytorch.parts import short_table
 
 _ANSWER = 2
@@ -21,9 +21,9 @@ _IMAGE_FILTER = "Pictures (*.png *.jpg *.jpeg *.bmp *.webp *.tif *.tiff);;All fi
 class CandidateList(QWidget):
     chosen = Signal(object)  # an Architecture
 
-    def __init__(self, wizard: ConvertWizard, candidates: list[Candidate], weights_key: str | None) -> None:
+    def __init__(self, window: MainWindow, path: Path, candidates: list[Candidate], weights_key: str | None) -> None:
         super().__init__()
-        self._wizard, self._weights_key = wizard, weights_key
+        self._window, self._path, self._weights_key = window, path, weights_key
         self.architectures = [candidate.architecture for candidate in candidates]
         rows = [(candidate.architecture.label, describe(candidate, candidates), "") for candidate in candidates]
         self.table = short_table("Architectures that fit", ("Architecture", "How it differs", "Answer"), rows, 5)
@@ -54,9 +54,9 @@ class CandidateList(QWidget):
     def _rank(self, data: Path | None) -> None:
         if data is None:
             return
-        path, architectures, key = self._wizard.source.path, self.architectures, self._weights_key
+        path, architectures, key = self._path, self.architectures, self._weights_key
         self._set_busy(True)
-        job = self._wizard.main_window.run_job(
+        job = self._window.run_job(
             f"Trying architectures on {data.name}",
             lambda: rank_architectures(path, architectures, data, key),
             lambda scores: self._show(scores, data),

@@ -137,7 +137,9 @@ class PyTorchPage(SourcePage):
         if found.candidates:
             self.architecture.select(found.candidates[0].architecture)
         if len(found.candidates) > 1:
-            self.candidates = CandidateList(self.wizard, found.candidates, self._weights_key)
+            self.candidates = CandidateList(
+                self.wizard.main_window, self.source.path, found.candidates, self._weights_key
+            )
             self.candidates.chosen.connect(self.architecture.select)
             self.column.addWidget(self.candidates)
         # What was chosen for the trained weights holds for their average too.
