@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterator
 from pydantic.fields import FieldInfo
 
 from studio.cli.commands import COMMANDS
-from studio.cli.flags import flag_names
+from studio.cli.flags import flag_names, sections
 from studio.cli.running import command_module
 from studio.core.backends.outcome import CheckOptions
 from studio.core.data import SampleOptions
 from studio.core.formats import all_formats
-from studio.core.formats.mxnet.format import Mxnet
 from studio.core.jobs.folders import MANUAL
 from studio.core.jobs.options import Options, Positional, choices, find_marker, is_list, own_fields_first
 from studio.core.steps import all_steps
+from studio.core.workflows.convert import WRITERS
 from studio.core.workflows.options import SourceOptions
 
 PAGE = MANUAL / "reference.md"
@@ -61,8 +61,15 @@ def _formats() -> Iterator[str]:
         yield f"### {known.title}\n\nFiles: {_code(known.suffixes)}.\n"
         if operators := known.operators():
             yield f"Operators that are read: {_code(operators)}.\n"
-        if isinstance(known, Mxnet):
-            yield f"ONNX operators that are written: {_code(known.written_operators())}.\n"
+        if known.name in WRITERS:
+            yield from _written(WRITERS[known.name].operators())
+    for name in sorted(WRITERS.keys() - {known.name for known in all_formats()}):
+        yield f"### {WRITERS[name].title}\n"
+        yield from _written(WRITERS[name].operators())
+
+
+def _written(operators: list[str]) -> list[str]:
+    return [f"ONNX operators that are written: {_code(operators)}.\n"] if operators else []
 
 
 def _steps() -> Iterator[str]:
@@ -76,7 +83,11 @@ def _commands() -> Iterator[str]:
         options = command_module(command).Arguments
         shared = {title: base for title, base in _SHARED.items() if issubclass(options, base)}
         yield f"### model-studio {command}\n\n{summary}\n"
-        yield from _flags(options, {name for base in shared.values() for name in _flagged(base)})
+        section_of = sections(options)
+        yield from _flags(options, {*section_of, *(name for base in shared.values() for name in _flagged(base))})
+        for section in dict.fromkeys(section_of.values()):
+            yield f"For {section}:\n"
+            yield from _flags(options, [name for name in options.model_fields if section_of.get(name) != section])
         if shared:
             links = (f"[{title.lower()}](#{title.lower().replace(' ', '-')})" for title in shared)
             yield f"It also takes the flags for {', '.join(links)}.\n"

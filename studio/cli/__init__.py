@@ -1,4 +1,4 @@
-"""The `model-studio` command: parse, call a task, print."""
+"""The `model-studio` command: parse, call a workflow, print."""
 
 import sys
 from collections.abc import Sequence

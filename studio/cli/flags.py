@@ -18,6 +18,8 @@ from studio.core.jobs.options import (
     own_fields_first,
 )
 
+_FURTHER = "further options"
+
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -29,11 +31,18 @@ def flag_names(name: str, field: FieldInfo) -> list[str]:
     return named if any(flag.startswith("--") for flag in named) else [*named, f"--{name.replace('_', '-')}"]
 
 
+def sections(options: type[Options]) -> dict[str, str]:
+    """The heading of each field that is declared by a class with a `section`."""
+    bases = [vars(base) for base in options.__mro__ if "section" in vars(base)]
+    return {name: base["section"] for base in bases for name in base["__annotations__"]}
+
+
 def make_parser(command: str, summary: str, options: type[Options]) -> Parser:
     parser = Parser(
         prog=f"model-studio {command}", description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
     )
-    rare = parser.add_argument_group("further options")
+    section_of = sections(options)
+    groups = {title: parser.add_argument_group(title) for title in dict.fromkeys([_FURTHER, *section_of.values()])}
     fields = own_fields_first(options)
     for name, field in options.model_fields.items():
         if find_marker(field, Positional):
@@ -41,7 +50,8 @@ def make_parser(command: str, summary: str, options: type[Options]) -> Parser:
             parser.add_argument(name, nargs=count, metavar=name.upper(), help=_help(field))
             del fields[name]
     for name, field in fields.items():
-        group = rare if find_marker(field, Advanced) else parser
+        section = section_of.get(name, _FURTHER if find_marker(field, Advanced) is not None else "")
+        group = groups.get(section, parser)
         group.add_argument(*flag_names(name, field), dest=name, help=_help(field), **_kind(name, field))
     return parser
 
@@ -72,6 +82,6 @@ def _help(field: FieldInfo) -> str:
     text = field.description or field.title or ""
     if not field.is_required() and field.default_factory is None and field.default not in (None, False, "", [], ()):
         text += f" Default: {field.default}."
-    return (text + (" Repeat it for each." if is_list(field) and not find_marker(field, Positional) else "")).replace(
-        "%", "%%"
-    )
+    if is_list(field) and not find_marker(field, Positional):
+        text += " Repeat it for each."
+    return text.replace("%", "%%")

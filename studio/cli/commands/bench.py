@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from studio.cli.printing import print_table, printable
-from studio.core.backends.library.running.timing import KERNEL_HEADINGS, kernel_row
 from studio.core.jobs.options import Flag
+from studio.core.runtime.timing import KERNEL_HEADINGS, kernel_row
 from studio.core.workflows.bench import BenchOptions, bench
 
 

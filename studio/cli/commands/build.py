@@ -4,13 +4,14 @@ from pydantic import Field
 
 import studio
 from studio.cli.printing import exit_status
-from studio.core.backends.library.running.timing import timing_sentence
+from studio.core.backends.library.build_input import BuildResult
 from studio.core.backends.semidrive.handoff import LOG_PREFIX
 from studio.core.jobs import Job
 from studio.core.jobs.options import Advanced, Flag
 from studio.core.jobs.progress import current_job
 from studio.core.model.formatting import size_text
-from studio.core.workflows.build import BuildOptions, BuildResult, build_libraries
+from studio.core.runtime.timing import timing_sentence
+from studio.core.workflows.build import BuildOptions, build_libraries
 
 
 class Arguments(BuildOptions):
@@ -35,10 +36,11 @@ def _print_built(built: BuildResult) -> None:
     for note in built.notes:
         print(note)
     print(f"{built.verdict.kind}: {built.verdict}")
-    if built.deploy and built.deploy.check.timing:
-        print(timing_sentence(built.deploy.check.timing, built.target.accelerator))
+    if built.manifest and built.manifest.check.timing:
+        print(timing_sentence(built.manifest.check.timing, built.target.uses_opencl))
     for file in built.files:
         print(f"Wrote {file}" + (f" ({size_text(file.stat().st_size)})" if file == built.library else ""))
     if not built.files:
-        hint = "" if built.deploy is None or built.deploy.build.layers else ", or --debug to compare it layer by layer"
+        can_debug = built.manifest and not built.manifest.build.layers
+        hint = ", or --debug to compare it layer by layer" if can_debug else ""
         print(f"Nothing was written. Add --keep to write it all the same{hint}.")

@@ -14,7 +14,7 @@ class Arguments(ExportFixedOptions):
 def run(arguments: Arguments) -> int:
     options = ExportFixedOptions.taken_from(arguments)
     if arguments.list_scales:
-        _print_study(try_scales(options))
+        _print_sweep(try_scales(options))
         return 0
     require_place(options)
     result = export_fixed(options)
@@ -23,10 +23,10 @@ def run(arguments: Arguments) -> int:
     return print_outcome(result)
 
 
-def _print_study(study: ScaleSweep) -> None:
+def _print_sweep(sweep: ScaleSweep) -> None:
     rows = [
         (str(trial.scale), percent(trial.error), str(trial.bits_needed), printable(", ".join(trial.overflows), 70))
-        for trial in study.trials
+        for trial in sweep.trials
     ]
     print_table(("Scale", "Error", "Bits needed", "Layers that overflow"), rows)
-    print(study.sentence())
+    print(sweep.sentence())

@@ -3,6 +3,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from studio.cli.printing import printable
 from studio.core.model.formatting import count_text, shape_text, size_text
 from studio.core.workflows.info import Info, InfoOptions, info
 
@@ -52,11 +53,11 @@ def _print(found: Info) -> None:
 
 
 def _table(heading: str, rows: Iterable[Sequence[str]], numbers: bool = False) -> None:
-    cells = [[_printable(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     if not cells:
         return
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    print(_printable(heading))
+    print(printable(heading))
     for row in filter(None, cells):
         sized = (
             cell.rjust(w) if numbers and at else cell.ljust(w)
@@ -64,9 +65,3 @@ def _table(heading: str, rows: Iterable[Sequence[str]], numbers: bool = False) -
         )
         print(f"  {'  '.join(sized)}".rstrip())
     print()
-
-
-def _printable(text: str) -> str:
-    """One line, without anything that a terminal would obey."""
-    line = "".join(c if c.isprintable() else " " for c in text[:400])
-    return line + ("…" if len(text) > 400 else "")

@@ -1,4 +1,4 @@
-"""A library takes inputs of one fixed size each, and none that chooses a size or a path through the model."""
+"""Fixes the shapes and values of a model's inputs, for the backends that need static shapes."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ def input_specs(model: ir.Model) -> list[TensorSpec]:
 
 
 def suggested_shapes(model: ir.Model) -> list[InputShape]:
-    """Usual sizes for the inputs that leave some open."""
+    """Typical shapes for the inputs that have dynamic dimensions."""
     return usual_shapes(input_specs(model), preprocessing_of(model) or Preprocessing())
 
 
@@ -28,7 +28,7 @@ def usual_shapes(specs: Sequence[TensorSpec], record: Preprocessing) -> list[Inp
 
 
 def named_sizes(specs: Sequence[TensorSpec], given: Sequence[InputShape]) -> dict[str, int]:
-    """What the shapes that are given make of the sizes that the inputs call by a name."""
+    """The value that the `given` shapes assign to each symbolic dimension."""
     declared = {spec.name: spec.shape or () for spec in specs}
     return {
         word: size
@@ -39,7 +39,7 @@ def named_sizes(specs: Sequence[TensorSpec], given: Sequence[InputShape]) -> dic
 
 
 def fix_shapes(model: ir.Model, given: Sequence[InputShape], named: dict[str, int] | None = None) -> list[str]:
-    """Gives notes. A named size that one input is given holds for the others too, and an open batch becomes 1."""
+    """A symbolic size given for one input holds for all, and a dynamic batch becomes 1. Returns notes."""
     from studio.core.steps.edit import SetInputShapes
 
     declared = {spec.name: spec for spec in input_specs(model)}
@@ -75,7 +75,7 @@ def constant_name(entry: str) -> str:
 
 
 def fix_values(model: ir.Model, entries: Sequence[str]) -> list[str]:
-    """Replaces inputs of fixed shapes with the constants that entries such as rate=16000 give. Gives notes."""
+    """Replaces inputs of fixed shapes with the constants that entries such as rate=16000 give. Returns notes."""
     from studio.core.passes.constant_folding import fold_constants
     from studio.core.steps.edit import RemoveInput
 

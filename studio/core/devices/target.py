@@ -5,12 +5,15 @@ import sys
 from dataclasses import dataclass
 from typing import Literal
 
+from studio.core.jobs import StudioError
+
 Host = Literal["aarch64", "x86_64"]
 System = Literal["linux", "android", "qnx", "windows", "macos"]
 Accelerator = Literal["cpu", "gpu", "slimai"]
 
 SYSTEM_TITLES = {"linux": "Linux", "android": "Android", "qnx": "QNX", "windows": "Windows", "macos": "macOS"}
 ANDROID_API = 24
+_MACHINES: dict[str, Host] = {"aarch64": "aarch64", "arm64": "aarch64", "x86_64": "x86_64", "amd64": "x86_64"}
 
 # Android's triple needs all four parts: with three, LLVM uses x18, which Android reserves.
 # LLVM has no triple for QNX. Android's gives plain ELF code that is right whether or not QNX reserves x18.
@@ -49,6 +52,10 @@ class Target:
         return {"windows": ".dll", "macos": ".dylib"}.get(self.os, ".so")
 
     @property
+    def uses_opencl(self) -> bool:
+        return self.accelerator == "gpu"
+
+    @property
     def is_this_computer(self) -> bool:
         here = this_computer()
         return (self.host, self.os) == (here.host, here.os)
@@ -61,8 +68,9 @@ class Target:
 
 def this_computer() -> Target:
     systems: dict[str, System] = {"win32": "windows", "darwin": "macos"}
-    is_arm = platform.machine().lower() in ("aarch64", "arm64")
-    return Target("aarch64" if is_arm else "x86_64", systems.get(sys.platform, "linux"))
+    if (host := _MACHINES.get(platform.machine().lower())) is None:
+        raise StudioError(f"Libraries cannot be built or run on a {platform.machine()} processor.")
+    return Target(host, systems.get(sys.platform, "linux"))
 
 
 def presets() -> dict[str, Target]:

@@ -1,24 +1,22 @@
-"""What every format offers, as far as it can: recognise, inspect, read, run, write."""
+"""The base class of the readers: recognise, inspect, read, and run in the source's own framework."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.compare import Effect
 from studio.core.data import PreprocessingOptions
+from studio.core.formats.contents import Contents
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Advanced, Flag, Options
+from studio.core.jobs.options import Advanced, Flag
 from studio.core.model import InputShape
 from studio.core.model.operators import USUAL_OPSETS
-from studio.core.runtime import CannotRun, Engine
-
-if TYPE_CHECKING:
-    from studio.core.formats.contents import Contents
+from studio.core.runtime import CannotRun, Engine, OnnxEngine
 
 DEFAULT_OPSET = 17
 
@@ -92,6 +90,7 @@ class Format(ABC):
     title: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]  # in lower case, with the dot
     options: ClassVar[type[ReadOptions]] = ReadOptions
+    is_native: ClassVar[bool] = False  # whether its files open as they are, without a conversion
 
     def recognise(self, paths: Sequence[Path]) -> Source | None:
         """The source that `paths` name, with any partner file found; None if they are not of this format."""
@@ -107,7 +106,7 @@ class Format(ABC):
     def inspect(self, source: Source, options: Any) -> Proposal:
         return Proposal()
 
-    def contents(self, source: Source) -> "Contents | None":
+    def contents(self, source: Source) -> Contents | None:
         """What a file holds, where it has no graph that can be shown without running code."""
         return None
 
@@ -130,10 +129,8 @@ class Format(ABC):
         """The source in its own framework. It takes the same inputs as `reading.model`, under the same names."""
         raise CannotRun(f"nothing here can run {self.title} models.")
 
-    def write(self, model: ir.Model, out: Path, options: Options) -> list[Path]:
-        """Writes files named after `out`, in its folder. `recognise` accepts the paths returned."""
-        raise StudioError(f"{self.title} files can be read but not written.", "Convert to ONNX instead.")
-
-    def written_engine(self, paths: list[Path], model: ir.Model, options: Options) -> Engine:
-        """The files that `write` made of `model`, for the check."""
-        raise CannotRun(f"nothing here can run {self.title} models.")
+    def fallback_engine(self, source: Source, reading: ReadResult) -> Engine:
+        """What was read, in ONNX Runtime, if `engine` cannot run. It is no evidence that the reading is right."""
+        engine = OnnxEngine(reading.model, source.title)
+        engine.remark = f"{self.title} itself did not run; its conversion to ONNX did."
+        return engine

@@ -36,17 +36,12 @@ class LoadedModel:
     def any_engine(self) -> Engine:
         """The source in its own framework or, failing that, what was read of it; its `remark` then says so."""
         try:
-            engine = self.model_engine() if self.source.format.name == "onnx" else self.source_engine()
+            engine = self.model_engine() if self.source.format.is_native else self.source_engine()
         except CannotRun:
-            stand_in = getattr(self.source.format, "stand_in", None)
-            engine = stand_in(self.source, self.reading) if stand_in else self.model_engine()
-            engine.remark = (
-                engine.remark or f"{self.source.format.title} itself did not run; its conversion to ONNX did."
-            )
+            engine = self.source.format.fallback_engine(self.source, self.reading)
         engine.class_names = engine.class_names or class_names_of(self.model)
-        engine.hints.tokenizer_folders.append(
-            str(path if (path := self.source.path.absolute()).is_dir() else path.parent)
-        )
+        path = self.source.path.absolute()
+        engine.hints.tokenizer_folders.append(str(path if path.is_dir() else path.parent))
         return engine
 
 

@@ -10,13 +10,14 @@ from studio.core.runtime import Engine, OnnxEngine
 from studio.core.steps.edit import Extract, SetInputShapes
 from studio.core.steps.edit.input_shapes import model_input, to_input_shape
 
-_MOST_CHOICES = 5000
+_MAX_CHOICES = 5000
 
 
 class Onnx(Format):
     name = "onnx"
     title = "ONNX"
     suffixes = (".onnx",)
+    is_native = True
 
     def inspect(self, source: Source, options: ReadOptions) -> Proposal:
         model = open_model(source.path)
@@ -25,7 +26,7 @@ class Onnx(Format):
         return Proposal(
             f"An ONNX model of {plural(len(model.graph), 'node')}, at opset {opset_of(model)}.",
             {"input_shapes": inputs, "output_names": [value.name for value in model.graph.outputs]},
-            {"output_names": [name for name in results if name][-_MOST_CHOICES:]},
+            {"output_names": [name for name in results if name][-_MAX_CHOICES:]},
         )
 
     def read(self, source: Source, options: ReadOptions) -> ReadResult:

@@ -11,7 +11,7 @@ from studio.core.jobs.wire import resolve
 
 
 class ExportResult(Protocol):
-    """What a delivery's task returns."""
+    """What an export job's workflow returns."""
 
     @property
     def verdict(self) -> Verdict: ...
@@ -24,33 +24,18 @@ class ExportResult(Protocol):
 class ExportKind:
     title: str
     options: str  # "module:Class"
-    task: str  # "module:function", which takes the options
-    place: str  # where it goes, beside the resulting model, whose name without its suffix is {name}
+    workflow: str  # "module:function", which takes the options
+    out_suffix: str  # it goes beside the resulting model, as "<its stem>-<suffix>"
     model_field: str = "source"  # the options that a recipe leaves out, because each replay supplies them
     out_field: str = "out"
 
 
+_BUILD, _CONVERT = "studio.core.workflows.build", "studio.core.workflows.convert"
+_FIXED = "studio.core.workflows.export_fixed"
 KINDS = {
-    "build": ExportKind(
-        "Build",
-        "studio.core.workflows.build:BuildOptions",
-        "studio.core.workflows.build:build_libraries",
-        "{name}-build",
-        "files",
-        "save",
-    ),
-    "convert": ExportKind(
-        "Export",
-        "studio.core.workflows.convert:ConvertOptions",
-        "studio.core.workflows.convert:convert",
-        "{name}-export",
-    ),
-    "export-fixed": ExportKind(
-        "Fixed-point export",
-        "studio.core.workflows.export_fixed:ExportFixedOptions",
-        "studio.core.workflows.export_fixed:export_fixed",
-        "{name}-athos",
-    ),
+    "build": ExportKind("Build", f"{_BUILD}:BuildOptions", f"{_BUILD}:build_libraries", "build", "files", "save"),
+    "convert": ExportKind("Export", f"{_CONVERT}:ConvertOptions", f"{_CONVERT}:convert", "export"),
+    "export-fixed": ExportKind("Fixed-point export", f"{_FIXED}:ExportFixedOptions", f"{_FIXED}:export_fixed", "athos"),
 }
 
 
@@ -75,7 +60,7 @@ class ExportJob:
 
     @property
     def reading(self) -> dict[str, Any]:
-        """The options that the source must be read with, for this delivery to be possible."""
+        """The options that the source must be read with, for this job to be possible."""
         return {"keep_layers": True} if self.values.get("original_layout") else {}
 
     def options_for(self, model: Path, folder: Path | None = None) -> Options:
@@ -87,12 +72,12 @@ class ExportJob:
             )
         supplied = {
             kind.model_field: [model] if is_list(options.model_fields[kind.model_field]) else model,
-            kind.out_field: (folder or model.parent) / kind.place.format(name=model.stem),
+            kind.out_field: (folder or model.parent) / f"{model.stem}-{kind.out_suffix}",
         }
         return options(**self.values, **supplied)
 
     def make(self, model: Path, folder: Path | None = None) -> ExportResult:
-        made: ExportResult = resolve(kind_named(self.kind).task)(self.options_for(model, folder))
+        made: ExportResult = resolve(kind_named(self.kind).workflow)(self.options_for(model, folder))
         return made
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from studio.core.data import InputHints, Preprocessing, Samples
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.model.origins import Origin
+from studio.core.runtime.profile import Profile
 from studio.core.runtime.qparams import QuantParams
 
 Arrays = dict[str, np.ndarray]
@@ -25,7 +26,7 @@ class CannotRun(StudioError):
 
 @dataclass(frozen=True)
 class Layer:
-    """One tensor that an engine can show, with what makes it."""
+    """A tensor that an engine can trace, with the node that computes it."""
 
     name: str  # of the tensor; unique within the engine
     operator: str = ""
@@ -44,6 +45,19 @@ class Parameter:
     layer: str  # the `Layer.name` that uses it
     role: str  # weight, bias, gamma, beta, mean, variance, or the format's own word
     value: np.ndarray
+
+
+class Traits(NamedTuple):
+    """The attributes of an engine that a wrapper or a copy of it must share."""
+
+    preprocessing: Preprocessing | None
+    quantized: bool
+    scales: dict[str, QuantParams]
+    narrowest_float: str
+    remark: str
+    class_names: list[str]
+    hints: InputHints
+    loop_settings: list[str]
 
 
 class Engine(ABC):
@@ -67,8 +81,9 @@ class Engine(ABC):
         self.narrowest_float = "float32"  # that it computes in
         self.class_names: list[str] = []
         self.hints = InputHints()
-        self.loop_settings: list[str] = []  # inputs whose values end a loop, so that made-up ones may never do
+        self.loop_settings: list[str] = []  # inputs whose values end a loop, so that synthetic ones may never do
         self.recorded: Samples | None = None  # the only samples that it can run, if it merely replays their results
+        self.threads = 0  # that it is timed on; 0 for all cores
         self.resources = ExitStack()  # workers and the like; closed with the engine
 
     @abstractmethod
@@ -117,22 +132,21 @@ class Engine(ABC):
         """Asks for later runs to use that GPU. False if the installed engine offers none."""
         return False
 
-    def traits(self) -> dict[str, Any]:
-        """What a stand-in for this engine must share with it."""
-        names = (
-            "preprocessing",
-            "quantized",
-            "scales",
-            "narrowest_float",
-            "remark",
-            "class_names",
-            "hints",
-            "loop_settings",
-        )
-        return {name: getattr(self, name) for name in names}
+    def time(self, feeds: Arrays, seconds: float) -> list[float]:
+        """Run at least once, and for about that long. Return the time of each run."""
+        raise CannotRun(f"{self.title} cannot be timed here.")
 
-    def take_traits(self, traits: dict[str, Any]) -> None:
-        vars(self).update(traits)
+    def profile(self, feeds: Arrays, seconds: float) -> Profile:
+        """The median time of each node or kernel, over about that long."""
+        raise CannotRun(f"{self.title} cannot be profiled here.")
+
+    def traits(self) -> Traits:
+        return Traits(*(getattr(self, name) for name in Traits._fields))
+
+    def take_traits(self, traits: Traits) -> None:
+        self.preprocessing, self.quantized, self.scales = traits.preprocessing, traits.quantized, traits.scales
+        self.narrowest_float, self.remark, self.class_names = traits.narrowest_float, traits.remark, traits.class_names
+        self.hints, self.loop_settings = traits.hints, traits.loop_settings
 
     @cached_property
     def _layer_named(self) -> dict[str, Layer]:

@@ -1,4 +1,4 @@
-"""What a profile holds."""
+"""The time that each node of a model takes."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class NodeTime:
 @dataclass(frozen=True)
 class Profile:
     nodes: list[NodeTime]  # in running order
-    runs: int
+    runs: int = 0  # 0 if they were not counted
 
     @property
     def seconds(self) -> float:

@@ -12,8 +12,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from studio.core.backends.outcome import CheckOptions, Outcome, Withheld, check_and_save, check_result
-from studio.core.compare import Effect, Verdict
+from studio.core.backends.onnx import OnnxBackend
+from studio.core.backends.outcome import CheckOptions, Outcome
+from studio.core.compare import Comparison, Effect, Verdict, check
 from studio.core.compare.verdict import combined_effect
 from studio.core.data import SampleOptions
 from studio.core.formats import all_formats, identify
@@ -75,7 +76,7 @@ class Applied(Outcome):
 
 @dataclass(frozen=True)
 class Replayed:
-    """How one file of a folder fared. It keeps no model, so that memory does not grow with the folder."""
+    """The result for one file of a folder. It keeps no model, so that memory does not grow with the folder."""
 
     source: Path
     verdict: Verdict | None = None
@@ -116,10 +117,10 @@ def apply_to_folder(options: ApplyOptions, recipe: Recipe | None = None) -> Iter
         made = [made for _, made in applied.delivered if not isinstance(made, StudioError)]
         verdict = next((each.verdict for each in made if each.verdict.kind == "different"), applied.verdict)
         files = [*applied.files, *(file for each in made for file in each.files)]
-        said = [
+        summaries = [
             f"{what.title}: {each.verdict}" for what, each in applied.delivered if not isinstance(each, StudioError)
         ]
-        yield Replayed(path, verdict, files, next(iter(applied.failures), None), said)
+        yield Replayed(path, verdict, files, next(iter(applied.failures), None), summaries)
 
 
 def _stem(path: Path) -> str:
@@ -200,17 +201,15 @@ def _apply(options: ApplyOptions, plan: Recipe) -> Applied:
         try:
             document.apply(step)
         except StudioError as error:
-            raise _stopped(number, step, error) from error
+            raise _step_error(number, step, error) from error
     loaded = document.loaded
     notes = [*loaded.reading.notes, *(f"{n}. {v.change.summary}" for n, v in enumerate(document.versions) if v.change)]
     if not options.keep and any(isinstance(step, Edit) for step in plan.steps):
-        _refuse_broken(document)
-    try:
-        _check_exact_stretches(document, options)
-    except Withheld as withheld:
-        return Applied(document.finished_model(), withheld.comparison, [], notes, document)
+        _refuse_invalid(document)
     model = document.finished_model()
-    outcome = check_and_save(model, options.out, loaded.source_engine, document.effect, options, notes)
+    if rejected := next(filter(options.rejects, _check_around_edits(document, options)), None):
+        return Applied(model, rejected, [], notes, document)
+    outcome = OnnxBackend(model, options, options.out).check_and_write(loaded.source_engine, document.effect, notes)
     document.version.comparison, document.deliveries = outcome.comparison, list(plan.deliver)
     delivered = []
     if outcome.files:
@@ -219,7 +218,7 @@ def _apply(options: ApplyOptions, plan: Recipe) -> Applied:
     return Applied(model, outcome.comparison, outcome.files, notes, document, delivered)
 
 
-def _stopped(number: int, step: Step, error: StudioError) -> StudioError:
+def _step_error(number: int, step: Step, error: StudioError) -> StudioError:
     return StudioError(
         f"Step {number} ({step.id}) does not fit this model. {error.message}",
         f"{error.advice} Nothing was written.".strip(),
@@ -231,8 +230,8 @@ def _errors(version: Version) -> list[str]:
     return [str(problem) for problem in find_problems(version.model) if problem.severity == "error"]
 
 
-def _refuse_broken(document: Document) -> None:
-    """Edits may pass through broken states. The one to blame is the first after which the model stays broken."""
+def _refuse_invalid(document: Document) -> None:
+    """Edits may pass through broken states. The step at fault is the first after which the model stays broken."""
     if not (errors := _errors(document.version)):
         return
     allowed = len(_errors(document.versions[0]))
@@ -242,29 +241,29 @@ def _refuse_broken(document: Document) -> None:
     while number > 1 and len(_errors(document.versions[number - 1])) > allowed:
         number -= 1
     broken = StudioError(f"It leaves the model invalid. {errors[0]}", "Change the step, or add one that mends this.")
-    raise _stopped(number, document.steps[number - 1], broken)
+    raise _step_error(number, document.steps[number - 1], broken)
 
 
-def _check_exact_stretches(document: Document, options: ApplyOptions) -> None:
+def _check_around_edits(document: Document, options: ApplyOptions) -> Iterator[Comparison]:
     """One edit on purpose would excuse any difference, so a conversion or rewrite beside it is checked on its own."""
-    if document.effect != "changes":
+    if document.effect != "changes" or options.no_check:
         return
     loaded, versions = document.loaded, document.versions
     effects: list[Effect] = [loaded.reading.effect, *(step.effect for step in document.steps)]
-    was_converted = loaded.source.format.name != "onnx" or options.opset is not None
+    was_converted = not loaded.source.format.is_native or options.opset is not None
     needs_check = [was_converted, *(not isinstance(step, Edit) for step in document.steps)]
     for changes, group in itertools.groupby(range(len(effects)), lambda index: effects[index] == "changes"):
-        stretch = list(group)
-        if changes or not any(needs_check[index] for index in stretch):
+        span = list(group)
+        if changes or not any(needs_check[index] for index in span):
             continue
-        first, last = stretch[0], stretch[-1]
+        first, last = span[0], span[-1]
         before = functools.partial(_engine, versions[first - 1], f"the model before step {first}")
         after = functools.partial(_engine, versions[last], f"the model after step {last}")
-        effect = combined_effect(effects[index] for index in stretch)
+        effect = combined_effect(effects[index] for index in span)
         if not (first and _errors(versions[first - 1])):
             # The test data suits the final model, whose inputs an edit may have changed.
-            made_up = options.replace(inputs=None)
-            check_result(before if first else loaded.source_engine, after, effect, made_up)
+            samples = SampleOptions.taken_from(options).replace(inputs=None)
+            yield check(before if first else loaded.source_engine, after, effect, samples)
 
 
 def _engine(version: Version, title: str) -> OnnxEngine:

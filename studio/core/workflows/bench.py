@@ -8,27 +8,27 @@ from typing import Annotated
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.backends.library.manifest import Manifest, Timing, is_manifest, read_manifest
-from studio.core.backends.library.running import NativeEngine, open_library
-from studio.core.backends.library.running.timing import (
-    KernelTime,
-    interleaved_medians,
-    runtime_timer,
-    slowest_kernels,
-    threads_text,
-    time_library,
-    time_text,
-    timing_sentence,
-)
+from studio.core.backends.base import model_samples
+from studio.core.backends.library.manifest import Manifest, is_manifest, read_manifest
+from studio.core.backends.library.running import open_library
 from studio.core.compare import samples_for
 from studio.core.data import SampleOptions
+from studio.core.devices.lookup import has_real_device
 from studio.core.formats.loading import load
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, FilePicker
 from studio.core.model.specs import format_shape
 from studio.core.runtime import CannotRun, OnnxEngine
+from studio.core.runtime.timing import (
+    KernelTime,
+    Timing,
+    measure,
+    slowest_kernels,
+    threads_text,
+    time_text,
+    timing_sentence,
+)
 from studio.core.workflows.options import SourceOptions
-from studio.core.workflows.profile import TimingOptions, profile_model
 
 
 class BenchOptions(SampleOptions, SourceOptions):
@@ -58,33 +58,27 @@ def bench(options: BenchOptions) -> Benchmark:
 
 
 def _bench_model(model: ir.Model, options: BenchOptions) -> Benchmark:
-    with OnnxEngine(model, "the model") as engine:
-        feeds = samples_for(engine, SampleOptions.taken_from(options))[0].feeds
-    with runtime_timer(model, options.threads) as timer:
-        (seconds,) = interleaved_medians([timer], feeds, options.seconds)
+    feeds = model_samples(model, SampleOptions.taken_from(options))[0].feeds
+    with OnnxEngine(model, "the model", options.threads) as engine:
+        timing, profile = measure(engine, feeds, options.seconds)
     shapes = ", ".join(f"{name} {format_shape(values.shape)}" for name, values in feeds.items())
-    sentence = f"One run takes {time_text(seconds)} in ONNX Runtime on {threads_text(options.threads)} ({shapes})."
-    timing = TimingOptions(**SampleOptions.taken_from(options).given(), threads=options.threads or None)
-    profile = profile_model(model, "each kernel", timing)
-    kernels = [
-        KernelTime(node.operator, (node.name,), node.seconds, node.seconds / (profile.seconds or 1), 0)
-        for node in sorted(profile.nodes, key=lambda node: -node.seconds)
-    ]
-    return Benchmark(sentence, Timing(threads=options.threads, seconds=seconds), kernels)
+    sentence = (
+        f"One run takes {time_text(timing.seconds)} in ONNX Runtime on {threads_text(timing.threads)} ({shapes})."
+    )
+    return Benchmark(sentence, timing, slowest_kernels(((n.operator, (n.name,), 0) for n in profile.nodes), timing))
 
 
-def _bench_library(deploy: Manifest, folder: Path, options: BenchOptions) -> Benchmark:
-    if not deploy.target.is_this_computer:
+def _bench_library(manifest: Manifest, folder: Path, options: BenchOptions) -> Benchmark:
+    if not has_real_device(manifest.target):
         raise CannotRun(
-            f"{deploy.model.path} is for {deploy.target.title}, and a time taken here would say nothing of it.",
-            f"Copy {deploy.model.name}_selftest to the device: it times the library there.",
+            f"{manifest.model.path} is for {manifest.target.title}, and a time taken here would say nothing of it.",
+            f"Copy {manifest.model.name}_selftest to the device: it times the library there.",
         )
     with ExitStack() as stack:
-        library = stack.enter_context(open_library(deploy, folder, options.threads))
-        assert isinstance(library, NativeEngine)
+        library = stack.enter_context(open_library(manifest, folder, options.threads))
         feeds = samples_for(library, SampleOptions.taken_from(options))[0].feeds
         model = load(options.beside, options).model if options.beside else None
-        beside = stack.enter_context(runtime_timer(model, options.threads)) if model else None
-        timing = time_library(library, beside, feeds, options.seconds)
-    sentence = f"{timing_sentence(timing, deploy.target.accelerator)} {library.remark}".strip()
-    return Benchmark(sentence, timing, slowest_kernels(deploy, timing))
+        baseline = stack.enter_context(OnnxEngine(model, "the model", options.threads)) if model else None
+        timing, _ = measure(library, feeds, options.seconds, baseline)
+    sentence = f"{timing_sentence(timing, manifest.target.uses_opencl)} {library.remark}".strip()
+    return Benchmark(sentence, timing, manifest.slowest_kernels(timing))

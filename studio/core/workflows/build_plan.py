@@ -1,4 +1,4 @@
-"""From what was asked for to a list of builds: which files are one model, and which setting wins."""
+"""Turns the options into a list of builds: which files are one model, and which setting wins."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from studio.core.backends.library.build_input import BuildInput
+from studio.core.backends.library.build_input import BuildBackend, BuildInput
 from studio.core.backends.library.manifest import is_manifest
-from studio.core.backends.library.options import LibraryOptions, ToolchainOptions, c_name
+from studio.core.backends.library.options import ToolchainOptions, c_name
 from studio.core.backends.outcome import CheckOptions
+from studio.core.backends.registry import backend_named
 from studio.core.backends.semidrive.cfg import Cfg, read_cfg
-from studio.core.backends.semidrive.inputs import MOST_MODELS
 from studio.core.backends.semidrive.model_json import is_model_json, read_model_json
+from studio.core.backends.semidrive.options import SemiDriveOptions, SemiDriveTools
 from studio.core.backends.static_shapes import constant_name, suggested_shapes, usual_shapes
 from studio.core.data import Preprocessing
 from studio.core.formats import Source, format_named, identify
@@ -28,15 +29,24 @@ from studio.core.workflows.options import Paths
 _FORMAT_NAMES = {"tf": "tensorflow"}
 
 
-class BuildSettings(LibraryOptions, CheckOptions, AnyFormatOptions):
-    """Everything that can be said of one model's build, in a model JSON too."""
+class BuildSettings(SemiDriveOptions, CheckOptions, AnyFormatOptions):
+    """The options of one model's build. A model JSON can set them too."""
+
+    @property
+    def backend(self) -> type[BuildBackend]:
+        found: type[BuildBackend] = backend_named(self.backend_name)
+        return found
 
     type: Annotated[Literal["onnx", "caffe", "tf", "tflite"] | None, Flag("-t"), Advanced()] = Field(
         None, title="Format", description="The model's format, where the file's name does not tell."
     )
 
 
-class BuildOptions(BuildSettings, ToolchainOptions):
+class BuildTools(ToolchainOptions, SemiDriveTools):
+    pass
+
+
+class BuildOptions(BuildSettings, BuildTools):
     files: Annotated[Paths, Flag("-f", "--file"), Hidden(), FilePicker("either")] = Field(
         [], title="Models", description="A model in any format, or a model JSON. Flags win over the JSON."
     )
@@ -58,19 +68,15 @@ class BuildRequest:
         cls, model: Source | BuildInput, settings: BuildSettings, json_file: Path | None = None, **more: Any
     ) -> "BuildRequest":
         settings.refuse_contradictions()
-        for file in filter(None, [json_file, settings.cfg, model.path if isinstance(model, Source) else model.file]):
-            if settings.is_for_vendor and file.resolve().parent == settings.vendor_folder.resolve():
-                raise StudioError(
-                    f"This build writes its files into {settings.vendor_folder}, and would replace {file.name} there.",
-                    "Save it in another folder (--save), or run sdnn_build on those files yourself.",
-                )
+        inputs = [json_file, settings.cfg, model.path if isinstance(model, Source) else model.file]
+        settings.backend.validate(settings, [file for file in inputs if file])
         return cls(model, settings, read_cfg(settings.cfg) if settings.cfg else None, **more)
 
     @property
     def settings(self) -> BuildSettings:
-        firm = self.given.model_fields_set - self.overridable
+        explicit = self.given.model_fields_set - self.overridable
         from_cfg = self.cfg.values() if self.cfg else {}
-        return self.given.replace(**{name: value for name, value in from_cfg.items() if name not in firm})
+        return self.given.replace(**{name: value for name, value in from_cfg.items() if name not in explicit})
 
     @property
     def name(self) -> str:
@@ -96,12 +102,9 @@ def plan(options: BuildOptions) -> list[BuildRequest]:
             continue
         saved = read_model_json(paths[0], BuildSettings)
         settings = BuildSettings(**{**saved.values, **flags})
-        more = {
-            "carried": saved.carried,
-            "notes": saved.notes,
-            "overridable": frozenset(saved.values.keys() - flags.keys()),
-        }
-        requests.append(BuildRequest.of(source_of(saved.paths, settings.type), settings, paths[0], **more))
+        source, overridable = source_of(saved.paths, settings.type), frozenset(saved.values.keys() - flags.keys())
+        more = {"carried": saved.carried, "notes": saved.notes, "overridable": overridable}
+        requests.append(BuildRequest.of(source, settings, paths[0], **more))
     refuse_clashes(requests)
     return [_with_own_inputs(request) for request in requests] if len(requests) > 1 else requests
 
@@ -126,24 +129,24 @@ def source_of(paths: Sequence[Path], kind: str | None) -> Source:
     return source
 
 
-def shapes_to_offer(model: Source | BuildInput) -> tuple[list[InputShape], bool]:
+def proposed_shapes(model: Source | BuildInput) -> tuple[list[InputShape], bool]:
     """Fixed sizes for the user to confirm or change, and whether the model itself leaves any open."""
-    if isinstance(model, BuildInput) or model.format.name == "onnx":
+    if isinstance(model, BuildInput) or model.format.is_native:
         shapes = suggested_shapes(model.model if isinstance(model, BuildInput) else open_model(model.path))
         return shapes, bool(shapes)
-    proposed = _proposed_shapes(model)
+    proposed = _declared_shapes(model)
     specs = [TensorSpec(entry.name, entry.shape, "float32") for entry in proposed if entry.shape is not None]
     usual = {entry.name: entry for entry in usual_shapes(specs, Preprocessing())}
     return [usual.get(entry.name, entry) for entry in proposed], bool(usual) or len(specs) < len(proposed)
 
 
-def settings_to_offer(model: Source | BuildInput) -> dict[str, Any]:
+def proposed_settings(model: Source | BuildInput) -> dict[str, Any]:
     """A Caffe model's mean, if just one lies beside it."""
     means = mean_files(model) if isinstance(model, Source) and model.format.name == "caffe" else []
     return {"mean": means[0]} if len(means) == 1 else {}
 
 
-def _proposed_shapes(source: Source) -> list[InputShape]:
+def _declared_shapes(source: Source) -> list[InputShape]:
     proposed = source.format.inspect(source, source.format.options()).values.get("input_shapes", [])
     return BuildSettings(input_shapes=proposed).input_shapes
 
@@ -160,27 +163,22 @@ def refuse_clashes(requests: Sequence[BuildRequest]) -> None:
                 "Give each its own name, in the window or in its model JSON, or build them one at a time (--name).",
             )
     for batch in batches(requests):
-        if batch[0].given.accelerator == "slimai" and len(batch) > MOST_MODELS:
-            raise StudioError(
-                f"One SlimAI holds {MOST_MODELS} models at most, and {len(batch)} were named.", "Build fewer together."
-            )
+        batch[0].given.backend.validate(batch[0].given, batch_size=len(batch))
 
 
 def batches(requests: Sequence[BuildRequest]) -> list[list[BuildRequest]]:
-    """Our own builds go one by one. Those for one call of sdnn_build go together."""
+    """Group the builds that their backend finishes together."""
     grouped: dict[object, list[BuildRequest]] = {}
     for index, request in enumerate(requests):
-        given = request.given
-        call = (given.folder, given.opt_level, given.elf_mode, given.elf_build_off, given.emu, given.debug)
-        grouped.setdefault(call if given.is_for_vendor else index, []).append(request)
+        grouped.setdefault(request.given.backend.batch_key(request.given) or index, []).append(request)
     return list(grouped.values())
 
 
 def models_among(files: Sequence[Path]) -> Iterator[list[Path]]:
-    """Two neighbours are one model if they are its two files, unless the second has a namesake after it."""
+    """Two neighbours are one model if they are its two files, unless the second shares its stem with the third."""
     waiting = list(files)
     while waiting:
-        count = 2 if _is_pair(waiting[:2]) and not (_is_pair(waiting[1:3]) and _are_namesakes(waiting[1:3])) else 1
+        count = 2 if _is_pair(waiting[:2]) and not (_is_pair(waiting[1:3]) and _share_stem(waiting[1:3])) else 1
         yield waiting[:count]
         del waiting[:count]
 
@@ -192,7 +190,7 @@ def _is_pair(paths: Sequence[Path]) -> bool:
         return False
 
 
-def _are_namesakes(paths: Sequence[Path]) -> bool:
+def _share_stem(paths: Sequence[Path]) -> bool:
     return len({path.with_suffix("") for path in paths}) == 1
 
 
@@ -201,7 +199,7 @@ def _with_own_inputs(request: BuildRequest) -> BuildRequest:
     source, given = request.model, request.given
     if not (given.input_shapes or given.constants) or not isinstance(source, Source) or source.format.name == "pytorch":
         return request
-    own = {entry.name for entry in _proposed_shapes(source)}
+    own = {entry.name for entry in _declared_shapes(source)}
     shapes = [entry for entry in given.input_shapes if entry.name in own or not own]
     constants = [entry for entry in given.constants if constant_name(entry) in own or not own]
     return dataclasses.replace(request, given=given.replace(input_shapes=shapes, constants=constants))

@@ -16,8 +16,8 @@ from typing import Literal
 import psutil
 
 from studio import __version__
-from studio.core.backends.library.running.emulated import emulator_for
 from studio.core.compare import Verdict
+from studio.core.devices.emulator import emulator_for
 from studio.core.devices.target import Target, this_computer
 from studio.core.jobs import (
     RESOURCES,
@@ -101,12 +101,12 @@ def doctor(more: Sequence[Check] = ()) -> Diagnosis:
         checks = [*more, *_checks(folder)]
         for done, check in enumerate(checks):
             report(f"Trying: {check.title}", done / len(checks))
-            findings.append(_examine(check))
+            findings.append(_run_check(check))
     return Diagnosis(_computer(), findings)
 
 
 def window_check(attempt: Callable[[], str]) -> Check:
-    """The core has no Qt, so whoever asks brings the attempt."""
+    """The core has no Qt, so the caller supplies the attempt."""
     return Check("The window", ("PySide6-Essentials", "pyqtgraph"), attempt)
 
 
@@ -124,7 +124,7 @@ def _checks(folder: Path) -> list[Check]:
     ]
 
 
-def _examine(check: Check) -> Finding:
+def _run_check(check: Check) -> Finding:
     outer, started = current_job(), time.monotonic()
     found = partial(Finding, check.title, versions=", ".join(map(_version_of, check.packages)))
     quiet = Job(on_log=outer.on_log)  # the stages within a check would move the progress bar back and forth

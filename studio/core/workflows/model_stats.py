@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from studio.core.backends.library.running.timing import interleaved_medians, runtime_timer, time_text
-from studio.core.compare import samples_for
+from studio.core.backends.base import model_samples
 from studio.core.data import SampleOptions
 from studio.core.jobs import StudioError, log
 from studio.core.model import all_nodes, pack
 from studio.core.model.formatting import size_text
 from studio.core.model.io.tensors import stored_tensors
 from studio.core.runtime import OnnxEngine
+from studio.core.runtime.timing import interleaved_medians, time_text
 
 STATS_HEADINGS = ("", "Before", "After")
 _TIMING_SECONDS = 0.4
@@ -31,33 +31,29 @@ def model_stats(before: ir.Model, after: ir.Model, samples: SampleOptions) -> tu
         times = [*_times([before, after], samples)]
     except StudioError as error:
         log(f"Not timed: {error}")
-    return _figures(before, times[0]), _figures(after, times[1])
+    return _stats(before, times[0]), _stats(after, times[1])
 
 
-def stats_rows(figures: tuple[ModelStats, ModelStats]) -> list[tuple[str, ...]]:
+def stats_rows(stats: tuple[ModelStats, ModelStats]) -> list[tuple[str, ...]]:
     return [
-        ("Nodes, without constants", *(f"{each.nodes:,}" for each in figures)),
-        ("Size", *(size_text(each.size) for each in figures)),
-        ("Time in ONNX Runtime", *(time_text(each.seconds) if each.seconds else "not timed" for each in figures)),
+        ("Nodes, without constants", *(f"{each.nodes:,}" for each in stats)),
+        ("Size", *(size_text(each.size) for each in stats)),
+        ("Time in ONNX Runtime", *(time_text(each.seconds) if each.seconds else "not timed" for each in stats)),
     ]
 
 
-def _figures(model: ir.Model, seconds: float | None) -> ModelStats:
+def _stats(model: ir.Model, seconds: float | None) -> ModelStats:
     size = len(pack(model).proto) + sum(each.nbytes for each in stored_tensors(model))
     return ModelStats(sum(node.op_type != "Constant" for node in all_nodes(model)), size, seconds)
 
 
 def _times(models: list[ir.Model], samples: SampleOptions) -> list[float]:
     """A step may have changed the form of the inputs, so each model gets its own, unless the last one's suit it."""
-    engines = [OnnxEngine(model, "the model") for model in models]
+    feeds = [model_samples(model, samples)[0].feeds for model in models]
     with ExitStack() as stack:
-        feeds = []
-        for engine in engines:
-            with engine:
-                feeds.append(samples_for(engine, samples)[0].feeds)
-        timers = []
-        for model, engine, own in zip(models, engines, feeds, strict=True):
-            fed = feeds[-1] if all(spec.takes(feeds[-1].get(spec.name)) for spec in engine.inputs) else own
-            timer = stack.enter_context(runtime_timer(model, 0, sparing=True))
-            timers.append(lambda _, seconds, timer=timer, fed=fed: timer(fed, seconds))
-        return interleaved_medians(timers, {}, _TIMING_SECONDS)
+        engines = [stack.enter_context(OnnxEngine(model, "the model", side_by_side=True)) for model in models]
+        runs = [
+            (engine, feeds[-1] if all(spec.takes(feeds[-1].get(spec.name)) for spec in engine.inputs) else own)
+            for engine, own in zip(engines, feeds, strict=True)
+        ]
+        return interleaved_medians(runs, _TIMING_SECONDS)

@@ -1,4 +1,4 @@
-"""Applies rewrites, checks them, and takes back any that spoils the results."""
+"""Applies rewrites, checks them, and rolls back any that changes the results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

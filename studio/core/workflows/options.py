@@ -1,13 +1,12 @@
-"""Options that several tasks share."""
+"""Options that several workflows share."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from studio.core.formats import all_formats
+from studio.core.backends.onnx import check_onnx_name
 from studio.core.formats.any_format import AnyFormatOptions
-from studio.core.jobs import StudioError
 from studio.core.jobs.options import FilePicker, Flag, Hidden, Positional
 
 
@@ -15,18 +14,8 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | Path) else value
 
 
-def named_as_onnx(out: Path | None) -> Path | None:
-    """Under another format's ending, an ONNX file would pass for a conversion that was never made."""
-    for known in all_formats():
-        if out and known.name != "onnx" and out.name.lower().endswith(known.suffixes):
-            raise StudioError(
-                f"{out.name} is a name for {known.title}, but what is written is ONNX.", "End the name in .onnx."
-            )
-    return out
-
-
 Paths = Annotated[list[Path], BeforeValidator(_as_list)]
-OnnxOut = Annotated[Path | None, Flag("-o"), FilePicker("save", "ONNX (*.onnx)"), AfterValidator(named_as_onnx)]
+OnnxOut = Annotated[Path | None, Flag("-o"), FilePicker("save", "ONNX (*.onnx)"), AfterValidator(check_onnx_name)]
 
 
 class SourceOptions(AnyFormatOptions):

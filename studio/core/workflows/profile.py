@@ -5,16 +5,17 @@ from typing import Annotated
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.compare import samples_for
+from studio.core.backends.base import model_samples
 from studio.core.data import SampleOptions
 from studio.core.formats.loading import load
-from studio.core.jobs import call_in_worker, report
+from studio.core.jobs import report
 from studio.core.jobs.options import Advanced
 from studio.core.project.document import finished
 from studio.core.runtime import OnnxEngine
-from studio.core.runtime.ort.engine import ONNX_RUNTIME
 from studio.core.runtime.profile import Profile
 from studio.core.workflows.options import SourceOptions
+
+_SECONDS = 1.5
 
 
 class TimingOptions(SampleOptions):
@@ -36,8 +37,6 @@ def profile(options: ProfileOptions) -> Profile:
 def profile_model(model: ir.Model, title: str, options: TimingOptions) -> Profile:
     report(f"Timing {title}")
     model = finished(model)
-    with OnnxEngine(model, title) as engine:
-        feeds = samples_for(engine, SampleOptions.taken_from(options))[0].feeds
-    timed = "studio.core.runtime.ort.profiling:time_nodes"
-    found: Profile = call_in_worker(ONNX_RUNTIME, timed, model, feeds, not options.unoptimized, options.threads or 0)
-    return found
+    feeds = model_samples(model, SampleOptions.taken_from(options), title)[0].feeds
+    with OnnxEngine(model, title, options.threads or 0, optimize=not options.unoptimized) as engine:
+        return engine.profile(feeds, _SECONDS)

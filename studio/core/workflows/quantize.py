@@ -1,13 +1,12 @@
-"""Quantizes a model, and judges it on samples that it was not calibrated on."""
+"""Quantizes a model, and evaluates it on samples that it was not calibrated on."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from pydantic import Field
 
-from studio.core.backends.outcome import CheckOptions, Outcome, check_and_save
-from studio.core.compare import check
+from studio.core.backends.onnx import OnnxBackend
+from studio.core.backends.outcome import CheckOptions, Outcome
 from studio.core.data import preprocessing_of, set_preprocessing
 from studio.core.formats.loading import load
 from studio.core.model import copy_model
@@ -63,15 +62,9 @@ def quantize_version(
     figures = None if checking.no_check else model_stats(before, version.model, samples)
     if figures and any(layer.precision.activations == 16 for layer in change.layers):
         notes.append("ONNX Runtime is slow with 16-bit layers. Their speed comes in a built library.")
-    outcome = check_and_save(
-        version.model,
-        out,
-        lambda: OnnxEngine(before, "the float model"),
-        step.effect,
-        checking,
-        notes,
-        partial(check, samples=held_out or samples, every_layer=every_layer),
-    )
+    backend = OnnxBackend(version.model, checking, out)
+    backend.samples, backend.every_layer = held_out or samples, every_layer
+    outcome = backend.check_and_write(lambda: OnnxEngine(before, "the float model"), step.effect)
     error = outcome.comparison.relative_error if outcome.comparison else None
     if error and step.quant_bit == "auto" and error > step.goal / 100:
         notes.append(

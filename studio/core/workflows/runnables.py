@@ -33,10 +33,10 @@ class Runnable:
 
 
 def is_result(path: Path) -> bool:
-    return _deploy_file_for(path).name.lower().endswith(SUFFIXES)
+    return _manifest_for(path).name.lower().endswith(SUFFIXES)
 
 
-def _deploy_file_for(path: Path) -> Path:
+def _manifest_for(path: Path) -> Path:
     """A library is run through the file that describes it."""
     return path.with_suffix(".deploy.json") if path.suffix.lower() in LIBRARY_SUFFIXES else path
 
@@ -44,7 +44,7 @@ def _deploy_file_for(path: Path) -> Path:
 def runnable(paths: Path | str | Sequence[Path | str], options: Options | None = None) -> Runnable:
     """Reads the source now. Each call of `open` then gives a new engine."""
     named = [Path(paths)] if isinstance(paths, Path | str) else [Path(path) for path in paths]
-    if len(named) == 1 and is_result(path := _deploy_file_for(named[0])):
+    if len(named) == 1 and is_result(path := _manifest_for(named[0])):
         check_model_file(path)
         opener = next(resolve(name) for suffix, name in _OPENERS.items() if path.name.lower().endswith(suffix))
         return Runnable(path.name, partial(opener, path))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from studio.core.backends.outcome import Outcome
 from studio.core.compare import Comparison
@@ -11,12 +10,14 @@ from studio.core.formats import Source
 from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import refuse_unwritable
+from studio.core.jobs.options import RunsCode, find_marker
 from studio.core.jobs.wire import resolve
 from studio.core.project.document import Document
-from studio.core.workflows.convert import ConvertOptions, ExportOptions, export_model, files_written
+from studio.core.workflows.convert import WRITERS, ConvertOptions, ExportOptions, export_model
 from studio.gui.app import files
 from studio.gui.app.settings import remember_file, settings
 from studio.gui.app.tab import Tab
+from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison import show_comparison
 from studio.gui.widgets import messages, pickers
@@ -25,40 +26,41 @@ from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.wizards import SOURCE_PAGES
 from studio.gui.wizards.source_page import SourcePage
 
-if TYPE_CHECKING:
-    from studio.gui.app.window import MainWindow
+_WRITER_FIELDS = {name: field for writer in WRITERS.values() for name, field in writer.options.model_fields.items()}
+_REMEMBERED = [name for name, field in _WRITER_FIELDS.items() if find_marker(field, RunsCode)]  # the user's programs
 
 
-def open_wizard(window: "MainWindow") -> None:
+def open_wizard(window: MainWindow) -> None:
     if paths := pickers.pick_many(window, "Choose a model to convert", files.model_filter()):
         files.with_source(window, paths, lambda source: ConvertWizard(window, source).open())
 
 
 class ConvertWizard(TaskDialog):
-    def __init__(self, window: "MainWindow", source: Source) -> None:
+    def __init__(self, window: MainWindow, source: Source) -> None:
         super().__init__(window, f"Convert {source.title}", verb="Finish")
         self.source = source
         self._tab: Tab | None = None
         page = resolve(SOURCE_PAGES[source.format.name]) if source.format.name in SOURCE_PAGES else SourcePage
         self.delivery = OptionsForm(
             ExportOptions,
-            {"out": pickers.free_name(source.path, ".onnx"), "mxnet_python": settings().value("mxnet_python")},
-            only=["to", "out", "inputs", "mxnet_python", "no_check", "keep"],
+            {"out": pickers.free_name(source.path, ".onnx"), **{name: settings().value(name) for name in _REMEMBERED}},
+            only=["to", "out", "inputs", *_WRITER_FIELDS, "no_check", "keep"],
             fold_title="More about the check",
         )
-        self.delivery.editor("to").changed.connect(self._suit_name_to_format)
+        self.delivery.editor("to").changed.connect(self._format_changed)
         self.page: SourcePage = page(self, source)
         self.page.ready_changed.connect(self._follow_page)
         self.body.addWidget(self.page)
         self.body.addWidget(self.delivery)
-        self._suit_check_to_format()
+        self._update_fields()
         self.page.inspect()
 
     def work(self) -> Callable[[], tuple[LoadedModel, Outcome]] | None:
         options = ConvertOptions(source=list(self.source.paths), **{**self.page.values(), **self.delivery.values()})
-        if not self.page.confirm() or not all(map(self._may_write, files_written(options))):
+        if not self.page.confirm() or not all(map(self._may_write, options.files_written())):
             return None
-        settings().setValue("mxnet_python", str(options.mxnet_python or ""))
+        for name in _REMEMBERED:
+            settings().setValue(name, str(getattr(options, name) or ""))
 
         def convert() -> tuple[LoadedModel, Outcome]:
             loaded = load(options.source, options)
@@ -84,7 +86,7 @@ class ConvertWizard(TaskDialog):
         else:
             self.page.converted()
         to = self.delivery.editor("to").value()
-        as_onnx = outcome.files[0] if outcome.files and to == "onnx" else None
+        as_onnx = outcome.files[0] if outcome.files and WRITERS[to].is_native else None
         remember_file(as_onnx or self.source.path)
         document = Document(loaded, as_onnx, outcome.comparison)
         if outcome.files and not as_onnx:
@@ -113,12 +115,17 @@ class ConvertWizard(TaskDialog):
             return True
         return bool(messages.ask(self, f"Replace {out.name}?", f"It already exists in {out.parent}.", ["Replace"]))
 
-    def _suit_check_to_format(self) -> None:
-        formats = self.source.format.name, self.delivery.editor("to").value()
-        self.delivery.show_field("mxnet_python", "mxnet" in formats)
+    def _update_fields(self) -> None:
+        """Show a writer's options if it is chosen, or if the source's format takes them too."""
+        used = (
+            WRITERS[self.delivery.editor("to").value()].options.model_fields | self.source.format.options.model_fields
+        )
+        for name in _WRITER_FIELDS:
+            self.delivery.show_field(name, name in used)
 
-    def _suit_name_to_format(self) -> None:
-        self._suit_check_to_format()
+    def _format_changed(self) -> None:
+        self._update_fields()
         if out := self.delivery.editor("out").value():
-            ending = ".onnx" if self.delivery.editor("to").value() == "onnx" else ""
-            self.delivery.editor("out").set_value(out.removesuffix(".onnx") + ending)
+            for writer in WRITERS.values():
+                out = out.removesuffix(writer.suffix)
+            self.delivery.editor("out").set_value(out + WRITERS[self.delivery.editor("to").value()].suffix)

@@ -1,7 +1,7 @@
 """The part of the convert wizard that asks about the source."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QVBoxLayout, QWidget
@@ -15,16 +15,13 @@ from studio.gui.widgets import messages
 from studio.gui.widgets.basic import Banner, clear_layout, label
 from studio.gui.wizards.extras import ExtraOffer
 
-if TYPE_CHECKING:
-    from studio.gui.wizards.convert import ConvertWizard
-
 
 class SourcePage(QWidget):
     """Shows what the format proposes, and a form of its options. A subclass overrides `fill` to show more."""
 
     ready_changed = Signal()
 
-    def __init__(self, wizard: "ConvertWizard", source: Source) -> None:
+    def __init__(self, wizard: Any, source: Source) -> None:
         super().__init__()
         self.wizard, self.source = wizard, source
         self.proposal: Proposal | None = None

@@ -66,6 +66,27 @@ def test_presets_and_their_settings_follow_each_other(qtbot, window, tmp_path):
     dialog.reject()
 
 
+def test_semidrives_options_appear_only_for_slimai_or_a_hand_off(qtbot, window, tmp_path):
+    dialog = dialog_for(qtbot, window, small_cnn(), tmp_path / "net.onnx")
+    form = dialog.form
+    form.fields.more.set_open(True)
+
+    def shown():
+        parts = {name: form.fields.editor(name) for name in ("hand_off", "cfg", "emu")}
+        parts |= {"sdnn_build": form.tools.editor("sdnn_build"), "notice": form.vendor_notice}
+        return {name for name, part in parts.items() if part.isVisibleTo(dialog)}
+
+    form.target.preset.setCurrentText("QNX board")
+    assert shown() == {"hand_off"}
+    form.fields.editor("hand_off").set_value(True)
+    assert shown() == {"hand_off", "cfg", "sdnn_build", "notice"}
+    form.target.editors["os"].set_value("windows")
+    assert not shown() and not form.build_settings().hand_off
+    form.target.preset.setCurrentText("SemiDrive SlimAI")
+    assert shown() == {"cfg", "emu", "sdnn_build", "notice"}
+    dialog.reject()
+
+
 def test_open_sizes_are_asked_for_and_obstacles_shown_on_the_graph(qtbot, window, tmp_path):
     model = parse_model("g (float[N,3,H,W] x) => (int64[4,M] places) { r = Relu(x)  [find] places = NonZero(r) }")
     dialog = dialog_for(qtbot, window, model, tmp_path / "net.onnx")
@@ -166,7 +187,7 @@ def test_a_tflite_and_a_caffe_model_are_quantized_for_a_board_in_eight_clicks(
     for card in dialog.cards:
         assert card.verdict.kind == "good" and "qemu" in card.verdict.text(), card.verdict.text()
         assert card.result.folder == tmp_path / "nets" / "models" / "aarch64-linux_cpu"
-        assert card.result.deploy.build.quantized and read_elf(card.result.library).host == "aarch64"
-    (caffe,) = [card.result.deploy.model for card in dialog.cards if "cifar" in card.result.name]
+        assert card.result.manifest.build.quantized and read_elf(card.result.library).host == "aarch64"
+    (caffe,) = [card.result.manifest.model for card in dialog.cards if "cifar" in card.result.name]
     assert caffe.preprocessing.mean_picture and min(caffe.inputs[0].mean) > 100  # from the mean file beside it
     click(qtbot, dialog, "Done")

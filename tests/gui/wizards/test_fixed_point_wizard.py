@@ -31,7 +31,7 @@ def test_a_tensorflow_cnn_gets_to_its_files_in_eight_clicks(qtbot, window, tmp_p
     for text in ("File", "Next"):
         click(qtbot, wizard, text)
         settle(qtbot)
-    recommended = wizard.chooser.study.recommended.scale
+    recommended = wizard.chooser.sweep.recommended.scale
     assert wizard.chooser.plot.isVisible() and f"Scale {recommended} is recommended" in wizard.chooser.advice.text()
     click(qtbot, wizard, "Export")
     settle(qtbot)

@@ -11,17 +11,17 @@ import numpy as np
 from studio.core.backends.athos.integers import bits_for, peak_of, require_finite, truncated
 from studio.core.jobs import StudioError, report
 
-Named = Sequence[tuple[str, np.ndarray]]
+NamedArrays = Sequence[tuple[str, np.ndarray]]
 
 _BLOCK = 1 << 14  # values; a block's intermediate arrays stay in the processor's cache
 _BASE = 10_000
-_NEGATIVE, _INNER, _BLANK = _BASE, 2 * _BASE, 3 * _BASE  # where the other spellings start in `_spellings`
+_NEGATIVE, _INNER, _BLANK = _BASE, 2 * _BASE, 3 * _BASE  # where the other texts start in `_digit_table`
 _SPACE = np.frombuffer(b"\0" * 7 + b" ", np.uint64)[0]
 _READ_BLOCK = 1 << 22
 
 
-def require_fit(tensors: Named, scale: int | None, bits: int) -> None:
-    """With no scale, the values need only be numbers."""
+def require_fit(tensors: NamedArrays, scale: int | None, bits: int) -> None:
+    """Refuse values that overflow. With no scale, they need only be finite."""
     for name, array in tensors:
         peak = require_finite(name, peak_of(array))
         if scale is not None and (needed := bits_for(peak * 2.0**scale)) > bits:
@@ -33,8 +33,8 @@ def require_fit(tensors: Named, scale: int | None, bits: int) -> None:
             )
 
 
-def write_dump(stream: IO[bytes], tensors: Named, scale: int | None) -> None:
-    """Integers, or with no scale the shortest decimals that read back exactly. The values have passed `require_fit`."""
+def write_dump(stream: IO[bytes], tensors: NamedArrays, scale: int | None) -> None:
+    """Write integers, or with no scale the shortest exact decimals. The values have passed `require_fit`."""
     total, done = sum(array.size for _, array in tensors), 0
     for _, array in tensors:
         flat = array.reshape(-1)
@@ -50,7 +50,7 @@ def write_dump(stream: IO[bytes], tensors: Named, scale: int | None) -> None:
 
 
 @functools.cache
-def _spellings() -> np.ndarray:
+def _digit_table() -> np.ndarray:
     """Four digits as eight bytes, filled up with NULs: leading a number, leading a negative one, inside one, blank."""
     texts = [form % digits for form in (b"%d", b"-%d", b"%04d") for digits in range(_BASE)]
     return np.array([*texts, b""], "S8").view(np.uint64)
@@ -63,7 +63,7 @@ def _integer_text(numbers: np.ndarray) -> bytes:
     for group in reversed(range(groups)):
         higher = rest // _BASE if group else None
         places = rest + (leading if higher is None else np.where(higher > 0, _INNER - higher * _BASE, leading))
-        cells[:, group] = _spellings().take(places if group == groups - 1 else np.where(rest > 0, places, _BLANK))
+        cells[:, group] = _digit_table().take(places if group == groups - 1 else np.where(rest > 0, places, _BLANK))
         rest = rest if higher is None else higher
     cells[:, -1] |= _SPACE
     return cells.tobytes().translate(None, b"\0")
@@ -75,7 +75,7 @@ def looks_like_dump(path: Path) -> bool:
 
 
 def read_integers(path: Path) -> Iterator[np.ndarray]:
-    """In blocks. Anything but whole numbers raises ValueError."""
+    """Read in blocks. Anything but whole numbers raises ValueError."""
     with path.open("rb") as stream:
         unfinished = b""
         while block := stream.read(_READ_BLOCK):

@@ -21,7 +21,7 @@ def node_inputs(program: Program, feeds: Arrays) -> Arrays:
                 f"only: here {format_shape(port.shape)}.",
                 "Use samples of one size.",
             )
-    return {port.node.name: port.as_node_has(feeds[port.name]).astype(np.float32) for port in program.inputs}
+    return {port.node.name: port.to_node_layout(feeds[port.name]).astype(np.float32) for port in program.inputs}
 
 
 def remark_on(simulation: Simulation) -> str:
@@ -73,4 +73,4 @@ class FixedPointEngine(Engine):
             held_by.setdefault(port.node, []).append(port)
         for node, result in self.simulation.run(node_inputs(self.simulation.program, feeds)):
             for port in held_by.get(node, ()):
-                yield port.name, port.as_model_has(result.real())
+                yield port.name, port.to_model_layout(result.real())

@@ -16,7 +16,7 @@ Fields = list[tuple[str, Any]]  # a value is the text of a scalar, or the fields
 
 _TYPES = {"float32": "DT_FLOAT", "int32": "DT_INT32", "int64": "DT_INT64"}
 _SOURCES = ("Placeholder", "VariableV2", "Const")
-_DEEPEST = 8
+_MAX_DEPTH = 8
 
 
 def size_text(nodes: Sequence[Node]) -> str:
@@ -96,7 +96,7 @@ def _parsed(text: str) -> Fields:
     for line in filter(None, map(str.strip, text.splitlines())):
         if line == "}":
             open_messages.pop()
-        elif line.endswith("{") and len(open_messages) < _DEEPEST:
+        elif line.endswith("{") and len(open_messages) < _MAX_DEPTH:
             fields: Fields = []
             open_messages[-1].append((line[:-1].strip(), fields))
             open_messages.append(fields)

@@ -1,4 +1,4 @@
-"""Whole-number arithmetic that is exact, wraps as a machine's does, and knows how large its results really are."""
+"""Exact integer arithmetic that wraps on overflow, and tracks the true magnitude of its results."""
 
 import math
 from collections.abc import Callable
@@ -28,12 +28,12 @@ def require_finite(name: str, peak: float) -> float:
 
 
 def bits_for(peak: float) -> int:
-    """With the sign."""
+    """The bits that a signed integer of that magnitude needs."""
     return int(min(peak, 1e300)).bit_length() + 1
 
 
 def truncated(array: np.ndarray, scale: int) -> np.ndarray:
-    """Whole numbers, still as floats. It is exact, since multiplying by a power of two changes only the exponent."""
+    """Scale and truncate, as floats. It is exact, since multiplying by a power of two changes only the exponent."""
     with np.errstate(over="ignore"):
         return np.trunc(array * np.float32(2.0**scale))
 

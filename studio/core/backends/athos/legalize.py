@@ -1,4 +1,4 @@
-"""From a model to the program that stands for it, and the float model that the program is judged against."""
+"""Turns a model into an Athos program, and into the float model that the program is checked against."""
 
 import dataclasses
 import re
@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.backends.athos.dumps import require_fit
-from studio.core.backends.athos.lowering import lower
+from studio.core.backends.athos.lowering import AthosExporter
 from studio.core.backends.athos.program import Node, Program
 from studio.core.backends.static_shapes import fix_shapes
 from studio.core.formats.variables import variable_order
@@ -30,10 +30,10 @@ from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 from studio.core.runtime import Arrays
 from studio.core.steps.optimize.simplify import Part, Simplify
 
-_PASSING = (*RESHAPES, "Identity", "Transpose", "Cast")
+_PASS_THROUGH = (*RESHAPES, "Identity", "Transpose", "Cast")
 # Merging equal weights would make the program depend on their values, and so not fit next week's.
-_AS_THEY_ARE: list[Part] = ["unused", "constants", "chains"]
-_FOLDED: list[Part] = [*_AS_THEY_ARE, "no-ops", "batch-norm", "slices", "fusions"]
+_UNFOLDED: list[Part] = ["unused", "constants", "chains"]
+_FOLDED: list[Part] = [*_UNFOLDED, "no-ops", "batch-norm", "slices", "fusions"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class LegalizedModel:
     reference: ir.Model  # its outputs are the program's, but with the scores in place of an ArgMax's choice
     notes: list[str]
 
-    def judged(self, program: Program | None = None) -> Program:
+    def for_check(self, program: Program | None = None) -> Program:
         """The program, or a copy that was read back, with the reference's outputs and the model's names."""
         program = program or self.program
         nodes = {node.name: node for node in program.nodes}
@@ -55,22 +55,23 @@ class LegalizedModel:
 
 
 def legalize(model: ir.Model, feeds: Arrays, original_layout: bool) -> LegalizedModel:
-    """For inputs of the shapes that `feeds` have. Raises `Unsupported` for layers that Athos cannot compute."""
+    """Fix the inputs to the shapes of `feeds`. Raises `UnsupportedModel` for layers that Athos cannot compute."""
     reference = copy_model(model)
     if original_layout:
         _require_unfolded(reference)
     fix_shapes(reference, [InputShape(name, feed.shape) for name, feed in feeds.items()])
     notes = _drop_final_softmax(reference)
     simplified, outputs = copy_model(reference), [value.name or "" for value in reference.graph.outputs]
-    scores = list(dict.fromkeys(map(_scores_behind, reference.graph.outputs)))
+    scores = list(dict.fromkeys(map(_scores_before_argmax, reference.graph.outputs)))
     _set_outputs(reference, scores)
-    _set_outputs(simplified, [*simplified.graph.outputs, *map(_scores_behind, simplified.graph.outputs)])
+    _set_outputs(simplified, [*simplified.graph.outputs, *map(_scores_before_argmax, simplified.graph.outputs)])
     _simplify(simplified, original_layout)
-    program, weight_names = lower(simplified, outputs, original_layout, [value.name or "" for value in scores])
+    exporter = AthosExporter(simplified, original_layout)
+    program = exporter.program(outputs, [value.name or "" for value in scores])
     require_fit([(node.name, node.array) for node in program.weights], None, 0)
     if original_layout:
-        program = _in_source_order(program, weight_names, variable_order(simplified), notes)
-    return LegalizedModel(program, reference, [*notes, *_notes_on_ends(program)])
+        program = _in_source_order(program, exporter.graph.weight_names, variable_order(simplified), notes)
+    return LegalizedModel(program, reference, [*notes, *_io_notes(program)])
 
 
 def _require_unfolded(model: ir.Model) -> None:
@@ -86,10 +87,10 @@ def _set_outputs(model: ir.Model, values: list[ir.Value]) -> None:
     model.graph.outputs.extend(dict.fromkeys(values))
 
 
-def _scores_behind(output: ir.Value) -> ir.Value:
+def _scores_before_argmax(output: ir.Value) -> ir.Value:
     """One class that flips in a near tie says little about the precision; the scores say it all."""
     value = output
-    while node := producer_of(value, *_PASSING):
+    while node := producer_of(value, *_PASS_THROUGH):
         value = first_input(node)
     return first_input(node) if (node := producer_of(value, "ArgMax")) else output
 
@@ -112,12 +113,12 @@ def _drop_final_softmax(model: ir.Model) -> list[str]:
 
 
 def _is_final(softmax: ir.Node) -> bool:
-    """Nothing is computed from its result, except which of its values is the largest."""
+    """Whether nothing but an ArgMax is computed from its result."""
     rank = rank_of(softmax.inputs[0]) or rank_of(softmax.outputs[0]) or 2
     waiting = [(softmax.outputs[0], True)]
     for value, has_same_axes in waiting:
         for node in value.consumers():
-            if node.op_type in _PASSING:
+            if node.op_type in _PASS_THROUGH:
                 waiting.append((node.outputs[0], has_same_axes and node.op_type in ("Identity", "Cast")))
             elif node.op_type == "ArgMax":
                 if not has_same_axes or (attribute(node, "axis", 0) - attribute(softmax, "axis", -1)) % rank:
@@ -135,7 +136,7 @@ def _simplify(model: ir.Model, original_layout: bool) -> None:
     raise_opset(model, 13)
     with rewriting(model) as editor:
         editor.run([_quantized_weight])
-    Simplify(parts=_AS_THEY_ARE if original_layout else _FOLDED).apply(model)
+    Simplify(parts=_UNFOLDED if original_layout else _FOLDED).apply(model)
     with rewriting(model) as editor:
         editor.infer_all()
 
@@ -168,7 +169,7 @@ def _in_source_order(program: Program, names: dict[Node, str], order: dict[str, 
     return dataclasses.replace(program, nodes=[*inputs, *sorted(places, key=places.__getitem__), *rest])
 
 
-def _notes_on_ends(program: Program) -> list[str]:
+def _io_notes(program: Program) -> list[str]:
     notes = [
         f"Athos takes “{port.name}” with its channels last, as {format_shape(port.node.shape)}, and it is written so."
         for port in program.inputs

@@ -129,7 +129,7 @@ def read_program(folder: Path) -> Program:
 
 def _port(node: Node, name: str, shape: list[int], dtype: str, axes: list[int]) -> Port:
     port = Port(str(name), node, tuple(axes), tuple(shape), np.dtype(dtype).name)
-    port.as_model_has(np.empty(node.shape, "V0"))  # raises if the two do not fit
+    port.to_model_layout(np.empty(node.shape, "V0"))  # raises if the two do not fit
     return port
 
 

@@ -1,11 +1,15 @@
+"""The options of a fixed-point export."""
+
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from studio.core.backends.outcome import CheckOptions
+from studio.core.data import SampleOptions
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Options
 
-LARGEST_SCALE = 31  # a product has twice the scale, and must fit in 64 bits
+MAX_SCALE = 31  # a product has twice the scale, and must fit in 64 bits
 
 _BITS = {64: "64 bits (precise, and the usual choice)", 32: "32 bits (faster, but numbers overflow sooner)"}
 _PARTS = {"all": "The graph, the input and the weights", "input": "The input alone", "weights": "The weights alone"}
@@ -15,7 +19,7 @@ class FixedPointSettings(Options):
     scale: Annotated[int | None, Advanced()] = Field(
         None,
         ge=1,
-        le=LARGEST_SCALE,
+        le=MAX_SCALE,
         title="Scale",
         description="Each number is multiplied by 2 to this power, and its fraction is dropped. If left out, scales "
         "are tried and the recommended one is used.",
@@ -56,3 +60,9 @@ class FixedPointSettings(Options):
     @property
     def part(self) -> Literal["all", "input", "weights"]:
         return "weights" if self.weights else self.write
+
+
+class FixedPointOptions(FixedPointSettings, SampleOptions, CheckOptions):
+    out: Annotated[Path | None, Flag("-o"), FilePicker("folder")] = Field(
+        None, title="Save in", description="The folder to write the files into."
+    )

@@ -43,10 +43,10 @@ class Port:
     shape: Shape
     dtype: str = "float32"
 
-    def as_model_has(self, held: np.ndarray) -> np.ndarray:
+    def to_model_layout(self, held: np.ndarray) -> np.ndarray:
         return held.transpose(self.axes).reshape(self.shape)
 
-    def as_node_has(self, array: np.ndarray) -> np.ndarray:
+    def to_node_layout(self, array: np.ndarray) -> np.ndarray:
         return array.reshape([self.node.shape[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
 
 

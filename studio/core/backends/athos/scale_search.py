@@ -1,4 +1,4 @@
-"""Trying scales: too small a one loses precision, and too large a one overflows."""
+"""Searches for a scale: too small a one loses precision, and too large a one overflows."""
 
 import math
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ from studio.core.model.formatting import plural
 from studio.core.runtime import Arrays, OnnxEngine
 
 SPARE_BITS = 2  # so that inputs which were not tried may give numbers four times as large
-_SMALLEST_SCALE = 4
-_MOST_SAMPLES = 16
-_WORK = 1e11  # about ten seconds; see `Program.work`
+_MIN_SCALE = 4
+_MAX_SAMPLES = 16
+_MAX_WORK = 1e11  # about ten seconds; see `Program.work`
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class ScaleTrial:
 class ScaleSweep:
     trials: list[ScaleTrial]  # by scale
     bits: int
-    goal: float  # a share
+    goal: float  # a fraction
     sample_count: int
     made_up: bool
 
@@ -92,26 +92,26 @@ def overflow_sentence(scale: int, overflows: dict[str, int]) -> str:
 
 
 def scales_for(bits: int) -> range:
-    """Those worth trying. A product has twice the scale."""
-    return range(_SMALLEST_SCALE, bits // 2)
+    """The scales worth trying. A product has twice the scale."""
+    return range(_MIN_SCALE, bits // 2)
 
 
 def affordable_runs(program: Program) -> int:
-    return int(_WORK // program.work)
+    return int(_MAX_WORK // program.work)
 
 
 def sweep_scales(
-    prepared: LegalizedModel, samples: Samples, bits: int, goal: float, thorough: bool = True
+    legalized: LegalizedModel, samples: Samples, bits: int, goal: float, thorough: bool = True
 ) -> ScaleSweep:
-    """Every scale of a small model. Of a large one, a few far apart, and then those that settle the recommendation.
+    """Try every scale on a small model. On a large one, try a few far apart, and then bisect.
 
     Unless `thorough`, it stops at the first scale that meets the goal.
     """
-    program, scales = prepared.judged(), scales_for(bits)
+    program, scales = legalized.for_check(), scales_for(bits)
     runs = affordable_runs(program)
-    feeds = [sample.feeds for sample in samples.spread(min(max(runs // len(scales), 2), _MOST_SAMPLES))]
+    feeds = [sample.feeds for sample in samples.spread(min(max(runs // len(scales), 2), _MAX_SAMPLES))]
     report("Running the model in floating point")
-    with OnnxEngine(prepared.reference, "the float model") as engine:
+    with OnnxEngine(legalized.reference, "the float model") as engine:
         pairs = [(each, engine.run(each)) for each in feeds]
     trials: dict[int, ScaleTrial] = {}
 
@@ -127,16 +127,16 @@ def sweep_scales(
         trial = try_scale(scale)
         if spread is not scales and (trial.overflows or (not thorough and trial.error <= goal)):
             break
-    while (unsettled := _next_scale(so_far())) is not None:
-        try_scale(unsettled)
+    while (untried := _next_scale(so_far())) is not None:
+        try_scale(untried)
     return so_far()
 
 
-def _next_scale(study: ScaleSweep) -> int | None:
+def _next_scale(sweep: ScaleSweep) -> int | None:
     """Halves the gap below the first scale that is precise enough, or too large."""
-    below = _SMALLEST_SCALE - 1
-    for trial in study.trials:
-        if trial.error <= study.goal or not trial.is_safe:
+    below = _MIN_SCALE - 1
+    for trial in sweep.trials:
+        if trial.error <= sweep.goal or not trial.is_safe:
             return (below + trial.scale) // 2 if trial.scale - below > 1 else None
         below = trial.scale
     return None

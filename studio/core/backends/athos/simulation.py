@@ -7,7 +7,7 @@ Pad, Concat and Identity, and at an output. A sum scales its smaller operand up.
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -27,8 +27,8 @@ from studio.core.backends.athos.program import Node, Program, Shape, same_paddin
 from studio.core.jobs import check_cancelled
 from studio.core.runtime import Arrays
 
-_CURVE_BITS = 32  # Athos' Sigmoid and Sqrt take no more, whatever the program's integers
-_CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+_NONLINEAR_BITS = 32  # Athos' Sigmoid and Sqrt take no more, whatever the program's integers
+_NONLINEAR: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "Sigmoid": lambda x: 0.5 + 0.5 * np.tanh(x / 2),
     "Sqrt": np.sqrt,
     "Rsqrt": lambda x: 1 / np.sqrt(x),
@@ -54,31 +54,31 @@ class Simulation:
         self.overflows: dict[str, int] = {}  # the bits needed by each layer that lacks some, in running order
 
     def run(self, inputs: Arrays) -> Iterator[tuple[Node, Fixed]]:
-        """Each node's result as it is made. `inputs` are by node, in the nodes' layout."""
+        """Yield each node's result. `inputs` are by node, in the nodes' layout."""
         nodes, outputs = self.program.nodes, {port.node for port in self.program.outputs}
         last_reader = {source: node for node in nodes for source in node.inputs}
         held: dict[Node, Fixed] = {}
         for node in nodes:
             check_cancelled()
             if node.op == "Placeholder":
-                held[node] = self._given(node, inputs[node.name])
+                held[node] = self._encode(node, inputs[node.name])
             elif node.inputs:
-                held |= {source: self._given(source, source.array) for source in node.inputs if source not in held}
+                held |= {source: self._encode(source, source.array) for source in node.inputs if source not in held}
                 held[node] = _OPERATORS[node.op](self, node, *(held[source] for source in node.inputs))
                 if node in outputs:
-                    yield node, self._scaled_down(Fixed(**vars(held[node])))
+                    yield node, self._scaled_down(replace(held[node]))
                 else:
                     yield node, held[node]
                 for source in {source for source in node.inputs if last_reader[source] is node}:
                     del held[source]
 
-    def _given(self, node: Node, array: np.ndarray) -> Fixed:
+    def _encode(self, node: Node, array: np.ndarray) -> Fixed:
         if node.dtype != "float32":
             return Fixed(array, 0, 0)
         peak = require_finite(node.name, peak_of(array)) * 2.0**self.scale
-        return self._made(node, truncated(array, self.scale), peak, self.scale)
+        return self._result(node, truncated(array, self.scale), peak, self.scale)
 
-    def _made(self, node: Node, array: np.ndarray, peak: float, scale: int) -> Fixed:
+    def _result(self, node: Node, array: np.ndarray, peak: float, scale: int) -> Fixed:
         if not self._fits(node, peak, self.bits):
             array = wrapped(array, self.bits)
             peak = peak_of(array)
@@ -98,20 +98,21 @@ class Simulation:
 
     def _scaled_up(self, node: Node, x: Fixed, scale: int) -> None:
         if extra := scale - x.scale:
-            vars(x).update(vars(self._made(node, as_integers(x.array) << extra, x.peak * 2**extra, scale)))
+            made = self._result(node, as_integers(x.array) << extra, x.peak * 2**extra, scale)
+            x.array, x.scale, x.peak = made.array, scale, made.peak
 
     def _add(self, node: Node, a: Fixed, b: Fixed) -> Fixed:
         scale = max(a.scale, b.scale)
         for x in (a, b):
             self._scaled_up(node, x, scale)
-        return self._made(node, *with_peak(np.add, a.peak + b.peak, a.array, b.array), scale)
+        return self._result(node, *with_peak(np.add, a.peak + b.peak, a.array, b.array), scale)
 
     def _multiply(self, node: Node, a: Fixed, b: Fixed) -> Fixed:
         a, b = self._scaled_down(a), self._scaled_down(b)
-        return self._made(node, *with_peak(np.multiply, a.peak * b.peak, a.array, b.array), 2 * self.scale)
+        return self._result(node, *with_peak(np.multiply, a.peak * b.peak, a.array, b.array), 2 * self.scale)
 
     def _batch_norm(self, node: Node, x: Fixed, gamma: Fixed, beta: Fixed, *unused: Fixed) -> Fixed:
-        return self._add(node, self._multiply(node, x, gamma), Fixed(**vars(beta)))
+        return self._add(node, self._multiply(node, x, gamma), replace(beta))
 
     def _weighted_sum(self, node: Node, x: Fixed, weights: Fixed) -> Fixed:
         operation: Bilinear = np.matmul
@@ -119,7 +120,7 @@ class Simulation:
             operation = functools.partial(_depthwise if node.op.startswith("Depthwise") else _convolve, node)
         terms = math.prod(weights.array.shape[: -2 if node.op.startswith("Depthwise") else -1])
         x, weights = self._scaled_down(x), self._scaled_down(weights)
-        return self._made(node, *product(operation, x.array, weights.array, terms), 2 * self.scale)
+        return self._result(node, *product(operation, x.array, weights.array, terms), 2 * self.scale)
 
     def _relu(self, node: Node, x: Fixed) -> Fixed:
         return self._scaled_down(Fixed(np.maximum(x.array, 0), x.scale, x.peak))
@@ -132,22 +133,22 @@ class Simulation:
         kernel = node.settings["ksize"][1:-1]
         count = math.prod(kernel)
         sums = with_peak(lambda array: functools.reduce(np.add, _taps(node, array, kernel)), x.peak * count, x.array)
-        return Fixed(self._made(node, *sums, x.scale).array // count, x.scale, x.peak)
+        return Fixed(self._result(node, *sums, x.scale).array // count, x.scale, x.peak)
 
     def _reduce(self, node: Node, x: Fixed, axes: Fixed) -> Fixed:
         count = x.array.size // math.prod(node.shape)
         sums = with_peak(lambda array: array.sum(tuple(axes.array)).reshape(node.shape), x.peak * count, x.array)
-        total = self._made(node, *sums, x.scale)
+        total = self._result(node, *sums, x.scale)
         if node.op == "Sum":
             return total
         return Fixed(np.sign(total.array) * (np.abs(total.array) // count), x.scale, x.peak)
 
-    def _curve(self, node: Node, x: Fixed) -> Fixed:
+    def _nonlinear(self, node: Node, x: Fixed) -> Fixed:
         """Athos approximates these with tables, to within a few steps. Here they are exact."""
-        self._fits(node, peak_of(x.array), _CURVE_BITS)
+        self._fits(node, peak_of(x.array), _NONLINEAR_BITS)
         whole = np.maximum(x.array, int(node.op == "Rsqrt")) if node.op.endswith("qrt") else x.array
-        result = np.floor(_CURVES[node.op](whole / 2.0**x.scale) * 2.0**x.scale)
-        return self._made(node, as_integers(result), peak_of(result), x.scale)
+        result = np.floor(_NONLINEAR[node.op](whole / 2.0**x.scale) * 2.0**x.scale)
+        return self._result(node, as_integers(result), peak_of(result), x.scale)
 
     def _pad(self, node: Node, x: Fixed, margins: Fixed) -> Fixed:
         return Fixed(np.pad(self._scaled_down(x).array, margins.array), self.scale, x.peak)
@@ -157,7 +158,7 @@ class Simulation:
         return Fixed(np.concatenate(parts, int(axis.array)), self.scale, max(a.peak, b.peak))
 
     def _identity(self, node: Node, x: Fixed) -> Fixed:
-        return Fixed(**vars(self._scaled_down(x)))
+        return replace(self._scaled_down(x))
 
     def _arg_max(self, node: Node, x: Fixed, axis: Fixed) -> Fixed:
         return Fixed(x.array.argmax(-1), 0, 0)
@@ -168,7 +169,7 @@ def _moving(move: Callable[..., np.ndarray]) -> Callable[..., Fixed]:
 
 
 def _windows(node: Node, x: np.ndarray, kernel: Shape) -> np.ndarray:
-    """Batch, output positions, channels, positions in the window."""
+    """Sliding windows, with the axes: batch, output positions, channels, kernel positions."""
     strides = node.settings["strides"][1:-1]
     if node.settings["padding"] == "SAME" and max(kernel) > 1:
         x = np.pad(x, [(0, 0), *same_padding(x.shape[1:-1], kernel, strides), (0, 0)])
@@ -206,7 +207,7 @@ _OPERATORS: dict[str, Callable[..., Fixed]] = {
     **dict.fromkeys(("Add", "BiasAdd"), Simulation._add),
     **dict.fromkeys(("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"), Simulation._weighted_sum),
     **dict.fromkeys(("Mean", "Sum"), Simulation._reduce),
-    **dict.fromkeys(_CURVES, Simulation._curve),
+    **dict.fromkeys(_NONLINEAR, Simulation._nonlinear),
     "ArgMax": Simulation._arg_max,
     "AvgPool": Simulation._average_pool,
     "ConcatV2": Simulation._concatenate,
@@ -224,4 +225,4 @@ _OPERATORS: dict[str, Callable[..., Fixed]] = {
 
 
 def approximated_in(program: Program) -> list[str]:
-    return sorted({node.op for node in program.nodes} & _CURVES.keys())
+    return sorted({node.op for node in program.nodes} & _NONLINEAR.keys())

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from studio.core.backends.athos.dumps import Named, looks_like_dump, require_fit, write_dump
+from studio.core.backends.athos.dumps import NamedArrays, looks_like_dump, require_fit, write_dump
 from studio.core.backends.athos.engine import node_inputs
 from studio.core.backends.athos.graph_text import graph_text, size_text
-from studio.core.backends.athos.lowering.graph import plain_name
+from studio.core.backends.athos.lowering.graph import sanitize_name
 from studio.core.backends.athos.manifest import GRAPH, MANIFEST, SIZES, manifest_text
 from studio.core.backends.athos.options import FixedPointSettings
 from studio.core.backends.athos.program import Program
@@ -62,15 +62,15 @@ class Export:
         for tensors in self._dumps().values():
             self._dump(result, "ab", tensors())
 
-    def _dump(self, path: Path, mode: str, tensors: Named) -> None:
+    def _dump(self, path: Path, mode: str, tensors: NamedArrays) -> None:
         scale = None if self.settings.floats else self.scale
         require_fit(tensors, scale, self.settings.bits)
         with path.open(mode) as stream:
             write_dump(stream, tensors, scale)
 
-    def _dumps(self) -> dict[str, Callable[[], Named]]:
+    def _dumps(self) -> dict[str, Callable[[], NamedArrays]]:
         """Each is read only when it is written, so that memory does not grow with the number of samples."""
-        settings, dumps = self.settings, dict[str, Callable[[], Named]]()
+        settings, dumps = self.settings, dict[str, Callable[[], NamedArrays]]()
         if settings.part == "weights":
             dumps["chosen_weights" if settings.weights else "weights"] = self._weights
         elif settings.part == "input" and len(self.samples) > 1:
@@ -83,12 +83,12 @@ class Export:
             dumps = {"input": self._input} | ({"weights": self._weights} if settings.part == "all" else {})
         return {f"{name}{'_float' * settings.floats}.txt": tensors for name, tensors in dumps.items()}
 
-    def _input(self, index: int = 0) -> Named:
+    def _input(self, index: int = 0) -> NamedArrays:
         return list(node_inputs(self.program, self.samples[index].feeds).items())
 
-    def _weights(self) -> Named:
+    def _weights(self) -> NamedArrays:
         weights = {node.name: node.array for node in self.program.weights}
-        chosen = [name if name in weights else plain_name(name.strip()) for name in self.settings.weights]
+        chosen = [name if name in weights else sanitize_name(name.strip()) for name in self.settings.weights]
         for name in (name for name in chosen if name not in weights):
             near = difflib.get_close_matches(name, weights, 8, 0)
             raise StudioError(

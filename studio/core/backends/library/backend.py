@@ -1,115 +1,115 @@
 """Builds one library: compile, link, check, time, and only then put the files in their place."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.backends.library.build_input import BuildInput, BuildResult
-from studio.core.backends.library.compiling import Compilation, compile_library, find_processor, legalized, quantize
-from studio.core.backends.library.linking import Linker, linker_for
-from studio.core.backends.library.manifest import Manifest, Timing
-from studio.core.backends.library.options import LibraryOptions, ToolchainOptions
-from studio.core.backends.library.running import NativeEngine
-from studio.core.backends.library.running.timing import runtime_timer, time_library
+from studio.core.backends.library.build_input import BuildBackend, BuildResult
+from studio.core.backends.library.compiling import TVM, compile_code, find_processor, legalized, quantize
+from studio.core.backends.library.linking import linker_for
+from studio.core.backends.library.make_manifest import make_manifest
+from studio.core.backends.library.options import ToolchainOptions
+from studio.core.backends.library.running import open_library
 from studio.core.backends.library.selftest import Case, sample_count, write_header, write_selftest
 from studio.core.backends.library.verify import Verifier
-from studio.core.compare import Verdict
+from studio.core.compare import Comparison, Effect, Verdict
 from studio.core.data import Samples, preprocessing_of
 from studio.core.data.images import image_input_of
-from studio.core.jobs import StudioError, WorkerFailure, atomic_folder, report, scratch_folder
+from studio.core.devices.lookup import has_real_device
+from studio.core.jobs import StudioError, WorkerFailure, report, scratch_folder, warm_up
 from studio.core.model.formatting import plural
-from studio.core.runtime import CannotRun, OnnxEngine
+from studio.core.runtime import CannotRun, Engine, OnnxEngine
+from studio.core.runtime.timing import Timing, measure
 
 _TIMING_SECONDS = 0.3
 
 
-class _Withheld(Exception):
-    """Stops the writing of a library that differs from its source."""
+class LibraryBackend(BuildBackend):
+    """Builds for the CPU or for OpenCL, by the compiler of the target's accelerator."""
+
+    @classmethod
+    def warm_up(cls) -> None:
+        warm_up(TVM, "studio.core.backends.library.legalize", "studio.core.backends.library.cpu.entry")
+
+    def lower(self) -> None:
+        self.model = legalized(self.model, self.source.title, self.settings.accelerator)
+
+    def build(self) -> BuildResult:
+        source, settings = self.source, self.settings
+        self._linker = linker_for(settings.target, ToolchainOptions.taken_from(self.tools))
+        self._quantizes = settings.quant_bit != "none" and not source.is_quantized
+        if settings.quant_bit != "none" and not self._quantizes:
+            self.notes.append("The model is quantized already, and was built as it is.")
+        if self._quantizes and not settings.samples:
+            raise StudioError(
+                "Quantizing needs samples, from which it learns the range of each layer's values.",
+                "Give a folder of 100 or more typical pictures or arrays as the samples (--samples).",
+            )
+        self._samples, processor = source.samples(settings.samples), find_processor(settings.target)
+        self.lower()
+        if self._quantizes:
+            self.notes += [*quantize(self.model, settings), *_calibration_notes(self.model)]
+            self.lower()
+        with scratch_folder() as scratch:
+            self._compiled = compile_code(self.model, self.name, settings, processor, scratch)
+            self._manifest = make_manifest(source, self.model, self._compiled, self.name, settings, processor)
+            effect: Effect = "loses precision" if self._quantizes else source.effect
+            files = self.check_and_write(source.engine, effect).files
+        if files and not settings.debug:
+            (self.folder / f"{self.name}.ir").unlink(missing_ok=True)  # it would describe an earlier library
+        return self.result(files, self._manifest)
+
+    def emit(self, folder: Path) -> list[Path]:
+        report("Linking (the first time for a system, this can take a minute)")
+        manifest = self._manifest
+        libraries = self._linker.library(self._compiled.code, folder / manifest.model.path)
+        manifest.build.linked_with, manifest.model.checksum = self._linker.title, manifest.checksum_of(libraries[0])
+        return libraries
+
+    def engine(self, threads: int = 0) -> Engine:
+        return open_library(self._manifest, self.files[0].parent, threads)
+
+    def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison:
+        samples, code = self.settings.sample_options(), self._compiled.code
+        verifier = Verifier(open_source, effect, samples, self.model, code, self._manifest, self._quantizes)
+        self.comparison, entry = verifier.verify(self.engine, self.files[0])
+        self._manifest.check, self.verdict = entry, Verdict(entry.verdict, entry.summary)
+        self.notes += self.comparison.notes if self.comparison else []
+        return Comparison(self.verdict)
+
+    def emit_after_check(self, folder: Path) -> list[Path]:
+        manifest, compiled = self._manifest, self._compiled
+        if self.comparison and self.comparison.outputs and has_real_device(manifest.target):
+            manifest.check.timing = self._time()
+        report("Writing the self-test")
+        samples = self._samples.spread(sample_count(manifest))
+        cases = _cases(self.model if self._quantizes else self.source.model, samples)
+        described = "made-up values" if self._samples.made_up else f"{plural(len(cases), 'sample')} of yours"
+        selftest = write_selftest(manifest, self.files, self._linker, compiled.code, cases, described)
+        written = [write_header(manifest, folder), manifest.write(folder), selftest]
+        if compiled.listing:
+            written.append(Path(shutil.copyfile(compiled.listing, folder / f"{self.name}.ir")))
+        return written
+
+    def _time(self) -> Timing:
+        feeds = self._samples[0].feeds
+        with self.engine(threads=1) as engine, OnnxEngine(self.source.model, self.source.title, threads=1) as baseline:
+            try:
+                return measure(engine, feeds, _TIMING_SECONDS, baseline)[0]
+            except WorkerFailure:  # ONNX Runtime lacks an operator
+                return measure(engine, feeds, _TIMING_SECONDS)[0]
 
 
-def build_library(
-    subject: BuildInput, name: str, options: LibraryOptions, tools: ToolchainOptions, checks: bool, keep: bool
-) -> BuildResult:
-    """`subject` has inputs of fixed shapes."""
-    target, notes = options.target, []
-    linker = linker_for(target, tools)
-    quantizes = options.quant_bit != "none" and not subject.is_quantized
-    if options.quant_bit != "none" and not quantizes:
-        notes.append("The model is quantized already, and was built as it is.")
-    if quantizes and not options.samples:
-        raise StudioError(
-            "Quantizing needs samples, from which it learns the range of each layer's values.",
-            "Give a folder of 100 or more typical pictures or arrays as the samples (--samples).",
-        )
-    samples = subject.samples(options.samples)
-    processor = find_processor(target)
-    model = legalized(subject.model, subject.title, options.accelerator)
-    if quantizes:
-        notes += [*quantize(model, options), *_note_on_pictures(model)]
-        model = legalized(model, subject.title, options.accelerator)
-
-    with scratch_folder() as scratch:
-        compilation = compile_library(subject, model, name, options, processor, scratch)
-        deploy, comparison = compilation.deploy, None
-        deploy.build.linked_with = linker.title
-        try:
-            with atomic_folder(options.folder) as staging:
-                report("Linking (the first time for a system, this can take a minute)")
-                libraries = linker.library(compilation.code, staging / deploy.model.path)
-                deploy.model.checksum = deploy.checksum_of(libraries[0])
-                if checks:
-                    verifier = Verifier(subject, compilation, options.sample_options(), quantizes)
-                    comparison, deploy.check = verifier.verify(lambda: staging if staging.exists() else options.folder)
-                    notes += comparison.notes if comparison else []
-                if deploy.check.verdict == "different" and not keep:
-                    raise _Withheld
-                if comparison and comparison.outputs and target.is_this_computer:
-                    deploy.check.timing = _time(subject, deploy, libraries[0], samples)
-                exemplar = model if quantizes else subject.model
-                written = [*libraries, *_write_the_rest(exemplar, compilation, libraries, linker, samples)]
-        except _Withheld:
-            written = []
-    if written and not options.debug:
-        (options.folder / f"{name}.ir").unlink(missing_ok=True)  # it would describe an earlier library
-    verdict = Verdict(deploy.check.verdict, deploy.check.summary)
-    return BuildResult(
-        name, target, options.folder, verdict, [options.folder / p.name for p in written], notes, deploy, comparison
-    )
-
-
-def _note_on_pictures(model: ir.Model) -> list[str]:
+def _calibration_notes(model: ir.Model) -> list[str]:
     """Ranges that were measured with the wrong preprocessing look right in every check, and clip on the device."""
-    if (picture := image_input_of(model)) is None or preprocessing_of(model) is None:
+    if (image := image_input_of(model)) is None or preprocessing_of(model) is None:
         return []  # where the preprocessing is a guess, quantizing has said so
     return [
-        f"It is calibrated for pictures prepared so: {picture.record.sentence()}. "
+        f"It is calibrated for pictures prepared so: {image.record.sentence()}. "
         "If the model was trained on others, set its mean, deviation and channel order, and build again."
     ]
-
-
-def _time(subject: BuildInput, deploy: Manifest, library: Path, samples: Samples) -> Timing:
-    with NativeEngine(deploy, library, threads=1) as engine:
-        try:
-            with runtime_timer(subject.model, threads=1) as beside:
-                return time_library(engine, beside, samples[0].feeds, _TIMING_SECONDS)
-        except WorkerFailure:  # ONNX Runtime lacks an operator
-            return time_library(engine, None, samples[0].feeds, _TIMING_SECONDS)
-
-
-def _write_the_rest(
-    exemplar: ir.Model, compilation: Compilation, libraries: list[Path], linker: Linker, samples: Samples
-) -> list[Path]:
-    """`exemplar` gives the outputs that the self-test expects."""
-    report("Writing the self-test")
-    deploy, folder = compilation.deploy, libraries[0].parent
-    cases = _cases(exemplar, samples.spread(sample_count(deploy)))
-    described = "made-up values" if samples.made_up else f"{plural(len(cases), 'sample')} of yours"
-    selftest = write_selftest(deploy, libraries, linker, compilation.code, cases, described)
-    written = [write_header(deploy, folder), deploy.write(folder), selftest]
-    if compilation.listing:
-        written.append(Path(shutil.copyfile(compilation.listing, folder / f"{deploy.model.name}.ir")))
-    return written
 
 
 def _cases(model: ir.Model, samples: Samples) -> list[Case]:

@@ -1,16 +1,21 @@
-"""What a build starts from, and what it ends with."""
+"""The input and the result of a build, and the base class of the backends that build."""
 
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import onnx_ir as ir
 
+from studio.core.backends.base import Backend, model_samples
 from studio.core.backends.library.manifest import Manifest
-from studio.core.compare import Comparison, Effect, Verdict, samples_for
+from studio.core.backends.library.options import LibraryOptions
+from studio.core.backends.outcome import NOT_CHECKED
+from studio.core.compare import Comparison, Effect, Verdict
 from studio.core.data import Preprocessing, SampleOptions, Samples
 from studio.core.devices.target import Target
+from studio.core.jobs.options import Options
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
 
 
@@ -26,7 +31,7 @@ class BuildInput:
     carried: dict[str, Any] = field(default_factory=dict)  # from a model JSON to the deploy file
 
     def engine(self) -> Engine:
-        """What the library is compared with."""
+        """The engine that the library is compared with."""
         if self.open_source is None:
             return OnnxEngine(self.model, self.title)
         try:
@@ -34,8 +39,8 @@ class BuildInput:
         except CannotRun:
             return OnnxEngine(self.model, f"{self.title} as converted to ONNX")
 
-    def with_record(self, old: Preprocessing | None, new: Preprocessing) -> "BuildInput":
-        """A source that has the record `old` gets its pictures as `new` says, which is how the library gets them."""
+    def with_preprocessing(self, old: Preprocessing | None, new: Preprocessing) -> "BuildInput":
+        """Give a source with the preprocessing `old` the library's preprocessing, `new`."""
         if (open_source := self.open_source) is None or old is None:
             return self
 
@@ -52,8 +57,7 @@ class BuildInput:
         return OnnxEngine(self.model, self.title).quantized
 
     def samples(self, source: str | None) -> Samples:
-        with OnnxEngine(self.model, self.title) as engine:
-            return samples_for(engine, SampleOptions(inputs=source))
+        return model_samples(self.model, SampleOptions(inputs=source), self.title)
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,46 @@ class BuildResult:
     verdict: Verdict
     files: list[Path] = field(default_factory=list)  # empty if the library differs and was not kept
     notes: list[str] = field(default_factory=list)
-    deploy: Manifest | None = None  # None unless the library is ours
+    manifest: Manifest | None = None  # None unless the library is ours
     comparison: Comparison | None = None
 
     @property
     def library(self) -> Path | None:
         return next((file for file in self.files if file.suffix == self.target.library_suffix), None)
+
+
+class BuildBackend(Backend):
+    """Builds a library for a target. `source` has inputs of fixed shapes."""
+
+    options: ClassVar[type[Options]] = LibraryOptions
+    settings: LibraryOptions
+
+    def __init__(self, source: BuildInput, name: str, settings: LibraryOptions, tools: Options) -> None:
+        super().__init__(source.model, settings, settings.folder)
+        self.source, self.name, self.tools = source, name, tools
+        self.verdict, self.notes = NOT_CHECKED, list[str]()
+        self.comparison: Comparison | None = None
+
+    @abstractmethod
+    def build(self) -> BuildResult: ...
+
+    def result(self, files: list[Path], manifest: Manifest | None = None) -> BuildResult:
+        target, folder = self.settings.target, self.settings.folder
+        return BuildResult(self.name, target, folder, self.verdict, files, self.notes, manifest, self.comparison)
+
+    @classmethod
+    def warm_up(cls) -> None:
+        """Start the compiler, so that it loads while the model is read."""
+
+    @classmethod
+    def validate(cls, settings: Any, inputs: Sequence[Path] = (), batch_size: int = 1) -> None:
+        """Refuse a build of these input files, or a batch of that many models, before any work."""
+
+    @classmethod
+    def batch_key(cls, settings: Any) -> Hashable:
+        """Builds with equal keys are finished together. None for a build that stands alone."""
+        return None
+
+    @classmethod
+    def finish_batch(cls, results: list[BuildResult], settings: Any, tools: Options) -> list[BuildResult]:
+        return results

@@ -14,9 +14,7 @@ MEANINGS = {
 }
 
 
-def open_errors(accelerator: str) -> dict[int, str]:
-    return {code: MEANINGS[code] for code in ((1, 2, 6, 7) if accelerator == "gpu" else (1, 2, 3, 4))}
-
-
-def run_errors(accelerator: str) -> dict[int, str]:
-    return {code: MEANINGS[code] for code in ((1, 5, 8) if accelerator == "gpu" else (1, 5))}
+def header_errors(uses_opencl: bool) -> dict[str, dict[int, str]]:
+    """The codes that opening and running can return."""
+    opening, running = ((1, 2, 6, 7), (1, 5, 8)) if uses_opencl else ((1, 2, 3, 4), (1, 5))
+    return {"open_errors": {n: MEANINGS[n] for n in opening}, "run_errors": {n: MEANINGS[n] for n in running}}

@@ -29,8 +29,8 @@ _ANY_SIZE = (1 << 30, 1 << 30)  # larger than any mean picture, so that its aver
 _PACKAGES = ("apache-tvm", "ziglang")
 
 
-def describe(
-    subject: BuildInput,
+def make_manifest(
+    source: BuildInput,
     model: ir.Model,
     compiled: CompiledModel,
     name: str,
@@ -38,21 +38,21 @@ def describe(
     processor: Processor,
 ) -> Manifest:
     """`model` is what was compiled."""
-    source, built = OnnxEngine(subject.model, subject.title), OnnxEngine(model, name)
-    on_gpu, layers = options.accelerator == "gpu", {layer.name: layer for layer in built.layers()}
+    original, built = OnnxEngine(source.model, source.title), OnnxEngine(model, name)
+    on_gpu, layers = options.target.uses_opencl, {layer.name: layer for layer in built.layers()}
     scales: dict[str | None, dict[str, Any]] = {
         value.name: {"scale": scale.step, "zero_point": scale.zero}
         for value, (scale, _) in built.graph.quantization.items()
     }
-    feedings = image_input_specs([TensorSpec(**vars(info)) for info in compiled.inputs], source.preprocessing)
+    image_specs = image_input_specs([TensorSpec(**vars(info)) for info in compiled.inputs], original.preprocessing)
     inputs = [
         Input(
             **vars(info),
-            **dict(feeding),
+            **dict(image_spec),
             **scales.get(info.name, {}),
             table_size=built.hints.table_sizes.get(info.name),
         )
-        for info, feeding in zip(compiled.inputs, feedings, strict=True)
+        for info, image_spec in zip(compiled.inputs, image_specs, strict=True)
     ]
     return Manifest(
         model=ModelEntry(
@@ -62,13 +62,13 @@ def describe(
             domain=options.domain,
             inputs=inputs,
             outputs=[Tensor(**vars(info), **scales.get(info.name, {})) for info in compiled.outputs],
-            output_layout=subject.carried.get("output_layout"),
-            preprocessing=source.preprocessing,
-            class_names=source.class_names,
+            output_layout=source.carried.get("output_layout"),
+            preprocessing=original.preprocessing,
+            class_names=original.class_names,
         ),
         target=options.target,
         build=BuildEntry(
-            source=subject.title,
+            source=source.title,
             opt_level=options.opt_level,
             quant_bit=options.quant_bit,
             quantized=built.quantized,
@@ -80,27 +80,25 @@ def describe(
             | {package: metadata.version(package) for package in _PACKAGES},
             kernels=compiled.kernels,
             layers=[
-                LayerEntry(**vars(info), **scales.get(info.name, {}), **_place_of(layers.get(info.name, Layer(""))))
+                LayerEntry(**vars(info), **scales.get(info.name, {}), **_layer_fields(layers.get(info.name, Layer(""))))
                 for info in compiled.layers
             ],
         ),
-        dataset=subject.carried.get("dataset"),
-        metric=subject.carried.get("metric"),
+        dataset=source.carried.get("dataset"),
+        metric=source.carried.get("metric"),
     )
 
 
-def _place_of(layer: Layer) -> dict[str, Any]:
+def _layer_fields(layer: Layer) -> dict[str, Any]:
     return {key: getattr(layer, key) for key in ("operator", "node", "inputs", "step", "origin")}
 
 
 def image_input_specs(specs: Sequence[TensorSpec], record: Preprocessing | None) -> list[ImageInputSpec]:
     """Inputs of the same shape as the picture, such as a second view, are taken to be pictures too."""
     other = ImageInputSpec(layout="NonImage", channel_order="RGB", mean=(0,), std=(1,))
-    if (picture := find_image_input(specs, record)) is None:
+    if (image := find_image_input(specs, record)) is None:
         return [other] * len(specs)
-    scaling = (np.broadcast_to(numbers, (picture.channels, 1, 1)).ravel() for numbers in picture.scaling(*_ANY_SIZE))
+    scaling = (np.broadcast_to(numbers, (image.channels, 1, 1)).ravel() for numbers in image.scaling(*_ANY_SIZE))
     mean, std = (tuple(float(str(number)) for number in numbers) for numbers in scaling)
-    pictured = ImageInputSpec(layout=picture.layout, channel_order=picture.record.channel_order, mean=mean, std=std)
-    return [
-        pictured if (spec.shape, spec.dtype) == (picture.spec.shape, picture.spec.dtype) else other for spec in specs
-    ]
+    image_spec = ImageInputSpec(layout=image.layout, channel_order=image.record.channel_order, mean=mean, std=std)
+    return [image_spec if (spec.shape, spec.dtype) == (image.spec.shape, image.spec.dtype) else other for spec in specs]

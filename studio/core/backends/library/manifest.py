@@ -1,4 +1,4 @@
-"""The deploy file: what a library takes and gives, what it was built for, and how it was checked."""
+"""The manifest, which users call the deploy file: a library's inputs, outputs, target and check."""
 
 import hashlib
 import json
@@ -17,10 +17,11 @@ from studio.core.devices.target import Target
 from studio.core.jobs import StudioError
 from studio.core.model.io.file_checks import check_model_file
 from studio.core.model.origins import Origin
+from studio.core.runtime.timing import KernelTime, Timing, slowest_kernels
 
 FORMAT_VERSION = 1
 SUFFIX = ".deploy.json"
-LARGEST_JSON = 64 << 20
+MAX_JSON_BYTES = 64 << 20
 
 
 def _numeric_type(name: str) -> str:
@@ -59,7 +60,7 @@ class Input(ImageInputSpec, Tensor):
 
 
 class LayerEntry(Tensor):
-    """The rest is as in a comparison's `Layer`."""
+    """Its other fields are those of a comparison's `Layer`."""
 
     operator: str = ""
     node: str = ""
@@ -96,15 +97,6 @@ class BuildEntry(BaseModel):
     layers: list[LayerEntry]  # those that a debug build can show
 
 
-class Timing(BaseModel):
-    """Medians, in seconds."""
-
-    threads: int
-    seconds: float
-    onnx_runtime_seconds: float | None = None
-    kernel_seconds: list[float] = []
-
-
 class CheckEntry(BaseModel):
     verdict: VerdictKind = "not checked"
     summary: str = "Not checked, as asked."
@@ -131,6 +123,9 @@ class Manifest(BaseModel):
         digest.update("\n".join([*forms, str(len(self.build.kernels))]).encode())
         return digest.hexdigest()
 
+    def slowest_kernels(self, timing: Timing) -> list[KernelTime]:
+        return slowest_kernels(((each.description, each.nodes, each.operations) for each in self.build.kernels), timing)
+
     def write(self, folder: Path) -> Path:
         path = folder / f"{self.model.name}{SUFFIX}"
         path.write_text(self.model_dump_json(indent=2, exclude_none=True) + "\n", encoding="utf-8")
@@ -143,8 +138,10 @@ def is_manifest(path: Path) -> bool:
 
 def read_json(path: Path, make_object: Callable[[list[tuple[str, Any]]], Any] = dict) -> Any:
     check_model_file(path)
-    if path.stat().st_size > LARGEST_JSON:
-        raise StudioError(f"{path.name} is over {LARGEST_JSON >> 20} MB, which no settings file is.", "Choose another.")
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise StudioError(
+            f"{path.name} is over {MAX_JSON_BYTES >> 20} MB, which no settings file is.", "Choose another."
+        )
     try:
         return json.loads(path.read_bytes(), object_pairs_hook=make_object)
     except json.JSONDecodeError as error:

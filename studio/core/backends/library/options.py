@@ -1,4 +1,4 @@
-"""What can be said about a build. The flags are those of SemiDrive's sdnn_build, and a few more."""
+"""The options of a build. The flags are those of SemiDrive's sdnn_build, and a few more."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Options, RunsCode
 from studio.core.model import InputShape
 
-_LONGEST_NAME = 100
+_MAX_NAME_LENGTH = 100
 # Names that would clash with functions, headers or libraries of the runtime and the system, or with Windows' devices.
 _TAKEN_NAMES = re.compile(
     r"pool|signal|first|sem|shm|mq|iconv|lib(c|m|dl|pthread|opencl)|std(int|io|lib|def)|string|math|time|features"
@@ -26,10 +26,6 @@ _LEVELS = {
     3: "3: save multiplications where it pays",
     4: "4: time the choices on this computer",
 }
-
-VENDOR_NOTICE = (
-    "These libraries use Model Studio's own C interface. They do not load in SemiDrive's runtime or in sdnn_test."
-)
 
 
 def _lower_case(value: Any) -> Any:
@@ -106,56 +102,15 @@ class LibraryOptions(TargetOptions, FeedOptions):
     channel_order: Annotated[Literal["RGB", "BGR"] | None, Flag("-c"), Advanced()] = Field(
         None, title="Channel order", description="The order in which the model takes a picture's colours."
     )
-    cfg: Annotated[Path | None, Advanced(), FilePicker("open", "Quantization file (*.cfg *.ini);;All files (*)")] = (
-        Field(
-            None,
-            title="Quantization file",
-            description="sdnn_build's .cfg file: preprocessing, calibration pictures and accuracy level.",
-        )
-    )
-    emu: Annotated[bool, Flag("-e"), Advanced()] = Field(
-        False, title="Emulate SlimAI", description="Evaluate the quantized model on this computer, layer by layer."
-    )
-    elf_mode: Annotated[Literal["merge", "separate"] | None, Flag("-m"), Advanced()] = Field(
-        None, title="SlimAI program", description="Merge the DSP program into the library, or keep it separate."
-    )
-    elf_build_off: Annotated[bool, Flag("-b"), Advanced()] = Field(
-        False, title="Skip the SlimAI program", description="Do not build the DSP program."
-    )
-    hand_off: Annotated[bool, Advanced()] = Field(
-        False,
-        title="Build with sdnn_build",
-        description="Let your own sdnn_build make the cpu or gpu library, so that it loads in SemiDrive's runtime.",
-    )
-
-    @property
-    def is_for_vendor(self) -> bool:
-        return self.accelerator == "slimai" or self.hand_off
 
     @property
     def folder(self) -> Path:
         return self.save.expanduser() / self.target.folder_name
 
-    @property
-    def vendor_folder(self) -> Path:
-        """Where the files that sdnn_build reads are written."""
-        return self.folder / "sdnn"
-
     def sample_options(self) -> SampleOptions:
         return SampleOptions(**FeedOptions.taken_from(self).given(), inputs=self.samples)
 
     def refuse_contradictions(self) -> None:
-        slimai = self.accelerator == "slimai"
-        if self.emu and not slimai:
-            raise StudioError("Emulation is for SlimAI only.", "Choose the accelerator slimai, or leave out --emu.")
-        if slimai and self.host == "x86_64" and not self.emu:
-            raise StudioError(
-                "No x86_64 device has a SlimAI.", "Choose the host aarch64, or add --emu to evaluate it here."
-            )
-        if self.is_for_vendor and self.os in ("windows", "macos"):
-            raise StudioError(
-                f"sdnn_build has no target for {SYSTEM_TITLES[self.os]}.", "Choose linux, android or qnx."
-            )
         if self.cpu == "native" and not self.target.is_this_computer:
             raise StudioError(
                 f"The processor 'native' is this computer's, which is not {self.target.title}.",
@@ -164,7 +119,7 @@ class LibraryOptions(TargetOptions, FeedOptions):
 
 
 class ToolchainOptions(Options):
-    """Programs of the user's. A model JSON cannot name them."""
+    """The user's own compilers. A model JSON cannot name them."""
 
     ndk: Annotated[Path | None, Advanced(), RunsCode(), FilePicker("folder")] = Field(
         None, title="Android NDK", description="Link with this NDK. ANDROID_NDK_HOME is used if set. None is needed."
@@ -172,13 +127,10 @@ class ToolchainOptions(Options):
     qnx_compiler: Annotated[Path | None, Advanced(), RunsCode(), FilePicker("open")] = Field(
         None, title="QNX compiler", description="Link with this qcc. QNX_HOST is used if set. None is needed."
     )
-    sdnn_build: Annotated[Path | None, Advanced(), RunsCode(), FilePicker("open")] = Field(
-        None, title="sdnn_build", description="SemiDrive's compiler, for SlimAI. SDNN_BUILD is used if set."
-    )
 
 
 def c_name(text: str) -> str:
     """The nearest name that suits both a file and a C function."""
     unaccented = "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
-    name = re.sub(r"[^A-Za-z0-9_]+", "_", unaccented).strip("_")[:_LONGEST_NAME]
+    name = re.sub(r"[^A-Za-z0-9_]+", "_", unaccented).strip("_")[:_MAX_NAME_LENGTH]
     return name if name[:1].isalpha() and not _TAKEN_NAMES.fullmatch(name) else f"model_{name}".rstrip("_")

@@ -16,43 +16,43 @@ from studio.core.model.specs import format_shape
 from studio.core.runtime import Arrays
 
 RESULTS_SUFFIX = ".results.npz"
-MOST_SAMPLES, MOST_SAMPLE_BYTES = 16, 256 << 20
+MAX_SAMPLES, MAX_SAMPLE_BYTES = 16, 256 << 20
 # Relative errors (L2) of an output: of the worst sample, and, at reduced precision, of all samples together.
 _SAME_BELOW, _CLOSE_BELOW = 1e-3, 0.25
 
 Case = tuple[Arrays, Arrays | None]  # inputs, and the outputs to expect
 
 
-def write_header(deploy: Manifest, folder: Path) -> Path:
-    accelerator = deploy.target.accelerator
-    errors = {"open_errors": error_codes.open_errors(accelerator), "run_errors": error_codes.run_errors(accelerator)}
-    return render("library.h.j2", folder / f"{deploy.model.name}.h", deploy=deploy, **errors)
+def write_header(manifest: Manifest, folder: Path) -> Path:
+    errors = error_codes.header_errors(manifest.target.uses_opencl)
+    return render("library.h.j2", folder / f"{manifest.model.name}.h", deploy=manifest, **errors)
 
 
-def selftest_folder(deploy: Manifest, folder: Path) -> Path:
-    return folder / f"{deploy.model.name}_selftest"
-
-
-def sample_count(deploy: Manifest) -> int:
-    """As many as keep the samples, and the results with every layer, to a size that is easily copied."""
-    each = sum(tensor.bytes for tensor in (*deploy.model.inputs, *deploy.model.outputs, *deploy.build.layers))
-    return max(min(MOST_SAMPLES, MOST_SAMPLE_BYTES // max(each, 1), 60_000 // (len(deploy.build.layers) + 1)), 1)
+def sample_count(manifest: Manifest) -> int:
+    """The most samples that keep the self-test, and its results with every layer, small enough to copy."""
+    each = sum(tensor.bytes for tensor in (*manifest.model.inputs, *manifest.model.outputs, *manifest.build.layers))
+    return max(min(MAX_SAMPLES, MAX_SAMPLE_BYTES // max(each, 1), 60_000 // (len(manifest.build.layers) + 1)), 1)
 
 
 def write_selftest(
-    deploy: Manifest, libraries: Sequence[Path], linker: Linker, code: UnlinkedCode, cases: Sequence[Case], samples: str
+    manifest: Manifest,
+    libraries: Sequence[Path],
+    linker: Linker,
+    code: UnlinkedCode,
+    cases: Sequence[Case],
+    samples: str,
 ) -> Path:
-    folder = selftest_folder(deploy, libraries[0].parent)
+    folder = libraries[0].with_name(f"{manifest.model.name}_selftest")
     folder.mkdir()
-    write_samples(deploy, cases, folder)
-    program = write_program(deploy, libraries, linker, folder, code, compares=cases[0][1] is not None)
+    write_samples(manifest, cases, folder)
+    program = write_program(manifest, libraries, linker, folder, code, compares=cases[0][1] is not None)
     render(
         "selftest.txt.j2",
         folder / "README.txt",
-        deploy=deploy,
+        deploy=manifest,
         folder=folder.name,
         samples=samples,
-        results=deploy.model.name + RESULTS_SUFFIX,
+        results=manifest.model.name + RESULTS_SUFFIX,
         has_program=program is not None,
         is_static=program is not None and isinstance(linker, FreestandingLinker),
     )
@@ -60,7 +60,7 @@ def write_selftest(
 
 
 def write_program(
-    deploy: Manifest,
+    manifest: Manifest,
     libraries: Sequence[Path],
     linker: Linker,
     folder: Path,
@@ -70,33 +70,34 @@ def write_program(
     """Puts the library, its header and the self-test's source in `folder`. Gives the program, if one can be linked."""
     for library in libraries:
         _link_or_copy(library, folder / library.name)
-    write_header(deploy, folder)
+    write_header(manifest, folder)
     source = render(
         "selftest.c.j2",
         folder / "selftest.c",
-        deploy=deploy,
+        deploy=manifest,
         errors=error_codes.MEANINGS,
-        results=deploy.model.name + RESULTS_SUFFIX,
+        results=manifest.model.name + RESULTS_SUFFIX,
         npy_header=_npy_header,
         compares=compares,
         same_below=_SAME_BELOW,
-        close_below=_CLOSE_BELOW if deploy.build.quantized or deploy.build.narrowest_float != "float32" else 0,
+        close_below=_CLOSE_BELOW if manifest.build.quantized or manifest.build.narrowest_float != "float32" else 0,
     )
-    program = folder / ("selftest.exe" if deploy.target.os == "windows" else "selftest")
+    program = folder / ("selftest.exe" if manifest.target.os == "windows" else "selftest")
     return program if linker.program(source, folder / libraries[0].name, program, code) else None
 
 
-def write_samples(deploy: Manifest, cases: Iterable[Case], folder: Path) -> None:
-    with (folder / "samples.bin").open("wb") as file:
+def write_samples(manifest: Manifest, cases: Iterable[Case], folder: Path) -> Path:
+    with (path := folder / "samples.bin").open("wb") as file:
         for feeds, expected in cases:
-            for array in dense_arrays(deploy.model.inputs, feeds):
+            for array in dense_arrays(manifest.model.inputs, feeds):
                 array.tofile(file)
-            for array in dense_arrays(deploy.model.outputs, expected) if expected else ():
+            for array in dense_arrays(manifest.model.outputs, expected) if expected else ():
                 array.tofile(file)
+    return path
 
 
 def dense_arrays(tensors: Sequence[Tensor], arrays: Arrays) -> list[np.ndarray]:
-    """In the library's order and types. It takes their sizes on trust, so they are checked here."""
+    """The arrays in the library's order and dtypes. It takes their sizes on trust, so they are checked here."""
     for tensor in tensors:
         if tensor.name not in arrays:
             raise StudioError(f"There is no value for {tensor.name!r}.", "Give one array for each input.")

@@ -1,4 +1,4 @@
-"""An MXNet symbol and its arrays, as they are put together."""
+"""Builds an MXNet symbol and its arrays."""
 
 import json
 import re
@@ -8,33 +8,31 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.backends.exporter import NodeContext
+from studio.core.backends.unsupported import CannotEmit
 from studio.core.formats.caffe_mxnet.weights import Weight, reshaped, sizes_of
 from studio.core.formats.mxnet.params import DTYPES, type_number
 from studio.core.formats.mxnet.symbol import Entry
 from studio.core.model import StoredTensor
-from studio.core.passes.matching import array_of, attribute, first_input, integers, is_constant
+from studio.core.passes.matching import array_of, first_input, is_constant
 
 _VERSION = 10901
 _AUXILIARY = ("moving_mean", "moving_var")
 
 
-class CannotWrite(Exception):
-    """Says what about a node MXNet cannot do."""
-
-
-def plain_name(name: str) -> str:
+def sanitize_name(name: str) -> str:
     return re.sub(r"[-/]", "_", name)
 
 
 class SymbolGraph:
-    def __init__(self) -> None:
+    def __init__(self, entries: dict[ir.Value, Entry]) -> None:
         self.nodes: list[dict[str, Any]] = []
         self.arrays: dict[str, Weight] = {}
-        self.entries: dict[ir.Value, Entry] = {}
+        self.entries = entries
         self.stored: dict[tuple[ir.Value, str, tuple[int, ...]], Entry] = {}
         self._taken: set[str] = set()
 
-    def claim(self, wanted: str) -> str:
+    def unique_name(self, wanted: str) -> str:
         name, count = wanted, 0
         while name in self._taken:
             count += 1
@@ -50,12 +48,12 @@ class SymbolGraph:
         return len(self.nodes) - 1, 0
 
     def add_array(self, wanted: str, array: Weight) -> Entry:
-        name, array = self.claim(wanted), reshaped(array, sizes_of(array) or (1,))
+        name, array = self.unique_name(wanted), reshaped(array, sizes_of(array) or (1,))
         self.arrays[f"{'aux' if any(word in name for word in _AUXILIARY) else 'arg'}:{name}"] = array
         return self.add("null", name, [], {"__shape__": sizes_of(array), "__dtype__": type_number(array)})
 
     def text(self, heads: list[Entry]) -> str:
-        """One node to a line."""
+        """The symbol as JSON, with one node to a line."""
         nodes = ",\n".join(f"    {json.dumps(node, ensure_ascii=False)}" for node in self.nodes)
         rest = {
             "arg_nodes": [place for place, node in enumerate(self.nodes) if node["op"] == "null"],
@@ -72,11 +70,10 @@ def _text(value: Any) -> str:
     return str(np.float32(value)) if isinstance(value, float) else str(value)
 
 
-class Writing:
-    """What the converter of one ONNX node is given."""
-
-    def __init__(self, graph: SymbolGraph, node: ir.Node, name: str, opset: int) -> None:
-        self.graph, self.node, self.name, self.opset = graph, node, name, opset
+class Context(NodeContext):
+    def __init__(self, node: ir.Node, graph: SymbolGraph, name: str, opset: int) -> None:
+        super().__init__(node)
+        self.graph, self.name, self.opset = graph, name, opset
 
     @property
     def x(self) -> Entry:
@@ -91,18 +88,9 @@ class Writing:
         return len(self.shape())
 
     def op(self, op: str, /, *inputs: Entry, **settings: Any) -> Entry:
-        return self.graph.add(op, self.graph.claim(f"{self.name}_{op.strip('_').lower()}"), list(inputs), settings)
-
-    def has(self, index: int) -> bool:
-        return index < len(self.node.inputs) and self.node.inputs[index] is not None
-
-    def is_constant(self, index: int) -> bool:
-        return self.has(index) and is_constant(self.node.inputs[index])
-
-    def value(self, index: int) -> ir.Value:
-        value = self.node.inputs[index]
-        assert value is not None
-        return value
+        return self.graph.add(
+            op, self.graph.unique_name(f"{self.name}_{op.strip('_').lower()}"), list(inputs), settings
+        )
 
     def input(self, index: int) -> Entry:
         if self.is_constant(index):
@@ -114,53 +102,38 @@ class Writing:
         value = self.value(index)
         if not is_constant(value):
             if change:
-                raise CannotWrite(f"its {role} is computed")
+                raise CannotEmit(f"its {role} is computed")
             return self.input(index)
         array = value.const_value if isinstance(value.const_value, StoredTensor) else array_of(value)
         if value.dtype is None or value.dtype.numpy().name not in DTYPES:
-            raise CannotWrite(f"MXNet has no arrays of {value.dtype}")
+            raise CannotEmit(f"MXNet has no arrays of {value.dtype}")
         array = array.astype(np.float32) if isinstance(array, np.ndarray) and array.dtype == bool else array
         changed = change(array) if change else array
         key = value, f"{role} {changed is array}", sizes_of(changed)
         if key not in self.graph.stored:
-            own = plain_name(value.name or "constant")
+            own = sanitize_name(value.name or "constant")
             self.graph.stored[key] = self.array(own if own.endswith(f"_{role}") or not role else role, changed, own)
         return self.graph.stored[key]
 
     def array(self, role: str, array: Weight, whole_name: str = "") -> Entry:
         return self.graph.add_array(role if role == whole_name else f"{self.name}_{role}", array)
 
-    def constant(self, index: int) -> np.ndarray:
-        if not self.is_constant(index):
-            raise CannotWrite("a setting of it is computed")
-        return array_of(self.value(index))
-
-    def setting(self, name: str, default: Any = None) -> Any:
-        return attribute(self.node, name, default)
-
-    def integers(self, name: str, index: int) -> list[int]:
-        """An attribute in old opsets and an input in new ones."""
-        found = integers(self.node, name, index)
-        if found is None:
-            raise CannotWrite(f"its {name} are computed")
-        return found
-
     def axis(self, default: int) -> int:
-        axis: int = self.setting("axis", default)
+        axis: int = self.attr("axis", default)
         return axis % self.rank
 
     def shape(self, value: ir.Value | None = None) -> list[int | None]:
-        """Of the first input, unless another value is given."""
+        """The shape of `value`, by default the first input. Dynamic sizes are None."""
         shape = (value or first_input(self.node)).shape
         if shape is None:
-            raise CannotWrite("a shape is not known")
+            raise CannotEmit("a shape is not known")
         return [size if isinstance(size, int) else None for size in shape]
 
-    def fixed(self, start: int = 0, value: ir.Value | None = None) -> list[int]:
+    def dims(self, start: int = 0, value: ir.Value | None = None) -> list[int]:
         sizes = self.shape(value)[start:]
         if None in sizes:
-            raise CannotWrite("it needs fixed sizes")
+            raise CannotEmit("it needs fixed sizes")
         return [size for size in sizes if size is not None]
 
 
-Converter = Callable[[Writing], Entry | list[Entry]]
+Converter = Callable[[Context], Entry | list[Entry]]

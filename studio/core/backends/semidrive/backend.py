@@ -1,94 +1,116 @@
 """Builds that SemiDrive's compiler must finish: SlimAI, and cpu or gpu when they are handed off."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 
-from studio.core.backends.library.build_input import BuildInput, BuildResult
-from studio.core.backends.library.options import LibraryOptions
+from studio.core.backends.library.build_input import BuildBackend, BuildResult
 from studio.core.backends.semidrive import handoff
-from studio.core.backends.semidrive.cfg import Cfg
+from studio.core.backends.semidrive.cfg import read_cfg
 from studio.core.backends.semidrive.estimate import estimate
 from studio.core.backends.semidrive.inputs import OPSET, vendor_model, write_inputs
-from studio.core.compare import Verdict, check
-from studio.core.jobs import StudioError, atomic_folder
-from studio.core.runtime import OnnxEngine
+from studio.core.backends.semidrive.options import SemiDriveOptions
+from studio.core.compare import Comparison, Effect, Verdict, check
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Options
+from studio.core.model import open_model
+from studio.core.runtime import Engine, OnnxEngine
+
+_MAX_MODELS = 8
 
 
-def write_for_vendor(
-    subject: BuildInput,
-    name: str,
-    options: LibraryOptions,
-    cfg: Cfg | None,
-    program: Path | None,
-    checks: bool,
-    keep: bool,
-) -> BuildResult:
-    """Writes what sdnn_build needs. `options.samples` are the user's own, and leave out the cfg's."""
-    slimai, folder = options.accelerator == "slimai", options.vendor_folder
-    if not slimai and program is None:
-        raise StudioError(
-            "No sdnn_build is set to hand the build to.", "Name it with --sdnn_build, or build without it."
+class SemiDriveBackend(BuildBackend):
+    """Writes what sdnn_build needs. `settings.samples` are the user's own, and leave out the cfg's."""
+
+    options = SemiDriveOptions
+    settings: SemiDriveOptions
+
+    @classmethod
+    def batch_key(cls, settings: SemiDriveOptions) -> Hashable:
+        return settings.folder, *handoff.arguments([], settings)
+
+    @classmethod
+    def validate(cls, settings: SemiDriveOptions, inputs: Sequence[Path] = (), batch_size: int = 1) -> None:
+        for file in inputs:
+            if file.resolve().parent == settings.vendor_folder.resolve():
+                raise StudioError(
+                    f"This build writes its files into {settings.vendor_folder}, and would replace {file.name} there.",
+                    "Save it in another folder (--save), or run sdnn_build on those files yourself.",
+                )
+        if settings.for_slimai and batch_size > _MAX_MODELS:
+            raise StudioError(
+                f"One SlimAI holds {_MAX_MODELS} models at most, and {batch_size} were named.", "Build fewer together."
+            )
+
+    def build(self) -> BuildResult:
+        source, settings, program = self.source, self.settings, handoff.find_sdnn_build(self.tools)
+        self.folder, self._cfg = settings.vendor_folder, read_cfg(settings.cfg) if settings.cfg else None
+        if not settings.for_slimai and program is None:
+            raise StudioError(
+                "No sdnn_build is set to hand the build to.", "Name it with --sdnn_build, or build without it."
+            )
+        self._lowered, self._estimates = vendor_model(source, settings.for_slimai), settings.emu and program is None
+        calibrates = settings.samples or (self._cfg and "calibration_set" in self._cfg.entries)
+        if settings.for_slimai and (program or self._estimates) and not calibrates:
+            raise StudioError(
+                "SlimAI models are quantized, which needs samples.",
+                "Give a folder of typical pictures (--samples), or a quantization file that lists some (--cfg).",
+            )
+        if self._estimates and source.is_quantized:
+            raise StudioError(f"{source.title} is quantized already, so there is no float model to measure it against.")
+        if not settings.for_slimai and settings.quant_bit != "none":
+            self.notes.append("sdnn_build quantizes for SlimAI only, so the precision was left as it is.")
+        command = " ".join(["sdnn_build", *handoff.arguments([self.name], settings)])
+        self.verdict = Verdict(
+            "not checked",
+            "No library was written: SlimAI needs SemiDrive's licensed compiler, sdnn_build, and none is set. "
+            f"All that it needs is in {self.folder}. Set sdnn_build and build again, or run it in that folder: "
+            + command,
         )
-    model, notes = vendor_model(subject, slimai), []
-    estimates = options.emu and program is None
-    calibrates = options.samples or (cfg and "calibration_set" in cfg.entries)
-    if slimai and (program or estimates) and not calibrates:
-        raise StudioError(
-            "SlimAI models are quantized, which needs samples.",
-            "Give a folder of typical pictures (--samples), or a quantization file that lists some (--cfg).",
-        )
-    if estimates and subject.is_quantized:
-        raise StudioError(f"{subject.title} is quantized already, so there is no float model to measure it against.")
-    if not slimai and options.quant_bit != "none":
-        notes.append("sdnn_build quantizes for SlimAI only, so the precision was left as it is.")
-    comparison = None
-    if checks and model is not None:
-        comparison = check(
-            subject.engine, lambda: OnnxEngine(model, f"{name}.onnx"), subject.effect, options.sample_options()
-        )
-        if comparison.verdict.kind == "different" and not keep:
-            return BuildResult(name, options.target, options.folder, comparison.verdict, comparison=comparison)
-        notes.append(f"The model at opset {OPSET}: {comparison.verdict}")
+        outcome = self.check_and_write(source.engine, source.effect)
+        if not outcome.files:
+            self.verdict, self.comparison, self.notes = outcome.verdict, outcome.comparison, []
+        return self.result(sorted(outcome.files))
 
-    command = " ".join(["sdnn_build", *handoff.arguments([name], options)])
-    verdict = Verdict(
-        "not checked",
-        "No library was written: SlimAI needs SemiDrive's licensed compiler, sdnn_build, and none is set. "
-        f"All that it needs is in {folder}. Set sdnn_build and build again, or run it in that folder: {command}",
-    )
-    with atomic_folder(folder) as staging:
-        notes += write_inputs(subject, model, name, options, cfg, staging)
-        if estimates:
-            notes.append("No library was written: that needs SemiDrive's licensed compiler, sdnn_build.")
-            listed = options.samples or (cfg and cfg.calibration_samples())
-            verdict, comparison = estimate(subject, name, options.replace(samples=str(listed)), staging)
-        files = [folder / path.name for path in sorted(staging.iterdir())]
-    return BuildResult(
-        name, options.target, options.folder, verdict, files, notes, comparison=comparison if estimates else None
-    )
+    def emit(self, folder: Path) -> list[Path]:
+        self.notes += write_inputs(self.source, self._lowered, self.name, self.settings, self._cfg, folder)
+        return sorted(folder.iterdir())
 
+    def engine(self) -> Engine:
+        assert self._lowered
+        file = self.files[0].with_name(f"{self.name}.onnx")
+        return OnnxEngine(open_model(file) if file.exists() else self._lowered, file.name)
 
-def finish_with_vendor(written: Sequence[BuildResult], options: LibraryOptions, program: Path) -> list[BuildResult]:
-    ready = [built.name for built in written if built.files]
-    if not ready:
-        return list(written)
-    folder = options.vendor_folder
-    made = handoff.hand_off(program, ready, options, folder)
-    made += [path for path in (folder / "quant_eval.log",) if options.emu and path.exists()]
-    doing = (
-        "evaluated the model; its log has the figures" if options.emu else "made this library for SemiDrive's runtime"
-    )
-    verdict = Verdict("not checked", f"Not checked here: your sdnn_build {doing}.")
+    def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison | None:
+        if self._lowered is None:  # the source's own file is handed over
+            return None
+        comparison = check(open_source, self.engine, effect, self.settings.sample_options())
+        self.notes.append(f"The model at opset {OPSET}: {comparison.verdict}")
+        return comparison
 
-    def belongs_to(name: str, file: Path) -> bool:
-        return file.name.partition(".")[0] == name or file.name.partition(".")[0] not in ready
+    def emit_after_check(self, folder: Path) -> list[Path]:
+        if not self._estimates:
+            return []
+        self.notes.append("No library was written: that needs SemiDrive's licensed compiler, sdnn_build.")
+        samples = self.settings.samples or (self._cfg and self._cfg.calibration_samples())
+        listing = folder / f"{self.name}.similarity.txt"
+        self.verdict, self.comparison = estimate(self.source, self.settings.replace(samples=str(samples)), listing)
+        return [listing]
 
-    return [
-        dataclasses.replace(
-            built, verdict=verdict, files=[*(f for f in made if belongs_to(built.name, f)), *built.files]
-        )
-        if built.files
-        else built
-        for built in written
-    ]
+    @classmethod
+    def finish_batch(cls, results: list[BuildResult], settings: SemiDriveOptions, tools: Options) -> list[BuildResult]:
+        ready = [built.name for built in results if built.files]
+        if not ready or not (program := handoff.find_sdnn_build(tools)):
+            return results
+        made = handoff.hand_off(program, ready, settings, settings.vendor_folder)
+        made += [path for path in (settings.vendor_folder / "quant_eval.log",) if settings.emu and path.exists()]
+        did = "made this library for SemiDrive's runtime"
+        if settings.emu:
+            did = "evaluated the model; its log has the figures"
+        verdict = Verdict("not checked", f"Not checked here: your sdnn_build {did}.")
+
+        def finished(built: BuildResult) -> BuildResult:
+            own = [file for file in made if file.name.partition(".")[0] not in set(ready) - {built.name}]
+            return dataclasses.replace(built, verdict=verdict, files=[*own, *built.files])
+
+        return [finished(built) if built.files else built for built in results]

@@ -29,7 +29,7 @@ _SECTION_OF = {key: section for section, keys in SECTIONS.items() for key in key
 _PATHS = ("output_dir", "image_dir", "metric_input")
 _OPTIONS = {"class": "domain", "channel_order": "channel_order", "mean": "mean", "stddev": "std"}
 _WORDS = {"model_type": ("float", "quantized"), "input_data_layout": ("NCHW", "NHWC", "NonImage")}
-_LARGEST_FILE = 1 << 20
+_MAX_FILE_BYTES = 1 << 20
 _COUNT = re.compile(r"\d{1,9}")
 _COMMENT = re.compile(r"^[#;].*|\s(#|;\s*[^\W\d]).*")  # a semicolon between numbers is a separator
 
@@ -49,7 +49,7 @@ class Cfg:
         return "auto" if "," in levels else "16bit" if levels == "4" else "8bit"
 
     def values(self) -> dict[str, Any]:
-        """By option."""
+        """The build options that it sets."""
         values = {
             name: as_option(LibraryOptions, name, self.entries[key])
             for key, name in _OPTIONS.items()
@@ -123,7 +123,7 @@ def write_cfg(path: Path, entries: dict[str, str], unknown: dict[str, dict[str, 
 
 
 def _settings_in(path: Path) -> list[tuple[str, str, str]]:
-    if path.is_file() and path.stat().st_size > _LARGEST_FILE:
+    if path.is_file() and path.stat().st_size > _MAX_FILE_BYTES:
         raise StudioError(f"{path.name} is over 1 MB, which no quantization file is.", "Choose a .cfg file.")
     settings, section = [], ""
     for line in filter(None, (_COMMENT.sub("", line).strip() for line in read_lines(path))):

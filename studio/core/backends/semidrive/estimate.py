@@ -1,4 +1,4 @@
-"""Without the vendor's emulator: how much each layer loses under our own quantization."""
+"""Estimates each layer's error on SlimAI by our own quantization, where the vendor's emulator is missing."""
 
 from pathlib import Path
 
@@ -12,11 +12,11 @@ from studio.core.runtime import OnnxEngine
 ESTIMATE = "This is an estimate: it uses Model Studio's own quantization, not SlimAI's, which only sdnn_build has."
 
 
-def estimate(subject: BuildInput, name: str, options: LibraryOptions, folder: Path) -> tuple[Verdict, Comparison]:
-    model = copy_model(subject.model)
+def estimate(source: BuildInput, options: LibraryOptions, listing: Path) -> tuple[Verdict, Comparison]:
+    model = copy_model(source.model)
     quantize(model, options)
     comparison = check(
-        lambda: OnnxEngine(subject.model, subject.title),
+        lambda: OnnxEngine(source.model, source.title),
         lambda: OnnxEngine(model, "the quantized model"),
         "loses precision",
         options.sample_options(),
@@ -25,6 +25,6 @@ def estimate(subject: BuildInput, name: str, options: LibraryOptions, folder: Pa
     rows = [(row.figures.cosine, row.relative, row.operator, row.label) for row in comparison.layers if row.figures]
     lines = [f"# {ESTIMATE}", "# cosine\trelative error\toperator\tlayer"]
     lines += [f"{cosine:.6f}\t{error:.4%}\t{operator}\t{layer!r}" for cosine, error, operator, layer in rows]
-    (folder / f"{name}.similarity.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
     worst = [f"The least similar layer is {layer} (cosine {cosine:.4f})." for cosine, *_, layer in sorted(rows)[:1]]
     return Verdict(comparison.verdict.kind, " ".join([str(comparison.verdict), *worst, ESTIMATE])), comparison

@@ -5,16 +5,17 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from studio.core.backends.library.options import LibraryOptions, ToolchainOptions
+from studio.core.backends.semidrive.options import SemiDriveOptions, SemiDriveTools
 from studio.core.jobs import StudioError, atomic_folder, log, report
+from studio.core.jobs.options import Options
 from studio.core.jobs.subprocesses import run_program
 
 LOG_PREFIX = "sdnn_build: "
 _RESULTS = "built"
 
 
-def find_sdnn_build(tools: ToolchainOptions) -> Path | None:
-    if not (named := tools.sdnn_build or os.environ.get("SDNN_BUILD")):
+def find_sdnn_build(tools: Options) -> Path | None:
+    if not (named := SemiDriveTools.taken_from(tools).sdnn_build or os.environ.get("SDNN_BUILD")):
         return None
     if not (found := shutil.which(Path(named).expanduser())):
         raise StudioError(
@@ -24,8 +25,8 @@ def find_sdnn_build(tools: ToolchainOptions) -> Path | None:
     return Path(found).absolute()
 
 
-def arguments(names: Sequence[str], options: LibraryOptions) -> list[str]:
-    """For a command that is run in the folder of the model JSONs."""
+def arguments(names: Sequence[str], options: SemiDriveOptions) -> list[str]:
+    """The arguments of a command that is run in the folder of the model JSONs."""
     words = [word for name in names for word in ("--file", f"{name}.json")]
     words += ["--host", options.host, "--os", options.os, "--accelerator", options.accelerator]
     words += ["--opt_level", str(options.opt_level), "--save", _RESULTS]
@@ -33,7 +34,7 @@ def arguments(names: Sequence[str], options: LibraryOptions) -> list[str]:
     return words + [f"--{switch}" for switch in ("elf_build_off", "emu", "debug") if getattr(options, switch)]
 
 
-def hand_off(program: Path, names: Sequence[str], options: LibraryOptions, folder: Path) -> list[Path]:
+def hand_off(program: Path, names: Sequence[str], options: SemiDriveOptions, folder: Path) -> list[Path]:
     """One call for all the models, since they share one DSP program. Gives the files that it made."""
     report("Running sdnn_build")
     results, log_file = folder / _RESULTS, folder / "sdnn_build.log"

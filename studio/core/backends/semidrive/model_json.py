@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from studio.core.backends.library.manifest import LARGEST_JSON, is_manifest, read_json
+from studio.core.backends.library.manifest import MAX_JSON_BYTES, is_manifest, read_json
 from studio.core.backends.semidrive.typed_values import as_option, path_from, plain_key, unknown_key
 from studio.core.data import PreprocessingOptions
 from studio.core.data.download import is_url
@@ -17,7 +17,7 @@ from studio.core.jobs import StudioError, atomic_write
 from studio.core.jobs.options import FilePicker, Options, RunsCode, find_marker
 
 FORMAT_VERSION = 1  # of the "build" object
-_DEEPEST, _LONGEST_TEXT = 16, 4096
+_MAX_DEPTH, _MAX_TEXT_LENGTH = 16, 4096
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _MODEL_OPTIONS = ("name", "type", "channel_order", "domain", "mean", "std")
 _SECTIONS = ("model", "quant", "cfg", "build", "dataset", "metric")
@@ -33,7 +33,7 @@ class ModelJson:
 
 def is_model_json(path: Path) -> bool:
     """Raises `StudioError` for a .json file that is not JSON at all."""
-    if path.suffix.lower() != ".json" or not path.is_file() or not 0 < path.stat().st_size <= LARGEST_JSON:
+    if path.suffix.lower() != ".json" or not path.is_file() or not 0 < path.stat().st_size <= MAX_JSON_BYTES:
         return False
     content = read_json(path)
     keys = set(map(plain_key, content)) if isinstance(content, dict) else set()
@@ -122,9 +122,9 @@ def _merged(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
 
 
 def _refuse_past_limits(content: Any, path: Path, depth: int = 0) -> None:
-    if depth > _DEEPEST:
-        raise StudioError(f"{path.name} is nested more than {_DEEPEST} deep.", "A model JSON needs three levels.")
-    if isinstance(content, str) and (len(content) > _LONGEST_TEXT or _NOT_TEXT.search(content)):
+    if depth > _MAX_DEPTH:
+        raise StudioError(f"{path.name} is nested more than {_MAX_DEPTH} deep.", "A model JSON needs three levels.")
+    if isinstance(content, str) and (len(content) > _MAX_TEXT_LENGTH or _NOT_TEXT.search(content)):
         raise StudioError(f"{content[:40]!r} in {path.name} is too long, or is not text.", "Type it again.")
     parts = [*content, *content.values()] if isinstance(content, dict) else content if isinstance(content, list) else ()
     for part in parts:

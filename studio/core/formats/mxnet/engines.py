@@ -87,7 +87,7 @@ def mxnet_worker(python: Path) -> AbstractContextManager[Worker]:
 
 
 def require_mxnet(python: Path) -> None:
-    """A quick look, without importing it, so that a wrong choice is refused before any work."""
+    """Refuse a Python that lacks MXNet before any work, without the cost of importing it."""
     lookup = "import importlib.util as u; print(bool(u.find_spec('mxnet')))"
     try:
         answer = subprocess.run(

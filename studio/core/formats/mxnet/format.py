@@ -1,17 +1,13 @@
-"""MXNet, read and written by this package."""
+"""MXNet, read by this package."""
 
 import re
 from pathlib import Path
-
-import onnx_ir as ir
 
 from studio.core.formats.base import ReadOptions, ReadResult, Source
 from studio.core.formats.caffe_mxnet.format import LayeredFormat, LayeredReading
 from studio.core.formats.caffe_mxnet.network import NetworkDescription
 from studio.core.formats.caffe_mxnet.paired_files import Fit
 from studio.core.formats.mxnet.options import MxnetOptions, RealMxnetOptions
-from studio.core.jobs.options import Options
-from studio.core.model import InputShape, TensorSpec, real_inputs
 from studio.core.model.io.file_checks import read_head
 from studio.core.runtime import CannotRun, Engine
 
@@ -45,7 +41,10 @@ class Mxnet(LayeredFormat):
         return MxnetBlueprint(description, weights, options)
 
     def read(self, source: Source, options: ReadOptions) -> LayeredReading:
-        _check_python(options)
+        if python := RealMxnetOptions.taken_from(options).mxnet_python:
+            from studio.core.formats.mxnet.engines import require_mxnet
+
+            require_mxnet(python)
         return super().read(source, options)
 
     def engine(self, source: Source, reading: ReadResult) -> Engine:
@@ -58,46 +57,12 @@ class Mxnet(LayeredFormat):
             "there is no MXNet here to run the source.", "To check it, name a Python that has MXNet (--mxnet-python)."
         )
 
-    def stand_in(self, source: Source, reading: ReadResult) -> Engine:
-        """For comparing and running where `engine` cannot. It is no evidence that the reading is right."""
+    def fallback_engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.mxnet.engines import ReadBackEngine
 
         return ReadBackEngine(source.title, self.runnable(reading), reading.model)
-
-    def write(self, model: ir.Model, out: Path, options: Options) -> list[Path]:
-        from studio.core.backends.mxnet import write_mxnet
-
-        _check_python(options)
-        return write_mxnet(model, *files_named(out))
-
-    def written_engine(self, paths: list[Path], model: ir.Model, options: Options) -> Engine:
-        specs = [TensorSpec.of(value) for value in real_inputs(model)]
-        shapes = [InputShape(spec.name, tuple(size or "size" for size in spec.shape or ())) for spec in specs]
-        python = RealMxnetOptions.taken_from(options).mxnet_python
-        source = Source(self, (paths[1], paths[0]))
-        reading = self.read(source, MxnetOptions(input_shapes=shapes, mxnet_python=python))
-        return self.engine(source, reading) if python else self.stand_in(source, reading)
 
     def operators(self) -> list[str]:
         from studio.core.formats.mxnet.operators import OPERATORS
 
         return sorted(OPERATORS, key=lambda name: name.lstrip("_").lower())
-
-    def written_operators(self) -> list[str]:
-        """The ONNX operators that `write` takes."""
-        from studio.core.backends.mxnet import OPERATORS
-
-        return sorted(OPERATORS)
-
-
-def _check_python(options: Options) -> None:
-    if python := RealMxnetOptions.taken_from(options).mxnet_python:
-        from studio.core.formats.mxnet.engines import require_mxnet
-
-        require_mxnet(python)
-
-
-def files_named(out: Path) -> tuple[Path, Path]:
-    """The symbol and the weights. `out` is the start of their names, or either name."""
-    start = re.sub(r"(?i)(-symbol)?\.json$|(-\d{4})?\.params$|\.onnx$", "", out.name) or "model"
-    return out.with_name(f"{start}-symbol.json"), out.with_name(f"{start}-0000.params")

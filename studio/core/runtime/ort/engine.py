@@ -8,6 +8,7 @@ import numpy as np
 from studio.core.jobs import RemoteObject, worker
 from studio.core.runtime.engine import Arrays, Parameter
 from studio.core.runtime.ort.layers import OnnxModelEngine
+from studio.core.runtime.profile import Profile
 
 ONNX_RUNTIME = "ONNX Runtime"
 
@@ -35,7 +36,15 @@ class OnnxEngine(OnnxModelEngine):
     def use_gpu(self, index: int) -> bool:
         return bool(self._remote.call("use_gpu", index))
 
+    def time(self, feeds: Arrays, seconds: float) -> list[float]:
+        return list(self._remote.call("time", feeds, seconds))
+
+    def profile(self, feeds: Arrays, seconds: float) -> Profile:
+        found: Profile = self._remote.call("profile", feeds, seconds)
+        return found
+
     @cached_property
     def _remote(self) -> RemoteObject:
         runtime = self.resources.enter_context(worker(ONNX_RUNTIME))
-        return runtime.create("studio.core.runtime.ort.local_engine:LocalEngine", self.model, self.title)
+        timing = {"threads": self.threads, "optimize": self.optimize, "side_by_side": self.side_by_side}
+        return runtime.create("studio.core.runtime.ort.local_engine:LocalEngine", self.model, self.title, **timing)

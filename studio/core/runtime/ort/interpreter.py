@@ -38,7 +38,7 @@ class Kernels:
     def run(self, kernel: bytes, operands: list[Any], fingerprints: Sequence[object], is_random: bool) -> list[Any]:
         """Each operand is an array or a stored tensor. A random node gets a new session, to start its numbers again."""
         key = (kernel, *fingerprints)
-        if (earlier := self._recall(key, operands)) is not None:
+        if (earlier := self._cached_results(key, operands)) is not None:
             return earlier
         arrays = [self.read(each) if _is_stored(each) else each for each in operands]
         with reported():
@@ -55,7 +55,7 @@ class Kernels:
         self._results.clear()
         self.read.cache_clear()
 
-    def _recall(self, key: object, operands: list[Any]) -> list[Any] | None:
+    def _cached_results(self, key: object, operands: list[Any]) -> list[Any] | None:
         if key not in self._results:
             return None
         earlier_operands, references = self._results[key]
@@ -95,7 +95,7 @@ class Interpreter:
         kernels.files.update({tensor.location: tensor.file for tensor in stored_tensors(graph.model)})
 
     def compute(self, wanted: Sequence[ir.Value], given: Values) -> Iterator[tuple[ir.Value, Any]]:
-        """The values `wanted`, in running order, from those `given`."""
+        """The values `wanted`, in topological order, from those `given`."""
         graph, values, asked = self._graph, dict(given), set(wanted)
         plan = self._plan(wanted, given)
         readers = Counter(value for node in plan for value in graph.reads[node])
@@ -145,7 +145,7 @@ class Interpreter:
         if has_bodies or node.op_identifier() in model.functions:
             proto.functions.extend(map(ir.serde.serialize_function, model.functions.values()))
         ends = [*operands, *(value for value in node.outputs if value.name)]
-        # Bodies read the values around them by name. Other nodes get plain names, to look like their kin.
+        # Bodies read the values around them by name. Other nodes get plain names, so that equal nodes share a session.
         names = {value: value.name or "" if has_bodies else f"v{index}" for index, value in enumerate(ends)}
         alone = proto.graph.node.add(op_type=node.op_type, domain=node.domain)
         if node.overload:
@@ -166,7 +166,7 @@ class Interpreter:
 
 
 def _declare(port: onnx.ValueInfoProto, value: ir.Value, operand: Any) -> None:
-    """With a type and no shape."""
+    """Declare a graph input with a type and no shape."""
     if operand is None or isinstance(operand, list):
         if value.type is not None:
             ir.serde.serialize_type_into(port.type, value.type)

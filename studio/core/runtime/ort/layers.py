@@ -19,11 +19,11 @@ from studio.core.runtime.engine import Engine, Layer
 from studio.core.runtime.ort.loop_inputs import loop_settings
 from studio.core.runtime.qparams import QuantParams
 
-_HEAD = 4096  # the bytes of a tensor that its fingerprint reads
-_HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
-_MOVES = ("Reshape", "Identity", "Unsqueeze", "Squeeze", "Flatten", "Transpose")
-_KEEPS_IDS = ("Cast", *_MOVES)
-_FEW = 8  # a constant with more values than this counts as a weight
+_HASHED_BYTES = 4096  # the bytes of a tensor that its fingerprint reads
+_HALF_FLOATS = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
+_DATA_MOVEMENT = ("Reshape", "Identity", "Unsqueeze", "Squeeze", "Flatten", "Transpose")
+_KEEPS_IDS = ("Cast", *_DATA_MOVEMENT)
+_SMALL = 8  # a constant with more values than this counts as a weight
 _DENSE = {1: "weight", 2: "bias"}
 _NORM = {1: "gamma", 2: "beta"}
 _RECURRENT = {1: "weight", 2: "recurrent weight", 3: "bias"}
@@ -62,7 +62,7 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
 
 
 def random_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
-    """Those that draw random numbers, in their bodies too."""
+    """The nodes that draw random numbers, in subgraphs too."""
     for node in nodes:
         if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) and not node.domain:
             yield node
@@ -75,7 +75,7 @@ def role_of(node: ir.Node, index: int) -> str:
 
 
 def inner_weights(node: ir.Node) -> Iterator[ir.Value]:
-    """Those that are read in its bodies, in running order."""
+    """The weights that a node's subgraphs read, in topological order."""
     for _, attribute in sorted(node.attributes.items()):
         for inner in attribute.value if attribute.type == ir.AttributeType.GRAPH else ():
             yield from (source for source in inner.inputs if source and _is_weight(source))
@@ -83,10 +83,10 @@ def inner_weights(node: ir.Node) -> Iterator[ir.Value]:
 
 
 def _is_weight(value: ir.Value) -> bool:
-    return (tensor := stored_tensor(value)) is not None and tensor.size > _FEW
+    return (tensor := stored_tensor(value)) is not None and tensor.size > _SMALL
 
 
-def _integers_of(node: ir.Node) -> tuple[ir.Value, QuantParams, np.dtype] | None:
+def _quantized_value(node: ir.Node) -> tuple[ir.Value, QuantParams, np.dtype] | None:
     """The integer tensor whose one scale and zero point the node states."""
     is_reader = node.op_type == "DequantizeLinear"
     at = 1 if is_reader else _RESULT_SCALE.get(node.op_type)
@@ -99,21 +99,21 @@ def _integers_of(node: ir.Node) -> tuple[ir.Value, QuantParams, np.dtype] | None
     return value, QuantParams(float(step.numpy().item()), int(point.flat[0])), point.dtype
 
 
-def _end_scale(end: ir.Value) -> QuantParams | None:
-    """Of an input or an output, also behind nodes that only move its values."""
+def _io_scale(end: ir.Value) -> QuantParams | None:
+    """The quantization of a model input or output, looking through reshapes and transposes."""
     is_input = end.producer() is None
     value: ir.Value | None = end
-    for _ in range(_FEW):
+    for _ in range(_SMALL):
         node = None if value is None else next(iter(value.consumers()), None) if is_input else value.producer()
-        if node is None or node.op_type not in _MOVES:
-            found = _integers_of(node) if node else None
+        if node is None or node.op_type not in _DATA_MOVEMENT:
+            found = _quantized_value(node) if node else None
             return found[1] if found and found[0] is value else None
         value = node.outputs[0] if is_input else node.inputs[0]
     return None
 
 
 class OnnxGraph:
-    """The nodes in running order, told apart into those that depend on the input and those that are constant."""
+    """The nodes in topological order, split into those that depend on the input and those that are constant."""
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
@@ -160,16 +160,16 @@ class OnnxGraph:
 
     @cached_property
     def quantization(self) -> dict[ir.Value, tuple[QuantParams, np.dtype]]:
-        """Of the integer tensors that have one scale and zero point, also after nodes that only move them."""
-        stated = filter(None, map(_integers_of, self.nodes))
+        """The scale, zero point and dtype of each per-tensor quantized value, through reshapes and transposes."""
+        stated = filter(None, map(_quantized_value, self.nodes))
         found = {value: (scale, dtype) for value, scale, dtype in stated if value in self.varying}
         for node in self.nodes:
-            if node.op_type in _MOVES and (source := node.inputs[0]) and source in found:
+            if node.op_type in _DATA_MOVEMENT and (source := node.inputs[0]) and source in found:
                 found.setdefault(node.outputs[0], found[source])
         return found
 
     def fingerprint(self, value: ir.Value) -> str:
-        """Of a constant, from its first bytes."""
+        """Hash the first 4 KB of a constant."""
         if value not in self._fingerprints:
             tensor, node = stored_tensor(value), value.producer()
             self._fingerprints[value] = _fingerprint(tensor) if tensor is not None else node.op_type if node else ""
@@ -208,9 +208,9 @@ def _as_text(attribute: ir.Attr) -> str:
 
 def _fingerprint(tensor: ir.TensorProtocol) -> str:
     if isinstance(tensor, StoredTensor):
-        head = tensor.head(_HEAD)
+        head = tensor.head(_HASHED_BYTES)
     else:
-        head = repr(tensor.numpy()).encode() if tensor.dtype == ir.DataType.STRING else tensor.tobytes()[:_HEAD]
+        head = repr(tensor.numpy()).encode() if tensor.dtype == ir.DataType.STRING else tensor.tobytes()[:_HASHED_BYTES]
     return _digest(f"{tensor.dtype}{tensor.shape}".encode() + head)
 
 
@@ -221,17 +221,20 @@ def _digest(content: bytes) -> str:
 class OnnxModelEngine(Engine):
     """What can be told of an ONNX model without running it."""
 
-    def __init__(self, model: ir.Model, title: str) -> None:
+    def __init__(
+        self, model: ir.Model, title: str, threads: int = 0, optimize: bool = True, side_by_side: bool = False
+    ) -> None:
+        """The arguments after `title` are for timing. `side_by_side` trades speed for memory in a large model."""
         inputs = real_inputs(model)
         outputs = [value.name or "" for value in model.graph.outputs]
         super().__init__(title, [TensorSpec.of(value) for value in inputs], outputs, expected_preprocessing(model))
-        self.model = model
+        self.model, self.threads, self.optimize, self.side_by_side = model, threads, optimize, side_by_side
         self.class_names = class_names_of(model)
         self.hints.table_sizes = {value.name or "": size for value in inputs if (size := _table_size(value))}
-        self.hints.values = {value.name or "": _regions(value) for value in inputs if _holds_regions(value)}
+        self.hints.values = {value.name or "": _synthetic_rois(value) for value in inputs if _is_rois(value)}
         self.loop_settings = loop_settings(model)
         self.hints.tokenizer_folders = model_folders(model)
-        self.scales = {end.name or "": scale for end in (*inputs, *model.graph.outputs) if (scale := _end_scale(end))}
+        self.scales = {end.name or "": scale for end in (*inputs, *model.graph.outputs) if (scale := _io_scale(end))}
         types = [value.dtype for value in inputs]
         for node in all_nodes(model):
             self.quantized |= node.op_type.endswith(("izeLinear", "Integer", "NBits")) or node.op_type in _RESULT_SCALE
@@ -239,7 +242,7 @@ class OnnxModelEngine(Engine):
                 types.append(node.attributes.get_int("to"))  # type: ignore[arg-type]
             elif node.op_type in ("Conv", "MatMul", "Gemm", "Gather"):
                 types += [source.const_value.dtype for source in node.inputs if source and source.const_value]
-        self.narrowest_float = next((name for dtype, name in _HALVES.items() if dtype in types), "float32")
+        self.narrowest_float = next((name for dtype, name in _HALF_FLOATS.items() if dtype in types), "float32")
 
     @cached_property
     def graph(self) -> OnnxGraph:
@@ -249,21 +252,21 @@ class OnnxModelEngine(Engine):
         return self.graph.layers
 
 
-def _holds_regions(value: ir.Value) -> bool:
+def _is_rois(value: ir.Value) -> bool:
     reshaped = [node.outputs[0] for node in value.consumers() if node.op_type == "Reshape"]
     uses = [(node.op_type, index) for each in (value, *reshaped) for node, index in each.uses()]
     return ("MaxRoiPool", 1) in uses and TensorSpec.of(value).is_static
 
 
-def _regions(value: ir.Value) -> np.ndarray:
-    """Boxes in the first picture. Plain random numbers would name pictures that the batch does not have."""
+def _synthetic_rois(value: ir.Value) -> np.ndarray:
+    """Synthetic ROIs in the first image. Plain random numbers would name images that the batch does not have."""
     shape = value.shape.numpy() if value.shape else (5,)
     corners = np.random.default_rng(0).integers(0, 100, (math.prod(shape) // 5, 4)) + np.array([0, 0, 100, 100])
     return np.resize(np.insert(corners, 0, 0, axis=1), shape).astype(np.float32)
 
 
 def _table_size(ids: ir.Value) -> int | None:
-    """The fewest rows among the tables in which an input is looked up."""
+    """The size of the smallest embedding table that an input indexes."""
     sizes, waiting, seen = [], [ids], {ids}
     while waiting:
         for node, index in waiting.pop().uses():

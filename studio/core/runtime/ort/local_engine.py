@@ -9,17 +9,22 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.jobs import WorkerFailure
-from studio.core.runtime.engine import INNER_WEIGHT, Arrays, Parameter
+from studio.core.model import copy_model
+from studio.core.runtime.engine import INNER_WEIGHT, Arrays, Parameter, Traits
 from studio.core.runtime.ort.interpreter import Interpreter, Kernels, Values
 from studio.core.runtime.ort.layers import OnnxModelEngine, inner_weights, random_nodes, role_of
+from studio.core.runtime.ort.profiling import time_nodes
 from studio.core.runtime.ort.session import as_array, gpu_works, reported, session_for, session_options, spare_memory
+from studio.core.runtime.profile import Profile
+from studio.core.runtime.timing import time_calls
 
 
 class LocalEngine(OnnxModelEngine):
-    def __init__(self, model: ir.Model, title: str, kernels: Kernels | None = None) -> None:
-        super().__init__(model, title)
+    def __init__(self, model: ir.Model, title: str, kernels: Kernels | None = None, **timing: Any) -> None:
+        super().__init__(model, title, **timing)
         self._kernels = kernels or Kernels()
         self._session: Any = None
+        self._timed_session: Any = None
         self._refusal: WorkerFailure | None = None
         self._is_random = _seed(model)
 
@@ -66,8 +71,20 @@ class LocalEngine(OnnxModelEngine):
             self._kernels.gpu, self._session = index, None
         return self._kernels.gpu == index
 
+    def time(self, feeds: Arrays, seconds: float) -> list[float]:
+        with reported():
+            if self._timed_session is None:  # with the runtime's usual options, where `run` saves memory
+                options = session_options(self.optimize, self.threads)
+                options = spare_memory(options, self.model) if self.side_by_side else options
+                self._timed_session = session_for(self.model, options)
+            return time_calls(lambda: self._timed_session.run(None, feeds), seconds)
+
+    def profile(self, feeds: Arrays, seconds: float) -> Profile:
+        self.close()  # each session holds all the weights
+        return time_nodes(copy_model(self.model), feeds, self.optimize, self.threads, seconds)
+
     def close(self) -> None:
-        self._session = None
+        self._session = self._timed_session = None
         self._kernels.forget()
 
     @cached_property
@@ -97,7 +114,7 @@ class LocalEngine(OnnxModelEngine):
 
 
 def _seed(model: ir.Model) -> bool:
-    """Has two versions of a model draw the same random numbers. Returns whether it draws any."""
+    """Seed the random nodes, so that two versions of a model draw alike. Return whether there are any."""
     nodes = [node for graph in (model.graph, *model.functions.values()) for node in random_nodes(graph)]
     for number, node in enumerate(nodes, 1):
         if "seed" not in node.attributes:
@@ -106,7 +123,7 @@ def _seed(model: ir.Model) -> bool:
 
 
 @contextmanager
-def open_together(described: list[tuple[ir.Model, str, dict[str, Any]]]) -> Iterator[list[LocalEngine]]:
+def open_together(described: list[tuple[ir.Model, str, Traits]]) -> Iterator[list[LocalEngine]]:
     """Engines that share their kernels, from each one's model, title and traits."""
     kernels = Kernels()
     with ExitStack() as stack:

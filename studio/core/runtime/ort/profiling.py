@@ -17,15 +17,15 @@ from studio.core.runtime.profile import NodeTime, Profile
 
 _MARK = re.compile(r"<(\d+)>")
 _INNER = "<inner>"
-_LONGEST_MERGER = 6
-_SECONDS, _FEWEST_RUNS, _MOST_RUNS, _MOST_EVENTS = 1.5, 3, 25, 200_000
+_MAX_FUSED = 6
+_MIN_RUNS, _MAX_RUNS, _MAX_EVENTS = 3, 25, 200_000
 
 
-def time_nodes(model: ir.Model, feeds: Arrays, optimize: bool, threads: int) -> Profile:
-    """`model` is this worker's own copy."""
+def time_nodes(model: ir.Model, feeds: Arrays, optimize: bool, threads: int, duration: float) -> Profile:
+    """Renames the nodes of `model`, so give it a copy."""
     nodes = list(model.graph)
     names = {node: (node.name or node.outputs[0].name or "", node.outputs[0].name or "") for node in nodes}
-    _mark(model)
+    _number_nodes(model)
     marked_outputs = {value.name: index for index, node in enumerate(model.graph) for value in node.outputs}
     with scratch_folder() as folder, reported():
         options = session_options(optimize, threads)
@@ -33,9 +33,9 @@ def time_nodes(model: ir.Model, feeds: Arrays, optimize: bool, threads: int) -> 
         session = session_for(model, options)
         session.run(None, feeds)
         runs, start = 0, time.monotonic()
-        most = min(_MOST_RUNS, _MOST_EVENTS // max(len(nodes), 1))
-        while runs < _FEWEST_RUNS or (runs < most and time.monotonic() - start < _SECONDS):
-            report("Timing the nodes", min((time.monotonic() - start) / _SECONDS, 1))
+        max_runs = min(_MAX_RUNS, _MAX_EVENTS // max(len(nodes), 1))
+        while runs < _MIN_RUNS or (runs < max_runs and time.monotonic() - start < duration):
+            report("Timing the nodes", min((time.monotonic() - start) / duration, 1))
             session.run(None, feeds)
             runs += 1
         events = json.loads(Path(session.end_profiling()).read_text(encoding="utf-8"), strict=False)
@@ -49,25 +49,25 @@ def time_nodes(model: ir.Model, feeds: Arrays, optimize: bool, threads: int) -> 
         mark = _MARK.search(kernel)
         index = int(mark[1]) if mark else marked_outputs.get(kernel.removesuffix("_nchwc"))
         name, tensor = (
-            (f"{operator}, made by the runtime", "") if index is None else names[_chief(nodes[index], operator)]
+            (f"{operator}, made by the runtime", "") if index is None else names[_main_node(nodes[index], operator)]
         )
         timed.append(NodeTime(name, operator, statistics.median(seconds[1:] or seconds), tensor))
     return Profile(timed, runs)
 
 
-def _chief(named: ir.Node, operator: str) -> ir.Node:
+def _main_node(named: ir.Node, operator: str) -> ir.Node:
     """A convolution that was merged with its Relu goes by the Relu's name, but the time is the convolution's."""
     chain = [named]
     for node in chain:
         if node.op_type == operator.removeprefix("Fused").removeprefix("QLinear"):
             return node
-        if len(chain) < _LONGEST_MERGER:
+        if len(chain) < _MAX_FUSED:
             chain += [source for source in node.predecessors() if len(source.successors()) == 1]
     return named
 
 
-def _mark(model: ir.Model) -> None:
-    """The runtime names a merged node after one of its parts or their tensors, so those are given marks to know."""
+def _number_nodes(model: ir.Model) -> None:
+    """The runtime names a merged node after one of its parts or their tensors, so number those."""
     for number, node in enumerate(all_nodes(model)):
         if node.graph is not model.graph and not isinstance(node.graph, ir.Function):
             node.name = f"{_INNER}{number}"  # a body's time is counted in its If or Loop

@@ -23,8 +23,8 @@ from studio.core.model.io.weight_files import on_one_drive
 _GPU_PROVIDERS = {"CUDAExecutionProvider": {"use_tf32": 0}, "MIGraphXExecutionProvider": {}, "DmlExecutionProvider": {}}
 # Where 8-bit products could overflow (x86 without VNNI), this has the runtime use exact kernels.
 _EXACT_INTEGERS = "session.x64quantprecision"
-_LARGEST_COPIED = 1 << 30
-_CODE_PLACES = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ")
+_MAX_PREPACKED_BYTES = 1 << 30
+_CPP_LOCATIONS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ")
 
 
 def open_session(model: ir.Model, optimize: bool = True, threads: int = 0) -> ort.InferenceSession:
@@ -44,7 +44,7 @@ def session_options(optimize: bool = True, threads: int = 0) -> ort.SessionOptio
 
 def spare_memory(options: ort.SessionOptions, model: ir.Model) -> ort.SessionOptions:
     """For models that run side by side: large weights stay mapped from their file, and get no faster copy."""
-    if sum(tensor.nbytes for tensor in stored_tensors(model)) > _LARGEST_COPIED:
+    if sum(tensor.nbytes for tensor in stored_tensors(model)) > _MAX_PREPACKED_BYTES:
         options.add_session_config_entry("session.disable_prepacking", "1")
     return options
 
@@ -75,8 +75,8 @@ def session_for_proto(
 
 
 def providers_for(gpu: int | None) -> list[Any]:
-    offered = [] if gpu is None else [name for name in _GPU_PROVIDERS if name in ort.get_available_providers()]
-    return [*((name, {"device_id": gpu, **_GPU_PROVIDERS[name]}) for name in offered[:1]), "CPUExecutionProvider"]
+    available = [] if gpu is None else [name for name in _GPU_PROVIDERS if name in ort.get_available_providers()]
+    return [*((name, {"device_id": gpu, **_GPU_PROVIDERS[name]}) for name in available[:1]), "CPUExecutionProvider"]
 
 
 def gpu_works(index: int) -> bool:
@@ -99,7 +99,7 @@ def reported() -> Iterator[None]:
     except (StudioError, MemoryError):
         raise
     except Exception as error:
-        reason = _CODE_PLACES.sub("", " ".join(str(error).split()))[:400].rstrip(". ")
+        reason = _CPP_LOCATIONS.sub("", " ".join(str(error).split()))[:400].rstrip(". ")
         advice = ""
         if "Unsupported model IR version" in reason or "under development" in reason:
             advice = "The model is in a newer version of ONNX than can be run here. Export it with an older opset."

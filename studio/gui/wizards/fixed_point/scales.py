@@ -14,9 +14,9 @@ _ABOUT_SCALES = "The scale is the number of binary digits after the point: more 
 class ScalePlot(ErrorPlot):
     picked = Signal(int)
 
-    def __init__(self, study: ScaleSweep) -> None:
+    def __init__(self, sweep: ScaleSweep) -> None:
         super().__init__("Relative error against scale")
-        self.study, scales = study, scales_for(study.bits)
+        self.sweep, scales = sweep, scales_for(sweep.bits)
         self.setFixedHeight(230)
         self.setMouseEnabled(x=False, y=False)
         self.hideButtons()
@@ -27,11 +27,11 @@ class ScalePlot(ErrorPlot):
         self.draw()
 
     def add_all_series(self) -> None:
-        theme, trials = colors(), self.study.trials
+        theme, trials = colors(), self.sweep.trials
         fitting = [trial for trial in trials if not trial.overflows]
         for name, shown, color, symbol, size in (
             ("Error", fitting, theme.accent, "o", 6),
-            ("Recommended", [trial for trial in trials if trial is self.study.recommended], theme.good, "star", 17),
+            ("Recommended", [trial for trial in trials if trial is self.sweep.recommended], theme.good, "star", 17),
             ("Only just fits", [trial for trial in fitting if not trial.is_safe], theme.warning, "t1", 12),
             ("Overflows", [trial for trial in trials if trial.overflows], theme.bad, "x", 12),
         ):
@@ -45,19 +45,19 @@ class ScalePlot(ErrorPlot):
 class ScaleChooser(QWidget):
     changed = Signal()
 
-    def __init__(self, study: ScaleSweep) -> None:
+    def __init__(self, sweep: ScaleSweep) -> None:
         super().__init__()
-        self.study, self.plot, self.finding = study, ScalePlot(study), Banner()
-        scales, best = scales_for(study.bits), study.recommended
+        self.sweep, self.plot, self.finding = sweep, ScalePlot(sweep), Banner()
+        scales, best = scales_for(sweep.bits), sweep.recommended
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self.slider.setRange(scales[0], scales[-1])
         self.slider.setPageStep(1)
         self.slider.setAccessibleName("Scale")
-        self.slider.setValue((best or min(study.trials, key=lambda trial: trial.error)).scale)
+        self.slider.setValue((best or min(sweep.trials, key=lambda trial: trial.error)).scale)
         self._caption = label(role="heading")
         self._caption.setFixedWidth(70)
-        caution = " Real inputs may give larger numbers: go back and choose some." if study.made_up else ""
-        self.advice = label(f"{study.sentence()}{caution}")
+        caution = " Real inputs may give larger numbers: go back and choose some." if sweep.made_up else ""
+        self.advice = label(f"{sweep.sentence()}{caution}")
         row = QHBoxLayout()
         row.addWidget(self._caption)
         row.addWidget(self.slider, 1)
@@ -80,8 +80,8 @@ class ScaleChooser(QWidget):
     def _show_scale(self) -> None:
         self._caption.setText(f"Scale {self.scale}")
         self.plot.marker.setValue(self.scale)
-        if trial := self.study.trial(self.scale):
-            is_good = trial.is_safe and trial.error <= self.study.goal
+        if trial := self.sweep.trial(self.scale):
+            is_good = trial.is_safe and trial.error <= self.sweep.goal
             kind: Kind = "bad" if trial.overflows else "good" if is_good else "warning"
             self.finding.show_message(trial.sentence(), kind)
         else:

@@ -3,19 +3,14 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from studio.core.backends.athos.lowering import Unsupported, layer_name
+from studio.core.backends.athos.backend import AthosBackend, FixedPointExport
 from studio.core.backends.athos.manifest import MANIFEST
 from studio.core.backends.athos.scale_search import ScaleSweep
+from studio.core.backends.exporter import layer_name
+from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import refuse_unwritable
-from studio.core.workflows.export_fixed import (
-    Exporter,
-    ExportFixedOptions,
-    FixedPointExport,
-    fitted_to_folder,
-    model_to_export,
-    require_place,
-)
+from studio.core.workflows.export_fixed import ExportFixedOptions, fitted_to_folder, model_to_export, require_place
 from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison import show_comparison
@@ -52,17 +47,17 @@ class FixedPointWizard(TaskDialog):
         self.form = OptionsForm(ExportFixedOptions, {"out": pickers.free_name(place, "-athos")}, only=_FIELDS)
         self.ends = OptionsForm(ExportFixedOptions, only=["output_names"], choices=tensors)
         self.ends.hide()
-        self._cut_button = button("Export the part before them", self._stop_before_obstacles)
-        self._last_tensors: list[str] = []
+        self._cut_button = button("Export the part before them", self._cut_before_unsupported)
+        self._cut_points: list[str] = []
         self.problem.row.addWidget(self._cut_button)
         self.button_row.addWidget(self.export_button)
         for part in (self.samples, self.ends, self.form):
             self.body.addWidget(part)
-        self.form.changed.connect(self._name_the_button)
+        self.form.changed.connect(self._update_run_button)
         self.resize(760, 300)
         self._mark([])
 
-    def work(self) -> Callable[[], tuple[Exporter, ScaleSweep] | FixedPointExport] | None:
+    def work(self) -> Callable[[], tuple[AthosBackend, ScaleSweep] | FixedPointExport] | None:
         self._tab.test_data = self.samples.options()
         given = {**self._tab.test_data.given(), **self.ends.values()}
         options = self._options = fitted_to_folder(self.form.options(source=self.document.loaded.source.path, **given))
@@ -71,15 +66,15 @@ class FixedPointWizard(TaskDialog):
             return None
         self._mark([])
 
-        def study_or_export() -> tuple[Exporter, ScaleSweep] | FixedPointExport:
+        def sweep_or_export() -> tuple[AthosBackend, ScaleSweep] | FixedPointExport:
             model = model_to_export(self.document, options.original_layout, options.output_names)
-            exporter = Exporter.of(model, options)
-            is_settled = options.scale is not None or options.part != "all"
-            return exporter.export(options) if is_settled else (exporter, exporter.study(options))
+            backend = AthosBackend(model, options)
+            has_scale = options.scale is not None or options.part != "all"
+            return backend.export(options.scale) if has_scale else (backend, backend.sweep())
 
-        return study_or_export
+        return sweep_or_export
 
-    def show_result(self, result: tuple[Exporter, ScaleSweep] | FixedPointExport) -> None:
+    def show_result(self, result: tuple[AthosBackend, ScaleSweep] | FixedPointExport) -> None:
         if isinstance(result, FixedPointExport):
             self._show_export(result)
         else:
@@ -87,16 +82,16 @@ class FixedPointWizard(TaskDialog):
 
     def show_problem(self, error: StudioError) -> None:
         super().show_problem(error)
-        self._last_tensors = error.last_tensors if isinstance(error, Unsupported) else []
-        self._cut_button.setVisible(bool(self._last_tensors))
-        if isinstance(error, Unsupported):
-            self._mark(error.layers)
+        self._cut_points = error.cut_points if isinstance(error, UnsupportedModel) else []
+        self._cut_button.setVisible(bool(self._cut_points))
+        if isinstance(error, UnsupportedModel):
+            self._mark(node.node for node in error.nodes)
 
     def _turn_to(self, page: int) -> None:
         super()._turn_to(page)
         self.export_button.hide()
 
-    def _name_the_button(self) -> None:
+    def _update_run_button(self) -> None:
         values = self.form.values()
         self.run_button.setText("Export" if values.keys() & {"scale", "write", "weights"} else "Next")
 
@@ -109,13 +104,13 @@ class FixedPointWizard(TaskDialog):
         question = f"Replace the export in {options.out.name}?"
         return bool(messages.ask(self, question, "That folder already holds one.", ["Replace"]))
 
-    def _stop_before_obstacles(self) -> None:
-        self.ends.set_values({"output_names": self._last_tensors})
+    def _cut_before_unsupported(self) -> None:
+        self.ends.set_values({"output_names": self._cut_points})
         self.ends.show()
         self.start()
 
-    def _show_scales(self, exporter: Exporter, study: ScaleSweep) -> None:
-        self._exporter, self.chooser = exporter, ScaleChooser(study)
+    def _show_scales(self, backend: AthosBackend, sweep: ScaleSweep) -> None:
+        self._backend, self.chooser = backend, ScaleChooser(sweep)
         self.result_body.addWidget(self.chooser)
         self.chooser.changed.connect(self._mark_overflows)
         self._mark_overflows()
@@ -126,11 +121,11 @@ class FixedPointWizard(TaskDialog):
         self.chooser.slider.setFocus()
 
     def _mark_overflows(self) -> None:
-        trial = self.chooser.study.trial(self.chooser.scale)
+        trial = self.chooser.sweep.trial(self.chooser.scale)
         self._mark(trial.overflows if trial else [])
 
     def _export_at_chosen_scale(self) -> None:
-        self.run(partial(self._exporter.export, self._options.replace(scale=self.chooser.scale)), self._show_export)
+        self.run(partial(self._backend.export, self.chooser.scale), self._show_export)
 
     def _show_export(self, result: FixedPointExport) -> None:
         self.verdict, comparison = Banner(), result.comparison

@@ -5,16 +5,10 @@ from collections.abc import Callable, Sequence
 from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
 
 from studio.core.backends.library.build_input import BuildResult
-from studio.core.backends.library.manifest import Manifest, Timing
-from studio.core.backends.library.running.timing import (
-    KERNEL_HEADINGS,
-    kernel_row,
-    slowest_kernels,
-    threads_text,
-    time_text,
-)
+from studio.core.backends.library.manifest import Manifest
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import size_text
+from studio.core.runtime.timing import KERNEL_HEADINGS, Timing, kernel_row, threads_text, time_text
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, Folded, button, label, note_label, table
 from studio.gui.wizards.library.queue import fit_rows
@@ -24,7 +18,7 @@ _WIDEST_KERNEL = 345  # leaves room for the nodes
 
 
 class ResultCard(QWidget):
-    """`select_nodes` hears of the nodes of a kernel that is clicked."""
+    """`select_nodes` is called with the nodes of a kernel that is clicked."""
 
     def __init__(
         self,
@@ -46,7 +40,7 @@ class ResultCard(QWidget):
                 self.verdict.row.addWidget(button("Details", lambda: messages.show_error(self, result)))
             return
         self.verdict.show_verdict(result.verdict)
-        timing = result.deploy.check.timing if result.deploy else None
+        timing = result.manifest.check.timing if result.manifest else None
         self._add_figures(result, timing)
         for note in result.notes:
             self.column.addWidget(note_label(note))
@@ -59,19 +53,19 @@ class ResultCard(QWidget):
         else:
             advice = "Nothing was saved. Among the options, a debug build names the first layer that goes wrong."
             self.column.addWidget(label(advice, "muted"))
-        if result.deploy and timing:
-            self._add_kernels(result.deploy, timing, select_nodes).set_open(is_alone)
-        elif result.deploy and result.files:
+        if result.manifest and timing:
+            self._add_kernels(result.manifest, timing, select_nodes).set_open(is_alone)
+        elif result.manifest and result.files:
             advice = f"For the time of a run and of each kernel, copy {result.name}_selftest to the device and run it."
             self.column.addWidget(label(advice, "hint"))
 
     def _add_figures(self, built: BuildResult, timing: Timing | None) -> None:
         if built.library:
             self.figures["Library"] = size_text(built.library.stat().st_size)
-        if built.library and built.deploy:
-            self.figures["Working memory"] = size_text(built.deploy.build.memory_bytes)
+        if built.library and built.manifest:
+            self.figures["Working memory"] = size_text(built.manifest.build.memory_bytes)
         if timing:
-            where = "OpenCL" if built.target.accelerator == "gpu" else threads_text(timing.threads)
+            where = "OpenCL" if built.target.uses_opencl else threads_text(timing.threads)
             self.figures[f"One run, {where}"] = time_text(timing.seconds)
         if timing and timing.onnx_runtime_seconds:
             self.figures["ONNX Runtime"] = time_text(timing.onnx_runtime_seconds)
@@ -86,8 +80,10 @@ class ResultCard(QWidget):
             grid.setColumnStretch(column, 1)
         self.column.addLayout(grid)
 
-    def _add_kernels(self, deploy: Manifest, timing: Timing, select_nodes: Callable[[Sequence[str]], object]) -> Folded:
-        kernels = slowest_kernels(deploy, timing)
+    def _add_kernels(
+        self, manifest: Manifest, timing: Timing, select_nodes: Callable[[Sequence[str]], object]
+    ) -> Folded:
+        kernels = manifest.slowest_kernels(timing)
         self.kernels = table(KERNEL_HEADINGS, map(kernel_row, kernels))
         described = KERNEL_HEADINGS.index("Kernel")
         self.kernels.setColumnWidth(described, min(self.kernels.columnWidth(described), _WIDEST_KERNEL))

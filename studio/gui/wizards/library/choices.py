@@ -20,16 +20,7 @@ from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.widgets.basic import label, plain_caption, plain_tip
 
 _CUSTOM = "Another device"
-_PROCESSORS = (
-    "cortex-a53",
-    "cortex-a55",
-    "cortex-a72",
-    "cortex-a76",
-    "cortex-a78",
-    "x86-64-v2",
-    "x86-64-v3",
-    "x86-64-v4",
-)
+_PROCESSORS = [*(f"cortex-a{number}" for number in (53, 55, 72, 76, 78)), "x86-64-v2", "x86-64-v3", "x86-64-v4"]
 
 
 def titled(title: str, *parts: QWidget) -> QHBoxLayout:
@@ -66,7 +57,7 @@ class ModelChoice:
         return self.origin.document.path or self.origin.document.loaded.source.path
 
     def files(self) -> Sequence[Path]:
-        """Those that hold this very model; none if it has unsaved changes."""
+        """The files that hold this model; none if it has unsaved changes."""
         if isinstance(self.origin, Source):
             return self.origin.paths
         document = self.origin.document
@@ -103,7 +94,7 @@ class ModelPicker(QWidget):
         for part in (self.combo, self.bar, self._hint):
             column.addWidget(part)
         self.combo.currentIndexChanged.connect(lambda index: self._take([self._known[index]]))
-        self.bar.currentChanged.connect(lambda index: self.turn_to(self.chosen[index]))
+        self.bar.currentChanged.connect(lambda index: self.show_choice(self.chosen[index]))
         self.bar.tabCloseRequested.connect(lambda index: self._take(self.chosen[:index] + self.chosen[index + 1 :]))
         self._take(self.chosen)
 
@@ -116,7 +107,7 @@ class ModelPicker(QWidget):
         picked = [self._choice_of(source) for source in sources]
         self._take(list(dict.fromkeys([*(self.chosen if adding else ()), *picked])), picked[0])
 
-    def turn_to(self, choice: ModelChoice) -> None:
+    def show_choice(self, choice: ModelChoice) -> None:
         self.choice = choice
         with QSignalBlocker(self.bar):
             self.bar.setCurrentIndex(self.chosen.index(choice))
@@ -148,7 +139,7 @@ class ModelPicker(QWidget):
         for part in (self.bar, self._hint):
             part.setVisible(len(chosen) > 1)
         if chosen:
-            self.turn_to(shown or chosen[0])
+            self.show_choice(shown or chosen[0])
 
 
 class TargetPicker(QWidget):

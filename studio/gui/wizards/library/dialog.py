@@ -1,7 +1,6 @@
 """Builds the open model, or a queue of models and targets."""
 
 import contextlib
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,12 +10,12 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QPushButton
 
 from studio.core.backends.library.build_input import BuildResult
-from studio.core.backends.library.compiling import CannotBuild
 from studio.core.backends.library.manifest import is_manifest
-from studio.core.backends.library.options import VENDOR_NOTICE
 from studio.core.backends.semidrive.model_json import is_model_json
+from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.formats import Source
 from studio.core.jobs import StudioError, as_studio_error, report
+from studio.core.jobs.progress import current_job
 from studio.core.workflows.build import find_unsupported
 from studio.core.workflows.build_plan import BuildRequest, models_among, refuse_clashes, source_of
 from studio.gui.app.tab import Tab
@@ -25,7 +24,7 @@ from studio.gui.background.jobs import RunningJob, in_background
 from studio.gui.panels.comparison import show_comparison
 from studio.gui.panels.try_it import try_a_file
 from studio.gui.widgets import messages, pickers
-from studio.gui.widgets.basic import Banner, button, label
+from studio.gui.widgets.basic import Banner, button
 from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.wizards.library.card import ResultCard
 from studio.gui.wizards.library.form import BuildForm
@@ -33,7 +32,7 @@ from studio.gui.wizards.library.queue import Entry, QueueView
 
 _SETTINGS_FILTER = "Model JSON (*.json)"
 _MARKS = "build"
-_TYPING_PAUSE = 400  # milliseconds
+_DEBOUNCE = 400  # milliseconds
 
 
 def open_build(window: MainWindow, settings_file: Path | None = None) -> None:
@@ -54,7 +53,7 @@ class BuildDialog(TaskDialog):
         self.queue, self._running = QueueView(removable=True), QueueView(removable=False)
         self._show_on_graph = button("Show on the graph", self.reject)
         self.obstacles.row.addWidget(self._show_on_graph)
-        for part in (self.obstacles, self.notice, self.queue, self.form, label(VENDOR_NOTICE, "hint")):
+        for part in (self.obstacles, self.notice, self.queue, self.form):
             self.body.addWidget(part)
         self.progress_body.insertWidget(0, self._running)
         self._settings_buttons = [
@@ -68,14 +67,14 @@ class BuildDialog(TaskDialog):
         for place, made in zip((0, 1, 5), self._settings_buttons, strict=True):
             self.button_row.insertWidget(place, made)
         self.queue.removed.connect(lambda gone: self._show_queue([e for e in self.queue.entries if e is not gone]))
-        self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE)
-        self._pause.timeout.connect(self._look_for_obstacles)
-        self.form.changed.connect(self._pause.start)
+        self._debounce = QTimer(self, singleShot=True, interval=_DEBOUNCE)
+        self._debounce.timeout.connect(self._find_unsupported)
+        self.form.changed.connect(self._debounce.start)
         self.form.picked.connect(self.take_files)
-        self.form.models.changed.connect(self._name_the_button)
+        self.form.models.changed.connect(self._update_run_button)
         self.setAcceptDrops(True)
         self.resize(820, 300)
-        self._look_for_obstacles()
+        self._find_unsupported()
 
     def load_settings(self, path: Path) -> None:
         def load() -> None:
@@ -101,20 +100,21 @@ class BuildDialog(TaskDialog):
         self.take_files([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()], adding=True)
 
     def work(self) -> Callable[[], list[Entry]] | None:
-        entries = self.queue.entries or self._present_entries()
+        entries = self.queue.entries or self._entries_from_form()
         if not entries:
             return None
         refuse_clashes([entry.request for entry in entries])
         tools, search = self.form.tools.options(), self._search
-        self._pause.stop()
+        self._debounce.stop()
         self.form.remember()
         self._running.show_entries([Entry(entry.request, entry.tab) for entry in entries])
         self._running.setVisible(len(entries) > 1)
 
         def build() -> list[Entry]:
-            while search and search.state == "running":  # its compiler is loading; a second would be no quicker
+            if search and search.state == "running":  # its compiler is loading; a second would be no quicker
                 report("Starting the compiler")
-                time.sleep(0.05)
+                with current_job().stopping(search.cancel):
+                    search.wait()
             results = self._running.build_all(tools)
             if len(results) == 1 and isinstance(results[0].result, StudioError):
                 raise results[0].result
@@ -129,24 +129,24 @@ class BuildDialog(TaskDialog):
             title = f"{entry.request.name}, for {entry.request.given.target.title}"
             self.cards.append(ResultCard(title, entry.result, partial(self._select_nodes, entry.tab), len(result) == 1))
             self.result_body.addWidget(self.cards[-1])
-            if isinstance(entry.result, CannotBuild):
+            if isinstance(entry.result, UnsupportedModel):
                 self._mark(entry.tab, entry.result)
             elif isinstance(entry.result, BuildResult):
-                self._offer_next_steps(self.cards[-1], entry.result)
+                self._add_result_buttons(self.cards[-1], entry.result)
 
-    def _offer_next_steps(self, card: ResultCard, built: BuildResult) -> None:
+    def _add_result_buttons(self, card: ResultCard, built: BuildResult) -> None:
         if not (built.comparison and built.files):
             return
-        if built.deploy is None or built.deploy.build.layers:
+        if built.manifest is None or built.manifest.build.layers:
             card.top.insertWidget(
                 1, button("Compare layers", partial(show_comparison, self.main_window, built.comparison))
             )
-        if deploy_file := next(filter(is_manifest, built.files), None):
-            card.top.insertWidget(1, button("Try it", partial(try_a_file, self.main_window, deploy_file)))
+        if manifest_file := next(filter(is_manifest, built.files), None):
+            card.top.insertWidget(1, button("Try it", partial(try_a_file, self.main_window, manifest_file)))
 
     def show_problem(self, error: StudioError) -> None:
-        if isinstance(error, CannotBuild) and not self.queue.entries:
-            self._show_obstacles(error)
+        if isinstance(error, UnsupportedModel) and not self.queue.entries:
+            self._show_unsupported(error)
         else:
             super().show_problem(error)
 
@@ -173,7 +173,7 @@ class BuildDialog(TaskDialog):
         except (StudioError, OSError) as error:
             self.show_problem(as_studio_error(error))
 
-    def _present_entries(self) -> list[Entry]:
+    def _entries_from_form(self) -> list[Entry]:
         self.form.models.required()
         entries = [Entry(self.form.request(choice), choice.tab) for choice in self.form.models.chosen]
         return [entry for entry in entries if self._may_read(entry.request)]
@@ -185,15 +185,15 @@ class BuildDialog(TaskDialog):
         return not question or bool(messages.ask(self, question, "", ["Run it"]))
 
     def _add_to_queue(self) -> None:
-        entries = [*self.queue.entries, *self._present_entries()]
+        entries = [*self.queue.entries, *self._entries_from_form()]
         refuse_clashes([entry.request for entry in entries])
         self._show_queue(entries)
 
     def _show_queue(self, entries: list[Entry]) -> None:
         self.queue.show_entries(entries)
-        self._name_the_button()
+        self._update_run_button()
 
-    def _name_the_button(self) -> None:
+    def _update_run_button(self) -> None:
         queued, chosen = len(self.queue.entries), len(self.form.models.chosen)
         self.run_button.setText(
             f"Build the queue ({queued})" if queued else f"Build {chosen} models" if chosen > 1 else "Build"
@@ -209,27 +209,28 @@ class BuildDialog(TaskDialog):
             self.form.save(path)
             self.notice.show_message(f"Saved the settings that are shown, without any queue, as {path}.", "good")
 
-    def _look_for_obstacles(self) -> None:
+    def _find_unsupported(self) -> None:
         """For an open model, the nodes that cannot be built are found while the user is still choosing."""
         self._is_search_stale = self._search is not None and self._search.state == "running"
         choice = self.form.models.choice
         if self._is_search_stale:
             return
-        self._show_obstacles(None)
+        self._show_unsupported(None)
         with contextlib.suppress(StudioError):  # settings that are half typed; Build reports them
-            if choice and choice.tab and not (request := self.form.request()).given.is_for_vendor:
+            if choice and choice.tab:
+                request = self.form.request()
                 self._search = in_background(self, lambda: find_unsupported(request), self._search_ended)
                 self._search.finished.connect(self._search_again_if_stale)
 
-    def _search_ended(self, obstacles: CannotBuild | None) -> None:
+    def _search_ended(self, obstacles: UnsupportedModel | None) -> None:
         if not self._is_search_stale:
-            self._show_obstacles(obstacles)
+            self._show_unsupported(obstacles)
 
     def _search_again_if_stale(self) -> None:
         if self._is_search_stale and self.run_button.isVisible():
-            self._look_for_obstacles()
+            self._find_unsupported()
 
-    def _show_obstacles(self, obstacles: CannotBuild | None) -> None:
+    def _show_unsupported(self, obstacles: UnsupportedModel | None) -> None:
         tab = self.form.models.choice.tab if self.form.models.choice else None
         self.obstacles.show_message(f"{obstacles.message}{obstacles.advice}" if obstacles else "", "bad")
         self._show_on_graph.setVisible(tab is not None)
@@ -237,7 +238,7 @@ class BuildDialog(TaskDialog):
             self.form.fields.more.set_open(True)
         self._mark(tab, obstacles)
 
-    def _mark(self, tab: Tab | None, obstacles: CannotBuild | None) -> None:
+    def _mark(self, tab: Tab | None, obstacles: UnsupportedModel | None) -> None:
         if tab is None or tab not in self.main_window.tabs:
             return
         tab.canvas.set_marks({node.output: "error" for node in obstacles.nodes} if obstacles else {}, _MARKS)

@@ -9,55 +9,39 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from studio.core.backends.library.build_input import BuildInput
-from studio.core.backends.library.options import TargetOptions, ToolchainOptions
+from studio.core.backends.library.options import TargetOptions
 from studio.core.backends.semidrive.model_json import read_model_json, write_model_json
+from studio.core.backends.semidrive.options import NOTICE, SYSTEMS, SemiDriveOptions
 from studio.core.formats import Source
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape
-from studio.core.workflows.build_plan import (
-    BuildRequest,
-    BuildSettings,
-    default_name,
-    settings_to_offer,
-    shapes_to_offer,
-    source_of,
-)
+from studio.core.workflows import build_plan
+from studio.core.workflows.build_plan import BuildRequest, BuildSettings, BuildTools, default_name, source_of
 from studio.gui.app import files
 from studio.gui.app.settings import settings
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
 from studio.gui.forms import OptionsForm
 from studio.gui.widgets import pickers
-from studio.gui.widgets.basic import button
+from studio.gui.widgets.basic import button, label
 from studio.gui.wizards.library.choices import ModelChoice, ModelPicker, TargetPicker, titled
 
-_USUAL = ["input_shapes", "quant_bit", "samples", "name", "save"]
+_BASIC = ["input_shapes", "quant_bit", "samples", "name", "save"]
 _PREPROCESSING = ["scaling", "mean", "std", "channel_order"]
-_RARE = [
-    *_PREPROCESSING,
-    "constants",
-    "tokenizer",
-    "opt_level",
-    "debug",
-    "domain",
-    "cfg",
-    "no_check",
-    "keep",
-    "hand_off",
-]
+_ADVANCED = [*_PREPROCESSING, "constants", "tokenizer", "opt_level", "debug", "domain", "no_check", "keep"]
 _FOR_SLIMAI = ["emu", "elf_mode", "elf_build_off"]
-_SHOWN = [*_USUAL, *_RARE, *_FOR_SLIMAI]
+_SHOWN = [*_BASIC, *_ADVANCED, "hand_off", "cfg", *_FOR_SLIMAI]
 _FOR_ONE_MODEL = ["input_shapes", "constants", "name", "domain", "cfg", *_PREPROCESSING]
 _REMEMBERED = "build"
 
 
 @dataclass
-class OwnSettings:
-    """What holds for one of the chosen models only."""
+class ModelSettings:
+    """The settings of one of the chosen models."""
 
     values: dict[str, Any]
     json_file: Path | None = None
-    overridable: dict[str, Any] = field(default_factory=dict)  # offered or loaded; a cfg wins over these
+    overridable: dict[str, Any] = field(default_factory=dict)  # proposed or loaded; a cfg wins over these
     carried: dict[str, Any] = field(default_factory=dict)
 
 
@@ -68,12 +52,13 @@ class BuildForm(QWidget):
     def __init__(self, window: MainWindow) -> None:
         super().__init__()
         remembered = json.loads(str(settings().value(_REMEMBERED, "{}")))
-        self._own: dict[ModelChoice, OwnSettings] = {}
-        self._shown: OwnSettings | None = None
-        self._usual_place = str(BuildSettings.model_fields["save"].default)
+        self._own: dict[ModelChoice, ModelSettings] = {}
+        self._shown: ModelSettings | None = None
+        self._default_folder = str(BuildSettings.model_fields["save"].default)
         self.models, self.target = ModelPicker(window.tabs, window.tab), TargetPicker()
         self.fields = OptionsForm(BuildSettings, only=_SHOWN, fold_title="Preprocessing and more options")
-        self.tools = OptionsForm(ToolchainOptions, remembered.get("tools"), fold_title="Your own compilers")
+        self.tools = OptionsForm(BuildTools, remembered.get("tools"), fold_title="Your own compilers")
+        self.vendor_notice = label(NOTICE, "hint")
         self.choose_button = button("Choose…", lambda: self._pick(adding=False))
         self.choose_button.setToolTip("Choose one or more models, in any format")
         self.add_button = button("Add…", lambda: self._pick(adding=True))
@@ -85,13 +70,14 @@ class BuildForm(QWidget):
         column.addLayout(titled("Device", self.target))
         column.addWidget(self.fields)
         column.addWidget(self.tools)
-        self.models.changed.connect(self._suit_model)
-        self.target.changed.connect(self._suit_target)
-        self.fields.editor("hand_off").changed.connect(self._suit_target)
+        column.addWidget(self.vendor_notice)
+        self.models.changed.connect(self._update_for_model)
+        self.target.changed.connect(self._update_for_target)
+        self.fields.editor("hand_off").changed.connect(self._update_for_target)
         for name in ("input_shapes", "constants"):
             self.fields.editor(name).changed.connect(self.changed)
         self.target.set_values(remembered.get("target", self.target.values()))
-        self._suit_model()
+        self._update_for_model()
 
     def build_settings(self, choice: ModelChoice | None = None) -> BuildSettings:
         return BuildSettings(**self._values_for(choice or self.models.required()))
@@ -108,21 +94,21 @@ class BuildForm(QWidget):
         settings().setValue(_REMEMBERED, json.dumps({"target": self.target.values(), "tools": self.tools.values()}))
 
     def load(self, path: Path) -> list[str]:
-        """Gives notes."""
+        """Returns notes."""
         saved = read_model_json(path, BuildSettings)
         given = BuildSettings(**saved.values)
         self.models.choose([source_of(saved.paths, given.type)])
         choice, values = self.models.required(), given.given()
         usual = {name: BuildSettings.model_fields[name].default for name in _SHOWN}
-        usual |= {"name": _name_of(choice), "save": self._usual_place}
+        usual |= {"name": _name_of(choice), "save": self._default_folder}
         self.fields.set_values({name: values.get(name, usual[name]) for name in _SHOWN})
         unshown = {name: values[name] for name in values.keys() - _SHOWN - TargetOptions.model_fields.keys()}
-        self._shown = self._own[choice] = OwnSettings(unshown, path, values, saved.carried)
+        self._shown = self._own[choice] = ModelSettings(unshown, path, values, saved.carried)
         if values.keys() & TargetOptions.model_fields.keys():
             self.target.set_values(values)
-        self.fields.more.set_open(bool(values.keys() & {*_RARE, *_FOR_SLIMAI}))
-        self._suit_model()
-        self._offer_shapes(choice)
+        self.fields.more.set_open(bool(values.keys() & set(_SHOWN) - set(_BASIC)))
+        self._update_for_model()
+        self._propose_shapes(choice)
         return saved.notes
 
     def save(self, path: Path) -> None:
@@ -136,13 +122,13 @@ class BuildForm(QWidget):
         write_model_json(path, choice.files(), self.build_settings(), self._own[choice].carried)
 
     def _values_for(self, choice: ModelChoice) -> dict[str, Any]:
-        self._keep_shown()
+        self._store_shown()
         target = self.target.values()
-        skipped = [*_FOR_ONE_MODEL, *(() if target["accelerator"] == "slimai" else _FOR_SLIMAI)]
+        skipped = [*_FOR_ONE_MODEL, *(name for name, applies in self._applicable().items() if not applies)]
         shared = {name: value for name, value in self.fields.values().items() if name not in skipped}
         return {**shared, **self._own[choice].values, **target}
 
-    def _keep_shown(self) -> None:
+    def _store_shown(self) -> None:
         if own := self._shown:
             own.values = {name: value for name, value in own.values.items() if name not in _FOR_ONE_MODEL}
             own.values |= {name: value for name, value in self.fields.values().items() if name in _FOR_ONE_MODEL}
@@ -151,34 +137,34 @@ class BuildForm(QWidget):
         if paths := pickers.pick_many(self, "Choose the models to build", files.model_filter()):
             self.picked.emit(paths, adding)
 
-    def _suit_model(self) -> None:
-        self._keep_shown()
+    def _update_for_model(self) -> None:
+        self._store_shown()
         new = [choice for choice in self.models.chosen if choice not in self._own]
         for choice in new:
-            offered = settings_to_offer(choice.model())
-            self._own[choice] = OwnSettings({"name": self._free_name(choice), **offered}, overridable=offered)
+            proposed = build_plan.proposed_settings(choice.model())
+            self._own[choice] = ModelSettings({"name": self._free_name(choice), **proposed}, overridable=proposed)
         self._shown = self._own[self.models.choice] if self.models.choice else None
         values = self._shown.values if self._shown else {}
         self.fields.set_values({name: values.get(name) for name in _FOR_ONE_MODEL})
         self.fields.show_field("input_shapes", bool(values.get("input_shapes")))
         self.add_button.setEnabled(bool(self.models.chosen))
-        if self.models.chosen and self.fields.editor("save").value() == self._usual_place:
-            self._usual_place = str(pickers.output_folder(self.models.chosen[0].place) / "models")
-            self.fields.set_values({"save": self._usual_place})
+        if self.models.chosen and self.fields.editor("save").value() == self._default_folder:
+            self._default_folder = str(pickers.output_folder(self.models.chosen[0].place) / "models")
+            self.fields.set_values({"save": self._default_folder})
         for choice in new:
-            self._offer_shapes(choice)
-        self.changed.emit()
+            self._propose_shapes(choice)
+        self._update_for_target()
 
     def _free_name(self, choice: ModelChoice) -> str:
         taken = {str(self._own[each].values.get("name")).lower() for each in self.models.chosen if each in self._own}
         names = [_name_of(choice), *(f"{_name_of(choice)}_{number + 2}" for number in range(len(taken)))]
         return next(name for name in names if name.lower() not in taken)
 
-    def _offer_shapes(self, choice: ModelChoice) -> None:
+    def _propose_shapes(self, choice: ModelChoice) -> None:
         """A model that leaves sizes open comes to the front, so that the user sees what is proposed."""
 
-        def offer(found: tuple[list[InputShape], bool]) -> None:
-            self._keep_shown()
+        def propose(found: tuple[list[InputShape], bool]) -> None:
+            self._store_shown()
             own, (shapes, is_open) = self._own[choice], found
             if shapes and not own.values.get("input_shapes"):
                 own.values["input_shapes"] = shapes
@@ -186,28 +172,30 @@ class BuildForm(QWidget):
                     self.fields.set_values({"input_shapes": shapes})
                     self.fields.show_field("input_shapes", True)
                 elif is_open and choice in self.models.chosen:
-                    self.models.turn_to(choice)
+                    self.models.show_choice(choice)
 
         if isinstance(model := choice.model(), BuildInput):
-            offer(shapes_to_offer(model))
+            propose(build_plan.proposed_shapes(model))
         else:
-            in_background(self, lambda: shapes_to_offer(model), offer)
+            in_background(self, lambda: build_plan.proposed_shapes(model), propose)
 
-    def _suit_target(self) -> None:
+    def _applicable(self) -> dict[str, bool]:
+        """For the fields that only some targets have: whether this one does."""
         target = self.target.values()
-        slimai = target["accelerator"] == "slimai"
-        for name in _FOR_SLIMAI:
-            self.fields.show_field(name, slimai)
-        self.fields.show_field("hand_off", not slimai)
-        wanted = {
-            "ndk": target["os"] == "android",
-            "qnx_compiler": target["os"] == "qnx",
-            "sdnn_build": slimai or self.fields.editor("hand_off").value(),
-        }
-        for name, is_wanted in wanted.items():
-            self.tools.show_field(name, is_wanted)
-        self.tools.setVisible(any(wanted.values()))
-        self.tools.more.set_open(wanted["sdnn_build"])
+        slimai = SemiDriveOptions(accelerator=target["accelerator"]).for_slimai
+        can_hand_off = not slimai and target["os"] in SYSTEMS
+        vendor = slimai or (can_hand_off and self.fields.editor("hand_off").value())
+        tools = {"ndk": target["os"] == "android", "qnx_compiler": target["os"] == "qnx", "sdnn_build": vendor}
+        cfg = vendor or bool(self.fields.editor("cfg").value())  # a model JSON can bring one to any build
+        return {**dict.fromkeys(_FOR_SLIMAI, slimai), "hand_off": can_hand_off, "cfg": cfg, **tools}
+
+    def _update_for_target(self) -> None:
+        applicable = self._applicable()
+        for name, applies in applicable.items():
+            (self.tools if name in BuildTools.model_fields else self.fields).show_field(name, applies)
+        self.tools.setVisible(any(applicable[name] for name in BuildTools.model_fields))
+        self.tools.more.set_open(applicable["sdnn_build"])
+        self.vendor_notice.setVisible(applicable["sdnn_build"])
         self.changed.emit()
 
 

@@ -7,15 +7,14 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QHeaderView, QTableWidget, QVBoxLayout, QWidget
 
 from studio.core.backends.library.build_input import BuildResult
-from studio.core.backends.library.options import ToolchainOptions
 from studio.core.jobs import StudioError, as_studio_error, log
 from studio.core.jobs.logs import record_error
 from studio.core.workflows.build import build_batch
-from studio.core.workflows.build_plan import BuildRequest, batches
+from studio.core.workflows.build_plan import BuildRequest, BuildTools, batches
 from studio.gui.app.tab import Tab
 from studio.gui.widgets.basic import clear_layout, icon_button, table
 
-_MOST_ROWS_SHOWN = 6
+_MAX_ROWS_SHOWN = 6
 
 
 @dataclass(eq=False)
@@ -32,8 +31,8 @@ class Entry:
         return "Failed" if self.result else "Building…" if self.is_running else "Waiting"
 
 
-def fit_rows(view: QTableWidget, most: int) -> None:
-    rows = sum(view.rowHeight(row) for row in range(min(view.rowCount(), most)))
+def fit_rows(view: QTableWidget, max_rows: int) -> None:
+    rows = sum(view.rowHeight(row) for row in range(min(view.rowCount(), max_rows)))
     view.setFixedHeight(rows + view.horizontalHeader().sizeHint().height() + 2 * view.frameWidth() + 2)
 
 
@@ -53,7 +52,7 @@ class QueueView(QWidget):
         self.entries = list(entries)
         self._refresh()
 
-    def build_all(self, tools: ToolchainOptions) -> list[Entry]:
+    def build_all(self, tools: BuildTools) -> list[Entry]:
         """Runs on a job's thread. One build that fails does not stop the others."""
         entries = self.entries
         for batch in batches([entry.request for entry in entries]):
@@ -96,7 +95,7 @@ class QueueView(QWidget):
             for row, entry in enumerate(self.entries):
                 view.setCellWidget(row, 3, self._remove_button(entry))
         self._column.addWidget(view)
-        fit_rows(view, _MOST_ROWS_SHOWN)
+        fit_rows(view, _MAX_ROWS_SHOWN)
         self.setVisible(bool(rows))
 
     def _remove_button(self, entry: Entry) -> QWidget:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from studio.core import RunOptions, run
-from studio.core.backends.athos.lowering import Unsupported
 from studio.core.backends.athos.manifest import read_program
+from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.formats.tensorflow.format import WORKER
 from studio.core.jobs import call_in_worker
 from tests.core.backends.athos.cases import CASES
@@ -55,7 +55,9 @@ def test_only_forms_that_athos_computes_correctly_are_written(exported):
 def test_every_layer_that_athos_lacks_is_listed_before_anything_is_written(tmp_path):
     graph = """g (float[1,6] x) => (float[1,6] y) {
         r = Relu(x)  [wave] s = Sin(r)  [attend] p = Softmax(s)  [ratio] y = Div(p, r) }"""
-    with pytest.raises(Unsupported, match=r"Sin at wave; Softmax \(.*\) at attend; Div \(.*\) at ratio") as refusal:
+    with pytest.raises(
+        UnsupportedModel, match=r"Sin at wave; Softmax \(.*\) at attend; Div \(.*\) at ratio"
+    ) as refusal:
         export(parse_model(graph), X, tmp_path)
     assert "--output r" in refusal.value.advice and not (tmp_path / "athos").exists()
     assert export(parse_model(graph), X, tmp_path, output_names=["r"]).files

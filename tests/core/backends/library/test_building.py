@@ -7,17 +7,19 @@ import subprocess
 import numpy as np
 import pytest
 
-from studio.core.backends.library.compiling import CannotBuild
+from studio.core.backends.library.build_input import BuildInput
 from studio.core.backends.library.manifest import read_manifest
 from studio.core.backends.library.options import c_name
 from studio.core.backends.library.running import open_runnable
 from studio.core.backends.static_shapes import fix_shapes, input_specs
+from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare import check
 from studio.core.data import Preprocessing, SampleOptions, set_preprocessing
 from studio.core.jobs import Cancelled, Job, StudioError
 from studio.core.model import InputShape, save_model
 from studio.core.runtime import OnnxEngine
-from studio.core.workflows.build import BuildInput, BuildOptions, BuildSettings, build_libraries, build_subject
+from studio.core.workflows.build import build_batch, build_libraries
+from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildSettings, BuildTools
 from tests.core.backends.library.libraries import (
     HERE,
     HERE_FLAGS,
@@ -156,9 +158,13 @@ def test_a_library_is_run_only_with_its_own_deploy_file(built, tmp_path, changed
         open_runnable(tmp_path / "net.deploy.json")
 
 
+def build_in_memory(source, settings):
+    return build_batch([BuildRequest.of(source, settings)], BuildTools())[0]
+
+
 def test_library_that_differs_is_withheld(tmp_path):
-    subject = BuildInput(small_cnn(), "net.onnx", lambda: OnnxEngine(cnn_with_another_activation(), "the source"))
-    built = build_subject(subject, BuildSettings(save=tmp_path, **HERE))
+    source = BuildInput(small_cnn(), "net.onnx", lambda: OnnxEngine(cnn_with_another_activation(), "the source"))
+    built = build_in_memory(source, BuildSettings(save=tmp_path, **HERE))
     assert (built.verdict.kind, built.files) == ("different", [])
     assert not list(tmp_path.iterdir())
 
@@ -175,7 +181,7 @@ def test_scores_near_zero_are_not_held_to_the_runtimes_own_rounding(tmp_path):
 def test_cancel_leaves_nothing(tmp_path):
     job = Job(lambda stage, fraction: stage.startswith("Linking") and job.cancel())
     with pytest.raises(Cancelled):
-        job.run(build_subject, BuildInput(small_cnn(), "net.onnx"), BuildSettings(save=tmp_path, **HERE))
+        job.run(build_in_memory, BuildInput(small_cnn(), "net.onnx"), BuildSettings(save=tmp_path, **HERE))
     assert not list(tmp_path.iterdir())
 
 
@@ -217,7 +223,7 @@ def test_every_node_that_cannot_be_built_is_listed(tmp_path):
         """g (float[4,4] x) => (int64[2,N] places, float y) {
             [find] places = NonZero(x)  [act] r = Relu(x)  [volume] y = Det(r) }"""
     )
-    with pytest.raises(CannotBuild) as raised:
+    with pytest.raises(UnsupportedModel) as raised:
         build_model(model, tmp_path)
     assert {(node.node, node.output) for node in raised.value.nodes} == {("find", "places"), ("volume", "y")}
     assert "NonZero (find): the size of its result depends on the data" in raised.value.message
@@ -241,7 +247,7 @@ def test_open_sizes():
 def test_a_size_given_for_one_input_of_a_file_holds_for_the_others(tmp_path):
     model = parse_model("g (float[N,L] a, float[N,L] b) => (float[N,L] y) { y = Add(a, b) }")
     built = build_model(model, tmp_path, input_shapes=["a=2x5"])
-    assert built.verdict.kind == "same" and [entry.shape for entry in built.deploy.model.inputs] == [(2, 5), (2, 5)]
+    assert built.verdict.kind == "same" and [entry.shape for entry in built.manifest.model.inputs] == [(2, 5), (2, 5)]
 
 
 @pytest.mark.parametrize("name", ["tiny_resnet8_int8", "tiny_vww_int8"])
@@ -297,7 +303,7 @@ def test_an_input_that_chooses_the_sizes_is_named_and_can_be_made_constant(tmp_p
         high=16000,
         places=[1, 5],
     )
-    with pytest.raises(CannotBuild, match="--constant rate=VALUE"):
+    with pytest.raises(UnsupportedModel, match="--constant rate=VALUE"):
         build_model(model, tmp_path)
     with pytest.raises(StudioError, match="which has x, rate"):
         build_model(model, tmp_path, constants=["speed=1"])
@@ -323,4 +329,4 @@ def test_a_mean_that_contradicts_the_models_record_is_said_and_wins(tmp_path):
     built = build_model(model, tmp_path, mean="10")
     (note,) = built.notes
     assert f"{record.sentence()}. The settings say otherwise, and win: {record.replace(mean=(10,)).sentence()}" in note
-    assert built.verdict.kind == "same" and built.deploy.model.inputs[0].mean == (10, 10, 10)
+    assert built.verdict.kind == "same" and built.manifest.model.inputs[0].mean == (10, 10, 10)

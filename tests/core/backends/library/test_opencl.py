@@ -5,9 +5,9 @@ import ctypes.util
 import numpy as np
 import pytest
 
-from studio.core.backends.library.compiling import CannotBuild
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.running import open_runnable
+from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.jobs import StudioError
 from tests.core.backends.library.libraries import build_model, on_linux
 from tests.support import parse_model, random_array, run_onnx
@@ -85,6 +85,6 @@ def test_without_a_device(tmp_path, monkeypatch):
 
 def test_what_cannot_be_built(tmp_path):
     model = parse_model("g (float[4,4] x) => (int64[2,N] places, float y) { places = NonZero(x)  y = Det(x) }")
-    with pytest.raises(CannotBuild) as raised:
+    with pytest.raises(UnsupportedModel) as raised:
         build_model(model, tmp_path, accelerator="gpu")
     assert sorted(node.op_type for node in raised.value.nodes) == ["Det", "NonZero"]

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.backends.athos.lowering.graph import CannotExport, Graph
+from studio.core.backends.athos.lowering.graph import Graph
 from studio.core.backends.athos.program import Node, Shape
-from studio.core.passes.matching import array_of, attribute, fixed_shape, integers, is_constant, operand
+from studio.core.backends.exporter import NodeContext
+from studio.core.backends.unsupported import CannotEmit
+from studio.core.passes.matching import fixed_shape
 
 
 def in_order(rank: int) -> Shape:
@@ -38,11 +39,11 @@ class Tensor:
     def transposed(self, order: Shape) -> "Tensor":
         return Tensor(self.node, tuple(self.axes[axis] for axis in order))
 
-    def holding(self, node: Node) -> "Tensor":
+    def with_node(self, node: Node) -> "Tensor":
         return Tensor(node, self.axes)
 
-    def laid_out(self, graph: Graph, axes: Shape | None = None) -> Node:
-        """With the given axes, by default ONNX's own. Missing ones are added in front, as in broadcasting."""
+    def to_layout(self, graph: Graph, axes: Shape | None = None) -> Node:
+        """Transpose to the given axes, by default ONNX's own. Missing ones are added in front, as in broadcasting."""
         axes = axes or in_order(len(self.axes))
         added = len(axes) - len(self.axes)
         own = (*range(added), *(axis + added for axis in self.axes))
@@ -50,12 +51,10 @@ class Tensor:
         return graph.transpose(graph.reshape(self.node, (1,) * added + self.node.shape), order)
 
 
-@dataclass(frozen=True)
-class Lowering:
-    graph: Graph
-    node: ir.Node
-    tensors: dict[ir.Value, Tensor]
-    original_layout: bool
+class Context(NodeContext):
+    def __init__(self, node: ir.Node, graph: Graph, tensors: dict[ir.Value, Tensor], original_layout: bool) -> None:
+        super().__init__(node)
+        self.graph, self.tensors, self.original_layout = graph, tensors, original_layout
 
     @property
     def x(self) -> Tensor:
@@ -64,50 +63,33 @@ class Lowering:
     @property
     def result_shape(self) -> Shape:
         if (shape := fixed_shape(self.node.outputs[0])) is None:
-            raise CannotExport("the size of its result is not known ahead")
+            raise CannotEmit("the size of its result is not known ahead")
         return shape or (1,)
 
-    def has(self, index: int) -> bool:
-        return operand(self.node, index) is not None
-
-    def is_constant(self, index: int) -> bool:
-        return is_constant(operand(self.node, index))
+    def as_result(self, y: Tensor) -> Tensor:
+        """Reshape `y` to the shape of the node's output."""
+        shape = self.result_shape
+        return y if y.shape == shape else Tensor.plain(self.graph.reshape(y.to_layout(self.graph), shape))
 
     def tensor(self, index: int) -> Tensor:
         if self.is_constant(index):
             return Tensor.plain(self.weight(index, self.constant(index)))
-        value = operand(self.node, index)
-        assert value is not None
-        return self.tensors[value]
-
-    def constant(self, index: int, role: str = "setting") -> np.ndarray:
-        if not self.is_constant(index):
-            raise CannotExport(f"its {role} is computed from the input")
-        return array_of(self.node.inputs[index])
+        return self.tensors[self.value(index)]
 
     def weight(self, index: int, array: np.ndarray) -> Node:
         """`array`, under the name of the constant input that it was made from."""
-        value = operand(self.node, index)
-        return self.graph.weight(array, value.name or "" if value is not None else "")
+        return self.graph.weight(array, self.value(index).name or "")
 
-    def beside(self, x: Tensor, index: int, change: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Node:
+    def broadcast(self, x: Tensor, index: int, change: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Node:
         """An input, laid out so that it broadcasts against the node of `x`. `change` is made to a constant."""
         if not self.is_constant(index):
-            return self.tensor(index).laid_out(self.graph, x.axes)
+            return self.tensor(index).to_layout(self.graph, x.axes)
         array = np.asarray(change(self.constant(index)))
         if self.original_layout and not array.ndim:  # a plain number in the source, which Athos' script leaves public
-            return self.graph.public(array, "number", "float32")
+            return self.graph.const(array, "number", "float32")
         moved = array.reshape((1,) * (len(x.axes) - array.ndim) + array.shape).transpose(np.argsort(x.axes))
         ones = next((axis for axis, size in enumerate(moved.shape) if size != 1), moved.ndim - 1)
         return self.weight(index, moved.reshape(moved.shape[ones:]))
 
-    def setting(self, name: str, default: Any = None) -> Any:
-        return attribute(self.node, name, default)
 
-    def integers(self, name: str, index: int) -> list[int]:
-        if (found := integers(self.node, name, index)) is None:
-            raise CannotExport(f"its {name} are computed from the input")
-        return found
-
-
-Converter = Callable[[Lowering], Tensor | list[Tensor]]
+Converter = Callable[[Context], Tensor | list[Tensor]]

@@ -1,4 +1,4 @@
-"""A built library as one side of a comparison."""
+"""A built library as an engine."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,25 +9,29 @@ import numpy as np
 from studio.core.backends.library import error_codes
 from studio.core.backends.library.manifest import Manifest
 from studio.core.backends.library.selftest import dense_arrays
+from studio.core.devices.base import Device
 from studio.core.jobs import StudioError, WorkerFailure, worker
 from studio.core.model import TensorSpec
 from studio.core.runtime import Arrays, CannotRun, Engine, Layer, QuantParams
+from studio.core.runtime.profile import NodeTime, Profile
+
+_LOADED_LIBRARY = "studio.core.backends.library.running.loaded:LoadedLibrary"
 
 
 class LibraryEngine(Engine):
-    method: str  # how it is run, for the deploy file
-
-    def __init__(self, deploy: Manifest, library: Path, threads: int = 0) -> None:
-        inputs = [TensorSpec(entry.name, entry.shape, entry.dtype) for entry in deploy.model.inputs]
-        outputs = [entry.name for entry in deploy.model.outputs]
-        super().__init__(library.name, inputs, outputs, deploy.model.preprocessing)
-        self.deploy, self.library, self.threads = deploy, library, threads
-        self.quantized, self.narrowest_float = deploy.build.quantized, deploy.build.narrowest_float
-        self.class_names = deploy.model.class_names
-        ends = (*deploy.model.inputs, *deploy.model.outputs)
+    def __init__(self, manifest: Manifest, library: Path, device: Device, threads: int = 0) -> None:
+        inputs = [TensorSpec(entry.name, entry.shape, entry.dtype) for entry in manifest.model.inputs]
+        outputs = [entry.name for entry in manifest.model.outputs]
+        super().__init__(library.name, inputs, outputs, manifest.model.preprocessing)
+        self.manifest, self.library, self.device, self.threads = manifest, library, device, threads
+        self.method, self.remark = f"run {device.place}", device.remark  # `method` goes into the manifest
+        self.quantized, self.narrowest_float = manifest.build.quantized, manifest.build.narrowest_float
+        self.class_names = manifest.model.class_names
+        ends = (*manifest.model.inputs, *manifest.model.outputs)
         self.scales = {entry.name: QuantParams(entry.scale, entry.zero_point or 0) for entry in ends if entry.scale}
-        self.hints.table_sizes = {entry.name: entry.table_size for entry in deploy.model.inputs if entry.table_size}
+        self.hints.table_sizes = {entry.name: entry.table_size for entry in manifest.model.inputs if entry.table_size}
         with self.resources:
+            self.resources.callback(device.close)
             self._start()
             self.resources = self.resources.pop_all()
 
@@ -36,70 +40,71 @@ class LibraryEngine(Engine):
 
     @abstractmethod
     def _layer(self, index: int) -> np.ndarray:
-        """Of the last run."""
+        """The values of a layer in the last run."""
 
     def layers(self) -> list[Layer]:
         inner = {
             entry.name: Layer(entry.name, entry.operator, entry.inputs, entry.node, entry.step, entry.origin)
-            for entry in self.deploy.build.layers
+            for entry in self.manifest.build.layers
         }
-        ends = [entry for entry in self.deploy.model.outputs if entry.name not in inner]
+        ends = [entry for entry in self.manifest.model.outputs if entry.name not in inner]
         return [*inner.values(), *(Layer(entry.name, step=entry.scale or 0.0) for entry in ends)]
 
     def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
         outputs, wanted = self.run(feeds), set(names)
-        for index, entry in enumerate([*self.deploy.build.layers, *self.deploy.model.outputs]):
+        for index, entry in enumerate([*self.manifest.build.layers, *self.manifest.model.outputs]):
             if entry.name in wanted:
                 wanted.remove(entry.name)
                 values = outputs[entry.name] if entry.name in outputs else self._layer(index)
                 yield (
                     entry.name,
-                    (values.astype("f4") - (entry.zero_point or 0)) * entry.scale if entry.scale else values,
+                    QuantParams(entry.scale, entry.zero_point or 0).real(values) if entry.scale else values,
                 )
 
 
 class NativeEngine(LibraryEngine):
-    method = "run on the computer that built it"
+    """Calls the library in a worker."""
+
+    _last_feeds: Arrays | None = None
 
     def _start(self) -> None:
         # A process keeps a library once it has loaded it, and would not see it being built anew.
         process = self.resources.enter_context(worker(self.title, reuse=False))
-        outputs = [(entry.shape, entry.dtype) for entry in self.deploy.model.outputs]
+        outputs = [(entry.shape, entry.dtype) for entry in self.manifest.model.outputs]
         try:
-            self._loaded = process.create(
-                "studio.core.backends.library.running.loaded:LoadedLibrary",
-                self.library,
-                self.deploy.model.name,
-                outputs,
-            )
+            self._loaded = process.create(_LOADED_LIBRARY, self.library, self.manifest.model.name, outputs)
         except StudioError as error:
             raise WorkerFailure(f"{self.library} could not be loaded.", "Build it again.", str(error)) from error
         self._check(self._loaded.call("open", self.threads))
-        if self.deploy.target.accelerator == "gpu":
+        if self.manifest.target.uses_opencl:
             device = self._loaded.call("device")
             self.method, self.remark = f"run on the OpenCL device {device}", f"It ran on the OpenCL device {device}."
 
     def run(self, feeds: Arrays) -> Arrays:
-        status, outputs = self._loaded.call("run", dense_arrays(self.deploy.model.inputs, feeds))
+        status, outputs = self._loaded.call("run", dense_arrays(self.manifest.model.inputs, feeds))
         self._check(status)
+        self._last_feeds = feeds
         return dict(zip(self.outputs, outputs, strict=True))
 
     def time(self, feeds: Arrays, seconds: float) -> list[float]:
-        return list(self._loaded.call("time", dense_arrays(self.deploy.model.inputs, feeds), seconds))
+        if feeds is not self._last_feeds:
+            self.run(feeds)  # only this call reports the library's errors
+        return list(self._loaded.call("time", dense_arrays(self.manifest.model.inputs, feeds), seconds))
 
-    def profile(self, feeds: Arrays, seconds: float) -> list[float]:
-        inputs = dense_arrays(self.deploy.model.inputs, feeds)
-        return list(self._loaded.call("profile", inputs, len(self.deploy.build.kernels), seconds))
+    def profile(self, feeds: Arrays, seconds: float) -> Profile:
+        kernels = self.manifest.build.kernels
+        times = self._loaded.call("profile", dense_arrays(self.manifest.model.inputs, feeds), len(kernels), seconds)
+        return Profile([NodeTime(", ".join(k.nodes), k.description, t) for k, t in zip(kernels, times, strict=True)])
 
     def _layer(self, index: int) -> np.ndarray:
-        layer = self.deploy.build.layers[index]
+        layer = self.manifest.build.layers[index]
         status, values = self._loaded.call("layer", index, layer.shape, layer.dtype)
         self._check(status)
         return np.asarray(values)
 
     def _check(self, status: int) -> None:
         if status == error_codes.LACKS_INSTRUCTIONS:
-            raise CannotRun(f"this computer's processor lacks instructions of {self.deploy.build.processor}.")
+            raise CannotRun(f"this computer's processor lacks instructions of {self.manifest.build.processor}.")
         if status == error_codes.NO_OPENCL:
             raise CannotRun("this computer has no OpenCL device.", "Install your graphics card's OpenCL driver.")
         if status:

@@ -1,25 +1,15 @@
 """A library called through its C interface. Runs in a worker."""
 
 import ctypes
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from studio.core.runtime.timing import time_calls
+
 Shapes = Sequence[tuple[tuple[int, ...], str]]
-
-
-def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
-    """The time of each call, for about that long."""
-    times: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while not times or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return times
 
 
 def _pointers(arrays: Sequence[np.ndarray]) -> Any:
@@ -27,7 +17,7 @@ def _pointers(arrays: Sequence[np.ndarray]) -> Any:
 
 
 class LoadedLibrary:
-    """Methods give the library's own status first."""
+    """A method that can fail returns the library's status code first."""
 
     def __init__(self, path: Path, name: str, outputs: Shapes) -> None:
         self._library, self._name, self._handle = ctypes.CDLL(str(path)), name, ctypes.c_void_p()

@@ -1,0 +1,114 @@
+"""The export loop of the backends that translate a model node by node."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.backends.unsupported import CannotEmit, UnsupportedModel, UnsupportedNode
+from studio.core.jobs import report
+from studio.core.passes.matching import array_of, attribute, integers, is_constant, is_needed, operand, operands
+
+T = TypeVar("T")  # a tensor of the target
+
+
+def layer_name(node: ir.Node) -> str:
+    return node.name or node.outputs[0].name or node.op_type
+
+
+def unsupported_node(node: ir.Node, reason: str) -> UnsupportedNode:
+    return UnsupportedNode(layer_name(node), node.op_type, node.outputs[0].name or "", reason)
+
+
+class NodeContext:
+    """What the converter of one ONNX node is given. Each backend adds the means to build its own graph."""
+
+    def __init__(self, node: ir.Node) -> None:
+        self.node = node
+
+    def has(self, index: int) -> bool:
+        return operand(self.node, index) is not None
+
+    def is_constant(self, index: int) -> bool:
+        return is_constant(operand(self.node, index))
+
+    def value(self, index: int) -> ir.Value:
+        value = self.node.inputs[index]
+        assert value is not None
+        return value
+
+    def constant(self, index: int, role: str = "setting") -> np.ndarray:
+        if not self.is_constant(index):
+            raise CannotEmit(f"its {role} is computed from the input")
+        return array_of(self.value(index))
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        return attribute(self.node, name, default)
+
+    def integers(self, name: str, index: int) -> list[int]:
+        """An attribute in old opsets and an input in new ones."""
+        if (found := integers(self.node, name, index)) is None:
+            raise CannotEmit(f"its {name} are computed from the input")
+        return found
+
+
+class NodeExporter(ABC, Generic[T]):
+    converters: ClassVar[Mapping[str, Callable[[Any], Any]]]  # by operator; each returns a tensor or a list of them
+    reasons: ClassVar[Mapping[str, str]] = {}  # why an operator has no converter, where that needs saying
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.tensors: dict[ir.Value, T] = {}
+
+    @abstractmethod
+    def convert(self, node: ir.Node) -> list[T]:
+        """Translate one node, by `run_converter`."""
+
+    @abstractmethod
+    def placeholder(self, value: ir.Value) -> T | None:
+        """A tensor in place of a refused node's output, so that the nodes after it are still tried."""
+
+    @abstractmethod
+    def refusal(self, refused: dict[ir.Node, str]) -> UnsupportedModel: ...
+
+    def export_nodes(self) -> None:
+        refused: dict[ir.Node, str] = {}
+        for node in (node for node in self.model.graph if node.op_type != "Constant"):
+            report("Translating the layers")
+            results: list[T] = []
+            try:
+                if node.domain or node.op_type not in self.converters:
+                    raise CannotEmit(self.reasons.get(node.op_type, ""))
+                if all(value in self.tensors or is_constant(value) for value in operands(node)):
+                    results = self.convert(node)
+            except CannotEmit as reason:
+                refused[node] = str(reason)
+            self.tensors.update(zip(node.outputs, results, strict=False))
+            for value in node.outputs[len(results) :]:
+                if (placeholder := self.placeholder(value)) is not None:
+                    self.tensors[value] = placeholder
+        if refused:
+            raise self.refusal(refused)
+
+    def run_converter(self, context: NodeContext) -> list[T]:
+        made = self.converters[context.node.op_type](context)
+        results = made if isinstance(made, list) else [made]
+        if any(map(is_needed, context.node.outputs[len(results) :])):
+            raise CannotEmit("only its first output can be written")
+        return results
+
+    def cut_points(self, refused: Collection[ir.Node]) -> list[str]:
+        """The last tensors that depend on no refused node."""
+        lost: set[ir.Node] = set()
+        for node in self.model.graph:
+            if node in refused or any(value.producer() in lost for value in operands(node)):
+                lost.add(node)
+        return [
+            value.name or ""
+            for node in self.model.graph
+            for value in node.outputs
+            if node not in lost and (value.is_graph_output() or lost.intersection(value.consumers()))
+            if not is_constant(value)
+        ]

@@ -1,0 +1,104 @@
+"""Times engines, and formats the times."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from studio.core.jobs import report
+from studio.core.runtime.engine import Arrays, Engine
+from studio.core.runtime.profile import Profile
+
+KERNEL_HEADINGS = ("Time", "Share", "Gop/s", "Kernel", "Nodes")
+_ROUNDS = 5
+
+
+class Timing(BaseModel):
+    """Medians, in seconds."""
+
+    threads: int
+    seconds: float
+    onnx_runtime_seconds: float | None = None
+    kernel_seconds: list[float] = []
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    description: str
+    nodes: tuple[str, ...]
+    seconds: float
+    share: float
+    operations_per_second: float
+
+
+def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
+    """Call it at least once, and for about that long. Return the time of each call."""
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while not times or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def interleaved_medians(runs: Sequence[tuple[Engine, Arrays]], seconds: float) -> list[float]:
+    """Warm each engine up, then time them alternately for `seconds` each, so that a busy computer slows all alike."""
+    times: list[list[float]] = [[] for _ in runs]
+    for engine, feeds in runs:
+        engine.time(feeds, 0)
+    deadline = time.monotonic() + 10 * seconds * len(runs)
+    for done in range(_ROUNDS):
+        report("Timing", done / _ROUNDS)
+        for (engine, feeds), own in zip(runs, times, strict=True):
+            own += engine.time(feeds, seconds / _ROUNDS)
+        if time.monotonic() > deadline:
+            break
+    return [statistics.median(own) for own in times]
+
+
+def measure(engine: Engine, feeds: Arrays, seconds: float, baseline: Engine | None = None) -> tuple[Timing, Profile]:
+    """Time and profile an engine. `baseline` is its model in ONNX Runtime."""
+    own, *other = interleaved_medians([(each, feeds) for each in (engine, baseline) if each], seconds)
+    profile = engine.profile(feeds, seconds / 2)
+    timing = Timing(threads=engine.threads, seconds=own, kernel_seconds=[node.seconds for node in profile.nodes])
+    timing.onnx_runtime_seconds = other[0] if other else None
+    return timing, profile
+
+
+def slowest_kernels(kernels: Iterable[tuple[str, tuple[str, ...], int]], timing: Timing) -> list[KernelTime]:
+    """`kernels` gives the description, the nodes and the operation count of each."""
+    total = sum(timing.kernel_seconds) or 1
+    timed = [
+        KernelTime(description, nodes, seconds, seconds / total, seconds and operations / seconds)
+        for (description, nodes, operations), seconds in zip(kernels, timing.kernel_seconds, strict=False)
+    ]
+    return sorted(timed, key=lambda kernel: -kernel.seconds)
+
+
+def kernel_row(kernel: KernelTime) -> tuple[str, ...]:
+    speed = f"{kernel.operations_per_second / 1e9:.1f}" if kernel.operations_per_second else ""
+    return time_text(kernel.seconds), f"{kernel.share:.1%}", speed, kernel.description, ", ".join(kernel.nodes)
+
+
+def time_text(seconds: float) -> str:
+    scale, unit = next((pair for pair in ((1, "s"), (1e-3, "ms")) if seconds >= 0.9995 * pair[0]), (1e-6, "µs"))
+    return f"{seconds / scale:.3g} {unit}"
+
+
+def threads_text(threads: int) -> str:
+    return {0: "all cores", 1: "one thread"}.get(threads, f"{threads} threads")
+
+
+def timing_sentence(timing: Timing, on_opencl: bool) -> str:
+    threads = threads_text(timing.threads)
+    sentence = f"One run takes {time_text(timing.seconds)} on {'the OpenCL device' if on_opencl else threads}."
+    if (theirs := timing.onnx_runtime_seconds) is None:
+        return sentence
+    where = f" on {threads}" if on_opencl else ""
+    return (
+        f"{sentence} ONNX Runtime takes {time_text(theirs)}{where}, "
+        f"so the library has {theirs / timing.seconds:.2f}× its speed."
+    )
