@@ -15,7 +15,7 @@ from studio.core.formats.loading import LoadedModel
 from studio.core.jobs import report
 from studio.core.model import copy_model, open_model
 from studio.core.project.document import finished
-from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildTools, batches, plan
+from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildSettings, BuildTools, batches, plan
 
 _WORST_FIRST = ("different", "not checked", "edited", "close", "same")
 
@@ -54,7 +54,7 @@ def find_unsupported(request: BuildRequest) -> UnsupportedModel | None:
     """The nodes that would stop this build, found without compiling."""
     settings = request.settings
     try:
-        settings.backend(_prepare(request)[0], request.name, settings, BuildTools()).lower()
+        settings.backend(_prepare(request, settings)[0], request.name, settings, BuildTools()).lower()
     except UnsupportedModel as error:
         return error
     return None
@@ -63,7 +63,7 @@ def find_unsupported(request: BuildRequest) -> UnsupportedModel | None:
 def _build(request: BuildRequest, tools: BuildTools) -> BuildResult:
     settings, name, cfg = request.settings, request.name, request.cfg
     settings.backend.warm_up()
-    source, notes = _prepare(request)
+    source, notes = _prepare(request, settings)
     if settings.name and settings.name != name:
         notes.append(f"{settings.name!r} cannot be a name in C, so the library is called {name}.")
     if cfg and "cfg" not in settings.backend.options.model_fields:  # a backend with that option reads the file itself
@@ -75,9 +75,8 @@ def _build(request: BuildRequest, tools: BuildTools) -> BuildResult:
     return dataclasses.replace(built, notes=[*request.notes, *(cfg.notes if cfg else ()), *notes, *built.notes])
 
 
-def _prepare(request: BuildRequest) -> tuple[BuildInput, list[str]]:
+def _prepare(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput, list[str]]:
     """Fix the model's shapes and set its preprocessing as asked. Also returns notes."""
-    settings = request.settings
     source, notes, shapes, named = request.model, [], settings.input_shapes, {}
     if isinstance(source, Source):
         report(f"Reading {source.title}")
