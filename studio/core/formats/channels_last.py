@@ -1,4 +1,4 @@
-"""What TensorFlow and TFLite share: signatures, and pictures whose channels come last."""
+"""What TensorFlow and TFLite share: signatures, and NHWC images."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -10,9 +10,11 @@ from studio.core.data import Preprocessing, set_preprocessing
 from studio.core.formats.base import ReadOptions
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape, TensorSpec, real_inputs
+from studio.core.passes.padding import same_pads
 from studio.core.runtime import Arrays
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
+same_margin = same_pads
 
 
 class ChannelsLastOptions(ReadOptions):
@@ -35,7 +37,7 @@ def choose_signature(title: str, offered: Collection[str], asked: str | None) ->
 
 
 def fitted(spec: TensorSpec, asked: InputShape | None) -> TensorSpec:
-    """The input with the shape that was asked for, and a name for each size that stays open."""
+    """The input with the shape that was asked for, and a name for each dynamic dimension."""
     if asked and asked.dtype not in (None, spec.dtype):
         raise StudioError(f"The input {spec.name!r} is {spec.dtype}, not {asked.dtype}.", "Leave the type out.")
     if asked is None or asked.shape is None:
@@ -56,10 +58,10 @@ def as_typed(spec: TensorSpec) -> InputShape:
 
 
 def taken_as_nchw(inputs: Sequence[TensorSpec], options: ChannelsLastOptions) -> list[str]:
-    pictures = [spec.name for spec in inputs if len(spec.shape or ()) == 4]
-    if options.nchw_input and not pictures:
+    images = [spec.name for spec in inputs if len(spec.shape or ()) == 4]
+    if options.nchw_input and not images:
         raise StudioError("No input has four dimensions, so none can be taken as NCHW.", "Turn that option off.")
-    return pictures if options.nchw_input else []
+    return images if options.nchw_input else []
 
 
 def as_source_takes(feeds: Arrays, nchw_inputs: Collection[str]) -> Arrays:
@@ -67,15 +69,9 @@ def as_source_takes(feeds: Arrays, nchw_inputs: Collection[str]) -> Arrays:
 
 
 def perm_without_axes(order: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
-    """The order that is left when the `axes` that it lists are removed."""
+    """Return the permutation that remains when `axes` are removed."""
     kept = [axis for axis in order if axis not in axes]
     return tuple(sorted(kept).index(axis) for axis in kept)
-
-
-def same_margin(size: int, reach: int, stride: int) -> tuple[int, int]:
-    """What TensorFlow's SAME puts before and after an axis, for a window that spans `reach`."""
-    total = max(reach - (size % stride or stride), 0)
-    return total // 2, total - total // 2
 
 
 def is_trivial_transpose(shape: Sequence[Any], perm: Sequence[int]) -> bool:

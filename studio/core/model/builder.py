@@ -1,4 +1,4 @@
-"""Builds an ONNX model node by node, for the readers of other formats."""
+"""Builds an ONNX model node by node."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,14 +10,14 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model.graphs import UniqueNames
-from studio.core.model.io.tensors import StoredTensor, store_weights
+from studio.core.model.io.tensors import store_weights
 from studio.core.model.operators import attribute_kind
+from studio.core.model.shapes.node import INFERENCE_ERRORS, SymbolicTensor, dims_of, infer_node
 from studio.core.model.specs import Dimension, format_shape
 
 Operand = ir.Value | np.ndarray | np.generic | float | int | Sequence[int] | Sequence[float] | None
 
-LARGEST_MADE = 1 << 26  # numbers
-_LARGEST_SHAPE_DATA = 64  # elements; shape inference is shown no constant that is larger
+_MAX_ALLOCATION = 1 << 26  # elements
 
 
 class InvalidNode(StudioError):
@@ -42,11 +42,8 @@ class GraphBuilder:
         self._reserved = {self._value_names.new(wanted) for wanted in dict.fromkeys(reserved)}
 
     def input(self, name: str, shape: Sequence[Dimension] | None, dtype: Any = np.float32) -> ir.Value:
-        value = ir.Value(
-            name=self._value_name(name),
-            shape=None if shape is None else ir.Shape(shape),
-            type=ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype))),
-        )
+        value = ir.Value(name=self._value_name(name), type=ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype))))
+        value.shape = None if shape is None else ir.Shape(shape)
         self.graph.inputs.append(value)
         return value
 
@@ -80,20 +77,18 @@ class GraphBuilder:
         """
         schema = self._schema(op_type)
         operands, slots = list(inputs), [formal.name for formal in schema.inputs]
-        own = {}
+        node_attributes = {}
         for key, setting in attributes.items():
             if setting is not None and key in slots and key not in schema.attributes:
                 operands += [None] * (slots.index(key) + 1 - len(operands))
                 operands[slots.index(key)] = setting
             elif setting is not None:
-                own[key] = self._attribute(schema, key, setting)
+                node_attributes[key] = self._attribute(schema, key, setting)
         values = [self._as_value(operand, slots[min(at, len(slots) - 1)]) for at, operand in enumerate(operands)]
         wanted = [""] * outs if isinstance(outs, int) else outs
         outputs = [ir.Value(name=self._value_name(out, op_type)) for out in wanted]
         node_name = self._node_names.new(name or self._scoped(op_type))
-        node = ir.Node("", op_type, values, own.values(), outputs=outputs, name=node_name)
-        self._infer(schema, node)
-        self.graph.append(node)
+        self._add(ir.Node("", op_type, values, node_attributes.values(), outputs=outputs, name=node_name))
         return outputs
 
     def foreign(
@@ -108,11 +103,10 @@ class GraphBuilder:
         return outputs
 
     def has(self, op_type: str) -> bool:
-        """Whether this opset has the operator."""
         return onnx.defs.has(op_type, self.opset)
 
     def softmax(self, x: ir.Value, axis: int, op_type: str = "Softmax") -> ir.Value:
-        """Along one axis. Before opset 13 the operator would take all the later axes with it."""
+        """Softmax along one axis. Before opset 13 the operator flattens all the later axes into it."""
         rank = len(x.shape or ())
         if self.opset >= 13 or axis in (-1, rank - 1) or all(size == 1 for size in shape_of(x)[axis + 1 :]):
             return self.op(op_type, x, axis=axis)
@@ -178,50 +172,41 @@ class GraphBuilder:
         kind = attribute_kind(schema.attributes[key])
         if kind == ir.AttributeType.TENSOR:
             return ir.AttrTensor(key, ir.tensor(setting))
-        plain = {"INT": int, "FLOAT": float}.get(kind.name.removesuffix("S"), lambda item: item)
-        return ir.Attr(key, kind, [plain(item) for item in setting] if kind.name.endswith("S") else plain(setting))
+        convert = {"INT": int, "FLOAT": float}.get(kind.name.removesuffix("S"), lambda item: item)
+        return ir.Attr(key, kind, [convert(item) for item in setting] if kind.name.endswith("S") else convert(setting))
 
-    def _infer(self, schema: onnx.defs.OpSchema, node: ir.Node) -> None:
-        given = [value for value in node.inputs if value is not None]
-        if any(value.type is None for value in given):
+    def _add(self, node: ir.Node) -> None:
+        self._infer(node)
+        self.graph.append(node)
+
+    def _infer(self, node: ir.Node) -> None:
+        operands = [value for value in node.inputs if value is not None]
+        if any(value.type is None for value in operands):
             return
-        types = {value.name or "": ir.serde.serialize_value(value).type for value in given}
-        data = {
-            value.name or "": onnx.numpy_helper.from_array(value.const_value.numpy())
-            for value in given
-            if value.const_value is not None and _may_give_a_shape(value.const_value)
-        }
-        opsets = [onnx.helper.make_opsetid("", self.opset)]
+        inputs = {value.name or "": SymbolicTensor.of(value) for value in operands}
         try:
-            found = onnx.shape_inference.infer_node_outputs(
-                schema, ir.serde.serialize_node(node), types, data, opset_imports=opsets
-            )
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-            shapes = ", ".join(format_shape(None if value.shape is None else shape_of(value)) for value in given)
+            outputs = infer_node(ir.serde.serialize_node(node), inputs, {"": self.opset})
+        except INFERENCE_ERRORS as error:
+            shapes = ", ".join(format_shape(dims_of(value)) for value in operands)
             reason = str(error).rpartition("Error] ")[2].strip().partition("\n")[0].rstrip(".")
             raise InvalidNode(f"{node.op_type} cannot take inputs of {shapes}: {reason}.") from error
         for value in node.outputs:
-            if (proto := found.get(value.name or "")) is not None:
-                value.type = ir.serde.deserialize_type_proto_for_type(proto)
-                value.shape = ir.serde.deserialize_type_proto_for_shape(proto)
-
-
-def _may_give_a_shape(tensor: ir.TensorProtocol) -> bool:
-    in_missing_file = isinstance(tensor, StoredTensor) and tensor.file.stamp is None
-    return tensor.size <= _LARGEST_SHAPE_DATA and not in_missing_file
+            if output := outputs.get(value.name or ""):
+                value.type = ir.serde.deserialize_type_proto_for_type(output.type)
+                value.shape = ir.serde.deserialize_type_proto_for_shape(output.type)
 
 
 def check_allocation_size(*sizes: int) -> None:
-    """Call before making a constant of sizes that a file only states: a wrong one would take all the memory."""
-    if (count := math.prod(map(int, sizes))) > LARGEST_MADE:
+    """Call before allocating a constant whose sizes come from a file: a wrong size would exhaust the memory."""
+    if (count := math.prod(map(int, sizes))) > _MAX_ALLOCATION:
         raise InvalidNode(
-            f"It would need a table of {count:,} numbers, and the limit is {LARGEST_MADE:,}.",
+            f"It would need a table of {count:,} numbers, and the limit is {_MAX_ALLOCATION:,}.",
             "Check the sizes in the file, or give a smaller input size.",
         )
 
 
 def shape_of(value: ir.Value) -> tuple[Dimension, ...]:
-    """A number for each fixed size, and a name or None for each open one."""
-    if value.shape is None:
+    """Return a number for each static dimension, and a name or None for each dynamic one."""
+    if (dims := dims_of(value)) is None:
         raise InvalidNode(f"The shape of {value.name} is not known.", "Give the shapes of the model's inputs.")
-    return tuple(size if isinstance(size, int) else size.value for size in value.shape)
+    return dims

@@ -1,4 +1,4 @@
-"""Questions that rules ask of the nodes around the one they are shown."""
+"""Pattern-matching helpers for rewrite rules."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,9 +8,10 @@ import onnx
 import onnx_ir as ir
 
 from studio.core.model import constant_of
+from studio.core.model.builder import InvalidNode
 from studio.core.model.graphs import subgraphs
 
-Size = int | str  # a string stands for a size that is known only at run time; equal strings are equal sizes
+Size = int | str  # a string is a symbol; see `model.shapes.dimensions`
 
 UNARY = frozenset({
     "Abs", "Cast", "Ceil", "Celu", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish",
@@ -24,13 +25,22 @@ RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
 
 
-def is_op(node: ir.Node | None, *operators: str) -> bool:
-    return node is not None and node.op_type in operators and node.domain == ""
+class CannotRewrite(InvalidNode):
+    """Why a rule cannot rewrite a node that it is meant for."""
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.op_type in op_types and node.domain == ""
 
 
 def operand(node: ir.Node, index: int) -> ir.Value | None:
-    """An input that may have been left out."""
+    """Return an optional input, or None."""
     return node.inputs[index] if index < len(node.inputs) else None
+
+
+def inputs_of(node: ir.Node, count: int) -> list[Any]:
+    """Return exactly `count` inputs, with None for those left out."""
+    return [*node.inputs, *[None] * count][:count]
 
 
 def first_input(node: ir.Node) -> ir.Value:
@@ -43,14 +53,14 @@ def operands(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 
 
-def producer_of(value: ir.Value | None, *operators: str) -> ir.Node | None:
+def producer_of(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     node = None if value is None else value.producer()
-    return node if is_op(node, *operators) else None
+    return node if is_op(node, *op_types) else None
 
 
-def only_made_by(value: ir.Value | None, *operators: str) -> ir.Node | None:
-    """The producer, provided that nothing else needs the value."""
-    return producer_of(value, *operators) if value is not None and sole_consumer(value) else None
+def exclusive_producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """Return the producer if it is one of `op_types` and the value has only one use."""
+    return producer_of(value, *op_types) if value is not None and sole_consumer(value) else None
 
 
 def sole_consumer(value: ir.Value) -> ir.Node | None:
@@ -63,11 +73,11 @@ def is_needed(value: ir.Value) -> bool:
 
 
 def is_constant(value: ir.Value | None) -> bool:
-    """Unlike `constant_of`, it reads nothing."""
+    """Unlike `constant_of`, this reads no data."""
     return value is not None and (value.is_initializer() or producer_of(value, "Constant") is not None)
 
 
-def sizes_of(value: ir.Value | None) -> tuple[Size, ...] | None:
+def symbolic_shape(value: ir.Value | None) -> tuple[Size, ...] | None:
     if value is None or value.shape is None:
         return None
     return tuple(size if isinstance(size, int) else size.value or f"?{id(size)}" for size in value.shape)
@@ -77,19 +87,31 @@ def fixed_shape(value: ir.Value | None) -> tuple[int, ...] | None:
     return value.shape.numpy() if value is not None and value.shape is not None and value.shape.is_static() else None
 
 
+def require_shape(value: ir.Value | None) -> tuple[int, ...]:
+    if (shape := fixed_shape(value)) is None:
+        raise CannotRewrite("the sizes of its tensors are not fixed")
+    return shape
+
+
+def require_constant(value: ir.Value | None, role: str) -> np.ndarray:
+    if (array := constant_of(value)) is None:
+        raise CannotRewrite(f"its {role} is computed while the model runs")
+    return array
+
+
 def rank_of(value: ir.Value | None) -> int | None:
     return None if value is None or value.shape is None else len(value.shape)
 
 
 def scalar_of(value: ir.Value | None) -> float | None:
     """The number in a constant of one element."""
-    if not is_constant(value) or any(size != 1 for size in sizes_of(value) or ()):
+    if not is_constant(value) or any(size != 1 for size in symbolic_shape(value) or ()):
         return None
     array = constant_of(value)
     return float(array.item()) if array is not None and array.size == 1 and array.dtype.kind in "fiub" else None
 
 
-def is_about(value: ir.Value | None, number: float) -> bool:
+def is_close_to(value: ir.Value | None, number: float) -> bool:
     found = scalar_of(value)
     return found is not None and abs(found - number) <= 1e-4 * abs(number)
 
@@ -101,7 +123,7 @@ def array_of(value: ir.Value | None) -> np.ndarray:
 
 
 def split_constant(node: ir.Node) -> tuple[ir.Value, ir.Value] | None:
-    """Of two inputs, the computed one and the constant one, in that order."""
+    """Return (variable, constant) for a binary node that has exactly one constant input."""
     if len(node.inputs) != 2 or is_constant(node.inputs[0]) == is_constant(node.inputs[1]):
         return None
     left, right = operands(node)
@@ -113,8 +135,8 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return default if found is None else found.value
 
 
-def attributes(node: ir.Node) -> dict[str, Any]:
-    return {name: found.value for name, found in node.attributes.items()}
+def attributes(node: ir.Node, *without: str) -> dict[str, Any]:
+    return {name: found.value for name, found in node.attributes.items() if name not in without}
 
 
 def integers(node: ir.Node, name: str, index: int) -> list[int] | None:
@@ -128,7 +150,7 @@ def integers(node: ir.Node, name: str, index: int) -> list[int] | None:
 
 
 def slice_ranges(node: ir.Node) -> dict[int, slice] | None:
-    """What a Slice takes, by axis. None if that is computed, or the axes cannot be told apart."""
+    """Return a Slice's range for each axis. None if that is computed, or an axis is negative and the rank unknown."""
     starts, ends, axes, steps = (integers(node, *at) for at in (("starts", 1), ("ends", 2), ("axes", 3), ("steps", 4)))
     if starts is None or ends is None or axes is None or steps is None:
         return None
@@ -149,7 +171,7 @@ def reduces_last_axis(node: ir.Node) -> bool:
     return attribute(node, "keepdims", 1) == 1 and integers(node, "axes", 1) in last
 
 
-def is_standard(node: ir.Node, opset: int) -> bool:
+def is_plain_onnx_op(node: ir.Node, opset: int) -> bool:
     return not node.domain and onnx.defs.has(node.op_type, opset) and not any(subgraphs(node))
 
 

@@ -1,82 +1,127 @@
-"""Runs rules over a model.
+"""Runs rewrite rules over a model.
 
-A rule is shown one node, the last of its pattern, and answers with a `Match` or None. Finding a site changes nothing
-and reads no large weight, so the same rule serves for counting matches and for rewriting.
+A rule is given one node, the last of its pattern, and returns a `Match`, or None if the pattern is not there. Matching
+changes nothing and reads no large weight, so the same rule serves for counting matches and for rewriting. A rule whose
+pattern is there but cannot be rewritten raises `CannotRewrite` with the reason.
 """
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import UniqueNames, opset_of, store_array
 from studio.core.model.builder import GraphBuilder, Operand
 from studio.core.model.graphs import subgraphs
-from studio.core.passes.matching import attributes, fixed_shape, is_needed, operands
-from studio.core.passes.symbolic_shapes import Sizes, without_invented
+from studio.core.model.origins import origin_of, set_origin
+from studio.core.model.shapes.tracker import ShapeTracker
+from studio.core.passes.matching import CannotRewrite, attributes, fixed_shape, is_needed, operands
 
-_MOST_PASSES = 30
+_MAX_PASSES = 30
 _OPSET_OF_IR_4 = 9
+
+Replacement = Sequence[ir.Value | None]  # a value for each output of a node
+Matcher = Callable[[ir.Node, "Rewriter"], "Match | None"]
+Decomposer = Callable[[ir.Node, "Rewriter"], Replacement]
 
 
 @dataclass(frozen=True)
 class Match:
-    nodes: Sequence[ir.Node]  # what is highlighted
-    build: Callable[[], ir.Value | Sequence[ir.Value | None]]  # makes what replaces the shown node's outputs
+    nodes: Sequence[ir.Node]  # to highlight
+    build: Callable[[], ir.Value | Replacement]
 
 
 @dataclass(frozen=True)
 class Rule:
-    operators: frozenset[str]  # empty for every operator
-    find: Callable[[ir.Node, "Rewriter"], Match | None]
+    op_types: frozenset[str]  # empty for every operator
+    find: Matcher
+    domain: str = ""
+
+    def accepts(self, node: ir.Node) -> bool:
+        return (not self.op_types or node.op_type in self.op_types) and node.domain == self.domain
 
 
-def rule(*operators: str) -> Callable[[Callable[[ir.Node, "Rewriter"], Match | None]], Rule]:
-    return lambda find: Rule(frozenset(operators), find)
+def rule(*op_types: str) -> Callable[[Matcher], Rule]:
+    return lambda find: Rule(frozenset(op_types), find)
+
+
+def decomposition(
+    *op_types: str, domain: str = "", when: Callable[[ir.Node], bool] = lambda node: True
+) -> Callable[[Decomposer], Rule]:
+    """Make a rule whose pattern is one node from a function that builds its replacement.
+
+    Every output keeps its name, by which comparisons and the canvas know it, through an Identity if need be.
+    """
+
+    def build(decompose: Decomposer, node: ir.Node, rewriter: Rewriter) -> Replacement:
+        return [
+            rewriter.op("Identity", value) if value and (is_needed(value) or not value.producer()) else value
+            for value in decompose(node, rewriter)
+        ]
+
+    def as_rule(decompose: Decomposer) -> Rule:
+        def find(node: ir.Node, rewriter: Rewriter) -> Match | None:
+            return Match([node], lambda: build(decompose, node, rewriter)) if when(node) else None
+
+        return Rule(frozenset(op_types), find, domain)
+
+    return as_rule
 
 
 class Rewriter(GraphBuilder):
-    """A builder that adds its nodes to an existing model, in front of the node being rewritten."""
+    """A builder that adds its nodes to an existing model, in front of the node being rewritten.
 
-    def __init__(self, model: ir.Model) -> None:
+    Get one from `rewriting`, which infers every shape anew. With `trust_shapes` it relies on those that the model has.
+    """
+
+    def __init__(self, model: ir.Model, trust_shapes: bool = False) -> None:
         super().__init__("", opset_of(model))
         self.model, self.graph = model, model.graph
         self.anchor: ir.Node | None = None
         self._node_names = self._value_names = UniqueNames(model)
-        self.sizes = Sizes(model)
+        self.shapes = ShapeTracker(model)
         self.memory: dict[Any, Any] = {}  # for rules; emptied before each pass
         self.touched: list[ir.Value] = []
         self._inferred: set[ir.Node] = set()
         self._named: set[ir.Node] = set()
-        self._infers_again = True
+        self._trusts_shapes, self._infers_again = trust_shapes, True
 
     def stand_before(self, node: ir.Node) -> None:
-        """Says where new nodes go."""
+        """Set the insertion point for new nodes."""
         assert node.graph is not None
         self.anchor, self.graph, self.scope = node, node.graph, node.name or node.op_type
 
-    def ops(
-        self, op_type: str, outs: int | Sequence[str], /, *inputs: Operand, name: str = "", **attributes: Any
-    ) -> list[ir.Value]:
-        outputs = super().ops(op_type, outs, *inputs, name=name, **attributes)
-        if self.anchor is not None and (node := outputs[0].producer()):
-            self.graph.insert_before(self.anchor, node)
-        return outputs
+    def insert(self, nodes: Iterable[ir.Node]) -> None:
+        assert self.anchor is not None
+        self.graph.insert_before(self.anchor, nodes)
 
     def like(self, node: ir.Node, *inputs: Operand, **changes: Any) -> ir.Value:
-        """A node of the same operator and attributes."""
+        """Add a node with the same operator and attributes, except for `changes`."""
         return self.op(node.op_type, *inputs, **attributes(node) | changes)
 
     def weight(self, array: Any, like: ir.Value, name: str = "") -> ir.Value:
-        """A constant of the type of `like`. It goes to the store at once, so that memory stays flat."""
+        """Add a constant with the dtype of `like`. A large one goes to the store at once, to keep memory flat."""
+        if like.dtype is None and self._trusts_shapes:  # the next inference may find it
+            raise CannotRewrite(f"the type of {like.name} is not known")
         dtype = like.dtype.numpy() if like.dtype else np.float32
         return self.constant(store_array(np.asarray(array, dtype)), name or f"{self.scope}/constant")
+
+    def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
+        return self.op("Reshape", value, list(shape))
+
+    def stack(self, values: Sequence[ir.Value], axis: int) -> ir.Value:
+        return self.op("Concat", *(self.op("Unsqueeze", value, axes=[axis]) for value in values), axis=axis)
+
+    def gather(self, value: ir.Value, indices: Operand, axis: int = 0) -> ir.Value:
+        return self.op("Gather", value, indices, axis=axis)
+
+    def slice(self, value: ir.Value, start: int, end: int, axis: int) -> ir.Value:
+        return self.op("Slice", value, starts=[start], ends=[end], axes=[axis])
 
     def new_name(self, wanted: str) -> str:
         return self._value_names.new(wanted)
@@ -84,58 +129,59 @@ class Rewriter(GraphBuilder):
     def move_to_opset(self, opset: int) -> None:
         """New nodes are of that opset from here on. The old ones keep the shapes that were found for them."""
         self.opset = self.model.opset_imports[""] = opset
-        self.sizes.use_opsets(self.model.opset_imports)
         self._infers_again = False
 
-    def keep_name_of(self, doomed: ir.Node, made: ir.Value) -> None:
-        """Gives the node that makes `made` the name of one that is about to go."""
-        if doomed.name and (node := made.producer()):
-            node.name, doomed.name = doomed.name, None
+    def keep_name_of(self, old: ir.Node, new: ir.Value) -> None:
+        """Give the producer of `new` the name of a node that is about to be removed."""
+        if old.name and (node := new.producer()):
+            node.name, old.name = old.name, None
             self._named.add(node)
 
     def nodes(self, graph: ir.Graph | None = None) -> Iterator[ir.Node]:
-        """Each node once its shapes are known; a body comes before the node that holds it."""
+        """Yield each node after inferring its shapes. A subgraph comes before the node that holds it."""
         for node in self.model.graph if graph is None else graph:
             check_cancelled()
             for body in subgraphs(node) if node.attributes else ():
-                self.sizes.forget(body.inputs)
+                self.shapes.forget(body.inputs)
                 yield from self.nodes(body)
-            is_open = self._infers_again and any(fixed_shape(value) is None for value in node.outputs)
-            if is_open or node not in self._inferred:
-                self._infer(None, node)
+            is_dynamic = self._infers_again and any(fixed_shape(value) is None for value in node.outputs)
+            if is_dynamic or node not in self._inferred:
+                self._infer(node)
             yield node
 
     def infer_all(self, for_good: bool = False) -> None:
-        """`for_good` saves doing it again on each later pass, where nothing will make the shapes more exact."""
+        """With `for_good`, later passes do not infer dynamic shapes again."""
         for _ in self.nodes():
             pass
         self._infers_again = not for_good
 
     def find(self, rules: Sequence[Rule]) -> list[Match]:
         self.memory.clear()
-        return [site for node in self.nodes() if (site := self._first_site(rules, node)[1])]
+        return [found[1] for node in self.nodes() if (found := self._first_match(rules, node))]
 
     def run(self, rules: Sequence[Rule], once: bool = False) -> Counter[Rule]:
         """Rewrites until nothing matches, and says how often each rule did."""
         counts: Counter[Rule] = Counter()
-        for _ in range(1 if once else _MOST_PASSES):
+        for _ in range(1 if once else _MAX_PASSES):
             before = counts.total()
             self.memory.clear()
             for node in self.nodes():
-                matched, site = self._first_site(rules, node)
-                if matched and site:
-                    self.rewrite(node, site)
-                    counts[matched] += 1
+                if applied := self.apply(rules, node):
+                    counts[applied] += 1
             if counts.total() == before:
                 break
         return counts
 
-    def rewrite(self, node: ir.Node, site: Match) -> None:
+    def apply(self, rules: Sequence[Rule], node: ir.Node) -> Rule | None:
+        """Rewrite one node by the first rule that matches it, and return that rule."""
+        if (found := self._first_match(rules, node)) is None:
+            return None
         self.stand_before(node)
-        made = site.build()
-        self.replace(node, [made] if isinstance(made, ir.Value) else made)
+        result = found[1].build()
+        self.replace(node, [result] if isinstance(result, ir.Value) else result)
+        return found[0]
 
-    def replace(self, node: ir.Node, values: Sequence[ir.Value | None]) -> None:
+    def replace(self, node: ir.Node, values: Replacement) -> None:
         """Puts `values` in the place of the node's outputs, and removes what is then no longer needed."""
         self.stand_before(node)
         for old, new in zip(node.outputs, values, strict=False):
@@ -151,45 +197,62 @@ class Rewriter(GraphBuilder):
         if is_fresh or old.is_graph_output():
             name, old.name = old.name, self.new_name("replaced")
             new.name, new.type, new.doc_string = name, new.type or old.type, old.doc_string
+            new.shape = old.shape if new.shape is None else new.shape
         source, target = old.producer(), new.producer()
         if is_fresh and source and target:
-            target.metadata_props.update(source.metadata_props)
+            inherit_metadata(new, old)
             if len(source.outputs) == 1 and target not in self._named:
                 self.keep_name_of(source, new)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         self.touched.append(new)
 
-    def prune(self, *starts: ir.Node) -> int:
+    def prune(self, *starts: ir.Node) -> None:
         """Removes those of these nodes that nothing needs, then whatever only they needed."""
-        waiting, removed = list(starts), 0
+        waiting = list(starts)
         while waiting:
             node = waiting.pop()
             if node.graph is None or any(map(is_needed, node.outputs)):
                 continue
-            inner = [each for body in subgraphs(node) for each in ir.traversal.RecursiveGraphIterator(body)]
-            freed = [value for each in (node, *inner) for value in operands(each)]
-            for each in inner:
-                for index in range(len(each.inputs)):
-                    each.replace_input_with(index, None)
+            freed = [*operands(node), *(value for body in subgraphs(node) for value in detach_graph(body))]
             node.graph.remove(node, safe=True)
-            removed += 1
             for value in freed:
                 if producer := value.producer():
                     waiting.append(producer)
                 else:
                     drop_if_unused(value)
-        return removed
 
-    def _first_site(self, rules: Sequence[Rule], node: ir.Node) -> tuple[Rule | None, Match | None]:
-        if node.domain == "" and node.graph is not None and node.outputs:
+    def _first_match(self, rules: Sequence[Rule], node: ir.Node) -> tuple[Rule, Match] | None:
+        if node.graph is not None and node.outputs:
             for each in rules:
-                if (not each.operators or node.op_type in each.operators) and (site := each.find(node, self)):
-                    return each, site
-        return None, None
+                if each.accepts(node) and (match := each.find(node, self)):
+                    return each, match
+        return None
 
-    def _infer(self, schema: onnx.defs.OpSchema | None, node: ir.Node) -> None:
-        self.sizes.infer(node)
+    def _add(self, node: ir.Node) -> None:
+        (super()._infer if self._trusts_shapes else self._infer)(node)
+        self.insert([node])
+
+    def _infer(self, node: ir.Node) -> None:
+        self.shapes.infer(node)
         self._inferred.add(node)
+
+
+def inherit_metadata(new: ir.Value, old: ir.Value) -> None:
+    """Copy the metadata of one value's producer to another's. Origins are recorded there by output index."""
+    source, target, origin = old.producer(), new.producer(), origin_of(old)
+    if source and target and old.index() == new.index():
+        target.metadata_props.update(source.metadata_props)
+    elif origin:
+        set_origin(new, origin)
+
+
+def detach_graph(graph: ir.Graph) -> list[ir.Value]:
+    """Stop a discarded subgraph from counting as a consumer of outer values. Returns what its nodes read."""
+    read = []
+    for node in ir.traversal.RecursiveGraphIterator(graph):
+        read += operands(node)
+        node.resize_inputs(0)
+    return read
 
 
 def can_become_output(new: ir.Value, output: ir.Value) -> bool:
@@ -203,22 +266,20 @@ def drop_if_unused(value: ir.Value) -> None:
 
 @contextlib.contextmanager
 def rewriting(model: ir.Model) -> Iterator[Rewriter]:
-    """An editor for the length of the block. The model's inputs and outputs keep the shapes that they declare."""
-    _make_ready(model)
+    """Yield a rewriter with symbolic shapes. The model's inputs and outputs keep the shapes that they declare."""
+    _normalize(model)
     declared = {value.name: value.shape for value in (*model.graph.inputs, *model.graph.outputs)}
-    editor = Rewriter(model)
-    yield editor
-    for graph in model.graphs():
-        for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
-            if value.shape is not None and not value.shape.is_static():
-                value.shape = without_invented(value.shape)
+    rewriter = Rewriter(model)
+    rewriter.shapes.add_input_symbols()
+    yield rewriter
+    rewriter.shapes.remove_generated_symbols()
     for value in (*model.graph.inputs, *model.graph.outputs):
         if declared.get(value.name) is not None:
             value.shape = declared[value.name]
 
 
-def _make_ready(model: ir.Model) -> None:
-    """Puts the nodes in running order, and stops old files from listing their weights as inputs."""
+def _normalize(model: ir.Model) -> None:
+    """Sorts the nodes topologically, and stops old files from listing their weights as inputs."""
     try:
         model.graph.sort()
     except ValueError as error:

@@ -24,7 +24,10 @@ def lowered(model):
 def assert_lowers(model, feeds, tolerance=2e-5, truth=None):
     result, reasons = lowered(model)
     assert not reasons
-    assert {node.op_type for node in result.graph if (node.domain, node.op_type) in RULES} <= {"ReduceMax", "ReduceMin"}
+    assert {node.op_type for node in result.graph if any(rule.accepts(node) for rule in RULES)} <= {
+        "ReduceMax",
+        "ReduceMin",
+    }
     expected, got = truth or run_onnx(model, feeds), run_onnx(result, feeds)
     assert list(got) == list(expected)
     for name, wanted in expected.items():
@@ -109,7 +112,13 @@ PICTURE, ROWS = {"x": bytes_of(1, 3, 6, 6)}, {"x": bytes_of(2, 5)}
         ("QLinearMatMul", ROWS, ["x", *X, bytes_of(5, 4, dtype="i1"), *PER_CHANNEL, *Y], {}),
         ("ConvInteger", PICTURE, ["x", bytes_of(4, 3, 3, 3), X[1], Y[1]], {"strides": [2, 2]}),
         ("MatMulInteger", ROWS, ["x", bytes_of(5, 4), X[1], bytes_of(4)], {}),
-        ("QGemm", ROWS, ["x", *X, bytes_of(4, 5, dtype="i1"), *PER_CHANNEL, BIAS, *Y], {"transB": 1, "alpha": 2.0}),
+        # Seven-bit weights, since ONNX Runtime's kernel saturates on x86 processors without VNNI.
+        (
+            "QGemm",
+            ROWS,
+            ["x", *X, bytes_of(4, 5, dtype="i1") // 2, *PER_CHANNEL, BIAS, *Y],
+            {"transB": 1, "alpha": 2.0},
+        ),
         ("QLinearAdd", ROWS, ["x", *X, bytes_of(5), *Y, *Y], {}),
         ("QLinearMul", ROWS, ["x", *X, bytes_of(5), *X, *Y], {}),
         ("QLinearConcat", ROWS, [*Y, "x", *X, "x", *Y], {"axis": 1}),

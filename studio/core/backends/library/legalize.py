@@ -14,13 +14,14 @@ from studio.core.model.graphs import subgraphs
 from studio.core.model.subgraphs import first_output_name
 from studio.core.passes.constant_folding import fold_constants
 from studio.core.passes.decompose import decompose, inline_functions
+from studio.core.passes.matching import fixed_shape, operands
 from studio.core.passes.opset import raise_opset
 
 OLDEST_OPSET = 17
-_MOST_ROUNDS = 200  # each round writes out at least one level of nesting, or one layer whose sizes were not yet known
-_FEW_NUMBERS = 8
+_MAX_ROUNDS = 200  # each round unrolls at least one level of nesting, or one layer whose sizes were not yet known
+_MAX_CONTROL_ELEMENTS = 8
 # The operands that choose a size or a path. For other operators, they are those after the data.
-_STEERING = {"If": slice(1), "Loop": slice(2), "Range": slice(3), "ConstantOfShape": slice(1)}
+_CONTROL_OPERANDS = {"If": slice(1), "Loop": slice(2), "Range": slice(3), "ConstantOfShape": slice(1)}
 
 
 def legalize(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsupported]]:
@@ -32,14 +33,14 @@ def legalize(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsuppor
     common.RemoveInitializersFromInputsPass()(model)
     common.RemoveUnusedNodesPass()(model)
     raise_opset(model, OLDEST_OPSET)
-    reasons = simplify(model)
+    reasons = _fold_and_decompose(model)
     report("Looking for operators that cannot be built")
     find = resolve(FIND_UNSUPPORTED[accelerator])
     unsupported = find(model)
-    if unsupported and (spelled := inline_functions(model, {node.op_type for node in unsupported})):
-        simplify(spelled)
-        if len(remaining := find(spelled)) < len(unsupported):
-            model, unsupported = spelled, remaining
+    if unsupported and (inlined := inline_functions(model, {node.op_type for node in unsupported})):
+        _fold_and_decompose(inlined)
+        if len(remaining := find(inlined)) < len(unsupported):
+            model, unsupported = inlined, remaining
     deciding = _deciding_inputs(model) if unsupported else {}
     return model, [
         dataclasses.replace(
@@ -49,9 +50,9 @@ def legalize(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsuppor
     ]
 
 
-def simplify(model: ir.Model) -> dict[str, str]:
-    """Folds and lowers in turns, since each can make more of the other possible."""
-    for _ in range(_MOST_ROUNDS):
+def _fold_and_decompose(model: ir.Model) -> dict[str, str]:
+    """Alternate constant folding and decomposition, since each can make more of the other possible."""
+    for _ in range(_MAX_ROUNDS):
         fold_constants(model)
         changed, reasons = decompose(model)
         if not changed:
@@ -60,18 +61,17 @@ def simplify(model: ir.Model) -> dict[str, str]:
 
 
 def _deciding_inputs(model: ir.Model) -> dict[str, tuple[str, ...]]:
-    """By a node's first output: the few-numbered inputs that alone give its condition, its count or its sizes."""
+    """Map each node's first output to the small model inputs that decide its condition, trip count or shape."""
     sources: dict[ir.Value, set[str]] = {value: set() for value in model.graph.initializers.values()}
     for value in real_inputs(model):
-        if value.shape is not None and value.shape.is_static() and math.prod(value.shape.numpy()) <= _FEW_NUMBERS:
+        if (shape := fixed_shape(value)) is not None and math.prod(shape) <= _MAX_CONTROL_ELEMENTS:
             sources[value] = {value.name or ""}
     deciding = {}
     for node in model.graph:
-        operands = [value for value in node.inputs if value is not None]
-        steering = _STEERING.get(node.op_type, slice(1, None))
-        names = {name for value in node.inputs[steering] if value for name in sources.get(value, ())}
+        control = _CONTROL_OPERANDS.get(node.op_type, slice(1, None))
+        names = {name for value in node.inputs[control] if value for name in sources.get(value, ())}
         deciding[first_output_name(node)] = tuple(sorted(names))
-        if all(value in sources for value in operands) and not any(subgraphs(node)):
-            names = {name for value in operands for name in sources[value]}
+        if all(value in sources for value in operands(node)) and not any(subgraphs(node)):
+            names = {name for value in operands(node) for name in sources[value]}
             sources.update((value, names) for value in node.outputs)
     return deciding

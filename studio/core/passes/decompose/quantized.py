@@ -7,141 +7,136 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.model import constant_of
-from studio.core.passes.decompose.splice import (
-    CannotLower,
-    Replacement,
-    Rule,
-    Splice,
-    attributes_of,
-    fixed_shape,
-    inputs_of,
-)
+from studio.core.passes.matching import CannotRewrite, attributes, first_input, inputs_of, require_shape
+from studio.core.passes.rewriter import Replacement, Rewriter, decomposition
 
 
-def _real(splice: Splice, value: ir.Value, scale: Any, zero: ir.Value | None, axis: int = 1) -> ir.Value:
-    return splice.op("DequantizeLinear", value, _scalar(splice, scale), _scalar(splice, zero), axis=axis)
+def _dequantize(rewriter: Rewriter, value: ir.Value, scale: Any, zero: ir.Value | None, axis: int = 1) -> ir.Value:
+    return rewriter.op("DequantizeLinear", value, _scalar(rewriter, scale), _scalar(rewriter, zero), axis=axis)
 
 
-def _integers(splice: Splice, value: ir.Value, scale: ir.Value, zero: ir.Value | None, like: ir.Value) -> ir.Value:
-    return splice.op("QuantizeLinear", value, _scalar(splice, scale), _scalar(splice, zero) or splice.like(like, 0))
+def _quantize(rewriter: Rewriter, value: ir.Value, scale: ir.Value, zero: ir.Value | None, like: ir.Value) -> ir.Value:
+    zero = _scalar(rewriter, zero) or rewriter.weight(0, like)
+    return rewriter.op("QuantizeLinear", value, _scalar(rewriter, scale), zero)
 
 
-def _scalar(splice: Splice, value: ir.Value | None) -> ir.Value | None:
+def _scalar(rewriter: Rewriter, value: ir.Value | None) -> ir.Value | None:
     """A list of one scale means one scale for the whole tensor."""
     contents = constant_of(value)
-    return splice.constant(contents.reshape(())) if contents is not None and contents.shape == (1,) else value
+    return rewriter.constant(contents.reshape(())) if contents is not None and contents.shape == (1,) else value
 
 
-def _bias(splice: Splice, bias: ir.Value | None, scale: ir.Value, weight_scale: ir.Value) -> ir.Value | None:
-    return bias and splice.op(
-        "Mul", splice.op("Cast", bias, to=ir.DataType.FLOAT), splice.op("Mul", scale, weight_scale)
-    )
+def _bias(rewriter: Rewriter, bias: ir.Value | None, scale: ir.Value, weight_scale: ir.Value) -> ir.Value | None:
+    op = rewriter.op
+    return bias and op("Mul", op("Cast", bias, to=ir.DataType.FLOAT), op("Mul", scale, weight_scale))
 
 
-def _product(op_type: str, weight_axis: int, splice: Splice, node: ir.Node) -> Replacement:
+def _product(op_type: str, weight_axis: int, node: ir.Node, rewriter: Rewriter) -> Replacement:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = inputs_of(node, 9)
-    operands = [_real(splice, x, x_scale, x_zero), _real(splice, w, w_scale, w_zero, weight_axis)]
-    operands += filter(None, [_bias(splice, bias, x_scale, w_scale)])
-    return [_integers(splice, splice.op(op_type, *operands, **attributes_of(node)), y_scale, y_zero, x)]
+    operands = [_dequantize(rewriter, x, x_scale, x_zero), _dequantize(rewriter, w, w_scale, w_zero, weight_axis)]
+    operands += filter(None, [_bias(rewriter, bias, x_scale, w_scale)])
+    return [_quantize(rewriter, rewriter.op(op_type, *operands, **attributes(node)), y_scale, y_zero, x)]
 
 
-def _integer_product(op_type: str, weight_axis: int, splice: Splice, node: ir.Node) -> Replacement:
+def _integer_product(op_type: str, weight_axis: int, node: ir.Node, rewriter: Rewriter) -> Replacement:
     def centred(value: ir.Value, zero: ir.Value | None, axis: int) -> ir.Value:
-        shape = () if zero is None else fixed_shape(zero)
+        shape = () if zero is None else require_shape(zero)
         if len(shape) > 1:
-            raise CannotLower("its zero points have more than one dimension")
-        return _real(splice, value, splice.constant(np.ones(shape, np.float32)), zero, axis)
+            raise CannotRewrite("its zero points have more than one dimension")
+        return _dequantize(rewriter, value, rewriter.constant(np.ones(shape, np.float32)), zero, axis)
 
     x, w, x_zero, w_zero = inputs_of(node, 4)
     weights = centred(w, w_zero, weight_axis)
-    if op_type == "MatMul" and (shift := _shift_by_computed_zero(splice, x_zero, w, w_zero)):
-        real = splice.op("Sub", splice.op("MatMul", centred(x, None, 0), weights), shift)
+    if op_type == "MatMul" and (shift := _shift_by_computed_zero(rewriter, x_zero, w, w_zero)):
+        real = rewriter.op("Sub", rewriter.op("MatMul", centred(x, None, 0), weights), shift)
     else:
-        real = splice.op(op_type, centred(x, x_zero, 0), weights, **attributes_of(node))
-    return [splice.op("Cast", splice.op("Round", real), to=ir.DataType.INT32)]
+        real = rewriter.op(op_type, centred(x, x_zero, 0), weights, **attributes(node))
+    return [rewriter.op("Cast", rewriter.op("Round", real), to=ir.DataType.INT32)]
 
 
 def _shift_by_computed_zero(
-    splice: Splice, x_zero: ir.Value | None, w: ir.Value, w_zero: ir.Value | None
+    rewriter: Rewriter, x_zero: ir.Value | None, w: ir.Value, w_zero: ir.Value | None
 ) -> ir.Value | None:
     """Integer kernels need a constant zero point, so a computed one is taken out of the product afterwards."""
     weights, offsets = constant_of(w), 0 if w_zero is None else constant_of(w_zero)
-    if x_zero is None or constant_of(x_zero) is not None or fixed_shape(x_zero) not in ((), (1,)):
+    if x_zero is None or constant_of(x_zero) is not None or require_shape(x_zero) not in ((), (1,)):
         return None
     if weights is None or offsets is None or weights.ndim != 2:
         return None
     sums = weights.sum(0, np.int64) - len(weights) * np.asarray(offsets, np.int64)
-    return splice.op("Mul", splice.op("Cast", x_zero, to=ir.DataType.FLOAT), splice.constant(sums.astype(np.float32)))
+    return rewriter.op("Mul", rewriter.op("Cast", x_zero, to=ir.DataType.FLOAT), sums.astype(np.float32))
 
 
-def _dynamic_quantize(splice: Splice, node: ir.Node) -> Replacement:
-    (x,) = inputs_of(node, 1)
-    nothing, one, top = (splice.like(x, number) for number in (0, 1, 255))
+def _dynamic_quantize(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    x, op = first_input(node), rewriter.op
+    zero, one, top = (rewriter.weight(number, x) for number in (0, 1, 255))
 
-    def as_byte(value: ir.Value) -> ir.Value:
-        return splice.op("Cast", splice.op("Clip", value, nothing, top), to=ir.DataType.UINT8)
+    def to_uint8(value: ir.Value) -> ir.Value:
+        return op("Cast", op("Clip", value, zero, top), to=ir.DataType.UINT8)
 
-    lowest = splice.op("Min", splice.op("ReduceMin", x, keepdims=0), nothing)
-    span = splice.op("Sub", splice.op("Max", splice.op("ReduceMax", x, keepdims=0), nothing), lowest)
-    scale = splice.op("Where", splice.op("Equal", span, nothing), one, splice.op("Div", span, top))
-    zero = splice.op("Round", splice.op("Div", splice.op("Neg", lowest), scale))
-    return [as_byte(splice.op("Add", splice.op("Round", splice.op("Div", x, scale)), zero)), scale, as_byte(zero)]
+    minimum = op("Min", op("ReduceMin", x, keepdims=0), zero)
+    span = op("Sub", op("Max", op("ReduceMax", x, keepdims=0), zero), minimum)
+    scale = op("Where", op("Equal", span, zero), one, op("Div", span, top))
+    zero_point = op("Round", op("Div", op("Neg", minimum), scale))
+    return [to_uint8(op("Add", op("Round", op("Div", x, scale)), zero_point)), scale, to_uint8(zero_point)]
 
 
-def _gemm(splice: Splice, node: ir.Node) -> Replacement:
+def _gemm(node: ir.Node, rewriter: Rewriter) -> Replacement:
     a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = inputs_of(node, 9)
-    settings = attributes_of(node)
-    operands = [_real(splice, a, a_scale, a_zero), _real(splice, b, b_scale, b_zero, 1 - settings.get("transB", 0))]
-    operands += filter(None, [_bias(splice, bias, a_scale, b_scale)])
-    real = splice.op("Gemm", *operands, beta=settings.get("alpha", 1.0), **settings)
-    return [real if y_scale is None else _integers(splice, real, y_scale, y_zero, a)]
+    attrs, b_axis = attributes(node), 1 - node.attributes.get_int("transB", 0)
+    operands = [_dequantize(rewriter, a, a_scale, a_zero), _dequantize(rewriter, b, b_scale, b_zero, b_axis)]
+    operands += filter(None, [_bias(rewriter, bias, a_scale, b_scale)])
+    real = rewriter.op("Gemm", *operands, beta=attrs.get("alpha", 1.0), **attrs)
+    return [real if y_scale is None else _quantize(rewriter, real, y_scale, y_zero, a)]
 
 
-def _binary(op_type: str, splice: Splice, node: ir.Node) -> Replacement:
+def _binary(node: ir.Node, rewriter: Rewriter) -> Replacement:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs_of(node, 8)
-    real = splice.op(op_type, _real(splice, a, a_scale, a_zero), _real(splice, b, b_scale, b_zero))
-    return [_integers(splice, real, y_scale, y_zero, a)]
+    op_type = node.op_type.removeprefix("QLinear")
+    real = rewriter.op(op_type, _dequantize(rewriter, a, a_scale, a_zero), _dequantize(rewriter, b, b_scale, b_zero))
+    return [_quantize(rewriter, real, y_scale, y_zero, a)]
 
 
-def _unary(op_type: str, splice: Splice, node: ir.Node) -> Replacement:
+def _unary(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    op_type = node.op_type.removeprefix("QLinear")
     x, x_scale, x_zero, y_scale, y_zero = inputs_of(node, 5)
-    real, settings = _real(splice, x, x_scale, x_zero), attributes_of(node, "channels_last", "opset")
+    real, attrs = _dequantize(rewriter, x, x_scale, x_zero), attributes(node, "channels_last", "opset")
     if node.attributes.get_int("channels_last"):
-        rank = len(fixed_shape(x))
-        real = splice.op(op_type, splice.op("Transpose", real, perm=[0, rank - 1, *range(1, rank - 1)]), **settings)
-        real = splice.op("Transpose", real, perm=[0, *range(2, rank), 1])
-    elif op_type == "Softmax" and node.attributes.get_int("opset", 13) < 13:  # it took all the later axes with it
-        flat = splice.op("Flatten", real, axis=settings.get("axis", -1))
-        real = splice.reshape(splice.op("Softmax", flat, axis=1), fixed_shape(x))
+        rank = len(require_shape(x))
+        real = rewriter.op(op_type, rewriter.op("Transpose", real, perm=[0, rank - 1, *range(1, rank - 1)]), **attrs)
+        real = rewriter.op("Transpose", real, perm=[0, *range(2, rank), 1])
+    elif op_type == "Softmax" and node.attributes.get_int("opset", 13) < 13:  # it flattened the later axes
+        flat = rewriter.op("Flatten", real, axis=attrs.get("axis", -1))
+        real = rewriter.reshape(rewriter.op("Softmax", flat, axis=1), require_shape(x))
     else:
-        real = splice.op(op_type, real, **settings)
-    return [_integers(splice, real, y_scale, y_zero, x)]
+        real = rewriter.op(op_type, real, **attrs)
+    return [_quantize(rewriter, real, y_scale, y_zero, x)]
 
 
-def _concat(splice: Splice, node: ir.Node) -> Replacement:
+def _concat(node: ir.Node, rewriter: Rewriter) -> Replacement:
     y_scale, y_zero, *triples = inputs_of(node, len(node.inputs))
-    parts = [_real(splice, *triples[at : at + 3]) for at in range(0, len(triples), 3)]
-    return [_integers(splice, splice.op("Concat", *parts, **attributes_of(node)), y_scale, y_zero, triples[0])]
+    parts = [_dequantize(rewriter, *triples[at : at + 3]) for at in range(0, len(triples), 3)]
+    return [_quantize(rewriter, rewriter.op("Concat", *parts, **attributes(node)), y_scale, y_zero, triples[0])]
 
 
-def _where(splice: Splice, node: ir.Node) -> Replacement:
-    condition, x, x_scale, x_zero, y, y_scale, y_zero, z_scale, z_zero = inputs_of(node, 9)
-    real = splice.op("Where", condition, _real(splice, x, x_scale, x_zero), _real(splice, y, y_scale, y_zero))
-    return [_integers(splice, real, z_scale, z_zero, x)]
+def _where(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    condition, *triples, z_scale, z_zero = inputs_of(node, 9)
+    real = rewriter.op("Where", condition, _dequantize(rewriter, *triples[:3]), _dequantize(rewriter, *triples[3:]))
+    return [_quantize(rewriter, real, z_scale, z_zero, triples[0])]
 
 
 _UNARY = ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
+_contrib = partial(decomposition, domain="com.microsoft")
 
-RULES: dict[tuple[str, str], Rule] = {
-    ("", "QLinearConv"): partial(_product, "Conv", 0),
-    ("", "QLinearMatMul"): partial(_product, "MatMul", -1),
-    ("", "DynamicQuantizeLinear"): _dynamic_quantize,
-    ("", "ConvInteger"): partial(_integer_product, "Conv", 0),
-    ("", "MatMulInteger"): partial(_integer_product, "MatMul", -1),
-    ("com.microsoft", "QGemm"): _gemm,
-    ("com.microsoft", "QLinearAdd"): partial(_binary, "Add"),
-    ("com.microsoft", "QLinearMul"): partial(_binary, "Mul"),
-    ("com.microsoft", "QLinearConcat"): _concat,
-    ("com.microsoft", "QLinearWhere"): _where,
-    **{("com.microsoft", f"QLinear{op_type}"): partial(_unary, op_type) for op_type in _UNARY},
-}
+RULES = [
+    decomposition("QLinearConv")(partial(_product, "Conv", 0)),
+    decomposition("QLinearMatMul")(partial(_product, "MatMul", -1)),
+    decomposition("DynamicQuantizeLinear")(_dynamic_quantize),
+    decomposition("ConvInteger")(partial(_integer_product, "Conv", 0)),
+    decomposition("MatMulInteger")(partial(_integer_product, "MatMul", -1)),
+    _contrib("QGemm")(_gemm),
+    _contrib("QLinearAdd", "QLinearMul")(_binary),
+    _contrib("QLinearConcat")(_concat),
+    _contrib("QLinearWhere")(_where),
+    _contrib(*(f"QLinear{op_type}" for op_type in _UNARY))(_unary),
+]

@@ -6,119 +6,107 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.passes.decompose.splice import (
-    CannotLower,
-    Replacement,
-    Rule,
-    Splice,
-    attributes_of,
-    fixed_shape,
-    fixed_value,
+from studio.core.passes.matching import (
+    CannotRewrite,
+    attribute,
+    attributes,
+    first_input,
     inputs_of,
+    require_constant,
+    require_shape,
 )
+from studio.core.passes.padding import window_axes
+from studio.core.passes.rewriter import Replacement, Rewriter, decomposition
 
 
-def _lp_normalization(splice: Splice, node: ir.Node) -> Replacement:
+@decomposition("LpNormalization")
+def _lp_norm(node: ir.Node, rewriter: Rewriter) -> Replacement:
     x, axes = inputs_of(node, 1)[0], [node.attributes.get_int("axis", -1)]
     if node.attributes.get_int("p", 2) == 1:
-        norm = splice.op("ReduceSum", splice.op("Abs", x), axes=axes)
+        norm = rewriter.op("ReduceSum", rewriter.op("Abs", x), axes=axes)
     else:
-        norm = splice.op("Sqrt", splice.op("ReduceSum", splice.op("Mul", x, x), axes=axes))
-    is_zero = splice.op("Equal", norm, splice.like(x, 0))
-    return [splice.op("Div", x, splice.op("Where", is_zero, splice.like(x, 1), norm))]
+        norm = rewriter.op("Sqrt", rewriter.op("ReduceSum", rewriter.op("Mul", x, x), axes=axes))
+    is_zero = rewriter.op("Equal", norm, rewriter.weight(0, x))
+    return [rewriter.op("Div", x, rewriter.op("Where", is_zero, rewriter.weight(1, x), norm))]
 
 
-def _reverse_sequence(splice: Splice, node: ir.Node) -> Replacement:
+@decomposition("ReverseSequence")
+def _reverse_sequence(node: ir.Node, rewriter: Rewriter) -> Replacement:
     x, lengths = inputs_of(node, 2)
-    shape, time_axis = fixed_shape(x), node.attributes.get_int("time_axis", 0)
+    shape, time_axis = require_shape(x), node.attributes.get_int("time_axis", 0)
     times = np.expand_dims(np.arange(shape[time_axis]), 1 - time_axis)
-    lengths = splice.op("Unsqueeze", lengths, axes=[time_axis])
-    sources = splice.op("Where", splice.op("Less", times, lengths), splice.op("Sub", lengths, times + 1), times)
+    lengths = rewriter.op("Unsqueeze", lengths, axes=[time_axis])
+    sources = rewriter.op("Where", rewriter.op("Less", times, lengths), rewriter.op("Sub", lengths, times + 1), times)
     first, second = np.indices(shape[:2])
     if time_axis == 0:
-        rows = splice.op("Add", splice.op("Mul", sources, shape[1]), second)
+        rows = rewriter.op("Add", rewriter.op("Mul", sources, shape[1]), second)
     else:
-        rows = splice.op("Add", sources, first * shape[1])
-    return [splice.op("Gather", splice.reshape(x, [-1, *shape[2:]]), rows, axis=0)]
+        rows = rewriter.op("Add", sources, first * shape[1])
+    return [rewriter.op("Gather", rewriter.reshape(x, [-1, *shape[2:]]), rows, axis=0)]
 
 
-def _is_infinite(splice: Splice, node: ir.Node) -> Replacement:
+@decomposition("IsInf")
+def _is_inf(node: ir.Node, rewriter: Rewriter) -> Replacement:
     (x,) = inputs_of(node, 1)
-    sought = [
-        limit if node.attributes.get_int(f"detect_{side}", 1) else math.nan
-        for side, limit in (("negative", -math.inf), ("positive", math.inf))
-    ]
-    return [splice.op("Or", *(splice.op("Equal", x, splice.like(x, limit)) for limit in sought))]
+    infinities = {"detect_negative": -math.inf, "detect_positive": math.inf}
+    limits = [limit if attribute(node, name, 1) else math.nan for name, limit in infinities.items()]
+    return [rewriter.op("Or", *(rewriter.op("Equal", x, rewriter.weight(limit, x)) for limit in limits))]
 
 
-def _one_hot(splice: Splice, node: ir.Node) -> Replacement:
+@decomposition("OneHot")
+def _one_hot(node: ir.Node, rewriter: Rewriter) -> Replacement:
     indices, depth, values = inputs_of(node, 3)
-    count, rank = int(fixed_value(depth, "depth").item()), len(fixed_shape(indices)) + 1
+    count, rank = int(require_constant(depth, "depth").item()), len(require_shape(indices)) + 1
     axis = node.attributes.get_int("axis", -1) % rank
-    places = np.arange(count).reshape(-1, *[1] * (rank - 1 - axis))
-    indices = splice.op("Unsqueeze", splice.op("Cast", indices, to=ir.DataType.INT64), axes=[axis])
-    is_hot = splice.op("Or", splice.op("Equal", indices, places), splice.op("Equal", indices, places - count))
-    return [splice.op("Where", is_hot, splice.pick(values, 1), splice.pick(values, 0))]
+    classes = np.arange(count).reshape(-1, *[1] * (rank - 1 - axis))
+    indices = rewriter.op("Unsqueeze", rewriter.op("Cast", indices, to=ir.DataType.INT64), axes=[axis])
+    is_hot = rewriter.op("Or", rewriter.op("Equal", indices, classes), rewriter.op("Equal", indices, classes - count))
+    return [rewriter.op("Where", is_hot, rewriter.gather(values, 1), rewriter.gather(values, 0))]
 
 
-def _any_or_all(splice: Splice, node: ir.Node) -> Replacement | None:
-    truths, *axes = node.inputs
-    if truths is None or truths.dtype != ir.DataType.BOOL:
-        return None
-    found = splice.op(node.op_type, splice.op("Cast", truths, to=ir.DataType.FLOAT), *axes, **attributes_of(node))
-    return [splice.op("Greater", found, splice.like(found, 0))]
+@decomposition("ReduceMax", "ReduceMin", when=lambda node: first_input(node).dtype == ir.DataType.BOOL)
+def _reduce_bool(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    found = rewriter.like(node, rewriter.op("Cast", node.inputs[0], to=ir.DataType.FLOAT), *node.inputs[1:])
+    return [rewriter.op("Greater", found, rewriter.weight(0, found))]
 
 
-def _places_of_maxima(splice: Splice, node: ir.Node) -> Replacement | None:
-    """Each tap is compared with the maximum, the last first, so that the first of equals is left."""
-    if len(node.outputs) < 2 or not node.outputs[1].name:
-        return None
-    (x,), attributes = inputs_of(node, 1), node.attributes
-    if attributes.get_int("storage_order") or attributes.get_string("auto_pad", "NOTSET").startswith("SAME"):
-        raise CannotLower("its indices count by columns, or its padding is automatic")
-    shape, kernel = fixed_shape(x), attributes["kernel_shape"].as_ints()
-    strides, dilations = (attributes.get_ints(key, [1] * len(kernel)) for key in ("strides", "dilations"))
-    befores = attributes.get_ints("pads", [0] * len(kernel))
-    maxima, places = splice.op("MaxPool", x, **attributes_of(node)), splice.constant(0)
+@decomposition("MaxPool", when=lambda node: any(value.name for value in node.outputs[1:]))
+def _pool_indices(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    """Each tap is compared with the maximum, in reverse order, so that the first of equal elements wins."""
+    x, kernel, op = first_input(node), attribute(node, "kernel_shape"), rewriter.op
+    windows = window_axes(attributes(node).get, kernel)
+    if attribute(node, "storage_order") or windows[0].is_same:
+        raise CannotRewrite("its indices count by columns, or its padding is automatic")
+    shape, output_shape = require_shape(x), require_shape(node.outputs[0])
+    maxima, indices = rewriter.like(node, x), rewriter.constant(0)
     for taps in reversed(list(itertools.product(*map(range, kernel)))):
-        seen, place, is_inside = x, np.zeros((), np.int64), np.ones((), bool)
-        for axis, (tap, length, count) in enumerate(
-            zip(taps, shape[2:], fixed_shape(node.outputs[0])[2:], strict=True)
-        ):
-            along = np.arange(count) * strides[axis] + tap * dilations[axis] - befores[axis]
-            seen = splice.op("Gather", seen, along.clip(0, length - 1), axis=axis + 2)
-            place = np.add.outer(place * length, along)
+        tapped, index, is_inside = x, np.zeros((), np.int64), np.ones((), bool)
+        for axis, (tap, window) in enumerate(zip(taps, windows, strict=True), start=2):
+            length = shape[axis]
+            along = np.arange(output_shape[axis]) * window.stride + tap * window.dilation - window.pads(length)[0]
+            tapped = op("Gather", tapped, along.clip(0, length - 1), axis=axis)
+            index = np.add.outer(index * length, along)
             is_inside = np.logical_and.outer(is_inside, (along >= 0) & (along < length))
-        places = splice.op("Where", splice.op("And", splice.op("Equal", seen, maxima), is_inside), place, places)
+        indices = op("Where", op("And", op("Equal", tapped, maxima), is_inside), index, indices)
     planes = np.arange(math.prod(shape[:2])).reshape(*shape[:2], *[1] * len(kernel)) * math.prod(shape[2:])
-    return [maxima, splice.op("Add", places, planes)]
+    return [maxima, op("Add", indices, planes)]
 
 
-def _unpool(splice: Splice, node: ir.Node) -> Replacement:
-    x, places, sizes = inputs_of(node, 3)
-    shape = fixed_shape(node.outputs[0]) if sizes is None else fixed_value(sizes, "shape").tolist()
-    zeros = splice.like(x, np.zeros(math.prod(shape)))
-    filled = splice.op("ScatterElements", zeros, splice.reshape(places, [-1]), splice.reshape(x, [-1]))
-    return [splice.reshape(filled, shape)]
+@decomposition("MaxUnpool")
+def _unpool(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    x, indices, sizes = inputs_of(node, 3)
+    shape = require_shape(node.outputs[0]) if sizes is None else require_constant(sizes, "shape").tolist()
+    zeros = rewriter.weight(np.zeros(math.prod(shape)), x)
+    filled = rewriter.op("ScatterElements", zeros, rewriter.reshape(indices, [-1]), rewriter.reshape(x, [-1]))
+    return [rewriter.reshape(filled, shape)]
 
 
-def _aligned_regions(splice: Splice, node: ir.Node) -> Replacement | None:
-    """TVM takes half a pixel off the regions before it scales them, so they come to it scaled."""
-    if (scale := node.attributes.get_float("spatial_scale", 1.0)) == 1:
-        return None
-    x, regions, pictures = inputs_of(node, 3)
-    scaled = splice.op("Mul", regions, splice.like(regions, scale))
-    return [splice.op("RoiAlign", x, scaled, pictures, **attributes_of(node, "spatial_scale"))]
+@decomposition("RoiAlign", when=lambda node: attribute(node, "spatial_scale", 1) != 1)
+def _roi_align(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    """TVM takes half a pixel off the regions before it scales them, so they are scaled beforehand."""
+    x, regions, batch_indices = inputs_of(node, 3)
+    scaled = rewriter.op("Mul", regions, rewriter.weight(attribute(node, "spatial_scale"), regions))
+    return [rewriter.op("RoiAlign", x, scaled, batch_indices, **attributes(node, "spatial_scale"))]
 
 
-RULES: dict[tuple[str, str], Rule] = {
-    ("", "IsInf"): _is_infinite,
-    ("", "LpNormalization"): _lp_normalization,
-    ("", "MaxPool"): _places_of_maxima,
-    ("", "MaxUnpool"): _unpool,
-    ("", "OneHot"): _one_hot,
-    ("", "ReduceMax"): _any_or_all,
-    ("", "ReduceMin"): _any_or_all,
-    ("", "ReverseSequence"): _reverse_sequence,
-    ("", "RoiAlign"): _aligned_regions,
-}
+RULES = [_lp_norm, _reverse_sequence, _is_inf, _one_hot, _reduce_bool, _pool_indices, _unpool, _roi_align]

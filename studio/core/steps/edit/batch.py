@@ -1,6 +1,5 @@
-"""Follows the batch through a model that was made for one batch size, and frees the constants that hold that size."""
+"""Tracks the batch axis through a model exported for one batch size, and rewrites the constants that hold that size."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 
@@ -11,25 +10,24 @@ import onnx_ir as ir
 from studio.core.jobs import StudioError
 from studio.core.model import constant_of
 from studio.core.model.analysis.validate import ModelAnalysis
-from studio.core.model.operators import schema_for
+from studio.core.model.shapes.node import INFERENCE_ERRORS, SymbolicTensor, infer_node, small_constant
 from studio.core.model.specs import Dimension
 from studio.core.model.subgraphs import bodies, node_label
 from studio.core.steps.edit.value_types import DATA_TYPES
-from studio.core.steps.edit.wiring import drop_unused_constants, is_constant
+from studio.core.steps.edit.wiring import drop_unused_constants
 from studio.core.steps.edit.workspace import Workspace
 
 _PROBE = 7919  # a size that stands for the batch, to see where an operator puts it
-_SMALL = 64  # elements up to which a constant may be a list of axes or sizes
 Shape = tuple[Dimension, ...]
 
 
 class Rebatcher:
-    """`findings` are of the model at its `old` batch size, which is the first dimension of `inputs`."""
+    """`analysis` describes the model at its `old` batch size, which is the first dimension of `inputs`."""
 
     def __init__(
-        self, work: Workspace, findings: ModelAnalysis, inputs: list[ir.Value], old: int, new: int | str
+        self, work: Workspace, analysis: ModelAnalysis, inputs: list[ir.Value], old: int, new: int | str
     ) -> None:
-        self._work, self._findings, self._old, self._new = work, findings, old, new
+        self._work, self._analysis, self._old, self._new = work, analysis, old, new
         self._axes = dict.fromkeys(inputs, 0)  # where each value has the batch
         self.fixed = 0
 
@@ -37,16 +35,16 @@ class Rebatcher:
         for node in list(graph):
             for _, body in bodies(node):
                 if node.op_type == "Loop":
-                    self._pass_on(node.inputs[2:], body.inputs[2:])
+                    self._copy_axes(node.inputs[2:], body.inputs[2:])
                 self.run(body)
-                self._pass_on(body.outputs[1:] if node.op_type == "Loop" else body.outputs, node.outputs)
+                self._copy_axes(body.outputs[1:] if node.op_type == "Loop" else body.outputs, node.outputs)
             data = next((value for value in node.inputs if value in self._axes), None)
             if data is None or node.op_type in ("Shape", "Size") or any(bodies(node)):
                 continue
             if node.op_type == "Reshape" and data is node.inputs[0] and len(node.inputs) > 1:
                 self._reshape(node, data)
                 continue
-            self._follow(node, data)
+            self._propagate(node, data)
             if node.op_type == "Resize" and len(node.inputs) > 3 and "axes" not in node.attributes:
                 self._resize(node, data)
             elif node.op_type == "Concat":
@@ -55,19 +53,19 @@ class Rebatcher:
                 for index in (5, 6):
                     self._repeat(node, index, self._axes[data])
 
-    def _pass_on(self, sources: Sequence[ir.Value | None], targets: Sequence[ir.Value]) -> None:
+    def _copy_axes(self, sources: Sequence[ir.Value | None], targets: Sequence[ir.Value]) -> None:
         pairs = zip(sources, targets, strict=False)
         self._axes.update({target: self._axes[source] for source, target in pairs if source and source in self._axes})
 
     def _shape(self, value: ir.Value) -> Shape | None:
-        return self._findings.type_of(value).shape
+        return self._analysis.type_of(value).shape
 
-    def _follow(self, node: ir.Node, data: ir.Value) -> None:
+    def _propagate(self, node: ir.Node, data: ir.Value) -> None:
         before, probed = self._shape(data), None
         for value in node.outputs:
             after = self._shape(value)
-            in_place = before is None or after is None or len(before) == len(after)
-            if in_place and node.op_type not in ("Transpose", "Einsum", "Gemm"):
+            same_rank = before is None or after is None or len(before) == len(after)
+            if same_rank and node.op_type not in ("Transpose", "Einsum", "Gemm"):
                 self._axes[value] = self._axes[data]
                 continue
             probed = self._probe(node) if probed is None else probed
@@ -78,48 +76,46 @@ class Rebatcher:
 
     def _probe(self, node: ir.Node) -> dict[str, list[int]]:
         """The shapes of the node's results when the batch is `_PROBE` times as large."""
-        schema = schema_for(node.domain, node.op_type, self._work.opset(node.graph, node.domain))
-        types, contents = {}, {}
+        inputs, opset = {}, self._work.opset(node.graph, node.domain) or onnx.defs.onnx_opset_version()
         for value in filter(None, node.inputs):
-            dtype, shape = self._findings.type_of(value)
+            dtype, shape = self._analysis.type_of(value)
             sizes = None if shape is None else list(shape)
             if sizes and (axis := self._axes.get(value, len(sizes))) < len(sizes):
                 sizes[axis] = _PROBE * (size if isinstance(size := sizes[axis], int) else 1)
-            types[value.name or ""] = onnx.helper.make_tensor_type_proto(DATA_TYPES.get(dtype, 0), sizes)
-            if is_constant(value) and math.prod(_fixed(shape) or [_SMALL]) <= _SMALL:
-                contents[value.name or ""] = onnx.numpy_helper.from_array(np.asarray(constant_of(value)))
-        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-            if schema is not None:
-                found = onnx.shape_inference.infer_node_outputs(schema, ir.serde.serialize_node(node), types, contents)
-                return {name: [size.dim_value for size in kind.tensor_type.shape.dim] for name, kind in found.items()}
-        return {}
+            type_proto = onnx.helper.make_tensor_type_proto(DATA_TYPES.get(dtype, 0), sizes)
+            inputs[value.name or ""] = SymbolicTensor(type_proto, small_constant(value))
+        try:
+            outputs = infer_node(ir.serde.serialize_node(node), inputs, {node.domain: opset})
+        except INFERENCE_ERRORS:
+            return {}
+        return {name: [dim if isinstance(dim, int) else 0 for dim in got.shape or ()] for name, got in outputs.items()}
 
     def _reshape(self, node: ir.Node, data: ir.Value) -> None:
         result, axis = node.outputs[0], self._axes[data]
         target = constant_of(node.inputs[1])
         before, after = self._shape(data), self._shape(result)
         sizes = [] if target is None else [int(size) for size in target]
-        place = _batch_place(before, axis, after if after is not None else tuple(sizes), self._old)
-        self._axes[result] = place
+        position = _batch_axis(before, axis, after if after is not None else tuple(sizes), self._old)
+        self._axes[result] = position
         if target is None:
-            self._computed_target(node, place)
-        elif place < len(sizes) and sizes[place] > 0 and sizes[place] % self._old == 0:
-            known = _fixed(after)
+            self._computed_target(node, position)
+        elif position < len(sizes) and sizes[position] > 0 and sizes[position] % self._old == 0:
+            known = _static_shape(after)
             if isinstance(self._new, str) and (known or -1 not in sizes):
                 sizes = list(known or sizes)
-                sizes[place] = -1
+                sizes[position] = -1
                 self._set_input(node, 1, self._constant(node, sizes))
             else:
-                self._set_sizes(node, 1, sizes, place)
+                self._set_sizes(node, 1, sizes, position)
 
-    def _computed_target(self, node: ir.Node, place: int) -> None:
+    def _computed_target(self, node: ir.Node, position: int) -> None:
         """Exporters also join the sizes one by one, with the batch as a constant among computed ones."""
-        joiner = node.inputs[1].producer() if node.inputs[1] else None
-        if joiner is None or joiner.op_type != "Concat" or place != 0 or len(joiner.outputs[0].uses()) != 1:
+        concat = node.inputs[1].producer() if node.inputs[1] else None
+        if concat is None or concat.op_type != "Concat" or position != 0 or len(concat.outputs[0].uses()) != 1:
             return
-        first = constant_of(joiner.inputs[0])
+        first = constant_of(concat.inputs[0])
         if first is not None and first.size and first[0] == self._old:
-            self._set_sizes(joiner, 0, [int(size) for size in first], 0)
+            self._set_sizes(concat, 0, [int(size) for size in first], 0)
 
     def _resize(self, node: ir.Node, data: ir.Value) -> None:
         sizes = constant_of(node.inputs[3])
@@ -133,16 +129,16 @@ class Rebatcher:
                 self._repeat(node, index, self._axes[data])
 
     def _repeat(self, node: ir.Node, index: int, axis: int) -> None:
-        """A constant with a row for each sample, such as a class token or a first state, follows the batch."""
+        """Resize a constant that has a row for each sample, such as a class token or an initial state."""
         value = node.inputs[index] if index < len(node.inputs) else None
-        shape = None if value is None or value in self._axes else _fixed(self._shape(value))
+        shape = None if value is None or value in self._axes else _static_shape(self._shape(value))
         if value is None or not shape or axis >= len(shape) or shape[axis] != self._old:
             return
-        maker = value.producer()
-        if maker and maker.op_type in ("Expand", "ConstantOfShape") and len(value.uses()) == 1:
-            sizes = constant_of(maker.inputs[-1])
+        producer = value.producer()
+        if producer and producer.op_type in ("Expand", "ConstantOfShape") and len(value.uses()) == 1:
+            sizes = constant_of(producer.inputs[-1])
             if sizes is not None and len(sizes) == len(shape) and sizes[axis] == self._old:
-                self._set_sizes(maker, len(maker.inputs) - 1, [int(size) for size in sizes], axis)
+                self._set_sizes(producer, len(producer.inputs) - 1, [int(size) for size in sizes], axis)
                 return
         if self._old > 1:
             rows = constant_of(value)
@@ -152,27 +148,31 @@ class Rebatcher:
                     "Export the model again with the batch size that you need.",
                 )
             value = self._work.new_constant(ir.tensor(row), self._work.names.new(f"{value.name}_row"), node.graph)
-        expand = self._before(node, "Expand", [value, None])
+        expand = self._insert_before(node, "Expand", [value, None])
         self._set_sizes(expand, 1, list(shape), axis)
         self._set_input(node, index, expand.outputs[0], count=False)
 
-    def _set_sizes(self, node: ir.Node, index: int, sizes: list[int], place: int) -> None:
-        """Gives the node `sizes`, with the one at `place` in step with the batch."""
+    def _set_sizes(self, node: ir.Node, index: int, sizes: list[int], position: int) -> None:
+        """Gives the node `sizes`, with the one at `position` scaled by the batch size."""
         if isinstance(self._new, int):
-            sizes[place] = sizes[place] * self._new // self._old
+            sizes[position] = sizes[position] * self._new // self._old
             self._set_input(node, index, self._constant(node, sizes))
             return
         source = next(iter(self._axes))  # a model input, which has nothing but the batch as its first size
-        shape = self._before(node, "Shape", [source]).outputs[0]
-        size = self._before(node, "Gather", [shape, self._constant(node, [0])]).outputs[0]
-        if sizes[place] != self._old:
-            size = self._before(node, "Mul", [size, self._constant(node, [sizes[place] // self._old])]).outputs[0]
-        head, tail = ([self._constant(node, part)] if part else [] for part in (sizes[:place], sizes[place + 1 :]))
-        joined = self._before(node, "Concat", [*head, size, *tail])
+        shape = self._insert_before(node, "Shape", [source]).outputs[0]
+        size = self._insert_before(node, "Gather", [shape, self._constant(node, [0])]).outputs[0]
+        if sizes[position] != self._old:
+            size = self._insert_before(
+                node, "Mul", [size, self._constant(node, [sizes[position] // self._old])]
+            ).outputs[0]
+        head, tail = (
+            [self._constant(node, part)] if part else [] for part in (sizes[:position], sizes[position + 1 :])
+        )
+        joined = self._insert_before(node, "Concat", [*head, size, *tail])
         joined.attributes.add(ir.AttrInt64("axis", 0))
         self._set_input(node, index, joined.outputs[0])
 
-    def _before(self, node: ir.Node, op_type: str, inputs: list[ir.Value | None]) -> ir.Node:
+    def _insert_before(self, node: ir.Node, op_type: str, inputs: list[ir.Value | None]) -> ir.Node:
         added = self._work.new_node(op_type, inputs)
         node.prepend(added)
         return added
@@ -189,21 +189,21 @@ class Rebatcher:
         self.fixed += count
 
 
-def _fixed(shape: Shape | None) -> tuple[int, ...] | None:
+def _static_shape(shape: Shape | None) -> tuple[int, ...] | None:
     sizes = tuple(size for size in shape or () if isinstance(size, int) and size >= 0)
     return sizes if shape is not None and len(sizes) == len(shape) else None
 
 
-def _batch_place(before: Shape | None, axis: int, after: Shape, batch: int) -> int:
-    """The axis of a Reshape's result that holds the batch: the first by which as many elements have gone by."""
-    ahead = _fixed(before[:axis]) if before is not None else ()
-    if ahead is None:
+def _batch_axis(before: Shape | None, axis: int, after: Shape, batch: int) -> int:
+    """Return the batch axis of a Reshape's output: the one that has as many elements before it as in the input."""
+    leading = _static_shape(before[:axis]) if before is not None else ()
+    if leading is None:
         return axis
-    wanted, passed = math.prod(ahead), 1
-    for place, size in enumerate(after):
+    wanted, passed = math.prod(leading), 1
+    for position, size in enumerate(after):
         if passed == wanted and (size != 1 or batch == 1):
-            return place
+            return position
         if not isinstance(size, int) or size < 0 or passed * size > wanted:
-            return place
+            return position
         passed *= size
     return max(len(after) - 1, 0)

@@ -1,4 +1,4 @@
-"""Rewrites that find their own places in a graph."""
+"""The steps under Optimize: graph rewrites that find their own matches."""
 
 from studio.core.steps.optimize import operators
 from studio.core.steps.optimize.attention import FlattenAttention

@@ -1,4 +1,4 @@
-"""How large a model's tensors become. Runs in a worker."""
+"""Measures the ranges of a model's activations. Runs in a worker."""
 
 import numpy as np
 import onnx_ir as ir
@@ -8,8 +8,8 @@ from studio.core.data import SampleOptions
 from studio.core.runtime.ort.local_engine import LocalEngine
 
 
-def reaching(model: ir.Model, low: float, high: float) -> list[str]:
-    """The tensors that, on made-up inputs, hold a number whose size is between `low` and `high`."""
+def tensors_in_range(model: ir.Model, low: float, high: float) -> list[str]:
+    """Name the tensors that, on synthetic inputs, hold a value whose magnitude is between `low` and `high`."""
     with LocalEngine(model, "the model") as engine:
         feeds = samples_for(engine, SampleOptions())[0].feeds
         return [

@@ -13,7 +13,6 @@ from pydantic import Field
 from studio.core.data.images import is_fixed
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape, TensorSpec, real_inputs
-from studio.core.passes.activations import div_as_mul
 from studio.core.passes.matching import (
     RESHAPES,
     attribute,
@@ -31,20 +30,21 @@ from studio.core.passes.matching import (
 )
 from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 from studio.core.steps.base import Change
-from studio.core.steps.edit import SetInputShapes
-from studio.core.steps.optimize.base import MatchedNames, Rewrite, names_in
+from studio.core.steps.edit.input_shapes import SetInputShapes
+from studio.core.steps.optimize.base import MatchedNames, Rewrite, output_names
 from studio.core.steps.optimize.chains import reshape_chain
-from studio.core.steps.optimize.rowwise_regions import flatten_rows, row_stretches
+from studio.core.steps.optimize.operators import div_as_mul
+from studio.core.steps.optimize.rowwise_regions import flatten_rows, rowwise_regions
 from studio.core.steps.optimize.simplify import Simplify
 
-_MOST_HOPS = 8  # operators between the product of Q and K, the softmax, and the product with V
+_MAX_HOPS = 8  # operators between the product of Q and K, the softmax, and the product with V
 
 
 @dataclass(frozen=True)
-class Block:
-    product: ir.Node  # of Q and K
+class AttentionBlock:
+    qk_matmul: ir.Node
     path: list[ir.Node]  # what scales and masks the scores, ending with the softmax
-    mixing: ir.Node  # the product with V
+    v_matmul: ir.Node
 
 
 class FlattenAttention(Rewrite):
@@ -65,12 +65,13 @@ class FlattenAttention(Rewrite):
     @classmethod
     def questions(cls, model: ir.Model) -> dict[str, Any]:
         shapes = [TensorSpec.of(value).shape or () for value in real_inputs(model)]
-        open_axes = {axis for shape in shapes for axis, size in enumerate(shape) if not is_fixed(size)}
-        return ({"batch": 1} if 0 in open_axes else {}) | ({"length": 128} if open_axes - {0} else {})
+        dynamic_axes = {axis for shape in shapes for axis, size in enumerate(shape) if not is_fixed(size)}
+        return ({"batch": 1} if 0 in dynamic_axes else {}) | ({"length": 128} if dynamic_axes - {0} else {})
 
-    def find(self, editor: Rewriter) -> list[MatchedNames]:
-        fused = [names_in([node]) for node in editor.nodes() if _is_plain_attention(node)]
-        return fused + [names_in([block.product, *block.path, block.mixing]) for block in _blocks(editor)]
+    def find(self, rewriter: Rewriter) -> list[MatchedNames]:
+        fused = [[node] for node in rewriter.nodes() if _is_plain_attention(node)]
+        blocks = [[block.qk_matmul, *block.path, block.v_matmul] for block in _find_blocks(rewriter)]
+        return [output_names(nodes) for nodes in fused + blocks]
 
     def apply(self, model: ir.Model) -> Change:
         if model.functions:
@@ -80,29 +81,29 @@ class FlattenAttention(Rewrite):
                 "No attention layer was found, so there is nothing to flatten.",
                 "This rewrite is for BERT and its relatives: it looks for MatMul, Softmax and MatMul over heads.",
             )
-        self._fix_sizes(model)
-        with rewriting(model) as editor:
-            Simplify(parts=["no-ops", "constants"]).run(editor)
-            editor.run([attention_spelled_out])
-            blocks = list(_blocks(editor))
-            if not blocks or any(fixed_shape(block.product.outputs[0]) is None for block in blocks):
+        self._set_static_shapes(model)
+        with rewriting(model) as rewriter:
+            Simplify(parts=["no-ops", "constants"]).run(rewriter)
+            rewriter.run([_decompose_attention])
+            blocks = list(_find_blocks(rewriter))
+            if not blocks or any(fixed_shape(block.qk_matmul.outputs[0]) is None for block in blocks):
                 raise StudioError(
                     "The sizes inside the attention layers do not follow from those of the inputs.",
                     "Check that the length suits the model: a sound's is its number of samples. If the sizes depend on "
                     "the data, cut the model so that it starts at the encoder.",
                 )
             masks: dict[ir.Value, ir.Value] = {}
-            projections = {node for block in blocks for node in _surroundings(block)}
+            projections = {node for block in blocks for node in _adjacent_nodes(block)}
             for block in blocks:
-                _split_key_transpose(editor, block)
-                _restate_scores(editor, block, masks)
-            for stretch in row_stretches(editor):
-                if not projections.isdisjoint(stretch):
-                    flatten_rows(editor, stretch)
-            editor.run([reshape_chain])
-            return self.change(editor, len(blocks))
+                _split_key_transpose(rewriter, block)
+                _rewrite_scores(rewriter, block, masks)
+            for region in rowwise_regions(rewriter):
+                if not projections.isdisjoint(region):
+                    flatten_rows(rewriter, region)
+            rewriter.run([reshape_chain])
+            return self.change(rewriter, len(blocks))
 
-    def _fix_sizes(self, model: ir.Model) -> None:
+    def _set_static_shapes(self, model: ir.Model) -> None:
         shapes = []
         for spec in map(TensorSpec.of, real_inputs(model)):
             sizes = [
@@ -133,16 +134,16 @@ class FlattenAttention(Rewrite):
             )
 
 
-def _blocks(editor: Rewriter) -> Iterator[Block]:
-    for node in editor.model.graph:
+def _find_blocks(rewriter: Rewriter) -> Iterator[AttentionBlock]:
+    for node in rewriter.model.graph:
         is_softmax = is_op(node, "Softmax") and rank_of(node.inputs[0]) == 4
-        if is_softmax and attribute(node, "axis", -1 if editor.opset >= 13 else 1) in (-1, 3):
-            path, mixing = _back_to_product(first_input(node), _MOST_HOPS), _on_to_product(node.outputs[0], _MOST_HOPS)
-            if path and mixing:
-                yield Block(path[0], [*path[1:], node], mixing)
+        if is_softmax and attribute(node, "axis", -1 if rewriter.opset >= 13 else 1) in (-1, 3):
+            path, v_matmul = _path_from_qk_matmul(first_input(node)), _find_v_matmul(node.outputs[0])
+            if path and v_matmul:
+                yield AttentionBlock(path[0], [*path[1:], node], v_matmul)
 
 
-def _back_to_product(value: ir.Value, hops: int) -> list[ir.Node]:
+def _path_from_qk_matmul(value: ir.Value, hops: int = _MAX_HOPS) -> list[ir.Node]:
     node = value.producer()
     if node is None or not hops or rank_of(value) != 4:
         return []
@@ -150,23 +151,23 @@ def _back_to_product(value: ir.Value, hops: int) -> list[ir.Node]:
         return [] if any(map(is_constant, node.inputs)) else [node]
     if is_op(node, "Add", "Sub", "Mul", "Div", "Where", "Cast", "Max", "Identity"):
         for given in operands(node):
-            if path := _back_to_product(given, hops - 1):
+            if path := _path_from_qk_matmul(given, hops - 1):
                 return [*path, node]
     return []
 
 
-def _on_to_product(value: ir.Value, hops: int) -> ir.Node | None:
+def _find_v_matmul(value: ir.Value, hops: int = _MAX_HOPS) -> ir.Node | None:
     for user in value.consumers() if hops else ():
         if is_op(user, "MatMul") and user.inputs[0] is value:
             return user
         passes_on = is_op(user, "Where", "Cast", "Identity", "Dropout", "Mul", *RESHAPES)
-        if passes_on and (found := _on_to_product(user.outputs[0], hops - 1)):
+        if passes_on and (found := _find_v_matmul(user.outputs[0], hops - 1)):
             return found
     return None
 
 
 def _layout_chain(value: ir.Value) -> tuple[ir.Value, list[ir.Node]]:
-    """The Reshapes and Transposes that make `value`, in running order, and what they start from."""
+    """The Reshapes and Transposes that make `value`, in topological order, and what they start from."""
     chain: list[ir.Node] = []
     while node := producer_of(value, "Transpose", *RESHAPES):
         chain.insert(0, node)
@@ -180,52 +181,51 @@ def _unscaled(value: ir.Value) -> ir.Value:
     return value
 
 
-def _surroundings(block: Block) -> Iterator[ir.Node]:
+def _adjacent_nodes(block: AttentionBlock) -> Iterator[ir.Node]:
     """The nodes that make Q, K and V, and those that take the result."""
-    for value in (*operands(block.product), operands(block.mixing)[1]):
+    for value in (*operands(block.qk_matmul), operands(block.v_matmul)[1]):
         if node := _layout_chain(_unscaled(value))[0].producer():
             yield node
-    waiting = list(block.mixing.outputs[0].consumers())
+    waiting = list(block.v_matmul.outputs[0].consumers())
     while waiting:
         node = waiting.pop()
         yield node
         waiting += node.outputs[0].consumers() if is_op(node, "Transpose", *RESHAPES) else ()
 
 
-def _split_key_transpose(editor: Rewriter, block: Block) -> None:
-    """Exporters spell K's way from [B, S, H] to [B, heads, size, S] differently, so it is told by what it does."""
-    key = _unscaled(operands(block.product)[1])
+def _split_key_transpose(rewriter: Rewriter, block: AttentionBlock) -> None:
+    """Exporters differ in how they take K from [B, S, H] to [B, heads, size, S], so match the chain by its effect."""
+    key = _unscaled(operands(block.qk_matmul)[1])
     source, chain = _layout_chain(key)
     shapes = [fixed_shape(value) or () for value in (source, *(node.outputs[0] for node in chain))]
     if not chain or not all(shapes) or len(shapes[-1]) != 4:
         return
     batch, heads, size, length = shapes[-1]
-    places = moved = np.arange(math.prod(shapes[0]), dtype=np.int32).reshape(shapes[0])
+    indices = moved = np.arange(math.prod(shapes[0]), dtype=np.int32).reshape(shapes[0])
     for node, shape in zip(chain, shapes[1:], strict=True):
         moved = moved.transpose(permutation(node)) if node.op_type == "Transpose" else moved.reshape(shape)
-    editor.stand_before(chain[-1])
-    if np.array_equal(moved, places.reshape(batch, length, heads, size).transpose(0, 2, 3, 1)):
-        by_head = editor.op("Transpose", editor.op("Reshape", source, [batch, length, heads, size]), perm=[0, 2, 1, 3])
-    elif shapes[0] == (batch, heads, length, size) and np.array_equal(moved, places.swapaxes(2, 3)):
+    rewriter.stand_before(chain[-1])
+    if np.array_equal(moved, indices.reshape(batch, length, heads, size).transpose(0, 2, 3, 1)):
+        by_head = rewriter.op("Transpose", rewriter.reshape(source, [batch, length, heads, size]), perm=[0, 2, 1, 3])
+    elif shapes[0] == (batch, heads, length, size) and np.array_equal(moved, indices.swapaxes(2, 3)):
         by_head = source
     else:
         return
-    editor.replace(chain[-1], [editor.op("Transpose", by_head, perm=[0, 1, 3, 2])])
+    rewriter.replace(chain[-1], [rewriter.op("Transpose", by_head, perm=[0, 1, 3, 2])])
 
 
-def _restate_scores(editor: Rewriter, block: Block, masks: dict[ir.Value, ir.Value]) -> None:
+def _rewrite_scores(rewriter: Rewriter, block: AttentionBlock, masks: dict[ir.Value, ir.Value]) -> None:
     """Expands the mask, once for all layers, and multiplies where the scores were divided."""
-    batch, _, queries, keys = fixed_shape(block.product.outputs[0]) or ()
+    batch, _, queries, keys = fixed_shape(block.qk_matmul.outputs[0]) or ()
     full = (batch, 1, queries, keys)
     for node in block.path:
-        editor.stand_before(node)
+        rewriter.stand_before(node)
         for at, value in enumerate(operands(node) if is_op(node, "Add", "Where") else ()):
             shape = fixed_shape(value)
             if shape and shape != full and shape[-1] == keys > 1 and np.broadcast_shapes(shape, full) == full:
-                masks[value] = masks.get(value) or editor.op("Expand", value, list(full))
+                masks[value] = masks.get(value) or rewriter.op("Expand", value, list(full))
                 node.replace_input_with(at, masks[value])
-        if is_op(node, "Div") and (site := div_as_mul.find(node, editor)):
-            editor.rewrite(node, site)
+        rewriter.apply([div_as_mul], node)
 
 
 def _is_plain_attention(node: ir.Node) -> bool:
@@ -235,8 +235,8 @@ def _is_plain_attention(node: ir.Node) -> bool:
 
 
 @rule("Attention")
-def attention_spelled_out(node: ir.Node, editor: Rewriter) -> Match | None:
-    """Where K has as many heads as Q."""
+def _decompose_attention(node: ir.Node, rewriter: Rewriter) -> Match | None:
+    """Decompose an Attention node whose K has as many heads as its Q."""
     query, key, value, mask = *operands(node)[:3], operand(node, 3)
     if not _is_plain_attention(node) or not query.shape or not key.shape:
         return None
@@ -244,13 +244,12 @@ def attention_spelled_out(node: ir.Node, editor: Rewriter) -> Match | None:
         return None
 
     def build() -> ir.Value:
-        scores = editor.op("MatMul", query, editor.op("Transpose", key, perm=[0, 1, 3, 2]))
-        scores = editor.op("Mul", scores, editor.weight(attribute(node, "scale", size**-0.5), query))
+        scores = rewriter.op("MatMul", query, rewriter.op("Transpose", key, perm=[0, 1, 3, 2]))
+        scores = rewriter.op("Mul", scores, rewriter.weight(attribute(node, "scale", size**-0.5), query))
         if mask is not None:
-            zero, lowest = (editor.weight(number, query) for number in (0, np.finfo(np.float32).min))
-            scores = editor.op(
-                "Add", scores, editor.op("Where", mask, zero, lowest) if mask.dtype == ir.DataType.BOOL else mask
-            )
-        return editor.op("MatMul", editor.op("Softmax", scores, axis=-1), value)
+            zero, lowest = (rewriter.weight(number, query) for number in (0, np.finfo(np.float32).min))
+            bias = rewriter.op("Where", mask, zero, lowest) if mask.dtype == ir.DataType.BOOL else mask
+            scores = rewriter.op("Add", scores, bias)
+        return rewriter.op("MatMul", rewriter.op("Softmax", scores, axis=-1), value)
 
     return Match([node], build)

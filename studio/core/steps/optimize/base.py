@@ -1,4 +1,4 @@
-"""A step that finds its own places in the graph."""
+"""The base class of the steps under Optimize, which find their own matches in the graph."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
@@ -21,33 +21,36 @@ class Rewrite(Step):
     purpose: ClassVar[Literal["Clean up", "For accelerators"]] = "For accelerators"
     done: ClassVar[str] = ""  # the summary, with {} for the count of `thing`
     thing: ClassVar[str] = "place"
+    rules: ClassVar[Sequence[Rule]] = ()
 
     @classmethod
     def questions(cls, model: ir.Model) -> dict[str, Any]:
         """The options that matter for this model, each with a value to offer, or None for its default."""
         return dict.fromkeys(cls.model_fields)
 
-    def rules(self) -> Sequence[Rule]:
-        return ()
+    def active_rules(self) -> Sequence[Rule]:
+        """Override this where the rules depend on the options."""
+        return self.rules
 
     def matches(self, model: ir.Model) -> list[MatchedNames]:
-        """Where it would act. The model is not changed."""
-        with rewriting(copy_model(model)) as editor:
-            editor.infer_all(for_good=True)
-            return self.find(editor)
+        """Return where the step would act, without changing the model."""
+        with rewriting(copy_model(model)) as rewriter:
+            rewriter.infer_all(for_good=True)
+            return self.find(rewriter)
 
-    def find(self, editor: Rewriter) -> list[MatchedNames]:
-        """As `matches`, for several rewrites to share one editor. It must leave the graph as it is."""
-        return [names_in(site) for site in editor.find(self.rules())]
+    def find(self, rewriter: Rewriter) -> list[MatchedNames]:
+        """As `matches`, for several rewrites to share one rewriter. It must leave the graph as it is."""
+        return [output_names(match) for match in rewriter.find(self.active_rules())]
 
     def apply(self, model: ir.Model) -> Change:
-        with rewriting(model) as editor:
-            return self.change(editor, editor.run(self.rules()).total())
+        with rewriting(model) as rewriter:
+            return self.change(rewriter, rewriter.run(self.active_rules()).total())
 
-    def change(self, editor: Rewriter, count: int) -> Change:
+    def change(self, rewriter: Rewriter, count: int) -> Change:
         summary = self.done.format(plural(count, self.thing)) if count else f"{self.title}: found nothing to change"
-        return Change(summary, tuple(value.name for value in editor.touched if value.name and value.graph is not None))
+        touched = (value.name for value in rewriter.touched if value.name and value.graph is not None)
+        return Change(summary, tuple(touched))
 
 
-def names_in(site: Match | Sequence[ir.Node]) -> MatchedNames:
-    return [node.outputs[0].name or "" for node in (site.nodes if isinstance(site, Match) else site)]
+def output_names(match: Match | Sequence[ir.Node]) -> MatchedNames:
+    return [node.outputs[0].name or "" for node in (match.nodes if isinstance(match, Match) else match)]

@@ -1,4 +1,4 @@
-"""Makes a stretch of the graph work on another form of its tensors, converting only at its borders."""
+"""Converts a region of the graph to another dtype or shape, with conversion nodes only at its borders."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -6,44 +6,44 @@ from typing import Any
 import onnx_ir as ir
 
 from studio.core.passes.matching import attributes
-from studio.core.passes.rewriter import Rewriter
+from studio.core.passes.rewriter import Rewriter, inherit_metadata
 
 
-class Reformer:
-    """`into(value)` makes the new form of a value, and `back(new, old)` makes the old form again."""
+class RegionConverter:
+    """`into(value)` converts a value that enters the region, and `back(new, old)` restores one that leaves it."""
 
     def __init__(
-        self, editor: Rewriter, into: Callable[[ir.Value], ir.Value], back: Callable[[ir.Value, ir.Value], ir.Value]
+        self, rewriter: Rewriter, into: Callable[[ir.Value], ir.Value], back: Callable[[ir.Value, ir.Value], ir.Value]
     ) -> None:
-        self._editor, self._into, self._back = editor, into, back
-        self._forms: dict[ir.Value, ir.Value] = {}
-        self._returned: list[ir.Value] = []
+        self._rewriter, self._into, self._back = rewriter, into, back
+        self._converted: dict[ir.Value, ir.Value] = {}
+        self._restored: list[ir.Value] = []
 
     def convert(self, node: ir.Node, inputs: Collection[int], outputs: Collection[int], **changes: Any) -> None:
-        """Call it for nodes of the main graph, in running order. `inputs` and `outputs` take the new form."""
-        editor = self._editor
-        editor.stand_before(node)
-        given = [self._form_of(value) if at in inputs and value else value for at, value in enumerate(node.inputs)]
-        made = editor.ops(node.op_type, len(node.outputs), *given, **attributes(node) | changes)
-        editor.keep_name_of(node, made[0])
-        for new, old in zip(made, node.outputs, strict=True):
+        """Call it for nodes of the main graph, in topological order. `inputs` and `outputs` take the new form."""
+        rewriter = self._rewriter
+        rewriter.stand_before(node)
+        operands = [self._enter(value) if at in inputs and value else value for at, value in enumerate(node.inputs)]
+        results = rewriter.ops(node.op_type, len(node.outputs), *operands, **attributes(node) | changes)
+        rewriter.keep_name_of(node, results[0])
+        for new, old in zip(results, node.outputs, strict=True):
             new.name = old.name and new.name  # what was left out stays so
-        for at in (at for at in outputs if made[at].name):
-            new, made[at] = made[at], self._back(made[at], node.outputs[at])
-            self._forms[made[at]] = new
-            self._returned.append(made[at])
-        editor.replace(node, made)
+        for at in (at for at in outputs if results[at].name):
+            new, results[at] = results[at], self._back(results[at], node.outputs[at])
+            self._converted[results[at]] = new
+            self._restored.append(results[at])
+        rewriter.replace(node, results)
 
     def finish(self) -> None:
         """Where nothing needs the old form any more, the new one takes over its name."""
-        for old in self._returned:
-            new, border = self._forms[old], old.producer()
-            if border and border.graph is None and (node := new.producer()):
+        for old in self._restored:
+            new, border = self._converted[old], old.producer()
+            if border and border.graph is None and new.producer():
                 new.name, old.name = old.name, None
-                node.metadata_props.update(border.metadata_props)
-                self._editor.touched.append(new)
+                inherit_metadata(new, old)
+                self._rewriter.touched.append(new)
 
-    def _form_of(self, value: ir.Value) -> ir.Value:
-        if value not in self._forms or self._forms[value].graph is None:
-            self._forms[value] = self._into(value)
-        return self._forms[value]
+    def _enter(self, value: ir.Value) -> ir.Value:
+        if value not in self._converted or self._converted[value].graph is None:
+            self._converted[value] = self._into(value)
+        return self._converted[value]

@@ -1,4 +1,4 @@
-"""Rewrites of the way a picture enters the model. Both keep the record of its preprocessing true."""
+"""Rewrites of a model's image input. Both update the record of its preprocessing."""
 
 import dataclasses
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from studio.core.jobs.options import ChoiceLabels
 from studio.core.model import TensorSpec, real_inputs
 from studio.core.passes.rewriter import Rewriter, rewriting
 from studio.core.steps.base import Change
-from studio.core.steps.optimize.base import MatchedNames, Rewrite, names_in
+from studio.core.steps.optimize.base import MatchedNames, Rewrite, output_names
 from studio.core.steps.optimize.no_ops import no_op
 from studio.core.steps.optimize.transposes import transpose_chain, transposes_around
 
@@ -30,22 +30,22 @@ class InputLayout(Rewrite):
         ChoiceLabels({None: "The other one", "NHWC": "NHWC: channels last", "NCHW": "NCHW: channels first"}),
     ] = Field(None, title="Layout", description="The order of the input's dimensions.")
 
-    def find(self, editor: Rewriter) -> list[MatchedNames]:
-        found = _picture(editor.model)
-        return [names_in(found[1].consumers())] if found and found[0].layout != self.layout else []
+    def find(self, rewriter: Rewriter) -> list[MatchedNames]:
+        found = _image_input(rewriter.model)
+        return [output_names(found[1].consumers())] if found and found[0].layout != self.layout else []
 
     def apply(self, model: ir.Model) -> Change:
-        picture, value = _required_picture(model)
-        layout = self.layout or ("NHWC" if picture.layout == "NCHW" else "NCHW")
-        if layout == picture.layout:
+        image, value = _require_image_input(model)
+        layout = self.layout or ("NHWC" if image.layout == "NCHW" else "NCHW")
+        if layout == image.layout:
             return Change(f"{value.name} was {layout} already")
         order = [0, 2, 3, 1] if layout == "NHWC" else [0, 3, 1, 2]
-        order = order if picture.batched else [axis - 1 for axis in order[1:]]
-        value.shape = ir.Shape([(picture.spec.shape or (None,) * 4)[axis] for axis in order])
-        with rewriting(model) as editor:
-            _insert_after(editor, value, lambda: editor.op("Transpose", value, perm=np.argsort(order)))
-            editor.run([transpose_chain, transposes_around, no_op])
-        set_preprocessing(model, picture.record.replace(layout=layout))
+        order = order if image.batched else [axis - 1 for axis in order[1:]]
+        value.shape = ir.Shape([(image.spec.shape or (None,) * 4)[axis] for axis in order])
+        with rewriting(model) as rewriter:
+            _insert_after(rewriter, value, lambda: rewriter.op("Transpose", value, perm=np.argsort(order)))
+            rewriter.run([transpose_chain, transposes_around, no_op])
+        set_preprocessing(model, image.record.replace(layout=layout))
         return Change(f"Made {value.name} {layout}", (value.name or "",))
 
 
@@ -58,57 +58,57 @@ class BuildInPreprocessing(Rewrite, PreprocessingOptions):
 
     take_bytes: bool = Field(False, title="Take bytes", description="The input becomes uint8, as a camera gives it.")
 
-    def find(self, editor: Rewriter) -> list[MatchedNames]:
-        found = _picture(editor.model)
+    def find(self, rewriter: Rewriter) -> list[MatchedNames]:
+        found = _image_input(rewriter.model)
         applies = found and not found[0].record.in_graph and found[0].spec.dtype.startswith("float")
-        return [names_in(found[1].consumers())] if found and applies else []
+        return [output_names(found[1].consumers())] if found and applies else []
 
     def apply(self, model: ir.Model) -> Change:
-        picture, value = _required_picture(model)
+        image, value = _require_image_input(model)
         record = self.merged_over(preprocessing_of(model))
         if record is None:
             raise StudioError(
                 "The model does not say how its pictures are prepared.", "Give the mean and the deviation."
             )
-        if picture.record.in_graph or not picture.spec.dtype.startswith("float"):
+        if image.record.in_graph or not image.spec.dtype.startswith("float"):
             raise StudioError("The model takes plain pixels already.", "Its preprocessing must not be applied twice.")
-        _, height, width = picture.fixed_sizes
+        _, height, width = image.fixed_sizes
         if record.mean_picture and not (height and width):
             raise StudioError("A mean picture needs an input of fixed size.", "Set the input's shape first.")
-        mean, std = dataclasses.replace(picture, record=record).scaling(height or 1, width or 1)
-        if picture.layout == "NHWC":
+        mean, std = dataclasses.replace(image, record=record).scaling(height or 1, width or 1)
+        if image.layout == "NHWC":
             mean, std = mean.transpose(1, 2, 0), std.transpose(1, 2, 0)
         working_type = value.dtype
         if self.take_bytes:
             value.type = ir.TensorType(ir.DataType.UINT8)
 
         def prepare() -> ir.Value:
-            result = editor.op("Cast", value, to=working_type) if self.take_bytes else value
-            result = editor.op("Sub", result, editor.weight(mean, result)) if mean.any() else result
-            return editor.op("Mul", result, editor.weight(1 / std, result)) if (std != 1).any() else result
+            result = rewriter.op("Cast", value, to=working_type) if self.take_bytes else value
+            result = rewriter.op("Sub", result, rewriter.weight(mean, result)) if mean.any() else result
+            return rewriter.op("Mul", result, rewriter.weight(1 / std, result)) if (std != 1).any() else result
 
-        with rewriting(model) as editor:
-            _insert_after(editor, value, prepare)
+        with rewriting(model) as rewriter:
+            _insert_after(rewriter, value, prepare)
         set_preprocessing(model, record.replace(in_graph=True))
         return Change(f"Built the preprocessing into the model ({record.sentence()})", (value.name or "",))
 
 
-def _picture(model: ir.Model) -> tuple[ImageInput, ir.Value] | None:
+def _image_input(model: ir.Model) -> tuple[ImageInput, ir.Value] | None:
     inputs = {value.name: value for value in real_inputs(model) if value.uses()}
     found = find_image_input([TensorSpec.of(value) for value in inputs.values()], preprocessing_of(model))
     return (found, inputs[found.spec.name]) if found else None
 
 
-def _required_picture(model: ir.Model) -> tuple[ImageInput, ir.Value]:
-    if found := _picture(model):
+def _require_image_input(model: ir.Model) -> tuple[ImageInput, ir.Value]:
+    if found := _image_input(model):
         return found
     raise StudioError("No input of this model takes a picture.", "This rewrite is for models of pictures.")
 
 
-def _insert_after(editor: Rewriter, value: ir.Value, make: Callable[[], ir.Value]) -> None:
+def _insert_after(rewriter: Rewriter, value: ir.Value, make: Callable[[], ir.Value]) -> None:
     uses = list(value.uses())
-    editor.stand_before(editor.model.graph[0])
-    editor.scope = value.name or "input"
+    rewriter.stand_before(rewriter.model.graph[0])
+    rewriter.scope = value.name or "input"
     made = make()
     for node, index in uses:
         node.replace_input_with(index, made)

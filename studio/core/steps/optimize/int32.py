@@ -7,7 +7,7 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.model import store_array
-from studio.core.passes.matching import array_of, is_constant, is_op, is_standard, operands, typed_slots
+from studio.core.passes.matching import array_of, is_constant, is_op, is_plain_onnx_op, operands, typed_slots
 from studio.core.passes.rewriter import Rewriter, rewriting
 from studio.core.steps.base import Change
 from studio.core.steps.optimize.base import MatchedNames, Rewrite
@@ -28,13 +28,13 @@ class Int64ToInt32(Rewrite):
         True, title="Inputs and outputs too", description="The model then takes, and gives, 32-bit integers."
     )
 
-    def find(self, editor: Rewriter) -> list[MatchedNames]:
+    def find(self, rewriter: Rewriter) -> list[MatchedNames]:
         return [[(value if value.producer() else next(iter(value.consumers())).outputs[0]).name or ""]
-                for value in self._narrowable(editor)]  # fmt: skip
+                for value in self._narrowable(rewriter)]  # fmt: skip
 
     def apply(self, model: ir.Model) -> Change:
-        with rewriting(model) as editor:
-            values = self._narrowable(editor)
+        with rewriting(model) as rewriter:
+            values = self._narrowable(rewriter)
             for value in values:
                 node, limits = value.producer(), np.iinfo(np.int32)
                 if is_constant(value):
@@ -46,30 +46,31 @@ class Int64ToInt32(Rewrite):
                 elif node and node.op_type == "Cast":
                     node.attributes.add(ir.AttrInt64("to", INT32))
                 value.type = ir.TensorType(INT32)
-            editor.touched += values
-            return self.change(editor, len(values))
+            rewriter.touched += values
+            return self.change(rewriter, len(values))
 
-    def _narrowable(self, editor: Rewriter) -> list[ir.Value]:
+    def _narrowable(self, rewriter: Rewriter) -> list[ir.Value]:
         """Values that an operator needs to be of one type change together or not at all."""
-        ties: dict[ir.Value, list[ir.Value]] = defaultdict(list)
-        stuck = {value for graph in editor.model.graphs() if graph is not editor.model.graph or not self.interface
-                 for value in (*graph.inputs, *graph.outputs)}  # fmt: skip
-        for node in editor.nodes():
-            if not is_standard(node, editor.opset) or node.op_type in _KEPT_IN_INT64:
-                stuck.update(operands(node), node.outputs)
+        same_dtype: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+        graphs = [graph for graph in rewriter.model.graphs() if graph is not rewriter.model.graph or not self.interface]
+        keep_int64 = {value for graph in graphs for value in (*graph.inputs, *graph.outputs)}
+        for node in rewriter.nodes():
+            if not is_plain_onnx_op(node, rewriter.opset) or node.op_type in _KEPT_IN_INT64:
+                keep_int64.update(operands(node), node.outputs)
                 continue
-            stuck.update(filter(None, node.inputs[3:] if node.op_type == "Pad" else ()))  # the runtime wants int64 axes
-            slots = [slot for slot in typed_slots(node, editor.opset) if slot[0].dtype == INT64]
+            if node.op_type == "Pad":  # the runtime wants int64 axes
+                keep_int64.update(filter(None, node.inputs[3:]))
+            slots = [slot for slot in typed_slots(node, rewriter.opset) if slot[0].dtype == INT64]
             for value, parameter, types in slots:
-                ties[value] += [other for other, its_parameter, _ in slots if its_parameter == parameter]
-                is_made_here = value in node.outputs and not any(other in node.inputs for other in ties[value])
-                if "tensor(int32)" not in types or (is_made_here and not is_op(node, "Cast", "Constant")):
-                    stuck.add(value)
+                same_dtype[value] += [other for other, its_parameter, _ in slots if its_parameter == parameter]
+                is_source = value in node.outputs and not any(other in node.inputs for other in same_dtype[value])
+                if "tensor(int32)" not in types or (is_source and not is_op(node, "Cast", "Constant")):
+                    keep_int64.add(value)
                 elif is_constant(value) and value in node.inputs and not is_op(node, "Slice"):
-                    stuck.update([value] if np.abs(array_of(value).astype(float)).max(initial=0) >= 2**31 else [])
-        waiting = list(stuck)
+                    keep_int64.update([value] if np.abs(array_of(value).astype(float)).max(initial=0) >= 2**31 else [])
+        waiting = list(keep_int64)
         while waiting:
-            tied = [value for value in ties.get(waiting.pop(), ()) if value not in stuck]
-            stuck.update(tied)
+            tied = [value for value in same_dtype.get(waiting.pop(), ()) if value not in keep_int64]
+            keep_int64.update(tied)
             waiting += tied
-        return [value for value in ties if value not in stuck and (value.uses() or value.is_graph_output())]
+        return [value for value in same_dtype if value not in keep_int64 and (value.uses() or value.is_graph_output())]

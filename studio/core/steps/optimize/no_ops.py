@@ -1,4 +1,4 @@
-"""Nodes that hand on their input unchanged."""
+"""Nodes that pass their input through unchanged."""
 
 from collections.abc import Callable
 
@@ -19,19 +19,20 @@ from studio.core.passes.matching import (
     permutation,
     producer_of,
     scalar_of,
-    sizes_of,
     slice_ranges,
+    symbolic_shape,
 )
 from studio.core.passes.rewriter import Match, Rewriter, can_become_output, rule
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Or": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1}
-_COMMUTING = ("Add", "Mul", "And", "Or")
-_LARGEST_NEUTRAL = 1 << 16  # elements worth reading to see whether they are all 0 or 1
+_COMMUTATIVE = ("Add", "Mul", "And", "Or")
+_MAX_NEUTRAL_ELEMENTS = 1 << 16  # elements worth reading to see whether they are all 0 or 1
 _TO_THE_END = 2**31 - 1
 
 
-def _keeps_shape(node: ir.Node) -> bool:
-    return sizes_of(node.outputs[0]) is not None and sizes_of(node.outputs[0]) == sizes_of(node.inputs[0])
+def _keeps_shape(node: ir.Node, source: ir.Value | None = None) -> bool:
+    shape = symbolic_shape(node.outputs[0])
+    return shape is not None and shape == symbolic_shape(source or node.inputs[0])
 
 
 def _is_whole_slice(node: ir.Node) -> bool:
@@ -41,7 +42,7 @@ def _is_whole_slice(node: ir.Node) -> bool:
     return _keeps_shape(node) or all(taken.start == 0 and taken.stop >= _TO_THE_END for taken in ranges.values())
 
 
-def _is_idle_dropout(node: ir.Node) -> bool:
+def _is_inference_dropout(node: ir.Node) -> bool:
     training = operand(node, 2)
     return not any(map(is_needed, node.outputs[1:])) and (training is None or scalar_of(training) == 0)
 
@@ -51,12 +52,12 @@ def _is_unit_pool(node: ir.Node) -> bool:
     return set(sizes) == {1} and not any(attribute(node, "pads", [])) and len(node.outputs) == 1
 
 
-_CHANGES_NOTHING: dict[str, Callable[[ir.Node], bool]] = {
+_IS_NO_OP: dict[str, Callable[[ir.Node], bool]] = {
     **dict.fromkeys((*RESHAPES, "Expand", "Tile"), _keeps_shape),
     **dict.fromkeys(("Concat", "Sum", "Max", "Min", "Mean"), lambda node: len(node.inputs) == 1),
     **dict.fromkeys(("MaxPool", "AveragePool"), _is_unit_pool),
     "Identity": lambda node: True,
-    "Dropout": _is_idle_dropout,
+    "Dropout": _is_inference_dropout,
     "Cast": lambda node: first_input(node).dtype == attribute(node, "to"),
     "CastLike": lambda node: first_input(node).dtype is not None and first_input(node).dtype == operands(node)[1].dtype,
     "Transpose": lambda node: (order := permutation(node)) is not None and order == sorted(order),
@@ -68,27 +69,26 @@ _CHANGES_NOTHING: dict[str, Callable[[ir.Node], bool]] = {
 
 
 def bypass(node: ir.Node, source: ir.Value, also: tuple[ir.Node, ...] = ()) -> Match | None:
-    """An output keeps its name, so the last node before it can go only if the one before can take that name."""
+    """Replace the node with `source`. A graph output keeps its name, so `source` must be able to take it."""
     output = node.outputs[0]
     if output.is_graph_output() and not can_become_output(source, output) and not also:
         return None
     return Match([*also, node], lambda: source)
 
 
-@rule(*_CHANGES_NOTHING)
-def no_op(node: ir.Node, editor: Rewriter) -> Match | None:
-    return bypass(node, first_input(node)) if operand(node, 0) and _CHANGES_NOTHING[node.op_type](node) else None
+@rule(*_IS_NO_OP)
+def no_op(node: ir.Node, rewriter: Rewriter) -> Match | None:
+    return bypass(node, first_input(node)) if operand(node, 0) and _IS_NO_OP[node.op_type](node) else None
 
 
 @rule(*_NEUTRAL)
-def neutral_arithmetic(node: ir.Node, editor: Rewriter) -> Match | None:
+def neutral_arithmetic(node: ir.Node, rewriter: Rewriter) -> Match | None:
     """Adding 0 and multiplying by 1, where that does not broadcast."""
     given = operands(node)
-    for source, other in (given, given[::-1]) if node.op_type in _COMMUTING else (given,):
+    for source, other in (given, given[::-1]) if node.op_type in _COMMUTATIVE else (given,):
         shape = fixed_shape(other)
-        if not is_constant(other) or shape is None or np.prod(shape) > _LARGEST_NEUTRAL:
+        if not is_constant(other) or shape is None or np.prod(shape) > _MAX_NEUTRAL_ELEMENTS:
             continue
-        unchanged = shape == () or (sizes_of(source) is not None and sizes_of(source) == sizes_of(node.outputs[0]))
-        if unchanged and np.all(constant_of(other) == _NEUTRAL[node.op_type]):
+        if (shape == () or _keeps_shape(node, source)) and np.all(constant_of(other) == _NEUTRAL[node.op_type]):
             return bypass(node, source)
     return None

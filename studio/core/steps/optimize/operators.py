@@ -2,25 +2,78 @@
 
 from typing import ClassVar
 
+import numpy as np
 import onnx_ir as ir
 
-from studio.core.passes import activations
+from studio.core.passes.decompose import activations
 from studio.core.passes.matching import (
+    FLOATS,
     UNARY,
     array_of,
     attribute,
+    exclusive_producer,
     first_input,
     integers,
     is_constant,
-    only_made_by,
     operands,
     producer_of,
     rank_of,
 )
 from studio.core.passes.opset import raise_opset
-from studio.core.passes.rewriter import Match, Rewriter, Rule, rule
+from studio.core.passes.rewriter import Match, Rewriter, rule
 from studio.core.steps.base import Change
+from studio.core.steps.optimize import activation_fusion
 from studio.core.steps.optimize.base import Rewrite
+
+
+@rule("Div")
+def div_as_mul(node: ir.Node, rewriter: Rewriter) -> Match | None:
+    x, divisor = operands(node)
+    if not is_constant(divisor) or divisor.dtype not in FLOATS:
+        return None
+    with np.errstate(all="ignore"):
+        reciprocal = 1 / array_of(divisor)
+    if not (np.isfinite(reciprocal) & (np.abs(reciprocal) >= np.finfo(reciprocal.dtype).tiny)).all():
+        return None
+    return Match([node], lambda: rewriter.op("Mul", x, rewriter.weight(reciprocal, divisor)))
+
+
+@rule("Conv", "ConvTranspose")
+def _conv1d(node: ir.Node, rewriter: Rewriter) -> Match | None:
+    x, weight, *bias = operands(node)
+    if rank_of(weight) != 3:
+        return None
+
+    def build() -> ir.Value:
+        neutral = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_shape": 1, "output_padding": 0}
+        changes = {name: [fill, *attribute(node, name)] for name, fill in neutral.items() if name in node.attributes}
+        if pads := attribute(node, "pads"):
+            changes["pads"] = [0, pads[0], 0, pads[1]]
+        if is_constant(weight):
+            weight_2d = rewriter.weight(array_of(weight)[:, :, None], weight, f"{weight.name}_2d")
+        else:
+            weight_2d = rewriter.op("Unsqueeze", weight, axes=[2])
+        made = rewriter.like(node, _with_height(rewriter, x), weight_2d, *bias, **changes)
+        rewriter.keep_name_of(node, made)
+        return rewriter.op("Squeeze", made, axes=[2])
+
+    return Match([node], build)
+
+
+def _with_height(rewriter: Rewriter, value: ir.Value) -> ir.Value:
+    """Add the height axis, or reuse the one that the previous convolution had, through any activations."""
+    crossed: list[ir.Node] = []
+    source = value
+    while node := exclusive_producer(source, *UNARY):
+        crossed.insert(0, node)
+        source = first_input(node)
+    squeeze = producer_of(source, "Squeeze")
+    if squeeze is None or integers(squeeze, "axes", 1) != [2]:
+        return rewriter.op("Unsqueeze", value, axes=[2])
+    result = first_input(squeeze)
+    for node in crossed:
+        result = rewriter.like(node, result, *node.inputs[1:])
+    return result
 
 
 class DivToMul(Rewrite):
@@ -29,9 +82,7 @@ class DivToMul(Rewrite):
     id = "div-to-mul"
     title = "Div to Mul"
     done, thing = "Replaced {} with Mul", "Div"
-
-    def rules(self) -> list[Rule]:
-        return [activations.div_as_mul]
+    rules = [div_as_mul]
 
 
 class _Fusion(Rewrite):
@@ -49,9 +100,7 @@ class FuseLayerNorm(_Fusion):
     id = "fuse-layer-norm"
     title = "Fuse LayerNorm"
     done, thing, since = "Fused {}", "LayerNorm", 17
-
-    def rules(self) -> list[Rule]:
-        return [activations.fuse_layer_norm]
+    rules = [activation_fusion.fuse_layer_norm]
 
 
 class DecomposeLayerNorm(Rewrite):
@@ -60,9 +109,7 @@ class DecomposeLayerNorm(Rewrite):
     id = "spell-out-layer-norm"
     title = "Spell out LayerNorm"
     done, thing = "Spelled out {}", "LayerNorm"
-
-    def rules(self) -> list[Rule]:
-        return [activations.decompose_layer_norm]
+    rules = [activations.decompose_layer_norm]
 
 
 class FuseGelu(_Fusion):
@@ -71,9 +118,7 @@ class FuseGelu(_Fusion):
     id = "fuse-gelu"
     title = "Fuse GELU"
     done, thing, since = "Fused {}", "GELU", 20
-
-    def rules(self) -> list[Rule]:
-        return [activations.fuse_gelu]
+    rules = [activation_fusion.fuse_gelu]
 
 
 class DecomposeGelu(Rewrite):
@@ -82,9 +127,7 @@ class DecomposeGelu(Rewrite):
     id = "spell-out-gelu"
     title = "Spell out GELU"
     done, thing = "Spelled out {}", "GELU"
-
-    def rules(self) -> list[Rule]:
-        return [activations.decompose_gelu]
+    rules = [activations.decompose_gelu]
 
 
 class Conv1dToConv2d(Rewrite):
@@ -93,44 +136,4 @@ class Conv1dToConv2d(Rewrite):
     id = "conv1d-to-conv2d"
     title = "Conv1d to Conv2d"
     done, thing = "Made {} two-dimensional", "convolution"
-
-    def rules(self) -> list[Rule]:
-        return [_conv1d]
-
-
-@rule("Conv", "ConvTranspose")
-def _conv1d(node: ir.Node, editor: Rewriter) -> Match | None:
-    x, weight, *bias = operands(node)
-    if rank_of(weight) != 3:
-        return None
-
-    def build() -> ir.Value:
-        fillers = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_shape": 1, "output_padding": 0}
-        changes = {name: [fill, *attribute(node, name)] for name, fill in fillers.items() if name in node.attributes}
-        if pads := attribute(node, "pads"):
-            changes["pads"] = [0, pads[0], 0, pads[1]]
-        if is_constant(weight):
-            taller = editor.weight(array_of(weight)[:, :, None], weight, f"{weight.name}_2d")
-        else:
-            taller = editor.op("Unsqueeze", weight, axes=[2])
-        made = editor.like(node, _with_height(editor, x), taller, *bias, **changes)
-        editor.keep_name_of(node, made)
-        return editor.op("Squeeze", made, axes=[2])
-
-    return Match([node], build)
-
-
-def _with_height(editor: Rewriter, value: ir.Value) -> ir.Value:
-    """Between two convolutions the height stays, through any activation."""
-    crossed: list[ir.Node] = []
-    source = value
-    while node := only_made_by(source, *UNARY):
-        crossed.insert(0, node)
-        source = first_input(node)
-    squeeze = producer_of(source, "Squeeze")
-    if squeeze is None or integers(squeeze, "axes", 1) != [2]:
-        return editor.op("Unsqueeze", value, axes=[2])
-    result = first_input(squeeze)
-    for node in crossed:
-        result = editor.like(node, result, *node.inputs[1:])
-    return result
+    rules = [_conv1d]

@@ -1,7 +1,6 @@
 """The step that changes a model's opset."""
 
 import onnx
-import onnx.version_converter
 import onnx_ir as ir
 from pydantic import Field
 
@@ -10,7 +9,7 @@ from studio.core.model.operators import USUAL_OPSETS
 from studio.core.passes.opset import NEWEST_OPSET, change_opset
 from studio.core.passes.rewriter import Rewriter
 from studio.core.steps.base import Change
-from studio.core.steps.optimize.base import MatchedNames, Rewrite, names_in
+from studio.core.steps.optimize.base import MatchedNames, Rewrite, output_names
 
 
 class ChangeOpset(Rewrite):
@@ -23,9 +22,9 @@ class ChangeOpset(Rewrite):
         13, ge=7, le=NEWEST_OPSET, examples=USUAL_OPSETS, title="Opset", description="The version to write."
     )
 
-    def find(self, editor: Rewriter) -> list[MatchedNames]:
-        changing = [node for node in all_nodes(editor.model) if _changes(node, editor.opset, self.opset)]
-        return [names_in([node]) for node in changing] or [[]]
+    def find(self, rewriter: Rewriter) -> list[MatchedNames]:
+        changing = [node for node in all_nodes(rewriter.model) if _schema_differs(node, rewriter.opset, self.opset)]
+        return [output_names([node]) for node in changing] or [[]]
 
     def apply(self, model: ir.Model) -> Change:
         before = opset_of(model)
@@ -33,9 +32,9 @@ class ChangeOpset(Rewrite):
         return Change(f"Changed the opset from {before} to {self.opset}")
 
 
-def _changes(node: ir.Node, present: int, wanted: int) -> bool:
+def _schema_differs(node: ir.Node, current: int, wanted: int) -> bool:
     versions = {
         onnx.defs.get_schema(node.op_type, opset).since_version if onnx.defs.has(node.op_type, opset) else None
-        for opset in (present, wanted)
+        for opset in (current, wanted)
     }
     return not node.domain and node.op_type != "Constant" and len(versions) > 1

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.passes.matching import attribute, first_input, sizes_of
+from studio.core.passes.matching import attribute, first_input, symbolic_shape
 from studio.core.passes.rewriter import Match, Rewriter, Rule, rule
 from studio.core.steps.optimize.base import Rewrite
 
@@ -21,53 +21,53 @@ class SplitLargePools(Rewrite):
 
     largest: int = Field(7, ge=2, title="Largest window", description="The widest pool that the accelerator takes.")
 
-    def rules(self) -> list[Rule]:
+    def active_rules(self) -> list[Rule]:
         return [rule("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")(self._large_pool)]
 
-    def _large_pool(self, node: ir.Node, editor: Rewriter) -> Match | None:
-        x, space = first_input(node), (sizes_of(node.inputs[0]) or ())[2:]
-        kernel = list(attribute(node, "kernel_shape", space))
+    def _large_pool(self, node: ir.Node, rewriter: Rewriter) -> Match | None:
+        x, spatial = first_input(node), (symbolic_shape(node.inputs[0]) or ())[2:]
+        kernel = list(attribute(node, "kernel_shape", spatial))
         if not kernel or not all(isinstance(size, int) for size in kernel) or max(kernel) <= self.largest:
             return None
         is_plain = attribute(node, "auto_pad", "NOTSET") in ("NOTSET", "VALID") and len(node.outputs) == 1
         if not is_plain or attribute(node, "ceil_mode") or max(attribute(node, "dilations", [1])) > 1:
             return None
-        operator = node.op_type.removeprefix("Global")
+        op_type = node.op_type.removeprefix("Global")
         pads = np.reshape(attribute(node, "pads", [0] * 2 * len(kernel)), (2, -1))
         strides = list(attribute(node, "strides", [1] * len(kernel)))
-        if tuple(kernel) == space and not pads.any():
-            return Match([node], lambda: self._whole(editor, operator, x, kernel))
+        if tuple(kernel) == spatial and not pads.any():
+            return Match([node], lambda: self._global_pool(rewriter, op_type, x, kernel))
         factors = [_factors(size, self.largest) for size in kernel]
         if strides == kernel and not pads.any() and all(factors):
-            return Match([node], lambda: _tiled(editor, operator, x, factors))
-        if operator == "MaxPool":
-            return Match([node], lambda: self._overlapping(editor, x, np.array(kernel), strides, pads))
+            return Match([node], lambda: _tiled(rewriter, op_type, x, factors))
+        if op_type == "MaxPool":
+            return Match([node], lambda: self._overlapping(rewriter, x, np.array(kernel), strides, pads))
         if pads.any() and not attribute(node, "count_include_pad"):
             return None
-        return Match([node], lambda: _as_convolution(editor, node, kernel)) if isinstance(_channels(x), int) else None
+        return Match([node], lambda: _as_convolution(rewriter, node, kernel)) if isinstance(_channels(x), int) else None
 
-    def _whole(self, editor: Rewriter, operator: str, x: ir.Value, kernel: list[int]) -> ir.Value:
-        """A size with a large prime factor is padded to one without; the mean is then put right."""
+    def _global_pool(self, rewriter: Rewriter, op_type: str, x: ir.Value, kernel: list[int]) -> ir.Value:
+        """A size with a large prime factor is padded to one without; the mean is then rescaled."""
         padded = [next(n for n in itertools.count(size) if _factors(n, self.largest)) for size in kernel]
         if padded != kernel:
             pads = [0] * (len(kernel) + 4) + [new - old for new, old in zip(padded, kernel, strict=True)]
-            x = editor.op("Pad", x, pads=pads, mode="edge" if operator == "MaxPool" else None)
-        result = _tiled(editor, operator, x, [_factors(size, self.largest) for size in padded])
-        if operator == "MaxPool" or padded == kernel:
+            x = rewriter.op("Pad", x, pads=pads, mode="edge" if op_type == "MaxPool" else None)
+        result = _tiled(rewriter, op_type, x, [_factors(size, self.largest) for size in padded])
+        if op_type == "MaxPool" or padded == kernel:
             return result
-        return editor.op("Mul", result, editor.weight(math.prod(padded) / math.prod(kernel), x))
+        return rewriter.op("Mul", result, rewriter.weight(math.prod(padded) / math.prod(kernel), x))
 
     def _overlapping(
-        self, editor: Rewriter, x: ir.Value, kernel: np.ndarray, strides: list[int], pads: np.ndarray
+        self, rewriter: Rewriter, x: ir.Value, kernel: np.ndarray, strides: list[int], pads: np.ndarray
     ) -> ir.Value:
-        """The largest of a window of a + b - 1 is the largest of b neighbouring windows of a."""
+        """The maximum over a + b - 1 elements is the maximum of b adjacent maxima over a elements."""
         while kernel.max() > self.largest:
             step = np.where(kernel > self.largest, self.largest, 1)
             rest = kernel - step + 1
             taken = np.maximum(pads * (step - 1) // np.maximum(kernel - 1, 1), pads - rest + 1)
-            x = editor.op("MaxPool", x, kernel_shape=step, pads=taken.ravel())
+            x = rewriter.op("MaxPool", x, kernel_shape=step, pads=taken.ravel())
             kernel, pads = rest, pads - taken
-        return editor.op("MaxPool", x, kernel_shape=kernel, strides=strides, pads=pads.ravel())
+        return rewriter.op("MaxPool", x, kernel_shape=kernel, strides=strides, pads=pads.ravel())
 
 
 def _factors(size: int, largest: int) -> list[int]:
@@ -79,19 +79,19 @@ def _factors(size: int, largest: int) -> list[int]:
     return [factor, *rest] if factor and rest else []
 
 
-def _tiled(editor: Rewriter, operator: str, x: ir.Value, factors: list[list[int]]) -> ir.Value:
+def _tiled(rewriter: Rewriter, op_type: str, x: ir.Value, factors: list[list[int]]) -> ir.Value:
     for window in itertools.zip_longest(*factors, fillvalue=1):
-        x = editor.op(operator, x, kernel_shape=window, strides=window)
+        x = rewriter.op(op_type, x, kernel_shape=window, strides=window)
     return x
 
 
 def _channels(x: ir.Value) -> int | str | None:
-    return (sizes_of(x) or (None, None))[1]
+    return (symbolic_shape(x) or (None, None))[1]
 
 
-def _as_convolution(editor: Rewriter, node: ir.Node, kernel: list[int]) -> ir.Value:
+def _as_convolution(rewriter: Rewriter, node: ir.Node, kernel: list[int]) -> ir.Value:
     """Overlapping means are no chain of smaller ones, but they are a depthwise convolution."""
     x, channels = first_input(node), int(_channels(first_input(node)) or 0)
-    weight = editor.weight(np.full((channels, 1, *kernel), 1 / math.prod(kernel)), x)
-    settings = {name: attribute(node, name) for name in ("strides", "pads")}
-    return editor.op("Conv", x, weight, group=channels, kernel_shape=kernel, **settings)
+    weight = rewriter.weight(np.full((channels, 1, *kernel), 1 / math.prod(kernel)), x)
+    attrs = {name: attribute(node, name) for name in ("strides", "pads")}
+    return rewriter.op("Conv", x, weight, group=channels, kernel_shape=kernel, **attrs)

@@ -1,4 +1,4 @@
-"""Stretches of the graph that treat each row of a tensor alike, and so can run on [rows, columns]."""
+"""Regions of the graph that treat each row of a tensor alike, and so can run on [rows, columns]."""
 
 import math
 from collections.abc import Sequence
@@ -25,66 +25,62 @@ from studio.core.passes.matching import (
     split_constant,
 )
 from studio.core.passes.rewriter import Rewriter
-from studio.core.steps.optimize.convert_region import Reformer
+from studio.core.steps.optimize.convert_region import RegionConverter
 
-_AXIS_SETTINGS: dict[str, dict[str, Any]] = {
+_AXIS_ATTRIBUTES: dict[str, dict[str, Any]] = {
     "LayerNormalization": {"axis": -1},
     "ReduceMean": {"axes": [1]},
     "Split": {"axis": 1},
 }
 
 
-def row_stretches(editor: Rewriter) -> list[list[ir.Node]]:
-    """Each connected stretch of the main graph, in running order."""
-    stretch_of: dict[ir.Node, set[ir.Node]] = {}
-    for node in editor.model.graph:
-        if _works_by_rows(node):
-            joined = [stretch_of[p] for value in operands(node) if (p := value.producer()) in stretch_of and p]
+def rowwise_regions(rewriter: Rewriter) -> list[list[ir.Node]]:
+    """Each connected region of the main graph, in topological order."""
+    region_of: dict[ir.Node, set[ir.Node]] = {}
+    for node in rewriter.model.graph:
+        if _is_rowwise(node):
+            joined = [region_of[p] for value in operands(node) if (p := value.producer()) in region_of and p]
             largest = max(joined, key=len, default=set())
             for member in [node, *(member for other in joined if other is not largest for member in other)]:
                 largest.add(member)
-                stretch_of[member] = largest
-    stretches: dict[int, list[ir.Node]] = {}
-    for node in editor.model.graph:
-        if node in stretch_of:
-            stretches.setdefault(id(stretch_of[node]), []).append(node)
-    return list(stretches.values())
+                region_of[member] = largest
+    regions: dict[int, list[ir.Node]] = {}
+    for node in rewriter.model.graph:
+        if node in region_of:
+            regions.setdefault(id(region_of[node]), []).append(node)
+    return list(regions.values())
 
 
-def nodes_saved_by_gemm(stretch: Sequence[ir.Node]) -> int:
+def nodes_saved_by_gemm(region: Sequence[ir.Node]) -> int:
     """On matrices a MatMul and its bias become one Gemm, but each border costs a Reshape unless it has one."""
-    inside = set(stretch)
-    entering = {v for node in stretch for v in operands(node) if v.producer() not in inside and not is_constant(v)}
-    leaving = [
-        value
-        for node in stretch
-        for value in node.outputs
-        if value.is_graph_output() or any(user not in inside for user in value.consumers())
-    ]
+    inside = set(region)
+    entering = {v for node in region for v in operands(node) if v.producer() not in inside and not is_constant(v)}
+    outputs = [value for node in region for value in node.outputs]
+    leaving = [value for value in outputs if value.is_graph_output() or not inside.issuperset(value.consumers())]
     cost = sum(not (producer_of(value, *RESHAPES) and inside.issuperset(value.consumers())) for value in entering)
     cost += sum(not is_op(sole_consumer(value), *RESHAPES) for value in leaving)
-    return sum(map(_has_bias, stretch)) - cost
+    return sum(map(_has_bias, region)) - cost
 
 
-def flatten_rows(editor: Rewriter, stretch: Sequence[ir.Node]) -> None:
+def flatten_rows(rewriter: Rewriter, region: Sequence[ir.Node]) -> None:
     def into(value: ir.Value) -> ir.Value:
         *rows, columns = fixed_shape(value) or ()
         if is_constant(value):
-            return editor.weight(array_of(value).reshape(-1, columns), value)
+            return rewriter.weight(array_of(value).reshape(-1, columns), value)
         source = first_input(before) if (before := producer_of(value, *RESHAPES)) else value
         flat = (math.prod(rows), columns)
-        return source if fixed_shape(source) == flat else editor.op("Reshape", source, list(flat))
+        return source if fixed_shape(source) == flat else rewriter.reshape(source, flat)
 
-    reformer = Reformer(editor, into, lambda new, old: editor.op("Reshape", new, list(fixed_shape(old) or ())))
-    for node in stretch:
+    converter = RegionConverter(rewriter, into, lambda new, old: rewriter.reshape(new, fixed_shape(old) or ()))
+    for node in region:
         if node.op_type == "ReduceMean" and len(node.inputs) > 1:
             node.replace_input_with(1, None)
         wide = [at for at, value in enumerate(node.inputs) if (rank_of(value) or 0) > 2]
-        reformer.convert(node, wide, range(len(node.outputs)), **_AXIS_SETTINGS.get(node.op_type, {}))
-    reformer.finish()
+        converter.convert(node, wide, range(len(node.outputs)), **_AXIS_ATTRIBUTES.get(node.op_type, {}))
+    converter.finish()
 
 
-def _works_by_rows(node: ir.Node) -> bool:
+def _is_rowwise(node: ir.Node) -> bool:
     shapes = [fixed_shape(value) for value in (*node.outputs, *operands(node))]
     if node.domain or not shapes or not shapes[0] or len(shapes[0]) < 3 or any(s is None or 0 in s for s in shapes):
         return False

@@ -16,8 +16,8 @@ from studio.core.passes.matching import is_needed
 from studio.core.passes.rewriter import Rewriter, Rule, drop_if_unused, rewriting
 from studio.core.steps.base import Change
 from studio.core.steps.optimize import chains, linear_fusion, no_ops, transposes
-from studio.core.steps.optimize.base import MatchedNames, Rewrite, names_in
-from studio.core.steps.optimize.rowwise_regions import flatten_rows, nodes_saved_by_gemm, row_stretches
+from studio.core.steps.optimize.base import MatchedNames, Rewrite, output_names
+from studio.core.steps.optimize.rowwise_regions import flatten_rows, nodes_saved_by_gemm, rowwise_regions
 
 Part = Literal["unused", "no-ops", "constants", "batch-norm", "duplicates", "chains", "slices", "fusions"]
 
@@ -46,39 +46,39 @@ class Simplify(Rewrite):
         list(typing.get_args(Part)), title="Parts", description="What to do. All of them, unless some are chosen."
     )
 
-    def find(self, editor: Rewriter) -> list[MatchedNames]:
-        unused = [node for node in editor.nodes() if "unused" in self.parts and not any(map(is_needed, node.outputs))]
-        sites = editor.find(self._rules(editor.model))
-        stretches = [
-            each for each in row_stretches(editor) if "fusions" in self.parts and nodes_saved_by_gemm(each) > 0
-        ]
-        products = [node for stretch in stretches for node in stretch if node.op_type == "MatMul"]
-        return [*(names_in([node]) for node in (*unused, *products)), *map(names_in, sites)]
+    def find(self, rewriter: Rewriter) -> list[MatchedNames]:
+        unused = [node for node in rewriter.nodes() if "unused" in self.parts and not any(map(is_needed, node.outputs))]
+        matches = rewriter.find(self._rules(rewriter.model))
+        products = [node for region in self._gemm_regions(rewriter) for node in region if node.op_type == "MatMul"]
+        return [*(output_names([node]) for node in (*unused, *products)), *map(output_names, matches)]
 
     def apply(self, model: ir.Model) -> Change:
         report("Simplifying")
-        before = _count(model.graph)
-        with rewriting(model) as editor:
-            self.run(editor)
-        return Change(f"Simplified from {before:,} to {_count(model.graph):,} nodes")
+        before = _count_nodes(model.graph)
+        with rewriting(model) as rewriter:
+            self.run(rewriter)
+        return Change(f"Simplified from {before:,} to {_count_nodes(model.graph):,} nodes")
 
-    def run(self, editor: Rewriter) -> None:
-        rules = self._rules(editor.model)
+    def run(self, rewriter: Rewriter) -> None:
+        rules = self._rules(rewriter.model)
         if "constants" in self.parts:
             rules.insert(0, constant_to_initializer)
         if "unused" in self.parts:
-            _remove_unused(editor)
-        editor.run(rules)
+            _remove_unused(rewriter)
+        rewriter.run(rules)
         # Nodes that differed only in which copy of a constant they read are duplicates now.
-        while "duplicates" in self.parts and merge_equal_constants(editor.model) and editor.run(rules):
+        while "duplicates" in self.parts and merge_equal_constants(rewriter.model) and rewriter.run(rules):
             pass
-        worth_it = [stretch for stretch in row_stretches(editor) if nodes_saved_by_gemm(stretch) > 0]
-        if "fusions" in self.parts and worth_it:
-            for stretch in worth_it:
-                flatten_rows(editor, stretch)
-            editor.run([*rules, chains.reshape_chain])
+        if regions := self._gemm_regions(rewriter):
+            for region in regions:
+                flatten_rows(rewriter, region)
+            rewriter.run([*rules, chains.reshape_chain])
         if "unused" in self.parts:
-            _remove_unused(editor)
+            _remove_unused(rewriter)
+
+    def _gemm_regions(self, rewriter: Rewriter) -> list[list[ir.Node]]:
+        regions = rowwise_regions(rewriter) if "fusions" in self.parts else []
+        return [region for region in regions if nodes_saved_by_gemm(region) > 0]
 
     def _rules(self, model: ir.Model) -> list[Rule]:
         weights = sum(tensor.nbytes for tensor in all_tensors(model) if tensor.dtype != ir.DataType.STRING)
@@ -99,13 +99,13 @@ class Simplify(Rewrite):
         return [each for part, chosen in rules.items() if part in self.parts for each in chosen]
 
 
-def _remove_unused(editor: Rewriter) -> None:
-    for graph in list(editor.model.graphs()):
-        editor.prune(*graph)
+def _remove_unused(rewriter: Rewriter) -> None:
+    for graph in list(rewriter.model.graphs()):
+        rewriter.prune(*graph)
         for value in list(graph.initializers.values()):
             drop_if_unused(value)
 
 
-def _count(graph: ir.Graph) -> int:
+def _count_nodes(graph: ir.Graph) -> int:
     """Constant nodes are weights in all but name."""
-    return sum((node.op_type != "Constant") + sum(map(_count, subgraphs(node))) for node in graph)
+    return sum((node.op_type != "Constant") + sum(map(_count_nodes, subgraphs(node))) for node in graph)

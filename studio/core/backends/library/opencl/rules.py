@@ -1,136 +1,110 @@
 """Rewrites the nodes that TVM's front end gets wrong, or that it would run unsafely."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.model import constant_of
 from studio.core.model.builder import GraphBuilder
-from studio.core.passes.decompose.splice import (
-    CannotLower,
-    Replacement,
-    Rule,
-    Splice,
-    attributes_of,
-    fixed_shape,
-    fixed_value,
-    inputs_of,
-)
+from studio.core.passes.matching import CannotRewrite, attributes, inputs_of, operands, require_constant, require_shape
+from studio.core.passes.padding import window_axes
+from studio.core.passes.resize import COORDINATE_MODES, resize_taps, resized_axes
+from studio.core.passes.rewriter import Replacement, Rewriter, decomposition
 from studio.core.runtime.ort.session import open_session
 
-_BY_TUPLES = ("GatherND", "ScatterND")
-_INDEXED = ("Gather", "GatherElements", "ScatterElements", *_BY_TUPLES)
+_ND_INDEXED = ("GatherND", "ScatterND")
+_INDEXED = ("Gather", "GatherElements", "ScatterElements", *_ND_INDEXED)
 
 
-def _run(op_type: str, opset: int, values: np.ndarray, **settings: object) -> np.ndarray:
-    """What ONNX Runtime makes of one operator."""
+def _run(op_type: str, opset: int, values: np.ndarray, **attrs: object) -> np.ndarray:
+    """Run one operator in ONNX Runtime."""
     builder = GraphBuilder("probe", opset)
-    builder.output(builder.op(op_type, builder.input("x", values.shape), **settings))  # type: ignore[arg-type]
+    builder.output(builder.op(op_type, builder.input("x", values.shape), **attrs))  # type: ignore[arg-type]
     return np.asarray(open_session(builder.finish(), optimize=False, threads=1).run(None, {"x": values})[0])
 
 
-def _resize(splice: Splice, node: ir.Node) -> Replacement:
-    """Axis by axis, as weighted look-ups. Resizing an identity matrix shows the places and the weights."""
+@decomposition("Resize")
+def _resize(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    """Resize axis by axis, as a weighted sum of Gathers."""
     x, _, scales, sizes = inputs_of(node, 4)
-    settings, shape = attributes_of(node, "axes"), fixed_shape(x)
-    if settings.get("coordinate_transformation_mode") == "tf_crop_and_resize":
-        raise CannotLower("it crops")
-    if settings.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise CannotLower("it keeps the aspect ratio")
-    by_size = sizes is not None and fixed_value(sizes, "size").size > 0
-    amounts, dtype = fixed_value(sizes if by_size else scales, "scale"), x.dtype
-    blends = settings.get("mode", "nearest") != "nearest"
-    if blends_integers := blends and dtype.is_integer():
-        x = splice.op("Cast", x, to=ir.DataType.FLOAT)
-    for axis, amount in zip(node.attributes.get_ints("axes", range(len(shape))), amounts, strict=True):
-        axis, old = axis % len(shape), shape[axis]
-        if amount == (old if by_size else 1):
-            continue
-        wanted = {"sizes": np.array([old, amount])} if by_size else {"scales": np.array([1, amount], np.float32)}
-        weights = _run("Resize", splice.opset, np.eye(old, dtype=np.float32), **settings, **wanted).T
-        taps = np.argsort(-np.abs(weights), axis=1)[:, : np.count_nonzero(weights, axis=1).max()].T
-        parts = [splice.op("Gather", x, tap.astype(np.int32), axis=axis) for tap in taps]
-        if blends:
-            shares = (weights[np.arange(len(tap)), tap].reshape(-1, *[1] * (len(shape) - axis - 1)) for tap in taps)
-            parts = [splice.op("Mul", part, splice.like(x, share)) for part, share in zip(parts, shares, strict=True)]
-        x = functools.reduce(lambda total, part: splice.op("Add", total, part), parts)
-    if blends_integers:
-        x = splice.op("Cast", splice.op("Clip", x, splice.like(x, dtype.min), splice.like(x, dtype.max)), to=dtype)
+    attrs, shape, dtype = attributes(node), require_shape(x), x.dtype
+    if (mode := attrs.get("coordinate_transformation_mode", "half_pixel")) not in COORDINATE_MODES:
+        raise CannotRewrite("it crops" if mode == "tf_crop_and_resize" else f"it uses {mode}")
+    sizes = [] if sizes is None else require_constant(sizes, "size").tolist()
+    scales = [] if sizes else require_constant(scales, "scale").tolist()
+    if interpolates_integers := attrs.get("mode", "nearest") != "nearest" and dtype.is_integer():
+        x = rewriter.op("Cast", x, to=ir.DataType.FLOAT)
+    for axis, (size, scale) in resized_axes(attrs, shape, scales, sizes).items():
+        indices, weights = resize_taps(attrs, shape[axis], size, scale)
+        terms = [rewriter.op("Gather", x, tap, axis=axis) for tap in indices.T]
+        if weights is not None:
+            factors = zip(terms, weights.T.reshape(-1, size, *[1] * (len(shape) - axis - 1)), strict=True)
+            terms = [rewriter.op("Mul", term, rewriter.weight(factor, x)) for term, factor in factors if factor.any()]
+        x = functools.reduce(functools.partial(rewriter.op, "Add"), terms)
+    if interpolates_integers:
+        clipped = rewriter.op("Clip", x, rewriter.weight(dtype.min, x), rewriter.weight(dtype.max, x))
+        x = rewriter.op("Cast", clipped, to=dtype)
     return [x]
 
 
-def _power(splice: Splice, node: ir.Node) -> Replacement | None:
-    base, exponent = inputs_of(node, 2)
-    return (
-        None if base.dtype == exponent.dtype else [splice.op("Pow", base, splice.op("Cast", exponent, to=base.dtype))]
-    )
+@decomposition("Pow", when=lambda node: len({value.dtype for value in operands(node)}) > 1)
+def _power(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    base, exponent = operands(node)
+    return [rewriter.op("Pow", base, rewriter.op("Cast", exponent, to=base.dtype))]
 
 
-def _explicit_pads(node: ir.Node, kernel: list[int], sizes: tuple[int, ...]) -> list[int]:
-    """The pads that give results of these sizes with no rounding up and no automatic padding."""
-    count, mode = len(kernel), node.attributes.get_string("auto_pad", "NOTSET")
-    strides, dilations = (node.attributes.get_ints(key, [1] * count) for key in ("strides", "dilations"))
-    befores, afters = [], []
-    for axis, length in enumerate(fixed_shape(node.inputs[0])[2:]):
-        total = max((sizes[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1 - length, 0)
-        given = node.attributes.get_ints("pads", [0] * count)[axis]
-        befores.append({"SAME_UPPER": total // 2, "SAME_LOWER": total - total // 2, "VALID": 0}.get(mode, given))
-        afters.append(max(total - befores[-1], 0))
-    return befores + afters
+def _explicit_pads(node: ir.Node, kernel: Sequence[int], output_sizes: Sequence[int]) -> list[int]:
+    axes = zip(window_axes(attributes(node).get, kernel), require_shape(node.inputs[0])[2:], output_sizes, strict=True)
+    before, after = zip(*(window.covering_pads(size, output_size) for window, size, output_size in axes), strict=True)
+    return [*before, *after]
 
 
-def _convolution(splice: Splice, node: ir.Node) -> Replacement:
-    pads = _explicit_pads(node, list(fixed_shape(node.inputs[1])[2:]), fixed_shape(node.outputs[0])[2:])
-    return [splice.op("Conv", *node.inputs, **attributes_of(node, "auto_pad", "pads"), pads=pads)]
+@decomposition("Conv")
+def _convolution(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    pads = _explicit_pads(node, require_shape(node.inputs[1])[2:], require_shape(node.outputs[0])[2:])
+    return [rewriter.op("Conv", *node.inputs, **attributes(node, "auto_pad", "pads"), pads=pads)]
 
 
-def _pool(splice: Splice, node: ir.Node) -> Replacement:
+@decomposition("MaxPool", "AveragePool")
+def _pool(node: ir.Node, rewriter: Rewriter) -> Replacement:
     if len(node.outputs) > 1:
-        raise CannotLower("it also gives the places of its maxima")
+        raise CannotRewrite("it also gives the places of its maxima")
     x = inputs_of(node, 1)[0]
-    ones = np.ones((1, 1, *fixed_shape(x)[2:]), np.float32)
-    true_means = _run(node.op_type, splice.opset, ones, **attributes_of(node))
-    pads = _explicit_pads(node, list(node.attributes["kernel_shape"].as_ints()), true_means.shape[2:])
-    settings = attributes_of(node, "auto_pad", "pads", "ceil_mode", "count_include_pad")
+    ones = np.ones((1, 1, *require_shape(x)[2:]), np.float32)
+    true_means = _run(node.op_type, rewriter.opset, ones, **attributes(node))
+    pads = _explicit_pads(node, node.attributes["kernel_shape"].as_ints(), true_means.shape[2:])
+    attrs = attributes(node, "auto_pad", "pads", "ceil_mode", "count_include_pad")
     if node.op_type == "MaxPool":
-        return [splice.op("MaxPool", x, **settings, pads=pads)]
+        return [rewriter.op("MaxPool", x, **attrs, pads=pads)]
     half = len(pads) // 2
     all_pads = [0, 0, *pads[:half], 0, 0, *pads[half:]]
-    means = splice.op("AveragePool", splice.op("Pad", x, all_pads) if any(pads) else x, **settings)
+    means = rewriter.op("AveragePool", rewriter.op("Pad", x, all_pads) if any(pads) else x, **attrs)
     padded_ones = np.pad(ones, np.reshape(all_pads, (2, -1)).T)
-    correction = true_means / _run("AveragePool", splice.opset, padded_ones, **settings)
-    return [means if np.allclose(correction, 1) else splice.op("Mul", means, splice.like(x, correction))]
+    correction = true_means / _run("AveragePool", rewriter.opset, padded_ones, **attrs)
+    return [means if np.allclose(correction, 1) else rewriter.op("Mul", means, rewriter.weight(correction, x))]
 
 
-RULES: dict[tuple[str, str], Rule] = {
-    ("", "Resize"): _resize,
-    ("", "Pow"): _power,
-    ("", "Conv"): _convolution,
-    ("", "MaxPool"): _pool,
-    ("", "AveragePool"): _pool,
-}
+RULES = [_resize, _power, _convolution, _pool]
 
 
 def guard_indices(model: ir.Model) -> ir.Value | None:
-    """TVM's kernels trust their indices, so these are kept in range. Gives a tensor that is 1 if one was not."""
-    indexed = [node for node in model.graph if node.op_type in _INDEXED]
-    splice, faults = Splice(model), []
-    for node in indexed:
-        (data, indices), first = inputs_of(node, 2), node.attributes.get_int("batch_dims", 0)
+    """TVM's kernels trust their indices, so clamp them. Returns a tensor that is 1 if any was out of range."""
+    rewriter, flags = Rewriter(model, trust_shapes=True), []
+    op = rewriter.op
+    for node in [node for node in model.graph if node.op_type in _INDEXED]:
+        (data, indices), batch_dims = inputs_of(node, 2), node.attributes.get_int("batch_dims", 0)
         if (known := constant_of(indices)) is not None and (known >= 0).all():
             continue
-        shape = fixed_shape(data)
-        by_tuples = node.op_type in _BY_TUPLES
-        sizes = np.array(
-            shape[first:][: fixed_shape(indices)[-1]] if by_tuples else shape[node.attributes.get_int("axis", 0)]
-        )
-        zero, from_end = splice.like(indices, 0), splice.op("Add", indices, splice.like(indices, sizes))
-        forwards = splice.op("Where", splice.op("Less", indices, zero), from_end, indices)
-        safe = splice.op("Min", splice.op("Max", forwards, zero), splice.like(indices, sizes - 1))
-        node.replace_input_with(1, safe)
-        moved = splice.op("Cast", splice.op("Not", splice.op("Equal", safe, forwards)), to=ir.DataType.FLOAT)
-        faults.append(splice.op("ReduceMax", splice.reshape(moved, [-1])))
-    fault = functools.reduce(lambda one, other: splice.op("Max", one, other), faults) if faults else None
-    model.graph.sort()
-    return fault
+        rewriter.stand_before(node)
+        shape = require_shape(data)
+        is_nd, axis = node.op_type in _ND_INDEXED, node.attributes.get_int("axis", 0)
+        sizes = np.array(shape[batch_dims:][: require_shape(indices)[-1]] if is_nd else shape[axis])
+        zero, from_end = rewriter.weight(0, indices), op("Add", indices, rewriter.weight(sizes, indices))
+        non_negative = op("Where", op("Less", indices, zero), from_end, indices)
+        clamped = op("Min", op("Max", non_negative, zero), rewriter.weight(sizes - 1, indices))
+        node.replace_input_with(1, clamped)
+        was_clamped = op("Cast", op("Not", op("Equal", clamped, non_negative)), to=ir.DataType.FLOAT)
+        flags.append(op("ReduceMax", rewriter.reshape(was_clamped, [-1])))
+    return functools.reduce(functools.partial(op, "Max"), flags) if flags else None

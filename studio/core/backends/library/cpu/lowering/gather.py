@@ -1,7 +1,6 @@
 """Gather, TopK and Resize. A resize is a table of source positions and weights for each axis in turn."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -9,13 +8,7 @@ from studio.core.backends.library.cpu.graph.expressions import cast, clamp
 from studio.core.backends.library.cpu.graph.operations import Lookup, Ranking
 from studio.core.backends.library.cpu.graph.storage import View, allocate, constant
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, NotLowered, Tensor
-
-NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
+from studio.core.passes.resize import COORDINATE_MODES, resize_taps, resized_axes
 
 
 def take(lowering: Lowering, tensor: Tensor, axis: int, indices: Tensor) -> Tensor:
@@ -80,77 +73,24 @@ def _top_k(lowering: Lowering, node: Node) -> list[Tensor]:
 
 def _resize(lowering: Lowering, node: Node) -> Tensor:
     tensor, is_bytes = node[0], node[0].dtype in ("int8", "uint8")
+    sizes = node.get("sizes", [], 3)
+    axes = resized_axes(node.attributes, tensor.shape, [] if sizes else node.get("scales", [], 2), sizes)
+    if axes and (mode := node.get("coordinate_transformation_mode", "half_pixel")) not in COORDINATE_MODES:
+        raise NotLowered(f"it uses {mode}")
     # The innermost axis goes first, while the tensor is still small; the others move whole rows.
-    for axis, (size, scale) in sorted(_new_sizes(node).items(), key=lambda item: abs(node[0].view.strides[item[0]])):
-        if size == tensor.shape[axis] and scale == 1:
-            continue
-        positions = _positions(node, tensor.shape[axis], size, np.float32(scale))
-        if node.get("mode", "nearest") == "nearest":
-            nearest = NEAREST[node.get("nearest_mode", "round_prefer_floor")]
-            indices = np.clip(nearest(positions), 0, tensor.shape[axis] - 1).astype(np.int32)
-            tensor = take(lowering, tensor, axis, Tensor.of(indices))
+    for axis in sorted(axes, key=lambda axis: abs(node[0].view.strides[axis])):
+        indices, weights = resize_taps(node.attributes, tensor.shape[axis], *axes[axis])
+        if weights is None:
+            tensor = take(lowering, tensor, axis, Tensor.of(indices.ravel()))
         else:
             tensor = lowering.uniform(tensor if is_bytes else lowering.floats(tensor))
-            tables = map(constant, _interpolation(node, positions, tensor.shape[axis], scale))
-            tensor = tensor.stored_in(_look_up(lowering, tensor.view, axis, *tables).view)
+            tensor = tensor.stored_in(_look_up(lowering, tensor.view, axis, constant(indices), constant(weights)).view)
     if tensor.view.dtype != "float32":
         return tensor
     if is_bytes:  # the fraction is dropped, as ONNX Runtime does
         limits = np.iinfo(tensor.dtype)
         return lowering.map(lambda x: clamp(x, limits.min, limits.max), tensor)
     return lowering.plain(tensor)
-
-
-def _new_sizes(node: Node) -> dict[int, tuple[int, float]]:
-    shape = node[0].shape
-    axes = [axis % len(shape) for axis in node.get("axes", range(len(shape)))]
-    if sizes := node.get("sizes", None, 3):
-        scales = [np.float32(size) / np.float32(shape[axis]) for axis, size in zip(axes, sizes, strict=True)]
-        if (policy := node.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
-            scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
-            sizes = [math.floor(shape[axis] * scales[0] + 0.5) for axis in axes]
-    else:
-        scales = node.get("scales", None, 2)
-        sizes = [int(np.float32(shape[axis]) * np.float32(scale)) for axis, scale in zip(axes, scales, strict=True)]
-    return {axis: (size, float(scale)) for axis, size, scale in zip(axes, sizes, scales, strict=True)}
-
-
-def _positions(node: Node, old: int, new: int, scale: np.float32) -> np.ndarray:
-    """Where each new element lies among the old, in single precision as runtimes have it."""
-    index = np.arange(new, dtype=np.float32)
-    mode = node.get("coordinate_transformation_mode", "half_pixel")
-    if new == 1 and mode in ("align_corners", "pytorch_half_pixel"):
-        return index
-    centres = (index + 0.5) / scale
-    match mode:
-        case "asymmetric":
-            return index / scale
-        case "align_corners":
-            return index * (old - 1) / (new - 1)
-        case "half_pixel" | "pytorch_half_pixel":
-            return centres - 0.5
-        case "tf_half_pixel_for_nn":
-            return centres
-        case "half_pixel_symmetric":
-            return centres - 0.5 + old / 2 * (1 - new / (scale * old))
-    raise NotLowered(f"it uses {mode}")
-
-
-def _interpolation(node: Node, positions: np.ndarray, size: int, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    cubic, antialias = node.get("mode") == "cubic", node.get("antialias")
-    stretch = max(1.0, 1 / scale) if antialias else 1.0
-    reach = math.ceil(stretch * (2 if cubic else 1))
-    indices = np.floor(positions)[:, None] + np.arange(1 - reach, reach + 1)
-    distance = np.abs(indices - positions[:, None]) / stretch
-    weights = np.maximum(0, 1 - distance)
-    if cubic:
-        a = node.get("cubic_coeff_a", -0.75)
-        near, far = np.polyval((a + 2, -a - 3, 0, 1), distance), np.polyval((a, -5 * a, 8 * a, -4 * a), distance)
-        weights = np.where(distance <= 1, near, far * (distance < 2))
-    if node.get("exclude_outside"):
-        weights = weights * ((indices >= 0) & (indices < size))
-    weights /= weights.sum(1, keepdims=True)
-    return np.clip(indices, 0, size - 1).astype(np.int32), weights.astype(np.float32)
 
 
 OPERATORS: dict[str, Lower] = {"Gather": _gather, "Resize": _resize, "TopK": _top_k}

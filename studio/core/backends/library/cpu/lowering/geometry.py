@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from studio.core.backends.library.cpu.graph.storage import Axis, View
 from studio.core.backends.library.cpu.lowering.context import Node, NotLowered, Pads
+from studio.core.passes.padding import WindowAxis, window_axes
+from studio.core.passes.padding import split_padding as split_padding
 
 
 @dataclass(frozen=True)
@@ -15,11 +17,10 @@ class Geometry:
     strides: Sequence[int]
     dilations: Sequence[int]
     pads: Pads
-    sizes: Sequence[int]
-    """Of the result."""
+    sizes: Sequence[int]  # of the output
 
     def padding(self, shape: Sequence[int]) -> Pads:
-        """For every axis of an input of that shape: as much as the windows reach."""
+        """Return the pads for every axis of an input of that shape, as far as the windows reach."""
         pads = [(0, 0), (0, 0)]
         for axis, (before, _) in enumerate(self.pads):
             reach = (self.sizes[axis] - 1) * self.strides[axis] + (self.kernel[axis] - 1) * self.dilations[axis] + 1
@@ -40,24 +41,10 @@ def window_steps(node: Node, count: int) -> tuple[Sequence[int], Sequence[int], 
     return node.get("strides") or [1] * count, node.get("dilations") or [1] * count, node.get("pads") or [0] * 2 * count
 
 
-def split_padding(total: int, mode: str) -> tuple[int, int]:
-    return (total // 2, total - total // 2) if mode == "SAME_UPPER" else (total - total // 2, total // 2)
-
-
-def geometry_of(node: Node, kernel: Sequence[int]) -> Geometry:
-    count, mode = len(kernel), node.get("auto_pad", "NOTSET")
-    strides, dilations, given = window_steps(node, count)
-    pads, sizes = [], []
-    for axis, (size, stride) in enumerate(zip(node[0].shape[2:], strides, strict=True)):
-        span = (kernel[axis] - 1) * dilations[axis] + 1
-        before, after = (0, 0) if mode == "VALID" else (given[axis], given[axis + count])
-        if mode.startswith("SAME"):
-            before, after = split_padding(max(0, (size - 1) // stride * stride + span - size), mode)
-        windows = (size + before + after - span + (stride - 1 if node.get("ceil_mode") else 0)) // stride + 1
-        if node.get("ceil_mode") and (windows - 1) * stride >= size + before:  # it would start in the padding
-            windows -= 1
-        if windows < 1:
-            raise NotLowered(f"its window is larger than its input of shape {list(node[0].shape)}")
-        pads.append((before, after))
-        sizes.append(windows)
-    return Geometry(kernel, strides, dilations, tuple(pads), sizes)
+def geometry_of(node: Node, kernel: Sequence[int], transposed: bool = False) -> Geometry:
+    windows, input_sizes = window_axes(node.get, kernel), node[0].shape[2:]
+    pads = tuple(map(WindowAxis.transposed_pads if transposed else WindowAxis.pads, windows, input_sizes))
+    sizes = list(map(WindowAxis.transposed_size if transposed else WindowAxis.output_size, windows, input_sizes))
+    if not transposed and any(size < 1 for size in sizes):
+        raise NotLowered(f"its window is larger than its input of shape {list(node[0].shape)}")
+    return Geometry(kernel, [axis.stride for axis in windows], [axis.dilation for axis in windows], pads, sizes)
