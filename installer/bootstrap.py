@@ -52,6 +52,8 @@ TEST_NEEDS = {
     "xauth": "xauth",
     "qemu-aarch64": "qemu-user",
     "/usr/aarch64-linux-gnu/lib/libc.so.6": "libc6-arm64-cross",
+    "libgomp.so.1": "libgomp1",
+    "libquadmath.so.0": "libquadmath0",
     "libOpenCL.so.1": "ocl-icd-libopencl1",
     "/etc/OpenCL/vendors/pocl.icd": "pocl-opencl-icd",
 }

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
 
 import onnx_ir as ir
 
@@ -18,7 +17,7 @@ from studio.core.data.arrays import InputMismatch
 from studio.core.jobs import StudioError, report, worker
 from studio.core.jobs.wire import resolve
 from studio.core.jobs.workers import propagating_kills
-from studio.core.runtime.engine import CannotRun, Engine
+from studio.core.runtime.engine import CannotRun, Engine, Traits
 from studio.core.runtime.ort.engine import ONNX_RUNTIME, OnnxEngine
 
 
@@ -114,7 +113,7 @@ def _in_one_worker(a: Engine, b: Engine, sides: Sides, settings: CompareSettings
 
 
 def compare_models_in_worker(
-    described: list[tuple[ir.Model, str, dict[str, Any]]],
+    described: list[tuple[ir.Model, str, Traits]],
     effect: Effect | None,
     data: SampleOptions,
     settings: CompareSettings,

@@ -91,6 +91,7 @@ class Format(ABC):
     suffixes: ClassVar[tuple[str, ...]]  # in lower case, with the dot
     options: ClassVar[type[ReadOptions]] = ReadOptions
     is_native: ClassVar[bool] = False  # whether its files open as they are, without a conversion
+    declares_inputs: ClassVar[bool] = True  # whether its files name their inputs
 
     def recognise(self, paths: Sequence[Path]) -> Source | None:
         """The source that `paths` name, with any partner file found; None if they are not of this format."""
@@ -105,6 +106,10 @@ class Format(ABC):
 
     def inspect(self, source: Source, options: Any) -> Proposal:
         return Proposal()
+
+    def default_options(self, source: Source) -> dict[str, Any]:
+        """The options that the files beside the model suggest."""
+        return {}
 
     def contents(self, source: Source) -> Contents | None:
         """What a file holds, where it has no graph that can be shown without running code."""

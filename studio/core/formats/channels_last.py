@@ -10,11 +10,9 @@ from studio.core.data import Preprocessing, set_preprocessing
 from studio.core.formats.base import ReadOptions
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape, TensorSpec, real_inputs
-from studio.core.passes.padding import same_pads
 from studio.core.runtime import Arrays
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
-same_margin = same_pads
 
 
 class ChannelsLastOptions(ReadOptions):

@@ -51,7 +51,7 @@ class Document:
     @classmethod
     def open(cls, path: Path | str) -> "Document":
         loaded = load(path)
-        return cls(loaded, loaded.source.path if loaded.source.format.name == "onnx" else None)
+        return cls(loaded, loaded.source.path if loaded.source.format.is_native else None)
 
     @property
     def version(self) -> Version:
@@ -135,7 +135,7 @@ class Document:
     def commit_checked(self, versions: list[Version], comparison: Comparison, replacing: bool = False) -> None:
         """Commit versions. `comparison` counts for the whole history if their base is the same as the original."""
         base = versions[0].base or self.version
-        is_original = base is self.versions[0] and self.loaded.source.format.name == "onnx"
+        is_original = base is self.versions[0] and self.loaded.source.format.is_native
         if is_original or (base.comparison and base.comparison.verdict.kind == "same"):
             versions[-1].comparison = comparison
         for version in versions:
@@ -182,7 +182,7 @@ class Document:
     def check(self, samples: SampleOptions | None = None) -> Comparison:
         """Runs the present version beside the original, and remembers the result in it."""
         version, effect = self.version, self.effect
-        original = self.loaded.model_engine if self.loaded.source.format.name == "onnx" else self.loaded.source_engine
+        original = self.loaded.model_engine if self.loaded.source.format.is_native else self.loaded.source_engine
         version.comparison = check(
             original, lambda: OnnxEngine(finished(version.model), self.title), effect, samples or SampleOptions()
         )

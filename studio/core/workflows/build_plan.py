@@ -20,7 +20,6 @@ from studio.core.backends.static_shapes import constant_name, suggested_shapes, 
 from studio.core.data import Preprocessing
 from studio.core.formats import Source, format_named, identify
 from studio.core.formats.any_format import AnyFormatOptions
-from studio.core.formats.caffe.format import mean_files
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, FilePicker, Flag, Hidden
 from studio.core.model import InputShape, TensorSpec, open_model
@@ -141,9 +140,7 @@ def proposed_shapes(model: Source | BuildInput) -> tuple[list[InputShape], bool]
 
 
 def proposed_settings(model: Source | BuildInput) -> dict[str, Any]:
-    """A Caffe model's mean, if just one lies beside it."""
-    means = mean_files(model) if isinstance(model, Source) and model.format.name == "caffe" else []
-    return {"mean": means[0]} if len(means) == 1 else {}
+    return model.format.default_options(model) if isinstance(model, Source) else {}
 
 
 def _declared_shapes(source: Source) -> list[InputShape]:
@@ -197,7 +194,11 @@ def _share_stem(paths: Sequence[Path]) -> bool:
 def _with_own_inputs(request: BuildRequest) -> BuildRequest:
     """With several models, each takes those of the --input and --constant flags that name an input of its own."""
     source, given = request.model, request.given
-    if not (given.input_shapes or given.constants) or not isinstance(source, Source) or source.format.name == "pytorch":
+    if (
+        not (given.input_shapes or given.constants)
+        or not isinstance(source, Source)
+        or not source.format.declares_inputs
+    ):
         return request
     own = {entry.name for entry in _declared_shapes(source)}
     shapes = [entry for entry in given.input_shapes if entry.name in own or not own]

@@ -10,7 +10,7 @@ from pydantic import Field
 from studio.core.compare import CompareSettings, Comparison, Sides, compare_sides
 from studio.core.compare.report.writers import refuse_unknown_kind, write_report
 from studio.core.data import SampleOptions
-from studio.core.formats import identify
+from studio.core.formats import format_named, identify
 from studio.core.formats.any_format import AnyFormatOptions
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden, Options, Positional
@@ -122,7 +122,7 @@ def _input_shapes(side: Runnable) -> list[InputShape]:
 
 
 def _is_onnx(side: Sequence[Path]) -> bool:
-    return side[0].suffix.lower() == ".onnx"
+    return format_named("onnx").has_suffix(side[0])
 
 
 def _two_sides(paths: list[Path]) -> tuple[list[Path], list[Path]]:

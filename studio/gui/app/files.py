@@ -69,7 +69,7 @@ def with_source(window: DocumentWindow, paths: Sequence[Path], then: Callable[[S
 
 def _open_source(window: DocumentWindow, source: Source) -> None:
     view_only = source.format.is_view_only(source)
-    if source.format.name != "onnx" and not view_only:
+    if not source.format.is_native and not view_only:
         resolve("studio.gui.wizards.convert:ConvertWizard")(window, source).open()
         return
 

@@ -79,7 +79,7 @@ def _select_touched(tab: Tab) -> None:
 
 def _describe(item: QListWidgetItem, document: Document, version: Version, counts: bool) -> None:
     source = document.loaded.source
-    first = f"{'Opened' if source.format.name == 'onnx' else 'Converted'} {source.title}"
+    first = f"{'Opened' if source.format.is_native else 'Converted'} {source.title}"
     text = version.change.summary if version.change else first
     # Names have no spaces to break at, so they may break after their slashes and dots.
     item.setText(text.translate({ord(mark): f"{mark}\u200b" for mark in "/_"}))

@@ -13,6 +13,7 @@ from studio.gui.background.jobs import in_background
 from studio.gui.forms import OptionsForm
 from studio.gui.widgets import messages
 from studio.gui.widgets.basic import Banner, clear_layout, label
+from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.wizards.extras import ExtraOffer
 
 
@@ -21,7 +22,7 @@ class SourcePage(QWidget):
 
     ready_changed = Signal()
 
-    def __init__(self, wizard: Any, source: Source) -> None:
+    def __init__(self, wizard: TaskDialog, source: Source) -> None:
         super().__init__()
         self.wizard, self.source = wizard, source
         self.proposal: Proposal | None = None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from studio.core.data import Preprocessing
-from studio.core.formats.channels_last import same_margin
+from studio.core.passes.padding import same_pads
 
 Shape = tuple[int, ...]
 
@@ -71,4 +71,4 @@ class Program:
 
 
 def same_padding(sizes: Shape, kernel: Shape, strides: Shape) -> list[tuple[int, int]]:
-    return [same_margin(*axis) for axis in zip(sizes, kernel, strides, strict=True)]
+    return [same_pads(*axis) for axis in zip(sizes, kernel, strides, strict=True)]

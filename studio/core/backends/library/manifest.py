@@ -1,9 +1,7 @@
 """The manifest, which users call the deploy file: a library's inputs, outputs, target and check."""
 
 import hashlib
-import json
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,13 +13,13 @@ from studio.core.compare.verdict import VerdictKind
 from studio.core.data import Preprocessing
 from studio.core.devices.target import Target
 from studio.core.jobs import StudioError
+from studio.core.jobs.files import read_json
 from studio.core.model.io.file_checks import check_model_file
 from studio.core.model.origins import Origin
 from studio.core.runtime.timing import KernelTime, Timing, slowest_kernels
 
 FORMAT_VERSION = 1
 SUFFIX = ".deploy.json"
-MAX_JSON_BYTES = 64 << 20
 
 
 def _numeric_type(name: str) -> str:
@@ -136,28 +134,8 @@ def is_manifest(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIX)
 
 
-def read_json(path: Path, make_object: Callable[[list[tuple[str, Any]]], Any] = dict) -> Any:
-    check_model_file(path)
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise StudioError(
-            f"{path.name} is over {MAX_JSON_BYTES >> 20} MB, which no settings file is.", "Choose another."
-        )
-    try:
-        return json.loads(path.read_bytes(), object_pairs_hook=make_object)
-    except json.JSONDecodeError as error:
-        raise StudioError(
-            f"{path.name} is not valid JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, "
-            f"column {error.colno}.",
-            "JSON has no comments and no comma before a closing bracket; use straight double quotes, and / in paths.",
-        ) from error
-    except UnicodeDecodeError as error:
-        raise StudioError(f"{path.name} is not UTF-8 text.", "Save it with the encoding UTF-8.") from error
-    except (RecursionError, ValueError) as error:
-        fault = "is nested too deeply" if isinstance(error, RecursionError) else "holds a number that is too long"
-        raise StudioError(f"{path.name} {fault} for a settings file.", "Choose another.") from error
-
-
 def read_manifest(path: Path) -> Manifest:
+    check_model_file(path)
     content = read_json(path)
     version = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(version, int):

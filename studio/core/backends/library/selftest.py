@@ -25,7 +25,7 @@ Case = tuple[Arrays, Arrays | None]  # inputs, and the outputs to expect
 
 def write_header(manifest: Manifest, folder: Path) -> Path:
     errors = error_codes.header_errors(manifest.target.uses_opencl)
-    return render("library.h.j2", folder / f"{manifest.model.name}.h", deploy=manifest, **errors)
+    return render("library.h.j2", folder / f"{manifest.model.name}.h", manifest=manifest, **errors)
 
 
 def sample_count(manifest: Manifest) -> int:
@@ -49,7 +49,7 @@ def write_selftest(
     render(
         "selftest.txt.j2",
         folder / "README.txt",
-        deploy=manifest,
+        manifest=manifest,
         folder=folder.name,
         samples=samples,
         results=manifest.model.name + RESULTS_SUFFIX,
@@ -74,7 +74,7 @@ def write_program(
     source = render(
         "selftest.c.j2",
         folder / "selftest.c",
-        deploy=manifest,
+        manifest=manifest,
         errors=error_codes.MEANINGS,
         results=manifest.model.name + RESULTS_SUFFIX,
         npy_header=_npy_header,

@@ -6,6 +6,7 @@ from studio.core.backends.mxnet.graph import Context, Converter
 from studio.core.backends.unsupported import CannotEmit
 from studio.core.formats.mxnet.symbol import Entry
 from studio.core.passes.matching import is_needed
+from studio.core.passes.padding import WindowAxis, window_axes
 from studio.core.passes.resize import COORDINATE_MODES, nearest_indices, source_coordinates
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -49,17 +50,11 @@ def _per_axis(ctx: Context, name: str, default: int) -> list[int]:
 
 
 def _pads(ctx: Context, kernel: list[int]) -> tuple[list[int], list[int]]:
-    rule, axes = ctx.attr("auto_pad", "NOTSET"), len(kernel)
-    if not rule.startswith("SAME"):
-        pads = list(ctx.attr("pads") or [0] * 2 * axes)
-        return pads[:axes], pads[axes:]
-    strides, reach = np.array(_per_axis(ctx, "strides", 1)), (np.array(kernel) - 1) * _per_axis(ctx, "dilations", 1) + 1
-    if ctx.node.op_type == "ConvTranspose":
-        totals = reach + _per_axis(ctx, "output_padding", 0) - strides
-    else:
-        totals = reach - 1 - (np.array(ctx.dims(2)) - 1) % strides if strides.max() > 1 else reach - 1
-    less, more = (totals.clip(0) // 2).tolist(), ((totals.clip(0) + 1) // 2).tolist()
-    return (less, more) if rule == "SAME_UPPER" else (more, less)
+    windows, is_transposed = window_axes(ctx.attr, kernel), ctx.node.op_type == "ConvTranspose"
+    needs_sizes = not is_transposed and any(axis.is_same and axis.stride > 1 for axis in windows)
+    sizes = ctx.dims(2) if needs_sizes else [1] * len(kernel)
+    pads = list(map(WindowAxis.transposed_pads if is_transposed else WindowAxis.pads, windows, sizes))
+    return [before for before, _ in pads], [after for _, after in pads]
 
 
 def _convolve(ctx: Context, op: str, x: Entry, outputs: int, pads: list[int], **more: object) -> Entry:

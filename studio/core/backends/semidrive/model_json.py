@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from studio.core.backends.library.manifest import MAX_JSON_BYTES, is_manifest, read_json
+from studio.core.backends.library.manifest import is_manifest
 from studio.core.backends.semidrive.typed_values import as_option, path_from, plain_key, unknown_key
 from studio.core.data import PreprocessingOptions
 from studio.core.data.download import is_url
 from studio.core.data.means import parse_mean
 from studio.core.jobs import StudioError, atomic_write
+from studio.core.jobs.files import MAX_JSON_BYTES, read_json
 from studio.core.jobs.options import FilePicker, Options, RunsCode, find_marker
+from studio.core.model.io.file_checks import check_model_file
 
 FORMAT_VERSION = 1  # of the "build" object
 _MAX_DEPTH, _MAX_TEXT_LENGTH = 16, 4096
@@ -35,12 +37,14 @@ def is_model_json(path: Path) -> bool:
     """Raises `StudioError` for a .json file that is not JSON at all."""
     if path.suffix.lower() != ".json" or not path.is_file() or not 0 < path.stat().st_size <= MAX_JSON_BYTES:
         return False
+    check_model_file(path)
     content = read_json(path)
     keys = set(map(plain_key, content)) if isinstance(content, dict) else set()
     return "model" in keys and "nodes" not in keys and not is_manifest(path)
 
 
 def read_model_json(path: Path, options: type[Options]) -> ModelJson:
+    check_model_file(path)
     content = read_json(path, lambda pairs: _merged(pairs, path))
     _refuse_past_limits(content, path)
     content = _section(content, "The file", path)

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from pathlib import Path
+from typing import Any
 
 from studio.core.formats.base import Proposal, ReadOptions, ReadResult, Source
 from studio.core.formats.caffe.options import CaffeOptions
@@ -28,6 +29,9 @@ class Caffe(LayeredFormat):
     suffixes = (".caffemodel", ".prototxt", ".prototxt.txt")
     options = CaffeOptions
     description_kind, weights_suffix = ".prototxt", ".caffemodel"
+
+    def default_options(self, source: Source) -> dict[str, Any]:
+        return {"mean": means[0]} if len(means := mean_files(source)) == 1 else {}
 
     def is_description(self, path: Path) -> bool:
         if path.name.lower().endswith(self.suffixes[1:]):

@@ -24,6 +24,7 @@ class PyTorch(Format):
     title = "PyTorch"
     suffixes = (".pth", ".pt", ".pth.tar", ".th", ".ckpt", ".bin", ".safetensors", ".pt2", ".torchscript")
     options = PyTorchOptions
+    declares_inputs = False
 
     def recognise(self, paths: Sequence[Path]) -> Source | None:
         path = paths[0]

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.data import ImageInput, PreprocessingOptions, find_image_input, preprocessing_of, set_preprocessing
+from studio.core.data.preprocessing import Layout
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import ChoiceLabels
 from studio.core.model import TensorSpec, real_inputs
@@ -26,7 +27,7 @@ class InputLayout(Rewrite):
     title = "NCHW or NHWC input"
 
     layout: Annotated[
-        Literal["NHWC", "NCHW"] | None,
+        Layout | None,
         ChoiceLabels({None: "The other one", "NHWC": "NHWC: channels last", "NCHW": "NCHW: channels first"}),
     ] = Field(None, title="Layout", description="The order of the input's dimensions.")
 

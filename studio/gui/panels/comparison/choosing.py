@@ -48,7 +48,7 @@ class SideChooser(QWidget):
         for tab in window.tabs:
             document = tab.document
             self._add(f"{document.title}, as it is open now", tab)
-            if document.can_undo or document.loaded.source.format.name != "onnx":
+            if document.can_undo or not document.loaded.source.format.is_native:
                 self._add(f"{document.loaded.source.title}, the original", tab, original=True)
         self._add("A file…", None)
         self._source: Source | None = None
@@ -123,7 +123,7 @@ class SideChooser(QWidget):
             self._fold.hide()
             self._fold.deleteLater()
         self._fold = self.reading = None
-        if self._source and self._source.format.name != "onnx":
+        if self._source and not self._source.format.is_native:
             self.reading = OptionsForm(self._source.format.options, exclude=PreprocessingOptions.model_fields)
             self._fold = Folded(f"How to read this {self._source.format.title} file", self.reading)
             self._grid.addWidget(self._fold, 2, 0, 1, 2)

@@ -71,7 +71,7 @@ class CompareDialog(TaskDialog):
         if second or tab is None:
             self.a.choose(tab)
             self.b.choose(second)
-        elif tab.document.can_undo or tab.document.loaded.source.format.name != "onnx":
+        elif tab.document.can_undo or not tab.document.loaded.source.format.is_native:
             self.a.choose(tab, original=True)
             self.b.choose(tab)
         else:
@@ -79,7 +79,7 @@ class CompareDialog(TaskDialog):
             self.b.choose(tab if others else None)
 
     def _opened(self, side: Runnable) -> Tab | None:
-        if side.loaded is None or side.loaded.source.format.name != "onnx":
+        if side.loaded is None or not side.loaded.source.format.is_native:
             return None
         return self.main_window.add_document(Document(side.loaded, side.loaded.source.path))
 

@@ -7,24 +7,19 @@ import pytest
 
 from studio.core import CompareOptions, ConvertOptions, compare_models, convert
 from studio.core.backends.mxnet.backend import MxnetBackend
-from studio.core.backends.mxnet.exporter import MxnetExporter
 from studio.core.formats.mxnet.params import read_params, write_params
 from studio.core.jobs import StudioError
 from tests.core.formats.caffe.cases import CASES as CAFFE_CASES
 from tests.core.formats.caffe.nets import read as read_caffe
 from tests.core.formats.caffe.nets import write_small_net
 from tests.core.formats.mxnet.onnx_cases import ONNX_CASES, OnnxCase
-from tests.core.formats.mxnet.record_answers import SYMBOLS, assert_mxnet_agrees, digest
+from tests.core.formats.mxnet.record_answers import SYMBOLS, assert_mxnet_agrees, digest, write_as_mxnet
 
 BEYOND_MXNET = [
     *(name for name in CAFFE_CASES if name.startswith("detection")),
     *("argmax with values", "argmax values along an axis", "filter", "lrn by default", "pool with a mask"),
     *("reduction to the mean", "upsample by a mask"),
 ]
-
-
-def write_as_mxnet(model, folder):
-    return MxnetExporter(model).write(*MxnetBackend.files_for(folder / "net"))
 
 
 @pytest.mark.parametrize("name", ONNX_CASES)

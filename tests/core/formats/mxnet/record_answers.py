@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from studio.core.formats import format_named
+from studio.core.backends.mxnet.backend import MxnetBackend
+from studio.core.backends.mxnet.exporter import MxnetExporter
 from studio.core.formats.mxnet.engines import SCRIPT, mxnet_worker
-from studio.core.jobs.options import Options
 from tests.core.formats.mxnet.cases import CASES
 from tests.core.formats.mxnet.onnx_cases import ONNX_CASES
 from tests.support import run_onnx
@@ -26,7 +26,7 @@ SYMBOLS = Path(__file__).with_name("symbols_mxnet_ran.json")
 
 
 def write_as_mxnet(model, folder):
-    return format_named("mxnet").write(model, Path(folder, "net"), Options())
+    return MxnetExporter(model).write(*MxnetBackend.files_for(Path(folder, "net")))
 
 
 def digest(paths):

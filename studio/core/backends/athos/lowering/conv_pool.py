@@ -10,6 +10,7 @@ from studio.core.backends.athos.lowering.context import Context, Converter, Tens
 from studio.core.backends.athos.lowering.graph import Graph
 from studio.core.backends.athos.program import Node, Shape, same_padding
 from studio.core.backends.unsupported import CannotEmit
+from studio.core.passes.padding import same_pads, split_padding
 
 Pads = list[tuple[int, int]]
 
@@ -64,8 +65,8 @@ def _window(ctx: Context, x: Node, kernel: Shape) -> Window:
     strides, automatic = _by_axis(ctx, "strides", 1), ctx.attr("auto_pad", "NOTSET")
     if not automatic.startswith("SAME"):
         return Window(kernel, strides, _explicit_pads(ctx))
-    margins = same_padding(x.shape[1:-1], kernel, strides)
-    return Window(kernel, strides, margins if automatic == "SAME_UPPER" else [(end, start) for start, end in margins])
+    axes = zip(x.shape[1:-1], kernel, strides, strict=True)
+    return Window(kernel, strides, [same_pads(*axis, automatic) for axis in axes])
 
 
 def _filters(ctx: Context) -> np.ndarray:
@@ -115,8 +116,7 @@ def _transposed_convolution(ctx: Context, x: Node) -> Node:
     ):
         cut = _explicit_pads(ctx)[axis][0]
         if automatic.startswith("SAME") or ctx.attr("output_shape"):
-            total = max(stride * (sizes[axis] - 1) + extra + kernel[axis] - wanted[axis], 0)
-            cut = total // 2 if automatic == "SAME_UPPER" else total - total // 2
+            cut = split_padding(stride * (sizes[axis] - 1) + extra + kernel[axis] - wanted[axis], automatic)[0]
         if stride > 1:
             spaced = g.reshape(x, (1, math.prod(x.shape[: axis + 2]), 1, math.prod(x.shape[axis + 2 :])))
             spaced = g.pad(spaced, [(0, 0), (0, 0), (0, stride - 1), (0, 0)])

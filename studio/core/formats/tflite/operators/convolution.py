@@ -6,12 +6,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from studio.core.formats.channels_last import same_margin
 from studio.core.formats.tflite.conversion import Conversion, Converter, Unconvertible, channels_first
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.dense import bias_of, filter_of
 from studio.core.model.builder import shape_of
 from studio.core.model.specs import Dimension
+from studio.core.passes.padding import same_pads
 
 SAME, VALID = 0, 1
 MEDIAPIPE_TRANSPOSED = "Convolution2DTransposeBias"
@@ -40,7 +40,7 @@ def _window(op: Operator, sizes: Sequence[Dimension], kernel: Sequence[int], dil
     for size, extent, stride in zip(sizes, extents, strides, strict=True):
         if not isinstance(size, int) and stride > 1 and extent > 1:
             return attributes | {"auto_pad": "SAME_UPPER"}
-        pads.append(same_margin(size if isinstance(size, int) else 1, extent, stride))
+        pads.append(same_pads(size if isinstance(size, int) else 1, extent, stride))
     return attributes | {"pads": [start for start, _ in pads] + [end for _, end in pads]}
 
 
@@ -93,7 +93,7 @@ def _conv_transpose(
         size, target, reach = c.shape(x)[axis + 1], wanted[axis], (extent[axis] - 1) * dilations[axis] + 1
         if not isinstance(size, int) or target is None:  # then the usual size is meant, whose padding fits any input
             size, target = 1, stride if is_same else max(reach, stride)
-        starts.append(same_margin(target, reach, stride)[0] if is_same else 0)
+        starts.append(same_pads(target, reach, stride)[0] if is_same else 0)
         ends.append((size - 1) * stride + reach - starts[-1] - target)
     result = c.op(
         "ConvTranspose",

@@ -18,7 +18,7 @@ from studio.core.backends.library.cpu.lowering.context import (
     per_channel,
     sign_shift,
 )
-from studio.core.backends.library.cpu.lowering.geometry import Geometry, geometry_of, split_padding, window_steps
+from studio.core.backends.library.cpu.lowering.geometry import Geometry, geometry_of
 from studio.core.backends.library.cpu.lowering.matmul import Product, Weights, choose_arithmetic, multiply, needs_copy
 from studio.core.backends.library.cpu.lowering.views import sliced
 from studio.core.backends.library.cpu.lowering.winograd import winograd_convolution, winograd_tile
@@ -110,22 +110,6 @@ def _convolution(lowering: Lowering, node: Node) -> Tensor:
     return convolve(lowering, tensor, weights, _bias(node, node[1].shape[0]), geometry_of(node, node[1].shape[2:]))
 
 
-def _transposed_geometry(node: Node) -> Geometry:
-    kernel, mode = node[1].shape[2:], node.get("auto_pad", "NOTSET")
-    count = len(kernel)
-    strides, dilations, explicit = window_steps(node, count)
-    extra, shape = node.get("output_padding") or [0] * count, node.get("output_shape")
-    pads, sizes = [], []
-    for axis, size in enumerate(node[0].shape[2:]):
-        full = (size - 1) * strides[axis] + extra[axis] + (kernel[axis] - 1) * dilations[axis] + 1
-        pad = (explicit[axis], explicit[axis + count])
-        if shape or mode.startswith("SAME"):
-            pad = split_padding(max(0, full - (shape[axis - count] if shape else size * strides[axis])), mode)
-        pads.append(pad)
-        sizes.append(shape[axis - count] if shape else full - sum(pad))
-    return Geometry(kernel, strides, dilations, tuple(pads), sizes)
-
-
 def _phases(geometry: Geometry, axis: int) -> list[tuple[range, list[int], range]]:
     """For each phase of the stride: its outputs, the taps that reach them, and those taps' input offsets."""
     stride, dilation, before = geometry.strides[axis], geometry.dilations[axis], geometry.pads[axis][0]
@@ -143,7 +127,7 @@ def _phases(geometry: Geometry, axis: int) -> list[tuple[range, list[int], range
 def _transposed_convolution(lowering: Lowering, node: Node) -> Tensor:
     """One plain convolution for each phase of the stride, so that no product is with an inserted zero."""
     tensor = lowering.uniform(lowering.floats(node[0]))
-    geometry, groups = _transposed_geometry(node), node.get("group", 1)
+    geometry, groups = geometry_of(node, node[1].shape[2:], transposed=True), node.get("group", 1)
 
     def outputs_first(array: np.ndarray) -> np.ndarray:
         grouped = array.reshape(groups, -1, *array.shape[1:]).swapaxes(1, 2)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from studio.core.backends.library.cpu.graph.storage import Axis, View
 from studio.core.backends.library.cpu.lowering.context import Node, NotLowered, Pads
 from studio.core.passes.padding import WindowAxis, window_axes
-from studio.core.passes.padding import split_padding as split_padding
 
 
 @dataclass(frozen=True)
@@ -34,11 +33,6 @@ class Geometry:
     def taps(self, padded: View) -> tuple[Axis, ...]:
         steps = zip(self.kernel, self.dilations, padded.strides[2:], strict=True)
         return tuple((size, step * stride) for size, step, stride in steps)
-
-
-def window_steps(node: Node, count: int) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
-    """Strides, dilations and pads."""
-    return node.get("strides") or [1] * count, node.get("dilations") or [1] * count, node.get("pads") or [0] * 2 * count
 
 
 def geometry_of(node: Node, kernel: Sequence[int], transposed: bool = False) -> Geometry:
