@@ -17,7 +17,7 @@ from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog
 from studio.cli import main
 from studio.core import RunOptions, run
 from studio.core.jobs import RESOURCES
-from studio.gui.app import application
+from studio.gui import application
 from studio.gui.background.jobs import running_jobs
 
 

@@ -22,7 +22,7 @@ import torchvision
 from torch.overrides import TorchFunctionMode
 
 from installer.tools.architecture_diff import dataflow_digest, describe_difference, traits_of
-from studio.core.formats.pytorch.architecture_index import INDEX_FILE, Ends, Scaled, digest, fingerprint
+from studio.core.formats.pytorch.architecture_index import INDEX_FILE, ResizableWeights, ScaledAxes, digest, fingerprint
 from studio.core.formats.pytorch.checkpoint import Shapes, is_counter
 from studio.core.formats.pytorch.worker.libraries import create
 
@@ -39,7 +39,7 @@ class Entry:
     popularity: int
     tags: dict[str, Record] = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)
-    ends: Ends = field(default_factory=lambda: Ends({}, {}))
+    ends: ResizableWeights = field(default_factory=lambda: ResizableWeights({}, {}))
     shapes: Shapes = field(default_factory=dict)
     behaviour: str = ""
     differs: str = ""
@@ -127,7 +127,7 @@ def find_scaled_sizes(entry: Entry) -> None:
     except Exception:
         other = shapes_in(entry.build(num_classes=OTHER_CLASSES))
 
-    def scaled(count: int, other_count: int) -> Scaled:
+    def scaled(count: int, other_count: int) -> ScaledAxes:
         return {
             name: (axis, size // count)
             for name, shape in entry.shapes.items()
@@ -135,7 +135,7 @@ def find_scaled_sizes(entry: Entry) -> None:
             if size and size * other_count == other_size * count
         }
 
-    entry.ends = Ends(scaled(CLASSES, OTHER_CLASSES), scaled(CHANNELS, OTHER_CHANNELS))
+    entry.ends = ResizableWeights(scaled(CLASSES, OTHER_CLASSES), scaled(CHANNELS, OTHER_CHANNELS))
 
 
 def describe_variants(variants: list[Entry]) -> None:
@@ -202,7 +202,7 @@ def main() -> None:
     entries.sort(key=lambda entry: (-entry.popularity, len(entry.name), entry.name))
     by_body = defaultdict(list)
     for entry in entries:
-        by_body[digest(Ends(entry.ends.head, {}).split(entry.shapes)[0])].append(entry)
+        by_body[digest(ResizableWeights(entry.ends.head, {}).split(entry.shapes)[0])].append(entry)
     for variants in by_body.values():
         if len(variants) > 1:
             describe_variants(variants)

@@ -11,11 +11,11 @@ from studio.core.jobs.options import (
     Flag,
     Options,
     Positional,
-    alternatives,
     choices,
     find_marker,
     is_list,
     own_fields_first,
+    union_members,
 )
 
 _FURTHER = "further options"
@@ -66,7 +66,7 @@ def _with_hyphens(word: str) -> str:
 
 
 def _kind(name: str, field: FieldInfo) -> dict[str, Any]:
-    if alternatives(field.annotation) == [bool]:
+    if union_members(field.annotation) == [bool]:
         return {"action": "store_true" if field.default is False else argparse.BooleanOptionalAction}
     kind: dict[str, Any] = {"action": "append" if is_list(field) else "store", "required": field.is_required()}
     if allowed := {str(choice).lower(): choice for choice in choices(field)}:

@@ -6,7 +6,7 @@ from pathlib import Path
 from studio.core.backends.outcome import Outcome
 from studio.core.compare import Verdict
 from studio.core.jobs import StudioError
-from studio.core.jobs.files import refuse_unwritable
+from studio.core.jobs.files import check_writable
 
 
 def exit_status(verdict: Verdict) -> int:
@@ -41,5 +41,5 @@ def required_out(out: Path | None) -> Path:
     """From Python a result need not be written, but a command would have nothing to show for its work."""
     if out is None:
         raise StudioError("No file to write was named.", "Add -o and a name, such as -o model.onnx.")
-    refuse_unwritable(out)
+    check_writable(out)
     return out

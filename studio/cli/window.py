@@ -33,6 +33,6 @@ def run_window(words: list[str]) -> int:
         os.environ["QT_QPA_PLATFORM"] = "offscreen"
     gc.disable()  # starting makes many objects and no garbage; the window collects on a timer of its own
     import studio.core.model  # noqa: F401 - first, so that onnx_ir is imported the quick way
-    from studio.gui.app.application import run
+    from studio.gui.application import run
 
     return run(given.files, given.screenshot)

@@ -21,7 +21,7 @@ from PySide6.QtWidgets import QApplication
 from studio import core
 from studio.core.devices.target import this_computer
 from studio.core.jobs.workers import stop_idle_workers
-from studio.gui.app import application
+from studio.gui import application
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import running_jobs
 from tests.gui.support import top_dialog

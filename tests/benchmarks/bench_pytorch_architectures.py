@@ -12,8 +12,8 @@ from studio.core import ConvertOptions, StudioError, convert
 from studio.core.formats.pytorch.architecture_index import architectures
 from studio.core.formats.pytorch.checkpoint import open_checkpoint
 from studio.core.formats.pytorch.hints import Hints
-from studio.core.formats.pytorch.options import as_typed
-from studio.core.formats.pytorch.select_architecture import examine
+from studio.core.formats.pytorch.options import argument_texts
+from studio.core.formats.pytorch.select_architecture import recognise_architecture
 from studio.core.jobs import call_in_worker, scratch_folder
 
 
@@ -48,11 +48,11 @@ def outcome_of(entry):
             "PyTorch", "tests.benchmarks.bench_pytorch_architectures:save", path, entry.name, entry.arguments
         )
         start = time.perf_counter()
-        found = examine(open_checkpoint(path).sets[0], Hints()).candidates
+        found = recognise_architecture(open_checkpoint(path).sets[0], Hints()).candidates
         took = f"recognised in {time.perf_counter() - start:.2f} s, among {len(found)}"
         if not any(entry in (one.architecture, *one.aliases) for one in found):
             return "not recognised", took
-        chosen = {"arch": entry.name, "arch_arguments": as_typed(entry.arguments)} if len(found) > 1 else {}
+        chosen = {"arch": entry.name, "arch_arguments": argument_texts(entry.arguments)} if len(found) > 1 else {}
         try:
             verdict = convert(ConvertOptions(source=path, **chosen)).verdict
         except StudioError as error:

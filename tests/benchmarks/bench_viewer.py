@@ -43,7 +43,7 @@ class Session:
         import studio.core.model  # noqa: F401, I001 - first, as in the program
         from PySide6.QtCore import Qt, QTimer
         from PySide6.QtWidgets import QApplication
-        from studio.gui.app import application
+        from studio.gui import application
 
         self.application = QApplication([])
         application.set_up(self.application)

@@ -2,7 +2,7 @@ import pytest
 from PySide6.QtCore import QCoreApplication, QEvent
 from PySide6.QtWidgets import QApplication
 
-from studio.gui.app import application
+from studio.gui import application
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import running_jobs, stop_all_jobs
 from studio.gui.widgets import messages

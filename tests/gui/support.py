@@ -7,14 +7,14 @@ from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog
 from studio.core.model import save_model
 from studio.gui.background.jobs import running_jobs
 
-PATIENCE = 180_000  # milliseconds
+TIMEOUT_MS = 180_000  # milliseconds
 LEFT = Qt.MouseButton.LeftButton
 
 
-def settle(qtbot):
+def wait_for_jobs(qtbot):
     """Waits until no job or background work is running."""
     QApplication.processEvents()
-    qtbot.waitUntil(lambda: not running_jobs(), timeout=PATIENCE)
+    qtbot.waitUntil(lambda: not running_jobs(), timeout=TIMEOUT_MS)
     for _ in range(3):  # some results are shown in several turns
         QApplication.processEvents()
 
@@ -31,7 +31,7 @@ def open_model_in(qtbot, window, model, path):
     """Saves `model` at `path`, drops it on the window, and gives its tab."""
     save_model(model, path)
     drop(window, path)
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     return window.tab
 
 
@@ -49,4 +49,4 @@ def top_dialog(window):
 
 def on_toolbar(qtbot, window, action_id):
     qtbot.mouseClick(window.menus.toolbar.widgetForAction(window.action(action_id)), LEFT)
-    settle(qtbot)
+    wait_for_jobs(qtbot)

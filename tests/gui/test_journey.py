@@ -6,15 +6,15 @@ from PySide6.QtCore import Qt
 from studio.core import RunOptions, run
 from studio.gui.widgets import pickers
 from tests.core.formats.pytorch.files import PICTURES
-from tests.gui.support import click, on_toolbar, settle
+from tests.gui.support import click, on_toolbar, wait_for_jobs
 
 
 def test_the_sample_is_converted_edited_compared_and_built(hands, qtbot, window, tmp_path, monkeypatch):
     monkeypatch.setattr(pickers, "output_folder", lambda source: tmp_path)
     click(qtbot, window, "Try the sample")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     click(qtbot, hands.dialog, "Finish")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert hands.dialog.verdict.text().startswith("Same results as model_best.pth.tar")
     click(qtbot, hands.dialog, "Done")
     hands.wait()
@@ -25,7 +25,7 @@ def test_the_sample_is_converted_edited_compared_and_built(hands, qtbot, window,
     hands.type(hands.line("attribute pads"), "0, 0, 2, 2", confirm=True)
     on_toolbar(qtbot, window, "compare")
     click(qtbot, hands.dialog, "Compare")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     view = window.panel("comparison").view
     assert view.banner.kind == "bad" and view.plot.isVisible()
     assert [node.name for node in hands.canvas.selected_nodes()] == [first]
@@ -38,7 +38,7 @@ def test_the_sample_is_converted_edited_compared_and_built(hands, qtbot, window,
 
     on_toolbar(qtbot, window, "build")
     click(qtbot, hands.dialog, "Build")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     (card,) = hands.dialog.cards
     assert card.verdict.kind == "good"
     (deploy,) = card.result.folder.glob("*.deploy.json")

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from studio.core.model import WeightFile, save_model
-from studio.core.model.io.weight_files import on_one_drive
+from studio.core.model.io.weight_files import paths_on_one_drive
 from tests.support import small_cnn
 
 
@@ -20,8 +20,8 @@ def test_weights_on_another_drive_are_copied_once(tmp_path, monkeypatch):
     for name in ("near", "far"):
         (tmp_path / name).write_text(name)
     files = {name: WeightFile.at(tmp_path / name) for name in ("near", "far")}
-    assert on_one_drive(files) == {name: file.path for name, file in files.items()}
+    assert paths_on_one_drive(files) == {name: file.path for name, file in files.items()}
     monkeypatch.setattr(Path, "drive", property(lambda path: "D:" if path.name == "far" else ""))
-    paths = on_one_drive(files)
+    paths = paths_on_one_drive(files)
     assert paths["near"] == files["near"].path and paths["far"].drive == "" and paths["far"].read_text() == "far"
-    assert on_one_drive(files) == paths
+    assert paths_on_one_drive(files) == paths

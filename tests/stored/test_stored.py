@@ -18,8 +18,8 @@ from studio.core.project.export_jobs import ExportJob
 from studio.core.project.recovery import UnsavedWork
 from studio.core.steps import step_named
 from studio.core.workflows.build import BuildSettings
-from studio.gui.app.settings import recent_files
 from studio.gui.app.window import MainWindow
+from studio.gui.settings import recent_files
 from studio.gui.wizards.library.form import BuildForm
 from studio.gui.wizards.pytorch.presets import Preset, saved_presets
 from tests.support import run_onnx
@@ -58,7 +58,7 @@ def test_every_word_that_a_recipe_could_hold_is_still_known(stored):
 
 def test_unsaved_work_is_restored_with_what_was_undone(stored):
     document = UnsavedWork.at(stored / "unsaved").restore()
-    assert len(document.steps) == 4 and len(document.deliveries) == 3
+    assert len(document.steps) == 4 and len(document.export_jobs) == 3
     document.redo()
     assert_edited(document.finished_model(), stored)
     document.go_to(1)

@@ -16,7 +16,7 @@ class Arguments(BenchOptions):
 
 
 def run(arguments: Arguments) -> int:
-    result = bench(BenchOptions.taken_from(arguments))
+    result = bench(BenchOptions.from_options(arguments))
     if arguments.as_json:
         times = result.timing.model_dump(exclude={"kernel_seconds"})
         print(json.dumps({**times, "kernels": [dataclasses.asdict(kernel) for kernel in result.kernels]}))

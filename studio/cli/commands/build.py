@@ -23,7 +23,7 @@ def run(arguments: Arguments) -> int:
         print(f"Model Studio {studio.__version__}")
         return 0
     job = Job(current_job().on_progress, _print_vendor_line)
-    return exit_status(job.run(build_libraries, BuildOptions.taken_from(arguments), _print_built).verdict)
+    return exit_status(job.run(build_libraries, BuildOptions.from_options(arguments), _print_built).verdict)
 
 
 def _print_vendor_line(line: str) -> None:

@@ -12,7 +12,7 @@ class Arguments(ExportFixedOptions):
 
 
 def run(arguments: Arguments) -> int:
-    options = ExportFixedOptions.taken_from(arguments)
+    options = ExportFixedOptions.from_options(arguments)
     if arguments.list_scales:
         _print_sweep(try_scales(options))
         return 0

@@ -29,7 +29,9 @@ def run(arguments: Arguments) -> int:
         )
         return 0
     out = required_out(arguments.out)
-    result = optimize(document, [*map(typed_step, arguments.step or ["simplify"])], SampleOptions.taken_from(arguments))
+    result = optimize(
+        document, [*map(typed_step, arguments.step or ["simplify"])], SampleOptions.from_options(arguments)
+    )
     if not result.comparison or not result.figures:
         raise StudioError("\n".join(result.dropped), "\nNothing was written.")
     print(*(version.change.summary for version in result.versions if version.change), *result.dropped, sep="\n")

@@ -33,7 +33,7 @@ class Backend(ABC):
 
     def __init__(self, model: ir.Model, settings: Any, folder: Path) -> None:
         self.model, self.settings, self.folder = model, settings, folder
-        self.samples: SampleOptions | Samples = SampleOptions.taken_from(settings)  # for the check
+        self.samples: SampleOptions | Samples = SampleOptions.from_options(settings)  # for the check
         self.files: list[Path] = []  # under their temporary names during the check, and their real ones after it
 
     def lower(self) -> None:  # noqa: B027 - some write the model as it is
@@ -61,12 +61,12 @@ class Backend(ABC):
             verify()
             final = [self.folder / file.name for file in (*self.files, *self.emit_after_check(staging))]
             for file in final:
-                WeightFile.rescue(file)
+                WeightFile.preserve(file)
         self.files = final
 
     def check_and_write(self, open_source: Callable[[], Engine], effect: Effect, notes: Sequence[str] = ()) -> Outcome:
         """A result that differs from its source is not written, unless the settings say to keep it."""
-        checking, comparison = CheckOptions.taken_from(self.settings), None
+        checking, comparison = CheckOptions.from_options(self.settings), None
 
         def verify() -> None:
             nonlocal comparison

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from studio.core.backends.unsupported import CannotEmit, UnsupportedModel, UnsupportedNode
 from studio.core.jobs import report
-from studio.core.passes.matching import array_of, attribute, integers, is_constant, is_needed, operand, operands
+from studio.core.passes.matching import array_of, attribute, int_list, is_constant, is_used, operand, operands
 
 T = TypeVar("T")  # a tensor of the target
 
@@ -49,7 +49,7 @@ class NodeContext:
 
     def integers(self, name: str, index: int) -> list[int]:
         """An attribute in old opsets and an input in new ones."""
-        if (found := integers(self.node, name, index)) is None:
+        if (found := int_list(self.node, name, index)) is None:
             raise CannotEmit(f"its {name} are computed from the input")
         return found
 
@@ -95,7 +95,7 @@ class NodeExporter(ABC, Generic[T]):
     def run_converter(self, context: NodeContext) -> list[T]:
         made = self.converters[context.node.op_type](context)
         results = made if isinstance(made, list) else [made]
-        if any(map(is_needed, context.node.outputs[len(results) :])):
+        if any(map(is_used, context.node.outputs[len(results) :])):
             raise CannotEmit("only its first output can be written")
         return results
 

@@ -27,14 +27,14 @@ def check(
     effect: Effect,
     samples: SampleOptions | Samples,
     every_layer: bool = False,
-    most: int | None = 64,
+    max_samples: int | None = 64,
 ) -> Comparison:
-    """Runs a result beside its source, on at most `most` samples. It opens and closes both engines.
+    """Runs a result beside its source, on at most `max_samples` samples. It opens and closes both engines.
 
     The layers are looked at only if the outputs leave doubt, or with `every_layer`.
     """
     report("Checking the result")
-    return compare_sides(Sides(open_source, open_result, effect, samples), CompareSettings(every_layer, most))
+    return compare_sides(Sides(open_source, open_result, effect, samples), CompareSettings(every_layer, max_samples))
 
 
 def compare_sides(sides: Sides, settings: CompareSettings) -> Comparison:
@@ -79,7 +79,7 @@ def compare_engines(
     notes = [] if settings.gpu is None else [place_on_gpu(side, settings.gpu) for side in (a, b)]
     first, second = with_one_batch(a, b)
     try:
-        found = Comparator(first, second, effect, data, settings).conclude()
+        found = Comparator(first, second, effect, data, settings).run()
     except EngineFailure as failure:
         if isinstance(failure.error, CannotRun):
             return str(failure.error) if failure.engine is first else _failed("", failure.error)
@@ -124,7 +124,7 @@ def compare_models_in_worker(
 
 
 def _check_alone(
-    sides: Sides, engines: ExitStack, lack: StudioError | None, result: Engine | None = None
+    sides: Sides, engines: ExitStack, source_error: StudioError | None, result: Engine | None = None
 ) -> Comparison:
     """Check only that the result runs: its outputs are meant to change, or the source is unavailable."""
     try:
@@ -133,39 +133,41 @@ def _check_alone(
             return Comparison(Verdict("not checked", f"Not checked. {endless}"), ("the source", result.title))
         notes = _run_once(result, sides.samples)
     except EngineFailure as failure:
-        return _failed_alone(sides, engines, lack, failure.error)
+        return _failed_alone(sides, engines, source_error, failure.error)
     except StudioError as error:
         if result is not None:
             raise
-        return _failed_alone(sides, engines, lack, error)
-    if lack:
-        verdict = Verdict("not checked", f"Not checked: {lack} The result does load and run. {result.remark}".strip())
+        return _failed_alone(sides, engines, source_error, error)
+    if source_error:
+        verdict = Verdict(
+            "not checked", f"Not checked: {source_error} The result does load and run. {result.remark}".strip()
+        )
     else:
         verdict = Verdict("edited", f"{EDITED} {result.remark}".strip())
     return Comparison(verdict, ("the source", result.title), notes=notes)
 
 
 def _run_once(engine: Engine, data: SampleOptions | Samples) -> list[str]:
-    feeding = InputAdapter(engine, engine, engine.preprocessing, engine.preprocessing)
+    adapter = InputAdapter(engine, engine, engine.preprocessing, engine.preprocessing)
     if isinstance(ready := engine.recorded or data, Samples):
         run_side(engine, in_types_of(engine, ready[0].feeds))
         return []
     try:
-        feeding.load(ready, lambda sample: run_side(engine, sample.feeds))
+        adapter.load(ready, lambda sample: run_side(engine, sample.feeds))
     except InputMismatch as misfit:
-        feeding.load(ready.replace(inputs=None, text=None), lambda sample: run_side(engine, sample.feeds))
+        adapter.load(ready.replace(inputs=None, text=None), lambda sample: run_side(engine, sample.feeds))
         return [f"Made-up values were used. {misfit.message}"]
     return []
 
 
-def _failed_alone(sides: Sides, engines: ExitStack, lack: StudioError | None, error: StudioError) -> Comparison:
-    if lack is None:
+def _failed_alone(sides: Sides, engines: ExitStack, source_error: StudioError | None, error: StudioError) -> Comparison:
+    if source_error is None:
         try:
             with suppress(CannotRun):
                 _run_once(engines.enter_context(sides.open_a()), sides.samples)
         except (EngineFailure, StudioError) as failure:
-            lack = failure.error if isinstance(failure, EngineFailure) else failure
-    if lack is None or isinstance(lack, CannotRun):
+            source_error = failure.error if isinstance(failure, EngineFailure) else failure
+    if source_error is None or isinstance(source_error, CannotRun):
         return _failed("The result does not run.", error)
     return Comparison(Verdict("not checked", f"Not checked: neither the result nor its source runs here. {error}"))
 

@@ -92,14 +92,16 @@ def diff_stats(a: np.ndarray, b: np.ndarray) -> DiffStats:
     flat_a = a.reshape(-1)
     flat_b = flat_a if b is a else b.reshape(-1)
     with np.errstate(all="ignore"):
-        if names == ("float32", "float32") and (figures := _quickly(flat_a, flat_b)):
-            return figures
+        if names == ("float32", "float32") and (stats := _float32_stats(flat_a, flat_b)):
+            return stats
         step = _BLOCK * 8
-        blocks = (_carefully(flat_a[at : at + step], flat_b[at : at + step], dtype) for at in range(0, a.size, step))
+        blocks = (
+            _float64_stats(flat_a[at : at + step], flat_b[at : at + step], dtype) for at in range(0, a.size, step)
+        )
         return reduce(DiffStats.__add__, blocks, DiffStats(dtype=dtype))
 
 
-def _quickly(a: np.ndarray, b: np.ndarray) -> DiffStats | None:
+def _float32_stats(a: np.ndarray, b: np.ndarray) -> DiffStats | None:
     """The fast path. None if the values are too large or too small for float32 sums, or not all finite."""
     absolute = largest = energy = energy_a = energy_b = peak = 0.0
     scratch = np.empty(min(a.size, _BLOCK), np.float32)
@@ -120,7 +122,7 @@ def _quickly(a: np.ndarray, b: np.ndarray) -> DiffStats | None:
     return DiffStats(a.size, absolute, largest, energy, energy_a, energy_a if b is a else energy_b, peak)
 
 
-def _carefully(a: np.ndarray, b: np.ndarray, dtype: str) -> DiffStats:
+def _float64_stats(a: np.ndarray, b: np.ndarray, dtype: str) -> DiffStats:
     wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
     x, y = a.astype(wide), b.astype(wide)
     masked = (np.abs(x) > _MASKED) & (np.abs(x - y) < 1e-3 * np.abs(x))  # they would drown every other difference
@@ -147,7 +149,7 @@ def _carefully(a: np.ndarray, b: np.ndarray, dtype: str) -> DiffStats:
 
 
 @dataclass(frozen=True)
-class Limits:
+class Tolerance:
     """Absolute if the user set either limit; otherwise rounding error, for each tensor's scale and dtype."""
 
     mean: float | None = None
@@ -162,25 +164,25 @@ class Limits:
         """The relative error that rounding explains."""
         return max(_ROUNDING.get(name, _FLOAT_ROUNDING) for name in (dtype, self.narrowest_float))
 
-    def hold(self, figures: DiffStats | None) -> bool:
-        if figures is None or (figures.mismatches and not (self.absolute and figures.discrete and figures.largest)):
+    def allows(self, stats: DiffStats | None) -> bool:
+        if stats is None or (stats.mismatches and not (self.absolute and stats.discrete and stats.largest)):
             return False
         if self.absolute:
-            return figures.mean <= _or_any(self.mean) and figures.largest <= _or_any(self.largest)
-        if "int" in figures.dtype:  # now and then a value falls on the other side of a half
-            return figures.largest <= 1 and figures.mean <= 1e-3
-        share = self.rounding(figures.dtype)
-        return figures.largest < 1e-35 or (figures.relative <= share and figures.largest <= 10 * share * figures.peak)
+            return stats.mean <= _or_any(self.mean) and stats.largest <= _or_any(self.largest)
+        if "int" in stats.dtype:  # now and then a value falls on the other side of a half
+            return stats.largest <= 1 and stats.mean <= 1e-3
+        share = self.rounding(stats.dtype)
+        return stats.largest < 1e-35 or (stats.relative <= share and stats.largest <= 10 * share * stats.peak)
 
 
-def measure_scores(a: np.ndarray, b: np.ndarray) -> DiffStats | None:
+def small_value_stats(a: np.ndarray, b: np.ndarray) -> DiffStats | None:
     """Statistics of the small values alone, if they disagree. Pixel boxes in one tensor would swamp the scores."""
     with np.errstate(all="ignore"):
-        astray = (np.abs(a - b) > 0.02 * a + SCORE_ROUNDING) & (a > 0) & (b >= 0)
-    return diff_stats(a[astray], b[astray]) if np.count_nonzero(astray) >= max(3, a.size / 200) else None
+        mismatched = (np.abs(a - b) > 0.02 * a + SCORE_ROUNDING) & (a > 0) & (b >= 0)
+    return diff_stats(a[mismatched], b[mismatched]) if np.count_nonzero(mismatched) >= max(3, a.size / 200) else None
 
 
-def scores_tokens(output: np.ndarray) -> bool:
+def is_token_logits(output: np.ndarray) -> bool:
     """Whether the output is a language model's logits: batch x sequence x vocabulary."""
     return output.ndim == 3 and output.dtype.kind == "f" and output.shape[2] >= _SMALLEST_VOCABULARY and output.size > 0
 
@@ -191,15 +193,15 @@ def centred(scores: np.ndarray) -> np.ndarray:
         return np.asarray(scores - np.nan_to_num(scores.mean(-1, np.float32, keepdims=True), posinf=0, neginf=0))
 
 
-def is_sigmoid_rounding(figures: DiffStats | None) -> bool:
+def is_sigmoid_rounding(stats: DiffStats | None) -> bool:
     """Whether two results of a sigmoid are as near as runtimes compute it, which is not in proportion to its value."""
-    return figures is not None and not (figures.mismatches or figures.has_nan) and figures.largest <= _SIGMOID_ROUNDING
+    return stats is not None and not (stats.mismatches or stats.has_nan) and stats.largest <= _SIGMOID_ROUNDING
 
 
-def within_a_step(figures: DiffStats, step: float) -> bool:
+def within_a_step(stats: DiffStats, step: float) -> bool:
     """Integer kernels round twice where floats round once. A wrong zero point would move every value."""
-    seldom = figures.count < 64 or figures.mean <= 0.6 * step
-    return step > 0 and not figures.mismatches and figures.largest <= 2.05 * step and seldom
+    seldom = stats.count < 64 or stats.mean <= 0.6 * step
+    return step > 0 and not stats.mismatches and stats.largest <= 2.05 * step and seldom
 
 
 def _or_any(limit: float | None) -> float:

@@ -6,24 +6,24 @@ from functools import cached_property
 import numpy as np
 
 from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, run_side
-from studio.core.compare.layerwise.runner import Standard
+from studio.core.compare.layerwise.runner import Criteria
 from studio.core.compare.metrics import (
     DiffStats,
     centred,
     diff_stats,
     is_sigmoid_rounding,
-    measure_scores,
-    scores_tokens,
+    is_token_logits,
+    small_value_stats,
 )
-from studio.core.compare.pairing.detections import EXACT_SLACK, LOSSY_SLACK, in_one_order, selects_rows
+from studio.core.compare.pairing.detections import EXACT_SLACK, LOSSY_SLACK, align_detections, has_nms
 from studio.core.compare.pairing.layers import LayerGraph, Pair, by_origin
-from studio.core.compare.pairing.layouts import channel_moves, find_axes, laid_out_as_end
+from studio.core.compare.pairing.layouts import channel_permutations, find_permutation, to_output_layout
 from studio.core.compare.pairing.names import by_name
 from studio.core.compare.result import Row
 from studio.core.data import Sample
 from studio.core.jobs import StudioError
 from studio.core.runtime.engine import Arrays, Engine
-from studio.core.runtime.qparams import as_real, must_restate
+from studio.core.runtime.qparams import dequantized, needs_requantization
 from studio.core.tasks.agreement import Agreement, ClassNumbers
 from studio.core.tasks.postprocess import decode_prediction, kind_of
 
@@ -35,8 +35,8 @@ def pair_outputs(a: Engine, b: Engine) -> list[Pair]:
     """Pair outputs by name, then with the layer at which the other side was cut, then by position."""
     pairs = [Pair(mine, theirs, "name") for mine, theirs in by_name(a.outputs, b.outputs).items()]
 
-    def add(offered: list[Pair]) -> tuple[list[str], list[str]]:
-        for pair in offered:
+    def add(candidates: list[Pair]) -> tuple[list[str], list[str]]:
+        for pair in candidates:
             if (pair.a in a.outputs or pair.b in b.outputs) and not any(pair.a == p.a or pair.b == p.b for p in pairs):
                 pairs.append(pair)
         taken_a, taken_b = {pair.a for pair in pairs}, {pair.b for pair in pairs}
@@ -46,7 +46,7 @@ def pair_outputs(a: Engine, b: Engine) -> list[Pair]:
     if theirs or (mine and not pairs):
         graphs = LayerGraph(a), LayerGraph(b)
         layers_a, layers_b = (graph.layers for graph in graphs)
-        merely_renamed = {name for graph in graphs for end in graph.outputs for name in graph.passed_on_to(end)}
+        merely_renamed = {name for graph in graphs for end in graph.outputs for name in graph.pass_through_sources(end)}
         traced = [
             pair
             for pair in by_origin(layers_a.values(), layers_b.values())
@@ -64,7 +64,7 @@ def pair_outputs(a: Engine, b: Engine) -> list[Pair]:
     return sorted(pairs, key=lambda pair: a.outputs.index(pair.a) if pair.a in a.outputs else len(a.outputs))
 
 
-def lacking_outputs(a: Engine, b: Engine, pairs: list[Pair]) -> list[str]:
+def find_missing_outputs(a: Engine, b: Engine, pairs: list[Pair]) -> list[str]:
     """A's outputs that B does not give. Recorded results may hold any subset, and lack none."""
     given = {pair.a for pair in pairs if pair.b in b.outputs}
     return [] if a.recorded or b.recorded else [name for name in a.outputs if name not in given]
@@ -84,11 +84,11 @@ def results_of(engine: Engine, feeds: Arrays, names: list[str], by_layer: bool =
     return {name: results[name] for name in names}
 
 
-class OutputTally:
+class OutputStats:
     """Accumulates statistics over the samples. It keeps the tensors of the first sample only."""
 
-    def __init__(self, feeding: InputAdapter, pairs: list[Pair], standard: Standard) -> None:
-        self.feeding, self.pairs, self.standard = feeding, pairs, standard
+    def __init__(self, adapter: InputAdapter, pairs: list[Pair], criteria: Criteria) -> None:
+        self.adapter, self.pairs, self.criteria = adapter, pairs, criteria
         self.rows: list[Row] = []
         self.agreement = Agreement()
         self.reacting: set[str] = set()
@@ -98,21 +98,21 @@ class OutputTally:
 
     @cached_property
     def _numbers(self) -> ClassNumbers:
-        return ClassNumbers(self.feeding.a.class_names or self.feeding.b.class_names, self.label_names)
+        return ClassNumbers(self.adapter.a.class_names or self.adapter.b.class_names, self.label_names)
 
     def run_a(self, feeds: Arrays) -> Arrays:
-        return results_of(self.feeding.a, feeds, [pair.a for pair in self.pairs])
+        return results_of(self.adapter.a, feeds, [pair.a for pair in self.pairs])
 
     def run_b(self, feeds: Arrays, by_layer: bool = False) -> Arrays:
         """Run B on A's feeds, and return its outputs under A's names."""
-        results = results_of(self.feeding.b, self.feeding.for_b(feeds), [pair.b for pair in self.pairs], by_layer)
+        results = results_of(self.adapter.b, self.adapter.for_b(feeds), [pair.b for pair in self.pairs], by_layer)
         return {pair.a: results[pair.b] for pair in self.pairs}
 
     def rows_for(self, mine: Arrays, theirs: Arrays) -> list[Row]:
         rows = self._rows(mine, theirs)
-        if not all(row.passes for row in rows) and selects_rows((self.feeding.a, self.feeding.b)):
-            self.standard = dataclasses.replace(self.standard, selects_rows=True)
-            ordered = in_one_order(mine, theirs, LOSSY_SLACK if self.standard.approximate else EXACT_SLACK)
+        if not all(row.passes for row in rows) and has_nms((self.adapter.a, self.adapter.b)):
+            self.criteria = dataclasses.replace(self.criteria, has_nms=True)
+            ordered = align_detections(mine, theirs, LOSSY_SLACK if self.criteria.approximate else EXACT_SLACK)
             sorted_rows = self._rows(*ordered)
             for row in sorted_rows:
                 row.shape_a, row.shape_b = mine[row.a].shape, theirs[row.a].shape
@@ -123,11 +123,13 @@ class OutputTally:
         self.rows = [_joined(*each) for each in zip(self.rows, rows, strict=True)] if self.rows else rows
         self.note_reaction(mine)
         self.saturated = {name for name in self.saturated if _is_saturated(mine[name])}
-        size = self.feeding.picture_size(sample.feeds)
-        if (answer := decode_prediction(mine, size, class_count=len(self.feeding.a.class_names))) is not None:
+        size = self.adapter.picture_size(sample.feeds)
+        if (answer := decode_prediction(mine, size, class_count=len(self.adapter.a.class_names))) is not None:
             other = decode_prediction(theirs, size, kind_of(answer))
             self.agreement.add(answer, other, self._numbers.of(sample.label, answer), sample.picture is not None)
-        for name in [name for name in mine if scores_tokens(mine[name]) and mine[name].shape == theirs[name].shape][:1]:
+        for name in [name for name in mine if is_token_logits(mine[name]) and mine[name].shape == theirs[name].shape][
+            :1
+        ]:
             self.agreement.count("tokens", mine[name].argmax(-1) == theirs[name].argmax(-1))
 
     def note_reaction(self, mine: Arrays) -> None:
@@ -135,61 +137,65 @@ class OutputTally:
         for name in mine.keys() - self.reacting if mine is not first else ():
             change = diff_stats(first[name], mine[name]) if first[name].shape == mine[name].shape else None
             if change is None or change.relative > (
-                0 if change.discrete else 10 * self.standard.limits.rounding("float32")
+                0 if change.discrete else 10 * self.criteria.tolerance.rounding("float32")
             ):
                 self.reacting.add(name)
 
     def _rows(self, mine: Arrays, theirs: Arrays) -> list[Row]:
         rows = []
         for pair in self.pairs:
-            first, second = on_one_scale(self.feeding, pair.a, pair.b, mine[pair.a], theirs[pair.a])
+            first, second = dequantize_pair(self.adapter, pair.a, pair.b, mine[pair.a], theirs[pair.a])
             row = Row("output", pair.a, pair.b, first.shape, second.shape, paired_by=pair.how, axes=pair.axes)
-            if self.feeding.moves_channels and not pair.axes:
-                row.axes = find_axes(first, second, channel_moves(second.ndim))
-            if (laid := laid_out_as_end(second, row.axes, first.shape)) is not None:
-                row.figures = _measure_output(first, laid, self.standard.lossy and self.standard.approximate)
-            holds = self.standard.limits.hold(row.figures) and not (row.figures and row.figures.has_nan)
-            if holds and laid is not None and (scores := self._scores_astray(row, first, laid)):
-                row.figures, row.reason, holds = scores, SCORES_DIFFER, False
+            if self.adapter.moves_channels and not pair.axes:
+                row.axes = find_permutation(first, second, channel_permutations(second.ndim))
+            if (aligned := to_output_layout(second, row.axes, first.shape)) is not None:
+                row.stats = _measure_output(first, aligned, self.criteria.lossy and self.criteria.approximate)
+            holds = self.criteria.tolerance.allows(row.stats) and not (row.stats and row.stats.has_nan)
+            if holds and aligned is not None and (scores := self._score_mismatch(row, first, aligned)):
+                row.stats, row.reason, holds = scores, SCORES_DIFFER, False
             row.status = "same" if holds or self._is_faint_score(row) else "differs"
             rows.append(row)
         return rows
 
     def _is_faint_score(self, row: Row) -> bool:
         """Whether it is a sigmoid's output within rounding. It counts as saturated, so the layers get compared."""
-        if self.standard.limits.absolute or not is_sigmoid_rounding(row.figures):
+        if self.criteria.tolerance.absolute or not is_sigmoid_rounding(row.stats):
             return False
-        return LayerGraph(self.feeding.a).is_sigmoid(row.a) or LayerGraph(self.feeding.b).is_sigmoid(row.b)
+        return LayerGraph(self.adapter.a).is_sigmoid(row.a) or LayerGraph(self.adapter.b).is_sigmoid(row.b)
 
-    def _scores_astray(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
-        limits = self.standard.limits
-        is_exact = limits.narrowest_float == "float32" and not (limits.absolute or self.standard.approximate)
+    def _score_mismatch(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
+        tolerance = self.criteria.tolerance
+        is_exact = tolerance.narrowest_float == "float32" and not (tolerance.absolute or self.criteria.approximate)
         is_float = mine.dtype.name in _FULL_FLOATS and theirs.dtype.name in _FULL_FLOATS
-        return measure_scores(mine, theirs) if is_exact and is_float and row.largest else None
+        return small_value_stats(mine, theirs) if is_exact and is_float and row.largest else None
 
 
-def on_one_scale(feeding: InputAdapter, name_a: str, name_b: str, a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
+def dequantize_pair(adapter: InputAdapter, name_a: str, name_b: str, a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
     """Dequantize both outputs, unless they are quantized alike."""
-    mine, theirs = feeding.a.scales.get(name_a), feeding.b.scales.get(name_b)
-    return [as_real(a, mine), as_real(b, theirs)] if must_restate(mine, a.dtype, theirs, b.dtype) else [a, b]
+    mine, theirs = adapter.a.scales.get(name_a), adapter.b.scales.get(name_b)
+    return (
+        [dequantized(a, mine), dequantized(b, theirs)]
+        if needs_requantization(mine, a.dtype, theirs, b.dtype)
+        else [a, b]
+    )
 
 
 def worst_error(rows: list[Row]) -> float:
-    return max((np.inf if row.figures and row.figures.has_nan else row.relative for row in rows), default=0.0)
+    return max((np.inf if row.stats and row.stats.has_nan else row.relative for row in rows), default=0.0)
 
 
 def _measure_output(a: np.ndarray, b: np.ndarray, is_lossy: bool) -> DiffStats:
-    if is_lossy and scores_tokens(a):
-        return max(diff_stats(a, b), diff_stats(centred(a), centred(b)), key=lambda figures: figures.relative)
+    if is_lossy and is_token_logits(a):
+        return max(diff_stats(a, b), diff_stats(centred(a), centred(b)), key=lambda stats: stats.relative)
     if a.dtype == b.dtype == np.int8 and a.size and a.mean() < -64:  # quantized shares, whose zero is -128
         a, b = (side.view(np.uint8) ^ np.uint8(128) for side in (a, b))
     return diff_stats(a, b)
 
 
 def _joined(total: Row, row: Row) -> Row:
-    if total.figures is None or row.figures is None:
-        return row if total.figures else total
-    return dataclasses.replace(total if row.passes else row, figures=total.figures + row.figures)
+    if total.stats is None or row.stats is None:
+        return row if total.stats else total
+    return dataclasses.replace(total if row.passes else row, stats=total.stats + row.stats)
 
 
 def _is_saturated(output: np.ndarray) -> bool:

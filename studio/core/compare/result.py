@@ -32,7 +32,7 @@ class Row:
     b: str
     shape_a: tuple[int, ...] | None = None
     shape_b: tuple[int, ...] | None = None  # None if B failed to compute it
-    figures: DiffStats | None = None  # None if the two cannot be laid side by side
+    stats: DiffStats | None = None  # None if the two cannot be laid side by side
     status: Status = "same"
     own: DiffStats | None = None  # with both sides given the same input to this layer, where that was tried
     reason: str = ""  # "its weights differ"
@@ -54,11 +54,11 @@ class Row:
 
     @property
     def relative(self) -> float:
-        return self.figures.relative if self.figures else math.inf
+        return self.stats.relative if self.stats else math.inf
 
     @property
     def largest(self) -> float:
-        return self.figures.largest if self.figures else math.inf
+        return self.stats.largest if self.stats else math.inf
 
     @property
     def passes(self) -> bool:
@@ -68,7 +68,7 @@ class Row:
 @dataclass(frozen=True)
 class CompareSettings:
     every_layer: bool = False
-    most: int | None = None  # samples
+    max_samples: int | None = None  # samples
     mean_allowed: float | None = None
     largest_allowed: float | None = None
     gpu: int | None = None
@@ -107,9 +107,9 @@ class Comparison:
     unpaired_b: list[str] = field(default_factory=list)
     agreement: Agreement = field(default_factory=Agreement)
     sample_count: int = 0
-    made_up: bool = False
+    synthetic: bool = False
     notes: list[str] = field(default_factory=list)
-    trial: SampleKey = field(default_factory=SampleKey)
+    sample_key: SampleKey = field(default_factory=SampleKey)
     settings: CompareSettings = field(default_factory=CompareSettings)
     sides: Sides | None = None
 

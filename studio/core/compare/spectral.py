@@ -11,7 +11,7 @@ import numpy as np
 
 from studio.core.compare.inputs.adapter import EngineFailure
 from studio.core.compare.metrics import diff_stats
-from studio.core.compare.output_runs import Trials
+from studio.core.compare.output_runs import OutputRuns
 from studio.core.compare.outputs import worst_error
 from studio.core.compare.pairing.names import by_name
 from studio.core.compare.result import Row
@@ -25,7 +25,7 @@ _ROUNDS = ("Ceil", "Floor", "Round")
 
 
 @dataclass(frozen=True)
-class Hearing:
+class SpectralDiff:
     outputs: list[Row]  # a sound's figures are those of its spectrum
     timing: float  # the relative error of the lengths that the model rounds, which were then taken from A
 
@@ -34,18 +34,18 @@ class Hearing:
         return worst_error(self.outputs)
 
 
-def hear(trials: Trials) -> Hearing | None:
+def spectral_diff(runs: OutputRuns) -> SpectralDiff | None:
     """Compare spectra on the worst sample. None if no output is a waveform, or their lengths cannot be matched."""
-    worst, b = trials.worst, trials.b
-    sounds = [name for name, output in worst.outputs.items() if is_sound(output)]
+    worst, b = runs.worst, runs.b
+    sounds = [name for name, output in worst.outputs.items() if is_waveform(output)]
     if not sounds:
         return None
     report("Comparing the sounds")
-    feeds = trials.feeding.for_b(worst.feeds)
+    feeds = runs.adapter.for_b(worst.feeds)
     try:
-        held, timing = _lengths(trials.a, worst.feeds, b, feeds)
-        theirs: dict[str, np.ndarray | None] = {**trials.tally.run_b(worst.feeds)} if not timing else {}
-        theirs |= {pair.a: b.run_from(pair.b, feeds | held) for pair in trials.pairs if timing}
+        held, timing = _lengths(runs.a, worst.feeds, b, feeds)
+        theirs: dict[str, np.ndarray | None] = {**runs.output_stats.run_b(worst.feeds)} if not timing else {}
+        theirs |= {pair.a: b.run_from(pair.b, feeds | held) for pair in runs.pairs if timing}
     except (EngineFailure, StudioError) as error:
         log(f"The sounds could not be compared: {error}")
         return None
@@ -54,12 +54,12 @@ def hear(trials: Trials) -> Hearing | None:
         mine, other = worst.outputs[row.a], theirs[row.a]
         if other is None or mine.shape != other.shape:
             return None
-        figures = diff_stats(spectrum(mine), spectrum(other)) if row.a in sounds else diff_stats(mine, other)
-        rows.append(dataclasses.replace(row, figures=figures, reason="its spectrum" if row.a in sounds else ""))
-    return Hearing(rows, timing)
+        stats = diff_stats(spectrum(mine), spectrum(other)) if row.a in sounds else diff_stats(mine, other)
+        rows.append(dataclasses.replace(row, stats=stats, reason="its spectrum" if row.a in sounds else ""))
+    return SpectralDiff(rows, timing)
 
 
-def is_sound(array: np.ndarray) -> bool:
+def is_waveform(array: np.ndarray) -> bool:
     """Whether the array is audio: a few long zero-mean rows with varying loudness and an uneven spectrum.
 
     Scores and features are unordered, so their spectrum is flat.

@@ -7,7 +7,7 @@ from pathlib import Path
 from studio.core.jobs import StudioError, atomic_write, report
 from studio.core.jobs.folders import store_folder
 
-LARGEST_DOWNLOAD = 100 << 20
+MAX_DOWNLOAD_BYTES = 100 << 20
 
 
 def is_url(text: str) -> bool:
@@ -32,8 +32,8 @@ def download(url: str) -> Path:
                 while block := reply.read1(1 << 16):
                     report(f"Downloading {name}")
                     file.write(block)
-                    if file.tell() > LARGEST_DOWNLOAD:
-                        raise ValueError(f"it is over {LARGEST_DOWNLOAD >> 20} MB")
+                    if file.tell() > MAX_DOWNLOAD_BYTES:
+                        raise ValueError(f"it is over {MAX_DOWNLOAD_BYTES >> 20} MB")
                 if reply.length:
                     raise ValueError("the connection was cut")
         except (OSError, ValueError, http.client.HTTPException) as error:

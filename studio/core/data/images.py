@@ -73,7 +73,7 @@ class ImageInput:
         fitted = resize_image(picture, height, width, self.record).convert({1: "L", 3: "RGB", 4: "RGBA"}[self.channels])
         return np.asarray(fitted).reshape(1, height, width, self.channels).transpose(0, 3, 1, 2)
 
-    def picture_of(self, feed: np.ndarray) -> Image:
+    def to_image(self, feed: np.ndarray) -> Image:
         """The first image of a batch, as the model sees it."""
         from PIL import Image
 
@@ -85,7 +85,7 @@ class ImageInput:
         height, width = feed.shape[-2:] if self.layout == "NCHW" else feed.shape[-3:-1]
         return height, width
 
-    def refitted(self, pixels: np.ndarray) -> np.ndarray:
+    def resampled(self, pixels: np.ndarray) -> np.ndarray:
         """Resample pixels that were made for another model to this input's static sizes."""
         if pixels.shape[1] != self.channels == 1:
             pixels = pixels.mean(1, keepdims=True)
@@ -126,7 +126,7 @@ def find_image_input(inputs: Sequence[TensorSpec], record: Preprocessing | None 
     for spec in likely_first:
         if spec.shape is None and len(inputs) == 1 and record.layout:
             return ImageInput(spec, record.layout, 3, record)
-        if found := _as_picture_input(spec, record):
+        if found := _as_image_input(spec, record):
             return found
     return None
 
@@ -135,7 +135,7 @@ def image_input_of(model: ir.Model) -> ImageInput | None:
     return find_image_input([TensorSpec.of(value) for value in real_inputs(model)], preprocessing_of(model))
 
 
-def _as_picture_input(spec: TensorSpec, record: Preprocessing) -> ImageInput | None:
+def _as_image_input(spec: TensorSpec, record: Preprocessing) -> ImageInput | None:
     shape = spec.shape or ()
     if len(shape) not in (3, 4) or not re.match(r"b?float|u?int8|uint16", spec.dtype):
         return None
@@ -166,7 +166,7 @@ def open_image(path: Path, keeps_alpha: bool = False) -> Image:
         return picture.convert("RGB")
 
 
-def refuse_non_picture(path: Path) -> None:
+def check_image_header(path: Path) -> None:
     """Raise unless the file's header is that of an image."""
     with _opened(path):
         pass

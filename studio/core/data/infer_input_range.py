@@ -18,7 +18,7 @@ from studio.core.model import constant_of
 _WEAK_GAIN, _STRONG_GAIN = 0.08, 0.4
 _DROWNED = 4  # times the gain that the bias must be, since untrained weights may be small too
 _STRONG_FILTERS = 0.9  # a quantile, as most filters of a trained layer may be dead
-_MOST_NODES = 16
+_MAX_NODES = 16
 _ONLY_MOVING = {"Cast", "Concat", "Identity", "Pad", "Reshape", "Resize", "Slice", "SpaceToDepth", "Transpose"}
 
 
@@ -56,7 +56,7 @@ def estimate_pixel_range(model: ir.Model) -> Literal[1, 255] | None:
 
 def _chain(value: ir.Value) -> Iterator[tuple[ir.Node, ir.Value]]:
     """The first nodes on the picture's way, each with the input by which it arrives."""
-    for _ in range(_MOST_NODES):
+    for _ in range(_MAX_NODES):
         node = next((node for node in value.consumers() if node.op_type != "Shape" and node.outputs), None)
         if node is None:
             return

@@ -10,8 +10,8 @@ from studio.core.data import arrays, images
 from studio.core.jobs import StudioError
 
 Label = int | str | None
-_LARGEST_FILE = 256 << 20
-_MOST_TITLES = 4  # lines before the first entry
+_MAX_FILE_BYTES = 256 << 20
+_MAX_TITLE_LINES = 4  # lines before the first entry
 _SUFFIXES = (*images.SUFFIXES, *arrays.SUFFIXES)
 _NO_LABEL = ("", "-1", "nan", "n/a")
 _LIST_ADVICE = "Write a file on each line, then its label, as in: cats/1.jpg 281"
@@ -26,8 +26,8 @@ def read_lines(path: Path) -> list[str]:
     """The lines that are not blank."""
     if not path.is_file():
         raise StudioError(f"{path} does not exist.", "Check the name and the folder.")
-    if path.stat().st_size > _LARGEST_FILE:
-        raise StudioError(f"{path.name} is over {_LARGEST_FILE >> 20} MB.", "Use a part of it.")
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise StudioError(f"{path.name} is over {_MAX_FILE_BYTES >> 20} MB.", "Use a part of it.")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -46,7 +46,7 @@ def as_labels(texts: list[str]) -> list[Label]:
 def listed_files(path: Path, lines: list[str]) -> list[tuple[Path, Label]] | None:
     """The entries of a list of files and labels, with paths from its folder; None if the lines are no such list."""
     lines = [line for line in lines if not line.startswith("#")]
-    first = next((index for index, line in enumerate(lines[:_MOST_TITLES]) if _entry(line, [])), None)
+    first = next((index for index, line in enumerate(lines[:_MAX_TITLE_LINES]) if _entry(line, [])), None)
     if first is None:
         return None
     titles = _cells(lines[first - 1]) if first else []
@@ -108,7 +108,7 @@ def read_class_names(path: Path) -> list[str]:
 
 def _from_lines(lines: list[str]) -> list[str]:
     lines = [line for line in lines if not line.startswith("# ")]
-    for index, line in enumerate(lines[: min(_MOST_TITLES, len(lines) - 1)]):
+    for index, line in enumerate(lines[: min(_MAX_TITLE_LINES, len(lines) - 1)]):
         titles = _cells(line)
         column = _titled_column(titles)
         if column is not None and len(titles) > 1 and not any(title.isdigit() for title in titles):

@@ -13,13 +13,13 @@ from studio.core.data.labels import Label, as_labels, listed_files, read_lines
 from studio.core.data.options import PreprocessingOptions, SampleOptions
 from studio.core.data.preprocessing import Preprocessing
 from studio.core.data.sample import Arrays, Sample, Samples
-from studio.core.data.synthetic import DynamicSizes, InputHints, make_up, picture_sizes
-from studio.core.data.text import TextFeeder
+from studio.core.data.synthetic import DynamicSizes, InputHints, image_sizes, synthetic_feeds
+from studio.core.data.text import TextEncoder
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import TensorSpec
 from studio.core.model.specs import format_shape
 
-MOST_FILES = 1_000_000
+MAX_FILES = 1_000_000
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 _LIST_NAMES = ("labels", "val", "list", "test")
 Reader = Callable[[], Sample]
@@ -35,29 +35,29 @@ def load_samples(
     sizes: DynamicSizes | None = None,
 ) -> Samples:
     """The samples in `source`, fitted to `inputs`; seeded values if there is no source."""
-    asked = SampleOptions.taken_from(options or SampleOptions())
-    feeder = SampleLoader(inputs, asked.merged_over(preprocessing), hints or InputHints(), sizes)
+    asked = SampleOptions.from_options(options or SampleOptions())
+    loader = SampleLoader(inputs, asked.merged_over(preprocessing), hints or InputHints(), sizes)
     named = str(source or "").strip().strip('"')
     if asked.text:
-        return feeder.sentences([asked.text], asked.tokenizer, [])
+        return loader.sentences([asked.text], asked.tokenizer, [])
     if not named:
-        return Samples([feeder.made_up], made_up=True)
+        return Samples([loader.synthetic], synthetic=True)
     path = download(named) if is_url(named) else Path(named).expanduser()
     if not path.exists():
         raise StudioError(f"The test data {path} does not exist.", "Check the name and the folder.")
     if path.is_dir():
-        return feeder.folder(path)
+        return loader.folder(path)
     if path.suffix.lower() not in _TEXT_SUFFIXES:
-        return feeder.files([(path, None)], path.parent)
+        return loader.files([(path, None)], path.parent)
     lines = read_lines(path)
     if not lines:
         raise StudioError(f"{path.name} is empty.", "List a picture, or write a sentence, on each line.")
     listed = listed_files(path, lines)
-    if not listed and feeder.picture:
+    if not listed and loader.picture:
         raise InputMismatch(
             f"{path.name} lists no picture.", "Write a file on each line, then its label: cats/1.jpg 281"
         )
-    return feeder.files(listed, path.parent) if listed else feeder.sentences(lines, asked.tokenizer, [path.parent])
+    return loader.files(listed, path.parent) if listed else loader.sentences(lines, asked.tokenizer, [path.parent])
 
 
 class SampleLoader:
@@ -74,8 +74,8 @@ class SampleLoader:
         self.picture = images.find_image_input(inputs, record)
         self.sizes = sizes or (DynamicSizes(1, *record.size) if record and record.size else DynamicSizes())
 
-    def made_up(self, seed: int = 0) -> Sample:
-        return Sample("made-up values", make_up(self.inputs, self.picture, self.sizes, self.hints, seed))
+    def synthetic(self, seed: int = 0) -> Sample:
+        return Sample("made-up values", synthetic_feeds(self.inputs, self.picture, self.sizes, self.hints, seed))
 
     def files(self, entries: list[Entry], folder: Path) -> Samples:
         readers = [reader for entry in entries for reader in self._readers(*entry, folder)]
@@ -88,7 +88,7 @@ class SampleLoader:
         for path, label in _files_in(folder):
             try:
                 if path.suffix.lower() not in arrays.SUFFIXES:
-                    images.refuse_non_picture(path)
+                    images.check_image_header(path)
                 readers += self._readers(path, label, folder)
                 entries.append((path, label))
             except StudioError as error:
@@ -101,19 +101,19 @@ class SampleLoader:
         return Samples(readers, label_names=_label_names(entries), notes=notes)
 
     def sentences(self, sentences: list[str], tokenizer: Path | None, folders: list[Path]) -> Samples:
-        text = TextFeeder(self.inputs, tokenizer, [*map(Path, self.hints.tokenizer_folders), *folders])
+        text = TextEncoder(self.inputs, tokenizer, [*map(Path, self.hints.tokenizer_folders), *folders])
         return Samples([partial(self._stored, line[:60], partial(text.feeds, line), None) for line in sentences])
 
     def _readers(self, path: Path, label: Label, folder: Path) -> list[Reader]:
         check_cancelled()
         name = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else path.name
         if path.suffix.lower() not in arrays.SUFFIXES:
-            return [partial(self._pictured, self._picture_input(path), name, path, label)]
+            return [partial(self._image_sample, self._image_input(path), name, path, label)]
         parts = arrays.array_readers(path, self.inputs, list(self.hints.values)) or [dict]
         names = [name] if len(parts) == 1 else [f"{name}[{index}]" for index in range(len(parts))]
         return [partial(self._stored, *each, label) for each in zip(names, parts, strict=True)]
 
-    def _picture_input(self, path: Path) -> images.ImageInput:
+    def _image_input(self, path: Path) -> images.ImageInput:
         if self.picture is None:
             taken = ", ".join(f"{spec.name} ({format_shape(spec.shape)} {spec.dtype})" for spec in self.inputs)
             is_picture = path.suffix.lower() in (*images.SUFFIXES, *images.PHONE_SUFFIXES)
@@ -127,13 +127,13 @@ class SampleLoader:
     def _stored(self, name: str, read: Callable[[], Arrays], label: Label) -> Sample:
         return Sample(name, self._completed(read()), label)
 
-    def _pictured(self, form: images.ImageInput, name: str, path: Path, label: Label) -> Sample:
-        batch, height, width = picture_sizes(form, dataclasses.replace(self.sizes, batch=1))
+    def _image_sample(self, form: images.ImageInput, name: str, path: Path, label: Label) -> Sample:
+        batch, height, width = image_sizes(form, dataclasses.replace(self.sizes, batch=1))
         pixels = form.pixels_of(images.open_image(path, form.channels == 4), height, width).repeat(batch, 0)
         return Sample(name, self._completed({form.spec.name: form.feed(pixels)}), label, path)
 
     def _completed(self, given: Arrays) -> Arrays:
-        rest = self.made_up().feeds if len(given) < len(self.inputs) else {}
+        rest = self.synthetic().feeds if len(given) < len(self.inputs) else {}
         return {spec.name: given[spec.name] if spec.name in given else rest[spec.name] for spec in self.inputs}
 
 
@@ -160,8 +160,8 @@ def _walk(folder: Path) -> Iterator[Path]:
         check_cancelled()
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir")))
         count += len(files) + 1
-        if count > MOST_FILES:
-            raise StudioError(f"{folder} holds over {MOST_FILES:,} files.", "Choose a smaller folder.")
+        if count > MAX_FILES:
+            raise StudioError(f"{folder} holds over {MAX_FILES:,} files.", "Choose a smaller folder.")
         yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
 
 

@@ -12,7 +12,7 @@ from studio.core.model import WeightFile
 from studio.core.model.io.caffe_blobs import read_blob
 from studio.core.model.io.file_checks import check_model_file
 
-_LARGEST_FILE = 256 << 20
+_MAX_FILE_BYTES = 256 << 20
 
 
 def parse_mean(text: str) -> np.ndarray:
@@ -36,7 +36,7 @@ def read_mean(path: Path) -> np.ndarray:
     """Read a mean image as channels x height x width."""
     check_model_file(path)
     try:
-        if path.stat().st_size > _LARGEST_FILE:
+        if path.stat().st_size > _MAX_FILE_BYTES:
             raise ValueError("it is far too large")
         is_array = path.suffix.lower() == ".npy"
         stored = read_arrays(path).popitem()[1] if is_array else read_blob(WeightFile.at(path), 0, path.stat().st_size)

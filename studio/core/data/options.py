@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from studio.core.data.means import parse_mean
-from studio.core.data.preprocessing import ChannelOrder, Layout, MeanPicture, Preprocessing, swap_red_blue
+from studio.core.data.preprocessing import ChannelOrder, Layout, MeanImage, Preprocessing, swap_red_blue
 from studio.core.data.sample import Sample
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Numbers, Options
@@ -82,7 +82,7 @@ class PreprocessingOptions(Options):
             if is_bgr and record and record.channel_order == "RGB" and not self.channel_order:
                 mean = swap_red_blue(mean)
             changes["mean"] = tuple(mean.mean((1, 2), dtype=np.float64).tolist())
-            changes["mean_picture"] = MeanPicture.of(mean) if mean[0].size > 1 else None
+            changes["mean_picture"] = MeanImage.of(mean) if mean[0].size > 1 else None
             if record is None and not self.scaling:
                 changes["std"] = (1.0,)
                 changes["channel_order"] = "BGR" if is_bgr else "RGB"

@@ -20,7 +20,7 @@ ChannelOrder = Literal["RGB", "BGR"]
 Layout = Literal["NCHW", "NHWC"]
 
 
-class MeanPicture(Options):
+class MeanImage(Options):
     """A mean for each pixel. The record holds it whole, so that a model never depends on another file."""
 
     shape: tuple[int, int, int]  # channels, height, width
@@ -45,7 +45,7 @@ class Preprocessing(Options):
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (255.0,)
     in_graph: bool = False  # the graph itself subtracts the mean and divides, so it is fed plain pixels
-    mean_picture: MeanPicture | None = None  # used in place of `mean`, which is then its average per channel
+    mean_picture: MeanImage | None = None  # used in place of `mean`, which is then its average per channel
     is_guess: bool = Field(False, exclude=True)  # nobody said so; it yields to whatever is known, and is not stored
 
     def mean_array(self, height: int, width: int) -> np.ndarray:
@@ -60,7 +60,7 @@ class Preprocessing(Options):
         """The same preprocessing, for a model that takes its colours in `order`."""
         if order == self.channel_order:
             return self
-        picture = self.mean_picture and MeanPicture.of(swap_red_blue(self.mean_picture.array()))
+        picture = self.mean_picture and MeanImage.of(swap_red_blue(self.mean_picture.array()))
         mean, std = (tuple(swap_red_blue(np.array(numbers)).tolist()) for numbers in (self.mean, self.std))
         return self.replace(channel_order=order, mean=mean, std=std, mean_picture=picture)
 

@@ -39,4 +39,4 @@ def preview(
         guessed = " That is a guess, as the model does not say: see Preprocessing." if is_guess else ""
         lines.append(f"{form.record.sentence()}.{guessed}")
     lines += [f"{name}: {tensor_text(feed)}" for name, feed in list(first.feeds.items())[:3]]
-    return Preview(form.picture_of(first.feeds[form.spec.name]) if form else None, lines)
+    return Preview(form.to_image(first.feeds[form.spec.name]) if form else None, lines)

@@ -25,11 +25,11 @@ class Samples(Sequence[Sample]):
     def __init__(
         self,
         readers: Sequence[Callable[[], Sample]],
-        made_up: bool = False,
+        synthetic: bool = False,
         label_names: Sequence[str] = (),
         notes: Sequence[str] = (),
     ) -> None:
-        self._readers, self.made_up = readers, made_up
+        self._readers, self.synthetic = readers, synthetic
         self.label_names = list(label_names)  # the labels that are words, sorted
         self.notes = list(notes)  # such as which files were left out
 
@@ -63,4 +63,4 @@ class Samples(Sequence[Sample]):
         return self._with([partial(read, reader) for reader in self._readers])
 
     def _with(self, readers: Sequence[Callable[[], Sample]]) -> Self:
-        return type(self)(readers, self.made_up, self.label_names, self.notes)
+        return type(self)(readers, self.synthetic, self.label_names, self.notes)

@@ -32,7 +32,7 @@ class InputHints:
     tokenizer_folders: list[str] = field(default_factory=list)
 
 
-def make_up(
+def synthetic_feeds(
     inputs: Sequence[TensorSpec], picture: ImageInput | None, sizes: DynamicSizes, hints: InputHints, seed: int = 0
 ) -> Arrays:
     shapes = shapes_for(inputs, picture, sizes)
@@ -42,16 +42,16 @@ def make_up(
         if spec.name in hints.values:
             feeds[spec.name] = np.asarray(hints.values[spec.name], _dtype(spec))
         elif picture and spec.name == picture.spec.name:
-            batch, height, width = picture_sizes(picture, sizes)
-            feeds[spec.name] = picture.feed(_scenery(rng, batch, picture.channels, height, width))
+            batch, height, width = image_sizes(picture, sizes)
+            feeds[spec.name] = picture.feed(_synthetic_image(rng, batch, picture.channels, height, width))
         else:
-            setting = _setting(spec, shapes, picture_sizes(picture, sizes)[1:] if picture else None)
+            setting = _setting(spec, shapes, image_sizes(picture, sizes)[1:] if picture else None)
             values = _values(spec, shapes[spec.name], rng, hints) if setting is None else setting
             feeds[spec.name] = np.broadcast_to(values, shapes[spec.name]).astype(_dtype(spec), order="C")
     return feeds
 
 
-def picture_sizes(picture: ImageInput, sizes: DynamicSizes) -> tuple[int, int, int]:
+def image_sizes(picture: ImageInput, sizes: DynamicSizes) -> tuple[int, int, int]:
     batch, height, width = picture.fixed_sizes
     return batch or sizes.batch, height or sizes.height, width or sizes.width
 
@@ -64,7 +64,7 @@ def shapes_for(
     shapes: dict[str, tuple[int, ...]] = {}
     for spec in sorted(inputs, key=lambda spec: not (picture and spec.name == picture.spec.name)):
         if picture and spec.name == picture.spec.name:
-            batch, height, width = picture_sizes(picture, sizes)
+            batch, height, width = image_sizes(picture, sizes)
             each = (picture.channels, height, width) if picture.layout == "NCHW" else (height, width, picture.channels)
             shape: tuple[int, ...] = (batch, *each) if picture.batched else each
         else:
@@ -146,8 +146,8 @@ def _values(spec: TensorSpec, shape: tuple[int, ...], rng: np.random.Generator, 
     return rng.integers(0, hints.table_sizes.get(spec.name, 1 if types_only else _SMALL_VOCABULARY), shape)
 
 
-def _scenery(rng: np.random.Generator, batch: int, channels: int, height: int, width: int) -> np.ndarray:
-    """An image of coloured patches at several scales. White noise averages out, and leaves a network's deep layers idle."""
+def _synthetic_image(rng: np.random.Generator, batch: int, channels: int, height: int, width: int) -> np.ndarray:
+    """Coloured patches at several scales. White noise averages out, and leaves deep layers idle."""
     pixels = np.zeros((batch, channels, height, width), np.float32)
     pixels += rng.normal(118, 25, (batch, channels, 1, 1))
     for patches, strength in ((3, 36), (9, 28), (31, 18), (97, 12)):

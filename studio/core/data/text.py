@@ -14,11 +14,11 @@ from studio.core.data.sample import Arrays
 from studio.core.jobs import StudioError
 from studio.core.model import StoredTensor, TensorSpec
 
-_LONGEST = 512
+_MAX_TOKENS = 512
 _FILES = ("tokenizer.json", "vocab.txt")  # older BERT models have only the second
 
 
-class TextFeeder:
+class TextEncoder:
     def __init__(self, inputs: Sequence[TensorSpec], tokenizer: Path | None, folders: Sequence[Path]) -> None:
         """Without `tokenizer`, one is looked for in `folders`."""
         self._strings = [spec for spec in inputs if spec.dtype == "object"]
@@ -43,7 +43,7 @@ class TextFeeder:
         length = (self._integers[0].shape or (None, None))[1]
         padding = self._tokenizer.padding or {}
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(length if is_fixed(length) else _LONGEST)
+        self._tokenizer.enable_truncation(length if is_fixed(length) else _MAX_TOKENS)
         if is_fixed(length):
             self._tokenizer.enable_padding(length=length, pad_id=padding.get("pad_id", 0))
 

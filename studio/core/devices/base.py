@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from studio.core.devices.target import Target
-from studio.core.jobs.subprocesses import Finished
+from studio.core.jobs.subprocesses import ProgramResult
 
 
 class Device(ABC):
@@ -26,7 +26,7 @@ class Device(ABC):
         """Copy files into the working folder."""
 
     @abstractmethod
-    def execute(self, program: str, arguments: Sequence[str]) -> Finished:
+    def execute(self, program: str, arguments: Sequence[str]) -> ProgramResult:
         """Run a program that was pushed, in the working folder."""
 
     @abstractmethod

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from studio.core.devices.base import Device
 from studio.core.jobs import scratch_folder
-from studio.core.jobs.subprocesses import Finished, run_program
+from studio.core.jobs.subprocesses import ProgramResult, run_program
 
 
 class LocalDevice(Device):
@@ -18,7 +18,7 @@ class LocalDevice(Device):
         for file in files:
             shutil.copy(file, self._folder)
 
-    def execute(self, program: str, arguments: Sequence[str]) -> Finished:
+    def execute(self, program: str, arguments: Sequence[str]) -> ProgramResult:
         return run_program([*self.launcher, self._folder / program, *arguments], self._folder, on_line=lambda _: None)
 
     def pull(self, name: str, destination: Path) -> None:

@@ -15,7 +15,7 @@ from studio.core.formats.contents import Contents
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Flag
 from studio.core.model import InputShape
-from studio.core.model.operators import USUAL_OPSETS
+from studio.core.model.operators import COMMON_OPSETS
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
 
 DEFAULT_OPSET = 17
@@ -35,7 +35,7 @@ class ReadOptions(PreprocessingOptions):
     opset: Annotated[int | None, Advanced()] = Field(
         None,
         ge=7,
-        examples=USUAL_OPSETS,
+        examples=COMMON_OPSETS,
         title="ONNX version (opset)",
         description=f"The version of ONNX's operators: usually {DEFAULT_OPSET}. Some devices need an old one, like 11.",
     )

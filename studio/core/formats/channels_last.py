@@ -34,7 +34,7 @@ def choose_signature(title: str, offered: Collection[str], asked: str | None) ->
     return asked or ("serving_default" if "serving_default" in offered else next(iter(offered), ""))
 
 
-def fitted(spec: TensorSpec, asked: InputShape | None) -> TensorSpec:
+def with_input_shape(spec: TensorSpec, asked: InputShape | None) -> TensorSpec:
     """The input with the shape that was asked for, and a name for each dynamic dimension."""
     if asked and asked.dtype not in (None, spec.dtype):
         raise StudioError(f"The input {spec.name!r} is {spec.dtype}, not {asked.dtype}.", "Leave the type out.")
@@ -46,23 +46,23 @@ def fitted(spec: TensorSpec, asked: InputShape | None) -> TensorSpec:
     if spec.shape is not None and len(asked.shape) != len(spec.shape):
         raise StudioError(
             f"The input {spec.name!r} has {len(spec.shape)} dimensions, not {len(asked.shape)}.",
-            f"In the file it is {as_typed(fitted(spec, None))}.",
+            f"In the file it is {to_input_shape(with_input_shape(spec, None))}.",
         )
     return TensorSpec(spec.name, asked.shape, spec.dtype)
 
 
-def as_typed(spec: TensorSpec) -> InputShape:
+def to_input_shape(spec: TensorSpec) -> InputShape:
     return InputShape(spec.name, None if spec.shape is None else tuple("open" if n is None else n for n in spec.shape))
 
 
-def taken_as_nchw(inputs: Sequence[TensorSpec], options: ChannelsLastOptions) -> list[str]:
+def nchw_input_names(inputs: Sequence[TensorSpec], options: ChannelsLastOptions) -> list[str]:
     images = [spec.name for spec in inputs if len(spec.shape or ()) == 4]
     if options.nchw_input and not images:
         raise StudioError("No input has four dimensions, so none can be taken as NCHW.", "Turn that option off.")
     return images if options.nchw_input else []
 
 
-def as_source_takes(feeds: Arrays, nchw_inputs: Collection[str]) -> Arrays:
+def feeds_to_nhwc(feeds: Arrays, nchw_inputs: Collection[str]) -> Arrays:
     return {name: array.transpose(TO_NHWC) if name in nchw_inputs else array for name, array in feeds.items()}
 
 
@@ -78,7 +78,7 @@ def is_trivial_transpose(shape: Sequence[Any], perm: Sequence[int]) -> bool:
     return moved == sorted(moved)
 
 
-def reshape_for(shape: Sequence[Any], perm: Sequence[int]) -> list[int] | None:
+def transpose_as_reshape(shape: Sequence[Any], perm: Sequence[int]) -> list[int] | None:
     """The sizes for a Reshape that does what this Transpose does, if there is one."""
     target = [size if isinstance(size := shape[axis], int) else -1 for axis in perm]
     return target if is_trivial_transpose(shape, perm) and target.count(-1) <= 1 and 0 not in target else None

@@ -54,5 +54,5 @@ def load(
         warm_up(ONNX_RUNTIME, "studio.core.runtime.ort.session")
         source.format.warm_up()
     report(f"Reading {source.title}")
-    own_options = source.format.options.taken_from(options or Options())
+    own_options = source.format.options.from_options(options or Options())
     return LoadedModel(source, source.format.read(source, own_options))

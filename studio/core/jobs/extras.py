@@ -19,7 +19,7 @@ from studio.core.jobs.files import atomic_folder
 from studio.core.jobs.folders import extras_folder, installed_extras, scratch_folder
 from studio.core.jobs.options import Advanced, FilePicker, Options
 from studio.core.jobs.progress import Job, current_job, report
-from studio.core.jobs.python import own_python
+from studio.core.jobs.python import python_argv
 from studio.core.jobs.subprocesses import run_program
 from studio.core.jobs.workers import stop_idle_workers
 
@@ -135,11 +135,11 @@ class _Pip:
 
     def run(self, stage: str, megabytes: int, *args: str | Path) -> None:
         """Progress is how much pip has written, as a share of the `megabytes` expected."""
-        command = [*own_python(), "-m", "pip", "install", "--only-binary", ":all:", "--no-input", "--retries", "2"]
+        command = [*python_argv(), "-m", "pip", "install", "--only-binary", ":all:", "--no-input", "--retries", "2"]
         command += ["--disable-pip-version-check", "--progress-bar", "off", *map(str, (*self._index_args, *args))]
         report(stage)
         job = Job(on_log=current_job().on_log)  # its own, so that pip ends however this block is left
-        with ThreadPoolExecutor(1) as pool, current_job().stopping(job.cancel):
+        with ThreadPoolExecutor(1) as pool, current_job().on_cancel(job.cancel):
             running = pool.submit(job.run, run_program, command, Path.cwd(), self._environment)
             try:
                 while wait([running], _PROGRESS_SECONDS).not_done:

@@ -51,7 +51,7 @@ def atomic_folder(target: Path) -> Iterator[Path]:
             file.replace(final)
 
 
-def refuse_unwritable(target: Path) -> None:
+def check_writable(target: Path) -> None:
     """Raise if `target` cannot be written. Call it before a long job, so that the work is not wasted."""
     folder = next(parent for parent in target.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):

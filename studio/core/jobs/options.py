@@ -41,7 +41,7 @@ class Options(BaseModel):
         return {name: value for name, value in self if name in self.model_fields_set}
 
     @classmethod
-    def taken_from(cls, other: "Options") -> Self:
+    def from_options(cls, other: "Options") -> Self:
         """Build these options from the values set in `other` for fields of the same names."""
         return cls(**{name: value for name, value in other.given().items() if name in cls.model_fields})
 
@@ -104,26 +104,26 @@ def find_marker(field: FieldInfo, kind: type[M]) -> M | None:
     return next((entry for entry in field.metadata if isinstance(entry, kind)), None)
 
 
-def alternatives(annotation: Any) -> list[Any]:
+def union_members(annotation: Any) -> list[Any]:
     """Return the members of a union annotation, without None and without `Annotated`."""
     origin = typing.get_origin(annotation)
     if origin is Annotated:
-        return alternatives(typing.get_args(annotation)[0])
+        return union_members(typing.get_args(annotation)[0])
     if origin in (typing.Union, types.UnionType):
-        return [kind for member in typing.get_args(annotation) for kind in alternatives(member)]
+        return [kind for member in typing.get_args(annotation) for kind in union_members(member)]
     return [] if annotation is type(None) else [annotation]
 
 
 def choices(field: FieldInfo) -> tuple[Any, ...]:
     """Return the allowed values of a Literal field, or of a list of Literals."""
-    kinds = alternatives(field.annotation)
+    kinds = union_members(field.annotation)
     if is_list(field):
-        kinds = alternatives(typing.get_args(kinds[0])[0])
+        kinds = union_members(typing.get_args(kinds[0])[0])
     return typing.get_args(kinds[0]) if len(kinds) == 1 and typing.get_origin(kinds[0]) is Literal else ()
 
 
 def is_list(field: FieldInfo) -> bool:
-    return [typing.get_origin(kind) for kind in alternatives(field.annotation)] == [list]
+    return [typing.get_origin(kind) for kind in union_members(field.annotation)] == [list]
 
 
 def own_fields_first(options: type[Options]) -> dict[str, FieldInfo]:

@@ -43,7 +43,7 @@ class Job:
                 stop()
 
     @contextmanager
-    def stopping(self, stop: Callable[[], object]) -> Iterator[None]:
+    def on_cancel(self, stop: Callable[[], object]) -> Iterator[None]:
         """While the block runs, cancelling calls `stop`."""
         with self._lock:
             if self.cancelled:

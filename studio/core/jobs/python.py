@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 
-def own_python() -> list[str]:
+def python_argv() -> list[str]:
     """Return the command prefix for a child Python, in UTF-8 mode, and isolated (-I) if this one is."""
     program = Path(sys.executable)
     if program.name.lower() == "pythonw.exe":  # which does not pass its standard streams on properly

@@ -49,7 +49,7 @@ def run_program(
     lines: collections.deque[str] = collections.deque(maxlen=_MAX_OUTPUT_LINES)
     with process:
         try:
-            with current_job().stopping(lambda: kill_process_tree(process)):
+            with current_job().on_cancel(lambda: kill_process_tree(process)):
                 for line in process.stdout or ():
                     lines.append(line.rstrip())
                     on_line(lines[-1])

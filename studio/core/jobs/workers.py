@@ -17,7 +17,7 @@ from studio.core.jobs import wire
 from studio.core.jobs.errors import Cancelled, StudioError, WorkerFailure
 from studio.core.jobs.folders import STORE_VARIABLE, installed_extras, store_folder
 from studio.core.jobs.progress import check_cancelled, current_job, log, logger, report
-from studio.core.jobs.python import own_python
+from studio.core.jobs.python import python_argv
 from studio.core.jobs.subprocesses import kill_process_tree
 
 IDLE_SECONDS = 120
@@ -43,7 +43,7 @@ class Worker:
         self._keep_alive: dict[int, object] = {}
         search_path = [] if python else [*filter(None, sys.path), str(_PACKAGE_PARENT), *map(str, installed_extras())]
         self._process = subprocess.Popen(
-            [*([str(python)] if python else own_python()), str(_SERVER), *search_path],
+            [*([str(python)] if python else python_argv()), str(_SERVER), *search_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -95,7 +95,7 @@ class Worker:
     def request(self, verb: str, handle: int, name: str = "", args: Any = (), kwargs: Any = None) -> Any:
         message = wire.Message([verb, handle, name, args, kwargs])
         self._job = current_job()
-        with self._lock, self._job.stopping(self.stop):
+        with self._lock, self._job.on_cancel(self.stop):
             try:
                 message.send(cast(IO[bytes], self._process.stdin))
                 kind, content = self._await_reply()

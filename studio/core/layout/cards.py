@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from studio.core.layout.flow import Item, Terminal, is_folded
+from studio.core.layout.flow import Item, Terminal, is_inline_constant
 from studio.core.layout.groups import Group
 from studio.core.layout.operator_families import Family, cost_of, family_of
 from studio.core.model.formatting import attribute_text, constant_tensor, plural, shape_text, small_tensor_text
@@ -81,7 +81,7 @@ class CardMaker:
         rows = [
             Row(input_name(item, slot), self._constant_text(value), slot)
             for slot, value in enumerate(item.inputs)
-            if value is not None and is_folded(value)
+            if value is not None and is_inline_constant(value)
         ]
         if len(rows) > MAX_ROWS:
             rows[MAX_ROWS - 1 :] = [Row(f"and {len(rows) - MAX_ROWS + 1} more", "")]

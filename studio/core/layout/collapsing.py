@@ -27,14 +27,14 @@ class CollapseState:
 @dataclass(frozen=True)
 class Layout:
     graph: ir.Graph
-    folding: CollapseState  # lists every group
+    collapse_state: CollapseState  # lists every group
     scene: Scene
 
 
 def lay_out(
     model: ir.Model,
     graph: ir.Graph | None = None,
-    folding: CollapseState | None = None,
+    collapse_state: CollapseState | None = None,
     show: Iterable[ir.Node | ir.Value] = (),
     previous: Layout | None = None,
 ) -> Layout:
@@ -43,28 +43,28 @@ def lay_out(
     `previous` is the same graph's last layout, perhaps before an edit. What it showed is not hidden by a new group.
     """
     graph = model.graph if graph is None else graph
-    folding = folding or CollapseState()
-    if previous and previous.graph is graph and previous.folding.grouping == folding.grouping:
+    collapse_state = collapse_state or CollapseState()
+    if previous and previous.graph is graph and previous.collapse_state.grouping == collapse_state.grouping:
         flow, root = previous.scene.flow, previous.scene.root
     else:
         flow = build_flow(graph)
         check_cancelled()
-        flow, root = group_flow(flow) if folding.grouping else (flow, ungrouped(flow))
+        flow, root = group_flow(flow) if collapse_state.grouping else (flow, ungrouped(flow))
 
-    is_open = dict(folding.is_open)
+    is_open = dict(collapse_state.is_open)
     if new_groups := [group for group in root.descendants() if group.key not in is_open]:
-        if folding.others_open is not None:
-            is_open |= dict.fromkeys((group.key for group in new_groups), folding.others_open)
+        if collapse_state.others_open is not None:
+            is_open |= dict.fromkeys((group.key for group in new_groups), collapse_state.others_open)
         else:
             defaults = initially_open(root)
-            old_scene = previous.scene if previous and previous.folding.grouping else None
+            old_scene = previous.scene if previous and previous.collapse_state.grouping else None
             is_open |= {group.key: group.key in defaults or _was_shown(group, flow, old_scene) for group in new_groups}
     for subject in show:
         for index in flow.items_showing(subject)[:1]:
             is_open |= {group.key: True for group in root.around(index)}
 
     scene = build_scene(model, flow, root, {key for key, state in is_open.items() if state})
-    return Layout(graph, CollapseState(folding.grouping, is_open), scene)
+    return Layout(graph, CollapseState(collapse_state.grouping, is_open), scene)
 
 
 def _was_shown(group: Group, flow: Flow, old_scene: Scene | None) -> bool:

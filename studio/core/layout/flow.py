@@ -67,7 +67,7 @@ class Flow:
         return np.array([[link.source for link in self.links], [link.target for link in self.links]], int).T
 
     @cached_property
-    def value_numbers(self) -> np.ndarray:
+    def value_ids(self) -> np.ndarray:
         """An id for each link's value, equal for links that carry the same value."""
         return np.array([self.links_of[link.value][0] for link in self.links], int)
 
@@ -154,7 +154,7 @@ def _names_in_bodies(node: ir.Node) -> list[str | None]:
     return [name for each in inner for name in (*(value.name for value in each.outputs), *_names_in_bodies(each))]
 
 
-def is_folded(value: ir.Value) -> bool:
+def is_inline_constant(value: ir.Value) -> bool:
     """Whether the value is shown inside the nodes that use it."""
     producer = value.producer()
     if producer is None:
@@ -176,7 +176,7 @@ def build_flow(graph: ir.Graph) -> Flow:
 
     def connect_from_outside(value: ir.Value, target: int, slot: int) -> None:
         origin[value] = len(items)
-        role: Role = "constant" if is_folded(value) else "missing" if value.graph in (None, graph) else "outer"
+        role: Role = "constant" if is_inline_constant(value) else "missing" if value.graph in (None, graph) else "outer"
         items.append(Terminal(role, value))
         links.append(Link(origin[value], target, value, slot))
 
@@ -187,7 +187,7 @@ def build_flow(graph: ir.Graph) -> Flow:
         for slot, read in reads:
             if read in origin:
                 links.append(Link(origin[read], target, read, slot))
-            elif read is not None and not is_folded(read):
+            elif read is not None and not is_inline_constant(read):
                 connect_from_outside(read, target, slot)
 
     for value in graph.outputs:

@@ -65,7 +65,7 @@ class Scene:
         return {self.key_of(box): box for box in range(len(self.boxes))}
 
     @cached_property
-    def kind_numbers(self) -> np.ndarray:
+    def family_indices(self) -> np.ndarray:
         numbers = {family: number for number, family in enumerate(Family)}
         return np.array([numbers[box.card.kind] for box in self.boxes], int)
 
@@ -77,7 +77,7 @@ class Scene:
     def fill_lookups(self) -> None:
         """Compute the cached properties now, for a caller on a background thread."""
         flow = self.flow
-        _ = self.box_by_key, self.kind_numbers, flow.index_of, flow.ends, flow.value_numbers
+        _ = self.box_by_key, self.family_indices, flow.index_of, flow.ends, flow.value_ids
         _ = flow.producer_index, flow.holder_indices
 
     def boxes_in(self, area: Area) -> np.ndarray:

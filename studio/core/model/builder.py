@@ -91,7 +91,7 @@ class GraphBuilder:
         self._add(ir.Node("", op_type, values, node_attributes.values(), outputs=outputs, name=node_name))
         return outputs
 
-    def foreign(
+    def custom_op(
         self, domain: str, op_type: str, count: int, inputs: Sequence[ir.Value], settings: Mapping[str, str]
     ) -> list[ir.Value]:
         """Adds a node that ONNX does not define, so that it can at least be seen."""

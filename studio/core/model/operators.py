@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 
 from studio.core.jobs import RESOURCES
 
-USUAL_OPSETS = [11, 13, 15, 17, 18, 20]  # what forms offer; any other may be typed
+COMMON_OPSETS = [11, 13, 15, 17, 18, 20]  # what forms offer; any other may be typed
 
 
 @cache

@@ -34,7 +34,7 @@ class TensorSpec:
     def is_static(self) -> bool:
         return self.shape is not None and all(isinstance(size, int) and size >= 0 for size in self.shape)
 
-    def takes(self, array: np.ndarray | None) -> bool:
+    def accepts(self, array: np.ndarray | None) -> bool:
         if array is None or array.dtype.name != self.dtype or len(self.shape or array.shape) != array.ndim:
             return False
         sizes = zip(self.shape or (), array.shape, strict=False)

@@ -15,12 +15,12 @@ from studio.core.passes.matching import (
     array_of,
     attribute,
     first_input,
-    fixed_shape,
     is_constant,
     operands,
     producer_of,
     scalar_of,
     sole_consumer,
+    static_shape,
     symbolic_shape,
 )
 from studio.core.passes.rewriter import Match, Rewriter, Rule, rewriting, rule
@@ -155,7 +155,7 @@ def _evaluate(node: ir.Node, opset: int) -> list[np.ndarray] | None:
     except Exception:  # the reference lacks some old forms; such a node is left for the runtime
         return None
     pairs: list[tuple[ir.Value, Any]] = list(zip(node.outputs, results, strict=False))
-    if len(pairs) != len(node.outputs) or any(fixed_shape(v) not in (None, np.shape(got)) for v, got in pairs):
+    if len(pairs) != len(node.outputs) or any(static_shape(v) not in (None, np.shape(got)) for v, got in pairs):
         return None
     return [np.asarray(got, value.dtype.numpy() if value.dtype else None) for value, got in pairs]
 
@@ -172,8 +172,8 @@ def _is_numeric(value: ir.Value) -> bool:
 
 
 def _size(value: ir.Value) -> int:
-    return math.prod(fixed_shape(value) or ())
+    return math.prod(static_shape(value) or ())
 
 
 def _nbytes(value: ir.Value) -> int | None:
-    return None if fixed_shape(value) is None or value.dtype is None else int(_size(value) * value.dtype.itemsize)
+    return None if static_shape(value) is None or value.dtype is None else int(_size(value) * value.dtype.itemsize)

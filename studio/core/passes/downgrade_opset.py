@@ -15,11 +15,11 @@ from studio.core.passes.matching import (
     attribute,
     attributes,
     first_input,
-    fixed_shape,
-    integers,
-    is_needed,
+    int_list,
+    is_used,
     operands,
     rank_of,
+    static_shape,
     typed_slots,
 )
 from studio.core.passes.rewriter import Match, Rewriter, Rule
@@ -67,9 +67,9 @@ def _downgrade(node: ir.Node, rewriter: Rewriter, new: onnx.defs.OpSchema, old: 
         inputs[1] = rewriter.op("Cast", inputs[1], to=first_input(node).dtype)
     if name == "Resize":
         inputs = _resize_inputs(node, rewriter)
-    if name == "Reshape" and 0 not in (integers(node, "shape", 1) or ()):
+    if name == "Reshape" and 0 not in (int_list(node, "shape", 1) or ()):
         attrs.pop("allowzero", None)
-    if name == "Split" and attrs.pop("num_outputs", None) and (shape := fixed_shape(node.inputs[0])):
+    if name == "Split" and attrs.pop("num_outputs", None) and (shape := static_shape(node.inputs[0])):
         size, count = shape[attrs.get("axis", 0)], len(node.outputs)
         attrs["split"] = [len(range(size)[at * -(-size // count) :][: -(-size // count)]) for at in range(count)]
     slots = {formal.name for formal in old.inputs}
@@ -83,7 +83,7 @@ def _downgrade(node: ir.Node, rewriter: Rewriter, new: onnx.defs.OpSchema, old: 
             del attrs[key]
     if rewriter.opset < 11:
         _normalize_negative_axes(node, attrs)
-    count = max([1, *(at + 1 for at, value in enumerate(node.outputs) if is_needed(value))])
+    count = max([1, *(at + 1 for at, value in enumerate(node.outputs) if is_used(value))])
     outputs = len(node.outputs) if (old.max_output > count and old.min_output > count) or name == "Split" else count
     results = rewriter.ops(name, outputs, *(inputs if is_variadic else inputs[: len(old.inputs)]), **attrs)
     _check_dtypes(results[0].producer() or node, node, rewriter.opset)

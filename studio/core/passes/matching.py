@@ -68,7 +68,7 @@ def sole_consumer(value: ir.Value) -> ir.Node | None:
     return next(iter(uses)).node if len(uses) == 1 and not value.is_graph_output() else None
 
 
-def is_needed(value: ir.Value) -> bool:
+def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
 
 
@@ -83,12 +83,12 @@ def symbolic_shape(value: ir.Value | None) -> tuple[Size, ...] | None:
     return tuple(size if isinstance(size, int) else size.value or f"?{id(size)}" for size in value.shape)
 
 
-def fixed_shape(value: ir.Value | None) -> tuple[int, ...] | None:
+def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
     return value.shape.numpy() if value is not None and value.shape is not None and value.shape.is_static() else None
 
 
 def require_shape(value: ir.Value | None) -> tuple[int, ...]:
-    if (shape := fixed_shape(value)) is None:
+    if (shape := static_shape(value)) is None:
         raise CannotRewrite("the sizes of its tensors are not fixed")
     return shape
 
@@ -139,7 +139,7 @@ def attributes(node: ir.Node, *without: str) -> dict[str, Any]:
     return {name: found.value for name, found in node.attributes.items() if name not in without}
 
 
-def integers(node: ir.Node, name: str, index: int) -> list[int] | None:
+def int_list(node: ir.Node, name: str, index: int) -> list[int] | None:
     """A list that is an attribute in old opsets and an input in new ones. Empty if left out; None if computed."""
     if name in node.attributes:
         return list(attribute(node, name))
@@ -151,7 +151,7 @@ def integers(node: ir.Node, name: str, index: int) -> list[int] | None:
 
 def slice_ranges(node: ir.Node) -> dict[int, slice] | None:
     """Return a Slice's range for each axis. None if that is computed, or an axis is negative and the rank unknown."""
-    starts, ends, axes, steps = (integers(node, *at) for at in (("starts", 1), ("ends", 2), ("axes", 3), ("steps", 4)))
+    starts, ends, axes, steps = (int_list(node, *at) for at in (("starts", 1), ("ends", 2), ("axes", 3), ("steps", 4)))
     if starts is None or ends is None or axes is None or steps is None:
         return None
     axes, rank = axes or list(range(len(starts))), rank_of(node.inputs[0])
@@ -168,7 +168,7 @@ def permutation(node: ir.Node) -> list[int] | None:
 
 def reduces_last_axis(node: ir.Node) -> bool:
     last = ([-1], [(rank_of(node.inputs[0]) or 0) - 1])
-    return attribute(node, "keepdims", 1) == 1 and integers(node, "axes", 1) in last
+    return attribute(node, "keepdims", 1) == 1 and int_list(node, "axes", 1) in last
 
 
 def is_plain_onnx_op(node: ir.Node, opset: int) -> bool:

@@ -20,7 +20,7 @@ from studio.core.model.builder import GraphBuilder, Operand
 from studio.core.model.graphs import subgraphs
 from studio.core.model.origins import origin_of, set_origin
 from studio.core.model.shapes.tracker import ShapeTracker
-from studio.core.passes.matching import CannotRewrite, attributes, fixed_shape, is_needed, operands
+from studio.core.passes.matching import CannotRewrite, attributes, is_used, operands, static_shape
 
 _MAX_PASSES = 30
 _OPSET_OF_IR_4 = 9
@@ -60,7 +60,7 @@ def decomposition(
 
     def build(decompose: Decomposer, node: ir.Node, rewriter: Rewriter) -> Replacement:
         return [
-            rewriter.op("Identity", value) if value and (is_needed(value) or not value.producer()) else value
+            rewriter.op("Identity", value) if value and (is_used(value) or not value.producer()) else value
             for value in decompose(node, rewriter)
         ]
 
@@ -91,7 +91,7 @@ class Rewriter(GraphBuilder):
         self._named: set[ir.Node] = set()
         self._trusts_shapes, self._infers_again = trust_shapes, True
 
-    def stand_before(self, node: ir.Node) -> None:
+    def insert_at(self, node: ir.Node) -> None:
         """Set the insertion point for new nodes."""
         assert node.graph is not None
         self.anchor, self.graph, self.scope = node, node.graph, node.name or node.op_type
@@ -144,7 +144,7 @@ class Rewriter(GraphBuilder):
             for body in subgraphs(node) if node.attributes else ():
                 self.shapes.forget(body.inputs)
                 yield from self.nodes(body)
-            is_dynamic = self._infers_again and any(fixed_shape(value) is None for value in node.outputs)
+            is_dynamic = self._infers_again and any(static_shape(value) is None for value in node.outputs)
             if is_dynamic or node not in self._inferred:
                 self._infer(node)
             yield node
@@ -176,14 +176,14 @@ class Rewriter(GraphBuilder):
         """Rewrite one node by the first rule that matches it, and return that rule."""
         if (found := self._first_match(rules, node)) is None:
             return None
-        self.stand_before(node)
+        self.insert_at(node)
         result = found[1].build()
         self.replace(node, [result] if isinstance(result, ir.Value) else result)
         return found[0]
 
     def replace(self, node: ir.Node, values: Replacement) -> None:
         """Puts `values` in the place of the node's outputs, and removes what is then no longer needed."""
-        self.stand_before(node)
+        self.insert_at(node)
         for old, new in zip(node.outputs, values, strict=False):
             if new is not None and old.name != "":  # an optional output that is left out
                 self.substitute(old, new)
@@ -193,7 +193,7 @@ class Rewriter(GraphBuilder):
         """A new value takes the old one's name; one that was there already keeps its own, unless it is an output."""
         if old.is_graph_output() and not can_become_output(new, old):
             new = self.op("Identity", new)
-        is_fresh = not is_needed(new) and new.graph is old.graph and not new.is_graph_input()
+        is_fresh = not is_used(new) and new.graph is old.graph and not new.is_graph_input()
         if is_fresh or old.is_graph_output():
             name, old.name = old.name, self.new_name("replaced")
             new.name, new.type, new.doc_string = name, new.type or old.type, old.doc_string
@@ -211,7 +211,7 @@ class Rewriter(GraphBuilder):
         waiting = list(starts)
         while waiting:
             node = waiting.pop()
-            if node.graph is None or any(map(is_needed, node.outputs)):
+            if node.graph is None or any(map(is_used, node.outputs)):
                 continue
             freed = [*operands(node), *(value for body in subgraphs(node) for value in detach_graph(body))]
             node.graph.remove(node, safe=True)
@@ -260,7 +260,7 @@ def can_become_output(new: ir.Value, output: ir.Value) -> bool:
 
 
 def drop_if_unused(value: ir.Value) -> None:
-    if value.is_initializer() and value.graph is not None and not is_needed(value):
+    if value.is_initializer() and value.graph is not None and not is_used(value):
         value.graph.initializers.pop(value.name or "")
 
 

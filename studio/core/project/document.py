@@ -43,7 +43,7 @@ class Document:
         self.loaded, self.path = loaded, path
         self.versions = [Version(loaded.model, comparison=comparison)]
         self.position = 0
-        self.deliveries: list[ExportJob] = []
+        self.export_jobs: list[ExportJob] = []
         has_nothing_to_save = path or loaded.source.format.is_view_only(loaded.source)
         self._saved = self.version if has_nothing_to_save else None
         self._stamp = path and file_stamp(path)
@@ -64,7 +64,7 @@ class Document:
 
     def finished_model(self) -> ir.Model:
         """The model as it would be saved. After an edit this infers shapes, so call it off the window's thread."""
-        return finished(self.model)
+        return with_declared_types(self.model)
 
     @property
     def title(self) -> str:
@@ -168,7 +168,7 @@ class Document:
                 version.evict()
         self.changed.emit()
 
-    def prepare_neighbours(self) -> None:
+    def preload_neighbours(self) -> None:
         """Load the versions that undo and redo lead to. Safe on any thread."""
         position = self.position
         for neighbour in (position - 1, position + 1):
@@ -184,7 +184,10 @@ class Document:
         version, effect = self.version, self.effect
         original = self.loaded.model_engine if self.loaded.source.format.is_native else self.loaded.source_engine
         version.comparison = check(
-            original, lambda: OnnxEngine(finished(version.model), self.title), effect, samples or SampleOptions()
+            original,
+            lambda: OnnxEngine(with_declared_types(version.model), self.title),
+            effect,
+            samples or SampleOptions(),
         )
         return version.comparison
 
@@ -199,7 +202,7 @@ class Document:
         while not _saving.acquire(timeout=0.1):
             report("Waiting for the save before this one")
         try:
-            save_model(finished(version.model), path)
+            save_model(with_declared_types(version.model), path)
         finally:
             _saving.release()
         return version
@@ -208,17 +211,17 @@ class Document:
         self._saved, self.path, self._stamp = version, path, path and file_stamp(path)
         self.status_changed.emit()
 
-    def record_delivery(self, kind: str, options: Options) -> None:
+    def record_export(self, kind: str, options: Options) -> None:
         """Record a build or an export for the recipe. `kind` is a key of `export_jobs.KINDS`."""
-        if (delivery := ExportJob.of(kind, options)) not in self.deliveries:
-            self.deliveries.append(delivery)
+        if (delivery := ExportJob.of(kind, options)) not in self.export_jobs:
+            self.export_jobs.append(delivery)
             self.status_changed.emit()
 
     def recipe(self) -> "Recipe":
         from studio.core.project.recipe import Recipe  # it imports every format's options
 
         source = {name: value for name, value in self.loaded.reading.options.given().items() if value not in (None, [])}
-        return Recipe(self.steps, source, list(self.deliveries))
+        return Recipe(self.steps, source, list(self.export_jobs))
 
 
 def _checkpoints(position: int) -> list[int]:
@@ -233,7 +236,7 @@ def _load_version(versions: list[Version], position: int) -> None:
             versions[index].load_model()
 
 
-def finished(model: ir.Model) -> ir.Model:
+def with_declared_types(model: ir.Model) -> ir.Model:
     """The model with the types of all its inputs and outputs declared; a copy if any were missing."""
     if has_declared_types(model):
         return model

@@ -48,7 +48,7 @@ class Recipe:
                 steps.append(reader.step(entry))
         for number, entry in enumerate(parts.get("deliver") or [], 1):
             with error_prefix(f"{path.name}, delivery {number}: ", _ENTRY_ERRORS):
-                deliver.append(reader.delivery(entry))
+                deliver.append(reader.export_job(entry))
         return cls(steps, source, deliver, str(parts.get("description") or ""))
 
     def save(self, path: Path | str) -> list[Path]:
@@ -70,7 +70,7 @@ class Recipe:
                 "description": self.description,
                 "source": writer.options(AnyFormatOptions(**self.source)),
                 "steps": [writer.step(step) for step in self.steps],
-                "deliver": [writer.delivery(job) for job in self.deliver],
+                "deliver": [writer.export_job(job) for job in self.deliver],
             }
             with atomic_write(path) as partial:
                 partial.write_text(_to_json(parts), encoding="utf-8")

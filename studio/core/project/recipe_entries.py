@@ -9,7 +9,7 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import FilePicker, Options, RunsCode, alternatives, find_marker
+from studio.core.jobs.options import FilePicker, Options, RunsCode, find_marker, union_members
 from studio.core.project.export_jobs import ExportJob
 from studio.core.steps import Step, step_named
 from studio.core.steps.edit import Edit
@@ -31,7 +31,7 @@ class EntryWriter:
     def step(self, step: Step) -> Entry:
         return {"step": step.id, **self.options(step)}
 
-    def delivery(self, job: ExportJob) -> Entry:
+    def export_job(self, job: ExportJob) -> Entry:
         return {"kind": job.kind, **self.options(job.options_for(_PLACEHOLDER_MODEL), only=set(job.values))}
 
     def options(self, options: Options, only: set[str] | None = None) -> Entry:
@@ -72,7 +72,7 @@ class EntryReader:
             values["steps"] = [self.step(inner, depth + 1) for inner in values["steps"]]
         return step_class(**values)
 
-    def delivery(self, entry: Any) -> ExportJob:
+    def export_job(self, entry: Any) -> ExportJob:
         values = normalize_keys(entry)
         if not isinstance(kind := values.pop("kind", None), str):
             raise StudioError("It does not say which kind it is.", 'Begin it as in {"kind": "build"}.')
@@ -106,8 +106,8 @@ def _map_paths(options: type[Options], field: FieldInfo, value: Any, convert: Ca
         return value
     if not issubclass(options, Edit) and (named := _PYTHON_FILE.fullmatch(value) or _MEAN_FILE.fullmatch(value)):
         return convert(named[1], True) + (named[2] or "")
-    types = alternatives(field.annotation)
-    types += [kind for outer in types for inner in getattr(outer, "__args__", ()) for kind in alternatives(inner)]
+    types = union_members(field.annotation)
+    types += [kind for outer in types for inner in getattr(outer, "__args__", ()) for kind in union_members(inner)]
     if any(isinstance(kind, type) and issubclass(kind, Path | Attachment) for kind in types):
         return convert(value, True)
     # A field such as the test data takes either a file or plain text.

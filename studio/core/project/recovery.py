@@ -44,7 +44,7 @@ def _process_key() -> str:
 
 
 @dataclass(frozen=True)
-class State:
+class RecoveryState:
     """A document at one moment, for another thread to write."""
 
     loaded: LoadedModel
@@ -52,11 +52,11 @@ class State:
     path: Path | None
     versions: list[Version]
     position: int
-    deliveries: list[ExportJob]
+    export_jobs: list[ExportJob]
 
     @classmethod
-    def of(cls, document: Document) -> "State":
-        versions, deliveries = list(document.versions), list(document.deliveries)
+    def of(cls, document: Document) -> "RecoveryState":
+        versions, deliveries = list(document.versions), list(document.export_jobs)
         return cls(document.loaded, document.title, document.path, versions, document.position, deliveries)
 
 
@@ -71,7 +71,7 @@ class Journal:
         self._lock = threading.Lock()
         self._closed = False
 
-    def write(self, state: State) -> None:
+    def write(self, state: RecoveryState) -> None:
         with self._lock:
             if self._closed:
                 return
@@ -89,7 +89,7 @@ class Journal:
                 "effect": loaded.reading.effect,
                 "history": [self._entry(version, numbers, writer) for version in state.versions],
                 "position": state.position,
-                "deliver": [writer.delivery(job) for job in state.deliveries],
+                "deliver": [writer.export_job(job) for job in state.export_jobs],
             }
             with atomic_write(self.folder / _INDEX) as partial:
                 partial.write_text(json.dumps(index, indent=1), encoding="utf-8")
@@ -224,8 +224,8 @@ def _restore_document(folder: Path, index: Entry) -> Document:
         base = document.versions[entry["base"]]
         document.versions.append(Version(kept, reader.step(entry["step"]), change, base=base))
     for attached in folder.glob("*.onnx"):
-        WeightFile.rescue(attached)
-    document.deliveries = [reader.delivery(entry) for entry in index["deliver"]]
+        WeightFile.preserve(attached)
+    document.export_jobs = [reader.export_job(entry) for entry in index["deliver"]]
     document.mark_saved(None, index["path"] and Path(index["path"]))
     document.go_to(index["position"])
     return document

@@ -25,11 +25,13 @@ class QuantParams(NamedTuple):
         return Preprocessing(mean=(self.zero - np.iinfo(dtype).min,), std=(1 / self.step,))
 
 
-def as_real(array: np.ndarray, scale: QuantParams | None) -> np.ndarray:
+def dequantized(array: np.ndarray, scale: QuantParams | None) -> np.ndarray:
     return scale.real(array) if scale and array.dtype.kind in "iu" else array
 
 
-def must_restate(mine: QuantParams | None, my_type: np.dtype, theirs: QuantParams | None, their_type: np.dtype) -> bool:
+def needs_requantization(
+    mine: QuantParams | None, my_type: np.dtype, theirs: QuantParams | None, their_type: np.dtype
+) -> bool:
     """Whether a value must be requantized between two tensors whose scales are both known."""
     known = (mine or my_type.kind == "f") and (theirs or their_type.kind == "f")
     return bool(known) and mine != theirs

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from studio.core.tasks.boxes import Boxes, overlaps
+from studio.core.tasks.boxes import Boxes, iou
 from studio.core.tasks.postprocess import Classes, Mask, Prediction
 
-SURE_SCORE = 0.3
+SCORE_THRESHOLD = 0.3
 _SCORE_SLACK = 0.1  # a box just over the threshold may have its partner just under it
 _NO_CLASS = ("0", "background", "dummy", "???")
 _WORDS = {
@@ -59,8 +59,8 @@ class Agreement:
                 self.count("accuracy_b", best_b[:, 0] == label)
         elif isinstance(a, Boxes) and isinstance(b, Boxes):
             for these, those in ((a, b), (b, a)):
-                sure, offered = these.above(SURE_SCORE), those.above(SURE_SCORE - _SCORE_SLACK)
-                alike = (overlaps(sure.corners, offered.corners) >= 0.5) & (sure.classes[:, None] == offered.classes)
+                sure, offered = these.above(SCORE_THRESHOLD), those.above(SCORE_THRESHOLD - _SCORE_SLACK)
+                alike = (iou(sure.corners, offered.corners) >= 0.5) & (sure.classes[:, None] == offered.classes)
                 self.count("boxes", alike.any(1))
         elif isinstance(a, Mask) and isinstance(b, Mask) and a.classes.shape == b.classes.shape:
             equal = a.classes == b.classes

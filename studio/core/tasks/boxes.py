@@ -26,7 +26,7 @@ class Boxes:
         return Boxes(self.corners[rows], self.scores[rows], self.classes[rows])
 
 
-def overlaps(these: np.ndarray, those: np.ndarray) -> np.ndarray:
+def iou(these: np.ndarray, those: np.ndarray) -> np.ndarray:
     """Intersection over union, of each with each."""
     low, high = np.maximum(these[:, None, :2], those[:, :2]), np.minimum(these[:, None, 2:], those[:, 2:])
     shared = (high - low).clip(0).prod(2)
@@ -42,7 +42,7 @@ def find_boxes(outputs: Arrays, size: tuple[int, int]) -> Boxes | None:
     for name, table in tables.items():
         others = {key: other for key, other in tables.items() if key != name}
         found = _with_scores_apart(table, others) if table.shape[1] == 4 else _in_one_table(table, outputs[name].ndim)
-        if found is not None and (boxes := _tidied(found, size)):
+        if found is not None and (boxes := _filter_and_nms(found, size)):
             return boxes
     return None
 
@@ -107,7 +107,7 @@ def _with_scores_apart(corners: np.ndarray, others: Arrays) -> Boxes | None:
     return _best_class(corners, table[:, 1:], 1) if has_background else _best_class(corners, table)
 
 
-def _tidied(found: Boxes, size: tuple[int, int]) -> Boxes | None:
+def _filter_and_nms(found: Boxes, size: tuple[int, int]) -> Boxes | None:
     corners = found.corners
     if len(corners) and np.mean(np.all(corners[:, 2:] >= corners[:, :2], axis=1)) < 0.9:
         return None
@@ -117,7 +117,7 @@ def _tidied(found: Boxes, size: tuple[int, int]) -> Boxes | None:
     boxes = boxes.taken(np.argsort(-boxes.scores, kind="stable")[:_MOST_CANDIDATES])
     if len(corners) <= _MOST_FINAL_ROWS:
         return boxes
-    hides = (overlaps(boxes.corners, boxes.corners) > 0.45) & (boxes.classes[:, None] == boxes.classes)
+    hides = (iou(boxes.corners, boxes.corners) > 0.45) & (boxes.classes[:, None] == boxes.classes)
     kept = np.ones(len(hides), bool)
     for index in range(len(hides)):
         if kept[index]:

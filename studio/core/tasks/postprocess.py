@@ -19,7 +19,7 @@ class Classes:
     scores: np.ndarray  # batch x classes
 
     @property
-    def shares(self) -> np.ndarray:
+    def probabilities(self) -> np.ndarray:
         """As probabilities."""
         scores = self.scores.astype(np.float64)
         if self.scores.dtype.kind in "iu":
@@ -85,8 +85,8 @@ def _classes(outputs: Arrays, sure: bool) -> Classes | None:
         if array.size > 1 and sum(size > 1 for size in array.shape[1:] or array.shape) == 1
         if array.dtype.kind == "f" or (array.dtype.itemsize == 1 and array.dtype.kind != "b")
     ]
-    shares = [each for each in found if each.scores.min() >= 0 and np.allclose(each.scores.sum(1), 1, atol=0.05)]
-    return shares[0] if shares else found[0] if found and len(outputs) == 1 and sure else None
+    probabilities = [each for each in found if each.scores.min() >= 0 and np.allclose(each.scores.sum(1), 1, atol=0.05)]
+    return probabilities[0] if probabilities else found[0] if found and len(outputs) == 1 and sure else None
 
 
 def planes_of(array: np.ndarray) -> np.ndarray | None:

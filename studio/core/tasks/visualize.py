@@ -10,7 +10,7 @@ import numpy as np
 
 from studio.core.data.array_summary import tensor_text
 from studio.core.runtime.engine import Arrays
-from studio.core.tasks.agreement import SURE_SCORE, first_named_class
+from studio.core.tasks.agreement import SCORE_THRESHOLD, first_named_class
 from studio.core.tasks.boxes import Boxes
 from studio.core.tasks.postprocess import Classes, Mask, Picture, Prediction, planes_of
 
@@ -41,10 +41,13 @@ def class_name(names: Sequence[str], number: int, count: int = 0) -> str:
 def ranking(answer: Prediction | None, names: Sequence[str]) -> list[tuple[str, float]]:
     """The best classes or boxes with their scores, or a mask's classes with their shares of the picture."""
     if isinstance(answer, Classes):
-        shares = answer.shares[0]
-        return [(class_name(names, number, len(shares)), shares[number]) for number in answer.best(SHOWN_CLASSES)[0]]
+        probabilities = answer.probabilities[0]
+        return [
+            (class_name(names, number, len(probabilities)), probabilities[number])
+            for number in answer.best(SHOWN_CLASSES)[0]
+        ]
     if isinstance(answer, Boxes):
-        sure = answer.above(SURE_SCORE)
+        sure = answer.above(SCORE_THRESHOLD)
         return [(class_name(names, number), score) for number, score in zip(sure.classes, sure.scores, strict=True)][
             :SHOWN_BOXES
         ]
@@ -67,7 +70,7 @@ def draw_prediction(seen: Image | None, answer: Prediction | None, names: Sequen
         return _as_picture(answer.values)
     if isinstance(answer, Mask):
         return _with_mask(seen, answer.classes)
-    return _with_boxes(seen, answer.above(SURE_SCORE), names) if seen and isinstance(answer, Boxes) else seen
+    return _with_boxes(seen, answer.above(SCORE_THRESHOLD), names) if seen and isinstance(answer, Boxes) else seen
 
 
 def _as_picture(planes: np.ndarray) -> Image:

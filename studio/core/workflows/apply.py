@@ -22,7 +22,7 @@ from studio.core.formats.loading import load
 from studio.core.jobs import StudioError, as_studio_error, report
 from studio.core.jobs.options import Advanced, FilePicker
 from studio.core.model.analysis.validate import find_problems
-from studio.core.project.document import Document, Version, finished
+from studio.core.project.document import Document, Version, with_declared_types
 from studio.core.project.export_jobs import ExportJob, ExportResult
 from studio.core.project.recipe import Recipe
 from studio.core.project.recipe_entries import Entry, EntryReader
@@ -161,7 +161,7 @@ def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
         )
     deliver = recipe.deliver
     for text in options.deliver:
-        asked = here.delivery(_typed_entry("kind", text))
+        asked = here.export_job(_typed_entry("kind", text))
         if all(other.kind != asked.kind for other in recipe.deliver):
             deliver = [*deliver, asked]
         else:
@@ -210,7 +210,7 @@ def _apply(options: ApplyOptions, plan: Recipe) -> Applied:
     if rejected := next(filter(options.rejects, _check_around_edits(document, options)), None):
         return Applied(model, rejected, [], notes, document)
     outcome = OnnxBackend(model, options, options.out).check_and_write(loaded.source_engine, document.effect, notes)
-    document.version.comparison, document.deliveries = outcome.comparison, list(plan.deliver)
+    document.version.comparison, document.export_jobs = outcome.comparison, list(plan.deliver)
     delivered = []
     if outcome.files:
         document.mark_saved(document.version, outcome.files[0])
@@ -262,12 +262,12 @@ def _check_around_edits(document: Document, options: ApplyOptions) -> Iterator[C
         effect = combined_effect(effects[index] for index in span)
         if not (first and _errors(versions[first - 1])):
             # The test data suits the final model, whose inputs an edit may have changed.
-            samples = SampleOptions.taken_from(options).replace(inputs=None)
+            samples = SampleOptions.from_options(options).replace(inputs=None)
             yield check(before if first else loaded.source_engine, after, effect, samples)
 
 
 def _engine(version: Version, title: str) -> OnnxEngine:
-    return OnnxEngine(finished(version.model), title)
+    return OnnxEngine(with_declared_types(version.model), title)
 
 
 def _deliver(delivery: ExportJob, model: Path) -> ExportResult | StudioError:

@@ -58,7 +58,7 @@ def bench(options: BenchOptions) -> Benchmark:
 
 
 def _bench_model(model: ir.Model, options: BenchOptions) -> Benchmark:
-    feeds = model_samples(model, SampleOptions.taken_from(options))[0].feeds
+    feeds = model_samples(model, SampleOptions.from_options(options))[0].feeds
     with OnnxEngine(model, "the model", options.threads) as engine:
         timing, profile = measure(engine, feeds, options.seconds)
     shapes = ", ".join(f"{name} {format_shape(values.shape)}" for name, values in feeds.items())
@@ -76,7 +76,7 @@ def _bench_library(manifest: Manifest, folder: Path, options: BenchOptions) -> B
         )
     with ExitStack() as stack:
         library = stack.enter_context(open_library(manifest, folder, options.threads))
-        feeds = samples_for(library, SampleOptions.taken_from(options))[0].feeds
+        feeds = samples_for(library, SampleOptions.from_options(options))[0].feeds
         model = load(options.beside, options).model if options.beside else None
         baseline = stack.enter_context(OnnxEngine(model, "the model", options.threads)) if model else None
         timing, _ = measure(library, feeds, options.seconds, baseline)

@@ -14,7 +14,7 @@ from studio.core.formats import Source
 from studio.core.formats.loading import LoadedModel
 from studio.core.jobs import report
 from studio.core.model import copy_model, open_model
-from studio.core.project.document import finished
+from studio.core.project.document import with_declared_types
 from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildSettings, BuildTools, batches, plan
 
 _WORST_FIRST = ("different", "not checked", "edited", "close", "same")
@@ -37,7 +37,7 @@ def build_libraries(options: BuildOptions, on_built: Callable[[BuildResult], obj
     """Builds each of `options.files` in turn. `on_built` is called with each as soon as it is finished."""
     results = []
     for batch in batches(plan(options)):
-        for built in build_batch(batch, BuildTools.taken_from(options)):
+        for built in build_batch(batch, BuildTools.from_options(options)):
             results.append(built)
             if on_built:
                 on_built(built)
@@ -80,12 +80,12 @@ def _prepare(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput
     source, notes, shapes, named = request.model, [], settings.input_shapes, {}
     if isinstance(source, Source):
         report(f"Reading {source.title}")
-        loaded = LoadedModel(source, source.format.read(source, source.format.options.taken_from(settings)))
+        loaded = LoadedModel(source, source.format.read(source, source.format.options.from_options(settings)))
         if source.format.is_native and shapes:  # reading has replaced the names of these inputs' sizes
             named = named_sizes(input_specs(open_model(source.path)), shapes)
         notes, shapes = list(loaded.reading.notes), []
         source = _build_input(loaded, is_whole=not settings.output_names)
-    model = copy_model(finished(source.model))
+    model = copy_model(with_declared_types(source.model))
     before = input_specs(model)
     notes += [*fix_shapes(model, shapes, named), *fix_values(model, settings.constants)]
     # The other formats' readers have taken the settings into their record, perhaps with changes such as a swap.

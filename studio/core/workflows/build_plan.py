@@ -94,7 +94,7 @@ def default_name(paths: Sequence[Path]) -> str:
 def plan(options: BuildOptions) -> list[BuildRequest]:
     if not options.files:
         raise StudioError("No model was named.", "Add -f and a model's file, as in -f model.onnx.")
-    flags, requests = BuildSettings.taken_from(options).given(), []
+    flags, requests = BuildSettings.from_options(options).given(), []
     for paths in models_among(options.files):
         if not is_model_json(paths[0]):
             requests.append(BuildRequest.of(source_of(paths, options.type), BuildSettings(**flags)))

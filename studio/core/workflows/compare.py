@@ -85,7 +85,7 @@ def compare_models(options: CompareOptions) -> Comparison:
         for side, other in ((first, second), (second, first))
     ]
     a, b = read_both(first, second, *reading)
-    comparison = compare_runnables(a, b, SampleOptions.taken_from(options), options)
+    comparison = compare_runnables(a, b, SampleOptions.from_options(options), options)
     if options.report:
         write_report(comparison, options.report)
     return comparison
@@ -109,7 +109,7 @@ def _read(side: Side, options: Options, other: Runnable | None) -> Runnable:
     try:
         return runnable(side, options)
     except StudioError:
-        reading = AnyFormatOptions.taken_from(options)
+        reading = AnyFormatOptions.from_options(options)
         if other and other.model and not reading.input_shapes and not _is_onnx(side):
             with suppress(StudioError):  # a file that lacks its input's shape borrows the other's
                 return runnable(side, reading.replace(input_shapes=_input_shapes(other)))

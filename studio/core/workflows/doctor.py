@@ -129,7 +129,7 @@ def _run_check(check: Check) -> Finding:
     found = partial(Finding, check.title, versions=", ".join(map(_version_of, check.packages)))
     quiet = Job(on_log=outer.on_log)  # the stages within a check would move the progress bar back and forth
     try:
-        with outer.stopping(quiet.cancel):
+        with outer.on_cancel(quiet.cancel):
             return found("ok", sentence=quiet.run(check.attempt), seconds=time.monotonic() - started)
     except NotTried as why:
         return found(why.state, sentence=why.reason)

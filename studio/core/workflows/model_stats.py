@@ -53,7 +53,7 @@ def _times(models: list[ir.Model], samples: SampleOptions) -> list[float]:
     with ExitStack() as stack:
         engines = [stack.enter_context(OnnxEngine(model, "the model", side_by_side=True)) for model in models]
         runs = [
-            (engine, feeds[-1] if all(spec.takes(feeds[-1].get(spec.name)) for spec in engine.inputs) else own)
+            (engine, feeds[-1] if all(spec.accepts(feeds[-1].get(spec.name)) for spec in engine.inputs) else own)
             for engine, own in zip(engines, feeds, strict=True)
         ]
         return interleaved_medians(runs, _TIMING_SECONDS)

@@ -11,7 +11,7 @@ from studio.core.data import SampleOptions
 from studio.core.jobs import StudioError, report
 from studio.core.model import copy_model
 from studio.core.passes.rewriter import rewriting
-from studio.core.project.document import Document, Version, finished
+from studio.core.project.document import Document, Version, with_declared_types
 from studio.core.runtime import OnnxEngine
 from studio.core.steps import Step
 from studio.core.steps.optimize import STEPS
@@ -52,7 +52,7 @@ def optimize(document: Document, steps: Sequence[Step], samples: SampleOptions |
         # Checking each step is slow, so it is done only now that one is known to be at fault.
         versions, dropped = _applied(document, base, steps, samples)
         comparison = _compare(base, versions, samples) if versions else None
-    figures = model_stats(finished(base.model), versions[-1].model, samples) if versions else None
+    figures = model_stats(with_declared_types(base.model), versions[-1].model, samples) if versions else None
     return Optimized(versions, comparison, figures, dropped)
 
 
@@ -75,7 +75,7 @@ def _applied(
 
 
 def _compare(base: Version, versions: list[Version], samples: SampleOptions) -> Comparison:
-    before, after = finished(base.model), versions[-1].model
+    before, after = with_declared_types(base.model), versions[-1].model
     effect = combined_effect(version.step.effect for version in versions if version.step)
     return check(
         lambda: OnnxEngine(before, "the model before"),

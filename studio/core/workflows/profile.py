@@ -10,7 +10,7 @@ from studio.core.data import SampleOptions
 from studio.core.formats.loading import load
 from studio.core.jobs import report
 from studio.core.jobs.options import Advanced
-from studio.core.project.document import finished
+from studio.core.project.document import with_declared_types
 from studio.core.runtime import OnnxEngine
 from studio.core.runtime.profile import Profile
 from studio.core.workflows.options import SourceOptions
@@ -36,7 +36,7 @@ def profile(options: ProfileOptions) -> Profile:
 
 def profile_model(model: ir.Model, title: str, options: TimingOptions) -> Profile:
     report(f"Timing {title}")
-    model = finished(model)
-    feeds = model_samples(model, SampleOptions.taken_from(options), title)[0].feeds
+    model = with_declared_types(model)
+    feeds = model_samples(model, SampleOptions.from_options(options), title)[0].feeds
     with OnnxEngine(model, title, options.threads or 0, optimize=not options.unoptimized) as engine:
         return engine.profile(feeds, _SECONDS)

@@ -11,7 +11,7 @@ from studio.core.data import preprocessing_of, set_preprocessing
 from studio.core.formats.loading import load
 from studio.core.model import copy_model
 from studio.core.model.formatting import plural
-from studio.core.project.document import Document, Version, finished
+from studio.core.project.document import Document, Version, with_declared_types
 from studio.core.runtime import OnnxEngine
 from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.options import QuantizeSettings
@@ -33,7 +33,7 @@ class QuantizeResult(Outcome):
 def quantize(options: QuantizeOptions) -> QuantizeResult:
     """With no `out`, quantizes and checks without writing."""
     document = Document(load(options.source, options))
-    result = quantize_version(document, document.version, Quantize.taken_from(options), options.out, options)
+    result = quantize_version(document, document.version, Quantize.from_options(options), options.out, options)
     return replace(result, notes=[*document.loaded.reading.notes, *result.notes])
 
 
@@ -50,7 +50,7 @@ def quantize_version(
     version = document.prepare(step, base)
     change = version.change
     assert isinstance(change, Quantized)
-    before = copy_model(finished(base.model))
+    before = copy_model(with_declared_types(base.model))
     if record := preprocessing_of(version.model):
         set_preprocessing(before, record)
     notes, samples = [change.summary + ".", *change.notes], step.sample_options()

@@ -29,4 +29,4 @@ def scene_for_picture(options: RenderOptions) -> tuple[Scene, ModelAnalysis]:
     model = load(options.source, options).model
     report("Laying out the graph")
     folding = CollapseState(options.groups != "none", others_open={"open": True, "closed": False}.get(options.groups))
-    return lay_out(model, folding=folding).scene, analyze(model)
+    return lay_out(model, collapse_state=folding).scene, analyze(model)

@@ -105,11 +105,11 @@ class InferenceSession:
         self.engine, self.options = engine, options
         self.class_names = read_class_names(options.labels) if options.labels else engine.class_names
         placed = "" if options.gpu is None else place_on_gpu(engine, options.gpu)
-        self.samples: Samples = engine.recorded or samples_for(engine, SampleOptions.taken_from(options))
+        self.samples: Samples = engine.recorded or samples_for(engine, SampleOptions.from_options(options))
         self.form = find_image_input(engine.inputs, options.merged_over(engine.preprocessing))
         self.notes = [*self.samples.notes, *filter(None, (engine.remark, placed))]
         self.notes += options.guess_notes(engine.preprocessing, self.samples[0])
-        if self.samples.made_up and engine.inputs:
+        if self.samples.synthetic and engine.inputs:
             self.notes.append("No test data was given, so made-up values were used.")
 
     def run(self, index: int, layers: Sequence[str] = ()) -> RunResult:
@@ -146,7 +146,7 @@ class InferenceSession:
             return None
         feed = sample.feeds[form.spec.name]
         if sample.picture is None:
-            return form.picture_of(feed)
+            return form.to_image(feed)
         picture = open_image(sample.picture)
         # A stretched picture is shown in its own proportions; boxes are shares of it either way.
         height, width = form.size_of(feed) if form.record.crop else (picture.height, picture.width)
@@ -157,21 +157,21 @@ class InferenceSession:
 def run(options: RunOptions, on_result: Callable[[RunResult], object] = lambda result: None) -> Ran:
     """Each sample's result goes to `on_result` and into the file `out`. Only the first is kept."""
     with runnable(options.source, options).open() as engine, ExitStack() as writing:
-        tryout = InferenceSession(engine, options)
-        count = len(tryout.samples)
+        session = InferenceSession(engine, options)
+        count = len(session.samples)
         archive = options.out and writing.enter_context(
             zipfile.ZipFile(writing.enter_context(atomic_write(options.out)), "w")
         )
         first = None
-        for result in _results(tryout, options.layers):
+        for result in _results(session, options.layers):
             first = first or result
             on_result(result)
             if archive:
                 _store(archive, f"{result.sample.name}/" if count > 1 else "", result.outputs)
         assert first
         if options.draw:
-            _save_picture(tryout.picture(first), options.draw)
-    return Ran(first, count, tryout.notes, [path for path in (options.out, options.draw) if path])
+            _save_picture(session.picture(first), options.draw)
+    return Ran(first, count, session.notes, [path for path in (options.out, options.draw) if path])
 
 
 def _refuse_other_count(labels: Path, names: int, classes: int) -> None:
@@ -182,10 +182,10 @@ def _refuse_other_count(labels: Path, names: int, classes: int) -> None:
         )
 
 
-def _results(tryout: InferenceSession, layers: Sequence[str]) -> Iterator[RunResult]:
-    for index in range(len(tryout.samples)):
-        report(f"Running {tryout.engine.title}", index / len(tryout.samples))
-        yield tryout.run(index, layers)
+def _results(session: InferenceSession, layers: Sequence[str]) -> Iterator[RunResult]:
+    for index in range(len(session.samples)):
+        report(f"Running {session.engine.title}", index / len(session.samples))
+        yield session.run(index, layers)
 
 
 def _store(archive: zipfile.ZipFile, prefix: str, outputs: Arrays) -> None:

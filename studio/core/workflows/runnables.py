@@ -11,7 +11,7 @@ from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs.options import Options
 from studio.core.jobs.wire import resolve
 from studio.core.model.io.file_checks import check_model_file
-from studio.core.project.document import Document, finished
+from studio.core.project.document import Document, with_declared_types
 from studio.core.runtime import Engine, OnnxEngine
 
 _OPENERS = {
@@ -57,7 +57,7 @@ def runnable_of_document(document: Document) -> Runnable:
     model, title, folder = document.model, document.title, document.loaded.source.path.absolute().parent
 
     def open_engine() -> Engine:
-        engine = OnnxEngine(finished(model), title)
+        engine = OnnxEngine(with_declared_types(model), title)
         engine.hints.tokenizer_folders += [str(document.loaded.source.path), str(folder)]
         return engine
 

@@ -4,8 +4,8 @@ from PySide6.QtWidgets import QMessageBox
 
 from studio import __version__
 from studio.core.jobs.logs import log_path
-from studio.gui.app.settings import settings
 from studio.gui.app.window import MainWindow
+from studio.gui.settings import settings
 from studio.gui.widgets import pickers, theme
 
 

@@ -8,9 +8,9 @@ from PySide6.QtWidgets import QApplication, QPlainTextEdit
 
 from studio.core.jobs import RESOURCES, StudioError
 from studio.core.workflows.doctor import Diagnosis, doctor, window_check
+from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.widgets.basic import Banner, label
-from studio.gui.widgets.dialogs import TaskDialog
 
 
 def open_doctor(window: MainWindow) -> None:

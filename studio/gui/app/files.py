@@ -11,8 +11,8 @@ from studio.core.jobs import RESOURCES, StudioError
 from studio.core.jobs.wire import resolve
 from studio.core.project.document import Document, Version
 from studio.gui.app.document_window import DocumentWindow
-from studio.gui.app.settings import remember_file
 from studio.gui.app.tab import Tab
+from studio.gui.settings import remember_file
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner
 
@@ -106,13 +106,13 @@ def save_tab(window: DocumentWindow, tab: Tab, path: Path | None, then: Callable
     document = tab.document
     if not all(allows(tab) for allows in window.save_guards):
         return
-    suggestion = document.path or pickers.free_name(document.loaded.source.path, ".onnx")
+    suggestion = document.path or pickers.unused_path(document.loaded.source.path, ".onnx")
     if path and path == document.path and (detail := _overwrite_warning(document)):
         answer = messages.ask(window, f"Replace {path.name}?", detail, ["Save under another name", "Replace"])
         if answer is None:
             return
         if answer != "Replace":
-            suggestion = pickers.free_name(suggestion, ".onnx")
+            suggestion = pickers.unused_path(suggestion, ".onnx")
             path = None
     target = path or pickers.pick_save(window, "Save the model", "ONNX (*.onnx)", suggestion)
     if target is None:
@@ -168,7 +168,7 @@ def close_current(window: DocumentWindow) -> None:
 
 def export_picture(window: DocumentWindow) -> None:
     if tab := window.tab:
-        suggestion = pickers.free_name(tab.document.path or tab.document.loaded.source.path, ".png")
+        suggestion = pickers.unused_path(tab.document.path or tab.document.loaded.source.path, ".png")
         if path := pickers.pick_save(window, "Export a picture", "Pictures (*.png *.svg *.pdf)", suggestion):
             window.run_job(
                 f"Drawing {path.name}", tab.canvas.exporter(path), lambda _: window.notify(f"Saved {path.name}")

@@ -8,8 +8,8 @@ from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMainWindow, QMenu, QToolBar
 
 from studio.gui.app.actions import ACTIONS, MENUS, Action
-from studio.gui.app.settings import recent_files, settings
 from studio.gui.app.tab import Tab
+from studio.gui.settings import recent_files, settings
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import plain_caption
 

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QVBoxLayout
 from studio.core.layout.operator_families import Family, family_of
 from studio.core.model.formatting import plural
 from studio.core.model.search import SearchHit, SearchIndex
-from studio.gui.background.latest import Latest
+from studio.gui.background.latest import LatestJob
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.controls import Overlay
 from studio.gui.canvas.follower import CanvasFollower, Connections
@@ -28,7 +28,7 @@ class SearchBox(CanvasFollower):
         self.matches: list[SearchHit] = []
         self._indexes: dict[ir.Model, SearchIndex] = {}
         self._searched: ir.Model | None = None
-        self._latest = Latest(self)
+        self._latest = LatestJob(self)
         self.field = QLineEdit(placeholderText="Search the graph", clearButtonEnabled=True)
         self.field.setAccessibleName("Search by name, operator, tensor or attribute")
         self.field.addAction(theme.icon("mdi6.magnify", "muted"), QLineEdit.ActionPosition.LeadingPosition)

@@ -9,7 +9,7 @@ from studio.core.model.analysis.describe import weights_of
 from studio.core.model.formatting import count_text, plural
 from studio.core.project.document import Document
 from studio.gui.background.jobs import RunningJob
-from studio.gui.background.latest import Latest
+from studio.gui.background.latest import LatestJob
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import (
     VERDICT_KINDS,
@@ -56,7 +56,7 @@ class StatusBar(QStatusBar):
         self._job_timer = QTimer(self, singleShot=True, interval=_PROGRESS_DELAY_MS)
         self._job_timer.timeout.connect(self._show_job)
         self._counted: object = None
-        self._counting = Latest(self)
+        self._counting = LatestJob(self)
         self._show_job()
 
     def notify(self, text: str) -> None:

@@ -79,7 +79,7 @@ class Tab(QWidget):
 
     def _preload_neighbours(self) -> None:
         if self.canvas.analysis.current and len(self.document.versions) > 1:
-            in_background(self, self.document.prepare_neighbours, lambda _: None)
+            in_background(self, self.document.preload_neighbours, lambda _: None)
 
     def _emit_state_changed(self) -> None:
         self.state_changed.emit()

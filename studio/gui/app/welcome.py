@@ -8,7 +8,7 @@ from PySide6.QtGui import QAction, QIcon, QShowEvent
 from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
 from studio.core.jobs import RESOURCES
-from studio.gui.app.settings import recent_files
+from studio.gui.settings import recent_files
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import IconView, button, clear_layout, label, plain_caption, plain_tip, restyle
 

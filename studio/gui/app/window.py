@@ -14,10 +14,10 @@ from studio.gui.app.actions import Action
 from studio.gui.app.document_window import DocumentWindow
 from studio.gui.app.menus import Menus
 from studio.gui.app.search import SearchBox
-from studio.gui.app.settings import settings
 from studio.gui.app.tab import Tab
 from studio.gui.app.welcome import WelcomePage
 from studio.gui.background.jobs import stop_all_jobs
+from studio.gui.settings import settings
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import scrolling
 

@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
 
 from studio.gui.app.panel_area import PanelArea
 from studio.gui.app.panels import PANELS, Panel
-from studio.gui.app.settings import settings
+from studio.gui.settings import settings
 
 _BOTTOM_SHARE = 0.52
 

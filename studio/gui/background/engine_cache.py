@@ -11,7 +11,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Held(Generic[T]):
+class EngineCache(Generic[T]):
     """Opened on first use, by one background thread at a time, and again after its worker was stopped."""
 
     def __init__(self, open_with: Callable[[ExitStack], T]) -> None:
@@ -43,6 +43,6 @@ class Held(Generic[T]):
             self._stack.close()
 
 
-def release_all(caches: list[Held[T]], destroyed: object = None) -> None:
+def release_all(caches: list[EngineCache[T]], destroyed: object = None) -> None:
     while caches:
         caches.pop().release()

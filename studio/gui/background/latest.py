@@ -10,7 +10,7 @@ from studio.gui.background.jobs import RunningJob, in_background
 Request = tuple[Callable[[], Any], Callable[[Any], object]]
 
 
-class Latest(QObject):
+class LatestJob(QObject):
     """Runs one function at a time. A newer request replaces any that waits, and discards the running one's result."""
 
     failed = Signal(object)  # a StudioError

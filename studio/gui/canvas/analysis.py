@@ -11,7 +11,7 @@ from studio.core.jobs import Job, StudioError
 from studio.core.model.analysis.describe import ModelSummary, describe
 from studio.core.model.analysis.validate import ModelAnalysis, Problem, analyze
 from studio.core.model.formatting import ValueType
-from studio.gui.background.latest import Latest
+from studio.gui.background.latest import LatestJob
 
 DEBOUNCE_MS = 120  # lets the canvas paint first, and a burst of edits count as one
 SMALL_MODEL_NODES = 1000
@@ -27,7 +27,7 @@ class Analysis(QObject):
         self.result = ModelAnalysis()  # until `current`, that of the model before the last change
         self._model: ir.Model | None = None
         self._summarize: Callable[[], ModelSummary] | None = None
-        self._latest = Latest(self, interrupts=False)
+        self._latest = LatestJob(self, interrupts=False)
         self._latest.failed.connect(self._fail)
         self._timer = QTimer(self, singleShot=True, interval=DEBOUNCE_MS)
         self._timer.timeout.connect(self._analyze)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from studio.core.layout.flow import Terminal, is_folded
+from studio.core.layout.flow import Terminal, is_inline_constant
 from studio.core.layout.scene import Scene
 from studio.gui.canvas.selection import Selection
 from studio.gui.canvas.style import MARKS
@@ -43,7 +43,7 @@ def emphasize_selection(emphasis: Emphasis, scene: Scene, selection: Selection, 
         emphasis.selected = {box for box in boxes if isinstance(scene.boxes[box].subject, Terminal)}
         uses = [selection.use] if selection.use else value.uses()
         readers = [(flow.index_of[node], slot) for node, slot in uses if node in flow.index_of]
-        if is_folded(value):
+        if is_inline_constant(value):
             emphasis.selected_rows = {(int(scene.box_of_item[item]), slot) for item, slot in readers}
         feeds, follows = np.zeros(len(sources), bool), np.zeros(len(sources), bool)
         links = flow.links_of.get(value, [])
@@ -70,10 +70,10 @@ def _pieces_of(scene: Scene, links: np.ndarray) -> np.ndarray:
     """Mask the edge pieces on the way from each link's source to its target, shared trunks included."""
     flow = scene.flow
     lowest = np.full(len(links), -np.inf)  # per value: where its last wanted branch ends
-    np.maximum.at(lowest, flow.value_numbers[links], scene.rects[scene.box_of_item[flow.ends[links, 1]], 1])
+    np.maximum.at(lowest, flow.value_ids[links], scene.rects[scene.box_of_item[flow.ends[links, 1]], 1])
     reached = np.zeros(len(flow.items), bool)
     reached[flow.ends[links, 1]] = True
-    on_the_way = scene.pieces[:, 1] < lowest[flow.value_numbers[scene.piece_link]]
+    on_the_way = scene.pieces[:, 1] < lowest[flow.value_ids[scene.piece_link]]
     return on_the_way & np.append(_holds_any(scene, reached), True)[scene.piece_target]
 
 

@@ -17,7 +17,7 @@ class Overview:
     def __init__(self, scene: Scene, style: Style, emphasis: Emphasis) -> None:
         self.scene, self.style = scene, style
         self.palette = [style.faint_edge, *(style.hue[kind] for kind in Family)]
-        self.color = scene.kind_numbers + 1
+        self.color = scene.family_indices + 1
         if emphasis.tints is not None:
             self.color[:] = 0
             steps = np.rint(np.array(list(emphasis.tints.values())) * _HEAT_STEPS).astype(int)

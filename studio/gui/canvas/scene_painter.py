@@ -10,7 +10,7 @@ from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 
 from studio.core.layout.arrange import ARRIVES, LABELLED
-from studio.core.layout.flow import is_folded
+from studio.core.layout.flow import is_inline_constant
 from studio.core.layout.scene import Area, Scene
 from studio.core.model.formatting import ValueType, short_shape_text
 from studio.gui.canvas.camera import Camera
@@ -211,7 +211,7 @@ class ScenePainter:
         selected = self.emphasis.selected if len(self.emphasis.selected) == 1 else set()
         for box in {hover.box, *selected} - {-1}:
             for at, port in ports_of(self.scene, box):
-                if box != hover.box and (port.value is None or is_folded(port.value)):
+                if box != hover.box and (port.value is None or is_inline_constant(port.value)):
                     continue
                 self.painter.setPen(QPen(style.accent, 1.3))
                 self.painter.setBrush(style.accent if port == hover else style.surface)

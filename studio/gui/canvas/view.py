@@ -9,12 +9,12 @@ import onnx_ir as ir
 from PySide6.QtCore import QObject, QSize, Signal
 
 from studio.core.layout.collapsing import CollapseState, Layout, lay_out
-from studio.core.layout.flow import is_folded
+from studio.core.layout.flow import is_inline_constant
 from studio.core.layout.groups import Group
 from studio.core.layout.scene import Area, Scene
 from studio.core.model.io.reading import gc_paused
 from studio.core.model.subgraphs import GraphScope, ScopeKey, all_scopes, main_scope
-from studio.gui.background.latest import Latest
+from studio.gui.background.latest import LatestJob
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.selection import Selection
 
@@ -61,7 +61,7 @@ class View(QObject):
         self.camera = Camera(size)
         self.selection = Selection()
         self.grouping = True
-        self.layouts = Latest(self)
+        self.layouts = LatestJob(self)
         self._collapse_states: dict[ScopeKey, CollapseState] = {}
         self._cameras: dict[ScopeKey, Camera] = {}
         self._laid_out_key: ScopeKey | None = None
@@ -130,7 +130,7 @@ class View(QObject):
             return selection.nodes[0].graph
         value, shown = selection.value, self.trail[-1].graph
         readers = [node.graph for node in value.consumers()]
-        return shown if shown in readers else readers[0] if readers and is_folded(value) else value.graph
+        return shown if shown in readers else readers[0] if readers and is_inline_constant(value) else value.graph
 
     def _hides_any(self, subjects: list[ir.Node | ir.Value]) -> bool:
         scene = self.scene
@@ -175,7 +175,7 @@ class View(QObject):
 
     def _accept(self, layout: Layout) -> None:
         key, previous = self.trail[-1].key, self.layout
-        self.layout, self._collapse_states[key], self._to_open = layout, layout.folding, []
+        self.layout, self._collapse_states[key], self._to_open = layout, layout.collapse_state, []
         if previous and key == self._laid_out_key:
             self._keep_camera_position(previous.scene, layout.scene)
         else:

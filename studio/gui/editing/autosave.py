@@ -9,11 +9,11 @@ from PySide6.QtWidgets import QProgressDialog
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import plural
 from studio.core.project.document import Document
-from studio.core.project.recovery import Journal, State, UnsavedWork, find_unsaved
+from studio.core.project.recovery import Journal, RecoveryState, UnsavedWork, find_unsaved
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
-from studio.gui.background.latest import Latest
+from studio.gui.background.latest import LatestJob
 from studio.gui.canvas.analysis import Analysis
 from studio.gui.widgets import messages
 
@@ -29,7 +29,7 @@ class Autosaver(QObject):
         self._window, self._tab = window, tab
         self.journal: Journal | None = None
         self._has_reported_failure = False
-        self._writes = Latest(self, interrupts=False)
+        self._writes = LatestJob(self, interrupts=False)
         self._writes.failed.connect(self._report_failure)
         self._timer = QTimer(self, singleShot=True, interval=_DELAY_MS)
         self._timer.timeout.connect(self._write)
@@ -58,7 +58,7 @@ class Autosaver(QObject):
 
     def _write(self) -> None:
         self.journal = self.journal or Journal()
-        self._writes.run(partial(self.journal.write, State.of(self._tab.document)), lambda _: None)
+        self._writes.run(partial(self.journal.write, RecoveryState.of(self._tab.document)), lambda _: None)
 
     def _discard(self) -> None:
         journal, self.journal = self.journal, None
@@ -93,7 +93,7 @@ def _ask_to_restore(window: MainWindow, found: list[UnsavedWork]) -> None:
 def _restore(unsaved: UnsavedWork) -> tuple[Document, Journal]:
     """Delete the old recovery folder only after writing a new one."""
     document, journal = unsaved.restore(), Journal()
-    journal.write(State.of(document))
+    journal.write(RecoveryState.of(document))
     unsaved.discard()
     return document, journal
 

@@ -62,6 +62,6 @@ def _question(branch: Branch) -> str:
         parts.append(f"The model loses {listed(ends)}.")
     if branch.new_outputs:
         parts.append(f"It will end at {listed(value.name for value in branch.new_outputs)}.")
-    if branch.left_open:
-        parts.append(f"{plural(len(branch.left_open), 'other node')} will lose an input.")
+    if branch.disconnected:
+        parts.append(f"{plural(len(branch.disconnected), 'other node')} will lose an input.")
     return " ".join(parts)

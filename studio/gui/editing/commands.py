@@ -135,7 +135,7 @@ def rename(context: EditContext) -> None:
 
 
 def add_input(context: EditContext) -> None:
-    owner = context.query.place_of(context.graph).owner
+    owner = context.query.scope_of(context.graph).owner
     if owner is None:
         FormDialog(context, edit.AddInput, {"graph": context.graph_ref(), "start": None}).open()
     else:
@@ -143,7 +143,7 @@ def add_input(context: EditContext) -> None:
 
 
 def add_output(context: EditContext, value: ir.Value) -> None:
-    owner = context.query.place_of(value.graph).owner
+    owner = context.query.scope_of(value.graph).owner
     if owner is not None and owner.op_type == "If":
         other = next(body for _, body in bodies(owner) if body is not value.graph)
         OuterValueDialog(context, edit.AddOutput, {"value": context.value_ref(value)}, "otherwise", other).open()

@@ -49,7 +49,7 @@ class EditContext:
 
     def visible_values(self, graph: ir.Graph | None = None) -> dict[str, ir.Value]:
         """The values in scope in that graph, by name. Computed values come before weights."""
-        scope = self.query.place_of(self.graph if graph is None else graph)
+        scope = self.query.scope_of(self.graph if graph is None else graph)
         graphs = [scope.graph]
         while scope.owner is not None and scope.parent is not None:
             scope = scope.parent

@@ -161,7 +161,7 @@ def fill_context_menu(context: EditContext, menu: QMenu, hit: Hit) -> None:
         actions = [*for_nodes(context, nodes), *([window.action("rename")] if len(nodes) == 1 else [])]
     else:
         actions = [_action("Add an operator…", lambda: OperatorDialog(context).open()), window.action("add-weight")]
-        owner = context.query.place_of(context.graph).owner
+        owner = context.query.scope_of(context.graph).owner
         if context.graph is context.model.graph or (owner is not None and owner.op_type == "Loop"):
             actions.append(_action("Add an input…", partial(commands.add_input, context)))
     _fill(menu, [*actions, window.action("paste")])

@@ -14,6 +14,7 @@ from studio.core.model.subgraphs import node_label
 from studio.core.project.document import Version
 from studio.core.steps import Step, edit
 from studio.core.steps.edit.fragments import boundary_values
+from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.canvas.selection import Use
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.fields import TYPE_NAMES, is_text_editable, to_text
@@ -22,7 +23,6 @@ from studio.gui.editing.rows import FormRows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import Editor
 from studio.gui.widgets.basic import label, table
-from studio.gui.widgets.dialogs import TaskDialog
 
 _SHOWN_NUMBERS = 32
 

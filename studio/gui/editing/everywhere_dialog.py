@@ -13,12 +13,12 @@ from studio.core.model.subgraphs import first_output_name, node_label
 from studio.core.project.document import Version
 from studio.core.steps import edit
 from studio.core.steps.edit.everywhere import Blocks, latest_block_edits
-from studio.gui.background.latest import Latest
+from studio.gui.app.task_dialog import TaskDialog
+from studio.gui.background.latest import LatestJob
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.rows import FormRows
 from studio.gui.forms.editors import ChoiceEditor
 from studio.gui.widgets.basic import label
-from studio.gui.widgets.dialogs import TaskDialog
 
 _LAYER = "everywhere"
 _MAX_EDITS = 40
@@ -69,7 +69,7 @@ class EverywhereDialog(TaskDialog):
         self.advice.hide()
         self.resize(520, self.height())
         self.move(context.window.geometry().right() - self.width() - 8, context.window.geometry().top() + 90)
-        self._search = Latest(self)
+        self._search = LatestJob(self)
         self._search.failed.connect(self._show_none)
         self.run_button.setEnabled(False)
         self._search.run(lambda: latest_block_edits([(v.base.model, v.step) for v in versions if v.base]), self._begin)

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QSizePolicy, QSpinBox
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import dtype_name
 from studio.core.model.operators import attribute_default, attribute_kind
-from studio.core.steps.edit.attributes import EDITABLE_KINDS, SWITCHES, TYPE_ATTRIBUTES, usual_words
+from studio.core.steps.edit.attributes import BOOL_ATTRIBUTES, EDITABLE_KINDS, TYPE_ATTRIBUTES, string_choices
 from studio.core.steps.edit.value_types import DATA_TYPES
 from studio.gui.forms.editors import ChoiceEditor, Editor, SwitchEditor, TextEditor
 
@@ -69,14 +69,14 @@ def attribute_editor(
     shown = default if attribute is None else attribute.value
     unset = {} if shown is not None else {None: "not set"}
     editor: Editor
-    if kind == Kind.INT and name in SWITCHES and shown in (0, 1, None):
+    if kind == Kind.INT and name in BOOL_ATTRIBUTES and shown in (0, 1, None):
         editor = SwitchEditor("")
     elif kind == Kind.INT and name in TYPE_ATTRIBUTES and (shown is None or shown in DATA_TYPES.values()):
         editor = ChoiceEditor({**unset, **{each: each for each in TYPE_NAMES}})
         shown = shown and dtype_name(ir.DataType(shown))
     elif kind == Kind.INT and abs(shown or 0) < _LIMIT:
         editor = IntegerEditor()
-    elif kind == Kind.STRING and (words := usual_words(op_type, name)):
+    elif kind == Kind.STRING and (words := string_choices(op_type, name)):
         editor = ChoiceEditor({**unset, **{word: word for word in (*words, *([shown] if shown else []))}})
     else:
         hint = {Kind.INTS: "numbers, as in 1, 1", Kind.FLOATS: "numbers, as in 0.5, 2"}.get(kind, "not set")

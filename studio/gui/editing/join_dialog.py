@@ -11,7 +11,7 @@ from studio.core.model.formatting import declared_type
 from studio.core.steps import Step, edit
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.join import likely_links
-from studio.gui.background.latest import Latest
+from studio.gui.background.latest import LatestJob
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.rows import FormRows
@@ -33,7 +33,7 @@ class JoinDialog(EditDialog):
         rows.add("It runs", self.position)
         self.body.addLayout(rows)
         self.body.addLayout(self._holder)
-        self._reading = Latest(self)
+        self._reading = LatestJob(self)
         self._reading.failed.connect(self.show_problem)
         self.file.changed.connect(self._read)
         self.position.changed.connect(self._show_links)

@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QComboBox, QCompleter, QLineEdit
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import dtype_name
 from studio.core.steps.edit import Constant
-from studio.core.steps.edit.literals import parse_values, whole_number, words
-from studio.core.steps.edit.operands import LIST_INPUTS, Operand, usual_type
+from studio.core.steps.edit.literals import parse_int, parse_values, tokens
+from studio.core.steps.edit.operands import LIST_INPUTS, Operand, default_dtype
 from studio.core.steps.edit.value_types import DATA_TYPES
 from studio.gui.editing.context import EditContext
 from studio.gui.forms.editors import Combo, Editor, choice_list
@@ -80,7 +80,7 @@ class OperandEditor(Editor):
         if self._means_numbers(text):
             if text in self._names.values and not _are_numbers(text):
                 return self._names.values[text]
-            sizes = tuple(map(whole_number, words(self.shape.text())))
+            sizes = tuple(map(parse_int, tokens(self.shape.text())))
             return Constant(values=parse_values(text), **({"shape": sizes} if sizes else {}))
         if text not in self._names.values:
             raise StudioError(f"{self._title}: there is no value called “{text}” here.", "Choose one from the list.")
@@ -119,7 +119,7 @@ def as_operands(
     known = [DATA_TYPES.get(type_of(each).dtype) if isinstance(each, ir.Value) else None for each in given]
     operands: list[Operand] = []
     for index, each in enumerate(given):
-        if isinstance(each, Constant) and (dtype := usual_type(schema, index, known)):
+        if isinstance(each, Constant) and (dtype := default_dtype(schema, index, known)):
             each = Constant(**each.model_dump(exclude_unset=True), dtype=dtype_name(dtype))
         operands.append(context.value_ref(each) if isinstance(each, ir.Value) else each)
     while operands and operands[-1] is None:

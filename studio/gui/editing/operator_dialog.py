@@ -14,8 +14,8 @@ from studio.core.model.formatting import constant_tensor
 from studio.core.model.operators import operator_summary
 from studio.core.model.subgraphs import node_label
 from studio.core.steps import edit
-from studio.core.steps.edit.preview import try_operator
-from studio.gui.background.latest import Latest
+from studio.core.steps.edit.preview import preview_operator
+from studio.gui.background.latest import LatestJob
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.insertion_point import InsertionPoint
@@ -68,7 +68,7 @@ class OperatorDialog(EditDialog):
         self.name, self.readers = TextEditor(placeholder="automatic"), self._readers_choice()
         self.reciprocal = QCheckBox("Take the reciprocal of the constant, so that the results stay the same")
         self.preview = label("", "muted")
-        self._previews = Latest(self, interrupts=False)
+        self._previews = LatestJob(self, interrupts=False)
         self._previews.failed.connect(lambda error: self.preview.setText(error.message))
         self._preview_timer = QTimer(self, singleShot=True, interval=_PREVIEW_MS)
         self._preview_timer.timeout.connect(self._update_preview)
@@ -177,7 +177,7 @@ class OperatorDialog(EditDialog):
             self.preview.setText(error.message)
             return
         values, findings = [each for each in given if isinstance(each, ir.Value)], self.context.canvas.analysis.result
-        work = partial(try_operator, self.context.model, step, values, findings, self._replacing)
+        work = partial(preview_operator, self.context.model, step, values, findings, self._replacing)
         self._previews.run(work, self.preview.setText)
 
     def step(self) -> edit.Edit:

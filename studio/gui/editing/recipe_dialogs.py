@@ -16,14 +16,14 @@ from studio.core.model.io.file_checks import read_head
 from studio.core.project.recipe import Recipe
 from studio.core.steps.edit.workspace import listed
 from studio.core.workflows.apply import Applied, ApplyOptions, Replayed, apply, apply_to_folder, is_folder_of_models
-from studio.gui.app.settings import settings
+from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.editing.rows import FormRows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor, TextEditor
+from studio.gui.settings import settings
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, label, note_label, plain_caption, plain_tip, table
-from studio.gui.widgets.dialogs import TaskDialog
 
 _RECIPES = "Recipes (*.json)"
 _MAX_NOTES = 12
@@ -70,7 +70,7 @@ class SaveRecipeDialog(TaskDialog):
         self._recipe = document.recipe()
         intro = f"A recipe repeats this work on another model. This one holds {_contents(self._recipe)}."
         super().__init__(window, "Save as a recipe", intro, "Save")
-        self._suggestion = pickers.free_name(document.path or document.loaded.source.path, ".recipe.json")
+        self._suggestion = pickers.unused_path(document.path or document.loaded.source.path, ".recipe.json")
         self.path, self.description, rows = (
             PathEditor(FilePicker("save", _RECIPES), "Save the recipe"),
             TextEditor(),
@@ -79,14 +79,14 @@ class SaveRecipeDialog(TaskDialog):
         self.path.set_value(self._suggestion)
         rows.add("Save as", self.path, "Arrays and models that the steps need are saved in a folder beside it.")
         rows.add("Description", self.description, "Optional. It is shown when the recipe is replayed.")
-        self.deliveries = []
+        self.export_jobs = []
         for number, export in enumerate(self._recipe.deliver):
             values = listed((f"{name} {value}" for name, value in export.values.items()), 4)
             text = f"{export.title}: {values}".rstrip(": ")
-            self.deliveries.append(QCheckBox(plain_caption(self.fontMetrics().elidedText(text, _MIDDLE, 440))))
-            self.deliveries[-1].setToolTip(plain_tip(text))
-            self.deliveries[-1].setChecked(True)
-            rows.add("" if number else "Afterwards", self.deliveries[-1])
+            self.export_jobs.append(QCheckBox(plain_caption(self.fontMetrics().elidedText(text, _MIDDLE, 440))))
+            self.export_jobs[-1].setToolTip(plain_tip(text))
+            self.export_jobs[-1].setChecked(True)
+            rows.add("" if number else "Afterwards", self.export_jobs[-1])
         self.body.addLayout(rows)
 
     def work(self) -> Callable[[], list[Path]] | None:
@@ -96,7 +96,7 @@ class SaveRecipeDialog(TaskDialog):
         path = path if path.suffix.lower() == ".json" else path.with_name(f"{path.name}.json")
         if path.exists() and not messages.ask(self, f"Replace {path.name}?", "It exists already.", ["Replace"]):
             return None
-        kept = [made for made, box in zip(self._recipe.deliver, self.deliveries, strict=True) if box.isChecked()]
+        kept = [made for made, box in zip(self._recipe.deliver, self.export_jobs, strict=True) if box.isChecked()]
         recipe = dataclasses.replace(self._recipe, deliver=kept, description=self.description.value() or "")
         return lambda: recipe.save(path)
 
@@ -140,7 +140,7 @@ class ReplayDialog(TaskDialog):
         source = Path(self.source.value() or "")
         if self.source.value() and source.exists() and self.out.value() in (None, self._suggestion):
             self._suggestion = str(
-                pickers.free_name(source, "-replayed" + ("" if is_folder_of_models([source]) else ".onnx"))
+                pickers.unused_path(source, "-replayed" + ("" if is_folder_of_models([source]) else ".onnx"))
             )
             self.out.set_value(self._suggestion)
 

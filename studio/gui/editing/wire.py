@@ -13,7 +13,7 @@ from studio.core.jobs import StudioError
 from studio.core.layout.flow import Terminal
 from studio.core.model.operators import input_name
 from studio.core.steps import edit
-from studio.core.steps.edit.wiring import is_constant, nodes_to_run_first
+from studio.core.steps.edit.wiring import checked_ancestors, is_constant
 from studio.gui.app.window import MainWindow
 from studio.gui.canvas import CanvasBase, Gesture, Hit
 from studio.gui.canvas.selection import Use
@@ -94,7 +94,7 @@ class WireGesture(Gesture):
             return _Link()
         try:
             if isinstance(sinks[0], Use):
-                nodes_to_run_first(self._context.query, value, sinks[0].node)
+                checked_ancestors(self._context.query, value, sinks[0].node)
         except StudioError as error:
             return _Link(value, sinks, "That would make a cycle." if "cycle" in error.message else error.message)
         return _Link(value, sinks)

@@ -24,7 +24,7 @@ from studio.gui.forms.editors import (
     TextEditor,
     ValueEditor,
 )
-from studio.gui.widgets.basic import Folded, label
+from studio.gui.widgets.basic import Collapsible, label
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -68,7 +68,7 @@ class OptionsForm(QWidget, Generic[OptionsT]):
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.addWidget(basic)
-        self.more = Folded(fold_title, advanced)
+        self.more = Collapsible(fold_title, advanced)
         column.addWidget(self.more)
         if advanced.is_empty():
             self.more.hide()
@@ -143,7 +143,7 @@ class _Grid(QWidget):
 
 
 def _make_editor(field: FieldInfo, title: str, suggestions: Sequence[str]) -> Editor:
-    kinds = declared.alternatives(field.annotation)
+    kinds = declared.union_members(field.annotation)
     if choices := declared.choices(field):
         named = find_marker(field, ChoiceLabels) or ChoiceLabels({})
         labels = {choice: named.labels.get(choice, str(choice)) for choice in choices}
@@ -154,7 +154,7 @@ def _make_editor(field: FieldInfo, title: str, suggestions: Sequence[str]) -> Ed
         is_open = field.default is None
         return ChoiceEditor({None: "Automatic", True: "Yes", False: "No"}) if is_open else SwitchEditor(title)
     if declared.is_list(field):
-        items = declared.alternatives(typing.get_args(kinds[0])[0])
+        items = declared.union_members(typing.get_args(kinds[0])[0])
         return ListEditor(lambda: _single_editor(field, items, title, suggestions))
     return _single_editor(field, kinds, title, suggestions)
 

@@ -17,7 +17,7 @@ from studio.gui.inspector.editors import Editors
 from studio.gui.inspector.page import Page
 from studio.gui.inspector.parts import Link, paragraph
 from studio.gui.inspector.tensor_view import TensorView
-from studio.gui.widgets.basic import Folded, clear_layout
+from studio.gui.widgets.basic import Collapsible, clear_layout
 
 
 class NodePage(Page):
@@ -84,7 +84,7 @@ class NodePage(Page):
             return
         browser = QTextBrowser(openLinks=False)
         browser.setFixedHeight(340)
-        self.documentation = Folded("Documentation", browser)
+        self.documentation = Collapsible("Documentation", browser)
 
         def fill() -> None:
             if self.schema is None:

@@ -14,7 +14,7 @@ from studio.core.model.analysis.describe import ModelSummary, OperatorUse
 from studio.core.model.analysis.macs import count_macs
 from studio.core.model.formatting import constant_tensor, count_text, plural
 from studio.core.model.operators import input_name
-from studio.gui.background.latest import Latest
+from studio.gui.background.latest import LatestJob
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors
 from studio.gui.inspector.page import MAX_LISTED, Page
@@ -61,7 +61,7 @@ class NodesPage(Page):
             self.column.addWidget(button("Open or close", partial(canvas.toggle, group)), 0, Qt.AlignmentFlag.AlignLeft)
         self._properties = self.add_properties()
         self._macs_label, self._nodes = paragraph(""), nodes
-        self._summarizing, self._counting = Latest(self), Latest(self)
+        self._summarizing, self._counting = LatestJob(self), LatestJob(self)
         self._summarizing.run(partial(_node_summary, nodes), self._show)
 
     def _show(self, summary: tuple[int, list[ir.Value], list[ir.Value], list[OperatorUse]]) -> None:
@@ -104,7 +104,7 @@ class ModelPage(Page):
         self.column.addLayout(self._stats)
         self.column.addLayout(self._operators)
         self.add_metadata(readable_metadata(model))
-        self._describing = Latest(self, interrupts=False)
+        self._describing = LatestJob(self, interrupts=False)
         self._describing.failed.connect(lambda error: self._stats.addWidget(paragraph(str(error))))
         self.after_each_analysis(self._describe)
 

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QWidget
 from studio.core.model.analysis.statistics import Statistics
 from studio.core.model.formatting import element_text
 from studio.gui.canvas.style import canvas_font
-from studio.gui.widgets.image_views import NEGATIVE, NOT_FINITE, POSITIVE, heatmap_image, reach_of
+from studio.gui.widgets.image_views import NEGATIVE, NOT_FINITE, POSITIVE, color_limit, heatmap_image
 from studio.gui.widgets.theme import colors
 
 CAPTION_HEIGHT = 16
@@ -59,7 +59,7 @@ class HeatMap(_Plot):
         self.setToolTip("The first axis runs down and the others across. Values that are not finite are magenta.")
 
     def show_samples(self, samples: np.ndarray) -> None:
-        self.samples, self._limit = samples, reach_of(samples)
+        self.samples, self._limit = samples, color_limit(samples)
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:

@@ -14,7 +14,7 @@ from studio.core.model.analysis.statistics import Statistics, has_statistics, st
 from studio.core.model.analysis.tensor_grid import TensorGrid
 from studio.core.model.formatting import element_text, plural, size_text, tensor_type
 from studio.gui.app.window import MainWindow
-from studio.gui.background.latest import Latest
+from studio.gui.background.latest import LatestJob
 from studio.gui.inspector.editors import CellWriter
 from studio.gui.inspector.parts import PropertyGrid, paragraph
 from studio.gui.inspector.plots import HeatMap, Histogram
@@ -38,7 +38,7 @@ class TensorView(QWidget):
         self.statistics: Statistics | None = None
         self._array: np.ndarray | None = None
         self._wanted_cell = (0, 0, -1, -1)
-        self._reading, self._counting, self._sampling = Latest(self), Latest(self), Latest(self)
+        self._reading, self._counting, self._sampling = LatestJob(self), LatestJob(self), LatestJob(self)
         self.banner, self.histogram, self.heat_map, self.table = Banner(), Histogram(), HeatMap(), QTableView()
         self.stat_labels = {stat: paragraph("…") for stat in _STAT_NAMES}
         self.slicing = QLineEdit()

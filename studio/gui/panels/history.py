@@ -63,7 +63,7 @@ class HistoryPanel(QWidget):
             self.list.setCurrentRow(self._tab.destination)
         self.list.blockSignals(False)
         self._shown = list(rows)
-        titles = [delivery.title.lower() for delivery in document.deliveries] if document else []
+        titles = [delivery.title.lower() for delivery in document.export_jobs] if document else []
         self.delivered.setText(f"Also in the recipe: {', '.join(titles)}.")
         self.delivered.setVisible(bool(titles))
 

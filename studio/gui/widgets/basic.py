@@ -241,7 +241,7 @@ class Banner(QFrame):
         self.show_message(verdict.sentence, VERDICT_KINDS[verdict.kind])
 
 
-class Folded(QWidget):
+class Collapsible(QWidget):
     """A heading that opens to show `content`."""
 
     def __init__(self, title: str, content: QWidget, is_open: bool = False) -> None:

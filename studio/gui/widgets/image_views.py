@@ -20,7 +20,7 @@ def _image_of(rgba: np.ndarray) -> QImage:
     return QImage(rgba.astype(np.uint8).tobytes(), width, height, 4 * width, QImage.Format.Format_RGBA8888).copy()
 
 
-class PictureView(QWidget):
+class ImageView(QWidget):
     def __init__(self, name: str, placeholder: str = "") -> None:
         super().__init__()
         self.setAccessibleName(name)
@@ -31,7 +31,7 @@ class PictureView(QWidget):
     def sizeHint(self) -> QSize:
         return QSize(200, 150)
 
-    def show_picture(self, image: "Image | None") -> None:
+    def show_image(self, image: "Image | None") -> None:
         self.image = QImage() if image is None else _image_of(np.asarray(image.convert("RGBA")))
         self.update()
 
@@ -53,7 +53,7 @@ class PictureView(QWidget):
                 painter.drawImage(rect, self.image)
 
 
-def reach_of(*planes: np.ndarray) -> float:
+def color_limit(*planes: np.ndarray) -> float:
     """The magnitude that gets the full colour: the 99.5th percentile, so that outliers do not blank the rest."""
     sizes = np.concatenate([np.abs(plane[np.isfinite(plane)][:: plane.size // 50_000 + 1]) for plane in planes])
     return float(np.sort(sizes)[round(0.995 * (sizes.size - 1))] or sizes.max()) if sizes.size else 0.0
@@ -69,7 +69,7 @@ def heatmap_image(plane: np.ndarray, limit: float, nan: str) -> QImage:
     return _image_of(rgba)
 
 
-class MapView(PictureView):
+class MapView(ImageView):
     """A plane as `feature_maps` gives it."""
 
     def __init__(self, name: str, placeholder: str = "") -> None:

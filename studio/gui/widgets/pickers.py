@@ -9,7 +9,7 @@ from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
 
 from studio.core.jobs import RESOURCES, StudioError
-from studio.gui.app.settings import settings
+from studio.gui.settings import settings
 from studio.gui.widgets import messages
 
 
@@ -50,7 +50,7 @@ def output_folder(source: Path) -> Path:
     return Path(QStandardPaths.writableLocation(QStandardPaths.StandardLocation.DocumentsLocation), "Model Studio")
 
 
-def free_name(source: Path, suffix: str) -> Path:
+def unused_path(source: Path, suffix: str) -> Path:
     """A default for a result of `source` that overwrites nothing. `suffix` may be longer, as in "-8bit.onnx"."""
     folder, stem = output_folder(source), Path(source.stem).stem if source.suffix.lower() == ".tar" else source.stem
     names = itertools.chain([f"{stem}{suffix}"], (f"{stem}-{number}{suffix}" for number in itertools.count(2)))

@@ -5,6 +5,6 @@ SOURCE_PAGES: dict[str, str] = {
     "caffe": "studio.gui.wizards.caffe:CaffePage",
     "mxnet": "studio.gui.wizards.mxnet:MxnetPage",
     "pytorch": "studio.gui.wizards.pytorch.page:PyTorchPage",
-    "tensorflow": "studio.gui.wizards.tensorflow:EndsPage",
-    "tflite": "studio.gui.wizards.tensorflow:EndsPage",
+    "tensorflow": "studio.gui.wizards.tensorflow:EndpointsPage",
+    "tflite": "studio.gui.wizards.tensorflow:EndpointsPage",
 }

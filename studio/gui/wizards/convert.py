@@ -9,20 +9,20 @@ from studio.core.data import SampleOptions
 from studio.core.formats import Source
 from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs import StudioError
-from studio.core.jobs.files import refuse_unwritable
+from studio.core.jobs.files import check_writable
 from studio.core.jobs.options import RunsCode, find_marker
 from studio.core.jobs.wire import resolve
 from studio.core.project.document import Document
 from studio.core.workflows.convert import WRITERS, ConvertOptions, ExportOptions, export_model
 from studio.gui.app import files
-from studio.gui.app.settings import remember_file, settings
 from studio.gui.app.tab import Tab
+from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
 from studio.gui.panels.comparison import show_comparison
+from studio.gui.settings import remember_file, settings
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, label, note_label
-from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.wizards import SOURCE_PAGES
 from studio.gui.wizards.source_page import SourcePage
 
@@ -43,7 +43,10 @@ class ConvertWizard(TaskDialog):
         page = resolve(SOURCE_PAGES[source.format.name]) if source.format.name in SOURCE_PAGES else SourcePage
         self.delivery = OptionsForm(
             ExportOptions,
-            {"out": pickers.free_name(source.path, ".onnx"), **{name: settings().value(name) for name in _REMEMBERED}},
+            {
+                "out": pickers.unused_path(source.path, ".onnx"),
+                **{name: settings().value(name) for name in _REMEMBERED},
+            },
             only=["to", "out", "inputs", *_WRITER_FIELDS, "no_check", "keep"],
             fold_title="More about the check",
         )
@@ -90,7 +93,7 @@ class ConvertWizard(TaskDialog):
         remember_file(as_onnx or self.source.path)
         document = Document(loaded, as_onnx, outcome.comparison)
         if outcome.files and not as_onnx:
-            document.record_delivery("convert", ConvertOptions(source=[self.source.path], to=to))
+            document.record_export("convert", ConvertOptions(source=[self.source.path], to=to))
             document.mark_saved(document.version, None)
         if self._tab and self._tab.document.path == document.path:  # after Back; its file has just been replaced
             self.main_window.remove_tab(self._tab)
@@ -110,7 +113,7 @@ class ConvertWizard(TaskDialog):
         show_comparison(self.main_window, comparison)
 
     def _may_write(self, out: Path) -> bool:
-        refuse_unwritable(out)
+        check_writable(out)
         if not out.exists():
             return True
         return bool(messages.ask(self, f"Replace {out.name}?", f"It already exists in {out.parent}.", ["Replace"]))

@@ -13,7 +13,7 @@ from studio.gui.widgets.basic import Banner, button, label
 from studio.gui.widgets.progress import ProgressLine
 
 
-class ExtraOffer(QWidget):
+class ExtraInstaller(QWidget):
     """Says how large an extra is, and installs it with one click. Closing it cancels."""
 
     installed = Signal()
@@ -81,7 +81,7 @@ def open_extras(window: MainWindow) -> None:
     column.setSpacing(12)
     column.addWidget(label("Optional parts", "title"))
     for extra in EXTRAS.values():
-        column.addWidget(ExtraOffer(extra))
+        column.addWidget(ExtraInstaller(extra))
     column.addStretch()
     column.addWidget(button("Close", dialog.reject), alignment=Qt.AlignmentFlag.AlignRight)
     dialog.resize(620, 0)

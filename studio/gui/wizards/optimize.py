@@ -13,13 +13,13 @@ from studio.core.steps.optimize.base import MatchedNames
 from studio.core.workflows.model_stats import STATS_HEADINGS, stats_rows
 from studio.core.workflows.optimize import Optimized, optimize, rewrites_for
 from studio.gui.app.tab import Tab
+from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
 from studio.gui.forms import OptionsForm
-from studio.gui.widgets.basic import Banner, Folded, button, clear_layout, label, stats_grid
-from studio.gui.widgets.dialogs import TaskDialog
+from studio.gui.forms.sample_picker import TestDataBox
+from studio.gui.widgets.basic import Banner, Collapsible, button, clear_layout, label, stats_grid
 from studio.gui.widgets.progress import ProgressLine
-from studio.gui.widgets.sample_picker import TestDataBox
 
 _MARKS = "optimize"
 
@@ -46,7 +46,7 @@ class RewriteRow(QWidget):
             kind, values, exclude=kind.model_fields.keys() - defaults, fold_title="Mean and deviation"
         )
         self.form.setContentsMargins(0, 0 if kind is Simplify else 6, 0, 0)
-        self._options = Folded("Choose its parts", self.form) if kind is Simplify else self.form
+        self._options = Collapsible("Choose its parts", self.form) if kind is Simplify else self.form
         details = label(kind.description(), "muted")
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
@@ -80,7 +80,7 @@ class OptimizeDialog(TaskDialog):
         self.test_data = TestDataBox()
         self.test_data.set_model(self.document.model)
         self.test_data.set_options(self._tab.test_data)
-        self._test_data_fold = Folded("Test data for the check", self.test_data, bool(self._tab.test_data.inputs))
+        self._test_data_fold = Collapsible("Test data for the check", self.test_data, bool(self._tab.test_data.inputs))
         self.body.addWidget(self._test_data_fold)
         self.back_button.clicked.connect(self._find_matches)
         window.tab_removed.connect(self._tab_removed)

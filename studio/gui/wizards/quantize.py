@@ -14,12 +14,12 @@ from studio.core.steps.quantize.step import Quantized, QuantizedLayer
 from studio.core.workflows.model_stats import STATS_HEADINGS, stats_rows
 from studio.core.workflows.quantize import QuantizeResult, quantize_version
 from studio.gui.app import files
+from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
+from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import Banner, note_label, stats_grid, table
-from studio.gui.widgets.dialogs import TaskDialog
-from studio.gui.widgets.sample_picker import TestDataBox
 
 
 def open_wizard(window: MainWindow) -> None:
@@ -53,7 +53,7 @@ class QuantizeWizard(TaskDialog):
 
     def work(self) -> Callable[[], QuantizeResult]:
         samples = self._tab.test_data = self.samples.options()
-        step = self.form.options(samples=samples.inputs, **FeedOptions.taken_from(samples).given())
+        step = self.form.options(samples=samples.inputs, **FeedOptions.from_options(samples).given())
         return lambda: quantize_version(self.document, self._base, step, every_layer=True)
 
     def show_result(self, result: QuantizeResult) -> None:
@@ -101,4 +101,4 @@ class QuantizeWizard(TaskDialog):
     def _save(self) -> None:
         self.accept()
         source = self.document.path or self.document.loaded.source.path
-        files.save_under_new_name(self.main_window, pickers.free_name(source, "-quantized.onnx"))
+        files.save_under_new_name(self.main_window, pickers.unused_path(source, "-quantized.onnx"))

@@ -9,12 +9,12 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 from studio.core.formats import Proposal, Source
 from studio.core.jobs import StudioError
 from studio.core.jobs.extras import EXTRAS, MissingExtra
+from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.background.jobs import in_background
 from studio.gui.forms import OptionsForm
 from studio.gui.widgets import messages
 from studio.gui.widgets.basic import Banner, clear_layout, label
-from studio.gui.widgets.dialogs import TaskDialog
-from studio.gui.wizards.extras import ExtraOffer
+from studio.gui.wizards.extras import ExtraInstaller
 
 
 class SourcePage(QWidget):
@@ -82,7 +82,7 @@ class SourcePage(QWidget):
     def show_failure(self, error: StudioError) -> None:
         clear_layout(self.column)
         if isinstance(error, MissingExtra):
-            offer = ExtraOffer(EXTRAS[error.extra_name])
+            offer = ExtraInstaller(EXTRAS[error.extra_name])
             offer.installed.connect(self.inspect)
             self.column.addWidget(offer)
         else:

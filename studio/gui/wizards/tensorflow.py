@@ -6,7 +6,7 @@ from PySide6.QtCore import QTimer
 
 from studio.core.formats import Proposal, Source
 from studio.core.jobs import StudioError
-from studio.gui.background.latest import Latest
+from studio.gui.background.latest import LatestJob
 from studio.gui.widgets.basic import Banner, button
 from studio.gui.wizards.convert import ConvertWizard
 from studio.gui.wizards.source_page import SourcePage
@@ -16,13 +16,13 @@ _DEBOUNCE_MS = 400
 Endpoints = tuple[list[str], list[str]]  # the names of the inputs, and of the outputs
 
 
-class EndsPage(SourcePage):
+class EndpointsPage(SourcePage):
     """Choosing other inputs or outputs cuts the graph there. The shapes and the findings follow by themselves."""
 
     def __init__(self, wizard: ConvertWizard, source: Source) -> None:
         super().__init__(wizard, source)
         self._inspected: Endpoints = ([], [])
-        self._latest = Latest(self, interrupts=False)
+        self._latest = LatestJob(self, interrupts=False)
         self._latest.failed.connect(self._show_inspect_error)
         self._debounce = QTimer(self, singleShot=True, interval=_DEBOUNCE_MS)
         self._debounce.timeout.connect(self._inspect_again)

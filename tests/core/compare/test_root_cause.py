@@ -67,7 +67,7 @@ def test_figures_are_those_of_plain_onnx_runtime(tmp_path):
         "snr": 20 * np.log10(length / gap),
     }
     for row in (found.outputs[0], found.layers[-1]):
-        assert {name: getattr(row.figures, name) for name in expected} == pytest.approx(expected, rel=1e-3)
+        assert {name: getattr(row.stats, name) for name in expected} == pytest.approx(expected, rel=1e-3)
 
 
 def test_twin_with_other_names_is_same_in_every_layer_and_parameter():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from studio.core.compare.spectral import is_sound, spectrum
+from studio.core.compare.spectral import is_waveform, spectrum
 from studio.core.data import SampleOptions
 from tests.core.compare.planting import checked, compared
 from tests.support import parse_model, random_array, relative_error
@@ -58,7 +58,7 @@ def test_another_size_is_laid_to_the_values_that_decide_it(words):
 def test_scores_and_features_are_no_sound():
     features = random_array(1, 4096) / 64
     features[0, [100, 2000]] = 0.6
-    assert not any(map(is_sound, (features, random_array(1, 32000) + np.linspace(3, -3, 32000, dtype="f4"))))
+    assert not any(map(is_waveform, (features, random_array(1, 32000) + np.linspace(3, -3, 32000, dtype="f4"))))
 
 
 def test_a_spectrum_shows_a_change_of_loudness_at_its_size():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from studio.core.compare import diff_stats
-from studio.core.compare.metrics import Limits
-from studio.core.compare.pairing.detections import in_one_order
+from studio.core.compare.metrics import Tolerance
+from studio.core.compare.pairing.detections import align_detections
 from studio.core.data import Sample, SampleOptions, Samples
 from studio.core.model import TensorSpec
 from studio.core.runtime import CannotRun, RecordedEngine, Recording
@@ -42,14 +42,14 @@ def test_one_wrong_value_among_millions_fails():
     b = a.copy()
     b[7, 7] += 0.1
     assert diff_stats(a, b).relative < 1e-4
-    assert not Limits().hold(diff_stats(a, b))
+    assert not Tolerance().hold(diff_stats(a, b))
 
 
 @pytest.mark.parametrize("types", [("i8", "i8"), ("i8", "f4"), ("f4", "i4")])
 def test_ids_must_be_equal(types):
     ids = np.arange(30_000, 30_100)
-    assert Limits().hold(diff_stats(ids.astype(types[0]), ids.astype(types[1])))
-    assert not Limits().hold(diff_stats(ids.astype(types[0]), (ids + 1).astype(types[1])))
+    assert Tolerance().hold(diff_stats(ids.astype(types[0]), ids.astype(types[1])))
+    assert not Tolerance().hold(diff_stats(ids.astype(types[0]), (ids + 1).astype(types[1])))
 
 
 @pytest.mark.parametrize("settings", [{}, {"largest_allowed": 1e9}, {"effect": "loses precision"}])
@@ -59,7 +59,7 @@ def test_nan_never_passes(tmp_path, settings):
     found = compared(rooted, rooted, samples=samples, **settings)
     assert found.verdict.kind == "not checked"
     assert "a.onnx itself gives NaN on x.npy, from root on" in found.verdict.sentence
-    assert found.outputs[0].figures.nans_a == np.isnan(run_onnx(rooted, {"x": random_array(1, 64)})["y"]).sum()
+    assert found.outputs[0].stats.nans_a == np.isnan(run_onnx(rooted, {"x": random_array(1, 64)})["y"]).sum()
     assert compared(dense(tail="y = Abs(h)"), rooted, samples=samples, **settings).verdict.kind == "different"
     assert compared(rooted, rooted, **settings).verdict.kind == "not checked"
 
@@ -308,7 +308,7 @@ def test_one_bad_sample_among_many_is_found(tmp_path):
     np.save(folder / "17.npy", random_array(1, 64) * 3)
     clipped = chain("y = Clip(x, low, top)", low=np.float32(0), top=np.float32(6))
     found = compared(chain("y = Relu(x)"), clipped, samples=SampleOptions(inputs=folder))
-    assert (found.verdict.kind, found.trial.name, found.sample_count) == ("different", "17.npy", 30)
+    assert (found.verdict.kind, found.sample_key.name, found.sample_count) == ("different", "17.npy", 30)
 
 
 def test_top_classes_are_counted_over_the_folder(tmp_path):
@@ -417,8 +417,8 @@ AT_THRESHOLD = np.array([[0, 2, 0.300001, 0.5, 0.5, 0.6, 0.6]], "f4")
     ],
 )
 def test_detections_may_be_sorted_and_padded_but_not_lost(other, agrees):
-    a, b = in_one_order({"": ROWS}, {"": other}, 1e-4)
-    assert Limits().hold(diff_stats(a[""], b[""])) == agrees
+    a, b = align_detections({"": ROWS}, {"": other}, 1e-4)
+    assert Tolerance().hold(diff_stats(a[""], b[""])) == agrees
 
 
 @both_ways

@@ -66,9 +66,9 @@ def closed_titles(scene):
 @settings(max_examples=120)
 @given(st.booleans().flatmap(tangled_models), st.randoms(use_true_random=False))
 def test_any_graph_folded_any_way_is_clean_and_complete(model, chance):
-    keys = lay_out(model).folding.is_open
+    keys = lay_out(model).collapse_state.is_open
     for folding in (FLAT, OPEN, CollapseState(is_open={key: chance.random() < 0.5 for key in keys})):
-        scene = lay_out(model, folding=folding).scene
+        scene = lay_out(model, collapse_state=folding).scene
         assert_clean(scene)
         assert_connected(scene)
         shown = [node for box in np.flatnonzero(~scene.is_frame) for node in scene.nodes_of(box)]
@@ -118,7 +118,7 @@ def test_a_chain_is_one_straight_line():
 def test_the_main_path_stays_straight_past_skip_edges_and_through_frames():
     model = transformer(3)
     for folding in (FLAT, OPEN):
-        scene = lay_out(model, folding=folding).scene
+        scene = lay_out(model, collapse_state=folding).scene
         main = [box for box, it in enumerate(scene.boxes) if it.card.title in ("x", "Softmax", "Erf")]
         assert len(main) == 7 and np.ptp(scene.axis[main]) < 0.01
 

@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 
 from studio.core.jobs import StudioError
 from studio.core.model.analysis.statistics import BINS, statistics_of
-from studio.core.model.analysis.tensor_grid import MOST_ROWS, TensorGrid
+from studio.core.model.analysis.tensor_grid import MAX_ROWS, TensorGrid
 from tests.support import random_array
 
 
@@ -57,7 +57,7 @@ def test_a_bad_slice_says_why(text):
 @pytest.mark.parametrize("shape", [(100_000_000,), (1, 100_000_000), (100_000_000, 1), (10_000, 10_000)])
 def test_a_hundred_million_values_fit_a_table(shape):
     grid = TensorGrid(np.broadcast_to(np.float32(1), shape))
-    assert grid.rows <= MOST_ROWS
+    assert grid.rows <= MAX_ROWS
     assert grid.index_at(grid.rows - 1, grid.columns - 1) == tuple(size - 1 for size in shape)
 
 

@@ -17,7 +17,7 @@ from studio.core.model.subgraphs import all_scopes
 from studio.core.project import document as document_module
 from studio.core.project.document import Document
 from studio.core.project.recipe import Recipe
-from studio.core.project.recovery import Journal, State, UnsavedWork
+from studio.core.project.recovery import Journal, RecoveryState, UnsavedWork
 from studio.core.steps import edit as e
 from studio.core.steps.edit.addresses import values_of
 from studio.core.steps.edit.fragments import copy_nodes
@@ -113,13 +113,13 @@ def test_any_edits_can_be_undone_replayed_and_recovered(build, data):
 
         document.save()
         journal = Journal()
-        journal.write(State.of(document))
+        journal.write(RecoveryState.of(document))
         restored = UnsavedWork.at(journal.folder).restore()
         journal.discard()
         for each in (document, restored):
             for state in reversed(states):
                 assert saved_bytes(each.model) == state
-                each.prepare_neighbours()
+                each.preload_neighbours()
                 each.undo()
             each.go_to(len(states) - 1)
             assert saved_bytes(each.model) == states[-1]

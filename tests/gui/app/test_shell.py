@@ -23,7 +23,7 @@ from studio.gui.canvas import Canvas
 from studio.gui.editing.context import EditContext
 from studio.gui.forms import OptionsForm
 from studio.gui.widgets import messages, pickers
-from tests.gui.support import LEFT, PATIENCE, click, drop, open_model_in, settle, top_dialog
+from tests.gui.support import LEFT, TIMEOUT_MS, click, drop, open_model_in, top_dialog, wait_for_jobs
 from tests.support import small_cnn
 
 
@@ -56,7 +56,7 @@ def test_every_action_has_a_handler_and_a_shortcut_of_its_own():
 def test_a_card_asks_for_a_model_and_goes_on_to_its_task(qtbot, window, tmp_path, monkeypatch):
     monkeypatch.setattr(pickers, "pick_many", lambda *_: save_model(small_cnn(), tmp_path / "net.onnx"))
     qtbot.mouseClick(window.welcome.cards["quantize"], LEFT)
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert top_dialog(window).windowTitle() == "Quantize"
     top_dialog(window).reject()
 
@@ -64,7 +64,7 @@ def test_a_card_asks_for_a_model_and_goes_on_to_its_task(qtbot, window, tmp_path
 def test_a_file_that_is_no_model_is_named_for_what_it_is(qtbot, window, tmp_path):
     (tmp_path / "net.onnx").write_text("<!DOCTYPE html><html></html>")
     drop(window, tmp_path / "net.onnx")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert "web page" in str(window.errors[0]) and not window.tabs
     click(qtbot, top_dialog(window), "Close")
 
@@ -74,9 +74,9 @@ def test_a_slow_save_shows_progress_and_says_when_it_is_done(qtbot, window, tmp_
     may_end, write = threading.Event(), document.write
     monkeypatch.setattr(document, "write", lambda path: (report("Saving", 0.5), may_end.wait(60), write(path))[2])
     window.action("save").trigger()
-    qtbot.waitUntil(window.status.stop_button.isVisible, timeout=PATIENCE)
+    qtbot.waitUntil(window.status.stop_button.isVisible, timeout=TIMEOUT_MS)
     may_end.set()
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert window.status.notice.text() == "Saved net.onnx" and not window.status.stop_button.isVisible()
 
 
@@ -84,10 +84,10 @@ def test_a_slow_save_shows_progress_and_says_when_it_is_done(qtbot, window, tmp_
 def test_closing_asks_about_unsaved_work(qtbot, window, tmp_path, monkeypatch, answer, stays_open, is_saved):
     open_model_in(qtbot, window, small_cnn(), tmp_path / "net.onnx")
     EditContext(window).apply(step_named("rename-value")(value="logits", to="scores"))
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     monkeypatch.setattr(messages, "ask", lambda *_: answer)
     window.action("close").trigger()
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert (len(window.tabs), b"scores" in (tmp_path / "net.onnx").read_bytes()) == (stays_open, is_saved)
 
 
@@ -129,7 +129,7 @@ def test_closing_the_window_during_a_job_asks_and_ends_its_worker(qtbot, window,
     assert not window.close() and sleeper.alive
     monkeypatch.setattr(messages, "ask", lambda parent, question, detail, answers: answers[0])
     assert window.close()
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert job.state == "cancelled" and not window.errors
     sleeper.close()
 

@@ -11,12 +11,12 @@ from PySide6.QtCore import QCoreApplication, QEvent, Qt
 
 from studio.core.project import document as documents
 from studio.core.steps import edit
-from studio.gui.app.application import keep_responsive
+from studio.gui.application import keep_responsive
 from studio.gui.background import garbage_collection
 from studio.gui.background.garbage_collection import GarbageCollector
 from studio.gui.editing.context import EditContext
 from tests.core.steps.edit.models import W, X, assert_gives, chain, leaky
-from tests.gui.support import settle
+from tests.gui.support import wait_for_jobs
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_old_garbage_is_collected_on_the_gui_thread_once_the_heap_has_doubled(qt
 
 def test_outdated_versions_and_closed_models_are_freed(hands, collector, monkeypatch):
     def graphs_left():
-        settle(hands.qtbot)
+        wait_for_jobs(hands.qtbot)
         QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
         return sum(type(each) is ir.Graph and any(node.name == "neg" for node in each) for each in gc.get_objects())
 
@@ -69,7 +69,7 @@ def test_outdated_versions_and_closed_models_are_freed(hands, collector, monkeyp
     hands.wait()
     assert document.position == 3 and hands.canvas.model is document.model
     in_memory = sum(version.is_in_memory for version in document.versions)
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     collector.collect_if_inactive(Qt.ApplicationState.ApplicationInactive)
     hands.qtbot.waitUntil(lambda: graphs_left() == in_memory + 2)  # with `model` and `held`
     assert len(held.graph) == len(model.graph) + 6

@@ -11,7 +11,7 @@ from studio.core.model import save_model
 from studio.core.steps import edit
 from studio.gui.editing.context import EditContext
 from tests.gui.canvas.viewing import node, rest
-from tests.gui.support import drop, settle
+from tests.gui.support import drop, wait_for_jobs
 from tests.support import small_cnn
 
 
@@ -21,7 +21,7 @@ def test_a_hundred_models_leave_no_memory_and_no_open_files(qtbot, window, tmp_p
     for number in range(1, 101):
         (path := tmp_path / f"{number}.onnx").write_bytes(original)
         drop(window, path)
-        settle(qtbot)
+        wait_for_jobs(qtbot)
         canvas = window.tab.canvas
         models.add(canvas.scene.root)
         if number % 5 == 0:
@@ -35,7 +35,7 @@ def test_a_hundred_models_leave_no_memory_and_no_open_files(qtbot, window, tmp_p
         window.remove_tab(window.tab)
         if number % 50 == 0:
             for _ in range(3):  # deleting one thing frees the next
-                settle(qtbot)
+                wait_for_jobs(qtbot)
                 QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
                 gc.collect()
             assert not models and not [file for file in process.open_files() if file.path.endswith(".onnx")]

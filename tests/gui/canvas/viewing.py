@@ -5,16 +5,18 @@ from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QApplication
 
 from tests.gui.canvas.places import rect_of
-from tests.gui.support import LEFT, PATIENCE, open_model_in, settle
+from tests.gui.support import LEFT, TIMEOUT_MS, open_model_in, wait_for_jobs
 
 PLAIN = Qt.KeyboardModifier.NoModifier
 
 
 def rest(qtbot, canvas):
     """Waits for the layout, the shapes and the inspector."""
-    qtbot.waitUntil(lambda: canvas.scene and not canvas.view.layouts.busy and canvas.analysis.current, timeout=PATIENCE)
+    qtbot.waitUntil(
+        lambda: canvas.scene and not canvas.view.layouts.busy and canvas.analysis.current, timeout=TIMEOUT_MS
+    )
     for _ in range(3):
-        settle(qtbot)
+        wait_for_jobs(qtbot)
 
 
 def view(qtbot, window, model, folder):

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication, QLineEdit, QWidget
 from studio.core.model import all_nodes
 from studio.gui.widgets import messages
 from tests.gui.canvas.places import edge_point, rect_of
-from tests.gui.support import LEFT, PATIENCE, click, open_model_in, settle, top_dialog
+from tests.gui.support import LEFT, TIMEOUT_MS, click, open_model_in, top_dialog, wait_for_jobs
 
 NO_KEYS = Qt.KeyboardModifier.NoModifier
 
@@ -46,8 +46,8 @@ class Hands:
         return top_dialog(self.window)
 
     def wait(self):
-        self.qtbot.waitUntil(lambda: self.canvas.scene is not None and self.canvas.analysis.current, timeout=PATIENCE)
-        settle(self.qtbot)
+        self.qtbot.waitUntil(lambda: self.canvas.scene is not None and self.canvas.analysis.current, timeout=TIMEOUT_MS)
+        wait_for_jobs(self.qtbot)
         self.canvas.fit()
 
     def answer(self, text):
@@ -89,7 +89,7 @@ class Hands:
     def press(self, key, keys=NO_KEYS):
         self.activate()
         self.qtbot.keyClick(QApplication.focusWidget(), key, keys)
-        settle(self.qtbot)
+        wait_for_jobs(self.qtbot)
 
     def drag(self, start, end, let_go=True):
         self.qtbot.mousePress(self.canvas, LEFT, pos=start.toPoint())
@@ -104,7 +104,7 @@ class Hands:
         QApplication.sendEvent(self.canvas, QDragEnterEvent(point, *rest))
         QApplication.sendEvent(self.canvas, QDragMoveEvent(point, *rest))
         QApplication.sendEvent(self.canvas, QDropEvent(point, *rest))
-        settle(self.qtbot)
+        wait_for_jobs(self.qtbot)
 
     def drag_operator(self, name, point):
         """Searches the palette, and drops what a drag of the first hit carries."""
@@ -141,7 +141,7 @@ class Hands:
             self.qtbot.mouseClick(menu, LEFT, pos=menu.actionGeometry(action).center())
             if menu := action.menu():
                 self.qtbot.waitUntil(menu.isVisible)
-        settle(self.qtbot)
+        wait_for_jobs(self.qtbot)
 
     def finish(self, verb):
         dialog = self.dialog

@@ -16,7 +16,7 @@ from studio.gui.background import jobs
 from studio.gui.editing.autosave import Autosaver, offer_recovery
 from studio.gui.widgets import pickers
 from tests.core.steps.edit.models import W, X, assert_gives, chain, fork, leaky
-from tests.gui.support import click, drop, settle
+from tests.gui.support import click, drop, wait_for_jobs
 
 
 @pytest.mark.parametrize("answer", ["Show", "Save anyway", None])
@@ -25,7 +25,7 @@ def test_saving_an_invalid_model_asks_first(hands, answer):
     document.apply(edit.Connect(node="neg", value=None))
     hands.answer(answer)
     hands.window.action("save").trigger()
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert "neg: Its input “X” is not connected" in hands.asked[0]
     assert document.modified == (answer != "Save anyway")
 
@@ -40,7 +40,7 @@ def test_the_history_is_saved_as_a_recipe_and_replayed_on_a_file_and_a_folder(ha
 
     drop(hands.window, recipe, folder)
     click(hands.qtbot, hands.dialog, "Replay")
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert hands.dialog.verdict.text() == "1 of 2 models went through."
     assert "Step 1 (remove-node)" in hands.dialog.results.item(0, 2).text()
     assert os.listdir(hands.folder / "week-replayed") == ["b.onnx"]
@@ -49,7 +49,7 @@ def test_the_history_is_saved_as_a_recipe_and_replayed_on_a_file_and_a_folder(ha
     hands.window.action("replay-recipe").trigger()
     assert hands.dialog.recipe.value() == str(recipe)
     click(hands.qtbot, hands.dialog, "Replay")
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     hands.finish("Open the result")
     assert hands.document.path.name == "model-replayed.onnx" and hands.document.can_undo
     assert_gives(open_model(hands.document.path), y=leaky(X @ W))
@@ -72,7 +72,7 @@ def test_work_is_kept_until_it_is_saved(hands):
     folder = keeper.journal.folder
     assert not find_unsaved()
     document.save()
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert not folder.exists()
 
 
@@ -82,7 +82,7 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 from studio.core.steps import edit
 from studio.core.project.document import Document
-from studio.gui.app.application import extend
+from studio.gui.application import extend
 from studio.gui.editing.autosave import Autosaver
 from studio.gui.app.window import MainWindow
 
@@ -104,7 +104,7 @@ def test_work_survives_a_kill_and_is_offered_at_the_next_start(hands):
     killed = subprocess.run([sys.executable, "-c", KILLED, hands.folder / "m.onnx"], env=environment, timeout=120)
     assert killed.returncode == 9
     offer_recovery(hands.window)
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert "m.onnx: 2 changes" in hands.asked[0] and not hands.window.tabs
 
     hands.answer("Restore")
@@ -130,7 +130,7 @@ def test_an_edit_made_while_saving_to_close_is_not_lost(hands):
     document.apply(edit.RenameValue(value="y", to="later"))
     hands.answer(None)
     may_end.set()
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert len(hands.asked) == 2 and hands.document is document
 
 
@@ -175,7 +175,7 @@ def test_saving_over_what_another_has_saved_asks(hands, monkeypatch, answer, is_
     theirs = path.read_bytes()
     hands.answer(answer)
     hands.window.action("save").trigger()
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert (path.read_bytes() == theirs) == is_kept and "Another program" in hands.asked[0]
     assert (hands.folder / "model-2.onnx").exists() == (answer == "Save under")
 
@@ -185,7 +185,7 @@ def test_closing_a_model_whose_file_was_deleted_offers_to_save_it(hands):
     path.unlink()
     hands.answer("Save")
     hands.window.action("close").trigger()
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert "deleted" in hands.asked[0] and not hands.window.tabs
     assert_gives(open_model(path), y=leaky(-X @ W))
 
@@ -195,7 +195,7 @@ def test_a_tab_whose_file_another_tab_replaces_becomes_unsaved(hands, monkeypatc
     hands.open(fork(), "other.onnx")
     monkeypatch.setattr(pickers, "pick_save", lambda *_: hands.folder / "model.onnx")
     hands.window.action("save-as").trigger()
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert first.modified and first.path is None and not hands.document.modified
     assert_gives(first.model, y=leaky(-X @ W))
 
@@ -206,5 +206,5 @@ def test_saving_less_precision_over_the_original_asks_once(hands):
     hands.answer("Replace")
     for _ in range(2):
         hands.window.action("save").trigger()
-        settle(hands.qtbot)
+        wait_for_jobs(hands.qtbot)
     assert len(hands.asked) == 1 and "full precision" in hands.asked[0] and not document.modified

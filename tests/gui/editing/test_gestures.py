@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QApplication, QTableView
 from studio.gui.editing.branch_preview import BranchPreview
 from tests.core.steps.edit.models import RELU, W, X, assert_gives, chain, fork, leaky, looping, operators, outputs
 from tests.gui.canvas.places import input_point, output_point, rect_of
-from tests.gui.support import LEFT, click, settle
+from tests.gui.support import LEFT, click, wait_for_jobs
 from tests.support import parse_model, small_cnn
 
 Key, CONTROL, SHIFT = Qt.Key, Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
@@ -77,7 +77,7 @@ def test_a_branch_is_previewed_before_it_goes(hands):
     assert preview.text() == "Delete the 2 marked nodes? The model loses y. It will end at a."
     assert not document.can_undo
     click(hands.qtbot, preview, "Delete")
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert_gives(hands.model, a=X @ W)
 
 
@@ -105,7 +105,7 @@ def test_a_panel_that_opens_does_not_cover_the_selection(hands):
     hands.canvas.select([node := hands.node("conv2")])
     hands.canvas.pan(QPointF(0, hands.canvas.height() - 20 - rect_of(hands.canvas, node).bottom()))
     hands.window.show_panel("problems")
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert hands.canvas.rect().contains(rect_of(hands.canvas, node).toRect())
 
 
@@ -157,10 +157,10 @@ def test_editing_a_cell_of_a_shared_weight_asks_for_whom(hands, answer, wanted):
     hands.open(fork())
     hands.click_at(hands.at_node("left"))
     hands.answer(answer)
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     cells = hands.window.inspector.page.findChild(QTableView).model()
     cells.setData(cells.index(0, 0), "5", Qt.ItemDataRole.EditRole)
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert "2 nodes share “k”" in hands.asked[0]
     assert_gives(hands.model, y=wanted)
 

@@ -6,13 +6,13 @@ from PySide6.QtCore import QPointF, Qt
 from studio.core.model import open_model
 from tests.core.steps.edit.models import X, assert_gives, blocks, operators, outputs
 from tests.gui.canvas.places import output_point
-from tests.gui.support import click, settle
+from tests.gui.support import click, wait_for_jobs
 from tests.support import parse_model, random_array
 
 
 def saved(hands):
     hands.window.action("save").trigger()
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert not hands.document.modified
     return open_model(hands.document.path)
 
@@ -50,7 +50,7 @@ def test_div_becomes_mul_by_the_reciprocal_here_and_then_everywhere(hands):
     document = hands.open(blocks())
     hands.canvas.expand_all()
     hands.canvas.select([hands.node("/layer.0/Div")])
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     hands.choose(hands.at_node("/layer.0/Div"), "Change")
     hands.type(hands.dialog.list.search, "Mul")
     assert hands.dialog.reciprocal.isVisible()
@@ -66,7 +66,7 @@ def test_div_becomes_mul_by_the_reciprocal_here_and_then_everywhere(hands):
     assert [step.id for step in document.recipe().steps] == ["everywhere"]
     assert_gives(saved(hands), **outputs(blocks()))
     click(hands.qtbot, hands.window.status, "Check now")
-    settle(hands.qtbot)
+    wait_for_jobs(hands.qtbot)
     assert "outputs are still the same" in hands.window.status.verdict.text()
     hands.window.action("undo").trigger()
     assert operators(hands.model).count("Mul") == 1

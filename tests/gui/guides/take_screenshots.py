@@ -17,13 +17,13 @@ import pytest
 from PySide6.QtWidgets import QComboBox
 
 from studio.core import step_named
-from studio.core.formats.tensorflow.format import WORKER
+from studio.core.formats.tensorflow.worker_messages import WORKER
 from studio.core.jobs import call_in_worker
 from studio.gui.editing.context import EditContext
 from tests.core.formats.caffe import nets
 from tests.core.formats.pytorch.files import PICTURES, SAMPLE, make
 from tests.gui.guides.visitor import Visitor
-from tests.gui.support import PATIENCE, settle
+from tests.gui.support import TIMEOUT_MS, wait_for_jobs
 from tests.support import random_array
 
 ROOT = Path(__file__).parents[3]
@@ -165,12 +165,12 @@ def test_the_pictures_of_the_window(user, file, qtbot):
     user.click("Done")
     node = [node for node in window.tab.document.model.graph if node.op_type == "Conv"][2]
     EditContext(window).apply(step_named("set-attribute")(node=node.name, name="pads", value=[0, 0, 2, 2]))
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     user.toolbar("compare")
     user.pick("Folder", file("photos"))
     user.look("compare-dialog")
     user.click("Compare")
     user.look("comparison", for_manual=True)
     user.drop(PICTURES / "star" / "star1.png")
-    qtbot.waitUntil(window.panel("try-it").view.activation.isVisible, timeout=PATIENCE)
+    qtbot.waitUntil(window.panel("try-it").view.activation.isVisible, timeout=TIMEOUT_MS)
     user.look("window", for_manual=True)

@@ -18,7 +18,7 @@ from PySide6.QtWidgets import (
 
 from studio.gui.widgets import pickers, theme
 from tests.gui import support
-from tests.gui.support import LEFT, settle, top_dialog
+from tests.gui.support import LEFT, top_dialog, wait_for_jobs
 from tests.gui.wizards import filling
 
 _COMPOSITES = (QComboBox, QAbstractSpinBox, QLineEdit, QAbstractItemView)
@@ -38,7 +38,7 @@ class Visitor:
 
     def drop(self, *paths):
         support.drop(self.window, *paths)
-        settle(self.qtbot)
+        wait_for_jobs(self.qtbot)
 
     def pick(self, button, chosen):
         for picker in ("pick_open", "pick_folder", "pick_many"):
@@ -58,7 +58,7 @@ class Visitor:
         self.qtbot.mouseClick(bar, LEFT, pos=bar.actionGeometry(title).center())
         self.qtbot.mouseClick(title.menu(), LEFT, pos=title.menu().actionGeometry(action).center())
         self.clicks += 2
-        settle(self.qtbot)
+        wait_for_jobs(self.qtbot)
 
     def choose(self, combo, start):
         self._reveal(combo)
@@ -72,7 +72,7 @@ class Visitor:
         for choice in ("dark", "light"):
             theme.apply_theme(choice)
             self.qtbot.wait(700)
-            settle(self.qtbot)
+            wait_for_jobs(self.qtbot)
             self._picture().save(str(path := self._screens / f"{name}-{choice}.png"))
         if for_manual:
             small = Image.open(path).convert("RGB").quantize(255, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
@@ -86,7 +86,7 @@ class Visitor:
         else:
             self._reveal(target)
             self.qtbot.mouseClick(target, LEFT, pos=QPoint(10, target.height() // 2))
-        settle(self.qtbot)
+        wait_for_jobs(self.qtbot)
 
     def _reveal(self, widget):
         for area in self.window.findChildren(QScrollArea):

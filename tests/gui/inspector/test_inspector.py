@@ -14,7 +14,7 @@ from tests.core.layout.graphs import transformer
 from tests.core.model.odd_models import ODD
 from tests.gui.canvas.places import rect_of
 from tests.gui.canvas.viewing import click_at, header_of, node, rest, selected, view
-from tests.gui.support import LEFT, PATIENCE, click, drop, settle
+from tests.gui.support import LEFT, TIMEOUT_MS, click, drop, wait_for_jobs
 from tests.support import random_array, small_cnn
 
 
@@ -72,7 +72,7 @@ def test_weights_show_figures_and_values_and_save_a_slice(qtbot, window, canvas,
     assert np.float32(cells.data(cells.index(4, 2), Qt.ItemDataRole.EditRole)) == weights[5, 4, 1, 2]
     monkeypatch.setattr(pickers, "pick_save", lambda *_: tmp_path / "part.npy")
     qtbot.mouseClick(shown.export_button, LEFT)
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert np.array_equal(np.load(tmp_path / "part.npy"), weights[5, :, 1])
     qtbot.keyClicks(shown.slicing, "0")
     assert "no position 10" in shown.banner.text()
@@ -111,7 +111,7 @@ def test_the_table_scrolls_to_the_last_of_a_hundred_million_values(qtbot, tmp_pa
     shown = TensorView(tensor, "large", None)
     qtbot.addWidget(shown)
     shown.show()
-    qtbot.waitUntil(lambda: shown.grid is not None, timeout=PATIENCE)
+    qtbot.waitUntil(lambda: shown.grid is not None, timeout=TIMEOUT_MS)
     qtbot.keyClick(shown.table, Qt.Key.Key_Down)
     qtbot.keyClick(shown.table, Qt.Key.Key_End, Qt.KeyboardModifier.ControlModifier)
     assert shown.table.currentIndex().data() == "7"
@@ -129,14 +129,14 @@ def test_every_page_of_every_odd_file_can_be_shown(qtbot, window, tmp_path):
     for number, (make, _, _) in enumerate(ODD.values()):
         (tmp_path / f"{number}.onnx").write_bytes(make().SerializeToString())
         drop(window, tmp_path / f"{number}.onnx")
-        settle(qtbot)
+        wait_for_jobs(qtbot)
         canvas = window.tab.canvas
         graph = canvas.model.graph
         for subject in (*graph, *graph.initializers.values(), *graph.outputs):
             before = window.inspector.page
             canvas.select([subject])
             qtbot.waitUntil(lambda old=before: window.inspector.page is not old)
-            settle(qtbot)
+            wait_for_jobs(qtbot)
         window.remove_tab(window.tab)
     assert window.errors == []
 
@@ -144,6 +144,6 @@ def test_every_page_of_every_odd_file_can_be_shown(qtbot, window, tmp_path):
 def test_missing_weights_say_where_they_should_be(qtbot, window, tmp_path):
     (tmp_path / "m.onnx").write_bytes(ODD["missing external data"][0]().SerializeToString())
     drop(window, tmp_path / "m.onnx")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     choose(qtbot, window.tab.canvas, node(window.tab.canvas, "add"))
     assert "gone.data, which is missing" in window.inspector.page.tensor_view.banner.text()

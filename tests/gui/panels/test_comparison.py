@@ -13,7 +13,7 @@ from studio.gui.panels.comparison.graphs import BothGraphs
 from studio.gui.widgets import pickers
 from tests.core.compare.planting import FAULTS, network
 from tests.gui.canvas.places import rect_of
-from tests.gui.support import LEFT, PATIENCE, click, drop, on_toolbar, settle
+from tests.gui.support import LEFT, TIMEOUT_MS, click, drop, on_toolbar, wait_for_jobs
 from tests.support import random_array, run_onnx, small_cnn
 
 FEEDS = {"x": random_array(1, 3, 20, 20)}
@@ -76,7 +76,7 @@ def test_the_selected_rows_tensors_are_those_that_onnx_runtime_gives(hands, qtbo
     view = compare(hands, wrong)
     click_row(qtbot, view.rows.table, len(view.rows.table.rows) - 1)
     show_page(qtbot, view.pages, view.tensors.maps)
-    qtbot.waitUntil(lambda: view.tensors.maps.status.text() == "logits", timeout=PATIENCE)
+    qtbot.waitUntil(lambda: view.tensors.maps.status.text() == "logits", timeout=TIMEOUT_MS)
     a, b = (run_onnx(model, FEEDS)["logits"] for model in (network(), wrong))
     assert view.tensors.maps.titles[2].text() == f"B − A  ±{np.abs(b - a).max():.2g}"
     assert all(shown.isVisible() for shown in view.tensors.map_views)
@@ -86,7 +86,7 @@ def test_both_graphs_and_the_report(hands, qtbot, monkeypatch, tmp_path):
     view = compare(hands, FAULTS["epsilon"][0]())
     monkeypatch.setattr(pickers, "pick_save", lambda *_: tmp_path / "report.csv")
     click(qtbot, view, "Report")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     with (tmp_path / "report.csv").open(encoding="utf-8-sig") as file:
         assert any("n2" in row and "causes" in " ".join(row).lower() for row in csv.reader(file))
 
@@ -95,7 +95,7 @@ def test_both_graphs_and_the_report(hands, qtbot, monkeypatch, tmp_path):
     assert graphs.summary.text() == "1 node changed."
     qtbot.waitUntil(
         lambda: [[node.name for node in canvas.selected_nodes()] for canvas in graphs.canvases] == [["norm2"]] * 2,
-        timeout=PATIENCE,
+        timeout=TIMEOUT_MS,
     )
     hands.dialog.close()
 
@@ -113,7 +113,7 @@ def test_layers_that_stayed_unpaired_are_paired_by_hand(hands, qtbot):
     for names in view.rows.unpaired:
         qtbot.mouseClick(names.viewport(), LEFT, pos=names.visualItemRect(names.item(0)).center())
     click(qtbot, view, "Pair these two")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert chosen in [(row.a, row.b) for row in view.subject.comparison.layers]
 
 
@@ -123,14 +123,14 @@ def test_try_it_answers_as_onnx_runtime_does_and_shows_a_nodes_activations(hands
     hands.open(network())
     drop(window, tmp_path / "picture.png")
     view = window.panel("try-it").view
-    qtbot.waitUntil(lambda: bool(view.ranking.entries), timeout=PATIENCE)
+    qtbot.waitUntil(lambda: bool(view.ranking.entries), timeout=TIMEOUT_MS)
     logits = run_onnx(network(), view.shown.result.sample.feeds)["logits"][0]
     assert view.ranking.entries[0][0].endswith(str(logits.argmax()))
     assert view.ranking.entries[0][1] == pytest.approx(np.exp(logits).max() / np.exp(logits).sum(), 1e-4)
 
     hands.canvas.fit()
     hands.click_at(rect_of(hands.canvas, hands.node("relu1")).center())
-    qtbot.waitUntil(lambda: "1×8×20×20" in view.activation_title.text(), timeout=PATIENCE)
+    qtbot.waitUntil(lambda: "1×8×20×20" in view.activation_title.text(), timeout=TIMEOUT_MS)
     assert view.activation.isVisible()
 
 
@@ -139,7 +139,7 @@ def test_a_profile_lists_the_slowest_node_first_and_leads_to_it(hands, qtbot, wi
     panel = window.show_panel("profile")
     qtbot.mouseClick(panel.unmerged, LEFT, pos=QPoint(8, panel.unmerged.height() // 2))
     click(qtbot, panel, "Measure")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     rows = panel.nodes.rows
     assert {row.name for row in rows} == {node.name for node in hands.model.graph}
     assert rows[0].seconds == max(row.seconds for row in rows) > 0
@@ -152,7 +152,7 @@ def test_only_the_picture_goes_along_to_another_model(hands, qtbot, window, tmp_
     hands.open(small_cnn(), "first.onnx")
     first, view = window.tab, window.show_panel("try-it").view
     view.try_with(own := TryOptions(inputs=photo, mean="127", show_as="boxes"))
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert "shown as numbers" in view.lines.text()
     hands.open(small_cnn(), "second.onnx")
     assert view.options == TryOptions(inputs=photo) and view.shown.result.answer

@@ -1,13 +1,13 @@
 import pytest
 
-from tests.gui.support import drop, settle, top_dialog
+from tests.gui.support import drop, top_dialog, wait_for_jobs
 
 
 @pytest.fixture
 def wizard_for(qtbot, window):
     def opened(path):
         drop(window, path)
-        settle(qtbot)
+        wait_for_jobs(qtbot)
         return top_dialog(window)
 
     return opened

@@ -2,12 +2,12 @@
 
 from PySide6.QtCore import Qt
 
-from tests.gui.support import LEFT, click, settle
+from tests.gui.support import LEFT, click, wait_for_jobs
 
 
 def finish(qtbot, wizard):
     click(qtbot, wizard, "Finish")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
 
 
 def retype(qtbot, line, text):

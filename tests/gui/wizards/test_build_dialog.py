@@ -10,7 +10,7 @@ from studio.gui.editing.context import EditContext
 from studio.gui.widgets import pickers
 from tests.core.backends.library.libraries import call, with_qemu
 from tests.core.formats.caffe.nets import blob
-from tests.gui.support import LEFT, PATIENCE, click, drop, open_model_in, settle, top_dialog
+from tests.gui.support import LEFT, TIMEOUT_MS, click, drop, open_model_in, top_dialog, wait_for_jobs
 from tests.support import parse_model, random_array, run_onnx, small_cnn
 
 
@@ -28,12 +28,12 @@ def dialog_for(qtbot, window, model, path):
 def test_builds_the_edited_model_for_this_computer(qtbot, window, tmp_path, monkeypatch):
     tab = open_model_in(qtbot, window, small_cnn(), tmp_path / "my-net.onnx")
     EditContext(window).apply(Extract(outputs=["pooled"]))
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     window.action("build").trigger()
     dialog = top_dialog(window)
     assert dialog.form.target.preset.currentText() == "This computer"
     click(qtbot, dialog, "Build")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
 
     (card,) = dialog.cards
     assert card.verdict.kind == "good" and "Same results as my-net.onnx" in card.verdict.text()
@@ -42,7 +42,7 @@ def test_builds_the_edited_model_for_this_computer(qtbot, window, tmp_path, monk
     feeds = {"x": random_array(1, 3, 16, 16)}
     expected = run_onnx(tab.document.finished_model(), feeds)["pooled"]
     assert call(card.result, feeds)[1]["pooled"] == pytest.approx(expected, abs=1e-4)
-    assert [(delivery.kind, delivery.values["name"]) for delivery in tab.document.deliveries] == [("build", "my_net")]
+    assert [(delivery.kind, delivery.values["name"]) for delivery in tab.document.export_jobs] == [("build", "my_net")]
 
     assert card.kernels.isVisible()
     rows = range(card.kernels.rowCount())
@@ -92,7 +92,7 @@ def test_open_sizes_are_asked_for_and_obstacles_shown_on_the_graph(qtbot, window
     dialog = dialog_for(qtbot, window, model, tmp_path / "net.onnx")
     sizes = dialog.form.fields.editor("input_shapes")
     assert sizes.isVisible() and sizes.value() == ["x=1x3x224x224"]
-    qtbot.waitUntil(dialog.obstacles.isVisible, timeout=PATIENCE)
+    qtbot.waitUntil(dialog.obstacles.isVisible, timeout=TIMEOUT_MS)
     assert "NonZero (find)" in dialog.obstacles.text()
     click(qtbot, dialog, "Show on the graph")
     assert [node.name for node in window.tab.canvas.selected_nodes()] == ["find"]
@@ -107,7 +107,7 @@ def test_a_queue_goes_on_after_a_failure(qtbot, window, tmp_path):
     dialog.form.target.preset.setCurrentText("SemiDrive SlimAI")
     click(qtbot, dialog, "Add to queue")
     click(qtbot, dialog, "Build the queue (2)")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     failed, written = dialog.cards
     assert failed.verdict.kind == "bad" and "pentium9" in failed.verdict.text()
     assert "No library was written" in written.verdict.text()
@@ -119,11 +119,11 @@ def test_a_queue_goes_on_after_a_failure(qtbot, window, tmp_path):
 def test_an_input_that_stands_in_the_way_is_made_constant(qtbot, window, tmp_path):
     model = parse_model("g (float[6] x, int64[1] k) => (float[N] y) { y, places = TopK(x, k) }")
     dialog = dialog_for(qtbot, window, model, tmp_path / "net.onnx")
-    qtbot.waitUntil(lambda: "Constant inputs" in dialog.obstacles.text(), timeout=PATIENCE)
+    qtbot.waitUntil(lambda: "Constant inputs" in dialog.obstacles.text(), timeout=TIMEOUT_MS)
     assert dialog.form.fields.editor("constants").isVisible()
     qtbot.keyClicks(dialog.form.fields.editor("constants").rows[0].line, "k=2")
     click(qtbot, dialog, "Build")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert call(dialog.cards[0].result, {"x": [1, 5, 2, 9, 0, 3]})[1]["y"].tolist() == [9, 5]
     click(qtbot, dialog, "Done")
 
@@ -132,7 +132,7 @@ def test_cancel_keeps_the_settings(qtbot, window, tmp_path):
     dialog = dialog_for(qtbot, window, small_cnn(), tmp_path / "net.onnx")
     click(qtbot, dialog, "Build")
     click(qtbot, dialog, "Cancel")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert dialog.run_button.isVisible()
     assert not list(tmp_path.glob("models/*"))
     dialog.reject()
@@ -153,7 +153,7 @@ def test_settings_save_and_load_as_the_model_json(qtbot, window, tmp_path, monke
 
     window.remove_tab(window.tab)
     drop(window, tmp_path / "net.json")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     dialog = top_dialog(window)
     assert dialog.form.models.combo.currentText() == "net.onnx"
     assert dialog.form.build_settings() == saved
@@ -179,9 +179,9 @@ def test_a_tflite_and_a_caffe_model_are_quantized_for_a_board_in_eight_clicks(
     dialog.form.target.preset.setCurrentText("Any 64-bit Arm board with Linux")  # two clicks each
     dialog.form.fields.editor("quant_bit").set_value("8bit")
     click(qtbot, dialog, "Folder")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     click(qtbot, dialog, "Build 2 models")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
 
     assert len(dialog.cards) == 2
     for card in dialog.cards:

@@ -5,7 +5,7 @@ from studio.core.backends.athos.manifest import MANIFEST, open_export, settings_
 from studio.gui.panels.comparison.view import ComparisonView
 from studio.gui.widgets import messages, pickers
 from tests.core.formats.tensorflow.files import make
-from tests.gui.support import LEFT, click, drop, open_model_in, settle, top_dialog
+from tests.gui.support import LEFT, click, drop, open_model_in, top_dialog, wait_for_jobs
 from tests.support import parse_model, relative_error, small_cnn
 
 
@@ -23,18 +23,18 @@ def test_a_tensorflow_cnn_gets_to_its_files_in_eight_clicks(qtbot, window, tmp_p
     np.save(tmp_path / "picture.npy", wanted["x"][:1])
     monkeypatch.setattr(pickers, "pick_open", lambda *_: tmp_path / "picture.npy")
     drop(window, tmp_path / "frozen.pb")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     for text in ("Finish", "Done"):
         click(qtbot, top_dialog(window), text)
-        settle(qtbot)
+        wait_for_jobs(qtbot)
     wizard = wizard_of(window)  # two clicks, in the menu
     for text in ("File", "Next"):
         click(qtbot, wizard, text)
-        settle(qtbot)
+        wait_for_jobs(qtbot)
     recommended = wizard.chooser.sweep.recommended.scale
     assert wizard.chooser.plot.isVisible() and f"Scale {recommended} is recommended" in wizard.chooser.advice.text()
     click(qtbot, wizard, "Export")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
 
     assert wizard.verdict.kind == "good" and settings_in(tmp_path / "frozen-athos").scale == recommended
     (logits,) = open_export(tmp_path / "frozen-athos" / MANIFEST).run({"x:0": wanted["x"][:1]}).values()
@@ -48,7 +48,7 @@ def test_a_click_on_the_plot_chooses_a_scale_and_marks_what_overflows(qtbot, win
     open_model_in(qtbot, window, small_cnn(), tmp_path / "net.onnx")
     wizard = wizard_of(window)
     click(qtbot, wizard, "Next")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     plot = wizard.chooser.plot
     assert wizard.chooser.finding.kind == "good" and not marked(window)
     qtbot.mouseClick(plot.viewport(), LEFT, pos=plot.mapFromScene(plot.getViewBox().mapViewToScene(QPointF(31, -3))))
@@ -57,13 +57,13 @@ def test_a_click_on_the_plot_chooses_a_scale_and_marks_what_overflows(qtbot, win
     assert wizard.chooser.finding.kind == "warning" and not marked(window)
     qtbot.keyClick(wizard.chooser.slider, Qt.Key.Key_End)
     click(qtbot, wizard, "Export")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert wizard.verdict.kind == "bad" and "c1" in marked(window)
     click(qtbot, wizard, "Compare layers")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     (view,) = [view for view in window.findChildren(ComparisonView) if view.isVisible()]
     assert view.plot.rows[0].node == "conv1" and not window.errors
-    assert not (tmp_path / "net-athos").exists() and not window.tab.document.deliveries
+    assert not (tmp_path / "net-athos").exists() and not window.tab.document.export_jobs
     wizard.reject()
 
 
@@ -73,16 +73,16 @@ def test_obstacles_are_marked_the_part_before_them_exported_and_replacing_asks(q
     wizard = wizard_of(window)
     wizard.form.editor("scale").set_value(12)
     click(qtbot, wizard, "Export")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert "Sin at wave" in wizard.problem.text() and marked(window) == {"y"}
     click(qtbot, wizard, "Export the part before them")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert open_export(tmp_path / "net-athos" / MANIFEST).outputs == ["r"] and not marked(window)
 
     click(qtbot, wizard, "Back")
     wizard.form.editor("scale").set_value(13)
     monkeypatch.setattr(messages, "ask", lambda *_: None)
     click(qtbot, wizard, "Export")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert settings_in(tmp_path / "net-athos").scale == 12
     wizard.reject()

@@ -12,7 +12,7 @@ from studio.gui.widgets import pickers
 from tests.core.formats.caffe.nets import SMALL_NET, blob, layer, small_weights, write_net, write_small_net
 from tests.core.formats.mxnet.symbols import SMALL_ARRAYS, SMALL_NODES, variable, write_model
 from tests.core.formats.pytorch.files import PICTURES
-from tests.gui.support import LEFT, click, drop, open_model_in, settle, top_dialog
+from tests.gui.support import LEFT, click, drop, open_model_in, top_dialog, wait_for_jobs
 from tests.gui.wizards.filling import choose, finish, retype
 from tests.support import random_array, small_cnn
 
@@ -33,7 +33,7 @@ def test_caffe_with_a_mean_becomes_mxnet_and_is_compared_on_a_photo_in_eight_cli
     assert [made.values for made in window.tab.document.recipe().deliver] == [{"to": "mxnet"}]
     assert not window.tab.document.modified
     click(qtbot, wizard, "Compare layers")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     view = window.panel("comparison").view
     comparison = view.subject.comparison
     assert view.isVisible() and str(comparison.sides.samples.inputs).endswith("star1.png")
@@ -51,7 +51,7 @@ def test_unsupported_layers_are_listed_and_the_part_before_them_is_proposed(qtbo
 def test_a_prototxt_alone_opens_for_viewing(qtbot, window, tmp_path):
     (tmp_path / "net.prototxt").write_text(SMALL_NET)
     drop(window, tmp_path / "net.prototxt")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert "(no weights)" in window.tab.document.model.graph.name and not window.errors
 
 
@@ -74,7 +74,7 @@ def test_of_several_files_that_fit_the_user_picks_one(qtbot, window, wizard_for,
     files = question.findChild(QListView)
     qtbot.mouseClick(files.viewport(), LEFT, pos=files.visualRect(files.model().index(1, 0)).center())
     click(qtbot, question, "Continue")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert top_dialog(window).source.title == "gender.caffemodel" and not window.errors
 
 
@@ -82,13 +82,13 @@ def test_a_task_chosen_on_the_welcome_page_follows_the_conversion_of_its_own_fil
     monkeypatch.setattr(pickers, "pick_many", lambda *_: [write_small_net(tmp_path)])
     for finishes in (False, True):
         qtbot.mouseClick(window.welcome.cards["quantize"], LEFT)
-        settle(qtbot)
+        wait_for_jobs(qtbot)
         wizard = top_dialog(window)
         if finishes:
             finish(qtbot, wizard)
             assert top_dialog(window) is wizard
             click(qtbot, wizard, "Done")
-            settle(qtbot)
+            wait_for_jobs(qtbot)
             assert top_dialog(window).windowTitle().startswith("Quantize")
         else:
             click(qtbot, wizard, "Cancel")

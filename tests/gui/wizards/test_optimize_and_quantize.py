@@ -5,7 +5,7 @@ from studio.core.steps.edit import RenameValue
 from studio.gui.widgets import pickers
 from tests.core.steps.optimize.checks import operators
 from tests.core.steps.optimize.test_attention import encoder
-from tests.gui.support import click, on_toolbar, open_model_in, settle, top_dialog
+from tests.gui.support import click, on_toolbar, open_model_in, top_dialog, wait_for_jobs
 from tests.support import cluttered, random_array, relative_error, run_onnx, sample_folder, small_cnn
 
 X = {"x": random_array(1, 3, 16, 16, seed=999)}
@@ -25,7 +25,7 @@ def test_rewrites_are_listed_visited_applied_and_undone(qtbot, window, tmp_path)
     assert [node.name for node in tab.canvas.selected_nodes()] == ["divide"]
     qtbot.keyClick(row.check, Qt.Key.Key_Space)
     click(qtbot, dialog, "Optimize")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert dialog.verdict.kind == "good" and window.status.verdict.text().startswith("Same")
     assert operators(tab.document.model) == ["Conv", "Relu", "Mul"]
     assert run_onnx(tab.document.model, X)["y"] == pytest.approx(run_onnx(cluttered(), X)["y"], abs=1e-5)
@@ -40,7 +40,7 @@ def test_flattening_offers_the_sizes_that_are_open(qtbot, window, tmp_path, size
     dialog = dialog_of(qtbot, window, "optimize")
     qtbot.keyClick(dialog.rows["flatten-attention"].check, Qt.Key.Key_Space)
     click(qtbot, dialog, "Optimize")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert tab.document.steps[-1].id == "flatten-attention" and list(tab.document.model.graph.inputs[0].shape) == fixed
 
 
@@ -55,25 +55,25 @@ def test_quantizing_asks_for_samples_and_runs_again_with_a_layer_in_float(qtbot,
     tab = open_model_in(qtbot, window, small_cnn(), tmp_path / "net.onnx")
     wizard = dialog_of(qtbot, window, "quantize")
     click(qtbot, wizard, "Quantize")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert "needs samples" in wizard.problem.text() and not tab.document.can_undo
 
     monkeypatch.setattr(pickers, "pick_folder", lambda *_: sample_folder(tmp_path / "samples", (1, 3, 16, 16)))
     click(qtbot, wizard, "Folder")
     click(qtbot, wizard, "Quantize")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert wizard.verdict.kind == "good"
     cells = {wizard.layers.item(row, 0).text(): row for row in range(wizard.layers.rowCount())}
     assert set(cells) == {"conv1", "conv2", "dense"}
     wizard.layers.setCurrentCell(cells["conv2"], 0)
     qtbot.keyClick(wizard.layers, Qt.Key.Key_Space)
     click(qtbot, wizard, "Keep ticked layers in float, and run again")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert [step.keep_float for step in tab.document.steps] == [["c2"]]
 
     monkeypatch.setattr(pickers, "pick_save", lambda parent, title, kinds, suggestion: suggestion)
     click(qtbot, wizard, "Save")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     got = run_onnx(tmp_path / "net-quantized.onnx", X)["logits"]
     assert 0 < relative_error(run_onnx(tmp_path / "net.onnx", X)["logits"], got) < 0.03
     assert dialog_of(qtbot, window, "compare").test_data.options().inputs == str(tmp_path / "samples")
@@ -93,6 +93,6 @@ def test_an_edit_during_optimizing_gets_no_verdict(qtbot, window, tmp_path):
     dialog = dialog_of(qtbot, window, "optimize")
     click(qtbot, dialog, "Optimize")
     tab.document.apply(RenameValue(value="y", to="z"))
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert "nothing was applied" in dialog.problem.text() and dialog.run_button.isEnabled()
     assert len(tab.document.steps) == 1

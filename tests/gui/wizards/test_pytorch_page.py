@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QTableWidget
 
 from studio.gui.widgets import messages, pickers
 from tests.core.formats.pytorch.files import NETS, PICTURES, SAMPLE, make
-from tests.gui.support import LEFT, click, settle
+from tests.gui.support import LEFT, click, wait_for_jobs
 from tests.gui.wizards.filling import finish, retype
 from tests.support import random_array
 
@@ -43,7 +43,7 @@ def test_twins_are_listed_tried_and_named_in_the_verdict(qtbot, wizard_for, tmp_
     wizard = wizard_for(tmp_path / "model.pth")
     monkeypatch.setattr(pickers, "pick_folder", lambda *_: PICTURES)
     click(qtbot, wizard, "Rank on a folder")
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     rows = cells(wizard, "Architectures that fit")
     assert [row[0] for row in rows] == ["timm:test_efficientnet_gn", "timm:test_efficientnet_ln"]
     assert "LayerNorm" in rows[1][1] and all("of 20 right" in row[2] for row in rows)
@@ -77,7 +77,7 @@ def test_averaged_weights_are_offered(qtbot, wizard_for, tmp_path):
     retype(qtbot, page.form.editor("output_names").rows[0].line, "scores")
     assert page.values()["weights_key"] == "state_dict" and "EMA" in page.weights.combo.itemText(1)
     page.weights.combo.setCurrentIndex(1)
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert (page.values()["weights_key"], page.values()["output_names"]) == ("state_dict_ema", ["scores"])
 
 

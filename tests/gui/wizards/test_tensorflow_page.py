@@ -2,11 +2,11 @@
 
 import onnx
 
-from studio.gui.wizards.extras import ExtraOffer
+from studio.gui.wizards.extras import ExtraInstaller
 from tests.core.formats.tensorflow.files import make
 from tests.core.formats.tflite.nets import with_custom_ending
 from tests.core.jobs.wheels import make_tensorflow_lack_a_part
-from tests.gui.support import click, settle
+from tests.gui.support import click, wait_for_jobs
 from tests.gui.wizards.filling import finish, retype
 
 
@@ -24,7 +24,7 @@ def test_tensorflow_is_installed_in_one_click_and_the_graph_is_then_cut(qtbot, w
     monkeypatch.setenv("PIP_FIND_LINKS", make_tensorflow_lack_a_part(tmp_path / "wheels", monkeypatch).as_uri())
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     wizard = wizard_for(tmp_path / "frozen.pb")
-    assert "1 MB to download" in wizard.findChild(ExtraOffer).banner.text() and not wizard.run_button.isEnabled()
+    assert "1 MB to download" in wizard.findChild(ExtraInstaller).banner.text() and not wizard.run_button.isEnabled()
     click(qtbot, wizard, "Install TensorFlow")
     qtbot.waitUntil(lambda: wizard.page.ready, timeout=180_000)
     assert "keep_prob:0 is fixed at 1.0" in wizard.page.warnings.text()
@@ -32,7 +32,7 @@ def test_tensorflow_is_installed_in_one_click_and_the_graph_is_then_cut(qtbot, w
     inputs = wizard.page.form.editor("input_shapes")
     retype(qtbot, inputs.rows[0].name.line, "relu1:0")
     qtbot.waitUntil(lambda: wizard.page.ready, timeout=60_000)
-    settle(qtbot)
+    wait_for_jobs(qtbot)
     assert inputs.rows[0].shape.line.text() == "batch x 8 x 8 x 4"
     finish(qtbot, wizard)
     assert wizard.verdict.kind == "good" and onnx.load(tmp_path / "frozen.onnx").graph.input[0].name == "relu1:0"

@@ -57,7 +57,7 @@ class AthosBackend(Backend):
             raise StudioError(
                 "There is no input to write.", "Choose the pictures or arrays as the test data (--inputs)."
             )
-        self.samples = model_samples(model, SampleOptions.taken_from(settings))
+        self.samples = model_samples(model, SampleOptions.from_options(settings))
         self.lower()
 
     def lower(self) -> None:
@@ -111,7 +111,7 @@ class AthosBackend(Backend):
 
     def _notes_on_files(self, scale: int) -> list[str]:
         notes = []
-        if self.samples.made_up:
+        if self.samples.synthetic:
             notes.append("No test data was given, so the input file holds made-up values.")
         elif len(self.samples) > 1:
             notes.append(f"The input file holds the first sample, {self.samples[0].name}.")
@@ -130,7 +130,7 @@ def _verdict(comparison: Comparison, simulation: Simulation) -> Verdict:
         return verdict
     if verdict.kind == "different":
         return Verdict("different", f"{verdict} Try a larger scale than {scale}.")
-    data = "made-up values" if comparison.made_up else plural(comparison.sample_count, "sample")
+    data = "made-up values" if comparison.synthetic else plural(comparison.sample_count, "sample")
     said = [f"Close to the float model (relative error {percent(error)} on {data}).", remark_on(simulation)]
     if error > WORTH_ADVICE:
         said.append("That is a large error: try a larger scale.")

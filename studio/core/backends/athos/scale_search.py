@@ -50,7 +50,7 @@ class ScaleSweep:
     bits: int
     goal: float  # a fraction
     sample_count: int
-    made_up: bool
+    synthetic: bool
 
     @property
     def recommended(self) -> ScaleTrial | None:
@@ -67,7 +67,7 @@ class ScaleSweep:
             first = next((f" {trial.sentence()}" for trial in self.trials if trial.overflows), "")
             return f"No scale is both precise enough and safe from overflow in {self.bits} bits.{first}{more_bits}"
         if best.error <= self.goal:
-            data = "made-up values" if self.made_up else plural(self.sample_count, "sample")
+            data = "made-up values" if self.synthetic else plural(self.sample_count, "sample")
             goal = percent(self.goal)
             return f"Scale {best.scale} is recommended: the smallest that keeps the error under {goal} on {data}."
         return (
@@ -116,7 +116,7 @@ def sweep_scales(
     trials: dict[int, ScaleTrial] = {}
 
     def so_far() -> ScaleSweep:
-        return ScaleSweep([trials[scale] for scale in sorted(trials)], bits, goal, len(pairs), samples.made_up)
+        return ScaleSweep([trials[scale] for scale in sorted(trials)], bits, goal, len(pairs), samples.synthetic)
 
     def try_scale(scale: int) -> ScaleTrial:
         report(f"Trying scale {scale}", min(len(trials) / (len(spread) + 2), 0.95))

@@ -38,7 +38,7 @@ class LibraryBackend(BuildBackend):
 
     def build(self) -> BuildResult:
         source, settings = self.source, self.settings
-        self._linker = linker_for(settings.target, ToolchainOptions.taken_from(self.tools))
+        self._linker = linker_for(settings.target, ToolchainOptions.from_options(self.tools))
         self._quantizes = settings.quant_bit != "none" and not source.is_quantized
         if settings.quant_bit != "none" and not self._quantizes:
             self.notes.append("The model is quantized already, and was built as it is.")
@@ -86,7 +86,7 @@ class LibraryBackend(BuildBackend):
         report("Writing the self-test")
         samples = self._samples.spread(sample_count(manifest))
         cases = _cases(self.model if self._quantizes else self.source.model, samples)
-        described = "made-up values" if self._samples.made_up else f"{plural(len(cases), 'sample')} of yours"
+        described = "made-up values" if self._samples.synthetic else f"{plural(len(cases), 'sample')} of yours"
         selftest = write_selftest(manifest, self.files, self._linker, compiled.code, cases, described)
         written = [write_header(manifest, folder), manifest.write(folder), selftest]
         if compiled.listing:

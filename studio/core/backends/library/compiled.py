@@ -10,10 +10,6 @@ COMPILERS = {"cpu": f"{_CPU}:compile_model", "gpu": f"{_OPENCL}:compile_model"}
 FIND_UNSUPPORTED = {"cpu": f"{_CPU}:unsupported_nodes", "gpu": f"{_OPENCL}:unsupported_nodes"}
 
 
-class NotLowered(Exception):
-    """The compiler cannot take this form of an operator. The message says why, for the user."""
-
-
 @dataclass(frozen=True)
 class TensorInfo:
     name: str
@@ -28,17 +24,6 @@ class KernelInfo:
     description: str
     nodes: tuple[str, ...]  # the names of the ONNX nodes that were fused into it
     operations: int  # FLOPs, as the source model counts them
-
-
-@dataclass(frozen=True)
-class Unsupported:
-    """A node that cannot be built."""
-
-    node: str
-    op_type: str
-    output: str
-    reason: str
-    deciding_inputs: tuple[str, ...] = ()  # small model inputs that alone determine one of its operands
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import math
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from studio.core.backends.library.compiled import FIND_UNSUPPORTED, Unsupported
+from studio.core.backends.library.compiled import FIND_UNSUPPORTED
+from studio.core.backends.unsupported import UnsupportedNode
 from studio.core.jobs import report
 from studio.core.jobs.wire import resolve
 from studio.core.model import real_inputs
@@ -14,7 +15,7 @@ from studio.core.model.graphs import subgraphs
 from studio.core.model.subgraphs import first_output_name
 from studio.core.passes.constant_folding import fold_constants
 from studio.core.passes.decompose import decompose, inline_functions
-from studio.core.passes.matching import fixed_shape, operands
+from studio.core.passes.matching import operands, static_shape
 from studio.core.passes.opset import raise_opset
 
 OLDEST_OPSET = 17
@@ -24,7 +25,7 @@ _MAX_CONTROL_ELEMENTS = 8
 _CONTROL_OPERANDS = {"If": slice(1), "Loop": slice(2), "Range": slice(3), "ConstantOfShape": slice(1)}
 
 
-def legalize(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsupported]]:
+def legalize(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[UnsupportedNode]]:
     """`model` has inputs of fixed shapes."""
     report("Preparing the model")
     if model.functions:
@@ -64,7 +65,7 @@ def _deciding_inputs(model: ir.Model) -> dict[str, tuple[str, ...]]:
     """Map each node's first output to the small model inputs that decide its condition, trip count or shape."""
     sources: dict[ir.Value, set[str]] = {value: set() for value in model.graph.initializers.values()}
     for value in real_inputs(model):
-        if (shape := fixed_shape(value)) is not None and math.prod(shape) <= _MAX_CONTROL_ELEMENTS:
+        if (shape := static_shape(value)) is not None and math.prod(shape) <= _MAX_CONTROL_ELEMENTS:
             sources[value] = {value.name or ""}
     deciding = {}
     for node in model.graph:

@@ -108,7 +108,7 @@ class LibraryOptions(TargetOptions, FeedOptions):
         return self.save.expanduser() / self.target.folder_name
 
     def sample_options(self) -> SampleOptions:
-        return SampleOptions(**FeedOptions.taken_from(self).given(), inputs=self.samples)
+        return SampleOptions(**FeedOptions.from_options(self).given(), inputs=self.samples)
 
     def refuse_contradictions(self) -> None:
         if self.cpu == "native" and not self.target.is_this_computer:

@@ -13,8 +13,8 @@ import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
-from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.private_apis import TVM_OPERATORS
+from studio.core.backends.unsupported import CannotEmit
 from studio.core.model import constant_of
 
 Item = TypeVar("Item")
@@ -85,7 +85,7 @@ def follow_calls(
         if not isinstance(expression, relax.Call):
             return values.setdefault(expression, constant(expression.value.numpy()))
         if expression.op.name != "relax.call_tir":
-            raise NotLowered("it needs TVM's runtime")
+            raise CannotEmit("it needs TVM's runtime")
         types = getattr(expression.ty, "fields", None)
         outputs = call(expression.args[0], value_of(expression.args[1]), types or [expression.ty])
         return outputs if types else outputs[0]

@@ -121,7 +121,7 @@ class Verifier:
 
 
 def _samples_of(comparison: Comparison) -> str:
-    return "made-up values" if comparison.made_up else plural(comparison.sample_count, "sample")
+    return "made-up values" if comparison.synthetic else plural(comparison.sample_count, "sample")
 
 
 def _max_samples(engine: LibraryEngine) -> int:

@@ -30,7 +30,7 @@ class MxnetBackend(ConvertBackend):
         from studio.core.backends.mxnet.exporter import MxnetExporter
         from studio.core.formats.mxnet.engines import require_mxnet
 
-        self._python = RealMxnetOptions.taken_from(self.settings).mxnet_python
+        self._python = RealMxnetOptions.from_options(self.settings).mxnet_python
         if self._python:
             require_mxnet(self._python)
         self._exporter = MxnetExporter(self.model)

@@ -5,7 +5,7 @@ import numpy as np
 from studio.core.backends.mxnet.graph import Context, Converter
 from studio.core.backends.unsupported import CannotEmit
 from studio.core.formats.mxnet.symbol import Entry
-from studio.core.passes.matching import is_needed
+from studio.core.passes.matching import is_used
 from studio.core.passes.padding import WindowAxis, window_axes
 from studio.core.passes.resize import COORDINATE_MODES, nearest_indices, source_coordinates
 
@@ -95,7 +95,7 @@ def deconvolution(ctx: Context) -> Entry:
 
 
 def pool(ctx: Context) -> Entry:
-    if set(_per_axis(ctx, "dilations", 1)) != {1} or any(map(is_needed, ctx.node.outputs[1:])):
+    if set(_per_axis(ctx, "dilations", 1)) != {1} or any(map(is_used, ctx.node.outputs[1:])):
         raise CannotEmit("MXNet's pooling has neither dilation nor indices")
     kind, x = "max" if ctx.node.op_type == "MaxPool" else "avg", ctx.x
     kernel, strides = _per_axis(ctx, "kernel_shape", 1), _per_axis(ctx, "strides", 1)

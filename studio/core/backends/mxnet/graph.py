@@ -11,7 +11,7 @@ import onnx_ir as ir
 from studio.core.backends.exporter import NodeContext
 from studio.core.backends.unsupported import CannotEmit
 from studio.core.formats.caffe_mxnet.weights import Weight, reshaped, sizes_of
-from studio.core.formats.mxnet.params import DTYPES, type_number
+from studio.core.formats.mxnet.params import DTYPES, dtype_code
 from studio.core.formats.mxnet.symbol import Entry
 from studio.core.model import StoredTensor
 from studio.core.passes.matching import array_of, first_input, is_constant
@@ -50,7 +50,7 @@ class SymbolGraph:
     def add_array(self, wanted: str, array: Weight) -> Entry:
         name, array = self.unique_name(wanted), reshaped(array, sizes_of(array) or (1,))
         self.arrays[f"{'aux' if any(word in name for word in _AUXILIARY) else 'arg'}:{name}"] = array
-        return self.add("null", name, [], {"__shape__": sizes_of(array), "__dtype__": type_number(array)})
+        return self.add("null", name, [], {"__shape__": sizes_of(array), "__dtype__": dtype_code(array)})
 
     def text(self, heads: list[Entry]) -> str:
         """The symbol as JSON, with one node to a line."""

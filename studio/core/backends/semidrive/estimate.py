@@ -22,7 +22,7 @@ def estimate(source: BuildInput, options: LibraryOptions, listing: Path) -> tupl
         options.sample_options(),
         every_layer=True,
     )
-    rows = [(row.figures.cosine, row.relative, row.operator, row.label) for row in comparison.layers if row.figures]
+    rows = [(row.stats.cosine, row.relative, row.operator, row.label) for row in comparison.layers if row.stats]
     lines = [f"# {ESTIMATE}", "# cosine\trelative error\toperator\tlayer"]
     lines += [f"{cosine:.6f}\t{error:.4%}\t{operator}\t{layer!r}" for cosine, error, operator, layer in rows]
     listing.write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -15,7 +15,7 @@ _RESULTS = "built"
 
 
 def find_sdnn_build(tools: Options) -> Path | None:
-    if not (named := SemiDriveTools.taken_from(tools).sdnn_build or os.environ.get("SDNN_BUILD")):
+    if not (named := SemiDriveTools.from_options(tools).sdnn_build or os.environ.get("SDNN_BUILD")):
         return None
     if not (found := shutil.which(Path(named).expanduser())):
         raise StudioError(

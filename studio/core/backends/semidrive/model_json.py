@@ -79,7 +79,7 @@ def read_model_json(path: Path, options: type[Options]) -> ModelJson:
         is_path = isinstance(value, str) and _is_path(options, name, value)
         values[name] = str(path_from(path.parent, value)) if is_path else as_option(options, name, value)
     try:
-        PreprocessingOptions.taken_from(options(**values)).merged_over(None)
+        PreprocessingOptions.from_options(options(**values)).merged_over(None)
     except StudioError as error:
         raise StudioError(f"In {path.name}: {error.message}", error.advice) from error
     carried: dict[str, Any] = {

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from studio.core.compare.pairing.layouts import channel_moves
+from studio.core.compare.pairing.layouts import channel_permutations
 from studio.core.compare.pairing.names import by_name_or_place
 from studio.core.data import DynamicSizes, InputHints, Preprocessing, Sample, SampleOptions, Samples, load_samples
 from studio.core.data.arrays import InputMismatch, shape_matches
@@ -17,7 +17,7 @@ from studio.core.data.synthetic import shapes_for
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.runtime.engine import Arrays, Engine
-from studio.core.runtime.qparams import as_real, must_restate
+from studio.core.runtime.qparams import dequantized, needs_requantization
 
 # Side of a picture, and length of anything else. Sound models often take only one of the longer lengths.
 _FALLBACKS = ((256, 512), (320, 576), (640, 16000), (128, 1), (512, 1024), (384, 256), (299, 3000), (32, 80))
@@ -28,11 +28,11 @@ def samples_for(engine: Engine, options: SampleOptions) -> Samples:
     """The samples that `options` name, at sizes that the engine can take."""
     if endless := endless_loop(engine, options):
         raise endless
-    feeding = InputAdapter(engine, engine, engine.preprocessing, engine.preprocessing)
-    if len(list(feeding.sizes_to_try(options))) > 1:
+    adapter = InputAdapter(engine, engine, engine.preprocessing, engine.preprocessing)
+    if len(list(adapter.sizes_to_try(options))) > 1:
         with suppress(EngineFailure):  # whoever runs the samples will hear of it
-            return feeding.load(options, lambda sample: run_side(engine, sample.feeds))[0]
-    return feeding.load(options)[0]
+            return adapter.load(options, lambda sample: run_side(engine, sample.feeds))[0]
+    return adapter.load(options)[0]
 
 
 def endless_loop(engine: Engine, data: SampleOptions | Samples) -> StudioError | None:
@@ -59,7 +59,7 @@ def run_side(engine: Engine, feeds: Arrays) -> Arrays:
         raise EngineFailure(engine, error) from error
 
 
-def ways_to_feed(a: Engine, b: Engine, swap_channels: bool) -> list["InputAdapter"]:
+def input_adapters(a: Engine, b: Engine, swap_channels: bool) -> list["InputAdapter"]:
     """The adapter for the recorded preprocessing, then others to try where a record is missing or was corrected."""
     first, second = a.preprocessing, b.preprocessing
     if first and second and (first.is_guess or second.is_guess):
@@ -110,8 +110,8 @@ class InputAdapter:
         self.a, self.b = a, b
         self._records = record_a, record_b
         self._record = record_a if record_a and b.preprocessing else a.preprocessing
-        self.picture_a, self.picture_b = find_image_input(a.inputs, record_a), find_image_input(b.inputs, record_b)
-        if self._record is None and self.picture_a and "float" in self.picture_a.spec.dtype:
+        self.image_a, self.image_b = find_image_input(a.inputs, record_a), find_image_input(b.inputs, record_b)
+        if self._record is None and self.image_a and "float" in self.image_a.spec.dtype:
             self._record = _implied_record(a, b)
         self.hints = InputHints(
             b.hints.values | a.hints.values,
@@ -128,12 +128,12 @@ class InputAdapter:
 
     @property
     def swaps_colours(self) -> bool:
-        first, second = self.picture_a, self.picture_b
+        first, second = self.image_a, self.image_b
         return bool(first and second and first.record.channel_order != second.record.channel_order)
 
     @property
     def moves_channels(self) -> bool:
-        return bool(self.picture_a and self.picture_b and self.picture_a.layout != self.picture_b.layout)
+        return bool(self.image_a and self.image_b and self.image_a.layout != self.image_b.layout)
 
     def load(
         self, options: SampleOptions, try_out: Callable[[Sample], object] = lambda sample: None
@@ -166,11 +166,11 @@ class InputAdapter:
                     return stored.changed(self.reversed.for_b)
             raise
 
-    def feeder(self, options: SampleOptions, sizes: DynamicSizes | None = None) -> SampleLoader:
+    def loader(self, options: SampleOptions, sizes: DynamicSizes | None = None) -> SampleLoader:
         return SampleLoader(self.inputs, options.merged_over(self._record), self.hints, sizes)
 
     def sizes_to_try(self, options: SampleOptions) -> Iterator[DynamicSizes]:
-        usual = self.feeder(options).sizes
+        usual = self.loader(options).sizes
         keeps_picture = options.picture_size is not None
         others = [
             dataclasses.replace(usual, length=length) if keeps_picture else DynamicSizes(1, side, side, length)
@@ -190,10 +190,10 @@ class InputAdapter:
         translated = {theirs: self._translated(mine, feeds[mine]) for mine, theirs in self.partners.items()}
         if len(translated) == len(self.b.inputs):
             return translated
-        return SampleLoader(self.b.inputs, self._records[1], self.hints).made_up().feeds | translated
+        return SampleLoader(self.b.inputs, self._records[1], self.hints).synthetic().feeds | translated
 
     def picture_size(self, feeds: Arrays) -> tuple[int, int] | None:
-        form = self.picture_a or find_image_input(self.inputs, self._record)
+        form = self.image_a or find_image_input(self.inputs, self._record)
         return form.size_of(feeds[form.spec.name]) if form else None
 
     @cached_property
@@ -207,8 +207,8 @@ class InputAdapter:
                 known.append(shapes)
                 yield sizes
 
-    def _is_picture(self, name: str) -> bool:
-        first, second = self.picture_a, self.picture_b
+    def _is_image(self, name: str) -> bool:
+        first, second = self.image_a, self.image_b
         return bool(first and second and (name, self.partners.get(name)) == (first.spec.name, second.spec.name))
 
     def _narrowed(self, spec: TensorSpec) -> TensorSpec:
@@ -216,25 +216,27 @@ class InputAdapter:
         theirs = self._specs_b[self.partners[spec.name]].shape if spec.name in self.partners else None
         if theirs is None or (spec.shape is not None and len(theirs) != len(spec.shape)):
             return spec
-        if self._is_picture(spec.name) and self.moves_channels and self.picture_b:
+        if self._is_image(spec.name) and self.moves_channels and self.image_b:
             *batch, first, middle, last = theirs
-            theirs = (*batch, middle, last, first) if self.picture_b.layout == "NCHW" else (*batch, last, first, middle)
+            theirs = (*batch, middle, last, first) if self.image_b.layout == "NCHW" else (*batch, last, first, middle)
         pairs = zip(spec.shape or theirs, theirs, strict=True)
         return dataclasses.replace(
             spec, shape=tuple(other if is_fixed(other) and not is_fixed(size) else size for size, other in pairs)
         )
 
     def _translated(self, name: str, feed: np.ndarray) -> np.ndarray:
-        spec, first, second = self._specs_b[self.partners[name]], self.picture_a, self.picture_b
+        spec, first, second = self._specs_b[self.partners[name]], self.image_a, self.image_b
         fitting = spec.shape is None or shape_matches(feed.shape, spec.shape)
         mine, theirs = self.a.scales.get(name), self.b.scales.get(spec.name)
         is_built_in = any(form and form.record.in_graph for form in (first, second))
-        if must_restate(mine, feed.dtype, theirs, np.dtype(spec.dtype)) and not (self.swaps_colours or is_built_in):
-            feed = theirs.stored(as_real(feed, mine), np.dtype(spec.dtype)) if theirs else as_real(feed, mine)
-        elif first and second and self._is_picture(name) and not (fitting and first.takes_the_same_as(second)):
-            return second.feed(second.refitted(first.pixels(feed)))
+        if needs_requantization(mine, feed.dtype, theirs, np.dtype(spec.dtype)) and not (
+            self.swaps_colours or is_built_in
+        ):
+            feed = theirs.stored(dequantized(feed, mine), np.dtype(spec.dtype)) if theirs else dequantized(feed, mine)
+        elif first and second and self._is_image(name) and not (fitting and first.takes_the_same_as(second)):
+            return second.feed(second.resampled(first.pixels(feed)))
         if spec.shape is not None and not fitting:
-            moved = (feed.transpose(axes) for axes in channel_moves(feed.ndim))
+            moved = (feed.transpose(axes) for axes in channel_permutations(feed.ndim))
             feed = next((each for each in moved if shape_matches(each.shape, spec.shape)), feed)
             if spec.is_static and feed.size == np.prod(np.array(spec.shape)):
                 feed = feed.reshape(np.array(spec.shape, int))
@@ -257,7 +259,7 @@ def varied(feeds: Arrays, held: Arrays) -> Arrays:
     return changed
 
 
-def disturbed(values: Arrays, share: float) -> Arrays:
+def perturbed(values: Arrays, share: float) -> Arrays:
     """Perturb floats by a relative error of about `share`, as rounding would."""
     rng = np.random.default_rng(2)
 

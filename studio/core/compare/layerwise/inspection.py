@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from studio.core.compare.inputs.adapter import EngineFailure, ways_to_feed
+from studio.core.compare.inputs.adapter import EngineFailure, input_adapters
 from studio.core.compare.inputs.batches import with_one_batch
-from studio.core.compare.layerwise.parameters import gather, paired_parameters
+from studio.core.compare.layerwise.parameters import gather_parameters, paired_parameters
 from studio.core.compare.output_runs import samples_of
-from studio.core.compare.outputs import on_one_scale, results_of
+from studio.core.compare.outputs import dequantize_pair, results_of
 from studio.core.compare.pairing.layers import LayerGraph
-from studio.core.compare.pairing.layouts import laid_out
+from studio.core.compare.pairing.layouts import to_layout
 from studio.core.compare.result import Comparison, Row
 from studio.core.data import SampleOptions
 from studio.core.jobs import StudioError
@@ -19,20 +19,20 @@ def tensors_of(comparison: Comparison, row: Row, a: Engine, b: Engine) -> tuple[
     """Both sides' tensors on the sample that the layers were compared on, with B's in A's layout if possible."""
     assert comparison.sides
     a, b = with_one_batch(a, b)
-    trial, data = comparison.trial, comparison.sides.samples
-    feeding = ways_to_feed(a, b, comparison.settings.swap_channels)[trial.form]
+    sample_key, data = comparison.sample_key, comparison.sides.samples
+    adapter = input_adapters(a, b, comparison.settings.swap_channels)[sample_key.form]
     if row.kind == "parameter":
-        return _parameters(comparison, row, a, b, feeding.swaps_colours)
-    if trial.index is None:
+        return _parameters(comparison, row, a, b, adapter.swaps_colours)
+    if sample_key.index is None:
         options = data if isinstance(data, SampleOptions) else SampleOptions()
-        feeds = feeding.feeder(options, trial.sizes).made_up(seed=1).feeds
+        feeds = adapter.loader(options, sample_key.sizes).synthetic(seed=1).feeds
     else:
-        samples = samples_of(feeding, data, trial.sizes)
-        feeds = samples.spread(comparison.settings.most or len(samples))[trial.index].feeds
-    mine, theirs = _value(a, feeds, row.a, row), _value(b, feeding.for_b(feeds), row.b, row)
-    mine, theirs = on_one_scale(feeding, row.a, row.b, mine, theirs)
-    laid = laid_out(theirs, row.axes, mine.shape)
-    return mine, theirs if laid is None else laid
+        samples = samples_of(adapter, data, sample_key.sizes)
+        feeds = samples.spread(comparison.settings.max_samples or len(samples))[sample_key.index].feeds
+    mine, theirs = _value(a, feeds, row.a, row), _value(b, adapter.for_b(feeds), row.b, row)
+    mine, theirs = dequantize_pair(adapter, row.a, row.b, mine, theirs)
+    aligned = to_layout(theirs, row.axes, mine.shape)
+    return mine, theirs if aligned is None else aligned
 
 
 def _value(engine: Engine, feeds: Arrays, name: str, row: Row) -> np.ndarray:
@@ -47,8 +47,8 @@ def _parameters(comparison: Comparison, row: Row, a: Engine, b: Engine, swaps: b
     first, second = LayerGraph(a), LayerGraph(b)
     first.partner = {layer.a: layer.b for layer in comparison.layers}
     second.partner = {layer.b: layer.a for layer in comparison.layers}
-    sides = gather(a, first, row.layer), gather(b, second, first.partner[row.layer])
-    for mine, theirs, laid in paired_parameters(*sides, swaps):
+    sides = gather_parameters(a, first, row.layer), gather_parameters(b, second, first.partner[row.layer])
+    for mine, theirs, aligned in paired_parameters(*sides, swaps):
         if mine.role == row.operator:
-            return mine.value, theirs.value if laid is None else laid
+            return mine.value, theirs.value if aligned is None else aligned
     raise StudioError(f"{row.a} can no longer be read.", "Compare the models again.")

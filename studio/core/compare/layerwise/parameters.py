@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from studio.core.compare.metrics import CLOSE, Limits, diff_stats
+from studio.core.compare.metrics import CLOSE, Tolerance, diff_stats
 from studio.core.compare.pairing.layers import LayerGraph
-from studio.core.compare.pairing.layouts import any_order, find_axes, laid_out
+from studio.core.compare.pairing.layouts import all_permutations, find_permutation, to_layout
 from studio.core.compare.result import Row
 from studio.core.data.preprocessing import swap_red_blue
 from studio.core.runtime.engine import INNER_WEIGHT, Engine, Parameter
@@ -18,7 +18,7 @@ _USUAL_EPSILON = "1e-5"
 _LONGEST_CHAIN = 6
 
 
-def gather(engine: Engine, side: LayerGraph, name: str) -> tuple[Roles, float]:
+def gather_parameters(engine: Engine, side: LayerGraph, name: str) -> tuple[Roles, float]:
     """The parameters by role of a layer and of the unpaired layers just before it, and its batch norm's epsilon."""
     roles: Roles = {}
     epsilon = _USUAL_EPSILON
@@ -44,28 +44,30 @@ def paired_parameters(
         other = next((theirs[word] for word in (role, *synonyms) if word in theirs), None)
         if other is None:
             continue
-        value, offered = parameter.value, other.value
-        forms = [offered, *_with_colours_swapped(offered)] if swaps_colours and role == "weight" else [offered]
-        laid = [laid_out(form, find_axes(value, form, any_order(form.ndim)), value.shape) for form in forms]
-        fitting = [form for form in laid if form is not None]
+        value, candidates = parameter.value, other.value
+        forms = [candidates, *_with_colours_swapped(candidates)] if swaps_colours and role == "weight" else [candidates]
+        aligned = [
+            to_layout(form, find_permutation(value, form, all_permutations(form.ndim)), value.shape) for form in forms
+        ]
+        fitting = [form for form in aligned if form is not None]
         if len(fitting) > 1:
             fitting.sort(key=lambda form: diff_stats(value, form).relative)
         yield parameter, other, fitting[0] if fitting else None
 
 
 def parameter_row(
-    layer: Row, mine: Parameter, theirs: Parameter, laid: np.ndarray | None, limits: Limits, lossy: bool
+    layer: Row, mine: Parameter, theirs: Parameter, aligned: np.ndarray | None, tolerance: Tolerance, lossy: bool
 ) -> Row:
-    figures = None if laid is None else diff_stats(mine.value, laid)
-    row = Row("parameter", mine.name, theirs.name, mine.value.shape, theirs.value.shape, figures)
+    stats = None if aligned is None else diff_stats(mine.value, aligned)
+    row = Row("parameter", mine.name, theirs.name, mine.value.shape, theirs.value.shape, stats)
     row.operator, row.layer, row.node, row.depth, row.paired_by = mine.role, layer.a, layer.node, layer.depth, "role"
-    if figures and figures.has_nan:
+    if stats and stats.has_nan:
         row.status, row.reason = "differs", f"NaN is among its {_plural(mine.role)}"
-    elif not limits.hold(figures):
+    elif not tolerance.allows(stats):
         row.status = "close" if lossy and row.relative < CLOSE else "differs"
         row.reason = f"its {_plural(mine.role)} differ"
-        swapped = _with_colours_swapped(laid) if laid is not None and mine.role == "weight" else []
-        if any(limits.hold(diff_stats(mine.value, form)) for form in swapped):
+        swapped = _with_colours_swapped(aligned) if aligned is not None and mine.role == "weight" else []
+        if any(tolerance.allows(diff_stats(mine.value, form)) for form in swapped):
             row.reason = "its weights take the colours in the other order (BGR against RGB)"
     return row
 

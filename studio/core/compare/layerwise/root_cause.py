@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 
-from studio.core.compare.layerwise.runner import Walk
+from studio.core.compare.layerwise.runner import LayerwiseRun
 from studio.core.compare.metrics import DRIFT
 from studio.core.compare.pairing.layers import Pairing
 from studio.core.compare.result import Row
@@ -17,30 +17,30 @@ _ACTIVATES = re.compile(r"elu|sigmoid|logistic|tanh|swish|silu|mish|clip|softmax
 _LEAP = 1000  # an error so many times that of the layers before is not merely handed on
 
 
-def first_fault(walk: Walk, weak_outputs: Collection[str], nan_in_outputs: bool) -> Row | None:
+def find_root_cause(layerwise: LayerwiseRun, weak_outputs: Collection[str], nan_in_outputs: bool) -> Row | None:
     """Set every row's status and reason, and return the root cause.
 
     `weak_outputs` could agree whatever came before them.
     """
-    rows, pairing = walk.layers, walk.pairing
+    rows, pairing = layerwise.layers, layerwise.pairing
     before = _predecessors(rows, pairing)
     _excuse_rearranged(rows, before, pairing, weak_outputs)
     parameters = defaultdict(list)
-    for parameter in walk.parameters:
+    for parameter in layerwise.parameters:
         parameters[parameter.layer].append(parameter)
     for row in rows:
-        if row.figures and row.figures.has_nan and nan_in_outputs:
+        if row.stats and row.stats.has_nan and nan_in_outputs:
             row.status, row.reason = "differs", f"it gives NaN{_where_nan(row)}"
         if row.status == "differs" and any(_explains(earlier, row) for earlier in before[row.a]):
             row.status = "inherits"
         mine, theirs = pairing.a.layers[row.a], pairing.b.layers[row.b]
         is_rewritten = bool(mine.signature and theirs.signature) and mine.signature != theirs.signature
         row.changed = is_rewritten or any(parameter.status != "same" for parameter in parameters[row.a])
-        _judge_parameters(row, parameters[row.a], walk)
+        _judge_parameters(row, parameters[row.a], layerwise)
         if row.status in ("causes", "differs") and not row.reason:
             row.reason = _reason(row, parameters[row.a], pairing)
     faults = [row for row in rows if row.status in ("causes", "differs")]
-    if walk.standard.limits.absolute:  # the user's limits hold for the error that has built up, too
+    if layerwise.criteria.tolerance.absolute:  # the user's limits hold for the error that has built up, too
         faults = [row for row in rows if not row.passes]
         for row in faults:
             row.reason = row.reason or "the error that has built up there is over the limit"
@@ -82,8 +82,8 @@ def _excuse_rearranged(rows: list[Row], before: dict[str, list[Row]], pairing: P
         ):
             return False
         # An unchanged layer undoes nothing, though it may hide a fault on this one sample.
-        has_values = row.figures is not None and not row.figures.discrete
-        hides = pairing.are_twins(later.a, later.b) and not _IGNORES_SCALE_OR_SHIFT.search(later.operator)
+        has_values = row.stats is not None and not row.stats.discrete
+        hides = pairing.are_identical(later.a, later.b) and not _IGNORES_SCALE_OR_SHIFT.search(later.operator)
         return not (has_values and (hides or _UNDOES_NOTHING.search(later.operator)))
 
     for row in reversed(rows):
@@ -92,38 +92,38 @@ def _excuse_rearranged(rows: list[Row], before: dict[str, list[Row]], pairing: P
             row.status, row.reason = "rearranged", "the layers after it make up for the difference"
 
 
-def _judge_parameters(row: Row, parameters: list[Row], walk: Walk) -> None:
+def _judge_parameters(row: Row, parameters: list[Row], layerwise: LayerwiseRun) -> None:
     """Parameters may differ in a layer that agrees, unless it is the very same layer and the sample missed them."""
     if not row.passes:
         return
-    mine, theirs = walk.pairing.a.layers[row.a], walk.pairing.b.layers[row.b]
-    same_inputs = tuple(map(walk.pairing.a.partner.get, mine.inputs)) == theirs.inputs
+    mine, theirs = layerwise.pairing.a.layers[row.a], layerwise.pairing.b.layers[row.b]
+    same_inputs = tuple(map(layerwise.pairing.a.partner.get, mine.inputs)) == theirs.inputs
     same_operation = bool(mine.signature) and (mine.operator, mine.attributes) == (theirs.operator, theirs.attributes)
     for parameter in parameters:
         if parameter.status != "differs":
             continue
         is_weight = parameter.operator == "weight" or parameter.operator.startswith(INNER_WEIGHT)
-        is_missed = same_inputs and same_operation and is_weight and not walk.standard.approximate
-        is_alone = row.status == "same" and parameter.figures and row.own is None
-        if is_missed and is_alone and _inputs_agree(mine.inputs, walk):
+        is_missed = same_inputs and same_operation and is_weight and not layerwise.criteria.approximate
+        is_alone = row.status == "same" and parameter.stats and row.own is None
+        if is_missed and is_alone and _inputs_agree(mine.inputs, layerwise):
             row.status, row.reason = "causes", f"{parameter.reason}, though the test data hardly shows it"
         else:
             parameter.status = "rearranged"
 
 
-def _inputs_agree(names: tuple[str, ...], walk: Walk) -> bool:
-    return all(row.status == "same" and row.axes is None for row in walk.layers if row.a in names)
+def _inputs_agree(names: tuple[str, ...], layerwise: LayerwiseRun) -> bool:
+    return all(row.status == "same" and row.axes is None for row in layerwise.layers if row.a in names)
 
 
 def _where_nan(row: Row) -> str:
-    assert row.figures
-    return " on both sides" if row.figures.nans_a and row.figures.nans_b else " in A" if row.figures.nans_a else " in B"
+    assert row.stats
+    return " on both sides" if row.stats.nans_a and row.stats.nans_b else " in A" if row.stats.nans_a else " in B"
 
 
 def _reason(row: Row, parameters: list[Row], pairing: Pairing) -> str:
     mine, theirs = pairing.a.layers[row.a], pairing.b.layers[row.b]
     between = [
-        [side.layers[each].operator for each in side.frontier(name)[1] if not side.passes_on(each)]
+        [side.layers[each].operator for each in side.frontier(name)[1] if not side.is_pass_through(each)]
         for side, name in ((pairing.a, row.a), (pairing.b, row.b))
     ]
     both_onnx = bool(mine.signature and theirs.signature)
@@ -139,10 +139,10 @@ def _reason(row: Row, parameters: list[Row], pairing: Pairing) -> str:
         f"{name} is {mine.attributes.get(name, 'not set')} in A and {theirs.attributes.get(name, 'not set')} in B"
         for name in changed[:1]
     )
-    if row.figures is None:
+    if row.stats is None:
         shapes = f"its shape is {format_shape(row.shape_a)} in A and {format_shape(row.shape_b)} in B"
         return f"{shapes} ({attribute})" if attribute else shapes
-    if row.figures.infinities_b > row.figures.infinities_a and row.figures.dtype == "float16":
+    if row.stats.infinities_b > row.stats.infinities_a and row.stats.dtype == "float16":
         return "its values outgrow float16, which ends at 65,504"
     if both_onnx and mine.operator != theirs.operator and not any(between):
         return f"it is {mine.operator} in A and {theirs.operator} in B"
@@ -150,7 +150,7 @@ def _reason(row: Row, parameters: list[Row], pairing: Pairing) -> str:
         return differing[0]
     if attribute:
         return attribute
-    if row.figures.mismatches and not row.figures.discrete:
+    if row.stats.mismatches and not row.stats.discrete:
         return "it gives NaN or infinity on one side only"
     # Between frameworks, a layer without a partner may just be folded into another. An activation cannot be.
     is_telling = both_onnx or all(_ACTIVATES.search(each) for side in between for each in side)

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studio.core.compare.inputs.adapter import disturbed
-from studio.core.compare.layerwise.parameters import gather, paired_parameters, parameter_row
-from studio.core.compare.metrics import CLOSE, DiffStats, Limits, diff_stats, is_sigmoid_rounding, within_a_step
-from studio.core.compare.pairing.detections import EXACT_SLACK, in_one_order
+from studio.core.compare.inputs.adapter import perturbed
+from studio.core.compare.layerwise.parameters import gather_parameters, paired_parameters, parameter_row
+from studio.core.compare.metrics import CLOSE, DiffStats, Tolerance, diff_stats, is_sigmoid_rounding, within_a_step
+from studio.core.compare.pairing.detections import EXACT_SLACK, align_detections
 from studio.core.compare.pairing.layers import Pair, Pairing
 from studio.core.compare.pairing.layouts import (
-    any_order,
-    channel_moves,
-    find_axes,
-    laid_back,
-    laid_out,
-    laid_out_as_end,
-    without_ones,
+    all_permutations,
+    channel_permutations,
+    find_permutation,
+    from_layout,
+    squeezed,
+    to_layout,
+    to_output_layout,
 )
 from studio.core.compare.result import Row
 from studio.core.jobs import StudioError, log, report
@@ -36,28 +36,28 @@ _OTHER_KERNELS = 0.05  # allowed where a runtime quantizes on the fly, or keeps 
 
 
 @dataclass(frozen=True)
-class Standard:
+class Criteria:
     """The tolerance of a comparison, with the facts about the two sides that decide how it applies."""
 
-    limits: Limits
+    tolerance: Tolerance
     lossy: bool = False  # precision was given up on purpose
     quantized: bool = False  # both work in integers, which they may round differently
     one_runtime: bool = False
     a_is_source: bool = False  # B was made from it, as opposed to two things that a user compares
     swaps_colours: bool = False
-    selects_rows: bool = False
+    has_nms: bool = False
 
     @property
     def approximate(self) -> bool:
-        return (self.lossy or self.quantized) and not self.limits.absolute
+        return (self.lossy or self.quantized) and not self.tolerance.absolute
 
 
-class Walk:
+class LayerwiseRun:
     def __init__(
-        self, a: Engine, feeds_a: Arrays, b: Engine, feeds_b: Arrays, pairing: Pairing, standard: Standard
+        self, a: Engine, feeds_a: Arrays, b: Engine, feeds_b: Arrays, pairing: Pairing, criteria: Criteria
     ) -> None:
         self.a, self.b, self.feeds_a, self.feeds_b = a, b, feeds_a, feeds_b
-        self.pairing, self.standard = pairing, standard
+        self.pairing, self.criteria = pairing, criteria
         self.layers: list[Row] = []
         self.parameters: list[Row] = []
         self.notes: list[str] = []
@@ -69,7 +69,7 @@ class Walk:
         }
         self._readers = Counter(name for names in self._needs.values() for name in names)
         self._given: Arrays = {}
-        self._glimpses: Arrays = {}
+        self._subsamples: Arrays = {}
         self._depths = {name: depth for depth, name in enumerate(pairing.a.layers)}
 
     def run(self) -> None:
@@ -110,27 +110,27 @@ class Walk:
 
     def _compare(self, pair: Pair, mine: np.ndarray, theirs: np.ndarray) -> None:
         row = self._row(pair, mine.shape, theirs.shape)
-        moves = any_order(theirs.ndim) if pair.how in ("value", "hand") else channel_moves(theirs.ndim)
+        moves = all_permutations(theirs.ndim) if pair.how in ("value", "hand") else channel_permutations(theirs.ndim)
         row.axes = pair.axes if pair.axes and len(pair.axes) == theirs.ndim else None
         if row.axes is None and not self._is_end(row):
-            row.axes = find_axes(mine, theirs, moves)
-        row.figures = self._measure(row, mine, theirs)
-        holds = self.standard.limits.hold(row.figures) or self._is_faint_score(row)
+            row.axes = find_permutation(mine, theirs, moves)
+        row.stats = self._measure(row, mine, theirs)
+        holds = self.criteria.tolerance.allows(row.stats) or self._is_faint_score(row)
         if pair.how == "value" and not holds:
             self._release(pair)
             return
-        if not holds and (row.figures or self._sizes_may_follow_values):
-            row.own = self._alone(row, mine, theirs)
+        if not holds and (row.stats or self._sizes_may_follow_values):
+            row.own = self._own_error(row, mine, theirs)
         if not holds and row.status == "same":
             row.status = "causes" if row.own else "differs"
-            if row.figures is None and row.own:
+            if row.stats is None and row.own:
                 row.status, row.reason = "inherits", SIZE_FOLLOWS_VALUES
             elif self._is_close(row):
                 row.status = "close"
-            elif self.standard.limits.hold(row.own):
+            elif self.criteria.tolerance.allows(row.own):
                 row.status = "inherits"
         if row.status == "differs" and mine.dtype.kind == "f":
-            self._glimpses[row.a] = _glimpse(mine)
+            self._subsamples[row.a] = _subsample(mine)
         self.layers.append(row)
         self._compare_parameters(row)
         self._release(pair)
@@ -138,27 +138,27 @@ class Walk:
 
     def _is_faint_score(self, row: Row) -> bool:
         is_sigmoid = self.pairing.a.is_sigmoid(row.a) or self.pairing.b.is_sigmoid(row.b)
-        return is_sigmoid and is_sigmoid_rounding(row.figures) and not self.standard.limits.absolute
+        return is_sigmoid and is_sigmoid_rounding(row.stats) and not self.criteria.tolerance.absolute
 
     @property
     def _sizes_may_follow_values(self) -> bool:
         """Lost precision can tip a count, and a layer whose size differs for that reason alone is not at fault."""
-        return self.standard.lossy and self.standard.one_runtime
+        return self.criteria.lossy and self.criteria.one_runtime
 
     def _is_end(self, row: Row) -> bool:
         """Inside a model any layout will do, but its users rely on that of an output."""
         return row.a in self.pairing.a.outputs and row.b in self.pairing.b.outputs
 
     def _measure(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
-        laid = (laid_out_as_end if self._is_end(row) else laid_out)(theirs, row.axes, mine.shape)
-        figures = None if laid is None else diff_stats(mine, laid)
-        if self.standard.selects_rows and row.a in self.pairing.a.outputs and not self.standard.limits.hold(figures):
-            first, second = (side[""] for side in in_one_order({"": mine}, {"": theirs}, EXACT_SLACK))
+        aligned = (to_output_layout if self._is_end(row) else to_layout)(theirs, row.axes, mine.shape)
+        stats = None if aligned is None else diff_stats(mine, aligned)
+        if self.criteria.has_nms and row.a in self.pairing.a.outputs and not self.criteria.tolerance.allows(stats):
+            first, second = (side[""] for side in align_detections({"": mine}, {"": theirs}, EXACT_SLACK))
             if first is not mine:
                 return diff_stats(first, second)
-        return figures
+        return stats
 
-    def _alone(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
+    def _own_error(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
         """The layer's own error: its difference when both sides are given the same input."""
         needs = self._needs.get(row.a)
         if needs is None or any(name not in self._given for name in needs):
@@ -170,9 +170,9 @@ class Walk:
             if alone is None:
                 return None
             own = self._measure(row, mine, alone) if self._isolated == "b" else self._measure(row, alone, theirs)
-            limits = self.standard.limits
-            if own and not (limits.hold(own) or limits.absolute or self.standard.approximate or own.discrete):
-                again = engine.run_from(name, disturbed(values, _LAYER_NOISE))
+            tolerance = self.criteria.tolerance
+            if own and not (tolerance.allows(own) or tolerance.absolute or self.criteria.approximate or own.discrete):
+                again = engine.run_from(name, perturbed(values, _LAYER_NOISE))
                 noise = diff_stats(alone, again).relative if again is not None and again.shape == alone.shape else 0
                 if own.relative <= NOISE_FACTOR * noise < np.inf:
                     row.status, row.reason = "inherits", "it magnifies rounding"
@@ -182,18 +182,18 @@ class Walk:
         return own
 
     def _is_close(self, row: Row) -> bool:
-        figures = row.own or row.figures
-        if figures is None or not self.standard.approximate:
+        stats = row.own or row.stats
+        if stats is None or not self.criteria.approximate:
             return False
-        if self.standard.lossy or row.own is None or self._spans_hidden_layers(row):
-            return figures.relative < CLOSE
+        if self.criteria.lossy or row.own is None or self._spans_hidden_layers(row):
+            return stats.relative < CLOSE
         mine, theirs = self.pairing.a.layers[row.a], self.pairing.b.layers[row.b]
         step = max(mine.step, theirs.step)
-        if self.standard.limits.hold(figures) or within_a_step(figures, step):
+        if self.criteria.tolerance.allows(stats) or within_a_step(stats, step):
             return True
         if _RECURRENT.search(mine.operator + theirs.operator):
-            return figures.relative < 2 * _OTHER_KERNELS
-        return not (step or self.standard.one_runtime) and figures.relative < _OTHER_KERNELS
+            return stats.relative < 2 * _OTHER_KERNELS
+        return not (step or self.criteria.one_runtime) and stats.relative < _OTHER_KERNELS
 
     def _spans_hidden_layers(self, row: Row) -> bool:
         """A side that shows only its outputs has rounded in every layer on the way to them, and not just once."""
@@ -211,10 +211,10 @@ class Walk:
                 self._given[name] = mine if self._isolated == "b" else theirs
             return
         if self._isolated == "b":
-            given, like = laid_back(mine, row.axes, theirs.shape), theirs
+            given, like = from_layout(mine, row.axes, theirs.shape), theirs
         else:
-            given, like = laid_out(theirs, row.axes, mine.shape), mine  # type: ignore[assignment]
-        is_reshaped = row.axes is None and without_ones(mine.shape) != without_ones(theirs.shape)
+            given, like = to_layout(theirs, row.axes, mine.shape), mine  # type: ignore[assignment]
+        is_reshaped = row.axes is None and squeezed(mine.shape) != squeezed(theirs.shape)
         if not is_reshaped or row.relative < CLOSE:
             self._given[name] = np.asarray(given, like.dtype, order="C")
 
@@ -225,28 +225,30 @@ class Walk:
                 self._given.pop(name, None)
 
     def _compare_parameters(self, row: Row) -> None:
-        standard = self.standard
+        criteria = self.criteria
         with suppress(StudioError):  # the layers themselves tell of weights that cannot be had
-            mine = gather(self.a, self.pairing.a, row.a)
+            mine = gather_parameters(self.a, self.pairing.a, row.a)
             if mine[0]:
-                for entry in paired_parameters(mine, gather(self.b, self.pairing.b, row.b), standard.swaps_colours):
-                    self.parameters.append(parameter_row(row, *entry, standard.limits, standard.lossy))
+                for entry in paired_parameters(
+                    mine, gather_parameters(self.b, self.pairing.b, row.b), criteria.swaps_colours
+                ):
+                    self.parameters.append(parameter_row(row, *entry, criteria.tolerance, criteria.lossy))
 
     def _allow_for_noise(self) -> None:
         """A layer that could not be run alone passes if A differs from itself as much when its input is perturbed."""
-        if not self._glimpses or self.standard.limits.absolute or self.a.recorded:
+        if not self._subsamples or self.criteria.tolerance.absolute or self.a.recorded:
             return
         report("Measuring the model's own noise")
         rows = {row.a: row for row in self.layers}
         with suppress(StudioError):
-            for name, value in self.a.trace(disturbed(self.feeds_a, INPUT_NOISE), list(self._glimpses)):
-                if name in self._glimpses and np.shape(value) == rows[name].shape_a:
-                    noise = diff_stats(self._glimpses[name], _glimpse(np.asarray(value))).relative
+            for name, value in self.a.trace(perturbed(self.feeds_a, INPUT_NOISE), list(self._subsamples)):
+                if name in self._subsamples and np.shape(value) == rows[name].shape_a:
+                    noise = diff_stats(self._subsamples[name], _subsample(np.asarray(value))).relative
                     if rows[name].relative <= NOISE_FACTOR * noise < CLOSE:
                         rows[name].status, rows[name].reason = "same", "within the model's own noise"
 
 
-def _glimpse(array: np.ndarray) -> np.ndarray:
+def _subsample(array: np.ndarray) -> np.ndarray:
     return array.flat[:: array.size // _KEPT_VALUES | 1]
 
 

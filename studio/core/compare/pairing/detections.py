@@ -8,11 +8,11 @@ import numpy as np
 from studio.core.runtime.engine import Arrays, Engine
 
 _SELECTS = re.compile(r"non_?max|nms|detection", re.IGNORECASE)
-_MOST_ROWS = 2000
+_MAX_ROWS = 2000
 LOSSY_SLACK, EXACT_SLACK = 0.1, 1e-4  # between scores that count as tied
 
 
-def selects_rows(engines: Iterable[Engine]) -> bool:
+def has_nms(engines: Iterable[Engine]) -> bool:
     return any(
         _SELECTS.search(word)
         for engine in engines
@@ -20,7 +20,7 @@ def selects_rows(engines: Iterable[Engine]) -> bool:
     )
 
 
-def in_one_order(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays]:
+def align_detections(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays]:
     """The outputs, which have the same keys, with matching rows side by side and padding left out.
 
     A row without a partner stands against zeros, unless its score ties, within `slack`, with where the list was cut.
@@ -30,7 +30,7 @@ def in_one_order(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays]:
         return a, b
     counts = [side[anchor].size // side[anchor].shape[-1] for side in (a, b)]
     widths = {name: width for name in a if (width := _row_width(a[name], b[name], counts))}
-    if anchor not in widths or max(counts) > _MOST_ROWS:
+    if anchor not in widths or max(counts) > _MAX_ROWS:
         return a, b
     tables = [
         np.hstack([side[name].reshape(count, width).astype(np.float64) for name, width in widths.items()])
@@ -48,7 +48,7 @@ def in_one_order(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays]:
         for side, table in zip((a, b), matched, strict=True)
     )
     for name in a.keys() - widths.keys():  # the number of rows, which the rows themselves now answer for
-        is_count = all(side[name].size == 1 and side[name].item() in range(_MOST_ROWS + 1) for side in (a, b))
+        is_count = all(side[name].size == 1 and side[name].item() in range(_MAX_ROWS + 1) for side in (a, b))
         if is_count and a[name].item() - b[name].item() == _is_used(tables[0]).sum() - _is_used(tables[1]).sum():
             second[name] = first[name]
     return first, second

@@ -15,23 +15,23 @@ def pair_by_value(
 ) -> dict[str, str]:
     """Fingerprints do not depend on layout, and are taken of each side in turn so that no tensor is kept."""
     report("Pairing layers by their values")
-    offered: dict[int, dict[str, np.ndarray]] = defaultdict(dict)
+    candidates: dict[int, dict[str, np.ndarray]] = defaultdict(dict)
     for name, value in b.trace(feeds_b, theirs):
-        if (figures := _figures(value)) is not None:
-            offered[value.size][name] = figures
+        if (fingerprint := _fingerprint(value)) is not None:
+            candidates[value.size][name] = fingerprint
     found = {}
     for name, value in a.trace(feeds_a, mine):
-        if (figures := _figures(value)) is None:
+        if (fingerprint := _fingerprint(value)) is None:
             continue
-        scale = figures[[1, 1, 2, 2]] * _TOLERANCE
-        alike = (other for other, its in offered[value.size].items() if np.all(np.abs(its - figures) <= scale))
+        scale = fingerprint[[1, 1, 2, 2]] * _TOLERANCE
+        alike = (other for other, its in candidates[value.size].items() if np.all(np.abs(its - fingerprint) <= scale))
         if (partner := next(alike, None)) is not None:
             found[name] = partner
-            del offered[value.size][partner]
+            del candidates[value.size][partner]
     return found
 
 
-def _figures(value: np.ndarray) -> np.ndarray | None:
+def _fingerprint(value: np.ndarray) -> np.ndarray | None:
     """Mean, root mean square, range and largest value; None where those say too little."""
     if value.dtype.kind != "f" or value.size < 2 or not 0 < (spread := float(value.max()) - float(value.min())) < 1e15:
         return None

@@ -10,7 +10,7 @@ from studio.core.compare.pairing.names import by_name
 from studio.core.jobs import StudioError
 from studio.core.runtime.engine import Engine, Layer
 
-_PASSES_ON = re.compile(r"identity|dropout|transpose|cast|(de)?quantize(linear)?", re.IGNORECASE)
+_PASS_THROUGH = re.compile(r"identity|dropout|transpose|cast|(de)?quantize(linear)?", re.IGNORECASE)
 _KEEPS_VALUES = re.compile(r"identity|transpose|reshape|flatten|(un)?squeeze", re.IGNORECASE)
 _AFFINE = re.compile(r".*batch_?norm.*|scale|bias(add)?|add|mul|sub|div", re.IGNORECASE)
 _CLIPS = re.compile(r"relu6?|clip|activation", re.IGNORECASE)
@@ -40,19 +40,19 @@ class LayerGraph:
     def unpaired(self) -> list[Layer]:
         return [layer for name, layer in self.layers.items() if name not in self.partner]
 
-    def passes_on(self, name: str) -> bool:
+    def is_pass_through(self, name: str) -> bool:
         layer = self.layers.get(name)
         if layer is None or name in self.partner:
             return False
-        return len(layer.inputs) == 1 and bool(_PASSES_ON.fullmatch(layer.operator))
+        return len(layer.inputs) == 1 and bool(_PASS_THROUGH.fullmatch(layer.operator))
 
-    def passed_on_to(self, name: str) -> Iterator[str]:
+    def pass_through_sources(self, name: str) -> Iterator[str]:
         """Walk back from `name` through pass-through layers, yielding their inputs."""
-        while self.passes_on(name):
+        while self.is_pass_through(name):
             yield (name := self.layers[name].inputs[0])
 
     def source_of(self, name: str) -> str:
-        return [name, *self.passed_on_to(name)][-1]
+        return [name, *self.pass_through_sources(name)][-1]
 
     def is_sigmoid(self, name: str) -> bool:
         """Whether it holds a sigmoid's results, in whatever shape."""
@@ -65,7 +65,7 @@ class LayerGraph:
         """The layers that read `name`, looking through unpaired pass-through layers."""
         found, waiting = [], list(self.users[name])
         for layer in waiting:
-            if self.passes_on(layer.name):
+            if self.is_pass_through(layer.name):
                 waiting += self.users[layer.name]
             else:
                 found.append(layer)
@@ -125,7 +125,9 @@ class Pairing:
         for pair in self.pairs:
             if pair.how == "name" and pair.a not in self.a.outputs:
                 self._move_past_what_was_folded(pair)
-        left = [[layer.name for layer in side.unpaired if not side.passes_on(layer.name)] for side in (self.a, self.b)]
+        left = [
+            [layer.name for layer in side.unpaired if not side.is_pass_through(layer.name)] for side in (self.a, self.b)
+        ]
         if by_value and min(map(len, left)) > max(1, 0.1 * min(len(self.a.layers), len(self.b.layers))):
             for mine, theirs in by_value(*left).items():
                 self.add(Pair(mine, theirs, "value"))
@@ -139,7 +141,7 @@ class Pairing:
     def remove(self, name: str) -> None:
         del self.b.partner[self._pairs.pop(name).b], self.a.partner[name]
 
-    def are_twins(self, mine: str, theirs: str) -> bool:
+    def are_identical(self, mine: str, theirs: str) -> bool:
         """Whether the two layers do the same operation on paired inputs."""
         first, second = self.a.layers[mine], self.b.layers[theirs]
         alike = bool(first.signature) and first.signature == second.signature
@@ -155,9 +157,9 @@ class Pairing:
             if len(mine) == 1 and mine[0].weighted and len(theirs := holders[1].get(signature, [])) == 1:
                 self.add(Pair(mine[0].name, theirs[0].name, "structure"))
         for layer in self.a.unpaired:
-            offered = self.b.users[self.a.partner.get(layer.inputs[0], "")] if layer.inputs else []
-            for other in offered:
-                if other.name not in self.b.partner and self.are_twins(layer.name, other.name):
+            candidates = self.b.users[self.a.partner.get(layer.inputs[0], "")] if layer.inputs else []
+            for other in candidates:
+                if other.name not in self.b.partner and self.are_identical(layer.name, other.name):
                     self.add(Pair(layer.name, other.name, "structure"))
                     break
         for layer in reversed(self.a.layers.values()):
@@ -170,23 +172,23 @@ class Pairing:
 
     def _by_similar_structure(self) -> None:
         for layer in self.a.unpaired:
-            if layer.name in self.a.partner or self.a.passes_on(layer.name) or not layer.inputs:
+            if layer.name in self.a.partner or self.a.is_pass_through(layer.name) or not layer.inputs:
                 continue
             sources = [self.a.source_of(name) for name in layer.inputs]
             wanted = {self.a.partner.get(name) for name in sources}
-            offered = [
+            candidates = [
                 other
                 for other in self.b.readers_of(self.a.partner.get(sources[0], ""))
                 if other.name not in self.b.partner and {self.b.source_of(name) for name in other.inputs} == wanted
             ]
             rivals = [each for each in self.a.readers_of(sources[0]) if each.name not in self.a.partner]
-            alike = [other for other in offered if other.operator.lower() == layer.operator.lower()]
-            if alike or len(offered) == len(rivals) == 1:
-                best = max(alike or offered, key=lambda other: self._likeness(layer, other))
+            alike = [other for other in candidates if other.operator.lower() == layer.operator.lower()]
+            if alike or len(candidates) == len(rivals) == 1:
+                best = max(alike or candidates, key=lambda other: self._similarity(layer, other))
                 self.add(pair := Pair(layer.name, best.name, "structure"))
                 self._move_past_what_was_folded(pair)
 
-    def _likeness(self, mine: Layer, theirs: Layer) -> tuple[bool, bool, int]:
+    def _similarity(self, mine: Layer, theirs: Layer) -> tuple[bool, bool, int]:
         readers = {self.a.partner.get(layer.name) for layer in self.a.readers_of(mine.name)}
         return (
             any(layer.name in readers for layer in self.b.readers_of(theirs.name)),

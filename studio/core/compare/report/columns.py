@@ -27,8 +27,8 @@ class Column:
         return format(value, self.form).replace("e-0", "e-") if math.isfinite(value) else "∞" if value > 0 else "-∞"
 
 
-def _figure(read: Callable[[DiffStats], Cell]) -> Callable[[Row], Cell]:
-    return lambda row: read(row.figures) if row.figures else None
+def _stat(read: Callable[[DiffStats], Cell]) -> Callable[[Row], Cell]:
+    return lambda row: read(row.stats) if row.stats else None
 
 
 def _shapes(row: Row) -> str:
@@ -46,7 +46,7 @@ COLUMNS = [
     ),
     Column("status", "Result", lambda row: STATUS_WORDS[row.status]),
     Column("a", "In A", lambda row: row.a),
-    Column("relative", "Relative error", _figure(lambda f: f.relative), ".2g", "The length of B − A over that of A"),
+    Column("relative", "Relative error", _stat(lambda f: f.relative), ".2g", "The length of B − A over that of A"),
     Column(
         "own",
         "Own error",
@@ -55,12 +55,12 @@ COLUMNS = [
         "When both get the same input to this layer",
     ),
     Column("operator", "Kind", lambda row: row.operator),
-    Column("mean", "Mean difference", _figure(lambda f: f.mean), ".2g"),
-    Column("largest", "Largest difference", _figure(lambda f: f.largest), ".2g"),
-    Column("cosine", "Cosine", _figure(lambda f: f.cosine), ".6f"),
-    Column("snr", "SNR (dB)", _figure(lambda f: f.snr), ".1f", "Signal-to-noise ratio"),
-    Column("nans", "NaN", _figure(lambda f: _counts(f.nans_a, f.nans_b)), tip="In A / in B"),
-    Column("infinities", "Infinite", _figure(lambda f: _counts(f.infinities_a, f.infinities_b)), tip="In A / in B"),
+    Column("mean", "Mean difference", _stat(lambda f: f.mean), ".2g"),
+    Column("largest", "Largest difference", _stat(lambda f: f.largest), ".2g"),
+    Column("cosine", "Cosine", _stat(lambda f: f.cosine), ".6f"),
+    Column("snr", "SNR (dB)", _stat(lambda f: f.snr), ".1f", "Signal-to-noise ratio"),
+    Column("nans", "NaN", _stat(lambda f: _counts(f.nans_a, f.nans_b)), tip="In A / in B"),
+    Column("infinities", "Infinite", _stat(lambda f: _counts(f.infinities_a, f.infinities_b)), tip="In A / in B"),
     Column("shape", "Shape", _shapes),
     Column("b", "In B", lambda row: row.b),
     Column("paired_by", "Paired by", lambda row: row.paired_by),

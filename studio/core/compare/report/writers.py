@@ -14,7 +14,7 @@ from studio.core.model.formatting import plural
 
 SMALLEST_PLOTTED, LARGEST_PLOTTED = 1e-8, 10.0
 PLOT_TICKS = [(0, "0"), (1e-6, "1e-6"), (1e-4, "1e-4"), (1e-2, "1%"), (1, "100%")]
-_FIGURES = {
+_STAT_FIELDS = {
     "mean_difference": "mean",
     "largest_difference": "largest",
     "relative_error": "relative",
@@ -34,8 +34,8 @@ def as_data(comparison: Comparison) -> dict[str, Any]:
         "b": comparison.titles[1],
         "first_difference": first and _row_data(first),
         "samples": comparison.sample_count,
-        "made_up": comparison.made_up,
-        "layers_compared_on": comparison.trial.name,
+        "made_up": comparison.synthetic,
+        "layers_compared_on": comparison.sample_key.name,
         "agreement": {what: agreement.share(what) for what in agreement.counts},
         "outputs": [_row_data(row) for row in comparison.outputs],
         "rows": [_row_data(row) for row in comparison.rows],
@@ -52,17 +52,19 @@ def summary_lines(comparison: Comparison) -> list[str]:
     """The lines that follow the verdict."""
     lines = []
     if comparison.sample_count:
-        data = "made-up values" if comparison.made_up else plural(comparison.sample_count, "sample")
+        data = "made-up values" if comparison.synthetic else plural(comparison.sample_count, "sample")
         lines.append(f"The outputs were compared on {data}.")
     if comparison.rows:
         counts = f"{plural(len(comparison.layers), 'layer')} and {plural(len(comparison.parameters), 'parameter')}"
-        worst = f", on {comparison.trial.name}, where the outputs differ most" if comparison.sample_count > 1 else ""
+        worst = (
+            f", on {comparison.sample_key.name}, where the outputs differ most" if comparison.sample_count > 1 else ""
+        )
         lines.append(f"{counts} were compared{worst}.")
     if quiet := [row.label for row in comparison.layers if row.changed and row.status == "same"]:
         lines.append(f"Written differently, yet alike on this data: {plural(len(quiet), 'layer')}, from {quiet[0]} on.")
     if comparison.unpaired_a or comparison.unpaired_b:
         lines.append(f"Unpaired: {len(comparison.unpaired_a):,} in A, {len(comparison.unpaired_b):,} in B.")
-    return [*lines, *([] if comparison.made_up else comparison.agreement.sentences()), *comparison.notes]
+    return [*lines, *([] if comparison.synthetic else comparison.agreement.sentences()), *comparison.notes]
 
 
 def refuse_unknown_kind(path: Path) -> None:
@@ -77,8 +79,8 @@ def write_report(comparison: Comparison, path: Path) -> None:
 
 
 def _row_data(row: Row) -> dict[str, Any]:
-    figures = {key: getattr(row.figures, name, None) for key, name in _FIGURES.items()}
-    figures["own_relative_error"] = row.own and row.own.relative
+    stats = {key: getattr(row.stats, name, None) for key, name in _STAT_FIELDS.items()}
+    stats["own_relative_error"] = row.own and row.own.relative
     return {
         "kind": row.kind,
         "tensor": row.a,
@@ -90,7 +92,7 @@ def _row_data(row: Row) -> dict[str, Any]:
         "paired_by": row.paired_by,
         "shape": row.shape_a,
         "shape_b": row.shape_b,
-        **{key: value if value is not None and math.isfinite(value) else None for key, value in figures.items()},
+        **{key: value if value is not None and math.isfinite(value) else None for key, value in stats.items()},
     }
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from studio.core.formats.base import Proposal, ReadOptions, ReadResult, Source
 from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.formats.caffe.running import OPENCV
-from studio.core.formats.caffe_mxnet.format import LayeredFormat
-from studio.core.formats.caffe_mxnet.network import NetworkDescription
+from studio.core.formats.caffe_mxnet.format import TwoFileFormat
+from studio.core.formats.caffe_mxnet.network import NetworkReader
 from studio.core.formats.caffe_mxnet.paired_files import Fit
 from studio.core.jobs import warm_up
 from studio.core.model.io.file_checks import read_head
@@ -23,7 +23,7 @@ def mean_files(source: Source) -> list[str]:
     return sorted(str(path) for path in source.path.parent.iterdir() if path.suffix.lower() == ".binaryproto")
 
 
-class Caffe(LayeredFormat):
+class Caffe(TwoFileFormat):
     name = "caffe"
     title = "Caffe"
     suffixes = (".caffemodel", ".prototxt", ".prototxt.txt")
@@ -50,7 +50,7 @@ class Caffe(LayeredFormat):
         matches = [layer.name in caffemodel for layer in network.layers if needs_weights(layer)]
         return sum(matches) / max(len(matches), 1), int(not network.is_training)
 
-    def blueprint(self, description: Path, weights: Path | None, options: CaffeOptions) -> NetworkDescription:
+    def reader(self, description: Path, weights: Path | None, options: CaffeOptions) -> NetworkReader:
         from studio.core.formats.caffe.reader import CaffeReader
 
         return CaffeReader(description, weights, options)
@@ -67,7 +67,7 @@ class Caffe(LayeredFormat):
     def engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.caffe.running.engine import CaffeEngine
 
-        return CaffeEngine(source.title, self.runnable(reading), reading.model)
+        return CaffeEngine(source.title, self.runnable_reader(reading), reading.model)
 
     def operators(self) -> list[str]:
         from studio.core.formats.caffe.layers import LAYERS

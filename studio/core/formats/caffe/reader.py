@@ -16,7 +16,7 @@ from studio.core.formats.caffe.network import read_network
 from studio.core.formats.caffe.options import CaffeOptions
 from studio.core.formats.caffe.preprocessing import InputTransform, input_transform_of, training_preprocessing
 from studio.core.formats.caffe.training_files import transform_beside
-from studio.core.formats.caffe_mxnet.network import NetworkDescription, Shape, convert_layer, name_results
+from studio.core.formats.caffe_mxnet.network import NetworkReader, Shape, convert_layer, name_results
 from studio.core.formats.caffe_mxnet.paired_files import stem_of
 from studio.core.formats.caffe_mxnet.patterns import fixed_size
 from studio.core.formats.caffe_mxnet.weights import Initializers, Weight
@@ -31,7 +31,7 @@ _IRRELEVANT_SETTINGS = frozenset(
 )
 
 
-class CaffeReader(NetworkDescription):
+class CaffeReader(NetworkReader):
     def __init__(self, description: Path, weights: Path | None, options: CaffeOptions) -> None:
         super().__init__(description, weights)
         self.network = network = read_network(description, options.output_names)
@@ -136,7 +136,7 @@ def _layer_info(layer: CaffeLayer, top: str) -> Layer:
 def _convert(build: BuildState, layer: CaffeLayer, inputs: list[ir.Value]) -> list[ir.Value]:
     def add_foreign() -> list[ir.Value]:
         settings = {key: ", ".join(map(str, values)) for key, values in layer.settings.fields.items()}
-        return build.builder.foreign("caffe", layer.type, len(layer.tops), inputs, settings)
+        return build.builder.custom_op("caffe", layer.type, len(layer.tops), inputs, settings)
 
     converter = converter_of(layer)
     convert = partial(converter, LayerContext(build, layer, inputs)) if converter else None

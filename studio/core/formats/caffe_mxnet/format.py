@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from studio.core.formats.base import DEFAULT_OPSET, Format, Proposal, ReadOptions, ReadResult, Source
 from studio.core.formats.caffe_mxnet.cutting import cutting_advice, last_tensors_before
-from studio.core.formats.caffe_mxnet.network import NetworkDescription, Shape, check_tensor_size
+from studio.core.formats.caffe_mxnet.network import NetworkReader, Shape, check_tensor_size
 from studio.core.formats.caffe_mxnet.paired_files import Fit, find_partner
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape
@@ -22,11 +22,11 @@ _COMMON_IMAGE_SIDES = (224, 227, 299, 112, 32, 28, 48, 24, 12, 64, 96, 100, 128,
 
 
 @dataclass(frozen=True)
-class LayeredReading(ReadResult):
-    blueprint: Any = field(default=None, repr=False)
+class TwoFileReadResult(ReadResult):
+    reader: Any = field(default=None, repr=False)
 
 
-class LayeredFormat(Format):
+class TwoFileFormat(Format):
     description_kind: ClassVar[str]  # in messages: ".prototxt"
     weights_suffix: ClassVar[str]
 
@@ -37,7 +37,7 @@ class LayeredFormat(Format):
     def fit(self, description: Path, weights: Path) -> Fit: ...
 
     @abstractmethod
-    def blueprint(self, description: Path, weights: Path | None, options: Any) -> NetworkDescription: ...
+    def reader(self, description: Path, weights: Path | None, options: Any) -> NetworkReader: ...
 
     def is_weights(self, path: Path) -> bool:
         return path.name.lower().endswith(self.weights_suffix)
@@ -87,7 +87,7 @@ class LayeredFormat(Format):
             obstacles,
         )
 
-    def read(self, source: Source, options: ReadOptions) -> LayeredReading:
+    def read(self, source: Source, options: ReadOptions) -> TwoFileReadResult:
         reader = self._open(source, options)
         if reader.weights_path and reader.unsupported:
             layers = "; ".join(_group_by_type(reader.unsupported))
@@ -112,22 +112,22 @@ class LayeredFormat(Format):
             )
         if not reader.weights_path:
             model.doc_string, model.graph.name = notes[0], f"{model.graph.name} (no weights)"
-        return LayeredReading(model, options.replace(input_shapes=inputs), notes, blueprint=reader)
+        return TwoFileReadResult(model, options.replace(input_shapes=inputs), notes, reader=reader)
 
-    def runnable(self, reading: ReadResult) -> Any:
+    def runnable_reader(self, reading: ReadResult) -> Any:
         """Return the reader behind a result, for an engine. Raise if the network has no weights."""
-        assert isinstance(reading, LayeredReading)
-        if not reading.blueprint.weights_path:
+        assert isinstance(reading, TwoFileReadResult)
+        if not reading.reader.weights_path:
             raise CannotRun(
-                f"{reading.blueprint.description.name} has no weights, so it can only be viewed.",
+                f"{reading.reader.description.name} has no weights, so it can only be viewed.",
                 f"Put its {self.weights_suffix} file in the same folder and open it again.",
             )
-        return reading.blueprint
+        return reading.reader
 
-    def _open(self, source: Source, options: ReadOptions) -> NetworkDescription:
+    def _open(self, source: Source, options: ReadOptions) -> NetworkReader:
         for path in source.paths:
             check_model_file(path)
-        return self.blueprint(source.paths[-1], source.path if len(source.paths) > 1 else None, options)
+        return self.reader(source.paths[-1], source.path if len(source.paths) > 1 else None, options)
 
     def _description_for(self, weights: Path) -> Path:
         candidates = [path for path in weights.parent.iterdir() if path.is_file() and self.is_description(path)]
@@ -138,7 +138,7 @@ class LayeredFormat(Format):
             f"Put the network's {self.description_kind} file beside it, or name both files.",
         )
 
-    def _weightless_notes(self, reader: NetworkDescription) -> list[str]:
+    def _weightless_notes(self, reader: NetworkReader) -> list[str]:
         if reader.weights_path:
             return []
         return [
@@ -153,7 +153,7 @@ def _opset_of(options: ReadOptions) -> int:
     return options.opset or DEFAULT_OPSET
 
 
-def _ends_before_unsupported(reader: NetworkDescription) -> list[str]:
+def _ends_before_unsupported(reader: NetworkReader) -> list[str]:
     return last_tensors_before({name for name, _ in reader.unsupported}, reader.layers, reader.outputs)
 
 
@@ -168,7 +168,7 @@ def _inputs_text(names: Sequence[str]) -> str:
     return f"the input{'s' * (len(names) > 1)} {' and '.join(map(repr, names))}"
 
 
-def _resolve_shapes(reader: NetworkDescription, requested: Sequence[InputShape]) -> tuple[dict[str, Shape], list[str]]:
+def _resolve_shapes(reader: NetworkReader, requested: Sequence[InputShape]) -> tuple[dict[str, Shape], list[str]]:
     """Return every input's shape, and the names of the inputs whose shape is a guess."""
     for entry in requested:
         if entry.name not in reader.inputs:

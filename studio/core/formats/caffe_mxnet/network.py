@@ -30,7 +30,7 @@ class Unsupported(InvalidNode):
         super().__init__(f"{what} is not supported.", "To convert the part before it, choose other outputs.")
 
 
-class NetworkDescription(ABC):
+class NetworkReader(ABC):
     def __init__(self, description: Path, weights: Path | None) -> None:
         self.description, self.weights_path = description, weights
         self.inputs: dict[str, Shape | None] = {}  # None where the files give no size

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from studio.core.data import expected_preprocessing
 from studio.core.formats.caffe_mxnet.weights import as_parameters
-from studio.core.formats.mxnet.reader import MxnetBlueprint
+from studio.core.formats.mxnet.reader import MxnetReader
 from studio.core.jobs import RemoteObject, StudioError, Worker, WorkerFailure, worker
 from studio.core.model import TensorSpec, real_inputs
 from studio.core.runtime import Arrays, CannotRun, Engine, Layer, OnnxEngine, Parameter
@@ -29,10 +29,10 @@ _INSTALL = "Name a Python, version 3.8 to 3.11, after running in it: pip install
 
 
 class MxnetEngine(Engine):
-    def __init__(self, title: str, blueprint: MxnetBlueprint, model: ir.Model, python: Path) -> None:
+    def __init__(self, title: str, reader: MxnetReader, model: ir.Model, python: Path) -> None:
         inputs = [TensorSpec.of(value) for value in real_inputs(model)]
-        super().__init__(title, inputs, blueprint.outputs, expected_preprocessing(model))
-        self._blueprint = blueprint
+        super().__init__(title, inputs, reader.outputs, expected_preprocessing(model))
+        self._reader = reader
         with self.resources:
             self._runner = self._start(python)
             self.resources = self.resources.pop_all()
@@ -41,17 +41,17 @@ class MxnetEngine(Engine):
         return self._compute(feeds, self.outputs)
 
     def layers(self) -> list[Layer]:
-        return self._blueprint.layers
+        return self._reader.layers
 
     def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
         wanted = set(names)
         return iter(self._compute(feeds, [layer.name for layer in self.layers() if layer.name in wanted]).items())
 
     def parameters(self) -> Iterator[Parameter]:
-        return as_parameters(self._blueprint.parameters)
+        return as_parameters(self._reader.parameters)
 
     def _compute(self, feeds: Arrays, names: list[str]) -> Arrays:
-        entries = [self._blueprint.entries[name] for name in names]
+        entries = [self._reader.entries[name] for name in names]
         return dict(zip(names, self._runner.call("run", feeds, entries), strict=True)) if names else {}
 
     def _start(self, python: Path) -> RemoteObject:
@@ -60,23 +60,23 @@ class MxnetEngine(Engine):
             self.remark = f"MXNet {mxnet.call(f'{SCRIPT}:version')} ran {self.title}."
         except WorkerFailure as error:
             raise CannotRun(f"{python} cannot import MXNet. {error.message}", _INSTALL, error.details) from error
-        symbol = json.dumps(self._blueprint.symbol.document)
-        return mxnet.create(f"{SCRIPT}:Runner", symbol, self._blueprint.weights_path)
+        symbol = json.dumps(self._reader.symbol.document)
+        return mxnet.create(f"{SCRIPT}:Runner", symbol, self._reader.weights_path)
 
 
 class ReadBackEngine(OnnxEngine):
     """Where there is no MXNet: the files as this package reads them, in ONNX Runtime."""
 
-    def __init__(self, title: str, blueprint: MxnetBlueprint, model: ir.Model) -> None:
+    def __init__(self, title: str, reader: MxnetReader, model: ir.Model) -> None:
         super().__init__(model, title)
-        self._blueprint = blueprint
+        self._reader = reader
         self.remark = f"MXNet itself did not run: {title} was read by Model Studio and run in ONNX Runtime."
 
     def layers(self) -> list[Layer]:
-        return self._blueprint.layers
+        return self._reader.layers
 
     def parameters(self) -> Iterator[Parameter]:
-        return as_parameters(self._blueprint.parameters)
+        return as_parameters(self._reader.parameters)
 
     def parameters_of(self, layer: str) -> list[Parameter]:
         return Engine.parameters_of(self, layer)

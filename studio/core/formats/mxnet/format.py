@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from studio.core.formats.base import ReadOptions, ReadResult, Source
-from studio.core.formats.caffe_mxnet.format import LayeredFormat, LayeredReading
-from studio.core.formats.caffe_mxnet.network import NetworkDescription
+from studio.core.formats.caffe_mxnet.format import TwoFileFormat, TwoFileReadResult
+from studio.core.formats.caffe_mxnet.network import NetworkReader
 from studio.core.formats.caffe_mxnet.paired_files import Fit
 from studio.core.formats.mxnet.options import MxnetOptions, RealMxnetOptions
 from studio.core.model.io.file_checks import read_head
@@ -14,7 +14,7 @@ from studio.core.runtime import CannotRun, Engine
 _SYMBOL = re.compile(rb'"arg_nodes"\s*:|"op"\s*:\s*"null"')
 
 
-class Mxnet(LayeredFormat):
+class Mxnet(TwoFileFormat):
     name = "mxnet"
     title = "MXNet"
     suffixes = (".params", "-symbol.json")
@@ -35,13 +35,13 @@ class Mxnet(LayeredFormat):
         needed = weight_names(read_symbol(description))
         return len(needed.intersection(read_params(weights))) / max(len(needed), 1), int("deploy" in description.name)
 
-    def blueprint(self, description: Path, weights: Path | None, options: MxnetOptions) -> NetworkDescription:
-        from studio.core.formats.mxnet.reader import MxnetBlueprint
+    def reader(self, description: Path, weights: Path | None, options: MxnetOptions) -> NetworkReader:
+        from studio.core.formats.mxnet.reader import MxnetReader
 
-        return MxnetBlueprint(description, weights, options)
+        return MxnetReader(description, weights, options)
 
-    def read(self, source: Source, options: ReadOptions) -> LayeredReading:
-        if python := RealMxnetOptions.taken_from(options).mxnet_python:
+    def read(self, source: Source, options: ReadOptions) -> TwoFileReadResult:
+        if python := RealMxnetOptions.from_options(options).mxnet_python:
             from studio.core.formats.mxnet.engines import require_mxnet
 
             require_mxnet(python)
@@ -50,9 +50,9 @@ class Mxnet(LayeredFormat):
     def engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.mxnet.engines import MxnetEngine
 
-        blueprint = self.runnable(reading)
-        if python := blueprint.options.mxnet_python:
-            return MxnetEngine(source.title, blueprint, reading.model, python)
+        reader = self.runnable_reader(reading)
+        if python := reader.options.mxnet_python:
+            return MxnetEngine(source.title, reader, reading.model, python)
         raise CannotRun(
             "there is no MXNet here to run the source.", "To check it, name a Python that has MXNet (--mxnet-python)."
         )
@@ -60,7 +60,7 @@ class Mxnet(LayeredFormat):
     def fallback_engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.mxnet.engines import ReadBackEngine
 
-        return ReadBackEngine(source.title, self.runnable(reading), reading.model)
+        return ReadBackEngine(source.title, self.runnable_reader(reading), reading.model)
 
     def operators(self) -> list[str]:
         from studio.core.formats.mxnet.operators import OPERATORS

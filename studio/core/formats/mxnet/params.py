@@ -96,7 +96,7 @@ def write_params(path: Path, arrays: Mapping[str, Weight]) -> None:
         for done, array in enumerate(arrays.values()):
             report("Writing the weights", done / len(arrays))
             shape = sizes_of(array)
-            file.write(struct.pack(f"<IiI{len(shape)}q3i", _V2, 0, len(shape), *shape, _CPU, 0, type_number(array)))
+            file.write(struct.pack(f"<IiI{len(shape)}q3i", _V2, 0, len(shape), *shape, _CPU, 0, dtype_code(array)))
             if isinstance(array, StoredTensor):
                 array.tofile(file)
             else:
@@ -106,5 +106,5 @@ def write_params(path: Path, arrays: Mapping[str, Weight]) -> None:
             file.write(struct.pack("<Q", len(name)) + name)
 
 
-def type_number(array: Weight) -> int:
+def dtype_code(array: Weight) -> int:
     return DTYPES.index((array.dtype.numpy() if isinstance(array, StoredTensor) else array.dtype).name)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.data import preprocessing_of, set_preprocessing
-from studio.core.formats.caffe_mxnet.network import NetworkDescription, Shape, convert_layer, name_results
+from studio.core.formats.caffe_mxnet.network import NetworkReader, Shape, convert_layer, name_results
 from studio.core.formats.caffe_mxnet.paired_files import stem_of
 from studio.core.formats.caffe_mxnet.weights import Initializers, Weight
 from studio.core.formats.mxnet.operators import OPERATORS
@@ -28,7 +28,7 @@ _MAX_OUTPUTS = 10_000  # of one node
 _NCHW_NAMES = ("batch", "channels", "height", "width")
 
 
-class MxnetBlueprint(NetworkDescription):
+class MxnetReader(NetworkReader):
     def __init__(self, description: Path, weights: Path | None, options: MxnetOptions) -> None:
         super().__init__(description, weights)
         self.options, self.symbol = options, read_symbol(description)
@@ -189,5 +189,5 @@ def _as_float32(array: Weight) -> Weight:
 
 def _convert(build: BuildState, node: SymbolNode, names: Sequence[str], computed: list[ir.Value]) -> list[ir.Value]:
     convert = partial(OPERATORS[node.op], NodeContext(build, node, names[0])) if node.op in OPERATORS else None
-    add_foreign = partial(build.builder.foreign, "mxnet", node.op, len(names), computed, node.settings)
+    add_foreign = partial(build.builder.custom_op, "mxnet", node.op, len(names), computed, node.settings)
     return convert_layer(convert, computed, add_foreign if build.missing_file else None)

@@ -16,7 +16,7 @@ from studio.core.jobs import RESOURCES
 
 INDEX_FILE = RESOURCES / "architectures.json"
 
-Scaled = dict[str, tuple[int, int]]  # by weight: the axis that grows with a count, and by how much for each one
+ScaledAxes = dict[str, tuple[int, int]]  # by weight: the axis that grows with a count, and by how much for each one
 
 
 def digest(content: Any) -> str:
@@ -24,11 +24,11 @@ def digest(content: Any) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Ends:
+class ResizableWeights:
     """The weights that fine-tuning resizes: the head (by the number of classes) and the stem (by input channels)."""
 
-    head: Scaled
-    stem: Scaled
+    head: ScaledAxes
+    stem: ScaledAxes
 
     def split(self, shapes: Shapes) -> tuple[Shapes, Shapes]:
         """Split the shapes into the body's and the head's, with the resizable dimensions set to 0."""
@@ -54,7 +54,7 @@ class Ends:
 @dataclass(frozen=True)
 class Architecture:
     name: str  # "timm:resnet18"
-    ends: Ends
+    ends: ResizableWeights
     body: str  # digests of the shapes
     head: str
     layers: str  # digest of the body's names alone
@@ -86,7 +86,7 @@ class Candidate:
 def architectures() -> list[Architecture]:
     """Load the index, the commonest architecture first."""
     stored = json.loads(INDEX_FILE.read_text(encoding="utf-8"))
-    ends = [Ends(**entry) for entry in stored["ends"]]
+    ends = [ResizableWeights(**entry) for entry in stored["ends"]]
     records = [Preprocessing(**entry) for entry in stored["preprocessing"]]
     return [
         Architecture(
@@ -124,7 +124,7 @@ class ShapeMatches:
 
 def match_shapes(shapes: Shapes) -> ShapeMatches:
     found = ShapeMatches([], [], [])
-    digests: dict[Ends, tuple[str, str, str] | None] = {}
+    digests: dict[ResizableWeights, tuple[str, str, str] | None] = {}
     for entry in architectures():
         if entry.ends not in digests:
             digests[entry.ends] = fingerprint(entry.ends, shapes) if entry.ends.stem.keys() <= shapes.keys() else None
@@ -140,7 +140,7 @@ def match_shapes(shapes: Shapes) -> ShapeMatches:
     return found
 
 
-def fingerprint(ends: Ends, shapes: Shapes) -> tuple[str, str, str]:
+def fingerprint(ends: ResizableWeights, shapes: Shapes) -> tuple[str, str, str]:
     """Hash the body's shapes, the head's shapes (empty if there is no head), and the body's names."""
     body, head = ends.split(shapes)
     return digest(body), digest(head) if head else "", digest(sorted(body))

@@ -9,7 +9,7 @@ from studio.core.formats.pytorch.checkpoint import TOP_LEVEL, Checkpoint, open_c
 from studio.core.formats.pytorch.hints import read_json
 from studio.core.formats.pytorch.pickles import Stub, fields_of, unwrap
 from studio.core.formats.pytorch.planning import read_hints
-from studio.core.formats.pytorch.select_architecture import examine
+from studio.core.formats.pytorch.select_architecture import recognise_architecture
 from studio.core.formats.pytorch.tensors import SavedTensor
 from studio.core.model.formatting import count_text, plural
 from studio.core.model.specs import format_shape
@@ -32,7 +32,7 @@ def list_contents(path: Path) -> Contents:
     checkpoint = open_checkpoint(path)
     facts = _facts(checkpoint.root) if checkpoint.kind == "checkpoint" else {}
     if checkpoint.kind == "checkpoint":
-        recognition = examine(checkpoint.sets[0], read_hints(path, checkpoint))
+        recognition = recognise_architecture(checkpoint.sets[0], read_hints(path, checkpoint))
         fits = ", ".join(candidate.architecture.label for candidate in recognition.candidates)
         facts = {"Fits": fits or f"no architecture of timm or torchvision. {recognition.near_miss}".strip(), **facts}
     return Contents(summary(checkpoint), facts, _tensors(checkpoint))

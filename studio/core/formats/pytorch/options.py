@@ -36,5 +36,5 @@ class PyTorchOptions(ReadOptions):
         return {name.strip(): value.strip() for name, _, value in (text.partition("=") for text in self.arch_arguments)}
 
 
-def as_typed(arguments: dict[str, str]) -> list[str]:
+def argument_texts(arguments: dict[str, str]) -> list[str]:
     return [f"{name}={value}" for name, value in arguments.items()]

@@ -11,9 +11,9 @@ from studio.core.formats.pytorch.architecture_index import match_shapes
 from studio.core.formats.pytorch.checkpoint import Checkpoint, WeightSet, open_checkpoint
 from studio.core.formats.pytorch.containers import export_dtype
 from studio.core.formats.pytorch.hints import Hints, class_names, hints_of, read_json
-from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
+from studio.core.formats.pytorch.options import PyTorchOptions, argument_texts
 from studio.core.formats.pytorch.scripts import list_factories, split_script
-from studio.core.formats.pytorch.select_architecture import choose_architecture, choose_weights, examine
+from studio.core.formats.pytorch.select_architecture import choose_architecture, choose_weights, recognise_architecture
 from studio.core.formats.pytorch.worker_messages import NetworkSpec
 from studio.core.jobs import StudioError
 from studio.core.jobs.extras import TRANSFORMERS
@@ -24,7 +24,7 @@ INPUT_NAME = "input"
 
 @dataclass(frozen=True)
 class Plan:
-    blueprint: NetworkSpec
+    net_spec: NetworkSpec
     title: str  # "model.pth as timm:resnet18"
     default_inputs: list[TensorSpec]  # empty where nothing says what the network takes
     preprocessing: Preprocessing | None = None
@@ -35,26 +35,26 @@ class Plan:
     def inputs(self, given: list[InputShape]) -> list[TensorSpec]:
         """Return the inputs that the user named, in order, with missing shapes and dtypes filled in."""
         default = self.default_inputs
-        if self.blueprint.kind == "transformers" and given:
+        if self.net_spec.kind == "transformers" and given:
             by_name = {spec.name: spec for spec in default}
             default = [by_name.get(one.name, spec) for one, spec in itertools.zip_longest(given, default) if one]
-        elif self.blueprint.kind == "torch.export":
+        elif self.net_spec.kind == "torch.export":
             given = [*given, *(InputShape(spec.name) for spec in default[len(given) :])]
         inputs = [_with_defaults(one, spec) for one, spec in itertools.zip_longest(given, default) if one] or default
         if not inputs or any(spec.shape is None for spec in inputs):
             raise StudioError(
-                f"Nothing in {self.blueprint.path.name} says what shape its input has.",
+                f"Nothing in {self.net_spec.path.name} says what shape its input has.",
                 f"Give each input's name and shape, as in --input {INPUT_NAME}=1x3x224x224.",
             )
         return inputs
 
     def net_spec_for(self, inputs: list[TensorSpec]) -> NetworkSpec:
-        if self.blueprint.kind == "transformers":
+        if self.net_spec.kind == "transformers":
             # A name that the model does not know stands for the default input at that position.
             pairs = itertools.zip_longest(inputs, self.default_inputs)
-            return replace(self.blueprint, keywords=tuple(f"{a.name}|{(b or a).name}" for a, b in pairs if a))
+            return replace(self.net_spec, keywords=tuple(f"{a.name}|{(b or a).name}" for a, b in pairs if a))
         size = (inputs[0].shape or ())[2:]
-        return replace(self.blueprint, size=tuple(n for n in size if isinstance(n, int)))
+        return replace(self.net_spec, size=tuple(n for n in size if isinstance(n, int)))
 
 
 def _with_defaults(given: InputShape, default: TensorSpec | None) -> TensorSpec:
@@ -89,7 +89,7 @@ def make_plan(path: Path, options: PyTorchOptions) -> Plan:
 
 
 def _library_plan(path: Path, weights: WeightSet, hints: Hints, options: PyTorchOptions) -> Plan:
-    recognition = examine(weights, hints)
+    recognition = recognise_architecture(weights, hints)
     chosen = choose_architecture(path.name, recognition, options.arch, options.arguments())
     counts = chosen.ends.counts(recognition.shapes)
     channels = counts.pop("in_chans", 3)
@@ -113,7 +113,7 @@ def _library_plan(path: Path, weights: WeightSet, hints: Hints, options: PyTorch
         [TensorSpec(INPUT_NAME, (1, channels, *(record.size or ())))],
         _for_channels(record, channels),
         notes=[] if options.arch else [f"The architecture is {chosen.name}, {how}."],
-        inferred={"arch": chosen.name, "arch_arguments": as_typed(own)},
+        inferred={"arch": chosen.name, "arch_arguments": argument_texts(own)},
     )
 
 

@@ -8,9 +8,9 @@ from studio.core.formats.contents import Contents
 from studio.core.formats.pytorch.architecture_index import Candidate
 from studio.core.formats.pytorch.checkpoint import WeightSet, open_checkpoint
 from studio.core.formats.pytorch.listing import list_contents
-from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
+from studio.core.formats.pytorch.options import PyTorchOptions, argument_texts
 from studio.core.formats.pytorch.planning import INPUT_NAME, Plan, as_input_shape, first_channels, make_plan, read_hints
-from studio.core.formats.pytorch.select_architecture import examine
+from studio.core.formats.pytorch.select_architecture import recognise_architecture
 from studio.core.model import InputShape
 from studio.core.model.formatting import count_text
 
@@ -38,17 +38,17 @@ def propose(path: Path, options: PyTorchOptions) -> PyTorchProposal:
     fallback = [InputShape(INPUT_NAME, (1, channels, *_DEFAULT_IMAGE_SIZE) if channels else None)]
     if checkpoint is None or weights is None or checkpoint.kind != "checkpoint":
         plan = make_plan(path, options)
-        inputs = {"input_shapes": usual_inputs(plan) or fallback}
+        inputs = {"input_shapes": default_inputs(plan) or fallback}
         return PyTorchProposal(contents.summary, values | inputs, contents=contents)
-    recognition = examine(weights, read_hints(path, checkpoint))
+    recognition = recognise_architecture(weights, read_hints(path, checkpoint))
     chosen = PyTorchOptions(weights_key=weights.key)
     if recognition.candidates:
         first = recognition.candidates[0].architecture
-        chosen = chosen.replace(arch=first.name, arch_arguments=as_typed(first.arguments))
+        chosen = chosen.replace(arch=first.name, arch_arguments=argument_texts(first.arguments))
     known = make_plan(path, chosen) if chosen.arch else None
     return PyTorchProposal(
         contents.summary,
-        values | chosen.given() | {"input_shapes": usual_inputs(known) if known else fallback},
+        values | chosen.given() | {"input_shapes": default_inputs(known) if known else fallback},
         weight_sets={found.key: _set_label(found) for found in checkpoint.sets},
         contents=contents,
         needs_architecture=True,
@@ -63,5 +63,5 @@ def _set_label(found: WeightSet) -> str:
     return f"{found.key}: {averaged}{count_text(found.weight_count)} weights"
 
 
-def usual_inputs(plan: Plan) -> list[InputShape]:
+def default_inputs(plan: Plan) -> list[InputShape]:
     return [as_input_shape(spec) for spec in plan.default_inputs]

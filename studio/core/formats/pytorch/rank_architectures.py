@@ -9,7 +9,7 @@ import numpy as np
 from studio.core.data import load_samples
 from studio.core.formats.pytorch.architecture_index import Architecture
 from studio.core.formats.pytorch.engine import TorchEngine
-from studio.core.formats.pytorch.options import PyTorchOptions, as_typed
+from studio.core.formats.pytorch.options import PyTorchOptions, argument_texts
 from studio.core.formats.pytorch.planning import make_plan
 from studio.core.jobs import StudioError, report
 from studio.core.tasks.agreement import ClassNumbers
@@ -34,7 +34,7 @@ def rank_architectures(
 
 
 def _evaluate(path: Path, architecture: Architecture, data: Path, weights_key: str | None) -> ArchitectureScore:
-    arguments = as_typed(architecture.arguments)
+    arguments = argument_texts(architecture.arguments)
     plan = make_plan(path, PyTorchOptions(arch=architecture.name, arch_arguments=arguments, weights_key=weights_key))
     samples = load_samples(data, plan.default_inputs, plan.preprocessing).spread(MAX_IMAGES)
     labels, rows = [], []
@@ -46,7 +46,7 @@ def _evaluate(path: Path, architecture: Architecture, data: Path, weights_key: s
             labels.append(sample.label)
         names = plan.class_names or engine.network.call("published_class_names", len(rows[0]))
     predictions = Classes("", np.array(rows))
-    best, shares = predictions.best(1)[:, 0], predictions.shares
+    best, shares = predictions.best(1)[:, 0], predictions.probabilities
     if not data.is_dir() and len(samples) == 1:
         return ArchitectureScore(
             architecture, f"{dict(enumerate(names)).get(best[0], f'class {best[0]}')} ({shares.max():.0%})"

@@ -21,7 +21,7 @@ class Factory:
 
     name: str
     arguments: list[Argument]
-    takes_more: bool  # it has **kwargs
+    has_kwargs: bool  # it has **kwargs
     summary: str
 
 

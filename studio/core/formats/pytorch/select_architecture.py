@@ -15,7 +15,7 @@ from studio.core.formats.pytorch.architecture_index import (
 )
 from studio.core.formats.pytorch.checkpoint import Checkpoint, Shapes, WeightSet, shapes_of
 from studio.core.formats.pytorch.hints import Hints
-from studio.core.formats.pytorch.options import as_typed
+from studio.core.formats.pytorch.options import argument_texts
 from studio.core.jobs import StudioError
 
 _TRANSFORMERS_NAME = re.compile(r"(encoder|decoder|transformer|model)\.(layers?|h|block|stages)\.\d|word_embeddings\.")
@@ -47,7 +47,7 @@ def choose_weights(checkpoint: Checkpoint, key: str | None) -> WeightSet:
     return first
 
 
-def examine(weights: WeightSet, hints: Hints) -> Recognition:
+def recognise_architecture(weights: WeightSet, hints: Hints) -> Recognition:
     unwrapped = [shapes_of(tensors) for _, tensors in weights.strip_prefixes()]
     results = [(match_shapes(shapes), shapes) for shapes in unwrapped]
     found, shapes = max(results, key=lambda pair: (*map(bool, vars(pair[0]).values()), -len(next(iter(pair[1]), ""))))
@@ -83,7 +83,9 @@ def choose_architecture(
             "For a network of your own, choose the Python file that defines it: --arch FILE.py:CALLABLE.",
         )
     if len(candidates) > 1:
-        lines = "\n".join(f"  {_flags(entry.architecture)}: {describe(entry, candidates)}" for entry in candidates)
+        lines = "\n".join(
+            f"  {_flags(entry.architecture)}: {describe_candidate(entry, candidates)}" for entry in candidates
+        )
         raise StudioError(
             f"The weights in {title} fit {len(candidates)} architectures that give different answers, and the file "
             "does not say which it was trained as.",
@@ -92,14 +94,14 @@ def choose_architecture(
     return candidates[0].architecture
 
 
-def describe(candidate: Candidate, among: list[Candidate]) -> str:
+def describe_candidate(candidate: Candidate, among: list[Candidate]) -> str:
     difference = "the common one" if candidate is among[0] else candidate.architecture.differs or "another variant"
     aliases = ", ".join(alias.name for alias in candidate.aliases)
     return f"{difference} (the same network as {aliases})" if aliases else difference
 
 
 def _flags(entry: Architecture) -> str:
-    return " --arg ".join([f"--arch {entry.name}", *as_typed(entry.arguments)])
+    return " --arg ".join([f"--arch {entry.name}", *argument_texts(entry.arguments)])
 
 
 def _named_candidates(name: str, shapes: Shapes, arguments: dict[str, str]) -> list[Candidate]:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.data import expected_preprocessing
-from studio.core.formats.channels_last import as_source_takes, specs_of
+from studio.core.formats.channels_last import feeds_to_nhwc, specs_of
 from studio.core.formats.tensorflow.worker_messages import WORKER, Converted
 from studio.core.jobs import worker
 from studio.core.runtime import Arrays, Engine, Layer, Parameter
@@ -47,5 +47,5 @@ class TensorFlowEngine(Engine):
         return self._runner.iterate("parameters", [layer.name for layer in self._layers])
 
     def _source_feeds(self, feeds: Arrays) -> dict[str, Any]:
-        feeds = as_source_takes(feeds, self._nchw_inputs)
+        feeds = feeds_to_nhwc(feeds, self._nchw_inputs)
         return {self._tensors.get(name, name): array for name, array in feeds.items()}

@@ -7,7 +7,7 @@ from typing import Any
 
 from studio.core.data import Preprocessing
 from studio.core.formats.base import Format, Proposal, ReadResult, Source
-from studio.core.formats.channels_last import as_typed, record_preprocessing, taken_as_nchw
+from studio.core.formats.channels_last import nchw_input_names, record_preprocessing, to_input_shape
 from studio.core.formats.tensorflow.files import GRAPH_SUFFIXES, KERAS_SUFFIXES, check_graph_file, find_files
 from studio.core.formats.tensorflow.options import TensorFlowOptions
 from studio.core.formats.tensorflow.worker_messages import WORKER, Converted, Inspection, Plan
@@ -63,7 +63,7 @@ class TensorFlow(Format):
         converted: Converted = _call_worker(f"{_ENTRY}:convert", source.paths, options)
         reference, plan = WeightFile.at(converted.reference), converted.plan
         report("Tidying the graph")
-        model = clean_up(converted.model, taken_as_nchw(plan.inputs, options), options.opset, options.keep_layers)
+        model = clean_up(converted.model, nchw_input_names(plan.inputs, options), options.opset, options.keep_layers)
         if options.keep_layers:
             record_variables(model, converted.variables)
         record_preprocessing(model, Preprocessing(std=(1.0,)) if converted.takes_raw_pixels else None, options)
@@ -74,7 +74,7 @@ class TensorFlow(Format):
         from studio.core.formats.tensorflow.engine import TensorFlowEngine
 
         assert isinstance(reading, TensorFlowReadResult) and isinstance(reading.options, TensorFlowOptions)
-        nchw_inputs = taken_as_nchw(reading.converted.plan.inputs, reading.options)
+        nchw_inputs = nchw_input_names(reading.converted.plan.inputs, reading.options)
         return TensorFlowEngine(source.title, reading.converted, reading.model, nchw_inputs)
 
 
@@ -88,7 +88,7 @@ def _call_worker(function: str, *arguments: object) -> Any:
 
 def _as_options(plan: Plan) -> dict[str, Any]:
     return {
-        "input_shapes": [as_typed(spec) for spec in plan.inputs],
+        "input_shapes": [to_input_shape(spec) for spec in plan.inputs],
         "output_names": plan.outputs,
         "fixed_inputs": [f"{name}={str(value).lower()}" for name, value in plan.fixed.items()],
         "signature": plan.signature or None,

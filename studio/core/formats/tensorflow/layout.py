@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.formats.channels_last import perm_without_axes, reshape_for
+from studio.core.formats.channels_last import perm_without_axes, transpose_as_reshape
 from studio.core.model import opset_of
 from studio.core.model.origins import Origin, origin_of, set_origin
 from studio.core.passes.matching import (
@@ -19,7 +19,7 @@ from studio.core.passes.matching import (
     attribute,
     attributes,
     first_input,
-    integers,
+    int_list,
     is_constant,
     operands,
     permutation,
@@ -85,14 +85,14 @@ def _permuted_attributes(node: ir.Node, perm: Perm) -> tuple[dict[str, Any], Per
         axis = perm[attribute(node, "axis", _WITH_AXIS[kind])]
         return {"axis": axis}, perm if attribute(node, "keepdims", 1) else list(perm_without_axes(perm, [axis]))
     if kind == "Tile":
-        repeats = integers(node, "repeats", 1)
+        repeats = int_list(node, "repeats", 1)
         return ({"repeats": np.array(repeats)[inverse]}, perm) if repeats else None
     if kind == "Pad":
-        pads = integers(node, "pads", 1)
+        pads = int_list(node, "pads", 1)
         return (
             ({"pads": np.reshape(pads, (2, rank))[:, inverse].ravel()}, perm) if pads and not node.inputs[3:] else None
         )
-    if not (listed := integers(node, "axes", 3 if kind == "Slice" else 1)):
+    if not (listed := int_list(node, "axes", 3 if kind == "Slice" else 1)):
         return None
     if kind == "Unsqueeze":
         return _with_new_axis(perm, listed[0] % (rank + 1)) if len(listed) == 1 else None
@@ -142,5 +142,5 @@ def _shape_of_transposed(node: ir.Node, rewriter: Rewriter) -> Match | None:
 @rule("Transpose")
 def _transpose_to_reshape(node: ir.Node, rewriter: Rewriter) -> Match | None:
     shape, perm = first_input(node).shape, permutation(node)
-    target = reshape_for(list(shape), perm) if shape is not None and perm else None
+    target = transpose_as_reshape(list(shape), perm) if shape is not None and perm else None
     return Match([node], lambda: rewriter.op("Reshape", first_input(node), target)) if target else None

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
-from studio.core.formats.channels_last import reshape_for
+from studio.core.formats.channels_last import transpose_as_reshape
 from studio.core.model.builder import GraphBuilder, Operand, shape_of
 
 _MAX_FOLDED_SIZE = 1 << 20  # elements; a larger result is left to be computed, and so takes no room in the file
@@ -65,7 +65,7 @@ class FoldingBuilder(GraphBuilder):
         if list(perm) == sorted(perm):
             return value
         shape = shape_of(value)
-        if target := reshape_for(shape, perm):
+        if target := transpose_as_reshape(shape, perm):
             moved = self.op("Reshape", value, target)
             moved.shape = ir.Shape([shape[axis] for axis in perm])
             return moved

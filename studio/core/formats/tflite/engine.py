@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.data import expected_preprocessing
-from studio.core.formats.channels_last import as_source_takes, specs_of
+from studio.core.formats.channels_last import feeds_to_nhwc, specs_of
 from studio.core.formats.tflite import LITERT
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.convolution import FILTER_ORDERS, MEDIAPIPE_TRANSPOSED
@@ -76,7 +76,7 @@ class LiteRtEngine(Engine):
                     yield tensor.name, self._comparable(tensor, self._zero_padding(tensor, {**counts, tensor: array}))
 
     def run_layer(self, name: str, values: Arrays) -> np.ndarray | None:
-        tensor, values = self._tensors[name], as_source_takes(values, self._part.nchw_inputs)
+        tensor, values = self._tensors[name], feeds_to_nhwc(values, self._part.nchw_inputs)
         if self._count_of(tensor):
             return None
         given = [each for each in self._producers[tensor].inputs if each.name in self._tensors]
@@ -101,7 +101,7 @@ class LiteRtEngine(Engine):
                     yield Parameter(tensor.name, op.output.name, role, value.transpose(order) if order else value)
 
     def _feeds(self, feeds: Arrays) -> dict[int, np.ndarray]:
-        feeds = as_source_takes(feeds, self._part.nchw_inputs)
+        feeds = feeds_to_nhwc(feeds, self._part.nchw_inputs)
         return {tensor.index: feeds[tensor.name] for tensor in self._part.inputs}
 
     def _comparable(self, tensor: Tensor, stored: np.ndarray) -> np.ndarray:

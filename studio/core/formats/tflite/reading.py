@@ -11,7 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from studio.core.data import set_class_names
 from studio.core.formats.base import DEFAULT_OPSET, Proposal, ReadResult
-from studio.core.formats.channels_last import TO_NCHW, ChannelsLastOptions, as_typed, record_preprocessing
+from studio.core.formats.channels_last import TO_NCHW, ChannelsLastOptions, record_preprocessing, to_input_shape
 from studio.core.formats.tflite.builder import FoldingBuilder
 from studio.core.formats.tflite.conversion import Conversion, Settings
 from studio.core.formats.tflite.metadata import class_names, preprocessing
@@ -38,7 +38,7 @@ def propose(path: Path, options: ChannelsLastOptions) -> Proposal:
     obstacles, layers = part.obstacles(), part.computed()
     values: dict[str, Any] = {
         **options.given(),
-        "input_shapes": [as_typed(spec) for spec in part.inputs.values()],
+        "input_shapes": [to_input_shape(spec) for spec in part.inputs.values()],
         "output_names": [tensor.name for tensor in part.outputs],
     }
     if len(network.signatures) > 1:

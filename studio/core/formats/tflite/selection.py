@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from studio.core.formats.channels_last import ChannelsLastOptions, choose_signature, fitted, taken_as_nchw
+from studio.core.formats.channels_last import ChannelsLastOptions, choose_signature, nchw_input_names, with_input_shape
 from studio.core.formats.tflite.network import Graph, Network, Operator, Tensor, with_nested
 from studio.core.formats.tflite.operators import CONVERTERS
 from studio.core.jobs import StudioError
@@ -77,10 +77,12 @@ def select_subgraph(title: str, network: Network, options: ChannelsLastOptions) 
             raise StudioError(f"{title} has no input called {name!r}.", f"Its inputs are: {_names(graph.inputs)}.")
     outputs = list(dict.fromkeys([by_name[name] for name in options.output_names] or graph.outputs))
     inputs = {
-        tensor: fitted(TensorSpec(tensor.name, tensor.signature, str(tensor.dtype)), asked.get(tensor.name))
+        tensor: with_input_shape(TensorSpec(tensor.name, tensor.signature, str(tensor.dtype)), asked.get(tensor.name))
         for tensor in graph.inputs
     }
-    return Selection(graph, inputs, outputs, graph.needed_for(outputs), taken_as_nchw(list(inputs.values()), options))
+    return Selection(
+        graph, inputs, outputs, graph.needed_for(outputs), nchw_input_names(list(inputs.values()), options)
+    )
 
 
 def _names(tensors: list[Tensor]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from studio.core.jobs import StudioError, atomic_write, report
 from studio.core.model.formatting import element_text
 
-MOST_ROWS, MAX_COLUMNS = 1_000_000, 100_000
+MAX_ROWS, MAX_COLUMNS = 1_000_000, 100_000
 _BLOCK = 1 << 16
 
 
@@ -22,9 +22,9 @@ class TensorGrid:
         self.values = array[(*(_as_index(selector) for selector in self._selectors), ...)]
         shape = self.values.shape
         self.columns = max(shape[-1], 1) if len(shape) > 1 else 1
-        self.is_wrapped = self.columns > MAX_COLUMNS or self.values.size > MOST_ROWS * self.columns
+        self.is_wrapped = self.columns > MAX_COLUMNS or self.values.size > MAX_ROWS * self.columns
         if self.is_wrapped:
-            self.columns = max(10, 10 ** math.ceil(math.log10(self.values.size / MOST_ROWS)))
+            self.columns = max(10, 10 ** math.ceil(math.log10(self.values.size / MAX_ROWS)))
         self.rows = math.ceil(self.values.size / self.columns)
 
     def index_at(self, row: int, column: int) -> tuple[int, ...] | None:

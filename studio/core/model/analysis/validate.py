@@ -11,7 +11,7 @@ from studio.core.model.analysis.lint import Problem, structural_problems
 from studio.core.model.formatting import ValueType, declared_type
 from studio.core.model.io.reading import root_cause
 from studio.core.model.io.skeleton import PackError, pack
-from studio.core.model.shapes.onnx_inference import Complaint, Inferred
+from studio.core.model.shapes.onnx_inference import InferenceProblem, InferenceResult
 from studio.core.model.subgraphs import GraphScope, ScopeKey, all_scopes
 
 __all__ = ["ModelAnalysis", "Problem", "analyze", "find_problems", "reporting_invalid_model"]
@@ -63,7 +63,7 @@ def analyze(model: ir.Model, batch: int | None = None) -> ModelAnalysis:
     problems = list(structural_problems(model, scopes))
     types = {}
     try:
-        inferred: Inferred = call_in_worker(
+        inferred: InferenceResult = call_in_worker(
             ENGINE, "studio.core.model.shapes.onnx_inference:infer", pack(model).proto, batch
         )
     except (WorkerFailure, PackError) as error:
@@ -75,7 +75,9 @@ def analyze(model: ir.Model, batch: int | None = None) -> ModelAnalysis:
     return ModelAnalysis(problems, types, {scope.graph: scope.key for scope in scopes})
 
 
-def _inference_problems(complaints: list[Complaint], scopes: list[GraphScope], known: list[Problem]) -> list[Problem]:
+def _inference_problems(
+    complaints: list[InferenceProblem], scopes: list[GraphScope], known: list[Problem]
+) -> list[Problem]:
     explained = {problem.subject for problem in known if problem.severity == "error"}
     nodes = {number: list(scopes[number].graph) for number in {complaint.graph for complaint in complaints}}
     problems = []

@@ -42,7 +42,7 @@ def save_model(
     with atomic_write(path) as partial:
         _write(pieces, partial, path.name)
         before_replacing(partial)
-        WeightFile.rescue(path)
+        WeightFile.preserve(path)
     return [path]
 
 
@@ -73,7 +73,7 @@ def _save_with_external_data(skeleton: Skeleton, path: Path, before_replacing: C
             _write(pieces, partial, path.name)
             before_replacing(partial)
             for old in (path, *outdated):
-                WeightFile.rescue(old)
+                WeightFile.preserve(old)
     except BaseException:
         data_path.unlink(missing_ok=True)
         raise

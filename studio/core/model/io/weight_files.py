@@ -53,7 +53,7 @@ class WeightFile:
             return known
 
     @classmethod
-    def rescue(cls, path: Path) -> None:
+    def preserve(cls, path: Path) -> None:
         """Call before replacing `path`: whatever points into it is pointed at a copy in the store."""
         path = Path(path).resolve()
         with cls._lock:
@@ -121,7 +121,7 @@ class WeightFile:
             )
 
 
-def on_one_drive(files: Mapping[str, WeightFile]) -> dict[str, Path]:
+def paths_on_one_drive(files: Mapping[str, WeightFile]) -> dict[str, Path]:
     """Return paths with a common root folder. On Windows, files on other drives may have to be copied."""
     for file in files.values():
         file.verify()

@@ -19,7 +19,7 @@ _CASCADED = re.compile(r"is null|expected to have (?!rank)|(does not have|has no
 
 
 @dataclass(frozen=True)
-class Complaint:
+class InferenceProblem:
     graph: int  # graphs are numbered as `all_scopes` lists them
     node: int
     text: str
@@ -27,18 +27,18 @@ class Complaint:
 
 
 @dataclass(frozen=True)
-class Inferred:
+class InferenceResult:
     types: list[ValueType]
     names: list[bytes]  # per graph, the names of its values, joined by NUL
     type_numbers: list[np.ndarray]
-    complaints: list[Complaint]
+    complaints: list[InferenceProblem]
 
     def types_in(self, graph: int) -> dict[str, ValueType]:
         names, numbers = self.names[graph].decode().split("\0"), self.type_numbers[graph].tolist()
         return {name: self.types[number] for name, number in zip(names, numbers, strict=False)}
 
 
-def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
+def infer(skeleton: bytes, batch: int | None = None) -> InferenceResult:
     """Infer all types. `batch` replaces the first dimension of each input where that is dynamic."""
     model = onnx.ModelProto.FromString(skeleton)
     if batch is not None:
@@ -61,7 +61,7 @@ def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
         result, real = _infer_strictly(model)
         # An error that goes away was caused by a stale declared shape. Report the first; the rest follow from it.
         stale = [complaint for complaint in complaints if "existing" in complaint.text and complaint not in real]
-        complaints = real + [Complaint(c.graph, c.node, c.text, is_stale_shape=True) for c in stale[:1]]
+        complaints = real + [InferenceProblem(c.graph, c.node, c.text, is_stale_shape=True) for c in stale[:1]]
     if result is None:
         try:
             result = _infer_shapes(model, strict=False)
@@ -79,7 +79,9 @@ def infer(skeleton: bytes, batch: int | None = None) -> Inferred:
         type_numbers.append(
             np.array([numbers.setdefault(i.type.SerializeToString(), len(numbers)) for i in known], int)
         )
-    return Inferred([_value_type(onnx.TypeProto.FromString(data)) for data in numbers], names, type_numbers, complaints)
+    return InferenceResult(
+        [_value_type(onnx.TypeProto.FromString(data)) for data in numbers], names, type_numbers, complaints
+    )
 
 
 def _typed_values(graph: Body) -> list[onnx.ValueInfoProto]:
@@ -111,14 +113,14 @@ def _infer_shapes(model: onnx.ModelProto, strict: bool) -> onnx.ModelProto:
     return onnx.shape_inference.infer_shapes(model, strict, strict, data_prop=len(names) == len(set(names)))
 
 
-def _infer_strictly(model: onnx.ModelProto) -> tuple[onnx.ModelProto | None, list[Complaint]]:
+def _infer_strictly(model: onnx.ModelProto) -> tuple[onnx.ModelProto | None, list[InferenceProblem]]:
     try:
         return _infer_shapes(model, strict=True), []
     except INFERENCE_ERRORS as error:
         return None, [complaint for line in str(error).splitlines() if (complaint := _parse_error(line))]
 
 
-def _parse_error(line: str) -> Complaint | None:
+def _parse_error(line: str) -> InferenceProblem | None:
     """Parse a line of ONNX's error, for its innermost node. Ignore errors that follow from an earlier one."""
     tags = list(_TAG.finditer(line))
     if not tags:
@@ -127,7 +129,7 @@ def _parse_error(line: str) -> Complaint | None:
     # Large weights are not sent along, so an operator that wants to read one cannot.
     if _CASCADED.search(text) or "external" in text.lower():
         return None
-    return Complaint(int(tags[-1][1]), int(tags[-1][2]), text)
+    return InferenceProblem(int(tags[-1][1]), int(tags[-1][2]), text)
 
 
 def _forget_declared_shapes(model: onnx.ModelProto) -> None:

@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from studio.core.passes.matching import attribute, first_input, is_needed, operand, rank_of
+from studio.core.passes.matching import attribute, first_input, is_used, operand, rank_of
 from studio.core.passes.rewriter import Match, Rewriter, rule
 
 GELU_TANH_SCALE, GELU_TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
@@ -13,7 +13,7 @@ GELU_TANH_SCALE, GELU_TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 @rule("LayerNormalization")
 def decompose_layer_norm(node: ir.Node, rewriter: Rewriter) -> Match | None:
     x, axis, rank = first_input(node), attribute(node, "axis", -1), rank_of(node.inputs[0])
-    if any(map(is_needed, node.outputs[1:])) or (axis >= 0 and rank is None):
+    if any(map(is_used, node.outputs[1:])) or (axis >= 0 and rank is None):
         return None
     axes = list(range(axis - (rank or 0) if axis >= 0 else axis, 0))
 

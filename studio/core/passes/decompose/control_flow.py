@@ -8,7 +8,7 @@ import onnx_ir as ir
 from studio.core.model import constant_of
 from studio.core.model.graphs import subgraphs
 from studio.core.passes.decompose.recurrent import MAX_STEPS
-from studio.core.passes.matching import CannotRewrite, fixed_shape, inputs_of, operands, require_shape
+from studio.core.passes.matching import CannotRewrite, inputs_of, operands, require_shape, static_shape
 from studio.core.passes.rewriter import Replacement, Rewriter, decomposition, detach_graph
 
 _BRANCHES = ("then_branch", "else_branch")
@@ -85,7 +85,7 @@ def _if(node: ir.Node, rewriter: Rewriter) -> Replacement:
     if (decided := constant_of(condition)) is not None:
         return _inline_branch(rewriter, node, "then_branch" if decided.all() else "else_branch")
     branches = [node.attributes[name].as_graph() for name in _BRANCHES]
-    then_shapes, else_shapes = ([fixed_shape(value) for value in branch.outputs] for branch in branches)
+    then_shapes, else_shapes = ([static_shape(value) for value in branch.outputs] for branch in branches)
     if then_shapes != else_shapes or None in then_shapes:
         raise CannotRewrite("the input decides which branch runs, and their results are not of one fixed shape")
     chosen = rewriter.reshape(condition, [])

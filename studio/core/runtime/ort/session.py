@@ -17,7 +17,7 @@ from studio.core.jobs import StudioError, WorkerFailure
 from studio.core.model import WeightFile, pack
 from studio.core.model.io.skeleton import external_tensors
 from studio.core.model.io.tensors import stored_tensors
-from studio.core.model.io.weight_files import on_one_drive
+from studio.core.model.io.weight_files import paths_on_one_drive
 
 # TF32 would add an error of 1e-3 to every product.
 _GPU_PROVIDERS = {"CUDAExecutionProvider": {"use_tf32": 0}, "MIGraphXExecutionProvider": {}, "DmlExecutionProvider": {}}
@@ -58,7 +58,7 @@ def session_for_proto(
     proto: onnx.ModelProto, files: dict[str, WeightFile], options: ort.SessionOptions, gpu: int | None = None
 ) -> ort.InferenceSession:
     if files:
-        paths = on_one_drive(files)
+        paths = paths_on_one_drive(files)
         root = os.path.commonpath([path.parent for path in paths.values()])
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", root)
         for tensor in external_tensors(proto):

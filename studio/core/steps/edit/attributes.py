@@ -11,7 +11,7 @@ from studio.core.model.formatting import attribute_text
 from studio.core.model.operators import attribute_kind, schema_for
 from studio.core.model.subgraphs import node_label
 from studio.core.steps.edit.addresses import NodeRef
-from studio.core.steps.edit.literals import Constant, parse_number, whole_number, words
+from studio.core.steps.edit.literals import Constant, parse_int, parse_number, tokens
 from studio.core.steps.edit.value_types import data_type
 from studio.core.steps.edit.workspace import Edit, Workspace
 
@@ -40,7 +40,7 @@ _CHOICES = {
     "ScatterND.reduction": "none add mul max min",
     "ScatterElements.reduction": "none add mul max min",
 }
-SWITCHES = frozenset(
+BOOL_ATTRIBUTES = frozenset(
     [
         "keepdims",
         "transA",
@@ -71,7 +71,7 @@ SWITCHES = frozenset(
 )
 
 
-def usual_words(op_type: str, name: str) -> list[str]:
+def string_choices(op_type: str, name: str) -> list[str]:
     """Return the usual values of a string attribute."""
     return _CHOICES.get(f"{op_type}.{name}", _CHOICES.get(name, "")).split()
 
@@ -131,15 +131,15 @@ def _parse_value(name: str, raw: Any, attr_type: ir.AttributeType, op_type: str,
     if attr_type == Kind.TENSOR:
         return _parse_tensor(raw, existing.value if existing is not None and existing.type == attr_type else None)
     if attr_type == Kind.STRINGS:
-        return [str(word).strip() for word in (raw.split(",") if isinstance(raw, str) else words(raw))]
+        return [str(word).strip() for word in (raw.split(",") if isinstance(raw, str) else tokens(raw))]
     if attr_type == Kind.STRING:
         if isinstance(raw, list | dict):
             raise StudioError("It takes one word, not a list.", "Give one word.")
-        return next((word for word in usual_words(op_type, name) if word.lower() == str(raw).lower()), str(raw))
+        return next((word for word in string_choices(op_type, name) if word.lower() == str(raw).lower()), str(raw))
     if attr_type == Kind.INT and name in TYPE_ATTRIBUTES and isinstance(raw, str) and not raw.strip().isdigit():
         return int(data_type(raw))
     is_int = attr_type in (Kind.INT, Kind.INTS)
-    numbers = [whole_number(word) if is_int else float(parse_number(word)) for word in words(raw)]
+    numbers = [parse_int(word) if is_int else float(parse_number(word)) for word in tokens(raw)]
     if attr_type in (Kind.INTS, Kind.FLOATS):
         return numbers
     if len(numbers) != 1:

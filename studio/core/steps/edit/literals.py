@@ -47,14 +47,14 @@ def parse_number(word: Any) -> int | float:
         raise StudioError(f"“{str(word)[:40]}” is not a number.", "Type numbers as in 2, -1, 0.5 or 1e-5.") from None
 
 
-def whole_number(word: Any) -> int:
+def parse_int(word: Any) -> int:
     value = parse_number(word)
     if not math.isfinite(value) or value != int(value) or not -(2**63) <= value < 2**63:
         raise StudioError(f"{word} is not a whole number of up to 64 bits.", "Type a whole number, such as 2 or -1.")
     return int(value)
 
 
-def words(raw: Any) -> list[Any]:
+def tokens(raw: Any) -> list[Any]:
     if isinstance(raw, str):
         return _WORD.findall(re.sub(r"(?<=\d)[x\u00d7](?=-?\d)", " ", raw))
     return list(raw) if isinstance(raw, list | tuple) else [raw]
@@ -72,7 +72,7 @@ def parse_values(raw: Any) -> Any:
             return parse_values(json.loads(re.sub(r",\s*(?=\]|$)", "", quoted)))
         except (ValueError, RecursionError):
             raise StudioError("The brackets do not pair up.", "Type a table as [[1, 2], [3, 4]].") from None
-    found = [parse_number(word) for word in words(raw)]
+    found = [parse_number(word) for word in tokens(raw)]
     if not found and "[" not in raw:
         raise StudioError("No numbers were given.", "Type a number, or a list such as 1, -1, 64.")
     return found[0] if len(found) == 1 and not re.search(r"[\[(,;]", raw) else found

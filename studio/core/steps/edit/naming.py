@@ -5,7 +5,7 @@ from pydantic import Field
 from studio.core.jobs import StudioError
 from studio.core.model.subgraphs import node_label
 from studio.core.steps.edit.addresses import NodeRef, ValueRef
-from studio.core.steps.edit.literals import whole_number
+from studio.core.steps.edit.literals import parse_int
 from studio.core.steps.edit.workspace import Edit, Workspace, listed, rename
 
 
@@ -73,7 +73,7 @@ class SetMetadata(Edit):
             if name == "graph_name":
                 model.graph.name = value
             else:
-                setattr(model, name, whole_number(value) if name == "model_version" else value)
+                setattr(model, name, parse_int(value) if name == "model_version" else value)
         for key, text in self.entries.items():
             if text is None:
                 model.metadata_props.pop(key, None)

@@ -49,7 +49,7 @@ def parameter_at(parameters: Sequence[OpSchema.FormalParameter], index: int) -> 
     return parameters[-1] if parameters and parameters[-1].option == OpSchema.FormalParameterOption.Variadic else None
 
 
-def usual_type(schema: OpSchema | None, index: int, known: Sequence[ir.DataType | None]) -> ir.DataType | None:
+def default_dtype(schema: OpSchema | None, index: int, known: Sequence[ir.DataType | None]) -> ir.DataType | None:
     """Choose the dtype of a constant at this input, given the dtypes of the other inputs."""
     parameter = parameter_at(schema.inputs, index) if schema else None
     if schema is None or parameter is None:
@@ -77,7 +77,7 @@ def resolve_operands(
         parameter = parameter_at(schema.inputs, index) if schema else None
         role = parameter.name if parameter else f"input{index}"
         with error_prefix(f"{role}: "):
-            tensor = operand.tensor(usual_type(schema, index, known))
+            tensor = operand.tensor(default_dtype(schema, index, known))
         if role in LIST_INPUTS and not len(tensor.shape) and operand.shape is None:
             tensor = store_array(tensor.numpy().reshape(1))
         name = work.claim_value_name(operand.name) if operand.name else work.names.new(f"{owner}_{role}")

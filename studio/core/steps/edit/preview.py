@@ -10,7 +10,7 @@ from studio.core.steps.edit.value_types import declare
 from studio.core.steps.edit.workspace import renamed_tensor
 
 
-def try_operator(
+def preview_operator(
     model: ir.Model, step: AddNode, reads: list[ir.Value], analysis: ModelAnalysis, like: ir.Node | None = None
 ) -> str:
     """Describe the outputs or the error. `reads` are the step's inputs; `like` is a node to take attributes from."""

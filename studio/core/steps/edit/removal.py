@@ -92,7 +92,7 @@ class Branch:
     lost_inputs: list[ir.Value]
     lost_outputs: list[ir.Value]
     new_outputs: list[ir.Value]  # the new outputs, if the model would otherwise have none
-    left_open: list[ir.Node]  # these stay, and lose an input
+    disconnected: list[ir.Node]  # these stay, and lose an input
 
 
 def find_branch(work: Workspace, chosen: list[ir.Node]) -> Branch:

@@ -12,7 +12,7 @@ _PER_OUTPUT_ATTRIBUTES = ("scan_output_axes", "scan_output_directions")
 
 
 def _owner(work: Workspace, body: ir.Graph | None, *op_types: str) -> ir.Node:
-    owner = work.place_of(body).owner
+    owner = work.scope_of(body).owner
     if owner is None or owner.op_type not in op_types:
         location = f"a body of {owner.op_type}" if owner else "a function"
         raise StudioError(

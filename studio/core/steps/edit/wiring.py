@@ -34,12 +34,12 @@ def enclosing_node(work: Workspace, node: ir.Node, graph: ir.Graph | None) -> ir
     """Return the node of `graph` that is `node` or holds it in a subgraph, or None if there is none."""
     outer: ir.Node | None = node
     while outer is not None and outer.graph is not graph:
-        outer = work.place_of(outer.graph).owner
+        outer = work.scope_of(outer.graph).owner
     return outer
 
 
 def require_visible(work: Workspace, value: ir.Value, graph: ir.Graph) -> None:
-    owner = work.place_of(graph).owner
+    owner = work.scope_of(graph).owner
     if value.graph is not graph and (owner is None or enclosing_node(work, owner, value.graph) is None):
         raise StudioError(
             f"“{value.name}” lies in another graph, and cannot be read from here.",
@@ -47,7 +47,7 @@ def require_visible(work: Workspace, value: ir.Value, graph: ir.Graph) -> None:
         )
 
 
-def nodes_to_run_first(work: Workspace, value: ir.Value, consumer: ir.Node) -> set[ir.Node]:
+def checked_ancestors(work: Workspace, value: ir.Value, consumer: ir.Node) -> set[ir.Node]:
     """Return the ancestors of `value`. Raise if it is out of scope for `consumer`, or would close a cycle."""
     assert consumer.graph is not None
     require_visible(work, value, consumer.graph)
@@ -62,7 +62,7 @@ def nodes_to_run_first(work: Workspace, value: ir.Value, consumer: ir.Node) -> s
 
 def hoist_before(work: Workspace, value: ir.Value, consumer: ir.Node) -> None:
     """Move the ancestors of `value` ahead of `consumer`, where they are not already."""
-    needed = nodes_to_run_first(work, value, consumer)
+    needed = checked_ancestors(work, value, consumer)
     outer, graph = enclosing_node(work, consumer, value.graph), value.graph
     if needed and outer is not None and graph is not None:
         order = list(graph)
@@ -120,7 +120,7 @@ def ensure_own_output(work: Workspace, value: ir.Value, graph: ir.Graph) -> ir.V
     if value.graph is graph and value.producer() is not None and not value.is_graph_output():
         return value
     require_visible(work, value, graph)
-    if (owner := work.place_of(graph).owner) is not None and value.graph is not graph:
+    if (owner := work.scope_of(graph).owner) is not None and value.graph is not graph:
         hoist_before(work, value, owner)
     identity = work.new_node("Identity", [value])
     graph.append(identity)
@@ -142,7 +142,7 @@ def replace_output(work: Workspace, old: ir.Value, new: ir.Value) -> None:
         rename(new, name)
     work.touch(new)
     if graph is not work.model.graph:
-        for caller in callers(work.model, work.place_of(graph)):
+        for caller in callers(work.model, work.scope_of(graph)):
             work.changed(caller)
 
 

@@ -89,7 +89,7 @@ class Workspace:
         self._scopes.clear()
         self._names = None
 
-    def place_of(self, graph: ir.Graph | None) -> GraphScope:
+    def scope_of(self, graph: ir.Graph | None) -> GraphScope:
         assert graph is not None
         if graph not in self._scopes:
             self._scopes = {scope.graph: scope for scope in all_scopes(self.model)}
@@ -97,7 +97,7 @@ class Workspace:
 
     def root_of(self, graph: ir.Graph | None) -> ir.Graph:
         """Return the main graph or the function that contains a subgraph."""
-        scope = self.place_of(graph)
+        scope = self.scope_of(graph)
         while scope.owner is not None and scope.parent is not None:
             scope = scope.parent
         return scope.graph
@@ -179,7 +179,7 @@ class Workspace:
         self.touch(value)
 
     def invalidate_stale_types(self) -> None:
-        invalidate_types(self.model, self._changed, self.place_of)
+        invalidate_types(self.model, self._changed, self.scope_of)
         self._changed.clear()
 
     def finish(self, summary: str) -> Change:

@@ -9,8 +9,7 @@ from studio.core.passes.decompose.activations import GELU_TANH_CUBIC, GELU_TANH_
 from studio.core.passes.matching import (
     attribute,
     first_input,
-    fixed_shape,
-    integers,
+    int_list,
     is_close_to,
     operands,
     producer_of,
@@ -18,6 +17,7 @@ from studio.core.passes.matching import (
     scalar_of,
     sole_consumer,
     split_constant,
+    static_shape,
     symbolic_shape,
 )
 from studio.core.passes.rewriter import Match, Rewriter, rule
@@ -37,12 +37,12 @@ def fuse_layer_norm(node: ir.Node, rewriter: Rewriter) -> Match | None:
         return None
     x, count, epsilon, inner = found
     shape = (symbolic_shape(x) or ())[-count:]
-    if any(isinstance(size, str) for size in shape) or any(fixed_shape(value) != shape for value in affine.values()):
+    if any(isinstance(size, str) for size in shape) or any(static_shape(value) != shape for value in affine.values()):
         return None
     consumer = sole_consumer(node.outputs[0])
     wanted_next = {"Div": ("Mul", "Add"), "Mul": ("Add",)}.get(node.op_type, ())
     pair = split_constant(consumer) if consumer and consumer.op_type in wanted_next else None
-    if pair and fixed_shape(pair[1]) == shape:
+    if pair and static_shape(pair[1]) == shape:
         return None
 
     def build() -> ir.Value:
@@ -74,7 +74,7 @@ def _match_normalization(div: ir.Node) -> tuple[ir.Value, int, float, list[ir.No
 
 def _reduced_rank(mean: ir.Node) -> int:
     """Count the trailing axes that a ReduceMean reduces, or return 0 if it reduces any others."""
-    rank, axes = rank_of(mean.inputs[0]), integers(mean, "axes", 1)
+    rank, axes = rank_of(mean.inputs[0]), int_list(mean, "axes", 1)
     if not rank or not axes or not attribute(mean, "keepdims", 1):
         return 0
     return len(axes) if sorted(axis % rank for axis in axes) == list(range(rank - len(axes), rank)) else 0

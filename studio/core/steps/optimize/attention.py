@@ -17,16 +17,16 @@ from studio.core.passes.matching import (
     RESHAPES,
     attribute,
     first_input,
-    fixed_shape,
     is_constant,
-    is_needed,
     is_op,
+    is_used,
     operand,
     operands,
     permutation,
     producer_of,
     rank_of,
     scalar_of,
+    static_shape,
 )
 from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 from studio.core.steps.base import Change
@@ -86,7 +86,7 @@ class FlattenAttention(Rewrite):
             Simplify(parts=["no-ops", "constants"]).run(rewriter)
             rewriter.run([_decompose_attention])
             blocks = list(_find_blocks(rewriter))
-            if not blocks or any(fixed_shape(block.qk_matmul.outputs[0]) is None for block in blocks):
+            if not blocks or any(static_shape(block.qk_matmul.outputs[0]) is None for block in blocks):
                 raise StudioError(
                     "The sizes inside the attention layers do not follow from those of the inputs.",
                     "Check that the length suits the model: a sound's is its number of samples. If the sizes depend on "
@@ -121,7 +121,7 @@ class FlattenAttention(Rewrite):
                 shapes.append(InputShape(spec.name, tuple(size or 1 for size in sizes)))
         if shapes:
             SetInputShapes(inputs=shapes).apply(model)
-        fixed = [fixed_shape(value) or () for value in real_inputs(model)]
+        fixed = [static_shape(value) or () for value in real_inputs(model)]
         if self.batch and not any(shape[:1] == (self.batch,) for shape in fixed):
             raise StudioError(
                 f"The model's batch size is fixed, and is not {self.batch}.",
@@ -197,14 +197,14 @@ def _split_key_transpose(rewriter: Rewriter, block: AttentionBlock) -> None:
     """Exporters differ in how they take K from [B, S, H] to [B, heads, size, S], so match the chain by its effect."""
     key = _unscaled(operands(block.qk_matmul)[1])
     source, chain = _layout_chain(key)
-    shapes = [fixed_shape(value) or () for value in (source, *(node.outputs[0] for node in chain))]
+    shapes = [static_shape(value) or () for value in (source, *(node.outputs[0] for node in chain))]
     if not chain or not all(shapes) or len(shapes[-1]) != 4:
         return
     batch, heads, size, length = shapes[-1]
     indices = moved = np.arange(math.prod(shapes[0]), dtype=np.int32).reshape(shapes[0])
     for node, shape in zip(chain, shapes[1:], strict=True):
         moved = moved.transpose(permutation(node)) if node.op_type == "Transpose" else moved.reshape(shape)
-    rewriter.stand_before(chain[-1])
+    rewriter.insert_at(chain[-1])
     if np.array_equal(moved, indices.reshape(batch, length, heads, size).transpose(0, 2, 3, 1)):
         by_head = rewriter.op("Transpose", rewriter.reshape(source, [batch, length, heads, size]), perm=[0, 2, 1, 3])
     elif shapes[0] == (batch, heads, length, size) and np.array_equal(moved, indices.swapaxes(2, 3)):
@@ -216,12 +216,12 @@ def _split_key_transpose(rewriter: Rewriter, block: AttentionBlock) -> None:
 
 def _rewrite_scores(rewriter: Rewriter, block: AttentionBlock, masks: dict[ir.Value, ir.Value]) -> None:
     """Expands the mask, once for all layers, and multiplies where the scores were divided."""
-    batch, _, queries, keys = fixed_shape(block.qk_matmul.outputs[0]) or ()
+    batch, _, queries, keys = static_shape(block.qk_matmul.outputs[0]) or ()
     full = (batch, 1, queries, keys)
     for node in block.path:
-        rewriter.stand_before(node)
+        rewriter.insert_at(node)
         for at, value in enumerate(operands(node) if is_op(node, "Add", "Where") else ()):
-            shape = fixed_shape(value)
+            shape = static_shape(value)
             if shape and shape != full and shape[-1] == keys > 1 and np.broadcast_shapes(shape, full) == full:
                 masks[value] = masks.get(value) or rewriter.op("Expand", value, list(full))
                 node.replace_input_with(at, masks[value])
@@ -231,7 +231,7 @@ def _rewrite_scores(rewriter: Rewriter, block: AttentionBlock, masks: dict[ir.Va
 def _is_plain_attention(node: ir.Node) -> bool:
     """The operator of opset 23, as an encoder uses it: with no cache and no causal mask, on heads that are split."""
     has_extras = any(attribute(node, name) for name in ("is_causal", "softcap", "q_num_heads")) or any(node.inputs[4:])
-    return is_op(node, "Attention") and not has_extras and not any(map(is_needed, node.outputs[1:]))
+    return is_op(node, "Attention") and not has_extras and not any(map(is_used, node.outputs[1:]))
 
 
 @rule("Attention")

@@ -11,7 +11,7 @@ from studio.core.passes.matching import (
     attribute,
     exclusive_producer,
     first_input,
-    integers,
+    int_list,
     operands,
     producer_of,
     rank_of,
@@ -52,7 +52,7 @@ def reshape_chain(node: ir.Node, rewriter: Rewriter) -> Match | None:
         return bypass(node, source, (before,))
     if before.op_type == node.op_type == "Unsqueeze" and (axes := _joined_axes(before, node)):
         return Match([before, node], lambda: rewriter.op("Unsqueeze", source, axes=axes))
-    shape = integers(node, "shape", 1) if node.op_type == "Reshape" else None
+    shape = int_list(node, "shape", 1) if node.op_type == "Reshape" else None
     if not shape or 0 in shape:
         shape = None if after is None or 0 in after else constant_reshape_target(rewriter, source, list(after))
     if shape is None or rewriter.opset < 5 or not exclusive_producer(node.inputs[0], *RESHAPES):
@@ -61,7 +61,7 @@ def reshape_chain(node: ir.Node, rewriter: Rewriter) -> Match | None:
 
 
 def _joined_axes(before: ir.Node, node: ir.Node) -> list[int] | None:
-    rank, first, second = rank_of(before.inputs[0]), integers(before, "axes", 1), integers(node, "axes", 1)
+    rank, first, second = rank_of(before.inputs[0]), int_list(before, "axes", 1), int_list(node, "axes", 1)
     if rank is None or not first or not second:
         return None
     marks = np.expand_dims(np.expand_dims(np.empty([0] * rank), first), second)

@@ -22,7 +22,7 @@ class RegionConverter:
     def convert(self, node: ir.Node, inputs: Collection[int], outputs: Collection[int], **changes: Any) -> None:
         """Call it for nodes of the main graph, in topological order. `inputs` and `outputs` take the new form."""
         rewriter = self._rewriter
-        rewriter.stand_before(node)
+        rewriter.insert_at(node)
         operands = [self._enter(value) if at in inputs and value else value for at, value in enumerate(node.inputs)]
         results = rewriter.ops(node.op_type, len(node.outputs), *operands, **attributes(node) | changes)
         rewriter.keep_name_of(node, results[0])

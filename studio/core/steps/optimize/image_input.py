@@ -108,7 +108,7 @@ def _require_image_input(model: ir.Model) -> tuple[ImageInput, ir.Value]:
 
 def _insert_after(rewriter: Rewriter, value: ir.Value, make: Callable[[], ir.Value]) -> None:
     uses = list(value.uses())
-    rewriter.stand_before(rewriter.model.graph[0])
+    rewriter.insert_at(rewriter.model.graph[0])
     rewriter.scope = value.name or "input"
     made = make()
     for node, index in uses:

@@ -9,16 +9,16 @@ from studio.core.passes.matching import (
     attribute,
     exclusive_producer,
     first_input,
-    fixed_shape,
-    integers,
+    int_list,
     is_constant,
-    is_needed,
+    is_used,
     operand,
     operands,
     producer_of,
     rank_of,
     scalar_of,
     split_constant,
+    static_shape,
     symbolic_shape,
 )
 from studio.core.passes.rewriter import Match, Rewriter, rule
@@ -51,7 +51,7 @@ def arithmetic_into_layer(node: ir.Node, rewriter: Rewriter) -> Match | None:
     """Fold a per-channel constant into the layer before."""
     if (pair := split_constant(node)) is None or (layer := _foldable_layer(pair[0])) is None:
         return None
-    rank, shape, channels = rank_of(layer.inputs[1]) or 0, fixed_shape(pair[1]), _channels(layer)
+    rank, shape, channels = rank_of(layer.inputs[1]) or 0, static_shape(pair[1]), _channels(layer)
     if shape is None or (1,) * (rank - len(shape)) + shape not in ((1, channels, *[1] * (rank - 2)), (1,) * rank):
         return None
 
@@ -70,7 +70,7 @@ def pad_into_conv(node: ir.Node, rewriter: Rewriter) -> Match | None:
     if pad is None or attribute(pad, "mode", "constant") != "constant" or operand(pad, 3) is not None:
         return None
     pad_value = attribute(pad, "value", 0) if operand(pad, 2) is None else scalar_of(operand(pad, 2))
-    pads = integers(pad, "pads", 1)
+    pads = int_list(pad, "pads", 1)
     if not pads or pad_value != 0 or min(pads) < 0 or attribute(node, "auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
         return None
     sides = np.reshape(pads, (2, -1))
@@ -86,7 +86,7 @@ def matmul_and_add(node: ir.Node, rewriter: Rewriter) -> Match | None:
     if (pair := split_constant(node)) is None or (product := exclusive_producer(pair[0], "MatMul")) is None:
         return None
     left, right = operands(product)
-    sizes, bias = symbolic_shape(pair[0]), fixed_shape(pair[1])
+    sizes, bias = symbolic_shape(pair[0]), static_shape(pair[1])
     if rank_of(left) != 2 or rank_of(right) != 2 or left.dtype not in FLOATS or sizes is None or bias is None:
         return None
     if bias not in ((sizes[1],), (1, sizes[1])):
@@ -96,7 +96,7 @@ def matmul_and_add(node: ir.Node, rewriter: Rewriter) -> Match | None:
 
 def _is_foldable_batch_norm(norm: ir.Node) -> bool:
     """In inference mode, with one constant of each kind for each channel."""
-    is_training = attribute(norm, "training_mode", 0) or any(map(is_needed, norm.outputs[1:]))
+    is_training = attribute(norm, "training_mode", 0) or any(map(is_used, norm.outputs[1:]))
     return not is_training and all(is_constant(value) and rank_of(value) == 1 for value in norm.inputs[1:])
 
 
@@ -116,7 +116,7 @@ def _foldable_layer(value: ir.Value | None) -> ir.Node | None:
 
 
 def _channels(layer: ir.Node) -> int:
-    shape = fixed_shape(layer.inputs[1]) or (0, 0)
+    shape = static_shape(layer.inputs[1]) or (0, 0)
     if layer.op_type == "Conv" or attribute(layer, "transB", 0):
         return shape[0]
     return int(shape[1] * attribute(layer, "group", 1))

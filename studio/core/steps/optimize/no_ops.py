@@ -10,16 +10,16 @@ from studio.core.passes.matching import (
     RESHAPES,
     attribute,
     first_input,
-    fixed_shape,
-    integers,
+    int_list,
     is_constant,
-    is_needed,
+    is_used,
     operand,
     operands,
     permutation,
     producer_of,
     scalar_of,
     slice_ranges,
+    static_shape,
     symbolic_shape,
 )
 from studio.core.passes.rewriter import Match, Rewriter, can_become_output, rule
@@ -44,7 +44,7 @@ def _is_whole_slice(node: ir.Node) -> bool:
 
 def _is_inference_dropout(node: ir.Node) -> bool:
     training = operand(node, 2)
-    return not any(map(is_needed, node.outputs[1:])) and (training is None or scalar_of(training) == 0)
+    return not any(map(is_used, node.outputs[1:])) and (training is None or scalar_of(training) == 0)
 
 
 def _is_unit_pool(node: ir.Node) -> bool:
@@ -61,7 +61,7 @@ _IS_NO_OP: dict[str, Callable[[ir.Node], bool]] = {
     "Cast": lambda node: first_input(node).dtype == attribute(node, "to"),
     "CastLike": lambda node: first_input(node).dtype is not None and first_input(node).dtype == operands(node)[1].dtype,
     "Transpose": lambda node: (order := permutation(node)) is not None and order == sorted(order),
-    "Pad": lambda node: set(integers(node, "pads", 1) or [1]) == {0},
+    "Pad": lambda node: set(int_list(node, "pads", 1) or [1]) == {0},
     "Slice": _is_whole_slice,
     "Split": lambda node: len(node.outputs) == 1,
     "Relu": lambda node: producer_of(node.inputs[0], "Relu") is not None,
@@ -86,7 +86,7 @@ def neutral_arithmetic(node: ir.Node, rewriter: Rewriter) -> Match | None:
     """Adding 0 and multiplying by 1, where that does not broadcast."""
     given = operands(node)
     for source, other in (given, given[::-1]) if node.op_type in _COMMUTATIVE else (given,):
-        shape = fixed_shape(other)
+        shape = static_shape(other)
         if not is_constant(other) or shape is None or np.prod(shape) > _MAX_NEUTRAL_ELEMENTS:
             continue
         if (shape == () or _keeps_shape(node, source)) and np.all(constant_of(other) == _NEUTRAL[node.op_type]):

@@ -13,7 +13,7 @@ from studio.core.passes.matching import (
     attribute,
     exclusive_producer,
     first_input,
-    integers,
+    int_list,
     is_constant,
     operands,
     producer_of,
@@ -68,7 +68,7 @@ def _with_height(rewriter: Rewriter, value: ir.Value) -> ir.Value:
         crossed.insert(0, node)
         source = first_input(node)
     squeeze = producer_of(source, "Squeeze")
-    if squeeze is None or integers(squeeze, "axes", 1) != [2]:
+    if squeeze is None or int_list(squeeze, "axes", 1) != [2]:
         return rewriter.op("Unsqueeze", value, axes=[2])
     result = first_input(squeeze)
     for node in crossed:

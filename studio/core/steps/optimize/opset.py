@@ -5,7 +5,7 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.model import all_nodes, opset_of
-from studio.core.model.operators import USUAL_OPSETS
+from studio.core.model.operators import COMMON_OPSETS
 from studio.core.passes.opset import NEWEST_OPSET, change_opset
 from studio.core.passes.rewriter import Rewriter
 from studio.core.steps.base import Change
@@ -19,7 +19,7 @@ class ChangeOpset(Rewrite):
     title = "Change the ONNX version (opset)"
 
     opset: int = Field(
-        13, ge=7, le=NEWEST_OPSET, examples=USUAL_OPSETS, title="Opset", description="The version to write."
+        13, ge=7, le=NEWEST_OPSET, examples=COMMON_OPSETS, title="Opset", description="The version to write."
     )
 
     def find(self, rewriter: Rewriter) -> list[MatchedNames]:

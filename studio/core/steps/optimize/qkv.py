@@ -10,7 +10,6 @@ from studio.core.passes.matching import (
     array_of,
     attribute,
     first_input,
-    fixed_shape,
     is_constant,
     operands,
     permutation,
@@ -19,6 +18,7 @@ from studio.core.passes.matching import (
     scalar_of,
     slice_ranges,
     split_constant,
+    static_shape,
     symbolic_shape,
 )
 from studio.core.passes.rewriter import Match, Rewriter, rule
@@ -33,7 +33,7 @@ class _DenseLayer:
 
     @property
     def columns(self) -> int:
-        return (fixed_shape(self.product.inputs[1]) or (0, 0))[0 if attribute(self.product, "transB") else 1]
+        return (static_shape(self.product.inputs[1]) or (0, 0))[0 if attribute(self.product, "transB") else 1]
 
     def part(self, rewriter: Rewriter, columns: np.ndarray) -> ir.Value:
         x, weight = operands(self.product)[:2]
@@ -88,7 +88,7 @@ def _match_dense(value: ir.Value) -> _DenseLayer | None:
         return None
     bias = pair[1] if pair else next(iter(operands(product)[2:]), None)
     dense = _DenseLayer(product, bias, [product, *([add] if add else [])])
-    return dense if bias is None or fixed_shape(bias) in ((dense.columns,), (1, dense.columns)) else None
+    return dense if bias is None or static_shape(bias) in ((dense.columns,), (1, dense.columns)) else None
 
 
 def _selected_indices(node: ir.Node) -> tuple[int, list[np.ndarray]] | None:

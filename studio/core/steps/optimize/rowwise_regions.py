@@ -14,7 +14,6 @@ from studio.core.passes.matching import (
     array_of,
     attribute,
     first_input,
-    fixed_shape,
     is_constant,
     is_op,
     operands,
@@ -23,6 +22,7 @@ from studio.core.passes.matching import (
     reduces_last_axis,
     sole_consumer,
     split_constant,
+    static_shape,
 )
 from studio.core.passes.rewriter import Rewriter
 from studio.core.steps.optimize.convert_region import RegionConverter
@@ -64,14 +64,14 @@ def nodes_saved_by_gemm(region: Sequence[ir.Node]) -> int:
 
 def flatten_rows(rewriter: Rewriter, region: Sequence[ir.Node]) -> None:
     def into(value: ir.Value) -> ir.Value:
-        *rows, columns = fixed_shape(value) or ()
+        *rows, columns = static_shape(value) or ()
         if is_constant(value):
             return rewriter.weight(array_of(value).reshape(-1, columns), value)
         source = first_input(before) if (before := producer_of(value, *RESHAPES)) else value
         flat = (math.prod(rows), columns)
-        return source if fixed_shape(source) == flat else rewriter.reshape(source, flat)
+        return source if static_shape(source) == flat else rewriter.reshape(source, flat)
 
-    converter = RegionConverter(rewriter, into, lambda new, old: rewriter.reshape(new, fixed_shape(old) or ()))
+    converter = RegionConverter(rewriter, into, lambda new, old: rewriter.reshape(new, static_shape(old) or ()))
     for node in region:
         if node.op_type == "ReduceMean" and len(node.inputs) > 1:
             node.replace_input_with(1, None)
@@ -81,7 +81,7 @@ def flatten_rows(rewriter: Rewriter, region: Sequence[ir.Node]) -> None:
 
 
 def _is_rowwise(node: ir.Node) -> bool:
-    shapes = [fixed_shape(value) for value in (*node.outputs, *operands(node))]
+    shapes = [static_shape(value) for value in (*node.outputs, *operands(node))]
     if node.domain or not shapes or not shapes[0] or len(shapes[0]) < 3 or any(s is None or 0 in s for s in shapes):
         return False
     rows, last_axis = shapes[0][:-1], (-1, len(shapes[0]) - 1)
@@ -103,4 +103,4 @@ def _is_rowwise(node: ir.Node) -> bool:
 def _has_bias(node: ir.Node) -> bool:
     user = sole_consumer(node.outputs[0])
     pair = split_constant(user) if user and is_op(user, "Add") and node.op_type == "MatMul" else None
-    return bool(pair and pair[1].dtype in FLOATS and fixed_shape(pair[1]) == (fixed_shape(pair[0]) or ())[-1:])
+    return bool(pair and pair[1].dtype in FLOATS and static_shape(pair[1]) == (static_shape(pair[0]) or ())[-1:])

@@ -12,7 +12,7 @@ from studio.core.model.graphs import subgraphs
 from studio.core.model.io.tensors import all_tensors
 from studio.core.passes.common_subexpressions import duplicate_node, merge_equal_constants
 from studio.core.passes.constant_folding import constant_to_initializer, folding_rules
-from studio.core.passes.matching import is_needed
+from studio.core.passes.matching import is_used
 from studio.core.passes.rewriter import Rewriter, Rule, drop_if_unused, rewriting
 from studio.core.steps.base import Change
 from studio.core.steps.optimize import chains, linear_fusion, no_ops, transposes
@@ -47,7 +47,7 @@ class Simplify(Rewrite):
     )
 
     def find(self, rewriter: Rewriter) -> list[MatchedNames]:
-        unused = [node for node in rewriter.nodes() if "unused" in self.parts and not any(map(is_needed, node.outputs))]
+        unused = [node for node in rewriter.nodes() if "unused" in self.parts and not any(map(is_used, node.outputs))]
         matches = rewriter.find(self._rules(rewriter.model))
         products = [node for region in self._gemm_regions(rewriter) for node in region if node.op_type == "MatMul"]
         return [*(output_names([node]) for node in (*unused, *products)), *map(output_names, matches)]

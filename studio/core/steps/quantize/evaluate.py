@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare.metrics import centred, scores_tokens
-from studio.core.compare.pairing.detections import LOSSY_SLACK, in_one_order, selects_rows
+from studio.core.compare.metrics import centred, is_token_logits
+from studio.core.compare.pairing.detections import LOSSY_SLACK, align_detections, has_nms
 from studio.core.jobs import report
 from studio.core.runtime import Arrays, OnnxEngine
 from studio.core.runtime.ort.session import open_session
@@ -20,7 +20,7 @@ class Evaluator:
 
     def __init__(self, model: ir.Model, ranges: dict[str, ActivationRange], feeds: list[Arrays]) -> None:
         self._model, self._ranges, self._feeds = model, ranges, feeds
-        self._selects_rows = selects_rows([OnnxEngine(model, "the model")])
+        self._has_nms = has_nms([OnnxEngine(model, "the model")])
         session = open_session(model)
         self._expected = [
             {name: _centred(output) for name, output in _outputs(session, each).items()} for each in feeds
@@ -49,8 +49,8 @@ class Evaluator:
         """Return the largest relative error among the outputs."""
         actual = {name: _centred(output) for name, output in outputs.items()}
         orderings = [({name: self._expected[sample][name] for name in actual}, actual)]
-        if self._selects_rows and all(map(_is_numeric, actual.values())):
-            orderings.append(in_one_order(*orderings[0], LOSSY_SLACK))
+        if self._has_nms and all(map(_is_numeric, actual.values())):
+            orderings.append(align_detections(*orderings[0], LOSSY_SLACK))
         floors = self._min_norms
         return min(
             max((_relative_error(a[name], b[name], floors[name]) for name in a), default=0.0) for a, b in orderings
@@ -62,7 +62,7 @@ def _outputs(session: Any, feeds: Arrays) -> Arrays:
 
 
 def _centred(output: np.ndarray) -> np.ndarray:
-    return centred(output) if _is_numeric(output) and scores_tokens(output) else output
+    return centred(output) if _is_numeric(output) and is_token_logits(output) else output
 
 
 def _is_numeric(output: object) -> bool:

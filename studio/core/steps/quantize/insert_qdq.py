@@ -79,7 +79,7 @@ class QDQWriter:
         if key not in self._weights:
             self._weights[key] = self._quantize_weights(layer, bits, qparams)
         quantized = self._weights[key]
-        rewriter.stand_before(node)
+        rewriter.insert_at(node)
         shared_key = (weight, node.graph, bits, layer.channel_axis, quantized.scales.tobytes())
         if shared_key not in shared:
             shared[shared_key] = rewriter.constant(quantized.integers, f"{weight.name}_quantized")
@@ -130,7 +130,7 @@ def _insert_pair(
     if not uses:
         return
     name = value.name
-    rewriter.stand_before(min((node for node, _ in uses), key=order.__getitem__))
+    rewriter.insert_at(min((node for node, _ in uses), key=order.__getitem__))
     params = rewriter.constant(qparams.scale, f"{name}_scale"), rewriter.constant(qparams.zero_point, f"{name}_zero")
     integers = rewriter.op("QuantizeLinear", value, *params, name=f"{name}/quantize", out=f"{name}_quantized")
     floats = rewriter.op("DequantizeLinear", integers, *params, name=f"{name}/dequantize", out=f"{name}_dequantized")

@@ -9,13 +9,13 @@ import onnx_ir as ir
 from studio.core.model.graphs import subgraphs
 from studio.core.passes.matching import (
     attribute,
-    fixed_shape,
     is_constant,
     is_op,
     operand,
     operands,
     rank_of,
     sole_consumer,
+    static_shape,
 )
 
 Bits = Literal[8, 16]
@@ -72,8 +72,8 @@ class Layer:
         node, bias = self.node, operand(self.node, 2)
         if is_op(node, "Gemm"):
             is_plain = attribute(node, "alpha", 1) == attribute(node, "beta", 1) == 1 and not attribute(node, "transA")
-            channels = (fixed_shape(self.weight) or (0, 0))[self.channel_axis]
-            return bias if is_plain and fixed_shape(bias) in ((channels,), (1, channels)) else None
+            channels = (static_shape(self.weight) or (0, 0))[self.channel_axis]
+            return bias if is_plain and static_shape(bias) in ((channels,), (1, channels)) else None
         return bias
 
     def has_name(self, name: str) -> bool:
@@ -127,7 +127,7 @@ def _channel_axis(node: ir.Node) -> int | None:
     inputs = operands(node)
     if len(inputs) < 2 or is_constant(inputs[0]) or not all(map(is_constant, inputs[1:])):
         return None
-    if 0 in (fixed_shape(inputs[1]) or (0,)):
+    if 0 in (static_shape(inputs[1]) or (0,)):
         return None
     if is_op(node, *_CONVOLUTIONS):
         return 0 if node.op_type == "Conv" else 1
@@ -137,7 +137,7 @@ def _channel_axis(node: ir.Node) -> int | None:
 
 
 def _is_embedding(node: ir.Node) -> bool:
-    shape = fixed_shape(node.inputs[0]) or ()
+    shape = static_shape(node.inputs[0]) or ()
     is_large = len(shape) == 2 and shape[0] * shape[1] >= _MIN_EMBEDDING_SIZE
     return is_large and is_constant(node.inputs[0]) and attribute(node, "axis", 0) == 0
 

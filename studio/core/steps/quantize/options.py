@@ -47,4 +47,4 @@ class QuantizeSettings(FeedOptions):
     )
 
     def sample_options(self) -> SampleOptions:
-        return SampleOptions.taken_from(self).replace(inputs=self.samples)
+        return SampleOptions.from_options(self).replace(inputs=self.samples)

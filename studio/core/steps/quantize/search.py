@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from studio.core.jobs import report
-from studio.core.passes.matching import fixed_shape
+from studio.core.passes.matching import static_shape
 from studio.core.steps.quantize.candidates import CandidateRunner
 from studio.core.steps.quantize.layers import FLOAT, Bits, Layer, Plan, Precision, QuantSite
 
@@ -36,7 +36,7 @@ class MixedPrecisionSearch:
     def __init__(self, layers: list[Layer], start: Plan, goal: float, runner: CandidateRunner) -> None:
         self._layers = [layer for layer in layers if layer.name in start]
         self._start, self._limit, self._runner = start, goal * _MARGIN, runner
-        sizes = {layer.name: math.prod(fixed_shape(layer.weight) or (0,)) for layer in self._layers}
+        sizes = {layer.name: math.prod(static_shape(layer.weight) or (0,)) for layer in self._layers}
         mean_size = max(sum(sizes.values()) / max(len(sizes), 1), 1)
         self._costs = {name: (1 + size / mean_size) / 2 for name, size in sizes.items()}
         self._samples = list(range(runner.sample_count))  # the hardest first

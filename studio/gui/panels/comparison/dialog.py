@@ -9,13 +9,13 @@ from studio.core.project.document import Document
 from studio.core.workflows.compare import ToleranceOptions, compare_runnables, read_both
 from studio.core.workflows.runnables import Runnable
 from studio.gui.app.tab import Tab
+from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
-from studio.gui.panels.comparison.choosing import SideChooser
+from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.panels.comparison.compared_models import ComparedModels
 from studio.gui.panels.comparison.panel import present
-from studio.gui.widgets.dialogs import TaskDialog
-from studio.gui.widgets.sample_picker import TestDataBox
+from studio.gui.panels.comparison.side_chooser import SideChooser
 
 _INTRO = "Runs two models on the same data, and finds the first layer at which they differ."
 

@@ -15,11 +15,11 @@ from studio.core.jobs import StudioError
 from studio.core.model.analysis.statistics import Statistics, statistics_of
 from studio.core.runtime import Engine
 from studio.core.tasks.visualize import feature_maps, maps_of
-from studio.gui.background.engine_cache import Held, release_all
-from studio.gui.background.latest import Latest
+from studio.gui.background.engine_cache import EngineCache, release_all
+from studio.gui.background.latest import LatestJob
 from studio.gui.inspector.plots import Histogram
 from studio.gui.widgets.basic import ElidedLabel
-from studio.gui.widgets.image_views import MapView, reach_of
+from studio.gui.widgets.image_views import MapView, color_limit
 
 _TITLES = ("A", "B", "B − A")
 
@@ -86,18 +86,18 @@ class TensorPages(QObject):
         self.channel.setAccessibleName("Channel")
         self.channel.valueChanged.connect(self._draw_maps)
         self.maps.grid.addWidget(self.channel, 0, 2)
-        self._latest = Latest(self, interrupts=False)
+        self._latest = LatestJob(self, interrupts=False)
         self._latest.failed.connect(lambda error: self._show_status(str(error)))
         self._comparison: Comparison | None = None
         self._row: Row | None = None
         self._arrays: list[np.ndarray] = []
-        self._engines: list[Held[tuple[Engine, Engine]]] = []
+        self._engines: list[EngineCache[tuple[Engine, Engine]]] = []
         self.destroyed.connect(partial(release_all, self._engines))
 
     def set_comparison(self, comparison: Comparison | None) -> None:
         release_all(self._engines)
         if comparison and comparison.sides:
-            self._engines.append(Held(partial(_open_both, comparison.sides)))
+            self._engines.append(EngineCache(partial(_open_both, comparison.sides)))
         self._comparison = comparison
         self.show_row(None)
 
@@ -134,6 +134,6 @@ class TensorPages(QObject):
         chosen = None if self.channel.value() < 0 else [self.channel.value()]
         planes = [feature_maps(array, chosen) for array in self._arrays]
         for number, plane in enumerate(planes):
-            limit = reach_of(*planes[:2]) if number < 2 else reach_of(plane)
+            limit = color_limit(*planes[:2]) if number < 2 else color_limit(plane)
             self.map_views[number].show_plane(plane, limit)
             self.maps.titles[number].setText(f"{_TITLES[number]}  ±{limit:.2g}")

@@ -15,9 +15,9 @@ from studio.core.model import TensorSpec, real_inputs
 from studio.core.project.document import Document
 from studio.core.workflows.run import TryOptions
 from studio.core.workflows.runnables import Runnable, is_result, runnable, runnable_of_document
-from studio.gui.panels.comparison.choosing import SideChooser
+from studio.gui.app.task_dialog import TaskDialog
+from studio.gui.panels.comparison.side_chooser import SideChooser
 from studio.gui.panels.try_it.view import TryView
-from studio.gui.widgets.dialogs import TaskDialog
 
 if TYPE_CHECKING:
     from studio.gui.app.tab import Tab

@@ -17,15 +17,15 @@ from studio.core.runtime import Engine
 from studio.core.tasks.visualize import feature_maps, ranking
 from studio.core.workflows.run import InferenceSession, RunResult, TryOptions
 from studio.core.workflows.runnables import Runnable
-from studio.gui.background.engine_cache import Held, release_all
-from studio.gui.background.latest import Latest
+from studio.gui.app.task_dialog import TaskDialog
+from studio.gui.background.engine_cache import EngineCache, release_all
+from studio.gui.background.latest import LatestJob
 from studio.gui.forms import OptionsForm
+from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.panels.try_it.ranking import Ranking
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import Banner, ElidedLabel, button, icon_button, label, without_flags
-from studio.gui.widgets.dialogs import TaskDialog
-from studio.gui.widgets.image_views import MapView, PictureView, reach_of
-from studio.gui.widgets.sample_picker import TestDataBox
+from studio.gui.widgets.image_views import ImageView, MapView, color_limit
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -40,7 +40,7 @@ _INVITATION = "Drop a picture here, or choose one above."
 
 @dataclass(frozen=True)
 class _Shown:
-    tryout: InferenceSession
+    session: InferenceSession
     result: RunResult
     picture: "Image | None"
 
@@ -51,14 +51,14 @@ def _open(subject: Runnable, stack: ExitStack) -> Engine:
 
 def _run(options: TryOptions, index: int, earlier: InferenceSession | None, engine: Engine) -> _Shown:
     is_ready = earlier and earlier.engine is engine and earlier.options is options
-    tryout = earlier if earlier and is_ready else InferenceSession(engine, options)
-    result = tryout.run(index % len(tryout.samples))
-    return _Shown(tryout, result, tryout.picture(result))
+    session = earlier if earlier and is_ready else InferenceSession(engine, options)
+    result = session.run(index % len(session.samples))
+    return _Shown(session, result, session.picture(result))
 
 
 def _activation(shown: _Shown, name: str, engine: Engine) -> tuple[str, np.ndarray | None]:
-    tryout = shown.tryout if shown.tryout.engine is engine else InferenceSession(engine, shown.tryout.options)
-    array = tryout.activations(shown.result.sample, [name])[name]
+    session = shown.session if shown.session.engine is engine else InferenceSession(engine, shown.session.options)
+    array = session.activations(shown.result.sample, [name])[name]
     return f"{name}\n{tensor_text(array)}", None if array.dtype.kind in "OUSc" else feature_maps(array)
 
 
@@ -67,11 +67,11 @@ class TryView(QWidget):
         super().__init__(acceptDrops=True)
         self._window, self._has_canvas = window, has_canvas
         self.subject: Runnable | None = None
-        self._held: list[Held[Engine]] = []
+        self._held: list[EngineCache[Engine]] = []
         self.options: TryOptions | None = None  # None until something has been chosen to try
         self.shown: _Shown | None = None
         self._index, self._tensor = 0, ""
-        self.problem, self.picture, self.ranking = Banner(), PictureView("The picture", _INVITATION), Ranking()
+        self.problem, self.picture, self.ranking = Banner(), ImageView("The picture", _INVITATION), Ranking()
         self.title, self.lines = ElidedLabel(role="muted"), label(role="muted")
         self.activation_title, self.activation = label(role="muted"), MapView("Activations")
         self.previous = icon_button("mdi6.chevron-left", "Previous sample", partial(self._step, -1))
@@ -95,7 +95,7 @@ class TryView(QWidget):
             (self.activation, 1),
         ):
             column.addWidget(part, stretch)
-        self._runs, self._looks = Latest(self, interrupts=False), Latest(self, interrupts=False)
+        self._runs, self._looks = LatestJob(self, interrupts=False), LatestJob(self, interrupts=False)
         self._runs.failed.connect(self._show_problem)
         self._looks.failed.connect(lambda error: self._show_activation((error.message, None)))
         self.destroyed.connect(partial(release_all, self._held))
@@ -106,7 +106,7 @@ class TryView(QWidget):
         release_all(self._held)
         self.subject = subject
         if subject:
-            self._held.append(Held(partial(_open, subject)))
+            self._held.append(EngineCache(partial(_open, subject)))
         if offered and self.options is None:
             self.options = TryOptions(inputs=offered)
         self._show(None)
@@ -159,7 +159,7 @@ class TryView(QWidget):
         self.problem.show_message("")
         if self.options and self._held:
             self.title.setText("Running…")
-            earlier = self.shown.tryout if self.shown else None
+            earlier = self.shown.session if self.shown else None
             self._runs.run(partial(self._held[0].use, partial(_run, self.options, self._index, earlier)), self._show)
 
     def _show_problem(self, error: StudioError) -> None:
@@ -167,12 +167,12 @@ class TryView(QWidget):
         self.problem.show_message(str(error), "bad")
 
     def _show(self, shown: _Shown | None) -> None:
-        self.shown, count = shown, len(shown.tryout.samples) if shown else 0
-        entries = ranking(shown.result.answer, shown.tryout.class_names) if shown else []
-        self.picture.show_picture(shown.picture if shown else None)
+        self.shown, count = shown, len(shown.session.samples) if shown else 0
+        entries = ranking(shown.result.answer, shown.session.class_names) if shown else []
+        self.picture.show_image(shown.picture if shown else None)
         self.picture.placeholder = "" if shown else _INVITATION
         self.ranking.show_entries(entries)
-        lines = [*([] if entries else shown.result.lines[:6]), *shown.tryout.notes] if shown else []
+        lines = [*([] if entries else shown.result.lines[:6]), *shown.session.notes] if shown else []
         self.lines.setText(without_flags("\n".join(lines)))
         self.lines.setVisible(bool(lines))
         place = f" ({self._index % count + 1} of {count})" if count > 1 else ""
@@ -194,7 +194,7 @@ class TryView(QWidget):
     def _show_activation(self, found: tuple[str, np.ndarray | None]) -> None:
         text, plane = found
         self.activation_title.setText(text)
-        self.activation.show_plane(plane, 0 if plane is None else reach_of(plane))
+        self.activation.show_plane(plane, 0 if plane is None else color_limit(plane))
         self.activation.setVisible(plane is not None)
 
 
@@ -203,9 +203,9 @@ class _Settings(TaskDialog):
         super().__init__(window, "Try it", "What the model is given, and how its answer is shown.", "Run")
         self._view, options = view, view.options or TryOptions()
         self.test_data = TestDataBox()
-        self.test_data.set_options(SampleOptions.taken_from(options))
+        self.test_data.set_options(SampleOptions.from_options(options))
         if view.shown:
-            self.test_data.set_inputs(view.shown.tryout.engine.inputs, view.shown.tryout.engine.preprocessing)
+            self.test_data.set_inputs(view.shown.session.engine.inputs, view.shown.session.engine.preprocessing)
         elif view.subject and view.subject.model:
             self.test_data.set_model(view.subject.model)
         own = {name: value for name, value in options.given().items() if name not in SampleOptions.model_fields}

@@ -56,7 +56,7 @@ class ScaleChooser(QWidget):
         self.slider.setValue((best or min(sweep.trials, key=lambda trial: trial.error)).scale)
         self._caption = label(role="heading")
         self._caption.setFixedWidth(70)
-        caution = " Real inputs may give larger numbers: go back and choose some." if sweep.made_up else ""
+        caution = " Real inputs may give larger numbers: go back and choose some." if sweep.synthetic else ""
         self.advice = label(f"{sweep.sentence()}{caution}")
         row = QHBoxLayout()
         row.addWidget(self._caption)

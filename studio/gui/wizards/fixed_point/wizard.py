@@ -9,15 +9,15 @@ from studio.core.backends.athos.scale_search import ScaleSweep
 from studio.core.backends.exporter import layer_name
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.jobs import StudioError
-from studio.core.jobs.files import refuse_unwritable
+from studio.core.jobs.files import check_writable
 from studio.core.workflows.export_fixed import ExportFixedOptions, fitted_to_folder, model_to_export, require_place
+from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
+from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.panels.comparison import show_comparison
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, button, label, note_label
-from studio.gui.widgets.dialogs import TaskDialog
-from studio.gui.widgets.sample_picker import TestDataBox
 from studio.gui.wizards.fixed_point.scales import ScaleChooser
 
 _INTRO = "Writes the graph, the weights and an input as whole numbers, for secure inference with Athos (EzPC)."
@@ -44,7 +44,7 @@ class FixedPointWizard(TaskDialog):
         self.samples.set_model(model)
         self.samples.set_options(self._tab.test_data)
         tensors = {"output_names": [value.name for node in model.graph for value in node.outputs if value.name]}
-        self.form = OptionsForm(ExportFixedOptions, {"out": pickers.free_name(place, "-athos")}, only=_FIELDS)
+        self.form = OptionsForm(ExportFixedOptions, {"out": pickers.unused_path(place, "-athos")}, only=_FIELDS)
         self.ends = OptionsForm(ExportFixedOptions, only=["output_names"], choices=tensors)
         self.ends.hide()
         self._cut_button = button("Export the part before them", self._cut_before_unsupported)
@@ -87,8 +87,8 @@ class FixedPointWizard(TaskDialog):
         if isinstance(error, UnsupportedModel):
             self._mark(node.node for node in error.nodes)
 
-    def _turn_to(self, page: int) -> None:
-        super()._turn_to(page)
+    def _show_page(self, page: int) -> None:
+        super()._show_page(page)
         self.export_button.hide()
 
     def _update_run_button(self) -> None:
@@ -98,7 +98,7 @@ class FixedPointWizard(TaskDialog):
     def _may_write(self, options: ExportFixedOptions) -> bool:
         if not options.out:
             return True
-        refuse_unwritable(options.out / MANIFEST)
+        check_writable(options.out / MANIFEST)
         if options.part != "all" or not any(options.out.glob("*.mtdata")):
             return True
         question = f"Replace the export in {options.out.name}?"
@@ -143,7 +143,7 @@ class FixedPointWizard(TaskDialog):
         self.result_body.addWidget(label(f"Saved in {result.files[0].parent}: {names}", "muted"))
         self.add_result_button("Open folder", lambda: pickers.reveal(result.files[0]))
         if self._options.part == "all":
-            self.document.record_delivery("export-fixed", self._options.replace(scale=result.scale))
+            self.document.record_export("export-fixed", self._options.replace(scale=result.scale))
 
     def _mark(self, layers: Iterable[str]) -> None:
         named = set(layers)

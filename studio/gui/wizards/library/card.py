@@ -10,7 +10,7 @@ from studio.core.jobs import StudioError
 from studio.core.model.formatting import size_text
 from studio.core.runtime.timing import KERNEL_HEADINGS, Timing, kernel_row, threads_text, time_text
 from studio.gui.widgets import messages, pickers
-from studio.gui.widgets.basic import Banner, Folded, button, label, note_label, table
+from studio.gui.widgets.basic import Banner, Collapsible, button, label, note_label, table
 from studio.gui.wizards.library.queue import fit_rows
 
 _KERNEL_ROWS_SHOWN = 7
@@ -82,13 +82,13 @@ class ResultCard(QWidget):
 
     def _add_kernels(
         self, manifest: Manifest, timing: Timing, select_nodes: Callable[[Sequence[str]], object]
-    ) -> Folded:
+    ) -> Collapsible:
         kernels = manifest.slowest_kernels(timing)
         self.kernels = table(KERNEL_HEADINGS, map(kernel_row, kernels))
         described = KERNEL_HEADINGS.index("Kernel")
         self.kernels.setColumnWidth(described, min(self.kernels.columnWidth(described), _WIDEST_KERNEL))
         self.kernels.setAccessibleName("Time per kernel")
         self.kernels.currentCellChanged.connect(lambda row: row >= 0 and select_nodes(kernels[row].nodes))
-        self.column.addWidget(folded := Folded("Time per kernel, slowest first", self.kernels))
+        self.column.addWidget(folded := Collapsible("Time per kernel, slowest first", self.kernels))
         fit_rows(self.kernels, _KERNEL_ROWS_SHOWN)
         return folded

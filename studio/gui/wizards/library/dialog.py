@@ -19,13 +19,13 @@ from studio.core.jobs.progress import current_job
 from studio.core.workflows.build import find_unsupported
 from studio.core.workflows.build_plan import BuildRequest, models_among, refuse_clashes, source_of
 from studio.gui.app.tab import Tab
+from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob, in_background
 from studio.gui.panels.comparison import show_comparison
 from studio.gui.panels.try_it import try_a_file
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, button
-from studio.gui.widgets.dialogs import TaskDialog
 from studio.gui.wizards.library.card import ResultCard
 from studio.gui.wizards.library.form import BuildForm
 from studio.gui.wizards.library.queue import Entry, QueueView
@@ -113,7 +113,7 @@ class BuildDialog(TaskDialog):
         def build() -> list[Entry]:
             if search and search.state == "running":  # its compiler is loading; a second would be no quicker
                 report("Starting the compiler")
-                with current_job().stopping(search.cancel):
+                with current_job().on_cancel(search.cancel):
                     search.wait()
             results = self._running.build_all(tools)
             if len(results) == 1 and isinstance(results[0].result, StudioError):
@@ -150,8 +150,8 @@ class BuildDialog(TaskDialog):
         else:
             super().show_problem(error)
 
-    def _turn_to(self, page: int) -> None:
-        super()._turn_to(page)
+    def _show_page(self, page: int) -> None:
+        super()._show_page(page)
         for made in self._settings_buttons:
             made.setVisible(page == 0)
 
@@ -163,7 +163,7 @@ class BuildDialog(TaskDialog):
         ]
         for entry in built:
             if entry.tab in self.main_window.tabs:
-                entry.tab.document.record_delivery("build", entry.request.given)
+                entry.tab.document.record_export("build", entry.request.given)
         self._show_queue([e for e in self.queue.entries if not any(e.request is done.request for done in built)])
 
     def _showing_errors(self, action: Callable[[], object]) -> None:
@@ -181,7 +181,7 @@ class BuildDialog(TaskDialog):
     def _may_read(self, request: BuildRequest) -> bool:
         if not isinstance(source := request.model, Source):
             return True
-        question = source.format.consent(source, source.format.options.taken_from(request.given))
+        question = source.format.consent(source, source.format.options.from_options(request.given))
         return not question or bool(messages.ask(self, question, "", ["Run it"]))
 
     def _add_to_queue(self) -> None:

@@ -18,10 +18,10 @@ from studio.core.model import InputShape
 from studio.core.workflows import build_plan
 from studio.core.workflows.build_plan import BuildRequest, BuildSettings, BuildTools, default_name, source_of
 from studio.gui.app import files
-from studio.gui.app.settings import settings
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
 from studio.gui.forms import OptionsForm
+from studio.gui.settings import settings
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import button, label
 from studio.gui.wizards.library.choices import ModelChoice, ModelPicker, TargetPicker, titled

@@ -6,7 +6,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from studio.core.formats.pytorch.architecture_index import Architecture, architectures
-from studio.core.formats.pytorch.options import as_typed
+from studio.core.formats.pytorch.options import argument_texts
 from studio.core.formats.pytorch.scripts import Factory, list_factories, split_script
 from studio.core.jobs import StudioError
 from studio.gui.forms.editors import Combo, ListEditor, TextEditor
@@ -66,7 +66,7 @@ class ArchitectureBox(QWidget):
         defaults = {one.name: one.default for one in self._current().arguments} if self._factories else {}
         typed = {name: field.value() for name, field in self.fields.items()}
         changed = {name: text for name, text in typed.items() if text not in (None, defaults.get(name))}
-        return [*as_typed(self._variant | changed), *([] if self._more_row.isHidden() else self.more.value())]
+        return [*argument_texts(self._variant | changed), *([] if self._more_row.isHidden() else self.more.value())]
 
     def missing_arguments(self) -> list[str]:
         needed = [one.name for one in self._current().arguments if one.default is None] if self._factories else []
@@ -108,5 +108,5 @@ class ArchitectureBox(QWidget):
             field.set_value(argument.default)
             self._arguments.addWidget(titled(argument.name, field))
         self.about.setText((factory and factory.summary) or "The file is not run until you press Finish.")
-        self._more_row.setVisible(bool(factory and factory.takes_more))
+        self._more_row.setVisible(bool(factory and factory.has_kwargs))
         self.changed.emit()

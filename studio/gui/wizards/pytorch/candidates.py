@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QAbstractItemView, QHBoxLayout, QHeaderView, QTabl
 
 from studio.core.formats.pytorch.architecture_index import Candidate
 from studio.core.formats.pytorch.rank_architectures import ArchitectureScore, rank_architectures
-from studio.core.formats.pytorch.select_architecture import describe
+from studio.core.formats.pytorch.select_architecture import describe_candidate
 from studio.core.jobs import StudioError
 from studio.gui.app.window import MainWindow
 from studio.gui.widgets import pickers
@@ -25,7 +25,9 @@ class CandidateList(QWidget):
         super().__init__()
         self._window, self._path, self._weights_key = window, path, weights_key
         self.architectures = [candidate.architecture for candidate in candidates]
-        rows = [(candidate.architecture.label, describe(candidate, candidates), "") for candidate in candidates]
+        rows = [
+            (candidate.architecture.label, describe_candidate(candidate, candidates), "") for candidate in candidates
+        ]
         self.table = short_table("Architectures that fit", ("Architecture", "How it differs", "Answer"), rows, 5)
         self.table.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.table.horizontalHeader().setStretchLastSection(False)

@@ -11,13 +11,13 @@ from studio.core.formats import Proposal, ReadOptions, Source
 from studio.core.formats.pytorch.mismatch import HEADERS, WeightsMismatch
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.planning import Plan, make_plan
-from studio.core.formats.pytorch.proposal import PyTorchProposal, usual_inputs
+from studio.core.formats.pytorch.proposal import PyTorchProposal, default_inputs
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape
-from studio.core.model.operators import USUAL_OPSETS
+from studio.core.model.operators import COMMON_OPSETS
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import ChoiceEditor
-from studio.gui.widgets.basic import Banner, Folded, clear_layout, label
+from studio.gui.widgets.basic import Banner, Collapsible, clear_layout, label
 from studio.gui.wizards.convert import ConvertWizard
 from studio.gui.wizards.pytorch import presets
 from studio.gui.wizards.pytorch.architecture import ArchitectureBox
@@ -43,7 +43,7 @@ class _PageOptions(PyTorchOptions):
     )
     opset: int | None = Field(
         None,
-        examples=USUAL_OPSETS,
+        examples=COMMON_OPSETS,
         title="ONNX version (opset)",
         description=ReadOptions.model_fields["opset"].description,
     )
@@ -80,7 +80,7 @@ class PyTorchPage(SourcePage):
         self._pictures_row = titled("", self.pictures)
         self.column.addWidget(self._pictures_row)
         self._add_form(found)
-        self.contents = Folded("What the file holds", contents_view(found.contents))
+        self.contents = Collapsible("What the file holds", contents_view(found.contents))
         self.contents.set_open(found.needs_architecture and not found.candidates)
         self.column.addWidget(self.contents)
         self._follow_architecture()
@@ -195,7 +195,7 @@ class PyTorchPage(SourcePage):
         self._pictures_row.setVisible(bool(record))
         if plan is None:
             return
-        typed, usual = self._typed_inputs(), usual_inputs(plan)
+        typed, usual = self._typed_inputs(), default_inputs(plan)
         if (
             len(typed) == len(usual) == 1
             and typed[0].shape
@@ -204,9 +204,9 @@ class PyTorchPage(SourcePage):
             shape = (typed[0].shape[0], *(usual[0].shape or ())[1:])
             self.form.set_values({"input_shapes": [replace(typed[0], shape=shape)]})
             self._default_inputs = usual
-        if plan.blueprint.engine != self._warmed:
-            self._warmed = plan.blueprint.engine
-            plan.blueprint.warm_up()
+        if plan.net_spec.engine != self._warmed:
+            self._warmed = plan.net_spec.engine
+            plan.net_spec.warm_up()
 
     def _plan(self) -> Plan | None:
         try:

@@ -9,8 +9,8 @@ from PySide6.QtCore import Signal
 
 from studio.core.formats import ReadOptions
 from studio.core.model import InputShape
-from studio.gui.app.settings import settings
 from studio.gui.forms.editors import Combo, Editor
+from studio.gui.settings import settings
 from studio.gui.widgets.basic import icon_button
 
 _KEY = "pytorch/presets"

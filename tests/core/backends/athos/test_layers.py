@@ -6,7 +6,7 @@ import pytest
 from studio.core import RunOptions, run
 from studio.core.backends.athos.manifest import read_program
 from studio.core.backends.unsupported import UnsupportedModel
-from studio.core.formats.tensorflow.format import WORKER
+from studio.core.formats.tensorflow.worker_messages import WORKER
 from studio.core.jobs import call_in_worker
 from tests.core.backends.athos.cases import CASES
 from tests.core.backends.athos.exports import NEEDS_TENSORFLOW, export

@@ -34,20 +34,20 @@ def trained(corpus, name):
 def test_trained_model_and_its_checker_give_the_reference(name, corpus):
     loaded, feeds, expected = trained(corpus, name)
     assert_near(run_onnx(loaded.model, feeds), expected)
-    assert_near(dict(Runner(loaded.reading.blueprint.network.layers).trace(feeds, list(expected))), expected)
+    assert_near(dict(Runner(loaded.reading.reader.network.layers).trace(feeds, list(expected))), expected)
 
 
 @pytest.mark.parametrize("name", PLAIN)
 def test_real_mxnet_gives_the_reference(name, corpus, mxnet, tmp_path):
     loaded, feeds, expected = trained(corpus, name)
     outputs = run_in_mxnet(mxnet, write_as_mxnet(loaded.model, tmp_path)[0], feeds)
-    assert_near(dict(zip(loaded.reading.blueprint.outputs, outputs, strict=True)), expected)
+    assert_near(dict(zip(loaded.reading.reader.outputs, outputs, strict=True)), expected)
 
 
 @pytest.mark.parametrize("name", WITH_SSD_HEADS)
 def test_ssd_head_is_refused_by_name_for_mxnet(name, corpus, tmp_path):
     loaded = trained(corpus, name)[0]
-    head = loaded.reading.blueprint.network.layers[-1]
+    head = loaded.reading.reader.network.layers[-1]
     with pytest.raises(StudioError, match=f"written as MXNet: {head.name} .DetectionOutput") as refusal:
         write_as_mxnet(loaded.model, tmp_path)
     assert all(f"--output {bottom}" in refusal.value.advice for bottom in head.bottoms[:2])

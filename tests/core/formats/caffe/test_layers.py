@@ -20,7 +20,7 @@ def bvlc():
 def test_layer_gives_the_answers_of_opencv_and_of_caffe(name, bvlc, tmp_path):
     case, path = CASES[name], CASES[name].write(tmp_path)
     loaded = read(path)
-    checker = dict(Runner(loaded.reading.blueprint.network.layers).trace(case.feeds, case.outputs))
+    checker = dict(Runner(loaded.reading.reader.network.layers).trace(case.feeds, case.outputs))
     if name in BVLC_CASES:
         assert_same(checker, {top: bvlc[f"{name}:{top}"] for top in case.outputs})
     for model in (loaded.model, read(path, opset=11).model):

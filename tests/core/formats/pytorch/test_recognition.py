@@ -48,18 +48,18 @@ def test_twins_are_listed_by_the_command_unless_the_checkpoint_names_one(tmp_pat
     message = studio_command("convert", path, "-o", tmp_path / "out.onnx", status=2).err
     assert "--arch timm:test_efficientnet_gn" in message and "LayerNorm" in message
     make("save", path, "timm:test_efficientnet_ln", extras={"arch": "test_efficientnet_ln"}, num_classes=3)
-    assert make_plan(path, PyTorchOptions()).blueprint.name == "timm:test_efficientnet_ln"
+    assert make_plan(path, PyTorchOptions()).net_spec.name == "timm:test_efficientnet_ln"
 
 
 def test_a_name_that_the_weights_contradict_is_not_believed(tmp_path):
     make("save", tmp_path / "model.pth", "timm:test_efficientnet", extras={"arch": "resnet18"}, num_classes=3)
-    assert make_plan(tmp_path / "model.pth", PyTorchOptions()).blueprint.name == "timm:test_efficientnet"
+    assert make_plan(tmp_path / "model.pth", PyTorchOptions()).net_spec.name == "timm:test_efficientnet"
 
 
 def test_saved_constructor_arguments_are_used_but_never_one_that_reads_a_file(tmp_path):
     saved = {"model": "test_efficientnet", "model_kwargs": {"act_layer": "relu", "checkpoint_path": "x"}}
     make("save", tmp_path / "model.pth", "timm:test_efficientnet", extras={"args": saved}, num_classes=3)
-    arguments = make_plan(tmp_path / "model.pth", PyTorchOptions()).blueprint.arguments
+    arguments = make_plan(tmp_path / "model.pth", PyTorchOptions()).net_spec.arguments
     assert arguments == {"num_classes": "3", "act_layer": "'relu'"}
 
 

@@ -5,7 +5,7 @@ import onnx
 
 from studio.core.jobs import scratch_folder
 from studio.core.model import copy_model, save_model
-from studio.core.project.document import finished
+from studio.core.project.document import with_declared_types
 from tests.support import parse_model, random_array, run_onnx
 
 X = random_array(2, 4)
@@ -21,12 +21,12 @@ def edited(model, *steps):
 
 def saved_bytes(model):
     with scratch_folder() as folder:
-        return save_model(finished(model), folder / "model.onnx")[0].read_bytes()
+        return save_model(with_declared_types(model), folder / "model.onnx")[0].read_bytes()
 
 
 def outputs(model, **feeds):
     """What ONNX Runtime gives for the saved model, which must also pass ONNX's full check."""
-    model = finished(model)
+    model = with_declared_types(model)
     onnx.checker.check_model(saved_bytes(model), full_check=True)
     return run_onnx(model, feeds or {"x": X})
 

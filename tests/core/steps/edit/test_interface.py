@@ -4,7 +4,7 @@ import pytest
 from studio.core.data import Preprocessing, class_names_of, preprocessing_of, set_class_names, set_preprocessing
 from studio.core.jobs import StudioError
 from studio.core.model import open_model, opset_of, real_inputs
-from studio.core.project.document import finished
+from studio.core.project.document import with_declared_types
 from studio.core.steps import edit as e
 from studio.core.steps.edit.fragments import copy_nodes
 from tests.core.steps.edit.models import (
@@ -196,5 +196,5 @@ def test_a_duplicated_if_has_bodies_of_its_own():
 
 def test_metadata():
     step = e.SetMetadata(doc_string="Finds cats", model_version=3, entries={"licence": "MIT", "absent": None})
-    model = finished(edited(chain(), step))
+    model = with_declared_types(edited(chain(), step))
     assert (model.doc_string, model.model_version, model.metadata_props) == ("Finds cats", 3, {"licence": "MIT"})

@@ -14,7 +14,7 @@ from studio.core.backends.unsupported import CannotEmit, UnsupportedModel
 from studio.core.data import preprocessing_of
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
-from studio.core.passes.matching import RESHAPES, fixed_shape
+from studio.core.passes.matching import RESHAPES, static_shape
 
 _SPATIAL_OPS = {*conv_pool.OPERATORS, "DepthToSpace", "SpaceToDepth", "GlobalAveragePool", "GlobalMaxPool"}
 _MAX_KINDS, _MAX_NAMES = 12, 3
@@ -35,7 +35,7 @@ class AthosExporter(NodeExporter[Tensor]):
         """`watched` are further outputs of the model, which the program only lists among its layers."""
         graph, tensors, inputs = self.graph, self.tensors, []
         for value in real_inputs(self.model):
-            shape = fixed_shape(value) or (1,)
+            shape = static_shape(value) or (1,)
             axes = channels_last(len(shape)) if _has_channels_first(value) else in_order(len(shape))
             tensors[value] = Tensor(_placeholder(graph, value, [shape[axis] for axis in np.argsort(axes)]), axes)
             inputs.append(_port(value, tensors[value]))
@@ -58,7 +58,7 @@ class AthosExporter(NodeExporter[Tensor]):
 
     def placeholder(self, value: ir.Value) -> Tensor | None:
         return (
-            None if (shape := fixed_shape(value)) is None else Tensor.plain(Node("", "Placeholder", (), shape or (1,)))
+            None if (shape := static_shape(value)) is None else Tensor.plain(Node("", "Placeholder", (), shape or (1,)))
         )
 
     def refusal(self, refused: dict[ir.Node, str]) -> UnsupportedModel:
@@ -85,7 +85,7 @@ class AthosExporter(NodeExporter[Tensor]):
 
 
 def _port(value: ir.Value, tensor: Tensor) -> Port:
-    shape = () if fixed_shape(value) == () else tensor.shape
+    shape = () if static_shape(value) == () else tensor.shape
     return Port(value.name or "", tensor.node, tensor.axes, shape, TensorSpec.of(value).dtype)
 
 

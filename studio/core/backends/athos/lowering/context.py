@@ -10,7 +10,7 @@ from studio.core.backends.athos.lowering.graph import Graph
 from studio.core.backends.athos.program import Node, Shape
 from studio.core.backends.exporter import NodeContext
 from studio.core.backends.unsupported import CannotEmit
-from studio.core.passes.matching import fixed_shape
+from studio.core.passes.matching import static_shape
 
 
 def in_order(rank: int) -> Shape:
@@ -62,7 +62,7 @@ class Context(NodeContext):
 
     @property
     def result_shape(self) -> Shape:
-        if (shape := fixed_shape(self.node.outputs[0])) is None:
+        if (shape := static_shape(self.node.outputs[0])) is None:
             raise CannotEmit("the size of its result is not known ahead")
         return shape or (1,)
 

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from studio.core.backends.athos.lowering.context import Context, Converter, Tensor, channels_last, in_order
 from studio.core.backends.unsupported import CannotEmit
-from studio.core.passes.matching import FLOATS, fixed_shape, permutation, slice_ranges
+from studio.core.passes.matching import FLOATS, permutation, slice_ranges, static_shape
 from studio.core.passes.resize import COORDINATE_MODES, nearest_indices, source_coordinates
 
 
@@ -30,7 +30,7 @@ def _cast(ctx: Context) -> Tensor:
 
 
 def _concatenate(ctx: Context) -> Tensor:
-    indices = [index for index, value in enumerate(ctx.node.inputs) if 0 not in (fixed_shape(value) or ())]
+    indices = [index for index, value in enumerate(ctx.node.inputs) if 0 not in (static_shape(value) or ())]
     x = ctx.tensor(next((index for index in indices if not ctx.is_constant(index)), 0))
     parts = [ctx.tensor(index).to_layout(ctx.graph, x.axes) for index in indices]
     return x.with_node(ctx.graph.concatenate(parts, x.axes[ctx.attr("axis")]))

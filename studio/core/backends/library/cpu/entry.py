@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.backends.library.compiled import CompiledModel, Unsupported
+from studio.core.backends.library.compiled import CompiledModel
 from studio.core.backends.library.cpu.assembly import assemble
 from studio.core.backends.library.cpu.graph.fusion import fuse, remove_dead_code
 from studio.core.backends.library.cpu.graph.lookup_tables import use_lookup_tables
@@ -17,13 +17,14 @@ from studio.core.backends.library.cpu.graph.requantize import fold_quantization
 from studio.core.backends.library.cpu.kernels.tiling import tilings
 from studio.core.backends.library.cpu.lowering.model import Lowered, lower_model
 from studio.core.backends.library.cpu.tuning import apply_tilings, tune
+from studio.core.backends.unsupported import UnsupportedNode
 from studio.core.devices.processor import Processor
 from studio.core.jobs import report
 
 ANY_PROCESSOR = Processor("x86_64-linux-gnu", "x86-64")
 
 
-def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
+def unsupported_nodes(model: ir.Model) -> list[UnsupportedNode]:
     return lower_model(model, ANY_PROCESSOR, level=1).unsupported
 
 

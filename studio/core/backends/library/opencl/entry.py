@@ -11,13 +11,14 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from studio.core.backends.library.compiled import CompiledModel, KernelInfo, NotLowered, TensorInfo, Unsupported
+from studio.core.backends.library.compiled import CompiledModel, KernelInfo, TensorInfo
 from studio.core.backends.library.driver import copy_runtime, write_weights_source
 from studio.core.backends.library.linking import UnlinkedCode
 from studio.core.backends.library.opencl.program import DeviceTensor, Program, make_program
 from studio.core.backends.library.opencl.rules import RULES, guard_indices
 from studio.core.backends.library.templates import render
 from studio.core.backends.library.tvm_frontend import frontend_defect, has_converter
+from studio.core.backends.unsupported import CannotEmit, UnsupportedNode
 from studio.core.devices.processor import Processor
 from studio.core.jobs import StudioError, check_cancelled, report
 from studio.core.jobs.errors import first_line
@@ -31,7 +32,7 @@ _SIMPLE = {"Add", "Sub", "Mul", "Div", "Relu", "Sigmoid", "Tanh", "Reshape", "Tr
 _SIMPLE |= {"Conv", "Gather", "Unsqueeze", "Squeeze", "Clip", "BatchNormalization", "Sqrt", "Erf", "Pow", "Constant"}
 
 
-def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
+def unsupported_nodes(model: ir.Model) -> list[UnsupportedNode]:
     model = copy_model(model)
     _, reasons = decompose(model, RULES)
     fold_constants(model)
@@ -44,7 +45,7 @@ def unsupported_nodes(model: ir.Model) -> list[Unsupported]:
         if key not in tried:
             tried[key] = _why_unsupported(node, model)
         if reason := reasons.get(first_output_name(node)) if node.op_type == "Resize" else tried[key]:
-            unsupported.append(Unsupported(node.name or "", node.op_type, first_output_name(node), reason))
+            unsupported.append(UnsupportedNode(node.name or "", node.op_type, first_output_name(node), reason))
     return unsupported
 
 
@@ -71,7 +72,7 @@ def _why_unsupported(node: ir.Node, model: ir.Model) -> str:
     opsets = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
     try:
         make_program(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), level=1)
-    except NotLowered as reason:
+    except CannotEmit as reason:
         return str(reason)
     except Exception as error:
         return f"TVM cannot compile it for OpenCL ({first_line(error)})"

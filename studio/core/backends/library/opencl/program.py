@@ -16,8 +16,8 @@ from tvm import s_tir, tirx
 from tvm.ir import TensorLoad
 from tvm.s_tir import dlight
 
-from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.tvm_frontend import follow_calls, import_onnx
+from studio.core.backends.unsupported import CannotEmit
 from studio.core.jobs import report
 
 # Within what phones' and boards' GPUs allow.
@@ -112,7 +112,7 @@ def _build(rule: Any, function: Any, name: str, target: Any) -> tuple[Any, str]:
     """Gives the function that launches the kernels, and their source."""
     schedule = rule.apply(function, target, False)
     if schedule is None:
-        raise NotLowered("it has no schedule for a GPU")
+        raise CannotEmit("it has no schedule for a GPU")
     scheduled = (schedule[0] if isinstance(schedule, list) else schedule).mod["main"]
     hosts = []
 
@@ -131,7 +131,7 @@ def _tensor_of(kind: Any) -> DeviceTensor:
     try:
         return DeviceTensor(tuple(int(size) for size in kind.shape), str(getattr(kind.dtype, "dtype", kind.dtype)))
     except TypeError as error:
-        raise NotLowered("the size of its result depends on the data") from error
+        raise CannotEmit("the size of its result depends on the data") from error
 
 
 def _follow_calls(main: Any, hosts: dict[str, Any], program: Program) -> None:
@@ -166,5 +166,5 @@ def _launches(host: Any, arguments: list[DeviceTensor], description: str) -> lis
             used = [tensors[pointer.args[0]] for pointer in given[: -len(axes)]]
             launches.append(Launch(kernel.value, used, groups, size, description))
         else:
-            raise NotLowered("it needs work on the processor between its kernels")
+            raise CannotEmit("it needs work on the processor between its kernels")
     return [launch for launch in launches if math.prod(launch.groups)]

@@ -97,7 +97,7 @@ def guard_indices(model: ir.Model) -> ir.Value | None:
         (data, indices), batch_dims = inputs_of(node, 2), node.attributes.get_int("batch_dims", 0)
         if (known := constant_of(indices)) is not None and (known >= 0).all():
             continue
-        rewriter.stand_before(node)
+        rewriter.insert_at(node)
         shape = require_shape(data)
         is_nd, axis = node.op_type in _ND_INDEXED, node.attributes.get_int("axis", 0)
         sizes = np.array(shape[batch_dims:][: require_shape(indices)[-1]] if is_nd else shape[axis])

@@ -20,7 +20,7 @@ from studio.core.formats.pytorch.worker_messages import NetworkSpec
 from studio.core.jobs import StudioError
 from studio.core.jobs.errors import first_line
 from studio.core.jobs.folders import extras_folder
-from studio.core.jobs.python import own_python
+from studio.core.jobs.python import python_argv
 
 _MAX_ROOT_DEPTH = 5  # folders above the file
 _ORIGINAL_PATH = list(sys.path)
@@ -54,7 +54,7 @@ def run_factory(net_spec: NetworkSpec) -> Any:
         raise StudioError(
             f"{script.name} needs the Python package {error.name or package!r}, which is not installed.",
             f"If it is the project's own, put it beside {script.name}. Otherwise install the package that provides "
-            f'it, as in: "{own_python()[0]}" -m pip install --no-deps --target "{extras_folder() / "own"}" {package}',
+            f'it, as in: "{python_argv()[0]}" -m pip install --no-deps --target "{extras_folder() / "own"}" {package}',
             traceback.format_exc(),
         ) from error
     except (Exception, SystemExit) as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from studio.core.formats.channels_last import as_typed, choose_signature
+from studio.core.formats.channels_last import choose_signature, to_input_shape
 from studio.core.formats.tensorflow.files import KERAS_SUFFIXES
 from studio.core.formats.tensorflow.options import TensorFlowOptions
 from studio.core.formats.tensorflow.worker import freezing, loading, safety
@@ -164,7 +164,7 @@ def _before_obstacles(graph: GraphDef, plan: Plan) -> list[str]:
 def _cutting_advice(source: loading.SourceGraph, options: TensorFlowOptions) -> str:
     plan = _plan(source, options, skip_preprocessing=True)
     graph = freezing.cut(source, plan)
-    flags = [f"--input {as_typed(spec)}" for spec in plan.inputs]
+    flags = [f"--input {to_input_shape(spec)}" for spec in plan.inputs]
     flags += [f"--output {name}" for name in _before_obstacles(graph, plan)]
     if _obstacles(graph, plan) and len(flags) == len(plan.inputs):
         return CUT_ADVICE

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import tensorflow as tf
 
-from studio.core.formats.channels_last import fitted
+from studio.core.formats.channels_last import with_input_shape
 from studio.core.formats.tensorflow.options import TensorFlowOptions
 from studio.core.formats.tensorflow.worker import endpoints
 from studio.core.formats.tensorflow.worker.graphs import (
@@ -115,7 +115,7 @@ class Planner:
             shape = None if asked and asked.shape is not None else likely
         elif shape is None and not (asked and asked.shape is not None):
             shape = () if is_flag else endpoints.likely_shape(self._nodes, tensor)
-        return fitted(TensorSpec(self._name(tensor), shape, dtype.base_dtype.name), asked)
+        return with_input_shape(TensorSpec(self._name(tensor), shape, dtype.base_dtype.name), asked)
 
     def _inferred(self, tensor: str, asked: InputShape | None) -> tuple[tf.DType, tf.TensorShape]:
         try:

@@ -11,7 +11,7 @@ from studio.core.backends.library.cpu.native import NativeModel
 from studio.core.backends.library.cpu.toolchain import compile_bitcode, find_processor
 from studio.core.backends.library.legalize import legalize
 from studio.core.backends.library.linking import linker_for
-from studio.core.backends.library.running.emulated import emulator_for
+from studio.core.devices.emulator import emulator_for
 from studio.core.devices.target import Target, this_computer
 from studio.core.jobs import StudioError, scratch_folder
 

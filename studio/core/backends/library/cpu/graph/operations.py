@@ -103,7 +103,7 @@ class Rowwise(Core):
 
 
 @dataclass(frozen=True)
-class Lookup(Core):
+class Gather(Core):
     """Gather and resize: results[outer, position, inner] = sum over taps of weights * source[outer, index, inner]."""
 
     source: View  # [outer..., inner...], at index 0; its last `row_length` elements are contiguous
@@ -119,7 +119,7 @@ class Lookup(Core):
 
 
 @dataclass(frozen=True)
-class Ranking(Core):
+class TopK(Core):
     """The k largest or smallest of each row, along the last axis of each view."""
 
     source: View

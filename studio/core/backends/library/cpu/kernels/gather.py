@@ -2,14 +2,14 @@
 
 from tvm import tirx
 
-from studio.core.backends.library.cpu.graph.operations import Lookup, Operation
+from studio.core.backends.library.cpu.graph.operations import Gather, Operation
 from studio.core.backends.library.cpu.kernels.arithmetic import convert, multiply_add
 from studio.core.backends.library.cpu.kernels.builder import Builder, Index, as_index, const
 from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
 from studio.core.backends.library.error_codes import INDEX_OUT_OF_RANGE
 
 
-def write_gather(builder: Builder, core: Lookup, operation: Operation) -> None:
+def write_gather(builder: Builder, core: Gather, operation: Operation) -> None:
     epilogue = Epilogue(builder, operation)
     positions, taps = core.indices.shape
     outer, middle = core.source.size // core.inner, core.inner // core.row_length
@@ -33,7 +33,7 @@ def write_gather(builder: Builder, core: Lookup, operation: Operation) -> None:
                     epilogue.write(row, column, count, result)
 
 
-def _index(builder: Builder, core: Lookup, entry: Index) -> Index:
+def _index(builder: Builder, core: Gather, entry: Index) -> Index:
     index = builder.let(convert(builder.load(core.indices.buffer, entry + core.indices.offset), "int64"))
     if core.indices.is_constant:
         return index

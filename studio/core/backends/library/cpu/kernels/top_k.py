@@ -2,11 +2,11 @@
 
 from tvm import tirx
 
-from studio.core.backends.library.cpu.graph.operations import Operation, Ranking
+from studio.core.backends.library.cpu.graph.operations import Operation, TopK
 from studio.core.backends.library.cpu.kernels.builder import Builder, as_index, min_index
 
 
-def write_top_k(builder: Builder, core: Ranking, operation: Operation) -> None:
+def write_top_k(builder: Builder, core: TopK, operation: Operation) -> None:
     (length, stride), count = core.source.axes[-1], core.values.shape[-1]
     values, indices = core.values.buffer, core.indices.buffer
     beats = tirx.GT if core.largest else tirx.LT

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.expressions import Expression, Read, Result, apply, cast
 from studio.core.backends.library.cpu.graph.operations import Core, Fill, Operation, Store
 from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, View, allocate, constant, storage_dtype
+from studio.core.backends.unsupported import CannotEmit
 from studio.core.devices.processor import Processor
 
 Pads = tuple[tuple[int, int], ...]
@@ -44,7 +44,7 @@ class Tensor:
     @property
     def array(self) -> np.ndarray:
         if not self.is_constant:
-            raise NotLowered("an input that must be a constant is computed at run time")
+            raise CannotEmit("an input that must be a constant is computed at run time")
         if self.scale is None or self.zero is None:
             return self.view.array
         return (self.view.array - self.zero.array).astype(np.float32) * self.scale.array
@@ -62,13 +62,13 @@ class Tensor:
             return Read(self.view)
         return (cast(Read(self.view), "float32") - Read(self.zero)) * Read(self.scale)
 
-    def viewed(self, change: Callable[[View], View]) -> "Tensor":
+    def map_views(self, change: Callable[[View], View]) -> "Tensor":
         scale, zero = (view and change(view) for view in (self.scale, self.zero))
         return Tensor(change(self.view), self.dtype, scale, zero)
 
-    def stored_in(self, view: View) -> "Tensor":
+    def with_view(self, view: View) -> "Tensor":
         """A tensor of another view, of any shape, with the same per-tensor quantization."""
-        return replace(self.viewed(lambda old: old.with_axes(()).broadcast(view.shape)), view=view)
+        return replace(self.map_views(lambda old: old.with_axes(()).broadcast(view.shape)), view=view)
 
 
 @dataclass(frozen=True)
@@ -144,17 +144,19 @@ class Lowering:
         dtype: str,
         flops: int = 0,
     ) -> Tensor:
-        value = function(*(t.viewed(lambda view: view.broadcast(shape).transposed(order)).expression for t in tensors))
+        value = function(
+            *(t.map_views(lambda view: view.broadcast(shape).transposed(order)).expression for t in tensors)
+        )
         target = allocate(storage_dtype(dtype), shape, order)
         self.add(core, [Store(target.transposed(order), cast(value, target.dtype))], flops)
         return Tensor(target, dtype)
 
     def copy(self, tensor: Tensor, target: View, function: Callable[[Expression], Expression] | None = None) -> None:
         order = tensor.view.order if _is_not_broadcast(tensor.view) and not tensor.is_constant else target.order
-        value = tensor.viewed(lambda view: view.transposed(order)).expression
+        value = tensor.map_views(lambda view: view.transposed(order)).expression
         self.add(None, [Store(target.transposed(order), function(value) if function else cast(value, target.dtype))])
 
-    def plain(self, tensor: Tensor) -> Tensor:
+    def dequantized(self, tensor: Tensor) -> Tensor:
         """Dequantize the tensor into memory, if it is quantized."""
         if tensor.scale is None:
             return tensor
@@ -165,13 +167,13 @@ class Lowering:
             self._staged[key] = self.map(lambda value: value, tensor).view
         return Tensor(self._staged[key], tensor.dtype)
 
-    def uniform(self, tensor: Tensor) -> Tensor:
+    def per_tensor(self, tensor: Tensor) -> Tensor:
         """Keep per-tensor quantization, and dequantize any other kind."""
-        return tensor if tensor.quantization else self.plain(tensor)
+        return tensor if tensor.quantization else self.dequantized(tensor)
 
-    def floats(self, tensor: Tensor) -> Tensor:
+    def require_float(self, tensor: Tensor) -> Tensor:
         if storage_dtype(tensor.dtype) != "float32":
-            raise NotLowered(f"its input is {tensor.dtype}")
+            raise CannotEmit(f"its input is {tensor.dtype}")
         return tensor
 
     def dense(self, view: View, order: Sequence[int] | None = None) -> View:
@@ -180,9 +182,9 @@ class Lowering:
 
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
         if any(view and view.reshaped(shape) is None for view in (tensor.view, tensor.scale, tensor.zero)):
-            tensor = self.uniform(tensor)
+            tensor = self.per_tensor(tensor)
             tensor = replace(tensor, view=self.dense(tensor.view))
-        return tensor.viewed(lambda view: view.reshaped(shape) or view)
+        return tensor.map_views(lambda view: view.reshaped(shape) or view)
 
     def stage(self, view: View, order: Sequence[int], pads: Pads = (), value: float = 0, dtype: str = "") -> View:
         """Make a dense copy for a kernel to read: with the axes in `order`, padded with `value`, and of `dtype`.

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.operations import Window
 from studio.core.backends.library.cpu.graph.storage import View, allocate, constant
 from studio.core.backends.library.cpu.lowering.context import (
@@ -22,6 +21,7 @@ from studio.core.backends.library.cpu.lowering.geometry import Geometry, geometr
 from studio.core.backends.library.cpu.lowering.matmul import Product, Weights, choose_arithmetic, multiply, needs_copy
 from studio.core.backends.library.cpu.lowering.views import sliced
 from studio.core.backends.library.cpu.lowering.winograd import winograd_convolution, winograd_tile
+from studio.core.backends.unsupported import CannotEmit
 from studio.core.devices.processor import FLOAT32
 
 MAX_PLANAR_CHANNELS = 4  # up to this many, as in an image, are read in place, without a transpose to channels-last
@@ -39,11 +39,11 @@ def convolve(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.ndar
     outputs, group_channels = weights.values.shape[:2]
     groups = tensor.shape[1] // group_channels
     if groups == outputs == tensor.shape[1] > 1:
-        return _depthwise(lowering, lowering.uniform(tensor), weights, bias, geometry)
+        return _depthwise(lowering, lowering.per_tensor(tensor), weights, bias, geometry)
     arithmetic = choose_arithmetic(lowering, tensor, weights)
     weights, groups = _merge_groups(weights, groups, lowering.processor.lanes)
     if arithmetic.is_float:
-        tensor = lowering.plain(tensor)
+        tensor = lowering.dequantized(tensor)
         if tile := winograd_tile(lowering, weights.values.shape, geometry, tensor.shape):
             return winograd_convolution(lowering, tensor.view, weights.float_values, bias, geometry, tile)
     view, pads, order = tensor.view, geometry.padding(tensor.shape), channels_last(tensor.rank)
@@ -104,9 +104,9 @@ def _bias(node: Node, outputs: int) -> np.ndarray:
 
 
 def _convolution(lowering: Lowering, node: Node) -> Tensor:
-    tensor, weights = lowering.floats(node[0]), Weights.of(node[1])
+    tensor, weights = lowering.require_float(node[0]), Weights.of(node[1])
     if tensor.shape[1] != node[1].shape[1] * node.get("group", 1):
-        raise NotLowered(f"its weights do not fit its input of shape {list(tensor.shape)}")
+        raise CannotEmit(f"its weights do not fit its input of shape {list(tensor.shape)}")
     return convolve(lowering, tensor, weights, _bias(node, node[1].shape[0]), geometry_of(node, node[1].shape[2:]))
 
 
@@ -126,7 +126,7 @@ def _phases(geometry: Geometry, axis: int) -> list[tuple[range, list[int], range
 
 def _transposed_convolution(lowering: Lowering, node: Node) -> Tensor:
     """One plain convolution for each phase of the stride, so that no product is with an inserted zero."""
-    tensor = lowering.uniform(lowering.floats(node[0]))
+    tensor = lowering.per_tensor(lowering.require_float(node[0]))
     geometry, groups = geometry_of(node, node[1].shape[2:], transposed=True), node.get("group", 1)
 
     def outputs_first(array: np.ndarray) -> np.ndarray:
@@ -141,7 +141,7 @@ def _transposed_convolution(lowering: Lowering, node: Node) -> Tensor:
         last = max(len(results) + reach[-1] for results, _, reach in choices)
         pads.append((max(0, -min(reach[0] for *_, reach in choices)), max(0, last - size)))
     zero = tensor.quantization[1] if tensor.quantization else 0
-    padded = tensor.stored_in(lowering.stage(tensor.view, order, tuple(pads), zero))
+    padded = tensor.with_view(lowering.stage(tensor.view, order, tuple(pads), zero))
     target = allocate("float32", (tensor.shape[0], len(bias), *geometry.sizes), order)
     for phase in itertools.product(*phases):
         source, values, part = padded, weights.values, target

@@ -7,10 +7,10 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.expressions import Expression, Number, apply, cast, clamp, compare, where
 from studio.core.backends.library.cpu.graph.storage import constant, storage_dtype
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor, per_channel
+from studio.core.backends.unsupported import CannotEmit
 
 _PRIMITIVES = ("Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sin", "Sqrt", "Tanh")
 
@@ -87,11 +87,11 @@ PREDICATES: dict[str, Callable[..., Expression]] = {
 
 
 def _operands(lowering: Lowering, node: Node) -> list[Tensor]:
-    return [lowering.plain(tensor) if tensor.is_constant else tensor for tensor in node.inputs if tensor]
+    return [lowering.dequantized(tensor) if tensor.is_constant else tensor for tensor in node.inputs if tensor]
 
 
 def _float_function(lowering: Lowering, node: Node) -> Tensor:
-    return lowering.map(lambda x: FLOAT_FUNCTIONS[node.op_type](x, node), lowering.floats(node[0]))
+    return lowering.map(lambda x: FLOAT_FUNCTIONS[node.op_type](x, node), lowering.require_float(node[0]))
 
 
 def _numeric_function(lowering: Lowering, node: Node) -> Tensor:
@@ -129,7 +129,7 @@ def _cast(lowering: Lowering, node: Node) -> Tensor:
     if dtype == "bool":
         return lowering.map(lambda x: compare("equal", compare("equal", x, 0), 0), node[0], dtype=dtype)
     if np.dtype(dtype).kind not in "iuf" or dtype.startswith("float8"):
-        raise NotLowered(f"it casts to {dtype}")
+        raise CannotEmit(f"it casts to {dtype}")
     return lowering.map(lambda x: cast(x, dtype), node[0], dtype=dtype)
 
 
@@ -148,8 +148,8 @@ def _power(lowering: Lowering, node: Node) -> Tensor:
         if value in (1, 2, 3, 4):
             return lowering.map(lambda x: reduce(Expression.__mul__, [x] * int(value)), base)
         if not value.is_integer():
-            return lowering.map(lambda x: fractional_power(x, value), lowering.floats(base))
-    return lowering.map(lambda x, y: apply("power", x, cast(y, x.dtype)), lowering.floats(base), exponent)
+            return lowering.map(lambda x: fractional_power(x, value), lowering.require_float(base))
+    return lowering.map(lambda x, y: apply("power", x, cast(y, x.dtype)), lowering.require_float(base), exponent)
 
 
 def fractional_power(x: Expression, exponent: float) -> Expression:
@@ -160,11 +160,11 @@ def fractional_power(x: Expression, exponent: float) -> Expression:
 
 def _batch_normalization(lowering: Lowering, node: Node) -> Tensor:
     if node.get("training_mode"):
-        raise NotLowered("it is in training mode")
+        raise CannotEmit("it is in training mode")
     gamma, bias, mean, variance = (node[index].array.astype(np.float64) for index in range(1, 5))
     factor = gamma / np.sqrt(variance + node.get("epsilon", 1e-5))
     constants = (per_channel(array, node[0].rank) for array in (factor, bias - mean * factor))
-    return lowering.map(lambda x, scale, shift: x * scale + shift, lowering.floats(node[0]), *constants)
+    return lowering.map(lambda x, scale, shift: x * scale + shift, lowering.require_float(node[0]), *constants)
 
 
 def _quantization(node: Node) -> tuple[Tensor, Tensor]:
@@ -186,7 +186,7 @@ def _quantization(node: Node) -> tuple[Tensor, Tensor]:
 def _dequantize(lowering: Lowering, node: Node) -> Tensor:
     tensor = node[0]
     if np.dtype(tensor.view.dtype).kind not in "iu":
-        raise NotLowered(f"its input is {tensor.dtype}")
+        raise CannotEmit(f"its input is {tensor.dtype}")
     scale, zero = (part.view.broadcast(tensor.shape) for part in _quantization(node))
     dtype = ir.DataType(stated).numpy().name if (stated := node.get("output_dtype")) else node[1].dtype
     return Tensor(tensor.view, dtype, scale, zero)
@@ -197,7 +197,7 @@ def _quantize(lowering: Lowering, node: Node) -> Tensor:
     dtype = zero_point.dtype if zero_point else ir.DataType(node.get("output_dtype") or 2).numpy().name
     limits = {"int4": (-8, 7), "uint4": (0, 15)}.get(dtype)
     if limits is None and dtype not in ("int8", "uint8", "int16", "uint16"):
-        raise NotLowered(f"it quantizes to {dtype}")
+        raise CannotEmit(f"it quantizes to {dtype}")
     bounds = [Number(float(bound), "float32") for bound in limits or (np.iinfo(dtype).min, np.iinfo(dtype).max)]
     scale, zero = _quantization(node)
     is_scalar = scale.rank == zero.rank == 0

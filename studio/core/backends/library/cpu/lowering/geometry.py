@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from studio.core.backends.library.cpu.graph.storage import Axis, View
-from studio.core.backends.library.cpu.lowering.context import Node, NotLowered, Pads
+from studio.core.backends.library.cpu.lowering.context import Node, Pads
+from studio.core.backends.unsupported import CannotEmit
 from studio.core.passes.padding import WindowAxis, window_axes
 
 
@@ -40,5 +41,5 @@ def geometry_of(node: Node, kernel: Sequence[int], transposed: bool = False) -> 
     pads = tuple(map(WindowAxis.transposed_pads if transposed else WindowAxis.pads, windows, input_sizes))
     sizes = list(map(WindowAxis.transposed_size if transposed else WindowAxis.output_size, windows, input_sizes))
     if not transposed and any(size < 1 for size in sizes):
-        raise NotLowered(f"its window is larger than its input of shape {list(node[0].shape)}")
+        raise CannotEmit(f"its window is larger than its input of shape {list(node[0].shape)}")
     return Geometry(kernel, [axis.stride for axis in windows], [axis.dilation for axis in windows], pads, sizes)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.operations import UNLIMITED, Contraction
 from studio.core.backends.library.cpu.graph.storage import Axis, View, constant, merge_axes
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor, scalar, sign_shift
+from studio.core.backends.unsupported import CannotEmit
 from studio.core.devices.processor import FLOAT32, Arithmetic
 
 
@@ -128,7 +128,7 @@ def _safe_steps(product: Product, values: np.ndarray) -> int:
 def _times_constant(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
     weights = Weights.of(right, np.transpose)
     arithmetic = choose_arithmetic(lowering, left, weights)
-    view = lowering.plain(left).view if arithmetic.is_float else left.view
+    view = lowering.dequantized(left).view if arithmetic.is_float else left.view
     if needs_copy(view, arithmetic) or (view.strides[-1] != 1 and view.shape[-1] > 1):
         view = lowering.stage(view, range(left.rank), dtype=arithmetic.source_type)
     rows = view.with_axes(view.axes[:-1])
@@ -138,8 +138,8 @@ def _times_constant(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
 
 def _times_dynamic(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    source = lowering.plain(left).view.broadcast((*batch, *left.shape[-2:]))
-    weights = lowering.dense(lowering.plain(right).view).broadcast((*batch, *right.shape[-2:]))
+    source = lowering.dequantized(left).view.broadcast((*batch, *left.shape[-2:]))
+    weights = lowering.dense(lowering.dequantized(right).view).broadcast((*batch, *right.shape[-2:]))
     rows, taps = source.with_axes(source.axes[:-1]), source.axes[-1:]
     core = Contraction(rows, taps, weights, group_columns=right.shape[-1], batches=math.prod(batch))
     shape = (*source.shape[:-1], right.shape[-1])
@@ -147,7 +147,7 @@ def _times_dynamic(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
 
 
 def matrix_product(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
-    left, right = lowering.floats(left), lowering.floats(right)
+    left, right = lowering.require_float(left), lowering.require_float(right)
     if left.rank == 1:
         result = matrix_product(lowering, lowering.reshape(left, (1, *left.shape)), right)
         return lowering.reshape(result, result.shape[:-2] + result.shape[-1:] if right.rank > 1 else ())
@@ -164,7 +164,7 @@ def _swap_last_axes(view: View) -> View:
 
 def _gemm(lowering: Lowering, node: Node) -> Tensor:
     left, right = (
-        node[index].viewed(_swap_last_axes) if node.get(flag) else node[index]
+        node[index].map_views(_swap_last_axes) if node.get(flag) else node[index]
         for index, flag in enumerate(("transA", "transB"))
     )
     result = matrix_product(lowering, left, right)
@@ -173,32 +173,32 @@ def _gemm(lowering: Lowering, node: Node) -> Tensor:
     if (bias := node.optional(2)) is None:
         return result
     beta = node.get("beta", 1.0)
-    return lowering.map(lambda x, c: x + (c if beta == 1 else c * beta), result, lowering.plain(bias))
+    return lowering.map(lambda x, c: x + (c if beta == 1 else c * beta), result, lowering.dequantized(bias))
 
 
 def _einsum(lowering: Lowering, node: Node) -> Tensor:
     """The usual case, in which two tensors meet as in a batch of matrix products."""
     match = re.fullmatch(r"([a-zA-Z]+),([a-zA-Z]+)->([a-zA-Z]*)", node.get("equation").replace(" ", ""))
     if not match or any(len(set(term)) < len(term) for term in match.groups()):
-        raise NotLowered("it is not a matrix product")
+        raise CannotEmit("it is not a matrix product")
     left, right, output = match.groups()
     pairs = {*zip(left, node[0].shape, strict=True), *zip(right, node[1].shape, strict=True)}
     sizes = dict(pairs)
     if len(sizes) < len(pairs) or not set(left) ^ set(right) <= set(output):
-        raise NotLowered("it broadcasts, or sums within one input")
+        raise CannotEmit("it broadcasts, or sums within one input")
     batch = [name for name in output if name in left and name in right]
     summed = [name for name in left if name not in output]
     rows, columns = [name for name in left if name not in right], [name for name in right if name not in left]
 
     def matrices(tensor: Tensor, names: str, row_names: list[str], column_names: list[str]) -> Tensor:
-        moved = tensor.viewed(lambda view: view.transposed(map(names.index, batch + row_names + column_names)))
+        moved = tensor.map_views(lambda view: view.transposed(map(names.index, batch + row_names + column_names)))
         sides = [math.prod(sizes[name] for name in side) for side in (row_names, column_names)]
         return lowering.reshape(moved, [*(sizes[name] for name in batch), *sides])
 
     product = matrix_product(lowering, matrices(node[0], left, rows, summed), matrices(node[1], right, summed, columns))
     axes = batch + rows + columns
     result = lowering.reshape(product, [sizes[name] for name in axes])
-    return result.viewed(lambda view: view.transposed(map(axes.index, output)))
+    return result.map_views(lambda view: view.transposed(map(axes.index, output)))
 
 
 OPERATORS: dict[str, Lower] = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.backends.library.compiled import NotLowered, TensorInfo, Unsupported
+from studio.core.backends.library.compiled import TensorInfo
 from studio.core.backends.library.cpu.graph.expressions import cast
 from studio.core.backends.library.cpu.graph.operations import Operation
 from studio.core.backends.library.cpu.graph.storage import Buffer, View, allocate, constant, storage_dtype
@@ -16,6 +16,7 @@ from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, N
 from studio.core.backends.library.cpu.lowering.labels import sizes_of
 from studio.core.backends.library.cpu.lowering.tvm_fallback import NO_SUCH_OPERATOR, evaluate, lower_with_tvm
 from studio.core.backends.library.tvm_frontend import has_converter, is_standard
+from studio.core.backends.unsupported import CannotEmit, UnsupportedNode
 from studio.core.devices.processor import Processor
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model import constant_of, opset_of, real_inputs
@@ -36,7 +37,7 @@ class Lowered:
     inputs: list[tuple[TensorInfo, Buffer]] = field(default_factory=list)
     outputs: list[tuple[TensorInfo, Buffer]] = field(default_factory=list)
     layers: list[tuple[TensorInfo, View]] = field(default_factory=list)
-    unsupported: list[Unsupported] = field(default_factory=list)
+    unsupported: list[UnsupportedNode] = field(default_factory=list)
 
 
 def lower_model(model: ir.Model, processor: Processor, level: int, keep_layers: bool = False) -> Lowered:
@@ -88,7 +89,7 @@ class _ModelLowering:
         return TensorInfo(value.name or "", tensor.shape, tensor.dtype), view
 
     def _keep_layer(self, value: ir.Value) -> None:
-        tensor = self.lowering.plain(self.tensors[value])
+        tensor = self.lowering.dequantized(self.tensors[value])
         if tensor.view.buffer.kind == "input" or tensor.view.dtype != _c_dtype(tensor.dtype):
             self.lowered.layers.append(self._exported(value))
         else:
@@ -97,7 +98,7 @@ class _ModelLowering:
     def _tensor(self, value: ir.Value | None) -> Tensor | None:
         if value is not None and value not in self.tensors and (array := constant_of(value)) is not None:
             if array.dtype.kind in "OSUc":
-                raise NotLowered("it works on text or complex numbers")
+                raise CannotEmit("it works on text or complex numbers")
             self.tensors[value] = Tensor.of(array)
         return None if value is None else self.tensors.get(value)
 
@@ -109,9 +110,9 @@ class _ModelLowering:
             node = self._node(source)
             outputs = self._outputs(node)
             sizes = sizes_of(node, outputs[0]) if outputs else ""
-        except NotLowered as reason:
+        except CannotEmit as reason:
             name = source.outputs[0].name or ""
-            self.lowered.unsupported.append(Unsupported(source.name or "", source.op_type, name, str(reason)))
+            self.lowered.unsupported.append(UnsupportedNode(source.name or "", source.op_type, name, str(reason)))
             outputs = []
         for value, tensor in zip(source.outputs, outputs, strict=False):
             self.tensors[value] = tensor
@@ -133,10 +134,10 @@ class _ModelLowering:
         lower = OPERATORS.get(node.op_type) if is_standard(source) else None
         present = [tensor for value, tensor in zip(source.inputs, inputs, strict=True) if value is not None]
         if present and all(tensor and tensor.is_constant for tensor in present) and node.op_type not in _KEEP_INTEGERS:
-            with contextlib.suppress(NotLowered):
+            with contextlib.suppress(CannotEmit):
                 return evaluate(node)
         if lower is None and not has_converter(source):
-            raise NotLowered(NO_SUCH_OPERATOR)
+            raise CannotEmit(NO_SUCH_OPERATOR)
         if None in present:
             return []
         if lower is None:
@@ -144,8 +145,8 @@ class _ModelLowering:
         try:
             result = lower(self.lowering, node)
             return [_restore_float16(node, tensor) for tensor in (result if isinstance(result, list) else [result])]
-        except NotLowered:
-            with contextlib.suppress(NotLowered):
+        except CannotEmit:
+            with contextlib.suppress(CannotEmit):
                 return lower_with_tvm(self.lowering, node)
             raise
 

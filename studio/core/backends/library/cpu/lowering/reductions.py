@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.expressions import Expression, apply
 from studio.core.backends.library.cpu.graph.operations import Rowwise, Window
 from studio.core.backends.library.cpu.graph.storage import merge_axes
@@ -14,6 +13,7 @@ from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, N
 from studio.core.backends.library.cpu.lowering.convolution import padded_channels_last
 from studio.core.backends.library.cpu.lowering.elementwise import fractional_power
 from studio.core.backends.library.cpu.lowering.geometry import Geometry, geometry_of
+from studio.core.backends.unsupported import CannotEmit
 
 Function = Callable[[Expression], Expression] | None
 
@@ -34,8 +34,8 @@ REDUCTIONS: dict[str, tuple[Function, str, Function]] = {
 
 def _order_preserving(lowering: Lowering, tensor: Tensor) -> Tensor:
     """Keep a tensor quantized if that preserves the order of its values, as a positive scale does."""
-    tensor = lowering.uniform(lowering.floats(tensor))
-    return lowering.plain(tensor) if tensor.quantization and tensor.quantization[0] <= 0 else tensor
+    tensor = lowering.per_tensor(lowering.require_float(tensor))
+    return lowering.dequantized(tensor) if tensor.quantization and tensor.quantization[0] <= 0 else tensor
 
 
 def _dequantize_sum(lowering: Lowering, result: Tensor, source: Tensor, count: int = 1) -> Tensor:
@@ -52,7 +52,7 @@ def _times(lowering: Lowering, tensor: Tensor, factor: np.ndarray | float) -> Te
 
 def _pool(lowering: Lowering, node: Node) -> Tensor:
     if node.uses_output(1):
-        raise NotLowered("its indices are used")
+        raise CannotEmit("its indices are used")
     average, tensor = node.op_type == "AveragePool", node[0]
     integers = tensor.dtype in ("int8", "uint8")
     tensor = tensor if integers else _order_preserving(lowering, tensor)
@@ -107,7 +107,7 @@ def _along_rows(
     shape: Sequence[int],
     epsilon: float = 0.0,
 ) -> Tensor:
-    view = lowering.plain(lowering.floats(tensor)).view
+    view = lowering.dequantized(lowering.require_float(tensor)).view
     if not view.transposed(along).is_dense:
         view = lowering.stage(view, kept + along)
     core = Rowwise(function, view.transposed(kept), view.transposed(along).size, epsilon)
@@ -120,7 +120,7 @@ def _rowwise(lowering: Lowering, tensor: Tensor, axes: Sequence[int], function: 
 
 
 def _reduction(lowering: Lowering, node: Node) -> Tensor:
-    tensor, (before, function, after) = lowering.floats(node[0]), REDUCTIONS[node.op_type]
+    tensor, (before, function, after) = lowering.require_float(node[0]), REDUCTIONS[node.op_type]
     axes = [axis % tensor.rank for axis in np.ravel(node.get("axes", [], 1)).tolist()]
     if not axes and not node.get("noop_with_empty_axes"):
         axes = list(range(2 if node.op_type.startswith("Global") else 0, tensor.rank))
@@ -150,13 +150,13 @@ def _rms_normalized(lowering: Lowering, tensor: Tensor, axes: Sequence[int], eps
 
 
 def _affine(lowering: Lowering, tensor: Tensor, gamma: Tensor, bias: Tensor | None) -> Tensor:
-    tensor = lowering.map(lambda x, y: x * y, tensor, lowering.plain(gamma))
-    return lowering.map(lambda x, y: x + y, tensor, lowering.plain(bias)) if bias else tensor
+    tensor = lowering.map(lambda x, y: x * y, tensor, lowering.dequantized(gamma))
+    return lowering.map(lambda x, y: x + y, tensor, lowering.dequantized(bias)) if bias else tensor
 
 
 def _layer_normalization(lowering: Lowering, node: Node) -> Tensor:
     if node.uses_output(1):
-        raise NotLowered("its statistics are used")
+        raise CannotEmit("its statistics are used")
     tensor, epsilon = node[0], node.get("epsilon", 1e-5)
     axes = range(node.get("axis", -1) % tensor.rank, tensor.rank)
     if node.op_type == "LayerNormalization":
@@ -174,7 +174,7 @@ def _group_normalization(lowering: Lowering, node: Node) -> Tensor:
 
 
 def _local_response_normalization(lowering: Lowering, node: Node) -> Tensor:
-    tensor, size = lowering.floats(node[0]), node.get("size")
+    tensor, size = lowering.require_float(node[0]), node.get("size")
     order = channels_last(tensor.rank)
     pads = tuple(((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(tensor.rank))
     squares = lowering.stage(lowering.map(lambda x: x * x, tensor).view, order, pads)

@@ -7,7 +7,6 @@ import onnx
 import onnx_ir as ir
 from tvm import topi
 
-from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.expressions import Expression, apply, cast, compare
 from studio.core.backends.library.cpu.graph.operations import TvmFunction
 from studio.core.backends.library.cpu.graph.storage import View, allocate, storage_dtype
@@ -15,6 +14,7 @@ from studio.core.backends.library.cpu.kernels.tvm_functions import prepare_funct
 from studio.core.backends.library.cpu.lowering.context import Lowering, Node, Tensor
 from studio.core.backends.library.cpu.lowering.gather import take
 from studio.core.backends.library.tvm_frontend import follow_calls, frontend_defect, has_converter, import_onnx
+from studio.core.backends.unsupported import CannotEmit
 from studio.core.jobs.errors import first_line
 
 NO_SUCH_OPERATOR = "the compiler does not have this operator"
@@ -27,22 +27,22 @@ def evaluate(node: Node) -> list[Tensor]:
     from studio.core.runtime.ort.session import open_session
 
     if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
-        raise NotLowered("it is random")
+        raise CannotEmit("it is random")
     try:
         arrays = open_session(ir.from_proto(_one_node_model(node, node.inputs)), optimize=False, threads=1).run(
             None, {}
         )
     except Exception as error:
-        raise NotLowered(first_line(error)) from error
+        raise CannotEmit(first_line(error)) from error
     if not all(isinstance(array, np.ndarray) and array.dtype.kind in "biuf" for array in arrays):
-        raise NotLowered("it does not give tensors of numbers")
+        raise CannotEmit("it does not give tensors of numbers")
     return [Tensor.of(array) for array in arrays]
 
 
 def lower_with_tvm(lowering: Lowering, node: Node) -> list[Tensor]:
     if reason := frontend_defect(node.source) if has_converter(node.source) else NO_SUCH_OPERATOR:
-        raise NotLowered(reason)
-    inputs = [tensor and lowering.plain(tensor) for tensor in node.inputs]
+        raise CannotEmit(reason)
+    inputs = [tensor and lowering.dequantized(tensor) for tensor in node.inputs]
     if node.op_type in _INDEXED_ALONG_AXIS + _INDEXED_BY_TUPLES and not node[1].is_constant:
         inputs[1] = _checked_indices(lowering, node)
     computed = [_whole_buffer(lowering, tensor.view) for tensor in inputs if tensor and not tensor.is_constant]
@@ -52,12 +52,12 @@ def lower_with_tvm(lowering: Lowering, node: Node) -> list[Tensor]:
         results = _add_calls(lowering, module, computed)
     except Exception as error:
         if any(value.shape is None or not value.shape.is_static() for value in node.source.outputs if value.name):
-            raise NotLowered("the size of its result depends on the data") from error
-        cause = str(error) if isinstance(error, NotLowered) else first_line(error)
-        raise NotLowered(f"TVM cannot compile it ({cause})") from error
+            raise CannotEmit("the size of its result depends on the data") from error
+        cause = str(error) if isinstance(error, CannotEmit) else first_line(error)
+        raise CannotEmit(f"TVM cannot compile it ({cause})") from error
     for value, tensor in zip(node.source.outputs, results, strict=False):
         if value.shape is not None and value.shape.is_static() and value.shape.numpy() != tensor.shape:
-            raise NotLowered(f"TVM gives it the shape {list(tensor.shape)}, not {list(value.shape)}")
+            raise CannotEmit(f"TVM gives it the shape {list(tensor.shape)}, not {list(value.shape)}")
     declared = [value.dtype.numpy().name if value.dtype else "" for value in node.source.outputs]
     return [
         lowering.map(lambda x: x, tensor, dtype=dtype) if dtype and dtype != tensor.dtype else tensor

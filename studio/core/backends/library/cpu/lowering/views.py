@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from studio.core.backends.library.compiled import NotLowered
 from studio.core.backends.library.cpu.graph.storage import allocate
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor
 from studio.core.backends.library.cpu.lowering.gather import take
+from studio.core.backends.unsupported import CannotEmit
 
 
 def _identity(lowering: Lowering, node: Node) -> Tensor:
     if node.uses_output(1) or node.get("training_mode", input_index=2):
-        raise NotLowered("it is in training mode")
+        raise CannotEmit("it is in training mode")
     return node[0]
 
 
@@ -22,7 +22,7 @@ def _reshape(lowering: Lowering, node: Node) -> Tensor:
         shape = [size or node[0].shape[axis] for axis, size in enumerate(shape)]
     shape = [node[0].view.size // max(1, -math.prod(shape)) if size == -1 else size for size in shape]
     if math.prod(shape) != node[0].view.size:
-        raise NotLowered(f"its input of shape {list(node[0].shape)} does not fit the shape {shape}")
+        raise CannotEmit(f"its input of shape {list(node[0].shape)} does not fit the shape {shape}")
     return lowering.reshape(node[0], shape)
 
 
@@ -46,11 +46,11 @@ def _unsqueeze(lowering: Lowering, node: Node) -> Tensor:
 
 def _transpose(lowering: Lowering, node: Node) -> Tensor:
     order = node.get("perm") or range(node[0].rank)[::-1]
-    return node[0].viewed(lambda view: view.transposed(order))
+    return node[0].map_views(lambda view: view.transposed(order))
 
 
 def sliced(tensor: Tensor, axis: int, span: range) -> Tensor:
-    return tensor.viewed(lambda view: view.sliced(axis, span.start if span else 0, len(span), span.step))
+    return tensor.map_views(lambda view: view.sliced(axis, span.start if span else 0, len(span), span.step))
 
 
 def _slice(lowering: Lowering, node: Node) -> Tensor:
@@ -71,12 +71,12 @@ def _split(lowering: Lowering, node: Node) -> list[Tensor]:
 
 def _expand(lowering: Lowering, node: Node) -> Tensor:
     shape = np.broadcast_shapes(node[0].shape, tuple(node.get("shape", [], 1)))
-    return node[0].viewed(lambda view: view.broadcast(shape))
+    return node[0].map_views(lambda view: view.broadcast(shape))
 
 
 def _tile(lowering: Lowering, node: Node) -> Tensor:
     repeats = node.get("repeats", [], 1)
-    repeated = node[0].viewed(
+    repeated = node[0].map_views(
         lambda view: view.with_axes(
             x for count, axis in zip(repeats, view.axes, strict=True) for x in ((count, 0), axis)
         )
@@ -98,7 +98,7 @@ def _concat(lowering: Lowering, node: Node) -> Tensor:
         source = Tensor(part.view, part.view.dtype) if stay_integers else part
         lowering.copy(source, target.sliced(axis, start, part.shape[axis]))
         start += part.shape[axis]
-    return largest.stored_in(target) if stay_integers else Tensor(target, largest.dtype)
+    return largest.with_view(target) if stay_integers else Tensor(target, largest.dtype)
 
 
 def _pad(lowering: Lowering, node: Node) -> Tensor:
@@ -119,8 +119,8 @@ def _pad(lowering: Lowering, node: Node) -> Tensor:
     if tensor.quantization and value == 0:
         value = tensor.quantization[1]
     else:
-        tensor = lowering.plain(tensor)
-    return tensor.stored_in(lowering.stage(tensor.view, tensor.view.order, tuple(pads), value))
+        tensor = lowering.dequantized(tensor)
+    return tensor.with_view(lowering.stage(tensor.view, tensor.view.order, tuple(pads), value))
 
 
 def _space_depth(lowering: Lowering, node: Node) -> Tensor:
@@ -137,8 +137,8 @@ def _space_depth(lowering: Lowering, node: Node) -> Tensor:
         if node.get("mode") == "CRD":
             split, order = (batch, depth, block, block, height, width), (0, 4, 2, 5, 3, 1)
         shape = (batch, height * block, width * block, depth)
-    moved = lowering.reshape(node[0], split).viewed(lambda view: view.transposed(order))
-    return lowering.reshape(moved, shape).viewed(lambda view: view.transposed((0, 3, 1, 2)))
+    moved = lowering.reshape(node[0], split).map_views(lambda view: view.transposed(order))
+    return lowering.reshape(moved, shape).map_views(lambda view: view.transposed((0, 3, 1, 2)))
 
 
 OPERATORS: dict[str, Lower] = {

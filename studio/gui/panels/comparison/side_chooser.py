@@ -26,7 +26,7 @@ from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import Combo, PathEditor
 from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.widgets import messages
-from studio.gui.widgets.basic import Folded, label
+from studio.gui.widgets.basic import Collapsible, label
 
 
 def runnable_filter() -> str:
@@ -53,7 +53,7 @@ class SideChooser(QWidget):
         self._add("A file…", None)
         self._source: Source | None = None
         self.reading: OptionsForm[Any] | None = None
-        self._fold: Folded | None = None
+        self._fold: Collapsible | None = None
         self._grid = QGridLayout(self)
         self._grid.setContentsMargins(0, 0, 0, 0)
         self._grid.setColumnMinimumWidth(0, TITLE_WIDTH)
@@ -92,7 +92,7 @@ class SideChooser(QWidget):
 
     def reading_options(self, preprocessing: PreprocessingOptions) -> Options:
         return (
-            self.reading.options(**PreprocessingOptions.taken_from(preprocessing).given())
+            self.reading.options(**PreprocessingOptions.from_options(preprocessing).given())
             if self.reading
             else Options()
         )
@@ -125,5 +125,5 @@ class SideChooser(QWidget):
         self._fold = self.reading = None
         if self._source and not self._source.format.is_native:
             self.reading = OptionsForm(self._source.format.options, exclude=PreprocessingOptions.model_fields)
-            self._fold = Folded(f"How to read this {self._source.format.title} file", self.reading)
+            self._fold = Collapsible(f"How to read this {self._source.format.title} file", self.reading)
             self._grid.addWidget(self._fold, 2, 0, 1, 2)

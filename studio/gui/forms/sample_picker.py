@@ -12,11 +12,11 @@ from studio.core.data.download import is_url
 from studio.core.data.preview import Preview, preview, takes_text
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
-from studio.gui.background.latest import Latest
+from studio.gui.background.latest import LatestJob
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.widgets.basic import label
-from studio.gui.widgets.image_views import PictureView
+from studio.gui.widgets.image_views import ImageView
 
 _PAUSE = 250  # milliseconds without typing
 _PICTURE_FIELDS = ["scaling", "mean", "std", "channel_order", "picture_size", "picture_crop", "picture_layout"]
@@ -44,7 +44,7 @@ class TestDataBox(QWidget):
         shown_title, shown_hint = self.source.findChildren(QLabel)[:2]
         shown_title.setText(title)
         shown_hint.setText(hint or shown_hint.text())
-        self.picture, self.summary = PictureView("Preview of the first sample"), label(role="muted")
+        self.picture, self.summary = ImageView("Preview of the first sample"), label(role="muted")
         self.picture.setFixedSize(TITLE_WIDTH, 84)
 
         self._preview = QWidget()
@@ -60,7 +60,7 @@ class TestDataBox(QWidget):
         for part in (self.source, self._preview, self.settings):
             column.addWidget(part)
 
-        self._latest, self._pause = Latest(self), QTimer(self, singleShot=True, interval=_PAUSE)
+        self._latest, self._pause = LatestJob(self), QTimer(self, singleShot=True, interval=_PAUSE)
         self._latest.failed.connect(lambda error: self._show(Preview(None, [str(error)])))
         self._pause.timeout.connect(self._look)
         for form in (self.source, self.settings):
@@ -110,7 +110,7 @@ class TestDataBox(QWidget):
             self._latest.run(partial(preview, options, self._inputs, self._record, self._folders), self._show)
 
     def _show(self, found: Preview) -> None:
-        self.picture.show_picture(found.picture)
+        self.picture.show_image(found.picture)
         self.picture.setVisible(found.picture is not None)
         self.summary.setText("\n".join(found.lines))
         self._preview.setVisible(bool(found.lines))

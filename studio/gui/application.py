@@ -14,11 +14,11 @@ from studio.core.jobs import RESOURCES, StudioError, as_studio_error, atomic_wri
 from studio.core.jobs.logs import start_log
 from studio.core.jobs.wire import resolve
 from studio.core.model.operators import schema_for
-from studio.gui.app.settings import settings
 from studio.gui.app.window import MainWindow
 from studio.gui.background.garbage_collection import GarbageCollector
 from studio.gui.background.jobs import in_background, running_jobs, stop_all_jobs
 from studio.gui.preloading import preload_on_demand
+from studio.gui.settings import settings
 from studio.gui.widgets import theme
 
 # Each is called with the window after the first paint, so that it does not delay the start.

@@ -12,7 +12,7 @@ from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob
 from studio.gui.forms import Editor
 from studio.gui.widgets import messages
-from studio.gui.widgets.basic import Banner, Folded, button, clear_layout, label, scrolling
+from studio.gui.widgets.basic import Banner, Collapsible, button, clear_layout, label, scrolling
 from studio.gui.widgets.progress import ProgressLine
 
 _FRAMING_SECONDS = 1.5
@@ -40,7 +40,7 @@ class TaskDialog(QDialog):
         self.body, self.progress_body, self.result_body = self._add_page(), self._add_page(), self._add_page()
         self._progress, self._log = ProgressLine(), QPlainTextEdit(readOnly=True, maximumBlockCount=2000)
         self.progress_body.addWidget(self._progress)
-        self.progress_body.addWidget(Folded("Log", self._log))
+        self.progress_body.addWidget(Collapsible("Log", self._log))
 
         self.back_button = button("Back", self.show_settings)
         self.close_button = button("Cancel", self.reject)
@@ -90,10 +90,10 @@ class TaskDialog(QDialog):
         """Shows the progress page while `function` runs, and then the result page."""
 
         def succeeded(result: Any) -> None:
-            self._turn_to(2)
+            self._show_page(2)
             show_result(result)
 
-        self._turn_to(1)
+        self._show_page(1)
         self._log.clear()
         self.job = self.main_window.run_job(self.windowTitle(), function, succeeded, self._failed)
         self._progress.follow(self.job)
@@ -101,7 +101,7 @@ class TaskDialog(QDialog):
         self.job.finished.connect(self._job_finished)
 
     def show_settings(self) -> None:
-        self._turn_to(0)
+        self._show_page(0)
 
     def show_problem(self, error: StudioError) -> None:
         self._error, self._is_form_error = error, False
@@ -148,7 +148,7 @@ class TaskDialog(QDialog):
         self._pages.addWidget(scrolling(content))
         return body
 
-    def _turn_to(self, page: int) -> None:
+    def _show_page(self, page: int) -> None:
         clear_layout(self.result_body)
         clear_layout(self._result_buttons)
         self._pages.setCurrentIndex(page)

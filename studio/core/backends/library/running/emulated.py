@@ -1,1 +1,0 @@
-from studio.core.devices.emulator import emulator_for  # noqa: F401
