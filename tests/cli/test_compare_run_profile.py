@@ -8,10 +8,10 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from PIL import Image
+from studio.core.tasks.postprocess import decode_prediction
 
 from studio.core import CompareOptions, compare_models
 from studio.core.model import save_model
-from studio.core.tasks.postprocess import decode_prediction
 from tests.core.compare.planting import FAULTS, network
 from tests.support import parse_model, random_array, run_onnx, sample_folder
 

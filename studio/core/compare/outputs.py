@@ -1,10 +1,12 @@
 """Pairs the outputs of two engines, and accumulates their differences over the samples."""
 
 import dataclasses
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
+from studio.core.compare.answers import AnswerStats
 from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, run_side
 from studio.core.compare.layerwise.runner import Criteria
 from studio.core.compare.metrics import (
@@ -24,8 +26,7 @@ from studio.core.data import Sample
 from studio.core.jobs import StudioError
 from studio.core.runtime.engine import Arrays, Engine
 from studio.core.runtime.qparams import dequantized, needs_requantization
-from studio.core.tasks.agreement import Agreement, ClassNumbers
-from studio.core.tasks.postprocess import decode_prediction, kind_of
+from studio.core.tasks.agreement import Agreement
 
 SCORES_DIFFER = "its small values, such as scores, differ"
 _FULL_FLOATS = ("float32", "float64")
@@ -90,15 +91,18 @@ class OutputStats:
     def __init__(self, adapter: InputAdapter, pairs: list[Pair], criteria: Criteria) -> None:
         self.adapter, self.pairs, self.criteria = adapter, pairs, criteria
         self.rows: list[Row] = []
-        self.agreement = Agreement()
         self.reacting: set[str] = set()
         self.saturated = {pair.a for pair in pairs}
         self._first: Arrays | None = None
         self.label_names: list[str] = []
 
     @cached_property
-    def _numbers(self) -> ClassNumbers:
-        return ClassNumbers(self.adapter.a.class_names or self.adapter.b.class_names, self.label_names)
+    def answers(self) -> AnswerStats:
+        return AnswerStats(self.adapter.a, self.adapter.b, self.label_names)
+
+    @property
+    def agreement(self) -> Agreement:
+        return self.answers.agreement
 
     def run_a(self, feeds: Arrays) -> Arrays:
         return results_of(self.adapter.a, feeds, [pair.a for pair in self.pairs])
@@ -123,14 +127,15 @@ class OutputStats:
         self.rows = [_joined(*each) for each in zip(self.rows, rows, strict=True)] if self.rows else rows
         self.note_reaction(mine)
         self.saturated = {name for name in self.saturated if _is_saturated(mine[name])}
-        size = self.adapter.picture_size(sample.feeds)
-        if (answer := decode_prediction(mine, size, class_count=len(self.adapter.a.class_names))) is not None:
-            other = decode_prediction(theirs, size, kind_of(answer))
-            self.agreement.add(answer, other, self._numbers.of(sample.label, answer), sample.picture is not None)
-        for name in [name for name in mine if is_token_logits(mine[name]) and mine[name].shape == theirs[name].shape][
-            :1
-        ]:
-            self.agreement.count("tokens", mine[name].argmax(-1) == theirs[name].argmax(-1))
+        aligned = {row.a: self._as_a_gives_it(row, mine[row.a], theirs[row.a]) for row in rows}
+        if all(array.ndim == mine[name].ndim for name, array in aligned.items()):
+            with suppress(StudioError):  # outputs that cannot be decoded are still compared as tensors
+                self.answers.add(sample, mine, aligned)
+
+    def _as_a_gives_it(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        real = dequantized(theirs, self.adapter.b.scales.get(row.b))
+        aligned = to_output_layout(real, row.axes, mine.shape)
+        return real if aligned is None else aligned
 
     def note_reaction(self, mine: Arrays) -> None:
         self._first = first = self._first or mine
@@ -149,13 +154,18 @@ class OutputStats:
             if self.adapter.moves_channels and not pair.axes:
                 row.axes = find_permutation(first, second, channel_permutations(second.ndim))
             if (aligned := to_output_layout(second, row.axes, first.shape)) is not None:
-                row.stats = _measure_output(first, aligned, self.criteria.lossy and self.criteria.approximate)
+                row.stats = _measure_output(first, aligned, self._is_lossy_language_model)
             holds = self.criteria.tolerance.allows(row.stats) and not (row.stats and row.stats.has_nan)
             if holds and aligned is not None and (scores := self._score_mismatch(row, first, aligned)):
                 row.stats, row.reason, holds = scores, SCORES_DIFFER, False
             row.status = "same" if holds or self._is_faint_score(row) else "differs"
             rows.append(row)
         return rows
+
+    @property
+    def _is_lossy_language_model(self) -> bool:
+        tasks = [side.task.kind for side in (self.adapter.a, self.adapter.b) if side.task]
+        return self.criteria.lossy and self.criteria.approximate and "next-token" in tasks
 
     def _is_faint_score(self, row: Row) -> bool:
         """Whether it is a sigmoid's output within rounding. It counts as saturated, so the layers get compared."""
@@ -184,8 +194,8 @@ def worst_error(rows: list[Row]) -> float:
     return max((np.inf if row.stats and row.stats.has_nan else row.relative for row in rows), default=0.0)
 
 
-def _measure_output(a: np.ndarray, b: np.ndarray, is_lossy: bool) -> DiffStats:
-    if is_lossy and is_token_logits(a):
+def _measure_output(a: np.ndarray, b: np.ndarray, is_lossy_language_model: bool) -> DiffStats:
+    if is_lossy_language_model and is_token_logits(a):
         return max(diff_stats(a, b), diff_stats(centred(a), centred(b)), key=lambda stats: stats.relative)
     if a.dtype == b.dtype == np.int8 and a.size and a.mean() < -64:  # quantized shares, whose zero is -128
         a, b = (side.view(np.uint8) ^ np.uint8(128) for side in (a, b))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.data.placement import Placement
 from studio.core.data.preprocessing import Layout, Preprocessing, preprocessing_of, swap_red_blue
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
@@ -204,9 +205,16 @@ def _in_8_bits(picture: Image) -> Image:
 
 def resize_image(picture: Image, height: int, width: int, record: Preprocessing) -> Image:
     """Stretched to the size, or scaled and cut from the centre as torchvision and timm do it."""
+    from PIL import Image
     from PIL.Image import Resampling
 
     method = Resampling[record.interpolation.upper()]
+    if record.letterbox and not record.crop:
+        placed = placement_of(picture.size, height, width, record)
+        size = [round(side * scale) for side, scale in zip(picture.size, placed.scale, strict=True)]
+        canvas = Image.new(picture.mode, (width, height), (record.pad_value,) * len(picture.mode))
+        canvas.paste(picture.resize((size[0], size[1]), method), (int(placed.offset[0]), int(placed.offset[1])))
+        return canvas
     if not record.crop:
         return picture.resize((width, height), method)
     scale = max(int(width / record.crop) / picture.width, int(height / record.crop) / picture.height)
@@ -215,3 +223,17 @@ def resize_image(picture: Image, height: int, width: int, record: Preprocessing)
     across, down = picture.width / scaled_width, picture.height / scaled_height
     box = (max(left, 0) * across, max(top, 0) * down, (left + width) * across, (top + height) * down)
     return picture.resize((width, height), method, (*box[:2], min(box[2], picture.width), min(box[3], picture.height)))
+
+
+def placement_of(image_size: tuple[int, int], height: int, width: int, record: Preprocessing) -> Placement:
+    """Where `resize_image` puts an image of that width and height."""
+    scaled, offset = (width, height), (0, 0)
+    if record.crop:
+        scale = max(int(width / record.crop) / image_size[0], int(height / record.crop) / image_size[1])
+        scaled = int(image_size[0] * scale + 1e-6), int(image_size[1] * scale + 1e-6)
+        offset = -round((scaled[0] - width) / 2), -round((scaled[1] - height) / 2)
+    elif record.letterbox:
+        scale = min(width / image_size[0], height / image_size[1])
+        scaled = max(round(image_size[0] * scale), 1), max(round(image_size[1] * scale), 1)
+        offset = ((width - scaled[0]) // 2, (height - scaled[1]) // 2) if record.letterbox == "centre" else (0, 0)
+    return Placement(image_size, (width, height), (scaled[0] / image_size[0], scaled[1] / image_size[1]), offset)

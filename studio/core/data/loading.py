@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from studio.core.data import arrays, images
+from studio.core.data.annotations import Annotation
 from studio.core.data.arrays import InputMismatch
 from studio.core.data.download import download, is_url
 from studio.core.data.labels import Label, as_labels, listed_files, read_lines
@@ -125,16 +126,22 @@ class SampleLoader:
         return self.picture
 
     def _stored(self, name: str, read: Callable[[], Arrays], label: Label) -> Sample:
-        return Sample(name, self._completed(read()), label)
+        return Sample(name, self._completed(read()), _annotation(label))
 
     def _image_sample(self, form: images.ImageInput, name: str, path: Path, label: Label) -> Sample:
         batch, height, width = image_sizes(form, dataclasses.replace(self.sizes, batch=1))
-        pixels = form.pixels_of(images.open_image(path, form.channels == 4), height, width).repeat(batch, 0)
-        return Sample(name, self._completed({form.spec.name: form.feed(pixels)}), label, path)
+        image = images.open_image(path, form.channels == 4)
+        feed = form.feed(form.pixels_of(image, height, width).repeat(batch, 0))
+        placement = images.placement_of(image.size, height, width, form.record)
+        return Sample(name, self._completed({form.spec.name: feed}), _annotation(label), path, placement)
 
     def _completed(self, given: Arrays) -> Arrays:
         rest = self.synthetic().feeds if len(given) < len(self.inputs) else {}
         return {spec.name: given[spec.name] if spec.name in given else rest[spec.name] for spec in self.inputs}
+
+
+def _annotation(label: Label) -> Annotation:
+    return Annotation(None if label is None else (label,))
 
 
 def _label_names(entries: list[Entry]) -> list[str]:

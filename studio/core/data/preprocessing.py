@@ -40,6 +40,9 @@ class Preprocessing(Options):
     size: tuple[int, int] | None = None  # height and width, for a model that does not fix them
     crop: float | None = None  # the share of the shorter side that a centre crop keeps; None stretches the picture
     interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    antialias: bool = True  # as Pillow resizes; False as OpenCV does
+    letterbox: Literal["centre", "top-left"] | None = None  # keep the proportions, and pad to the size
+    pad_value: int = Field(114, ge=0, le=255)  # the grey of a letterbox
     channel_order: ChannelOrder = "RGB"
     layout: Layout | None = None  # None: told from the input's shape
     mean: tuple[float, ...] = (0.0,)
@@ -64,11 +67,16 @@ class Preprocessing(Options):
         mean, std = (tuple(swap_red_blue(np.array(numbers)).tolist()) for numbers in (self.mean, self.std))
         return self.replace(channel_order=order, mean=mean, std=std, mean_picture=picture)
 
+    def resized_as(self, other: "Preprocessing") -> Self:
+        """This scaling of the pixels, with the way in which `other` resizes an image."""
+        geometry = ("crop", "interpolation", "antialias", "letterbox", "pad_value")
+        return self.replace(size=self.size or other.size, **{name: getattr(other, name) for name in geometry})
+
     def sentence(self) -> str:
         def listed(numbers: tuple[float, ...]) -> str:
             return ", ".join(f"{number:.5g}" for number in (numbers[:1] if len(set(numbers)) == 1 else numbers))
 
-        fit = f"centre crop of {self.crop:.0%}" if self.crop else "stretched"
+        fit = f"centre crop of {self.crop:.0%}" if self.crop else "letterboxed" if self.letterbox else "stretched"
         mean, std = "a mean picture" if self.mean_picture else listed(self.mean), listed(self.std)
         scaling = _USUAL_RANGES.get((mean, std), f"minus {mean}" + ("" if std == "1" else f"; divided by {std}"))
         return f"{self.channel_order}, {fit}; {'plain pixels, which the model scales' if self.in_graph else scaling}"

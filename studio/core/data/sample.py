@@ -1,12 +1,15 @@
 """One run's worth of input, and a lazy list of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Self, overload
 
 import numpy as np
+
+from studio.core.data.annotations import Annotation, Label
+from studio.core.data.placement import Placement
 
 Arrays = dict[str, np.ndarray]
 
@@ -15,8 +18,13 @@ Arrays = dict[str, np.ndarray]
 class Sample:
     name: str
     feeds: Arrays  # ready for the model, batch dimension included
-    label: int | str | None = None
+    annotation: Annotation = field(default_factory=Annotation)
     picture: Path | None = None  # what it was made from; a fixed batch is filled with copies of it
+    placement: Placement | None = None  # of that image in the feed
+
+    @property
+    def label(self) -> Label | None:
+        return self.annotation.labels[0] if self.annotation.labels else None
 
 
 class Samples(Sequence[Sample]):
@@ -30,7 +38,7 @@ class Samples(Sequence[Sample]):
         notes: Sequence[str] = (),
     ) -> None:
         self._readers, self.synthetic = readers, synthetic
-        self.label_names = list(label_names)  # the labels that are words, sorted
+        self.label_names = list(label_names)  # the data set's class names, in its own order
         self.notes = list(notes)  # such as which files were left out
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """Sentences as the inputs of a text model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import onnx_ir as ir
 from studio.core.data.arrays import InputMismatch
 from studio.core.data.images import is_fixed
 from studio.core.data.sample import Arrays
+from studio.core.data.synthetic import InputHints
 from studio.core.jobs import StudioError
 from studio.core.model import StoredTensor, TensorSpec
 
@@ -93,3 +94,11 @@ def _open_tokenizer(path: Path) -> Any:
         raise StudioError(
             f"{path.name} is not a tokenizer.", "Choose the model's tokenizer.json.", str(error)
         ) from error
+
+
+def token_names(hints: InputHints, ids: Iterable[int]) -> list[str]:
+    """The text of each token, or its number if the model has no tokenizer."""
+    paths = (Path(folder, name) for folder in hints.tokenizer_folders for name in _FILES)
+    path = next((path for path in paths if path.is_file()), None)
+    tokenizer = path and _open_tokenizer(path)
+    return [tokenizer.decode([int(each)], skip_special_tokens=False) if tokenizer else f"token {each}" for each in ids]

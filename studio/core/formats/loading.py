@@ -6,12 +6,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.data import class_names_of
+from studio.core.data import PreprocessingOptions, class_names_of, preprocessing_of
+from studio.core.data.task_spec import stored_task
 from studio.core.formats import ReadResult, Source, identify
 from studio.core.jobs import report, warm_up
 from studio.core.jobs.options import Options
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
 from studio.core.runtime.ort.engine import ONNX_RUNTIME
+from studio.core.tasks import record_task
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class LoadedModel:
 
     def source_engine(self) -> Engine:
         """The source, in its own framework."""
-        return self.source.format.engine(self.source, self.reading)
+        return self._described(self.source.format.engine(self.source, self.reading))
 
     def model_engine(self) -> Engine:
         """What was read, in ONNX Runtime."""
@@ -38,10 +40,16 @@ class LoadedModel:
         try:
             engine = self.model_engine() if self.source.format.is_native else self.source_engine()
         except CannotRun:
-            engine = self.source.format.fallback_engine(self.source, self.reading)
-        engine.class_names = engine.class_names or class_names_of(self.model)
+            engine = self._described(self.source.format.fallback_engine(self.source, self.reading))
         path = self.source.path.absolute()
         engine.hints.tokenizer_folders.append(str(path if path.is_dir() else path.parent))
+        return engine
+
+    def _described(self, engine: Engine) -> Engine:
+        """Tell the source's engine what was worked out about the model."""
+        engine.class_names, engine.task = engine.class_names or class_names_of(self.model), stored_task(self.model)
+        if self.source.format.is_native and engine.task:  # its engine has read the file anew
+            engine.preprocessing = preprocessing_of(self.model) or engine.preprocessing
         return engine
 
 
@@ -55,4 +63,6 @@ def load(
         source.format.warm_up()
     report(f"Reading {source.title}")
     own_options = source.format.options.from_options(options or Options())
-    return LoadedModel(source, source.format.read(source, own_options))
+    reading = source.format.read(source, own_options)
+    record_task(reading.model, PreprocessingOptions.from_options(own_options))
+    return LoadedModel(source, reading)

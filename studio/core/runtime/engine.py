@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from studio.core.data import InputHints, Preprocessing, Samples
+from studio.core.data.task_spec import TaskSpec
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.model.origins import Origin
@@ -58,6 +59,7 @@ class Traits(NamedTuple):
     class_names: list[str]
     hints: InputHints
     loop_settings: list[str]
+    task: TaskSpec | None
 
 
 class Engine(ABC):
@@ -80,6 +82,7 @@ class Engine(ABC):
         self.remark = ""  # a sentence that every verdict about this engine must add, such as that it was emulated
         self.narrowest_float = "float32"  # that it computes in
         self.class_names: list[str] = []
+        self.task: TaskSpec | None = None  # as its model records it
         self.hints = InputHints()
         self.loop_settings: list[str] = []  # inputs whose values end a loop, so that synthetic ones may never do
         self.recorded: Samples | None = None  # the only samples that it can run, if it merely replays their results
@@ -146,7 +149,7 @@ class Engine(ABC):
     def take_traits(self, traits: Traits) -> None:
         self.preprocessing, self.quantized, self.scales = traits.preprocessing, traits.quantized, traits.scales
         self.narrowest_float, self.remark, self.class_names = traits.narrowest_float, traits.remark, traits.class_names
-        self.hints, self.loop_settings = traits.hints, traits.loop_settings
+        self.hints, self.loop_settings, self.task = traits.hints, traits.loop_settings, traits.task
 
     @cached_property
     def _layer_named(self) -> dict[str, Layer]:

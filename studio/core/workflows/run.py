@@ -18,15 +18,13 @@ from studio.core.data import (
     Samples,
     find_image_input,
     open_image,
-    read_class_names,
-    resize_image,
 )
+from studio.core.data.task_spec import TaskKind, TaskSpec
 from studio.core.jobs import StudioError, atomic_write, report
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden
-from studio.core.model.formatting import plural
 from studio.core.runtime import Arrays, Engine
-from studio.core.tasks.postprocess import Classes, Prediction, decode_prediction
-from studio.core.tasks.visualize import draw_prediction, prediction_lines
+from studio.core.tasks import ClassNames, Prediction, Predictor
+from studio.core.tasks.numbers import Tensors
 from studio.core.workflows.compare import GpuOptions
 from studio.core.workflows.options import SourceOptions
 from studio.core.workflows.runnables import runnable
@@ -39,6 +37,12 @@ _RAW = (
     "The outputs are shown as numbers, since no classes, boxes or mask could be read from them. "
     "Many detectors leave working out the boxes to the program around them."
 )
+_SHOWN_AS: dict[str, TaskKind] = {
+    "classes": "classification",
+    "boxes": "detection",
+    "mask": "semantic-segmentation",
+    "picture": "image-to-image",
+}
 _KIND_LABELS = {"classes": "Classes", "boxes": "Boxes", "mask": "A mask", "picture": "A picture"}
 
 
@@ -82,7 +86,7 @@ class RunOptions(TryOptions, SourceOptions):
 class RunResult:
     sample: Sample
     outputs: Arrays
-    answer: Prediction | None
+    answer: Prediction
     lines: list[str]  # the answer, or else the outputs, in words
 
 
@@ -103,7 +107,8 @@ class InferenceSession:
 
     def __init__(self, engine: Engine, options: TryOptions) -> None:
         self.engine, self.options = engine, options
-        self.class_names = read_class_names(options.labels) if options.labels else engine.class_names
+        stated = options.show_as and TaskSpec(kind=_SHOWN_AS[options.show_as], evidence="your setting")
+        self.predictor = Predictor(engine, stated, options.labels, options.merged_over(engine.preprocessing))
         placed = "" if options.gpu is None else place_on_gpu(engine, options.gpu)
         self.samples: Samples = engine.recorded or samples_for(engine, SampleOptions.from_options(options))
         self.form = find_image_input(engine.inputs, options.merged_over(engine.preprocessing))
@@ -115,13 +120,10 @@ class InferenceSession:
     def run(self, index: int, layers: Sequence[str] = ()) -> RunResult:
         sample = self.samples[index]
         outputs = self.engine.run(sample.feeds)
-        size = self.form.size_of(sample.feeds[self.form.spec.name]) if self.form else None
-        answer = decode_prediction(outputs, size, self.options.show_as, len(self.class_names))
-        if self.options.labels and isinstance(answer, Classes):
-            _refuse_other_count(self.options.labels, len(self.class_names), answer.scores.shape[1])
+        answer = self.predictor.predict(outputs, sample)
         inner = self.activations(sample, [name for name in layers if name not in outputs])
-        lines = prediction_lines(answer, outputs, self.class_names) + prediction_lines(None, inner, [])
-        if answer is None and (self.options.show_as or sample.picture) and _RAW not in self.notes:
+        lines = answer.lines(self.predictor.task.names) + Tensors(inner).lines(ClassNames())
+        if isinstance(answer, Tensors) and sample.picture and _RAW not in self.notes:
             self.notes.insert(0, _RAW)
         return RunResult(sample, outputs | inner, answer, lines)
 
@@ -138,7 +140,7 @@ class InferenceSession:
 
     def picture(self, result: RunResult) -> "Image | None":
         """What the model saw, with its answer drawn on it."""
-        return draw_prediction(self._seen(result.sample), result.answer, self.class_names)
+        return result.answer.draw(self._seen(result.sample), self.predictor.task.names)
 
     def _seen(self, sample: Sample) -> "Image | None":
         form = self.form
@@ -148,10 +150,8 @@ class InferenceSession:
         if sample.picture is None:
             return form.to_image(feed)
         picture = open_image(sample.picture)
-        # A stretched picture is shown in its own proportions; boxes are shares of it either way.
-        height, width = form.size_of(feed) if form.record.crop else (picture.height, picture.width)
-        scale = _SHOWN_SIDE / max(height, width)
-        return resize_image(picture, max(round(height * scale), 1), max(round(width * scale), 1), form.record)
+        scale = _SHOWN_SIDE / max(picture.size)
+        return picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)))
 
 
 def run(options: RunOptions, on_result: Callable[[RunResult], object] = lambda result: None) -> Ran:
@@ -172,14 +172,6 @@ def run(options: RunOptions, on_result: Callable[[RunResult], object] = lambda r
         if options.draw:
             _save_picture(session.picture(first), options.draw)
     return Ran(first, count, session.notes, [path for path in (options.out, options.draw) if path])
-
-
-def _refuse_other_count(labels: Path, names: int, classes: int) -> None:
-    if abs(names - classes) > 1:  # either may begin with a background
-        raise StudioError(
-            f"{labels.name} holds {plural(names, 'name')}, and the model has {classes:,} classes.",
-            "Choose the list that the model was trained with.",
-        )
 
 
 def _results(session: InferenceSession, layers: Sequence[str]) -> Iterator[RunResult]:

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from PIL import Image
+from studio.core.tasks.postprocess import Classes
+from studio.core.tasks.visualize import ranking
 
 from studio.core.data import load_samples, read_class_names
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.tasks.agreement import ClassNumbers
-from studio.core.tasks.postprocess import Classes
-from studio.core.tasks.visualize import ranking
 
 
 @pytest.fixture

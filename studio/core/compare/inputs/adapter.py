@@ -192,10 +192,6 @@ class InputAdapter:
             return translated
         return SampleLoader(self.b.inputs, self._records[1], self.hints).synthetic().feeds | translated
 
-    def picture_size(self, feeds: Arrays) -> tuple[int, int] | None:
-        form = self.image_a or find_image_input(self.inputs, self._record)
-        return form.size_of(feeds[form.spec.name]) if form else None
-
     @cached_property
     def reversed(self) -> "InputAdapter":
         return InputAdapter(self.b, self.a, self._records[1], self._records[0])

@@ -12,8 +12,8 @@ from studio.core.formats.pytorch.engine import TorchEngine
 from studio.core.formats.pytorch.options import PyTorchOptions, argument_texts
 from studio.core.formats.pytorch.planning import make_plan
 from studio.core.jobs import StudioError, report
-from studio.core.tasks.agreement import ClassNumbers
-from studio.core.tasks.postprocess import Classes
+from studio.core.tasks.activations import probabilities
+from studio.core.tasks.classes import ClassNames, LabelMap
 
 MAX_IMAGES = 200
 
@@ -45,15 +45,14 @@ def _evaluate(path: Path, architecture: Architecture, data: Path, weights_key: s
             rows.append(scores.reshape(len(scores), -1).mean(axis=1))  # a mask counts as its average pixel
             labels.append(sample.label)
         names = plan.class_names or engine.network.call("published_class_names", len(rows[0]))
-    predictions = Classes("", np.array(rows))
-    best, shares = predictions.best(1)[:, 0], predictions.probabilities
+    best, shares = np.argmax(rows, 1), probabilities(np.array(rows), None)
     if not data.is_dir() and len(samples) == 1:
         return ArchitectureScore(
             architecture, f"{dict(enumerate(names)).get(best[0], f'class {best[0]}')} ({shares.max():.0%})"
         )
-    numbers = ClassNumbers(names, samples.label_names)
-    wanted = {index: numbers.of(label, predictions) for index, label in enumerate(labels)}
-    known = {index: number for index, number in wanted.items() if number is not None and number < shares.shape[1]}
+    numbers = LabelMap(ClassNames.own(names, shares.shape[1]), samples.label_names, shares.shape[1])
+    wanted = {index: numbers(label) for index, label in enumerate(labels) if label is not None}
+    known = {index: number for index, number in wanted.items() if number is not None}
     if not known:
         raise StudioError(
             f"The pictures in {data.name} are not labelled with any of the model's {shares.shape[1]} classes.",

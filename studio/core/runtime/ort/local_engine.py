@@ -83,6 +83,9 @@ class LocalEngine(OnnxModelEngine):
         self.close()  # each session holds all the weights
         return time_nodes(copy_model(self.model), feeds, self.optimize, self.threads, seconds)
 
+    def sibling(self, model: ir.Model, title: str) -> "LocalEngine":
+        return LocalEngine(model, title)
+
     def close(self) -> None:
         self._session = self._timed_session = None
         self._kernels.forget()

@@ -13,6 +13,7 @@ from studio.core.runtime.ort.session import open_session
 from studio.core.steps.quantize.layers import QuantSite
 from studio.core.steps.quantize.ranges import ActivationRange
 from studio.core.steps.quantize.sensitivity import run_each_site
+from studio.core.tasks import task_of
 
 
 class Evaluator:
@@ -21,9 +22,10 @@ class Evaluator:
     def __init__(self, model: ir.Model, ranges: dict[str, ActivationRange], feeds: list[Arrays]) -> None:
         self._model, self._ranges, self._feeds = model, ranges, feeds
         self._has_nms = has_nms([OnnxEngine(model, "the model")])
+        self._is_language_model = task_of(model).kind == "next-token"
         session = open_session(model)
         self._expected = [
-            {name: _centred(output) for name, output in _outputs(session, each).items()} for each in feeds
+            {name: self._centred(output) for name, output in _outputs(session, each).items()} for each in feeds
         ]
         # An empty detection or mask is nearly zero and would inflate any relative error, so the norm has a floor.
         self._min_norms = {
@@ -45,9 +47,13 @@ class Evaluator:
             errors[site] = [self._error(*each) for each in zip(samples, outputs, strict=True)]
         return [errors[site] for site in sites]
 
+    def _centred(self, output: np.ndarray) -> np.ndarray:
+        is_logits = self._is_language_model and _is_numeric(output) and is_token_logits(output)
+        return centred(output) if is_logits else output
+
     def _error(self, sample: int, outputs: Arrays) -> float:
         """Return the largest relative error among the outputs."""
-        actual = {name: _centred(output) for name, output in outputs.items()}
+        actual = {name: self._centred(output) for name, output in outputs.items()}
         orderings = [({name: self._expected[sample][name] for name in actual}, actual)]
         if self._has_nms and all(map(_is_numeric, actual.values())):
             orderings.append(align_detections(*orderings[0], LOSSY_SLACK))
@@ -59,10 +65,6 @@ class Evaluator:
 
 def _outputs(session: Any, feeds: Arrays) -> Arrays:
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
-
-
-def _centred(output: np.ndarray) -> np.ndarray:
-    return centred(output) if _is_numeric(output) and is_token_logits(output) else output
 
 
 def _is_numeric(output: object) -> bool:

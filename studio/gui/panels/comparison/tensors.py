@@ -12,9 +12,9 @@ from PySide6.QtWidgets import QGridLayout, QSpinBox, QVBoxLayout, QWidget
 from studio.core.compare import Comparison, Row, Sides
 from studio.core.compare.layerwise.inspection import tensors_of
 from studio.core.jobs import StudioError
+from studio.core.model.analysis.feature_maps import feature_maps, maps_of
 from studio.core.model.analysis.statistics import Statistics, statistics_of
 from studio.core.runtime import Engine
-from studio.core.tasks.visualize import feature_maps, maps_of
 from studio.gui.background.engine_cache import EngineCache, release_all
 from studio.gui.background.latest import LatestJob
 from studio.gui.inspector.plots import Histogram

@@ -13,8 +13,8 @@ from PySide6.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 from studio.core.data import SampleOptions, images
 from studio.core.data.array_summary import tensor_text
 from studio.core.jobs import StudioError
+from studio.core.model.analysis.feature_maps import feature_maps
 from studio.core.runtime import Engine
-from studio.core.tasks.visualize import feature_maps, ranking
 from studio.core.workflows.run import InferenceSession, RunResult, TryOptions
 from studio.core.workflows.runnables import Runnable
 from studio.gui.app.task_dialog import TaskDialog
@@ -168,7 +168,7 @@ class TryView(QWidget):
 
     def _show(self, shown: _Shown | None) -> None:
         self.shown, count = shown, len(shown.session.samples) if shown else 0
-        entries = ranking(shown.result.answer, shown.session.class_names) if shown else []
+        entries = shown.result.answer.ranking(shown.session.predictor.task.names) if shown else []
         self.picture.show_image(shown.picture if shown else None)
         self.picture.placeholder = "" if shown else _INVITATION
         self.ranking.show_entries(entries)

@@ -1,0 +1,1 @@
+"""What the tasks' metrics share. Each metric stands in the module of its task."""

@@ -1,0 +1,192 @@
+"""Semantic segmentation: a class for every pixel."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from studio.core.data import Sample
+from studio.core.data.masks import read_mask
+from studio.core.data.placement import Placement
+from studio.core.data.task_spec import TaskSpec
+from studio.core.runtime import Arrays
+from studio.core.tasks.activations import missing_activation
+from studio.core.tasks.agreement import Agreement
+from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
+from studio.core.tasks.classes import ClassNames, LabelMap
+from studio.core.tasks.drawing import tint_classes
+from studio.core.tasks.facts import ModelFacts, Output
+from studio.core.tasks.maps import map_layout, planes_of
+from studio.core.tasks.metrics.base import ClassScore, Metric, Score, no_ground_truth
+from studio.core.tasks.metrics.uncertainty import JACKKNIFE_GROUPS, jackknife_interval
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_MAX_UNNAMED_CLASSES = 200  # more channels than that are features
+_SHOWN_CLASSES = 5
+_SHOWN_SIDE = 2048
+
+
+@dataclass(frozen=True)
+class ClassMap(Prediction):
+    """Kept as the model gives it, since a photo can have fifty times as many pixels."""
+
+    planes: np.ndarray  # a score for each class, or one plane of class numbers
+    placement: Placement
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """At the model's own resolution, with any letterbox."""
+        return self.planes.argmax(0) if len(self.planes) > 1 else self.planes[0].astype(np.int64)
+
+    def in_image(self, size: tuple[int, int] | None = None) -> np.ndarray:
+        """Each pixel's class in the image, resized to `size` (width, height) if given. -1 where a crop hid it."""
+        placement = self.placement.resized(size) if size else self.placement
+        best, found = np.full(placement.image_size[::-1], -np.inf, np.float32), np.full(placement.image_size[::-1], -1)
+        for number in np.unique(self.classes):  # scores are interpolated, as in training
+            plane = self.planes[number] if len(self.planes) > 1 else self.classes == number
+            scores = placement.map_to_image(plane, -np.inf)
+            found[scores > best], best = number, np.maximum(best, scores)
+        return found
+
+    def ranking(self, names: ClassNames, threshold: float = SCORE_THRESHOLD) -> list[tuple[str, float]]:
+        seen = self.in_image((256, 256))
+        numbers, counts = np.unique(seen[seen >= 0], return_counts=True)
+        return [(names[numbers[at]], counts[at] / counts.sum()) for at in np.argsort(-counts)[:_SHOWN_CLASSES]]
+
+    def draw(self, image: Image | None, names: ClassNames, threshold: float = SCORE_THRESHOLD) -> Image | None:
+        if image is None:
+            return None
+        shrink = max(max(image.size) / _SHOWN_SIDE, 1)
+        classes = self.in_image((max(round(image.width / shrink), 1), max(round(image.height / shrink), 1)))
+        has_background = not names or names[0].lower().strip("_ ") in ("background", "unlabeled", "unlabelled")
+        return tint_classes(image, np.where(classes == 0, -1, classes) if has_background else classes)
+
+    def count_agreement(self, other: Prediction, agreement: Agreement) -> None:
+        if isinstance(other, ClassMap) and other.classes.shape == self.classes.shape:
+            equal = self.classes == other.classes
+            agreement.count("masks", equal)
+            agreement.count("overlap", equal[(self.classes != 0) | (other.classes != 0)])
+
+
+class SemanticSegmentation(Task):
+    kind = "semantic-segmentation"
+    title = "Gives each pixel a class"
+    settings = ("output",)
+    needs = "a picture as input, and an output that is a map of the same proportions"
+
+    @classmethod
+    def recognise(cls, facts: ModelFacts) -> TaskSpec | None:
+        output = facts.outputs[0] if 0 < len(facts.outputs) <= 2 else None  # the second is an auxiliary head
+        layout = output and map_layout(output, facts)
+        if not (output and layout and facts.image) or any(each.shape != output.shape for each in facts.outputs):
+            return None
+        is_fine, is_full_size = (layout.scale or 1) >= 1 / 8, 0.9 <= (layout.scale or 0) <= 1
+        if is_fine and layout.channels == len(facts.class_names):
+            evidence = "its class names"
+        elif (is_full_size or layout.scale is None) and _ends_in_classes(output, layout.channels):
+            evidence = f"the {output.last_operator} that ends it"
+        elif is_full_size and 1 < layout.channels <= _MAX_UNNAMED_CLASSES and layout.channels not in (3, 4):
+            if output.last_operator not in ("Conv", "ConvTranspose", "Resize", "Upsample", "Slice"):
+                return None
+            evidence = "the shape of its output"
+        else:
+            return None
+        return cls.fit(TaskSpec(kind=cls.kind, evidence=evidence), facts)
+
+    @classmethod
+    def fit(cls, spec: TaskSpec, facts: ModelFacts) -> TaskSpec | None:
+        for output in facts.candidates(spec.output):
+            if layout := map_layout(output, facts):
+                is_numbered = output.last_operator == "ArgMax" or not output.is_real
+                return spec.replace(
+                    output=output.name,
+                    channels_last=layout.channels_last,
+                    class_count=None if is_numbered else max(layout.channels, 2),
+                    activation=None if is_numbered else missing_activation(output, "sigmoid", spec.activation),
+                )
+        return None
+
+    def predict(self, outputs: Arrays, sample: Sample) -> ClassMap:
+        assert sample.placement
+        planes = planes_of(outputs[self.spec.output or ""], self.spec.channels_last)
+        if len(planes) == 1 and self.spec.class_count:  # the score of the foreground
+            planes = np.concatenate([np.full_like(planes, 0 if self.spec.activation == "sigmoid" else 0.5), planes])
+        return ClassMap(planes, sample.placement)
+
+    def metric(self, data_classes: Sequence[str]) -> Metric:
+        return MeanIou(LabelMap(self.names, data_classes, self.spec.class_count), self.spec.class_count == 2)
+
+
+Confusion = Counter[tuple[int, int]]  # pixels, by their true and their predicted class
+
+
+class MeanIou(Metric[ClassMap]):
+    """The mean over the classes of intersection over union, with the pixels of all images counted together."""
+
+    def __init__(self, labels: LabelMap, is_binary: bool) -> None:
+        self._labels, self._is_binary, self._count = labels, is_binary, 0
+        self._groups = [Confusion() for _ in range(JACKKNIFE_GROUPS)]
+
+    def add(self, prediction: ClassMap, sample: Sample) -> float | None:
+        if (mask := read_mask(sample.annotation, prediction.placement.image_size, self._is_binary)) is None:
+            return None
+        numbers = [None if label is None else self._labels(label) for label in mask.labels]
+        truth = np.array([-1 if number is None else number for number in numbers])[mask.indices]
+        predicted = prediction.in_image(truth.shape[::-1])
+        counted = (truth >= 0) & (predicted >= 0)
+        if not counted.any():
+            return None
+        base = int(predicted.max()) + 1
+        counts = np.bincount(truth[counted] * base + predicted[counted])
+        confusion = Confusion({divmod(int(pair), base): int(counts[pair]) for pair in np.flatnonzero(counts)})
+        self._groups[self._count % JACKKNIFE_GROUPS].update(confusion)
+        self._count += 1
+        return _mean_iou(confusion)
+
+    def score(self) -> Score:
+        if not self._count:
+            self._labels.refuse_unmatched()
+            raise no_ground_truth("masks", "Give a folder with the subfolders “images” and “masks”.")
+        groups, names = self._groups[: self._count], self._labels.names
+        total = sum(groups, Confusion())
+        value = _mean_iou(total)
+        interval = jackknife_interval(
+            lambda kept: _mean_iou(sum(compress(groups, kept), Confusion())), value, len(groups)
+        )
+        return Score(
+            "mean IoU",
+            value,
+            self._count,
+            interval,
+            others={"pixel accuracy": sum(n for (truth, found), n in total.items() if truth == found) / total.total()},
+            classes=[ClassScore(names[number], *scored) for number, scored in sorted(_class_ious(total).items())],
+            confusion={(names[truth], names[found]): count for (truth, found), count in sorted(total.items())},
+            notes=self._labels.notes(),
+        )
+
+
+def _class_ious(confusion: Confusion) -> dict[int, tuple[float, int]]:
+    """The IoU and the true pixels of each class that occurs on either side."""
+    true, predicted = Counter[int](), Counter[int]()
+    for (truth, found), count in confusion.items():
+        true[truth] += count
+        predicted[found] += count
+    return {at: (confusion[at, at] / (both - confusion[at, at]), true[at]) for at, both in (true + predicted).items()}
+
+
+def _mean_iou(confusion: Confusion) -> float:
+    return float(np.mean([iou for iou, _ in _class_ious(confusion).values()]))
+
+
+def _ends_in_classes(output: Output, channels: int) -> bool:
+    return output.last_operator in ("Softmax", "LogSoftmax", "ArgMax") or (
+        output.last_operator == "Sigmoid" and channels == 1
+    )
