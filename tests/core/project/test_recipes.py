@@ -32,6 +32,8 @@ STEPS = [
     {"step": "rename-node", "node": "neg", "to": "minus"},
     {"step": "rename-value", "value": "w", "to": "weights"},
     {"step": "set-metadata", "doc_string": "text", "model_version": 2, "entries": {"key": "value"}},
+    {"step": "set-task", "task": "classification", "multi_label": True, "class_names": ["a", "b", "c", "d"]},
+    {"step": "set-preprocessing", "scaling": "unit", "picture_crop": 0.9},
     {"step": "add-input", "input": "mask=2x4"},
     {"step": "remove-input", "value": "x", "constant": 1},
     {"step": "add-output", "value": "a", "name": "features"},

@@ -15,6 +15,7 @@ from studio.core.steps.edit.literals import Constant
 from studio.core.steps.edit.naming import RenameNode, RenameValue, SetMetadata
 from studio.core.steps.edit.nodes import AddNode, InsertNode, ReplaceOperator
 from studio.core.steps.edit.removal import RemoveBranch, RemoveNode, RemoveNodes
+from studio.core.steps.edit.task import SetPreprocessing, SetTask
 from studio.core.steps.edit.weights import (
     AddInitializer,
     CastInitializer,
@@ -31,7 +32,7 @@ from studio.core.steps.edit.workspace import Edit
 STEPS: list[type[Step]] = [
     *(AddNode, InsertNode, ReplaceOperator, SetAttribute, Connect, ConnectOutput),
     *(RemoveNode, RemoveNodes, RemoveBranch, Duplicate, Paste),
-    *(RenameNode, RenameValue, SetMetadata),
+    *(RenameNode, RenameValue, SetMetadata, SetTask, SetPreprocessing),
     *(AddInput, RemoveInput, AddOutput, RemoveOutput, Reorder, SetType, SetInputShapes, SetBatch),
     *(AddInitializer, SetCell, ReplaceInitializer, FillInitializer, ScaleInitializer, InvertInitializer),
     *(CastInitializer, ReshapeInitializer, TransposeInitializer),
