@@ -7,23 +7,49 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.data.placement import Placement
 from studio.core.data.preprocessing import Layout, Preprocessing, preprocessing_of, swap_red_blue
+from studio.core.data.resizing import placement_of as placement_of
+from studio.core.data.resizing import resized_pixels
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
-PHONE_SUFFIXES = (".heic", ".heif")  # known, so that users hear why they are left out
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")  # not EPS, which would start Ghostscript
+PHONE_SUFFIXES = (".heic", ".heif", ".hif")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".ppm",
+    ".pgm",
+    *PHONE_SUFFIXES,
+)
+_FORMATS = (
+    "JPEG",
+    "PNG",
+    "BMP",
+    "GIF",
+    "TIFF",
+    "WEBP",
+    "AVIF",
+    "PPM",
+    "HEIF",
+)  # not EPS, which would start Ghostscript
 _CHANNEL_COUNTS = (3, 1, 4)
 _NOT_A_PICTURE = re.compile(r"mask|state|past|cache|mfcc|spectro", re.IGNORECASE)
 
@@ -53,8 +79,14 @@ class ImageInput:
     def feed(self, pixels: np.ndarray) -> np.ndarray:
         """The input, from RGB pixels (0-255) of shape batch x channels x height x width."""
         mean, std = self.scaling(*pixels.shape[2:])
-        ordered = swap_red_blue(pixels, 1) if self.record.channel_order == "BGR" else pixels
-        values = (ordered.astype(np.float32) - mean) / std
+        is_swapped = self.record.channel_order == "BGR"
+        ordered = pixels if not is_swapped else pixels[:, ::-1] if pixels.shape[1] == 3 else swap_red_blue(pixels, 1)
+        # One copy, plane by plane, and then in place: NumPy is slow along an axis of three.
+        values = ordered.astype(np.float32, order="C")
+        if mean.any():
+            values -= mean
+        if (std != 1).any():
+            values /= std
         values = values.transpose(0, 2, 3, 1) if self.layout == "NHWC" else values
         dtype = np.dtype(self.spec.dtype)
         if dtype.kind in "iu":
@@ -71,8 +103,18 @@ class ImageInput:
 
     def pixels_of(self, picture: Image, height: int, width: int) -> np.ndarray:
         """Resize the image, and return its pixels as 1 x channels x height x width."""
-        fitted = resize_image(picture, height, width, self.record).convert({1: "L", 3: "RGB", 4: "RGBA"}[self.channels])
-        return np.asarray(fitted).reshape(1, height, width, self.channels).transpose(0, 3, 1, 2)
+        from PIL import Image
+
+        mode = "RGBA" if self.channels == 4 else "RGB"
+        pixels = resized_pixels(picture if picture.mode == mode else picture.convert(mode), height, width, self.record)
+        if self.channels == 1:
+            pixels = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+        return pixels[None].transpose(0, 3, 1, 2)
+
+    def feed_of(self, picture: Image, batch: int, height: int, width: int) -> np.ndarray:
+        """The input for an image, with the batch filled with copies of it."""
+        feed = self.feed(self.pixels_of(picture, height, width))
+        return feed.repeat(batch, 0) if batch > 1 else feed
 
     def to_image(self, feed: np.ndarray) -> Image:
         """The first image of a batch, as the model sees it."""
@@ -159,12 +201,13 @@ def open_image(path: Path, keeps_alpha: bool = False) -> Image:
     from PIL import Image, ImageOps
 
     with _opened(path) as stored:
-        picture = _in_8_bits(ImageOps.exif_transpose(stored))
+        ImageOps.exif_transpose(stored, in_place=True)  # which also decodes it
+        picture = _in_8_bits(stored)
         if keeps_alpha:
             return picture.convert("RGBA")
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        return picture.convert("RGB")
+        return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 def check_image_header(path: Path) -> None:
@@ -177,19 +220,28 @@ def check_image_header(path: Path) -> None:
 def _opened(path: Path) -> Iterator[Image]:
     from PIL import Image
 
+    _register_heif()
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # not `catch_warnings`, as several threads decode at once
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as stored:
+        with Image.open(path, formats=_FORMATS) as stored:
             yield stored
     except FileNotFoundError as error:
         raise StudioError(f"{path} does not exist.", "Check the name and the folder.") from error
     except Image.DecompressionBombError as error:
         raise StudioError(f"{path.name} has over 178 million pixels.", "Use a smaller copy.") from error
     except Exception as error:  # Pillow's decoders and its EXIF reader raise all kinds
-        if path.suffix.lower() in PHONE_SUFFIXES:
-            raise StudioError(f"{path.name} is a HEIC photo, which cannot be read.", "Export it as JPEG.") from error
         raise StudioError(
-            f"{path.name} is damaged, or is not a picture.", "Use a JPEG, PNG, BMP, TIFF or WebP file.", str(error)
+            f"{path.name} is damaged, or is not a picture.",
+            "Use a JPEG, PNG, HEIC, BMP, TIFF or WebP file.",
+            str(error),
         ) from error
+
+
+@cache
+def _register_heif() -> None:
+    import pi_heif
+
+    pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 def _in_8_bits(picture: Image) -> Image:
@@ -204,36 +256,7 @@ def _in_8_bits(picture: Image) -> Image:
 
 
 def resize_image(picture: Image, height: int, width: int, record: Preprocessing) -> Image:
-    """Stretched to the size, or scaled and cut from the centre as torchvision and timm do it."""
+    """The RGB or RGBA image, fitted to that size as the record says."""
     from PIL import Image
-    from PIL.Image import Resampling
 
-    method = Resampling[record.interpolation.upper()]
-    if record.letterbox and not record.crop:
-        placed = placement_of(picture.size, height, width, record)
-        size = [round(side * scale) for side, scale in zip(picture.size, placed.scale, strict=True)]
-        canvas = Image.new(picture.mode, (width, height), (record.pad_value,) * len(picture.mode))
-        canvas.paste(picture.resize((size[0], size[1]), method), (int(placed.offset[0]), int(placed.offset[1])))
-        return canvas
-    if not record.crop:
-        return picture.resize((width, height), method)
-    scale = max(int(width / record.crop) / picture.width, int(height / record.crop) / picture.height)
-    scaled_width, scaled_height = int(picture.width * scale + 1e-6), int(picture.height * scale + 1e-6)
-    left, top = round((scaled_width - width) / 2), round((scaled_height - height) / 2)
-    across, down = picture.width / scaled_width, picture.height / scaled_height
-    box = (max(left, 0) * across, max(top, 0) * down, (left + width) * across, (top + height) * down)
-    return picture.resize((width, height), method, (*box[:2], min(box[2], picture.width), min(box[3], picture.height)))
-
-
-def placement_of(image_size: tuple[int, int], height: int, width: int, record: Preprocessing) -> Placement:
-    """Where `resize_image` puts an image of that width and height."""
-    scaled, offset = (width, height), (0, 0)
-    if record.crop:
-        scale = max(int(width / record.crop) / image_size[0], int(height / record.crop) / image_size[1])
-        scaled = int(image_size[0] * scale + 1e-6), int(image_size[1] * scale + 1e-6)
-        offset = -round((scaled[0] - width) / 2), -round((scaled[1] - height) / 2)
-    elif record.letterbox:
-        scale = min(width / image_size[0], height / image_size[1])
-        scaled = max(round(image_size[0] * scale), 1), max(round(image_size[1] * scale), 1)
-        offset = ((width - scaled[0]) // 2, (height - scaled[1]) // 2) if record.letterbox == "centre" else (0, 0)
-    return Placement(image_size, (width, height), (scaled[0] / image_size[0], scaled[1] / image_size[1]), offset)
+    return Image.fromarray(resized_pixels(picture, height, width, record))

@@ -6,26 +6,32 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from studio.core.data.audio.record import SoundOptions
 from studio.core.data.means import parse_mean
-from studio.core.data.preprocessing import ChannelOrder, Layout, MeanImage, Preprocessing, swap_red_blue
+from studio.core.data.preprocessing import ChannelOrder, Interpolation, Layout, MeanImage, Preprocessing, swap_red_blue
 from studio.core.data.sample import Sample
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Numbers, Options
 from studio.core.model.specs import parse_shape
 
-_SCALINGS: dict[str, dict[str, Any]] = {
+SCALINGS: dict[str, dict[str, Any]] = {
     "imagenet": {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375), "channel_order": "RGB"},
     "unit": {"mean": (0.0,), "std": (255.0,)},
     "signed": {"mean": (127.5,), "std": (127.5,)},
     "plain": {"mean": (0.0,), "std": (1.0,)},
     "caffe": {"mean": (104.0, 117.0, 123.0), "std": (1.0,), "channel_order": "BGR"},
 }
-_SCALING_LABELS = {
+SCALING_LABELS = {
     "imagenet": "ImageNet (torchvision, timm)",
     "unit": "0 to 1",
     "signed": "-1 to 1",
     "plain": "0 to 255",
     "caffe": "Caffe ImageNet (BGR)",
+}
+_LETTERBOX_LABELS = {"centre": "Centred (Ultralytics YOLO)", "top-left": "At the top left (YOLOX)", "none": "None"}
+_RESIZER_LABELS = {
+    "pillow": "Pillow: antialiased (torchvision, timm)",
+    "opencv": "OpenCV: not antialiased (YOLO, Caffe)",
 }
 
 
@@ -42,7 +48,7 @@ class PreprocessingOptions(Options):
     """What is given here wins over the model's own record of its preprocessing."""
 
     scaling: Annotated[
-        Literal["imagenet", "unit", "signed", "plain", "caffe"] | None, ChoiceLabels(_SCALING_LABELS), Advanced()
+        Literal["imagenet", "unit", "signed", "plain", "caffe"] | None, ChoiceLabels(SCALING_LABELS), Advanced()
     ] = Field(None, title="Pixel scaling", description="A usual mean and deviation. Numbers given as well win over it.")
     mean: Annotated[Text, Advanced()] = Field(
         None,
@@ -65,6 +71,20 @@ class PreprocessingOptions(Options):
         title="Centre crop",
         description="The share of the picture that a centre crop keeps, such as 0.875. With 0, it is stretched to fit.",
     )
+    letterbox: Annotated[Literal["centre", "top-left", "none"] | None, ChoiceLabels(_LETTERBOX_LABELS), Advanced()] = (
+        Field(None, title="Letterbox", description="Keep the picture's proportions, and pad it to the model's size.")
+    )
+    pad_value: Annotated[int | None, Advanced()] = Field(
+        None, ge=0, le=255, title="Padding", description="The grey of a letterbox, from 0 (black) to 255; usually 114."
+    )
+    interpolation: Annotated[Interpolation | None, Advanced()] = Field(
+        None, title="Interpolation", description="How the pixels of the resized picture are worked out."
+    )
+    resize_as: Annotated[Literal["pillow", "opencv"] | None, ChoiceLabels(_RESIZER_LABELS), Advanced()] = Field(
+        None,
+        title="Resize as",
+        description="Pillow smooths a picture as it shrinks it (antialiasing); OpenCV does not.",
+    )
     picture_layout: Annotated[Layout | None, Advanced()] = Field(
         None, title="Layout", description="Channels first or last, where the input's shape does not tell."
     )
@@ -73,19 +93,24 @@ class PreprocessingOptions(Options):
     def gives_scaling(self) -> bool:
         return bool(self.scaling or self.mean or self.std)
 
+    def leaves_guess(self, record: Preprocessing | None) -> bool:
+        """Whether neither `record` nor these options say how pixels are scaled."""
+        return (record is None or record.is_guess) and not self.gives_scaling
+
     def merged_over(self, record: Preprocessing | None) -> Preprocessing | None:
         """`record` with what was given here. None if there is neither."""
-        record = None if record and record.is_guess and self.gives_scaling else record
-        changes: dict[str, Any] = {**_SCALINGS[self.scaling], "mean_picture": None} if self.scaling else {}
+        is_known = record is not None and not record.is_guess
+        if record and record.is_guess and self.gives_scaling:
+            record = record.replace(mean=(0.0,), std=(255.0,), is_guess=False)
+        changes: dict[str, Any] = {**SCALINGS[self.scaling], "mean_picture": None} if self.scaling else {}
         if self.mean and self.mean.strip():
             mean, is_bgr = parse_mean(self.mean), self.mean.lower().endswith(".binaryproto")
-            if is_bgr and record and record.channel_order == "RGB" and not self.channel_order:
+            if is_bgr and record and is_known and record.channel_order == "RGB" and not self.channel_order:
                 mean = swap_red_blue(mean)
             changes["mean"] = tuple(mean.mean((1, 2), dtype=np.float64).tolist())
             changes["mean_picture"] = MeanImage.of(mean) if mean[0].size > 1 else None
-            if record is None and not self.scaling:
-                changes["std"] = (1.0,)
-                changes["channel_order"] = "BGR" if is_bgr else "RGB"
+            if not is_known and not self.scaling:
+                changes |= {"std": (1.0,), "channel_order": "BGR"} if is_bgr else {"std": (1.0,)}
         if self.std:
             changes["std"] = _checked_deviation(self.std)
         if self.mean and self.std and 0 < max(changes["mean"]) <= 1 and max(self.std) < 1:
@@ -93,31 +118,45 @@ class PreprocessingOptions(Options):
             changes.update({key: tuple(255 * number for number in changes[key]) for key in ("mean", "std")})
         if self.channel_order:
             changes["channel_order"] = self.channel_order
-        if self.picture_size:
-            changes["size"] = _parse_size(self.picture_size)
-        if self.picture_crop is not None:
-            changes["crop"] = self.picture_crop or None
         if self.picture_layout:
             changes["layout"] = self.picture_layout
-        return (record or Preprocessing()).replace(**changes) if changes else record
+        changes |= self._resizing()
+        return (record or Preprocessing(is_guess=not self.gives_scaling)).replace(**changes) if changes else record
+
+    def _resizing(self) -> dict[str, Any]:
+        changes: dict[str, Any] = {"size": _parse_size(self.picture_size)} if self.picture_size else {}
+        letterbox = None if self.letterbox == "none" else self.letterbox
+        if letterbox and self.picture_crop:
+            raise StudioError("A picture cannot be both cropped and letterboxed.", "Set only one of the two.")
+        if letterbox or self.picture_crop is not None:
+            changes |= {"crop": self.picture_crop or None, "letterbox": letterbox, "crop_after_stretch": False}
+        elif self.letterbox:
+            changes["letterbox"] = None
+        if self.pad_value is not None:
+            changes["pad_value"] = self.pad_value
+        if self.interpolation:
+            changes["interpolation"] = self.interpolation
+        if self.resize_as:
+            changes["antialias"] = self.resize_as == "pillow"
+        return changes
 
     def guess_notes(self, record: Preprocessing | None, sample: Sample) -> list[str]:
         """A warning, if a picture was prepared though neither the model nor its user has said how."""
         is_scaled = sample.picture is not None and any(feed.dtype.kind == "f" for feed in sample.feeds.values())
-        if not is_scaled or (record and not record.is_guess) or self.gives_scaling:
+        if not (is_scaled and self.leaves_guess(record)):
             return []
-        pixels = "from 0 to 255, as its first layer suggests" if record else "from 0 to 1"
+        guess = self.merged_over(record) or Preprocessing()
         return [
-            f"The model does not say how to prepare a picture, so its pixels were taken {pixels}. "
+            f"The model does not say how to prepare a picture, so this is a guess: {guess.sentence()}. "
             "If it was trained otherwise, set that under Preprocessing (--scaling)."
         ]
 
 
-class FeedOptions(PreprocessingOptions):
-    """How a picture or a sentence becomes a model's input."""
+class FeedOptions(PreprocessingOptions, SoundOptions):
+    """How a picture, a sound or a sentence becomes a model's input."""
 
     tokenizer: Annotated[Path | None, FilePicker("open", "Tokenizer (*.json *.txt)"), Advanced()] = Field(
-        None, title="Tokenizer", description="A text model's tokenizer.json or vocab.txt, if not beside it."
+        None, title="Tokenizer", description="A text model's tokenizer.json or vocab.txt, if it has none with it."
     )
 
 
@@ -125,7 +164,7 @@ class SampleOptions(FeedOptions):
     inputs: Annotated[Text, FilePicker("either")] = Field(
         None,
         title="Test data",
-        description="A picture or its URL, a .npy or .npz file, a folder of those, a list of pictures with their "
+        description="A picture or its URL, a sound, a .npy or .npz file, a folder of those, a list of files with their "
         "labels, or a file of sentences. If empty, made-up values are used.",
     )
     text: Annotated[str | None, Advanced()] = Field(

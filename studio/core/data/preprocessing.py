@@ -2,20 +2,22 @@
 
 import base64
 import json
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import onnx_ir as ir
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Options
 from studio.core.model.metadata import read_metadata
 
 _RECORD_KEY = "model_studio.preprocessing"
-_CLASS_NAMES_KEY = "model_studio.class_names"
+CLASS_NAMES_KEY = "model_studio.class_names"
 _USUAL_RANGES = {("0", "1"): "from 0 to 255", ("0", "255"): "from 0 to 1", ("127.5", "127.5"): "from -1 to 1"}
+_RESIZING = ("crop_after_stretch", "crop_rounds_down", "antialias", "letterbox", "pad_value")
 
+Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
 ChannelOrder = Literal["RGB", "BGR"]
 Layout = Literal["NCHW", "NHWC"]
 
@@ -39,7 +41,9 @@ class Preprocessing(Options):
 
     size: tuple[int, int] | None = None  # height and width, for a model that does not fix them
     crop: float | None = None  # the share of the shorter side that a centre crop keeps; None stretches the picture
-    interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    crop_after_stretch: bool = False  # the crop keeps that share of each side, whatever the proportions
+    crop_rounds_down: bool = False  # an odd margin, as transformers does; torchvision rounds it to even
+    interpolation: Interpolation = "bilinear"
     antialias: bool = True  # as Pillow resizes; False as OpenCV does
     letterbox: Literal["centre", "top-left"] | None = None  # keep the proportions, and pad to the size
     pad_value: int = Field(114, ge=0, le=255)  # the grey of a letterbox
@@ -49,7 +53,13 @@ class Preprocessing(Options):
     std: tuple[float, ...] = (255.0,)
     in_graph: bool = False  # the graph itself subtracts the mean and divides, so it is fed plain pixels
     mean_picture: MeanImage | None = None  # used in place of `mean`, which is then its average per channel
-    is_guess: bool = Field(False, exclude=True)  # nobody said so; it yields to whatever is known, and is not stored
+    is_guess: bool = False  # nobody said so; it yields to whatever is known
+
+    @model_serializer(mode="wrap")
+    def _without_unused_fields(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Earlier releases refuse fields that they do not know, so these are written only where they matter."""
+        unused = [name for name in (*_RESIZING, "is_guess") if getattr(self, name) == _default(name)]
+        return {name: value for name, value in serialize(self).items() if name not in unused}
 
     def mean_array(self, height: int, width: int) -> np.ndarray:
         """Channels x height x width, or channels x 1 x 1. A larger mean picture is centre-cropped."""
@@ -69,7 +79,7 @@ class Preprocessing(Options):
 
     def resized_as(self, other: "Preprocessing") -> Self:
         """This scaling of the pixels, with the way in which `other` resizes an image."""
-        geometry = ("crop", "interpolation", "antialias", "letterbox", "pad_value")
+        geometry = ("crop", "interpolation", *_RESIZING)
         return self.replace(size=self.size or other.size, **{name: getattr(other, name) for name in geometry})
 
     def sentence(self) -> str:
@@ -80,6 +90,10 @@ class Preprocessing(Options):
         mean, std = "a mean picture" if self.mean_picture else listed(self.mean), listed(self.std)
         scaling = _USUAL_RANGES.get((mean, std), f"minus {mean}" + ("" if std == "1" else f"; divided by {std}"))
         return f"{self.channel_order}, {fit}; {'plain pixels, which the model scales' if self.in_graph else scaling}"
+
+
+def _default(name: str) -> Any:
+    return Preprocessing.model_fields[name].default
 
 
 def swap_red_blue(array: np.ndarray, axis: int = 0) -> np.ndarray:
@@ -108,11 +122,11 @@ def set_preprocessing(model: ir.Model, preprocessing: Preprocessing | None) -> N
 
 
 def class_names_of(model: ir.Model) -> list[str]:
-    return read_metadata(model.metadata_props, _CLASS_NAMES_KEY, list[str], [])
+    return read_metadata(model.metadata_props, CLASS_NAMES_KEY, list[str], [])
 
 
 def set_class_names(model: ir.Model, names: list[str]) -> None:
     if names:
-        model.metadata_props[_CLASS_NAMES_KEY] = json.dumps(names, ensure_ascii=False)
+        model.metadata_props[CLASS_NAMES_KEY] = json.dumps(names, ensure_ascii=False)
     else:
-        model.metadata_props.pop(_CLASS_NAMES_KEY, None)
+        model.metadata_props.pop(CLASS_NAMES_KEY, None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from studio.core.data.audio.record import SoundFeatures
 from studio.core.data.images import ImageInput, is_fixed
 from studio.core.data.sample import Arrays
 from studio.core.model import TensorSpec
@@ -30,6 +31,18 @@ class InputHints:
     values: Arrays = field(default_factory=dict)  # inputs to hold at one value, such as a training switch
     table_sizes: dict[str, int] = field(default_factory=dict)  # ids must stay under these
     tokenizer_folders: list[str] = field(default_factory=list)
+    tokenizer: str = field(default="", repr=False)  # the model's own, packed; used before any in the folders
+    sound: SoundFeatures | None = None
+
+    def over(self, other: "InputHints") -> "InputHints":
+        """These hints, completed by those of another model that takes the same inputs."""
+        return InputHints(
+            other.values | self.values,
+            other.table_sizes | self.table_sizes,
+            self.tokenizer_folders + other.tokenizer_folders,
+            self.tokenizer or other.tokenizer,
+            self.sound or other.sound,
+        )
 
 
 def synthetic_feeds(

@@ -9,7 +9,7 @@ import numpy as np
 
 from studio.core.compare.pairing.layouts import channel_permutations
 from studio.core.compare.pairing.names import by_name_or_place
-from studio.core.data import DynamicSizes, InputHints, Preprocessing, Sample, SampleOptions, Samples, load_samples
+from studio.core.data import DynamicSizes, Preprocessing, Sample, SampleOptions, Samples, load_samples
 from studio.core.data.arrays import InputMismatch, shape_matches
 from studio.core.data.images import find_image_input, is_fixed
 from studio.core.data.loading import SampleLoader
@@ -62,8 +62,8 @@ def run_side(engine: Engine, feeds: Arrays) -> Arrays:
 def input_adapters(a: Engine, b: Engine, swap_channels: bool) -> list["InputAdapter"]:
     """The adapter for the recorded preprocessing, then others to try where a record is missing or was corrected."""
     first, second = a.preprocessing, b.preprocessing
-    if first and second and (first.is_guess or second.is_guess):
-        first, second = (None, second) if first.is_guess else (first, None)
+    if first and second and (_yields(first) or _yields(second)):
+        first, second = (None, second) if _yields(first) else (first, None)
     known = (first or second or _implied_record(a, b) or Preprocessing()).replace(layout=None)
     records = [(first or known, second or known)]
     if known.in_graph and not (first and second):
@@ -74,6 +74,11 @@ def input_adapters(a: Engine, b: Engine, swap_channels: bool) -> list["InputAdap
     if swap_channels:
         records = [(mine, theirs.with_order(_other_order(mine).channel_order)) for mine, theirs in records]
     return [InputAdapter(a, b, *pair) for pair in records]
+
+
+def _yields(record: Preprocessing) -> bool:
+    """Whether it is all a guess. A reader that guesses the scaling may still know the layout and the channel order."""
+    return record.is_guess and record.layout is None and record.channel_order == "RGB"
 
 
 def _differ_only_in_scaling(first: Preprocessing, second: Preprocessing) -> bool:
@@ -113,11 +118,7 @@ class InputAdapter:
         self.image_a, self.image_b = find_image_input(a.inputs, record_a), find_image_input(b.inputs, record_b)
         if self._record is None and self.image_a and "float" in self.image_a.spec.dtype:
             self._record = _implied_record(a, b)
-        self.hints = InputHints(
-            b.hints.values | a.hints.values,
-            b.hints.table_sizes | a.hints.table_sizes,
-            a.hints.tokenizer_folders + b.hints.tokenizer_folders,
-        )
+        self.hints = a.hints.over(b.hints)
         self.partners = by_name_or_place(*([spec.name for spec in side.inputs] for side in (a, b)))
         if not self.partners and a.inputs and b.inputs:
             self.partners = {a.inputs[0].name: b.inputs[0].name}

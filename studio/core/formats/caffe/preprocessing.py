@@ -16,7 +16,7 @@ from studio.core.formats.caffe_mxnet.network import Shape
 from studio.core.jobs import StudioError
 from studio.core.model.builder import GraphBuilder
 
-_CAFFE_DEFAULT = Preprocessing(channel_order="BGR", layout="NCHW", std=(1.0,))
+_CAFFE_DEFAULT = Preprocessing(channel_order="BGR", layout="NCHW", std=(1.0,), antialias=False)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class InputTransform:
     @property
     def record(self) -> Preprocessing:
         record = self.source.with_order("RGB") if self.swaps_channels else self.source
-        return record.replace(in_graph=self.embeds_mean)
+        return record.replace(in_graph=self.embeds_mean, is_guess=self.is_guess)
 
     def corrected_for(self, model: ir.Model) -> "InputTransform":
         """Correct a guessed pixel range: nets ported to Caffe mostly take 0 to 1, and deploy files do not say so."""

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.data import class_names_of, expected_preprocessing, model_folders
-from studio.core.data.task_spec import stored_task
+from studio.core.data import expected_preprocessing, model_folders
+from studio.core.data.metadata import apply_records
 from studio.core.jobs import StudioError
 from studio.core.model import StoredTensor, TensorSpec, all_nodes, real_inputs
 from studio.core.model.formatting import plural
@@ -230,7 +230,7 @@ class OnnxModelEngine(Engine):
         outputs = [value.name or "" for value in model.graph.outputs]
         super().__init__(title, [TensorSpec.of(value) for value in inputs], outputs, expected_preprocessing(model))
         self.model, self.threads, self.optimize, self.side_by_side = model, threads, optimize, side_by_side
-        self.class_names, self.task = class_names_of(model), stored_task(model)
+        apply_records(self, model.metadata_props)
         self.hints.table_sizes = {value.name or "": size for value in inputs if (size := _table_size(value))}
         self.hints.values = {value.name or "": _synthetic_rois(value) for value in inputs if _is_rois(value)}
         self.loop_settings = loop_settings(model)

@@ -8,7 +8,15 @@ import numpy as np
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.data import ImageInput, PreprocessingOptions, find_image_input, preprocessing_of, set_preprocessing
+from studio.core.data import (
+    ImageInput,
+    Preprocessing,
+    PreprocessingOptions,
+    expected_preprocessing,
+    find_image_input,
+    preprocessing_of,
+    set_preprocessing,
+)
 from studio.core.data.preprocessing import Layout
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import ChoiceLabels
@@ -40,13 +48,14 @@ class InputLayout(Rewrite):
         layout = self.layout or ("NHWC" if image.layout == "NCHW" else "NCHW")
         if layout == image.layout:
             return Change(f"{value.name} was {layout} already")
+        record = expected_preprocessing(model) or Preprocessing(is_guess=True)
         order = [0, 2, 3, 1] if layout == "NHWC" else [0, 3, 1, 2]
         order = order if image.batched else [axis - 1 for axis in order[1:]]
         value.shape = ir.Shape([(image.spec.shape or (None,) * 4)[axis] for axis in order])
         with rewriting(model) as rewriter:
             _insert_after(rewriter, value, lambda: rewriter.op("Transpose", value, perm=np.argsort(order)))
             rewriter.run([transpose_chain, transposes_around, no_op])
-        set_preprocessing(model, image.record.replace(layout=layout))
+        set_preprocessing(model, record.replace(layout=layout))
         return Change(f"Made {value.name} {layout}", (value.name or "",))
 
 
@@ -67,9 +76,10 @@ class BuildInPreprocessing(Rewrite, PreprocessingOptions):
     def apply(self, model: ir.Model) -> Change:
         image, value = _require_image_input(model)
         record = self.merged_over(preprocessing_of(model))
-        if record is None:
+        if record is None or record.is_guess:
             raise StudioError(
-                "The model does not say how its pictures are prepared.", "Give the mean and the deviation."
+                "The model does not say how its pictures are prepared.",
+                "Give the pixel scaling, or the mean and the deviation.",
             )
         if image.record.in_graph or not image.spec.dtype.startswith("float"):
             raise StudioError("The model takes plain pixels already.", "Its preprocessing must not be applied twice.")
