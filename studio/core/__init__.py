@@ -33,6 +33,8 @@ _API = {
     "try_scales": "workflows.export_fixed",
     "CompareOptions": "workflows.compare",
     "compare_models": "workflows.compare",
+    "EvaluateOptions": "workflows.evaluate",
+    "evaluate": "workflows.evaluate",
     "RunOptions": "workflows.run",
     "run": "workflows.run",
     "ProfileOptions": "workflows.profile",

@@ -9,6 +9,7 @@ COMMANDS = {
     "quantize": "Quantize a model to 8 or 16 bits, and show what that costs and gains.",
     "export-fixed": "Export a model in fixed point, for secure inference with Athos (EzPC).",
     "run": "Run a model or a built library on pictures or arrays, and show or save its outputs.",
+    "evaluate": "Score a model or a built library on labelled data: top-1, mAP, mean IoU, PSNR or word error rate.",
     "compare": "Compare two models layer by layer, and name the first layer that differs.",
     "profile": "Time each node of a model in ONNX Runtime.",
     "build": "Compile models into libraries for a device, and check them.",

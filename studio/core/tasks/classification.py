@@ -16,7 +16,7 @@ from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames, LabelMap
 from studio.core.tasks.facts import WEIGHTED, ModelFacts, Output
 from studio.core.tasks.metrics.base import ClassScore, Metric, Score, no_ground_truth
-from studio.core.tasks.metrics.uncertainty import jackknife_interval, wilson_interval
+from studio.core.tasks.metrics.uncertainty import jackknife
 
 _SHOWN_CLASSES = 5
 # What a classifier's logits may pass through after its last layer with weights.
@@ -102,6 +102,7 @@ class TopK(Metric[Classes]):
     def __init__(self, labels: LabelMap) -> None:
         self._labels = labels
         self._confusion: Counter[tuple[int, int]] = Counter()
+        self._hits: list[bool] = []
         self._top5: int | None = None
 
     def add(self, prediction: Classes, sample: Sample) -> float | None:
@@ -110,6 +111,7 @@ class TopK(Metric[Classes]):
             return None
         best = prediction.best(5).tolist()
         self._confusion[best[0] if best[0] in truth else truth[0], best[0]] += 1
+        self._hits.append(best[0] in truth)
         if len(prediction.scores) > 5:
             self._top5 = (self._top5 or 0) + any(number in truth for number in best)
         return float(prediction.probabilities[truth].max() + (best[0] in truth)) / 2
@@ -120,15 +122,14 @@ class TopK(Metric[Classes]):
         names, counts = self._labels.names, Counter[int]()
         for (truth, _), count in self._confusion.items():
             counts[truth] += count
-        hits = sum(self._confusion[number, number] for number in counts)
         confusion: Counter[tuple[str, str]] = Counter()
         for (truth, predicted), count in sorted(self._confusion.items()):
             confusion[names[truth], names[predicted]] += count
         return Score(
             "top-1",
-            hits / total,
+            sum(self._hits) / total,
             total,
-            wilson_interval(hits, total),
+            hits=np.array(self._hits),
             others={} if self._top5 is None else {"top-5": self._top5 / total},
             classes=[ClassScore(names[at], self._confusion[at, at] / counts[at], counts[at]) for at in sorted(counts)],
             confusion=dict(confusion),
@@ -169,8 +170,8 @@ class MeanAveragePrecision(Metric[Classes]):
             ClassScore(names[number], precision, int(truths[:, number].sum()), curve)
             for number, (precision, curve) in curves(slice(None)).items()
         ]
-        interval = jackknife_interval(mean, value, len(scores))
-        return Score("mAP", value, len(scores), interval, classes=classes, notes=self._labels.notes())
+        partials = jackknife(mean, len(scores))
+        return Score("mAP", value, len(scores), partials=partials, classes=classes, notes=self._labels.notes())
 
 
 def _average_precision(scores: np.ndarray, is_true: np.ndarray) -> tuple[float, np.ndarray]:

@@ -17,7 +17,7 @@ from studio.core.tasks.classes import ClassNames
 from studio.core.tasks.facts import ModelFacts
 from studio.core.tasks.maps import map_layout, planes_of
 from studio.core.tasks.metrics.base import Metric, Score, no_ground_truth
-from studio.core.tasks.metrics.uncertainty import jackknife_interval
+from studio.core.tasks.metrics.uncertainty import jackknife
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -102,6 +102,5 @@ class Psnr(Metric[OutputImage]):
         if not self._values:
             raise no_ground_truth("target pictures", "Give a folder with the subfolders “inputs” and “targets”.")
         values = np.array(self._values)
-        mean = float(values.mean())
-        interval = jackknife_interval(lambda kept: values[kept].mean(), mean, len(values), (0.0, _MAX_PSNR))
-        return Score("PSNR", mean, len(values), interval, unit="dB")
+        partials = jackknife(lambda kept: values[kept].mean(), len(values))
+        return Score("PSNR", float(values.mean()), len(values), unit="dB", partials=partials)

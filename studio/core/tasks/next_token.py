@@ -15,7 +15,7 @@ from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames
 from studio.core.tasks.facts import ModelFacts
 from studio.core.tasks.metrics.base import Metric, Score, no_ground_truth
-from studio.core.tasks.metrics.uncertainty import ratio_interval
+from studio.core.tasks.metrics.uncertainty import ratio_jackknife
 
 _MIN_VOCABULARY = 8000  # above the width of any encoder's hidden states
 _SHOWN_TOKENS = 5
@@ -89,4 +89,5 @@ class TokenAccuracy(Metric[Tokens]):
         if not self._counts:
             raise no_ground_truth("text of two or more tokens", "Give a file with a sentence on each line.")
         hits, totals = np.array(self._counts).T
-        return Score("next-token accuracy", float(hits.sum() / totals.sum()), len(hits), ratio_interval(hits, totals))
+        value = float(hits.sum() / totals.sum())
+        return Score("next-token accuracy", value, len(hits), partials=ratio_jackknife(hits, totals))

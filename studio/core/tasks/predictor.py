@@ -1,5 +1,6 @@
 """Turns an engine's outputs into answers."""
 
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +26,7 @@ class Predictor:
 
     The task is the engine's, unless one is `stated`. It is completed from the shapes of the first outputs, which an
     engine without a graph, or a model with dynamic sizes, cannot tell before. It never depends on their values.
+    Several threads may call `predict` at once.
     """
 
     def __init__(
@@ -38,7 +40,8 @@ class Predictor:
         self.engine, self._stated, self._class_list = engine, stated, class_list
         self._image = find_image_input(engine.inputs, preprocessing or engine.preprocessing)
         self._task: Task | None = None
-        self._decoders: dict[object, Engine | None] = {}
+        self._decoders: dict[object, Engine | None] = {}  # the last used comes last
+        self._lock = threading.Lock()
 
     @property
     def task(self) -> Task:
@@ -50,8 +53,10 @@ class Predictor:
         """`outputs` are the engine's for `sample.feeds`."""
         real = {name: _as_float32(dequantized(array, self.engine.scales.get(name))) for name, array in outputs.items()}
         size = self._image.size_of(sample.feeds[self._image.spec.name]) if self._image else None
-        self._task = task = self._task or self._make_task(real, size)
-        if decoder := self._decoder(real, size):
+        with self._lock:
+            self._task = task = self._task or self._make_task(real, size)
+            decoder = self._decoder(real, size)
+        if decoder:
             real = decoder.run({spec.name: real[spec.name] for spec in decoder.inputs})
         return task.predict(real, replace(sample, placement=_placed(sample.placement, size)) if size else sample)
 
@@ -71,6 +76,7 @@ class Predictor:
                 oldest.close()
             graph = self.task.decoder(_described(outputs), size)
             self._decoders[key] = None if graph is None else self.engine.resources.enter_context(self._open(graph))
+        self._decoders[key] = self._decoders.pop(key)
         return self._decoders[key]
 
     def _open(self, decoder: ir.Model) -> Engine:

@@ -24,7 +24,7 @@ from studio.core.tasks.drawing import tint_classes
 from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.maps import map_layout, planes_of
 from studio.core.tasks.metrics.base import ClassScore, Metric, Score, no_ground_truth
-from studio.core.tasks.metrics.uncertainty import JACKKNIFE_GROUPS, jackknife_interval
+from studio.core.tasks.metrics.uncertainty import JACKKNIFE_GROUPS, jackknife
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -157,15 +157,12 @@ class MeanIou(Metric[ClassMap]):
             raise no_ground_truth("masks", "Give a folder with the subfolders “images” and “masks”.")
         groups, names = self._groups[: self._count], self._labels.names
         total = sum(groups, Confusion())
-        value = _mean_iou(total)
-        interval = jackknife_interval(
-            lambda kept: _mean_iou(sum(compress(groups, kept), Confusion())), value, len(groups)
-        )
         return Score(
             "mean IoU",
-            value,
+            _mean_iou(total),
             self._count,
-            interval,
+            partials=jackknife(lambda kept: _mean_iou(sum(compress(groups, kept), Confusion())), len(groups)),
+            counted="pixels",
             others={"pixel accuracy": sum(n for (truth, found), n in total.items() if truth == found) / total.total()},
             classes=[ClassScore(names[number], *scored) for number, scored in sorted(_class_ious(total).items())],
             confusion={(names[truth], names[found]): count for (truth, found), count in sorted(total.items())},

@@ -14,7 +14,7 @@ from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames
 from studio.core.tasks.facts import ModelFacts
 from studio.core.tasks.metrics.base import Metric, Score, no_ground_truth
-from studio.core.tasks.metrics.uncertainty import ratio_interval
+from studio.core.tasks.metrics.uncertainty import ratio_jackknife
 
 _BLANKS = ("<pad>", "[PAD]", "<blank>", "<blk>", "blank")
 _SPECIAL_TOKEN = re.compile(r"</?(s|unk|pad|blank|blk)>|\[(PAD|UNK)\]")
@@ -92,7 +92,7 @@ class WordErrorRate(Metric[Transcript]):
             "word error rate",
             float(errors.sum() / words.sum()),
             len(errors),
-            ratio_interval(errors, words, (0.0, np.inf)),
+            partials=ratio_jackknife(errors, words),
             lower_is_better=True,
             others={"character error rate": float(misspelt.sum() / characters.sum())},
         )

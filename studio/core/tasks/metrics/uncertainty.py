@@ -1,7 +1,7 @@
 """95% confidence intervals: how much a figure would move on another sample of the same kind of data."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,25 +19,37 @@ def wilson_interval(hits: float, total: int) -> Interval:
     return max(centre - half, 0.0), min(centre + half, 1.0)
 
 
-def jackknife_interval(
-    statistic: Callable[[np.ndarray], float], value: float, count: int, bounds: Interval = (0.0, 1.0)
-) -> Interval | None:
-    """For any figure of `count` units, by leaving out each of up to ten groups of them in turn.
+def paired_interval(before: np.ndarray, after: np.ndarray) -> Interval:
+    """For the change of a proportion on the same samples, by Bonett and Price's adjustment of Wald's interval."""
+    total = len(before) + 2
+    gained, lost = ((np.count_nonzero(each) + 1) / total for each in (after & ~before, before & ~after))
+    half = Z * math.sqrt((gained + lost - (gained - lost) ** 2) / total)
+    return max(gained - lost - half, -1.0), min(gained - lost + half, 1.0)
+
+
+def jackknife(statistic: Callable[[np.ndarray], float], count: int) -> tuple[float, ...]:
+    """A figure of `count` units, with each of up to ten groups of them left out in turn.
 
     `statistic` gives the figure for a mask of the units that are kept.
     """
     groups = min(count, JACKKNIFE_GROUPS)
-    if groups < 2:
+    return tuple(float(statistic(np.arange(count) % groups != group)) for group in range(groups)) if groups > 1 else ()
+
+
+def ratio_jackknife(numerators: np.ndarray, denominators: np.ndarray) -> tuple[float, ...]:
+    """For a ratio of two sums over the samples."""
+    return jackknife(lambda kept: numerators[kept].sum() / max(denominators[kept].sum(), 1), len(numerators))
+
+
+def interval_around(value: float, partials: Sequence[float], bounds: Interval) -> Interval | None:
+    """From the figures that `jackknife` gave. None if they are too few."""
+    if len(partials) < 2:
         return None
-    partial = np.array([statistic(np.arange(count) % groups != group) for group in range(groups)])
-    half = _T_QUANTILES[groups - 2] * math.sqrt((groups - 1) * partial.var())
+    half = _T_QUANTILES[len(partials) - 2] * math.sqrt((len(partials) - 1) * np.var(partials))
     return (max(value - half, bounds[0]), min(value + half, bounds[1])) if math.isfinite(half) else None
 
 
-def ratio_interval(numerators: np.ndarray, denominators: np.ndarray, bounds: Interval = (0.0, 1.0)) -> Interval | None:
-    """For a ratio of two sums over the samples."""
-
-    def ratio(kept: np.ndarray | slice) -> float:
-        return float(numerators[kept].sum() / max(denominators[kept].sum(), 1))
-
-    return jackknife_interval(ratio, ratio(slice(None)), len(numerators), bounds)
+def jackknife_interval(
+    statistic: Callable[[np.ndarray], float], value: float, count: int, bounds: Interval = (0.0, 1.0)
+) -> Interval | None:
+    return interval_around(value, jackknife(statistic, count), bounds)
