@@ -69,3 +69,14 @@ def transformers() -> str:
 
     _expect_relu(transformers.activations.ACT2FN["relu"](torch.from_numpy(_INPUT)))
     return str(transformers.__version__)
+
+
+def ultralytics() -> str:
+    from studio.core.formats.pytorch.worker.ultralytics import layer_class  # switches its network use off first
+
+    # isort: split
+    import torch
+    import ultralytics
+
+    _expect_relu(layer_class("Concat")()([torch.from_numpy(_INPUT).relu()]))
+    return str(ultralytics.__version__)

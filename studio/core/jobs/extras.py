@@ -1,4 +1,4 @@
-"""Large optional parts of the program, which pip installs into the user's own folder when they are first needed."""
+"""Optional parts of the program, too large or not free to ship, which pip installs into the user's own folder when they are first needed."""
 
 import contextlib
 import importlib.machinery
@@ -48,6 +48,8 @@ class Extra:
     modules: tuple[str, ...]
     download_megabytes: int
     disk_megabytes: int
+    licence_notice: str = ""  # shown before it is installed
+    bare_requirement: str = ""  # installed without its dependencies, and so not declared in pyproject.toml
 
     @property
     def size_text(self) -> str:
@@ -61,7 +63,8 @@ class Extra:
     def require(self) -> None:
         if not self.is_installed():
             error = MissingExtra(
-                f"{self.title} is needed to {self.purpose}, and is not installed ({self.size_text}).",
+                f"{self.title} is needed to {self.purpose}, and is not installed ({self.size_text}). "
+                f"{self.licence_notice}".strip(),
                 f"Install it from the Help menu, or with: model-studio install {self.name}",
                 remedy="extras",
             )
@@ -69,6 +72,8 @@ class Extra:
             raise error
 
     def requirements(self) -> list[str]:
+        if self.bare_requirement:
+            return [self.bare_requirement]
         declared = (line.partition(";") for line in importlib.metadata.requires("model-studio") or ())
         return [spec for spec, _, marker in declared if marker.replace("'", '"').strip() == f'extra == "{self.name}"']
 
@@ -107,7 +112,21 @@ TENSORFLOW = Extra(
     "tensorflow", "TensorFlow", "read TensorFlow and Keras models", ("tensorflow", "tf_keras", "tf2onnx"), 600, 2000
 )
 TRANSFORMERS = Extra("transformers", "Transformers", "read Hugging Face models", ("transformers",), 25, 130)
-EXTRAS = {extra.name: extra for extra in (TENSORFLOW, TRANSFORMERS)}
+ULTRALYTICS = Extra(
+    "ultralytics",
+    "Ultralytics",
+    "convert checkpoints of YOLOv8, YOLO11 and later",
+    ("ultralytics",),
+    2,
+    12,
+    licence_notice="It is not part of Model Studio, and is under the GNU AGPL 3.0 licence, which asks you to publish "
+    "the source of a product or service built on it. Ultralytics holds that this covers the models trained with it "
+    "too, and sells other terms (ultralytics.com/license).",
+    # It asks for opencv-python, which would replace our OpenCV with one that reads no Caffe. Its layers need only
+    # packages that the program has.
+    bare_requirement="ultralytics>=8.4.190,<8.5",
+)
+EXTRAS = {extra.name: extra for extra in (TENSORFLOW, TRANSFORMERS, ULTRALYTICS)}
 
 
 class _Pip:
@@ -129,6 +148,7 @@ class _Pip:
         versions = {package.name.lower(): package.version for package in reversed(installed) if package.name}
         pins.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()), encoding="utf-8")
         args: list[str | Path] = ["--dry-run", "--report", pip_report, "--constraint", pins]
+        args += ["--no-deps"] if self._extra.bare_requirement else []
         self.run(f"Fetching {self._extra.title}", self._extra.download_megabytes, *args, *self._extra.requirements())
         packages = [entry["metadata"] for entry in json.loads(pip_report.read_text(encoding="utf-8"))["install"]]
         return [f"{package['name']}=={package['version']}" for package in packages]

@@ -29,7 +29,7 @@ from studio.core.jobs import (
     scratch_folder,
     user_folder,
 )
-from studio.core.jobs.extras import TENSORFLOW, TRANSFORMERS, Extra
+from studio.core.jobs.extras import TENSORFLOW, TRANSFORMERS, ULTRALYTICS, Extra
 from studio.core.jobs.logs import log_path, record_error
 from studio.core.jobs.progress import current_job
 from studio.core.model.formatting import size_text
@@ -120,6 +120,7 @@ def _checks(folder: Path) -> list[Check]:
         Check("Running TFLite in LiteRT", ("ai-edge-litert",), partial(_probe, "LiteRT", f"{_PROBES}:litert")),
         Check(TENSORFLOW.title, (), partial(_probe_extra, TENSORFLOW, f"{_PROBES}:tensorflow")),
         Check(TRANSFORMERS.title, (), partial(_probe_extra, TRANSFORMERS, f"{_PROBES}:transformers")),
+        Check(ULTRALYTICS.title, (), partial(_probe_extra, ULTRALYTICS, f"{_PROBES}:ultralytics")),
         Check("Emulator for other processors", (), _find_emulator),
     ]
 

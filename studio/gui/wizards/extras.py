@@ -63,7 +63,7 @@ class ExtraInstaller(QWidget):
         else:
             self.banner.show_message(
                 f"{extra.title} is needed to {extra.purpose}. It is {extra.size_text}, and goes into your own "
-                "folder, so no administrator is needed."
+                f"folder, so no administrator is needed.\n\n{extra.licence_notice}".strip()
             )
         for part in (self.progress, self.stop_button):
             part.setVisible(is_busy)

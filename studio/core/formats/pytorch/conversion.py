@@ -16,6 +16,7 @@ from studio.core.data import (
     set_class_names,
     set_preprocessing,
 )
+from studio.core.data.task_spec import set_task
 from studio.core.formats.base import DEFAULT_OPSET, ReadResult
 from studio.core.formats.pytorch.checkpoint import Shapes
 from studio.core.formats.pytorch.engine import TorchEngine
@@ -61,10 +62,10 @@ def convert(path: Path, options: PyTorchOptions) -> PyTorchReadResult:
     net_spec, record = plan.net_spec_for(inputs), _preprocessing(plan, inputs, options)
     net_spec.warm_up()
     warm_up(ONNX_RUNTIME, "studio.core.runtime.ort.session")
-    examples = _example_inputs(inputs, record)
+    examples = _example_inputs(inputs, record, plan.stride)
     report("Loading the weights")
     with TorchEngine(net_spec, plan.title, inputs, preprocessing=record) as engine:
-        engine.network.call("check_missing_weights", examples[0])
+        engine.network.call("check_weights", examples[0])
         exported = _export(engine, examples, opset, options.output_names)
         notes = [*plan.notes, *_add_metadata(exported.model, plan, record, engine)]
     if len(examples) > 1:
@@ -83,13 +84,14 @@ def _preprocessing(plan: Plan, inputs: list[TensorSpec], options: PyTorchOptions
     return record
 
 
-def _example_inputs(inputs: list[TensorSpec], record: Preprocessing | None) -> list[Arrays]:
+def _example_inputs(inputs: list[TensorSpec], record: Preprocessing | None, stride: int) -> list[Arrays]:
     """Return synthetic inputs to export with, and a second set of another size if any dimension is dynamic."""
     height, width = record.size if record and record.size else (DynamicSizes.height, DynamicSizes.width)
+    step = max(stride, 32)
     # Not a batch of 1, which networks and exporters treat specially.
     sizes = [
         DynamicSizes(2, height, width, DynamicSizes.length),
-        DynamicSizes(3, height + 32, width + 64, DynamicSizes.length + 8),
+        DynamicSizes(3, height + step, width + 2 * step, DynamicSizes.length + 8),
     ]
     if any(spec.name == "input_values" for spec in inputs):  # audio needs far more samples than text does
         sizes = [replace(size, length=1000 * size.length) for size in sizes]
@@ -150,15 +152,21 @@ def _sizes_text(feeds: Arrays) -> str:
 
 
 def _add_metadata(model: ir.Model, plan: Plan, record: Preprocessing | None, engine: TorchEngine) -> list[str]:
-    """Record the preprocessing and the class names in the model, and return notes on what was assumed."""
+    """Record the preprocessing, the task and the class names in the model, and return notes on what was assumed."""
     notes = []
     if record:
         set_preprocessing(model, record)
+    if record and not record.is_guess:
         notes.append(f"Pictures are prepared as: {record.sentence()}.")
+    set_task(model, plan.task)
+    model.metadata_props.update(plan.metadata)
+    if plan.net_spec.kind == "ultralytics" and record and record.size:
+        batch, channels = (n if isinstance(n, int) else 1 for n in (engine.inputs[0].shape or ())[:2])
+        model.metadata_props.update(batch=str(batch), channels=str(channels), imgsz=str(list(record.size)))
     shape = model.graph.outputs[0].shape
     counts = [size for size in (shape[1:] if shape is not None else ()) if isinstance(size, int)]
     is_detector = len(counts) == 2 and counts[1] == len(plan.class_names) + 1  # its last class is "nothing"
-    if len(plan.class_names) in counts or is_detector:
+    if plan.task or plan.metadata or len(plan.class_names) in counts or is_detector:
         set_class_names(model, plan.class_names)
     elif counts and (published := engine.network.call("published_class_names", counts[0])):
         set_class_names(model, published)

@@ -11,6 +11,7 @@ from studio.core.formats.pytorch.pickles import Stub, fields_of, unwrap
 from studio.core.formats.pytorch.planning import read_hints
 from studio.core.formats.pytorch.select_architecture import recognise_architecture
 from studio.core.formats.pytorch.tensors import SavedTensor
+from studio.core.formats.pytorch.yolo import find_yolo
 from studio.core.model.formatting import count_text, plural
 from studio.core.model.specs import format_shape
 
@@ -31,6 +32,8 @@ def list_contents(path: Path) -> Contents:
         return Contents(f"{kind} with {count_text(count)} weights.", _facts(config), tensors)
     checkpoint = open_checkpoint(path)
     facts = _facts(checkpoint.root) if checkpoint.kind == "checkpoint" else {}
+    if saved := find_yolo(checkpoint):
+        return Contents(saved.summary, facts, _tensors(checkpoint))
     if checkpoint.kind == "checkpoint":
         recognition = recognise_architecture(checkpoint.sets[0], read_hints(path, checkpoint))
         fits = ", ".join(candidate.architecture.label for candidate in recognition.candidates)

@@ -23,6 +23,12 @@ class PyTorchOptions(ReadOptions):
         title="Weights",
         description="Which weights to take from a PyTorch checkpoint that holds several sets, as in state_dict_ema.",
     )
+    nms_free: bool = Field(
+        False,
+        title="NMS-free head",
+        description="For YOLOv10 and YOLO26: take the end-to-end head, which gives finished boxes, instead of the one "
+        "that NMS follows.",
+    )
 
     @field_validator("arch_arguments")
     @classmethod

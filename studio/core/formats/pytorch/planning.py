@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from studio.core.data import Preprocessing
-from studio.core.formats.pytorch import hub
+from studio.core.data.task_spec import TaskSpec
+from studio.core.formats.pytorch import hub, yolo
 from studio.core.formats.pytorch.architecture_index import match_shapes
 from studio.core.formats.pytorch.checkpoint import Checkpoint, WeightSet, open_checkpoint
 from studio.core.formats.pytorch.containers import export_dtype
@@ -16,7 +17,7 @@ from studio.core.formats.pytorch.scripts import list_factories, split_script
 from studio.core.formats.pytorch.select_architecture import choose_architecture, choose_weights, recognise_architecture
 from studio.core.formats.pytorch.worker_messages import NetworkSpec
 from studio.core.jobs import StudioError
-from studio.core.jobs.extras import TRANSFORMERS
+from studio.core.jobs.extras import TRANSFORMERS, ULTRALYTICS
 from studio.core.model import InputShape, TensorSpec
 
 INPUT_NAME = "input"
@@ -31,6 +32,9 @@ class Plan:
     class_names: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     inferred: dict[str, Any] = field(default_factory=dict)  # options whose values were inferred
+    task: TaskSpec | None = None
+    metadata: dict[str, str] = field(default_factory=dict)
+    stride: int = 1  # the input's height and width must be multiples of it
 
     def inputs(self, given: list[InputShape]) -> list[TensorSpec]:
         """Return the inputs that the user named, in order, with missing shapes and dtypes filled in."""
@@ -46,7 +50,17 @@ class Plan:
                 f"Nothing in {self.net_spec.path.name} says what shape its input has.",
                 f"Give each input's name and shape, as in --input {INPUT_NAME}=1x3x224x224.",
             )
+        self._check_stride(inputs[0])
         return inputs
+
+    def _check_stride(self, image: TensorSpec) -> None:
+        shape = image.shape or ()
+        sides = [max(round(n / self.stride), 1) * self.stride if isinstance(n, int) else n for n in shape[2:]]
+        if sides != list(shape[2:]):
+            raise StudioError(
+                f"The network takes pictures whose height and width are multiples of {self.stride}.",
+                f"The nearest is --input {image.name}={'x'.join(map(str, (*shape[:2], *sides)))}.",
+            )
 
     def net_spec_for(self, inputs: list[TensorSpec]) -> NetworkSpec:
         if self.net_spec.kind == "transformers":
@@ -80,12 +94,34 @@ def make_plan(path: Path, options: PyTorchOptions) -> Plan:
     if checkpoint.kind != "checkpoint" and not options.arch:
         inputs = _exported_inputs(checkpoint.graph) if checkpoint.graph else []
         return Plan(NetworkSpec(checkpoint.kind, path), path.name, inputs)
+    if not options.arch and (saved := yolo.find_yolo(checkpoint, options.weights_key)):
+        return _yolo_plan(path, saved, options.nms_free)
     weights, hints = choose_weights(checkpoint, options.weights_key), read_hints(path, checkpoint)
     if script := split_script(options.arch or ""):
         plan = _script_plan(path, *script, weights, hints, options)
     else:
         plan = _library_plan(path, weights, hints, options)
     return replace(plan, class_names=hints.class_names, notes=[*plan.notes, *_weight_notes(checkpoint, weights)])
+
+
+def _yolo_plan(path: Path, saved: yolo.SavedYolo, nms_free: bool) -> Plan:
+    saved.check_layers()
+    if saved.family == "ultralytics":
+        ULTRALYTICS.require()
+    if nms_free and "NMS-free" not in saved.heads:
+        raise StudioError(f"The {saved.label} in {path.name} has no NMS-free head.", "Convert it without that option.")
+    nms_free = nms_free or "NMS" not in saved.heads
+    return Plan(
+        NetworkSpec(saved.family, path, weights_key=saved.weights.key, nms_free=nms_free),
+        f"{path.name}, run as {saved.label}",
+        [TensorSpec(yolo.INPUT_NAME, (1, first_channels(saved.weights) or 3, *saved.size))],
+        saved.preprocessing,
+        saved.class_names,
+        _weight_notes(saved.checkpoint, saved.weights),
+        task=saved.task_spec,
+        metadata=saved.metadata(nms_free),
+        stride=max(saved.strides),
+    )
 
 
 def _library_plan(path: Path, weights: WeightSet, hints: Hints, options: PyTorchOptions) -> Plan:

@@ -11,6 +11,7 @@ from studio.core.formats.pytorch.listing import list_contents
 from studio.core.formats.pytorch.options import PyTorchOptions, argument_texts
 from studio.core.formats.pytorch.planning import INPUT_NAME, Plan, as_input_shape, first_channels, make_plan, read_hints
 from studio.core.formats.pytorch.select_architecture import recognise_architecture
+from studio.core.formats.pytorch.yolo import find_yolo
 from studio.core.model import InputShape
 from studio.core.model.formatting import count_text
 
@@ -24,6 +25,7 @@ class PyTorchProposal(Proposal):
     candidates: list[Candidate] = field(default_factory=list)
     is_named: bool = False  # by the checkpoint itself
     near_miss: str = ""
+    has_two_heads: bool = False  # a YOLO network's, of which one needs no NMS
     weight_sets: dict[str, str] = field(default_factory=dict)  # what to call each, by its key
 
 
@@ -31,6 +33,9 @@ def propose(path: Path, options: PyTorchOptions) -> PyTorchProposal:
     contents = list_contents(path)
     values = {"opset": DEFAULT_OPSET}
     checkpoint = None if path.is_dir() else open_checkpoint(path)
+    if checkpoint and (saved := find_yolo(checkpoint, options.weights_key)):
+        inputs = {"input_shapes": default_inputs(make_plan(path, PyTorchOptions(weights_key=saved.weights.key)))}
+        return PyTorchProposal(contents.summary, values | inputs, contents=contents, has_two_heads=len(saved.heads) > 1)
     weights = checkpoint.sets[0] if checkpoint and checkpoint.sets else None
     if checkpoint and options.weights_key:
         weights = checkpoint.set_named(options.weights_key)

@@ -10,13 +10,15 @@ from studio.core.jobs import StudioError, warm_up
 
 PYTORCH = "PyTorch"
 ROOT = "studio_root"  # the network's name inside the wrapper that is exported
+_WORKER = "studio.core.formats.pytorch.worker"
+_EXTRAS = {"transformers": f"{_WORKER}.hub", "ultralytics": f"{_WORKER}.ultralytics"}  # what imports each, offline
 
 
 @dataclass(frozen=True)
 class NetworkSpec:
     """How to build the network."""
 
-    kind: Literal["library", "script", "TorchScript", "torch.export", "transformers"]
+    kind: Literal["library", "script", "TorchScript", "torch.export", "transformers", "ultralytics", "yolov5"]
     path: Path  # of the weights, the program or the folder
     name: str = ""  # "timm:resnet18", or the callable in `script`
     script: Path | None = None
@@ -24,21 +26,21 @@ class NetworkSpec:
     weights_key: str = ""
     size: tuple[int, ...] = ()  # of the image, which some networks must be built for
     keywords: tuple[str, ...] = ()  # the inputs' names in `forward`, if they are not passed in order
+    nms_free: bool = False  # which head of a YOLO network that has two
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)  # lets the check reuse the conversion's network
 
     @property
     def engine(self) -> str:
         """The worker's name. User-supplied code can patch torch, so it never shares a worker with other conversions."""
-        if self.kind == "library":
+        if self.kind in ("library", "yolov5"):
             return PYTORCH
-        if self.kind == "transformers":
-            return "Transformers"
+        if self.kind in _EXTRAS:
+            return self.kind.capitalize()
         return f"{PYTORCH} ({self.script.name if self.script else 'saved program'})"
 
     def warm_up(self) -> None:
         library = self.name.partition(":")[0] if self.kind == "library" else ""
-        hub = "studio.core.formats.pytorch.worker.hub" if self.kind == "transformers" else ""
-        warm_up(self.engine, "studio.core.formats.pytorch.worker.network", *filter(None, (library, hub)))
+        warm_up(self.engine, f"{_WORKER}.network", *filter(None, (library, _EXTRAS.get(self.kind))))
 
 
 @dataclass

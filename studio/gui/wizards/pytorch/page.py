@@ -156,6 +156,7 @@ class PyTorchPage(SourcePage):
 
     def _add_form(self, found: PyTorchProposal) -> None:
         names = ["input_shapes", "output_names", "opset", *(["arch_arguments"] if found.needs_architecture else [])]
+        names += ["nms_free"] if found.has_two_heads else []
         shown = [*names, *(name for name in ReadOptions.model_fields if name not in names)]
         values = {"input_shapes": self._default_inputs, "opset": found.values["opset"]}
         self.form = OptionsForm(_PageOptions, values, only=shown)

@@ -3,14 +3,15 @@
 from collections import OrderedDict
 from typing import Any
 
-import numpy as np
 import torch
 
 from studio.core.formats.pytorch.checkpoint import is_counter, open_checkpoint, shapes_of
 from studio.core.formats.pytorch.mismatch import WeightsMismatch, explain_mismatch
 from studio.core.formats.pytorch.worker import libraries
+from studio.core.formats.pytorch.worker.arrays import as_tensor
 from studio.core.formats.pytorch.worker.scripts import literal, run_factory
 from studio.core.formats.pytorch.worker.skip_init import SkipInit
+from studio.core.formats.pytorch.worker.yolo import load_yolo
 from studio.core.formats.pytorch.worker_messages import NetworkSpec
 from studio.core.jobs import StudioError
 from studio.core.jobs.errors import first_line
@@ -21,6 +22,8 @@ def build(net_spec: NetworkSpec) -> Any:
         from studio.core.formats.pytorch.worker.hub import load_folder
 
         return load_folder(net_spec.path, net_spec.name)
+    if net_spec.kind in ("ultralytics", "yolov5"):
+        return load_yolo(net_spec)
     if net_spec.kind in ("TorchScript", "torch.export"):
         return _load_program(net_spec)
     network = run_factory(net_spec) if net_spec.script else _from_library(net_spec)
@@ -87,8 +90,3 @@ def _load_weights(network: Any, net_spec: NetworkSpec) -> None:
 
 def _is_same(own: Any, saved: Any) -> bool:
     return own is not None and saved is not None and torch.equal(own, saved.to(own.dtype))
-
-
-def as_tensor(array: np.ndarray) -> Any:
-    """Convert an array to a tensor. bfloat16 and float8 arrive as ml_dtypes, which torch does not take."""
-    return torch.from_numpy(array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32))

@@ -13,9 +13,11 @@ import numpy as np
 import torch
 
 from studio.core.formats.pytorch.worker import exporters, libraries
-from studio.core.formats.pytorch.worker.building import as_tensor, build
+from studio.core.formats.pytorch.worker.arrays import as_array, as_tensor
+from studio.core.formats.pytorch.worker.building import build
 from studio.core.formats.pytorch.worker.forward_hooks import Recorder, named_tensors
 from studio.core.formats.pytorch.worker.scripts import error_location
+from studio.core.formats.pytorch.worker.yolo import Yolo
 from studio.core.formats.pytorch.worker_messages import ROOT, Export, NetworkSpec, unique_layer
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
@@ -49,7 +51,7 @@ class _Wrapper(torch.nn.Module):
         try:
             result = network(**dict(zip(self.keywords, inputs, strict=True))) if self.keywords else network(*inputs)
         except Exception as error:
-            if torch.compiler.is_exporting() or torch.jit.is_tracing():
+            if isinstance(error, StudioError) or torch.compiler.is_exporting() or torch.jit.is_tracing():
                 raise
             raise _forward_error(error, inputs) from error
         found = list(named_tensors(result))
@@ -97,14 +99,14 @@ class Network:
     @torch.no_grad()
     def run(self, feeds: Arrays) -> Arrays:
         results = self._wrapper(*self._tensors(feeds))
-        return dict(zip(self._wrapper.outputs, map(_as_array, results), strict=True))
+        return dict(zip(self._wrapper.outputs, map(as_array, results), strict=True))
 
     @torch.no_grad()
     def run_module(self, path: str, values: list[np.ndarray]) -> np.ndarray:
         module = self._network.get_submodule(path)
         if isinstance(module, torch.nn.BatchNorm2d):  # without the activation that timm's holds
             module = functools.partial(torch.nn.BatchNorm2d.forward, module)
-        return _as_array(next(named_tensors(module(*map(self._tensor, values))))[1])
+        return as_array(next(named_tensors(module(*map(self._tensor, values))))[1])
 
     def trace(self, feeds: Arrays, names: set[str], outputs: list[str]) -> Iterator[tuple[str, np.ndarray]]:
         """Yield the layers in `names`. The network runs on a thread that waits at each, so memory stays bounded."""
@@ -113,7 +115,7 @@ class Network:
 
         def emit(name: str, value: Any) -> None:
             if name in names:
-                ready.put((name, _as_array(value) if isinstance(value, torch.Tensor) else value))
+                ready.put((name, as_array(value) if isinstance(value, torch.Tensor) else value))
                 if not resume.get():
                     raise _Abandoned
 
@@ -146,7 +148,7 @@ class Network:
             path, _, role = key.rpartition(".")
             if path in layers and torch.is_tensor(tensor) and tensor.is_floating_point():
                 is_norm = "Norm" in type(modules[path]).__name__
-                yield Parameter(key, layers[path], _NORM_ROLES.get(role, role) if is_norm else role, _as_array(tensor))
+                yield Parameter(key, layers[path], _NORM_ROLES.get(role, role) if is_norm else role, as_array(tensor))
 
     @torch.no_grad()
     def trace_to_onnx(self, feeds: Arrays, opset: int) -> Export:
@@ -171,8 +173,12 @@ class Network:
         is_published = self._net_spec.kind == "library" and self._net_spec.arguments.get("num_classes") != "0"
         return libraries.published_class_names(self._net_spec.name, count) if is_published else []
 
-    def check_missing_weights(self, feeds: Arrays) -> None:
-        """Raise if the network reads a weight that its file lacks."""
+    def check_weights(self, feeds: Arrays) -> None:
+        """Raise if the network reads a weight that its file lacks, or leaves one unread that it should read."""
+        if isinstance(self._network, Yolo):
+            # This run also leaves the head's grid cached, so that the export holds it as a constant.
+            with self._network.using_every_weight():
+                self.run(feeds)
         if self._net_spec.kind == "transformers" and (guard := getattr(self._network, "missing_weights", None)):
             with guard:
                 self.run(feeds)
@@ -214,9 +220,3 @@ class Network:
 
     def _tensor(self, array: np.ndarray) -> Any:
         return as_tensor(np.asarray(array)).to(self._device)
-
-
-def _as_array(tensor: Any) -> np.ndarray:
-    plain = tensor.dequantize() if tensor.is_quantized else tensor.float() if tensor.dtype == torch.bfloat16 else tensor
-    array: np.ndarray = plain.detach().cpu().numpy()
-    return array
