@@ -1,5 +1,6 @@
 """Ground truth: what a data set says is the right answer for one sample."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 Label = int | str  # a class number, or a class name
+Colour = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,4 @@ class Annotation:
     objects: Objects | None = None
     target: Path | None = None  # a mask of classes, or the image that the model should give
     text: str | None = None  # the transcript
+    legend: Mapping[int | Colour, str] | None = None  # the class of each value or colour of the mask, where it is said

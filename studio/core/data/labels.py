@@ -5,9 +5,11 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from studio.core.data import arrays, images
 from studio.core.jobs import StudioError
+from studio.core.jobs.files import read_json, read_text
 
 Label = int | str | None
 _MAX_FILE_BYTES = 256 << 20
@@ -26,14 +28,12 @@ def read_lines(path: Path) -> list[str]:
     """The lines that are not blank."""
     if not path.is_file():
         raise StudioError(f"{path} does not exist.", "Check the name and the folder.")
-    if path.stat().st_size > _MAX_FILE_BYTES:
-        raise StudioError(f"{path.name} is over {_MAX_FILE_BYTES >> 20} MB.", "Use a part of it.")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise StudioError(f"{path.name} is not UTF-8 text.", "Save it again with the encoding UTF-8.") from error
-    lines = text.replace("\u00a0", " ").split("\n")
+    lines = read_text(path, _MAX_FILE_BYTES).replace("\u00a0", " ").split("\n")
     return [line.strip() for line in lines if line.strip(" \t,;") and not line.startswith("```")]
+
+
+def read_json_data(path: Path) -> Any:
+    return read_json(path, noun="data set", max_bytes=_MAX_FILE_BYTES)
 
 
 def as_labels(texts: list[str]) -> list[Label]:
@@ -116,7 +116,7 @@ def _from_lines(lines: list[str]) -> list[str]:
     numbered = [_NUMBERED.fullmatch(line) for line in lines]
     entries = [match for match in numbered if match]
     if len(entries) > max(len(lines) - 3, 1) and all(numbered[-len(entries) :]):
-        return _in_order({int(match[1]): _unquoted(match[2].rstrip(",;} ")) for match in entries})
+        return names_in_order({int(match[1]): _unquoted(match[2].rstrip(",;} ")) for match in entries})
     if lines and _TITLES.fullmatch(_unquoted(lines[0])):
         lines = lines[1:]
     if len(lines) == 1:
@@ -130,7 +130,7 @@ def _from_table(rows: list[list[str]], column: int) -> list[str]:
     for other in range(min(map(len, rows))):
         numbers = [number for row in rows if (number := _number(row[other])) is not None]
         if other != column and len(set(numbers)) == len(rows):
-            return _in_order(dict(zip(numbers, names, strict=True)))
+            return names_in_order(dict(zip(numbers, names, strict=True)))
     return names
 
 
@@ -141,15 +141,17 @@ def _from_json(path: Path, text: str) -> list[str]:
             return [str(name) for name in content]
         table = content.get("id2label", content)
         if all(isinstance(number, int) for number in table.values()):
-            return _in_order({number: name for name, number in table.items()})
-        return _in_order({int(key): str(name[-1] if isinstance(name, list) else name) for key, name in table.items()})
+            return names_in_order({number: name for name, number in table.items()})
+        return names_in_order(
+            {int(key): str(name[-1] if isinstance(name, list) else name) for key, name in table.items()}
+        )
     except (ValueError, AttributeError, IndexError, TypeError, RecursionError) as error:
         raise StudioError(
             f"{path.name} is not a list of class names.", 'Write it as ["cat", "dog"] or {"0": "cat"}.', str(error)
         ) from error
 
 
-def _in_order(names: dict[int, str]) -> list[str]:
+def names_in_order(names: dict[int, str]) -> list[str]:
     if max(names, default=0) > 1_000_000:
         return list(names.values())
     return [names.get(number, str(number)) for number in range(max(names, default=-1) + 1)]

@@ -32,7 +32,7 @@ def preview(
 ) -> Preview:
     samples = load_samples(options.inputs, inputs, record, options, InputHints(tokenizer_folders=tokenizer_folders))
     first, form = samples[0], find_image_input(inputs, options.merged_over(record))
-    labelled = "" if first.label is None else ", with labels"
+    labelled = f", with {samples.ground_truth}" if samples.ground_truth else ", without labels"
     lines = [f"{plural(len(samples), 'sample')}{labelled}. The first is {first.name}.", *samples.notes]
     if form and first.picture:
         is_guess = options.guess_notes(record, first)

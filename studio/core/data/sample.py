@@ -21,6 +21,7 @@ class Sample:
     annotation: Annotation = field(default_factory=Annotation)
     picture: Path | None = None  # what it was made from; a fixed batch is filled with copies of it
     placement: Placement | None = None  # of that image in the feed
+    sound: Path | None = None  # the sound file that it was made from
 
     @property
     def label(self) -> Label | None:
@@ -36,10 +37,12 @@ class Samples(Sequence[Sample]):
         synthetic: bool = False,
         label_names: Sequence[str] = (),
         notes: Sequence[str] = (),
+        ground_truth: str = "",
     ) -> None:
         self._readers, self.synthetic = readers, synthetic
         self.label_names = list(label_names)  # the data set's class names, in its own order
         self.notes = list(notes)  # such as which files were left out
+        self.ground_truth = ground_truth  # what labels were found, as in "boxes (YOLO)"; empty if there are none
 
     def __len__(self) -> int:
         return len(self._readers)
@@ -71,4 +74,4 @@ class Samples(Sequence[Sample]):
         return self._with([partial(read, reader) for reader in self._readers])
 
     def _with(self, readers: Sequence[Callable[[], Sample]]) -> Self:
-        return type(self)(readers, self.synthetic, self.label_names, self.notes)
+        return type(self)(readers, self.synthetic, self.label_names, self.notes, self.ground_truth)

@@ -1,6 +1,7 @@
-"""Atomic writes, which never leave half a file under the real name, and guarded reading of JSON."""
+"""Atomic writes, which never leave half a file under the real name, and the reading of users' text and JSON."""
 
 import json
+import math
 import os
 import shutil
 import uuid
@@ -14,6 +15,7 @@ from studio.core.jobs.folders import PARTIAL_PREFIX, removing_partial
 from studio.core.jobs.progress import check_cancelled
 
 MAX_JSON_BYTES = 64 << 20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # nearly any bytes are valid in the last
 
 
 @contextmanager
@@ -72,19 +74,36 @@ def _partial_path(target: Path, folder: Path) -> Iterator[Path]:
         ) from error
 
 
+def read_text(path: Path, max_bytes: int = 256 << 20) -> str:
+    """A user's text file as editors, PowerShell and Excel save it, with "\\n" ending its lines."""
+    from charset_normalizer import from_bytes
+
+    if path.stat().st_size > max_bytes:
+        raise StudioError(
+            f"{path.name} is over {max_bytes >> 20} MB.", "Check that it is the right file, or use a part."
+        )
+    # The first encoding that fits wins. Judging by how the text looks goes wrong on short files.
+    matches = from_bytes(path.read_bytes(), 1, 8, threshold=math.inf, cp_isolation=_ENCODINGS, language_threshold=1)
+    text = next((str(match) for name in _ENCODINGS for match in matches if name in match.could_be_from_charset), None)
+    if text is None or "\0" in text:
+        raise StudioError(f"{path.name} is not a text file.", "If it opens in a text editor, save it there as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_json(
     path: Path,
-    make_object: Callable[[list[tuple[str, Any]]], Any] = dict,
+    make_object: Callable[[list[tuple[str, Any]]], Any] | None = None,
     noun: str = "settings file",
-    utf8: bool = False,
+    max_bytes: int = MAX_JSON_BYTES,
+    whole_characters: bool = False,
 ) -> Any:
-    """Parse a user's JSON file, or raise `StudioError`. `utf8` also refuses UTF-16 files and lone surrogates."""
+    """Parse a user's JSON file, or raise `StudioError`. `whole_characters` also refuses lone surrogates."""
     advice = f"Choose a {noun}."
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise StudioError(f"{path.name} is over {MAX_JSON_BYTES >> 20} MB, too large for a {noun}.", advice)
+    if path.stat().st_size > max_bytes:
+        raise StudioError(f"{path.name} is over {max_bytes >> 20} MB, too large for a {noun}.", advice)
     try:
-        content = json.loads(path.read_text("utf-8-sig") if utf8 else path.read_bytes(), object_pairs_hook=make_object)
-        if utf8:
+        content = json.loads(read_text(path, max_bytes), object_pairs_hook=make_object)
+        if whole_characters:
             json.dumps(content, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         reason = error.msg.removesuffix(" at")
@@ -93,7 +112,7 @@ def read_json(
             "Look there for a missing or extra comma, bracket or straight double quote, or a comment. Use / in paths.",
         ) from error
     except UnicodeError as error:
-        raise StudioError(f"{path.name} is not UTF-8 text.", f"Choose a {noun}, or save it again as UTF-8.") from error
+        raise StudioError(f"{path.name} holds half of a character, such as \\ud800.", "Remove it.") from error
     except (RecursionError, ValueError) as error:
         fault = "is nested too deeply" if isinstance(error, RecursionError) else "holds a number that is too long"
         raise StudioError(f"{path.name} {fault} for a {noun}.", advice) from error

@@ -105,7 +105,7 @@ def _to_json(parts: Entry) -> str:
 
 def _read_parts(path: Path) -> Entry:
     check_model_file(path)
-    content = read_json(path, lambda pairs: _reject_duplicate_keys(pairs, path), "recipe", utf8=True)
+    content = read_json(path, lambda pairs: _reject_duplicate_keys(pairs, path), "recipe", whole_characters=True)
     with error_prefix(f"{path.name}: "):
         parts = normalize_keys(content)
     if "version" not in parts or not parts.keys() & {"source", "steps", "deliver"}:

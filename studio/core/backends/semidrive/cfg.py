@@ -127,8 +127,6 @@ def _settings_in(path: Path) -> list[tuple[str, str, str]]:
         raise StudioError(f"{path.name} is over 1 MB, which no quantization file is.", "Choose a .cfg file.")
     settings, section = [], ""
     for line in filter(None, (_COMMENT.sub("", line).strip() for line in read_lines(path))):
-        if "\0" in line:
-            raise StudioError(f"{path.name} is not UTF-8 text.", "Save it again with the encoding UTF-8.")
         if heading := re.fullmatch(r"\[(.*)\]", line):
             section = plain_key(heading[1])
         elif setting := re.fullmatch(r"(\w[\w\s-]*)[=:](.*)", line):

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from studio.core.formats.caffe_mxnet.weights import NamedWeight
 from studio.core.jobs import StudioError
+from studio.core.jobs.files import read_text
 from studio.core.model.builder import GraphBuilder, InvalidNode, shape_of
 from studio.core.model.origins import Origin, set_origin
 from studio.core.model.specs import Dimension, format_shape
@@ -111,7 +112,4 @@ def read_description(path: Path) -> str:
             f"{path.name} is over {MAX_TEXT_BYTES >> 20} MB, too large to be the description of a network.",
             "Check that it is the right file.",
         )
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise StudioError(f"{path.name} is not UTF-8 text.", "If it opens in a text editor, save it there as UTF-8.")
-    return text
+    return read_text(path, MAX_TEXT_BYTES)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.jobs.errors import StudioError, error_prefix
+from studio.core.jobs.files import read_text
 from studio.core.model.io.file_checks import check_model_file, read_head
 
 MAX_TEXT_BYTES = 256 << 20
@@ -18,11 +19,9 @@ def read_array(path: Path) -> np.ndarray:
         return _read_numpy(path)
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise StudioError(f"{path.name} is over {MAX_TEXT_BYTES >> 20} MB of text.", "Save it as a .npy file.")
-    try:
-        with error_prefix(f"{path.name}: "):
-            return parse_table(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise StudioError(f"{path.name} is not UTF-8 text.", "Save it as “CSV UTF-8”, or as a .npy file.") from None
+    text = read_text(path, MAX_TEXT_BYTES)
+    with error_prefix(f"{path.name}: "):
+        return parse_table(text)
 
 
 def _read_numpy(path: Path) -> np.ndarray:

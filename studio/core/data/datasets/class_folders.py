@@ -1,0 +1,36 @@
+"""Files whose class is the name of the folder that they lie in."""
+
+from pathlib import Path
+
+from studio.core.data.annotations import Annotation
+from studio.core.data.datasets.base import UNLABELLED, Dataset, Example
+from studio.core.data.datasets.files import INPUT_FOLDERS, Folder, is_part
+from studio.core.data.labels import as_labels
+
+_NO_CLASS = ("no_label", "unlabeled", "unlabelled")  # CVAT's and Roboflow's
+
+
+def read_class_folders(folder: Path, names: list[str]) -> Dataset:
+    """Fewer than two classes are none, unless the data set's other parts have more."""
+    parents = [name.rpartition("/")[0] for name in names]
+    words = {parent: _class_of(parent) for parent in dict.fromkeys(parents)}
+    classes = set(filter(None, words.values()))
+    if classes and is_part(folder.name):  # a small part may lack some classes, which would shift the others' positions
+        parts = [Folder(folder.parent / name) for name in Folder(folder.parent).folders if is_part(name)]
+        classes.update(*(filter(_class_of, part.folders) for part in parts if classes & set(part.folders)))
+    if len(classes) < 2 or all(map(is_part, classes)):
+        return Dataset([Example(name, folder / name) for name in names], may_hold_strays=True)
+    labels = dict(zip(sorted(classes), as_labels(sorted(classes)), strict=True))
+    truths = {word: Annotation((label,)) for word, label in labels.items() if label is not None}
+    examples = [
+        Example(name, folder / name, truths.get(words[parent], UNLABELLED))
+        for name, parent in zip(names, parents, strict=True)
+    ]
+    class_names = [label for label in labels.values() if isinstance(label, str)]
+    return Dataset(examples, class_names, "class labels (the folders' names)", may_hold_strays=True)
+
+
+def _class_of(parent: str) -> str:
+    *_, outer, name = ["", *parent.split("/")]
+    name = outer if name.lower() in INPUT_FOLDERS[:1] else name  # as in cats/images/1.jpg
+    return "" if name.lower() in _NO_CLASS else name
