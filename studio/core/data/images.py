@@ -196,11 +196,16 @@ def _as_image_input(spec: TensorSpec, record: Preprocessing) -> ImageInput | Non
     return found if found.batched or all(size is None or size > 4 for size in found.fixed_sizes[1:]) else None
 
 
-def open_image(path: Path, keeps_alpha: bool = False) -> Image:
-    """Decode an image to RGB, with its EXIF orientation applied and transparency made white."""
+def open_image(path: Path, keeps_alpha: bool = False, least_side: int | None = None) -> Image:
+    """Decode an image to RGB, with its EXIF orientation applied and transparency made white.
+
+    With `least_side`, a large JPEG is decoded at a fraction of its size, which is quicker.
+    """
     from PIL import Image, ImageOps
 
     with _opened(path) as stored:
+        if least_side:
+            stored.draft("RGB", (least_side, least_side))
         ImageOps.exif_transpose(stored, in_place=True)  # which also decodes it
         picture = _in_8_bits(stored)
         if keeps_alpha:

@@ -69,14 +69,14 @@ def _scaled_window(image: Image, scaled: Pair, window: tuple[int, int, int, int]
     left, top, right, bottom = window
     if scaled == image.size:
         return np.asarray(image)[top:bottom, left:right]
-    # Only Pillow can scale just the window, which a very long and thin image needs.
-    if not record.antialias and scaled[0] * scaled[1] <= _MAX_SCALED_PIXELS:
-        import cv2
+    method = Resampling[record.interpolation.upper()]
+    if scaled[0] * scaled[1] > _MAX_SCALED_PIXELS:  # of a very long and thin image, only the window is scaled
+        across, down = image.width / scaled[0], image.height / scaled[1]
+        box = left * across, top * down, min(right * across, image.width), min(bottom * down, image.height)
+        return np.asarray(image.resize((right - left, bottom - top), method, box))
+    if record.antialias:
+        return np.asarray(image.resize(scaled, method))[top:bottom, left:right]
+    import cv2
 
-        method = getattr(cv2, _OPENCV_METHODS[record.interpolation])
-        return cv2.resize(np.asarray(image), scaled, interpolation=method)[top:bottom, left:right]
-    if record.interpolation == "nearest" and scaled[0] * scaled[1] <= _MAX_SCALED_PIXELS:
-        return np.asarray(image.resize(scaled, Resampling.NEAREST).crop(window))  # a box would break ties otherwise
-    across, down = image.width / scaled[0], image.height / scaled[1]
-    box = left * across, top * down, min(right * across, image.width), min(bottom * down, image.height)
-    return np.asarray(image.resize((right - left, bottom - top), Resampling[record.interpolation.upper()], box))
+    resized = cv2.resize(np.asarray(image), scaled, interpolation=getattr(cv2, _OPENCV_METHODS[record.interpolation]))
+    return resized[top:bottom, left:right]

@@ -118,6 +118,8 @@ def _setting(
     name, shape = spec.name.lower(), shapes[spec.name]
     if len(shapes) == 1 or _dtype(spec).hasobject:
         return None
+    if name == "pixel_mask":  # no part of a picture is padding
+        return np.array(1)
     if picture and shape[-1:] in ((2,), (3,)) and re.search(r"shape|size|im_info", name):
         return np.array([*picture, 1][: shape[-1]])
     if len(shape) > 1:

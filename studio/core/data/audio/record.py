@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.jobs.options import Advanced, ChoiceLabels, Options
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Advanced, ChoiceLabels, Numbers, Options
 from studio.core.model.metadata import read_metadata
 
 SOUND_KEY = "model_studio.sound"
@@ -18,7 +19,7 @@ _KIND_LABELS = {
     "waveform": "Waveform, from -1 to 1",
     "normalized-waveform": "Normalized waveform (wav2vec2)",
     "whisper": "Log-mel spectrogram (Whisper)",
-    "fbank": "Filter bank (Kaldi's fbank)",
+    "fbank": "Kaldi's filter bank (AST)",
     "log-mel": "Log-mel spectrogram in decibels (librosa)",
     "mfcc": "MFCC (TensorFlow)",
 }
@@ -29,14 +30,14 @@ class SoundFeatures(Options):
 
     kind: FeatureKind = "waveform"
     rate: int = Field(16000, ge=MIN_RATE, le=MAX_RATE)
-    seconds: float | None = Field(None, gt=0, le=MAX_SECONDS)  # that every sound is cut or padded with silence to
-    window_ms: float = Field(25, ge=1, le=1000)
-    hop_ms: float = Field(10, ge=1, le=1000)
+    length: int | None = Field(None, ge=1, le=1 << 25)  # samples that every sound is cut or padded with silence to
+    window_length: int | None = Field(None, ge=2, le=1 << 15)
+    hop_length: int | None = Field(None, ge=1, le=1 << 20)
     bands: int | None = Field(None, ge=1, le=1024)  # of the mel filter bank
     low_hz: float | None = Field(None, ge=0)
     high_hz: float | None = Field(None, gt=0)
     coefficients: int | None = Field(None, ge=1, le=1024)  # that an MFCC keeps
-    full_scale: float = Field(1, gt=0, le=1 << 31)  # the loudest sample; Kaldi's own tools have 32768
+    magnitude_squared: bool = True  # of the spectrogram that an MFCC is made from
     mean: float = 0  # features = (features - mean) / std
     std: float = Field(1, gt=0)
 
@@ -47,15 +48,16 @@ class SoundFeatures(Options):
     @property
     def window(self) -> int:
         """In samples."""
-        return max(round(self.window_ms * self.rate / 1000), 2)
+        return self.window_length or round(0.025 * self.rate)
 
     @property
     def hop(self) -> int:
         """In samples."""
-        return round(self.hop_ms * self.rate / 1000)
+        return self.hop_length or round(0.01 * self.rate)
 
     def sentence(self) -> str:
-        frames = "" if self.is_waveform else f", a window of {self.window_ms:.4g} ms every {self.hop_ms:.4g} ms"
+        window, hop = (1000 * samples / self.rate for samples in (self.window, self.hop))
+        frames = "" if self.is_waveform else f", a window of {window:.4g} ms every {hop:.4g} ms"
         return f"{_KIND_LABELS[self.kind]}; mono at {self.rate:,} Hz{frames}"
 
 
@@ -73,7 +75,7 @@ class SoundOptions(Options):
         description="The samples per second that the model was trained on, such as 16000. Sounds are resampled to it.",
     )
     sound_window: Annotated[float | None, Advanced()] = Field(
-        None, ge=1, le=1000, title="Window", description="The milliseconds in a frame of the spectrogram; usually 25."
+        None, ge=2, le=500, title="Window", description="The milliseconds in a frame of the spectrogram; usually 25."
     )
     sound_hop: Annotated[float | None, Advanced()] = Field(
         None, ge=1, le=1000, title="Hop", description="The milliseconds from one frame to the next; usually 10."
@@ -81,15 +83,26 @@ class SoundOptions(Options):
     sound_bands: Annotated[int | None, Advanced()] = Field(
         None, ge=1, le=1024, title="Mel bands", description="Their number, where the input's shape does not tell."
     )
+    sound_normalization: Annotated[Numbers | None, Advanced()] = Field(
+        None,
+        title="Sound normalization",
+        description="A mean to subtract from the features, and a deviation to divide by.",
+    )
 
     def sound_over(self, record: SoundFeatures | None) -> SoundFeatures | None:
         """`record` with what was given here. None if there is neither."""
+        if self.sound_normalization and len(self.sound_normalization) != 2:
+            raise StudioError(
+                "The sound normalization is two numbers.", "Give a mean and a deviation, as in -4.3, 9.1."
+            )
+        rate = self.sound_rate or (record or SoundFeatures()).rate
         given: dict[str, Any] = {
             "kind": self.sound_features,
             "rate": self.sound_rate,
-            "window_ms": self.sound_window,
-            "hop_ms": self.sound_hop,
+            "window_length": self.sound_window and round(self.sound_window * rate / 1000),
+            "hop_length": self.sound_hop and round(self.sound_hop * rate / 1000),
             "bands": self.sound_bands,
+            **dict(zip(("mean", "std"), self.sound_normalization or (), strict=False)),
         }
         changes = {name: value for name, value in given.items() if value is not None}
         if record and self.sound_features not in (None, record.kind):
@@ -98,7 +111,10 @@ class SoundOptions(Options):
 
 
 def sound_features_in(metadata: Mapping[str, str]) -> SoundFeatures | None:
-    return read_metadata(metadata, SOUND_KEY, SoundFeatures, None)
+    try:
+        return read_metadata(metadata, SOUND_KEY, SoundFeatures, None)
+    except StudioError:  # a damaged record counts as none, and sounds are then refused
+        return None
 
 
 def set_sound_features(model: ir.Model, features: SoundFeatures | None) -> None:

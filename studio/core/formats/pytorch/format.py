@@ -10,6 +10,7 @@ from studio.core.formats.pytorch import hub
 from studio.core.formats.pytorch.checkpoint import open_checkpoint
 from studio.core.formats.pytorch.containers import looks_like_pytorch
 from studio.core.formats.pytorch.conversion import PyTorchReadResult, convert
+from studio.core.formats.pytorch.hub_records import record_folder
 from studio.core.formats.pytorch.listing import list_contents
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.proposal import propose
@@ -55,7 +56,10 @@ class PyTorch(Format):
         return propose(source.path, options)
 
     def read(self, source: Source, options: PyTorchOptions) -> ReadResult:
-        return convert(source.path, options)
+        reading = convert(source.path, options)
+        if source.path.is_dir():
+            reading.notes.extend(record_folder(reading.model, source.path, reading.model.graph.outputs[0].name))
+        return reading
 
     def engine(self, source: Source, reading: ReadResult) -> Engine:
         return cast(PyTorchReadResult, reading).engine()

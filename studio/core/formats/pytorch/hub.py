@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from studio.core.data import Preprocessing
-from studio.core.formats.pytorch.hints import finite_numbers, image_size, read_json
+from studio.core.formats.pytorch.hints import image_size, read_json
+from studio.core.formats.pytorch.hub_processors import image_record, processor_settings
 from studio.core.model import TensorSpec
 
 CONFIG = "config.json"
 _WEIGHT_FILES = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin")
-_RESAMPLING: dict[int, Any] = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -34,13 +34,15 @@ def class_name(config: dict[str, Any]) -> str:
 
 
 def default_inputs(folder: Path) -> list[TensorSpec]:
-    config, processor = read_json(folder / CONFIG), read_json(folder / "preprocessor_config.json")
+    config = read_json(folder / CONFIG)
     tokens = ("batch", "sequence")
     inputs = []
     if "num_mel_bins" in config and "max_source_positions" in config:
         inputs.append(TensorSpec("input_features", (1, config["num_mel_bins"], 2 * config["max_source_positions"])))
+    elif "num_mel_bins" in config and "max_length" in config:
+        inputs.append(TensorSpec("input_values", (1, config["max_length"], config["num_mel_bins"])))
     elif "conv_stride" in config:
-        inputs.append(TensorSpec("input_values", (1, processor.get("sampling_rate", 16000))))
+        inputs.append(TensorSpec("input_values", (1, "samples")))
     elif "vocab_size" in config or "text_config" in config:
         names = ["input_ids", "attention_mask", *(["token_type_ids"] if config.get("type_vocab_size", 0) > 1 else [])]
         inputs += [TensorSpec(name, tokens, "int64") for name in names]
@@ -56,30 +58,20 @@ def default_inputs(folder: Path) -> list[TensorSpec]:
 
 def preprocessing(folder: Path) -> Preprocessing | None:
     """Read the image preprocessing; None for a model that takes no images."""
-    settings = _vision_settings(read_json(folder / CONFIG))
-    processor = read_json(folder / "preprocessor_config.json")
-    if "image_mean" not in processor and not {"num_channels", "image_size"} & settings.keys():
-        return None
-    resized = _size(processor.get("size"))
-    cropped = _size(processor.get("crop_size")) if processor.get("do_center_crop") else None
-    scale = 1 / processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
-    normalised = processor.get("do_normalize", True)
-    mean, std = (finite_numbers(processor.get(key)) if normalised else () for key in ("image_mean", "image_std"))
-    return Preprocessing(
-        size=cropped or resized or image_size(settings.get("image_size")) or (224, 224),
-        crop=min(cropped[0] / resized[0], 1) if cropped and resized else processor.get("crop_pct"),
-        interpolation=_RESAMPLING.get(processor.get("resample", 2), "bicubic"),
-        mean=tuple(round(value * scale, 4) for value in mean or (0,)),
-        std=tuple(round(value * scale, 4) for value in std or (1,)),
-    )
+    return image_preprocessing(folder)[0]
+
+
+def image_preprocessing(folder: Path) -> tuple[Preprocessing | None, str]:
+    """The image preprocessing, and why it is only a guess, if it is."""
+    config, processor = read_json(folder / CONFIG), processor_settings(folder, "image_processor")
+    settings = _vision_settings(config)
+    is_for_images = {"image_mean", "image_processor_type"} & processor.keys()
+    if not is_for_images and not {"num_channels", "image_size"} & settings.keys():
+        return None, ""
+    record, reason = image_record(processor, str(config.get("model_type")))
+    return record.replace(size=record.size or image_size(settings.get("image_size")) or (224, 224)), reason
 
 
 def _vision_settings(config: dict[str, Any]) -> dict[str, Any]:
     nested = (config.get(key) for key in ("vision_config", "encoder"))
     return next((section for section in nested if isinstance(section, dict)), config)
-
-
-def _size(value: Any) -> tuple[int, int] | None:
-    if isinstance(value, dict):
-        value = value.get("shortest_edge") or [value.get("height"), value.get("width")]
-    return image_size(value)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from studio.core.data import Preprocessing
+from studio.core.data.audio.record import set_sound_features
 from studio.core.formats.base import Format, Proposal, ReadResult, Source
 from studio.core.formats.channels_last import nchw_input_names, record_preprocessing, to_input_shape
 from studio.core.formats.tensorflow.files import GRAPH_SUFFIXES, KERAS_SUFFIXES, check_graph_file, find_files
@@ -66,7 +67,9 @@ class TensorFlow(Format):
         model = clean_up(converted.model, nchw_input_names(plan.inputs, options), options.opset, options.keep_layers)
         if options.keep_layers:
             record_variables(model, converted.variables)
-        record_preprocessing(model, Preprocessing(std=(1.0,)) if converted.takes_raw_pixels else None, options)
+        raw_pixels = Preprocessing(std=(1.0,), antialias=False)  # tf.image.resize interpolates as OpenCV does
+        record_preprocessing(model, raw_pixels if converted.takes_raw_pixels else None, options)
+        set_sound_features(model, converted.sound)
         used = options.replace(**_as_options(plan))
         return TensorFlowReadResult(model, used, plan.notes, converted=converted, reference=reference)
 

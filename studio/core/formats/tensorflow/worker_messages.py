@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from studio.core.data.audio.record import SoundFeatures
 from studio.core.model import TensorSpec
 from studio.core.runtime import Layer
 
@@ -43,3 +44,4 @@ class Converted:
     takes_raw_pixels: bool
     variables: list[str]  # with the constants, in the order of the file
     loop_settings: list[str]  # see `Engine.loop_settings`
+    sound: SoundFeatures | None = None  # that the front end computed, if the graph was cut after one

@@ -296,3 +296,19 @@ def saved_model_with_inner_inputs(folder):
         builder = v1.saved_model.Builder(str(folder))
         builder.add_meta_graph_and_variables(session, ["serve"], {"serving_default": signature})
         builder.save()
+
+
+def keyword_spotter(folder, rate, squared, settings):
+    """Writes a graph that starts with an MFCC and a sound for it, and returns TensorFlow's MFCC of that."""
+    time = np.arange(7000)
+    samples = np.sin(time**2 / 5000) / 3 + np.random.default_rng(0).normal(0, 0.02, time.shape)
+    wav = tf.audio.encode_wav(samples.astype("f4")[:, None], rate).numpy()
+    (folder / "word.wav").write_bytes(wav)
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        sound = tf.audio.decode_wav(v1.placeholder(tf.string, [], "wav"), 1, 8000)
+        power = tf.raw_ops.AudioSpectrogram(input=sound.audio, window_size=640, stride=320, magnitude_squared=squared)
+        mfcc = tf.raw_ops.Mfcc(spectrogram=power, sample_rate=sound.sample_rate if rate == 16000 else rate, **settings)
+        flat = tf.reshape(mfcc, [1, -1], "flat")
+        tf.matmul(flat, _random(flat.shape[1], 3), name="words")
+        _write(graph.as_graph_def(), folder / "spotter.pb")
+        return session.run(mfcc, {"wav:0": wav})

@@ -10,6 +10,7 @@ import pytest
 
 from studio.core.compare import check
 from studio.core.data import SampleOptions
+from studio.core.data.audio.inputs import sound_input
 from studio.core.jobs import StudioError, WorkerFailure
 from tests.core.formats.tensorflow.files import assert_close, by_layer, loaded, make, operator_counts, proposed, refusal
 from tests.support import run_onnx, stored_reference
@@ -114,6 +115,20 @@ def test_weights_in_another_folder_can_be_named(trained):
 )
 def test_options_that_do_not_fit(trained, options, words):
     assert words in refusal(trained[0] / "frozen.pb", **options)
+
+
+@pytest.mark.parametrize(
+    ("rate", "squared", "settings", "start"),
+    [
+        (16000, True, {"dct_coefficient_count": 10}, "Mfcc:0=1x24x10"),
+        (8000, False, {"lower_frequency_limit": 130, "upper_frequency_limit": 3500}, "flat:0=1x312"),
+    ],
+)
+def test_a_sound_gets_the_mfcc_that_was_cut_off(tmp_path, rate, squared, settings, start):
+    expected = make("keyword_spotter", tmp_path, rate, squared, settings)
+    with loaded(tmp_path / "spotter.pb", input_shapes=[start]).model_engine() as engine:
+        (got,) = sound_input(engine.inputs, engine.hints.sound).feeds(tmp_path / "word.wav").values()
+    np.testing.assert_allclose(got.reshape(expected.shape), expected, atol=2e-3)
 
 
 def test_an_audio_front_end_is_cut_off(odd):

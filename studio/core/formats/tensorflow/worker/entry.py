@@ -28,6 +28,7 @@ from studio.core.formats.tensorflow.worker.graphs import (
 )
 from studio.core.formats.tensorflow.worker.layers import inside_frames, layers_of
 from studio.core.formats.tensorflow.worker.planning import Planner
+from studio.core.formats.tensorflow.worker.sound import stated_mfcc
 from studio.core.formats.tensorflow.worker.tensor_arrays import concat_in_loops
 from studio.core.formats.tensorflow.worker.training_flags import remove_dropout
 from studio.core.formats.tensorflow.worker.translation import CUT_ADVICE, translate
@@ -84,7 +85,9 @@ def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
     path = store_path(".pb")
     path.write_bytes(reference)
     variables = [node.name for node in source.graph.node if node.op in ("Const", *freezing.VARIABLES)]
-    return Converted(model, plan, layers, path, source.takes_raw_pixels, variables, _loop_settings(graph, plan))
+    sound, notes = stated_mfcc(source.graph, [plan.tensors[spec.name] for spec in plan.inputs])
+    plan = replace(plan, notes=[*plan.notes, *notes])
+    return Converted(model, plan, layers, path, source.takes_raw_pixels, variables, _loop_settings(graph, plan), sound)
 
 
 def _loop_settings(graph: GraphDef, plan: Plan) -> list[str]:
