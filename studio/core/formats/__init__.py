@@ -7,6 +7,7 @@ from pathlib import Path
 
 import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in half the time
 from studio.core.formats.base import Format, Proposal, ReadOptions, ReadResult, Source
+from studio.core.formats.foreign import refuse_foreign, refuse_likely_foreign
 from studio.core.jobs import StudioError
 from studio.core.jobs.wire import resolve
 from studio.core.model.io.file_checks import check_model_file
@@ -39,6 +40,7 @@ def identify(paths: Path | str | Sequence[Path | str]) -> Source:
     named = [Path(paths)] if isinstance(paths, Path | str) else [Path(path) for path in paths]
     if not named:
         raise StudioError("No model was named.", "Choose a model file.")
+    refuse_foreign(named)
     for path in named:
         if not path.is_dir():
             check_model_file(path)
@@ -46,6 +48,7 @@ def identify(paths: Path | str | Sequence[Path | str]) -> Source:
     for candidate in all_formats():
         if source := candidate.recognise(named):
             return source
+    refuse_likely_foreign(named)
     if len(named) > 1:
         raise StudioError(
             f"{' and '.join(path.name for path in named)} are not the files of one model.",
