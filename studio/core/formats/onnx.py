@@ -41,11 +41,10 @@ class Onnx(Format):
 
     def engine(self, source: Source, reading: ReadResult) -> Engine:
         model = open_model(source.path)
-        options = reading.options
-        if reading.effect == "preserves":  # the file takes those sizes as it is, and fixing them may be what goes wrong
-            own = {value.name for value in real_inputs(model)}
-            options = options.replace(input_shapes=[given for given in options.input_shapes if given.name not in own])
-        _cut_and_shape(model, options)
+        # The file's own inputs stay as they are, since changing them may be what goes wrong.
+        own, options = {value.name for value in real_inputs(model)}, reading.options
+        inner = [given for given in options.input_shapes if given.name not in own]
+        _cut_and_shape(model, options.replace(input_shapes=inner))
         return OnnxEngine(model, source.title)
 
 

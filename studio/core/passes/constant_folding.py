@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError
@@ -143,16 +144,22 @@ class _ConstantFolder:
         ]
 
 
-def _evaluate(node: ir.Node, opset: int) -> list[np.ndarray] | None:
+def evaluate_node(node: onnx.NodeProto, feeds: dict[str, np.ndarray], opset: int) -> list[Any] | None:
+    """The node's outputs by ONNX's reference implementation, or None if that cannot compute them."""
     from onnx.reference import ReferenceEvaluator
 
-    feeds = {value.name or "": array_of(value) for value in operands(node)}
     try:
         with warnings.catch_warnings(action="ignore"):
-            results = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": opset}).run(None, feeds)
+            return list(ReferenceEvaluator(node, opsets={"": opset}).run(None, feeds))
     except StudioError:
         raise
     except Exception:  # the reference lacks some old forms; such a node is left for the runtime
+        return None
+
+
+def _evaluate(node: ir.Node, opset: int) -> list[np.ndarray] | None:
+    feeds = {value.name or "": array_of(value) for value in operands(node)}
+    if (results := evaluate_node(ir.serde.serialize_node(node), feeds, opset)) is None:
         return None
     pairs: list[tuple[ir.Value, Any]] = list(zip(node.outputs, results, strict=False))
     if len(pairs) != len(node.outputs) or any(static_shape(v) not in (None, np.shape(got)) for v, got in pairs):

@@ -13,8 +13,8 @@ from studio.core.model.analysis.validate import ModelAnalysis
 from studio.core.model.shapes.node import INFERENCE_ERRORS, SymbolicTensor, infer_node, small_constant
 from studio.core.model.specs import Dimension
 from studio.core.model.subgraphs import bodies, node_label
+from studio.core.steps.edit.size_constants import constant_for, set_input
 from studio.core.steps.edit.value_types import DATA_TYPES
-from studio.core.steps.edit.wiring import drop_unused_constants
 from studio.core.steps.edit.workspace import Workspace
 
 _PROBE = 7919  # a size that stands for the batch, to see where an operator puts it
@@ -178,14 +178,10 @@ class Rebatcher:
         return added
 
     def _constant(self, node: ir.Node, sizes: list[int]) -> ir.Value:
-        name = self._work.names.new(f"{node_label(node)}_sizes")
-        return self._work.new_constant(ir.tensor(np.array(sizes, np.int64)), name, node.graph)
+        return constant_for(self._work, node, np.array(sizes, np.int64))
 
     def _set_input(self, node: ir.Node, index: int, value: ir.Value, count: bool = True) -> None:
-        former = node.inputs[index]
-        node.replace_input_with(index, value)
-        drop_unused_constants([former])
-        self._work.changed(node)
+        set_input(self._work, node, index, value)
         self.fixed += count
 
 

@@ -38,7 +38,7 @@ def _to_input_dim(size: int | str | None, axis: int) -> int | str:
 
 
 class SetInputShapes(Edit):
-    """Gives inputs other shapes, fixed or dynamic. Batch sizes that are written into constants follow."""
+    """Gives inputs other shapes, fixed or dynamic. Constants that hold the batch size or the picture size follow."""
 
     id = "set-input-shapes"
     title = "Set input shapes"
@@ -107,6 +107,8 @@ class SetBatch(Edit):
 
 
 def _reshape_inputs(work: Workspace, new_types: dict[ir.Value, ValueType]) -> str:
+    from studio.core.steps.edit.picture_size import PictureResizing
+
     work.is_redoable = False
     changed = {value: value_type for value, value_type in new_types.items() if value_type != declared_type(value)}
     rebatched: dict[tuple[int, int | str], list[ir.Value]] = {}
@@ -114,10 +116,12 @@ def _reshape_inputs(work: Workspace, new_types: dict[ir.Value, ValueType]) -> st
         old, new = value.shape[0] if value.shape else None, value_type.shape[0] if value_type.shape else None
         if isinstance(old, int) and old > 0 and new is not None and new != old:
             rebatched.setdefault((old, new), []).append(value)
-    fixed = 0
     work.invalidate_stale_types()
     had_declared_types = has_declared_types(work.model)
+    resizing = PictureResizing(work, changed)
+    fixed = resizing.adapt()
     if rebatched:
+        work.invalidate_stale_types()
         analysis = analyze(work.model)
         for (old, new), inputs in rebatched.items():
             rebatcher = Rebatcher(work, analysis, inputs, old, new)
@@ -128,4 +132,5 @@ def _reshape_inputs(work: Workspace, new_types: dict[ir.Value, ValueType]) -> st
         work.consumers_changed(value)
     work.invalidate_stale_types()
     declare_types(work.model, ranks_unchanged=had_declared_types)
+    resizing.check()
     return f", and adapted {plural(fixed, 'constant')}" if fixed else ""
