@@ -3,12 +3,15 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from studio.core.data import arrays, images
 from studio.core.data.arrays import InputMismatch
-from studio.core.data.datasets import SOUND_SUFFIXES, Dataset, Example, open_dataset
+from studio.core.data.audio.inputs import SoundInput, sound_input
+from studio.core.data.audio.reading import SUFFIXES as SOUND_SUFFIXES
+from studio.core.data.audio.reading import duration_of
+from studio.core.data.datasets import Dataset, Example, open_dataset
 from studio.core.data.datasets.base import left_out
 from studio.core.data.download import download, is_url
 from studio.core.data.options import PreprocessingOptions, SampleOptions
@@ -22,6 +25,7 @@ from studio.core.model.specs import format_shape
 
 Reader = Callable[[], Sample]
 _MAX_PARSED_HEADERS = 5_000  # in a larger folder, the usual first bytes are enough to take a file for a picture
+_MEASURED_SOUNDS = 100
 _IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
 
 
@@ -35,7 +39,9 @@ def load_samples(
 ) -> Samples:
     """The samples in `source`, fitted to `inputs`; seeded values if there is no source."""
     asked = SampleOptions.from_options(options or SampleOptions())
-    loader = SampleLoader(inputs, asked.merged_over(preprocessing), hints or InputHints(), sizes)
+    hints = hints or InputHints()
+    hints = dataclasses.replace(hints, sound=asked.sound_over(hints.sound))
+    loader = SampleLoader(inputs, asked.merged_over(preprocessing), hints, sizes)
     named = str(source or "").strip().strip('"')
     if asked.text:
         return loader.samples(Dataset([Example(asked.text[:60], asked.text)]), asked.tokenizer)
@@ -84,6 +90,7 @@ class SampleLoader:
             notes += left_out(strays, "they are damaged or do not fit the model")
         else:
             readers = [reader for example in dataset.examples for reader in self._readers(example)]
+        notes += self._notes_on_length(dataset.examples)
         return Samples(readers, label_names=dataset.class_names, notes=notes, ground_truth=dataset.ground_truth)
 
     def _usable(self, examples: Sequence[Example]) -> tuple[list[Reader], list[str]]:
@@ -93,8 +100,11 @@ class SampleLoader:
         for example in examples:
             path = _file_of(example)
             try:
-                is_image = not path.name.lower().endswith((*arrays.SUFFIXES, *SOUND_SUFFIXES))
-                if is_image and (len(examples) <= _MAX_PARSED_HEADERS or not _starts_as_image(path)):
+                if _is_sound(path):
+                    duration_of(path)
+                elif path.suffix.lower() not in arrays.SUFFIXES and (
+                    len(examples) <= _MAX_PARSED_HEADERS or not _starts_as_image(path)
+                ):
                     images.check_image_header(path)
                 readers += self._readers(example)
             except StudioError as error:
@@ -107,6 +117,8 @@ class SampleLoader:
     def _readers(self, example: Example) -> list[Reader]:
         check_cancelled()
         path, name = _file_of(example), example.name
+        if _is_sound(path):
+            return [partial(self._sound_sample, self._sound, example)]
         if path.suffix.lower() not in arrays.SUFFIXES:
             return [partial(self._image_sample, self._image_input(path), example)]
         parts = arrays.array_readers(path, self.inputs, list(self.hints.values)) or [dict]
@@ -136,6 +148,23 @@ class SampleLoader:
         feeds = self._completed({form.spec.name: feed})
         return Sample(example.name, feeds, example.annotation(image.size), path, placement)
 
+    @cached_property
+    def _sound(self) -> SoundInput:
+        return sound_input(self.inputs, self.hints.sound)
+
+    def _sound_sample(self, form: SoundInput, example: Example) -> Sample:
+        path = _file_of(example)
+        return Sample(example.name, self._completed(form.feeds(path)), example.annotation(), sound=path)
+
+    def _notes_on_length(self, examples: Sequence[Example]) -> list[str]:
+        """A warning, if one of the first sounds is longer than the model takes."""
+        for path in (example.source for example in examples[:_MEASURED_SOUNDS]):
+            with suppress(StudioError):  # reading the sample says what is wrong
+                seconds = self._sound.seconds if isinstance(path, Path) and _is_sound(path) else None
+                if seconds and isinstance(path, Path) and duration_of(path) > 1.05 * seconds:
+                    return [f"The model takes only the first {seconds:.3g} s of a sound, and {path.name} is longer."]
+        return []
+
     def _completed(self, given: Arrays) -> Arrays:
         rest = self.synthetic().feeds if len(given) < len(self.inputs) else {}
         return {spec.name: given[spec.name] if spec.name in given else rest[spec.name] for spec in self.inputs}
@@ -144,6 +173,10 @@ class SampleLoader:
 def _file_of(example: Example) -> Path:
     assert isinstance(example.source, Path)
     return example.source
+
+
+def _is_sound(path: Path) -> bool:
+    return path.suffix.lower() in SOUND_SUFFIXES
 
 
 def _starts_as_image(path: Path) -> bool:

@@ -206,9 +206,3 @@ def test_addresses_that_give_no_picture(site, monkeypatch):
     monkeypatch.setattr(download, "MAX_DOWNLOAD_BYTES", 10)
     with pytest.raises(StudioError, match="it is over"):
         fed(f"{site.address}/large.png")
-
-
-def test_a_sound_file_is_not_called_a_picture(tmp_path):
-    (tmp_path / "speech.wav").write_bytes(b"RIFF")
-    with pytest.raises(StudioError, match=r"cannot be read from a file such as speech\.wav.*\.npy"):
-        fed(tmp_path / "speech.wav", shape=(1, 16000))

@@ -119,7 +119,7 @@ def sound_input(inputs: Sequence[TensorSpec], record: SoundFeatures | None) -> S
 
 
 def _candidates(inputs: Sequence[TensorSpec]) -> list[TensorSpec]:
-    real = [spec for spec in inputs if re.match(r"float|int16", spec.dtype) and _axes(spec)]
+    real = [spec for spec in inputs if re.match(r"float|int16", spec.dtype) and 0 < len(_axes(spec)) < 3]
     possible = [spec for spec in real if len(inputs) == 1 or not _NOT_A_SOUND.search(spec.name.lower())]
     return sorted(possible, key=lambda spec: not _SOUND_NAME.search(spec.name.lower()))
 
@@ -134,12 +134,13 @@ def _waveform_input(inputs: Sequence[TensorSpec], spec: TensorSpec, record: Soun
 def _spectrogram_input(inputs: Sequence[TensorSpec], spec: TensorSpec, record: SoundFeatures) -> SoundInput | None:
     axes, width = _axes(spec), record.coefficients if record.kind == "mfcc" else record.bands
     sizes = [_fixed(size) for size in _shape(spec)]
-    if spec.dtype == "int16" or len(axes) > 2:
+    if spec.dtype == "int16":
         return None
     if len(axes) == 1:
         total = sizes[axes[0]]
-        is_whole = width and total and total % width == 0
-        return SoundInput(inputs, spec, record, axes, total // width, width) if is_whole and width and total else None
+        if not (width and total) or total % width:
+            return None
+        return SoundInput(inputs, spec, record, axes, total // width, width)
     usual = axes[::-1] if record.kind in ("whisper", "log-mel") else axes
     # Bands are never of a dynamic number where time is of a fixed one.
     for time, bands in sorted((usual, usual[::-1]), key=lambda pair: sizes[pair[1]] is None):

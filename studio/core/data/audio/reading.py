@@ -19,6 +19,8 @@ _FILTER_SECONDS = 0.1  # read beyond the part that is wanted, so that resampling
 def duration_of(path: Path) -> float:
     """The sound's seconds, from its header. Raises unless the file is a sound."""
     with _opened(path) as file:
+        if not file.frames:
+            raise _silent(path)
         return float(file.frames / file.samplerate)
 
 
@@ -41,8 +43,12 @@ def read_sound(path: Path, rate: int, seconds: float | None = None) -> np.ndarra
             parts.append(resampler.resample_chunk(mono, last=is_last) if resampler else mono)
     samples = np.concatenate(parts)[: None if seconds is None else round(seconds * rate)]
     if not samples.size:
-        raise StudioError(f"{path.name} holds no sound.", "Record or export it again.")
+        raise _silent(path)
     return samples
+
+
+def _silent(path: Path) -> StudioError:
+    return StudioError(f"{path.name} holds no sound.", "Record or export it again.")
 
 
 @contextmanager
