@@ -11,6 +11,7 @@ from studio.core.formats import all_formats
 from studio.core.jobs import check_cancelled
 from studio.gui.app.actions import ACTIONS
 from studio.gui.app.panels import PANELS
+from studio.gui.app.views import VIEWS
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
 from studio.gui.wizards import SOURCE_PAGES
@@ -29,7 +30,7 @@ def preload_on_demand(window: MainWindow) -> None:
 def _preload() -> None:
     list(all_formats())
     names = [*(action.handler for action in ACTIONS), *(panel.widget for panel in PANELS), *SOURCE_PAGES.values()]
-    for name in names:
+    for name in [*names, *(view.widget for view in VIEWS.values())]:
         check_cancelled()
         if ":" in name:
             importlib.import_module(name.partition(":")[0])

@@ -4,14 +4,16 @@ import csv
 import json
 import re
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from studio.core.tasks.postprocess import decode_prediction
 
-from studio.core import CompareOptions, compare_models
+from studio.core import CompareOptions, RunOptions, compare_models, run
 from studio.core.model import save_model
+from studio.core.tasks.embedding import Vector
+from studio.core.tasks.numbers import Tensors
 from tests.core.compare.planting import FAULTS, network
 from tests.support import parse_model, random_array, run_onnx, sample_folder
 
@@ -140,27 +142,38 @@ def test_run_names_the_classes_of_a_model_that_takes_no_picture(studio_command, 
     (tmp_path / "names.txt").write_text("sad\nglad")
     np.save("x.npy", np.log([[3, 1]], dtype="f4"))
     assert "75.0%  glad" in studio_command("run", "m.onnx", "--inputs", "x.npy", "--labels", "names.txt").out
+    assert "plain numbers" in studio_command("run", "m.onnx", "--inputs", "x.npy").out
+    assert "75.0%  class 1" in studio_command("run", "m.onnx", "--inputs", "x.npy", "--show_as", "classes").out
+
+
+def answer_of(size, outputs, last="Identity", **options):
+    """The answer of a model that takes a picture of that size, and always gives these outputs."""
+    declared = ", ".join(f"float{list(array.shape)} {name}" for name, array in outputs.items())
+    nodes = " ".join(f"{name}_m = Add(zero, {name}_c)  {name} = {last}({name}_m)" for name in outputs)
+    text = f"g (float{[1, 3, *size]} x) => ({declared}) {{ m = ReduceMax<keepdims=0>(x)  zero = Sub(m, m) {nodes} }}"
+    save_model(parse_model(text, **{f"{name}_c": array for name, array in outputs.items()}), Path("m.onnx"))
+    return run(RunOptions(source="m.onnx", **options)).first.answer
 
 
 def test_the_letters_of_a_text_reader_are_not_taken_for_boxes():
-    powers = np.exp(5 * random_array(1, 20, 600))
-    assert decode_prediction({"letters": powers / powers.sum(2, keepdims=True)}, (48, 160), "boxes") is None
+    assert isinstance(answer_of((48, 160), {"letters": 5 * random_array(1, 20, 600)}, "Softmax"), Tensors)
 
 
 def test_a_sigmoid_that_strays_past_one_is_still_a_mask():
     shares = np.full((1, 1, 32, 32), 1e-8, "f4")
     shares[..., :8], shares[..., -1] = 1.0000001, -6e-8
-    assert decode_prediction({"y": shares}, (32, 32)).classes.mean() == 0.25
+    assert answer_of((32, 32), {"y": shares}, show_as="mask").classes.mean() == 0.25
 
 
-def test_a_detectors_raw_heads_are_no_boxes():
-    offsets = {f"box{rows}": np.tile(np.float32([0.1, 0.2, 1.1, 1.3]), (1, rows, 1)) for rows in (480, 120, 30)}
-    scores = {f"score{rows}": np.full((1, rows, 1), 0.6, "f4") for rows in (480, 120, 30)}
-    assert decode_prediction(offsets | scores, (160, 192), "boxes") is None
+def test_the_raw_heads_of_an_unknown_detector_are_no_boxes():
+    offsets = {f"box{rows}": np.tile(np.float32([0.1, 0.2, 1.1, 1.3]), (1, rows, 1)) for rows in (470, 110, 20)}
+    scores = {f"score{rows}": np.full((1, rows, 1), 0.6, "f4") for rows in (470, 110, 20)}
+    assert isinstance(answer_of((160, 192), offsets | scores), Tensors)
 
 
 def test_a_vision_transformers_tokens_are_no_mask():
-    assert decode_prediction({"tokens": random_array(1, 257, 384), "pooled": random_array(1, 384)}, (224, 224)) is None
+    outputs = {"tokens": random_array(1, 257, 384), "pooled": random_array(1, 384)}
+    assert isinstance(answer_of((224, 224), outputs), Tensors | Vector)
 
 
 def half_red(path):
@@ -171,8 +184,15 @@ def half_red(path):
 
 def test_run_says_when_it_guessed_the_preprocessing(studio_command):
     half_red("p.png")
-    assert "taken from 0 to 1" in studio_command("run", "a.onnx", "--inputs", "p.png").out
-    assert "taken from 0 to 1" not in studio_command("run", "a.onnx", "--inputs", "p.png", "--scaling", "signed").out
+    first, name, best, *_ = studio_command("run", "a.onnx", "--inputs", "p.png").out.splitlines()
+    assert "a guess" in first and "from 0 to 1" in first and name == "p.png" and "%" in best
+    assert "guess" not in studio_command("run", "a.onnx", "--inputs", "p.png", "--scaling", "signed").out
+
+
+def test_info_gives_the_task(studio_command):
+    assert re.search(r"Task +Classifies\n +Known from .*\n +Classes +10", studio_command("info", "a.onnx").out)
+    task = json.loads(studio_command("info", "a.onnx", "--json").out)["task"]
+    assert (task["kind"], task["class_count"]) == ("classification", 10)
 
 
 def test_run_draws_a_mask_a_picture_and_boxes(studio_command, tmp_path):

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from studio.cli.printing import printable
+from studio.core.data.tokenizer import TOKENIZER_KEY
 from studio.core.model.formatting import count_text, shape_text, size_text
 from studio.core.workflows.info import Info, InfoOptions, info
 
@@ -25,9 +26,14 @@ def _as_data(found: Info) -> dict[str, Any]:
         data |= asdict(found.contents)
     if summary := found.summary:
         data |= asdict(summary)
+        data["metadata"].pop(TOKENIZER_KEY, None)  # megabytes of base 64
         for side, types in (("inputs", summary.inputs), ("outputs", summary.outputs)):
             data[side] = [{"name": name, **kind._asdict()} for name, kind in types.items()]
         data["problems"] = [{"severity": p.severity, "where": p.where, "message": p.message} for p in found.problems]
+    if task := found.task:
+        data["task"] = task.spec.model_dump(mode="json", exclude_none=True)
+        data["class_names"] = task.class_names
+        data["preprocessing"] = task.preprocessing and task.preprocessing.model_dump(exclude={"mean_picture"})
     return data
 
 
@@ -37,6 +43,7 @@ def _print(found: Info) -> None:
         _table(contents.summary, [*contents.facts.items()] or [()])
         _table("Tensors", [(tensor.name, tensor.dtype, shape_text(tensor.shape)) for tensor in contents.tensors])
     if summary := found.summary:
+        _table("What it does", found.task.facts.items() if found.task else ())
         _table("Summary", summary.facts().items())
         _table("Inputs", [(name, str(kind)) for name, kind in summary.inputs.items()])
         _table("Outputs", [(name, str(kind)) for name, kind in summary.outputs.items()])

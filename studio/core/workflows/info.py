@@ -1,18 +1,19 @@
 """Describes a model of any format."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import Field
 
-from studio.core.data.metadata import readable_metadata
 from studio.core.formats import identify
 from studio.core.formats.contents import Contents
 from studio.core.formats.loading import load
-from studio.core.jobs import report
+from studio.core.jobs import StudioError, report
 from studio.core.jobs.options import Flag, Hidden
 from studio.core.model.analysis.describe import ModelSummary, describe
 from studio.core.model.analysis.validate import Problem, analyze
+from studio.core.tasks.summary import TaskSummary, other_metadata, summarize_task
 from studio.core.workflows.options import SourceOptions
 
 
@@ -32,6 +33,7 @@ class Info:
     summary: ModelSummary | None = None
     problems: tuple[Problem, ...] = ()
     readable_metadata: dict[str, str] = field(default_factory=dict)
+    task: TaskSummary | None = None
     contents: Contents | None = None
 
 
@@ -44,4 +46,7 @@ def info(options: InfoOptions) -> Info:
     model = load(options.source, options).model
     report("Working out the shapes")
     findings = analyze(model)
-    return Info(*known, describe(model, findings), tuple(findings.problems), readable_metadata(model))
+    task = None
+    with suppress(StudioError):  # a damaged record is shown among the metadata
+        task = summarize_task(model)
+    return Info(*known, describe(model, findings), tuple(findings.problems), other_metadata(model), task)

@@ -1,7 +1,7 @@
 """Runs a model or a built library on the user's data."""
 
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +23,8 @@ from studio.core.data.task_spec import TaskKind, TaskSpec
 from studio.core.jobs import StudioError, atomic_write, report
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden
 from studio.core.runtime import Arrays, Engine
-from studio.core.tasks import ClassNames, Prediction, Predictor
+from studio.core.steps.edit.task import CLASS_LIST
+from studio.core.tasks import SCORE_THRESHOLD, ClassNames, Prediction, Predictor
 from studio.core.tasks.numbers import Tensors
 from studio.core.workflows.compare import GpuOptions
 from studio.core.workflows.options import SourceOptions
@@ -32,11 +33,8 @@ from studio.core.workflows.runnables import runnable
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_SHOWN_SIDE = 900  # pixels
-_RAW = (
-    "The outputs are shown as numbers, since no classes, boxes or mask could be read from them. "
-    "Many detectors leave working out the boxes to the program around them."
-)
+_LEAST_DRAWN_SIDE = 900  # pixels; a smaller picture is enlarged, so that labels can be read on it
+NO_TASK = "The model's task is not known, so its outputs are shown as plain numbers."
 _SHOWN_AS: dict[str, TaskKind] = {
     "classes": "classification",
     "boxes": "detection",
@@ -56,15 +54,11 @@ def _ending_in(*endings: str) -> AfterValidator:
 
 
 class TryOptions(SampleOptions, GpuOptions):
-    labels: Annotated[Path | None, FilePicker("open", "Class names (*.txt *.names *.csv *.json);;All files (*)")] = (
-        Field(
-            None,
-            title="Class names",
-            description="A file with the name of each class, if the model does not hold them.",
-        )
+    labels: Annotated[Path | None, CLASS_LIST] = Field(
+        None, title="Class names", description="A file with the name of each class, if the model does not hold them."
     )
     show_as: Annotated[Literal["classes", "boxes", "mask", "picture"] | None, ChoiceLabels(_KIND_LABELS)] = Field(
-        None, title="Show as", description="What the outputs mean. If empty, it is told from their shapes and values."
+        None, title="Show as", description="What the outputs mean. If empty, the model's task says."
     )
 
 
@@ -77,6 +71,9 @@ class RunOptions(TryOptions, SourceOptions):
     draw: Annotated[
         Path | None, FilePicker("save", "Picture (*.png *.jpg *.jpeg)"), _ending_in(".png", ".jpg", ".jpeg")
     ] = Field(None, title="Save a picture as", description="A .png of the first sample, with its boxes or its mask.")
+    min_score: float = Field(
+        SCORE_THRESHOLD, ge=0, le=1, title="Lowest score", description="Objects with a lower confidence are left out."
+    )
     layers: Annotated[list[str], Flag("--layer"), Advanced(), Hidden()] = Field(
         [], title="Layers", description="An inner tensor to give beside the outputs."
     )
@@ -87,7 +84,9 @@ class RunResult:
     sample: Sample
     outputs: Arrays
     answer: Prediction
+    names: ClassNames
     lines: list[str]  # the answer, or else the outputs, in words
+    guesses: list[str]  # what had to be guessed to prepare the sample
 
 
 @dataclass(frozen=True)
@@ -103,29 +102,38 @@ class Ran:
 
 
 class InferenceSession:
-    """An open engine with its test data."""
+    """An open engine, ready to answer samples. `options` say how they are prepared and how outputs are read."""
 
     def __init__(self, engine: Engine, options: TryOptions) -> None:
         self.engine, self.options = engine, options
         stated = options.show_as and TaskSpec(kind=_SHOWN_AS[options.show_as], evidence="your setting")
-        self.predictor = Predictor(engine, stated, options.labels, options.merged_over(engine.preprocessing))
-        placed = "" if options.gpu is None else place_on_gpu(engine, options.gpu)
-        self.samples: Samples = engine.recorded or samples_for(engine, SampleOptions.from_options(options))
-        self.form = find_image_input(engine.inputs, options.merged_over(engine.preprocessing))
-        self.notes = [*self.samples.notes, *filter(None, (engine.remark, placed))]
-        self.notes += options.guess_notes(engine.preprocessing, self.samples[0])
-        if self.samples.synthetic and engine.inputs:
-            self.notes.append("No test data was given, so made-up values were used.")
+        record = options.merged_over(engine.preprocessing)
+        self.predictor = Predictor(engine, stated, options.labels, record)
+        self.form = find_image_input(engine.inputs, record)
+        self._placed = "" if options.gpu is None else place_on_gpu(engine, options.gpu)
 
-    def run(self, index: int, layers: Sequence[str] = ()) -> RunResult:
-        sample = self.samples[index]
+    @property
+    def has_no_task(self) -> bool:
+        """Known once a sample has been run."""
+        return not self.predictor.task.spec.evidence
+
+    def load(self, inputs: str | None, text: str | None) -> Samples:
+        options = SampleOptions.from_options(self.options).replace(inputs=inputs, text=text)
+        return self.engine.recorded or samples_for(self.engine, options)
+
+    def notes(self, samples: Samples) -> list[str]:
+        notes = [*samples.notes, *filter(None, (self.engine.remark, self._placed))]
+        if samples.synthetic and self.engine.inputs:
+            notes.append("No test data was given, so made-up values were used.")
+        return notes
+
+    def run(self, sample: Sample, layers: Sequence[str] = (), min_score: float = SCORE_THRESHOLD) -> RunResult:
         outputs = self.engine.run(sample.feeds)
-        answer = self.predictor.predict(outputs, sample)
+        answer, names = self.predictor.predict(outputs, sample), self.predictor.task.names
         inner = self.activations(sample, [name for name in layers if name not in outputs])
-        lines = answer.lines(self.predictor.task.names) + Tensors(inner).lines(ClassNames())
-        if isinstance(answer, Tensors) and sample.picture and _RAW not in self.notes:
-            self.notes.insert(0, _RAW)
-        return RunResult(sample, outputs | inner, answer, lines)
+        lines = answer.lines(names, min_score) + Tensors(inner).lines(names)
+        guesses = self.options.guess_notes(self.engine.preprocessing, sample)
+        return RunResult(sample, outputs | inner, answer, names, lines, guesses)
 
     def activations(self, sample: Sample, names: Sequence[str]) -> Arrays:
         known = {layer.name for layer in self.engine.layers()} if names else set()
@@ -138,46 +146,43 @@ class InferenceSession:
         inner = [name for name in names if name not in found]
         return found | (dict(self.engine.trace(sample.feeds, inner)) if inner else {})
 
-    def picture(self, result: RunResult) -> "Image | None":
-        """What the model saw, with its answer drawn on it."""
-        return result.answer.draw(self._seen(result.sample), self.predictor.task.names)
-
-    def _seen(self, sample: Sample) -> "Image | None":
-        form = self.form
-        if form is None:
-            return None
-        feed = sample.feeds[form.spec.name]
-        if sample.picture is None:
-            return form.to_image(feed)
-        picture = open_image(sample.picture)
-        scale = _SHOWN_SIDE / max(picture.size)
-        return picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)))
+    def image_of(self, sample: Sample, least_side: int | None = None) -> "Image | None":
+        """The picture that the sample was made from, or else its feed. `least_side` lets a photo decode smaller."""
+        if sample.picture:
+            return open_image(sample.picture, least_side=least_side)
+        return self.form.to_image(sample.feeds[self.form.spec.name]) if self.form else None
 
 
 def run(options: RunOptions, on_result: Callable[[RunResult], object] = lambda result: None) -> Ran:
     """Each sample's result goes to `on_result` and into the file `out`. Only the first is kept."""
     with runnable(options.source, options).open() as engine, ExitStack() as writing:
         session = InferenceSession(engine, options)
-        count = len(session.samples)
+        samples = session.load(options.inputs, options.text)
         archive = options.out and writing.enter_context(
             zipfile.ZipFile(writing.enter_context(atomic_write(options.out)), "w")
         )
         first = None
-        for result in _results(session, options.layers):
+        for index, sample in enumerate(samples):
+            report(f"Running {engine.title}", index / len(samples))
+            result = session.run(sample, options.layers, options.min_score)
             first = first or result
             on_result(result)
             if archive:
-                _store(archive, f"{result.sample.name}/" if count > 1 else "", result.outputs)
+                _store(archive, f"{sample.name}/" if len(samples) > 1 else "", result.outputs)
         assert first
         if options.draw:
-            _save_picture(session.picture(first), options.draw)
-    return Ran(first, count, session.notes, [path for path in (options.out, options.draw) if path])
+            image = _large_enough(session.image_of(first.sample))
+            _save_picture(first.answer.draw(image, first.names, options.min_score), options.draw)
+        notes = session.notes(samples)
+        if session.has_no_task:
+            notes.insert(0, f"{NO_TASK} Say what it does with --show_as, or for good with the step set-task.")
+    return Ran(first, len(samples), notes, [path for path in (options.out, options.draw) if path])
 
 
-def _results(session: InferenceSession, layers: Sequence[str]) -> Iterator[RunResult]:
-    for index in range(len(session.samples)):
-        report(f"Running {session.engine.title}", index / len(session.samples))
-        yield session.run(index, layers)
+def _large_enough(image: "Image | None") -> "Image | None":
+    if image is None or (scale := _LEAST_DRAWN_SIDE / max(image.size)) <= 1:
+        return image
+    return image.resize((round(image.width * scale), round(image.height * scale)))
 
 
 def _store(archive: zipfile.ZipFile, prefix: str, outputs: Arrays) -> None:

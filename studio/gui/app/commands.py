@@ -20,7 +20,12 @@ def redo(window: MainWindow) -> None:
         tab.go_to(tab.destination + 1, lambda: window.notify(f"Redone: {tab.document.version.summary}"))
 
 
+def show_graph(window: MainWindow) -> None:
+    window.show_graph()
+
+
 def find(window: MainWindow) -> None:
+    window.show_graph()
     window.search.setFocus()
 
 
@@ -31,15 +36,20 @@ def check(window: MainWindow) -> None:
 
 
 def toggle_left(window: MainWindow) -> None:
-    window.workspace.toggle("left")
+    _toggle(window, "left")
 
 
 def toggle_right(window: MainWindow) -> None:
-    window.workspace.toggle("right")
+    _toggle(window, "right")
 
 
 def toggle_bottom(window: MainWindow) -> None:
-    window.workspace.toggle("bottom")
+    _toggle(window, "bottom")
+
+
+def _toggle(window: MainWindow, side: str) -> None:
+    window.show_graph()
+    window.workspace.toggle(side)
 
 
 def use_system_theme(window: MainWindow) -> None:

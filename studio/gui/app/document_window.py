@@ -16,6 +16,7 @@ from studio.core.jobs import StudioError
 from studio.core.project.document import Document
 from studio.gui.app.status import StatusBar
 from studio.gui.app.tab import Tab
+from studio.gui.app.views import GRAPH
 from studio.gui.app.workspace import Workspace
 from studio.gui.background.jobs import RunningJob
 from studio.gui.widgets import messages
@@ -62,7 +63,12 @@ class DocumentWindow(QMainWindow):
         area, panel = self.workspace.find_panel(panel_id)
         return area.widget(panel)
 
+    def show_graph(self) -> None:
+        if self.tab:
+            self.tab.show_view(GRAPH)
+
     def show_panel(self, panel_id: str) -> Any:
+        self.show_graph()
         area, panel = self.workspace.find_panel(panel_id)
         return area.show_panel(panel)
 
@@ -77,6 +83,7 @@ class DocumentWindow(QMainWindow):
         self.release_file_of(document)
         tab = Tab(document, self.run_job)
         tab.state_changed.connect(self._refresh)
+        tab.view_changed.connect(self._follow_view)
         self.workspace.tabs.addTab(tab, "")
         self._refresh()
         self.tab_added.emit(tab)
@@ -131,11 +138,15 @@ class DocumentWindow(QMainWindow):
             edit.finished.connect(lambda: QTimer.singleShot(0, self, retry) if edit.state == "done" else None)
         return not (edit or failures)
 
+    def _follow_view(self) -> None:
+        self.workspace.show_panels(self.tab is None or self.tab.view_id == GRAPH)
+
     def _follow_tab(self) -> None:
         for area in self.workspace.areas.values():
             area.set_tab(self.tab)
             if self.tab:
                 area.fill()
+        self._follow_view()
         self._refresh()
         self.tab_changed.emit()
 

@@ -21,7 +21,7 @@ PANELS = [
     Panel("operators", "Operators", "left", "studio.gui.panels.operators:OperatorsPanel"),
     Panel("history", "History", "left", "studio.gui.panels.history:HistoryPanel"),
     Panel("inspector", "Inspector", "right", "studio.gui.inspector:Inspector", canvas_only=True),
-    Panel("try-it", "Try it", "right", "studio.gui.panels.try_it.hosts:TryPanel"),
+    Panel("activations", "Activations", "right", "studio.gui.panels.try_it.activations:ActivationsPanel"),
     Panel("comparison", "Comparison", "bottom", "studio.gui.panels.comparison.panel:ComparisonPanel"),
     Panel("problems", "Problems", "bottom", "studio.gui.panels.problems:ProblemsPanel", canvas_only=True),
     Panel("profile", "Profile", "bottom", "studio.gui.panels.profile:ProfilePanel"),

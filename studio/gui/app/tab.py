@@ -1,19 +1,23 @@
-"""One open model: its document and the canvas that shows it."""
+"""One open model: its document, and the views that show it."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QVBoxLayout, QWidget
+from PySide6.QtWidgets import QSizePolicy, QStackedWidget, QVBoxLayout, QWidget
 
 from studio.core.data import SampleOptions
+from studio.core.jobs.wire import resolve
 from studio.core.project.document import Document
+from studio.gui.app.views import GRAPH, VIEWS, ViewSwitch
 from studio.gui.background.jobs import RunningJob, in_background
 from studio.gui.canvas import Canvas
 
 
 class Tab(QWidget):
     state_changed = Signal()  # the model, its selection, its name, or whether it is saved or checked
+    view_changed = Signal()
 
     def __init__(self, document: Document, run_job: Callable[..., RunningJob]) -> None:
         super().__init__()
@@ -21,16 +25,43 @@ class Tab(QWidget):
         self.test_data = SampleOptions()  # the samples last used, as the default for the next dialog
         self._history_job: RunningJob | None = None
         self._destination = 0
-        self.column = QVBoxLayout(self)
-        self.column.setContentsMargins(0, 0, 0, 0)
-        self.column.setSpacing(0)
+        self.view_id, self._views = GRAPH, {GRAPH: QWidget()}
+        self.switch, self._stack = ViewSwitch(), QStackedWidget()
+        self._stack.addWidget(self._views[GRAPH])
+        self._views[GRAPH].setFocusProxy(self.canvas)
+        self.column, whole = QVBoxLayout(self._views[GRAPH]), QVBoxLayout(self)  # the graph's takes banners
+        for layout in (self.column, whole):
+            layout.setContentsMargins(0, 0, 0, 0)
+            layout.setSpacing(0)
         self.column.addWidget(self.canvas, 1)
+        whole.addWidget(self.switch)
+        whole.addWidget(self._stack, 1)
         self.setFocusProxy(self.canvas)
+        self.switch.chosen.connect(self.show_view)
         document.changed.connect(self._show_model)
         document.status_changed.connect(self._emit_state_changed)
         self.canvas.selection_changed.connect(self.state_changed)
         self.canvas.analysis.changed.connect(self._preload_neighbours)
         self.canvas.set_model(document.model)
+
+    def view(self, view_id: str) -> Any:
+        if view_id not in self._views:
+            view = self._views[view_id] = resolve(VIEWS[view_id].widget)(self.window(), self)
+            # Even out of sight, its least size would push the graph's panels out of the window.
+            view.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+            self._stack.addWidget(view)
+        return self._views[view_id]
+
+    def show_view(self, view_id: str) -> Any:
+        view = self.view(view_id)
+        if view_id != self.view_id:
+            self.view_id = view_id
+            self._stack.setCurrentWidget(view)
+            self.switch.buttons[view_id].setChecked(True)
+            self.setFocusProxy(view)
+            self.setFocus()
+            self.view_changed.emit()
+        return view
 
     def go_to(self, position: int, then: Callable[[], object]) -> None:
         """Goes to a position in the history. An evicted version is loaded in the background."""

@@ -33,6 +33,7 @@ class MainWindow(DocumentWindow):
         self.welcome = WelcomePage(self.menus.actions)
         self.search = SearchBox()
         self.search.setFixedWidth(240)
+        self.search.field.textEdited.connect(self._search_the_graph)
         self.menus.toolbar.addWidget(
             QWidget(sizePolicy=QSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred))
         )
@@ -104,7 +105,12 @@ class MainWindow(DocumentWindow):
         if not entry.handler.startswith("canvas."):
             resolve(entry.handler)(self)
         elif self.tab:
+            self.show_graph()
             getattr(self.tab.canvas, entry.handler.removeprefix("canvas."))()
+
+    def _search_the_graph(self) -> None:
+        self.show_graph()
+        self.search.setFocus()
 
     def _start_pending_action(self, tab: Tab) -> None:
         waiting, self._pending_actions = self._pending_actions, {}

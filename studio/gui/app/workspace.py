@@ -32,6 +32,7 @@ class Workspace(QSplitter):
         self.addWidget(self.areas["right"])
         self.setStretchFactor(0, 1)
         self.setSizes([950, 330])
+        self._put_away: list[PanelArea] = []
         self._splitters = {"layout/across": self, "layout/upper": self._upper}
         self.areas["bottom"].folded_changed.connect(self._share_height)
         self._restore()
@@ -39,6 +40,19 @@ class Workspace(QSplitter):
     def find_panel(self, panel_id: str) -> tuple[PanelArea, Panel]:
         panel = next(panel for panel in PANELS if panel.id == panel_id)
         return self.areas[panel.area], panel
+
+    def show_panels(self, are_shown: bool) -> None:
+        """The panels belong to the graph, and make room for a tab's other views. Those that were closed stay so."""
+        if are_shown:
+            areas, self._put_away = self._put_away, []
+        else:
+            areas = [area for area in self.areas.values() if not area.isHidden()]
+            if not self._put_away:
+                self.remember()
+            self._put_away += areas
+        for area in areas:
+            area.setVisible(are_shown)
+            area.fill()
 
     def toggle(self, side: str) -> None:
         area = self.areas[side]
@@ -49,6 +63,8 @@ class Workspace(QSplitter):
             area.fill()
 
     def remember(self) -> None:
+        if self._put_away:
+            return
         stored = settings()
         for key, splitter in self._splitters.items():
             if self.tabs.count():  # while hidden, its sizes mean nothing

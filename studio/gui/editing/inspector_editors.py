@@ -10,11 +10,13 @@ from PySide6.QtCore import QEvent, QObject
 from PySide6.QtGui import QAction, QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QWidget
 
+from studio.core.data.preview import takes_text
 from studio.core.jobs import StudioError
+from studio.core.model import TensorSpec, real_inputs
 from studio.core.steps import Step
 from studio.core.steps.edit import RenameNode, RenameValue, SetAttribute, SetCell
 from studio.gui.app.window import MainWindow
-from studio.gui.editing import context_actions
+from studio.gui.editing import context_actions, task_dialogs
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.fields import NAME_FIELD, attribute_editor, attribute_value, when_finished
 from studio.gui.forms.editors import Editor, TextEditor
@@ -64,6 +66,15 @@ class InspectorEditors(Editors):
                 context.apply(SetCell(**target, at=index, to=text))
 
         return write
+
+    def task_actions(self, model: ir.Model) -> list[QAction]:
+        handlers = {"Correct…": task_dialogs.set_task}
+        if not takes_text([TensorSpec.of(value) for value in real_inputs(model)]):
+            handlers["Preprocessing…"] = task_dialogs.set_preprocessing
+        actions = [QAction(text) for text in handlers]
+        for action, handler in zip(actions, handlers.values(), strict=True):
+            action.triggered.connect(lambda _=False, handler=handler: handler(self._window))
+        return actions
 
     def actions(self, subject: Inspected) -> list[QAction]:
         context = EditContext(self._window)

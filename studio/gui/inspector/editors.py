@@ -29,5 +29,9 @@ class Editors:
         """The writer is called with a cell's index in the whole tensor and the typed text."""
         return None
 
+    def task_actions(self, model: ir.Model) -> list[QAction]:
+        """Those that correct the task and the preprocessing."""
+        return []
+
     def actions(self, subject: Inspected) -> list[QAction]:
         return []

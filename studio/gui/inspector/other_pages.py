@@ -8,12 +8,14 @@ import onnx_ir as ir
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QVBoxLayout
 
-from studio.core.data.metadata import others_metadata, readable_metadata
+from studio.core.data.metadata import others_metadata
 from studio.core.model import all_graphs, real_inputs
 from studio.core.model.analysis.describe import ModelSummary, OperatorUse
 from studio.core.model.analysis.macs import count_macs
 from studio.core.model.formatting import constant_tensor, count_text, plural
 from studio.core.model.operators import input_name
+from studio.core.project.document import with_declared_types
+from studio.core.tasks.summary import TaskSummary, other_metadata, summarize_task
 from studio.gui.background.latest import LatestJob
 from studio.gui.canvas import Canvas
 from studio.gui.inspector.editors import Editors
@@ -98,15 +100,26 @@ class ModelPage(Page):
         self.add_actions(model)
         self._stats, self._operators = QVBoxLayout(), QVBoxLayout()
         self._stats.addWidget(paragraph("Counting…", "muted"))
+        self.task: TaskSummary | None = None
+        self._task = self.add_properties("What it does")
+        self.add_buttons(editors.task_actions(model))
         self.list_values("Inputs", real_inputs(model))
         self.list_values("Outputs", list(model.graph.outputs))
         self.heading("Summary")
         self.column.addLayout(self._stats)
         self.column.addLayout(self._operators)
-        self.add_metadata(readable_metadata(model))
+        self.add_metadata(other_metadata(model))
+        self._recognising = LatestJob(self, interrupts=False)
+        self._recognising.failed.connect(lambda error: self._task.add("Task", str(error)))
+        self._recognising.run(lambda: summarize_task(with_declared_types(model)), self._show_task)
         self._describing = LatestJob(self, interrupts=False)
         self._describing.failed.connect(lambda error: self._stats.addWidget(paragraph(str(error))))
         self.after_each_analysis(self._describe)
+
+    def _show_task(self, task: TaskSummary) -> None:
+        self.task = task
+        for caption, text in task.facts.items():
+            self._task.add(caption, text)
 
     def _describe(self) -> None:
         analysis = self.canvas.analysis

@@ -65,7 +65,9 @@ class Page(QWidget):
         return properties
 
     def add_actions(self, subject: Inspected) -> None:
-        actions = self.editors.actions(subject)
+        self.add_buttons(self.editors.actions(subject))
+
+    def add_buttons(self, actions: list[QAction]) -> None:
         if not actions:
             return
         row = QHBoxLayout()

@@ -20,6 +20,10 @@ def _image_of(rgba: np.ndarray) -> QImage:
     return QImage(rgba.astype(np.uint8).tobytes(), width, height, 4 * width, QImage.Format.Format_RGBA8888).copy()
 
 
+def qt_image(image: "Image | None") -> QImage:
+    return QImage() if image is None else _image_of(np.asarray(image.convert("RGBA")))
+
+
 class ImageView(QWidget):
     def __init__(self, name: str, placeholder: str = "") -> None:
         super().__init__()
@@ -32,7 +36,7 @@ class ImageView(QWidget):
         return QSize(200, 150)
 
     def show_image(self, image: "Image | None") -> None:
-        self.image = QImage() if image is None else _image_of(np.asarray(image.convert("RGBA")))
+        self.image = qt_image(image)
         self.update()
 
     def fitted_size(self) -> QSize:

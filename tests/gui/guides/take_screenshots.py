@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from PySide6.QtWidgets import QComboBox
+from PySide6.QtWidgets import QComboBox, QPushButton
 
 from studio.core import step_named
 from studio.core.formats.tensorflow.worker_messages import WORKER
@@ -172,5 +172,18 @@ def test_the_pictures_of_the_window(user, file, qtbot):
     user.click("Compare")
     user.look("comparison", for_manual=True)
     user.drop(PICTURES / "star" / "star1.png")
-    qtbot.waitUntil(window.panel("try-it").view.activation.isVisible, timeout=TIMEOUT_MS)
+    user.click(next(each for each in window.tab.findChildren(QPushButton) if each.text() == "Activations"))
+    qtbot.waitUntil(lambda: window.panel("activations").map.plane is not None, timeout=TIMEOUT_MS)
     user.look("window", for_manual=True)
+
+
+def test_the_picture_of_try_it(user, file):
+    user.drop(shutil.copy(SAMPLE, file("sample.pth.tar")))
+    user.click("Finish")
+    user.click("Done")
+    user.drop(file("photos"))
+    view = user.window.tab.view("try-it")
+    user.click(next(each for each in view.findChildren(QPushButton) if each.text() == "Side by side…"))
+    user.click("Try it")
+    view.trial.go_to(5)
+    user.look("try-it", for_manual=True)

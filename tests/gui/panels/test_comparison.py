@@ -1,20 +1,17 @@
-"""The Comparison and Profile panels and Try it, by mouse."""
+"""The Comparison and Profile panels, by mouse."""
 
 import csv
 
 import numpy as np
-import pytest
-from PIL import Image
 from PySide6.QtCore import QPoint
 
 from studio.core.model import save_model
-from studio.core.workflows.run import TryOptions
 from studio.gui.panels.comparison.graphs import BothGraphs
 from studio.gui.widgets import pickers
 from tests.core.compare.planting import FAULTS, network
 from tests.gui.canvas.places import rect_of
-from tests.gui.support import LEFT, TIMEOUT_MS, click, drop, on_toolbar, wait_for_jobs
-from tests.support import random_array, run_onnx, small_cnn
+from tests.gui.support import LEFT, TIMEOUT_MS, click, on_toolbar, wait_for_jobs
+from tests.support import random_array, run_onnx
 
 FEEDS = {"x": random_array(1, 3, 20, 20)}
 
@@ -117,23 +114,6 @@ def test_layers_that_stayed_unpaired_are_paired_by_hand(hands, qtbot):
     assert chosen in [(row.a, row.b) for row in view.subject.comparison.layers]
 
 
-def test_try_it_answers_as_onnx_runtime_does_and_shows_a_nodes_activations(hands, qtbot, window, tmp_path):
-    pixels = np.random.default_rng(0).integers(0, 256, (20, 20, 3), np.uint8)
-    Image.fromarray(pixels).save(tmp_path / "picture.png")
-    hands.open(network())
-    drop(window, tmp_path / "picture.png")
-    view = window.panel("try-it").view
-    qtbot.waitUntil(lambda: bool(view.ranking.entries), timeout=TIMEOUT_MS)
-    logits = run_onnx(network(), view.shown.result.sample.feeds)["logits"][0]
-    assert view.ranking.entries[0][0].endswith(str(logits.argmax()))
-    assert view.ranking.entries[0][1] == pytest.approx(np.exp(logits).max() / np.exp(logits).sum(), 1e-4)
-
-    hands.canvas.fit()
-    hands.click_at(rect_of(hands.canvas, hands.node("relu1")).center())
-    qtbot.waitUntil(lambda: "1×8×20×20" in view.activation_title.text(), timeout=TIMEOUT_MS)
-    assert view.activation.isVisible()
-
-
 def test_a_profile_lists_the_slowest_node_first_and_leads_to_it(hands, qtbot, window):
     hands.open(network())
     panel = window.show_panel("profile")
@@ -145,17 +125,3 @@ def test_a_profile_lists_the_slowest_node_first_and_leads_to_it(hands, qtbot, wi
     assert rows[0].seconds == max(row.seconds for row in rows) > 0
     click_row(qtbot, panel.nodes, 0)
     assert selected(hands) == [rows[0].name]
-
-
-def test_only_the_picture_goes_along_to_another_model(hands, qtbot, window, tmp_path):
-    Image.new("RGB", (16, 16), "red").save(photo := tmp_path / "red.png")
-    hands.open(small_cnn(), "first.onnx")
-    first, view = window.tab, window.show_panel("try-it").view
-    view.try_with(own := TryOptions(inputs=photo, mean="127", show_as="boxes"))
-    wait_for_jobs(qtbot)
-    assert "shown as numbers" in view.lines.text()
-    hands.open(small_cnn(), "second.onnx")
-    assert view.options == TryOptions(inputs=photo) and view.shown.result.answer
-    assert view.lines.text().endswith("under Preprocessing.")  # with no flag of the command
-    window.show_tab(first)
-    assert view.options is own

@@ -13,8 +13,10 @@ from studio.core.data import (
     set_class_names,
     set_preprocessing,
 )
+from studio.core.data.audio.record import SoundOptions, set_sound_features, sound_features_in
 from studio.core.data.images import image_input_of
 from studio.core.data.task_spec import TaskKind, TaskSpec, set_task
+from studio.core.data.tokenizer import set_tokenizer
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import ChoiceLabels, FilePicker, Hidden, Integers, Numbers, RefersTo
 from studio.core.model.formatting import plural
@@ -83,6 +85,9 @@ class SetTask(Step):
         if (names := self._names(spec)) is not None:
             set_class_names(model, names)
             said.append(plural(len(names), "class name"))
+        if self.tokenizer:
+            set_tokenizer(model, self.tokenizer)
+            said.append("the tokenizer")
         if not said:
             raise StudioError("Nothing was given to set.", "Give the task, as in task=classification, or class names.")
         record_task(model)
@@ -112,24 +117,28 @@ class SetTask(Step):
         return self.class_names and fitted_names(self.class_names, spec.class_count, "The list of classes")
 
 
-class SetPreprocessing(Step, PreprocessingOptions):
-    """Records how a picture becomes the model's input, so that everything that runs the model prepares it that way."""
+class SetPreprocessing(Step, PreprocessingOptions, SoundOptions):
+    """Records how a picture or a sound becomes the model's input, so that whatever runs the model does it that way."""
 
     id = "set-preprocessing"
     title = "Set the preprocessing"
     effect = "changes"  # its answer to a picture, though not to a tensor
 
     def apply(self, model: ir.Model) -> Change:
-        record = self.merged_over(before := expected_preprocessing(model))
-        if record is None or (image := image_input_of(model)) is None:
-            raise StudioError(
-                "The model takes no picture." if record else "No preprocessing was given.",
-                "Leave this step out." if record else "Give at least the pixel scaling, as in scaling=imagenet.",
-            )
-        if "float" in image.spec.dtype and (before is None or before.is_guess) and not self.gives_scaling:
-            raise StudioError(
-                "The model does not say how its pixels are scaled, and a guess is not recorded.",
-                "Give the pixel scaling as well, or a mean and a deviation.",
-            )
+        said = []
+        if self.merged_over(None):
+            said.append(self._record_pictures(model))
+        if self.sound_over(None) and (features := self.sound_over(sound_features_in(model.metadata_props))):
+            set_sound_features(model, features)
+            said.append(features.sentence())
+        if not said:
+            raise StudioError("No preprocessing was given.", "Give at least the pixel scaling, or the sound features.")
+        return Change(f"Set the preprocessing: {'. '.join(said)}")
+
+    def _record_pictures(self, model: ir.Model) -> str:
+        record, image = self.merged_over(expected_preprocessing(model)), image_input_of(model)
+        if image is None and not self.picture_layout:
+            raise StudioError("The model takes no picture.", "If it does, give its layout as well (--picture_layout).")
+        assert record
         set_preprocessing(model, record)
-        return Change(f"Set the preprocessing to {record.sentence()}")
+        return record.sentence() + (" (the scaling is still a guess)" if record.is_guess else "")

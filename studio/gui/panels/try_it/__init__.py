@@ -1,11 +1,11 @@
-"""Try it: run a picture through a model, and see its answer and any node's activations."""
+"""Try it: give a model a picture, a sound or a text, and see its answer and any node's activations."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from studio.core.data import images
 from studio.core.workflows.runnables import LIBRARY_SUFFIXES
+from studio.gui.panels.try_it.sources import are_samples
 
 if TYPE_CHECKING:
     from studio.gui.app.window import MainWindow
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def try_it(window: "MainWindow") -> None:
     if window.tab:
-        window.show_panel("try-it").view.begin()
+        window.tab.show_view("try-it")
     else:
         try_a_file(window)
 
@@ -25,13 +25,15 @@ def try_a_file(window: "MainWindow", path: Path | None = None) -> None:
 
 
 def take_dropped_files(window: "MainWindow") -> None:
-    """A picture is tried on the open model, and a built library opens for trying."""
+    """Pictures and sounds are tried on the open model, and a built library opens for trying."""
 
     def take(paths: Sequence[Path]) -> bool:
         if len(paths) == 1 and paths[0].name.lower().endswith((".deploy.json", *LIBRARY_SUFFIXES)):
             try_a_file(window, paths[0])
-        elif window.tab and paths[0].suffix.lower() in images.SUFFIXES:
-            window.show_panel("try-it").view.try_on(paths[0])
+        elif window.tab and are_samples(paths):
+            window.tab.view("try-it").trial.try_on(paths)
+            if not window.panel("activations").isVisible():
+                try_it(window)
         else:
             return False
         return True

@@ -1,218 +1,207 @@
-"""The picture with the model's answer, and under it the activations of the selected node."""
+"""The Try it view: the choice of sample on top, the answers in the middle, and a film strip below."""
 
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-from PySide6.QtGui import QDragEnterEvent, QDropEvent
-from PySide6.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
+from PySide6.QtCore import QMimeData, Qt
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShortcut, QShowEvent
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QSlider, QVBoxLayout, QWidget
 
-from studio.core.data import SampleOptions, images
-from studio.core.data.array_summary import tensor_text
-from studio.core.jobs import StudioError
-from studio.core.model.analysis.feature_maps import feature_maps
-from studio.core.runtime import Engine
-from studio.core.workflows.run import InferenceSession, RunResult, TryOptions
+from studio.core.data import Samples, open_image
+from studio.core.workflows.run import InferenceSession
 from studio.core.workflows.runnables import Runnable
-from studio.gui.app.task_dialog import TaskDialog
-from studio.gui.background.engine_cache import EngineCache, release_all
-from studio.gui.background.latest import LatestJob
-from studio.gui.forms import OptionsForm
-from studio.gui.forms.sample_picker import TestDataBox
-from studio.gui.panels.try_it.ranking import Ranking
+from studio.gui.panels.try_it.dialogs import ModelChoice, Settings
+from studio.gui.panels.try_it.film_strip import FilmStrip
+from studio.gui.panels.try_it.pane import AnswerPane, Remedies, is_drawable
+from studio.gui.panels.try_it.side import Item, Side
+from studio.gui.panels.try_it.sources import are_samples, file_filter, kind_of_file
+from studio.gui.panels.try_it.trial import Trial
 from studio.gui.widgets import pickers
-from studio.gui.widgets.basic import Banner, ElidedLabel, button, icon_button, label, without_flags
-from studio.gui.widgets.image_views import ImageView, MapView, color_limit
+from studio.gui.widgets.basic import ElidedLabel, button, label
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from studio.gui.app.window import MainWindow
 
-_FILTER = (
-    f"Pictures and arrays ({' '.join(f'*{suffix}' for suffix in (*images.SUFFIXES, '.npy', '.npz'))});;All files (*)"
-)
-_INVITATION = "Drop a picture here, or choose one above."
-
-
-@dataclass(frozen=True)
-class _Shown:
-    session: InferenceSession
-    result: RunResult
-    picture: "Image | None"
-
-
-def _open(subject: Runnable, stack: ExitStack) -> Engine:
-    return stack.enter_context(subject.open())
-
-
-def _run(options: TryOptions, index: int, earlier: InferenceSession | None, engine: Engine) -> _Shown:
-    is_ready = earlier and earlier.engine is engine and earlier.options is options
-    session = earlier if earlier and is_ready else InferenceSession(engine, options)
-    result = session.run(index % len(session.samples))
-    return _Shown(session, result, session.picture(result))
-
-
-def _activation(shown: _Shown, name: str, engine: Engine) -> tuple[str, np.ndarray | None]:
-    session = shown.session if shown.session.engine is engine else InferenceSession(engine, shown.session.options)
-    array = session.activations(shown.result.sample, [name])[name]
-    return f"{name}\n{tensor_text(array)}", None if array.dtype.kind in "OUSc" else feature_maps(array)
+_FILE_BUTTONS = {"picture": "Picture…", "sound": "Sound…"}
 
 
 class TryView(QWidget):
-    def __init__(self, window: "MainWindow", has_canvas: bool = True) -> None:
+    def __init__(self, window: "MainWindow", subject: Runnable) -> None:
         super().__init__(acceptDrops=True)
-        self._window, self._has_canvas = window, has_canvas
-        self.subject: Runnable | None = None
-        self._held: list[EngineCache[Engine]] = []
-        self.options: TryOptions | None = None  # None until something has been chosen to try
-        self.shown: _Shown | None = None
-        self._index, self._tensor = 0, ""
-        self.problem, self.picture, self.ranking = Banner(), ImageView("The picture", _INVITATION), Ranking()
-        self.title, self.lines = ElidedLabel(role="muted"), label(role="muted")
-        self.activation_title, self.activation = label(role="muted"), MapView("Activations")
-        self.previous = icon_button("mdi6.chevron-left", "Previous sample", partial(self._step, -1))
-        self.next = icon_button("mdi6.chevron-right", "Next sample", partial(self._step, 1))
-        top, steps = QHBoxLayout(), QHBoxLayout()
-        top.addWidget(button("Picture…", self._pick_file, primary=True))
-        top.addWidget(button("Folder…", self._pick_folder))
-        top.addWidget(button("Settings…", self.open_settings))
-        steps.addWidget(self.title, 1)
-        steps.addWidget(self.previous)
-        steps.addWidget(self.next)
+        self.main_window, self.trial = window, Trial(self, subject)
+        self.trial.watchers.append(self)
+        self.panes: list[AnswerPane] = []
+        self._filmed: object = None
+        self.text = QLineEdit(placeholderText="Type a text", accessibleName="Text")
+        self.text.returnPressed.connect(self._try_text)
+        self._run = button("Run", self._try_text, primary=True)
+        self._file, self._folder = button("File…", self._pick_file), button("Folder…", self._pick_folder)
+        self.title = ElidedLabel(role="muted")
+        self.drawn = QCheckBox("Show the answer", checked=True, toolTip="Switch off to see the picture as it was")
+        self.drawn.toggled.connect(self._refresh)
+        self._confidence, self._score_text = QWidget(), label()
+        self._score_text.setFixedWidth(self.fontMetrics().horizontalAdvance("Confidence 100% "))
+        self.slider = QSlider(Qt.Orientation.Horizontal, minimum=1, maximum=100, pageStep=10)
+        self.slider.setValue(round(self.trial.min_score * 100))
+        self.slider.setFixedWidth(140)
+        self.slider.setAccessibleName("Lowest confidence, in percent")
+        self.slider.setToolTip("Objects with a lower score are left out")
+        self.slider.valueChanged.connect(self._set_min_score)
+        confidence = QHBoxLayout(self._confidence)
+        confidence.setContentsMargins(8, 0, 8, 0)
+        confidence.addWidget(self._score_text)
+        confidence.addWidget(self.slider)
+        self._pairing = button("", self._toggle_second_model)
+        self._settings = button("Settings…", lambda: self.open_settings(self.trial.first))
+        self.bar = QHBoxLayout()
+        for part in (self.text, self._run, self._file, self._folder, self.title, self.drawn, self._confidence):
+            self.bar.addWidget(part, {self.text: 4, self.title: 1}.get(part, 0))
+        self.bar.addWidget(self._pairing)
+        self.bar.addWidget(self._settings)
+        self._answers, self.strip = QHBoxLayout(), FilmStrip()
+        self._answers.setSpacing(16)
+        self.strip.chosen.connect(self.trial.go_to)
         column = QVBoxLayout(self)
-        column.addLayout(top)
-        column.addWidget(self.problem)
-        column.addLayout(steps)
-        for part, stretch in (
-            (self.picture, 1),
-            (self.ranking, 0),
-            (self.lines, 0),
-            (self.activation_title, 0),
-            (self.activation, 1),
-        ):
-            column.addWidget(part, stretch)
-        self._runs, self._looks = LatestJob(self, interrupts=False), LatestJob(self, interrupts=False)
-        self._runs.failed.connect(self._show_problem)
-        self._looks.failed.connect(lambda error: self._show_activation((error.message, None)))
-        self.destroyed.connect(partial(release_all, self._held))
-        self._show(None)
+        column.setContentsMargins(12, 10, 12, 10)
+        column.setSpacing(10)
+        column.addLayout(self.bar)
+        column.addLayout(self._answers, 1)
+        column.addWidget(self.strip)
+        for key, by in (("Alt+Left", -1), ("Alt+Right", 1)):
+            QShortcut(key, self, partial(self.step, by))
+        self.setFocusProxy(self._file)
+        self.trial.changed.connect(self._refresh)
+        self._refresh()
 
-    def set_subject(self, subject: Runnable | None, offered: Path | None = None) -> None:
-        """`offered` is tried if nothing else has been chosen."""
-        release_all(self._held)
-        self.subject = subject
-        if subject:
-            self._held.append(EngineCache(partial(_open, subject)))
-        if offered and self.options is None:
-            self.options = TryOptions(inputs=offered)
-        self._show(None)
-        self._run()
+    def step(self, by: int) -> None:
+        if count := self.strip.frames.count:
+            self.trial.go_to((self.trial.index + by) % count)
 
-    def begin(self) -> None:
-        """A model that takes no picture is run at once, on made-up values."""
-        model = self.subject and self.subject.model
-        if self.options is None and model and not images.image_input_of(model):
-            self.try_with(TryOptions())
+    def open_settings(self, side: Side) -> None:
+        Settings(self.main_window, self.trial, side).open_over(self)
 
-    def try_on(self, source: Path | str) -> None:
-        self.try_with((self.options or TryOptions()).replace(inputs=source, text=None))
+    def remedies(self, side: Side) -> Remedies:
+        """A file cannot be edited, so its preprocessing and task are settings of this view."""
+        settings = partial(self.open_settings, side)
+        return Remedies(settings, settings, settings, partial(self.trial.try_source, Item()))
 
-    def try_with(self, options: TryOptions) -> None:
-        self.options, self._index = options, 0
-        self._run()
+    def choose_second_model(self) -> ModelChoice:
+        intro = "Both models get the same samples, each with its own preprocessing."
+        return ModelChoice(self.main_window, "Side by side", intro, self.trial.add_side)
 
-    def show_activation(self, tensor: str) -> None:
-        if tensor != self._tensor:
-            self._tensor = tensor
-            self._look()
-
-    def open_settings(self) -> None:
-        dialog = _Settings(self._window, self)
-        dialog.setParent(self.window(), dialog.windowFlags())
-        dialog.open()
+    def showEvent(self, event: QShowEvent) -> None:
+        self.trial.refresh()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        event.setAccepted(event.mimeData().hasUrls())
+        """Anything else, such as a model, goes on to the window."""
+        paths = _paths_in(event.mimeData())
+        event.setAccepted(event.mimeData().hasUrls() and (all(map(kind_of_file, paths)) or are_samples(paths)))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        url = event.mimeData().urls()[0]
-        self.try_on(url.toLocalFile() or url.toString())
+        if paths := _paths_in(event.mimeData()):
+            self.trial.try_on(paths)
+        else:
+            self.trial.try_source(Item(event.mimeData().urls()[0].toString()))
 
     def _pick_file(self) -> None:
-        if path := pickers.pick_open(self, "Choose a picture", _FILTER):
-            self.try_on(path)
+        kind = self.trial.first.takes or "picture"
+        if path := pickers.pick_open(self, "Choose what to try", file_filter(kind)):
+            self.trial.try_on([path])
 
     def _pick_folder(self) -> None:
-        if path := pickers.pick_folder(self, "Choose a folder of pictures"):
-            self.try_on(path)
+        if path := pickers.pick_folder(self, "Choose a folder to try"):
+            self.trial.try_on([path])
 
-    def _step(self, by: int) -> None:
-        self._index += by
-        self._run()
+    def _try_text(self) -> None:
+        if self.text.text().strip():
+            self.trial.try_source(Item(text=self.text.text()))
 
-    def _run(self) -> None:
-        self._runs.drop()
-        self.problem.show_message("")
-        if self.options and self._held:
-            self.title.setText("Running…")
-            earlier = self.shown.session if self.shown else None
-            self._runs.run(partial(self._held[0].use, partial(_run, self.options, self._index, earlier)), self._show)
+    def _set_min_score(self, percent: int) -> None:
+        self.trial.set_min_score(percent / 100)
 
-    def _show_problem(self, error: StudioError) -> None:
-        self._show(None)
-        self.problem.show_message(str(error), "bad")
-
-    def _show(self, shown: _Shown | None) -> None:
-        self.shown, count = shown, len(shown.session.samples) if shown else 0
-        entries = shown.result.answer.ranking(shown.session.predictor.task.names) if shown else []
-        self.picture.show_image(shown.picture if shown else None)
-        self.picture.placeholder = "" if shown else _INVITATION
-        self.ranking.show_entries(entries)
-        lines = [*([] if entries else shown.result.lines[:6]), *shown.session.notes] if shown else []
-        self.lines.setText(without_flags("\n".join(lines)))
-        self.lines.setVisible(bool(lines))
-        place = f" ({self._index % count + 1} of {count})" if count > 1 else ""
-        self.title.setText(f"{shown.result.sample.name}{place}" if shown else "")
-        for step in (self.previous, self.next):
-            step.setVisible(count > 1)
-        self._look()
-
-    def _look(self) -> None:
-        self._looks.drop()
-        if self.shown and self._tensor and self._held:
-            work = partial(self._held[0].use, partial(_activation, self.shown, self._tensor))
-            self._looks.run(work, self._show_activation)
+    def _toggle_second_model(self) -> None:
+        if len(self.trial.sides) > 1:
+            self.trial.remove_second_side()
         else:
-            self._show_activation(
-                ("Click a node to see its activations." if self.shown and self._has_canvas else "", None)
-            )
+            self.choose_second_model().open_over(self)
 
-    def _show_activation(self, found: tuple[str, np.ndarray | None]) -> None:
-        text, plane = found
-        self.activation_title.setText(text)
-        self.activation.show_plane(plane, 0 if plane is None else color_limit(plane))
-        self.activation.setVisible(plane is not None)
+    def _refresh(self) -> None:
+        trial, is_paired = self.trial, len(self.trial.sides) > 1
+        predictions = [side.answer.result.answer for side in trial.sides if side.answer]
+        self._show_input_controls()
+        self._confidence.setVisible(any(prediction.has_scores for prediction in predictions))
+        self._score_text.setText(f"Confidence {trial.min_score:.0%}")
+        self.drawn.setVisible(trial.first.takes == "picture" and any(map(is_drawable, predictions)))
+        self._pairing.setText("One model" if is_paired else "Side by side…")
+        self._settings.setVisible(not is_paired)
+        self._match_panes_to_sides()
+        for pane in self.panes:
+            pane.refresh(trial.min_score, self.drawn.isChecked(), is_paired)
+        self._show_strip()
+        self.title.setText(self.caption())
+
+    def caption(self) -> str:
+        trial, count = self.trial, self.strip.frames.count
+        name = trial.first.answer.result.sample.name if trial.first.answer and not trial.busy else ""
+        name = trial.files[trial.index].name if trial.files else "Running…" if trial.busy and trial.source else name
+        if count > 1:
+            return f"{trial.index + 1:,} of {count:,}: {name}"
+        return "" if trial.source and trial.source.text and not trial.busy else name
+
+    def _show_input_controls(self) -> None:
+        takes = self.trial.first.takes
+        is_new_text_box = takes == "text" and self.text.isHidden()
+        for part in (self.text, self._run):
+            part.setVisible(takes == "text")
+        self._folder.setVisible(takes != "text")
+        self._file.setText(_FILE_BUTTONS.get(takes or "", "File…"))
+        if is_new_text_box:
+            self.setFocusProxy(self.text)
+            if self._file.hasFocus():
+                self.text.setFocus()
+
+    def _match_panes_to_sides(self) -> None:
+        for pane in [pane for pane in self.panes if pane.side not in self.trial.sides]:
+            self.panes.remove(pane)
+            pane.hide()
+            pane.deleteLater()
+        for side in self.trial.sides[len(self.panes) :]:
+            self.panes.append(pane := AnswerPane(side, self.remedies(side)))
+            pane.setSizePolicy(self.title.sizePolicy())  # both get half, whatever they hold
+            self._answers.addWidget(pane, 1)
+
+    def _show_strip(self) -> None:
+        """It shows a folder's files, or the samples of one file such as a list, and stays while the model reopens."""
+        trial, answer = self.trial, self.trial.first.answer
+        if trial.files:
+            if self._filmed is not trial.files:
+                self._filmed = trial.files
+                self.strip.frames.reset(len(trial.files), partial(_file_frame, trial.files))
+        elif answer and trial.source and answer.item.inputs == trial.source.inputs:
+            if self._filmed is not answer.samples:
+                self._filmed = answer.samples
+                self.strip.frames.reset(len(answer.samples), partial(_sample_frame, answer.session, answer.samples))
+        elif not trial.index:
+            self._filmed = None
+            self.strip.frames.reset(0, None)
+        self.strip.setVisible(self.strip.frames.count > 1)
+        if self.strip.frames.count > 1:
+            self.strip.show_current(trial.index)
 
 
-class _Settings(TaskDialog):
-    def __init__(self, window: "MainWindow", view: TryView) -> None:
-        super().__init__(window, "Try it", "What the model is given, and how its answer is shown.", "Run")
-        self._view, options = view, view.options or TryOptions()
-        self.test_data = TestDataBox()
-        self.test_data.set_options(SampleOptions.from_options(options))
-        if view.shown:
-            self.test_data.set_inputs(view.shown.session.engine.inputs, view.shown.session.engine.preprocessing)
-        elif view.subject and view.subject.model:
-            self.test_data.set_model(view.subject.model)
-        own = {name: value for name, value in options.given().items() if name not in SampleOptions.model_fields}
-        self.form = OptionsForm(TryOptions, own, exclude=SampleOptions.model_fields)
-        self.body.addWidget(self.test_data)
-        self.body.addWidget(self.form)
+def _paths_in(mime: QMimeData) -> list[Path]:
+    return [Path(url.toLocalFile()) for url in mime.urls() if url.isLocalFile()]
 
-    def work(self) -> None:
-        self._view.try_with(self.form.options(**self.test_data.options().given()))
-        self.accept()
+
+def _file_frame(files: Sequence[Path], index: int, side: int) -> tuple[str, "Image | None"]:
+    path = files[index]
+    return path.name, open_image(path, least_side=side) if kind_of_file(path) == "picture" else None
+
+
+def _sample_frame(session: InferenceSession, samples: Samples, index: int, side: int) -> tuple[str, "Image | None"]:
+    sample = samples[index]
+    return sample.name, session.image_of(sample, side)

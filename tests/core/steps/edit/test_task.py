@@ -3,6 +3,8 @@
 import pytest
 
 from studio.core.data import class_names_of, preprocessing_of
+from studio.core.data.metadata import input_hints
+from studio.core.data.tokenizer import open_tokenizer
 from studio.core.jobs import StudioError
 from studio.core.model import open_model, save_model
 from studio.core.project.document import Document
@@ -50,12 +52,24 @@ def test_what_does_not_fit_is_refused(document, options, words):
 
 
 def test_a_guess_is_not_recorded_as_known(document):
-    with pytest.raises(StudioError, match="a guess is not recorded"):
-        document.apply(SetPreprocessing(picture_crop=0.9))
+    with pytest.raises(StudioError, match="No preprocessing was given"):
+        document.apply(SetPreprocessing())
+    document.apply(SetPreprocessing(picture_crop=0.5))
+    assert preprocessing_of(document.model).is_guess
     document.apply(SetPreprocessing(scaling="signed"))
     document.apply(SetPreprocessing(picture_crop=0.9))
     record = preprocessing_of(document.model)
     assert (record.mean, record.crop, record.is_guess) == ((127.5,), 0.9, False)
+
+
+def test_a_tokenizer_and_sound_features_are_kept_in_the_model(document, tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\ncat")
+    document.apply(SetTask(tokenizer="vocab.txt"))
+    document.apply(SetPreprocessing(sound_features="whisper", sound_rate=8000))
+    (tmp_path / "vocab.txt").unlink()
+    hints = input_hints(document.model)
+    assert open_tokenizer(hints.tokenizer).encode("cat").ids == [2, 4, 3] and hints.sound.rate == 8000
+    assert preprocessing_of(document.model) is None
 
 
 def test_both_replay_from_a_recipe_and_from_the_command_line(document, studio_command, tmp_path):
