@@ -125,10 +125,15 @@ class PreprocessingForm(EditDialog):
         sound, record = sound_features_in(model.metadata_props), expected_preprocessing(model)
         is_for_pictures = not sound and image_input_of(model) is not None
         known = sound or (record if record and not record.is_guess else None)
-        intro = f"Now: {known.sentence()}. What you leave open stays." if known else "The model does not say."
-        super().__init__(context, SetPreprocessing.title, f"Prepare its input as it was in training. {intro}")
+        intro = "The input must be prepared as it was in training."
+        if known:
+            intro += f" Now it is: {known.sentence()}. What you leave open stays so."
+        elif is_for_pictures:
+            intro += " If you do not know how, Evaluate finds it from labelled pictures."
+        super().__init__(context, SetPreprocessing.title, intro)
         first, *rest = (PreprocessingOptions if is_for_pictures else SoundOptions).model_fields
         self.first, self.rest = OptionsForm(SetPreprocessing, only=[first]), OptionsForm(SetPreprocessing, only=rest)
+        self.first.editor(first).combo.setItemText(0, "As it is" if known else "Choose…")
         self.first.more.set_open(True)
         self.first.more.toggle.hide()
         self.body.addWidget(self.first)

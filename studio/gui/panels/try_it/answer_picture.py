@@ -4,10 +4,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QEvent, QSize, Qt
+from PySide6.QtGui import QPainter, QPaintEvent
 
 from studio.gui.background.latest import LatestJob
 from studio.gui.panels.try_it.side import Answer
 from studio.gui.widgets.image_views import ImageView
+from studio.gui.widgets.theme import colors
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -40,6 +42,11 @@ class AnswerPicture(ImageView):
         if event.type() in _REDRAWING:
             self._draw()
         return super().event(event)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), colors().hover)
+        super().paintEvent(event)
 
     def _draw(self) -> None:
         """A drawing that is under way is shown first, so that the picture follows a slider that keeps moving."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QBoxLayout, QFrame, QHBoxLayout, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QVBoxLayout, QWidget
 
 from studio.core.tasks import Prediction
 from studio.core.tasks.embedding import Vector
@@ -16,7 +16,7 @@ from studio.gui.panels.try_it.side import Answer, Side
 from studio.gui.panels.try_it.waveform import Waveform
 from studio.gui.widgets.basic import Banner, ElidedLabel, button, label, scrolling, without_flags
 
-_WORDS_WIDTH, _WORDS_HEIGHT, _LARGEST = 300, 170, 16_777_215
+_WORDS_WIDTH, _PAIRED_WORDS_WIDTH, _UNLIMITED = 300, 180, 16_777_215
 _MOST_BARS, _MOST_LINES = 50, 40
 _INVITATIONS = {
     None: "Opening the model…",
@@ -67,11 +67,13 @@ class AnswerPane(QWidget):
         words.setContentsMargins(0, 0, 4, 0)
         for part in (self.headline, self.ranking, self.lines, self.notes):
             words.addWidget(part)
+        self._naming = button("Name the classes…", remedies.set_task)
+        words.addWidget(self._naming, 0, Qt.AlignmentFlag.AlignLeft)
         words.addStretch()
         self._words = scrolling(content)
         self._words.setAccessibleName("The answer")
         self._words.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # so that the arrow keys scroll it
-        self._body = QBoxLayout(QBoxLayout.Direction.LeftToRight)
+        self._body = QHBoxLayout()
         self._body.setSpacing(12)
         for area in (self._empty, self.picture, self.waveform, self._words):
             self._body.addWidget(area, 1)
@@ -85,7 +87,7 @@ class AnswerPane(QWidget):
         side, answer = self.side, self.side.answer
         self.title.setText(side.subject.title)
         self._heading.setVisible(is_paired)
-        self.guess.show_message(" ".join(answer.result.guesses) if answer else "", "warning")
+        self.guess.show_message(_guess_text(answer) if answer else "", "warning")
         self.no_task.show_message(NO_TASK if answer and answer.has_no_task else "")
         self.problem.show_message(str(side.error or ""), "bad")
         is_running = side.busy and side.takes is not None
@@ -99,10 +101,8 @@ class AnswerPane(QWidget):
         self.picture.show_answer(answer, min_score if is_drawn else None)
         self.waveform.setVisible(has_sound)
         self.waveform.show_sound(answer.sound if answer else None)
-        self._body.setDirection(QBoxLayout.Direction.TopToBottom if is_paired else QBoxLayout.Direction.LeftToRight)
-        is_shared = has_picture or has_sound
-        self._words.setMaximumWidth(_WORDS_WIDTH if is_shared and not is_paired else _LARGEST)
-        self._words.setMaximumHeight(_WORDS_HEIGHT if is_shared and is_paired else _LARGEST)
+        beside = _PAIRED_WORDS_WIDTH if is_paired else _WORDS_WIDTH
+        self._words.setMaximumWidth(beside if has_picture or has_sound else _UNLIMITED)
         self._words.setVisible(answer is not None)
         if answer:
             self._show_words(answer, min_score)
@@ -116,6 +116,7 @@ class AnswerPane(QWidget):
         if prediction.has_scores and entries:
             headline = f"{len(entries):,} found"
         self.ranking.show_entries(entries[:_MOST_BARS])
+        self._naming.setVisible(not names and any(name.startswith("class ") for name, _ in entries))
         texts = {
             self.headline: [headline],
             self.lines: [remark, *lines[:_MOST_LINES], f"and {hidden:,} more" if hidden else ""],
@@ -128,6 +129,13 @@ class AnswerPane(QWidget):
 
 def is_drawable(prediction: Prediction) -> bool:
     return type(prediction).draw is not Prediction.draw
+
+
+def _guess_text(answer: Answer) -> str:
+    """Shorter than the command's sentence, since a button says what to do."""
+    if answer.result.guesses and answer.session.form:
+        return f"The preprocessing is a guess, so the answer may be wrong: {answer.session.form.record.sentence()}."
+    return " ".join(answer.result.guesses)
 
 
 def _similarity(answer: Answer, earlier: Answer | None) -> tuple[str, str]:
