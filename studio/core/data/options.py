@@ -164,8 +164,8 @@ class SampleOptions(FeedOptions):
     inputs: Annotated[Text, FilePicker("either")] = Field(
         None,
         title="Test data",
-        description="A picture or its URL, a sound, a .npy or .npz file, a folder of those, a list of files with their "
-        "labels, or a file of sentences. If empty, made-up values are used.",
+        description="A picture or its URL, a sound, a .npy or .npz file, a folder of those, a data set (data.yaml, "
+        "COCO JSON, a list with labels), or a file of sentences. If empty, made-up values are used.",
     )
     text: Annotated[str | None, Advanced()] = Field(
         None, title="Text", description="A sentence to use as the test data of a text model."

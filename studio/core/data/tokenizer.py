@@ -11,6 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError
+from studio.core.jobs.files import read_text
 
 TOKENIZER_KEY = "model_studio.tokenizer"
 MAX_TOKENIZER_BYTES = 64 << 20  # twice the largest in common use
@@ -32,8 +33,9 @@ def tokenizer_file(path: Path) -> Path:
 
 
 def pack_tokenizer(path: Path) -> str:
-    """The file's suffix, a colon, and its compressed bytes in base 64."""
-    return f"{path.suffix.lower()}:{base64.b64encode(zlib.compress(_read(path), 3)).decode()}"
+    """The file's suffix, a colon, and its compressed text in base 64."""
+    suffix, text = _read(path)
+    return f"{suffix}:{base64.b64encode(zlib.compress(text.encode(), 3)).decode()}"
 
 
 def set_tokenizer(model: ir.Model, path: Path) -> None:
@@ -61,8 +63,7 @@ def _configured(source: TokenizerSource, title: str, length: int | None, stamp: 
     from tokenizers import Tokenizer
 
     try:
-        suffix, content = (source.suffix.lower(), _read(source)) if isinstance(source, Path) else _unpacked(source)
-        text = content.decode("utf-8-sig")
+        suffix, text = _read(source) if isinstance(source, Path) else _unpacked(source)
         tokenizer = _word_pieces(text) if suffix == ".txt" else Tokenizer.from_str(text)
     except (OSError, StudioError):
         raise
@@ -78,28 +79,23 @@ def _configured(source: TokenizerSource, title: str, length: int | None, stamp: 
     return tokenizer
 
 
-def _read(path: Path) -> bytes:
-    if path.stat().st_size > MAX_TOKENIZER_BYTES:
-        raise StudioError(
-            f"{path.name} is over {MAX_TOKENIZER_BYTES >> 20} MB, too large for a tokenizer.",
-            "Choose the model's tokenizer.json (--tokenizer).",
-        )
-    return path.read_bytes()
+def _read(path: Path) -> tuple[str, str]:
+    return path.suffix.lower(), read_text(path, MAX_TOKENIZER_BYTES)
 
 
-def _unpacked(packed: str) -> tuple[str, bytes]:
+def _unpacked(packed: str) -> tuple[str, str]:
     suffix, _, data = packed.partition(":")
     stream = zlib.decompressobj()
     content = stream.decompress(base64.b64decode(data), MAX_TOKENIZER_BYTES + 1)
     if not stream.eof:
         raise ValueError(f"it is cut short, or over {MAX_TOKENIZER_BYTES >> 20} MB")
-    return suffix, content
+    return suffix, content.decode()
 
 
 def _word_pieces(text: str) -> Any:
     """BERT's tokenizer. An uncased vocabulary has capitals only in marks such as [CLS]."""
     from tokenizers import BertWordPieceTokenizer
 
-    words = re.split(r"\r?\n", text.removesuffix("\n").removesuffix("\r"))
+    words = text.removesuffix("\n").split("\n")
     is_cased = any(re.match("[A-Z]", word) for word in words)
     return BertWordPieceTokenizer({word: number for number, word in enumerate(words)}, lowercase=not is_cased)

@@ -51,7 +51,7 @@ def test_a_file_that_is_no_tokenizer_is_passed_over(source, tmp_path):
 
 def test_sizes_are_limited_and_damage_is_refused(source, monkeypatch):
     monkeypatch.setattr(tokenizer, "MAX_TOKENIZER_BYTES", 20)
-    assert "too large" in record_companions(open_model(source), source)[0]
+    assert "vocab.txt is over" in record_companions(open_model(source), source)[0]
     large = ".txt:" + base64.b64encode(zlib.compress("\n".join(WORDS * 9).encode())).decode()
     for packed in (large, large[:20], "nonsense"):
         with pytest.raises(StudioError, match="is not a tokenizer"):

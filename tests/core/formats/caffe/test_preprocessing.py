@@ -6,6 +6,7 @@ import pytest
 from studio.core import CompareOptions, ConvertOptions, compare_models, convert
 from studio.core.data import Preprocessing, PreprocessingOptions, preprocessing_of
 from studio.core.jobs import StudioError
+from studio.core.model import open_model
 from tests.core.formats.caffe.nets import assert_same, blob, inputs, layer, read, write_net, write_small_net
 from tests.support import random_array, run_onnx
 
@@ -59,3 +60,15 @@ def test_a_mean_file_is_turned_round_for_a_model_that_takes_rgb(tmp_path):
 def test_a_mean_that_is_missing_is_asked_for(tmp_path):
     with pytest.raises(StudioError, match="no mean to build"):
         read(write_small_net(tmp_path), embed_mean=True)
+
+
+@pytest.mark.parametrize("take_rgb", [False, True])
+def test_a_guessed_scaling_stays_a_guess_in_the_converted_file(take_rgb, tmp_path):
+    path, out = write_small_net(tmp_path), tmp_path / "out.onnx"
+    convert(ConvertOptions(source=path, out=out, take_rgb=take_rgb, no_check=True))
+    guess = preprocessing_of(open_model(out))
+    assert guess.is_guess and not guess.antialias
+    assert compare_models(CompareOptions(models=[path, out])).verdict.kind == "same"
+    known = PreprocessingOptions(scaling="unit").merged_over(guess)
+    assert (known.is_guess, known.antialias, known.channel_order) == (False, False, "RGB" if take_rgb else "BGR")
+    assert not preprocessing_of(read(path, scaling="plain").model).is_guess

@@ -15,6 +15,7 @@ from studio.core.formats.tensorflow.files import keras_partner
 from studio.core.formats.tensorflow.worker.keras_safety import entries, load_error, refuse_code, refuse_external_data
 from studio.core.formats.tensorflow.worker.loading import SourceGraph
 from studio.core.jobs import StudioError, report
+from studio.core.jobs.files import read_text
 
 
 def load_keras(paths: Sequence[Path]) -> SourceGraph:
@@ -58,7 +59,7 @@ def _read_config(paths: Sequence[Path]) -> tuple[Any, int, Path | None]:
         refuse_external_data(path, file)
         if "model_config" in file.attrs and len(paths) == 1:
             return json.loads(file.attrs["model_config"]), _major(file.attrs.get("keras_version", "2")), None
-    config = json.loads((paths[0] if len(paths) > 1 else keras_partner(path)).read_text("utf-8-sig"))
+    config = json.loads(read_text(paths[0] if len(paths) > 1 else keras_partner(path)))
     return config, _major(config.get("keras_version", "3")), path
 
 

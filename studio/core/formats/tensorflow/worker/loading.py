@@ -17,6 +17,7 @@ from studio.core.formats.tensorflow import files
 from studio.core.formats.tensorflow.worker.checkpoints import Checkpoint
 from studio.core.formats.tensorflow.worker.graphs import GraphDef, by_name, data_inputs, full_name, node_name
 from studio.core.jobs import StudioError
+from studio.core.jobs.files import read_text
 
 
 @dataclass
@@ -100,13 +101,12 @@ def run_grappler(graph: GraphDef, kept: list[str], optimizer: str) -> GraphDef:
 def _parse(path: Path, message: Any) -> Any:
     try:
         if path.suffix.lower() in (".pbtxt", ".prototxt") or files.is_text_graph(path):
-            return text_format.Parse(path.read_text(encoding="utf-8-sig"), message, allow_unknown_field=True)
+            return text_format.Parse(read_text(path, files.MAX_GRAPH_BYTES), message, allow_unknown_field=True)
         message.ParseFromString(path.read_bytes())
-    except (text_format.ParseError, UnicodeDecodeError) as error:
-        reason = "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else str(error)[:200]
+    except text_format.ParseError as error:
         raise StudioError(
-            f"{path.name} cannot be read as a TensorFlow text graph: {reason}.",
-            "Correct it in a text editor and save it as UTF-8, or choose the model's .pb file.",
+            f"{path.name} cannot be read as a TensorFlow text graph: {str(error)[:200]}.",
+            "Correct it in a text editor, or choose the model's .pb file.",
         ) from error
     except DecodeError as error:
         raise _not_a_graph(path) from error
