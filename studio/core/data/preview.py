@@ -16,6 +16,8 @@ from studio.core.model.formatting import plural
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+_SHOWN_CLASSES = 5
+
 
 @dataclass(frozen=True)
 class Preview:
@@ -28,15 +30,21 @@ def takes_text(inputs: Sequence[TensorSpec]) -> bool:
 
 
 def preview(
-    options: SampleOptions, inputs: Sequence[TensorSpec], record: Preprocessing | None, tokenizer_folders: list[str]
+    options: SampleOptions, inputs: Sequence[TensorSpec], record: Preprocessing | None, hints: InputHints
 ) -> Preview:
-    samples = load_samples(options.inputs, inputs, record, options, InputHints(tokenizer_folders=tokenizer_folders))
+    samples = load_samples(options.inputs, inputs, record, options, hints)
     first, form = samples[0], find_image_input(inputs, options.merged_over(record))
     labelled = f", with {samples.ground_truth}" if samples.ground_truth else ", without labels"
-    lines = [f"{plural(len(samples), 'sample')}{labelled}. The first is {first.name}.", *samples.notes]
+    lines = [f"{plural(len(samples), 'sample')}{labelled}. The first is {first.name}."]
+    lines += [*_classes_line(samples.label_names if samples.ground_truth else []), *samples.notes]
     if form and first.picture:
         is_guess = options.guess_notes(record, first)
         guessed = " That is a guess, as the model does not say: see Preprocessing." if is_guess else ""
         lines.append(f"{form.record.sentence()}.{guessed}")
     lines += [f"{name}: {tensor_text(feed)}" for name, feed in list(first.feeds.items())[:3]]
     return Preview(form.to_image(first.feeds[form.spec.name]) if form else None, lines)
+
+
+def _classes_line(names: Sequence[str]) -> list[str]:
+    shown = ", ".join(name[:30] for name in names[:_SHOWN_CLASSES]) + (", …" if len(names) > _SHOWN_CLASSES else ".")
+    return [f"{len(names):,} {'class' if len(names) == 1 else 'classes'}: {shown}"] if names else []

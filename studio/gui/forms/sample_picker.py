@@ -7,8 +7,18 @@ import onnx_ir as ir
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QGridLayout, QLabel, QVBoxLayout, QWidget
 
-from studio.core.data import Preprocessing, SampleOptions, expected_preprocessing, model_folders
+from studio.core.data import (
+    InputHints,
+    Preprocessing,
+    PreprocessingOptions,
+    SampleOptions,
+    expected_preprocessing,
+    find_image_input,
+)
+from studio.core.data.audio.inputs import takes_sound
+from studio.core.data.audio.record import SoundOptions
 from studio.core.data.download import is_url
+from studio.core.data.metadata import input_hints
 from studio.core.data.preview import Preview, preview, takes_text
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
@@ -19,8 +29,10 @@ from studio.gui.widgets.basic import label
 from studio.gui.widgets.image_views import ImageView
 
 _PAUSE = 250  # milliseconds without typing
-_PICTURE_FIELDS = ["scaling", "mean", "std", "channel_order", "picture_size", "picture_crop", "picture_layout"]
+_PICTURE_FIELDS = list(PreprocessingOptions.model_fields)
+_SOUND_FIELDS = list(SoundOptions.model_fields)
 _TEXT_FIELDS = ["text", "tokenizer"]
+_FIELDS = [*_PICTURE_FIELDS, *_SOUND_FIELDS, *_TEXT_FIELDS]
 
 
 class TestDataBox(QWidget):
@@ -37,10 +49,10 @@ class TestDataBox(QWidget):
         hint: str = "",
     ) -> None:
         super().__init__()
-        self._inputs, self._record, self._folders = list(inputs), record, list[str]()
+        self._inputs, self._record, self._hints = list(inputs), record, InputHints()
         self._typing_address = False
         self.source = OptionsForm(SampleOptions, only=["inputs"])
-        self.settings = OptionsForm(SampleOptions, only=[*_PICTURE_FIELDS, *_TEXT_FIELDS], fold_title="Preprocessing")
+        self.settings = OptionsForm(SampleOptions, only=_FIELDS, fold_title="Preprocessing")
         shown_title, shown_hint = self.source.findChildren(QLabel)[:2]
         shown_title.setText(title)
         shown_hint.setText(hint or shown_hint.text())
@@ -71,15 +83,23 @@ class TestDataBox(QWidget):
         self.set_inputs(inputs, record)
 
     def set_model(self, model: ir.Model, tokenizer_folders: Sequence[str] = ()) -> None:
-        self._folders = [*tokenizer_folders, *model_folders(model)]
-        self.set_inputs([TensorSpec.of(value) for value in real_inputs(model)], expected_preprocessing(model))
+        hints = InputHints(tokenizer_folders=list(tokenizer_folders)).over(input_hints(model))
+        self.set_inputs([TensorSpec.of(value) for value in real_inputs(model)], expected_preprocessing(model), hints)
 
-    def set_inputs(self, inputs: Sequence[TensorSpec], record: Preprocessing | None) -> None:
-        self._inputs, self._record = list(inputs), record
-        for name in _TEXT_FIELDS:
-            self.settings.show_field(name, not inputs or takes_text(inputs))
-        for name in _PICTURE_FIELDS:
-            self.settings.show_field(name, not takes_text(inputs))
+    def set_inputs(
+        self, inputs: Sequence[TensorSpec], record: Preprocessing | None, hints: InputHints | None = None
+    ) -> None:
+        self._inputs, self._record, self._hints = list(inputs), record, hints or InputHints()
+        is_sound = takes_sound(inputs, self._hints.sound)
+        is_text = takes_text(inputs) and not is_sound
+        is_picture = find_image_input(inputs, record) is not None
+        for names, applies in (
+            (_TEXT_FIELDS, is_text),
+            (_PICTURE_FIELDS, not (is_text or is_sound)),
+            (_SOUND_FIELDS, is_sound or not (is_text or is_picture)),
+        ):
+            for name in names:
+                self.settings.show_field(name, applies or not inputs)
         self._look()
 
     def options(self) -> SampleOptions:
@@ -87,7 +107,7 @@ class TestDataBox(QWidget):
 
     def set_options(self, options: SampleOptions) -> None:
         self.source.set_values({"inputs": options.inputs})
-        self.settings.set_values({name: getattr(options, name) for name in (*_PICTURE_FIELDS, *_TEXT_FIELDS)})
+        self.settings.set_values({name: getattr(options, name) for name in _FIELDS})
 
     def _note_typing(self, is_typing: bool, text: str = "") -> None:
         was_typing, self._typing_address = self._typing_address, is_typing and is_url(text.strip())
@@ -107,7 +127,7 @@ class TestDataBox(QWidget):
         elif self._typing_address:  # half an address must not be fetched
             self._show(Preview(None, ["The picture is fetched when you leave this box."]))
         else:
-            self._latest.run(partial(preview, options, self._inputs, self._record, self._folders), self._show)
+            self._latest.run(partial(preview, options, self._inputs, self._record, self._hints), self._show)
 
     def _show(self, found: Preview) -> None:
         self.picture.show_image(found.picture)

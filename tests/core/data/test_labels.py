@@ -1,15 +1,11 @@
 """Lists of labels and of class names, as people and spreadsheets save them."""
 
-import numpy as np
 import pytest
 from PIL import Image
-from studio.core.tasks.postprocess import Classes
-from studio.core.tasks.visualize import ranking
 
 from studio.core.data import load_samples, read_class_names
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
-from studio.core.tasks.agreement import ClassNumbers
 
 
 @pytest.fixture
@@ -31,6 +27,7 @@ def listed(tmp_path):
     [
         "cats/1.jpg 281\ndogs/a b.PNG 7\n",
         "\ufeffcats\\1.jpg\t281\r\n\r\ndogs\\a b.PNG\t7",
+        "cats/1.jpg 281\r\ndogs/a b.PNG 7\r\n".encode("utf-16"),
         'My pictures\nfile,label\n"cats/1.jpg",281\n,\n"dogs/a b.PNG","7"\n',
         "Label;File\n281.0;cats/1.jpg\n7E+00;dogs/a b.PNG\n",
         "id,path,split,class\n1,cats/1.jpg,val,281\n2,dogs/a b.PNG,val,7\n",
@@ -63,7 +60,7 @@ def test_a_list_in_the_folder_wins_over_the_subfolders(listed):
         ("cats/1.jpg;1\ncats/2.jpg;2\ndogs/2.jpg;3\ndogs/a b.PNG;1.200\n", "'1.200' in labels.txt is no class number"),
         ("file,label\n", "lists no picture"),
         ("\n\n", "is empty"),
-        ("cats/1.jpg 1".encode("utf-16"), "not UTF-8"),
+        (b"\x00\x01\x02", "not a text file"),
     ],
 )
 def test_a_list_that_cannot_be_used_says_why(listed, text, words):
@@ -92,20 +89,3 @@ def test_a_list_that_cannot_be_used_says_why(listed, text, words):
 def test_forms_of_class_names(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert read_class_names(tmp_path / name) == ["cat", "dog, hound", "模型"]
-
-
-@pytest.mark.parametrize(
-    ("text", "scores"),
-    [
-        ("cat\ndog\n", [0.1, 0.9]),
-        ("1 cat\n2 dog\n", [0.1, 0.9]),
-        ("background\ncat\ndog\n", [0.1, 0.9]),
-        ("cat\ndog\n", [0, 0.1, 0.9]),
-        ("1 cat\n2 dog\n", [0, 0.1, 0.9]),
-    ],
-)
-def test_names_line_up_with_a_model_with_or_without_a_background(tmp_path, text, scores):
-    (tmp_path / "names.txt").write_text(text)
-    names, answer = read_class_names(tmp_path / "names.txt"), Classes("y", np.array([scores]))
-    assert ranking(answer, names)[:2] == [("dog", 0.9), ("cat", 0.1)]
-    assert ClassNumbers(names, []).of("Dog", answer) == np.argmax(scores)

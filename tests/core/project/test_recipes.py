@@ -102,7 +102,7 @@ def test_a_recipe_as_editors_save_it(replay, text):
     ("recipe", "words"),
     [
         (CLEAN.replace('"neg"', '"neg",').encode(), "not valid JSON at line 7"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"\0\1", "not a text file"),
         (b"[" * 100_000, "nested too deeply"),
         (b'{"version": 1, "steps": [], "steps": [1]}', "given twice"),
         ({"version": 2, "steps": []}, "version 2"),

@@ -11,7 +11,8 @@ import numpy as np
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.backends.semidrive.typed_values import as_option, path_from, plain_key, unknown_key
 from studio.core.data.arrays import read_arrays
-from studio.core.data.labels import listed_files, read_lines
+from studio.core.data.datasets.lists import read_list
+from studio.core.data.labels import read_lines
 from studio.core.data.means import parse_mean
 from studio.core.jobs import StudioError, store_path
 
@@ -73,10 +74,12 @@ class Cfg:
         lines = read_lines(listing)
         stated = int(lines.pop(0)) if lines and _COUNT.fullmatch(lines[0]) else len(lines)
         count = min(stated, int(self.entries.get("calibration_count", stated)))
-        if not (entries := listed_files(folder / listing.name, lines[:count])):
+        if not (listed := read_list(folder / listing.name, lines[:count])):
             raise StudioError(f"{listing} lists no pictures.", "Write their number, and then one on each line.")
         ours = store_path(".txt")
-        ours.write_text("".join(f"{self._as_sample(file)}\n" for file, _ in entries), encoding="utf-8")
+        ours.write_text(
+            "".join(f"{self._as_sample(Path(each.source))}\n" for each in listed.examples), encoding="utf-8"
+        )
         return ours
 
     def _as_sample(self, file: Path) -> Path:

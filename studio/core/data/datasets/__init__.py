@@ -2,6 +2,6 @@
 
 from studio.core.data.datasets.base import Dataset, Example
 from studio.core.data.datasets.files import SOUND_SUFFIXES
-from studio.core.data.datasets.opening import open_dataset
+from studio.core.data.datasets.opening import FILE_FILTER, open_dataset
 
-__all__ = ["SOUND_SUFFIXES", "Dataset", "Example", "open_dataset"]
+__all__ = ["FILE_FILTER", "SOUND_SUFFIXES", "Dataset", "Example", "open_dataset"]

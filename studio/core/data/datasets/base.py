@@ -1,11 +1,11 @@
 """What the reader of every format gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from studio.core.data.annotations import Annotation
+from studio.core.data.annotations import Annotation, Label
 
 Size = tuple[int, int]  # width and height
 UNLABELLED = Annotation()
@@ -32,6 +32,11 @@ class Dataset:
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=[*notes, *self.notes])
+
+
+def class_names_among(labels: Iterable[Label | None]) -> list[str]:
+    """Sorted, which is how training numbers classes that nothing else orders."""
+    return sorted({label for label in labels if isinstance(label, str)})
 
 
 def left_out(names: Sequence[str], reason: str) -> list[str]:

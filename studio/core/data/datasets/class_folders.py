@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from studio.core.data.annotations import Annotation
-from studio.core.data.datasets.base import UNLABELLED, Dataset, Example
-from studio.core.data.datasets.files import INPUT_FOLDERS, Folder, is_part
+from studio.core.data.datasets.base import UNLABELLED, Dataset, Example, class_names_among
+from studio.core.data.datasets.files import Folder, is_part
 from studio.core.data.labels import as_labels
 
 _NO_CLASS = ("no_label", "unlabeled", "unlabelled")  # CVAT's and Roboflow's
@@ -26,11 +26,11 @@ def read_class_folders(folder: Path, names: list[str]) -> Dataset:
         Example(name, folder / name, truths.get(words[parent], UNLABELLED))
         for name, parent in zip(names, parents, strict=True)
     ]
-    class_names = [label for label in labels.values() if isinstance(label, str)]
+    class_names = class_names_among(labels.values())
     return Dataset(examples, class_names, "class labels (the folders' names)", may_hold_strays=True)
 
 
 def _class_of(parent: str) -> str:
     *_, outer, name = ["", *parent.split("/")]
-    name = outer if name.lower() in INPUT_FOLDERS[:1] else name  # as in cats/images/1.jpg
+    name = outer if name.lower() == "images" else name  # as in cats/images/1.jpg
     return "" if name.lower() in _NO_CLASS else name

@@ -42,7 +42,8 @@ def coco_in(folder: Folder) -> Dataset | None:
                 raise
             continue  # some other program's file
         if is_coco(content):
-            return read_coco(path, content).noting(*part_note(path.name, paths))
+            others = [each for each in paths if each == path or _USUAL_NAME.search(each.name)]
+            return read_coco(path, content).noting(*part_note(path.name, others))
     return None
 
 
@@ -91,12 +92,9 @@ def _class_names(path: Path, categories: list[Entry], used: set[str]) -> dict[st
     """By id, in the ids' order, without the empty parent of all classes that Roboflow adds."""
     ordered = sorted(categories, key=lambda category: int(category["id"]))
     if len(ordered) > 1 and str(ordered[0]["id"]) not in used:
-        ordered = (
-            ordered[1:]
-            if all(each.get("supercategory") == ordered[0]["name"] for each in ordered[1:])
-            and (ordered[0].get("supercategory") != ordered[0]["name"])
-            else ordered
-        )
+        first, *others = ordered
+        is_parent = {each.get("supercategory") for each in others} == {first["name"]} != {first.get("supercategory")}
+        ordered = others if is_parent else ordered
     names = {str(category["id"]): str(category["name"]).strip() for category in ordered}
     if unknown := used - names.keys():
         raise StudioError(

@@ -3,21 +3,27 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
 from studio.core.data import arrays, images
+from studio.core.data.audio import reading
 from studio.core.jobs import StudioError, check_cancelled
 
 MAX_FILES = 1_000_000
 IMAGE_SUFFIXES = images.SUFFIXES
-SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
+SOUND_SUFFIXES = reading.SUFFIXES
 EXAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, *SOUND_SUFFIXES, *arrays.SUFFIXES)
 INPUT_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "inputs", "input", "lr", "lq")
 _HIDDEN = (".", "__MACOSX", "@eaDir", "~$")
 _PARTS = ("val|valid|validation|dev", "test|testing", "train|training|trainval")  # the best one to evaluate on first
 _PROBED = 32  # names that are looked up to learn where all of them are
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
+
+
+def is_example(name: str) -> bool:
+    return name.lower().endswith(EXAMPLE_SUFFIXES)
 
 
 def stem(name: str) -> str:
@@ -110,7 +116,7 @@ def locate(
     probed = names[:: max(len(names) // _PROBED, 1)]
     depth = min(max((name.count("/") for name in probed), default=0), 16)
     spellings: list[Callable[[str], str]] = [
-        *(lambda name, dropped=dropped: name.split("/", dropped)[-1] for dropped in range(depth + 1)),  # type: ignore[misc]
+        *(partial(_without_folders, dropped) for dropped in range(depth + 1)),
         _uploaded_name,
         lambda name: _UPLOAD_PREFIX.sub("", _uploaded_name(name)),
     ]
@@ -121,6 +127,10 @@ def locate(
                 best, most = (folder, spell), found
     folder, spell = best
     return [folder / name if exists(os.path.join(folder, name)) else None for name in map(spell, names)]
+
+
+def _without_folders(count: int, name: str) -> str:
+    return name.split("/", count)[-1]
 
 
 def _uploaded_name(address: str) -> str:

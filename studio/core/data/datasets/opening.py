@@ -3,61 +3,181 @@
 from dataclasses import replace
 from pathlib import Path
 
-from studio.core.data.annotations import Annotation
-from studio.core.data.datasets import coco, yolo
+from studio.core.data.datasets import coco, pairs, sheets, voc, yolo
 from studio.core.data.datasets.base import Dataset, Example
 from studio.core.data.datasets.class_folders import read_class_folders
-from studio.core.data.datasets.files import EXAMPLE_SUFFIXES, Folder, walk
-from studio.core.data.labels import listed_files, read_json_data, read_lines
+from studio.core.data.datasets.files import (
+    EXAMPLE_SUFFIXES,
+    IMAGE_SUFFIXES,
+    INPUT_FOLDERS,
+    SOUND_SUFFIXES,
+    Folder,
+    best_part,
+    companion,
+    is_part,
+    part_note,
+    part_rank,
+    stem,
+    walk,
+)
+from studio.core.data.datasets.lists import read_list
+from studio.core.data.datasets.tables import read_table
+from studio.core.data.labels import read_json_data, read_lines
 from studio.core.jobs import StudioError
 
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
-_LIST_NAMES = ("labels", "val", "list", "test")
+_JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+_TABLE_SUFFIXES = (".csv", ".tsv", *_JSON_LINES_SUFFIXES)
+_LIST_NAMES = (
+    "labels",
+    "val",
+    "valid",
+    "validation",
+    "dev",
+    "list",
+    "test",
+    "metadata",
+    "manifest",
+    "transcripts",
+    "_classes",
+)
+_LEGEND_NAMES = ("labelmap.txt", "_classes.csv", "classes.txt", "obj.names")
+_ANSWER_FOLDERS = (*pairs.MASK_FOLDERS, *pairs.TARGET_FOLDERS)
+_MAX_NESTING = 6
+_KINDS = {
+    "Pictures": IMAGE_SUFFIXES,
+    "Sounds": SOUND_SUFFIXES,
+    "Data sets and texts": (*yolo.CONFIG_SUFFIXES, ".json", ".xml", *_TEXT_SUFFIXES, *_JSON_LINES_SUFFIXES),
+    "NumPy arrays": (".npy", ".npz"),
+}
+FILE_FILTER = ";;".join(
+    f"{title} ({' '.join(f'*{suffix}' for suffix in suffixes)})"
+    for title, suffixes in {"Test data": sum(_KINDS.values(), ()), **_KINDS, "All files": ("",)}.items()
+)
 
 
 def open_dataset(path: Path) -> Dataset:
     """The examples in a file or a folder. There is at least one."""
     if not path.exists():
         raise StudioError(f"The test data {path} does not exist.", "Check the name and the folder.")
-    suffix = path.suffix.lower()
     if path.is_dir():
         return _open_folder(Folder(path))
+    suffix = path.suffix.lower()
     if suffix in yolo.CONFIG_SUFFIXES:
         return yolo.read_yolo(path)
     if suffix == ".json":
-        return coco.read_coco(path, read_json_data(path))
-    if suffix not in _TEXT_SUFFIXES:
+        return _open_json(path)
+    if suffix == ".xml":
+        return voc.read_voc_file(path)
+    if path.name.lower() in _LEGEND_NAMES:  # it stands for the data set that it lies in
+        return _open_folder(Folder(path.parent))
+    if suffix not in (*_TEXT_SUFFIXES, *_JSON_LINES_SUFFIXES):
         return Dataset([Example(path.name, path)])
     if not (lines := read_lines(path)):
         raise StudioError(f"{path.name} is empty.", "List a picture, or write a sentence, on each line.")
-    return _listed(path, lines) or Dataset([Example(line[:60], line) for line in lines])
+    return _open_listing(path) or Dataset([Example(line[:60], line) for line in lines])
 
 
-def _open_folder(folder: Folder) -> Dataset:
-    if described := yolo.yolo_in(folder) or coco.coco_in(folder):
+def _open_json(path: Path) -> Dataset:
+    try:
+        content = read_json_data(path)
+    except StudioError as error:
+        if "Extra data" not in error.message:
+            raise
+        content = sheets.read_json_lines(path)
+    if coco.is_coco(content):
+        return coco.read_coco(path, content)
+    if isinstance(content, list):
+        return read_table(path, sheets.columns_of_records(path, content))
+    raise StudioError(
+        f"{path.name} is not a data set.",
+        "Choose COCO JSON, which has “images” and “categories”, or a list of records.",
+    )
+
+
+def _open_listing(path: Path) -> Dataset | None:
+    if path.suffix.lower() in _JSON_LINES_SUFFIXES:
+        return read_table(path, sheets.columns_of_records(path, sheets.read_json_lines(path)))
+    if columns := sheets.read_sheet(path):
+        return read_table(path, columns)
+    listed = read_list(path, read_lines(path))
+    return listed and (listed if listed.ground_truth else yolo.yolo_labels_of_list(listed) or listed)
+
+
+def _open_folder(folder: Folder, nesting: int = 0) -> Dataset:
+    if described := yolo.yolo_in(folder) or coco.coco_in(folder) or voc.voc_in(folder):
         return described
+    parts = _parts(folder)
+    listed = _list_in(folder)
+    if listed and parts:
+        return listed
+    if not listed and nesting < _MAX_NESTING and (inner := _open_inner(folder, parts, nesting + 1)):
+        return inner
     if not (names := walk(folder.path, EXAMPLE_SUFFIXES)):
-        raise StudioError(
-            f"There is no picture, sound, .npy or .npz file in {folder.path}.", "Choose the folder that holds them."
-        )
-    for path in (folder.path / name for name in folder.ending(*_TEXT_SUFFIXES)):
-        if path.stem.lower() in _LIST_NAMES and (listed := _listed(path, read_lines(path))):
-            by_file = {example.source: example for example in listed.examples}
-            examples = [by_file.get(folder.path / name) or Example(name, folder.path / name) for name in names]
-            return replace(listed, examples=examples, may_hold_strays=True)
-    return yolo.yolo_labels_of(folder.path, names) or read_class_folders(folder.path, names)
+        return listed or _table_in(folder)
+    if listed:
+        return _with_unlisted(listed, folder.path, names)
+    return (
+        yolo.yolo_labels_of(folder.path, names)
+        or voc.voc_labels_of(folder.path, names)
+        or pairs.pairs_of(folder.path, names)
+        or read_class_folders(folder.path, names)
+    )
 
 
-def _listed(path: Path, lines: list[str]) -> Dataset | None:
-    if not (entries := listed_files(path, lines)):
-        return None
-    examples = [
-        Example(
-            file.relative_to(path.parent).as_posix() if file.is_relative_to(path.parent) else file.name,
-            file,
-            Annotation(None if label is None else (label,)),
-        )
-        for file, label in entries
-    ]
-    labels = {label for _, label in entries if label is not None}
-    return Dataset(examples, sorted(each for each in labels if isinstance(each, str)), "class labels" if labels else "")
+def _parts(folder: Folder) -> list[str]:
+    """The subfolders that are parts of a data set. A single "train" or "test" among other names is a class."""
+    names = [name for name in folder.folders if is_part(name) and _holds_files(folder.path / name)]
+    is_split = len(names) > 1 or len(names) == len(folder.folders)
+    return names if is_split and not folder.ending(*EXAMPLE_SUFFIXES) else []
+
+
+def _holds_files(path: Path) -> bool:
+    return any(path.iterdir())
+
+
+def _open_inner(folder: Folder, parts: list[str], nesting: int) -> Dataset | None:
+    """The data set one level down: in its best part, in its folder of images, or in the folder that a zip file made."""
+    if parts:
+        part = best_part(parts)
+        return _open_folder(Folder(folder.path / part), nesting).noting(*part_note(part, parts))
+    inputs = [name for name in folder.folders if name.lower().rpartition("_")[2] in INPUT_FOLDERS]
+    if inputs := [name for name in inputs if any(companion(folder.path / name, kind) for kind in _ANSWER_FOLDERS)]:
+        return _open_folder(Folder(folder.path / best_part(inputs)), nesting)
+    if len(folder.folders) == 1 and not folder.ending(*EXAMPLE_SUFFIXES):
+        inner = Folder(folder.path / folder.folders[0])
+        if inner.folders or len(inner.files) > len(inner.ending(*EXAMPLE_SUFFIXES)):
+            return _open_folder(inner, nesting)
+    return None
+
+
+def _list_in(folder: Folder) -> Dataset | None:
+    """The labelled files of a list that has one of the usual names."""
+    names = folder.ending(*_TEXT_SUFFIXES, *_JSON_LINES_SUFFIXES)
+    for name in sorted((name for name in names if stem(name).lower() in _LIST_NAMES), key=part_rank):
+        lines = read_lines(folder.path / name)
+        names_files = any(suffix in line.lower() for line in lines[:8] for suffix in EXAMPLE_SUFFIXES)
+        if names_files and (listed := _open_listing(folder.path / name)) and listed.ground_truth:
+            return listed
+    return None
+
+
+def _with_unlisted(listed: Dataset, folder: Path, names: list[str]) -> Dataset:
+    """Every file of the folder is an example, and has a label if the list gives it one."""
+    by_name = {example.name: example for example in listed.examples}
+    if not by_name.keys() <= set(names) or any(example.annotation().target for example in listed.examples[:1]):
+        return listed
+    examples = [by_name.get(name) or Example(name, folder / name) for name in names]
+    return replace(listed, examples=examples, may_hold_strays=True)
+
+
+def _table_in(folder: Folder) -> Dataset:
+    tables = folder.ending(*_TABLE_SUFFIXES)
+    if tables and (len(tables) == 1 or part_rank(best_part(tables)) < 2):
+        table = best_part(tables)
+        if dataset := _open_listing(folder.path / table):
+            return dataset.noting(*part_note(table, tables))
+    raise StudioError(
+        f"There is no picture, sound, .npy or .npz file in {folder.path}.",
+        "Choose the folder that holds them, or the file that holds your texts.",
+    )

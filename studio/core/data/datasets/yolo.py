@@ -75,7 +75,15 @@ def yolo_labels_of(folder: Path, names: list[str]) -> Dataset | None:
     """The images of a folder, if YOLO's labels lie beside them or in the folder that mirrors theirs."""
     if not companion(folder, "labels") and not walk(folder, (".txt",)):
         return None
-    files = [folder / name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
+    return _labelled([folder / name for name in names if name.lower().endswith(IMAGE_SUFFIXES)])
+
+
+def yolo_labels_of_list(listed: Dataset) -> Dataset | None:
+    """The images of a list such as val.txt, if they have YOLO's labels."""
+    return _labelled([Path(example.source) for example in listed.examples])
+
+
+def _labelled(files: list[Path]) -> Dataset | None:
     labels = _label_files(files)
     if not any(_ROW.fullmatch(line) for line in _first_lines(labels)):
         return None

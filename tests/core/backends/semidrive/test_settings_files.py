@@ -133,7 +133,7 @@ def test_faulty_model_json(folder, old, new, message):
         (CFG.replace("NCHW", "CHW"), "NCHW or NHWC"),
         (CFG.replace("class =", "class"), "not a setting"),
         (CFG + "mean = 1\n", "two different values"),
-        (CFG.encode("utf-16"), "not UTF-8"),
+        (b"\0\1", "not a text file"),
         ("", "no quantization settings"),
     ],
 )

@@ -100,7 +100,7 @@ def test_sheets_as_users_save_them(tmp_path, text):
         (b'0.5,"1,234"\n', "Line 1 has “1,234”"),
         (b"a,1\nb,2\n", "no row of numbers"),
         (b",0,1\n0,1.5,2.5\n1,3.5,4.5\n", "Line 1 has an empty cell"),
-        ("1,2".encode("utf-16"), "not UTF-8"),
+        (b"\0\1", "not a text file"),
         (b"\x93NUMPY\x01", "damaged"),
     ],
 )

@@ -1,0 +1,167 @@
+"""CSV, TSV, JSON Lines and JSON lists as columns of text under titles."""
+
+import csv
+import io
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from studio.core.data.datasets.files import is_example
+from studio.core.data.labels import MAX_TITLE_LINES, cells_of, class_number, separator_of, unquoted
+from studio.core.jobs import StudioError
+from studio.core.jobs.files import read_text
+
+Columns = dict[str, list[str]]
+TEXT_TITLE = re.compile(
+    r"((normalized|comment|review|raw) )?(texts?|sentences?|transcript(ion)?s?)|review|comment|content|message|tweet"
+    r"|utterance|prompt|query|question|caption"
+)
+LABEL_TITLE = re.compile(
+    r"(class(es)?|labels?|categor(y|ies)|targets?|choices?|tags?|sentiment|intent|topic|emotion)"
+    r"( ?(names?|text|id|index|idx))?|(display )?names?"
+)
+_MAX_COLUMNS = 2_000
+_MAX_CELLS = 50_000_000
+
+
+def plain_title(title: str) -> str:
+    return re.sub(r"[\W_]+", " ", title.lower()).strip()
+
+
+def read_sheet(path: Path) -> Columns | None:
+    """None unless the file has titles, or is plainly two columns of texts and labels."""
+    lines = read_text(path).replace("\u00a0", " ").split("\n")
+    head = [at for at, line in enumerate(lines[:100]) if _has_content(line) and not line.startswith("# ")]
+    is_sheet = path.suffix.lower() in (".csv", ".tsv")
+    for at, following in zip(head[:MAX_TITLE_LINES], [*head[1:], None], strict=False):
+        titles, below = cells_of(lines[at]), [] if following is None else cells_of(lines[following])
+        if any(map(is_example, titles)):
+            return None
+        known = [
+            title for title in map(plain_title, titles) if TEXT_TITLE.fullmatch(title) or LABEL_TITLE.fullmatch(title)
+        ]
+        lists_files = (
+            any(map(is_example, below)) and sum(map(bool, titles)) > 1 and (known or len(titles) == len(below))
+        )
+        if lists_files or (len(known) >= (1 if is_sheet else 2) and not any(map(is_example, below))):
+            rows = _rows(path, lines, at + 1, separator_of(lines[at]) if len(titles) > 1 else "\t")
+            return _columns(path, titles, rows, is_exact=not lists_files)
+    if head and (is_sheet or "\t" in lines[head[0]]):
+        return _texts_with_labels(path, lines, "\t" if "\t" in lines[head[0]] else separator_of(lines[head[0]]))
+    return None
+
+
+def read_json_lines(path: Path) -> list[Any]:
+    records = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        try:
+            records += [json.loads(line)] if _has_content(line) else []
+        except (ValueError, RecursionError) as error:
+            raise StudioError(
+                f"Line {number:,} of {path.name} is not valid JSON.",
+                'Write one object on each line, as in {"text": "Great!", "label": "positive"}',
+                str(error),
+            ) from error
+    return records
+
+
+def columns_of_records(path: Path, records: list[Any]) -> Columns:
+    if not all(isinstance(record, dict) for record in records):
+        records = [record if isinstance(record, dict) else {"text": record} for record in records]
+    records = [_flattened(path, record) for record in records]
+    titles = list(dict.fromkeys(title for record in records for title in record))
+    _refuse_past_limits(path, len(titles), len(records))
+    return {title: [_cell(record.get(title)) for record in records] for title in titles}
+
+
+def _flattened(path: Path, record: dict[str, Any]) -> dict[str, Any]:
+    """Label Studio's full export nests a task's data, and the choices or the transcript made for it."""
+    match record:
+        case {"data": dict(data), "annotations": list(annotations)}:
+            flat = dict(data)
+            for annotation in annotations:
+                match annotation:
+                    case {"result": list(results)} if not annotation.get("was_cancelled"):
+                        for result in results:
+                            flat |= _answer(path, result)
+            return flat
+    return record
+
+
+def _answer(path: Path, result: Any) -> dict[str, Any]:
+    match result:
+        case {"value": {"choices": list(choices)}}:
+            return {"label": choices}
+        case {"value": {"text": [str(text), *_]}}:
+            return {"transcription": text}
+    raise regions_refusal(path)
+
+
+def regions_refusal(path: Path) -> StudioError:
+    return StudioError(
+        f"{path.name} holds boxes or other regions, in a form that is not read.",
+        "Export the data set as COCO, YOLO or Pascal VOC.",
+    )
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    text = "" if value is None else str(int(value) if isinstance(value, bool) else value)
+    return text.strip().encode(errors="replace").decode()  # JSON can hold half of a character
+
+
+def _has_content(line: str) -> bool:
+    return bool(line.strip(" \t,;")) and not line.startswith("```")
+
+
+def _rows(path: Path, lines: list[str], start: int, separator: str) -> list[list[str]]:
+    text = "\n".join(line.strip(" ") for line in lines[start:] if not line.startswith("```"))
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        rows = list(reader)
+    except csv.Error as error:
+        if separator != "\t":
+            raise StudioError(
+                f"Line {start + reader.line_num:,} of {path.name} cannot be read: {error}.",
+                'Put a text that holds a comma or a quote between quotes, and double the quotes in it: "say ""hi"""',
+            ) from error
+        rows = [line.split("\t") for line in text.split("\n")]  # many TSV files have no quoting
+    return [[cell.strip() for cell in row] for row in rows if any(map(str.strip, row))]
+
+
+def _columns(path: Path, titles: list[str], rows: list[list[str]], is_exact: bool) -> Columns:
+    _refuse_past_limits(path, len(titles), len(rows))
+    if is_exact and (long := next((row for row in rows if any(row[len(titles) :])), None)):
+        raise StudioError(
+            f"The row that starts {long[0][:60]!r} of {path.name} has more cells than there are titles.",
+            "Put a text that holds a comma between double quotes.",
+        )
+    rows = [row for row in rows if row[: len(titles)] != titles]  # files that were joined repeat their titles
+    columns: Columns = {}
+    for at, title in enumerate(titles):
+        cells = [row[at] if at < len(row) else "" for row in rows]
+        columns[f"{title} ({at + 1})" if title in columns else title] = (
+            cells if is_exact else list(map(unquoted, cells))
+        )
+    return columns
+
+
+def _texts_with_labels(path: Path, lines: list[str], separator: str) -> Columns | None:
+    try:
+        rows = _rows(path, lines, 0, separator)
+    except StudioError:
+        return None  # plain sentences may hold any quotes
+    if not rows or any(len(row) != 2 or any(map(is_example, row)) for row in rows):
+        return None
+    labels, texts = sorted(map(list, zip(*rows, strict=True)), key=lambda cells: len("".join(cells)))
+    are_numbers = all(class_number(label) is not None for label in labels)
+    return {"text": texts, "label": labels} if are_numbers or len(set(labels)) <= len(labels) / 2 else None
+
+
+def _refuse_past_limits(path: Path, columns: int, rows: int) -> None:
+    if columns > _MAX_COLUMNS or columns * rows > _MAX_CELLS:
+        raise StudioError(
+            f"{path.name} has over {_MAX_COLUMNS:,} columns or {_MAX_CELLS:,} cells.", "Use a part of it."
+        )
