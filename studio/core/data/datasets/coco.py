@@ -42,7 +42,7 @@ def coco_in(folder: Folder) -> Dataset | None:
                 raise
             continue  # some other program's file
         if is_coco(content):
-            others = [each for each in paths if each == path or _USUAL_NAME.search(each.name)]
+            others = [each.name for each in paths if each == path or _USUAL_NAME.search(each.name)]
             return read_coco(path, content).noting(*part_note(path.name, others))
     return None
 
