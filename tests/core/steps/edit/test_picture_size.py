@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from studio.core import ConvertOptions, convert
+from studio.core.backends.static_shapes import fix_shapes
 from studio.core.data import Preprocessing, preprocessing_of, set_preprocessing
 from studio.core.jobs import StudioError
-from studio.core.model import open_model, save_model
+from studio.core.model import InputShape, open_model, save_model
 from studio.core.steps.edit import AddOutput, SetInputShapes
 from studio.core.tasks import record_task, task_of
 from tests.core.steps.edit.models import edited, outputs
@@ -269,6 +270,10 @@ def dense_head(net):
     return net.model(net.op("MatMul", pixels, random_array(CHANNELS * net.height * net.width, 2)), 2)
 
 
+def dense_convolution_head(net):
+    return net.model(net.op("Flatten", net.op("Conv", net.map, random_array(5, CHANNELS, net.height, net.width))), 2)
+
+
 def learned_positions(net):
     return net.op("Add", net.map, random_array(1, CHANNELS, net.height, net.width))
 
@@ -283,6 +288,7 @@ def almost_a_grid(net):
     ("blocks", "head", "size", "said"),
     [
         ([], dense_head, (32, 16), "MatMul “n2” is a dense layer.*its own size, 16×32"),
+        ([], dense_convolution_head, (32, 32), "one answer for the whole picture.*its own size"),
         ([learned_positions], no_head, (32, 32), "Add “n1”.*learned position embeddings.*its own size, 16×32"),
         ([almost_a_grid], no_head, (32, 32), "Add “n1”.*no rule"),
         ([windows], no_head, (22, 32), "Reshape “n1” would have to divide 11 by 2.*works is 24×32"),
@@ -354,3 +360,10 @@ def test_convert_writes_nothing_when_another_size_breaks_the_model(tmp_path):
     source = save_model(model, tmp_path / "m.onnx")[0]
     outcome = convert(ConvertOptions(source=source, out=tmp_path / "new.onnx", input_shapes=["x=1x8"]))
     assert outcome.verdict.kind == "different" and not (tmp_path / "new.onnx").exists()
+
+
+def test_a_build_is_prepared_at_the_new_size():
+    model, picture = written([shuffle], point_head, (16, 16)), random_array(1, 3, 24, 32)
+    fix_shapes(model, [InputShape("x", picture.shape)])
+    wanted = run_onnx(written([shuffle], point_head, (24, 32)), {"x": picture})["y"]
+    np.testing.assert_allclose(outputs(model, x=picture)["y"], wanted, 1e-5)

@@ -17,7 +17,7 @@ from studio.core.model.specs import Dimension, format_shape
 from studio.core.model.subgraphs import node_label
 from studio.core.passes.matching import is_constant
 from studio.core.runtime import OnnxEngine
-from studio.core.steps.edit.picture_size.axes import Axis, CannotAdapt, Direction, plain_axis
+from studio.core.steps.edit.picture_size.axes import Axis, CannotAdapt, Direction, plain_axis, sizes_of
 from studio.core.steps.edit.picture_size.operators import adapt
 from studio.core.steps.edit.picture_size.shapes import Shape, Shapes
 from studio.core.steps.edit.picture_size.tables import Size
@@ -102,6 +102,7 @@ class PictureResizing:
         for node in self._model.graph:
             try:
                 trace.advance(node, adapt(trace, node))
+                _refuse_repeated_answer(trace, node)
             except CannotAdapt as cause:
                 raise _Refusal(node, cause) from None
         return trace
@@ -195,6 +196,13 @@ def _pictures(model: ir.Model, new_types: Mapping[ir.Value, ValueType]) -> Itera
         at = len(old) - (3 if image and image.layout == "NHWC" else 2)
         if (image or len(old) > 3 or (len(old) == 3 and old[1:] in sizes)) and old[at : at + 2] != new[at : at + 2]:
             yield _Picture(value, at, old[at : at + 2], new[at : at + 2])
+
+
+def _refuse_repeated_answer(trace: Trace, node: ir.Node) -> None:
+    """A last convolution as large as its map is a dense layer, and a larger map would give several answers as one."""
+    for axis in (axis for value in node.outputs if value.is_graph_output() for axis in trace.axes(value) or ()):
+        if sizes_of(axis)[0] > 1 and any(factor.old == 1 < factor.new for factor in axis):
+            raise CannotAdapt("gives one answer for the whole picture, and would run several together", is_final=True)
 
 
 def _size(sides: tuple[Dimension, ...], otherwise: tuple[Dimension, ...]) -> Size:
