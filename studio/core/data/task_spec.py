@@ -38,6 +38,8 @@ class TaskSpec(Options):
 
     decoder: str | None = None  # a detector's output format, by its name in `tasks.detectors`
     anchors: tuple[float, ...] | None = None  # width and height in pixels, from the finest grid to the coarsest
+    normalized: bool | None = None  # positions are fractions of the input's size, and not pixels
+    masks: bool = False  # a detector gives one for each object
     keypoint_shape: tuple[int, int] | None = None  # how many there are, and the numbers for each
     iou_threshold: float | None = Field(None, gt=0, le=1)  # of NMS
 

@@ -32,11 +32,16 @@ def decode_boxes(b: GraphBuilder, offsets: ir.Value, centres: ir.Value, sizes: i
     return to_corners(b, b.op("Add", b.op("Mul", shifts, sizes), centres), b.op("Mul", b.op("Exp", log_scales), sizes))
 
 
-def nms(b: GraphBuilder, boxes: ir.Value, scores: ir.Value, iou_threshold: float, min_score: float) -> ir.Value:
-    """Return `scores` (groups x a fixed count), with -inf for boxes that are suppressed or not above `min_score`."""
+def nms(
+    b: GraphBuilder, boxes: ir.Value, scores: ir.Value, iou_threshold: float, min_score: float, limit: int | None = None
+) -> ir.Value:
+    """Return `scores` (groups x a fixed count), with -inf for boxes that are suppressed or not above `min_score`.
+
+    With a `limit`, no more than that many are left in each group.
+    """
     count = cast(int, shape_of(scores)[1])
     per_group = b.op("Unsqueeze", scores, axes=[1])
-    selected = b.op("NonMaxSuppression", boxes, per_group, [count], [float(iou_threshold)], [float(min_score)])
+    selected = b.op("NonMaxSuppression", boxes, per_group, [limit or count], [float(iou_threshold)], [float(min_score)])
     empty = b.op("Expand", -np.inf, b.op("Shape", per_group))
     kept = b.op("Reshape", b.op("ScatterND", empty, selected, b.op("GatherND", per_group, selected)), [-1, count])
     kept.shape = scores.shape

@@ -10,18 +10,21 @@ from typing import Any, Self
 import onnx_ir as ir
 
 from studio.core.data import ImageInput, Preprocessing, class_names_of, find_image_input, preprocessing_of
-from studio.core.model import TensorSpec, real_inputs
+from studio.core.model import TensorSpec, copy_model, real_inputs
+from studio.core.model.shapes.tracker import ShapeTracker
 from studio.core.runtime import Engine
 from studio.core.runtime.ort.layers import OnnxModelEngine
 
 # These change how values are laid out or stored, and not what they mean.
-_TRANSPARENT = {
+TRANSPARENT = {
     *("Identity", "Dropout", "Cast", "QuantizeLinear", "DequantizeLinear"),
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
 }
 WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "QLinearConv", "QLinearMatMul", "QGemm"})
 _MAX_HEAD_NODES = 2000
 _MAX_LITERAL_LENGTH = 4 << 20
+_USUAL_SIZE = (640, 640)
+_MAX_PROBED_NODES = 5000  # so that opening a model stays quick
 
 
 @dataclass(frozen=True)
@@ -51,21 +54,30 @@ class Output:
         return self.last_node.op_type if self.last_node else ""
 
     @cached_property
+    def head_nodes(self) -> list[ir.Node]:
+        """The nodes from this output back to the last layers with weights, those included; first inputs first."""
+        nodes: dict[ir.Node, None] = {}
+        waiting = [self.last_node]
+        while waiting and len(nodes) < _MAX_HEAD_NODES:
+            if (node := waiting.pop()) and node not in nodes and node.op_type != "Shape":
+                nodes[node] = None
+                waiting += [] if is_last_layer(node) else map(computing_node, node.inputs[::-1])
+        return list(nodes)
+
+    @cached_property
     def head_operators(self) -> frozenset[str]:
-        """The operators between the last layers with weights and this output, those layers included."""
-        nodes = [self.last_node] if self.last_node else []
-        seen = set(nodes)
-        for node in nodes:
-            if node.op_type not in WEIGHTED and len(nodes) < _MAX_HEAD_NODES:
-                before = [found for found in dict.fromkeys(map(computing_node, node.inputs)) if found]
-                nodes += [found for found in before if found not in seen and found.op_type != "Shape"]
-                seen.update(before)
-        return frozenset(node.op_type for node in nodes)
+        return frozenset(node.op_type for node in self.head_nodes if node.op_type != "Constant")
+
+
+def is_last_layer(node: ir.Node) -> bool:
+    """Whether it has learnt weights. One that reads a Softmax takes the mean of a distribution, as in YOLOv8's DFL."""
+    before = computing_node(node.inputs[0]) if node.op_type in WEIGHTED and node.inputs else None
+    return node.op_type in WEIGHTED and not (before and before.op_type.endswith("Softmax"))
 
 
 def computing_node(value: ir.Value | None) -> ir.Node | None:
     node = value.producer() if value else None
-    while node and node.op_type in _TRANSPARENT and node.inputs and node.inputs[0]:
+    while node and node.op_type in TRANSPARENT and node.inputs and node.inputs[0]:
         node = node.inputs[0].producer()
     return node
 
@@ -84,6 +96,13 @@ class ModelFacts:
 
     @classmethod
     def of(cls, model: ir.Model) -> Self:
+        """Where the declared shapes of an image model's outputs leave sizes open, they are worked out."""
+        facts = cls._declared(model)
+        is_open = any(not output.shape or None in output.shape[1:] for output in facts.outputs)
+        return facts._probed(model) if is_open and facts.image and len(model.graph) <= _MAX_PROBED_NODES else facts
+
+    @classmethod
+    def _declared(cls, model: ir.Model) -> Self:
         return cls(
             [TensorSpec.of(value) for value in real_inputs(model)],
             [Output.of(TensorSpec.of(value), value) for value in model.graph.outputs],
@@ -96,7 +115,7 @@ class ModelFacts:
     @classmethod
     def of_engine(cls, engine: Engine, outputs: Sequence[Output], image_size: tuple[int, int] | None) -> Self:
         """The facts of one run, whose `outputs` have concrete shapes, with the graph's if the engine has one."""
-        known = cls.of(engine.model) if isinstance(engine, OnnxModelEngine) else cls(engine.inputs, [])
+        known = cls._declared(engine.model) if isinstance(engine, OnnxModelEngine) else cls(engine.inputs, [])
         values = {output.name: output.value for output in known.outputs}
         return replace(
             known,
@@ -105,6 +124,29 @@ class ModelFacts:
             class_names=engine.class_names or known.class_names,
             probed_size=image_size,
         )
+
+    def _probed(self, model: ir.Model) -> Self:
+        """With the outputs' shapes inferred for one image of the size that the model records, or of a usual one."""
+        assert self.image
+        size = self.image_size or (self.preprocessing and self.preprocessing.size) or self._exported_size()
+        copy = copy_model(model)
+        set_image_size(copy, self.image, size)
+        tracker = ShapeTracker(copy)
+        for node in copy.graph:
+            tracker.infer(node)
+        outputs = []
+        for declared, value in zip(self.outputs, copy.graph.outputs, strict=True):
+            inferred = Output.of(TensorSpec.of(value)).shape
+            if len(inferred) == len(declared.shape):
+                inferred = tuple(old or new for old, new in zip(declared.shape, inferred, strict=True))
+            outputs.append(replace(declared, shape=inferred or declared.shape))
+        return replace(self, outputs=outputs, probed_size=None if self.image_size else size)
+
+    def _exported_size(self) -> tuple[int, int]:
+        match self.literal("imgsz"):
+            case [int(height), int(width)] if 0 < min(height, width) <= max(height, width) <= 8192:
+                return height, width
+        return _USUAL_SIZE
 
     @cached_property
     def image(self) -> ImageInput | None:
@@ -126,10 +168,19 @@ class ModelFacts:
 
     def literal(self, key: str) -> Any:
         """A metadata entry that is a Python literal, as Ultralytics' are. None if it is missing or not one."""
-        return _literal(self.metadata.get(key, ""))
+        return parse_literal(self.metadata.get(key, ""))
 
 
-def _literal(text: str) -> Any:
+def set_image_size(model: ir.Model, image: ImageInput, size: tuple[int, int]) -> None:
+    """Declare the sizes that the image input leaves open: a batch of one, and that height and width."""
+    batch, height, width = image.fixed_sizes
+    sides = [height or size[0], width or size[1]]
+    shape = [image.channels, *sides] if image.layout == "NCHW" else [*sides, image.channels]
+    value = next(value for value in model.graph.inputs if value.name == image.spec.name)
+    value.shape = ir.Shape([batch or 1, *shape] if image.batched else shape)
+
+
+def parse_literal(text: str) -> Any:
     try:
         return ast.literal_eval(text) if 0 < len(text) <= _MAX_LITERAL_LENGTH else None
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
@@ -137,7 +188,7 @@ def _literal(text: str) -> Any:
 
 
 def _exported_class_names(metadata: Mapping[str, str]) -> list[str]:
-    names = _literal(metadata.get("names", ""))
+    names = parse_literal(metadata.get("names", ""))
     if isinstance(names, dict):
         numbered = {int(key): name for key, name in names.items() if re.fullmatch(r"[0-9]{1,9}", str(key))}
         names = [numbered.get(number) for number in range(len(names))]

@@ -8,9 +8,13 @@ from studio.core.jobs import StudioError
 from studio.core.model.specs import format_shape
 from studio.core.tasks.base import Task
 from studio.core.tasks.classification import Classification
+from studio.core.tasks.detection import Detection
+from studio.core.tasks.detectors import FORMATS
 from studio.core.tasks.embedding import Embedding
 from studio.core.tasks.facts import ModelFacts
 from studio.core.tasks.image_to_image import ImageToImage
+from studio.core.tasks.instance_segmentation import InstanceSegmentation
+from studio.core.tasks.keypoints import Keypoints
 from studio.core.tasks.next_token import NextToken
 from studio.core.tasks.numbers import PlainNumbers
 from studio.core.tasks.semantic_segmentation import SemanticSegmentation
@@ -18,6 +22,9 @@ from studio.core.tasks.transcription import Transcription
 
 # Asked in this order: those with the most telling structure first.
 _IN_ORDER: list[type[Task]] = [
+    Detection,
+    InstanceSegmentation,
+    Keypoints,
     NextToken,
     Transcription,
     Embedding,
@@ -43,8 +50,16 @@ def resolve_task(stated: TaskSpec | None, facts: ModelFacts) -> TaskSpec:
 def fit_task(spec: TaskSpec, facts: ModelFacts) -> TaskSpec:
     """Complete a task that the user has stated. Raises if the model's outputs cannot be of that kind."""
     task = TASKS[spec.kind]
-    if fitted := task.fit(spec, facts):
+    if spec.decoder and spec.decoder not in FORMATS:
+        raise StudioError(f"There is no output format called {spec.decoder!r}.", f"They are: {', '.join(FORMATS)}.")
+    fitted = task.fit(spec, facts)
+    if fitted and spec.decoder in (None, fitted.decoder):
         return fitted
+    if fitted:
+        raise StudioError(
+            f"The model's outputs are not {FORMATS[spec.decoder or ''].title}, or not with these settings.",
+            f"They fit the format {fitted.decoder}.",
+        )
     outputs = ", ".join(f"{output.name} ({format_shape(output.shape or None)})" for output in facts.outputs[:6])
     raise StudioError(
         f"The task “{task.title}” does not fit this model. It needs {task.needs}, and the model gives {outputs}.",
@@ -61,10 +76,14 @@ def record_task(model: ir.Model, given: PreprocessingOptions | None = None) -> T
     spec = resolve_task(stored, facts)
     set_task(model, spec if spec.evidence else None)
     if spec.evidence and not class_names_of(model):
-        set_class_names(model, list(facts.class_names))
+        set_class_names(model, list(facts.class_names) or _family_class_names(spec))
     known = facts.preprocessing if facts.preprocessing and not facts.preprocessing.is_guess else None
     if not (known and stored) and (usual := TASKS[spec.kind].conventional_preprocessing(spec, facts)):
         # A reader may know how pixels are scaled, as from a quantized input, but not how the image is resized.
         record = usual if known is None else known if known.crop else known.resized_as(usual)
         set_preprocessing(model, (given or PreprocessingOptions()).merged_over(record))
     return spec
+
+
+def _family_class_names(spec: TaskSpec) -> list[str]:
+    return list(FORMATS[spec.decoder].class_names) if spec.decoder in FORMATS else []

@@ -1,5 +1,6 @@
-"""Reads a file's metadata: the preprocessing of its images, and its class names."""
+"""Reads a file's metadata: the preprocessing of its images, its class names, and Ultralytics' entries."""
 
+import json
 import struct
 import zipfile
 from pathlib import Path
@@ -10,11 +11,13 @@ from flatbuffers import number_types, table
 from studio.core.data import Preprocessing
 from studio.core.formats.tflite.network import Network
 from studio.core.formats.tflite.selection import Selection
+from studio.core.tasks.facts import parse_literal
 
 # Fields of the metadata's own flatbuffer, whose schema LiteRT does not ship.
 _GRAPHS, _INPUTS, _PROCESSING = 3, 2, 4
 _KIND, _SETTINGS, _NORMALIZATION = 0, 1, 1
-_MAX_LABEL_BYTES = 16 << 20
+_MAX_ENTRY_BYTES = 16 << 20
+_EXPORT_KEYS = ("author", "version", "license", "task", "head", "stride", "imgsz", "names", "kpt_shape", "end2end")
 
 
 def preprocessing(network: Network, part: Selection) -> Preprocessing | None:
@@ -38,15 +41,29 @@ def preprocessing(network: Network, part: Selection) -> Preprocessing | None:
 
 
 def class_names(path: Path) -> list[str]:
-    """Read the label file from the zip archive that is appended to the model."""
+    return _appended_text(path, "label").rstrip().splitlines()
+
+
+def export_metadata(path: Path) -> dict[str, str]:
+    """What Ultralytics records, in the form that its ONNX files have. The file is JSON, or a Python literal."""
+    text = _appended_text(path, "meta")
+    try:
+        entries = json.loads(text)
+    except (ValueError, RecursionError):
+        entries = parse_literal(text)
+    return {key: str(entries[key]) for key in _EXPORT_KEYS if key in entries} if isinstance(entries, dict) else {}
+
+
+def _appended_text(path: Path, word: str) -> str:
+    """The first file with `word` in its name, from the zip archive that is appended to the model."""
     try:
         with zipfile.ZipFile(path) as archive:
             for entry in archive.infolist():
-                if "label" in entry.filename.lower() and entry.file_size <= _MAX_LABEL_BYTES:
-                    return archive.read(entry).decode("utf-8-sig").rstrip().splitlines()
+                if word in entry.filename.lower() and entry.file_size <= _MAX_ENTRY_BYTES:
+                    return archive.read(entry).decode("utf-8-sig")
     except (zipfile.BadZipFile, UnicodeDecodeError):
         pass
-    return []
+    return ""
 
 
 def _normalization(data: bytes, position: int) -> tuple[np.ndarray, np.ndarray] | None:

@@ -14,7 +14,7 @@ from studio.core.formats.base import DEFAULT_OPSET, Proposal, ReadResult
 from studio.core.formats.channels_last import TO_NCHW, ChannelsLastOptions, record_preprocessing, to_input_shape
 from studio.core.formats.tflite.builder import FoldingBuilder
 from studio.core.formats.tflite.conversion import Conversion, Settings
-from studio.core.formats.tflite.metadata import class_names, preprocessing
+from studio.core.formats.tflite.metadata import class_names, export_metadata, preprocessing
 from studio.core.formats.tflite.network import Network, with_nested
 from studio.core.formats.tflite.operators import CONVERTERS
 from studio.core.formats.tflite.parsing import parse, reporting_damage
@@ -73,6 +73,7 @@ def read(path: Path, options: ChannelsLastOptions) -> TFLiteReadResult:
 
         model = change_opset(model, options.opset) or model
     record_preprocessing(model, preprocessing(network, part), options)
+    model.metadata_props.update(export_metadata(path))
     if names := class_names(path):
         set_class_names(model, names)
     return TFLiteReadResult(model, options, _notes(network, part, options), part=part, stateless=network.stateless)

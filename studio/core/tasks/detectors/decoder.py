@@ -1,0 +1,103 @@
+"""Builds the one ONNX graph that turns any detector's outputs into its best detections."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import onnx_ir as ir
+
+from studio.core.data.task_spec import TaskSpec
+from studio.core.model.builder import GraphBuilder
+from studio.core.passes.boxes import nms
+from studio.core.tasks.detectors.base import (
+    BOXES,
+    KEYPOINTS,
+    LABELS,
+    MAX_CANDIDATES,
+    PROTOTYPES,
+    SCORES,
+    Candidates,
+    Decoding,
+    Size,
+    sizes,
+)
+from studio.core.tasks.detectors.table import format_of
+from studio.core.tasks.facts import Output
+
+OPSET = 13  # the lowest that a decoder can be built in
+MIN_SCORE = 0.001  # as low as mAP needs
+MAX_DETECTIONS = 300
+
+
+@dataclass(frozen=True)
+class Limits:
+    min_score: float = MIN_SCORE
+    max_detections: int = MAX_DETECTIONS
+
+
+def decoder_model(spec: TaskSpec, outputs: Sequence[Output], size: Size) -> ir.Model:
+    """A model of its own, whose inputs are those of `outputs` that it needs, with the same names."""
+    b = GraphBuilder("decoder", OPSET, [output.name for output in outputs])
+
+    @cache
+    def read(output: Output) -> ir.Value:
+        return as_float32(b, b.input(output.name, output.shape, output.dtype))
+
+    for name, value in decode(Decoding(b, spec, outputs, size, read), Limits()).items():
+        b.output(value, decoded_name(name))
+    return b.finish()
+
+
+def decoded_name(name: str) -> str:
+    """An output of `decoder_model`. The detector's own outputs, which are its inputs, may have the plain name."""
+    return f"decoded/{name}"
+
+
+def as_float32(b: GraphBuilder, value: ir.Value) -> ir.Value:
+    return value if value.dtype == ir.DataType.FLOAT else b.op("Cast", value, to=ir.DataType.FLOAT)
+
+
+def decode(d: Decoding, limits: Limits) -> dict[str, ir.Value]:
+    """Add decoding and NMS. The results have a fixed number of rows, the best first, and are in the input's pixels."""
+    output_format = format_of(d.spec)
+    found = output_format.decode(d)
+    if found.labels is None:
+        scores, labels, rows = _best_pairs(
+            d, found, MAX_CANDIDATES if output_format.iou_threshold else limits.max_detections
+        )
+    else:
+        scores, rows = d.best(found.scores, sizes(found.scores)[1])
+        labels = d.op("Cast", d.op("Round", d.rows(found.labels, rows)), to=ir.DataType.INT64)
+    if output_format.iou_threshold:
+        scores, kept = d.best(_suppressed(d, d.rows(found.boxes, rows), scores, labels, limits), limits.max_detections)
+        labels, rows = d.rows(labels, kept), d.rows(rows, kept)
+    results = {
+        BOXES: d.rows(found.boxes, rows),
+        SCORES: d.op("Where", d.op("Greater", scores, float(limits.min_score)), scores, 0.0),
+        LABELS: labels,
+        **{name: value if name == PROTOTYPES else d.rows(value, rows) for name, value in found.extras.items()},
+    }
+    if d.spec.normalized:
+        height, width = map(float, d.size)
+        scales = {BOXES: [width, height, width, height], KEYPOINTS: [width, height, 1.0]}
+        results |= {name: d.op("Mul", results[name], scale) for name, scale in scales.items() if name in results}
+    return results
+
+
+def _best_pairs(d: Decoding, found: Candidates, count: int) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """The best scores of any class in any row, with their classes and their rows. A box may be there as two classes."""
+    scores, likely, classes = found.scores, None, sizes(found.scores)[2]
+    if sizes(scores)[1] > count and classes > 1:
+        _, likely = d.best(d.op("ReduceMax", scores, axes=[2], keepdims=0), count)
+        scores = d.rows(scores, likely)
+    scores, pairs = d.best(d.reshape(scores, -1), count)
+    rows = d.op("Div", pairs, classes)
+    return scores, d.op("Sub", pairs, d.op("Mul", rows, classes)), d.rows(likely, rows) if likely else rows
+
+
+def _suppressed(d: Decoding, boxes: ir.Value, scores: ir.Value, labels: ir.Value, limits: Limits) -> ir.Value:
+    """NMS within each class, in one pass: the classes' boxes are moved apart so that they cannot overlap."""
+    distance = 4.0 * (1 if d.spec.normalized else max(d.size))
+    shifts = d.op("Mul", d.op("Unsqueeze", d.op("Cast", labels, to=ir.DataType.FLOAT), axes=[2]), distance)
+    threshold = d.spec.iou_threshold or format_of(d.spec).iou_threshold or 1.0
+    return nms(d.b, d.op("Add", boxes, shifts), scores, threshold, limits.min_score, limits.max_detections)
