@@ -5,8 +5,8 @@ import math
 from functools import cached_property
 
 from studio.core.compare.layerwise.root_cause import find_root_cause
-from studio.core.compare.layerwise.runner import SIZE_FOLLOWS_VALUES, Criteria, LayerwiseRun
-from studio.core.compare.metrics import CLOSE, DRIFT, SCORE_ROUNDING, WORTH_ADVICE, Tolerance
+from studio.core.compare.layerwise.runner import SIZE_FOLLOWS_VALUES, LayerwiseRun
+from studio.core.compare.metrics import CLOSE, DRIFT, SCORE_ROUNDING, WORTH_ADVICE, Criteria, Tolerance
 from studio.core.compare.output_runs import OutputRuns
 from studio.core.compare.outputs import worst_error
 from studio.core.compare.pairing.fingerprints import pair_by_value

@@ -9,6 +9,8 @@ import numpy as np
 CLOSE = 0.25  # the relative error up to which a loss of precision is accepted
 WORTH_ADVICE = 0.05
 DRIFT = 1e-3  # what the rounding in each layer may add up to
+NOISE_FACTOR = 4  # how many times its measured noise a tensor may differ
+INPUT_NOISE = 1e-5  # stands for the rounding of all the layers together
 _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 _FLOAT_ROUNDING = 1e-4
 SCORE_ROUNDING = 2e-6  # runtimes approximate a sigmoid to a few 1e-7, however small it is
@@ -173,6 +175,23 @@ class Tolerance:
             return stats.largest <= 1 and stats.mean <= 1e-3
         share = self.rounding(stats.dtype)
         return stats.largest < 1e-35 or (stats.relative <= share and stats.largest <= 10 * share * stats.peak)
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """The tolerance of a comparison, with the facts about the two sides that decide how it applies."""
+
+    tolerance: Tolerance
+    lossy: bool = False  # precision was given up on purpose
+    quantized: bool = False  # both work in integers, which they may round differently
+    one_runtime: bool = False
+    a_is_source: bool = False  # B was made from it, as opposed to two things that a user compares
+    swaps_colours: bool = False
+    has_nms: bool = False
+
+    @property
+    def approximate(self) -> bool:
+        return (self.lossy or self.quantized) and not self.tolerance.absolute
 
 
 def small_value_stats(a: np.ndarray, b: np.ndarray) -> DiffStats | None:

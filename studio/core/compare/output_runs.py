@@ -14,8 +14,7 @@ from studio.core.compare.inputs.adapter import (
     perturbed,
     varied,
 )
-from studio.core.compare.layerwise.runner import INPUT_NOISE, NOISE_FACTOR, Criteria
-from studio.core.compare.metrics import CLOSE, DRIFT, WORTH_ADVICE
+from studio.core.compare.metrics import CLOSE, DRIFT, INPUT_NOISE, NOISE_FACTOR, WORTH_ADVICE, Criteria
 from studio.core.compare.outputs import OutputStats, find_missing_outputs, pair_outputs, worst_error
 from studio.core.compare.result import CompareSettings, Row, SampleKey
 from studio.core.data import DynamicSizes, Sample, SampleOptions, Samples

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, run_side
-from studio.core.compare.layerwise.runner import Criteria
 from studio.core.compare.metrics import (
+    Criteria,
     DiffStats,
     centred,
     diff_stats,

@@ -4,13 +4,21 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from studio.core.compare.inputs.adapter import perturbed
 from studio.core.compare.layerwise.parameters import gather_parameters, paired_parameters, parameter_row
-from studio.core.compare.metrics import CLOSE, DiffStats, Tolerance, diff_stats, is_sigmoid_rounding, within_a_step
+from studio.core.compare.metrics import (
+    CLOSE,
+    INPUT_NOISE,
+    NOISE_FACTOR,
+    Criteria,
+    DiffStats,
+    diff_stats,
+    is_sigmoid_rounding,
+    within_a_step,
+)
 from studio.core.compare.pairing.detections import EXACT_SLACK, align_detections
 from studio.core.compare.pairing.layers import Pair, Pairing
 from studio.core.compare.pairing.layouts import (
@@ -26,30 +34,11 @@ from studio.core.compare.result import Row
 from studio.core.jobs import StudioError, log, report
 from studio.core.runtime.engine import Arrays, Engine
 
-NOISE_FACTOR = 4  # how many times its measured noise a tensor may differ
-INPUT_NOISE = 1e-5  # stands for the rounding of all the layers together
 SIZE_FOLLOWS_VALUES = "its size depends on the values before it, which the lost precision has moved"
 _LAYER_NOISE = 1e-6
 _KEPT_VALUES = 2048
 _RECURRENT = re.compile(r"lstm|gru|rnn", re.IGNORECASE)
 _OTHER_KERNELS = 0.05  # allowed where a runtime quantizes on the fly, or keeps a state in integers
-
-
-@dataclass(frozen=True)
-class Criteria:
-    """The tolerance of a comparison, with the facts about the two sides that decide how it applies."""
-
-    tolerance: Tolerance
-    lossy: bool = False  # precision was given up on purpose
-    quantized: bool = False  # both work in integers, which they may round differently
-    one_runtime: bool = False
-    a_is_source: bool = False  # B was made from it, as opposed to two things that a user compares
-    swaps_colours: bool = False
-    has_nms: bool = False
-
-    @property
-    def approximate(self) -> bool:
-        return (self.lossy or self.quantized) and not self.tolerance.absolute
 
 
 class LayerwiseRun:

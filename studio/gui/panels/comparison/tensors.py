@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, Qt
 from PySide6.QtWidgets import QGridLayout, QSpinBox, QVBoxLayout, QWidget
 
 from studio.core.compare import Comparison, Row, Sides
-from studio.core.compare.layerwise.inspection import tensors_of
+from studio.core.compare.inspection import tensors_of
 from studio.core.jobs import StudioError
 from studio.core.model.analysis.statistics import Statistics, statistics_of
 from studio.core.runtime import Engine
