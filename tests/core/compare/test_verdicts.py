@@ -42,14 +42,14 @@ def test_one_wrong_value_among_millions_fails():
     b = a.copy()
     b[7, 7] += 0.1
     assert diff_stats(a, b).relative < 1e-4
-    assert not Tolerance().hold(diff_stats(a, b))
+    assert not Tolerance().allows(diff_stats(a, b))
 
 
 @pytest.mark.parametrize("types", [("i8", "i8"), ("i8", "f4"), ("f4", "i4")])
 def test_ids_must_be_equal(types):
     ids = np.arange(30_000, 30_100)
-    assert Tolerance().hold(diff_stats(ids.astype(types[0]), ids.astype(types[1])))
-    assert not Tolerance().hold(diff_stats(ids.astype(types[0]), (ids + 1).astype(types[1])))
+    assert Tolerance().allows(diff_stats(ids.astype(types[0]), ids.astype(types[1])))
+    assert not Tolerance().allows(diff_stats(ids.astype(types[0]), (ids + 1).astype(types[1])))
 
 
 @pytest.mark.parametrize("settings", [{}, {"largest_allowed": 1e9}, {"effect": "loses precision"}])
@@ -418,7 +418,7 @@ AT_THRESHOLD = np.array([[0, 2, 0.300001, 0.5, 0.5, 0.6, 0.6]], "f4")
 )
 def test_detections_may_be_sorted_and_padded_but_not_lost(other, agrees):
     a, b = align_detections({"": ROWS}, {"": other}, 1e-4)
-    assert Tolerance().hold(diff_stats(a[""], b[""])) == agrees
+    assert Tolerance().allows(diff_stats(a[""], b[""])) == agrees
 
 
 @both_ways

@@ -203,7 +203,7 @@ def test_addresses_that_give_no_picture(site, monkeypatch):
     for path, words in (("/gone.png", "Not Found"), ("/cut.png", "connection was cut"), ("/page", "not a picture")):
         with pytest.raises(StudioError, match=words):
             fed(site.address + path)
-    monkeypatch.setattr(download, "LARGEST_DOWNLOAD", 10)
+    monkeypatch.setattr(download, "MAX_DOWNLOAD_BYTES", 10)
     with pytest.raises(StudioError, match="it is over"):
         fed(f"{site.address}/large.png")
 
