@@ -1,5 +1,6 @@
 """The export loop of the backends that translate a model node by node."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
@@ -8,18 +9,13 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.backends.unsupported import CannotEmit, UnsupportedModel, UnsupportedNode
+from studio.core.formats.caffe_mxnet.network import LAYER_TYPE_KEY
 from studio.core.jobs import report
+from studio.core.model import TensorSpec, real_inputs
+from studio.core.model.subgraphs import first_output_name, node_label
 from studio.core.passes.matching import array_of, attribute, int_list, is_constant, is_used, operand, operands
 
 T = TypeVar("T")  # a tensor of the target
-
-
-def layer_name(node: ir.Node) -> str:
-    return node.name or node.outputs[0].name or node.op_type
-
-
-def unsupported_node(node: ir.Node, reason: str) -> UnsupportedNode:
-    return UnsupportedNode(layer_name(node), node.op_type, node.outputs[0].name or "", reason)
 
 
 class NodeContext:
@@ -55,6 +51,7 @@ class NodeContext:
 
 
 class NodeExporter(ABC, Generic[T]):
+    title: ClassVar[str]  # of the target
     converters: ClassVar[Mapping[str, Callable[[Any], Any]]]  # by operator; each returns a tensor or a list of them
     reasons: ClassVar[Mapping[str, str]] = {}  # why an operator has no converter, where that needs saying
 
@@ -69,9 +66,6 @@ class NodeExporter(ABC, Generic[T]):
     @abstractmethod
     def placeholder(self, value: ir.Value) -> T | None:
         """A tensor in place of a refused node's output, so that the nodes after it are still tried."""
-
-    @abstractmethod
-    def refusal(self, refused: dict[ir.Node, str]) -> UnsupportedModel: ...
 
     def export_nodes(self) -> None:
         refused: dict[ir.Node, str] = {}
@@ -90,7 +84,7 @@ class NodeExporter(ABC, Generic[T]):
                 if (placeholder := self.placeholder(value)) is not None:
                     self.tensors[value] = placeholder
         if refused:
-            raise self.refusal(refused)
+            raise self._refusal(refused)
 
     def run_converter(self, context: NodeContext) -> list[T]:
         made = self.converters[context.node.op_type](context)
@@ -99,7 +93,22 @@ class NodeExporter(ABC, Generic[T]):
             raise CannotEmit("only its first output can be written")
         return results
 
-    def cut_points(self, refused: Collection[ir.Node]) -> list[str]:
+    def _refusal(self, refused: dict[ir.Node, str]) -> UnsupportedModel:
+        """Name the source's own layers, where the model came from Caffe or MXNet."""
+        layer_of, nodes = _source_layers(self.model), dict[ir.Node, UnsupportedNode]()
+        for node, reason in refused.items():
+            layer = layer_of[node]
+            kind = layer.metadata_props.get(LAYER_TYPE_KEY, layer.op_type)
+            nodes.setdefault(layer, UnsupportedNode(node_label(layer), kind, first_output_name(layer), reason))
+        cuts = self._cut_points({node for node, layer in layer_of.items() if layer in nodes})
+        error = UnsupportedModel("The model", self.title, list(nodes.values()), cuts)
+        if any(re.search("uantizeLinear|QLinear|Integer", node.op_type) for node in refused):
+            error.advice, error.cut_points = "Use the model as it was before it was quantized.", []
+        elif not all(TensorSpec.of(value).is_static for value in real_inputs(self.model)):
+            error.advice = f"Give the inputs fixed sizes (--input NAME=SHAPE), which settles many. {error.advice}"
+        return error
+
+    def _cut_points(self, refused: Collection[ir.Node]) -> list[str]:
         """The last tensors that depend on no refused node."""
         lost: set[ir.Node] = set()
         for node in self.model.graph:
@@ -112,3 +121,11 @@ class NodeExporter(ABC, Generic[T]):
             if node not in lost and (value.is_graph_output() or lost.intersection(value.consumers()))
             if not is_constant(value)
         ]
+
+
+def _source_layers(model: ir.Model) -> dict[ir.Node, ir.Node]:
+    """A source's layer that became several nodes has the last one's name, and the others are "<layer>/<operator>"."""
+    layers = {node.name: node for node in model.graph if LAYER_TYPE_KEY in node.metadata_props}
+    return {
+        node: layers.get(node.name) or layers.get(node_label(node).rpartition("/")[0]) or node for node in model.graph
+    }

@@ -4,6 +4,12 @@ from typing import Any
 
 from studio.core.jobs.wire import resolve
 
+_CPU, _OPENCL = "studio.core.backends.library.cpu.entry", "studio.core.backends.library.opencl.entry"
+# By accelerator, the entry points of the compilers whose code `LibraryBackend` links and checks.
+COMPILERS = {
+    "cpu": {"compile": f"{_CPU}:compile_model", "find_unsupported": f"{_CPU}:unsupported_nodes"},
+    "gpu": {"compile": f"{_OPENCL}:compile_model", "find_unsupported": f"{_OPENCL}:unsupported_nodes"},
+}
 # By workflow, and then by the name that users choose: a value of --to, or of --accelerator.
 BACKENDS = {
     "convert": {
@@ -11,8 +17,7 @@ BACKENDS = {
         "mxnet": "studio.core.backends.mxnet.backend:MxnetBackend",
     },
     "build": {
-        "cpu": "studio.core.backends.library.backend:LibraryBackend",
-        "gpu": "studio.core.backends.library.backend:LibraryBackend",
+        **dict.fromkeys(COMPILERS, "studio.core.backends.library.backend:LibraryBackend"),
         "slimai": "studio.core.backends.semidrive.backend:SemiDriveBackend",
     },
     "export-fixed": {"athos": "studio.core.backends.athos.backend:AthosBackend"},

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from studio.core.jobs import StudioError
+from studio.core.model.formatting import plural
+
+_MAX_LISTED = 12
 
 
 class CannotEmit(Exception):
@@ -20,10 +23,38 @@ class UnsupportedNode:
 
 
 class UnsupportedModel(StudioError):
-    """Lists every node that a backend cannot take. With `cut_points` as its outputs, the model has none of them."""
+    """Lists every node that `target` cannot take. With `cut_points` as its outputs, the model has none of them."""
 
     def __init__(
-        self, message: str, advice: str, nodes: Sequence[UnsupportedNode], cut_points: Sequence[str] = ()
+        self, title: str, target: str, nodes: Sequence[UnsupportedNode], cut_points: Sequence[str] | None = None
     ) -> None:
-        super().__init__(message, advice)
-        self.nodes, self.cut_points = list(nodes), list(cut_points)
+        """`cut_points` is None if they were not looked for, and empty if nothing comes before the nodes."""
+        self.nodes, self.cut_points = list(nodes), list(cut_points or ())
+        kinds: dict[tuple[str, str], list[str]] = {}
+        for node in nodes:
+            kinds.setdefault((node.op_type, node.reason), []).append(node.node or node.output)
+        lines = [
+            f"  {op_type} ({', '.join(_shortened(names))}){reason and ': '}{reason}"
+            for (op_type, reason), names in kinds.items()
+        ]
+        heading = f"{title} has {plural(len(nodes), 'node')} that {target} cannot take:"
+        super().__init__("\n".join([heading, *_shortened(lines), ""]), _advice(nodes, cut_points))
+        if len(nodes) > _MAX_LISTED:
+            self.details = "\n".join(f"{node.node}: {node.op_type} {node.reason}" for node in nodes)
+
+
+def _shortened(items: list[str]) -> list[str]:
+    return items if len(items) <= _MAX_LISTED else [*items[:_MAX_LISTED], f"and {len(items) - _MAX_LISTED} more"]
+
+
+def _advice(nodes: Sequence[UnsupportedNode], cut_points: Sequence[str] | None) -> str:
+    if deciding := dict.fromkeys(name for node in nodes for name in node.deciding_inputs):
+        return (
+            f"The cause is the input {' and '.join(deciding)}. Give the value that you will use: "
+            f"{' '.join(f'--constant {name}=VALUE' for name in deciding)}, or Constant inputs in the window."
+        )
+    if cut_points == []:
+        return "Replace them with layers that it has."
+    names = cut_points if cut_points and len(cut_points) <= _MAX_LISTED else ["NAME"]
+    flags = " ".join(f"--output {name}" for name in names)
+    return f"Cut the model before them ({flags}, or Extract in the window), or replace them."

@@ -3,13 +3,15 @@
 import platform
 import sys
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from studio.core.jobs import StudioError
 
 Host = Literal["aarch64", "x86_64"]
 System = Literal["linux", "android", "qnx", "windows", "macos"]
-Accelerator = Literal["cpu", "gpu", "slimai"]
+# Each with its label in a form, and its word in a target's title. `backends/registry.py` says what builds for it.
+ACCELERATORS = {"cpu": ("Processor (cpu)", ""), "gpu": ("OpenCL (gpu)", "OpenCL"), "slimai": ("SlimAI", "SlimAI")}
+Accelerator: TypeAlias = Literal[*ACCELERATORS]  # type: ignore[valid-type]
 
 SYSTEM_TITLES = {"linux": "Linux", "android": "Android", "qnx": "QNX", "windows": "Windows", "macos": "macOS"}
 ANDROID_API = 24
@@ -40,7 +42,7 @@ class Target:
 
     @property
     def title(self) -> str:
-        extras = [self.cpu, {"cpu": "", "gpu": "OpenCL", "slimai": "SlimAI"}[self.accelerator]]
+        extras = [self.cpu, ACCELERATORS[self.accelerator][1]]
         return ", ".join(filter(None, [f"{SYSTEM_TITLES[self.os]} on {self.host}", *extras]))
 
     @property

@@ -51,9 +51,9 @@ def constant_of(value: ir.Value | None) -> np.ndarray | None:
 class UniqueNames:
     """Hands out names that nothing in the model has yet."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model | None = None) -> None:
         self._taken: set[str | None] = set()
-        for graph in all_graphs(model):
+        for graph in all_graphs(model) if model is not None else ():
             self._taken.update(value.name for value in graph.inputs)
             self._taken.update(graph.initializers)
             for node in graph:

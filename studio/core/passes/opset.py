@@ -48,6 +48,13 @@ def raise_opset(model: ir.Model, at_least: int) -> None:
     change_opset(model, max(at_least, opset_of(model)))
 
 
+def inline_and_raise_opset(model: ir.Model, at_least: int) -> None:
+    """`raise_opset` inlines the model's functions only if the opset changes."""
+    if model.functions:
+        InlinePass()(model)
+    raise_opset(model, at_least)
+
+
 def _downgrade(model: ir.Model, opset: int) -> None:
     """Use our own rules, since ONNX's converter can downgrade few operators."""
     with rewriting(model) as rewriter:

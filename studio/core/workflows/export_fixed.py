@@ -8,9 +8,8 @@ import onnx_ir as ir
 from studio.core.backends.athos.backend import MIN_CHECKED_SAMPLES, AthosBackend, FixedPointExport
 from studio.core.backends.athos.manifest import settings_in
 from studio.core.backends.athos.options import FixedPointOptions
-from studio.core.backends.athos.scale_search import (
-    ScaleSweep,
-)
+from studio.core.backends.athos.scale_search import ScaleSweep
+from studio.core.backends.registry import backend_named
 from studio.core.compare import check
 from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs import StudioError
@@ -31,7 +30,7 @@ def export_fixed(options: ExportFixedOptions) -> FixedPointExport:
     """With no `out`, chooses the scale and checks the result without writing."""
     options = fitted_to_folder(options)
     loaded = _load(options)
-    backend, conversion = AthosBackend(loaded.model, options), None
+    backend, conversion = lower_to_fixed_point(loaded.model, options), None
     if not (loaded.source.format.is_native or options.part == "input" or options.no_check):
         effect = loaded.reading.effect
         conversion = check(
@@ -50,7 +49,13 @@ def export_fixed(options: ExportFixedOptions) -> FixedPointExport:
 
 def try_scales(options: ExportFixedOptions) -> ScaleSweep:
     """The error and the overflowing layers at each scale, and the scale to use."""
-    return AthosBackend(_load(options).model, options).sweep()
+    return lower_to_fixed_point(_load(options).model, options).sweep()
+
+
+def lower_to_fixed_point(model: ir.Model, options: FixedPointOptions) -> AthosBackend:
+    backend = backend_named("athos")(model, options)
+    backend.lower()
+    return backend
 
 
 def _load(options: ExportFixedOptions) -> LoadedModel:

@@ -74,7 +74,7 @@ def test_obstacles_are_marked_the_part_before_them_exported_and_replacing_asks(q
     wizard.form.editor("scale").set_value(12)
     click(qtbot, wizard, "Export")
     wait_for_jobs(qtbot)
-    assert "Sin at wave" in wizard.problem.text() and marked(window) == {"y"}
+    assert "Sin (wave)" in wizard.problem.text() and marked(window) == {"y"}
     click(qtbot, wizard, "Export the part before them")
     wait_for_jobs(qtbot)
     assert open_export(tmp_path / "net-athos" / MANIFEST).outputs == ["r"] and not marked(window)

@@ -45,7 +45,7 @@ class FixedPointExport(Outcome):
 
 
 class AthosBackend(Backend):
-    """It lowers the model when it is made. The wizard then tries scales on it, and exports it at one of them."""
+    """After `lower`, `sweep` tries scales and `export` writes at one of them, each as often as needed."""
 
     options = FixedPointSettings
     settings: FixedPointOptions
@@ -58,7 +58,6 @@ class AthosBackend(Backend):
                 "There is no input to write.", "Choose the pictures or arrays as the test data (--inputs)."
             )
         self.samples = model_samples(model, SampleOptions.from_options(settings))
-        self.lower()
 
     def lower(self) -> None:
         model = copy_model(self.model)

@@ -25,7 +25,7 @@ from studio.core.passes.matching import (
     producer_of,
     rank_of,
 )
-from studio.core.passes.opset import raise_opset
+from studio.core.passes.opset import inline_and_raise_opset
 from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 from studio.core.runtime import Arrays
 from studio.core.steps.optimize.simplify import Part, Simplify
@@ -129,20 +129,16 @@ def _is_final(softmax: ir.Node) -> bool:
 
 
 def _simplify(model: ir.Model, original_layout: bool) -> None:
-    from onnx_ir.passes.common import InlinePass
-
-    if model.functions:
-        InlinePass()(model)
-    raise_opset(model, 13)
-    with rewriting(model) as editor:
-        editor.run([_quantized_weight])
+    inline_and_raise_opset(model, 13)
+    with rewriting(model) as rewriter:
+        rewriter.run([_quantized_weight])
     Simplify(parts=_UNFOLDED if original_layout else _FOLDED).apply(model)
-    with rewriting(model) as editor:
-        editor.infer_all()
+    with rewriting(model) as rewriter:
+        rewriter.infer_all()
 
 
 @rule("DequantizeLinear")
-def _quantized_weight(node: ir.Node, editor: Rewriter) -> Match | None:
+def _quantized_weight(node: ir.Node, rewriter: Rewriter) -> Match | None:
     if not all(map(is_constant, operands(node))) or attribute(node, "block_size", 0):
         return None
 
@@ -150,7 +146,7 @@ def _quantized_weight(node: ir.Node, editor: Rewriter) -> Match | None:
         whole, *factors = (array_of(value).astype(np.float32) for value in operands(node))
         shape = [-1 if axis == attribute(node, "axis", 1) % whole.ndim else 1 for axis in range(whole.ndim)]
         scale, *zero = (factor.reshape(shape) for factor in factors)
-        return editor.weight((whole - sum(zero)) * scale, operands(node)[1], first_input(node).name or "")
+        return rewriter.weight((whole - sum(zero)) * scale, operands(node)[1], first_input(node).name or "")
 
     return Match([node], build)
 

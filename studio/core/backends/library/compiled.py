@@ -1,13 +1,9 @@
-"""The entry points of the two compilers, by accelerator, and the types that they return."""
+"""The types that every compiler returns."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from studio.core.backends.library.linking import UnlinkedCode
-
-_CPU, _OPENCL = "studio.core.backends.library.cpu.entry", "studio.core.backends.library.opencl.entry"
-COMPILERS = {"cpu": f"{_CPU}:compile_model", "gpu": f"{_OPENCL}:compile_model"}
-FIND_UNSUPPORTED = {"cpu": f"{_CPU}:unsupported_nodes", "gpu": f"{_OPENCL}:unsupported_nodes"}
 
 
 @dataclass(frozen=True)

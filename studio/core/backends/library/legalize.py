@@ -6,7 +6,7 @@ import math
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from studio.core.backends.library.compiled import FIND_UNSUPPORTED
+from studio.core.backends.registry import COMPILERS
 from studio.core.backends.unsupported import UnsupportedNode
 from studio.core.jobs import report
 from studio.core.jobs.wire import resolve
@@ -36,7 +36,7 @@ def legalize(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsuppor
     raise_opset(model, OLDEST_OPSET)
     reasons = _fold_and_decompose(model)
     report("Looking for operators that cannot be built")
-    find = resolve(FIND_UNSUPPORTED[accelerator])
+    find = resolve(COMPILERS[accelerator]["find_unsupported"])
     unsupported = find(model)
     if unsupported and (inlined := inline_functions(model, {node.op_type for node in unsupported})):
         _fold_and_decompose(inlined)

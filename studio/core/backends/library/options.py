@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from studio.core.data import FeedOptions, SampleOptions
-from studio.core.devices.target import SYSTEM_TITLES, Accelerator, Host, System, Target
+from studio.core.devices.target import ACCELERATORS, SYSTEM_TITLES, Accelerator, Host, System, Target
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Options, RunsCode
 from studio.core.model import InputShape
@@ -20,6 +20,7 @@ _TAKEN_NAMES = re.compile(
     r"|con|prn|aux|nul|(com|lpt)\d",
     re.IGNORECASE,
 )
+_ACCELERATOR_LABELS = {name: label for name, (label, _) in ACCELERATORS.items()}
 _LEVELS = {
     1: "1: a fast kernel for each operator",
     2: "2: fuse neighbouring operators",
@@ -39,11 +40,9 @@ class TargetOptions(Options):
     os: Annotated[System, ChoiceLabels(SYSTEM_TITLES)] = Field(
         "linux", title="System", description="The device's operating system."
     )
-    accelerator: Annotated[
-        Accelerator,
-        Flag("-a"),
-        ChoiceLabels({"cpu": "Processor (cpu)", "gpu": "OpenCL (gpu)", "slimai": "SlimAI"}),
-    ] = Field("cpu", title="Runs on", description="What does the work. SlimAI needs SemiDrive's own compiler.")
+    accelerator: Annotated[Accelerator, Flag("-a"), ChoiceLabels(_ACCELERATOR_LABELS)] = Field(
+        "cpu", title="Runs on", description="What does the work. SlimAI needs SemiDrive's own compiler."
+    )
     cpu: Annotated[str | None, BeforeValidator(_lower_case)] = Field(
         None,
         pattern=r"^[a-z0-9][a-z0-9._-]{0,40}$",

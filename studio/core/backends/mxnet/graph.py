@@ -13,7 +13,7 @@ from studio.core.backends.unsupported import CannotEmit
 from studio.core.formats.caffe_mxnet.weights import Weight, reshaped, sizes_of
 from studio.core.formats.mxnet.params import DTYPES, dtype_code
 from studio.core.formats.mxnet.symbol import Entry
-from studio.core.model import StoredTensor
+from studio.core.model import StoredTensor, UniqueNames
 from studio.core.passes.matching import array_of, first_input, is_constant
 
 _VERSION = 10901
@@ -30,15 +30,7 @@ class SymbolGraph:
         self.arrays: dict[str, Weight] = {}
         self.entries = entries
         self.stored: dict[tuple[ir.Value, str, tuple[int, ...]], Entry] = {}
-        self._taken: set[str] = set()
-
-    def unique_name(self, wanted: str) -> str:
-        name, count = wanted, 0
-        while name in self._taken:
-            count += 1
-            name = f"{wanted}_{count}"
-        self._taken.add(name)
-        return name
+        self.names = UniqueNames()
 
     def add(self, op: str, name: str, inputs: list[Entry], settings: dict[str, Any]) -> Entry:
         node: dict[str, Any] = {"op": op, "name": name}
@@ -48,7 +40,7 @@ class SymbolGraph:
         return len(self.nodes) - 1, 0
 
     def add_array(self, wanted: str, array: Weight) -> Entry:
-        name, array = self.unique_name(wanted), reshaped(array, sizes_of(array) or (1,))
+        name, array = self.names.new(wanted), reshaped(array, sizes_of(array) or (1,))
         self.arrays[f"{'aux' if any(word in name for word in _AUXILIARY) else 'arg'}:{name}"] = array
         return self.add("null", name, [], {"__shape__": sizes_of(array), "__dtype__": dtype_code(array)})
 
@@ -88,9 +80,7 @@ class Context(NodeContext):
         return len(self.shape())
 
     def op(self, op: str, /, *inputs: Entry, **settings: Any) -> Entry:
-        return self.graph.add(
-            op, self.graph.unique_name(f"{self.name}_{op.strip('_').lower()}"), list(inputs), settings
-        )
+        return self.graph.add(op, self.graph.names.new(f"{self.name}_{op.strip('_').lower()}"), list(inputs), settings)
 
     def input(self, index: int) -> Entry:
         if self.is_constant(index):

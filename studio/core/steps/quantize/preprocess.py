@@ -1,12 +1,11 @@
 """Prepares a float model for quantization."""
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from studio.core.jobs import StudioError, report
 from studio.core.model import all_nodes
 from studio.core.passes.matching import array_of, attribute, first_input, is_constant, is_op, sole_consumer
-from studio.core.passes.opset import raise_opset
+from studio.core.passes.opset import inline_and_raise_opset
 from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 from studio.core.steps.optimize import linear_fusion
 from studio.core.steps.optimize.simplify import Simplify
@@ -20,9 +19,7 @@ def preprocess(model: ir.Model) -> None:
     report("Preparing the graph")
     if any(node.op_type in _QUANTIZED_OPS for node in all_nodes(model)):
         raise StudioError("The model is quantized already.", "Start from the float model.")
-    if model.functions:
-        InlinePass()(model)
-    raise_opset(model, _PER_CHANNEL_OPSET)
+    inline_and_raise_opset(model, _PER_CHANNEL_OPSET)
     with rewriting(model) as rewriter:
         Simplify(parts=["unused", "no-ops", "constants", "batch-norm", "chains"]).run(rewriter)
         rewriter.run([_untie_embedding, linear_fusion.pad_into_conv, linear_fusion.matmul_and_add])

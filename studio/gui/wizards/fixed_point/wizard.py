@@ -6,11 +6,12 @@ from functools import partial
 from studio.core.backends.athos.backend import AthosBackend, FixedPointExport
 from studio.core.backends.athos.manifest import MANIFEST
 from studio.core.backends.athos.scale_search import ScaleSweep
-from studio.core.backends.exporter import layer_name
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import check_writable
-from studio.core.workflows.export_fixed import ExportFixedOptions, fitted_to_folder, model_to_export, require_place
+from studio.core.model.subgraphs import node_label
+from studio.core.workflows import export_fixed
+from studio.core.workflows.export_fixed import ExportFixedOptions, fitted_to_folder, require_place
 from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
@@ -67,8 +68,8 @@ class FixedPointWizard(TaskDialog):
         self._mark([])
 
         def sweep_or_export() -> tuple[AthosBackend, ScaleSweep] | FixedPointExport:
-            model = model_to_export(self.document, options.original_layout, options.output_names)
-            backend = AthosBackend(model, options)
+            model = export_fixed.model_to_export(self.document, options.original_layout, options.output_names)
+            backend = export_fixed.lower_to_fixed_point(model, options)
             has_scale = options.scale is not None or options.part != "all"
             return backend.export(options.scale) if has_scale else (backend, backend.sweep())
 
@@ -147,5 +148,5 @@ class FixedPointWizard(TaskDialog):
 
     def _mark(self, layers: Iterable[str]) -> None:
         named = set(layers)
-        tensors = [node.outputs[0].name or "" for node in self.document.model.graph if layer_name(node) in named]
+        tensors = [node.outputs[0].name or "" for node in self.document.model.graph if node_label(node) in named]
         self._canvas.set_marks(dict.fromkeys(tensors, "error"), _MARKS)

@@ -55,9 +55,7 @@ def test_only_forms_that_athos_computes_correctly_are_written(exported):
 def test_every_layer_that_athos_lacks_is_listed_before_anything_is_written(tmp_path):
     graph = """g (float[1,6] x) => (float[1,6] y) {
         r = Relu(x)  [wave] s = Sin(r)  [attend] p = Softmax(s)  [ratio] y = Div(p, r) }"""
-    with pytest.raises(
-        UnsupportedModel, match=r"Sin at wave; Softmax \(.*\) at attend; Div \(.*\) at ratio"
-    ) as refusal:
+    with pytest.raises(UnsupportedModel, match=r"Sin \(wave\)\s+Softmax \(attend\): .+\s+Div \(ratio\): .+") as refusal:
         export(parse_model(graph), X, tmp_path)
     assert "--output r" in refusal.value.advice and not (tmp_path / "athos").exists()
     assert export(parse_model(graph), X, tmp_path, output_names=["r"]).files

@@ -42,13 +42,13 @@ def test_real_mxnet_runs_each_caffe_layer(name, mxnet, tmp_path):
 @pytest.mark.parametrize("name", BEYOND_MXNET)
 def test_a_caffe_layer_that_mxnet_lacks_is_refused_by_its_type(name, tmp_path):
     case = CAFFE_CASES[name]
-    with pytest.raises(StudioError, match=rf"written as MXNet: it \({case.kind}"):
+    with pytest.raises(StudioError, match=rf"MXNet cannot take:\s+{case.kind} \(it\)"):
         write_as_mxnet(read_caffe(case.write(tmp_path)).model, tmp_path)
 
 
 def test_all_that_cannot_be_written_is_listed(tmp_path):
     case = OnnxCase("[act] a = Relu(x) [first] b = Hardmax(a) [next] c = Neg(b) [last] y = Trilu(c)")
-    with pytest.raises(StudioError, match=r"first \(Hardmax\), last \(Trilu\)\..*\(--output a\)"):
+    with pytest.raises(StudioError, match=r"Hardmax \(first\)\s+Trilu \(last\)\s.*\(--output a,"):
         write_as_mxnet(case.model(), tmp_path)
     assert not list(tmp_path.iterdir())
 

@@ -9,18 +9,19 @@ from studio.core.backends.athos.lowering import arithmetic, conv_pool, shaping
 from studio.core.backends.athos.lowering.context import Context, Tensor, channels_last, in_order
 from studio.core.backends.athos.lowering.graph import Graph
 from studio.core.backends.athos.program import Node, Port, Program
-from studio.core.backends.exporter import NodeExporter, layer_name, unsupported_node
+from studio.core.backends.exporter import NodeExporter
 from studio.core.backends.unsupported import CannotEmit, UnsupportedModel
 from studio.core.data import preprocessing_of
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
-from studio.core.passes.matching import RESHAPES, static_shape
+from studio.core.model.subgraphs import node_label
+from studio.core.passes.matching import RESHAPES, rank_of, static_shape
 
 _SPATIAL_OPS = {*conv_pool.OPERATORS, "DepthToSpace", "SpaceToDepth", "GlobalAveragePool", "GlobalMaxPool"}
-_MAX_KINDS, _MAX_NAMES = 12, 3
 
 
 class AthosExporter(NodeExporter[Tensor]):
+    title = "Athos"
     converters = {**arithmetic.OPERATORS, **shaping.OPERATORS, **conv_pool.OPERATORS}
     reasons = {
         **dict.fromkeys(("Softmax", "LogSoftmax"), "Athos would skip it, and it is not the last layer"),
@@ -31,8 +32,8 @@ class AthosExporter(NodeExporter[Tensor]):
         super().__init__(model)
         self.graph, self._original_layout, self._layers = Graph(), original_layout, list[Port]()
 
-    def program(self, outputs: list[str], watched: list[str]) -> Program:
-        """`watched` are further outputs of the model, which the program only lists among its layers."""
+    def program(self, outputs: list[str], scores: list[str]) -> Program:
+        """`scores` are further outputs of the model, which the program only lists among its layers."""
         graph, tensors, inputs = self.graph, self.tensors, []
         for value in real_inputs(self.model):
             shape = static_shape(value) or (1,)
@@ -42,14 +43,14 @@ class AthosExporter(NodeExporter[Tensor]):
         self.export_nodes()
         by_name = {value.name: value for value in self.model.graph.outputs}
         ends = [_output(graph, by_name[name], tensors) for name in outputs]
-        self._layers += [_port(by_name[name], tensors[by_name[name]]) for name in watched if name not in outputs]
+        self._layers += [_port(by_name[name], tensors[by_name[name]]) for name in scores if name not in outputs]
         kept = set(nodes := _needed_nodes(graph, inputs, ends))
         layers = [port for port in self._layers if port.node in kept]
         return Program(nodes, inputs, ends, layers, preprocessing_of(self.model))
 
     def convert(self, node: ir.Node) -> list[Tensor]:
         graph = self.graph
-        graph.layer, first_new = layer_name(node), len(graph.nodes)
+        graph.layer, first_new = node_label(node), len(graph.nodes)
         results = self.run_converter(Context(node, graph, self.tensors, self._original_layout))
         if results[0].node.inputs and results[0].node in graph.nodes[first_new:]:
             results[0].node.name = graph.unique_name(graph.layer)
@@ -57,31 +58,8 @@ class AthosExporter(NodeExporter[Tensor]):
         return results
 
     def placeholder(self, value: ir.Value) -> Tensor | None:
-        return (
-            None if (shape := static_shape(value)) is None else Tensor.plain(Node("", "Placeholder", (), shape or (1,)))
-        )
-
-    def refusal(self, refused: dict[ir.Node, str]) -> UnsupportedModel:
-        kinds: dict[str, list[str]] = {}
-        for node, reason in refused.items():
-            kinds.setdefault(f"{node.op_type} ({reason})" if reason else node.op_type, []).append(layer_name(node))
-        listed = [
-            f"{kind} at {', '.join(names[:_MAX_NAMES])}"
-            + f" and {len(names) - _MAX_NAMES} more" * bool(names[_MAX_NAMES:])
-            for kind, names in kinds.items()
-        ]
-        more = f"; and {len(listed) - _MAX_KINDS} more kinds" if listed[_MAX_KINDS:] else ""
-        advice, cuts = "Replace them with layers that it has.", self.cut_points(refused)
-        if any("Linear" in node.op_type or "Integer" in node.op_type for node in refused):
-            advice, cuts = "Export the model as it was before it was quantized.", []
-        elif cuts:
-            flags = " ".join(f"--output {name}" for name in cuts[:_MAX_KINDS])
-            advice = f"Export the part before them ({flags}), or replace them with layers that it has."
-        message = f"Athos cannot compute these layers: {'; '.join(listed[:_MAX_KINDS])}{more}."
-        error = UnsupportedModel(message, advice, [unsupported_node(*each) for each in refused.items()], cuts)
-        if more or len(refused) > len(kinds) * _MAX_NAMES:
-            error.details = "\n".join(f"{node.node}: {node.op_type} {node.reason}" for node in error.nodes)
-        return error
+        shape = static_shape(value)
+        return None if shape is None else Tensor.plain(Node("", "Placeholder", (), shape or (1,)))
 
 
 def _port(value: ir.Value, tensor: Tensor) -> Port:
@@ -104,9 +82,7 @@ def _has_channels_first(value: ir.Value) -> bool:
             if node.op_type in _SPATIAL_OPS:
                 return True
             seen.add(node)
-            if node.op_type not in (*RESHAPES, "Transpose") and len(node.outputs[0].shape or ()) == len(
-                value.shape or ()
-            ):
+            if node.op_type not in (*RESHAPES, "Transpose") and rank_of(node.outputs[0]) == rank_of(value):
                 waiting += node.outputs
     return False
 

@@ -10,7 +10,8 @@ from studio.core.backends.athos.lowering.context import Context, Converter, Tens
 from studio.core.backends.athos.lowering.graph import Graph
 from studio.core.backends.athos.program import Node, Shape, same_padding
 from studio.core.backends.unsupported import CannotEmit
-from studio.core.passes.padding import same_pads, split_padding
+from studio.core.passes.matching import attributes
+from studio.core.passes.padding import WindowAxis, window_axes
 
 Pads = list[tuple[int, int]]
 
@@ -55,18 +56,14 @@ def _by_axis(ctx: Context, name: str, default: int) -> Shape:
     return (default,) * (count == 1) + tuple(ctx.attr(name) or [default] * count)
 
 
-def _explicit_pads(ctx: Context) -> Pads:
-    count = len(ctx.x.axes) - 2
-    pads = ctx.attr("pads") or [0] * 2 * count
-    return [(0, 0)] * (count == 1) + list(zip(pads[:count], pads[count:], strict=True))
+def _axes(ctx: Context, kernel: Shape) -> list[WindowAxis]:
+    """`kernel` is dilated already, and has a height of 1 in front if the input is 1-D."""
+    added = len(kernel) + 2 - len(ctx.x.axes)
+    return window_axes({}.get, kernel[:added]) + window_axes(attributes(ctx.node, "dilations").get, kernel[added:])
 
 
 def _window(ctx: Context, x: Node, kernel: Shape) -> Window:
-    strides, automatic = _by_axis(ctx, "strides", 1), ctx.attr("auto_pad", "NOTSET")
-    if not automatic.startswith("SAME"):
-        return Window(kernel, strides, _explicit_pads(ctx))
-    axes = zip(x.shape[1:-1], kernel, strides, strict=True)
-    return Window(kernel, strides, [same_pads(*axis, automatic) for axis in axes])
+    return Window(kernel, _by_axis(ctx, "strides", 1), list(map(WindowAxis.pads, _axes(ctx, kernel), x.shape[1:-1])))
 
 
 def _filters(ctx: Context) -> np.ndarray:
@@ -109,14 +106,11 @@ def _convolution(ctx: Context, x: Node) -> Node:
 def _transposed_convolution(ctx: Context, x: Node) -> Node:
     """A plain convolution with mirrored filters, over the input with zeros between its values."""
     g, filters, groups = ctx.graph, _filters(ctx), ctx.attr("group", 1)
-    kernel, automatic, margins = filters.shape[2:], ctx.attr("auto_pad", "NOTSET"), []
-    sizes, wanted = x.shape[1:-1], (1, *ctx.result_shape[2:])[-2:]
-    for axis, (stride, extra) in enumerate(
-        zip(_by_axis(ctx, "strides", 1), _by_axis(ctx, "output_padding", 0), strict=True)
-    ):
-        cut = _explicit_pads(ctx)[axis][0]
-        if automatic.startswith("SAME") or ctx.attr("output_shape"):
-            cut = split_padding(stride * (sizes[axis] - 1) + extra + kernel[axis] - wanted[axis], automatic)[0]
+    kernel, margins, wanted = filters.shape[2:], [], (1, *ctx.result_shape[2:])[-2:]
+    for axis, (window, length) in enumerate(zip(_axes(ctx, kernel), x.shape[1:-1], strict=True)):
+        if window.is_same:
+            window = replace(window, output_shape=wanted[axis])
+        cut, stride = window.transposed_pads(length)[0], window.stride
         if stride > 1:
             spaced = g.reshape(x, (1, math.prod(x.shape[: axis + 2]), 1, math.prod(x.shape[axis + 2 :])))
             spaced = g.pad(spaced, [(0, 0), (0, 0), (0, stride - 1), (0, 0)])
@@ -132,11 +126,9 @@ def _pool_windows(ctx: Context, x: Node) -> tuple[Window, Window]:
     """The window as stated, and with only the end padding that its last position covers."""
     if max(_by_axis(ctx, "dilations", 1)) > 1:
         raise CannotEmit("it is dilated")
-    stated, margins = _window(ctx, x, _by_axis(ctx, "kernel_shape", 1)), []
-    for size, kernel, stride, (start, end) in zip(x.shape[1:-1], *vars(stated).values(), strict=True):
-        room = size + start + end - kernel
-        steps = min(-(-room // stride), (size + start - 1) // stride) if ctx.attr("ceil_mode", 0) else room // stride
-        margins.append((start, max(steps * stride + kernel - size - start, 0)))
+    stated = _window(ctx, x, _by_axis(ctx, "kernel_shape", 1))
+    axes = zip(_axes(ctx, stated.kernel), x.shape[1:-1], strict=True)
+    margins = [axis.covering_pads(size, axis.output_size(size)) for axis, size in axes]
     return stated, replace(stated, margins=margins)
 
 

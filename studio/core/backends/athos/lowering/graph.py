@@ -10,6 +10,7 @@ import numpy as np
 from studio.core.backends.athos.program import Node, Shape
 from studio.core.backends.unsupported import CannotEmit
 from studio.core.formats.channels_last import is_trivial_transpose
+from studio.core.model import UniqueNames
 
 MAX_RANK = 5
 _MAX_SLICES = 8
@@ -29,15 +30,10 @@ class Graph:
         self.weight_names: dict[Node, str] = {}  # what the model calls them
         self._weights: dict[tuple[str, Shape], Node] = {}
         self._transposed: dict[tuple[Node, Shape], Node] = {}
-        self._counts: dict[str, int] = {}
+        self._names = UniqueNames()
 
     def unique_name(self, wanted: str) -> str:
-        name = wanted = sanitize_name(wanted)
-        while name in self._counts:
-            self._counts[wanted] += 1
-            name = f"{wanted}_{self._counts[wanted]}"
-        self._counts[name] = 0
-        return name
+        return self._names.new(sanitize_name(wanted))
 
     def add(self, op: str, inputs: Sequence[Node], shape: Sequence[int], name: str = "", **settings: Any) -> Node:
         if len(shape) > MAX_RANK:
