@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from studio.core.backends.library.compiling import TVM, find_processor, legalized
+from studio.core.backends.library.backend import TVM, find_processor, legalized
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.devices.target import this_computer

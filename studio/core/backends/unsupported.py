@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from studio.core.jobs import StudioError
-from studio.core.model.formatting import plural
+from studio.core.model.formatting import at_most, plural
 
 _MAX_LISTED = 12
 
@@ -34,17 +34,13 @@ class UnsupportedModel(StudioError):
         for node in nodes:
             kinds.setdefault((node.op_type, node.reason), []).append(node.node or node.output)
         lines = [
-            f"  {op_type} ({', '.join(_shortened(names))}){reason and ': '}{reason}"
+            f"  {op_type} ({', '.join(at_most(_MAX_LISTED, names))}){reason and ': '}{reason}"
             for (op_type, reason), names in kinds.items()
         ]
         heading = f"{title} has {plural(len(nodes), 'node')} that {target} cannot take:"
-        super().__init__("\n".join([heading, *_shortened(lines), ""]), _advice(nodes, cut_points))
+        super().__init__("\n".join([heading, *at_most(_MAX_LISTED, lines), ""]), _advice(nodes, cut_points))
         if len(nodes) > _MAX_LISTED:
             self.details = "\n".join(f"{node.node}: {node.op_type} {node.reason}" for node in nodes)
-
-
-def _shortened(items: list[str]) -> list[str]:
-    return items if len(items) <= _MAX_LISTED else [*items[:_MAX_LISTED], f"and {len(items) - _MAX_LISTED} more"]
 
 
 def _advice(nodes: Sequence[UnsupportedNode], cut_points: Sequence[str] | None) -> str:

@@ -1,29 +1,8 @@
 """Workers, progress, cancel, options, and the error type that users see."""
 
+# ruff: noqa: F401 - these imports are the package's interface
 from studio.core.jobs.errors import Cancelled, StudioError, WorkerFailure, as_studio_error
 from studio.core.jobs.files import atomic_folder, atomic_write
 from studio.core.jobs.folders import RESOURCES, scratch_folder, store_path, user_folder
 from studio.core.jobs.progress import Job, check_cancelled, log, report
 from studio.core.jobs.workers import RemoteObject, Worker, call_in_worker, warm_up, worker
-
-__all__ = [
-    "RESOURCES",
-    "Cancelled",
-    "Job",
-    "RemoteObject",
-    "StudioError",
-    "Worker",
-    "WorkerFailure",
-    "as_studio_error",
-    "atomic_folder",
-    "atomic_write",
-    "call_in_worker",
-    "check_cancelled",
-    "log",
-    "report",
-    "scratch_folder",
-    "store_path",
-    "user_folder",
-    "warm_up",
-    "worker",
-]

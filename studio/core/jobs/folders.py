@@ -57,7 +57,6 @@ def store_folder() -> Path:
 
 
 def store_path(suffix: str = "") -> Path:
-    """Return an unused path in the store."""
     return store_folder() / f"{uuid.uuid4().hex[:16]}{suffix}"
 
 

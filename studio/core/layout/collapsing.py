@@ -20,9 +20,6 @@ class CollapseState:
     def with_open(self, keys: Iterable[str], is_open: bool = True) -> "CollapseState":
         return replace(self, is_open={**self.is_open, **dict.fromkeys(keys, is_open)})
 
-    def with_all(self, is_open: bool) -> "CollapseState":
-        return CollapseState(self.grouping, {}, is_open)
-
 
 @dataclass(frozen=True)
 class Layout:

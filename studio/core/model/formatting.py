@@ -89,6 +89,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def at_most(limit: int, items: list[str]) -> list[str]:
+    return items if len(items) <= limit else [*items[:limit], f"and {len(items) - limit} more"]
+
+
 def element_text(element: Any, digits: int = 6) -> str:
     if isinstance(element, bytes):
         return element.decode(errors="replace")

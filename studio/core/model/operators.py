@@ -44,7 +44,6 @@ def attribute_kind(definition: OpSchema.Attribute) -> ir.AttributeType:
 
 
 def attribute_default(attribute: OpSchema.Attribute) -> Any:
-    """Return the schema's default for an attribute, or None."""
     if attribute.default_value.type == onnx.AttributeProto.UNDEFINED:
         return None
     return ir.serde.deserialize_attribute(attribute.default_value).value

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 
 def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
     """Split padding into (before, after). Only SAME_UPPER puts the odd element after."""
@@ -47,6 +49,14 @@ class WindowAxis:
         total = (output_size - 1) * self.stride + self.extent - size
         before = split_padding(total, self.auto_pad)[0] if self.is_same else self.explicit_pads[0]
         return before, max(total - before, 0)
+
+    def counts(self, size: int, include_pads: bool) -> np.ndarray:
+        """Return how many elements each window of an AveragePool averages."""
+        before, after = self.pads(size)
+        starts = np.arange(self.output_size(size))[:, None] * self.stride - before
+        taps = starts + np.arange(0, self.extent, self.dilation)
+        first, end = (-before, size + after) if include_pads else (0, size)
+        return np.maximum(((taps >= first) & (taps < end)).sum(1), 1)
 
     def transposed_pads(self, size: int) -> tuple[int, int]:
         """Return what a ConvTranspose crops from each end of its full output."""

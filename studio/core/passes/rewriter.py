@@ -92,7 +92,6 @@ class Rewriter(GraphBuilder):
         self._trusts_shapes, self._infers_again = trust_shapes, True
 
     def insert_at(self, node: ir.Node) -> None:
-        """Set the insertion point for new nodes."""
         assert node.graph is not None
         self.anchor, self.graph, self.scope = node, node.graph, node.name or node.op_type
 

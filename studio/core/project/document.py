@@ -27,7 +27,6 @@ from studio.core.steps.edit.value_types import declare_types, has_declared_types
 if TYPE_CHECKING:
     from studio.core.project.recipe import Recipe
 
-__all__ = ["Document", "Version"]
 NEARBY_NODES = 12_000  # how many nodes, summed over versions, stay in memory on each side of the present one
 _saving = threading.Lock()  # two saves at once would choose the same name for the weights, and one undo the other
 
@@ -213,8 +212,8 @@ class Document:
 
     def record_export(self, kind: str, options: Options) -> None:
         """Record a build or an export for the recipe. `kind` is a key of `export_jobs.KINDS`."""
-        if (delivery := ExportJob.of(kind, options)) not in self.export_jobs:
-            self.export_jobs.append(delivery)
+        if (job := ExportJob.of(kind, options)) not in self.export_jobs:
+            self.export_jobs.append(job)
             self.status_changed.emit()
 
     def recipe(self) -> "Recipe":

@@ -55,8 +55,7 @@ class ExportJob:
 
     @property
     def options_class(self) -> type[Options]:
-        found: type[Options] = resolve(kind_named(self.kind).options)
-        return found
+        return resolve(kind_named(self.kind).options)
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -77,8 +76,7 @@ class ExportJob:
         return options(**self.values, **supplied)
 
     def make(self, model: Path, folder: Path | None = None) -> ExportResult:
-        made: ExportResult = resolve(kind_named(self.kind).workflow)(self.options_for(model, folder))
-        return made
+        return resolve(kind_named(self.kind).workflow)(self.options_for(model, folder))
 
 
 def kind_named(name: str) -> ExportKind:

@@ -56,8 +56,8 @@ class RecoveryState:
 
     @classmethod
     def of(cls, document: Document) -> "RecoveryState":
-        versions, deliveries = list(document.versions), list(document.export_jobs)
-        return cls(document.loaded, document.title, document.path, versions, document.position, deliveries)
+        versions, jobs = list(document.versions), list(document.export_jobs)
+        return cls(document.loaded, document.title, document.path, versions, document.position, jobs)
 
 
 class Journal:

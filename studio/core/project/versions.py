@@ -40,7 +40,6 @@ class Version:
 
     @property
     def summary(self) -> str:
-        """What its step did."""
         return self.change.summary if self.change else ""
 
     @property

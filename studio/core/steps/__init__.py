@@ -3,9 +3,7 @@
 import functools
 
 import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in half the time
-from studio.core.steps.base import Change, Step, find_step
-
-__all__ = ["Change", "Step", "all_steps", "step_named"]
+from studio.core.steps.base import Change, Step, find_step  # noqa: F401 - other packages import them from here
 
 
 @functools.cache

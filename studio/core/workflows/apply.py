@@ -167,7 +167,7 @@ def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
         else:
             deliver = [ExportJob(d.kind, {**d.values, **asked.values}) if d.kind == asked.kind else d for d in deliver]
     steps = [*recipe.steps, *map(typed_step, options.step)]
-    source |= {name: value for delivery in deliver for name, value in delivery.reading.items()}
+    source |= {name: value for job in deliver for name, value in job.reading.items()}
     return dataclasses.replace(recipe, source=source, steps=steps, deliver=deliver)
 
 
@@ -214,7 +214,7 @@ def _apply(options: ApplyOptions, plan: Recipe) -> Applied:
     delivered = []
     if outcome.files:
         document.mark_saved(document.version, outcome.files[0])
-        delivered = [(delivery, _deliver(delivery, outcome.files[0])) for delivery in plan.deliver]
+        delivered = [(job, _deliver(job, outcome.files[0])) for job in plan.deliver]
     return Applied(model, outcome.comparison, outcome.files, notes, document, delivered)
 
 
@@ -270,9 +270,9 @@ def _engine(version: Version, title: str) -> OnnxEngine:
     return OnnxEngine(with_declared_types(version.model), title)
 
 
-def _deliver(delivery: ExportJob, model: Path) -> ExportResult | StudioError:
-    report(delivery.title)
+def _deliver(job: ExportJob, model: Path) -> ExportResult | StudioError:
+    report(job.title)
     try:
-        return delivery.make(model)
+        return job.make(model)
     except StudioError as error:
-        return StudioError(f"{delivery.title} failed. {error.message}", error.advice, error.details)
+        return StudioError(f"{job.title} failed. {error.message}", error.advice, error.details)

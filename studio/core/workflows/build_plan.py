@@ -33,8 +33,7 @@ class BuildSettings(SemiDriveOptions, CheckOptions, AnyFormatOptions):
 
     @property
     def backend(self) -> type[BuildBackend]:
-        found: type[BuildBackend] = backend_named(self.backend_name)
-        return found
+        return backend_named(self.backend_name)
 
     type: Annotated[Literal["onnx", "caffe", "tf", "tflite"] | None, Flag("-t"), Advanced()] = Field(
         None, title="Format", description="The model's format, where the file's name does not tell."
@@ -137,10 +136,6 @@ def proposed_shapes(model: Source | BuildInput) -> tuple[list[InputShape], bool]
     specs = [TensorSpec(entry.name, entry.shape, "float32") for entry in proposed if entry.shape is not None]
     usual = {entry.name: entry for entry in usual_shapes(specs, Preprocessing())}
     return [usual.get(entry.name, entry) for entry in proposed], bool(usual) or len(specs) < len(proposed)
-
-
-def proposed_settings(model: Source | BuildInput) -> dict[str, Any]:
-    return model.format.default_options(model) if isinstance(model, Source) else {}
 
 
 def _declared_shapes(source: Source) -> list[InputShape]:

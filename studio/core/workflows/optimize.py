@@ -35,11 +35,11 @@ class Optimized:
 def rewrites_for(model: ir.Model) -> dict[type[Rewrite], list[MatchedNames]]:
     """Every rewrite, with the places where it would act."""
     found = {}
-    with rewriting(copy_model(model)) as editor:
-        editor.infer_all(for_good=True)
+    with rewriting(copy_model(model)) as rewriter:
+        rewriter.infer_all(for_good=True)
         for number, kind in enumerate(STEPS):
             report("Looking for rewrites", number / len(STEPS))
-            found[kind] = kind().find(editor)
+            found[kind] = kind().find(rewriter)
     return found
 
 

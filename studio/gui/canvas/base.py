@@ -62,13 +62,13 @@ class CanvasBase(Surface):
         if (scene := self.scene) is not None:
             self.view.select(Selection(tuple(scene.flow.nodes(group.start, group.stop)), group=group.key), reveal)
 
-    def select_box(self, box: int, reveal: bool = True) -> None:
+    def select_box(self, box: int) -> None:
         assert self.scene
         subject = self.scene.boxes[box].subject
         if isinstance(subject, Group):
-            self.select_group(subject, reveal)
+            self.select_group(subject)
         else:
-            self.select([subject.value if isinstance(subject, Terminal) else subject], reveal)
+            self.select([subject.value if isinstance(subject, Terminal) else subject])
 
     def click(self, hit: Hit) -> None:
         if hit.kind == "body" and hit.node is not None:

@@ -24,9 +24,6 @@ class Gesture:
     def release(self, canvas: CanvasBase, event: QMouseEvent) -> None:
         pass
 
-    def cancel(self, canvas: CanvasBase) -> None:
-        """Escape was pressed, or the graph changed under the drag."""
-
     def paint(self, canvas: CanvasBase, painter: QPainter) -> None:
         """Draws over the graph, in the widget's coordinates, while the drag lasts."""
 

@@ -6,8 +6,8 @@ import numpy as np
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QKeyEvent, QKeySequence
 
+from studio.core.layout.scene import Scene
 from studio.gui.canvas.base import CanvasBase
-from studio.gui.canvas.navigation import along_edge, beside
 
 Key, Modifier = Qt.Key, Qt.KeyboardModifier
 PAN_STEP = 80
@@ -61,7 +61,7 @@ def _walk(canvas: CanvasBase, across: int, down: int) -> None:
     assert scene
     if selected := canvas.view.selected_boxes():
         start = selected[-1 if down > 0 else 0]
-        box = along_edge(scene, start, down > 0) if down else beside(scene, start, across > 0)
+        box = _along_edge(scene, start, down > 0) if down else _beside(scene, start, across > 0)
     else:
         cards = np.flatnonzero(~scene.is_frame)
         distances = np.hypot(scene.axis[cards] - camera.x, scene.rects[cards, 1] - camera.y)
@@ -91,3 +91,26 @@ def _back_out(canvas: CanvasBase) -> None:
         canvas.select([])
     else:
         canvas.go_up()
+
+
+def _along_edge(scene: Scene, box: int, downward: bool) -> int | None:
+    """The nearest box that this one feeds, or is fed by."""
+    here, there = scene.flow.ends.T if downward else scene.flow.ends.T[::-1]
+    start, stop = scene.spans[box]
+    crossing = (here >= start) & (here < stop) & ((there < start) | (there >= stop))
+    linked = scene.box_of_item[there[crossing]]
+    if not len(linked):
+        return None
+    distance = np.abs(scene.rects[linked, 1] - scene.rects[box, 1]) + 2 * np.abs(scene.axis[linked] - scene.axis[box])
+    return int(linked[distance.argmin()])
+
+
+def _beside(scene: Scene, box: int, rightward: bool) -> int | None:
+    sideways = (scene.axis - scene.axis[box]) * (1 if rightward else -1)
+    others = np.flatnonzero((sideways > 1) & ~scene.is_frame)
+    if not len(others):
+        return None
+    middle = scene.rects[:, 1::2].mean(axis=1)
+    rise = np.abs(middle[others] - middle[box])
+    nearest = (sideways[others] + 4 * rise).argmin()
+    return int(others[nearest]) if rise[nearest] < 250 else None

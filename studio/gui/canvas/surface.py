@@ -181,9 +181,6 @@ class Surface(QWidget):
     def collapse_all(self) -> None:
         self.view.set_all_open(False)
 
-    def set_grouping(self, grouping: bool) -> None:
-        self.view.set_grouping(grouping)
-
     def _look_at(self, point: QPointF) -> None:
         self.camera.look_at(point.x(), point.y())
         self._refresh()

@@ -144,7 +144,7 @@ class View(QObject):
 
     def set_all_open(self, is_open: bool) -> None:
         if self.trail:
-            self._set_collapse_state(self.collapse_state.with_all(is_open))
+            self._set_collapse_state(CollapseState(self.grouping, others_open=is_open))
 
     def set_grouping(self, grouping: bool) -> None:
         self.grouping = grouping

@@ -27,7 +27,6 @@ from studio.gui.canvas.tooltips import tooltip_for
 
 class Canvas(CanvasBase):
     selection_changed = Signal()  # also after each `set_model`, whose nodes are new objects
-    scope_changed = Signal()
     context_menu_requested = Signal(QMenu, object)  # add to the menu; the Hit tells what is under the pointer
 
     def __init__(self, parent: QWidget | None = None) -> None:
@@ -37,7 +36,6 @@ class Canvas(CanvasBase):
         self._drop_targets: list[DropTarget] = []
         self._drop_target: DropTarget | None = None
         self.view.selection_changed.connect(self.selection_changed)
-        self.view.scope_changed.connect(self.scope_changed)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setMouseTracking(True)
         self.setAccessibleName("Model graph")
@@ -61,7 +59,6 @@ class Canvas(CanvasBase):
     def cancel_gesture(self) -> bool:
         gesture, self._gesture = self._gesture, None
         if gesture:
-            gesture.cancel(self)
             self.unsetCursor()
             self.update()
         return gesture is not None

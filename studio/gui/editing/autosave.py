@@ -7,7 +7,7 @@ from PySide6.QtCore import QObject, QTimer
 from PySide6.QtWidgets import QProgressDialog
 
 from studio.core.jobs import StudioError
-from studio.core.model.formatting import plural
+from studio.core.model.formatting import at_most, plural
 from studio.core.project.document import Document
 from studio.core.project.recovery import Journal, RecoveryState, UnsavedWork, find_unsaved
 from studio.gui.app.tab import Tab
@@ -122,10 +122,8 @@ def may_save(window: MainWindow, tab: Tab) -> bool:
     errors = [str(problem) for problem in analysis.problems if problem.severity == "error"]
     if not errors:
         return True
-    more = [f"and {len(errors) - _MAX_LISTED_ERRORS} more"] if len(errors) > _MAX_LISTED_ERRORS else []
-    detail = "\n".join(
-        [f"It has {plural(len(errors), 'problem')}, and will not run:", "", *errors[:_MAX_LISTED_ERRORS], *more]
-    )
+    heading = f"It has {plural(len(errors), 'problem')}, and will not run:"
+    detail = "\n".join([heading, "", *at_most(_MAX_LISTED_ERRORS, errors)])
     answer = messages.ask(window, "Save a model that is not valid?", detail, ["Show the problems", "Save anyway"])
     if answer == "Show the problems":
         window.show_panel("problems")

@@ -57,16 +57,8 @@ def add_at_selection(context: EditContext, operator: str = "") -> None:
 
 
 add_operator = _command(add_at_selection)
-
-
-@_command
-def replace_operator(context: EditContext) -> None:
-    OperatorDialog(context, replacing=_selected_nodes(context)[0]).open()
-
-
-@_command
-def add_weight(context: EditContext) -> None:
-    FormDialog(context, edit.AddInitializer, {"graph": context.graph_ref()}).open()
+replace_operator = _command(lambda context: OperatorDialog(context, replacing=_selected_nodes(context)[0]).open())
+add_weight = _command(lambda context: FormDialog(context, edit.AddInitializer, {"graph": context.graph_ref()}).open())
 
 
 def disconnect(context: EditContext, use: Use) -> None:
@@ -152,34 +144,16 @@ def add_output(context: EditContext, value: ir.Value) -> None:
 
 
 @_command
-def edit_interface(context: EditContext) -> None:
-    InterfaceDialog(context).open()
-
-
-@_command
 def set_input_shapes(context: EditContext) -> None:
     inputs = [to_input_shape(TensorSpec.of(value)) for value in real_inputs(context.model)]
     FormDialog(context, edit.SetInputShapes, {}, {"inputs": inputs}).open()
 
 
-@_command
-def set_batch(context: EditContext) -> None:
-    FormDialog(context, edit.SetBatch, {}).open()
-
-
-@_command
-def edit_metadata(context: EditContext) -> None:
-    MetadataDialog(context).open()
-
-
-@_command
-def extract(context: EditContext) -> None:
-    ExtractDialog(context).open()
-
-
-@_command
-def join(context: EditContext) -> None:
-    JoinDialog(context).open()
+edit_interface = _command(lambda context: InterfaceDialog(context).open())
+edit_metadata = _command(lambda context: MetadataDialog(context).open())
+set_batch = _command(lambda context: FormDialog(context, edit.SetBatch, {}).open())
+extract = _command(lambda context: ExtractDialog(context).open())
+join = _command(lambda context: JoinDialog(context).open())
 
 
 @_command

@@ -41,8 +41,8 @@ class EditContext:
     def value_ref(self, value: ir.Value) -> str | ValueAddress:
         return value_address(self.model, value)
 
-    def graph_ref(self, graph: ir.Graph | None = None) -> ScopeKey:
-        return graph_address(self.model, self.graph if graph is None else graph)
+    def graph_ref(self) -> ScopeKey:
+        return graph_address(self.model, self.graph)
 
     def schema(self, domain: str, op_type: str) -> OpSchema | None:
         return schema_for(domain, op_type, self.query.opset(self.graph, domain))

@@ -97,19 +97,16 @@ def for_nodes(context: EditContext, nodes: list[ir.Node]) -> list[QAction]:
 
 
 def _for_result(context: EditContext, value: ir.Value) -> list[QAction]:
-    actions = []
-    if not value.is_graph_output():
-        actions.append(_action("Add as an output", partial(commands.add_output, context, value)))
-    if value.graph is context.model.graph and value.producer() is not None:
-        actions.append(
-            _action("End the model here", lambda: context.apply(edit.Extract(outputs=[context.value_ref(value)])))
-        )
-        if not value.is_graph_output():
-            start = _action(
-                "Start the model here", lambda: context.apply(edit.Extract(inputs=[context.value_ref(value)]))
-            )
-            actions.append(start)
-    return actions
+    def cut_at(side: str) -> None:
+        context.apply(edit.Extract(**{side: [context.value_ref(value)]}))
+
+    add = _action("Add as an output", partial(commands.add_output, context, value))
+    end = _action("End the model here", partial(cut_at, "outputs"))
+    start = _action("Start the model here", partial(cut_at, "inputs"))
+    can_cut = value.graph is context.model.graph and value.producer() is not None
+    if value.is_graph_output():
+        return [end] if can_cut else []
+    return [add, end, start] if can_cut else [add]
 
 
 def _for_weight(context: EditContext, value: ir.Value) -> list[QAction]:

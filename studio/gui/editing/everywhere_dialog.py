@@ -12,6 +12,7 @@ from studio.core.model.formatting import plural
 from studio.core.model.subgraphs import first_output_name, node_label
 from studio.core.project.document import Version
 from studio.core.steps import edit
+from studio.core.steps.edit.blocks import Match
 from studio.core.steps.edit.everywhere import Blocks, latest_block_edits
 from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.background.latest import LatestJob
@@ -120,13 +121,13 @@ class EverywhereDialog(TaskDialog):
         )
         self._mark()
 
-    def _checked(self) -> list[bool]:
-        return [self.list.item(row).checkState() == Qt.CheckState.Checked for row in range(self.list.count())]
+    def _matches(self, blocks: Blocks, state: Qt.CheckState) -> list[Match]:
+        return [match for row, match in enumerate(blocks.others) if self.list.item(row).checkState() == state]
 
     def _mark(self) -> None:
         blocks, names = self._blocks, []
         if blocks is not None:
-            chosen = [match for match, is_checked in zip(blocks.others, self._checked(), strict=True) if is_checked]
+            chosen = self._matches(blocks, Qt.CheckState.Checked)
             names = [first_output_name(match[node]) for match in chosen for node in blocks.anchors]
         self._context.canvas.set_marks(dict.fromkeys(names, "match"), _LAYER)
         self.run_button.setEnabled(bool(names))
@@ -146,11 +147,7 @@ class EverywhereDialog(TaskDialog):
     def work(self) -> Callable[[], Version]:
         blocks, base = self._blocks, self._base
         assert blocks
-        left_out = [
-            blocks.root(match)
-            for match, is_checked in zip(blocks.others, self._checked(), strict=True)
-            if not is_checked
-        ]
+        left_out = [blocks.root(match) for match in self._matches(blocks, Qt.CheckState.Unchecked)]
         skip = {"skip": edit.node_addresses(blocks.model, left_out)} if left_out else {}
         return partial(self._context.document.prepare, self._step(**skip), base)
 

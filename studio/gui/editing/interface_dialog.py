@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QLineEdit, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QLineEdit, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.model import InputShape, real_inputs
@@ -12,6 +12,7 @@ from studio.core.steps import Step, edit
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.fields import TYPE_NAMES
+from studio.gui.editing.layouts import vbox
 from studio.gui.forms.editors import ChoiceEditor, Editor, TextEditor
 from studio.gui.widgets.basic import button, icon_button, label
 
@@ -56,9 +57,7 @@ class InterfaceList(QWidget):
         self._context, self._is_input = context, is_input
         self.before = real_inputs(context.model) if is_input else list(dict.fromkeys(context.model.graph.outputs))
         self.rows: list[InterfaceRow] = []
-        self._column = QVBoxLayout(self)
-        self._column.setContentsMargins(0, 0, 0, 0)
-        self._column.addWidget(label("Inputs" if is_input else "Outputs", "heading"))
+        self._column = vbox(label("Inputs" if is_input else "Outputs", "heading"), on=self)
         adder = button(f"Add an {'input' if is_input else 'output'}", lambda: self.add().setFocus(), icon="mdi6.plus")
         self._column.addWidget(adder, 0, Qt.AlignmentFlag.AlignLeft)
         for original in self.before:

@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 from onnx.defs import OpSchema
 from PySide6.QtCore import Qt, QTimer
-from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QCheckBox, QVBoxLayout, QWidget
 
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import constant_tensor
@@ -19,6 +19,7 @@ from studio.gui.background.latest import LatestJob
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import EditDialog
 from studio.gui.editing.insertion_point import InsertionPoint
+from studio.gui.editing.layouts import hbox, vbox
 from studio.gui.editing.operand_editor import ValueNames, as_operands
 from studio.gui.editing.operator_form import OperatorForm
 from studio.gui.editing.operator_list import OperatorList
@@ -100,29 +101,18 @@ class OperatorDialog(EditDialog):
         self.list.chosen.connect(self._focus_form)
         self._title, self._about = ElidedLabel("Choose an operator", "heading"), label("", "muted")
         self._holder, rows, side = QVBoxLayout(), FormRows(), QWidget()
-        column = QVBoxLayout(side)
-        column.setContentsMargins(6, 2, 6, 0)
-        column.addWidget(self._title)
-        column.addWidget(self._about)
-        column.addLayout(self._holder)
-        column.addWidget(self.reciprocal)
-        column.addLayout(rows)
-        column.addStretch()
+        vbox(self._title, self._about, self._holder, self.reciprocal, rows, on=side, margins=(6, 2, 6, 0)).addStretch()
         if self.readers.combo.count() > 1:
             rows.add("Insert it for", self.readers)
         if self._replacing is None:
             rows.add("Name", self.name)
         self.reciprocal.setChecked(True)
         self.reciprocal.hide()
-        scroller, right, row = scrolling(side), QVBoxLayout(), QHBoxLayout()
+        scroller = scrolling(side)
         scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         scroller.setMinimumHeight(360)
-        right.addWidget(scroller, 1)
-        right.addWidget(self.preview)
         self.preview.setContentsMargins(6, 0, 0, 0)
-        row.addWidget(self.list)
-        row.addLayout(right, 1)
-        self.body.addLayout(row)
+        self.body.addLayout(hbox(self.list, (vbox((scroller, 1), self.preview), 1)))
         self.resize(820, 520)
 
     @property

@@ -6,12 +6,13 @@ from typing import Any
 import onnx_ir as ir
 from onnx.defs import OpSchema
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QVBoxLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
 from studio.core.model.operators import attribute_kind
 from studio.core.steps.edit import Constant
 from studio.core.steps.edit.operands import parameter_at
 from studio.gui.editing.fields import IntegerEditor, attribute_editor, attribute_value
+from studio.gui.editing.layouts import vbox
 from studio.gui.editing.operand_editor import OperandEditor, ValueNames
 from studio.gui.editing.rows import FormRows
 from studio.gui.forms.editors import Editor
@@ -33,9 +34,7 @@ class OperatorForm(QWidget):
         self.inputs: list[OperandEditor] = []
         self.attributes: dict[str, Editor] = {}
         self.results: IntegerEditor | None = None
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(4)
+        column = vbox(on=self, spacing=4)
         listed = len(schema.inputs) if schema else 1
         is_list = schema is None or (listed > 0 and schema.inputs[-1].option == _OPTION.Variadic)
         if listed:

@@ -14,13 +14,13 @@ from PySide6.QtWidgets import (
     QStyle,
     QStyledItemDelegate,
     QStyleOptionViewItem,
-    QVBoxLayout,
     QWidget,
 )
 
 from studio.core.layout.operator_families import family_of
 from studio.core.model.operators import operator_summary, schema_for
 from studio.gui.canvas.style import style_for
+from studio.gui.editing.layouts import vbox
 from studio.gui.widgets.basic import plain_tip
 from studio.gui.widgets.theme import colors
 
@@ -108,10 +108,7 @@ class OperatorList(QWidget):
         self.view.setAccessibleName("Operators")
         self.view.setDragDropMode(QAbstractItemView.DragDropMode.DragOnly)
         self.view.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.column = QVBoxLayout(self)
-        self.column.setContentsMargins(0, 0, 0, 0)
-        self.column.addWidget(self.search)
-        self.column.addWidget(self.view, 1)
+        self.column = vbox(self.search, (self.view, 1), on=self)
         self.setFocusProxy(self.search)
         self.search.textChanged.connect(self._filter)
         self.search.installEventFilter(self)

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QCheckBox
 
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import FilePicker
-from studio.core.model.formatting import plural
+from studio.core.model.formatting import at_most, plural
 from studio.core.model.io.file_checks import read_head
 from studio.core.project.recipe import Recipe
 from studio.core.steps.edit.workspace import listed
@@ -175,9 +175,8 @@ class ReplayDialog(TaskDialog):
         self.verdict = Banner()
         self.result_body.addWidget(self.verdict)
         self.verdict.show_verdict(applied.verdict)
-        more = [f"and {len(applied.notes) - _MAX_NOTES} more"] if len(applied.notes) > _MAX_NOTES else []
         written = f"Saved {applied.files[0].name}." if applied.files else "Nothing was written."
-        self.result_body.addWidget(note_label("\n".join([*applied.notes[:_MAX_NOTES], *more, written])))
+        self.result_body.addWidget(note_label("\n".join([*at_most(_MAX_NOTES, applied.notes), written])))
         for export, made in applied.delivered:
             self.result_body.addWidget(banner := Banner())
             if isinstance(made, StudioError):

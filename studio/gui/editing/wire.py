@@ -12,8 +12,9 @@ from PySide6.QtWidgets import QApplication, QMenu
 from studio.core.jobs import StudioError
 from studio.core.layout.flow import Terminal
 from studio.core.model.operators import input_name
+from studio.core.passes.matching import is_constant
 from studio.core.steps import edit
-from studio.core.steps.edit.wiring import checked_ancestors, is_constant
+from studio.core.steps.edit.wiring import checked_ancestors
 from studio.gui.app.window import MainWindow
 from studio.gui.canvas import CanvasBase, Gesture, Hit
 from studio.gui.canvas.selection import Use

@@ -5,11 +5,12 @@ from functools import partial
 import shiboken6
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QIcon
-from PySide6.QtWidgets import QListWidget, QListWidgetItem, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QListWidget, QListWidgetItem, QWidget
 
 from studio.core.project.document import Document, Version
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
+from studio.gui.editing.layouts import vbox
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import VERDICT_KINDS, button, kind_icon, label, plain_tip
 
@@ -27,10 +28,7 @@ class HistoryPanel(QWidget):
         self.list.setResizeMode(QListWidget.ResizeMode.Adjust)
         self.list.currentRowChanged.connect(self._go_to)
         self.delivered = label("", "hint")
-        column = QVBoxLayout(self)
-        column.setContentsMargins(8, 8, 8, 8)
-        column.addWidget(self.list, 1)
-        column.addWidget(self.delivered)
+        column = vbox((self.list, 1), self.delivered, on=self, margins=(8, 8, 8, 8))
         for name in ("everywhere", "save-recipe"):
             action = window.action(name)
             column.addWidget(push_button := button(action.text(), action.trigger))
@@ -63,7 +61,7 @@ class HistoryPanel(QWidget):
             self.list.setCurrentRow(self._tab.destination)
         self.list.blockSignals(False)
         self._shown = list(rows)
-        titles = [delivery.title.lower() for delivery in document.export_jobs] if document else []
+        titles = [job.title.lower() for job in document.export_jobs] if document else []
         self.delivered.setText(f"Also in the recipe: {', '.join(titles)}.")
         self.delivered.setVisible(bool(titles))
 

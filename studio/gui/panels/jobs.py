@@ -1,11 +1,14 @@
 """The jobs of this run of the program, with their logs."""
 
-from PySide6.QtWidgets import QHBoxLayout, QPlainTextEdit, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QPlainTextEdit, QTreeWidget, QTreeWidgetItem, QWidget
 
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob
+from studio.gui.editing.layouts import STYLE_MARGINS, hbox, vbox
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import button, kind_icon
+
+_STATES = {"running": "Running", "done": "Done in {:.1f} s", "failed": "Failed", "cancelled": "Stopped"}
 
 
 class JobsPanel(QWidget):
@@ -20,12 +23,7 @@ class JobsPanel(QWidget):
         self.log = QPlainTextEdit(readOnly=True, placeholderText="Choose a job to see its log.")
         self.log.setAccessibleName("Log")
         self.stop_button = button("Stop this job", self._stop)
-        side = QVBoxLayout()
-        side.addWidget(self.log)
-        side.addWidget(self.stop_button)
-        row = QHBoxLayout(self)
-        row.addWidget(self.list, 1)
-        row.addLayout(side, 1)
+        hbox((self.list, 1), (vbox(self.log, self.stop_button), 1), on=self, margins=STYLE_MARGINS)
         self._shown: list[RunningJob] = []
         self.list.currentItemChanged.connect(self._show_chosen)
         window.jobs_changed.connect(self._refill)
@@ -43,7 +41,8 @@ class JobsPanel(QWidget):
         self._shown = self._window.jobs[::-1]
         self.list.clear()
         for job in self._shown:
-            item = QTreeWidgetItem(self.list, [job.title, _state(job)])
+            state = _STATES[job.state].format(job.seconds)
+            item = QTreeWidgetItem(self.list, [job.title, state])
             kind = {"done": kind_icon("good"), "failed": kind_icon("bad"), "cancelled": kind_icon("warning")}
             item.setIcon(0, kind.get(job.state) or theme.icon("mdi6.progress-clock", "accent"))
             if job not in known:
@@ -61,9 +60,3 @@ class JobsPanel(QWidget):
     def _stop(self) -> None:
         if job := self._chosen():
             job.cancel()
-
-
-def _state(job: RunningJob) -> str:
-    return {"running": "Running", "done": f"Done in {job.seconds:.1f} s", "failed": "Failed", "cancelled": "Stopped"}[
-        job.state
-    ]

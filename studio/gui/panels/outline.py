@@ -4,7 +4,7 @@ from functools import partial
 
 from PySide6.QtCore import QEvent, QModelIndex, QObject, Qt
 from PySide6.QtGui import QKeyEvent, QMouseEvent
-from PySide6.QtWidgets import QCheckBox, QVBoxLayout
+from PySide6.QtWidgets import QCheckBox
 
 from studio.core.layout.flow import Terminal
 from studio.core.layout.groups import Group
@@ -13,6 +13,7 @@ from studio.core.model.subgraphs import node_label
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.follower import CanvasFollower, Connections
 from studio.gui.canvas.style import style_for
+from studio.gui.editing.layouts import vbox
 from studio.gui.widgets import theme
 from studio.gui.widgets.virtual_list import INDENT, MARK_WIDTH, Row, RowList
 
@@ -30,15 +31,8 @@ class OutlinePanel(CanvasFollower):
         self.rows.installEventFilter(self)
         self.rows.viewport().installEventFilter(self)
         self.grouping = QCheckBox("Group related nodes")
-        self.grouping.clicked.connect(lambda checked: self.canvas.set_grouping(checked) if self.canvas else None)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(0)
-        column.addWidget(self.rows)
-        footer = QVBoxLayout()
-        footer.setContentsMargins(9, 6, 6, 6)
-        footer.addWidget(self.grouping)
-        column.addLayout(footer)
+        self.grouping.clicked.connect(lambda checked: self.canvas.view.set_grouping(checked) if self.canvas else None)
+        vbox(self.rows, vbox(self.grouping, margins=(9, 6, 6, 6)), on=self, spacing=0)
 
     def connections(self, canvas: Canvas) -> Connections:
         return [(canvas.view.scene_changed, self.refresh), (canvas.selection_changed, self._follow_selection)]

@@ -2,7 +2,6 @@
 
 from PySide6.QtCore import QModelIndex
 from PySide6.QtGui import QIcon
-from PySide6.QtWidgets import QVBoxLayout
 
 from studio.core.model.analysis.validate import Problem
 from studio.core.model.formatting import plural
@@ -10,6 +9,7 @@ from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.follower import CanvasFollower, Connections
+from studio.gui.editing.layouts import STYLE_MARGINS, vbox
 from studio.gui.widgets.basic import kind_icon, label
 from studio.gui.widgets.virtual_list import Row, RowList
 
@@ -53,9 +53,7 @@ class ProblemsPanel(CanvasFollower):
         self.summary, self.rows = label(role="muted"), RowList("Problems")
         self.rows.selectionModel().currentChanged.connect(self._go_to)
         self.rows.clicked.connect(self._go_to)
-        column = QVBoxLayout(self)
-        column.addWidget(self.summary)
-        column.addWidget(self.rows, 1)
+        vbox(self.summary, (self.rows, 1), on=self, margins=STYLE_MARGINS)
 
     def connections(self, canvas: Canvas) -> Connections:
         return [(canvas.analysis.changed, self.refresh)]

@@ -1,26 +1,20 @@
 """The time of each node, as a table and as colour on the canvas."""
 
-from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
 from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QCheckBox, QWidget
 
 from studio.core.compare.report.columns import Column
 from studio.core.runtime.profile import NodeTime, Profile
 from studio.core.workflows.profile import TimingOptions, profile_model
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
+from studio.gui.editing.layouts import STYLE_MARGINS, hbox, vbox
 from studio.gui.panels.tinting import Tinter
 from studio.gui.widgets.basic import button, label
 from studio.gui.widgets.sortable_table import SortableTable
-
-
-@dataclass(frozen=True)
-class _Measured:
-    model: ir.Model
-    profile: Profile
 
 
 def start_profile(window: MainWindow) -> None:
@@ -32,22 +26,15 @@ class ProfilePanel(QWidget):
         super().__init__()
         self._window, self._tinter = window, Tinter()
         self._tab: Tab | None = None
-        self._measured: WeakKeyDictionary[Tab, _Measured] = WeakKeyDictionary()
+        self._measured: WeakKeyDictionary[Tab, tuple[ir.Model, Profile]] = WeakKeyDictionary()
         self.summary = label()
         self.unmerged = QCheckBox(TimingOptions.model_fields["unoptimized"].title or "")
         self.unmerged.setToolTip(TimingOptions.model_fields["unoptimized"].description or "")
         self.measure_button = button("Measure", self.measure, primary=True)
         self.nodes, self.operators = SortableTable("Time of each node"), SortableTable("Time of each operator")
         self.nodes.chosen.connect(self._go_to)
-        top, tables = QHBoxLayout(), QHBoxLayout()
-        top.addWidget(self.summary, 1)
-        top.addWidget(self.unmerged)
-        top.addWidget(self.measure_button)
-        tables.addWidget(self.nodes, 3)
-        tables.addWidget(self.operators, 2)
-        column = QVBoxLayout(self)
-        column.addLayout(top)
-        column.addLayout(tables, 1)
+        top = hbox((self.summary, 1), self.unmerged, self.measure_button)
+        vbox(top, (hbox((self.nodes, 3), (self.operators, 2)), 1), on=self, margins=STYLE_MARGINS)
         window.tab_removed.connect(lambda tab: self._measured.pop(tab, None))
 
     def set_tab(self, tab: Tab | None) -> None:
@@ -66,7 +53,7 @@ class ProfilePanel(QWidget):
 
         def show(profile: Profile) -> None:
             if tab in self._window.tabs:
-                self._measured[tab] = _Measured(model, profile)
+                self._measured[tab] = model, profile
             self._refresh()
 
         self.measure_button.setEnabled(False)
@@ -84,8 +71,7 @@ class ProfilePanel(QWidget):
 
     def _refresh(self) -> None:
         self._tinter.clear()
-        measured = self._measured.get(self._tab) if self._tab else None
-        profile = measured.profile if measured else Profile([], 0)
+        model, profile = (self._tab and self._measured.get(self._tab)) or (None, Profile([], 0))
         total = profile.seconds or 1
         times = [
             Column("ms", "Time (ms)", lambda node: node.seconds * 1000, ".3f"),
@@ -97,9 +83,9 @@ class ProfilePanel(QWidget):
         self.nodes.show_rows([Column("name", "Node", lambda node: node.name), operator, *times], slowest_first)
         totals = [NodeTime("", f"{name} × {count}", seconds) for name, count, seconds in profile.by_operator()]
         self.operators.show_rows([operator, *times], totals)
-        if not (measured and self._tab):
+        if model is None or self._tab is None:
             self.summary.setText("Measure how long each node takes on this computer.")
-        elif measured.model is not self._tab.document.model:
+        elif model is not self._tab.document.model:
             self.summary.setText("The model has changed since this was measured.")
         else:
             self.summary.setText(profile.sentence())

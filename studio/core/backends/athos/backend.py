@@ -40,7 +40,6 @@ MIN_CHECKED_SAMPLES, _MAX_CHECKED_SAMPLES = 4, 64
 @dataclass(frozen=True)
 class FixedPointExport(Outcome):
     scale: int = 0
-    study: ScaleSweep | None = None  # if scales were tried
     overflows: dict[str, int] = field(default_factory=dict)  # the bits needed by each layer that lacks some
 
 
@@ -80,7 +79,7 @@ class AthosBackend(Backend):
         done = self.check_and_write(partial(OnnxEngine, legalized.reference, "the float model"), "loses precision")
         notes += self._notes_on_files(scale) if done.files and settings.part == "all" else []
         overflows = self._simulation.overflows
-        return FixedPointExport(legalized.reference, done.comparison, done.files, notes, scale, sweep, overflows)
+        return FixedPointExport(legalized.reference, done.comparison, done.files, notes, scale, overflows)
 
     def emit(self, folder: Path) -> list[Path]:
         files = [folder / name for name in self._export.write_into(folder)]

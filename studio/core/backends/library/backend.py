@@ -7,22 +7,27 @@ from pathlib import Path
 import onnx_ir as ir
 
 from studio.core.backends.library.build_input import BuildBackend, BuildResult
-from studio.core.backends.library.compiling import TVM, compile_code, find_processor, legalized, quantize
+from studio.core.backends.library.compiled import CompiledModel
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.make_manifest import make_manifest
-from studio.core.backends.library.options import ToolchainOptions
+from studio.core.backends.library.options import LibraryOptions, ToolchainOptions
 from studio.core.backends.library.running import open_library
 from studio.core.backends.library.selftest import Case, sample_count, write_header, write_selftest
 from studio.core.backends.library.verify import Verifier
+from studio.core.backends.registry import COMPILERS
+from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare import Comparison, Effect, Verdict
 from studio.core.data import Samples, preprocessing_of
 from studio.core.data.images import image_input_of
 from studio.core.devices.lookup import has_real_device
-from studio.core.jobs import StudioError, WorkerFailure, report, scratch_folder, warm_up
+from studio.core.devices.processor import Processor
+from studio.core.devices.target import Target
+from studio.core.jobs import StudioError, WorkerFailure, call_in_worker, report, scratch_folder, warm_up
 from studio.core.model.formatting import plural
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
 from studio.core.runtime.timing import Timing, measure
 
+TVM = "TVM"
 _TIMING_SECONDS = 0.3
 
 
@@ -52,8 +57,10 @@ class LibraryBackend(BuildBackend):
         if self._quantizes:
             self.notes += [*quantize(self.model, settings), *_calibration_notes(self.model)]
             self.lower()
+        report("Compiling")
         with scratch_folder() as scratch:
-            self._compiled = compile_code(self.model, self.name, settings, processor, scratch)
+            arguments = self.model, self.name, processor, settings.opt_level, settings.debug, scratch
+            self._compiled: CompiledModel = call_in_worker(TVM, COMPILERS[settings.accelerator]["compile"], *arguments)
             self._manifest = make_manifest(source, self.model, self._compiled, self.name, settings, processor)
             effect: Effect = "loses precision" if self._quantizes else source.effect
             files = self.check_and_write(source.engine, effect).files
@@ -119,3 +126,25 @@ def _cases(model: ir.Model, samples: Samples) -> list[Case]:
             return [(given, engine.run(given)) for given in feeds]
     except (CannotRun, WorkerFailure):
         return [(given, None) for given in feeds]
+
+
+def find_processor(target: Target) -> Processor:
+    find = "studio.core.backends.library.cpu.toolchain:find_processor"
+    return call_in_worker(TVM, find, target.triple, target.processor_name)
+
+
+def legalized(model: ir.Model, title: str, accelerator: str) -> ir.Model:
+    """Raises `UnsupportedModel` with every node that stands in the way."""
+    ready, unsupported = call_in_worker(TVM, "studio.core.backends.library.legalize:legalize", model, accelerator)
+    if unsupported:
+        raise UnsupportedModel(title, "the compiler", unsupported)
+    return ready
+
+
+def quantize(model: ir.Model, options: LibraryOptions) -> list[str]:
+    """`model` is a private copy, with its preprocessing recorded. Returns notes."""
+    from studio.core.steps.quantize import Quantize
+
+    bits = "8bit" if options.quant_bit == "none" else options.quant_bit
+    change = Quantize(quant_bit=bits, samples=options.samples, tokenizer=options.tokenizer).apply(model)
+    return [f"{change.summary}.", *change.notes]

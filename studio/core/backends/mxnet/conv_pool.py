@@ -117,8 +117,10 @@ def pool(ctx: Context) -> Entry:
     y = ctx.op("Pooling", padded(ctx, x, [0, 0, *begins], [0, 0, *ends], value=_LOWEST * (kind == "max")), **common)
     if kind == "max":
         return y
-    corrections = _average_corrections(sizes, kernel, strides, begins, ends, counts_padding)
-    return ctx.op("broadcast_mul", y, ctx.array("scale", corrections))
+    factors = np.ones((1, 1))  # from the mean of a whole window to that of the part that counts
+    for axis, size in zip(window_axes(ctx.attr, kernel), ctx.dims(2), strict=True):
+        factors = np.multiply.outer(factors, axis.extent / axis.counts(size, ctx.attr("count_include_pad", 0)))
+    return ctx.op("broadcast_mul", y, ctx.array("scale", factors.astype(np.float32)))
 
 
 def _same_windows(convention: str, size: int | None, side: int, stride: int, begin: int, end: int) -> bool:
@@ -129,20 +131,6 @@ def _same_windows(convention: str, size: int | None, side: int, stride: int, beg
     return (
         side <= size + 2 * begin and (size + begin + own_end - side) // stride == (size + begin + end - side) // stride
     )
-
-
-def _average_corrections(
-    sizes: list[int | None], kernel: list[int], strides: list[int], begins: list[int], ends: list[int], counts: bool
-) -> np.ndarray:
-    """What turns an average over whole windows into one over the part of each that counts."""
-    factors = np.ones((1, 1), np.float32)
-    for size, side, stride, begin, end in zip(sizes, kernel, strides, begins, ends, strict=True):
-        if size is None:
-            raise CannotEmit("it needs fixed sizes")
-        starts = np.arange(-begin, size + end - side + 1, stride)
-        low, high = (-begin, size + begin) if counts else (0, size)
-        factors = np.multiply.outer(factors, side / ((starts + side).clip(low, high) - starts.clip(low, high)))
-    return factors.astype(np.float32)
 
 
 def global_pool(ctx: Context) -> Entry:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from studio.core.backends.library.backend import quantize
 from studio.core.backends.library.build_input import BuildInput
-from studio.core.backends.library.compiling import quantize
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.compare import Comparison, Verdict, check
 from studio.core.model import copy_model

@@ -76,8 +76,7 @@ class _Reader:
         return StoredTensor(self._file, offset, ir.DataType.from_numpy(dtype), ir.Shape(shape))
 
     def _number(self, code: str) -> int:
-        number: int = struct.unpack(f"<{code}", self._bytes(struct.calcsize(code)))[0]
-        return number
+        return struct.unpack(f"<{code}", self._bytes(struct.calcsize(code)))[0]
 
     def _bytes(self, count: int) -> bytes:
         self._require(count)

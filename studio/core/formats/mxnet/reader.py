@@ -41,7 +41,8 @@ class MxnetReader(NetworkReader):
             self._heads = [self._find(name) for name in options.output_names] or self.symbol.heads
             self._needed = self._needed_nodes()
             self._input_indices = self._find_inputs()
-            self.inputs = {node.name: _declared_shape(node) for node in self._input_nodes()}
+            self._input_nodes = {self.symbol.nodes[at].name: self.symbol.nodes[at] for at in self._input_indices}
+            self.inputs = {name: _declared_shape(node) for name, node in self._input_nodes.items()}
             self.outputs = [self._names[entry] for entry in self._heads]
         except (InvalidNode, KeyError, ValueError) as error:
             raise StudioError(f"{description.name} is damaged.", "Copy or download it again.", repr(error)) from error
@@ -59,8 +60,7 @@ class MxnetReader(NetworkReader):
         self.parameters = []
         build = BuildState(builder, Initializers(builder), self.symbol, self._arrays, missing, {}, self.parameters)
         inputs = {
-            node.name: builder.input(node.name, shapes[node.name], _declared_dtype(node))
-            for node in self._unique_inputs()
+            name: builder.input(name, shapes[name], _declared_dtype(node)) for name, node in self._input_nodes.items()
         }
         build.values.update({(index, 0): inputs[self.symbol.nodes[index].name] for index in self._input_indices})
         for done, index in enumerate(self._operators):
@@ -81,7 +81,7 @@ class MxnetReader(NetworkReader):
         return builder.finish()
 
     def _add_metadata(self, model: ir.Model) -> None:
-        for node in self._input_nodes():
+        for node in (self.symbol.nodes[index] for index in self._input_indices):
             with contextlib.suppress(ValueError, AttributeError):
                 metadata = json.loads(node.text(METADATA_KEY, "{}"))
                 model.metadata_props.update({str(key): str(text) for key, text in metadata.items()})
@@ -117,12 +117,6 @@ class MxnetReader(NetworkReader):
             and node.op == "null"
             and (node.name == "data" or not (index in weights or node.name in self._arrays or "__init__" in node))
         ]
-
-    def _input_nodes(self) -> list[SymbolNode]:
-        return [self.symbol.nodes[index] for index in self._input_indices]
-
-    def _unique_inputs(self) -> list[SymbolNode]:
-        return list({node.name: node for node in self._input_nodes()}.values())
 
     def _results(self, index: int) -> list[str]:
         return [self._names[index, output] for output in range(_output_count(self.symbol.nodes[index]))]

@@ -27,7 +27,6 @@ def dtype_of(value: ir.Value) -> np.dtype:
 
 
 def like(value: ir.Value, number: float) -> np.ndarray:
-    """Return a scalar of the value's dtype."""
     return np.asarray(number, dtype_of(value))
 
 

@@ -14,7 +14,6 @@ from studio.core.model.io.skeleton import PackError, pack
 from studio.core.model.shapes.onnx_inference import InferenceProblem, InferenceResult
 from studio.core.model.subgraphs import GraphScope, ScopeKey, all_scopes
 
-__all__ = ["ModelAnalysis", "Problem", "analyze", "find_problems", "reporting_invalid_model"]
 ENGINE = "ONNX shape inference"
 # What ONNX forbids, but exporters write and ONNX Runtime runs.
 _TOLERATED = {"STFT": "must have rank 3"}

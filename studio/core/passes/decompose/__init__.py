@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import onnx.inliner
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from studio.core.jobs import check_cancelled
 from studio.core.model import opset_of, pack
@@ -21,8 +22,6 @@ def decompose(model: ir.Model, rules: Sequence[Rule] = RULES) -> tuple[int, dict
 
     Returns how many nodes were replaced, and by first output why others were not. More folding may yet help those.
     """
-    from onnx_ir.passes.common import RemoveUnusedNodesPass
-
     candidates = [node for node in model.graph if any(rule.accepts(node) for rule in rules)]
     if not candidates:
         return 0, {}

@@ -15,6 +15,7 @@ from studio.core.steps.edit.arrays import read_array
 
 class Attachment(ABC):
     suffix: ClassVar[str]
+    holds: ClassVar[type[Any]]  # a script may give one of these in place of a file
 
     def __init__(self, title: str) -> None:
         self.title = title
@@ -47,6 +48,8 @@ class Attachment(ABC):
     def _validate(cls, value: Any) -> Self:
         if isinstance(value, cls):
             return value
+        if isinstance(value, cls.holds):
+            return cls(value)
         if isinstance(value, str | Path):
             return cls.at(value)
         raise ValueError("it should be the name of a file")
@@ -58,7 +61,7 @@ class Attachment(ABC):
 
 
 class ArrayFile(Attachment):
-    suffix = ".npy"
+    suffix, holds = ".npy", np.ndarray
 
     def __init__(self, array: np.ndarray, title: str = "array") -> None:
         super().__init__(title)
@@ -68,17 +71,13 @@ class ArrayFile(Attachment):
     def _read(cls, path: Path) -> Self:
         return cls(read_array(path), path.name)
 
-    @classmethod
-    def _validate(cls, value: Any) -> Self:
-        return cls(value) if isinstance(value, np.ndarray) else super()._validate(value)
-
     def write(self, path: Path) -> None:
         with atomic_write(path) as partial:
             np.save(partial, self.tensor.numpy())
 
 
 class ModelFile(Attachment):
-    suffix = ".onnx"
+    suffix, holds = ".onnx", ir.Model
 
     def __init__(self, model: ir.Model, title: str = "model") -> None:
         """`model` must not be changed afterwards."""
@@ -88,10 +87,6 @@ class ModelFile(Attachment):
     @classmethod
     def _read(cls, path: Path) -> Self:
         return cls(open_model(path), path.name)
-
-    @classmethod
-    def _validate(cls, value: Any) -> Self:
-        return cls(value) if isinstance(value, ir.Model) else super()._validate(value)
 
     def write(self, path: Path) -> None:
         save_model(self.model, path)

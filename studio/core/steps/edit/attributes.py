@@ -72,7 +72,6 @@ BOOL_ATTRIBUTES = frozenset(
 
 
 def string_choices(op_type: str, name: str) -> list[str]:
-    """Return the usual values of a string attribute."""
     return _CHOICES.get(f"{op_type}.{name}", _CHOICES.get(name, "")).split()
 
 

@@ -11,10 +11,10 @@ from studio.core.jobs import StudioError, report
 from studio.core.model import all_graphs, copy_model
 from studio.core.model.formatting import plural
 from studio.core.model.subgraphs import node_label
+from studio.core.passes.matching import is_constant
 from studio.core.steps.edit.addresses import NodeRef, values_of
 from studio.core.steps.edit.blocks import Match, Matcher, pattern_around
 from studio.core.steps.edit.compound import Edits
-from studio.core.steps.edit.wiring import is_constant
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 
 _MAX_BLOCK_NODES = 100

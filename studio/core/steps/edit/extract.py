@@ -11,9 +11,10 @@ from studio.core.jobs.options import RefersTo
 from studio.core.model import all_nodes, real_inputs
 from studio.core.model.formatting import declared_type
 from studio.core.model.subgraphs import all_inputs, bodies
+from studio.core.passes.matching import is_constant
 from studio.core.steps.edit.addresses import ValueAddress
 from studio.core.steps.edit.value_types import declare, declare_types, find_types
-from studio.core.steps.edit.wiring import is_constant, require_visible, upstream
+from studio.core.steps.edit.wiring import require_visible, upstream
 from studio.core.steps.edit.workspace import Edit, Workspace, listed
 
 Tensors = Annotated[list[str | ValueAddress], RefersTo("value")]

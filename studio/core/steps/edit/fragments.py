@@ -13,11 +13,12 @@ from studio.core.model.analysis.validate import ModelAnalysis
 from studio.core.model.formatting import constant_tensor, declared_type, plural
 from studio.core.model.operators import schema_for
 from studio.core.model.subgraphs import ScopeKey, all_inputs
+from studio.core.passes.matching import is_constant
 from studio.core.steps.edit.addresses import NodeRef, ValueRef, values_of
 from studio.core.steps.edit.attachments import ModelFile
 from studio.core.steps.edit.extract import drop_unused_functions
 from studio.core.steps.edit.value_types import clear_type_pending, declare, mark_type_pending
-from studio.core.steps.edit.wiring import hoist_before, is_constant
+from studio.core.steps.edit.wiring import hoist_before
 from studio.core.steps.edit.workspace import Edit, Workspace, rename
 
 

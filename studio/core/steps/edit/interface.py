@@ -12,12 +12,13 @@ from studio.core.model import InputShape
 from studio.core.model.formatting import ValueType, declared_type, dtype_name
 from studio.core.model.specs import parse_shape
 from studio.core.model.subgraphs import ScopeKey
+from studio.core.passes.matching import is_constant
 from studio.core.steps.edit import subgraph_interface
 from studio.core.steps.edit.addresses import ValueRef
 from studio.core.steps.edit.literals import Constant
 from studio.core.steps.edit.removal import remove_nodes
 from studio.core.steps.edit.value_types import clear_type_pending, data_type, declare, mark_type_pending
-from studio.core.steps.edit.wiring import compact_inputs, is_constant, redirect, replace_output, replace_uses, upstream
+from studio.core.steps.edit.wiring import compact_inputs, redirect, replace_output, replace_uses, upstream
 from studio.core.steps.edit.workspace import Edit, Workspace, listed, prepend_node, rename
 
 

@@ -14,7 +14,7 @@ def preview_operator(
     model: ir.Model, step: AddNode, reads: list[ir.Value], analysis: ModelAnalysis, like: ir.Node | None = None
 ) -> str:
     """Describe the outputs or the error. `reads` are the step's inputs; `like` is a node to take attributes from."""
-    graph = ir.Graph([], [], nodes=[], name="trial", opset_imports=dict(model.opset_imports))
+    graph = ir.Graph([], [], nodes=[], name="preview", opset_imports=dict(model.opset_imports))
     for value in dict.fromkeys(reads):
         placeholder, tensor = ir.Value(name=value.name), constant_tensor(value)
         declare(placeholder, analysis.type_of(value))
@@ -33,8 +33,8 @@ def preview_operator(
         plain = [a for a in like.attributes.values() if not a.is_ref() and not isinstance(a.value, ir.Graph)]
         if len(plain) < len(like.attributes):
             return ""
-        graph.append(ir.Node("", "Identity", [], plain, num_outputs=len(like.outputs), name="trial"))
-        ReplaceOperator(**{**step.given(), "node": "trial", "inputs": inputs}).apply(scratch)
+        graph.append(ir.Node("", "Identity", [], plain, num_outputs=len(like.outputs), name="preview"))
+        ReplaceOperator(**{**step.given(), "node": "preview", "inputs": inputs}).apply(scratch)
     node, result = graph[-1], analyze(scratch)
     for problem in result.problems:
         if problem.severity == "error" and problem.subject is node:

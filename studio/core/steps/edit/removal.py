@@ -10,6 +10,8 @@ from studio.core.jobs import StudioError
 from studio.core.model import all_nodes
 from studio.core.model.formatting import plural
 from studio.core.model.subgraphs import all_inputs, node_label
+from studio.core.passes.matching import is_constant, operands
+from studio.core.passes.rewriter import can_become_output
 from studio.core.steps.edit.addresses import NodeRef
 from studio.core.steps.edit.value_types import mark_type_pending
 from studio.core.steps.edit.wiring import (
@@ -17,7 +19,6 @@ from studio.core.steps.edit.wiring import (
     detach,
     drop_unused_constants,
     enclosing_node,
-    is_constant,
     redirect,
     replace_uses,
 )
@@ -42,7 +43,7 @@ class RemoveNode(Edit):
             raise StudioError(f"{name} has no input {self.through}.", "Inputs are counted from 0.")
         source = _main_input(node) if self.through is None else node.inputs[self.through]
         produces_output = node.op_type == "Identity" and _produces_graph_output(node)
-        if source is not None and produces_output and not _can_be_output(source, node):
+        if source is not None and produces_output and not can_become_output(source, node.outputs[0]):
             raise StudioError(
                 f"{name} is all that links “{source.name}” to the output “{node.outputs[0].name}”.",
                 "Connect another value to that output, or remove the output first.",
@@ -69,8 +70,7 @@ class RemoveNodes(Edit):
 
 
 def _main_input(node: ir.Node) -> ir.Value | None:
-    connected = [value for value in node.inputs if value is not None]
-    return next((value for value in connected if not is_constant(value)), connected[0] if connected else None)
+    return min(operands(node), key=is_constant, default=None)
 
 
 def _bypass(work: Workspace, node: ir.Node, source: ir.Value | None) -> None:
@@ -78,10 +78,6 @@ def _bypass(work: Workspace, node: ir.Node, source: ir.Value | None) -> None:
         redirect(work, node.outputs[0], source)
         work.touch(source)
     remove_nodes(work, [node])
-
-
-def _can_be_output(value: ir.Value, beside: ir.Node) -> bool:
-    return value.graph is beside.graph and value.producer() is not None and not value.is_graph_output()
 
 
 @dataclass(frozen=True)

@@ -65,18 +65,16 @@ class WeightEdit(Edit):
     )
 
     @abstractmethod
-    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        """Return the new values, without writing into `array`."""
-
-    @abstractmethod
-    def summarize(self, name: str) -> str: ...
+    def change(self, array: np.ndarray, dtype: ir.DataType, name: str) -> tuple[np.ndarray, str]:
+        """Return the new values, without writing into `array`, and the summary for the user."""
 
     def edit(self, work: Workspace) -> str:
         value = work.value(self.value)
         old, name = constant_tensor(value), value.name or ""
         if old is None:
             raise StudioError(f"“{name}” is computed, and is not a weight.", "Choose a weight or a constant.")
-        new = store_array(np.asarray(self.new_values(old.numpy(), old.dtype)), name)
+        array, summary = self.change(old.numpy(), old.dtype, name)
+        new = store_array(np.asarray(array), name)
         work.is_redoable &= max(old.nbytes, new.nbytes) <= _MAX_REDOABLE_BYTES
         consumer = None if self.only_for is None else work.node(self.only_for)
         if consumer is not None and value not in consumer.inputs:
@@ -92,7 +90,7 @@ class WeightEdit(Edit):
         if tensor_type(old) != tensor_type(new) or new.size <= 64:
             work.consumers_changed(value)
         work.touch(value)
-        return self.summarize(name) + (f", for {node_label(consumer)} only" if consumer and value.name != name else "")
+        return summary + (f", for {node_label(consumer)} only" if consumer and value.name != name else "")
 
 
 def _set_contents(value: ir.Value, tensor: ir.TensorProtocol) -> None:
@@ -113,17 +111,15 @@ class SetCell(WeightEdit):
     at: Integers = Field(title="Position", description="One index for each dimension, counted from 0.")
     to: Any = Field(title="Number", description="The new number.")
 
-    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+    def change(self, array: np.ndarray, dtype: ir.DataType, name: str) -> tuple[np.ndarray, str]:
         if len(self.at) != array.ndim or any(not -n <= i < n for i, n in zip(self.at, array.shape, strict=True)):
             raise StudioError(
                 f"A weight of shape {format_shape(array.shape)} has no cell {list(self.at)}.", "Indices count from 0."
             )
         changed = array.astype(object) if dtype == ir.DataType.STRING else array.copy()
         changed[self.at] = _parse_scalar(self.to, dtype)
-        return changed.astype(bytes) if dtype == ir.DataType.STRING else changed
-
-    def summarize(self, name: str) -> str:
-        return f"Set {name}{list(self.at) if self.at else ''} to {element_text(self.to)}"
+        new = changed.astype(bytes) if dtype == ir.DataType.STRING else changed
+        return new, f"Set {name}{list(self.at) if self.at else ''} to {element_text(self.to)}"
 
 
 def _parse_scalar(raw: Any, dtype: ir.DataType) -> Any:
@@ -145,21 +141,18 @@ class ReplaceInitializer(WeightEdit):
     values: Any = Field(None, title="Or numbers", description="A number, a list such as 1, -1, 64, or nested lists.")
     new_shape: bool = Field(False, title="Allow another shape", description="Take the shape of the new numbers.")
 
-    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+    def change(self, array: np.ndarray, dtype: ir.DataType, name: str) -> tuple[np.ndarray, str]:
         new = _given_array(self.file, self.values, dtype)
         if _is_flattening_of(new.shape, array.shape):
-            return new.reshape(array.shape)
-        if array.ndim == 1 and (self.new_shape or self.file is None) and max(new.shape, default=1) == new.size:
-            return new.reshape(-1)
-        if self.new_shape:
-            return new
-        raise StudioError(
-            f"The weight has the shape {format_shape(array.shape)}, and the new numbers {format_shape(new.shape)}.",
-            "If that is meant, allow another shape (new_shape).",
-        )
-
-    def summarize(self, name: str) -> str:
-        return f"Replaced {name} with {self.file or str(self.values)[:60]}"
+            new = new.reshape(array.shape)
+        elif array.ndim == 1 and (self.new_shape or self.file is None) and max(new.shape, default=1) == new.size:
+            new = new.reshape(-1)
+        elif not self.new_shape:
+            raise StudioError(
+                f"The weight has the shape {format_shape(array.shape)}, and the new numbers {format_shape(new.shape)}.",
+                "If that is meant, allow another shape (new_shape).",
+            )
+        return new, f"Replaced {name} with {self.file or str(self.values)[:60]}"
 
 
 def _is_flattening_of(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
@@ -176,11 +169,8 @@ class FillInitializer(WeightEdit):
 
     to: Any = Field(title="Number", description="Such as 0 or 1.")
 
-    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        return np.full(array.shape, _parse_scalar(self.to, dtype))
-
-    def summarize(self, name: str) -> str:
-        return f"Filled {name} with {element_text(self.to)}"
+    def change(self, array: np.ndarray, dtype: ir.DataType, name: str) -> tuple[np.ndarray, str]:
+        return np.full(array.shape, _parse_scalar(self.to, dtype)), f"Filled {name} with {element_text(self.to)}"
 
 
 def _as_float64(array: np.ndarray) -> np.ndarray:
@@ -198,11 +188,9 @@ class ScaleInitializer(WeightEdit):
     factor: float = Field(1.0, allow_inf_nan=False, title="Multiply by", description="Such as 0.5.")
     offset: float = Field(0.0, allow_inf_nan=False, title="Then add", description="Such as -1.")
 
-    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        return cast_checked(np.asarray(_as_float64(array) * self.factor + self.offset), dtype, rounding=True)
-
-    def summarize(self, name: str) -> str:
-        return f"Multiplied {name} by {self.factor:g}" + (f" and added {self.offset:g}" if self.offset else "")
+    def change(self, array: np.ndarray, dtype: ir.DataType, name: str) -> tuple[np.ndarray, str]:
+        new = cast_checked(np.asarray(_as_float64(array) * self.factor + self.offset), dtype, rounding=True)
+        return new, f"Multiplied {name} by {self.factor:g}" + (f" and added {self.offset:g}" if self.offset else "")
 
 
 class InvertInitializer(WeightEdit):
@@ -211,15 +199,12 @@ class InvertInitializer(WeightEdit):
     id = "invert-initializer"
     title = "Take a weight's reciprocal"
 
-    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+    def change(self, array: np.ndarray, dtype: ir.DataType, name: str) -> tuple[np.ndarray, str]:
         if not dtype.is_floating_point():
             raise StudioError(f"{dtype_name(dtype)} cannot hold reciprocals.", "Cast the weight to float32 first.")
         if not (real := _as_float64(array)).all():
             raise StudioError("The weight holds a zero, which has no reciprocal.", "Change that number first.")
-        return cast_checked(np.asarray(1 / real), dtype)
-
-    def summarize(self, name: str) -> str:
-        return f"Took the reciprocal of {name}"
+        return cast_checked(np.asarray(1 / real), dtype), f"Took the reciprocal of {name}"
 
 
 class CastInitializer(WeightEdit):
@@ -230,11 +215,9 @@ class CastInitializer(WeightEdit):
 
     dtype: str = Field(title="Type", description="Such as float16 or int32.")
 
-    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        return cast_checked(array, data_type(self.dtype), rounding=True)
-
-    def summarize(self, name: str) -> str:
-        return f"Cast {name} to {dtype_name(data_type(self.dtype))}"
+    def change(self, array: np.ndarray, dtype: ir.DataType, name: str) -> tuple[np.ndarray, str]:
+        new = cast_checked(array, data_type(self.dtype), rounding=True)
+        return new, f"Cast {name} to {dtype_name(data_type(self.dtype))}"
 
 
 class ReshapeInitializer(WeightEdit):
@@ -245,11 +228,8 @@ class ReshapeInitializer(WeightEdit):
 
     shape: Integers = Field(title="Shape", description="Such as 64, 3, 9. One size may be -1.")
 
-    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-        return reshape_or_fill(array, self.shape)
-
-    def summarize(self, name: str) -> str:
-        return f"Reshaped {name} to {format_shape(self.shape)}"
+    def change(self, array: np.ndarray, dtype: ir.DataType, name: str) -> tuple[np.ndarray, str]:
+        return reshape_or_fill(array, self.shape), f"Reshaped {name} to {format_shape(self.shape)}"
 
 
 class TransposeInitializer(WeightEdit):
@@ -260,13 +240,11 @@ class TransposeInitializer(WeightEdit):
 
     perm: Integers | None = Field(None, title="Order", description="Such as 1, 0, 2, 3. By default, reversed.")
 
-    def new_values(self, array: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+    def change(self, array: np.ndarray, dtype: ir.DataType, name: str) -> tuple[np.ndarray, str]:
         if self.perm is not None and sorted(self.perm) != list(range(array.ndim)):
             raise StudioError(
                 f"The weight has the shape {format_shape(array.shape)}.",
                 f"Give each of the numbers from 0 to {array.ndim - 1} once.",
             )
-        return array.transpose(self.perm)
-
-    def summarize(self, name: str) -> str:
-        return f"Transposed {name}" + (f" by {', '.join(map(str, self.perm))}" if self.perm else "")
+        new = array.transpose(self.perm)
+        return new, f"Transposed {name}" + (f" by {', '.join(map(str, self.perm))}" if self.perm else "")

@@ -8,13 +8,10 @@ from onnx.defs import OpSchema
 from studio.core.jobs import StudioError
 from studio.core.model.operators import schema_for
 from studio.core.model.subgraphs import all_inputs, bodies, node_label
+from studio.core.passes.matching import is_constant, is_used
+from studio.core.passes.rewriter import detach_graph
 from studio.core.steps.edit.value_types import callers, clear_type_pending, mark_type_pending
 from studio.core.steps.edit.workspace import Workspace, prepend_node, rename
-
-
-def is_constant(value: ir.Value) -> bool:
-    producer = value.producer()
-    return value.is_initializer() if producer is None else producer.op_type == "Constant"
 
 
 def upstream(values: Iterable[ir.Value], stop: Iterable[ir.Value] = ()) -> set[ir.Node]:
@@ -159,22 +156,17 @@ def redirect(work: Workspace, old: ir.Value, new: ir.Value, exclude: ir.Node | N
 def detach(node: ir.Node) -> list[ir.Value]:
     """Remove a node from its graph, and return its inputs."""
     read = all_inputs(node)
-    _unlink(node)
+    node.resize_inputs(0)
+    for _, body in bodies(node):
+        detach_graph(body)
     assert node.graph is not None
     node.graph.remove(node)
     return read
 
 
-def _unlink(node: ir.Node) -> None:
-    node.resize_inputs(0)
-    for _, body in bodies(node):
-        for inner in body:
-            _unlink(inner)
-
-
 def drop_unused_constants(values: Iterable[ir.Value | None]) -> None:
     for value in values:
-        if value is None or value.graph is None or value.uses() or value.is_graph_output() or not is_constant(value):
+        if value is None or value.graph is None or is_used(value) or not is_constant(value):
             continue
         graph = value.graph
         if (producer := value.producer()) is not None:

@@ -126,5 +126,5 @@ def _fits_float16(value: ir.Value) -> bool:
 
 
 def _max_abs(array: np.ndarray) -> float:
-    """Return the max_abs magnitude without copying the array, or NaN if it holds one."""
+    """Return the largest magnitude without copying the array, or NaN if it holds one."""
     return float(np.maximum(array.max(initial=0), -array.min(initial=0)))

@@ -3,11 +3,12 @@
 from functools import partial
 
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QDialog, QHBoxLayout, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QDialog, QSplitter, QVBoxLayout, QWidget
 
 from studio.core.compare.report.graph_overlay import change_marks, tensor_names
 from studio.core.model.formatting import plural
 from studio.gui.canvas import Canvas
+from studio.gui.editing.layouts import hbox, vbox
 from studio.gui.panels.comparison.compared_models import ComparedModels
 from studio.gui.widgets.basic import ElidedLabel, button, label, large_window
 
@@ -40,10 +41,7 @@ class BothGraphs(QWidget):
             canvas.set_marks(self.marks[side])
             canvas.selection_changed.connect(partial(self._follow, side))
             half = QWidget()
-            column = QVBoxLayout(half)
-            column.setContentsMargins(0, 0, 0, 0)
-            column.addWidget(ElidedLabel(f"{'AB'[side]}: {comparison.titles[side]}", "heading"))
-            column.addWidget(canvas, 1)
+            vbox(ElidedLabel(f"{'AB'[side]}: {comparison.titles[side]}", "heading"), (canvas, 1), on=half)
             halves.addWidget(half)
 
         marked = [*self.marks[0].values(), *(mark for mark in self.marks[1].values() if mark == "added")]
@@ -53,13 +51,7 @@ class BothGraphs(QWidget):
         self.summary = label(f"{', '.join(counts)}." if counts else "No node was added, removed or changed.")
         self.next_button = button("Next change", self.show_next)
         self.next_button.setEnabled(bool(self._changes))
-        top = QHBoxLayout()
-        top.addWidget(self.summary, 1)
-        top.addWidget(self.next_button)
-        outer = QVBoxLayout(self)
-        outer.setContentsMargins(0, 0, 0, 0)
-        outer.addLayout(top)
-        outer.addWidget(halves, 1)
+        vbox(hbox((self.summary, 1), self.next_button), (halves, 1), on=self)
         self._unpainted = {0, 1}
         for side, canvas in enumerate(self.canvases):
             canvas.painted.connect(partial(self._note_painted, side))

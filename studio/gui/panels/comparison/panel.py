@@ -4,6 +4,7 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
+from studio.gui.editing.layouts import vbox
 from studio.gui.panels.comparison.compared_models import ComparedModels
 from studio.gui.panels.comparison.view import ComparisonView
 from studio.gui.widgets.basic import large_window
@@ -32,9 +33,7 @@ class ComparisonPanel(QWidget):
         self._checks: dict[Tab, object] = {}  # the last check of each document that was shown
         self.view = ComparisonView(window)
         self.view.replaced.connect(self._replace)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(8, 6, 8, 4)
-        column.addWidget(self.view)
+        vbox(self.view, on=self, margins=(8, 6, 8, 4))
         window.tab_removed.connect(self._forget)
 
     def set_tab(self, tab: Tab | None) -> None:

@@ -5,16 +5,15 @@ from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import (
     QCheckBox,
     QGridLayout,
-    QHBoxLayout,
     QLineEdit,
     QListWidget,
     QStackedWidget,
-    QVBoxLayout,
     QWidget,
 )
 
 from studio.core.compare import Comparison, Row
 from studio.core.compare.report.columns import COLUMNS, Column
+from studio.gui.editing.layouts import hbox, vbox
 from studio.gui.forms.editors import Combo
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import ElidedLabel, button
@@ -36,7 +35,7 @@ def _icon(row: Row, column: Column) -> QIcon | None:
 
 
 class RowBrowser(QWidget):
-    paired = Signal(str, str)
+    paired = Signal(object)  # a name in A, and one in B
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,14 +52,8 @@ class RowBrowser(QWidget):
         self._stack = QStackedWidget()
         self._stack.addWidget(self.table)
         self._stack.addWidget(self._unpaired_page())
-        top = QHBoxLayout()
-        top.addWidget(self.kind)
-        top.addWidget(self.filter, 1)
-        top.addWidget(self.only_differences)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 4, 0)
-        column.addLayout(top)
-        column.addWidget(self._stack, 1)
+        top = hbox(self.kind, (self.filter, 1), self.only_differences)
+        vbox(top, (self._stack, 1), on=self, margins=(0, 0, 4, 0))
         for signal in (self.kind.currentIndexChanged, self.filter.textChanged, self.only_differences.toggled):
             signal.connect(self._refresh)
 
@@ -130,4 +123,4 @@ class RowBrowser(QWidget):
         self.pair_button.setEnabled(can_run and all(names.selectedItems() for names in self.unpaired))
 
     def _pair(self) -> None:
-        self.paired.emit(*(names.selectedItems()[0].text() for names in self.unpaired))
+        self.paired.emit(tuple(names.selectedItems()[0].text() for names in self.unpaired))

@@ -1,13 +1,13 @@
 """The selected row's tensors: histograms and feature maps of A, of B and of their difference."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from PySide6.QtCore import QObject, Qt
-from PySide6.QtWidgets import QGridLayout, QSpinBox, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QGridLayout, QSpinBox, QWidget
 
 from studio.core.compare import Comparison, Row, Sides
 from studio.core.compare.inspection import tensors_of
@@ -17,6 +17,7 @@ from studio.core.runtime import Engine
 from studio.core.tasks.visualize import feature_maps, maps_of
 from studio.gui.background.engine_cache import EngineCache, release_all
 from studio.gui.background.latest import LatestJob
+from studio.gui.editing.layouts import vbox
 from studio.gui.inspector.plots import Histogram
 from studio.gui.widgets.basic import ElidedLabel
 from studio.gui.widgets.image_views import MapView, color_limit
@@ -50,10 +51,10 @@ def _fetch(comparison: Comparison, row: Row, engines: tuple[Engine, Engine]) -> 
 class _Page(QWidget):
     """Three views side by side, under a line that tells what they show."""
 
-    def __init__(self, make_view: Callable[[str], QWidget]) -> None:
+    def __init__(self, views: Sequence[QWidget]) -> None:
         super().__init__()
         self.status, self.grid = ElidedLabel(role="muted"), QGridLayout()
-        self.views = [make_view(title) for title in _TITLES]
+        self.views = views
         self.titles = [ElidedLabel(title) for title in _TITLES]
         for column, (title, view) in enumerate(zip(self.titles, self.views, strict=True)):
             title.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -64,9 +65,7 @@ class _Page(QWidget):
         self.grid.setRowStretch(2, 1)
         self.grid.setHorizontalSpacing(12)
         self.grid.setVerticalSpacing(2)
-        outer = QVBoxLayout(self)
-        outer.setContentsMargins(6, 4, 4, 2)
-        outer.addLayout(self.grid)
+        vbox(self.grid, on=self, margins=(6, 4, 4, 2))
 
     def show_count(self, count: int, status: str) -> None:
         self.status.setText(status)
@@ -79,8 +78,7 @@ class TensorPages(QObject):
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
         self.histogram_views, self.map_views = [Histogram() for _ in _TITLES], [MapView(title) for title in _TITLES]
-        self.histograms = _Page(dict(zip(_TITLES, self.histogram_views, strict=True)).__getitem__)
-        self.maps = _Page(dict(zip(_TITLES, self.map_views, strict=True)).__getitem__)
+        self.histograms, self.maps = _Page(self.histogram_views), _Page(self.map_views)
         self.channel = QSpinBox(minimum=-1, value=-1, prefix="Channel ")
         self.channel.setSpecialValueText("All channels")
         self.channel.setAccessibleName("Channel")

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import shiboken6
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QPushButton, QSplitter, QTabWidget, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QPushButton, QSplitter, QTabWidget, QWidget
 
 from studio.core.compare import Comparison, Row, compare_sides
 from studio.core.compare.report.graph_overlay import error_tints, tensor_names
 from studio.core.compare.report.writers import summary_lines, write_report
 from studio.gui.app.window import MainWindow
 from studio.gui.canvas import Canvas
+from studio.gui.editing.layouts import vbox
 from studio.gui.panels.comparison.compared_models import ComparedModels
 from studio.gui.panels.comparison.graphs import open_graphs
 from studio.gui.panels.comparison.rows import RowBrowser
@@ -60,13 +61,9 @@ class ComparisonView(QWidget):
         self._body.addWidget(self.rows)
         self._body.addWidget(self.pages)
         self._body.setSizes([560, 380])
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.addWidget(self.banner)
-        column.addWidget(self._body, 100)
-        column.addStretch(1)
+        vbox(self.banner, (self._body, 100), on=self).addStretch(1)
         self.rows.table.chosen.connect(self._choose)
-        self.rows.paired.connect(self._pair)
+        self.rows.paired.connect(self.compare_every_layer)
         self.pages.currentChanged.connect(self._show_tensors)
         # With thousands of layers, the colours, the table and the plot take a while each. The window answers between.
         self._table_timer, self._plot_timer = (QTimer(self, singleShot=True, interval=0) for _ in range(2))
@@ -91,9 +88,6 @@ class ComparisonView(QWidget):
         if is_new:
             self.tensors.set_comparison(comparison)
             self._table_timer.start()
-
-    def compare_every_layer(self) -> None:
-        self._run_again(())
 
     def showEvent(self, event: QShowEvent) -> None:
         self._tint()
@@ -134,9 +128,7 @@ class ComparisonView(QWidget):
 
             self.plot = DepthPlot()
             self.plot.picked.connect(self.rows.reveal)
-            column = QVBoxLayout(self._plot_page)
-            column.setContentsMargins(0, 0, 0, 0)
-            column.addWidget(self.plot)
+            vbox(self.plot, on=self._plot_page)
             self.plot.show()
         if self.plot:
             self.plot.show_rows(layers)
@@ -182,10 +174,8 @@ class ComparisonView(QWidget):
         if self.pages.currentWidget() in (self.tensors.histograms, self.tensors.maps):
             self.tensors.show_row(self.rows.table.current)
 
-    def _pair(self, name_a: str, name_b: str) -> None:
-        self._run_again(((name_a, name_b),))
-
-    def _run_again(self, pairs: tuple[tuple[str, str], ...]) -> None:
+    def compare_every_layer(self, *pairs: tuple[str, str]) -> None:
+        """`pairs` are further layers to pair, by their names in A and in B."""
         subject = self.subject
         assert subject and subject.comparison.sides
         before, sides = subject.comparison.settings, subject.comparison.sides

@@ -1,9 +1,10 @@
 """Choosing a scale, from a plot of the error at each."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QHBoxLayout, QSlider, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QSlider, QWidget
 
 from studio.core.backends.athos.scale_search import ScaleSweep, scales_for
+from studio.gui.editing.layouts import hbox, vbox
 from studio.gui.widgets.basic import Banner, Kind, label
 from studio.gui.widgets.error_plot import ErrorPlot
 from studio.gui.widgets.theme import colors
@@ -58,17 +59,8 @@ class ScaleChooser(QWidget):
         self._caption.setFixedWidth(70)
         caution = " Real inputs may give larger numbers: go back and choose some." if sweep.synthetic else ""
         self.advice = label(f"{sweep.sentence()}{caution}")
-        row = QHBoxLayout()
-        row.addWidget(self._caption)
-        row.addWidget(self.slider, 1)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(10)
-        column.addWidget(self.advice)
-        column.addWidget(self.plot)
-        column.addLayout(row)
-        column.addWidget(label(_ABOUT_SCALES, "hint"))
-        column.addWidget(self.finding)
+        row = hbox(self._caption, (self.slider, 1))
+        vbox(self.advice, self.plot, row, label(_ABOUT_SCALES, "hint"), self.finding, on=self, spacing=10)
         self.plot.picked.connect(self.slider.setValue)
         self.slider.valueChanged.connect(self._show_scale)
         self._show_scale()

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QGridLayout, QWidget
 
 from studio.core.backends.library.build_input import BuildResult
 from studio.core.backends.library.manifest import Manifest
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import size_text
 from studio.core.runtime.timing import KERNEL_HEADINGS, Timing, kernel_row, threads_text, time_text
+from studio.gui.editing.layouts import hbox, vbox
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, Collapsible, button, label, note_label, table
 from studio.gui.wizards.library.queue import fit_rows
@@ -29,11 +30,8 @@ class ResultCard(QWidget):
     ) -> None:
         super().__init__()
         self.result, self.verdict, self.figures = result, Banner(), dict[str, str]()
-        self.column, self.top = QVBoxLayout(self), QHBoxLayout()
-        self.column.setContentsMargins(0, 0, 0, 8)
-        self.top.addWidget(label(title, "heading"), 1)
-        self.column.addLayout(self.top)
-        self.column.addWidget(self.verdict)
+        self.top = hbox((label(title, "heading"), 1))
+        self.column = vbox(self.top, self.verdict, on=self, margins=(0, 0, 0, 8))
         if isinstance(result, StudioError):
             self.verdict.show_message(str(result), "bad")
             if result.details:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
-from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QTabBar, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QTabBar, QWidget
 
 from studio.core.backends.library.build_input import BuildInput
 from studio.core.backends.library.options import TargetOptions
@@ -15,6 +15,7 @@ from studio.core.formats import Source
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import ChoiceLabels, find_marker
 from studio.gui.app.tab import Tab
+from studio.gui.editing.layouts import vbox
 from studio.gui.forms.editors import ChoiceEditor, Combo, Editor, TextEditor
 from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.widgets.basic import label, plain_caption, plain_tip
@@ -88,11 +89,7 @@ class ModelPicker(QWidget):
         self.combo.setPlaceholderText("Choose one or more models, or drop them here")
         self.bar.setElideMode(Qt.TextElideMode.ElideMiddle)
         self._hint = label("Each has its own name, sizes and preprocessing; the rest is shared.", "hint")
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(2)
-        for part in (self.combo, self.bar, self._hint):
-            column.addWidget(part)
+        vbox(self.combo, self.bar, self._hint, on=self, spacing=2)
         self.combo.currentIndexChanged.connect(lambda index: self._take([self._known[index]]))
         self.bar.currentChanged.connect(lambda index: self.show_choice(self.chosen[index]))
         self.bar.tabCloseRequested.connect(lambda index: self._take(self.chosen[:index] + self.chosen[index + 1 :]))
@@ -149,7 +146,7 @@ class TargetPicker(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._presets, self._is_filling = presets(), False
+        self._presets = presets()
         self.preset = Combo()
         self.preset.setAccessibleName("Device")
         self.preset.addItems([*self._presets, _CUSTOM])
@@ -168,31 +165,25 @@ class TargetPicker(QWidget):
             settings.addWidget(label(field.title or name, "hint"), 0, column)
             settings.addWidget(editor, 1, column)
             settings.setColumnStretch(column, {"host": 5, "os": 3}.get(name, 4))
-        rows = QVBoxLayout(self)
-        rows.setContentsMargins(0, 0, 0, 0)
-        rows.addWidget(self.preset)
-        rows.addLayout(settings)
+        vbox(self.preset, settings, on=self)
         self._preset_chosen(self.preset.currentText())
 
     def values(self) -> dict[str, Any]:
         return {name: value for name, editor in self.editors.items() if (value := editor.value())}
 
     def set_values(self, values: dict[str, Any]) -> None:
-        self._is_filling = True
         for name, editor in self.editors.items():
-            editor.set_value(values.get(name, TargetOptions.model_fields[name].default))
-        self._is_filling = False
+            with QSignalBlocker(editor):
+                editor.set_value(values.get(name, TargetOptions.model_fields[name].default))
         self._setting_changed()
 
     def _preset_chosen(self, title: str) -> None:
-        if title in self._presets and not self._is_filling:
+        if title in self._presets:
             self.set_values(vars(self._presets[title]))
 
     def _setting_changed(self) -> None:
-        if self._is_filling:
-            return
         target = Target(**self.values())
-        self._is_filling = True
-        self.preset.setCurrentText(next((title for title, known in self._presets.items() if known == target), _CUSTOM))
-        self._is_filling = False
+        title = next((title for title, known in self._presets.items() if known == target), _CUSTOM)
+        with QSignalBlocker(self.preset):
+            self.preset.setCurrentText(title)
         self.changed.emit()

@@ -1,7 +1,7 @@
 """Builds the open model, or a queue of models and targets."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -58,8 +58,8 @@ class BuildDialog(TaskDialog):
         self.progress_body.insertWidget(0, self._running)
         self._settings_buttons = [
             button("Load settings…", self._pick_settings),
-            button("Save settings…", partial(self._showing_errors, self._save_settings)),
-            button("Add to queue", partial(self._showing_errors, self._add_to_queue), icon="mdi6.playlist-plus"),
+            button("Save settings…", self._showing_errors()(self._save_settings)),
+            button("Add to queue", self._showing_errors()(self._add_to_queue), icon="mdi6.playlist-plus"),
         ]
         self._settings_buttons[2].setToolTip(
             "Keep these settings as a build, and go on to choose another model or device"
@@ -77,21 +77,17 @@ class BuildDialog(TaskDialog):
         self._find_unsupported()
 
     def load_settings(self, path: Path) -> None:
-        def load() -> None:
+        with self._showing_errors():
             if not is_model_json(path):
                 raise StudioError(f"{path.name} is not a model JSON.", 'One holds "model": {"path": [...]}.')
             self.notice.show_message(" ".join(self.form.load(path)), "warning")
 
-        self._showing_errors(load)
-
     def take_files(self, paths: Sequence[Path], adding: bool) -> None:
-        def take() -> None:
+        with self._showing_errors():
             if len(paths) == 1 and is_model_json(paths[0]):
                 self.load_settings(paths[0])
             else:
                 self.form.models.choose([source_of(own, None) for own in models_among(paths)], adding)
-
-        self._showing_errors(take)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(self.run_button.isVisible() and any(url.isLocalFile() for url in event.mimeData().urls()))
@@ -166,10 +162,11 @@ class BuildDialog(TaskDialog):
                 entry.tab.document.record_export("build", entry.request.given)
         self._show_queue([e for e in self.queue.entries if not any(e.request is done.request for done in built)])
 
-    def _showing_errors(self, action: Callable[[], object]) -> None:
+    @contextlib.contextmanager
+    def _showing_errors(self) -> Iterator[None]:
         self.problem.show_message("")
         try:
-            action()
+            yield
         except (StudioError, OSError) as error:
             self.show_problem(as_studio_error(error))
 
@@ -222,29 +219,29 @@ class BuildDialog(TaskDialog):
                 self._search = in_background(self, lambda: find_unsupported(request), self._search_ended)
                 self._search.finished.connect(self._search_again_if_stale)
 
-    def _search_ended(self, obstacles: UnsupportedModel | None) -> None:
+    def _search_ended(self, refusal: UnsupportedModel | None) -> None:
         if not self._is_search_stale:
-            self._show_unsupported(obstacles)
+            self._show_unsupported(refusal)
 
     def _search_again_if_stale(self) -> None:
         if self._is_search_stale and self.run_button.isVisible():
             self._find_unsupported()
 
-    def _show_unsupported(self, obstacles: UnsupportedModel | None) -> None:
+    def _show_unsupported(self, refusal: UnsupportedModel | None) -> None:
         tab = self.form.models.choice.tab if self.form.models.choice else None
-        self.obstacles.show_message(f"{obstacles.message}{obstacles.advice}" if obstacles else "", "bad")
+        self.obstacles.show_message(f"{refusal.message}{refusal.advice}" if refusal else "", "bad")
         self._show_on_graph.setVisible(tab is not None)
-        if obstacles and any(node.deciding_inputs for node in obstacles.nodes):
+        if refusal and any(node.deciding_inputs for node in refusal.nodes):
             self.form.fields.more.set_open(True)
-        self._mark(tab, obstacles)
+        self._mark(tab, refusal)
 
-    def _mark(self, tab: Tab | None, obstacles: UnsupportedModel | None) -> None:
+    def _mark(self, tab: Tab | None, refusal: UnsupportedModel | None) -> None:
         if tab is None or tab not in self.main_window.tabs:
             return
-        tab.canvas.set_marks({node.output: "error" for node in obstacles.nodes} if obstacles else {}, _MARKS)
-        if obstacles:
+        tab.canvas.set_marks({node.output: "error" for node in refusal.nodes} if refusal else {}, _MARKS)
+        if refusal:
             self.main_window.show_tab(tab)
-            tab.canvas.select_tensor(obstacles.nodes[0].output)
+            tab.canvas.select_tensor(refusal.nodes[0].output)
 
     def _select_nodes(self, tab: Tab | None, names: Sequence[str]) -> None:
         if tab in self.main_window.tabs:

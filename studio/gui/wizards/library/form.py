@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QVBoxLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
 from studio.core.backends.library.build_input import BuildInput
 from studio.core.backends.library.options import TargetOptions
@@ -20,6 +20,7 @@ from studio.core.workflows.build_plan import BuildRequest, BuildSettings, BuildT
 from studio.gui.app import files
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
+from studio.gui.editing.layouts import vbox
 from studio.gui.forms import OptionsForm
 from studio.gui.settings import settings
 from studio.gui.widgets import pickers
@@ -63,14 +64,8 @@ class BuildForm(QWidget):
         self.choose_button.setToolTip("Choose one or more models, in any format")
         self.add_button = button("Add…", lambda: self._pick(adding=True))
         self.add_button.setToolTip("Build more models with the same settings")
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(10)
-        column.addLayout(titled("Model", self.models, self.choose_button, self.add_button))
-        column.addLayout(titled("Device", self.target))
-        column.addWidget(self.fields)
-        column.addWidget(self.tools)
-        column.addWidget(self.vendor_notice)
+        models = titled("Model", self.models, self.choose_button, self.add_button)
+        vbox(models, titled("Device", self.target), self.fields, self.tools, self.vendor_notice, on=self, spacing=10)
         self.models.changed.connect(self._update_for_model)
         self.target.changed.connect(self._update_for_target)
         self.fields.editor("hand_off").changed.connect(self._update_for_target)
@@ -79,8 +74,8 @@ class BuildForm(QWidget):
         self.target.set_values(remembered.get("target", self.target.values()))
         self._update_for_model()
 
-    def build_settings(self, choice: ModelChoice | None = None) -> BuildSettings:
-        return BuildSettings(**self._values_for(choice or self.models.required()))
+    def build_settings(self) -> BuildSettings:
+        return BuildSettings(**self._values_for(self.models.required()))
 
     def request(self, choice: ModelChoice | None = None) -> BuildRequest:
         choice = choice or self.models.required()
@@ -94,7 +89,7 @@ class BuildForm(QWidget):
         settings().setValue(_REMEMBERED, json.dumps({"target": self.target.values(), "tools": self.tools.values()}))
 
     def load(self, path: Path) -> list[str]:
-        """Returns notes."""
+        """Fill the form from a model JSON, and return the notes on reading it."""
         saved = read_model_json(path, BuildSettings)
         given = BuildSettings(**saved.values)
         self.models.choose([source_of(saved.paths, given.type)])
@@ -141,7 +136,7 @@ class BuildForm(QWidget):
         self._store_shown()
         new = [choice for choice in self.models.chosen if choice not in self._own]
         for choice in new:
-            proposed = build_plan.proposed_settings(choice.model())
+            proposed = choice.origin.format.default_options(choice.origin) if isinstance(choice.origin, Source) else {}
             self._own[choice] = ModelSettings({"name": self._free_name(choice), **proposed}, overridable=proposed)
         self._shown = self._own[self.models.choice] if self.models.choice else None
         values = self._shown.values if self._shown else {}

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QHeaderView, QTableWidget, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QHeaderView, QTableWidget, QWidget
 
 from studio.core.backends.library.build_input import BuildResult
 from studio.core.jobs import StudioError, as_studio_error, log
@@ -12,6 +13,7 @@ from studio.core.jobs.logs import record_error
 from studio.core.workflows.build import build_batch
 from studio.core.workflows.build_plan import BuildRequest, BuildTools, batches
 from studio.gui.app.tab import Tab
+from studio.gui.editing.layouts import vbox
 from studio.gui.widgets.basic import clear_layout, icon_button, table
 
 _MAX_ROWS_SHOWN = 6
@@ -42,8 +44,7 @@ class QueueView(QWidget):
 
     def __init__(self, removable: bool) -> None:
         super().__init__()
-        self._removable, self._column = removable, QVBoxLayout(self)
-        self._column.setContentsMargins(0, 0, 0, 0)
+        self._removable, self._column = removable, vbox(on=self)
         self.entries: list[Entry] = []
         self.advanced.connect(self._refresh)
         self.hide()
@@ -93,10 +94,8 @@ class QueueView(QWidget):
             view.horizontalHeader().setSectionResizeMode(3, QHeaderView.ResizeMode.Fixed)
             view.setColumnWidth(3, 36)
             for row, entry in enumerate(self.entries):
-                view.setCellWidget(row, 3, self._remove_button(entry))
+                remove = partial(self.removed.emit, entry)
+                view.setCellWidget(row, 3, icon_button("mdi6.close", "Remove from the queue", remove))
         self._column.addWidget(view)
         fit_rows(view, _MAX_ROWS_SHOWN)
         self.setVisible(bool(rows))
-
-    def _remove_button(self, entry: Entry) -> QWidget:
-        return icon_button("mdi6.close", "Remove from the queue", lambda: self.removed.emit(entry))

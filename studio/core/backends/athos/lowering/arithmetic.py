@@ -23,8 +23,6 @@ def _leading(ctx: Context) -> tuple[int, Tensor]:
 
 
 def _commutative(combine: Callable[[Graph, Node, Node], Node]) -> Converter:
-    """The converter of a commutative operator."""
-
     def convert(ctx: Context) -> Tensor:
         leader, x = _leading(ctx)
         others = [ctx.broadcast(x, index) for index in range(len(ctx.node.inputs)) if index != leader]
@@ -118,13 +116,6 @@ def _excess(g: Graph, a: Node, b: Node) -> Node:
     return g.relu(g.apply("Add", g.apply("Neg", a), b))
 
 
-def _matrix_product(ctx: Context, x: Tensor, index: int, matrix: np.ndarray) -> Tensor:
-    if math.prod(matrix.shape[:-2]) > 1:
-        raise CannotEmit("it has several matrices")
-    weights = ctx.weight(index, matrix.reshape(matrix.shape[-2:] if matrix.ndim > 1 else (-1, 1)))
-    return x.with_node(ctx.graph.matmul(x.node, x.axes[-1], weights))
-
-
 def _swapped(x: Tensor) -> Tensor:
     rank = len(x.axes)
     return x.transposed((*range(rank - 2), rank - 1, rank - 2)) if rank > 1 else x
@@ -140,7 +131,10 @@ def _multiply_matrices(ctx: Context) -> Tensor:
     if matrix.ndim > 1 and flipped[index] == index:
         matrix = matrix.swapaxes(-1, -2)
     x = _swapped(x) if flipped[1 - index] == index else x
-    y = _matrix_product(ctx, x, index, matrix * factor if factor != 1 else matrix)
+    if math.prod(matrix.shape[:-2]) > 1:
+        raise CannotEmit("it has several matrices")
+    matrix2d = matrix.reshape(matrix.shape[-2:] if matrix.ndim > 1 else (-1, 1))
+    y = x.with_node(g.matmul(x.node, x.axes[-1], ctx.weight(index, matrix2d * factor if factor != 1 else matrix2d)))
     y = ctx.as_result(y if index or matrix.ndim == 1 else _swapped(y))
     if not ctx.has(2):
         return y

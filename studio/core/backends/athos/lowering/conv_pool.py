@@ -58,12 +58,8 @@ def _by_axis(ctx: Context, name: str, default: int) -> Shape:
 
 def _axes(ctx: Context, kernel: Shape) -> list[WindowAxis]:
     """`kernel` is dilated already, and has a height of 1 in front if the input is 1-D."""
-    added = len(kernel) + 2 - len(ctx.x.axes)
-    return window_axes({}.get, kernel[:added]) + window_axes(attributes(ctx.node, "dilations").get, kernel[added:])
-
-
-def _window(ctx: Context, x: Node, kernel: Shape) -> Window:
-    return Window(kernel, _by_axis(ctx, "strides", 1), list(map(WindowAxis.pads, _axes(ctx, kernel), x.shape[1:-1])))
+    own = window_axes(attributes(ctx.node, "dilations").get, kernel[2 - len(ctx.x.axes) :])
+    return own if len(own) == len(kernel) else window_axes(lambda name: None, [1]) + own
 
 
 def _filters(ctx: Context) -> np.ndarray:
@@ -100,7 +96,8 @@ def _convolved(ctx: Context, x: Node, filters: np.ndarray, window: Window) -> No
 
 def _convolution(ctx: Context, x: Node) -> Node:
     filters = _filters(ctx)
-    return _convolved(ctx, x, filters, _window(ctx, x, filters.shape[2:]))
+    margins = list(map(WindowAxis.pads, _axes(ctx, filters.shape[2:]), x.shape[1:-1]))
+    return _convolved(ctx, x, filters, Window(filters.shape[2:], _by_axis(ctx, "strides", 1), margins))
 
 
 def _transposed_convolution(ctx: Context, x: Node) -> Node:
@@ -122,14 +119,13 @@ def _transposed_convolution(ctx: Context, x: Node) -> Node:
     return _convolved(ctx, x, mirrored.reshape(-1, *mirrored.shape[2:]), Window(kernel, (1, 1), margins))
 
 
-def _pool_windows(ctx: Context, x: Node) -> tuple[Window, Window]:
-    """The window as stated, and with only the end padding that its last position covers."""
+def _pool_window(ctx: Context, x: Node) -> Window:
+    """The window with only the end padding that its last position covers."""
     if max(_by_axis(ctx, "dilations", 1)) > 1:
         raise CannotEmit("it is dilated")
-    stated = _window(ctx, x, _by_axis(ctx, "kernel_shape", 1))
-    axes = zip(_axes(ctx, stated.kernel), x.shape[1:-1], strict=True)
-    margins = [axis.covering_pads(size, axis.output_size(size)) for axis, size in axes]
-    return stated, replace(stated, margins=margins)
+    kernel = _by_axis(ctx, "kernel_shape", 1)
+    axes = zip(_axes(ctx, kernel), x.shape[1:-1], strict=True)
+    return Window(kernel, _by_axis(ctx, "strides", 1), [axis.covering_pads(n, axis.output_size(n)) for axis, n in axes])
 
 
 def _pooled(g: Graph, op: str, x: Node, window: Window, may_be_same: bool) -> Node:
@@ -139,7 +135,7 @@ def _pooled(g: Graph, op: str, x: Node, window: Window, may_be_same: bool) -> No
 
 
 def _max_pool(ctx: Context, x: Node) -> Node:
-    g, window = ctx.graph, _pool_windows(ctx, x)[1]
+    g, window = ctx.graph, _pool_window(ctx, x)
     if x not in g.never_negative:  # a zero could win; a copy of the edge cannot
         for axis, margin in enumerate(window.margins, 1):
             x = g.take(x, axis, np.pad(np.arange(x.shape[axis]), margin, "edge"))
@@ -149,11 +145,9 @@ def _max_pool(ctx: Context, x: Node) -> Node:
 
 def _average_pool(ctx: Context, x: Node) -> Node:
     """Athos divides by the whole window, so windows that count fewer values are corrected afterwards."""
-    g, (stated, window), shares = ctx.graph, _pool_windows(ctx, x), []
-    for axis, (size, kernel, count) in enumerate(zip(x.shape[1:-1], window.kernel, window.positions(x), strict=True)):
-        before, after = stated.margins[axis] if ctx.attr("count_include_pad", 0) else (0, 0)
-        starts = np.arange(count) * window.strides[axis] - window.margins[axis][0]
-        shares.append(kernel / np.maximum(np.minimum(starts + kernel, size + after) - np.maximum(starts, -before), 1))
+    g, window = ctx.graph, _pool_window(ctx, x)
+    axes = zip(_axes(ctx, window.kernel), x.shape[1:-1], strict=True)
+    shares = [axis.extent / axis.counts(size, ctx.attr("count_include_pad", 0)) for axis, size in axes]
     y, correction = _pooled(g, "AvgPool", x, window, False), np.outer(*shares)[..., None]
     return y if np.all(correction == 1) else g.apply("Mul", y, g.weight(correction, role="edges"))
 

@@ -140,7 +140,6 @@ class Graph:
         return self.matmul(x, axis, self.weight(np.arange(x.shape[axis])[:, None] == places, role="selection"))
 
     def matmul(self, x: Node, axis: int, matrix: Node) -> Node:
-        """Multiplies by `matrix` along one axis."""
         order = [*(other for other in range(len(x.shape)) if other != axis), axis]
         moved = self.transpose(x, order)
         rows = self.reshape(moved, (math.prod(moved.shape[:-1]), moved.shape[-1]))

@@ -8,13 +8,11 @@ Key = TypeVar("Key", bound=Hashable)
 ALIGNMENT = 64
 
 
-def aligned(size: int, alignment: int = ALIGNMENT) -> int:
-    return -(-size // alignment) * alignment
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def plan_memory(
-    steps: Sequence[Iterable[Key]], sizes: Mapping[Key, int], alignment: int = ALIGNMENT
-) -> tuple[dict[Key, int], int]:
+def plan_memory(steps: Sequence[Iterable[Key]], sizes: Mapping[Key, int]) -> tuple[dict[Key, int], int]:
     """Return each key's offset, and the total size. A key lives from the first step that names it to the last.
 
     The lowest free offset is taken (first fit), since it is the likeliest to be still in the cache.
@@ -28,7 +26,7 @@ def plan_memory(
         for key in keys:
             if key in offsets:
                 continue
-            size, offset = aligned(sizes[key], alignment), 0
+            size, offset = aligned(sizes[key]), 0
             for start, end, _ in sorted(live):
                 if start - offset >= size:
                     break

@@ -3,14 +3,12 @@
 import os
 from pathlib import Path
 
-from studio.core.backends.library.linking.base import Linker, UnlinkedCode
+from studio.core.backends.library.linking.base import Linker, UnlinkedCode  # noqa: F401 - imported from here
 from studio.core.backends.library.linking.freestanding import FreestandingLinker
 from studio.core.backends.library.linking.sdks import NdkLinker, QnxLinker
 from studio.core.backends.library.linking.zig import ZigLinker
 from studio.core.backends.library.options import ToolchainOptions
 from studio.core.devices.target import Target
-
-__all__ = ["FreestandingLinker", "Linker", "UnlinkedCode", "linker_for"]
 
 
 def linker_for(target: Target, tools: ToolchainOptions | None = None) -> Linker:

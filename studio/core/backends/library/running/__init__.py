@@ -10,8 +10,6 @@ from studio.core.devices.lookup import device_for
 from studio.core.jobs import StudioError
 from studio.core.runtime import Engine
 
-__all__ = ["LibraryEngine", "open_library", "open_runnable"]
-
 
 def open_runnable(path: Path) -> Engine:
     return open_library(read_manifest(path), path.parent) if is_manifest(path) else SelfTestEngine(path)

@@ -17,8 +17,6 @@ from studio.core.model.specs import Dimension
 
 @dataclass
 class BuildState:
-    """State shared by all the operators of one conversion."""
-
     builder: GraphBuilder
     initializers: Initializers
     symbol: Symbol

@@ -66,7 +66,6 @@ class View:
 
     @property
     def array(self) -> np.ndarray:
-        """The values of a constant."""
         assert self.buffer.data is not None
         data = self.buffer.data[self.offset :]
         strides = [stride * data.itemsize for stride in self.strides]

@@ -118,11 +118,12 @@ class Lowering:
         whole = [tensor.view for tensor in tensors if tensor.shape == shape and _is_not_broadcast(tensor.view)]
         newest = max(whole, key=lambda view: self._written_at.get(view.buffer, -1 - view.is_constant), default=None)
         order = newest.order if newest else range(len(shape))
-        return self._store(None, shape, order, function, tensors, dtype or tensors[0].dtype)
+        dtype = dtype or tensors[0].dtype
+        return self.compute(None, shape, order, lambda _, *operands: function(*operands), *tensors, dtype=dtype)
 
     def compute(
         self,
-        core: Core,
+        core: Core | None,
         shape: Sequence[int],
         order: Sequence[int],
         function: Callable[..., Expression] = lambda result: result,
@@ -131,22 +132,8 @@ class Lowering:
         flops: int = 0,
     ) -> Tensor:
         """Add a core and its epilogue: a function of its results, with axes in `order`, and of other tensors."""
-        result = Result(storage_dtype(dtype))
-        return self._store(core, shape, order, lambda *rest: function(result, *rest), tensors, dtype, flops)
-
-    def _store(
-        self,
-        core: Core | None,
-        shape: Sequence[int],
-        order: Sequence[int],
-        function: Callable[..., Expression],
-        tensors: Sequence[Tensor],
-        dtype: str,
-        flops: int = 0,
-    ) -> Tensor:
-        value = function(
-            *(t.map_views(lambda view: view.broadcast(shape).transposed(order)).expression for t in tensors)
-        )
+        operands = (t.map_views(lambda view: view.broadcast(shape).transposed(order)).expression for t in tensors)
+        value = function(Result(storage_dtype(dtype)), *operands)
         target = allocate(storage_dtype(dtype), shape, order)
         self.add(core, [Store(target.transposed(order), cast(value, target.dtype))], flops)
         return Tensor(target, dtype)

@@ -158,13 +158,9 @@ def matrix_product(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
     return (_times_constant if constant_matrix else _times_dynamic)(lowering, left, right)
 
 
-def _swap_last_axes(view: View) -> View:
-    return view.with_axes((*view.axes[:-2], *view.axes[:-3:-1]))
-
-
 def _gemm(lowering: Lowering, node: Node) -> Tensor:
     left, right = (
-        node[index].map_views(_swap_last_axes) if node.get(flag) else node[index]
+        node[index].map_views(lambda view: view.transposed((1, 0))) if node.get(flag) else node[index]
         for index, flag in enumerate(("transA", "transB"))
     )
     result = matrix_product(lowering, left, right)

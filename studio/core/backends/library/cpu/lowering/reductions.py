@@ -12,8 +12,9 @@ from studio.core.backends.library.cpu.graph.storage import merge_axes
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor, channels_last, scalar
 from studio.core.backends.library.cpu.lowering.convolution import padded_channels_last
 from studio.core.backends.library.cpu.lowering.elementwise import fractional_power
-from studio.core.backends.library.cpu.lowering.geometry import Geometry, geometry_of
+from studio.core.backends.library.cpu.lowering.geometry import geometry_of
 from studio.core.backends.unsupported import CannotEmit
+from studio.core.passes.padding import window_axes
 
 Function = Callable[[Expression], Expression] | None
 
@@ -66,18 +67,14 @@ def _pool(lowering: Lowering, node: Node) -> Tensor:
         return lowering.map(lambda x: x, result, dtype=tensor.dtype)
     if not average:
         return _dequantize_sum(lowering, result, tensor)
-    counts = _window_counts(geometry, tensor.shape[2:], node.get("count_include_pad", 0))
+    counts = _window_counts(node)
     return _times(lowering, _dequantize_sum(lowering, result, tensor, math.prod(geometry.kernel)), 1 / counts)
 
 
-def _window_counts(geometry: Geometry, shape: Sequence[int], with_padding: bool) -> np.ndarray:
-    counts = np.ones((), int)
-    for axis, (before, after) in enumerate(geometry.pads):
-        starts = np.arange(geometry.sizes[axis])[:, None] * geometry.strides[axis] - before
-        positions = starts + np.arange(geometry.kernel[axis]) * geometry.dilations[axis]
-        lowest, end = (-before, shape[axis] + after) if with_padding else (0, shape[axis])
-        counts = np.multiply.outer(counts, ((positions >= lowest) & (positions < end)).sum(1))
-    return np.maximum(counts.flat[0] if (counts == counts.flat[0]).all() else counts, 1)
+def _window_counts(node: Node) -> np.ndarray:
+    axes = zip(window_axes(node.get, node.get("kernel_shape")), node[0].shape[2:], strict=True)
+    counts: Any = math.prod(np.ix_(*(axis.counts(size, node.get("count_include_pad", 0)) for axis, size in axes)))
+    return counts.flat[0] if np.ptp(counts) == 0 else counts
 
 
 def reduce(lowering: Lowering, tensor: Tensor, axes: Sequence[int], function: Any) -> Tensor:

@@ -114,8 +114,6 @@ def _cumulative_sum(builder: Any, call: Any) -> Any:
 
 
 def _add_calls(lowering: Lowering, module: Any, inputs: list[View]) -> list[Tensor]:
-    """Add an operation for each of the module's calls."""
-
     def call(kernel: Any, read: list[Tensor], types: Any) -> list[Tensor]:
         outputs = [_new_tensor(each.shape, each.dtype) for each in types]
         function, temporaries = prepare_function(module[kernel], lowering.processor)
