@@ -17,7 +17,8 @@ def find_repeats(flow: Flow, first_item: int, end_item: int) -> list[tuple[int, 
     codes: dict[object, int] = {}
     kinds = (item.op_type if isinstance(item, ir.Node) else item for item in flow.items[first_item:end_item])
     operators = np.array([codes.setdefault(kind, len(codes)) for kind in kinds], np.int32)
-    runs = [run for period in _periods(operators) for run in _runs(operators, period)]
+    periods = range(MIN_BLOCK_SIZE, min(len(operators) // MIN_REPEATS, MAX_BLOCK_SIZE) + 1)
+    runs = [run for period in periods for run in _runs(operators, period)]
     taken = np.zeros(len(operators), bool)
     blocks = []
     # Multiples of the true period cover the same nodes but repeat fewer of them, so they lose.
@@ -49,10 +50,6 @@ def _is_connected(flow: Flow, start: int, stop: int) -> bool:
             one |= other
             joined.update(dict.fromkeys(other, one))
     return joined.get(stop - 1, set()) >= set(range(start, stop))
-
-
-def _periods(operators: np.ndarray) -> range:
-    return range(MIN_BLOCK_SIZE, min(len(operators) // MIN_REPEATS, MAX_BLOCK_SIZE) + 1)
 
 
 def _runs(operators: np.ndarray, period: int) -> list[tuple[int, int, int]]:

@@ -169,8 +169,7 @@ class Document:
 
     def preload_neighbours(self) -> None:
         """Load the versions that undo and redo lead to. Safe on any thread."""
-        position = self.position
-        for neighbour in (position - 1, position + 1):
+        for neighbour in (self.position - 1, self.position + 1):
             self.preload(neighbour)
 
     def preload(self, position: int) -> None:

@@ -71,11 +71,8 @@ class SaveRecipeDialog(TaskDialog):
         intro = f"A recipe repeats this work on another model. This one holds {_contents(self._recipe)}."
         super().__init__(window, "Save as a recipe", intro, "Save")
         self._suggestion = pickers.unused_path(document.path or document.loaded.source.path, ".recipe.json")
-        self.path, self.description, rows = (
-            PathEditor(FilePicker("save", _RECIPES), "Save the recipe"),
-            TextEditor(),
-            FormRows(),
-        )
+        self.path = PathEditor(FilePicker("save", _RECIPES), "Save the recipe")
+        self.description, rows = TextEditor(), FormRows()
         self.path.set_value(self._suggestion)
         rows.add("Save as", self.path, "Arrays and models that the steps need are saved in a folder beside it.")
         rows.add("Description", self.description, "Optional. It is shown when the recipe is replayed.")

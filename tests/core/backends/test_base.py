@@ -6,6 +6,8 @@ from studio.core.backends.base import Backend, ConvertBackend
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.backends.outcome import CheckOptions
 from studio.core.backends.registry import BACKENDS, backend_named
+from studio.core.backends.unsupported import UnsupportedModel, UnsupportedNode
+from studio.core.devices.target import ACCELERATORS
 from studio.core.model import open_model, save_model
 from studio.core.runtime import OnnxEngine
 from tests.support import parse_model
@@ -51,3 +53,15 @@ def test_semidrives_options_are_its_own(capsys, studio_command):
     section = capsys.readouterr().out.partition("SlimAI and sdnn_build:")[2]
     assert all(flag in section for flag in ("--emu", "--elf-mode", "--cfg", "--hand-off", "--sdnn-build"))
     assert "--ndk" not in section
+
+
+def test_every_accelerator_has_a_backend():
+    assert BACKENDS["build"].keys() == ACCELERATORS.keys()
+
+
+def test_a_long_refusal_is_cut_short_and_whole_in_its_details():
+    nodes = [UnsupportedNode(f"wave{number}", "Sin", f"y{number}", "") for number in range(20)]
+    error = UnsupportedModel("The model", "Athos", nodes, ["x"])
+    assert error.message.startswith("The model has 20 nodes that Athos cannot take:\n  Sin (wave0, wave1, ")
+    assert "wave11, and 8 more)" in error.message and "wave19" in error.details and "--output x," in error.advice
+    assert "--output" not in UnsupportedModel("The model", "Athos", nodes, []).advice

@@ -129,7 +129,8 @@ class Conversion:
         rank = self.rank(tensor)
         order = source_order(rank) if order is None or rank == 0 or order == source_order(len(order)) else order
         if constant := self.constant(tensor):
-            return self.builder.constant(_transposed(constant, order).array, f"{self.builder.scope}/{_leaf(tensor)}")
+            name = f"{self.builder.scope}/{tensor.short_name.rpartition('/')[2]}"
+            return self.builder.constant(_transposed(constant, order).array, name)
         views = self._views[tensor]
         if order not in views:
             held, value = next(iter(views.items()))
@@ -266,10 +267,6 @@ class Conversion:
 def _origin(tensor: Tensor, order: Order | None) -> Origin:
     is_natural = order is None or order == source_order(len(order))
     return Origin(tensor.name, None if is_natural else tuple(np.argsort(order or ()).tolist()))
-
-
-def _leaf(tensor: Tensor) -> str:
-    return tensor.short_name.rpartition("/")[2]
 
 
 def _transposed(constant: Constant, order: Order) -> Constant:

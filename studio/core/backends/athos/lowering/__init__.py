@@ -10,7 +10,7 @@ from studio.core.backends.athos.lowering.context import Context, Tensor, channel
 from studio.core.backends.athos.lowering.graph import Graph
 from studio.core.backends.athos.program import Node, Port, Program
 from studio.core.backends.exporter import NodeExporter
-from studio.core.backends.unsupported import CannotEmit, UnsupportedModel
+from studio.core.backends.unsupported import CannotEmit
 from studio.core.data import preprocessing_of
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
