@@ -8,8 +8,8 @@ import numpy as np
 
 from studio.core.compare.answers import AnswerStats
 from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, run_side
-from studio.core.compare.layerwise.runner import Criteria
 from studio.core.compare.metrics import (
+    Criteria,
     DiffStats,
     centred,
     diff_stats,

@@ -40,12 +40,11 @@ MIN_CHECKED_SAMPLES, _MAX_CHECKED_SAMPLES = 4, 64
 @dataclass(frozen=True)
 class FixedPointExport(Outcome):
     scale: int = 0
-    study: ScaleSweep | None = None  # if scales were tried
     overflows: dict[str, int] = field(default_factory=dict)  # the bits needed by each layer that lacks some
 
 
 class AthosBackend(Backend):
-    """It lowers the model when it is made. The wizard then tries scales on it, and exports it at one of them."""
+    """After `lower`, `sweep` tries scales and `export` writes at one of them, each as often as needed."""
 
     options = FixedPointSettings
     settings: FixedPointOptions
@@ -58,7 +57,6 @@ class AthosBackend(Backend):
                 "There is no input to write.", "Choose the pictures or arrays as the test data (--inputs)."
             )
         self.samples = model_samples(model, SampleOptions.from_options(settings))
-        self.lower()
 
     def lower(self) -> None:
         model = copy_model(self.model)
@@ -81,7 +79,7 @@ class AthosBackend(Backend):
         done = self.check_and_write(partial(OnnxEngine, legalized.reference, "the float model"), "loses precision")
         notes += self._notes_on_files(scale) if done.files and settings.part == "all" else []
         overflows = self._simulation.overflows
-        return FixedPointExport(legalized.reference, done.comparison, done.files, notes, scale, sweep, overflows)
+        return FixedPointExport(legalized.reference, done.comparison, done.files, notes, scale, overflows)
 
     def emit(self, folder: Path) -> list[Path]:
         files = [folder / name for name in self._export.write_into(folder)]
