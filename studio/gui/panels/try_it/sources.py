@@ -1,6 +1,8 @@
 """The files that can be tried, and what kind of them a model takes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +17,7 @@ from studio.core.runtime import Engine
 
 InputKind = Literal["picture", "sound", "text", "array"]
 
+_MOST_LOOKED_AT = 200_000  # files, since the window waits for the answer
 SUFFIXES: dict[InputKind, tuple[str, ...]] = {
     "picture": images.SUFFIXES,
     "sound": sounds.SUFFIXES,
@@ -41,8 +44,8 @@ def file_filter(kind: InputKind) -> str:
 
 
 def are_samples(paths: Sequence[Path]) -> bool:
-    """Whether they are pictures, sounds, or folders that hold no model."""
-    return all(not _is_model(path) if path.is_dir() else kind_of_file(path) in ("picture", "sound") for path in paths)
+    """Whether they are pictures, sounds, or folders of them that are not a model's."""
+    return all(_holds_samples(path) if path.is_dir() else kind_of_file(path) in ("picture", "sound") for path in paths)
 
 
 def files_among(paths: Sequence[Path]) -> list[Path]:
@@ -53,9 +56,8 @@ def files_among(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def _is_model(folder: Path) -> bool:
-    try:
+def _holds_samples(folder: Path) -> bool:
+    with suppress(StudioError):
         identify(folder)
-    except StudioError:
         return False
-    return True
+    return any(path.suffix.lower() in EXAMPLE_SUFFIXES for path in islice(folder.rglob("*"), _MOST_LOOKED_AT))
