@@ -129,6 +129,7 @@ def test_a_folder_is_a_film_strip_that_reads_only_what_is_in_sight(hands, qtbot,
     assert settle().trial.first.answer.result.sample.name == "002.png" and not view.panes[0].problem.isVisible()
     qtbot.keyClick(view.strip, Qt.Key.Key_End)
     assert settle().title.text() == "300 of 300: 299.png"
+    assert 299 in view.strip.frames.known and 150 not in view.strip.frames.known
 
 
 def test_two_models_answer_side_by_side_each_with_its_own_preprocessing(hands, qtbot, window, photo, settle):

@@ -39,8 +39,9 @@ class Settings(_ViewDialog):
         if side.subject.model:
             self.test_data.set_model(side.subject.model)
         elif side.answer:
-            self.test_data.set_inputs(side.answer.session.engine.inputs, side.answer.session.engine.preprocessing)
-        self.test_data.settings.more.set_open(bool(side.answer and side.answer.result.guesses))
+            engine = side.answer.session.engine
+            self.test_data.set_inputs(engine.inputs, engine.preprocessing, engine.hints)
+        self.test_data.settings.more.set_open(bool(side.answer.result.guesses if side.answer else side.error))
         own = {name: value for name, value in options.given().items() if name not in SampleOptions.model_fields}
         self.form = OptionsForm(TryOptions, own, exclude=SampleOptions.model_fields)
         self.body.addWidget(self.test_data)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QAbstractListModel, QModelIndex, QPersistentModelIndex, QRect, QSize, Qt, Signal
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QSize, QStringListModel, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QPainter, QPen, QWheelEvent
 from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
@@ -26,7 +26,9 @@ _CELL, _THUMBNAIL = QSize(104, 88), QSize(96, 62)
 _KEPT, _MOST_WAITING = 400, 40
 
 
-class _Frames(QAbstractListModel):
+class _Frames(QStringListModel):
+    """Its rows are empty strings, so that Qt lays out thousands of them without calling into Python."""
+
     def __init__(self, strip: "FilmStrip") -> None:
         super().__init__(strip)
         self.count = 0
@@ -37,14 +39,10 @@ class _Frames(QAbstractListModel):
         self._job = LatestJob(self, interrupts=False)
 
     def reset(self, count: int, read: FrameReader | None) -> None:
-        self.beginResetModel()
         self._job.drop()
         self.count, self._read, self._waiting = count, read, []
         self.known.clear()
-        self.endResetModel()
-
-    def rowCount(self, parent: Index = QModelIndex()) -> int:  # noqa: B008
-        return 0 if parent.isValid() else self.count
+        self.setStringList([""] * count)
 
     def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         name = self.known[index.row()][0] if index.row() in self.known else f"Sample {index.row() + 1}"
@@ -123,8 +121,7 @@ class FilmStrip(QListView):
         self.frames = _Frames(self)
         self.setModel(self.frames)
         self.setItemDelegate(_FramePainter(self))
-        self.setLayoutMode(QListView.LayoutMode.Batched)
-        self.setBatchSize(2000)
+        self.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
         self.setHorizontalScrollMode(QListView.ScrollMode.ScrollPerPixel)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFixedHeight(_CELL.height() + 14)

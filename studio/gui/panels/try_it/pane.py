@@ -91,8 +91,9 @@ class AnswerPane(QWidget):
         self.no_task.show_message(NO_TASK if answer and answer.has_no_task else "")
         self.problem.show_message(str(side.error or ""), "bad")
         is_running = side.busy and side.takes is not None
-        self.invitation.setText("Running…" if is_running else "" if side.error else _INVITATIONS[side.takes])
+        self.invitation.setText("Running…" if is_running else _INVITATIONS[side.takes])
         self._made_up.setVisible(side.takes is not None and not (side.busy or side.error))
+        self.invitation.setVisible(bool(side.takes or not side.error))
         self._empty.setVisible(answer is None)
 
         has_picture = answer is not None and (answer.image is not None or is_drawable(answer.result.answer))
