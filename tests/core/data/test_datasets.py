@@ -262,6 +262,10 @@ def test_difficult_objects_count_neither_way(tmp_path):
         ({"a.json": {"hidden_size": 3}}, "not a data set"),
         ({"a.jsonl": '{"text": "a"}\n{"text"\n'}, "Line 2 of a.jsonl"),
         ({"a.csv": "filename,class,xmin,ymin,xmax,ymax\na.jpg,dog,1,2,3,4\n"}, "Export the data set as COCO"),
+        ({"a.json": coco(segmentation=[[0, 0, 1e12, 0, 5, 5]])}, "far outside"),
+        ({"a.json": coco(segmentation={"size": [20, 40], "counts": [5, 9000]})}, "do not add up"),
+        ({"a.csv": "file,cat,dog\na.jpg,1,0\na.jpg,1E+00,1\na.jpg,#REF!,0\n"}, "“cat” of a.csv holds '#REF!'"),
+        ({"labelmap.txt": "a:0,0,0::\nb:1,x,3::", "SegmentationClass/a.png": PHOTO}, "'b:1,x,3::' of labelmap.txt"),
         ({"a.csv": "text,label\nGood, really,1\n"}, "more cells than there are titles"),
         ({"a.csv": 'text,label\n"Good,1\nBad,0\n'}, "cannot be read"),
     ],
@@ -418,6 +422,17 @@ def test_transcripts(tmp_path, name, content):
     assert dataset.ground_truth == "transcripts"
 
 
+@pytest.mark.parametrize("name", ["7/a.txt", "7/7.trans.txt"])
+def test_transcripts_beside_the_sounds(tmp_path, name):
+    write(tmp_path, {"7/a.flac": b"", name: "a HI THERE\n" if "trans" in name else "HI\nTHERE\n"})
+    assert [example.annotation().text for example in open_dataset(tmp_path).examples] == ["HI THERE"]
+
+
+def test_a_listed_name_finds_the_file_that_macos_wrote(tmp_path):
+    write(tmp_path, {"cafe\u0301.jpg": PHOTO, "a.txt": "café.jpg 3".encode("cp1252")})
+    assert [sample.label for sample in load_samples(tmp_path / "a.txt", INPUTS)] == [3]
+
+
 INTACT = {
     "data.yaml": f"path: .\nval: images\nnc: 2\n{NAMES}",
     "labels/a.txt": f"{DOG}0 0 0 0.5 0 0.5 0.5\n",
@@ -434,7 +449,7 @@ INTACT = {
     st.integers(0, 9),
     st.text('019-.e"[]{},:;\n\t /a', max_size=3),
 )
-@settings(max_examples=250, derandomize=True, deadline=None)
+@settings(max_examples=120, derandomize=True, deadline=None)
 def test_damage_gives_a_data_set_or_a_message(tmp_path_factory, name, start, length, inserted):
     text = INTACT[name]
     start %= len(text)

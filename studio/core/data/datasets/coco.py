@@ -22,6 +22,7 @@ from studio.core.jobs import StudioError
 
 Entry = dict[str, Any]
 _USUAL_NAME = re.compile(r"instances|keypoints|annotation|coco|^result\.", re.IGNORECASE)
+_MAX_COORDINATE = 100_000
 _MAX_CANDIDATES = 16  # more JSON files than this are one for each picture
 
 
@@ -125,9 +126,7 @@ class _ObjectReader:
     def read(self, image: Entry, entries: list[Entry], file: Path, size: Size) -> Annotation:
         with _explaining(self.path):
             stated = (int(image.get("width") or 0), int(image.get("height") or 0)) if self.states_sizes else size
-            boxes = np.array([_box(entry, size) for entry in entries], float).reshape(len(entries), 4)
-            if not np.isfinite(boxes).all():
-                raise ValueError(f"a box of {file.name} is not made of numbers")
+            boxes = _pixels([_box(entry, size) for entry in entries]).reshape(len(entries), 4)
             pairs = list(zip(entries, boxes, strict=True))
             objects = Objects(
                 boxes,
@@ -142,7 +141,7 @@ class _ObjectReader:
     def _keypoints(self, entries: list[Entry]) -> np.ndarray:
         points = np.zeros((len(entries), self.point_count, 3))
         for row, entry in zip(points, entries, strict=True):
-            given = np.array(entry.get("keypoints") or (), float).reshape(-1, 3)
+            given = _pixels(entry.get("keypoints") or ()).reshape(-1, 3)
             row[: len(given)] = given
         return points
 
@@ -160,9 +159,20 @@ def _box(entry: Entry, size: Size) -> list[float]:
 def _segment(entry: Entry, box: np.ndarray) -> Any:
     given = entry.get("segmentation") or []
     if isinstance(given, dict):
-        return {"size": [int(side) for side in given["size"]], "counts": given["counts"]}
+        (height, width), counts = map(int, given["size"]), given["counts"]
+        if not isinstance(counts, str) and (min(counts) < 0 or sum(counts) != height * width):
+            raise ValueError("the runs of a mask do not add up to its size")
+        return {"size": [height, width], "counts": counts if isinstance(counts, str) else list(map(int, counts))}
     polygons = given if all(isinstance(polygon, list) for polygon in given) else [given]
-    return [list(map(float, polygon)) for polygon in polygons if len(polygon) >= 6] or box_polygon(box)
+    points = [_pixels(polygon).reshape(-1, 2) for polygon in polygons]
+    return [polygon.ravel().tolist() for polygon in points if len(polygon) >= 3] or box_polygon(box)
+
+
+def _pixels(numbers: Any) -> np.ndarray:
+    array = np.array(numbers, float)
+    if not (np.abs(array) < _MAX_COORDINATE).all():
+        raise ValueError("a coordinate is missing, or far outside of its picture")
+    return array
 
 
 @contextmanager

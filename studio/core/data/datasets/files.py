@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from studio.core.data import arrays, images
@@ -123,10 +124,16 @@ def locate(
     best, most = (folders[0], spellings[0]), 0
     for spell in spellings:
         for folder in folders:
-            if most < len(probed) and (found := sum(exists(os.path.join(folder, spell(n))) for n in probed)) > most:
+            if most < len(probed) and (found := sum(bool(_existing(folder, spell(n), exists)) for n in probed)) > most:
                 best, most = (folder, spell), found
     folder, spell = best
-    return [folder / name if exists(os.path.join(folder, name)) else None for name in map(spell, names)]
+    return [_existing(folder, spell(name), exists) for name in names]
+
+
+def _existing(folder: Path, name: str, exists: Callable[[str], bool]) -> Path | None:
+    """macOS stores an accent apart from its letter, and other systems do not."""
+    spellings = [name] if name.isascii() else [name, normalize("NFC", name), normalize("NFD", name)]
+    return next((folder / each for each in spellings if exists(os.path.join(folder, each))), None)
 
 
 def _without_folders(count: int, name: str) -> str:

@@ -2,16 +2,18 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from studio.core.data.annotations import Colour
 from studio.core.data.datasets.files import Folder
-from studio.core.data.labels import cells_of, read_class_names, read_lines
+from studio.core.data.labels import cells_of, class_number, read_class_names, read_lines
 from studio.core.jobs import StudioError
 
 Legend = dict[int | Colour, str]
+Entry = tuple[int | Colour, str]
 _FILES = ("labelmap.txt", "_classes.csv", "class_dict.csv", "classes.csv", "classes.txt", "class_names.txt")
-_COLOURED = re.compile(r"([^:]+):\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})\s*(:.*)?")
+_CVAT_LINE = re.compile(r"[^:,]+:\s*\d")
 
 
 def legend_near(masks: Path) -> Legend:
@@ -24,28 +26,38 @@ def legend_near(masks: Path) -> Legend:
 def read_legend(path: Path) -> Legend:
     """Each class is there under its number, in order, and under its colour if it has one."""
     lines = [line for line in read_lines(path) if not line.startswith("#")]
-    coloured = [(name, colour) for name, colour in map(_with_colour, lines) if colour]
-    if coloured:
-        for line in lines[-len(coloured) :]:
-            if not _with_colour(line)[1]:
-                raise StudioError(
-                    f"The line {line[:60]!r} of {path.name} gives no colour.", "Write it as in road:128,64,128"
-                )
-        legend: Legend = dict(enumerate(name for name, _ in coloured))
-        return legend | {colour: name for name, colour in coloured}
-    valued = [cells for cells in map(cells_of, lines) if len(cells) > 1 and re.fullmatch(r"\d{1,9}", cells[0])]
-    if valued and len(valued) >= len(lines) - 1:
-        return dict(sorted((int(cells[0]), cells[1]) for cells in valued))
-    return dict(enumerate(line.partition(":")[0] for line in read_class_names(path) if not line.startswith("#")))
+    if coloured := _entries(path, lines, _coloured, "road:128,64,128"):
+        legend: Legend = dict(enumerate(name for _, name in coloured))
+        return legend | dict(coloured)
+    if valued := _entries(path, lines, _valued, "1, road"):
+        return dict(sorted(valued))
+    return dict(enumerate(line.removesuffix(":::") for line in read_class_names(path)))
 
 
 def class_names_in(legend: Legend) -> list[str]:
     return list(dict.fromkeys(legend.values()))
 
 
-def _with_colour(line: str) -> tuple[str, Colour | None]:
-    name, *numbers = match.groups()[:4] if (match := _COLOURED.fullmatch(line)) else cells_of(line) or [""]
-    if len(numbers) != 3 or not all(re.fullmatch(r"\d{1,3}", number) for number in numbers):
-        return name, None
-    red, green, blue = map(int, numbers)
-    return name.strip(), (red, green, blue)
+def _entries(path: Path, lines: list[str], parse: Callable[[str], Entry | None], example: str) -> list[Entry]:
+    """Empty if no line has this form. Only titles may have another, and they come first and hold no number."""
+    entries = [parse(line) for line in lines]
+    if not any(entries):
+        return []
+    for at, (line, entry) in enumerate(zip(lines, entries, strict=True)):
+        if not entry and (re.search(r"[,;:]\s*\d", line) or any(entries[:at])):
+            raise StudioError(f"The line {line[:60]!r} of {path.name} cannot be read.", f"Write it as in: {example}")
+    return [entry for entry in entries if entry]
+
+
+def _coloured(line: str) -> Entry | None:
+    name, *numbers = re.split("[:,]", line)[:4] if _CVAT_LINE.match(line) else cells_of(line) or [""]
+    match [class_number(number.strip()) for number in numbers]:
+        case [int(red), int(green), int(blue)]:
+            return (red, green, blue), name.strip()
+    return None
+
+
+def _valued(line: str) -> Entry | None:
+    cells = cells_of(line)
+    value = class_number(cells[0]) if len(cells) > 1 else None
+    return None if value is None else (value, cells[1])

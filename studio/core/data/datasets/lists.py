@@ -69,7 +69,7 @@ def checked_labels(path: Path, texts: list[str]) -> list[Label | None]:
     """Raises at a word among class numbers, which is a typing error or a number that a spreadsheet has changed."""
     words = {text for text in set(texts) if class_number(text) is None and not is_no_label(text)}
     odd = [text for text in texts if text in words]
-    if 0 < len(odd) < (len(texts) - len(odd) - sum(map(is_no_label, texts))) / 2:
+    if 0 < len(odd) <= (len(texts) - len(odd) - sum(map(is_no_label, texts))) / 2:
         raise StudioError(f"The label {odd[0]!r} in {path.name} is no class number, as the others are.", ADVICE)
     return as_labels(texts)
 

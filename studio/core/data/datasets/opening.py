@@ -22,8 +22,10 @@ from studio.core.data.datasets.files import (
 )
 from studio.core.data.datasets.lists import read_list
 from studio.core.data.datasets.tables import read_table
+from studio.core.data.datasets.transcripts import transcripts_of
 from studio.core.data.labels import read_json_data, read_lines
 from studio.core.jobs import StudioError
+from studio.core.model.io.file_checks import read_head
 
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -65,7 +67,7 @@ def open_dataset(path: Path) -> Dataset:
     suffix = path.suffix.lower()
     if suffix in yolo.CONFIG_SUFFIXES:
         return yolo.read_yolo(path)
-    if suffix == ".json":
+    if suffix == ".json" or (suffix in _JSON_LINES_SUFFIXES and read_head(path, 1) == b"["):
         return _open_json(path)
     if suffix == ".xml":
         return voc.read_voc_file(path)
@@ -121,6 +123,7 @@ def _open_folder(folder: Folder, nesting: int = 0) -> Dataset:
         yolo.yolo_labels_of(folder.path, names)
         or voc.voc_labels_of(folder.path, names)
         or pairs.pairs_of(folder.path, names)
+        or transcripts_of(folder.path, names)
         or read_class_folders(folder.path, names)
     )
 

@@ -3,9 +3,10 @@
 import ast
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 from studio.core.data.annotations import Annotation, Label
@@ -23,17 +24,7 @@ _BOOKKEEPING = re.compile(
 )
 _BOX_TITLES = {"xmin", "x min", "bbox"}
 _SECOND_TEXTS = {"sentence2", "question2", "hypothesis"}
-_FLAGS = {
-    "1": True,
-    "1.0": True,
-    "true": True,
-    "yes": True,
-    "0": False,
-    "0.0": False,
-    "false": False,
-    "no": False,
-    "": False,
-}
+_FLAG_WORDS = {"true": 1, "yes": 1, "x": 1, "false": 0, "no": 0}
 _MAX_LIST_LENGTH = 10_000  # characters of a cell that lists labels
 
 
@@ -112,14 +103,13 @@ def _without_bookkeeping(columns: Columns) -> Columns:
 
 def _labels(path: Path, columns: Columns, only_titled: bool) -> tuple[Sequence[Labels], list[str], str]:
     """Each row's labels, the names of the classes, and the words for what was found."""
-    columns = {title: cells for title, cells in columns.items() if any(cells)}
-    titled = [title for title in columns if LABEL_TITLE.fullmatch(plain_title(title))]
-    untitled = {} if only_titled else _without_bookkeeping(columns)
-    flags = {title: cells for title, cells in untitled.items() if all(cell.lower() in _FLAGS for cell in set(cells))}
-    if len(flags) > 1 and (not titled or (len(flags) > 2 and len(flags) == len(untitled))):
-        rows = zip(*flags.values(), strict=True)
-        marked = [tuple(name for name, cell in zip(flags, row, strict=True) if _FLAGS[cell.lower()]) for row in rows]
-        return marked, list(flags), "class labels (a column for each class)"
+    candidates = {} if only_titled else _without_bookkeeping(columns)
+    untitled = {title: cells for title, cells in candidates.items() if any(cells)}
+    titled = [title for title, cells in columns.items() if any(cells) and LABEL_TITLE.fullmatch(plain_title(title))]
+    flags = {title: cells for title, cells in candidates.items() if _holds_flags(cells)}
+    filled = len(flags.keys() & untitled.keys())
+    if filled > 1 and (not titled or 2 < filled == len(untitled)):
+        return _marked_classes(path, flags), list(flags), "class labels (a column for each class)"
     if not titled and len(untitled) > 1:
         untitled = {title: cells for title, cells in untitled.items() if len(set(cells)) < len(cells)} or untitled
     title = min(titled, key=_label_rank, default=next(iter(untitled), None))
@@ -134,6 +124,26 @@ def _labels(path: Path, columns: Columns, only_titled: bool) -> tuple[Sequence[L
     ]
     names = _in_numbered_order(class_names_among(flat), columns[title], [columns[each] for each in titled])
     return labels, names, f"class labels (the column “{title}”)" if any(labels) else ""
+
+
+def _flag(cell: str) -> int | None:
+    return 0 if is_no_label(cell) else _FLAG_WORDS.get(cell.lower(), class_number(cell))
+
+
+def _holds_flags(cells: list[str]) -> bool:
+    """Whether most are 0 or 1. The rest are then mistakes, to be named."""
+    return sum(count for cell, count in Counter(cells).items() if _flag(cell) in (0, 1)) > len(cells) / 2
+
+
+def _marked_classes(path: Path, columns: Columns) -> list[Labels]:
+    flags = {cell: _flag(cell) for cell in set().union(*columns.values())}
+    for title, cells in columns.items():
+        if odd := [cell for cell in set(cells) if flags[cell] not in (0, 1)]:
+            raise StudioError(
+                f"The column “{title}” of {path.name} holds {min(odd)[:60]!r}.",
+                "Write 1 where a sample has that class, and 0 where it has not. Remove columns that are no classes.",
+            )
+    return [tuple(compress(columns, map(flags.get, row))) for row in zip(*columns.values(), strict=True)]
 
 
 def _label_rank(title: str) -> int:

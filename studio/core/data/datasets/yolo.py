@@ -127,14 +127,14 @@ def _first_lines(labels: list[str | None]) -> list[str]:
 
 
 def _config_in(folder: Folder) -> Path | None:
-    if usual := folder.file(*_USUAL_CONFIGS):
-        return usual
-    for name in folder.ending(*CONFIG_SUFFIXES)[:_PROBED]:
+    for name in sorted(folder.ending(*CONFIG_SUFFIXES), key=lambda name: name not in _USUAL_CONFIGS)[:_PROBED]:
         try:
             config = _read_config(folder.path / name)
         except StudioError:
+            if name in _USUAL_CONFIGS:
+                raise
             continue  # some other program's file
-        if "names" in config and _parts(config):
+        if ("names" in config or name in _USUAL_CONFIGS) and _parts(config):
             return folder.path / name
     return None
 
