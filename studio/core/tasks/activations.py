@@ -15,10 +15,14 @@ def missing_activation(output: Output, usual: Activation, stated: Activation | N
     return "none" if output.last_operator in ("Softmax", "Sigmoid", "HardSigmoid") else usual
 
 
+def are_probabilities(scores: np.ndarray) -> bool:
+    return bool(np.all((scores >= -_SLACK) & (scores <= 1 + _SLACK)))
+
+
 def probabilities(scores: np.ndarray, activation: Activation | None, axis: int = -1) -> np.ndarray:
     """With no known activation, scores from 0 to 1 are taken as they are, and others as logits."""
     scores = scores.astype(np.float32)
-    if activation == "none" or (activation is None and np.all((scores >= -_SLACK) & (scores <= 1 + _SLACK))):
+    if activation == "none" or (activation is None and are_probabilities(scores)):
         return scores.clip(0, 1)
     with np.errstate(all="ignore"):
         if activation == "sigmoid" or scores.shape[axis] == 1:

@@ -40,6 +40,10 @@ class Prediction(ABC):  # noqa: B024 - each way to show one is optional
         """The answer as a picture. `image` is the sample's at any scale, and is not changed."""
         return image
 
+    def legend(self, names: ClassNames) -> dict[str, str]:
+        """The colour in which `draw` shows each name of the ranking."""
+        return {}
+
     def count_agreement(self, other: Prediction, agreement: Agreement) -> None:  # noqa: B027
         """Count in how much another model's answer to the same sample is the same."""
 
@@ -67,6 +71,11 @@ class Task(ABC):
     def conventional_preprocessing(cls, spec: TaskSpec, facts: ModelFacts) -> Preprocessing | None:
         """How the model's family prepares an image, where it has one way."""
         return None
+
+    @staticmethod
+    def keeps_classes(spec: TaskSpec, count: int | None) -> bool:
+        """Whether an output of `count` classes can be the recorded one. If not, an edit has cut or changed the head."""
+        return not (spec.class_count and count) or spec.class_count == count
 
     def decoder(self, outputs: Sequence[Output], input_size: tuple[int, int] | None) -> ir.Model | None:
         """An ONNX graph from outputs of these concrete shapes to what `predict` reads. None if it needs none."""

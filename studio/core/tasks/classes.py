@@ -1,16 +1,22 @@
 """A model's class names, and which of its classes a data set's label means."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 from studio.core.data.annotations import Label
+from studio.core.data.masks import BACKGROUND
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import plural
 
-_BACKGROUND = ("0", "background", "dummy", "???")
+_BACKGROUND_NAMES = ("0", BACKGROUND, "dummy", "???")
+_IMAGENET = 1000  # TensorFlow's ImageNet models put a background before these classes
+_SYNSET = re.compile(r"n\d{8}")
+_NAMED_LABELS = 5
 
 
 @dataclass(frozen=True)
@@ -31,67 +37,146 @@ class ClassNames:
         return len(self.names)
 
     def number_of(self, name: str) -> int | None:
-        return self._numbers.get(_normalize(name))
+        """None if no class has that name, or several do, as ImageNet's two cranes."""
+        numbers = self.numbers_of(name)
+        return numbers[0] if len(numbers) == 1 else None
+
+    def numbers_of(self, name: str) -> list[int]:
+        """Whole names win over the synonyms that ImageNet's lists put between commas."""
+        whole, synonyms = self._numbers
+        return whole.get(_normalize(name)) or synonyms.get(_normalize(name), [])
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
-        """Whole names win over the synonyms that ImageNet's lists put between commas."""
-        synonyms = [(word, number) for number, name in enumerate(self.names) for word in name.split(",")]
-        whole = [(name, number) for number, name in enumerate(self.names)]
-        return {_normalize(name): number for name, number in reversed([*whole, *synonyms])}
+    def are_real(self) -> bool:
+        """False for none, and for the likes of LABEL_0 and LABEL_1, which only count the classes."""
+        return not all(re.fullmatch(f"(class|label)? ?{at}", _normalize(name)) for at, name in enumerate(self.names))
+
+    @cached_property
+    def _numbers(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        whole: dict[str, list[int]] = {}
+        synonyms: dict[str, list[int]] = {}
+        for number, name in enumerate(self.names):
+            whole.setdefault(_normalize(name), []).append(number)
+            for word in {_normalize(word) for word in name.split(",")}:
+                synonyms.setdefault(word, []).append(number)
+        return whole, synonyms
+
+
+class Numbering(NamedTuple):
+    """One way in which a data set's class numbers can stand for a model's classes."""
+
+    class_of: Callable[[int], int | None]  # None for a number that marks what is not labelled
+    note: str = ""
+
+
+_SAME = Numbering(lambda label: label)
+_AFTER_BACKGROUND = Numbering(
+    lambda label: label + 1,
+    "The model has a background class before the data set's classes, so the label 0 was taken as its class 1.",
+)
+_FROM_ONE = Numbering(
+    lambda label: label - 1, "The data set counts its classes from 1, so the label 1 was taken as the model's class 0."
+)
+_ZERO_IS_UNLABELLED = Numbering(
+    lambda label: label - 1 if label else None,
+    "In the masks 0 marks pixels without a label, so the value 1 was taken as the model's class 0.",
+)
 
 
 class LabelMap:
-    """The model's class for each label of a data set.
+    """The model's class for each label of a data set. Whatever is not matched by name or by number is in `notes`."""
 
-    Labels match by name. If no name matches and the two have equally many classes, they match by position, which is
-    how training numbers them.
-    """
-
-    def __init__(self, names: ClassNames, data_classes: Sequence[str], class_count: int | None) -> None:
-        self._class_count = class_count
+    def __init__(
+        self, names: ClassNames, data_classes: Sequence[str], class_count: int | None, has_background: bool = False
+    ) -> None:
+        """`has_background` says that the model's class 0 may be a background, which data sets often do not list."""
+        self._model_names, self._class_count, self._is_named = names, class_count, bool(data_classes)
+        self.met: set[Label] = set()
         self.unknown: dict[Label, None] = {}  # the labels that were met and that the model has no class for
         self._numbers = {name: number for name in data_classes if (number := names.number_of(name)) is not None}
-        self._by_position = not self._numbers and len(data_classes) == class_count
-        if self._by_position:
-            self._numbers = {name: number for number, name in enumerate(data_classes)}
-        self._model_names = names
-        self.names = ClassNames(data_classes) if self._by_position and not names else names  # to show
+        count = class_count or len(names) or len(data_classes)
+        first = int(count == len(data_classes) + 1 and (has_background or count == _IMAGENET + 1))
+        self._by_order = self._matched_by_order(data_classes, first) if first + len(data_classes) == count else {}
+        self._numbers |= self._by_order
+        if has_background and (first or not names.are_real) and BACKGROUND not in self._numbers:
+            self._numbers[BACKGROUND] = names.number_of(BACKGROUND) or 0
+        # With only the background in common, a score would tell nothing about the model.
+        self._is_foreign = len(data_classes) > 0 and not any(map(_is_foreground, self._numbers))
+        self._numbering = _AFTER_BACKGROUND if class_count == _IMAGENET + 1 else _SAME
+        self._has_numbers_as_names = names.are_real and all(name.isdecimal() for name in names.names)
+        if self._has_numbers_as_names:  # it was trained on numbered folders
+            by_name = {int(name): number for number, name in enumerate(names.names)}
+            self._numbering = Numbering(lambda label: by_name.get(label, -1))
+        shows_data = self._by_order and not names.are_real
+        self.names = ClassNames([BACKGROUND] * first + list(data_classes)) if shows_data else names  # to show
 
     def __call__(self, label: Label) -> int | None:
-        number = self._numbers.get(label, self._model_names.number_of(label)) if isinstance(label, str) else label
+        self.met.add(label)
+        if isinstance(label, str):
+            number = None if self._is_foreign else self._numbers.get(label, self._model_names.number_of(label))
+        elif (number := self._numbering.class_of(label)) is None:
+            return None
         if number is None or not 0 <= number < (self._class_count or number + 1):
             self.unknown[label] = None
             return None
         return number
 
+    def renumbered(self, of_masks: bool = False) -> list["LabelMap"]:
+        """Maps for the other usual ways to number classes, which only the model's answers can tell apart."""
+        count, maps = self._class_count, []
+        if self._is_named or self._has_numbers_as_names or not count:
+            return []
+        others = [_ZERO_IS_UNLABELLED] if of_masks else [_SAME, _AFTER_BACKGROUND, _FROM_ONE]
+        if count >= 10 and not (of_masks or self._model_names.are_real):
+            others += [_sorted_as_text(range(first, first + count)) for first in (0, 1)]
+        for numbering in others:
+            if numbering is not self._numbering:
+                maps.append(other := copy(self))
+                other._numbering, other.met, other.unknown = numbering, set(), {}
+        return maps
+
     def notes(self) -> list[str]:
-        notes = [f"The model has no class for {self._unknown_text()}; those were left out."] if self.unknown else []
-        if self._by_position and self._model_names:
-            notes.append("The data set's class names are not the model's, so they were matched in their order.")
+        notes = [f"The model has no class for {_listed(self.unknown)}; those were left out."] if self.unknown else []
+        if self._by_order:
+            shown = self._model_names if self._model_names.are_real else ClassNames()
+            pairs = [f"“{name}” as {shown[number]}" for name, number in list(self._by_order.items())[:3]]
+            cause = "Some names differ from the model's" if shown else "The model has no class names"
+            more = ", and so on" if len(self._by_order) > len(pairs) else ""
+            notes.append(f"{cause}, so the data set's were taken in their order: {', '.join(pairs)}{more}.")
+        if self._numbering.note and any(isinstance(label, int) for label in self.met):
+            notes.append(self._numbering.note)
         return notes
 
     def refuse_unmatched(self) -> None:
-        """For when nothing could be scored: raise if that is because no label is a class of the model."""
+        """For when too little could be scored: raise if that is because labels are no classes of the model."""
         if self.unknown:
+            classes = f"{self._class_count:,} classes" if self._class_count else "classes"
+            example = f", such as {_listed(self._model_names.names[:3])}" if self._model_names.are_real else ""
             raise StudioError(
-                f"The data set's labels, such as {self._unknown_text()}, are not among the model's classes.",
-                "Choose the data set that suits the model, or give the model's class names (--labels).",
+                f"The data set's labels {_listed(self.unknown)} are not among the model's {classes}{example}.",
+                "Choose the data set that suits the model, or give a file of class names, spelt as in the data set "
+                "and in the model's order (--labels).",
             )
 
-    def _unknown_text(self) -> str:
-        more = f" and {len(self.unknown) - 5:,} more" if len(self.unknown) > 5 else ""
-        return ", ".join(f"“{label}”" for label in list(self.unknown)[:5]) + more
+    def _matched_by_order(self, data_classes: Sequence[str], first: int) -> dict[str, int]:
+        """Training numbers classes in the data set's order. That is relied on only where no names speak against it."""
+        in_order = {name: number for number, name in enumerate(data_classes, first)}
+        if any(in_order[name] != number for name, number in self._numbers.items()):
+            return {}
+        mostly_agree = 2 * sum(map(_is_foreground, self._numbers)) > sum(map(_is_foreground, data_classes))
+        if mostly_agree or not self._model_names.are_real or all(map(_SYNSET.fullmatch, data_classes)):
+            return {name: number for name, number in in_order.items() if name not in self._numbers}
+        return {}
 
 
 def fitted_names(names: Sequence[str], count: int | None, source: str) -> list[str]:
     """`names` for a model of `count` classes. Raises if their number does not fit, as one too few shifts every name."""
     if count is None or len(names) == count:
         return list(names)
-    if len(names) == count + 1 and _normalize(names[0]) in _BACKGROUND:
+    if len(names) == count + 1 and _normalize(names[0]) in _BACKGROUND_NAMES:
         return list(names[1:])
-    if (len(names), count) == (1000, 1001):  # TensorFlow's ImageNet models put a background first
-        return ["background", *names]
+    if (len(names), count) == (_IMAGENET, _IMAGENET + 1):
+        return [BACKGROUND, *names]
     hint = "Choose the list that the model was trained with."
     if len(names) == count + 1:
         hint = f"If its first line, “{names[0][:60]}”, is a title, remove it."
@@ -100,5 +185,23 @@ def fitted_names(names: Sequence[str], count: int | None, source: str) -> list[s
     raise StudioError(f"{source} holds {plural(len(names), 'name')}, and the model has {count:,} classes.", hint)
 
 
+def _is_foreground(name: str) -> bool:
+    return _normalize(name) != BACKGROUND
+
+
+def _sorted_as_text(labels: range) -> Numbering:
+    classes = {label: number for number, label in enumerate(sorted(labels, key=str))}
+    note = (
+        "The model's classes are in the order in which numbered folders sort as text (1, 10, 11, 2), and were read so."
+    )
+    return Numbering(lambda label: classes.get(label, -1), note)
+
+
+def _listed(labels: Sequence[Label] | dict[Label, None]) -> str:
+    more = f" and {len(labels) - _NAMED_LABELS:,} more" if len(labels) > _NAMED_LABELS else ""
+    return ", ".join(f"“{str(label)[:60]}”" for label in list(labels)[:_NAMED_LABELS]) + more
+
+
 def _normalize(name: str) -> str:
-    return name.lower().replace("_", " ").strip()
+    """Single characters stay as they are: to a model that reads them, a and A are two classes."""
+    return re.sub(r"(?<=\w)-(?=\w)|[\s_]+", " ", name.casefold()).strip() if len(name.strip()) > 1 else name.strip()

@@ -1,5 +1,6 @@
 """Classification of images, text or sound, with one label or several."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,11 +17,18 @@ from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames, LabelMap
 from studio.core.tasks.facts import WEIGHTED, ModelFacts, Output
 from studio.core.tasks.metrics.base import ClassScore, Metric, Score, no_ground_truth
+from studio.core.tasks.metrics.numbering import with_best_numbering
 from studio.core.tasks.metrics.uncertainty import jackknife
 
 _SHOWN_CLASSES = 5
+_POOLS = {"GlobalAveragePool", "AveragePool", "ReduceMean"}
 # What a classifier's logits may pass through after its last layer with weights.
-_LOGIT_OPERATORS = WEIGHTED | {"Add", "Relu", "GlobalAveragePool", "AveragePool", "ReduceMean"}
+_LOGIT_OPERATORS = WEIGHTED | _POOLS | {"Add", "Relu"}
+_REGRESSOR_NAMES = re.compile(
+    r"landmark|points?\b|kpt|box|coord|pose|angle|yaw|gaze|offset|delta|regress|feat|embed|latent|hidden", re.IGNORECASE
+)
+_LANDMARK_COUNTS = (136, 196, 212, 936, 1404, 1434)  # the usual sets of 68 to 478 points on a face
+_MAX_UNKNOWN_SHARE = 0.1  # of class numbers beyond the model's; with more, the rest mean other classes too
 
 
 @dataclass(frozen=True)
@@ -57,24 +65,24 @@ class Classification(Task):
     def recognise(cls, facts: ModelFacts) -> TaskSpec | None:
         outputs = [output for output in facts.outputs if _class_count(output) > 1]
         is_alone = len(facts.outputs) == 1
+        if is_alone and _class_count(facts.outputs[0]) == 1 and len(facts.class_names) == 2:
+            return cls.fit(TaskSpec(kind=cls.kind, evidence="its class names"), facts)
         for output in outputs:
             if _class_count(output) == len(facts.class_names):
                 return cls.fit(TaskSpec(kind=cls.kind, evidence="its class names", output=output.name), facts)
             if output.last_operator in ("Softmax", "LogSoftmax"):
                 return cls.fit(TaskSpec(kind=cls.kind, evidence="the Softmax that ends it", output=output.name), facts)
-        if outputs and is_alone and (facts.image or facts.takes_tokens):
-            operators = outputs[0].head_operators
-            if outputs[0].value is None or (operators <= _LOGIT_OPERATORS and operators & WEIGHTED):
-                return cls.fit(TaskSpec(kind=cls.kind, evidence="the shape of its output"), facts)
+        if outputs and is_alone and (facts.image or facts.takes_tokens) and _may_be_logits(outputs[0], facts):
+            return cls.fit(TaskSpec(kind=cls.kind, evidence="the shape of its output"), facts)
         return None
 
     @classmethod
     def fit(cls, spec: TaskSpec, facts: ModelFacts) -> TaskSpec | None:
         output = next((output for output in facts.candidates(spec.output) if _class_count(output)), None)
-        if output is None:
+        if output is None or not cls.keeps_classes(spec, max(count := _class_count(output), 2)):
             return None
-        count = _class_count(output)
-        multi_label = spec.multi_label or (output.last_operator == "Sigmoid" and count > 1)
+        is_open = spec.activation is None  # once it has been fitted, only the user changes this
+        multi_label = count > 1 and (spec.multi_label or (is_open and output.last_operator == "Sigmoid"))
         activation = missing_activation(output, "sigmoid" if multi_label or count == 1 else "softmax", spec.activation)
         return spec.replace(
             output=output.name, class_count=max(count, 2), activation=activation, multi_label=multi_label
@@ -95,7 +103,7 @@ class Classification(Task):
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
         labels = LabelMap(self.names, data_classes, self.spec.class_count)
-        return MeanAveragePrecision(labels) if self.spec.multi_label else TopK(labels)
+        return MeanAveragePrecision(labels) if self.spec.multi_label else with_best_numbering(TopK, labels)
 
 
 class TopK(Metric[Classes]):
@@ -104,20 +112,23 @@ class TopK(Metric[Classes]):
         self._confusion: Counter[tuple[int, int]] = Counter()
         self._hits: list[bool] = []
         self._top5: int | None = None
+        self._unknown_numbers = 0
 
     def add(self, prediction: Classes, sample: Sample) -> float | None:
         truth = _true_classes(sample, self._labels)
         if not truth:
+            self._unknown_numbers += isinstance(sample.label, int)
             return None
         best = prediction.best(5).tolist()
         self._confusion[best[0] if best[0] in truth else truth[0], best[0]] += 1
         self._hits.append(best[0] in truth)
         if len(prediction.scores) > 5:
             self._top5 = (self._top5 or 0) + any(number in truth for number in best)
-        return float(prediction.probabilities[truth].max() + (best[0] in truth)) / 2
+        return float(np.nan_to_num(prediction.probabilities[truth].max()) + (best[0] in truth)) / 2
 
     def score(self) -> Score:
-        if not (total := self._confusion.total()):
+        total = self._confusion.total()
+        if not total or self._unknown_numbers > _MAX_UNKNOWN_SHARE * (total + self._unknown_numbers):
             raise _no_labels(self._labels)
         names, counts = self._labels.names, Counter[int]()
         for (truth, _), count in self._confusion.items():
@@ -191,6 +202,18 @@ def _true_classes(sample: Sample, labels: LabelMap) -> list[int] | None:
 def _no_labels(labels: LabelMap) -> StudioError:
     labels.refuse_unmatched()
     return no_ground_truth("class labels", "Put each class in a folder of its own, or give a list of files and labels.")
+
+
+def _may_be_logits(output: Output, facts: ModelFacts) -> bool:
+    """A regressor can end as a classifier does, so any sign of one counts."""
+    count, operators = _class_count(output), output.head_operators
+    is_one_per_sample = len(output.shape) == 1 and any(spec.shape and spec.shape[0] == count for spec in facts.inputs)
+    if is_one_per_sample or count in _LANDMARK_COUNTS or _REGRESSOR_NAMES.search(output.name.replace("_", " ")):
+        return False
+    # SqueezeNet's logits are pooled after a Relu. So are a backbone's features, whose number is a round one.
+    if "Relu" in operators and not (operators & _POOLS and count % 16):
+        return False
+    return output.value is None or bool(operators <= _LOGIT_OPERATORS and operators & WEIGHTED)
 
 
 def _class_count(output: Output) -> int:

@@ -1,23 +1,32 @@
 """Embeddings: one vector for each image or text, whose angle to another tells how alike the two are."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from studio.core.data import Sample
 from studio.core.data.array_summary import tensor_text
 from studio.core.data.task_spec import TaskSpec
+from studio.core.jobs import check_cancelled
 from studio.core.runtime import Arrays
 from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames
 from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.metrics.base import ClassScore, Metric, Score, no_ground_truth
-from studio.core.tasks.metrics.uncertainty import wilson_interval
 
 # The outputs of Hugging Face's and sentence-transformers' encoders, the most finished first.
-_OUTPUT_NAMES = ("sentence_embedding", "image_embeds", "text_embeds", "embeddings", "embedding", "last_hidden_state")
+_OUTPUT_NAMES = (
+    "sentence_embedding",
+    "image_embeds",
+    "text_embeds",
+    "embeddings",
+    "embedding",
+    "last_hidden_state",
+    "pooler_output",
+)
 _USUAL_WIDTHS = (128, 192, 256, 384, 512, 768, 1024, 1280, 1536, 2048, 4096)
 _MIN_WIDTH = 16
 _BLOCK = 512  # vectors whose similarities to all others are held at once
@@ -47,17 +56,19 @@ class Embedding(Task):
         names = [output.name for output in facts.outputs]
         if facts.class_names or "logits" in names or not (facts.image or facts.takes_tokens):
             return None
-        if name := next((name for name in _OUTPUT_NAMES if name in names), None):
-            return cls.fit(TaskSpec(kind=cls.kind, evidence="the name of its output", output=name), facts)
+        for name in filter(names.__contains__, _OUTPUT_NAMES):
+            if spec := cls.fit(TaskSpec(kind=cls.kind, evidence="the name of its output", output=name), facts):
+                return spec
         output = facts.outputs[0] if len(names) == 1 else None
         is_vector = output and len(output.shape) == 2 and output.shape[1] in _USUAL_WIDTHS
-        if output and is_vector and output.last_operator not in ("Softmax", "LogSoftmax", "Sigmoid"):
+        if output and is_vector and output.last_operator != "Sigmoid":
             return cls.fit(TaskSpec(kind=cls.kind, evidence="the shape of its output"), facts)
         return None
 
     @classmethod
     def fit(cls, spec: TaskSpec, facts: ModelFacts) -> TaskSpec | None:
         fitting = [output for output in facts.candidates(spec.output) if _is_vector(output) or _is_sequence(output)]
+        fitting = [output for output in fitting if output.last_operator not in ("Softmax", "LogSoftmax")]
         if not fitting:
             return None
         output = min(fitting, key=lambda each: (*_OUTPUT_NAMES, each.name).index(each.name))
@@ -80,33 +91,55 @@ class NearestNeighbour(Metric[Vector]):
     """Recall at 1: how often the most similar other sample has the same label."""
 
     def __init__(self) -> None:
-        self._vectors: list[np.ndarray] = []
-        self._labels: list[str] = []
+        self._added = 0
+        self._known: list[_Labelled] = []
 
     def add(self, prediction: Vector, sample: Sample) -> float | None:
-        if sample.annotation.labels:
-            self._vectors.append(prediction.values / (np.linalg.norm(prediction.values) or 1))
-            self._labels.append(str(sample.annotation.labels[0]))
+        if sample.label is not None:
+            direction = np.nan_to_num(prediction.values / (np.linalg.norm(prediction.values) or 1))
+            self._known.append(_Labelled(self._added, sample.name, str(sample.label), direction))
+        self._added += 1
         return None  # a sample's neighbours are not known yet
 
     def score(self) -> Score:
-        counts = Counter(self._labels)
-        queries = [at for at, label in enumerate(self._labels) if counts[label] > 1]
-        if not queries:
+        pairs = [(query.label, nearest.label) for query, nearest, _ in self._neighbours()]
+        if not pairs:
             raise no_ground_truth("two samples of one class", "Put each class in a folder of its own.")
-        vectors, confusion = np.array(self._vectors), Counter[tuple[str, str]]()
+        confusion, counts = Counter(pairs), Counter(truth for truth, _ in pairs)
+        hits = np.array([truth == found for truth, found in pairs])
+        classes = [ClassScore(name, confusion[name, name] / count, count) for name, count in sorted(counts.items())]
+        return Score(
+            "recall at 1", float(hits.mean()), len(hits), hits=hits, classes=classes, confusion=dict(confusion)
+        )
+
+    def late_answers(self) -> dict[int, tuple[float, str]]:
+        return {
+            query.position: (
+                float(query.label == nearest.label),
+                f"Most like {nearest.name} ({nearest.label}): {alike:.2f}",
+            )
+            for query, nearest, alike in self._neighbours()
+        }
+
+    def _neighbours(self) -> Iterator[tuple["_Labelled", "_Labelled", float]]:
+        """For each sample that shares its label with another: the most similar sample, and the cosine between them."""
+        known, counts = self._known, Counter(each.label for each in self._known)
+        queries = [at for at, each in enumerate(known) if counts[each.label] > 1]
+        vectors = np.array([each.direction for each in known])
         for start in range(0, len(queries), _BLOCK):
+            check_cancelled()
             block = queries[start : start + _BLOCK]
             similarities = vectors[block] @ vectors.T
             similarities[np.arange(len(block)), block] = -np.inf
-            pairs = zip(block, similarities.argmax(1), strict=True)
-            confusion.update((self._labels[query], self._labels[nearest]) for query, nearest in pairs)
-        hits = sum(confusion[label, label] for label in counts)
-        classes = [ClassScore(name, confusion[name, name] / n, n) for name, n in sorted(counts.items()) if n > 1]
-        interval = wilson_interval(hits, len(queries))
-        return Score(
-            "recall at 1", hits / len(queries), len(queries), interval, classes=classes, confusion=dict(confusion)
-        )
+            for query, row in zip(block, similarities, strict=True):
+                yield known[query], known[row.argmax()], float(row.max())
+
+
+class _Labelled(NamedTuple):
+    position: int  # among all the samples that were added
+    name: str
+    label: str
+    direction: np.ndarray
 
 
 def _is_vector(output: Output) -> bool:

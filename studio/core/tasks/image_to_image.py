@@ -14,7 +14,7 @@ from studio.core.data.task_spec import TaskSpec
 from studio.core.runtime import Arrays
 from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames
-from studio.core.tasks.facts import ModelFacts
+from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.maps import map_layout, planes_of
 from studio.core.tasks.metrics.base import Metric, Score, no_ground_truth
 from studio.core.tasks.metrics.uncertainty import jackknife
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _MAX_PSNR = 100.0  # stands for two equal images
+# A segmenter of one or three classes ends in these too, with logits that are no picture.
+_PLAIN_HEAD = {"Conv", "ConvTranspose", "Resize", "Upsample", "Slice", "BatchNormalization"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class ImageToImage(Task):
     @classmethod
     def recognise(cls, facts: ModelFacts) -> TaskSpec | None:
         layout = map_layout(facts.outputs[0], facts) if len(facts.outputs) == 1 else None
-        if layout and layout.channels in (1, 3) and (layout.scale or 0) >= 0.9:
+        if layout and layout.channels in (1, 3) and _ends_as_an_image(facts.outputs[0], layout.scale, facts):
             return cls.fit(TaskSpec(kind=cls.kind, evidence="the shape of its output"), facts)
         return None
 
@@ -76,6 +78,29 @@ class ImageToImage(Task):
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
         return Psnr()
+
+
+def _ends_as_an_image(output: Output, scale: float | None, facts: ModelFacts) -> bool:
+    operators = output.head_operators
+    if scale is None:  # until a run shows its size, only a pixel shuffle tells
+        return "DepthToSpace" in operators
+    if scale < 0.9 or operators & {"Softmax", "LogSoftmax", "ArgMax"}:
+        return False
+    if scale > 1.1 or output.value is None or not _has_plain_head(output):
+        return True
+    node, graph = output.last_node, facts.model.graph if facts.model else ()
+    weights = node.inputs[1] if node and node.op_type == "Conv" else None
+    kernel = weights.shape[-1] if weights is not None and weights.shape else None
+    # Style transfer and SRCNN end in a wide kernel, where a class head looks at one pixel or at nine.
+    return (isinstance(kernel, int) and kernel >= 5) or any(each.op_type == "DepthToSpace" for each in graph)
+
+
+def _has_plain_head(output: Output) -> bool:
+    node = output.last_node
+    if node and node.op_type == "Add":  # of a bias; adding the input back is how a restorer ends
+        constants = [value for value in node.inputs if value is not None and value.is_initializer()]
+        return bool(constants) and output.head_operators - {"Add"} <= _PLAIN_HEAD
+    return output.head_operators <= _PLAIN_HEAD
 
 
 class Psnr(Metric[OutputImage]):

@@ -8,6 +8,7 @@ import numpy as np
 from studio.core.data import Sample
 from studio.core.data.task_spec import TaskSpec
 from studio.core.data.text import token_names
+from studio.core.jobs import StudioError
 from studio.core.runtime import Arrays
 from studio.core.tasks.activations import probabilities
 from studio.core.tasks.agreement import Agreement
@@ -54,22 +55,28 @@ class NextToken(Task):
         if not (fitting and facts.takes_tokens):
             return None
         output = max(fitting, key=lambda each: each.shape[2] or 0)
-        return spec.replace(output=output.name, class_count=output.shape[2])
+        fits = cls.keeps_classes(spec, output.shape[2])
+        return spec.replace(output=output.name, class_count=output.shape[2] or spec.class_count) if fits else None
 
     def predict(self, outputs: Arrays, sample: Sample) -> Tokens:
-        logits = outputs[self.spec.output or ""][0]
+        logits = outputs[self.spec.output or ""][0].astype(np.float32, copy=False)
         rows = {name.lower(): feed[0] for name, feed in sample.feeds.items() if feed.shape[1:] == logits.shape[:1]}
         is_token = next((row != 0 for name, row in rows.items() if "mask" in name and row.any()), slice(None))
         ids = [row for name, row in rows.items() if not any(word in name for word in ("mask", "type", "position"))]
         given, logits = ids[-1][is_token] if ids else np.zeros(0, np.int64), logits[is_token]
         masks = [at for at, name in enumerate(token_names(self.hints, given)) if name.strip() in _MASK_TOKENS]
-        scores = logits[masks[0] if masks and self.spec.masked else -1]
+        scores = logits[masks[0] if masks else -1]
         best = np.argsort(-scores, kind="stable")[:_SHOWN_TOKENS]
         chances = probabilities(scores, "softmax")[best].tolist()
         return Tokens(given, logits.argmax(1), list(zip(token_names(self.hints, best), chances, strict=True)))
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
-        return super().metric(data_classes) if self.spec.masked else TokenAccuracy()
+        if self.spec.masked:
+            raise StudioError(
+                "This model fills in masked words, so it sees each next token, and guessing that one measures nothing.",
+                "Compare it with another model on your texts instead.",
+            )
+        return TokenAccuracy()
 
 
 class TokenAccuracy(Metric[Tokens]):

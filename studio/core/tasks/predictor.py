@@ -29,6 +29,8 @@ class Predictor:
     Several threads may call `predict` at once.
     """
 
+    facts: ModelFacts  # known once `predict` has been called
+
     def __init__(
         self,
         engine: Engine,
@@ -63,10 +65,12 @@ class Predictor:
     def _make_task(self, outputs: Arrays, size: tuple[int, int] | None) -> Task:
         engine = self.engine
         facts = ModelFacts.of_engine(engine, _described(outputs), size)
+        if self._class_list:  # their number may tell the task
+            facts = replace(facts, class_names=read_class_names(self._class_list))
         spec = fit_task(self._stated, facts) if self._stated else resolve_task(engine.task, facts)
-        names = facts.class_names
+        self.facts, names = facts, facts.class_names
         if self._class_list:
-            names = fitted_names(read_class_names(self._class_list), spec.class_count, self._class_list.name)
+            names = fitted_names(names, spec.class_count, self._class_list.name)
         return TASKS[spec.kind](spec, ClassNames.own(names, spec.class_count), engine.hints, self._image)
 
     def _decoder(self, outputs: Arrays, size: tuple[int, int] | None) -> Engine | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING
@@ -16,14 +16,15 @@ from studio.core.data.masks import read_mask
 from studio.core.data.placement import Placement
 from studio.core.data.task_spec import TaskSpec
 from studio.core.runtime import Arrays
-from studio.core.tasks.activations import missing_activation
+from studio.core.tasks.activations import are_probabilities, missing_activation
 from studio.core.tasks.agreement import Agreement
 from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames, LabelMap
-from studio.core.tasks.drawing import tint_classes
+from studio.core.tasks.drawing import class_colour, tint_classes
 from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.maps import map_layout, planes_of
 from studio.core.tasks.metrics.base import ClassScore, Metric, Score, no_ground_truth
+from studio.core.tasks.metrics.numbering import with_best_numbering
 from studio.core.tasks.metrics.uncertainty import JACKKNIFE_GROUPS, jackknife
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class ClassMap(Prediction):
 
     planes: np.ndarray  # a score for each class, or one plane of class numbers
     placement: Placement
+    _in_image: dict[Placement, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -49,7 +51,13 @@ class ClassMap(Prediction):
     def in_image(self, size: tuple[int, int] | None = None) -> np.ndarray:
         """Each pixel's class in the image, resized to `size` (width, height) if given. -1 where a crop hid it."""
         placement = self.placement.resized(size) if size else self.placement
-        best, found = np.full(placement.image_size[::-1], -np.inf, np.float32), np.full(placement.image_size[::-1], -1)
+        if placement not in self._in_image:
+            self._in_image[placement] = self._resampled(placement)
+        return self._in_image[placement]
+
+    def _resampled(self, placement: Placement) -> np.ndarray:
+        shape = placement.image_size[::-1]
+        best, found = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int32)
         for number in np.unique(self.classes):  # scores are interpolated, as in training
             plane = self.planes[number] if len(self.planes) > 1 else self.classes == number
             scores = placement.map_to_image(plane, -np.inf)
@@ -59,21 +67,41 @@ class ClassMap(Prediction):
     def ranking(self, names: ClassNames, threshold: float = SCORE_THRESHOLD) -> list[tuple[str, float]]:
         seen = self.in_image((256, 256))
         numbers, counts = np.unique(seen[seen >= 0], return_counts=True)
-        return [(names[numbers[at]], counts[at] / counts.sum()) for at in np.argsort(-counts)[:_SHOWN_CLASSES]]
+        return [(names[numbers[at]], float(counts[at] / counts.sum())) for at in np.argsort(-counts)[:_SHOWN_CLASSES]]
 
     def draw(self, image: Image | None, names: ClassNames, threshold: float = SCORE_THRESHOLD) -> Image | None:
         if image is None:
             return None
         shrink = max(max(image.size) / _SHOWN_SIDE, 1)
         classes = self.in_image((max(round(image.width / shrink), 1), max(round(image.height / shrink), 1)))
-        has_background = not names or names[0].lower().strip("_ ") in ("background", "unlabeled", "unlabelled")
-        return tint_classes(image, np.where(classes == 0, -1, classes) if has_background else classes)
+        return draw_classes(image, classes, names)
+
+    def legend(self, names: ClassNames) -> dict[str, str]:
+        numbers = np.unique(self.classes).tolist()
+        return {names[number]: class_colour(number) for number in numbers if number or not _has_background(names)}
 
     def count_agreement(self, other: Prediction, agreement: Agreement) -> None:
         if isinstance(other, ClassMap) and other.classes.shape == self.classes.shape:
             equal = self.classes == other.classes
             agreement.count("masks", equal)
             agreement.count("overlap", equal[(self.classes != 0) | (other.classes != 0)])
+
+
+def draw_classes(image: Image, classes: np.ndarray, names: ClassNames) -> Image:
+    """Tint every class but the background."""
+    return tint_classes(image, np.where(classes == 0, -1, classes) if _has_background(names) else classes)
+
+
+def _has_background(names: ClassNames) -> bool:
+    return not names.are_real or names[0].lower().strip("_ ") in ("background", "unlabeled", "unlabelled")
+
+
+def true_classes(sample: Sample, image_size: tuple[int, int], labels: LabelMap, is_binary: bool) -> np.ndarray | None:
+    """The sample's mask in the model's classes, with -1 for pixels that do not count."""
+    if (mask := read_mask(sample.annotation, image_size, is_binary)) is None:
+        return None
+    numbers = [None if label is None else labels(label) for label in mask.labels]
+    return np.asarray(np.array([-1 if number is None else number for number in numbers])[mask.indices])
 
 
 class SemanticSegmentation(Task):
@@ -105,7 +133,9 @@ class SemanticSegmentation(Task):
     def fit(cls, spec: TaskSpec, facts: ModelFacts) -> TaskSpec | None:
         for output in facts.candidates(spec.output):
             if layout := map_layout(output, facts):
-                is_numbered = output.last_operator == "ArgMax" or not output.is_real
+                is_numbered = layout.channels == 1 and _holds_class_numbers(output, spec)
+                if not (is_numbered or (output.is_real and cls.keeps_classes(spec, max(layout.channels, 2)))):
+                    continue
                 return spec.replace(
                     output=output.name,
                     channels_last=layout.channels_last,
@@ -118,11 +148,14 @@ class SemanticSegmentation(Task):
         assert sample.placement
         planes = planes_of(outputs[self.spec.output or ""], self.spec.channels_last)
         if len(planes) == 1 and self.spec.class_count:  # the score of the foreground
-            planes = np.concatenate([np.full_like(planes, 0 if self.spec.activation == "sigmoid" else 0.5), planes])
+            is_logit = self.spec.activation != "none" and not are_probabilities(planes)  # a sigmoid may be spelt out
+            planes = np.concatenate([np.full_like(planes, 0 if is_logit else 0.5), planes])
         return ClassMap(planes, sample.placement)
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
-        return MeanIou(LabelMap(self.names, data_classes, self.spec.class_count), self.spec.class_count == 2)
+        count = self.spec.class_count or len(self.names) or None
+        labels = LabelMap(self.names, data_classes, count, has_background=True)
+        return MeanIou(labels, True) if count == 2 else with_best_numbering(MeanIou, labels, of_masks=True)
 
 
 Confusion = Counter[tuple[int, int]]  # pixels, by their true and their predicted class
@@ -131,15 +164,13 @@ Confusion = Counter[tuple[int, int]]  # pixels, by their true and their predicte
 class MeanIou(Metric[ClassMap]):
     """The mean over the classes of intersection over union, with the pixels of all images counted together."""
 
-    def __init__(self, labels: LabelMap, is_binary: bool) -> None:
+    def __init__(self, labels: LabelMap, is_binary: bool = False) -> None:
         self._labels, self._is_binary, self._count = labels, is_binary, 0
         self._groups = [Confusion() for _ in range(JACKKNIFE_GROUPS)]
 
     def add(self, prediction: ClassMap, sample: Sample) -> float | None:
-        if (mask := read_mask(sample.annotation, prediction.placement.image_size, self._is_binary)) is None:
+        if (truth := true_classes(sample, prediction.placement.image_size, self._labels, self._is_binary)) is None:
             return None
-        numbers = [None if label is None else self._labels(label) for label in mask.labels]
-        truth = np.array([-1 if number is None else number for number in numbers])[mask.indices]
         predicted = prediction.in_image(truth.shape[::-1])
         counted = (truth >= 0) & (predicted >= 0)
         if not counted.any():
@@ -150,6 +181,9 @@ class MeanIou(Metric[ClassMap]):
         self._groups[self._count % JACKKNIFE_GROUPS].update(confusion)
         self._count += 1
         return _mean_iou(confusion)
+
+    def label_map(self) -> LabelMap:
+        return self._labels
 
     def score(self) -> Score:
         if not self._count:
@@ -181,6 +215,13 @@ def _class_ious(confusion: Confusion) -> dict[int, tuple[float, int]]:
 
 def _mean_iou(confusion: Confusion) -> float:
     return float(np.mean([iou for iou, _ in _class_ious(confusion).values()]))
+
+
+def _holds_class_numbers(output: Output, spec: TaskSpec) -> bool:
+    if output.value is not None:
+        return output.last_operator == "ArgMax" or not output.is_real
+    was_so_in_its_graph = spec.channels_last is not None and spec.class_count is None and spec.activation is None
+    return was_so_in_its_graph or "float" not in output.dtype  # without a graph, quantized outputs come as floats
 
 
 def _ends_in_classes(output: Output, channels: int) -> bool:

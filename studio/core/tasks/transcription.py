@@ -1,6 +1,7 @@
 """Transcription with CTC, of speech or of a line of text in an image. The class names are its alphabet."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,11 +50,15 @@ class Transcription(Task):
     @classmethod
     def fit(cls, spec: TaskSpec, facts: ModelFacts) -> TaskSpec | None:
         output = next((each for each in facts.candidates(spec.output) if each.is_real and len(each.shape) == 3), None)
-        if output is None or (output.shape[2] and (spec.blank or 0) >= output.shape[2]):
+        if (
+            output is None
+            or not cls.keeps_classes(spec, count := output.shape[2])
+            or (count and (spec.blank or 0) >= count)
+        ):
             return None
         named = next((number for number, name in enumerate(facts.class_names) if name in _BLANKS), 0)
         blank = named if spec.blank is None else spec.blank
-        return spec.replace(output=output.name, class_count=output.shape[2], blank=blank)
+        return spec.replace(output=output.name, class_count=count, blank=blank)
 
     def predict(self, outputs: Arrays, sample: Sample) -> Transcript:
         """Greedy decoding: the best class of each frame, with repeats merged and blanks dropped."""
@@ -109,4 +114,5 @@ def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
 
 
 def _words(text: str) -> list[str]:
-    return re.sub(r"[^\w\s']", " ", text.casefold().replace("’", "'")).split()
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    return "".join(" " if c != "'" and unicodedata.category(c)[0] == "P" else c for c in plain).split()

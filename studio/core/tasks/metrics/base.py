@@ -9,6 +9,7 @@ import numpy as np
 
 from studio.core.data import Sample
 from studio.core.jobs import StudioError
+from studio.core.tasks.classes import LabelMap
 from studio.core.tasks.metrics.uncertainty import Interval, interval_around, paired_interval, wilson_interval
 
 P = TypeVar("P")  # the task's kind of prediction
@@ -84,8 +85,12 @@ class Metric(ABC, Generic[P]):
     def score(self) -> Score:
         """Raises `StudioError` if no sample had the ground truth that this metric needs."""
 
+    def label_map(self) -> LabelMap | None:
+        """The one that it scores with, where that is not the usual one."""
+        return None
+
     def late_answers(self) -> dict[int, tuple[float, str]]:
-        """For answers that depend on the other samples: how good each is, and what it is, by the order of adding."""
+        """Where that depends on the other samples: how good each answer is, and any remark, in the order of adding."""
         return {}
 
 

@@ -8,6 +8,9 @@ import numpy as np
 Z = 1.96
 JACKKNIFE_GROUPS = 10
 _T_QUANTILES = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)  # Student's, from 1 to 9 degrees of freedom
+_CLEAR_ERRORS = 2.6  # standard errors; more than usual, since the better one is picked from several
+_SMALLEST_GAIN = 0.005
+_FEWEST_SAMPLES = 5
 
 Interval = tuple[float, float]
 
@@ -25,6 +28,14 @@ def paired_interval(before: np.ndarray, after: np.ndarray) -> Interval:
     gained, lost = ((np.count_nonzero(each) + 1) / total for each in (after & ~before, before & ~after))
     half = Z * math.sqrt((gained + lost - (gained - lost) ** 2) / total)
     return max(gained - lost - half, -1.0), min(gained - lost + half, 1.0)
+
+
+def is_clearly_better(qualities: np.ndarray, others: np.ndarray) -> bool:
+    """Whether answers to the same samples, each rated from 0 to 1, are better by more than chance: a paired t-test."""
+    gains = qualities - others
+    if len(gains) < _FEWEST_SAMPLES:
+        return False
+    return bool(gains.mean() > max(_CLEAR_ERRORS * gains.std(ddof=1) / math.sqrt(len(gains)), _SMALLEST_GAIN))
 
 
 def jackknife(statistic: Callable[[np.ndarray], float], count: int) -> tuple[float, ...]:

@@ -10,7 +10,7 @@ from studio.core.data.task_spec import TaskKind
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden
 from studio.core.tasks import TASKS
 from studio.core.workflows.compare import GpuOptions
-from studio.core.workflows.options import OnnxOut, Paths, SourceOptions
+from studio.core.workflows.options import Paths, SourceOptions
 
 REPORT_FILTER = "Web page (*.html *.htm);;JSON (*.json)"
 
@@ -43,10 +43,5 @@ class EvaluateOptions(ScoringOptions, SourceOptions):
     )
     report: Annotated[Path | None, FilePicker("save", REPORT_FILTER)] = Field(
         None, title="Report", description="A .html file to write, with charts and the gallery, or a .json file."
-    )
-    out: OnnxOut = Field(
-        None,
-        title="Save as",
-        description="An ONNX file to write: the model, with the preprocessing and the task that it was scored with.",
     )
     as_json: Annotated[bool, Flag("--json"), Hidden()] = Field(False, title="JSON", description="Print it all as JSON.")

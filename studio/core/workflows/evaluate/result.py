@@ -1,8 +1,8 @@
 """What an evaluation found."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from studio.core.data import PreprocessingOptions
 from studio.core.data.task_spec import TaskSpec
 from studio.core.tasks.metrics.base import Difference, Score
 
@@ -12,7 +12,8 @@ class ModelScore:
     title: str
     task: TaskSpec
     score: Score
-    found_preprocessing: PreprocessingOptions | None = None  # that the labels showed, where the model did not say
+    # Where the model did not say: the options of the step set-preprocessing, with those that the labels showed.
+    found_preprocessing: dict[str, Any] = field(default_factory=dict)
     found_task: bool = False  # whether the task was taken from the labels
     notes: list[str] = field(default_factory=list)
 
@@ -30,6 +31,11 @@ class Panel:
 class GalleryItem:
     name: str
     panels: list[Panel] = field(default_factory=list)  # the truth, then each model's answer
+
+    @property
+    def is_side_by_side(self) -> bool:
+        """Whether the answers have pictures of their own."""
+        return any(panel.picture for panel in self.panels[1:])
 
 
 @dataclass(frozen=True)

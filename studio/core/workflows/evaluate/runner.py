@@ -1,23 +1,33 @@
 """An open model with its data set, which answers many samples at once."""
 
+from __future__ import annotations
+
 import collections
 import contextvars
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from studio.core.compare.inputs.adapter import InputAdapter
-from studio.core.data import Sample, SampleOptions, Samples
+from studio.core.data import Sample, SampleOptions, Samples, open_image
+from studio.core.data.images import placement_of
 from studio.core.data.task_spec import TaskSpec
-from studio.core.jobs import StudioError, check_cancelled
+from studio.core.jobs import StudioError, WorkerFailure, check_cancelled
 from studio.core.runtime import Arrays, Engine
-from studio.core.tasks import Prediction, Predictor, Task
+from studio.core.tasks import TASKS, Prediction, Predictor, Task
 from studio.core.tasks.from_labels import tasks_for_labels
 from studio.core.tasks.metrics.base import Metric
 from studio.core.workflows.evaluate.options import ScoringOptions
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 T = TypeVar("T")
+_MAX_OWN_PIXELS = 2_100_000  # a larger picture is resized, as restoring it whole could take all memory
 
 
 class Answer(NamedTuple):
@@ -34,14 +44,18 @@ class Runner:
             )
         self.engine, self.options, self.runs_at_once = engine, options, runs_at_once
         self._turns = threading.Semaphore(runs_at_once)
-        samples, self.first, outputs = self._load()
+        samples, self.first, self._first_outputs = self._load()
         self.samples = samples.spread(options.max_samples or len(samples))
-        self._predictor = self._predictor_for(
-            options.task and TaskSpec(kind=options.task, evidence="your setting"), outputs
-        )
-        self.found_task = self.task.kind == "numbers" and not self.task.spec.evidence
+        stated = options.task and TaskSpec(kind=options.task, evidence="your setting")
+        self._predictor = self._predictor_for(stated)
+        self.found_task = self.task.kind == "numbers" and self.task.spec.evidence != "your setting"
         if self.found_task:
-            self._predictor = self._predictor_from_labels(outputs)
+            self._predictor = self._predictor_from_labels()
+        if not samples.ground_truth and self.task.kind != "next-token":  # a text is its own truth
+            self.metric().score()  # raises, with the labels that this task needs
+        form = self.task.image
+        self.has_open_size = bool(form and self.first.picture and not (all(form.fixed_sizes[1:]) or form.record.size))
+        self.keeps_size = self.has_open_size and self.task.kind == "image-to-image"  # as PSNR is measured
 
     @property
     def task(self) -> Task:
@@ -50,12 +64,51 @@ class Runner:
     def metric(self) -> Metric:
         return self.task.metric(self.samples.label_names)
 
+    def prepared_with(self, settings: dict[str, Any]) -> Self:
+        """The same, for `answers_to_one_picture`, with these options of preprocessing as well."""
+        other = copy(self)
+        other.options = self.options.replace(**settings)
+        other._predictor = other._predictor_for(self.task.spec)
+        return other
+
     def answer(self, index: int) -> Answer | StudioError:
         """The error is the reason why the sample cannot be read. One of the model's own is raised."""
+        if self.keeps_size:
+            return self.answers_to_one_picture([self], index)[0]
         try:
             sample = self.samples[index]
         except StudioError as error:
             return error
+        return self._answer(sample)
+
+    @staticmethod
+    def answers_to_one_picture(runners: Sequence[Runner], index: int) -> list[Answer | StudioError]:
+        """The picture is read once, and prepared as each runner's own options say."""
+        form = runners[0].task.image
+        try:
+            sample = runners[0].samples[index]
+            image = open_image(sample.picture, form.channels == 4) if form and sample.picture else None
+        except StudioError as error:
+            return [error] * len(runners)
+        return [runner._answer_to_image(sample, image) if image else runner._answer(sample) for runner in runners]
+
+    def _answer_to_image(self, sample: Sample, image: Image) -> Answer:
+        form = self.task.image
+        assert form
+        feed = sample.feeds[form.spec.name]
+
+        def at_size(height: int, width: int) -> Sample:
+            feeds = sample.feeds | {
+                form.spec.name: form.feed_of(image, len(feed) if form.batched else 1, height, width)
+            }
+            return replace(sample, feeds=feeds, placement=placement_of(image.size, height, width, form.record))
+
+        if self.keeps_size and image.height * image.width <= _MAX_OWN_PIXELS:
+            with suppress(WorkerFailure):  # it may take only multiples of some size
+                return self._answer(at_size(image.height, image.width))
+        return self._answer(at_size(*form.size_of(feed)))
+
+    def _answer(self, sample: Sample) -> Answer:
         with self._turns:
             outputs = self.engine.run(sample.feeds)
         return Answer(sample, self._predictor.predict(outputs, sample))
@@ -74,18 +127,16 @@ class Runner:
                 failures.append(error)
         raise failures[0]
 
-    def _predictor_for(self, stated: TaskSpec | None, outputs: Arrays) -> Predictor:
+    def _predictor_for(self, stated: TaskSpec | None) -> Predictor:
         record = self.options.merged_over(self.engine.preprocessing)
         predictor = Predictor(self.engine, stated, self.options.labels, record)
-        predictor.predict(outputs, self.first)
+        predictor.predict(self._first_outputs, self.first)
         return predictor
 
-    def _predictor_from_labels(self, outputs: Arrays) -> Predictor:
-        for spec in tasks_for_labels(self.first.annotation, self.samples.label_names, outputs):
-            try:
-                return self._predictor_for(spec, outputs)
-            except StudioError:
-                continue
+    def _predictor_from_labels(self) -> Predictor:
+        for spec in tasks_for_labels(self.first.annotation, self.samples.ground_truth, len(self._first_outputs)):
+            if spec.kind in TASKS and TASKS[spec.kind].fit(spec, self._predictor.facts):
+                return self._predictor_for(spec)
         raise StudioError(
             f"What {self.engine.title} does is not known, and the data set's labels do not tell.",
             "Set its task in the inspector or with --task, and choose a data set with labels for that task.",
@@ -93,7 +144,7 @@ class Runner:
 
 
 def _first_readable(samples: Samples) -> Sample:
-    errors = []
+    errors: list[StudioError] = []
     for index in range(len(samples)):
         check_cancelled()
         try:

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
 import onnx_ir as ir
 
 from studio.core.compare.checking import place_on_gpu
+from studio.core.data import PreprocessingOptions
 from studio.core.jobs import StudioError, report
 from studio.core.jobs.wire import resolve
 from studio.core.model.formatting import plural
 from studio.core.runtime import Engine
 from studio.core.runtime.engine import Traits
-from studio.core.tasks.metrics.base import Difference
+from studio.core.tasks.metrics.base import Difference, Score
+from studio.core.workflows.evaluate.gallery import Gallery
 from studio.core.workflows.evaluate.options import ScoringOptions
+from studio.core.workflows.evaluate.preprocessing_search import find_preprocessing
 from studio.core.workflows.evaluate.result import Evaluation, GalleryItem, ModelScore
 from studio.core.workflows.evaluate.runner import Runner, in_parallel
 from studio.core.workflows.evaluate.tally import Tally, change_between, count
@@ -34,31 +38,36 @@ def score_engines(engines: Sequence[Engine], options: ScoringOptions, draw: bool
     report("Reading the data set")
     notes = [] if options.gpu is None else [place_on_gpu(engine, options.gpu) for engine in engines]
     runners = [Runner(engine, options, getattr(engine, "runs_at_once", 1)) for engine in engines]
-    for runner in runners:
-        if guessed := options.guess_notes(runner.engine.preprocessing, runner.first):
-            raise StudioError(guessed[0])
     _refuse_unlike(runners)
+    found = [find_preprocessing(runner) for runner in runners]
+    runners = [
+        Runner(runner.engine, options.replace(**each[0]), runner.runs_at_once) if each else runner
+        for runner, each in zip(runners, found, strict=True)
+    ]
     run = _Pass(runners)
     report("Working out the score")
     scores = [tally.metric.score() for tally in run.tallies]
     qualities = [tally.qualities() for tally in run.tallies]
-    models = [
-        ModelScore(runner.engine.title, runner.task.spec, score, None, runner.found_task, _notes(runner))
-        for runner, score in zip(runners, scores, strict=True)
-    ]
+    models = [_model_score(*each) for each in zip(runners, scores, found, strict=True)]
     difference, shown = None, sorted(qualities[0], key=qualities[0].__getitem__)
     if len(runners) == 2:
         same_samples = qualities[0].keys() == qualities[1].keys()
-        difference, shown = Difference.between(*scores, same_samples=same_samples), run.changed(*qualities)
+        difference, shown = Difference.between(scores[0], scores[1], same_samples), run.changed(*qualities)
         notes += (
             [] if same_samples else ["The two models have different classes, and were scored on different samples."]
         )
-    gallery = [GalleryItem(run.names[index]) for index in shown[: options.gallery]]
+    chosen = shown[: options.gallery]
+    gallery = _drawn(runners, run.tallies, chosen) if draw else [GalleryItem(run.names[index]) for index in chosen]
     if unscored := len(run.names) - max(score.samples for score in scores):
         notes.append(f"{plural(unscored, 'sample')} without a label that fits could not be scored.")
     changed = len(shown) if difference else 0
     notes = [*runners[0].samples.notes, *notes]
     return Evaluation(str(options.dataset), models, gallery, difference, changed, run.left_out, notes)
+
+
+def _drawn(runners: list[Runner], tallies: list[Tally], indices: list[int]) -> list[GalleryItem]:
+    report("Drawing the gallery")
+    return list(in_parallel(Gallery(runners, tallies).item, indices, runners[0].runs_at_once + 1))
 
 
 class _Pass:
@@ -83,6 +92,9 @@ class _Pass:
                 self.names[index] = answers[0].sample.name
                 if len(runners) == 2:
                     self._changes[index] = change_between(runners, answers)
+
+        if not self.names:
+            raise StudioError(f"No sample could be scored. {self.left_out[0]}", "Check the data set's files.")
 
     def changed(self, before: dict[int, float], after: dict[int, float]) -> list[int]:
         """The samples whose answers changed; first those that it made most better or worse."""
@@ -109,10 +121,16 @@ def _refuse_unlike(runners: list[Runner]) -> None:
         )
 
 
-def _notes(runner: Runner) -> list[str]:
-    notes = [runner.engine.remark] if runner.engine.remark else []
+def _model_score(runner: Runner, score: Score, found: tuple[dict[str, Any], str] | None) -> ModelScore:
+    engine, task = runner.engine, runner.task
+    notes = [engine.remark, found[1] if found else ""]
     if runner.found_task:
+        notes.append(f"The model does not say what it does. Its task, “{task.title}”, was taken from the labels.")
+    if runner.has_open_size and not runner.keeps_size and runner.first.placement:
+        width, height = runner.first.placement.input_size
         notes.append(
-            f"The model does not say what it does. Its task, “{runner.task.title}”, was taken from the labels."
+            f"The model takes pictures of any size, and was given {width}×{height} pixels. If it was trained on "
+            "another size, set that (--picture-size)."
         )
-    return notes
+    kept = PreprocessingOptions.from_options(runner.options).given() if found else {}
+    return ModelScore(engine.title, task.spec, score, kept, runner.found_task, list(filter(None, notes)))

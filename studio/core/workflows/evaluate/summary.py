@@ -1,45 +1,88 @@
 """An evaluation's figures as text and as JSON, for the command, the window and the report alike."""
 
 import json
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from studio.core.model.formatting import plural
-from studio.core.tasks.metrics.base import Difference, Score
+from studio.core.tasks.metrics.base import Score
 from studio.core.workflows.evaluate.result import Evaluation, ModelScore
 
 _NAMED_SAMPLES = 5
+_TOO_FEW = "too few samples to tell how sure that is"
+_MEANINGS = {
+    "top-1": "Top-1 is how often the model's first answer is the right one.",
+    "mAP": "Average precision (AP) is high when the model finds what is there, and little else.",
+    "mean IoU": "Mean IoU is how well the model's areas overlap the true ones, on average over the classes.",
+    "PSNR": "PSNR is how near the model's picture is to the target; higher is better.",
+    "word error rate": "The word error rate is the share of words that are wrong, missing or added; lower is better.",
+    "recall at 1": "Recall at 1 is how often the most similar other sample is of the same class.",
+    "next-token accuracy": "That is how often the likeliest token is the one that really follows.",
+}
 _FULL_SCALE = 100  # in a figure's own unit, so that one decibel is one point
+
+
+class Figure(NamedTuple):
+    title: str
+    value: str
+    details: list[str]
 
 
 def figure_text(value: float, unit: str = "") -> str:
     return f"{value:.2f} {unit}" if unit else f"{value:.1%}"
 
 
-def interval_text(score: Score) -> str:
+def heading(evaluation: Evaluation) -> str:
+    return f"{' and '.join(model.title for model in evaluation.models)} on {Path(evaluation.dataset).name}"
+
+
+def figures(evaluation: Evaluation) -> list[Figure]:
+    """Those of one model; or the main one of each of two, and their difference."""
+    score, difference = evaluation.score, evaluation.difference
+    if difference is None:
+        others = [Figure(name, figure_text(value), []) for name, value in score.others.items()]
+        return [Figure(score.metric, figure_text(score.value, score.unit), [_interval_text(score)]), *others]
+    sides = [
+        Figure(
+            f"A: {model.title}" if model is evaluation.models[0] else f"B: {model.title}",
+            figure_text(model.score.value, score.unit),
+            [
+                f"{score.metric}, {_interval_text(model.score)}",
+                *[", ".join(f"{name} {figure_text(value)}" for name, value in model.score.others.items())]
+                * bool(score.others),
+            ],
+        )
+        for model in evaluation.models
+    ]
+    unit, sureness = score.unit or "points", _TOO_FEW
+    if difference.interval:
+        sureness = "likely between {} and {}".format(*(_change_text(end, score.unit) for end in difference.interval))
+    return [*sides, Figure("B minus A", f"{_change_text(difference.value, score.unit)} {unit}", [sureness])]
+
+
+def sentence(evaluation: Evaluation) -> str:
+    difference, score = evaluation.difference, evaluation.score
+    if difference is None:
+        meaning = _MEANINGS.get(score.metric, _MEANINGS["mAP"] if "AP" in score.metric else "")
+        return f"Scored on {plural(score.samples, 'sample')}. {meaning}".strip()
+    changed = f"The answer changed for {evaluation.changed:,} of {plural(score.samples, 'sample')}."
+    if not difference.is_clear:
+        return f"This data shows no clear difference between A and B. {changed}"
+    return f"B is {'better' if (difference.value > 0) != score.lower_is_better else 'worse'} than A. {changed}"
+
+
+def gallery_title(evaluation: Evaluation) -> str:
+    return "Changed answers" if evaluation.difference else "Worst samples"
+
+
+def _interval_text(score: Score) -> str:
     if score.interval is None:
-        return "too few samples to tell how sure that is"
+        return _TOO_FEW
     return "likely between {} and {}".format(*(figure_text(end, score.unit) for end in score.interval))
 
 
-def change_text(value: float, unit: str = "") -> str:
-    return (f"{value:+.2f} {unit}" if unit else f"{100 * value:+.1f} points").replace("-", "−")
-
-
-def difference_interval_text(difference: Difference, unit: str) -> str:
-    if difference.interval is None:
-        return "too few samples to tell how sure that is"
-    low, high = (change_text(end, unit) for end in difference.interval)
-    return f"likely between {low.split()[0]} and {high}"
-
-
-def difference_sentence(evaluation: Evaluation) -> str:
-    difference, score = evaluation.difference, evaluation.score
-    assert difference
-    is_better = (difference.value > 0) != score.lower_is_better
-    changed = f"{evaluation.changed:,} of {plural(score.samples, 'answer')} changed."
-    if difference.is_clear:
-        return f"B is {'better' if is_better else 'worse'} than A. {changed}"
-    return f"This data shows no clear difference between A and B. {changed}"
+def _change_text(value: float, unit: str) -> str:
+    return (f"{value:+.2f}" if unit else f"{100 * value:+.1f}").replace("-", "−")
 
 
 def all_notes(evaluation: Evaluation) -> list[str]:
@@ -76,7 +119,7 @@ def as_json(evaluation: Evaluation) -> str:
 
 
 def _model_data(model: ModelScore) -> dict[str, Any]:
-    score, found = model.score, model.found_preprocessing
+    score = model.score
 
     def share(figure: float) -> float:
         return min(max(figure / (_FULL_SCALE if score.unit else 1), 0.0), 1.0)
@@ -92,7 +135,7 @@ def _model_data(model: ModelScore) -> dict[str, Any]:
         "unit": score.unit,
         "lower_is_better": score.lower_is_better,
         "others": score.others,
-        "found_preprocessing": found and found.given(),
+        "found_preprocessing": model.found_preprocessing or None,
         "classes": [{"name": each.name, "value": each.value, "count": each.count} for each in score.classes],
         "confusion": [{"truth": truth, "answer": answer, "count": n} for (truth, answer), n in score.confusion.items()],
     }

@@ -1,5 +1,7 @@
 """Counts one model's answers, and how those of two models differ."""
 
+import math
+
 import numpy as np
 
 from studio.core.jobs import StudioError
@@ -22,7 +24,7 @@ class Tally:
         quality = self.metric.add(answer.prediction, answer.sample)
         self._added.append(index)
         if quality is not None:
-            self._qualities[index] = quality
+            self._qualities[index] = quality if math.isfinite(quality) else 0.0
 
     def late_answers(self) -> dict[int, tuple[float, str]]:
         return {self._added[at]: answer for at, answer in self.metric.late_answers().items()}

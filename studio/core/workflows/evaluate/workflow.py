@@ -7,19 +7,36 @@ from studio.core.jobs import StudioError, warm_up, worker
 from studio.core.jobs.options import Options
 from studio.core.runtime import OnnxEngine
 from studio.core.runtime.ort.engine import ONNX_RUNTIME
+from studio.core.workflows.compare import read_both
 from studio.core.workflows.evaluate import scoring
 from studio.core.workflows.evaluate.options import EvaluateOptions, ScoringOptions
+from studio.core.workflows.evaluate.report import check_report_name, write_report
 from studio.core.workflows.evaluate.result import Evaluation
 from studio.core.workflows.runnables import Runnable, runnable
 
 
 def evaluate(options: EvaluateOptions, draw: bool = True) -> Evaluation:
-    """Without `draw`, the gallery only names its samples, which saves running them again."""
+    """Without `draw` or a web page to write, the gallery only names its samples, which saves running them again."""
+    if options.report:
+        check_report_name(options.report)
+        draw |= options.report.suffix.lower() != ".json"
+    scoring_options = ScoringOptions.from_options(options)
+    prepare_for(scoring_options)
+    if options.against:
+        models = list(read_both(options.source, options.against, options, Options()))
+    else:
+        models = [runnable(options.source, options)]
+    evaluation = evaluate_runnables(models, scoring_options, draw)
+    if options.report:
+        write_report(evaluation, options.report)
+    return evaluation
+
+
+def prepare_for(options: ScoringOptions) -> None:
+    """Call it before reading the models, which may take long: it refuses a wrong path, and starts the worker."""
     if not options.dataset.expanduser().exists():
         raise StudioError(f"The data set {options.dataset} does not exist.", "Check the name and the folder.")
     warm_up(ONNX_RUNTIME, scoring.__name__, "studio.core.runtime.ort.concurrent_engine")
-    models = [runnable(options.source, options), *([runnable(options.against, Options())] if options.against else [])]
-    return evaluate_runnables(models, ScoringOptions.from_options(options), draw)
 
 
 def evaluate_runnables(models: Sequence[Runnable], options: ScoringOptions, draw: bool = True) -> Evaluation:

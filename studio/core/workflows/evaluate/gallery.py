@@ -1,0 +1,72 @@
+"""Draws the truth about a few samples beside each model's answer."""
+
+from __future__ import annotations
+
+import io
+from typing import TYPE_CHECKING
+
+from studio.core.data import Sample, open_image
+from studio.core.jobs import StudioError
+from studio.core.tasks.classes import LabelMap
+from studio.core.tasks.truth import show_truth
+from studio.core.workflows.evaluate.result import GalleryItem, Panel
+from studio.core.workflows.evaluate.runner import Runner
+from studio.core.workflows.evaluate.tally import Tally
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_SIDE = 480  # pixels
+_LINES = 4
+
+
+class Gallery:
+    """Its samples are run again, so that scoring need not keep any picture or answer."""
+
+    def __init__(self, runners: list[Runner], tallies: list[Tally]) -> None:
+        self._runners = runners
+        self._remarks = [tally.late_answers() for tally in tallies]
+        self._labels = [
+            tally.metric.label_map() or LabelMap(each.task.names, each.samples.label_names, each.task.spec.class_count)
+            for each, tally in zip(runners, tallies, strict=True)
+        ]
+
+    def item(self, index: int) -> GalleryItem:
+        panels: list[Panel] = []
+        titles = ["Answer"] if len(self._runners) == 1 else ["A", "B"]
+        for title, runner, labels, remarks in zip(titles, self._runners, self._labels, self._remarks, strict=True):
+            if isinstance(answer := runner.answer(index), StudioError):
+                raise answer
+            sample, prediction = answer
+            if not panels:
+                image = _image_of(runner, sample)
+                lines, drawn = show_truth(runner.task, labels, sample, image)
+                panels.append(Panel("Truth", _text(lines), _jpeg(drawn)))
+            remark = remarks.get(index, (0, ""))[1]
+            drawn = prediction.draw(image, labels.names)
+            lines = [remark] if remark else prediction.lines(labels.names)
+            panels.append(Panel(title, _text(lines), None if drawn is image else _jpeg(drawn)))
+        return GalleryItem(sample.name, panels)
+
+
+def _image_of(runner: Runner, sample: Sample) -> Image | None:
+    from PIL import ImageOps
+
+    if sample.picture:
+        return ImageOps.contain(open_image(sample.picture), (_SIDE, _SIDE))
+    form = runner.task.image
+    return form.to_image(sample.feeds[form.spec.name]) if form else None
+
+
+def _text(lines: list[str]) -> str:
+    shown = [line.strip()[:300] for line in lines[:_LINES]]
+    return "\n".join(shown) + (" …" if len(lines) > _LINES else "")
+
+
+def _jpeg(image: Image | None) -> bytes | None:
+    if image is None:
+        return None
+    small, file = image.convert("RGB"), io.BytesIO()
+    small.thumbnail((_SIDE, _SIDE))
+    small.save(file, "JPEG", quality=85)
+    return file.getvalue()

@@ -1,0 +1,122 @@
+"""Asks which model to score, against which other, and on what data."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QVBoxLayout, QWidget
+
+from studio.core.data import FeedOptions, SampleOptions
+from studio.core.jobs import StudioError
+from studio.core.workflows.compare import read_both
+from studio.core.workflows.evaluate import Evaluation, ScoringOptions, evaluate_runnables
+from studio.core.workflows.evaluate.preprocessing_search import Trial, UnknownPreprocessing
+from studio.core.workflows.evaluate.workflow import prepare_for
+from studio.core.workflows.runnables import Runnable, runnable
+from studio.gui.app.task_dialog import TaskDialog
+from studio.gui.app.window import MainWindow
+from studio.gui.editing.context import EditContext
+from studio.gui.forms import OptionsForm
+from studio.gui.forms.form import TITLE_WIDTH
+from studio.gui.forms.sample_picker import TestDataBox
+from studio.gui.panels.comparison.side_chooser import SideChooser
+from studio.gui.widgets.basic import button, clear_layout, table
+from studio.gui.wizards.evaluate.view import show_evaluation
+
+_INTRO = "Runs a model on labelled data, and shows how often it is right and where it goes wrong."
+_DATA_HINT = "Folders named after their classes, a YOLO data.yaml, a COCO .json, masks, or a table of texts."
+
+
+def open_evaluate(window: MainWindow) -> "EvaluateDialog":
+    dialog = EvaluateDialog(window)
+    dialog.open()
+    return dialog
+
+
+class EvaluateDialog(TaskDialog):
+    def __init__(self, window: MainWindow) -> None:
+        super().__init__(window, "Evaluate", _INTRO, "Evaluate")
+        self.model, self.second = SideChooser(window, "Model"), SideChooser(window, "Second model")
+        self.has_second = QCheckBox("Score a second model beside it")
+        self.data = TestDataBox(title="Data set", hint=_DATA_HINT)
+        self.form = OptionsForm(ScoringOptions, only=["labels", "task", "max_samples", "gallery", "gpu"])
+        self._candidates = QVBoxLayout()
+        indented = QWidget()
+        QHBoxLayout(indented).addWidget(self.has_second)
+        indented.setContentsMargins(TITLE_WIDTH - 3, 0, 0, 0)
+        self.body.addLayout(self._candidates)
+        for part in (self.model, indented, self.second, self.data, self.form):
+            self.body.addWidget(part)
+        for chooser in (self.model, self.second):
+            chooser.path.line.setPlaceholderText("A model in any format, or a built library's deploy file")
+        self.second.hide()
+        self.has_second.toggled.connect(self.second.setVisible)
+        self._propose()
+        self.model.changed.connect(self._preview_for_the_model)
+        self._preview_for_the_model()
+        self._contexts: list[EditContext | None] = []
+
+    def work(self) -> Callable[[], Evaluation] | None:
+        clear_layout(self._candidates)
+        samples = self.data.options()
+        if not samples.inputs:
+            raise StudioError("No data set was chosen.", "Choose its folder or its file, or drop it on the box.")
+        dataset = Path(samples.inputs.strip().strip('"'))
+        options = self.form.options(dataset=dataset, **FeedOptions.from_options(samples).given())
+        choosers = [self.model, self.second] if self.has_second.isChecked() else [self.model]
+        sides = [chooser.chosen() for chooser in choosers]
+        if not all(chooser.is_allowed(samples) for chooser in choosers):
+            return None
+        reading = [chooser.reading_options(samples) for chooser in choosers]
+        self._contexts = [EditContext(self.main_window, tab) if (tab := each.tab()) else None for each in choosers]
+        if tab := self.model.tab() or self.model.original_of():
+            tab.test_data = samples
+
+        def evaluate() -> Evaluation:
+            prepare_for(options)
+            if len(sides) == 2:
+                return evaluate_runnables(read_both(sides[0], sides[1], *reading), options)
+            model = sides[0] if isinstance(sides[0], Runnable) else runnable(sides[0], reading[0])
+            return evaluate_runnables([model], options)
+
+        return evaluate
+
+    def show_result(self, result: Evaluation) -> None:
+        self.accept()
+        show_evaluation(self.main_window, result, self._contexts)
+
+    def show_problem(self, error: StudioError) -> None:
+        if isinstance(error, UnknownPreprocessing):
+            self._offer(error.trials)
+        super().show_problem(error)
+
+    def _offer(self, trials: list[Trial]) -> None:
+        rows = [(trial.candidate.title, trial.figure, trial.score.samples) for trial in trials]
+        self.candidates = listed = table(("Way to prepare a picture", trials[0].score.metric, "Pictures tried"), rows)
+        listed.setAccessibleName("Candidates")
+        listed.setSelectionMode(listed.SelectionMode.SingleSelection)
+        listed.setFixedHeight(170)
+        self.use_candidate = button("Evaluate with the selected one", lambda: self._use(trials[listed.currentRow()]))
+        self.use_candidate.setEnabled(False)
+        listed.currentCellChanged.connect(lambda row, *_: self.use_candidate.setEnabled(row >= 0))
+        self._candidates.addWidget(listed)
+        self._candidates.addWidget(self.use_candidate)
+
+    def _use(self, trial: Trial) -> None:
+        self.data.set_options(self.data.options().replace(**trial.candidate.settings))
+        self.start()
+
+    def _propose(self) -> None:
+        tab = self.main_window.tab
+        self.model.choose(tab)
+        if tab and (tab.document.can_undo or not tab.document.loaded.source.format.is_native):
+            self.second.choose(tab, original=True)
+        else:
+            self.second.choose(next((other for other in reversed(self.main_window.tabs) if other is not tab), None))
+        if tab:
+            self.data.set_options(SampleOptions.from_options(tab.test_data).replace(text=None))
+
+    def _preview_for_the_model(self) -> None:
+        if tab := self.model.tab() or self.model.original_of():
+            self.data.set_model(tab.document.model, [str(tab.document.loaded.source.path.parent)])
+        else:
+            self.data.set_inputs([], None)
