@@ -23,33 +23,12 @@ from studio.core.model import TensorSpec, real_inputs
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-PHONE_SUFFIXES = (".heic", ".heif", ".hif")
 SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
-    *PHONE_SUFFIXES,
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"),
+    *(".heic", ".heif", ".hif"),
 )
-_FORMATS = (
-    "JPEG",
-    "PNG",
-    "BMP",
-    "GIF",
-    "TIFF",
-    "WEBP",
-    "AVIF",
-    "PPM",
-    "HEIF",
-)  # not EPS, which would start Ghostscript
+# Not EPS, which would start Ghostscript.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "HEIF")
 _CHANNEL_COUNTS = (3, 1, 4)
 _NOT_A_PICTURE = re.compile(r"mask|state|past|cache|mfcc|spectro", re.IGNORECASE)
 

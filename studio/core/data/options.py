@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from studio.core.data.audio.record import SoundOptions
+from studio.core.data.datasets import FILE_FILTER
 from studio.core.data.means import parse_mean
 from studio.core.data.preprocessing import ChannelOrder, Interpolation, Layout, MeanImage, Preprocessing, swap_red_blue
 from studio.core.data.sample import Sample
@@ -161,7 +162,7 @@ class FeedOptions(PreprocessingOptions, SoundOptions):
 
 
 class SampleOptions(FeedOptions):
-    inputs: Annotated[Text, FilePicker("either")] = Field(
+    inputs: Annotated[Text, FilePicker("either", FILE_FILTER)] = Field(
         None,
         title="Test data",
         description="A picture or its URL, a sound, a .npy or .npz file, a folder of those, a data set (data.yaml, "

@@ -26,6 +26,7 @@ _HEADS: dict[str, TaskKind] = {
     r"ForImageSuperResolution": "image-to-image",
     r"For(Token|AudioFrame)Classification|ForQuestionAnswering|ForMultipleChoice": "numbers",
 }
+_SOFTMAX_DETECTORS = [f"{family}ForObjectDetection" for family in ("Detr", "Yolos", "TableTransformer")]
 _POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "first"}
 
 
@@ -50,10 +51,12 @@ def _record_task(model: ir.Model, folder: Path, config: dict[str, Any], answer: 
         set_task(model, _sentence_embedding(model, folder))
         return
     problem = config.get("problem_type")
+    is_prompted = kind == "detection" and any(value.name == "input_ids" for value in model.graph.inputs)
     spec = TaskSpec(
-        kind="numbers" if problem == "regression" else kind,
+        kind="numbers" if problem == "regression" or is_prompted else kind,
         evidence=_EVIDENCE,
         output=answer,
+        activation="softmax" if name in _SOFTMAX_DETECTORS else None,
         multi_label=kind == "classification" and problem == "multi_label_classification",
         masked=name.endswith("MaskedLM"),
         blank=config.get("pad_token_id") if kind == "transcription" else None,

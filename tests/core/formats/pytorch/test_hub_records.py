@@ -173,6 +173,7 @@ def test_an_unknown_feature_extractor_is_not_recorded(tmp_path):
         ("RobertaForMaskedLM", {}, {"kind": "next-token", "masked": True}),
         ("GPT2LMHeadModel", {}, {"kind": "next-token", "masked": False}),
         ("SegformerForSemanticSegmentation", {}, {"kind": "semantic-segmentation"}),
+        ("OwlViTForObjectDetection", {}, {"kind": "numbers"}),
         ("HubertForCTC", {"pad_token_id": 2}, {"kind": "transcription", "blank": 2}),
     ],
 )
@@ -192,7 +193,9 @@ def test_an_export_without_the_head_has_only_its_pooling(tmp_path):
 def test_class_names_keep_their_numbers(tmp_path):
     config = {"architectures": ["DetrForObjectDetection"], "id2label": {"3": "car", "1": "person"}}
     model, _ = export(tmp_path, config, {"pixel_values": [1, 3, 8, 8]}, {"logits": [1, 9, 5]})
-    assert class_names_of(model) == ["class 0", "person", "class 2", "car"]
+    assert (
+        class_names_of(model) == ["class 0", "person", "class 2", "car"] and stored_task(model).activation == "softmax"
+    )
     ends = {"input_values": [1, 999]}, {"logits": [1, "frames", 3]}
     model, _ = export(tmp_path, {"architectures": ["Wav2Vec2ForCTC"]}, *ends, vocab={"A": 2, "<pad>": 0, "|": 1})
     assert class_names_of(model) == ["<pad>", "|", "A"]
