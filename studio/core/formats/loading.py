@@ -6,9 +6,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.data import PreprocessingOptions, class_names_of, preprocessing_of
-from studio.core.data.task_spec import stored_task
+from studio.core.data import PreprocessingOptions, preprocessing_of
+from studio.core.data.metadata import apply_records, own_records
 from studio.core.formats import ReadResult, Source, identify
+from studio.core.formats.companions import record_companions
 from studio.core.jobs import report, warm_up
 from studio.core.jobs.options import Options
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
@@ -47,8 +48,8 @@ class LoadedModel:
 
     def _described(self, engine: Engine) -> Engine:
         """Tell the source's engine what was worked out about the model."""
-        engine.class_names, engine.task = engine.class_names or class_names_of(self.model), stored_task(self.model)
-        if self.source.format.is_native and engine.task:  # its engine has read the file anew
+        apply_records(engine, own_records(self.model))
+        if self.source.format.is_native:  # its engine has read the file anew
             engine.preprocessing = preprocessing_of(self.model) or engine.preprocessing
         return engine
 
@@ -61,8 +62,14 @@ def load(
     if will_run:
         warm_up(ONNX_RUNTIME, "studio.core.runtime.ort.session")
         source.format.warm_up()
+    return read_source(source, options or Options())
+
+
+def read_source(source: Source, options: Options) -> LoadedModel:
+    """Read a model, and record in it its task and what the files beside it say."""
     report(f"Reading {source.title}")
-    own_options = source.format.options.from_options(options or Options())
+    own_options = source.format.options.from_options(options)
     reading = source.format.read(source, own_options)
+    reading.notes.extend(record_companions(reading.model, source.path))
     record_task(reading.model, PreprocessingOptions.from_options(own_options))
     return LoadedModel(source, reading)

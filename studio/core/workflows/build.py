@@ -5,16 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx_ir as ir
+
 from studio.core.backends.library.build_input import BuildInput, BuildResult
+from studio.core.backends.library.options import DOMAIN_TASKS
 from studio.core.backends.static_shapes import fix_shapes, fix_values, input_specs, named_sizes
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare import Verdict
 from studio.core.data import Preprocessing, expected_preprocessing, preprocessing_of, set_preprocessing
+from studio.core.data.audio.record import set_sound_features, sound_features_in
+from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.formats import Source
-from studio.core.formats.loading import LoadedModel
-from studio.core.jobs import report
+from studio.core.formats.loading import LoadedModel, read_source
 from studio.core.model import copy_model, open_model
 from studio.core.project.document import with_declared_types
+from studio.core.tasks import record_task, task_of
 from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildSettings, BuildTools, batches, plan
 
 _WORST_FIRST = ("different", "not checked", "edited", "close", "same")
@@ -79,8 +84,7 @@ def _prepare(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput
     """Fix the model's shapes and set its preprocessing as asked. Also returns notes."""
     source, notes, shapes, named = request.model, [], settings.input_shapes, {}
     if isinstance(source, Source):
-        report(f"Reading {source.title}")
-        loaded = LoadedModel(source, source.format.read(source, source.format.options.from_options(settings)))
+        loaded = read_source(source, settings)
         if source.format.is_native and shapes:  # reading has replaced the names of these inputs' sizes
             named = named_sizes(input_specs(open_model(source.path)), shapes)
         notes, shapes = list(loaded.reading.notes), []
@@ -88,6 +92,7 @@ def _prepare(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput
     model = copy_model(with_declared_types(source.model))
     before = input_specs(model)
     notes += [*fix_shapes(model, shapes, named), *fix_values(model, settings.constants)]
+    _record_task(model, settings)
     # The other formats' readers have taken the settings into their record, perhaps with changes such as a swap.
     is_recorded = isinstance(request.model, Source) and not request.model.format.is_native and preprocessing_of(model)
     own = preprocessing_of(model)
@@ -102,6 +107,14 @@ def _prepare(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput
     return dataclasses.replace(source, model=model, carried=request.carried), notes
 
 
+def _record_task(model: ir.Model, settings: BuildSettings) -> None:
+    """sdnn_build's `domain` tells the task of a model that does not show its own."""
+    if task_of(model).kind == "numbers" and "domain" in settings.given():
+        set_task(model, TaskSpec(kind=DOMAIN_TASKS[settings.domain], evidence="the build's settings"))
+    record_task(model, settings)
+    set_sound_features(model, settings.sound_over(sound_features_in(model.metadata_props)))
+
+
 def _contradiction(title: str, own: Preprocessing, given: Preprocessing) -> str:
     if own.in_graph and own.channel_order == given.channel_order:
         return f"{title} scales its pixels itself, so the mean and deviation of the settings are not used."
@@ -114,6 +127,6 @@ def _contradiction(title: str, own: Preprocessing, given: Preprocessing) -> str:
 
 def _build_input(loaded: LoadedModel, is_whole: bool) -> BuildInput:
     if loaded.reading.effect == "changes":
-        return BuildInput(loaded.model, loaded.source.title)
+        return BuildInput(loaded.model, f"{loaded.source.title} at its new size")
     file = loaded.source.path if is_whole else None
     return BuildInput(loaded.model, loaded.source.title, loaded.source_engine, loaded.reading.effect, file)

@@ -6,6 +6,7 @@ import numpy as np
 
 from studio.core.backends.athos.program import Node, Port, Program
 from studio.core.backends.athos.simulation import Simulation, approximated_in
+from studio.core.data.metadata import apply_records
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.model.specs import format_shape
@@ -40,6 +41,7 @@ class FixedPointEngine(Engine):
         inputs = [TensorSpec(port.name, port.shape, port.dtype) for port in program.inputs]
         super().__init__(title, inputs, [port.name for port in program.outputs], program.preprocessing)
         self.quantized, self.remark = True, remark_on(simulation)
+        apply_records(self, program.records)
 
     def run(self, feeds: Arrays) -> Arrays:
         return dict(self._values(feeds, self.simulation.program.outputs))

@@ -45,6 +45,7 @@ def manifest_text(program: Program, scale: int, bits: int, files: dict[str, str]
         "graph": fingerprint(program),
         "files": files,
         "preprocessing": record,
+        "records": program.records,
     }
     weights = [_described(node) for node in program.weights]
     parts = [f'  "{key}": {json.dumps(value)}' for key, value in head.items()]
@@ -120,7 +121,7 @@ def read_program(folder: Path) -> Program:
         )
         layers = [Port(node.name, node, tuple(range(len(node.shape))), node.shape) for node in nodes if node.inputs]
         record = manifest["preprocessing"] and Preprocessing(**manifest["preprocessing"])
-        program = Program(nodes, inputs, outputs, layers, record)
+        program = Program(nodes, inputs, outputs, layers, record, dict(manifest.get("records", {})))
         if fingerprint(program) != manifest["graph"]:
             raise ValueError("the graph is not the one that the manifest describes")
         _read_weights(program, folder, manifest["files"], int(manifest["scale"]))

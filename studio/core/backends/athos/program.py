@@ -57,6 +57,7 @@ class Program:
     outputs: list[Port]
     layers: list[Port]
     preprocessing: Preprocessing | None = None
+    records: dict[str, str] = field(default_factory=dict)  # the model's task, class names and the like
 
     @property
     def weights(self) -> list[Node]:

@@ -21,6 +21,8 @@ from studio.core.backends.library.manifest import (
 )
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.data import Preprocessing, find_image_input
+from studio.core.data.metadata import own_records
+from studio.core.data.preprocessing import CLASS_NAMES_KEY
 from studio.core.devices.processor import Processor
 from studio.core.model import TensorSpec
 from studio.core.runtime import Layer, OnnxEngine
@@ -59,12 +61,13 @@ def make_manifest(
             name=name,
             accelerator=options.accelerator,
             path=name + options.target.library_suffix,
-            domain=options.domain,
+            domain=options.domain_of(source.model),
             inputs=inputs,
             outputs=[Tensor(**vars(info), **scales.get(info.name, {})) for info in compiled.outputs],
             output_layout=source.carried.get("output_layout"),
             preprocessing=original.preprocessing,
             class_names=original.class_names,
+            records={key: text for key, text in own_records(source.model).items() if key != CLASS_NAMES_KEY},
         ),
         target=options.target,
         build=BuildEntry(

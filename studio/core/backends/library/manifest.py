@@ -78,6 +78,7 @@ class ModelEntry(BaseModel):
     output_layout: str | None = None
     preprocessing: Preprocessing | None = None
     class_names: list[str] = []
+    records: dict[str, str] = {}  # the model's task, tokenizer and sound features, as its metadata holds them
 
 
 class BuildEntry(BaseModel):

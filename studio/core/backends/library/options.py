@@ -5,9 +5,11 @@ import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import onnx_ir as ir
 from pydantic import BeforeValidator, Field
 
 from studio.core.data import FeedOptions, SampleOptions
+from studio.core.data.task_spec import TaskKind, stored_task
 from studio.core.devices.target import ACCELERATORS, SYSTEM_TITLES, Accelerator, Host, System, Target
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Options, RunsCode
@@ -21,6 +23,11 @@ _TAKEN_NAMES = re.compile(
     re.IGNORECASE,
 )
 _ACCELERATOR_LABELS = {name: label for name, (label, _) in ACCELERATORS.items()}
+DOMAIN_TASKS: dict[str, TaskKind] = {
+    "Classification": "classification",
+    "Detection": "detection",
+    "Segmentation": "semantic-segmentation",
+}
 _LEVELS = {
     1: "1: a fast kernel for each operator",
     2: "2: fuse neighbouring operators",
@@ -96,7 +103,7 @@ class LibraryOptions(TargetOptions, FeedOptions):
     domain: Annotated[Literal["Classification", "Detection", "Segmentation"], Advanced()] = Field(
         "Classification",
         title="Kind of task",
-        description="Recorded in the deploy file, and told to SlimAI's compiler.",
+        description="Recorded in the deploy file, and told to SlimAI's compiler. If not given, the model's own task.",
     )
     channel_order: Annotated[Literal["RGB", "BGR"] | None, Flag("-c"), Advanced()] = Field(
         None, title="Channel order", description="The order in which the model takes a picture's colours."
@@ -105,6 +112,17 @@ class LibraryOptions(TargetOptions, FeedOptions):
     @property
     def folder(self) -> Path:
         return self.save.expanduser() / self.target.folder_name
+
+    def domain_of(self, model: ir.Model) -> str:
+        task = stored_task(model)
+        if "domain" in self.given() or task is None:
+            return self.domain
+        finds_objects = task.decoder is not None
+        return (
+            "Detection"
+            if finds_objects
+            else {kind: name for name, kind in DOMAIN_TASKS.items()}.get(task.kind, self.domain)
+        )
 
     def sample_options(self) -> SampleOptions:
         return SampleOptions(**FeedOptions.from_options(self).given(), inputs=self.samples)

@@ -69,7 +69,11 @@ def write_inputs(
         file = Path(shutil.copyfile(source.file or "", folder / f"{name}.tflite"))
     described = image_input_specs(input_specs(source.model), expected_preprocessing(source.model))
     entry = next((entry for entry in described if entry.layout != "NonImage"), described[0])
-    settings: dict[str, Any] = {"name": name, "domain": options.domain, "channel_order": entry.channel_order}
+    settings: dict[str, Any] = {
+        "name": name,
+        "domain": options.domain_of(source.model),
+        "channel_order": entry.channel_order,
+    }
     notes: list[str] = []
     if options.for_slimai:
         entries, notes = _cfg_entries(source, entry, name, options, cfg, folder)
@@ -89,7 +93,11 @@ def _cfg_entries(
     entries |= cfg.entries if cfg else {}
     if "accuracy_level" not in entries or (cfg and cfg.quant_bit != options.quant_bit):
         entries["accuracy_level"] = LEVELS[options.quant_bit]
-    entries |= {"class": options.domain, "input_data_layout": entry.layout, "channel_order": entry.channel_order}
+    entries |= {
+        "class": options.domain_of(source.model),
+        "input_data_layout": entry.layout,
+        "channel_order": entry.channel_order,
+    }
     mean, std = entry.mean, entry.std
     if entry.layout == "NonImage" and cfg and "calibration_set" in entries and not options.samples:
         return {"mean": "0.0", "stddev": "1.0", **entries}, []

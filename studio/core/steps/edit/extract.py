@@ -6,6 +6,8 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.data import set_class_names, set_preprocessing
+from studio.core.data.audio.record import set_sound_features
+from studio.core.data.task_spec import TaskSpec, set_task, stored_task
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import RefersTo
 from studio.core.model import all_nodes, real_inputs
@@ -48,12 +50,16 @@ class Extract(Edit):
             require_visible(work, value, graph)
         work.invalidate_stale_types()
         first_input = [value.name for value in real_inputs(model)[:1]]
-        if not any(map(_holds_class_scores, outputs)):
+        task = stored_task(model)
+        is_detector = task is not None and task.decoder is not None  # whose raw heads still mean its classes
+        if not (is_detector or any(map(_holds_class_scores, outputs))):
             set_class_names(model, [])
+            set_task(model, task and TaskSpec(evidence="its being cut before its answer"))
         _cut(model, graph, inputs, outputs)
         work.graphs_changed()
         if not any(value.name in first_input for value in model.graph.inputs):
             set_preprocessing(model, None)
+            set_sound_features(model, None)
         work.touch(*model.graph.outputs)
         start = f" from {listed(self.inputs)}" if inputs else ""
         return f"Kept the part{start} up to {listed(value.name for value in outputs)}"

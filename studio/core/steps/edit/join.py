@@ -5,7 +5,11 @@ from typing import Annotated, Literal
 import onnx_ir as ir
 from pydantic import Field
 
-from studio.core.data import class_names_of, preprocessing_of, set_class_names, set_preprocessing
+from studio.core.data import preprocessing_of, set_preprocessing
+from studio.core.data.audio.record import SOUND_KEY
+from studio.core.data.preprocessing import CLASS_NAMES_KEY
+from studio.core.data.task_spec import TASK_KEY
+from studio.core.data.tokenizer import TOKENIZER_KEY
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import FilePicker
 from studio.core.model import copy_model, opset_of, real_inputs
@@ -68,7 +72,11 @@ class Join(Edit):
         first, second = (model, other) if self.position == "after" else (other, model)
         links = self._links(first, second)
         set_preprocessing(model, preprocessing_of(first))
-        set_class_names(model, class_names_of(second))
+        for key, owner in ((SOUND_KEY, first), (TOKENIZER_KEY, first), (TASK_KEY, second), (CLASS_NAMES_KEY, second)):
+            if key in owner.metadata_props:
+                model.metadata_props[key] = owner.metadata_props[key]
+            else:
+                model.metadata_props.pop(key, None)
 
         inputs = [*real_inputs(first), *(value for value in real_inputs(second) if value not in links)]
         unlinked = [value for value in first.graph.outputs if value not in links.values()]

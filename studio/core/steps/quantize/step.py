@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from studio.core.compare import Effect, samples_for
 from studio.core.data import Samples, expected_preprocessing, set_preprocessing
+from studio.core.data.audio.record import set_sound_features, sound_features_in
 from studio.core.jobs import StudioError, Worker, report, worker
 from studio.core.model.formatting import plural
 from studio.core.passes.matching import attribute
@@ -59,6 +60,7 @@ class Quantize(Step, QuantizeSettings):
         expected = expected_preprocessing(model)
         if record := self.merged_over(expected):
             set_preprocessing(model, record)
+        set_sound_features(model, self.sound_over(sound_features_in(model.metadata_props)))
         preprocess(model)
         layers = find_layers(model)
         plan, notes = self._starting_plan(layers), []

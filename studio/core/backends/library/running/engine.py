@@ -9,6 +9,7 @@ import numpy as np
 from studio.core.backends.library import error_codes
 from studio.core.backends.library.manifest import Manifest
 from studio.core.backends.library.selftest import dense_arrays
+from studio.core.data.metadata import apply_records
 from studio.core.devices.base import Device
 from studio.core.jobs import StudioError, WorkerFailure, worker
 from studio.core.model import TensorSpec
@@ -27,6 +28,7 @@ class LibraryEngine(Engine):
         self.method, self.remark = f"run {device.place}", device.remark  # `method` goes into the manifest
         self.quantized, self.narrowest_float = manifest.build.quantized, manifest.build.narrowest_float
         self.class_names = manifest.model.class_names
+        apply_records(self, manifest.model.records)
         ends = (*manifest.model.inputs, *manifest.model.outputs)
         self.scales = {entry.name: QuantParams(entry.scale, entry.zero_point or 0) for entry in ends if entry.scale}
         self.hints.table_sizes = {entry.name: entry.table_size for entry in manifest.model.inputs if entry.table_size}
