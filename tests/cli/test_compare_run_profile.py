@@ -207,13 +207,16 @@ def test_run_draws_a_mask_a_picture_and_boxes(studio_command, tmp_path):
     said, drawn = {}, {}
     for kind, model in models.items():
         save_model(model, tmp_path / "m.onnx")
-        said[kind] = studio_command("run", "m.onnx", "--inputs", "p.png", "--draw", "out.png").out
+        words = ["run", "m.onnx", "--inputs", "p.png", "--draw", "out.png", "--show_as", kind]
+        said[kind] = studio_command(*words).out
         drawn[kind] = Image.open("out.png").copy()
     assert "50.0%  class 1" in said["mask"]
     assert drawn["mask"].getpixel((800, 400)) == (0, 0, 255) and drawn["mask"].getpixel((100, 400)) != (255, 0, 0)
     assert drawn["picture"].getpixel((3, 3)) == (0, 255, 255)
-    assert "90.0%  class 2, from 0.25, 0.25 to 0.75, 0.50" in said["boxes"] and "class 1" not in said["boxes"]
+    assert "90.0%  class 2  from (16, 16) to (48, 32)" in said["boxes"] and "class 1" not in said["boxes"]
     assert drawn["boxes"].getpixel((400, 449)) not in ((255, 0, 0), drawn["boxes"].getpixel((400, 470)))
+    assert "10.0%  class 1" in studio_command(*words, "--min-score", "0.05").out
+    assert "Nothing was found" in studio_command(*words, "--min-score", "0.95").out
 
 
 def test_profile_gives_the_time_to_the_models_own_nodes(studio_command):
@@ -227,7 +230,7 @@ def test_profile_gives_the_time_to_the_models_own_nodes(studio_command):
 def test_a_real_detector_finds_the_astronauts_face(studio_command, corpus):
     model, photo = corpus / "onnx/ultraface_rfb320/version-RFB-320.onnx", corpus / "photos/astronaut/astronaut.png"
     lines = studio_command("run", model, "--inputs", photo, "--scaling", "signed").out.splitlines()
-    left, top, right, bottom = map(float, re.findall(r"0\.\d\d", lines[1].partition("from")[2]))
+    left, top, right, bottom = (int(pixel) / 512 for pixel in re.findall(r"\d+", lines[1].partition("from")[2]))
     assert left < 0.44 < right < 0.6 and top < 0.23 < bottom < 0.45
 
 

@@ -8,6 +8,7 @@ from studio.core.data import Preprocessing
 from studio.core.data.metadata import readable_metadata
 from studio.core.data.task_spec import TaskSpec
 from studio.core.tasks.classes import ClassNames
+from studio.core.tasks.detectors import FORMATS
 from studio.core.tasks.facts import ModelFacts
 from studio.core.tasks.recognition import TASKS, task_of
 
@@ -27,10 +28,13 @@ def summarize_task(model: ir.Model) -> TaskSummary:
     facts = {"Task": TASKS[spec.kind].title if spec.evidence else "Not known, so its outputs are plain numbers"}
     if spec.evidence:
         facts["Known from"] = spec.evidence
-    if spec.decoder:
-        facts["Output format"] = spec.decoder
+    form = FORMATS.get(spec.decoder or "")
+    if form and form.title not in spec.evidence:
+        facts["Output format"] = form.title
     if spec.class_count and spec.kind != "next-token":
         facts["Classes"] = f"{spec.class_count:,}, without names"
+    if form and form.class_names:
+        facts["Classes"] = ", ".join(form.class_names)
     if known.image:
         facts["Pictures"] = "The model does not say how to prepare them"
     facts |= {

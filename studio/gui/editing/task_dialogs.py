@@ -1,6 +1,7 @@
 """The dialogs that correct a model's task and its preprocessing."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QPlainTextEdit, QWidget
@@ -9,14 +10,15 @@ from studio.core.data import PreprocessingOptions, expected_preprocessing, read_
 from studio.core.data.audio.record import SoundOptions, sound_features_in
 from studio.core.data.images import image_input_of
 from studio.core.data.preview import takes_text
-from studio.core.data.task_spec import TaskSpec
+from studio.core.data.task_spec import TaskKind, TaskSpec
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
 from studio.core.model.formatting import plural
 from studio.core.project.document import with_declared_types
 from studio.core.steps import Step
-from studio.core.steps.edit.task import CLASS_LIST, SetPreprocessing, SetTask
+from studio.core.steps.edit.task import CLASS_LIST, SetPreprocessing, SetTask, starting_point
 from studio.core.tasks import TASKS
+from studio.core.tasks.detectors import FORMATS
 from studio.core.tasks.summary import TaskSummary, summarize_task
 from studio.gui.app.window import MainWindow
 from studio.gui.editing.context import EditContext
@@ -53,14 +55,16 @@ class TaskForm(EditDialog):
         self.tokenizer = OptionsForm(SetTask, only=["tokenizer"])
         for part in (self.form, self.names, self.tokenizer):
             self.body.addWidget(part)
+        self.form.editor("task").combo.view().setRowHidden(0, True)  # "As it is": the present one is chosen
         self.tokenizer.setVisible(takes_text([TensorSpec.of(value) for value in real_inputs(context.model)]))
         self.form.editor("task").changed.connect(self._follow_task)
+        self.form.editor("decoder").changed.connect(self._show_what_applies)
         self._follow_task()
         self.form.editor("task").setFocus()
 
     def step(self) -> Step | None:
         values, spec = self.form.values(), self._present.spec
-        task = TASKS[values.get("task", spec.kind)]
+        task = TASKS[self._kind]
         settings = {name: values.get(name, SetTask.model_fields[name].default) for name in task.settings}
         before = self._settings_of(task.kind)
         given = {name: value for name, value in settings.items() if value != before[name]}
@@ -71,16 +75,28 @@ class TaskForm(EditDialog):
         given |= self.tokenizer.values()
         return SetTask(**given) if given else None
 
-    def _settings_of(self, kind: str) -> dict[str, object]:
-        spec = self._present.spec if kind == self._present.spec.kind else TaskSpec()
+    @property
+    def _kind(self) -> TaskKind:
+        return cast(TaskKind, self.form.editor("task").value() or self._present.spec.kind)
+
+    def _settings_of(self, kind: TaskKind) -> dict[str, object]:
+        spec = starting_point(self._present.spec, kind)
         return {name: getattr(spec, name) for name in _SETTINGS}
 
     def _follow_task(self) -> None:
-        task = TASKS[self.form.editor("task").value() or self._present.spec.kind]
-        self.form.set_values(self._settings_of(task.kind))
+        self.form.set_values(self._settings_of(self._kind))
+        self._show_what_applies()
+
+    def _show_what_applies(self) -> None:
+        task, form = TASKS[self._kind], FORMATS.get(self.form.editor("decoder").value())
+        applies = {
+            "output": len(self.context.model.graph.outputs) > 1,
+            "anchors": form is None or form.name == "yolov5-heads",  # the others hold theirs, or have none
+            "iou_threshold": form is None or form.iou_threshold is not None,
+        }
+        self.form.editor("iou_threshold").line.setPlaceholderText(str(form.iou_threshold) if form else "")
         for name in _SETTINGS:
-            has_choice = name != "output" or len(self.context.model.graph.outputs) > 1
-            self.form.show_field(name, name in task.settings and has_choice)
+            self.form.show_field(name, name in task.settings and applies.get(name, True))
         self.names.setVisible(task.kind not in ("numbers", "embedding", "image-to-image", "next-token"))
 
 

@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt
 from studio.core.data import class_names_of, preprocessing_of
 from studio.core.data.audio.record import SoundFeatures, set_sound_features
 from studio.core.data.tokenizer import set_tokenizer
-from studio.core.steps.edit import SetPreprocessing
+from studio.core.steps.edit import SetPreprocessing, SetTask
 from studio.core.tasks import task_of
 from studio.gui.settings import settings
 from tests.core.compare.planting import network
@@ -110,6 +110,24 @@ def test_the_inspector_shows_the_task_and_corrects_it(hands, qtbot, window):
     click(qtbot, hands.dialog, "Apply")
     wait_for_jobs(qtbot)
     assert task_of(document.model).multi_label and class_names_of(document.model) == list("abcdefghij")
+
+
+def test_the_slider_shows_more_boxes_without_running_again(hands, qtbot, window, photo, settle):
+    rows = np.float32([[[[0, 2, 0.9, 0.25, 0.25, 0.75, 0.5], [0, 1, 0.15, 0.1, 0.6, 0.9, 0.9]]]])
+    text = "g (float[1,3,20,20] x) => (float[1,1,2,7] y) { m = ReduceMax(x)  y = Mul(m, rows) }"
+    hands.open(parse_model(text, rows=rows)).apply(
+        SetTask(task="detection", decoder="caffe-ssd", class_names=["none", "cat", "dog"])
+    )
+    drop(window, photo)
+    view = settle()
+    (pane,), answer = view.panes, view.trial.first.answer
+    before = pane.picture.image
+    assert pane.ranking.entries == [("dog", pytest.approx(0.9))]
+    for _ in range(2):
+        qtbot.keyClick(view.slider, Qt.Key.Key_PageDown)
+    settle()
+    assert [name for name, _ in pane.ranking.entries] == ["dog", "cat"] and pane.headline.text() == "2 found"
+    assert pane.picture.image != before and view.trial.first.answer is answer
 
 
 def test_a_folder_is_a_film_strip_that_reads_only_what_is_in_sight(hands, qtbot, window, tmp_path, settle):

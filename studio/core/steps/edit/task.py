@@ -1,7 +1,7 @@
 """Correcting what a model says of itself: its task, class names, tokenizer and preprocessing. The graph stays."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import onnx_ir as ir
 from pydantic import Field
@@ -23,11 +23,27 @@ from studio.core.model.formatting import plural
 from studio.core.steps.base import Change, Step
 from studio.core.tasks import TASKS, fit_task, record_task, task_of
 from studio.core.tasks.classes import fitted_names
+from studio.core.tasks.detectors import FORMATS
+from studio.core.tasks.detectors.table import without_format
 from studio.core.tasks.facts import ModelFacts
 
 CLASS_LIST = FilePicker("open", "Class names (*.txt *.names *.csv *.json *.yaml *.yml);;All files (*)")
 _TITLES = ChoiceLabels({None: "As it is", **{kind: task.title for kind, task in TASKS.items()}})
 _POOLINGS = ChoiceLabels({"mean": "The mean of all tokens", "first": "The first token"})
+_FORMAT_TITLES = ChoiceLabels({name: each.title[0].upper() + each.title[1:] for name, each in FORMATS.items()})
+
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[tuple(FORMATS)]
+
+
+def starting_point(present: TaskSpec, kind: TaskKind) -> TaskSpec:
+    """What is kept of the present task when the model is said to be of `kind`. Detectors share their format."""
+    if kind == present.kind:
+        return present
+    is_detector = present.decoder and "decoder" in TASKS[kind].settings
+    return present.replace(kind=kind, evidence="") if is_detector else TaskSpec(kind=kind)
 
 
 class SetTask(Step):
@@ -37,16 +53,16 @@ class SetTask(Step):
     title = "Set the task"
     effect = "preserves"
 
-    task: Annotated[TaskKind | None, _TITLES] = Field(
-        None, title="Task", description="What the model does. If empty, its task stays."
-    )
+    task: Annotated[TaskKind | None, _TITLES] = Field(None, title="Task", description="What the model does.")
     output: Annotated[str | None, RefersTo("output")] = Field(
         None, title="Output", description="The output that holds the answer."
     )
     multi_label: bool = Field(
         False, title="Several classes at once", description="Each class has a score of its own (multi-label)."
     )
-    decoder: str | None = Field(None, title="Output format", description="The detector family whose outputs these are.")
+    decoder: Annotated[FormatName | None, _FORMAT_TITLES] = Field(
+        None, title="Output format", description="Whose outputs these are. Choose it if they are not recognised."
+    )
     anchors: Numbers | None = Field(
         None, title="Anchors", description="Widths and heights in pixels, from the finest grid to the coarsest."
     )
@@ -104,9 +120,14 @@ class SetTask(Step):
             raise StudioError(
                 f"The model has no output called {self.output!r}.", f"Its outputs are: {', '.join(outputs[:20])}."
             )
-        spec = present if task.kind == present.kind else TaskSpec(kind=task.kind)
-        if any(getattr(spec, name) != new for name, new in settings.items()):
-            spec = spec.replace(**settings, class_count=None, evidence="")
+        spec = starting_point(present, task.kind)
+        changed = {name for name, new in settings.items() if getattr(spec, name) != new}
+        if "decoder" in changed:
+            spec = without_format(spec).replace(iou_threshold=None)
+        if changed & {"output", "anchors", "keypoint_shape"}:
+            spec = spec.replace(class_count=None)
+        if changed:
+            spec = spec.replace(**settings, evidence="")
         return fit_task(spec.replace(evidence=spec.evidence or "your setting"), facts)
 
     def _names(self, spec: TaskSpec) -> list[str] | None:

@@ -107,7 +107,7 @@ class _FramePainter(QStyledItemDelegate):
             painter.drawImage(place, image)
         caption = cell.adjusted(4, _THUMBNAIL.height() + 4, -4, -2)
         painter.setPen(QColor(colors.text))
-        shown = option.fontMetrics.elidedText(name, Qt.TextElideMode.ElideMiddle, caption.width())
+        shown = option.fontMetrics.elidedText(name, Qt.TextElideMode.ElideLeft, caption.width())
         painter.drawText(caption, Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextSingleLine, shown)
         painter.restore()
 
