@@ -189,6 +189,16 @@ def test_run_says_when_it_guessed_the_preprocessing(studio_command):
     assert "guess" not in studio_command("run", "a.onnx", "--inputs", "p.png", "--scaling", "signed").out
 
 
+def test_run_prints_the_next_token_and_a_transcript(studio_command):
+    Path("vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\ncat\ndog")
+    Path("letters.txt").write_text("<pad>\n|\na\nb\nc\nd")
+    table = 9 * np.eye(6, dtype="f4")[[0, 0, 0, 5, 4, 0]]  # [CLS] gives 0, cat gives 4, and [SEP] gives 5
+    save_model(parse_model("g (int64[1,N] ids) => (float[1,N,6] y) { y = Gather(w, ids) }", w=table), Path("m.onnx"))
+    for step, answer in (("task=next-token", "99.9%  dog"), ("task=transcription labels=letters.txt", "  cd")):
+        studio_command("apply", "m.onnx", "-o", "o.onnx", "--step", f"set-task {step} tokenizer=vocab.txt")
+        assert studio_command("run", "o.onnx", "--text", "cat").out.splitlines()[1].endswith(answer)
+
+
 def test_info_gives_the_task(studio_command):
     assert re.search(r"Task +Classifies\n +Known from .*\n +Classes +10", studio_command("info", "a.onnx").out)
     task = json.loads(studio_command("info", "a.onnx", "--json").out)["task"]

@@ -9,12 +9,14 @@ from PySide6.QtCore import Qt
 from studio.core.data import class_names_of, preprocessing_of
 from studio.core.data.audio.record import SoundFeatures, set_sound_features
 from studio.core.data.tokenizer import set_tokenizer
+from studio.core.model import save_model
 from studio.core.steps.edit import SetPreprocessing, SetTask
 from studio.core.tasks import task_of
+from studio.gui.panels.try_it.view import TryView
 from studio.gui.settings import settings
 from tests.core.compare.planting import network
 from tests.gui.canvas.places import rect_of
-from tests.gui.support import LEFT, TIMEOUT_MS, click, drop, on_toolbar, wait_for_jobs
+from tests.gui.support import LEFT, TIMEOUT_MS, click, drop, on_toolbar, top_dialog, wait_for_jobs
 from tests.gui.wizards.filling import choose, retype
 from tests.support import parse_model, random_array, run_onnx, small_cnn
 
@@ -221,6 +223,19 @@ def test_a_dropped_sound_shows_its_waveform(hands, window, tmp_path, settle):
     view = settle()
     assert view.trial.first.answer.result.outputs["peak"].item() == pytest.approx(0.5, abs=0.02)
     assert view.panes[0].waveform.isVisible() and not view.panes[0].waveform.grab().isNull()
+
+
+def test_a_file_is_tried_in_a_window_of_its_own(qtbot, window, photo, tmp_path):
+    save_model(small_cnn(), tmp_path / "file.onnx")
+    on_toolbar(qtbot, window, "try-it")
+    top_dialog(window).chooser.choose(tmp_path / "file.onnx")
+    click(qtbot, top_dialog(window), "Try it")
+    wait_for_jobs(qtbot)
+    view = top_dialog(window).findChild(TryView)
+    drop(view, photo, photo)
+    qtbot.waitUntil(lambda: len(view.panes[0].ranking.entries) == 5, timeout=TIMEOUT_MS)
+    assert view.strip.frames.count == 2 and not window.tabs
+    top_dialog(window).close()
 
 
 def test_the_panels_come_back_as_they_were(hands, qtbot, window):

@@ -116,7 +116,7 @@ class AnswerPane(QWidget):
         headline, remark = _similarity(answer, self.side.earlier)
         if prediction.has_scores and entries:
             headline = f"{len(entries):,} found"
-        self.ranking.show_entries(entries[:_MOST_BARS])
+        self.ranking.show_entries(entries[:_MOST_BARS], prediction.legend(names))
         self._naming.setVisible(not names and any(name.startswith("class ") for name, _ in entries))
         texts = {
             self.headline: [headline],
