@@ -25,7 +25,7 @@ from studio.core.model import TensorSpec, real_inputs
 from studio.gui.background.latest import LatestJob
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.form import TITLE_WIDTH
-from studio.gui.widgets.basic import label
+from studio.gui.widgets.basic import label, without_flags
 from studio.gui.widgets.image_views import ImageView
 
 _PAUSE = 250  # milliseconds without typing
@@ -132,5 +132,5 @@ class TestDataBox(QWidget):
     def _show(self, found: Preview) -> None:
         self.picture.show_image(found.picture)
         self.picture.setVisible(found.picture is not None)
-        self.summary.setText("\n".join(found.lines))
+        self.summary.setText("\n".join(map(without_flags, found.lines)))
         self._preview.setVisible(bool(found.lines))

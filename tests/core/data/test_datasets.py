@@ -354,6 +354,7 @@ def choices(data, *chosen):
     ("name", "content"),
     [
         ("_classes.csv", "filename, cat, dog, Unlabeled\na.jpg, 1, 1, 0\nb.jpg, 0, 1, 0\n"),
+        ("a.csv", "file,cat,dog\n,yes or no,yes or no\na.jpg,1,1\nb.jpg,,1\n"),
         ("labels.csv", 'file,labels\na.jpg,"cat, dog"\nb.jpg,dog\n'),
         ("a.csv", "image_name,tags\na,cat dog\nb,dog\n"),
         ("a.csv", "path;label\na.jpg;['cat', 'dog']\nb.jpg;['dog']\n"),
@@ -368,7 +369,7 @@ def choices(data, *chosen):
         ),
         ("metadata.jsonl", '{"file_name": "a.jpg", "label": ["cat", "dog"]}\n{"file_name": "b.jpg", "label": "dog"}'),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_several_labels_for_a_picture(tmp_path, name, content):
     write(tmp_path, {"images/a.jpg": PHOTO, "images/b.jpg": PHOTO, name: content})
@@ -382,7 +383,7 @@ def test_several_labels_for_a_picture(tmp_path, name, content):
     ("name", "content"),
     [
         ("a.csv", 'text,label\n"Café, ""yes""",good\nNo,bad\n'),
-        ("a.csv", 'sep=;\r\nMy reviews;\r\nLabel;Review\r\ngood;"Café, ""yes"""\r\n;\r\nbad;No\r\n'.encode("cp1252")),
+        ("a.csv", 'sep=;\r\nLabels;\r\nLabel;Review\r\ngood;"Café, ""yes"""\r\n;\r\nbad;No\r\n'.encode("cp1252")),
         ("a.csv", '#TYPE Row\r\n"Body","Label"\r\n"Café, ""yes""","good"\r\n"No","bad"\r\n'.encode("utf-16")),
         ("a.tsv", 'sentence\tlabel\nCafé, "yes"\tgood\nNo\tbad\n'),
         ("a.jsonl", '{"text": "Café, \\"yes\\"", "label": "good"}\n\n{"label": "bad", "text": "No"}\n'),

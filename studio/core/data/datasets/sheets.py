@@ -34,19 +34,17 @@ def read_sheet(path: Path) -> Columns | None:
     lines = read_text(path).replace("\u00a0", " ").split("\n")
     head = [at for at, line in enumerate(lines[:100]) if _has_content(line) and not line.startswith("# ")]
     is_sheet = path.suffix.lower() in (".csv", ".tsv")
-    for at, following in zip(head[:MAX_TITLE_LINES], [*head[1:], None], strict=False):
-        titles, below = cells_of(lines[at]), [] if following is None else cells_of(lines[following])
-        if any(map(is_example, titles)):
-            return None
-        known = [
-            title for title in map(plain_title, titles) if TEXT_TITLE.fullmatch(title) or LABEL_TITLE.fullmatch(title)
-        ]
-        lists_files = (
-            any(map(is_example, below)) and sum(map(bool, titles)) > 1 and (known or len(titles) == len(below))
-        )
-        if lists_files or (len(known) >= (1 if is_sheet else 2) and not any(map(is_example, below))):
-            rows = _rows(path, lines, at + 1, separator_of(lines[at]) if len(titles) > 1 else "\t")
-            return _columns(path, titles, rows, is_exact=not lists_files)
+    top = {at: cells_of(lines[at]) for at in head[: MAX_TITLE_LINES + 1]}
+    first_file = next((at for at, cells in top.items() if any(map(is_example, cells))), None)
+    if first_file is None:
+        candidates = [at for at in head[:MAX_TITLE_LINES] if _known_titles(top[at]) >= (1 if is_sheet else 2)]
+    else:
+        above = [at for at in top if at < first_file and sum(map(bool, top[at])) > 1]
+        candidates = [at for at in above if _known_titles(top[at]) or len(top[at]) == len(top[first_file])]
+    if candidates:  # a heading may stand above the titles, and a row of units below them
+        at = max(candidates, key=lambda at: _known_titles(top[at]))
+        rows = _rows(path, lines, at + 1, separator_of(lines[at]) if len(top[at]) > 1 else "\t")
+        return _columns(path, top[at], rows, is_exact=first_file is None)
     if head and (is_sheet or "\t" in lines[head[0]]):
         return _texts_with_labels(path, lines, "\t" if "\t" in lines[head[0]] else separator_of(lines[head[0]]))
     return None
@@ -110,6 +108,10 @@ def _cell(value: Any) -> str:
         return json.dumps(value)
     text = "" if value is None else str(int(value) if isinstance(value, bool) else value)
     return text.strip().encode(errors="replace").decode()  # JSON can hold half of a character
+
+
+def _known_titles(cells: list[str]) -> int:
+    return sum(bool(TEXT_TITLE.fullmatch(title) or LABEL_TITLE.fullmatch(title)) for title in map(plain_title, cells))
 
 
 def _has_content(line: str) -> bool:
