@@ -38,6 +38,9 @@ class TaskSpec(Options):
 
     decoder: str | None = None  # a detector's output format, by its name in `tasks.detectors`
     anchors: tuple[float, ...] | None = None  # width and height in pixels, from the finest grid to the coarsest
+    priors: tuple[float, ...] | None = None  # SSD's anchors: x, y, width and height, as fractions of the input
+    variances: tuple[float, float, float, float] | None = None  # that SSD's offsets are multiplied by
+    y_first: bool = False  # in SSD's offsets
     normalized: bool | None = None  # positions are fractions of the input's size, and not pixels
     masks: bool = False  # a detector gives one for each object
     keypoint_shape: tuple[int, int] | None = None  # how many there are, and the numbers for each

@@ -129,12 +129,7 @@ class ModelFacts:
         """With the outputs' shapes inferred for one image of the size that the model records, or of a usual one."""
         assert self.image
         size = self.image_size or (self.preprocessing and self.preprocessing.size) or self._exported_size()
-        copy = copy_model(model)
-        set_image_size(copy, self.image, size)
-        tracker = ShapeTracker(copy)
-        for node in copy.graph:
-            tracker.infer(node)
-        outputs = []
+        copy, outputs = at_image_size(model, self.image, size), []
         for declared, value in zip(self.outputs, copy.graph.outputs, strict=True):
             inferred = Output.of(TensorSpec.of(value)).shape
             if len(inferred) == len(declared.shape):
@@ -178,6 +173,16 @@ def set_image_size(model: ir.Model, image: ImageInput, size: tuple[int, int]) ->
     shape = [image.channels, *sides] if image.layout == "NCHW" else [*sides, image.channels]
     value = next(value for value in model.graph.inputs if value.name == image.spec.name)
     value.shape = ir.Shape([batch or 1, *shape] if image.batched else shape)
+
+
+def at_image_size(model: ir.Model, image: ImageInput, size: tuple[int, int]) -> ir.Model:
+    """A copy with the image's open sizes set, and the shape of every tensor inferred."""
+    copy = copy_model(model)
+    set_image_size(copy, image, size)
+    tracker = ShapeTracker(copy)
+    for node in copy.graph:
+        tracker.infer(node)
+    return copy
 
 
 def parse_literal(text: str) -> Any:

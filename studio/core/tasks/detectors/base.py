@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-import numpy as np
 import onnx_ir as ir
 
 from studio.core.data import Preprocessing
@@ -82,14 +81,16 @@ class Decoding:
 
     def keypoints(self, positions: ir.Value, scores: ir.Value | None = None) -> ir.Value:
         """Points of x, y and a score, which is 1 if the model gives none."""
-        ones = np.array([0, 0, 0, 0, 0, 0, 0, 1], np.int64)
-        return self.concat([positions, scores], 3) if scores else self.op("Pad", positions, ones, 1.0)
+        one_more = [0, 0, 0, 0, 0, 0, 0, 1]
+        return self.concat([positions, scores], 3) if scores else self.op("Pad", positions, one_more, 1.0)
 
 
 class OutputFormat(ABC):
     name: str  # in a task's record
     title: str  # completes "Known from its outputs, which are ..."
     iou_threshold: float | None = None  # of the NMS that it needs; None if the model leaves no duplicates
+    is_final = False  # whether the model gives its best boxes itself, each with one class
+    is_y_first = False
     class_names: tuple[str, ...] = ()  # where the family has fixed ones
     has_background = False  # whether its label 0 stands for no object
     usual_preprocessing: Preprocessing | None = None

@@ -70,7 +70,7 @@ def _sort_lists(outputs: Sequence[Output], scores_name: str | None) -> _Lists | 
 
 class Lists(OutputFormat):
     name, title = "boxes-labels-scores", "lists of boxes, labels and scores"
-    is_y_first = False
+    is_final = True
 
     def fit(self, spec: TaskSpec, facts: ModelFacts) -> TaskSpec | None:
         if (lists := _sort_lists(facts.outputs, spec.output)) is None:
@@ -80,7 +80,7 @@ class Lists(OutputFormat):
             output=lists.scores.name,
             normalized=self.is_normalized(lists) if spec.normalized is None else spec.normalized,
             masks=lists.masks is not None,
-            keypoint_shape=(points, 3) if points else spec.keypoint_shape if lists.keypoints else None,
+            keypoint_shape=(spec.keypoint_shape or (points, 3)) if points else None,
         )
 
     def is_normalized(self, lists: _Lists) -> bool:

@@ -24,6 +24,7 @@ class Rows(OutputFormat):
     ranks: tuple[int, ...] = (2, 3)
     normalized: bool | None = None  # None where only the graph tells
     has_extras = False
+    is_final = True
 
     def table(self, outputs: Sequence[Output]) -> Output | None:
         others = [output for output in outputs if not (self.has_extras and output is prototypes_of(outputs))]

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model.graphs import subgraphs
+from studio.core.passes.matching import sole_consumer
 from studio.core.tasks.facts import TRANSPARENT, WEIGHTED, ModelFacts, Output, computing_node, is_last_layer
 
 _MAX_CONSTANT_SIZE = 1 << 21
@@ -35,6 +36,17 @@ def last_layers(outputs: Sequence[Output]) -> list[ir.Node]:
     """The last layers with weights, in the order in which their results are joined."""
     found = (node for output in outputs for node in output.head_nodes if is_last_layer(node))
     return list(dict.fromkeys(found))
+
+
+def result_of(value: ir.Value) -> ir.Value:
+    """A layer's output after any bias or scale for each channel, and after its quantization."""
+    while node := sole_consumer(value):
+        shapes = [numbers.shape for numbers in map(constant, node.inputs) if numbers is not None]
+        is_per_channel = node.op_type in ("Add", "Mul") and any(shape[-2:] == (1, 1) for shape in shapes)
+        if not (is_per_channel or node.op_type in ("QuantizeLinear", "DequantizeLinear")):
+            break
+        value = node.outputs[0]
+    return value
 
 
 def kernel_shape(layer: ir.Node) -> tuple[object, ...]:

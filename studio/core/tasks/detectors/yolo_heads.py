@@ -15,6 +15,10 @@ from studio.core.tasks.detectors.structure import kernel_shape, last_layers, lay
 from studio.core.tasks.detectors.yolo import (
     MEGVII,
     ULTRALYTICS,
+    DecodedYoloX,
+    YoloV5,
+    YoloV8,
+    YoloX,
     extra_width,
     is_from_ultralytics,
     joint_scores,
@@ -36,6 +40,7 @@ _COCO_KEYPOINTS = (17, 3)
 
 class RawHeads(OutputFormat):
     usual_preprocessing = ULTRALYTICS
+    cut_from: tuple[str, ...]  # the formats that are these heads with their decoding
 
     def fit(self, spec: TaskSpec, facts: ModelFacts) -> TaskSpec | None:
         channels_last = has_channels_last(facts.outputs, spec, facts)
@@ -73,6 +78,7 @@ class RawHeads(OutputFormat):
 
 class YoloV5Heads(RawHeads):
     name, title, iou_threshold = "yolov5-heads", "YOLOv5's raw heads", 0.6
+    cut_from = (YoloV5.name,)
 
     def fit_heads(self, spec: TaskSpec, heads: Heads, facts: ModelFacts) -> TaskSpec | None:
         anchors = _anchors(spec, heads)
@@ -118,6 +124,7 @@ class YoloV8Heads(RawHeads):
     """One map for each level, or one each for boxes, scores and masks or keypoints. Rockchip adds the scores' sum."""
 
     name, title, iou_threshold = "yolov8-heads", "the raw heads of YOLOv8, 11 and later", 0.7
+    cut_from = (YoloV8.name,)
 
     def fit_heads(self, spec: TaskSpec, heads: Heads, facts: ModelFacts) -> TaskSpec | None:
         for keypoints in dict.fromkeys([spec.keypoint_shape, None if spec.masks else _COCO_KEYPOINTS]):
@@ -179,6 +186,7 @@ class YoloXHeads(RawHeads):
 
     name, title, iou_threshold = "yolox-heads", "YOLOX's raw heads", 0.6
     usual_preprocessing = MEGVII
+    cut_from = (YoloX.name, DecodedYoloX.name)
 
     def fit_heads(self, spec: TaskSpec, heads: Heads, facts: ModelFacts) -> TaskSpec | None:
         count = sum(heads.widths) - 5
