@@ -6,8 +6,9 @@ import zlib
 import onnx.parser
 import pytest
 
+from studio.core import ConvertOptions, convert
 from studio.core.data import InputHints, SampleOptions, load_samples, tokenizer
-from studio.core.data.metadata import apply_records, own_records, readable_metadata
+from studio.core.data.metadata import apply_records, input_hints, own_records, readable_metadata
 from studio.core.data.text import token_names
 from studio.core.formats.companions import record_companions
 from studio.core.jobs import StudioError
@@ -41,6 +42,12 @@ def test_it_goes_with_the_model_and_wins_over_one_in_a_folder(source, tmp_path):
     assert ids(engine.hints) == [[2, 5, 6, 7, 3, 0]] and token_names(engine.hints, [6, 4]) == ["cat", "[MASK]"]
     assert ids(engine.hints, tokenizer=tmp_path) == [[5, 2, 1, 0, 4, 0]]
     assert readable_metadata(model) == {"Tokenizer": "Stored in the model"}
+
+
+def test_a_converted_file_needs_nothing_beside_it(source, tmp_path):
+    convert(ConvertOptions(source=source, out=tmp_path / "copy.onnx", no_check=True))
+    (tmp_path / "vocab.txt").unlink()
+    assert ids(input_hints(open_model(tmp_path / "copy.onnx"))) == [[2, 5, 6, 7, 3, 0]]
 
 
 def test_a_file_that_is_no_tokenizer_is_passed_over(source, tmp_path):
