@@ -118,7 +118,7 @@ def test_the_slider_shows_more_boxes_without_running_again(hands, qtbot, window,
     rows = np.float32([[[[0, 2, 0.9, 0.25, 0.25, 0.75, 0.5], [0, 1, 0.15, 0.1, 0.6, 0.9, 0.9]]]])
     text = "g (float[1,3,20,20] x) => (float[1,1,2,7] y) { m = ReduceMax(x)  y = Mul(m, rows) }"
     hands.open(parse_model(text, rows=rows)).apply(
-        SetTask(task="detection", decoder="caffe-ssd", class_names=["none", "cat", "dog"])
+        SetTask(task="detection", decoder="caffe-ssd", class_names=["background", "cat", "dog"])
     )
     drop(window, photo)
     view = settle()
