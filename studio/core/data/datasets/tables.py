@@ -53,8 +53,9 @@ def read_table(path: Path, columns: Columns) -> Dataset:
     nothing = [None] * len(used)
     transcripts = columns[text] if files and text is not None else nothing
     targets = [file for _, file in listed_files(path, columns[files[1]])] if len(files) > 1 else nothing
-    sources: Sequence[tuple[str, Path | str]]
-    sources = listed_files(path, columns[source]) if files else [(cell[:60], cell) for cell in columns[source]]
+    sources: Sequence[tuple[str, Path | str]] = (
+        listed_files(path, columns[source]) if files else [(cell[:60], cell) for cell in columns[source]]
+    )
     examples = [
         Example(name, file_or_text, Annotation(label, target=target, text=transcript or None))
         for (name, file_or_text), label, target, transcript in zip(
