@@ -34,6 +34,7 @@ class Backend(ABC):
     def __init__(self, model: ir.Model, settings: Any, folder: Path) -> None:
         self.model, self.settings, self.folder = model, settings, folder
         self.samples: SampleOptions | Samples = SampleOptions.from_options(settings)  # for the check
+        self.max_drop = CheckOptions.from_options(settings).max_drop
         self.files: list[Path] = []  # under their temporary names during the check, and their real ones after it
 
     def lower(self) -> None:  # noqa: B027 - some write the model as it is
@@ -48,7 +49,7 @@ class Backend(ABC):
         """Open an engine that runs `files`. A comparison may call this again after the write has ended."""
 
     def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison | None:
-        return check(open_source, self.engine, effect, self.samples, self.every_layer)
+        return check(open_source, self.engine, effect, self.samples, self.every_layer, max_drop=self.max_drop)
 
     def emit_after_check(self, folder: Path) -> list[Path]:
         """Write the files that depend on the check's result."""

@@ -8,12 +8,14 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.compare import Comparison, Verdict
-from studio.core.jobs.options import Advanced, Options
+from studio.core.compare.options import MaxDropOptions
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import Advanced
 
 NOT_CHECKED = Verdict("not checked", "Not checked, as asked.")
 
 
-class CheckOptions(Options):
+class CheckOptions(MaxDropOptions):
     no_check: Annotated[bool, Advanced()] = Field(
         False, title="Skip the check", description="Do not run the result beside its source."
     )
@@ -22,6 +24,9 @@ class CheckOptions(Options):
     )
 
     def rejects(self, comparison: Comparison | None) -> bool:
+        """Whether the result must not be written. One that does not run is an error, even if it is to be kept."""
+        if comparison and comparison.result_fails:
+            raise StudioError(comparison.verdict.sentence, "Nothing was written.")
         return comparison is not None and comparison.verdict.kind == "different" and not self.keep
 
 

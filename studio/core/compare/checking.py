@@ -11,7 +11,7 @@ from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, endl
 from studio.core.compare.inputs.batches import with_one_batch
 from studio.core.compare.report.messages import EDITED
 from studio.core.compare.result import CompareSettings, Comparison, Sides
-from studio.core.compare.verdict import Effect, Verdict
+from studio.core.compare.verdict import DEFAULT_MAX_DROP, Effect, Verdict
 from studio.core.data import SampleOptions, Samples
 from studio.core.data.arrays import InputMismatch
 from studio.core.jobs import StudioError, report, worker
@@ -28,13 +28,16 @@ def check(
     samples: SampleOptions | Samples,
     every_layer: bool = False,
     max_samples: int | None = 64,
+    max_drop: float = DEFAULT_MAX_DROP,
 ) -> Comparison:
     """Runs a result beside its source, on at most `max_samples` samples. It opens and closes both engines.
 
     The layers are looked at only if the outputs leave doubt, or with `every_layer`.
     """
     report("Checking the result")
-    return compare_sides(Sides(open_source, open_result, effect, samples), CompareSettings(every_layer, max_samples))
+    return compare_sides(
+        Sides(open_source, open_result, effect, samples), CompareSettings(every_layer, max_samples, max_drop=max_drop)
+    )
 
 
 def compare_sides(sides: Sides, settings: CompareSettings) -> Comparison:
@@ -175,4 +178,4 @@ def _failed_alone(sides: Sides, engines: ExitStack, source_error: StudioError | 
 def _failed(what: str, error: StudioError) -> Comparison:
     if isinstance(error, CannotRun):
         return Comparison(Verdict("not checked", f"Not checked: {error}"))
-    return Comparison(Verdict("different", f"{what} {error}"))
+    return Comparison(Verdict("different", f"{what} {error}"), result_fails=True)

@@ -4,6 +4,7 @@ import numpy as np
 
 from studio.core.compare.inputs.adapter import EngineFailure, input_adapters
 from studio.core.compare.inputs.batches import with_one_batch
+from studio.core.compare.inputs.variants import variants
 from studio.core.compare.layerwise.parameters import gather_parameters, paired_parameters
 from studio.core.compare.output_runs import samples_of
 from studio.core.compare.outputs import dequantize_pair, results_of
@@ -29,6 +30,8 @@ def tensors_of(comparison: Comparison, row: Row, a: Engine, b: Engine) -> tuple[
     else:
         samples = samples_of(adapter, data, sample_key.sizes)
         feeds = samples.spread(comparison.settings.max_samples or len(samples))[sample_key.index].feeds
+    if sample_key.variant:
+        feeds = dict(variants(feeds, adapter.hints.values, (a, b)))[sample_key.variant]
     mine, theirs = _value(a, feeds, row.a, row), _value(b, adapter.for_b(feeds), row.b, row)
     mine, theirs = dequantize_pair(adapter, row.a, row.b, mine, theirs)
     aligned = to_layout(theirs, row.axes, mine.shape)

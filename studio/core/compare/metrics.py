@@ -6,16 +6,16 @@ from functools import reduce
 
 import numpy as np
 
-CLOSE = 0.25  # the relative error up to which a loss of precision is accepted
+FAR_OFF = 0.25  # a tensor with a relative error above this no longer resembles the other
 WORTH_ADVICE = 0.05
 DRIFT = 1e-3  # what the rounding in each layer may add up to
 NOISE_FACTOR = 4  # how many times its measured noise a tensor may differ
 INPUT_NOISE = 1e-5  # stands for the rounding of all the layers together
+MAX_NOISE = 1e-2  # outputs further apart are not the same, however much the model magnifies rounding
 _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 _FLOAT_ROUNDING = 1e-4
 SCORE_ROUNDING = 2e-6  # runtimes approximate a sigmoid to a few 1e-7, however small it is
 _SIGMOID_ROUNDING = SCORE_ROUNDING / 4
-_SMALLEST_VOCABULARY = 8000
 _BLOCK = 1 << 15  # small enough to stay in the processor's cache over all the passes
 _ONES = np.ones(_BLOCK, np.float32)
 _MASKED = 1e30  # attention masks put such values in place of infinity
@@ -199,17 +199,6 @@ def small_value_stats(a: np.ndarray, b: np.ndarray) -> DiffStats | None:
     with np.errstate(all="ignore"):
         mismatched = (np.abs(a - b) > 0.02 * a + SCORE_ROUNDING) & (a > 0) & (b >= 0)
     return diff_stats(a[mismatched], b[mismatched]) if np.count_nonzero(mismatched) >= max(3, a.size / 200) else None
-
-
-def is_token_logits(output: np.ndarray) -> bool:
-    """Whether the output is a language model's logits: batch x sequence x vocabulary."""
-    return output.ndim == 3 and output.dtype.kind == "f" and output.shape[2] >= _SMALLEST_VOCABULARY and output.size > 0
-
-
-def centred(scores: np.ndarray) -> np.ndarray:
-    """Subtract each position's mean logit, which changes no answer and is large enough to hide any error."""
-    with np.errstate(all="ignore"):
-        return np.asarray(scores - np.nan_to_num(scores.mean(-1, np.float32, keepdims=True), posinf=0, neginf=0))
 
 
 def is_sigmoid_rounding(stats: DiffStats | None) -> bool:

@@ -1,6 +1,7 @@
 """Pairs the outputs of two engines, and accumulates their differences over the samples."""
 
 import dataclasses
+from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 
@@ -9,27 +10,27 @@ import numpy as np
 from studio.core.compare.answers import AnswerStats
 from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, run_side
 from studio.core.compare.metrics import (
+    DRIFT,
     Criteria,
     DiffStats,
-    centred,
     diff_stats,
+    is_discrete,
     is_sigmoid_rounding,
-    is_token_logits,
     small_value_stats,
 )
 from studio.core.compare.pairing.detections import EXACT_SLACK, LOSSY_SLACK, align_detections, has_nms
 from studio.core.compare.pairing.layers import LayerGraph, Pair, by_origin
 from studio.core.compare.pairing.layouts import channel_permutations, find_permutation, to_output_layout
 from studio.core.compare.pairing.names import by_name
+from studio.core.compare.parts import Variation, mismatched_part
 from studio.core.compare.result import Row
 from studio.core.data import Sample
 from studio.core.jobs import StudioError
 from studio.core.runtime.engine import Arrays, Engine
 from studio.core.runtime.qparams import dequantized, needs_requantization
-from studio.core.tasks.agreement import Agreement
 
 SCORES_DIFFER = "its small values, such as scores, differ"
-_FULL_FLOATS = ("float32", "float64")
+_FULL_FLOATS = {"float32", "float64"}
 
 
 def pair_outputs(a: Engine, b: Engine) -> list[Pair]:
@@ -94,15 +95,12 @@ class OutputStats:
         self.reacting: set[str] = set()
         self.saturated = {pair.a for pair in pairs}
         self._first: Arrays | None = None
+        self.variations: dict[str, Variation] = defaultdict(Variation)
         self.label_names: list[str] = []
 
     @cached_property
     def answers(self) -> AnswerStats:
         return AnswerStats(self.adapter.a, self.adapter.b, self.label_names)
-
-    @property
-    def agreement(self) -> Agreement:
-        return self.answers.agreement
 
     def run_a(self, feeds: Arrays) -> Arrays:
         return results_of(self.adapter.a, feeds, [pair.a for pair in self.pairs])
@@ -128,6 +126,9 @@ class OutputStats:
         self.note_reaction(mine)
         self.saturated = {name for name in self.saturated if _is_saturated(mine[name])}
         aligned = {row.a: self._as_a_gives_it(row, mine[row.a], theirs[row.a]) for row in rows}
+        for name, array in aligned.items() if self.criteria.approximate else ():
+            if array.shape == mine[name].shape and not is_discrete(mine[name].dtype.name):
+                self.variations[name].add(dequantized(mine[name], self.adapter.a.scales.get(name)), array)
         if all(array.ndim == mine[name].ndim for name, array in aligned.items()):
             with suppress(StudioError):  # outputs that cannot be decoded are still compared as tensors
                 self.answers.add(sample, mine, aligned)
@@ -141,9 +142,7 @@ class OutputStats:
         self._first = first = self._first or mine
         for name in mine.keys() - self.reacting if mine is not first else ():
             change = diff_stats(first[name], mine[name]) if first[name].shape == mine[name].shape else None
-            if change is None or change.relative > (
-                0 if change.discrete else 10 * self.criteria.tolerance.rounding("float32")
-            ):
+            if change is None or change.relative > (0 if change.discrete else DRIFT) or _moves(first[name], mine[name]):
                 self.reacting.add(name)
 
     def _rows(self, mine: Arrays, theirs: Arrays) -> list[Row]:
@@ -154,30 +153,30 @@ class OutputStats:
             if self.adapter.moves_channels and not pair.axes:
                 row.axes = find_permutation(first, second, channel_permutations(second.ndim))
             if (aligned := to_output_layout(second, row.axes, first.shape)) is not None:
-                row.stats = _measure_output(first, aligned, self._is_lossy_language_model)
+                row.stats = _measure_output(first, aligned)
             holds = self.criteria.tolerance.allows(row.stats) and not (row.stats and row.stats.has_nan)
             if holds and aligned is not None and (scores := self._score_mismatch(row, first, aligned)):
-                row.stats, row.reason, holds = scores, SCORES_DIFFER, False
+                holds = False
+                if not self.criteria.approximate:
+                    row.stats, row.reason = scores, SCORES_DIFFER
             row.status = "same" if holds or self._is_faint_score(row) else "differs"
             rows.append(row)
         return rows
 
-    @property
-    def _is_lossy_language_model(self) -> bool:
-        tasks = [side.task.kind for side in (self.adapter.a, self.adapter.b) if side.task]
-        return self.criteria.lossy and self.criteria.approximate and "next-token" in tasks
-
     def _is_faint_score(self, row: Row) -> bool:
-        """Whether it is a sigmoid's output within rounding. It counts as saturated, so the layers get compared."""
-        if self.criteria.tolerance.absolute or not is_sigmoid_rounding(row.stats):
+        """Whether it holds a task's probabilities, within a sigmoid's rounding. The layers then get compared."""
+        has_task = any(side.task and side.task.kind != "numbers" for side in (self.adapter.a, self.adapter.b))
+        if self.criteria.tolerance.absolute or not (has_task and is_sigmoid_rounding(row.stats)):
             return False
         return LayerGraph(self.adapter.a).is_sigmoid(row.a) or LayerGraph(self.adapter.b).is_sigmoid(row.b)
 
     def _score_mismatch(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
         tolerance = self.criteria.tolerance
-        is_exact = tolerance.narrowest_float == "float32" and not (tolerance.absolute or self.criteria.approximate)
-        is_float = mine.dtype.name in _FULL_FLOATS and theirs.dtype.name in _FULL_FLOATS
-        return small_value_stats(mine, theirs) if is_exact and is_float and row.largest else None
+        if tolerance.absolute or not (row.stats and row.largest) or "float" not in row.stats.dtype:
+            return None
+        is_full = tolerance.narrowest_float == "float32" and {mine.dtype.name, theirs.dtype.name} <= _FULL_FLOATS
+        small = small_value_stats(mine, theirs) if is_full and not self.criteria.approximate else None
+        return small or mismatched_part(mine, theirs, 10 * tolerance.rounding(row.stats.dtype))
 
 
 def dequantize_pair(adapter: InputAdapter, name_a: str, name_b: str, a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
@@ -194,12 +193,15 @@ def worst_error(rows: list[Row]) -> float:
     return max((np.inf if row.stats and row.stats.has_nan else row.relative for row in rows), default=0.0)
 
 
-def _measure_output(a: np.ndarray, b: np.ndarray, is_lossy_language_model: bool) -> DiffStats:
-    if is_lossy_language_model and is_token_logits(a):
-        return max(diff_stats(a, b), diff_stats(centred(a), centred(b)), key=lambda stats: stats.relative)
+def _measure_output(a: np.ndarray, b: np.ndarray) -> DiffStats:
     if a.dtype == b.dtype == np.int8 and a.size and a.mean() < -64:  # quantized shares, whose zero is -128
         a, b = (side.view(np.uint8) ^ np.uint8(128) for side in (a, b))
     return diff_stats(a, b)
+
+
+def _moves(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether a part of an output changed, such as the scores beside boxes that hardly did."""
+    return before.dtype.kind == "f" and mismatched_part(before, after, 0.1) is not None
 
 
 def _joined(total: Row, row: Row) -> Row:

@@ -7,10 +7,11 @@ from typing import Literal
 
 from studio.core.compare.metrics import DiffStats
 from studio.core.compare.pairing.layouts import Axes
-from studio.core.compare.verdict import Effect, Verdict
+from studio.core.compare.verdict import DEFAULT_MAX_DROP, Effect, Verdict
 from studio.core.data import DynamicSizes, SampleOptions, Samples
 from studio.core.runtime.engine import Engine
 from studio.core.tasks.agreement import Agreement
+from studio.core.tasks.metrics.base import Score
 
 Status = Literal["same", "close", "rearranged", "inherits", "differs", "causes"]
 STATUS_WORDS: dict[Status, str] = {
@@ -74,6 +75,7 @@ class CompareSettings:
     gpu: int | None = None
     swap_channels: bool = False  # B takes its colours in the other order, and no record says so
     pairs: tuple[tuple[str, str], ...] = ()  # made by hand
+    max_drop: float = DEFAULT_MAX_DROP
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class SampleKey:
     name: str = ""
     index: int | None = 0  # None: synthetic inputs of the second size
     sizes: DynamicSizes | None = None
+    variant: str = ""  # its description, if the sample was varied
     form: int = 0  # the index of the input adapter that was used
 
 
@@ -106,6 +109,8 @@ class Comparison:
     unpaired_a: list[str] = field(default_factory=list)
     unpaired_b: list[str] = field(default_factory=list)
     agreement: Agreement = field(default_factory=Agreement)
+    scores: list[Score] = field(default_factory=list)  # A's and B's, if the samples have labels
+    result_fails: bool = False  # B does not load or run
     sample_count: int = 0
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""What is said of a result after running it beside its source."""
+"""What is said of a result after running it beside its source, and the one function that decides it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +8,10 @@ from typing import Literal
 Effect = Literal["preserves", "loses precision", "changes"]
 VerdictKind = Literal["same", "close", "edited", "different", "not checked"]
 
+DEFAULT_MAX_DROP = 2.0  # points of the task's metric
+MAX_CHANGED_ANSWERS = 0.1
+SMALL_ERROR, LARGE_ERROR = 0.1, 1.0  # as fractions of how much an output varies
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -16,6 +20,52 @@ class Verdict:
 
     def __str__(self) -> str:
         return self.sentence
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a comparison found. The defaults are those of two models that are shown to be the same."""
+
+    approximate: bool = False  # precision was given up on purpose, or both sides work in integers
+    fault: bool = False  # a layer differs from the same input, an output is missing, or B fails
+    within_rounding: bool = True  # every part of every output
+    layers_verified: bool = False  # each layer agrees within its own rounding, given the same input
+    blank: bool = False  # the outputs did not react to the input, or the model found nothing
+    unreached: bool = False  # the graphs differ somewhere that no input exercised
+    real_data: bool = False
+    answers_kept: bool | None = None  # None without a task, or without real data
+    error: float | None = None  # of the worst part of an output, over how much it varies; None if not comparable
+
+
+def decide(evidence: Evidence) -> tuple[VerdictKind, str]:
+    """The verdict, and the name of the rule that gave it. It may say less than is true, and never more."""
+    if evidence.fault:
+        return "different", "fault"
+    if evidence.within_rounding or not evidence.approximate:
+        if not evidence.within_rounding:
+            return ("not checked", "unstable") if evidence.layers_verified else ("different", "outputs")
+        if evidence.unreached:
+            return "not checked", "unreached"
+        return ("not checked", "blank") if evidence.blank else ("same", "rounding")
+    return _decide_approximate(evidence)
+
+
+def _decide_approximate(evidence: Evidence) -> tuple[VerdictKind, str]:
+    error = evidence.error
+    if evidence.answers_kept is False:
+        return ("not checked", "unstable") if evidence.layers_verified else ("different", "answers")
+    if evidence.blank:
+        return "not checked", "blank"
+    if evidence.answers_kept:  # a constant would keep the answers of samples that all have the same one
+        is_telling = error is None or error < LARGE_ERROR or evidence.layers_verified
+        return ("close", "answers") if is_telling else ("not checked", "uniform")
+    if evidence.layers_verified:
+        return "close", "layers"
+    if error is not None and error <= SMALL_ERROR:
+        return "close", "variation"
+    if error is None or (error < LARGE_ERROR and not evidence.real_data):
+        return "not checked", "needs data"
+    return "different", "variation"
 
 
 def combined_effect(effects: Iterable[Effect]) -> Effect:

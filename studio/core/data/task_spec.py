@@ -20,6 +20,7 @@ TaskKind = Literal[
     "embedding",
     "next-token",
     "transcription",
+    "speech-synthesis",
     "numbers",
 ]
 Activation = Literal["none", "softmax", "sigmoid"]

@@ -10,6 +10,7 @@ _SENTENCES = {
     "labels": "The classes found are the same for {share} of {total} samples.",
     "tokens": "The likeliest token is the same at {share} of {total} places.",
     "words": "{share} of {total} words are the same.",
+    "sounds": "{share} of {total} sounds have the same spectrum.",
     "boxes": "{share} of {total} boxes have a partner of the same class.",
     "outlines": "{share} of {total} outlines are the same.",
     "keypoints": "{share} of {total} keypoints are in the same place.",

@@ -52,6 +52,7 @@ class Task(ABC):
     kind: ClassVar[TaskKind]
     title: ClassVar[str]  # "Detects objects"
     settings: ClassVar[tuple[str, ...]] = ()  # the fields of TaskSpec that the user may correct
+    outputs_are_comparable: ClassVar[bool] = True  # whether equal answers imply similar tensors
     needs: ClassVar[str] = ""  # completes "It needs ...", for a model that does not fit
 
     def __init__(self, spec: TaskSpec, names: ClassNames, hints: InputHints, image: ImageInput | None) -> None:

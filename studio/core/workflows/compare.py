@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from studio.core.compare import CompareSettings, Comparison, Sides, compare_sides
+from studio.core.compare.options import MaxDropOptions
 from studio.core.compare.report.writers import refuse_unknown_kind, write_report
 from studio.core.data import SampleOptions
 from studio.core.formats import format_named, identify
@@ -28,7 +29,7 @@ class GpuOptions(Options):
     )
 
 
-class ToleranceOptions(GpuOptions):
+class ToleranceOptions(GpuOptions, MaxDropOptions):
     """How two sides are compared."""
 
     limits: Annotated[
@@ -60,7 +61,8 @@ class ToleranceOptions(GpuOptions):
                 CLASSIC_LIMITS[0] if mean is None else mean,
                 CLASSIC_LIMITS[1] if largest is None else largest,
             )
-        return CompareSettings(True, None, mean, largest, self.gpu, self.swap_channels, tuple(map(_pair, self.pairs)))
+        pairs = tuple(map(_pair, self.pairs))
+        return CompareSettings(True, None, mean, largest, self.gpu, self.swap_channels, pairs, self.max_drop)
 
 
 class CompareOptions(SampleOptions, ToleranceOptions, AnyFormatOptions):

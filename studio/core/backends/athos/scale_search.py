@@ -9,7 +9,7 @@ from studio.core.backends.athos.legalize import LegalizedModel
 from studio.core.backends.athos.program import Program
 from studio.core.backends.athos.simulation import Simulation
 from studio.core.compare import DiffStats, diff_stats
-from studio.core.compare.metrics import CLOSE
+from studio.core.compare.metrics import FAR_OFF
 from studio.core.compare.report.messages import percent_text
 from studio.core.data import Samples
 from studio.core.jobs import StudioError, report
@@ -54,7 +54,7 @@ class ScaleSweep:
 
     @property
     def recommended(self) -> ScaleTrial | None:
-        safe = [trial for trial in self.trials if trial.is_safe and trial.error < CLOSE]
+        safe = [trial for trial in self.trials if trial.is_safe and trial.error < FAR_OFF]
         best = min(safe, key=lambda trial: trial.error, default=None)
         return next((trial for trial in safe if trial.error <= self.goal), best)
 

@@ -21,7 +21,6 @@ from studio.core.runtime.qparams import dequantized, needs_requantization
 
 # Side of a picture, and length of anything else. Sound models often take only one of the longer lengths.
 _FALLBACKS = ((256, 512), (320, 576), (640, 16000), (128, 1), (512, 1024), (384, 256), (299, 3000), (32, 80))
-_NOISE_PERIOD = 65521  # drawing a number for each value would take longer than the layer; a prime fits no row
 
 
 def samples_for(engine: Engine, options: SampleOptions) -> Samples:
@@ -187,6 +186,11 @@ class InputAdapter:
             candidates += [dataclasses.replace(wider, batch=3), dataclasses.replace(base, batch=3), wider]
         return self._distinct([*candidates, first], {name: feed.shape for name, feed in avoided.items()})
 
+    def odd_sizes(self, first: DynamicSizes, avoided: Arrays) -> Iterator[DynamicSizes]:
+        """Sizes that no stride divides, if they change any input."""
+        odd = DynamicSizes(1, (first.height + 8) | 1, (first.width + 14) | 1, (first.length + 2) | 1)
+        return self._distinct([odd], {name: feed.shape for name, feed in avoided.items()})
+
     def for_b(self, feeds: Arrays) -> Arrays:
         translated = {theirs: self._translated(mine, feeds[mine]) for mine, theirs in self.partners.items()}
         if len(translated) == len(self.b.inputs):
@@ -238,31 +242,3 @@ class InputAdapter:
             if spec.is_static and feed.size == np.prod(np.array(spec.shape)):
                 feed = feed.reshape(np.array(spec.shape, int))
         return _as_type(feed, spec)
-
-
-def varied(feeds: Arrays, held: Arrays) -> Arrays:
-    """Other values of the same shapes and kinds, to see whether the outputs react."""
-    rng, changed = np.random.default_rng(1), {}
-    for name, feed in feeds.items():
-        other = np.roll(feed, feed.size // 3 + 1)
-        if name in held or "mask" in name.lower() or (feed.size <= 3 and any(each.size > 3 for each in feeds.values())):
-            other = feed
-        elif feed.dtype.kind == "f":
-            spread = np.float32(feed.flat[:: feed.size // 1000 + 1].std(dtype=np.float64) or 1) if feed.size else 1
-            other = 0.6 * other + 0.5 * spread * rng.random(feed.shape, np.float32)
-        elif feed.dtype.kind in "iu" and (feed.dtype.itemsize == 1 or np.array_equal(other, feed)):
-            other = other // 2 + (other == 0)
-        changed[name] = np.asarray(other, feed.dtype)
-    return changed
-
-
-def perturbed(values: Arrays, share: float) -> Arrays:
-    """Perturb floats by a relative error of about `share`, as rounding would."""
-    rng = np.random.default_rng(2)
-
-    def moved(array: np.ndarray) -> np.ndarray:
-        factors = 1 + share * rng.standard_normal(min(array.size, _NOISE_PERIOD), np.float32)
-        spread = np.resize(factors.astype(np.result_type(array, factors)), array.shape)
-        return np.asarray(np.multiply(spread, array, out=spread), array.dtype)
-
-    return {name: moved(each) if each.dtype.kind == "f" and each.size > 1 else each for name, each in values.items()}

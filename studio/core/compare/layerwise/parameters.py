@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from studio.core.compare.metrics import CLOSE, Tolerance, diff_stats
+from studio.core.compare.metrics import FAR_OFF, Tolerance, diff_stats
 from studio.core.compare.pairing.layers import LayerGraph
 from studio.core.compare.pairing.layouts import all_permutations, find_permutation, to_layout
 from studio.core.compare.result import Row
@@ -64,7 +64,7 @@ def parameter_row(
     if stats and stats.has_nan:
         row.status, row.reason = "differs", f"NaN is among its {_plural(mine.role)}"
     elif not tolerance.allows(stats):
-        row.status = "close" if lossy and row.relative < CLOSE else "differs"
+        row.status = "close" if lossy and row.relative < FAR_OFF else "differs"
         row.reason = f"its {_plural(mine.role)} differ"
         swapped = _with_colours_swapped(aligned) if aligned is not None and mine.role == "weight" else []
         if any(tolerance.allows(diff_stats(mine.value, form)) for form in swapped):

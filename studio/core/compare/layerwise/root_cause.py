@@ -1,7 +1,7 @@
 """Finds the first layer that causes a mismatch, and the reason."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from studio.core.compare.layerwise.runner import LayerwiseRun
@@ -120,6 +120,12 @@ def _where_nan(row: Row) -> str:
     return " on both sides" if row.stats.nans_a and row.stats.nans_b else " in A" if row.stats.nans_a else " in B"
 
 
+def written_difference(row: Row, layerwise: LayerwiseRun) -> str:
+    """How the two layers are written differently, in words."""
+    reason = _reason(row, [each for each in layerwise.parameters if each.layer == row.a], layerwise.pairing)
+    return "it is written differently" if reason.startswith("it gives other values") else reason
+
+
 def _reason(row: Row, parameters: list[Row], pairing: Pairing) -> str:
     mine, theirs = pairing.a.layers[row.a], pairing.b.layers[row.b]
     between = [
@@ -154,7 +160,9 @@ def _reason(row: Row, parameters: list[Row], pairing: Pairing) -> str:
         return "it gives NaN or infinity on one side only"
     # Between frameworks, a layer without a partner may just be folded into another. An activation cannot be.
     is_telling = both_onnx or all(_ACTIVATES.search(each) for side in between for each in side)
-    if is_telling and bool(between[0]) != bool(between[1]):
+    counts = [Counter(layer.operator for layer in side.layers.values()) for side in (pairing.a, pairing.b)]
+    is_extra = any(counts[0][operator] != counts[1][operator] for side in between for operator in side)
+    if is_telling and is_extra and bool(between[0]) != bool(between[1]):
         side, operators = ("A", between[0]) if between[0] else ("B", between[1])
         return f"only {side} has {' and '.join(dict.fromkeys(operators[:3]))} just before it"
     return "it gives other values from the same input" if row.own else "it gives other values"

@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 
-from studio.core.compare.inputs.adapter import perturbed
+from studio.core.compare.inputs.variants import perturbed
 from studio.core.compare.layerwise.parameters import gather_parameters, paired_parameters, parameter_row
 from studio.core.compare.metrics import (
-    CLOSE,
+    FAR_OFF,
     INPUT_NOISE,
     NOISE_FACTOR,
     Criteria,
@@ -160,7 +160,8 @@ class LayerwiseRun:
                 return None
             own = self._measure(row, mine, alone) if self._isolated == "b" else self._measure(row, alone, theirs)
             tolerance = self.criteria.tolerance
-            if own and not (tolerance.allows(own) or tolerance.absolute or self.criteria.approximate or own.discrete):
+            is_strict = tolerance.absolute or self.criteria.approximate or self._is_set_differently(row)
+            if own and not (tolerance.allows(own) or is_strict or own.discrete):
                 again = engine.run_from(name, perturbed(values, _LAYER_NOISE))
                 noise = diff_stats(alone, again).relative if again is not None and again.shape == alone.shape else 0
                 if own.relative <= NOISE_FACTOR * noise < np.inf:
@@ -170,12 +171,18 @@ class LayerwiseRun:
             return None
         return own
 
+    def _is_set_differently(self, row: Row) -> bool:
+        """Whether it is one ONNX operator with other attributes, which no noise excuses."""
+        mine, theirs = self.pairing.a.layers[row.a], self.pairing.b.layers[row.b]
+        is_one_operator = bool(mine.signature and theirs.signature) and mine.operator == theirs.operator
+        return is_one_operator and mine.attributes != theirs.attributes
+
     def _is_close(self, row: Row) -> bool:
         stats = row.own or row.stats
         if stats is None or not self.criteria.approximate:
             return False
         if self.criteria.lossy or row.own is None or self._spans_hidden_layers(row):
-            return stats.relative < CLOSE
+            return stats.relative < FAR_OFF
         mine, theirs = self.pairing.a.layers[row.a], self.pairing.b.layers[row.b]
         step = max(mine.step, theirs.step)
         if self.criteria.tolerance.allows(stats) or within_a_step(stats, step):
@@ -204,7 +211,7 @@ class LayerwiseRun:
         else:
             given, like = to_layout(theirs, row.axes, mine.shape), mine  # type: ignore[assignment]
         is_reshaped = row.axes is None and squeezed(mine.shape) != squeezed(theirs.shape)
-        if not is_reshaped or row.relative < CLOSE:
+        if not is_reshaped or row.relative < FAR_OFF:
             self._given[name] = np.asarray(given, like.dtype, order="C")
 
     def _release(self, pair: Pair) -> None:
@@ -233,7 +240,7 @@ class LayerwiseRun:
             for name, value in self.a.trace(perturbed(self.feeds_a, INPUT_NOISE), list(self._subsamples)):
                 if name in self._subsamples and np.shape(value) == rows[name].shape_a:
                     noise = diff_stats(self._subsamples[name], _subsample(np.asarray(value))).relative
-                    if rows[name].relative <= NOISE_FACTOR * noise < CLOSE:
+                    if rows[name].relative <= NOISE_FACTOR * noise < FAR_OFF:
                         rows[name].status, rows[name].reason = "same", "within the model's own noise"
 
 

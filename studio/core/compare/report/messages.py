@@ -1,19 +1,19 @@
 """A comparison's verdict, in words."""
 
+import math
+
 import numpy as np
 
-from studio.core.compare.metrics import CLOSE, WORTH_ADVICE
+from studio.core.compare.answers import Judgement
 from studio.core.compare.output_runs import OutputRuns
 from studio.core.compare.outputs import worst_error
 from studio.core.compare.result import Row
-from studio.core.compare.spectral import SpectralDiff
-from studio.core.compare.verdict import Verdict, VerdictKind
+from studio.core.compare.verdict import SMALL_ERROR, Verdict, VerdictKind
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import plural
 from studio.core.model.specs import format_shape
 
 EDITED = "The results were changed on purpose; the model runs."
-_FAIR_AGREEMENT = 0.9
 
 
 def percent_text(error: float) -> str:
@@ -38,23 +38,75 @@ class VerdictMessages:
         said = f"Same results as {self._source}{noise} (largest difference {largest})."
         return self._verdict("same", said, paired, caveat)
 
-    def close(self, layers: list[Row], caveat: str) -> Verdict:
-        error, runs = worst_error(self._outputs), self._runs
-        data = " on made-up values" if runs.samples.synthetic else ""
-        said = [f"Close to {self._source} (relative error {percent_text(error)}{data})."]
-        if not runs.criteria.lossy and layers and all(row.own or row.status != "close" for row in layers):
-            said.append("Given the same input, each layer agrees as closely as integer arithmetic allows.")
-        elif error > WORTH_ADVICE and runs.samples.synthetic:
-            said.append("That is a lot: check it on real test data.")
-        elif error > WORTH_ADVICE and runs.criteria.lossy:
-            said.append("That is a lot: try more bits, more samples, or the most sensitive layers left in float.")
-        agreement = runs.output_stats.agreement
-        if (
-            min(each for each in (*map(agreement.share, ("top1", "tokens", "boxes")), 1.0) if each is not None)
-            < _FAIR_AGREEMENT
-        ):
-            said += [] if runs.samples.synthetic else agreement.sentences()[:1]
-        return self._verdict("close", *said, caveat)
+    def close(self, rule: str, error: float | None, answers: Judgement | None) -> Verdict:
+        data = " on made-up values" if self._runs.samples.synthetic else ""
+        relative = worst_error(self._outputs)
+        figure = f" (relative error {percent_text(relative)}{data})" if relative < math.inf else ""
+        if answers:
+            reason = answers.sentence
+        elif rule == "layers":
+            reason = "Given the same input, each layer agrees as closely as integer arithmetic allows."
+        else:
+            reason = self._beside_variation(error or 0)
+        return self._verdict("close", f"Close to {self._source}{figure}.", reason)
+
+    def not_checked(self, rule: str, error: float | None, answers: Judgement | None, unreached: Row | None) -> Verdict:
+        if unreached:
+            said = [
+                f"Not checked: the two differ at {unreached.label} ({unreached.reason}), and no input that was tried "
+                "shows whether that matters.",
+                "Give test data that reaches it.",
+            ]
+        elif not self._outputs:
+            said = ["Not checked: the two have no output or layer that could be paired.", "Pair some by hand."]
+        elif rule == "blank":
+            said = [
+                "Not checked: the model found nothing, or its outputs did not react to the input, so that they agree "
+                "proves little.",
+                "Give test data in which the model finds something.",
+            ]
+        elif rule == "unstable":
+            effect = (
+                answers.sentence if answers else f"The outputs are off by {percent_text(worst_error(self._outputs))}."
+            )
+            said = [
+                "Not checked: each layer agrees when given the same input, but the model magnifies their rounding.",
+                effect,
+                "Try it on more test data of its own, with labels if you have them.",
+            ]
+        elif rule == "uniform":
+            said = [
+                "Not checked: the answers are kept, but a broken model could keep those of such similar samples.",
+                self._beside_variation(error or 0),
+                "Give more varied test data.",
+            ]
+        else:
+            figure = "" if error is None else self._beside_variation(error)
+            said = [
+                "Not checked: made-up values cannot tell whether the answers are kept.",
+                figure,
+                "Give real test data.",
+            ]
+        return self._verdict("not checked", *said)
+
+    def loses_too_much(self, root_cause: Row, error: float | None, answers: Judgement | None) -> Verdict:
+        figure = (
+            answers.sentence if answers else f"{self._beside_variation(error or 0)} The limit is {SMALL_ERROR:.0%}."
+        )
+        place = f"At {root_cause.label} {root_cause.reason}." if root_cause.kind == "layer" else ""
+        return self._verdict("different", f"Differs from {self._source} in its answers.", figure, place)
+
+    def reordered(self, what: str) -> Verdict:
+        said = f"Differs in the order of its {what}. By their names the two agree, but not by their positions."
+        return self._verdict("different", said)
+
+    def _beside_variation(self, error: float) -> str:
+        samples = self._runs.samples
+        data = "made-up values" if samples.synthetic else plural(len(samples), "sample")
+        if error == math.inf:
+            return f"On {data}, an output that never varies in the source is off."
+        size = f"{error:.3g} times" if error >= 1 else f"{percent_text(error)} of"
+        return f"On {data}, the error is {size} how much the outputs vary."
 
     def lacks(self, layers: int) -> Verdict:
         b, names = self._runs.b, ", ".join(self._runs.missing_outputs[:3])
@@ -75,24 +127,6 @@ class VerdictMessages:
             said = f"Edited, and on the test data its outputs are still the same (largest difference {largest})."
         return Verdict("edited", f"{said} {self._runs.b.remark}".strip())
 
-    def input_independent(self, layers: int) -> str:
-        if not self._outputs:
-            return "They have no output in common."
-        return f"The outputs did not react to the input, so this rests on the {layers} inner layers alone."
-
-    def uninformative(self) -> Verdict:
-        if not self._outputs:
-            return self._verdict(
-                "not checked",
-                "Not checked: the two have no output or layer that could be paired.",
-                "Pair some by hand.",
-            )
-        return self._verdict(
-            "not checked",
-            "Not checked: the outputs agree, but they did not react to the input, so that proves little.",
-            "Give test data in which the model finds something.",
-        )
-
     def source_gives_nan(self, first: Row | None, is_in_weights: bool) -> Verdict:
         runs = self._runs
         data = runs.worst.sample_key.name if len(runs.samples) == 1 else "every sample"
@@ -107,23 +141,13 @@ class VerdictMessages:
             advice = "Check that the data is prepared as in training (its mean and deviation), or give other data."
         return self._verdict("not checked", f"Not checked: {self._source} itself gives NaN on {data}{place}.", advice)
 
-    def sounds(self, spectral: SpectralDiff, root_cause: Row | None) -> Verdict:
-        runs = self._runs
-        data = "made-up values" if runs.samples.synthetic else runs.worst.sample_key.name
-        figure = f"its spectrum is off by {percent_text(spectral.error)} on {data}"
-        timing = f"Its timing, which was held to the source's for that, is off by {percent_text(spectral.timing)}."
-        said = [timing if spectral.timing else "", "The waves differ value by value, so listen to both."]
-        if root_cause is None:
-            return self._verdict("close", f"Close to {self._source} as a sound: {figure}.", *said)
-        blame = f"At {root_cause.label} {root_cause.reason}." if root_cause.kind == "layer" else ""
-        return self._verdict("different", f"Differs from {self._source} as a sound: {figure}.", said[0], blame)
-
     def differs(self, root_cause: Row) -> Verdict:
         return self._verdict("different", f"Differs from {root_cause.label} on: {root_cause.reason}.", self._effect())
 
     def fails(self, error: StudioError, root_cause: Row | None) -> Verdict:
         sample_key = self._runs.worst.sample_key
         size = f" at a second size ({sample_key.name})" if sample_key.index is None else ""
+        size = f" with {sample_key.variant}" if sample_key.variant else size
         failure = f"{self._runs.b.title} does not run{size}."
         if root_cause is None:
             return self._verdict("different", failure, str(error))
@@ -139,15 +163,15 @@ class VerdictMessages:
             worst.reason = "it holds NaN"
         elif not worst.reason:
             worst.reason = f"it is off by {percent_text(worst.relative)} (largest difference {short(worst.largest)})"
-        hint = ""
+        hint = f"It shows with {variant}." if (variant := self._runs.worst.sample_key.variant) else ""
         if only_when_optimized and self._runs.criteria.one_runtime:
             hint = "Layer by layer the two agree: the difference comes with the runtime's optimizations."
-        elif self._runs.criteria.approximate and worst.stats:
-            hint = f"The limit is {CLOSE:.0%}."
         return self._verdict("different", f"Differs from {self._source} in the output {worst.a}: {worst.reason}.", hint)
 
     def _effect(self) -> str:
         error, sample_key = worst_error(self._outputs), self._runs.worst.sample_key
+        if sample_key.variant:
+            return f"It shows with {sample_key.variant}."
         if any(row.reason for row in self._outputs):
             return "It shows in the small values of the outputs, such as scores."
         if sample_key.index is None:
@@ -165,6 +189,8 @@ class VerdictMessages:
             for side, names in ((a, missing), (b, extra))
             if names and kind in ("same", "close")
         ]
+        if kind in ("same", "close") and (what := self._runs.reordered()) and not self._runs.criteria.a_is_source:
+            ends.append(f"The two have their {what} in another order.")
         if (nan_samples := self._runs.nan_samples) and not self._runs.gives_only_nan:
             ends.append(
                 f"{a.title} itself gives NaN on {plural(len(nan_samples), 'more sample')}, such as {nan_samples[0]}."

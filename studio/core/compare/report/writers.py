@@ -64,7 +64,20 @@ def summary_lines(comparison: Comparison) -> list[str]:
         lines.append(f"Written differently, yet alike on this data: {plural(len(quiet), 'layer')}, from {quiet[0]} on.")
     if comparison.unpaired_a or comparison.unpaired_b:
         lines.append(f"Unpaired: {len(comparison.unpaired_a):,} in A, {len(comparison.unpaired_b):,} in B.")
-    return [*lines, *([] if comparison.synthetic else comparison.agreement.sentences()), *comparison.notes]
+    return [
+        *lines,
+        *([] if comparison.synthetic else [*comparison.agreement.sentences(), *_score_lines(comparison)]),
+        *comparison.notes,
+    ]
+
+
+def _score_lines(comparison: Comparison) -> list[str]:
+    if not comparison.scores or comparison.agreement.accuracy_a is not None:
+        return []
+    before, after = (
+        f"{each.value:.2f} {each.unit}" if each.unit else f"{each.value:.1%}" for each in comparison.scores
+    )
+    return [f"On the labels, {comparison.scores[0].metric} goes from {before} to {after}."]
 
 
 def refuse_unknown_kind(path: Path) -> None:

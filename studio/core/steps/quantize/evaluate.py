@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare.metrics import centred, is_token_logits
 from studio.core.compare.pairing.detections import LOSSY_SLACK, align_detections, has_nms
 from studio.core.jobs import report
 from studio.core.runtime import Arrays, OnnxEngine
@@ -22,10 +21,10 @@ class Evaluator:
     def __init__(self, model: ir.Model, ranges: dict[str, ActivationRange], feeds: list[Arrays]) -> None:
         self._model, self._ranges, self._feeds = model, ranges, feeds
         self._has_nms = has_nms([OnnxEngine(model, "the model")])
-        self._is_language_model = task_of(model).kind == "next-token"
+        self._logits = task.output if (task := task_of(model)).kind == "next-token" else None
         session = open_session(model)
         self._expected = [
-            {name: self._centred(output) for name, output in _outputs(session, each).items()} for each in feeds
+            {name: self._centred(name, output) for name, output in _outputs(session, each).items()} for each in feeds
         ]
         # An empty detection or mask is nearly zero and would inflate any relative error, so the norm has a floor.
         self._min_norms = {
@@ -47,13 +46,16 @@ class Evaluator:
             errors[site] = [self._error(*each) for each in zip(samples, outputs, strict=True)]
         return [errors[site] for site in sites]
 
-    def _centred(self, output: np.ndarray) -> np.ndarray:
-        is_logits = self._is_language_model and _is_numeric(output) and is_token_logits(output)
-        return centred(output) if is_logits else output
+    def _centred(self, name: str, output: np.ndarray) -> np.ndarray:
+        """A language model's logits share an offset that changes no answer, and is large enough to hide any error."""
+        if name != self._logits:
+            return output
+        with np.errstate(all="ignore"):
+            return np.asarray(output - np.nan_to_num(output.mean(-1, np.float32, keepdims=True), posinf=0, neginf=0))
 
     def _error(self, sample: int, outputs: Arrays) -> float:
         """Return the largest relative error among the outputs."""
-        actual = {name: self._centred(output) for name, output in outputs.items()}
+        actual = {name: self._centred(name, output) for name, output in outputs.items()}
         orderings = [({name: self._expected[sample][name] for name in actual}, actual)]
         if self._has_nms and all(map(_is_numeric, actual.values())):
             orderings.append(align_detections(*orderings[0], LOSSY_SLACK))

@@ -1,0 +1,95 @@
+"""Variants of a sample that reach what it does not: other scales, other masks, and the other side of each branch."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.model import all_nodes, constant_of
+from studio.core.runtime.engine import Arrays, Engine
+from studio.core.runtime.ort.layers import OnnxModelEngine
+
+_SCALES = (8, 1 / 16)
+_CONTROL_SIZE = 3  # an input of so few values, beside larger ones, steers the model and holds no data
+_MAX_BRANCH_VALUES = 4
+_NOISE_PERIOD = 65521  # drawing a number for each value would take longer than the layer; a prime fits no row
+_MASKED = 1e30  # attention masks put such values in place of infinity
+
+
+def variants(feeds: Arrays, held: Arrays, engines: Sequence[Engine]) -> Iterator[tuple[str, Arrays]]:
+    """Each variant with its description. The inputs in `held` keep their values."""
+    controls = [name for name in feeds if _is_control(name, feeds) and name not in held]
+    floats = {name: feed for name, feed in _data(feeds, held).items() if feed.dtype.kind == "f"}
+    masks = {name: feed for name, feed in feeds.items() if "mask" in name.lower() and feed.ndim and feed.size > 1}
+    for scale in _SCALES if floats else ():
+        yield f"the input times {scale:g}", feeds | {name: (x * scale).astype(x.dtype) for name, x in floats.items()}
+    for description, share in (("a full mask", 1), ("a short mask", 0.3)) if masks else ():
+        yield description, feeds | {name: _mask_like(mask, share) for name, mask in masks.items()}
+    for name in controls:
+        for value in _branch_values(name, feeds[name], engines):
+            yield f"{name} set to {value}", feeds | {name: np.full_like(feeds[name], value)}
+
+
+def varied(feeds: Arrays, held: Arrays, seed: int = 1) -> Arrays:
+    """Other values of the same shapes and kinds, to see how the outputs react."""
+    rng, changed = np.random.default_rng(seed), dict(feeds)
+    for name, feed in _data(feeds, held).items():
+        other = np.roll(feed, feed.size // (seed + 2) + seed)
+        if feed.dtype.kind == "f":
+            spread = np.float32(feed.flat[:: feed.size // 1000 + 1].std(dtype=np.float64) or 1) if feed.size else 1
+            other = 0.6 * other + 0.5 * spread * rng.random(feed.shape, np.float32)
+        elif feed.dtype.kind in "iu" and (feed.dtype.itemsize == 1 or np.array_equal(other, feed)):
+            other = other // (seed + 1) + (other == 0)
+        changed[name] = np.asarray(other, feed.dtype)
+    return changed
+
+
+def perturbed(values: Arrays, share: float) -> Arrays:
+    """Perturb floats by a relative error of about `share`, as rounding would. Masked scores stay as they are."""
+    rng = np.random.default_rng(2)
+
+    def moved(array: np.ndarray) -> np.ndarray:
+        factors = 1 + share * rng.standard_normal(min(array.size, _NOISE_PERIOD), np.float32)
+        spread = np.resize(factors.astype(np.result_type(array, factors)), array.shape)
+        if array.min() < -_MASKED:
+            spread[array < -_MASKED] = 1
+        return np.asarray(np.multiply(spread, array, out=spread), array.dtype)
+
+    return {name: moved(each) if each.dtype.kind == "f" and each.size > 1 else each for name, each in values.items()}
+
+
+def _is_control(name: str, feeds: Arrays) -> bool:
+    return feeds[name].size <= _CONTROL_SIZE and any(feed.size > _CONTROL_SIZE for feed in feeds.values())
+
+
+def _data(feeds: Arrays, held: Arrays) -> Arrays:
+    return {
+        name: feed
+        for name, feed in feeds.items()
+        if name not in held and "mask" not in name.lower() and not _is_control(name, feeds)
+    }
+
+
+def _mask_like(mask: np.ndarray, share: float) -> np.ndarray:
+    return np.broadcast_to(np.arange(mask.shape[-1]) < share * mask.shape[-1], mask.shape).astype(mask.dtype, order="C")
+
+
+def _branch_values(name: str, feed: np.ndarray, engines: Sequence[Engine]) -> list[bool | int]:
+    """The opposite of a switch; for a number, those that the graph compares it with, and their halves and doubles."""
+    if feed.size != 1 or feed.dtype.kind not in "biu":
+        return []
+    if feed.dtype.kind == "b":
+        return [not feed.item()]
+    models = [engine.model for engine in engines if isinstance(engine, OnnxModelEngine)]
+    bounds = [int(bound) for model in models for bound in _compared_with(model, name)]
+    near = dict.fromkeys(value for bound in bounds for value in (bound, bound // 2, 2 * bound + (bound == 0)))
+    return [value for value in near if value != feed.item() and 0 <= value <= np.iinfo(feed.dtype).max][
+        :_MAX_BRANCH_VALUES
+    ]
+
+
+def _compared_with(model: ir.Model, name: str) -> Iterator[float]:
+    for node in all_nodes(model):
+        if node.op_type.startswith(("Equal", "Less", "Greater")) and any(x and x.name == name for x in node.inputs):
+            constants = (constant_of(value) for value in node.inputs if value)
+            yield from (found.item() for found in constants if found is not None and found.size == 1)
