@@ -27,6 +27,7 @@ _ANSWERS = {
     "overlap": "mask pixels",
     "sounds": "sounds",
 }
+_MIN_LABELLED = 20
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class AnswerStats:
         if drop > max_drop and (changes is None or (bounds and bounds[0] > max_drop)):
             return Judgement(False, f"{sentence} The limit is {max_drop:g} points.")
         # Too few samples leave a drop in doubt, and so does a source that is itself seldom right.
-        is_shown = drop <= max_drop and bool(bounds) and bounds[1] <= 100 * MAX_CHANGED_ANSWERS
+        is_shown = drop <= max_drop and before.samples >= _MIN_LABELLED
         is_skilled = before.value < 0.8 if before.lower_is_better else before.value > 0.2
         if changes is None or (is_shown and is_skilled):
             return Judgement(True, sentence)

@@ -8,7 +8,7 @@ from studio.core.compare.answers import Judgement
 from studio.core.compare.layerwise.root_cause import find_root_cause
 from studio.core.compare.layerwise.runner import SIZE_FOLLOWS_VALUES, LayerwiseRun
 from studio.core.compare.layerwise.unreached import find_unreached
-from studio.core.compare.metrics import DRIFT, MAX_NOISE, Criteria, Tolerance
+from studio.core.compare.metrics import DRIFT, FAR_OFF, MAX_NOISE, Criteria, Tolerance
 from studio.core.compare.output_runs import OutputRuns
 from studio.core.compare.outputs import worst_error
 from studio.core.compare.pairing.fingerprints import pair_by_value
@@ -31,6 +31,10 @@ def criteria_for(a: Engine, b: Engine, effect: Effect | None, settings: CompareS
     narrowest = a.narrowest_float if one_runtime or lossy or a.narrowest_float != "float32" else b.narrowest_float
     tolerance = Tolerance(settings.mean_allowed, settings.largest_allowed, narrowest)
     return Criteria(tolerance, lossy, a.quantized, one_runtime, a_is_source=effect is not None)
+
+
+def _is_not_finite(row: Row) -> bool:
+    return row.stats is not None and (row.stats.has_nan or (row.stats.mismatches > 0 and not row.stats.discrete))
 
 
 class Comparator:
@@ -99,15 +103,16 @@ class Comparator:
         agree = all(row.passes for row in self.outputs)
         if not (agree or approximate) and self.error <= MAX_NOISE and not self.settings.every_layer:
             agree = self._needed_noise = runs.is_noise()
-        error = runs.error_beside_variation() if approximate and not agree else 0.0
-        is_broken = any(row.stats.has_nan if row.stats else error is not None for row in self.outputs)
+        error = runs.error_beside_variation() if approximate else 0.0
+        is_broken = any(_is_not_finite(row) if row.stats else error is not None for row in self.outputs)
         found_nothing = approximate and not runs.samples.synthetic and runs.output_stats.answers.is_blank
         return Evidence(
             approximate=approximate,
             fault=is_broken or bool(self._reordered) or bool(runs.missing_outputs and self.outputs),
-            within_rounding=agree,
+            within_rounding=agree and (error or 0) <= MAX_NOISE,  # beside a large offset, rounding is a lot
             blank=found_nothing or self._outputs_are_uninformative,
             real_data=not runs.samples.synthetic,
+            far_off=self.error > FAR_OFF,
             answers_kept=self._answers.kept if self._answers else None,
             error=error,
         )
@@ -143,7 +148,7 @@ class Comparator:
     ) -> tuple[Verdict, Row | None]:
         runs = self.runs
         if evidence.approximate and not evidence.fault:
-            root_cause = root_cause or self._least_precise_layer() or max(self.outputs, key=lambda row: row.relative)
+            root_cause = self._least_precise_layer() or root_cause or max(self.outputs, key=lambda row: row.relative)
             return said.loses_too_much(root_cause, evidence.error, self._answers), root_cause
         root_cause = root_cause or (self._first_resized() if evidence.approximate else None)
         if root_cause:
@@ -234,7 +239,9 @@ class Comparator:
     def _ends_agree(self) -> bool:
         """Whether the outputs that differ with the runtime's optimizations agree when run layer by layer."""
         differing = {row.a for row in self.outputs if not row.passes}
-        return differing <= {row.a for row in self._layers if row.status == "same" and not row.reason}
+        return differing <= {
+            row.a for row in self._layers if row.status == "same" and not row.reason and row.relative <= DRIFT
+        }
 
     @property
     def _each_layer_is_verified(self) -> bool:
@@ -258,7 +265,7 @@ class Comparator:
         return next((row for row in self._layers if is_resized and row.reason == SIZE_FOLLOWS_VALUES), None)
 
     def _least_precise_layer(self) -> Row | None:
-        losses = [(row.own.relative, row) for row in self._layers if row.own and row.status == "close"]
+        losses = [(row.own.relative, row) for row in self._layers if row.own and row.status in ("close", "causes")]
         if not losses:
             return None
         loss, row = max(losses, key=lambda entry: entry[0])

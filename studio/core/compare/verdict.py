@@ -33,6 +33,7 @@ class Evidence:
     blank: bool = False  # the outputs did not react to the input, or the model found nothing
     unreached: bool = False  # the graphs differ somewhere that no input exercised
     real_data: bool = False
+    far_off: bool = False  # the outputs do not resemble each other at all
     answers_kept: bool | None = None  # None without a task, or without real data
     error: float | None = None  # of the worst part of an output, over how much it varies; None if not comparable
 
@@ -63,7 +64,7 @@ def _decide_approximate(evidence: Evidence) -> tuple[VerdictKind, str]:
         return "close", "layers"
     if error is not None and error <= SMALL_ERROR:
         return "close", "variation"
-    if error is None or (error < LARGE_ERROR and not evidence.real_data):
+    if error is None or not (evidence.real_data or (evidence.far_off and error >= LARGE_ERROR)):
         return "not checked", "needs data"
     return "different", "variation"
 

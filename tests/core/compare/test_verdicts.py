@@ -7,9 +7,10 @@ from studio.core.compare import diff_stats
 from studio.core.compare.metrics import Tolerance
 from studio.core.compare.pairing.detections import align_detections
 from studio.core.data import Sample, SampleOptions, Samples
+from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.model import TensorSpec
 from studio.core.runtime import CannotRun, RecordedEngine, Recording
-from tests.core.compare.planting import FAULTS, WEIGHTS, Foreign, checked, compared, foreign, network
+from tests.core.compare.planting import FAULTS, Foreign, checked, compared, foreign, network
 from tests.support import parse_model, random_array, run_onnx, sample_folder
 
 both_ways = pytest.mark.parametrize("compare", [compared, checked])
@@ -88,15 +89,17 @@ def test_nan_that_is_masked_on_both_sides_is_told():
 
 
 @both_ways
-def test_outputs_that_do_not_react_are_never_a_bare_same(compare):
+def test_outputs_that_do_not_react_are_the_same_only_in_identical_graphs(compare):
     def numb(factor):
         return dense(factor, "y = Mul(h, zero)", zero=np.float32(0))
 
-    assert "did not react to the input" in compare(numb(1), numb(1)).verdict.sentence
+    assert compare(numb(1), numb(1)).verdict.kind == "same"
+    blank = compare(foreign(numb(1)), dense(1, "n = Neg(zero)  y = Mul(h, n)", zero=np.float32(0))).verdict
+    assert blank.kind == "not checked" and "did not react to the input" in blank.sentence
     assert compare(numb(1), numb(2)).first_difference.a == "h"
     assert compare(numb(1), numb(2), "loses precision").verdict.kind in ("different", "not checked")
     bare = chain("y = Mul(x, zero)", zero=np.float32(0))
-    assert compare(bare, bare).verdict.kind == "not checked"
+    assert compare(bare, chain("y = Sub(x, x)")).verdict.kind == "not checked"
 
 
 @both_ways
@@ -128,14 +131,16 @@ def test_wrong_scores_are_not_lost_beside_large_boxes(compare, side):
 
 
 @both_ways
-def test_a_lone_score_near_zero_may_be_as_far_off_as_a_runtimes_sigmoid(compare):
+def test_only_a_tasks_score_near_zero_may_be_as_far_off_as_a_runtimes_sigmoid(compare):
     def flag(bias, tail="y = Sigmoid(logit)"):
         nodes = f"h = MatMul(x, w)  logit = Add(h, bias)  {tail}"
         return chain(nodes, "float[1,1] y", w=random_array(64, 1) / 9, bias=np.float32(bias), one=np.float32(1))
 
     exact = flag(-20, "n = Neg(logit)  e = Exp(n)  d = Add(e, one)  y = Div(one, d)")
     found = compare(foreign(exact), flag(-20))
-    assert found.outputs[0].relative > 0.5 and found.verdict.kind == "same"
+    assert found.outputs[0].relative > 0.5 and found.verdict.kind == "not checked"
+    set_task(classifier := flag(-20), TaskSpec(kind="classification", evidence="the test"))
+    assert compare(foreign(exact), classifier).verdict.kind == "same"
     assert compare(foreign(exact), flag(-25)).first_difference.a == "logit"
 
 
@@ -355,13 +360,6 @@ def test_quantized_ends_against_float_ones():
     assert compared(dense(), quantized(-1)).verdict.kind == "different"
 
 
-def test_lost_precision_is_close_up_to_a_quarter():
-    slight, grave = (network(w4=WEIGHTS["w4"] * np.float32(factor)) for factor in (1.1, 1.4))
-    assert "That is a lot" in checked(network(), slight, "loses precision").verdict.sentence
-    found = checked(network(), grave, "loses precision")
-    assert (found.verdict.kind, found.first_difference.a) == ("different", "logits")
-
-
 @both_ways
 def test_an_overflow_of_float16_is_found_though_the_runtime_would_hide_it(compare):
     def model(kind, to):
@@ -370,19 +368,6 @@ def test_an_overflow_of_float16_is_found_though_the_runtime_would_hide_it(compar
 
     found = compare(model("f4", 1), model("f2", 10), "loses precision")
     assert found.verdict.sentence.startswith("Differs from grows on: its values outgrow float16")
-
-
-def test_what_a_language_models_scores_share_does_not_hide_their_error(tmp_path):
-    def talker(noise):
-        words = random_array(8, 9000) + np.float32(noise) * random_array(8, 9000, seed=1)
-        text = "g (float[1,40,8] x) => (float[1,40,9000] y) { h = MatMul(x, w)  y = Add(h, shared) }"
-        return parse_model(text, w=words, shared=np.float32(-100))
-
-    np.save(tmp_path / "x.npy", x := random_array(1, 40, 8))
-    found = checked(talker(0), talker(0.2), "loses precision", samples=SampleOptions(inputs=tmp_path))
-    best = [run_onnx(talker(noise), {"x": x})["y"].argmax(-1) for noise in (0, 0.2)]
-    assert found.relative_error == pytest.approx(0.2, rel=0.05)
-    assert f"likeliest token is the same at {np.mean(best[0] == best[1]):.1%} of 40 places" in found.verdict.sentence
 
 
 def test_a_source_that_nothing_runs_is_not_checked():

@@ -63,7 +63,9 @@ def input_adapters(a: Engine, b: Engine, swap_channels: bool) -> list["InputAdap
     first, second = a.preprocessing, b.preprocessing
     if first and second and (_yields(first) or _yields(second)):
         first, second = (None, second) if _yields(first) else (first, None)
-    known = (first or second or _implied_record(a, b) or Preprocessing()).replace(layout=None)
+    known = (_for_floats(first, a, b) or _for_floats(second, b, a) or _implied_record(a, b) or Preprocessing()).replace(
+        layout=None
+    )
     records = [(first or known, second or known)]
     if known.in_graph and not (first and second):
         bare = known.replace(in_graph=False)
@@ -78,6 +80,17 @@ def input_adapters(a: Engine, b: Engine, swap_channels: bool) -> list["InputAdap
 def _yields(record: Preprocessing) -> bool:
     """Whether it is all a guess. A reader that guesses the scaling may still know the layout and the channel order."""
     return record.is_guess and record.layout is None and record.channel_order == "RGB"
+
+
+def _for_floats(record: Preprocessing | None, owner: Engine, other: Engine) -> Preprocessing | None:
+    """A quantized input's record leads to its integers. A float input takes the real numbers that those stand for."""
+    mine, theirs = (find_image_input(side.inputs, record) for side in (owner, other))
+    if not (
+        record and mine and theirs and "float" in theirs.spec.dtype and (scale := owner.scales.get(mine.spec.name))
+    ):
+        return record
+    mean, std = (np.ravel(numbers) for numbers in np.broadcast_arrays(*mine.scaling(1, 1)))
+    return record.replace(mean=tuple((mean + scale.zero * std).tolist()), std=tuple((std / scale.step).tolist()))
 
 
 def _differ_only_in_scaling(first: Preprocessing, second: Preprocessing) -> bool:

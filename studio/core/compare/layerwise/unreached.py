@@ -12,7 +12,7 @@ import onnx_ir as ir
 from studio.core.compare.inputs.variants import perturbed
 from studio.core.compare.layerwise.root_cause import written_difference
 from studio.core.compare.layerwise.runner import LayerwiseRun
-from studio.core.compare.metrics import NOISE_FACTOR, diff_stats
+from studio.core.compare.metrics import NOISE_FACTOR, diff_stats, is_sigmoid_rounding
 from studio.core.compare.pairing.layouts import from_layout, to_layout
 from studio.core.compare.result import Row
 from studio.core.compare.structure import Structure, body_difference
@@ -135,6 +135,8 @@ class _Probe:
             return got is not None
         stats = diff_stats(expected, aligned)
         if stats.nans_a or stats.infinities_a or run.criteria.tolerance.allows(stats):
+            return False
+        if is_sigmoid_rounding(stats) and (run.pairing.a.is_sigmoid(row.a) or run.pairing.b.is_sigmoid(row.b)):
             return False
         again = run.a.run_from(row.a, perturbed(mine, 1e-6))
         noise = (
