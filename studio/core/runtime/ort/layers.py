@@ -241,7 +241,7 @@ class OnnxModelEngine(Engine):
             self.quantized |= node.op_type.endswith(("izeLinear", "Integer", "NBits")) or node.op_type in _RESULT_SCALE
             if node.op_type == "Cast":
                 types.append(node.attributes.get_int("to"))  # type: ignore[arg-type]
-            elif node.op_type in ("Conv", "MatMul", "Gemm", "Gather"):
+            if node.op_type in ("Cast", "Conv", "MatMul", "Gemm", "Gather"):
                 types += [source.const_value.dtype for source in node.inputs if source and source.const_value]
         self.narrowest_float = next((name for dtype, name in _HALF_FLOATS.items() if dtype in types), "float32")
 

@@ -1,14 +1,15 @@
 """Float16 in place of float32, wherever the numbers fit."""
 
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.compare.verdict import Effect
-from studio.core.jobs import StudioError, call_in_worker, check_cancelled, log, report
-from studio.core.jobs.workers import propagating_kills
-from studio.core.model import store_array
+from studio.core.jobs import check_cancelled, report
+from studio.core.model import real_inputs, store_array
+from studio.core.model.formatting import plural
 from studio.core.passes.matching import (
     array_of,
     is_constant,
@@ -18,11 +19,12 @@ from studio.core.passes.matching import (
     producer_of,
     typed_slots,
 )
-from studio.core.passes.rewriter import Rewriter, rewriting
-from studio.core.runtime.ort.engine import ONNX_RUNTIME
+from studio.core.passes.rewriter import Rewriter, drop_if_unused, rewriting
 from studio.core.steps.base import Change
-from studio.core.steps.optimize.base import MatchedNames, Rewrite, output_names
+from studio.core.steps.optimize.base import MatchedNames, output_names
 from studio.core.steps.optimize.convert_region import RegionConverter
+from studio.core.steps.optimize.float16_ranges import FLOAT16_MAX, FLOAT16_TINY, unbounded_values, values_out_of_range
+from studio.core.steps.optimize.narrowing import MASK_THRESHOLD, Narrowing
 
 FLOAT16, FLOAT32 = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
@@ -32,15 +34,13 @@ _KEPT_IN_FLOAT32 = frozenset({
     "ReduceL1", "ReduceL2", "Cast", "CastLike", "Constant", "ConstantOfShape", "QuantizeLinear", "DequantizeLinear",
     "Shape", "Size", "STFT", "DFT", "BitCast",
 })  # fmt: skip
-_FLOAT16_MAX, _FLOAT16_TINY = float(np.finfo(np.float16).max), float(np.finfo(np.float16).tiny)
-_MASK_THRESHOLD = 1e8  # masks add such numbers to rule a score out
-_HEADROOM = 2  # for real data, which may give larger values than synthetic data does
-_IN_RANGE = "studio.core.steps.optimize.activation_ranges:tensors_in_range"
+_WEIGHTED = ("Conv", "ConvTranspose", "Gather", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
+_MIN_WEIGHTS = 1024
 _FLOAT16_MASK = 1e4  # leaves room to add a score without overflowing
 
 
-class Float16(Rewrite):
-    """Stores and computes in 16-bit floats, which halves the file. Inputs, outputs and the operators that would
+class Float16(Narrowing):
+    """Stores and computes in 16-bit floats, which halves the file. Inputs, outputs and the operators that could
     overflow stay 32-bit."""
 
     id = "float16"
@@ -52,19 +52,21 @@ class Float16(Rewrite):
         return [output_names([node]) for node in _convertible_nodes(rewriter)]
 
     def apply(self, model: ir.Model) -> Change:
-        large = _overflowing_tensors(model)
+        report("Looking for values that float16 cannot hold")
+        peaks, ranges = self.measure(model), self.input_ranges(model)
         with rewriting(model) as rewriter:
-            nodes = _convertible_nodes(rewriter)
-            nodes = [node for node in nodes if large.isdisjoint(v.name for v in (*operands(node), *node.outputs))]
-
-            def into(value: ir.Value) -> ir.Value:
-                if not is_constant(value):
-                    return rewriter.op("Cast", value, to=FLOAT16)
-                array = array_of(value)
-                if not _max_abs(array) <= _FLOAT16_MAX:
-                    array = np.where(np.abs(array) > _FLOAT16_MAX, np.sign(array) * _FLOAT16_MASK, array)
-                return rewriter.constant(store_array(array.astype(np.float16)), f"{value.name}_fp16")
-
+            convertible_nodes, inputs = _convertible_nodes(rewriter), real_inputs(model)
+            bounds = self.integer_bounds(list(model.graph), ranges, peaks)
+            unknown = [value for value in inputs if value.name in ranges.unknown and not self.samples]
+            wide = unbounded_values(model.graph, unknown, bounds)
+            causes = [value.name or "" for value in unknown if value in wide or bounds.of(value) > FLOAT16_MAX]
+            wide |= values_out_of_range(inputs, model.graph, peaks or {})
+            fits = {
+                node: bool(peaks) and wide.isdisjoint((*operands(node), *node.outputs)) for node in convertible_nodes
+            }
+            nodes, left = ([node for node in fits if fits[node] is wanted] for wanted in (True, False))
+            weights = _store_weights_as_float16(rewriter, left)
+            into = partial(_as_float16, rewriter)
             converter = RegionConverter(rewriter, into, lambda new, old: rewriter.op("Cast", new, to=FLOAT32))
             for number, node in enumerate(nodes):
                 report("Changing to float16", number / len(nodes))
@@ -74,7 +76,10 @@ class Float16(Rewrite):
                 )
                 converter.convert(node, inputs, outputs)
             converter.finish()
-            return self.change(rewriter, len(nodes))
+            change = self.change(rewriter, len(nodes))
+        if weights and not nodes:
+            change = Change(f"Stored {plural(weights, 'weight')} as float16")
+        return self.explained(change, f"float32 is kept in {plural(len(left), 'node')}", causes) if left else change
 
 
 def _convertible_nodes(rewriter: Rewriter) -> list[ir.Node]:
@@ -103,14 +108,30 @@ def _convertible_values(node: ir.Node, rewriter: Rewriter) -> set[ir.Value]:
     }
 
 
-def _overflowing_tensors(model: ir.Model) -> set[str | None]:
-    report("Looking for values that float16 cannot hold")
-    try:
-        with propagating_kills():
-            return set(call_in_worker(ONNX_RUNTIME, _IN_RANGE, model, _FLOAT16_MAX / _HEADROOM, _MASK_THRESHOLD))
-    except StudioError as error:  # the check says that the model does not run
-        log(f"The sizes of the values could not be measured: {error}")
-        return set()
+def _store_weights_as_float16(rewriter: Rewriter, nodes: list[ir.Node]) -> int:
+    """Halve the weights of layers that go on computing in float32. Return how many were."""
+    widened: dict[ir.Value, ir.Value] = {}
+    for node in (node for node in nodes if is_op(node, *_WEIGHTED)):
+        rewriter.insert_at(node)
+        for index, value in enumerate(node.inputs):
+            if value is None or value.dtype != FLOAT32 or not is_constant(value):
+                continue
+            if value not in widened:
+                if (array := array_of(value)).size < _MIN_WEIGHTS or not _max_abs(array) <= FLOAT16_MAX:
+                    continue
+                widened[value] = rewriter.op("Cast", _as_float16(rewriter, value), to=FLOAT32)
+            node.replace_input_with(index, widened[value])
+            drop_if_unused(value)
+    return len(widened)
+
+
+def _as_float16(rewriter: Rewriter, value: ir.Value) -> ir.Value:
+    if not is_constant(value):
+        return rewriter.op("Cast", value, to=FLOAT16)
+    array = array_of(value)
+    if not _max_abs(array) <= FLOAT16_MAX:
+        array = np.where(np.abs(array) > FLOAT16_MAX, np.sign(array) * _FLOAT16_MASK, array)
+    return rewriter.constant(store_array(array.astype(np.float16)), f"{value.name}_fp16")
 
 
 def _fits_float16(value: ir.Value) -> bool:
@@ -119,10 +140,10 @@ def _fits_float16(value: ir.Value) -> bool:
         return True
     check_cancelled()
     array = array_of(value)
-    if (max_abs := _max_abs(array)) <= _FLOAT16_MAX:
-        return not 0 < max_abs < _FLOAT16_TINY
+    if (max_abs := _max_abs(array)) <= FLOAT16_MAX:
+        return not 0 < max_abs < FLOAT16_TINY
     magnitudes = np.abs(array)
-    return not ((magnitudes > _FLOAT16_MAX) & (magnitudes < _MASK_THRESHOLD)).any()
+    return not ((magnitudes > FLOAT16_MAX) & (magnitudes < MASK_THRESHOLD)).any()
 
 
 def _max_abs(array: np.ndarray) -> float:

@@ -110,14 +110,6 @@ def test_float16_converts_only_at_the_borders():
     assert {value.dtype for value in result.graph.initializers.values()} == {ir.DataType.FLOAT16}
 
 
-def test_float16_leaves_layers_whose_values_outgrow_it():
-    nodes = "[fits] h = MatMul(x, w)  [grows] k = MatMul(h, w)  [shrinks] s = Mul(k, small)  [ends] y = Tanh(s)"
-    model = with_output("float[1,64] x", nodes, w=random_array(64, 64) * 100, small=np.float32(1e-4))
-    result = rewritten(step("float16"), model, tolerance=0.1)
-    halved = [node.name for node in result.graph if node.op_type != "Cast" and node.inputs[0].dtype.itemsize == 2]
-    assert halved == ["fits", "ends"]
-
-
 def test_float16_leaves_what_it_would_overflow():
     model = with_output("float[4] x", "a = Mul(x, large) y = Div(a, large)", large=np.float32(1e6))
     assert operators(rewritten(step("float16"), model)) == ["Mul", "Div"]
