@@ -57,6 +57,7 @@ class Conversion:
 
     def __init__(self, builder: FoldingBuilder, settings: Settings, outputs: Sequence[Tensor] = ()) -> None:
         self.builder, self.settings, self.op = builder, settings, builder.op
+        self.twins: dict[Tensor, Tensor] = {}  # the uint8 form of int8 weights, which layers may share
         self._outputs = set(outputs)
         self._views: dict[Tensor, dict[Order, ir.Value]] = {}
         self._constants: dict[Tensor, Constant] = {}

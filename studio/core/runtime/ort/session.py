@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,13 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from studio.core.jobs import StudioError, WorkerFailure
-from studio.core.model import WeightFile, pack
+from studio.core.model import WeightFile, all_nodes, pack
 from studio.core.model.io.skeleton import external_tensors
 from studio.core.model.io.tensors import stored_tensors
 from studio.core.model.io.weight_files import paths_on_one_drive
 
 # TF32 would add an error of 1e-3 to every product.
 _GPU_PROVIDERS = {"CUDAExecutionProvider": {"use_tf32": 0}, "MIGraphXExecutionProvider": {}, "DmlExecutionProvider": {}}
-# Where 8-bit products could overflow (x86 without VNNI), this has the runtime use exact kernels.
-_EXACT_INTEGERS = "session.x64quantprecision"
 _MAX_PREPACKED_BYTES = 1 << 30
 _CPP_LOCATIONS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ")
 
@@ -32,11 +29,11 @@ def open_session(model: ir.Model, optimize: bool = True, threads: int = 0) -> or
 
 
 def session_options(optimize: bool = True, threads: int = 0) -> ort.SessionOptions:
+    """Nothing here may change a result: a file is checked as its user's own session will run it."""
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry(_EXACT_INTEGERS, "1")
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return options
@@ -44,7 +41,9 @@ def session_options(optimize: bool = True, threads: int = 0) -> ort.SessionOptio
 
 def spare_memory(options: ort.SessionOptions, model: ir.Model) -> ort.SessionOptions:
     """For models that run side by side: large weights stay mapped from their file, and get no faster copy."""
-    if sum(tensor.nbytes for tensor in stored_tensors(model)) > _MAX_PREPACKED_BYTES:
+    # Packing also chooses the kernels for integer weights, and with them the results.
+    is_quantized = any(node.op_type.endswith(("izeLinear", "Integer", "NBits")) for node in all_nodes(model))
+    if not is_quantized and sum(tensor.nbytes for tensor in stored_tensors(model)) > _MAX_PREPACKED_BYTES:
         options.add_session_config_entry("session.disable_prepacking", "1")
     return options
 
@@ -64,14 +63,7 @@ def session_for_proto(
         for tensor in external_tensors(proto):
             location = next(entry for entry in tensor.external_data if entry.key == "location")
             location.value = paths[location.value].relative_to(Path(root)).as_posix()
-    start = partial(ort.InferenceSession, proto.SerializeToString(), options, providers=providers_for(gpu))
-    try:
-        return start()
-    except Exception as error:
-        if "Attempt to replace the existing tensor" not in str(error):
-            raise
-    options.add_session_config_entry(_EXACT_INTEGERS, "0")  # the runtime cannot restate weights that nodes share
-    return start()
+    return ort.InferenceSession(proto.SerializeToString(), options, providers=providers_for(gpu))
 
 
 def providers_for(gpu: int | None) -> list[Any]:

@@ -8,9 +8,10 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model import store_array
-from studio.core.passes.matching import array_of, is_op
+from studio.core.passes.matching import array_of, attribute, is_op, static_shape
 from studio.core.passes.opset import raise_opset
 from studio.core.passes.rewriter import Rewriter, drop_if_unused, rewriting
+from studio.core.passes.unsigned_weights import UNSIGNED_OFFSET, as_unsigned
 from studio.core.steps.quantize.layers import FLOAT, SAME_SCALE_OPS, Bits, Layer, Plan, QuantizedUses, Use, find_layers
 from studio.core.steps.quantize.qparams import QParams, bias_shift, quantize_weights
 from studio.core.steps.quantize.ranges import ActivationRange
@@ -80,7 +81,7 @@ class QDQWriter:
             self._weights[key] = self._quantize_weights(layer, bits, qparams)
         quantized = self._weights[key]
         rewriter.insert_at(node)
-        shared_key = (weight, node.graph, bits, layer.channel_axis, quantized.scales.tobytes())
+        shared_key = (weight, node.graph, quantized.integers.dtype, layer.channel_axis, quantized.scales.tobytes())
         if shared_key not in shared:
             shared[shared_key] = rewriter.constant(quantized.integers, f"{weight.name}_quantized")
         if is_op(node, "Gather"):
@@ -114,11 +115,20 @@ class QDQWriter:
             min_scale = max_bias / (_MAX_BIAS * float(qparams.scale))
         quantized = quantize_weights(weight, axis, bits, min_scale)
         shift = bias_shift(layer, quantized.dequantize() - weight, self.ranges) if qparams and bias is not None else 0.0
-        return _CachedWeights(store_array(quantized.integers), quantized.scales.reshape(-1), shift)
+        integers = quantized.integers
+        if bits == 8 and qparams and qparams.zero_point.dtype == np.uint8 and not _is_depthwise(layer):
+            integers = as_unsigned(integers)
+        return _CachedWeights(store_array(integers), quantized.scales.reshape(-1), shift)
+
+
+def _is_depthwise(layer: Layer) -> bool:
+    groups = attribute(layer.node, "group", 1)
+    return is_op(layer.node, "Conv") and groups > 1 and (static_shape(layer.weight) or ())[:2] == (groups, 1)
 
 
 def _dequantize(rewriter: Rewriter, integers: ir.Value, scales: np.ndarray, axis: int, original: ir.Value) -> ir.Value:
-    name, zero_points = original.name, np.zeros(len(scales), (integers.dtype or ir.DataType.INT8).numpy())
+    name, dtype = original.name, (integers.dtype or ir.DataType.INT8).numpy()
+    zero_points = np.full(len(scales), UNSIGNED_OFFSET if dtype == np.uint8 else 0, dtype)
     params = rewriter.constant(scales, f"{name}_scale"), rewriter.constant(zero_points, f"{name}_zero")
     return rewriter.op("DequantizeLinear", integers, *params, axis=axis, out=f"{name}_dequantized")
 

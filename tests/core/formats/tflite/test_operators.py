@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from studio.core.formats import format_named
 from tests.core.formats.tflite.cases import CASES, PICTURE
-from tests.core.formats.tflite.nets import Net, converted, fed, ints, result, weights
+from tests.core.formats.tflite.nets import Data, Net, converted, fed, ints, result, weights
 from tests.support import run_onnx
 
 
@@ -105,3 +105,25 @@ def test_any_strided_slice_is_numpy_s(tmp_path_factory, starts, ends, strides, o
     model = converted(net.save(tmp_path_factory.mktemp("slice") / "net.tflite"), nchw_input=True)
     (got,) = run_onnx(model, {net.name(0): PICTURE.array.transpose(0, 3, 1, 2)}).values()
     np.testing.assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"])
+def test_the_largest_int8_products_do_not_saturate(kind, tmp_path):
+    """As those of uint8 and int8 do in ONNX Runtime, on x86 without VNNI."""
+
+    def largest(*shape, role="constant"):
+        return Data(np.full(shape, 127, "i1"), role, 0.01)
+
+    net, ones = Net(), {"strideH": 1, "strideW": 1, "padding": 1}
+    x = net.op("QUANTIZE", fed(1, 3, 3, 16, low=2, high=3), out=result("int8", 0.01))
+    bias, out = Data(np.zeros(16, "i4"), "constant", 1e-4), result("int8", 2.0)
+    if kind == "CONV_2D":
+        y = net.op(kind, x, largest(16, 3, 3, 16), bias, out=out, options="Conv2D", **ones)
+    elif kind == "DEPTHWISE_CONV_2D":
+        y = net.op(kind, x, largest(1, 3, 3, 16), bias, out=out, options="DepthwiseConv2D", depthMultiplier=1, **ones)
+    elif kind == "FULLY_CONNECTED":
+        y = net.op(kind, x, largest(16, 16), bias, out=out, options="FullyConnected")
+    else:
+        y = net.op(kind, x, largest(1, 3, 16, 4, role="input"), out=out, options="BatchMatMul")
+    net.op("QUANTIZE", y, out=result("int8", 2.0))
+    assert_as_litert(net, tmp_path / "net.tflite")

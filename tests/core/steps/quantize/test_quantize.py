@@ -10,6 +10,7 @@ from studio.core import QuantizeOptions, quantize
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes, copy_model, save_model
 from studio.core.passes.rewriter import rewriting
+from studio.core.runtime import OnnxEngine
 from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.calibration import Observer
 from studio.core.steps.quantize.evaluate import Evaluator
@@ -69,7 +70,8 @@ def test_each_kind_is_valid_qdq_that_the_runtime_loads(kind, activations, limit,
     result, _ = quantized(small_cnn(), quant_bit=kind, samples=None if kind == "weights" else samples)
     onnx.checker.check_model(save_model(result, tmp_path / "q.onnx")[0], full_check=True)
     assert types_fed_to(result, "QuantizeLinear", 2) == activations
-    assert ir.DataType.INT8 in types_fed_to(result, "DequantizeLinear", 0)
+    weights = {value.dtype for value in result.graph.initializers.values() if len(value.shape) > 1}
+    assert weights & {ir.DataType.INT8, ir.DataType.UINT8} == (activations & {ir.DataType.UINT8} or {ir.DataType.INT8})
     assert 0 < error_of(small_cnn(), result) < limit
 
 
@@ -241,3 +243,30 @@ def test_large_activations_are_observed_in_groups_that_fit_the_memory():
         observer.select(names)
         observer.observe(UNSEEN)
     assert observer.ranges("min-max", 100)["x"].clipped == (UNSEEN["x"].min(), UNSEEN["x"].max())
+
+
+@pytest.mark.parametrize("groups", [1, 2, 16])
+def test_the_largest_products_do_not_saturate_in_a_default_session(tmp_path, groups):
+    """On x86 without VNNI, 255 times 127 twice over is more than the kernels for int8 weights can add."""
+    model = parse_model(
+        f"""g (float[1,16,4,4] x) => (float[1,4] y) {{
+            a = Conv<group={groups}>(x, w) b = Conv(a, v) f = Flatten(b) y = MatMul(f, u) }}""",
+        w=np.ones((16, 16 // groups, 3, 3), "f4"),
+        v=np.ones((16, 16, 1, 1), "f4"),
+        u=np.ones((64, 4), "f4"),
+    )
+    feeds = {"x": np.ones((1, 16, 4, 4), "f4")}
+    np.save(tmp_path / "ones.npy", feeds["x"])
+    result = quantized(model, quant_bit="8bit", samples=str(tmp_path), calibration="min-max")[0]
+    assert error_of(model, result, feeds) < 0.01
+    with OnnxEngine(result, "the result") as engine:
+        np.testing.assert_array_equal(engine.run(feeds)["y"], run_onnx(result, feeds)["y"])
+
+
+def test_a_file_with_signed_weights_is_run_as_a_default_session_runs_it():
+    model = parse_model(
+        "g (uint8[1,64] x) => (int32[1,4] y) { y = MatMulInteger(x, w) }", w=np.full((64, 4), 127, "i1")
+    )
+    feeds = {"x": np.full((1, 64), 255, "u1")}
+    with OnnxEngine(model, "the model") as engine:
+        np.testing.assert_array_equal(engine.run(feeds)["y"], run_onnx(model, feeds)["y"])

@@ -47,7 +47,8 @@ def _window(op: Operator, sizes: Sequence[Dimension], kernel: Sequence[int], dil
 def _convolution(c: Conversion, op: Operator) -> None:
     x, weights = op.inputs[:2]
     order = channels_first(c.rank(x))
-    kernel = filter_of(c, weights, x, FILTER_ORDERS[op.kind])
+    is_depthwise = "DEPTHWISE" in op.kind and c.shape(weights)[-1] == c.shape(x)[-1] != 1
+    kernel = filter_of(c, weights, x, FILTER_ORDERS[op.kind], is_depthwise)
     outputs, per_group, *extent = cast(list[int], shape_of(kernel))
     channels = c.shape(x)[-1]
     if not isinstance(channels, int):

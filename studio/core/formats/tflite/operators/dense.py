@@ -8,9 +8,12 @@ import onnx_ir as ir
 from studio.core.formats.tflite.builder import Order
 from studio.core.formats.tflite.conversion import Constant, Conversion, Converter, Unconvertible, source_order
 from studio.core.formats.tflite.network import Operator, Quantization, Tensor
+from studio.core.passes.unsigned_weights import UNSIGNED_OFFSET, as_unsigned
 
 
-def filter_of(c: Conversion, weights: Tensor, x: Tensor, order: Order) -> ir.Value:
+def filter_of(c: Conversion, weights: Tensor, x: Tensor, order: Order, is_depthwise: bool = False) -> ir.Value:
+    if _is_int8(x) and _is_int8(weights) and not is_depthwise:
+        return _unsigned(c, weights, order)
     constant = c.constant(weights)
     is_hybrid = constant and weights.read and weights.quantization and not x.quantization
     if constant and is_hybrid and constant.array.dtype == np.uint8:
@@ -18,6 +21,24 @@ def filter_of(c: Conversion, weights: Tensor, x: Tensor, order: Order) -> ir.Val
         qparams = constant.quantization and replace(constant.quantization, zero_point=np.zeros(1, np.int64))
         c.put_constant(weights, Constant(constant.array.view(np.int8), qparams))
     return c.real(weights, order)
+
+
+def _is_int8(tensor: Tensor) -> bool:
+    return tensor.quantization is not None and tensor.dtype == np.int8
+
+
+def _unsigned(c: Conversion, tensor: Tensor, order: Order) -> ir.Value:
+    """Return the real values of an int8 tensor, dequantized from uint8 so that its products cannot saturate."""
+    constant = c.constant(tensor)
+    qparams = constant.quantization if constant else tensor.quantization
+    if qparams is None:
+        return c.real(tensor, order)
+    qparams = replace(qparams, zero_point=qparams.zero_point + UNSIGNED_OFFSET)
+    twin = c.twins.setdefault(tensor, replace(tensor, dtype=np.dtype(np.uint8), quantization=qparams))
+    if constant:
+        c.put_constant(twin, Constant(as_unsigned(constant.array), qparams))
+        return c.real(twin, order)
+    return c.dequantize(twin, c.quantize(twin, c.real(tensor, order)))
 
 
 def bias_of(c: Conversion, bias: Tensor | None, x: Tensor, weights: Tensor) -> list[ir.Value]:
@@ -54,12 +75,13 @@ def _fully_connected(c: Conversion, op: Operator) -> None:
 
 
 def _batch_matmul(c: Conversion, op: Operator) -> None:
-    def operand(tensor: Tensor, is_transposed: bool) -> ir.Value:
+    def order(tensor: Tensor, is_transposed: bool) -> Order:
         *batch, rows, columns = source_order(c.rank(tensor))
-        return c.real(tensor, (*batch, columns, rows) if is_transposed else None)
+        return (*batch, columns, rows) if is_transposed else (*batch, rows, columns)
 
     left, right = op.inputs
-    c.put(op.output, c.op("MatMul", operand(left, op.option("adjX")), operand(right, op.option("adjY"))))
+    factors = c.real(left, order(left, op.option("adjX"))), filter_of(c, right, left, order(right, op.option("adjY")))
+    c.put(op.output, c.op("MatMul", *factors))
 
 
 CONVERTERS: dict[str, Converter] = {"BATCH_MATMUL": _batch_matmul, "FULLY_CONNECTED": _fully_connected}
