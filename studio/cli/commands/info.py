@@ -31,7 +31,7 @@ def _as_data(found: Info) -> dict[str, Any]:
             data[side] = [{"name": name, **kind._asdict()} for name, kind in types.items()]
         data["problems"] = [{"severity": p.severity, "where": p.where, "message": p.message} for p in found.problems]
     if task := found.task:
-        data["task"] = task.spec.model_dump(mode="json", exclude_none=True)
+        data["task"] = task.spec.model_dump(mode="json", exclude_none=True, exclude={"priors"})
         data["class_names"] = task.class_names
         data["preprocessing"] = task.preprocessing and task.preprocessing.model_dump(exclude={"mean_picture"})
     return data
