@@ -1,6 +1,6 @@
 """Makes resources/architectures.json from the installed timm and torchvision. It takes some minutes.
 
-python -m installer.tools.make_architecture_index [--only PATTERN...] [--out FILE]
+python -m installer.tools.make_architecture_index [--only PATTERN...] [--add] [--out FILE]
 """
 
 import argparse
@@ -24,10 +24,12 @@ from torch.overrides import TorchFunctionMode
 from installer.tools.architecture_diff import dataflow_digest, describe_difference, traits_of
 from studio.core.formats.pytorch.architecture_index import INDEX_FILE, ResizableWeights, ScaledAxes, digest, fingerprint
 from studio.core.formats.pytorch.checkpoint import Shapes, is_counter
+from studio.core.formats.pytorch.torchvision_detectors import detector_task
 from studio.core.formats.pytorch.worker.libraries import create
 
 CLASSES, OTHER_CLASSES = 11, 13
 CHANNELS, OTHER_CHANNELS = 3, 2
+KEYPOINTS, OTHER_KEYPOINTS = 17, 19
 SEGMENTATION_SIZE = 520
 Record = dict[str, Any]
 
@@ -115,6 +117,18 @@ def torchvision_entries() -> Iterator[Entry]:
             yield Entry(f"torchvision:{name}", torchvision_record(published.DEFAULT), 1, tags, arguments)
 
 
+def detector_entries() -> Iterator[Entry]:
+    """They resize and normalize a picture themselves, so they take pixels from 0 to 1 at the size that they want."""
+    for name in torchvision.models.list_models(torchvision.models.detection):
+        # SSDLite's last layers are halved unless its backbone alone was pretrained.
+        for arguments in [{}, {"reduced_tail": False}] if name.startswith("ssdlite") else [{}]:
+            entry = Entry(f"torchvision:{name}", {}, 1, arguments=arguments)
+            resizing = entry.build().transform
+            entry.preprocessing = record(resizing.fixed_size or resizing.min_size[-1:] * 2, None, "bilinear", [0], [1])
+            entry.preprocessing |= {"antialias": False} | ({} if resizing.fixed_size else {"letterbox": "top-left"})
+            yield entry
+
+
 def shapes_in(network: Any) -> Shapes:
     return {name: tuple(tensor.shape) for name, tensor in network.state_dict().items() if not is_counter(name)}
 
@@ -122,8 +136,10 @@ def shapes_in(network: Any) -> Shapes:
 def find_scaled_sizes(entry: Entry) -> None:
     """Builds the network twice, to see which sizes follow the classes and which the channels."""
     entry.shapes = shapes_in(entry.build())
+    ends = {"num_keypoints": OTHER_KEYPOINTS} if detector_task(entry.name) == "keypoints" else {}
+    ends |= {} if detector_task(entry.name) else {"in_chans": OTHER_CHANNELS}
     try:
-        other = shapes_in(entry.build(num_classes=OTHER_CLASSES, in_chans=OTHER_CHANNELS))
+        other = shapes_in(entry.build(num_classes=OTHER_CLASSES, **ends))
     except Exception:
         other = shapes_in(entry.build(num_classes=OTHER_CLASSES))
 
@@ -135,7 +151,9 @@ def find_scaled_sizes(entry: Entry) -> None:
             if size and size * other_count == other_size * count
         }
 
-    entry.ends = ResizableWeights(scaled(CLASSES, OTHER_CLASSES), scaled(CHANNELS, OTHER_CHANNELS))
+    entry.ends = ResizableWeights(
+        scaled(CLASSES, OTHER_CLASSES), scaled(CHANNELS, OTHER_CHANNELS), scaled(KEYPOINTS, OTHER_KEYPOINTS)
+    )
 
 
 def describe_variants(variants: list[Entry]) -> None:
@@ -154,8 +172,11 @@ def describe_variants(variants: list[Entry]) -> None:
         ) or ("" if same else "its layers are connected or set up differently")
 
 
-def write(entries: list[Entry], out: Path) -> None:
-    tables: dict[str, list[Any]] = {"ends": [], "preprocessing": [], "architectures": []}
+def write(entries: list[Entry], out: Path, add: bool) -> None:
+    stored = json.loads(out.read_text(encoding="utf-8")) if add else {}
+    tables: dict[str, list[Any]] = {name: stored.get(name, []) for name in ("ends", "preprocessing", "architectures")}
+    names = {entry.name for entry in entries}
+    tables["architectures"] = [row for row in tables["architectures"] if row["name"] not in names]
 
     def number(table: str, row: Any) -> int:
         if row not in tables[table]:
@@ -174,7 +195,7 @@ def write(entries: list[Entry], out: Path) -> None:
         }
         row = {"name": entry.name, "body": body, "head": head, "layers": layers}
         numbers = {
-            "ends": number("ends", vars(entry.ends)),
+            "ends": number("ends", {key: axes for key, axes in vars(entry.ends).items() if axes or key != "keypoints"}),
             "preprocessing": number("preprocessing", entry.preprocessing),
         }
         tables["architectures"].append(row | numbers | {key: value for key, value in optional.items() if value})
@@ -188,11 +209,12 @@ def write(entries: list[Entry], out: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=["*"], help="patterns such as '*:resnet*'")
+    parser.add_argument("--add", action="store_true", help="keep the other entries that the file has")
     parser.add_argument("--out", type=Path, default=INDEX_FILE)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     entries = []
-    for entry in [*timm_entries(), *torchvision_entries()]:
+    for entry in [*timm_entries(), *torchvision_entries(), *detector_entries()]:
         if any(fnmatch.fnmatch(entry.name, pattern) for pattern in options.only):
             try:
                 find_scaled_sizes(entry)
@@ -206,7 +228,7 @@ def main() -> None:
     for variants in by_body.values():
         if len(variants) > 1:
             describe_variants(variants)
-    write(entries, options.out)
+    write(entries, options.out, options.add)
     print(f"{len(entries)} architectures in {options.out}")
 
 

@@ -1,4 +1,4 @@
-"""Optional parts of the program, too large or not free to ship, which pip installs into the user's own folder when they are first needed."""
+"""Optional parts, too large to ship or under another licence, which pip installs into the user's own folder."""
 
 import contextlib
 import importlib.machinery

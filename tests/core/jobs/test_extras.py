@@ -1,7 +1,7 @@
 import pytest
 
 from studio.core.jobs import Cancelled, Job, StudioError, call_in_worker
-from studio.core.jobs.extras import TENSORFLOW, Extra, _Pip
+from studio.core.jobs.extras import TENSORFLOW, ULTRALYTICS, Extra, _Pip
 from studio.core.jobs.folders import installed_extras
 from tests.core.jobs.wheels import make_tensorflow_lack_a_part
 
@@ -46,3 +46,12 @@ def test_having_no_network_is_not_taken_for_a_missing_package(tmp_path):
     ]
     failure = _Pip(TENSORFLOW, tmp_path, None, None)._failure("\n".join(printed_by_pip_26))
     assert "could not be reached" in failure.message
+
+
+def test_a_part_can_state_its_licence_and_come_without_its_dependencies(tmp_path, monkeypatch, studio_command):
+    monkeypatch.setenv("MODEL_STUDIO_HOME", str(tmp_path / "home"))
+    wheels = make_tensorflow_lack_a_part(tmp_path / "wheels", monkeypatch, "Requires-Dist: opencv-python\n")
+    monkeypatch.setitem(vars(ULTRALYTICS), "modules", ("little_part",))
+    printed = studio_command("install", "ultralytics", "--wheels", wheels).out
+    assert printed.index("AGPL") < printed.index("Installing")
+    assert [path.name for path in installed_extras()[0].glob("*.dist-info")] == ["little_part-1.0.dist-info"]

@@ -29,6 +29,7 @@ class ResizableWeights:
 
     head: ScaledAxes
     stem: ScaledAxes
+    keypoints: ScaledAxes = field(default_factory=dict)  # of a pose model, by their number
 
     def split(self, shapes: Shapes) -> tuple[Shapes, Shapes]:
         """Split the shapes into the body's and the head's, with the resizable dimensions set to 0."""
@@ -36,15 +37,19 @@ class ResizableWeights:
         body: Shapes = {}
         head: Shapes = {}
         for name, shape in shapes.items():
-            if resizable := self.head.get(name) or self.stem.get(name):
+            if resizable := self.head.get(name) or self.stem.get(name) or self.keypoints.get(name):
                 shape = (*shape[: resizable[0]], 0, *shape[resizable[0] + 1 :])
             (head if name in self.head or name.startswith(head_modules) else body)[name] = shape
         return body, head
 
     def counts(self, shapes: Shapes) -> dict[str, int]:
-        """Infer the constructor's `num_classes` and `in_chans` from the shapes, where they tell."""
+        """Infer the constructor's `num_classes`, `in_chans` and `num_keypoints` from the shapes, where they tell."""
         found = {}
-        for argument, scaled in (("num_classes", self.head), ("in_chans", self.stem)):
+        for argument, scaled in (
+            ("num_classes", self.head),
+            ("in_chans", self.stem),
+            ("num_keypoints", self.keypoints),
+        ):
             for name, (axis, step) in scaled.items():
                 if len(shapes.get(name, ())) > axis:
                     found[argument] = shapes[name][axis] // step

@@ -11,6 +11,7 @@ from typing import Any
 from studio.core.formats.pytorch.containers import Kind, damaged, read_container
 from studio.core.formats.pytorch.pickles import Stub, fields_of, unwrap
 from studio.core.formats.pytorch.tensors import SavedTensor
+from studio.core.formats.pytorch.torchvision_detectors import current_names
 from studio.core.jobs import StudioError
 from studio.core.model import WeightFile
 
@@ -58,9 +59,12 @@ class WeightSet:
             if not is_counter(name)
         }
         common = _common_modules(list(tensors))
+        # A network of the user's own may still have the old names, so both are offered.
+        namings = dict.fromkeys((tuple(tensors), tuple(current_names(tensors))))
         for depth in range(len(common) + 1):
             prefix = "".join(f"{part}." for part in common[:depth])
-            yield prefix, {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
+            for names in namings:
+                yield prefix, {name.removeprefix(prefix): t for name, t in zip(names, tensors.values(), strict=True)}
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from studio.core.formats.pytorch.exporting import Exported, export_attempts
 from studio.core.formats.pytorch.interface import check_unique_names, declare_output_shapes
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.planning import Plan, as_input_shape, make_plan
+from studio.core.formats.pytorch.torchvision_detectors import detector_task
 from studio.core.formats.pytorch.worker_messages import ModuleCall, NetworkSpec
 from studio.core.jobs import StudioError, log, report, warm_up
 from studio.core.model import TensorSpec, WeightFile, real_inputs
@@ -66,7 +67,7 @@ def convert(path: Path, options: PyTorchOptions) -> PyTorchReadResult:
     report("Loading the weights")
     with TorchEngine(net_spec, plan.title, inputs, preprocessing=record) as engine:
         engine.network.call("check_weights", examples[0])
-        exported = _export(engine, examples, opset, options.output_names)
+        exported = _export(engine, examples, opset, options.output_names, plan.sure_from)
         notes = [*plan.notes, *_add_metadata(exported.model, plan, record, engine)]
     if len(examples) > 1:
         notes.append(f"The open sizes were also checked at {_sizes_text(examples[1])}.")
@@ -99,19 +100,21 @@ def _example_inputs(inputs: list[TensorSpec], record: Preprocessing | None, stri
     return [load_samples(None, inputs, record, sizes=size)[0].feeds for size in sizes[:count]]
 
 
-def _export(engine: TorchEngine, examples: list[Arrays], opset: int, output_names: list[str]) -> Exported:
+def _export(
+    engine: TorchEngine, examples: list[Arrays], opset: int, output_names: list[str], sure_from: int | None
+) -> Exported:
     first, *others = examples
     for exported in export_attempts(engine, first, opset, output_names):
         model = exported.model
         engine.outputs = [value.name or "" for value in model.graph.outputs]
         runs = [(_shapes(first), list(exported.outputs.values()))]
         if not others:
-            declare_output_shapes(model, runs)
+            declare_output_shapes(model, runs, sure_from)
             return exported
         # A tracer can write the example's sizes into the graph silently.
         report("Checking a second size")
         expected = _run_at_other_size(engine, others[0])
-        declare_output_shapes(model, [*runs, (_shapes(others[0]), list(_shapes(expected).values()))])
+        declare_output_shapes(model, [*runs, (_shapes(others[0]), list(_shapes(expected).values()))], sure_from)
         with OnnxEngine(model, "the export") as result:
             # An export that is wrong at every size is left to the check, which says where.
             if _outputs_match(result, others[0], expected) or not _outputs_match(result, first, engine.run(first)):
@@ -165,8 +168,11 @@ def _add_metadata(model: ir.Model, plan: Plan, record: Preprocessing | None, eng
         model.metadata_props.update(batch=str(batch), channels=str(channels), imgsz=str(list(record.size)))
     shape = model.graph.outputs[0].shape
     counts = [size for size in (shape[1:] if shape is not None else ()) if isinstance(size, int)]
+    counts = [plan.task.class_count] if plan.task and plan.task.class_count else counts
     is_detector = len(counts) == 2 and counts[1] == len(plan.class_names) + 1  # its last class is "nothing"
-    if plan.task or plan.metadata or len(plan.class_names) in counts or is_detector:
+    if detector_task(plan.net_spec.name) and counts == [len(plan.class_names) + 1] and plan.class_names:
+        set_class_names(model, ["background", *plan.class_names])
+    elif "names" in plan.metadata or len(plan.class_names) in counts or is_detector:
         set_class_names(model, plan.class_names)
     elif counts and (published := engine.network.call("published_class_names", counts[0])):
         set_class_names(model, published)

@@ -11,6 +11,7 @@ from typing import Any
 from studio.core.formats.pytorch.checkpoint import Checkpoint
 from studio.core.formats.pytorch.pickles import fields_of, unwrap
 from studio.core.jobs import StudioError
+from studio.core.jobs.files import read_text
 
 _SECTIONS = ("args", "config", "cfg", "hyper_parameters", "hparams", "meta", "pretrained_cfg", "data_config")
 _CLASS_KEYS = ("class_names", "classes", "CLASSES", "label_names", "class_to_idx", "idx_to_class", "id2label", "names")
@@ -32,10 +33,10 @@ def read_json(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
-        settings = json.loads(path.read_text(encoding="utf-8-sig"))
+        settings = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise StudioError(
-            f"{path.name} in {path.parent.name} is not valid JSON in UTF-8: {error}.",
+            f"{path.name} in {path.parent.name} is not valid JSON: {error}.",
             "Correct it or download it again.",
         ) from error
     return settings if isinstance(settings, dict) else {}

@@ -54,8 +54,13 @@ def name_interface(model: ir.Model, inputs: list[TensorSpec], given: list[str], 
         value.name = name
 
 
-def declare_output_shapes(model: ir.Model, runs: Sequence[tuple[Shapes, list[tuple[int, ...]]]]) -> None:
-    """Set the output shapes from those seen in each run, since the exporters invent names for unknown sizes."""
+def declare_output_shapes(
+    model: ir.Model, runs: Sequence[tuple[Shapes, list[tuple[int, ...]]]], sure_from: int | None = None
+) -> None:
+    """Set the output shapes from those seen in each run, since the exporters invent names for unknown sizes.
+
+    From the axis `sure_from` on, a size that was the same in all the runs is known to be fixed.
+    """
     dynamic_dims = defaultdict(set)  # their names, by the values that they took
     for value in model.graph.inputs:
         for axis, size in enumerate(value.shape or ()):
@@ -67,7 +72,9 @@ def declare_output_shapes(model: ir.Model, runs: Sequence[tuple[Shapes, list[tup
         sizes: list[int | str | ir.SymbolicDim] = []
         for axis, (own, *seen) in enumerate(zip(declared, *shapes, strict=False)):
             # A size that only happened to stay the same, after a stride, must stay open.
-            is_fixed = len(set(seen)) == 1 and (isinstance(own, int) or (len(runs) == 1 and not depends_on_values))
+            is_certain = isinstance(own, int) or (len(runs) == 1 and not depends_on_values)
+            is_certain |= sure_from is not None and axis >= sure_from
+            is_fixed = len(set(seen)) == 1 and is_certain
             matching = dynamic_dims[tuple(seen)]
             names = matching & {str(own)} or matching
             sizes.append(seen[0] if is_fixed else min(names) if len(names) == 1 else f"{value.name}_dim{axis}")

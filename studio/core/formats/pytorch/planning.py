@@ -15,6 +15,7 @@ from studio.core.formats.pytorch.hints import Hints, class_names, hints_of, read
 from studio.core.formats.pytorch.options import PyTorchOptions, argument_texts
 from studio.core.formats.pytorch.scripts import list_factories, split_script
 from studio.core.formats.pytorch.select_architecture import choose_architecture, choose_weights, recognise_architecture
+from studio.core.formats.pytorch.torchvision_detectors import ZERO_EPSILON, detector_task
 from studio.core.formats.pytorch.worker_messages import NetworkSpec
 from studio.core.jobs import StudioError
 from studio.core.jobs.extras import TRANSFORMERS, ULTRALYTICS
@@ -35,6 +36,7 @@ class Plan:
     task: TaskSpec | None = None
     metadata: dict[str, str] = field(default_factory=dict)
     stride: int = 1  # the input's height and width must be multiples of it
+    sure_from: int | None = None  # the axis from which the outputs' sizes follow the input's alone, stride by stride
 
     def inputs(self, given: list[InputShape]) -> list[TensorSpec]:
         """Return the inputs that the user named, in order, with missing shapes and dtypes filled in."""
@@ -51,6 +53,11 @@ class Plan:
                 f"Give each input's name and shape, as in --input {INPUT_NAME}=1x3x224x224.",
             )
         self._check_stride(inputs[0])
+        if detector_task(self.net_spec.name) and (inputs[0].shape or ())[:1] != (1,):
+            raise StudioError(
+                "This detector lists the objects of one picture, so its batch must be 1.",
+                f"Give 1 as the first size, as in --input {inputs[0].name}=1x3x480x640.",
+            )
         return inputs
 
     def _check_stride(self, image: TensorSpec) -> None:
@@ -121,6 +128,7 @@ def _yolo_plan(path: Path, saved: yolo.SavedYolo, nms_free: bool) -> Plan:
         task=saved.task_spec,
         metadata=saved.metadata(nms_free),
         stride=max(saved.strides),
+        sure_from=0,
     )
 
 
@@ -143,7 +151,7 @@ def _library_plan(path: Path, weights: WeightSet, hints: Hints, options: PyTorch
     how = (
         "which the checkpoint names" if recognition.is_named else "recognised from the names and shapes of the weights"
     )
-    return Plan(
+    plan = Plan(
         NetworkSpec("library", path, chosen.name, None, arguments, weights.key),
         f"{path.name}, run as {replace(chosen, arguments=own).label}",
         [TensorSpec(INPUT_NAME, (1, channels, *(record.size or ())))],
@@ -151,6 +159,22 @@ def _library_plan(path: Path, weights: WeightSet, hints: Hints, options: PyTorch
         notes=[] if options.arch else [f"The architecture is {chosen.name}, {how}."],
         inferred={"arch": chosen.name, "arch_arguments": argument_texts(own)},
     )
+    return _as_detector(plan, weights) if detector_task(chosen.name) else plan
+
+
+def _as_detector(plan: Plan, weights: WeightSet) -> Plan:
+    name, arguments, notes = plan.net_spec.name, plan.net_spec.arguments, plan.notes
+    is_frozen = not any(key.endswith("num_batches_tracked") for key in weights.tensors)
+    if name.partition(".")[0] in ZERO_EPSILON and is_frozen and "bn_eps" not in arguments:
+        arguments = arguments | {"bn_eps": "0"}
+        notes = [
+            *notes,
+            "Its batch norms have an epsilon of 0, as after starting from torchvision's COCO weights. If only its "
+            "backbone was pretrained, add --arg bn_eps=1e-5.",
+        ]
+    count = int(arguments["num_classes"]) if arguments.get("num_classes", "").isdecimal() else 0
+    task = TaskSpec(kind=detector_task(name), evidence="its architecture", class_count=count or None)
+    return replace(plan, net_spec=replace(plan.net_spec, arguments=arguments), notes=notes, task=task, sure_from=1)
 
 
 def _for_channels(record: Preprocessing, channels: int) -> Preprocessing:

@@ -11,7 +11,9 @@ from studio.core.formats.pytorch.architecture_index import Architecture
 from studio.core.formats.pytorch.engine import TorchEngine
 from studio.core.formats.pytorch.options import PyTorchOptions, argument_texts
 from studio.core.formats.pytorch.planning import make_plan
+from studio.core.formats.pytorch.torchvision_detectors import detector_task
 from studio.core.jobs import StudioError, report
+from studio.core.model.formatting import plural
 from studio.core.tasks.activations import probabilities
 from studio.core.tasks.classes import ClassNames, LabelMap
 
@@ -39,6 +41,11 @@ def _evaluate(path: Path, architecture: Architecture, data: Path, weights_key: s
     samples = load_samples(data, plan.default_inputs, plan.preprocessing).spread(MAX_IMAGES)
     labels, rows = [], []
     with TorchEngine(plan.net_spec_for(plan.default_inputs), plan.title, plan.default_inputs) as engine:
+        if detector_task(architecture.name):
+            report(f"Trying {architecture.label}")
+            scores = np.concatenate([engine.run(sample.feeds)["scores"] for sample in samples])
+            found = f"{plural(int(np.sum(scores >= 0.5)), 'object')}, the surest at {scores.max(initial=0):.0%}"
+            return ArchitectureScore(architecture, found)
         for index, sample in enumerate(samples):
             report(f"Trying {architecture.label}", index / len(samples))
             scores = next(iter(engine.run(sample.feeds).values()))[0].astype(np.float64)

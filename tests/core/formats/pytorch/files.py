@@ -11,3 +11,8 @@ PICTURES = RESOURCES / "sample" / "pictures"
 
 def make(function, *arguments, **keywords):
     return call_in_worker("PyTorch", f"tests.core.formats.pytorch.makers:{function}", *arguments, **keywords)
+
+
+def make_detector(function, *arguments, **keywords):
+    worker = "Ultralytics" if "ultralytics" in function else "PyTorch"
+    return call_in_worker(worker, f"tests.core.formats.pytorch.detector_makers:{function}", *arguments, **keywords)

@@ -5,6 +5,9 @@ from typing import Any
 
 import torch
 
+from studio.core.formats.pytorch.torchvision_detectors import detector_task
+from studio.core.formats.pytorch.worker.detectors import create_detector
+
 
 def create(name: str, arguments: dict[str, Any]) -> Any:
     """Create the network named as in "timm:resnet18.a1_in1k", without downloading anything."""
@@ -31,7 +34,7 @@ def _from_torchvision(model: str, arguments: dict[str, Any]) -> Any:
     arguments |= {name: None for name in inspect.signature(builder).parameters if name.startswith("weights")}
     if model in ("googlenet", "inception_v3"):
         arguments["init_weights"] = False
-    network = builder(**arguments)
+    network = create_detector(builder, arguments) if detector_task(f"torchvision:{model}") else builder(**arguments)
     if channels != 3:
         # torchvision has no argument for this, so its users replace the first convolution.
         first = next(module for module in network.modules() if isinstance(module, torch.nn.Conv2d))

@@ -1,5 +1,6 @@
 """The network in its worker: running it, tracing its layers and exporting it."""
 
+import contextlib
 import functools
 import inspect
 import queue
@@ -12,11 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from studio.core.formats.pytorch.torchvision_detectors import detector_task
 from studio.core.formats.pytorch.worker import exporters, libraries
 from studio.core.formats.pytorch.worker.arrays import as_array, as_tensor
 from studio.core.formats.pytorch.worker.building import build
 from studio.core.formats.pytorch.worker.forward_hooks import Recorder, named_tensors
 from studio.core.formats.pytorch.worker.scripts import error_location
+from studio.core.formats.pytorch.worker.stable_topk import StableTopK
 from studio.core.formats.pytorch.worker.yolo import Yolo
 from studio.core.formats.pytorch.worker_messages import ROOT, Export, NetworkSpec, unique_layer
 from studio.core.jobs import StudioError
@@ -98,7 +101,9 @@ class Network:
 
     @torch.no_grad()
     def run(self, feeds: Arrays) -> Arrays:
-        results = self._wrapper(*self._tensors(feeds))
+        keeps_best = self._net_spec.nms_free or detector_task(self._net_spec.name)
+        with StableTopK() if keeps_best else contextlib.nullcontext():
+            results = self._wrapper(*self._tensors(feeds))
         return dict(zip(self._wrapper.outputs, map(as_array, results), strict=True))
 
     @torch.no_grad()
@@ -171,6 +176,7 @@ class Network:
 
     def published_class_names(self, count: int) -> list[str]:
         is_published = self._net_spec.kind == "library" and self._net_spec.arguments.get("num_classes") != "0"
+        is_published &= self._net_spec.arguments.get("num_keypoints", "17") == "17"  # other keypoints are no person's
         return libraries.published_class_names(self._net_spec.name, count) if is_published else []
 
     def check_weights(self, feeds: Arrays) -> None:
