@@ -12,7 +12,7 @@ from studio.core.data.annotations import Label, Objects
 from studio.core.data.masks import segment_pixels
 from studio.core.tasks.base import Task
 from studio.core.tasks.classes import LabelMap
-from studio.core.tasks.drawing import class_colour, tint_classes
+from studio.core.tasks.drawing import draw_boxes, draw_keypoints, tint_classes
 from studio.core.tasks.semantic_segmentation import draw_classes, true_classes
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def show_truth(task: Task, labels: LabelMap, sample: Sample, image: Image | None
         if classes is not None:
             numbers, counts = np.unique(classes[classes >= 0], return_counts=True)
             largest = np.argsort(-counts)[:_NAMED_CLASSES]
-            areas = [f"{counts[at] / counts.sum():.1%}  {labels.names[numbers[at]]}" for at in largest]
+            areas = [f"{counts[at] / counts.sum():.0%}  {labels.names[numbers[at]]}" for at in largest]
             return areas, draw_classes(image, classes, labels.names)
     if annotation.objects and image and size and task.kind not in ("classification", "embedding"):
         names = [_name(label, labels) for label in annotation.objects.labels]
@@ -48,22 +48,14 @@ def _name(label: Label, labels: LabelMap) -> str:
 
 
 def _draw_objects(image: Image, size: tuple[int, int], objects: Objects, labels: LabelMap, task: Task) -> Image:
-    from PIL import ImageDraw
-
-    numbers = [labels(label) or 0 for label in objects.labels]
+    numbers, scale = [labels(label) or 0 for label in objects.labels], np.divide(image.size, size)
     if task.kind == "instance-segmentation" and objects.segments:
         classes = np.full(size[::-1], -1, np.int32)
         for number, segment in zip(numbers, objects.segments, strict=True):
-            if (pixels := segment_pixels(segment, size)).shape == classes.shape:
+            if segment and (pixels := segment_pixels(segment, size)).shape == classes.shape:
                 classes[pixels] = number
         image = tint_classes(image, classes)
-    image, scale = image.copy(), np.divide(image.size, size)
-    pen = ImageDraw.Draw(image)
-    for at, (number, box) in enumerate(zip(numbers, objects.boxes.reshape(-1, 2, 2) * scale, strict=True)):
-        pen.rectangle(np.sort(box, 0).ravel().tolist(), outline=class_colour(number), width=2)
-        points = (
-            objects.keypoints[at] if objects.keypoints is not None and task.kind == "keypoints" else np.zeros((0, 3))
-        )
-        for point in points[points[:, 2] > 0, :2] * scale:
-            pen.circle(point.tolist(), 3, class_colour(number), "white")
-    return image
+    if task.kind == "keypoints" and objects.keypoints is not None and numbers:
+        image = draw_keypoints(image, objects.keypoints[..., :2] * scale, objects.keypoints[..., 2] > 0)
+    captions = [_name(label, labels) for label in objects.labels]
+    return draw_boxes(image, objects.boxes * np.tile(scale, 2), numbers, captions)

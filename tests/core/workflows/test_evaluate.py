@@ -38,7 +38,7 @@ def test_the_command_prints_the_contracts_object(studio_command, model, data):
     assert found["interval"][0] < 12 / 13 < found["interval"][1]
     assert found["worst"][0] == "red/odd.png"
     assert {"truth": "red", "answer": "blue", "count": 1} in found["confusion"]
-    assert "top-1: 92.3% (likely between" in studio_command("evaluate", model, "--dataset", data).out
+    assert "Accuracy (top-1): 92.3% (likely between" in studio_command("evaluate", model, "--dataset", data).out
 
 
 def test_two_models_give_their_difference_and_the_changed_answers(tmp_path, model, data):
@@ -46,7 +46,8 @@ def test_two_models_give_their_difference_and_the_changed_answers(tmp_path, mode
     found = evaluate(EvaluateOptions(source=model, against=swapped, dataset=data, gallery=3))
     assert [each.score.value for each in found.models] == [12 / 13, 5 / 13]
     assert (found.difference.value, found.difference.is_clear, found.changed) == (pytest.approx(-7 / 13), True, 9)
-    assert [[panel.title for panel in item.panels] for item in found.gallery] == [["Truth", "A", "B"]] * 3
+    assert [[panel.title[0] for panel in item.panels] for item in found.gallery] == [["T", "A", "B"]] * 3
+    assert all({item.panels[1].title[-1], item.panels[2].title[-1]} == {"✓", "✗"} for item in found.gallery)
 
 
 def test_two_models_that_number_their_classes_differently_still_agree(tmp_path, model, data):
@@ -83,7 +84,7 @@ def test_labels_find_unknown_preprocessing_and_the_printed_command_keeps_it(stud
     data = class_folders(tmp_path / "data", SHADES, each=10)
     printed = studio_command("evaluate", model, "--dataset", data).out
     assert "clearly the best, and was used: BGR, stretched; from -1 to 1" in printed
-    assert "top-1: 100.0%" in printed
+    assert "(top-1): 100.0%" in printed
     studio_command(*shlex.split(printed.partition("model-studio ")[2].splitlines()[0]))
     kept = evaluate(EvaluateOptions(source="prepared.onnx", dataset=data), draw=False)
     assert (kept.score.value, kept.models[0].found_preprocessing) == (1, {})

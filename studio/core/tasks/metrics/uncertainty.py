@@ -58,9 +58,3 @@ def interval_around(value: float, partials: Sequence[float], bounds: Interval) -
         return None
     half = _T_QUANTILES[len(partials) - 2] * math.sqrt((len(partials) - 1) * np.var(partials))
     return (max(value - half, bounds[0]), min(value + half, bounds[1])) if math.isfinite(half) else None
-
-
-def jackknife_interval(
-    statistic: Callable[[np.ndarray], float], value: float, count: int, bounds: Interval = (0.0, 1.0)
-) -> Interval | None:
-    return interval_around(value, jackknife(statistic, count), bounds)

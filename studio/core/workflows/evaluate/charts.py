@@ -116,6 +116,7 @@ def _curves(score: Score, palette: Palette, chosen: str | None) -> Chart:
     parts.append(f'<g transform="translate(11 {top + height / 2}) rotate(-90)">{upright}</g>')
     caption = "The lower the score that counts, the more is found, and the more answers are wrong. Each thin line is "
     caption += "a class; the nearer to the top right corner, the better."
+    caption += " Here a rough fit (0.5) counts as found; AP also asks for close ones." * (score.counted == "objects")
     return Chart("Precision-recall curves", caption, _svg((left + width + 20, top + height + 40), parts, palette))
 
 

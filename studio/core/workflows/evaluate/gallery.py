@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from studio.core.data import Sample, open_image
 from studio.core.jobs import StudioError
+from studio.core.tasks import Prediction
 from studio.core.tasks.classes import LabelMap
+from studio.core.tasks.classification import Classes
 from studio.core.tasks.truth import show_truth
 from studio.core.workflows.evaluate.result import GalleryItem, Panel
 from studio.core.workflows.evaluate.runner import Runner
@@ -16,8 +18,9 @@ from studio.core.workflows.evaluate.tally import Tally
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_SIDE = 480  # pixels
-_LINES = 4
+_SIDE = 640  # pixels
+_LINES = 3
+_FAINTEST = 0.005  # a class with less is no part of the answer
 
 
 class Gallery:
@@ -44,9 +47,18 @@ class Gallery:
                 panels.append(Panel("Truth", _text(lines), _jpeg(drawn)))
             remark = remarks.get(index, (0, ""))[1]
             drawn = prediction.draw(image, labels.names)
-            lines = [remark] if remark else prediction.lines(labels.names)
+            lines = [remark] if remark else _answer_lines(prediction, labels)
+            if isinstance(prediction, Classes) and not prediction.multi_label:
+                title += " ✓" if prediction.best(1)[0] in map(labels, sample.annotation.labels or ()) else " ✗"
             panels.append(Panel(title, _text(lines), None if drawn is image else _jpeg(drawn)))
         return GalleryItem(sample.name, panels)
+
+
+def _answer_lines(prediction: Prediction, labels: LabelMap) -> list[str]:
+    ranking = enumerate(prediction.ranking(labels.names))
+    return [
+        f"{share:.0%}  {name}" for at, (name, share) in ranking if share >= _FAINTEST or not at
+    ] or prediction.lines(labels.names)
 
 
 def _image_of(runner: Runner, sample: Sample) -> Image | None:
@@ -59,8 +71,8 @@ def _image_of(runner: Runner, sample: Sample) -> Image | None:
 
 
 def _text(lines: list[str]) -> str:
-    shown = [line.strip()[:300] for line in lines[:_LINES]]
-    return "\n".join(shown) + (" …" if len(lines) > _LINES else "")
+    shown = [line.strip()[:300] for line in lines[: _LINES + (len(lines) == _LINES + 1)]]
+    return "\n".join(shown) + (f"\nand {len(lines) - len(shown)} more" if len(lines) > len(shown) else "")
 
 
 def _jpeg(image: Image | None) -> bytes | None:

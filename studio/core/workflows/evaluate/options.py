@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from studio.core.data import FeedOptions
+from studio.core.data.datasets import FILE_FILTER
 from studio.core.data.task_spec import TaskKind
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden
 from studio.core.tasks import TASKS
@@ -18,7 +19,7 @@ REPORT_FILTER = "Web page (*.html *.htm);;JSON (*.json)"
 class ScoringOptions(FeedOptions, GpuOptions):
     """What models are scored on, and how."""
 
-    dataset: Annotated[Path, FilePicker("either")] = Field(
+    dataset: Annotated[Path, FilePicker("either", FILE_FILTER)] = Field(
         title="Data set",
         description="Labelled data: a folder, a list of files and labels, a data.yaml (its val part), a COCO .json, "
         "or a table of texts.",

@@ -10,6 +10,7 @@ from studio.core.workflows.evaluate.result import Evaluation, ModelScore
 
 _NAMED_SAMPLES = 5
 _TOO_FEW = "too few samples to tell how sure that is"
+_TITLES = {"top-1": "Accuracy (top-1)", "top-5": "Among the best five (top-5)", "mAP": "Mean average precision (mAP)"}
 _MEANINGS = {
     "top-1": "Top-1 is how often the model's first answer is the right one.",
     "mAP": "Average precision (AP) is high when the model finds what is there, and little else.",
@@ -40,20 +41,10 @@ def figures(evaluation: Evaluation) -> list[Figure]:
     """Those of one model; or the main one of each of two, and their difference."""
     score, difference = evaluation.score, evaluation.difference
     if difference is None:
-        others = [Figure(name, figure_text(value), []) for name, value in score.others.items()]
-        return [Figure(score.metric, figure_text(score.value, score.unit), [_interval_text(score)]), *others]
-    sides = [
-        Figure(
-            f"A: {model.title}" if model is evaluation.models[0] else f"B: {model.title}",
-            figure_text(model.score.value, score.unit),
-            [
-                f"{score.metric}, {_interval_text(model.score)}",
-                *[", ".join(f"{name} {figure_text(value)}" for name, value in model.score.others.items())]
-                * bool(score.others),
-            ],
-        )
-        for model in evaluation.models
-    ]
+        title = _TITLES.get(score.metric, score.metric)
+        others = [Figure(_TITLES.get(name, name), figure_text(value), []) for name, value in score.others.items()]
+        return [Figure(title, figure_text(score.value, score.unit), [_interval_text(score)]), *others]
+    sides = [_side_figure(letter, model) for letter, model in zip("AB", evaluation.models, strict=True)]
     unit, sureness = score.unit or "points", _TOO_FEW
     if difference.interval:
         sureness = "likely between {} and {}".format(*(_change_text(end, score.unit) for end in difference.interval))
@@ -73,6 +64,19 @@ def sentence(evaluation: Evaluation) -> str:
 
 def gallery_title(evaluation: Evaluation) -> str:
     return "Changed answers" if evaluation.difference else "Worst samples"
+
+
+def gallery_caption(evaluation: Evaluation) -> str:
+    if evaluation.difference:
+        return f"{len(evaluation.gallery)} of the {evaluation.changed:,} changed answers, the largest change first."
+    return "The samples on which the model did worst, or was least sure. A wrong label shows up here too."
+
+
+def _side_figure(letter: str, model: ModelScore) -> Figure:
+    score = model.score
+    others = ", ".join(f"{name}: {figure_text(value)}" for name, value in score.others.items())
+    details = [f"{score.metric}, {_interval_text(score)}", *filter(None, [others])]
+    return Figure(f"{letter}: {model.title}", figure_text(score.value, score.unit), details)
 
 
 def _interval_text(score: Score) -> str:

@@ -29,6 +29,7 @@ class ClassesPage(QWidget):
             self.side.addTab(letter)
 
         left, right, top = QVBoxLayout(), QVBoxLayout(), QHBoxLayout()
+        left.setSpacing(6)
         left.addWidget(self.search)
         left.addWidget(self.table)
         top.addWidget(self._title, 1)
@@ -50,6 +51,10 @@ class ClassesPage(QWidget):
         self.side.currentChanged.connect(self._show_chart)
         self.chart.drawn.connect(self._describe)
         self._filter("")
+        header = self.table.horizontalHeader()
+        header.setStretchLastSection(False)
+        for at, column in enumerate(self._columns):
+            header.setSectionResizeMode(at, header.ResizeMode.Interactive if column.form else header.ResizeMode.Stretch)
         self._show_chart()
 
     def _filter(self, text: str) -> None:

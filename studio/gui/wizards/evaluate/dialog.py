@@ -19,7 +19,7 @@ from studio.gui.forms import OptionsForm
 from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.panels.comparison.side_chooser import SideChooser
-from studio.gui.widgets.basic import button, clear_layout, table
+from studio.gui.widgets.basic import button, clear_layout, label, table
 from studio.gui.wizards.evaluate.view import show_evaluation
 
 _INTRO = "Runs a model on labelled data, and shows how often it is right and where it goes wrong."
@@ -47,7 +47,7 @@ class EvaluateDialog(TaskDialog):
         for part in (self.model, indented, self.second, self.data, self.form):
             self.body.addWidget(part)
         for chooser in (self.model, self.second):
-            chooser.path.line.setPlaceholderText("A model in any format, or a built library's deploy file")
+            chooser.path.line.setPlaceholderText("Any model, or a built library")
         self.second.hide()
         self.has_second.toggled.connect(self.second.setVisible)
         self._propose()
@@ -94,10 +94,12 @@ class EvaluateDialog(TaskDialog):
         self.candidates = listed = table(("Way to prepare a picture", trials[0].score.metric, "Pictures tried"), rows)
         listed.setAccessibleName("Candidates")
         listed.setSelectionMode(listed.SelectionMode.SingleSelection)
-        listed.setFixedHeight(170)
+        listed.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 7)
+        listed.setFixedHeight(190)
         self.use_candidate = button("Evaluate with the selected one", lambda: self._use(trials[listed.currentRow()]))
         self.use_candidate.setEnabled(False)
         listed.currentCellChanged.connect(lambda row, *_: self.use_candidate.setEnabled(row >= 0))
+        self._candidates.addWidget(label("Which of these was the model trained with?", "heading"))
         self._candidates.addWidget(listed)
         self._candidates.addWidget(self.use_candidate)
 

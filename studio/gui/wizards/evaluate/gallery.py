@@ -4,7 +4,7 @@ import io
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent, QResizeEvent
-from PySide6.QtWidgets import QFrame, QGridLayout, QScrollArea, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QGridLayout, QLabel, QScrollArea, QVBoxLayout, QWidget
 
 from studio.core.workflows.evaluate.result import GalleryItem
 from studio.gui.widgets.basic import ElidedLabel, label, large_window
@@ -14,15 +14,17 @@ _PANEL_WIDTH, _TEXT_WIDTH, _PICTURE_HEIGHT = 250, 360, 170
 
 
 class GalleryPage(QScrollArea):
-    def __init__(self, items: list[GalleryItem]) -> None:
+    def __init__(self, items: list[GalleryItem], caption: str) -> None:
         super().__init__()
         self.setAccessibleName("Gallery")
         self.setWidgetResizable(True)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setWidget(content := QWidget())
-        self._grid, self._columns = QGridLayout(content), 0
-        self._grid.setContentsMargins(0, 8, 4, 0)
-        self._grid.setAlignment(Qt.AlignmentFlag.AlignTop)
+        column, self._grid, self._columns = QVBoxLayout(content), QGridLayout(), 0
+        column.setContentsMargins(0, 8, 4, 0)
+        column.addWidget(label(f"{caption} Click one to see it larger.", "hint"))
+        column.addLayout(self._grid)
+        column.addStretch()
         self.cards = [Card(item, _PICTURE_HEIGHT) for item in items]
         for card in self.cards:
             card.opened.connect(self._enlarge)
@@ -71,10 +73,13 @@ class Card(QFrame):
         for at, panel in enumerate(item.panels):
             lines = QVBoxLayout()
             lines.setSpacing(0)
-            for line in panel.text.splitlines():
-                lines.addWidget(_text(line, "", not item.panels[0].picture))
+            texts = [_text(line, "", not item.panels[0].picture) for line in panel.text.splitlines()]
+            for text in texts:
+                lines.addWidget(text)
             title, picture = label(panel.title, "heading"), _picture(panel.title, panel.picture, picture_height)
             if item.is_side_by_side:
+                for text in (title, *texts):
+                    text.setAlignment(Qt.AlignmentFlag.AlignHCenter)
                 for row, part in enumerate((title, picture or QWidget()), 1):
                     grid.addWidget(part, row, at)
                 grid.addLayout(lines, 3, at, Qt.AlignmentFlag.AlignTop)
@@ -82,6 +87,7 @@ class Card(QFrame):
             else:
                 if picture:
                     grid.addWidget(picture, 1, 0, 1, 2)
+                title.setWordWrap(False)
                 grid.addWidget(title, at + 2, 0, Qt.AlignmentFlag.AlignTop)
                 grid.addLayout(lines, at + 2, 1)
                 grid.setColumnStretch(1, 1)
@@ -99,7 +105,7 @@ class Card(QFrame):
             super().keyPressEvent(event)
 
 
-def _text(text: str, role: str, wraps: bool) -> QWidget:
+def _text(text: str, role: str, wraps: bool) -> QLabel:
     return label(text, role) if wraps else ElidedLabel(text, role)
 
 

@@ -48,7 +48,9 @@ class EvaluationView(QWidget):
 
         self.pages = QTabWidget()
         self.classes = ClassesPage(evaluation) if evaluation.score.classes else None
-        self.gallery = GalleryPage(evaluation.gallery) if evaluation.gallery else None
+        self.gallery = (
+            GalleryPage(evaluation.gallery, summary.gallery_caption(evaluation)) if evaluation.gallery else None
+        )
         for page, title in ((self.classes, "Classes"), (self.gallery, summary.gallery_title(evaluation))):
             if page:
                 self.pages.addTab(page, title)
