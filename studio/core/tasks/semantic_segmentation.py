@@ -20,7 +20,7 @@ from studio.core.tasks.activations import are_probabilities, missing_activation
 from studio.core.tasks.agreement import Agreement
 from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames, LabelMap
-from studio.core.tasks.drawing import class_colour, tint_classes
+from studio.core.tasks.drawing import class_colour, fitted_size, tint_classes
 from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.maps import map_layout, planes_of
 from studio.core.tasks.metrics.base import ClassScore, Metric, Score, no_ground_truth
@@ -72,9 +72,7 @@ class ClassMap(Prediction):
     def draw(self, image: Image | None, names: ClassNames, threshold: float = SCORE_THRESHOLD) -> Image | None:
         if image is None:
             return None
-        shrink = max(max(image.size) / _SHOWN_SIDE, 1)
-        classes = self.in_image((max(round(image.width / shrink), 1), max(round(image.height / shrink), 1)))
-        return draw_classes(image, classes, names)
+        return draw_classes(image, self.in_image(fitted_size(image.size, _SHOWN_SIDE)), names)
 
     def legend(self, names: ClassNames) -> dict[str, str]:
         numbers = np.unique(self.classes).tolist()

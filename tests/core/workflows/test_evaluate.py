@@ -78,6 +78,14 @@ def test_a_damaged_picture_is_left_out_and_named(studio_command, model, data):
     assert all(name in " ".join(found["notes"]) for name in ("0.png", "empty.png"))
 
 
+def test_mostly_damaged_data_is_not_scored(tmp_path, model):
+    for path in sorted(class_folders(tmp_path / "d").rglob("*.png"))[:7]:
+        Image.effect_noise((64, 64), 50).save(path)
+        path.write_bytes(path.read_bytes()[:300])
+    with pytest.raises(StudioError, match="Too many samples cannot be used"):
+        evaluate(EvaluateOptions(source=model, dataset=tmp_path / "d"))
+
+
 def test_labels_find_unknown_preprocessing_and_the_printed_command_keeps_it(studio_command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = saved(nearest_colour(SHADES, None, trained_with=SIGNED_BGR), tmp_path / "m.onnx")

@@ -21,6 +21,7 @@ from studio.core.workflows.evaluate.result import Evaluation, GalleryItem, Model
 from studio.core.workflows.evaluate.runner import Runner, in_parallel
 from studio.core.workflows.evaluate.tally import Tally, change_between, count
 
+_MAX_REPEATS = 10  # of one error in a row; it is then the fault of the data set, and not of a file
 _SMALLEST_GAIN = 0.005  # in a sample's quality, where answers cannot be compared: half a decibel
 
 
@@ -88,13 +89,15 @@ class _Pass:
                     answers = count(self.tallies, index, results)
                 except StudioError as error:
                     self.left_out.append(error.message)
+                    if (
+                        2 * len(self.left_out) > total
+                        or self.left_out[-_MAX_REPEATS:] == [error.message] * _MAX_REPEATS
+                    ):
+                        raise StudioError(f"Too many samples cannot be used. {error.message}", error.advice) from error
                     continue
                 self.names[index] = answers[0].sample.name
                 if len(runners) == 2:
                     self._changes[index] = change_between(runners, answers)
-
-        if not self.names:
-            raise StudioError(f"No sample could be scored. {self.left_out[0]}", "Check the data set's files.")
 
     def changed(self, before: dict[int, float], after: dict[int, float]) -> list[int]:
         """The samples whose answers changed; first those that it made most better or worse."""
