@@ -59,7 +59,12 @@ class Detection(Task):
         return found if self.kind == "instance-segmentation" else replace(found, masks=None)
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
-        return CocoMetric(LabelMap(self.names, data_classes, self.spec.class_count), self.measure)
+        has_background, count = format_of(self.spec).has_background, self.spec.class_count
+        if has_background and not (count or self.names):  # nothing but the data set tells how many there are
+            count = (
+                len(ClassNames.own(data_classes, len(data_classes) - 1) or data_classes) + 1 if data_classes else None
+            )
+        return CocoMetric(LabelMap(self.names, data_classes, count, has_background), self.measure)
 
 
 def _main_kind(spec: TaskSpec) -> TaskKind:

@@ -55,6 +55,15 @@ def fit_task(spec: TaskSpec, facts: ModelFacts) -> TaskSpec:
     fitted = task.fit(spec, facts)
     if fitted and spec.decoder in (None, fitted.decoder):
         return fitted
+    if not (fitted or spec.decoder) and issubclass(task, Detection):
+        possible = [each for name in FORMATS if (each := task.fit(spec.replace(decoder=name), facts))]
+        if len(possible) == 1 and FORMATS[possible[0].decoder or ""].is_final:
+            return possible[0]
+        if possible:
+            raise StudioError(
+                "The model does not show which kind of detector it is.",
+                f"Choose its output format (decoder): {', '.join(each.decoder or '' for each in possible)}.",
+            )
     if fitted:
         raise StudioError(
             f"The model's outputs are not {FORMATS[spec.decoder or ''].title}, or not with these settings.",
@@ -78,7 +87,7 @@ def record_task(model: ir.Model, given: PreprocessingOptions | None = None) -> T
     if spec.evidence and not class_names_of(model):
         set_class_names(model, list(facts.class_names) or _family_class_names(spec))
     known = facts.preprocessing if facts.preprocessing and not facts.preprocessing.is_guess else None
-    if not (known and stored) and (usual := TASKS[spec.kind].conventional_preprocessing(spec, facts)):
+    if not (facts.preprocessing and stored) and (usual := TASKS[spec.kind].conventional_preprocessing(spec, facts)):
         # A reader may know how pixels are scaled, as from a quantized input, but not how the image is resized.
         record = usual if known is None else known if known.crop else known.resized_as(usual)
         set_preprocessing(model, (given or PreprocessingOptions()).merged_over(record))

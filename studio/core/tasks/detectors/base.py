@@ -67,6 +67,8 @@ class Decoding:
 
     def rows(self, table: ir.Value, indices: ir.Value) -> ir.Value:
         """The rows `indices` (batch x k) of each picture's table."""
+        if not sizes(table)[1]:  # ONNX Runtime's GatherND refuses an empty table
+            return table
         return self.op("GatherND", table, self.op("Unsqueeze", indices, axes=[2]), batch_dims=1)
 
     def best(self, scores: ir.Value, count: int) -> list[ir.Value]:

@@ -23,7 +23,7 @@ from studio.core.tasks.detectors.base import (
     SCORES,
 )
 from studio.core.tasks.detectors.masks import Masks
-from studio.core.tasks.drawing import draw_boxes, draw_keypoints, fitted_size, tint_classes
+from studio.core.tasks.drawing import class_colour, draw_boxes, draw_keypoints, fitted_size, tint_classes
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -96,6 +96,9 @@ class Detections(Prediction):
         return [
             (names[label], score) for label, score in zip(shown.labels.tolist(), shown.scores.tolist(), strict=True)
         ]
+
+    def legend(self, names: ClassNames) -> dict[str, str]:
+        return {names[label]: class_colour(label) for label in set(self.labels.tolist())}
 
     def lines(self, names: ClassNames, threshold: float = SCORE_THRESHOLD) -> list[str]:
         places = ["({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(*box) for box in self.shown(threshold).boxes]

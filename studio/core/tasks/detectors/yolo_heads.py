@@ -127,12 +127,13 @@ class YoloV8Heads(RawHeads):
     cut_from = (YoloV8.name,)
 
     def fit_heads(self, spec: TaskSpec, heads: Heads, facts: ModelFacts) -> TaskSpec | None:
-        for keypoints in dict.fromkeys([spec.keypoint_shape, None if spec.masks else _COCO_KEYPOINTS]):
-            extra = extra_width(spec.replace(keypoint_shape=keypoints), heads.prototypes)
-            unnamed = [width for width in heads.widths if width != 4 * _BINS] + [heads.widths[0] - 4 * _BINS - extra]
-            for count in (len(facts.class_names), spec.class_count or 0, *unnamed, 4 * _BINS):
-                if _positions(heads.widths, count, extra):
-                    return spec.replace(class_count=count, keypoint_shape=keypoints)
+        if not (spec.masks or spec.keypoint_shape) and heads.widths[2:] == [math.prod(_COCO_KEYPOINTS)]:
+            spec = spec.replace(keypoint_shape=_COCO_KEYPOINTS)
+        extra = extra_width(spec, heads.prototypes)
+        unnamed = [width for width in heads.widths if width != 4 * _BINS] + [heads.widths[0] - 4 * _BINS - extra]
+        for count in (len(facts.class_names), spec.class_count or 0, *unnamed, 4 * _BINS):
+            if _positions(heads.widths, count, extra):
+                return spec.replace(class_count=count)
         return None
 
     def recognises_heads(self, spec: TaskSpec, heads: Heads, facts: ModelFacts) -> bool:

@@ -112,6 +112,9 @@ class CocoMetric(Metric[Detections]):
         ]
         return [each.add(prediction, objects, numbers) for each in usable][0]  # noqa: RUF015 - every one is added
 
+    def label_map(self) -> LabelMap:
+        return self._labels
+
     def score(self) -> Score:
         scored = [each for each in self._outcomes if each.has_objects]
         if not scored:
