@@ -1,6 +1,7 @@
 """A model's class names, and which of its classes a data set's label means."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
@@ -204,4 +205,5 @@ def _listed(labels: Sequence[Label] | dict[Label, None]) -> str:
 
 def _normalize(name: str) -> str:
     """Single characters stay as they are: to a model that reads them, a and A are two classes."""
+    name = unicodedata.normalize("NFC", name)  # macOS stores an accent apart from its letter
     return re.sub(r"(?<=\w)-(?=\w)|[\s_]+", " ", name.casefold()).strip() if len(name.strip()) > 1 else name.strip()

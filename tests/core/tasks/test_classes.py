@@ -18,6 +18,7 @@ def mapped(model_names, data_classes, count=None, **more):
 
 def test_names_match_in_any_order_case_and_spelling_of_spaces():
     assert mapped(["Sea lion", "tabby, tabby cat", "T-shirt"], ["t_shirt", "tabby cat", "sea_lion"]) == ([2, 1, 0], "")
+    assert mapped(["tea", "caf\u00e9"], ["cafe\u0301"]) == ([1], "")
     assert mapped(["A", "a"], ["a", "A"]) == ([1, 0], "")
 
 

@@ -55,10 +55,10 @@ class Gallery:
 
 
 def _answer_lines(prediction: Prediction, labels: LabelMap) -> list[str]:
-    ranking = enumerate(prediction.ranking(labels.names))
-    return [
-        f"{share:.0%}  {name}" for at, (name, share) in ranking if share >= _FAINTEST or not at
-    ] or prediction.lines(labels.names)
+    ranking = prediction.ranking(labels.names)
+    if isinstance(prediction, Classes) and not prediction.multi_label:
+        ranking = ranking[:1] + [(name, share) for name, share in ranking[1:_LINES] if share >= _FAINTEST]
+    return [f"{share:.0%}  {name}" for name, share in ranking] or prediction.lines(labels.names)
 
 
 def _image_of(runner: Runner, sample: Sample) -> Image | None:

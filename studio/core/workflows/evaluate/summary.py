@@ -68,7 +68,8 @@ def gallery_title(evaluation: Evaluation) -> str:
 
 def gallery_caption(evaluation: Evaluation) -> str:
     if evaluation.difference:
-        return f"{len(evaluation.gallery)} of the {evaluation.changed:,} changed answers, the largest change first."
+        part = f" Shown are {len(evaluation.gallery)} of them." * (len(evaluation.gallery) < evaluation.changed)
+        return f"The samples whose answers changed, the largest change first.{part}"
     return "The samples on which the model did worst, or was least sure. A wrong label shows up here too."
 
 
