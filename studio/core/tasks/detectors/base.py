@@ -73,6 +73,8 @@ class Decoding:
 
     def best(self, scores: ir.Value, count: int) -> list[ir.Value]:
         """The largest scores of each picture and their rows; all, if there are fewer."""
+        if not sizes(scores)[1]:  # TopK refuses to take none
+            return [scores, self.op("Cast", scores, to=ir.DataType.INT64)]
         return self.b.ops("TopK", 2, scores, [min(count, sizes(scores)[1])], axis=1)
 
     def corners(self, centres_and_sizes: ir.Value) -> ir.Value:
