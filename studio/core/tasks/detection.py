@@ -12,11 +12,11 @@ from studio.core.runtime import Arrays
 from studio.core.tasks.base import Task
 from studio.core.tasks.classes import ClassNames, LabelMap
 from studio.core.tasks.detectors import Detections
+from studio.core.tasks.detectors.coco import BOXES, CocoMetric, Measure
 from studio.core.tasks.detectors.decoder import decoded_name, decoder_model
 from studio.core.tasks.detectors.table import fit_format, format_of
 from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.metrics.base import Metric
-from studio.core.tasks.metrics.coco import BOXES, CocoMetric, Measure
 
 __all__ = ["Detection", "Detections"]
 

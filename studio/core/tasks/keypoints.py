@@ -2,8 +2,8 @@
 
 from studio.core.data.task_spec import TaskSpec
 from studio.core.tasks.detection import Detection
+from studio.core.tasks.detectors.coco import KEYPOINTS
 from studio.core.tasks.facts import ModelFacts
-from studio.core.tasks.metrics.coco import KEYPOINTS
 
 
 class Keypoints(Detection):

@@ -12,8 +12,8 @@ from studio.core.data.placement import Placement
 from studio.core.jobs import StudioError
 from studio.core.tasks.classes import ClassNames, LabelMap
 from studio.core.tasks.detection import Detections
+from studio.core.tasks.detectors.coco import BOXES, KEYPOINTS, MASKS, CocoMetric
 from studio.core.tasks.detectors.masks import Masks
-from studio.core.tasks.metrics.coco import BOXES, KEYPOINTS, MASKS, CocoMetric
 
 SIZE = (96, 80)
 

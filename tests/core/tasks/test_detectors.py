@@ -2,6 +2,8 @@
 
 import json
 import zipfile
+from functools import partial
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -15,7 +17,7 @@ from studio.core.data.task_spec import TaskSpec
 from studio.core.formats.loading import load
 from studio.core.formats.tflite.metadata import export_metadata
 from studio.core.jobs import StudioError
-from studio.core.model import TensorSpec
+from studio.core.model import TensorSpec, open_model, save_model
 from studio.core.tasks import ClassNames, fit_task, record_task, task_of
 from studio.core.tasks.agreement import Agreement
 from studio.core.tasks.detection import Detections
@@ -76,6 +78,18 @@ def test_structure_alone_tells_the_task(make, kind, decoder, classes, keypoints)
     spec = record_task(model := make())
     assert (spec.kind, spec.decoder, spec.class_count, spec.keypoint_shape) == (kind, decoder, classes, keypoints)
     assert preprocessing_of(model).letterbox == ("top-left" if decoder == "yolox" else "centre")
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize("normalized", [False, True])
+def test_a_table_that_others_quantized_keeps_its_scale(tmp_path, form, normalized):
+    from onnxruntime.quantization import QuantFormat, quantize_static
+
+    save_model(yolov8(normalized=normalized), tmp_path / "m.onnx")
+    reader = SimpleNamespace(get_next=partial(next, iter([{"x": IMAGE}]), None))
+    quantize_static(tmp_path / "m.onnx", tmp_path / "q.onnx", reader, QuantFormat[form])
+    spec = task_of(open_model(tmp_path / "q.onnx"))
+    assert (spec.decoder, spec.normalized) == ("yolov8", normalized)
 
 
 def test_oriented_boxes_stay_plain_numbers():

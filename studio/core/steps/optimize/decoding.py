@@ -8,7 +8,7 @@ from pydantic import Field
 
 from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.jobs import StudioError
-from studio.core.model import UniqueNames
+from studio.core.model import TensorSpec, UniqueNames
 from studio.core.model.specs import format_shape
 from studio.core.passes.opset import raise_opset
 from studio.core.passes.rewriter import Rewriter, rewriting
@@ -70,7 +70,7 @@ class AddDecoding(Rewrite):
         summary = f"Added decoding{' and NMS' if format_of(spec).iou_threshold else ''}: it gives {', '.join(names)}"
         if None in facts.image.fixed_sizes:
             fixed = next(value for value in model.graph.inputs if value.name == facts.image.spec.name)
-            summary += f", for an input of {format_shape(tuple(fixed.shape or ()))}"
+            summary += f", for an input of {format_shape(TensorSpec.of(fixed).shape)}"
         return Change(summary, tuple(names))
 
     def _append(self, rewriter: Rewriter, spec: TaskSpec, facts: ModelFacts) -> list[str]:

@@ -63,8 +63,8 @@ class SsdHeads:
                 "The model does not decode its boxes as SSD does, so its raw heads could not be read afterwards.",
                 "To cut it all the same, use “Extract a part”.",
             )
-        priors, variances = (tuple(each.astype(float).round(6).ravel().tolist()) for each in (at_zero, variances))
-        return cut.replace(priors=priors, variances=variances, y_first=format_of(spec).is_y_first)
+        priors, factors = (tuple(each.astype(float).round(6).ravel().tolist()) for each in (at_zero, variances))
+        return cut.replace(priors=priors, variances=factors, y_first=format_of(spec).is_y_first)
 
     def _scoring(self, spec: TaskSpec, anchor_count: int) -> TaskSpec:
         kinds = {node.op_type for node in self.nodes}

@@ -111,8 +111,10 @@ def magnitude(value: ir.Value | None) -> float:
         return known[node]
 
     def computed(node: ir.Node, depth: int) -> float:
-        first, second, third, fourth = (*node.inputs, None, None, None, None)[:4]
-        second = fourth if node.op_type in ("QLinearMul", "QLinearAdd") else second
+        first, second, third = (*node.inputs, None, None, None)[:3]
+        if node.op_type in ("QLinearMul", "QLinearAdd") and node.inputs[6:]:
+            return 128 * of(node.inputs[6], depth)  # the scale of its result
+        first = third if node.op_type == "QLinearConcat" else first
         match node.op_type.removeprefix("QLinear"):
             case "Sigmoid" | "Softmax":
                 return 0.5
