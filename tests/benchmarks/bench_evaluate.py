@@ -25,11 +25,11 @@ ROUNDS = 3
 
 
 def timed(function):
-    """Wall seconds, and the processor seconds of this process and its workers."""
+    """Wall seconds, and the processor seconds of this process and its workers, ended ones too."""
 
     def now():
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        return np.array([time.perf_counter(), sum(sum(each.cpu_times()[:2]) for each in processes)])
+        return np.array([time.perf_counter(), sum(sum(each.cpu_times()[:4]) for each in processes)])
 
     start = now()
     function()

@@ -71,7 +71,7 @@ CASES = {
     "logits of 1 class or a picture": (convolutional(1), "numbers"),
     "logits of 3 classes or a picture": (convolutional(3, kernel=3), "numbers"),
     "a raw head": (convolutional(255, stride=8), "numbers"),
-    "heat maps": (convolutional(17, stride=4), "numbers"),
+    "coarse features": (convolutional(24, stride=4), "numbers"),
     "a denoiser": (convolutional(3, "Sub(x, c)"), "image-to-image"),
     "style transfer": (convolutional(3, kernel=9), "image-to-image"),
     "super-resolution": (convolutional(12, "DepthToSpace<blocksize=2>(c)", shape="1,3,64,64"), "image-to-image"),
