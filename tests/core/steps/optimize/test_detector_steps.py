@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+from flatbuffers import flexbuffers
 
 from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.formats.loading import load
@@ -12,7 +13,21 @@ from studio.core.model import copy_model, open_model, save_model
 from studio.core.passes.boxes import decode_boxes
 from studio.core.steps.optimize import AddDecoding, CutToHeads
 from studio.core.tasks import task_of
-from tests.core.tasks.detectors import ANCHORS, IMAGE, Net, assert_same, detect, on_photo, run, yolov5, yolov8, yolox
+from studio.core.tasks.detection import Detections
+from tests.core.formats.tflite import nets
+from tests.core.tasks.detectors import (
+    ANCHORS,
+    IMAGE,
+    Net,
+    assert_same,
+    decode,
+    detect,
+    on_photo,
+    run,
+    yolov5,
+    yolov8,
+    yolox,
+)
 
 
 def ssd(size_factor=None):
@@ -89,3 +104,25 @@ def test_a_caffe_ssd_keeps_its_boxes_and_labels(corpus):
     model, photo = load(corpus / "caffe/wechat_qr_detect/detect.caffemodel").model, corpus / "photos/text/text.png"
     CutToHeads().apply(cut := copy_model(model))
     assert_same(on_photo(cut, photo).taken([0]), on_photo(model, photo).taken([0]), 0)
+
+
+def test_tflite_post_processing_is_read_and_cut(tmp_path):
+    net = nets.Net()
+    picture = net.add(nets.fed(1, 8, 8, 3), "x")
+
+    def joined(width):
+        maps = [net.conv(picture, 3, width, 1, stride, activation=0) for stride in (2, 4)]
+        tables = [net.op("RESHAPE", each, nets.ints(1, -1, width)) for each in maps]
+        return net.op("CONCATENATION", *tables, options="Concatenation", axis=1)
+
+    settings = {"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0, "num_classes": 2}
+    settings |= {"max_detections": 6, "max_classes_per_detection": 1, "use_regular_nms": True}
+    options = flexbuffers.Dumps(settings | {"nms_score_threshold": 0.1, "nms_iou_threshold": 0.4})
+    operands = joined(4), net.op("LOGISTIC", joined(3)), nets.values(20, 4, low=0.2, high=0.6)
+    net.op("TFLite_Detection_PostProcess", *operands, out=[nets.result()] * 4, custom=options)
+    model = load(net.save(tmp_path / "ssd.tflite")).model
+    boxes, labels, scores, _ = net.run_in_litert(tmp_path / "ssd.tflite").values()
+    expected = Detections(8 * boxes[0][:, [1, 0, 3, 2]].clip(0, 1), scores[0], labels[0].astype(int), (8, 8))
+    assert_same(decode(task_of(model), run(model, net.feeds), (8, 8)), expected)
+    CutToHeads().apply(model)
+    assert_same(decode(task_of(model), run(model, net.feeds), (8, 8)).taken(np.arange(6)), expected)
