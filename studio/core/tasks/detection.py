@@ -12,11 +12,11 @@ from studio.core.runtime import Arrays
 from studio.core.tasks.base import Task
 from studio.core.tasks.classes import ClassNames, LabelMap
 from studio.core.tasks.detectors import Detections
+from studio.core.tasks.detectors.coco import BOXES, CocoMetric, Measure
 from studio.core.tasks.detectors.decoder import decoded_name, decoder_model
 from studio.core.tasks.detectors.table import fit_format, format_of
 from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.metrics.base import Metric
-from studio.core.tasks.metrics.coco import BOXES, CocoMetric, Measure
 
 __all__ = ["Detection", "Detections"]
 
@@ -59,7 +59,12 @@ class Detection(Task):
         return found if self.kind == "instance-segmentation" else replace(found, masks=None)
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
-        return CocoMetric(LabelMap(self.names, data_classes, self.spec.class_count), self.measure)
+        has_background, count = format_of(self.spec).has_background, self.spec.class_count
+        if has_background and not (count or self.names):  # nothing but the data set tells how many there are
+            count = (
+                len(ClassNames.own(data_classes, len(data_classes) - 1) or data_classes) + 1 if data_classes else None
+            )
+        return CocoMetric(LabelMap(self.names, data_classes, count, has_background), self.measure)
 
 
 def _main_kind(spec: TaskSpec) -> TaskKind:

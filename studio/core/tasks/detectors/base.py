@@ -67,10 +67,14 @@ class Decoding:
 
     def rows(self, table: ir.Value, indices: ir.Value) -> ir.Value:
         """The rows `indices` (batch x k) of each picture's table."""
+        if not sizes(table)[1]:  # ONNX Runtime's GatherND refuses an empty table
+            return table
         return self.op("GatherND", table, self.op("Unsqueeze", indices, axes=[2]), batch_dims=1)
 
     def best(self, scores: ir.Value, count: int) -> list[ir.Value]:
         """The largest scores of each picture and their rows; all, if there are fewer."""
+        if not sizes(scores)[1]:  # TopK refuses to take none
+            return [scores, self.op("Cast", scores, to=ir.DataType.INT64)]
         return self.b.ops("TopK", 2, scores, [min(count, sizes(scores)[1])], axis=1)
 
     def corners(self, centres_and_sizes: ir.Value) -> ir.Value:
