@@ -17,7 +17,7 @@ from studio.core.workflows.evaluate.summary import figure_text
 from studio.core.workflows.evaluate.tally import Tally, count
 
 # The numbers of samples after which the candidates that clearly trail are dropped.
-_SCALING_ROUNDS, _RESIZING_ROUNDS = (16, 32, 64, 128, 256), (32, 64, 128)
+_SCALING_ROUNDS, _RESIZING_ROUNDS = (16, 32, 64, 128, 256, 512, 1024), (32, 64, 128)
 
 
 class Trial(NamedTuple):
