@@ -14,7 +14,7 @@ from studio.core.model import real_inputs
 from studio.core.model.graphs import subgraphs
 from studio.core.model.subgraphs import first_output_name
 from studio.core.passes.constant_folding import fold_constants
-from studio.core.passes.decompose import decompose, inline_functions
+from studio.core.passes.decompose import decompose, edge_cases, inline_functions
 from studio.core.passes.matching import operands, static_shape
 from studio.core.passes.opset import raise_opset
 
@@ -58,6 +58,7 @@ def _fold_and_decompose(model: ir.Model) -> dict[str, str]:
         changed, reasons = decompose(model)
         if not changed:
             break
+    decompose(model, edge_cases.RULES)
     return reasons
 
 

@@ -3,12 +3,15 @@
 import ctypes.util
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 import pytest
 
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.running import open_runnable
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.jobs import StudioError
+from tests.core.backends.library.cpu.nets import edge_cases
 from tests.core.backends.library.libraries import build_model, on_linux
 from tests.support import parse_model, random_array, run_onnx
 
@@ -39,6 +42,16 @@ def test_operators_that_tvm_gets_wrong(tmp_path):
         assert dict(engine.trace(feeds, ["convolved"]))["convolved"].shape == (1, 4, 17, 17)
         with pytest.raises(StudioError, match="out of range"):
             engine.run(feeds | {"ids": np.array([0, 5_000_000, 1])})
+
+
+def test_edge_cases_follow_the_definition(tmp_path):
+    net, expected = edge_cases()
+    model = ir.from_proto(onnx.shape_inference.infer_shapes(net.proto()))
+    built = build_model(model, tmp_path, accelerator="gpu", no_check=True)
+    with open_runnable(built.folder / "net.deploy.json") as engine:
+        got = engine.run(net.feeds)
+    for name, wanted in expected.items():
+        np.testing.assert_array_equal(got[name], wanted, name)
 
 
 def test_integers_beside_floats(tmp_path):

@@ -6,6 +6,7 @@ import math
 import re
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from studio.core.jobs import report
 
 # Within what phones' and boards' GPUs allow.
 _LIMITS = {"max_num_threads": 128, "max_threads_per_block": 128, "max_shared_memory_per_block": 16384}
+_NAN_KEEPING = """float max_or_nan(float a, float b) { return a > b || isnan(a) ? a : b; }
+float min_or_nan(float a, float b) { return a < b || isnan(a) ? a : b; }"""
 
 
 @dataclass(eq=False)
@@ -60,10 +63,11 @@ def make_program(proto: onnx.ModelProto, level: int) -> Program:
         hosts, sources = {}, []
         for index, (name, function) in enumerate(functions.items()):
             report("Writing OpenCL kernels", index / len(functions))
-            hosts[name], source = _schedule_and_build(_remove_unit_reductions(function), f"step{index}", target, level)
+            prepared = _keep_nans(_remove_unit_reductions(function), name)
+            hosts[name], source = _schedule_and_build(prepared, f"step{index}", target, level)
             sources.append(source)
     # OpenCL leaves the size of a bool open; NumPy's is one byte.
-    program = Program("\n".join(sources).replace("__global bool*", "__global char*"))
+    program = Program("\n".join([_NAN_KEEPING, *sources]).replace("__global bool*", "__global char*"))
     _follow_calls(module["main"], hosts, program)
     return program
 
@@ -98,6 +102,18 @@ def _remove_unit_reductions(function: Any) -> Any:
         return s_tir.SBlock(block.iter_vars, block.reads, block.writes, block.name_hint, body)
 
     return function.with_body(tvm_ffi.structural_map(function.body, (s_tir.SBlock, plain)))
+
+
+def _keep_nans(function: Any, name: str) -> Any:
+    """OpenCL's max and min drop a NaN. A softmax keeps them, which its tiled schedule needs: its sum has the NaN."""
+
+    def call(helper: str, node: Any) -> Any:
+        return tirx.call_pure_extern("float32", helper, node.a, node.b) if str(node.ty.dtype) == "float32" else node
+
+    if name.rstrip("0123456789").endswith("softmax"):
+        return function
+    body = tvm_ffi.structural_map(function.body, (tirx.Max, partial(call, "max_or_nan")))
+    return function.with_body(tvm_ffi.structural_map(body, (tirx.Min, partial(call, "min_or_nan"))))
 
 
 def _schedule_and_build(function: Any, name: str, target: Any, level: int) -> tuple[Any, str]:

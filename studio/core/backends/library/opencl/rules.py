@@ -8,7 +8,16 @@ import onnx_ir as ir
 
 from studio.core.model import constant_of
 from studio.core.model.builder import GraphBuilder
-from studio.core.passes.matching import CannotRewrite, attributes, inputs_of, operands, require_constant, require_shape
+from studio.core.passes.matching import (
+    FLOATS,
+    CannotRewrite,
+    attributes,
+    first_input,
+    inputs_of,
+    operands,
+    require_constant,
+    require_shape,
+)
 from studio.core.passes.padding import window_axes
 from studio.core.passes.resize import COORDINATE_MODES, resize_taps, resized_axes
 from studio.core.passes.rewriter import Replacement, Rewriter, decomposition
@@ -86,7 +95,21 @@ def _pool(node: ir.Node, rewriter: Rewriter) -> Replacement:
     return [means if np.allclose(correction, 1) else rewriter.op("Mul", means, rewriter.weight(correction, x))]
 
 
-RULES = [_resize, _power, _convolution, _pool]
+@decomposition("Sign", when=lambda node: first_input(node).dtype in FLOATS)
+def _sign(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    x = first_input(node)
+    return [rewriter.op("Where", rewriter.op("IsNaN", x), x, rewriter.like(node, x))]
+
+
+@decomposition("ThresholdedRelu")
+def _thresholded_relu(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    """TVM multiplies by the comparison, which makes a NaN of an infinity."""
+    x = first_input(node)
+    is_over = rewriter.op("Greater", x, rewriter.weight(node.attributes.get_float("alpha", 1.0), x))
+    return [rewriter.op("Where", is_over, x, rewriter.weight(0, x))]
+
+
+RULES = [_resize, _power, _convolution, _pool, _sign, _thresholded_relu]
 
 
 def guard_indices(model: ir.Model) -> ir.Value | None:

@@ -124,6 +124,38 @@ class Net:
         return kernels
 
 
+def edge_cases():
+    """NaN, infinity, shifts past the width, divisors that trap and ties. Gives the net, and NumPy's answers."""
+    net, expected, nan, inf = Net(), {}, np.nan, np.inf
+    a, b = (np.tile(np.float32(row), 5) for row in ([nan, 1, -1, 2, nan, inf, -inf, 0], [1, nan, nan, 3, nan, 1, 1, 5]))
+    x, y = net.feed(a), net.feed(b)
+    for op_type, function in (("Max", np.maximum), ("Min", np.minimum)):
+        expected[net(op_type, x, y)] = expected[net(op_type, x, b)] = function(a, b)
+    expected[net("Relu", x)], expected[net("Clip", x, 0.0, 6.0)] = np.maximum(a, 0), a.clip(0, 6)
+    expected[net("Sign", x)], expected[net("ThresholdedRelu", x)] = np.sign(a), np.where(a > 1, a, 0)
+    maps = net.normal(1, 20, 6, 6)
+    maps[0, range(18), np.arange(18) // 6, np.arange(18) % 6] = nan
+    fed = net.feed(maps)
+    expected[net("MaxPool", fed, kernel_shape=[2, 2], strides=[2, 2])] = maps.reshape(1, 20, 3, 2, 3, 2).max((3, 5))
+    expected[net("ReduceMax", fed, [1])] = maps.max(1, keepdims=True)
+    expected[net("ReduceMin", fed, [2, 3])] = maps.min((2, 3), keepdims=True)
+    for dtype in (np.dtype("u1"), np.dtype("u8")):
+        bits, amounts = np.full(4, 201, dtype), np.array([1, 8 * dtype.itemsize, 8 * dtype.itemsize + 1, 200], dtype)
+        for direction, function in (("LEFT", np.left_shift), ("RIGHT", np.right_shift)):
+            expected[net("BitShift", net.feed(bits), net.feed(amounts), direction=direction)] = function(bits, amounts)
+    floats = np.float32([[3, -3, inf, 5, 7.5], [inf, inf, 2, -inf, -2]])
+    integers = np.int64([[7, -7, 7, 7, -(2**63)], [3, 3, -3, 0, -1]])
+    with np.errstate(all="ignore"):
+        for pair, fmod in ((floats, 1), (integers, 1), (integers, 0)):
+            expected[net("Mod", *map(net.feed, pair), fmod=fmod)] = (np.fmod if fmod else np.mod)(*pair)
+    halves, zeros = np.arange(-20, 20, 0.5, "f4"), np.resize(np.uint8([101, 100, 99]), 80)
+    expected[net("QuantizeLinear", net.feed(halves), 1.0, np.uint8(101))] = np.rint(halves) + 101
+    expected[net("QuantizeLinear", net.feed(halves), np.ones(80, "f4"), zeros, axis=0)] = np.rint(halves) + zeros
+    quarters = net("DequantizeLinear", net.feed(np.arange(256, dtype="u1")), 0.25, np.uint8(0))
+    expected[net("QuantizeLinear", quarters, 0.5, np.uint8(3))] = np.rint(np.arange(256) / 2) + 3
+    return net, expected
+
+
 def assert_matches(got, wanted, tolerance, step, label):
     assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), label
     got, wanted = got.astype("f8"), wanted.astype("f8")

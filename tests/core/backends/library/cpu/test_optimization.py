@@ -7,7 +7,7 @@ import pytest
 
 from studio.core.devices.target import this_computer
 from studio.core.jobs import Job
-from tests.core.backends.library.cpu.nets import Net, assert_matches, in_worker
+from tests.core.backends.library.cpu.nets import Net, assert_matches, edge_cases, in_worker, require
 
 
 def residual_block(net, quantized=False):
@@ -125,6 +125,15 @@ def test_quantizing_rounds_to_even_and_saturates(cpu):
     for zero in (np.uint8(0), np.int8(2), np.uint16(40000), np.int16(0)):
         net("QuantizeLinear", x, 1.0, zero), net("QuantizeLinear", net("Relu", x), 1.0, zero)
     net.check(cpu, tolerance=0)
+
+
+@pytest.mark.parametrize("cpu", ["native", "cortex-a76"])
+def test_edge_cases_follow_the_definition(cpu):
+    require(cpu)
+    net, expected = edge_cases()
+    got = in_worker("build_and_run", net.model(), net.feeds, cpu)[0]
+    for name, wanted in expected.items():
+        np.testing.assert_array_equal(got[name], wanted, name)
 
 
 def test_every_step_of_a_recurrent_layer_uses_the_same_weights_and_code(tmp_path):

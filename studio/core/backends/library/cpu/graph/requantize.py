@@ -21,6 +21,8 @@ from studio.core.backends.library.cpu.graph.expressions import (
 from studio.core.backends.library.cpu.graph.operations import Operation, rewrite_stores
 from studio.core.backends.library.cpu.graph.storage import constant
 
+_SHORT_BITS = 12  # a factor with more significant bits was itself rounded
+
 Term = tuple[Expression | None, Expression]
 """A value and its constant factor; None stands for 1."""
 
@@ -46,14 +48,19 @@ class _ScaleFolder:
     def _quantized(self, value: Expression, scale: Expression, zero: Expression, *limits: Expression) -> Expression:
         step, shift = scalar_value(scale), scalar_value(zero)
         if step is None or shift is None or step <= 0:
-            return clamp(value / scale + zero, *limits)
+            return clamp(apply("round", value / scale) + zero, *limits)
         low, high = (scalar_value(limit) or 0.0 for limit in limits)
         while (arguments := arguments_of(value, "maximum", "minimum")) and scalar_value(arguments[1]) is not None:
             bound = float(np.rint(np.clip((scalar_value(arguments[1]) or 0.0) / step + shift, low, high)))
             low, high = (bound, high) if arguments_of(value, "maximum") else (low, bound)
             value = arguments[0]
-        total = self._sum(self._terms(value, 1 / step), shift)
-        return clamp(total or value / scale + zero, low, high)
+        terms = self._terms(value, 1 / step)
+        if shift % 2 and _can_tie(terms):  # a tie goes to the even number before the zero point is added
+            unshifted = value / scale if isinstance(value, Read) else self._sum(terms, 0.0)
+            total = unshifted and apply("round", unshifted) + zero
+        else:
+            total = self._sum(terms, shift)
+        return clamp(total or apply("round", value / scale) + zero, low, high)
 
     def _terms(self, value: Expression, factor: float) -> list[Term]:
         if _is_constant(value):
@@ -92,6 +99,16 @@ class _ScaleFolder:
             assert isinstance(value, Read) and value.view.buffer.data is not None
             data = (value.view.buffer.data.astype(np.float64) * factor + shift).astype(np.float32)
         return Read(replace(value.view, buffer=constant(data).buffer))
+
+
+def _can_tie(terms: list[Term]) -> bool:
+    """Whether the sum can lie exactly between two integers: it is of stored floats, or its factors are short."""
+
+    def is_short(factor: Expression) -> bool:
+        data = factor.view.buffer.data if isinstance(factor, Read) else None
+        return data is not None and not (np.frexp(data)[0] * 2**_SHORT_BITS % 1).any()
+
+    return all(value is None or isinstance(value, Read) or is_short(factor) for value, factor in terms)
 
 
 def _is_constant(value: Expression) -> bool:

@@ -116,15 +116,22 @@ class VectorMath:
             return intrinsic("llvm.minimum", value, bound)
         return tirx.Min(bound, value)
 
+    def combine(self, function: str, value: Value, total: Value) -> Value:
+        """One step of a reduction. A NaN that has reached `total` stays there."""
+        if function == "add" or self.isa.has_nan_min_max:
+            return self.apply(function, value, total)
+        total = self.let(total)
+        return tirx.Select(tirx.EQ(total, total), self.apply(function, value, total), total)
+
     def round_to(self, value: Value, dtype: str) -> Value:
         """Round to the nearest integer, for a `dtype` of at most 16 bits."""
         return convert(bitcast(tirx.Add(value, full_like(value, ROUNDING_BIAS)), "int32"), dtype)
 
-    def reduce_lanes(self, function: str, value: Value) -> Value:
+    def reduce_lanes(self, combine: Callable[[Value, Value], Value], value: Value) -> Value:
         while (half := type_of(value)[1] // 2) > 0:
             value = self.let(value)
             halves = (extract(value, start, half) for start in (0, half))
-            value = self.apply(function, *halves)
+            value = combine(*halves)
         return self.let(value)
 
     def polynomial(self, x: Value, coefficients: Sequence[float]) -> Value:

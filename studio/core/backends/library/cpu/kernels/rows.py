@@ -1,6 +1,7 @@
 """Softmax, normalization and reduction along rows of contiguous floats."""
 
 from collections.abc import Callable
+from functools import partial
 
 from tvm import tirx
 
@@ -39,6 +40,8 @@ class _Row:
         return self.builder.load_vector(self.core.source.buffer, self.start + column, count, self.lanes)
 
     def reduce(self, function: str, element: Element) -> Value:
+        # A softmax meets a NaN again in its sum, so its maximum may drop one.
+        combine = partial(self.math.combine if self.core.function in IDENTITY else self.math.apply, function)
         identity = const(IDENTITY[function], "float32", self.lanes)
         totals = [self.builder.variable(identity) for _ in range(min(PARTIAL_SUMS, -(-self.core.length // self.lanes)))]
         for vectors in self.builder.vectors(self.core.length, len(totals)):
@@ -47,11 +50,11 @@ class _Row:
                 if count < self.lanes:
                     lanes = [lane if lane < count else self.lanes + lane for lane in range(self.lanes)]
                     value = tirx.Shuffle([value, identity], lanes)
-                total.set(self.math.apply(function, value, total.get()))
+                total.set(combine(value, total.get()))
         combined = totals[0].get()
         for total in totals[1:]:
-            combined = self.math.apply(function, combined, total.get())
-        return self.math.reduce_lanes(function, combined)
+            combined = combine(combined, total.get())
+        return self.math.reduce_lanes(combine, combined)
 
     def _minus(self, scalar: Value) -> Element:
         vector = self.builder.let(broadcast(scalar, self.lanes))

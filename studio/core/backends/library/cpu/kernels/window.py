@@ -80,6 +80,8 @@ def _combine(
     if core.weights:
         addresses = [(first_tap + tap) * core.weights.strides[0] + channel * depth for tap in range(len(taps))]
         weights = [builder.load_vector(core.weights.buffer, at, size, size) for at in addresses]
+    vector_math = VectorMath(builder)
+    combine = vector_math.combine if "float" in core.source.dtype else vector_math.apply
     for offsets, users in sorted(uses.items()):
         loaded = [builder.load_vector(core.source.buffer, start + channel + at, count, builder.lanes) for at in offsets]
         value = builder.let(convert(loaded[0], "float32") if depth == 1 else _interleaved(loaded, depth))
@@ -87,7 +89,7 @@ def _combine(
             if weights:
                 total.set(accumulate(core.arithmetic, total.get(), value, weights[tap]))
             else:
-                total.set(VectorMath(builder).apply(core.function, value, total.get()))
+                total.set(combine(core.function, value, total.get()))
 
 
 def _interleaved(lines: list[Value], depth: int) -> Value:

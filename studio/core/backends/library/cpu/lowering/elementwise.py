@@ -2,12 +2,21 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.backends.library.cpu.graph.expressions import Expression, Number, apply, cast, clamp, compare, where
+from studio.core.backends.library.cpu.graph.expressions import (
+    Expression,
+    Number,
+    Read,
+    apply,
+    cast,
+    clamp,
+    compare,
+    where,
+)
 from studio.core.backends.library.cpu.graph.storage import constant, storage_dtype
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor, per_channel
 from studio.core.backends.unsupported import CannotEmit
@@ -33,6 +42,11 @@ def _absolute(x: Expression) -> Expression:
     return apply("absolute", x) if "float" in x.dtype else where(compare("less", x, 0), apply("subtract", 0, x), x)
 
 
+def _sign(x: Expression) -> Expression:
+    sign = cast(compare("less", 0, x), x.dtype) - cast(compare("less", x, 0), x.dtype)
+    return where(compare("equal", x, x), sign, x) if "float" in x.dtype else sign
+
+
 FLOAT_FUNCTIONS: dict[str, Callable[[Expression, Node], Expression]] = {
     **dict.fromkeys(_PRIMITIVES, lambda x, node: apply(node.op_type.lower(), x)),
     "Celu": lambda x, node: _elu(x, node.get("alpha", 1.0), node.get("alpha", 1.0)),
@@ -54,7 +68,7 @@ NUMERIC_FUNCTIONS: dict[str, Callable[..., Expression]] = {
     "Abs": _absolute,
     "Neg": lambda x: x * -1,
     "Relu": lambda x: apply("maximum", x, 0),
-    "Sign": lambda x: cast(compare("less", 0, x), x.dtype) - cast(compare("less", x, 0), x.dtype),
+    "Sign": _sign,
     "PRelu": lambda x, slope: where(compare("less", x, 0), x * slope, x),
     "Sub": lambda left, right: left - right,
     "Div": lambda left, right: left / right,
@@ -111,7 +125,17 @@ def _commutative(lowering: Lowering, node: Node) -> Tensor:
     """Constants go last, which is where the folding of scales looks for them."""
     operands = sorted(_operands(lowering, node), key=lambda tensor: tensor.is_constant)
     function = COMMUTATIVE[node.op_type]
-    return lowering.map(lambda *values: reduce(lambda a, b: apply(function, a, b), values), *operands)
+    combine = partial(_extreme if function in ("maximum", "minimum") else apply, function)
+    return lowering.map(lambda *values: reduce(combine, values), *operands)
+
+
+def _extreme(function: str, value: Expression, bound: Expression) -> Expression:
+    """The instruction keeps a NaN in `value` only, so one in `bound` is looked for unless there can be none."""
+    result = apply(function, value, bound)
+    known = bound.view.buffer.data if isinstance(bound, Read) and bound.view.is_constant else None
+    if "float" not in bound.dtype or (known is not None and not np.isnan(known).any()):
+        return result
+    return where(compare("equal", bound, bound), result, bound)
 
 
 def _predicate(lowering: Lowering, node: Node) -> Tensor:
@@ -137,7 +161,7 @@ def _clip(lowering: Lowering, node: Node) -> Tensor:
     tensor = node[0]
     for index, function in enumerate(("maximum", "minimum"), 1):
         if bound := node.optional(index):
-            tensor = lowering.map(lambda x, limit, function=function: apply(function, x, limit), tensor, bound)
+            tensor = lowering.map(partial(_extreme, function), tensor, bound)
     return tensor
 
 
