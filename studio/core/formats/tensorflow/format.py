@@ -9,6 +9,7 @@ from studio.core.data import Preprocessing
 from studio.core.data.audio.record import set_sound_features
 from studio.core.formats.base import Format, Proposal, ReadResult, Source
 from studio.core.formats.channels_last import nchw_input_names, record_preprocessing, to_input_shape
+from studio.core.formats.checksums import verify_checksums
 from studio.core.formats.tensorflow.files import GRAPH_SUFFIXES, KERAS_SUFFIXES, check_graph_file, find_files
 from studio.core.formats.tensorflow.options import TensorFlowOptions
 from studio.core.formats.tensorflow.worker_messages import WORKER, Converted, Inspection, Plan
@@ -61,6 +62,8 @@ class TensorFlow(Format):
         from studio.core.formats.tensorflow.cleanup import clean_up
 
         check_graph_file(source.path)
+        if source.path.is_file():
+            verify_checksums(source.path)
         converted: Converted = _call_worker(f"{_ENTRY}:convert", source.paths, options)
         reference, plan = WeightFile.at(converted.reference), converted.plan
         report("Tidying the graph")

@@ -2,11 +2,12 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from studio.core.formats.state import NEXT
 from studio.core.formats.tflite.streaming import Variable
 
 # What reading a file whose numbers are wrong can raise.
@@ -123,3 +124,22 @@ def with_nested(operators: Iterable[Operator]) -> Iterator[Operator]:
             if body not in seen:
                 seen.add(body)
                 stack += body.operators[::-1]
+
+
+def expose_step_states(graph: Graph) -> None:
+    """Make an input and an output of each state of a recurrent layer that takes one step in a run.
+
+    The output is a further one of the layer, and shares the state's index: LiteRT updates that tensor in place.
+    """
+    for operator in graph.operators:
+        states = [tensor for tensor in operator.inputs if tensor.is_state and tensor not in graph.inputs]
+        if not states or operator.kind.startswith("BIDIRECTIONAL"):
+            continue
+        sizes = operator.inputs[0].signature
+        if len(sizes) == 3 and sizes[0 if operator.option("timeMajor", True) else 1] != 1:
+            continue
+        updated = [replace(state, name=state.name + NEXT, is_state=False) for state in states]
+        operator.outputs += updated
+        graph.inputs += states
+        graph.outputs += updated
+        graph.tensors += updated

@@ -13,7 +13,15 @@ from ai_edge_litert import schema_py_generated as schema
 
 from studio.core.formats.tflite.constants import NUMPY_DTYPES, decode
 from studio.core.formats.tflite.conversion import Unconvertible
-from studio.core.formats.tflite.network import DAMAGE_ERRORS, Graph, Network, Operator, Quantization, Tensor
+from studio.core.formats.tflite.network import (
+    DAMAGE_ERRORS,
+    Graph,
+    Network,
+    Operator,
+    Quantization,
+    Tensor,
+    expose_step_states,
+)
 from studio.core.formats.tflite.streaming import make_stateless
 from studio.core.jobs import StudioError
 
@@ -79,6 +87,8 @@ class _Parser:
             made = {*graph.inputs, *(tensor for op in graph.operators for tensor in op.outputs)}
             if not all(tensor in made or tensor.read or tensor.is_state for tensor in graph.outputs):
                 raise ValueError("nothing computes an output")
+        for graph in dict.fromkeys([graphs[0], *signatures.values()]):
+            expose_step_states(graph)
         return Network(graphs, signatures, metadata, variables, self._packed if was_changed else None)
 
     def _packed(self) -> bytes:

@@ -1,6 +1,6 @@
 """Converts a TFLite file to ONNX."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from studio.core.data import set_class_names
 from studio.core.formats.base import DEFAULT_OPSET, Proposal, ReadResult
 from studio.core.formats.channels_last import TO_NCHW, ChannelsLastOptions, record_preprocessing, to_input_shape
+from studio.core.formats.state import NEXT, state_note
 from studio.core.formats.tflite.builder import FoldingBuilder
 from studio.core.formats.tflite.conversion import Conversion, Settings
 from studio.core.formats.tflite.metadata import class_names, export_metadata, preprocessing
@@ -117,20 +118,21 @@ def _precision(part: Selection) -> str:
     return "with weights in half precision" if has_float16 else "in floating point"
 
 
-def _state_note(network: Network) -> str:
-    tensors, steps = network.graphs[0].tensors, []
+def _states(network: Network, part: Selection) -> Iterator[tuple[str, str, np.ndarray]]:
+    tensors = network.graphs[0].tensors
     for variable in network.variables:
         start = network.graphs[variable.start[0]].tensors[variable.start[1]]
-        values = start.read().ravel() if start.read else np.zeros(0)
-        first = f"all {values[0]}" if len(np.unique(values)) == 1 else f"as {start.name} in the source"
-        steps.append(f"{tensors[variable.after].name} as {tensors[variable.before].name} (at first {first})")
-    return f"The source remembers its earlier runs. Feed each run's outputs to the next: {'; '.join(steps)}."
+        yield tensors[variable.before].name, tensors[variable.after].name, start.read() if start.read else np.zeros(0)
+    for tensor in (tensor for tensor in part.inputs if tensor.is_state):
+        zero = tensor.quantization.zero_point if tensor.quantization else np.zeros(1)
+        yield tensor.name, tensor.name + NEXT, zero
 
 
 def _notes(network: Network, part: Selection, options: ChannelsLastOptions) -> list[str]:
-    notes, tensors = [_state_note(network)] if network.variables else [], part.tensors()
-    if any(tensor.is_state for tensor in tensors):
-        notes.append("Recurrent layers start every run with an empty memory, as LiteRT's do after a reset.")
+    states, tensors = list(_states(network, part)), part.tensors()
+    notes = [state_note(states)] if states else []
+    if any(tensor.is_state and tensor not in part.inputs for tensor in tensors):
+        notes.append("Each run is a whole sequence, as in Keras, and in LiteRT when it is reset between runs.")
     per_channel = any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors)
     if per_channel and (options.opset or DEFAULT_OPSET) < _PER_CHANNEL_OPSET:
         notes.append(f"Opset {options.opset} has no scale for each channel, so those weights are stored as floats.")

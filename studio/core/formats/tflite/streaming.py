@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from studio.core.formats.state import NEXT
+
 _VARIABLE_OPS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")
 
 KindOf = Callable[[Any], str]
@@ -47,7 +49,7 @@ def make_stateless(model: Any, kind_of: KindOf) -> list[Variable]:
         graph.tensors[before].name = name.encode()
         graph.inputs.append(before)
         if after not in (*graph.inputs, *graph.outputs):
-            graph.tensors[after].name = f"{name}_next".encode()
+            graph.tensors[after].name = (name + NEXT).encode()
         graph.outputs += [after] * (after not in graph.outputs)
         variables.append(Variable(before, after, starts[name]))
     model.signatureDefs = None

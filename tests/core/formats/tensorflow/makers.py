@@ -312,3 +312,37 @@ def keyword_spotter(folder, rate, squared, settings):
         tf.matmul(flat, _random(flat.shape[1], 3), name="words")
         _write(graph.as_graph_def(), folder / "spotter.pb")
         return session.run(mfcc, {"wav:0": wav})
+
+
+def stateful(path, kind):
+    """Saves a model that remembers its earlier runs. Gives an input, and the answers of three runs on it."""
+    x = _random(1, 2, 3)
+    if kind == "module":
+        module = tf.Module()
+        module.total, module.last = tf.Variable(tf.zeros([1, 2, 3]), name="total"), tf.Variable(0.0, name="last")
+        module.calls = tf.Variable(0, name="calls")
+
+        @tf.function(input_signature=[tf.TensorSpec([1, 2, 3], name="x")], autograph=False)
+        def model(x):
+            module.calls.assign_add(1)
+            module.total.assign_add(x + module.last)
+            module.last.assign(tf.reduce_sum(x))
+            return module.total * x
+
+        tf.saved_model.save(module, str(path), signatures=model)
+    else:
+        keras = _keras(kind)
+        given = keras.Input(batch_shape=(1, 2, 3), name="x")
+        model = keras.Model(given, keras.layers.Dense(2)(keras.layers.LSTM(4, stateful=True)(given)))
+        model.save(str(path))
+    return x, [np.asarray(model(x)) for _ in range(3)]
+
+
+def stateful_checkpoint(folder):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, memory = v1.placeholder(tf.float32, [1, 3], "x"), v1.Variable(tf.zeros([1, 3]), name="memory")
+        total = tf.add(x, memory, "total")
+        with tf.control_dependencies([v1.assign(memory, total)]):
+            tf.identity(total, "y")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(folder / "model"))

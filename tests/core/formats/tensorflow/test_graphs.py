@@ -197,3 +197,21 @@ def test_public_graphs(corpus, name):
     got = run_onnx(loaded(next(folder.glob("*.pb")), input_shapes=shapes, output_names=list(outputs)).model, inputs)
     for name, expected in outputs.items():
         assert_close(got[name], expected)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("saved", "module"), ("net.keras", 3), ("net.h5", 2)])
+def test_state_becomes_inputs_and_outputs(tmp_path, name, kind):
+    x, runs = make("stateful", tmp_path / name, kind)
+    source = loaded(tmp_path / name)
+    states = {v.name: np.zeros(v.shape.numpy(), "f4") for v in source.model.graph.inputs if v.name != "x"}
+    assert len(states) == 2 and "Feed each run's outputs to the next" in source.reading.notes[-1]
+    for expected in runs:
+        got = run_onnx(source.model, {"x": x, **states})
+        assert_close(next(iter(got.values())), expected)
+        states = {name: got[f"{name}_next"] for name in states}
+    assert by_layer(source).verdict.kind == "same"
+
+
+def test_state_that_cannot_become_an_input_is_refused(tmp_path):
+    make("stateful_checkpoint", tmp_path)
+    assert "keeps state between runs in memory" in refusal(tmp_path / "model.meta", output_names=["y:0"])

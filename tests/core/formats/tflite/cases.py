@@ -245,6 +245,7 @@ def recurrent():
     case(f"{title}, projected", sequence, *slots, state(2, 2), state(2, 4), projClip=0.3, **lstm)
     norms = [weights(4, seed=gate) for gate in range(4)]
     case(f"{title}, normalized", sequence, *lstm_slots(peepholes=True), *memories, *norms, **lstm)
+    case(f"{title}, of one step", fed(2, 1, 3), *lstm_slots(), *memories, **lstm)
     case("LSTM", fed(2, 3), *lstm_slots(), *memories, options="LSTM", **tanh)
     both = sequence, *lstm_slots(), *lstm_slots(seed=1), *memories, *memories, *[None] * 9
     two_way = {"options": "BidirectionalSequenceLSTM", "timeMajor": False, **tanh}

@@ -182,3 +182,17 @@ def with_custom_ending():
 
 def converted(path, **options):
     return load(path, TFLiteOptions(**options)).model
+
+
+def run_without_reset(path, inputs, runs):
+    """The first output of each of several runs, as a program that uses LiteRT gets them. It runs in a worker."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter, outputs = Interpreter(str(path)), []
+    interpreter.allocate_tensors()
+    for _ in range(runs):
+        for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+            interpreter.set_tensor(details["index"], array)
+        interpreter.invoke()
+        outputs.append(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]))
+    return outputs

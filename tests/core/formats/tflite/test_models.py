@@ -11,8 +11,9 @@ from studio.core.compare import check
 from studio.core.data import SampleOptions, class_names_of, preprocessing_of
 from studio.core.formats import identify
 from studio.core.formats.loading import load
+from studio.core.formats.tflite import LITERT
 from studio.core.formats.tflite.options import TFLiteOptions
-from studio.core.jobs import StudioError
+from studio.core.jobs import StudioError, call_in_worker
 from studio.core.model.origins import origin_of
 from tests.core.formats.tflite.cases import CASES
 from tests.core.formats.tflite.nets import Net, classifier, converted, fed, ints, quantized, result, with_custom_ending
@@ -160,6 +161,22 @@ def test_a_streaming_model_s_memory_becomes_an_input_and_an_output(tmp_path):
         got, feeds["total"] = run_onnx(source.model, feeds).values()
         np.testing.assert_allclose(got, expected, atol=1e-6)
     assert "total_next as total (at first all 0.0)" in source.reading.notes[0]
+    assert by_layer(source).verdict.kind == "same"
+
+
+@pytest.mark.parametrize("title", ["LSTM", "RNN", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM, of one step"])
+def test_a_recurrent_layer_of_one_step_carries_its_state_from_run_to_run(title, tmp_path):
+    net = Net()
+    CASES[title](net)
+    source = load(path := net.save(tmp_path / "net.tflite"))
+    states = {v.name: np.zeros(v.shape.numpy(), "f4") for v in source.model.graph.inputs if v.name not in net.feeds}
+    runs = call_in_worker(LITERT, "tests.core.formats.tflite.nets:run_without_reset", path, [*net.feeds.values()], 3)
+    assert np.abs(runs[2] - runs[0]).max() > 0.01
+    for expected in runs:
+        got = run_onnx(source.model, net.feeds | states)
+        np.testing.assert_allclose(next(iter(got.values())), expected, atol=1e-5)
+        states = {name: got[f"{name}_next"] for name in states}
+    assert "Feed each run's outputs to the next" in source.reading.notes[0]
     assert by_layer(source).verdict.kind == "same"
 
 

@@ -21,8 +21,9 @@ def assert_as_litert(net, path, delegate=False, **options):
     for nchw in (False, True) if has_pictures else (False,):
         model = converted(path, nchw_input=nchw, **options)
         feeds = {name: x.transpose(0, 3, 1, 2) if nchw and x.ndim == 4 else x for name, x in net.feeds.items()}
-        got = run_onnx(model, feeds)
-        assert list(got) == list(expected)
+        states = {v.name: np.zeros(v.shape.numpy(), "f4") for v in model.graph.inputs if v.name not in feeds}
+        got = run_onnx(model, feeds | states)
+        assert list(got) == [*expected, *(f"{name}_next" for name in states)]
         for index, (name, wanted) in zip(net.graph.outputs, expected.items(), strict=True):
             assert (got[name].dtype, got[name].shape) == (wanted.dtype, wanted.shape)
             one_step = 1 if net.graph.tensors[index].quantization else 0

@@ -1,5 +1,6 @@
 """The worker's entry points, which the format calls."""
 
+import copy
 import functools
 import logging
 from collections.abc import Sequence
@@ -9,9 +10,10 @@ from pathlib import Path
 import tensorflow as tf
 
 from studio.core.formats.channels_last import choose_signature, to_input_shape
+from studio.core.formats.state import NEXT, state_note
 from studio.core.formats.tensorflow.files import KERAS_SUFFIXES
 from studio.core.formats.tensorflow.options import TensorFlowOptions
-from studio.core.formats.tensorflow.worker import freezing, loading, safety
+from studio.core.formats.tensorflow.worker import freezing, loading, safety, state
 from studio.core.formats.tensorflow.worker.constant_folding import constant_nodes, fold_constants
 from studio.core.formats.tensorflow.worker.graphs import (
     WEIGHTED,
@@ -54,7 +56,8 @@ def inspect(paths: Sequence[Path], options: TensorFlowOptions) -> Inspection:
     inner += [tensor for name in varying for tensor in data_inputs(nodes[name]) if not tensor.endswith(":0")]
     names = list(dict.fromkeys([*source.inputs, *source.outputs, *inner]))
     summary = f"{source.kind} with {plural(len(graph.node), 'node')} between these inputs and outputs."
-    return Inspection(summary, plan, _obstacles(graph, plan), source.signatures, names, _before_obstacles(graph, plan))
+    obstacles = [*_obstacles(graph, plan), *_state_obstacles(source, plan)]
+    return Inspection(summary, plan, obstacles, source.signatures, names, _before_obstacles(graph, plan))
 
 
 def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
@@ -66,6 +69,8 @@ def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
         raise StudioError(
             f"{source.title} cannot be converted whole. {' '.join(obstacles)}", _cutting_advice(source, options)
         )
+    if obstacles := _state_obstacles(source, plan):
+        raise StudioError(f"{source.title} cannot be converted. {obstacles[0]}")
     if unshaped := [spec.name for spec in plan.inputs if spec.shape is None]:
         raise StudioError(
             f"{source.title} does not give the shape of {', '.join(unshaped)}.",
@@ -122,17 +127,32 @@ def _load_cached(paths: tuple[Path, ...], signature: str | None, stamps: object)
             source = load_keras(paths)
         else:
             source = loading.load_graph(paths)
-    source.is_stateful = freezing.updates_variables(source.graph, list(source.outputs.values()))
+    state.make_stateless(source)
+    if any(node.op in freezing.VARIABLES for node in source.graph.node):
+        source.with_updates = copy.deepcopy(source.graph)
     freezing.drop_side_effects(source.graph)
     return source
 
 
 def _plan(source: loading.SourceGraph, options: TensorFlowOptions, skip_preprocessing: bool = False) -> Plan:
     plan = Planner(source).plan(options, skip_preprocessing)
-    if source.is_stateful:
-        note = "The source updates variables as it runs. The result starts from their saved values every time."
-        return replace(plan, notes=[*plan.notes, note])
-    return plan
+    fed = [spec.name for spec in plan.inputs if spec.name in source.states]
+    notes = [state_note((name, name + NEXT, source.states[name]) for name in fed)] if fed else []
+    return replace(plan, notes=[*plan.notes, *notes])
+
+
+def _state_obstacles(source: loading.SourceGraph, plan: Plan) -> list[str]:
+    """Name the state that did not become an input. Freezing it would give every run the answer of the first."""
+    outputs = [plan.tensors[name] for name in plan.outputs]
+    if source.with_updates is None or not state.state_variables(source.with_updates, outputs):
+        return []
+    graph = freezing.cut(replace(source, graph=source.with_updates), plan, keep_side_effects=True)
+    if not (variables := state.state_variables(graph, outputs)):
+        return []
+    return [
+        f"It keeps state between runs in {', '.join(variables[:5])}, in a way that cannot become an input and an "
+        "output. Export it with its state as an input, or name the tensor that reads the state as one."
+    ]
 
 
 def _obstacles(graph: GraphDef, plan: Plan) -> list[str]:

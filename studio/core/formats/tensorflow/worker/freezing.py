@@ -13,7 +13,6 @@ from studio.core.formats.tensorflow.worker.graphs import (
     Nodes,
     ancestors,
     by_name,
-    data_inputs,
     graph_of,
     make_constant,
     make_identity,
@@ -50,7 +49,7 @@ def placeholder_for(tensor: str) -> str:
     return tensor if tensor.endswith(":0") else f"{tensor.replace(':', '_')}_input:0"
 
 
-def cut(source: SourceGraph, plan: Plan) -> GraphDef:
+def cut(source: SourceGraph, plan: Plan, keep_side_effects: bool = False) -> GraphDef:
     nodes = by_name(source.graph)
     outputs = [plan.tensors[name] for name in plan.outputs]
     entries = {plan.tensors[name] for name in (*plan.fixed, *(spec.name for spec in plan.inputs))}
@@ -75,7 +74,8 @@ def cut(source: SourceGraph, plan: Plan) -> GraphDef:
     ends = [*outputs, *(placeholder_for(plan.tensors[spec.name]) for spec in plan.inputs)]
     fold_branches(graph, outputs)
     graph = inline_calls(prune(graph, ends), ends)
-    drop_side_effects(graph)
+    if not keep_side_effects:
+        drop_side_effects(graph)
     return prune(graph, ends)
 
 
@@ -100,13 +100,6 @@ def freeze(source: SourceGraph, graph: GraphDef) -> GraphDef:
 def _size_of(variable: NodeDef) -> int:
     count = tf.TensorShape(variable.attr["shape"].shape).num_elements() or 0
     return int(count * tf.as_dtype(variable.attr["dtype"].type).size)
-
-
-def updates_variables(graph: GraphDef, outputs: Sequence[str]) -> bool:
-    """Whether computing the outputs would also store something that they read, as a stateful layer does."""
-    needed = ancestors(by_name(graph), outputs)
-    is_training_branch = any(node.op in ("Switch", "RefSwitch") for node in needed)
-    return not is_training_branch and any(node.op.startswith("Assign") and data_inputs(node) for node in needed)
 
 
 class _CheckpointAsSession:

@@ -12,8 +12,10 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from studio.core.formats.tensorflow.files import keras_partner
+from studio.core.formats.tensorflow.worker.graphs import by_name, make_constant, replace_node
 from studio.core.formats.tensorflow.worker.keras_safety import entries, load_error, refuse_code, refuse_external_data
-from studio.core.formats.tensorflow.worker.loading import SourceGraph
+from studio.core.formats.tensorflow.worker.loading import SourceGraph, inline_calls
+from studio.core.formats.tensorflow.worker.state import writes_variable
 from studio.core.jobs import StudioError, report
 from studio.core.jobs.files import read_text
 
@@ -107,10 +109,37 @@ def _freeze(title: str, kind: str, model: Any) -> SourceGraph:
         return list(tf.nest.flatten(result))
 
     function = tf.function(forward, autograph=False).get_concrete_function(*specs)
-    frozen = convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
+    is_stateful = any(map(writes_variable, function.graph.as_graph_def().node))
+    frozen = function
+    if not is_stateful:
+        frozen = convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
     keys = keys or getattr(model, "output_names", None) or [model.layers[-1].name]
     if len(set(keys)) != len(frozen.outputs):
         keys = [f"output_{position}" for position in range(len(frozen.outputs))]
     inputs = {name: tensor.name for name, tensor in zip(names, frozen.inputs, strict=False)}
     outputs = {key: tensor.name for key, tensor in zip(keys, frozen.outputs, strict=True)}
-    return SourceGraph(title, kind, frozen.graph.as_graph_def(), None, inputs, outputs)
+    source = SourceGraph(title, kind, frozen.graph.as_graph_def(), None, inputs, outputs)
+    if is_stateful:
+        _declare_variables(source, function)
+    return source
+
+
+def _declare_variables(source: SourceGraph, function: Any) -> None:
+    """Give the graph the variables and constants that the function captured, as a SavedModel's graph has them."""
+    nodes, values = by_name(source.graph), {}
+    variables = {id(variable.handle): variable for variable in function.variables}
+    for captured, placeholder in function.graph.captures:
+        node = nodes[placeholder.op.name]
+        if (variable := variables.get(id(captured))) is None:
+            make_constant(node, captured.numpy())
+            continue
+        replace_node(
+            node,
+            "VarHandleOp",
+            dtype={"type": variable.dtype.as_datatype_enum},
+            shape={"shape": variable.shape.as_proto()},
+            shared_name={"s": variable.name.partition(":")[0].encode()},
+        )
+        values[node.name] = variable.numpy()
+    source.graph = inline_calls(source.graph, [*source.inputs.values(), *source.outputs.values()])
+    source.read_variable = values.__getitem__

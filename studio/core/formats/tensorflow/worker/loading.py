@@ -31,7 +31,8 @@ class SourceGraph:
     signature: str = ""
     signatures: list[str] = field(default_factory=list)
     takes_raw_pixels: bool = False
-    is_stateful: bool = False
+    states: dict[str, np.ndarray] = field(default_factory=dict)  # the inputs that were variables, as they were saved
+    with_updates: GraphDef | None = None  # the graph before its side effects were dropped, if it has variables
 
 
 def load_graph(paths: Sequence[Path]) -> SourceGraph:

@@ -1,4 +1,4 @@
-"""Recurrent layers. Each run starts from a state of zeros."""
+"""Recurrent layers. A whole sequence starts from zeros; a single step has its state as inputs and outputs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,8 +19,21 @@ _NORM_EPSILON = 1e-8
 Step = Callable[[ir.Value, Sequence[ir.Value]], list[ir.Value]]  # (input, states) to new states, the output first
 
 
-def _scan(c: Conversion, sequence: ir.Value, widths: Sequence[int], step: Step, backward: bool) -> ir.Value:
+def _updated_states(op: Operator) -> dict[Tensor, Tensor]:
+    """Map each state that is an input of the model to the output that gives its new value."""
+    return {state: new for state in op.inputs for new in op.outputs if state.is_state and new.index == state.index}
+
+
+def _scan(
+    c: Conversion, op: Operator, sequence: ir.Value, widths: Sequence[int], step: Step, backward: bool
+) -> ir.Value:
     """Run `step` over the first axis, and stack its outputs."""
+    if exposed := _updated_states(op):
+        given = [c.op("Reshape", c.real(state), [-1, width]) for state, width in zip(exposed, widths, strict=True)]
+        results = step(c.op("Squeeze", sequence, axes=[0]), given)
+        for tensor, value in zip(exposed.values(), results, strict=True):
+            c.put(tensor, c.op("Reshape", value, [-1, *tensor.shape[1:]]))
+        return c.op("Unsqueeze", results[0], axes=[0])
     b, (length, batch, depth) = c.builder, shape_of(sequence)
     initial = [_zeros(c, b.sizes(sequence, 1, 2), width) for width in widths]
     with b.body("step") as body:
@@ -57,7 +70,7 @@ def _put_outputs(c: Conversion, op: Operator, directions: list[ir.Value]) -> Non
         return c.put(op.output, c.op("Squeeze", directions[0], axes=[0]))
     if op.option("mergeOutputs"):
         directions = [c.op("Concat", *directions, axis=2)]
-    for tensor, value in zip(op.outputs, directions, strict=True):
+    for tensor, value in zip(op.outputs, directions, strict=not _updated_states(op)):
         c.put(tensor, value, _sequence_order(op))
     return None
 
@@ -74,7 +87,7 @@ def _rnn(c: Conversion, op: Operator) -> None:
             total = c.op("Gemm", states[0], recurrent, c.op("Gemm", x, weights, bias, transB=1), transB=1)
             return [c.activate(total, op.option("fusedActivationFunction"))]
 
-        return _scan(c, sequence, [len(bias)], step, backward)
+        return _scan(c, op, sequence, [len(bias)], step, backward)
 
     _put_outputs(c, op, [run(1, False), run(5, True)] if op.kind.startswith("BI") else [run(1, False)])
 
@@ -123,10 +136,12 @@ def _run_lstm(c: Conversion, op: Operator, layer: _Lstm, sequence: ir.Value, bac
     """Use ONNX's LSTM where it computes the same. It cannot clip the cell, which grows by at most 1 a step."""
     length, limit, cells = shape_of(sequence)[0], op.option("cellClip"), len(layer.weights[_FORGET])
     may_clip = limit > 0 and not (isinstance(length, int) and length <= limit)
-    is_plain = len(layer.weights) == 4 and not (layer.peepholes or layer.norms or layer.projection)
+    is_plain = len(layer.weights) == 4 and not (
+        layer.peepholes or layer.norms or layer.projection or _updated_states(op)
+    )
     if may_clip or not is_plain or op.option("fusedActivationFunction") != TANH or op.output.quantization:
         widths = [layer.recurrent[_FORGET].shape[1], cells]
-        return _scan(c, sequence, widths, lambda x, states: _lstm_step(c, op, layer, x, *states), backward)
+        return _scan(c, op, sequence, widths, lambda x, states: _lstm_step(c, op, layer, x, *states), backward)
     weights, recurrent, biases = (
         np.concatenate([by_gate[gate] for gate in _ONNX_GATES])[None]
         for by_gate in (layer.weights, layer.recurrent, layer.biases)
@@ -174,10 +189,17 @@ def _clip(c: Conversion, value: ir.Value, limit: float) -> ir.Value:
 
 
 def _svdf(c: Conversion, op: Operator) -> None:
-    """With a state of zeros, only the newest of each filter's time weights counts."""
+    """The state holds each filter's last results, with the newest at the end."""
     features, times, bias = c.array(op.inputs[1]), c.array(op.inputs[2]), op.optional(3)
-    weights = (features * times[:, -1:]).reshape(-1, op.option("rank"), features.shape[1]).sum(axis=1)
-    result = c.op("Gemm", c.real(op.inputs[0]), weights, *([c.array(bias)] if bias else []), transB=1)
+    if not (exposed := _updated_states(op)):
+        raise Unconvertible("it keeps its state inside a loop or a branch")
+    ((state, updated),), (filters, length), rank = exposed.items(), times.shape, op.option("rank")
+    newest = c.op("Unsqueeze", c.op("Gemm", c.real(op.inputs[0]), features, transB=1), axes=[2])
+    older = c.builder.slice(c.op("Reshape", c.real(state), [-1, filters, length]), 2, 1, None)
+    c.put(updated, c.op("Reshape", c.op("Concat", older, newest, axis=2), [-1, filters * length]))
+    weighted = c.op("Mul", c.real(updated), times.reshape(-1))
+    result = c.op("ReduceSum", c.op("Reshape", weighted, [-1, filters // rank, rank * length]), axes=[2], keepdims=0)
+    result = c.op("Add", result, c.array(bias)) if bias else result
     c.put(op.output, result, activation=op.option("fusedActivationFunction"))
 
 
