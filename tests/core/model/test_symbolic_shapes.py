@@ -11,7 +11,7 @@ from studio.core.model import copy_model
 from studio.core.model.shapes.onnx_inference import infer
 from studio.core.passes.constant_folding import fold_constants
 from studio.core.passes.rewriter import rewriting
-from tests.support import parse_model
+from tests.support import parse_model, run_onnx
 
 SIZES = [{"N": 1, "M": 1}, {"N": 2, "M": 3}, {"N": 6, "M": 2}, {"N": 4, "M": 4}]
 
@@ -157,8 +157,16 @@ def assert_consistent(claimed, actual, symbols, where):
 
 
 def viewer_may_be_wrong(node):
-    """It assumes that slices fit, and starts from ONNX's data propagation, which ignores a Cast to bool."""
-    return (node.op_type == "Slice" and len(node.inputs) == 5) or node.attributes.get_int("to") == ir.DataType.BOOL
+    """It assumes that slices fit."""
+    return node.op_type == "Slice" and len(node.inputs) == 5
+
+
+def test_the_viewer_follows_a_size_through_a_cast_to_bool():
+    model = parse_model(
+        """g (float[3,4] x) => (float[?,?] y) {
+            s = Shape(x) b = Cast<to=9>(s) i = Cast<to=7>(b) c = ConstantOfShape(i) y = Neg(c) }"""
+    )
+    assert viewer_shapes(model)["c"] == run_onnx(model, {"x": np.zeros((3, 4), "f4")})["y"].shape == (1, 1)
 
 
 def test_random_shape_arithmetic_agrees_with_onnx_runtime():

@@ -15,6 +15,7 @@ from studio.core.model.shapes.node import INFERENCE_ERRORS
 from studio.core.model.shapes.refinement import refine_shapes
 
 _TAG = re.compile(r"node name: <<(\d+)\.(\d+)>>\): *")
+_PROPAGATING = ("Add", "Cast", "Concat", "Gather", "Mul", "Slice", "Squeeze", "Sub", "Unsqueeze")
 _CASCADED = re.compile(r"is null|expected to have (?!rank)|(does not have|has no|is missing) type|UNDEFINED|undefined")
 
 
@@ -110,7 +111,27 @@ def _infer_shapes(model: onnx.ModelProto, strict: bool) -> onnx.ModelProto:
     """ONNX propagates data by tensor name alone, so that is turned off where subgraphs reuse names."""
     bodies = proto_graphs(model)[1 + len(model.functions) :]
     names = [name for body in bodies for node in body.node for name in node.output if name]
-    return onnx.shape_inference.infer_shapes(model, strict, strict, data_prop=len(names) == len(set(names)))
+    is_reliable = len(names) == len(set(names)) and not _propagates_through_bool(model)
+    return onnx.shape_inference.infer_shapes(model, strict, strict, data_prop=is_reliable)
+
+
+def _propagates_through_bool(model: onnx.ModelProto) -> bool:
+    """Whether a size is cast to bool and back, through which ONNX would carry it unchanged."""
+    sizes = {tensor.name for graph in proto_graphs(model) for tensor in getattr(graph, "initializer", ())}
+    flags: set[str] = set()
+    for node in (node for graph in proto_graphs(model) for node in graph.node):
+        if node.op_type in ("Shape", "Size", "Constant"):
+            sizes.update(node.output)
+        elif node.op_type in _PROPAGATING:
+            to_bool = [entry.i == onnx.TensorProto.BOOL for entry in node.attribute if entry.name == "to"]
+            is_flag, is_size = not flags.isdisjoint(node.input), not sizes.isdisjoint(node.input[:1])
+            if is_flag and to_bool == [False]:
+                return True
+            if is_flag or (is_size and to_bool == [True]):
+                flags.update(node.output)
+            elif is_size:
+                sizes.update(node.output)
+    return False
 
 
 def _infer_strictly(model: onnx.ModelProto) -> tuple[onnx.ModelProto | None, list[InferenceProblem]]:
