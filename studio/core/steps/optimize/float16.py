@@ -55,12 +55,12 @@ class Float16(Narrowing):
         report("Looking for values that float16 cannot hold")
         peaks, ranges = self.measure(model), self.input_ranges(model)
         with rewriting(model) as rewriter:
-            convertible_nodes, inputs = _convertible_nodes(rewriter), real_inputs(model)
+            convertible_nodes, fed = _convertible_nodes(rewriter), real_inputs(model)
             bounds = self.integer_bounds(list(model.graph), ranges, peaks)
-            unknown = [value for value in inputs if value.name in ranges.unknown and not self.samples]
+            unknown = [value for value in fed if value.name in ranges.unknown and not self.samples]
             wide = unbounded_values(model.graph, unknown, bounds)
             causes = [value.name or "" for value in unknown if value in wide or bounds.of(value) > FLOAT16_MAX]
-            wide |= values_out_of_range(inputs, model.graph, peaks or {})
+            wide |= values_out_of_range(fed, model.graph, peaks or {})
             fits = {
                 node: bool(peaks) and wide.isdisjoint((*operands(node), *node.outputs)) for node in convertible_nodes
             }

@@ -45,7 +45,7 @@ class IntegerBounds:
             self._bounds.get(value, math.inf),
             self._as_indices.get(value, math.inf),
             self._known.get(value.name or "", math.inf),
-            1 if value.dtype is None or value.dtype == ir.DataType.BOOL else max(value.dtype.max, -value.dtype.min),
+            1 if value.dtype is None or value.dtype == ir.DataType.BOOL else _largest(value.dtype),
         )
 
     def _follow_indices_back(self, node: ir.Node) -> None:
@@ -85,6 +85,10 @@ class IntegerBounds:
         if is_op(node, "ConstantOfShape") and (filling := attribute(node, "value")) is not None:
             return float(np.abs(filling.numpy().astype(float)).max())
         return math.inf
+
+
+def _largest(dtype: ir.DataType) -> int:
+    return max(int(dtype.max), -int(dtype.min))
 
 
 def is_integer(value: ir.Value) -> bool:

@@ -15,6 +15,7 @@ from studio.core.jobs import StudioError
 from studio.core.model import InputShape, open_model, save_model
 from studio.core.steps.edit import AddOutput, SetInputShapes
 from studio.core.tasks import record_task, task_of
+from tests.core.formats.tflite import nets as tflite
 from tests.core.steps.edit.models import edited, outputs
 from tests.support import parse_model, random_array, run_onnx
 
@@ -367,3 +368,17 @@ def test_a_build_is_prepared_at_the_new_size():
     fix_shapes(model, [InputShape("x", picture.shape)])
     wanted = run_onnx(written([shuffle], point_head, (24, 32)), {"x": picture})["y"]
     np.testing.assert_allclose(outputs(model, x=picture)["y"], wanted, 1e-5)
+
+
+@pytest.mark.parametrize(("old", "fitting", "other"), [(8, 12, 11), (9, 13, 12)])
+def test_padding_that_tensorflow_would_change_is_refused(tmp_path, old, fitting, other):
+    def saved(size):
+        net = tflite.Net()
+        net.conv(net.add(tflite.fed(1, size, size, 3), "x"), 3, 4, stride=2)
+        return net, net.save(tmp_path / f"{size}.tflite")
+
+    model, (net, path) = tflite.converted(saved(old)[1]), saved(fitting)
+    with pytest.raises(StudioError, match=r"padded otherwise.*A size near it that works"):
+        edited(model, SetInputShapes(inputs=[f"x=1x{other}x{other}x3"]))
+    got = run_onnx(edited(model, SetInputShapes(inputs=[f"x=1x{fitting}x{fitting}x3"])), net.feeds)
+    np.testing.assert_allclose(*got.values(), *net.run_in_litert(path).values(), atol=1e-5)

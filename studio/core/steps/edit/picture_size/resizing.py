@@ -19,6 +19,7 @@ from studio.core.passes.matching import is_constant
 from studio.core.runtime import OnnxEngine
 from studio.core.steps.edit.picture_size.axes import Axis, CannotAdapt, Direction, plain_axis, sizes_of
 from studio.core.steps.edit.picture_size.operators import adapt
+from studio.core.steps.edit.picture_size.padding import find_other_padding
 from studio.core.steps.edit.picture_size.shapes import Shape, Shapes
 from studio.core.steps.edit.picture_size.tables import Size
 from studio.core.steps.edit.picture_size.tracing import Trace, shapes_at
@@ -105,6 +106,8 @@ class PictureResizing:
                 _refuse_repeated_answer(trace, node)
             except CannotAdapt as cause:
                 raise _Refusal(node, cause) from None
+        if misfit := find_other_padding(trace, self._model):
+            raise _Refusal(*misfit)
         return trace
 
     def _input_axes(self, size: Size) -> dict[ir.Value, list[Axis]]:
