@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.model.graphs import subgraphs
 from studio.core.model.subgraphs import all_inputs
 from studio.core.passes.matching import array_of, attribute, is_constant, is_op, operands
 from studio.core.steps.optimize.integer_bounds import MAX_OPEN_SIZE, SUMS, IntegerBounds, is_integer, summed_count
@@ -29,11 +30,11 @@ def unbounded_values(nodes: Sequence[ir.Node], unknown: Collection[ir.Value], bo
         is_clamp = is_op(node, "Clip") and len([*operands(node)[1:], *node.attributes]) == 2
         if is_op(node, *_BOUNDING) or (is_clamp and found.isdisjoint(given[1:])):
             continue
-        is_cast = is_op(node, "Cast", "CastLike") and is_integer(given[0])
+        cast = given if any(subgraphs(node)) else given[:1] if is_op(node, "Cast", "CastLike") else []
         is_sum = is_op(node, *SUMS, "ReduceL2", "ReduceSumSquare", "ReduceProd")
         if (
             not found.isdisjoint(given)
-            or (is_cast and bounds.of(given[0]) > _LARGEST_PROBED_INTEGER)
+            or any(is_integer(value) and bounds.of(value) > _LARGEST_PROBED_INTEGER for value in cast)
             or (is_sum and summed_count(node) >= MAX_OPEN_SIZE)
         ):
             found.update(value for value in node.outputs if not is_integer(value))
