@@ -6,7 +6,7 @@ from studio.gui.widgets import pickers
 from tests.core.steps.optimize.checks import operators
 from tests.core.steps.optimize.test_attention import encoder
 from tests.gui.support import click, on_toolbar, open_model_in, top_dialog, wait_for_jobs
-from tests.support import cluttered, random_array, relative_error, run_onnx, sample_folder, small_cnn
+from tests.support import cluttered, parse_model, random_array, relative_error, run_onnx, sample_folder, small_cnn
 
 X = {"x": random_array(1, 3, 16, 16, seed=999)}
 
@@ -42,6 +42,19 @@ def test_flattening_offers_the_sizes_that_are_open(qtbot, window, tmp_path, size
     click(qtbot, dialog, "Optimize")
     wait_for_jobs(qtbot)
     assert tab.document.steps[-1].id == "flatten-attention" and list(tab.document.model.graph.inputs[0].shape) == fixed
+
+
+def test_float16_asks_for_samples_where_the_range_is_unknown(qtbot, window, tmp_path, monkeypatch):
+    model = parse_model("g (float[1,8] x) => (float[1,8] y) { p = Mul(x, x) y = Neg(p) }")
+    tab = open_model_in(qtbot, window, model, tmp_path / "net.onnx")
+    dialog = dialog_of(qtbot, window, "optimize")
+    row = dialog.rows["float16"]
+    qtbot.keyClick(row.check, Qt.Key.Key_Space)
+    monkeypatch.setattr(pickers, "pick_folder", lambda *_: sample_folder(tmp_path / "samples", (1, 8)))
+    click(qtbot, row, "Folder")
+    click(qtbot, dialog, "Optimize")
+    wait_for_jobs(qtbot)
+    assert dialog.verdict.kind == "good" and operators(tab.document.model) == ["Cast", "Mul", "Neg", "Cast"]
 
 
 def test_the_optimize_dialog_goes_with_its_tab(qtbot, window, tmp_path):
