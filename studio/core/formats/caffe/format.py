@@ -13,7 +13,7 @@ from studio.core.formats.caffe_mxnet.network import NetworkReader
 from studio.core.formats.caffe_mxnet.paired_files import Fit
 from studio.core.jobs import warm_up
 from studio.core.model.io.file_checks import read_head
-from studio.core.runtime import Engine
+from studio.core.runtime import CannotRun, Engine
 
 _TENSORFLOW_NODE = re.compile(rb"^\s*node\s*\{", re.MULTILINE)
 _LAYER = re.compile(rb"^\s*layers?\s*:?\s*\{", re.MULTILINE)
@@ -67,7 +67,13 @@ class Caffe(TwoFileFormat):
     def engine(self, source: Source, reading: ReadResult) -> Engine:
         from studio.core.formats.caffe.running.engine import CaffeEngine
 
-        return CaffeEngine(source.title, self.runnable_reader(reading), reading.model)
+        reader = self.runnable_reader(reading)
+        if ignored := reader.ignored_settings():  # OpenCV would ignore them too, and so agree
+            raise CannotRun(
+                f"nothing here knows what {', '.join(sorted(ignored))} does in the fork of Caffe that it is from.",
+                "Compare the result with outputs saved from that fork, or delete the setting if it changes nothing.",
+            )
+        return CaffeEngine(source.title, reader, reading.model)
 
     def operators(self) -> list[str]:
         from studio.core.formats.caffe.layers import LAYERS

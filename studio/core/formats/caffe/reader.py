@@ -101,6 +101,15 @@ class CaffeReader(NetworkReader):
             return x
         return build.builder.op("Gather", x, swapped_channels(fixed_size(x, 1)), axis=1, name="swap_red_and_blue")
 
+    def ignored_settings(self) -> dict[str, list[str]]:
+        """Map each setting that only a fork knows to the layers that have it. Ask once the layers are converted."""
+        ignored = defaultdict(list)
+        for layer in self.network.layers if self.weights_path else ():
+            for key in layer.settings.fields.keys() - layer.settings.read_keys - _IRRELEVANT_SETTINGS:
+                if not key.endswith("filler"):
+                    ignored[key].append(layer.name)
+        return ignored
+
     def _notes(self) -> list[str]:
         network = self.network
         notes = []
@@ -110,12 +119,7 @@ class CaffeReader(NetworkReader):
             )
         if self.input_transform and self.weights_path and not self.options.gives_scaling:
             notes += self._notes_on_training(self.input_transform)
-        ignored = defaultdict(list)
-        for layer in network.layers if self.weights_path else ():
-            for key in layer.settings.fields.keys() - layer.settings.read_keys - _IRRELEVANT_SETTINGS:
-                if not key.endswith("filler"):
-                    ignored[key].append(layer.name)
-        for key, names in sorted(ignored.items()):
+        for key, names in sorted(self.ignored_settings().items()):
             others = f" and {len(names) - 1} more" if len(names) > 1 else ""
             notes.append(f"The setting {key} of layer {names[0]!r}{others} comes from a fork of Caffe and was ignored.")
         return notes + (self.input_transform.messages() if self.input_transform and self.weights_path else [])

@@ -186,6 +186,8 @@ def test_a_setting_from_a_fork_is_ignored_and_named(tiny_answer, tmp_path):
     loaded = read(write_net(tmp_path, text, TINY_WEIGHTS))
     assert_same(run_onnx(loaded.model, {"data": PICTURE}), tiny_answer)
     assert any("sparsity of layer 'conv'" in note for note in loaded.reading.notes)
+    verdict = convert(ConvertOptions(source=loaded.source.paths, out=tmp_path / "net.onnx")).verdict
+    assert verdict.kind == "not checked" and "sparsity" in verdict.sentence
 
 
 UNKNOWN = DATA + TINY + layer("rpn", "Python", "fc") + layer("a", "Warp", "rpn") + layer("b", "Warp", "a")
