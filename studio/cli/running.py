@@ -12,8 +12,9 @@ from types import ModuleType
 
 from studio.cli.commands import COMMANDS
 from studio.cli.flags import make_parser, parse
-from studio.core.jobs import Cancelled, Job, as_studio_error
+from studio.core.jobs import Cancelled, Job, StudioError, as_studio_error
 from studio.core.jobs.logs import record_error, start_log
+from studio.core.jobs.options import Options
 
 UNUSABLE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
@@ -33,7 +34,7 @@ def run_command(command: str, words: list[str]) -> int:
         module = command_module(command)
         arguments = parse(make_parser(command, COMMANDS[command], module.Arguments), module.Arguments, words)
         with _watched_job() as job:
-            return int(job.run(module.run, arguments))
+            return _run(job, module, arguments)
     except (Cancelled, KeyboardInterrupt):
         print("Stopped.", file=sys.stderr)
         return INTERRUPTED
@@ -45,6 +46,17 @@ def run_command(command: str, words: list[str]) -> int:
         log_file = record_error(error)
         print(error, *([f"(Details are in {log_file})"] if error.details else []), sep="\n", file=sys.stderr)
         return UNUSABLE
+
+
+def _run(job: Job, module: ModuleType, arguments: Options) -> int:
+    try:
+        return int(job.run(module.run, arguments))
+    except StudioError as error:
+        # The flags describe the Caffe network, but the candidates were tried on the one with its colours exchanged.
+        if error.remedy == "set-preprocessing" and getattr(arguments, "take_rgb", False):
+            advice = "Run it without --take-rgb to see the candidates, and then give the right one's flags beside it."
+            raise StudioError(error.message, advice) from error
+        raise
 
 
 @contextlib.contextmanager

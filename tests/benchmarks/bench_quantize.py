@@ -2,7 +2,8 @@
 
 python -m tests.benchmarks.bench_quantize PHOTOS MODEL.onnx...
 
-It calibrates on 64 random crops of the photos in that folder, and compares on 32 others.
+It calibrates on 64 random crops of the photos in that folder, and compares on 32 others. The models must record their
+preprocessing, as those converted from timm do.
 """
 
 import sys

@@ -50,3 +50,8 @@ def top_dialog(window):
 def on_toolbar(qtbot, window, action_id):
     qtbot.mouseClick(window.menus.toolbar.widgetForAction(window.action(action_id)), LEFT)
     wait_for_jobs(qtbot)
+
+
+def card_of(window, title):
+    """A candidate in the dialog that asks for the preprocessing."""
+    return next(card for card in top_dialog(window).cards if card.choice.candidate.title == title)

@@ -1,11 +1,9 @@
 import shlex
-import sys
-from contextlib import redirect_stdout
 
 from studio.cli.printing import print_table, printable
+from studio.core.data.candidates import as_step
 from studio.core.workflows.evaluate import EvaluateOptions, Evaluation, evaluate, summary
 from studio.core.workflows.evaluate.class_table import class_columns, class_rows
-from studio.core.workflows.evaluate.preprocessing_search import UnknownPreprocessing, as_flags, as_step
 from studio.core.workflows.runnables import is_result
 
 Arguments = EvaluateOptions
@@ -13,11 +11,7 @@ _SHOWN_CLASSES, _SHOWN_SAMPLES = 20, 5
 
 
 def run(arguments: EvaluateOptions) -> int:
-    try:
-        evaluation = evaluate(arguments, draw=False)
-    except UnknownPreprocessing as error:
-        _print_candidates(error)
-        raise
+    evaluation = evaluate(arguments, draw=False)
     if arguments.as_json:
         print(summary.as_json(evaluation))
         return 0
@@ -47,12 +41,3 @@ def _print_details(evaluation: Evaluation) -> None:
         print(printable(f"{summary.gallery_title(evaluation)}: {', '.join(names)}"))
     for note in summary.all_notes(evaluation):
         print(printable(note, 2000))
-
-
-def _print_candidates(error: UnknownPreprocessing) -> None:
-    rows = [
-        [trial.candidate.title, trial.figure, str(trial.score.samples), as_flags(trial.candidate.settings)]
-        for trial in error.trials
-    ]
-    with redirect_stdout(sys.stderr):
-        print_table(["Candidate", error.trials[0].score.metric, "Samples", "Flags"], rows)

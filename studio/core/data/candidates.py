@@ -1,12 +1,15 @@
 """The preprocessings worth trying on a model whose own is not known."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import onnx_ir as ir
+
 from studio.core.data.images import find_image_input
 from studio.core.data.options import SCALING_LABELS, SCALINGS, PreprocessingOptions
-from studio.core.data.preprocessing import Preprocessing
-from studio.core.model import TensorSpec
+from studio.core.data.preprocessing import ChannelOrder, Preprocessing, preprocessing_of
+from studio.core.model import TensorSpec, real_inputs
 
 _FITS: dict[str, dict[str, Any]] = {
     "Stretched": {"picture_crop": 0},
@@ -26,6 +29,11 @@ def is_unknown(inputs: Sequence[TensorSpec], record: Preprocessing | None, given
     return bool(image and "float" in image.spec.dtype and given.leaves_guess(record))
 
 
+def is_unknown_in(model: ir.Model) -> bool:
+    inputs = [TensorSpec.of(value) for value in real_inputs(model)]
+    return is_unknown(inputs, preprocessing_of(model), PreprocessingOptions())
+
+
 def scaling_candidates(
     inputs: Sequence[TensorSpec], record: Preprocessing | None, given: PreprocessingOptions
 ) -> list[Candidate]:
@@ -42,7 +50,7 @@ def scaling_candidates(
         return scalings
     orders = dict.fromkeys([guess.channel_order, *(() if given.channel_order else ("RGB", "BGR"))])
     return [
-        Candidate(f"{title}, {order}", {**settings, "channel_order": order})
+        Candidate(f"{title}, {order}", _in_order(settings, guess, order))
         for order in orders
         for title, settings in scalings
     ]
@@ -56,5 +64,26 @@ def resizing_candidates(record: Preprocessing | None, given: PreprocessingOption
     return [Candidate(title, settings) for title, settings in _FITS.items() if title != present]
 
 
+def as_flags(settings: dict[str, Any]) -> str:
+    return " ".join(f"--{name.replace('_', '-')} {_value_text(value)}" for name, value in settings.items())
+
+
+def as_step(settings: dict[str, Any]) -> str:
+    return " ".join(["set-preprocessing", *(f"{name}={_value_text(value)}" for name, value in settings.items())])
+
+
+def _value_text(value: Any) -> str:
+    is_numbers = isinstance(value, tuple)
+    return shlex.quote(",".join(f"{each:.9g}" for each in value) if is_numbers else str(value).replace(", ", ","))
+
+
 def _scales_as(name: str, record: Preprocessing) -> bool:
     return (SCALINGS[name]["mean"], SCALINGS[name]["std"]) == (record.mean, record.std)
+
+
+def _in_order(settings: dict[str, Any], guess: Preprocessing, order: ChannelOrder) -> dict[str, Any]:
+    """Each colour keeps its own mean and deviation, as when a model is trained in the other order."""
+    usual = guess.replace(**SCALINGS[settings["scaling"]]) if "scaling" in settings else guess
+    ordered = usual.with_order(order)
+    is_alike = (ordered.mean, ordered.std) == (usual.mean, usual.std)
+    return {**(settings if is_alike else {"mean": ordered.mean, "std": ordered.std}), "channel_order": order}

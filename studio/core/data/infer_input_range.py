@@ -54,6 +54,21 @@ def estimate_pixel_range(model: ir.Model) -> Literal[1, 255] | None:
     return 1 if is_measured and _strong(gain) > _STRONG_GAIN else None
 
 
+def first_batch_norm(model: ir.Model) -> ir.Node | None:
+    """The batch norm that the picture reaches through no more than a scaling and one convolution."""
+    picture = image_input_of(model)
+    if picture is None:
+        return None
+    convolutions = 0
+    for node, given in _chain(next(value for value in model.graph.inputs if value.name == picture.spec.name)):
+        convolutions += node.op_type == "Conv"
+        if convolutions > 1 or not (node.op_type in _ONLY_MOVING or _as_affine(node, given)):
+            break
+        if node.op_type == "BatchNormalization":
+            return node
+    return None
+
+
 def _chain(value: ir.Value) -> Iterator[tuple[ir.Node, ir.Value]]:
     """The first nodes on the picture's way, each with the input by which it arrives."""
     for _ in range(_MAX_NODES):

@@ -16,7 +16,7 @@ from studio.core.data.datasets.base import left_out
 from studio.core.data.download import download, is_url
 from studio.core.data.options import PreprocessingOptions, SampleOptions
 from studio.core.data.preprocessing import Preprocessing
-from studio.core.data.sample import Arrays, Sample, Samples
+from studio.core.data.sample import Arrays, PictureReader, Sample, Samples
 from studio.core.data.synthetic import DynamicSizes, InputHints, image_sizes, synthetic_feeds
 from studio.core.data.text import TextEncoder
 from studio.core.jobs import StudioError, check_cancelled
@@ -120,7 +120,7 @@ class SampleLoader:
         if _is_sound(path):
             return [partial(self._sound_sample, self._sound, example)]
         if path.suffix.lower() not in arrays.SUFFIXES:
-            return [partial(self._image_sample, self._image_input(path), example)]
+            return [PictureReader(partial(self._image_sample, self._image_input(path), example))]
         parts = arrays.array_readers(path, self.inputs, list(self.hints.values)) or [dict]
         names = [name] if len(parts) == 1 else [f"{name}[{index}]" for index in range(len(parts))]
         return [partial(self._stored, *each, example) for each in zip(names, parts, strict=True)]

@@ -28,6 +28,16 @@ class Sample:
         return self.annotation.labels[0] if self.annotation.labels else None
 
 
+@dataclass(frozen=True)
+class PictureReader:
+    """Marks the reader of a sample that is made from a picture."""
+
+    read: Callable[[], Sample]
+
+    def __call__(self) -> Sample:
+        return self.read()
+
+
 class Samples(Sequence[Sample]):
     """Each sample is read when it is asked for, so memory does not grow with their number."""
 
@@ -63,6 +73,10 @@ class Samples(Sequence[Sample]):
 
     def chosen(self, indices: Sequence[int]) -> Self:
         return self._with([self._readers[index] for index in indices])
+
+    def pictures(self) -> Self:
+        """Those that are made from a picture, as `load_samples` gave them. None is read."""
+        return self._with([reader for reader in self._readers if isinstance(reader, PictureReader)])
 
     def changed(self, change: Callable[[Arrays], Arrays]) -> Self:
         """The same samples, with `change` made to the feeds of each."""

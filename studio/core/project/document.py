@@ -76,7 +76,9 @@ class Document:
     @property
     def effect(self) -> Effect:
         """The intended effect on the results of the conversion and all steps together."""
-        return combined_effect([self.loaded.reading.effect, *(step.effect for step in self.steps)])
+        lineage = self.version.lineage()
+        effects = [(each.change and each.change.effect) or each.step.effect for each in lineage if each.step]
+        return combined_effect([self.loaded.reading.effect, *effects])
 
     @property
     def modified(self) -> bool:

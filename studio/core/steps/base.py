@@ -19,6 +19,7 @@ class Change:
     summary: str  # for the History panel: "Set strides of conv1 to 2, 2"
     touched: tuple[str, ...] = ()  # the values that it added or changed, to highlight on the canvas
     model: ir.Model | None = None  # set by a step that builds a new model instead of changing the given one
+    effect: Effect | None = None  # set where it is less, on this model, than the step's own
 
 
 class Step(Options):

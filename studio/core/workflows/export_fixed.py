@@ -11,12 +11,14 @@ from studio.core.backends.athos.options import FixedPointOptions
 from studio.core.backends.athos.scale_search import ScaleSweep
 from studio.core.backends.registry import backend_named
 from studio.core.compare import check
+from studio.core.compare.preprocessing import record_preprocessing
+from studio.core.data import SampleOptions
 from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs import StudioError
 from studio.core.model import copy_model
 from studio.core.project.document import Document
 from studio.core.steps.edit import Extract
-from studio.core.workflows.options import SourceOptions
+from studio.core.workflows.options import SourceOptions, without_recorded
 
 
 class ExportFixedOptions(FixedPointOptions, SourceOptions):
@@ -30,11 +32,17 @@ def export_fixed(options: ExportFixedOptions) -> FixedPointExport:
     """With no `out`, chooses the scale and checks the result without writing."""
     options = fitted_to_folder(options)
     loaded = _load(options)
-    backend, conversion = lower_to_fixed_point(loaded.model, options), None
+    backend, conversion = lower_to_fixed_point(loaded.model, without_recorded(options, loaded)), None
     if not (loaded.source.format.is_native or options.part == "input" or options.no_check):
         effect = loaded.reading.effect
         conversion = check(
-            loaded.source_engine, loaded.model_engine, effect, backend.samples, False, MIN_CHECKED_SAMPLES
+            loaded.source_engine,
+            loaded.model_engine,
+            effect,
+            backend.samples,
+            False,
+            MIN_CHECKED_SAMPLES,
+            options.max_drop,
         )
     if options.rejects(conversion):
         return FixedPointExport(loaded.model, conversion, [], loaded.reading.notes)
@@ -49,11 +57,16 @@ def export_fixed(options: ExportFixedOptions) -> FixedPointExport:
 
 def try_scales(options: ExportFixedOptions) -> ScaleSweep:
     """The error and the overflowing layers at each scale, and the scale to use."""
-    return lower_to_fixed_point(_load(options).model, options).sweep()
+    loaded = _load(options)
+    return lower_to_fixed_point(loaded.model, without_recorded(options, loaded)).sweep()
 
 
 def lower_to_fixed_point(model: ir.Model, options: FixedPointOptions) -> AthosBackend:
+    """Pictures decide the scale and become the input file, so their preprocessing is settled first."""
+    model = copy_model(model)
+    notes = record_preprocessing(model, "The model", SampleOptions.from_options(options))
     backend = backend_named("athos")(model, options)
+    backend.samples.notes += notes
     backend.lower()
     return backend
 

@@ -17,7 +17,7 @@ from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.options import QuantizeSettings
 from studio.core.steps.quantize.step import Quantized
 from studio.core.workflows.model_stats import ModelStats, model_stats
-from studio.core.workflows.options import OnnxOut, SourceOptions
+from studio.core.workflows.options import OnnxOut, SourceOptions, without_recorded
 
 
 class QuantizeOptions(QuantizeSettings, CheckOptions, SourceOptions):
@@ -33,7 +33,8 @@ class QuantizeResult(Outcome):
 def quantize(options: QuantizeOptions) -> QuantizeResult:
     """With no `out`, quantizes and checks without writing."""
     document = Document(load(options.source, options))
-    result = quantize_version(document, document.version, Quantize.from_options(options), options.out, options)
+    step = without_recorded(Quantize.from_options(options), document.loaded)
+    result = quantize_version(document, document.version, step, options.out, options)
     return replace(result, notes=[*document.loaded.reading.notes, *result.notes])
 
 

@@ -2,15 +2,21 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from PySide6.QtCore import QEvent, QObject, QPoint, QRect, Qt
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QPlainTextEdit, QPushButton, QStackedWidget, QVBoxLayout, QWidget
 
+from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.jobs import StudioError
+from studio.core.project.document import Document, Version
+from studio.core.steps.edit.task import SetPreprocessing
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob
 from studio.gui.forms import Editor
+from studio.gui.forms.preprocessing_chooser import PreprocessingChooser
+from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.widgets import messages
 from studio.gui.widgets.basic import Banner, Collapsible, button, clear_layout, label, scrolling
 from studio.gui.widgets.progress import ProgressLine
@@ -32,6 +38,8 @@ class TaskDialog(QDialog):
         self._error, self._is_form_error = StudioError(""), False
         self._remedy = button("", self._apply_remedy)
         self._details = button("Details", lambda: messages.show_error(self, self._error))
+        self.choose_button = button("Show the choices…", self._ask_if_unknown)
+        self.problem.row.addWidget(self.choose_button)
         self.problem.row.addWidget(self._remedy)
         self.problem.row.addWidget(self._details)
 
@@ -105,12 +113,37 @@ class TaskDialog(QDialog):
 
     def show_problem(self, error: StudioError) -> None:
         self._error, self._is_form_error = error, False
-        self.problem.show_message(str(error), "bad")
-        action = messages.remedy_action(self, error.remedy)
+        is_question = isinstance(error, UnknownPreprocessing)
+        self.problem.show_message(*((error.message, "warning") if is_question else (str(error), "bad")))
+        self.choose_button.setVisible(is_question)
+        action = None if is_question else messages.remedy_action(self, error.remedy)
         self._remedy.setText(action.text() if action else "")
         self._remedy.setVisible(action is not None)
         self._details.setVisible(bool(error.details))
         self._fit_height()
+
+    def ask_preprocessing(self, question: UnknownPreprocessing) -> None:
+        chooser = PreprocessingChooser(self, question)
+        chooser.chosen.connect(partial(self.use_preprocessing, question))
+        chooser.open()
+
+    def use_preprocessing(self, question: UnknownPreprocessing, settings: dict[str, Any]) -> None:
+        """Go on with the user's choice. A dialog whose model is open keeps it there, with `keep_preprocessing`."""
+        if box := self.findChild(TestDataBox):
+            box.set_options(box.options().replace(**settings))
+            self.start()
+
+    def keep_preprocessing(self, document: Document, settings: dict[str, Any], base: Version | None = None) -> None:
+        """Add the step set-preprocessing to the model, after `base` if that is given, and start again."""
+        prepare = partial(document.prepare, SetPreprocessing(**settings), base or document.version)
+        self.run(prepare, partial(self.go_on_from, document))
+
+    def go_on_from(self, document: Document, version: Version) -> None:
+        document.commit(version, replacing=True)
+        if (box := self.findChild(TestDataBox)) and self.main_window.tab and self.main_window.tab.document is document:
+            box.set_model(version.model)
+        self.show_settings()
+        self.start()
 
     def reject(self) -> None:
         """During a job, Cancel stops the job and keeps the settings."""
@@ -192,6 +225,11 @@ class TaskDialog(QDialog):
     def _failed(self, error: StudioError) -> None:
         self.show_settings()
         self._show_form_error(error)
+        self._ask_if_unknown()
+
+    def _ask_if_unknown(self) -> None:
+        if isinstance(self._error, UnknownPreprocessing):
+            self.ask_preprocessing(self._error)
 
     def _job_finished(self) -> None:
         if self.job and self.job.state == "cancelled":

@@ -7,7 +7,9 @@ from typing import Any
 from PySide6.QtCore import QEvent, QObject, Signal
 from PySide6.QtWidgets import QCheckBox, QGridLayout, QWidget
 
+from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.jobs import StudioError
+from studio.core.project.document import Document, Version
 from studio.core.steps.optimize import Rewrite, Simplify
 from studio.core.steps.optimize.base import MatchedNames
 from studio.core.workflows.model_stats import STATS_HEADINGS, stats_rows
@@ -126,6 +128,13 @@ class OptimizeDialog(TaskDialog):
             self.add_result_button("Save…", partial(self._close_and_trigger, "save-as"))
         else:
             self.result_body.addWidget(label("The model is as it was.", "muted"))
+
+    def use_preprocessing(self, question: UnknownPreprocessing, settings: dict[str, Any]) -> None:
+        self.keep_preprocessing(self.document, settings)
+
+    def go_on_from(self, document: Document, version: Version) -> None:
+        self._version = version  # it has the same graph, so the matches hold
+        super().go_on_from(document, version)
 
     def _close_and_trigger(self, action_id: str) -> None:
         window = self.main_window

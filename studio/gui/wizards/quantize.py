@@ -2,12 +2,17 @@
 
 import os
 from collections.abc import Callable
+from typing import Any
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHeaderView, QTableWidget
 
+from studio.core.backends.outcome import CheckOptions
 from studio.core.compare import Comparison
+from studio.core.compare.options import MaxDropOptions
+from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.data import FeedOptions
+from studio.core.project.document import Document, Version
 from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.layers import FLOAT
 from studio.core.steps.quantize.step import Quantized, QuantizedLayer
@@ -49,12 +54,22 @@ class QuantizeWizard(TaskDialog):
             self.samples.set_options(self._tab.test_data)
         self.body.addWidget(self.samples)
         self.body.addWidget(self.form)
+        self.limit = OptionsForm(MaxDropOptions, fold_title="The check")
+        self.body.addWidget(self.limit)
         self._listed: list[QuantizedLayer] = []
 
     def work(self) -> Callable[[], QuantizeResult]:
         samples = self._tab.test_data = self.samples.options()
         step = self.form.options(samples=samples.inputs, **FeedOptions.from_options(samples).given())
-        return lambda: quantize_version(self.document, self._base, step, every_layer=True)
+        checking = CheckOptions.from_options(self.limit.options())
+        return lambda: quantize_version(self.document, self._base, step, checking=checking, every_layer=True)
+
+    def use_preprocessing(self, question: UnknownPreprocessing, settings: dict[str, Any]) -> None:
+        self.keep_preprocessing(self.document, settings, self._base)
+
+    def go_on_from(self, document: Document, version: Version) -> None:
+        self._base = version
+        super().go_on_from(document, version)
 
     def show_result(self, result: QuantizeResult) -> None:
         comparison, version = result.comparison, result.version

@@ -59,14 +59,16 @@ def test_a_record_or_a_setting_wins():
     assert expected_preprocessing(model) == Preprocessing()
 
 
-def test_trying_quantizing_and_comparing_agree_on_it(tmp_path, studio_command):
+def test_trying_uses_it_and_quantizing_only_offers_it_first(tmp_path, studio_command):
     save_model(model := net(w=FILTERS / 64), source := tmp_path / "net.onnx")
     Image.fromarray(PIXELS).save(photo := tmp_path / "photo.png")
     assert "from 0 to 255" in studio_command("run", source, "--inputs", photo, "-o", tmp_path / "z.npz").out
     expected = run_onnx(model, {"x": PIXELS.transpose(2, 0, 1)[None].astype("f4")})["z"]
     np.testing.assert_allclose(np.load(tmp_path / "z.npz")["z"], expected, atol=1e-4)
-    for flags, std in (([], 1), (["--scaling", "signed"], 127.5)):
-        studio_command("quantize", source, "-o", out := tmp_path / f"{std}.onnx", "--samples", photo, *flags)
+    asked = studio_command("quantize", source, "-o", tmp_path / "q.onnx", "--samples", photo, status=2).err
+    assert asked.index("--scaling plain") < asked.index("--scaling unit")
+    for name, std in (("plain", 1), ("signed", 127.5)):
+        studio_command("quantize", source, "-o", out := tmp_path / f"{std}.onnx", "--samples", photo, "--scaling", name)
         assert preprocessing_of(open_model(out)).std == (std,)
         assert json.loads(studio_command("compare", source, out, "--inputs", photo, "--json").out)["verdict"] == "close"
 
@@ -85,4 +87,4 @@ def test_only_a_batch_norm_shows_that_pixels_were_small():
 def test_a_trained_model_sees_the_cat(corpus, studio_command):
     model = corpus / "tflite/tiny_resnet8_float/pretrainedResnet.tflite"
     said = studio_command("run", model, "--inputs", corpus / "photos/chelsea/chelsea.png").out
-    assert said.splitlines()[1].endswith("class 3")  # CIFAR-10's cat
+    assert said.partition("chelsea.png\n")[2].splitlines()[0].endswith("class 3")  # CIFAR-10's cat

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from studio.core import Cancelled, EvaluateOptions, Job, StudioError, evaluate
+from studio.core.compare.scoring.runner import in_parallel
 from studio.core.data import Preprocessing, set_preprocessing
 from studio.core.tasks.metrics.base import Score
 from studio.core.workflows.evaluate import charts
-from studio.core.workflows.evaluate.runner import in_parallel
 from tests.core.tasks.models import COLOURS, GREYS, class_folders, nearest_colour, picture, saved
 from tests.support import parse_model
 

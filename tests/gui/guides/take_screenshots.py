@@ -16,14 +16,15 @@ import onnx
 import pytest
 from PySide6.QtWidgets import QComboBox, QPushButton
 
-from studio.core import step_named
+from studio.core import load, save_model, step_named
+from studio.core.data import set_preprocessing
 from studio.core.formats.tensorflow.worker_messages import WORKER
 from studio.core.jobs import call_in_worker
 from studio.gui.editing.context import EditContext
 from tests.core.formats.caffe import nets
 from tests.core.formats.pytorch.files import PICTURES, SAMPLE, make
 from tests.gui.guides.visitor import Visitor
-from tests.gui.support import TIMEOUT_MS, wait_for_jobs
+from tests.gui.support import TIMEOUT_MS, card_of, wait_for_jobs
 from tests.support import random_array
 
 ROOT = Path(__file__).parents[3]
@@ -115,6 +116,8 @@ def test_tensorflow_to_fixed_point(user, file):
     user.pick("Folder", file("photos"))
     user.look("athos-wizard")
     user.click("Next")
+    user.look("athos-question")
+    user.click(card_of(user.window, "0 to 1, RGB").use_button)
     user.look("athos-scale", for_manual=True)
     user.click("Export")
     user.look("athos-result")
@@ -153,6 +156,8 @@ def test_two_models_built_for_a_board(user, file):
     user.pick("Folder", file("photos"))
     user.look("board-dialog", for_manual=True)
     user.click("Build 2 models")
+    for title in ("0 to 1, RGB", "0 to 255, BGR"):
+        user.click(card_of(user.window, title).use_button)
     user.look("board-result", for_manual=True)
     assert [card.result.verdict.kind for card in user.dialog.cards] == ["close", "close"]
     user.dialog.accept()
@@ -187,3 +192,18 @@ def test_the_picture_of_try_it(user, file):
     user.click("Try it")
     view.trial.go_to(5)
     user.look("try-it", for_manual=True)
+
+
+def test_the_picture_of_the_question(user, file):
+    model = load(shutil.copy(SAMPLE, file("sample.pth.tar"))).model
+    set_preprocessing(model, None)
+    file("few").mkdir()
+    for folder in filter(Path.is_dir, PICTURES.iterdir()):
+        shutil.copy(min(folder.iterdir()), file("few"))
+    user.drop(save_model(model, file("shapes.onnx"))[0])
+    user.toolbar("quantize")
+    user.pick("Folder", file("few"))
+    user.click("Quantize")
+    user.look("preprocessing-question", for_manual=True)
+    user.click("Cancel")
+    user.dialog.reject()

@@ -10,7 +10,7 @@ from studio.gui.editing.context import EditContext
 from studio.gui.widgets import pickers
 from tests.core.backends.library.libraries import call, with_qemu
 from tests.core.formats.caffe.nets import blob
-from tests.gui.support import LEFT, TIMEOUT_MS, click, drop, open_model_in, top_dialog, wait_for_jobs
+from tests.gui.support import LEFT, TIMEOUT_MS, card_of, click, drop, open_model_in, top_dialog, wait_for_jobs
 from tests.support import parse_model, random_array, run_onnx, small_cnn
 
 
@@ -181,6 +181,8 @@ def test_a_tflite_and_a_caffe_model_are_quantized_for_a_board_in_eight_clicks(
     click(qtbot, dialog, "Folder")
     wait_for_jobs(qtbot)
     click(qtbot, dialog, "Build 2 models")
+    wait_for_jobs(qtbot)
+    qtbot.mouseClick(card_of(window, "0 to 255, RGB"), LEFT)  # the TFLite file does not say; the Caffe one does
     wait_for_jobs(qtbot)
 
     assert len(dialog.cards) == 2

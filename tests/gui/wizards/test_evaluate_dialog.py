@@ -6,7 +6,7 @@ from studio.gui.widgets import pickers
 from studio.gui.wizards.evaluate.view import EvaluationView
 from tests.core.tasks.models import COLOURS, GREYS, class_folders, nearest_colour, picture, saved
 from tests.core.workflows.test_evaluate import SHADES, SIGNED_BGR
-from tests.gui.support import LEFT, click, on_toolbar, open_model_in, top_dialog, wait_for_jobs
+from tests.gui.support import LEFT, card_of, click, on_toolbar, open_model_in, top_dialog, wait_for_jobs
 
 
 @pytest.fixture
@@ -62,11 +62,12 @@ def test_a_found_preprocessing_is_kept_with_one_click(qtbot, window, tmp_path, e
 
 
 def test_without_a_clear_winner_the_user_chooses(qtbot, window, tmp_path, evaluate_on):
-    open_model_in(qtbot, window, nearest_colour(GREYS, None), tmp_path / "m.onnx")
+    tab = open_model_in(qtbot, window, nearest_colour(GREYS, None), tmp_path / "m.onnx")
     dialog = evaluate_on(class_folders(tmp_path / "data", GREYS))
     assert "no candidate is clearly the best" in dialog.problem.text()
-    rows = [dialog.candidates.item(row, 0).text() for row in range(dialog.candidates.rowCount())]
-    dialog.candidates.setCurrentCell(rows.index("0 to 1, RGB"), 0)
-    click(qtbot, dialog, "Evaluate with the selected one")
+    card = card_of(window, "0 to 1, RGB")
+    assert card.choice.score == "top-1 100.0% on 12 pictures"
+    qtbot.mouseClick(card, LEFT)
     wait_for_jobs(qtbot)
     assert window.findChild(EvaluationView).evaluation.score.value == 1
+    assert not preprocessing_of(tab.document.model).is_guess

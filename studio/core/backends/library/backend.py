@@ -17,8 +17,7 @@ from studio.core.backends.library.verify import Verifier
 from studio.core.backends.registry import COMPILERS
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare import Comparison, Effect, Verdict
-from studio.core.data import Samples, preprocessing_of
-from studio.core.data.images import image_input_of
+from studio.core.data import Samples
 from studio.core.devices.lookup import has_real_device
 from studio.core.devices.processor import Processor
 from studio.core.devices.target import Target
@@ -52,10 +51,12 @@ class LibraryBackend(BuildBackend):
                 "Quantizing needs samples, from which it learns the range of each layer's values.",
                 "Give a folder of 100 or more typical pictures or arrays as the samples (--samples).",
             )
+        if self._quantizes:  # a float library needs no preprocessing, and its header says where it gives a guess
+            source = self.settle_preprocessing(settings.samples)
         self._samples, processor = source.samples(settings.samples), find_processor(settings.target)
         self.lower()
         if self._quantizes:
-            self.notes += [*quantize(self.model, settings), *_calibration_notes(self.model)]
+            self.notes += quantize(self.model, settings)
             self.lower()
         report("Compiling")
         with scratch_folder() as scratch:
@@ -107,16 +108,6 @@ class LibraryBackend(BuildBackend):
                 return measure(engine, feeds, _TIMING_SECONDS, baseline)[0]
             except WorkerFailure:  # ONNX Runtime lacks an operator
                 return measure(engine, feeds, _TIMING_SECONDS)[0]
-
-
-def _calibration_notes(model: ir.Model) -> list[str]:
-    """Ranges that were measured with the wrong preprocessing look right in every check, and clip on the device."""
-    if (image := image_input_of(model)) is None or preprocessing_of(model) is None:
-        return []  # where the preprocessing is a guess, quantizing has said so
-    return [
-        f"It is calibrated for pictures prepared so: {image.record.sentence()}. "
-        "If the model was trained on others, set its mean, deviation and channel order, and build again."
-    ]
 
 
 def _cases(model: ir.Model, samples: Samples) -> list[Case]:

@@ -13,9 +13,11 @@ from studio.core.backends.library.manifest import Manifest
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.backends.outcome import NOT_CHECKED
 from studio.core.compare import Comparison, Effect, Verdict
-from studio.core.data import Preprocessing, SampleOptions, Samples
+from studio.core.compare.preprocessing import UnknownPreprocessing, record_preprocessing
+from studio.core.data import Preprocessing, SampleOptions, Samples, preprocessing_of
 from studio.core.devices.target import Target
 from studio.core.jobs.options import Options
+from studio.core.model import copy_model
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
 
 
@@ -90,6 +92,23 @@ class BuildBackend(Backend):
 
     @abstractmethod
     def build(self) -> BuildResult: ...
+
+    def settle_preprocessing(self, samples: str | None, builds_in: bool = False) -> BuildInput:
+        """Replace `source` by one whose preprocessing is known, as far as `samples` need it. Raises if it is not."""
+        source, model = self.source, copy_model(self.source.model)
+        try:
+            self.notes += record_preprocessing(model, source.title, SampleOptions(inputs=samples), builds_in)
+        except UnknownPreprocessing as question:
+            question.subject = self.name
+            raise
+        return self.take_recorded(model)
+
+    def take_recorded(self, model: ir.Model) -> BuildInput:
+        """Go on with a copy of the model that differs only in its record of the preprocessing."""
+        old, new = preprocessing_of(self.source.model), preprocessing_of(model)
+        self.source = replace(self.source.with_preprocessing(old, new) if new else self.source, model=model)
+        self.model = model
+        return self.source
 
     def result(self, files: list[Path], manifest: Manifest | None = None) -> BuildResult:
         target, folder = self.settings.target, self.settings.folder

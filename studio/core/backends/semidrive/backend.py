@@ -2,18 +2,25 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from studio.core.backends.library.build_input import BuildBackend, BuildResult
+from studio.core.backends.library.build_input import BuildBackend, BuildInput, BuildResult
 from studio.core.backends.semidrive import handoff
 from studio.core.backends.semidrive.cfg import read_cfg
 from studio.core.backends.semidrive.estimate import estimate
-from studio.core.backends.semidrive.inputs import OPSET, vendor_model, write_inputs
+from studio.core.backends.semidrive.inputs import OPSET, spanning_scale, vendor_model, write_inputs
 from studio.core.backends.semidrive.options import SemiDriveOptions
 from studio.core.compare import Comparison, Effect, Verdict, check
+from studio.core.data import (
+    Preprocessing,
+    preprocessing_of,
+    set_preprocessing,
+)
+from studio.core.data.candidates import is_unknown_in
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Options
-from studio.core.model import open_model
+from studio.core.model import copy_model, open_model
 from studio.core.runtime import Engine, OnnxEngine
 
 _MAX_MODELS = 8
@@ -58,6 +65,9 @@ class SemiDriveBackend(BuildBackend):
             )
         if self._estimates and source.is_quantized:
             raise StudioError(f"{source.title} is quantized already, so there is no float model to measure it against.")
+        source = self._with_known_scaling()
+        if self._lowered:
+            set_preprocessing(self._lowered, preprocessing_of(source.model))
         if not settings.for_slimai and settings.quant_bit != "none":
             self.notes.append("sdnn_build quantizes for SlimAI only, so the precision was left as it is.")
         command = " ".join(["sdnn_build", *handoff.arguments([self.name], settings)])
@@ -72,6 +82,25 @@ class SemiDriveBackend(BuildBackend):
             self.verdict, self.comparison, self.notes = outcome.verdict, outcome.comparison, []
         return self.result(sorted(outcome.files))
 
+    def _with_known_scaling(self) -> BuildInput:
+        """sdnn_build takes the mean and the deviation as facts, and builds them into its library."""
+        source, samples = self.source, self.settings.samples
+        if not is_unknown_in(source.model):
+            return source
+        if samples and not (arrays := source.samples(samples)).pictures():
+            mean, std = spanning_scale(arrays)
+            record = (preprocessing_of(source.model) or Preprocessing()).replace(mean=mean, std=std, is_guess=False)
+            set_preprocessing(model := copy_model(source.model), record)
+            self.notes.append(
+                f"The library takes bytes, which are scaled to span the arrays that were given: {record.sentence()}. "
+                "If they are pictures, give their preprocessing (--scaling)."
+            )
+            return self.take_recorded(model)
+        if not samples and self._cfg:
+            with suppress(StudioError):  # its pictures may lie on the computer that has sdnn_build
+                samples = str(self._cfg.calibration_samples() or "")
+        return self.settle_preprocessing(samples, builds_in=True)
+
     def emit(self, folder: Path) -> list[Path]:
         self.notes += write_inputs(self.source, self._lowered, self.name, self.settings, self._cfg, folder)
         return sorted(folder.iterdir())
@@ -84,7 +113,7 @@ class SemiDriveBackend(BuildBackend):
     def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison | None:
         if self._lowered is None:  # the source's own file is handed over
             return None
-        comparison = check(open_source, self.engine, effect, self.settings.sample_options())
+        comparison = check(open_source, self.engine, effect, self.settings.sample_options(), max_drop=self.max_drop)
         self.notes.append(f"The model at opset {OPSET}: {comparison.verdict}")
         return comparison
 
@@ -94,7 +123,9 @@ class SemiDriveBackend(BuildBackend):
         self.notes.append("No library was written: that needs SemiDrive's licensed compiler, sdnn_build.")
         samples = self.settings.samples or (self._cfg and self._cfg.calibration_samples())
         listing = folder / f"{self.name}.similarity.txt"
-        self.verdict, self.comparison = estimate(self.source, self.settings.replace(samples=str(samples)), listing)
+        self.verdict, self.comparison = estimate(
+            self.source, self.settings.replace(samples=str(samples)), listing, self.max_drop
+        )
         return [listing]
 
     @classmethod

@@ -12,7 +12,7 @@ from studio.core.runtime import OnnxEngine
 ESTIMATE = "This is an estimate: it uses Model Studio's own quantization, not SlimAI's, which only sdnn_build has."
 
 
-def estimate(source: BuildInput, options: LibraryOptions, listing: Path) -> tuple[Verdict, Comparison]:
+def estimate(source: BuildInput, options: LibraryOptions, listing: Path, max_drop: float) -> tuple[Verdict, Comparison]:
     model = copy_model(source.model)
     quantize(model, options)
     comparison = check(
@@ -21,6 +21,7 @@ def estimate(source: BuildInput, options: LibraryOptions, listing: Path) -> tupl
         "loses precision",
         options.sample_options(),
         every_layer=True,
+        max_drop=max_drop,
     )
     rows = [(row.stats.cosine, row.relative, row.operator, row.label) for row in comparison.layers if row.stats]
     lines = [f"# {ESTIMATE}", "# cosine\trelative error\toperator\tlayer"]

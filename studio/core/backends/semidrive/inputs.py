@@ -105,7 +105,7 @@ def _cfg_entries(
     if options.samples:
         samples = source.samples(options.samples).spread(_MAX_IMAGES)
         if entry.layout == "NonImage":
-            mean, std = _spanning_scale(samples)
+            mean, std = spanning_scale(samples)
         listed, notes = _write_samples(source, samples, mean[0], std[0], folder / f"{name}_samples")
         entries |= listed
     elif "calibration_set" not in entries:
@@ -113,7 +113,7 @@ def _cfg_entries(
     return entries | {"mean": ",".join(map(str, mean)), "stddev": ",".join(map(str, std))}, notes
 
 
-def _spanning_scale(samples: Samples) -> tuple[tuple[float], tuple[float]]:
+def spanning_scale(samples: Samples) -> tuple[tuple[float], tuple[float]]:
     """SlimAI takes every input as bytes. These spread the samples' values over 0 to 255."""
     ranges = [(float(values.min()), float(values.max())) for sample in samples for values in sample.feeds.values()]
     lowest, highest = min(low for low, _ in ranges), max(high for _, high in ranges)

@@ -9,6 +9,7 @@ from pydantic import Field
 from studio.core.data import (
     PreprocessingOptions,
     expected_preprocessing,
+    preprocessing_of,
     read_class_names,
     set_class_names,
     set_preprocessing,
@@ -146,7 +147,7 @@ class SetPreprocessing(Step, PreprocessingOptions, SoundOptions):
     effect = "changes"  # its answer to a picture, though not to a tensor
 
     def apply(self, model: ir.Model) -> Change:
-        said = []
+        said, before = [], preprocessing_of(model)
         if self.merged_over(None):
             said.append(self._record_pictures(model))
         if self.sound_over(None) and (features := self.sound_over(sound_features_in(model.metadata_props))):
@@ -154,7 +155,11 @@ class SetPreprocessing(Step, PreprocessingOptions, SoundOptions):
             said.append(features.sentence())
         if not said:
             raise StudioError("No preprocessing was given.", "Give at least the pixel scaling, or the sound features.")
-        return Change(f"Set the preprocessing: {'. '.join(said)}")
+        # Where it only fills a gap, the steps beside it are still checked against the source.
+        fills_gap = not self.sound_over(None) and (
+            before is None or (before.is_guess and before.channel_order == self.channel_order)
+        )
+        return Change(f"Set the preprocessing: {'. '.join(said)}", effect="preserves" if fills_gap else None)
 
     def _record_pictures(self, model: ir.Model) -> str:
         record, image = self.merged_over(expected_preprocessing(model)), image_input_of(model)

@@ -8,10 +8,12 @@ import numpy as np
 import onnx_ir as ir
 from pydantic import Field
 
+from studio.core.compare.preprocessing import record_preprocessing, settle_preprocessing
 from studio.core.data import (
     ImageInput,
     Preprocessing,
     PreprocessingOptions,
+    SampleOptions,
     expected_preprocessing,
     find_image_input,
     preprocessing_of,
@@ -22,7 +24,8 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.options import ChoiceLabels
 from studio.core.model import TensorSpec, real_inputs
 from studio.core.passes.rewriter import Rewriter, rewriting
-from studio.core.steps.base import Change
+from studio.core.runtime import OnnxEngine
+from studio.core.steps.base import Change, Step
 from studio.core.steps.optimize.base import MatchedNames, Rewrite, output_names
 from studio.core.steps.optimize.no_ops import no_op
 from studio.core.steps.optimize.transposes import transpose_chain, transposes_around
@@ -75,14 +78,11 @@ class BuildInPreprocessing(Rewrite, PreprocessingOptions):
 
     def apply(self, model: ir.Model) -> Change:
         image, value = _require_image_input(model)
-        record = self.merged_over(preprocessing_of(model))
-        if record is None or record.is_guess:
-            raise StudioError(
-                "The model does not say how its pictures are prepared.",
-                "Give the pixel scaling, or the mean and the deviation.",
-            )
         if image.record.in_graph or not image.spec.dtype.startswith("float"):
             raise StudioError("The model takes plain pixels already.", "Its preprocessing must not be applied twice.")
+        record_preprocessing(model, "The model", SampleOptions.from_options(self), builds_in=True)
+        record = preprocessing_of(model)
+        assert record
         _, height, width = image.fixed_sizes
         if record.mean_picture and not (height and width):
             raise StudioError("A mean picture needs an input of fixed size.", "Set the input's shape first.")
@@ -102,6 +102,19 @@ class BuildInPreprocessing(Rewrite, PreprocessingOptions):
             _insert_after(rewriter, value, prepare)
         set_preprocessing(model, record.replace(in_graph=True))
         return Change(f"Built the preprocessing into the model ({record.sentence()})", (value.name or "",))
+
+
+def with_known_preprocessing(step: Step, model: ir.Model, data: SampleOptions) -> Step:
+    """Tell a step that builds the preprocessing in what the test data's settings, or its pictures, show of it.
+
+    Raises `UnknownPreprocessing`, with the model's answers to those pictures. Any other step comes back as it is.
+    """
+    if not isinstance(step, BuildInPreprocessing) or not step.leaves_guess(preprocessing_of(model)):
+        return step
+    data = data.replace(**PreprocessingOptions.from_options(step).given())
+    with OnnxEngine(model, "The model") as engine:
+        settled = settle_preprocessing(engine, data, builds_in=True)
+    return step.replace(**PreprocessingOptions.from_options(data).given() | (settled.settings if settled else {}))
 
 
 def _image_input(model: ir.Model) -> tuple[ImageInput, ir.Value] | None:

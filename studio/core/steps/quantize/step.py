@@ -7,7 +7,8 @@ from typing import ClassVar
 import onnx_ir as ir
 
 from studio.core.compare import Effect, samples_for
-from studio.core.data import Samples, expected_preprocessing, set_preprocessing
+from studio.core.compare.preprocessing import record_preprocessing
+from studio.core.data import Samples, preprocessing_of
 from studio.core.data.audio.record import set_sound_features, sound_features_in
 from studio.core.jobs import StudioError, Worker, report, worker
 from studio.core.model.formatting import plural
@@ -57,13 +58,11 @@ class Quantize(Step, QuantizeSettings):
                 f"Choose a folder of {ADVISED_SAMPLES} or more typical pictures or arrays (--samples), "
                 "or quantize the weights only (--quant_bit weights).",
             )
-        expected = expected_preprocessing(model)
-        if record := self.merged_over(expected):
-            set_preprocessing(model, record)
         set_sound_features(model, self.sound_over(sound_features_in(model.metadata_props)))
+        notes = record_preprocessing(model, "The model", self.sample_options())
         preprocess(model)
         layers = find_layers(model)
-        plan, notes = self._starting_plan(layers), []
+        plan = self._starting_plan(layers)
         if self.quant_bit == "weights" or not any(layer.inputs for layer in layers):
             writer = QDQWriter({})
             plan = {name: Precision(None, precision.weights) for name, precision in plan.items()}
@@ -71,7 +70,7 @@ class Quantize(Step, QuantizeSettings):
                 notes.append("Only weights were quantized: the layers lie inside If or Loop bodies.")
         else:
             samples = self.split_samples(model)[0]
-            notes += self.guess_notes(expected, samples[0])
+            notes += _preprocessing_notes(model) if samples.pictures() else []
             if len(samples) < ADVISED_SAMPLES * (_HELD_OUT_EVERY - 1) // _HELD_OUT_EVERY:
                 notes.append(
                     f"Calibrated on {plural(len(samples), 'sample')}; {ADVISED_SAMPLES} or more are advisable."
@@ -148,6 +147,11 @@ class Quantize(Step, QuantizeSettings):
         goal = self.goal / 100 if is_auto else _SIXTEEN_BIT_GOAL
         runner = CandidateRunner(runtime, model, writer, tuning)
         return MixedPrecisionSearch(find_layers(model), start, goal, runner).plan(allow_float=is_auto)
+
+
+def _preprocessing_notes(model: ir.Model) -> list[str]:
+    record = preprocessing_of(model)
+    return [f"It is calibrated for pictures prepared so: {record.sentence()}."] if record else []
 
 
 def _describe(layer: Layer, precision: Precision) -> QuantizedLayer:

@@ -96,3 +96,7 @@ class Metric(ABC, Generic[P]):
 
 def no_ground_truth(needed: str, advice: str) -> StudioError:
     return StudioError(f"The data set has no {needed}, which this model's metric needs.", advice)
+
+
+def figure_text(value: float, unit: str = "") -> str:
+    return f"{value:.2f} {unit}" if unit else f"{value:.1%}"

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import io
 from typing import TYPE_CHECKING
 
-from studio.core.data import Sample, open_image
+from studio.core.compare.scoring.runner import Runner
+from studio.core.compare.scoring.tally import Tally
+from studio.core.data import Sample
+from studio.core.data.thumbnails import as_jpeg, thumbnail
 from studio.core.jobs import StudioError
 from studio.core.tasks import Prediction
 from studio.core.tasks.classes import LabelMap
 from studio.core.tasks.classification import Classes
 from studio.core.tasks.truth import show_truth
 from studio.core.workflows.evaluate.result import GalleryItem, Panel
-from studio.core.workflows.evaluate.runner import Runner
-from studio.core.workflows.evaluate.tally import Tally
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_SIDE = 640  # pixels
 _LINES = 3
 _FAINTEST = 0.005  # a class with less is no part of the answer
 
@@ -44,13 +43,13 @@ class Gallery:
             if not panels:
                 image = _image_of(runner, sample)
                 lines, drawn = show_truth(runner.task, labels, sample, image)
-                panels.append(Panel("Truth", _text(lines), _jpeg(drawn)))
+                panels.append(Panel("Truth", _text(lines), as_jpeg(drawn) if drawn else None))
             remark = remarks.get(index, (0, ""))[1]
             drawn = prediction.draw(image, labels.names)
             lines = [remark] if remark else _answer_lines(prediction, labels)
             if isinstance(prediction, Classes) and not prediction.multi_label:
                 title += " ✓" if prediction.best(1)[0] in map(labels, sample.annotation.labels or ()) else " ✗"
-            panels.append(Panel(title, _text(lines), None if drawn is image else _jpeg(drawn)))
+            panels.append(Panel(title, _text(lines), None if drawn is None or drawn is image else as_jpeg(drawn)))
         return GalleryItem(sample.name, panels)
 
 
@@ -62,10 +61,8 @@ def _answer_lines(prediction: Prediction, labels: LabelMap) -> list[str]:
 
 
 def _image_of(runner: Runner, sample: Sample) -> Image | None:
-    from PIL import ImageOps
-
     if sample.picture:
-        return ImageOps.contain(open_image(sample.picture), (_SIDE, _SIDE))
+        return thumbnail(sample.picture)
     form = runner.task.image
     return form.to_image(sample.feeds[form.spec.name]) if form else None
 
@@ -73,12 +70,3 @@ def _image_of(runner: Runner, sample: Sample) -> Image | None:
 def _text(lines: list[str]) -> str:
     shown = [line.strip()[:300] for line in lines[: _LINES + (len(lines) == _LINES + 1)]]
     return "\n".join(shown) + (f"\nand {len(lines) - len(shown)} more" if len(lines) > len(shown) else "")
-
-
-def _jpeg(image: Image | None) -> bytes | None:
-    if image is None:
-        return None
-    small, file = image.convert("RGB"), io.BytesIO()
-    small.thumbnail((_SIDE, _SIDE))
-    small.save(file, "JPEG", quality=85)
-    return file.getvalue()

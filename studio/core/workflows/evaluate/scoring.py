@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
 
 import onnx_ir as ir
 
 from studio.core.compare.checking import place_on_gpu
-from studio.core.data import PreprocessingOptions
+from studio.core.compare.preprocessing import Settled, UnknownPreprocessing, settle_preprocessing
+from studio.core.compare.scoring.runner import Runner, in_parallel
+from studio.core.compare.scoring.tally import Tally, change_between, count
+from studio.core.data import PreprocessingOptions, SampleOptions
 from studio.core.jobs import StudioError, report
 from studio.core.jobs.wire import resolve
 from studio.core.model.formatting import plural
@@ -16,10 +18,7 @@ from studio.core.runtime.engine import Traits
 from studio.core.tasks.metrics.base import Difference, Score
 from studio.core.workflows.evaluate.gallery import Gallery
 from studio.core.workflows.evaluate.options import ScoringOptions
-from studio.core.workflows.evaluate.preprocessing_search import find_preprocessing
 from studio.core.workflows.evaluate.result import Evaluation, GalleryItem, ModelScore
-from studio.core.workflows.evaluate.runner import Runner, in_parallel
-from studio.core.workflows.evaluate.tally import Tally, change_between, count
 
 _MAX_REPEATS = 10  # of one error in a row; it is then the fault of the data set, and not of a file
 _SMALLEST_GAIN = 0.005  # in a sample's quality, where answers cannot be compared: half a decibel
@@ -40,9 +39,9 @@ def score_engines(engines: Sequence[Engine], options: ScoringOptions, draw: bool
     notes = [] if options.gpu is None else [place_on_gpu(engine, options.gpu) for engine in engines]
     runners = [Runner(engine, options, getattr(engine, "runs_at_once", 1)) for engine in engines]
     _refuse_unlike(runners)
-    found = [find_preprocessing(runner) for runner in runners]
+    found = [_settled(runner, number) for number, runner in enumerate(runners)]
     runners = [
-        Runner(runner.engine, options.replace(**each[0]), runner.runs_at_once) if each else runner
+        Runner(runner.engine, options.replace(**each.settings), runner.runs_at_once) if each else runner
         for runner, each in zip(runners, found, strict=True)
     ]
     run = _Pass(runners)
@@ -64,6 +63,15 @@ def score_engines(engines: Sequence[Engine], options: ScoringOptions, draw: bool
     changed = len(shown) if difference else 0
     notes = [*runners[0].samples.notes, *notes]
     return Evaluation(str(options.dataset), models, gallery, difference, changed, run.left_out, notes)
+
+
+def _settled(runner: Runner, number: int) -> Settled | None:
+    data = SampleOptions.from_options(runner.options).replace(inputs=runner.options.dataset)
+    try:
+        return settle_preprocessing(runner.engine, data, runner)
+    except UnknownPreprocessing as question:
+        question.subject = number
+        raise
 
 
 def _drawn(runners: list[Runner], tallies: list[Tally], indices: list[int]) -> list[GalleryItem]:
@@ -124,9 +132,9 @@ def _refuse_unlike(runners: list[Runner]) -> None:
         )
 
 
-def _model_score(runner: Runner, score: Score, found: tuple[dict[str, Any], str] | None) -> ModelScore:
+def _model_score(runner: Runner, score: Score, found: Settled | None) -> ModelScore:
     engine, task = runner.engine, runner.task
-    notes = [engine.remark, found[1] if found else ""]
+    notes = [engine.remark, found.sentence if found else ""]
     if runner.found_task:
         notes.append(f"The model does not say what it does. Its task, “{task.title}”, was taken from the labels.")
     if runner.has_open_size and not runner.keeps_size and runner.first.placement:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from studio.core.model.formatting import plural
-from studio.core.tasks.metrics.base import Score
+from studio.core.tasks.metrics.base import Score, figure_text
 from studio.core.workflows.evaluate.result import Evaluation, ModelScore
 
 _NAMED_SAMPLES = 5
@@ -27,10 +27,6 @@ class Figure(NamedTuple):
     title: str
     value: str
     details: list[str]
-
-
-def figure_text(value: float, unit: str = "") -> str:
-    return f"{value:.2f} {unit}" if unit else f"{value:.1%}"
 
 
 def heading(evaluation: Evaluation) -> str:

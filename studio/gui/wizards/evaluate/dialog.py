@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QWidget
 
+from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.data import FeedOptions, SampleOptions
 from studio.core.jobs import StudioError
 from studio.core.workflows.compare import read_both
 from studio.core.workflows.evaluate import Evaluation, ScoringOptions, evaluate_runnables
-from studio.core.workflows.evaluate.preprocessing_search import Trial, UnknownPreprocessing
 from studio.core.workflows.evaluate.workflow import prepare_for
 from studio.core.workflows.runnables import Runnable, runnable
 from studio.gui.app.task_dialog import TaskDialog
@@ -19,7 +20,6 @@ from studio.gui.forms import OptionsForm
 from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.panels.comparison.side_chooser import SideChooser
-from studio.gui.widgets.basic import button, clear_layout, label, table
 from studio.gui.wizards.evaluate.view import show_evaluation
 
 _INTRO = "Runs a model on labelled data, and shows how often it is right and where it goes wrong."
@@ -39,11 +39,9 @@ class EvaluateDialog(TaskDialog):
         self.has_second = QCheckBox("Score a second model beside it")
         self.data = TestDataBox(title="Data set", hint=_DATA_HINT)
         self.form = OptionsForm(ScoringOptions, only=["labels", "task", "max_samples", "gallery", "gpu"])
-        self._candidates = QVBoxLayout()
         indented = QWidget()
         QHBoxLayout(indented).addWidget(self.has_second)
         indented.setContentsMargins(TITLE_WIDTH - 3, 0, 0, 0)
-        self.body.addLayout(self._candidates)
         for part in (self.model, indented, self.second, self.data, self.form):
             self.body.addWidget(part)
         for chooser in (self.model, self.second):
@@ -56,7 +54,6 @@ class EvaluateDialog(TaskDialog):
         self._contexts: list[EditContext | None] = []
 
     def work(self) -> Callable[[], Evaluation] | None:
-        clear_layout(self._candidates)
         samples = self.data.options()
         if not samples.inputs:
             raise StudioError("No data set was chosen.", "Choose its folder or its file, or drop it on the box.")
@@ -84,28 +81,11 @@ class EvaluateDialog(TaskDialog):
         self.accept()
         show_evaluation(self.main_window, result, self._contexts)
 
-    def show_problem(self, error: StudioError) -> None:
-        if isinstance(error, UnknownPreprocessing):
-            self._offer(error.trials)
-        super().show_problem(error)
-
-    def _offer(self, trials: list[Trial]) -> None:
-        rows = [(trial.candidate.title, trial.figure, trial.score.samples) for trial in trials]
-        self.candidates = listed = table(("Way to prepare a picture", trials[0].score.metric, "Pictures tried"), rows)
-        listed.setAccessibleName("Candidates")
-        listed.setSelectionMode(listed.SelectionMode.SingleSelection)
-        listed.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 7)
-        listed.setFixedHeight(190)
-        self.use_candidate = button("Evaluate with the selected one", lambda: self._use(trials[listed.currentRow()]))
-        self.use_candidate.setEnabled(False)
-        listed.currentCellChanged.connect(lambda row, *_: self.use_candidate.setEnabled(row >= 0))
-        self._candidates.addWidget(label("Which of these was the model trained with?", "heading"))
-        self._candidates.addWidget(listed)
-        self._candidates.addWidget(self.use_candidate)
-
-    def _use(self, trial: Trial) -> None:
-        self.data.set_options(self.data.options().replace(**trial.candidate.settings))
-        self.start()
+    def use_preprocessing(self, question: UnknownPreprocessing, settings: dict[str, Any]) -> None:
+        if tab := (self.second if question.subject else self.model).tab():
+            self.keep_preprocessing(tab.document, settings)
+        else:
+            super().use_preprocessing(question, settings)
 
     def _propose(self) -> None:
         tab = self.main_window.tab

@@ -1,11 +1,10 @@
 """A few samples, each with the truth beside the answers."""
 
-import io
-
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent, QResizeEvent
 from PySide6.QtWidgets import QFrame, QGridLayout, QLabel, QScrollArea, QVBoxLayout, QWidget
 
+from studio.core.data.thumbnails import from_jpeg
 from studio.core.workflows.evaluate.result import GalleryItem
 from studio.gui.widgets.basic import ElidedLabel, label, large_window
 from studio.gui.widgets.image_views import ImageView
@@ -110,12 +109,10 @@ def _text(text: str, role: str, wraps: bool) -> QLabel:
 
 
 def _picture(title: str, jpeg: bytes | None, height: int | None) -> ImageView | None:
-    from PIL import Image
-
     if jpeg is None:
         return None
     view = ImageView(title)
-    view.show_image(Image.open(io.BytesIO(jpeg)))
+    view.show_image(from_jpeg(jpeg))
     if height:
         view.setFixedHeight(height)
     return view

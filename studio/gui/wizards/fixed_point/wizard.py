@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 from studio.core.backends.athos.backend import AthosBackend, FixedPointExport
 from studio.core.backends.athos.manifest import MANIFEST
 from studio.core.backends.athos.scale_search import ScaleSweep
 from studio.core.backends.unsupported import UnsupportedModel
+from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import check_writable
 from studio.core.model.subgraphs import node_label
@@ -80,6 +82,9 @@ class FixedPointWizard(TaskDialog):
             self._show_export(result)
         else:
             self._show_scales(*result)
+
+    def use_preprocessing(self, question: UnknownPreprocessing, settings: dict[str, Any]) -> None:
+        self.keep_preprocessing(self.document, settings)
 
     def show_problem(self, error: StudioError) -> None:
         super().show_problem(error)

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QGridLayout, QWidget
 
 from studio.core.backends.library.build_input import BuildResult
 from studio.core.backends.library.manifest import Manifest
+from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import size_text
 from studio.core.runtime.timing import KERNEL_HEADINGS, Timing, kernel_row, threads_text, time_text
@@ -32,6 +33,9 @@ class ResultCard(QWidget):
         self.result, self.verdict, self.figures = result, Banner(), dict[str, str]()
         self.top = hbox((label(title, "heading"), 1))
         self.column = vbox(self.top, self.verdict, on=self, margins=(0, 0, 0, 8))
+        if isinstance(result, UnknownPreprocessing):
+            self.verdict.show_message(result.message, "warning")
+            return
         if isinstance(result, StudioError):
             self.verdict.show_message(str(result), "bad")
             if result.details:

@@ -2,17 +2,21 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import onnx_ir as ir
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QPushButton
 
-from studio.core.backends.library.build_input import BuildResult
+from studio.core.backends.library.build_input import BuildInput, BuildResult
 from studio.core.backends.library.manifest import is_manifest
 from studio.core.backends.semidrive.model_json import is_model_json
 from studio.core.backends.unsupported import UnsupportedModel
+from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.formats import Source
 from studio.core.jobs import StudioError, as_studio_error, report
 from studio.core.jobs.progress import current_job
@@ -47,6 +51,8 @@ class BuildDialog(TaskDialog):
         self._settings_buttons: list[QPushButton] = []
         super().__init__(window, "Build a library", verb="Build")
         self.cards: list[ResultCard] = []
+        self._results: list[Entry] = []
+        self._built_before: list[Entry] = []  # a question interrupted the builds; these are shown with the rest
         self._search: RunningJob | None = None
         self._is_search_stale = False
         self.form, self.notice, self.obstacles = BuildForm(window), Banner(), Banner()
@@ -101,6 +107,7 @@ class BuildDialog(TaskDialog):
             return None
         refuse_clashes([entry.request for entry in entries])
         tools, search = self.form.tools.options(), self._search
+        self._results = []
         self._debounce.stop()
         self.form.remember()
         self._running.show_entries([Entry(entry.request, entry.tab) for entry in entries])
@@ -119,7 +126,8 @@ class BuildDialog(TaskDialog):
         return build
 
     def show_result(self, result: list[Entry]) -> None:
-        self.cards = []
+        result = self._results = [*self._built_before, *result]
+        self.cards, self._built_before = [], []
         for entry in result:
             assert entry.result is not None
             title = f"{entry.request.name}, for {entry.request.given.target.title}"
@@ -127,8 +135,28 @@ class BuildDialog(TaskDialog):
             self.result_body.addWidget(self.cards[-1])
             if isinstance(entry.result, UnsupportedModel):
                 self._mark(entry.tab, entry.result)
+            elif isinstance(entry.result, UnknownPreprocessing):
+                choose = button("Show the choices…", partial(self.ask_preprocessing, entry.result))
+                self.cards[-1].verdict.row.addWidget(choose)
             elif isinstance(entry.result, BuildResult):
                 self._add_result_buttons(self.cards[-1], entry.result)
+        if questions := [entry.result for entry in result if isinstance(entry.result, UnknownPreprocessing)]:
+            self.ask_preprocessing(questions[0])
+
+    def use_preprocessing(self, question: UnknownPreprocessing, settings: dict[str, Any]) -> None:
+        """Of several builds, those that are still to do wait in the queue, so that none is built twice."""
+        ran = self._running.entries
+        asked = next(entry for entry in ran if entry.result is question and entry.request.name == question.subject)
+        model = _model_of(asked)
+        self._built_before += [entry for entry in self._results if isinstance(entry.result, BuildResult)]
+        if self.queue.entries or len(ran) > 1:
+            waiting = [entry for entry in ran if isinstance(entry.result, StudioError)]
+            self._show_queue([_to_build_again(each, settings if _model_of(each) == model else {}) for each in waiting])
+        if asked.tab in self.main_window.tabs and asked.tab.document.model is model:
+            self.keep_preprocessing(asked.tab.document, settings)
+        else:
+            self.form.set_preprocessing(model, settings)
+            self.start()
 
     def _add_result_buttons(self, card: ResultCard, built: BuildResult) -> None:
         if not (built.comparison and built.files):
@@ -246,3 +274,13 @@ class BuildDialog(TaskDialog):
     def _select_nodes(self, tab: Tab | None, names: Sequence[str]) -> None:
         if tab in self.main_window.tabs:
             tab.canvas.select([node for node in tab.document.model.graph if node.name and node.name in names])
+
+
+def _model_of(entry: Entry) -> Source | ir.Model:
+    model = entry.request.model
+    return model.model if isinstance(model, BuildInput) else model
+
+
+def _to_build_again(entry: Entry, settings: dict[str, Any]) -> Entry:
+    request = entry.request
+    return Entry(replace(request, given=request.given.replace(**settings)), entry.tab)

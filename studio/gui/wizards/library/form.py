@@ -85,6 +85,15 @@ class BuildForm(QWidget):
             choice.model(), BuildSettings(**values), own.json_file, carried=own.carried, overridable=untouched
         )
 
+    def set_preprocessing(self, origin: object, settings: dict[str, Any]) -> None:
+        """Of the chosen model that comes from `origin`, if there is one."""
+        self._store_shown()
+        for choice in self.models.chosen:
+            if choice.origin == origin:
+                self._own[choice].values |= settings
+                if choice == self.models.choice:
+                    self.fields.set_values(settings)
+
     def remember(self) -> None:
         settings().setValue(_REMEMBERED, json.dumps({"target": self.target.values(), "tools": self.tools.values()}))
 

@@ -20,7 +20,7 @@ with_opencl = pytest.mark.skipif(not ctypes.util.find_library("OpenCL"), reason=
     [
         pytest.param(["--host", "aarch64"], marks=with_qemu, id="aarch64"),
         pytest.param(["--host", "x86_64", "-a", "gpu"], marks=with_opencl, id="gpu"),
-        pytest.param(["-a", "slimai", "--emu"], id="slimai"),
+        pytest.param(["-a", "slimai", "--emu", "--scaling", "unit"], id="slimai"),
     ],
 )
 def test_awkward_names(flags, studio_command, tmp_path, monkeypatch):
@@ -44,7 +44,8 @@ def test_awkward_names(flags, studio_command, tmp_path, monkeypatch):
     (deploy,) = out.glob("*/x.deploy.json")
     described = json.loads(deploy.read_text("utf-8"))
     assert described["check"]["verdict"] == "same" and described["model"]["inputs"][0]["name"] == AWKWARD[0]
-    assert "#error" not in (deploy.parent / "x.h").read_text()
+    header = (deploy.parent / "x.h").read_text()
+    assert "#error" not in header and "That is a guess" in header  # of the preprocessing, which a float build allows
     studio_command("run", deploy, "-o", tmp_path / "got.npz")
     assert list(np.load(tmp_path / "got.npz")) == ["../x'"]
     compared = json.loads(studio_command("compare", source, deploy, "--json").out)

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from PIL import Image
 
+from studio.core.data import Preprocessing, set_preprocessing
 from studio.core.model import save_model
 from tests.core.backends.library.libraries import calls_of, stand_in, write_pictures
 from tests.support import parse_model, random_array, run_onnx, small_cnn
@@ -28,11 +29,16 @@ for file in after("--file"):
 needs_scripts = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a script")
 
 
+def known_cnn():
+    set_preprocessing(model := small_cnn(), Preprocessing())
+    return model
+
+
 @pytest.fixture(autouse=True)
 def _inside(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SDNN_BUILD", raising=False)
-    save_model(small_cnn(), tmp_path / "net.onnx")
+    save_model(known_cnn(), tmp_path / "net.onnx")
     write_pictures(tmp_path / "pictures")
 
 
@@ -110,7 +116,7 @@ def test_emulation_without_the_compiler_is_an_estimate(studio_command, tmp_path)
 @needs_scripts
 def test_hand_off(studio_command, tmp_path):
     program = stand_in(tmp_path / "vendor tools" / "sdnn_build", SDNN_BUILD)
-    save_model(small_cnn(), tmp_path / "other.onnx")
+    save_model(known_cnn(), tmp_path / "other.onnx")
     flags = ["-f", "net.onnx", "-f", "other.onnx", "-a", "slimai", "--os", "qnx", "--sdnn_build", program, "--no-check"]
     assert "needs samples" in studio_command("build", *flags, status=2).err
     printed = studio_command("build", *flags, "--samples", "pictures", "-m", "separate", "-b", "-l", 2).out

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from studio.core.compare.scoring.runner import Answer, Runner
 from studio.core.jobs import StudioError
 from studio.core.tasks.agreement import Agreement
-from studio.core.workflows.evaluate.runner import Answer, Runner
 
 _SMALLEST_CHANGE = 0.02  # of the pixels, boxes or words; rounding alone moves the edge of a mask
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from studio.core.compare.inputs.adapter import InputAdapter
+from studio.core.compare.scoring.options import DatasetOptions
 from studio.core.data import Sample, SampleOptions, Samples, open_image
 from studio.core.data.images import placement_of
 from studio.core.data.task_spec import TaskSpec
@@ -21,7 +22,6 @@ from studio.core.runtime import Arrays, Engine
 from studio.core.tasks import TASKS, Prediction, Predictor, Task
 from studio.core.tasks.from_labels import tasks_for_labels
 from studio.core.tasks.metrics.base import Metric
-from studio.core.workflows.evaluate.options import ScoringOptions
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -36,7 +36,7 @@ class Answer(NamedTuple):
 
 
 class Runner:
-    def __init__(self, engine: Engine, options: ScoringOptions, runs_at_once: int = 1) -> None:
+    def __init__(self, engine: Engine, options: DatasetOptions, runs_at_once: int = 1) -> None:
         if engine.recorded:
             raise StudioError(
                 f"{engine.title} holds only stored results, and cannot run on a data set.",

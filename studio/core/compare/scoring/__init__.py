@@ -1,0 +1,1 @@
+"""Runs a model over labelled data, and counts its answers."""
