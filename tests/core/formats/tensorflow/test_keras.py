@@ -70,4 +70,5 @@ def test_weights_alone_name_what_is_missing(saved, tmp_path):
 def test_half_a_download(saved, tmp_path, name):
     whole = (saved[0] / name).read_bytes()
     (tmp_path / name).write_bytes(whole[: len(whole) // 2])
-    assert f"{name} is not a Keras model, or is cut short" in refusal(tmp_path / name)
+    cause = "is damaged" if name.endswith(".keras") else "is not a Keras model, or is cut short"
+    assert f"{name} {cause}" in refusal(tmp_path / name)
