@@ -156,8 +156,7 @@ def test_two_models_built_for_a_board(user, file):
     user.pick("Folder", file("photos"))
     user.look("board-dialog", for_manual=True)
     user.click("Build 2 models")
-    for title in ("0 to 1, RGB", "0 to 255, BGR"):
-        user.click(card_of(user.window, title).use_button)
+    user.click(card_of(user.window, "0 to 1, RGB").use_button)  # the Caffe model has its mean file
     user.look("board-result", for_manual=True)
     assert [card.result.verdict.kind for card in user.dialog.cards] == ["close", "close"]
     user.dialog.accept()
