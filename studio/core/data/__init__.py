@@ -1,7 +1,7 @@
 """Pictures, arrays and text as model inputs; preprocessing, mean files and labels."""
 
 import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in half the time
-from studio.core.data.images import ImageInput, find_image_input, open_image, resize_image
+from studio.core.data.images import ImageInput, find_image_input, open_image
 from studio.core.data.infer_input_range import expected_preprocessing
 from studio.core.data.labels import read_class_names
 from studio.core.data.loading import load_samples
@@ -37,7 +37,6 @@ __all__ = [
     "preprocessing_of",
     "read_class_names",
     "read_mean",
-    "resize_image",
     "set_class_names",
     "set_preprocessing",
 ]

@@ -237,10 +237,3 @@ def _in_8_bits(picture: Image) -> Image:
     values = np.nan_to_num(np.asarray(picture, np.float32))
     white = 65535 if picture.mode.startswith("I") else 1 if values.max() <= 1 else 255
     return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
-
-
-def resize_image(picture: Image, height: int, width: int, record: Preprocessing) -> Image:
-    """The RGB or RGBA image, fitted to that size as the record says."""
-    from PIL import Image
-
-    return Image.fromarray(resized_pixels(picture, height, width, record))

@@ -7,14 +7,14 @@ from pathlib import Path
 import onnx_ir as ir
 
 from studio.core.data import PreprocessingOptions, preprocessing_of
-from studio.core.data.metadata import apply_records, own_records
+from studio.core.data.metadata import apply_records
 from studio.core.formats import ReadResult, Source, identify
 from studio.core.formats.companions import record_companions
 from studio.core.jobs import report, warm_up
 from studio.core.jobs.options import Options
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
 from studio.core.runtime.ort.engine import ONNX_RUNTIME
-from studio.core.tasks import record_task
+from studio.core.tasks import record_task, records_for_artifact
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class LoadedModel:
 
     def _described(self, engine: Engine) -> Engine:
         """Tell the source's engine what was worked out about the model."""
-        apply_records(engine, own_records(self.model))
+        apply_records(engine, records_for_artifact(self.model))
         if self.source.format.is_native:  # its engine has read the file anew
             engine.preprocessing = preprocessing_of(self.model) or engine.preprocessing
         return engine

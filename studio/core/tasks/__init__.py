@@ -4,7 +4,7 @@ import studio.core.model  # noqa: F401 - before onnx_ir, which it imports in hal
 from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames
 from studio.core.tasks.predictor import Predictor
-from studio.core.tasks.recognition import TASKS, fit_task, record_task, task_of
+from studio.core.tasks.recognition import TASKS, fit_task, record_task, records_for_artifact, task_of
 
 __all__ = [
     "SCORE_THRESHOLD",
@@ -15,5 +15,6 @@ __all__ = [
     "Task",
     "fit_task",
     "record_task",
+    "records_for_artifact",
     "task_of",
 ]

@@ -79,3 +79,10 @@ def test_the_domain_of_a_build_tells_an_unknown_task(tmp_path):
     model = parse_model("g (float[1,8] x) => (float[1,4] y) { y = MatMul(x, w) }", w=random_array(8, 4))
     deploy = built(save_model(model, tmp_path / "m.onnx")[0], tmp_path, domain="Classification")
     assert json.loads(json.loads(deploy.read_text())["model"]["records"]["model_studio.task"])["class_count"] == 4
+
+
+def test_an_artifact_of_an_unknown_model_gives_plain_numbers(tmp_path):
+    nodes = "p = GlobalAveragePool(x)  f = Flatten(p)  h = MatMul(f, w)  y = Mul(h, h)"
+    model = parse_model(f"g (float[1,3,16,16] x) => (float[1,6] y) {{ {nodes} }}", w=random_array(3, 6))
+    files = MAKERS["athos"](save_model(model, tmp_path / "m.onnx")[0], tmp_path / "out")
+    assert run(RunOptions(source=files)).first.lines[0].startswith("y: 1×6")

@@ -21,11 +21,11 @@ from studio.core.backends.library.manifest import (
 )
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.data import Preprocessing, find_image_input
-from studio.core.data.metadata import own_records
 from studio.core.data.preprocessing import CLASS_NAMES_KEY
 from studio.core.devices.processor import Processor
 from studio.core.model import TensorSpec
 from studio.core.runtime import Layer, OnnxEngine
+from studio.core.tasks import records_for_artifact
 
 _ANY_SIZE = (1 << 30, 1 << 30)  # larger than any mean picture, so that its average is given
 _PACKAGES = ("apache-tvm", "ziglang")
@@ -67,7 +67,7 @@ def make_manifest(
             output_layout=source.carried.get("output_layout"),
             preprocessing=original.preprocessing,
             class_names=original.class_names,
-            records={key: text for key, text in own_records(source.model).items() if key != CLASS_NAMES_KEY},
+            records={key: text for key, text in records_for_artifact(source.model).items() if key != CLASS_NAMES_KEY},
         ),
         target=options.target,
         build=BuildEntry(

@@ -12,11 +12,11 @@ from studio.core.backends.athos.program import Node, Port, Program
 from studio.core.backends.exporter import NodeExporter
 from studio.core.backends.unsupported import CannotEmit
 from studio.core.data import preprocessing_of
-from studio.core.data.metadata import own_records
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
 from studio.core.model.subgraphs import node_label
 from studio.core.passes.matching import RESHAPES, rank_of, static_shape
+from studio.core.tasks import records_for_artifact
 
 _SPATIAL_OPS = {*conv_pool.OPERATORS, "DepthToSpace", "SpaceToDepth", "GlobalAveragePool", "GlobalMaxPool"}
 
@@ -47,7 +47,7 @@ class AthosExporter(NodeExporter[Tensor]):
         self._layers += [_port(by_name[name], tensors[by_name[name]]) for name in scores if name not in outputs]
         kept = set(nodes := _needed_nodes(graph, inputs, ends))
         layers = [port for port in self._layers if port.node in kept]
-        return Program(nodes, inputs, ends, layers, preprocessing_of(self.model), own_records(self.model))
+        return Program(nodes, inputs, ends, layers, preprocessing_of(self.model), records_for_artifact(self.model))
 
     def convert(self, node: ir.Node) -> list[Tensor]:
         graph = self.graph
