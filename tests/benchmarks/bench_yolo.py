@@ -153,12 +153,12 @@ def main(root, tasks):
             train(yolo, task, folder)
         converted.unlink(missing_ok=True)
         subprocess.check_output(["model-studio", "convert", checkpoint, "-o", converted])
-        square = yolo(checkpoint).val(rect=False, save_json=True, **common(folder, "square"))
+        yolo(checkpoint).val(rect=False, save_json=True, **common(folder, "square"))
         figures = {
             "ours from best.pt": evaluated(checkpoint, folder),
             "ours converted": evaluated(converted, folder),
             "Ultralytics' val": yolo(checkpoint).val(**common(folder, "val")).results_dict[key],
-            "on square pictures": square.results_dict[key],
+            "on square pictures": yolo(checkpoint).val(rect=False, **common(folder, "val")).results_dict[key],
             "there of our ONNX": yolo(converted).val(rect=False, **common(folder, "converted")).results_dict[key],
             "its predictions in pycocotools": coco_metric(task, folder, str(folder / "square/predictions.json")),
         }
