@@ -158,6 +158,8 @@ def main(root, tasks):
             "ours from best.pt": evaluated(checkpoint, folder),
             "ours converted": evaluated(converted, folder),
             "Ultralytics' val": yolo(checkpoint).val(**common(folder, "val")).results_dict[key],
+            "on square pictures": yolo(checkpoint).val(rect=False, **common(folder, "val")).results_dict[key],
+            "there of our ONNX": yolo(converted).val(rect=False, **common(folder, "converted")).results_dict[key],
             "its predictions in pycocotools": coco_metric(task, folder, str(folder / "square/predictions.json")),
         }
         if task == "segment":
