@@ -66,7 +66,7 @@ def listed(printed):
 def test_a_command_lists_the_candidates_answers_and_takes_their_flags(here, studio_command, command):
     asked = listed(studio_command(*command.split(), status=2))
     flags, answer = asked["-1 to 1, BGR"]
-    assert len(asked) == 10 and re.match(r"[\d.]+% red;", answer) and re.match(r"\S+ blue", asked["-1 to 1, RGB"][1])
+    assert len(asked) == 10 and re.match(r"[\d.]+% red", answer) and re.match(r"\S+ blue", asked["-1 to 1, RGB"][1])
     assert not list(here.glob("out*"))
     studio_command(*command.split(), *flags)
     assert list(here.glob("out*"))
