@@ -1,7 +1,7 @@
 """The base class of the readers: recognise, inspect, read, and run in the source's own framework."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -10,7 +10,7 @@ import onnx_ir as ir
 from pydantic import Field
 
 from studio.core.compare import Effect
-from studio.core.data import PreprocessingOptions
+from studio.core.data import PreprocessingOptions, SampleOptions
 from studio.core.formats.contents import Contents
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Flag
@@ -126,6 +126,11 @@ class Format(ABC):
     @abstractmethod
     def read(self, source: Source, options: Any) -> ReadResult:
         """`options` is an instance of `self.options`."""
+
+    def check_assumptions(  # noqa: B027 - most assume nothing
+        self, open_engine: Callable[[], Engine], reading: ReadResult, data: SampleOptions
+    ) -> None:
+        """Raises if the user's test data speaks against something that `read` had to assume."""
 
     def warm_up(self) -> None:  # noqa: B027 - most need none
         """Starts the worker that `engine` will need, so that it imports while the model is read."""

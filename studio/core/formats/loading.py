@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.data import PreprocessingOptions, preprocessing_of
+from studio.core.data import PreprocessingOptions, SampleOptions, preprocessing_of
 from studio.core.data.metadata import apply_records
 from studio.core.formats import ReadResult, Source, identify
 from studio.core.formats.companions import record_companions
@@ -72,4 +72,7 @@ def read_source(source: Source, options: Options) -> LoadedModel:
     reading = source.format.read(source, own_options)
     reading.notes.extend(record_companions(reading.model, source.path))
     record_task(reading.model, PreprocessingOptions.from_options(own_options))
-    return LoadedModel(source, reading)
+    loaded, data = LoadedModel(source, reading), SampleOptions.from_options(options)
+    if data.inputs:
+        source.format.check_assumptions(loaded.source_engine, reading, data)
+    return loaded

@@ -4,7 +4,7 @@ import onnx
 from PySide6.QtWidgets import QTableWidget
 
 from studio.gui.widgets import messages, pickers
-from tests.core.formats.pytorch.files import NETS, PICTURES, SAMPLE, make
+from tests.core.formats.pytorch.files import NETS, PICTURES, SAMPLE, make, train
 from tests.gui.support import LEFT, click, wait_for_jobs
 from tests.gui.wizards.filling import finish, retype
 from tests.support import random_array
@@ -25,7 +25,7 @@ def test_names_batch_and_opset_are_remembered_for_the_next_checkpoint(qtbot, wiz
     retype(qtbot, form.editor("output_names").rows[0].line, "output1")
     retype(qtbot, form.editor("opset").line, "11")
     finish(qtbot, wizard)
-    assert wizard.verdict.kind == "good"
+    assert wizard.verdict.kind == "good" and "cannot show strides" in wizard.verdict.text()
     written = onnx.load(tmp_path / "model_best.onnx")
     assert (written.graph.output[0].name, written.opset_import[0].version) == ("output1", 11)
     click(qtbot, wizard, "Done")
@@ -89,3 +89,16 @@ def test_a_program_is_not_run_without_consent(qtbot, window, wizard_for, tmp_pat
     assert str(wizard.page.form.options().input_shapes[0]) == "x=2x3x16x16"
     finish(qtbot, wizard)
     assert "runs it" in asked[0] and wizard.job is None and not window.tabs
+
+
+def test_a_doubtful_architecture_is_asked_about(qtbot, wizard_for, tmp_path, monkeypatch):
+    wizard = wizard_for(train(tmp_path / "model.pth", act_layer="silu"))
+    finish(qtbot, wizard)
+    assert "another activation" in wizard.page.question.text() and not (tmp_path / "model.onnx").exists()
+    picked = []
+    monkeypatch.setattr(pickers, "pick_open", lambda *arguments: picked.append(arguments))
+    click(qtbot, wizard, "Choose its code")
+    assert picked
+    click(qtbot, wizard, "It is right")
+    wait_for_jobs(qtbot)
+    assert wizard.verdict.kind == "good" and (tmp_path / "model.onnx").exists()

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from studio.core.formats.checksums import open_archive
 from studio.core.formats.pytorch.pickles import read_pickle
 from studio.core.formats.pytorch.tensors import SavedTensor, Storage, numpy_dtype, storage_dtype
 from studio.core.jobs import StudioError
@@ -85,7 +86,7 @@ class _Archive:
     """A zip file whose members are all in one folder."""
 
     def __init__(self, file: IO[bytes], weights: WeightFile) -> None:
-        self._file, self._weights, self._zip = file, weights, zipfile.ZipFile(file)
+        self._file, self._weights, self._zip = file, weights, open_archive(file)
         self.members = {member.filename.partition("/")[2]: member for member in self._zip.infolist()}
 
     def read(self, name: str) -> bytes:

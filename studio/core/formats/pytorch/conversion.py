@@ -5,8 +5,6 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.compare import diff_stats
-from studio.core.compare.metrics import DRIFT
 from studio.core.data import (
     DynamicSizes,
     Preprocessing,
@@ -18,19 +16,21 @@ from studio.core.data import (
 )
 from studio.core.data.task_spec import set_task
 from studio.core.formats.base import DEFAULT_OPSET, ReadResult
-from studio.core.formats.pytorch.checkpoint import Shapes
+from studio.core.formats.checksums import verify_checksums
+from studio.core.formats.pytorch import hub
+from studio.core.formats.pytorch.architecture_doubts import ONLY_RECOGNISED, check_architecture
 from studio.core.formats.pytorch.engine import TorchEngine
-from studio.core.formats.pytorch.exporting import Exported, export_attempts
-from studio.core.formats.pytorch.interface import check_unique_names, declare_output_shapes
+from studio.core.formats.pytorch.export_search import ExportSearch, sizes_text
+from studio.core.formats.pytorch.exporting import Exporter
+from studio.core.formats.pytorch.interface import check_unique_names
 from studio.core.formats.pytorch.options import PyTorchOptions
-from studio.core.formats.pytorch.planning import Plan, as_input_shape, make_plan
+from studio.core.formats.pytorch.planning import Assumption, Plan, as_input_shape, make_plan
 from studio.core.formats.pytorch.torchvision_detectors import detector_task
 from studio.core.formats.pytorch.worker_messages import ModuleCall, NetworkSpec
-from studio.core.jobs import StudioError, log, report, warm_up
+from studio.core.jobs import StudioError, report, warm_up
 from studio.core.model import TensorSpec, WeightFile, real_inputs
-from studio.core.model.specs import format_shape
 from studio.core.passes.opset import NEWEST_OPSET
-from studio.core.runtime import Arrays, OnnxEngine
+from studio.core.runtime import Arrays
 from studio.core.runtime.ort.engine import ONNX_RUNTIME
 
 
@@ -40,6 +40,7 @@ class PyTorchReadResult(ReadResult):
     title: str
     calls: list[ModuleCall]
     file: WeightFile  # as it was when converted; training may since have saved over it
+    assumption: Assumption | None
 
     def engine(self) -> TorchEngine:
         if self.file.stamp:
@@ -48,6 +49,8 @@ class PyTorchReadResult(ReadResult):
         outputs = [value.name or "" for value in self.model.graph.outputs]
         engine = TorchEngine(self.net_spec, self.title, inputs, outputs, preprocessing_of(self.model), self.calls)
         engine.class_names = class_names_of(self.model)
+        if self.assumption and not self.assumption.is_named:
+            engine.remark = ONLY_RECOGNISED
         path = self.net_spec.path
         engine.hints.tokenizer_folders.append(str(path if path.is_dir() else path.parent))
         return engine
@@ -58,22 +61,34 @@ def convert(path: Path, options: PyTorchOptions) -> PyTorchReadResult:
     if opset > NEWEST_OPSET:
         raise StudioError(f"Opset {opset} is newer than ONNX Runtime takes.", f"Opset {NEWEST_OPSET} would work.")
     file, plan = WeightFile.at(path), make_plan(path, options)
+    plan.net_spec.warm_up()
+    for weights in hub.weight_files(path) if path.is_dir() else [path]:
+        verify_checksums(weights)
     inputs = plan.inputs(options.input_shapes)
     check_unique_names([spec.name for spec in inputs] + options.output_names)
     net_spec, record = plan.net_spec_for(inputs), _preprocessing(plan, inputs, options)
-    net_spec.warm_up()
     warm_up(ONNX_RUNTIME, "studio.core.runtime.ort.session")
     examples = _example_inputs(inputs, record, plan.stride)
     report("Loading the weights")
     with TorchEngine(net_spec, plan.title, inputs, preprocessing=record) as engine:
         engine.network.call("check_weights", examples[0])
-        exported = _export(engine, examples, opset, options.output_names, plan.sure_from)
-        notes = [*plan.notes, *_add_metadata(exported.model, plan, record, engine)]
+        if plan.assumption and not options.trust_arch:
+            check_architecture(plan.assumption, engine, examples[0])
+        exporter = Exporter(engine, examples[0], opset, options.output_names)
+        exported = ExportSearch(engine, exporter, examples, plan).run()
+        notes = [*plan.notes, *exported.notes, *_add_metadata(exported.model, plan, record, engine)]
     if len(examples) > 1:
-        notes.append(f"The open sizes were also checked at {_sizes_text(examples[1])}.")
+        notes.append(f"The open sizes were also checked at {sizes_text(examples[1])}.")
     used = options.replace(**plan.inferred, input_shapes=list(map(as_input_shape, inputs)), opset=opset)
     return PyTorchReadResult(
-        exported.model, used, notes, net_spec=net_spec, title=plan.title, calls=exported.calls, file=file
+        exported.model,
+        used,
+        notes,
+        net_spec=net_spec,
+        title=plan.title,
+        calls=exported.calls,
+        file=file,
+        assumption=plan.assumption,
     )
 
 
@@ -98,60 +113,6 @@ def _example_inputs(inputs: list[TensorSpec], record: Preprocessing | None, stri
         sizes = [replace(size, length=1000 * size.length) for size in sizes]
     count = 1 if all(spec.is_static for spec in inputs) else 2
     return [load_samples(None, inputs, record, sizes=size)[0].feeds for size in sizes[:count]]
-
-
-def _export(
-    engine: TorchEngine, examples: list[Arrays], opset: int, output_names: list[str], sure_from: int | None
-) -> Exported:
-    first, *others = examples
-    for exported in export_attempts(engine, first, opset, output_names):
-        model = exported.model
-        engine.outputs = [value.name or "" for value in model.graph.outputs]
-        runs = [(_shapes(first), list(exported.outputs.values()))]
-        if not others:
-            declare_output_shapes(model, runs, sure_from)
-            return exported
-        # A tracer can write the example's sizes into the graph silently.
-        report("Checking a second size")
-        expected = _run_at_other_size(engine, others[0])
-        declare_output_shapes(model, [*runs, (_shapes(others[0]), list(_shapes(expected).values()))], sure_from)
-        with OnnxEngine(model, "the export") as result:
-            # An export that is wrong at every size is left to the check, which says where.
-            if _outputs_match(result, others[0], expected) or not _outputs_match(result, first, engine.run(first)):
-                return exported
-    raise StudioError(
-        f"The network cannot keep those sizes open: its export holds at {_sizes_text(first)}, but not at "
-        f"{_sizes_text(others[0])}.",
-        "Give a number for each size.",
-    )
-
-
-def _run_at_other_size(engine: TorchEngine, feeds: Arrays) -> Arrays:
-    try:
-        return engine.run(feeds)
-    except StudioError as error:
-        raise StudioError(
-            f"The network cannot keep those sizes open. {error.message}", "Give a number for each size.", error.details
-        ) from error
-
-
-def _outputs_match(result: OnnxEngine, feeds: Arrays, expected: Arrays) -> bool:
-    try:
-        got = result.run(feeds)
-    except StudioError as error:
-        log(str(error))
-        return False
-    return _shapes(got) == _shapes(expected) and all(
-        diff_stats(array, got[name]).relative <= DRIFT for name, array in expected.items()
-    )
-
-
-def _shapes(feeds: Arrays) -> Shapes:
-    return {name: array.shape for name, array in feeds.items()}
-
-
-def _sizes_text(feeds: Arrays) -> str:
-    return ", ".join(dict.fromkeys(format_shape(array.shape) for array in feeds.values()))
 
 
 def _add_metadata(model: ir.Model, plan: Plan, record: Preprocessing | None, engine: TorchEngine) -> list[str]:

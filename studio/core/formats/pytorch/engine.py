@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from studio.core.data import Preprocessing
+from studio.core.formats.pytorch.frozen_value import FrozenValue
 from studio.core.formats.pytorch.worker_messages import ModuleCall, NetworkSpec
 from studio.core.jobs import RemoteObject, worker
 from studio.core.model import TensorSpec
@@ -57,6 +58,11 @@ class TorchEngine(Engine):
     def parameters(self) -> Iterator[Parameter]:
         first_calls = {call.path: name for name, call in reversed(self._calls.items())}
         return self.network.iterate("parameters", first_calls)
+
+    def frozen_at(self, feeds: Arrays) -> list[FrozenValue]:
+        """What a trace with these inputs would freeze."""
+        found: list[FrozenValue] = self.network.call("frozen_at", feeds)
+        return found
 
     def use_gpu(self, index: int) -> bool:
         return bool(self.network.call("use_gpu", index))

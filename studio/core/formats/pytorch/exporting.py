@@ -1,7 +1,6 @@
 """Exports a network at exactly the requested opset, with either of PyTorch's two exporters."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
@@ -24,37 +23,61 @@ class Exported:
     model: ir.Model
     outputs: Shapes
     calls: list[ModuleCall]
+    example: Arrays  # the inputs that gave `outputs`
+    has_size_limit: bool = False
+    notes: list[str] = field(default_factory=list)
 
 
-def export_attempts(engine: TorchEngine, feeds: Arrays, opset: int, output_names: list[str]) -> Iterator[Exported]:
-    """Yield the tracer's graph, which is quick to get, then torch.export's. Raise if both exporters fail."""
-    failures: list[StudioError] = []
-    working = None
-    for exporter, written in (("trace_to_onnx", min(opset, MAX_TRACER_OPSET)), ("capture_to_onnx", DYNAMO_OPSET)):
-        report("Exporting" if not failures else "Exporting another way")
-        try:
-            exported = _load_export(engine.network.call(exporter, feeds, written), engine.inputs, output_names)
-        except ExportError as failure:
-            log(failure.details)
-            failures.append(failure)
-            continue
-        working = opset_of(exported.model)
-        try:
-            change_opset(exported.model, opset)
-        except StudioError as failure:
-            failures.append(failure)
-            continue
-        yield exported
-    if len(failures) == 2:
-        working = _min_traced_opset(engine.network, feeds, failures[0], opset) or working
-        raise StudioError(
-            f"The network cannot be written {f'at opset {opset}' if working else 'as ONNX'}: {failures[0].message}",
+class Exporter:
+    """Each way of exporting gives None if it fails, and `refusal` then says why."""
+
+    def __init__(self, engine: TorchEngine, feeds: Arrays, opset: int, output_names: list[str]) -> None:
+        self._engine, self._feeds, self._opset, self._output_names = engine, feeds, opset, output_names
+        self._tracer_opset = min(opset, MAX_TRACER_OPSET)
+        self._failures: list[StudioError] = []
+        self._working_opset: int | None = None
+
+    def trace(self, example: Arrays | None = None) -> Exported | None:
+        return self._attempt("Exporting", "trace_to_onnx", example or self._feeds, self._tracer_opset)
+
+    def script(self, modules: list[str]) -> Exported | None:
+        """Trace all but the modules at those paths, which are compiled with their branches and loops."""
+        return self._attempt("Exporting with branches", "trace_to_onnx", self._feeds, self._tracer_opset, modules)
+
+    def capture(self) -> Exported | None:
+        return self._attempt("Exporting another way", "capture_to_onnx", self._feeds, DYNAMO_OPSET)
+
+    def refusal(self) -> StudioError:
+        first, opset = self._failures[0], self._opset
+        working = _min_traced_opset(self._engine.network, self._feeds, first, opset) or self._working_opset
+        return StudioError(
+            f"The network cannot be written {f'at opset {opset}' if working else 'as ONNX'}: {first.message}",
             f"Opset {working} would work." if working else "That part of the network must be written another way.",
-            "\n\n".join(f"{failure}\n{failure.details}" for failure in failures),
+            self.details(),
         )
 
+    def details(self) -> str:
+        return "\n\n".join(f"{failure}\n{failure.details}" for failure in self._failures)
 
-def _load_export(export: Export, inputs: list[TensorSpec], output_names: list[str]) -> Exported:
+    def _attempt(self, stage: str, method: str, example: Arrays, *arguments: object) -> Exported | None:
+        report(stage)
+        try:
+            export = self._engine.network.call(method, example, *arguments)
+        except ExportError as failure:
+            log(failure.details)
+            self._failures.append(failure)
+            return None
+        exported = _load_export(export, example, self._engine.inputs, self._output_names)
+        self._working_opset = opset_of(exported.model)
+        try:
+            change_opset(exported.model, self._opset)
+        except StudioError as failure:
+            self._failures.append(failure)
+            return None
+        return exported
+
+
+def _load_export(export: Export, example: Arrays, inputs: list[TensorSpec], output_names: list[str]) -> Exported:
     model = open_model(export.path)
     name_interface(model, inputs, output_names, list(export.outputs))
     taken = [value.name or "" for value in model.graph.outputs]
@@ -64,7 +87,7 @@ def _load_export(export: Export, inputs: list[TensorSpec], output_names: list[st
     record_origins(model, export.calls)
     remove_wrapper_name(model)
     _drop_weight_copies(model.graph)
-    return Exported(model, export.outputs, export.calls)
+    return Exported(model, export.outputs, export.calls, example, export.has_size_limit)
 
 
 def _drop_weight_copies(graph: ir.Graph) -> None:

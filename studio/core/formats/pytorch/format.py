@@ -1,12 +1,14 @@
 """Checkpoints, TorchScript, torch.export programs and Hugging Face folders."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import cast
 
+from studio.core.data import SampleOptions
 from studio.core.formats.base import Format, Proposal, ReadResult, Source
 from studio.core.formats.contents import Contents
 from studio.core.formats.pytorch import hub
+from studio.core.formats.pytorch.architecture_doubts import check_accuracy
 from studio.core.formats.pytorch.checkpoint import open_checkpoint
 from studio.core.formats.pytorch.containers import looks_like_pytorch
 from studio.core.formats.pytorch.conversion import PyTorchReadResult, convert
@@ -60,6 +62,14 @@ class PyTorch(Format):
         if source.path.is_dir():
             reading.notes.extend(record_folder(reading.model, source.path, reading.model.graph.outputs[0].name))
         return reading
+
+    def check_assumptions(self, open_engine: Callable[[], Engine], reading: ReadResult, data: SampleOptions) -> None:
+        assumed = cast(PyTorchReadResult, reading).assumption
+        if not assumed or not assumed.usual_size or cast(PyTorchOptions, reading.options).trust_arch:
+            return
+        if Path(data.inputs or "").exists():  # a URL is one picture
+            with open_engine() as engine:
+                check_accuracy(assumed, engine, data)
 
     def engine(self, source: Source, reading: ReadResult) -> Engine:
         return cast(PyTorchReadResult, reading).engine()

@@ -18,6 +18,12 @@ class PyTorchOptions(ReadOptions):
     arch_arguments: Annotated[list[str], Flag("--arg"), Advanced()] = Field(
         [], title="Arguments", description="An argument for the architecture's constructor, as in num_classes=10."
     )
+    trust_arch: Annotated[bool, Advanced()] = Field(
+        False,
+        title="Trust the architecture",
+        description="Convert even if the checkpoint's batch-norm statistics, or the labels of the test data, speak "
+        "against the architecture.",
+    )
     weights_key: Annotated[str | None, Advanced()] = Field(
         None,
         title="Weights",

@@ -25,6 +25,16 @@ INPUT_NAME = "input"
 
 
 @dataclass(frozen=True)
+class Assumption:
+    """An architecture that a checkpoint's weights are loaded into."""
+
+    name: str  # as --arch takes it
+    is_named: bool  # by the user or by the checkpoint; otherwise it was only recognised
+    usual_size: tuple[int, ...] = ()  # of its pictures; empty if unknown, or if the network resizes them itself
+    stated_size: tuple[int, ...] = ()  # by the checkpoint
+
+
+@dataclass(frozen=True)
 class Plan:
     net_spec: NetworkSpec
     title: str  # "model.pth as timm:resnet18"
@@ -37,6 +47,7 @@ class Plan:
     metadata: dict[str, str] = field(default_factory=dict)
     stride: int = 1  # the input's height and width must be multiples of it
     sure_from: int | None = None  # the axis from which the outputs' sizes follow the input's alone, stride by stride
+    assumption: Assumption | None = None
 
     def inputs(self, given: list[InputShape]) -> list[TensorSpec]:
         """Return the inputs that the user named, in order, with missing shapes and dtypes filled in."""
@@ -151,6 +162,7 @@ def _library_plan(path: Path, weights: WeightSet, hints: Hints, options: PyTorch
     how = (
         "which the checkpoint names" if recognition.is_named else "recognised from the names and shapes of the weights"
     )
+    usual_size = () if detector_task(chosen.name) else chosen.preprocessing.size or ()
     plan = Plan(
         NetworkSpec("library", path, chosen.name, None, arguments, weights.key),
         f"{path.name}, run as {replace(chosen, arguments=own).label}",
@@ -158,6 +170,7 @@ def _library_plan(path: Path, weights: WeightSet, hints: Hints, options: PyTorch
         _for_channels(record, channels),
         notes=[] if options.arch else [f"The architecture is {chosen.name}, {how}."],
         inferred={"arch": chosen.name, "arch_arguments": argument_texts(own)},
+        assumption=Assumption(chosen.name, bool(options.arch) or recognition.is_named, usual_size, hints.size or ()),
     )
     return _as_detector(plan, weights) if detector_task(chosen.name) else plan
 
@@ -204,6 +217,7 @@ def _script_plan(
         [TensorSpec(INPUT_NAME, (1, channels, *hints.size))] if hints.size and channels else [],
         Preprocessing(**stated) if hints.preprocessing else None,
         inferred={"arch": f"{script}:{name}"},
+        assumption=Assumption(f"{script}:{name}", is_named=True),
     )
 
 

@@ -66,6 +66,16 @@ class Export:
     path: Path
     outputs: dict[str, tuple[int, ...]]  # their shapes, under the names that the network suggests
     calls: list[ModuleCall]
+    has_size_limit: bool = False  # torch.export found that it holds only up to some size
+
+
+@dataclass(frozen=True)
+class BatchNormEvidence:
+    """What the running means of a network's batch norms say about how it was trained."""
+
+    activation: str = ""  # one that explains them much better than the network's own
+    scale: float = 1  # the feature maps were about this many times as large as they now are
+    fits: bool = False  # the network as it is explains them well
 
 
 class ExportError(StudioError):

@@ -24,7 +24,7 @@ class ArchitectureBox(QWidget):
         self.name = TextEditor(names, "a timm or torchvision name, or a Python file")
         self.name.set_accessible_name("Architecture")
         self.name.box.setStretch(0, 1)
-        self.name.box.addWidget(button("Python file…", self._pick_script))
+        self.name.box.addWidget(button("Python file…", self.pick_script))
         self.name.changed.connect(self._name_changed)
         self.factory = Combo()
         self.factory.setAccessibleName("Class or function")
@@ -75,7 +75,7 @@ class ArchitectureBox(QWidget):
     def _current(self) -> Factory:
         return self._factories[self.factory.currentIndex()]
 
-    def _pick_script(self) -> None:
+    def pick_script(self) -> None:
         if path := pickers.pick_open(self, "Choose the file that defines the network", "Python (*.py)"):
             self.name.set_value(None)  # so that a file that was corrected is listed again
             self.name.set_value(path)

@@ -8,6 +8,7 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QVBoxLayout
 
 from studio.core.formats import Proposal, ReadOptions, Source
+from studio.core.formats.pytorch.architecture_doubts import DoubtfulArchitecture
 from studio.core.formats.pytorch.mismatch import HEADERS, WeightsMismatch
 from studio.core.formats.pytorch.options import PyTorchOptions
 from studio.core.formats.pytorch.planning import Plan, make_plan
@@ -17,7 +18,7 @@ from studio.core.model import InputShape
 from studio.core.model.operators import COMMON_OPSETS
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import ChoiceEditor
-from studio.gui.widgets.basic import Banner, Collapsible, clear_layout, label
+from studio.gui.widgets.basic import Banner, Collapsible, button, clear_layout, label, without_flags
 from studio.gui.wizards.convert import ConvertWizard
 from studio.gui.wizards.pytorch import presets
 from studio.gui.wizards.pytorch.architecture import ArchitectureBox
@@ -60,6 +61,7 @@ class PyTorchPage(SourcePage):
         self._previous_choices: dict[str, Any] = {}
         self._default_inputs: list[InputShape] = []
         self._warmed = ""
+        self._confirmed: dict[str, Any] = {}  # the options with which the user answered a doubt
         wizard.resize(_WIDTH, wizard.height())
         self._debounce = QTimer(self, singleShot=True, interval=_DEBOUNCE_MS)
         self._debounce.timeout.connect(self._follow_architecture)
@@ -67,6 +69,7 @@ class PyTorchPage(SourcePage):
     def fill(self, proposal: Proposal) -> None:
         found = cast(PyTorchProposal, proposal)
         self.architecture = self.candidates = None
+        self._confirmed = {}
         self._default_inputs = found.values["input_shapes"]
         self.column.addWidget(
             Banner(f"{found.summary} {_match_text(found)}".strip(), "warning" if _needs_choice(found) else "info")
@@ -96,7 +99,12 @@ class PyTorchPage(SourcePage):
         if missing_arguments := self.architecture.missing_arguments():
             raise StudioError(f"The network needs a value for {', '.join(missing_arguments)}.", "Type it in.")
         arguments = [*self.architecture.arguments(), *values.get("arch_arguments", [])]
-        return values | self._choice() | {"arch_arguments": arguments}
+        choice = self._choice()
+        if choice["arch"] == self._confirmed.get("arch"):
+            choice |= self._confirmed
+        elif [choice["arch"]] == [one.architecture.name for one in cast(PyTorchProposal, self.proposal).candidates]:
+            choice["arch"] = None  # it was filled in, not chosen
+        return values | choice | {"arch_arguments": arguments}
 
     def confirm(self) -> bool:
         """Picking a Python file on this page is consent enough; a program that was merely dropped is asked about."""
@@ -107,12 +115,27 @@ class PyTorchPage(SourcePage):
         presets.remember(Preset.of(self.form.options()))
 
     def explained(self, error: StudioError) -> StudioError:
+        if isinstance(error, DoubtfulArchitecture) and self.architecture:
+            self._ask_about(self.architecture, error)
+            return StudioError("The architecture is in doubt.", "Answer the question at the top.")
         if not isinstance(error, WeightsMismatch):
             return error
         clear_layout(self._mismatches)
         self._mismatches.addWidget(short_table("Weights that do not fit", HEADERS, error.rows, 5))
         self.contents.set_open(False)
         return StudioError(error.message, f"The table lists them. {error.advice}", error.details)
+
+    def _ask_about(self, box: ArchitectureBox, doubt: DoubtfulArchitecture) -> None:
+        def confirm() -> None:
+            self._confirmed = {"arch": box.arch(), "trust_arch": doubt.is_evidence}
+            self.wizard.start()
+
+        asked = "If the network was changed, choose the code that trained it."
+        self.question = Banner(without_flags(f"{doubt.message} {doubt.hint}{asked}"), "warning")
+        self.question.row.addWidget(button("Choose its code…", box.pick_script))
+        self.question.row.addWidget(button("It is right", confirm))
+        clear_layout(self._mismatches)
+        self._mismatches.addWidget(self.question)
 
     def _add_weights_row(self, found: PyTorchProposal) -> None:
         self._weights_key = found.values["weights_key"] if len(found.weight_sets) > 1 else None

@@ -16,3 +16,8 @@ def make(function, *arguments, **keywords):
 def make_detector(function, *arguments, **keywords):
     worker = "Ultralytics" if "ultralytics" in function else "PyTorch"
     return call_in_worker(worker, f"tests.core.formats.pytorch.detector_makers:{function}", *arguments, **keywords)
+
+
+def train(path, **arguments):
+    call_in_worker("PyTorch", "tests.core.formats.pytorch.training:save_trained", path, **arguments)
+    return path

@@ -10,6 +10,7 @@ import zipfile
 import numpy as np
 import timm
 import torch
+import torch.utils.serialization
 import torchvision
 from safetensors.torch import save_file
 
@@ -135,6 +136,11 @@ def resave(source, path, averaged):
     """With a second set of weights beside the first."""
     checkpoint = torch.load(source)
     torch.save({**checkpoint, averaged: {k: v * 0.5 for k, v in checkpoint["state_dict"].items()}}, path)
+
+
+def resave_without_crc(source, path):
+    with torch.utils.serialization.config.patch("save.compute_crc32", False):
+        torch.save(torch.load(source), path)
 
 
 def timm_input(name, picture):

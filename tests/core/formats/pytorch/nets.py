@@ -1,5 +1,9 @@
 """Networks as users write them. Only workers import this file."""
 
+import math
+import warnings
+import zlib
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -94,3 +98,113 @@ class OneSize(nn.Module):
 
     def forward(self, x):
         return self.dense(x.flatten(1))
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(8, 4), nn.Linear(8, 4)
+
+
+class MeanOfUnmasked(TwoHeads):
+    def forward(self, x, mask):
+        return self.a(x)[:, : int(mask.sum())].mean(1)
+
+
+class EarlyExit(TwoHeads):
+    def forward(self, x):
+        y = self.a(x).softmax(-1)
+        return y if y.max() > 0.8 else self.b(x).softmax(-1)
+
+
+class InnerExit(nn.Module):
+    """Only its inner module can be scripted."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner = EarlyExit()
+
+    def forward(self, x, **unused):
+        return self.inner(x) * 2
+
+
+class OddSize(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = nn.ConvTranspose2d(3, 2, 2, 2)
+
+    def forward(self, x):
+        y = self.up(F.max_pool2d(x, 2))
+        return F.interpolate(y, size=x.shape[-2:]) if y.shape[-2:] != x.shape[-2:] else y
+
+
+class Truncates(TwoHeads):
+    def forward(self, x):
+        if x.size(1) > 300:
+            x = x[:, :300]
+        return self.a(x).mean(1)
+
+
+class OldStyle(TwoHeads):
+    def forward(self, x):
+        return self.a(x) * x.data.mean()
+
+
+class ScalesByItem(TwoHeads):
+    def forward(self, x, **unused):
+        return self.a(x) / x.abs().max().item()
+
+
+class Harmless(TwoHeads):
+    """It cannot be scripted, and torch.export cannot follow it."""
+
+    def forward(self, x, **unused):
+        assert x.isfinite().all()
+        if x.size(1) > 4096:
+            raise ValueError("too long")
+        largest = x.max().item()
+        if largest > 1e6:
+            warnings.warn(f"large: {largest}", stacklevel=1)
+        self.last_input = x.numpy()
+        y = self.a(x) / math.sqrt(x.size(-1)) * float(self.b.bias.sum())
+        if y.shape[1] != x.shape[1]:
+            y = y[:, : x.shape[1]]
+        return sum(y[..., index] for index in range(y.shape[-1]))
+
+
+class RareBranch(TwoHeads):
+    """It can be scripted, but no probe would test the other side."""
+
+    def forward(self, x):
+        if x.max() > 1e4:
+            x = x / 255
+        return self.a(x)
+
+
+class ThroughNumpy(TwoHeads):
+    def forward(self, x):
+        return self.a(x) * zlib.crc32(x.numpy().tobytes())
+
+
+class ThroughABuffer(TwoHeads):
+    def forward(self, x, **unused):
+        buffer = torch.zeros(2, 8)
+        buffer[0] = x[0]
+        return self.a(x) if buffer.sum() > 1e4 else self.b(x)
+
+
+class CountsHits(TwoHeads):
+    def forward(self, x, **unused):
+        return self.a(x) if len(x[x > 1e4]) else self.b(x)
+
+
+class FarLimit(TwoHeads):
+    def forward(self, x, **unused):
+        return self.a(x[:, ::2] if x.size(1) > 100_000 else x).mean(1)
+
+
+class HeadByParity(TwoHeads):
+    """Neither side of its branch suits every size."""
+
+    def forward(self, x, **unused):
+        return self.a(x) if x.size(1) % 2 else self.b(x)

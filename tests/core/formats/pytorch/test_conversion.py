@@ -53,7 +53,7 @@ def test_the_command_writes_the_names_batch_and_opset_that_were_asked_for(tmp_pa
     x, out = random_array(4, 1, 48, 48), tmp_path / "out.onnx"
     expected = make("save", tmp_path / "model.pth.tar", "timm:test_resnet", [x], num_classes=7, in_chans=1)
     flags = "--opset", 11, "--input", "actual_input_1=4x1x48x48", "--output", "output1"
-    printed = studio_command("convert", tmp_path / "model.pth.tar", "-o", out, *flags).out
+    printed = studio_command("convert", tmp_path / "model.pth.tar", "-o", out, "--arch", "test_resnet", *flags).out
     assert "Same results as model.pth.tar, run as timm:test_resnet" in printed
     assert [entry.version for entry in onnx.load(out).opset_import] == [11]
     onnx.checker.check_model(out, full_check=True)
@@ -137,7 +137,7 @@ def test_several_typed_inputs_with_open_sizes(tmp_path):
 
 def test_a_size_that_the_export_bakes_in_is_caught_at_the_second_size(tmp_path):
     options, _ = own(tmp_path, "BakesItsLength")
-    with pytest.raises(StudioError, match=r"cannot keep those sizes open.*2×8.*3×8"):
+    with pytest.raises(StudioError, match=r"cannot keep those sizes open.*2×8.*3×8.*\n.*nets.py, line \d+: return sum"):
         converted(options.pop("source"), "x=rowsx8", **options)
 
 

@@ -19,8 +19,8 @@ DynamicAxes = list[dict[int, str]]  # for each input, the names of its dynamic d
 def trace(wrapper: Any, examples: tuple[Any, ...], dynamic_axes: DynamicAxes, opset: int) -> Path:
     names = _input_names(examples)
     path = _new_file()
-    with _as_export_error():
-        if any(isinstance(child, torch.jit.ScriptModule) for child in wrapper.children()):
+    with as_export_error():
+        if any(isinstance(child, torch.jit.ScriptModule) for child in wrapper.modules()):
             wrapper = torch.jit.trace(wrapper, examples, check_trace=False)  # the exporter cannot call into a script
         dynamic = {name: sizes for name, sizes in zip(names, dynamic_axes, strict=True) if sizes}
         torch.onnx.export(
@@ -29,9 +29,10 @@ def trace(wrapper: Any, examples: tuple[Any, ...], dynamic_axes: DynamicAxes, op
     return _move_to_store(path)
 
 
-def capture(wrapper: Any, examples: tuple[Any, ...], dynamic_axes: DynamicAxes, opset: int) -> Path:
+def capture(wrapper: Any, examples: tuple[Any, ...], dynamic_axes: DynamicAxes, opset: int) -> tuple[Path, bool]:
+    """Also returns whether the program holds only up to some size."""
     path = _new_file()
-    with _as_export_error():
+    with as_export_error():
         program = torch.onnx.export(
             wrapper,
             examples,
@@ -42,7 +43,8 @@ def capture(wrapper: Any, examples: tuple[Any, ...], dynamic_axes: DynamicAxes, 
             verbose=False,
         )
         program.save(path)
-    return _move_to_store(path)
+    ranges = program.exported_program.range_constraints
+    return _move_to_store(path), any(str(size).startswith("s") and ranges[size].upper.is_Integer for size in ranges)
 
 
 def _input_names(examples: tuple[Any, ...]) -> list[str]:
@@ -65,7 +67,7 @@ def _move_to_store(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _as_export_error() -> Iterator[None]:
+def as_export_error() -> Iterator[None]:
     try:
         yield
     except (StudioError, MemoryError, OSError):

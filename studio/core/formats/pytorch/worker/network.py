@@ -7,21 +7,26 @@ import queue
 import threading
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from studio.core.formats.pytorch.frozen_value import FrozenValue
 from studio.core.formats.pytorch.torchvision_detectors import detector_task
 from studio.core.formats.pytorch.worker import exporters, libraries
 from studio.core.formats.pytorch.worker.arrays import as_array, as_tensor
+from studio.core.formats.pytorch.worker.batch_norm_fit import weigh
+from studio.core.formats.pytorch.worker.batch_norm_links import LinkFinder
 from studio.core.formats.pytorch.worker.building import build
 from studio.core.formats.pytorch.worker.forward_hooks import Recorder, named_tensors
+from studio.core.formats.pytorch.worker.freeze_watch import FreezeWatch
+from studio.core.formats.pytorch.worker.scripting import scripted
 from studio.core.formats.pytorch.worker.scripts import error_location
 from studio.core.formats.pytorch.worker.stable_topk import StableTopK
 from studio.core.formats.pytorch.worker.yolo import Yolo
-from studio.core.formats.pytorch.worker_messages import ROOT, Export, NetworkSpec, unique_layer
+from studio.core.formats.pytorch.worker_messages import ROOT, BatchNormEvidence, Export, NetworkSpec, unique_layer
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.model.specs import format_shape
@@ -31,7 +36,7 @@ _NORM_ROLES = {"weight": "gamma", "bias": "beta", "running_mean": "mean", "runni
 _COMMON_IMAGE_SIDES = (224, 32, 28, 24, 12, 48, 64, 96, 112, 128, 160, 227, 256, 299, 384, 512)
 _network_cache: dict[str, Any] = {}
 
-warnings.simplefilter("ignore")  # the exporters warn of much that the comparison then checks
+warnings.simplefilter("ignore")  # FreezeWatch finds what the tracer warns of, and the comparison checks the rest
 torch.backends.mha.set_fastpath_enabled(False)  # its fused operator has no ONNX form
 
 
@@ -45,14 +50,17 @@ class _Wrapper(torch.nn.Module):
         known = inspect.signature(network.forward).parameters if keywords else {}
         self.keywords = [next((name for name in names.split("|") if name in known), names) for names in keywords]
         self.outputs: dict[str, tuple[int, ...]] = {}
+        self.watch: FreezeWatch | None = None
 
     def train(self, mode: bool = True) -> "_Wrapper":
         return self  # the network is in evaluation mode already, and a torch.export program refuses to be told
 
     def forward(self, *inputs: Any) -> tuple[Any, ...]:
         network = getattr(self, ROOT)
+        named = dict(zip(self.keywords, inputs, strict=True)) if self.keywords else {}
         try:
-            result = network(**dict(zip(self.keywords, inputs, strict=True))) if self.keywords else network(*inputs)
+            with self.watch.watching(inputs) if self.watch and torch.jit.is_tracing() else contextlib.nullcontext():
+                result = network(**named) if named else network(*inputs)
         except Exception as error:
             if isinstance(error, StudioError) or torch.compiler.is_exporting() or torch.jit.is_tracing():
                 raise
@@ -156,10 +164,11 @@ class Network:
                 yield Parameter(key, layers[path], _NORM_ROLES.get(role, role) if is_norm else role, as_array(tensor))
 
     @torch.no_grad()
-    def trace_to_onnx(self, feeds: Arrays, opset: int) -> Export:
-        recorder = self._recorder()
+    def trace_to_onnx(self, feeds: Arrays, opset: int, to_script: Sequence[str] = ()) -> Export:
+        """The modules at the paths `to_script` are compiled, not traced."""
+        self._watch()
         try:
-            with recorder.recording():
+            with scripted(self._wrapper, to_script), (recorder := self._recorder()).recording():
                 path = exporters.trace(self._wrapper, self._tensors(feeds), self._dynamic_axes(), opset)
         except StudioError:
             self._check_runs(feeds)
@@ -171,8 +180,29 @@ class Network:
         recorder = self._recorder()
         with recorder.recording():
             self.run(feeds)
-        path = exporters.capture(self._wrapper, self._tensors(feeds), self._dynamic_axes(), opset)
-        return Export(path, self._wrapper.outputs, recorder.calls)
+        self._wrapper.watch = None
+        path, has_size_limit = exporters.capture(self._wrapper, self._tensors(feeds), self._dynamic_axes(), opset)
+        return Export(path, self._wrapper.outputs, recorder.calls, has_size_limit)
+
+    def frozen_values(self) -> list[FrozenValue] | None:
+        """Those of the last trace; None if it did not run to its end."""
+        return self._wrapper.watch.found if self._wrapper.watch else []
+
+    @torch.no_grad()
+    def frozen_at(self, feeds: Arrays) -> list[FrozenValue]:
+        """Trace with these inputs, without exporting."""
+        self._watch()
+        with exporters.as_export_error():
+            torch.jit._get_trace_graph(self._wrapper, self._tensors(feeds), strict=False)
+        return self.frozen_values() or []
+
+    @torch.no_grad()
+    def batch_norm_evidence(self, feeds: Arrays, usual_scale: float) -> BatchNormEvidence:
+        if not any(isinstance(module, torch.nn.BatchNorm2d) for module in self._network.modules()):
+            return BatchNormEvidence()
+        with LinkFinder() as finder:
+            runs = self._runs(feeds)  # if it does not, the export says why
+        return weigh(finder.links, usual_scale) if runs else BatchNormEvidence()
 
     def published_class_names(self, count: int) -> list[str]:
         is_published = self._net_spec.kind == "library" and self._net_spec.arguments.get("num_classes") != "0"
@@ -214,6 +244,11 @@ class Network:
             return bool(self.run(feeds))
         except StudioError:
             return False
+
+    def _watch(self) -> None:
+        """A saved program has no Python code left: what was frozen in it is part of it."""
+        if self._net_spec.kind not in ("TorchScript", "torch.export"):
+            self._wrapper.watch = FreezeWatch(self._network, list(map(bool, self._dynamic_axes())))
 
     def _recorder(self, on_layer: Any = None) -> Recorder:
         return Recorder(self._network, [spec.name for spec in self._inputs], on_layer)

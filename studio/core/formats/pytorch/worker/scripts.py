@@ -74,12 +74,14 @@ def run_factory(net_spec: NetworkSpec) -> Any:
 def error_location(error: BaseException) -> str:
     """Return the last line of the user's own files in the traceback, as in " (model.py, line 12)"."""
     own = [
-        frame for frame, _ in traceback.walk_tb(error.__traceback__) if _is_user(frame.f_globals.get("__name__", ""))
+        frame
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+        if is_user_module(frame.f_globals.get("__name__", ""))
     ]
     return f" ({Path(own[-1].f_code.co_filename).name}, line {own[-1].f_lineno})" if own else ""
 
 
-def _is_user(module_name: str) -> bool:
+def is_user_module(module_name: str) -> bool:
     return module_name.partition(".")[0] in _user_modules
 
 
@@ -152,6 +154,6 @@ def _is_under(name: str, roots: list[Path]) -> bool:
 
 def _unload_user_modules() -> None:
     """Unload the last project's modules, so that files which the user has corrected are read again."""
-    for name in [name for name in sys.modules if _is_user(name)]:
+    for name in [name for name in sys.modules if is_user_module(name)]:
         del sys.modules[name]
     _user_modules.clear()
