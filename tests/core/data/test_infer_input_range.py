@@ -85,4 +85,5 @@ def test_only_a_batch_norm_shows_that_pixels_were_small():
 def test_a_trained_model_sees_the_cat(corpus, studio_command):
     model = corpus / "tflite/tiny_resnet8_float/pretrainedResnet.tflite"
     said = studio_command("run", model, "--inputs", corpus / "photos/chelsea/chelsea.png").out
-    assert said.splitlines()[1].endswith("class 3")  # CIFAR-10's cat
+    guess, _, best = said.splitlines()[:3]
+    assert "guess" in guess and best.endswith("class 3")  # CIFAR-10's cat

@@ -132,6 +132,7 @@ def document(tmp_path):
 
 
 def test_saving_over_the_source_and_undoing_gives_back_the_weights(document):
+    document.save()  # which records its task
     original = document.path.read_bytes()
     document.apply(e.ScaleInitializer(value="w2", factor=3))
     document.apply(e.RenameValue(value="w2", to="renamed"))

@@ -48,7 +48,7 @@ def test_real_mxnet_gives_the_reference(name, corpus, mxnet, tmp_path):
 def test_ssd_head_is_refused_by_name_for_mxnet(name, corpus, tmp_path):
     loaded = trained(corpus, name)[0]
     head = loaded.reading.reader.network.layers[-1]
-    with pytest.raises(StudioError, match=f"written as MXNet: {head.name} .DetectionOutput") as refusal:
+    with pytest.raises(StudioError, match=rf"MXNet cannot take:\s+DetectionOutput \({head.name}\)") as refusal:
         write_as_mxnet(loaded.model, tmp_path)
     assert all(f"--output {bottom}" in refusal.value.advice for bottom in head.bottoms[:2])
     assert not list(tmp_path.iterdir())

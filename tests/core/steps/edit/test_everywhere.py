@@ -75,7 +75,7 @@ def test_a_nested_edit_may_be_given_by_its_id():
     with pytest.raises(StudioError, match="no edit called 'simplify'") as raised:
         e.Several(steps=[{"step": "simplify"}])
     listed = raised.value.advice.removeprefix("The edits are: ").removesuffix(".").split(", ")
-    assert sorted(listed) == sorted(step.id for step in e.STEPS)
+    assert sorted(listed) == sorted(step.id for step in e.STEPS if issubclass(step, e.Edit))
 
 
 def test_every_attention_layer_of_an_export_is_found(corpus):
