@@ -15,6 +15,11 @@ from studio.core.jobs.options import Advanced
 NOT_CHECKED = Verdict("not checked", "Not checked, as asked.")
 
 
+def refuse_if_broken(comparison: Comparison | None) -> None:
+    if comparison and comparison.result_fails:
+        raise StudioError(comparison.verdict.sentence, "Nothing was written.")
+
+
 class CheckOptions(MaxDropOptions):
     no_check: Annotated[bool, Advanced()] = Field(
         False, title="Skip the check", description="Do not run the result beside its source."
@@ -25,8 +30,7 @@ class CheckOptions(MaxDropOptions):
 
     def rejects(self, comparison: Comparison | None) -> bool:
         """Whether the result must not be written. One that does not run is an error, even if it is to be kept."""
-        if comparison and comparison.result_fails:
-            raise StudioError(comparison.verdict.sentence, "Nothing was written.")
+        refuse_if_broken(comparison)
         return comparison is not None and comparison.verdict.kind == "different" and not self.keep
 
 

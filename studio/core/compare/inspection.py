@@ -4,7 +4,7 @@ import numpy as np
 
 from studio.core.compare.inputs.adapter import EngineFailure, input_adapters
 from studio.core.compare.inputs.batches import with_one_batch
-from studio.core.compare.inputs.variants import variants
+from studio.core.compare.inputs.extra import ExtraInputs
 from studio.core.compare.layerwise.parameters import gather_parameters, paired_parameters
 from studio.core.compare.output_runs import samples_of
 from studio.core.compare.outputs import dequantize_pair, results_of
@@ -24,14 +24,14 @@ def tensors_of(comparison: Comparison, row: Row, a: Engine, b: Engine) -> tuple[
     adapter = input_adapters(a, b, comparison.settings.swap_channels)[sample_key.form]
     if row.kind == "parameter":
         return _parameters(comparison, row, a, b, adapter.swaps_colours)
+    options = data if isinstance(data, SampleOptions) else SampleOptions()
     if sample_key.index is None:
-        options = data if isinstance(data, SampleOptions) else SampleOptions()
         feeds = adapter.loader(options, sample_key.sizes).synthetic(seed=1).feeds
     else:
         samples = samples_of(adapter, data, sample_key.sizes)
         feeds = samples.spread(comparison.settings.max_samples or len(samples))[sample_key.index].feeds
     if sample_key.variant:
-        feeds = dict(variants(feeds, adapter.hints.values, (a, b)))[sample_key.variant]
+        feeds = ExtraInputs(adapter, options, sample_key.sizes, feeds).described_as(sample_key.variant)
     mine, theirs = _value(a, feeds, row.a, row), _value(b, adapter.for_b(feeds), row.b, row)
     mine, theirs = dequantize_pair(adapter, row.a, row.b, mine, theirs)
     aligned = to_layout(theirs, row.axes, mine.shape)

@@ -1,12 +1,14 @@
 """Statistics of the difference between two tensors, and the tolerances that they are held to."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 import numpy as np
 
-FAR_OFF = 0.25  # a tensor with a relative error above this no longer resembles the other
+from studio.core.tasks.comparing import TaskAllowances
+
+FAR_OFF = 0.25  # above this relative error a tensor no longer resembles the other; below it, nothing is shown
 WORTH_ADVICE = 0.05
 DRIFT = 1e-3  # what the rounding in each layer may add up to
 NOISE_FACTOR = 4  # how many times its measured noise a tensor may differ
@@ -187,7 +189,7 @@ class Criteria:
     one_runtime: bool = False
     a_is_source: bool = False  # B was made from it, as opposed to two things that a user compares
     swaps_colours: bool = False
-    has_nms: bool = False
+    allowances: TaskAllowances = field(default_factory=TaskAllowances)
 
     @property
     def approximate(self) -> bool:

@@ -18,7 +18,6 @@ from studio.core.compare.metrics import (
     is_sigmoid_rounding,
     small_value_stats,
 )
-from studio.core.compare.pairing.detections import EXACT_SLACK, LOSSY_SLACK, align_detections, has_nms
 from studio.core.compare.pairing.layers import LayerGraph, Pair, by_origin
 from studio.core.compare.pairing.layouts import channel_permutations, find_permutation, to_output_layout
 from studio.core.compare.pairing.names import by_name
@@ -94,6 +93,7 @@ class OutputStats:
         self.rows: list[Row] = []
         self.reacting: set[str] = set()
         self.saturated = {pair.a for pair in pairs}
+        self.flat = {pair.a for pair in pairs}  # empty, or one value throughout, on every sample
         self._first: Arrays | None = None
         self.variations: dict[str, Variation] = defaultdict(Variation)
         self.label_names: list[str] = []
@@ -112,10 +112,8 @@ class OutputStats:
 
     def rows_for(self, mine: Arrays, theirs: Arrays) -> list[Row]:
         rows = self._rows(mine, theirs)
-        if not all(row.passes for row in rows) and has_nms((self.adapter.a, self.adapter.b)):
-            self.criteria = dataclasses.replace(self.criteria, has_nms=True)
-            ordered = align_detections(mine, theirs, LOSSY_SLACK if self.criteria.approximate else EXACT_SLACK)
-            sorted_rows = self._rows(*ordered)
+        if not all(row.passes for row in rows) and self.criteria.allowances.any_row_order:
+            sorted_rows = self._rows(*self.criteria.allowances.aligned(mine, theirs, self.criteria.approximate))
             for row in sorted_rows:
                 row.shape_a, row.shape_b = mine[row.a].shape, theirs[row.a].shape
             return min(rows, sorted_rows, key=worst_error)
@@ -125,6 +123,7 @@ class OutputStats:
         self.rows = [_joined(*each) for each in zip(self.rows, rows, strict=True)] if self.rows else rows
         self.note_reaction(mine)
         self.saturated = {name for name in self.saturated if _is_saturated(mine[name])}
+        self.flat = {name for name in self.flat if _is_flat(mine[name])}
         aligned = {row.a: self._as_a_gives_it(row, mine[row.a], theirs[row.a]) for row in rows}
         for name, array in aligned.items() if self.criteria.approximate else ():
             if array.shape == mine[name].shape and not is_discrete(mine[name].dtype.name):
@@ -132,6 +131,42 @@ class OutputStats:
         if all(array.ndim == mine[name].ndim for name, array in aligned.items()):
             with suppress(StudioError):  # outputs that cannot be decoded are still compared as tensors
                 self.answers.add(sample, mine, aligned)
+
+    def note_variation(self, outputs: Arrays) -> None:
+        """Count one side's outputs for an input on which the two are not compared."""
+        side = self.adapter.b if self.adapter.a.recorded else self.adapter.a
+        for pair in self.pairs:
+            if pair.a in outputs and pair.a in self.variations:
+                scale = side.scales.get(pair.a if side is self.adapter.a else pair.b)
+                self.variations[pair.a].add(dequantized(outputs[pair.a], scale))
+        self.note_reaction(outputs)
+
+    def error_beside_variation(self) -> float | None:
+        """The worst output's error over how much it varies. None where its task says that tensors cannot tell."""
+        task = self.answers.task
+        if self.criteria.allowances.any_row_order or (task and not task.outputs_are_comparable):
+            return None
+        errors = [
+            self.variations[row.a].error() if row.stats and row.a in self.variations else row.relative
+            for row in self.rows
+        ]
+        return max(errors, default=0.0)
+
+    def error_of_run(self, rows: list[Row], mine: Arrays, theirs: Arrays) -> float:
+        """The same for one run that was not counted."""
+        errors = [
+            self.variations[row.a].error_of(mine[row.a], self._as_a_gives_it(row, mine[row.a], theirs[row.a]))
+            if row.stats and row.a in self.variations and not self.criteria.allowances.any_row_order
+            else row.relative
+            for row in rows
+        ]
+        return max(errors, default=0.0)
+
+    @property
+    def is_too_faint(self) -> bool:
+        """Whether an output agrees only by being next to zero, and no task says that such values all mean the same."""
+        faint = [row for row in self.rows if row.passes and not self.criteria.tolerance.allows(row.stats)]
+        return any(map(self._is_faint, faint)) and not self.criteria.allowances.faint_scores
 
     def _as_a_gives_it(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         real = dequantized(theirs, self.adapter.b.scales.get(row.b))
@@ -159,14 +194,13 @@ class OutputStats:
                 holds = False
                 if not self.criteria.approximate:
                     row.stats, row.reason = scores, SCORES_DIFFER
-            row.status = "same" if holds or self._is_faint_score(row) else "differs"
+            row.status = "same" if holds or self._is_faint(row) else "differs"
             rows.append(row)
         return rows
 
-    def _is_faint_score(self, row: Row) -> bool:
-        """Whether it holds a task's probabilities, within a sigmoid's rounding. The layers then get compared."""
-        has_task = any(side.task and side.task.kind != "numbers" for side in (self.adapter.a, self.adapter.b))
-        if self.criteria.tolerance.absolute or not (has_task and is_sigmoid_rounding(row.stats)):
+    def _is_faint(self, row: Row) -> bool:
+        """Whether the two differ by less than runtimes can resolve in the operator that gives it."""
+        if self.criteria.tolerance.absolute or not is_sigmoid_rounding(row.stats):
             return False
         return LayerGraph(self.adapter.a).is_sigmoid(row.a) or LayerGraph(self.adapter.b).is_sigmoid(row.b)
 
@@ -215,3 +249,7 @@ def _is_saturated(output: np.ndarray) -> bool:
     if output.dtype.kind != "f":
         return (output.size < 16 and output.dtype.itemsize > 2) or output.dtype.kind == "b"
     return bool(np.all(np.abs(output - output.round()) < 1e-3)) and np.abs(output).max(initial=0) < 1e3
+
+
+def _is_flat(output: np.ndarray) -> bool:
+    return output.size != 1 and bool(np.all(output == output.flat[:1]))

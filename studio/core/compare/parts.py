@@ -62,17 +62,24 @@ class Variation:
         if errors is not None:
             self._errors, self._error_count = self._errors + errors, self._error_count + 1
 
-    @property
-    def count(self) -> int:
-        return self._count + len(self._resized)
-
     def error(self) -> float:
         """The RMS error over the standard deviation, in the worst part."""
         if self._count < 2 or len(self._resized) > self._count:
             first = [] if self._first is None or not self._first.size else [(self._errors.mean(), self._first.var())]
             return _ratio(*np.sum([(0, 0), *first, *self._resized], axis=0))
+        return self._worst_part(self._errors / max(self._error_count, 1))
+
+    def error_of(self, a: np.ndarray, b: np.ndarray) -> float:
+        """The same figure for one pair of outputs that is not counted."""
+        a = _finite(a)
+        errors = np.square(a - _finite(b))
+        if self._count < 2 or a.shape != self._sums.shape:
+            return _ratio(errors.mean(), a.var()) if a.size else 0.0
+        return self._worst_part(errors)
+
+    def _worst_part(self, squared_errors: np.ndarray) -> float:
         variances = (self._squares - np.square(self._sums) / self._count).clip(0) / (self._count - 1)
-        errors = np.broadcast_to(self._errors / max(self._error_count, 1), variances.shape)
+        errors = np.broadcast_to(squared_errors, variances.shape)
         found = [_ratio(errors.sum(), variances.sum())]
         for _, others in _channel_axes(variances.shape):
             wrong, spread = errors.sum(others), variances.sum(others)

@@ -108,6 +108,7 @@ class Comparison:
     first_difference: Row | None = None
     unpaired_a: list[str] = field(default_factory=list)
     unpaired_b: list[str] = field(default_factory=list)
+    differences: list[str] = field(default_factory=list)  # in how two ONNX graphs are written, a sentence a kind
     agreement: Agreement = field(default_factory=Agreement)
     scores: list[Score] = field(default_factory=list)  # A's and B's, if the samples have labels
     result_fails: bool = False  # B does not load or run

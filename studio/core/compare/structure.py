@@ -9,7 +9,8 @@ import onnx_ir as ir
 from studio.core.model import real_inputs
 from studio.core.model.formatting import attribute_text
 from studio.core.model.subgraphs import bodies, node_label
-from studio.core.runtime.ort.layers import stored_tensor
+from studio.core.runtime.engine import Engine
+from studio.core.runtime.ort.layers import OnnxModelEngine, stored_tensor
 
 _SMALL_TENSOR = 1024  # values
 
@@ -29,6 +30,10 @@ class Structure:
     def local(self, node: ir.Node, varying: set[ir.Value]) -> str:
         """The node's operation and its constants, apart from what computes its other inputs and from its bodies."""
         return self._hash_node(node, ["" if x in varying else self._hash_value(x) for x in node.inputs], False)
+
+    def stored(self, value: ir.Value) -> str:
+        """Empty unless the value is a stored constant."""
+        return "" if stored_tensor(value) is None else self._hash_value(value)
 
     def _hash_graph(self, graph: ir.Graph | ir.Function) -> list[str]:
         for node in graph:  # in order, so that a deep graph needs no deep recursion
@@ -71,23 +76,38 @@ class Structure:
         return f"{tensor.dtype}{tensor.shape}{hashlib.sha256(data).hexdigest()}"
 
 
-def body_difference(a: Structure, mine: ir.Node, b: Structure, theirs: ir.Node) -> str:
-    """The first difference between the bodies of two nodes, in words. Empty if there is none."""
-    others = dict(bodies(theirs))
-    for name, body in bodies(mine):
-        if name not in others:
-            return f"only A has a {name}"
-        first, second = ([node for node in graph if node.op_type != "Constant"] for graph in (body, others[name]))
-        for one, other in zip(first, second, strict=False):
-            if found := _node_difference(a, one, b, other, first, second) or body_difference(a, one, b, other):
-                return f"in its {name}, {found}"
-        ends = [
-            [_position(value, nodes) for value in graph.outputs]
-            for graph, nodes in ((body, first), (others[name], second))
-        ]
-        if len(first) != len(second) or ends[0] != ends[1]:
-            return f"its {name} has {len(first)} nodes in A and {len(second)} in B, or gives other ones' results"
-    return ""
+def are_identical(a: Engine, b: Engine) -> bool:
+    """Whether both are ONNX models that compute their outputs by the same operations and weights."""
+    return _hash_alike(a, b, False) and _hash_alike(a, b, True)
+
+
+def are_written_alike(a: Engine, b: Engine) -> bool:
+    """The same, but quick: of a large weight only the start is read."""
+    return _hash_alike(a, b, False) and [x.signature for x in a.layers()] == [x.signature for x in b.layers()]
+
+
+def _hash_alike(a: Engine, b: Engine, whole_weights: bool) -> bool:
+    if not (isinstance(a, OnnxModelEngine) and isinstance(b, OnnxModelEngine)):
+        return False
+    return Structure(a.model, whole_weights).whole() == Structure(b.model, whole_weights).whole()
+
+
+def body_difference(a: Structure, mine: ir.Graph, b: Structure, theirs: ir.Graph) -> str:
+    """The first difference in how two bodies are written, in words. Empty if there is none."""
+    first, second = ([node for node in graph if node.op_type != "Constant"] for graph in (mine, theirs))
+    for one, other in zip(first, second, strict=False):
+        if found := _node_difference(a, one, b, other, first, second):
+            return found
+        for (name, inner), (_, other_inner) in zip(sorted(bodies(one)), sorted(bodies(other)), strict=True):
+            if found := body_difference(a, inner, b, other_inner):
+                return f"in the {name} of {node_label(one)}, {found}"
+    if len(first) != len(second):
+        return f"there are {len(first)} nodes in A and {len(second)} in B"
+    ends = [
+        [side.stored(value) or _position(value, nodes) for value in graph.outputs]
+        for side, graph, nodes in ((a, mine, first), (b, theirs, second))
+    ]
+    return "other results are given" if ends[0] != ends[1] else ""
 
 
 def _node_difference(
@@ -112,9 +132,9 @@ def _node_difference(
 
 def _position(value: ir.Value | None, nodes: list[ir.Node]) -> object:
     """Where a body's value comes from. One from outside the body counts by its name."""
-    node = value.producer() if value else None
     if value is None or stored_tensor(value) is not None:
         return None
+    node = value.producer()
     if node is not None and nodes and node.graph is nodes[0].graph:
         return nodes.index(node), value.index()
     is_argument = value.graph is not None and bool(nodes) and value.graph is nodes[0].graph

@@ -60,10 +60,10 @@ def _decide_approximate(evidence: Evidence) -> tuple[VerdictKind, str]:
     if evidence.answers_kept:  # a constant would keep the answers of samples that all have the same one
         is_telling = error is None or error < LARGE_ERROR or evidence.layers_verified
         return ("close", "answers") if is_telling else ("not checked", "uniform")
-    if evidence.layers_verified:
-        return "close", "layers"
     if error is not None and error <= SMALL_ERROR:
         return "close", "variation"
+    if evidence.layers_verified:  # what real data shows of the outputs counts for more than the layers
+        return ("not checked", "unstable") if evidence.real_data else ("close", "layers")
     if error is None or not (evidence.real_data or (evidence.far_off and error >= LARGE_ERROR)):
         return "not checked", "needs data"
     return "different", "variation"

@@ -204,7 +204,7 @@ def _apply(options: ApplyOptions, plan: Recipe) -> Applied:
             raise _step_error(number, step, error) from error
     loaded = document.loaded
     notes = [*loaded.reading.notes, *(f"{n}. {v.change.summary}" for n, v in enumerate(document.versions) if v.change)]
-    if not options.keep and any(isinstance(step, Edit) for step in plan.steps):
+    if any(isinstance(step, Edit) for step in plan.steps):
         _refuse_invalid(document)
     model = document.finished_model()
     if rejected := next(filter(options.rejects, _check_around_edits(document, options)), None):
@@ -263,7 +263,7 @@ def _check_around_edits(document: Document, options: ApplyOptions) -> Iterator[C
         if not (first and _errors(versions[first - 1])):
             # The test data suits the final model, whose inputs an edit may have changed.
             samples = SampleOptions.from_options(options).replace(inputs=None)
-            yield check(before if first else loaded.source_engine, after, effect, samples)
+            yield check(before if first else loaded.source_engine, after, effect, samples, max_drop=options.max_drop)
 
 
 def _engine(version: Version, title: str) -> OnnxEngine:

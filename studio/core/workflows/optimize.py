@@ -1,12 +1,14 @@
 """Applies rewrites, checks them, and rolls back any that changes the results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
+from studio.core.backends.outcome import refuse_if_broken
 from studio.core.compare import Comparison, check
-from studio.core.compare.verdict import combined_effect
+from studio.core.compare.verdict import DEFAULT_MAX_DROP, combined_effect
 from studio.core.data import SampleOptions
 from studio.core.jobs import StudioError, report
 from studio.core.model import copy_model
@@ -43,21 +45,28 @@ def rewrites_for(model: ir.Model) -> dict[type[Rewrite], list[MatchedNames]]:
     return found
 
 
-def optimize(document: Document, steps: Sequence[Step], samples: SampleOptions | None = None) -> Optimized:
+def optimize(
+    document: Document, steps: Sequence[Step], samples: SampleOptions | None = None, max_drop: float = DEFAULT_MAX_DROP
+) -> Optimized:
     """The document is not changed until the result's `commit` is called."""
     samples, base = samples or SampleOptions(), document.version
+    compare = partial(_compare, samples=samples, max_drop=max_drop)
     versions, dropped = _applied(document, base, steps, None)
-    comparison = _compare(base, versions, samples) if versions else None
+    comparison = compare(base, versions) if versions else None
     if comparison and comparison.verdict.kind == "different":
         # Checking each step is slow, so it is done only now that one is known to be at fault.
-        versions, dropped = _applied(document, base, steps, samples)
-        comparison = _compare(base, versions, samples) if versions else None
+        versions, dropped = _applied(document, base, steps, compare)
+        comparison = compare(base, versions) if versions else None
+    refuse_if_broken(comparison)
     figures = model_stats(with_declared_types(base.model), versions[-1].model, samples) if versions else None
     return Optimized(versions, comparison, figures, dropped)
 
 
 def _applied(
-    document: Document, base: Version, steps: Sequence[Step], check_with: SampleOptions | None
+    document: Document,
+    base: Version,
+    steps: Sequence[Step],
+    compare: Callable[[Version, list[Version]], Comparison] | None,
 ) -> tuple[list[Version], list[str]]:
     kept, dropped = [base], []
     for step in steps:
@@ -67,14 +76,14 @@ def _applied(
         except StudioError as error:
             dropped.append(f"{step.title} was not applied. {error}")
             continue
-        if check_with and (verdict := _compare(kept[-1], [version], check_with).verdict).kind == "different":
+        if compare and (verdict := compare(kept[-1], [version]).verdict).kind == "different":
             dropped.append(f"{step.title} was rolled back, because it changed the results. {verdict}")
         else:
             kept.append(version)
     return kept[1:], dropped
 
 
-def _compare(base: Version, versions: list[Version], samples: SampleOptions) -> Comparison:
+def _compare(base: Version, versions: list[Version], samples: SampleOptions, max_drop: float) -> Comparison:
     before, after = with_declared_types(base.model), versions[-1].model
     effect = combined_effect(version.step.effect for version in versions if version.step)
     return check(
@@ -82,4 +91,5 @@ def _compare(base: Version, versions: list[Version], samples: SampleOptions) -> 
         lambda: OnnxEngine(after, "the rewritten model"),
         effect,
         samples,
+        max_drop=max_drop,
     )

@@ -5,11 +5,11 @@ import pytest
 
 from studio.core.compare import diff_stats
 from studio.core.compare.metrics import Tolerance
-from studio.core.compare.pairing.detections import align_detections
 from studio.core.data import Sample, SampleOptions, Samples
 from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.model import TensorSpec
 from studio.core.runtime import CannotRun, RecordedEngine, Recording
+from studio.core.tasks.detectors.alignment import align_detections
 from tests.core.compare.planting import FAULTS, Foreign, checked, compared, foreign, network
 from tests.support import parse_model, random_array, run_onnx, sample_folder
 

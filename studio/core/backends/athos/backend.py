@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.backends.athos.engine import FixedPointEngine, remark_on
+from studio.core.backends.athos.engine import FixedPointEngine
 from studio.core.backends.athos.legalize import legalize
 from studio.core.backends.athos.manifest import read_program, require_same_graph
 from studio.core.backends.athos.options import FixedPointOptions, FixedPointSettings
@@ -19,7 +19,6 @@ from studio.core.backends.athos.scale_search import (
     ScaleSweep,
     affordable_runs,
     overflow_sentence,
-    percent,
     sweep_scales,
 )
 from studio.core.backends.athos.simulation import Simulation
@@ -31,7 +30,6 @@ from studio.core.compare.metrics import WORTH_ADVICE
 from studio.core.data import SampleOptions, Samples, expected_preprocessing, set_preprocessing
 from studio.core.jobs import StudioError, atomic_write
 from studio.core.model import copy_model
-from studio.core.model.formatting import plural
 from studio.core.runtime import Engine, OnnxEngine
 
 MIN_CHECKED_SAMPLES, _MAX_CHECKED_SAMPLES = 4, 64
@@ -92,7 +90,7 @@ class AthosBackend(Backend):
 
     def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison:
         count = min(max(affordable_runs(self._simulation.program), MIN_CHECKED_SAMPLES), _MAX_CHECKED_SAMPLES)
-        comparison = check(open_source, self.engine, effect, self.samples, False, count)
+        comparison = check(open_source, self.engine, effect, self.samples, False, count, self.max_drop)
         return dataclasses.replace(comparison, verdict=_verdict(comparison, self._simulation))
 
     def write(self, verify: Callable[[], None]) -> None:
@@ -128,10 +126,9 @@ def _verdict(comparison: Comparison, simulation: Simulation) -> Verdict:
         return verdict
     if verdict.kind == "different":
         return Verdict("different", f"{verdict} Try a larger scale than {scale}.")
-    data = "made-up values" if comparison.synthetic else plural(comparison.sample_count, "sample")
-    said = [f"Close to the float model (relative error {percent(error)} on {data}).", remark_on(simulation)]
+    said = [verdict.sentence]
     if error > WORTH_ADVICE:
         said.append("That is a large error: try a larger scale.")
     if simulation.spare_bits < SPARE_BITS:
         said.append("The largest number only just fits, so another input could overflow.")
-    return Verdict("close", " ".join(said))
+    return Verdict(verdict.kind, " ".join(said))

@@ -12,8 +12,9 @@ from studio.core.backends.library.linking import UnlinkedCode, linker_for
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.manifest import CheckEntry, Manifest
 from studio.core.backends.library.running import LibraryEngine, open_library
+from studio.core.backends.outcome import refuse_if_broken
 from studio.core.compare import Comparison, Effect, check
-from studio.core.compare.report.messages import percent_text
+from studio.core.compare.verdict import DEFAULT_MAX_DROP
 from studio.core.data import SampleOptions
 from studio.core.devices.lookup import has_real_device
 from studio.core.devices.target import Target, this_computer
@@ -36,6 +37,7 @@ class Verifier:
     code: UnlinkedCode
     manifest: Manifest
     was_quantized: bool  # by this build
+    max_drop: float = DEFAULT_MAX_DROP
 
     def verify(self, open_result: Callable[[], Engine], library: Path) -> tuple[Comparison | None, CheckEntry]:
         report("Checking the library")
@@ -52,14 +54,12 @@ class Verifier:
 
     def _with_model_checked(self, entry: CheckEntry) -> CheckEntry:
         """Run the compiled model in ONNX Runtime, which takes many samples where the library takes few or none."""
-        found = check(self.open_source, lambda: OnnxEngine(self.model, "the compiled model"), self.effect, self.samples)
+        found = self._check(lambda: OnnxEngine(self.model, "the compiled model"), _MAX_SAMPLES)
         if found.verdict.kind == "not checked":
             return entry
         what = "the quantized model" if self.was_quantized else "the model that went into it"
         samples = _samples_of(found)
         sentence = f"{what.capitalize()} was run in ONNX Runtime, on {samples}. {found.verdict}"
-        if entry.verdict == found.verdict.kind == "close":
-            sentence = f"On {samples} in ONNX Runtime, {what} is off by {percent_text(found.relative_error or 0)}."
         method = "; ".join(filter(None, [entry.method.removeprefix("none"), f"{what} was run in ONNX Runtime"]))
         if found.verdict.kind != "different":
             return entry.model_copy(update={"summary": f"{entry.summary} {sentence}", "method": method})
@@ -67,19 +67,16 @@ class Verifier:
             sentence = f"Quantizing loses too much. {found.verdict} {_TRY_MORE_BITS}"
         return CheckEntry(verdict="different", summary=sentence, method=method, samples=samples)
 
+    def _check(self, open_result: Callable[[], Engine], count: int) -> Comparison:
+        return check(self.open_source, open_result, self.effect, self.samples, False, count, self.max_drop)
+
     def _run(self, open_result: Callable[[], Engine]) -> tuple[Comparison, CheckEntry]:
         with open_result() as engine:  # opened here, so that `CannotRun` is raised and not made a verdict
             assert isinstance(engine, LibraryEngine)
             opened, count = [engine], _max_samples(engine)
-            comparison = check(
-                self.open_source,
-                lambda: opened.pop() if opened else open_result(),
-                self.effect,
-                self.samples,
-                False,
-                count,
-            )
+            comparison = self._check(lambda: opened.pop() if opened else open_result(), count)
             opened.clear()
+        refuse_if_broken(comparison)
         verdict, samples = comparison.verdict, _samples_of(comparison)
         return comparison, CheckEntry(verdict=verdict.kind, summary=str(verdict), method=engine.method, samples=samples)
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
+from studio.core.compare.differences import attribute_difference
 from studio.core.compare.layerwise.runner import LayerwiseRun
 from studio.core.compare.metrics import DRIFT
 from studio.core.compare.pairing.layers import Pairing
@@ -133,18 +134,7 @@ def _reason(row: Row, parameters: list[Row], pairing: Pairing) -> str:
         for side, name in ((pairing.a, row.a), (pairing.b, row.b))
     ]
     both_onnx = bool(mine.signature and theirs.signature)
-    changed = []
-    if both_onnx and mine.operator == theirs.operator:
-        names = [
-            name
-            for name in mine.attributes | theirs.attributes
-            if mine.attributes.get(name) != theirs.attributes.get(name)
-        ]
-        changed = sorted(names, key=lambda name: name not in mine.attributes or name not in theirs.attributes)
-    attribute = "".join(
-        f"{name} is {mine.attributes.get(name, 'not set')} in A and {theirs.attributes.get(name, 'not set')} in B"
-        for name in changed[:1]
-    )
+    attribute = attribute_difference(mine, theirs) if both_onnx and mine.operator == theirs.operator else ""
     if row.stats is None:
         shapes = f"its shape is {format_shape(row.shape_a)} in A and {format_shape(row.shape_b)} in B"
         return f"{shapes} ({attribute})" if attribute else shapes

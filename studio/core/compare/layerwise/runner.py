@@ -19,7 +19,6 @@ from studio.core.compare.metrics import (
     is_sigmoid_rounding,
     within_a_step,
 )
-from studio.core.compare.pairing.detections import EXACT_SLACK, align_detections
 from studio.core.compare.pairing.layers import Pair, Pairing
 from studio.core.compare.pairing.layouts import (
     all_permutations,
@@ -50,6 +49,7 @@ class LayerwiseRun:
         self.layers: list[Row] = []
         self.parameters: list[Row] = []
         self.notes: list[str] = []
+        self.unverified: set[str] = set()  # layers that are not blamed, though not shown to be within rounding either
         # One side runs each doubtful layer again, on the other's values of the layers just before it.
         self._isolated = "b" if b.isolates else "a" if a.isolates else ""
         side = pairing.a if self._isolated == "a" else pairing.b
@@ -141,8 +141,8 @@ class LayerwiseRun:
     def _measure(self, row: Row, mine: np.ndarray, theirs: np.ndarray) -> DiffStats | None:
         aligned = (to_output_layout if self._is_end(row) else to_layout)(theirs, row.axes, mine.shape)
         stats = None if aligned is None else diff_stats(mine, aligned)
-        if self.criteria.has_nms and row.a in self.pairing.a.outputs and not self.criteria.tolerance.allows(stats):
-            first, second = (side[""] for side in align_detections({"": mine}, {"": theirs}, EXACT_SLACK))
+        if row.a in self.pairing.a.outputs and not self.criteria.tolerance.allows(stats):
+            first, second = (side[""] for side in self.criteria.allowances.aligned({"": mine}, {"": theirs}))
             if first is not mine:
                 return diff_stats(first, second)
         return stats
@@ -182,11 +182,13 @@ class LayerwiseRun:
         if stats is None or not self.criteria.approximate:
             return False
         if self.criteria.lossy or row.own is None or self._spans_hidden_layers(row):
+            self.unverified.add(row.a)
             return stats.relative < FAR_OFF
         mine, theirs = self.pairing.a.layers[row.a], self.pairing.b.layers[row.b]
         step = max(mine.step, theirs.step)
         if self.criteria.tolerance.allows(stats) or within_a_step(stats, step):
             return True
+        self.unverified.add(row.a)
         if _RECURRENT.search(mine.operator + theirs.operator):
             return stats.relative < 2 * _OTHER_KERNELS
         return not (step or self.criteria.one_runtime) and stats.relative < _OTHER_KERNELS

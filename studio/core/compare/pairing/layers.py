@@ -42,8 +42,10 @@ class LayerGraph:
 
     def is_pass_through(self, name: str) -> bool:
         layer = self.layers.get(name)
-        if layer is None or name in self.partner:
-            return False
+        return layer is not None and name not in self.partner and self.hands_on(layer)
+
+    @staticmethod
+    def hands_on(layer: Layer) -> bool:
         return len(layer.inputs) == 1 and bool(_PASS_THROUGH.fullmatch(layer.operator))
 
     def pass_through_sources(self, name: str) -> Iterator[str]:

@@ -170,7 +170,7 @@ class VerdictMessages:
 
     def _effect(self) -> str:
         error, sample_key = worst_error(self._outputs), self._runs.worst.sample_key
-        if sample_key.variant:
+        if sample_key.variant and not self._runs.criteria.approximate:
             return f"It shows with {sample_key.variant}."
         if any(row.reason for row in self._outputs):
             return "It shows in the small values of the outputs, such as scores."
@@ -189,7 +189,8 @@ class VerdictMessages:
             for side, names in ((a, missing), (b, extra))
             if names and kind in ("same", "close")
         ]
-        if kind in ("same", "close") and (what := self._runs.reordered()) and not self._runs.criteria.a_is_source:
+        is_told = self._runs.criteria.one_runtime or not self._runs.criteria.a_is_source
+        if kind in ("same", "close") and is_told and (what := self._runs.reordered()):
             ends.append(f"The two have their {what} in another order.")
         if (nan_samples := self._runs.nan_samples) and not self._runs.gives_only_nan:
             ends.append(

@@ -40,6 +40,7 @@ def as_data(comparison: Comparison) -> dict[str, Any]:
         "outputs": [_row_data(row) for row in comparison.outputs],
         "rows": [_row_data(row) for row in comparison.rows],
         "unpaired": {"a": comparison.unpaired_a, "b": comparison.unpaired_b},
+        "differences": comparison.differences,
         "notes": comparison.notes,
     }
 
@@ -60,8 +61,7 @@ def summary_lines(comparison: Comparison) -> list[str]:
             f", on {comparison.sample_key.name}, where the outputs differ most" if comparison.sample_count > 1 else ""
         )
         lines.append(f"{counts} were compared{worst}.")
-    if quiet := [row.label for row in comparison.layers if row.changed and row.status == "same"]:
-        lines.append(f"Written differently, yet alike on this data: {plural(len(quiet), 'layer')}, from {quiet[0]} on.")
+    lines += comparison.differences
     if comparison.unpaired_a or comparison.unpaired_b:
         lines.append(f"Unpaired: {len(comparison.unpaired_a):,} in A, {len(comparison.unpaired_b):,} in B.")
     return [

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _SAME_BOX, _SAME_OUTLINE = 0.5, 0.75  # IoU
+_SCORE_SLACK, _SCORE_SHARE = 0.1, 2 / 3
 _SAME_PLACE = 0.05  # of the box's diagonal
 _SEEN_KEYPOINT = 0.3
 _DRAWN_MASK_SIDE, _COMPARED_MASK_SIDE = 1280, 320
@@ -121,12 +122,11 @@ class Detections(Prediction):
         return draw_boxes(image, shown.boxes * np.tile(scale, 2), shown.labels.tolist(), captions)
 
     def count_agreement(self, other: Prediction, agreement: Agreement) -> None:
-        """A partner may score somewhat lower, so that a box just at the threshold does not count as lost."""
+        """A box is kept if it has a partner of its own that scores about as high."""
         if not isinstance(other, Detections):
             return
-        mine, theirs = self.shown(), other.taken(other.scores >= SCORE_THRESHOLD / 2)
-        partners = mine.partners_in(theirs)
-        new = other.shown().partners_in(self.taken(self.scores >= SCORE_THRESHOLD / 2)) < 0
+        mine, theirs = self.shown(), other._candidates()
+        partners, new = mine.partners_in(theirs), other.shown().partners_in(self._candidates()) < 0
         agreement.count("boxes", np.concatenate([partners >= 0, ~new[new]]))
         mine, theirs = mine.taken(partners >= 0), theirs.taken(partners[partners >= 0])
         if mine.masks and theirs.masks:
@@ -145,11 +145,22 @@ class Detections(Prediction):
             )
 
     def partners_in(self, other: Detections) -> np.ndarray:
-        """For each box, the row of the other's box of its class that it overlaps most; -1 if none does enough."""
-        if not len(other):
-            return np.full(len(self), -1)
-        ious = box_iou(self.boxes, other.boxes) * (self.labels[:, None] == other.labels)
-        return np.where(ious.max(1) >= _SAME_BOX, ious.argmax(1), -1)
+        """For each box, the row of the other's box of its class that it overlaps most; -1 if none does enough.
+
+        No box is the partner of two. One may fall just under the threshold, or lose a third of its score above it.
+        """
+        partners = np.full(len(self), -1)
+        lowest = np.minimum(self.scores - _SCORE_SLACK, np.maximum(self.scores * _SCORE_SHARE, SCORE_THRESHOLD))
+        fits = (self.labels[:, None] == other.labels) & (other.scores >= lowest[:, None])
+        ious = box_iou(self.boxes, other.boxes) * fits
+        for row in range(len(self)):
+            if ious[row].max(initial=0) >= _SAME_BOX:
+                partners[row] = ious[row].argmax()
+                ious[:, partners[row]] = 0
+        return partners
+
+    def _candidates(self) -> Detections:
+        return self.taken(self.scores >= SCORE_THRESHOLD - _SCORE_SLACK)
 
 
 def box_intersections(these: np.ndarray, those: np.ndarray) -> np.ndarray:

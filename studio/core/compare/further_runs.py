@@ -1,0 +1,183 @@
+"""Runs beyond the test data: other sizes, scales, masks and branches, and inputs that make the outputs react."""
+
+import dataclasses
+import math
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+
+from studio.core.compare.inputs.adapter import EngineFailure
+from studio.core.compare.inputs.extra import ExtraInputs
+from studio.core.compare.metrics import DRIFT, MAX_NOISE, WORTH_ADVICE
+from studio.core.compare.output_runs import OutputRuns, Run
+from studio.core.compare.outputs import OutputStats, worst_error
+from studio.core.compare.result import Row, SampleKey
+from studio.core.compare.structure import are_written_alike
+from studio.core.data import DynamicSizes, Sample
+from studio.core.jobs import report
+from studio.core.model.specs import format_shape
+from studio.core.runtime.engine import Arrays
+from studio.core.runtime.ort.layers import OnnxModelEngine
+
+_FLOAT16_RUNS = 3
+_FEW_SAMPLES = 8  # an engine that may run no more than these is too slow for many more
+
+
+class FurtherRuns:
+    """What they find goes into `runs`."""
+
+    def __init__(self, runs: OutputRuns) -> None:
+        self._runs, self._criteria, first = runs, runs.criteria, runs.first
+        self._extra = ExtraInputs(runs.adapter, runs.options, first.sample_key.sizes, first.feeds)
+        self._is_quick = runs.max_samples is None or runs.max_samples > _FEW_SAMPLES
+        self._is_free = not (runs.a.recorded or runs.b.recorded or runs.a.loop_settings or runs.gives_only_nan)
+        self.unreacting: set[str] = set()  # the outputs that did not change when the input did
+        if runs.failure or runs.gives_only_nan:
+            return
+        with runs.noting_failure():
+            if self._criteria.approximate:
+                self._measure_variation()
+                self._run_in_float16()
+            self._run_other_sizes()
+            self._run_variants()
+            self.unreacting = self._find_unreacting()
+
+    @property
+    def _stats(self) -> OutputStats:
+        return self._runs.output_stats
+
+    @property
+    def _can_show_a_fault(self) -> bool:
+        """Whether all agrees so far, and further inputs could show a fault and not merely lost precision."""
+        is_exact = not (self._criteria.approximate or self._criteria.tolerance.absolute)
+        return is_exact and self._is_free and worst_error(self._stats.rows) <= MAX_NOISE
+
+    def _measure_variation(self, by_layer: bool = False) -> None:
+        """One sample does not show how much an output varies."""
+        runs, stats = self._runs, self._stats
+        if len(runs.samples) - len(runs.nan_samples) > 1 or (runs.a.recorded and runs.b.recorded):
+            return
+        report("Measuring how much the outputs vary")
+        if runs.samples.synthetic and self._is_free:
+            for description, feeds in islice(self._extra.synthetic(), None if self._is_quick else 2):
+                if run := self._run_a(description, feeds):
+                    runs.count(run, Sample(description, feeds), stats.run_b(feeds, by_layer))
+        else:  # these lie outside a quantized model's calibration, so its error on them does not count
+            for _, feeds in self._extra.varied():
+                stats.note_variation(self._run_one_side(feeds))
+
+    def _run_in_float16(self) -> None:
+        """Round every layer to float16. On a CPU the runtime computes in float32, and hides a GPU's overflows."""
+        runs = self._runs
+        if not (self._criteria.lossy and isinstance(runs.b, OnnxModelEngine) and runs.b.narrowest_float == "float16"):
+            return
+        count, errors = min(len(runs.samples), _FLOAT16_RUNS), []
+        for index in (number * len(runs.samples) // count for number in range(count)):
+            if (sample := runs.samples[index]).name in runs.nan_samples:
+                continue
+            report("Running in float16 throughout")
+            run = runs.run_a(dataclasses.replace(runs.first.sample_key, name=sample.name, index=index), sample.feeds)
+            theirs = self._stats.run_b(sample.feeds, by_layer=True)
+            run.rows = self._stats.rows_for(run.outputs, theirs)
+            if any(row.stats and row.relative == math.inf for row in run.rows):
+                runs.blame(run)
+                return
+            errors.append(self._stats.error_of_run(run.rows, run.outputs, theirs))
+        if max(errors) > max(WORTH_ADVICE, 1.5 * (self._stats.error_beside_variation() or 0)):
+            runs.notes.append("It was judged with every result rounded to float16, as on a GPU, where it does worse.")
+            runs.repeat_by_layer()
+            self._measure_variation(by_layer=True)
+        elif max(errors) <= WORTH_ADVICE:
+            runs.notes.append(
+                f"With every result rounded to float16, as on a GPU, the error is {max(errors):.2%} of how much the "
+                "outputs vary."
+            )
+
+    def _run_other_sizes(self) -> None:
+        runs, adapter = self._runs, self._runs.adapter
+        is_fixed = all(spec.is_static for spec in adapter.inputs)
+        if is_fixed or not self._is_free or worst_error(self._stats.rows) > runs.tolerable:
+            return
+        feeds, sizes = runs.first.feeds, runs.first.sample_key.sizes or DynamicSizes()
+        report("Running both at a second size")
+        if name := next(filter(None, map(self._run_at, adapter.second_sizes(runs.options, sizes, feeds))), ""):
+            runs.notes.append(f"Also run at a second size ({name}).")
+        else:
+            runs.notes.append(f"{runs.a.title} ran at no other size that was tried, so only one was checked.")
+        for odd in adapter.odd_sizes(sizes, feeds) if name and self._is_quick and self._can_show_a_fault else ():
+            self._run_at(odd)
+
+    def _run_at(self, sizes: DynamicSizes) -> str:
+        """Run both on synthetic inputs of those sizes, and return their shapes. Empty if A does not take them."""
+        runs = self._runs
+        feeds = runs.adapter.loader(runs.options, sizes).synthetic(seed=1).feeds
+        name = ", ".join(format_shape(feed.shape) for feed in feeds.values() if feed.size > 1)
+        try:
+            run = runs.run_a(SampleKey(name, None, sizes, form=runs.first.sample_key.form), feeds)
+        except EngineFailure:
+            return ""
+        run.rows = self._stats.rows_for(run.outputs, self._stats.run_b(feeds))
+        if any(map(self._fails_on_synthetic_inputs, run.rows)) and run.badness > runs.worst.badness:
+            runs.blame(run)
+        return name
+
+    def _fails_on_synthetic_inputs(self, row: Row) -> bool:
+        """Synthetic inputs lie outside a quantized model's calibration, so only its shapes must match."""
+        if row.stats is None:
+            return not self._criteria.approximate or self._stats.error_beside_variation() is not None
+        return not (row.passes or self._criteria.approximate or row.stats.nans_a)
+
+    def _run_variants(self) -> None:
+        if not (self._is_quick and self._can_show_a_fault) or are_written_alike(self._runs.a, self._runs.b):
+            return
+        for description, feeds in self._extra.variants():
+            report("Running both on variants of the test data")
+            if (run := self._run_a(description, feeds)) and self._shows_a_fault(run):
+                return
+
+    def _shows_a_fault(self, run: Run) -> bool:
+        """Far from its data a model may magnify rounding, so only a difference beyond its own noise counts."""
+        run.rows = self._stats.rows_for(run.outputs, self._stats.run_b(run.feeds))
+        self._stats.note_reaction(run.outputs)
+        least = max(DRIFT, 10 * self._criteria.tolerance.rounding("float32"))
+        if worst_error([row for row in run.rows if not row.passes]) <= least or self._runs.is_noise(run):
+            return False
+        self._runs.blame(run)
+        return True
+
+    def _find_unreacting(self) -> set[str]:
+        """An input counts as one that the outputs react to only if both sides were compared on it, where they can."""
+        runs, stats = self._runs, self._stats
+        names = {pair.a for pair in runs.pairs}
+        if (runs.a.recorded and runs.b.recorded) or not runs.adapter.inputs:
+            return set()
+        if self._criteria.approximate and not runs.samples.synthetic:
+            return stats.flat | (names - stats.reacting)
+        inputs = self._extra.unlike_the_first() if self._is_free and self._is_quick else self._extra.varied()
+        for description, feeds in inputs if names - stats.reacting else ():
+            report("Checking that the outputs react to the input")
+            if self._is_free and self._criteria.approximate:
+                if run := self._run_a(description, feeds):
+                    runs.count(run, Sample(description, feeds), stats.run_b(feeds))
+            elif not (self._can_show_a_fault and (self._is_quick or stats.flat)):
+                stats.note_reaction(self._run_one_side(feeds))
+            elif (run := self._run_a(description, feeds)) and self._shows_a_fault(run):
+                break
+            if stats.reacting:  # the other outputs may be constant by design
+                break
+        return (names - stats.reacting) | (set() if self._is_free else stats.flat)
+
+    def _run_a(self, description: str, feeds: Arrays) -> Run | None:
+        """None if A does not take the input, or gives no finite results for it."""
+        try:
+            run = self._runs.run_a(dataclasses.replace(self._runs.first.sample_key, variant=description), feeds)
+        except EngineFailure:
+            return None
+        return run if all(np.isfinite(x).all() for x in run.outputs.values() if x.dtype.kind == "f") else None
+
+    def _run_one_side(self, feeds: Arrays) -> Arrays:
+        """The outputs of a side that is not a recording. Empty if it fails."""
+        with suppress(EngineFailure):
+            return self._stats.run_b(feeds) if self._runs.a.recorded else self._stats.run_a(feeds)
+        return {}

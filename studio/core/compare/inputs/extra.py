@@ -1,0 +1,53 @@
+"""Inputs beyond the test data. Each has a description, by which it can be made again."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+
+from studio.core.compare.inputs.adapter import InputAdapter
+from studio.core.compare.inputs.variants import variants, varied
+from studio.core.data import DynamicSizes, SampleOptions
+from studio.core.jobs import RESOURCES, StudioError
+from studio.core.runtime.engine import Arrays
+
+Described = Iterator[tuple[str, Arrays]]
+_VARIED, _SYNTHETIC, _PICTURES = 3, 7, 5
+
+
+@dataclass(frozen=True)
+class ExtraInputs:
+    adapter: InputAdapter
+    options: SampleOptions
+    sizes: DynamicSizes | None
+    first: Arrays  # the feeds of the first sample
+
+    def variants(self) -> Described:
+        return variants(self.first, self.adapter.hints.values, (self.adapter.a, self.adapter.b))
+
+    def varied(self) -> Described:
+        for seed in range(1, _VARIED + 1):
+            yield (
+                f"the input shifted and mixed with noise ({seed})",
+                varied(self.first, self.adapter.hints.values, seed),
+            )
+
+    def synthetic(self) -> Described:
+        with suppress(StudioError):
+            loader = self.adapter.loader(self.options, self.sizes)
+            for seed in range(2, _SYNTHETIC + 2):
+                yield f"other made-up values ({seed})", loader.synthetic(seed=seed).feeds
+
+    def pictures(self) -> Described:
+        """The sample model's shapes, whose sharp edges wake some models that patches of colour do not."""
+        if self.adapter.image_a:
+            with suppress(StudioError):
+                options = self.options.replace(inputs=str(RESOURCES / "sample" / "pictures"))
+                for sample in self.adapter.load_at(options, self.sizes).spread(_PICTURES):
+                    yield f"the bundled picture {sample.name}", sample.feeds
+
+    def unlike_the_first(self) -> Described:
+        return chain(self.varied(), self.synthetic(), self.pictures())
+
+    def described_as(self, description: str) -> Arrays:
+        return next(feeds for said, feeds in chain(self.variants(), self.unlike_the_first()) if said == description)
