@@ -20,9 +20,12 @@ from studio.core.runtime.ort.layers import OnnxModelEngine
 from studio.core.tasks.comparing import TaskAllowances
 
 
+def _differ_in_precision(a: Engine, b: Engine) -> bool:
+    return a.quantized != b.quantized or a.narrowest_float != b.narrowest_float
+
+
 def criteria_for(a: Engine, b: Engine, effect: Effect | None, settings: CompareSettings) -> Criteria:
-    other_precision = a.quantized != b.quantized or a.narrowest_float != b.narrowest_float
-    lossy = effect == "loses precision" or (effect is None and other_precision)
+    lossy = effect == "loses precision" or (effect is None and _differ_in_precision(a, b))
     one_runtime = isinstance(a, OnnxModelEngine) and isinstance(b, OnnxModelEngine)
     # A source in its own framework seldom says that it computes in halves, but its conversion shows it.
     narrowest = a.narrowest_float if one_runtime or lossy or a.narrowest_float != "float32" else b.narrowest_float
@@ -44,7 +47,8 @@ class Comparator:
         self.effect, self.settings = effect, settings
         self.criteria = criteria_for(a, b, effect, settings)
         self.runs = OutputRuns(a, b, self.criteria, data, settings)
-        self._unreacting = FurtherRuns(self.runs).unreacting
+        self._further = FurtherRuns(self.runs)
+        self._unreacting = self._further.unreacting
         self.outputs = self.runs.output_stats.rows
         self.error = worst_error(self.outputs)
         self.inside, self._said = LayerFindings(self.runs, settings), VerdictMessages(self.runs)
@@ -65,7 +69,7 @@ class Comparator:
             agreement=runs.output_stats.answers.summary(),
             sample_count=len(runs.samples) - len(runs.nan_samples),
             synthetic=runs.samples.synthetic,
-            notes=[*runs.samples.notes, *runs.notes, *(inside.run.notes if inside.run else [])],
+            notes=[*runs.samples.notes, *runs.notes, *inside.notes],
             sample_key=runs.worst.sample_key,
             scores=runs.output_stats.answers.scores,
             result_fails=runs.failure is not None,
@@ -102,6 +106,12 @@ class Comparator:
         if self.settings.every_layer or weak or not self.outputs or decide(evidence)[0] not in ("same", "close"):
             inside.compare(weak | {row.a for row in self.outputs if row.reason})
             evidence = self._with_layers(evidence)
+        if (
+            self._rounds_otherwise
+            and not (evidence.fault or evidence.blank)
+            and decide(evidence)[0] not in ("same", "close")
+        ):
+            evidence = dataclasses.replace(evidence, own_noise=self._further.is_requantization_noise())
         # Our own steps are tested to change only what they say, and a user's own limits are all that the user asks.
         if criteria.a_is_source or criteria.tolerance.absolute:
             return evidence, inside.root_cause
@@ -116,6 +126,8 @@ class Comparator:
         agree = all(row.passes for row in self.outputs)
         if not (agree or approximate) and self.error <= MAX_NOISE and not self.settings.every_layer:
             agree = self._needed_noise = runs.is_noise()
+        if self.criteria.lossy and approximate and _differ_in_precision(runs.a, runs.b):
+            agree = False  # equal outputs, such as a few class numbers, do not show that nothing was lost
         error = stats.error_beside_variation() if approximate else 0.0
         is_broken = any(_is_not_finite(row) if row.stats else error is not None for row in self.outputs)
         found_nothing = approximate and not runs.samples.synthetic and stats.answers.is_blank
@@ -138,16 +150,14 @@ class Comparator:
             return dataclasses.replace(evidence, fault=root_cause is not None or lacks, blank=not inside.layers)
         blank = evidence.blank and not are_identical(self.runs.a, self.runs.b)
         if criteria.approximate:
-            # Between integer kernels, only a layer that was run alone can be blamed. One runtime has the same
-            # kernels on both sides, so there a user's two models differ by more than their rounding.
+            # Between integer kernels, only a layer that was run alone can be blamed.
             is_fault = bool(root_cause and root_cause.status == "causes" and inside.has_inner_layers)
-            are_other_kernels = criteria.a_is_source or not criteria.one_runtime
             is_exact = all(row.status in ("same", "rearranged") for row in inside.layers)
             return dataclasses.replace(
                 evidence,
                 fault=evidence.fault or (is_fault and not criteria.lossy),
                 within_rounding=evidence.within_rounding and is_exact,
-                layers_verified=is_verified and are_other_kernels and not criteria.lossy,
+                layers_verified=is_verified and self._rounds_otherwise,
                 blank=blank,
             )
         return dataclasses.replace(
@@ -184,6 +194,12 @@ class Comparator:
         drifts = next((row for row in inside.layers if not row.passes), None)
         worst = max(self.outputs, key=lambda row: (not row.passes, worst_error([row])))
         return said.outputs_differ(worst, drifts, inside.ends_agree), drifts or worst
+
+    @property
+    def _rounds_otherwise(self) -> bool:
+        """Whether B is meant to be A's integer arithmetic in other kernels. A user's two ONNX files share theirs."""
+        criteria = self.criteria
+        return criteria.approximate and not criteria.lossy and (criteria.a_is_source or not criteria.one_runtime)
 
     @cached_property
     def _answers(self) -> Judgement | None:

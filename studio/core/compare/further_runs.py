@@ -2,16 +2,20 @@
 
 import dataclasses
 import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from studio.core.compare.inputs.adapter import EngineFailure
 from studio.core.compare.inputs.extra import ExtraInputs
+from studio.core.compare.inputs.variants import nudged
 from studio.core.compare.metrics import DRIFT, MAX_NOISE, WORTH_ADVICE
 from studio.core.compare.output_runs import OutputRuns, Run
 from studio.core.compare.outputs import OutputStats, worst_error
+from studio.core.compare.parts import Variation
 from studio.core.compare.result import Row, SampleKey
 from studio.core.compare.structure import are_written_alike
 from studio.core.data import DynamicSizes, Sample
@@ -19,8 +23,10 @@ from studio.core.jobs import report
 from studio.core.model.specs import format_shape
 from studio.core.runtime.engine import Arrays
 from studio.core.runtime.ort.layers import OnnxModelEngine
+from studio.core.runtime.qparams import dequantized
 
 _FLOAT16_RUNS = 3
+_NOISE_RUNS, _NOISE_FACTOR = 8, 2
 _FEW_SAMPLES = 8  # an engine that may run no more than these is too slow for many more
 
 
@@ -42,6 +48,25 @@ class FurtherRuns:
             self._run_other_sizes()
             self._run_variants()
             self.unreacting = self._find_unreacting()
+
+    def is_requantization_noise(self) -> bool:
+        """Whether a quantized A differs about as much from itself when a few of its input's values move by a step."""
+        runs, stats = self._runs, self._stats
+        if not self._is_free or any(row.stats is None for row in stats.rows) or self._criteria.allowances.any_row_order:
+            return False
+        report("Measuring the model's own noise")
+        inputs: Iterator[Arrays] = (sample.feeds for sample in runs.samples.spread(_NOISE_RUNS))
+        if runs.samples.synthetic:
+            inputs = chain(inputs, (feeds for _, feeds in self._extra.synthetic()))
+        noise: dict[str, Variation] = defaultdict(Variation)
+        with suppress(EngineFailure):
+            for feeds in islice(inputs, _NOISE_RUNS):
+                first, second = stats.run_a(feeds), stats.run_a(nudged(feeds, runs.adapter.hints.values))
+                for name in stats.variations:
+                    noise[name].add(*(dequantized(each[name], runs.a.scales.get(name)) for each in (first, second)))
+        errors = {row.a: stats.variations[row.a] for row in stats.rows if not row.passes and row.a in noise}
+        is_whole = len(errors) == sum(not row.passes for row in stats.rows)
+        return is_whole and all(each.is_within(noise[name], _NOISE_FACTOR) for name, each in errors.items())
 
     @property
     def _stats(self) -> OutputStats:
@@ -131,10 +156,20 @@ class FurtherRuns:
     def _run_variants(self) -> None:
         if not (self._is_quick and self._can_show_a_fault) or are_written_alike(self._runs.a, self._runs.b):
             return
-        for description, feeds in self._extra.variants():
+        # Outputs whose size follows the values hide the scores that chose them, until those cross the threshold.
+        if self._try_each(self._extra.variants()):
+            self._try_each(self._extra.fading())
+
+    def _try_each(self, inputs: Iterable[tuple[str, Arrays]]) -> bool:
+        """Stop at a fault. Return whether there was none, and the size of an output changed."""
+        is_resized, first = False, self._runs.first.outputs
+        for description, feeds in inputs:
             report("Running both on variants of the test data")
-            if (run := self._run_a(description, feeds)) and self._shows_a_fault(run):
-                return
+            if run := self._run_a(description, feeds):
+                if self._shows_a_fault(run):
+                    return False
+                is_resized |= any(output.shape != first[name].shape for name, output in run.outputs.items())
+        return is_resized
 
     def _shows_a_fault(self, run: Run) -> bool:
         """Far from its data a model may magnify rounding, so only a difference beyond its own noise counts."""

@@ -67,7 +67,18 @@ class Variation:
         if self._count < 2 or len(self._resized) > self._count:
             first = [] if self._first is None or not self._first.size else [(self._errors.mean(), self._first.var())]
             return _ratio(*np.sum([(0, 0), *first, *self._resized], axis=0))
-        return self._worst_part(self._errors / max(self._error_count, 1))
+        return self._worst_part(self._mean_errors)
+
+    def is_within(self, noise: "Variation", factor: float) -> bool:
+        """Whether the error is at most `factor` times that of `noise`, in the worst part and as a whole."""
+        if self._resized or noise._resized or self._count < 2 or noise._sums.shape != self._sums.shape:
+            return False
+        is_small = self._mean_errors.sum() <= factor**2 * noise._mean_errors.sum()
+        return bool(is_small) and self.error() <= factor * self._worst_part(noise._mean_errors) < math.inf
+
+    @property
+    def _mean_errors(self) -> np.ndarray:
+        return self._errors / max(self._error_count, 1)
 
     def error_of(self, a: np.ndarray, b: np.ndarray) -> float:
         """The same figure for one pair of outputs that is not counted."""

@@ -30,6 +30,7 @@ class Evidence:
     fault: bool = False  # a layer differs from the same input, an output is missing, or B fails
     within_rounding: bool = True  # every part of every output
     layers_verified: bool = False  # each layer agrees within its own rounding, given the same input
+    own_noise: bool = False  # a quantized source differs as much from itself when its input moves by a step
     blank: bool = False  # the outputs did not react to the input, or the model found nothing
     unreached: bool = False  # the graphs differ somewhere that no input exercised
     real_data: bool = False
@@ -52,9 +53,9 @@ def decide(evidence: Evidence) -> tuple[VerdictKind, str]:
 
 
 def _decide_approximate(evidence: Evidence) -> tuple[VerdictKind, str]:
-    error = evidence.error
+    error, is_rounding = evidence.error, evidence.layers_verified or evidence.own_noise
     if evidence.answers_kept is False:
-        return ("not checked", "unstable") if evidence.layers_verified else ("different", "answers")
+        return ("not checked", "unstable") if is_rounding else ("different", "answers")
     if evidence.blank:
         return "not checked", "blank"
     if evidence.answers_kept:  # a constant would keep the answers of samples that all have the same one
@@ -64,6 +65,9 @@ def _decide_approximate(evidence: Evidence) -> tuple[VerdictKind, str]:
         return "close", "variation"
     if evidence.layers_verified:  # what real data shows of the outputs counts for more than the layers
         return ("not checked", "unstable") if evidence.real_data else ("close", "layers")
+    if evidence.own_noise:
+        is_telling = not evidence.real_data and error is not None and error < LARGE_ERROR
+        return ("close", "noise") if is_telling else ("not checked", "unstable")
     if error is None or not (evidence.real_data or (evidence.far_off and error >= LARGE_ERROR)):
         return "not checked", "needs data"
     return "different", "variation"

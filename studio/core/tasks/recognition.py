@@ -27,6 +27,7 @@ _IN_ORDER: list[type[Task]] = [
     Detection,
     InstanceSegmentation,
     Keypoints,
+    SpeechSynthesis,
     NextToken,
     Transcription,
     Embedding,

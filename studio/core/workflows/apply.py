@@ -29,6 +29,7 @@ from studio.core.project.recipe_entries import Entry, EntryReader
 from studio.core.runtime import OnnxEngine
 from studio.core.steps import Step
 from studio.core.steps.edit import Edit
+from studio.core.steps.optimize.narrowing import with_test_data
 from studio.core.workflows.options import OnnxOut, SourceOptions
 
 
@@ -198,8 +199,10 @@ def _apply(options: ApplyOptions, plan: Recipe) -> Applied:
     document = Document(load(options.source, options))
     for number, step in enumerate(plan.steps, 1):
         report(f"Step {number} of {len(plan.steps)}: {step.title}", (number - 1) / len(plan.steps))
+        # The test data suits the final model, whose inputs a later edit may change.
+        takes_data = all(later.effect != "changes" for later in plan.steps[number:])
         try:
-            document.apply(step)
+            document.apply(with_test_data(step, SampleOptions.from_options(options)) if takes_data else step)
         except StudioError as error:
             raise _step_error(number, step, error) from error
     loaded = document.loaded

@@ -1,5 +1,6 @@
 """Applies rewrites, checks them, and rolls back any that changes the results."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,7 @@ from studio.core.runtime import OnnxEngine
 from studio.core.steps import Step
 from studio.core.steps.optimize import STEPS
 from studio.core.steps.optimize.base import MatchedNames, Rewrite
+from studio.core.steps.optimize.narrowing import with_test_data
 from studio.core.workflows.model_stats import ModelStats, model_stats
 
 
@@ -50,6 +52,7 @@ def optimize(
 ) -> Optimized:
     """The document is not changed until the result's `commit` is called."""
     samples, base = samples or SampleOptions(), document.version
+    steps = [with_test_data(step, samples) for step in steps]
     compare = partial(_compare, samples=samples, max_drop=max_drop)
     versions, dropped = _applied(document, base, steps, None)
     comparison = compare(base, versions) if versions else None
@@ -84,6 +87,23 @@ def _applied(
 
 
 def _compare(base: Version, versions: list[Version], samples: SampleOptions, max_drop: float) -> Comparison:
+    """One step that changes the results on purpose would excuse any difference, so the others are checked apart."""
+    whole, before, data = _check(base, versions, samples, max_drop), base, samples
+    spans = [list(span) for _, span in itertools.groupby(versions, _changes_results)]
+    for span in spans if len(spans) > 1 and whole.verdict.kind != "different" else ():
+        if _changes_results(span[0]):
+            data = samples.replace(inputs=None)  # the test data suits the first model, whose inputs may be gone
+        elif (found := _check(before, span, data, max_drop)).verdict.kind == "different":
+            return found
+        before = span[-1]
+    return whole
+
+
+def _changes_results(version: Version) -> bool:
+    return version.step is not None and version.step.effect == "changes"
+
+
+def _check(base: Version, versions: list[Version], samples: SampleOptions, max_drop: float) -> Comparison:
     before, after = with_declared_types(base.model), versions[-1].model
     effect = combined_effect(version.step.effect for version in versions if version.step)
     return check(

@@ -5,6 +5,8 @@ import pytest
 
 from studio.core.data import SampleOptions
 from studio.core.data.task_spec import TaskSpec, set_task
+from studio.core.tasks.agreement import Agreement
+from studio.core.tasks.detectors import Detections
 from tests.core.compare.planting import checked, compared
 from tests.support import parse_model, random_array, run_onnx, sample_folder
 
@@ -140,3 +142,45 @@ def test_only_speech_and_only_lost_precision_excuse_a_phase(words):
 def test_another_size_is_laid_to_the_values_that_decide_it(words):
     found = lossy(voice(kind=None), voice(speed=1.01, kind=None), words)
     assert found.verdict.sentence.startswith("Differs from clock on: its size depends on the values before it")
+
+
+def test_equal_class_numbers_do_not_make_a_quantized_model_the_same(samples):
+    def picker(nodes):
+        graph = f"g (float[1,16] x) => (int64[1,1] y) {{ {nodes}  y = ArgMax<axis=1>(d) }}"
+        return parse_model(graph, step=np.float32(2e-4), zero=np.int16(0), opset=21)
+
+    rounded = picker("q = QuantizeLinear(x, step, zero)  d = DequantizeLinear(q, step, zero)")
+    assert lossy(picker("d = Identity(x)"), rounded, samples).verdict.kind == "close"
+
+
+def test_samples_with_blank_outputs_show_nothing_though_another_input_would_react(tmp_path):
+    def finder(gain):
+        graph = "g (float[1,16] x) => (float[1,16] y) { h = Mul(x, gain)  y = Relu(h) }"
+        return parse_model(graph, gain=np.float32(gain))
+
+    for number in range(4):
+        np.save(tmp_path / f"{number}.npy", -np.abs(random_array(1, 16, seed=number)) / 9)
+    assert lossy(finder(1), finder(1e-9), tmp_path).verdict.kind == "not checked"
+
+
+def test_float16_is_judged_beside_the_variation_with_every_result_rounded(samples):
+    def shifted(kind, to):
+        nodes = f"n = Cast<to={to}>(x)  up = Add(n, far)  down = Sub(up, near)  y = Cast<to=1>(down)"
+        graph = f"g (float[1,16] x) => (float[1,16] y) {{ {nodes} }}"
+        return parse_model(graph, far=np.array(2048, kind), near=np.array(2000, kind))
+
+    found = lossy(shifted("f4", 1), shifted("f2", 10), samples)
+    assert found.verdict.kind == "different" and found.relative_error < 0.02
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs", "counts"),
+    [([0.9], [0.7], (1, 1)), ([0.9], [0.35], (0, 1)), ([0.33], [0.26], (1, 1)), ([0.9], [0.9, 0.8], (1, 2))],
+)
+def test_a_box_needs_a_partner_of_its_own_that_scores_about_as_high(mine, theirs, counts):
+    def found(scores):
+        boxes = np.float32([[row, 0, 100, 100] for row in range(len(scores))])
+        return Detections(boxes, np.float32(scores), np.zeros(len(scores), int), (200, 200))
+
+    found(mine).count_agreement(found(theirs), agreement := Agreement())
+    assert agreement.counts["boxes"] == counts

@@ -29,6 +29,11 @@ CASES = [
     ("close", LOSSY | {"error": 0.5, "layers_verified": True}),
     ("not checked", LOSSY | {"error": 0.5, "far_off": True}),
     ("not checked", LOSSY | {"error": 3}),
+    ("not checked", REAL | {"error": 0.5, "layers_verified": True}),
+    ("close", LOSSY | {"error": 0.3, "own_noise": True}),
+    ("not checked", LOSSY | {"error": 1.5, "own_noise": True}),
+    ("not checked", REAL | {"error": 0.3, "own_noise": True}),
+    ("not checked", REAL | {"answers_kept": False, "own_noise": True}),
     ("not checked", LOSSY | {"error": None}),
     ("different", LOSSY | {"error": 3, "far_off": True}),
 ]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from studio.core.compare.report.writers import summary_lines
 from studio.core.model import copy_model
 from studio.core.steps import step_named
 from tests.core.compare.planting import checked, compared, foreign, network
@@ -85,3 +86,71 @@ def test_the_noise_of_a_masked_softmax_does_not_excuse_its_axis():
 
     for source in (attention(-1), foreign(attention(-1))):
         assert checked(source, attention(1)).verdict.kind == "different"
+
+
+def with_branches(taken, untaken="b = Abs(x)"):
+    branches = f"""then_branch = t () => (float[1,64] a) {{ m = MatMul(x, w)  {taken} }},
+        else_branch = e () => (float[1,64] b) {{ {untaken} }}"""
+    nodes = f"top = ReduceMax<keepdims=0>(x)  flag = Less(top, far)  [choice] y = If<{branches}>(flag)"
+    return model(nodes, w=random_array(64, 64), far=np.float32(1e9), zero=np.float32(0))
+
+
+def test_the_first_node_that_differs_in_a_taken_branch_is_named():
+    a, b = (with_branches(f"[inner] r = {operator}(m)  a = Neg(r)") for operator in ("Relu", "Elu"))
+    said = "Differs from choice on: in its then_branch, at inner, it is Relu in A and Elu in B."
+    assert compared(a, b).verdict.sentence.startswith(said)
+
+
+def test_a_right_rewrite_passes_in_either_branch():
+    rewritten = with_branches("a = Max(m, zero)", "n = Neg(x)  b = Max(n, x)")
+    assert compared(with_branches("a = Relu(m)"), rewritten).verdict.kind == "same"
+
+
+@pytest.mark.parametrize(
+    ("step", "kind"), [("n = Neg(t)  next = Sub(s, n)", "same"), ("next = Sub(s, t)", "different")]
+)
+def test_the_body_of_a_scan_is_compared_by_value(step, kind):
+    def summed(step):
+        body = f"b (float[64] s, float[64] row) => (float[64] next) {{ t = Tanh(row)  {step} }}"
+        nodes = f"y = Scan<num_scan_inputs=1, body={body}>(start, x)"
+        return model(nodes, "float[5,64] x", "float[64] y", start=random_array(64))
+
+    verdict = compared(summed("next = Add(s, t)"), summed(step)).verdict
+    assert verdict.kind == kind and (kind == "same" or "in its body, at next, it is Add in A" in verdict.sentence)
+
+
+def test_a_stretch_that_one_side_reads_from_further_back_is_tried():
+    def ending(nodes):
+        return model(f"s = Tanh(x)  t = Neg(s)  z = Exp(t)  {nodes}", outputs="float[1,64] y, float[1,64] z", top=top)
+
+    top = np.float32(6)
+    assert compared(ending("y = Abs(t)"), ending("y = Abs(s)")).verdict.kind == "same"
+    assert compared(ending("y = Abs(t)"), ending("a = Abs(s)  y = Min(a, top)")).verdict.kind == "not checked"
+
+
+def test_what_is_written_differently_is_reported_with_any_verdict():
+    def ending(nodes, factor):
+        return model(f"[dense] h = MatMul(x, w)  {nodes}", w=random_array(64, 64) * np.float32(factor))
+
+    a = ending("[act] r = LeakyRelu<alpha=0.0>(h)  [shares] y = Softmax<axis=1>(r)", 1)
+    b = ending("[act] r = Relu(h)  [shares] y = Softmax<axis=-1>(r)", 1 + 3e-7)
+    for compare in (compared, checked):
+        found = compare(a, b)
+        assert found.verdict.kind == "same"
+        assert summary_lines(found)[-3:] == [
+            "Another operator in 1 layer: act (it is LeakyRelu in A and Relu in B).",
+            "Other attributes in 1 layer: shares (axis is 1 in A and -1 in B).",
+            "Other weights or constants in 1 layer: dense.",
+        ]
+
+
+def test_lost_precision_does_not_excuse_another_attribute():
+    def leaky(alpha):
+        nodes = (
+            f"q = QuantizeLinear(x, step, zero)  d = DequantizeLinear(q, step, zero)  y = LeakyRelu<alpha={alpha}>(d)"
+        )
+        return model(nodes, step=np.float32(0.02), zero=np.uint8(128))
+
+    exact = model("y = LeakyRelu<alpha=0.1>(x)")
+    assert compared(exact, leaky(0.1)).verdict.kind == "close"
+    assert "alpha is 0.1 in A and 0.12 in B" in compared(exact, leaky(0.12)).verdict.sentence

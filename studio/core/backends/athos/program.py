@@ -25,7 +25,8 @@ class Node:
 
     @property
     def array(self) -> np.ndarray:
-        assert self.value is not None
+        if self.value is None:  # as in a damaged file
+            raise ValueError(f"{self.name} has no values")
         return self.value
 
     @property

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from itertools import chain
 
 from studio.core.compare.inputs.adapter import InputAdapter
-from studio.core.compare.inputs.variants import variants, varied
+from studio.core.compare.inputs.variants import scaled, variants, varied
 from studio.core.data import DynamicSizes, SampleOptions
 from studio.core.jobs import RESOURCES, StudioError
 from studio.core.runtime.engine import Arrays
 
 Described = Iterator[tuple[str, Arrays]]
+_FADING = (0.7, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15, 0.1)
 _VARIED, _SYNTHETIC, _PICTURES = 3, 7, 5
 
 
@@ -24,6 +25,9 @@ class ExtraInputs:
 
     def variants(self) -> Described:
         return variants(self.first, self.adapter.hints.values, (self.adapter.a, self.adapter.b))
+
+    def fading(self) -> Described:
+        return scaled(self.first, self.adapter.hints.values, _FADING)
 
     def varied(self) -> Described:
         for seed in range(1, _VARIED + 1):
@@ -50,4 +54,8 @@ class ExtraInputs:
         return chain(self.varied(), self.synthetic(), self.pictures())
 
     def described_as(self, description: str) -> Arrays:
-        return next(feeds for said, feeds in chain(self.variants(), self.unlike_the_first()) if said == description)
+        return next(
+            feeds
+            for said, feeds in chain(self.variants(), self.fading(), self.unlike_the_first())
+            if said == description
+        )

@@ -10,6 +10,7 @@ from studio.core.runtime.engine import Arrays, Engine
 from studio.core.runtime.ort.layers import OnnxModelEngine
 
 _SCALES = (8, 1 / 16)
+_NUDGE, _NUDGED_SHARE = 1e-3, 0.1
 _CONTROL_SIZE = 3  # an input of so few values, beside larger ones, steers the model and holds no data
 _MAX_BRANCH_VALUES = 4
 _NOISE_PERIOD = 65521  # drawing a number for each value would take longer than the layer; a prime fits no row
@@ -19,15 +20,20 @@ _MASKED = 1e30  # attention masks put such values in place of infinity
 def variants(feeds: Arrays, held: Arrays, engines: Sequence[Engine]) -> Iterator[tuple[str, Arrays]]:
     """Each variant with its description. The inputs in `held` keep their values."""
     controls = [name for name in feeds if _is_control(name, feeds) and name not in held]
-    floats = {name: feed for name, feed in _data(feeds, held).items() if feed.dtype.kind == "f"}
     masks = {name: feed for name, feed in feeds.items() if "mask" in name.lower() and feed.ndim and feed.size > 1}
-    for scale in _SCALES if floats else ():
-        yield f"the input times {scale:g}", feeds | {name: (x * scale).astype(x.dtype) for name, x in floats.items()}
+    yield from scaled(feeds, held, _SCALES)
     for description, share in (("a full mask", 1), ("a short mask", 0.3)) if masks else ():
         yield description, feeds | {name: _mask_like(mask, share) for name, mask in masks.items()}
     for name in controls:
         for value in _branch_values(name, feeds[name], engines):
-            yield f"{name} set to {value}", feeds | {name: np.full_like(feeds[name], value)}
+            yield (said := f"{name} set to {value}"), (switched := feeds | {name: np.full_like(feeds[name], value)})
+            yield from ((f"{said} and {more}", each) for more, each in scaled(switched, held, _SCALES))
+
+
+def scaled(feeds: Arrays, held: Arrays, scales: Sequence[float]) -> Iterator[tuple[str, Arrays]]:
+    floats = {name: feed for name, feed in _data(feeds, held).items() if feed.dtype.kind == "f"}
+    for scale in scales if floats else ():
+        yield f"the input times {scale:g}", feeds | {name: (x * scale).astype(x.dtype) for name, x in floats.items()}
 
 
 def varied(feeds: Arrays, held: Arrays, seed: int = 1) -> Arrays:
@@ -56,6 +62,16 @@ def perturbed(values: Arrays, share: float) -> Arrays:
         return np.asarray(np.multiply(spread, array, out=spread), array.dtype)
 
     return {name: moved(each) if each.dtype.kind == "f" and each.size > 1 else each for name, each in values.items()}
+
+
+def nudged(feeds: Arrays, held: Arrays) -> Arrays:
+    """The input moved by less than a step of 8 bits, so that a quantized model rounds some of its values otherwise."""
+    data, rng = _data(feeds, held), np.random.default_rng(3)
+    changed = feeds | perturbed(data, _NUDGE)
+    for name, feed in data.items():
+        if feed.dtype.kind in "iu" and feed.dtype.itemsize <= 2:
+            changed[name] = feed ^ (rng.random(feed.shape, np.float32) < _NUDGED_SHARE).astype(feed.dtype)
+    return changed
 
 
 def _is_control(name: str, feeds: Arrays) -> bool:

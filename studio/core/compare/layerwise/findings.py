@@ -1,5 +1,6 @@
 """Pairs and compares the layers after the outputs, and sums up what they show."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -9,12 +10,17 @@ from studio.core.compare.layerwise.changed import find_changed_layer
 from studio.core.compare.layerwise.root_cause import find_root_cause
 from studio.core.compare.layerwise.runner import SIZE_FOLLOWS_VALUES, LayerwiseRun
 from studio.core.compare.layerwise.unreached import explain_inside, find_unreached
-from studio.core.compare.metrics import DRIFT
+from studio.core.compare.metrics import DRIFT, MAX_NOISE
 from studio.core.compare.output_runs import OutputRuns
 from studio.core.compare.pairing.fingerprints import pair_by_value
 from studio.core.compare.pairing.layers import Pair, Pairing
 from studio.core.compare.result import CompareSettings, Row
 from studio.core.jobs import StudioError, log
+
+_FUSED_KERNELS = (
+    "The error is much smaller layer by layer than as the model really runs. ONNX Runtime's int8 kernels can overflow "
+    "on x86 processors without VNNI."
+)
 
 
 class LayerFindings:
@@ -61,6 +67,11 @@ class LayerFindings:
         return self.run.parameters if self.run else []
 
     @property
+    def notes(self) -> list[str]:
+        is_fused = self._runs.criteria.one_runtime and self._runs.b.quantized and self.worse_as_a_whole
+        return [*(self.run.notes if self.run else []), *([_FUSED_KERNELS] if is_fused else [])]
+
+    @property
     def has_inner_layers(self) -> bool:
         return not {row.a for row in self.layers} <= {row.a for row in self._outputs}
 
@@ -94,7 +105,19 @@ class LayerFindings:
         walked = {row.a for row in self.layers}
         doubtful = [row for row in self.layers if row.status not in ("same", "rearranged")]
         is_whole = all(row.a in walked and row.stats for row in self._outputs if not row.passes)
-        return is_whole and all(row.own and row.a not in self.run.unverified for row in doubtful)
+        return (
+            is_whole
+            and not self.worse_as_a_whole
+            and all(row.own and row.a not in self.run.unverified for row in doubtful)
+        )
+
+    @property
+    def worse_as_a_whole(self) -> bool:
+        """Whether integer outputs are much further apart as the models really run than layer by layer."""
+        walked = {row.a: row.relative for row in self.layers}
+        return self._runs.criteria.approximate and any(
+            row.relative > 2 * walked.get(row.a, math.inf) + MAX_NOISE for row in self._runs.worst.rows
+        )
 
     def unreached(self) -> Row | None:
         return find_unreached(self.run) if self.run else None

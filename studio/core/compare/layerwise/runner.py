@@ -188,8 +188,11 @@ class LayerwiseRun:
         step = max(mine.step, theirs.step)
         if self.criteria.tolerance.allows(stats) or within_a_step(stats, step):
             return True
-        self.unverified.add(row.a)
+        if stats.largest <= 1.05 * step and stats.mean < 0.9 * step:  # many ties, or a zero point that is off by one
+            self.unverified.add(row.a)
+            return True
         if _RECURRENT.search(mine.operator + theirs.operator):
+            self.unverified.add(row.a)
             return stats.relative < 2 * _OTHER_KERNELS
         return not (step or self.criteria.one_runtime) and stats.relative < _OTHER_KERNELS
 

@@ -46,7 +46,11 @@ def find_unreached(run: LayerwiseRun) -> Row | None:
         if is_aligned and mine.op_type == theirs.op_type and row.a in differing and _constants_matter(run, row):
             return _marked(row, differing[row.a])
         suspects.append(row)
-        if is_aligned and not {mine.op_type, theirs.op_type} <= _MOVES_DATA:
+        first, second = run.pairing.a.layers[row.a], run.pairing.b.layers[row.b]
+        is_set_alike = (first.operator, first.attributes) == (second.operator, second.attributes)
+        if is_aligned and not (
+            is_set_alike or {mine.op_type, theirs.op_type} <= _MOVES_DATA or paired_bodies(run, row)
+        ):
             rewritten.add(row.a)
     probe = Probe(run, suspects)
     for index, row in enumerate(suspects):
@@ -90,7 +94,8 @@ def _constants_matter(run: LayerwiseRun, row: Row) -> bool:
         next((each.value for each in side.parameters_of(name) if each.role == "input 2"), np.zeros(0))
         for side, name in ((run.a, row.a), (run.b, row.b))
     ]
-    return not np.array_equal(*(np.clip(each, -_NO_END, _NO_END) for each in ends))
+    mine, theirs = (np.clip(each, -_NO_END, _NO_END) for each in ends)
+    return not np.array_equal(mine, theirs)
 
 
 def _difference_in_bodies(run: LayerwiseRun, row: Row, a: OnnxModelEngine, b: OnnxModelEngine) -> str:

@@ -46,6 +46,8 @@ class VerdictMessages:
             reason = answers.sentence
         elif rule == "layers":
             reason = "Given the same input, each layer agrees as closely as integer arithmetic allows."
+        elif rule == "noise":
+            reason = "The source differs about as much from itself when a few of its input's values move by one step."
         else:
             reason = self._beside_variation(error or 0)
         return self._verdict("close", f"Close to {self._source}{figure}.", reason)
@@ -70,7 +72,7 @@ class VerdictMessages:
                 answers.sentence if answers else f"The outputs are off by {percent_text(worst_error(self._outputs))}."
             )
             said = [
-                "Not checked: each layer agrees when given the same input, but the model magnifies their rounding.",
+                "Not checked: nothing shows a fault, but the model magnifies rounding too much to tell.",
                 effect,
                 "Try it on more test data of its own, with labels if you have them.",
             ]

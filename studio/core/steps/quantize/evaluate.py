@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare.pairing.detections import LOSSY_SLACK, align_detections, has_nms
 from studio.core.jobs import report
-from studio.core.runtime import Arrays, OnnxEngine
+from studio.core.runtime import Arrays
 from studio.core.runtime.ort.session import open_session
 from studio.core.steps.quantize.layers import QuantSite
 from studio.core.steps.quantize.ranges import ActivationRange
 from studio.core.steps.quantize.sensitivity import run_each_site
 from studio.core.tasks import task_of
+from studio.core.tasks.comparing import TaskAllowances
 
 
 class Evaluator:
@@ -20,8 +20,8 @@ class Evaluator:
 
     def __init__(self, model: ir.Model, ranges: dict[str, ActivationRange], feeds: list[Arrays]) -> None:
         self._model, self._ranges, self._feeds = model, ranges, feeds
-        self._has_nms = has_nms([OnnxEngine(model, "the model")])
         self._logits = task.output if (task := task_of(model)).kind == "next-token" else None
+        self._allowances = TaskAllowances(task)
         session = open_session(model)
         self._expected = [
             {name: self._centred(name, output) for name, output in _outputs(session, each).items()} for each in feeds
@@ -57,8 +57,8 @@ class Evaluator:
         """Return the largest relative error among the outputs."""
         actual = {name: self._centred(name, output) for name, output in outputs.items()}
         orderings = [({name: self._expected[sample][name] for name in actual}, actual)]
-        if self._has_nms and all(map(_is_numeric, actual.values())):
-            orderings.append(align_detections(*orderings[0], LOSSY_SLACK))
+        if self._allowances.any_row_order and all(map(_is_numeric, actual.values())):
+            orderings.append(self._allowances.aligned(*orderings[0], approximate=True))
         floors = self._min_norms
         return min(
             max((_relative_error(a[name], b[name], floors[name]) for name in a), default=0.0) for a, b in orderings

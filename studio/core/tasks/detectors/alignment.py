@@ -20,7 +20,10 @@ def align_detections(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays
 
     A row without a partner stands against zeros, unless its score ties, within `slack`, with where the list was cut.
     """
-    anchor = next((name for name, array in a.items() if array.ndim >= 2 and 4 <= array.shape[-1] <= 7), None)
+    tabular = [name for name, array in a.items() if array.ndim >= 2 and array.shape[-1] >= 4]
+    anchor = min(
+        tabular, key=lambda name: (a[name].shape[-1] > 7, a[name].ndim > 3 and a[name].shape[1] > 1), default=None
+    )
     if anchor is None or b[anchor].shape[-1:] != a[anchor].shape[-1:]:
         return a, b
     counts = [side[anchor].size // side[anchor].shape[-1] for side in (a, b)]

@@ -15,6 +15,7 @@ from studio.core.backends.static_shapes import fix_shapes, input_specs
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare import check
 from studio.core.data import Preprocessing, SampleOptions, set_preprocessing
+from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.jobs import Cancelled, Job, StudioError
 from studio.core.model import InputShape, save_model
 from studio.core.runtime import OnnxEngine
@@ -172,7 +173,9 @@ def test_library_that_differs_is_withheld(tmp_path):
 def test_scores_near_zero_are_not_held_to_the_runtimes_own_rounding(tmp_path):
     graph = "g (float[1,64] x) => (float[1,256] y) { z = Gemm(x, w, b)  y = Sigmoid(z) }"
     weights, bias = random_array(64, 256) * 0.05, np.full(256, -13.5, "f4")
-    built = build_model(parse_model(graph, w=weights, b=bias), tmp_path, name="faint")
+    model = parse_model(graph, w=weights, b=bias)
+    set_task(model, TaskSpec(kind="classification", multi_label=True, evidence="the test"))
+    built = build_model(model, tmp_path, name="faint")
     assert built.verdict.kind == "same"
     x = random_array(1, 64)
     np.testing.assert_allclose(call(built, {"x": x})[1]["y"], 1 / (1 + np.exp(-(x @ weights + bias))), atol=3e-7)
