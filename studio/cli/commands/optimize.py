@@ -1,6 +1,7 @@
 from pydantic import Field
 
 from studio.cli.printing import exit_status, print_table, required_out
+from studio.core.compare.options import MaxDropOptions
 from studio.core.data import SampleOptions
 from studio.core.formats.loading import load
 from studio.core.jobs import StudioError
@@ -11,7 +12,7 @@ from studio.core.workflows.optimize import optimize, rewrites_for
 from studio.core.workflows.options import OnnxOut, SourceOptions
 
 
-class Arguments(SampleOptions, SourceOptions):
+class Arguments(SampleOptions, MaxDropOptions, SourceOptions):
     out: OnnxOut = Field(
         None, title="Save as", description="The ONNX file to write. Without it, the rewrites that apply are listed."
     )
@@ -30,7 +31,10 @@ def run(arguments: Arguments) -> int:
         return 0
     out = required_out(arguments.out)
     result = optimize(
-        document, [*map(typed_step, arguments.step or ["simplify"])], SampleOptions.from_options(arguments)
+        document,
+        [*map(typed_step, arguments.step or ["simplify"])],
+        SampleOptions.from_options(arguments),
+        arguments.max_drop,
     )
     if not result.comparison or not result.figures:
         raise StudioError("\n".join(result.dropped), "\nNothing was written.")

@@ -42,6 +42,7 @@ class AnswerStats:
         self._predictor, self._data_classes = Predictor(a), data_classes
         self._metrics: list[Metric] | None = None
         self._samples = 0
+        self._best_classes: set[str] = set()  # of A
         self.agreement = Agreement()
 
     @property
@@ -54,11 +55,18 @@ class AnswerStats:
         counts = [self.agreement.counts[what] for what in _ANSWERS if what in self.agreement.counts]
         return bool(counts) and not any(total for _, total in counts)
 
+    @property
+    def is_uniform(self) -> bool:
+        """Whether A gives one best class throughout, as a regressor that is taken for a classifier does."""
+        return len(self._best_classes) == 1
+
     def add(self, sample: Sample, mine: Arrays, theirs: Arrays) -> None:
         """`theirs` are B's outputs under A's names, in A's layout, and dequantized."""
         first, second = (self._predictor.predict(outputs, sample) for outputs in (mine, theirs))
         first.count_agreement(second, self.agreement)
         self._samples += 1
+        if "top1" in self.agreement.counts:
+            self._best_classes.update(name for name, _ in first.ranking(self._predictor.task.names)[:1])
         if any(part is not None for part in vars(sample.annotation).values()):
             for metric, prediction in zip(self._open_metrics(), (first, second), strict=False):
                 metric.add(prediction, sample)

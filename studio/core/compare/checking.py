@@ -6,9 +6,10 @@ from contextlib import ExitStack, suppress
 
 import onnx_ir as ir
 
-from studio.core.compare.comparator import Comparator
+from studio.core.compare.comparator import Comparator, criteria_for
 from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, endless_loop, in_types_of, run_side
 from studio.core.compare.inputs.batches import with_one_batch
+from studio.core.compare.preprocessing import settle_for_both
 from studio.core.compare.report.messages import EDITED
 from studio.core.compare.result import CompareSettings, Comparison, Sides
 from studio.core.compare.verdict import DEFAULT_MAX_DROP, Effect, Verdict
@@ -44,7 +45,7 @@ def compare_sides(sides: Sides, settings: CompareSettings) -> Comparison:
     """Raises `StudioError` only if the test data or the settings cannot be used, or a worker is killed."""
     with propagating_kills(), ExitStack() as engines:
         found = (_check_edit if sides.effect == "changes" else _compare)(sides, settings, engines)
-    return dataclasses.replace(found, settings=settings, sides=sides)
+    return dataclasses.replace(found, settings=settings, sides=found.sides or sides)
 
 
 def _compare(sides: Sides, settings: CompareSettings, engines: ExitStack) -> Comparison:
@@ -56,8 +57,14 @@ def _compare(sides: Sides, settings: CompareSettings, engines: ExitStack) -> Com
         b = engines.enter_context(sides.open_b())
     except StudioError as error:
         return _failed("The result does not load.", error)
+    data, notes = sides.samples, []
+    is_lossy = criteria_for(a, b, sides.effect, settings).lossy
+    if is_lossy and isinstance(data, SampleOptions) and (settled := settle_for_both(a, b, data)):
+        sides, notes = dataclasses.replace(sides, samples=data.replace(**settled.settings)), [settled.sentence]
     found = _in_one_worker(a, b, sides, settings) or compare_engines(a, b, sides.effect, sides.samples, settings)
-    return found if isinstance(found, Comparison) else _check_alone(sides, engines, CannotRun(found), b)
+    if not isinstance(found, Comparison):
+        return _check_alone(sides, engines, CannotRun(found), b)
+    return dataclasses.replace(found, notes=[*notes, *found.notes], sides=sides)
 
 
 def _check_edit(sides: Sides, settings: CompareSettings, engines: ExitStack) -> Comparison:

@@ -139,6 +139,7 @@ class Comparator:
             real_data=not runs.samples.synthetic,
             far_off=self.error > FAR_OFF,
             answers_kept=self._answers.kept if self._answers else None,
+            one_answer=stats.answers.is_uniform,
             error=error,
         )
 

@@ -36,6 +36,7 @@ class Evidence:
     real_data: bool = False
     far_off: bool = False  # the outputs do not resemble each other at all
     answers_kept: bool | None = None  # None without a task, or without real data
+    one_answer: bool = False  # the source gives the same answer to every sample
     error: float | None = None  # of the worst part of an output, over how much it varies; None if not comparable
 
 
@@ -59,7 +60,8 @@ def _decide_approximate(evidence: Evidence) -> tuple[VerdictKind, str]:
     if evidence.blank:
         return "not checked", "blank"
     if evidence.answers_kept:  # a constant would keep the answers of samples that all have the same one
-        is_telling = error is None or error < LARGE_ERROR or evidence.layers_verified
+        limit = SMALL_ERROR if evidence.one_answer else LARGE_ERROR
+        is_telling = error is None or error < limit or evidence.layers_verified
         return ("close", "answers") if is_telling else ("not checked", "uniform")
     if error is not None and error <= SMALL_ERROR:
         return "close", "variation"

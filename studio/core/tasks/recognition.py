@@ -20,6 +20,7 @@ from studio.core.tasks.keypoints import Keypoints
 from studio.core.tasks.next_token import NextToken
 from studio.core.tasks.numbers import PlainNumbers
 from studio.core.tasks.semantic_segmentation import SemanticSegmentation
+from studio.core.tasks.speech import SpeechSynthesis
 from studio.core.tasks.transcription import Transcription
 
 # Asked in this order: those with the most telling structure first.

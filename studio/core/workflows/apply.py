@@ -16,7 +16,8 @@ from studio.core.backends.onnx import OnnxBackend
 from studio.core.backends.outcome import CheckOptions, Outcome
 from studio.core.compare import Comparison, Effect, Verdict, check
 from studio.core.compare.verdict import combined_effect
-from studio.core.data import SampleOptions
+from studio.core.data import SampleOptions, expected_preprocessing, set_preprocessing
+from studio.core.data.candidates import is_unknown_in
 from studio.core.formats import all_formats, identify
 from studio.core.formats.loading import load
 from studio.core.jobs import StudioError, as_studio_error, report
@@ -29,6 +30,7 @@ from studio.core.project.recipe_entries import Entry, EntryReader
 from studio.core.runtime import OnnxEngine
 from studio.core.steps import Step
 from studio.core.steps.edit import Edit
+from studio.core.steps.optimize.image_input import with_known_preprocessing
 from studio.core.steps.optimize.narrowing import with_test_data
 from studio.core.workflows.options import OnnxOut, SourceOptions
 
@@ -197,11 +199,14 @@ def _typed_value(text: str) -> object:
 def _apply(options: ApplyOptions, plan: Recipe) -> Applied:
     options = options.replace(**plan.source)
     document = Document(load(options.source, options))
+    if options.gives_scaling and is_unknown_in(document.model):  # the answer to a step or a build that asks
+        set_preprocessing(document.model, options.merged_over(expected_preprocessing(document.model)))
     for number, step in enumerate(plan.steps, 1):
         report(f"Step {number} of {len(plan.steps)}: {step.title}", (number - 1) / len(plan.steps))
         # The test data suits the final model, whose inputs a later edit may change.
         takes_data = all(later.effect != "changes" for later in plan.steps[number:])
         try:
+            step = with_known_preprocessing(step, document.model, SampleOptions.from_options(options))
             document.apply(with_test_data(step, SampleOptions.from_options(options)) if takes_data else step)
         except StudioError as error:
             raise _step_error(number, step, error) from error

@@ -19,6 +19,7 @@ from studio.core.runtime import OnnxEngine
 from studio.core.steps import Step
 from studio.core.steps.optimize import STEPS
 from studio.core.steps.optimize.base import MatchedNames, Rewrite
+from studio.core.steps.optimize.image_input import with_known_preprocessing
 from studio.core.steps.optimize.narrowing import with_test_data
 from studio.core.workflows.model_stats import ModelStats, model_stats
 
@@ -52,6 +53,7 @@ def optimize(
 ) -> Optimized:
     """The document is not changed until the result's `commit` is called."""
     samples, base = samples or SampleOptions(), document.version
+    steps = [with_known_preprocessing(step, base.model, samples) for step in steps]
     steps = [with_test_data(step, samples) for step in steps]
     compare = partial(_compare, samples=samples, max_drop=max_drop)
     versions, dropped = _applied(document, base, steps, None)

@@ -7,6 +7,7 @@ from typing import Any
 from PySide6.QtCore import QEvent, QObject, Signal
 from PySide6.QtWidgets import QCheckBox, QGridLayout, QWidget
 
+from studio.core.compare.options import MaxDropOptions
 from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.jobs import StudioError
 from studio.core.project.document import Document, Version
@@ -83,7 +84,9 @@ class OptimizeDialog(TaskDialog):
         self.test_data.set_model(self.document.model)
         self.test_data.set_options(self._tab.test_data)
         self._test_data_fold = Collapsible("Test data for the check", self.test_data, bool(self._tab.test_data.inputs))
+        self.limit = OptionsForm(MaxDropOptions, fold_title="Limit of the check")
         self.body.addWidget(self._test_data_fold)
+        self.body.addWidget(self.limit)
         self.back_button.clicked.connect(self._find_matches)
         window.tab_removed.connect(self._tab_removed)
         window.tab_changed.connect(self._follow_window)
@@ -97,8 +100,9 @@ class OptimizeDialog(TaskDialog):
         steps = [row.form.options() for row in self.rows.values() if row.check.isChecked()]
         if not steps:
             raise StudioError("No rewrite is chosen.", "Tick at least one.")
+        max_drop = self.limit.options().max_drop
         samples = self._tab.test_data = self.test_data.options()
-        return lambda: optimize(self.document, steps, samples)
+        return lambda: optimize(self.document, steps, samples, max_drop)
 
     def show_result(self, result: Optimized) -> None:
         started_from, self._version = self._version, self.document.version
@@ -154,6 +158,7 @@ class OptimizeDialog(TaskDialog):
 
     def _clear(self) -> None:
         self.body.removeWidget(self._test_data_fold)
+        self.body.removeWidget(self.limit)
         self._test_data_fold.hide()
         clear_layout(self.body)
 
@@ -174,6 +179,7 @@ class OptimizeDialog(TaskDialog):
         idle = ", ".join(kind.title for kind, matches in found.items() if not matches)
         self.body.addWidget(label(f"No match in this model: {idle}." if idle else "", "hint"))
         self.body.addWidget(self._test_data_fold)
+        self.body.addWidget(self.limit)
         self._test_data_fold.show()
         self.run_button.setEnabled(True)
         self._highlight(found[Simplify])

@@ -25,6 +25,8 @@ CASES = [
     ("not checked", REAL | {"blank": True, "error": 0.01}),
     ("close", REAL | {"error": 0.1}),
     ("different", REAL | {"error": 0.11}),
+    ("close", REAL | {"answers_kept": True, "one_answer": True, "error": 0.05}),
+    ("not checked", REAL | {"answers_kept": True, "one_answer": True, "error": 0.4}),
     ("close", LOSSY | {"error": 0.05}),
     ("close", LOSSY | {"error": 0.5, "layers_verified": True}),
     ("not checked", LOSSY | {"error": 0.5, "far_off": True}),

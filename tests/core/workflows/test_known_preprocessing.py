@@ -233,3 +233,28 @@ def test_a_trained_detectors_statistics_give_its_own_preprocessing(corpus, tmp_p
     record_preprocessing(model, "m", SampleOptions(inputs=tmp_path / "p"))
     record = preprocessing_of(model)
     assert (record.channel_order, record.mean, record.std, record.is_guess) == ("RGB", (0,), (255,), False)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "optimize m.onnx -o out.onnx --step build-in-preprocessing --inputs photos",
+        "apply m.onnx -o out.onnx --step build-in-preprocessing --inputs photos",
+        "optimize m.onnx -o out.onnx --step float16 --inputs photos",
+        "apply m.onnx -o out.onnx --step 'quantize samples=photos quant_bit=16bit' --inputs photos",
+    ],
+)
+def test_a_step_or_its_check_asks_and_takes_the_commands_flags(here, studio_command, command):
+    flags, answer = listed(studio_command(*shlex.split(command), status=2))["-1 to 1, BGR"]
+    assert re.match(r"[\d.]+% red", answer) and not (here / "out.onnx").exists()
+    assert re.search("^(same|close):", studio_command(*shlex.split(command), *flags).out, re.MULTILINE)
+
+
+def test_only_a_comparison_that_gives_up_precision_asks(here, studio_command):
+    studio_command("quantize", "m.onnx", "-o", "q.onnx", "--quant_bit", "weights", "--no-check")
+    assert len(listed(studio_command("compare", "m.onnx", "q.onnx", "--inputs", "photos", status=2))) == 10
+    studio_command("compare", "m.onnx", "m.onnx", "--inputs", "photos")
+    studio_command(
+        "apply", "q.onnx", "-o", "known.onnx", "--step", "set-preprocessing scaling=signed channel_order=BGR"
+    )
+    studio_command("compare", "m.onnx", "known.onnx", "--inputs", "photos")

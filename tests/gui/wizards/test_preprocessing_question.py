@@ -83,3 +83,13 @@ def test_a_file_that_is_not_open_gets_the_choice_in_its_settings(qtbot, window, 
     press(qtbot, dialog.run_button)
     press(qtbot, card_of(window, "-1 to 1, BGR"))
     assert dialog.cards[0].result.files and dialog.form.build_settings().scaling == "signed"
+
+
+def test_optimize_asks_before_it_builds_the_preprocessing_in(qtbot, window, opened, photos):
+    dialog = opened("optimize")
+    dialog.rows["build-in-preprocessing"].check.setChecked(True)
+    dialog.test_data.source.editor("inputs").line.setText(photos)
+    press(qtbot, dialog.run_button)
+    press(qtbot, card_of(window, "-1 to 1, BGR"))
+    assert dialog.verdict.kind == "good" and steps_of(window)[0] == "set-preprocessing"
+    assert preprocessing_of(window.tab.document.model) == SIGNED_BGR.replace(in_graph=True)

@@ -26,13 +26,16 @@ from studio.core.backends.athos.writing import Export
 from studio.core.backends.base import Backend, model_samples
 from studio.core.backends.outcome import Outcome
 from studio.core.compare import Comparison, Effect, Verdict, check
+from studio.core.compare.inputs.adapter import in_types_of, input_adapters
 from studio.core.compare.metrics import WORTH_ADVICE
 from studio.core.data import SampleOptions, Samples, expected_preprocessing, set_preprocessing
 from studio.core.jobs import StudioError, atomic_write
 from studio.core.model import copy_model
 from studio.core.runtime import Engine, OnnxEngine
+from studio.core.steps.optimize.input_ranges import InputRanges
 
 MIN_CHECKED_SAMPLES, _MAX_CHECKED_SAMPLES = 4, 64
+_AMPLE_BITS = 16  # to spare: inputs 65,000 times as large as the made-up ones would fit
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,20 @@ class AthosBackend(Backend):
     def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison:
         count = min(max(affordable_runs(self._simulation.program), MIN_CHECKED_SAMPLES), _MAX_CHECKED_SAMPLES)
         comparison = check(open_source, self.engine, effect, self.samples, False, count, self.max_drop)
+        is_open = comparison.synthetic and comparison.verdict.kind == "close"
+        if is_open and self._simulation.spare_bits < _AMPLE_BITS and (unknown := self._try_extremes(open_source)):
+            said = f"Not checked: made-up values cannot tell how large {unknown} gets, and so whether it overflows."
+            comparison = dataclasses.replace(comparison, verdict=Verdict("not checked", f"{said} Give real test data."))
         return dataclasses.replace(comparison, verdict=_verdict(comparison, self._simulation))
+
+    def _try_extremes(self, open_source: Callable[[], Engine]) -> str:
+        """Run the ends of the inputs' range, for the simulation to note overflows. Return an input that has no ends."""
+        with open_source() as source, self.engine() as engine:
+            ranges = InputRanges(source, self.settings)
+            adapter = input_adapters(source, engine, False)[0]
+            for feeds in () if ranges.unknown else ranges.extremes(in_types_of(source, self.samples[0].feeds)):
+                engine.run(adapter.for_b(feeds))
+        return next(iter(ranges.unknown), "")
 
     def write(self, verify: Callable[[], None]) -> None:
         """The numbers may be appended to a file elsewhere, beside the folder or in place of it."""

@@ -81,7 +81,9 @@ class LibraryBackend(BuildBackend):
 
     def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison:
         samples, code = self.settings.sample_options(), self._compiled.code
-        verifier = Verifier(open_source, effect, samples, self.model, code, self._manifest, self._quantizes)
+        verifier = Verifier(
+            open_source, effect, samples, self.model, code, self._manifest, self._quantizes, self.max_drop
+        )
         self.comparison, entry = verifier.verify(self.engine, self.files[0])
         self._manifest.check, self.verdict = entry, Verdict(entry.verdict, entry.summary)
         self.notes += self.comparison.notes if self.comparison else []

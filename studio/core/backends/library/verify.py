@@ -47,25 +47,41 @@ class Verifier:
             comparison, entry, remedy = None, self._without_running(library, reason), reason.advice
         is_conclusive = comparison and has_real_device(self.manifest.target) and entry.verdict != "different"
         if (self.was_quantized and not is_conclusive) or entry.samples == CheckEntry().samples:
-            entry = self._with_model_checked(entry)
+            entry = self._with_model_checked(entry, comparison, open_result)
         if entry.verdict == "not checked" and comparison is None:
             entry.summary = f"{entry.summary} {_FINISH} {remedy}".strip()
         return comparison, entry
 
-    def _with_model_checked(self, entry: CheckEntry) -> CheckEntry:
+    def _with_model_checked(
+        self, entry: CheckEntry, ran: Comparison | None, open_result: Callable[[], Engine]
+    ) -> CheckEntry:
         """Run the compiled model in ONNX Runtime, which takes many samples where the library takes few or none."""
-        found = self._check(lambda: OnnxEngine(self.model, "the compiled model"), _MAX_SAMPLES)
+        found = self._check(self._open_model, _MAX_SAMPLES)
         if found.verdict.kind == "not checked":
             return entry
         what = "the quantized model" if self.was_quantized else "the model that went into it"
         samples = _samples_of(found)
         sentence = f"{what.capitalize()} was run in ONNX Runtime, on {samples}. {found.verdict}"
         method = "; ".join(filter(None, [entry.method.removeprefix("none"), f"{what} was run in ONNX Runtime"]))
+        is_outvoted = ran and ran.sample_count < found.sample_count and found.verdict.kind == "close"
+        if ran and is_outvoted and entry.verdict == "different":
+            # One changed answer in a few samples shows less than all of them do, if the library is true to its model.
+            own = check(
+                self._open_model, open_result, "preserves", self.samples, False, ran.sample_count, self.max_drop
+            )
+            refuse_if_broken(own)
+            kind = "close" if own.verdict.kind == "same" else own.verdict.kind
+            return CheckEntry(
+                verdict=kind, summary=f"{sentence} The library: {own.verdict}", method=method, samples=samples
+            )
         if found.verdict.kind != "different":
             return entry.model_copy(update={"summary": f"{entry.summary} {sentence}", "method": method})
         if self.was_quantized:
             sentence = f"Quantizing loses too much. {found.verdict} {_TRY_MORE_BITS}"
         return CheckEntry(verdict="different", summary=sentence, method=method, samples=samples)
+
+    def _open_model(self) -> Engine:
+        return OnnxEngine(self.model, "the compiled model")
 
     def _check(self, open_result: Callable[[], Engine], count: int) -> Comparison:
         return check(self.open_source, open_result, self.effect, self.samples, False, count, self.max_drop)

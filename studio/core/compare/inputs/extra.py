@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import chain
 
 from studio.core.compare.inputs.adapter import InputAdapter
-from studio.core.compare.inputs.variants import scaled, variants, varied
+from studio.core.compare.inputs.variants import is_small, scaled, variants, varied
 from studio.core.data import DynamicSizes, SampleOptions
 from studio.core.jobs import RESOURCES, StudioError
 from studio.core.runtime.engine import Arrays
 
 Described = Iterator[tuple[str, Arrays]]
-_FADING = (0.7, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15, 0.1)
+_FADING_STEPS, _FINE_STEPS = 8, 48
 _VARIED, _SYNTHETIC, _PICTURES = 3, 7, 5
 
 
@@ -27,12 +27,15 @@ class ExtraInputs:
         return variants(self.first, self.adapter.hints.values, (self.adapter.a, self.adapter.b))
 
     def fading(self) -> Described:
-        return scaled(self.first, self.adapter.hints.values, _FADING)
+        """Down to a tenth, in finer steps where the input is small."""
+        held = self.adapter.hints.values
+        steps = _FINE_STEPS if is_small(self.first, held) else _FADING_STEPS
+        return scaled(self.first, held, [round(0.1 ** (step / steps), 3) for step in range(1, steps + 1)])
 
     def varied(self) -> Described:
         for seed in range(1, _VARIED + 1):
             yield (
-                f"the input shifted and mixed with noise ({seed})",
+                f"the input mixed with noise ({seed})",
                 varied(self.first, self.adapter.hints.values, seed),
             )
 

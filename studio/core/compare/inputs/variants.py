@@ -11,6 +11,7 @@ from studio.core.runtime.ort.layers import OnnxModelEngine
 
 _SCALES = (8, 1 / 16)
 _NUDGE, _NUDGED_SHARE = 1e-3, 0.1
+_SMALL_INPUT, _SHIFTS = 1024, 8
 _CONTROL_SIZE = 3  # an input of so few values, beside larger ones, steers the model and holds no data
 _MAX_BRANCH_VALUES = 4
 _NOISE_PERIOD = 65521  # drawing a number for each value would take longer than the layer; a prime fits no row
@@ -21,13 +22,24 @@ def variants(feeds: Arrays, held: Arrays, engines: Sequence[Engine]) -> Iterator
     """Each variant with its description. The inputs in `held` keep their values."""
     controls = [name for name in feeds if _is_control(name, feeds) and name not in held]
     masks = {name: feed for name, feed in feeds.items() if "mask" in name.lower() and feed.ndim and feed.size > 1}
-    yield from scaled(feeds, held, _SCALES)
+    yield from _other_values(feeds, held)
     for description, share in (("a full mask", 1), ("a short mask", 0.3)) if masks else ():
         yield description, feeds | {name: _mask_like(mask, share) for name, mask in masks.items()}
     for name in controls:
         for value in _branch_values(name, feeds[name], engines):
             yield (said := f"{name} set to {value}"), (switched := feeds | {name: np.full_like(feeds[name], value)})
-            yield from ((f"{said} and {more}", each) for more, each in scaled(switched, held, _SCALES))
+            yield from ((f"{said} and {more}", each) for more, each in _other_values(switched, held))
+
+
+def _other_values(feeds: Arrays, held: Arrays) -> Iterator[tuple[str, Arrays]]:
+    """One small input leaves many of a model's units idle, where a picture tries each at thousands of places."""
+    yield from scaled(feeds, held, _SCALES)
+    for seed in range(1, _SHIFTS + 1) if is_small(feeds, held) else ():
+        yield f"the input mixed with noise ({seed})", varied(feeds, held, seed)
+
+
+def is_small(feeds: Arrays, held: Arrays) -> bool:
+    return 0 < sum(feed.size for feed in _data(feeds, held).values() if feed.dtype.kind == "f") <= _SMALL_INPUT
 
 
 def scaled(feeds: Arrays, held: Arrays, scales: Sequence[float]) -> Iterator[tuple[str, Arrays]]:

@@ -359,8 +359,9 @@ def test_convert_takes_the_new_size_and_calls_the_model_edited(tmp_path, studio_
 def test_convert_writes_nothing_when_another_size_breaks_the_model(tmp_path):
     model = parse_model("g (float[1,6] x) => (float[1,2,3] y) { y = Reshape(x, s) }", s=[1, 2, 3])
     source = save_model(model, tmp_path / "m.onnx")[0]
-    outcome = convert(ConvertOptions(source=source, out=tmp_path / "new.onnx", input_shapes=["x=1x8"]))
-    assert outcome.verdict.kind == "different" and not (tmp_path / "new.onnx").exists()
+    with pytest.raises(StudioError, match="does not run"):
+        convert(ConvertOptions(source=source, out=tmp_path / "new.onnx", input_shapes=["x=1x8"], keep=True))
+    assert not (tmp_path / "new.onnx").exists()
 
 
 def test_a_build_is_prepared_at_the_new_size():
