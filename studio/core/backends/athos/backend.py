@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from studio.core.backends.athos.engine import FixedPointEngine, remark_on
+from studio.core.backends.athos.engine import FixedPointEngine
 from studio.core.backends.athos.legalize import legalize
 from studio.core.backends.athos.manifest import read_program, require_same_graph
 from studio.core.backends.athos.options import FixedPointOptions, FixedPointSettings
@@ -19,7 +19,6 @@ from studio.core.backends.athos.scale_search import (
     ScaleSweep,
     affordable_runs,
     overflow_sentence,
-    percent,
     sweep_scales,
 )
 from studio.core.backends.athos.simulation import Simulation
@@ -27,14 +26,16 @@ from studio.core.backends.athos.writing import Export
 from studio.core.backends.base import Backend, model_samples
 from studio.core.backends.outcome import Outcome
 from studio.core.compare import Comparison, Effect, Verdict, check
+from studio.core.compare.inputs.adapter import in_types_of, input_adapters
 from studio.core.compare.metrics import WORTH_ADVICE
 from studio.core.data import SampleOptions, Samples, expected_preprocessing, set_preprocessing
 from studio.core.jobs import StudioError, atomic_write
 from studio.core.model import copy_model
-from studio.core.model.formatting import plural
 from studio.core.runtime import Engine, OnnxEngine
+from studio.core.steps.optimize.input_ranges import InputRanges
 
 MIN_CHECKED_SAMPLES, _MAX_CHECKED_SAMPLES = 4, 64
+_AMPLE_BITS = 16  # to spare: inputs 65,000 times as large as the made-up ones would fit
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,21 @@ class AthosBackend(Backend):
 
     def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison:
         count = min(max(affordable_runs(self._simulation.program), MIN_CHECKED_SAMPLES), _MAX_CHECKED_SAMPLES)
-        comparison = check(open_source, self.engine, effect, self.samples, False, count)
+        comparison = check(open_source, self.engine, effect, self.samples, False, count, self.max_drop)
+        is_open = comparison.synthetic and comparison.verdict.kind == "close"
+        if is_open and self._simulation.spare_bits < _AMPLE_BITS and (unknown := self._try_extremes(open_source)):
+            said = f"Not checked: made-up values cannot tell how large {unknown} gets, and so whether it overflows."
+            comparison = dataclasses.replace(comparison, verdict=Verdict("not checked", f"{said} Give real test data."))
         return dataclasses.replace(comparison, verdict=_verdict(comparison, self._simulation))
+
+    def _try_extremes(self, open_source: Callable[[], Engine]) -> str:
+        """Run the ends of the inputs' range, for the simulation to note overflows. Return an input that has no ends."""
+        with open_source() as source, self.engine() as engine:
+            ranges = InputRanges(source, self.settings)
+            adapter = input_adapters(source, engine, False)[0]
+            for feeds in () if ranges.unknown else ranges.extremes(in_types_of(source, self.samples[0].feeds)):
+                engine.run(adapter.for_b(feeds))
+        return next(iter(ranges.unknown), "")
 
     def write(self, verify: Callable[[], None]) -> None:
         """The numbers may be appended to a file elsewhere, beside the folder or in place of it."""
@@ -128,10 +142,9 @@ def _verdict(comparison: Comparison, simulation: Simulation) -> Verdict:
         return verdict
     if verdict.kind == "different":
         return Verdict("different", f"{verdict} Try a larger scale than {scale}.")
-    data = "made-up values" if comparison.synthetic else plural(comparison.sample_count, "sample")
-    said = [f"Close to the float model (relative error {percent(error)} on {data}).", remark_on(simulation)]
+    said = [verdict.sentence]
     if error > WORTH_ADVICE:
         said.append("That is a large error: try a larger scale.")
     if simulation.spare_bits < SPARE_BITS:
         said.append("The largest number only just fits, so another input could overflow.")
-    return Verdict("close", " ".join(said))
+    return Verdict(verdict.kind, " ".join(said))

@@ -25,7 +25,7 @@ class Node:
 
     @property
     def array(self) -> np.ndarray:
-        if self.value is None:  # in a damaged export
+        if self.value is None:  # as in a damaged file
             raise ValueError(f"{self.name} has no values")
         return self.value
 

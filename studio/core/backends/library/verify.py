@@ -12,8 +12,9 @@ from studio.core.backends.library.linking import UnlinkedCode, linker_for
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.manifest import CheckEntry, Manifest
 from studio.core.backends.library.running import LibraryEngine, open_library
+from studio.core.backends.outcome import refuse_if_broken
 from studio.core.compare import Comparison, Effect, check
-from studio.core.compare.report.messages import percent_text
+from studio.core.compare.verdict import DEFAULT_MAX_DROP
 from studio.core.data import SampleOptions
 from studio.core.devices.lookup import has_real_device
 from studio.core.devices.target import Target, this_computer
@@ -36,6 +37,7 @@ class Verifier:
     code: UnlinkedCode
     manifest: Manifest
     was_quantized: bool  # by this build
+    max_drop: float = DEFAULT_MAX_DROP
 
     def verify(self, open_result: Callable[[], Engine], library: Path) -> tuple[Comparison | None, CheckEntry]:
         report("Checking the library")
@@ -45,41 +47,52 @@ class Verifier:
             comparison, entry, remedy = None, self._without_running(library, reason), reason.advice
         is_conclusive = comparison and has_real_device(self.manifest.target) and entry.verdict != "different"
         if (self.was_quantized and not is_conclusive) or entry.samples == CheckEntry().samples:
-            entry = self._with_model_checked(entry)
+            entry = self._with_model_checked(entry, comparison, open_result)
         if entry.verdict == "not checked" and comparison is None:
             entry.summary = f"{entry.summary} {_FINISH} {remedy}".strip()
         return comparison, entry
 
-    def _with_model_checked(self, entry: CheckEntry) -> CheckEntry:
+    def _with_model_checked(
+        self, entry: CheckEntry, ran: Comparison | None, open_result: Callable[[], Engine]
+    ) -> CheckEntry:
         """Run the compiled model in ONNX Runtime, which takes many samples where the library takes few or none."""
-        found = check(self.open_source, lambda: OnnxEngine(self.model, "the compiled model"), self.effect, self.samples)
+        found = self._check(self._open_model, _MAX_SAMPLES)
         if found.verdict.kind == "not checked":
             return entry
         what = "the quantized model" if self.was_quantized else "the model that went into it"
         samples = _samples_of(found)
         sentence = f"{what.capitalize()} was run in ONNX Runtime, on {samples}. {found.verdict}"
-        if entry.verdict == found.verdict.kind == "close":
-            sentence = f"On {samples} in ONNX Runtime, {what} is off by {percent_text(found.relative_error or 0)}."
         method = "; ".join(filter(None, [entry.method.removeprefix("none"), f"{what} was run in ONNX Runtime"]))
+        is_outvoted = ran and ran.sample_count < found.sample_count and found.verdict.kind == "close"
+        if ran and is_outvoted and entry.verdict == "different":
+            # One changed answer in a few samples shows less than all of them do, if the library is true to its model.
+            own = check(
+                self._open_model, open_result, "preserves", self.samples, False, ran.sample_count, self.max_drop
+            )
+            refuse_if_broken(own)
+            kind = "close" if own.verdict.kind == "same" else own.verdict.kind
+            return CheckEntry(
+                verdict=kind, summary=f"{sentence} The library: {own.verdict}", method=method, samples=samples
+            )
         if found.verdict.kind != "different":
             return entry.model_copy(update={"summary": f"{entry.summary} {sentence}", "method": method})
         if self.was_quantized:
             sentence = f"Quantizing loses too much. {found.verdict} {_TRY_MORE_BITS}"
         return CheckEntry(verdict="different", summary=sentence, method=method, samples=samples)
 
+    def _open_model(self) -> Engine:
+        return OnnxEngine(self.model, "the compiled model")
+
+    def _check(self, open_result: Callable[[], Engine], count: int) -> Comparison:
+        return check(self.open_source, open_result, self.effect, self.samples, False, count, self.max_drop)
+
     def _run(self, open_result: Callable[[], Engine]) -> tuple[Comparison, CheckEntry]:
         with open_result() as engine:  # opened here, so that `CannotRun` is raised and not made a verdict
             assert isinstance(engine, LibraryEngine)
             opened, count = [engine], _max_samples(engine)
-            comparison = check(
-                self.open_source,
-                lambda: opened.pop() if opened else open_result(),
-                self.effect,
-                self.samples,
-                False,
-                count,
-            )
+            comparison = self._check(lambda: opened.pop() if opened else open_result(), count)
             opened.clear()
+        refuse_if_broken(comparison)
         verdict, samples = comparison.verdict, _samples_of(comparison)
         return comparison, CheckEntry(verdict=verdict.kind, summary=str(verdict), method=engine.method, samples=samples)
 

@@ -46,6 +46,8 @@ class VerdictMessages:
             reason = answers.sentence
         elif rule == "layers":
             reason = "Given the same input, each layer agrees as closely as integer arithmetic allows."
+        elif rule == "noise":
+            reason = "The source differs about as much from itself when a few of its input's values move by one step."
         else:
             reason = self._beside_variation(error or 0)
         return self._verdict("close", f"Close to {self._source}{figure}.", reason)
@@ -70,7 +72,7 @@ class VerdictMessages:
                 answers.sentence if answers else f"The outputs are off by {percent_text(worst_error(self._outputs))}."
             )
             said = [
-                "Not checked: each layer agrees when given the same input, but the model magnifies their rounding.",
+                "Not checked: nothing shows a fault, but the model magnifies rounding too much to tell.",
                 effect,
                 "Try it on more test data of its own, with labels if you have them.",
             ]
@@ -170,7 +172,7 @@ class VerdictMessages:
 
     def _effect(self) -> str:
         error, sample_key = worst_error(self._outputs), self._runs.worst.sample_key
-        if sample_key.variant:
+        if sample_key.variant and not self._runs.criteria.approximate:
             return f"It shows with {sample_key.variant}."
         if any(row.reason for row in self._outputs):
             return "It shows in the small values of the outputs, such as scores."
@@ -189,7 +191,8 @@ class VerdictMessages:
             for side, names in ((a, missing), (b, extra))
             if names and kind in ("same", "close")
         ]
-        if kind in ("same", "close") and (what := self._runs.reordered()) and not self._runs.criteria.a_is_source:
+        is_told = self._runs.criteria.one_runtime or not self._runs.criteria.a_is_source
+        if kind in ("same", "close") and is_told and (what := self._runs.reordered()):
             ends.append(f"The two have their {what} in another order.")
         if (nan_samples := self._runs.nan_samples) and not self._runs.gives_only_nan:
             ends.append(

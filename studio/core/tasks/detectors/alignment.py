@@ -1,23 +1,18 @@
 """Aligns the rows that two detectors give after NMS. Runtimes sort, pad and break ties differently."""
 
-import re
-from collections.abc import Iterable
-
 import numpy as np
 
-from studio.core.runtime.engine import Arrays, Engine
+from studio.core.data.task_spec import TaskSpec
+from studio.core.runtime.engine import Arrays
+from studio.core.tasks.detectors.table import FORMATS
 
-_SELECTS = re.compile(r"non_?max|nms|detection", re.IGNORECASE)
 _MAX_ROWS = 2000
 LOSSY_SLACK, EXACT_SLACK = 0.1, 1e-4  # between scores that count as tied
 
 
-def has_nms(engines: Iterable[Engine]) -> bool:
-    return any(
-        _SELECTS.search(word)
-        for engine in engines
-        for word in (*engine.outputs, *(layer.operator for layer in engine.layers()))
-    )
+def lists_detections(task: TaskSpec | None) -> bool:
+    """Whether the model is a detector that picks its best boxes itself, so that their order carries no meaning."""
+    return task is not None and task.decoder in FORMATS and FORMATS[task.decoder].is_final
 
 
 def align_detections(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays]:
@@ -25,7 +20,10 @@ def align_detections(a: Arrays, b: Arrays, slack: float) -> tuple[Arrays, Arrays
 
     A row without a partner stands against zeros, unless its score ties, within `slack`, with where the list was cut.
     """
-    anchor = next((name for name, array in a.items() if array.ndim >= 2 and 4 <= array.shape[-1] <= 7), None)
+    tabular = [name for name, array in a.items() if array.ndim >= 2 and array.shape[-1] >= 4]
+    anchor = min(
+        tabular, key=lambda name: (a[name].shape[-1] > 7, a[name].ndim > 3 and a[name].shape[1] > 1), default=None
+    )
     if anchor is None or b[anchor].shape[-1:] != a[anchor].shape[-1:]:
         return a, b
     counts = [side[anchor].size // side[anchor].shape[-1] for side in (a, b)]
