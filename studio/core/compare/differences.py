@@ -57,7 +57,9 @@ def describe_differences(pairing: Pairing, rows: list[Row]) -> list[str]:
     counts[1].subtract(each.b.operator for each in operators)
     for title, extra in (("A", +counts[0] - +counts[1]), ("B", +counts[1] - +counts[0])):
         if extra:
-            lines.append(f"Only in {title}: {_listed([f'{count:,} {name}' for name, count in extra.most_common()])}.")
+            lines.append(
+                f"Operators only in {title}: {_listed([f'{count:,} {name}' for name, count in extra.most_common()])}."
+            )
     if weights := _with_other_weights(pairing, rows):
         lines.append(f"Other weights or constants in {plural(len(weights), 'layer')}: {_listed(weights)}.")
     return lines
@@ -74,9 +76,9 @@ def _with_other_weights(pairing: Pairing, parameters: list[Row]) -> list[str]:
 
 
 def _stretch(side: LayerGraph, name: str) -> list[Layer]:
-    """The layer and the unpaired ones before it, without those that only hand values on."""
+    """The layer and the unpaired ones before it, without those that only change the type of values."""
     layers = [side.layers[each] for each in (name, *side.frontier(name)[1])]
-    return [layer for layer in layers if not side.hands_on(layer)] or layers[:1]
+    return [layer for layer in layers if layer.operator == "Transpose" or not side.hands_on(layer)]
 
 
 def _in_the_same_place(mine: list[Layer], theirs: list[Layer]) -> Iterator[tuple[Layer, Layer]]:

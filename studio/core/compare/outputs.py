@@ -252,4 +252,4 @@ def _is_saturated(output: np.ndarray) -> bool:
 
 
 def _is_flat(output: np.ndarray) -> bool:
-    return output.size != 1 and bool(np.all(output == output.flat[:1]))
+    return not output.size or (output.size > 1 and bool(np.all(output == output.flat[0])))

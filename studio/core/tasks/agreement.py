@@ -43,7 +43,9 @@ class Agreement:
         if self.accuracy_a is not None:
             before, after = (_percent(*self.counts[f"accuracy_{side}"]) for side in "ab")
             said.append(f"Accuracy on the labels goes from {before} to {after}.")
-        return [sentence.replace("100% of 1 samples", "the one sample") for sentence in said]
+        return [
+            each.replace("100% of 1 samples", "the one sample").replace("of 1 samples", "of 1 sample") for each in said
+        ]
 
     def count(self, what: str, hits: np.ndarray | bool) -> None:
         before, total = self.counts.get(what, (0, 0))

@@ -154,3 +154,12 @@ def test_lost_precision_does_not_excuse_another_attribute():
     exact = model("y = LeakyRelu<alpha=0.1>(x)")
     assert compared(exact, leaky(0.1)).verdict.kind == "close"
     assert "alpha is 0.1 in A and 0.12 in B" in compared(exact, leaky(0.12)).verdict.sentence
+
+
+def test_outputs_that_are_empty_on_both_sides_hide_no_setting():
+    def picker(most):
+        nodes = "y = NonMaxSuppression(boxes, scores, most, overlap, least)"
+        settings = {"most": np.array([most]), "overlap": np.float32([0.5]), "least": np.float32([1e3])}
+        return model(nodes, "float[1,20,4] boxes, float[1,1,20] scores", "int64[n,3] y", **settings)
+
+    assert compared(picker(10), picker(0)).verdict.kind == "not checked"
