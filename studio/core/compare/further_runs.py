@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain, islice
 
 import numpy as np
@@ -17,7 +18,7 @@ from studio.core.compare.output_runs import OutputRuns, Run
 from studio.core.compare.outputs import OutputStats, worst_error
 from studio.core.compare.parts import Variation
 from studio.core.compare.result import Row, SampleKey
-from studio.core.compare.structure import are_written_alike
+from studio.core.compare.structure import are_written_alike, differ_only_in_weights
 from studio.core.data import DynamicSizes, Sample
 from studio.core.jobs import report
 from studio.core.model.specs import format_shape
@@ -77,6 +78,12 @@ class FurtherRuns:
         """Whether all agrees so far, and further inputs could show a fault and not merely lost precision."""
         is_exact = not (self._criteria.approximate or self._criteria.tolerance.absolute)
         return is_exact and self._is_free and worst_error(self._stats.rows) <= MAX_NOISE
+
+    @cached_property
+    def _graphs_tell_all(self) -> bool:
+        """Whether no input could show more than the graphs do. A user's two models get their weights compared."""
+        a, b = self._runs.a, self._runs.b
+        return (not self._criteria.a_is_source and differ_only_in_weights(a, b)) or are_written_alike(a, b)
 
     def _measure_variation(self, by_layer: bool = False) -> None:
         """One sample does not show how much an output varies."""
@@ -154,7 +161,7 @@ class FurtherRuns:
         return not (row.passes or self._criteria.approximate or row.stats.nans_a)
 
     def _run_variants(self) -> None:
-        if not (self._is_quick and self._can_show_a_fault) or are_written_alike(self._runs.a, self._runs.b):
+        if not (self._is_quick and self._can_show_a_fault) or self._graphs_tell_all:
             return
         # Outputs whose size follows the values hide the scores that chose them, until those cross the threshold.
         if self._try_each(self._extra.variants()):
@@ -195,7 +202,7 @@ class FurtherRuns:
             if self._is_free and self._criteria.approximate:
                 if run := self._run_a(description, feeds):
                     runs.count(run, Sample(description, feeds), stats.run_b(feeds))
-            elif not (self._can_show_a_fault and (self._is_quick or stats.flat)):
+            elif not (self._can_show_a_fault and (self._is_quick or stats.flat)) or self._graphs_tell_all:
                 stats.note_reaction(self._run_one_side(feeds))
             elif (run := self._run_a(description, feeds)) and self._shows_a_fault(run):
                 break

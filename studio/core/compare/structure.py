@@ -12,6 +12,7 @@ from studio.core.model.subgraphs import bodies, node_label
 from studio.core.runtime.engine import Engine
 from studio.core.runtime.ort.layers import OnnxModelEngine, stored_tensor
 
+_DENSE = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _SMALL_TENSOR = 1024  # values
 
 
@@ -84,6 +85,17 @@ def are_identical(a: Engine, b: Engine) -> bool:
 def are_written_alike(a: Engine, b: Engine) -> bool:
     """The same, but quick: of a large weight only the start is read."""
     return _hash_alike(a, b, False) and [x.signature for x in a.layers()] == [x.signature for x in b.layers()]
+
+
+def differ_only_in_weights(a: Engine, b: Engine) -> bool:
+    """Whether both are ONNX models with the same layers, apart from the values of their convolutions and products."""
+    if not (isinstance(a, OnnxModelEngine) and isinstance(b, OnnxModelEngine)):
+        return False
+    forms = [
+        [(x.operator, x.inputs, x.attributes, "" if x.operator in _DENSE else x.signature) for x in side.layers()]
+        for side in (a, b)
+    ]
+    return forms[0] == forms[1] and not any(any(bodies(node)) for node in a.model.graph)
 
 
 def _hash_alike(a: Engine, b: Engine, whole_weights: bool) -> bool:
