@@ -126,7 +126,8 @@ class Comparator:
         agree = all(row.passes for row in self.outputs)
         if not (agree or approximate) and self.error <= MAX_NOISE and not self.settings.every_layer:
             agree = self._needed_noise = runs.is_noise()
-        if self.criteria.lossy and approximate and _differ_in_precision(runs.a, runs.b):
+        is_known = not (runs.a.recorded or runs.b.recorded)  # saved outputs do not say in what precision they were made
+        if self.criteria.lossy and approximate and is_known and _differ_in_precision(runs.a, runs.b):
             agree = False  # equal outputs, such as a few class numbers, do not show that nothing was lost
         error = stats.error_beside_variation() if approximate else 0.0
         is_broken = any(_is_not_finite(row) if row.stats else error is not None for row in self.outputs)

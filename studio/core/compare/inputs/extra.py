@@ -24,7 +24,8 @@ class ExtraInputs:
     first: Arrays  # the feeds of the first sample
 
     def variants(self) -> Described:
-        return variants(self.first, self.adapter.hints.values, (self.adapter.a, self.adapter.b))
+        found = variants(self.first, self.adapter.hints.values, (self.adapter.a, self.adapter.b))
+        return ((description, self._exact_for_both(feeds)) for description, feeds in found)
 
     def fading(self) -> Described:
         """Down to a tenth, in finer steps where the input is small."""
@@ -55,6 +56,12 @@ class ExtraInputs:
 
     def unlike_the_first(self) -> Described:
         return chain(self.varied(), self.synthetic(), self.pictures())
+
+    def _exact_for_both(self, feeds: Arrays) -> Arrays:
+        """Where B takes float16, values that it cannot hold would be another input than A's."""
+        halves = {spec.name for spec in self.adapter.b.inputs if spec.dtype == "float16"}
+        rounded = [name for name, other in self.adapter.partners.items() if other in halves]
+        return feeds | {name: feeds[name].astype("float16").astype(feeds[name].dtype) for name in rounded}
 
     def described_as(self, description: str) -> Arrays:
         return next(

@@ -191,7 +191,8 @@ def test_cancel_leaves_nothing(tmp_path):
 def test_quantizing_keeps_the_types_and_needs_samples(tmp_path):
     with pytest.raises(StudioError, match="needs samples"):
         build_model(small_cnn(), tmp_path, quant_bit="8bit")
-    built = build_model(small_cnn(), tmp_path, quant_bit="8bit", samples=str(write_pictures(tmp_path / "pictures")))
+    pictures = str(write_pictures(tmp_path / "pictures"))
+    built = build_model(small_cnn(), tmp_path, quant_bit="8bit", samples=pictures, scaling="unit")
     assert built.verdict.kind == "close"
     assert deploy_of(built)["build"]["quantized"]
     feeds = {"x": np.random.default_rng(0).random((1, 3, 16, 16), "f4")}

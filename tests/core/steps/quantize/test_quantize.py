@@ -7,6 +7,7 @@ import onnx_ir as ir
 import pytest
 
 from studio.core import QuantizeOptions, quantize
+from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes, copy_model, save_model
 from studio.core.passes.rewriter import rewriting
@@ -137,14 +138,21 @@ def test_each_sites_sensitivity_is_measured_as_the_whole_model_would_show_it():
 
 
 def test_detections_in_another_order_are_no_error():
-    def detector(order):
-        text = "g (float[4,6] x) => (float[4,6] detections) { detections = Gather(x, order) }"
-        return parse_model(text, order=np.array(order))
+    def detector(order, task):
+        text = "g (float[1,3,8,8] x) => (float[1,4,6] detections) { detections = Gather<axis=1>(rows, order) }"
+        model = parse_model(text, rows=rows[None], order=np.array(order))
+        set_task(model, task)
+        return model
 
     rows = np.array([[at, at, at + 2, at + 3, 0.9 - at / 100, 1] for at in range(4)], "f4")
-    evaluator = Evaluator(detector([0, 1, 2, 3]), {}, [{"x": rows}])
-    assert evaluator.errors(detector([1, 0, 3, 2]), [0], 1) == [0]
-    assert evaluator.errors(detector([1, 2, 3, 3]), [0], 1)[0] > 0.1
+    task, feeds = (
+        TaskSpec(kind="detection", decoder="yolo-end-to-end", evidence="the test"),
+        {"x": random_array(1, 3, 8, 8)},
+    )
+    evaluator = Evaluator(detector([0, 1, 2, 3], task), {}, [feeds])
+    assert evaluator.errors(detector([1, 0, 3, 2], task), [0], 1) == [0]
+    assert evaluator.errors(detector([1, 2, 3, 3], task), [0], 1)[0] > 0.1
+    assert Evaluator(detector([0, 1, 2, 3], None), {}, [feeds]).errors(detector([1, 0, 3, 2], None), [0], 1)[0] > 0.1
 
 
 def test_a_models_random_numbers_do_not_count_as_error(samples):
