@@ -10,6 +10,7 @@ from studio.core.compare.comparator import Comparator, criteria_for
 from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, endless_loop, in_types_of, run_side
 from studio.core.compare.inputs.batches import with_one_batch
 from studio.core.compare.preprocessing import settle_for_both
+from studio.core.compare.randomness import adds_noise, without_noise
 from studio.core.compare.report.messages import EDITED
 from studio.core.compare.result import CompareSettings, Comparison, Sides
 from studio.core.compare.verdict import DEFAULT_MAX_DROP, Effect, Verdict
@@ -90,6 +91,11 @@ def compare_engines(
     first, second = with_one_batch(a, b)
     try:
         found = Comparator(first, second, effect, data, settings).run()
+        if _drew_other_numbers(first, second, found) and criteria_for(a, b, effect, settings).lossy:
+            with without_noise(first) as mine, without_noise(second) as theirs:
+                quiet = Comparator(mine, theirs, effect, data, settings).run()
+            said = f"{quiet.verdict} Their random noise was left out, since at other lengths they draw other numbers."
+            found = dataclasses.replace(quiet, verdict=Verdict(quiet.verdict.kind, said))
     except EngineFailure as failure:
         if isinstance(failure.error, CannotRun):
             return str(failure.error) if failure.engine is first else _failed("", failure.error)
@@ -97,6 +103,12 @@ def compare_engines(
         verdict = Verdict("not checked", f"Not checked: {a.title} itself does not run. {failure.error}{advice}")
         return Comparison(verdict, (a.title, b.title))
     return dataclasses.replace(found, notes=[*found.notes, *notes])
+
+
+def _drew_other_numbers(a: Engine, b: Engine, found: Comparison) -> bool:
+    is_resized = any(row.shape_a != row.shape_b for row in found.outputs)
+    is_rejected = found.verdict.kind == "different" and not found.result_fails
+    return is_rejected and is_resized and adds_noise(a) and adds_noise(b)
 
 
 def place_on_gpu(engine: Engine, index: int) -> str:

@@ -1,6 +1,8 @@
 """A loss of precision is close only where the answers are kept."""
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 import pytest
 
 from studio.core.data import SampleOptions
@@ -184,3 +186,26 @@ def test_a_box_needs_a_partner_of_its_own_that_scores_about_as_high(mine, theirs
 
     found(mine).count_agreement(found(theirs), agreement := Agreement())
     assert agreement.counts["boxes"] == counts
+
+
+@pytest.mark.parametrize(("pitch", "kind"), [(0.1, "close"), (0.2, "different")])
+def test_speech_of_another_length_is_judged_without_its_random_noise(pitch, kind, words):
+    def breathy(**settings):
+        """Its loudness is drawn anew for each length, as the last of that many numbers."""
+        model = voice(**settings)
+        text = """g (float[1,L] soft) => (float[1,L] loud) {
+            noise = RandomNormalLike<scale=3.0>(soft)  last = Gather<axis=1>(noise, end)  gain = Exp(last)
+            loud = Mul(soft, gain) }"""
+        proto = onnx.compose.merge_models(
+            ir.serde.serialize_model(model),
+            onnx.compose.add_prefix(ir.serde.serialize_model(parse_model(text, end=-1)), "b_"),
+            [("y", "b_soft")],
+        )
+        set_task(
+            merged := ir.serde.deserialize_model(proto),
+            TaskSpec(kind="speech-synthesis", output="b_loud", evidence="the test"),
+        )
+        return merged
+
+    verdict = lossy(breathy(), breathy(speed=1.01, pitch=pitch), words).verdict
+    assert verdict.kind == kind and "random noise was left out" in verdict.sentence
