@@ -1,8 +1,10 @@
 """Fixing the sizes of an ONNX file's inputs while converting it."""
 
 import onnx
+import pytest
 
 from studio.core import ConvertOptions, convert, save_model
+from studio.core.jobs import StudioError
 from tests.support import parse_model, random_array
 
 BY_WIDTH = """g (float[1,N] x) => (float[1,2] y) {
@@ -26,9 +28,9 @@ def test_the_result_is_held_against_the_file_as_it_is(tmp_path):
 
 
 def test_a_size_that_breaks_an_untaken_branch_is_not_blamed_on_the_source(tmp_path):
-    outcome = converted(tmp_path, BY_WIDTH)
-    assert outcome.verdict.kind == "different" and not outcome.files
-    assert "fixed.onnx does not run" in str(outcome.verdict)
+    with pytest.raises(StudioError, match=r"^fixed\.onnx does not run"):
+        converted(tmp_path, BY_WIDTH)
+    assert not (tmp_path / "fixed.onnx").exists()
 
 
 def test_a_colon_in_an_inputs_name_does_not_hide_its_shape(tmp_path, studio_command):

@@ -37,6 +37,7 @@ class Cycle:
 
 
 def test_old_garbage_is_collected_on_the_gui_thread_once_the_heap_has_doubled(qtbot, request, monkeypatch):
+    gc.collect()  # what earlier tests left must not count toward the heap
     monkeypatch.setattr(garbage_collection, "_MIN_HEAP_BLOCKS", sys.getallocatedblocks() + 400_000)
     request.getfixturevalue("collector")
     cycle, threads = Cycle(), []

@@ -105,6 +105,7 @@ def test_a_queue_goes_on_after_a_failure(qtbot, window, tmp_path):
     click(qtbot, dialog, "Add to queue")
     assert "would both be built as net" in dialog.problem.text()
     dialog.form.target.preset.setCurrentText("SemiDrive SlimAI")
+    dialog.form.fields.editor("scaling").set_value("unit")
     click(qtbot, dialog, "Add to queue")
     click(qtbot, dialog, "Build the queue (2)")
     wait_for_jobs(qtbot)

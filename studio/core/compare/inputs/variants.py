@@ -69,7 +69,7 @@ def perturbed(values: Arrays, share: float) -> Arrays:
     def moved(array: np.ndarray) -> np.ndarray:
         factors = 1 + share * rng.standard_normal(min(array.size, _NOISE_PERIOD), np.float32)
         spread = np.resize(factors.astype(np.result_type(array, factors)), array.shape)
-        if array.min() < -_MASKED:
+        if float(array.min()) < -_MASKED:
             spread[array < -_MASKED] = 1
         return np.asarray(np.multiply(spread, array, out=spread), array.dtype)
 
