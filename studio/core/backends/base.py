@@ -34,7 +34,8 @@ class Backend(ABC):
     def __init__(self, model: ir.Model, settings: Any, folder: Path) -> None:
         self.model, self.settings, self.folder = model, settings, folder
         self.samples: SampleOptions | Samples = SampleOptions.from_options(settings)  # for the check
-        self.max_drop = CheckOptions.from_options(settings).max_drop
+        self.checking = CheckOptions.from_options(settings)
+        self.max_drop = self.checking.max_drop
         self.files: list[Path] = []  # under their temporary names during the check, and their real ones after it
 
     def lower(self) -> None:  # noqa: B027 - some write the model as it is
@@ -67,12 +68,12 @@ class Backend(ABC):
 
     def check_and_write(self, open_source: Callable[[], Engine], effect: Effect, notes: Sequence[str] = ()) -> Outcome:
         """A result that differs from its source is not written, unless the settings say to keep it."""
-        checking, comparison = CheckOptions.from_options(self.settings), None
+        comparison = None
 
         def verify() -> None:
             nonlocal comparison
-            comparison = None if checking.no_check else self.check(open_source, effect)
-            if checking.rejects(comparison):
+            comparison = None if self.checking.no_check else self.check(open_source, effect)
+            if self.checking.rejects(comparison):
                 raise _Rejected
 
         try:

@@ -1,21 +1,20 @@
-"""The export loop of the backends that translate a model node by node."""
+"""The base of the backends that write a graph of their own, from a table of converters."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx_ir as ir
 
+from studio.core.backends.node_loop import NodeLoop, T
 from studio.core.backends.unsupported import CannotEmit, UnsupportedModel, UnsupportedNode
 from studio.core.formats.caffe_mxnet.network import LAYER_TYPE_KEY
 from studio.core.jobs import report
 from studio.core.model import TensorSpec, real_inputs
 from studio.core.model.subgraphs import first_output_name, node_label
 from studio.core.passes.matching import array_of, attribute, int_list, is_constant, is_used, operand, operands
-
-T = TypeVar("T")  # a tensor of the target
 
 
 class NodeContext:
@@ -50,41 +49,26 @@ class NodeContext:
         return found
 
 
-class NodeExporter(ABC, Generic[T]):
+class NodeExporter(NodeLoop[T]):
     title: ClassVar[str]  # of the target
     converters: ClassVar[Mapping[str, Callable[[Any], Any]]]  # by operator; each returns a tensor or a list of them
     reasons: ClassVar[Mapping[str, str]] = {}  # why an operator has no converter, where that needs saying
-
-    def __init__(self, model: ir.Model) -> None:
-        self.model = model
-        self.tensors: dict[ir.Value, T] = {}
 
     @abstractmethod
     def convert(self, node: ir.Node) -> list[T]:
         """Translate one node, by `run_converter`."""
 
-    @abstractmethod
-    def placeholder(self, value: ir.Value) -> T | None:
-        """A tensor in place of a refused node's output, so that the nodes after it are still tried."""
+    def translate(self, node: ir.Node) -> list[T]:
+        if node.domain or node.op_type not in self.converters:
+            raise CannotEmit(self.reasons.get(node.op_type, ""))
+        has_inputs = all(value in self.tensors or is_constant(value) for value in operands(node))
+        return self.convert(node) if has_inputs else []
 
     def export_nodes(self) -> None:
-        refused: dict[ir.Node, str] = {}
-        for node in (node for node in self.model.graph if node.op_type != "Constant"):
-            report("Translating the layers")
-            results: list[T] = []
-            try:
-                if node.domain or node.op_type not in self.converters:
-                    raise CannotEmit(self.reasons.get(node.op_type, ""))
-                if all(value in self.tensors or is_constant(value) for value in operands(node)):
-                    results = self.convert(node)
-            except CannotEmit as reason:
-                refused[node] = str(reason)
-            self.tensors.update(zip(node.outputs, results, strict=False))
-            for value in node.outputs[len(results) :]:
-                if (placeholder := self.placeholder(value)) is not None:
-                    self.tensors[value] = placeholder
-        if refused:
-            raise self._refusal(refused)
+        report("Translating the layers")
+        self.translate_nodes()
+        if self.refused:
+            raise self._refusal(self.refused)
 
     def run_converter(self, context: NodeContext) -> list[T]:
         made = self.converters[context.node.op_type](context)

@@ -1,7 +1,10 @@
 """Open, save, describe and validate ONNX. Weights stay on disk until someone needs them."""
 
-# ruff: noqa: F401 - these imports are the package's interface
-from studio.core.model import lazy_sympy  # must come before onnx_ir
+# ruff: noqa: E402, F401 - these imports are the package's interface
+from studio.core.jobs.library_internals import import_onnx_ir_without_sympy
+
+import_onnx_ir_without_sympy()
+
 from studio.core.model.graphs import (
     UniqueNames,
     all_graphs,

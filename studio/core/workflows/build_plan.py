@@ -11,7 +11,6 @@ from pydantic import Field
 from studio.core.backends.library.build_input import BuildBackend, BuildInput
 from studio.core.backends.library.manifest import is_manifest
 from studio.core.backends.library.options import ToolchainOptions, c_name
-from studio.core.backends.outcome import CheckOptions
 from studio.core.backends.registry import backend_named
 from studio.core.backends.semidrive.cfg import Cfg, read_cfg
 from studio.core.backends.semidrive.model_json import is_model_json, read_model_json
@@ -28,8 +27,8 @@ from studio.core.workflows.options import Paths
 _FORMAT_NAMES = {"tf": "tensorflow"}
 
 
-class BuildSettings(SemiDriveOptions, CheckOptions, AnyFormatOptions):
-    """The options of one model's build. A model JSON can set them too."""
+class BuildSettings(SemiDriveOptions, AnyFormatOptions):
+    """The flags of every reader and build backend, of which each takes its own. A model JSON can set them too."""
 
     @property
     def backend(self) -> type[BuildBackend]:

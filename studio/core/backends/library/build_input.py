@@ -85,7 +85,8 @@ class BuildBackend(Backend):
     settings: LibraryOptions
 
     def __init__(self, source: BuildInput, name: str, settings: LibraryOptions, tools: Options) -> None:
-        super().__init__(source.model, settings, settings.folder)
+        """Of `settings`, it keeps only its own `options`."""
+        super().__init__(source.model, self.options.from_options(settings), settings.folder)
         self.source, self.name, self.tools = source, name, tools
         self.verdict, self.notes = NOT_CHECKED, list[str]()
         self.comparison: Comparison | None = None

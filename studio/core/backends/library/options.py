@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import onnx_ir as ir
 from pydantic import BeforeValidator, Field
 
+from studio.core.backends.outcome import CheckOptions
 from studio.core.data import FeedOptions, SampleOptions
 from studio.core.data.task_spec import TaskKind, stored_task
 from studio.core.devices.target import ACCELERATORS, SYSTEM_TITLES, Accelerator, Host, System, Target
@@ -63,7 +64,7 @@ class TargetOptions(Options):
         return Target(self.host, self.os, self.accelerator, self.cpu or "")
 
 
-class LibraryOptions(TargetOptions, FeedOptions):
+class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
     """How one model becomes one library."""
 
     name: Annotated[str | None, Flag("-n")] = Field(

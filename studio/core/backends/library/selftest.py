@@ -15,10 +15,11 @@ from studio.core.jobs import StudioError
 from studio.core.model.specs import format_shape
 from studio.core.runtime import Arrays
 
-RESULTS_SUFFIX = ".results.npz"
+RESULTS_SUFFIX, TIMES_FILE = ".results.npz", "times.bin"
 MAX_SAMPLES, MAX_SAMPLE_BYTES = 16, 256 << 20
 # Relative errors (L2) of an output: of the worst sample, and, at reduced precision, of all samples together.
-_SAME_BELOW, _CLOSE_BELOW = 1e-3, 0.25
+# Between the two, the self-test leaves the verdict to a comparison of the answers.
+_SAME_BELOW, _UNDECIDED_BELOW = 1e-3, 0.25
 
 Case = tuple[Arrays, Arrays | None]  # inputs, and the outputs to expect
 
@@ -77,10 +78,13 @@ def write_program(
         manifest=manifest,
         errors=error_codes.MEANINGS,
         results=manifest.model.name + RESULTS_SUFFIX,
+        times=TIMES_FILE,
         npy_header=_npy_header,
         compares=compares,
         same_below=_SAME_BELOW,
-        close_below=_CLOSE_BELOW if manifest.build.quantized or manifest.build.narrowest_float != "float32" else 0,
+        undecided_below=_UNDECIDED_BELOW
+        if manifest.build.quantized or manifest.build.narrowest_float != "float32"
+        else 0,
     )
     program = folder / ("selftest.exe" if manifest.target.os == "windows" else "selftest")
     return program if linker.program(source, folder / libraries[0].name, program, code) else None

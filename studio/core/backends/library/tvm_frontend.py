@@ -13,12 +13,13 @@ import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
-from studio.core.backends.library.private_apis import TVM_OPERATORS
 from studio.core.backends.unsupported import CannotEmit
+from studio.core.jobs.library_internals import tvm_onnx_operators
 from studio.core.model import constant_of
 
 Item = TypeVar("Item")
 
+_TVM_OPERATORS = tvm_onnx_operators()
 # The front end ignores domains. These are ONNX Runtime's, and ONNX has since defined another Attention.
 _MICROSOFT = ("Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "SkipLayerNormalization")
 _IN_BOTH_DOMAINS = ("DequantizeLinear", "Gelu", "QuantizeLinear")
@@ -41,7 +42,7 @@ def is_standard(node: ir.Node) -> bool:
 def has_converter(node: ir.Node) -> bool:
     if node.op_type in _MICROSOFT:
         return node.domain == "com.microsoft"
-    return is_standard(node) and node.op_type in TVM_OPERATORS
+    return is_standard(node) and node.op_type in _TVM_OPERATORS
 
 
 def frontend_defect(node: ir.Node) -> str:

@@ -4,13 +4,13 @@ A pickle is a program that imports names and calls them. Here nothing is importe
 are answered by functions below, and every other name by a stub that only records what it was given.
 """
 
-import pickle
 from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
 
 from studio.core.formats.pytorch.tensors import SavedTensor
+from studio.core.jobs.library_internals import PythonUnpickler
 
 _MAX_ARRAY_SIZE = 1 << 16  # elements; larger NumPy arrays are logs or statistics, which nothing here reads
 
@@ -121,8 +121,7 @@ _SAFE_GLOBALS: dict[str, Callable[..., Any]] = {
 }
 
 
-# The Python unpickler, which has only a private name: the C one allocates whatever a damaged memo index asks for.
-class _SafeUnpickler(pickle._Unpickler):
+class _SafeUnpickler(PythonUnpickler):
     def __init__(self, stream: IO[bytes], load_persistent: Callable[[Any], Any]) -> None:
         super().__init__(stream, encoding="latin-1")
         self._load_persistent = load_persistent

@@ -11,11 +11,13 @@ from studio.core.backends.library.build_input import BuildInput
 from studio.core.backends.library.manifest import read_manifest
 from studio.core.backends.library.options import c_name
 from studio.core.backends.library.running import open_runnable
+from studio.core.backends.library.running.on_device import DeviceEngine
 from studio.core.backends.static_shapes import fix_shapes, input_specs
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare import check
 from studio.core.data import Preprocessing, SampleOptions, set_preprocessing
 from studio.core.data.task_spec import TaskSpec, set_task
+from studio.core.devices.local import LocalDevice
 from studio.core.jobs import Cancelled, Job, StudioError
 from studio.core.model import InputShape, save_model
 from studio.core.runtime import OnnxEngine
@@ -125,6 +127,22 @@ def test_self_test_runs_anywhere_and_its_results_can_be_compared(built, studio_c
     assert subprocess.run([folder / "selftest"], capture_output=True).returncode == 1
     (folder / "samples.bin").write_bytes(samples[:-4])
     assert b"cut short" in subprocess.run([folder / "selftest"], capture_output=True).stdout
+
+
+@on_linux
+def test_a_library_is_timed_and_profiled_through_its_device(built):
+    feeds = {"x": random_array(1, 3, 16, 16)}
+    with DeviceEngine(built.manifest, built.library, LocalDevice(built.target), threads=1) as engine:
+        times, profile = engine.time(feeds, 0.05), engine.profile(feeds, 0)
+    assert len(times) > 1 and min(times) > 0
+    assert [node.operator for node in profile.nodes] == [kernel.description for kernel in built.manifest.build.kernels]
+    assert profile.nodes[0].seconds > 0
+
+
+def test_a_backend_is_given_only_its_own_options(tmp_path):
+    settings = BuildSettings(elf_mode="merge", opt_level=2, keep=True, save=tmp_path)
+    backend = settings.backend(BuildInput(cnn_with_another_activation(), "net"), "net", settings, BuildTools())
+    assert backend.settings.given() == {"opt_level": 2, "keep": True, "save": tmp_path}
 
 
 def test_wrong_size_is_refused_before_the_library_reads_it(deploy_file):

@@ -7,9 +7,9 @@ import tvm
 from tvm.target import codegen
 
 from studio.core.backends.library.linking.zig import zig_program
-from studio.core.backends.library.private_apis import probe_cpu_feature
 from studio.core.devices.processor import Processor, architecture_of
 from studio.core.jobs import StudioError
+from studio.core.jobs.library_internals import probe_cpu_feature
 from studio.core.jobs.subprocesses import run_program
 
 # The kernels are already unrolled and vectorized; more of either only makes the build slow.

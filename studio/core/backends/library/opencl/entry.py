@@ -18,9 +18,10 @@ from studio.core.backends.library.opencl.program import DeviceTensor, Program, m
 from studio.core.backends.library.opencl.rules import RULES, guard_indices
 from studio.core.backends.library.templates import render
 from studio.core.backends.library.tvm_frontend import frontend_defect, has_converter
+from studio.core.backends.node_loop import NodeLoop
 from studio.core.backends.unsupported import CannotEmit, UnsupportedNode
 from studio.core.devices.processor import Processor
-from studio.core.jobs import StudioError, check_cancelled, report
+from studio.core.jobs import StudioError, report
 from studio.core.jobs.errors import first_line
 from studio.core.model import constant_of, copy_model, real_inputs
 from studio.core.model.subgraphs import first_output_name
@@ -29,24 +30,33 @@ from studio.core.passes.decompose import decompose
 
 # These compile in any form, so there is no need to try them one by one.
 _SIMPLE = {"Add", "Sub", "Mul", "Div", "Relu", "Sigmoid", "Tanh", "Reshape", "Transpose", "Concat", "MatMul", "Gemm"}
-_SIMPLE |= {"Conv", "Gather", "Unsqueeze", "Squeeze", "Clip", "BatchNormalization", "Sqrt", "Erf", "Pow", "Constant"}
+_SIMPLE |= {"Conv", "Gather", "Unsqueeze", "Squeeze", "Clip", "BatchNormalization", "Sqrt", "Erf", "Pow"}
+
+
+class _NodeTrial(NodeLoop[None]):
+    """Compiles each kind of node by itself, since TVM takes the model whole and stops at its first fault."""
+
+    def __init__(self, model: ir.Model, undecomposed: dict[str, str]) -> None:
+        super().__init__(model)
+        self._undecomposed, self._tried = undecomposed, dict[object, str]()
+
+    def translate(self, node: ir.Node) -> list[None]:
+        input_types = [value and (value.dtype, str(value.shape)) for value in node.inputs]
+        key = (node.domain, node.op_type, repr(node.attributes), *input_types)
+        if key not in self._tried:
+            self._tried[key] = _why_unsupported(node, self.model)
+        if reason := self._undecomposed.get(first_output_name(node)) if node.op_type == "Resize" else self._tried[key]:
+            raise CannotEmit(reason)
+        return []
 
 
 def unsupported_nodes(model: ir.Model) -> list[UnsupportedNode]:
     model = copy_model(model)
     _, reasons = decompose(model, RULES)
     fold_constants(model)
-    tried: dict[object, str] = {}
-    unsupported = []
-    for node in model.graph:
-        check_cancelled()
-        input_types = [value and (value.dtype, str(value.shape)) for value in node.inputs]
-        key = (node.domain, node.op_type, repr(node.attributes), *input_types)
-        if key not in tried:
-            tried[key] = _why_unsupported(node, model)
-        if reason := reasons.get(first_output_name(node)) if node.op_type == "Resize" else tried[key]:
-            unsupported.append(UnsupportedNode(node.name or "", node.op_type, first_output_name(node), reason))
-    return unsupported
+    trial = _NodeTrial(model, reasons)
+    trial.translate_nodes()
+    return trial.unsupported()
 
 
 def _why_unsupported(node: ir.Node, model: ir.Model) -> str:

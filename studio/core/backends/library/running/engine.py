@@ -1,7 +1,7 @@
 """A built library as an engine."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +43,10 @@ class LibraryEngine(Engine):
     @abstractmethod
     def _layer(self, index: int) -> np.ndarray:
         """The values of a layer in the last run."""
+
+    def _profile_of(self, kernel_seconds: Iterable[float]) -> Profile:
+        timed = zip(self.manifest.build.kernels, kernel_seconds, strict=True)
+        return Profile([NodeTime(", ".join(kernel.nodes), kernel.description, float(each)) for kernel, each in timed])
 
     def layers(self) -> list[Layer]:
         inner = {
@@ -94,9 +98,8 @@ class NativeEngine(LibraryEngine):
         return list(self._loaded.call("time", dense_arrays(self.manifest.model.inputs, feeds), seconds))
 
     def profile(self, feeds: Arrays, seconds: float) -> Profile:
-        kernels = self.manifest.build.kernels
-        times = self._loaded.call("profile", dense_arrays(self.manifest.model.inputs, feeds), len(kernels), seconds)
-        return Profile([NodeTime(", ".join(k.nodes), k.description, t) for k, t in zip(kernels, times, strict=True)])
+        inputs, count = dense_arrays(self.manifest.model.inputs, feeds), len(self.manifest.build.kernels)
+        return self._profile_of(self._loaded.call("profile", inputs, count, seconds))
 
     def _layer(self, index: int) -> np.ndarray:
         layer = self.manifest.build.layers[index]

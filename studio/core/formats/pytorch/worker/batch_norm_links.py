@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from studio.core.jobs.library_internals import torch_tensor_version
+
 _ACTIVATIONS = frozenset(
     ["relu", "relu6", "hardtanh", "leaky_relu", "silu", "hardswish", "gelu", "mish", "elu", "celu", "selu", "tanh"]
 )
@@ -40,7 +42,7 @@ class LinkFinder(TorchFunctionMode):
         if name not in {*_ACTIVATIONS, "batch_norm", "conv2d"} or not args:
             return func(*args, **kwargs)
         link, version = self._begun.get(args[0], (None, 0))
-        link = link if args[0]._version == version else None
+        link = link if torch_tensor_version(args[0]) == version else None
         result, settings = func(*args, **kwargs), args[1:]
         if func is F.batch_norm:
             given = inspect.signature(func).bind(*args, **kwargs).arguments
@@ -55,5 +57,5 @@ class LinkFinder(TorchFunctionMode):
             link = None if isinstance(conv["padding"], str) else replace(link, conv=conv, size=size)
         else:
             link = None
-        self._begun[result] = link, result._version
+        self._begun[result] = link, torch_tensor_version(result)
         return result

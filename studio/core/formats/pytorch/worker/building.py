@@ -1,6 +1,6 @@
 """Builds the network that a `NetworkSpec` describes, and loads its weights strictly."""
 
-from collections import OrderedDict
+import copy
 from typing import Any
 
 import torch
@@ -68,9 +68,10 @@ def _load_weights(network: Any, net_spec: NetworkSpec) -> None:
     # A lazy module takes whatever shape it is given.
     wanted = {key: tuple(t.shape) for key, t in own.items() if torch.is_tensor(t) and not torch.nn.parameter.is_lazy(t)}
     wrong = {key for key, tensor in saved.items() if wanted.get(key, tensor.shape) != tensor.shape}
-    state: Any = OrderedDict((key, as_tensor(tensor.numpy())) for key, tensor in saved.items() if key not in wrong)
+    state = copy.copy(own)  # with the versions of the modules, without which some refuse it
+    state.clear()
+    state.update(((key, as_tensor(tensor.numpy())) for key, tensor in saved.items() if key not in wrong))
     state.update((key, value) for key, value in own.items() if is_counter(key))
-    state._metadata = getattr(own, "_metadata", None)  # some modules refuse a state dict that lacks their version
     result = network.load_state_dict(state, strict=False)
     # safetensors keeps only one of two names for the same weight.
     loaded = {own[key].data_ptr() for key in wanted if key in state}

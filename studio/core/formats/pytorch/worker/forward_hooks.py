@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from studio.core.formats.pytorch.worker_messages import ModuleCall
+from studio.core.jobs.library_internals import is_torch_batch_norm, torch_tensor_version
 
 
 def named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -58,7 +59,7 @@ class Recorder:
             self._finish(self.calls[parent], args[0])
         sources = [self._name_of(value) for value in args]
         inputs = tuple(sources) if all(sources) and not kwargs else ()
-        eps = module.eps if isinstance(module, torch.nn.modules.batchnorm._BatchNorm) else 0.0
+        eps = module.eps if is_torch_batch_norm(module) else 0.0
         self._running.append(len(self.calls))
         self.calls.append(ModuleCall(self._paths[module], type(module).__name__, parent, inputs, eps))
 
@@ -85,9 +86,9 @@ class Recorder:
 
     def _remember(self, tensor: Any, name: str) -> None:
         if isinstance(tensor, torch.Tensor):
-            self._known[id(tensor)] = weakref.ref(tensor), tensor._version, name
+            self._known[id(tensor)] = weakref.ref(tensor), torch_tensor_version(tensor), name
 
     def _name_of(self, value: Any) -> str:
         """Return a tensor's layer name; empty if no module produced it, or it has since been changed in place."""
         reference, version, name = self._known.get(id(value), (None, 0, ""))
-        return name if reference and reference() is value and value._version == version else ""
+        return name if reference and reference() is value and torch_tensor_version(value) == version else ""

@@ -21,6 +21,7 @@ from studio.core.formats.pytorch.worker.dependencies import Dependencies, propag
 from studio.core.formats.pytorch.worker.forward_hooks import named_tensors
 from studio.core.formats.pytorch.worker.scripts import is_user_module
 from studio.core.formats.pytorch.worker.statements import use_at
+from studio.core.jobs.library_internals import torch_graph_being_traced, torch_traced_value_id
 
 _DECISIONS = frozenset(["__bool__", "__contains__", "is_nonzero", "equal", "allclose"])
 _CONTENTS = _DECISIONS | frozenset(
@@ -48,19 +49,21 @@ class FreezeWatch(TorchFunctionMode):
     def watching(self, inputs: Sequence[Any]) -> Iterator[None]:
         linecache.checkcache()
         sources = {
-            _traced(tensor): Dependencies(Dependence.DATA, Dependence.OPEN_SIZES if is_open else Dependence.NOTHING)
+            torch_traced_value_id(tensor): Dependencies(
+                Dependence.DATA, Dependence.OPEN_SIZES if is_open else Dependence.NOTHING
+            )
             for tensor, is_open in zip(inputs, self._is_open, strict=True)
         }
         with self:
             yield
-        known = propagate(torch._C._get_tracing_state().graph(), sources) if self._reads else {}
+        known = propagate(torch_graph_being_traced(), sources) if self._reads else {}
         for frozen, value, is_shape in self._reads:
             frozen.depends_on = max(frozen.depends_on, known[value].shape if is_shape else known[value].contents)
         self.found = [frozen for frozen in self._sites.values() if frozen.depends_on]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name == "__get__" and func.__self__ is torch._C.TensorBase.data and type(args[0]) is torch.Tensor:
+        if name == "__get__" and func.__self__ is torch.Tensor.data and type(args[0]) is torch.Tensor:
             return args[0].detach()  # the same tensor, which the tracer can follow
         result = func(*args, **(kwargs or {}))
         if name in _CONTENTS:
@@ -90,15 +93,11 @@ class FreezeWatch(TorchFunctionMode):
         frozen.modules.append(next((path for path in map(self._module_of, frames) if path is not None), ""))
         for tensor in tensors:
             with contextlib.suppress(RuntimeError):  # a weight that the tracer does not know
-                self._reads.append((frozen, _traced(tensor), is_shape))
+                self._reads.append((frozen, torch_traced_value_id(tensor), is_shape))
 
     def _module_of(self, frame: FrameType) -> str | None:
         code = frame.f_code
         return self._paths.get(id(frame.f_locals.get(code.co_varnames[0]))) if code.co_argcount else None
-
-
-def _traced(tensor: Any) -> int:
-    return int(torch._C._get_value_trace(tensor).unique())
 
 
 def _tensors(arguments: Sequence[Any]) -> list[Any]:

@@ -28,6 +28,7 @@ from studio.core.formats.pytorch.worker.stable_topk import StableTopK
 from studio.core.formats.pytorch.worker.yolo import Yolo
 from studio.core.formats.pytorch.worker_messages import ROOT, BatchNormEvidence, Export, NetworkSpec, unique_layer
 from studio.core.jobs import StudioError
+from studio.core.jobs.library_internals import run_torch_trace
 from studio.core.model import TensorSpec
 from studio.core.model.specs import format_shape
 from studio.core.runtime import Arrays, Parameter
@@ -193,7 +194,7 @@ class Network:
         """Trace with these inputs, without exporting."""
         self._watch()
         with exporters.as_export_error():
-            torch.jit._get_trace_graph(self._wrapper, self._tensors(feeds), strict=False)
+            run_torch_trace(self._wrapper, self._tensors(feeds))
         return self.frozen_values() or []
 
     @torch.no_grad()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from studio.core.backends.library import error_codes, private_apis
+from studio.core.backends.library import error_codes
 from studio.core.backends.library.cpu.entry import compile_model
 from studio.core.backends.library.cpu.native import NativeModel
 from studio.core.backends.library.cpu.toolchain import compile_bitcode, find_processor
@@ -21,10 +21,6 @@ CALLER = Path(__file__).with_name("caller.c")
 
 def processor_for(cpu):
     return find_processor((ARM if cpu.startswith("cortex") else this_computer()).triple, cpu)
-
-
-def private_answers(features):
-    return sorted(private_apis.TVM_OPERATORS), {name: private_apis.probe_cpu_feature(name) for name in features}
 
 
 def compile_for(model, folder, cpu="native", level=3, debug=False):

@@ -16,9 +16,10 @@ from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, N
 from studio.core.backends.library.cpu.lowering.labels import sizes_of
 from studio.core.backends.library.cpu.lowering.tvm_fallback import NO_SUCH_OPERATOR, evaluate, lower_with_tvm
 from studio.core.backends.library.tvm_frontend import has_converter, is_standard
+from studio.core.backends.node_loop import NodeLoop
 from studio.core.backends.unsupported import CannotEmit, UnsupportedNode
 from studio.core.devices.processor import Processor
-from studio.core.jobs import StudioError, check_cancelled
+from studio.core.jobs import StudioError
 from studio.core.model import constant_of, opset_of, real_inputs
 
 OPERATORS: dict[str, Lower] = {
@@ -44,20 +45,18 @@ def lower_model(model: ir.Model, processor: Processor, level: int, keep_layers: 
     return _ModelLowering(model, Lowering(processor, level), keep_layers).run()
 
 
-class _ModelLowering:
+class _ModelLowering(NodeLoop[Tensor]):
     def __init__(self, model: ir.Model, lowering: Lowering, keep_layers: bool) -> None:
-        self.model = model
+        super().__init__(model)
         self.lowering = lowering
         self.keep_layers = keep_layers
         self.lowered = Lowered(lowering.operations)
-        self.tensors: dict[ir.Value, Tensor] = {}
 
     def run(self) -> Lowered:
         for value in real_inputs(self.model):
             self._add_input(value)
-        for node in self.model.graph:
-            check_cancelled()
-            self._lower(node)
+        self.translate_nodes()
+        self.lowered.unsupported = self.unsupported()
         if not self.lowered.unsupported:
             for value in self.model.graph.outputs:
                 self._add_output(value)
@@ -74,24 +73,23 @@ class _ModelLowering:
         self.tensors[value] = tensor if view.dtype != "float16" else self.lowering.map(lambda x: x, tensor)
 
     def _add_output(self, value: ir.Value) -> None:
-        info, view = self._exported(value)
+        info, view = self._exported(value, self._tensor(value))
         if np.dtype(info.dtype).kind not in "biuf":
             raise _no_c_type("output", value.name, info.dtype)
         view.buffer.kind = "output"
         self.lowered.outputs.append((info, view.buffer))
 
-    def _exported(self, value: ir.Value) -> tuple[TensorInfo, View]:
+    def _exported(self, value: ir.Value, tensor: Tensor | None) -> tuple[TensorInfo, View]:
         """A dense copy of a value, in its own type."""
-        tensor = self._tensor(value)
         assert tensor is not None
         view = allocate(_c_dtype(tensor.dtype), tensor.shape)
         self.lowering.copy(tensor, view, lambda x: cast(x, view.dtype))
         return TensorInfo(value.name or "", tensor.shape, tensor.dtype), view
 
-    def _keep_layer(self, value: ir.Value) -> None:
-        tensor = self.lowering.dequantized(self.tensors[value])
+    def _keep_layer(self, value: ir.Value, stored: Tensor) -> None:
+        tensor = self.lowering.dequantized(stored)
         if tensor.view.buffer.kind == "input" or tensor.view.dtype != _c_dtype(tensor.dtype):
-            self.lowered.layers.append(self._exported(value))
+            self.lowered.layers.append(self._exported(value, stored))
         else:
             self.lowered.layers.append((TensorInfo(value.name or "", tensor.shape, tensor.dtype), tensor.view))
 
@@ -102,27 +100,20 @@ class _ModelLowering:
             self.tensors[value] = Tensor.of(array)
         return None if value is None else self.tensors.get(value)
 
-    def _lower(self, source: ir.Node) -> None:
-        if source.op_type == "Constant":
-            return
-        first, sizes = len(self.lowering.operations), ""
-        try:
-            node = self._node(source)
-            outputs = self._outputs(node)
-            sizes = sizes_of(node, outputs[0]) if outputs else ""
-        except CannotEmit as reason:
-            name = source.outputs[0].name or ""
-            self.lowered.unsupported.append(UnsupportedNode(source.name or "", source.op_type, name, str(reason)))
-            outputs = []
-        for value, tensor in zip(source.outputs, outputs, strict=False):
-            self.tensors[value] = tensor
+    def translate(self, node: ir.Node) -> list[Tensor]:
+        first, described = len(self.lowering.operations), self._node(node)
+        outputs = self._outputs(described)
+        for value, tensor in zip(node.outputs, outputs, strict=False):
             if self.keep_layers and value.name and tensor.view.size and not tensor.is_constant:
-                self._keep_layer(value)
-        for value in source.outputs if not outputs else ():
-            if info := _static_info(value):  # so that the nodes after a failed one can be tried too
-                self.tensors[value] = Tensor(allocate(storage_dtype(info.dtype), info.shape), info.dtype)
+                self._keep_layer(value, tensor)
+        sizes = sizes_of(described, outputs[0]) if outputs else ""
         for operation in self.lowering.operations[first:]:
-            operation.nodes, operation.sizes = [(source.name or "", source.op_type)], sizes
+            operation.nodes, operation.sizes = [(node.name or "", node.op_type)], sizes
+        return outputs
+
+    def placeholder(self, value: ir.Value) -> Tensor | None:
+        info = _static_info(value) if self.refused else None
+        return Tensor(allocate(storage_dtype(info.dtype), info.shape), info.dtype) if info else None
 
     def _node(self, source: ir.Node) -> Node:
         inputs = [tensor and _constant_if_empty(tensor) for tensor in map(self._tensor, source.inputs)]
