@@ -1,6 +1,6 @@
 """The types that every compiler returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from studio.core.backends.library.linking import UnlinkedCode
@@ -31,3 +31,4 @@ class CompiledModel:
     layers: tuple[TensorInfo, ...]  # in a debug build, the ONNX tensors that `NAME_layer` gives, in its order
     memory_bytes: int  # what one handle allocates when it is opened with one thread
     listing: Path | None = None  # in a debug build, the compiler's IR as text
+    counted: dict[str, dict[int, str]] = field(default_factory=dict)  # by output, as in the manifest's `Output`

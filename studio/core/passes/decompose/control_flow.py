@@ -11,7 +11,7 @@ from studio.core.passes.decompose.recurrent import MAX_STEPS
 from studio.core.passes.matching import CannotRewrite, inputs_of, operands, require_shape, static_shape
 from studio.core.passes.rewriter import Replacement, Rewriter, decomposition, detach_graph
 
-_BRANCHES = ("then_branch", "else_branch")
+BRANCHES = ("then_branch", "else_branch")
 _MAX_CONDITION_DEPTH = 50  # operators between one iteration's counter and the next
 
 
@@ -83,17 +83,17 @@ def _if(node: ir.Node, rewriter: Rewriter) -> Replacement:
     """Where the input decides, both branches are computed and one is chosen."""
     condition = inputs_of(node, 1)[0]
     if (decided := constant_of(condition)) is not None:
-        return _inline_branch(rewriter, node, "then_branch" if decided.all() else "else_branch")
-    branches = [node.attributes[name].as_graph() for name in _BRANCHES]
+        return inline_branch(rewriter, node, "then_branch" if decided.all() else "else_branch")
+    branches = [node.attributes[name].as_graph() for name in BRANCHES]
     then_shapes, else_shapes = ([static_shape(value) for value in branch.outputs] for branch in branches)
     if then_shapes != else_shapes or None in then_shapes:
         raise CannotRewrite("the input decides which branch runs, and their results are not of one fixed shape")
     chosen = rewriter.reshape(condition, [])
-    pairs = zip(*(_inline_branch(rewriter, node, name) for name in _BRANCHES), strict=True)
+    pairs = zip(*(inline_branch(rewriter, node, name) for name in BRANCHES), strict=True)
     return [rewriter.op("Where", chosen, if_true, if_false) for if_true, if_false in pairs]
 
 
-def _inline_branch(rewriter: Rewriter, node: ir.Node, attribute: str) -> list[ir.Value]:
+def inline_branch(rewriter: Rewriter, node: ir.Node, attribute: str) -> list[ir.Value]:
     body = Body(rewriter, node, attribute)
     outputs = body.copy([])
     detach_graph(body.graph)

@@ -4,6 +4,7 @@ Level 1 gives every operator a vectorised, tiled kernel of its own. Level 2 fuse
 kernel before. Level 3 adds Winograd convolution and prefetches weights. Level 4 times several tilings.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -20,12 +21,20 @@ from studio.core.backends.library.cpu.tuning import apply_tilings, tune
 from studio.core.backends.unsupported import UnsupportedNode
 from studio.core.devices.processor import Processor
 from studio.core.jobs import report
+from studio.core.model import copy_model
+from studio.core.model.subgraphs import first_output_name
+from studio.core.passes.bounded import Bounds, bound_sizes, has_data_dependent_sizes
 
 ANY_PROCESSOR = Processor("x86_64-linux-gnu", "x86-64")
 
 
 def unsupported_nodes(model: ir.Model) -> list[UnsupportedNode]:
-    return lower_model(model, ANY_PROCESSOR, level=1).unsupported
+    model, bounds = _bounded(model)
+    refused = [
+        UnsupportedNode(node.name or "", node.op_type, first_output_name(node), reason)
+        for node, reason in bounds.refused.items()
+    ]
+    return refused + lower_model(model, ANY_PROCESSOR, level=1).unsupported
 
 
 def compile_model(
@@ -33,7 +42,9 @@ def compile_model(
 ) -> CompiledModel:
     """`model` is legalized and `name` is a C identifier. The files go into `folder`."""
     report("Planning kernels")
+    model, bounds = _bounded(model)
     lowered = _optimized(model, processor, opt_level, debug)
+    lowered.layers = [(info, view) for info, view in lowered.layers if info.name not in bounds.padded]
     choices = {
         operation: tilings(operation.core, processor, prefetch=opt_level >= 3)[0]
         for operation in lowered.operations
@@ -41,7 +52,15 @@ def compile_model(
     }
     if opt_level >= 4:
         choices = tune(lowered, choices, processor)
-    return assemble(apply_tilings(lowered, choices, processor), name, processor, debug, folder)
+    compiled = assemble(apply_tilings(lowered, choices, processor), name, processor, debug, folder)
+    return replace(compiled, counted=bounds.counted)
+
+
+def _bounded(model: ir.Model) -> tuple[ir.Model, Bounds]:
+    if not has_data_dependent_sizes(model.graph):
+        return model, Bounds()
+    copy = copy_model(model)
+    return copy, bound_sizes(copy)
 
 
 def _optimized(model: ir.Model, processor: Processor, level: int, debug: bool) -> Lowered:

@@ -34,7 +34,7 @@ def build_and_run(model, feeds, cpu="native", level=3, debug=False):
     with scratch_folder() as folder:
         compiled = compile_for(model, folder, cpu, level, debug)
         if cpu.startswith("cortex"):
-            return _emulate(compiled, feeds, cpu), compiled.kernels
+            return _used(_emulate(compiled, feeds, cpu), compiled), compiled.kernels
         library = NativeModel(compiled, "net", threads=2)
         inputs = [feeds[info.name] for info in compiled.inputs]
         library.run([np.zeros_like(array) for array in inputs])
@@ -43,9 +43,29 @@ def build_and_run(model, feeds, cpu="native", level=3, debug=False):
         library.close()
         if failure:
             raise StudioError(error_codes.MEANINGS[failure])
-        return {
-            info.name: array for info, array in zip(compiled.outputs, outputs, strict=True)
-        } | layers, compiled.kernels
+        named = {info.name: array for info, array in zip(compiled.outputs, outputs, strict=True)}
+        return _used(named, compiled) | layers, compiled.kernels
+
+
+def build_and_run_each(model, runs):
+    with scratch_folder() as folder:
+        compiled = compile_for(model, folder)
+        library, results = NativeModel(compiled, "net"), []
+        for feeds in runs:
+            failure, outputs = library.run([feeds[info.name] for info in compiled.inputs])
+            assert not failure
+            results.append(_used({x.name: y.copy() for x, y in zip(compiled.outputs, outputs, strict=True)}, compiled))
+        library.close()
+        return results
+
+
+def _used(outputs, compiled):
+    for name, counts in compiled.counted.items():
+        whole = outputs[name].copy()
+        used = tuple(slice(outputs[counts[axis]][0] if axis in counts else None) for axis in range(whole.ndim))
+        outputs[name], whole[used] = outputs[name][used], 0
+        assert not whole.any(), f"the padding of {name} is not zeros"
+    return outputs
 
 
 def link_caller(compiled, target):

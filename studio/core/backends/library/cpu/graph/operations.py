@@ -133,6 +133,34 @@ class TopK(Core):
 
 
 @dataclass(frozen=True)
+class NonZero(Core):
+    """The positions of the elements of a dense tensor that are not zero, and then -1."""
+
+    source: View
+    positions: View
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return (self.positions,)
+
+
+@dataclass(frozen=True)
+class Suppression(Core):
+    """NMS: for each picture and class, the numbers of the boxes that are kept, the best first, and then -1."""
+
+    boxes: View  # [picture, box, 4]
+    scores: View  # [picture, class, box]
+    iou_threshold: View
+    min_score: View | None
+    is_centred: bool  # whether a box is a centre and a size, and not two corners
+    kept: View  # [picture, class, the most that are kept], dense
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return (self.kept,)
+
+
+@dataclass(frozen=True)
 class Fill(Core):
     """Sets the border of a padded buffer."""
 

@@ -15,6 +15,7 @@ from studio.core.backends.library.cpu.kernels.contraction import write_contracti
 from studio.core.backends.library.cpu.kernels.elementwise import write_elementwise, write_fill
 from studio.core.backends.library.cpu.kernels.gather import write_gather
 from studio.core.backends.library.cpu.kernels.rows import write_rows
+from studio.core.backends.library.cpu.kernels.selection import write_non_zero, write_suppression
 from studio.core.backends.library.cpu.kernels.top_k import write_top_k
 from studio.core.backends.library.cpu.kernels.tvm_functions import write_tvm_function
 from studio.core.backends.library.cpu.kernels.window import write_window
@@ -27,6 +28,8 @@ WRITERS: dict[type, Callable[[Builder, Any, Operation], None]] = {
     operations.Fill: write_fill,
     operations.TvmFunction: write_tvm_function,
     operations.Gather: write_gather,
+    operations.NonZero: write_non_zero,
+    operations.Suppression: write_suppression,
     operations.TopK: write_top_k,
     operations.Rowwise: write_rows,
     operations.Window: write_window,

@@ -1,12 +1,33 @@
-"""TopK, by insertion sort into the k best so far. Equal elements keep their order."""
+"""TopK. Equal elements keep their order."""
 
 from tvm import tirx
 
 from studio.core.backends.library.cpu.graph.operations import Operation, TopK
 from studio.core.backends.library.cpu.kernels.builder import Builder, as_index, min_index
+from studio.core.backends.library.cpu.kernels.ranking import Ranking
+
+MAX_INSERTED = 32  # for more, inserting each into its place takes longer than sorting
 
 
 def write_top_k(builder: Builder, core: TopK, operation: Operation) -> None:
+    is_long = core.source.dtype == "float32" and core.values.shape[-1] > MAX_INSERTED
+    (_write_ranking if is_long else _write_insertion_sort)(builder, core)
+
+
+def _write_ranking(builder: Builder, core: TopK) -> None:
+    (length, stride), count = core.source.axes[-1], core.values.shape[-1]
+    ranking = Ranking(builder, length, count, core.largest)
+    with builder.tasks(core.source.size // length) as (row,):
+        first = builder.address(core.source, row * length)
+        ranking.rank(core.source.buffer, first, stride)
+        with builder.loop(count) as rank:
+            position = ranking.position(rank)
+            value = builder.load(core.source.buffer, first + position * stride)
+            builder.store(core.values.buffer, row * count + rank, value, 1)
+            builder.store(core.indices.buffer, row * count + rank, position, 1)
+
+
+def _write_insertion_sort(builder: Builder, core: TopK) -> None:
     (length, stride), count = core.source.axes[-1], core.values.shape[-1]
     values, indices = core.values.buffer, core.indices.buffer
     beats = tirx.GT if core.largest else tirx.LT

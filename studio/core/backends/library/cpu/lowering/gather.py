@@ -1,10 +1,11 @@
 """Gather, TopK and Resize. A resize is a table of source positions and weights for each axis in turn."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from studio.core.backends.library.cpu.graph.expressions import cast, clamp
+from studio.core.backends.library.cpu.graph.expressions import Expression, apply, cast, clamp, compare, where
 from studio.core.backends.library.cpu.graph.operations import Gather, TopK
 from studio.core.backends.library.cpu.graph.storage import View, allocate, constant
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor
@@ -63,6 +64,28 @@ def _gather(lowering: Lowering, node: Node) -> Tensor:
     return lowering.reshape(take(lowering, tensor, axis, indices), shape)
 
 
+def _gather_nd(lowering: Lowering, node: Node) -> Tensor:
+    """The indexed axes become one. A bad index becomes one past its end, which fails the run."""
+    tensor, indices, first = node[0], node[1], node.get("batch_dims", 0)
+    last = first + indices.shape[-1]
+    rows, lead = math.prod(tensor.shape[:last]), indices.shape[:-1]
+    if not (rows and indices.view.size):
+        raise CannotEmit("it gathers from or into nothing")
+    batches = np.arange(math.prod(lead[:first])).reshape(*lead[:first], *[1] * (len(lead) - first))
+    flat = Tensor.of(batches)
+    for axis, size in enumerate(tensor.shape[first:last]):
+        column = indices.map_views(lambda view: view.sliced(len(lead), axis, 1).with_axes(view.axes[:-1]))  # noqa: B023
+        flat = lowering.map(partial(_flat_index, size, rows), flat, column)
+    table = lowering.reshape(tensor, (rows, *tensor.shape[last:]))
+    return lowering.reshape(take(lowering, table, 0, flat), (*lead, *tensor.shape[last:]))
+
+
+def _flat_index(size: int, outside: int, outer: Expression, index: Expression) -> Expression:
+    index = where(compare("less", index, 0), index + size, index)
+    is_inside = apply("and", compare("less", -1, index), compare("less", index, size))
+    return where(is_inside, outer * size + index, outside)
+
+
 def _top_k(lowering: Lowering, node: Node) -> list[Tensor]:
     tensor, count = lowering.dequantized(node[0]), int(np.ravel(node.get("k", None, 1))[0])
     axis = node.get("axis", -1) % tensor.rank
@@ -98,4 +121,4 @@ def _resize(lowering: Lowering, node: Node) -> Tensor:
     return lowering.dequantized(tensor)
 
 
-OPERATORS: dict[str, Lower] = {"Gather": _gather, "Resize": _resize, "TopK": _top_k}
+OPERATORS: dict[str, Lower] = {"Gather": _gather, "GatherND": _gather_nd, "Resize": _resize, "TopK": _top_k}
