@@ -88,12 +88,12 @@ def test_semidrives_options_appear_only_for_slimai_or_a_hand_off(qtbot, window, 
 
 
 def test_open_sizes_are_asked_for_and_obstacles_shown_on_the_graph(qtbot, window, tmp_path):
-    model = parse_model("g (float[N,3,H,W] x) => (int64[4,M] places) { r = Relu(x)  [find] places = NonZero(r) }")
+    model = parse_model("g (float[N,3,H,W] x) => (float[N,3] volume) { r = Relu(x)  [find] volume = Det(r) }")
     dialog = dialog_for(qtbot, window, model, tmp_path / "net.onnx")
     sizes = dialog.form.fields.editor("input_shapes")
     assert sizes.isVisible() and sizes.value() == ["x=1x3x224x224"]
     qtbot.waitUntil(dialog.obstacles.isVisible, timeout=TIMEOUT_MS)
-    assert "NonZero (find)" in dialog.obstacles.text()
+    assert "Det (find)" in dialog.obstacles.text()
     click(qtbot, dialog, "Show on the graph")
     assert [node.name for node in window.tab.canvas.selected_nodes()] == ["find"]
 

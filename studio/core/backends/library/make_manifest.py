@@ -17,7 +17,7 @@ from studio.core.backends.library.manifest import (
     LayerEntry,
     Manifest,
     ModelEntry,
-    Tensor,
+    Output,
 )
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.data import Preprocessing, find_image_input
@@ -63,7 +63,10 @@ def make_manifest(
             path=name + options.target.library_suffix,
             domain=options.domain_of(source.model),
             inputs=inputs,
-            outputs=[Tensor(**vars(info), **scales.get(info.name, {})) for info in compiled.outputs],
+            outputs=[
+                Output(**vars(info), **scales.get(info.name, {}), counts=compiled.counted.get(info.name))
+                for info in compiled.outputs
+            ],
             output_layout=source.carried.get("output_layout"),
             preprocessing=original.preprocessing,
             class_names=original.class_names,

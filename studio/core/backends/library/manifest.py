@@ -3,10 +3,10 @@
 import hashlib
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
 from studio.core.backends.library.compiled import KernelInfo
 from studio.core.compare.verdict import VerdictKind
@@ -57,6 +57,10 @@ class Input(ImageInputSpec, Tensor):
     table_size: int | None = None  # of token numbers and the like: they must be under it
 
 
+class Output(Tensor):
+    counts: dict[int, str] | None = None  # for each axis that the data sizes, the output that says how much is used
+
+
 class LayerEntry(Tensor):
     """Its other fields are those of a comparison's `Layer`."""
 
@@ -74,11 +78,27 @@ class ModelEntry(BaseModel):
     checksum: str = ""
     domain: str
     inputs: list[Input]
-    outputs: list[Tensor]
+    outputs: list[Output]
     output_layout: str | None = None
     preprocessing: Preprocessing | None = None
     class_names: list[str] = []
     records: dict[str, str] = {}  # the model's task, tokenizer and sound features, as its metadata holds them
+
+    @model_validator(mode="after")
+    def _counts_are_outputs(self) -> Self:
+        scalars = {output.name for output in self.outputs if output.size == 1 and output.dtype == "int64"}
+        for output in self.outputs:
+            if any(
+                name not in scalars or not 0 <= at < len(output.shape) for at, name in (output.counts or {}).items()
+            ):
+                raise ValueError(f"the counts of {output.name} do not fit it")
+        return self
+
+    @property
+    def own_outputs(self) -> list[Output]:
+        """The model's, without the counts that the library adds."""
+        counts = {name for output in self.outputs for name in (output.counts or {}).values()}
+        return [output for output in self.outputs if output.name not in counts]
 
 
 class BuildEntry(BaseModel):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.backends.library import error_codes
+from studio.core.backends.library.counts import with_padding
 from studio.core.backends.library.linking import FreestandingLinker, Linker, UnlinkedCode
 from studio.core.backends.library.manifest import Manifest, Tensor
 from studio.core.backends.library.templates import render
@@ -95,7 +96,9 @@ def write_samples(manifest: Manifest, cases: Iterable[Case], folder: Path) -> Pa
         for feeds, expected in cases:
             for array in dense_arrays(manifest.model.inputs, feeds):
                 array.tofile(file)
-            for array in dense_arrays(manifest.model.outputs, expected) if expected else ():
+            for array in (
+                dense_arrays(manifest.model.outputs, with_padding(manifest.model, expected)) if expected else ()
+            ):
                 array.tofile(file)
     return path
 
@@ -113,8 +116,8 @@ def dense_arrays(tensors: Sequence[Tensor], arrays: Arrays) -> list[np.ndarray]:
     return [np.asarray(arrays[tensor.name], tensor.dtype, order="C") for tensor in tensors]
 
 
-def _npy_header(tensor: Tensor) -> str:
-    return f"{ {'descr': np.dtype(tensor.dtype).str, 'fortran_order': False, 'shape': tensor.shape} }\n"
+def _npy_header(dtype: str, shape: tuple[int, ...]) -> str:
+    return f"{ {'descr': np.dtype(dtype).str, 'fortran_order': False, 'shape': shape} }\n"
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

@@ -128,7 +128,9 @@ class _Pass:
             if len(pair[0].dims) != len(pair[1].dims):
                 raise CannotRewrite("the input decides which branch runs, and their results differ in rank")
             dims = [b.choice(chosen, *sizes) for sizes in zip(*(each.dims for each in pair), strict=True)]
-            results.append(Padded(b.op("Where", chosen, *(b.fitted(each.value, dims).value for each in pair)), (*dims,)))
+            results.append(
+                Padded(b.op("Where", chosen, *(b.fitted(each.value, dims).value for each in pair)), (*dims,))
+            )
         return results
 
     def _branch(self, node: ir.Node, name: str) -> list[Padded]:

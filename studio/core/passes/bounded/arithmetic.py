@@ -55,16 +55,25 @@ def _by_row(b: Bounding, node: ir.Node) -> Padded:
 def _reduce(b: Bounding, node: ir.Node) -> Padded:
     tensor, is_arg = b[node.inputs[0]], node.op_type.startswith("Arg")
     listed = [attribute(node, "axis", 0)] if is_arg else int_list(node, "axes", 1)
-    if listed is None or attribute(node, "select_last_index") or (not listed and attribute(node, "noop_with_empty_axes")):
+    if (
+        listed is None
+        or attribute(node, "select_last_index")
+        or (not listed and attribute(node, "noop_with_empty_axes"))
+    ):
         raise CannotRewrite("in this form it cannot take a tensor whose size depends on the data")
-    axes, keeps = [axis % len(tensor.dims) for axis in listed or range(len(tensor.dims))], attribute(node, "keepdims", 1)
+    axes, keeps = (
+        [axis % len(tensor.dims) for axis in listed or range(len(tensor.dims))],
+        attribute(node, "keepdims", 1),
+    )
     value = _neutral(b, tensor, _NEUTRAL[node.op_type], axes)
     if node.op_type == "ReduceMean":
         count = b.op("Cast", b.value_of(b.maximum(b.product([tensor.dims[axis] for axis in axes]), 1)), to=value.dtype)
         result = b.op("Div", b.op("ReduceSum", value, axes=axes, keepdims=keeps), count)
     else:
         result = b.rewriter.like(node, value, *node.inputs[1:])
-    return Padded(result, tuple(1 if at in axes else size for at, size in enumerate(tensor.dims) if keeps or at not in axes))
+    return Padded(
+        result, tuple(1 if at in axes else size for at, size in enumerate(tensor.dims) if keeps or at not in axes)
+    )
 
 
 def _softmax(b: Bounding, node: ir.Node) -> Padded:

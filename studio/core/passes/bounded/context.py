@@ -100,7 +100,7 @@ class Bounding:
         return right * left if isinstance(left, int) else self._computed("Mul", left, right, int.__mul__)
 
     def product(self, sizes: Sequence[Dim]) -> Dim:
-        return functools.reduce(self.times, sizes, 1)
+        return functools.reduce(self.times, sizes) if sizes else 1
 
     def quotient(self, left: Dim, right: Dim) -> Dim:
         """Rounded down. A divisor of 0, as in the shape of an empty tensor, counts as 1."""
@@ -142,7 +142,9 @@ class Bounding:
     def filled(self, tensor: Padded, filling: Any, axes: Sequence[int] | None = None) -> ir.Value:
         """The tensor with `filling` in its padding."""
         used = self.used(tensor.dims, axes)
-        return self.op("Where", used, tensor.value, self.rewriter.weight(filling, tensor.value)) if used else tensor.value
+        return (
+            self.op("Where", used, tensor.value, self.rewriter.weight(filling, tensor.value)) if used else tensor.value
+        )
 
     def fitted(self, value: ir.Value, dims: Sequence[Dim]) -> Padded:
         """Cut or pad a tensor to the bounds of `dims`."""

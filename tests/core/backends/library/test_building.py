@@ -242,14 +242,29 @@ def test_old_recurrent_model_with_awkward_names(tmp_path, studio_command):
 
 def test_every_node_that_cannot_be_built_is_listed(tmp_path):
     model = parse_model(
-        """g (float[4,4] x) => (int64[2,N] places, float y) {
-            [find] places = NonZero(x)  [act] r = Relu(x)  [volume] y = Det(r) }"""
+        """g (float[4,4] x) => (float[N] places, float y) {
+            [find] places = Unique(x)  [act] r = Relu(x)  [volume] y = Det(r) }"""
     )
     with pytest.raises(UnsupportedModel) as raised:
         build_model(model, tmp_path)
     assert {(node.node, node.output) for node in raised.value.nodes} == {("find", "places"), ("volume", "y")}
-    assert "NonZero (find): the size of its result depends on the data" in raised.value.message
+    assert "Unique (find): the size of its result depends on the data" in raised.value.message
     assert not (tmp_path / "built").exists()
+
+
+@on_linux
+def test_an_output_whose_size_depends_on_the_data_comes_with_a_count(tmp_path, studio_command):
+    model = parse_model("g (float[3,4] x) => (int64[2,N] places) { r = Relu(x)  places = NonZero(r) }")
+    built, x = build_model(model, tmp_path), random_array(3, 4)
+    assert built.verdict.kind == "same"
+    assert deploy_of(built)["model"]["outputs"][0]["counts"] == {"1": "places_count"}
+    status, outputs = call(built, {"x": x})
+    (count,), places = outputs["places_count"], outputs["places"]
+    assert (status, places.shape, places[:, count:].any()) == (0, (2, 12), False)
+    np.testing.assert_array_equal(places[:, :count], np.nonzero(x > 0))
+    selftest = built.folder / "net_selftest"
+    assert b"PASSED" in subprocess.run([selftest / "selftest"], capture_output=True).stdout
+    assert "Same results" in studio_command("compare", tmp_path / "net.onnx", selftest / "net.results.npz").out
 
 
 def test_open_sizes():

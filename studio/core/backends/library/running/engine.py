@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.backends.library import error_codes
+from studio.core.backends.library.counts import without_padding
 from studio.core.backends.library.manifest import Manifest
 from studio.core.backends.library.selftest import dense_arrays
 from studio.core.data.metadata import apply_records
@@ -22,7 +23,7 @@ _LOADED_LIBRARY = "studio.core.backends.library.running.loaded:LoadedLibrary"
 class LibraryEngine(Engine):
     def __init__(self, manifest: Manifest, library: Path, device: Device, threads: int = 0) -> None:
         inputs = [TensorSpec(entry.name, entry.shape, entry.dtype) for entry in manifest.model.inputs]
-        outputs = [entry.name for entry in manifest.model.outputs]
+        outputs = [entry.name for entry in manifest.model.own_outputs]
         super().__init__(library.name, inputs, outputs, manifest.model.preprocessing)
         self.manifest, self.library, self.device, self.threads = manifest, library, device, threads
         self.method, self.remark = f"run {device.place}", device.remark  # `method` goes into the manifest
@@ -53,7 +54,7 @@ class LibraryEngine(Engine):
             entry.name: Layer(entry.name, entry.operator, entry.inputs, entry.node, entry.step, entry.origin)
             for entry in self.manifest.build.layers
         }
-        ends = [entry for entry in self.manifest.model.outputs if entry.name not in inner]
+        ends = [entry for entry in self.manifest.model.own_outputs if entry.name not in inner]
         return [*inner.values(), *(Layer(entry.name, step=entry.scale or 0.0) for entry in ends)]
 
     def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
@@ -90,7 +91,8 @@ class NativeEngine(LibraryEngine):
         status, outputs = self._loaded.call("run", dense_arrays(self.manifest.model.inputs, feeds))
         self._check(status)
         self._last_feeds = feeds
-        return dict(zip(self.outputs, outputs, strict=True))
+        model = self.manifest.model
+        return without_padding(model, {entry.name: array for entry, array in zip(model.outputs, outputs, strict=True)})
 
     def time(self, feeds: Arrays, seconds: float) -> list[float]:
         if feeds is not self._last_feeds:

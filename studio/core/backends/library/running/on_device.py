@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from studio.core.backends.library.counts import without_padding
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.running.engine import LibraryEngine
 from studio.core.backends.library.selftest import RESULTS_SUFFIX, TIMES_FILE, write_program, write_samples
@@ -28,7 +29,8 @@ class DeviceEngine(LibraryEngine):
         if self._last is None or self._last[0] != given:  # a run is slow, and a comparison asks more than once
             self._execute(samples)
             self.device.pull(self._results.name, self._results)
-            self._last = given, {name: self._recorded(f"out:{name}") for name in self.outputs}
+            model = self.manifest.model
+            self._last = given, without_padding(model, {x.name: self._recorded(f"out:{x.name}") for x in model.outputs})
         return self._last[1]
 
     def time(self, feeds: Arrays, seconds: float) -> list[float]:

@@ -65,8 +65,12 @@ def padded_cases():
 
 def test_what_follows_non_zero_and_compress_sees_only_the_used_part():
     net, masks = padded_cases()
-    runs = [net.feeds | {name: net.random.random(len(net.feeds[name])) < share for name in masks} for share in (0, 0.2, 0.6, 1)]
-    for net.feeds, outputs in zip(runs, in_worker("build_and_run_each", net.model(), runs), strict=True):
+    runs = [
+        net.feeds | {name: net.random.random(len(net.feeds[name])) < share for name in masks}
+        for share in (0, 0.2, 0.6, 1)
+    ]
+    for feeds, outputs in zip(runs, in_worker("build_and_run_each", net.model(), runs), strict=True):
+        net.feeds = feeds
         for name, wanted in net.expected().items():
             assert_matches(outputs[name], wanted, 2e-5, 0, name)
 

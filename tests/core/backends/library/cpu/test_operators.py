@@ -203,6 +203,6 @@ def test_an_index_out_of_range_fails_the_run(op_type):
 def test_every_node_that_cannot_be_built_is_listed():
     net = Net()
     x = net("Relu", net.input(3, 3))
-    net("Mystery", net("Det", x)), net("NonZero", x), net("Reshape", x, net.feed([9]))
+    net("Mystery", net("Det", x)), net("Reshape", x, net.feed([9]))
     nodes = call_in_worker("TVM", "studio.core.backends.library.cpu.entry:unsupported_nodes", net.model())
-    assert [node.op_type for node in nodes] == ["Det", "Mystery", "NonZero", "Reshape"]
+    assert [node.op_type for node in nodes] == ["Det", "Mystery", "Reshape"]

@@ -11,7 +11,15 @@ from studio.core.backends.library.compiled import TensorInfo
 from studio.core.backends.library.cpu.graph.expressions import cast
 from studio.core.backends.library.cpu.graph.operations import Operation
 from studio.core.backends.library.cpu.graph.storage import Buffer, View, allocate, constant, storage_dtype
-from studio.core.backends.library.cpu.lowering import convolution, elementwise, gather, matmul, reductions, selection, views
+from studio.core.backends.library.cpu.lowering import (
+    convolution,
+    elementwise,
+    gather,
+    matmul,
+    reductions,
+    selection,
+    views,
+)
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor
 from studio.core.backends.library.cpu.lowering.labels import sizes_of
 from studio.core.backends.library.cpu.lowering.tvm_fallback import NO_SUCH_OPERATOR, evaluate, lower_with_tvm

@@ -41,7 +41,7 @@ def _non_max_suppression(lowering: Lowering, node: Node) -> Tensor:
     (limit,), (batch, classes, length) = node.get("", None, 2), scores.shape
     iou_threshold, min_score = lowering.dequantized(node.optional(3) or scalar(0)), node.optional(4)
     kept = Tensor(allocate("int64", [batch * classes * limit]), "int64")
-    floor = min_score and lowering.dequantized(min_score).view
+    floor = lowering.dequantized(min_score).view if min_score else None
     by_class = lowering.reshape(kept, (batch, classes, limit)).view
     lowering.add(Suppression(boxes, scores, iou_threshold.view, floor, bool(node.get("center_point_box")), by_class))
     if batch * classes > 1:  # each class has left a gap after its boxes
