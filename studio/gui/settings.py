@@ -15,6 +15,10 @@ def settings() -> QSettings:
     return QSettings(str(user_folder("config") / "settings.ini"), QSettings.Format.IniFormat)
 
 
+def is_on(switch: str) -> bool:
+    return bool(settings().value(switch, False, bool))
+
+
 def recent_files() -> list[Path]:
     return [Path(path) for path in json.loads(str(settings().value("recent", "[]")))]
 

@@ -18,7 +18,9 @@ from studio.core.layout.ranking import FREE, Block, Edge, Layers, make_layers
 ROW_GAP = 38.0
 PIN_GAP = 14.0
 PORT_STEP = 16.0
+PORT_MARGIN = 14.0
 SIDE_LANE_STEP = 8.0
+FOOT_OVERLAP = 8.0  # how much of a foot comes out of the gap below it
 
 # Flags of a piece
 BRANCH = 1  # leads to its edge's target alone
@@ -103,7 +105,7 @@ class _Router:
                 outgoing[upper][port] = min(dx, outgoing[upper].get(port, dx), key=abs)
             if lower < count:
                 incoming[lower][number] = -dx
-        starts = [_spread(dx_by_port, block) for dx_by_port, block in zip(outgoing, self.blocks, strict=True)]
+        starts = [_spread(dx, block, block.tag_step) for dx, block in zip(outgoing, self.blocks, strict=True)]
         ends = [_spread(dx_by_port, block) for dx_by_port, block in zip(incoming, self.blocks, strict=True)]
         self.start = [x[e.source] + (starts[e.source][e.port] if e.start is None else e.start) for e in edges]
         self.end = [x[e.target] + (ends[e.target][n] if e.end is None else e.end) for n, e in enumerate(edges)]
@@ -113,7 +115,10 @@ class _Router:
         row, blocks = self.layers.row, self.blocks
         count = len(self.layers.spine)
         heights, max_dx, pinned = [0.0] * count, [0.0] * count, [False] * (count + 1)
+        feet = [0.0] * count
         for index, block in enumerate(blocks):
+            if block.foot:
+                feet[row[index]] = max(feet[row[index]], block.foot)
             heights[row[index]] = max(heights[row[index]], block.height)
             pinned[row[index]] = block.pin != FREE
         for upper, lower, _, start, end in self.layers.hops:
@@ -122,13 +127,13 @@ class _Router:
         y = 0.0
         for number, height in enumerate(heights):
             self.row_top.append(y)
-            self.row_bottom.append(y + height)
+            self.row_bottom.append(y + height + feet[number])
             if pinned[number] or pinned[number + 1]:
                 gap = PIN_GAP + min(max_dx[number] * 0.25, ROW_GAP)
             else:
-                gap = ROW_GAP + min(max_dx[number] * 0.08, 3 * ROW_GAP)
-            y += height + round(gap)
-        self.top = [(self.row_top[row[i]] + self.row_bottom[row[i]] - b.height) / 2 for i, b in enumerate(blocks)]
+                gap = ROW_GAP + min(max_dx[number] * 0.08, 3 * ROW_GAP) - (FOOT_OVERLAP if feet[number] else 0)
+            y = self.row_bottom[-1] + round(gap)
+        self.top = [self.row_top[row[i]] + (heights[row[i]] - b.height) / 2 for i, b in enumerate(blocks)]
 
     def _route_hops(self) -> None:
         count, x, row = len(self.blocks), self.x, self.layers.row
@@ -200,12 +205,15 @@ class _Router:
             self.pieces.append((x1, row_top, x1, top, number, BRANCH | ARRIVES))
 
 
-def _spread(dx_by_port: dict[int, float], block: Block) -> dict[int, float]:
+def _spread(dx_by_port: dict[int, float], block: Block, tag_step: float = 0.0) -> dict[int, float]:
     """Return each port's offset from the block's axis. The straightest edge keeps the axis."""
     if len(dx_by_port) <= 1:
         return dict.fromkeys(dx_by_port, 0.0)
     ports = sorted(dx_by_port, key=dx_by_port.__getitem__)
     straightest = min(range(len(ports)), key=lambda index: abs(dx_by_port[ports[index]]))
     middle = straightest if abs(dx_by_port[ports[straightest]]) < PORT_STEP else (len(ports) - 1) / 2
-    step = min(PORT_STEP, max(min(block.left, block.right) - 14, 0) / max(middle, len(ports) - 1 - middle))
+    room = max(min(block.left, block.right) - PORT_MARGIN, 0)
+    if tag_step * max(middle, len(ports) - 1 - middle) > room:
+        middle = (len(ports) - 1) / 2
+    step = tag_step or min(PORT_STEP, room / max(middle, len(ports) - 1 - middle))
     return {port: (index - middle) * step for index, port in enumerate(ports)}

@@ -3,21 +3,27 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
+from studio.core.jobs import StudioError
 from studio.core.layout.flow import Item, Terminal, is_inline_constant
 from studio.core.layout.groups import Group
 from studio.core.layout.operator_families import Family, cost_of, family_of
+from studio.core.layout.tags import Tag, Tags
+from studio.core.model import constant_of
 from studio.core.model.formatting import attribute_text, constant_tensor, plural, shape_text, small_tensor_text
 from studio.core.model.operators import input_name
 from studio.core.model.subgraphs import bodies
 
-TITLE_SIZE, TEXT_SIZE = 12, 10  # font heights
+TITLE_SIZE, TEXT_SIZE, TAG_SIZE = 12, 10, 9  # font heights
 HEADER_HEIGHT, ROW_HEIGHT, ROW_MARGIN, PADDING = 26.0, 16.0, 3.0, 10.0
 GROUP_HEIGHT = 54.0
+TAG_HEIGHT, TAG_GAP = 12.0, 4.0
 MIN_WIDTH, MAX_WIDTH = 84.0, 260.0
 MAX_ROWS = 8
 MAX_LIST_CHARS = 24  # in characters; a longer list is shown as its shape
@@ -48,6 +54,7 @@ class Row(NamedTuple):
     text: str
     slot: int = -1  # the input that it stands for, if it is a constant
     opens: bool = False  # whether it leads to the body named by its label
+    indent: float = 0.0  # the room that its weight's tags take, at the right
 
 
 class Card(NamedTuple):
@@ -68,20 +75,29 @@ def text_width(text: str, size: int, bold: bool = False) -> float:
     return (ems + 0.4 * sum(ord(c) > 0x2E7F for c in text)) * size * (1.12 if bold else 1.0)
 
 
+def tag_width(tag: Tag) -> float:
+    return _round_up_to_even(text_width(tag.label, TAG_SIZE, bold=True) + 8)
+
+
+def row_middle(number: int) -> float:
+    """Return how far the middle of a row is below the top of its card."""
+    return HEADER_HEIGHT + ROW_MARGIN + (number + 0.5) * ROW_HEIGHT
+
+
 class CardMaker:
-    def __init__(self, functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> None:
-        self._functions = functions
+    def __init__(self, functions: Mapping[ir.OperatorIdentifier, ir.Function], tags: Tags) -> None:
+        self._functions, self._tags = functions, tags
         self._constants: dict[ir.Value, str] = {}
 
     def for_item(self, item: Item, group_title: str) -> Card:
         if isinstance(item, Terminal):
             family = Family.BROKEN if item.role in ("missing", "cycle") else Family.TERMINAL
             return _card(family, item.value.name or "(no name)", _ROLES.get(item.role, ""), ())
-        family = family_of(item.op_type, item.domain)
+        family, tagged = family_of(item.op_type, item.domain), self._tags.of_value
         rows = [
-            Row(input_name(item, slot), self._constant_text(value), slot)
+            self._weight_row(item, slot, value)
             for slot, value in enumerate(item.inputs)
-            if value is not None and is_inline_constant(value)
+            if value is not None and is_inline_constant(self._tags.origin(value) if value in tagged else value)
         ]
         if len(rows) > MAX_ROWS:
             rows[MAX_ROWS - 1 :] = [Row(f"and {len(rows) - MAX_ROWS + 1} more", "")]
@@ -93,11 +109,30 @@ class CardMaker:
             rows.append(Row(FUNCTION_BODY, plural(len(function), "node"), opens=True))
         return _card(family, item.op_type or "(no operator)", _short_name(item, group_title), tuple(rows))
 
+    def _weight_row(self, node: ir.Node, slot: int, value: ir.Value) -> Row:
+        if value not in self._tags.of_value:
+            return Row(input_name(node, slot), self._constant_text(value), slot)
+        tags = self._tags.passed_by(value)
+        text = _dequantized_text(tags) if tags[0].holds_integers else self._constant_text(tags[0].source)
+        return Row(input_name(node, slot), text, slot, indent=sum(tag_width(tag) + TAG_GAP for tag in tags))
+
     def _constant_text(self, value: ir.Value) -> str:
         if value not in self._constants:
             tensor = constant_tensor(value)
             self._constants[value] = "constant" if tensor is None else _tensor_text(tensor)
         return self._constants[value]
+
+
+def _dequantized_text(tags: Sequence[Tag]) -> str:
+    """A short weight is listed by the numbers that its integers stand for, as in the float model."""
+    stored = constant_tensor(tags[0].source)
+    assert stored is not None
+    if small_tensor_text(stored) is not None and len(tags[0].parameters()) == 1 and not any(t.rescales for t in tags):
+        with suppress(StudioError, ValueError, TypeError):  # its parameters are damaged, or do not fit it
+            scale, zero_point = map(constant_of, tags[0].parameters()[0])
+            steps = stored.numpy().astype(float) - (0 if zero_point is None else zero_point.astype(float))
+            return _tensor_text(ir.tensor(np.reshape(steps * np.asarray(scale, float), stored.shape.numpy())))
+    return shape_text(tuple(stored.shape.numpy()))
 
 
 def _tensor_text(tensor: ir.TensorProtocol) -> str:
@@ -130,7 +165,7 @@ def _group_summary(operators: tuple[tuple[str, int], ...]) -> tuple[str, float, 
 @lru_cache(maxsize=4096)
 def _card(family: Family, title: str, note: str, rows: tuple[Row, ...]) -> Card:
     header = text_width(title, TITLE_SIZE, bold=True) + (text_width(note, TEXT_SIZE) + PADDING if note else 0)
-    lines = [text_width(row.label + row.text, TEXT_SIZE) + (28 if row.opens else 14) for row in rows]
+    lines = [text_width(row.label + row.text, TEXT_SIZE) + (28 if row.opens else 14) + row.indent for row in rows]
     width = min(max(max([header, *lines]) + 2 * PADDING, MIN_WIDTH), MAX_WIDTH)
     height = HEADER_HEIGHT + (len(rows) * ROW_HEIGHT + 2 * ROW_MARGIN if rows else 0)
     return Card(family, title, note, rows, _round_up_to_even(width), height, cost_of(family))

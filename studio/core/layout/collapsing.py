@@ -16,9 +16,13 @@ class CollapseState:
     grouping: bool = True
     is_open: Mapping[str, bool] = field(default_factory=dict)  # by group key
     others_open: bool | None = None  # for groups that are not listed; None decides by the graph
+    tagging: bool = True  # whether quantizing nodes are drawn as tags
 
     def with_open(self, keys: Iterable[str], is_open: bool = True) -> "CollapseState":
         return replace(self, is_open={**self.is_open, **dict.fromkeys(keys, is_open)})
+
+    def has_same_items(self, other: "CollapseState") -> bool:
+        return (self.grouping, self.tagging) == (other.grouping, other.tagging)
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,10 @@ def lay_out(
     """
     graph = model.graph if graph is None else graph
     collapse_state = collapse_state or CollapseState()
-    if previous and previous.graph is graph and previous.collapse_state.grouping == collapse_state.grouping:
+    if previous and previous.graph is graph and previous.collapse_state.has_same_items(collapse_state):
         flow, root = previous.scene.flow, previous.scene.root
     else:
-        flow = build_flow(graph)
+        flow = build_flow(graph, collapse_state.tagging)
         check_cancelled()
         flow, root = group_flow(flow) if collapse_state.grouping else (flow, ungrouped(flow))
 
@@ -61,7 +65,7 @@ def lay_out(
             is_open |= {group.key: True for group in root.around(index)}
 
     scene = build_scene(model, flow, root, {key for key, state in is_open.items() if state})
-    return Layout(graph, CollapseState(collapse_state.grouping, is_open), scene)
+    return Layout(graph, replace(collapse_state, is_open=is_open, others_open=None), scene)
 
 
 def _was_shown(group: Group, flow: Flow, old_scene: Scene | None) -> bool:

@@ -1,10 +1,11 @@
 """A graph as it is drawn: items in topological order and the links between them, with constants shown inline.
 
 Any graph has a flow, however invalid. Unsorted nodes are sorted, and a value that nothing produces, or that closes a
-cycle, becomes a terminal of its own.
+cycle, becomes a terminal of its own. The nodes of a tag are no items: a link runs through them.
 """
 
 import heapq
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -13,6 +14,8 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.layout.operator_families import cost_of, family_of
+from studio.core.layout.tag_patterns import find_tags
+from studio.core.layout.tags import Tag, Tags
 from studio.core.model.subgraphs import bodies, captured_values, first_output_name
 
 Role = Literal["input", "output", "outer", "constant", "missing", "cycle"]
@@ -33,7 +36,7 @@ CAPTURED = -1
 class Link(NamedTuple):
     source: int
     target: int
-    value: ir.Value
+    value: ir.Value  # links of one value share a line; past a tag, it is the result of the last tag's main node
     slot: int  # which of the target's inputs, or CAPTURED when its body reads the value
 
 
@@ -42,13 +45,14 @@ class Flow:
     graph: ir.Graph
     items: list[Item]
     links: list[Link]
+    tags: Tags
 
     def reordered(self, order: list[int]) -> "Flow":
         position = [0] * len(order)
         for new, old in enumerate(order):
             position[old] = new
         links = [Link(position[source], position[target], value, slot) for source, target, value, slot in self.links]
-        return Flow(self.graph, [self.items[old] for old in order], links)
+        return Flow(self.graph, [self.items[old] for old in order], links, self.tags)
 
     @cached_property
     def index_of(self) -> dict[Item, int]:
@@ -59,6 +63,30 @@ class Flow:
         numbers: dict[ir.Value, list[int]] = {}
         for number, link in enumerate(self.links):
             numbers.setdefault(link.value, []).append(number)
+        return numbers
+
+    def value_read(self, link: Link) -> ir.Value:
+        """Return the value that arrives at a link's target, after any tags."""
+        if link.value not in self.tags.of_value:
+            return link.value
+        target = self.items[link.target]
+        return target.value if isinstance(target, Terminal) else target.inputs[link.slot] or link.value
+
+    def links_through(self, value: ir.Value) -> list[int]:
+        """Return the links that carry a value for some of their way: before, inside or after their tags."""
+        return [
+            *self._tagged_links.get(value, ()),
+            *(() if value in self.tags.of_value else self.links_of.get(value, ())),
+        ]
+
+    @cached_property
+    def _tagged_links(self) -> dict[ir.Value, list[int]]:
+        numbers: dict[ir.Value, list[int]] = {}
+        for number, link in enumerate(self.links if self.tags else ()):
+            if link.value in self.tags.of_value:
+                passed = [node.outputs[0] for node in self.tags.nodes_before(self.value_read(link))]
+                for value in (*passed, self.tags.origin(link.value)):
+                    numbers.setdefault(value, []).append(number)
         return numbers
 
     @cached_property
@@ -98,21 +126,31 @@ class Flow:
         return f"{item.role}:{item.value.name}" if isinstance(item, Terminal) else f":{first_output_name(item)}"
 
     def items_showing(self, subject: ir.Node | ir.Value) -> list[int]:
-        """Return the items that show a node or value: its own, its producer, or the nodes that show it inline."""
+        """Return the items that show a node or value: its own, its producer, or the nodes that show it inline.
+
+        A tag belongs to the item that its edge leaves, or to those that show its weight.
+        """
         if isinstance(subject, ir.Node):
             if subject in self.index_of:
                 return [self.index_of[subject]]
-            return [index for value in subject.outputs for index in self._consumers(value)]
+            if subject in self.tags.of_node:
+                return self._holders(subject.outputs[0])
+            readers = [index for value in subject.outputs for index in self._consumers(value)]
+            return self._with_tags(readers, self.tags.showing(subject))
+        links = [self.links[number] for number in self.links_through(subject)]
+        ends = [k.target for k in links if isinstance(self.items[k.target], Terminal) and self.value_read(k) is subject]
+        if subject in self.tags.of_value:
+            return [*ends, *self._holders(subject)]
         if (producer := subject.producer()) is not None and producer in self.index_of:
-            ends = [self.links[number].target for number in self.links_of.get(subject, ())]
-            return [*(end for end in ends if isinstance(self.items[end], Terminal)), self.index_of[producer]]
+            return [*ends, self.index_of[producer]]
         own = [i for i, item in enumerate(self.items) if isinstance(item, Terminal) and item.value is subject]
-        return own or self._consumers(subject)
+        return own or self._with_tags(self._consumers(subject), self.tags.showing(subject))
 
     def items_with_tensor(self, name: str) -> list[int]:
-        """Return the tensor's producer; else its terminal, or the nodes that hold it as a weight or in a body."""
-        producer = self.producer_index.get(name)
-        return self.holder_indices.get(name, []) if producer is None else [producer]
+        """Return the tensor's producer; else its terminal, or the nodes that hold it in a row, tag or body."""
+        if (producer := self.producer_index.get(name)) is not None:
+            return [producer]
+        return self._with_tags(self.holder_indices.get(name, []), self.tags.by_tensor.get(name, ()))
 
     @cached_property
     def producer_index(self) -> dict[str | None, int]:
@@ -129,6 +167,16 @@ class Flow:
 
     def _consumers(self, value: ir.Value) -> list[int]:
         return [self.index_of[node] for node in value.consumers() if node in self.index_of]
+
+    def _with_tags(self, items: list[int], tags: Iterable[Tag]) -> list[int]:
+        return [*items, *(index for tag in tags for index in self._holders(tag.nodes[0].outputs[0]))]
+
+    def _holders(self, tagged: ir.Value) -> list[int]:
+        """Return the items that a value from a tag is drawn with."""
+        items = [self.links[number].source for number in self.links_through(tagged)]
+        if self.tags.is_weight(tagged):
+            items += [self.index_of[node] for node, _ in self.tags.readers(tagged)]
+        return list(dict.fromkeys(items))
 
     def successors(self) -> list[list[int]]:
         successors: list[list[int]] = [[] for _ in self.items]
@@ -162,10 +210,13 @@ def is_inline_constant(value: ir.Value) -> bool:
     return producer.op_type == "Constant" and not producer.domain
 
 
-def build_flow(graph: ir.Graph) -> Flow:
+def build_flow(graph: ir.Graph, tagging: bool = True) -> Flow:
     items: list[Item] = [Terminal("input", value) for value in graph.inputs if not value.is_initializer()]
     origin = {item.value: index for index, item in enumerate(items) if isinstance(item, Terminal)}
     nodes = [node for node in graph if node.op_type != "Constant" or _is_drawn_as_node(node)]
+    tags = find_tags(nodes) if tagging else Tags()
+    if tags:
+        nodes = [node for node in nodes if node not in tags.of_node]
     first_node = len(items)
     items += nodes
     for index, node in enumerate(nodes, first_node):
@@ -174,11 +225,14 @@ def build_flow(graph: ir.Graph) -> Flow:
 
     links = []
 
-    def connect_from_outside(value: ir.Value, target: int, slot: int) -> None:
-        origin[value] = len(items)
-        role: Role = "constant" if is_inline_constant(value) else "missing" if value.graph in (None, graph) else "outer"
-        items.append(Terminal(role, value))
-        links.append(Link(origin[value], target, value, slot))
+    def connect_indirectly(read: ir.Value, target: int, slot: int) -> None:
+        """Link a value that comes through tags, or from outside."""
+        value = tags.origin(read)
+        if value not in origin:
+            origin[value] = len(items)
+            role: Role = "missing" if value.graph in (None, graph) else "outer"
+            items.append(Terminal("constant" if is_inline_constant(value) else role, value))
+        links.append(Link(origin[value], target, read if read is value else tags.of_value[read].main.outputs[0], slot))
 
     for target, node in enumerate(nodes, first_node):
         reads = list(enumerate(node.inputs))
@@ -187,17 +241,17 @@ def build_flow(graph: ir.Graph) -> Flow:
         for slot, read in reads:
             if read in origin:
                 links.append(Link(origin[read], target, read, slot))
-            elif read is not None and not is_inline_constant(read):
-                connect_from_outside(read, target, slot)
+            elif read is not None and not is_inline_constant(read) and not tags.is_weight(read):
+                connect_indirectly(read, target, slot)
 
     for value in graph.outputs:
         items.append(Terminal("output", value))
         if value in origin:
             links.append(Link(origin[value], len(items) - 1, value, 0))
         else:
-            connect_from_outside(value, len(items) - 1, 0)
+            connect_indirectly(value, len(items) - 1, 0)
 
-    flow = Flow(graph, items, links)
+    flow = Flow(graph, items, links, tags)
     return flow if all(link.source < link.target for link in links) else _sort_flow(flow)
 
 
@@ -216,7 +270,7 @@ def _sort_flow(flow: Flow) -> Flow:
     for index in backward:
         link = flow.links[index]
         flow.links[index] = link._replace(source=len(flow.items))
-        flow.items.append(Terminal("cycle", link.value))
+        flow.items.append(Terminal("cycle", flow.tags.origin(link.value)))
     return flow.reordered([*range(count, len(flow.items)), *range(count)])
 
 

@@ -18,6 +18,8 @@ class Block(NamedTuple):
     height: float
     cost: float = 1.0
     pin: int = FREE
+    foot: float = 0.0  # how far its edges run straight down before they fork, to carry tags
+    tag_step: float = 0.0  # how far apart they leave for that
 
 
 class Edge(NamedTuple):

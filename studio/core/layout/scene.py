@@ -19,6 +19,8 @@ from studio.core.layout.flow import Flow, Item
 from studio.core.layout.groups import Group
 from studio.core.layout.operator_families import Family
 from studio.core.layout.ranking import BOTTOM, TOP, Block, Edge
+from studio.core.layout.tag_places import Placed, TagPlace, on_edge, on_weights, with_room_for_tags
+from studio.core.layout.tags import Tag
 
 FRAME_HEADER = 28.0
 FRAME_PADDING = 14.0
@@ -55,6 +57,8 @@ class Scene:
     piece_flags: np.ndarray
     piece_depth: np.ndarray  # how many frames lie around it
     bounds: Area
+    tag_places: list[TagPlace]
+    tag_rects: np.ndarray  # per place: left, top, right, bottom
 
     def key_of(self, box: int) -> str:
         subject = self.boxes[box].subject
@@ -78,7 +82,7 @@ class Scene:
         """Compute the cached properties now, for a caller on a background thread."""
         flow = self.flow
         _ = self.box_by_key, self.family_indices, flow.index_of, flow.ends, flow.value_ids
-        _ = flow.producer_index, flow.holder_indices
+        _ = flow.producer_index, flow.holder_indices, self.places_of
 
     def boxes_in(self, area: Area) -> np.ndarray:
         return _intersecting(self.rects, area)
@@ -86,9 +90,28 @@ class Scene:
     def pieces_in(self, area: Area) -> np.ndarray:
         return _intersecting(self.piece_rects, area)
 
+    def tags_in(self, area: Area) -> np.ndarray:
+        return _intersecting(self.tag_rects, area)
+
+    @cached_property
+    def places_of(self) -> dict[Tag, list[int]]:
+        """Where each tag is drawn. A shared weight's is drawn several times, and one in a closed group not at all."""
+        numbers: dict[Tag, list[int]] = {}
+        for number, place in enumerate(self.tag_places):
+            numbers.setdefault(place.tag, []).append(number)
+        return numbers
+
     def pieces_of(self, value: ir.Value) -> np.ndarray:
+        return self._pieces_of(self.flow.links_of.get(value, []))
+
+    def pieces_through(self, value: ir.Value) -> np.ndarray:
+        """Return the pieces of every line that carries a value, before or after its tags."""
+        lines = {self.flow.links[number].value for number in self.flow.links_through(value)}
+        return self._pieces_of([number for line in lines for number in self.flow.links_of[line]])
+
+    def _pieces_of(self, links: list[int]) -> np.ndarray:
         carries = np.zeros(len(self.flow.links), bool)
-        carries[self.flow.links_of.get(value, [])] = True
+        carries[links] = True
         return np.flatnonzero(carries[self.piece_link])
 
     def nodes_of(self, box: int) -> list[ir.Node]:
@@ -118,7 +141,7 @@ class _Level:
 
 def build_scene(model: ir.Model, flow: Flow, root: Group, opened: Collection[str]) -> Scene:
     """Lays the flow out, with the groups whose keys are in `opened` shown as frames and the others closed."""
-    return _Builder(flow, root, opened, CardMaker(model.functions)).scene(model)
+    return _Builder(flow, root, opened, CardMaker(model.functions, flow.tags)).scene(model)
 
 
 class _Builder:
@@ -181,6 +204,9 @@ class _Builder:
             if target == _GATE:
                 level.exits.setdefault(value, len(level.entries) + len(level.members) + len(level.exits))
 
+        if self.flow.tags:
+            self._make_room_for_tags(level)
+
         ports: dict[ir.Value, int] = {}
         edges = []
         for source, value, target, _ in level.edges:
@@ -200,6 +226,14 @@ class _Builder:
             level.gate_x = arrangement.x.tolist()
             self.blocks[frame] = self._frame_block(self.boxes[frame].card, level, arrangement)
         return arrangement
+
+    def _make_room_for_tags(self, level: _Level) -> None:
+        lines: dict[int, set[ir.Value]] = {}
+        for source, value, _, _ in level.edges:
+            if source != _GATE and not self.boxes[source].is_frame:
+                lines.setdefault(source, set()).add(value)
+        for box, values in lines.items():
+            self.blocks[box] = with_room_for_tags(self._block(box), [self.flow.tags.passed_by(v) for v in values])
 
     def _gates(self, values: Collection[ir.Value], gate: Block) -> list[Block]:
         """Make the gate blocks, so that the main path inside a frame uses the same gates as the one outside it."""
@@ -247,20 +281,40 @@ class _Builder:
         piece_flags[(source == _GATE) | (target == _GATE)] &= ~LABELLED
         depths = [self.boxes[frame].depth + 1 if frame >= 0 else 0 for frame in self.levels]
         whole = self.arranged[-1]
+        rects = np.array((axis - sizes[:, 0], top, axis + sizes[:, 1], top + sizes[:, 2])).T
+        all_pieces = np.concatenate(pieces)
+        tag_places, tag_rects = self._place_tags(rects, all_pieces, link, np.flatnonzero(piece_flags & LEAVES))
         return Scene(
             model=model,
             flow=self.flow,
             root=self.root,
             boxes=self.boxes,
-            rects=np.array((axis - sizes[:, 0], top, axis + sizes[:, 1], top + sizes[:, 2])).T,
+            rects=rects,
             axis=axis,
             spans=np.array(self.spans, int).reshape(-1, 2),
             is_frame=is_frame,
             box_of_item=np.array(self.box_of_item, int),
-            pieces=np.concatenate(pieces),
+            pieces=all_pieces,
             piece_link=link,
             piece_target=np.where(piece_flags & BRANCH, target, -1),
             piece_flags=piece_flags,
             piece_depth=np.repeat(depths, [len(part) for part in flags]),
             bounds=(whole.left, 0.0, whole.right, whole.height),
+            tag_places=tag_places,
+            tag_rects=np.array(tag_rects, float).reshape(-1, 4),
         )
+
+    def _place_tags(
+        self, rects: np.ndarray, pieces: np.ndarray, piece_link: np.ndarray, leaving: np.ndarray
+    ) -> tuple[list[TagPlace], list[Area]]:
+        tags = self.flow.tags
+        if not tags:
+            return [], []
+        placed: list[Placed] = []
+        for number, (x, y) in zip(piece_link[leaving].tolist(), pieces[leaving, :2].tolist(), strict=True):
+            link = self.flow.links[number]
+            placed += on_edge(tags.passed_by(link.value), self.box_of_item[link.source], x, y)
+        for box, (_, top, right, _) in enumerate(rects.tolist()):
+            if isinstance(node := self.boxes[box].subject, ir.Node):
+                placed += on_weights(tags, node, self.boxes[box].card, box, right, top)
+        return [place for place, _ in placed], [area for _, area in placed]

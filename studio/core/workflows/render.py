@@ -21,6 +21,9 @@ class RenderOptions(SourceOptions):
     groups: Literal["auto", "open", "closed", "none"] = Field(
         "auto", title="Groups", description="Show groups as the window first does, all open, all closed, or not at all."
     )
+    quantize_nodes: bool = Field(
+        False, title="Quantizing nodes", description="Draw Quantize and Dequantize as nodes, not as small marks."
+    )
     theme: Literal["light", "dark"] = Field("light", title="Theme", description="The picture's colours.")
     pixel_scale: float = Field(2, gt=0, le=8, title="Pixel scale", description="A PNG's pixels for each point.")
 
@@ -28,5 +31,6 @@ class RenderOptions(SourceOptions):
 def scene_for_picture(options: RenderOptions) -> tuple[Scene, ModelAnalysis]:
     model = load(options.source, options).model
     report("Laying out the graph")
-    folding = CollapseState(options.groups != "none", others_open={"open": True, "closed": False}.get(options.groups))
+    others_open = {"open": True, "closed": False}.get(options.groups)
+    folding = CollapseState(options.groups != "none", others_open=others_open, tagging=not options.quantize_nodes)
     return lay_out(model, collapse_state=folding).scene, analyze(model)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from studio.gui.canvas.view import QUANTIZE_NODES
+
 MENUS = ["File", "Edit", "View", "Model", "Help"]
 
 
@@ -18,6 +20,7 @@ class Action:
     needs: Literal["nothing", "model", "selection", "undo", "redo"] = "nothing"
     toolbar: bool = False
     starts_group: bool = False  # a separator goes before it
+    switch: str = ""  # the setting that its check mark shows
 
 
 _FILES, _SHELL = "studio.gui.app.files", "studio.gui.app.commands"
@@ -94,6 +97,8 @@ ACTIONS = [
            starts_group=True),
     Action("collapse-all", "Close all groups", "View", "canvas.collapse_all", "", "Ctrl+[",
            "Show each block as one box", "model"),
+    Action("quantize-nodes", "Show Quantize and Dequantize nodes", "View", f"{_SHELL}:toggle_quantize_nodes", "", "",
+           "Draw them as nodes, not as small marks on edges and weights", switch=QUANTIZE_NODES),
     Action("left-panels", "Left panels", "View", f"{_SHELL}:toggle_left", "", "Ctrl+Shift+L",
            "Show or hide the outline, operators and history", "model", starts_group=True),
     Action("right-panels", "Inspector", "View", f"{_SHELL}:toggle_right", "", "Ctrl+Shift+I",

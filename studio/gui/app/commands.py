@@ -5,7 +5,9 @@ from PySide6.QtWidgets import QMessageBox
 from studio import __version__
 from studio.core.jobs.logs import log_path
 from studio.gui.app.window import MainWindow
-from studio.gui.settings import settings
+from studio.gui.canvas import Canvas
+from studio.gui.canvas.view import QUANTIZE_NODES
+from studio.gui.settings import is_on, settings
 from studio.gui.widgets import pickers, theme
 
 
@@ -50,6 +52,14 @@ def toggle_bottom(window: MainWindow) -> None:
 def _toggle(window: MainWindow, side: str) -> None:
     window.show_graph()
     window.workspace.toggle(side)
+
+
+def toggle_quantize_nodes(window: MainWindow) -> None:
+    as_nodes = not is_on(QUANTIZE_NODES)
+    settings().setValue(QUANTIZE_NODES, as_nodes)
+    window.action("quantize-nodes").setChecked(as_nodes)
+    for canvas in window.findChildren(Canvas):
+        canvas.view.set_tagging(not as_nodes)
 
 
 def use_system_theme(window: MainWindow) -> None:

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QMainWindow, QMenu, QToolBar
 
 from studio.gui.app.actions import ACTIONS, MENUS, Action
 from studio.gui.app.tab import Tab
-from studio.gui.settings import recent_files, settings
+from studio.gui.settings import is_on, recent_files, settings
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import plain_caption
 
@@ -78,6 +78,9 @@ class Menus(QObject):
         action.setShortcuts([QKeySequence(keys) for keys in entry.shortcut.split()])
         keys = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
         action.setToolTip((entry.tip or entry.text) + (f" ({keys})" if keys else ""))
+        if entry.switch:
+            action.setCheckable(True)
+            action.setChecked(is_on(entry.switch))
         action.triggered.connect(lambda: self._perform(entry))
         return action
 

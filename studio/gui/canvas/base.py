@@ -30,6 +30,10 @@ class CanvasBase(Surface):
     def selected_nodes(self) -> list[ir.Node]:
         return list(self.view.selection.nodes)
 
+    def selected_with_hidden(self) -> list[ir.Node]:
+        """The selected nodes, and those in the tags that belong to them."""
+        return self.view.tags.with_hidden(self.view.selection.nodes)
+
     def selected_value(self) -> ir.Value | None:
         return self.view.selection.value
 

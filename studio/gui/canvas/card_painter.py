@@ -3,7 +3,16 @@
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
-from studio.core.layout.cards import HEADER_HEIGHT, PADDING, ROW_HEIGHT, ROW_MARGIN, TITLE_SIZE, Card
+from studio.core.layout.cards import (
+    HEADER_HEIGHT,
+    PADDING,
+    ROW_HEIGHT,
+    ROW_MARGIN,
+    TAG_HEIGHT,
+    TAG_SIZE,
+    TITLE_SIZE,
+    Card,
+)
 from studio.core.layout.operator_families import Family
 from studio.core.layout.scene import FRAME_HEADER
 from studio.gui.canvas.style import MARK_SIGNS, CanvasFont, Style, blend, canvas_font, heat, title_font
@@ -66,7 +75,7 @@ class CardPainter:
     def _rows(self, card: Card, rect: QRectF) -> None:
         style, small, available = self.style, canvas_font(), rect.width() - 2 * PADDING
         for number, row in enumerate(card.rows):
-            middle, right = row_rect(rect, number).center().y(), rect.right() - PADDING
+            middle, right = row_rect(rect, number).center().y(), rect.right() - PADDING - row.indent
             label, label_width = small.fit(row.label, available * 0.65 if row.text else available)
             self.write(label, rect.left() + PADDING, middle, small, style.accent if row.opens else style.muted)
             if row.opens:
@@ -111,6 +120,14 @@ class CardPainter:
         title, width = canvas_font(size, True).fit(card.title, rect.width() - 6)
         self.write(title, rect.center().x() - width / 2, rect.center().y(), canvas_font(size, True), ink)
 
+    def tag(self, label: str, rect: QRectF, pale: bool) -> None:
+        """`pale` keeps it from competing with tints."""
+        style, font, kind = self.style, canvas_font(TAG_SIZE, True), Family.SHAPE if pale else Family.QUANTIZATION
+        self._rounded(rect, TAG_HEIGHT / 2, style.header[kind], style.line[kind])
+        if label:
+            text, width = font.fit(label, rect.width() - 2)
+            self.write(text, rect.center().x() - width / 2, rect.center().y(), font, style.ink[kind])
+
     def frame_title(self, card: Card, rect: QRectF) -> None:
         middle, font = rect.top() + FRAME_HEADER / 2, canvas_font(TITLE_SIZE - 1, True)
         self._chevron(QPointF(rect.left() + 14, middle), self.style.muted, is_open=True)
@@ -122,10 +139,14 @@ class CardPainter:
         gap = 1.5 + width / 2
         self.painter.drawRoundedRect(rect.adjusted(-gap, -gap, gap, gap), radius + gap, radius + gap)
 
-    def badge(self, at: QPointF, mark: str) -> None:
+    def tag_ring(self, rect: QRectF, color: QColor, width: float, dashed: bool = False) -> None:
+        """It leaves no gap, since rows are close together."""
+        self.ring(rect.adjusted(2, 2, -2, -2), TAG_HEIGHT / 2 - 2, color, width, dashed)
+
+    def badge(self, at: QPointF, mark: str, radius: float = 8.5) -> None:
         self.painter.setPen(QPen(self.style.canvas, 1.5))
         self.painter.setBrush(self.style.mark[mark])
-        self.painter.drawEllipse(at, 8.5, 8.5)
+        self.painter.drawEllipse(at, radius, radius)
         sign, width = title_font().fit(MARK_SIGNS[mark], 20)
         self.write(sign, at.x() - width / 2, at.y(), title_font(), self.style.canvas)
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+import onnx_ir as ir
 
-from studio.core.layout.flow import Terminal, is_inline_constant
+from studio.core.layout.flow import Terminal
 from studio.core.layout.scene import Scene
 from studio.gui.canvas.selection import Selection
 from studio.gui.canvas.style import MARKS
@@ -23,30 +24,41 @@ class Emphasis:
     piece_look: np.ndarray | None = None
     marks: dict[int, str] = field(default_factory=dict)
     tints: dict[int, float] | None = None
+    selected_tags: set[int] = field(default_factory=set)  # by their places in the scene
+    tag_marks: dict[int, str] = field(default_factory=dict)
 
 
 def emphasize_selection(emphasis: Emphasis, scene: Scene, selection: Selection, trace: Trace) -> None:
     flow, value = scene.flow, selection.value
     emphasis.selected, emphasis.selected_rows, emphasis.faded, emphasis.piece_look = set(), set(), None, None
+    emphasis.selected_tags = selected_tags(scene, selection)
     items = [index for subject in selection.subjects() for index in flow.items_showing(subject)]
     if not items:
         return
-    boxes = scene.box_of_item[items].tolist()
+    # A tag that is drawn is ringed in place of its card, which an edit of it leaves alone.
+    ringed = items
+    if in_tags := {each for each in selection.subjects() if emphasis.selected_tags and _places_showing(scene, each)}:
+        ringed = [index for each in selection.subjects() if each not in in_tags for index in flow.items_showing(each)]
+    boxes = scene.box_of_item[ringed].tolist()
     chosen = np.zeros(len(flow.items), bool)
     chosen[items] = True
     sources, targets = flow.ends.T
     if value is None:
         group = scene.box_by_key.get(selection.group) if selection.group else None
         emphasis.selected = set(boxes) if group is None else {group}
-        feeds, follows = chosen[targets] & ~chosen[sources], chosen[sources] & ~chosen[targets]
+        cards = np.zeros(len(flow.items), bool)
+        cards[ringed] = True
+        feeds, follows = cards[targets] & ~cards[sources], cards[sources] & ~cards[targets]
+        feeds[[n for node in selection.nodes if node in in_tags for n in flow.links_through(node.outputs[0])]] = True
     else:
-        emphasis.selected = {box for box in boxes if isinstance(scene.boxes[box].subject, Terminal)}
-        uses = [selection.use] if selection.use else value.uses()
+        ends = [(box, scene.boxes[box].subject) for box in boxes]
+        emphasis.selected = {box for box, end in ends if isinstance(end, Terminal) and end.value is value}
+        uses = [selection.use] if selection.use else flow.tags.readers(value)
         readers = [(flow.index_of[node], slot) for node, slot in uses if node in flow.index_of]
-        if is_inline_constant(value):
+        if flow.tags.is_weight(value):
             emphasis.selected_rows = {(int(scene.box_of_item[item]), slot) for item, slot in readers}
         feeds, follows = np.zeros(len(sources), bool), np.zeros(len(sources), bool)
-        links = flow.links_of.get(value, [])
+        links = flow.links_through(value)
         feeds[[n for n in links if not selection.use or flow.links[n].target in [i for i, _ in readers]]] = True
 
     look = np.full(len(scene.pieces), PLAIN)
@@ -59,6 +71,15 @@ def emphasize_selection(emphasis: Emphasis, scene: Scene, selection: Selection, 
     look[_pieces_of(scene, follows)] = FOLLOWS
     look[_pieces_of(scene, feeds)] = FEEDS
     emphasis.piece_look = look
+
+
+def selected_tags(scene: Scene, selection: Selection) -> set[int]:
+    subjects = selection.subjects() if scene.flow.tags else []
+    return {place for subject in subjects for place in _places_showing(scene, subject)}
+
+
+def _places_showing(scene: Scene, subject: ir.Node | ir.Value) -> list[int]:
+    return [place for tag in scene.flow.tags.showing(subject) for place in scene.places_of.get(tag, ())]
 
 
 def _holds_any(scene: Scene, items: np.ndarray) -> np.ndarray:
@@ -77,12 +98,20 @@ def _pieces_of(scene: Scene, links: np.ndarray) -> np.ndarray:
     return on_the_way & np.append(_holds_any(scene, reached), True)[scene.piece_target]
 
 
-def marks_per_box(scene: Scene, layers: Iterable[Mapping[str, str]]) -> dict[int, str]:
+def emphasize_marks(emphasis: Emphasis, scene: Scene, layers: Iterable[Mapping[str, str]]) -> None:
+    """A mark on a tag's node rings the tag, or else the closed group that hides it."""
     ranks: dict[str, float] = {}
     for layer in layers:
         for name, mark in layer.items():
             ranks[name] = max(MARKS.index(mark), ranks.get(name, 0))
-    return {box: MARKS[int(rank)] for box, rank in max_per_box(scene, ranks).items()}
+    emphasis.tag_marks = {}
+    for name in sorted((name for name in ranks if name in scene.flow.tags.by_tensor), key=ranks.__getitem__):
+        tags = scene.flow.tags.by_tensor[name]
+        places = [place for tag in tags for place in scene.places_of.get(tag, ())]
+        emphasis.tag_marks |= dict.fromkeys(places, MARKS[int(ranks[name])])
+        if all(tag in scene.places_of for tag in tags):
+            del ranks[name]
+    emphasis.marks = {box: MARKS[int(rank)] for box, rank in max_per_box(scene, ranks).items()}
 
 
 def max_per_box(scene: Scene, amounts: Mapping[str, float]) -> dict[int, float]:

@@ -81,6 +81,7 @@ class RubberBand(Gesture):
         chosen = dict.fromkeys(canvas.selected_nodes())
         if self._band(canvas).width() + self._band(canvas).height() < QApplication.startDragDistance():
             clicked = scene.nodes_of(self._hit.box) if self._hit.box >= 0 else []
+            clicked = [self._hit.node] if self._hit.kind == "tag" and self._hit.node else clicked
             if all(node in chosen for node in clicked):
                 chosen = dict.fromkeys(chosen.keys() - set(clicked))
             else:

@@ -8,13 +8,14 @@ import onnx_ir as ir
 from PySide6.QtCore import QPointF
 
 from studio.core.layout.arrange import ARRIVES, LEAVES
-from studio.core.layout.cards import HEADER_HEIGHT, ROW_HEIGHT, ROW_MARGIN
-from studio.core.layout.flow import CAPTURED, Terminal
+from studio.core.layout.cards import HEADER_HEIGHT, ROW_HEIGHT, ROW_MARGIN, row_middle
+from studio.core.layout.flow import CAPTURED, Flow, Link, Terminal
 from studio.core.layout.groups import Group
 from studio.core.layout.scene import FRAME_HEADER, Scene
+from studio.core.layout.tags import Tag
 from studio.gui.canvas.selection import Use
 
-HitKind = Literal["nothing", "node", "group", "terminal", "weight", "body", "input_port", "output_port", "edge"]
+HitKind = Literal["nothing", "node", "group", "terminal", "weight", "body", "input_port", "output_port", "edge", "tag"]
 PORT_ZOOM = 0.45  # below this, ports and rows are not drawn and cannot be hit
 PORT_HIT_RADIUS, EDGE_HIT_RADIUS = 6.0, 7.0  # in pixels
 TOGGLE_WIDTH = 26.0
@@ -30,6 +31,8 @@ class Hit:
     box: int = -1
     body: str = ""  # the label of the body that a row leads to
     on_toggle: bool = False  # on the arrow that opens or closes a group
+    tag: Tag | None = None  # the one that was hit, or the last on an edge or its output port
+    place: int = -1  # which of the scene's tags
 
     @property
     def use(self) -> Use | None:
@@ -47,6 +50,9 @@ def hit_test(scene: Scene, point: QPointF, zoom: float) -> Hit:
     near = scene.boxes_in((x - radius, y - radius, x + radius, y + radius)).tolist()
     cards = [box for box in near if not scene.is_frame[box]]
     if zoom >= PORT_ZOOM:
+        if places := scene.tags_in((x, y, x, y)).tolist():
+            tag = scene.tag_places[places[0]].tag
+            return Hit("tag", tag.main, tag=tag, place=places[0])
         ports = [((at - point).manhattanLength(), hit) for box in cards for at, hit in ports_of(scene, box)]
         if ports and (nearest := min(ports, key=lambda port: port[0]))[0] <= 1.4 * radius:
             return nearest[1]
@@ -59,6 +65,16 @@ def hit_test(scene: Scene, point: QPointF, zoom: float) -> Hit:
     if inside and y - scene.rects[inside[-1], 1] <= FRAME_HEADER:
         return _hit_card(scene, inside[-1], x, y, zoom)
     return Hit()
+
+
+def beneath_tag(scene: Scene, hit: Hit) -> Hit:
+    """Return the edge or the weight that a hit tag lies on, which is what a wire or a drop is aimed at."""
+    if hit.kind != "tag":
+        return hit
+    left, top, right, bottom = scene.tag_rects[hit.place].tolist()
+    _, box, slot = scene.tag_places[hit.place]
+    x, y = (left + right) / 2, (top + bottom) / 2
+    return (_hit_edge(scene, x, y, 1.0) or Hit()) if slot is None else _hit_card(scene, box, x, y, 1.0)
 
 
 def _hit_card(scene: Scene, box: int, x: float, y: float, zoom: float) -> Hit:
@@ -99,8 +115,14 @@ def _hit_edge(scene: Scene, x: float, y: float, radius: float) -> Hit | None:
         links = [link]
     reader = scene.flow.items[links[0].target]
     if len(links) == 1 and isinstance(reader, ir.Node) and links[0].slot != CAPTURED:
-        return Hit("edge", reader, link.value, links[0].slot)
-    return Hit("edge", value=link.value)
+        return Hit("edge", reader, scene.flow.value_read(links[0]), links[0].slot)
+    return Hit("edge", value=_shared_value(scene.flow, links), tag=scene.flow.tags.of_value.get(link.value))
+
+
+def _shared_value(flow: Flow, links: list[Link]) -> ir.Value:
+    """Return the last value that is the same on all the links: a tag may dequantize for each reader by itself."""
+    read = {flow.value_read(link) for link in links}
+    return read.pop() if len(read) == 1 else flow.tags.of_value[links[0].value].source
 
 
 def curve_points(pieces: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -115,30 +137,37 @@ def ports_of(scene: Scene, box: int) -> list[tuple[QPointF, Hit]]:
         return []
     node, item = subject if isinstance(subject, ir.Node) else None, scene.spans[box, 0]
     left, top, right, bottom = scene.rects[box].tolist()
-    ports, leaving = [], {}
+    ports, flow = [], scene.flow
+    leaving: dict[ir.Value, list[tuple[QPointF, Hit]]] = {}
     for piece in scene.pieces_in((left, top - 0.5, right, bottom + 0.5)).tolist():
-        link, flags = scene.flow.links[scene.piece_link[piece]], scene.piece_flags[piece]
+        link, flags = flow.links[scene.piece_link[piece]], scene.piece_flags[piece]
         x0, y0, x1, y1 = scene.pieces[piece].tolist()
         if flags & ARRIVES and link.target == item and link.slot != CAPTURED:
-            ports.append((QPointF(x1, y1), Hit("input_port", node, link.value, link.slot if node else None, box=box)))
+            hit = Hit("input_port", node, flow.value_read(link), link.slot if node else None, box=box)
+            ports.append((QPointF(x1, y1), hit))
         if flags & LEAVES and link.source == item:
-            leaving[link.value] = QPointF(x0, y0)
+            origin, tag = flow.tags.origin(link.value), flow.tags.of_value.get(link.value)
+            given = _shared_value(flow, [flow.links[number] for number in flow.links_of[link.value]]) if tag else origin
+            hit = Hit("output_port", node, given, origin.index() if node else None, box=box, tag=tag)
+            leaving.setdefault(origin, []).append((QPointF(x0, y0), hit))
 
     if isinstance(subject, Terminal):
         if subject.role != "output":
-            ports.append((QPointF((left + right) / 2, bottom), Hit("output_port", value=subject.value, box=box)))
+            unread = QPointF((left + right) / 2, bottom), Hit("output_port", value=subject.value, box=box)
+            ports += leaving.get(subject.value, [unread])
         return ports
     for number, row in enumerate(card.rows):
         if row.slot >= 0:
-            at = QPointF(left, top + HEADER_HEIGHT + ROW_MARGIN + (number + 0.5) * ROW_HEIGHT)
+            at = QPointF(left, top + row_middle(number))
             ports.append((at, Hit("input_port", subject, subject.inputs[row.slot], row.slot, box=box)))
     unconnected = [slot for slot, value in enumerate(subject.inputs) if value is None]
     for place, slot in enumerate(unconnected):
         ports.append((QPointF(left + 8 + 12 * place, top), Hit("input_port", subject, None, slot, box=box)))
-    spare_x = max([at.x() + 14 for at in leaving.values()], default=(left + right) / 2)
+    spare_x = max([at.x() + 14 for starts in leaving.values() for at, _ in starts], default=(left + right) / 2)
     for index, value in enumerate(subject.outputs):
-        if value in leaving or value.name:
-            at = leaving[value] if value in leaving else QPointF(min(spare_x, right), bottom)
-            spare_x += 0 if value in leaving else 14
-            ports.append((at, Hit("output_port", subject, value, index, box=box)))
+        if value in leaving:
+            ports += leaving[value]
+        elif value.name:
+            ports.append((QPointF(min(spare_x, right), bottom), Hit("output_port", subject, value, index, box=box)))
+            spare_x += 14
     return ports

@@ -26,9 +26,11 @@ class Overview:
         if emphasis.faded is not None:
             self.color[emphasis.faded] = 0
         self._first_flag = len(self.palette)
+        # From afar, a tag cannot be told from its card.
+        marks = [*emphasis.marks.items(), *((scene.tag_places[n].box, mark) for n, mark in emphasis.tag_marks.items())]
         for mark, color in style.mark.items():
-            self._flag([box for box, kind in emphasis.marks.items() if kind == mark], color)
-        self._flag(list(emphasis.selected), style.accent)
+            self._flag([box for box, kind in marks if kind == mark], color)
+        self._flag([*emphasis.selected, *(scene.tag_places[n].box for n in emphasis.selected_tags)], style.accent)
 
     def _flag(self, boxes: list[int], color: QColor) -> None:
         self.color[boxes] = len(self.palette)

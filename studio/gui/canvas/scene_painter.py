@@ -10,7 +10,6 @@ from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 
 from studio.core.layout.arrange import ARRIVES, LABELLED
-from studio.core.layout.flow import is_inline_constant
 from studio.core.layout.scene import Area, Scene
 from studio.core.model.formatting import ValueType, short_shape_text
 from studio.gui.canvas.camera import Camera
@@ -26,6 +25,7 @@ MAX_DETAILED, MAX_TITLED, MAX_CURVES = 160, 320, 1500
 ARROW_LENGTH, ARROW_WIDTH = 6.0, 3.2
 FRAME_RADIUS = 10.0
 _NOTHING = Hit()
+_DASHED = ("removed", "doomed")
 
 
 @dataclass
@@ -79,7 +79,7 @@ class ScenePainter:
             self._frame(box, area, detailed)
         self._edges(pieces, area, arrows=detailed, curved=whole or len(pieces) <= MAX_CURVES)
         if detailed and self.hover.kind == "edge" and self.hover.value is not None:
-            pointed_at = self.scene.pieces[np.intersect1d(self.scene.pieces_of(self.hover.value), pieces)[:300]]
+            pointed_at = self.scene.pieces[np.intersect1d(self.scene.pieces_through(self.hover.value), pieces)[:300]]
             self._strokes(pointed_at, QPen(self.style.text, 1.4), area, curved=True)
         if detailed and self.zoom >= LABELS_ZOOM:
             self._labels(pieces)
@@ -88,8 +88,23 @@ class ScenePainter:
         for box in boxes[~is_frame].tolist():
             self.painter.setOpacity(0.25 if faded is not None and faded[box] else 1.0)
             draw(self.scene.boxes[box].card, self._rect(box), None if tints is None else tints.get(box, NEUTRAL))
+        tags = self.scene.tags_in(area).tolist()
+        self._tags(tags, detailed)
         self.painter.setOpacity(1.0)
         self._highlights(set(boxes.tolist()), area, detailed)
+        self._tag_highlights(set(tags))
+
+    def _tags(self, numbers: list[int], detailed: bool) -> None:
+        faded = self.emphasis.faded
+        for number in numbers:
+            tag, box, slot = self.scene.tag_places[number]
+            if detailed or slot is None:  # a distant card has no rows
+                self.painter.setOpacity(0.25 if faded is not None and faded[box] else 1.0)
+                self.cards.tag(tag.label if detailed else "", self._tag_rect(number), self.emphasis.tints is not None)
+
+    def _tag_rect(self, number: int) -> QRectF:
+        left, top, right, bottom = self.scene.tag_rects[number].tolist()
+        return QRectF(left, top, right - left, bottom - top)
 
     def _rect(self, box: int, within: Area | None = None) -> QRectF:
         left, top, right, bottom = self.scene.rects[box].tolist()
@@ -164,7 +179,7 @@ class ScenePainter:
         taken: dict[int, list[QRectF]] = {}
         for piece in pieces[scene.piece_flags[pieces] & LABELLED > 0].tolist():
             link = scene.flow.links[scene.piece_link[piece]]
-            text = short_shape_text(self.picture.type_of(link.value).shape)
+            text = short_shape_text(self.picture.type_of(scene.flow.tags.origin(link.value)).shape)
             if not text or (looks is not None and looks[piece] == FAINT):
                 continue
             text, width = font.fit(text, 170)
@@ -182,7 +197,7 @@ class ScenePainter:
         emphasis, width = self.emphasis, max(2.0, 1.5 / self.zoom)
         for box in visible & emphasis.marks.keys():
             mark = emphasis.marks[box]
-            self._ring(box, area, self.style.mark[mark], width, dashed=mark in ("removed", "doomed"))
+            self._ring(box, area, self.style.mark[mark], width, dashed=mark in _DASHED)
         for box in visible & emphasis.selected:
             self._ring(box, area, self.style.accent, width * 1.2)
         for box in visible & emphasis.marks.keys():
@@ -190,6 +205,15 @@ class ScenePainter:
         for box, slot in emphasis.selected_rows:
             if box in visible:
                 self._shade_row(box, slot, 60) if detailed else self._ring(box, area, self.style.accent, width)
+
+    def _tag_highlights(self, visible: set[int]) -> None:
+        emphasis, width = self.emphasis, max(2.0, 1.5 / self.zoom)
+        for number in visible & emphasis.tag_marks.keys():
+            mark, rect = emphasis.tag_marks[number], self._tag_rect(number)
+            self.cards.tag_ring(rect, self.style.mark[mark], width, dashed=mark in _DASHED)
+            self.cards.badge(QPointF(rect.right() + 10, rect.center().y()), mark, radius=7.0)
+        for number in visible & emphasis.selected_tags:
+            self.cards.tag_ring(self._tag_rect(number), self.style.accent, width * 1.2)
 
     def _ring(self, box: int, area: Area | None, color: QColor, width: float, dashed: bool = False) -> None:
         radius = FRAME_RADIUS if self.scene.is_frame[box] else corner_radius(self.scene.boxes[box].card)
@@ -206,12 +230,14 @@ class ScenePainter:
         style, hover = self.style, self.hover
         if hover.box >= 0 and hover.box not in self.emphasis.selected and not self.scene.is_frame[hover.box]:
             self._ring(hover.box, None, blend(style.canvas, style.accent, 0.45), 1.5)
+        if hover.kind == "tag" and hover.place not in self.emphasis.selected_tags:
+            self.cards.tag_ring(self._tag_rect(hover.place), blend(style.canvas, style.accent, 0.45), 1.5)
         if hover.kind in ("weight", "body"):
             self._shade_row(hover.box, hover.index, 30, hover.body)
         selected = self.emphasis.selected if len(self.emphasis.selected) == 1 else set()
         for box in {hover.box, *selected} - {-1}:
             for at, port in ports_of(self.scene, box):
-                if box != hover.box and (port.value is None or is_inline_constant(port.value)):
+                if box != hover.box and (port.value is None or self.scene.flow.tags.is_weight(port.value)):
                     continue
                 self.painter.setPen(QPen(style.accent, 1.3))
                 self.painter.setBrush(style.accent if port == hover else style.surface)

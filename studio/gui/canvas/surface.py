@@ -17,9 +17,9 @@ from studio.core.model.subgraphs import first_output_name
 from studio.gui.canvas.analysis import Analysis
 from studio.gui.canvas.camera import Camera
 from studio.gui.canvas.controls import Breadcrumb, ButtonStrip, GroupPathLabel, Legend, LegendBar, Minimap
-from studio.gui.canvas.emphasis import Emphasis, Trace, emphasize_selection, marks_per_box, max_per_box
+from studio.gui.canvas.emphasis import Emphasis, Trace, emphasize_marks, emphasize_selection, max_per_box
 from studio.gui.canvas.export import export_picture
-from studio.gui.canvas.hit_testing import Hit, hit_test
+from studio.gui.canvas.hit_testing import Hit, beneath_tag, hit_test
 from studio.gui.canvas.scene_painter import Picture, ScenePainter
 from studio.gui.canvas.style import MARKS, style_for
 from studio.gui.canvas.view import View
@@ -143,7 +143,7 @@ class Surface(QWidget):
         if selection:
             emphasize_selection(emphasis, scene, self.view.selection, self.trace)
         if marks:
-            emphasis.marks = marks_per_box(scene, self._marks.values())
+            emphasize_marks(emphasis, scene, self._marks.values())
         if tints:
             emphasis.tints = max_per_box(scene, self._tints) if self._tints else None
         self.picture = replace(self.picture, emphasis=emphasis)
@@ -203,6 +203,10 @@ class Surface(QWidget):
         scene = self.scene
         return hit_test(scene, self.camera.to_scene(QPointF(position)), self.camera.zoom) if scene else Hit()
 
+    def target_at(self, position: QPointF) -> Hit:
+        """What a wire or a drop at a point of the widget is aimed at."""
+        return beneath_tag(self.scene, self.hit(position)) if self.scene else Hit()
+
     # Painting
 
     def exporter(self, path: Path) -> Callable[[], None]:
@@ -210,7 +214,9 @@ class Surface(QWidget):
         if self.picture is None:
             raise StudioError("There is no graph to save yet.", "Wait until it is drawn.")
         shown = self.picture.emphasis
-        picture = replace(self.picture, emphasis=Emphasis(marks=shown.marks, tints=shown.tints))
+        picture = replace(
+            self.picture, emphasis=Emphasis(marks=shown.marks, tints=shown.tints, tag_marks=shown.tag_marks)
+        )
         return partial(export_picture, picture, path)
 
     def paintEvent(self, event: QPaintEvent) -> None:

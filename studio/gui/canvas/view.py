@@ -12,13 +12,18 @@ from studio.core.layout.collapsing import CollapseState, Layout, lay_out
 from studio.core.layout.flow import is_inline_constant
 from studio.core.layout.groups import Group
 from studio.core.layout.scene import Area, Scene
+from studio.core.layout.tag_patterns import find_tags
+from studio.core.layout.tags import Tags
 from studio.core.model.io.reading import gc_paused
 from studio.core.model.subgraphs import GraphScope, ScopeKey, all_scopes, main_scope
 from studio.gui.background.latest import LatestJob
 from studio.gui.canvas.camera import Camera
+from studio.gui.canvas.emphasis import selected_tags
 from studio.gui.canvas.selection import Selection
+from studio.gui.settings import is_on
 
 MAX_SYNC_LAYOUT_NODES = 1000  # larger graphs are laid out off the window's thread
+QUANTIZE_NODES = "view/quantize-nodes"  # the setting that shows tags as ordinary nodes
 
 
 class Snapshot:
@@ -61,6 +66,7 @@ class View(QObject):
         self.camera = Camera(size)
         self.selection = Selection()
         self.grouping = True
+        self.tagging = not is_on(QUANTIZE_NODES)
         self.layouts = LatestJob(self)
         self._collapse_states: dict[ScopeKey, CollapseState] = {}
         self._cameras: dict[ScopeKey, Camera] = {}
@@ -76,7 +82,15 @@ class View(QObject):
 
     @property
     def collapse_state(self) -> CollapseState:
-        return replace(self._collapse_states.get(self.trail[-1].key, CollapseState()), grouping=self.grouping)
+        state = self._collapse_states.get(self.trail[-1].key, CollapseState())
+        return replace(state, grouping=self.grouping, tagging=self.tagging)
+
+    @property
+    def tags(self) -> Tags:
+        """The tags of the graph in view, also while that is still being laid out."""
+        if (scene := self.scene) is not None:
+            return scene.flow.tags
+        return find_tags(self.trail[-1].graph if self.trail and self.tagging else ())
 
     def set_model(self, model: ir.Model) -> None:
         keys = [scope.key for scope in self.trail] or [()]
@@ -150,6 +164,12 @@ class View(QObject):
         self.grouping = grouping
         if self.trail:
             self._set_collapse_state(self.collapse_state)
+
+    def set_tagging(self, tagging: bool) -> None:
+        self.tagging = tagging
+        if self.trail:
+            self._set_collapse_state(self.collapse_state)
+            self.selection_changed.emit()  # it now stands for other nodes
 
     def _set_collapse_state(self, state: CollapseState, anchor: str | None = None) -> None:
         self._collapse_states[self.trail[-1].key], self._anchor, self._to_open = state, anchor, []
@@ -231,6 +251,10 @@ class View(QObject):
         if not (boxes := self.selected_boxes()) or self.scene is None:
             return None
         rects = self.scene.rects[boxes]
+        if places := selected_tags(self.scene, self.selection):
+            rects = np.vstack(
+                (rects, *(self.scene.tag_rects[n] for n in places if self.scene.tag_places[n].box in boxes))
+            )
         return (*rects[:, :2].min(axis=0).tolist(), *rects[:, 2:].max(axis=0).tolist())
 
 

@@ -77,7 +77,7 @@ class Canvas(CanvasBase):
             self._gesture.move(self, event)
             self.update()
         if not isinstance(self._gesture, PanOrClick | RubberBand):
-            self._hover_at(self.hit(event.position()))
+            self._hover_at(self.target_at(event.position()) if self._gesture else self.hit(event.position()))
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         gesture, self._gesture = self._gesture, None
@@ -102,7 +102,7 @@ class Canvas(CanvasBase):
         if hit != self.hover:
             self.hover = hit
             if self._gesture is None:
-                is_button = hit.on_toggle or hit.kind in ("body", "weight")
+                is_button = hit.on_toggle or hit.kind in ("body", "weight", "tag")
                 self.setCursor(Qt.CursorShape.PointingHandCursor) if is_button else self.unsetCursor()
             self.update()
 
@@ -117,7 +117,7 @@ class Canvas(CanvasBase):
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
         by_mouse = event.reason() == QContextMenuEvent.Reason.Mouse
         hit = self.hit(QPointF(event.pos())) if by_mouse else Hit()
-        if hit.kind != "nothing" and not (hit.kind == "node" and hit.node in self.view.selection.nodes):
+        if hit.kind != "nothing" and not (hit.kind in ("node", "tag") and hit.node in self.view.selection.nodes):
             self.select_hit(hit)
         menu = QMenu(self)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
@@ -146,7 +146,7 @@ class Canvas(CanvasBase):
 
     def dragMoveEvent(self, event: QDragMoveEvent) -> None:
         if self._drop_target:
-            self._hover_at(self.hit(event.position()))
+            self._hover_at(self.target_at(event.position()))
             self._drop_target.hover(self, event.mimeData(), self.hover)
         event.setAccepted(self._drop_target is not None)
 
@@ -160,4 +160,4 @@ class Canvas(CanvasBase):
         self._drop_target = None
         if target := next((t for t in self._drop_targets if t.accepts(self, event.mimeData())), None):
             event.acceptProposedAction()
-            target.drop(self, event.mimeData(), self.hit(event.position()))
+            target.drop(self, event.mimeData(), self.target_at(event.position()))

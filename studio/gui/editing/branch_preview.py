@@ -4,6 +4,7 @@ import onnx_ir as ir
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeyEvent
 
+from studio.core.layout.tags import Tags
 from studio.core.model.formatting import plural
 from studio.core.model.subgraphs import first_output_name
 from studio.core.steps import edit
@@ -20,7 +21,7 @@ class BranchPreview(Banner):
 
     def __init__(self, context: EditContext, nodes: list[ir.Node]) -> None:
         branch = find_branch(context.query, nodes)
-        super().__init__(_question(branch), "warning")
+        super().__init__(_question(branch, context.canvas.view.tags), "warning")
         self._context, self._step = context, edit.RemoveBranch(nodes=context.node_refs(nodes))
         for earlier in context.tab.findChildren(BranchPreview):
             earlier.dismiss()
@@ -54,9 +55,9 @@ class BranchPreview(Banner):
         self._context.apply(self._step)
 
 
-def _question(branch: Branch) -> str:
+def _question(branch: Branch, tags: Tags) -> str:
     ends = [value.name for value in (*branch.lost_inputs, *branch.lost_outputs)]
-    drawn = sum(node.op_type != "Constant" for node in branch.nodes) or len(branch.nodes)
+    drawn = sum(node.op_type != "Constant" and node not in tags.of_node for node in branch.nodes) or len(branch.nodes)
     parts = [f"Delete the {plural(drawn, 'marked node')}?"]
     if ends:
         parts.append(f"The model loses {listed(ends)}.")

@@ -15,7 +15,7 @@ from studio.core.steps.edit.fragments import boundary_values
 from studio.core.steps.edit.input_shapes import to_input_shape
 from studio.gui.app.window import MainWindow
 from studio.gui.canvas.selection import Use
-from studio.gui.editing import clipboard
+from studio.gui.editing import clipboard, tag_edits
 from studio.gui.editing.branch_preview import BranchPreview
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import ExtractDialog, FormDialog, MetadataDialog, OuterValueDialog
@@ -46,10 +46,14 @@ def _selected_nodes(context: EditContext) -> list[ir.Node]:
     return nodes
 
 
+def _selected_with_hidden(context: EditContext) -> list[ir.Node]:
+    return context.canvas.view.tags.with_hidden(_selected_nodes(context))
+
+
 def add_at_selection(context: EditContext, operator: str = "") -> None:
     """Insert on the selected edge or after the selected node. Several selected nodes all become its inputs."""
     point, nodes = selected_insertion_point(context.canvas), context.canvas.selected_nodes()
-    sources = boundary_values(nodes)[1] if len(nodes) > 1 else []
+    sources = boundary_values(context.canvas.selected_with_hidden())[1] if len(nodes) > 1 else []
     if operator:
         place_operator(context, operator, point, sources)
     else:
@@ -62,12 +66,7 @@ add_weight = _command(lambda context: FormDialog(context, edit.AddInitializer, {
 
 
 def disconnect(context: EditContext, use: Use) -> None:
-    context.apply(edit.Connect(node=context.node_ref(use.node), input=use.idx, value=None))
-
-
-def _delete_nodes(context: EditContext, nodes: list[ir.Node]) -> None:
-    named = context.node_refs(nodes)
-    context.apply(edit.RemoveNodes(nodes=named) if len(named) > 1 else edit.RemoveNode(node=named[0]))
+    context.apply(tag_edits.connect_step(context, use, None))
 
 
 @_command
@@ -82,7 +81,7 @@ def delete(context: EditContext) -> None:
     elif value is not None:
         context.window.notify("Click the branch of the edge that is to go")
     else:
-        _delete_nodes(context, _selected_nodes(context))
+        context.apply(tag_edits.delete_step(context, _selected_nodes(context)))
 
 
 @_command
@@ -93,13 +92,14 @@ def delete_branch(context: EditContext) -> None:
 @_command
 def copy(context: EditContext) -> None:
     nodes = _selected_nodes(context)
-    clipboard.copy(context, nodes, lambda: context.window.notify(f"Copied {plural(len(nodes), 'node')}"))
+    copied = f"Copied {plural(len(nodes), 'node')}"
+    clipboard.copy(context, _selected_with_hidden(context), lambda: context.window.notify(copied))
 
 
 @_command
 def cut(context: EditContext) -> None:
-    nodes = _selected_nodes(context)
-    clipboard.copy(context, nodes, lambda: _delete_nodes(context, nodes))
+    step = tag_edits.delete_step(context, _selected_nodes(context))
+    clipboard.copy(context, _selected_with_hidden(context), lambda: context.apply(step))
 
 
 @_command
@@ -112,7 +112,7 @@ def paste(context: EditContext) -> None:
 
 @_command
 def duplicate(context: EditContext) -> None:
-    context.apply(edit.Duplicate(nodes=context.node_refs(_selected_nodes(context))), select=True)
+    context.apply(edit.Duplicate(nodes=context.node_refs(_selected_with_hidden(context))), select=True)
 
 
 @_command

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
+from studio.core.layout.tags import Tag
 from studio.core.model.operators import schema_for
 from studio.core.model.subgraphs import ScopeKey, node_label
 from studio.core.project.document import Version
@@ -94,7 +95,9 @@ class EditContext:
     def ask_weight_scope(self, value: ir.Value) -> dict[str, object] | None:
         """Ask whether to edit a shared weight for one consumer or all. Returns step options, or None on Cancel."""
         options: dict[str, object] = {"value": self.value_ref(value)}
-        consumers = value.consumers()
+        consumers, tags = value.consumers(), self.canvas.view.tags
+        if len(found := tags.showing(value)) == 1 and set(consumers) <= set(found[0].nodes):
+            return options if self._confirm_for_tag(found[0], value) else None
         if len(consumers) < 2:
             return options
         use, nodes = self.canvas.selected_use(), self.canvas.selected_nodes()
@@ -111,3 +114,10 @@ class EditContext:
         if answer is None:
             return None
         return options if answer == for_all or selected is None else {**options, "only_for": self.node_ref(selected)}
+
+    def _confirm_for_tag(self, tag: Tag, value: ir.Value) -> bool:
+        """A tag's nodes change together. Ask only if it is drawn in several cards."""
+        tags = self.canvas.view.tags
+        count = len({node for node, _ in tags.readers(value)}) if tags.is_weight(tag.source) else 1
+        question, detail = f"{count} nodes share “{value.name}”.", "It is quantized once for all of them."
+        return count < 2 or messages.ask(self.window, question, detail, [f"For all {count} nodes"]) is not None

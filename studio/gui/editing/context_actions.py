@@ -16,7 +16,7 @@ from studio.gui.canvas.selection import Use
 from studio.gui.editing import commands
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.dialogs import ConnectDialog, FormDialog, edit_weight
-from studio.gui.editing.insertion_point import InsertionPoint
+from studio.gui.editing.insertion_point import InsertionPoint, insertion_point_after
 from studio.gui.editing.operator_dialog import OperatorDialog
 from studio.gui.widgets.basic import plain_caption
 
@@ -77,6 +77,18 @@ def for_nodes(context: EditContext, nodes: list[ir.Node]) -> list[QAction]:
     inputs = [(index, value) for index, value in enumerate(node.inputs[:_MAX_INPUTS]) if value is not None]
     actions = [_action("Change…", lambda: OperatorDialog(context, replacing=node).open())]
     actions[0].setToolTip("Replace the operator, or choose its inputs")
+    if node in context.canvas.view.tags.of_node:
+        point = insertion_point_after(context.canvas, node)
+        actions.append(_action("Insert an operator…", partial(_insert, context, point.value)))
+    else:
+        actions += _for_edges(context, node, inputs)
+    weights = [(input_name(node, i), value) for i, value in inputs if constant_tensor(value) is not None]
+    actions += [_submenu(f"Edit the weight {role}", _for_weight(context, value)) for role, value in weights]
+    return [*actions, _separator(), *shared]
+
+
+def _for_edges(context: EditContext, node: ir.Node, inputs: list[tuple[int, ir.Value]]) -> list[QAction]:
+    actions = []
     if inputs:
         before = [
             _action(f"{input_name(node, index)}: {value.name}", partial(_insert, context, value, Use(node, index)))
@@ -91,9 +103,7 @@ def for_nodes(context: EditContext, nodes: list[ir.Node]) -> list[QAction]:
             _action("Insert an operator after…", partial(_insert, context, result)),
             *_for_result(context, result),
         ]
-    weights = [(input_name(node, i), value) for i, value in inputs if constant_tensor(value) is not None]
-    actions += [_submenu(f"Edit the weight {role}", _for_weight(context, value)) for role, value in weights]
-    return [*actions, _separator(), *shared]
+    return actions
 
 
 def _for_result(context: EditContext, value: ir.Value) -> list[QAction]:
@@ -122,7 +132,7 @@ def for_value(context: EditContext, value: ir.Value, use: Use | None) -> list[QA
     actions.append(_action("Insert an operator…", partial(_insert, context, value, use)))
     if use is not None:
         actions += _for_port(context, use)
-    if is_weight:
+    if is_weight or context.canvas.view.tags.is_weight(value):
         return actions
     actions += _for_result(context, value)
     if value.is_graph_output() or (value.is_graph_input() and value.graph is context.model.graph):

@@ -16,6 +16,7 @@ from studio.core.steps import Step, edit
 from studio.core.steps.edit.fragments import boundary_values
 from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.canvas.selection import Use
+from studio.gui.editing import tag_edits
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.fields import TYPE_NAMES, is_text_editable, to_text
 from studio.gui.editing.operand_editor import OperandEditor, ValueNames, as_operands
@@ -116,7 +117,7 @@ class ConnectDialog(EditDialog):
         node, index = target
         inputs = [*node.inputs[:index], given, *node.inputs[index + 1 :]]
         operand = as_operands(context, context.schema(node.domain, node.op_type), inputs)[index]
-        return edit.Connect(node=context.node_ref(node), input=index, value=operand)
+        return tag_edits.connect_step(context, target, operand, given if isinstance(given, ir.Value) else None)
 
 
 class OuterValueDialog(FormDialog):
@@ -140,7 +141,7 @@ class OuterValueDialog(FormDialog):
 
 class ExtractDialog(FormDialog):
     def __init__(self, context: EditContext) -> None:
-        nodes, value = context.canvas.selected_nodes(), context.canvas.selected_value()
+        nodes, value = context.canvas.selected_with_hidden(), context.canvas.selected_value()
         chosen = set(nodes)
         inputs, outputs = boundary_values([node for node in context.graph if node in chosen])
         outputs += [] if value is None else [value]

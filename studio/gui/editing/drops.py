@@ -58,7 +58,11 @@ class ArrayFileDrop(DropTarget):
         QTimer.singleShot(0, canvas, lambda: self._use(context, path, hit.value))
 
     def _use(self, context: EditContext, path: Path, value: ir.Value | None) -> None:
-        if value is not None and constant_tensor(value) is not None:
+        tags = () if value is None else context.canvas.view.tags.passed_by(value)
+        value = tags[0].source if tags else value
+        if tags and tags[0].holds_integers:
+            self._window.notify(f"This weight is stored as {tags[0].label}. Click its mark to edit those integers.")
+        elif value is not None and constant_tensor(value) is not None:
             edit_weight(context, value, edit.ReplaceInitializer, file=path)
         elif not any(handle([path]) for handle in self._window.file_handlers):
             FormDialog(

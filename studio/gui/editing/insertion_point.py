@@ -30,4 +30,11 @@ def selected_insertion_point(canvas: CanvasBase) -> InsertionPoint | None:
     if (value := canvas.selected_value()) is not None:
         return InsertionPoint(value, canvas.selected_use())
     nodes = canvas.selected_nodes()
-    return InsertionPoint(nodes[0].outputs[0]) if len(nodes) == 1 and nodes[0].outputs else None
+    return insertion_point_after(canvas, nodes[0]) if len(nodes) == 1 and nodes[0].outputs else None
+
+
+def insertion_point_after(canvas: CanvasBase, node: ir.Node) -> InsertionPoint:
+    """Nothing is put inside a tag. One that dequantizes for each reader by itself has a single edge only before it."""
+    if (tag := canvas.view.tags.of_node.get(node)) is None:
+        return InsertionPoint(node.outputs[0])
+    return InsertionPoint(tag.results[0]) if len(tag.results) == 1 else InsertionPoint(tag.source)

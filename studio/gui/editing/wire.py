@@ -12,12 +12,13 @@ from PySide6.QtWidgets import QApplication, QMenu
 from studio.core.jobs import StudioError
 from studio.core.layout.flow import Terminal
 from studio.core.model.operators import input_name
-from studio.core.passes.matching import is_constant
 from studio.core.steps import edit
 from studio.core.steps.edit.wiring import checked_ancestors
 from studio.gui.app.window import MainWindow
 from studio.gui.canvas import CanvasBase, Gesture, Hit
+from studio.gui.canvas.hit_testing import ports_of
 from studio.gui.canvas.selection import Use
+from studio.gui.editing import tag_edits
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.insertion_point import insertion_point_at
 from studio.gui.editing.operator_dialog import OperatorDialog
@@ -65,7 +66,7 @@ class WireGesture(Gesture):
                 min(max(at.x(), inner.left()), inner.right()), min(max(at.y(), inner.top()), inner.bottom())
             )
             canvas.pan((nearest - at) / 3)
-        if (hit := canvas.hit(at)) != self._over:
+        if (hit := canvas.target_at(at)) != self._over:
             self._over, self.link = hit, self._link_to(canvas, hit)
             canvas.setCursor(Qt.CursorShape.ForbiddenCursor if self.link.refusal else Qt.CursorShape.CrossCursor)
 
@@ -90,7 +91,7 @@ class WireGesture(Gesture):
 
     def _link_to(self, canvas: CanvasBase, hit: Hit) -> _Link:
         source, target = (self._start, hit) if self._start.kind == "output_port" else (hit, self._start)
-        value, sinks = _value_at(source), self._sinks_at(canvas, target)
+        value, sinks = _value_at(canvas, source), self._sinks_at(canvas, target)
         if value is None or not sinks or (hit.kind == "node" and hit.node is self._start.node):
             return _Link()
         try:
@@ -137,7 +138,11 @@ class WireGesture(Gesture):
         painter.drawText(box, Qt.AlignmentFlag.AlignCenter, words)
 
 
-def _value_at(hit: Hit) -> ir.Value | None:
+def _value_at(canvas: CanvasBase, hit: Hit) -> ir.Value | None:
+    if hit.kind in ("node", "terminal") and canvas.scene:  # it stands for its first port, with any tag on that
+        hit = next((port for _, port in ports_of(canvas.scene, hit.box) if port.kind == "output_port"), hit)
+    if hit.tag is not None and hit.value is hit.tag.source:  # a wire from a tagged edge gets the tag too
+        return hit.tag.results[0]
     point = insertion_point_at(hit)
     return point.value if point and hit.kind != "input_port" else None
 
@@ -147,13 +152,13 @@ def _likely_inputs(context: EditContext, node: ir.Node) -> list[int]:
     schema, option = context.schema(node.domain, node.op_type), OpSchema.FormalParameterOption
     if schema is None:
         return list(range(len(node.inputs) + 1))
-    given = dict(enumerate(node.inputs))
+    given, tags = dict(enumerate(node.inputs)), context.canvas.view.tags
     needed = [index for index, parameter in enumerate(schema.inputs) if parameter.option == option.Single]
     if missing := [index for index in needed if given.get(index) is None]:
         return missing[:1]
     if schema.inputs and schema.inputs[-1].option == option.Variadic and node.op_type not in ("Loop", "Scan"):
         return [next((index for index, value in given.items() if value is None), len(given))]
-    computed = [index for index, value in given.items() if value is not None and not is_constant(value)]
+    computed = [index for index, value in given.items() if value is not None and not tags.is_weight(value)]
     return computed if len(schema.inputs) == len(computed) == 1 else list(range(max(len(schema.inputs), len(given))))
 
 
@@ -169,4 +174,4 @@ def _connect(context: EditContext, value: ir.Value, sink: Sink) -> None:
         if sink is not value:
             context.apply(edit.ConnectOutput(output=context.value_ref(sink), value=context.value_ref(value)))
     elif sink not in value.uses():
-        context.apply(edit.Connect(node=context.node_ref(sink.node), input=sink.idx, value=context.value_ref(value)))
+        context.apply(tag_edits.connect_step(context, sink, context.value_ref(value), value))

@@ -37,6 +37,8 @@ class NodePage(Page):
         self.add_problems(node)
         self.add_actions([node])
         self._add_identity()
+        if (tag := canvas.view.tags.of_node.get(node)) is not None:
+            self.add_tag(tag)
         self._add_attributes()
         formal_inputs = 0 if self.schema is None or self.schema.max_input > 100 else len(self.schema.inputs)
         inputs = [*node.inputs, *[None] * (formal_inputs - len(node.inputs))]
@@ -101,7 +103,9 @@ class NodePage(Page):
 
     def _add_weights(self, opset: int | None) -> None:
         """Tensors short enough to be listed with the inputs come last."""
-        named = [(input_name(self.node, index, opset), value) for index, value in enumerate(self.node.inputs)]
+        tags = self.canvas.view.tags
+        inputs = [None if value is None else tags.origin(value) for value in self.node.inputs]
+        named = [(input_name(self.node, index, opset), value) for index, value in enumerate(inputs)]
         named += [(output_name(self.node, 0, opset), value) for value in self.node.outputs[:1]]
         tensors = [
             (name, v, tensor) for name, v in named if v is not None and (tensor := constant_tensor(v)) is not None

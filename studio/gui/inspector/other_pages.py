@@ -27,7 +27,8 @@ from studio.gui.widgets.basic import button, clear_layout, label
 
 class ValuePage(Page):
     def __init__(self, canvas: Canvas, editors: Editors, value: ir.Value) -> None:
-        tensor = constant_tensor(value)
+        stored = canvas.view.tags.origin(value)
+        tensor = constant_tensor(stored)
         ends = "Input" if value.is_graph_input() else "Output" if value.is_graph_output() else "Tensor"
         super().__init__(canvas, editors, ends if tensor is None else "Weights")
         self.add_problems(value)
@@ -38,7 +39,9 @@ class ValuePage(Page):
             properties.add("Type", self.type_label(value, role=""))
         if value.doc_string:
             properties.add("Description", value.doc_string[:400])
-        if (producer := value.producer()) is not None:
+        if tensor is not None and stored is not value:
+            properties.add("Stored as", self.link_to(stored))
+        elif (producer := value.producer()) is not None:
             properties.add("Comes from", self.link_to(producer), paragraph(producer.op_type, "hint"))
         uses = list(value.uses())
         for number, (node, index) in enumerate(uses[: MAX_LISTED if tensor is None else 5]):
@@ -46,8 +49,10 @@ class ValuePage(Page):
             properties.add("" if number else "Used by", self.link_to(node), about)
         if len(uses) > 1:
             properties.add("", Link(f"Select all {len(uses):,}", partial(canvas.select, value.consumers())))
+        for tag in canvas.view.tags.passed_by(value):
+            self.add_tag(tag)
         if tensor is not None:
-            self.tensor_view = TensorView(tensor, value.name or "", editors.cell_writer(value))
+            self.tensor_view = TensorView(tensor, stored.name or "", editors.cell_writer(stored))
             self.column.addWidget(self.tensor_view, 1)
         self.add_metadata(others_metadata(value.metadata_props))
 
@@ -62,9 +67,9 @@ class NodesPage(Page):
         if group is not None:
             self.column.addWidget(button("Open or close", partial(canvas.toggle, group)), 0, Qt.AlignmentFlag.AlignLeft)
         self._properties = self.add_properties()
-        self._macs_label, self._nodes = paragraph(""), nodes
+        self._macs_label, self._nodes = paragraph(""), canvas.selected_with_hidden()
         self._summarizing, self._counting = LatestJob(self), LatestJob(self)
-        self._summarizing.run(partial(_node_summary, nodes), self._show)
+        self._summarizing.run(partial(_node_summary, self._nodes), self._show)
 
     def _show(self, summary: tuple[int, list[ir.Value], list[ir.Value], list[OperatorUse]]) -> None:
         weights, incoming, outgoing, operators = summary

@@ -16,6 +16,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from studio.core.layout.tag_text import tag_facts
+from studio.core.layout.tags import Tag
 from studio.core.model.formatting import constant_tensor, small_tensor_text
 from studio.core.model.subgraphs import node_label
 from studio.gui.canvas import Canvas
@@ -97,6 +99,14 @@ class Page(QWidget):
                 banners.addWidget(banner)
 
         self.after_each_analysis(update)
+
+    def add_tag(self, tag: Tag) -> None:
+        """Say how a mark quantizes, and link to its nodes, which have no cards to click."""
+        properties = self.add_properties(f"Quantized to {tag.label}")
+        for name, text in tag_facts(tag).items():
+            properties.add(name, text)
+        for number, node in enumerate(tag.nodes[:MAX_LISTED]):
+            properties.add("" if number else "Nodes", self.link_to(node), paragraph(node.op_type, "hint"))
 
     def add_metadata(self, entries: dict[str, str]) -> None:
         if entries:

@@ -13,7 +13,7 @@ from studio.core.layout.collapsing import CollapseState, lay_out
 from studio.core.layout.flow import Terminal
 from studio.core.layout.groups import Group
 from studio.core.model import open_model
-from tests.core.layout.graphs import tangled_models, transformer, with_skips
+from tests.core.layout.graphs import quantized_models, tangled_models, transformer, with_skips
 from tests.support import parse_model, small_cnn
 
 FLAT, OPEN = CollapseState(grouping=False), CollapseState(others_open=True)
@@ -51,6 +51,18 @@ def assert_connected(scene):
         assert drawn == {target for source, target in pairs if source != target}
 
 
+def assert_tags_clear(scene):
+    """No tag touches another, or any card but its weight's. One on an edge lies on that line alone, before it forks."""
+    for number, (tag, box, slot) in enumerate(scene.tag_places):
+        left, top, right, bottom = scene.tag_rects[number]
+        inside = (left + 0.1, top + 0.1, right - 0.1, bottom - 0.1)
+        assert scene.tags_in(inside).tolist() == [number]
+        assert [b for b in scene.boxes_in(inside) if not scene.is_frame[b]] == ([] if slot is None else [box])
+        if slot is None:
+            (piece,) = scene.pieces_in(inside)
+            assert tag in scene.flow.tags.passed_by(scene.flow.links[scene.piece_link[piece]].value)
+
+
 def crossings(scene):
     count = 0
     for one, other in combinations(scene.pieces.tolist(), 2):
@@ -76,6 +88,29 @@ def test_any_graph_folded_any_way_is_clean_and_complete(model, chance):
         drawn = {(scene.flow.items[link.target], link.slot): link.value for link in scene.flow.links}
         for node in model.graph:
             assert all(drawn[node, slot] is v for slot, v in enumerate(node.inputs) if not v.is_initializer())
+
+
+@settings(max_examples=15)
+@given(quantized_models(), st.randoms(use_true_random=False))
+def test_any_quantized_graph_shows_each_node_as_a_card_or_a_tag(model, chance):
+    keys = lay_out(model).collapse_state.is_open
+    for folding in (CollapseState(is_open={key: chance.random() < 0.5 for key in keys}), OPEN):
+        scene = lay_out(model, collapse_state=folding).scene
+        assert_clean(scene)
+        assert_connected(scene)
+        assert_tags_clear(scene)
+    flow, tags = scene.flow, scene.flow.tags
+    hidden = [node for tag in scene.places_of for node in tag.nodes]
+    assert sorted(map(id, [*flow.nodes(), *hidden])) == sorted(map(id, model.graph))
+    assert all(flow.items_showing(node) and flow.items_with_tensor(node.outputs[0].name) for node in hidden)
+    drawn = {(flow.items[link.target], link.slot): link for link in flow.links}
+    for node in flow.nodes():
+        for slot, value in enumerate(node.inputs):
+            if not tags.is_weight(value):
+                link, origin = drawn[node, slot], tags.origin(value)
+                source = flow.items[link.source]
+                assert flow.value_read(link) is value and tags.passed_by(link.value) == tags.passed_by(value)
+                assert source.value is origin if isinstance(source, Terminal) else source is origin.producer()
 
 
 def test_public_models_are_clean(corpus):

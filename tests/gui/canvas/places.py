@@ -23,11 +23,17 @@ def input_point(canvas, node, index):
 def edge_point(canvas, value, node=None):
     """A point on a value's edge; with `node`, on the branch that leads to it."""
     scene = canvas.scene
-    pieces = scene.pieces_of(value)
+    pieces = scene.pieces_through(value)
     if node is not None:
         pieces = pieces[scene.piece_target[pieces] == _box_of(canvas, node)]
     x0, y0, x1, y1 = scene.pieces[pieces[np.argmax(scene.pieces[pieces, 3] - scene.pieces[pieces, 1])]].tolist()
     return canvas.camera.to_view((x0 + x1) / 2, (y0 + y1) / 2)
+
+
+def tag_point(canvas, node):
+    """The middle of the first mark that hides a node."""
+    place = canvas.scene.places_of[canvas.scene.flow.tags.of_node[node]][0]
+    return canvas.camera.rect_in_view(tuple(canvas.scene.tag_rects[place])).center()
 
 
 def _box_of(canvas, subject):
