@@ -91,7 +91,13 @@ class SampleLoader:
         else:
             readers = [reader for example in dataset.examples for reader in self._readers(example)]
         notes += self._notes_on_length(dataset.examples)
-        return Samples(readers, label_names=dataset.class_names, notes=notes, ground_truth=dataset.ground_truth)
+        return Samples(
+            readers,
+            label_names=dataset.class_names,
+            notes=notes,
+            ground_truth=dataset.ground_truth,
+            class_count=dataset.class_count,
+        )
 
     def _usable(self, examples: Sequence[Example]) -> tuple[list[Reader], list[str]]:
         """Stray files are left out, and named, as long as any other can be used."""

@@ -22,6 +22,7 @@ class Sample:
     picture: Path | None = None  # what it was made from; a fixed batch is filled with copies of it
     placement: Placement | None = None  # of that image in the feed
     sound: Path | None = None  # the sound file that it was made from
+    class_count: int = 0  # of the class labels in its data set
 
     @property
     def label(self) -> Label | None:
@@ -48,11 +49,13 @@ class Samples(Sequence[Sample]):
         label_names: Sequence[str] = (),
         notes: Sequence[str] = (),
         ground_truth: str = "",
+        class_count: int = 0,
     ) -> None:
         self._readers, self.synthetic = readers, synthetic
         self.label_names = list(label_names)  # the data set's class names, in its own order
         self.notes = list(notes)  # such as which files were left out
         self.ground_truth = ground_truth  # what labels were found, as in "boxes (YOLO)"; empty if there are none
+        self._class_count = class_count
 
     def __len__(self) -> int:
         return len(self._readers)
@@ -64,7 +67,9 @@ class Samples(Sequence[Sample]):
     def __getitem__(self, index: slice) -> Self: ...
 
     def __getitem__(self, index: int | slice) -> Sample | Self:
-        return self._with(self._readers[index]) if isinstance(index, slice) else self._readers[index]()
+        if isinstance(index, slice):
+            return self._with(self._readers[index])
+        return replace(self._readers[index](), class_count=self._class_count)
 
     def spread(self, most: int) -> Self:
         """At most `most`, evenly spaced, so that a folder sorted by class is still covered."""
@@ -88,4 +93,4 @@ class Samples(Sequence[Sample]):
         return self._with([partial(read, reader) for reader in self._readers])
 
     def _with(self, readers: Sequence[Callable[[], Sample]]) -> Self:
-        return type(self)(readers, self.synthetic, self.label_names, self.notes, self.ground_truth)
+        return type(self)(readers, self.synthetic, self.label_names, self.notes, self.ground_truth, self._class_count)

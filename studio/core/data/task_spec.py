@@ -9,6 +9,7 @@ from studio.core.jobs.options import Options
 from studio.core.model.metadata import read_metadata
 
 TASK_KEY = "model_studio.task"
+NO_EVIDENCE = "its graph"  # in an artifact's record: the graph was looked at, and showed no task
 
 TaskKind = Literal[
     "classification",
@@ -51,6 +52,10 @@ class TaskSpec(Options):
     pooling: Literal["mean", "first"] | None = None  # of token embeddings
     masked: bool = False  # a language model that fills in masked tokens instead of continuing the text
     blank: int | None = Field(None, ge=0)  # CTC's blank class
+
+    @property
+    def is_known(self) -> bool:
+        return self.evidence not in ("", NO_EVIDENCE)
 
 
 def stored_task(model: ir.Model) -> TaskSpec | None:

@@ -15,19 +15,16 @@ from studio.core.tasks.activations import missing_activation, probabilities
 from studio.core.tasks.agreement import Agreement
 from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames, LabelMap
-from studio.core.tasks.facts import WEIGHTED, ModelFacts, Output
+from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.metrics.base import ClassScore, Metric, Score, no_ground_truth
 from studio.core.tasks.metrics.numbering import with_best_numbering
 from studio.core.tasks.metrics.uncertainty import jackknife
 
 _SHOWN_CLASSES = 5
-_POOLS = {"GlobalAveragePool", "AveragePool", "ReduceMean"}
-# What a classifier's logits may pass through after its last layer with weights.
-_LOGIT_OPERATORS = WEIGHTED | _POOLS | {"Add", "Relu"}
-_REGRESSOR_NAMES = re.compile(
-    r"landmark|points?\b|kpt|box|coord|pose|angle|yaw|gaze|offset|delta|regress|feat|embed|latent|hidden", re.IGNORECASE
-)
-_LANDMARK_COUNTS = (136, 196, 212, 936, 1404, 1434)  # the usual sets of 68 to 478 points on a face
+_CLASS_WORDS = {"logits", "prob", "probs", "probabilities", "class", "classes", "cls"}  # in an output's name
+_FAMOUS_COUNTS = {1000: "ImageNet", 1001: "ImageNet", 21841: "ImageNet-21k", 21843: "ImageNet-21k", 365: "Places365"}
+# Ten numbers are also five landmarks, so these count only with the data set's own size of picture.
+_FAMOUS_SHAPES = {(10, (28, 28)): "MNIST", (10, (32, 32)): "CIFAR-10", (100, (32, 32)): "CIFAR-100"}
 _MAX_UNKNOWN_SHARE = 0.1  # of class numbers beyond the model's; with more, the rest mean other classes too
 
 
@@ -72,9 +69,14 @@ class Classification(Task):
                 return cls.fit(TaskSpec(kind=cls.kind, evidence="its class names", output=output.name), facts)
             if output.last_operator in ("Softmax", "LogSoftmax"):
                 return cls.fit(TaskSpec(kind=cls.kind, evidence="the Softmax that ends it", output=output.name), facts)
-        if outputs and is_alone and (facts.image or facts.takes_tokens) and _may_be_logits(outputs[0], facts):
-            return cls.fit(TaskSpec(kind=cls.kind, evidence="the shape of its output"), facts)
-        return None
+        evidence = outputs and is_alone and _sign_of_logits(outputs[0], facts)
+        return cls.fit(TaskSpec(kind=cls.kind, evidence=evidence), facts) if evidence else None
+
+    @classmethod
+    def if_told(cls, evidence: str, facts: ModelFacts) -> TaskSpec | None:
+        """The task of a model that does not show it, where something else speaks of classes. None if it cannot be."""
+        is_list = len(facts.outputs) == 1 and _class_count(facts.outputs[0]) > 1
+        return cls.fit(TaskSpec(kind=cls.kind, evidence=evidence), facts) if is_list else None
 
     @classmethod
     def fit(cls, spec: TaskSpec, facts: ModelFacts) -> TaskSpec | None:
@@ -204,16 +206,15 @@ def _no_labels(labels: LabelMap) -> StudioError:
     return no_ground_truth("class labels", "Put each class in a folder of its own, or give a list of files and labels.")
 
 
-def _may_be_logits(output: Output, facts: ModelFacts) -> bool:
-    """A regressor can end as a classifier does, so any sign of one counts."""
-    count, operators = _class_count(output), output.head_operators
-    is_one_per_sample = len(output.shape) == 1 and any(spec.shape and spec.shape[0] == count for spec in facts.inputs)
-    if is_one_per_sample or count in _LANDMARK_COUNTS or _REGRESSOR_NAMES.search(output.name.replace("_", " ")):
-        return False
-    # SqueezeNet's logits are pooled after a Relu. So are a backbone's features, whose number is a round one.
-    if "Relu" in operators and not (operators & _POOLS and count % 16):
-        return False
-    return output.value is None or bool(operators <= _LOGIT_OPERATORS and operators & WEIGHTED)
+def _sign_of_logits(output: Output, facts: ModelFacts) -> str:
+    """The evidence that an output holds logits, if there is any. A dense layer is none: a regressor ends in one too."""
+    count = _class_count(output)
+    if len(output.shape) == 1 and any(spec.shape and spec.shape[0] == count for spec in facts.inputs):
+        return ""  # one number for each sample of a batch
+    if _CLASS_WORDS & set(re.findall("[a-z]+", output.name.lower())):
+        return "the name of its output"
+    famous = facts.image and (_FAMOUS_COUNTS.get(count) or _FAMOUS_SHAPES.get((count, facts.image_size or (0, 0))))
+    return f"its {count:,} outputs, as many as {famous} has classes" if famous else ""
 
 
 def _class_count(output: Output) -> int:

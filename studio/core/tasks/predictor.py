@@ -15,7 +15,9 @@ from studio.core.runtime.ort.layers import OnnxModelEngine
 from studio.core.runtime.qparams import dequantized
 from studio.core.tasks.base import Prediction, Task
 from studio.core.tasks.classes import ClassNames, fitted_names
+from studio.core.tasks.classification import Classification
 from studio.core.tasks.facts import ModelFacts, Output
+from studio.core.tasks.from_labels import classifier_by_labels
 from studio.core.tasks.recognition import TASKS, fit_task, resolve_task
 
 _MAX_DECODERS = 8  # one for each set of output shapes
@@ -26,6 +28,7 @@ class Predictor:
 
     The task is the engine's, unless one is `stated`. It is completed from the shapes of the first outputs, which an
     engine without a graph, or a model with dynamic sizes, cannot tell before. It never depends on their values.
+    A model that shows no task is a classifier if a class list, or the first sample's data set, says so.
     Several threads may call `predict` at once.
     """
 
@@ -56,18 +59,21 @@ class Predictor:
         real = {name: _as_float32(dequantized(array, self.engine.scales.get(name))) for name, array in outputs.items()}
         size = self._image.size_of(sample.feeds[self._image.spec.name]) if self._image else None
         with self._lock:
-            self._task = task = self._task or self._make_task(real, size)
+            self._task = task = self._task or self._make_task(real, size, sample)
             decoder = self._decoder(real, size)
         if decoder:
             real = decoder.run({spec.name: real[spec.name] for spec in decoder.inputs})
         return task.predict(real, replace(sample, placement=_placed(sample.placement, size)) if size else sample)
 
-    def _make_task(self, outputs: Arrays, size: tuple[int, int] | None) -> Task:
+    def _make_task(self, outputs: Arrays, size: tuple[int, int] | None, sample: Sample) -> Task:
         engine = self.engine
         facts = ModelFacts.of_engine(engine, _described(outputs), size)
         if self._class_list:  # their number may tell the task
             facts = replace(facts, class_names=read_class_names(self._class_list))
         spec = fit_task(self._stated, facts) if self._stated else resolve_task(engine.task, facts)
+        if not spec.is_known:
+            named = self._class_list and Classification.if_told("your class names", facts)
+            spec = named or classifier_by_labels(sample, facts) or spec
         self.facts, names = facts, facts.class_names
         if self._class_list:
             names = fitted_names(names, spec.class_count, self._class_list.name)

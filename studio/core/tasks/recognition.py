@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from studio.core.data import PreprocessingOptions, class_names_of, set_class_names, set_preprocessing
 from studio.core.data.metadata import own_records
-from studio.core.data.task_spec import TASK_KEY, TaskKind, TaskSpec, set_task, stored_task
+from studio.core.data.task_spec import NO_EVIDENCE, TASK_KEY, TaskKind, TaskSpec, set_task, stored_task
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.model.specs import format_shape
@@ -101,12 +101,12 @@ def record_task(model: ir.Model, given: PreprocessingOptions | None = None) -> T
 def records_for_artifact(model: ir.Model) -> dict[str, str]:
     """The model's own records, for something that has no graph to recognise a task from.
 
-    If the graph shows no task, they say so: by its outputs' shapes alone, a regressor would pass for a classifier.
+    If the graph shows no task, they say so: by their shapes alone, a backbone's features would pass for a mask.
     """
     records = own_records(model)
     if TASK_KEY not in records and all(TensorSpec.of(value).is_static for value in model.graph.outputs):
         spec = task_of(model)
-        records[TASK_KEY] = spec.replace(evidence=spec.evidence or "its graph").model_dump_json(exclude_defaults=True)
+        records[TASK_KEY] = spec.replace(evidence=spec.evidence or NO_EVIDENCE).model_dump_json(exclude_defaults=True)
     return records
 
 

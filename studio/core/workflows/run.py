@@ -25,6 +25,7 @@ from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, H
 from studio.core.runtime import Arrays, Engine
 from studio.core.steps.edit.task import CLASS_LIST
 from studio.core.tasks import SCORE_THRESHOLD, ClassNames, Prediction, Predictor
+from studio.core.tasks.classification import Classification
 from studio.core.tasks.numbers import Tensors
 from studio.core.workflows.compare import GpuOptions
 from studio.core.workflows.options import SourceOptions
@@ -115,7 +116,12 @@ class InferenceSession:
     @property
     def has_no_task(self) -> bool:
         """Known once a sample has been run."""
-        return not self.predictor.task.spec.evidence
+        return not self.predictor.task.spec.is_known
+
+    @property
+    def may_classify(self) -> bool:
+        """Whether a model of no known task gives a list of numbers that could be its classes' scores."""
+        return self.has_no_task and Classification.if_told("your setting", self.predictor.facts) is not None
 
     def load(self, inputs: str | None, text: str | None) -> Samples:
         options = SampleOptions.from_options(self.options).replace(inputs=inputs, text=text)
@@ -175,7 +181,12 @@ def run(options: RunOptions, on_result: Callable[[RunResult], object] = lambda r
             _save_picture(first.answer.draw(image, first.names, options.min_score), options.draw)
         notes = session.notes(samples)
         if session.has_no_task:
-            notes.insert(0, f"{NO_TASK} Say what it does with --show_as, or for good with the step set-task.")
+            how = (
+                "If it classifies, say so with --show_as classes"
+                if session.may_classify
+                else "Say what it does with --show_as"
+            )
+            notes.insert(0, f"{NO_TASK} {how}, or for good with the step set-task.")
     return Ran(first, len(samples), notes, [path for path in (options.out, options.draw) if path])
 
 

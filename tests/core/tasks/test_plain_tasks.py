@@ -1,15 +1,22 @@
 """Recognising and decoding the tasks that are no detectors."""
 
 import numpy as np
+import onnx
 import pytest
 
+from studio.core import Document, RunOptions, run
 from studio.core.data import Sample, set_class_names
-from studio.core.data.task_spec import TaskSpec, set_task
+from studio.core.data.task_spec import TASK_KEY, TaskSpec, set_task
 from studio.core.formats.loading import load
+from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 from studio.core.runtime import Engine
+from studio.core.steps.edit import SetTask
 from studio.core.tasks import Predictor, fit_task, task_of
+from studio.core.tasks.classification import Classes
 from studio.core.tasks.facts import ModelFacts
+from studio.core.tasks.numbers import Tensors
+from tests.core.tasks.models import picture, saved
 from tests.support import parse_model
 
 
@@ -17,10 +24,12 @@ def zeros(*shape):
     return np.zeros(shape, np.float32)
 
 
-def dense(count, last="Identity", name="y", names=()):
+def dense(count, last="Identity", name="y", names=(), side=16):
     model = parse_model(
-        f"g (float[1,3,16,16] x) => (float[1,{count}] {name}) {{ f = Flatten(x) d = MatMul(f, w) {name} = {last}(d) }}",
-        w=zeros(768, count),
+        f"""g (float[1,3,{side},{side}] x) => (float[1,{count}] {name}) {{
+            f = Flatten(x) d = MatMul(f, w) {name} = {last}(d)
+        }}""",
+        w=zeros(3 * side * side, count),
     )
     set_class_names(model, list(names))
     return model
@@ -51,7 +60,13 @@ def on_tokens(width, name="y"):
 
 
 CASES = {
-    "logits": (dense(10), "classification"),
+    "logits by name": (dense(7, name="logits"), "classification"),
+    "logits of ImageNet": (dense(1000), "classification"),
+    "logits of CIFAR-10": (dense(10, side=32), "classification"),
+    "logits with names": (dense(3, names="abc"), "classification"),
+    "five landmarks": (dense(10), "numbers"),
+    "steering and throttle": (dense(2), "numbers"),
+    "an embedding of an odd width": (dense(160), "numbers"),
     "softmax": (dense(512, "Softmax"), "classification"),
     "one score for two names": (dense(1, "Sigmoid", names=["cat", "dog"]), "classification"),
     "pooled as in SqueezeNet": (pooled(1000), "classification"),
@@ -86,8 +101,8 @@ def test_the_task_comes_from_the_structure(model, kind):
 @pytest.mark.parametrize(
     ("before", "after", "kind"),
     [
-        (dense(10), pooled(576), "numbers"),
-        (dense(10), dense(512), "embedding"),
+        (dense(1000), pooled(576), "numbers"),
+        (dense(1000), dense(512), "embedding"),
         (dense(512), dense(20, "Softmax"), "classification"),
         (convolutional(21), convolutional(64, "Relu(c)", stride=4), "numbers"),
         (on_tokens(9000), on_tokens(32), "numbers"),
@@ -99,7 +114,7 @@ def test_a_record_does_not_outlive_the_head_that_it_describes(before, after, kin
 
 
 def test_a_record_follows_an_added_softmax_and_keeps_a_correction():
-    set_task(model := dense(10, "Softmax", "renamed"), task_of(dense(10)))
+    set_task(model := dense(10, "Softmax", "renamed"), task_of(dense(10, name="logits")))
     assert (task_of(model).output, task_of(model).activation) == ("renamed", "none")
     tagger = dense(2, "Sigmoid", names="ab")
     assert task_of(tagger).multi_label
@@ -118,6 +133,45 @@ def test_a_record_follows_an_added_softmax_and_keeps_a_correction():
 )
 def test_real_models(corpus, path, kind):
     assert task_of(load(next(corpus.glob(path))).model).kind == kind
+
+
+def answer_to(tmp_path, folders, outputs, **options):
+    """What a model that ends in a dense layer is taken for, on one picture in each of those folders."""
+    for number, label in enumerate(folders):
+        picture(tmp_path / "data" / str(label) / f"{number}.png", (0, 0, 0))
+    source = saved(dense(outputs), tmp_path / "model.onnx")
+    return type(run(RunOptions(source=source, inputs=str(tmp_path / "data"), **options)).first.answer)
+
+
+@pytest.mark.parametrize(
+    ("labels", "outputs", "kind"),
+    [
+        (["cat", "dog", "fox"], 3, Classes),
+        (["day", "night"], 3, Tensors),
+        ([0, 7], 10, Classes),
+        ([1, 2], 136, Tensors),
+    ],
+)
+def test_labels_show_a_classifier_only_if_there_is_an_output_for_each_class(tmp_path, labels, outputs, kind):
+    assert answer_to(tmp_path, labels, outputs) is kind
+
+
+def test_class_names_show_a_classifier_and_must_fit_it(tmp_path):
+    (names := tmp_path / "names.txt").write_text("cat\ndog\nfox\n")
+    assert answer_to(tmp_path, ["any"], 3, labels=names) is Classes
+    with pytest.raises(StudioError, match="3 names, and the model has 2 classes"):
+        answer_to(tmp_path, ["any"], 2, labels=names)
+    with pytest.raises(StudioError, match="3 names, and the model has 2 classes"):
+        SetTask(labels=names).apply(dense(2))
+
+
+@pytest.mark.parametrize(("last", "added"), [("Softmax", {TASK_KEY}), ("Identity", set())])
+def test_saving_adds_a_known_task_to_the_metadata_and_changes_nothing_else(tmp_path, last, added):
+    (model := dense(3, last)).metadata_props["licence"] = "MIT"
+    Document.open(saved(model, tmp_path / "before.onnx")).save(tmp_path / "after.onnx")
+    before, after = (onnx.load(tmp_path / f"{name}.onnx") for name in ("before", "after"))
+    assert {entry.key for entry in after.metadata_props} == {"licence", *added}
+    assert (after.graph, after.opset_import) == (before.graph, before.opset_import)
 
 
 class Echo(Engine):

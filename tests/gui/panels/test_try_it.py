@@ -99,6 +99,10 @@ def test_a_guess_and_a_missing_task_are_put_right_from_their_buttons(hands, qtbo
     on_toolbar(qtbot, window, "undo")
     settle()
     assert pane.no_task.isVisible()
+    click(qtbot, pane, "It is a classifier")
+    wait_for_jobs(qtbot)
+    settle()
+    assert pane.ranking.entries[0][0] == "class 1" and task_of(document.model).evidence == "your setting"
 
 
 def test_the_inspector_shows_the_task_and_corrects_it(hands, qtbot, window):

@@ -20,7 +20,7 @@ from studio.core.data.task_spec import TaskSpec
 from studio.core.jobs import StudioError, WorkerFailure, check_cancelled
 from studio.core.runtime import Arrays, Engine
 from studio.core.tasks import TASKS, Prediction, Predictor, Task
-from studio.core.tasks.from_labels import tasks_for_labels
+from studio.core.tasks.from_labels import FROM_LABELS, tasks_for_labels
 from studio.core.tasks.metrics.base import Metric
 
 if TYPE_CHECKING:
@@ -48,9 +48,9 @@ class Runner:
         self.samples = samples.spread(options.max_samples or len(samples))
         stated = options.task and TaskSpec(kind=options.task, evidence="your setting")
         self._predictor = self._predictor_for(stated)
-        self.found_task = self.task.kind == "numbers" and self.task.spec.evidence != "your setting"
-        if self.found_task:
+        if self.task.kind == "numbers" and self.task.spec.evidence != "your setting":
             self._predictor = self._predictor_from_labels()
+        self.found_task = self.task.spec.evidence == FROM_LABELS
         if not samples.ground_truth and self.task.kind != "next-token":  # a text is its own truth
             self.metric().score()  # raises, with the labels that this task needs
         form = self.task.image

@@ -30,6 +30,13 @@ class Dataset:
     notes: Sequence[str] = ()
     may_hold_strays: bool = False  # its files were found in a folder, where nobody listed them
 
+    @property
+    def class_count(self) -> int:
+        """By its class names, or else by its highest class number."""
+        truths = (example.truth for example in self.examples if isinstance(example.truth, Annotation))
+        numbers = (label for truth in truths for label in truth.labels or () if isinstance(label, int))
+        return len(self.class_names) or max(numbers, default=-1) + 1
+
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=[*notes, *self.notes])
 

@@ -24,6 +24,7 @@ from studio.core.model.formatting import plural
 from studio.core.steps.base import Change, Step
 from studio.core.tasks import TASKS, fit_task, record_task, task_of
 from studio.core.tasks.classes import fitted_names
+from studio.core.tasks.classification import Classification
 from studio.core.tasks.detectors import FORMATS
 from studio.core.tasks.detectors.table import without_format
 from studio.core.tasks.facts import ModelFacts
@@ -99,6 +100,8 @@ class SetTask(Step):
         if self.task or settings:
             set_task(model, spec := self._fitted(spec, settings, ModelFacts.of(model)))
             said.append(f"the task to “{TASKS[spec.kind].title}”")
+        elif not spec.is_known and (self.labels or self.class_names):  # so that their number is checked
+            spec = Classification.if_told("its class names", ModelFacts.of(model)) or spec
         if (names := self._names(spec)) is not None:
             set_class_names(model, names)
             said.append(plural(len(names), "class name"))

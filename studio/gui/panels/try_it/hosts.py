@@ -10,9 +10,11 @@ from PySide6.QtWidgets import QVBoxLayout
 
 from studio.core.data.images import image_input_of
 from studio.core.jobs import RESOURCES
+from studio.core.steps.edit.task import SetTask
 from studio.core.workflows.runnables import Runnable, is_result, runnable, runnable_of_document
 from studio.gui.app.tab import Tab
 from studio.gui.editing import task_dialogs
+from studio.gui.editing.context import EditContext
 from studio.gui.panels.try_it.dialogs import ModelChoice
 from studio.gui.panels.try_it.pane import Remedies
 from studio.gui.panels.try_it.side import Side
@@ -57,6 +59,7 @@ class TabTryView(TryView):
             remedies,
             set_preprocessing=partial(task_dialogs.set_preprocessing, self.main_window),
             set_task=partial(task_dialogs.set_task, self.main_window),
+            take_as_classifier=lambda: EditContext(self.main_window, self._tab).apply(SetTask(task="classification")),
         )
 
     def choose_second_model(self) -> ModelChoice:

@@ -33,6 +33,7 @@ class Remedies:
 
     set_preprocessing: Callable[[], object]
     set_task: Callable[[], object]
+    take_as_classifier: Callable[[], object]
     open_settings: Callable[[], object]
     use_made_up_values: Callable[[], object]
 
@@ -43,6 +44,8 @@ class AnswerPane(QWidget):
         self.side = side
         self.guess, self.no_task, self.problem = Banner(), Banner(), Banner()
         self.guess.row.addWidget(button("Set the preprocessing…", remedies.set_preprocessing))
+        self._classifies = button("It is a classifier", remedies.take_as_classifier)
+        self.no_task.row.addWidget(self._classifies)
         self.no_task.row.addWidget(button("Set the task…", remedies.set_task))
         self.problem.row.addWidget(button("Settings…", remedies.open_settings))
         self._heading, self.title = QWidget(), ElidedLabel(role="heading")
@@ -89,6 +92,7 @@ class AnswerPane(QWidget):
         self._heading.setVisible(is_paired)
         self.guess.show_message(_guess_text(answer) if answer else "", "warning")
         self.no_task.show_message(NO_TASK if answer and answer.has_no_task else "")
+        self._classifies.setVisible(answer is not None and answer.session.may_classify)
         self.problem.show_message(str(side.error or ""), "bad")
         is_running = side.busy and side.takes is not None
         self.invitation.setText("Running…" if is_running else _INVITATIONS[side.takes])

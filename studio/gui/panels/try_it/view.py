@@ -91,7 +91,8 @@ class TryView(QWidget):
     def remedies(self, side: Side) -> Remedies:
         """A file cannot be edited, so its preprocessing and task are settings of this view."""
         settings = partial(self.open_settings, side)
-        return Remedies(settings, settings, settings, partial(self.trial.try_source, Item()))
+        classifies = partial(self._show_as_classes, side)
+        return Remedies(settings, settings, classifies, settings, partial(self.trial.try_source, Item()))
 
     def choose_second_model(self) -> ModelChoice:
         intro = "Both models get the same samples, each with its own preprocessing."
@@ -177,6 +178,10 @@ class TryView(QWidget):
             self.panes.append(pane := AnswerPane(side, self.remedies(side)))
             pane.setSizePolicy(self.title.sizePolicy())  # both get half, whatever they hold
             self._answers.addWidget(pane, 1)
+
+    def _show_as_classes(self, side: Side) -> None:
+        side.options = side.options.replace(show_as="classes")
+        self.trial.refresh()
 
     def _show_strip(self) -> None:
         """It shows a folder's files, or the samples of one file such as a list, and stays while the model reopens."""
