@@ -28,6 +28,7 @@ EXTENSIONS: list[str] = [
     "studio.gui.panels.problems:show_count_on_tab",
     "studio.gui.panels.comparison:take_dropped_results",
     "studio.gui.panels.try_it:take_dropped_files",
+    "studio.gui.wizards.evaluate:take_dropped_datasets",
 ]
 
 

@@ -1,6 +1,8 @@
 """Data sets, laid out as Ultralytics, Roboflow, CVAT and Label Studio write them."""
 
 import json
+import shutil
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,6 +71,10 @@ ROBOFLOW_CATEGORIES = [
     {"id": 1, "name": "cat", "supercategory": "pets"},
     {"id": 18, "name": "dog", "supercategory": "pets"},
 ]
+ROBOFLOW_XML = (
+    "<annotation><source><database>roboflow.com</database></source><object><name>dog</name>"
+    "<bndbox><xmin>11</xmin><xmax>31</xmax><ymin>3</ymin><ymax>9</ymax></bndbox></object></annotation>"
+)
 DETECTION = {
     "Ultralytics": (
         {**ULTRALYTICS, "data.yaml": f"path: ../datasets/pets\ntrain: images/train\nval: images/val\ntest:\n{NAMES}"},
@@ -108,6 +114,14 @@ DETECTION = {
         {"classes.txt": "cat\ndog\n", "notes.json": {"categories": []}, "images/a.jpg": PHOTO, "labels/a.txt": DOG},
         ["classes.txt"],
     ),
+    "Label Studio YOLO, with the user's own pictures": (
+        {"classes.txt": "cat\ndog\n", "images/a.jpg": PHOTO, "labels/0a1b2c3d-a.txt": DOG},
+        [],
+    ),
+    "Label Studio VOC, with the user's own pictures": (
+        {"classes.txt": "cat\ndog", "images/a.jpg": PHOTO, "Annotations/0a1b2c3d-a.xml": voc().replace("a.jpg", "x")},
+        [],
+    ),
     "COCO": (
         {
             "annotations/instances_val2017.json": coco(),
@@ -144,7 +158,7 @@ DETECTION = {
     "Roboflow VOC": (
         {
             "valid/a.jpg": PHOTO,
-            "valid/a.xml": voc().encode("utf-16"),
+            "valid/a.xml": ROBOFLOW_XML.encode("utf-16"),
             "valid/classes.txt": "cat\ndog",
             "test/z.jpg": PHOTO,
         },
@@ -156,13 +170,56 @@ DETECTION = {
 @pytest.mark.parametrize("layout", DETECTION)
 def test_every_export_gives_the_same_box(tmp_path, layout):
     files, entrances = DETECTION[layout]
-    for entrance in ["", *entrances]:
-        samples = load_samples(write(tmp_path, files) / entrance, INPUTS)
+    folder = write(tmp_path / "export", files)
+    for entrance in ["", *entrances, shutil.make_archive(folder, "zip", folder)]:
+        samples = load_samples(folder / entrance, INPUTS)
         (sample,) = samples
         assert (sample.name, sample.label, samples.label_names) == ("a.jpg", None, ["cat", "dog"])
         assert sample.annotation.objects.labels == ("dog",)
         np.testing.assert_allclose(sample.annotation.objects.boxes, [DOG_BOX])
         assert samples.ground_truth.startswith("boxes")
+
+
+def test_a_zip_file_is_unpacked_again_when_it_changes_and_stays_in_its_folder(tmp_path):
+    photo = write(tmp_path, {"a.jpg": PHOTO}) / "a.jpg"
+    for names in (["a.jpg"], ["../../b.jpg", "c.jpg"]):
+        with zipfile.ZipFile(tmp_path / "export.zip", "w") as archive:
+            for name in names:
+                archive.writestr(name, photo.read_bytes())
+        examples = open_dataset(tmp_path / "export.zip").examples
+        assert [example.name for example in examples] == [Path(name).name for name in names]
+
+
+LABEL_STUDIO_FILE = "project-3-at-2024-05-06-10-00-0a1b2c3d.json"
+REGIONS = [{"data": {"image": "a.jpg"}, "annotations": [{"result": [{"value": {"x": 1, "rectanglelabels": ["dog"]}}]}]}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("annotations.xml", "<annotations>\n  <version>1.1</version></annotations>", "CVAT's own XML.*COCO 1.0"),
+        ("annotations/default.json", {"info": {}, "categories": {"label": {}}, "items": []}, "Datumaro"),
+        ("a.json", {"version": "5.2.1", "flags": {}, "shapes": []}, "LabelMe"),
+        ("_annotations.txt", "images/one/a.jpg 10,2,30,8,1", "In Roboflow, download"),
+        (LABEL_STUDIO_FILE, REGIONS, "Export the data set as COCO"),
+    ],
+)
+def test_labels_that_are_not_read_are_named_and_their_pictures_have_none(tmp_path, name, content, words):
+    write(tmp_path, {name: content, "images/one/a.jpg": PHOTO, "images/two/b.jpg": PHOTO})
+    with pytest.raises(StudioError, match=words) as refusal:
+        open_dataset(tmp_path / name)
+    samples = load_samples(tmp_path, INPUTS)
+    assert ([sample.label for sample in samples], samples.ground_truth) == ([None, None], "")
+    assert samples.notes == [str(refusal.value)]
+
+
+def test_label_studios_file_is_found_in_the_folder(tmp_path):
+    tasks = [choices({"image": "/data/upload/3/0a1b2c3d-a.jpg"}, "dog")]
+    assert load_samples(write(tmp_path, {LABEL_STUDIO_FILE: tasks, "images/a.jpg": PHOTO}), INPUTS)[0].label == "dog"
+
+
+def test_voc_files_without_any_box_are_no_labels(tmp_path):
+    assert not open_dataset(write(tmp_path, {"a.jpg": PHOTO, "a.xml": "<annotation></annotation>"})).ground_truth
 
 
 def yolo(root, label, config=NAMES):
@@ -259,6 +316,7 @@ def test_difficult_objects_count_neither_way(tmp_path):
         ({"a.json": coco("b.jpg")}, "such as b.jpg, were not found"),
         ({"a.json": coco(category_id=4)}, "category 4"),
         ({"a.json": coco(bbox=[1, 2])}, "not valid COCO JSON"),
+        ({"a.zip": b"PK\x03\x04 cut short"}, "a.zip cannot be unpacked"),
         ({"a.json": {"hidden_size": 3}}, "not a data set"),
         ({"a.jsonl": '{"text": "a"}\n{"text"\n'}, "Line 2 of a.jsonl"),
         ({"a.csv": "filename,class,xmin,ymin,xmax,ymax\na.jpg,dog,1,2,3,4\n"}, "Export the data set as COCO"),
@@ -334,6 +392,7 @@ def test_inputs_and_targets(tmp_path):
     [
         (["train/ant/1.png", "train/cat/1.png", "valid/cat/1.png", "test/ant/1.png"], ["cat"], ["ant", "cat"]),
         (["bus/1.png", "train/1.png"], ["bus", "train"], ["bus", "train"]),
+        (["cat/monday/1.png", "dog/1.png"], ["cat", "dog"], ["cat", "dog"]),
         (["10/1.png", "2/1.png", "no_label/1.png"], [10, 2, None], []),
         (["images/train/1.png", "images/val/1.png"], [None], []),
         (["photos/1.png", "photos/2.png"], [None, None], []),

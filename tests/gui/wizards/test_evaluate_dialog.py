@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 from PySide6.QtCore import Qt
 
@@ -6,7 +9,7 @@ from studio.gui.widgets import pickers
 from studio.gui.wizards.evaluate.view import EvaluationView
 from tests.core.tasks.models import COLOURS, GREYS, class_folders, nearest_colour, picture, saved
 from tests.core.workflows.test_evaluate import SHADES, SIGNED_BGR
-from tests.gui.support import LEFT, card_of, click, on_toolbar, open_model_in, top_dialog, wait_for_jobs
+from tests.gui.support import LEFT, card_of, click, drop, on_toolbar, open_model_in, top_dialog, wait_for_jobs
 
 
 @pytest.fixture
@@ -41,6 +44,17 @@ def test_the_open_model_shows_its_classes_matrix_and_worst_samples(qtbot, window
     view.pages.setCurrentWidget(view.gallery)
     qtbot.keyClick(view.gallery.cards[0], Qt.Key.Key_Return)
     assert top_dialog(window).windowTitle() == "red/odd.png"
+
+
+def test_a_dropped_export_is_evaluated_and_one_that_is_not_read_is_named(qtbot, window, tmp_path):
+    open_model_in(qtbot, window, nearest_colour(), tmp_path / "m.onnx")
+    picture(tmp_path / "task" / "images" / "1.png", COLOURS["red"])
+    (tmp_path / "task" / "annotations.xml").write_text("<annotations><version>1.1</version></annotations>")
+    drop(window, Path(shutil.make_archive(tmp_path / "task", "zip", tmp_path / "task")))
+    dialog = top_dialog(window)
+    qtbot.mouseClick(dialog.run_button, LEFT)
+    wait_for_jobs(qtbot)
+    assert "In CVAT, export it as COCO 1.0" in dialog.problem.text()
 
 
 def test_two_files_are_scored_side_by_side(qtbot, window, tmp_path, evaluate_on):

@@ -52,7 +52,7 @@ class Runner:
             self._predictor = self._predictor_from_labels()
         self.found_task = self.task.spec.evidence == FROM_LABELS
         if not samples.ground_truth and self.task.kind != "next-token":  # a text is its own truth
-            self.metric().score()  # raises, with the labels that this task needs
+            self._refuse_unlabelled()
         form = self.task.image
         self.has_open_size = bool(form and self.first.picture and not (all(form.fixed_sizes[1:]) or form.record.size))
         self.keeps_size = self.has_open_size and self.task.kind == "image-to-image"  # as PSNR is measured
@@ -127,6 +127,13 @@ class Runner:
                 failures.append(error)
         raise failures[0]
 
+    def _refuse_unlabelled(self) -> None:
+        """The metric says which labels it needs, and the data set's notes why there are none."""
+        try:
+            self.metric().score()
+        except StudioError as error:
+            raise StudioError(" ".join([error.message, *self.samples.notes]), error.advice) from error
+
     def _predictor_for(self, stated: TaskSpec | None) -> Predictor:
         record = self.options.merged_over(self.engine.preprocessing)
         predictor = Predictor(self.engine, stated, self.options.labels, record)
@@ -138,7 +145,12 @@ class Runner:
             if spec.kind in TASKS and TASKS[spec.kind].fit(spec, self._predictor.facts):
                 return self._predictor_for(spec)
         raise StudioError(
-            f"What {self.engine.title} does is not known, and the data set's labels do not tell.",
+            " ".join(
+                [
+                    f"What {self.engine.title} does is not known, and the data set's labels do not tell.",
+                    *self.samples.notes,
+                ]
+            ),
             "Set its task in the inspector or with --task, and choose a data set with labels for that task.",
         )
 

@@ -7,13 +7,20 @@ from studio.core.data.datasets.base import UNLABELLED, Dataset, Example, class_n
 from studio.core.data.datasets.files import Folder, is_part
 from studio.core.data.labels import as_labels
 
+FOLDER_NAMES = "class labels (the folders' names)"
 _NO_CLASS = ("no_label", "unlabeled", "unlabelled")  # CVAT's and Roboflow's
 
 
 def read_class_folders(folder: Path, names: list[str]) -> Dataset:
     """Fewer than two classes are none, unless the data set's other parts have more."""
     parents = [name.rpartition("/")[0] for name in names]
-    words = {parent: _class_of(parent) for parent in dict.fromkeys(parents)}
+    distinct = dict.fromkeys(parents)
+    # Once a folder at the top holds files, those at the top are the classes, and deeper ones only sort their files.
+    is_top = (
+        any(parent and "/" not in parent for parent in distinct)
+        and len({parent.partition("/")[0] for parent in distinct if parent}) > 1
+    )
+    words = {parent: _class_of(parent.partition("/")[0] if is_top else parent) for parent in distinct}
     classes = set(filter(None, words.values()))
     if classes and is_part(folder.name):  # a small part may lack some classes, which would shift the others' positions
         parts = [Folder(folder.parent / name) for name in Folder(folder.parent).folders if is_part(name)]
@@ -27,7 +34,7 @@ def read_class_folders(folder: Path, names: list[str]) -> Dataset:
         for name, parent in zip(names, parents, strict=True)
     ]
     class_names = class_names_among(labels.values())
-    return Dataset(examples, class_names, "class labels (the folders' names)", may_hold_strays=True)
+    return Dataset(examples, class_names, FOLDER_NAMES, may_hold_strays=True)
 
 
 def _class_of(parent: str) -> str:

@@ -20,7 +20,7 @@ INPUT_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "inputs", "inpu
 _HIDDEN = (".", "__MACOSX", "@eaDir", "~$")
 _PARTS = ("val|valid|validation|dev", "test|testing", "train|training|trainval")  # the best one to evaluate on first
 _PROBED = 32  # names that are looked up to learn where all of them are
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 
 
 def is_example(name: str) -> bool:
@@ -29,6 +29,11 @@ def is_example(name: str) -> bool:
 
 def stem(name: str) -> str:
     return name.rpartition(".")[0] or name
+
+
+def before_upload(name: str) -> str:
+    """Label Studio puts a prefix before each name, and may export no pictures, so that users add their own."""
+    return _UPLOAD_PREFIX.sub("", name)
 
 
 class Folder:
@@ -119,7 +124,7 @@ def locate(
     spellings: list[Callable[[str], str]] = [
         *(partial(_without_folders, dropped) for dropped in range(depth + 1)),
         _uploaded_name,
-        lambda name: _UPLOAD_PREFIX.sub("", _uploaded_name(name)),
+        lambda name: before_upload(_uploaded_name(name)),
     ]
     best, most = (folders[0], spellings[0]), 0
     for spell in spellings:

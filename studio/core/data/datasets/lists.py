@@ -58,7 +58,8 @@ def listed_files(path: Path, names: Sequence[str]) -> list[tuple[str, Path]]:
     for name, file in zip(names, files, strict=True):
         if file is None:
             raise StudioError(
-                f"{path.name} lists {name}, which does not exist.", f"Paths are read from {folder.absolute()}."
+                f"{path.name} lists {name}, which does not exist.",
+                f"Paths are read from {folder.absolute()}. Put the files there, or in a folder called “images” there.",
             )
         shown = str(file).removeprefix(prefix)
         listed.append((file.name if os.path.isabs(shown) else shown.replace(os.sep, "/"), file))

@@ -1,11 +1,12 @@
 """Recognising which kind of data set a file or a folder is."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
-from studio.core.data.datasets import coco, pairs, sheets, voc, yolo
+from studio.core.data.datasets import archives, coco, pairs, sheets, voc, yolo
 from studio.core.data.datasets.base import Dataset, Example
-from studio.core.data.datasets.class_folders import read_class_folders
+from studio.core.data.datasets.class_folders import FOLDER_NAMES, read_class_folders
 from studio.core.data.datasets.files import (
     EXAMPLE_SUFFIXES,
     IMAGE_SUFFIXES,
@@ -23,6 +24,7 @@ from studio.core.data.datasets.files import (
 from studio.core.data.datasets.lists import read_list
 from studio.core.data.datasets.tables import read_table
 from studio.core.data.datasets.transcripts import transcripts_of
+from studio.core.data.datasets.unread import refusal_of
 from studio.core.data.labels import read_json_data, read_lines
 from studio.core.jobs import StudioError
 from studio.core.model.io.file_checks import read_head
@@ -45,11 +47,20 @@ _LIST_NAMES = (
 )
 _LEGEND_NAMES = ("labelmap.txt", "_classes.csv", "classes.txt", "obj.names")
 _ANSWER_FOLDERS = (*pairs.MASK_FOLDERS, *pairs.TARGET_FOLDERS)
+_LABEL_STUDIO_FILE = re.compile(r"project-\d+-at-.*\.(json|csv|tsv)")
 _MAX_NESTING = 6
+_MAX_PROBED = 16  # files of a folder that are looked into for labels of another format
 _KINDS = {
     "Pictures": IMAGE_SUFFIXES,
     "Sounds": SOUND_SUFFIXES,
-    "Data sets and texts": (*yolo.CONFIG_SUFFIXES, ".json", ".xml", *_TEXT_SUFFIXES, *_JSON_LINES_SUFFIXES),
+    "Data sets and texts": (
+        *yolo.CONFIG_SUFFIXES,
+        archives.SUFFIX,
+        ".json",
+        ".xml",
+        *_TEXT_SUFFIXES,
+        *_JSON_LINES_SUFFIXES,
+    ),
     "NumPy arrays": (".npy", ".npz"),
 }
 FILE_FILTER = ";;".join(
@@ -65,6 +76,10 @@ def open_dataset(path: Path) -> Dataset:
     if path.is_dir():
         return _open_folder(Folder(path))
     suffix = path.suffix.lower()
+    if suffix == archives.SUFFIX:
+        return _open_folder(Folder(archives.unpacked(path)))
+    if refusal := refusal_of(path):
+        raise refusal
     if suffix in yolo.CONFIG_SUFFIXES:
         return yolo.read_yolo(path)
     if suffix == ".json" or (suffix in _JSON_LINES_SUFFIXES and read_head(path, 1) == b"["):
@@ -107,6 +122,27 @@ def _open_listing(path: Path) -> Dataset | None:
 
 
 def _open_folder(folder: Folder, nesting: int = 0) -> Dataset:
+    """Pictures whose labels cannot be read are still test data, with a note that says why they have none."""
+    dataset = _read_folder(folder, nesting)
+    if dataset.ground_truth not in ("", FOLDER_NAMES) or not (export := _other_export_in(folder)):
+        return dataset
+    try:
+        return open_dataset(export)
+    except StudioError as error:  # the export's own subfolders are no classes
+        examples = [Example(example.name, example.source) for example in dataset.examples]
+        return Dataset(examples, notes=[*dataset.notes, str(error)], may_hold_strays=True)
+
+
+def _other_export_in(folder: Folder) -> Path | None:
+    """Label Studio's own file, or one in a format that is not read."""
+    places = [folder, *map(Folder, filter(None, [folder.subfolder("annotations")]))]
+    paths = [
+        place.path / name for place in places for name in place.ending(".xml", ".json", *_TEXT_SUFFIXES)[:_MAX_PROBED]
+    ]
+    return next((path for path in paths if _LABEL_STUDIO_FILE.fullmatch(path.name) or refusal_of(path)), None)
+
+
+def _read_folder(folder: Folder, nesting: int) -> Dataset:
     if described := yolo.yolo_in(folder) or coco.coco_in(folder) or voc.voc_in(folder):
         return described
     parts = _parts(folder)
@@ -180,7 +216,9 @@ def _table_in(folder: Folder) -> Dataset:
         table = best_part(tables)
         if dataset := _open_listing(folder.path / table):
             return dataset.noting(*part_note(table, tables))
+    if export := _other_export_in(folder):
+        return open_dataset(export)
     raise StudioError(
         f"There is no picture, sound, .npy or .npz file in {folder.path}.",
-        "Choose the folder that holds them, or the file that holds your texts.",
+        "Choose the folder that holds them, or the file that holds your texts. When you export, include the pictures.",
     )

@@ -15,6 +15,7 @@ from studio.core.data.datasets.files import (
     IMAGE_SUFFIXES,
     INPUT_FOLDERS,
     Folder,
+    before_upload,
     best_part,
     companion,
     part_note,
@@ -96,16 +97,17 @@ def _dataset(
     listed: list[str] | None = None,
 ) -> Dataset:
     records = {stem(name): _read_record(xml_folder / name) for name in xml_files}
+    seen = sorted({name for record in records.values() for name, _, _ in record.objects})
     masks = {stem(name): mask_folder / name for name in walk(mask_folder, IMAGE_SUFFIXES)} if mask_folder else {}
     legend = legend_near(mask_folder or xml_folder)
     images = {name: name for name in names} | {stem(name): name for name in names}
     examples, missing = [], []
     for key in listed or {**records, **masks}:
         record = records.get(key)
-        if name := images.get(key) or (record and images.get(record.file_name)):
+        if name := images.get(key) or (record and images.get(record.file_name)) or images.get(before_upload(key)):
             truth = Annotation(target=masks.get(key), legend=legend or None)
             file = folder / name
-            examples.append(Example(name, file, partial(_with_boxes, truth, record, file) if records else truth))
+            examples.append(Example(name, file, partial(_with_boxes, truth, record, file) if seen else truth))
         else:
             missing.append(key)
     if not examples:
@@ -113,9 +115,8 @@ def _dataset(
             f"No picture in {folder} has the name of a label file{f', such as {missing[0]}' if missing else ''}.",
             "Give each label file the name of its picture, as in 1.jpg and 1.xml.",
         )
-    seen = sorted({name for record in records.values() for name, _, _ in record.objects})
     named = [name for name in class_names_in(legend) if masks or name != BACKGROUND]
-    found = " and ".join(kind for kind, present in (("boxes", records), ("masks", masks)) if present)
+    found = " and ".join(kind for kind, present in (("boxes", seen), ("masks", masks)) if present)
     notes = left_out(missing, "their pictures were not found")
     if not listed:
         used = {example.name for example in examples}
@@ -143,16 +144,19 @@ def _read_record(path: Path) -> _Record:
         if root.tag != "annotation":
             raise ValueError(f"it starts with <{root.tag}>")
         width, height = (int(_number(root.findtext(f"size/{side}") or "0")) for side in ("width", "height"))
-        objects = [_object(each, box) for each in root.findall("object") if (box := each.find("bndbox")) is not None]
+        first = int((root.findtext("source/database") or "").startswith("roboflow"))  # it adds 1 to every corner
+        objects = [
+            _object(each, box, first) for each in root.findall("object") if (box := each.find("bndbox")) is not None
+        ]
     except (ElementTree.ParseError, ValueError) as error:
         raise StudioError(f"{path.name} is not a Pascal VOC file: {str(error)[:120]}.", _ADVICE) from error
     return _Record((root.findtext("filename") or "").strip(), (width, height), objects)
 
 
-def _object(element: ElementTree.Element, box: ElementTree.Element) -> tuple[str, bool, list[float]]:
+def _object(element: ElementTree.Element, box: ElementTree.Element, first_pixel: int) -> tuple[str, bool, list[float]]:
     if not (name := (element.findtext("name") or "").strip()):
         raise ValueError("an object has no name")
-    left, top, right, bottom = (_number(box.findtext(corner) or f"no {corner}") for corner in _CORNERS)
+    left, top, right, bottom = (_number(box.findtext(corner) or f"no {corner}") - first_pixel for corner in _CORNERS)
     is_difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
     return name, is_difficult, [min(left, right), min(top, bottom), max(left, right), max(top, bottom)]
 

@@ -14,6 +14,7 @@ from studio.core.data.datasets.base import Dataset, Example, Size, left_out
 from studio.core.data.datasets.files import (
     IMAGE_SUFFIXES,
     Folder,
+    before_upload,
     best_part,
     companion,
     is_part,
@@ -29,7 +30,7 @@ from studio.core.jobs.files import read_text
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".data")
 Config = dict[str, Any]
-_USUAL_CONFIGS = ("data.yaml", "data.yml", "dataset.yaml", "obj.data")
+USUAL_CONFIGS = ("data.yaml", "data.yml", "dataset.yaml", "obj.data")
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _MAX_CONFIG_BYTES = 4 << 20
 _MAX_SHARE = 2  # of the image's side: a box may stick out, and anything larger is in pixels
@@ -109,9 +110,8 @@ def _label_files(files: list[Path]) -> list[str | None]:
     for folder, name in map(os.path.split, files):
         if folder not in by_folder:
             places = [Folder(place) for place in (Path(folder), _labels_folder(Path(folder))) if place]
-            by_folder[folder] = {
-                stem(each): os.path.join(place.path, each) for place in places for each in place.ending(".txt")
-            }
+            found = {stem(each): os.path.join(place.path, each) for place in places for each in place.ending(".txt")}
+            by_folder[folder] = {before_upload(key): label for key, label in found.items()} | found
         labels.append(by_folder[folder].get(stem(name)))
     return labels
 
@@ -127,14 +127,14 @@ def _first_lines(labels: list[str | None]) -> list[str]:
 
 
 def _config_in(folder: Folder) -> Path | None:
-    for name in sorted(folder.ending(*CONFIG_SUFFIXES), key=lambda name: name not in _USUAL_CONFIGS)[:_PROBED]:
+    for name in sorted(folder.ending(*CONFIG_SUFFIXES), key=lambda name: name not in USUAL_CONFIGS)[:_PROBED]:
         try:
             config = _read_config(folder.path / name)
         except StudioError:
-            if name in _USUAL_CONFIGS:
+            if name in USUAL_CONFIGS:
                 raise
             continue  # some other program's file
-        if ("names" in config or name in _USUAL_CONFIGS) and _parts(config):
+        if ("names" in config or name in USUAL_CONFIGS) and _parts(config):
             return folder.path / name
     return None
 
