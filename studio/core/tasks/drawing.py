@@ -10,6 +10,8 @@ import numpy as np
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+_Box = tuple[float, float, float, float]  # left, top, right, bottom
+
 _COLOURS = "#ff5a5f #2fbf71 #3d8bfd #ffb400 #b36bff #00c2d1 #ff7ac6 #a3d900 #ff8a3d #8ea1ff".split()  # noqa: SIM905
 _TINT_ALPHA = 130
 # The limbs between COCO's 17 joints: the face, the arms, the trunk and the legs.
@@ -49,18 +51,31 @@ def draw_boxes(image: Image, corners: np.ndarray, classes: Sequence[int], captio
 
     image, unit = image.convert("RGB"), _line_width(image)
     pen, font = ImageDraw.Draw(image), ImageFont.load_default(max(unit * 7, 10))
-    boxes = list(zip(np.sort(corners.reshape(-1, 2, 2), 1).reshape(-1, 4).tolist(), classes, captions, strict=True))[
-        ::-1
-    ]
-    for box, number, _ in boxes:
+    boxes = list(zip(np.sort(corners.reshape(-1, 2, 2), 1).reshape(-1, 4).tolist(), classes, captions, strict=True))
+    for box, number, _ in reversed(boxes):
         pen.rectangle(box, outline=class_colour(number), width=unit)
-    for (left, top, _, _), number, caption in boxes:
-        if text := " ".join(caption.split())[:_MAX_CAPTION_LENGTH]:
-            _, _, width, height = (side + 2 * unit for side in pen.textbbox((0, 0), text, font))
-            left, top = max(min(left, image.width - width), 0), max(top - height, 0)
-            pen.rectangle((left, top, left + width, top + height), class_colour(number))
-            pen.text((left + unit, top), text, "black", font)
+    taken: list[_Box] = []
+    for box, number, caption in boxes:
+        text = " ".join(caption.split())[:_MAX_CAPTION_LENGTH]
+        _, _, width, height = (side + 2 * unit for side in pen.textbbox((0, 0), text, font))
+        if text and (place := _caption_place(box, width, height, image.size, taken)):
+            taken.append(place)
+            pen.rectangle(place, class_colour(number))
+            pen.text((place[0] + unit, place[1]), text, "black", font)
     return image
+
+
+def _caption_place(
+    box: list[float], width: float, height: float, size: tuple[int, int], taken: list[_Box]
+) -> _Box | None:
+    """Above or below the box's top or bottom edge, wherever it covers no other caption. None in a crowd."""
+    left = max(min(box[0], size[0] - width), 0)
+    for wanted in (box[1] - height, box[1], box[3] - height, box[3]):
+        top = max(min(wanted, size[1] - height), 0)
+        right, bottom = left + width, top + height
+        if not any(left < x2 and x1 < right and top < y2 and y1 < bottom for x1, y1, x2, y2 in taken):
+            return left, top, right, bottom
+    return None
 
 
 def draw_keypoints(image: Image, points: np.ndarray, is_seen: np.ndarray) -> Image:

@@ -57,6 +57,8 @@ def _answer_lines(prediction: Prediction, labels: LabelMap) -> list[str]:
     ranking = prediction.ranking(labels.names)
     if isinstance(prediction, Classes) and not prediction.multi_label:
         ranking = ranking[:1] + [(name, share) for name, share in ranking[1:_LINES] if share >= _FAINTEST]
+    if prediction.has_scores and not ranking:
+        return ["Nothing found"]
     return [f"{share:.0%}  {name}" for name, share in ranking] or prediction.lines(labels.names)
 
 

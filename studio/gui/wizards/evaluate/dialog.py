@@ -23,7 +23,9 @@ from studio.gui.panels.comparison.side_chooser import SideChooser
 from studio.gui.wizards.evaluate.view import show_evaluation
 
 _INTRO = "Runs a model on labelled data, and shows how often it is right and where it goes wrong."
-_DATA_HINT = "Folders named after their classes, a YOLO data.yaml, a COCO .json, masks, or a table of texts."
+_DATA_HINT = (
+    "Folders named after their classes, a YOLO data.yaml, a COCO .json, masks, a table of texts, or a zip file."
+)
 
 
 def open_evaluate(window: MainWindow) -> "EvaluateDialog":
