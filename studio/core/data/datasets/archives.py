@@ -5,15 +5,16 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from studio.core.data.datasets.files import MAX_FILES
+from studio.core.data.datasets.files import IMAGE_SUFFIXES, MAX_FILES, SOUND_SUFFIXES
 from studio.core.jobs import StudioError, report
 from studio.core.jobs.files import atomic_folder
 from studio.core.jobs.folders import store_folder
 
 SUFFIX = ".zip"
+_DATA_SUFFIXES = (*IMAGE_SUFFIXES, *SOUND_SUFFIXES, ".txt", ".xml")
 
 
 def unpacked(path: Path) -> Path:
@@ -37,9 +38,12 @@ def unpacked(path: Path) -> Path:
     return folder
 
 
-def names_in(path: Path) -> list[str]:
-    with _opened(path) as archive:
-        return archive.namelist()
+def holds_dataset(path: Path) -> bool:
+    """Whether most of its files are pictures, sounds or labels. A zipped model may come with a picture too."""
+    with suppress(StudioError, OSError), _opened(path) as archive:
+        names = [member.filename.lower() for member in archive.infolist() if not member.is_dir()]
+        return 2 * sum(name.endswith(_DATA_SUFFIXES) or "annotations/" in name for name in names) > len(names)
+    return False
 
 
 @contextmanager

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 
 from studio.core.data import SampleOptions
 from studio.core.data.datasets import archives
-from studio.core.data.datasets.files import IMAGE_SUFFIXES, SOUND_SUFFIXES
 from studio.core.data.datasets.yolo import USUAL_CONFIGS
-from studio.core.jobs import StudioError
 
 if TYPE_CHECKING:
     from studio.gui.app.window import MainWindow
@@ -29,9 +27,5 @@ def take_dropped_datasets(window: "MainWindow") -> None:
 
 
 def _is_dataset(path: Path) -> bool:
-    if path.suffix.lower() != archives.SUFFIX:
-        return path.name.lower() in USUAL_CONFIGS
-    try:
-        return any(name.lower().endswith((*IMAGE_SUFFIXES, *SOUND_SUFFIXES)) for name in archives.names_in(path))
-    except (StudioError, OSError):  # opening it as a model says what is wrong
-        return False
+    is_zip = path.suffix.lower() == archives.SUFFIX
+    return archives.holds_dataset(path) if is_zip else path.name.lower() in USUAL_CONFIGS
