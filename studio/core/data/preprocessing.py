@@ -58,8 +58,14 @@ class Preprocessing(Options):
     @model_serializer(mode="wrap")
     def _without_unused_fields(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Earlier releases refuse fields that they do not know, so these are written only where they matter."""
-        unused = [name for name in (*_RESIZING, "is_guess") if getattr(self, name) == _default(name)]
+        optional = _RESIZING if self.is_caffe_default else (*_RESIZING, "is_guess")
+        unused = [name for name in optional if getattr(self, name) == _default(name)]
         return {name: value for name, value in serialize(self).items() if name not in unused}
+
+    @property
+    def is_caffe_default(self) -> bool:
+        """Whether it is what a Caffe model gets when nothing gives its mean or scale."""
+        return (self.layout, self.mean, self.std, self.in_graph) == ("NCHW", (0.0,), (1.0,), False)
 
     def mean_array(self, height: int, width: int) -> np.ndarray:
         """Channels x height x width, or channels x 1 x 1. A larger mean picture is centre-cropped."""
@@ -105,13 +111,19 @@ def swap_red_blue(array: np.ndarray, axis: int = 0) -> np.ndarray:
 def preprocessing_of(model: ir.Model) -> Preprocessing | None:
     text = model.metadata_props.get(_RECORD_KEY)
     try:
-        return Preprocessing(**json.loads(text)) if text else None
+        return _from_stored(json.loads(text)) if text else None
     except (ValueError, TypeError, StudioError) as error:
         raise StudioError(
             "The model's record of its preprocessing is damaged.",
             f"Remove {_RECORD_KEY} from its metadata.",
             str(error),
         ) from error
+
+
+def _from_stored(stored: dict[str, Any]) -> Preprocessing:
+    """Release 0.1.0 stored its guess for a Caffe model without saying that it was one."""
+    record = Preprocessing(**stored)
+    return record.replace(is_guess=True) if record.is_caffe_default and "is_guess" not in stored else record
 
 
 def set_preprocessing(model: ir.Model, preprocessing: Preprocessing | None) -> None:

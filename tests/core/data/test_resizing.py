@@ -104,6 +104,19 @@ def test_only_fields_that_matter_are_stored_and_a_guess_stays_one():
     assert known == Preprocessing(letterbox="centre")
 
 
+def test_the_guess_that_the_first_release_stored_for_caffe_is_no_setting():
+    model = ir.Model(ir.Graph([], [], nodes=[]), ir_version=9)
+    stored = (
+        '{"interpolation":"bilinear","channel_order":"BGR","layout":"NCHW","mean":[0.0],"std":[1.0],"in_graph":false}'
+    )
+    model.metadata_props["model_studio.preprocessing"] = stored
+    assert preprocessing_of(model).is_guess
+    set_preprocessing(model, PreprocessingOptions(scaling="plain").merged_over(preprocessing_of(model)))
+    assert preprocessing_of(model) == Preprocessing(channel_order="BGR", layout="NCHW", std=(1,))
+    model.metadata_props["model_studio.preprocessing"] = stored.replace("[0.0]", "[104.0]")
+    assert not preprocessing_of(model).is_guess
+
+
 def test_candidates_start_with_the_guess_and_differ():
     inputs, nothing = [TensorSpec("x", (1, 3, 8, 8))], PreprocessingOptions()
     guess = Preprocessing(std=(1,), channel_order="BGR", is_guess=True)
