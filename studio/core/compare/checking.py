@@ -10,7 +10,7 @@ from studio.core.compare.comparator import Comparator, criteria_for
 from studio.core.compare.inputs.adapter import EngineFailure, InputAdapter, endless_loop, in_types_of, run_side
 from studio.core.compare.inputs.batches import with_one_batch
 from studio.core.compare.preprocessing import settle_for_both
-from studio.core.compare.randomness import adds_noise, without_noise
+from studio.core.compare.randomness import FIXED_DRAWS, adds_noise, with_fixed_draws
 from studio.core.compare.report.messages import EDITED
 from studio.core.compare.result import CompareSettings, Comparison, Sides
 from studio.core.compare.verdict import DEFAULT_MAX_DROP, Effect, Verdict
@@ -92,10 +92,7 @@ def compare_engines(
     try:
         found = Comparator(first, second, effect, data, settings).run()
         if _drew_other_numbers(first, second, found) and criteria_for(a, b, effect, settings).lossy:
-            with without_noise(first) as mine, without_noise(second) as theirs:
-                quiet = Comparator(mine, theirs, effect, data, settings).run()
-            said = f"{quiet.verdict} Their random noise was left out, since at other lengths they draw other numbers."
-            found = dataclasses.replace(quiet, verdict=Verdict(quiet.verdict.kind, said))
+            found = _compare_with_fixed_draws(first, second, effect, data, settings)
     except EngineFailure as failure:
         if isinstance(failure.error, CannotRun):
             return str(failure.error) if failure.engine is first else _failed("", failure.error)
@@ -109,6 +106,19 @@ def _drew_other_numbers(a: Engine, b: Engine, found: Comparison) -> bool:
     is_resized = any(row.shape_a != row.shape_b for row in found.outputs)
     is_rejected = found.verdict.kind == "different" and not found.result_fails
     return is_rejected and is_resized and adds_noise(a) and adds_noise(b)
+
+
+def _compare_with_fixed_draws(
+    a: Engine, b: Engine, effect: Effect | None, data: SampleOptions | Samples, settings: CompareSettings
+) -> Comparison:
+    """The first comparison that does not pass, or else the last."""
+    for deviations in FIXED_DRAWS:
+        with with_fixed_draws(a, deviations) as mine, with_fixed_draws(b, deviations) as theirs:
+            found = Comparator(mine, theirs, effect, data, settings).run()
+        if found.verdict.kind not in ("same", "close"):
+            break
+    said = f"{found.verdict} Their random numbers were held fixed, since at other lengths they draw other ones."
+    return dataclasses.replace(found, verdict=Verdict(found.verdict.kind, said))
 
 
 def place_on_gpu(engine: Engine, index: int) -> str:

@@ -3,9 +3,12 @@
 import onnx_ir as ir
 
 from studio.core.model import all_nodes, copy_model
-from studio.core.runtime import Engine, OnnxEngine
+from studio.core.runtime import Engine
+from studio.core.runtime.ort.engine import engine_beside
 from studio.core.runtime.ort.layers import OnnxModelEngine
 
+# In deviations from the mean. The mean itself would hide every fault in what scales or reads the noise.
+FIXED_DRAWS = (1, -1)
 _NEXT_TO_NONE = 1e-9  # a deviation must be positive
 
 
@@ -17,12 +20,14 @@ def adds_noise(engine: Engine) -> bool:
     return isinstance(engine, OnnxModelEngine) and bool(_noise_nodes(engine.model))
 
 
-def without_noise(engine: Engine) -> Engine:
-    """A new engine, in which every draw from a normal distribution is its mean."""
+def with_fixed_draws(engine: Engine, deviations: float) -> Engine:
+    """A new engine, in which every draw from a normal distribution is so many of its own deviations from its mean."""
     assert isinstance(engine, OnnxModelEngine)
     model = copy_model(engine.model)
     for node in _noise_nodes(model):
+        draw = node.attributes.get_float("mean", 0.0) + deviations * node.attributes.get_float("scale", 1.0)
+        node.attributes["mean"] = ir.AttrFloat32("mean", draw)
         node.attributes["scale"] = ir.AttrFloat32("scale", _NEXT_TO_NONE)
-    quiet = engine.sibling(model, engine.title) or OnnxEngine(model, engine.title)
-    quiet.take_traits(engine.traits())
-    return quiet
+    fixed = engine_beside(engine, model)
+    fixed.take_traits(engine.traits())
+    return fixed

@@ -188,14 +188,17 @@ def test_a_box_needs_a_partner_of_its_own_that_scores_about_as_high(mine, theirs
     assert agreement.counts["boxes"] == counts
 
 
-@pytest.mark.parametrize(("pitch", "kind"), [(0.1, "close"), (0.2, "different")])
-def test_speech_of_another_length_is_judged_without_its_random_noise(pitch, kind, words):
-    def breathy(**settings):
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [({}, "close"), ({"pitch": 0.2}, "different"), ({"scale": 9.0}, "different"), ({"read": "Relu"}, "different")],
+)
+def test_speech_of_another_length_is_judged_with_fixed_draws(fault, kind, words):
+    def breathy(scale=3.0, read="Identity", **settings):
         """Its loudness is drawn anew for each length, as the last of that many numbers."""
         model = voice(**settings)
-        text = """g (float[1,L] soft) => (float[1,L] loud) {
-            noise = RandomNormalLike<scale=3.0>(soft)  last = Gather<axis=1>(noise, end)  gain = Exp(last)
-            loud = Mul(soft, gain) }"""
+        text = f"""g (float[1,L] soft) => (float[1,L] loud) {{
+            noise = RandomNormalLike<scale={scale}>(soft)  last = Gather<axis=1>(noise, end)  used = {read}(last)
+            gain = Exp(used)  loud = Mul(soft, gain) }}"""
         proto = onnx.compose.merge_models(
             ir.serde.serialize_model(model),
             onnx.compose.add_prefix(ir.serde.serialize_model(parse_model(text, end=-1)), "b_"),
@@ -207,5 +210,5 @@ def test_speech_of_another_length_is_judged_without_its_random_noise(pitch, kind
         )
         return merged
 
-    verdict = lossy(breathy(), breathy(speed=1.01, pitch=pitch), words).verdict
-    assert verdict.kind == kind and "random noise was left out" in verdict.sentence
+    verdict = lossy(breathy(), breathy(speed=1.01, **fault), words).verdict
+    assert verdict.kind == kind and "random numbers were held fixed" in verdict.sentence

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
+import onnx_ir as ir
 
 from studio.core.jobs import RemoteObject, worker
 from studio.core.runtime.engine import Arrays, Parameter
@@ -48,3 +49,8 @@ class OnnxEngine(OnnxModelEngine):
         runtime = self.resources.enter_context(worker(ONNX_RUNTIME))
         timing = {"threads": self.threads, "optimize": self.optimize, "side_by_side": self.side_by_side}
         return runtime.create("studio.core.runtime.ort.local_engine:LocalEngine", self.model, self.title, **timing)
+
+
+def engine_beside(engine: OnnxModelEngine, model: ir.Model) -> OnnxModelEngine:
+    """An engine for a model that was made from `engine`'s, in the same process if that one runs here."""
+    return engine.sibling(model, engine.title) or OnnxEngine(model, engine.title)
