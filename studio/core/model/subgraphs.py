@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 ScopeKey = tuple[str, ...]
+CONTROL_FLOW = ("If", "Loop", "Scan")
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 

@@ -4,10 +4,12 @@ Wherever the two are written differently and yet agreed, that stretch or body is
 two sides then differ, only the data hid it.
 """
 
+from contextlib import closing
+
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.compare.layerwise.bodies import body_run, node_of, paired_bodies, taken_body
+from studio.core.compare.layerwise.bodies import BodyPair, node_of, paired_bodies, taken_body
 from studio.core.compare.layerwise.probe import Probe
 from studio.core.compare.layerwise.root_cause import find_root_cause, written_difference
 from studio.core.compare.layerwise.runner import LayerwiseRun
@@ -20,6 +22,7 @@ from studio.core.runtime.ort.layers import OnnxModelEngine
 # Their constants and attributes say where values go. Equal results show that two ways of writing them mean the same.
 _MOVES_DATA = {"Reshape", "Flatten", "Expand", "Squeeze", "Unsqueeze", "Split", "Resize", "Pad", "Tile", "Identity"}
 _MOVES_DATA |= {"Transpose", "Concat", "Gather", "Shape", "Cast", "Slice"}
+_MAX_TURNS = 2000
 _NO_END = 2**31 - 1  # of a Slice that goes to the end
 
 
@@ -69,8 +72,7 @@ def explain_inside(run: LayerwiseRun, row: Row) -> None:
         return
     try:
         name = taken_body(run, row)
-        with body_run(run, row, name) as inner:
-            found = _first_difference(inner)
+        found = _difference_by_value(run, row, name)
     except StudioError as error:
         log(f"The body of {row.label} could not be run by itself: {error}")
         return
@@ -103,8 +105,7 @@ def _difference_in_bodies(run: LayerwiseRun, row: Row, a: OnnxModelEngine, b: On
     for name, (mine, theirs) in paired_bodies(run, row).items():
         if found := body_difference(Structure(a.model, True), mine, Structure(b.model, True), theirs):
             try:
-                with body_run(run, row, name) as inner:
-                    found = _first_difference(inner)
+                found = _difference_by_value(run, row, name)
             except StudioError as error:  # a branch need not run on values that do not lead into it
                 log(f"The {name} of {row.label} could not be run by itself: {error}")
         if found:
@@ -112,17 +113,33 @@ def _difference_in_bodies(run: LayerwiseRun, row: Row, a: OnnxModelEngine, b: On
     return ""
 
 
+def _difference_by_value(run: LayerwiseRun, row: Row, name: str) -> str:
+    """Raises `StudioError` if a body does not run to its end.
+
+    The layers are compared on the first turn, and on the first one whose results differ.
+    """
+    with closing(BodyPair(run, row, name)) as pair:
+        hidden = _first_difference(pair.compare_layers())
+        while not (found := _result_difference(pair, run)) and pair.a.turn < _MAX_TURNS and pair.advance():
+            report("Comparing a loop turn by turn")
+        if found and pair.a.turn:
+            return f"on turn {pair.a.turn + 1}, {_first_difference(pair.compare_layers()) or found}"
+        return hidden or found
+
+
 def _first_difference(inner: LayerwiseRun) -> str:
-    """Raises `StudioError` if a body does not run to its end."""
     if root_cause := find_root_cause(inner, (), True):
         explain_inside(inner, root_cause)
-    if row := root_cause or find_unreached(inner):
-        return f"at {row.label}, {row.reason}"
-    mine, theirs = inner.a.run(inner.feeds_a), inner.b.run(inner.feeds_b)
+    row = root_cause or find_unreached(inner)
+    return f"at {row.label}, {row.reason}" if row else ""
+
+
+def _result_difference(pair: BodyPair, run: LayerwiseRun) -> str:
+    mine, theirs = pair.a.results, pair.b.results
     if len(mine) != len(theirs):
         return "the number of results differs"
-    for (name, first), second in zip(mine.items(), theirs.values(), strict=True):
-        if np.shape(first) != np.shape(second) or not inner.criteria.tolerance.allows(diff_stats(first, second)):
+    for name, first, second in zip(pair.a.engine.outputs, mine, theirs, strict=True):
+        if first.shape != second.shape or not run.criteria.tolerance.allows(diff_stats(first, second)):
             return f"the result {name} differs"
     return ""
 
