@@ -66,3 +66,17 @@ def test_the_quantize_command_never_calibrates_on_made_up_values(tmp_path, studi
     assert not out.exists()
     assert "close:" in studio_command("quantize", source, "-o", out, "--quant-bit", "WEIGHTS").out
     assert np.int8 in [value.dtype.numpy() for value in open_model(out).graph.initializers.values()]
+
+
+class OtherActivation(Step):
+    id, title, effect = "swap", "Swap", "changes"
+
+    def apply(self, model):
+        next(node for node in model.graph if node.op_type == "Relu").op_type = "Elu"
+        return Change("Swapped")
+
+
+def test_an_edit_does_not_excuse_a_wrong_rewrite_beside_it(path):
+    result = optimize(Document.open(path), [OtherActivation(), Spoil(), step_named("div-to-mul")()])
+    assert [version.step.id for version in result.versions] == ["swap", "div-to-mul"]
+    assert result.comparison.verdict.kind == "edited" and result.dropped[0].startswith("Spoil was rolled back")

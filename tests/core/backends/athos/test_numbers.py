@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from studio.core import ExportFixedOptions, try_scales
+from studio.core import ExportFixedOptions, export_fixed, save_model, try_scales
 from studio.core.backends.athos.dumps import write_dump
 from studio.core.backends.athos.integers import product
 from studio.core.jobs import StudioError
@@ -77,6 +77,23 @@ def test_the_recommended_scale_is_the_smallest_that_meets_the_goal(bits, tmp_pat
     assert study.trial(result.scale - 1).error > 0.02 >= result.comparison.relative_error
     assert study.trial(result.scale).error == pytest.approx(result.comparison.relative_error, rel=1e-3)
     assert "conv1" in study.trials[-1].overflows and not study.trial(result.scale).overflows
+
+
+@pytest.mark.parametrize(
+    ("shape", "weight", "bits", "kind"),
+    [
+        ("1,16", 1, 32, "not checked"),
+        ("1,16", 1, 64, "close"),
+        ("1,3,8,8", 1, 32, "close"),
+        ("1,3,8,8", 16, 32, "different"),
+    ],
+)
+def test_without_test_data_the_range_of_the_input_decides(shape, weight, bits, kind, tmp_path):
+    """32 bits at scale 10 hold products up to 2,048, which 16 times a pixel of 255 is not."""
+    model = parse_model(f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Mul(x, w) }}", w=np.float32([weight + 0.5]))
+    source = save_model(model, tmp_path / "net.onnx")[0]
+    verdict = export_fixed(ExportFixedOptions(source=source, out=tmp_path / "athos", scale=10, bits=bits)).verdict
+    assert verdict.kind == kind and (kind != "not checked" or "how large x gets" in verdict.sentence)
 
 
 def test_no_scale_is_recommended_where_none_works(tmp_path):
