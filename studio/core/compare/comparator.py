@@ -48,6 +48,7 @@ class Comparator:
         self.criteria = criteria_for(a, b, effect, settings)
         self.runs = OutputRuns(a, b, self.criteria, data, settings)
         self._further = FurtherRuns(self.runs)
+        self._further.run()
         self._unreacting = self._further.unreacting
         self.outputs = self.runs.output_stats.rows
         self.error = worst_error(self.outputs)
@@ -95,7 +96,9 @@ class Comparator:
             is_exact = self.error <= tolerance.rounding("float32") or tolerance.absolute
             return said.same(len(layers), is_exact or not self._needed_noise, said.inner_nan(layers)), None
         if kind == "close":
-            return said.close(rule, evidence.error, self._answers), None
+            return said.close(evidence.error, self._answers), None
+        if rule == "unreached" and self._further.unentered:
+            return said.not_entered(self._further.unentered), None
         unreached = culprit if rule == "unreached" else None
         return said.not_checked(rule, evidence.error, self._answers, unreached), unreached
 
@@ -106,11 +109,7 @@ class Comparator:
         if self.settings.every_layer or weak or not self.outputs or decide(evidence)[0] not in ("same", "close"):
             inside.compare(weak | {row.a for row in self.outputs if row.reason})
             evidence = self._with_layers(evidence)
-        if (
-            self._rounds_otherwise
-            and not (evidence.fault or evidence.blank)
-            and decide(evidence)[0] not in ("same", "close")
-        ):
+        if self._rounds_otherwise and not evidence.fault and decide(evidence)[0] == "different":
             evidence = dataclasses.replace(evidence, own_noise=self._further.is_requantization_noise())
         # Our own steps are tested to change only what they say, and a user's own limits are all that the user asks.
         if criteria.a_is_source or criteria.tolerance.absolute:
@@ -137,6 +136,7 @@ class Comparator:
             fault=is_broken or bool(self._reordered) or bool(runs.missing_outputs and self.outputs),
             within_rounding=agree and (error or 0) <= MAX_NOISE,  # beside a large offset, rounding is a lot
             blank=found_nothing or stats.is_too_faint or self._unreacting == {row.a for row in self.outputs},
+            unreached=bool(self._further.unentered),
             real_data=not runs.samples.synthetic,
             far_off=self.error > FAR_OFF,
             answers_kept=self._answers.kept if self._answers else None,

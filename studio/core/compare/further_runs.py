@@ -2,16 +2,17 @@
 
 import dataclasses
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import cached_property, partial
 from itertools import chain, islice
 
 import numpy as np
 
+from studio.core.compare.coverage import BranchCoverage, has_control_flow
 from studio.core.compare.inputs.adapter import EngineFailure
-from studio.core.compare.inputs.extra import ExtraInputs
+from studio.core.compare.inputs.extra import ExtraInputs, feeds_of_sizes
 from studio.core.compare.inputs.variants import nudged
 from studio.core.compare.metrics import DRIFT, MAX_NOISE, WORTH_ADVICE
 from studio.core.compare.output_runs import OutputRuns, Run
@@ -22,17 +23,18 @@ from studio.core.compare.structure import are_written_alike, differ_only_in_weig
 from studio.core.data import DynamicSizes, Sample
 from studio.core.jobs import report
 from studio.core.model.specs import format_shape
-from studio.core.runtime.engine import Arrays
+from studio.core.runtime.engine import Arrays, Engine
 from studio.core.runtime.ort.layers import OnnxModelEngine
 from studio.core.runtime.qparams import dequantized
 
 _FLOAT16_RUNS = 3
+_RUNS_PER_BRANCH = 8  # one input may leave most of a branch idle
 _NOISE_RUNS, _NOISE_FACTOR = 8, 2
 _FEW_SAMPLES = 8  # an engine that may run no more than these is too slow for many more
 
 
 class FurtherRuns:
-    """What they find goes into `runs`."""
+    """What `run` finds goes into `runs`, and into `unreacting` and `unentered`."""
 
     def __init__(self, runs: OutputRuns) -> None:
         self._runs, self._criteria, first = runs, runs.criteria, runs.first
@@ -40,15 +42,19 @@ class FurtherRuns:
         self._is_quick = runs.max_samples is None or runs.max_samples > _FEW_SAMPLES
         self._is_free = not (runs.a.recorded or runs.b.recorded or runs.a.loop_settings or runs.gives_only_nan)
         self.unreacting: set[str] = set()  # the outputs that did not change when the input did
-        if runs.failure or runs.gives_only_nan:
+        self.unentered: list[str] = []  # the branches that no input led into, in words
+
+    def run(self) -> None:
+        if self._runs.failure or self._runs.gives_only_nan:
             return
-        with runs.noting_failure():
+        with self._runs.noting_failure():
             if self._criteria.approximate:
                 self._measure_variation()
                 self._run_in_float16()
             self._run_other_sizes()
             self._run_variants()
             self.unreacting = self._find_unreacting()
+            self.unentered = self._find_unentered()
 
     def is_requantization_noise(self) -> bool:
         """Whether a quantized A differs about as much from itself when a few of its input's values move by a step."""
@@ -75,9 +81,13 @@ class FurtherRuns:
 
     @property
     def _can_show_a_fault(self) -> bool:
+        return self._is_free and self._agrees_exactly
+
+    @property
+    def _agrees_exactly(self) -> bool:
         """Whether all agrees so far, and further inputs could show a fault and not merely lost precision."""
         is_exact = not (self._criteria.approximate or self._criteria.tolerance.absolute)
-        return is_exact and self._is_free and worst_error(self._stats.rows) <= MAX_NOISE
+        return is_exact and worst_error(self._stats.rows) <= MAX_NOISE
 
     @cached_property
     def _graphs_tell_all(self) -> bool:
@@ -93,8 +103,7 @@ class FurtherRuns:
         report("Measuring how much the outputs vary")
         if runs.samples.synthetic and self._is_free:
             for description, feeds in islice(self._extra.synthetic(), None if self._is_quick else 2):
-                if run := self._run_a(description, feeds):
-                    runs.count(run, Sample(description, feeds), stats.run_b(feeds, by_layer))
+                self._count(description, feeds, by_layer)
         else:  # these lie outside a quantized model's calibration, so its error on them does not count
             for _, feeds in self._extra.varied():
                 stats.note_variation(self._run_one_side(feeds))
@@ -133,26 +142,26 @@ class FurtherRuns:
             return
         feeds, sizes = runs.first.feeds, runs.first.sample_key.sizes or DynamicSizes()
         report("Running both at a second size")
-        if name := next(filter(None, map(self._run_at, adapter.second_sizes(runs.options, sizes, feeds))), ""):
-            runs.notes.append(f"Also run at a second size ({name}).")
+        if run := next(filter(None, map(self._run_at, adapter.second_sizes(runs.options, sizes, feeds))), None):
+            runs.notes.append(f"Also run at a second size ({run.sample_key.name}).")
         else:
             runs.notes.append(f"{runs.a.title} ran at no other size that was tried, so only one was checked.")
-        for odd in adapter.odd_sizes(sizes, feeds) if name and self._is_quick and self._can_show_a_fault else ():
+        for odd in adapter.odd_sizes(sizes, feeds) if run and self._is_quick and self._can_show_a_fault else ():
             self._run_at(odd)
 
-    def _run_at(self, sizes: DynamicSizes) -> str:
-        """Run both on synthetic inputs of those sizes, and return their shapes. Empty if A does not take them."""
+    def _run_at(self, sizes: DynamicSizes) -> Run | None:
+        """Run both on synthetic inputs of those sizes. None if A does not take them."""
         runs = self._runs
-        feeds = runs.adapter.loader(runs.options, sizes).synthetic(seed=1).feeds
+        feeds = feeds_of_sizes(runs.adapter, runs.options, sizes)
         name = ", ".join(format_shape(feed.shape) for feed in feeds.values() if feed.size > 1)
         try:
             run = runs.run_a(SampleKey(name, None, sizes, form=runs.first.sample_key.form), feeds)
         except EngineFailure:
-            return ""
+            return None
         run.rows = self._stats.rows_for(run.outputs, self._stats.run_b(feeds))
         if any(map(self._fails_on_synthetic_inputs, run.rows)) and run.badness > runs.worst.badness:
             runs.blame(run)
-        return name
+        return run
 
     def _fails_on_synthetic_inputs(self, row: Row) -> bool:
         """Synthetic inputs lie outside a quantized model's calibration, so only its shapes must match."""
@@ -172,7 +181,7 @@ class FurtherRuns:
         is_resized, first = False, self._runs.first.outputs
         for description, feeds in inputs:
             report("Running both on variants of the test data")
-            if run := self._run_a(description, feeds):
+            if run := self._compare(description, feeds):
                 if self._shows_a_fault(run):
                     return False
                 is_resized |= any(output.shape != first[name].shape for name, output in run.outputs.items())
@@ -180,7 +189,6 @@ class FurtherRuns:
 
     def _shows_a_fault(self, run: Run) -> bool:
         """Far from its data a model may magnify rounding, so only a difference beyond its own noise counts."""
-        run.rows = self._stats.rows_for(run.outputs, self._stats.run_b(run.feeds))
         self._stats.note_reaction(run.outputs)
         least = max(DRIFT, 10 * self._criteria.tolerance.rounding("float32"))
         if worst_error([row for row in run.rows if not row.passes]) <= least or self._runs.is_noise(run):
@@ -200,15 +208,72 @@ class FurtherRuns:
         for description, feeds in inputs if names - stats.reacting else ():
             report("Checking that the outputs react to the input")
             if self._is_free and self._criteria.approximate:
-                if run := self._run_a(description, feeds):
-                    runs.count(run, Sample(description, feeds), stats.run_b(feeds))
+                self._count(description, feeds)
             elif not (self._can_show_a_fault and (self._is_quick or stats.flat)) or self._graphs_tell_all:
                 stats.note_reaction(self._run_one_side(feeds))
-            elif (run := self._run_a(description, feeds)) and self._shows_a_fault(run):
+            elif (run := self._compare(description, feeds)) and self._shows_a_fault(run):
                 break
             if stats.reacting:  # the other outputs may be constant by design
                 break
         return (names - stats.reacting) | (set() if self._is_free else stats.flat)
+
+    def _find_unentered(self) -> list[str]:
+        """Only running a branch can tell that it is right, where one side shows no graph or it has lost precision."""
+        runs, criteria = self._runs, self._criteria
+        is_rounded = criteria.lossy or (criteria.approximate and not all(row.passes for row in self._stats.rows))
+        if (
+            criteria.tolerance.absolute
+            or runs.a.recorded
+            or runs.b.recorded
+            or (criteria.one_runtime and not is_rounded)
+        ):
+            return []
+        return next(filter(None, map(self._unentered_in, filter(has_control_flow, (runs.b, runs.a)))), [])
+
+    def _unentered_in(self, side: Engine) -> list[str]:
+        runs = self._runs
+        report("Looking for inputs that lead into each branch")
+        with closing(BranchCoverage(runs.adapter, side)) as coverage:
+            left = {key for key, body in coverage.bodies.items() if body.is_rounded or not self._criteria.one_runtime}
+            for index in range(len(runs.samples)):
+                if left and (sample := runs.samples[index]).name not in runs.nan_samples:
+                    left -= coverage.entered(sample.feeds, is_known_to_end=True)
+            if left and self._agrees_exactly:
+                left -= self._try_to_enter(left, coverage)
+            return [body.words for key, body in coverage.bodies.items() if key in left]
+
+    def _try_to_enter(self, wanted: set[str], coverage: BranchCoverage) -> set[str]:
+        """Compare the two on other inputs that lead into the `wanted` bodies. Return those in which they agreed."""
+        tried: Counter[str] = Counter()
+        for feeds, compare in self._inputs_for_branches():
+            report("Looking for inputs that lead into each branch")
+            entered = coverage.entered(feeds) & wanted
+            if any(tried[key] < (_RUNS_PER_BRANCH if self._is_quick else 1) for key in entered) and (run := compare()):
+                if run is self._runs.worst or (run.sample_key.variant and self._shows_a_fault(run)):
+                    break
+                tried.update(entered if worst_error(run.rows) <= MAX_NOISE else ())
+        return set(tried)
+
+    def _inputs_for_branches(self) -> Iterator[tuple[Arrays, Callable[[], Run | None]]]:
+        """Each with the way to compare the two sides on it."""
+        runs, adapter = self._runs, self._runs.adapter
+        if self._is_free and not all(spec.is_static for spec in adapter.inputs):
+            first = runs.first.sample_key.sizes or DynamicSizes(), runs.first.feeds
+            for sizes in chain(adapter.odd_sizes(*first), adapter.second_sizes(runs.options, *first)):
+                yield feeds_of_sizes(adapter, runs.options, sizes), partial(self._run_at, sizes)
+        for description, feeds in self._extra.for_branches():
+            yield feeds, partial(self._compare, description, feeds)
+
+    def _count(self, description: str, feeds: Arrays, by_layer: bool = False) -> None:
+        """Run both, and add the input to the statistics as one more sample."""
+        if run := self._run_a(description, feeds):
+            self._runs.count(run, Sample(description, feeds), self._stats.run_b(feeds, by_layer))
+
+    def _compare(self, description: str, feeds: Arrays) -> Run | None:
+        """Run both, and leave the statistics as they are."""
+        if run := self._run_a(description, feeds):
+            run.rows = self._stats.rows_for(run.outputs, self._stats.run_b(feeds))
+        return run
 
     def _run_a(self, description: str, feeds: Arrays) -> Run | None:
         """None if A does not take the input, or gives no finite results for it."""

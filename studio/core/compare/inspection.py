@@ -4,7 +4,7 @@ import numpy as np
 
 from studio.core.compare.inputs.adapter import EngineFailure, input_adapters
 from studio.core.compare.inputs.batches import with_one_batch
-from studio.core.compare.inputs.extra import ExtraInputs
+from studio.core.compare.inputs.extra import ExtraInputs, feeds_of_sizes
 from studio.core.compare.layerwise.parameters import gather_parameters, paired_parameters
 from studio.core.compare.output_runs import samples_of
 from studio.core.compare.outputs import dequantize_pair, results_of
@@ -26,7 +26,7 @@ def tensors_of(comparison: Comparison, row: Row, a: Engine, b: Engine) -> tuple[
         return _parameters(comparison, row, a, b, adapter.swaps_colours)
     options = data if isinstance(data, SampleOptions) else SampleOptions()
     if sample_key.index is None:
-        feeds = adapter.loader(options, sample_key.sizes).synthetic(seed=1).feeds
+        feeds = feeds_of_sizes(adapter, options, sample_key.sizes)
     else:
         samples = samples_of(adapter, data, sample_key.sizes)
         feeds = samples.spread(comparison.settings.max_samples or len(samples))[sample_key.index].feeds

@@ -32,7 +32,7 @@ class Evidence:
     layers_verified: bool = False  # each layer agrees within its own rounding, given the same input
     own_noise: bool = False  # a quantized source differs as much from itself when its input moves by a step
     blank: bool = False  # the outputs did not react to the input, or the model found nothing
-    unreached: bool = False  # the graphs differ somewhere that no input exercised
+    unreached: bool = False  # no input exercised a place where the graphs differ, or a branch that only one shows
     real_data: bool = False
     far_off: bool = False  # the outputs do not resemble each other at all
     answers_kept: bool | None = None  # None without a task, or without real data
@@ -44,13 +44,14 @@ def decide(evidence: Evidence) -> tuple[VerdictKind, str]:
     """The verdict, and the name of the rule that gave it. It may say less than is true, and never more."""
     if evidence.fault:
         return "different", "fault"
-    if evidence.within_rounding or not evidence.approximate:
-        if not evidence.within_rounding:
-            return ("not checked", "unstable") if evidence.layers_verified else ("different", "outputs")
+    if evidence.within_rounding:
         if evidence.unreached:
             return "not checked", "unreached"
         return ("not checked", "blank") if evidence.blank else ("same", "rounding")
-    return _decide_approximate(evidence)
+    if not evidence.approximate:
+        return ("not checked", "unstable") if evidence.layers_verified else ("different", "outputs")
+    kind, rule = _decide_approximate(evidence)
+    return ("not checked", "unreached") if kind == "close" and evidence.unreached else (kind, rule)
 
 
 def _decide_approximate(evidence: Evidence) -> tuple[VerdictKind, str]:
@@ -65,11 +66,8 @@ def _decide_approximate(evidence: Evidence) -> tuple[VerdictKind, str]:
         return ("close", "answers") if is_telling else ("not checked", "uniform")
     if error is not None and error <= SMALL_ERROR:
         return "close", "variation"
-    if evidence.layers_verified:  # what real data shows of the outputs counts for more than the layers
-        return ("not checked", "unstable") if evidence.real_data else ("close", "layers")
-    if evidence.own_noise:
-        is_telling = not evidence.real_data and error is not None and error < LARGE_ERROR
-        return ("close", "noise") if is_telling else ("not checked", "unstable")
+    if is_rounding:  # that explains the error, and does not show that the answers survive it
+        return "not checked", "unstable"
     if error is None or not (evidence.real_data or (evidence.far_off and error >= LARGE_ERROR)):
         return "not checked", "needs data"
     return "different", "variation"

@@ -148,6 +148,22 @@ def trip_count(site):
     return site.op == "Loop" and site.change(0, lambda old: old + site.rng.choice([-1, 1]))
 
 
+def first_turn_repeated(site):
+    """In a loop's body, it reads the counter or the state as they were on the first turn."""
+    loop = next(
+        (node for node, _ in nodes_of(site.model.graph) if any(x.g is site.graph for x in node.attribute)), None
+    )
+    if loop is None or loop.op_type != "Loop":
+        return False
+    counter, _, *state = (each.name for each in site.graph.input)
+    starts = dict(zip(state, loop.input[2:], strict=True))
+    for index, name in enumerate(site.node.input):
+        if name == counter or name in starts:
+            site.node.input[index] = starts.get(name) or site.store("first", np.int64(0))
+            return True
+    return False
+
+
 def nms_setting(site):
     index, factor = site.rng.integers(2, 5), site.rng.choice([0, 0.5, 1.5])
     return site.op == "NonMaxSuppression" and site.change(index, lambda old: old * factor)
@@ -181,7 +197,7 @@ def output_order(site):
 
 IN_NODES = [
     *(operator, relu6, attribute, axis, epsilon, one_weight, all_weights, bias, constant, operands_swapped, rewired),
-    *(node_dropped, branches_swapped, trip_count, nms_setting, scale, zero_point),
+    *(node_dropped, branches_swapped, trip_count, first_turn_repeated, nms_setting, scale, zero_point),
 ]
 ALL_KINDS = [*IN_NODES, input_order, output_order]
 

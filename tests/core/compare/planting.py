@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from studio.core.compare import CompareSettings, Sides, compare_sides
 from studio.core.data import SampleOptions
-from studio.core.runtime import OnnxEngine
+from studio.core.runtime import Engine, OnnxEngine
+from studio.core.runtime.ort.local_engine import LocalEngine
 from tests.support import parse_model, random_array
 
 _NETWORK = """net (float[1,3,20,20] x) => (float[1,10] logits) {
@@ -84,3 +85,14 @@ class Foreign(OnnxEngine):
 
 def foreign(model):
     return lambda: Foreign(model, "source")
+
+
+class Opaque(Engine):
+    """A framework that shows no graph. It runs in this process."""
+
+    def __init__(self, model):
+        self._inner = LocalEngine(model, "source")
+        super().__init__("source", self._inner.inputs, self._inner.outputs)
+
+    def run(self, feeds):
+        return self._inner.run(feeds)

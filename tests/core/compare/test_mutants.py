@@ -14,10 +14,10 @@ from studio.core.compare.checking import compare_engines
 from studio.core.data import Sample, SampleOptions, Samples
 from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.model import save_model
-from studio.core.runtime import Engine
 from studio.core.runtime.ort.local_engine import LocalEngine
 from tests.core.backends.library.libraries import build_model
 from tests.core.compare.mutations import ALL_KINDS, IN_NODES, mutants
+from tests.core.compare.planting import Opaque
 from tests.support import parse_model, random_array
 
 AS_A_USER, AS_A_JOB = CompareSettings(every_layer=True), CompareSettings(max_samples=64)
@@ -89,6 +89,23 @@ def dormant():
     return branching("top = ReduceMax<keepdims=0>(x)  flag = Greater(top, far)", "float[1,16] x")
 
 
+def recurrent():
+    """Its state and its counter start at zero, so the first turn hides every fault in what reads them."""
+    return generated(
+        """g (float[4,16] x) => (float[1,16] y) {
+            y = Loop(turns, yes, rest) <
+                body = loop (int64 i, bool go, float[1,16] state) => (bool on, float[1,16] next) {
+                    on = Identity(go)  at = Mul(i, stride)  row = Gather(x, at)  l1 = MatMul(state, w)  l2 = Tanh(l1)
+                    l3 = Mul(l2, k)  next = Add(l3, row) }> }""",
+        {"w": (16, 16)},
+        rest=np.zeros((1, 16), "f4"),
+        k=0.7,
+        turns=3,
+        stride=1,
+        yes=True,
+    )
+
+
 def detector():
     return generated(
         """g (float[1,60,4] x) => (float[1,n,4] found) {
@@ -155,15 +172,8 @@ def engine(proto, task=None):
     return LocalEngine(model, "model.onnx")
 
 
-class Opaque(Engine):
-    """A framework that shows no graph."""
-
-    def __init__(self, proto):
-        self._inner = engine(proto)
-        super().__init__("source", self._inner.inputs, self._inner.outputs)
-
-    def run(self, feeds):
-        return self._inner.run(feeds)
+def opaque(proto):
+    return Opaque(ir.serde.deserialize_model(proto))
 
 
 def hunt(original, kinds, per_kind, verdict_of, is_harmless, least):
@@ -175,12 +185,14 @@ def hunt(original, kinds, per_kind, verdict_of, is_harmless, least):
         counts[verdict.kind] += 1
         if verdict.kind in ("same", "close") and not is_harmless(mutant, verdict.kind):
             survivors.append(f"{kind} at {place}: {verdict}")
+    print(f"{counts.total()} mutants: {dict(counts)}")
     assert not survivors, "\n".join(survivors)
     assert counts.total() >= least and counts["different"] + counts["not checked"] >= least / 2
 
 
 @pytest.mark.parametrize(
-    ("make", "least"), [(convolutional, 35), (attention, 35), (branching, 35), (dormant, 35), (detector, 20)]
+    ("make", "least"),
+    [(convolutional, 35), (attention, 35), (branching, 35), (dormant, 35), (recurrent, 10), (detector, 20)],
 )
 def test_faults_in_graphs(make, least):
     original = make()
@@ -191,14 +203,18 @@ def test_faults_in_graphs(make, least):
     hunt(original, ALL_KINDS, 6, verdict_of, lambda mutant, _: is_equivalent(original, mutant, (0.1, 1, 5, 1e3)), least)
 
 
-@pytest.mark.parametrize(("make", "least"), [(convolutional, 35), (attention, 35), (branching, 35), (detector, 20)])
+@pytest.mark.parametrize(
+    ("make", "least"),
+    [(convolutional, 35), (attention, 35), (branching, 35), (dormant, 35), (recurrent, 10), (detector, 20)],
+)
 def test_faults_in_conversions(make, least):
     original = make()
 
     def verdict_of(mutant):
-        return compare_engines(Opaque(original), engine(mutant), "preserves", SampleOptions(), AS_A_JOB).verdict
+        return compare_engines(opaque(original), engine(mutant), "preserves", SampleOptions(), AS_A_JOB).verdict
 
-    hunt(original, IN_NODES, 6, verdict_of, lambda mutant, _: is_equivalent(original, mutant), least)
+    scales = (0.1, 1, 5, 1e3) if make is dormant else (0.1, 1, 5)
+    hunt(original, IN_NODES, 6, verdict_of, lambda mutant, _: is_equivalent(original, mutant, scales), least)
 
 
 @pytest.fixture(scope="module")
@@ -251,6 +267,6 @@ def test_faults_in_built_libraries(make, tmp_path):
     with open_runnable(built.folder / "net.deploy.json") as library:
 
         def verdict_of(mutant):
-            return compare_engines(Opaque(mutant), library, "preserves", SampleOptions(), AS_A_JOB).verdict
+            return compare_engines(opaque(mutant), library, "preserves", SampleOptions(), AS_A_JOB).verdict
 
         hunt(original, IN_NODES, 6, verdict_of, lambda mutant, _: is_equivalent(original, mutant), 35)

@@ -10,6 +10,7 @@ from studio.core.runtime.engine import Arrays, Engine
 from studio.core.runtime.ort.layers import OnnxModelEngine
 
 _SCALES = (8, 1 / 16)
+_FAR_SCALES, _COUNTS = (-1, 100, -100, 1e3, -1e3, 1e-3, 1e6), (2, 3, 100)
 _NUDGE, _NUDGED_SHARE = 1e-3, 0.1
 _SMALL_INPUT, _SHIFTS = 1024, 8
 _CONTROL_SIZE = 3  # an input of so few values, beside larger ones, steers the model and holds no data
@@ -34,8 +35,19 @@ def variants(feeds: Arrays, held: Arrays, engines: Sequence[Engine]) -> Iterator
 def _other_values(feeds: Arrays, held: Arrays) -> Iterator[tuple[str, Arrays]]:
     """One small input leaves many of a model's units idle, where a picture tries each at thousands of places."""
     yield from scaled(feeds, held, _SCALES)
-    for seed in range(1, _SHIFTS + 1) if is_small(feeds, held) else ():
-        yield f"the input mixed with noise ({seed})", varied(feeds, held, seed)
+    yield from mixed_with_noise(feeds, held, _SHIFTS if is_small(feeds, held) else 0)
+
+
+def extremes(feeds: Arrays, held: Arrays) -> Iterator[tuple[str, Arrays]]:
+    """Inputs far from the usual, on the other side of what a branch may test: a sign, a size, a zero or a count."""
+    yield from scaled(feeds, held, _FAR_SCALES)
+    for name, feed in feeds.items():
+        numbers = (0, 1) if feed.dtype.kind in "bu" else (0, 1, -1)
+        if name not in held and feed.dtype.kind in "biuf":
+            for number in (*numbers, *(_COUNTS if feed.size == 1 and feed.dtype.kind != "b" else ())):
+                yield f"{name} filled with {number}", feeds | {name: np.full_like(feed, number)}
+            for word, sign in (("positive", 1), ("negative", -1)) if feed.dtype.kind == "f" else ():
+                yield f"{name} made {word}", feeds | {name: np.asarray(sign * np.abs(feed))}
 
 
 def is_small(feeds: Arrays, held: Arrays) -> bool:
@@ -48,8 +60,12 @@ def scaled(feeds: Arrays, held: Arrays, scales: Sequence[float]) -> Iterator[tup
         yield f"the input times {scale:g}", feeds | {name: (x * scale).astype(x.dtype) for name, x in floats.items()}
 
 
-def varied(feeds: Arrays, held: Arrays, seed: int = 1) -> Arrays:
+def mixed_with_noise(feeds: Arrays, held: Arrays, count: int) -> Iterator[tuple[str, Arrays]]:
     """Other values of the same shapes and kinds, to see how the outputs react."""
+    return ((f"the input mixed with noise ({seed})", _varied(feeds, held, seed)) for seed in range(1, count + 1))
+
+
+def _varied(feeds: Arrays, held: Arrays, seed: int) -> Arrays:
     rng, changed = np.random.default_rng(seed), dict(feeds)
     for name, feed in _data(feeds, held).items():
         other = np.roll(feed, feed.size // (seed + 2) + seed)

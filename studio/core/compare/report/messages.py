@@ -38,18 +38,11 @@ class VerdictMessages:
         said = f"Same results as {self._source}{noise} (largest difference {largest})."
         return self._verdict("same", said, paired, caveat)
 
-    def close(self, rule: str, error: float | None, answers: Judgement | None) -> Verdict:
+    def close(self, error: float | None, answers: Judgement | None) -> Verdict:
         data = " on made-up values" if self._runs.samples.synthetic else ""
         relative = worst_error(self._outputs)
         figure = f" (relative error {percent_text(relative)}{data})" if relative < math.inf else ""
-        if answers:
-            reason = answers.sentence
-        elif rule == "layers":
-            reason = "Given the same input, each layer agrees as closely as integer arithmetic allows."
-        elif rule == "noise":
-            reason = "The source differs about as much from itself when a few of its input's values move by one step."
-        else:
-            reason = self._beside_variation(error or 0)
+        reason = answers.sentence if answers else self._beside_variation(error or 0)
         return self._verdict("close", f"Close to {self._source}{figure}.", reason)
 
     def not_checked(self, rule: str, error: float | None, answers: Judgement | None, unreached: Row | None) -> Verdict:
@@ -68,13 +61,13 @@ class VerdictMessages:
                 "Give test data in which the model finds something.",
             ]
         elif rule == "unstable":
-            effect = (
-                answers.sentence if answers else f"The outputs are off by {percent_text(worst_error(self._outputs))}."
-            )
+            off = f"The outputs are off by {percent_text(worst_error(self._outputs))}."
+            size = self._beside_variation(error) if error else off
+            data = "real test data" if self._runs.samples.synthetic else "more test data"
             said = [
                 "Not checked: nothing shows a fault, but the model magnifies rounding too much to tell.",
-                effect,
-                "Try it on more test data of its own, with labels if you have them.",
+                answers.sentence if answers else size,
+                f"Give {data}, with labels if you have them.",
             ]
         elif rule == "uniform":
             said = [
@@ -90,6 +83,11 @@ class VerdictMessages:
                 "Give real test data.",
             ]
         return self._verdict("not checked", *said)
+
+    def not_entered(self, bodies: list[str]) -> Verdict:
+        more = f", nor into {plural(len(bodies) - 1, 'other')}" if bodies[1:] else ""
+        said = f"Not checked: no input that was tried leads into {bodies[0]}{more}. Elsewhere the two agree."
+        return self._verdict("not checked", said, "Give test data that reaches every branch.")
 
     def loses_too_much(self, root_cause: Row, error: float | None, answers: Judgement | None) -> Verdict:
         figure = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studio.core.compare.inputs.variants import variants, varied
+from studio.core.compare.inputs.variants import mixed_with_noise, variants
 from studio.core.formats.pytorch.engine import TorchEngine
 from studio.core.formats.pytorch.frozen_value import Dependence, FrozenValue
 from studio.core.jobs import StudioError
@@ -30,7 +30,7 @@ def plan_probes(engine: TorchEngine, example: Arrays, frozen: list[FrozenValue],
     feeds: list[Arrays] = []
     unproven = [one for one in frozen if one.is_suspect and one.depends_on == Dependence.DATA]
     if any(one.depends_on == Dependence.DATA for one in frozen):
-        feeds += [varied(example, {}), *(variant for _, variant in variants(example, {}, []))]
+        feeds += [variant for _, variant in (*mixed_with_noise(example, {}, 1), *variants(example, {}, []))]
     floats = [name for name, feed in example.items() if feed.dtype.kind == "f"]
     for scale in _SCALES if unproven and floats else ():
         feeds.append(example | {name: example[name] * scale for name in floats})

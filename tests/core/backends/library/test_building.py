@@ -290,7 +290,8 @@ def test_a_size_given_for_one_input_of_a_file_holds_for_the_others(tmp_path):
 @pytest.mark.parametrize("name", ["tiny_resnet8_int8", "tiny_vww_int8"])
 def test_a_quantized_tflite_model_is_judged_as_a_whole(name, corpus, tmp_path):
     folder = corpus / "tflite" / name
-    (built,) = build_libraries(BuildOptions(files=list(folder.glob("*.tflite")), save=tmp_path, **HERE)).each
+    settings = {"samples": str(folder / "reference.npz"), **HERE}
+    (built,) = build_libraries(BuildOptions(files=list(folder.glob("*.tflite")), save=tmp_path, **settings)).each
     assert built.verdict.kind in ("same", "close")
     feeds, expected = stored_reference(folder)
     ((output, wanted),) = expected.items()

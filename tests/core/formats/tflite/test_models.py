@@ -192,5 +192,12 @@ def test_public_float_models(corpus, name):
 @pytest.mark.parametrize("name", ["tiny_kws_int8", "tiny_kws_hybrid", "mnist_lstm_int8"])
 def test_quantized_layers_are_judged_one_at_a_time(corpus, name):
     comparison = by_layer(load(next((corpus / "tflite" / name).glob("*.tflite"))))
-    assert comparison.verdict.kind in ("same", "close")
-    assert comparison.layers and all(row.status == "same" or row.own for row in comparison.layers)
+    assert comparison.verdict.kind != "different"
+    assert comparison.layers and all(row.status == "same" or (row.own and row.passes) for row in comparison.layers)
+
+
+def test_right_layers_do_not_make_outputs_that_are_far_off_close(corpus):
+    """MoveNet picks each keypoint by an ArgMax, which one step of rounding tips."""
+    comparison = by_layer(load(corpus / "vision" / "movenet_int8.tflite"))
+    assert comparison.relative_error > 0.1 and all(row.passes for row in comparison.layers)
+    assert comparison.verdict.kind == "not checked" and "Give real test data" in comparison.verdict.sentence
