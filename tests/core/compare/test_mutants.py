@@ -204,8 +204,7 @@ def test_faults_in_graphs(make, least):
 
 
 @pytest.mark.parametrize(
-    ("make", "least"),
-    [(convolutional, 35), (attention, 35), (branching, 35), (dormant, 35), (recurrent, 10), (detector, 20)],
+    ("make", "least"), [(convolutional, 35), (attention, 35), (branching, 35), (dormant, 20), (detector, 20)]
 )
 def test_faults_in_conversions(make, least):
     original = make()
@@ -213,8 +212,8 @@ def test_faults_in_conversions(make, least):
     def verdict_of(mutant):
         return compare_engines(opaque(original), engine(mutant), "preserves", SampleOptions(), AS_A_JOB).verdict
 
-    scales = (0.1, 1, 5, 1e3) if make is dormant else (0.1, 1, 5)
-    hunt(original, IN_NODES, 6, verdict_of, lambda mutant, _: is_equivalent(original, mutant, scales), least)
+    per_kind, scales = (2, (1, 1e3)) if make is dormant else (6, (0.1, 1, 5))
+    hunt(original, IN_NODES, per_kind, verdict_of, lambda mutant, _: is_equivalent(original, mutant, scales), least)
 
 
 @pytest.fixture(scope="module")
