@@ -181,12 +181,8 @@ def run(options: RunOptions, on_result: Callable[[RunResult], object] = lambda r
             _save_picture(first.answer.draw(image, first.names, options.min_score), options.draw)
         notes = session.notes(samples)
         if session.has_no_task:
-            how = (
-                "If it classifies, say so with --show_as classes"
-                if session.may_classify
-                else "Say what it does with --show_as"
-            )
-            notes.insert(0, f"{NO_TASK} {how}, or for good with the step set-task.")
+            example = " (for a classifier, --show_as classes)" * session.may_classify
+            notes.insert(0, f"{NO_TASK} Say what it does with --show_as{example}, or for good with the step set-task.")
     return Ran(first, len(samples), notes, [path for path in (options.out, options.draw) if path])
 
 

@@ -144,13 +144,9 @@ class Runner:
         for spec in tasks_for_labels(self.first.annotation, self.samples.ground_truth, len(self._first_outputs)):
             if spec.kind in TASKS and TASKS[spec.kind].fit(spec, self._predictor.facts):
                 return self._predictor_for(spec)
+        fault = f"What {self.engine.title} does is not known, and the data set's labels do not tell."
         raise StudioError(
-            " ".join(
-                [
-                    f"What {self.engine.title} does is not known, and the data set's labels do not tell.",
-                    *self.samples.notes,
-                ]
-            ),
+            " ".join([fault, *self.samples.notes]),
             "Set its task in the inspector or with --task, and choose a data set with labels for that task.",
         )
 
