@@ -46,10 +46,15 @@ WINDOW_NEEDS = {
     "libgssapi_krb5.so.2": "libgssapi-krb5-2",
     "libbrotlidec.so.1": "libbrotli1",
     "/usr/share/fonts": "fonts-dejavu-core",
+    "/usr/include/stb/stb_image.h": "libstb-dev",  # compiled into a build's ready program
 }
 TEST_NEEDS = {
     "Xvfb": "xvfb",
     "xauth": "xauth",
+    "cmake": "cmake",
+    "make": "make",
+    "cc": "gcc",
+    "/usr/include/stdio.h": "libc6-dev",
     "qemu-aarch64": "qemu-user",
     "/usr/aarch64-linux-gnu/lib/libc.so.6": "libc6-arm64-cross",
     "libgomp.so.1": "libgomp1",

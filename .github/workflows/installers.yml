@@ -10,7 +10,18 @@ permissions:
   contents: read
 
 jobs:
+  stb:
+    name: The stb headers, which every installer holds
+    runs-on: ubuntu-24.04
+    steps:
+      - run: sudo apt-get update && sudo apt-get install --yes libstb-dev
+      - uses: actions/upload-artifact@v4
+        with:
+          name: stb
+          path: /usr/include/stb/stb_image*.h
+
   installer:
+    needs: stb
     name: ${{ matrix.system }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 90
@@ -41,7 +52,14 @@ jobs:
           choco install nsis --yes --no-progress
           echo 'C:\Program Files (x86)\NSIS' >> "$GITHUB_PATH"
 
+      - uses: actions/download-artifact@v4
+        with:
+          name: stb
+          path: ${{ runner.temp }}/stb
+
       - name: Build
+        env:
+          MODEL_STUDIO_STB: ${{ runner.temp }}/stb
         run: python installer/build.py ${{ matrix.system }} --work "$RUNNER_TEMP/b"
 
       - uses: actions/upload-artifact@v4

@@ -1,6 +1,8 @@
 """What every installer holds: an interpreter with the libraries, the program, and the licences."""
 
+import os
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +15,7 @@ Finish = Callable[[BuildDir, Path], None]
 
 def assemble(build_dir: BuildDir, system: System, target: Path, finish: Finish | None = None) -> None:
     """Fills `target`. `finish` does to the trimmed runtime what only that system needs."""
+    stb_headers = _stb_headers()
     inputs = [Path(__file__), *(Path(str(module.__file__)) for module in (notices, precompile, trimming))]
     inputs += [system.conda_pins, system.wheel_pins, INSTALLER / "files" / "notices-preface.txt"]
     inputs += [Path(finish.__code__.co_filename)] if finish else []
@@ -22,6 +25,8 @@ def assemble(build_dir: BuildDir, system: System, target: Path, finish: Finish |
     log("Adding Model Studio")
     link_tree(libraries, target)
     link_tree(_program(build_dir, system), target / "runtime" / system.site_packages)
+    for header in stb_headers:
+        write(target / "runtime" / "include" / "stb" / header.name, header.read_bytes())
     shutil.copy(ROOT / "LICENSE", target / "LICENSE.txt")
 
 
@@ -38,6 +43,15 @@ def write(path: Path, content: str | bytes, is_program: bool = False) -> Path:
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     path.chmod(0o755 if is_program else 0o644)
     return path
+
+
+def _stb_headers() -> list[Path]:
+    """The picture library that builds compile into their ready programs. Its source is the same on every system."""
+    folder = Path(os.environ.get("MODEL_STUDIO_STB") or "/usr/include/stb")
+    headers = [folder / "stb_image.h", folder / "stb_image_write.h"]
+    if not all(header.is_file() for header in headers):
+        sys.exit("This needs stb_image.h. Run: apt-get install libstb-dev, or set MODEL_STUDIO_STB to its folder.")
+    return headers
 
 
 def _libraries(build_dir: BuildDir, system: System, folder: Path, finish: Finish | None) -> None:

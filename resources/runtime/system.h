@@ -146,6 +146,9 @@ static inline int system_cores(void) {
 
 #endif
 
+/* Every handle starts with this. The picture functions keep their state in it, and closing the handle closes that. */
+typedef struct { void *state; void (*close)(void *state); } attachment;
+
 /* Zeroed memory at a cache line's start. `*block` is what to free. */
 static inline char *system_allocate(size_t size, void **block) {
     size_t alignment = 64;

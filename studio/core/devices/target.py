@@ -54,6 +54,10 @@ class Target:
         return {"windows": ".dll", "macos": ".dylib"}.get(self.os, ".so")
 
     @property
+    def program_suffix(self) -> str:
+        return ".exe" if self.os == "windows" else ""
+
+    @property
     def uses_opencl(self) -> bool:
         return self.accelerator == "gpu"
 

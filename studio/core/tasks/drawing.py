@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 
 _Box = tuple[float, float, float, float]  # left, top, right, bottom
 
-_COLOURS = "#ff5a5f #2fbf71 #3d8bfd #ffb400 #b36bff #00c2d1 #ff7ac6 #a3d900 #ff8a3d #8ea1ff".split()  # noqa: SIM905
-_TINT_ALPHA = 130
+COLOURS = "#ff5a5f #2fbf71 #3d8bfd #ffb400 #b36bff #00c2d1 #ff7ac6 #a3d900 #ff8a3d #8ea1ff".split()  # noqa: SIM905
+TINT_ALPHA = 130
 # The limbs between COCO's 17 joints: the face, the arms, the trunk and the legs.
-_SKELETON = (
+SKELETON = (
     [(0, 1), (0, 2), (1, 3), (2, 4)],
     [(5, 7), (7, 9), (6, 8), (8, 10)],
     [(5, 6), (5, 11), (6, 12), (11, 12)],
@@ -25,14 +25,14 @@ _MAX_CAPTION_LENGTH = 80
 
 
 def class_colour(number: int) -> str:
-    return _COLOURS[number % len(_COLOURS)]
+    return COLOURS[number % len(COLOURS)]
 
 
 def tint_classes(image: Image, classes: np.ndarray) -> Image:
     """Colour each pixel by its class, in a map of any size over the whole image. Negative ones stay as they are."""
     from PIL import Image, ImageColor
 
-    palette = np.array([(*ImageColor.getrgb(colour), _TINT_ALPHA) for colour in _COLOURS], np.uint8)
+    palette = np.array([(*ImageColor.getrgb(colour), TINT_ALPHA) for colour in COLOURS], np.uint8)
     tints = palette[classes % len(palette)]
     tints[classes < 0] = 0
     overlay = Image.fromarray(tints).resize(image.size, Image.Resampling.NEAREST)
@@ -85,7 +85,7 @@ def draw_keypoints(image: Image, points: np.ndarray, is_seen: np.ndarray) -> Ima
     image, unit = image.convert("RGB"), _line_width(image)
     pen, is_seen = ImageDraw.Draw(image), is_seen & (np.abs(points) < 4 * max(image.size)).all(2)
     for places, seen in zip(points.tolist(), is_seen, strict=True):
-        for part, limbs in enumerate(_SKELETON if len(places) == 17 else ()):
+        for part, limbs in enumerate(SKELETON if len(places) == 17 else ()):
             for start, end in limbs:
                 if seen[start] and seen[end]:
                     pen.line([*places[start], *places[end]], class_colour(part + 1), unit)

@@ -76,7 +76,7 @@ class ClassMap(Prediction):
 
     def legend(self, names: ClassNames) -> dict[str, str]:
         numbers = np.unique(self.classes).tolist()
-        return {names[number]: class_colour(number) for number in numbers if number or not _has_background(names)}
+        return {names[number]: class_colour(number) for number in numbers if number or not has_background(names)}
 
     def count_agreement(self, other: Prediction, agreement: Agreement) -> None:
         if isinstance(other, ClassMap) and other.classes.shape == self.classes.shape:
@@ -87,10 +87,10 @@ class ClassMap(Prediction):
 
 def draw_classes(image: Image, classes: np.ndarray, names: ClassNames) -> Image:
     """Tint every class but the background."""
-    return tint_classes(image, np.where(classes == 0, -1, classes) if _has_background(names) else classes)
+    return tint_classes(image, np.where(classes == 0, -1, classes) if has_background(names) else classes)
 
 
-def _has_background(names: ClassNames) -> bool:
+def has_background(names: ClassNames) -> bool:
     return not names.are_real or names[0].lower().strip("_ ") in ("background", "unlabeled", "unlabelled")
 
 

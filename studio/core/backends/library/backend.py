@@ -2,15 +2,20 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from studio.core.backends.library.build_input import BuildBackend, BuildResult
 from studio.core.backends.library.compiled import CompiledModel
+from studio.core.backends.library.examples import write_examples
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.make_manifest import make_manifest
 from studio.core.backends.library.options import LibraryOptions, ToolchainOptions
+from studio.core.backends.library.pictures.compiling import with_picture_functions
+from studio.core.backends.library.pictures.interface import NoPictureInterface, PictureInterface
+from studio.core.backends.library.pictures.ready_program import NO_STB, link_ready_program, stb_folder
 from studio.core.backends.library.running import open_library
 from studio.core.backends.library.selftest import Case, sample_count, write_header, write_selftest
 from studio.core.backends.library.verify import Verifier
@@ -28,6 +33,7 @@ from studio.core.runtime.timing import Timing, measure
 
 TVM = "TVM"
 _TIMING_SECONDS = 0.3
+_COMPILE_DECODER = "studio.core.backends.library.cpu.entry:compile_decoder"
 
 
 class LibraryBackend(BuildBackend):
@@ -63,17 +69,37 @@ class LibraryBackend(BuildBackend):
             arguments = self.model, self.name, processor, settings.opt_level, settings.debug, scratch
             self._compiled: CompiledModel = call_in_worker(TVM, COMPILERS[settings.accelerator]["compile"], *arguments)
             self._manifest = make_manifest(source, self.model, self._compiled, self.name, settings, processor)
+            self._add_picture_functions(processor)
             effect: Effect = "loses precision" if self._quantizes else source.effect
             files = self.check_and_write(source.engine, effect).files
         if files and not settings.debug:
             (self.folder / f"{self.name}.ir").unlink(missing_ok=True)  # it would describe an earlier library
         return self.result(files, self._manifest)
 
+    def _add_picture_functions(self, processor: Processor) -> None:
+        try:
+            interface = PictureInterface.of(self._manifest.model)
+        except NoPictureInterface as reason:
+            self.notes.append(f"The library takes only tensors, since {reason}.")
+            return
+        if interface is None:
+            return
+        if self.settings.target.uses_opencl:  # such a library runs on every processor
+            processor = replace(processor, features=())
+        code, graph = self._compiled.code, interface.decoder()
+        decoder = call_in_worker(TVM, _COMPILE_DECODER, graph, self.name, processor, code.folder) if graph else None
+        code, self._manifest.model.pictures = with_picture_functions(code, interface, decoder, processor)
+        self._compiled = replace(self._compiled, code=code)
+
     def emit(self, folder: Path) -> list[Path]:
         report("Linking (the first time for a system, this can take a minute)")
         manifest = self._manifest
         libraries = self._linker.library(self._compiled.code, folder / manifest.model.path)
         manifest.build.linked_with, manifest.model.checksum = self._linker.title, manifest.checksum_of(libraries[0])
+        self._ready_program = None
+        if manifest.model.pictures:
+            self._ready_program = link_ready_program(manifest, libraries[0], self._linker, self._compiled.code)
+            self.notes += [NO_STB] if self._ready_program and not stb_folder() else []
         return libraries
 
     def engine(self, threads: int = 0) -> Engine:
@@ -81,8 +107,9 @@ class LibraryBackend(BuildBackend):
 
     def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison:
         samples, code = self.settings.sample_options(), self._compiled.code
+        picture = next((sample.picture for sample in self._samples.pictures()), None)
         verifier = Verifier(
-            open_source, effect, samples, self.model, code, self._manifest, self._quantizes, self.max_drop
+            open_source, effect, samples, self.model, code, self._manifest, self._quantizes, self.max_drop, picture
         )
         self.comparison, entry = verifier.verify(self.engine, self.files[0])
         self._manifest.check, self.verdict = entry, Verdict(entry.verdict, entry.summary)
@@ -99,6 +126,7 @@ class LibraryBackend(BuildBackend):
         described = "made-up values" if self._samples.synthetic else f"{plural(len(cases), 'sample')} of yours"
         selftest = write_selftest(manifest, self.files, self._linker, compiled.code, cases, described)
         written = [write_header(manifest, folder), manifest.write(folder), selftest]
+        written += [*filter(None, [self._ready_program]), *write_examples(manifest, folder)]
         if compiled.listing:
             written.append(Path(shutil.copyfile(compiled.listing, folder / f"{self.name}.ir")))
         return written

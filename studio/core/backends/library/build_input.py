@@ -77,6 +77,10 @@ class BuildResult:
     def library(self) -> Path | None:
         return next((file for file in self.files if file.suffix == self.target.library_suffix), None)
 
+    @property
+    def ready_program(self) -> Path | None:
+        return next((file for file in self.files if self.manifest and file.name == self.manifest.program_name), None)
+
 
 class BuildBackend(Backend):
     """Builds a library for a target. `source` has inputs of fixed shapes."""

@@ -38,19 +38,25 @@ class Program:
     layers: Sequence[Layer] | None
 
 
-def write_driver(folder: Path, name: str, program: Program, processor: Processor) -> Path:
+def write_driver(folder: Path, name: str, program: Program, processor: Processor, part: str = "") -> Path:
+    """A `part` is a model inside another's library: its functions are not exported."""
     copy_runtime(folder)
     kernels, checks = {step.kernel: len(step.addresses) for step in program.steps}, processor.runtime_checks
-    return render("driver.c.j2", folder / "driver.c", name=name, kernels=kernels, checks=checks, **vars(program))
+    values = {
+        "name": name,
+        "kernels": kernels,
+        "checks": checks,
+        "linkage": "STUDIO_LOCAL" if part else "STUDIO_EXPORT",
+    }
+    return render("driver.c.j2", folder / f"{part}driver.c", **values, **vars(program))
 
 
 def copy_runtime(folder: Path) -> None:
-    for header in (RESOURCES / "runtime").glob("*.h"):
-        shutil.copyfile(header, folder / header.name)
+    shutil.copytree(RESOURCES / "runtime", folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
 
 
 def write_weights_source(weights: Path, symbol: str) -> Path:
     """Write a C file beside `weights` that defines `const char symbol[]` as its contents, aligned to 64 bytes."""
     with weights.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
-    return render("weights.c.j2", weights.with_name("weights.c"), symbol=symbol, file=weights.name, checksum=checksum)
+    return render("weights.c.j2", weights.with_suffix(".c"), symbol=symbol, file=weights.name, checksum=checksum)

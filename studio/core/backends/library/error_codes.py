@@ -11,10 +11,13 @@ MEANINGS = {
     NO_OPENCL: "No OpenCL driver with a device was found.",
     7: "The OpenCL driver could not compile the kernels.",
     8: "The OpenCL device could not run a kernel.",
+    9: "The image's width, height, stride or format is not valid.",
+    10: "The last image had no box of that number.",
 }
 
 
 def header_errors(uses_opencl: bool) -> dict[str, dict[int, str]]:
-    """The codes that opening and running can return."""
+    """The codes that opening, running and the picture functions can return."""
     opening, running = ((1, 2, 6, 7), (1, 5, 8)) if uses_opencl else ((1, 2, 3, 4), (1, 5))
-    return {"open_errors": {n: MEANINGS[n] for n in opening}, "run_errors": {n: MEANINGS[n] for n in running}}
+    codes = {"open_errors": opening, "run_errors": running, "picture_errors": sorted((*running, 2, 9, 10))}
+    return {kind: {code: MEANINGS[code] for code in listed} for kind, listed in codes.items()}

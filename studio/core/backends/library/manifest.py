@@ -71,6 +71,15 @@ class LayerEntry(Tensor):
     origin: Origin | None = None
 
 
+class PictureEntry(BaseModel):
+    """The functions that take an image, and the sizes of their answers."""
+
+    functions: list[Literal["classify", "detect", "keypoints", "mask", "segment"]]
+    class_count: int  # 0 if it is not known
+    max_boxes: int | None = None
+    keypoint_count: int | None = None
+
+
 class ModelEntry(BaseModel):
     name: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     accelerator: str
@@ -82,6 +91,7 @@ class ModelEntry(BaseModel):
     output_layout: str | None = None
     preprocessing: Preprocessing | None = None
     class_names: list[str] = []
+    pictures: PictureEntry | None = None
     records: dict[str, str] = {}  # the model's task, tokenizer and sound features, as its metadata holds them
 
     @model_validator(mode="after")
@@ -132,6 +142,11 @@ class Manifest(BaseModel):
     check: CheckEntry = CheckEntry()
     dataset: dict[str, Any] | None = None  # these two are carried over from a model JSON
     metric: dict[str, Any] | None = None
+
+    @property
+    def program_name(self) -> str:
+        """That of the ready program, which a library with picture functions has."""
+        return f"{self.model.name}_try{self.target.program_suffix}"
 
     def checksum_of(self, library: Path) -> str:
         """Ties this file to one library, which takes the sizes of its buffers on trust."""

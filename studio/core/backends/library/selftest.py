@@ -87,7 +87,7 @@ def write_program(
         if manifest.build.quantized or manifest.build.narrowest_float != "float32"
         else 0,
     )
-    program = folder / ("selftest.exe" if manifest.target.os == "windows" else "selftest")
+    program = folder / f"selftest{manifest.target.program_suffix}"
     return program if linker.program(source, folder / libraries[0].name, program, code) else None
 
 

@@ -9,6 +9,8 @@ import jinja2
 
 from studio.core.jobs import RESOURCES
 
+# In the order of their numbers, as in resources/runtime/pictures/pictures.h.
+IMAGE_FORMATS = ("RGB", "BGR", "RGBA", "BGRA", "GREY", "NV12", "NV21", "NV12_FULL_RANGE", "NV21_FULL_RANGE")
 _C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
 _PLAIN_BYTES = re.compile(rb"[A-Za-z0-9 _.,:;/()+=<>'{}\[\]-]")
 
@@ -36,10 +38,12 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         c_string=c_string,
         c_comment=c_comment,
+        python=ascii,
         c_type=lambda dtype: _C_TYPES.get(dtype, f"{dtype}_t"),
         sizes=lambda shape: " x ".join(map(str, shape)) or "one value",
         numbers=lambda values: ", ".join(f"{value:g}" for value in values),
     )
+    environment.globals["image_formats"] = IMAGE_FORMATS
     return environment
 
 

@@ -11,6 +11,8 @@ import onnx_ir as ir
 from studio.core.backends.library.linking import UnlinkedCode, linker_for
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.manifest import CheckEntry, Manifest
+from studio.core.backends.library.pictures.check import check_pictures
+from studio.core.backends.library.pictures.ready_program import link_ready_program
 from studio.core.backends.library.running import LibraryEngine, open_library
 from studio.core.backends.outcome import refuse_if_broken
 from studio.core.compare import Comparison, Effect, check
@@ -38,6 +40,7 @@ class Verifier:
     manifest: Manifest
     was_quantized: bool  # by this build
     max_drop: float = DEFAULT_MAX_DROP
+    picture: Path | None = None  # one of the samples, for the picture functions
 
     def verify(self, open_result: Callable[[], Engine], library: Path) -> tuple[Comparison | None, CheckEntry]:
         report("Checking the library")
@@ -89,12 +92,21 @@ class Verifier:
     def _run(self, open_result: Callable[[], Engine]) -> tuple[Comparison, CheckEntry]:
         with open_result() as engine:  # opened here, so that `CannotRun` is raised and not made a verdict
             assert isinstance(engine, LibraryEngine)
+            method = self._with_pictures_checked(engine)
             opened, count = [engine], _max_samples(engine)
             comparison = self._check(lambda: opened.pop() if opened else open_result(), count)
             opened.clear()
         refuse_if_broken(comparison)
         verdict, samples = comparison.verdict, _samples_of(comparison)
-        return comparison, CheckEntry(verdict=verdict.kind, summary=str(verdict), method=engine.method, samples=samples)
+        return comparison, CheckEntry(verdict=verdict.kind, summary=str(verdict), method=method, samples=samples)
+
+    def _with_pictures_checked(self, engine: LibraryEngine) -> str:
+        """Gives the check's method. A fault of the picture functions is no loss of precision, so it is an error."""
+        program = engine.library.with_name(engine.manifest.program_name)
+        if not program.is_file():
+            return engine.method
+        check_pictures(engine, program, self.picture)
+        return f"{engine.method}, and its picture functions were checked on a photo"
 
     def _without_running(self, library: Path, reason: CannotRun) -> CheckEntry:
         target, found = self.manifest.target, CheckEntry()
@@ -121,7 +133,10 @@ class Verifier:
         name = manifest.model.name + target.library_suffix
         library = linker_for(target).library(code, code.folder / name)[0]
         model = manifest.model.model_copy(update={"path": name, "checksum": manifest.checksum_of(library)})
-        return manifest.model_copy(update={"target": target, "model": model})
+        substitute = manifest.model_copy(update={"target": target, "model": model})
+        if model.pictures:
+            link_ready_program(substitute, library, linker_for(target), code)
+        return substitute
 
     def _inspect(self, library: Path) -> str:
         elf, manifest = read_elf(library), self.manifest

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _SAME_BOX, _SAME_OUTLINE = 0.5, 0.75  # IoU
 _SCORE_SLACK, _SCORE_SHARE = 0.1, 2 / 3
 _SAME_PLACE = 0.05  # of the box's diagonal
-_SEEN_KEYPOINT = 0.3
+SEEN_KEYPOINT = 0.3
 _DRAWN_MASK_SIDE, _COMPARED_MASK_SIDE = 1280, 320
 
 
@@ -117,7 +117,7 @@ class Detections(Prediction):
                 classes[shown.mask(row, size)] = shown.labels[row]
             image = tint_classes(image, classes)
         if shown.keypoints is not None:
-            image = draw_keypoints(image, shown.keypoints[..., :2] * scale, shown.keypoints[..., 2] >= _SEEN_KEYPOINT)
+            image = draw_keypoints(image, shown.keypoints[..., :2] * scale, shown.keypoints[..., 2] >= SEEN_KEYPOINT)
         captions = [f"{name} {score:.0%}" for name, score in self.ranking(names, threshold)]
         return draw_boxes(image, shown.boxes * np.tile(scale, 2), shown.labels.tolist(), captions)
 
@@ -141,7 +141,7 @@ class Detections(Prediction):
             distances = np.linalg.norm((mine.keypoints - theirs.keypoints)[..., :2], axis=2)
             diagonals = np.linalg.norm(mine.boxes[:, 2:] - mine.boxes[:, :2], axis=1, keepdims=True)
             agreement.count(
-                "keypoints", (distances <= _SAME_PLACE * diagonals)[mine.keypoints[..., 2] >= _SEEN_KEYPOINT]
+                "keypoints", (distances <= _SAME_PLACE * diagonals)[mine.keypoints[..., 2] >= SEEN_KEYPOINT]
             )
 
     def partners_in(self, other: Detections) -> np.ndarray:

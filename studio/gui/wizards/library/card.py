@@ -52,6 +52,11 @@ class ResultCard(QWidget):
             )
             names = ", ".join(file.name for file in result.files)
             self.column.addWidget(label(f"Saved in {result.folder}: {names}", "hint"))
+            if program := result.ready_program:
+                needed = f"{program.name} and {result.name}{result.target.library_suffix}"
+                self.column.addWidget(
+                    label(f"To try it on the device, copy {needed} there, and run: {program.name} PHOTO", "hint")
+                )
         else:
             advice = "Nothing was saved. Among the options, a debug build names the first layer that goes wrong."
             self.column.addWidget(label(advice, "muted"))

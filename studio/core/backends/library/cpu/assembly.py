@@ -22,7 +22,11 @@ WEIGHTS, ARENA, FIRST_INPUT = range(3)
 MIN_PARALLEL_CYCLES = 40000  # with less work, moving the data to another core and back costs what that core saves
 
 
-def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, folder: Path) -> CompiledModel:
+def assemble(
+    lowered: Lowered, name: str, processor: Processor, debug: bool, folder: Path, part: str = ""
+) -> CompiledModel:
+    """The files' names start with `part`."""
+    kernels, weights = folder / f"{part}kernels.o", folder / f"{part}weights.bin"
     folder.mkdir(parents=True, exist_ok=True)
     cache, calls = KernelCache(processor), []
     for index, operation in enumerate(lowered.operations):
@@ -31,11 +35,11 @@ def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, fol
     report("Compiling kernels")
     symbols = [f"{name}_kernel_{number}" for number in range(len(cache.kernels))]
     functions = {symbol: kernel.function for symbol, kernel in zip(symbols, cache.kernels, strict=True)}
-    listing = write_object(functions, processor, folder / "kernels.o", debug)
+    listing = write_object(functions, processor, kernels, debug)
 
     report("Writing weights")
     uses = [list(shifts) for _, shifts in calls] + [[view.buffer for _, view in lowered.layers]]
-    addresses, arena_bytes = _assign_addresses(lowered, uses, folder / "weights.bin")
+    addresses, arena_bytes = _assign_addresses(lowered, uses, weights)
     steps = []
     for operation, (number, shifts) in zip(lowered.operations, calls, strict=True):
         arguments = [(addresses[buffer][0], addresses[buffer][1] + shift) for buffer, shift in shifts.items()]
@@ -47,12 +51,12 @@ def assemble(lowered: Lowered, name: str, processor: Processor, debug: bool, fol
     layers = [_layer(view, addresses[view.buffer]) for _, view in lowered.layers] if debug else None
     program = Program(steps, len(lowered.inputs), len(lowered.outputs), arena_bytes, scratch_bytes, layers)
     sources = (
-        write_driver(folder, name, program, processor),
-        write_weights_source(folder / "weights.bin", f"{name}_weights"),
+        write_driver(folder, name, program, processor, part),
+        write_weights_source(weights, f"{name}_weights"),
     )
     exports = tuple(f"{name}_{function}" for function in ("open", "run", "close", "profile", *["layer"] * debug))
     return CompiledModel(
-        code=UnlinkedCode(folder, sources, (folder / "kernels.o",), exports),
+        code=UnlinkedCode(folder, sources, (kernels,), exports),
         inputs=tuple(info for info, _ in lowered.inputs),
         outputs=tuple(info for info, _ in lowered.outputs),
         kernels=tuple(

@@ -18,7 +18,8 @@ from studio.core.backends.library.cpu.graph.requantize import fold_quantization
 from studio.core.backends.library.cpu.kernels.tiling import tilings
 from studio.core.backends.library.cpu.lowering.model import Lowered, lower_model
 from studio.core.backends.library.cpu.tuning import apply_tilings, tune
-from studio.core.backends.unsupported import UnsupportedNode
+from studio.core.backends.library.legalize import legalize
+from studio.core.backends.unsupported import UnsupportedModel, UnsupportedNode
 from studio.core.devices.processor import Processor
 from studio.core.jobs import report
 from studio.core.model import copy_model
@@ -38,7 +39,7 @@ def unsupported_nodes(model: ir.Model) -> list[UnsupportedNode]:
 
 
 def compile_model(
-    model: ir.Model, name: str, processor: Processor, opt_level: int, debug: bool, folder: Path
+    model: ir.Model, name: str, processor: Processor, opt_level: int, debug: bool, folder: Path, part: str = ""
 ) -> CompiledModel:
     """`model` is legalized and `name` is a C identifier. The files go into `folder`."""
     report("Planning kernels")
@@ -52,8 +53,16 @@ def compile_model(
     }
     if opt_level >= 4:
         choices = tune(lowered, choices, processor)
-    compiled = assemble(apply_tilings(lowered, choices, processor), name, processor, debug, folder)
+    compiled = assemble(apply_tilings(lowered, choices, processor), name, processor, debug, folder, part)
     return replace(compiled, counted=bounds.counted)
+
+
+def compile_decoder(decoder: ir.Model, name: str, processor: Processor, folder: Path) -> CompiledModel:
+    """Compile a task's decoder as a part of the library `name`, whose own code is in `folder`."""
+    decoder, unsupported = legalize(decoder, "cpu")
+    if unsupported:
+        raise UnsupportedModel("The decoder", "the compiler", unsupported)
+    return compile_model(decoder, f"{name}_decoder", processor, 2, False, folder, "decoder_")
 
 
 def _bounded(model: ir.Model) -> tuple[ir.Model, Bounds]:

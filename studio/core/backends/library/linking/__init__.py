@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from studio.core.backends.library.linking.base import Linker, UnlinkedCode  # noqa: F401 - imported from here
+from studio.core.backends.library.linking.base import Linker, SharedSource, UnlinkedCode  # noqa: F401 - imported from here
 from studio.core.backends.library.linking.freestanding import FreestandingLinker
 from studio.core.backends.library.linking.sdks import NdkLinker, QnxLinker
 from studio.core.backends.library.linking.zig import ZigLinker

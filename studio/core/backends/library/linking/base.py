@@ -1,16 +1,30 @@
 """What every linker does, in the flags that gcc and clang share."""
 
+import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from studio.core.devices.target import Target
-from studio.core.jobs import StudioError, scratch_folder
+from studio.core.jobs import RESOURCES, StudioError, atomic_write, scratch_folder, user_folder
 from studio.core.jobs.subprocesses import Command, run_program
 
 C_FLAGS = ("-O2", "-g0", "-std=gnu11", "-fPIC", "-fvisibility=hidden", "-DNDEBUG")
 # Phones with 16 KB pages refuse a library that is aligned to less.
 PAGE_ALIGNMENT = "max-page-size=16384"
+
+
+@dataclass(frozen=True)
+class SharedSource:
+    """A C file of the runtime that is the same for every model, and so is compiled once for each target."""
+
+    path: Path
+    flags: tuple[str, ...] = ()
+    headers: tuple[Path, ...] = ()  # those outside the runtime
+
+
+Shared = Sequence[SharedSource]
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,7 @@ class UnlinkedCode:
     objects: tuple[Path, ...]
     exports: tuple[str, ...]
     loads_libraries: bool = False
+    shared: tuple[SharedSource, ...] = ()
 
 
 class Linker(ABC):
@@ -46,13 +61,33 @@ class Linker(ABC):
         self.link_shared(code, out, [*flags, *libraries])
         return [out]
 
-    def program(self, source: Path, library: Path, out: Path, code: UnlinkedCode | None = None) -> bool:
+    def program(
+        self, source: Path, library: Path, out: Path, code: UnlinkedCode | None = None, shared: Shared = ()
+    ) -> bool:
         """Links a program that finds `library` in its own folder. False if this linker cannot make one."""
-        self.run([*self.compiler(), "-O2", "-s", source, library, "-Wl,-rpath,$ORIGIN", "-lm", "-o", out], out.parent)
+        inputs: Command = [source, *self.shared_objects(shared), *self.library_flags(library)]
+        self.run([*self.compiler(), "-O2", "-s", *inputs, "-o", out], library.parent)
         return True
 
+    def library_flags(self, library: Path) -> Command:
+        return [library, "-Wl,-rpath,$ORIGIN", "-lm"]
+
+    def shared_objects(self, sources: Shared, compiler: Command = ()) -> list[Path]:
+        """Compile each source, unless the user's cache has its object."""
+        objects = []
+        for source in sources:
+            command: Command = [*(compiler or self.compiler()), *C_FLAGS, *source.flags, "-c", source.path]
+            digest = hashlib.sha256(repr(command).encode())
+            for file in (*sorted((RESOURCES / "runtime").rglob("*.[ch]")), *source.headers):
+                digest.update(file.read_bytes())
+            objects.append(user_folder("cache") / "objects" / f"{source.path.stem}-{digest.hexdigest()[:24]}.o")
+            if not objects[-1].is_file():
+                with atomic_write(objects[-1]) as partial:
+                    self.run([*command, "-o", partial], partial.parent)
+        return objects
+
     def link_shared(self, code: UnlinkedCode, out: Path, flags: Command) -> None:
-        inputs: Command = ["-I", code.folder, *code.sources, *code.objects]
+        inputs: Command = ["-I", code.folder, *code.sources, *code.objects, *self.shared_objects(code.shared)]
         self.run([*self.compiler(), "-shared", "-s", *C_FLAGS, *inputs, *flags, "-o", out], code.folder)
 
     def export_list(self, code: UnlinkedCode) -> Path:

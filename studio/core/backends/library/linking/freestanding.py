@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from studio.core.backends.library.linking.base import C_FLAGS, PAGE_ALIGNMENT, Linker, UnlinkedCode
+from studio.core.backends.library.linking.base import C_FLAGS, PAGE_ALIGNMENT, Linker, Shared, UnlinkedCode
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.linking.zig import zig_program
 from studio.core.jobs import StudioError
@@ -38,18 +38,22 @@ class FreestandingLinker(Linker):
 
     def library(self, code: UnlinkedCode, out: Path) -> list[Path]:
         objects = [*(self._compile(source, code.folder) for source in code.sources), *code.objects]
+        objects += self.shared_objects(code.shared)
         exports = f"--version-script={self.export_list(code)}"
         self._link(out, out.name, [*objects, exports])
         if stubs := self._stubs(read_elf(out).imports, code.folder):
             self._link(out, out.name, [*objects, exports, *stubs])
         return [out]
 
-    def program(self, source: Path, library: Path, out: Path, code: UnlinkedCode | None = None) -> bool:
+    def program(
+        self, source: Path, library: Path, out: Path, code: UnlinkedCode | None = None, shared: Shared = ()
+    ) -> bool:
         """Android's kernel is Linux, so it runs a static program, which holds the library's code."""
         if self.target.os != "android" or code is None or code.loads_libraries:
             return False
         compiler: Command = [zig_program(), "cc", "-target", f"{self.target.host}-linux-musl", "-mcpu=baseline"]
-        inputs: Command = ["-I", code.folder, source, *code.sources, *code.objects]
+        objects = [*code.objects, *self.shared_objects([*code.shared, *shared], compiler)]
+        inputs: Command = ["-I", code.folder, source, *code.sources, *objects]
         self.run([*compiler, "-static", "-s", *C_FLAGS, *inputs, "-o", out], code.folder)
         return True
 

@@ -34,12 +34,10 @@ class ZigLinker(Linker):
             return [out]
         return super().library(code, out)
 
-    def program(self, source: Path, library: Path, out: Path, code: UnlinkedCode | None = None) -> bool:
-        # zig records the path by which it is given a library, so it is given the bare name.
-        library_flags = {
+    def library_flags(self, library: Path) -> Command:
+        """zig records the path by which it is given a library, so it is given the bare name."""
+        return {
             "windows": [library.with_suffix(".lib").name],
             "macos": [library.name, "-Wl,-rpath,@loader_path"],
             "linux": [library.name, "-Wl,-rpath,$ORIGIN"],
-        }
-        self.run([*self.compiler(), "-O2", "-s", source, *library_flags[self.target.os], "-o", out], library.parent)
-        return True
+        }[self.target.os]

@@ -1,0 +1,58 @@
+/* Reads and writes the elements of tensors of any type, as floats. */
+
+static inline float clamped(float value, float least, float most) {
+    value = value > least ? value : least;
+    return value < most ? value : most;
+}
+
+static inline int clamped_index(int index, int size) { return index < 0 ? 0 : index < size ? index : size - 1; }
+
+typedef union { float number; uint32_t bits; } float_bits;
+
+/* By hand, since not every compiler has a 16-bit float, and those that do may call a library for it. */
+static inline float from_half(uint16_t half) {
+    float_bits value = {.bits = (uint32_t)(half & 0x7FFF) << 13};
+    if ((half & 0x7C00) == 0x7C00) value.bits |= 0x7F800000;
+    else value.number *= 0x1p112f;
+    return half >> 15 ? -value.number : value.number;
+}
+
+static inline uint16_t to_half(float number) {
+    float_bits value = {clamped(__builtin_fabsf(number), 0, 65504) * 0x1p-112f};
+    return (uint16_t)((value.bits + 0xFFF + (value.bits >> 13 & 1)) >> 13 | (number < 0) << 15);
+}
+
+static float read_element(const tensor_spec *tensor, const void *data, size_t index) {
+#define READ(type) return ((float)((const type *)data)[index] - tensor->zero) * tensor->scale
+    switch (tensor->type) {
+    case FLOAT16: return from_half(((const uint16_t *)data)[index]);
+    case FLOAT32: return ((const float *)data)[index];
+    case FLOAT64: READ(double);
+    case INT8: READ(int8_t);
+    case INT16: READ(int16_t);
+    case UINT16: READ(uint16_t);
+    case INT32: READ(int32_t);
+    case UINT32: READ(uint32_t);
+    case INT64: READ(int64_t);
+    case UINT64: READ(uint64_t);
+    default: READ(uint8_t);
+    }
+}
+
+/* Adding and subtracting this rounds a float to the nearest integer, and a tie to the even one. */
+#define ROUNDER 0x1.8p23f
+
+VECTORIZED static void write_elements(int type, void *data, size_t first, int step, const float *values, int count) {
+#define WRITE(type, element) \
+    for (ptrdiff_t at = 0; at < count; at++) ((type *)data)[first + at * step] = (type)(element); \
+    break
+#define WRITE_INTEGERS(type, least, most) WRITE(type, (int)(clamped(values[at], least, most) + ROUNDER - ROUNDER))
+    switch (type) {
+    case FLOAT16: WRITE(uint16_t, to_half(values[at]));
+    case FLOAT32: WRITE(float, values[at]);
+    case FLOAT64: WRITE(double, values[at]);
+    case INT8: WRITE_INTEGERS(int8_t, -128, 127);
+    case UINT8: WRITE_INTEGERS(uint8_t, 0, 255);
+    case UINT16: WRITE_INTEGERS(uint16_t, 0, 65535);
+    }
+}

@@ -1,0 +1,16 @@
+/* Compiled once for each target. The loops of a function that is VECTORIZED use the widest vectors that it has. */
+#include "pictures.h"
+
+#ifdef STUDIO_AVX2
+#define VECTORIZED __attribute__((target("avx2,fma")))
+#else
+#define VECTORIZED
+#endif
+
+#include "elements.h"
+#include "resizing.h"
+#include "session.h"
+#include "classes.h"
+#include "maps.h"
+#include "segments.h"
+#include "detections.h"

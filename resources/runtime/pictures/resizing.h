@@ -1,0 +1,216 @@
+/* Resizes an image as Pillow or OpenCV does, to within a level of 255: across, and then down, a row at a time.
+ * Every pair is x and y, or width and height. */
+
+typedef float pixel __attribute__((vector_size(16), aligned(4), may_alias)); /* three colours and a spare */
+
+/* Where an image lies in the input: its size there, its corner, and the part of it that is inside. */
+typedef struct { int image[2], scaled[2], offset[2], begin[2], length[2]; } placement;
+
+/* Each result is a weighted sum of `taps` neighbours. */
+typedef struct { int taps, *first; float *weights; } axis_filter;
+
+typedef struct {
+    placement place;
+    axis_filter across, down;
+    float *line;  /* a row of the image */
+    pixel *rows;  /* the last `down.taps` of them, resized across */
+    pixel *sum;   /* a row of the result */
+    int next_row;
+    void *memory;
+} resizer;
+
+static int larger(int left, int right) { return left > right ? left : right; }
+static int smaller(int left, int right) { return left < right ? left : right; }
+static int rounded_down(double value) { return (int)value - (value < (int)value); }
+
+static int rounded_to_even(double value) {
+    int nearest = rounded_down(value + 0.5);
+    return nearest - (nearest - value == 0.5 && nearest % 2);
+}
+
+/* As `_geometry` in studio/core/data/resizing.py. */
+static placement place_image(const resize_spec *spec, int width, int height) {
+    const double rounding = 1e-6;
+    placement place = {.image = {width, height}};
+    int wanted[2];
+    for (int axis = 0; axis < 2; axis++)
+        wanted[axis] = spec->crop ? (int)(spec->size[axis] / spec->crop + rounding) : spec->size[axis];
+    double across = (double)wanted[0] / width, down = (double)wanted[1] / height;
+    double covering = across > down ? across : down, fitting = across > down ? down : across;
+    for (int axis = 0; axis < 2; axis++) {
+        int side = place.image[axis], target = spec->size[axis], scaled = wanted[axis], offset = 0;
+        if (spec->crop) {
+            if (!spec->crop_after_stretch) scaled = (int)(side * covering + rounding);
+            offset = spec->crop_rounds_down ? (target - scaled) / 2 : rounded_to_even((target - scaled) / 2.0);
+        } else if (spec->letterbox == LETTERBOX_TOP_LEFT) {
+            scaled = larger((int)(side * fitting), 1);
+        } else if (spec->letterbox) {
+            scaled = larger(rounded_to_even(side * fitting), 1);
+            offset = (target - scaled) / 2;
+        }
+        place.scaled[axis] = scaled;
+        place.offset[axis] = offset;
+        place.begin[axis] = larger(-offset, 0);
+        place.length[axis] = smaller(target - offset, scaled) - place.begin[axis];
+    }
+    return place;
+}
+
+static int filter_radius(const resize_spec *spec) {
+    return spec->interpolation == LANCZOS ? (spec->antialias ? 3 : 4) : spec->interpolation == BICUBIC ? 2 : 1;
+}
+
+static double sinc(double x) {
+    const double pi = 3.14159265358979323846;
+    return x ? __builtin_sin(pi * x) / (pi * x) : 1;
+}
+
+static double filter_weight(const resize_spec *spec, double distance) {
+    double x = __builtin_fabs(distance), a = spec->antialias ? -0.5 : -0.75;
+    if (x >= filter_radius(spec)) return 0;
+    if (spec->interpolation == BILINEAR) return 1 - x;
+    if (spec->interpolation == LANCZOS) return sinc(x) * sinc(x / filter_radius(spec));
+    return x < 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * a;
+}
+
+/* Pillow widens the filter when it shrinks an image, and OpenCV does not. */
+static double filter_stretch(const resize_spec *spec, const placement *place, int axis) {
+    return spec->antialias && place->image[axis] > place->scaled[axis] ? (double)place->image[axis] / place->scaled[axis] : 1;
+}
+
+static int filter_span(const resize_spec *spec, const placement *place, int axis) {
+    return spec->interpolation == NEAREST ? 1 : -rounded_down(-2 * filter_radius(spec) * filter_stretch(spec, place, axis));
+}
+
+/* Each library's own arithmetic, since a tie moves the result by a whole pixel. */
+static void choose_nearest(const resize_spec *spec, const placement *place, int axis, axis_filter *filter) {
+    int size = place->image[axis], begin = place->begin[axis];
+    double step = spec->antialias ? (double)size / place->scaled[axis] : 1 / ((double)place->scaled[axis] / size);
+    double centre = step / 2;
+    for (int at = 0; at < begin + place->length[axis]; at++, centre += step) {
+        if (at < begin) continue;
+        filter->first[at - begin] = clamped_index((int)(spec->antialias ? centre : at * step), size);
+        filter->weights[at - begin] = 1;
+    }
+}
+
+/* Past the image's edge, Pillow leaves pixels out and OpenCV repeats the last. The weights start as zeros. */
+static void make_filter(const resize_spec *spec, const placement *place, int axis, axis_filter *filter) {
+    if (spec->interpolation == NEAREST) return choose_nearest(spec, place, axis, filter);
+    int size = place->image[axis], span = filter_span(spec, place, axis);
+    double step = (double)size / place->scaled[axis], stretch = filter_stretch(spec, place, axis);
+    for (int at = 0; at < place->length[axis]; at++) {
+        double centre = (place->begin[axis] + at + 0.5) * step, total = 0;
+        int start = rounded_down(centre - filter_radius(spec) * stretch + 0.5);
+        int first = filter->first[at] = clamped_index(start, size - filter->taps + 1);
+        float *weights = filter->weights + (size_t)at * filter->taps;
+        for (int source = start; source < start + span; source++) {
+            if (spec->antialias && (source < 0 || source >= size)) continue;
+            double weight = filter_weight(spec, (source + 0.5 - centre) / stretch);
+            weights[clamped_index(source, size) - first] += (float)weight;
+            total += weight;
+        }
+        for (int tap = 0; tap < filter->taps; tap++) weights[tap] /= (float)total;
+    }
+}
+
+/* The resizer must be zeroed, or one that was opened before. False if there is not enough memory. */
+static int open_resizer(resizer *self, const resize_spec *spec, int width, int height) {
+    placement place = place_image(spec, width, height);
+    axis_filter *filters[2] = {&self->across, &self->down};
+    size_t floats = 4 * ((size_t)width + 2);
+    free(self->memory);
+    *self = (resizer){0};
+    for (int axis = 0; axis < 2; axis++) {
+        filters[axis]->taps = smaller(filter_span(spec, &place, axis), place.image[axis]);
+        floats += (size_t)place.length[axis] * (filters[axis]->taps + 1);
+    }
+    size_t pixels = (size_t)place.length[0] * (self->down.taps + 1);
+    self->sum = (pixel *)system_allocate(pixels * sizeof(pixel) + floats * sizeof(float), &self->memory);
+    if (!self->sum) return 0;
+    self->place = place;
+    self->rows = self->sum + place.length[0];
+    self->line = (float *)(self->sum + pixels);
+    float *free_floats = self->line + 4 * ((size_t)width + 2);
+    for (int axis = 0; axis < 2; axis++) {
+        filters[axis]->first = (int *)free_floats;
+        filters[axis]->weights = free_floats + place.length[axis];
+        free_floats += (size_t)place.length[axis] * (filters[axis]->taps + 1);
+        make_filter(spec, &place, axis, filters[axis]);
+    }
+    return 1;
+}
+
+static int bytes_per_pixel(int format) { return format <= BGR ? 3 : format <= BGRA ? 4 : 1; }
+
+VECTORIZED static void round_levels(float *values, ptrdiff_t count) {
+    for (ptrdiff_t at = 0; at < count; at++) values[at] = (float)(int)(clamped(values[at], 0, 255) + 0.5f);
+}
+
+/* BT.601. Two rows of two pixels share their colour. */
+VECTORIZED static void read_yuv_row(const picture *image, int row, int begin, int end, pixel *restrict line) {
+    const unsigned char *luma = image->pixels + (size_t)row * image->stride;
+    const unsigned char *chroma = image->pixels + ((size_t)image->height + row / 2) * image->stride;
+    int is_full = image->format >= NV12_FULL_RANGE, v_first = image->format == NV21 || image->format == NV21_FULL_RANGE;
+    float gain = is_full ? 1 : 255 / 219.f, colour_gain = is_full ? 1 : 255 / 224.f;
+    pixel u = (pixel){0, -0.344136f, 1.772f} * colour_gain, v = (pixel){1.402f, -0.714136f} * colour_gain;
+    pixel first = v_first ? v : u, second = v_first ? u : v, black = (u + v) * -128.f - (is_full ? 0 : 16 * gain);
+    for (ptrdiff_t x = begin & ~1; x < end; x += 2) {
+        pixel colour = black + first * (float)chroma[x] + second * (float)chroma[x + 1];
+        line[x] = colour + gain * luma[x];
+        line[x + 1] = colour + gain * luma[x + 1];
+    }
+    round_levels((float *)(line + begin), 4 * (ptrdiff_t)(end - begin));
+}
+
+/* Gives how many floats a pixel takes in the line. */
+VECTORIZED static int read_row(const picture *image, int row, int begin, int end, float *restrict line) {
+    const unsigned char *restrict bytes = image->pixels + (size_t)row * image->stride;
+    ptrdiff_t size = bytes_per_pixel(image->format);
+    if (image->format > GREY) read_yuv_row(image, row, begin, end, (pixel *)line);
+    else if (image->format == GREY)
+        for (ptrdiff_t x = begin; x < end; x++) ((pixel *)line)[x] = (pixel){0} + (float)bytes[x];
+    else
+        for (ptrdiff_t at = begin * size; at < end * size; at++) line[at] = bytes[at];
+    return size == 3 ? 3 : 4;
+}
+
+VECTORIZED static void resize_across(const axis_filter *filter, const float *restrict line, ptrdiff_t step,
+                                     pixel *restrict row, int length) {
+    const float *restrict weights = filter->weights;
+    const int *restrict first = filter->first, taps = filter->taps;
+#define TAP(tap) (*(const pixel *)(line + (first[x] + (ptrdiff_t)(tap)) * step) * weights[x * taps + (tap)])
+    if (taps == 2) {
+        for (ptrdiff_t x = 0; x < length; x++) row[x] = TAP(0) + TAP(1);
+        return;
+    }
+    for (ptrdiff_t x = 0; x < length; x++) {
+        pixel even = {0}, odd = taps % 2 ? TAP(taps - 1) : even;
+        for (int tap = 0; tap + 1 < taps; tap += 2) {
+            even += TAP(tap);
+            odd += TAP(tap + 1);
+        }
+        row[x] = even + odd;
+    }
+}
+
+/* Fills `sum` with whole levels from 0 to 255. The rows of an image are asked for in order, from 0. */
+VECTORIZED static void resize_row(resizer *self, const resize_spec *spec, const picture *image, int y) {
+    int length = self->place.length[0], taps = self->down.taps, first = self->down.first[y];
+    int begin = self->across.first[0], end = self->across.first[length - 1] + self->across.taps;
+    ptrdiff_t floats = 4 * (ptrdiff_t)length;
+    for (int source = y ? larger(self->next_row, first) : first; source < first + taps; source++) {
+        pixel *row = self->rows + (size_t)(source % taps) * length;
+        resize_across(&self->across, self->line, read_row(image, source, begin, end, self->line), row, length);
+        if (spec->antialias) round_levels((float *)row, floats); /* Pillow keeps this half in bytes */
+    }
+    self->next_row = first + taps;
+    float *restrict sum = (float *)self->sum;
+    for (int tap = 0; tap < taps; tap++) {
+        const float *restrict row = (const float *)(self->rows + (size_t)((first + tap) % taps) * length);
+        float weight = self->down.weights[(size_t)y * taps + tap];
+        if (tap) for (ptrdiff_t at = 0; at < floats; at++) sum[at] += weight * row[at];
+        else for (ptrdiff_t at = 0; at < floats; at++) sum[at] = weight * row[at];
+    }
+    round_levels(sum, floats);
+}

@@ -1,0 +1,81 @@
+"""Adds the picture functions to a library's code: the task's decoder, and the table that describes the model."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from studio.core.backends.library.compiled import CompiledModel
+from studio.core.backends.library.linking import SharedSource, UnlinkedCode
+from studio.core.backends.library.manifest import PictureEntry, Tensor
+from studio.core.backends.library.pictures.interface import PictureInterface
+from studio.core.backends.library.templates import render
+from studio.core.devices.processor import Processor
+from studio.core.jobs import RESOURCES
+from studio.core.tasks.detectors.base import BOX_MASKS, COEFFICIENTS, KEYPOINTS, MASKS, PROTOTYPES, SCORES
+from studio.core.tasks.detectors.decoder import decoded_name
+
+_RUNTIME = RESOURCES / "runtime" / "pictures"
+_PLANES = (PROTOTYPES, MASKS, BOX_MASKS)
+
+
+def with_picture_functions(
+    code: UnlinkedCode, interface: PictureInterface, decoder: CompiledModel | None, processor: Processor
+) -> tuple[UnlinkedCode, PictureEntry]:
+    """`decoder` is the interface's, compiled into the code's folder."""
+    model, task = interface.model, interface.task
+    decoded = {
+        info.name.removeprefix(decoded_name("")): Tensor(**vars(info)) for info in (decoder.outputs if decoder else ())
+    }
+    has_masks = task.spec.kind == "instance-segmentation"
+    entry = PictureEntry(
+        functions=[interface.function, *["keypoints"] * (KEYPOINTS in decoded), *["mask"] * has_masks],
+        class_count=task.spec.class_count or len(task.names),
+        max_boxes=decoded[SCORES].shape[1] if decoded else None,
+        keypoint_count=decoded[KEYPOINTS].shape[2] if KEYPOINTS in decoded else None,
+    )
+    tensors = [*model.inputs, *model.outputs, *decoded.values()]
+    numbers = {tensor.name: 1 + index for index, tensor in enumerate(model.outputs)}
+    mean, std = interface.image.scaling(*interface.size)
+    channels, has_mean_picture = interface.image.channels, math.prod(mean.shape[1:]) > 1
+    source = render(
+        "picture_functions.c.j2",
+        code.folder / "picture_functions.c",
+        name=model.name,
+        entry=entry,
+        image=interface.image,
+        size=interface.size,
+        mean=np.broadcast_to(mean, (channels, *(interface.size if has_mean_picture else (1, 1)))).ravel().tolist(),
+        has_mean_picture=has_mean_picture,
+        std=np.broadcast_to(std, (channels, 1, 1)).ravel().tolist(),
+        class_names=task.names.names,
+        tensors=tensors,
+        output_count=len(model.outputs),
+        decoder_inputs=[numbers[info.name] for info in (decoder.inputs if decoder else ())],
+        decoded={kind: len(tensors) - len(decoded) + index for index, kind in enumerate(decoded)},
+        coefficients=decoded[COEFFICIENTS].shape[2] if COEFFICIENTS in decoded else 0,
+        map_size=next((decoded[kind].shape[-2:] for kind in _PLANES if kind in decoded), None),
+        scores=None if decoder else _scores(interface, numbers[task.spec.output or ""]),
+    )
+    has_avx2 = {"avx2", "fma"} <= set(processor.features)
+    functions = [*entry.functions, "class_name", "last_tensor"]
+    return replace(
+        code,
+        sources=(*code.sources, *(decoder.code.sources if decoder else ()), source),
+        objects=(*code.objects, *(decoder.code.objects if decoder else ())),
+        shared=(*code.shared, SharedSource(_RUNTIME / "pictures.c", ("-DSTUDIO_AVX2",) * has_avx2)),
+        exports=(*code.exports, *(f"{model.name}_{function}" for function in functions)),
+    ), entry
+
+
+def _scores(interface: PictureInterface, number: int) -> dict[str, Any]:
+    """How the output of a model without a decoder holds the scores of the first picture of a batch."""
+    spec, shape = interface.task.spec, interface.model.outputs[number - 1].shape
+    fields = {"tensor": number, "activation": spec.activation, "channels_last": False, "holds_class_numbers": False}
+    if interface.function == "classify":
+        return fields | {"channels": math.prod(shape[1:] or shape), "size": (1, 2)}
+    is_last = bool(spec.channels_last) and len(shape) == 4
+    channels, *size = (1, *shape[1:]) if len(shape) == 3 else (shape[3], *shape[1:3]) if is_last else shape[1:]
+    is_numbered = channels == 1 and not spec.class_count
+    return fields | {"channels": channels, "size": size, "channels_last": is_last, "holds_class_numbers": is_numbered}
