@@ -12,6 +12,7 @@ typedef struct { int taps, *first; float *weights; } axis_filter;
 typedef struct {
     placement place;
     axis_filter across, down;
+    uint32_t *converted; /* a row of a grey or YUV image, as RGBA */
     float *line;  /* a row of the image */
     pixel *rows;  /* the last `down.taps` of them, resized across */
     pixel *sum;   /* a row of the result */
@@ -118,7 +119,7 @@ static void make_filter(const resize_spec *spec, const placement *place, int axi
 static int open_resizer(resizer *self, const resize_spec *spec, int width, int height) {
     placement place = place_image(spec, width, height);
     axis_filter *filters[2] = {&self->across, &self->down};
-    size_t floats = 4 * ((size_t)width + 2);
+    size_t floats = 5 * ((size_t)width + 2);
     free(self->memory);
     *self = (resizer){0};
     for (int axis = 0; axis < 2; axis++) {
@@ -131,7 +132,8 @@ static int open_resizer(resizer *self, const resize_spec *spec, int width, int h
     self->place = place;
     self->rows = self->sum + place.length[0];
     self->line = (float *)(self->sum + pixels);
-    float *free_floats = self->line + 4 * ((size_t)width + 2);
+    self->converted = (uint32_t *)(self->line + 4 * ((size_t)width + 2));
+    float *free_floats = self->line + 5 * ((size_t)width + 2);
     for (int axis = 0; axis < 2; axis++) {
         filters[axis]->first = (int *)free_floats;
         filters[axis]->weights = free_floats + place.length[axis];
@@ -147,32 +149,46 @@ VECTORIZED static void round_levels(float *values, ptrdiff_t count) {
     for (ptrdiff_t at = 0; at < count; at++) values[at] = (float)(int)(clamped(values[at], 0, 255) + 0.5f);
 }
 
-/* BT.601. Two rows of two pixels share their colour. */
-VECTORIZED static void read_yuv_row(const picture *image, int row, int begin, int end, pixel *restrict line) {
-    const unsigned char *luma = image->pixels + (size_t)row * image->stride;
-    const unsigned char *chroma = image->pixels + ((size_t)image->height + row / 2) * image->stride;
+enum { FRACTION_BITS = 16 };
+#define FIXED(number) (int)((number) * (1 << FRACTION_BITS))
+
+static inline uint32_t packed_pixel(int light, int red, int green, int blue) {
+#define LEVEL(colour) (uint32_t)smaller(larger(light + colour, 0) >> FRACTION_BITS, 255)
+    return LEVEL(red) | LEVEL(green) << 8 | LEVEL(blue) << 16;
+}
+
+/* BT.601, into RGBA. Two rows of two pixels share their colour. */
+VECTORIZED static void convert_yuv_row(const picture *image, int row, int begin, int end, uint32_t *restrict pixels) {
+    const unsigned char *restrict luma = image->pixels + (size_t)row * image->stride;
+    const unsigned char *restrict chroma = image->pixels + ((size_t)image->height + row / 2) * image->stride;
     int is_full = image->format >= NV12_FULL_RANGE, v_first = image->format == NV21 || image->format == NV21_FULL_RANGE;
-    float gain = is_full ? 1 : 255 / 219.f, colour_gain = is_full ? 1 : 255 / 224.f;
-    pixel u = (pixel){0, -0.344136f, 1.772f} * colour_gain, v = (pixel){1.402f, -0.714136f} * colour_gain;
-    pixel first = v_first ? v : u, second = v_first ? u : v, black = (u + v) * -128.f - (is_full ? 0 : 16 * gain);
-    for (ptrdiff_t x = begin & ~1; x < end; x += 2) {
-        pixel colour = black + first * (float)chroma[x] + second * (float)chroma[x + 1];
-        line[x] = colour + gain * luma[x];
-        line[x + 1] = colour + gain * luma[x + 1];
+    double range = is_full ? 1 : 255 / 224.0;
+    int gain = FIXED(is_full ? 1 : 255 / 219.0), black = FIXED(0.5) - (is_full ? 0 : 16 * gain);
+    int red_v = FIXED(1.402 * range), blue_u = FIXED(1.772 * range);
+    int green_u = FIXED(-0.344136 * range), green_v = FIXED(-0.714136 * range);
+    for (ptrdiff_t pair = begin / 2; pair < (end + 1) / 2; pair++) {
+        int first = chroma[2 * pair] - 128, second = chroma[2 * pair + 1] - 128;
+        int u = v_first ? second : first, v = v_first ? first : second;
+        int red = black + red_v * v, green = black + green_u * u + green_v * v, blue = black + blue_u * u;
+        pixels[2 * pair] = packed_pixel(gain * luma[2 * pair], red, green, blue);
+        pixels[2 * pair + 1] = packed_pixel(gain * luma[2 * pair + 1], red, green, blue);
     }
-    round_levels((float *)(line + begin), 4 * (ptrdiff_t)(end - begin));
+}
+
+VECTORIZED static void widen(const unsigned char *restrict bytes, float *restrict floats, ptrdiff_t begin, ptrdiff_t end) {
+    for (ptrdiff_t at = begin; at < end; at++) floats[at] = bytes[at];
 }
 
 /* Gives how many floats a pixel takes in the line. */
-VECTORIZED static int read_row(const picture *image, int row, int begin, int end, float *restrict line) {
+VECTORIZED static int read_row(resizer *self, const picture *image, int row, int begin, int end) {
     const unsigned char *restrict bytes = image->pixels + (size_t)row * image->stride;
-    ptrdiff_t size = bytes_per_pixel(image->format);
-    if (image->format > GREY) read_yuv_row(image, row, begin, end, (pixel *)line);
-    else if (image->format == GREY)
-        for (ptrdiff_t x = begin; x < end; x++) ((pixel *)line)[x] = (pixel){0} + (float)bytes[x];
-    else
-        for (ptrdiff_t at = begin * size; at < end * size; at++) line[at] = bytes[at];
-    return size == 3 ? 3 : 4;
+    uint32_t *restrict converted = self->converted;
+    int size = image->format <= BGR ? 3 : 4;
+    if (image->format > GREY) convert_yuv_row(image, row, begin, end, converted);
+    if (image->format == GREY)
+        for (ptrdiff_t x = begin; x < end; x++) converted[x] = bytes[x] * 0x010101u;
+    widen(image->format >= GREY ? (const unsigned char *)converted : bytes, self->line, begin * size, end * size);
+    return size;
 }
 
 VECTORIZED static void resize_across(const axis_filter *filter, const float *restrict line, ptrdiff_t step,
@@ -185,7 +201,8 @@ VECTORIZED static void resize_across(const axis_filter *filter, const float *res
         return;
     }
     for (ptrdiff_t x = 0; x < length; x++) {
-        pixel even = {0}, odd = taps % 2 ? TAP(taps - 1) : even;
+        pixel even = {0}, odd = {0};
+        if (taps % 2) odd = TAP(taps - 1);
         for (int tap = 0; tap + 1 < taps; tap += 2) {
             even += TAP(tap);
             odd += TAP(tap + 1);
@@ -201,7 +218,7 @@ VECTORIZED static void resize_row(resizer *self, const resize_spec *spec, const 
     ptrdiff_t floats = 4 * (ptrdiff_t)length;
     for (int source = y ? larger(self->next_row, first) : first; source < first + taps; source++) {
         pixel *row = self->rows + (size_t)(source % taps) * length;
-        resize_across(&self->across, self->line, read_row(image, source, begin, end, self->line), row, length);
+        resize_across(&self->across, self->line, read_row(self, image, source, begin, end), row, length);
         if (spec->antialias) round_levels((float *)row, floats); /* Pillow keeps this half in bytes */
     }
     self->next_row = first + taps;
