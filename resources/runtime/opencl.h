@@ -5,7 +5,8 @@
 #include "system.h"
 
 enum {
-    CL_DEVICE_TYPE_GPU = 4, CL_DEVICE_NAME = 0x102B,
+    CL_DEVICE_TYPE_GPU = 4, CL_DEVICE_MAX_WORK_ITEM_SIZES = 0x1005, CL_DEVICE_NAME = 0x102B,
+    CL_KERNEL_WORK_GROUP_SIZE = 0x11B0,
     CL_MEM_READ_WRITE = 1, CL_MEM_READ_ONLY = 4, CL_MEM_COPY_HOST_PTR = 32,
 };
 #define CL_DEVICE_TYPE_ALL 0xFFFFFFFFu
@@ -19,6 +20,7 @@ enum {
     F(void *, CreateProgramWithSource, void *, unsigned, const char **, const size_t *, int *) \
     F(int, BuildProgram, void *, unsigned, void **, const char *, void *, void *) \
     F(void *, CreateKernel, void *, const char *, int *) \
+    F(int, GetKernelWorkGroupInfo, void *, void *, unsigned, size_t, void *, size_t *) \
     F(int, SetKernelArg, void *, unsigned, size_t, const void *) \
     F(void *, CreateBuffer, void *, uint64_t, size_t, const void *, int *) \
     F(int, EnqueueWriteBuffer, void *, void *, unsigned, size_t, size_t, const void *, unsigned, void *, void *) \
@@ -85,12 +87,12 @@ static void *first_device(const opencl *cl) {
 static void *open_opencl(opencl *cl) {
     static char is_busy;
     void *device = NULL;
-    while (__atomic_test_and_set(&is_busy, __ATOMIC_ACQUIRE)) thread_yield();
+    lock_briefly(&is_busy);
     for (const char *const *name = opencl_drivers; *name && !device; name++) {
         void *driver = open_library(*name);
         if (driver && load_functions(cl, driver)) device = first_device(cl);
     }
-    __atomic_clear(&is_busy, __ATOMIC_RELEASE);
+    unlock(&is_busy);
     return device;
 }
 

@@ -6,6 +6,9 @@
 #define STUDIO_POOL_H
 
 #include "system.h"
+#ifdef STUDIO_LINUX
+#include "cgroups.h"
+#endif
 
 enum { MAX_THREADS = 64, SPINS_BEFORE_YIELD = 256, SPINS_BEFORE_SLEEP = 16384 };
 
@@ -19,7 +22,7 @@ typedef struct {
 
 typedef struct pool {
     pool_worker workers[MAX_THREADS];
-    int size, started;
+    int size, started, process;
     /* Read only by a thread that holds unfinished tasks, so they cannot change under it. */
     pool_work work;
     const void *context;
@@ -72,9 +75,12 @@ static void pool_await_round(pool *self, uint32_t last) {
     signal_unlock(&self->signal);
 }
 
+/* A forked child has none of the threads, and must not touch what they were waiting on. It does every task itself. */
+static int pool_has_threads(const pool *self) { return process_id() == self->process; }
+
 static void pool_start_round(pool *self) {
     ADD(self->round, 1);
-    if (!LOAD(self->sleepers)) return;
+    if (!LOAD(self->sleepers) || !pool_has_threads(self)) return;
     signal_lock(&self->signal);
     signal_wake(&self->signal);
     signal_unlock(&self->signal);
@@ -107,9 +113,19 @@ static int pool_run(pool *self, pool_work work, const void *context, int64_t tas
     return LOAD(self->failure);
 }
 
+static int pool_usual_size(void) {
+    int cores = system_cores();
+#ifdef STUDIO_LINUX
+    int quota = cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup");
+    if (quota < cores) return quota;
+#endif
+    return cores;
+}
+
 /* The pool must be zeroed before, and closed after even if this fails. */
 static int pool_open(pool *self, int size) {
     self->size = size;
+    self->process = process_id();
     signal_open(&self->signal);
     for (self->started = 1; self->started < size; self->started++) {
         pool_worker *worker = &self->workers[self->started];
@@ -120,6 +136,7 @@ static int pool_open(pool *self, int size) {
 }
 
 static void pool_close(pool *self) {
+    if (!pool_has_threads(self)) return;
     STORE(self->closing, 1);
     pool_start_round(self);
     for (int thread = 1; thread < self->started; thread++) thread_join(self->workers[thread].thread);

@@ -38,9 +38,44 @@ static inline int has_dot_product(void) { return IsProcessorFeaturePresent(43); 
 enum { LINUX_AT_HWCAP = 16, ASIMDDP_BIT = 20 };
 static inline int has_dot_product(void) { return linux_getauxval(LINUX_AT_HWCAP) >> ASIMDDP_BIT & 1; }
 
+#elif defined(__QNX__)
+
+/* QNX cannot be asked without its own headers. So a thread tries the instruction, and ends early if it is illegal. */
+void (*posix_signal(int, void (*)(int)))(int) SYMBOL(signal);
+int posix_sigaction(int, const void *, void *) SYMBOL(sigaction);
+int posix_thread_sigmask(int, const void *, void *) SYMBOL(pthread_sigmask);
+void posix_thread_exit(void *) SYMBOL(pthread_exit);
+enum { ILLEGAL_INSTRUCTION = 4, SET_MASK = 2 };
+
+static void end_trial(int signal) { (void)signal; posix_thread_exit(NULL); }
+
+static void *try_dot_product(void *works) {
+    system_object no_signals = {{0}};
+    posix_thread_sigmask(SET_MASK, &no_signals, NULL);
+    __asm__ volatile(".inst 0x4e809400" ::: "v0", "memory"); /* sdot v0.4s, v0.16b, v0.16b */
+    *(int *)works = 1;
+    return NULL;
+}
+
+static inline int has_dot_product(void) {
+    static char lock;
+    static int works;
+    lock_briefly(&lock);
+    struct { system_object halves[2]; } programs_own;
+    system_thread thread;
+    if (!works && !posix_sigaction(ILLEGAL_INSTRUCTION, NULL, &programs_own)) {
+        posix_signal(ILLEGAL_INSTRUCTION, end_trial);
+        if (!thread_start(&thread, try_dot_product, &works)) thread_join(thread);
+        posix_sigaction(ILLEGAL_INSTRUCTION, &programs_own, NULL);
+    }
+    int found = works;
+    unlock(&lock);
+    return found;
+}
+
 #else
 
-/* Every Mac with an Arm processor has it. QNX cannot be asked without its own headers. */
+/* Every Mac with an Arm processor has it. */
 static inline int has_dot_product(void) { return 1; }
 
 #endif

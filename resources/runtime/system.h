@@ -66,6 +66,7 @@ static inline double system_seconds(void) {
     return (double)count / (double)frequency;
 }
 static inline int system_cores(void) { return (int)GetActiveProcessorCount(0); }
+static inline int process_id(void) { return 0; } /* only a fork would change it */
 
 #else
 
@@ -92,6 +93,7 @@ int posix_condition_wait(void *, void *) SYMBOL(pthread_cond_wait);
 int posix_condition_broadcast(void *) SYMBOL(pthread_cond_broadcast);
 int posix_clock(int, int64_t *) SYMBOL(clock_gettime);
 long posix_sysconf(int) SYMBOL(sysconf);
+int process_id(void) SYMBOL(getpid);
 
 #if defined(__QNX__)
 enum { MONOTONIC_CLOCK = 2, ONLINE_PROCESSORS = 91 };
@@ -145,6 +147,12 @@ static inline int system_cores(void) {
 }
 
 #endif
+
+/* A lock that needs no setting up, for what happens only on opening and closing. */
+static inline void lock_briefly(char *lock) {
+    while (__atomic_test_and_set(lock, __ATOMIC_ACQUIRE)) thread_yield();
+}
+static inline void unlock(char *lock) { __atomic_clear(lock, __ATOMIC_RELEASE); }
 
 /* Every handle starts with this. The picture functions keep their state in it, and closing the handle closes that. */
 typedef struct { void *state; void (*close)(void *state); } attachment;

@@ -1,4 +1,5 @@
 /* Reads and writes the elements of tensors of any type, as floats. */
+#include "../halves.h"
 
 static inline float clamped(float value, float least, float most) {
     value = value > least ? value : least;
@@ -6,21 +7,6 @@ static inline float clamped(float value, float least, float most) {
 }
 
 static inline int clamped_index(int index, int size) { return index < 0 ? 0 : index < size ? index : size - 1; }
-
-typedef union { float number; uint32_t bits; } float_bits;
-
-/* By hand, since not every compiler has a 16-bit float, and those that do may call a library for it. */
-static inline float from_half(uint16_t half) {
-    float_bits value = {.bits = (uint32_t)(half & 0x7FFF) << 13};
-    if ((half & 0x7C00) == 0x7C00) value.bits |= 0x7F800000;
-    else value.number *= 0x1p112f;
-    return half >> 15 ? -value.number : value.number;
-}
-
-static inline uint16_t to_half(float number) {
-    float_bits value = {clamped(__builtin_fabsf(number), 0, 65504) * 0x1p-112f};
-    return (uint16_t)((value.bits + 0xFFF + (value.bits >> 13 & 1)) >> 13 | (number < 0) << 15);
-}
 
 static float read_element(const tensor_spec *tensor, const void *data, size_t index) {
 #define READ(type) return ((float)((const type *)data)[index] - tensor->zero) * tensor->scale

@@ -2,14 +2,14 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.backends.node_loop import NodeLoop, T
-from studio.core.backends.unsupported import CannotEmit, UnsupportedModel, UnsupportedNode
+from studio.core.backends.unsupported import CannotEmit, UnsupportedModel, UnsupportedNode, cut_points_before
 from studio.core.formats.caffe_mxnet.network import LAYER_TYPE_KEY
 from studio.core.jobs import report
 from studio.core.model import TensorSpec, real_inputs
@@ -84,27 +84,13 @@ class NodeExporter(NodeLoop[T]):
             layer = layer_of[node]
             kind = layer.metadata_props.get(LAYER_TYPE_KEY, layer.op_type)
             nodes.setdefault(layer, UnsupportedNode(node_label(layer), kind, first_output_name(layer), reason))
-        cuts = self._cut_points({node for node, layer in layer_of.items() if layer in nodes})
+        cuts = cut_points_before(self.model, {node for node, layer in layer_of.items() if layer in nodes})
         error = UnsupportedModel("The model", self.title, list(nodes.values()), cuts)
         if any(re.search("uantizeLinear|QLinear|Integer", node.op_type) for node in refused):
             error.advice, error.cut_points = "Use the model as it was before it was quantized.", []
         elif not all(TensorSpec.of(value).is_static for value in real_inputs(self.model)):
             error.advice = f"Give the inputs fixed sizes (--input NAME=SHAPE), which settles many. {error.advice}"
         return error
-
-    def _cut_points(self, refused: Collection[ir.Node]) -> list[str]:
-        """The last tensors that depend on no refused node."""
-        lost: set[ir.Node] = set()
-        for node in self.model.graph:
-            if node in refused or any(value.producer() in lost for value in operands(node)):
-                lost.add(node)
-        return [
-            value.name or ""
-            for node in self.model.graph
-            for value in node.outputs
-            if node not in lost and (value.is_graph_output() or lost.intersection(value.consumers()))
-            if not is_constant(value)
-        ]
 
 
 def _source_layers(model: ir.Model) -> dict[ir.Node, ir.Node]:

@@ -1,10 +1,13 @@
 """How a backend refuses a model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+
+import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import at_most, plural
+from studio.core.passes.matching import is_constant, operands
 
 _MAX_LISTED = 12
 
@@ -41,6 +44,21 @@ class UnsupportedModel(StudioError):
         super().__init__("\n".join([heading, *at_most(_MAX_LISTED, lines), ""]), _advice(nodes, cut_points))
         if len(nodes) > _MAX_LISTED:
             self.details = "\n".join(f"{node.node}: {node.op_type} {node.reason}" for node in nodes)
+
+
+def cut_points_before(model: ir.Model, refused: Collection[ir.Node]) -> list[str]:
+    """The last tensors that depend on no refused node."""
+    lost: set[ir.Node] = set()
+    for node in model.graph:
+        if node in refused or any(value.producer() in lost for value in operands(node)):
+            lost.add(node)
+    return [
+        value.name or ""
+        for node in model.graph
+        for value in node.outputs
+        if node not in lost and (value.is_graph_output() or lost.intersection(value.consumers()))
+        if not is_constant(value)
+    ]
 
 
 def _advice(nodes: Sequence[UnsupportedNode], cut_points: Sequence[str] | None) -> str:

@@ -204,6 +204,11 @@ class Processor:
         return self.isa.vector_bytes // 4
 
     @property
+    def is_in_a_board(self) -> bool:
+        """Arm with Linux, Android or QNX: a board or a phone, as a rule."""
+        return self.isa.architecture is AARCH64 and "linux" in self.triple
+
+    @property
     def runtime_checks(self) -> list[str]:
         """C expressions that are all true on a processor that can run the code."""
         architecture = self.isa.architecture

@@ -17,6 +17,7 @@ from studio.core.data.audio.record import set_sound_features, sound_features_in
 from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.formats import Source
 from studio.core.formats.loading import LoadedModel, read_source
+from studio.core.jobs import StudioError
 from studio.core.model import copy_model, open_model
 from studio.core.project.document import with_declared_types
 from studio.core.tasks import record_task, task_of
@@ -40,8 +41,9 @@ class Builds:
 
 def build_libraries(options: BuildOptions, on_built: Callable[[BuildResult], object] | None = None) -> Builds:
     """Builds each of `options.files` in turn. `on_built` is called with each as soon as it is finished."""
-    results = []
-    for batch in batches(plan(options)):
+    results, requests = [], plan(options)
+    _refuse_to_replace(requests)
+    for batch in batches(requests):
         for built in build_batch(batch, BuildTools.from_options(options)):
             results.append(built)
             if on_built:
@@ -52,6 +54,7 @@ def build_libraries(options: BuildOptions, on_built: Callable[[BuildResult], obj
 def build_batch(batch: Sequence[BuildRequest], tools: BuildTools) -> list[BuildResult]:
     """`batch` is one of `batches`."""
     settings = batch[0].settings
+    _refuse_to_replace(batch)
     return settings.backend.finish_batch([_build(request, tools) for request in batch], settings, tools)
 
 
@@ -63,6 +66,11 @@ def find_unsupported(request: BuildRequest) -> UnsupportedModel | None:
     except UnsupportedModel as error:
         return error
     return None
+
+
+def _refuse_to_replace(requests: Sequence[BuildRequest]) -> None:
+    if other := next(filter(None, (request.would_replace() for request in requests)), ""):
+        raise StudioError(other, "To keep both, give another --name or --save. To replace it, add --overwrite.")
 
 
 def _build(request: BuildRequest, tools: BuildTools) -> BuildResult:
@@ -104,7 +112,7 @@ def _prepare(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput
     after = input_specs(model)
     if settings.constants or any(old.is_static and old != new for old, new in zip(before, after, strict=True)):
         source = BuildInput(model, source.title)  # its source does not take these inputs
-    return dataclasses.replace(source, model=model, carried=request.carried), notes
+    return dataclasses.replace(source, model=model, carried=request.carried, origin=request.origin), notes
 
 
 def _record_task(model: ir.Model, settings: BuildSettings) -> None:

@@ -1,7 +1,8 @@
 """Turns the options into a list of builds: which files are one model, and which setting wins."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,7 +12,8 @@ from pydantic import Field
 from studio.core.backends.library.build_input import BuildBackend, BuildInput
 from studio.core.backends.library.manifest import is_manifest
 from studio.core.backends.library.options import ToolchainOptions, c_name
-from studio.core.backends.registry import backend_named
+from studio.core.backends.library.replacing import other_build
+from studio.core.backends.registry import COMPILERS, backend_named
 from studio.core.backends.semidrive.cfg import Cfg, read_cfg
 from studio.core.backends.semidrive.model_json import is_model_json, read_model_json
 from studio.core.backends.semidrive.options import SemiDriveOptions, SemiDriveTools
@@ -24,6 +26,7 @@ from studio.core.jobs.options import Advanced, FilePicker, Flag, Hidden
 from studio.core.model import InputShape, TensorSpec, open_model
 from studio.core.workflows.options import Paths
 
+_MAX_STEM = 90  # leaves room in a name for an ending
 _FORMAT_NAMES = {"tf": "tensorflow"}
 
 
@@ -79,6 +82,27 @@ class BuildRequest:
     def name(self) -> str:
         paths = self.model.paths if isinstance(self.model, Source) else [Path(self.model.title)]
         return c_name(self.given.name or default_name(paths))
+
+    @property
+    def origin(self) -> Path | None:
+        return self.model.path if isinstance(self.model, Source) else self.model.origin
+
+    def changed(self, **settings: Any) -> "BuildRequest":
+        return dataclasses.replace(self, given=self.given.replace(**settings))
+
+    def renamed(self, taken: Collection[str]) -> "BuildRequest":
+        """Under the first name, by its precision or a number, that replaces no other build and is not `taken`."""
+        precision = self.settings.quant_bit
+        endings = itertools.chain([precision] * (precision != "none"), itertools.count(2))
+        renamed = (self.changed(name=f"{self.name[:_MAX_STEM]}_{ending}") for ending in endings)
+        return next(each for each in renamed if each.name.lower() not in taken and not each.would_replace())
+
+    def would_replace(self) -> str:
+        """Describe a different build that this one would take the place of. Empty if there is none, or it may."""
+        settings = self.settings
+        if settings.overwrite or settings.backend_name not in COMPILERS:
+            return ""
+        return other_build(settings.folder, self.name, self.model.title, self.origin, settings.quant_bit)
 
 
 def default_name(paths: Sequence[Path]) -> str:

@@ -4,14 +4,15 @@ import shutil
 import pytest
 
 from studio.core.backends.library.linking.elf import read_elf
+from studio.core.data import SampleOptions
 from studio.core.devices.target import this_computer
 from studio.core.steps.edit import Extract
 from studio.gui.editing.context import EditContext
-from studio.gui.widgets import pickers
+from studio.gui.widgets import messages, pickers
 from tests.core.backends.library.libraries import call, with_qemu
 from tests.core.formats.caffe.nets import blob
 from tests.gui.support import LEFT, TIMEOUT_MS, card_of, click, drop, open_model_in, top_dialog, wait_for_jobs
-from tests.support import parse_model, random_array, run_onnx, small_cnn
+from tests.support import parse_model, random_array, run_onnx, sample_folder, small_cnn
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +52,25 @@ def test_builds_the_edited_model_for_this_computer(qtbot, window, tmp_path, monk
     monkeypatch.setattr(pickers, "reveal", (revealed := []).append)
     click(qtbot, card, "Open folder")
     assert revealed == [card.result.folder]
+    click(qtbot, dialog, "Done")
+
+
+def test_the_last_test_data_is_proposed_and_another_build_is_asked_about(qtbot, window, tmp_path, monkeypatch):
+    tab = open_model_in(qtbot, window, small_cnn(), tmp_path / "net.onnx")
+    tab.test_data = SampleOptions(inputs=str(sample_folder(tmp_path / "samples", (1, 3, 16, 16), 2)))
+    (folder := tmp_path / "models" / this_computer().folder_name).mkdir(parents=True)
+    (folder / "net.deploy.json").write_text("{}")
+    answers, asked = [None, "Keep both", "Replace"], []
+    monkeypatch.setattr(messages, "ask", lambda *question: asked.append(question[2]) or answers.pop(0))
+    window.action("build").trigger()
+    dialog = top_dialog(window)
+    assert dialog.work() is None and "holds a library called net" in asked[0]
+    click(qtbot, dialog, "Build")
+    wait_for_jobs(qtbot)
+    (card,) = dialog.cards
+    assert (card.result.name, card.result.manifest.check.samples) == ("net_2", "2 samples")
+    assert (folder / "net.deploy.json").read_text() == "{}"
+    assert dialog.work() and [entry.request.given.overwrite for entry in dialog._running.entries] == [True]
     click(qtbot, dialog, "Done")
 
 

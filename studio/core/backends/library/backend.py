@@ -19,15 +19,19 @@ from studio.core.backends.library.pictures.ready_program import NO_STB, link_rea
 from studio.core.backends.library.running import open_library
 from studio.core.backends.library.selftest import Case, sample_count, write_header, write_selftest
 from studio.core.backends.library.verify import Verifier
+from studio.core.backends.output_layout import set_output_layout
 from studio.core.backends.registry import COMPILERS
-from studio.core.backends.unsupported import UnsupportedModel
+from studio.core.backends.unsupported import UnsupportedModel, cut_points_before
 from studio.core.compare import Comparison, Effect, Verdict
 from studio.core.data import Samples
+from studio.core.data.preprocessing import Layout
 from studio.core.devices.lookup import has_real_device
 from studio.core.devices.processor import Processor
 from studio.core.devices.target import Target
 from studio.core.jobs import StudioError, WorkerFailure, call_in_worker, report, scratch_folder, warm_up
+from studio.core.model import copy_model
 from studio.core.model.formatting import plural
+from studio.core.model.subgraphs import first_output_name
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
 from studio.core.runtime.timing import Timing, measure
 
@@ -43,10 +47,19 @@ class LibraryBackend(BuildBackend):
     def warm_up(cls) -> None:
         warm_up(TVM, "studio.core.backends.library.legalize", "studio.core.backends.library.cpu.entry")
 
+    def _transpose_outputs(self, layout: Layout) -> None:
+        """The source has no such outputs, so the library is then compared with the model as it is built."""
+        model = copy_model(self.source.model)
+        if notes := set_output_layout(model, layout):
+            self.source, self.model = replace(self.source, model=model, open_source=None, effect="preserves"), model
+            self.notes += notes
+
     def lower(self) -> None:
         self.model = legalized(self.model, self.source.title, self.settings.accelerator)
 
     def build(self) -> BuildResult:
+        if self.settings.output_layout:
+            self._transpose_outputs(self.settings.output_layout)
         source, settings = self.source, self.settings
         self._linker = linker_for(settings.target, ToolchainOptions.from_options(self.tools))
         self._quantizes = settings.quant_bit != "none" and not source.is_quantized
@@ -67,7 +80,7 @@ class LibraryBackend(BuildBackend):
         report("Compiling")
         with scratch_folder() as scratch:
             arguments = self.model, self.name, processor, settings.opt_level, settings.debug, scratch
-            self._compiled: CompiledModel = call_in_worker(TVM, COMPILERS[settings.accelerator]["compile"], *arguments)
+            self._compiled = _compile(source.title, COMPILERS[settings.accelerator]["compile"], *arguments)
             self._manifest = make_manifest(source, self.model, self._compiled, self.name, settings, processor)
             self._add_picture_functions(processor)
             effect: Effect = "loses precision" if self._quantizes else source.effect
@@ -87,7 +100,7 @@ class LibraryBackend(BuildBackend):
         if self.settings.target.uses_opencl:  # such a library runs on every processor
             processor = replace(processor, features=())
         code, graph = self._compiled.code, interface.decoder()
-        decoder = call_in_worker(TVM, _COMPILE_DECODER, graph, self.name, processor, code.folder) if graph else None
+        decoder = _compile("the decoder", _COMPILE_DECODER, graph, self.name, processor, code.folder) if graph else None
         code, self._manifest.model.pictures = with_picture_functions(code, interface, decoder, processor)
         self._compiled = replace(self._compiled, code=code)
 
@@ -140,6 +153,17 @@ class LibraryBackend(BuildBackend):
                 return measure(engine, feeds, _TIMING_SECONDS)[0]
 
 
+def _compile(title: str, entry_point: str, *arguments: object) -> CompiledModel:
+    try:
+        return call_in_worker(TVM, entry_point, *arguments)
+    except WorkerFailure as error:
+        raise StudioError(
+            f"The compiler failed on {title}. The fault is Model Studio's, not the model's.",
+            "Nothing was written. Please report it, with the details.",
+            f"{error}\n{error.details}",
+        ) from error
+
+
 def _cases(model: ir.Model, samples: Samples) -> list[Case]:
     feeds = [sample.feeds for sample in samples]
     try:
@@ -158,7 +182,10 @@ def legalized(model: ir.Model, title: str, accelerator: str) -> ir.Model:
     """Raises `UnsupportedModel` with every node that stands in the way."""
     ready, unsupported = call_in_worker(TVM, "studio.core.backends.library.legalize:legalize", model, accelerator)
     if unsupported:
-        raise UnsupportedModel(title, "the compiler", unsupported)
+        outputs = {node.output for node in unsupported}
+        refused = [node for node in model.graph if first_output_name(node) in outputs]
+        cuts = cut_points_before(model, refused) if len(refused) == len(outputs) else None
+        raise UnsupportedModel(title, "the compiler", unsupported, cuts)
     return ready
 
 

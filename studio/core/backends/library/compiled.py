@@ -29,6 +29,6 @@ class CompiledModel:
     outputs: tuple[TensorInfo, ...]
     kernels: tuple[KernelInfo, ...]
     layers: tuple[TensorInfo, ...]  # in a debug build, the ONNX tensors that `NAME_layer` gives, in its order
-    memory_bytes: int  # what one handle allocates when it is opened with one thread
+    memory_bytes: int  # what the first handle allocates when it is opened with one thread
     listing: Path | None = None  # in a debug build, the compiler's IR as text
     counted: dict[str, dict[int, str]] = field(default_factory=dict)  # by output, as in the manifest's `Output`

@@ -11,7 +11,22 @@ from studio.core.devices.processor import Processor
 from studio.core.jobs import RESOURCES
 
 Address = tuple[int, int]
-"""A block of memory, and an offset in it. The blocks are the weights, the arena, each input, and each output."""
+"""A block of memory, and an offset in it. After the first input's block come the other inputs', and the outputs'."""
+WEIGHTS, EXPANDED, ARENA, FIRST_INPUT = range(4)
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Weights that are expanded on opening, as resources/runtime/weights.h describes."""
+
+    form: str
+    lowest: int
+    source: int
+    target: int
+    length: int
+    taps: int = 0
+    points: int = 0
+    matrix: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,8 @@ class Program:
     arena_bytes: int
     scratch_bytes: int
     layers: Sequence[Layer] | None
+    expansions: Sequence[Expansion]
+    expanded_bytes: int
 
 
 def write_driver(folder: Path, name: str, program: Program, processor: Processor, part: str = "") -> Path:

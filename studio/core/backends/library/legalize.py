@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -21,6 +22,8 @@ from studio.core.passes.opset import raise_opset
 OLDEST_OPSET = 17
 _MAX_ROUNDS = 200  # each round unrolls at least one level of nesting, or one layer whose sizes were not yet known
 _MAX_CONTROL_ELEMENTS = 8
+# The reasons that a constant input can remove. For any other, it would be false advice.
+_ASKS_FOR_CONSTANT = re.compile("depends on the (data|input)|input decides|is computed|may be in training")
 # The operands that choose a size or a path. For other operators, they are those after the data.
 _CONTROL_OPERANDS = {"If": slice(1), "Loop": slice(2), "Range": slice(3), "ConstantOfShape": slice(1)}
 
@@ -43,10 +46,11 @@ def legalize(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsuppor
         if len(remaining := find(inlined)) < len(unsupported):
             model, unsupported = inlined, remaining
     deciding = _deciding_inputs(model) if unsupported else {}
+    unsupported = [dataclasses.replace(node, reason=reasons.get(node.output, node.reason)) for node in unsupported]
     return model, [
-        dataclasses.replace(
-            node, reason=reasons.get(node.output, node.reason), deciding_inputs=deciding.get(node.output, ())
-        )
+        dataclasses.replace(node, deciding_inputs=deciding.get(node.output, ()))
+        if _ASKS_FOR_CONSTANT.search(node.reason)
+        else node
         for node in unsupported
     ]
 

@@ -20,6 +20,7 @@ from studio.core.backends.library.manifest import (
     Output,
 )
 from studio.core.backends.library.options import LibraryOptions
+from studio.core.backends.library.replacing import source_id
 from studio.core.data import Preprocessing, find_image_input
 from studio.core.data.preprocessing import CLASS_NAMES_KEY
 from studio.core.devices.processor import Processor
@@ -67,7 +68,7 @@ def make_manifest(
                 Output(**vars(info), **scales.get(info.name, {}), counts=compiled.counted.get(info.name))
                 for info in compiled.outputs
             ],
-            output_layout=source.carried.get("output_layout"),
+            output_layout=options.output_layout,
             preprocessing=original.preprocessing,
             class_names=original.class_names,
             records={key: text for key, text in records_for_artifact(source.model).items() if key != CLASS_NAMES_KEY},
@@ -75,6 +76,7 @@ def make_manifest(
         target=options.target,
         build=BuildEntry(
             source=source.title,
+            source_id=source_id(source.origin),
             opt_level=options.opt_level,
             quant_bit=options.quant_bit,
             quantized=built.quantized,

@@ -113,6 +113,7 @@ class ModelEntry(BaseModel):
 
 class BuildEntry(BaseModel):
     source: str
+    source_id: str = ""
     opt_level: int
     quant_bit: str
     quantized: bool

@@ -13,7 +13,7 @@ from studio.core.data import FeedOptions, SampleOptions
 from studio.core.data.task_spec import TaskKind, stored_task
 from studio.core.devices.target import ACCELERATORS, SYSTEM_TITLES, Accelerator, Host, System, Target
 from studio.core.jobs import StudioError
-from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Options, RunsCode
+from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden, Options, RunsCode
 from studio.core.model import InputShape
 
 _MAX_NAME_LENGTH = 100
@@ -96,7 +96,7 @@ class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
     opt_level: Annotated[Literal[1, 2, 3, 4], Flag("-l"), ChoiceLabels(_LEVELS), Advanced()] = Field(
         3, title="Optimization level", description="Each level adds to the one before, and takes longer to build."
     )
-    debug: Annotated[bool, Flag("-d"), Advanced()] = Field(
+    debug: Annotated[bool, Flag("-d", "--dump-ir", "--debug"), Advanced()] = Field(
         False,
         title="Debug build",
         description="Lets a comparison see inside the library, and writes the compiler's IR.",
@@ -106,8 +106,16 @@ class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
         title="Kind of task",
         description="Recorded in the deploy file, and told to SlimAI's compiler. If not given, the model's own task.",
     )
-    channel_order: Annotated[Literal["RGB", "BGR"] | None, Flag("-c"), Advanced()] = Field(
+    channel_order: Annotated[Literal["RGB", "BGR"] | None, Flag("-c", "-co"), Advanced()] = Field(
         None, title="Channel order", description="The order in which the model takes a picture's colours."
+    )
+    output_layout: Annotated[Literal["NCHW", "NHWC"] | None, Flag("-ol"), Advanced()] = Field(
+        None,
+        title="Output layout",
+        description="Transpose the outputs of four dimensions, unless they have it already.",
+    )
+    overwrite: Annotated[bool, Hidden()] = Field(
+        False, title="Replace another build", description="Even if the library there has another source or precision."
     )
 
     @property

@@ -14,6 +14,8 @@ from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
 from studio.core.backends.unsupported import CannotEmit
+from studio.core.jobs import log
+from studio.core.jobs.errors import first_line
 from studio.core.jobs.library_internals import tvm_onnx_operators
 from studio.core.model import constant_of
 
@@ -56,6 +58,14 @@ def frontend_defect(node: ir.Node) -> str:
         if name in node.attributes and node.attributes[name].value != harmless:
             return f"its {name} cannot be {node.attributes[name].value}"
     return ""
+
+
+def refusal(node: ir.Node, error: Exception) -> CannotEmit:
+    """What to tell the user of an error in TVM. Its own words go into the log."""
+    log(f"TVM on {node.op_type} {node.name or ''}: {first_line(error)}")
+    if any(value and value.dtype == ir.DataType.INT64 and constant_of(value) is None for value in node.inputs[1:]):
+        return CannotEmit("the compiler cannot take it in this form, in which a setting is computed at run time")
+    return CannotEmit("the compiler cannot take it with these types and attributes")
 
 
 def import_onnx(proto: onnx.ModelProto, fuse: bool, opset: int | None = None, legalizers: Any = None) -> Any:

@@ -73,6 +73,7 @@ def write_inputs(
         "name": name,
         "domain": options.domain_of(source.model),
         "channel_order": entry.channel_order,
+        "output_layout": options.output_layout,
     }
     notes: list[str] = []
     if options.for_slimai:

@@ -21,7 +21,7 @@ from studio.core.model.io.file_checks import check_model_file
 FORMAT_VERSION = 1  # of the "build" object
 _MAX_DEPTH, _MAX_TEXT_LENGTH = 16, 4096
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-_MODEL_OPTIONS = ("name", "type", "channel_order", "domain", "mean", "std")
+_MODEL_OPTIONS = ("name", "type", "channel_order", "domain", "mean", "std", "output_layout")
 _SECTIONS = ("model", "quant", "cfg", "build", "dataset", "metric")
 
 
@@ -29,7 +29,7 @@ _SECTIONS = ("model", "quant", "cfg", "build", "dataset", "metric")
 class ModelJson:
     paths: list[Path]
     values: dict[str, Any]  # by option
-    carried: dict[str, Any] = field(default_factory=dict)  # output_layout, dataset and metric, for the deploy file
+    carried: dict[str, Any] = field(default_factory=dict)  # dataset and metric, for the deploy file
     notes: list[str] = field(default_factory=list)
 
 
@@ -66,7 +66,7 @@ def read_model_json(path: Path, options: type[Options]) -> ModelJson:
                 f"{path.name} sets {name}, which would run a program. A settings file may not do that.",
                 "Remove it from the file, and give it on the command line or in the dialog.",
             )
-    known = [(content, _SECTIONS), (model, (*_MODEL_OPTIONS, "path", "output_layout")), (quant, ("bit",))]
+    known = [(content, _SECTIONS), (model, (*_MODEL_OPTIONS, "path")), (quant, ("bit",))]
     notes = [
         unknown_key(key, keys, path) for part, keys in (*known, (build, allowed)) for key in part if key not in keys
     ]
@@ -85,7 +85,6 @@ def read_model_json(path: Path, options: type[Options]) -> ModelJson:
     carried: dict[str, Any] = {
         key: _section(content[key], f'"{key}"', path) for key in ("dataset", "metric") if key in content
     }
-    carried |= {"output_layout": str(model["output_layout"]).strip().upper()} if "output_layout" in model else {}
     return ModelJson([path_from(path.parent, each) for each in named], values, carried, notes)
 
 
@@ -100,7 +99,6 @@ def write_model_json(path: Path, models: Sequence[Path], options: Options, carri
         values["mean"] = parse_mean(values["mean"]).ravel().tolist()
     model = {"path": [_relative(each, path.parent) for each in models]}
     model |= {name: values.pop(name) for name in _MODEL_OPTIONS if name in values}
-    model |= {key: value for key, value in carried.items() if key == "output_layout"}
     bits = values.pop("quant_bit", "none")
     content = {"model": model, "quant": bits != "none" and {"bit": bits}, "cfg": values.pop("cfg", None)}
     content |= {"dataset": carried.get("dataset"), "metric": carried.get("metric")}

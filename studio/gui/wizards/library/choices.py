@@ -70,7 +70,8 @@ class ModelChoice:
         if isinstance(self.origin, Source):
             return self.origin
         document = self.origin.document
-        return BuildInput(document.model, document.title, file=None if document.steps else document.loaded.source.path)
+        file = None if document.steps else document.loaded.source.path
+        return BuildInput(document.model, document.title, file=file, origin=self.place)
 
 
 class ModelPicker(QWidget):

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,6 +34,8 @@ from studio.gui.wizards.library.form import BuildForm
 from studio.gui.wizards.library.queue import Entry, QueueView
 
 _SETTINGS_FILTER = "Model JSON (*.json)"
+_REPLACE = "Replace"
+_ANSWERS = ("Keep both", _REPLACE)
 _MARKS = "build"
 _DEBOUNCE = 400  # milliseconds
 
@@ -103,9 +104,9 @@ class BuildDialog(TaskDialog):
 
     def work(self) -> Callable[[], list[Entry]] | None:
         entries = self.queue.entries or self._entries_from_form()
-        if not entries:
-            return None
         refuse_clashes([entry.request for entry in entries])
+        if not entries or not self._may_replace(entries):
+            return None
         tools, search = self.form.tools.options(), self._search
         self._results = []
         self._debounce.stop()
@@ -188,6 +189,8 @@ class BuildDialog(TaskDialog):
         for entry in built:
             if entry.tab in self.main_window.tabs:
                 entry.tab.document.record_export("build", entry.request.given)
+                if samples := entry.request.given.samples:
+                    entry.tab.test_data = entry.tab.test_data.replace(inputs=samples)
         self._show_queue([e for e in self.queue.entries if not any(e.request is done.request for done in built)])
 
     @contextlib.contextmanager
@@ -208,6 +211,17 @@ class BuildDialog(TaskDialog):
             return True
         question = source.format.consent(source, source.format.options.from_options(request.given))
         return not question or bool(messages.ask(self, question, "", ["Run it"]))
+
+    def _may_replace(self, entries: list[Entry]) -> bool:
+        """Ask about the different builds that are in the way, and name or mark the entries as the user answers."""
+        others = {entry: other for entry in entries if (other := entry.request.would_replace())}
+        answer = others and messages.ask(self, "Replace what was built before?", "\n".join(others.values()), _ANSWERS)
+        for entry in others if answer else ():
+            taken = {each.request.name.lower() for each in entries}
+            entry.request = (
+                entry.request.changed(overwrite=True) if answer == _REPLACE else entry.request.renamed(taken)
+            )
+        return bool(answer) or not others
 
     def _add_to_queue(self) -> None:
         entries = [*self.queue.entries, *self._entries_from_form()]
@@ -282,5 +296,4 @@ def _model_of(entry: Entry) -> Source | ir.Model:
 
 
 def _to_build_again(entry: Entry, settings: dict[str, Any]) -> Entry:
-    request = entry.request
-    return Entry(replace(request, given=request.given.replace(**settings)), entry.tab)
+    return Entry(entry.request.changed(**settings), entry.tab)

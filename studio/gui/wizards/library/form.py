@@ -29,10 +29,20 @@ from studio.gui.wizards.library.choices import ModelChoice, ModelPicker, TargetP
 
 _BASIC = ["input_shapes", "quant_bit", "samples", "name", "save"]
 _PREPROCESSING = ["scaling", "mean", "std", "channel_order"]
-_ADVANCED = [*_PREPROCESSING, "constants", "tokenizer", "opt_level", "debug", "domain", "no_check", "keep"]
+_ADVANCED = [
+    *_PREPROCESSING,
+    "constants",
+    "tokenizer",
+    "opt_level",
+    "debug",
+    "domain",
+    "output_layout",
+    "no_check",
+    "keep",
+]
 _FOR_SLIMAI = ["emu", "elf_mode", "elf_build_off"]
 _SHOWN = [*_BASIC, *_ADVANCED, "hand_off", "cfg", *_FOR_SLIMAI]
-_FOR_ONE_MODEL = ["input_shapes", "constants", "name", "domain", "cfg", *_PREPROCESSING]
+_FOR_ONE_MODEL = ["input_shapes", "constants", "name", "domain", "output_layout", "cfg", *_PREPROCESSING]
 _REMEMBERED = "build"
 
 
@@ -56,6 +66,7 @@ class BuildForm(QWidget):
         self._own: dict[ModelChoice, ModelSettings] = {}
         self._shown: ModelSettings | None = None
         self._default_folder = str(BuildSettings.model_fields["save"].default)
+        self._default_samples: str | None = None
         self.models, self.target = ModelPicker(window.tabs, window.tab), TargetPicker()
         self.fields = OptionsForm(BuildSettings, only=_SHOWN, fold_title="Preprocessing and more options")
         self.tools = OptionsForm(BuildTools, remembered.get("tools"), fold_title="Your own compilers")
@@ -155,9 +166,17 @@ class BuildForm(QWidget):
         if self.models.chosen and self.fields.editor("save").value() == self._default_folder:
             self._default_folder = str(pickers.output_folder(self.models.chosen[0].place) / "models")
             self.fields.set_values({"save": self._default_folder})
+        self._propose_samples()
         for choice in new:
             self._propose_shapes(choice)
         self._update_for_target()
+
+    def _propose_samples(self) -> None:
+        """The test data that the model was last used with, unless the user has chosen other samples."""
+        tab = self.models.chosen[0].tab if self.models.chosen else None
+        if (self.fields.editor("samples").value() or None) == self._default_samples:
+            self._default_samples = tab.test_data.inputs if tab else None
+            self.fields.set_values({"samples": self._default_samples})
 
     def _free_name(self, choice: ModelChoice) -> str:
         taken = {str(self._own[each].values.get("name")).lower() for each in self.models.chosen if each in self._own}

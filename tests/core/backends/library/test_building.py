@@ -22,7 +22,7 @@ from studio.core.jobs import Cancelled, Job, StudioError
 from studio.core.model import InputShape, save_model
 from studio.core.runtime import OnnxEngine
 from studio.core.workflows.build import build_batch, build_libraries
-from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildSettings, BuildTools
+from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildSettings, BuildTools, plan
 from tests.core.backends.library.libraries import (
     HERE,
     HERE_FLAGS,
@@ -45,7 +45,7 @@ def cnn_with_another_activation():
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("Mes modèles 模型")
+    folder = tmp_path_factory.mktemp("Mes modèles") / "模型 100%20"
     pictures = write_pictures(folder / "pictures")
     settings = {"mean": "120, 110, 100", "std": "60", "channel_order": "BGR", "domain": "Detection"}
     return build_model(small_cnn(), folder, debug=True, samples=str(pictures), **settings)
@@ -265,6 +265,52 @@ def test_an_output_whose_size_depends_on_the_data_comes_with_a_count(tmp_path, s
     selftest = built.folder / "net_selftest"
     assert b"PASSED" in subprocess.run([selftest / "selftest"], capture_output=True).stdout
     assert "Same results" in studio_command("compare", tmp_path / "net.onnx", selftest / "net.results.npz").out
+
+
+def test_another_build_is_replaced_only_if_asked(built, studio_command, tmp_path):
+    shutil.copytree(built.folder, tmp_path / built.folder.name)
+    source, flags = built.folder.parents[1] / "net.onnx", [*HERE_FLAGS, "-s", tmp_path, "--no-check"]
+    same_name = save_model(parse_model("g (float[3] x) => (float[3] y) { y = Relu(x) }"), tmp_path / "net.onnx")[0]
+    assert (
+        "from net.onnx, without quantizing"
+        in studio_command("build", "-f", source, "-qb", "8bit", *flags, status=2).err
+    )
+    assert "from another net.onnx" in studio_command("build", "-f", same_name, *flags, status=2).err
+    assert (tmp_path / built.folder.name / built.library.name).read_bytes() == built.library.read_bytes()
+    studio_command("build", "-f", same_name, *flags, "--overwrite")
+    (request,) = plan(BuildOptions(files=[same_name], save=tmp_path, **HERE))
+    assert not request.would_replace() and request.changed(quant_bit="8bit").renamed(()).name == "net_8bit"
+
+
+def test_the_flags_of_sdnn_build_2_2_3(studio_command, tmp_path):
+    model = parse_model("g (float[1,3,4,6] x) => (float[1,3,4,6] y, float[1,72] z) { y = Relu(x)  z = Flatten(y) }")
+    flags = [
+        "-f",
+        save_model(model, tmp_path / "net.onnx")[0],
+        "-s",
+        tmp_path,
+        "-ol",
+        "NHWC",
+        "-co",
+        "BGR",
+        "--dump_ir",
+    ]
+    assert "same:" in studio_command("build", *HERE_FLAGS, *flags).out
+    (deploy_file,), x = tmp_path.glob("*/net.deploy.json"), random_array(1, 3, 4, 6)
+    with open_runnable(deploy_file) as engine:
+        assert engine.preprocessing.channel_order == "BGR" and deploy_file.with_name("net.ir").is_file()
+        outputs = engine.run({"x": x})
+    np.testing.assert_array_equal(outputs["y"], x.clip(0).transpose(0, 2, 3, 1))
+    np.testing.assert_array_equal(outputs["z"], x.clip(0).reshape(1, 72))
+
+
+def test_the_advice_for_a_missing_operator_can_help(tmp_path):
+    with pytest.raises(UnsupportedModel) as raised:
+        graph = "g (float[4] x, float[1] few) => (float[4] y) { r = Relu(x)  y = ai.onnx.contrib.Mystery(r, few) }"
+        model = parse_model(graph)
+        model.opset_imports["ai.onnx.contrib"] = 1
+        build_model(model, tmp_path)
+    assert raised.value.advice.startswith("Cut the model before them (--output r,")
 
 
 def test_open_sizes():

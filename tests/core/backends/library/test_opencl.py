@@ -1,6 +1,8 @@
 """OpenCL libraries, on whatever device there is: PoCL, where the tests are set up."""
 
 import ctypes.util
+import os
+import subprocess
 
 import numpy as np
 import onnx
@@ -42,6 +44,17 @@ def test_operators_that_tvm_gets_wrong(tmp_path):
         assert dict(engine.trace(feeds, ["convolved"]))["convolved"].shape == (1, 4, 17, 17)
         with pytest.raises(StudioError, match="out of range"):
             engine.run(feeds | {"ids": np.array([0, 5_000_000, 1])})
+
+
+def test_a_driver_that_allows_only_small_work_groups(tmp_path):
+    model = parse_model(
+        "g (float[2,40,300] x) => (float[2,40,33] y, float[2,40] z) { y = MatMul(x, w)  z = ReduceMax<axes=[2],keepdims=0>(x) }",
+        w=random_array(300, 33),
+    )
+    selftest = build_model(model, tmp_path, accelerator="gpu", no_check=True).folder / "net_selftest" / "selftest"
+    for limit in (4096, 24):
+        environment = os.environ | {"POCL_MAX_WORK_GROUP_SIZE": str(limit), "POCL_CACHE_DIR": str(tmp_path)}
+        assert b"PASSED" in subprocess.run([selftest, "1", "1"], env=environment, capture_output=True).stdout
 
 
 def test_edge_cases_follow_the_definition(tmp_path):

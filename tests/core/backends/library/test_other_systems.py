@@ -62,7 +62,7 @@ def test_arm_board(tmp_path, studio_command):
     assert built.folder.name == "aarch64-linux_cpu_cortex-a76"
     assert built.verdict.kind == "same" and "qemu" in built.verdict.sentence
     assert "timing" not in deploy_of(built)["check"]
-    assert read_elf(built.library).exports == EXPORTS
+    assert read_elf(built.library).exports == EXPORTS and read_elf(built.library).alignment == 65536
     run = two_handles(built)
     assert_right(run("qemu-aarch64", "-L", ARM_SYSTEM, "-cpu", "cortex-a76"))
     assert run("qemu-aarch64", "-L", ARM_SYSTEM, "-cpu", "cortex-a53").returncode == 3

@@ -66,7 +66,8 @@ def test_model_json(folder):
     assert (request.model.path, request.name) == (folder / "nets" / "a-b.onnx", "a_b")
     assert (settings.domain, settings.channel_order, settings.quant_bit) == ("Classification", "BGR", "16bit")
     assert (settings.merged_over(None).mean, settings.std) == ((1.5, 2, 3), (4, 5, 6))
-    assert request.carried == {"output_layout": "NHWC", "metric": {"method": "TopK", "params": [5]}}
+    assert settings.output_layout == "NHWC"
+    assert request.carried == {"metric": {"method": "TopK", "params": [5]}}
     assert (folder / "model.json").read_text() == MODEL_JSON
 
 

@@ -1,24 +1,32 @@
 """From scheduled operations to the files that are linked: object code, weights and the driver."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from studio.core.backends.library.compiled import CompiledModel, KernelInfo
 from studio.core.backends.library.cpu.graph.operations import Contraction, Operation
-from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, View
+from studio.core.backends.library.cpu.graph.storage import Buffer, View
 from studio.core.backends.library.cpu.kernels.cache import KernelCache
 from studio.core.backends.library.cpu.lowering.labels import describe
 from studio.core.backends.library.cpu.lowering.model import Lowered
 from studio.core.backends.library.cpu.memory_planning import ALIGNMENT, aligned, plan_memory
 from studio.core.backends.library.cpu.toolchain import write_object
-from studio.core.backends.library.driver import Address, KernelCall, Layer, Program, write_driver, write_weights_source
+from studio.core.backends.library.cpu.weights_file import write_weights
+from studio.core.backends.library.driver import (
+    ARENA,
+    FIRST_INPUT,
+    Address,
+    KernelCall,
+    Layer,
+    Program,
+    write_driver,
+    write_weights_source,
+)
 from studio.core.backends.library.linking import UnlinkedCode
 from studio.core.devices.processor import Processor
 from studio.core.jobs import report
 
-WEIGHTS, ARENA, FIRST_INPUT = range(3)
 MIN_PARALLEL_CYCLES = 40000  # with less work, moving the data to another core and back costs what that core saves
 
 
@@ -39,7 +47,9 @@ def assemble(
 
     report("Writing weights")
     uses = [list(shifts) for _, shifts in calls] + [[view.buffer for _, view in lowered.layers]]
-    addresses, arena_bytes = _assign_addresses(lowered, uses, weights)
+    stored = write_weights((buffer for buffers in uses for buffer in buffers if buffer.kind == "constant"), weights)
+    addresses, arena_bytes = _assign_addresses(lowered, uses)
+    addresses |= stored.addresses
     steps = []
     for operation, (number, shifts) in zip(lowered.operations, calls, strict=True):
         arguments = [(addresses[buffer][0], addresses[buffer][1] + shift) for buffer, shift in shifts.items()]
@@ -49,7 +59,16 @@ def assemble(
         )
     scratch_bytes = aligned(max((kernel.scratch_bytes for kernel in cache.kernels), default=0))
     layers = [_layer(view, addresses[view.buffer]) for _, view in lowered.layers] if debug else None
-    program = Program(steps, len(lowered.inputs), len(lowered.outputs), arena_bytes, scratch_bytes, layers)
+    program = Program(
+        steps,
+        len(lowered.inputs),
+        len(lowered.outputs),
+        arena_bytes,
+        scratch_bytes,
+        layers,
+        stored.expansions,
+        stored.expanded_bytes,
+    )
     sources = (
         write_driver(folder, name, program, processor, part),
         write_weights_source(weights, f"{name}_weights"),
@@ -64,36 +83,19 @@ def assemble(
             for operation in lowered.operations
         ),
         layers=tuple(info for info, _ in lowered.layers),
-        memory_bytes=arena_bytes + scratch_bytes,
+        memory_bytes=arena_bytes + scratch_bytes + stored.expanded_bytes,
         listing=listing,
     )
 
 
-def _assign_addresses(lowered: Lowered, uses: list[list[Buffer]], weights: Path) -> tuple[dict[Buffer, Address], int]:
-    """Return each buffer's address, and the arena's size with room for kernels that read past the last buffer."""
+def _assign_addresses(lowered: Lowered, uses: list[list[Buffer]]) -> tuple[dict[Buffer, Address], int]:
+    """The addresses of all but the constants, and the arena's size with room for kernels that read past its end."""
     io_buffers = [buffer for _, buffer in lowered.inputs + lowered.outputs]
     addresses = {buffer: (FIRST_INPUT + index, 0) for index, buffer in enumerate(io_buffers)}
     in_arena = [[buffer for buffer in buffers if buffer.kind == "arena"] for buffers in uses]
     offsets, size = plan_memory(in_arena, {buffer: buffer.nbytes for buffers in in_arena for buffer in buffers})
     addresses.update((buffer, (ARENA, offset)) for buffer, offset in offsets.items())
-    constants = (buffer for buffers in uses for buffer in buffers if buffer.kind == "constant")
-    addresses.update((buffer, (WEIGHTS, offset)) for buffer, offset in _write_weights(constants, weights).items())
     return addresses, size + ALIGNMENT
-
-
-def _write_weights(buffers: Iterable[Buffer], path: Path) -> dict[Buffer, int]:
-    """Write the constants in order of use, so that a kernel's prefetching reaches the next kernel's weights."""
-    pool = ConstantPool()
-    stored = {buffer: pool.canonical(buffer) for buffer in buffers}
-    offsets: dict[Buffer, int] = {}
-    with path.open("wb") as file:
-        for buffer in dict.fromkeys(stored.values()):
-            assert buffer.data is not None
-            offsets[buffer] = file.tell()
-            file.write(buffer.data.data)
-            file.write(bytes(-file.tell() % ALIGNMENT))
-        file.write(bytes(ALIGNMENT))
-    return {buffer: offsets[first] for buffer, first in stored.items()}
 
 
 def _is_worth_parallelizing(operation: Operation, processor: Processor) -> bool:

@@ -1,6 +1,7 @@
 """What every linker does, in the flags that gcc and clang share."""
 
 import hashlib
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +12,6 @@ from studio.core.jobs import RESOURCES, StudioError, atomic_write, scratch_folde
 from studio.core.jobs.subprocesses import Command, run_program
 
 C_FLAGS = ("-O2", "-g0", "-std=gnu11", "-fPIC", "-fvisibility=hidden", "-DNDEBUG")
-# Phones with 16 KB pages refuse a library that is aligned to less.
-PAGE_ALIGNMENT = "max-page-size=16384"
 
 
 @dataclass(frozen=True)
@@ -48,12 +47,17 @@ class Linker(ABC):
     @abstractmethod
     def compiler(self) -> Command: ...
 
+    @property
+    def page_alignment(self) -> str:
+        """A system refuses a library aligned to less than its pages: 16 kB on phones, 64 on some Arm servers."""
+        return f"max-page-size={65536 if (self.target.host, self.target.os) == ('aarch64', 'linux') else 16384}"
+
     def library(self, code: UnlinkedCode, out: Path) -> list[Path]:
         """Links `out`. Gives it, and any file that must go with it."""
         flags = [
             f"-Wl,--version-script={self.export_list(code).name}",
             f"-Wl,-soname,{out.name}",
-            f"-Wl,-z,{PAGE_ALIGNMENT}",
+            f"-Wl,-z,{self.page_alignment}",
             "-Wl,-z,defs",
             "-Wl,-z,noexecstack",
         ]
@@ -66,7 +70,7 @@ class Linker(ABC):
     ) -> bool:
         """Links a program that finds `library` in its own folder. False if this linker cannot make one."""
         inputs: Command = [source, *self.shared_objects(shared), *self.library_flags(library)]
-        self.run([*self.compiler(), "-O2", "-s", *inputs, "-o", out], library.parent)
+        self.link([*self.compiler(), "-O2", "-s", *inputs], out, library.parent)
         return True
 
     def library_flags(self, library: Path) -> Command:
@@ -88,13 +92,19 @@ class Linker(ABC):
 
     def link_shared(self, code: UnlinkedCode, out: Path, flags: Command) -> None:
         inputs: Command = ["-I", code.folder, *code.sources, *code.objects, *self.shared_objects(code.shared)]
-        self.run([*self.compiler(), "-shared", "-s", *C_FLAGS, *inputs, *flags, "-o", out], code.folder)
+        self.link([*self.compiler(), "-shared", "-s", *C_FLAGS, *inputs, *flags], out, code.folder)
 
     def export_list(self, code: UnlinkedCode) -> Path:
         """Write a version script, without which the kernels of two libraries in one program could clash."""
         script = code.folder / "exports.map"
         script.write_text(f"{{ global: {'; '.join(code.exports)}; local: *; }};\n", encoding="utf-8")
         return script
+
+    def link(self, command: Command, out: Path, folder: Path) -> None:
+        """The linker writes elsewhere, since LLVM takes each % in an output's path for a random letter."""
+        with scratch_folder() as scratch:
+            self.run([*command, "-o", scratch / out.name], folder)
+            shutil.move(scratch / out.name, out)
 
     def run(self, command: Command, folder: Path) -> None:
         # zig would keep every object, weights and all, in its global cache. Only its C libraries belong there.

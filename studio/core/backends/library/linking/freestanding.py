@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from studio.core.backends.library.linking.base import C_FLAGS, PAGE_ALIGNMENT, Linker, Shared, UnlinkedCode
+from studio.core.backends.library.linking.base import C_FLAGS, Linker, Shared, UnlinkedCode
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.linking.zig import zig_program
 from studio.core.jobs import StudioError
@@ -11,7 +11,7 @@ from studio.core.jobs.subprocesses import Command
 
 _C_FUNCTIONS = re.compile(
     r"malloc|calloc|free|posix_memalign|mem(cpy|set|move|cmp)|strlen|getenv|pthread_\w+|clock_gettime|nanosleep"
-    r"|sched_\w+|sysconf|getauxval|madvise"
+    r"|sched_\w+|sysconf|getauxval|madvise|getpid|open|read|close|signal|sigaction"
 )
 _MATH_FUNCTIONS = re.compile(
     r"(a?(sin|cos|tan)h?|atan2|sincos|exp2?|expm1|log(2|10|1p)?|pow|sqrt|cbrt|erfc?|fmod|remainder|fma|fmax|fmin"
@@ -54,7 +54,7 @@ class FreestandingLinker(Linker):
         compiler: Command = [zig_program(), "cc", "-target", f"{self.target.host}-linux-musl", "-mcpu=baseline"]
         objects = [*code.objects, *self.shared_objects([*code.shared, *shared], compiler)]
         inputs: Command = ["-I", code.folder, source, *code.sources, *objects]
-        self.run([*compiler, "-static", "-s", *C_FLAGS, *inputs, "-o", out], code.folder)
+        self.link([*compiler, "-static", "-s", *C_FLAGS, *inputs], out, code.folder)
         return True
 
     def _compile(self, source: Path, folder: Path) -> Path:
@@ -64,8 +64,8 @@ class FreestandingLinker(Linker):
 
     def _link(self, out: Path, name: str, inputs: Command) -> None:
         flags = ["-shared", "-s", "-soname", name, "--hash-style=both", "--eh-frame-hdr", "--no-rosegment"]
-        flags += ["-z", PAGE_ALIGNMENT, "-z", "now", "-z", "noexecstack"]
-        self.run([zig_program(), "ld.lld", *flags, *inputs, "-o", out], out.parent)
+        flags += ["-z", self.page_alignment, "-z", "now", "-z", "noexecstack"]
+        self.link([zig_program(), "ld.lld", *flags, *inputs], out, out.parent)
 
     def _stubs(self, imports: set[str], folder: Path) -> list[Path]:
         stubs = []

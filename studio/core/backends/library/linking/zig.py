@@ -1,6 +1,7 @@
 """Linux, Windows and macOS, whose C libraries come with ziglang."""
 
 import importlib.util
+import shutil
 import sys
 from pathlib import Path
 
@@ -26,9 +27,9 @@ class ZigLinker(Linker):
 
     def library(self, code: UnlinkedCode, out: Path) -> list[Path]:
         if self.target.os == "windows":
-            import_library = out.with_suffix(".lib")
+            import_library = code.folder / out.with_suffix(".lib").name
             self.link_shared(code, out, ["-Xlinker", "--out-implib", "-Xlinker", import_library])
-            return [out, import_library]
+            return [out, shutil.move(import_library, out.with_suffix(".lib"))]
         if self.target.os == "macos":
             self.link_shared(code, out, [f"-Wl,-install_name,@rpath/{out.name}"])
             return [out]

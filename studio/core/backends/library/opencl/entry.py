@@ -4,6 +4,7 @@ Level 1 gives each operator a kernel with one thread for each result. Level 2 fu
 before. Level 3 tiles convolutions, matrix products and sums. Level 4 lets the driver fuse multiplying and adding.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,12 +18,11 @@ from studio.core.backends.library.linking import UnlinkedCode
 from studio.core.backends.library.opencl.program import DeviceTensor, Program, make_program
 from studio.core.backends.library.opencl.rules import RULES, guard_indices
 from studio.core.backends.library.templates import render
-from studio.core.backends.library.tvm_frontend import frontend_defect, has_converter
+from studio.core.backends.library.tvm_frontend import frontend_defect, has_converter, refusal
 from studio.core.backends.node_loop import NodeLoop
 from studio.core.backends.unsupported import CannotEmit, UnsupportedNode
 from studio.core.devices.processor import Processor
 from studio.core.jobs import StudioError, report
-from studio.core.jobs.errors import first_line
 from studio.core.model import constant_of, copy_model, real_inputs
 from studio.core.model.subgraphs import first_output_name
 from studio.core.passes.constant_folding import fold_constants
@@ -85,7 +85,7 @@ def _why_unsupported(node: ir.Node, model: ir.Model) -> str:
     except CannotEmit as reason:
         return str(reason)
     except Exception as error:
-        return f"TVM cannot compile it for OpenCL ({first_line(error)})"
+        return str(refusal(node, error))
     return ""
 
 
@@ -119,12 +119,15 @@ def compile_model(
             if tensor.contents is not None:
                 offsets[tensor] = file.tell()
                 file.write(tensor.contents.tobytes())
+    timed = [launch for launch in program.launches if launch.role != "spare"]
+    counts = itertools.accumulate(launch.role != "spare" for launch in program.launches)
     copy_runtime(folder)
     driver = render(
         "opencl.c.j2",
         folder / "driver.c",
         name=name,
         program=program,
+        times=[count - 1 for count in counts],  # a spare launch is timed as the one that it stands for
         indices=indices,
         buffers=buffers,
         offsets=offsets,
@@ -141,7 +144,7 @@ def compile_model(
         code=UnlinkedCode(folder, sources, (), exports, loads_libraries=True),
         inputs=inputs,
         outputs=results[:output_count],
-        kernels=tuple(KernelInfo(launch.description, (), 0) for launch in program.launches),
+        kernels=tuple(KernelInfo(launch.description, (), 0) for launch in timed),
         layers=results[output_count : output_count + len(layers)],
         memory_bytes=sum(tensor.bytes for tensor in buffers),
         listing=folder / "kernels.cl" if debug else None,

@@ -7,7 +7,7 @@ import re
 import warnings
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -25,6 +25,10 @@ from studio.core.jobs import report
 _LIMITS = {"max_num_threads": 128, "max_threads_per_block": 128, "max_shared_memory_per_block": 16384}
 _NAN_KEEPING = """float max_or_nan(float a, float b) { return a > b || isnan(a) ? a : b; }
 float min_or_nan(float a, float b) { return a < b || isnan(a) ? a : b; }"""
+
+
+Role = Literal["plain", "tiled", "spare"]  # see opencl.c.j2
+Hosts = dict[Role, Any]  # the functions that launch the kernels of one call
 
 
 @dataclass(eq=False)
@@ -45,6 +49,8 @@ class Launch:
     groups: tuple[int, ...]
     group_size: tuple[int, ...]
     description: str
+    step: int  # the number of the call that it is a part of
+    role: Role
 
 
 @dataclass
@@ -53,6 +59,7 @@ class Program:
     inputs: list[DeviceTensor] = field(default_factory=list)
     results: list[DeviceTensor] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    step_count: int = 0
 
 
 def make_program(proto: onnx.ModelProto, level: int) -> Program:
@@ -116,12 +123,39 @@ def _keep_nans(function: Any, name: str) -> Any:
     return function.with_body(tvm_ffi.structural_map(body, (tirx.Min, partial(call, "min_or_nan"))))
 
 
-def _schedule_and_build(function: Any, name: str, target: Any, level: int) -> tuple[Any, str]:
+def _schedule_and_build(function: Any, name: str, target: Any, level: int) -> tuple[Hosts, str]:
     """Tiled schedules fit only some functions. One thread for each result fits all that can run on a GPU."""
+    tiled = None
     for rule in (dlight.gpu.Matmul(), dlight.gpu.GEMV(), dlight.gpu.Reduction()) if level >= 3 else ():
         with contextlib.suppress(Exception):
-            return _build(rule, function, name, target)
-    return _build(dlight.gpu.Fallback(), function, name, target)
+            tiled = tiled or _build(rule, function, name, target)
+    if tiled and not _works_in_groups(tiled[1]):
+        return {"plain": tiled[0]}, _for_any_group_size(*tiled)
+    plain = _build(dlight.gpu.Fallback(), function, f"{name}_plain", target)
+    if tiled:
+        return {"tiled": tiled[0], "spare": plain[0]}, tiled[1] + _for_any_group_size(*plain)
+    return (
+        ({"tiled": plain[0]}, plain[1])
+        if _works_in_groups(plain[1])
+        else ({"plain": plain[0]}, _for_any_group_size(*plain))
+    )
+
+
+def _works_in_groups(source: str) -> bool:
+    return "__local" in source or "barrier(" in source
+
+
+def _for_any_group_size(host: Any, source: str) -> str:
+    """Have each thread work out, from its global number, where it would be in a group of the size that TVM chose."""
+    sizes = {launch.kernel: launch.group_size for launch in _launches(host, None, "", 0, "plain")}
+
+    def kernel(found: re.Match[str]) -> str:
+        def position(call: re.Match[str]) -> str:
+            return f"(get_global_id({call[2]}) {'/' if call[1] == 'group' else '%'} {sizes[found[1]][int(call[2])]})"
+
+        return re.sub(r"get_(group|local)_id\((\d)\)", position, found[0]) if found[1] in sizes else found[0]
+
+    return re.sub(r"__kernel void (\w+)\([^;{]*\{.*?^\}", kernel, source, flags=re.DOTALL | re.MULTILINE)
 
 
 def _build(rule: Any, function: Any, name: str, target: Any) -> tuple[Any, str]:
@@ -150,7 +184,7 @@ def _tensor_of(kind: Any) -> DeviceTensor:
         raise CannotEmit("the size of its result depends on the data") from error
 
 
-def _follow_calls(main: Any, hosts: dict[str, Any], program: Program) -> None:
+def _follow_calls(main: Any, hosts: dict[str, Hosts], program: Program) -> None:
     def constant(contents: np.ndarray) -> DeviceTensor:
         return DeviceTensor(contents.shape, contents.dtype.name, contents)
 
@@ -158,15 +192,18 @@ def _follow_calls(main: Any, hosts: dict[str, Any], program: Program) -> None:
         name, outputs = kernel.name_hint, [_tensor_of(kind) for kind in types]
         words = " ".join(word.rstrip("0123456789") for word in re.sub(r"^fused_|tir_", "", name).split("_"))
         description = f"{words} ({'×'.join(map(str, outputs[0].shape))})"
-        program.launches += _launches(hosts[name], [*arguments, *outputs], description)
+        for role, host in hosts[name].items():
+            program.launches += _launches(host, [*arguments, *outputs], description, program.step_count, role)
+        program.step_count += 1
         return outputs
 
     program.inputs = [_tensor_of(parameter.ty) for parameter in main.params]
     program.results = follow_calls(main, program.inputs, constant, call)
 
 
-def _launches(host: Any, arguments: list[DeviceTensor], description: str) -> list[Launch]:
-    tensors = dict(zip(host.params, arguments, strict=True))
+def _launches(host: Any, arguments: list[DeviceTensor] | None, description: str, step: int, role: Role) -> list[Launch]:
+    """Without `arguments`, only the kernels and their sizes are of use."""
+    tensors = dict(zip(host.params, arguments or map(_tensor_of, host.params), strict=True))
     launches = []
     for statement in host.body.seq if isinstance(host.body, tirx.SeqStmt) else [host.body]:
         if isinstance(statement, tirx.AllocBuffer):
@@ -180,7 +217,7 @@ def _launches(host: Any, arguments: list[DeviceTensor], description: str) -> lis
             sizes = {str(axis): int(size) for axis, size in zip(axes, given[-len(axes) :], strict=True)}
             groups, size = (tuple(sizes.get(f"{kind}Idx.{axis}", 1) for axis in "xyz") for kind in ("block", "thread"))
             used = [tensors[pointer.args[0]] for pointer in given[: -len(axes)]]
-            launches.append(Launch(kernel.value, used, groups, size, description))
+            launches.append(Launch(kernel.value, used, groups, size, description, step, role))
         else:
             raise CannotEmit("it needs work on the processor between its kernels")
     return [launch for launch in launches if math.prod(launch.groups)]

@@ -88,8 +88,12 @@ def _emulate(compiled, feeds, cpu):
     return outputs
 
 
-def weight_bytes(model, folder):
-    compile_for(model, folder)
+def memory_bytes(model, folder, cpu):
+    return compile_for(model, folder, cpu).memory_bytes
+
+
+def weight_bytes(model, folder, cpu="native"):
+    compile_for(model, folder, cpu)
     return (folder / "weights.bin").stat().st_size
 
 

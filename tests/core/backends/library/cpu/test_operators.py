@@ -10,7 +10,7 @@ from tests.core.backends.library.cpu.nets import Net, in_worker
 
 FUNCTIONS = (
     "Abs Ceil Celu Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Mish Neg Reciprocal Relu Round Selu "
-    "Sigmoid Sign Sin Softplus Softsign Tanh ThresholdedRelu"
+    "Sigmoid Sign Sin Sinh Cosh Softplus Softsign Tanh ThresholdedRelu"
 )
 
 
@@ -20,7 +20,7 @@ def test_unary_functions(cpu):
     for spread in (0.01, 3):
         x = net.feed(net.normal(5, 203, scale=spread))
         for function in FUNCTIONS.split():
-            if spread > 1 or function in ("Tanh", "Gelu", "Sigmoid", "Exp"):
+            if spread > 1 or function in ("Tanh", "Sinh", "Gelu", "Sigmoid", "Exp"):
                 net(function, x)
     positive = net.feed(np.exp(net.normal(1001, scale=4)))
     (
@@ -46,6 +46,7 @@ def test_extreme_numbers_give_what_they_should():
 def test_integers_and_bools():
     net = Net()
     a, b = (net.feed(net.random.integers(1, 1 << 40, (3, 21)) * sign) for sign in (-1, 1))
+    net("Div", a, 7)
     small = net.feed(net.random.integers(-100, 100, 21, "i4"))
     for function in ("Add", "Sub", "Div", "Max", "Min", "Equal", "GreaterOrEqual"):
         net(function, a, net("Add", b, 1))

@@ -153,6 +153,26 @@ def test_a_quantized_table_stays_in_integers(tmp_path, axis):
     assert in_worker("weight_bytes", net.model(), tmp_path) < 1.1 * 500 * 70
 
 
+@pytest.mark.parametrize("cpu", ["native", "cortex-a72"])
+def test_weights_are_stored_no_larger_than_the_model_has_them(tmp_path, cpu):
+    net = Net()
+    x, halves = net.channels_last_input(1, 32, 16, 16), net.normal(32, 32, 3, 3).astype("f2")
+    halves.flat[:2] = 6e-8, -3e-5  # subnormal
+    bytes_by_tensor = net("DequantizeLinear", net.random.integers(0, 256, (64, 32, 3, 3), "u1"), 0.01, np.uint8(90))
+    net("Conv", x, net.normal(32, 32, 3, 3)), net("Conv", x, halves.astype("f4"))  # by Winograd
+    net("Conv", x, net.integer_weights(32, 32, 3, 3)), net("Conv", x, net.integer_weights(64, 32, 3, 3), strides=[2, 2])
+    net("Conv", net.quantized(x, 0.05, np.uint8(128)), bytes_by_tensor)
+    assert sum("Winograd" in kernel.description for kernel in net.check(cpu)) >= 3
+    assert in_worker("weight_bytes", net.model(), tmp_path, cpu) < 1.1 * 9 * 32 * (32 * 4 + 32 * 2 + 32 + 64 + 64)
+
+
+def test_a_board_does_without_winograd_where_its_weights_would_be_large(tmp_path):
+    net = Net()
+    net("Conv", net.channels_last_input(1, 256, 16, 16), weights := net.normal(256, 256, 3, 3))
+    on_pc, on_board = (in_worker("memory_bytes", net.model(), tmp_path, cpu) for cpu in ("native", "cortex-a72"))
+    assert on_board < weights.nbytes < on_pc
+
+
 def test_a_debug_build_gives_every_layer():
     net = Net()
     net("Softmax", net("Flatten", residual_block(net)))

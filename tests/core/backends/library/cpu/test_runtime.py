@@ -1,8 +1,10 @@
 """The C interface: handles, threads, memory, and the check of the processor."""
 
 import ctypes
+import os
 import shutil
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +17,7 @@ from hypothesis import strategies as st
 
 from studio.core.backends.library.cpu.memory_planning import plan_memory
 from studio.core.backends.library.linking import linker_for
+from studio.core.backends.library.linking.zig import zig_program
 from studio.core.devices.target import this_computer
 from studio.core.jobs import RESOURCES, StudioError, call_in_worker
 from tests.core.backends.library.cpu.nets import Net, in_worker, require
@@ -95,6 +98,65 @@ def test_opening_and_closing_leaks_nothing(library):
         library.net_close(handle)
         sizes.append(psutil.Process().memory_info().rss)
     assert sizes[-1] - sizes[20] < 4 << 20
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_runs_and_closes_a_handle(library):
+    script = f"""
+import ctypes, os, signal, time
+library, handle = ctypes.CDLL({library._name!r}), ctypes.c_void_p()
+buffers = [ctypes.create_string_buffer(4 * 32 * 24 * 24) for _ in range(2)]
+pointers = [ctypes.byref(ctypes.c_void_p(ctypes.addressof(each))) for each in buffers]
+assert library.net_open(3, ctypes.byref(handle)) == 0
+time.sleep(0.3)
+if not os.fork():
+    signal.alarm(20)
+    assert library.net_run(handle, *pointers) == 0 and any(buffers[1].raw)
+    library.net_close(handle)
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-I", "-S", "-c", script], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_the_quota_of_a_cgroup_or_of_one_above_it(tmp_path):
+    source, compiler = Path(__file__).with_name("cgroups.c"), linker_for(this_computer()).compiler()
+    subprocess.run([*compiler, "-O1", "-I", RESOURCES / "runtime", source, "-o", tmp_path / "cores"], check=True)
+    files = {
+        "a/cpu.max": "250000 100000",
+        "a/b/cpu.max": "max 100000",
+        "a/c/cpu.max": "50000 100000",
+        "cpu,cpuacct/cpu.cfs_quota_us": "400000",
+        "cpu,cpuacct/cpu.cfs_period_us": "100000",
+        "cpu,cpuacct/free/cpu.cfs_quota_us": "-1",
+        "cpu,cpuacct/free/cpu.cfs_period_us": "100000",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    memberships = {
+        "0::/a/b": 3,
+        "0::/a/c": 1,
+        "5:cpuset:/a/c\n4:cpu,cpuacct:/free\n0::/": 4,
+        "0::/": 0,
+        "0::" + "/x" * 3000: 0,
+    }
+    for lines, cores in memberships.items():
+        (tmp_path / "groups").write_text(f"{lines}\n")
+        assert int(subprocess.check_output([tmp_path / "cores", tmp_path / "groups", tmp_path])) == cores, lines
+
+
+def test_on_qnx_the_processor_is_asked_by_trying_the_instruction(tmp_path):
+    """QNX's code, with Linux's C library under it."""
+    require("cortex-a76")
+    (tmp_path / "ask.c").write_text(
+        '#include "processor.h"\nint main(void) { return has_dot_product() + has_dot_product(); }'
+    )
+    compiler = [zig_program(), "cc", "-target", "aarch64-linux-musl", "-O2", "-D__QNX__", "-I", RESOURCES / "runtime"]
+    subprocess.run([*compiler, "ask.c", "-o", "ask"], cwd=tmp_path, check=True)
+    found = [subprocess.run(["qemu-aarch64", "-cpu", f"cortex-a{n}", tmp_path / "ask"]).returncode for n in (53, 76)]
+    assert found == [0, 2]
 
 
 def test_null_arguments_give_a_code(library):

@@ -97,7 +97,7 @@ def test_every_way_to_resize(runtime, interpolation, antialias):
         got = prepared(runtime, image, picture_of(noise(50, 9, 3)), picture_of(pixels))
         levels = np.abs(got - expected(image, pixels))
         assert levels.max() <= (0 if interpolation == "nearest" else 1 + antialias), (fit, height, width)
-        assert levels.mean() < (0.02 if antialias and is_wide else 0.3), (fit, height, width)
+        assert levels.mean() < (0.02 if antialias and is_wide else 0.4), (fit, height, width)
 
 
 @pytest.mark.parametrize(

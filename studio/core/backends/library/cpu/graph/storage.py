@@ -21,6 +21,7 @@ class Buffer:
     size: int
     kind: Literal["arena", "constant", "input", "output"] = "arena"
     data: np.ndarray | None = None
+    factors: tuple[np.ndarray, np.ndarray] | None = None  # a small matrix and rows, of which `data` is the product
 
     @property
     def nbytes(self) -> int:

@@ -114,9 +114,15 @@ def with_tiling(core: Contraction, tiling: Tiling, processor: Processor, pool: C
     """Constant weights become panels of [step, column, depth], in the order in which they are used."""
     if not core.weights.is_constant:
         return replace(core, tiling=tiling)
-    outer = core.weights.shape[:-2]
+    packed = constant(_panels(core.weights.array, core, tiling, processor).reshape(*core.weights.shape[:-2], 1, -1))
+    if factors := core.weights.buffer.factors:
+        packed.buffer.factors = factors[0], _panels(factors[1], core, tiling, processor)
+    return replace(core, tiling=tiling, weights=pool.deduplicated(packed))
+
+
+def _panels(weights: np.ndarray, core: Contraction, tiling: Tiling, processor: Processor) -> np.ndarray:
     depth, width = core.arithmetic.depth, tiling.vectors * processor.lanes
-    weights = core.weights.array.reshape(-1, core.steps, depth, core.group_columns)
+    weights = weights.reshape(-1, core.steps, depth, core.group_columns)
     padded_columns = -(-core.group_columns // processor.lanes) * processor.lanes
     packed = np.zeros((len(weights), core.steps * padded_columns * depth), weights.dtype)
     for start in range(0, padded_columns, width):
@@ -124,4 +130,4 @@ def with_tiling(core: Contraction, tiling: Tiling, processor: Processor, pool: C
         panel = packed[:, start * core.steps * depth : stop * core.steps * depth]
         part = weights[..., start:stop].transpose(0, 1, 3, 2)
         panel.reshape(len(weights), core.steps, stop - start, depth)[:, :, : part.shape[2]] = part
-    return replace(core, tiling=tiling, weights=pool.deduplicated(constant(packed.reshape(*outer, 1, -1))))
+    return packed

@@ -45,7 +45,7 @@ def convolve(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.ndar
     if arithmetic.is_float:
         tensor = lowering.dequantized(tensor)
         if tile := winograd_tile(lowering, weights.values.shape, geometry, tensor.shape):
-            return winograd_convolution(lowering, tensor.view, weights.float_values, bias, geometry, tile)
+            return winograd_convolution(lowering, tensor.view, weights, bias, geometry, tile)
     view, pads, order = tensor.view, geometry.padding(tensor.shape), channels_last(tensor.rank)
     planar = tensor.shape[1] <= MAX_PLANAR_CHANNELS and view.strides[-1] == 1
     if any(map(any, pads)) or needs_copy(view, arithmetic) or not (planar or view.strides[1] == 1):

@@ -70,9 +70,8 @@ class Product:
 def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: Sequence[int]) -> Tensor:
     """The outputs are the last axis of `order`."""
     arithmetic, weights = product.arithmetic, product.weights
-    values = weights.float_values if arithmetic.is_float else weights.values
     by_stride = sorted(range(len(product.taps)), key=lambda axis: -abs(product.taps[axis][1]))
-    values = values.transpose(0, *(axis + 1 for axis in by_stride))
+    values = weights.values.transpose(0, *(axis + 1 for axis in by_stride))
     taps, values = _group_taps(merge_axes(product.taps[axis] for axis in by_stride), values, arithmetic.depth)
     outputs, columns = len(values), len(values) // product.groups
     stored = constant(values.astype(arithmetic.weight_type, copy=False).reshape(product.groups, columns, -1))
@@ -94,6 +93,9 @@ def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: 
         )
 
     if arithmetic.is_float:
+        if weights.scales is not None:  # the weights stay whole numbers, which the library stores as bytes
+            constants = column(weights.scales), column(product.bias)
+            return lowering.compute(core, shape, order, lambda x, a, b: x * a + b, *constants, flops=flops)
         if not product.bias.any():
             return lowering.compute(core, shape, order, flops=flops)
         return lowering.compute(core, shape, order, lambda x, bias: x + bias, column(product.bias), flops=flops)

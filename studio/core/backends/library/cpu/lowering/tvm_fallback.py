@@ -13,7 +13,7 @@ from studio.core.backends.library.cpu.graph.storage import View, allocate, stora
 from studio.core.backends.library.cpu.kernels.tvm_functions import prepare_function
 from studio.core.backends.library.cpu.lowering.context import Lowering, Node, Tensor
 from studio.core.backends.library.cpu.lowering.gather import take
-from studio.core.backends.library.tvm_frontend import follow_calls, frontend_defect, has_converter, import_onnx
+from studio.core.backends.library.tvm_frontend import follow_calls, frontend_defect, has_converter, import_onnx, refusal
 from studio.core.backends.unsupported import CannotEmit
 from studio.core.jobs.errors import first_line
 
@@ -53,8 +53,7 @@ def lower_with_tvm(lowering: Lowering, node: Node) -> list[Tensor]:
     except Exception as error:
         if any(value.shape is None or not value.shape.is_static() for value in node.source.outputs if value.name):
             raise CannotEmit("the size of its result depends on the data") from error
-        cause = str(error) if isinstance(error, CannotEmit) else first_line(error)
-        raise CannotEmit(f"TVM cannot compile it ({cause})") from error
+        raise refusal(node.source, error) from error
     for value, tensor in zip(node.source.outputs, results, strict=False):
         if value.shape is not None and value.shape.is_static() and value.shape.numpy() != tensor.shape:
             raise CannotEmit(f"TVM gives it the shape {list(tensor.shape)}, not {list(value.shape)}")

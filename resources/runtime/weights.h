@@ -1,0 +1,67 @@
+/* Weights that the kernels need in a larger form than the model has: widened, or transformed for Winograd's
+ * convolution. The file holds the small form. The first handle expands it, and all handles share the result. */
+#ifndef STUDIO_WEIGHTS_H
+#define STUDIO_WEIGHTS_H
+
+#include "halves.h"
+#include "system.h"
+
+enum { FLOATS, HALVES, BYTES_TO_FLOATS, BYTES_TO_INT16 };
+enum { MAX_TAPS = 25, CHUNK = 64 };
+
+/* `taps` rows of `length` become `points` rows, by a matrix of points x taps. Without one, the row is only widened. */
+typedef struct {
+    int form, lowest; /* a byte stands for itself plus `lowest` */
+    int taps, points;
+    int64_t matrix, source, target, length; /* the first three are offsets in bytes */
+} expansion;
+
+typedef struct { char lock, *start; int users; void *memory; } expanded_block;
+
+static void read_floats(const expansion *each, const char *source, int64_t first, int count, float *restrict floats) {
+    if (each->form == FLOATS) for (int at = 0; at < count; at++) floats[at] = ((const float *)source)[first + at];
+    else if (each->form == HALVES) for (int at = 0; at < count; at++) floats[at] = from_half(((const uint16_t *)source)[first + at]);
+    else for (int at = 0; at < count; at++) floats[at] = (float)((unsigned char)source[first + at] + each->lowest);
+}
+
+static void expand(const expansion *each, const char *stored, char *expanded) {
+    const char *source = stored + each->source;
+    const float *matrix = (const float *)(stored + each->matrix);
+    float *floats = (float *)(expanded + each->target), rows[MAX_TAPS][CHUNK] = {{0}};
+    if (each->form == BYTES_TO_INT16) {
+        for (int64_t at = 0; at < each->length; at++) ((int16_t *)floats)[at] = (int16_t)((unsigned char)source[at] + each->lowest);
+        return;
+    }
+    for (int64_t first = 0; first < each->length; first += CHUNK) {
+        int count = each->length - first < CHUNK ? (int)(each->length - first) : CHUNK;
+        if (!each->taps) read_floats(each, source, first, count, floats + first);
+        for (int tap = 0; tap < each->taps; tap++) read_floats(each, source, tap * each->length + first, count, rows[tap]);
+        for (int point = 0; point < each->points; point++) {
+            float sums[CHUNK] = {0};
+            for (int tap = 0; tap < each->taps; tap++) {
+                float factor = matrix[point * each->taps + tap];
+                for (int at = 0; factor && at < CHUNK; at++) sums[at] += factor * rows[tap][at];
+            }
+            __builtin_memcpy(floats + point * each->length + first, sums, count * sizeof(float));
+        }
+    }
+}
+
+/* Null if there is not enough memory. */
+static char *weights_acquire(expanded_block *self, const char *stored, const expansion *list, int count, size_t bytes) {
+    lock_briefly(&self->lock);
+    if (!self->users && (self->start = system_allocate(bytes, &self->memory)))
+        for (int index = 0; index < count; index++) expand(list + index, stored, self->start);
+    char *start = self->start;
+    self->users += start != NULL;
+    unlock(&self->lock);
+    return start;
+}
+
+static void weights_release(expanded_block *self) {
+    lock_briefly(&self->lock);
+    if (!--self->users) free(self->memory);
+    unlock(&self->lock);
+}
+
+#endif

@@ -1,0 +1,88 @@
+"""Writes a library's weights, each in the smallest form that the library can expand exactly when it is opened."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, constant
+from studio.core.backends.library.cpu.memory_planning import ALIGNMENT, aligned
+from studio.core.backends.library.driver import EXPANDED, WEIGHTS, Address, Expansion
+
+MIN_NARROWED_BYTES = 4096  # less is not worth memory of its own
+_FIRST_LOOK = 256  # elements, which rule out narrowing for nearly all weights that cannot be
+
+
+@dataclass
+class WeightsFile:
+    addresses: dict[Buffer, Address] = field(default_factory=dict)
+    expansions: list[Expansion] = field(default_factory=list)
+    expanded_bytes: int = 0
+
+
+def write_weights(buffers: Iterable[Buffer], path: Path) -> WeightsFile:
+    """Write the constants in order of use, so that a kernel's prefetching reaches the next kernel's weights."""
+    pool, written = ConstantPool(), WeightsFile()
+    firsts = {buffer: pool.canonical(buffer) for buffer in buffers}
+    with path.open("wb") as file:
+        store = _Store(file)
+        for buffer in dict.fromkeys(firsts.values()):
+            assert buffer.data is not None
+            if expansion := _expansion(buffer, store, written.expanded_bytes):
+                written.addresses[buffer] = (EXPANDED, expansion.target)
+                written.expansions.append(expansion)
+                written.expanded_bytes += aligned(buffer.nbytes)
+            else:
+                written.addresses[buffer] = (WEIGHTS, store.offset_of(buffer.data))
+        file.write(bytes(ALIGNMENT))  # kernels read past the end
+    written.expanded_bytes += ALIGNMENT * bool(written.expansions)
+    written.addresses = {buffer: written.addresses[first] for buffer, first in firsts.items()}
+    return written
+
+
+class _Store:
+    """Writes each array once."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._pool, self._offsets = file, ConstantPool(), dict[Buffer, int]()
+
+    def offset_of(self, array: np.ndarray) -> int:
+        buffer = self._pool.canonical(constant(array.reshape(-1).view("u1")).buffer)
+        if buffer not in self._offsets:
+            self._offsets[buffer] = self._file.tell()
+            self._file.write(array.data)
+            self._file.write(bytes(-self._file.tell() % ALIGNMENT))
+        return self._offsets[buffer]
+
+
+def _expansion(buffer: Buffer, store: _Store, target: int) -> Expansion | None:
+    assert buffer.data is not None
+    if buffer.factors:
+        matrix, rows = buffer.factors
+        form, lowest, stored = _narrowed(rows.reshape(-1)) or ("FLOATS", 0, rows)
+        points, taps = matrix.shape
+        return Expansion(
+            form, lowest, store.offset_of(stored), target, rows.size // taps, taps, points, store.offset_of(matrix)
+        )
+    if buffer.nbytes >= MIN_NARROWED_BYTES and (narrowed := _narrowed(buffer.data)):
+        form, lowest, stored = narrowed
+        return Expansion(form, lowest, store.offset_of(stored), target, buffer.size)
+    return None
+
+
+def _narrowed(values: np.ndarray) -> tuple[str, int, np.ndarray] | None:
+    """The form, the number that a byte of 0 stands for, and what is stored."""
+    if values.dtype not in (np.float32, np.int16):
+        return None
+    if values.size > _FIRST_LOOK and not _narrowed(values[:_FIRST_LOOK]):
+        return None
+    with np.errstate(all="ignore"):
+        lowest, highest = float(values.min()), float(values.max())
+        if -255 <= lowest <= highest <= lowest + 255 <= 510:
+            stored = (values - int(lowest)).astype(np.uint8)
+            if np.array_equal((stored.astype(values.dtype) + int(lowest)).view("u1"), values.view("u1")):
+                return "BYTES_TO_INT16" if values.dtype == np.int16 else "BYTES_TO_FLOATS", int(lowest), stored
+        halves = values.astype(np.float16)
+    return ("HALVES", 0, halves) if values.dtype == np.float32 and np.array_equal(halves, values) else None
