@@ -48,7 +48,8 @@ def test_operators_that_tvm_gets_wrong(tmp_path):
 
 def test_a_driver_that_allows_only_small_work_groups(tmp_path):
     model = parse_model(
-        "g (float[2,40,300] x) => (float[2,40,33] y, float[2,40] z) { y = MatMul(x, w)  z = ReduceMax<axes=[2],keepdims=0>(x) }",
+        """g (float[2,40,300] x) => (float[2,40,33] y, float[2,40] z) {
+            y = MatMul(x, w)  z = ReduceMax<axes=[2],keepdims=0>(x) }""",
         w=random_array(300, 33),
     )
     selftest = build_model(model, tmp_path, accelerator="gpu", no_check=True).folder / "net_selftest" / "selftest"

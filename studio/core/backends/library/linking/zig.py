@@ -29,7 +29,7 @@ class ZigLinker(Linker):
         if self.target.os == "windows":
             import_library = code.folder / out.with_suffix(".lib").name
             self.link_shared(code, out, ["-Xlinker", "--out-implib", "-Xlinker", import_library])
-            return [out, shutil.move(import_library, out.with_suffix(".lib"))]
+            return [out, Path(shutil.move(import_library, out.with_suffix(".lib")))]
         if self.target.os == "macos":
             self.link_shared(code, out, [f"-Wl,-install_name,@rpath/{out.name}"])
             return [out]
