@@ -53,6 +53,7 @@ TEST_NEEDS = {
     "xauth": "xauth",
     "cmake": "cmake",
     "make": "make",
+    "javac": "default-jdk-headless",
     "cc": "gcc",
     "/usr/include/stdio.h": "libc6-dev",
     "qemu-aarch64": "qemu-user",

@@ -57,15 +57,20 @@ static const char *const opencl_drivers[] = {
 #elif defined(__APPLE__)
     "/System/Library/Frameworks/OpenCL.framework/OpenCL",
 #else
-    "libOpenCL.so.1", "libOpenCL.so", "/vendor/lib64/libOpenCL.so", "/vendor/lib64/egl/libGLES_mali.so",
-    "libmali.so", "libPVROCL.so",
+    "libOpenCL.so.1", "libOpenCL.so", "libOpenCL-pixel.so", "/vendor/lib64/libOpenCL.so", "libGLES_mali.so",
+    "/vendor/lib64/egl/libGLES_mali.so", "libmali.so", "libPVROCL.so",
 #endif
     NULL,
 };
 
+/* Pixel phones' driver must be switched on, and hands out its functions itself. */
 static int load_functions(opencl *cl, void *driver) {
+    void (*enable)(void) = (void (*)(void))find_function(driver, "enableOpenCL");
+    void *(*hand_out)(const char *) = (void *(*)(const char *))find_function(driver, "loadOpenCLPointer");
     int is_complete = 1;
-#define LOAD(result, name, ...) is_complete &= (*(void **)&cl->name = find_function(driver, "cl" #name)) != NULL;
+    if (enable) enable();
+#define LOAD(result, name, ...) \
+    is_complete &= (*(void **)&cl->name = hand_out ? hand_out("cl" #name) : find_function(driver, "cl" #name)) != NULL;
     OPENCL_FUNCTIONS(LOAD)
     return is_complete;
 }

@@ -3,20 +3,15 @@
 #ifndef STUDIO_PICTURES_H
 #define STUDIO_PICTURES_H
 
+#include "../picture_types.h"
 #include "../system.h"
 
-enum { RGB, BGR, RGBA, BGRA, GREY, NV12, NV21, NV12_FULL_RANGE, NV21_FULL_RANGE, FORMATS };
 enum { NO_LETTERBOX, LETTERBOX_CENTRE, LETTERBOX_TOP_LEFT };
 enum { NEAREST, BILINEAR, BICUBIC, LANCZOS };
 enum { NO_ACTIVATION, SOFTMAX, SIGMOID };
 enum { FLOAT16, FLOAT32, FLOAT64, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64, BOOL };
 /* What a detector's decoder gives. */
 enum { BOXES, SCORES, LABELS, KEYPOINTS, MASK_COEFFICIENTS, MASK_PROTOTYPES, MASKS, BOX_MASKS, DECODED };
-
-typedef struct { const unsigned char *pixels; int width, height, stride, format; } picture;
-typedef struct { int label; float score; } found_class;
-typedef struct { int label; float score, left, top, right, bottom; } found_box;
-typedef struct { float x, y, score; } found_point;
 
 /* Each element stands for (element - zero) * scale. */
 typedef struct { int type; size_t bytes; float scale, zero; } tensor_spec;

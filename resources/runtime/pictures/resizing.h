@@ -143,8 +143,6 @@ static int open_resizer(resizer *self, const resize_spec *spec, int width, int h
     return 1;
 }
 
-static int bytes_per_pixel(int format) { return format <= BGR ? 3 : format <= BGRA ? 4 : 1; }
-
 VECTORIZED static void round_levels(float *values, ptrdiff_t count) {
     for (ptrdiff_t at = 0; at < count; at++) values[at] = (float)(int)(clamped(values[at], 0, 255) + 0.5f);
 }

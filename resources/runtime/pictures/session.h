@@ -1,7 +1,6 @@
 /* What a handle keeps from one image to the next, and the way from an image to the model's outputs. */
 
 enum { NULL_ARGUMENT = 1, NO_MEMORY = 2, BAD_IMAGE = 9, NO_SUCH_BOX = 10 };
-enum { MAX_SIDE = 32768 };
 
 typedef struct {
     const picture_spec *spec;
@@ -109,15 +108,9 @@ static void write_input(session *self, const picture *image) {
         __builtin_memcpy((char *)self->tensors[0] + copy * bytes, self->tensors[0], bytes);
 }
 
-static int is_valid(const picture *image) {
-    if (image->format < 0 || image->format >= FORMATS) return 0;
-    if (smaller(image->width, image->height) < 1 || larger(image->width, image->height) > MAX_SIDE) return 0;
-    return image->stride >= image->width * bytes_per_pixel(image->format) + (image->format > GREY && image->width % 2);
-}
-
 static int run_on(const picture_spec *spec, void *model, const picture *image) {
     if (!model || !image || !image->pixels) return NULL_ARGUMENT;
-    if (!is_valid(image)) return BAD_IMAGE;
+    if (!is_valid_picture(image)) return BAD_IMAGE;
     int failure = session_of(model) ? 0 : open_session(spec, model);
     if (failure) return failure;
     session *self = session_of(model);

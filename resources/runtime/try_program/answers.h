@@ -10,7 +10,7 @@ static void record(const settings *asked, const void *data, size_t bytes) {
 }
 
 static void record_tensors(const settings *asked, void *model) {
-    for (int index = 0; index < library.tensor_count; index++)
+    for (int index = 0; index <= library.output_count; index++)
         record(asked, library.last_tensor(model, index), library.tensor_bytes[index]);
 }
 
@@ -65,7 +65,7 @@ static void segment(const settings *asked, void *model, photo *image) {
     for (int label = 0; label < classes; label++)
         if (counts[label]) shares[found++] = (found_class){label, (float)counts[label] / seen};
     qsort(shares, found, sizeof *shares, by_falling_score);
-    tint(image, labels, library.has_background);
+    tint(image, labels, style.has_background);
     show_ranking(image, shares, smaller(found, asked->most ? asked->most : SHOWN_CLASSES));
     free(shares), free(counts), free(labels);
 }

@@ -41,7 +41,7 @@ static void draw_dot(photo *image, float x, float y, float radius, unsigned colo
 }
 
 static int is_seen(const photo *image, found_point point) {
-    return point.score >= library.seen_keypoint && fabsf(point.x) + fabsf(point.y) < 4.f * (image->width + image->height);
+    return point.score >= style.seen_keypoint && fabsf(point.x) + fabsf(point.y) < 4.f * (image->width + image->height);
 }
 
 /* Seventeen are taken for COCO's joints, and get their limbs. */

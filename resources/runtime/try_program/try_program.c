@@ -20,7 +20,6 @@ __declspec(dllimport) int SetConsoleOutputCP(unsigned);
 
 #include "try_program.h"
 
-#define MAX_SIDE 32768
 enum { MAX_PIXELS = 178000000, MAX_FILE_BYTES = 1 << 30, MAX_ANSWERS = 100000, SHOWN_CLASSES = 5, UTF_8 = 65001 };
 
 typedef struct {
@@ -120,7 +119,7 @@ static void show_usage(void) {
          "  --score S      the lowest score of a box, from 0 to 1 (%g)\n"
          "  --most N       the most answers for a photo\n"
          "  --threads N    how many threads to use (one for each core)",
-         library.program, library.least_score);
+         program_name, style.least_score);
 }
 
 static double number_for(const char *option, const char *text, double least, double most) {
@@ -145,7 +144,7 @@ int main(int word_count, char **words) {
 #ifdef _WIN32
     SetConsoleOutputCP(UTF_8);
 #endif
-    settings asked = {"answers", library.least_score};
+    settings asked = {"answers", style.least_score};
     int count = 0, failed = 0;
     for (int at = 1; at < word_count; at++) {
         if (strncmp(words[at], "--", 2)) words[count++] = words[at];

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from studio.core.backends.library.android.archive import write_for_apps
 from studio.core.backends.library.build_input import BuildBackend, BuildResult
 from studio.core.backends.library.compiled import CompiledModel
 from studio.core.backends.library.examples import write_examples
@@ -140,6 +141,8 @@ class LibraryBackend(BuildBackend):
         selftest = write_selftest(manifest, self.files, self._linker, compiled.code, cases, described)
         written = [write_header(manifest, folder), manifest.write(folder), selftest]
         written += [*filter(None, [self._ready_program]), *write_examples(manifest, folder)]
+        if manifest.target.os == "android":
+            written += write_for_apps(manifest, self._linker, compiled.code, folder)
         if compiled.listing:
             written.append(Path(shutil.copyfile(compiled.listing, folder / f"{self.name}.ir")))
         return written

@@ -9,7 +9,7 @@ import jinja2
 
 from studio.core.jobs import RESOURCES
 
-# In the order of their numbers, as in resources/runtime/pictures/pictures.h.
+# In the order of their numbers, as in resources/runtime/picture_types.h.
 IMAGE_FORMATS = ("RGB", "BGR", "RGBA", "BGRA", "GREY", "NV12", "NV21", "NV12_FULL_RANGE", "NV21_FULL_RANGE")
 _C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
 _PLAIN_BYTES = re.compile(rb"[A-Za-z0-9 _.,:;/()+=<>'{}\[\]-]")

@@ -19,6 +19,7 @@ from studio.core.workflows.build import BuildOptions, build_libraries
 HERE = {"host": this_computer().host, "os": this_computer().os}
 HERE_FLAGS = ["--host", HERE["host"], "--os", HERE["os"]]
 ARM_SYSTEM = Path("/usr/aarch64-linux-gnu")
+SYSTEM_LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 
 on_linux = pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="needs x86_64 Linux")
 with_qemu = pytest.mark.skipif(not shutil.which("qemu-aarch64") or not ARM_SYSTEM.is_dir(), reason="needs qemu-user")
@@ -54,6 +55,16 @@ def write_pictures(folder, count=3):
         for index in range(count):
             pixels = rng.integers(0, 128, (24, 30, 3), "u1") + (127 if kind == "light" else 0)
             Image.fromarray(pixels).save(folder / kind / f"shot.{index}.png")
+    return folder
+
+
+def as_android(folder):
+    """A folder in which this computer's C libraries have Android's names, so that its libraries load here."""
+    if not SYSTEM_LIBRARIES.is_dir():
+        pytest.skip("needs Debian's or Ubuntu's folders")
+    folder.mkdir()
+    for name, version in (("libc", 6), ("libm", 6), ("libdl", 2)):
+        (folder / f"{name}.so").symlink_to(SYSTEM_LIBRARIES / f"{name}.so.{version}")
     return folder
 
 

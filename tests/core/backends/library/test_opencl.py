@@ -3,18 +3,24 @@
 import ctypes.util
 import os
 import subprocess
+import sys
+import zipfile
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 
+from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.running import open_runnable
 from studio.core.backends.unsupported import UnsupportedModel
+from studio.core.devices.target import this_computer
 from studio.core.jobs import StudioError
 from tests.core.backends.library.cpu.nets import edge_cases
-from tests.core.backends.library.libraries import build_model, on_linux
+from tests.core.backends.library.libraries import SYSTEM_LIBRARIES, as_android, build_model, on_linux
 from tests.support import parse_model, random_array, run_onnx
 
 pytestmark = [on_linux, pytest.mark.skipif(not ctypes.util.find_library("OpenCL"), reason="needs OpenCL")]
@@ -56,6 +62,29 @@ def test_a_driver_that_allows_only_small_work_groups(tmp_path):
     for limit in (4096, 24):
         environment = os.environ | {"POCL_MAX_WORK_GROUP_SIZE": str(limit), "POCL_CACHE_DIR": str(tmp_path)}
         assert b"PASSED" in subprocess.run([selftest, "1", "1"], env=environment, capture_output=True).stdout
+
+
+def test_android_declares_its_drivers_and_knows_the_pixels(tmp_path):
+    model = parse_model("g (float[5] x) => (float[5] y) { y = Relu(x) }")
+    built = build_model(model, tmp_path, accelerator="gpu", os="android", name="m", no_check=True)
+    with zipfile.ZipFile(built.folder / "m.aar") as archive:
+        declared = ElementTree.fromstring(archive.read("AndroidManifest.xml")).findall(
+            "application/uses-native-library"
+        )
+    assert {"libOpenCL.so", "libOpenCL-pixel.so"} <= {value for each in declared for value in each.attrib.values()}
+
+    # The usual names lead to a library that is no driver, and the Pixel's to a stand-in that passes PoCL on.
+    system, compiler = as_android(tmp_path / "system"), linker_for(this_computer()).compiler()
+    for name in ("libOpenCL.so.1", "libOpenCL.so"):
+        (system / name).symlink_to(system / "libm.so")
+    real = f'-DREAL_DRIVER="{SYSTEM_LIBRARIES / "libOpenCL.so.1"}"'
+    stand_in = [Path(__file__).with_name("pixel_driver.c"), real, "-o", system / "libOpenCL-pixel.so"]
+    subprocess.run([*compiler, "-O1", "-shared", *stand_in], check=True)
+    script = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).m_open(1, ctypes.byref(ctypes.c_void_p())))"
+    command = [sys.executable, "-I", "-S", "-c", script, built.folder / "libm_model.so"]
+    assert subprocess.run(command, env=os.environ | {"LD_LIBRARY_PATH": str(system)}).returncode == 0
+    (system / "libOpenCL-pixel.so").unlink()
+    assert subprocess.run(command, env=os.environ | {"LD_LIBRARY_PATH": str(system)}).returncode == 6
 
 
 def test_edge_cases_follow_the_definition(tmp_path):

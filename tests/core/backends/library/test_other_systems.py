@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +87,8 @@ def test_android(tmp_path, studio_command):
     assert "Android" in built.verdict.sentence and "Same results" in built.verdict.sentence
     elf = read_elf(built.library)
     assert (elf.host, elf.needed, elf.exports, elf.alignment) == ("aarch64", ["libc.so"], EXPORTS, 16384)
+    assert read_elf(built.folder / "libnet.so").exports == EXPORTS | {"JNI_OnLoad"}
+    assert "jni/arm64-v8a/libnet.so" in zipfile.ZipFile(built.folder / "net.aar").namelist()
     assert b"GLIBC_" not in built.library.read_bytes()
     program = built.folder / "net_selftest" / "selftest"
     assert b"PASSED" in subprocess.run(["qemu-aarch64", "-cpu", "cortex-a53", program], capture_output=True).stdout
@@ -121,7 +124,7 @@ def test_the_users_own_compiler(tmp_path, monkeypatch, system, variable, program
     body = f"os.execv({zig!r}, ['zig', 'cc', '-target', 'x86_64-linux-gnu.2.17', *sys.argv[2:]])"
     compiler = stand_in(tmp_path / "kit" / program, body)
     built = build_model(small_cnn(), tmp_path, os=system, no_check=True)
-    library_call, program_call = calls_of(compiler)
+    library_call, program_call, *_ = calls_of(compiler)
     assert library_call[0] == program_call[0] == first_flag and "-shared" in library_call
     assert subprocess.run([built.folder / "net_selftest" / "selftest"], capture_output=True).returncode == 0
 

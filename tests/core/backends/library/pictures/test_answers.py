@@ -1,10 +1,12 @@
 """Libraries that take a photo, through all that comes with them, against Try it on ONNX Runtime."""
 
 import ast
+import os
 import re
 import runpy
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,14 +19,15 @@ from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.jobs import StudioError
 from studio.core.tasks import ClassNames, record_task
 from studio.core.tasks.drawing import class_colour
-from tests.core.backends.library.libraries import ARM_SYSTEM, build_model, deploy_of, on_linux, with_qemu
+from tests.core.backends.library.libraries import ARM_SYSTEM, as_android, build_model, deploy_of, on_linux, with_qemu
 from tests.core.tasks import detectors
 from tests.core.tasks.models import nearest_colour
 from tests.support import parse_model, random_array, run_onnx, small_cnn
 
 pytestmark = on_linux
 with_stb = pytest.mark.skipif(not stb_folder(), reason="needs libstb-dev")
-NAMES = ['a "cat" */ %s\\', "猫", "dog??/"]
+APP = Path(__file__).with_name("App.java")
+NAMES = ['a "cat" */ %s\\', "猫 🐈", "dog??/"]
 # Nearest, since the tiny models have random weights, and make much of a level's difference in resizing.
 LETTERBOX = Preprocessing(letterbox="centre", interpolation="nearest", mean=(128.0,), std=(64.0,))
 
@@ -156,6 +159,35 @@ def test_keypoints_on_a_raspberry_pi(photo, tmp_path):
     assert deploy_of(built)["model"]["pictures"]["keypoint_count"] == 17
     finished = ready(built, photo, cwd=tmp_path, emulator=["qemu-aarch64", "-L", ARM_SYSTEM, "-cpu", "cortex-a76"])
     assert finished.stdout.splitlines()[1:-2] == detectors.on_photo(model, photo).lines(ClassNames(["person"]))
+
+
+@pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
+def test_androids_archive_on_a_desktop_jvm(segmenter, photo, tmp_path, monkeypatch):
+    for variable in ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv(STB_VARIABLE, str(tmp_path))  # which saves compiling it for one more target
+    model = segmenter[0]
+    built = build_model(model, tmp_path, os="android", name="shapes", no_check=True)
+    shutil.unpack_archive(built.folder / "shapes.aar", tmp_path, "zip")
+    (tmp_path / "pixels").write_bytes(pixels_of(photo).tobytes())
+    java = ["java", "-Xcheck:jni", "-XX:TieredStopAtLevel=1", "-Djava.library.path=jni/x86_64", "-cp", "classes.jar"]
+    environment = os.environ | {"LD_LIBRARY_PATH": str(as_android(tmp_path / "system"))}
+    subprocess.run(["javac", "-J-XX:TieredStopAtLevel=1", *java[-2:], "-d", ".", APP], cwd=tmp_path, check=True)
+    java[-1] += os.pathsep + "."
+    printed = subprocess.check_output(
+        [*java, "App", "pixels", "171", "150"], cwd=tmp_path, env=environment, encoding="utf-8"
+    )
+
+    *detections, names, number = printed.splitlines()[:5]
+    expected = detectors.on_photo(model, photo).shown(0.5)
+    for count, name, numbers in (line.split("|") for line in detections):
+        assert (int(count), name) == (len(expected), NAMES[expected.labels[0]])
+        best = [expected.labels[0], expected.scores[0], *expected.boxes[0]]
+        np.testing.assert_allclose(np.float32(numbers.split()), best, atol=0.01)
+    assert names == f"{expected.mask(0).sum()} {NAMES[1]} class 120"
+    assert float(number) == pytest.approx(run_onnx(model, {"x": 0 * detectors.IMAGE})["output0"][0, 0, 2])
+    refusals = ["too few", "too few", "not direct", "is not valid", "no box", "its tensor's bytes", "is closed"]
+    assert all(words in line for words, line in zip(refusals, printed.splitlines()[5:], strict=True))
 
 
 def test_classes_and_a_check_that_finds_a_wrong_one(photo, tmp_path, monkeypatch):
