@@ -15,7 +15,7 @@ from studio.core.model import real_inputs
 from studio.core.model.graphs import subgraphs
 from studio.core.model.subgraphs import first_output_name
 from studio.core.passes.constant_folding import fold_constants
-from studio.core.passes.decompose import decompose, edge_cases, inline_functions
+from studio.core.passes.decompose import decompose, edge_cases, fused, inline_functions
 from studio.core.passes.matching import operands, static_shape
 from studio.core.passes.opset import raise_opset
 
@@ -36,6 +36,7 @@ def legalize(model: ir.Model, accelerator: str) -> tuple[ir.Model, list[Unsuppor
     model.graph.sort()
     common.RemoveInitializersFromInputsPass()(model)
     common.RemoveUnusedNodesPass()(model)
+    fused.mark_as_contrib(model)
     raise_opset(model, OLDEST_OPSET)
     reasons = _fold_and_decompose(model)
     report("Looking for operators that cannot be built")

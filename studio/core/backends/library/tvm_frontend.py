@@ -22,15 +22,14 @@ from studio.core.model import constant_of
 Item = TypeVar("Item")
 
 _TVM_OPERATORS = tvm_onnx_operators()
-# The front end ignores domains. These are ONNX Runtime's, and ONNX has since defined another Attention.
-_MICROSOFT = ("Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "SkipLayerNormalization")
-_IN_BOTH_DOMAINS = ("DequantizeLinear", "Gelu", "QuantizeLinear")
+# The front end ignores domains, and its Attention is ONNX Runtime's. ONNX has since defined another.
+_OF_ANOTHER_DOMAIN = "Attention"
+_IN_BOTH_DOMAINS = ("DequantizeLinear", "QuantizeLinear")
 # Attributes that it ignores or gets wrong, each with the one value at which that is harmless.
 _MISHANDLED: dict[str, dict[str, Any]] = {
     "BatchNormalization": {"training_mode": 0},
     "ConvTranspose": {"output_shape": None},
     "DequantizeLinear": {"output_dtype": 0},
-    "MeanVarianceNormalization": {"epsilon": 0},
     "Resize": {"antialias": 0, "axes": None, "keep_aspect_ratio_policy": "stretch"},
     "RoiAlign": {"mode": "avg"},
     "SpaceToDepth": {"mode": "DCR"},
@@ -42,9 +41,7 @@ def is_standard(node: ir.Node) -> bool:
 
 
 def has_converter(node: ir.Node) -> bool:
-    if node.op_type in _MICROSOFT:
-        return node.domain == "com.microsoft"
-    return is_standard(node) and node.op_type in _TVM_OPERATORS
+    return is_standard(node) and node.op_type != _OF_ANOTHER_DOMAIN and node.op_type in _TVM_OPERATORS
 
 
 def frontend_defect(node: ir.Node) -> str:

@@ -11,10 +11,22 @@ from studio.core.model import opset_of, pack
 from studio.core.model.builder import InvalidNode
 from studio.core.model.io.skeleton import from_proto
 from studio.core.model.subgraphs import first_output_name
-from studio.core.passes.decompose import control_flow, fourier, quantized, recurrent, simple
+from studio.core.passes.decompose import (
+    attention,
+    control_flow,
+    fourier,
+    fused,
+    numerics,
+    quantized,
+    recurrent,
+    sampling,
+    simple,
+)
+from studio.core.passes.matching import is_plain_onnx_op, static_shape
 from studio.core.passes.rewriter import Rewriter, Rule
 
-RULES = [*quantized.RULES, *recurrent.RULES, *control_flow.RULES, *fourier.RULES, *simple.RULES]
+_MODULES = (quantized, recurrent, control_flow, fourier, simple, numerics, sampling, fused, attention)
+RULES = [rule for module in _MODULES for rule in module.RULES]
 
 
 def decompose(model: ir.Model, rules: Sequence[Rule] = RULES) -> tuple[int, dict[str, str]]:
@@ -22,12 +34,19 @@ def decompose(model: ir.Model, rules: Sequence[Rule] = RULES) -> tuple[int, dict
 
     Returns how many nodes were replaced, and by first output why others were not. More folding may yet help those.
     """
-    candidates = [node for node in model.graph if any(rule.accepts(node) for rule in rules)]
-    if not candidates:
+    if not any(rule.accepts(node) for node in model.graph for rule in rules):
         return 0, {}
     rewriter, replaced, reasons = Rewriter(model, trust_shapes=True), 0, {}
-    for node in candidates:
+    for node in list(model.graph):
         check_cancelled()
+        # Nothing is known of what follows an operator that ONNX does not define, until that has been replaced.
+        if (
+            replaced
+            and node.graph
+            and None in map(static_shape, node.outputs)
+            and is_plain_onnx_op(node, rewriter.opset)
+        ):
+            rewriter.shapes.infer(node)
         try:
             replaced += rewriter.apply(rules, node) is not None
         except InvalidNode as reason:

@@ -109,4 +109,28 @@ def _roi_align(node: ir.Node, rewriter: Rewriter) -> Replacement:
     return [rewriter.op("RoiAlign", x, scaled, batch_indices, **attributes(node, "spatial_scale"))]
 
 
-RULES = [_lp_norm, _reverse_sequence, _is_inf, _one_hot, _reduce_bool, _pool_indices, _unpool, _roi_align]
+@decomposition("OptionalHasElement", when=lambda node: not any(node.inputs))
+def _has_nothing(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    return [rewriter.constant(False)]
+
+
+@decomposition("Binarizer", domain="ai.onnx.ml")
+def _binarize(node: ir.Node, rewriter: Rewriter) -> Replacement:
+    x = first_input(node)
+    threshold = attribute(node, "threshold", 0.0)
+    threshold = math.floor(threshold) if x.dtype and x.dtype.is_integer() else threshold
+    return [rewriter.op("Cast", rewriter.op("Greater", x, rewriter.weight(threshold, x)), to=x.dtype)]
+
+
+RULES = [
+    _has_nothing,
+    _binarize,
+    _lp_norm,
+    _reverse_sequence,
+    _is_inf,
+    _one_hot,
+    _reduce_bool,
+    _pool_indices,
+    _unpool,
+    _roi_align,
+]

@@ -43,6 +43,18 @@ def test_extreme_numbers_give_what_they_should():
     net.check()
 
 
+def test_bit_cast():
+    net = Net(opset=26)
+    floats, integers = net.normal(3, 11), net.random.integers(-(2**62), 2**62, 5)
+    names = (
+        net("BitCast", net.feed(floats), to=TensorProto.INT32),
+        net("BitCast", net.feed(integers), to=TensorProto.DOUBLE),
+    )
+    outputs, _ = in_worker("build_and_run", net.model(), net.feeds)
+    assert [outputs[name].tobytes() for name in names] == [floats.tobytes(), integers.tobytes()]
+    assert [outputs[name].dtype for name in names] == ["int32", "float64"]
+
+
 def test_integers_and_bools():
     net = Net()
     a, b = (net.feed(net.random.integers(1, 1 << 40, (3, 21)) * sign) for sign in (-1, 1))

@@ -21,7 +21,16 @@ from studio.core.backends.library.cpu.graph.operations import Operation, Store
 from studio.core.backends.library.cpu.graph.requantize import match_quantize
 from studio.core.backends.library.cpu.graph.storage import View
 from studio.core.backends.library.cpu.kernels.arithmetic import VectorMath, convert
-from studio.core.backends.library.cpu.kernels.builder import Builder, Index, Value, concat, const, extract, type_of
+from studio.core.backends.library.cpu.kernels.builder import (
+    Builder,
+    Index,
+    Value,
+    bitcast,
+    concat,
+    const,
+    extract,
+    type_of,
+)
 from studio.core.backends.library.cpu.kernels.integers import saturate
 from studio.core.backends.library.cpu.kernels.lookup_tables import look_up
 
@@ -81,6 +90,8 @@ def write_stores(builder: Builder, stores: Sequence[Store], chunks: Sequence[Chu
             index, table = expression.arguments
             assert isinstance(table, Table)
             return look_up(builder, table.view, evaluate(index), expression.dtype)
+        if expression.function == "bit_cast":
+            return bitcast(evaluate(expression.arguments[0]), expression.dtype)
         if expression.function != "cast":
             return math.apply(expression.function, *map(evaluate, expression.arguments))
         if np.dtype(expression.dtype).itemsize <= 2 and (quantized := match_quantize(expression)):

@@ -38,25 +38,6 @@ def _elu(x: Expression, alpha: float, divisor: float = 1.0) -> Expression:
     return where(compare("less", x, 0), (apply("exp", x * (1 / divisor)) - 1) * alpha, x)
 
 
-def _cosh(x: Expression) -> Expression:
-    """From the exponential of half of it, which overflows only where the result does."""
-    root = apply("exp", apply("absolute", x) * 0.5)
-    return root * 0.5 * root + apply("divide", 0.5, root * root)
-
-
-def _expm1(x: Expression) -> Expression:
-    """Near 0, exp(x) - 1 would lose every digit; 2 tanh(x / 2) / (1 - tanh(x / 2)) loses none."""
-    half = apply("tanh", x * 0.5)
-    return where(compare("less", apply("absolute", x), 1), half * 2 / apply("subtract", 1, half), apply("exp", x) - 1)
-
-
-def _log1p(x: Expression) -> Expression:
-    """The factor undoes the rounding of 1 + x."""
-    whole = x + 1
-    corrected = apply("log", whole) * where(compare("equal", whole - 1, x), 1, x / (whole - 1))
-    return where(compare("equal", whole, 1), x, corrected)
-
-
 def _absolute(x: Expression) -> Expression:
     return apply("absolute", x) if "float" in x.dtype else where(compare("less", x, 0), apply("subtract", 0, x), x)
 
@@ -69,10 +50,6 @@ def _sign(x: Expression) -> Expression:
 FLOAT_FUNCTIONS: dict[str, Callable[[Expression, Node], Expression]] = {
     **dict.fromkeys(_PRIMITIVES, lambda x, node: apply(node.op_type.lower(), x)),
     "Celu": lambda x, node: _elu(x, node.get("alpha", 1.0), node.get("alpha", 1.0)),
-    "Cosh": lambda x, _: _cosh(x),
-    "Expm1": lambda x, _: _expm1(x),
-    "Log1p": lambda x, _: _log1p(x),
-    "Sinh": lambda x, _: apply("tanh", x) * _cosh(x),
     "Elu": lambda x, node: _elu(x, node.get("alpha", 1.0)),
     "Gelu": _gelu,
     "HardSigmoid": lambda x, node: clamp(x * node.get("alpha", 0.2) + node.get("beta", 0.5), 0, 1),
@@ -182,6 +159,14 @@ def _cast(lowering: Lowering, node: Node) -> Tensor:
     return lowering.map(lambda x: cast(x, dtype), node[0], dtype=dtype)
 
 
+def _bit_cast(lowering: Lowering, node: Node) -> Tensor:
+    dtype, tensor = ir.DataType(node.get("to")).numpy().name, lowering.dequantized(node[0])
+    for each in (dtype, tensor.dtype):
+        if np.dtype(each).kind not in "iuf" or storage_dtype(each) != each:
+            raise CannotEmit(f"it takes the bits of {each}")
+    return lowering.map(lambda x: apply("bit_cast", x, dtype=dtype), tensor, dtype=dtype)
+
+
 def _clip(lowering: Lowering, node: Node) -> Tensor:
     tensor = node[0]
     for index, function in enumerate(("maximum", "minimum"), 1):
@@ -268,6 +253,7 @@ OPERATORS: dict[str, Lower] = {
     **dict.fromkeys(COMMUTATIVE, _commutative),
     **dict.fromkeys(PREDICATES, _predicate),
     "BatchNormalization": _batch_normalization,
+    "BitCast": _bit_cast,
     "Cast": _cast,
     "CastLike": _cast,
     "Clip": _clip,
