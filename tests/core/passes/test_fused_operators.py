@@ -53,8 +53,18 @@ N_BITS = {"K": 40, "N": 6, "block_size": 16}
 CONVOLVED = [floats(1, 4, 6, 6), floats(6, 2, 3, 3), floats(6)]
 CONTRIB = [
     ("FusedConv", CONVOLVED, "y", {"group": 2, "activation": "Clip", "activation_params": [-1.0, 2.0]}),
-    ("FusedConv", [*CONVOLVED, floats(1, 6, 4, 4)], "y", {"group": 2, "activation": "HardSigmoid", "activation_params": [0.1, 0.4]}),
-    ("FusedGemm", [X[0], floats(3, 8), floats(3)], "y", {"transB": 1, "activation": "LeakyRelu", "activation_alpha": 0.3}),
+    (
+        "FusedConv",
+        [*CONVOLVED, floats(1, 6, 4, 4)],
+        "y",
+        {"group": 2, "activation": "HardSigmoid", "activation_params": [0.1, 0.4]},
+    ),
+    (
+        "FusedGemm",
+        [X[0], floats(3, 8), floats(3)],
+        "y",
+        {"transB": 1, "activation": "LeakyRelu", "activation_alpha": 0.3},
+    ),
     ("FusedMatMul", [X, floats(2, 3, 8)], "y", {"transB": 1, "alpha": 0.3}),
     ("FusedMatMul", [floats(8, 2, 5), floats(8, 2, 3)], "y", {"transA": 1, "transBatchA": 1, "transBatchB": 1}),
     ("QuickGelu", [X], "y", {}),
@@ -62,21 +72,43 @@ CONTRIB = [
     ("FastGelu", [X, floats(8)], "y", {}),
     ("SkipLayerNormalization", [X, floats(2, 5, 8), floats(8), floats(8), floats(8)], "y--s", {"epsilon": 0.1}),
     ("SkipSimplifiedLayerNormalization", [X, floats(2, 5, 8), floats(8), floats(8)], "y--s", {"epsilon": 0.1}),
-    ("EmbedLayerNormalization", [IDS, FLAGS, floats(4, 8), floats(9, 8), floats(2, 8), floats(8), floats(8), FLAGS], "yms", {}),
+    (
+        "EmbedLayerNormalization",
+        [IDS, FLAGS, floats(4, 8), floats(9, 8), floats(2, 8), floats(8), floats(8), FLAGS],
+        "yms",
+        {},
+    ),
     ("Attention", [X, floats(8, 24), floats(24), np.int32([3, 5])], "y", HEADS),
     ("Attention", [X, floats(8, 22), floats(22), np.int32([4, 5, 1, 0])], "y", HEADS | {"qkv_hidden_sizes": [8, 8, 6]}),
     ("Attention", [X, floats(8, 24), floats(24), None, floats(2, 2, 2, 3, 4)], "yp", HEADS | {"unidirectional": 1}),
-    ("MultiHeadAttention", [X, floats(2, 5, 8), floats(2, 5, 6), floats(22), FLAGS, floats(1, 2, 5, 5)], "y", HEADS | {"scale": 0.3}),
+    (
+        "MultiHeadAttention",
+        [X, floats(2, 5, 8), floats(2, 5, 6), floats(22), FLAGS, floats(1, 2, 5, 5)],
+        "y",
+        HEADS | {"scale": 0.3},
+    ),
     ("MultiHeadAttention", [X, floats(2, 2, 7, 4), floats(2, 2, 7, 4), floats(24)], "y", HEADS),
-    ("MultiHeadAttention", [X, X, X, None, None, None, floats(2, 2, 3, 4), floats(2, 2, 3, 4)], "ykv", HEADS | {"unidirectional": 1}),
+    (
+        "MultiHeadAttention",
+        [X, X, X, None, None, None, floats(2, 2, 3, 4), floats(2, 2, 3, 4)],
+        "ykv",
+        HEADS | {"unidirectional": 1},
+    ),
     ("MatMulNBits", [floats(3, 40), RANDOM.integers(0, 256, (6, 3, 8), "u1"), floats(18)], "y", N_BITS | {"bits": 4}),
     (
         "MatMulNBits",
-        [floats(3, 40), RANDOM.integers(0, 256, (6, 3, 8), "u1"), floats(6, 3), RANDOM.integers(0, 256, (6, 2), "u1"), None, floats(6)],
+        [
+            floats(3, 40),
+            RANDOM.integers(0, 256, (6, 3, 8), "u1"),
+            floats(6, 3),
+            RANDOM.integers(0, 256, (6, 2), "u1"),
+            None,
+            floats(6),
+        ],
         "y",
         N_BITS | {"bits": 4},
     ),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("op_type", "inputs", "outputs", "attributes"), CONTRIB, ids=[case[0] for case in CONTRIB])
@@ -99,11 +131,15 @@ STANDARD = [
     ("CumProd", [X, np.array(1)], {"exclusive": 1, "reverse": 1}),
     ("CumProd", [X, np.array(-1)], {}),
     ("LogCumSumExp", [np.stack([EXTREMES[[0, 0, 1, 8, 8, 9, 9, 10]], X[0, 0]])], {"axis": 1}),
-    ("Col2Im", [floats(2, 12, 15), np.array([5, 6]), np.array([2, 3])], {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 1, 0, 2]}),
+    (
+        "Col2Im",
+        [floats(2, 12, 15), np.array([5, 6]), np.array([2, 3])],
+        {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 1, 0, 2]},
+    ),
     ("DeformConv", DEFORMED, {"group": 2, "offset_group": 2, "strides": [2, 1], "pads": [1, 0, 0, 0]}),
     ("TensorScatter", [floats(2, 3, 5, 4), floats(2, 3, 2, 4), np.array([1, 3])], {}),
     ("TensorScatter", [X, floats(2, 3, 8), np.array([4, 6])], {"mode": "circular"}),
-]  # fmt: skip
+]
 
 
 def in_reference(model, x):
