@@ -79,7 +79,7 @@ def test_android_declares_its_drivers_and_knows_the_pixels(tmp_path):
         (system / name).symlink_to(system / "libm.so")
     real = f'-DREAL_DRIVER="{SYSTEM_LIBRARIES / "libOpenCL.so.1"}"'
     stand_in = [Path(__file__).with_name("pixel_driver.c"), real, "-o", system / "libOpenCL-pixel.so"]
-    subprocess.run([*compiler, "-O1", "-shared", *stand_in], check=True)
+    subprocess.run([*compiler, "-O2", "-s", "-shared", *stand_in], check=True)
     script = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).m_open(1, ctypes.byref(ctypes.c_void_p())))"
     command = [sys.executable, "-I", "-S", "-c", script, built.folder / "libm_model.so"]
     assert subprocess.run(command, env=os.environ | {"LD_LIBRARY_PATH": str(system)}).returncode == 0

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from studio.core.backends.library.cpu.memory_planning import plan_memory
 from studio.core.backends.library.linking import linker_for
+from studio.core.backends.library.linking.base import C_FLAGS
 from studio.core.backends.library.linking.zig import zig_program
 from studio.core.devices.target import this_computer
 from studio.core.jobs import RESOURCES, StudioError, call_in_worker
@@ -122,7 +123,7 @@ assert os.wait()[1] == 0
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_the_quota_of_a_cgroup_or_of_one_above_it(tmp_path):
     source, compiler = Path(__file__).with_name("cgroups.c"), linker_for(this_computer()).compiler()
-    subprocess.run([*compiler, "-O1", "-I", RESOURCES / "runtime", source, "-o", tmp_path / "cores"], check=True)
+    subprocess.run([*compiler, "-O2", "-s", "-I", RESOURCES / "runtime", source, "-o", tmp_path / "cores"], check=True)
     files = {
         "a/cpu.max": "250000 100000",
         "a/b/cpu.max": "max 100000",
@@ -153,7 +154,8 @@ def test_on_qnx_the_processor_is_asked_by_trying_the_instruction(tmp_path):
     (tmp_path / "ask.c").write_text(
         '#include "processor.h"\nint main(void) { return has_dot_product() + has_dot_product(); }'
     )
-    compiler = [zig_program(), "cc", "-target", "aarch64-linux-musl", "-O2", "-D__QNX__", "-I", RESOURCES / "runtime"]
+    compiler = [zig_program(), "cc", "-target", "aarch64-linux-musl", "-D__QNX__", "-I", RESOURCES / "runtime"]
+    compiler += ["-mcpu=baseline", "-static", "-s", *C_FLAGS]  # as for Android's self-test, so that zig builds one musl
     subprocess.run([*compiler, "ask.c", "-o", "ask"], cwd=tmp_path, check=True)
     found = [subprocess.run(["qemu-aarch64", "-cpu", f"cortex-a{n}", tmp_path / "ask"]).returncode for n in (53, 76)]
     assert found == [0, 2]

@@ -94,7 +94,7 @@ def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: 
 
     if arithmetic.is_float:
         if weights.scales is not None:  # the weights stay whole numbers, which the library stores as bytes
-            constants = column(weights.scales), column(product.bias)
+            constants = column(weights.scales), column(np.broadcast_to(product.bias, outputs))
             return lowering.compute(core, shape, order, lambda x, a, b: x * a + b, *constants, flops=flops)
         if not product.bias.any():
             return lowering.compute(core, shape, order, flops=flops)
