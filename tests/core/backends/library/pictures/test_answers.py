@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor, ImageOps
 
+from studio.core.backends.library.linking import FreestandingLinker
 from studio.core.backends.library.pictures import compiling
 from studio.core.backends.library.pictures.ready_program import STB_VARIABLE, stb_folder
 from studio.core.data import Preprocessing, set_class_names, set_preprocessing
@@ -165,7 +166,7 @@ def test_keypoints_on_a_raspberry_pi(photo, tmp_path):
 def test_androids_archive_on_a_desktop_jvm(segmenter, photo, tmp_path, monkeypatch):
     for variable in ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT"):
         monkeypatch.delenv(variable, raising=False)
-    monkeypatch.setenv(STB_VARIABLE, str(tmp_path))  # which saves compiling it for one more target
+    monkeypatch.setattr(FreestandingLinker, "program", lambda *_: False)  # zig would first build one more C library
     model = segmenter[0]
     built = build_model(model, tmp_path, os="android", name="shapes", no_check=True)
     shutil.unpack_archive(built.folder / "shapes.aar", tmp_path, "zip")
