@@ -86,6 +86,14 @@ class Task(ABC):
     def predict(self, outputs: Arrays, sample: Sample) -> Prediction:
         """The answer for the first row of the batch, from dequantized and decoded outputs."""
 
+    def drift_decoder(self, outputs: Sequence[Output], input_size: tuple[int, int] | None) -> ir.Model | None:
+        """As `decoder`, to what `drift` reads."""
+        return None
+
+    def drift(self, expected: Arrays, actual: Arrays) -> float | None:
+        """An estimate, from 0 to 1, of what the metric loses when the outputs move so. None if there is none."""
+        return None
+
     def metric(self, data_classes: Sequence[str]) -> Metric:
         """A new accumulator of the field's usual metric. `data_classes` are the data set's class names, if any."""
         raise StudioError(

@@ -15,6 +15,7 @@ from studio.core.tasks.activations import missing_activation, probabilities
 from studio.core.tasks.agreement import Agreement
 from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames, LabelMap
+from studio.core.tasks.drift import binary_drift, class_drift
 from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.metrics.base import ClassScore, Metric, Score, no_ground_truth
 from studio.core.tasks.metrics.numbering import with_best_numbering
@@ -102,6 +103,10 @@ class Classification(Task):
         if len(scores) == 1:  # the probability of the second of two classes
             found = scores = np.array([1 - found[0], found[0]])
         return Classes(found, scores, self.spec.multi_label)
+
+    def drift(self, expected: Arrays, actual: Arrays) -> float:
+        p, q = (self.predict(outputs, Sample("", {})).probabilities for outputs in (expected, actual))
+        return float(binary_drift(p, q).sum() / max(p.sum(), 1) if self.spec.multi_label else class_drift(p, q))
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
         labels = LabelMap(self.names, data_classes, self.spec.class_count)

@@ -13,7 +13,8 @@ from studio.core.tasks.base import Task
 from studio.core.tasks.classes import ClassNames, LabelMap
 from studio.core.tasks.detectors import Detections
 from studio.core.tasks.detectors.coco import BOXES, CocoMetric, Measure
-from studio.core.tasks.detectors.decoder import decoded_name, decoder_model
+from studio.core.tasks.detectors.decoder import candidates_model, decoded_name, decoder_model
+from studio.core.tasks.detectors.drift import detection_drift
 from studio.core.tasks.detectors.table import fit_format, format_of
 from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.metrics.base import Metric
@@ -54,9 +55,15 @@ class Detection(Task):
 
     def predict(self, outputs: Arrays, sample: Sample) -> Detections:
         assert sample.placement
-        decoded = {name.removeprefix(decoded_name("")): array for name, array in outputs.items()}
-        found = Detections.of(decoded, sample.placement)
+        found = Detections.of(_by_plain_name(outputs), sample.placement)
         return found if self.kind == "instance-segmentation" else replace(found, masks=None)
+
+    def drift_decoder(self, outputs: Sequence[Output], input_size: tuple[int, int] | None) -> ir.Model:
+        assert input_size
+        return candidates_model(self.spec, outputs, input_size)
+
+    def drift(self, expected: Arrays, actual: Arrays) -> float:
+        return detection_drift(_by_plain_name(expected), _by_plain_name(actual))
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
         has_background, count = format_of(self.spec).has_background, self.spec.class_count
@@ -65,6 +72,10 @@ class Detection(Task):
                 len(ClassNames.own(data_classes, len(data_classes) - 1) or data_classes) + 1 if data_classes else None
             )
         return CocoMetric(LabelMap(self.names, data_classes, count, has_background), self.measure)
+
+
+def _by_plain_name(decoded: Arrays) -> Arrays:
+    return {name.removeprefix(decoded_name("")): array for name, array in decoded.items()}
 
 
 def _main_kind(spec: TaskSpec) -> TaskKind:

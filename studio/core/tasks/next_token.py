@@ -14,6 +14,7 @@ from studio.core.tasks.activations import probabilities
 from studio.core.tasks.agreement import Agreement
 from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames
+from studio.core.tasks.drift import class_drift
 from studio.core.tasks.facts import ModelFacts
 from studio.core.tasks.metrics.base import Metric, Score, no_ground_truth
 from studio.core.tasks.metrics.uncertainty import ratio_jackknife
@@ -69,6 +70,10 @@ class NextToken(Task):
         best = np.argsort(-scores, kind="stable")[:_SHOWN_TOKENS]
         chances = probabilities(scores, "softmax")[best].tolist()
         return Tokens(given, logits.argmax(1), list(zip(token_names(self.hints, best), chances, strict=True)))
+
+    def drift(self, expected: Arrays, actual: Arrays) -> float:
+        p, q = (probabilities(outputs[self.spec.output or ""], "softmax") for outputs in (expected, actual))
+        return float(class_drift(p, q).mean())
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
         if self.spec.masked:

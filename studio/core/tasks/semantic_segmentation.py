@@ -16,11 +16,12 @@ from studio.core.data.masks import read_mask
 from studio.core.data.placement import Placement
 from studio.core.data.task_spec import TaskSpec
 from studio.core.runtime import Arrays
-from studio.core.tasks.activations import are_probabilities, missing_activation
+from studio.core.tasks.activations import are_probabilities, missing_activation, probabilities
 from studio.core.tasks.agreement import Agreement
 from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames, LabelMap
 from studio.core.tasks.drawing import class_colour, fitted_size, tint_classes
+from studio.core.tasks.drift import class_drift
 from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.maps import map_layout, planes_of
 from studio.core.tasks.metrics.base import ClassScore, Metric, Score, no_ground_truth
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 _MAX_UNNAMED_CLASSES = 200  # more channels than that are features
 _SHOWN_CLASSES = 5
 _SHOWN_SIDE = 2048
+
+_MIN_FOREGROUND = 0.05  # of a picture
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,17 @@ class SemanticSegmentation(Task):
             is_logit = self.spec.activation != "none" and not are_probabilities(planes)  # a sigmoid may be spelt out
             planes = np.concatenate([np.full_like(planes, 0 if is_logit else 0.5), planes])
         return ClassMap(planes, sample.placement)
+
+    def drift(self, expected: Arrays, actual: Arrays) -> float | None:
+        """A wrong pixel costs two classes some IoU, and counts for more the less of the picture they cover."""
+        if not self.spec.class_count:
+            return None
+        planes = [planes_of(outputs[self.spec.output or ""], self.spec.channels_last) for outputs in (expected, actual)]
+        is_logit = self.spec.activation != "none" and not are_probabilities(planes[0])
+        p, q = (probabilities(each, "softmax" if is_logit else "none", 0) for each in planes)
+        p, q = (np.concatenate([1 - each, each]) if len(each) == 1 else each for each in (p, q))
+        foreground = 1 - float(p.mean((1, 2)).max())
+        return min(float(class_drift(p, q, 0).mean()) / max(foreground, _MIN_FOREGROUND), 1.0)
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
         count = self.spec.class_count or len(self.names) or None

@@ -10,15 +10,18 @@ import numpy as np
 from studio.core.data import Sample
 from studio.core.data.task_spec import TaskSpec
 from studio.core.runtime import Arrays
+from studio.core.tasks.activations import probabilities
 from studio.core.tasks.agreement import Agreement
 from studio.core.tasks.base import SCORE_THRESHOLD, Prediction, Task
 from studio.core.tasks.classes import ClassNames
+from studio.core.tasks.drift import class_drift
 from studio.core.tasks.facts import ModelFacts
 from studio.core.tasks.metrics.base import Metric, Score, no_ground_truth
 from studio.core.tasks.metrics.uncertainty import ratio_jackknife
 
 _BLANKS = ("<pad>", "[PAD]", "<blank>", "<blk>", "blank")
 _SPECIAL_TOKEN = re.compile(r"</?(s|unk|pad|blank|blk)>|\[(PAD|UNK)\]")
+_FRAMES_PER_WORD = 5  # that are not blank
 _WORD_BREAK = re.compile(r"[|▁]|<space>")
 
 
@@ -70,6 +73,12 @@ class Transcription(Task):
             return Transcript(" ".join(map(str, kept)))
         text = "".join(self.names[number] for number in kept if not _SPECIAL_TOKEN.fullmatch(self.names[number]))
         return Transcript(" ".join(_WORD_BREAK.sub(" ", text).split()))
+
+    def drift(self, expected: Arrays, actual: Arrays) -> float:
+        """A wrong frame spoils its word."""
+        p, q = (probabilities(outputs[self.spec.output or ""], None) for outputs in (expected, actual))
+        words = np.count_nonzero(p.argmax(-1) != self.spec.blank) / _FRAMES_PER_WORD
+        return min(float(class_drift(p, q).sum() / max(words, 1)), 1.0)
 
     def metric(self, data_classes: Sequence[str]) -> Metric:
         return WordErrorRate()

@@ -1,6 +1,6 @@
 """Builds the one ONNX graph that turns any detector's outputs into its best detections."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -37,13 +37,31 @@ class Limits:
 
 def decoder_model(spec: TaskSpec, outputs: Sequence[Output], size: Size) -> ir.Model:
     """A model of its own, whose inputs are those of `outputs` that it needs, with the same names."""
+    return _model(spec, outputs, size, lambda d: decode(d, Limits()))
+
+
+def candidates_model(spec: TaskSpec, outputs: Sequence[Output], size: Size) -> ir.Model:
+    """As `decoder_model`, but with every row and without NMS."""
+
+    def candidates(d: Decoding) -> dict[str, ir.Value]:
+        found = format_of(spec).decode(d)
+        return {BOXES: found.boxes, SCORES: found.scores, **found.extras} | (
+            {LABELS: found.labels} if found.labels else {}
+        )
+
+    return _model(spec, outputs, size, candidates)
+
+
+def _model(
+    spec: TaskSpec, outputs: Sequence[Output], size: Size, results: Callable[[Decoding], dict[str, ir.Value]]
+) -> ir.Model:
     b = GraphBuilder("decoder", OPSET, [output.name for output in outputs])
 
     @cache
     def read(output: Output) -> ir.Value:
         return as_float32(b, b.input(output.name, output.shape, output.dtype))
 
-    for name, value in decode(Decoding(b, spec, outputs, size, read), Limits()).items():
+    for name, value in results(Decoding(b, spec, outputs, size, read)).items():
         b.output(value, decoded_name(name))
     return b.finish()
 
