@@ -1,52 +1,71 @@
-"""The automatic precision: its time, and what it makes of trained models.
+"""A trained model's metric in float, at `8bit`, at `auto`, and from NNCF and ONNX Runtime's quantizer.
 
-python -m tests.benchmarks.bench_quantize PHOTOS MODEL.onnx...
+python -m tests.benchmarks.bench_quantize MODEL.onnx SAMPLES DATASET [--peer-python PYTHON] [--only NAME...]
 
-It calibrates on 64 random crops of the photos in that folder, and compares on 32 others. The models must record their
-preprocessing, as those converted from timm do.
+Every quantizer calibrates on the same samples, and every file is scored and timed in ONNX Runtime. The peers' files are
+scored with exact integer arithmetic, since their int8 weights overflow on x86 without VNNI; ours as they are. The files
+are kept beside the model. PYTHON has nncf, and not openvino-telemetry.
 """
 
+import argparse
+import os
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from studio.core import CompareOptions, QuantizeOptions, compare_models, quantize
+from studio.core import EvaluateOptions, QuantizeOptions, evaluate, quantize
 from studio.core.jobs import scratch_folder
+from studio.core.model import open_model, save_model
+from studio.core.runtime import OnnxEngine
+from studio.core.runtime.ort.layers import STAND_IN_KEY
+from studio.core.runtime.timing import interleaved_medians
+from studio.core.steps.quantize import Quantize
+
+OURS, PEERS = ("8bit", "auto"), ("nncf", "onnxruntime")
 
 
-def save_crops(photos, folder, count, numbers):
-    folder.mkdir()
-    for at in range(count):
-        photo = photos[at % len(photos)]
-        side = int(min(photo.size) * numbers.uniform(0.5, 1))
-        left, top = (numbers.integers(0, size - side + 1) for size in photo.size)
-        photo.crop((left, top, left + side, top + side)).resize((320, 320)).save(folder / f"{at}.png")
-    return folder
-
-
-def main(photo_folder, *models):
-    paths = sorted(path for path in photo_folder.rglob("*") if path.suffix in (".png", ".jpg"))
-    photos, numbers = [Image.open(path).convert("RGB") for path in paths], np.random.default_rng(0)
+def by_peer(peer, source, samples, out, python):
     with scratch_folder() as folder:
-        samples, others = (save_crops(photos, folder / str(count), count, numbers) for count in (64, 32))
-        for model in models:
-            seconds = {}
-            for kind in ("8bit", "auto"):
-                out, start = folder / f"{kind}.onnx", time.perf_counter()
-                result = quantize(
-                    QuantizeOptions(source=model, out=out, samples=samples, quant_bit=kind, no_check=True)
-                )
-                seconds[kind] = time.perf_counter() - start
-            found = compare_models(CompareOptions(models=[model, out], inputs=others))
-            print(
-                f"{model.name}: {result.notes[0]} {model.stat().st_size / 1e6:.1f} to {out.stat().st_size / 1e6:.1f} MB"
-            )
-            print(f"  error {found.relative_error:.1%}, best class {found.agreement.counts.get('top1')}")
-            print(f"  {seconds['auto']:.1f} s, {seconds['auto'] / seconds['8bit']:.1f} times the time of 8bit")
+        for number, sample in enumerate(samples):
+            np.savez(folder / f"{number}.npz", **sample.feeds)
+        script = Path(__file__).with_name("quantizing_peers.py")
+        subprocess.run([python, script, peer, source, folder, out], check=True, env=os.environ | {"NNCF_CI": "1"})
+    model = open_model(out)
+    model.metadata_props.update(open_model(source).metadata_props | {STAND_IN_KEY: peer})
+    save_model(model, out)
+
+
+def speedup(source, out, feeds):
+    models = [open_model(path) for path in (source, out)]
+    models[1].metadata_props.pop(STAND_IN_KEY, None)
+    with OnnxEngine(models[0], "float", threads=1) as first, OnnxEngine(models[1], "quantized", threads=1) as second:
+        before, after = interleaved_medians([(first, feeds), (second, feeds)], 1)
+    return before / after
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    for name in ("model", "samples", "dataset"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--peer-python", default=sys.executable)
+    parser.add_argument("--only", nargs="+", default=["float", *OURS, *PEERS])
+    args = parser.parse_args()
+    samples = Quantize(samples=args.samples).split_samples(open_model(args.model))[0]
+    for kind in args.only:
+        out, start, said = args.model.with_suffix(f".{kind}.onnx"), time.perf_counter(), ""
+        if kind in OURS:
+            options = QuantizeOptions(source=args.model, out=out, samples=args.samples, quant_bit=kind, keep=True)
+            said = f"{(result := quantize(options)).notes[0]} {result.verdict.kind}"
+        elif kind in PEERS:
+            by_peer(kind, args.model, samples, out, args.peer_python)
+        if kind != "float":
+            said += f" made in {time.perf_counter() - start:.0f} s, {speedup(args.model, out, samples[0].feeds):.2f}x"
+        scored = evaluate(EvaluateOptions(source=out if said else args.model, dataset=args.dataset, gallery=0), False)
+        print(f"{args.model.stem} {kind}: {scored.score.metric} {100 * scored.score.value:.1f} {said}", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main()

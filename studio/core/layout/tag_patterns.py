@@ -9,10 +9,10 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from studio.core.layout.tags import Tag, Tags, data_input
+from studio.core.model.channel_scales import EQUALIZES_KEY
 from studio.core.model.formatting import constant_tensor
 from studio.core.passes.matching import FLOATS, first_input, is_constant, is_op, operand, operands
 
-EQUALIZES = "model_studio.equalizes"  # in the metadata of a Mul that rescales channels for their quantization
 _DOMAINS = ("", "com.microsoft")  # ONNX Runtime has its own for 4 and 16 bits before opset 21
 _WEIGHT_TYPES = {getattr(ir.DataType, f"{sign}INT{bits}") for sign in ("", "U") for bits in (4, 8, 16)}
 
@@ -59,7 +59,9 @@ def _cast_weight(node: ir.Node) -> Tag | None:
 
 def _with_equalizers(tag: Tag, taken: set[ir.Node]) -> Tag:
     def is_free_equalizer(node: ir.Node) -> bool:
-        return node.op_type == "Mul" and EQUALIZES in node.metadata_props and node not in taken and _is_scaling(node)
+        return (
+            node.op_type == "Mul" and EQUALIZES_KEY in node.metadata_props and node not in taken and _is_scaling(node)
+        )
 
     first = tag.source.producer()
     before = [first] if first is not None and is_free_equalizer(first) and _only_readers(first) == [tag.main] else []

@@ -13,6 +13,7 @@ from studio.core.data import InputHints, Preprocessing, Samples
 from studio.core.data.task_spec import TaskSpec
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
+from studio.core.model.channel_scales import ChannelScales
 from studio.core.model.origins import Origin
 from studio.core.runtime.profile import Profile
 from studio.core.runtime.qparams import QuantParams
@@ -38,6 +39,7 @@ class Layer:
     attributes: dict[str, str] = field(default_factory=dict, compare=False)  # ONNX's, as text
     signature: str = ""  # equal for layers with the same operator, attributes and (as far as sampled) weights
     weighted: bool = False
+    channel_scales: ChannelScales | None = field(default=None, compare=False)  # which `trace` has undone
 
 
 @dataclass(frozen=True)

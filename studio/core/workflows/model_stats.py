@@ -42,9 +42,13 @@ def stats_rows(stats: tuple[ModelStats, ModelStats]) -> list[tuple[str, ...]]:
     ]
 
 
+def model_size(model: ir.Model) -> int:
+    """In bytes, as a file."""
+    return len(pack(model).proto) + sum(each.nbytes for each in stored_tensors(model))
+
+
 def _stats(model: ir.Model, seconds: float | None) -> ModelStats:
-    size = len(pack(model).proto) + sum(each.nbytes for each in stored_tensors(model))
-    return ModelStats(sum(node.op_type != "Constant" for node in all_nodes(model)), size, seconds)
+    return ModelStats(sum(node.op_type != "Constant" for node in all_nodes(model)), model_size(model), seconds)
 
 
 def _times(models: list[ir.Model], samples: SampleOptions) -> list[float]:

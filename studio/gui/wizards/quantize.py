@@ -7,15 +7,13 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHeaderView, QTableWidget
 
-from studio.core.backends.outcome import CheckOptions
 from studio.core.compare import Comparison
-from studio.core.compare.options import MaxDropOptions
 from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.data import FeedOptions
 from studio.core.project.document import Document, Version
 from studio.core.steps.quantize import Quantize
-from studio.core.steps.quantize.layers import FLOAT
-from studio.core.steps.quantize.step import Quantized, QuantizedLayer
+from studio.core.steps.quantize.runtimes import FLOAT
+from studio.core.steps.quantize.summary import Quantized, QuantizedLayer
 from studio.core.workflows.model_stats import STATS_HEADINGS, stats_rows
 from studio.core.workflows.quantize import QuantizeResult, quantize_version
 from studio.gui.app import files
@@ -54,15 +52,12 @@ class QuantizeWizard(TaskDialog):
             self.samples.set_options(self._tab.test_data)
         self.body.addWidget(self.samples)
         self.body.addWidget(self.form)
-        self.limit = OptionsForm(MaxDropOptions, fold_title="The check")
-        self.body.addWidget(self.limit)
         self._listed: list[QuantizedLayer] = []
 
     def work(self) -> Callable[[], QuantizeResult]:
         samples = self._tab.test_data = self.samples.options()
         step = self.form.options(samples=samples.inputs, **FeedOptions.from_options(samples).given())
-        checking = CheckOptions.from_options(self.limit.options())
-        return lambda: quantize_version(self.document, self._base, step, checking=checking, every_layer=True)
+        return lambda: quantize_version(self.document, self._base, step, every_layer=True)
 
     def use_preprocessing(self, question: UnknownPreprocessing, settings: dict[str, Any]) -> None:
         self.keep_preprocessing(self.document, settings, self._base)

@@ -58,7 +58,7 @@ def listed(printed):
     "command",
     [
         "quantize m.onnx -o out.onnx --quant_bit 16bit --samples photos",
-        "quantize m.onnx -o out.onnx --quant_bit weights --samples photos",
+        "quantize m.onnx -o out.onnx --quant_bit weights --samples photos --keep",
         "export-fixed m.onnx -o out --inputs photos",
         "build -f m.onnx -a slimai --save out --samples photos",
     ],

@@ -192,10 +192,11 @@ def legalized(model: ir.Model, title: str, accelerator: str) -> ir.Model:
     return ready
 
 
-def quantize(model: ir.Model, options: LibraryOptions) -> list[str]:
+def quantize(model: ir.Model, options: LibraryOptions, runtime: str = "library") -> list[str]:
     """`model` is a private copy, with its preprocessing recorded. Returns notes."""
     from studio.core.steps.quantize import Quantize
 
     bits = "8bit" if options.quant_bit == "none" else options.quant_bit
-    change = Quantize(quant_bit=bits, samples=options.samples, tokenizer=options.tokenizer).apply(model)
+    shared = {name: getattr(options, name) for name in ("samples", "tokenizer", "max_drop")}
+    change = Quantize(quant_bit=bits, runtime=runtime, **shared).apply(model)
     return [f"{change.summary}.", *change.notes]

@@ -98,7 +98,7 @@ def make_manifest(
 
 
 def _layer_fields(layer: Layer) -> dict[str, Any]:
-    return {key: getattr(layer, key) for key in ("operator", "node", "inputs", "step", "origin")}
+    return {key: getattr(layer, key) for key in ("operator", "node", "inputs", "step", "origin", "channel_scales")}
 
 
 def image_input_specs(specs: Sequence[TensorSpec], record: Preprocessing | None) -> list[ImageInputSpec]:

@@ -14,6 +14,7 @@ from studio.core.data import Preprocessing
 from studio.core.devices.target import Target
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import read_json
+from studio.core.model.channel_scales import ChannelScales
 from studio.core.model.io.file_checks import check_model_file
 from studio.core.model.origins import Origin
 from studio.core.runtime.timing import KernelTime, Timing, slowest_kernels
@@ -69,6 +70,12 @@ class LayerEntry(Tensor):
     inputs: tuple[str, ...] = ()
     step: float = 0.0
     origin: Origin | None = None
+    channel_scales: ChannelScales | None = None  # that quantizing divided its channels by
+
+    @property
+    def recorded_as(self) -> str:
+        """In a self-test's results, which do not have the scales."""
+        return f"{'equalized' if self.channel_scales else 'layer'}:{self.name}"
 
 
 class PictureEntry(BaseModel):

@@ -8,13 +8,15 @@ from studio.core.backends.library.options import LibraryOptions
 from studio.core.compare import Comparison, Verdict, check
 from studio.core.model import copy_model
 from studio.core.runtime import OnnxEngine
+from studio.core.runtime.ort.layers import STAND_IN_KEY
 
-ESTIMATE = "This is an estimate: it uses Model Studio's own quantization, not SlimAI's, which only sdnn_build has."
+ESTIMATE = "This is an estimate by Model Studio's own quantization. SlimAI's, which only sdnn_build has, may lose more."
 
 
 def estimate(source: BuildInput, options: LibraryOptions, listing: Path, max_drop: float) -> tuple[Verdict, Comparison]:
     model = copy_model(source.model)
-    quantize(model, options)
+    quantize(model, options, "qualcomm")  # the rules of another NPU that computes everything in integers
+    del model.metadata_props[STAND_IN_KEY]
     comparison = check(
         lambda: OnnxEngine(source.model, source.title),
         lambda: OnnxEngine(model, "the quantized model"),

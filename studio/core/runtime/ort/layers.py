@@ -12,6 +12,7 @@ from studio.core.data import expected_preprocessing, model_folders
 from studio.core.data.metadata import apply_records
 from studio.core.jobs import StudioError
 from studio.core.model import StoredTensor, TensorSpec, all_nodes, real_inputs
+from studio.core.model.channel_scales import channel_scales_of
 from studio.core.model.formatting import plural
 from studio.core.model.graphs import subgraphs
 from studio.core.model.origins import origin_of
@@ -20,6 +21,7 @@ from studio.core.runtime.engine import Engine, Layer
 from studio.core.runtime.ort.loop_inputs import loop_settings
 from studio.core.runtime.qparams import QuantParams
 
+STAND_IN_KEY = "model_studio.quantized_for"  # of a model whose integers are meant for another runtime: its title
 _HASHED_BYTES = 4096  # the bytes of a tensor that its fingerprint reads
 _HALF_FLOATS = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
 _DATA_MOVEMENT = ("Reshape", "Identity", "Unsqueeze", "Squeeze", "Flatten", "Transpose")
@@ -85,6 +87,13 @@ def inner_weights(node: ir.Node) -> Iterator[ir.Value]:
 
 def _is_weight(value: ir.Value) -> bool:
     return (tensor := stored_tensor(value)) is not None and tensor.size > _SMALL
+
+
+def _is_integer_weight(value: ir.Value | None) -> bool:
+    """Whether a Cast of it is the first half of a weight that is stored in 8 bits, and that a Mul scales."""
+    if value is None or value.dtype != ir.DataType.INT8 or not _is_weight(value):
+        return False
+    return any(user.op_type == "Mul" for cast in value.consumers() for user in cast.outputs[0].consumers())
 
 
 def _quantized_value(node: ir.Node) -> tuple[ir.Value, QuantParams, np.dtype] | None:
@@ -181,12 +190,15 @@ class OnnxGraph:
         constants = [source for source in self.reads[node] if source not in self.varying]
         signature = repr((node.op_type, value.index(), attributes, [self.fingerprint(each) for each in constants]))
         integers = node.inputs[0] if node.op_type == "DequantizeLinear" else value
+        step = self.quantization[integers][0].step if integers and integers in self.quantization else 0.0
+        scales = channel_scales_of(value)
         return Layer(
             name=value.name or "",
             operator=node.op_type,
             inputs=tuple(source.name or "" for source in self.reads[node] if source in self.varying),
             node=node.name or "",
-            step=self.quantization[integers][0].step if integers and integers in self.quantization else 0.0,
+            step=step * float(scales.factors.max()) if step and scales else step,
+            channel_scales=scales,
             origin=origin_of(value),
             attributes=attributes,
             signature=_digest(signature.encode()),
@@ -240,9 +252,12 @@ class OnnxModelEngine(Engine):
         for node in all_nodes(model):
             self.quantized |= node.op_type.endswith(("izeLinear", "Integer", "NBits")) or node.op_type in _RESULT_SCALE
             if node.op_type == "Cast":
+                self.quantized |= _is_integer_weight(node.inputs[0])
                 types.append(node.attributes.get_int("to"))  # type: ignore[arg-type]
             if node.op_type in ("Cast", "Conv", "MatMul", "Gemm", "Gather"):
                 types += [source.const_value.dtype for source in node.inputs if source and source.const_value]
+        if runtime := model.metadata_props.get(STAND_IN_KEY):
+            self.remark = f"ONNX Runtime imitated its integer arithmetic; {runtime} itself did not run it."
         self.narrowest_float = next((name for dtype, name in _HALF_FLOATS.items() if dtype in types), "float32")
 
     def sibling(self, model: ir.Model, title: str) -> "OnnxModelEngine | None":

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from studio.core.jobs import WorkerFailure
 from studio.core.model import copy_model
+from studio.core.model.channel_scales import channel_scales_of, unscaled_constant
 from studio.core.runtime.engine import INNER_WEIGHT, Arrays, Parameter, Traits
 from studio.core.runtime.ort.interpreter import Interpreter, Kernels, Values
 from studio.core.runtime.ort.layers import OnnxModelEngine, inner_weights, random_nodes, role_of
@@ -62,7 +63,12 @@ class LocalEngine(OnnxModelEngine):
         inner = inner_weights(node)
         roles |= {f"{INNER_WEIGHT} {number}": source for number, source in enumerate(inner, 1)}
         return [
-            Parameter(source.name or "", layer, role, as_array(self._interpreter.constant(source)))
+            Parameter(
+                source.name or "",
+                layer,
+                role,
+                unscaled_constant(node, source, as_array(self._interpreter.constant(source))),
+            )
             for role, source in roles.items()
         ]
 
@@ -105,11 +111,15 @@ class LocalEngine(OnnxModelEngine):
             raise
 
     def _real(self, value: ir.Value, array: np.ndarray) -> np.ndarray:
-        return self.graph.quantization[value][0].real(array) if value in self.graph.quantization else array
+        """As the float model has it: dequantized, and with its channels' own scales."""
+        array = self.graph.quantization[value][0].real(array) if value in self.graph.quantization else array
+        return array * scales.factors_for(array) if (scales := channel_scales_of(value)) else array
 
     def _given(self, arrays: Arrays) -> Values:
         given = {self.graph.values[name]: array for name, array in arrays.items() if name in self.graph.values}
         for value, array in given.items():
+            if scales := channel_scales_of(value):
+                given[value] = array = array / scales.factors_for(array) if array.dtype.kind == "f" else array
             if value in self.graph.quantization and array.dtype.kind == "f" and value.producer():
                 scale, dtype = self.graph.quantization[value]
                 given[value] = scale.stored(array, dtype)

@@ -17,6 +17,7 @@ from studio.core.model import WeightFile, all_nodes, pack
 from studio.core.model.io.skeleton import external_tensors
 from studio.core.model.io.tensors import stored_tensors
 from studio.core.model.io.weight_files import paths_on_one_drive
+from studio.core.runtime.ort.layers import STAND_IN_KEY
 
 # TF32 would add an error of 1e-3 to every product.
 _GPU_PROVIDERS = {"CUDAExecutionProvider": {"use_tf32": 0}, "MIGraphXExecutionProvider": {}, "DmlExecutionProvider": {}}
@@ -49,6 +50,8 @@ def spare_memory(options: ort.SessionOptions, model: ir.Model) -> ort.SessionOpt
 
 
 def session_for(model: ir.Model, options: ort.SessionOptions, gpu: int | None = None) -> ort.InferenceSession:
+    if STAND_IN_KEY in model.metadata_props:  # its own integer kernels follow other rules, and may overflow
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
     skeleton = pack(model)
     return session_for_proto(onnx.ModelProto.FromString(skeleton.proto), skeleton.files, options, gpu)
 

@@ -1,57 +1,91 @@
-"""Calibration: runs the float model on samples and observes its activations. Runs in a worker."""
+"""Calibration: runs the float model on samples, and gathers statistics of its activations in a worker."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 import onnx_ir as ir
 
-from studio.core.model import copy_model
-from studio.core.runtime import Arrays
-from studio.core.runtime.ort.session import open_session
-from studio.core.steps.quantize.ranges import ActivationRange, CalibrationMethod, Histogram
+from studio.core.data import Samples
+from studio.core.jobs import Worker, report
+from studio.core.model.channel_scales import EQUALIZES_KEY
+from studio.core.passes.matching import array_of, attribute, is_op, sole_consumer
+from studio.core.runtime import Engine, OnnxEngine
+from studio.core.steps.quantize.activations import UNBOUNDED, Bounds, activation_of, saturation
+from studio.core.steps.quantize.layers import Layer
+from studio.core.steps.quantize.ranges import ActivationRange, CalibrationMethod, RangeRequest
+from studio.core.steps.quantize.statistics import Channels, Covariance, Window
 
-MAX_OBSERVED_BYTES = 256 << 20  # activations held at once; a model with more is run once per group of tensors
+
+@dataclass(frozen=True)
+class Calibration:
+    ranges: Mapping[str, ActivationRange] = field(default_factory=dict)  # by tensor
+    covariances: Mapping[str, Covariance | None] = field(default_factory=dict)  # of each layer's inputs
 
 
-class Observer:
-    """Collects a histogram of each tensor named in `channel_axes`."""
+@dataclass(frozen=True)
+class Calibrator:
+    worker: Worker
+    samples: Samples
+    method: CalibrationMethod = "least-error"
+    percentile: float = 99.99
 
-    def __init__(self, model: ir.Model, channel_axes: dict[str, int | None]) -> None:
-        self._model = model
-        self._histograms = {name: Histogram(axis) for name, axis in channel_axes.items()}
-        self._selected: list[str] = []
+    def channels(self, model: ir.Model, axes: Mapping[ir.Value, int], samples: Samples) -> dict[ir.Value, Channels]:
+        found = self._observe(
+            model, [(value.name, axis) for value, axis in axes.items()], samples, "Measuring channels"
+        )
+        return {value: channels for value, channels in zip(axes, found, strict=True) if channels}
 
-    def tensor_groups(self, feeds: Arrays, max_bytes: int = MAX_OBSERVED_BYTES) -> list[list[str]]:
-        """Split the tensors into groups that fit in memory together."""
-        computed = [name for name in self._histograms if name not in feeds]
-        counts = open_session(self._with_outputs(computed, "Size")).run(None, feeds) if computed else []
-        groups, group_bytes = [[name for name in self._histograms if name in feeds]], 0
-        for name, count in zip(computed, counts, strict=True):
-            if group_bytes and group_bytes + 4 * int(count) > max_bytes:
-                groups.append([])
-                group_bytes = 0
-            groups[-1].append(name)
-            group_bytes += 4 * int(count)
-        return groups
+    def calibrate(self, model: ir.Model, tensors: list[ir.Value], layers: list[Layer]) -> Calibration:
+        """Choose the ranges of `tensors`, and measure the covariance of each layer's inputs."""
+        with OnnxEngine(model, "the model") as engine:
+            ranges = [
+                (each.name, RangeRequest(self.method, self.percentile, *_limits(each, engine))) for each in tensors
+            ]
+        reads = {
+            layer.name: (layer.input.name, _window(layer)) for layer in layers if layer.input and layer.feature_axis
+        }
+        windows = list(dict.fromkeys(reads.values()))
+        found = self._observe(model, [*ranges, *windows], self.samples, "Calibrating")
+        covariances = dict(zip(windows, found[len(ranges) :], strict=True))
+        return Calibration(
+            {value.name or "": each for value, each in zip(tensors, found, strict=False)},
+            {name: covariances[read] for name, read in reads.items()},
+        )
 
-    def select(self, names: list[str]) -> None:
-        self._selected = names
-        self._session = open_session(self._with_outputs(names, "Identity"))
+    def _observe(self, model: ir.Model, requests: list[Any], samples: Samples, title: str) -> list[Any]:
+        if not requests:
+            return []
+        observer = self.worker.create("studio.core.steps.quantize.observer:Observer", model, requests, len(samples))
+        groups = observer.call("tensor_groups", samples[0].feeds)
+        for number, names in enumerate(groups):
+            observer.call("select", names)
+            for index, sample in enumerate(samples):
+                report(title, (number + index / len(samples)) / len(groups))
+                observer.call("observe", sample.feeds)
+        found = list(observer.call("results"))
+        observer.close()
+        return found
 
-    def observe(self, feeds: Arrays) -> None:
-        for name, values in zip(self._selected, self._session.run(None, feeds), strict=True):
-            self._histograms[name].add(values)
 
-    def ranges(self, method: CalibrationMethod, percentile: float) -> dict[str, ActivationRange]:
-        return {name: histogram.range(method, percentile) for name, histogram in self._histograms.items()}
+def saturation_of(value: ir.Value, engine: Engine) -> Bounds:
+    activation = activation_of(value)
+    return saturation(activation, engine) if activation else UNBOUNDED
 
-    def _with_outputs(self, names: list[str], operator: str) -> ir.Model:
-        """Copy the model, with `operator` applied to each named tensor as its only outputs."""
-        model = copy_model(self._model)
-        values = ir.convenience.create_value_mapping(model.graph)
-        model.graph.outputs.clear()
-        for name in names:
-            node = ir.node(operator, [values[name]], outputs=[ir.Value(name=f"{name}/observed")])
-            model.graph.append(node)
-            model.graph.outputs.append(node.outputs[0])
-        for node in reversed(model.graph):
-            if not any(value.uses() or value.is_graph_output() for value in node.outputs):
-                model.graph.remove(node, safe=True)
-        return model
+
+def _limits(value: ir.Value, engine: Engine) -> tuple[np.ndarray, np.ndarray]:
+    """The values beyond which the activation that follows tells no difference, for each equalized channel."""
+    node, factors = sole_consumer(value), np.ones((), np.float32)
+    if node and EQUALIZES_KEY in node.metadata_props:
+        value, factors = node.outputs[0], array_of(node.inputs[1])
+    low, high = saturation_of(value, engine)
+    return np.asarray(low / factors), np.asarray(high / factors)
+
+
+def _window(layer: Layer) -> Window:
+    node, kernel = layer.node, layer.weight_shape[2:]
+    if not is_op(node, "Conv"):
+        return Window()
+    is_padded = any(attribute(node, "pads", ())) or attribute(node, "auto_pad", "").startswith("SAME")
+    return Window(layer.groups, kernel, tuple(attribute(node, "dilations") or [1] * len(kernel)), is_padded)

@@ -1,88 +1,56 @@
 """Evaluates candidate models against the float model. Runs in a worker."""
 
-from typing import Any
+from collections.abc import Collection
 
-import numpy as np
 import onnx_ir as ir
 
 from studio.core.jobs import report
 from studio.core.runtime import Arrays
-from studio.core.runtime.ort.session import open_session
-from studio.core.steps.quantize.layers import QuantSite
-from studio.core.steps.quantize.ranges import ActivationRange
+from studio.core.runtime.ort.local_engine import LocalEngine
+from studio.core.steps.quantize.goal import Goal
+from studio.core.steps.quantize.losses import AnswerDrift, Loss, OutputError
+from studio.core.steps.quantize.runtimes import Runtime
 from studio.core.steps.quantize.sensitivity import run_each_site
-from studio.core.tasks import task_of
-from studio.core.tasks.comparing import TaskAllowances
+from studio.core.steps.quantize.sites import QuantSite, Rounding
 
 
 class Evaluator:
-    """Measures the relative L2 error of outputs against the float model's. Samples are indices into `feeds`."""
+    """Samples are indices into `feeds`."""
 
-    def __init__(self, model: ir.Model, ranges: dict[str, ActivationRange], feeds: list[Arrays]) -> None:
-        self._model, self._ranges, self._feeds = model, ranges, feeds
-        self._logits = task.output if (task := task_of(model)).kind == "next-token" else None
-        self._allowances = TaskAllowances(task)
-        session = open_session(model)
-        self._expected = [
-            {name: self._centred(name, output) for name, output in _outputs(session, each).items()} for each in feeds
-        ]
-        # An empty detection or mask is nearly zero and would inflate any relative error, so the norm has a floor.
-        self._min_norms = {
-            name: float(np.mean([_norm(each[name]) for each in self._expected])) / 4 for name in self._expected[0]
-        }
-
-    def errors(self, candidate: ir.Model, samples: list[int], limit: float) -> list[float]:
-        session, errors = open_session(candidate), []
-        for sample in samples:
-            errors.append(self._error(sample, _outputs(session, self._feeds[sample])))
-            if errors[-1] > limit:
-                break
-        return errors
-
-    def sensitivities(self, sites: list[QuantSite], samples: list[int]) -> list[list[float]]:
-        errors: dict[QuantSite, list[float]] = {}
-        for site, outputs in run_each_site(self._model, sites, self._ranges, [self._feeds[each] for each in samples]):
-            report("Finding the sensitive layers", len(errors) / len(sites))
-            errors[site] = [self._error(*each) for each in zip(samples, outputs, strict=True)]
-        return [errors[site] for site in sites]
-
-    def _centred(self, name: str, output: np.ndarray) -> np.ndarray:
-        """A language model's logits share an offset that changes no answer, and is large enough to hide any error."""
-        if name != self._logits:
-            return output
-        with np.errstate(all="ignore"):
-            return np.asarray(output - np.nan_to_num(output.mean(-1, np.float32, keepdims=True), posinf=0, neginf=0))
-
-    def _error(self, sample: int, outputs: Arrays) -> float:
-        """Return the largest relative error among the outputs."""
-        actual = {name: self._centred(name, output) for name, output in outputs.items()}
-        orderings = [({name: self._expected[sample][name] for name in actual}, actual)]
-        if self._allowances.any_row_order and all(map(_is_numeric, actual.values())):
-            orderings.append(self._allowances.aligned(*orderings[0], approximate=True))
-        floors = self._min_norms
-        return min(
-            max((_relative_error(a[name], b[name], floors[name]) for name in a), default=0.0) for a, b in orderings
+    def __init__(self, model: ir.Model, feeds: list[Arrays], goal: Goal) -> None:
+        self._float, self._feeds = LocalEngine(model, "the float model"), feeds
+        self._expected = [self._float.run(each) for each in feeds]
+        drift = AnswerDrift(self._float, feeds[0], self._expected[0], goal.points) if goal.points is not None else None
+        self._loss: Loss = (
+            drift if drift and drift.is_known else OutputError(model, self._expected, goal.error, goal.of_variation)
         )
 
+    def judges_answers(self) -> bool:
+        return isinstance(self._loss, AnswerDrift)
 
-def _outputs(session: Any, feeds: Arrays) -> Arrays:
-    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
+    def open(self, candidate: ir.Model) -> None:
+        self._candidate = LocalEngine(candidate, "the candidate")
 
+    def losses(self, samples: list[int], limit: float) -> list[float]:
+        """The candidate's, as far as the first that exceeds `limit`."""
+        losses = []
+        for sample in samples:
+            feeds = self._feeds[sample]
+            losses.append(self._loss.of(feeds, self._expected[sample], self._candidate.run(feeds)))
+            if losses[-1] > limit:
+                break
+        return losses
 
-def _is_numeric(output: object) -> bool:
-    return isinstance(output, np.ndarray) and output.dtype.kind in "fiub"
+    def loss_on(self, feeds: Arrays) -> float:
+        return self._loss.of(feeds, self._float.run(feeds), self._candidate.run(feeds))
 
-
-def _norm(output: np.ndarray) -> float:
-    return float(np.linalg.norm(output[np.isfinite(output)].astype(np.float64))) if _is_numeric(output) else 0.0
-
-
-def _relative_error(expected: np.ndarray, actual: np.ndarray, min_norm: float) -> float:
-    if not _is_numeric(expected):
-        return 0.0
-    if expected.shape != actual.shape:
-        return 1.0
-    finite = np.isfinite(expected)
-    reference = expected[finite].astype(np.float64)
-    error = np.linalg.norm(actual[finite] - reference) / (max(_norm(reference), min_norm) or 1)
-    return float(error) if np.isfinite(error) else 1.0
+    def sensitivities(
+        self, sites: dict[QuantSite, Rounding], samples: list[int], runtime: Runtime, exact: Collection[str]
+    ) -> list[list[float]]:
+        """The loss on each sample when only one site is rounded."""
+        losses: dict[QuantSite, list[float]] = {}
+        feeds, expected = ([each[sample] for sample in samples] for each in (self._feeds, self._expected))
+        for site, outputs in run_each_site(self._float.model, sites, feeds, runtime, exact):
+            report("Finding the sensitive layers", len(losses) / len(sites))
+            losses[site] = [self._loss.of(x, y, y | z) for x, y, z in zip(feeds, expected, outputs, strict=True)]
+        return [losses[site] for site in sites]

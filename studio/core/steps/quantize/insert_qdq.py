@@ -1,148 +1,186 @@
 """Inserts the QuantizeLinear and DequantizeLinear (QDQ) nodes of a precision plan."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.jobs import StudioError
 from studio.core.model import store_array
-from studio.core.passes.matching import array_of, attribute, is_op, static_shape
+from studio.core.passes.matching import array_of, is_op, operands
 from studio.core.passes.opset import raise_opset
 from studio.core.passes.rewriter import Rewriter, drop_if_unused, rewriting
 from studio.core.passes.unsigned_weights import UNSIGNED_OFFSET, as_unsigned
-from studio.core.steps.quantize.layers import FLOAT, SAME_SCALE_OPS, Bits, Layer, Plan, QuantizedUses, Use, find_layers
-from studio.core.steps.quantize.qparams import QParams, bias_shift, quantize_weights
-from studio.core.steps.quantize.ranges import ActivationRange
+from studio.core.steps.quantize.calibration import Calibration
+from studio.core.steps.quantize.layers import Layer
+from studio.core.steps.quantize.placement import Placement, Placer, Plan, Use
+from studio.core.steps.quantize.qparams import QParams, QuantizedWeights
+from studio.core.steps.quantize.ranges import ActivationRange, covering
+from studio.core.steps.quantize.runtimes import Bits, Precision, Runtime
+from studio.core.steps.quantize.weights import MAX_BIAS, WeightQuantizer
 
-SIXTEEN_BIT_OPSET = 21
-_MAX_BIAS = 2.0**30  # leaves half of int32 for the sum of products
-_Shared = dict[tuple[object, ...], ir.Value]  # quantized weights that several layers may read
-
-
-@dataclass(frozen=True)
-class _CachedWeights:
-    integers: ir.TensorProtocol
-    scales: np.ndarray
-    shift: np.ndarray | float  # mean output error per channel, which bias correction subtracts
+WIDE_AND_NARROW_OPSET = 21  # the first with 16-bit and 4-bit integers
 
 
 class QDQWriter:
-    """Caches quantized weights, since the search writes many plans for one model."""
+    """Writes plans into copies of one calibrated model."""
 
-    def __init__(self, ranges: Mapping[str, ActivationRange]) -> None:
-        self.ranges = ranges
-        self._weights: dict[tuple[str, Bits, float], _CachedWeights] = {}
+    def __init__(self, runtime: Runtime, calibration: Calibration, exact: Collection[str] = ()) -> None:
+        self.runtime, self.exact, self._ranges = runtime, exact, calibration.ranges
+        self.weights = WeightQuantizer(runtime, calibration)
+        self._stored: dict[tuple[str, int, Bits, bool], ir.TensorProtocol] = {}
 
-    def write(self, model: ir.Model, plan: Plan) -> None:
-        if any(16 in (precision.activations, precision.weights) for precision in plan.values()):
-            raise_opset(model, SIXTEEN_BIT_OPSET)
+    def qparams(self, name: str, bits: Bits) -> QParams:
+        return QParams.from_range(self._ranges[name], bits, self.runtime)
+
+    def write(self, model: ir.Model, plan: Plan, bias_shifts: Mapping[str, np.ndarray] | None = None) -> None:
+        """`bias_shifts` has, by layer, what to subtract from its bias."""
+        if any({4, 16} & {precision.activations, precision.weights} for precision in plan.values()):
+            raise_opset(model, WIDE_AND_NARROW_OPSET)
         with rewriting(model) as rewriter:
             rewriter.infer_all()
-            self._write(rewriter, plan)
+            placer = Placer(model, self.runtime, self.exact)
+            placement = placer.place(plan)
+            qparams = self._activation_qparams(placement)
+            layers = [(layer, plan[layer.name]) for layer in placer.layers if layer.name in plan]
+            shared: dict[object, ir.Value] = {}
+            for layer, precision in layers:
+                if not is_op(layer.node, "Gather"):
+                    source = qparams[layer.input] if precision.activations and layer.input else None
+                    self._write_layer(rewriter, layer, precision, source, shared, (bias_shifts or {}).get(layer.name))
+            for use in placement.constants:
+                self._write_constant(rewriter, use, max(placement.bits.get(each, 8) for each in operands(use[0])))
+            positions = {node: position for position, node in enumerate(model.graph)}
+            for value, uses in placement.uses.items():
+                _insert_pair(rewriter, value, qparams[value], uses, positions)
+            # Embeddings come last: writing one replaces its output, which the placement knows.
+            for layer, precision in layers:
+                if is_op(layer.node, "Gather") and precision.weights:
+                    self._write_embedding(rewriter, layer, precision.weights, shared)
 
-    def _write(self, rewriter: Rewriter, plan: Plan) -> None:
-        layers = find_layers(rewriter.model)
-        qparams_of = self._activation_qparams(layers, plan)
-        uses = QuantizedUses(layers, [layer for layer in layers if plan.get(layer.name, FLOAT).activations])
-        positions = {node: position for position, node in enumerate(rewriter.model.graph)}
-        for value, qparams in qparams_of.items():
-            _insert_pair(rewriter, value, qparams, [use for use in uses.of(value) if use[0] in positions], positions)
-        shared: _Shared = {}
-        # Embeddings come last: writing one replaces its output, which the next layer knows by name.
-        for layer in sorted(layers, key=lambda layer: is_op(layer.node, "Gather")):
-            precision = plan.get(layer.name, FLOAT)
-            if layer.weight is not None and precision.weights:
-                input_qparams = qparams_of[layer.inputs[0]] if precision.activations and layer.inputs else None
-                self._write_weights(rewriter, layer, precision.weights, input_qparams, shared)
-
-    def _activation_qparams(self, layers: list[Layer], plan: Plan) -> dict[ir.Value, QParams]:
-        """Choose each activation's qparams, at the highest bit width of the layers next to it."""
-        bits: dict[ir.Value, Bits] = {}
-        for layer in layers:
-            if width := plan.get(layer.name, FLOAT).activations:
-                for value in filter(None, (*layer.inputs, layer.output)):
-                    bits[value] = max(width, bits.get(value, 8))
-        qparams_of = {value: QParams.from_range(self.ranges[value.name or ""], width) for value, width in bits.items()}
-        for layer in layers:
-            is_preserving = is_op(layer.node, *SAME_SCALE_OPS)
-            if is_preserving and layer.output in bits and bits.get(layer.inputs[0]) == bits[layer.output]:
-                qparams_of[layer.output] = qparams_of[layer.inputs[0]]
-        return qparams_of
-
-    def _write_weights(
-        self, rewriter: Rewriter, layer: Layer, bits: Bits, qparams: QParams | None, shared: _Shared
-    ) -> None:
-        node, weight, bias = layer.node, layer.weight, layer.bias
-        assert weight is not None
-        key = (layer.name, bits, float(qparams.scale) if qparams else 0.0)
-        if key not in self._weights:
-            self._weights[key] = self._quantize_weights(layer, bits, qparams)
-        quantized = self._weights[key]
-        rewriter.insert_at(node)
-        shared_key = (weight, node.graph, quantized.integers.dtype, layer.channel_axis, quantized.scales.tobytes())
-        if shared_key not in shared:
-            shared[shared_key] = rewriter.constant(quantized.integers, f"{weight.name}_quantized")
-        if is_op(node, "Gather"):
-            rows = rewriter.op("Gather", shared[shared_key], node.inputs[1])
-            rewriter.keep_name_of(node, rows)
-            rewriter.replace(node, [_dequantize(rewriter, rows, quantized.scales, -1, weight)])
-            return
-        node.replace_input_with(
-            1, _dequantize(rewriter, shared[shared_key], quantized.scales, layer.channel_axis, weight)
-        )
-        drop_if_unused(weight)
-        if qparams and bias is not None:
-            values = array_of(bias).reshape(-1).astype(np.float64) - quantized.shift
-            # With 16 bits the product of the two scales is too fine for int32.
-            scales = np.resize(quantized.scales * qparams.scale, values.shape)
-            scales = np.where(np.abs(values) > 1.5 * _MAX_BIAS * scales, np.abs(values) / _MAX_BIAS, scales)
-            integers = rewriter.constant(np.rint(values / scales).astype(np.int32), f"{bias.name}_quantized")
-            node.replace_input_with(2, _dequantize(rewriter, integers, scales.astype(np.float32), 0, bias))
-            drop_if_unused(bias)
-
-    def _quantize_weights(self, layer: Layer, bits: Bits, qparams: QParams | None) -> _CachedWeights:
-        weight, bias, axis = array_of(layer.weight), layer.bias, layer.channel_axis
-        if not np.isfinite(weight).all():
-            raise StudioError(
-                f"The weights of {layer.node.name or layer.name} hold NaN or infinity.", "Keep that layer in float."
+    def _activation_qparams(self, placement: Placement) -> dict[ir.Value, QParams]:
+        """Tensors that must share their qparams get the range that covers all of their sources."""
+        fixed = {op_type: (low, high) for op_type, low, high in self.runtime.fixed_ranges}
+        ranges, sharing = {}, {value: [value] for value in placement.bits}
+        for value in placement.bits:
+            node = value.producer()
+            span = fixed.get(node.op_type) if node and value in placement.results else None
+            ranges[value] = ActivationRange(span, span) if span else self._ranges[value.name or ""]
+        for value, sources in placement.same_scale.items():
+            joined = list(dict.fromkeys(each for member in (value, *sources) for each in sharing.get(member, ())))
+            sharing.update(dict.fromkeys(joined, joined))
+        return {
+            value: QParams.from_range(
+                covering([ranges[each] for each in sharing[value] if not placement.same_scale.get(each)]),
+                bits,
+                self.runtime,
             )
-        min_scale: np.ndarray | float = 0.0
-        if qparams and bias is not None and qparams.zero_point.dtype == np.uint8:
-            # A channel of nearly zero weights would otherwise get a scale at which its int32 bias overflows.
-            max_bias = np.abs(array_of(bias)).reshape(-1, weight.shape[axis]).max(0)
-            min_scale = max_bias / (_MAX_BIAS * float(qparams.scale))
-        quantized = quantize_weights(weight, axis, bits, min_scale)
-        shift = bias_shift(layer, quantized.dequantize() - weight, self.ranges) if qparams and bias is not None else 0.0
-        integers = quantized.integers
-        if bits == 8 and qparams and qparams.zero_point.dtype == np.uint8 and not _is_depthwise(layer):
-            integers = as_unsigned(integers)
-        return _CachedWeights(store_array(integers), quantized.scales.reshape(-1), shift)
+            for value, bits in placement.bits.items()
+        }
+
+    def _write_layer(
+        self,
+        rewriter: Rewriter,
+        layer: Layer,
+        precision: Precision,
+        source: QParams | None,
+        shared: dict[object, ir.Value],
+        bias_shift: np.ndarray | None,
+    ) -> None:
+        node, bias = layer.node, layer.bias
+        if (bits := layer.weight_bits(precision, self.runtime)) is None:
+            return
+        rewriter.insert_at(node)
+        is_unsigned = bits == 8 and layer.can_overflow(precision) and not self.runtime.is_stand_in
+        for slot in layer.weight_slots:
+            weight, quantized = operands(node)[slot], self.weights.quantized(layer, slot, bits)
+            integers = self._integers(rewriter, layer, slot, bits, is_unsigned, shared)
+            if self.runtime.folds_weights and source is None and not quantized.block:
+                floats = rewriter.op("Cast", integers, to=ir.DataType.FLOAT, out=f"{weight.name}_steps")
+                factors = rewriter.constant(quantized.scales, f"{weight.name}_scale")
+                floats = rewriter.op("Mul", floats, factors, out=f"{weight.name}_dequantized")
+            else:
+                floats = _dequantize(rewriter, integers, quantized, layer.channel_axis, weight)
+            node.replace_input_with(slot, floats)
+            drop_if_unused(weight)
+        if bias is None or (bias_shift is None and not (source and self.runtime.integer_bias)):
+            return
+        values = array_of(bias).reshape(-1).astype(np.float64) - (0 if bias_shift is None else bias_shift)
+        if source and self.runtime.integer_bias:
+            # With 16 bits the product of the two scales is too fine for int32.
+            scales = np.resize(quantized.scales.reshape(-1) * np.float32(source.scale), values.shape)
+            scales = np.where(np.abs(values) > 1.5 * MAX_BIAS * scales, np.abs(values) / MAX_BIAS, scales)
+            steps = QuantizedWeights(np.rint(values / scales).astype(np.int32), scales.astype(np.float32))
+            new = _dequantize(rewriter, rewriter.constant(steps.integers, f"{bias.name}_quantized"), steps, 0, bias)
+        else:
+            new = rewriter.weight(values, bias, f"{bias.name}_corrected")
+        node.replace_input_with(2, new)
+        drop_if_unused(bias)
+
+    def _write_embedding(self, rewriter: Rewriter, layer: Layer, bits: Bits, shared: dict[object, ir.Value]) -> None:
+        node, table, quantized = layer.node, layer.weight, self.weights.quantized(layer, 0, bits)
+        rewriter.insert_at(node)
+        rows = rewriter.op("Gather", self._integers(rewriter, layer, 0, bits, False, shared), node.inputs[1])
+        rewriter.keep_name_of(node, rows)
+        rewriter.replace(node, [_dequantize(rewriter, rows, quantized, -1, table)])
+
+    def _write_constant(self, rewriter: Rewriter, use: Use, bits: Bits) -> None:
+        node, index = use
+        values = array_of(constant := operands(node)[index])
+        span = (float(values.min(initial=0)), float(values.max(initial=0)))
+        qparams = QParams.from_range(ActivationRange(span, span), bits, self.runtime)
+        rewriter.insert_at(node)
+        integers = rewriter.constant(qparams.integers(values), f"{constant.name}_quantized")
+        settings = _settings(rewriter, constant, qparams)
+        node.replace_input_with(index, rewriter.op("DequantizeLinear", integers, *settings))
+        drop_if_unused(constant)
+
+    def _integers(
+        self, rewriter: Rewriter, layer: Layer, slot: int, bits: Bits, is_unsigned: bool, shared: dict[object, ir.Value]
+    ) -> ir.Value:
+        """Layers that share their weights share the integers too, where they have rounded them alike."""
+        quantized, weight = self.weights.quantized(layer, slot, bits), operands(layer.node)[slot]
+        if (key := (layer.name, slot, bits, is_unsigned)) not in self._stored:
+            integers = as_unsigned(quantized.integers) if is_unsigned else quantized.integers
+            self._stored[key] = store_array(integers.astype(ir.DataType.INT4.numpy()) if bits == 4 else integers)
+        alike = (id(quantized), layer.node.graph, is_unsigned)
+        if alike not in shared:
+            shared[alike] = rewriter.constant(self._stored[key], f"{weight.name}_quantized")
+        return shared[alike]
 
 
-def _is_depthwise(layer: Layer) -> bool:
-    groups = attribute(layer.node, "group", 1)
-    return is_op(layer.node, "Conv") and groups > 1 and (static_shape(layer.weight) or ())[:2] == (groups, 1)
-
-
-def _dequantize(rewriter: Rewriter, integers: ir.Value, scales: np.ndarray, axis: int, original: ir.Value) -> ir.Value:
+def _dequantize(
+    rewriter: Rewriter, integers: ir.Value, quantized: QuantizedWeights, channel_axis: int, original: ir.Value
+) -> ir.Value:
     name, dtype = original.name, (integers.dtype or ir.DataType.INT8).numpy()
-    zero_points = np.full(len(scales), UNSIGNED_OFFSET if dtype == np.uint8 else 0, dtype)
-    params = rewriter.constant(scales, f"{name}_scale"), rewriter.constant(zero_points, f"{name}_zero")
-    return rewriter.op("DequantizeLinear", integers, *params, axis=axis, out=f"{name}_dequantized")
+    out = f"{name}_dequantized"
+    if quantized.block:
+        scales = rewriter.constant(store_array(quantized.scales), f"{name}_scale")
+        return rewriter.op(
+            "DequantizeLinear", integers, scales, axis=1 - channel_axis, block_size=quantized.block, out=out
+        )
+    scales = rewriter.constant(quantized.scales.reshape(-1), f"{name}_scale")
+    zeros = np.full(quantized.scales.size, UNSIGNED_OFFSET if dtype == np.uint8 else 0, dtype)
+    zero_points = rewriter.constant(zeros, f"{name}_zero")
+    return rewriter.op("DequantizeLinear", integers, scales, zero_points, axis=channel_axis, out=out)
+
+
+def _settings(rewriter: Rewriter, value: ir.Value, qparams: QParams) -> tuple[ir.Value, ir.Value]:
+    scale, zero_point = np.float32(qparams.scale), np.array(qparams.zero_point, qparams.dtype)
+    return rewriter.constant(scale, f"{value.name}_scale"), rewriter.constant(zero_point, f"{value.name}_zero")
 
 
 def _insert_pair(
     rewriter: Rewriter, value: ir.Value, qparams: QParams, uses: list[Use], order: dict[ir.Node, int]
 ) -> None:
-    """Put a QDQ pair between `value` and its `uses`."""
-    if not uses:
-        return
-    name = value.name
-    rewriter.insert_at(min((node for node, _ in uses), key=order.__getitem__))
-    params = rewriter.constant(qparams.scale, f"{name}_scale"), rewriter.constant(qparams.zero_point, f"{name}_zero")
-    integers = rewriter.op("QuantizeLinear", value, *params, name=f"{name}/quantize", out=f"{name}_quantized")
-    floats = rewriter.op("DequantizeLinear", integers, *params, name=f"{name}/dequantize", out=f"{name}_dequantized")
+    """Put a QDQ pair between `value` and its `uses`. An output that has none is replaced by the pair's result."""
+    name, graph = value.name, rewriter.model.graph
+    rewriter.insert_at(min((node for node, _ in uses), key=order.__getitem__, default=graph[-1]))
+    settings = _settings(rewriter, value, qparams)
+    integers = rewriter.op("QuantizeLinear", value, *settings, name=f"{name}/quantize", out=f"{name}_quantized")
+    floats = rewriter.op("DequantizeLinear", integers, *settings, name=f"{name}/dequantize", out=f"{name}_dequantized")
     for node, index in uses:
         node.replace_input_with(index, floats)
+    if not uses:
+        graph.outputs[graph.outputs.index(value)] = floats
+        value.name, floats.name = rewriter.new_name(f"{name}_float"), name
+        graph.sort()

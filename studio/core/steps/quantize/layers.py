@@ -1,12 +1,10 @@
-"""Finds the layers that can be quantized, and describes their precision."""
+"""Finds the layers that have weights to quantize."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
+import numpy as np
 import onnx_ir as ir
 
-from studio.core.model.graphs import subgraphs
 from studio.core.passes.matching import (
     attribute,
     is_constant,
@@ -17,54 +15,63 @@ from studio.core.passes.matching import (
     sole_consumer,
     static_shape,
 )
+from studio.core.steps.quantize.runtimes import INT8, Bits, Precision, Runtime
 
-Bits = Literal[8, 16]
-
-# These only move or select values, so their output reuses the qparams of their input.
-SAME_SCALE_OPS = ("MaxPool", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
-_CONVOLUTIONS = ("Conv", "ConvTranspose")
-_WEIGHTLESS_OPS = ("Add", "Concat", "AveragePool", "GlobalAveragePool")
-_MIN_EMBEDDING_SIZE = 1 << 16  # elements of an embedding that is worth quantizing
-
-
-@dataclass(frozen=True)
-class Precision:
-    activations: Bits | None  # None is float
-    weights: Bits | None
-
-    def __str__(self) -> str:
-        if self.activations is None:
-            return "float" if self.weights is None else f"{self.weights}-bit weights"
-        return f"{self.activations}-bit" + (f", {self.weights}-bit weights" if self.weights != self.activations else "")
-
-
-FLOAT = Precision(None, None)
-Use = tuple[ir.Node, int]  # a consumer and its input index
-Plan = Mapping[str, Precision]  # the precision of each layer, by its name
-
-
-@dataclass(frozen=True)
-class QuantSite:
-    """One place where quantization adds error: an activation tensor, or a layer's weights."""
-
-    kind: Literal["activation", "weights"]
-    name: str  # of the tensor, or of the weights' layer
-    bits: Bits
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+_RECURRENT = ("LSTM", "GRU", "RNN")
+_FEW_INPUTS = 32  # that each result of a layer is a sum of
+_MIN_LARGE_SIZE = 1 << 16  # elements of an embedding that is worth quantizing, or of a matrix that is worth 4 bits
 
 
 @dataclass(frozen=True)
 class Layer:
-    """A node, with the Relu or Clip after it. The name is that of the node's output, which every node has."""
+    """A node with constant weights. The name is that of the node's first named output."""
 
     node: ir.Node
-    inputs: tuple[ir.Value, ...]  # the activations to quantize
-    output: ir.Value | None  # None where it stays float
-    weight: ir.Value | None = None
-    channel_axis: int = 0  # of the weight
+    channel_axis: int  # of the weights: the one that has a scale for each index
+    weight_slots: tuple[int, ...] = (1,)
+    input: ir.Value | None = None  # the activation that can be quantized; None if only the weights can
 
     @property
     def name(self) -> str:
-        return self.node.outputs[0].name or ""
+        return next((value.name for value in self.node.outputs if value.name), "")
+
+    @property
+    def weight(self) -> ir.Value:
+        weight = self.node.inputs[self.weight_slots[0]]
+        assert weight is not None
+        return weight
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return static_shape(self.weight) or ()
+
+    @property
+    def weight_count(self) -> int:
+        return sum(int(np.prod(static_shape(self.node.inputs[slot]) or 0)) for slot in self.weight_slots)
+
+    @property
+    def groups(self) -> int:
+        return int(attribute(self.node, "group", 1))
+
+    @property
+    def is_depthwise(self) -> bool:
+        return is_op(self.node, "Conv") and self.groups > 1 and self.weight_shape[:2] == (self.groups, 1)
+
+    @property
+    def is_dense(self) -> bool:
+        return is_op(self.node, "MatMul", "Gemm")
+
+    @property
+    def feature_axis(self) -> int | None:
+        """The channel axis of its input and of its result, from the end. None unless its weights are a plain matrix."""
+        if self.input is None or is_op(self.node, "ConvTranspose") or attribute(self.node, "transA"):
+            return None
+        return self.result_axis
+
+    @property
+    def result_axis(self) -> int:
+        return 1 - len(self.weight_shape)
 
     @property
     def bias(self) -> ir.Value | None:
@@ -72,64 +79,84 @@ class Layer:
         node, bias = self.node, operand(self.node, 2)
         if is_op(node, "Gemm"):
             is_plain = attribute(node, "alpha", 1) == attribute(node, "beta", 1) == 1 and not attribute(node, "transA")
-            channels = (static_shape(self.weight) or (0, 0))[self.channel_axis]
+            channels = self.weight_shape[self.channel_axis]
             return bias if is_plain and static_shape(bias) in ((channels,), (1, channels)) else None
-        return bias
+        return bias if is_op(node, *CONVOLUTIONS) else None
+
+    @property
+    def result(self) -> ir.Value:
+        return after_clamp(self.node.outputs[0])
+
+    def limited(self, precision: Precision, runtime: Runtime) -> Precision:
+        """As much of a precision as this layer can have. Only large dense layers get 4 bits, in whole blocks."""
+        weights = precision.weights
+        if weights == 4:
+            is_large = self.is_dense and self.weight_count >= _MIN_LARGE_SIZE and runtime.weight_block
+            weights = (
+                4 if is_large and self.weight_shape[1 - self.channel_axis] % (runtime.weight_block or 1) == 0 else 8
+            )
+        return Precision(precision.activations if self.input else None, weights)
+
+    def weight_bits(self, precision: Precision, runtime: Runtime) -> Bits | None:
+        """How many bits the weights really use. A layer with few inputs needs all, and is not slowed by having them."""
+        is_limited = (
+            self.can_overflow(precision) and self.weight_count > _FEW_INPUTS * self.weight_shape[self.channel_axis]
+        )
+        return (
+            runtime.weight_bits
+            if is_limited or (self.can_overflow(precision) and runtime.is_stand_in)
+            else precision.weights
+        )
+
+    def can_overflow(self, precision: Precision) -> bool:
+        """Whether x86 without VNNI would add pairs of its products in 16 bits."""
+        return precision == INT8 and not self.is_depthwise
 
     def has_name(self, name: str) -> bool:
-        return name in (self.name, self.node.name, self.output and self.output.name)
+        return name in (self.name, self.node.name, self.result.name)
 
+    def as_matrix(self, weight: np.ndarray) -> np.ndarray:
+        """Groups x outputs x input channels x taps, of a layer that has a `feature_axis`."""
+        rows = np.moveaxis(weight, self.channel_axis, 0)
+        return rows.reshape(self.groups, len(rows) // self.groups, rows.shape[1], -1)
 
-class QuantizedUses:
-    """Decides which consumers of a tensor read its dequantized form, given the quantized layers."""
-
-    def __init__(self, layers: list[Layer], quantized: list[Layer]) -> None:
-        self._quantized_nodes = {layer.node for layer in quantized}
-        self._float_nodes = {layer.node for layer in layers} - self._quantized_nodes
-        self._quantized_outputs = {layer.output for layer in quantized}
-
-    def of(self, value: ir.Value) -> list[Use]:
-        """A tensor computed in float stays exact for all but quantized layers, as a transformer's residual must."""
-        if value in self._quantized_outputs:
-            return [(node, index) for node, index in value.uses() if node not in self._float_nodes]
-        return [(node, index) for node, index in value.uses() if node in self._quantized_nodes]
+    def from_matrix(self, matrix: np.ndarray) -> np.ndarray:
+        shape = list(self.weight_shape)
+        rows = matrix.reshape(shape.pop(self.channel_axis), *shape)
+        return np.ascontiguousarray(np.moveaxis(rows, 0, self.channel_axis))
 
 
 def find_layers(model: ir.Model) -> list[Layer]:
     """Return the layers in topological order. Subgraphs cannot be calibrated, so only their weights are quantized."""
-    feeds_convolution = _upstream_of_convolutions(model.graph)
-    layers, quantized = [], set[ir.Value]()
-    for node in ir.traversal.RecursiveGraphIterator(model.graph):
-        inputs = operands(node)
-        if not inputs or node.domain or inputs[0].dtype != ir.DataType.FLOAT:
-            continue
-        is_calibrated = node.graph is model.graph
-        result = _after_activation(node.outputs[0])
-        # The last convolutions' outputs stay float: quantizing them would cost accuracy and save no time.
-        output = result if is_calibrated and result in feeds_convolution else None
-        if is_op(node, "Gather") and _is_embedding(node):
-            layers.append(Layer(node, (), None, inputs[0], 1))
-        elif (axis := _channel_axis(node)) is not None:
-            output = output if is_op(node, *_CONVOLUTIONS) else None
-            layers.append(Layer(node, (inputs[0],) if is_calibrated else (), output, inputs[1], axis))
-            quantized.update([inputs[0], output] if output else [inputs[0]])
-        elif is_op(node, *_WEIGHTLESS_OPS) and output and quantized.issuperset(inputs):
-            layers.append(Layer(node, tuple(dict.fromkeys(inputs)), output))
-            quantized.add(output)
-        elif is_op(node, *SAME_SCALE_OPS) and inputs[0] in quantized and output is node.outputs[0]:
-            layers.append(Layer(node, (inputs[0],), output))
-            quantized.add(node.outputs[0])
-    return layers
+    found = (layer_of(node, node.graph is model.graph) for node in ir.traversal.RecursiveGraphIterator(model.graph))
+    return [layer for layer in found if layer]
+
+
+def layer_of(node: ir.Node, is_calibrated: bool = True) -> Layer | None:
+    inputs = operands(node)
+    if len(inputs) < 2 or node.domain or inputs[0].dtype != ir.DataType.FLOAT:
+        return None
+    if is_op(node, "Gather"):
+        return Layer(node, 1, (0,)) if _is_embedding(node) else None
+    if is_op(node, *_RECURRENT):
+        return Layer(node, 1, (1, 2)) if all(map(is_constant, inputs[1:3])) else None
+    axis = _channel_axis(node)
+    return None if axis is None else Layer(node, axis, input=inputs[0] if is_calibrated else None)
+
+
+def after_clamp(value: ir.Value) -> ir.Value:
+    """The result of the Relu or Clip that alone reads a value, which rounding to an integer range takes in."""
+    consumer = sole_consumer(value)
+    is_clamp = consumer and is_op(consumer, "Relu", "Clip") and all(map(is_constant, operands(consumer)[1:]))
+    return consumer.outputs[0] if consumer and is_clamp and consumer.graph is value.graph else value
 
 
 def _channel_axis(node: ir.Node) -> int | None:
     """Return the output-channel axis of a convolution's or dense layer's constant weights, or None."""
     inputs = operands(node)
-    if len(inputs) < 2 or is_constant(inputs[0]) or not all(map(is_constant, inputs[1:])):
+    if is_constant(inputs[0]) or not all(map(is_constant, inputs[1:])) or 0 in (static_shape(inputs[1]) or (0,)):
         return None
-    if 0 in (static_shape(inputs[1]) or (0,)):
-        return None
-    if is_op(node, *_CONVOLUTIONS):
+    if is_op(node, *CONVOLUTIONS):
         return 0 if node.op_type == "Conv" else 1
     if is_op(node, "Gemm"):
         return 0 if attribute(node, "transB", 0) else 1
@@ -138,20 +165,5 @@ def _channel_axis(node: ir.Node) -> int | None:
 
 def _is_embedding(node: ir.Node) -> bool:
     shape = static_shape(node.inputs[0]) or ()
-    is_large = len(shape) == 2 and shape[0] * shape[1] >= _MIN_EMBEDDING_SIZE
+    is_large = len(shape) == 2 and shape[0] * shape[1] >= _MIN_LARGE_SIZE
     return is_large and is_constant(node.inputs[0]) and attribute(node, "axis", 0) == 0
-
-
-def _after_activation(value: ir.Value) -> ir.Value:
-    consumer = sole_consumer(value)
-    is_clamp = consumer and is_op(consumer, "Relu", "Clip") and all(map(is_constant, operands(consumer)[1:]))
-    return consumer.outputs[0] if consumer and is_clamp and consumer.graph is value.graph else value
-
-
-def _upstream_of_convolutions(graph: ir.Graph) -> set[ir.Value]:
-    upstream: set[ir.Value] = set()
-    for node in reversed(graph):
-        reads_values = not is_op(node, "Shape", "Size") and not any(subgraphs(node))
-        if reads_values and (is_op(node, *_CONVOLUTIONS) or not upstream.isdisjoint(node.outputs)):
-            upstream.update(operands(node))
-    return upstream

@@ -4,11 +4,21 @@ import onnx_ir as ir
 
 from studio.core.jobs import StudioError, report
 from studio.core.model import all_nodes
-from studio.core.passes.matching import array_of, attribute, first_input, is_constant, is_op, sole_consumer
+from studio.core.passes.matching import (
+    array_of,
+    attribute,
+    first_input,
+    int_list,
+    is_constant,
+    is_op,
+    rank_of,
+    sole_consumer,
+)
 from studio.core.passes.opset import inline_and_raise_opset
 from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 from studio.core.steps.optimize import linear_fusion
 from studio.core.steps.optimize.simplify import Simplify
+from studio.core.steps.quantize.widen import widen_to_float32
 
 _PER_CHANNEL_OPSET = 13
 _QUANTIZED_OPS = ("QuantizeLinear", "QLinearConv", "ConvInteger", "MatMulInteger")
@@ -20,9 +30,11 @@ def preprocess(model: ir.Model) -> None:
     if any(node.op_type in _QUANTIZED_OPS for node in all_nodes(model)):
         raise StudioError("The model is quantized already.", "Start from the float model.")
     inline_and_raise_opset(model, _PER_CHANNEL_OPSET)
+    widen_to_float32(model)
     with rewriting(model) as rewriter:
         Simplify(parts=["unused", "no-ops", "constants", "batch-norm", "chains"]).run(rewriter)
-        rewriter.run([_untie_embedding, linear_fusion.pad_into_conv, linear_fusion.matmul_and_add])
+        rewriter.run([_untie_embedding, linear_fusion.pad_into_conv, linear_fusion.matmul_and_add, _mean_as_pool])
+        rewriter.infer_all()
 
 
 @rule("Transpose")
@@ -32,3 +44,17 @@ def _untie_embedding(node: ir.Node, rewriter: Rewriter) -> Match | None:
     if not is_constant(table) or not is_op(sole_consumer(result), "MatMul"):
         return None
     return Match([node], lambda: rewriter.weight(array_of(table).transpose(attribute(node, "perm")).copy(), result))
+
+
+@rule("ReduceMean")
+def _mean_as_pool(node: ir.Node, rewriter: Rewriter) -> Match | None:
+    """Runtimes have an integer kernel for the pool, and none for the mean."""
+    source, axes = first_input(node), int_list(node, "axes", 1) or []
+    if rank_of(source) != 4 or sorted(axis % 4 for axis in axes) != [2, 3] or source.dtype != ir.DataType.FLOAT:
+        return None
+
+    def build() -> ir.Value:
+        pooled = rewriter.op("GlobalAveragePool", source)
+        return pooled if attribute(node, "keepdims", 1) else rewriter.op("Flatten", pooled)
+
+    return Match([node], build)

@@ -1,58 +1,93 @@
 """Quantization parameters (scale and zero point) of activations and weights."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from studio.core.passes.matching import attribute
-from studio.core.steps.quantize.layers import Bits, Layer
+from studio.core.steps.quantize.layers import Layer
 from studio.core.steps.quantize.ranges import ActivationRange
+from studio.core.steps.quantize.rounding import round_against
+from studio.core.steps.quantize.runtimes import Bits, Runtime
+from studio.core.steps.quantize.statistics import Covariance
 
 _MIN_SCALE = 1e-12
-_HEADROOM_16 = 2  # 16 bits leave room for values somewhat beyond the calibrated range
 
 
 @dataclass(frozen=True)
 class QParams:
-    """Asymmetric per-tensor parameters: real = (integer - zero_point) * scale."""
+    """Per-tensor parameters: real = (integer - zero_point) * scale."""
 
-    scale: np.float32
-    zero_point: np.unsignedinteger
+    scale: float
+    zero_point: int
+    dtype: str
 
     @classmethod
-    def from_range(cls, activation_range: ActivationRange, bits: Bits) -> "QParams":
-        low, high = activation_range.clipped if bits == 8 else (_HEADROOM_16 * end for end in activation_range.observed)
-        scale = np.float32(max((high - low) / (2**bits - 1), _MIN_SCALE) if high > low else 1)
-        return cls(scale, (np.uint8 if bits == 8 else np.uint16)(min(round(-low / float(scale)), 2**bits - 1)))
+    def from_range(cls, activation_range: ActivationRange, bits: Bits, runtime: Runtime) -> "QParams":
+        low, high = activation_range.clipped if bits == 8 else _with_headroom(*activation_range.observed)
+        limits = np.iinfo(f"{'' if runtime.signed else 'u'}int{bits}")
+        step = max(-low, high) / limits.max if runtime.symmetric else (high - low) / (limits.max - limits.min)
+        scale = float(np.float32(max(step, _MIN_SCALE) if high > low else 1))
+        zero_point = 0 if runtime.symmetric else min(limits.min + round(-low / scale), limits.max)
+        return cls(scale, zero_point, limits.dtype.name)
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """The lowest and the highest number of steps from zero."""
+        limits = np.iinfo(self.dtype)
+        return limits.min - self.zero_point, limits.max - self.zero_point
+
+    def integers(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.rint(values / np.float32(self.scale)).clip(*self.steps) + self.zero_point, self.dtype)
 
 
 @dataclass(frozen=True)
 class QuantizedWeights:
     integers: np.ndarray
-    scales: np.ndarray  # one for each channel; they broadcast against the integers
+    scales: np.ndarray  # of the integers' rank: one for each channel, or for each block of `block` inputs in it
+    block: int = 0
 
-    def dequantize(self) -> np.ndarray:
-        return np.asarray(self.integers * self.scales)
+    def dequantize(self, channel_axis: int) -> np.ndarray:
+        return np.asarray(self.integers * _for_each_weight(self.scales, self.block, channel_axis))
 
 
 def quantize_weights(
-    weight: np.ndarray, axis: int, bits: Bits, min_scale: np.ndarray | float = 0.0
+    layer: Layer,
+    weight: np.ndarray,
+    bits: Bits,
+    inputs: Covariance | None = None,
+    min_scale: np.ndarray | float = 0.0,
+    block: int = 0,
 ) -> QuantizedWeights:
-    """Quantize symmetrically, per channel along `axis`. `min_scale` is the smallest scale allowed for each."""
-    other_axes = tuple(each for each in range(weight.ndim) if each != axis)
-    max_abs = np.maximum(weight.max(other_axes), -weight.min(other_axes))
-    scales = np.maximum(max_abs / (2 ** (bits - 1) - 1), np.maximum(min_scale, _MIN_SCALE)).astype(np.float32)
-    scales = np.expand_dims(scales, other_axes)
-    scaled = weight / scales
-    return QuantizedWeights(np.rint(scaled, out=scaled).astype(f"int{bits}"), scales)
+    """Quantize symmetrically, with a scale of at least `min_scale` for each channel, or one for each of its blocks."""
+    axis, top = layer.channel_axis, 2 ** (bits - 1) - 1
+    if block:
+        scales, limits = _block_scales(weight, 1 - axis, block, top), (-top - 1, top)
+    else:
+        other_axes = tuple(each for each in range(weight.ndim) if each != axis)
+        max_abs = np.maximum(weight.max(other_axes), -weight.min(other_axes))
+        scales = np.maximum(max_abs / top, np.maximum(min_scale, _MIN_SCALE)).astype(np.float32)
+        scales, limits = np.expand_dims(scales, other_axes), (-top, top)
+    units = _for_each_weight(scales, block, axis)
+    steps = weight / units
+    if inputs is None or bits == 16:
+        integers = np.rint(steps, out=steps).clip(*limits, out=steps).astype(np.int16 if bits == 16 else np.int8)
+    else:
+        steps, units = (matrix.reshape(*matrix.shape[:2], -1) for matrix in map(layer.as_matrix, (steps, units)))
+        integers = layer.from_matrix(round_against(steps, units, limits, inputs))
+    return QuantizedWeights(integers, scales, block)
 
 
-def bias_shift(layer: Layer, errors: np.ndarray, ranges: Mapping[str, ActivationRange]) -> np.ndarray | float:
-    """Return the mean error that these weight errors add to each output channel, for bias correction."""
-    means = ranges[layer.inputs[0].name or ""].means if layer.inputs else None
-    if means is None or layer.node.op_type == "ConvTranspose":
-        return 0.0
-    groups, errors = attribute(layer.node, "group", 1), np.moveaxis(errors, layer.channel_axis, 0)
-    errors = errors.reshape(groups, len(errors) // groups, errors.shape[1], -1)
-    return np.asarray(np.einsum("goi,gi->go", errors.sum(3), means.reshape(groups, -1))).reshape(-1)
+def _with_headroom(low: float, high: float) -> tuple[float, float]:
+    """16 bits leave room for values well beyond those that were seen, on each side where there were any."""
+    return low and low - (high - low), high and high + (high - low)
+
+
+def _block_scales(weight: np.ndarray, input_axis: int, block: int, top: int) -> np.ndarray:
+    """The range from -(top + 1) to top steps covers each block, but for up to half a step."""
+    blocks = np.moveaxis(weight, input_axis, 0).reshape(-1, block, weight.shape[1 - input_axis])
+    scales = np.maximum(np.maximum(blocks.max(1) / (top + 0.25), blocks.min(1) / -(top + 1.25)), _MIN_SCALE)
+    return np.ascontiguousarray(np.moveaxis(scales, 0, input_axis), np.float32)
+
+
+def _for_each_weight(scales: np.ndarray, block: int, channel_axis: int) -> np.ndarray:
+    return scales.repeat(block, 1 - channel_axis) if block else scales

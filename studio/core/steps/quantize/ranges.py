@@ -1,5 +1,7 @@
 """Calibration histograms, and the choice of a clipping range: min-max, percentile, MSE or entropy."""
 
+import math
+import sys
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +12,8 @@ CalibrationMethod = Literal["least-error", "min-max", "percentile", "entropy"]
 _BINS = 1 << 16
 _BLOCK = 1 << 20  # elements counted at a time
 _LEVELS = 255
+
+_CLIPPING_WEIGHT = 10  # its errors all go one way, and fall on the few values that say most, so they do not average out
 _ENTROPY_BINS = 2048
 
 
@@ -17,7 +21,14 @@ _ENTROPY_BINS = 2048
 class ActivationRange:
     observed: tuple[float, float]  # the smallest and largest value
     clipped: tuple[float, float]  # the range that 8 bits cover
-    means: np.ndarray | None  # per channel
+
+
+@dataclass(frozen=True)
+class RangeRequest:
+    method: CalibrationMethod = "least-error"
+    percentile: float = 99.99
+    low: np.ndarray | float = -math.inf  # values beyond these limits count as lying on them
+    high: np.ndarray | float = math.inf
 
 
 class Histogram:
@@ -27,28 +38,28 @@ class Histogram:
     does not depend on the number of samples.
     """
 
-    def __init__(self, channel_axis: int | None) -> None:
-        self._counts = np.zeros(_BINS, np.int64)
-        self._axis = channel_axis
+    def __init__(self, request: RangeRequest) -> None:
+        self._request, self._counts = request, np.zeros(_BINS, np.int64)
+        self._is_limited = bool(np.isfinite(request.low).any() or np.isfinite(request.high).any())
         self._low, self._high = 0.0, 0.0
-        self._sums: np.ndarray | float = 0.0
-        self._count_per_channel = 0
 
     def add(self, values: np.ndarray) -> None:
+        values = values.clip(self._request.low, self._request.high) if self._is_limited else values
         flat = np.ascontiguousarray(values, np.float32).reshape(-1)
-        for start in range(0, flat.size, _BLOCK):
-            self._counts += np.bincount(flat[start : start + _BLOCK].view(np.uint32) >> 16, minlength=_BINS)
+        bins = flat.view(np.uint16)[int(sys.byteorder == "little") :: 2]
+        if flat.size < _BINS:
+            np.add.at(self._counts, bins, 1)
+        else:
+            for start in range(0, flat.size, _BLOCK):
+                self._counts += np.bincount(bins[start : start + _BLOCK], minlength=_BINS)
         low, high = float(flat.min(initial=0)), float(flat.max(initial=0))
         if not np.isfinite(low - high):
             finite = flat[np.isfinite(flat)]
             low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
-        elif self._axis is not None and flat.size:
-            other_axes = tuple(axis for axis in range(values.ndim) if axis != self._axis % values.ndim)
-            self._sums = self._sums + values.sum(other_axes).astype(np.float64)
-            self._count_per_channel += values.size // values.shape[self._axis]
         self._low, self._high = min(self._low, low), max(self._high, high)
 
-    def range(self, method: CalibrationMethod, percentile: float) -> ActivationRange:
+    def result(self) -> ActivationRange:
+        method, percentile = self._request.method, self._request.percentile
         observed = clipped = (self._low, self._high)
         bins = np.flatnonzero(self._counts).astype(np.uint32)
         values = (bins << 16 | 0x8000).view(np.float32)
@@ -60,9 +71,14 @@ class Histogram:
             clipped = (min(values[ends[0]], 0), max(values[ends[1]], 0))
         elif self._high > self._low and method != "min-max":
             clipped = (_mse_range if method == "least-error" else _entropy_range)(values, counts, *observed)
-        means = np.asarray(self._sums) / self._count_per_channel if self._count_per_channel else None
         low, high = clipped if clipped[1] > clipped[0] else observed
-        return ActivationRange(observed, (float(low), float(high)), means)
+        return ActivationRange(observed, (float(low), float(high)))
+
+
+def covering(ranges: list[ActivationRange]) -> ActivationRange:
+    low, high = (np.array([(each.observed[end], each.clipped[end]) for each in ranges]) for end in (0, 1))
+    observed, clipped = zip(low.min(0).tolist(), high.max(0).tolist(), strict=True)
+    return ActivationRange(observed, clipped)
 
 
 def _mse_range(values: np.ndarray, counts: np.ndarray, low: float, high: float) -> tuple[float, float]:
@@ -73,7 +89,9 @@ def _mse_range(values: np.ndarray, counts: np.ndarray, low: float, high: float) 
     clipped_high = np.maximum(values - highs[:, None], 0) ** 2 @ counts
     nonzero = counts[np.abs(values) > 1e-30].sum()  # zero is always exact
     rounding = nonzero * ((highs - lows[:, None]) / _LEVELS) ** 2 / 12
-    low_index, high_index = np.unravel_index(np.argmin(clipped_low[:, None] + clipped_high + rounding), rounding.shape)
+    low_index, high_index = np.unravel_index(
+        np.argmin(_CLIPPING_WEIGHT * (clipped_low[:, None] + clipped_high) + rounding), rounding.shape
+    )
     return lows[low_index], highs[high_index]
 
 

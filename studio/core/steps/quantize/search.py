@@ -1,134 +1,165 @@
-"""Mixed-precision search: promotes the fewest layers to a higher precision that keep the error under a goal."""
+"""Mixed-precision search: finds the fastest plan whose loss stays under a limit.
 
-import itertools
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+Each layer stands on a rung of its runtime's ladder of precisions. The losses of separate sites nearly add up, which
+predicts how many sites must go, the cheapest gains first. Runs confirm that.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from studio.core.jobs import report
-from studio.core.passes.matching import static_shape
 from studio.core.steps.quantize.candidates import CandidateRunner
-from studio.core.steps.quantize.layers import FLOAT, Bits, Layer, Plan, Precision, QuantSite
+from studio.core.steps.quantize.insert_qdq import QDQWriter
+from studio.core.steps.quantize.layers import Layer
+from studio.core.steps.quantize.placement import Placer, Plan
+from studio.core.steps.quantize.runtimes import Ladder, Precision
+from studio.core.steps.quantize.sites import QuantSite, Rounding
 
-TUNING_SAMPLES = 24
-_RANKING_SAMPLES, _MAX_RANKING_SAMPLES = 2, 4
-_RERANK_FACTOR = 1.5  # a sample this far over the limit has another cause of error, and joins the ranking
-_RESOLUTION = 50  # the number of promotions is found to within one in this many
-_MARGIN = 0.75  # of the goal, since new inputs fare somewhat worse than the calibration samples
-_INT16 = Precision(16, 16)
+Rungs = dict[str, int]  # by layer
 
-
-@dataclass(frozen=True)
-class _Promotion:
-    """Raises one layer to a higher precision."""
-
-    layer: str
-    removed: tuple[QuantSite, ...]  # the sites whose error it removes, which rank it
-    precision: Precision
-    cost: float = 1.0  # more for a layer that holds much of the model's weights
+_RANKING_WORK = 4e11  # multiply-adds to spend on measuring the sites, which a few samples always get
+_MIN_RANKING_SAMPLES, _MAX_RANKING_SAMPLES = 2, 12
+_RESOLUTION = 40  # the number of promotions is found to within one in this many
+_SIZE_COST = 0.25  # of doubling the file, beside that of running the whole model in float
 
 
 class MixedPrecisionSearch:
-    """Squared errors of separate sites nearly add up. That predicts how many promotions are needed; runs confirm it."""
-
-    def __init__(self, layers: list[Layer], start: Plan, goal: float, runner: CandidateRunner) -> None:
-        self._layers = [layer for layer in layers if layer.name in start]
-        self._start, self._limit, self._runner = start, goal * _MARGIN, runner
-        sizes = {layer.name: math.prod(static_shape(layer.weight) or (0,)) for layer in self._layers}
-        mean_size = max(sum(sizes.values()) / max(len(sizes), 1), 1)
-        self._costs = {name: (1 + size / mean_size) / 2 for name, size in sizes.items()}
-        self._samples = list(range(runner.sample_count))  # the hardest first
+    def __init__(
+        self,
+        placer: Placer,
+        layers: Sequence[Layer],
+        ladder: Ladder,
+        work: Mapping[str, float],
+        writer: QDQWriter,
+        runner: CandidateRunner,
+    ) -> None:
+        """`layers` are those to quantize, and `work` has what each costs in float."""
+        self._placer, self._layers, self._ladder = placer, {layer.name: layer for layer in layers}, ladder
+        self._work, self._writer, self._runner = work, writer, runner
+        self._total_work = sum(work[layer.name] for layer in layers) or 1
+        self._total_weights = sum(layer.weight_count for layer in layers)
+        self._rungs: Rungs = dict.fromkeys(self._layers, 0)
+        self._losses: np.ndarray | None = None  # of the present plan, on each sample
+        self._sensitivities: dict[QuantSite, np.ndarray] = {}
         self._ranking_samples: list[int] = []
-        self._squared_errors: dict[tuple[QuantSite, int], float] = {}  # by site and sample
 
-    def plan(self, allow_float: bool) -> Plan:
-        """Promote the most sensitive layers of the starting plan, or all of them if nothing else meets the goal."""
-        report("Trying plans")
-        errors = self._runner.errors(self._start, self._samples, math.inf)
-        if max(errors) <= self._limit:
-            return self._start
-        self._samples.sort(key=lambda sample: -errors[sample])
-        self._ranking_samples = self._samples[:_RANKING_SAMPLES]
-        promotions = list(self._promotions_to_16_bits())
-        if allow_float and self._error(promotions, self._ranking_samples) > self._limit:
-            promotions += self._promotions_to_float()
-        enough = self._fewest_promotions(promotions)
-        if enough is None and allow_float and promotions[-1].precision != FLOAT:
-            enough = self._fewest_promotions([*promotions, *self._promotions_to_float()])
-        return self._plan_with(promotions if enough is None else enough)
+    @property
+    def plan(self) -> Plan:
+        return self._plan(self._rungs)
 
-    def _fewest_promotions(self, promotions: list[_Promotion]) -> list[_Promotion] | None:
-        """Bisect for the shortest sufficient prefix of the ranking, guided by the predicted errors."""
-        ranked, predicted = self._ranked(promotions)
-        too_few, enough, correction = 0, len(promotions) + 1, 1.0
-        step = min_step = max(len(promotions) // _RESOLUTION, 1)
-        while too_few < len(promotions) and (enough > len(promotions) or enough - too_few > min_step):
-            count = int(np.argmax(predicted * correction <= self._limit))
-            step = min(step, (enough - too_few) // 2)
-            wanted, count = count, min(max(count, too_few + step), enough - step)
-            step = step * 2 if count != wanted else min_step
-            error = self._error(ranked[:count], self._samples)
-            if error > _RERANK_FACTOR * self._limit and self._add_ranking_sample(self._samples[0]):
-                return self._fewest_promotions(promotions)
-            too_few, enough = (too_few, count) if error <= self._limit else (count, enough)
-            correction = error / predicted[count] if predicted[count] else correction
-        return ranked[:enough] if enough <= len(promotions) else None
+    def tighten(self, factor: float) -> bool:
+        """Go on to a plan with at most `factor` of the present one's loss. False if no layer can be raised."""
+        losses = self._present_losses()
+        limit, before = factor * float(self._runner.total(losses)), self._rungs
+        while self._runner.total(losses) > limit and (needs := self._sites()):
+            losses = self._promote(needs, losses, limit)
+        self._losses = losses
+        return self._rungs != before
 
-    def _error(self, promotions: list[_Promotion], samples: list[int]) -> float:
-        """Evaluate a candidate. A sample over the limit ends the run, and is tried first from then on."""
-        report("Trying plans")
-        errors = self._runner.errors(self._plan_with(promotions), samples, self._limit)
-        if errors[-1] > self._limit:
-            failed = samples[len(errors) - 1]
-            self._samples.sort(key=lambda sample: sample != failed)
-        return max(errors)
+    def spare(self, most_layers: int, min_gain: float) -> bool:
+        """Raise the layers at sites that each add at least `min_gain` to the loss. False if there are none."""
+        losses, before = self._present_losses(), self._rungs
+        needs = self._sites()
+        self._measure(needs)
+        shares = {site: float(self._sensitivities[site].sum()) for site in needs}
+        unit = float(self._runner.total(losses)) / (sum(shares.values()) or 1)
+        for site in sorted((site for site in needs if shares[site] * unit >= min_gain), key=lambda site: -shares[site]):
+            if sum(map(bool, (raised := self._rungs | needs[site]).values())) <= most_layers:
+                self._rungs, self._losses = raised, None
+        return self._rungs != before
 
-    def _add_ranking_sample(self, sample: int) -> bool:
-        is_added = sample not in self._ranking_samples and len(self._ranking_samples) < _MAX_RANKING_SAMPLES
-        self._ranking_samples += [sample] if is_added else []
-        return is_added
+    def _present_losses(self) -> np.ndarray:
+        if self._losses is None:
+            self._losses = self._runner.losses(self._writer, self.plan, list(range(self._runner.sample_count)))
+        return self._losses
 
-    def _ranked(self, promotions: list[_Promotion]) -> tuple[list[_Promotion], np.ndarray]:
-        """Sort by sensitivity per cost. Also return the predicted error after taking the first 0, 1, 2... of them."""
-        squared_errors = self._sensitivities(list(dict.fromkeys(site for each in promotions for site in each.removed)))
-        ranked = sorted(promotions, key=lambda p: -sum(squared_errors[site].sum() for site in p.removed) / p.cost)
-        removed = np.zeros((len(promotions) + 1, len(self._ranking_samples)))
-        for position, promotion in enumerate(ranked):
-            removed[position] = sum(squared_errors.pop(site, 0) for site in promotion.removed)
-        return ranked, np.sqrt(removed[::-1].cumsum(0)[::-1].max(1))
+    def _measure(self, sites: Collection[QuantSite]) -> None:
+        """Each site's loss by itself, on the samples that were the hardest when this was first asked."""
+        count = np.clip(
+            _RANKING_WORK / self._total_work / max(len(sites), 1), _MIN_RANKING_SAMPLES, _MAX_RANKING_SAMPLES
+        )
+        self._ranking_samples = self._ranking_samples or np.argsort(-self._present_losses())[: int(count)].tolist()
+        if unknown := {site: self._rounding(site) for site in sites if site not in self._sensitivities}:
+            found = self._runner.sensitivities(unknown, self._ranking_samples, self._writer.runtime, self._writer.exact)
+            self._sensitivities.update(zip(unknown, found, strict=True))
 
-    def _sensitivities(self, sites: list[QuantSite]) -> dict[QuantSite, np.ndarray]:
-        known, samples = self._squared_errors, self._ranking_samples
-        if missing := [(site, sample) for site in sites for sample in samples if (site, sample) not in known]:
-            new_sites, new_samples = (list(dict.fromkeys(column)) for column in zip(*missing, strict=True))
-            errors = self._runner.sensitivities(new_sites, new_samples).ravel()
-            known.update(zip(itertools.product(new_sites, new_samples), errors**2, strict=True))
-        return {site: np.array([known[site, sample] for sample in samples]) for site in sites}
+    def _promote(self, needs: dict[QuantSite, Rungs], losses: np.ndarray, limit: float) -> np.ndarray:
+        """Bisect for the shortest start of the ranking that will do, guided by predictions. Return its losses."""
+        steps, predicted = self._ranked(needs)
+        order = np.argsort(-losses)  # the hardest first, which may end a run early
+        correction = float(self._runner.total(losses)) / max(predicted[0], 1e-30)
+        too_few, enough, tried = 0, len(steps), dict[int, np.ndarray]()
+        stride = min_stride = max(len(steps) // _RESOLUTION, 1)
+        while too_few < len(steps) - 1 and (enough == len(steps) or enough - too_few > min_stride):
+            wanted = int(np.argmax(predicted * correction <= limit))
+            stride = min(stride, (enough - too_few) // 2)
+            count = min(max(wanted, too_few + stride), enough - stride)
+            stride = stride * 2 if count != wanted else min_stride
+            is_last = count == len(steps) - 1
+            found = self._runner.losses(
+                self._writer, self._plan(steps[count]), order.tolist(), np.inf if is_last else limit
+            )
+            total = float(self._runner.total(found))
+            too_few, enough = (too_few, count) if total <= limit else (count, enough)
+            tried[count], correction = found, total / predicted[count] if predicted[count] else correction
+        count = min(enough, len(steps) - 1)
+        self._rungs = steps[count]
+        return np.asarray(tried[count][np.argsort(order)])
 
-    def _promotions_to_16_bits(self) -> Iterator[_Promotion]:
-        for layer in self._layers:
-            precision = self._start[layer.name]
-            if precision.activations == 8:
-                yield _Promotion(layer.name, self._activation_sites(layer, 8), replace(precision, activations=16))
-            if precision.weights == 8 and layer.weight is not None:
-                yield _Promotion(layer.name, (QuantSite("weights", layer.name, 8),), _INT16, self._costs[layer.name])
+    def _ranked(self, needs: dict[QuantSite, Rungs]) -> tuple[list[Rungs], np.ndarray]:
+        """The plans that take away one site after another, by gain for cost, and the loss predicted for each."""
+        self._measure(needs)
+        gains = {site: float(self._sensitivities[site].sum()) for site in needs}
+        rungs, left, steps, remaining = self._rungs, dict(needs), [], []
 
-    def _promotions_to_float(self) -> Iterator[_Promotion]:
-        for layer in self._layers:
-            weights = () if layer.weight is None else (QuantSite("weights", layer.name, 16),)
-            yield _Promotion(layer.name, (*self._activation_sites(layer, 16), *weights), FLOAT, self._costs[layer.name])
+        def cost(site: QuantSite) -> float:
+            raised = ((name, rung) for name, rung in left[site].items() if rung > rungs[name])
+            return sum(self._cost(name, rung) - self._cost(name, rungs[name]) for name, rung in raised)
 
-    def _activation_sites(self, layer: Layer, bits: Bits) -> tuple[QuantSite, ...]:
-        """Return the sites of a layer's inputs, and of its output unless a later layer reads it."""
-        is_read = any(layer.output in other.inputs for other in self._layers)
-        values = filter(None, (*layer.inputs, None if is_read else layer.output))
-        return tuple(QuantSite("activation", value.name or "", bits) for value in values)
+        while True:
+            left = {site: need for site, need in left.items() if any(rungs[name] < at for name, at in need.items())}
+            steps.append(rungs)
+            remaining.append(sum((self._sensitivities[site] for site in left), np.zeros(len(self._ranking_samples))))
+            if not left:
+                return steps, self._runner.total(np.array(remaining))
+            best = left[max(left, key=lambda site: gains[site] / max(cost(site), 1e-9))]
+            rungs = rungs | {name: max(rung, rungs[name]) for name, rung in best.items()}
 
-    def _plan_with(self, promotions: list[_Promotion]) -> Plan:
-        plan = dict(self._start)
-        for promotion in promotions:
-            if promotion.precision == FLOAT or plan[promotion.layer] not in (_INT16, FLOAT):
-                plan[promotion.layer] = promotion.precision
-        return plan
+    def _sites(self) -> dict[QuantSite, Rungs]:
+        """The present plan's sites of the fewest bits, each with the rungs at which it is gone."""
+        needs: dict[QuantSite, Rungs] = defaultdict(dict)
+        placement, runtime = self._placer.place(self.plan), self._placer.runtime
+        inputs = {layer.input for layer in self._layers.values()}
+        for name, layer in self._layers.items():
+            precisions = [self._precision(name, rung) for rung in range(self._rungs[name], len(self._ladder))]
+            result = self._placer.integer_result(layer)
+            # A wider reader widens the tensor, but a float one reads the integers of a layer that must write them.
+            is_tied = runtime.needs_integer_results and not any(each.activations == 16 for each in precisions)
+            for value in (layer.input, result if is_tied or result not in inputs else None):
+                if value and placement.uses.get(value):
+                    site = QuantSite("activation", value.name or "", placement.bits[value])
+                    finer = (at for at, each in enumerate(precisions) if (each.activations or 32) > site.bits)
+                    needs[site][name] = self._rungs[name] + next(finer, len(self._ladder))
+            if bits := layer.weight_bits(precisions[0], runtime):
+                finer = (at for at, each in enumerate(precisions) if (layer.weight_bits(each, runtime) or 32) > bits)
+                needs[QuantSite("weights", name, bits)][name] = self._rungs[name] + next(finer, len(self._ladder))
+        removable = {site: need for site, need in needs.items() if max(need.values()) < len(self._ladder)}
+        return {site: need for site, need in removable.items() if site.bits < 16} or removable
+
+    def _rounding(self, site: QuantSite) -> Rounding:
+        if site.kind == "activation":
+            return self._writer.qparams(site.name, site.bits)
+        layer = self._layers[site.name]
+        return [self._writer.weights.quantized(layer, slot, site.bits) for slot in layer.weight_slots]
+
+    def _cost(self, name: str, rung: int) -> float:
+        precision, time = self._ladder[rung]
+        size = self._layers[name].weight_count / self._total_weights * (precision.weights or 32) / 8
+        return time * self._work[name] / self._total_work + _SIZE_COST * size
+
+    def _precision(self, name: str, rung: int) -> Precision:
+        return self._layers[name].limited(self._ladder[rung][0], self._placer.runtime)
+
+    def _plan(self, rungs: Rungs) -> Plan:
+        return {name: self._precision(name, rung) for name, rung in rungs.items()}

@@ -5,7 +5,7 @@ of layers, whose sites are switched on through extra inputs, and starts from the
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ import onnx_ir as ir
 from studio.core.model import UniqueNames, copy_model
 from studio.core.model.graphs import subgraphs
 from studio.core.model.subgraphs import all_inputs
-from studio.core.passes.matching import array_of
+from studio.core.passes.matching import array_of, operands
 from studio.core.passes.rewriter import drop_if_unused
 from studio.core.runtime.ort.session import open_session
-from studio.core.steps.quantize.layers import QuantizedUses, QuantSite, Use, find_layers
-from studio.core.steps.quantize.qparams import QParams, bias_shift, quantize_weights
-from studio.core.steps.quantize.ranges import ActivationRange
+from studio.core.steps.quantize.placement import Placer, Use
+from studio.core.steps.quantize.qparams import QParams
+from studio.core.steps.quantize.runtimes import Runtime
+from studio.core.steps.quantize.sites import QuantSite, Rounding
 
 Values = dict[str, Any]
 
@@ -29,7 +30,7 @@ _PASS_THROUGH = (2.0**-48, -math.inf, math.inf)
 
 
 def run_each_site(
-    model: ir.Model, sites: Sequence[QuantSite], ranges: Mapping[str, ActivationRange], feeds: list[Values]
+    model: ir.Model, sites: Mapping[QuantSite, Rounding], feeds: list[Values], runtime: Runtime, exact: Collection[str]
 ) -> Iterator[tuple[QuantSite, list[Values]]]:
     """Yield each site with the outputs that it may change, for each of `feeds`."""
     positions = _site_positions(model, sites)
@@ -39,14 +40,14 @@ def run_each_site(
     for first in range(0, len(ordered), length):
         segment = ordered[first : first + length]
         end = positions[segment[-1]]
-        suffix = _ModelSuffix(copy_model(model), start, end, segment, feeds)
+        suffix = _ModelSuffix(Placer(copy_model(model), runtime, exact), start, end, segment, feeds)
         for site in segment:
-            switched = suffix.switch_feeds(site, ranges)
+            switched = suffix.switch_feeds(site, sites[site])
             yield site, [suffix.outputs(each | switched) for each in feeds]
         start, feeds = end, [suffix.values_at_end(each) for each in feeds]
 
 
-def _site_positions(model: ir.Model, sites: Sequence[QuantSite]) -> dict[QuantSite, int]:
+def _site_positions(model: ir.Model, sites: Collection[QuantSite]) -> dict[QuantSite, int]:
     """Return the position of the first main-graph node that each site affects."""
     first_consumers: dict[str | None, int] = {}
     producers: dict[str | None, int] = {}
@@ -54,7 +55,7 @@ def _site_positions(model: ir.Model, sites: Sequence[QuantSite]) -> dict[QuantSi
         for value in all_inputs(node):
             first_consumers.setdefault(value.name, position)
         inner = (child for body in subgraphs(node) for child in ir.traversal.RecursiveGraphIterator(body))
-        producers.update((child.outputs[0].name, position) for child in (node, *inner))
+        producers.update((value.name, position) for child in (node, *inner) for value in child.outputs)
     return {site: (first_consumers if site.kind == "activation" else producers)[site.name] for site in sites}
 
 
@@ -68,16 +69,15 @@ def _live_values(nodes: list[ir.Node], position: int) -> list[ir.Value]:
 class _ModelSuffix:
     """The model from the node at `start` on, with extra inputs that switch each of `sites` on."""
 
-    def __init__(self, model: ir.Model, start: int, end: int, sites: list[QuantSite], feeds: list[Values]) -> None:
+    def __init__(self, placer: Placer, start: int, end: int, sites: list[QuantSite], feeds: list[Values]) -> None:
+        model = placer.model
         self._graph, self._names = model.graph, UniqueNames(model)
-        layers = find_layers(model)
-        self._layers = {layer.name: layer for layer in layers}
-        quantized_uses = QuantizedUses(layers, [layer for layer in layers if layer.inputs])
+        self._layers = {layer.name: layer for layer in placer.layers}
         self._switches: dict[tuple[str, str], list[str]] = {}
         self._defaults: Values = {}
         nodes = list(model.graph)
         self._at_end = [value.name or "" for value in _live_values(nodes, end)]
-        uses = {value.name: quantized_uses.of(value) for node in nodes[start:] for value in all_inputs(node)}
+        uses = {value.name: each for value, each in placer.everything().uses.items()}
         self._cut(nodes, start, feeds)
         self._outputs = [value.name or "" for value in model.graph.outputs]
         values = {value.name: value for node in model.graph for value in (*all_inputs(node), *node.outputs)}
@@ -90,18 +90,13 @@ class _ModelSuffix:
         model.graph.sort()
         self._session = open_session(model)
 
-    def switch_feeds(self, site: QuantSite, ranges: Mapping[str, ActivationRange]) -> Values:
+    def switch_feeds(self, site: QuantSite, rounding: Rounding) -> Values:
         """Return the feeds that quantize this site."""
         switches = self._switches[site.kind, site.name]
-        if site.kind == "weights":
-            layer, weight = self._layers[site.name], self._defaults[switches[0]]
-            dequantized = quantize_weights(weight, layer.channel_axis, site.bits).dequantize()
-            biases = {
-                name: self._defaults[name] - bias_shift(layer, dequantized - weight, ranges) for name in switches[1:]
-            }
-            return {switches[0]: dequantized} | {name: bias.astype(np.float32) for name, bias in biases.items()}
-        qparams = QParams.from_range(ranges[site.name], site.bits)
-        settings = (qparams.scale, -int(qparams.zero_point), 2**site.bits - 1 - int(qparams.zero_point))
+        if not isinstance(rounding, QParams):
+            axis = self._layers[site.name].channel_axis
+            return {name: weights.dequantize(axis) for name, weights in zip(switches, rounding, strict=True)}
+        settings = (rounding.scale, *rounding.steps)
         return {name: np.array(setting, np.float32) for name, setting in zip(switches, settings, strict=True)}
 
     def outputs(self, feeds: Values) -> Values:
@@ -143,9 +138,9 @@ class _ModelSuffix:
 
     def _feed_weights(self, name: str) -> list[ir.Value]:
         layer, switches = self._layers[name], []
-        for constant in filter(None, (layer.weight, layer.bias)):
-            switches.append(self._add_switch(array_of(constant)))
-            layer.node.replace_input_with(layer.node.inputs.index(constant), switches[-1])
+        for slot in layer.weight_slots:
+            switches.append(self._add_switch(array_of(constant := operands(layer.node)[slot])))
+            layer.node.replace_input_with(slot, switches[-1])
             drop_if_unused(constant)
         return switches
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from studio.core.backends.library import error_codes
 from studio.core.backends.library.counts import without_padding
-from studio.core.backends.library.manifest import Manifest
+from studio.core.backends.library.manifest import LayerEntry, Manifest
 from studio.core.backends.library.selftest import dense_arrays
 from studio.core.data.metadata import apply_records
 from studio.core.devices.base import Device
@@ -63,10 +63,9 @@ class LibraryEngine(Engine):
             if entry.name in wanted:
                 wanted.remove(entry.name)
                 values = outputs[entry.name] if entry.name in outputs else self._layer(index)
-                yield (
-                    entry.name,
-                    QuantParams(entry.scale, entry.zero_point or 0).real(values) if entry.scale else values,
-                )
+                values = QuantParams(entry.scale, entry.zero_point or 0).real(values) if entry.scale else values
+                scales = entry.channel_scales if isinstance(entry, LayerEntry) else None
+                yield entry.name, values * scales.factors_for(values) if scales else values
 
 
 class NativeEngine(LibraryEngine):

@@ -54,7 +54,7 @@ class DeviceEngine(LibraryEngine):
             raise WorkerFailure(f"{self.title} stopped {self.device.place}.", cause, finished.output)
 
     def _layer(self, index: int) -> np.ndarray:
-        return self._recorded(f"layer:{self.manifest.build.layers[index].name}")
+        return self._recorded(self.manifest.build.layers[index].recorded_as)
 
     def _recorded(self, key: str) -> np.ndarray:
         with np.load(self._results) as results:

@@ -1,0 +1,135 @@
+"""Quantizes a prepared model: equalize, calibrate, round, choose each layer's precision, correct the biases."""
+
+from collections.abc import Callable, Collection
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.data import Samples
+from studio.core.jobs import report
+from studio.core.model import copy_model
+from studio.core.steps.quantize.calibration import Calibration, Calibrator
+from studio.core.steps.quantize.candidates import CandidateRunner
+from studio.core.steps.quantize.equalize import equalize
+from studio.core.steps.quantize.goal import Goal
+from studio.core.steps.quantize.insert_qdq import QDQWriter
+from studio.core.steps.quantize.layers import find_layers
+from studio.core.steps.quantize.placement import Placer, Plan
+from studio.core.steps.quantize.runtimes import WEIGHTS, Ladder, Precision, Runtime
+from studio.core.steps.quantize.search import MixedPrecisionSearch
+from studio.core.steps.quantize.work import Work, measure_work
+
+_TUNING_SAMPLES, _CONFIRMING_SAMPLES = 24, 64
+_BIAS_SAMPLES, _BIAS_BYTES = 32, 192 << 20  # of the largest tensor, for all those samples together
+_MIN_BIAS_SAMPLES = 4  # the mean of fewer says more of them than of the model
+_LAYERS_FOR_ONE_SPARED, _SPARED_LOSS = 25, 0.25  # that loss is a share of the goal
+_MAX_ROUNDS = 6
+_AIM, _AIM_AFTER_VERDICT = 0.85, 0.5  # shares of the loss that would just do, and of one that the verdict refused
+
+
+@dataclass(frozen=True)
+class Result:
+    model: ir.Model
+    plan: Plan
+    names: list[str]  # by which the plan knows the layers, in their order
+    work: dict[str, Work]
+
+
+class Quantizer:
+    """Works on a copy of the model. Without a `calibrator`, it can only round weights to the nearest integer."""
+
+    def __init__(
+        self, model: ir.Model, runtime: Runtime, start: Precision, kept: Collection[str], calibrator: Calibrator | None
+    ) -> None:
+        """`start` is the lowest precision that a layer will get. The layers `kept` stay float."""
+        self._model, self._runtime, self._start = copy_model(model), runtime, start
+        self._calibrator, self._exact = calibrator, set[str]()
+        self._untouched = {layer.node for layer in find_layers(self._model) if any(map(layer.has_name, kept))}
+        self._survey()
+        if calibrator and start.activations == 8:
+            self._exact = equalize(Placer(self._model, runtime), calibrator, self._untouched)
+            self._survey()  # some layers now read a Mul, or have given their name to one
+        calibration = Calibration()
+        if calibrator:
+            tensors = list(Placer(self._model, runtime, self._exact).everything().bits) if start.activations else []
+            calibration = calibrator.calibrate(self._model, tensors, self._layers)
+        self._writer = QDQWriter(runtime, calibration, self._exact)
+
+    @cached_property
+    def uniform(self) -> Result:
+        """Every layer at the starting precision, as far as it can have it."""
+        return self._finished({layer.name: layer.limited(self._start, self._runtime) for layer in self._layers})
+
+    def mixed(
+        self,
+        ladder: Ladder,
+        goal: Goal,
+        held_out: Samples | None,
+        passes: Callable[[ir.Model], bool] = lambda model: True,
+    ) -> Result:
+        """The fastest plan that meets the goal, and that `passes`; or else the most precise that was tried."""
+        result, held_out = self.uniform, held_out and held_out.spread(_CONFIRMING_SAMPLES)
+        with self._runner(goal) as runner:
+            search = self._search(ladder, runner)
+            for _ in range(_MAX_ROUNDS):
+                loss = runner.confirmed_loss(result.model, held_out)
+                if loss <= 1 and passes(result.model):
+                    break
+                if not search.tighten(_AIM / loss if loss > 1 else _AIM_AFTER_VERDICT):
+                    break
+                result = self._finished(search.plan)
+        return result
+
+    def _survey(self) -> None:
+        layers = find_layers(self._model)
+        self._names = [layer.name for layer in layers]
+        self._layers = [layer for layer in layers if layer.node not in self._untouched]
+        self._work = measure_work(self._model, self._calibrator.samples[0].feeds) if self._calibrator else {}
+
+    def nearly_uniform(self, goal: Goal) -> Result:
+        """As `uniform`. If that misses the goal, the few layers that do most of the harm keep float activations."""
+        if not (most_layers := len(self._layers) // _LAYERS_FOR_ONE_SPARED) or self._runtime.integer_results == "all":
+            return self.uniform
+        with self._runner(goal) as runner:
+            search = self._search(((self._start, 0.0), (WEIGHTS, 1.0)), runner)
+            is_spared = runner.confirmed_loss(self.uniform.model, None) > 1 and search.spare(most_layers, _SPARED_LOSS)
+        return self._finished(search.plan) if is_spared else self.uniform
+
+    def uniform_loss(self, goal: Goal) -> float:
+        with self._runner(goal) as runner:
+            return runner.confirmed_loss(self.uniform.model, None)
+
+    def _search(self, ladder: Ladder, runner: CandidateRunner) -> MixedPrecisionSearch:
+        costs = {layer.name: self._work[layer.name].cost if layer.name in self._work else 0 for layer in self._layers}
+        placer = Placer(self._model, self._runtime, self._exact)
+        return MixedPrecisionSearch(placer, self._layers, ladder, costs, self._writer, runner)
+
+    def _runner(self, goal: Goal) -> "closing[CandidateRunner]":
+        assert self._calibrator
+        tuning = self._calibrator.samples.spread(_TUNING_SAMPLES)
+        return closing(CandidateRunner(self._calibrator.worker, self._model, tuning, goal))
+
+    def _finished(self, plan: Plan) -> Result:
+        report("Rounding the weights")
+        self._writer.write(model := copy_model(self._model), plan)
+        if self._calibrator and (targets := self._float_means):
+            correct = "studio.core.steps.quantize.bias_correction:bias_shifts"
+            means = {name: each for name, each in targets[0].items() if plan[name].weights}
+            shifts = self._calibrator.worker.call(correct, model, means, [sample.feeds for sample in targets[1]])
+            self._writer.write(model := copy_model(self._model), plan, shifts)
+        return Result(model, plan, self._names, self._work)
+
+    @cached_property
+    def _float_means(self) -> tuple[dict[str, np.ndarray], Samples] | None:
+        """The mean of each channel of each layer that has a bias, and the samples that it was taken on."""
+        assert self._calibrator
+        axes = {layer.node.outputs[0]: layer.result_axis for layer in self._layers if layer.input and layer.bias}
+        largest = max((each.elements for each in self._work.values()), default=0)
+        samples = self._calibrator.samples.spread(int(np.clip(_BIAS_BYTES / max(4 * largest, 1), 1, _BIAS_SAMPLES)))
+        if not axes or len(samples) < _MIN_BIAS_SAMPLES:
+            return None
+        channels = self._calibrator.channels(self._model, axes, samples)
+        return {value.name or "": each.mean for value, each in channels.items()}, samples

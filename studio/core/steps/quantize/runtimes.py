@@ -1,0 +1,112 @@
+"""What each runtime takes in a quantized model, and what it runs fast."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+RuntimeName = Literal["onnxruntime", "library", "tensorrt", "openvino", "litert", "qualcomm"]
+Bits = Literal[4, 7, 8, 16]
+
+
+@dataclass(frozen=True)
+class Precision:
+    activations: Bits | None  # None is float
+    weights: Bits | None
+
+    def __str__(self) -> str:
+        if self.activations is None:
+            return "float" if self.weights is None else f"{self.weights}-bit weights"
+        return f"{self.activations}-bit" + (f", {self.weights}-bit weights" if self.weights != self.activations else "")
+
+
+Ladder = Sequence[tuple[Precision, float]]  # the fastest first, each with its time as a share of float's
+INT8, WEIGHTS, FLOAT = Precision(8, 8), Precision(None, 8), Precision(None, None)
+WIDE_ACTIVATIONS, INT16 = Precision(16, 8), Precision(16, 16)
+
+# These only move or select values, so their result can keep the qparams of their input.
+SAME_SCALE_OPS = frozenset({"MaxPool", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Resize", "Slice"})
+_BETWEEN_CONVOLUTIONS = SAME_SCALE_OPS - {"Resize", "Slice"} | {"Add", "Concat", "AveragePool", "GlobalAveragePool"}
+_EVERY_OP = _BETWEEN_CONVOLUTIONS | SAME_SCALE_OPS | {
+    "Clip", "DepthToSpace", "HardSigmoid", "HardSwish", "LeakyRelu", "Mul", "Pad", "PRelu", "ReduceMean", "Relu",
+    "Sigmoid", "Split", "Sub", "Tanh",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Runtime:
+    title: str
+    ladder: Ladder = ((INT8, 0.4), (WEIGHTS, 1.0), (FLOAT, 1.0))  # of `auto`
+    # Whose results are integers: no layer's, those of convolutions that feed another, or every layer's.
+    integer_results: Literal["none", "inner", "all"] = "inner"
+    needs_integer_results: bool = True  # if not, it can apply an activation before it rounds
+    integer_ops: frozenset[str] = _BETWEEN_CONVOLUTIONS  # those without weights that it runs on integers
+    same_scale_ops: frozenset[str] = SAME_SCALE_OPS  # whose inputs and results share their qparams
+    fixed_ranges: tuple[tuple[str, float, float], ...] = ()  # of the 8-bit results of these operators
+    signed: bool = False  # its activations are int8, and not uint8
+    symmetric: bool = False  # their zero point is 0
+    # x86 without VNNI adds two uint8 x int8 products in 16 bits, which 7-bit weights cannot overflow.
+    # Where ONNX Runtime itself runs 8-bit weights they are uint8, which is exact but slower, and which a build undoes.
+    weight_bits: Bits = 8
+    integer_bias: bool = True
+    folds_weights: bool = False  # a float layer is fast only if its weights become constants when the model loads
+    multiplies: bool = True  # a float Mul may stand between its integer nodes, to equalize channels
+    # Operators that are faster on integers, where the answers allow: they round again, and leave no place for a Mul.
+    integer_activations: frozenset[str] = frozenset()
+    weight_block: int | None = 32  # of 4-bit weights; None if it has none
+    is_stand_in: bool = True  # ONNX Runtime only imitates it in a check
+    is_timed: bool = False  # `auto` makes sure, by running both, that its plan is no slower than float
+
+    def with_integer_activations(self) -> "Runtime":
+        return replace(self, integer_ops=self.integer_ops | self.integer_activations, multiplies=False)
+
+    @property
+    def has_16_bits(self) -> bool:
+        return not self.symmetric and not self.signed
+
+
+RUNTIMES: dict[RuntimeName, Runtime] = {
+    "onnxruntime": Runtime(
+        "ONNX Runtime",
+        integer_ops=_BETWEEN_CONVOLUTIONS | {"Resize", "Slice", "Split"},
+        weight_bits=7,
+        folds_weights=True,
+        integer_activations=frozenset({"LeakyRelu", "Mul", "Sigmoid"}),
+        is_stand_in=False,
+        is_timed=True,
+    ),
+    "library": Runtime(
+        "Model Studio's libraries",
+        ladder=((INT8, 0.3), (WIDE_ACTIVATIONS, 0.6), (INT16, 0.65), (FLOAT, 1.0)),
+        needs_integer_results=False,
+        is_stand_in=False,
+    ),
+    "tensorrt": Runtime(
+        "NVIDIA TensorRT",
+        integer_results="none",
+        needs_integer_results=False,
+        integer_ops=frozenset(),
+        signed=True,
+        symmetric=True,
+        integer_bias=False,
+        weight_block=64,
+    ),
+    "openvino": Runtime("Intel OpenVINO", needs_integer_results=False, weight_bits=7, integer_bias=False),
+    "litert": Runtime(
+        "LiteRT (TFLite)",
+        integer_results="all",
+        integer_ops=_EVERY_OP,
+        same_scale_ops=SAME_SCALE_OPS | {"AveragePool", "Concat", "DepthToSpace", "Pad", "Split"},
+        fixed_ranges=(("Sigmoid", 0, 255 / 256), ("Tanh", -1, 127 / 128)),
+        signed=True,
+        multiplies=False,
+        weight_block=None,
+    ),
+    "qualcomm": Runtime(
+        "Qualcomm's NPU",
+        ladder=((INT8, 0.25), (WIDE_ACTIVATIONS, 0.5), (FLOAT, 1.0)),
+        integer_results="all",
+        integer_ops=_EVERY_OP,
+        multiplies=False,
+        weight_block=None,
+    ),
+}

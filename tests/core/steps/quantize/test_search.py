@@ -1,0 +1,177 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from studio.core.data.task_spec import TaskSpec, set_task
+from studio.core.passes.rewriter import rewriting
+from studio.core.steps.quantize.evaluate import Evaluator
+from studio.core.steps.quantize.goal import Goal
+from studio.core.steps.quantize.layers import find_layers
+from studio.core.steps.quantize.qparams import QParams, quantize_weights
+from studio.core.steps.quantize.runtimes import RUNTIMES
+from studio.core.steps.quantize.sites import QuantSite
+from studio.core.tasks.drift import class_drift
+from tests.core.steps.quantize.models import SHAPE, error_of, quantized, with_a_fragile_layer
+from tests.support import parse_model, random_array, relative_error, run_onnx, sample_folder
+
+ERRORS = Goal(1.0)  # a loss is then the square of the relative error
+
+
+def precisions(change):
+    return {layer.node: str(layer.precision) for layer in change.layers}
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "library"])
+def test_auto_raises_only_the_layers_that_need_it(samples, runtime):
+    model = with_a_fragile_layer()
+    assert error_of(model, quantized(model, quant_bit="8bit", samples=samples, runtime=runtime)[0]) > 0.3
+    result, change = quantized(model, samples=samples, goal=8, runtime=runtime)
+    assert error_of(model, result) < 0.08
+    assert precisions(change)["fragile"] != "8-bit" and precisions(change)["layer2"] == "8-bit"
+    assert any("16" in each for each in precisions(change).values()) == (runtime == "library")
+
+
+def test_8bit_spares_one_layer_in_25_if_that_saves_the_model(samples):
+    """The difference that the last layer takes is lost in its input, and nowhere before."""
+    depth, close = 24, np.eye(4, dtype="f4")
+    close[1, :2], difference = (1, 0.004), np.float32([[-250, 250, 0, 0]])
+    rotations = {f"w{at}": np.eye(4, 4 if at else 3, dtype="f4")[..., None, None] for at in range(depth - 1)}
+    rest = " ".join(f"t{at + 1} = Conv(t{at}, w{at})" for at in range(depth - 1)).replace("(t0,", "(x,")
+    model = parse_model(
+        f"g (float[1,3,16,16] x) => (y) {{ {rest}  c = Conv(t{depth - 1}, close)  [fragile] y = Conv(c, difference) }}",
+        close=close[..., None, None],
+        difference=difference[..., None, None],
+        **rotations,
+    )
+    change = quantized(model, quant_bit="8bit", samples=samples, runtime="library")[1]
+    assert [name for name, each in precisions(change).items() if each != "8-bit"] == ["fragile"]
+
+
+def classifier(margin):
+    """Its first class wins by about `margin`, and the scores of the others are fragile."""
+    first, close = random_array(2, 768) / 28, np.float32([[1, 1], [0, 0.01]])
+    model = parse_model(
+        "g (float[1,3,16,16] x) => (float[1,3] y) { f = Flatten(x)  h = MatMul(f, w)  y = Gemm(h, v, b) }",
+        w=first.T @ close,
+        v=np.float32([[0, -100, 1], [1, 100, 0]]),
+        b=np.float32([margin, 0, 0]),
+    )
+    set_task(model, TaskSpec(kind="classification", evidence="the test"))
+    return model
+
+
+def test_auto_goes_by_the_answers_and_not_by_the_tensors(samples):
+    sure, unsure = (
+        quantized(classifier(margin), samples=samples, max_drop=0.2, runtime="library")[1] for margin in (12, 0)
+    )
+    assert set(precisions(sure).values()) == {"8-bit"} != set(precisions(unsure).values())
+    assert set(precisions(quantized(classifier(12), samples=samples, goal=1, runtime="library")[1]).values()) != {
+        "8-bit"
+    }
+
+
+def test_drift_is_the_accuracy_that_a_well_calibrated_model_loses():
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 3, (200_000, 5))
+    noisy = logits + random.normal(0, 0.4, logits.shape)
+    p, q = (np.exp(each) / np.exp(each).sum(1, keepdims=True) for each in (logits, noisy))
+    lost = (p.max(1) - p[np.arange(len(p)), q.argmax(1)]).mean()
+    assert class_drift(p, q).mean() == pytest.approx(lost, rel=0.25)
+
+
+def detector(rows, kind="detection"):
+    text = "g (float[1,3,8,8] x) => (float[1,4,6] detections) { detections = Identity(rows) }"
+    model = parse_model(text, rows=np.float32(rows)[None])
+    set_task(model, kind and TaskSpec(kind=kind, decoder="yolo-end-to-end", evidence="the test"))
+    return model
+
+
+@pytest.mark.parametrize("goal", [ERRORS, Goal(1.0, points=100)])
+def test_detections_in_another_order_are_no_loss(goal):
+    rows, feeds = (
+        np.array([[at, at, at + 2, at + 3, 0.9 - at / 100, 1] for at in range(4)]),
+        {"x": random_array(1, 3, 8, 8)},
+    )
+
+    def loss(changed, kind="detection"):
+        evaluator = Evaluator(detector(rows, kind), [feeds], goal)
+        evaluator.open(detector(changed, kind))
+        return evaluator.loss_on(feeds)
+
+    assert loss(rows[[1, 0, 3, 2]]) == 0 and loss(rows[[1, 2, 3, 3]]) > 0.005 and loss(rows[[1, 0, 3, 2]], None) > 0.01
+    small, large = (loss(rows + np.array([shift, 0, shift, 0, 0, 0])) for shift in (0.01, 0.02))
+    assert large == pytest.approx(4 * small, rel=0.05) and small > 0
+
+
+def test_each_sites_sensitivity_is_measured_as_the_whole_model_would_show_it():
+    depth, shape = 12, (1, 4, 6, 6)
+    weights = {f"w{at}": random_array(4, 4, 1, 1, seed=at) * np.float32(0.4) for at in range(depth)}
+    feeds = {"t0": random_array(*shape)}
+
+    def residual(gated=None, **others):
+        def read(at):
+            return "gated" if at == gated else f"t{at}"
+
+        gate = "q = QuantizeLinear({}, step, zero)  gated = DequantizeLinear(q, step, zero) "
+        lines = [
+            gate.format(f"t{at}") * (at == gated)
+            + f"c{at} = Conv({read(at)}, w{at})  t{at + 1} = Add(c{at}, {read(at)})"
+            for at in range(depth)
+        ]
+        text = f"g (float[1,4,6,6] t0) => (float[1,4,6,6] t{depth}, float[1,4,6,6] c2) {{ {' '.join(lines)} }}"
+        return parse_model(text, 21, step=np.float32(1 / 32), zero=np.uint8(128), **weights | others)
+
+    def rounded(weight, top):
+        scales = np.abs(weight).max((1, 2, 3), keepdims=True) / np.float32(top)
+        return np.rint(weight / scales) * scales
+
+    with rewriting(model := residual()) as rewriter:
+        rewriter.infer_all()
+    # The last sum feeds no convolution, so it reads floats.
+    expected = {QuantSite("activation", f"t{at}", 8): residual(at) for at in range(depth - 1)}
+    sites = dict.fromkeys(expected, QParams(1 / 32, 128, "uint8"))
+    for (at, layer), (bits, top) in itertools.product(enumerate(find_layers(model)), ((8, 127), (16, 32767))):
+        site, weight = QuantSite("weights", f"c{at}", bits), weights[f"w{at}"]
+        expected[site], sites[site] = (
+            residual(**{f"w{at}": rounded(weight, top)}),
+            [quantize_weights(layer, weight, bits)],
+        )
+    found = Evaluator(model, [feeds], ERRORS).sensitivities(sites, [0], RUNTIMES["onnxruntime"], ())
+    truth = [error_of(model, each, feeds) for each in expected.values()]
+    assert np.sqrt(found).ravel() == pytest.approx(truth, rel=0.01, abs=1e-6)
+
+
+def test_a_models_random_numbers_do_not_count_as_error(samples):
+    model = parse_model(
+        "g (float[1,3,16,16] x) => (float[1,8,16,16] y) { c = Conv(x, w)  n = RandomNormalLike(c)  y = Add(c, n) }",
+        w=random_array(8, 3, 1, 1),
+    )
+    result, change = quantized(model, samples=samples)
+    assert [str(layer.precision) for layer in change.layers] == ["8-bit"]
+    assert "RandomNormalLike" in {node.op_type for node in result.graph}
+
+
+def test_a_sample_in_which_nothing_is_found_does_not_set_the_precision(tmp_path):
+    np.save(sample_folder(tmp_path, SHAPE) / "0.npy", random_array(*SHAPE) * 1e-7)
+    model = parse_model("g (float[1,3,16,16] x) => (float[1,8,16,16] y) { y = Conv(x, w) }", w=random_array(8, 3, 1, 1))
+    result, change = quantized(model, samples=str(tmp_path), goal=5)
+    assert [str(layer.precision) for layer in change.layers] == ["8-bit"] and error_of(model, result) < 0.05
+
+
+def test_a_regressor_is_held_to_how_much_it_varies_and_not_to_its_offset(samples):
+    model = with_a_fragile_layer()
+    with rewriting(model) as rewriter:
+        rewriter.insert_at(model.graph[-1])
+        model.graph.outputs[0] = rewriter.op("Add", model.graph.outputs[0], 1000.0, out="y")
+    model.graph.sort()
+    feeds = {"x": random_array(*SHAPE, seed=999)}
+    expected, got = (run_onnx(each, feeds)["y"] for each in (model, quantized(model, samples=samples)[0]))
+    assert relative_error(expected - 1000, got - 1000) < 0.05
+
+
+def test_auto_falls_back_on_weights_where_integers_are_slower(samples, monkeypatch):
+    monkeypatch.setattr("studio.core.steps.quantize.step.interleaved_medians", lambda runs, seconds: [0.02, 0.01])
+    change = quantized(classifier(12), samples=samples)[1]
+    assert set(precisions(change).values()) == {"8-bit weights"} and change.work_share == 0
+    assert "slower than float in ONNX Runtime" in change.notes[-1]
