@@ -11,10 +11,11 @@ typedef struct {
     int (*run)(void *model, const void *const *inputs, void *const *outputs);
     void (*close)(void *model);
     const char *(*meaning)(int status);
-    const size_t *tensor_bytes; /* of the inputs, and then of the outputs */
+    const size_t *tensor_bytes; /* for each size, of the inputs and then of the outputs */
     int input_count, output_count, class_count, max_boxes, keypoint_count;
     const char *(*class_name)(int label);
     const void *(*last_tensor)(void *model, int index);
+    int (*last_size)(void *model);
     int (*classify)(void *model, const picture *, found_class *best, int count);
     int (*detect)(void *model, const picture *, float least_score, found_box *boxes, int capacity, int *count);
     int (*keypoints)(void *model, int box, found_point *points);

@@ -9,6 +9,7 @@ int _studio_classify(const picture_spec *spec, void *model, const picture *image
     int failure = best && count > 0 ? run_on(spec, model, image) : NULL_ARGUMENT;
     if (failure) return failure;
     const session *self = session_of(model);
+    spec = self->spec;
     int classes = spec->channels, activation = spec->activation, listed = 0;
     float *scores = self->plane, total = 0;
     for (int label = 0; label < classes; label++) scores[label] = element(self, spec->scores, label);

@@ -29,6 +29,7 @@ int _studio_detect(const picture_spec *spec, void *model, const picture *image, 
     int failure = count && (boxes || capacity <= 0) ? run_on(spec, model, image) : NULL_ARGUMENT;
     if (failure) return failure;
     session *self = session_of(model);
+    spec = self->spec;
     failure = spec->decoder.run(self->decoder, self->decoder_inputs, self->tensors + 1 + spec->output_count);
     for (int row = 0; !failure && row < spec->decoder.rows && *count < capacity; row++) {
         found_box box = box_in_row(self, row);

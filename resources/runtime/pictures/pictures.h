@@ -39,7 +39,9 @@ typedef struct {
     int rows, keypoints, coefficients;
 } decoder_spec;
 
-typedef struct {
+typedef struct picture_spec {
+    int number; /* of its size */
+    const struct picture_spec *next;
     resize_spec resize;
     input_spec input;
     int (*run)(void *model, const void *const *inputs, void *const *outputs);
@@ -58,5 +60,6 @@ STUDIO_LOCAL int _studio_keypoints(void *model, int box, found_point *points);
 STUDIO_LOCAL int _studio_mask(void *model, int box, unsigned char *mask);
 STUDIO_LOCAL int _studio_segment(const picture_spec *, void *model, const picture *, int *labels);
 STUDIO_LOCAL const void *_studio_tensor(void *model, int index);
+STUDIO_LOCAL int _studio_size(void *model);
 
 #endif

@@ -62,6 +62,7 @@ int _studio_segment(const picture_spec *spec, void *model, const picture *image,
     int failure = labels ? run_on(spec, model, image) : NULL_ARGUMENT;
     if (failure) return failure;
     const session *self = session_of(model);
+    spec = self->spec;
     int places = spec->map_size[0] * spec->map_size[1];
     float threshold = foreground_threshold(self, places);
     int count = find_classes(self, threshold, places);

@@ -2,7 +2,9 @@
 
 enum { NULL_ARGUMENT = 1, NO_MEMORY = 2, BAD_IMAGE = 9, NO_SUCH_BOX = 10 };
 
-typedef struct {
+/* There is one for each size that has been used. The handle has the last, which leads to the others. */
+typedef struct session {
+    struct session *next;
     const picture_spec *spec;
     resizer resizer;
     void **tensors, *decoder, *memory;
@@ -15,6 +17,7 @@ typedef struct {
 
 static void close_session(void *attached) {
     session *self = attached;
+    if (self->next) close_session(self->next);
     if (self->decoder) self->spec->decoder.close(self->decoder);
     free(self->resizer.memory);
     free(self->memory);
@@ -39,6 +42,11 @@ static size_t lay_out(const picture_spec *spec, char *block) {
 
 static session *session_of(void *model) { return model ? ((attachment *)model)->state : NULL; }
 
+static void make_current(void *model, session *self) {
+    self->next = session_of(model);
+    *(attachment *)model = (attachment){self, close_session};
+}
+
 static int open_session(const picture_spec *spec, void *model) {
     void *memory;
     session *self = (session *)system_allocate(lay_out(spec, NULL), &memory);
@@ -50,8 +58,35 @@ static int open_session(const picture_spec *spec, void *model) {
         self->decoder_inputs[index] = self->tensors[spec->decoder.inputs[index]];
     int failure = spec->decoder.open ? spec->decoder.open(1, &self->decoder) : 0;
     if (failure) close_session(self);
-    else *(attachment *)model = (attachment){self, close_session};
+    else make_current(model, self);
     return failure;
+}
+
+static int use_session(const picture_spec *spec, void *model) {
+    for (session *before = NULL, *self = session_of(model); self; before = self, self = self->next) {
+        if (self->spec != spec) continue;
+        if (before) before->next = self->next, make_current(model, self);
+        return 0;
+    }
+    return open_session(spec, model);
+}
+
+/* The factor by which a size shrinks the image, or 1 if it does not. */
+static double detail_kept(const picture_spec *spec, const picture *image) {
+    placement place = place_image(&spec->resize, image->width, image->height);
+    double across = (double)place.scaled[0] / image->width, down = (double)place.scaled[1] / image->height;
+    return (across < 1 ? across : 1) * (down < 1 ? down : 1);
+}
+
+/* Of the sizes that keep as much of the image as any, but for rounding, the smallest. */
+static const picture_spec *choose_size(const picture_spec *first, const picture *image) {
+    const picture_spec *best = NULL;
+    double most = 0;
+    for (const picture_spec *spec = first; spec; spec = spec->next)
+        if (detail_kept(spec, image) > most) most = detail_kept(spec, image);
+    for (const picture_spec *spec = first; spec; spec = spec->next)
+        if (detail_kept(spec, image) >= 0.98 * most && (!best || spec->tensors[0].bytes < best->tensors[0].bytes)) best = spec;
+    return best;
 }
 
 VECTORIZED static void split_colours(const float *restrict pixels, float *restrict planes, ptrdiff_t count) {
@@ -111,7 +146,8 @@ static void write_input(session *self, const picture *image) {
 static int run_on(const picture_spec *spec, void *model, const picture *image) {
     if (!model || !image || !image->pixels) return NULL_ARGUMENT;
     if (!is_valid_picture(image)) return BAD_IMAGE;
-    int failure = session_of(model) ? 0 : open_session(spec, model);
+    spec = choose_size(spec, image);
+    int failure = use_session(spec, model);
     if (failure) return failure;
     session *self = session_of(model);
     self->box_count = 0;
@@ -128,3 +164,5 @@ const void *_studio_tensor(void *model, int index) {
     const session *self = session_of(model);
     return self && index >= 0 && index <= self->spec->output_count ? self->tensors[index] : NULL;
 }
+
+int _studio_size(void *model) { return session_of(model) ? session_of(model)->spec->number : -1; }

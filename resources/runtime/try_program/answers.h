@@ -4,14 +4,16 @@ static void check(int status) {
     if (status) fail("The library gave the error code %d. %s", status, library.meaning(status));
 }
 
-/* The build's check reads what is recorded: the tensors, and then the answers as the library gave them. */
+/* The build's check reads what is recorded: the size, its tensors, and then the answers as the library gave them. */
 static void record(const settings *asked, const void *data, size_t bytes) {
     if (asked->record) fwrite(data, 1, bytes, asked->record);
 }
 
 static void record_tensors(const settings *asked, void *model) {
-    for (int index = 0; index <= library.output_count; index++)
-        record(asked, library.last_tensor(model, index), library.tensor_bytes[index]);
+    int size = library.last_size ? library.last_size(model) : 0, count = 1 + library.output_count;
+    record(asked, &size, sizeof size);
+    for (int index = 0; index < count; index++)
+        record(asked, library.last_tensor(model, index), library.tensor_bytes[size * count + index]);
 }
 
 static void print_score(int label, float score) {

@@ -1,5 +1,6 @@
 """The options of the check, and the result of a workflow that makes a model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,12 @@ from studio.core.compare.options import MaxDropOptions
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced
 
+_WORST_FIRST = ("different", "not checked", "edited", "close", "same")
 NOT_CHECKED = Verdict("not checked", "Not checked, as asked.")
+
+
+def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.kind))
 
 
 def refuse_if_broken(comparison: Comparison | None) -> None:

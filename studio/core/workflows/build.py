@@ -9,12 +9,13 @@ import onnx_ir as ir
 
 from studio.core.backends.library.build_input import BuildInput, BuildResult
 from studio.core.backends.library.options import DOMAIN_TASKS
+from studio.core.backends.outcome import worst_of
 from studio.core.backends.static_shapes import fix_shapes, fix_values, input_specs, named_sizes
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare import Verdict
 from studio.core.data import Preprocessing, expected_preprocessing, preprocessing_of, set_preprocessing
 from studio.core.data.audio.record import set_sound_features, sound_features_in
-from studio.core.data.task_spec import TaskSpec, set_task
+from studio.core.data.task_spec import TaskSpec, set_task, stored_task
 from studio.core.formats import Source
 from studio.core.formats.loading import LoadedModel, read_source
 from studio.core.jobs import StudioError
@@ -23,8 +24,6 @@ from studio.core.project.document import with_declared_types
 from studio.core.tasks import record_task, task_of
 from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildSettings, BuildTools, batches, plan
 
-_WORST_FIRST = ("different", "not checked", "edited", "close", "same")
-
 
 @dataclass(frozen=True)
 class Builds:
@@ -32,7 +31,7 @@ class Builds:
 
     @property
     def verdict(self) -> Verdict:
-        return min((built.verdict for built in self.each), key=lambda verdict: _WORST_FIRST.index(verdict.kind))
+        return worst_of(built.verdict for built in self.each)
 
     @property
     def files(self) -> list[Path]:
@@ -92,15 +91,18 @@ def _prepare(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput
     """Fix the model's shapes and set its preprocessing as asked. Also returns notes."""
     source, notes, shapes, named = request.model, [], settings.input_shapes, {}
     if isinstance(source, Source):
-        loaded = read_source(source, settings)
+        keeps_open = bool(settings.further_shapes) and (source.format.is_native or source.format.declares_inputs)
+        loaded = read_source(source, settings.replace(input_shapes=[]) if keeps_open else settings)
         if source.format.is_native and shapes:  # reading has replaced the names of these inputs' sizes
             named = named_sizes(input_specs(open_model(source.path)), shapes)
-        notes, shapes = list(loaded.reading.notes), []
+        notes, shapes = list(loaded.reading.notes), shapes if keeps_open else []
         source = _build_input(loaded, is_whole=not settings.output_names)
     model = copy_model(with_declared_types(source.model))
-    before = input_specs(model)
+    before, unsized = input_specs(model), copy_model(model) if settings.further_shapes else None
     notes += [*fix_shapes(model, shapes, named), *fix_values(model, settings.constants)]
     _record_task(model, settings)
+    if unsized:
+        set_task(unsized, stored_task(model))
     # The other formats' readers have taken the settings into their record, perhaps with changes such as a swap.
     is_recorded = isinstance(request.model, Source) and not request.model.format.is_native and preprocessing_of(model)
     own = preprocessing_of(model)
@@ -112,7 +114,9 @@ def _prepare(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput
     after = input_specs(model)
     if settings.constants or any(old.is_static and old != new for old, new in zip(before, after, strict=True)):
         source = BuildInput(model, source.title)  # its source does not take these inputs
-    return dataclasses.replace(source, model=model, carried=request.carried, origin=request.origin), notes
+    return dataclasses.replace(
+        source, model=model, carried=request.carried, origin=request.origin, unsized=unsized
+    ), notes
 
 
 def _record_task(model: ir.Model, settings: BuildSettings) -> None:

@@ -213,12 +213,15 @@ def _with_own_inputs(request: BuildRequest) -> BuildRequest:
     """With several models, each takes those of the --input and --constant flags that name an input of its own."""
     source, given = request.model, request.given
     if (
-        not (given.input_shapes or given.constants)
+        not (given.input_shapes or given.further_shapes or given.constants)
         or not isinstance(source, Source)
         or not source.format.declares_inputs
     ):
         return request
     own = {entry.name for entry in _declared_shapes(source)}
-    shapes = [entry for entry in given.input_shapes if entry.name in own or not own]
+    shapes, further = (
+        [entry for entry in listed if entry.name in own or not own]
+        for listed in (given.input_shapes, given.further_shapes)
+    )
     constants = [entry for entry in given.constants if constant_name(entry) in own or not own]
-    return dataclasses.replace(request, given=given.replace(input_shapes=shapes, constants=constants))
+    return request.changed(input_shapes=shapes, further_shapes=further, constants=constants)

@@ -19,6 +19,7 @@ from studio.core.backends.library.pictures.interface import NoPictureInterface, 
 from studio.core.backends.library.pictures.ready_program import NO_STB, link_ready_program, stb_folder
 from studio.core.backends.library.running import open_library
 from studio.core.backends.library.selftest import Case, sample_count, write_header, write_selftest
+from studio.core.backends.library.sizes import at_size, shapes_of_sizes, size_text, with_records_of
 from studio.core.backends.library.verify import Verifier
 from studio.core.backends.output_layout import set_output_layout
 from studio.core.backends.registry import COMPILERS
@@ -74,13 +75,18 @@ class LibraryBackend(BuildBackend):
         if self._quantizes:  # a float library needs no preprocessing, and its header says where it gives a guess
             source = self.settle_preprocessing(settings.samples)
         self._samples, processor = source.samples(settings.samples), find_processor(settings.target)
+        self._further: dict[str, ir.Model] = {}
+        if source.unsized:
+            self._make_sizes(source.unsized)
         self.lower()
-        if self._quantizes:
+        if self._quantizes and not source.unsized:
             self.notes += quantize(self.model, settings)
             self.lower()
+        further = [legalized(model, f"{source.title} at {size}", "cpu") for size, model in self._further.items()]
         report("Compiling")
         with scratch_folder() as scratch:
-            arguments = self.model, self.name, processor, settings.opt_level, settings.debug, scratch
+            arguments: list[object] = [self.model, self.name, processor, settings.opt_level, settings.debug, scratch]
+            arguments += [further] if further else []  # which only the processor's compiler takes
             self._compiled = _compile(source.title, COMPILERS[settings.accelerator]["compile"], *arguments)
             self._manifest = make_manifest(source, self.model, self._compiled, self.name, settings, processor)
             self._add_picture_functions(processor)
@@ -90,19 +96,30 @@ class LibraryBackend(BuildBackend):
             (self.folder / f"{self.name}.ir").unlink(missing_ok=True)  # it would describe an earlier library
         return self.result(files, self._manifest)
 
+    def _make_sizes(self, unsized: ir.Model) -> None:
+        """The model is quantized while its sizes are open, so that they all get the same weights."""
+        main, *others = shapes_of_sizes(self.model, unsized, self.settings.further_shapes)
+        unsized = with_records_of(self.model, unsized)
+        if self._quantizes:
+            self.notes += quantize(unsized, self.settings)
+            self.model = at_size(unsized, main, self.settings)
+        self._further = {size_text(shapes): at_size(unsized, shapes, self.settings) for shapes in others}
+
     def _add_picture_functions(self, processor: Processor) -> None:
         try:
-            interface = PictureInterface.of(self._manifest.model)
+            interfaces = list(filter(None, map(PictureInterface.of, self._manifest.model.at_each_size)))
         except NoPictureInterface as reason:
             self.notes.append(f"The library takes only tensors, since {reason}.")
             return
-        if interface is None:
+        if not interfaces:
             return
         if self.settings.target.uses_opencl:  # such a library runs on every processor
             processor = replace(processor, features=())
-        code, graph = self._compiled.code, interface.decoder()
-        decoder = _compile("the decoder", _COMPILE_DECODER, graph, self.name, processor, code.folder) if graph else None
-        code, self._manifest.model.pictures = with_picture_functions(code, interface, decoder, processor)
+        code, sizes = self._compiled.code, []
+        for interface in interfaces:
+            graph, place = interface.decoder(), (self.name, interface.model.size, processor, code.folder)
+            sizes.append((interface, _compile("the decoder", _COMPILE_DECODER, graph, *place) if graph else None))
+        code, self._manifest.model.pictures = with_picture_functions(code, sizes, processor)
         self._compiled = replace(self._compiled, code=code)
 
     def emit(self, folder: Path) -> list[Path]:
@@ -123,7 +140,16 @@ class LibraryBackend(BuildBackend):
         samples, code = self.settings.sample_options(), self._compiled.code
         picture = next((sample.picture for sample in self._samples.pictures()), None)
         verifier = Verifier(
-            open_source, effect, samples, self.model, code, self._manifest, self._quantizes, self.max_drop, picture
+            open_source,
+            effect,
+            samples,
+            self.model,
+            code,
+            self._manifest,
+            self._quantizes,
+            self.max_drop,
+            picture,
+            self._further,
         )
         self.comparison, entry = verifier.verify(self.engine, self.files[0])
         self._manifest.check, self.verdict = entry, Verdict(entry.verdict, entry.summary)

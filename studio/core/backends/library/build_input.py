@@ -32,6 +32,7 @@ class BuildInput:
     file: Path | None = None  # set while the model is exactly what this file holds
     carried: dict[str, Any] = field(default_factory=dict)  # from a model JSON to the deploy file
     origin: Path | None = None  # the file that it was opened from, whatever has been done to it since
+    unsized: ir.Model | None = None  # for a library of several sizes, the model before its sizes were fixed
 
     def engine(self) -> Engine:
         """The engine that the library is compared with."""

@@ -23,6 +23,12 @@ class KernelInfo:
 
 
 @dataclass(frozen=True)
+class CompiledSize:
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+
+@dataclass(frozen=True)
 class CompiledModel:
     code: UnlinkedCode
     inputs: tuple[TensorInfo, ...]
@@ -32,3 +38,4 @@ class CompiledModel:
     memory_bytes: int  # what the first handle allocates when it is opened with one thread
     listing: Path | None = None  # in a debug build, the compiler's IR as text
     counted: dict[str, dict[int, str]] = field(default_factory=dict)  # by output, as in the manifest's `Output`
+    further: tuple[CompiledSize, ...] = ()  # the sizes after the main one, which all else here describes

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from studio.core.backends.library.compiled import CompiledSize
 from studio.core.backends.library.templates import render
 from studio.core.devices.processor import Processor
 from studio.core.jobs import RESOURCES
@@ -46,8 +47,9 @@ class Layer:
 @dataclass(frozen=True)
 class Program:
     steps: Sequence[KernelCall]
-    input_count: int
-    output_count: int
+    step_counts: Sequence[int]  # of each size, whose steps come after one another
+    sizes: Sequence[CompiledSize]
+    padding_bytes: int  # for inputs that are padded to a size
     arena_bytes: int
     scratch_bytes: int
     layers: Sequence[Layer] | None

@@ -13,6 +13,7 @@ MEANINGS = {
     8: "The OpenCL device could not run a kernel.",
     9: "The image's width, height, stride or format is not valid.",
     10: "The last image had no box of that number.",
+    11: "The library has no such size, or none that is large enough.",
 }
 
 

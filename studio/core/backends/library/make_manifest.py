@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 import studio
 from studio.core.backends.library.build_input import BuildInput
-from studio.core.backends.library.compiled import CompiledModel
+from studio.core.backends.library.compiled import CompiledModel, CompiledSize
 from studio.core.backends.library.manifest import (
     BuildEntry,
     ImageInputSpec,
@@ -18,6 +18,7 @@ from studio.core.backends.library.manifest import (
     Manifest,
     ModelEntry,
     Output,
+    SizeEntry,
 )
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.backends.library.replacing import source_id
@@ -68,6 +69,7 @@ def make_manifest(
                 Output(**vars(info), **scales.get(info.name, {}), counts=compiled.counted.get(info.name))
                 for info in compiled.outputs
             ],
+            sizes=[_size_entry(compiled), *map(_size_entry, compiled.further)] if compiled.further else None,
             output_layout=options.output_layout,
             preprocessing=original.preprocessing,
             class_names=original.class_names,
@@ -95,6 +97,10 @@ def make_manifest(
         dataset=source.carried.get("dataset"),
         metric=source.carried.get("metric"),
     )
+
+
+def _size_entry(size: CompiledModel | CompiledSize) -> SizeEntry:
+    return SizeEntry(inputs=[info.shape for info in size.inputs], outputs=[info.shape for info in size.outputs])
 
 
 def _layer_fields(layer: Layer) -> dict[str, Any]:

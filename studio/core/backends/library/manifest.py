@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -29,9 +30,12 @@ def _numeric_type(name: str) -> str:
     return name
 
 
+Shape = tuple[Annotated[int, Field(ge=0)], ...]
+
+
 class Tensor(BaseModel):
     name: str
-    shape: tuple[Annotated[int, Field(ge=0)], ...]
+    shape: Shape
     dtype: Annotated[str, AfterValidator(_numeric_type)]
     scale: float | None = None  # of quantized integers: each stands for (integer - zero_point) * scale
     zero_point: int | None = None
@@ -87,6 +91,13 @@ class PictureEntry(BaseModel):
     keypoint_count: int | None = None
 
 
+class SizeEntry(BaseModel):
+    """The shapes of the inputs and the outputs at one of a library's sizes."""
+
+    inputs: list[Shape]
+    outputs: list[Shape]
+
+
 class ModelEntry(BaseModel):
     name: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     accelerator: str
@@ -95,6 +106,8 @@ class ModelEntry(BaseModel):
     domain: str
     inputs: list[Input]
     outputs: list[Output]
+    sizes: list[SizeEntry] | None = None  # if there are several; the first is that of `inputs` and `outputs`
+    size: int = Field(0, exclude=True)  # the one that `inputs` and `outputs` are of, after `at_size`
     output_layout: str | None = None
     preprocessing: Preprocessing | None = None
     class_names: list[str] = []
@@ -110,6 +123,31 @@ class ModelEntry(BaseModel):
             ):
                 raise ValueError(f"the counts of {output.name} do not fit it")
         return self
+
+    @model_validator(mode="after")
+    def _sizes_have_every_tensor(self) -> Self:
+        if self.size or any(
+            (len(x.inputs), len(x.outputs)) != (len(self.inputs), len(self.outputs)) for x in self.sizes or ()
+        ):
+            raise ValueError("its sizes do not fit its inputs and outputs")
+        return self
+
+    def at_size(self, size: int) -> Self:
+        if self.sizes is None:
+            return self
+        sides: dict[str, Sequence[Tensor]] = {"inputs": self.inputs, "outputs": self.outputs}
+        resized = {
+            side: [
+                x.model_copy(update={"shape": shape})
+                for x, shape in zip(tensors, getattr(self.sizes[size], side), strict=True)
+            ]
+            for side, tensors in sides.items()
+        }
+        return self.model_copy(update={**resized, "size": size})
+
+    @property
+    def at_each_size(self) -> list[Self]:
+        return [self.at_size(size) for size in range(len(self.sizes or [0]))]
 
     @property
     def own_outputs(self) -> list[Output]:
@@ -161,6 +199,7 @@ class Manifest(BaseModel):
         with library.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
         tensors = (*self.model.inputs, *self.model.outputs, *self.build.layers)
+        tensors += tuple(x for each in self.model.at_each_size[1:] for x in (*each.inputs, *each.outputs))
         forms = [f"{tensor.dtype} {'x'.join(map(str, tensor.shape))}" for tensor in tensors]
         digest.update("\n".join([*forms, str(len(self.build.kernels))]).encode())
         return digest.hexdigest()

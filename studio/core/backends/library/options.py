@@ -76,6 +76,11 @@ class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
     input_shapes: Annotated[list[InputShape], Flag("--input")] = Field(
         [], title="Input sizes", description="A library needs fixed sizes: a name and a shape, as in x=1x3x224x224."
     )
+    further_shapes: Annotated[list[InputShape], Flag("--also"), Advanced()] = Field(
+        [],
+        title="Further sizes",
+        description="More sizes in the same library, as in x=1x3x320x320. Name an input again for each.",
+    )
     constants: Annotated[list[str], Flag("--constant"), Advanced()] = Field(
         [],
         title="Constant inputs",
@@ -137,6 +142,11 @@ class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
         return SampleOptions(**FeedOptions.from_options(self).given(), inputs=self.samples)
 
     def refuse_contradictions(self) -> None:
+        if self.further_shapes and self.accelerator != "cpu":
+            raise StudioError(
+                "Only a library for the processor can hold several sizes.",
+                "Choose the accelerator cpu, or build each size under a name of its own.",
+            )
         if self.cpu == "native" and not self.target.is_this_computer:
             raise StudioError(
                 f"The processor 'native' is this computer's, which is not {self.target.title}.",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from studio.core.jobs import RESOURCES
 
@@ -39,6 +40,7 @@ def _environment() -> jinja2.Environment:
         c_string=c_string,
         c_comment=c_comment,
         python=ascii,
+        element_bytes=lambda dtype: np.dtype(dtype).itemsize,
         c_type=lambda dtype: _C_TYPES.get(dtype, f"{dtype}_t"),
         sizes=lambda shape: " x ".join(map(str, shape)) or "one value",
         numbers=lambda values: ", ".join(f"{value:g}" for value in values),
@@ -47,6 +49,10 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
+def filled(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
 def render(template: str, out: Path, **values: Any) -> Path:
-    out.write_text(_environment().get_template(template).render(values), encoding="utf-8", newline="\n")
+    out.write_text(filled(template, **values), encoding="utf-8", newline="\n")
     return out

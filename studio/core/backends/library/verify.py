@@ -1,8 +1,8 @@
 """Checks a library against its source as far as this computer can, and says how far that was."""
 
 import dataclasses
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +14,8 @@ from studio.core.backends.library.manifest import CheckEntry, Manifest
 from studio.core.backends.library.pictures.check import check_pictures
 from studio.core.backends.library.pictures.ready_program import link_ready_program
 from studio.core.backends.library.running import LibraryEngine, open_library
-from studio.core.backends.outcome import refuse_if_broken
-from studio.core.compare import Comparison, Effect, check
+from studio.core.backends.outcome import refuse_if_broken, worst_of
+from studio.core.compare import Comparison, Effect, Verdict, check
 from studio.core.compare.verdict import DEFAULT_MAX_DROP
 from studio.core.data import SampleOptions
 from studio.core.devices.lookup import has_real_device
@@ -41,6 +41,9 @@ class Verifier:
     was_quantized: bool  # by this build
     max_drop: float = DEFAULT_MAX_DROP
     picture: Path | None = None  # one of the samples, for the picture functions
+    further: Mapping[str, ir.Model] = field(
+        default_factory=dict
+    )  # the model at each size after the first, by its shapes
 
     def verify(self, open_result: Callable[[], Engine], library: Path) -> tuple[Comparison | None, CheckEntry]:
         report("Checking the library")
@@ -97,8 +100,19 @@ class Verifier:
             comparison = self._check(lambda: opened.pop() if opened else open_result(), count)
             opened.clear()
         refuse_if_broken(comparison)
-        verdict, samples = comparison.verdict, _samples_of(comparison)
+        verdict, samples = self._with_sizes_checked(comparison.verdict, engine), _samples_of(comparison)
         return comparison, CheckEntry(verdict=verdict.kind, summary=str(verdict), method=method, samples=samples)
+
+    def _with_sizes_checked(self, verdict: Verdict, engine: LibraryEngine) -> Verdict:
+        """Hold each further size against the model at that size. Of the samples, only pictures can take any size."""
+        samples = self.samples if self.picture else self.samples.replace(inputs=None)
+        for size, (shapes, model) in enumerate(self.further.items(), 1):
+            open_model = partial(OnnxEngine, model, f"the model at {shapes}")
+            open_size = partial(open_library, engine.manifest, engine.library.parent, 0, size)
+            found = check(open_model, open_size, "preserves", samples, False, _max_samples(engine), self.max_drop)
+            refuse_if_broken(found)
+            verdict = Verdict(worst_of([verdict, found.verdict]).kind, f"{verdict} {found.verdict}")
+        return verdict
 
     def _with_pictures_checked(self, engine: LibraryEngine) -> str:
         """Gives the check's method. A fault of the picture functions is no loss of precision, so it is an error."""

@@ -55,6 +55,8 @@ class SemiDriveOptions(LibraryOptions):
         return self.folder / "sdnn"
 
     def refuse_contradictions(self) -> None:
+        if self.further_shapes and self.hand_off:
+            raise StudioError("sdnn_build takes one size.", "Leave out the further sizes (--also), or the hand-off.")
         if self.emu and not self.for_slimai:
             raise StudioError("Emulation is for SlimAI only.", "Choose the accelerator slimai, or leave out --emu.")
         if self.for_slimai and self.host == "x86_64" and not self.emu:

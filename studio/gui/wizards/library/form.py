@@ -31,6 +31,7 @@ _BASIC = ["input_shapes", "quant_bit", "samples", "name", "save"]
 _PREPROCESSING = ["scaling", "mean", "std", "channel_order"]
 _ADVANCED = [
     *_PREPROCESSING,
+    "further_shapes",
     "constants",
     "tokenizer",
     "opt_level",
@@ -42,7 +43,16 @@ _ADVANCED = [
 ]
 _FOR_SLIMAI = ["emu", "elf_mode", "elf_build_off"]
 _SHOWN = [*_BASIC, *_ADVANCED, "hand_off", "cfg", *_FOR_SLIMAI]
-_FOR_ONE_MODEL = ["input_shapes", "constants", "name", "domain", "output_layout", "cfg", *_PREPROCESSING]
+_FOR_ONE_MODEL = [
+    "input_shapes",
+    "further_shapes",
+    "constants",
+    "name",
+    "domain",
+    "output_layout",
+    "cfg",
+    *_PREPROCESSING,
+]
 _REMEMBERED = "build"
 
 

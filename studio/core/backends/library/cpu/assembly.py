@@ -1,10 +1,11 @@
 """From scheduled operations to the files that are linked: object code, weights and the driver."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from studio.core.backends.library.compiled import CompiledModel, KernelInfo
+from studio.core.backends.library.compiled import CompiledModel, CompiledSize, KernelInfo
 from studio.core.backends.library.cpu.graph.operations import Contraction, Operation
 from studio.core.backends.library.cpu.graph.storage import Buffer, View
 from studio.core.backends.library.cpu.kernels.cache import KernelCache
@@ -30,61 +31,76 @@ from studio.core.jobs import report
 MIN_PARALLEL_CYCLES = 40000  # with less work, moving the data to another core and back costs what that core saves
 
 
+Call = tuple[int, dict[Buffer, int]]  # as `KernelCache.find` gives it
+
+
 def assemble(
-    lowered: Lowered, name: str, processor: Processor, debug: bool, folder: Path, part: str = ""
+    sizes: Sequence[Lowered], name: str, processor: Processor, debug: bool, folder: Path, part: str = ""
 ) -> CompiledModel:
-    """The files' names start with `part`."""
-    kernels, weights = folder / f"{part}kernels.o", folder / f"{part}weights.bin"
+    """The sizes of one model share kernels, weights and the arena. The files' names start with `part`."""
+    kernels, weights, main = folder / f"{part}kernels.o", folder / f"{part}weights.bin", sizes[0]
     folder.mkdir(parents=True, exist_ok=True)
-    cache, calls = KernelCache(processor), []
-    for index, operation in enumerate(lowered.operations):
-        report("Writing kernels", index / len(lowered.operations))
-        calls.append(cache.find(operation))
+    cache, calls = KernelCache(processor), dict[Operation, Call]()
+    operations = [operation for lowered in sizes for operation in lowered.operations]
+    for index, operation in enumerate(operations):
+        report("Writing kernels", index / len(operations))
+        calls[operation] = cache.find(operation)
     report("Compiling kernels")
     symbols = [f"{name}_kernel_{number}" for number in range(len(cache.kernels))]
     functions = {symbol: kernel.function for symbol, kernel in zip(symbols, cache.kernels, strict=True)}
     listing = write_object(functions, processor, kernels, debug)
 
     report("Writing weights")
-    uses = [list(shifts) for _, shifts in calls] + [[view.buffer for _, view in lowered.layers]]
-    stored = write_weights((buffer for buffers in uses for buffer in buffers if buffer.kind == "constant"), weights)
-    addresses, arena_bytes = _assign_addresses(lowered, uses)
-    addresses |= stored.addresses
-    steps = []
-    for operation, (number, shifts) in zip(lowered.operations, calls, strict=True):
+    uses = [
+        [*(list(calls[each][1]) for each in lowered.operations), [view.buffer for _, view in lowered.layers]]
+        for lowered in sizes
+    ]
+    used = (buffer for of_size in uses for buffers in of_size for buffer in buffers)
+    stored = write_weights((buffer for buffer in used if buffer.kind == "constant"), weights)
+    plans = [_assign_addresses(lowered, of_size) for lowered, of_size in zip(sizes, uses, strict=True)]
+    addresses = stored.addresses | {buffer: address for plan, _ in plans for buffer, address in plan.items()}
+
+    def step(operation: Operation) -> KernelCall:
+        number, shifts = calls[operation]
         arguments = [(addresses[buffer][0], addresses[buffer][1] + shift) for buffer, shift in shifts.items()]
         tasks = cache.kernels[number].tasks
-        steps.append(
-            KernelCall(symbols[number], arguments, tasks, tasks > 1 and _is_worth_parallelizing(operation, processor))
+        return KernelCall(
+            symbols[number], arguments, tasks, tasks > 1 and _is_worth_parallelizing(operation, processor)
         )
-    scratch_bytes = aligned(max((kernel.scratch_bytes for kernel in cache.kernels), default=0))
-    layers = [_layer(view, addresses[view.buffer]) for _, view in lowered.layers] if debug else None
+
+    ends = [CompiledSize(*(tuple(info for info, _ in side) for side in (each.inputs, each.outputs))) for each in sizes]
     program = Program(
-        steps,
-        len(lowered.inputs),
-        len(lowered.outputs),
-        arena_bytes,
-        scratch_bytes,
-        layers,
-        stored.expansions,
-        stored.expanded_bytes,
+        steps=[step(operation) for operation in operations],
+        step_counts=[len(lowered.operations) for lowered in sizes],
+        sizes=ends,
+        arena_bytes=max(size for _, size in plans),
+        scratch_bytes=aligned(max((kernel.scratch_bytes for kernel in cache.kernels), default=0)),
+        padding_bytes=max(sum(aligned(x.nbytes) for _, x in each.inputs) for each in sizes) if sizes[1:] else 0,
+        layers=[_layer(view, addresses[view.buffer]) for _, view in main.layers] if debug else None,
+        expansions=stored.expansions,
+        expanded_bytes=stored.expanded_bytes,
     )
-    sources = (
-        write_driver(folder, name, program, processor, part),
-        write_weights_source(weights, f"{name}_weights"),
-    )
-    exports = tuple(f"{name}_{function}" for function in ("open", "run", "close", "profile", *["layer"] * debug))
+    sources = (write_driver(folder, name, program, processor, part), write_weights_source(weights, f"{name}_weights"))
+    exported = [
+        "open",
+        "run",
+        "close",
+        "profile",
+        *["layer"] * debug,
+        *["run_size", "run_any", "shape"] * (len(sizes) > 1),
+    ]
     return CompiledModel(
-        code=UnlinkedCode(folder, sources, (kernels,), exports),
-        inputs=tuple(info for info, _ in lowered.inputs),
-        outputs=tuple(info for info, _ in lowered.outputs),
+        code=UnlinkedCode(folder, sources, (kernels,), tuple(f"{name}_{function}" for function in exported)),
+        inputs=ends[0].inputs,
+        outputs=ends[0].outputs,
         kernels=tuple(
             KernelInfo(describe(operation), tuple(node for node, _ in operation.nodes), operation.flops)
-            for operation in lowered.operations
+            for operation in main.operations
         ),
-        layers=tuple(info for info, _ in lowered.layers),
-        memory_bytes=arena_bytes + scratch_bytes + stored.expanded_bytes,
+        layers=tuple(info for info, _ in main.layers),
+        memory_bytes=program.arena_bytes + program.scratch_bytes + program.padding_bytes + stored.expanded_bytes,
         listing=listing,
+        further=tuple(ends[1:]),
     )
 
 

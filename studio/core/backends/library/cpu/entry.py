@@ -4,6 +4,7 @@ Level 1 gives every operator a vectorised, tiled kernel of its own. Level 2 fuse
 kernel before. Level 3 adds Winograd convolution and prefetches weights. Level 4 times several tilings.
 """
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,13 +16,14 @@ from studio.core.backends.library.cpu.graph.fusion import fuse, remove_dead_code
 from studio.core.backends.library.cpu.graph.lookup_tables import use_lookup_tables
 from studio.core.backends.library.cpu.graph.operations import Contraction
 from studio.core.backends.library.cpu.graph.requantize import fold_quantization
+from studio.core.backends.library.cpu.graph.storage import fingerprint
 from studio.core.backends.library.cpu.kernels.tiling import tilings
 from studio.core.backends.library.cpu.lowering.model import Lowered, lower_model
 from studio.core.backends.library.cpu.tuning import apply_tilings, tune
 from studio.core.backends.library.legalize import legalize
 from studio.core.backends.unsupported import UnsupportedModel, UnsupportedNode
 from studio.core.devices.processor import Processor
-from studio.core.jobs import report
+from studio.core.jobs import StudioError, report
 from studio.core.model import copy_model
 from studio.core.model.subgraphs import first_output_name
 from studio.core.passes.bounded import Bounds, bound_sizes, has_data_dependent_sizes
@@ -39,30 +41,54 @@ def unsupported_nodes(model: ir.Model) -> list[UnsupportedNode]:
 
 
 def compile_model(
-    model: ir.Model, name: str, processor: Processor, opt_level: int, debug: bool, folder: Path, part: str = ""
+    model: ir.Model,
+    name: str,
+    processor: Processor,
+    opt_level: int,
+    debug: bool,
+    folder: Path,
+    further: Sequence[ir.Model] = (),
+    part: str = "",
 ) -> CompiledModel:
-    """`model` is legalized and `name` is a C identifier. The files go into `folder`."""
+    """`model` and its `further` sizes are legalized, and `name` is a C identifier. The files go into `folder`.
+
+    The further sizes keep the first one's choices of Winograd and of the panels' width, and so share its weights.
+    """
     report("Planning kernels")
-    model, bounds = _bounded(model)
-    lowered = _optimized(model, processor, opt_level, debug)
-    lowered.layers = [(info, view) for info, view in lowered.layers if info.name not in bounds.padded]
-    choices = {
-        operation: tilings(operation.core, processor, prefetch=opt_level >= 3)[0]
-        for operation in lowered.operations
-        if isinstance(operation.core, Contraction)
-    }
-    if opt_level >= 4:
-        choices = tune(lowered, choices, processor)
-    compiled = assemble(apply_tilings(lowered, choices, processor), name, processor, debug, folder, part)
-    return replace(compiled, counted=bounds.counted)
+    winograd_tiles, widths, sizes, counted = dict[Hashable, int](), dict[Hashable, int](), list[Lowered](), []
+    for each in (model, *further):
+        each, bounds = _bounded(each)
+        lowered = _optimized(each, processor, opt_level, debug and not sizes, winograd_tiles)
+        lowered.layers = [(info, view) for info, view in lowered.layers if info.name not in bounds.padded]
+        cores = {
+            operation: operation.core for operation in lowered.operations if isinstance(operation.core, Contraction)
+        }
+        choices = {
+            operation: tilings(core, processor, opt_level >= 3, widths.get(_weights_key(core), 0))[0]
+            for operation, core in cores.items()
+        }
+        if opt_level >= 4 and not sizes:
+            choices = tune(lowered, choices, processor)
+        widths |= {
+            _weights_key(core): choices[each].vectors for each, core in cores.items() if core.weights.is_constant
+        }
+        sizes.append(apply_tilings(lowered, choices, processor))
+        counted.append(bounds.counted)
+    if any(other != counted[0] for other in counted):
+        raise StudioError("At these sizes, the model's outputs vary in different ways.", "Build each size by itself.")
+    return replace(assemble(sizes, name, processor, debug, folder, part), counted=counted[0])
 
 
-def compile_decoder(decoder: ir.Model, name: str, processor: Processor, folder: Path) -> CompiledModel:
-    """Compile a task's decoder as a part of the library `name`, whose own code is in `folder`."""
+def _weights_key(core: Contraction) -> Hashable:
+    return fingerprint(core.weights.array) if core.weights.is_constant else None
+
+
+def compile_decoder(decoder: ir.Model, name: str, size: int, processor: Processor, folder: Path) -> CompiledModel:
+    """Compile a task's decoder for one size, as a part of the library `name`, whose own code is in `folder`."""
     decoder, unsupported = legalize(decoder, "cpu")
     if unsupported:
         raise UnsupportedModel("The decoder", "the compiler", unsupported)
-    return compile_model(decoder, f"{name}_decoder", processor, 2, False, folder, "decoder_")
+    return compile_model(decoder, f"{name}_decoder{size}", processor, 2, False, folder, part=f"decoder{size}_")
 
 
 def _bounded(model: ir.Model) -> tuple[ir.Model, Bounds]:
@@ -72,8 +98,10 @@ def _bounded(model: ir.Model) -> tuple[ir.Model, Bounds]:
     return copy, bound_sizes(copy)
 
 
-def _optimized(model: ir.Model, processor: Processor, level: int, debug: bool) -> Lowered:
-    lowered = lower_model(model, processor, level, keep_layers=debug)
+def _optimized(
+    model: ir.Model, processor: Processor, level: int, debug: bool, winograd_tiles: dict[Hashable, int]
+) -> Lowered:
+    lowered = lower_model(model, processor, level, debug, winograd_tiles)
     assert not lowered.unsupported, lowered.unsupported
     kept = [buffer for _, buffer in lowered.outputs] + [view.buffer for _, view in lowered.layers]
     operations = remove_dead_code(lowered.operations, kept)

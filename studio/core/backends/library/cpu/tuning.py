@@ -84,7 +84,7 @@ def _time_builds(lowered: Lowered, builds: list[Choices], processor: Processor) 
         libraries = []
         for index, choices in enumerate(builds):
             report("Timing tilings", index / len(builds))
-            compiled = assemble(apply_tilings(lowered, choices, processor), "tuning", processor, False, folder)
+            compiled = assemble([apply_tilings(lowered, choices, processor)], "tuning", processor, False, folder)
             libraries.append(stack.enter_context(contextlib.closing(NativeModel(compiled, "tuning"))))
         rounds = [
             [library.profile(inputs, len(lowered.operations), ROUND_SECONDS) for library in libraries]

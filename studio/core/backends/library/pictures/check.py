@@ -5,6 +5,7 @@ preprocessing, and the library's answer against Model Studio's decoding of the l
 """
 
 import io
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from studio.core.backends.library.counts import without_padding
 from studio.core.backends.library.pictures.interface import PictureInterface
-from studio.core.backends.library.running import LibraryEngine
+from studio.core.backends.library.running import LibraryEngine, open_library
 from studio.core.data import ImageInput, Sample
 from studio.core.data.images import open_image, placement_of
 from studio.core.jobs import StudioError, WorkerFailure, scratch_folder
@@ -43,10 +44,16 @@ class PicturesDiffer(StudioError):
 
 def check_pictures(engine: LibraryEngine, program: Path, picture: Path | None) -> None:
     """`picture` is one of the user's; without it one is made up."""
-    model, interface = engine.manifest.model, PictureInterface.of(engine.manifest.model)
-    assert interface and model.pictures
     image = _photo(picture)
     recording = _Recording(_record(engine, program, image))
+    size = int(recording.read("i4"))
+    with open_library(engine.manifest, engine.library.parent, 1, size) if size else nullcontext(engine) as chosen:
+        _check_recording(recording, chosen, image)
+
+
+def _check_recording(recording: "_Recording", engine: LibraryEngine, image: "Image") -> None:
+    model, interface = engine.manifest.model, PictureInterface.of(engine.manifest.model)
+    assert interface and model.pictures
     fed, *outputs = (recording.read(entry.dtype, *entry.shape) for entry in (*model.inputs, *model.outputs))
     _check_input(interface.image, fed, image)
     named = without_padding(model, {entry.name: array for entry, array in zip(model.outputs, outputs, strict=True)})

@@ -1,6 +1,7 @@
 """Adds the picture functions to a library's code: the task's decoder, and the table that describes the model."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from studio.core.backends.library.compiled import CompiledModel
 from studio.core.backends.library.linking import SharedSource, UnlinkedCode
 from studio.core.backends.library.manifest import PictureEntry, Tensor
 from studio.core.backends.library.pictures.interface import PictureInterface
-from studio.core.backends.library.templates import render
+from studio.core.backends.library.templates import filled, render
 from studio.core.devices.processor import Processor
 from studio.core.jobs import RESOURCES
 from studio.core.tasks.detectors.base import BOX_MASKS, COEFFICIENTS, KEYPOINTS, MASKS, PROTOTYPES, SCORES
@@ -21,52 +22,64 @@ _PLANES = (PROTOTYPES, MASKS, BOX_MASKS)
 
 
 def with_picture_functions(
-    code: UnlinkedCode, interface: PictureInterface, decoder: CompiledModel | None, processor: Processor
+    code: UnlinkedCode, sizes: Sequence[tuple[PictureInterface, CompiledModel | None]], processor: Processor
 ) -> tuple[UnlinkedCode, PictureEntry]:
-    """`decoder` is the interface's, compiled into the code's folder."""
-    model, task = interface.model, interface.task
-    decoded = {
-        info.name.removeprefix(decoded_name("")): Tensor(**vars(info)) for info in (decoder.outputs if decoder else ())
-    }
+    """For each size, its interface and that one's decoder, compiled into the code's folder."""
+    (main, _), decoders = sizes[0], [decoder for _, decoder in sizes if decoder]
+    name, task, decoded = main.model.name, main.task, _decoded(sizes[0][1])
     has_masks = task.spec.kind == "instance-segmentation"
     entry = PictureEntry(
-        functions=[interface.function, *["keypoints"] * (KEYPOINTS in decoded), *["mask"] * has_masks],
+        functions=[main.function, *["keypoints"] * (KEYPOINTS in decoded), *["mask"] * has_masks],
         class_count=task.spec.class_count or len(task.names),
-        max_boxes=decoded[SCORES].shape[1] if decoded else None,
+        max_boxes=max((_decoded(decoder)[SCORES].shape[1] for decoder in decoders), default=None),
         keypoint_count=decoded[KEYPOINTS].shape[2] if KEYPOINTS in decoded else None,
     )
+    specs = [_spec(interface, decoder, size == len(sizes) - 1) for size, (interface, decoder) in enumerate(sizes)]
+    values = {"name": name, "entry": entry, "specs": specs, "class_names": task.names.names}
+    source = render("picture_functions.c.j2", code.folder / "picture_functions.c", **values)
+    has_avx2 = {"avx2", "fma"} <= set(processor.features)
+    functions = [*entry.functions, "class_name", "last_tensor", *["last_size"] * (len(sizes) > 1)]
+    return replace(
+        code,
+        sources=(*code.sources, *(file for decoder in decoders for file in decoder.code.sources), source),
+        objects=(*code.objects, *(file for decoder in decoders for file in decoder.code.objects)),
+        shared=(*code.shared, SharedSource(_RUNTIME / "pictures.c", ("-DSTUDIO_AVX2",) * has_avx2)),
+        exports=(*code.exports, *(f"{name}_{function}" for function in functions)),
+    ), entry
+
+
+def _decoded(decoder: CompiledModel | None) -> dict[str, Tensor]:
+    return {
+        info.name.removeprefix(decoded_name("")): Tensor(**vars(info)) for info in (decoder.outputs if decoder else ())
+    }
+
+
+def _spec(interface: PictureInterface, decoder: CompiledModel | None, is_last: bool) -> str:
+    model, decoded = interface.model, _decoded(decoder)
     tensors = [*model.inputs, *model.outputs, *decoded.values()]
     numbers = {tensor.name: 1 + index for index, tensor in enumerate(model.outputs)}
     mean, std = interface.image.scaling(*interface.size)
     channels, has_mean_picture = interface.image.channels, math.prod(mean.shape[1:]) > 1
-    source = render(
-        "picture_functions.c.j2",
-        code.folder / "picture_functions.c",
+    return filled(
+        "picture_spec.c.j2",
         name=model.name,
-        entry=entry,
+        number=model.size,
+        is_last=is_last,
         image=interface.image,
         size=interface.size,
         mean=np.broadcast_to(mean, (channels, *(interface.size if has_mean_picture else (1, 1)))).ravel().tolist(),
         has_mean_picture=has_mean_picture,
         std=np.broadcast_to(std, (channels, 1, 1)).ravel().tolist(),
-        class_names=task.names.names,
         tensors=tensors,
         output_count=len(model.outputs),
         decoder_inputs=[numbers[info.name] for info in (decoder.inputs if decoder else ())],
         decoded={kind: len(tensors) - len(decoded) + index for index, kind in enumerate(decoded)},
+        rows=decoded[SCORES].shape[1] if decoded else 0,
+        keypoints=decoded[KEYPOINTS].shape[2] if KEYPOINTS in decoded else 0,
         coefficients=decoded[COEFFICIENTS].shape[2] if COEFFICIENTS in decoded else 0,
         map_size=next((decoded[kind].shape[-2:] for kind in _PLANES if kind in decoded), None),
-        scores=None if decoder else _scores(interface, numbers[task.spec.output or ""]),
+        scores=None if decoder else _scores(interface, numbers[interface.task.spec.output or ""]),
     )
-    has_avx2 = {"avx2", "fma"} <= set(processor.features)
-    functions = [*entry.functions, "class_name", "last_tensor"]
-    return replace(
-        code,
-        sources=(*code.sources, *(decoder.code.sources if decoder else ()), source),
-        objects=(*code.objects, *(decoder.code.objects if decoder else ())),
-        shared=(*code.shared, SharedSource(_RUNTIME / "pictures.c", ("-DSTUDIO_AVX2",) * has_avx2)),
-        exports=(*code.exports, *(f"{model.name}_{function}" for function in functions)),
-    ), entry
 
 
 def _scores(interface: PictureInterface, number: int) -> dict[str, Any]:

@@ -15,8 +15,8 @@ def open_runnable(path: Path) -> Engine:
     return open_library(read_manifest(path), path.parent) if is_manifest(path) else SelfTestEngine(path)
 
 
-def open_library(manifest: Manifest, folder: Path, threads: int = 0) -> LibraryEngine:
-    """Raises `CannotRun` if no device can run it."""
+def open_library(manifest: Manifest, folder: Path, threads: int = 0, size: int = 0) -> LibraryEngine:
+    """Raises `CannotRun` if no device can run it. At a further `size`, the engine can only `run`."""
     library = (folder / manifest.model.path).absolute()
     if not library.is_file():
         raise StudioError(f"The library {library} is missing.", "Keep it in the same folder as its deploy file.")
@@ -25,5 +25,6 @@ def open_library(manifest: Manifest, folder: Path, threads: int = 0) -> LibraryE
             f"{library.name} is not the library that its deploy file describes: one of the two has been changed.",
             "Use both files from one build, or build the model again.",
         )
+    manifest = manifest.model_copy(update={"model": manifest.model.at_size(size)})
     device = device_for(manifest.target, manifest.build.instructions)
     return (NativeEngine if device.is_local else DeviceEngine)(manifest, library, device, threads)

@@ -87,7 +87,9 @@ class NativeEngine(LibraryEngine):
             self.method, self.remark = f"run on the OpenCL device {device}", f"It ran on the OpenCL device {device}."
 
     def run(self, feeds: Arrays) -> Arrays:
-        status, outputs = self._loaded.call("run", dense_arrays(self.manifest.model.inputs, feeds))
+        status, outputs = self._loaded.call(
+            "run", dense_arrays(self.manifest.model.inputs, feeds), self.manifest.model.size
+        )
         self._check(status)
         self._last_feeds = feeds
         model = self.manifest.model

@@ -31,8 +31,9 @@ class LoadedLibrary:
         describe.restype = ctypes.c_char_p
         return str(describe(self._handle).decode(errors="replace"))
 
-    def run(self, inputs: list[np.ndarray]) -> tuple[int, list[np.ndarray]]:
-        return self._function("run")(self._handle, _pointers(inputs), _pointers(self._outputs)), self._outputs
+    def run(self, inputs: list[np.ndarray], size: int = 0) -> tuple[int, list[np.ndarray]]:
+        run, chosen = (self._function("run_size"), [size]) if size else (self._function("run"), [])
+        return run(self._handle, *chosen, _pointers(inputs), _pointers(self._outputs)), self._outputs
 
     def layer(self, index: int, shape: tuple[int, ...], dtype: str) -> tuple[int, np.ndarray]:
         values = np.zeros(shape, dtype)

@@ -7,7 +7,7 @@ static int run_nothing(void *model, const void *const *inputs, void *const *outp
 STUDIO_EXPORT int prepare(const resize_spec *resize, const input_spec *input, int type, size_t bytes,
                           const picture *images, int count, void *out) {
     tensor_spec tensors[] = {{type, bytes, 1, 0}, {FLOAT32, 8, 1, 0}};
-    picture_spec spec = {*resize, *input, run_nothing, 1, tensors, .scores = 1, .channels = 2, .map_size = {2, 1}};
+    picture_spec spec = {0, NULL, *resize, *input, run_nothing, 1, tensors, .scores = 1, .channels = 2, .map_size = {2, 1}};
     attachment handle = {0};
     found_class best;
     int status = 0;

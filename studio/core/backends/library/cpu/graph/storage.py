@@ -5,7 +5,7 @@ Transposes, slices, broadcasts and most reshapes only make a new view, so they c
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -163,16 +163,20 @@ def constant(array: np.ndarray) -> View:
     return dense_view(Buffer(dtype, data.size, "constant", data), array.shape)
 
 
+def fingerprint(array: np.ndarray) -> Hashable:
+    """Equal for equal arrays, and as a rule for no others."""
+    return array.dtype.name, array.shape, array.flat[:: array.size // 251 + 1].tobytes()
+
+
 class ConstantPool:
     """Deduplicates constants of equal contents, such as the weights that every step of a recurrent layer uses."""
 
     def __init__(self) -> None:
-        self._by_sample: dict[tuple[str, int, bytes], list[Buffer]] = {}
+        self._by_sample: dict[Hashable, list[Buffer]] = {}
 
     def canonical(self, buffer: Buffer) -> Buffer:
         assert buffer.data is not None
-        sample = buffer.data[:: buffer.size // 251 + 1].tobytes()
-        similar = self._by_sample.setdefault((buffer.dtype, buffer.size, sample), [])
+        similar = self._by_sample.setdefault(fingerprint(buffer.data), [])
         for other in similar:
             if other is buffer or np.array_equal(np.asarray(other.data).view("u1"), buffer.data.view("u1")):
                 return other

@@ -17,8 +17,8 @@ MIN_TASKS = 8  # with fewer, some threads wait long for the others
 MIN_BLOCK = 4
 
 
-def tilings(core: Contraction, processor: Processor, prefetch: bool) -> list[Tiling]:
-    """The best tiles that fit the registers, with the fastest by estimate first."""
+def tilings(core: Contraction, processor: Processor, prefetch: bool, width: int = 0) -> list[Tiling]:
+    """The best tiles that fit the registers, with the fastest by estimate first. With `width`, of that many vectors."""
     row_length = (merge_axes(core.source.axes) or ((1, 0),))[-1][0]
     max_vectors = min(8, -(-core.group_columns // processor.lanes))
     # Rows that are not evenly spaced need an address register each.
@@ -32,6 +32,7 @@ def tilings(core: Contraction, processor: Processor, prefetch: bool) -> list[Til
         for vectors in range(1, max_vectors + 1)
         if _registers_needed(core, processor.isa, rows, vectors) <= processor.isa.registers
     ]
+    tiles = [tile for tile in tiles if tile[1] == width] or tiles
     tiles.sort(key=lambda tile: _cycles(core, processor, *tile))
     return [_blocked(core, processor, *tile, prefetch) for tile in tiles[:MAX_TILINGS]]
 

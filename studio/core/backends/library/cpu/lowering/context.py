@@ -1,6 +1,6 @@
 """What every operator's lowering works with: tensors, and the list of operations so far."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -98,7 +98,9 @@ class Node:
 
 
 class Lowering:
-    def __init__(self, processor: Processor, level: int) -> None:
+    def __init__(self, processor: Processor, level: int, winograd_tiles: dict[Hashable, int]) -> None:
+        """`winograd_tiles` are the choices so far, by weights. The sizes of one library share them."""
+        self.winograd_tiles = winograd_tiles
         self.processor = processor
         self.level = level
         self.operations: list[Operation] = []

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from studio.core.backends.library.cpu.graph.operations import Window
-from studio.core.backends.library.cpu.graph.storage import View, allocate, constant
+from studio.core.backends.library.cpu.graph.storage import View, allocate, constant, fingerprint
 from studio.core.backends.library.cpu.lowering.context import (
     Lower,
     Lowering,
@@ -44,7 +44,9 @@ def convolve(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.ndar
     weights, groups = _merge_groups(weights, groups, lowering.processor.lanes)
     if arithmetic.is_float:
         tensor = lowering.dequantized(tensor)
-        if tile := winograd_tile(lowering, weights.values.shape, geometry, tensor.shape):
+        fastest = winograd_tile(lowering, weights.values.shape, geometry, tensor.shape)
+        layer = fingerprint(weights.values), *geometry.strides, *geometry.dilations
+        if tile := lowering.winograd_tiles.setdefault(layer, fastest):
             return winograd_convolution(lowering, tensor.view, weights, bias, geometry, tile)
     view, pads, order = tensor.view, geometry.padding(tensor.shape), channels_last(tensor.rank)
     planar = tensor.shape[1] <= MAX_PLANAR_CHANNELS and view.strides[-1] == 1

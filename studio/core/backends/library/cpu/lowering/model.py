@@ -1,6 +1,7 @@
 """Lowers a whole model, node by node."""
 
 import contextlib
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -49,8 +50,15 @@ class Lowered:
     unsupported: list[UnsupportedNode] = field(default_factory=list)
 
 
-def lower_model(model: ir.Model, processor: Processor, level: int, keep_layers: bool = False) -> Lowered:
-    return _ModelLowering(model, Lowering(processor, level), keep_layers).run()
+def lower_model(
+    model: ir.Model,
+    processor: Processor,
+    level: int,
+    keep_layers: bool = False,
+    winograd_tiles: dict[Hashable, int] | None = None,
+) -> Lowered:
+    lowering = Lowering(processor, level, {} if winograd_tiles is None else winograd_tiles)
+    return _ModelLowering(model, lowering, keep_layers).run()
 
 
 class _ModelLowering(NodeLoop[Tensor]):
