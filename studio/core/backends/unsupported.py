@@ -1,5 +1,6 @@
 """How a backend refuses a model."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -67,6 +68,8 @@ def _advice(nodes: Sequence[UnsupportedNode], cut_points: Sequence[str] | None) 
             f"The cause is the input {' and '.join(deciding)}. Give the value that you will use: "
             f"{' '.join(f'--constant {name}=VALUE' for name in deciding)}, or Constant inputs in the window."
         )
+    if any(re.search("not fit (together|the shape)", node.reason) for node in nodes):
+        return "The model does not run at these sizes. If you changed those of its inputs, go back to its own."
     if cut_points == []:
         return "Replace them with layers that it has."
     names = cut_points if cut_points and len(cut_points) <= _MAX_LISTED else ["NAME"]

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -87,7 +88,9 @@ class LibraryBackend(BuildBackend):
         with scratch_folder() as scratch:
             arguments: list[object] = [self.model, self.name, processor, settings.opt_level, settings.debug, scratch]
             arguments += [further] if further else []  # which only the processor's compiler takes
-            self._compiled = _compile(source.title, COMPILERS[settings.accelerator]["compile"], *arguments)
+            self._compiled: CompiledModel = _in_compiler(
+                source.title, COMPILERS[settings.accelerator]["compile"], *arguments
+            )
             self._manifest = make_manifest(source, self.model, self._compiled, self.name, settings, processor)
             self._add_picture_functions(processor)
             effect: Effect = "loses precision" if self._quantizes else source.effect
@@ -103,7 +106,9 @@ class LibraryBackend(BuildBackend):
         if self._quantizes:
             self.notes += quantize(unsized, self.settings)
             self.model = at_size(unsized, main, self.settings)
-        self._further = {size_text(shapes): at_size(unsized, shapes, self.settings) for shapes in others}
+        for shapes in others:
+            changed = size_text([shape for shape in shapes if shape not in main])
+            self._further[changed] = at_size(unsized, shapes, self.settings)
 
     def _add_picture_functions(self, processor: Processor) -> None:
         try:
@@ -118,7 +123,7 @@ class LibraryBackend(BuildBackend):
         code, sizes = self._compiled.code, []
         for interface in interfaces:
             graph, place = interface.decoder(), (self.name, interface.model.size, processor, code.folder)
-            sizes.append((interface, _compile("the decoder", _COMPILE_DECODER, graph, *place) if graph else None))
+            sizes.append((interface, _in_compiler("the decoder", _COMPILE_DECODER, graph, *place) if graph else None))
         code, self._manifest.model.pictures = with_picture_functions(code, sizes, processor)
         self._compiled = replace(self._compiled, code=code)
 
@@ -182,13 +187,13 @@ class LibraryBackend(BuildBackend):
                 return measure(engine, feeds, _TIMING_SECONDS)[0]
 
 
-def _compile(title: str, entry_point: str, *arguments: object) -> CompiledModel:
+def _in_compiler(title: str, entry_point: str, *arguments: object) -> Any:
     try:
         return call_in_worker(TVM, entry_point, *arguments)
     except WorkerFailure as error:
         raise StudioError(
-            f"The compiler failed on {title}. The fault is Model Studio's, not the model's.",
-            "Nothing was written. Please report it, with the details.",
+            f"The compiler failed on {title}.",
+            "Check with Try it or model-studio run that the model runs at these sizes. If so, please report this.",
             f"{error}\n{error.details}",
         ) from error
 
@@ -209,7 +214,7 @@ def find_processor(target: Target) -> Processor:
 
 def legalized(model: ir.Model, title: str, accelerator: str) -> ir.Model:
     """Raises `UnsupportedModel` with every node that stands in the way."""
-    ready, unsupported = call_in_worker(TVM, "studio.core.backends.library.legalize:legalize", model, accelerator)
+    ready, unsupported = _in_compiler(title, "studio.core.backends.library.legalize:legalize", model, accelerator)
     if unsupported:
         outputs = {node.output for node in unsupported}
         refused = [node for node in model.graph if first_output_name(node) in outputs]

@@ -84,6 +84,14 @@ def test_a_photo_gets_the_smallest_size_that_keeps_its_detail_at_8_bits(tmp_path
             assert np.mean(labels == on_photo(sized, tmp_path / "photo.png").in_image()) > 0.9
 
 
+def test_a_size_at_which_the_model_does_not_run_is_named(tmp_path):
+    graph = "g (float[1,L] x) => (float[1,L] y) { g = com.microsoft.QuickGelu(x)  y = Add(g, positions) }"
+    model = parse_model(graph, positions=random_array(1, 6))
+    model.opset_imports["com.microsoft"] = 1
+    with pytest.raises(StudioError, match=r"(?s)at x=1x4 .*\[1, 4\] and \[1, 6\].*does not run at these sizes"):
+        build_model(model, tmp_path, input_shapes=["x=1x6"], further_shapes=["x=1x4"])
+
+
 @pytest.mark.parametrize(
     ("further", "message"),
     [

@@ -116,7 +116,11 @@ class Lowering:
 
     def map(self, function: Callable[..., Expression], *tensors: Tensor, dtype: str | None = None) -> Tensor:
         """Add an elementwise function, with broadcasting. The result is laid out like its newest full-size operand."""
-        shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+        try:
+            shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+        except ValueError as error:
+            shapes = " and ".join(str(list(tensor.shape)) for tensor in tensors)
+            raise CannotEmit(f"its inputs of the shapes {shapes} do not fit together") from error
         whole = [tensor.view for tensor in tensors if tensor.shape == shape and _is_not_broadcast(tensor.view)]
         newest = max(whole, key=lambda view: self._written_at.get(view.buffer, -1 - view.is_constant), default=None)
         order = newest.order if newest else range(len(shape))
