@@ -95,8 +95,9 @@ class LibraryBackend(BuildBackend):
             self._add_picture_functions(processor)
             effect: Effect = "loses precision" if self._quantizes else source.effect
             files = self.check_and_write(source.engine, effect).files
-        if files and not settings.debug:
-            (self.folder / f"{self.name}.ir").unlink(missing_ok=True)  # it would describe an earlier library
+        optional = {self.folder / name for name in (f"{self.name}.ir", self._manifest.program_name)}
+        for stale in optional - set(files) if files else ():  # it would belong to an earlier library
+            stale.unlink(missing_ok=True)
         return self.result(files, self._manifest)
 
     def _make_sizes(self, unsized: ir.Model) -> None:

@@ -101,7 +101,7 @@ class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
     opt_level: Annotated[Literal[1, 2, 3, 4], Flag("-l"), ChoiceLabels(_LEVELS), Advanced()] = Field(
         3, title="Optimization level", description="Each level adds to the one before, and takes longer to build."
     )
-    debug: Annotated[bool, Flag("-d", "--dump-ir", "--debug"), Advanced()] = Field(
+    debug: Annotated[bool, Flag("-d", "-ir", "--dump-ir", "--debug"), Advanced()] = Field(
         False,
         title="Debug build",
         description="Lets a comparison see inside the library, and writes the compiler's IR.",

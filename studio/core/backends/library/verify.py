@@ -1,7 +1,7 @@
 """Checks a library against its source as far as this computer can, and says how far that was."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -44,6 +44,7 @@ class Verifier:
     further: Mapping[str, ir.Model] = field(
         default_factory=dict
     )  # the model at each size after the first, by its shapes
+    _size_verdicts: list[Verdict] = field(default_factory=list)  # of those, once the library has been run
 
     def verify(self, open_result: Callable[[], Engine], library: Path) -> tuple[Comparison | None, CheckEntry]:
         report("Checking the library")
@@ -54,6 +55,8 @@ class Verifier:
         is_conclusive = comparison and has_real_device(self.manifest.target) and entry.verdict != "different"
         if (self.was_quantized and not is_conclusive) or entry.samples == CheckEntry().samples:
             entry = self._with_model_checked(entry, comparison, open_result)
+        verdicts = [Verdict(entry.verdict, entry.summary), *self._size_verdicts]
+        entry.verdict, entry.summary = worst_of(verdicts).kind, " ".join(map(str, verdicts))
         if entry.verdict == "not checked" and comparison is None:
             entry.summary = f"{entry.summary} {_FINISH} {remedy}".strip()
         return comparison, entry
@@ -100,10 +103,11 @@ class Verifier:
             comparison = self._check(lambda: opened.pop() if opened else open_result(), count)
             opened.clear()
         refuse_if_broken(comparison)
-        verdict, samples = self._with_sizes_checked(comparison.verdict, engine), _samples_of(comparison)
+        self._size_verdicts.extend(self._check_sizes(engine))
+        verdict, samples = comparison.verdict, _samples_of(comparison)
         return comparison, CheckEntry(verdict=verdict.kind, summary=str(verdict), method=method, samples=samples)
 
-    def _with_sizes_checked(self, verdict: Verdict, engine: LibraryEngine) -> Verdict:
+    def _check_sizes(self, engine: LibraryEngine) -> Iterator[Verdict]:
         """Hold each further size against the model at that size. Of the samples, only pictures can take any size."""
         samples = self.samples if self.picture else self.samples.replace(inputs=None)
         for size, (shapes, model) in enumerate(self.further.items(), 1):
@@ -111,8 +115,7 @@ class Verifier:
             open_size = partial(open_library, engine.manifest, engine.library.parent, 0, size)
             found = check(open_model, open_size, "preserves", samples, False, _max_samples(engine), self.max_drop)
             refuse_if_broken(found)
-            verdict = Verdict(worst_of([verdict, found.verdict]).kind, f"{verdict} {found.verdict}")
-        return verdict
+            yield found.verdict
 
     def _with_pictures_checked(self, engine: LibraryEngine) -> str:
         """Gives the check's method. A fault of the picture functions is no loss of precision, so it is an error."""

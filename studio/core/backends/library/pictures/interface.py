@@ -39,6 +39,10 @@ class PictureInterface:
         inputs = [TensorSpec(entry.name, entry.shape, entry.dtype) for entry in model.inputs]
         stated = read_metadata(model.records, TASK_KEY, TaskSpec, None)
         image = find_image_input(inputs, model.preprocessing)
+        if image and model.preprocessing and (stated is None or stated.kind == "numbers"):
+            raise NoPictureInterface(
+                "the model's task is not known. Set it in the inspector, or with the step set-task"
+            )
         if not (image and stated and stated.kind in FUNCTIONS):
             return None
         if len(inputs) > 1:
