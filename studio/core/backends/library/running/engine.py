@@ -16,6 +16,7 @@ from studio.core.jobs import StudioError, WorkerFailure, worker
 from studio.core.model import TensorSpec
 from studio.core.runtime import Arrays, CannotRun, Engine, Layer, QuantParams
 from studio.core.runtime.profile import NodeTime, Profile
+from studio.core.tasks.detectors.alignment import lists_detections
 
 _LOADED_LIBRARY = "studio.core.backends.library.running.loaded:LoadedLibrary"
 
@@ -54,7 +55,9 @@ class LibraryEngine(Engine):
             entry.name: Layer(entry.name, entry.operator, entry.inputs, entry.node, entry.step, entry.origin)
             for entry in self.manifest.build.layers
         }
-        ends = [entry for entry in self.manifest.model.own_outputs if entry.name not in inner]
+        # Layers are compared in order, and rounding may swap two of a detector's boxes. As outputs, they are aligned.
+        outputs = [] if lists_detections(self.task) else self.manifest.model.own_outputs
+        ends = [entry for entry in outputs if entry.name not in inner]
         return [*inner.values(), *(Layer(entry.name, step=entry.scale or 0.0) for entry in ends)]
 
     def trace(self, feeds: Arrays, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
