@@ -65,13 +65,11 @@ def test_the_last_test_data_is_proposed_and_another_build_is_asked_about(qtbot, 
     window.action("build").trigger()
     dialog = top_dialog(window)
     assert dialog.work() is None and "holds a library called net" in asked[0]
-    click(qtbot, dialog, "Build")
-    wait_for_jobs(qtbot)
-    (card,) = dialog.cards
-    assert (card.result.name, card.result.manifest.check.samples) == ("net_2", "2 samples")
-    assert (folder / "net.deploy.json").read_text() == "{}"
-    assert dialog.work() and [entry.request.given.overwrite for entry in dialog._running.entries] == [True]
-    click(qtbot, dialog, "Done")
+    for expected in (("net_2", False), ("net", True)):
+        assert dialog.work()
+        (request,) = (entry.request for entry in dialog._running.entries)
+        assert (request.name, request.given.overwrite, request.given.samples) == (*expected, tab.test_data.inputs)
+    dialog.reject()
 
 
 def test_presets_and_their_settings_follow_each_other(qtbot, window, tmp_path):

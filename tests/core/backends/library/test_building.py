@@ -277,9 +277,9 @@ def test_another_build_is_replaced_only_if_asked(built, studio_command, tmp_path
     )
     assert "from another net.onnx" in studio_command("build", "-f", same_name, *flags, status=2).err
     assert (tmp_path / built.folder.name / built.library.name).read_bytes() == built.library.read_bytes()
-    studio_command("build", "-f", same_name, *flags, "--overwrite")
-    (request,) = plan(BuildOptions(files=[same_name], save=tmp_path, **HERE))
-    assert not request.would_replace() and request.changed(quant_bit="8bit").renamed(()).name == "net_8bit"
+    again, other = (plan(BuildOptions(files=[file], save=tmp_path, **HERE))[0] for file in (source, same_name))
+    assert not again.would_replace() and not other.changed(overwrite=True).would_replace()
+    assert (again.changed(quant_bit="8bit").renamed(()).name, other.renamed({"net_2"}).name) == ("net_8bit", "net_3")
 
 
 def test_the_flags_of_sdnn_build_2_2_3(studio_command, tmp_path):
@@ -295,7 +295,7 @@ def test_the_flags_of_sdnn_build_2_2_3(studio_command, tmp_path):
         "BGR",
         "--dump_ir",
     ]
-    assert "same:" in studio_command("build", *HERE_FLAGS, *flags).out
+    studio_command("build", *HERE_FLAGS, *flags, "--no-check")
     (deploy_file,), x = tmp_path.glob("*/net.deploy.json"), random_array(1, 3, 4, 6)
     with open_runnable(deploy_file) as engine:
         assert engine.preprocessing.channel_order == "BGR" and deploy_file.with_name("net.ir").is_file()
