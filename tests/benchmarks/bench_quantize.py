@@ -19,6 +19,7 @@ import numpy as np
 from studio.core import EvaluateOptions, QuantizeOptions, evaluate, quantize
 from studio.core.jobs import scratch_folder
 from studio.core.model import open_model, save_model
+from studio.core.passes.opset import raise_opset
 from studio.core.runtime import OnnxEngine
 from studio.core.runtime.ort.layers import STAND_IN_KEY
 from studio.core.runtime.timing import interleaved_medians
@@ -31,8 +32,10 @@ def by_peer(peer, source, samples, out, python):
     with scratch_folder() as folder:
         for number, sample in enumerate(samples):
             np.savez(folder / f"{number}.npz", **sample.feeds)
+        raise_opset(model := open_model(source), 13)  # below that, they cannot give each channel a scale
+        (raised,) = save_model(model, folder / "model.onnx")
         script = Path(__file__).with_name("quantizing_peers.py")
-        subprocess.run([python, script, peer, source, folder, out], check=True, env=os.environ | {"NNCF_CI": "1"})
+        subprocess.run([python, script, peer, raised, folder, out], check=True, env=os.environ | {"NNCF_CI": "1"})
     model = open_model(out)
     model.metadata_props.update(open_model(source).metadata_props | {STAND_IN_KEY: peer})
     save_model(model, out)

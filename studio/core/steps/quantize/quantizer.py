@@ -16,7 +16,7 @@ from studio.core.steps.quantize.candidates import CandidateRunner
 from studio.core.steps.quantize.equalize import equalize
 from studio.core.steps.quantize.goal import Goal
 from studio.core.steps.quantize.insert_qdq import QDQWriter
-from studio.core.steps.quantize.layers import find_layers
+from studio.core.steps.quantize.layers import Layer, find_layers
 from studio.core.steps.quantize.placement import Placer, Plan
 from studio.core.steps.quantize.runtimes import WEIGHTS, Ladder, Precision, Runtime
 from studio.core.steps.quantize.search import MixedPrecisionSearch
@@ -42,15 +42,26 @@ class Quantizer:
     """Works on a copy of the model. Without a `calibrator`, it can only round weights to the nearest integer."""
 
     def __init__(
-        self, model: ir.Model, runtime: Runtime, start: Precision, kept: Collection[str], calibrator: Calibrator | None
+        self,
+        model: ir.Model,
+        runtime: Runtime,
+        start: Precision,
+        kept: Collection[str],
+        calibrator: Calibrator | None = None,
+        float_head: int = 0,
     ) -> None:
-        """`start` is the lowest precision that a layer will get. The layers `kept` stay float."""
+        """`start` is the lowest precision that a layer will get. The layers `kept` stay float.
+
+        The first `float_head` layers keep float activations.
+        """
         self._model, self._runtime, self._start = copy_model(model), runtime, start
         self._calibrator, self._exact = calibrator, set[str]()
-        self._untouched = {layer.node for layer in find_layers(self._model) if any(map(layer.has_name, kept))}
+        layers = find_layers(self._model)
+        self._kept = {layer.node for layer in layers if any(map(layer.has_name, kept))}
+        self._head = {layer.node for layer in layers[:float_head]}
         self._survey()
         if calibrator and start.activations == 8:
-            self._exact = equalize(Placer(self._model, runtime), calibrator, self._untouched)
+            self._exact = equalize(Placer(self._model, runtime), calibrator, self._kept | self._head)
             self._survey()  # some layers now read a Mul, or have given their name to one
         calibration = Calibration()
         if calibrator:
@@ -61,7 +72,7 @@ class Quantizer:
     @cached_property
     def uniform(self) -> Result:
         """Every layer at the starting precision, as far as it can have it."""
-        return self._finished({layer.name: layer.limited(self._start, self._runtime) for layer in self._layers})
+        return self._finished({layer.name: self._lowest(layer) for layer in self._layers})
 
     def mixed(
         self,
@@ -83,12 +94,6 @@ class Quantizer:
                 result = self._finished(search.plan)
         return result
 
-    def _survey(self) -> None:
-        layers = find_layers(self._model)
-        self._names = [layer.name for layer in layers]
-        self._layers = [layer for layer in layers if layer.node not in self._untouched]
-        self._work = measure_work(self._model, self._calibrator.samples[0].feeds) if self._calibrator else {}
-
     def nearly_uniform(self, goal: Goal) -> Result:
         """As `uniform`. If that misses the goal, the few layers that do most of the harm keep float activations."""
         if not (most_layers := len(self._layers) // _LAYERS_FOR_ONE_SPARED) or self._runtime.integer_results == "all":
@@ -102,10 +107,21 @@ class Quantizer:
         with self._runner(goal) as runner:
             return runner.confirmed_loss(self.uniform.model, None)
 
+    def _lowest(self, layer: Layer) -> Precision:
+        return layer.limited(WEIGHTS if layer.node in self._head else self._start, self._runtime)
+
+    def _survey(self) -> None:
+        layers = find_layers(self._model)
+        self._names = [layer.name for layer in layers]
+        self._layers = [layer for layer in layers if layer.node not in self._kept]
+        self._work = measure_work(self._model, self._calibrator.samples[0].feeds) if self._calibrator else {}
+
     def _search(self, ladder: Ladder, runner: CandidateRunner) -> MixedPrecisionSearch:
         costs = {layer.name: self._work[layer.name].cost if layer.name in self._work else 0 for layer in self._layers}
         placer = Placer(self._model, self._runtime, self._exact)
-        return MixedPrecisionSearch(placer, self._layers, ladder, costs, self._writer, runner)
+        return MixedPrecisionSearch(
+            placer, {layer: self._lowest(layer) for layer in self._layers}, ladder, costs, self._writer, runner
+        )
 
     def _runner(self, goal: Goal) -> "closing[CandidateRunner]":
         assert self._calibrator

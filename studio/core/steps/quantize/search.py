@@ -5,7 +5,7 @@ predicts how many sites must go, the cheapest gains first. Runs confirm that.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -28,18 +28,21 @@ class MixedPrecisionSearch:
     def __init__(
         self,
         placer: Placer,
-        layers: Sequence[Layer],
+        layers: Mapping[Layer, Precision],
         ladder: Ladder,
         work: Mapping[str, float],
         writer: QDQWriter,
         runner: CandidateRunner,
     ) -> None:
-        """`layers` are those to quantize, and `work` has what each costs in float."""
+        """`layers` are those to quantize, with the precision that each starts from. `work` has their costs in float."""
         self._placer, self._layers, self._ladder = placer, {layer.name: layer for layer in layers}, ladder
         self._work, self._writer, self._runner = work, writer, runner
         self._total_work = sum(work[layer.name] for layer in layers) or 1
         self._total_weights = sum(layer.weight_count for layer in layers)
-        self._rungs: Rungs = dict.fromkeys(self._layers, 0)
+        self._rungs: Rungs = {
+            layer.name: [self._precision(layer.name, rung) for rung in range(len(ladder))].index(start)
+            for layer, start in layers.items()
+        }
         self._losses: np.ndarray | None = None  # of the present plan, on each sample
         self._sensitivities: dict[QuantSite, np.ndarray] = {}
         self._ranking_samples: list[int] = []

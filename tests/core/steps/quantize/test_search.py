@@ -170,8 +170,14 @@ def test_a_regressor_is_held_to_how_much_it_varies_and_not_to_its_offset(samples
     assert relative_error(expected - 1000, got - 1000) < 0.05
 
 
-def test_auto_falls_back_on_weights_where_integers_are_slower(samples, monkeypatch):
-    monkeypatch.setattr("studio.core.steps.quantize.step.interleaved_medians", lambda runs, seconds: [0.02, 0.01])
-    change = quantized(classifier(12), samples=samples)[1]
-    assert set(precisions(change).values()) == {"8-bit weights"} and change.work_share == 0
-    assert "slower than float in ONNX Runtime" in change.notes[-1]
+@pytest.mark.parametrize(("delays", "in_integers"), [([0], 26), ([0.1, 0], 3), ([0.5] * 4, 0)])
+def test_auto_keeps_integers_only_in_as_many_last_layers_as_cost_no_time(samples, monkeypatch, delays, in_integers):
+    times = ([0.01 * (1 + delay), 0.01] for delay in delays)
+    monkeypatch.setattr("studio.core.steps.quantize.planner.interleaved_medians", lambda runs, seconds: next(times))
+    weights = {f"w{at}": np.eye(3, dtype="f4")[..., None, None] for at in range(26)}
+    layers = " ".join(f"t{at + 1} = Conv(t{at}, w{at})" for at in range(26)).replace("(t0,", "(x,")
+    change = quantized(
+        parse_model(f"g (float[1,3,16,16] x) => (t26) {{ {layers} }}", **weights), samples=samples, goal=50
+    )[1]
+    assert [*precisions(change).values()] == ["8-bit weights"] * (26 - in_integers) + ["8-bit"] * in_integers
+    assert ("slower than float in ONNX Runtime" in change.notes[-1]) == (in_integers < 26)
