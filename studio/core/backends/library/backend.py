@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ from studio.core.backends.library.verify import Verifier
 from studio.core.backends.output_layout import set_output_layout
 from studio.core.backends.registry import COMPILERS
 from studio.core.backends.unsupported import UnsupportedModel, cut_points_before
-from studio.core.compare import Comparison, Effect, Verdict
+from studio.core.compare import Comparison, Effect, Verdict, check
+from studio.core.compare.coverage import has_control_flow
 from studio.core.data import Samples
 from studio.core.data.preprocessing import Layout
 from studio.core.devices.lookup import has_real_device
@@ -158,9 +160,21 @@ class LibraryBackend(BuildBackend):
             self._further,
         )
         self.comparison, entry = verifier.verify(self.engine, self.files[0])
+        if entry.verdict in ("same", "close") and (doubt := self._doubt_of_branches(open_source)):
+            entry.verdict, entry.summary = doubt.kind, doubt.sentence
         self._manifest.check, self.verdict = entry, Verdict(entry.verdict, entry.summary)
         self.notes += self.comparison.notes if self.comparison else []
         return Comparison(self.verdict)
+
+    def _doubt_of_branches(self, open_source: Callable[[], Engine]) -> Verdict | None:
+        """Neither a library nor another framework shows its branches, but the model that was converted from it does."""
+        source = self.source
+        converted = partial(OnnxEngine, source.model, "the converted model")
+        if source.open_source is None or not has_control_flow(converted()):
+            return None
+        samples = self.settings.sample_options()
+        verdict = check(open_source, converted, source.effect, samples, max_drop=self.max_drop).verdict
+        return None if verdict.kind in ("same", "close") else verdict
 
     def emit_after_check(self, folder: Path) -> list[Path]:
         manifest, compiled = self._manifest, self._compiled

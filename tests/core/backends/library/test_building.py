@@ -32,6 +32,8 @@ from tests.core.backends.library.libraries import (
     on_linux,
     write_pictures,
 )
+from tests.core.compare.planting import Opaque
+from tests.core.compare.test_control_flow import branching
 from tests.support import parse_model, random_array, run_onnx, small_cnn, stored_reference
 
 FEEDS = {"x": random_array(1, 3, 16, 16)}
@@ -143,6 +145,12 @@ def test_a_backend_is_given_only_its_own_options(tmp_path):
     settings = BuildSettings(elf_mode="merge", opt_level=2, keep=True, save=tmp_path)
     backend = settings.backend(BuildInput(cnn_with_another_activation(), "net"), "net", settings, BuildTools())
     assert backend.settings.given() == {"opt_level": 2, "keep": True, "save": tmp_path}
+
+
+def test_a_library_is_not_passed_for_a_branch_of_its_source_that_no_input_entered(tmp_path):
+    source = BuildInput(branching(), "net", lambda: Opaque(branching()))
+    (built,) = build_batch([BuildRequest.of(source, BuildSettings(save=tmp_path, **HERE))], BuildTools())
+    assert built.verdict.kind == "not checked" and "then_branch of choice" in built.verdict.sentence
 
 
 def test_wrong_size_is_refused_before_the_library_reads_it(deploy_file):
