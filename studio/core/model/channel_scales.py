@@ -13,7 +13,7 @@ from studio.core.model.metadata import read_metadata
 EQUALIZES_KEY = "model_studio.equalizes"  # of a Mul that only rescales channels
 _KEY = "model_studio.channel_scales"
 _STEPS_PER_OCTAVE = 8
-_TAKE_SCALES = ("Add", "BatchNormalization", "Conv", "Gemm", "LayerNormalization", "Mul")
+_TAKE_SCALES = ("Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "LayerNormalization", "Mul")
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,15 @@ def unscaled_constant(node: ir.Node, constant: ir.Value, array: np.ndarray) -> n
     """The values that a node's weights or bias had before they took in the scales of its input and of its result."""
     source, result = node.inputs[0], channel_scales_of(node.outputs[0])
     with contextlib.suppress(ValueError):  # an edit has changed their size
-        if node.op_type in ("Conv", "Gemm", "MatMul") and source and constant is node.inputs[1]:
+        if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") and source and constant is node.inputs[1]:
             is_transposed = node.op_type != "Conv" and not node.attributes.get_int("transB")
-            rows = array.T if is_transposed else array
+            rows = array.swapaxes(0, 1) if is_transposed else array
             if read := channel_scales_of(source):
                 groups = node.attributes.get_int("group", 1)
                 grouped = rows.reshape(groups, -1, rows.shape[1], math.prod(rows.shape[2:]))
                 rows = (grouped / read.factors.reshape(groups, 1, -1, 1)).reshape(rows.shape)
             rows = (rows.T * result.factors.ravel()).T if result else rows
-            return rows.T if is_transposed else rows
+            return rows.swapaxes(0, 1) if is_transposed else rows
         if (
             result
             and node.op_type in _TAKE_SCALES

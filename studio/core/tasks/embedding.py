@@ -83,6 +83,11 @@ class Embedding(Task):
             return Vector(values[is_token].mean(0))
         return Vector(values[0] if self.spec.pooling else values.ravel())
 
+    def drift(self, expected: Arrays, actual: Arrays) -> float:
+        """The squared distance between the two directions, so that a move of 10% counts as one point."""
+        first, second = (self.predict(outputs, Sample("", {})) for outputs in (expected, actual))
+        return min(2 * (1 - first.similarity(second)), 1.0) if first.values.any() else 0.0
+
     def metric(self, data_classes: Sequence[str]) -> Metric:
         return NearestNeighbour()
 

@@ -25,10 +25,11 @@ class ModelStats:
     seconds: float | None  # for one run in ONNX Runtime
 
 
-def model_stats(before: ir.Model, after: ir.Model, samples: SampleOptions) -> tuple[ModelStats, ModelStats]:
+def model_stats(before: ir.Model, after: ir.Model, samples: SampleOptions | None) -> tuple[ModelStats, ModelStats]:
+    """Without `samples`, they are not timed."""
     times: list[float | None] = [None, None]
     try:
-        times = [*_times([before, after], samples)]
+        times = [*_times([before, after], samples)] if samples else times
     except StudioError as error:
         log(f"Not timed: {error}")
     return _stats(before, times[0]), _stats(after, times[1])

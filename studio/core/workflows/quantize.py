@@ -65,7 +65,8 @@ def quantize_version(
     elif step.samples:
         notes.append("Judged on the calibration samples themselves, since there are too few to hold any out.")
     notes += _size_notes(model_size(before), model_size(version.model), change, checking.keep)
-    figures = None if checking.no_check else model_stats(before, version.model, samples)
+    is_timed = RUNTIMES[step.runtime].is_timed  # the time in ONNX Runtime says nothing of another
+    figures = None if checking.no_check else model_stats(before, version.model, samples if is_timed else None)
     notes += _speed_notes(step, change, figures) if figures else []
     backend = OnnxBackend(version.model, checking, out)
     backend.samples, backend.every_layer = held_out or samples, every_layer
@@ -92,8 +93,8 @@ def _size_notes(before: int, after: int, change: Quantized, keep: bool) -> list[
 
 def _speed_notes(step: Quantize, change: Quantized, figures: tuple[ModelStats, ModelStats]) -> list[str]:
     before, after = (each.seconds or 0 for each in figures)
-    if step.runtime != "onnxruntime":
-        return [f"It is made for {RUNTIMES[step.runtime].title}, so its time in ONNX Runtime says little."]
+    if not RUNTIMES[step.runtime].is_timed:
+        return [f"It is made for {RUNTIMES[step.runtime].title}, and so is not timed in ONNX Runtime."]
     if any(layer.precision.activations == 16 for layer in change.layers):
         return ["ONNX Runtime is slow with 16-bit layers. Their speed comes in a built library."]
     if step.quant_bit == "8bit" and after > _SLOWER * before:

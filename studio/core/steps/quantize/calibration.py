@@ -43,9 +43,8 @@ class Calibrator:
             ranges = [
                 (each.name, RangeRequest(self.method, self.percentile, *_limits(each, engine))) for each in tensors
             ]
-        reads = {
-            layer.name: (layer.input.name, _window(layer)) for layer in layers if layer.input and layer.feature_axis
-        }
+        fitted = [layer for layer in layers if layer.feature_axis and not is_op(layer.node, "ConvTranspose")]
+        reads = {layer.name: (layer.input.name, _window(layer)) for layer in fitted if layer.input}
         windows = list(dict.fromkeys(reads.values()))
         found = self._observe(model, [*ranges, *windows], self.samples, "Calibrating")
         covariances = dict(zip(windows, found[len(ranges) :], strict=True))

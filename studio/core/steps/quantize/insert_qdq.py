@@ -24,10 +24,10 @@ WIDE_AND_NARROW_OPSET = 21  # the first with 16-bit and 4-bit integers
 class QDQWriter:
     """Writes plans into copies of one calibrated model."""
 
-    def __init__(self, runtime: Runtime, calibration: Calibration, exact: Collection[str] = ()) -> None:
+    def __init__(self, runtime: Runtime, calibration: Calibration, layers: list[Layer], exact: Collection[str]) -> None:
         self.runtime, self.exact, self._ranges = runtime, exact, calibration.ranges
-        self.weights = WeightQuantizer(runtime, calibration)
-        self._stored: dict[tuple[str, int, Bits, bool], ir.TensorProtocol] = {}
+        self.weights = WeightQuantizer(runtime, calibration, layers)
+        self._stored: dict[tuple[int, bool], ir.TensorProtocol] = {}
 
     def qparams(self, name: str, bits: Bits) -> QParams:
         return QParams.from_range(self._ranges[name], bits, self.runtime)
@@ -137,12 +137,12 @@ class QDQWriter:
     def _integers(
         self, rewriter: Rewriter, layer: Layer, slot: int, bits: Bits, is_unsigned: bool, shared: dict[object, ir.Value]
     ) -> ir.Value:
-        """Layers that share their weights share the integers too, where they have rounded them alike."""
+        """Layers that share their weights share the integers too."""
         quantized, weight = self.weights.quantized(layer, slot, bits), operands(layer.node)[slot]
-        if (key := (layer.name, slot, bits, is_unsigned)) not in self._stored:
+        if (key := (id(quantized), is_unsigned)) not in self._stored:
             integers = as_unsigned(quantized.integers) if is_unsigned else quantized.integers
             self._stored[key] = store_array(integers.astype(ir.DataType.INT4.numpy()) if bits == 4 else integers)
-        alike = (id(quantized), layer.node.graph, is_unsigned)
+        alike = (key, layer.node.graph)
         if alike not in shared:
             shared[alike] = rewriter.constant(self._stored[key], f"{weight.name}_quantized")
         return shared[alike]

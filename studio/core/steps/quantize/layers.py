@@ -65,7 +65,8 @@ class Layer:
     @property
     def feature_axis(self) -> int | None:
         """The channel axis of its input and of its result, from the end. None unless its weights are a plain matrix."""
-        if self.input is None or is_op(self.node, "ConvTranspose") or attribute(self.node, "transA"):
+        is_interleaved = is_op(self.node, "ConvTranspose") and self.groups > 1
+        if self.input is None or is_interleaved or attribute(self.node, "transA"):
             return None
         return self.result_axis
 

@@ -31,7 +31,7 @@ class QuantizeSettings(FeedOptions, MaxDropOptions):
         "auto", title="Precision", description="How finely numbers are kept."
     )
     runtime: Annotated[RuntimeName, Flag("--for"), ChoiceLabels(_RUNTIME_LABELS)] = Field(
-        "onnxruntime", title="For", description="What will run the result. Each takes, and is fast with, another form."
+        "onnxruntime", title="For", description="What will run the result. Each needs a form of its own."
     )
     samples: Annotated[Text, FilePicker("either")] = Field(
         None,

@@ -11,6 +11,7 @@ from studio.core.passes.matching import (
     int_list,
     is_constant,
     is_op,
+    operands,
     rank_of,
     sole_consumer,
 )
@@ -18,6 +19,7 @@ from studio.core.passes.opset import inline_and_raise_opset
 from studio.core.passes.rewriter import Match, Rewriter, rewriting, rule
 from studio.core.steps.optimize import linear_fusion
 from studio.core.steps.optimize.simplify import Simplify
+from studio.core.steps.quantize.layers import find_layers
 from studio.core.steps.quantize.widen import widen_to_float32
 
 _PER_CHANNEL_OPSET = 13
@@ -35,6 +37,16 @@ def preprocess(model: ir.Model) -> None:
         Simplify(parts=["unused", "no-ops", "constants", "batch-norm", "chains"]).run(rewriter)
         rewriter.run([_untie_embedding, linear_fusion.pad_into_conv, linear_fusion.matmul_and_add, _mean_as_pool])
         rewriter.infer_all()
+        _name_apart(rewriter)
+
+
+def _name_apart(rewriter: Rewriter) -> None:
+    """Layers and weights are known by their names, which two bodies may both use."""
+    owners: dict[str | None, ir.Value] = {}
+    for layer in find_layers(rewriter.model):
+        for value in (*layer.node.outputs, *(operands(layer.node)[slot] for slot in layer.weight_slots)):
+            if value.name and owners.setdefault(value.name, value) is not value:
+                value.name = rewriter.new_name(value.name)
 
 
 @rule("Transpose")

@@ -61,13 +61,14 @@ class Quantizer:
         self._head = {layer.node for layer in layers[:float_head]}
         self._survey()
         if calibrator and start.activations == 8:
-            self._exact = equalize(Placer(self._model, runtime), calibrator, self._kept | self._head)
+            sharing = {layer.node for layer in layers if len(layer.weight.uses()) > 1}  # each would need a copy
+            self._exact = equalize(Placer(self._model, runtime), calibrator, self._kept | self._head | sharing)
             self._survey()  # some layers now read a Mul, or have given their name to one
         calibration = Calibration()
         if calibrator:
             tensors = list(Placer(self._model, runtime, self._exact).everything().bits) if start.activations else []
             calibration = calibrator.calibrate(self._model, tensors, self._layers)
-        self._writer = QDQWriter(runtime, calibration, self._exact)
+        self._writer = QDQWriter(runtime, calibration, self._layers, self._exact)
 
     @cached_property
     def uniform(self) -> Result:

@@ -16,7 +16,7 @@ from studio.core.model.graphs import subgraphs
 from studio.core.model.subgraphs import all_inputs
 from studio.core.passes.matching import array_of, operands
 from studio.core.passes.rewriter import drop_if_unused
-from studio.core.runtime.ort.session import open_session
+from studio.core.runtime.ort.session import as_array, open_session
 from studio.core.steps.quantize.placement import Placer, Use
 from studio.core.steps.quantize.qparams import QParams
 from studio.core.steps.quantize.runtimes import Runtime
@@ -100,7 +100,7 @@ class _ModelSuffix:
         return {name: np.array(setting, np.float32) for name, setting in zip(switches, settings, strict=True)}
 
     def outputs(self, feeds: Values) -> Values:
-        return self._run(self._outputs, feeds)
+        return {name: as_array(value) for name, value in self._run(self._outputs, feeds).items()}
 
     def values_at_end(self, feeds: Values) -> Values:
         known = feeds | self._run(self._computed, feeds)

@@ -42,6 +42,7 @@ def multiplications(model):
         ("t = MaxPool<kernel_shape=[2,2]>(a)  y = Conv<group=2>(t, grouped)", 0),
         ("t = Resize(a, , twice)  y = Conv(t, v)", 0),
         ("b = Conv(a, v, bias)  s = Add(a, b)  t = LeakyRelu(s)  y = Conv(t, v)", 0),
+        ("t = ConvTranspose<strides=[2,2]>(a, v, bias)  y = ConvTranspose(t, v)", 0),
         ("t = Add(shift, a)  y = Conv(t, v)", 0),
         ("p = GlobalAveragePool(a)  t = Flatten(p)  y = Gemm(t, dense)", 0),
         ("t = ReduceMean<keepdims=0>(a, axes)  y = Gemm<transB=1>(t, rows)", 0),

@@ -9,6 +9,7 @@ from studio.core import QuantizeOptions, quantize
 from studio.core.jobs import StudioError
 from studio.core.model import all_nodes, save_model
 from studio.core.runtime import OnnxEngine
+from studio.core.steps.optimize.simplify import Simplify
 from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.observer import Observer
 from studio.core.steps.quantize.ranges import Histogram, RangeRequest
@@ -110,6 +111,31 @@ def test_recurrent_weights_are_quantized(operator, gates, runtime, tmp_path):
     sizes = [save_model(each, tmp_path / "m.onnx")[0].stat().st_size for each in (model, result)]
     assert change.weight_share == 1 and change.work_share == 0 and sizes[1] < 0.3 * sizes[0]
     assert 0 < error_of(model, result, {"x": random_array(5, 1, 64)}) < 0.03
+
+
+def test_weights_that_layers_share_are_stored_once(samples):
+    steps = " ".join(f"m{at} = MatMul(t{at}, w)  t{at + 1} = Tanh(m{at})" for at in range(6)).replace("(t0,", "(x,")
+    model = parse_model(f"g (float[1,3,16,16] x) => (t6) {{ {steps} }}", w=random_array(16, 16) / 4)
+    result = quantized(model, quant_bit="8bit", samples=samples)[0]
+    assert [value.shape for value in result.graph.initializers.values() if len(value.shape) == 2] == [(16, 16)]
+    assert error_of(model, result) < 0.06
+
+
+def test_bodies_that_give_their_own_weights_the_same_name_keep_them_apart():
+    def body(name, values):
+        return f"{name} () => (float[1,2] {name}_y) <float[2,2] w = {{{values}}}> {{ {name}_y = MatMul(x, w) }}"
+
+    branches = f"then_branch = {body('a', '1, 2, 3, 4')}, else_branch = {body('b', '-4, 3, -2, 1')}"
+    model = parse_model(f"g (float[1,2] x, bool flag) => (float[1,2] y) {{ y = If<{branches}>(flag) }}")
+    result = quantized(model, quant_bit="weights")[0]
+    for flag in (True, False):
+        assert error_of(model, result, {"x": np.float32([[1, 2]]), "flag": np.array(flag)}) < 0.02
+
+
+def test_simplifying_leaves_the_weights_in_eight_bits():
+    model = parse_model("g (float[1,256] x) => (y) { y = MatMul(x, w) }", w=random_array(256, 256))
+    Simplify().apply(result := quantized(model, quant_bit="weights")[0])
+    assert sum(value.const_value.nbytes for value in result.graph.initializers.values()) < 0.3 * 4 * 256 * 256
 
 
 def test_the_shares_count_what_stays_float(samples):
