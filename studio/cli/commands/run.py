@@ -9,10 +9,10 @@ def run(arguments: task.RunOptions) -> int:
     said: set[str] = set()
 
     def show(result: task.RunResult) -> None:
-        for guess in result.guesses:
-            if guess not in said:
-                said.add(guess)
-                print(printable(guess))
+        for remark in filter(None, (*result.guesses, result.task_hint)):
+            if remark not in said:
+                said.add(remark)
+                print(printable(remark))
         print(printable(result.sample.name))
         for line in result.lines:
             print(f"  {printable(line, _LONGEST_LINE)}")

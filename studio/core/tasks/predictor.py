@@ -18,6 +18,7 @@ from studio.core.tasks.classes import ClassNames, fitted_names
 from studio.core.tasks.classification import Classification
 from studio.core.tasks.facts import ModelFacts, Output
 from studio.core.tasks.from_labels import classifier_by_labels
+from studio.core.tasks.numbers import Tensors
 from studio.core.tasks.recognition import TASKS, fit_task, resolve_task
 
 _MAX_DECODERS = 8  # one for each set of output shapes
@@ -60,6 +61,8 @@ class Predictor:
         size = self._image.size_of(sample.feeds[self._image.spec.name]) if self._image else None
         with self._lock:
             self._task = task = self._task or self._make_task(real, size, sample)
+            if sample.feeds and not any(feed.size for feed in sample.feeds.values()):  # an empty batch has no answer
+                return Tensors(real)
             decoder = self._decoder(real, size)
         if decoder:
             real = decoder.run({spec.name: real[spec.name] for spec in decoder.inputs})

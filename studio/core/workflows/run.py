@@ -88,6 +88,7 @@ class RunResult:
     names: ClassNames
     lines: list[str]  # the answer, or else the outputs, in words
     guesses: list[str]  # what had to be guessed to prepare the sample
+    task_hint: str = ""  # how to tell the task, if it is not known
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,12 @@ class InferenceSession:
         inner = self.activations(sample, [name for name in layers if name not in outputs])
         lines = answer.lines(names, min_score) + Tensors(inner).lines(names)
         guesses = self.options.guess_notes(self.engine.preprocessing, sample)
-        return RunResult(sample, outputs | inner, answer, names, lines, guesses)
+        return RunResult(sample, outputs | inner, answer, names, lines, guesses, self._task_hint())
+
+    def _task_hint(self) -> str:
+        example = " (for a classifier, --show_as classes)" * self.may_classify
+        advice = f"Say what it does with --show_as{example}, or for good with the step set-task."
+        return f"{NO_TASK} {advice}" if self.has_no_task else ""
 
     def activations(self, sample: Sample, names: Sequence[str]) -> Arrays:
         known = {layer.name for layer in self.engine.layers()} if names else set()
@@ -180,9 +186,6 @@ def run(options: RunOptions, on_result: Callable[[RunResult], object] = lambda r
             image = _large_enough(session.image_of(first.sample))
             _save_picture(first.answer.draw(image, first.names, options.min_score), options.draw)
         notes = session.notes(samples)
-        if session.has_no_task:
-            example = " (for a classifier, --show_as classes)" * session.may_classify
-            notes.insert(0, f"{NO_TASK} Say what it does with --show_as{example}, or for good with the step set-task.")
     return Ran(first, len(samples), notes, [path for path in (options.out, options.draw) if path])
 
 
