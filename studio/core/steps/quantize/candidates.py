@@ -36,11 +36,14 @@ class CandidateRunner:
         self._remote.call("open", candidate)
         return np.array(self._remote.call("losses", samples, limit * (len(samples) if self.judges_answers else 1)))
 
+    def losses_of(self, quantized: ir.Model) -> np.ndarray:
+        self._remote.call("open", _repeatable(quantized))
+        return np.array(self._remote.call("losses", list(range(self.sample_count)), np.inf))
+
     def confirmed_loss(self, quantized: ir.Model, held_out: Samples | None) -> float:
         """The larger of the totals on the tuning samples and on those that nothing was fitted to."""
         report("Confirming the plan")
-        self._remote.call("open", _repeatable(quantized))
-        parts = [self._remote.call("losses", list(range(self.sample_count)), np.inf)]
+        parts: list[Sequence[float] | np.ndarray] = [self.losses_of(quantized)]
         parts += [[self._remote.call("loss_on", sample.feeds) for sample in held_out]] if held_out else []
         return max(float(self.total(np.array(part))) for part in parts)
 

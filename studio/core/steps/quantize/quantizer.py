@@ -25,7 +25,8 @@ from studio.core.steps.quantize.work import Work, measure_work
 _TUNING_SAMPLES, _CONFIRMING_SAMPLES = 24, 64
 _BIAS_SAMPLES, _BIAS_BYTES = 32, 192 << 20  # of the largest tensor, for all those samples together
 _MIN_BIAS_SAMPLES = 4  # the mean of fewer says more of them than of the model
-_LAYERS_FOR_ONE_SPARED, _SPARED_LOSS = 25, 0.25  # that loss is a share of the goal
+_BIAS_TRIAL_SAMPLES, _CLEARLY = 12, 1.5  # so few tell two squared errors apart only beyond that ratio
+_LAYERS_FOR_ONE_SPARED, _SPARED_LOSS = 25, 0.1  # that loss is a share of the goal
 _MAX_ROUNDS = 6
 _AIM, _AIM_AFTER_VERDICT = 0.85, 0.5  # shares of the loss that would just do, and of one that the verdict refused
 
@@ -56,6 +57,7 @@ class Quantizer:
         """
         self._model, self._runtime, self._start = copy_model(model), runtime, start
         self._calibrator, self._exact = calibrator, set[str]()
+        self._corrects_biases: bool | None = None  # until it has been tried
         layers = find_layers(self._model)
         self._kept = {layer.node for layer in layers if any(map(layer.has_name, kept))}
         self._head = {layer.node for layer in layers[:float_head]}
@@ -132,21 +134,32 @@ class Quantizer:
     def _finished(self, plan: Plan) -> Result:
         report("Rounding the weights")
         self._writer.write(model := copy_model(self._model), plan)
-        if self._calibrator and (targets := self._float_means):
+        if self._calibrator and self._corrects_biases is not False and (targets := self._float_means):
             correct = "studio.core.steps.quantize.bias_correction:bias_shifts"
             means = {name: each for name, each in targets[0].items() if plan[name].weights}
             shifts = self._calibrator.worker.call(correct, model, means, [sample.feeds for sample in targets[1]])
-            self._writer.write(model := copy_model(self._model), plan, shifts)
+            self._writer.write(corrected := copy_model(self._model), plan, shifts)
+            self._corrects_biases = self._corrects_biases or not self._is_worse(corrected, model)
+            model = corrected if self._corrects_biases else model
         return Result(model, plan, self._names, self._work)
+
+    def _is_worse(self, first: ir.Model, second: ir.Model) -> bool:
+        """On samples that the biases were not fitted to. In some networks, each correction needs a larger one."""
+        assert self._calibrator
+        samples = self._calibrator.samples[1::2].spread(_BIAS_TRIAL_SAMPLES)
+        with closing(CandidateRunner(self._calibrator.worker, self._model, samples, Goal(1.0))) as runner:
+            return bool(runner.losses_of(first).mean() > _CLEARLY * runner.losses_of(second).mean())
 
     @cached_property
     def _float_means(self) -> tuple[dict[str, np.ndarray], Samples] | None:
-        """The mean of each channel of each layer that has a bias, and the samples that it was taken on."""
+        """For each layer that has a bias, the mean of each channel in each of some samples; and those samples."""
         assert self._calibrator
         axes = {layer.node.outputs[0]: layer.result_axis for layer in self._layers if layer.input and layer.bias}
         largest = max((each.elements for each in self._work.values()), default=0)
-        samples = self._calibrator.samples.spread(int(np.clip(_BIAS_BYTES / max(4 * largest, 1), 1, _BIAS_SAMPLES)))
+        samples = self._calibrator.samples[::2].spread(
+            int(np.clip(_BIAS_BYTES / max(4 * largest, 1), 1, _BIAS_SAMPLES))
+        )
         if not axes or len(samples) < _MIN_BIAS_SAMPLES:
             return None
         channels = self._calibrator.channels(self._model, axes, samples)
-        return {value.name or "": each.mean for value, each in channels.items()}, samples
+        return {value.name or "": each.sample_means for value, each in channels.items()}, samples

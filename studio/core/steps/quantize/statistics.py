@@ -16,21 +16,25 @@ class Channels:
     high: np.ndarray
     mean: np.ndarray
     variance: np.ndarray
+    sample_means: np.ndarray  # samples x channels, without the samples in which it was empty
 
 
 class ChannelMoments:
     def __init__(self, axis: int) -> None:
-        self._axis, self._count = axis, 0
+        self._axis, self._count, self._means = axis, 0, list[np.ndarray]()
         self._low: np.ndarray | float = 0.0
         self._high: np.ndarray | float = 0.0
         self._sums = np.zeros((2, 1))
 
     def add(self, values: np.ndarray) -> None:
-        rows = values.reshape(math.prod(values.shape[: self._axis]), values.shape[self._axis], -1 if values.size else 0)
+        if not values.size:
+            return
+        rows = values.reshape(math.prod(values.shape[: self._axis]), values.shape[self._axis], -1)
         self._low = np.minimum(self._low, rows.min((0, 2), initial=0))
         self._high = np.maximum(self._high, rows.max((0, 2), initial=0))
         with np.errstate(all="ignore"):
-            self._sums = self._sums + np.stack([np.einsum("ncs->c", rows), np.einsum("ncs,ncs->c", rows, rows)])
+            sums = np.stack([np.einsum("ncs->c", rows), np.einsum("ncs,ncs->c", rows, rows)])
+            self._sums, self._means = self._sums + sums, [*self._means, sums[0] / (rows.shape[0] * rows.shape[2])]
         self._count += rows.shape[0] * rows.shape[2]
 
     def result(self) -> Channels | None:
@@ -39,7 +43,7 @@ class ChannelMoments:
             return None
         mean, square = self._sums / self._count
         variance = np.maximum(square - mean**2, 1e-6 * square)
-        return Channels(np.asarray(self._low), np.asarray(self._high), mean, variance)
+        return Channels(np.asarray(self._low), np.asarray(self._high), mean, variance, np.array(self._means))
 
 
 @dataclass(frozen=True)
