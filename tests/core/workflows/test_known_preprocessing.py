@@ -251,7 +251,7 @@ def test_a_step_or_its_check_asks_and_takes_the_commands_flags(here, studio_comm
 
 
 def test_only_a_comparison_that_gives_up_precision_asks(here, studio_command):
-    studio_command("quantize", "m.onnx", "-o", "q.onnx", "--quant_bit", "weights", "--no-check")
+    studio_command("quantize", "m.onnx", "-o", "q.onnx", "--quant_bit", "weights", "--no-check", "--keep")
     assert len(listed(studio_command("compare", "m.onnx", "q.onnx", "--inputs", "photos", status=2))) == 10
     studio_command("compare", "m.onnx", "m.onnx", "--inputs", "photos")
     studio_command(

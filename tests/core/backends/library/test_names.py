@@ -20,7 +20,7 @@ with_opencl = pytest.mark.skipif(not ctypes.util.find_library("OpenCL"), reason=
     [
         pytest.param(["--host", "aarch64"], marks=with_qemu, id="aarch64"),
         pytest.param(["--host", "x86_64", "-a", "gpu"], marks=with_opencl, id="gpu"),
-        pytest.param(["-a", "slimai", "--emu", "--scaling", "unit"], id="slimai"),
+        pytest.param(["-a", "slimai", "--emu", "--scaling", "unit", "-qb", "16bit"], id="slimai"),
     ],
 )
 def test_awkward_names(flags, studio_command, tmp_path, monkeypatch):

@@ -37,7 +37,8 @@ def test_a_detector_gives_torchvisions_boxes_with_cocos_names(tmp_path):
     with pytest.raises(StudioError, match="batch must be 1"):
         convert(options.replace(input_shapes=["input=2x3x96x128"]))
     result = convert(options.replace(out=tmp_path / "m.onnx", input_shapes=["input=1x3x96x128"]))
-    assert result.verdict.kind == "same"
+    # With a threshold of 0, no input leads NMS into its branch for a picture without boxes.
+    assert result.verdict.kind == "not checked" and "_branch of" in result.verdict.sentence
     names = ["boxes", "labels", "scores"]
     got = onnxruntime.InferenceSession(str(tmp_path / "m.onnx")).run(names, {"input": x})
     assert len(expected["boxes"]) == 5
