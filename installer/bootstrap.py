@@ -58,6 +58,7 @@ TEST_NEEDS = {
     "/usr/include/stdio.h": "libc6-dev",
     "qemu-aarch64": "qemu-user",
     "/usr/aarch64-linux-gnu/lib/libc.so.6": "libc6-arm64-cross",
+    "/usr/arm-linux-gnueabihf/lib/libc.so.6": "libc6-armhf-cross",
     "libgomp.so.1": "libgomp1",
     "libquadmath.so.0": "libquadmath0",
     "libOpenCL.so.1": "ocl-icd-libopencl1",

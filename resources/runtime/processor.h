@@ -24,6 +24,13 @@ static inline int saves_registers(uint32_t mask) {
     return (saved & mask) == mask;
 }
 
+#elif defined(__arm__)
+
+enum { LINUX_AT_HWCAP = 16 };
+static inline int has_capability(int bit) { return linux_getauxval(LINUX_AT_HWCAP) >> bit & 1; }
+
+#elif defined(__wasm__) /* a browser refuses a module that it cannot run */
+
 #elif !defined(__aarch64__)
 
 #error "There are no feature checks for this architecture."

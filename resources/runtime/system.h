@@ -91,7 +91,7 @@ int posix_condition_init(void *, const void *) SYMBOL(pthread_cond_init);
 int posix_condition_destroy(void *) SYMBOL(pthread_cond_destroy);
 int posix_condition_wait(void *, void *) SYMBOL(pthread_cond_wait);
 int posix_condition_broadcast(void *) SYMBOL(pthread_cond_broadcast);
-int posix_clock(int, int64_t *) SYMBOL(clock_gettime);
+int posix_clock(int, long *) SYMBOL(clock_gettime);
 long posix_sysconf(int) SYMBOL(sysconf);
 int process_id(void) SYMBOL(getpid);
 
@@ -128,7 +128,7 @@ static inline void signal_wake(system_signal *signal) { posix_condition_broadcas
 static inline void signal_wait(system_signal *signal) { posix_condition_wait(&signal->condition, &signal->mutex); }
 
 static inline double system_seconds(void) {
-    int64_t time[2] = {0, 0};
+    long time[2] = {0, 0};
     posix_clock(MONOTONIC_CLOCK, time);
     return (double)time[0] + (double)time[1] * 1e-9;
 }

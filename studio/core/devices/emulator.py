@@ -9,8 +9,13 @@ from studio.core.devices.local import LocalDevice
 from studio.core.devices.target import SYSTEM_TITLES, Target, this_computer
 from studio.core.runtime import CannotRun
 
-_BASELINE_CPUS = {"aarch64": "cortex-a53"}
-_DEBIAN_PACKAGES = {"aarch64": "qemu-user libc6-arm64-cross", "x86_64": "qemu-user libc6-amd64-cross"}
+_BASELINE_CPUS = {"aarch64": "cortex-a53", "armv7": "cortex-a8"}
+# By host: qemu's name for it, and the folder and the Debian package of its C library.
+_SYSTEMS = {
+    "aarch64": ("aarch64", "aarch64-linux-gnu", "libc6-arm64-cross"),
+    "x86_64": ("x86_64", "x86_64-linux-gnu", "libc6-amd64-cross"),
+    "armv7": ("arm", "arm-linux-gnueabihf", "libc6-armhf-cross"),
+}
 
 
 def emulator_for(target: Target) -> list[str]:
@@ -19,12 +24,13 @@ def emulator_for(target: Target) -> list[str]:
         raise CannotRun(f"this computer cannot run a library for {SYSTEM_TITLES[target.os]} on {target.host}.")
     if target.uses_opencl:
         raise CannotRun(f"this computer cannot run an OpenCL library for {target.host}.")
-    qemu = shutil.which(f"qemu-{target.host}") or shutil.which(f"qemu-{target.host}-static")
-    system = Path(os.environ.get("QEMU_LD_PREFIX") or f"/usr/{target.host}-linux-gnu")
+    name, folder, package = _SYSTEMS[target.host]
+    qemu = shutil.which(f"qemu-{name}") or shutil.which(f"qemu-{name}-static")
+    system = Path(os.environ.get("QEMU_LD_PREFIX") or f"/usr/{folder}")
     if not qemu or not any(system.glob("lib*/ld-linux*")):
         raise CannotRun(
             f"this computer has no emulator for {target.host}.",
-            f"To run it here, on Debian or Ubuntu: sudo apt install {_DEBIAN_PACKAGES[target.host]}",
+            f"To run it here, on Debian or Ubuntu: sudo apt install qemu-user {package}",
         )
     return [qemu, "-L", str(system)]
 
@@ -36,5 +42,5 @@ class Emulator(LocalDevice):
     def __init__(self, target: Target, instructions: Sequence[str] = ()) -> None:
         """Code that needs no extra `instructions` is shown to run on the oldest processor."""
         super().__init__(target)
-        cpu = "max" if instructions else _BASELINE_CPUS.get(target.host, "max")
+        cpu = "max" if set(instructions) - {"neon"} else _BASELINE_CPUS.get(target.host, "max")
         self.launcher = [*emulator_for(target), "-cpu", cpu]

@@ -99,6 +99,17 @@ AARCH64 = Architecture(
     clang_flags=(),
     feature_checks={"dotprod": "has_dot_product()"},
 )
+ARMV7 = Architecture(
+    name="armv7",
+    triple_names=("armv7",),
+    default_cpu="cortex-a8",
+    example_cpus="cortex-a7, cortex-a9 or cortex-a53",
+    llvm_cpu="generic",
+    llvm_features=("+neon",),
+    clang_flags=(),
+    feature_checks={"neon": "has_capability(12)", "vfp4": "has_capability(16)"},  # Linux's HWCAP bits
+)
+WASM32 = Architecture("wasm32", ("wasm32",), "generic", "generic", "generic", ("+simd128",), ("-fno-pic",), {})
 
 FLOAT32 = Arithmetic("float32", "float32")
 _WIDENING = Arithmetic("int16", "int16")
@@ -160,6 +171,8 @@ _NEON = InstructionSet(
     table_lookup="tbl",
     table_bytes=1,
 )
+_NEON32 = InstructionSet("32-bit NEON", ARMV7, (), 16, 16, 6, 256 << 10, _WIDENING, _WIDENING, FLOAT32)
+_WEB = replace(_SSE, name="WebAssembly SIMD", architecture=WASM32, **_pmaddwd("llvm.wasm.dot"))
 
 INSTRUCTION_SETS = (
     _extend(_AVX512_VBMI, "AVX-512 VBMI VNNI", "avx512vnni", **_vnni(512)),
@@ -173,6 +186,9 @@ INSTRUCTION_SETS = (
     _SSE,
     _extend(_NEON, "NEON with dot products", "dotprod", int8=_SDOT),
     _NEON,
+    _extend(_NEON32, "32-bit NEON with FMA", "vfp4", has_fma=True),
+    _NEON32,
+    _WEB,
 )
 """A processor gets the first row of its architecture whose required features it has."""
 
@@ -206,7 +222,7 @@ class Processor:
     @property
     def is_in_a_board(self) -> bool:
         """Arm with Linux, Android or QNX: a board or a phone, as a rule."""
-        return self.isa.architecture is AARCH64 and "linux" in self.triple
+        return self.isa.architecture in (AARCH64, ARMV7) and "linux" in self.triple
 
     @property
     def runtime_checks(self) -> list[str]:

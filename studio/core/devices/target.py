@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from studio.core.jobs import StudioError
 
-Host = Literal["aarch64", "x86_64"]
+Host = Literal["aarch64", "x86_64", "armv7"]
 System = Literal["linux", "android", "qnx", "windows", "macos"]
 # Each with its label in a form, and its word in a target's title. `backends/registry.py` says what builds for it.
 ACCELERATORS = {"cpu": ("Processor (cpu)", ""), "gpu": ("OpenCL (gpu)", "OpenCL"), "slimai": ("SlimAI", "SlimAI")}
@@ -47,6 +47,8 @@ class Target:
 
     @property
     def triple(self) -> str:
+        if self.host == "armv7":
+            return "armv7-unknown-linux-gnueabihf"
         return _TRIPLES[self.os].format(host="arm64" if (self.host, self.os) == ("aarch64", "macos") else self.host)
 
     @property
@@ -88,6 +90,8 @@ def presets() -> dict[str, Target]:
         "Raspberry Pi 4 (64-bit system)": Target("aarch64", "linux", cpu="cortex-a72"),
         "Raspberry Pi 5 (64-bit system)": Target("aarch64", "linux", cpu="cortex-a76"),
         "Cortex-A55 board with Linux": Target("aarch64", "linux", cpu="cortex-a55"),
+        "Any 32-bit Arm board with Linux and NEON": Target("armv7", "linux"),
+        "Raspberry Pi 2, 3, 4 or Zero 2 (32-bit system)": Target("armv7", "linux", cpu="cortex-a7"),
         "Android phone": Target("aarch64", "android"),
         "QNX board": Target("aarch64", "qnx"),
         "SemiDrive SlimAI": Target("aarch64", "linux", "slimai"),

@@ -23,6 +23,7 @@ _TAKEN_NAMES = re.compile(
     r"|con|prn|aux|nul|(com|lpt)\d",
     re.IGNORECASE,
 )
+_HOST_LABELS = {"aarch64": "Arm (aarch64)", "x86_64": "Intel, AMD (x86_64)", "armv7": "32-bit Arm (armv7)"}
 _ACCELERATOR_LABELS = {name: label for name, (label, _) in ACCELERATORS.items()}
 DOMAIN_TASKS: dict[str, TaskKind] = {
     "Classification": "classification",
@@ -42,7 +43,7 @@ def _lower_case(value: Any) -> Any:
 
 
 class TargetOptions(Options):
-    host: Annotated[Host, ChoiceLabels({"aarch64": "Arm (aarch64)", "x86_64": "Intel, AMD (x86_64)"})] = Field(
+    host: Annotated[Host, ChoiceLabels(_HOST_LABELS)] = Field(
         "aarch64", title="Host", description="The kind of processor that the device has."
     )
     os: Annotated[System, ChoiceLabels(SYSTEM_TITLES)] = Field(
@@ -146,6 +147,11 @@ class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
             raise StudioError(
                 "Only a library for the processor can hold several sizes.",
                 "Choose the accelerator cpu, or build each size under a name of its own.",
+            )
+        if self.host == "armv7" and (self.os, self.accelerator) != ("linux", "cpu"):
+            raise StudioError(
+                "For 32-bit Arm, libraries are built only for Linux, and run on the processor.",
+                "Choose the system linux and the accelerator cpu, or the host aarch64.",
             )
         if self.cpu == "native" and not self.target.is_this_computer:
             raise StudioError(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-_HOSTS = {"EM_AARCH64": "aarch64", "EM_X86_64": "x86_64"}
+_HOSTS = {"EM_AARCH64": "aarch64", "EM_X86_64": "x86_64", "EM_ARM": "armv7"}
 
 
 @dataclass(frozen=True)

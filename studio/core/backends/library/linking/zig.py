@@ -23,6 +23,8 @@ class ZigLinker(Linker):
     title = "ziglang"
 
     def compiler(self) -> Command:
+        if self.target.host == "armv7":  # without NEON, so that opening a library can say that it is missing
+            return [zig_program(), "cc", "-target", "arm-linux-gnueabihf.2.17", "-mcpu=generic+v7a+vfp3d16-neon-d32"]
         return [zig_program(), "cc", "-target", f"{self.target.host}-{_SYSTEMS[self.target.os]}", "-mcpu=baseline"]
 
     def library(self, code: UnlinkedCode, out: Path) -> list[Path]:

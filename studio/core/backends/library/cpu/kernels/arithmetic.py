@@ -38,7 +38,7 @@ _INTRINSICS = {
     "sqrt": "llvm.sqrt",
     "floor": "llvm.floor",
     "ceil": "llvm.ceil",
-    "round": "llvm.roundeven",
+    "round": "llvm.rint",  # where no instruction does it, every C library has rintf, and few have roundevenf
     "sin": "llvm.sin",
     "cos": "llvm.cos",
     "power": "llvm.pow",
