@@ -64,7 +64,7 @@ def wheel_pins(build_dir: BuildDir, system: System) -> list[str]:
             "--excludes",
             write_list("less.txt", ["torch", "torchvision"]),
         ]
-    arguments += ["--python-platform", system.wheel_platform, "--python-version", PYTHON, "--only-binary", ":all:"]
+    arguments += system.wheel_flags
     pins = write_list("pins.txt", [])
     build_dir.uv_pip("compile", *arguments, "--no-header", "--no-annotate", "--output-file", pins)
     return read_pins(pins)

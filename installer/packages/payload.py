@@ -8,7 +8,7 @@ from pathlib import Path
 
 from installer.packages import notices, precompile, trimming
 from installer.packages.build_dir import BuildDir, link_tree, log, make_empty_dir
-from installer.packages.systems import INSTALLER, PYTHON, ROOT, System, project, read_pins
+from installer.packages.systems import INSTALLER, ROOT, System, project, read_pins
 
 Finish = Callable[[BuildDir, Path], None]
 
@@ -61,8 +61,7 @@ def _libraries(build_dir: BuildDir, system: System, folder: Path, finish: Finish
     for package in packages:
         link_tree(package, runtime)
         shutil.rmtree(runtime / "info")
-    wheels = ["--python-platform", system.wheel_platform, "--python-version", PYTHON, "--only-binary", ":all:"]
-    build_dir.uv_pip("install", "--target", site, "--no-deps", *wheels, "--requirements", system.wheel_pins)
+    build_dir.uv_pip("install", "--target", site, "--no-deps", *system.wheel_flags, "--requirements", system.wheel_pins)
     parts = {part.name: part for part in (*notices.wheel_components(site), *map(notices.conda_component, packages))}
     write(folder / notices.NOTICES, notices.notices(parts.values(), notices.gnu_components(build_dir)))
     trimming.trim(runtime, system)

@@ -22,6 +22,12 @@ class System:
         return f"{self.standard_library}/site-packages"
 
     @property
+    def wheel_flags(self) -> list[str]:
+        """For uv. adbutils has no wheel for Apple's processors; its source is plain Python, without adb."""
+        flags = ["--python-platform", self.wheel_platform, "--python-version", PYTHON, "--only-binary", ":all:"]
+        return flags + ["--no-binary", "adbutils"] * (self.name == "macos")
+
+    @property
     def conda_pins(self) -> Path:
         return INSTALLER / "pins" / f"{self.name}-conda.txt"
 
