@@ -5,7 +5,7 @@ import pickle
 import subprocess
 import sys
 
-from studio.core.devices.processor import INSTRUCTION_SETS
+from studio.core.devices.processor import AARCH64, X86_64
 from studio.core.devices.target import this_computer
 from studio.core.jobs import call_in_worker, library_internals
 
@@ -46,7 +46,7 @@ for name, module in list(sys.modules.items()):
 
 
 def test_numpy_probes_the_features_of_the_table():
-    features = sorted({feature for row in INSTRUCTION_SETS for feature in row.architecture.feature_checks})
+    features = sorted({*X86_64.feature_checks, *AARCH64.feature_checks})
     probed = {feature: library_internals.probe_cpu_feature(feature) for feature in features}
     assert [feature for feature in features if not isinstance(probed[feature], bool)] == ["avxvnni"]
     assert probed["sse4.2"] == (this_computer().host == "x86_64")
