@@ -21,4 +21,10 @@ static inline uint16_t to_half(float number) {
     return (uint16_t)((value.bits + 0xFFF + (value.bits >> 13 & 1)) >> 13 | (number < 0) << 15);
 }
 
+/* For a finite number. */
+static inline uint16_t to_bfloat16(float number) {
+    float_bits value = {number};
+    return (uint16_t)((value.bits + 0x7FFF + (value.bits >> 16 & 1)) >> 16);
+}
+
 #endif

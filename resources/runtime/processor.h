@@ -39,11 +39,13 @@ static inline int has_capability(int bit) { return linux_getauxval(LINUX_AT_HWCA
 
 IMPORT int IsProcessorFeaturePresent(unsigned long);
 static inline int has_dot_product(void) { return IsProcessorFeaturePresent(43); }
+static inline int has_float16(void) { return has_dot_product(); } /* every core with the one has the other */
 
 #elif defined(STUDIO_LINUX)
 
-enum { LINUX_AT_HWCAP = 16, ASIMDDP_BIT = 20 };
+enum { LINUX_AT_HWCAP = 16, ASIMDHP_BIT = 10, ASIMDDP_BIT = 20 };
 static inline int has_dot_product(void) { return linux_getauxval(LINUX_AT_HWCAP) >> ASIMDDP_BIT & 1; }
+static inline int has_float16(void) { return linux_getauxval(LINUX_AT_HWCAP) >> ASIMDHP_BIT & 1; }
 
 #elif defined(__QNX__)
 
@@ -80,10 +82,13 @@ static inline int has_dot_product(void) {
     return found;
 }
 
+static inline int has_float16(void) { return has_dot_product(); } /* every core with the one has the other */
+
 #else
 
-/* Every Mac with an Arm processor has it. */
+/* Every Mac with an Arm processor has them. */
 static inline int has_dot_product(void) { return 1; }
+static inline int has_float16(void) { return 1; }
 
 #endif
 

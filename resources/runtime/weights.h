@@ -6,12 +6,13 @@
 #include "halves.h"
 #include "system.h"
 
-enum { FLOATS, HALVES, BYTES_TO_FLOATS, BYTES_TO_INT16 };
+enum { FLOATS, HALVES, BYTES };
+enum { AS_FLOAT32, AS_FLOAT16, AS_BFLOAT16, AS_INT16 };
 enum { MAX_TAPS = 25, CHUNK = 64 };
 
 /* `taps` rows of `length` become `points` rows, by a matrix of points x taps. Without one, the row is only widened. */
 typedef struct {
-    int form, lowest; /* a byte stands for itself plus `lowest` */
+    int form, result, lowest; /* a byte stands for itself plus `lowest` */
     int taps, points;
     int64_t matrix, source, target, length; /* the first three are offsets in bytes */
 } expansion;
@@ -24,17 +25,25 @@ static void read_floats(const expansion *each, const char *source, int64_t first
     else for (int at = 0; at < count; at++) floats[at] = (float)((unsigned char)source[first + at] + each->lowest);
 }
 
+static void write_floats(const expansion *each, char *target, int64_t first, int count, const float *restrict floats) {
+    uint16_t *shorts = (uint16_t *)target + first;
+    if (each->result == AS_FLOAT32) __builtin_memcpy((float *)target + first, floats, count * sizeof(float));
+    else if (each->result == AS_INT16) for (int at = 0; at < count; at++) shorts[at] = (uint16_t)(int)floats[at];
+    else if (each->result == AS_FLOAT16) for (int at = 0; at < count; at++) shorts[at] = to_half(floats[at]);
+    else for (int at = 0; at < count; at++) shorts[at] = to_bfloat16(floats[at]);
+}
+
 static void expand(const expansion *each, const char *stored, char *expanded) {
     const char *source = stored + each->source;
     const float *matrix = (const float *)(stored + each->matrix);
-    float *floats = (float *)(expanded + each->target), rows[MAX_TAPS][CHUNK] = {{0}};
-    if (each->form == BYTES_TO_INT16) {
-        for (int64_t at = 0; at < each->length; at++) ((int16_t *)floats)[at] = (int16_t)((unsigned char)source[at] + each->lowest);
-        return;
-    }
+    char *target = expanded + each->target;
+    float rows[MAX_TAPS][CHUNK] = {{0}};
     for (int64_t first = 0; first < each->length; first += CHUNK) {
         int count = each->length - first < CHUNK ? (int)(each->length - first) : CHUNK;
-        if (!each->taps) read_floats(each, source, first, count, floats + first);
+        if (!each->taps) {
+            read_floats(each, source, first, count, rows[0]);
+            write_floats(each, target, first, count, rows[0]);
+        }
         for (int tap = 0; tap < each->taps; tap++) read_floats(each, source, tap * each->length + first, count, rows[tap]);
         for (int point = 0; point < each->points; point++) {
             float sums[CHUNK] = {0};
@@ -42,7 +51,7 @@ static void expand(const expansion *each, const char *stored, char *expanded) {
                 float factor = matrix[point * each->taps + tap];
                 for (int at = 0; factor && at < CHUNK; at++) sums[at] += factor * rows[tap][at];
             }
-            __builtin_memcpy(floats + point * each->length + first, sums, count * sizeof(float));
+            write_floats(each, target, point * each->length + first, count, sums);
         }
     }
 }

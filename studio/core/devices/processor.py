@@ -23,11 +23,12 @@ class Architecture:
     """The extensions that kernels may use, by LLVM's names, each with its test from resources/runtime/processor.h."""
     os_checks: Mapping[str, str] = field(default_factory=dict)
     """Tests that the operating system saves an extension's registers. The first that applies covers the rest."""
+    half_features: tuple[str, ...] = ()  # which only a library of the precision `half` may use
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """A multiply-accumulate step, which adds `depth` products to each 32-bit lane."""
+    """A multiply-accumulate step, which adds `depth` products to each lane of a vector of sums."""
 
     source_type: str
     weight_type: str
@@ -39,6 +40,21 @@ class Arithmetic:
     @property
     def is_float(self) -> bool:
         return "float" in self.source_type
+
+    @property
+    def is_half(self) -> bool:
+        return self.source_type in ("float16", "bfloat16")
+
+    @property
+    def sum_type(self) -> str:
+        return "float16" if self.source_type == "float16" else "float32" if self.is_float else "int32"
+
+    def lanes(self, isa: "InstructionSet") -> int:
+        """How many sums one vector register holds."""
+        return isa.vector_bytes // (2 if self.sum_type == "float16" else 4)
+
+
+FLOAT32 = Arithmetic("float32", "float32")
 
 
 @dataclass(frozen=True)
@@ -53,10 +69,13 @@ class InstructionSet:
     int8: Arithmetic  # for 8-bit activations and weights
     int9: Arithmetic  # for 8-bit activations, and weights that outgrow int8 once their zero point is subtracted
     int16: Arithmetic  # for 16-bit activations
+    floats: Arithmetic = FLOAT32  # for the products of float layers
     has_fma: bool = False
     has_multiply_by_lane: bool = False
     has_nan_min_max: bool = False  # minimum and maximum that propagate a NaN from either operand
     has_scalef: bool = False  # AVX-512's x * 2**n
+    has_piecewise: bool = False  # AVX-512's shuffle of 32 floats, which picks a polynomial for each lane
+    fuses_attention: bool = False  # its kernel needs wide vectors, and broadcasts that cost only their load
     unrolls_large_tiles: bool = False  # elsewhere LLVM would interleave the unrolled steps, and spill
     pack_intrinsic: str = ""  # x86's saturating narrowing, with {} for the types' suffix
     table_lookup: Literal["", "tbl", "vpermi2b"] = ""  # the byte shuffle that indexes a table of 256
@@ -86,8 +105,10 @@ X86_64 = Architecture(
         "avx512vl": "has_feature(7, 0, 1, 31)",
         "avx512vbmi": "has_feature(7, 0, 2, 1)",
         "avx512vnni": "has_feature(7, 0, 2, 11)",
+        "avx512bf16": "has_feature(7, 1, 0, 5)",
     },
     os_checks={"avx512f": "saves_registers(0xE6)", "avx": "saves_registers(0x06)"},
+    half_features=("avx512bf16",),
 )
 AARCH64 = Architecture(
     name="aarch64",
@@ -97,7 +118,8 @@ AARCH64 = Architecture(
     llvm_cpu="generic",  # tuned for a named in-order core, LLVM unrolls the tiles' loops again and spills them
     llvm_features=("+neon",),
     clang_flags=(),
-    feature_checks={"dotprod": "has_dot_product()"},
+    feature_checks={"dotprod": "has_dot_product()", "fullfp16": "has_float16()"},
+    half_features=("fullfp16",),
 )
 ARMV7 = Architecture(
     name="armv7",
@@ -111,7 +133,8 @@ ARMV7 = Architecture(
 )
 WASM32 = Architecture("wasm32", ("wasm32",), "generic", "generic", "generic", ("+simd128",), ("-fno-pic",), {})
 
-FLOAT32 = Arithmetic("float32", "float32")
+_FLOAT16 = Arithmetic("float16", "float16")
+_BFLOAT16 = Arithmetic("bfloat16", "bfloat16", 2, "llvm.x86.avx512bf16.dpbf16ps.512")
 _WIDENING = Arithmetic("int16", "int16")
 _SDOT = Arithmetic("int8", "int8", 4, "llvm.aarch64.neon.sdot", weights_first=True)
 
@@ -140,7 +163,7 @@ _SSE = InstructionSet(
     **_pmaddwd("llvm.x86.sse2.pmadd.wd"),
 )
 _AVX2_COLUMNS = {"vector_bytes": 32, "pack_intrinsic": "llvm.x86.avx2.pack{}", **_pmaddwd("llvm.x86.avx2.pmadd.wd")}
-_AVX2 = _extend(_SSE, "AVX2", "avx2", "fma", has_fma=True, **_AVX2_COLUMNS)
+_AVX2 = _extend(_SSE, "AVX2", "avx2", "fma", has_fma=True, fuses_attention=True, **_AVX2_COLUMNS)
 _AVX512 = _extend(
     _AVX2,
     "AVX-512",
@@ -149,6 +172,7 @@ _AVX512 = _extend(
     registers=32,
     cache_bytes=1 << 20,
     has_scalef=True,
+    has_piecewise=True,
     unrolls_large_tiles=True,
     pack_intrinsic="llvm.x86.avx512.pack{}.512",
     **_pmaddwd("llvm.x86.avx512.pmaddw.d.512"),
@@ -175,6 +199,7 @@ _NEON32 = InstructionSet("32-bit NEON", ARMV7, (), 16, 16, 6, 256 << 10, _WIDENI
 _WEB = replace(_SSE, name="WebAssembly SIMD", architecture=WASM32, **_pmaddwd("llvm.wasm.dot"))
 
 INSTRUCTION_SETS = (
+    _extend(_AVX512_VBMI, "AVX-512 VBMI BF16", "avx512vnni", "avx512bf16", floats=_BFLOAT16, **_vnni(512)),
     _extend(_AVX512_VBMI, "AVX-512 VBMI VNNI", "avx512vnni", **_vnni(512)),
     _extend(_AVX512, "AVX-512 VNNI", "avx512vnni", **_vnni(512)),
     _AVX512_VBMI,
@@ -184,6 +209,7 @@ INSTRUCTION_SETS = (
     _extend(_SSE, "AVX2 without FMA", "avx2", **_AVX2_COLUMNS),  # in some virtual machines
     _extend(_SSE, "FMA without AVX2", "fma", has_fma=True),  # AMD Piledriver
     _SSE,
+    _extend(_NEON, "NEON with float16", "dotprod", "fullfp16", int8=_SDOT, floats=_FLOAT16),
     _extend(_NEON, "NEON with dot products", "dotprod", int8=_SDOT),
     _NEON,
     _extend(_NEON32, "32-bit NEON with FMA", "vfp4", has_fma=True),
@@ -218,6 +244,11 @@ class Processor:
     def lanes(self) -> int:
         """How many 32-bit numbers one vector register holds."""
         return self.isa.vector_bytes // 4
+
+    @property
+    def without_halves(self) -> "Processor":
+        spared = self.isa.architecture.half_features
+        return replace(self, features=tuple(feature for feature in self.features if feature not in spared))
 
     @property
     def is_in_a_board(self) -> bool:

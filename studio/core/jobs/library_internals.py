@@ -13,7 +13,13 @@ from typing import Any
 from studio.core.jobs.wire import resolve
 
 PythonUnpickler = pickle._Unpickler  # the C one allocates whatever a damaged memo index asks for
-_NUMPY_FEATURE_NAMES = {"fma": "FMA3", "sse4.1": "SSE41", "sse4.2": "SSE42", "dotprod": "ASIMDDP"}
+_NUMPY_FEATURE_NAMES = {
+    "fma": "FMA3",
+    "sse4.1": "SSE41",
+    "sse4.2": "SSE42",
+    "dotprod": "ASIMDDP",
+    "fullfp16": "ASIMDHP",
+}
 
 
 class _LazySympy(types.ModuleType):

@@ -13,6 +13,7 @@ from studio.core.backends.library.android.archive import write_for_apps
 from studio.core.backends.library.build_input import BuildBackend, BuildResult
 from studio.core.backends.library.compiled import CompiledModel
 from studio.core.backends.library.examples import write_examples
+from studio.core.backends.library.half_weights import halve
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.make_manifest import make_manifest
 from studio.core.backends.library.options import LibraryOptions, ToolchainOptions
@@ -67,17 +68,19 @@ class LibraryBackend(BuildBackend):
             self._transpose_outputs(self.settings.output_layout)
         source, settings = self.source, self.settings
         self._linker = linker_for(settings.target, ToolchainOptions.from_options(self.tools))
-        self._quantizes = settings.quant_bit != "none" and not source.is_quantized
-        if settings.quant_bit != "none" and not self._quantizes:
+        precision = "none" if source.is_quantized else settings.quant_bit
+        self._quantizes, self._halves = precision not in ("none", "half"), precision == "half"
+        if precision != settings.quant_bit:
             self.notes.append("The model is quantized already, and was built as it is.")
         if self._quantizes and not settings.samples:
             raise StudioError(
                 "Quantizing needs samples, from which it learns the range of each layer's values.",
                 "Give a folder of 100 or more typical pictures or arrays as the samples (--samples).",
             )
-        if self._quantizes:  # a float library needs no preprocessing, and its header says where it gives a guess
+        # An exact library needs no preprocessing, and its header says where it gives a guess.
+        if precision != "none" and settings.samples:
             source = self.settle_preprocessing(settings.samples)
-        self._samples, processor = source.samples(settings.samples), find_processor(settings.target)
+        self._samples, processor = source.samples(settings.samples), find_processor(settings.target, self._halves)
         self._further: dict[str, ir.Model] = {}
         if source.unsized:
             self._make_sizes(source.unsized)
@@ -86,6 +89,8 @@ class LibraryBackend(BuildBackend):
             self.notes += quantize(self.model, settings)
             self.lower()
         further = [legalized(model, f"{source.title} at {size}", "cpu") for size, model in self._further.items()]
+        if self._halves:
+            self.notes += halve([self.model, *further], processor)
         report("Compiling")
         with scratch_folder() as scratch:
             arguments: list[object] = [self.model, self.name, processor, settings.opt_level, settings.debug, scratch]
@@ -94,8 +99,8 @@ class LibraryBackend(BuildBackend):
                 source.title, COMPILERS[settings.accelerator]["compile"], *arguments
             )
             self._manifest = make_manifest(source, self.model, self._compiled, self.name, settings, processor)
-            self._add_picture_functions(processor)
-            effect: Effect = "loses precision" if self._quantizes else source.effect
+            self._add_picture_functions(processor.without_halves)
+            effect: Effect = "loses precision" if precision != "none" else source.effect
             files = self.check_and_write(source.engine, effect).files
         optional = {self.folder / name for name in (f"{self.name}.ir", self._manifest.program_name)}
         for stale in optional - set(files) if files else ():  # it would belong to an earlier library
@@ -162,6 +167,8 @@ class LibraryBackend(BuildBackend):
         self.comparison, entry = verifier.verify(self.engine, self.files[0])
         if entry.verdict in ("same", "close") and (doubt := self._doubt_of_branches(open_source)):
             entry.verdict, entry.summary = doubt.kind, doubt.sentence
+        if entry.verdict == "different" and self._halves:
+            entry.summary += " This model needs more than 16-bit floats: choose the precision none, or auto."
         self._manifest.check, self.verdict = entry, Verdict(entry.verdict, entry.summary)
         self.notes += self.comparison.notes if self.comparison else []
         return Comparison(self.verdict)
@@ -222,9 +229,9 @@ def _cases(model: ir.Model, samples: Samples) -> list[Case]:
         return [(given, None) for given in feeds]
 
 
-def find_processor(target: Target) -> Processor:
+def find_processor(target: Target, half: bool = False) -> Processor:
     find = "studio.core.backends.library.cpu.toolchain:find_processor"
-    return call_in_worker(TVM, find, target.triple, target.processor_name)
+    return call_in_worker(TVM, find, target.triple, target.processor_name, half)
 
 
 def legalized(model: ir.Model, title: str, accelerator: str) -> ir.Model:
@@ -242,7 +249,7 @@ def quantize(model: ir.Model, options: LibraryOptions, runtime: str = "library")
     """`model` is a private copy, with its preprocessing recorded. Returns notes."""
     from studio.core.steps.quantize import Quantize
 
-    bits = "8bit" if options.quant_bit == "none" else options.quant_bit
+    bits = "8bit" if options.quant_bit in ("none", "half") else options.quant_bit
     shared = {name: getattr(options, name) for name in ("samples", "tokenizer", "max_drop")}
     change = Quantize(quant_bit=bits, runtime=runtime, **shared).apply(model)
     return [f"{change.summary}.", *change.notes]

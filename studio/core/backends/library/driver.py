@@ -28,6 +28,7 @@ class Expansion:
     taps: int = 0
     points: int = 0
     matrix: int = 0
+    result: str = "float32"
 
 
 @dataclass(frozen=True)

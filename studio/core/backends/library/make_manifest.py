@@ -48,6 +48,7 @@ def make_manifest(
         value.name: {"scale": scale.step, "zero_point": scale.zero}
         for value, (scale, _) in built.graph.quantization.items()
     }
+    half = processor.isa.floats.source_type if processor.isa.floats.is_half else "float16"
     image_specs = image_input_specs([TensorSpec(**vars(info)) for info in compiled.inputs], original.preprocessing)
     inputs = [
         Input(
@@ -82,7 +83,7 @@ def make_manifest(
             opt_level=options.opt_level,
             quant_bit=options.quant_bit,
             quantized=built.quantized,
-            narrowest_float=built.narrowest_float,
+            narrowest_float=half if options.quant_bit == "half" and not built.quantized else built.narrowest_float,
             processor="any" if on_gpu else processor.cpu,
             instructions=() if on_gpu else processor.features,
             memory_bytes=compiled.memory_bytes,

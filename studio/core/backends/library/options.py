@@ -30,6 +30,13 @@ DOMAIN_TASKS: dict[str, TaskKind] = {
     "Detection": "detection",
     "Segmentation": "semantic-segmentation",
 }
+_PRECISIONS = {
+    "none": "As the model is",
+    "half": "Half (16-bit floats)",
+    "8bit": "8 bits",
+    "16bit": "16 bits",
+    "auto": "8 bits where accurate",
+}
 _LEVELS = {
     1: "1: a fast kernel for each operator",
     2: "2: fuse neighbouring operators",
@@ -87,13 +94,9 @@ class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
         title="Constant inputs",
         description="An input that is to have one value, as in rate=16000. The library no longer takes it.",
     )
-    quant_bit: Annotated[
-        Literal["none", "8bit", "16bit", "auto"],
-        Flag("-qb"),
-        ChoiceLabels(
-            {"none": "As the model is", "8bit": "8 bits", "16bit": "16 bits", "auto": "8 bits where accurate"}
-        ),
-    ] = Field("none", title="Precision", description="Quantize while building. That needs samples.")
+    quant_bit: Annotated[Literal["none", "half", "8bit", "16bit", "auto"], Flag("-qb"), ChoiceLabels(_PRECISIONS)] = (
+        Field("none", title="Precision", description="Half needs no samples. The others quantize, which does.")
+    )
     samples: Annotated[str | None, FilePicker("either")] = Field(
         None,
         title="Samples",
@@ -147,6 +150,11 @@ class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
             raise StudioError(
                 "Only a library for the processor can hold several sizes.",
                 "Choose the accelerator cpu, or build each size under a name of its own.",
+            )
+        if self.quant_bit == "half" and self.accelerator != "cpu":
+            raise StudioError(
+                "Only a library for the processor can have the precision half.",
+                "Choose the accelerator cpu, or another precision.",
             )
         if self.host == "armv7" and (self.os, self.accelerator) != ("linux", "cpu"):
             raise StudioError(

@@ -57,6 +57,8 @@ class SemiDriveOptions(LibraryOptions):
     def refuse_contradictions(self) -> None:
         if self.further_shapes and self.hand_off:
             raise StudioError("sdnn_build takes one size.", "Leave out the further sizes (--also), or the hand-off.")
+        if self.quant_bit == "half" and self.hand_off:
+            raise StudioError("sdnn_build has no precision half.", "Choose another, or leave out the hand-off.")
         if self.emu and not self.for_slimai:
             raise StudioError("Emulation is for SlimAI only.", "Choose the accelerator slimai, or leave out --emu.")
         if self.for_slimai and self.host == "x86_64" and not self.emu:

@@ -12,9 +12,12 @@ import onnx_ir as ir
 
 from studio.core.backends.library.compiled import CompiledModel
 from studio.core.backends.library.cpu.assembly import assemble
+from studio.core.backends.library.cpu.graph.affine import fold_affine
+from studio.core.backends.library.cpu.graph.copies import remove_copies
 from studio.core.backends.library.cpu.graph.fusion import fuse, remove_dead_code
 from studio.core.backends.library.cpu.graph.lookup_tables import use_lookup_tables
-from studio.core.backends.library.cpu.graph.operations import Contraction
+from studio.core.backends.library.cpu.graph.operations import Contraction, Operation, Window, WinogradOutput
+from studio.core.backends.library.cpu.graph.piecewise import approximate_activations
 from studio.core.backends.library.cpu.graph.requantize import fold_quantization
 from studio.core.backends.library.cpu.graph.storage import fingerprint
 from studio.core.backends.library.cpu.kernels.tiling import tilings
@@ -22,7 +25,7 @@ from studio.core.backends.library.cpu.lowering.model import Lowered, lower_model
 from studio.core.backends.library.cpu.tuning import apply_tilings, tune
 from studio.core.backends.library.legalize import legalize
 from studio.core.backends.unsupported import UnsupportedModel, UnsupportedNode
-from studio.core.devices.processor import Processor
+from studio.core.devices.processor import FLOAT32, Processor
 from studio.core.jobs import StudioError, report
 from studio.core.model import copy_model
 from studio.core.model.subgraphs import first_output_name
@@ -106,9 +109,21 @@ def _optimized(
     kept = [buffer for _, buffer in lowered.outputs] + [view.buffer for _, view in lowered.layers]
     operations = remove_dead_code(lowered.operations, kept)
     if level >= 2:
-        operations = remove_dead_code(fuse(operations, processor.lanes), kept)
+        operations = remove_copies(remove_dead_code(fuse(operations, processor.lanes), kept), kept, processor.lanes)
     for operation in operations:
         use_lookup_tables(operation, processor)
+        if level >= 3 and processor.isa.has_piecewise and _is_coarse(operation, processor):
+            approximate_activations(operation)
+        if operation.arithmetic != FLOAT32:
+            fold_affine(operation)
         fold_quantization(operation)
     lowered.operations = operations
     return lowered
+
+
+def _is_coarse(operation: Operation, processor: Processor) -> bool:
+    """Whether it is a layer with errors of 8-bit integers or 16-bit floats, beside which an approximation's vanish."""
+    if not isinstance(operation.core, Contraction | Window | WinogradOutput):
+        return False
+    stores_bytes = all(store.view.dtype in ("int8", "uint8") for store in operation.stores)
+    return processor.isa.floats.is_half or stores_bytes or operation.arithmetic.source_type in ("int8", "uint8")

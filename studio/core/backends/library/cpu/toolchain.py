@@ -22,8 +22,11 @@ _LLVM_OPTIONS = (
 )
 
 
-def find_processor(triple: str, cpu: str = "") -> Processor:
-    """`cpu` is a name that LLVM knows, "native" for this computer, or empty for one that runs everywhere."""
+def find_processor(triple: str, cpu: str = "", half: bool = False) -> Processor:
+    """`cpu` is a name that LLVM knows, "native" for this computer, or empty for one that runs everywhere.
+
+    With `half`, float layers multiply in 16 bits if the processor can.
+    """
     architecture, native = architecture_of(triple), cpu == "native"
     cpu = codegen.llvm_get_system_cpu() if native else cpu or architecture.default_cpu
     if not native and not codegen.llvm_is_valid_cpu(cpu, triple):
@@ -37,7 +40,8 @@ def find_processor(triple: str, cpu: str = "") -> Processor:
         probed = probe_cpu_feature(feature) if native else None  # a virtual machine may hide some of the name's
         return feature in cpu_features if probed is None else probed
 
-    return Processor(triple, cpu, tuple(filter(has, architecture.feature_checks)))
+    processor = Processor(triple, cpu, tuple(filter(has, architecture.feature_checks)))
+    return processor if half and processor.isa.floats.is_half else processor.without_halves
 
 
 def target_of(processor: Processor) -> Any:

@@ -44,7 +44,7 @@ def apply_tilings(lowered: Lowered, choices: Choices, processor: Processor) -> L
 
 
 def tune(lowered: Lowered, estimates: Choices, processor: Processor) -> Choices:
-    if processor != find_processor(this_computer().triple, "native"):
+    if processor != find_processor(this_computer().triple, "native", processor.isa.floats.is_half):
         log("Level 4 can time kernels only on the processor that they are for, so this build is as at level 3.")
         return estimates
     path = user_folder("cache") / "tilings" / f"{_digest(repr(processor))}.json"

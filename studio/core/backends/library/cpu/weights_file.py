@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, constant
+from studio.core.backends.library.cpu.graph.storage import Buffer, ConstantPool, constant, is_float16
 from studio.core.backends.library.cpu.memory_planning import ALIGNMENT, aligned
 from studio.core.backends.library.driver import EXPANDED, WEIGHTS, Address, Expansion
 
@@ -52,7 +52,7 @@ class _Store:
         buffer = self._pool.canonical(constant(array.reshape(-1).view("u1")).buffer)
         if buffer not in self._offsets:
             self._offsets[buffer] = self._file.tell()
-            self._file.write(array.data)
+            self._file.write(np.asarray(buffer.data).data)
             self._file.write(bytes(-self._file.tell() % ALIGNMENT))
         return self._offsets[buffer]
 
@@ -63,12 +63,11 @@ def _expansion(buffer: Buffer, store: _Store, target: int) -> Expansion | None:
         matrix, rows = buffer.factors
         form, lowest, stored = _narrowed(rows.reshape(-1)) or ("FLOATS", 0, rows)
         points, taps = matrix.shape
-        return Expansion(
-            form, lowest, store.offset_of(stored), target, rows.size // taps, taps, points, store.offset_of(matrix)
-        )
+        source, length = store.offset_of(stored), rows.size // taps
+        return Expansion(form, lowest, source, target, length, taps, points, store.offset_of(matrix), buffer.dtype)
     if buffer.nbytes >= MIN_NARROWED_BYTES and (narrowed := _narrowed(buffer.data)):
         form, lowest, stored = narrowed
-        return Expansion(form, lowest, store.offset_of(stored), target, buffer.size)
+        return Expansion(form, lowest, store.offset_of(stored), target, buffer.size, result=buffer.dtype)
     return None
 
 
@@ -83,6 +82,5 @@ def _narrowed(values: np.ndarray) -> tuple[str, int, np.ndarray] | None:
         if -255 <= lowest <= highest <= lowest + 255 <= 510:
             stored = (values - int(lowest)).astype(np.uint8)
             if np.array_equal((stored.astype(values.dtype) + int(lowest)).view("u1"), values.view("u1")):
-                return "BYTES_TO_INT16" if values.dtype == np.int16 else "BYTES_TO_FLOATS", int(lowest), stored
-        halves = values.astype(np.float16)
-    return ("HALVES", 0, halves) if values.dtype == np.float32 and np.array_equal(halves, values) else None
+                return "BYTES", int(lowest), stored
+    return ("HALVES", 0, values.astype(np.float16)) if values.dtype == np.float32 and is_float16(values) else None

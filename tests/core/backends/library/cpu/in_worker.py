@@ -9,6 +9,7 @@ from studio.core.backends.library import error_codes
 from studio.core.backends.library.cpu.entry import compile_model
 from studio.core.backends.library.cpu.native import NativeModel
 from studio.core.backends.library.cpu.toolchain import compile_bitcode, find_processor
+from studio.core.backends.library.half_weights import round_weights
 from studio.core.backends.library.legalize import legalize
 from studio.core.backends.library.linking import linker_for
 from studio.core.devices.emulator import emulator_for
@@ -20,12 +21,16 @@ CALLER = Path(__file__).with_name("caller.c")
 
 
 def processor_for(cpu):
-    return find_processor((ARM if cpu.startswith("cortex") else this_computer()).triple, cpu)
+    """A name may end in ":half", for that precision."""
+    name, _, half = cpu.partition(":")
+    return find_processor((ARM if cpu.startswith("cortex") else this_computer()).triple, name, bool(half))
 
 
 def compile_for(model, folder, cpu="native", level=3, debug=False):
     model, unsupported = legalize(model, "cpu")
     assert not unsupported, unsupported
+    if cpu.endswith(":half"):
+        round_weights(model)
     return compile_model(model, "net", processor_for(cpu), level, debug, folder)
 
 
@@ -81,7 +86,7 @@ def _emulate(compiled, feeds, cpu):
     inputs = [feeds[info.name].tobytes() for info in compiled.inputs]
     outputs = {info.name: np.zeros(info.shape, info.dtype) for info in compiled.outputs}
     sizes = [len(inputs), *map(len, inputs), *(array.nbytes for array in outputs.values())]
-    command = [*emulator_for(ARM), "-cpu", cpu, program, *map(str, sizes)]
+    command = [*emulator_for(ARM), "-cpu", cpu.removesuffix(":half"), program, *map(str, sizes)]
     data = subprocess.run(command, input=b"".join(inputs), capture_output=True, check=True).stdout
     for array in outputs.values():
         array[...], data = np.frombuffer(data, array.dtype, array.size).reshape(array.shape), data[array.nbytes :]

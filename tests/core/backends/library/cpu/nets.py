@@ -29,14 +29,15 @@ def in_worker(function, *arguments, **keywords):
 @functools.cache
 def _features(cpu):
     find = "studio.core.backends.library.cpu.toolchain:find_processor"
-    return set(call_in_worker("TVM", find, this_computer().triple, cpu).features)
+    name, _, half = cpu.partition(":")
+    return set(call_in_worker("TVM", find, this_computer().triple, name, bool(half)).features)
 
 
 def require(cpu):
     if cpu.startswith("cortex"):
         if not shutil.which("qemu-aarch64"):
             pytest.skip("qemu-user is not installed")
-    elif cpu != "native" and (this_computer().host != "x86_64" or not _features(cpu) <= _features("native")):
+    elif cpu != "native" and (this_computer().host != "x86_64" or not _features(cpu) <= _features("native:half")):
         pytest.skip(f"this computer cannot run code for {cpu}")
 
 

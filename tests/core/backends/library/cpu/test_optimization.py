@@ -233,3 +233,48 @@ def test_x86_loops_keep_their_tiles_in_registers(tmp_path, cpu):
     hot = [loop for loop in loops if any(re.search("vfmadd231|vpdpbusd|vpmaddwd", line) for line in loop)]
     assert len(hot) >= 3
     assert not any("mm" in line and "(%rsp)" in line for loop in hot for line in loop)
+
+
+@pytest.mark.parametrize("cpu", ["cascadelake", "x86-64-v3", "cortex-a72"])
+def test_winograd_in_integers_is_exact_though_its_sums_wrap(cpu):
+    net = Net()
+    for dtype, side in (("uint8", 27), ("int8", 16)):
+        limits = np.iinfo(dtype)
+        pixels = net.random.choice(np.array([limits.min, limits.max], dtype), (1, side, side, 96))
+        weights = net.random.choice(np.int8([-128, 127]), (96, 96, 3, 3))
+        pixels[0, :3, :3] = np.where(weights[0].transpose(1, 2, 0) > 0, limits.max, limits.min)  # the largest sum
+        x = net("DequantizeLinear", net("Transpose", net.feed(pixels), perm=[0, 3, 1, 2]), 1.0, np.array(3, dtype))
+        net("Conv", x, net("DequantizeLinear", weights, 1.0), pads=[1] * 4)
+    labels = descriptions(net.check(cpu, tolerance=2e-7))
+    assert sum("Winograd products, int16" in label for label in labels) >= 1 + (cpu != "cascadelake")
+
+
+def test_winograd_is_not_used_where_a_sum_could_outgrow_it():
+    net = Net()
+    x = net("DequantizeLinear", net.feed(np.full((1, 128, 16, 16), 255, "u1")), 1.0)
+    net("Conv", x, net("DequantizeLinear", np.full((64, 128, 3, 3), 127, "i1"), 1.0))
+    net.check("x86-64-v3", tolerance=1e-5)
+
+
+def test_smooth_activations_of_integer_layers_are_near_at_every_size(tmp_path):
+    require("cascadelake")
+    net = Net()
+    x = net("DequantizeLinear", net.feed(np.arange(256, dtype="u1").reshape(-1, 1)), 1.0, np.uint8(128))
+    scales = net("DequantizeLinear", np.ones((1, 20), "i1"), np.geomspace(0.002, 1e5, 20, dtype="f4"), axis=1)
+    for activation in (lambda y: net("Mul", y, net("Sigmoid", y)), lambda y: net("Gelu", y)):
+        activation(net("MatMul", x, scales))
+    got, _ = in_worker("build_and_run", net.model(), net.feeds, "cascadelake")
+    for name, wanted in net.expected().items():
+        np.testing.assert_allclose(got[name], wanted, rtol=5e-4, atol=5e-4)
+    assert in_worker("assembly_for", net.model(), tmp_path, "cascadelake").count("vscalef") == 0
+
+
+def test_the_heads_of_a_detector_are_written_straight_into_its_output():
+    net, heads = Net(), []
+    for side in (4, 2):
+        y = net("Conv", net.channels_last_input(1, 8, side, side), net.normal(3 * 21, 8, 1, 1))
+        y = net("Transpose", net("Reshape", y, [1, 3, 21, side, side]), perm=[0, 1, 3, 4, 2])
+        boxes, scores = net("Split", y, [4, 17], axis=4, outputs=2)
+        heads.append(net("Reshape", net("Concat", net("Exp", boxes), scores, axis=4), [1, -1, 21]))
+    net("Concat", *heads, axis=1)
+    assert len(net.check()) == 6, "for each head: the convolution, its boxes and its scores"

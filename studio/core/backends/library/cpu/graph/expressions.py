@@ -54,7 +54,7 @@ class Result(Expression):
 
 @dataclass(eq=False)
 class Table(Expression):
-    """The lookup table of a `look_up`, as view[byte of the result, index]."""
+    """The table of a `look_up`, as view[byte of the result, index], or the coefficients of a `piecewise`."""
 
     view: View
     dtype: str = "uint8"

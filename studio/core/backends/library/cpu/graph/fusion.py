@@ -56,14 +56,14 @@ def _try_fuse(producer: Operation, consumer: Operation, lanes: int) -> bool:
         return produced.get(expression.view.merged(), expression) if isinstance(expression, Read) else expression
 
     merged = Operation(producer.core, producer.stores + rewrite_stores(consumer.stores, substitute))
-    if not _can_address(merged, lanes):
+    if not can_address(merged, lanes):
         return False
     producer.stores = merged.stores
     producer.nodes += [node for node in consumer.nodes if node not in producer.nodes]
     return True
 
 
-def _can_address(operation: Operation, lanes: int) -> bool:
+def can_address(operation: Operation, lanes: int) -> bool:
     if operation.core is None:
         return common_shape(operation.epilogue_views) is not None
     return all(_fits_vectors(operation.core, view, lanes) for view in operation.epilogue_views)

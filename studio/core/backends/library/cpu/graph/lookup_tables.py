@@ -15,7 +15,7 @@ from studio.core.devices.processor import Processor
 SLOW_COST = 12
 COST_PER_BYTE = 4  # simple instructions that a lookup costs, for each byte of its result
 
-_FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
+FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
     **{name: getattr(np, name) for name in ("absolute", "exp", "log", "tanh", "less")},
     "erf": np.vectorize(math.erf),
@@ -69,5 +69,5 @@ def _evaluate(expression: Expression, known: dict[Expression, _Tabulated]) -> _T
 
 def _numpy_function(expression: Apply) -> Callable[..., np.ndarray] | None:
     if expression.arguments[0].dtype == "float32":
-        return _FLOAT_FUNCTIONS.get(expression.function)
+        return FLOAT_FUNCTIONS.get(expression.function)
     return np.asarray if expression.function == "cast" and expression.dtype == "float32" else None

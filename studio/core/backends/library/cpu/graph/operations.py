@@ -55,7 +55,8 @@ class Contraction(Core):
     groups: int = 1
     group_stride: int = 0
     arithmetic: Arithmetic = FLOAT32
-    safe_steps: int = UNLIMITED  # how many steps a 32-bit accumulator is sure to hold
+    safe_steps: int = UNLIMITED  # how many steps an accumulator can take before it is added to a float32
+    wraps: bool = False  # whether its results are the integer sums modulo 2**32, and not floats
     tiling: Tiling | None = None
 
     @property
@@ -100,6 +101,24 @@ class Rowwise(Core):
     @property
     def columns(self) -> int:
         return 1 if self.function in ("add", "maximum", "minimum") else self.length
+
+
+@dataclass(frozen=True)
+class Attention(Core):
+    """results[batch, query, head] = softmax(queries @ keys.T * scale + mask) @ values. Their last axes are dense."""
+
+    queries: View  # [batch..., query, feature], where the heads are the last of the batch
+    keys: View  # [batch..., key, feature]
+    values: View  # [batch..., key, column]
+    mask: View | None  # [batch..., key, query]
+    scale: float
+    heads: int
+    zeroes_nan: bool  # whether a query whose softmax is not a number gives zeros
+    arithmetic: Arithmetic  # integers get their scales at run time
+
+    @property
+    def columns(self) -> int:
+        return self.values.shape[-1]
 
 
 @dataclass(frozen=True)
@@ -190,6 +209,7 @@ class WinogradOutput(Core):
     shape: tuple[int, ...]  # batch, height, width and channels of the results
     tile: int
     span: int
+    arithmetic: Arithmetic  # of the products
 
     @property
     def columns(self) -> int:
@@ -232,6 +252,10 @@ class Operation:
     def operands(self) -> list[View]:
         """The views that the stores' expressions read."""
         return [item.view for item in walk(store.value for store in self.stores) if isinstance(item, Read)]
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return getattr(self.core, "arithmetic", FLOAT32)
 
     @property
     def epilogue_views(self) -> list[View]:

@@ -4,24 +4,44 @@ Scale, bias, residual sum, ReLU and quantization become one multiply-add for eac
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from studio.core.backends.library.cpu.graph.expressions import (
+    Apply,
     Expression,
     Number,
     Read,
+    Result,
     apply,
     arguments_of,
     cast,
     clamp,
     scalar_value,
+    walk,
 )
-from studio.core.backends.library.cpu.graph.operations import Operation, rewrite_stores
+from studio.core.backends.library.cpu.graph.operations import (
+    Contraction,
+    Core,
+    Operation,
+    Window,
+    WinogradOutput,
+    rewrite_stores,
+)
+from studio.core.backends.library.cpu.graph.piecewise import MAX_SLOPE
 from studio.core.backends.library.cpu.graph.storage import constant
 
 _SHORT_BITS = 12  # a factor with more significant bits was itself rounded
+# How large a function's result can be, from how large its arguments can.
+_GROWTH: dict[str, Callable[..., float]] = {
+    **dict.fromkeys(("add", "subtract", "maximum", "minimum"), lambda left, right: left + right),
+    "cast": lambda x: x,
+    "multiply": lambda left, right: left * right,
+    "multiply_add": lambda left, right, addend: left * right + addend,
+    "piecewise": lambda x, *_: 2 * MAX_SLOPE * (1 + x),
+}
 
 Term = tuple[Expression | None, Expression]
 """A value and its constant factor; None stands for 1."""
@@ -29,12 +49,12 @@ Term = tuple[Expression | None, Expression]
 
 def fold_quantization(operation: Operation) -> None:
     if operation.stores:
-        operation.stores = rewrite_stores(operation.stores, _ScaleFolder(operation.stores[0].view.size).fold)
+        operation.stores = rewrite_stores(operation.stores, _ScaleFolder(operation).fold)
 
 
 class _ScaleFolder:
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, operation: Operation) -> None:
+        self.size, self.largest_result = operation.stores[0].view.size, _largest_result(operation.core)
 
     def fold(self, expression: Expression) -> Expression:
         if arguments := arguments_of(expression, "quantize"):
@@ -60,7 +80,25 @@ class _ScaleFolder:
             total = unshifted and apply("round", unshifted) + zero
         else:
             total = self._sum(terms, shift)
+        if total and self._magnitude(total) < 2**30:
+            total = apply("bounded", total)
         return clamp(total or apply("round", value / scale) + zero, low, high)
+
+    def _magnitude(self, root: Expression) -> float:
+        """A bound on the size of a value. Where it is finite, the value is a number."""
+        bounds: dict[Expression, float] = {}
+        for each in walk([root]):
+            if isinstance(each, Read) and each.view.buffer.data is not None:
+                bounds[each] = float(np.abs(each.view.buffer.data.astype(np.float64)).max())
+            elif isinstance(each, Number):
+                bounds[each] = abs(each.value)
+            elif each.dtype in ("int8", "uint8", "int16", "uint16"):
+                bounds[each] = 256.0 ** np.dtype(each.dtype).itemsize
+            elif isinstance(each, Apply) and each.function in _GROWTH:
+                bounds[each] = _GROWTH[each.function](*(bounds[argument] for argument in each.arguments))
+            else:
+                bounds[each] = self.largest_result if isinstance(each, Result) else math.inf
+        return bounds[root]
 
     def _terms(self, value: Expression, factor: float) -> list[Term]:
         if _is_constant(value):
@@ -99,6 +137,15 @@ class _ScaleFolder:
             assert isinstance(value, Read) and value.view.buffer.data is not None
             data = (value.view.buffer.data.astype(np.float64) * factor + shift).astype(np.float32)
         return Read(replace(value.view, buffer=constant(data).buffer))
+
+
+def _largest_result(core: Core | None) -> float:
+    if isinstance(core, WinogradOutput) and not core.arithmetic.is_float:
+        return 2.0**31
+    if not isinstance(core, Contraction | Window) or core.arithmetic.is_float or core.weights is None:
+        return math.inf
+    products = math.prod(size for size, _ in core.taps) * core.arithmetic.depth
+    return float(products * 256 ** (np.dtype(core.source.dtype).itemsize + np.dtype(core.weights.dtype).itemsize))
 
 
 def _can_tie(terms: list[Term]) -> bool:

@@ -157,10 +157,16 @@ def allocate(dtype: str, shape: Sequence[int], order: Sequence[int] | None = Non
     return dense_view(Buffer(dtype, math.prod(shape)), shape, order)
 
 
-def constant(array: np.ndarray) -> View:
-    dtype = storage_dtype(array.dtype.name)
+def constant(array: np.ndarray, dtype: str = "") -> View:
+    dtype = dtype or storage_dtype(array.dtype.name)
     data = np.ascontiguousarray(array, dtype).reshape(-1)
     return dense_view(Buffer(dtype, data.size, "constant", data), array.shape)
+
+
+def is_float16(array: np.ndarray) -> bool:
+    """Whether float16 holds every value exactly."""
+    with np.errstate(over="ignore"):
+        return np.array_equal(array.astype(np.float16), array)
 
 
 def fingerprint(array: np.ndarray) -> Hashable:

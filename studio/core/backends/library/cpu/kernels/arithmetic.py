@@ -23,6 +23,7 @@ LOG2_HIGH = 0.693359375  # the leading bits of log(2): its product with an expon
 
 # Minimax fits: of exp(x) for |x| < log(2) / 2, and of log(1 - erf(x)) / x for 0 < x < 4.
 EXP_SERIES = (1.0, 0.999999706, 0.499991481, 0.166676376, 0.0418981205, 0.00829029322)
+ROUGH_POWER_SERIES = (0.99992522, 0.69583354, 0.22606716, 0.07802452)  # of 2**x for 0 < x < 1, within 7.5e-5
 ERF_EXPONENT = (-1.12838381, -0.636536912, -0.103253742, 0.02041492, -0.00159578506, -0.000319939164, 6.94680086e-05)
 
 _BINARY = {
@@ -75,6 +76,12 @@ def _scalef(value: Value, exponent: Value) -> Value:
     """value * 2**exponent. With an infinite exponent AVX-512 gives 0 or infinity, even for a NaN."""
     every_lane, current_rounding = const(-1, "int16"), const(4, "int32")
     return intrinsic("llvm.x86.avx512.mask.scalef.ps.512", value, exponent, value, every_lane, current_rounding)
+
+
+def _fraction(x: Value) -> Value:
+    """x - floor(x) on AVX-512, and 0 for an infinity."""
+    round_down, every_lane, current_rounding = const(9, "int32"), const(-1, "int16"), const(4, "int32")
+    return intrinsic("llvm.x86.avx512.mask.reduce.ps.512", x, round_down, x, every_lane, current_rounding)
 
 
 def _flush_underflow(x: Value, exponential: Value) -> Value:
@@ -165,6 +172,16 @@ class VectorMath:
         biased = self.let(tirx.Add(x, full_like(x, ROUNDING_BIAS)))
         rest = self.let(tirx.Sub(x, tirx.Sub(biased, full_like(x, ROUNDING_BIAS))))
         return self._times_power_of_two(self.polynomial(rest, series), biased)
+
+    def rough_power_of_two(self, x: Value) -> Value:
+        """Within 1e-4, for results that are about to be rounded to far fewer digits."""
+        x = self.let(x)
+        if self.isa.has_scalef and type_of(x)[1] % 16 == 0:  # which takes the floor of its exponent
+            return self.per_register(_scalef, self.polynomial(self.per_register(_fraction, x), ROUGH_POWER_SERIES), x)
+        x = self.let(self.minimum(self.maximum(x, full_like(x, -125)), full_like(x, 126)))
+        floor = self.let(intrinsic("llvm.floor", x))
+        power = self.polynomial(self.let(tirx.Sub(x, floor)), ROUGH_POWER_SERIES)
+        return self._times_power_of_two(power, tirx.Add(floor, full_like(x, ROUNDING_BIAS)))
 
     def exp(self, x: Value) -> Value:
         """2**n * exp(rest), which keeps the last bits of a large x."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tvm import tirx
-from tvm.ir import PointerType, PrimType
+from tvm.ir import PointerType, PrimType, StringImm
 
 from studio.core.backends.library.cpu.graph.storage import Axis, Buffer, View, merge_axes
 from studio.core.devices.processor import Processor
@@ -23,6 +23,11 @@ class Kernel:
     function: Any
     tasks: int  # how many independent pieces the work has
     scratch_bytes: int = 0
+
+
+def held_as(dtype: str) -> str:
+    """The type that kernels hold an element in."""
+    return "uint16" if dtype == "bfloat16" else dtype
 
 
 def vector_type(dtype: str, lanes: int) -> str:
@@ -49,6 +54,7 @@ def broadcast(value: Value, lanes: int) -> Value:
 
 
 def const(value: float, dtype: str, lanes: int = 1) -> Value:
+    dtype = held_as(dtype)
     return broadcast(tirx.const(float(value) if "float" in dtype else int(value), dtype), lanes)
 
 
@@ -98,14 +104,16 @@ class Builder:
         self.isa = processor.isa
         self.lanes = processor.lanes
         self.scratch = Buffer("float32", 0)
+        self.llvm_source = ""  # of the functions that the kernel calls
         self._blocks: list[list[Any]] = [[]]
         self._pointers: dict[Buffer, Value] = {}
         self._memory: dict[Buffer, Any] = {}
         self._range = [tirx.Var("begin", "int64"), tirx.Var("end", "int64")]
         self._task_count = 1
         for position, buffer in enumerate([*buffers, self.scratch]):
-            self._pointers[buffer] = tirx.Var(f"data{position}", PointerType(PrimType(buffer.dtype), "global"))
-            self._memory[buffer] = tirx.decl_buffer((UNBOUNDED,), buffer.dtype, f"buffer{position}", layout=None)
+            dtype = held_as(buffer.dtype)
+            self._pointers[buffer] = tirx.Var(f"data{position}", PointerType(PrimType(dtype), "global"))
+            self._memory[buffer] = tirx.decl_buffer((UNBOUNDED,), dtype, f"buffer{position}", layout=None)
             self.alias(self._memory[buffer], buffer)
 
     def alias(self, declared: Any, buffer: Buffer) -> None:
@@ -114,6 +122,8 @@ class Builder:
 
     def finish(self) -> Kernel:
         body = tirx.SeqStmt([*self._blocks[0], tirx.Return(const(0, "int32"))])
+        if self.llvm_source:
+            body = tirx.AttrStmt(0, "pragma_import_llvm", StringImm(self.llvm_source), body)
         function = tirx.PrimFunc([*self._pointers.values(), *self._range], body, ret_type=PrimType("int32"))
         return Kernel(function.with_attr("tirx.noalias", True), self._task_count, self.scratch.nbytes)
 

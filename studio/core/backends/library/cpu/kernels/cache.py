@@ -10,6 +10,7 @@ from studio.core.backends.library.cpu.graph import operations
 from studio.core.backends.library.cpu.graph.expressions import Expression
 from studio.core.backends.library.cpu.graph.operations import Operation
 from studio.core.backends.library.cpu.graph.storage import Buffer, View
+from studio.core.backends.library.cpu.kernels.attention import write_attention
 from studio.core.backends.library.cpu.kernels.builder import Builder, Kernel
 from studio.core.backends.library.cpu.kernels.contraction import write_contraction
 from studio.core.backends.library.cpu.kernels.elementwise import write_elementwise, write_fill
@@ -24,6 +25,7 @@ from studio.core.devices.processor import Processor
 
 WRITERS: dict[type, Callable[[Builder, Any, Operation], None]] = {
     type(None): write_elementwise,
+    operations.Attention: write_attention,
     operations.Contraction: write_contraction,
     operations.Fill: write_fill,
     operations.TvmFunction: write_tvm_function,

@@ -15,6 +15,7 @@ from studio.core.backends.library.cpu.kernels.builder import (
     bitcast,
     broadcast,
     const,
+    extract,
     min_index,
 )
 from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
@@ -36,7 +37,7 @@ class _Writer:
         self.core = core
         self.tiling = core.tiling
         self.epilogue = Epilogue(builder, operation)
-        self.lanes = builder.lanes
+        self.lanes = core.arithmetic.lanes(builder.isa)
         self.depth = self.core.arithmetic.depth
         self.packed = self.core.weights.is_constant
         self.run_tiles = -(-self.tiling.run // self.tiling.rows)
@@ -75,7 +76,7 @@ class _Writer:
             row = builder.let(batch * core.rows + run * tiling.run + row)
             shift = builder.let(group * core.group_stride + segment_offset)
             sources = [start + shift for start in builder.addresses(core.source, row, tiling.rows, tiling.run)]
-            zero = const(0, "float32" if core.arithmetic.is_float else "int32", self.lanes)
+            zero = const(0, core.arithmetic.sum_type, self.lanes)
             sums = [[builder.variable(zero) for _ in counts] for _ in sources]
             unroll = self._unroll(len(sources) * len(counts))
             size, stride = self.taps[-1]
@@ -87,7 +88,7 @@ class _Writer:
                 scalars = [self._source_steps(source + offset, unroll) for source in sources]
                 for step in range(unroll):
                     self._step(sums, [steps[step] for steps in scalars], start + step * step_size, counts)
-            vectors = [(column + position * self.lanes, count) for position, count in enumerate(counts)]
+            vectors = [(column + at, min(builder.lanes, width - at)) for at in range(0, width, builder.lanes)]
             self._finish(sums, row, vectors, segment, tile)
 
     def _unroll(self, products: int) -> int:
@@ -128,14 +129,17 @@ class _Writer:
         for row, scalar in zip(sums, scalars, strict=True):
             source = self.builder.let(broadcast(scalar, self.lanes))
             for total, vector in zip(row, vectors, strict=True):
-                total.set(accumulate(self.core.arithmetic, total.get(), source, vector))
+                total.set(accumulate(self.builder, self.core.arithmetic, total.get(), source, vector))
 
     def _finish(
         self, sums: list[list[Variable]], row: Index, vectors: list[tuple[Index, int]], segment: Index, tile: Index
     ) -> None:
         """Run the epilogue. Between segments, partial sums are kept in scratch memory as floats."""
         builder, tiling = self.builder, self.tiling
-        results = [[convert(total.get(), "float32") for total in line] for line in sums]
+        lanes, starts = builder.lanes, range(0, self.lanes, builder.lanes)
+        parts = [[extract(total.get(), start, lanes) for total in line for start in starts] for line in sums]
+        dtype = "int32" if self.core.wraps else "float32"
+        results = [[convert(part, dtype) for part in line[: len(vectors)]] for line in parts]
         if not self.segments:
             self.epilogue.write_tile(row, tiling.run, vectors, results)
             return
@@ -143,13 +147,13 @@ class _Writer:
         builder.scratch.size = tiling.block * tile_size
         totals = [[builder.variable(value) for value in line] for line in results]
         flat = [total for line in totals for total in line]
-        offsets = [tile * tile_size + position * self.lanes for position in range(len(flat))]
+        offsets = [tile * tile_size + position * lanes for position in range(len(flat))]
         last = self.core.steps // self.segment_steps - 1
         with builder.if_then(segment > 0):
             for total, offset in zip(flat, offsets, strict=True):
-                total.set(tirx.Add(total.get(), builder.load(builder.scratch, offset, self.lanes)))
+                total.set(tirx.Add(total.get(), builder.load(builder.scratch, offset, lanes)))
         with builder.if_then(segment < last):
             for total, offset in zip(flat, offsets, strict=True):
-                builder.store(builder.scratch, offset, total.get(), self.lanes)
+                builder.store(builder.scratch, offset, total.get(), lanes)
         with builder.if_then(segment >= last):
             self.epilogue.write_tile(row, tiling.run, vectors, [[total.get() for total in line] for line in totals])

@@ -20,6 +20,7 @@ from studio.core.backends.library.cpu.graph.expressions import (
 from studio.core.backends.library.cpu.graph.operations import Operation, Store
 from studio.core.backends.library.cpu.graph.requantize import match_quantize
 from studio.core.backends.library.cpu.graph.storage import View
+from studio.core.backends.library.cpu.kernels import bfloat16
 from studio.core.backends.library.cpu.kernels.arithmetic import VectorMath, convert
 from studio.core.backends.library.cpu.kernels.builder import (
     Builder,
@@ -33,6 +34,7 @@ from studio.core.backends.library.cpu.kernels.builder import (
 )
 from studio.core.backends.library.cpu.kernels.integers import saturate
 from studio.core.backends.library.cpu.kernels.lookup_tables import look_up
+from studio.core.backends.library.cpu.kernels.piecewise import piecewise
 
 Row = dict[View, Index]
 
@@ -52,9 +54,13 @@ class Chunk:
 def interleave_factor(builder: Builder, stores: Sequence[Store]) -> int:
     """How many vectors to interleave: out-of-order execution does not reach across long dependency chains."""
     expressions = list(walk(store.value for store in stores))
-    if len(expressions) > 24 or any(arguments_of(expression, *SLOW_FUNCTIONS, "look_up") for expression in expressions):
+    if len(expressions) > 24 or any(
+        arguments_of(expression, *SLOW_FUNCTIONS, "look_up", "piecewise") for expression in expressions
+    ):
         return INTERLEAVE
-    return INTERLEAVE if any(match_quantize(store.value) for store in stores) else 1
+    if any(match_quantize(store.value) for store in stores):
+        return INTERLEAVE
+    return 2 if any(store.view.dtype in ("float16", "bfloat16") for store in stores) else 1
 
 
 def write_stores(builder: Builder, stores: Sequence[Store], chunks: Sequence[Chunk], lanes: int) -> None:
@@ -90,12 +96,23 @@ def write_stores(builder: Builder, stores: Sequence[Store], chunks: Sequence[Chu
             index, table = expression.arguments
             assert isinstance(table, Table)
             return look_up(builder, table.view, evaluate(index), expression.dtype)
+        if expression.function == "piecewise":
+            argument, density, table = expression.arguments
+            assert isinstance(table, Table)
+            return piecewise(builder, table.view, evaluate(argument), evaluate(density))
+        if expression.function == "bounded":
+            return evaluate(expression.arguments[0])
         if expression.function == "bit_cast":
             return bitcast(evaluate(expression.arguments[0]), expression.dtype)
         if expression.function != "cast":
             return math.apply(expression.function, *map(evaluate, expression.arguments))
+        if expression.dtype == "bfloat16":
+            return bfloat16.narrow(builder, evaluate(expression.arguments[0]))
+        if expression.arguments[0].dtype == "bfloat16":
+            return bfloat16.widen(evaluate(expression.arguments[0]))
         if np.dtype(expression.dtype).itemsize <= 2 and (quantized := match_quantize(expression)):
-            return saturate(builder, evaluate(quantized[0]), *quantized[1:], expression.dtype)
+            is_bounded = bool(arguments_of(quantized[0], "bounded"))
+            return saturate(builder, evaluate(quantized[0]), *quantized[1:], expression.dtype, is_bounded)
         return convert(evaluate(expression.arguments[0]), expression.dtype)
 
     for store in stores:

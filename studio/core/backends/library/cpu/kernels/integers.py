@@ -3,6 +3,7 @@
 import numpy as np
 from tvm import tirx
 
+from studio.core.backends.library.cpu.kernels import bfloat16
 from studio.core.backends.library.cpu.kernels.arithmetic import VectorMath, convert, full_like, intrinsic, multiply_add
 from studio.core.backends.library.cpu.kernels.builder import (
     Builder,
@@ -18,27 +19,39 @@ from studio.core.devices.processor import Arithmetic
 _PACK_SUFFIXES = {"int16": "ssdw", "uint16": "usdw", "int8": "sswb", "uint8": "uswb"}
 
 
-def accumulate(arithmetic: Arithmetic, total: Value, source: Value, weights: Value) -> Value:
+def accumulate(builder: Builder, arithmetic: Arithmetic, total: Value, source: Value, weights: Value) -> Value:
     """Add `arithmetic.depth` products to each lane."""
     if not arithmetic.intrinsic:
         if arithmetic.is_float:
             return multiply_add(source, weights, total)
-        return tirx.Add(total, tirx.Mul(convert(source, "int32"), convert(weights, "int32")))
+        return _wrapping_sum(total, tirx.Mul(convert(source, "int32"), convert(weights, "int32")))
+    if arithmetic.source_type == "bfloat16":
+        return bfloat16.dot(builder, total, source, weights)
     source = bitcast(source, arithmetic.source_type, type_of(weights)[1])
     operands = (weights, source) if arithmetic.weights_first else (source, weights)
     if arithmetic.accumulates:
         return intrinsic(arithmetic.intrinsic, total, *operands)
-    return tirx.Add(total, intrinsic(arithmetic.intrinsic, *operands, dtype=str(total.ty.dtype)))
+    return _wrapping_sum(total, intrinsic(arithmetic.intrinsic, *operands, dtype=str(total.ty.dtype)))
 
 
-def saturate(builder: Builder, value: Value, low: float, high: float, dtype: str) -> Value:
-    """Clamp floats to the limits, and round them to an integer `dtype` of at most 16 bits."""
+def _wrapping_sum(left: Value, right: Value) -> Value:
+    """Winograd's sums overflow on purpose, which LLVM would take never to happen to signed integers."""
+    return bitcast(tirx.Add(bitcast(left, "uint32"), bitcast(right, "uint32")), "int32")
+
+
+def saturate(builder: Builder, value: Value, low: float, high: float, dtype: str, is_bounded: bool) -> Value:
+    """Clamp floats to the limits, and round them to an integer `dtype` of at most 16 bits.
+
+    `is_bounded` says that they are sure to fit int32.
+    """
     math, lanes, count = VectorMath(builder), builder.lanes, type_of(value)[1]
     sources = 4 // np.dtype(dtype).itemsize
     packs = builder.isa.pack_intrinsic and count % (lanes * sources) == 0
     if low > np.iinfo(dtype).min or not packs:  # packing saturates, but a huge float converts to a negative number
         value = math.maximum(value, full_like(value, low))
-    value = builder.let(math.minimum(value, full_like(value, high)))
+    if high < np.iinfo(dtype).max or not (packs and is_bounded):
+        value = math.minimum(value, full_like(value, high))
+    value = builder.let(value)
     if not packs:
         return math.round_to(value, dtype)
     rounded = builder.let(intrinsic("llvm.lrint", value, dtype=vector_type("int32", count)))

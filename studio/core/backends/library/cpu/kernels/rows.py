@@ -7,25 +7,44 @@ from tvm import tirx
 
 from studio.core.backends.library.cpu.graph.operations import Operation, Rowwise
 from studio.core.backends.library.cpu.kernels.arithmetic import VectorMath, full_like, intrinsic
-from studio.core.backends.library.cpu.kernels.builder import Builder, Index, Value, broadcast, const
-from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
+from studio.core.backends.library.cpu.kernels.builder import Builder, Index, Value, broadcast, const, min_index
+from studio.core.backends.library.cpu.kernels.epilogue import Epilogue, interleave_factor
 from studio.core.backends.library.cpu.kernels.window import IDENTITY
 
 PARTIAL_SUMS = 4
+ROWS_TOGETHER, MAX_SHORT_VECTORS = 4, 32
 Element = Callable[[Index, int], Value]  # gives a vector of the row from its start and length
 
 
 def write_rows(builder: Builder, core: Rowwise, operation: Operation) -> None:
     epilogue = Epilogue(builder, operation)
-    with builder.tasks(core.source.size) as (index,):
-        row = _Row(builder, core, builder.address(core.source, index))
-        (addresses,) = epilogue.rows(index)
+    # A short row's normalization is one chain of waits, so several rows share the loops. The last task may overlap.
+    is_short = core.function == "standardize" and core.length <= MAX_SHORT_VECTORS * builder.lanes
+    together = min(ROWS_TOGETHER if is_short else 1, core.source.size)
+    with builder.tasks(-(-core.source.size // together)) as (task,):
+        first = builder.let(min_index(task * together, core.source.size - together))
+        rows = [_Row(builder, core, builder.address(core.source, first + at)) for at in range(together)]
+        addresses = [epilogue.rows(first + at)[0] for at in range(together)]
         if core.function in IDENTITY:
-            epilogue.write(addresses, 0, 1, row.reduce(core.function, row.load))
+            epilogue.write(addresses[0], 0, 1, rows[0].reduce(core.function, rows[0].load))
             return
-        result = getattr(row, core.function)()
-        for ((column, count),) in builder.vectors(core.length):
-            epilogue.write(addresses, column, count, result(column, count))
+        results = _standardized(rows) if core.function == "standardize" else [getattr(rows[0], core.function)()]
+        for vectors in builder.vectors(core.length, interleave_factor(builder, operation.stores)):
+            epilogue.write_rows(addresses, vectors, [[result(*vector) for vector in vectors] for result in results])
+
+
+def _standardized(rows: list["_Row"]) -> list[Element]:
+    """Each stage is written for all the rows before the next, which lets the processor overlap them."""
+    length, epsilon = (const(number, "float32") for number in (rows[0].core.length, rows[0].core.epsilon))
+    centred = [row.minus(tirx.Div(row.reduce("add", row.load), length)) for row in rows]
+    sums = [row.reduce("add", partial(_square, element)) for row, element in zip(rows, centred, strict=True)]
+    deviations = [intrinsic("llvm.sqrt", tirx.Add(tirx.Div(total, length), epsilon)) for total in sums]
+    return [row.divided(*each) for row, *each in zip(rows, centred, deviations, strict=True)]
+
+
+def _square(element: Element, column: Index, count: int) -> Value:
+    value = element(column, count)
+    return tirx.Mul(value, value)
 
 
 class _Row:
@@ -56,18 +75,18 @@ class _Row:
             combined = combine(combined, total.get())
         return self.math.reduce_lanes(combine, combined)
 
-    def _minus(self, scalar: Value) -> Element:
+    def minus(self, scalar: Value) -> Element:
         vector = self.builder.let(broadcast(scalar, self.lanes))
         return lambda column, count: self.builder.let(tirx.Sub(self.load(column, count), vector))
 
-    def _divided(self, element: Element, scalar: Value) -> Element:
+    def divided(self, element: Element, scalar: Value) -> Element:
         factor = self.builder.let(broadcast(tirx.Div(full_like(scalar, 1), scalar), self.lanes))
         return lambda column, count: tirx.Mul(element(column, count), factor)
 
     def softmax(self) -> Element:
         builder = self.builder
         builder.scratch.size = self.core.length + self.lanes
-        shifted = self._minus(self.reduce("maximum", self.load))
+        shifted = self.minus(self.reduce("maximum", self.load))
 
         def stored_exponential(column: Index, count: int) -> Value:
             value = builder.let(self.math.exp_of_negative(shifted(column, count)))
@@ -75,21 +94,10 @@ class _Row:
             return value
 
         total = self.reduce("add", stored_exponential)
-        return self._divided(lambda column, _: builder.load(builder.scratch, column, self.lanes), total)
+        return self.divided(lambda column, _: builder.load(builder.scratch, column, self.lanes), total)
 
     def log_softmax(self) -> Element:
-        shifted = self._minus(self.reduce("maximum", self.load))
+        shifted = self.minus(self.reduce("maximum", self.load))
         total = self.reduce("add", lambda column, count: self.math.exp_of_negative(shifted(column, count)))
         logarithm = self.builder.let(broadcast(self.math.log(total), self.lanes))
         return lambda column, count: tirx.Sub(shifted(column, count), logarithm)
-
-    def standardize(self) -> Element:
-        length = const(self.core.length, "float32")
-        centred = self._minus(tirx.Div(self.reduce("add", self.load), length))
-
-        def square(column: Index, count: int) -> Value:
-            value = centred(column, count)
-            return tirx.Mul(value, value)
-
-        variance = tirx.Div(self.reduce("add", square), length)
-        return self._divided(centred, intrinsic("llvm.sqrt", tirx.Add(variance, full_like(length, self.core.epsilon))))

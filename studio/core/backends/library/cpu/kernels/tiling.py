@@ -20,7 +20,7 @@ MIN_BLOCK = 4
 def tilings(core: Contraction, processor: Processor, prefetch: bool, width: int = 0) -> list[Tiling]:
     """The best tiles that fit the registers, with the fastest by estimate first. With `width`, of that many vectors."""
     row_length = (merge_axes(core.source.axes) or ((1, 0),))[-1][0]
-    max_vectors = min(8, -(-core.group_columns // processor.lanes))
+    max_vectors = min(8, _vectors(core, processor.isa))
     # Rows that are not evenly spaced need an address register each.
     limits = {core.rows: MAX_TILE_ROWS if row_length % core.rows == 0 else processor.isa.address_registers}
     if core.rows % row_length == 0:
@@ -55,6 +55,11 @@ def loads_by_lane(core: Contraction, isa: InstructionSet) -> bool:
     return isa.has_multiply_by_lane and stride == core.arithmetic.depth and size % 4 == 0
 
 
+def _vectors(core: Contraction, isa: InstructionSet) -> int:
+    """How many vectors a group's columns fill."""
+    return -(-core.group_columns // core.arithmetic.lanes(isa))
+
+
 def _registers_needed(core: Contraction, isa: InstructionSet, rows: int, vectors: int) -> int:
     if isa.has_multiply_by_lane:  # every row's element is loaded ahead
         return rows * vectors + rows + vectors + 2
@@ -74,7 +79,7 @@ def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, ru
         step = max(rows * width / 2, loads / 2, streaming, MULTIPLY_LATENCY + 0.5) + loads / 8
         return core.steps * step + rows * width * 2 + TILE_OVERHEAD + (2 * rows if run == core.rows else 0)
 
-    whole, rest = divmod(-(-core.group_columns // processor.lanes), vectors)
+    whole, rest = divmod(_vectors(core, processor.isa), vectors)
     return core.rows // run * -(-run // rows) * (whole * panel(vectors) + (panel(rest) if rest else 0))
 
 
@@ -87,13 +92,13 @@ def _blocked(core: Contraction, processor: Processor, rows: int, vectors: int, r
     segment = min(core.steps, core.safe_steps)
     if weight_bytes <= cache // 4 or core.rows == 1:
         return Tiling(rows, vectors, run, 1, segment, False)
-    if panel_bytes > cache // 3:
+    if panel_bytes > cache // 3 and not core.wraps:
         wanted = cache // 4 * core.steps // panel_bytes
         if math.prod(size for size, _ in split_taps(core.taps, wanted)[1]) >= wanted // 4:
             segment = min(segment, wanted)
     tile_bytes = rows * core.source.buffer.nbytes / core.source.size
     blocks = -(-tiles // max(8, min(64, int(0.45 * cache / tile_bytes))))
-    panels = core.batches * core.groups * -(-core.group_columns // (vectors * processor.lanes))
+    panels = core.batches * core.groups * -(-_vectors(core, processor.isa) // vectors)
     while blocks * panels < MIN_TASKS and tiles >= 2 * blocks * MIN_BLOCK:
         blocks *= 2
     return Tiling(rows, vectors, run, -(-tiles // blocks), segment, prefetch and core.weights.is_constant)
@@ -115,16 +120,17 @@ def with_tiling(core: Contraction, tiling: Tiling, processor: Processor, pool: C
     """Constant weights become panels of [step, column, depth], in the order in which they are used."""
     if not core.weights.is_constant:
         return replace(core, tiling=tiling)
-    packed = constant(_panels(core.weights.array, core, tiling, processor).reshape(*core.weights.shape[:-2], 1, -1))
+    panels = _panels(core.weights.array, core, tiling, processor)
+    packed = constant(panels.reshape(*core.weights.shape[:-2], 1, -1), core.weights.dtype)
     if factors := core.weights.buffer.factors:
         packed.buffer.factors = factors[0], _panels(factors[1], core, tiling, processor)
     return replace(core, tiling=tiling, weights=pool.deduplicated(packed))
 
 
 def _panels(weights: np.ndarray, core: Contraction, tiling: Tiling, processor: Processor) -> np.ndarray:
-    depth, width = core.arithmetic.depth, tiling.vectors * processor.lanes
+    depth, lanes = core.arithmetic.depth, core.arithmetic.lanes(processor.isa)
+    width, padded_columns = tiling.vectors * lanes, _vectors(core, processor.isa) * lanes
     weights = weights.reshape(-1, core.steps, depth, core.group_columns)
-    padded_columns = -(-core.group_columns // processor.lanes) * processor.lanes
     packed = np.zeros((len(weights), core.steps * padded_columns * depth), weights.dtype)
     for start in range(0, padded_columns, width):
         stop = min(start + width, padded_columns)

@@ -87,7 +87,7 @@ def _combine(
         value = builder.let(convert(loaded[0], "float32") if depth == 1 else _interleaved(loaded, depth))
         for total, tap in users:
             if weights:
-                total.set(accumulate(core.arithmetic, total.get(), value, weights[tap]))
+                total.set(accumulate(builder, core.arithmetic, total.get(), value, weights[tap]))
             else:
                 total.set(combine(core.function, value, total.get()))
 

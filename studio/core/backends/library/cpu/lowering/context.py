@@ -199,14 +199,14 @@ class Lowering:
             inside = inside.sliced(axis, before, size)
         self.copy(Tensor(view, view.dtype), inside, lambda element: _change_sign(element, dtype))
         if regions := tuple(border.transposed(order) for border in borders if border.size):
-            self.add(Fill(regions, constant(np.array(value + sign_shift(view.dtype, dtype)).astype(dtype))))
+            self.add(Fill(regions, constant(np.array(value + sign_shift(view.dtype, dtype)).astype(dtype), dtype)))
         self._staged[key] = target
         return target
 
 
 def sign_shift(source: str, target: str) -> int:
     """The offset that maps a signed integer type onto the unsigned type of its size, or back."""
-    if source == target or np.dtype(source).itemsize != np.dtype(target).itemsize:
+    if source == target or "float" in source or np.dtype(source).itemsize != np.dtype(target).itemsize:
         return 0
     return int(np.iinfo(target).min - np.iinfo(source).min)
 

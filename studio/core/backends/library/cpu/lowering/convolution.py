@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from studio.core.backends.library.cpu.graph.operations import Window
-from studio.core.backends.library.cpu.graph.storage import View, allocate, constant, fingerprint
+from studio.core.backends.library.cpu.graph.storage import View, allocate, constant
 from studio.core.backends.library.cpu.lowering.context import (
     Lower,
     Lowering,
@@ -40,14 +40,12 @@ def convolve(lowering: Lowering, tensor: Tensor, weights: Weights, bias: np.ndar
     groups = tensor.shape[1] // group_channels
     if groups == outputs == tensor.shape[1] > 1:
         return _depthwise(lowering, lowering.per_tensor(tensor), weights, bias, geometry)
-    arithmetic = choose_arithmetic(lowering, tensor, weights)
     weights, groups = _merge_groups(weights, groups, lowering.processor.lanes)
+    arithmetic = choose_arithmetic(lowering, tensor, weights)
     if arithmetic.is_float:
         tensor = lowering.dequantized(tensor)
-        fastest = winograd_tile(lowering, weights.values.shape, geometry, tensor.shape)
-        layer = fingerprint(weights.values), *geometry.strides, *geometry.dilations
-        if tile := lowering.winograd_tiles.setdefault(layer, fastest):
-            return winograd_convolution(lowering, tensor.view, weights, bias, geometry, tile)
+    if tile := winograd_tile(lowering, tensor, weights, geometry, arithmetic):
+        return winograd_convolution(lowering, tensor, weights, bias, geometry, tile, arithmetic)
     view, pads, order = tensor.view, geometry.padding(tensor.shape), channels_last(tensor.rank)
     planar = tensor.shape[1] <= MAX_PLANAR_CHANNELS and view.strides[-1] == 1
     if any(map(any, pads)) or needs_copy(view, arithmetic) or not (planar or view.strides[1] == 1):

@@ -30,13 +30,18 @@ def sizes_of(node: Node, result: Tensor) -> str:
 def describe(operation: ops.Operation) -> str:
     core = operation.core
     first, *rest = [op_type for _, op_type in operation.nodes] or ["Copy"]
+    first = "Attention" if isinstance(core, ops.Attention) else first
     # A later layer whose input is only rearranged here is not named.
     operators = [first, *(name for name in rest if name not in _CONVOLUTIONS + _MATMULS + _POOLS)]
     title = " + ".join(dict.fromkeys([name for name in operators if name not in _QDQ] or operators))
     details = [operation.sizes, _STAGES.get(type(core), "")]
     if isinstance(core, ops.Contraction):
         is_winograd = first in _CONVOLUTIONS and core.batches > 1
-        details.append("Winograd products" if is_winograd else core.arithmetic.weight_type)
+        details.append(
+            f"Winograd products, {core.arithmetic.weight_type}" if is_winograd else core.arithmetic.weight_type
+        )
+    elif isinstance(core, ops.Attention):
+        details.append(core.arithmetic.weight_type)
     elif core is None and first in _CONVOLUTIONS + _MATMULS + _POOLS:
         details.append("arranging data")
     return f"{title} ({', '.join(filter(None, details))})" if any(details) else title

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from studio.core.backends.library.cpu.graph.operations import UNLIMITED, Contraction
-from studio.core.backends.library.cpu.graph.storage import Axis, View, constant, merge_axes
+from studio.core.backends.library.cpu.graph.storage import Axis, View, constant, is_float16, merge_axes
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor, scalar, sign_shift
 from studio.core.backends.unsupported import CannotEmit
 from studio.core.devices.processor import FLOAT32, Arithmetic
+
+MIN_HALF_CHANNELS = 8  # a layer with fewer reads a picture, or is depthwise: it gains little, and loses most
+FLOAT16_STEPS = 128  # sums of so many products in float16 err about as much as products in bfloat16
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,21 @@ class Weights:
 def choose_arithmetic(lowering: Lowering, tensor: Tensor, weights: Weights) -> Arithmetic:
     dtype, isa = tensor.view.dtype, lowering.processor.isa
     if tensor.quantization is None or weights.scales is None or dtype not in ("int8", "uint8", "int16", "uint16"):
-        return FLOAT32
+        return isa.floats if _suits_halves(isa.floats, weights) else FLOAT32
     if dtype in ("int16", "uint16"):
         return isa.int16
     return isa.int8 if weights.values.min() >= -128 and weights.values.max() <= 127 else isa.int9
+
+
+def _suits_halves(arithmetic: Arithmetic, weights: Weights) -> bool:
+    """Only weights that have been rounded to float16 are known to fit it. Steps must not read past a run of taps."""
+    channels = weights.values.shape[1]
+    if not arithmetic.is_half or weights.scales is not None or channels < MIN_HALF_CHANNELS:
+        return False
+    if arithmetic.sum_type == "float16":
+        has_segments = any(channels % size == 0 for size in range(min(channels, 16), FLOAT16_STEPS + 1))
+        return has_segments and is_float16(weights.values)
+    return channels % arithmetic.depth == 0
 
 
 def needs_copy(view: View, arithmetic: Arithmetic) -> bool:
@@ -74,7 +88,7 @@ def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: 
     values = weights.values.transpose(0, *(axis + 1 for axis in by_stride))
     taps, values = _group_taps(merge_axes(product.taps[axis] for axis in by_stride), values, arithmetic.depth)
     outputs, columns = len(values), len(values) // product.groups
-    stored = constant(values.astype(arithmetic.weight_type, copy=False).reshape(product.groups, columns, -1))
+    stored = constant(values.reshape(product.groups, columns, -1), arithmetic.weight_type)
     core = Contraction(
         source=product.source,
         taps=taps,
@@ -118,9 +132,13 @@ def _group_taps(taps: tuple[Axis, ...], values: np.ndarray, depth: int) -> tuple
     return (*taps[:-1], (-(-run // depth), stride * depth)), values.reshape(len(values), -1)
 
 
+def float_steps(arithmetic: Arithmetic) -> int:
+    return FLOAT16_STEPS if arithmetic.sum_type == "float16" else UNLIMITED
+
+
 def _safe_steps(product: Product, values: np.ndarray) -> int:
     if product.arithmetic.is_float:
-        return UNLIMITED
+        return float_steps(product.arithmetic)
     max_sum = (2**31 - 1) // (255 if product.tensor.view.dtype in ("int8", "uint8") else 32768)
     if values.shape[1] * 255 <= max_sum or np.abs(values).sum(1, dtype=np.int64).max() <= max_sum:
         return UNLIMITED

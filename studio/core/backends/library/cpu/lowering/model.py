@@ -21,6 +21,7 @@ from studio.core.backends.library.cpu.lowering import (
     selection,
     views,
 )
+from studio.core.backends.library.cpu.lowering.attention import fused_attention
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor
 from studio.core.backends.library.cpu.lowering.labels import sizes_of
 from studio.core.backends.library.cpu.lowering.tvm_fallback import NO_SUCH_OPERATOR, evaluate, lower_with_tvm
@@ -118,7 +119,8 @@ class _ModelLowering(NodeLoop[Tensor]):
 
     def translate(self, node: ir.Node) -> list[Tensor]:
         first, described = len(self.lowering.operations), self._node(node)
-        outputs = self._outputs(described)
+        attention = fused_attention(self.lowering, node, self.tensors)
+        outputs = [attention] if attention else self._outputs(described)
         for value, tensor in zip(node.outputs, outputs, strict=False):
             if self.keep_layers and value.name and tensor.view.size and not tensor.is_constant:
                 self._keep_layer(value, tensor)
