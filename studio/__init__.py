@@ -1,3 +1,7 @@
 """Model Studio. The public Python API is `studio.core`."""
 
+import os
+
 __version__ = "0.1.0"
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports its use to Microsoft; workers inherit it

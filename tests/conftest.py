@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # tests may import it before the studio
 _home = tempfile.TemporaryDirectory(prefix="model-studio-tests-", ignore_cleanup_errors=True)
 os.environ["MODEL_STUDIO_HOME"] = _home.name
 
