@@ -68,6 +68,26 @@ static inline double system_seconds(void) {
 static inline int system_cores(void) { return (int)GetActiveProcessorCount(0); }
 static inline int process_id(void) { return 0; } /* only a fork would change it */
 
+#elif defined(__wasm__)
+
+/* One thread: a browser gives more only to pages that are served with special headers. */
+#define STUDIO_EXPORT __attribute__((visibility("default")))
+#define STUDIO_LOCAL __attribute__((visibility("hidden")))
+#define THREAD_RESULT void *
+
+static inline int thread_start(system_thread *thread, THREAD_RESULT (*function)(void *), void *argument) { return 1; }
+static inline void thread_join(system_thread thread) {}
+static inline void thread_yield(void) {}
+static inline void signal_open(system_signal *signal) {}
+static inline void signal_close(system_signal *signal) {}
+static inline void signal_lock(system_signal *signal) {}
+static inline void signal_unlock(system_signal *signal) {}
+static inline void signal_wake(system_signal *signal) {}
+static inline void signal_wait(system_signal *signal) {}
+__attribute__((import_module("env"), import_name("seconds"))) double system_seconds(void);
+static inline int system_cores(void) { return 1; }
+static inline int process_id(void) { return 0; }
+
 #else
 
 #define STUDIO_EXPORT __attribute__((visibility("default")))

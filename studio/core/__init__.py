@@ -43,6 +43,7 @@ _API = {
     "build_libraries": "workflows.build",
     "BenchOptions": "workflows.bench",
     "bench": "workflows.bench",
+    "PageServer": "backends.library.web.server",
     "doctor": "workflows.doctor",
 }
 

@@ -14,6 +14,7 @@ COMMANDS = {
     "profile": "Time each node of a model in ONNX Runtime.",
     "build": "Compile models into libraries for a device, and check them.",
     "bench": "Time a model, or a built library kernel by kernel.",
+    "serve": "Open the page of a library that was built for the browser.",
     "doctor": "Check this installation, and print a report to paste into a bug report.",
     "install": "Install an optional part: tensorflow or transformers.",
 }

@@ -10,7 +10,7 @@ COMPILERS = {
     "cpu": {"compile": f"{_CPU}:compile_model", "find_unsupported": f"{_CPU}:unsupported_nodes"},
     "gpu": {"compile": f"{_OPENCL}:compile_model", "find_unsupported": f"{_OPENCL}:unsupported_nodes"},
 }
-# By workflow, and then by the name that users choose: a value of --to, or of --accelerator.
+# By workflow, and then by the name that users choose: a value of --to, of --accelerator or of --os.
 BACKENDS = {
     "convert": {
         "onnx": "studio.core.backends.onnx:OnnxBackend",
@@ -18,10 +18,13 @@ BACKENDS = {
     },
     "build": {
         **dict.fromkeys(COMPILERS, "studio.core.backends.library.backend:LibraryBackend"),
+        "web": "studio.core.backends.library.web.backend:WebBackend",
         "slimai": "studio.core.backends.semidrive.backend:SemiDriveBackend",
     },
     "export-fixed": {"athos": "studio.core.backends.athos.backend:AthosBackend"},
 }
+# By system, the engines of the libraries that have no self-test to run them.
+ENGINES = {"web": "studio.core.backends.library.web.engine:WebEngine"}
 
 
 def backend_named(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Linux on another kind of processor, emulated by qemu-user."""
+"""What stands in for a device here: qemu-user for Linux on another kind of processor, and Wasmtime for a browser."""
 
 import os
 import shutil
@@ -44,3 +44,9 @@ class Emulator(LocalDevice):
         super().__init__(target)
         cpu = "max" if set(instructions) - {"neon"} else _BASELINE_CPUS.get(target.host, "max")
         self.launcher = [*emulator_for(target), "-cpu", cpu]
+
+
+class WasmRuntime(LocalDevice):
+    """It compiles WebAssembly for this processor as a browser does, so its times are near a browser's."""
+
+    place, remark = "in Wasmtime", "It ran in Wasmtime, a WebAssembly runtime."

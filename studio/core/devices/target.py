@@ -8,12 +8,19 @@ from typing import Literal, TypeAlias
 from studio.core.jobs import StudioError
 
 Host = Literal["aarch64", "x86_64", "armv7"]
-System = Literal["linux", "android", "qnx", "windows", "macos"]
+System = Literal["linux", "android", "qnx", "windows", "macos", "web"]
 # Each with its label in a form, and its word in a target's title. `backends/registry.py` says what builds for it.
 ACCELERATORS = {"cpu": ("Processor (cpu)", ""), "gpu": ("OpenCL (gpu)", "OpenCL"), "slimai": ("SlimAI", "SlimAI")}
 Accelerator: TypeAlias = Literal[*ACCELERATORS]  # type: ignore[valid-type]
 
-SYSTEM_TITLES = {"linux": "Linux", "android": "Android", "qnx": "QNX", "windows": "Windows", "macos": "macOS"}
+SYSTEM_TITLES = {
+    "linux": "Linux",
+    "android": "Android",
+    "qnx": "QNX",
+    "windows": "Windows",
+    "macos": "macOS",
+    "web": "Browser",
+}
 ANDROID_API = 24
 _MACHINES: dict[str, Host] = {"aarch64": "aarch64", "arm64": "aarch64", "x86_64": "x86_64", "amd64": "x86_64"}
 
@@ -26,15 +33,21 @@ _TRIPLES = {
     "android": _ANDROID_TRIPLE,
     "windows": "{host}-w64-windows-gnu",
     "macos": "{host}-apple-macosx11.0.0",
+    "web": "wasm32-unknown-unknown",
 }
 
 
 @dataclass(frozen=True)
 class Target:
-    host: Host
+    host: Host | Literal["wasm32"]
     os: System
     accelerator: Accelerator = "cpu"
     cpu: str = ""  # as the user named it
+
+    @classmethod
+    def of(cls, host: Host, os: System, accelerator: Accelerator = "cpu", cpu: str = "") -> "Target":
+        """From the options of a build. A browser has one host, whatever they say."""
+        return cls("wasm32" if os == "web" else host, os, accelerator, cpu)
 
     @property
     def folder_name(self) -> str:
@@ -42,18 +55,20 @@ class Target:
 
     @property
     def title(self) -> str:
+        if self.os == "web":
+            return "the browser"
         extras = [self.cpu, ACCELERATORS[self.accelerator][1]]
         return ", ".join(filter(None, [f"{SYSTEM_TITLES[self.os]} on {self.host}", *extras]))
 
     @property
     def triple(self) -> str:
-        if self.host == "armv7":
+        if (self.host, self.os) == ("armv7", "linux"):
             return "armv7-unknown-linux-gnueabihf"
         return _TRIPLES[self.os].format(host="arm64" if (self.host, self.os) == ("aarch64", "macos") else self.host)
 
     @property
     def library_suffix(self) -> str:
-        return {"windows": ".dll", "macos": ".dylib"}.get(self.os, ".so")
+        return {"windows": ".dll", "macos": ".dylib", "web": ".wasm"}.get(self.os, ".so")
 
     @property
     def program_suffix(self) -> str:
@@ -95,4 +110,5 @@ def presets() -> dict[str, Target]:
         "Android phone": Target("aarch64", "android"),
         "QNX board": Target("aarch64", "qnx"),
         "SemiDrive SlimAI": Target("aarch64", "linux", "slimai"),
+        "Web browser": Target("wasm32", "web"),
     }

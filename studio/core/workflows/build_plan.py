@@ -13,7 +13,7 @@ from studio.core.backends.library.build_input import BuildBackend, BuildInput
 from studio.core.backends.library.manifest import is_manifest
 from studio.core.backends.library.options import ToolchainOptions, c_name
 from studio.core.backends.library.replacing import other_build
-from studio.core.backends.registry import COMPILERS, backend_named
+from studio.core.backends.registry import backend_named
 from studio.core.backends.semidrive.cfg import Cfg, read_cfg
 from studio.core.backends.semidrive.model_json import is_model_json, read_model_json
 from studio.core.backends.semidrive.options import SemiDriveOptions, SemiDriveTools
@@ -100,7 +100,7 @@ class BuildRequest:
     def would_replace(self) -> str:
         """Describe a different build that this one would take the place of. Empty if there is none, or it may."""
         settings = self.settings
-        if settings.overwrite or settings.backend_name not in COMPILERS:
+        if settings.overwrite or settings.backend_name == "slimai":
             return ""
         return other_build(settings.folder, self.name, self.model.title, self.origin, settings.quant_bit)
 

@@ -196,9 +196,11 @@ class LibraryBackend(BuildBackend):
         written += [*filter(None, [self._ready_program]), *write_examples(manifest, folder)]
         if manifest.target.os == "android":
             written += write_for_apps(manifest, self._linker, compiled.code, folder)
-        if compiled.listing:
-            written.append(Path(shutil.copyfile(compiled.listing, folder / f"{self.name}.ir")))
-        return written
+        return written + self._copy_listing(folder)
+
+    def _copy_listing(self, folder: Path) -> list[Path]:
+        listing = self._compiled.listing
+        return [Path(shutil.copyfile(listing, folder / f"{self.name}.ir"))] if listing else []
 
     def _time(self) -> Timing:
         feeds = self._samples[0].feeds

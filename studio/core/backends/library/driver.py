@@ -79,4 +79,5 @@ def write_weights_source(weights: Path, symbol: str) -> Path:
     """Write a C file beside `weights` that defines `const char symbol[]` as its contents, aligned to 64 bytes."""
     with weights.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
-    return render("weights.c.j2", weights.with_suffix(".c"), symbol=symbol, file=weights.name, checksum=checksum)
+    values = {"symbol": symbol, "file": weights.name, "bytes": weights.stat().st_size, "checksum": checksum}
+    return render("weights.c.j2", weights.with_suffix(".c"), **values)

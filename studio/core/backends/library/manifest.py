@@ -194,6 +194,11 @@ class Manifest(BaseModel):
         """That of the ready program, which a library with picture functions has."""
         return f"{self.model.name}_try{self.target.program_suffix}"
 
+    @property
+    def page_name(self) -> str:
+        """That of the page, which a library for the browser has."""
+        return f"{self.model.name}.html"
+
     def checksum_of(self, library: Path) -> str:
         """Ties this file to one library, which takes the sizes of its buffers on trust."""
         with library.open("rb") as file:

@@ -69,7 +69,7 @@ class TargetOptions(Options):
 
     @property
     def target(self) -> Target:
-        return Target(self.host, self.os, self.accelerator, self.cpu or "")
+        return Target.of(self.host, self.os, self.accelerator, self.cpu or "")
 
 
 class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
@@ -156,7 +156,12 @@ class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
                 "Only a library for the processor can have the precision half.",
                 "Choose the accelerator cpu, or another precision.",
             )
-        if self.host == "armv7" and (self.os, self.accelerator) != ("linux", "cpu"):
+        if self.os == "web" and (self.cpu or self.accelerator != "cpu"):
+            raise StudioError(
+                "A library for the browser runs on the processor, and on every kind of one.",
+                "Leave out the processor's name and the accelerator.",
+            )
+        if self.target.host == "armv7" and (self.os, self.accelerator) != ("linux", "cpu"):
             raise StudioError(
                 "For 32-bit Arm, libraries are built only for Linux, and run on the processor.",
                 "Choose the system linux and the accelerator cpu, or the host aarch64.",

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from studio.core.backends.library.linking import UnlinkedCode, linker_for
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.manifest import CheckEntry, Manifest
-from studio.core.backends.library.pictures.check import check_pictures
+from studio.core.backends.library.pictures.check import RecordsPictures, check_pictures
 from studio.core.backends.library.pictures.ready_program import link_ready_program
 from studio.core.backends.library.running import LibraryEngine, open_library
 from studio.core.backends.outcome import refuse_if_broken, worst_of
@@ -120,7 +120,7 @@ class Verifier:
     def _with_pictures_checked(self, engine: LibraryEngine) -> str:
         """Gives the check's method. A fault of the picture functions is no loss of precision, so it is an error."""
         program = engine.library.with_name(engine.manifest.program_name)
-        if not program.is_file():
+        if not (program.is_file() or (engine.manifest.model.pictures and isinstance(engine, RecordsPictures))):
             return engine.method
         check_pictures(engine, program, self.picture)
         return f"{engine.method}, and its picture functions were checked on a photo"

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from studio.core.backends.library.options import LibraryOptions
+from studio.core.backends.registry import BACKENDS
 from studio.core.devices.target import SYSTEM_TITLES
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, FilePicker, Flag, Options, RunsCode
@@ -47,7 +48,7 @@ class SemiDriveOptions(LibraryOptions):
     @property
     def backend_name(self) -> str:
         """A hand-off goes to SlimAI's backend, whatever the accelerator."""
-        return "slimai" if self.hand_off else self.accelerator
+        return "slimai" if self.hand_off else self.os if self.os in BACKENDS["build"] else self.accelerator
 
     @property
     def vendor_folder(self) -> Path:

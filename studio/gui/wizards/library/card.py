@@ -13,6 +13,7 @@ from studio.core.runtime.timing import KERNEL_HEADINGS, Timing, kernel_row, thre
 from studio.gui.editing.layouts import hbox, vbox
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, Collapsible, button, label, note_label, table
+from studio.gui.wizards.library.page import open_page
 from studio.gui.wizards.library.queue import fit_rows
 
 _KERNEL_ROWS_SHOWN = 7
@@ -50,6 +51,10 @@ class ResultCard(QWidget):
             self.top.addWidget(
                 button("Open folder", lambda: pickers.reveal(result.folder), icon="mdi6.folder-open-outline")
             )
+            if result.target.os == "web":
+                self.top.insertWidget(
+                    1, button("Open in the browser", lambda: open_page(self, result), icon="mdi6.web")
+                )
             names = ", ".join(file.name for file in result.files)
             self.column.addWidget(label(f"Saved in {result.folder}: {names}", "hint"))
             if program := result.ready_program:
@@ -62,7 +67,7 @@ class ResultCard(QWidget):
             self.column.addWidget(label(advice, "muted"))
         if result.manifest and timing:
             self._add_kernels(result.manifest, timing, select_nodes).set_open(is_alone)
-        elif result.manifest and result.files:
+        elif any(file.name == f"{result.name}_selftest" for file in result.files):
             advice = f"For the time of a run and of each kernel, copy {result.name}_selftest to the device and run it."
             self.column.addWidget(label(advice, "hint"))
 

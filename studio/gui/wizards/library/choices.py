@@ -21,7 +21,8 @@ from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.widgets.basic import label, plain_caption, plain_tip
 
 _CUSTOM = "Another device"
-_PROCESSORS = [*(f"cortex-a{number}" for number in (53, 55, 72, 76, 78)), "x86-64-v2", "x86-64-v3", "x86-64-v4"]
+_UNUSED = {"web": ("host", "accelerator", "cpu")}  # by system, the settings that mean nothing for it
+_PROCESSORS = [*(f"cortex-a{number}" for number in (7, 53, 55, 72, 76, 78)), "x86-64-v2", "x86-64-v3", "x86-64-v4"]
 
 
 def titled(title: str, *parts: QWidget) -> QHBoxLayout:
@@ -153,6 +154,7 @@ class TargetPicker(QWidget):
         self.preset.addItems([*self._presets, _CUSTOM])
         self.preset.currentTextChanged.connect(self._preset_chosen)
         self.editors: dict[str, Editor] = {}
+        self._captions: dict[str, QWidget] = {}
         settings = QGridLayout()
         settings.setVerticalSpacing(1)
         for column, (name, field) in enumerate(TargetOptions.model_fields.items()):
@@ -163,14 +165,19 @@ class TargetPicker(QWidget):
             editor.setToolTip(plain_tip(field.description or ""))
             (editor.focusProxy() or editor).setAccessibleName(field.title or name)
             editor.changed.connect(self._setting_changed)
-            settings.addWidget(label(field.title or name, "hint"), 0, column)
+            self._captions[name] = label(field.title or name, "hint")
+            settings.addWidget(self._captions[name], 0, column)
             settings.addWidget(editor, 1, column)
             settings.setColumnStretch(column, {"host": 5, "os": 3}.get(name, 4))
         vbox(self.preset, settings, on=self)
         self._preset_chosen(self.preset.currentText())
 
     def values(self) -> dict[str, Any]:
-        return {name: value for name, editor in self.editors.items() if (value := editor.value())}
+        values = {name: editor.value() if self._applies(name) else None for name, editor in self.editors.items()}
+        return {"host": "aarch64", "accelerator": "cpu"} | {name: value for name, value in values.items() if value}
+
+    def _applies(self, name: str) -> bool:
+        return name not in _UNUSED.get(self.editors["os"].value(), ())
 
     def set_values(self, values: dict[str, Any]) -> None:
         for name, editor in self.editors.items():
@@ -183,7 +190,10 @@ class TargetPicker(QWidget):
             self.set_values(vars(self._presets[title]))
 
     def _setting_changed(self) -> None:
-        target = Target(**self.values())
+        for name, editor in self.editors.items():
+            for part in (editor, self._captions[name]):
+                part.setVisible(self._applies(name))
+        target = Target.of(**self.values())
         title = next((title for title, known in self._presets.items() if known == target), _CUSTOM)
         with QSignalBlocker(self.preset):
             self.preset.setCurrentText(title)

@@ -6,6 +6,7 @@ from pathlib import Path
 from studio.core.backends.library.linking.base import Linker, SharedSource, UnlinkedCode  # noqa: F401 - imported from here
 from studio.core.backends.library.linking.freestanding import FreestandingLinker
 from studio.core.backends.library.linking.sdks import NdkLinker, QnxLinker
+from studio.core.backends.library.linking.wasm import WasmLinker
 from studio.core.backends.library.linking.zig import ZigLinker
 from studio.core.backends.library.options import ToolchainOptions
 from studio.core.devices.target import Target
@@ -20,4 +21,4 @@ def linker_for(target: Target, tools: ToolchainOptions | None = None) -> Linker:
         sdk = os.environ.get("QNX_HOST")
         compiler = tools.qnx_compiler or (Path(sdk, "usr", "bin", "qcc") if sdk else None)
         return QnxLinker(target, compiler) if compiler else FreestandingLinker(target)
-    return ZigLinker(target)
+    return WasmLinker(target) if target.os == "web" else ZigLinker(target)

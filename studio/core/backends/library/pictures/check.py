@@ -7,7 +7,7 @@ preprocessing, and the library's answer against Model Studio's decoding of the l
 import io
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -40,6 +40,13 @@ class PicturesDiffer(StudioError):
             f"The library's picture functions are wrong: {fault}.",
             "Nothing was written. Please report it. To build without the check, add --no-check, and use only tensors.",
         )
+
+
+@runtime_checkable
+class RecordsPictures(Protocol):
+    """An engine that calls the picture functions itself, for a target that has no ready program."""
+
+    def record_pictures(self, pixels: np.ndarray, answers: int) -> bytes: ...
 
 
 def check_pictures(engine: LibraryEngine, program: Path, picture: Path | None) -> None:
@@ -89,6 +96,8 @@ def _photo(picture: Path | None) -> "Image":
 
 
 def _record(engine: LibraryEngine, program: Path, image: "Image") -> bytes:
+    if isinstance(engine, RecordsPictures):
+        return engine.record_pictures(np.asarray(image.convert("RGB")), _ANSWERS)
     with scratch_folder() as folder:
         image.save(photo := folder / "photo.ppm")
         engine.device.push([engine.library, program, photo])

@@ -6,8 +6,10 @@ from studio.core.backends.library.manifest import Manifest, is_manifest, read_ma
 from studio.core.backends.library.running.engine import LibraryEngine, NativeEngine
 from studio.core.backends.library.running.on_device import DeviceEngine
 from studio.core.backends.library.running.recorded import SelfTestEngine
+from studio.core.backends.registry import ENGINES
 from studio.core.devices.lookup import device_for
 from studio.core.jobs import StudioError
+from studio.core.jobs.wire import resolve
 from studio.core.runtime import Engine
 
 
@@ -27,4 +29,6 @@ def open_library(manifest: Manifest, folder: Path, threads: int = 0, size: int =
         )
     manifest = manifest.model_copy(update={"model": manifest.model.at_size(size)})
     device = device_for(manifest.target, manifest.build.instructions)
+    if own := ENGINES.get(manifest.target.os):
+        return resolve(own)(manifest, library, device, threads)
     return (NativeEngine if device.is_local else DeviceEngine)(manifest, library, device, threads)

@@ -1,0 +1,1 @@
+"""Libraries for the browser: WebAssembly, with a JavaScript module and a page."""
