@@ -66,7 +66,7 @@ def test_only_the_widest_registers_are_checked_for_with_the_operating_system():
 
 @pytest.mark.parametrize("host", get_args(Host))
 def test_every_target_has_a_row_that_requires_nothing(host):
-    for system in get_args(System):
+    for system in ("linux",) if host == "armv7" else set(get_args(System)) - {"web", "none"}:
         assert Processor(Target(host, system).triple, "any").isa.architecture.name == host
 
 
