@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download, snapshot_download
 
-from studio.core.data import SampleOptions
 from studio.core.backends.base import model_samples
+from studio.core.data import SampleOptions
 from studio.core.model import open_model
 from tests.benchmarks import built_models as models
 
