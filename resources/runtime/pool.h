@@ -9,6 +9,10 @@
 #ifdef STUDIO_LINUX
 #include "cgroups.h"
 #endif
+#if defined(STUDIO_LINUX) && (defined(__aarch64__) || defined(__arm__))
+#define STUDIO_BIG_AND_LITTLE
+#include "big_cores.h"
+#endif
 
 enum { MAX_THREADS = 64, SPINS_BEFORE_YIELD = 256, SPINS_BEFORE_SLEEP = 16384 };
 
@@ -23,6 +27,7 @@ typedef struct {
 typedef struct pool {
     pool_worker workers[MAX_THREADS];
     int size, started, process;
+    uint64_t cores; /* those that its own threads keep to; 0 for any. The caller's thread is left as it is. */
     /* Read only by a thread that holds unfinished tasks, so they cannot change under it. */
     pool_work work;
     const void *context;
@@ -89,6 +94,9 @@ static void pool_start_round(pool *self) {
 static THREAD_RESULT pool_worker_main(void *argument) {
     pool_worker *worker = argument;
     pool *self = worker->pool;
+#ifdef STUDIO_BIG_AND_LITTLE
+    if (self->cores) linux_setaffinity(0, sizeof self->cores, &self->cores);
+#endif
     for (;;) {
         uint32_t round = LOAD(self->round);
         if (LOAD(self->closing)) return 0;
@@ -115,6 +123,10 @@ static int pool_run(pool *self, pool_work work, const void *context, int64_t tas
 
 static int pool_usual_size(void) {
     int cores = system_cores();
+#ifdef STUDIO_BIG_AND_LITTLE
+    int big = count_cores(big_cores());
+    if (big) cores = big;
+#endif
 #ifdef STUDIO_LINUX
     int quota = cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup");
     if (quota < cores) return quota;
@@ -126,6 +138,10 @@ static int pool_usual_size(void) {
 static int pool_open(pool *self, int size) {
     self->size = size;
     self->process = process_id();
+#ifdef STUDIO_BIG_AND_LITTLE
+    uint64_t big = size > 1 ? big_cores() : 0;
+    self->cores = size <= count_cores(big) ? big : 0;
+#endif
     signal_open(&self->signal);
     for (self->started = 1; self->started < size; self->started++) {
         pool_worker *worker = &self->workers[self->started];

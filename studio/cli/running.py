@@ -69,11 +69,16 @@ def _watched_job() -> Iterator[Job]:
     from rich.spinner import Spinner
     from rich.text import Text
 
+    from studio.cli.questions import TerminalAsker
+    from studio.core.devices.remote import logins
+
     spinner = Spinner("dots")
 
     def show(stage: str, fraction: float | None) -> None:
         spinner.update(text=Text(stage if fraction is None else f"{stage} {fraction:.0%}"))
 
     # On a terminal, results are printed above the progress line; into a pipe, they go untouched.
-    with Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()):
+    with Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as live:
+        if sys.stdin and sys.stdin.isatty():
+            logins.asker = TerminalAsker(live)
         yield Job(show)

@@ -44,6 +44,10 @@ _API = {
     "BenchOptions": "workflows.bench",
     "bench": "workflows.bench",
     "PageServer": "backends.library.web.server",
+    "AddDeviceOptions": "workflows.devices",
+    "add_device": "workflows.devices",
+    "remove_device": "workflows.devices",
+    "saved_devices": "devices.saved",
     "doctor": "workflows.doctor",
 }
 

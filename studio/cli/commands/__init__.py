@@ -11,10 +11,11 @@ COMMANDS = {
     "run": "Run a model or a built library on pictures or arrays, and show or save its outputs.",
     "evaluate": "Score a model or a built library on labelled data: top-1, mAP, mean IoU, PSNR or word error rate.",
     "compare": "Compare two models layer by layer, and name the first layer that differs.",
-    "profile": "Time each node of a model in ONNX Runtime.",
+    "profile": "Time each node of a model in ONNX Runtime, or each kernel on a device.",
     "build": "Compile models into libraries for a device, and check them.",
     "bench": "Time a model, or a built library kernel by kernel.",
     "serve": "Open the page of a library that was built for the browser.",
+    "devices": "Add, list or remove the boards and phones that libraries are checked and timed on.",
     "doctor": "Check this installation, and print a report to paste into a bug report.",
     "install": "Install an optional part: tensorflow or transformers.",
 }

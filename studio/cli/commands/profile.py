@@ -12,7 +12,7 @@ def run(arguments: ProfileOptions) -> int:
 
     slowest = sorted(found.nodes, key=lambda node: -node.seconds)
     nodes = [[printable(node.name, 70), printable(node.operator), *figures(node.seconds)] for node in slowest]
-    print_table(["Node", "Operator", "ms", "Share"], nodes)
+    print_table([*(["Nodes", "Kernel"] if arguments.device else ["Node", "Operator"]), "ms", "Share"], nodes)
     print()
     operators = [[printable(name), str(count), *figures(seconds)] for name, count, seconds in found.by_operator()]
     print_table(["Operator", "Count", "ms", "Share"], operators)

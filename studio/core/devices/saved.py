@@ -26,6 +26,13 @@ class SavedDevice(BaseModel):
     def location(self) -> Address:
         return parse_address(self.address)
 
+    @property
+    def own_folder(self) -> str:
+        """The one folder on the device that we write to. It starts with / or with ~/."""
+        parent = self.folder or ("/data/local/tmp" if self.location.kind == "adb" else "~")
+        parent = parent if parent == "~" or parent.startswith(("/", "~/")) else f"~/{parent}"
+        return f"{parent.rstrip('/')}/.model-studio"
+
 
 class _DeviceList(BaseModel):
     version: Literal[1] = 1

@@ -10,12 +10,14 @@ class NodeTime:
     operator: str  # as the runtime ran it, which after merging may be one of its own
     seconds: float  # the median over the runs
     tensor: str = ""  # an output of the model's node; empty for a step that the runtime added
+    fused: tuple[str, ...] = ()  # for a library's kernel, the names of the nodes that it computes
 
 
 @dataclass(frozen=True)
 class Profile:
     nodes: list[NodeTime]  # in running order
     runs: int = 0  # 0 if they were not counted
+    place: str = "in ONNX Runtime"
 
     @property
     def seconds(self) -> float:
@@ -23,16 +25,16 @@ class Profile:
 
     def by_operator(self) -> list[tuple[str, int, float]]:
         """Operator, count and seconds, the slowest first."""
-        counts, seconds = Counter(node.operator for node in self.nodes), dict[str, float]()
-        for node in self.nodes:
-            seconds[node.operator] = seconds.get(node.operator, 0) + node.seconds
+        kinds = [node.operator.partition(" (")[0] for node in self.nodes]  # a kernel's has its sizes in brackets
+        counts, seconds = Counter(kinds), dict[str, float]()
+        for kind, node in zip(kinds, self.nodes, strict=True):
+            seconds[kind] = seconds.get(kind, 0) + node.seconds
         return sorted(((name, counts[name], total) for name, total in seconds.items()), key=lambda row: -row[2])
 
     def sentence(self) -> str:
         if not self.seconds:
             return "The model takes no time that can be measured."
         operator, _, seconds = self.by_operator()[0]
-        return (
-            f"One run takes {self.seconds * 1000:.3g} ms in ONNX Runtime, {seconds / self.seconds:.0%} of it in "
-            f"{operator} (median of {self.runs} runs)."
-        )
+        runs = f" (median of {self.runs} runs)" if self.runs else ""
+        time = f"{self.seconds * 1000:.3g}" if self.seconds < 0.1 else f"{self.seconds * 1000:,.0f}"
+        return f"One run takes {time} ms {self.place}, {seconds / self.seconds:.0%} of it in {operator}{runs}."

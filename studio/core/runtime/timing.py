@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from studio.core.jobs import report
+from studio.core.model.formatting import plural
+from studio.core.runtime.device_timing import DeviceTiming, ThreadTiming
 from studio.core.runtime.engine import Arrays, Engine
 from studio.core.runtime.profile import Profile
 
 KERNEL_HEADINGS = ("Time", "Share", "Gop/s", "Kernel", "Nodes")
+THREAD_HEADINGS = ("Threads", "Median", "95th percentile", "Runs")
 _ROUNDS = 5
 
 
@@ -22,6 +25,13 @@ class Timing(BaseModel):
     seconds: float
     onnx_runtime_seconds: float | None = None
     kernel_seconds: list[float] = []
+    device: DeviceTiming | None = None  # if it was taken on a board or a phone
+
+    @property
+    def on_device(self) -> ThreadTiming | None:
+        """The runs that `seconds` is the median of."""
+        timed = self.device.by_threads if self.device else []
+        return next((each for each in timed if each.threads == self.threads), None)
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,10 @@ def kernel_row(kernel: KernelTime) -> tuple[str, ...]:
     return time_text(kernel.seconds), f"{kernel.share:.1%}", speed, kernel.description, ", ".join(kernel.nodes)
 
 
+def thread_row(timed: ThreadTiming) -> tuple[str, ...]:
+    return str(timed.threads), time_text(timed.seconds), time_text(timed.p95_seconds), f"{timed.runs:,}"
+
+
 def time_text(seconds: float) -> str:
     scale, unit = next((pair for pair in ((1, "s"), (1e-3, "ms")) if seconds >= 0.9995 * pair[0]), (1e-6, "µs"))
     return f"{seconds / scale:.3g} {unit}"
@@ -95,6 +109,10 @@ def threads_text(threads: int) -> str:
 def timing_sentence(timing: Timing, on_opencl: bool) -> str:
     threads = threads_text(timing.threads)
     sentence = f"One run takes {time_text(timing.seconds)} on {'the OpenCL device' if on_opencl else threads}."
+    if timing.device and (runs := timing.on_device):
+        spread = f"the median of {plural(runs.runs, 'run')}; 95th percentile {time_text(runs.p95_seconds)}"
+        conditions = [f"{title}: {text}." for title, text in timing.device.conditions().items()]
+        return " ".join([f"{sentence[:-1]} of {timing.device.name} ({spread}).", *conditions, *timing.device.remarks])
     if (theirs := timing.onnx_runtime_seconds) is None:
         return sentence
     where = f" on {threads}" if on_opencl else ""

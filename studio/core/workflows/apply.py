@@ -48,7 +48,9 @@ class ApplyOptions(SampleOptions, CheckOptions, SourceOptions):
         description='A step, with any options, as in simplify or "set-batch size=4". They follow the recipe\'s steps.',
     )
     allow_code: bool = Field(
-        False, title="Allow the recipe's code", description="Run the Python files and programs that the recipe names."
+        False,
+        title="Allow the recipe's code",
+        description="Run the Python files and programs that the recipe names, and use its devices.",
     )
     deliver: Annotated[list[str], Advanced()] = Field(
         [],
@@ -159,7 +161,7 @@ def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
     recipe = dataclasses.replace(recipe, source=source, deliver=[] if options.no_deliver else recipe.deliver)
     if not options.allow_code and (code := recipe.code()):
         raise StudioError(
-            f"The recipe runs code that is not part of Model Studio: {'; '.join(code)}.",
+            f"The recipe runs code that is not part of Model Studio, or uses a device: {'; '.join(code)}.",
             "If you trust it, add --allow-code.",
         )
     deliver = recipe.deliver

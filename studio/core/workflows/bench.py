@@ -14,6 +14,7 @@ from studio.core.backends.library.running import open_library
 from studio.core.compare import samples_for
 from studio.core.data import SampleOptions
 from studio.core.devices.lookup import has_real_device
+from studio.core.devices.options import DeviceOptions
 from studio.core.formats.loading import load
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, FilePicker
@@ -28,11 +29,20 @@ from studio.core.runtime.timing import (
     time_text,
     timing_sentence,
 )
+from studio.core.workflows.on_device import deploy_file_for, time_deploy_file
 from studio.core.workflows.options import SourceOptions
+from studio.core.workflows.runnables import runnable
 
 
-class BenchOptions(SampleOptions, SourceOptions):
-    threads: int = Field(1, ge=0, le=256, title="Threads", description="How many to use; 0 means all cores.")
+class BenchOptions(SampleOptions, SourceOptions, DeviceOptions):
+    threads: int = Field(
+        1,
+        ge=0,
+        le=256,
+        title="Threads",
+        description="How many to use; 0 means all cores, or a device's big ones. On a device, each number is timed "
+        "unless one is given.",
+    )
     beside: Annotated[Path | None, FilePicker("either")] = Field(
         None, title="Beside", description="For a library: its model, to time in ONNX Runtime in turns with it."
     )
@@ -50,11 +60,24 @@ class Benchmark:
 
 def bench(options: BenchOptions) -> Benchmark:
     path = options.source[0]
+    if options.device:
+        return _bench_on_device(options.device, options)
     if is_manifest(path):
         return _bench_library(read_manifest(path), path.parent, options)
     if options.beside:
         raise StudioError("Only a built library is timed beside a model.", "Name its .deploy.json first.")
     return _bench_model(load(options.source, options).model, options)
+
+
+def _bench_on_device(device: str, options: BenchOptions) -> Benchmark:
+    if options.beside:
+        raise StudioError("ONNX Runtime is not run on a device.", "Leave out --beside, or --device.")
+    deploy_file = deploy_file_for(runnable(options.source, options), device)
+    threads = options.threads if "threads" in options.given() else None
+    manifest, timing = time_deploy_file(
+        deploy_file, device, SampleOptions.from_options(options), options.seconds, threads
+    )
+    return Benchmark(timing_sentence(timing, manifest.target.uses_opencl), timing, manifest.slowest_kernels(timing))
 
 
 def _bench_model(model: ir.Model, options: BenchOptions) -> Benchmark:
@@ -72,7 +95,7 @@ def _bench_library(manifest: Manifest, folder: Path, options: BenchOptions) -> B
     if not has_real_device(manifest.target):
         raise CannotRun(
             f"{manifest.model.path} is for {manifest.target.title}, and a time taken here would say nothing of it.",
-            f"Copy {manifest.model.name}_selftest to the device: it times the library there.",
+            f"Name the device with --device, or copy {manifest.model.name}_selftest to it and run that.",
         )
     with ExitStack() as stack:
         library = stack.enter_context(open_library(manifest, folder, options.threads))

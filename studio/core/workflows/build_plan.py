@@ -19,6 +19,7 @@ from studio.core.backends.semidrive.model_json import is_model_json, read_model_
 from studio.core.backends.semidrive.options import SemiDriveOptions, SemiDriveTools
 from studio.core.backends.static_shapes import constant_name, suggested_shapes, usual_shapes
 from studio.core.data import Preprocessing
+from studio.core.devices.remote.device import facts_of
 from studio.core.formats import Source, format_named, identify
 from studio.core.formats.any_format import AnyFormatOptions
 from studio.core.jobs import StudioError
@@ -67,6 +68,7 @@ class BuildRequest:
     def of(
         cls, model: Source | BuildInput, settings: BuildSettings, json_file: Path | None = None, **more: Any
     ) -> "BuildRequest":
+        settings = for_its_device(settings)
         settings.refuse_contradictions()
         inputs = [json_file, settings.cfg, model.path if isinstance(model, Source) else model.file]
         settings.backend.validate(settings, [file for file in inputs if file])
@@ -103,6 +105,23 @@ class BuildRequest:
         if settings.overwrite or settings.backend_name == "slimai":
             return ""
         return other_build(settings.folder, self.name, self.model.title, self.origin, settings.quant_bit)
+
+
+def for_its_device(settings: BuildSettings) -> BuildSettings:
+    """With the host, the system and the processor of the device that the settings name, where they leave them open."""
+    if not settings.device:
+        return settings
+    if settings.accelerator == "slimai" or settings.hand_off:
+        raise StudioError("What SemiDrive's compiler builds cannot be run from here.", "Leave out the device.")
+    own = facts_of(settings.device).target
+    cpu = (own.cpu or ("generic" if own.is_this_computer else "")) if settings.accelerator == "cpu" else ""
+    filled = BuildSettings(**{"host": own.host, "os": own.os, **({"cpu": cpu} if cpu else {}), **settings.given()})
+    if (filled.host, filled.os) != (own.host, own.os):
+        raise StudioError(
+            f"The settings ask for {filled.target.title}, and {settings.device} is {own.title}.",
+            "Leave out the host and the system: they are read from the device.",
+        )
+    return filled
 
 
 def default_name(paths: Sequence[Path]) -> str:

@@ -11,11 +11,13 @@ from studio.core.compare import CompareSettings, Comparison, Sides, compare_side
 from studio.core.compare.options import MaxDropOptions
 from studio.core.compare.report.writers import refuse_unknown_kind, write_report
 from studio.core.data import SampleOptions
+from studio.core.devices.options import DeviceOptions
 from studio.core.formats import format_named, identify
 from studio.core.formats.any_format import AnyFormatOptions
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden, Options, Positional
 from studio.core.model import InputShape, TensorSpec, real_inputs
+from studio.core.workflows.on_device import sides_on_device
 from studio.core.workflows.options import Paths
 from studio.core.workflows.runnables import Runnable, runnable
 
@@ -29,7 +31,7 @@ class GpuOptions(Options):
     )
 
 
-class ToleranceOptions(GpuOptions, MaxDropOptions):
+class ToleranceOptions(GpuOptions, MaxDropOptions, DeviceOptions):
     """How two sides are compared."""
 
     limits: Annotated[
@@ -69,7 +71,7 @@ class CompareOptions(SampleOptions, ToleranceOptions, AnyFormatOptions):
     models: Annotated[Paths, Positional(), Hidden()] = Field(
         title="Models",
         description="A, then B: models in any format, deploy files, or outputs in a .npz. Of a pair of files, name "
-        "either or both.",
+        "either or both. With a device, one model alone is compared with its own build there.",
     )
     report: Annotated[Path | None, FilePicker("save", "Web page (*.html);;Table (*.csv);;JSON (*.json)")] = Field(
         None, title="Report", description="A .html, .csv or .json file to write."
@@ -80,20 +82,30 @@ class CompareOptions(SampleOptions, ToleranceOptions, AnyFormatOptions):
 def compare_models(options: CompareOptions) -> Comparison:
     if options.report:
         refuse_unknown_kind(options.report)
-    first, second = _two_sides(options.models)
-    # The options of reading are for sources: an ONNX file that is compared with one stays as it is.
-    reading = [
-        options if not _is_onnx(side) or _is_onnx(other) else Options()
-        for side, other in ((first, second), (second, first))
-    ]
-    a, b = read_both(first, second, *reading)
+    a, b = _read_sides(options)
     comparison = compare_runnables(a, b, SampleOptions.from_options(options), options)
     if options.report:
         write_report(comparison, options.report)
     return comparison
 
 
+def _read_sides(options: CompareOptions) -> tuple[Runnable, Runnable]:
+    if options.device and len(options.models) == 1:
+        alone = runnable(options.models, options)
+        if alone.model is None:
+            raise StudioError(f"There is nothing to compare {alone.title} with.", "Name its model first, and then it.")
+        return alone, alone
+    first, second = _two_sides(options.models)
+    # The options of reading are for sources: an ONNX file that is compared with one stays as it is.
+    reading = [
+        options if not _is_onnx(side) or _is_onnx(other) else Options()
+        for side, other in ((first, second), (second, first))
+    ]
+    return read_both(first, second, *reading)
+
+
 def compare_runnables(a: Runnable, b: Runnable, samples: SampleOptions, limits: ToleranceOptions) -> Comparison:
+    a, b = sides_on_device([a, b], limits.device, debug=True)
     return compare_sides(Sides(a.open, b.open, None, samples), limits.settings())
 
 

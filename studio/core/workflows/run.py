@@ -20,6 +20,7 @@ from studio.core.data import (
     open_image,
 )
 from studio.core.data.task_spec import TaskKind, TaskSpec
+from studio.core.devices.options import DeviceOptions
 from studio.core.jobs import StudioError, atomic_write, report
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden
 from studio.core.runtime import Arrays, Engine
@@ -28,6 +29,7 @@ from studio.core.tasks import SCORE_THRESHOLD, ClassNames, Prediction, Predictor
 from studio.core.tasks.classification import Classification
 from studio.core.tasks.numbers import Tensors
 from studio.core.workflows.compare import GpuOptions
+from studio.core.workflows.on_device import on_device
 from studio.core.workflows.options import SourceOptions
 from studio.core.workflows.runnables import runnable
 
@@ -54,7 +56,7 @@ def _ending_in(*endings: str) -> AfterValidator:
     return AfterValidator(checked)
 
 
-class TryOptions(SampleOptions, GpuOptions):
+class TryOptions(SampleOptions, GpuOptions, DeviceOptions):
     labels: Annotated[Path | None, CLASS_LIST] = Field(
         None, title="Class names", description="A file with the name of each class, if the model does not hold them."
     )
@@ -167,7 +169,7 @@ class InferenceSession:
 
 def run(options: RunOptions, on_result: Callable[[RunResult], object] = lambda result: None) -> Ran:
     """Each sample's result goes to `on_result` and into the file `out`. Only the first is kept."""
-    with runnable(options.source, options).open() as engine, ExitStack() as writing:
+    with on_device(runnable(options.source, options), options.device).open() as engine, ExitStack() as writing:
         session = InferenceSession(engine, options)
         samples = session.load(options.inputs, options.text)
         archive = options.out and writing.enter_context(

@@ -30,6 +30,7 @@ class Runnable:
     open: Callable[[], Engine]
     loaded: LoadedModel | None = None  # if it was read from a file just now
     model: ir.Model | None = None  # its graph, where it has one
+    deploy_file: Path | None = None  # if it is a built library
 
 
 def is_result(path: Path) -> bool:
@@ -47,7 +48,8 @@ def runnable(paths: Path | str | Sequence[Path | str], options: Options | None =
     if len(named) == 1 and is_result(path := _manifest_for(named[0])):
         check_model_file(path)
         opener = next(resolve(name) for suffix, name in _OPENERS.items() if path.name.lower().endswith(suffix))
-        return Runnable(path.name, partial(opener, path))
+        is_library = path.name.lower().endswith(".deploy.json")
+        return Runnable(path.name, partial(opener, path), deploy_file=path if is_library else None)
     loaded = load(named, options)
     return Runnable(loaded.source.title, loaded.any_engine, loaded, loaded.model)
 

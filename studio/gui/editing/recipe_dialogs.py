@@ -151,7 +151,9 @@ class ReplayDialog(TaskDialog):
         out = Path(self.out.value())
         code = dataclasses.replace(recipe, deliver=[] if options.no_deliver else recipe.deliver).code()
         warning = "\n".join([*code, "", "Such code can do anything that you can. Run it only if you trust its author."])
-        if code and not messages.ask(self, "Run the code that this recipe names?", warning, ["Run it"]):
+        if code and not messages.ask(
+            self, "Run the code, or use the devices, that this recipe names?", warning, ["Run it"]
+        ):
             return None
         is_taken = out.is_file() or (out.is_dir() and any(out.glob("*.onnx")))
         if is_taken and not messages.ask(self, f"Replace what is in {out.name}?", "It exists already.", ["Replace"]):

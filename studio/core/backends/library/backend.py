@@ -21,6 +21,7 @@ from studio.core.backends.library.pictures.compiling import with_picture_functio
 from studio.core.backends.library.pictures.interface import NoPictureInterface, PictureInterface
 from studio.core.backends.library.pictures.ready_program import NO_STB, link_ready_program, stb_folder
 from studio.core.backends.library.running import open_library
+from studio.core.backends.library.running.remote_timing import time_briefly
 from studio.core.backends.library.selftest import Case, sample_count, write_header, write_selftest
 from studio.core.backends.library.sizes import at_size, shapes_of_sizes, size_text, with_records_of
 from studio.core.backends.library.verify import Verifier
@@ -33,6 +34,7 @@ from studio.core.data import Samples
 from studio.core.data.preprocessing import Layout
 from studio.core.devices.lookup import has_real_device
 from studio.core.devices.processor import Processor
+from studio.core.devices.remote.device import DeviceAccess, check_ready
 from studio.core.devices.target import Target
 from studio.core.jobs import StudioError, WorkerFailure, call_in_worker, report, scratch_folder, warm_up
 from studio.core.model import copy_model
@@ -68,6 +70,7 @@ class LibraryBackend(BuildBackend):
             self._transpose_outputs(self.settings.output_layout)
         source, settings = self.source, self.settings
         self._linker = linker_for(settings.target, ToolchainOptions.from_options(self.tools))
+        tuning_device = self._reach_device()
         precision = "none" if source.is_quantized else settings.quant_bit
         self._quantizes, self._halves = precision not in ("none", "half"), precision == "half"
         if precision != settings.quant_bit:
@@ -96,7 +99,7 @@ class LibraryBackend(BuildBackend):
             arguments: list[object] = [self.model, self.name, processor, settings.opt_level, settings.debug, scratch]
             arguments += [further] if further else []  # which only the processor's compiler takes
             self._compiled: CompiledModel = _in_compiler(
-                source.title, COMPILERS[settings.accelerator]["compile"], *arguments
+                source.title, COMPILERS[settings.accelerator]["compile"], *arguments, **tuning_device
             )
             self._manifest = make_manifest(source, self.model, self._compiled, self.name, settings, processor)
             self._add_picture_functions(processor.without_halves)
@@ -106,6 +109,15 @@ class LibraryBackend(BuildBackend):
         for stale in optional - set(files) if files else ():  # it would belong to an earlier library
             stale.unlink(missing_ok=True)
         return self.result(files, self._manifest)
+
+    def _reach_device(self) -> dict[str, DeviceAccess]:
+        """Fail before the long work if it is out of reach. Gives the compiler's option for timing tilings there."""
+        settings = self.settings
+        tunes = settings.opt_level >= 4 and not settings.target.uses_opencl
+        if not settings.device or (settings.no_check and not tunes):
+            return {}
+        access = check_ready(settings.device, settings.target)
+        return {"device": access} if tunes else {}
 
     def _make_sizes(self, unsized: ir.Model) -> None:
         """The model is quantized while its sizes are open, so that they all get the same weights."""
@@ -147,7 +159,7 @@ class LibraryBackend(BuildBackend):
         return libraries
 
     def engine(self, threads: int = 0) -> Engine:
-        return open_library(self._manifest, self.files[0].parent, threads)
+        return open_library(self._manifest, self.files[0].parent, threads, device_name=self.settings.device)
 
     def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison:
         samples, code = self.settings.sample_options(), self._compiled.code
@@ -185,7 +197,7 @@ class LibraryBackend(BuildBackend):
 
     def emit_after_check(self, folder: Path) -> list[Path]:
         manifest, compiled = self._manifest, self._compiled
-        if self.comparison and self.comparison.outputs and has_real_device(manifest.target):
+        if self.comparison and self.comparison.outputs and (self.settings.device or has_real_device(manifest.target)):
             manifest.check.timing = self._time()
         report("Writing the self-test")
         samples = self._samples.spread(sample_count(manifest))
@@ -204,6 +216,9 @@ class LibraryBackend(BuildBackend):
 
     def _time(self) -> Timing:
         feeds = self._samples[0].feeds
+        if self.settings.device:
+            with self.engine() as engine:
+                return time_briefly(engine, feeds)
         with self.engine(threads=1) as engine, OnnxEngine(self.source.model, self.source.title, threads=1) as baseline:
             try:
                 return measure(engine, feeds, _TIMING_SECONDS, baseline)[0]
@@ -211,9 +226,9 @@ class LibraryBackend(BuildBackend):
                 return measure(engine, feeds, _TIMING_SECONDS)[0]
 
 
-def _in_compiler(title: str, entry_point: str, *arguments: object) -> Any:
+def _in_compiler(title: str, entry_point: str, *arguments: object, **options: object) -> Any:
     try:
-        return call_in_worker(TVM, entry_point, *arguments)
+        return call_in_worker(TVM, entry_point, *arguments, **options)
     except WorkerFailure as error:
         raise StudioError(
             f"The compiler failed on {title}.",

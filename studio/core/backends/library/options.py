@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from studio.core.backends.outcome import CheckOptions
 from studio.core.data import FeedOptions, SampleOptions
 from studio.core.data.task_spec import TaskKind, stored_task
+from studio.core.devices.options import DeviceOptions
 from studio.core.devices.target import ACCELERATORS, SYSTEM_TITLES, Accelerator, Host, System, Target
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Flag, Hidden, Options, RunsCode
@@ -41,7 +42,7 @@ _LEVELS = {
     1: "1: a fast kernel for each operator",
     2: "2: fuse neighbouring operators",
     3: "3: save multiplications where it pays",
-    4: "4: time the choices on this computer",
+    4: "4: time the choices on the processor itself",
 }
 
 
@@ -72,7 +73,7 @@ class TargetOptions(Options):
         return Target.of(self.host, self.os, self.accelerator, self.cpu or "")
 
 
-class LibraryOptions(TargetOptions, FeedOptions, CheckOptions):
+class LibraryOptions(TargetOptions, DeviceOptions, FeedOptions, CheckOptions):
     """How one model becomes one library."""
 
     name: Annotated[str | None, Flag("-n")] = Field(

@@ -13,7 +13,7 @@ from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.manifest import CheckEntry, Manifest
 from studio.core.backends.library.pictures.check import RecordsPictures, check_pictures
 from studio.core.backends.library.pictures.ready_program import link_ready_program
-from studio.core.backends.library.running import LibraryEngine, open_library
+from studio.core.backends.library.running import LibraryEngine, RemoteEngine, open_library
 from studio.core.backends.outcome import refuse_if_broken, worst_of
 from studio.core.compare import Comparison, Effect, Verdict, check
 from studio.core.compare.verdict import DEFAULT_MAX_DROP
@@ -28,6 +28,7 @@ _FINISH = "Run the self-test on the device to finish the check."
 _TRY_MORE_BITS = "Check the preprocessing, or choose the precision auto or 16bit."
 _MAX_SAMPLES, _MAX_EMULATED_SAMPLES = 64, 8
 _EMULATED_OPERATIONS = 1e9  # about what qemu-user does in three seconds
+_DEVICE_SECONDS = 60  # that a board or a phone may spend on the samples
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Verifier:
             (comparison, entry), remedy = self._run(open_result), ""
         except CannotRun as reason:
             comparison, entry, remedy = None, self._without_running(library, reason), reason.advice
-        is_conclusive = comparison and has_real_device(self.manifest.target) and entry.verdict != "different"
+        is_real = has_real_device(self.manifest.target) or (comparison and comparison.sample_count >= _MAX_SAMPLES)
+        is_conclusive = comparison and is_real and entry.verdict != "different"
         if (self.was_quantized and not is_conclusive) or entry.samples == CheckEntry().samples:
             entry = self._with_model_checked(entry, comparison, open_result)
         verdicts = [Verdict(entry.verdict, entry.summary), *self._size_verdicts]
@@ -98,22 +100,22 @@ class Verifier:
     def _run(self, open_result: Callable[[], Engine]) -> tuple[Comparison, CheckEntry]:
         with open_result() as engine:  # opened here, so that `CannotRun` is raised and not made a verdict
             assert isinstance(engine, LibraryEngine)
-            method = self._with_pictures_checked(engine)
             opened, count = [engine], _max_samples(engine)
+            method = self._with_pictures_checked(engine) if engine.runs_programs else engine.method
             comparison = self._check(lambda: opened.pop() if opened else open_result(), count)
             opened.clear()
         refuse_if_broken(comparison)
-        self._size_verdicts.extend(self._check_sizes(engine))
+        self._size_verdicts.extend(self._check_sizes(engine, count))
         verdict, samples = comparison.verdict, _samples_of(comparison)
         return comparison, CheckEntry(verdict=verdict.kind, summary=str(verdict), method=method, samples=samples)
 
-    def _check_sizes(self, engine: LibraryEngine) -> Iterator[Verdict]:
+    def _check_sizes(self, engine: LibraryEngine, count: int) -> Iterator[Verdict]:
         """Hold each further size against the model at that size. Of the samples, only pictures can take any size."""
         samples = self.samples if self.picture else self.samples.replace(inputs=None)
         for size, (shapes, model) in enumerate(self.further.items(), 1):
             open_model = partial(OnnxEngine, model, f"the model at {shapes}")
-            open_size = partial(open_library, engine.manifest, engine.library.parent, 0, size)
-            found = check(open_model, open_size, "preserves", samples, False, _max_samples(engine), self.max_drop)
+            open_size = partial(open_library, engine.manifest, engine.library.parent, 0, size, engine.device_name)
+            found = check(open_model, open_size, "preserves", samples, False, count, self.max_drop)
             refuse_if_broken(found)
             yield found.verdict
 
@@ -170,6 +172,8 @@ def _samples_of(comparison: Comparison) -> str:
 
 
 def _max_samples(engine: LibraryEngine) -> int:
+    if isinstance(engine, RemoteEngine):
+        return max(min(int(_DEVICE_SECONDS / engine.seconds_per_sample()), _MAX_SAMPLES), 1)
     if not engine.device.is_emulated:
         return _MAX_SAMPLES
     operations = sum(kernel.operations for kernel in engine.manifest.build.kernels)

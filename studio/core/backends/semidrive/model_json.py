@@ -63,7 +63,7 @@ def read_model_json(path: Path, options: type[Options]) -> ModelJson:
     for name, value in build.items():
         if name in options.model_fields.keys() - allowed or ".py:" in f"{value}:".lower():
             raise StudioError(
-                f"{path.name} sets {name}, which would run a program. A settings file may not do that.",
+                f"{path.name} sets {name}, which would run a program or use a device. A settings file may not.",
                 "Remove it from the file, and give it on the command line or in the dialog.",
             )
     known = [(content, _SECTIONS), (model, (*_MODEL_OPTIONS, "path")), (quant, ("bit",))]

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from studio.core.compare.scoring.options import DatasetOptions
+from studio.core.devices.options import DeviceOptions
 from studio.core.jobs.options import Advanced, FilePicker, Flag, Hidden
 from studio.core.workflows.compare import GpuOptions
 from studio.core.workflows.options import Paths, SourceOptions
@@ -13,7 +14,7 @@ from studio.core.workflows.options import Paths, SourceOptions
 REPORT_FILTER = "Web page (*.html *.htm);;JSON (*.json)"
 
 
-class ScoringOptions(DatasetOptions, GpuOptions):
+class ScoringOptions(DatasetOptions, GpuOptions, DeviceOptions):
     """What models are scored on, and how."""
 
     gallery: Annotated[int, Advanced()] = Field(

@@ -12,6 +12,7 @@ from studio.core.workflows.evaluate import scoring
 from studio.core.workflows.evaluate.options import EvaluateOptions, ScoringOptions
 from studio.core.workflows.evaluate.report import check_report_name, write_report
 from studio.core.workflows.evaluate.result import Evaluation
+from studio.core.workflows.on_device import sides_on_device
 from studio.core.workflows.runnables import Runnable, runnable
 
 
@@ -41,7 +42,7 @@ def prepare_for(options: ScoringOptions) -> None:
 
 def evaluate_runnables(models: Sequence[Runnable], options: ScoringOptions, draw: bool = True) -> Evaluation:
     with ExitStack() as stack:
-        engines = [stack.enter_context(model.open()) for model in models]
+        engines = [stack.enter_context(model.open()) for model in sides_on_device(models, options.device)]
         described = [(each.model, each.title, each.traits()) for each in engines if type(each) is OnnxEngine]
         if len(described) < len(engines):
             return scoring.score_engines(engines, options, draw)

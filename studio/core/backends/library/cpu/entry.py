@@ -26,6 +26,7 @@ from studio.core.backends.library.cpu.tuning import apply_tilings, tune
 from studio.core.backends.library.legalize import legalize
 from studio.core.backends.unsupported import UnsupportedModel, UnsupportedNode
 from studio.core.devices.processor import FLOAT32, Processor
+from studio.core.devices.remote.device import DeviceAccess
 from studio.core.jobs import StudioError, report
 from studio.core.model import copy_model
 from studio.core.model.subgraphs import first_output_name
@@ -52,6 +53,7 @@ def compile_model(
     folder: Path,
     further: Sequence[ir.Model] = (),
     part: str = "",
+    device: DeviceAccess | None = None,
 ) -> CompiledModel:
     """`model` and its `further` sizes are legalized, and `name` is a C identifier. The files go into `folder`.
 
@@ -71,7 +73,7 @@ def compile_model(
             for operation, core in cores.items()
         }
         if opt_level >= 4 and not sizes:
-            choices = tune(lowered, choices, processor)
+            choices = tune(lowered, choices, processor, device)
         widths |= {
             _weights_key(core): choices[each].vectors for each, core in cores.items() if core.weights.is_constant
         }

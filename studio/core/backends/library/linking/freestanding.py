@@ -12,12 +12,13 @@ from studio.core.jobs.subprocesses import Command
 _C_FUNCTIONS = re.compile(
     r"malloc|calloc|free|posix_memalign|mem(cpy|set|move|cmp)|strlen|getenv|pthread_\w+|clock_gettime|nanosleep"
     r"|sched_\w+|sysconf|getauxval|madvise|getpid|open|read|close|signal|sigaction"
+    r"|write|dup2?|alarm|_exit|__libc_init"
 )
 _MATH_FUNCTIONS = re.compile(
     r"(a?(sin|cos|tan)h?|atan2|sincos|exp2?|expm1|log(2|10|1p)?|pow|sqrt|cbrt|erfc?|fmod|remainder|fma|fmax|fmin"
     r"|floor|ceil|trunc|round|rint|nearbyint|ldexp|hypot)f?"
 )
-_LOADER_FUNCTIONS = re.compile(r"dl(open|sym|close)")
+_LOADER_FUNCTIONS = re.compile(r"dl(open|sym|close|error)")
 _HOST_FLAGS = {"aarch64": ("-mno-outline-atomics", "-ffixed-x18"), "x86_64": ()}
 
 # QNX renumbers its C library with each release. Every program has it loaded already, so it is not named (None).

@@ -54,7 +54,8 @@ def check_pictures(engine: LibraryEngine, program: Path, picture: Path | None) -
     image = _photo(picture)
     recording = _Recording(_record(engine, program, image))
     size = int(recording.read("i4"))
-    with open_library(engine.manifest, engine.library.parent, 1, size) if size else nullcontext(engine) as chosen:
+    place = (engine.manifest, engine.library.parent, 1, size, engine.device_name)
+    with open_library(*place) if size else nullcontext(engine) as chosen:
         _check_recording(recording, chosen, image)
 
 

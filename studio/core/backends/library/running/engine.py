@@ -21,7 +21,15 @@ from studio.core.tasks.detectors.alignment import lists_detections
 _LOADED_LIBRARY = "studio.core.backends.library.running.loaded:LoadedLibrary"
 
 
+def kernel_profile(manifest: Manifest, kernel_seconds: Iterable[float], place: str) -> Profile:
+    timed = zip(manifest.build.kernels, kernel_seconds, strict=True)
+    nodes = [NodeTime(", ".join(each.nodes), each.description, float(time), fused=each.nodes) for each, time in timed]
+    return Profile(nodes, place=place)
+
+
 class LibraryEngine(Engine):
+    device_name: str | None = None  # of the user's board or phone, if it runs on one
+
     def __init__(self, manifest: Manifest, library: Path, device: Device, threads: int = 0) -> None:
         inputs = [TensorSpec(entry.name, entry.shape, entry.dtype) for entry in manifest.model.inputs]
         outputs = [entry.name for entry in manifest.model.own_outputs]
@@ -39,6 +47,11 @@ class LibraryEngine(Engine):
             self._start()
             self.resources = self.resources.pop_all()
 
+    @property
+    def runs_programs(self) -> bool:
+        """Whether the programs that are built beside the library run where it does."""
+        return True
+
     @abstractmethod
     def _start(self) -> None: ...
 
@@ -47,8 +60,7 @@ class LibraryEngine(Engine):
         """The values of a layer in the last run."""
 
     def _profile_of(self, kernel_seconds: Iterable[float]) -> Profile:
-        timed = zip(self.manifest.build.kernels, kernel_seconds, strict=True)
-        return Profile([NodeTime(", ".join(kernel.nodes), kernel.description, float(each)) for kernel, each in timed])
+        return kernel_profile(self.manifest, kernel_seconds, self.device.place)
 
     def layers(self) -> list[Layer]:
         inner = {
