@@ -1,79 +1,78 @@
-"""The models that built libraries are timed on. Each is made once, with seeded weights, and kept in a folder."""
+"""The trained models that built libraries are timed on. Each is fetched and converted once, and kept in a folder."""
 
 import hashlib
 import subprocess
 import sys
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from studio.core.backends.base import model_samples
 from studio.core.backends.library.backend import TVM, find_processor, legalized
+from studio.core.backends.library.half_weights import round_weights
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.options import LibraryOptions
+from studio.core.backends.static_shapes import fix_shapes
+from studio.core.data import SampleOptions
 from studio.core.devices.target import this_computer
 from studio.core.jobs import call_in_worker, scratch_folder
 from studio.core.model import open_model
 
 ROOT = Path(__file__).resolve().parents[2]
-TOKENS = 128
-ENCODERS = {
-    "minilm": {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536},
-    "bert-base": {},
+CORPUS = ROOT.parent / "shared" / "corpus"
+INPUT_FLAGS = {
+    "sentence-transformers/all-MiniLM-L6-v2": ["--input", "input_ids=1x128"],
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": ["--input", "input_ids=1x128"],
+    "facebook/dinov2-small": ["--input", "pixel_values=1x3x224x224"],
 }
-CALIBRATION_SAMPLES = 4
+PEER_SAMPLES = 16  # on which the peers calibrate
 
 
 def studio(*arguments):
     subprocess.run([sys.executable, "-m", "studio", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
 
 
-def _picture_network(name):
-    """Batch norms are fitted to the inputs, or the activations of an untrained network would die away."""
-    import timm
-    import torch
-
-    network = timm.create_model(name).train()
-    pictures = torch.randn(CALIBRATION_SAMPLES, *network.default_cfg["input_size"])
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1.0
-            torch.nn.init.constant_(layer.weight, 0.5)
-            torch.nn.init.constant_(layer.bias, 0.5)
-    with torch.no_grad():
-        network(pictures)
-    return network, {"x": pictures}
-
-
-def _text_encoder(name):
-    import torch
-    import transformers
-
-    class Encoder(transformers.BertModel):
-        def forward(self, ids, mask):
-            return super().forward(input_ids=ids, attention_mask=mask)[0]
-
-    config = transformers.BertConfig(**ENCODERS[name], attn_implementation="eager")
-    ids = torch.randint(1000, 2000, (CALIBRATION_SAMPLES, TOKENS))
-    return Encoder(config, add_pooling_layer=False), {"ids": ids, "mask": torch.ones_like(ids)}
-
-
 def float_model(folder, name):
-    """`name` is a key of ENCODERS or a timm architecture. Its samples lie beside it."""
-    path = folder / name / "float32.onnx"
+    """`name` is a detector of the corpus, a network of timm's, or another on Hugging Face. Its samples lie beside it."""
+    path = folder / name.rpartition("/")[2] / "float32.onnx"
     if not path.exists():
-        import torch
+        from huggingface_hub import snapshot_download
 
-        torch.manual_seed(0)
-        network, inputs = (_text_encoder if name in ENCODERS else _picture_network)(name)
-        (path.parent / "samples").mkdir(parents=True, exist_ok=True)
-        for index in range(CALIBRATION_SAMPLES):
-            np.savez(path.parent / "samples" / f"{index}.npz", **{key: x[index, None] for key, x in inputs.items()})
-        example = tuple(x[:1] for x in inputs.values())
-        with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(network.eval(), example, path, input_names=list(inputs), opset_version=17, dynamo=False)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        source = CORPUS / "vision" / f"{name}.onnx"
+        if not source.exists():
+            repository = name if "/" in name else f"timm/{name}"
+            source = snapshot_download(repository, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+        studio("convert", source, "-o", path, "--no-check", *INPUT_FLAGS.get(name, ()))
+    if not path.with_name("samples").exists():
+        samples = _samples(path, calibration_set(path)).spread(PEER_SAMPLES)
+        path.with_name("samples").mkdir()
+        for index, sample in enumerate(samples):
+            np.savez(path.with_name("samples") / f"{index:02}.npz", **sample.feeds)
     return path
+
+
+def _samples(source, data):
+    return model_samples(fixed(source), SampleOptions(inputs=data and str(data)))
+
+
+def fixed(source):
+    fix_shapes(model := open_model(source), [], {})
+    return model
+
+
+def calibration_set(source):
+    """None for a model of text, which gets made-up tokens."""
+    if len(fixed(source).graph.inputs[0].shape) != 4:
+        return None
+    return CORPUS / "datasets" / ("coco/images/train" if "yolo" in source.parent.name else "imagenet/calibration")
+
+
+def labelled_pictures(source):
+    """ImageNet's, for a model that has its classes."""
+    is_classifier = list(fixed(source).graph.outputs[0].shape or ())[1:] == [1000]
+    return _samples(source, CORPUS / "datasets/imagenet/val/labels.txt") if is_classifier else []
 
 
 def converted(folder, source):
@@ -89,20 +88,23 @@ def converted(folder, source):
     return path
 
 
-def built(source, cpu="native"):
-    """The library alone, as `build` compiles and links it for this computer. It is kept until the compiler changes."""
-    patterns = ("studio/core/backends/library/**/*.py", "resources/runtime/*", "resources/templates/driver.c.j2")
+def built(source, cpu="native", half=False, host=None):
+    """The library alone, as `build` compiles and links it. It is kept until the compiler changes."""
+    patterns = ("studio/core/backends/library/cpu/**/*.py", "studio/core/devices/processor.py", "resources/runtime/*.h")
     files = sorted(file for pattern in patterns for file in ROOT.glob(pattern))
     version = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
-    target = replace(this_computer(), cpu=cpu)
-    path = source.with_name(f"{source.stem}-{cpu}-{version}{target.library_suffix}")
+    target = replace(this_computer(), cpu=cpu, host=host or this_computer().host)
+    stem = f"{'half' if half else source.stem}-{cpu}"
+    path = source.with_name(f"{stem}-{version}{target.library_suffix}")
     if not path.exists():
-        for stale in source.parent.glob(f"{source.stem}-{cpu}-*"):
+        for stale in source.parent.glob(f"{stem}-*"):
             stale.unlink()
-        model, level = legalized(open_model(source), source.name, "cpu"), LibraryOptions().opt_level
+        model, level = legalized(fixed(source), source.name, "cpu"), LibraryOptions().opt_level
+        if half:
+            round_weights(model)
         with scratch_folder() as folder:
             entry = "studio.core.backends.library.cpu.entry:compile_model"
-            done = call_in_worker(TVM, entry, model, "net", find_processor(target), level, False, folder)
+            done = call_in_worker(TVM, entry, model, "net", find_processor(target, half), level, False, folder)
             linker_for(target).library(done.code, path)
     return path
 
@@ -114,13 +116,13 @@ def samples_of(source):
 def quantized(source, precision):
     path = source.with_stem(precision)
     if not path.exists():
-        samples = source.with_name("samples")
-        studio("quantize", source, "-o", path, "--quant_bit", precision, "--samples", samples, "--no-check")
+        flags = ["--for", "library", "--samples", calibration_set(source) or source.with_name("samples"), "--no-check"]
+        studio("quantize", source, "-o", path, "--quant_bit", precision, *flags)
     return path
 
 
 def quantized_by_onnx_runtime(source):
-    """As its manual advises: statically for convolutional networks, dynamically for transformers."""
+    """As its manual advises for Arm: statically and signed for convolutional networks, dynamically for transformers."""
     path = source.with_stem("int8")
     if not path.exists():
         import onnx
@@ -129,13 +131,13 @@ def quantized_by_onnx_runtime(source):
         if any(node.op_type == "Softmax" for node in onnx.load(source).graph.node):
             quantization.quantize_dynamic(source, path, ["MatMul"], per_channel=True)
             return path
-        samples = iter(samples_of(source))
+        samples = iter(samples_of(source)[:4])
 
         class Reader(quantization.CalibrationDataReader):
             def get_next(self):
                 return next(samples, None)
 
         quantization.quant_pre_process(source, path, skip_symbolic_shape=True)
-        unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(path, path, Reader(), per_channel=True, activation_type=unsigned)
+        onnx.save(onnx.version_converter.convert_version(onnx.load(path), 17), path)  # for scales by channel
+        quantization.quantize_static(path, path, Reader(), per_channel=True)
     return path
