@@ -43,9 +43,10 @@ static inline int has_float16(void) { return has_dot_product(); } /* every core 
 
 #elif defined(STUDIO_LINUX)
 
-enum { LINUX_AT_HWCAP = 16, ASIMDHP_BIT = 10, ASIMDDP_BIT = 20 };
+enum { LINUX_AT_HWCAP = 16, LINUX_AT_HWCAP2 = 26, ASIMDHP_BIT = 10, ASIMDDP_BIT = 20, I8MM_BIT = 13 };
 static inline int has_dot_product(void) { return linux_getauxval(LINUX_AT_HWCAP) >> ASIMDDP_BIT & 1; }
 static inline int has_float16(void) { return linux_getauxval(LINUX_AT_HWCAP) >> ASIMDHP_BIT & 1; }
+static inline int has_matrix_product(void) { return linux_getauxval(LINUX_AT_HWCAP2) >> I8MM_BIT & 1; }
 
 #elif defined(__QNX__)
 
@@ -58,31 +59,37 @@ enum { ILLEGAL_INSTRUCTION = 4, SET_MASK = 2 };
 
 static void end_trial(int signal) { (void)signal; posix_thread_exit(NULL); }
 
-static void *try_dot_product(void *works) {
+enum { DOT_PRODUCT, FLOAT16, MATRIX_PRODUCT };
+static int works[3];
+
+static void *try_instruction(void *result) {
     system_object no_signals = {{0}};
     posix_thread_sigmask(SET_MASK, &no_signals, NULL);
-    __asm__ volatile(".inst 0x4e809400" ::: "v0", "memory"); /* sdot v0.4s, v0.16b, v0.16b */
-    *(int *)works = 1;
+    if (result == works + DOT_PRODUCT) __asm__ volatile(".inst 0x4e809400" ::: "v0", "memory"); /* sdot v0.4s, v0.16b, v0.16b */
+    else if (result == works + FLOAT16) __asm__ volatile(".inst 0x4e400c00" ::: "v0", "memory"); /* fmla v0.8h, v0.8h, v0.8h */
+    else __asm__ volatile(".inst 0x4e80a400" ::: "v0", "memory"); /* smmla v0.4s, v0.16b, v0.16b */
+    *(int *)result = 1;
     return NULL;
 }
 
-static inline int has_dot_product(void) {
+static inline int has_instruction(int kind) {
     static char lock;
-    static int works;
     lock_briefly(&lock);
     struct { system_object halves[2]; } programs_own;
     system_thread thread;
-    if (!works && !posix_sigaction(ILLEGAL_INSTRUCTION, NULL, &programs_own)) {
+    if (!works[kind] && !posix_sigaction(ILLEGAL_INSTRUCTION, NULL, &programs_own)) {
         posix_signal(ILLEGAL_INSTRUCTION, end_trial);
-        if (!thread_start(&thread, try_dot_product, &works)) thread_join(thread);
+        if (!thread_start(&thread, try_instruction, works + kind)) thread_join(thread);
         posix_sigaction(ILLEGAL_INSTRUCTION, &programs_own, NULL);
     }
-    int found = works;
+    int found = works[kind];
     unlock(&lock);
     return found;
 }
 
-static inline int has_float16(void) { return has_dot_product(); } /* every core with the one has the other */
+static inline int has_dot_product(void) { return has_instruction(DOT_PRODUCT); }
+static inline int has_float16(void) { return has_instruction(FLOAT16); }
+static inline int has_matrix_product(void) { return has_instruction(MATRIX_PRODUCT); }
 
 #else
 

@@ -27,8 +27,17 @@ from tests.benchmarks.bench_built import heading, row
 ARM = Target("aarch64", "linux")
 SOURCES = Path(__file__).with_name("arm")
 MODELS = "mobilenetv2_100.ra_in1k efficientnet_b0.ra_in1k resnet18.a1_in1k deit_tiny_patch16_224.fb_in1k"
-PARTS = {"cortex-a53": "0xd03", "cortex-a55": "0xd05", "cortex-a72": "0xd08", "cortex-a76": "0xd0b"}
-EMULATED = {"cortex-a55": "cortex-a76"}  # qemu has no A55; the A76 has its instructions
+PARTS = {
+    "cortex-a53": "0xd03",
+    "cortex-a55": "0xd05",
+    "cortex-a72": "0xd08",
+    "cortex-a76": "0xd0b",
+    "cortex-a710": "0xd47",
+}
+EMULATED = {
+    "cortex-a55": "cortex-a76",
+    "cortex-a710": "max,sve=off,sme=off",
+}  # qemu lacks these cores, but has their instructions
 MODELLED = {"cortex-a76": "neoverse-n1"}  # LLVM's model of the A76 is the A57's; the N1 is its sibling
 PRODUCT = re.compile(r"(fmla|sdot|smlal2?|smmla)\s")
 HOT_SHARE = 0.002  # of a run's products; rarer loops are not modelled
@@ -38,7 +47,9 @@ def tools(folder):
     plugin, program = folder / "count.so", folder / "run_once"
     if not program.exists():
         subprocess.run(["gcc", "-O2", "-shared", "-fPIC", SOURCES / "count.c", "-o", plugin], check=True)
-        subprocess.run([*linker_for(ARM).compiler(), "-O1", "-w", SOURCES / "run_once.c", "-ldl", "-o", program], check=True)
+        subprocess.run(
+            [*linker_for(ARM).compiler(), "-O1", "-w", SOURCES / "run_once.c", "-ldl", "-o", program], check=True
+        )
     return plugin, program
 
 
@@ -48,7 +59,9 @@ def emulator(folder, cpu):
     (root := folder / f"root-{cpu}").joinpath("proc").mkdir(parents=True, exist_ok=True)
     if not (root / "lib").exists():
         (root / "lib").symlink_to(Path(system, "lib"))
-    fields = f"CPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x1\nCPU part\t: {PARTS[cpu]}\nCPU revision\t: 0"
+    fields = (
+        f"CPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x1\nCPU part\t: {PARTS[cpu]}\nCPU revision\t: 0"
+    )
     (root / "proc/cpuinfo").write_text("".join(f"processor\t: {core}\n{fields}\n\n" for core in range(os.cpu_count())))
     return [qemu, "-L", root, "-cpu", EMULATED.get(cpu, cpu)]
 
@@ -77,7 +90,9 @@ def executed(blocks):
 
 
 def disassembled(blocks):
-    data = "\n".join(f"0x{byte:02x}" for words in blocks for word in words.split() for byte in bytes.fromhex(word)[::-1])
+    data = "\n".join(
+        f"0x{byte:02x}" for words in blocks for word in words.split() for byte in bytes.fromhex(word)[::-1]
+    )
     command = ["llvm-mc", "--disassemble", "-triple=aarch64", "-mattr=+v8.6a,+fullfp16"]
     lines = subprocess.run(command, input=data, capture_output=True, text=True, check=True).stdout.splitlines()
     instructions = (line.strip() for line in lines if not line.strip().startswith("."))
@@ -86,7 +101,14 @@ def disassembled(blocks):
 
 @functools.cache
 def cycles(text, cpu):
-    command = ["llvm-mca", "-mtriple=aarch64", f"-mcpu={MODELLED.get(cpu, cpu)}", "-iterations=50", "-all-views=0", "-summary-view"]
+    command = [
+        "llvm-mca",
+        "-mtriple=aarch64",
+        f"-mcpu={MODELLED.get(cpu, cpu)}",
+        "-iterations=50",
+        "-all-views=0",
+        "-summary-view",
+    ]
     report = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
     return int(re.search(r"Total Cycles:\s+(\d+)", report)[1]) / 50
 
@@ -119,7 +141,9 @@ def print_hottest(blocks, count, cpu):
         kinds = " ".join(f"{name}:{n}" for name, n in Counter(line.split()[0] for line in lines).most_common(10))
         peak = share_of_peak(lines, cpu) if any(map(PRODUCT.match, lines)) else 0
         spills = sum("[sp" in line for line in lines)
-        print(f"{blocks[words] * len(lines) / executed(blocks):6.1%} of {len(lines)}, {peak:.0%} of peak, {spills} spills: {kinds}")
+        print(
+            f"{blocks[words] * len(lines) / executed(blocks):6.1%} of {len(lines)}, {peak:.0%} of peak, {spills} spills: {kinds}"
+        )
 
 
 def main():
@@ -142,7 +166,14 @@ def main():
             theirs = source if is_float else models.quantized_by_onnx_runtime(source)
             its_blocks, its_error = trace(source, given.runtime, given.cpu, theirs)
             counts = f"{executed(blocks) / 1e6:.1f}", f"{executed(blocks) / executed(its_blocks):.2f}"
-            row(name, precision, *counts, f"{loops_share_of_peak(blocks, given.cpu):.0%}", f"{error:.2g}", f"{its_error:.2g}")
+            row(
+                name,
+                precision,
+                *counts,
+                f"{loops_share_of_peak(blocks, given.cpu):.0%}",
+                f"{error:.2g}",
+                f"{its_error:.2g}",
+            )
             print_hottest(blocks, given.blocks, given.cpu)
 
 

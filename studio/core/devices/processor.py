@@ -24,6 +24,7 @@ class Architecture:
     os_checks: Mapping[str, str] = field(default_factory=dict)
     """Tests that the operating system saves an extension's registers. The first that applies covers the rest."""
     half_features: tuple[str, ...] = ()  # which only a library of the precision `half` may use
+    linux_features: tuple[str, ...] = ()  # which Windows and macOS are not asked for, and so go without
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Arithmetic:
     intrinsic: str = ""  # the dot product instruction, if the depth is more than 1
     accumulates: bool = True  # False if the intrinsic must be followed by an addition
     weights_first: bool = False  # the order of the intrinsic's operands
+    takes_two_rows: bool = False  # Arm's smmla, whose sums are a square of two rows and two columns
 
     @property
     def is_float(self) -> bool:
@@ -69,6 +71,7 @@ class InstructionSet:
     int8: Arithmetic  # for 8-bit activations and weights
     int9: Arithmetic  # for 8-bit activations, and weights that outgrow int8 once their zero point is subtracted
     int16: Arithmetic  # for 16-bit activations
+    int8_matrix: Arithmetic | None = None  # in place of `int8`, where the channels fill its depth
     floats: Arithmetic = FLOAT32  # for the products of float layers
     has_fma: bool = False
     has_multiply_by_lane: bool = False
@@ -78,6 +81,7 @@ class InstructionSet:
     fuses_attention: bool = False  # its kernel needs wide vectors, and broadcasts that cost only their load
     unrolls_large_tiles: bool = False  # elsewhere LLVM would interleave the unrolled steps, and spill
     pack_intrinsic: str = ""  # x86's saturating narrowing, with {} for the types' suffix
+    has_saturating_narrow: bool = False  # Arm's conversions, which need no clamp before them
     table_lookup: Literal["", "tbl", "vpermi2b"] = ""  # the byte shuffle that indexes a table of 256
     table_bytes: int = 0  # the widest result for which that beats computing an activation
 
@@ -118,8 +122,9 @@ AARCH64 = Architecture(
     llvm_cpu="generic",  # tuned for a named in-order core, LLVM unrolls the tiles' loops again and spills them
     llvm_features=("+neon",),
     clang_flags=(),
-    feature_checks={"dotprod": "has_dot_product()", "fullfp16": "has_float16()"},
+    feature_checks={"dotprod": "has_dot_product()", "fullfp16": "has_float16()", "i8mm": "has_matrix_product()"},
     half_features=("fullfp16",),
+    linux_features=("i8mm",),
 )
 ARMV7 = Architecture(
     name="armv7",
@@ -137,6 +142,7 @@ _FLOAT16 = Arithmetic("float16", "float16")
 _BFLOAT16 = Arithmetic("bfloat16", "bfloat16", 2, "llvm.x86.avx512bf16.dpbf16ps.512")
 _WIDENING = Arithmetic("int16", "int16")
 _SDOT = Arithmetic("int8", "int8", 4, "llvm.aarch64.neon.sdot", weights_first=True)
+_SMMLA = Arithmetic("int8", "int8", 8, "llvm.aarch64.neon.smmla", takes_two_rows=True)
 
 
 def _pmaddwd(intrinsic: str) -> dict[str, Any]:
@@ -192,6 +198,7 @@ _NEON = InstructionSet(
     has_fma=True,
     has_multiply_by_lane=True,
     has_nan_min_max=True,
+    has_saturating_narrow=True,
     table_lookup="tbl",
     table_bytes=1,
 )
@@ -210,6 +217,7 @@ INSTRUCTION_SETS = (
     _extend(_SSE, "FMA without AVX2", "fma", has_fma=True),  # AMD Piledriver
     _SSE,
     _extend(_NEON, "NEON with float16", "dotprod", "fullfp16", int8=_SDOT, floats=_FLOAT16),
+    _extend(_NEON, "NEON with matrix products", "dotprod", "i8mm", int8=_SDOT, int8_matrix=_SMMLA),
     _extend(_NEON, "NEON with dot products", "dotprod", int8=_SDOT),
     _NEON,
     _extend(_NEON32, "32-bit NEON with FMA", "vfp4", has_fma=True),

@@ -41,6 +41,16 @@ def import_onnx_ir_without_sympy() -> None:
             del sys.modules["sympy"]
 
 
+def import_tvm_without_torch() -> None:
+    """TVM imports PyTorch wherever it is installed, only to exchange tensors with it. That is half of TVM's start."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("tvm")
+        finally:
+            del sys.modules["torch"]
+
+
 def probe_cpu_feature(feature: str) -> bool | None:
     """Whether this processor reports a feature, given by LLVM's name. None if NumPy does not ask for it."""
     features = resolve("numpy._core._multiarray_umath:__cpu_features__")

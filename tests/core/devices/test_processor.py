@@ -52,6 +52,7 @@ def test_the_columns_of_a_row_agree(row):
         ("aarch64", "", "NEON", 16, 1),
         ("aarch64", "cortex-a72", "NEON", 16, 1),
         ("aarch64", "cortex-a55", "NEON with dot products", 16, 4),
+        ("aarch64", "cortex-a710", "NEON with matrix products", 16, 4),
     ],
 )
 def test_a_named_processor_gets_its_row(host, cpu, name, vector_bytes, products_per_lane):

@@ -2,3 +2,7 @@
 
 It imports TVM, and so runs in a worker. Start at `entry`.
 """
+
+from studio.core.jobs.library_internals import import_tvm_without_torch
+
+import_tvm_without_torch()

@@ -12,6 +12,7 @@ from studio.core.backends.library.cpu.kernels.cache import KernelCache
 from studio.core.backends.library.cpu.lowering.labels import describe
 from studio.core.backends.library.cpu.lowering.model import Lowered
 from studio.core.backends.library.cpu.memory_planning import ALIGNMENT, aligned, plan_memory
+from studio.core.backends.library.cpu.object_cache import Needs, compiled_once
 from studio.core.backends.library.cpu.toolchain import write_object
 from studio.core.backends.library.cpu.weights_file import write_weights
 from studio.core.backends.library.driver import (
@@ -31,24 +32,24 @@ from studio.core.jobs import report
 MIN_PARALLEL_CYCLES = 40000  # with less work, moving the data to another core and back costs what that core saves
 
 
-Call = tuple[int, dict[Buffer, int]]  # as `KernelCache.find` gives it
-
-
 def assemble(
     sizes: Sequence[Lowered], name: str, processor: Processor, debug: bool, folder: Path, part: str = ""
 ) -> CompiledModel:
     """The sizes of one model share kernels, weights and the arena. The files' names start with `part`."""
     kernels, weights, main = folder / f"{part}kernels.o", folder / f"{part}weights.bin", sizes[0]
     folder.mkdir(parents=True, exist_ok=True)
-    cache, calls = KernelCache(processor), dict[Operation, Call]()
+    cache, listing = KernelCache(processor), kernels.with_suffix(".ir") if debug else None
     operations = [operation for lowered in sizes for operation in lowered.operations]
-    for index, operation in enumerate(operations):
-        report("Writing kernels", index / len(operations))
-        calls[operation] = cache.find(operation)
-    report("Compiling kernels")
-    symbols = [f"{name}_kernel_{number}" for number in range(len(cache.kernels))]
-    functions = {symbol: kernel.function for symbol, kernel in zip(symbols, cache.kernels, strict=True)}
-    listing = write_object(functions, processor, kernels, debug)
+    calls = {operation: cache.find(operation) for operation in operations}
+
+    def compile_kernels() -> Needs:
+        written = cache.write_kernels()
+        report("Compiling kernels")
+        functions = {f"{name}_kernel_{number}": kernel.function for number, kernel in enumerate(written)}
+        write_object(functions, processor, kernels, debug)
+        return [(kernel.tasks, kernel.scratch_bytes) for kernel in written]
+
+    needs = compile_kernels() if debug else compiled_once([name, *cache.description], kernels, compile_kernels)
 
     report("Writing weights")
     uses = [
@@ -63,9 +64,9 @@ def assemble(
     def step(operation: Operation) -> KernelCall:
         number, shifts = calls[operation]
         arguments = [(addresses[buffer][0], addresses[buffer][1] + shift) for buffer, shift in shifts.items()]
-        tasks = cache.kernels[number].tasks
+        tasks = needs[number][0]
         return KernelCall(
-            symbols[number], arguments, tasks, tasks > 1 and _is_worth_parallelizing(operation, processor)
+            f"{name}_kernel_{number}", arguments, tasks, tasks > 1 and _is_worth_parallelizing(operation, processor)
         )
 
     ends = [CompiledSize(*(tuple(info for info, _ in side) for side in (each.inputs, each.outputs))) for each in sizes]
@@ -74,7 +75,7 @@ def assemble(
         step_counts=[len(lowered.operations) for lowered in sizes],
         sizes=ends,
         arena_bytes=max(size for _, size in plans),
-        scratch_bytes=aligned(max((kernel.scratch_bytes for kernel in cache.kernels), default=0)),
+        scratch_bytes=aligned(max((size for _, size in needs), default=0)),
         padding_bytes=max(sum(aligned(x.nbytes) for _, x in each.inputs) for each in sizes) if sizes[1:] else 0,
         layers=[_layer(view, addresses[view.buffer]) for _, view in main.layers] if debug else None,
         expansions=stored.expansions,

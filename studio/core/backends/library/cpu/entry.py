@@ -18,7 +18,7 @@ from studio.core.backends.library.cpu.graph.fusion import fuse, remove_dead_code
 from studio.core.backends.library.cpu.graph.lookup_tables import use_lookup_tables
 from studio.core.backends.library.cpu.graph.operations import Contraction, Operation, Window, WinogradOutput
 from studio.core.backends.library.cpu.graph.piecewise import approximate_activations
-from studio.core.backends.library.cpu.graph.requantize import fold_quantization
+from studio.core.backends.library.cpu.graph.requantize import fold_quantization, fold_sign_changes
 from studio.core.backends.library.cpu.graph.storage import fingerprint
 from studio.core.backends.library.cpu.kernels.tiling import tilings
 from studio.core.backends.library.cpu.lowering.model import Lowered, lower_model
@@ -113,6 +113,8 @@ def _optimized(
     if level >= 2:
         operations = remove_copies(remove_dead_code(fuse(operations, processor.lanes), kept), kept, processor.lanes)
     for operation in operations:
+        if processor.isa.int8.source_type == "int8":
+            fold_sign_changes(operation)
         use_lookup_tables(operation, processor)
         if level >= 3 and processor.isa.has_piecewise and _is_coarse(operation, processor):
             approximate_activations(operation)

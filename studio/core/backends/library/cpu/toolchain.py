@@ -37,6 +37,8 @@ def find_processor(triple: str, cpu: str = "", half: bool = False) -> Processor:
     cpu_features = codegen.llvm_get_cpu_features(tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu}))
 
     def has(feature: str) -> bool:
+        if feature in architecture.linux_features and "linux" not in triple:
+            return False
         probed = probe_cpu_feature(feature) if native else None  # a virtual machine may hide some of the name's
         return feature in cpu_features if probed is None else probed
 

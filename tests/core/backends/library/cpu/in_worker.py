@@ -1,6 +1,8 @@
 """The half of the compiler's tests that needs TVM, and so runs in a worker."""
 
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,7 @@ from studio.core.backends.library.legalize import legalize
 from studio.core.backends.library.linking import linker_for
 from studio.core.devices.emulator import emulator_for
 from studio.core.devices.target import Target, this_computer
-from studio.core.jobs import StudioError, scratch_folder
+from studio.core.jobs import StudioError, scratch_folder, user_folder
 
 ARM = Target("aarch64", "linux")
 CALLER = Path(__file__).with_name("caller.c")
@@ -86,7 +88,8 @@ def _emulate(compiled, feeds, cpu):
     inputs = [feeds[info.name].tobytes() for info in compiled.inputs]
     outputs = {info.name: np.zeros(info.shape, info.dtype) for info in compiled.outputs}
     sizes = [len(inputs), *map(len, inputs), *(array.nbytes for array in outputs.values())]
-    command = [*emulator_for(ARM), "-cpu", cpu.removesuffix(":half"), program, *map(str, sizes)]
+    emulated = "max" if cpu == "cortex-a710" else cpu.removesuffix(":half")  # qemu has no core with i8mm
+    command = [*emulator_for(ARM), "-cpu", emulated, program, *map(str, sizes)]
     data = subprocess.run(command, input=b"".join(inputs), capture_output=True, check=True).stdout
     for array in outputs.values():
         array[...], data = np.frombuffer(data, array.dtype, array.size).reshape(array.shape), data[array.nbytes :]
@@ -115,6 +118,7 @@ def link_here(model, folder, cpu="native", level=3):
 
 def assembly_for(model, folder, cpu):
     """Of an ordinary build: a debug one stores every layer, which changes the kernels."""
+    shutil.rmtree(user_folder("cache") / "kernels", ignore_errors=True)  # which keeps no bitcode
     compile_for(model, folder, cpu)
     compile_bitcode(folder / "kernels.bc", processor_for(cpu), "-S", folder / "kernels.s")
     return (folder / "kernels.s").read_text()
@@ -126,3 +130,7 @@ def status_on(model, folder, cpu, emulated_cpu):
     target = ARM if cpu.startswith("cortex") else this_computer()
     emulator = emulator_for(ARM) if target == ARM else ["qemu-x86_64"]
     return subprocess.run([*emulator, "-cpu", emulated_cpu, link_caller(compiled, target), "0"], check=False).returncode
+
+
+def has_imported(module):
+    return module in sys.modules

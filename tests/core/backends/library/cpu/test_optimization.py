@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from studio.core.devices.target import this_computer
-from studio.core.jobs import Job
+from studio.core.jobs import Job, user_folder
 from tests.core.backends.library.cpu.nets import Net, assert_matches, edge_cases, in_worker, require
 
 
@@ -278,3 +278,46 @@ def test_the_heads_of_a_detector_are_written_straight_into_its_output():
         heads.append(net("Reshape", net("Concat", net("Exp", boxes), scores, axis=4), [1, -1, 21]))
     net("Concat", *heads, axis=1)
     assert len(net.check()) == 6, "for each head: the convolution, its boxes and its scores"
+
+
+def test_other_weights_reuse_the_kernels_but_another_slope_or_a_damaged_cache_does_not():
+    def reuses(scale, slope):
+        net, lines = Net(), []
+        net("LeakyRelu", net("MatMul", net.input(7, 19), net.normal(19, 23, scale=scale)), alpha=slope)
+        Job(on_log=lines.append).run(net.check)
+        return any("used again" in line for line in lines)
+
+    assert [reuses(1, 0.1), reuses(2, 0.1), reuses(2, 0.2)] == [False, True, False]
+    for file in (user_folder("cache") / "kernels").iterdir():
+        file.write_bytes(file.read_bytes()[:60] + b"damage" + file.read_bytes()[66:])
+    assert not reuses(2, 0.2)
+
+
+def test_kernels_that_differ_in_their_limits_keep_them():
+    net = Net()
+    for high in (5.0, 9.0):
+        net("Cast", net("Round", net("Clip", net.feed(np.arange(20, dtype="f4")), 1.0, high)), to=2)
+    net.check(tolerance=0)
+
+
+def test_matrix_products_of_bytes_on_arm():
+    net = Net()
+    residual_block(net, quantized=True)
+    for rows, depth, columns in ((1, 16, 5), (7, 24, 18), (5, 12, 8)):
+        net(
+            "MatMul",
+            net.quantized(net.input(rows, depth), 0.05, np.uint8(90)),
+            net.integer_weights(depth, columns, axis=1),
+        )
+    net.check("cortex-a710", step=0.05)
+
+
+def test_a_processor_without_matrix_products_refuses_them(tmp_path):
+    require("cortex-a710")
+    net = Net()
+    net("Relu", net.input(4))
+    assert in_worker("status_on", net.model(), tmp_path, "cortex-a710", "cortex-a76") == 3
+
+
+def test_the_compiler_starts_without_pytorch():
+    assert not in_worker("has_imported", "torch")

@@ -4,6 +4,7 @@ Scale, bias, residual sum, ReLU and quantization become one multiply-add for eac
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -50,6 +51,25 @@ Term = tuple[Expression | None, Expression]
 def fold_quantization(operation: Operation) -> None:
     if operation.stores:
         operation.stores = rewrite_stores(operation.stores, _ScaleFolder(operation).fold)
+
+
+def fold_sign_changes(operation: Operation) -> None:
+    """Quantize straight to the sign that the next layer takes, unless the other is needed too."""
+    expressions = list(walk(store.value for store in operation.stores))
+    uses = Counter(argument for each in expressions if isinstance(each, Apply) for argument in each.arguments)
+    uses.update(store.value for store in operation.stores)
+
+    def folded(expression: Expression) -> Expression:
+        outer = arguments_of(expression, "cast") if expression.dtype == "int8" else ()
+        flipped = arguments_of(outer[0], "xor") if outer and outer[0].dtype == "uint8" else ()
+        inner = arguments_of(flipped[0], "quantize") if flipped and scalar_value(flipped[1]) == 128 else ()
+        if not inner or uses[flipped[0]] > 1 or (zero := scalar_value(inner[2])) is None:
+            return expression
+        moved = Read(constant(np.array(zero - 128, np.float32)).broadcast((operation.stores[0].view.size,)))
+        limits = [(scalar_value(limit) or 0.0) - 128 for limit in inner[3:]]
+        return apply("quantize", *inner[:2], moved, *limits, dtype="int8")
+
+    operation.stores = rewrite_stores(operation.stores, folded)
 
 
 class _ScaleFolder:
@@ -177,7 +197,8 @@ def match_quantize(value: Expression) -> tuple[Expression, float, float] | None:
     lower = arguments_of(upper[0], "maximum") if upper else ()
     if not lower or np.dtype(value.dtype).kind not in "iu":
         return None
-    low, high, limits = scalar_value(lower[1]), scalar_value(upper[1]), np.iinfo(value.dtype)
-    if low is None or high is None or low < limits.min or high > limits.max:
+    low, high, limits = lower[1], upper[1], np.iinfo(value.dtype)
+    # The limits become code, so they must not be weights, in which kernels that share their code may differ.
+    if not isinstance(low, Number) or not isinstance(high, Number) or low.value < limits.min or high.value > limits.max:
         return None
-    return lower[0], low, high
+    return lower[0], low.value, high.value

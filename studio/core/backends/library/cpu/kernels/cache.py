@@ -22,6 +22,7 @@ from studio.core.backends.library.cpu.kernels.tvm_functions import write_tvm_fun
 from studio.core.backends.library.cpu.kernels.window import write_window
 from studio.core.backends.library.cpu.kernels.winograd import write_winograd_input, write_winograd_output
 from studio.core.devices.processor import Processor
+from studio.core.jobs import report
 
 WRITERS: dict[type, Callable[[Builder, Any, Operation], None]] = {
     type(None): write_elementwise,
@@ -67,17 +68,29 @@ def signature(operation: Operation) -> tuple[str, dict[Buffer, int]]:
 class KernelCache:
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
-        self.kernels: list[Kernel] = []
+        self._operations: list[Operation] = []  # the first of each kernel's
         self._written: dict[str, tuple[int, list[int]]] = {}
+
+    @property
+    def description(self) -> list[object]:
+        """All that the kernels' code depends on."""
+        return [self.processor, self.processor.isa, *self._written.items()]
+
+    def write_kernels(self) -> list[Kernel]:
+        kernels = []
+        for index, operation in enumerate(self._operations):
+            report("Writing kernels", index / len(self._operations))
+            builder = Builder(self.processor, list(signature(operation)[1]))
+            WRITERS[type(operation.core)](builder, operation.core, operation)
+            kernels.append(builder.finish())
+        return kernels
 
     def find(self, operation: Operation) -> tuple[int, dict[Buffer, int]]:
         """Return the index of the operation's kernel, and its arguments, each with the bytes to add to its address."""
         key, starts = signature(operation)
         if key not in self._written:
-            builder = Builder(self.processor, list(starts))
-            WRITERS[type(operation.core)](builder, operation.core, operation)
-            self._written[key] = len(self.kernels), list(starts.values())
-            self.kernels.append(builder.finish())
+            self._written[key] = len(self._operations), list(starts.values())
+            self._operations.append(operation)
         index, written_for = self._written[key]
         moves = zip(starts.items(), written_for, strict=True)
         return index, {buffer: (start - old) * np.dtype(buffer.dtype).itemsize for (buffer, start), old in moves}

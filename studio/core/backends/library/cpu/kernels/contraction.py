@@ -14,6 +14,7 @@ from studio.core.backends.library.cpu.kernels.builder import (
     Variable,
     bitcast,
     broadcast,
+    concat,
     const,
     extract,
     min_index,
@@ -77,6 +78,7 @@ class _Writer:
             shift = builder.let(group * core.group_stride + segment_offset)
             sources = [start + shift for start in builder.addresses(core.source, row, tiling.rows, tiling.run)]
             zero = const(0, core.arithmetic.sum_type, self.lanes)
+            sources += sources[-1:] * (len(sources) % 2 * core.arithmetic.takes_two_rows)
             sums = [[builder.variable(zero) for _ in counts] for _ in sources]
             unroll = self._unroll(len(sources) * len(counts))
             size, stride = self.taps[-1]
@@ -95,6 +97,8 @@ class _Writer:
         size, isa = self.taps[-1][0], self.builder.isa
         if loads_by_lane(self.core, isa) and size % 4 == 0:
             return 4
+        if self.core.arithmetic.takes_two_rows:
+            return 2 - size % 2
         if products > 6 and not isa.unrolls_large_tiles:
             return 1
         limit = 3 if size == 3 else max(1, MAX_UNROLLED_PRODUCTS // products)
@@ -116,7 +120,8 @@ class _Writer:
             loaded = builder.let(loaded if self.depth == 1 else bitcast(loaded, "int32", 4))
             return [tirx.Shuffle([loaded], [lane]) for lane in range(4)]
         loads = [builder.load(buffer, offset + step * self.taps[-1][1], self.depth) for step in range(count)]
-        return loads if self.depth == 1 else [bitcast(load, "int32", 1) for load in loads]
+        word = "int64" if self.core.arithmetic.takes_two_rows else "int32"
+        return loads if self.depth == 1 else [bitcast(load, word, 1) for load in loads]
 
     def _step(self, sums: list[list[Variable]], scalars: list[Value], weights: Index, counts: list[int]) -> None:
         size = self.lanes * self.depth
@@ -126,10 +131,32 @@ class _Writer:
             )
             for position, count in enumerate(counts)
         ]
+        if self.core.arithmetic.takes_two_rows:
+            self._step_by_squares(sums, scalars, vectors)
+            return
         for row, scalar in zip(sums, scalars, strict=True):
             source = self.builder.let(broadcast(scalar, self.lanes))
             for total, vector in zip(row, vectors, strict=True):
                 total.set(accumulate(self.builder, self.core.arithmetic, total.get(), source, vector))
+
+    def _step_by_squares(self, sums: list[list[Variable]], scalars: list[Value], vectors: list[Value]) -> None:
+        """The sums of an even row hold a vector's first two columns for both rows, and those of the odd row the rest."""
+        for row in range(0, len(sums), 2):
+            source = self.builder.let(bitcast(concat(scalars[row : row + 2]), "int8", 16))
+            for side, totals in enumerate(sums[row : row + 2]):
+                for total, vector in zip(totals, vectors, strict=True):
+                    weights = extract(vector, 16 * side, 16)
+                    total.set(accumulate(self.builder, self.core.arithmetic, total.get(), source, weights))
+
+    def _rows_of(self, sums: list[list[Variable]]) -> list[list[Value]]:
+        values = [[total.get() for total in line] for line in sums]
+        if not self.core.arithmetic.takes_two_rows:
+            return values
+        orders = ([0, 1, 4, 5], [2, 3, 6, 7])
+        return [
+            [tirx.Shuffle(list(pair), orders[row % 2]) for pair in zip(values[row & ~1], values[row | 1], strict=True)]
+            for row in range(self.tiling.rows)
+        ]
 
     def _finish(
         self, sums: list[list[Variable]], row: Index, vectors: list[tuple[Index, int]], segment: Index, tile: Index
@@ -137,7 +164,7 @@ class _Writer:
         """Run the epilogue. Between segments, partial sums are kept in scratch memory as floats."""
         builder, tiling = self.builder, self.tiling
         lanes, starts = builder.lanes, range(0, self.lanes, builder.lanes)
-        parts = [[extract(total.get(), start, lanes) for total in line for start in starts] for line in sums]
+        parts = [[extract(total, start, lanes) for total in line for start in starts] for line in self._rows_of(sums)]
         dtype = "int32" if self.core.wraps else "float32"
         results = [[convert(part, dtype) for part in line[: len(vectors)]] for line in parts]
         if not self.segments:

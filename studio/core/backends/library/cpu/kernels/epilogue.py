@@ -49,6 +49,7 @@ class Chunk:
     locate: Callable[[View], tuple[Index, int]]  # gives its offset in a view, and the stride between its lanes
     count: int
     result: Value = None
+    follows: bool = False  # whether it lies right after the chunk before, in every view whose lanes are neighbours
 
 
 def interleave_factor(builder: Builder, stores: Sequence[Store]) -> int:
@@ -69,9 +70,19 @@ def write_stores(builder: Builder, stores: Sequence[Store], chunks: Sequence[Chu
     values: dict[Expression, Value] = {}
     width = lanes * len(chunks)
 
-    def load(view: View, chunk: Chunk) -> Value:
-        offset, stride = chunk.locate(view)
-        return builder.load_vector(view.buffer, offset, chunk.count, lanes, stride)
+    def load(view: View, run: range) -> Value:
+        offset, stride = chunks[run.start].locate(view)
+        return builder.load_vector(view.buffer, offset, sum(chunks[at].count for at in run), lanes * len(run), stride)
+
+    def runs(view: View) -> list[range]:
+        """Narrow elements fill only a part of a register, so neighbours are moved together, by powers of two."""
+        found = [range(at, at + 1) for at in range(len(chunks))]
+        for _ in range((4 // np.dtype(view.dtype).itemsize or 1).bit_length() - 1):
+            for at in reversed(range(1, len(found), 2)):
+                left, right = found[at - 1], found[at]
+                if len(left) == len(right) and chunks[right.start].follows:
+                    found[at - 1 : at + 1] = [range(left.start, right.stop)]
+        return found
 
     def evaluate(expression: Expression) -> Value:
         if expression not in values:
@@ -86,7 +97,7 @@ def write_stores(builder: Builder, stores: Sequence[Store], chunks: Sequence[Chu
         if isinstance(expression, Read):
             if expression.view.is_scalar:
                 return builder.load_vector(expression.view.buffer, expression.view.offset, 1, width)
-            return concat([load(expression.view, chunk) for chunk in chunks])
+            return concat([load(expression.view, run) for run in runs(expression.view)])
         assert isinstance(expression, Apply)
         if expression.function == "add" and expression.dtype == "float32":
             for product, addend in (expression.arguments, expression.arguments[::-1]):
@@ -117,9 +128,9 @@ def write_stores(builder: Builder, stores: Sequence[Store], chunks: Sequence[Chu
 
     for store in stores:
         value = evaluate(store.value)
-        for index, chunk in enumerate(chunks):
-            offset, stride = chunk.locate(store.view)
-            builder.store(store.view.buffer, offset, extract(value, index * lanes, lanes), chunk.count, stride)
+        for run in runs(store.view):
+            (offset, stride), count = chunks[run.start].locate(store.view), sum(chunks[at].count for at in run)
+            builder.store(store.view.buffer, offset, extract(value, run.start * lanes, len(run) * lanes), count, stride)
 
 
 class Epilogue:
@@ -147,10 +158,12 @@ class Epilogue:
         self.write_rows([row], [(column, count)], [[result]])
 
     def write_rows(self, rows: list[Row], vectors: list[tuple[Index, int]], results: list[list[Value]]) -> None:
+        """`vectors` are the starts and the lengths of a row's pieces, which lie one after another."""
+        is_plain = all(len(within) <= 1 for _, within in self._parts.values())
         chunks = [
-            Chunk(partial(self._locate, row, column), count, value)
+            Chunk(partial(self._locate, row, column), count, value, is_plain and at > 0 and count == type_of(value)[1])
             for row, values in zip(rows, results, strict=True)
-            for (column, count), value in zip(vectors, values, strict=True)
+            for at, ((column, count), value) in enumerate(zip(vectors, values, strict=True))
         ]
         group = interleave_factor(self.builder, self.stores)
         for start in range(0, len(chunks), group):

@@ -45,6 +45,8 @@ def saturate(builder: Builder, value: Value, low: float, high: float, dtype: str
     `is_bounded` says that they are sure to fit int32.
     """
     math, lanes, count = VectorMath(builder), builder.lanes, type_of(value)[1]
+    if builder.isa.has_saturating_narrow and count % lanes == 0:
+        return _narrowed(builder, value, low, high, dtype)
     sources = 4 // np.dtype(dtype).itemsize
     packs = builder.isa.pack_intrinsic and count % (lanes * sources) == 0
     if low > np.iinfo(dtype).min or not packs:  # packing saturates, but a huge float converts to a negative number
@@ -63,3 +65,17 @@ def saturate(builder: Builder, value: Value, low: float, high: float, dtype: str
     # A pack interleaves its sources in groups of four.
     order = np.arange(count).reshape(-1, lanes // 4, sources, 4).swapaxes(1, 2)
     return tirx.Shuffle([builder.let(concat(vectors))], order.ravel().tolist())
+
+
+def _narrowed(builder: Builder, value: Value, low: float, high: float, dtype: str) -> Value:
+    """Each of Arm's conversions saturates, so only limits within the type's own need a clamp."""
+    math, limits, count = VectorMath(builder), np.iinfo(dtype), type_of(value)[1]
+    value = math.maximum(value, full_like(value, low)) if low > limits.min else value
+    value = builder.let(math.minimum(value, full_like(value, high)) if high < limits.max else value)
+    parts = [intrinsic("llvm.aarch64.neon.fcvtns", extract(value, at, 4), dtype="int32x4") for at in range(0, count, 4)]
+    for step in dict.fromkeys((dtype,) if limits.bits == 16 else ("int16", dtype)):
+        name = "llvm.aarch64.neon.sqxtun" if step.startswith("u") else "llvm.aarch64.neon.sqxtn"
+        halves = [intrinsic(name, part, dtype=vector_type(step, type_of(part)[1])) for part in parts]
+        halves += halves[-1:] * (len(halves) % 2)
+        parts = [builder.let(concat(halves[at : at + 2])) for at in range(0, len(halves), 2)]
+    return extract(concat(parts), 0, count)

@@ -52,7 +52,8 @@ def alternatives(core: Contraction, processor: Processor) -> list[Tiling]:
 def loads_by_lane(core: Contraction, isa: InstructionSet) -> bool:
     """Whether one load serves four steps of a row, each of which multiplies by one lane of it."""
     size, stride = core.taps[-1]
-    return isa.has_multiply_by_lane and stride == core.arithmetic.depth and size % 4 == 0
+    arithmetic = core.arithmetic
+    return isa.has_multiply_by_lane and not arithmetic.takes_two_rows and stride == arithmetic.depth and size % 4 == 0
 
 
 def _vectors(core: Contraction, isa: InstructionSet) -> int:
@@ -61,6 +62,8 @@ def _vectors(core: Contraction, isa: InstructionSet) -> int:
 
 
 def _registers_needed(core: Contraction, isa: InstructionSet, rows: int, vectors: int) -> int:
+    if core.arithmetic.takes_two_rows:
+        return (rows + rows % 2) * vectors + 2 * vectors + -(-rows // 2) + 1
     if isa.has_multiply_by_lane:  # every row's element is loaded ahead
         return rows * vectors + rows + vectors + 2
     fused = isa.has_fma if core.arithmetic.is_float else core.arithmetic.accumulates
@@ -76,7 +79,15 @@ def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, ru
     def panel(width: int) -> float:
         loads = width + (rows / 4 if loads_by_lane(core, processor.isa) else rows)
         streaming = 2 * width if core.steps * width * processor.isa.vector_bytes > 16 << 10 else 0
-        step = max(rows * width / 2, loads / 2, streaming, MULTIPLY_LATENCY + 0.5) + loads / 8
+        step = (
+            max(
+                (rows + rows % 2 * core.arithmetic.takes_two_rows) * width / 2,
+                loads / 2,
+                streaming,
+                MULTIPLY_LATENCY + 0.5,
+            )
+            + loads / 8
+        )
         return core.steps * step + rows * width * 2 + TILE_OVERHEAD + (2 * rows if run == core.rows else 0)
 
     whole, rest = divmod(_vectors(core, processor.isa), vectors)

@@ -1,5 +1,6 @@
 """Depthwise convolution, pooling and reduction, with the channels in the lanes."""
 
+import itertools
 import math
 
 from tvm import tirx
@@ -12,8 +13,10 @@ from studio.core.backends.library.cpu.kernels.builder import (
     Index,
     Value,
     Variable,
+    bitcast,
     concat,
     const,
+    extract,
     min_index,
     type_of,
 )
@@ -30,20 +33,24 @@ Tap = tuple[int, ...]  # the offsets of the elements that a lane takes at one st
 def write_window(builder: Builder, core: Window, operation: Operation) -> None:
     epilogue = Epilogue(builder, operation)
     width = core.source.shape[-1]
-    tile = min(range(min(width, TILE_SUMS), 0, -1), key=lambda size: -(-width // size) * (size + 2))
+    # Interleaving the bytes of two vectors of channels at once takes fewer loads and shuffles.
+    together = 2 if core.arithmetic.depth > 1 and builder.isa.registers >= 32 else 1
+    longest = TILE_SUMS - (together > 1 and core.taps[-1][0] > 3)
+    tile = min(range(min(width, longest), 0, -1), key=lambda size: -(-width // size) * (size + 2))
     looped, lines = _unroll_taps(core)
     identity = const(IDENTITY[core.function], "float32" if core.arithmetic.depth == 1 else "int32", builder.lanes)
     with builder.tasks(core.source.size // width, -(-width // tile)) as (row, tile_index):
         first = builder.let(row * width + min_index(tile_index * tile, width - tile))
         start = builder.address(core.source, first)
-        for vectors in builder.vectors(core.channels, TILE_SUMS // tile):
+        for vectors in builder.vectors(core.channels, TILE_SUMS // tile * together):
             sums = [[builder.variable(identity) for _ in vectors] for _ in range(tile)]
             with builder.loop_nest(looped) as (iteration, offset):
-                for position, (channel, count) in enumerate(vectors):
-                    column = [totals[position] for totals in sums]
+                for position in range(0, len(vectors), together):
+                    taken = slice(position, position + together)
+                    column, count = [totals[taken] for totals in sums], sum(count for _, count in vectors[taken])
                     for line, taps in enumerate(lines):
                         first_tap = (iteration * len(lines) + line) * len(taps)
-                        _combine(builder, core, column, start + offset, taps, first_tap, channel, count)
+                        _combine(builder, core, column, start + offset, taps, first_tap, vectors[position][0], count)
             results = [[convert(total.get(), "float32") for total in totals] for totals in sums]
             epilogue.write_tile(first, width, vectors, results)
 
@@ -64,7 +71,7 @@ def _unroll_taps(core: Window) -> tuple[tuple[Axis, ...], list[list[Tap]]]:
 def _combine(
     builder: Builder,
     core: Window,
-    sums: list[Variable],
+    sums: list[list[Variable]],
     start: Index,
     taps: list[Tap],
     first_tap: Index,
@@ -72,28 +79,42 @@ def _combine(
     count: int,
 ) -> None:
     """Add one line of taps to a tile. Each source vector is loaded once, for all the windows that hold it."""
-    uses: dict[Tap, list[tuple[Variable, int]]] = {}
-    for position, total in enumerate(sums):
+    uses: dict[Tap, list[tuple[list[Variable], int]]] = {}
+    for position, totals in enumerate(sums):
         for tap, offsets in enumerate(taps):
-            uses.setdefault(tuple(position * core.source.strides[-1] + at for at in offsets), []).append((total, tap))
+            uses.setdefault(tuple(position * core.source.strides[-1] + at for at in offsets), []).append((totals, tap))
     weights, depth, size = [], core.arithmetic.depth, builder.lanes * core.arithmetic.depth
+    parts = range(len(sums[0]))
     if core.weights:
         addresses = [(first_tap + tap) * core.weights.strides[0] + channel * depth for tap in range(len(taps))]
-        weights = [builder.load_vector(core.weights.buffer, at, size, size) for at in addresses]
+        weights = [
+            [builder.load_vector(core.weights.buffer, at + part * size, size, size) for part in parts]
+            for at in addresses
+        ]
     vector_math = VectorMath(builder)
     combine = vector_math.combine if "float" in core.source.dtype else vector_math.apply
     for offsets, users in sorted(uses.items()):
-        loaded = [builder.load_vector(core.source.buffer, start + channel + at, count, builder.lanes) for at in offsets]
-        value = builder.let(convert(loaded[0], "float32") if depth == 1 else _interleaved(loaded, depth))
-        for total, tap in users:
+        lanes = builder.lanes * len(parts)
+        loaded = [builder.load_vector(core.source.buffer, start + channel + at, count, lanes) for at in offsets]
+        value = builder.let(convert(loaded[0], "float32") if depth == 1 else _interleaved(builder, loaded, depth))
+        for (totals, tap), part in itertools.product(users, parts):
+            total = totals[part]
             if weights:
-                total.set(accumulate(builder, core.arithmetic, total.get(), value, weights[tap]))
+                source = extract(value, part * size, size)
+                total.set(accumulate(builder, core.arithmetic, total.get(), source, weights[tap][part]))
             else:
                 total.set(combine(core.function, value, total.get()))
 
 
-def _interleaved(lines: list[Value], depth: int) -> Value:
+def _interleaved(builder: Builder, lines: list[Value], depth: int) -> Value:
     """Interleave the lines, channel by channel. Lines repeated to fill the depth meet weights of zero."""
+    (dtype, lanes), lines = type_of(lines[0]), (lines * depth)[:depth]
+    if builder.isa.table_lookup == "tbl" and lanes > 4:  # Arm zips bytes and then pairs, where LLVM would use tables
+        pairs = [builder.let(bitcast(_zipped(lines[at : at + 2]), "int16", lanes)) for at in (0, 2)]
+        return bitcast(_zipped(pairs), dtype, lanes * depth)
+    return _zipped(lines)
+
+
+def _zipped(lines: list[Value]) -> Value:
     lanes = type_of(lines[0])[1]
-    order = [line * lanes + lane for lane in range(lanes) for line in range(depth)]
-    return tirx.Shuffle([concat((lines * depth)[:depth])], order)
+    return tirx.Shuffle([concat(lines)], [line * lanes + lane for lane in range(lanes) for line in range(len(lines))])

@@ -48,7 +48,9 @@ def choose_arithmetic(lowering: Lowering, tensor: Tensor, weights: Weights) -> A
         return isa.floats if _suits_halves(isa.floats, weights) else FLOAT32
     if dtype in ("int16", "uint16"):
         return isa.int16
-    return isa.int8 if weights.values.min() >= -128 and weights.values.max() <= 127 else isa.int9
+    if weights.values.min() < -128 or weights.values.max() > 127:
+        return isa.int9
+    return isa.int8_matrix if isa.int8_matrix and weights.values.shape[1] % isa.int8_matrix.depth == 0 else isa.int8
 
 
 def _suits_halves(arithmetic: Arithmetic, weights: Weights) -> bool:
