@@ -1,6 +1,6 @@
 """Counts the instructions that Arm libraries execute under qemu, beside ONNX Runtime's, and models their hot loops.
 
-python -m tests.benchmarks.bench_arm FOLDER LIBONNXRUNTIME [--cpu NAME] [--only NAME...] [--precisions NAME...] [--blocks N]
+python -m tests.benchmarks.bench_arm FOLDER LIBONNXRUNTIME [--cpu NAME] [--only NAME...] [--precisions NAME...]
 
 FOLDER is that of bench_built. LIBONNXRUNTIME is libonnxruntime.so from its aarch64 wheel, with Debian's
 libstdc++6-arm64-cross installed, or its libraries beside it. It needs gcc, qemu-user 7 or 8, and llvm-mca 19 or later.
@@ -67,7 +67,7 @@ def emulator(folder, cpu):
 
 
 def trace(source, library, cpu, model=None):
-    """How often each block of instructions ran, and the relative error of the output against float32 on this computer."""
+    """How often each block of instructions ran, and the output's relative error against float32."""
     kept = (model or library).with_suffix(f".{cpu}.npz")
     if not kept.exists():
         (plugin, program), ((name, x),) = tools(source.parent.parent), models.samples_of(source)[0].items()
@@ -141,9 +141,8 @@ def print_hottest(blocks, count, cpu):
         kinds = " ".join(f"{name}:{n}" for name, n in Counter(line.split()[0] for line in lines).most_common(10))
         peak = share_of_peak(lines, cpu) if any(map(PRODUCT.match, lines)) else 0
         spills = sum("[sp" in line for line in lines)
-        print(
-            f"{blocks[words] * len(lines) / executed(blocks):6.1%} of {len(lines)}, {peak:.0%} of peak, {spills} spills: {kinds}"
-        )
+        share = blocks[words] * len(lines) / executed(blocks)
+        print(f"{share:6.1%} of {len(lines)}, {peak:.0%} of peak, {spills} spills: {kinds}")
 
 
 def main():

@@ -34,7 +34,7 @@ def studio(*arguments):
 
 
 def float_model(folder, name):
-    """`name` is a detector of the corpus, a network of timm's, or another on Hugging Face. Its samples lie beside it."""
+    """`name` is a detector of the corpus, a network of timm's, or another on Hugging Face."""
     path = folder / name.rpartition("/")[2] / "float32.onnx"
     if not path.exists():
         from huggingface_hub import snapshot_download

@@ -83,7 +83,8 @@ class LibraryBackend(BuildBackend):
         # An exact library needs no preprocessing, and its header says where it gives a guess.
         if precision != "none" and settings.samples:
             source = self.settle_preprocessing(settings.samples)
-        self._samples, processor = source.samples(settings.samples), find_processor(settings.target, self._halves)
+        self._samples, on_gpu = source.samples(settings.samples), settings.target.uses_opencl
+        processor = find_processor(settings.target, self._halves and not on_gpu)
         self._further: dict[str, ir.Model] = {}
         if source.unsized:
             self._make_sizes(source.unsized)
@@ -93,7 +94,7 @@ class LibraryBackend(BuildBackend):
             self.lower()
         further = [legalized(model, f"{source.title} at {size}", "cpu") for size, model in self._further.items()]
         if self._halves:
-            self.notes += halve([self.model, *further], processor)
+            self.notes += halve([self.model, *further], processor, on_gpu)
         report("Compiling")
         with scratch_folder() as scratch:
             arguments: list[object] = [self.model, self.name, processor, settings.opt_level, settings.debug, scratch]
@@ -113,7 +114,7 @@ class LibraryBackend(BuildBackend):
     def _reach_device(self) -> dict[str, DeviceAccess]:
         """Fail before the long work if it is out of reach. Gives the compiler's option for timing tilings there."""
         settings = self.settings
-        tunes = settings.opt_level >= 4 and not settings.target.uses_opencl
+        tunes = settings.opt_level >= 4
         if not settings.device or (settings.no_check and not tunes):
             return {}
         access = check_ready(settings.device, settings.target)

@@ -17,15 +17,16 @@ _MIN_ELEMENTS = 64
 _MAX_ERROR = 2.0**-9  # of a tensor's length: four times the most that rounding within float16's range gives
 
 
-def halve(sizes: Sequence[ir.Model], processor: Processor) -> list[str]:
+def halve(sizes: Sequence[ir.Model], processor: Processor, on_gpu: bool) -> list[str]:
     """`sizes` are private copies of one model, legalized. Returns notes."""
     kept, floats = max(map(round_weights, sizes)), processor.isa.floats
-    notes = [
-        f"Convolutions and matrix products multiply in {floats.source_type}."
-        if floats.is_half
-        else f"The processor '{processor.cpu}' has no 16-bit arithmetic, so the file is halved, but it is no faster."
-    ]
-    return notes + [f"Kept in float32: {plural(kept, 'weight tensor')} that float16 cannot hold."] * bool(kept)
+    if on_gpu:
+        note = "The weights are rounded to float16, in which tiled kernels read them. They multiply in float32."
+    elif floats.is_half:
+        note = f"Convolutions and matrix products multiply in {floats.source_type}."
+    else:
+        note = f"The processor '{processor.cpu}' has no 16-bit arithmetic, so the file is halved, but it is no faster."
+    return [note] + [f"Kept in float32: {plural(kept, 'weight tensor')} that float16 cannot hold."] * bool(kept)
 
 
 def round_weights(model: ir.Model) -> int:

@@ -152,11 +152,8 @@ class LibraryOptions(TargetOptions, DeviceOptions, FeedOptions, CheckOptions):
                 "Only a library for the processor can hold several sizes.",
                 "Choose the accelerator cpu, or build each size under a name of its own.",
             )
-        if self.quant_bit == "half" and self.accelerator != "cpu":
-            raise StudioError(
-                "Only a library for the processor can have the precision half.",
-                "Choose the accelerator cpu, or another precision.",
-            )
+        if self.quant_bit == "half" and self.accelerator == "slimai":
+            raise StudioError("SlimAI has no precision half.", "Choose another precision, or another accelerator.")
         if self.os == "web" and (self.cpu or self.accelerator != "cpu"):
             raise StudioError(
                 "A library for the browser runs on the processor, and on every kind of one.",

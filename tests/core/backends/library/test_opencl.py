@@ -18,8 +18,8 @@ from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.running import open_runnable
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.devices.target import this_computer
-from studio.core.jobs import StudioError
-from tests.core.backends.library.cpu.nets import edge_cases
+from studio.core.jobs import Job, StudioError
+from tests.core.backends.library.cpu.nets import Net, edge_cases, in_worker
 from tests.core.backends.library.libraries import SYSTEM_LIBRARIES, as_android, build_model, on_linux
 from tests.support import parse_model, random_array, run_onnx
 
@@ -144,3 +144,26 @@ def test_what_cannot_be_built(tmp_path):
     with pytest.raises(UnsupportedModel) as raised:
         build_model(model, tmp_path, accelerator="gpu")
     assert sorted(node.op_type for node in raised.value.nodes) == ["Det", "NonZero"]
+
+
+def test_tiled_kernels_of_every_kind_with_their_activations():
+    net = Net()
+    x = net("Mish", net("Conv", net.input(2, 3, 37, 35), net.normal(21, 3, 3, 3, scale=0.2), strides=[2, 2]))
+    x = net("PRelu", net("Conv", x, net.normal(21, 1, 3, 3), group=21, pads=[1] * 4), net.normal(21, 1, 1))
+    net("GlobalAveragePool", x), net("Conv", x, net.normal(6, 7, 1, 1), group=3)
+    net("Resize", net.channels_last_input(1, 6, 1, 5), "", [1.0, 1, 1, 2], mode="linear")
+    rows = net("LayerNormalization", net("Gather", net.normal(9, 12), net.feed(np.array([[8, -2, 0]]))), net.normal(12))
+    net("Softmax", net("MatMul", rows, net.input(1, 12, 5)))
+    labels = [kernel.description for kernel in net.check("opencl")]
+    assert "Conv + Mish (3×3, 3→21, on 18×17, float32)" in labels
+    net.feeds["in2"] = np.array([[0, 9, 0]])
+    with pytest.raises(StudioError, match="out of range"):
+        in_worker("build_and_run", net.model(), net.feeds, "opencl")
+
+
+def test_half_weights_stay_halves_and_level_four_times_each_tile(tmp_path):
+    net, lines = Net(), []
+    net("MatMul", net.input(9, 256), weights := net.normal(256, 64))
+    Job(on_log=lines.append).run(lambda: net.check("opencl:half", 1e-3, level=4))
+    assert "Timed 5 tiles on each of 1 kernels." in lines
+    assert in_worker("weight_bytes", net.model(), tmp_path, "opencl:half") < 0.6 * weights.nbytes

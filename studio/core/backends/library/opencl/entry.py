@@ -1,12 +1,13 @@
 """The OpenCL compiler's entry points, which match the CPU compiler's.
 
 Level 1 gives each operator a kernel with one thread for each result. Level 2 fuses elementwise work into the kernel
-before. Level 3 tiles convolutions, matrix products and sums. Level 4 lets the driver fuse multiplying and adding.
+before. Level 3 has tiled, vectorized kernels of our own, or TVM's tiled schedules for a model that those do not cover.
+Level 4 times several tiles, and lets the driver fuse multiplying and adding.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import onnx
@@ -17,12 +18,15 @@ from studio.core.backends.library.driver import copy_runtime, write_weights_sour
 from studio.core.backends.library.linking import UnlinkedCode
 from studio.core.backends.library.opencl.program import DeviceTensor, Program, make_program
 from studio.core.backends.library.opencl.rules import RULES, guard_indices
+from studio.core.backends.library.opencl.tiled import TILES, TiledModel
+from studio.core.backends.library.opencl.tuning import fastest_tiles
 from studio.core.backends.library.templates import render
 from studio.core.backends.library.tvm_frontend import frontend_defect, has_converter, refusal
 from studio.core.backends.node_loop import NodeLoop
 from studio.core.backends.unsupported import CannotEmit, UnsupportedNode
 from studio.core.devices.processor import Processor
-from studio.core.jobs import StudioError, report
+from studio.core.devices.remote.device import DeviceAccess
+from studio.core.jobs import StudioError, log, report
 from studio.core.model import constant_of, copy_model, real_inputs
 from studio.core.model.subgraphs import first_output_name
 from studio.core.passes.constant_folding import fold_constants
@@ -94,22 +98,67 @@ def _is_static(value: ir.Value) -> bool:
 
 
 def compile_model(
-    model: ir.Model, name: str, processor: Processor, opt_level: int, debug: bool, folder: Path
+    model: ir.Model,
+    name: str,
+    processor: Processor,
+    opt_level: int,
+    debug: bool,
+    folder: Path,
+    device: DeviceAccess | None = None,
 ) -> CompiledModel:
     report("Writing OpenCL kernels")
+    if opt_level >= 3:
+        try:
+            return _compile_tiled(copy_model(model), name, processor, opt_level, debug, folder, device)
+        except CannotEmit as reason:
+            log(f"This model gets TVM's general schedules, because of one layer: {reason}.")
     source_names = {value.name for node in model.graph for value in node.outputs}
     decompose(model, RULES)
     fold_constants(model)
-    graph, output_count = model.graph, len(model.graph.outputs)
-    inner = [value for node in graph for value in node.outputs if value.name in source_names and value.uses()]
-    layers = [value for value in inner if debug and _is_static(value) and not value.is_graph_output()]
-    fault = guard_indices(model)
-    graph.outputs.extend([*layers, *filter(None, [fault])])
-    for weight in graph.initializers.values():
+    output_count, layers = len(model.graph.outputs), _layers(model, source_names) if debug else []
+    model.graph.outputs.extend([*layers, *filter(None, [guard_indices(model)])])
+    for weight in model.graph.initializers.values():
         weight.const_value = weight.const_value and ir.tensor(weight.const_value.numpy(), name=weight.name)
     program = make_program(ir.serde.serialize_model(model), opt_level)
-    inputs, results = _tensor_infos(real_inputs(model), program.inputs), _tensor_infos(graph.outputs, program.results)
+    return _assemble(program, model, output_count, len(layers), name, opt_level, debug, folder)
 
+
+def _compile_tiled(
+    model: ir.Model, name: str, processor: Processor, level: int, debug: bool, folder: Path, device: DeviceAccess | None
+) -> CompiledModel:
+    output_count = len(model.graph.outputs)
+    layers = _layers(model, {value.name for node in model.graph for value in node.outputs}) if debug else []
+    model.graph.outputs.extend(layers)
+    tiled = TiledModel(model)
+
+    def assemble(program: Program, name: str = "tuning") -> CompiledModel:
+        return _assemble(program, model, output_count, len(layers), name, level, debug, folder)
+
+    program = tiled.program([TILES[0]] * len(tiled.operations))
+    if level >= 4:
+        program = tiled.program(fastest_tiles(tiled, processor, device, assemble))
+    return assemble(program, name)
+
+
+def _layers(model: ir.Model, source_names: Collection[str | None]) -> list[ir.Value]:
+    inner = [value for node in model.graph for value in node.outputs if value.name in source_names and value.uses()]
+    return [value for value in inner if _is_static(value) and not value.is_graph_output()]
+
+
+def _assemble(
+    program: Program,
+    model: ir.Model,
+    output_count: int,
+    layer_count: int,
+    name: str,
+    opt_level: int,
+    debug: bool,
+    folder: Path,
+) -> CompiledModel:
+    """The program's results are the outputs, the layers of a debug build, and perhaps the flag for a bad index."""
+    shown = output_count + layer_count
+    inputs = _tensor_infos(real_inputs(model), program.inputs)
+    results = _tensor_infos(model.graph.outputs[:shown], program.results[:shown])
     indices, buffers = _share_buffers(program)
     weights = folder / "weights.bin"
     with weights.open("wb") as file:  # the kernels' source first, and then each constant
@@ -132,12 +181,12 @@ def compile_model(
         buffers=buffers,
         offsets=offsets,
         output_count=output_count,
-        layer_count=len(layers),
-        checks_indices=fault is not None,
+        layer_count=layer_count,
+        checks_indices=len(program.results) > shown,
         build_options="-w -cl-mad-enable" if opt_level >= 4 else "-w",
     )
     (folder / "kernels.cl").write_text(program.source, encoding="utf-8")
-    functions = ["open", "run", "close", "profile", "device", *["layer"] * bool(layers)]
+    functions = ["open", "run", "close", "profile", "device", *["layer"] * bool(layer_count)]
     exports = tuple(f"{name}_{function}" for function in functions)
     sources = (driver, write_weights_source(weights, f"{name}_weights"))
     return CompiledModel(
@@ -145,7 +194,7 @@ def compile_model(
         inputs=inputs,
         outputs=results[:output_count],
         kernels=tuple(KernelInfo(launch.description, (), 0) for launch in timed),
-        layers=results[output_count : output_count + len(layers)],
+        layers=results[output_count:],
         memory_bytes=sum(tensor.bytes for tensor in buffers),
         listing=folder / "kernels.cl" if debug else None,
     )

@@ -14,6 +14,7 @@ from studio.core.backends.library.cpu.toolchain import compile_bitcode, find_pro
 from studio.core.backends.library.half_weights import round_weights
 from studio.core.backends.library.legalize import legalize
 from studio.core.backends.library.linking import linker_for
+from studio.core.backends.library.opencl import entry as opencl
 from studio.core.devices.emulator import emulator_for
 from studio.core.devices.target import Target, this_computer
 from studio.core.jobs import StudioError, scratch_folder, user_folder
@@ -33,6 +34,8 @@ def compile_for(model, folder, cpu="native", level=3, debug=False):
     assert not unsupported, unsupported
     if cpu.endswith(":half"):
         round_weights(model)
+    if cpu.startswith("opencl"):
+        return opencl.compile_model(model, "net", processor_for(""), level, debug, folder)
     return compile_model(model, "net", processor_for(cpu), level, debug, folder)
 
 

@@ -37,7 +37,9 @@ def require(cpu):
     if cpu.startswith("cortex"):
         if not shutil.which("qemu-aarch64"):
             pytest.skip("qemu-user is not installed")
-    elif cpu != "native" and (this_computer().host != "x86_64" or not _features(cpu) <= _features("native:half")):
+    elif not cpu.startswith(("native", "opencl")) and (
+        this_computer().host != "x86_64" or not _features(cpu) <= _features("native:half")
+    ):
         pytest.skip(f"this computer cannot run code for {cpu}")
 
 

@@ -140,7 +140,7 @@ class _Writer:
                 total.set(accumulate(self.builder, self.core.arithmetic, total.get(), source, vector))
 
     def _step_by_squares(self, sums: list[list[Variable]], scalars: list[Value], vectors: list[Value]) -> None:
-        """The sums of an even row hold a vector's first two columns for both rows, and those of the odd row the rest."""
+        """An even row's sums hold a vector's first two columns for both rows, and the odd row's hold the rest."""
         for row in range(0, len(sums), 2):
             source = self.builder.let(bitcast(concat(scalars[row : row + 2]), "int8", 16))
             for side, totals in enumerate(sums[row : row + 2]):
