@@ -24,6 +24,7 @@ from studio.gui.widgets import theme
 # Each is called with the window after the first paint, so that it does not delay the start.
 EXTENSIONS: list[str] = [
     "studio.gui.editing.install:install",
+    "studio.gui.devices.asking:install",
     "studio.gui.wizards.library:take_dropped_settings",
     "studio.gui.panels.problems:show_count_on_tab",
     "studio.gui.panels.comparison:take_dropped_results",

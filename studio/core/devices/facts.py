@@ -46,6 +46,10 @@ class DeviceFacts(BaseModel):
     def big_core_count(self) -> int:
         return sum(each.count for each in self.cores if each.is_big) or 1
 
+    @property
+    def cores_text(self) -> str:
+        return " and ".join(each.title for each in self.cores if each.is_big) or "its processor"
+
     def rows(self) -> list[tuple[str, str]]:
         """Each fact that is known, with its title."""
         big, little = ([each.title for each in self.cores if each.is_big == kind] for kind in (True, False))

@@ -105,7 +105,7 @@ def _read_sides(options: CompareOptions) -> tuple[Runnable, Runnable]:
 
 
 def compare_runnables(a: Runnable, b: Runnable, samples: SampleOptions, limits: ToleranceOptions) -> Comparison:
-    a, b = sides_on_device([a, b], limits.device, debug=True)
+    a, b = sides_on_device([a, b], limits.device, subject=1, debug=True)
     return compare_sides(Sides(a.open, b.open, None, samples), limits.settings())
 
 

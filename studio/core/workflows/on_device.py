@@ -10,6 +10,7 @@ from studio.core.backends.library.running import open_library, open_runnable
 from studio.core.backends.library.running.remote_timing import time_on_device
 from studio.core.compare import samples_for
 from studio.core.data import SampleOptions
+from studio.core.data.preview import takes_text
 from studio.core.devices.remote.device import check_ready, facts_of
 from studio.core.jobs import StudioError, store_path
 from studio.core.runtime import Engine
@@ -29,21 +30,22 @@ def on_device(side: Runnable, device: str | None, debug: bool = False) -> Runnab
     def open_engine() -> Engine:
         engine = open_runnable(deploy_file, device)
         engine.title = title
+        if side.model and takes_text(engine.inputs):
+            with side.open() as original:
+                engine.hints.tokenizer_folders += original.hints.tokenizer_folders
         return engine
 
     return replace(side, title=title, open=open_engine, loaded=None, deploy_file=deploy_file)
 
 
-def sides_on_device(sides: Sequence[Runnable], device: str | None, debug: bool = False) -> list[Runnable]:
-    """The libraries that were built for the device run there. If there is none, the last side does."""
+def sides_on_device(sides: Sequence[Runnable], device: str | None, subject: int, debug: bool = False) -> list[Runnable]:
+    """The libraries that were built for the device run there. If there is none, the side `subject` does."""
     if not device:
         return list(sides)
     own = facts_of(device).target
     targets = [side.deploy_file and read_manifest(side.deploy_file).target for side in sides]
     moved = [at for at, target in enumerate(targets) if target and (target.host, target.os) == (own.host, own.os)]
-    return [
-        on_device(side, device if at in (moved or [len(sides) - 1]) else None, debug) for at, side in enumerate(sides)
-    ]
+    return [on_device(side, device if at in (moved or [subject]) else None, debug) for at, side in enumerate(sides)]
 
 
 def time_deploy_file(

@@ -1,5 +1,7 @@
 """The time that each node takes in ONNX Runtime, or each kernel on a board or a phone."""
 
+from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -13,6 +15,8 @@ from studio.core.devices.options import DeviceOptions
 from studio.core.formats.loading import load
 from studio.core.jobs import report
 from studio.core.jobs.options import Advanced
+from studio.core.model import copy_model
+from studio.core.model.subgraphs import first_output_name
 from studio.core.project.document import with_declared_types
 from studio.core.runtime import OnnxEngine
 from studio.core.runtime.profile import Profile
@@ -53,8 +57,29 @@ def profile_model(model: ir.Model, title: str, options: TimingOptions) -> Profil
 
 
 def _profile_on_device(side: Runnable, device: str, options: TimingOptions) -> Profile:
+    side = replace(side, model=side.model and _with_node_names(side.model))
     deploy_file = deploy_file_for(side, device, **({"opt_level": 1} if options.unoptimized else {}))
     manifest, timing = time_deploy_file(
         deploy_file, device, SampleOptions.from_options(options), _SECONDS, options.threads or 0
     )
     return kernel_profile(manifest, timing.kernel_seconds, f"on {device}")
+
+
+def _with_node_names(model: ir.Model) -> ir.Model:
+    """A kernel knows its nodes by name, so one that has none is called after its output."""
+    named = copy_model(model)
+    for node in named.graph:
+        node.name = node.name or first_output_name(node)
+    return named
+
+
+def seconds_by_tensor(model: ir.Model, profile: Profile) -> dict[str, float]:
+    """For colouring the graph. A node that is fused into another's kernel shares that node's time."""
+    seconds = defaultdict[str, float](float)
+    for node in profile.nodes:
+        seconds[node.fused[0] if node.fused else node.tensor] += node.seconds
+    if not any(node.fused for node in profile.nodes):
+        return {tensor: time for tensor, time in seconds.items() if tensor}
+    by_node = {name: seconds[node.fused[0]] for node in profile.nodes for name in node.fused} | seconds
+    named = ((first_output_name(node), node.name or first_output_name(node)) for node in model.graph)
+    return {tensor: by_node[name] for tensor, name in named if name in by_node}

@@ -132,6 +132,8 @@ ACTIONS = [
            "Measure where the model spends its time", "model"),
     Action("try-file", "Try a file or a build…", "Model", "studio.gui.panels.try_it:try_a_file", "", "",
            "Run a model in its own format, or a built library, on a picture"),
+    Action("devices", "Devices…", "Model", "studio.gui.devices.list_dialog:open_devices", "mdi6.developer-board", "",
+           "Add your own board or phone, to check and time models on it", starts_group=True),
 
     Action("manual", "Manual", "Help", "studio.gui.app.manual:open_manual", "mdi6.book-open-outline", "F1",
            "Read the manual"),

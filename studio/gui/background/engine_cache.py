@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Generic, TypeVar
 
+from studio.core.devices.remote.connection import DeviceError
 from studio.core.jobs import Cancelled, WorkerFailure
 
 T = TypeVar("T")
@@ -12,7 +13,7 @@ R = TypeVar("R")
 
 
 class EngineCache(Generic[T]):
-    """Opened on first use, by one background thread at a time, and again after its worker was stopped."""
+    """Opened on first use, by one background thread at a time, and again after its worker or device was lost."""
 
     def __init__(self, open_with: Callable[[ExitStack], T]) -> None:
         self._open_with = open_with
@@ -28,7 +29,7 @@ class EngineCache(Generic[T]):
                 if not self._opened:
                     self._opened.append(self._open_with(self._stack))
                 return function(self._opened[0])
-            except (Cancelled, WorkerFailure):
+            except (Cancelled, WorkerFailure, DeviceError):
                 self._close()
                 raise
 

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 from pydantic.fields import FieldInfo
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QGridLayout, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
 
 from studio.core.jobs import options as declared
 from studio.core.jobs.options import Advanced, ChoiceLabels, FilePicker, Hidden, Options, RefersTo, find_marker
@@ -29,6 +29,19 @@ from studio.gui.widgets.basic import Collapsible, label
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 TITLE_WIDTH = 130  # the same in every form, so that stacked forms line up
+
+
+def titled(title: str, *parts: QWidget) -> QHBoxLayout:
+    """A row that lines up with those of the generated forms."""
+    heading, row = label(title), QHBoxLayout()
+    heading.setFixedWidth(TITLE_WIDTH)
+    heading.setContentsMargins(0, 5, 0, 0)
+    heading.setAlignment(Qt.AlignmentFlag.AlignTop)
+    row.setSpacing(6)
+    row.addWidget(heading)
+    for index, part in enumerate(parts):
+        row.addWidget(part, 0 if index else 1, Qt.AlignmentFlag.AlignTop)
+    return row
 
 
 class OptionsForm(QWidget, Generic[OptionsT]):

@@ -1,5 +1,6 @@
 """The time of each node, as a table and as colour on the canvas."""
 
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
@@ -7,10 +8,13 @@ from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QWidget
 
 from studio.core.compare.report.columns import Column
+from studio.core.model.subgraphs import first_output_name
 from studio.core.runtime.profile import NodeTime, Profile
-from studio.core.workflows.profile import TimingOptions, profile_model
+from studio.core.runtime.timing import time_text
+from studio.core.workflows.profile import TimingOptions, profile_model, seconds_by_tensor
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
+from studio.gui.devices.picker import DevicePicker
 from studio.gui.editing.layouts import STYLE_MARGINS, hbox, vbox
 from studio.gui.panels.tinting import Tinter
 from studio.gui.widgets.basic import button, label
@@ -30,10 +34,11 @@ class ProfilePanel(QWidget):
         self.summary = label()
         self.unmerged = QCheckBox(TimingOptions.model_fields["unoptimized"].title or "")
         self.unmerged.setToolTip(TimingOptions.model_fields["unoptimized"].description or "")
+        self.device = DevicePicker(window)
         self.measure_button = button("Measure", self.measure, primary=True)
         self.nodes, self.operators = SortableTable("Time of each node"), SortableTable("Time of each operator")
         self.nodes.chosen.connect(self._go_to)
-        top = hbox((self.summary, 1), self.unmerged, self.measure_button)
+        top = hbox((self.summary, 1), self.unmerged, self.device, self.measure_button)
         vbox(top, (hbox((self.nodes, 3), (self.operators, 2)), 1), on=self, margins=STYLE_MARGINS)
         window.tab_removed.connect(lambda tab: self._measured.pop(tab, None))
 
@@ -49,16 +54,16 @@ class ProfilePanel(QWidget):
         if (tab := self._tab) is None:
             return
         model, title = tab.document.model, tab.document.title
-        options = TimingOptions(unoptimized=self.unmerged.isChecked())
-
-        def show(profile: Profile) -> None:
-            if tab in self._window.tabs:
-                self._measured[tab] = model, profile
-            self._refresh()
-
+        options = TimingOptions(unoptimized=self.unmerged.isChecked(), device=self.device.value())
+        show = partial(self.show_profile, tab, model)
         self.measure_button.setEnabled(False)
         job = self._window.run_job(f"Timing {title}", lambda: profile_model(model, title, options), show)
         job.finished.connect(self._allow_measuring)
+
+    def show_profile(self, tab: Tab, model: ir.Model, profile: Profile) -> None:
+        if tab in self._window.tabs:
+            self._measured[tab] = model, profile
+        self._refresh()
 
     def showEvent(self, event: QShowEvent) -> None:
         self._refresh()
@@ -84,16 +89,20 @@ class ProfilePanel(QWidget):
         totals = [NodeTime("", f"{name} × {count}", seconds) for name, count, seconds in profile.by_operator()]
         self.operators.show_rows([operator, *times], totals)
         if model is None or self._tab is None:
-            self.summary.setText("Measure how long each node takes on this computer.")
+            self.summary.setText("Measure how long each node takes, on this computer or on a device.")
         elif model is not self._tab.document.model:
             self.summary.setText("The model has changed since this was measured.")
         else:
             self.summary.setText(profile.sentence())
-            slowest = max((node.seconds for node in profile.nodes), default=0) or 1
+            seconds = seconds_by_tensor(model, profile)
+            slowest = max(seconds.values(), default=0) or 1
             if self.isVisible():
-                tints = {node.tensor: node.seconds / slowest for node in reversed(slowest_first) if node.tensor}
-                self._tinter.tint(self._tab.canvas, tints, ("Time", "0", f"{slowest * 1000:.3g} ms"))
+                tints = {tensor: time / slowest for tensor, time in seconds.items()}
+                self._tinter.tint(self._tab.canvas, tints, ("Time", "0", time_text(slowest)))
 
     def _go_to(self, node: NodeTime) -> None:
         if self._tab and node.tensor:
             self._tab.canvas.select_tensor(node.tensor)
+        elif self._tab and node.fused:
+            graph = self._tab.document.model.graph
+            self._tab.canvas.select([each for each in graph if (each.name or first_output_name(each)) in node.fused])

@@ -42,7 +42,7 @@ def prepare_for(options: ScoringOptions) -> None:
 
 def evaluate_runnables(models: Sequence[Runnable], options: ScoringOptions, draw: bool = True) -> Evaluation:
     with ExitStack() as stack:
-        engines = [stack.enter_context(model.open()) for model in sides_on_device(models, options.device)]
+        engines = [stack.enter_context(model.open()) for model in sides_on_device(models, options.device, subject=0)]
         described = [(each.model, each.title, each.traits()) for each in engines if type(each) is OnnxEngine]
         if len(described) < len(engines):
             return scoring.score_engines(engines, options, draw)

@@ -11,7 +11,9 @@ from studio.core.workflows.runnables import Runnable
 from studio.gui.app.tab import Tab
 from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
+from studio.gui.devices.picker import DevicePicker
 from studio.gui.forms import OptionsForm
+from studio.gui.forms.form import titled
 from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.panels.comparison.compared_models import ComparedModels
 from studio.gui.panels.comparison.panel import present
@@ -33,6 +35,8 @@ class CompareDialog(TaskDialog):
         self.test_data, self.form = TestDataBox(), OptionsForm(ToleranceOptions, fold_title="Limits and more")
         for part in (self.a, self.b, self.test_data, self.form):
             self.body.addWidget(part)
+        self.device = DevicePicker(window)
+        self.body.insertLayout(2, titled("Run B on", self.device))
         self._propose(second)
         if window.tab:
             self.test_data.set_options(window.tab.test_data)
@@ -41,7 +45,7 @@ class CompareDialog(TaskDialog):
         self._preview_for_a_model()
 
     def work(self) -> Callable[[], tuple[Comparison, Runnable, Runnable]] | None:
-        samples, tolerances = self.test_data.options(), self.form.options()
+        samples, tolerances = self.test_data.options(), self.form.options(device=self.device.value())
         first, second = self.a.chosen(), self.b.chosen()
         if not (self.a.is_allowed(samples) and self.b.is_allowed(samples)):
             return None
@@ -59,7 +63,8 @@ class CompareDialog(TaskDialog):
         tab = self.b.tab() or self.a.tab() or self._opened(b) or self._opened(a)
         if tab:
             tab.test_data = self.test_data.options()
-        if tab and tab is self.b.tab() and tab is self.a.original_of() and tab.document.effect != "changes":
+        is_own_check = tab is self.b.tab() and tab is self.a.original_of() and not self.device.value()
+        if tab and is_own_check and tab.document.effect != "changes":
             tab.document.version.comparison = comparison
             tab.document.status_changed.emit()
         self.accept()

@@ -18,10 +18,10 @@ def try_it(window: "MainWindow") -> None:
         try_a_file(window)
 
 
-def try_a_file(window: "MainWindow", path: Path | None = None) -> None:
+def try_a_file(window: "MainWindow", path: Path | None = None, device: str | None = None) -> None:
     from studio.gui.panels.try_it.hosts import open_for_file
 
-    open_for_file(window, path)
+    open_for_file(window, path, device)
 
 
 def take_dropped_files(window: "MainWindow") -> None:

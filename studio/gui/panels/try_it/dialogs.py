@@ -9,7 +9,9 @@ from studio.core.data import PreprocessingOptions, SampleOptions
 from studio.core.workflows.run import TryOptions
 from studio.core.workflows.runnables import Runnable, runnable
 from studio.gui.app.task_dialog import TaskDialog
+from studio.gui.devices.picker import DevicePicker
 from studio.gui.forms import OptionsForm
+from studio.gui.forms.form import titled
 from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.panels.comparison.side_chooser import SideChooser
 from studio.gui.panels.try_it.side import Item, Side
@@ -45,10 +47,12 @@ class Settings(_ViewDialog):
         own = {name: value for name, value in options.given().items() if name not in SampleOptions.model_fields}
         self.form = OptionsForm(TryOptions, own, exclude=SampleOptions.model_fields)
         self.body.addWidget(self.test_data)
+        self.device = DevicePicker(window, side.options.device)
+        self.body.addLayout(titled("Run on", self.device))
         self.body.addWidget(self.form)
 
     def work(self) -> None:
-        options = self.form.options(**self.test_data.options().given())
+        options = self.form.options(device=self.device.value(), **self.test_data.options().given())
         self._side.options, source = options.replace(inputs=None, text=None), Item(options.inputs, options.text)
         if source == self._trial.source:
             self._side.forget()

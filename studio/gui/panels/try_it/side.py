@@ -1,9 +1,9 @@
 """One model of a trial: its open engine, its own settings, and its answer to the current sample."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from studio.core.data import Samples
 from studio.core.data.audio.reading import read_sound
 from studio.core.data.audio.record import MAX_SECONDS
 from studio.core.jobs import StudioError
+from studio.core.workflows.on_device import on_device
 from studio.core.workflows.run import InferenceSession, RunResult, TryOptions
 from studio.core.workflows.runnables import Runnable
 from studio.gui.background.engine_cache import EngineCache, release_all
@@ -54,8 +55,8 @@ class Answer:
 class _OpenModel:
     """Keeps what the next sample can use again. `EngineCache` lends it to one thread at a time."""
 
-    def __init__(self, subject: Runnable, stack: ExitStack) -> None:
-        self.engine = stack.enter_context(subject.open())
+    def __init__(self, placed: Callable[[], Runnable], stack: ExitStack) -> None:
+        self.engine = stack.enter_context(closing(placed().open()))
         self._session: InferenceSession | None = None
 
     def session(self, options: TryOptions) -> InferenceSession:
@@ -86,6 +87,8 @@ class Side(QObject):
         self.earlier: Answer | None = None  # to the sample before
         self.error: StudioError | None = None
         self._held: list[EngineCache[_OpenModel]] = []
+        self._held_on: dict[str | None, EngineCache[_OpenModel]] = {}  # by device
+        self._placed = cache(partial(on_device, subject))  # so that a model is built once for each
         self._asked: tuple[Item | None, TryOptions] | None = None
         self._job = LatestJob(self, interrupts=False)
         self._job.failed.connect(self._fail)
@@ -98,7 +101,7 @@ class Side(QObject):
     def set_subject(self, subject: Runnable) -> None:
         self.close_engine()
         self.subject, self.takes, self.answer, self.earlier, self.error = subject, None, None, None, None
-        self._asked = None
+        self._placed, self._asked = cache(partial(on_device, subject)), None
         self.changed.emit()
 
     def close_engine(self) -> None:
@@ -106,6 +109,7 @@ class Side(QObject):
         self._asked = None if self.busy else self._asked
         self._job.drop()
         release_all(self._held)
+        self._held_on.clear()
 
     def forget(self) -> None:
         """Have the next `ask` run even the same item, whose file may have changed."""
@@ -118,20 +122,26 @@ class Side(QObject):
             return
         self._asked, options, last = (item, self.options), self.options, self.answer
         if self.takes is None:
-            self._job.run(self._on_model(lambda model: input_kind(model.engine)), partial(self._opened, item))
+            self._job.run(
+                self._on_model(lambda model: input_kind(model.engine), options.device), partial(self._opened, item)
+            )
         elif item:
-            self._job.run(self._on_model(lambda model: model.answer(options, item, last)), self._answered)
+            self._job.run(
+                self._on_model(lambda model: model.answer(options, item, last), options.device), self._answered
+            )
         self.changed.emit()
 
     def tracer(self, answer: Answer, name: str) -> Callable[[], np.ndarray]:
         """A function that gives the tensor `name` for that answer's sample, on any thread."""
         options, sample = answer.session.options, answer.result.sample
-        return self._on_model(lambda model: model.session(options).activations(sample, [name])[name])
+        device = None if self.subject.model else options.device  # a model's own build shows no layers
+        return self._on_model(lambda model: model.session(options).activations(sample, [name])[name], device)
 
-    def _on_model(self, work: Callable[[_OpenModel], R]) -> Callable[[], R]:
-        if not self._held:
-            self._held.append(EngineCache(partial(_OpenModel, self.subject)))
-        return partial(self._held[0].use, work)
+    def _on_model(self, work: Callable[[_OpenModel], R], device: str | None) -> Callable[[], R]:
+        if device not in self._held_on:
+            self._held_on[device] = EngineCache(partial(_OpenModel, partial(self._placed, device)))
+            self._held.append(self._held_on[device])
+        return partial(self._held_on[device].use, work)
 
     def _opened(self, item: Item | None, takes: InputKind) -> None:
         self.takes, self._asked = takes, None

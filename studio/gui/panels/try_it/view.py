@@ -10,8 +10,9 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShortcut, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QSlider, QVBoxLayout, QWidget
 
 from studio.core.data import Samples, open_image
-from studio.core.workflows.run import InferenceSession
+from studio.core.workflows.run import InferenceSession, TryOptions
 from studio.core.workflows.runnables import Runnable
+from studio.gui.devices.picker import DevicePicker
 from studio.gui.panels.try_it.dialogs import ModelChoice, Settings
 from studio.gui.panels.try_it.film_strip import FilmStrip
 from studio.gui.panels.try_it.pane import AnswerPane, Remedies, is_drawable
@@ -30,10 +31,13 @@ _FILE_BUTTONS = {"picture": "Picture…", "sound": "Sound…"}
 
 
 class TryView(QWidget):
-    def __init__(self, window: "MainWindow", subject: Runnable) -> None:
+    def __init__(self, window: "MainWindow", subject: Runnable, device: str | None = None) -> None:
         super().__init__(acceptDrops=True)
         self.main_window, self.trial = window, Trial(self, subject)
         self.trial.watchers.append(self)
+        self.trial.first.options = TryOptions(device=device)
+        self.device = DevicePicker(window, device)
+        self.device.changed.connect(self._run_elsewhere)
         self.panes: list[AnswerPane] = []
         self._filmed: object = None
         self.text = QLineEdit(placeholderText="Type a text")
@@ -64,6 +68,7 @@ class TryView(QWidget):
         self.bar = QHBoxLayout()
         for part in (self.text, self._run, self._file, self._folder, self.title, self.drawn, self._confidence):
             self.bar.addWidget(part, {self.text: 4, self.title: 1}.get(part, 0))
+        self.bar.addWidget(self.device)
         self.bar.addWidget(self._pairing)
         self.bar.addWidget(self._settings)
         self._answers, self.strip = QHBoxLayout(), FilmStrip()
@@ -125,6 +130,11 @@ class TryView(QWidget):
         if self.text.text().strip():
             self.trial.try_source(Item(text=self.text.text()))
 
+    def _run_elsewhere(self) -> None:
+        if (side := self.trial.first).options.device != self.device.value():
+            side.options = side.options.replace(device=self.device.value())
+            self.trial.refresh()
+
     def _set_min_score(self, percent: int) -> None:
         self.trial.set_min_score(percent / 100)
 
@@ -143,6 +153,9 @@ class TryView(QWidget):
         self.drawn.setVisible(trial.first.takes == "picture" and any(map(is_drawable, predictions)))
         self._pairing.setText("One model" if is_paired else "Side by side…")
         self._settings.setVisible(not is_paired)
+        self.device.setVisible(not is_paired)
+        if self.device.value() != trial.first.options.device:
+            self.device.set_value(trial.first.options.device)
         self._match_panes_to_sides()
         for pane in self.panes:
             pane.refresh(trial.min_score, self.drawn.isChecked(), is_paired)
@@ -153,6 +166,8 @@ class TryView(QWidget):
         trial, count = self.trial, self.strip.frames.count
         name = trial.first.answer.result.sample.name if trial.first.answer and not trial.busy else ""
         name = trial.files[trial.index].name if trial.files else "Running…" if trial.busy and trial.source else name
+        if trial.first.busy and (device := trial.first.options.device):
+            name = f"Running on {device}…"
         if count > 1:
             return f"{trial.index + 1:,} of {count:,}: {name}"
         return "" if trial.source and trial.source.text and not trial.busy else name

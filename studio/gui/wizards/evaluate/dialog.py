@@ -15,9 +15,10 @@ from studio.core.workflows.evaluate.workflow import prepare_for
 from studio.core.workflows.runnables import Runnable, runnable
 from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
+from studio.gui.devices.picker import DevicePicker
 from studio.gui.editing.context import EditContext
 from studio.gui.forms import OptionsForm
-from studio.gui.forms.form import TITLE_WIDTH
+from studio.gui.forms.form import TITLE_WIDTH, titled
 from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.panels.comparison.side_chooser import SideChooser
 from studio.gui.wizards.evaluate.view import show_evaluation
@@ -46,6 +47,8 @@ class EvaluateDialog(TaskDialog):
         indented.setContentsMargins(TITLE_WIDTH - 3, 0, 0, 0)
         for part in (self.model, indented, self.second, self.data, self.form):
             self.body.addWidget(part)
+        self.device = DevicePicker(window)
+        self.body.insertLayout(1, titled("Run on", self.device))
         for chooser in (self.model, self.second):
             chooser.path.line.setPlaceholderText("Any model, or a built library")
         self.second.hide()
@@ -60,7 +63,9 @@ class EvaluateDialog(TaskDialog):
         if not samples.inputs:
             raise StudioError("No data set was chosen.", "Choose its folder or its file, or drop it on the box.")
         dataset = Path(samples.inputs.strip().strip('"'))
-        options = self.form.options(dataset=dataset, **FeedOptions.from_options(samples).given())
+        options = self.form.options(
+            dataset=dataset, device=self.device.value(), **FeedOptions.from_options(samples).given()
+        )
         choosers = [self.model, self.second] if self.has_second.isChecked() else [self.model]
         sides = [chooser.chosen() for chooser in choosers]
         if not all(chooser.is_allowed(samples) for chooser in choosers):

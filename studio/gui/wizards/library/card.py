@@ -9,10 +9,18 @@ from studio.core.backends.library.manifest import Manifest
 from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import size_text
-from studio.core.runtime.timing import KERNEL_HEADINGS, Timing, kernel_row, threads_text, time_text
+from studio.core.runtime.timing import (
+    KERNEL_HEADINGS,
+    THREAD_HEADINGS,
+    Timing,
+    kernel_row,
+    thread_row,
+    threads_text,
+    time_text,
+)
 from studio.gui.editing.layouts import hbox, vbox
 from studio.gui.widgets import messages, pickers
-from studio.gui.widgets.basic import Banner, Collapsible, button, label, note_label, table
+from studio.gui.widgets.basic import Banner, Collapsible, button, label, note_label, stats_grid, table
 from studio.gui.wizards.library.page import open_page
 from studio.gui.wizards.library.queue import fit_rows
 
@@ -45,6 +53,8 @@ class ResultCard(QWidget):
         self.verdict.show_verdict(result.verdict)
         timing = result.manifest.check.timing if result.manifest else None
         self._add_figures(result, timing)
+        for remark in timing.device.remarks if timing and timing.device else ():
+            self.column.addWidget(note_label(remark))
         for note in result.notes:
             self.column.addWidget(note_label(note))
         if result.files:
@@ -65,6 +75,9 @@ class ResultCard(QWidget):
         else:
             advice = "Nothing was saved. Among the options, a debug build names the first layer that goes wrong."
             self.column.addWidget(label(advice, "muted"))
+        if timing and timing.device and len(each_count := timing.device.by_threads) > 1:
+            self.threads = stats_grid(THREAD_HEADINGS, map(thread_row, each_count))
+            self.column.addWidget(Collapsible("Time on each number of threads", self.threads))
         if result.manifest and timing:
             self._add_kernels(result.manifest, timing, select_nodes).set_open(is_alone)
         elif any(file.name == f"{result.name}_selftest" for file in result.files):
@@ -74,11 +87,14 @@ class ResultCard(QWidget):
     def _add_figures(self, built: BuildResult, timing: Timing | None) -> None:
         if built.library:
             self.figures["Library"] = size_text(built.library.stat().st_size)
-        if built.library and built.manifest:
+        conditions = timing.device.conditions() if timing and timing.device else {}
+        if built.library and built.manifest and not conditions:
             self.figures["Working memory"] = size_text(built.manifest.build.memory_bytes)
         if timing:
             where = "OpenCL" if built.target.uses_opencl else threads_text(timing.threads)
             self.figures[f"One run, {where}"] = time_text(timing.seconds)
+        if timing and (runs := timing.on_device):
+            self.figures |= {"95th percentile": time_text(runs.p95_seconds), **conditions}
         if timing and timing.onnx_runtime_seconds:
             self.figures["ONNX Runtime"] = time_text(timing.onnx_runtime_seconds)
             self.figures["Speed against it"] = f"{timing.onnx_runtime_seconds / timing.seconds:.2f}×"
@@ -88,7 +104,7 @@ class ResultCard(QWidget):
         for column, (caption, figure) in enumerate(self.figures.items()):
             grid.addWidget(label(figure, "title"), 0, column)
             grid.addWidget(label(caption, "hint"), 1, column)
-        for column in range(5):
+        for column in range(max(5, len(self.figures))):
             grid.setColumnStretch(column, 1)
         self.column.addLayout(grid)
 

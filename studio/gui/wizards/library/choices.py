@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
-from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QTabBar, QWidget
+from PySide6.QtWidgets import QGridLayout, QTabBar, QWidget
 
 from studio.core.backends.library.build_input import BuildInput
 from studio.core.backends.library.options import TargetOptions
@@ -14,28 +14,18 @@ from studio.core.devices.target import Target, presets
 from studio.core.formats import Source
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import ChoiceLabels, find_marker
+from studio.core.workflows.devices import ChangedDevice
 from studio.gui.app.tab import Tab
-from studio.gui.editing.layouts import vbox
+from studio.gui.app.window import MainWindow
+from studio.gui.devices.add_dialog import open_add_dialog
+from studio.gui.devices.picker import ADD_A_DEVICE, listed_devices
+from studio.gui.editing.layouts import hbox, vbox
 from studio.gui.forms.editors import ChoiceEditor, Combo, Editor, TextEditor
-from studio.gui.forms.form import TITLE_WIDTH
-from studio.gui.widgets.basic import label, plain_caption, plain_tip
+from studio.gui.widgets.basic import button, label, plain_caption, plain_tip
 
 _CUSTOM = "Another device"
 _UNUSED = {"web": ("host", "accelerator", "cpu")}  # by system, the settings that mean nothing for it
 _PROCESSORS = [*(f"cortex-a{number}" for number in (7, 53, 55, 72, 76, 78)), "x86-64-v2", "x86-64-v3", "x86-64-v4"]
-
-
-def titled(title: str, *parts: QWidget) -> QHBoxLayout:
-    """A row that lines up with those of the generated forms."""
-    heading, row = label(title), QHBoxLayout()
-    heading.setFixedWidth(TITLE_WIDTH)
-    heading.setContentsMargins(0, 5, 0, 0)
-    heading.setAlignment(Qt.AlignmentFlag.AlignTop)
-    row.setSpacing(6)
-    row.addWidget(heading)
-    for index, part in enumerate(parts):
-        row.addWidget(part, 0 if index else 1, Qt.AlignmentFlag.AlignTop)
-    return row
 
 
 @dataclass(frozen=True)
@@ -142,17 +132,21 @@ class ModelPicker(QWidget):
 
 
 class TargetPicker(QWidget):
-    """A preset, with the settings that it stands for beneath it. Changing either changes the other."""
+    """One of the user's devices or a preset, with its settings beneath it. Changing either changes the other."""
 
     changed = Signal()
 
-    def __init__(self) -> None:
+    def __init__(self, window: MainWindow) -> None:
         super().__init__()
-        self._presets = presets()
+        self._presets, self._device = presets(), ""
         self.preset = Combo()
         self.preset.setAccessibleName("Device")
-        self.preset.addItems([*self._presets, _CUSTOM])
-        self.preset.currentTextChanged.connect(self._preset_chosen)
+        self._list_devices()
+        self.preset.setCurrentIndex(len(self._devices))
+        self.preset.currentIndexChanged.connect(self._preset_chosen)
+        self.add_button = button(ADD_A_DEVICE, lambda: open_add_dialog(window, self._added))
+        self.add_button.setToolTip("Add your own board or phone, to check and time the library on it")
+        self.about = label("", "hint")
         self.editors: dict[str, Editor] = {}
         self._captions: dict[str, QWidget] = {}
         settings = QGridLayout()
@@ -169,10 +163,13 @@ class TargetPicker(QWidget):
             settings.addWidget(self._captions[name], 0, column)
             settings.addWidget(editor, 1, column)
             settings.setColumnStretch(column, {"host": 5, "os": 3}.get(name, 4))
-        vbox(self.preset, settings, on=self)
-        self._preset_chosen(self.preset.currentText())
+        vbox(hbox((self.preset, 1), self.add_button), settings, self.about, on=self)
+        self._preset_chosen()
 
     def values(self) -> dict[str, Any]:
+        return self._target_values() | ({"device": self._device} if self._device else {})
+
+    def _target_values(self) -> dict[str, Any]:
         values = {name: editor.value() if self._applies(name) else None for name, editor in self.editors.items()}
         return {"host": "aarch64", "accelerator": "cpu"} | {name: value for name, value in values.items() if value}
 
@@ -180,21 +177,45 @@ class TargetPicker(QWidget):
         return name not in _UNUSED.get(self.editors["os"].value(), ())
 
     def set_values(self, values: dict[str, Any]) -> None:
+        self._device = values["device"] if values.get("device") in self._devices else ""
+        if self._device:
+            values = vars(self._devices[self._device].target) | {"accelerator": values.get("accelerator", "cpu")}
         for name, editor in self.editors.items():
             with QSignalBlocker(editor):
                 editor.set_value(values.get(name, TargetOptions.model_fields[name].default))
         self._setting_changed()
 
-    def _preset_chosen(self, title: str) -> None:
-        if title in self._presets:
-            self.set_values(vars(self._presets[title]))
+    def _list_devices(self) -> None:
+        self._devices = {device.name: device.facts for device in listed_devices() if device.facts}
+        with QSignalBlocker(self.preset):
+            self.preset.clear()
+            for name in self._devices:
+                self.preset.addItem(f"{name} (your device)", name)
+            self.preset.addItems([*self._presets, _CUSTOM])
+
+    def _added(self, added: ChangedDevice) -> None:
+        self._list_devices()
+        self.set_values({"device": added.device.name})
+        self.about.setText(" ".join([self.about.text(), *added.notes]))
+
+    def _preset_chosen(self) -> None:
+        if name := self.preset.currentData():
+            self.set_values({"device": name})
+        else:
+            preset = self._presets.get(self.preset.currentText())
+            self.set_values(vars(preset) if preset else self._target_values())
 
     def _setting_changed(self) -> None:
         for name, editor in self.editors.items():
             for part in (editor, self._captions[name]):
                 part.setVisible(self._applies(name))
-        target = Target.of(**self.values())
+        for name in ("host", "os"):
+            self.editors[name].setEnabled(not self._device)
+        facts = self._devices.get(self._device)
+        self.about.setText(f"It is checked and timed there, on {facts.cores_text}." if facts else "")
+        self.about.setVisible(bool(facts))
+        target = Target.of(**self._target_values())
         title = next((title for title, known in self._presets.items() if known == target), _CUSTOM)
         with QSignalBlocker(self.preset):
-            self.preset.setCurrentText(title)
+            self.preset.setCurrentIndex(self.preset.findData(self._device) if facts else self.preset.findText(title))
         self.changed.emit()

@@ -9,26 +9,31 @@ from typing import Any
 import onnx_ir as ir
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
-from PySide6.QtWidgets import QPushButton
+from PySide6.QtWidgets import QPushButton, QWidget
 
 from studio.core.backends.library.build_input import BuildInput, BuildResult
 from studio.core.backends.library.manifest import is_manifest
+from studio.core.backends.library.running.engine import kernel_profile
 from studio.core.backends.semidrive.model_json import is_model_json
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare.preprocessing import UnknownPreprocessing
+from studio.core.data import SampleOptions
 from studio.core.formats import Source
 from studio.core.jobs import StudioError, as_studio_error, report
 from studio.core.jobs.progress import current_job
+from studio.core.runtime.profile import Profile
 from studio.core.workflows.build import find_unsupported
 from studio.core.workflows.build_plan import BuildRequest, models_among, refuse_clashes, source_of
 from studio.gui.app.tab import Tab
 from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob, in_background
+from studio.gui.editing.layouts import hbox
 from studio.gui.panels.comparison import show_comparison
 from studio.gui.panels.try_it import try_a_file
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, button
+from studio.gui.wizards.evaluate.dialog import EvaluateDialog
 from studio.gui.wizards.library.card import ResultCard
 from studio.gui.wizards.library.form import BuildForm
 from studio.gui.wizards.library.queue import Entry, QueueView
@@ -140,7 +145,7 @@ class BuildDialog(TaskDialog):
                 choose = button("Show the choices…", partial(self.ask_preprocessing, entry.result))
                 self.cards[-1].verdict.row.addWidget(choose)
             elif isinstance(entry.result, BuildResult):
-                self._add_result_buttons(self.cards[-1], entry.result)
+                self._add_result_buttons(self.cards[-1], entry.result, entry)
         if questions := [entry.result for entry in result if isinstance(entry.result, UnknownPreprocessing)]:
             self.ask_preprocessing(questions[0])
 
@@ -159,7 +164,7 @@ class BuildDialog(TaskDialog):
             self.form.set_preprocessing(model, settings)
             self.start()
 
-    def _add_result_buttons(self, card: ResultCard, built: BuildResult) -> None:
+    def _add_result_buttons(self, card: ResultCard, built: BuildResult, entry: Entry) -> None:
         if not (built.comparison and built.files):
             return
         if built.manifest is None or built.manifest.build.layers:
@@ -167,7 +172,30 @@ class BuildDialog(TaskDialog):
                 1, button("Compare layers", partial(show_comparison, self.main_window, built.comparison))
             )
         if manifest_file := next(filter(is_manifest, built.files), None):
-            card.top.insertWidget(1, button("Try it", partial(try_a_file, self.main_window, manifest_file)))
+            settings = entry.request.given
+            evaluate = partial(self._evaluate, manifest_file, settings.device, settings.samples)
+            card.top.insertWidget(1, button("Evaluate…", evaluate))
+            try_it = partial(try_a_file, self.main_window, manifest_file, settings.device)
+            card.top.insertWidget(1, button("Try it", try_it))
+        if entry.tab and built.manifest and (timing := built.manifest.check.timing):
+            place = f"on {timing.device.name}" if timing.device else "in the library"
+            show = partial(self._show_times, entry.tab, kernel_profile(built.manifest, timing.kernel_seconds, place))
+            card.column.addLayout(hbox(button("Show the times on the graph", show), (QWidget(), 1)))
+
+    def _evaluate(self, deploy_file: Path, device: str | None, samples: str | None) -> None:
+        dialog = EvaluateDialog(self.main_window)
+        dialog.model.choose(deploy_file)
+        dialog.device.set_value(device)
+        if samples:
+            dialog.data.set_options(SampleOptions(inputs=samples))
+        dialog.setParent(self, dialog.windowFlags())
+        dialog.open()
+
+    def _show_times(self, tab: Tab, profile: Profile) -> None:
+        if tab in self.main_window.tabs:
+            self.accept()
+            self.main_window.show_tab(tab)
+            self.main_window.show_panel("profile").show_profile(tab, tab.document.model, profile)
 
     def show_problem(self, error: StudioError) -> None:
         if isinstance(error, UnsupportedModel) and not self.queue.entries:

@@ -22,10 +22,11 @@ from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
 from studio.gui.editing.layouts import vbox
 from studio.gui.forms import OptionsForm
+from studio.gui.forms.form import titled
 from studio.gui.settings import settings
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import button, label
-from studio.gui.wizards.library.choices import ModelChoice, ModelPicker, TargetPicker, titled
+from studio.gui.wizards.library.choices import ModelChoice, ModelPicker, TargetPicker
 
 _BASIC = ["input_shapes", "quant_bit", "samples", "name", "save"]
 _PREPROCESSING = ["scaling", "mean", "std", "channel_order"]
@@ -77,7 +78,7 @@ class BuildForm(QWidget):
         self._shown: ModelSettings | None = None
         self._default_folder = str(BuildSettings.model_fields["save"].default)
         self._default_samples: str | None = None
-        self.models, self.target = ModelPicker(window.tabs, window.tab), TargetPicker()
+        self.models, self.target = ModelPicker(window.tabs, window.tab), TargetPicker(window)
         self.fields = OptionsForm(BuildSettings, only=_SHOWN, fold_title="Preprocessing and more options")
         self.tools = OptionsForm(BuildTools, remembered.get("tools"), fold_title="Your own compilers")
         self.vendor_notice = label(NOTICE, "hint")

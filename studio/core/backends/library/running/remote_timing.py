@@ -98,7 +98,7 @@ class _Bursts:
 
 def _remarks_on(times: np.ndarray) -> list[str]:
     if len(times) < _ENOUGH_RUNS:
-        return ["That is too few runs for a sure 95th percentile: time it for longer (bench --seconds)."]
+        return ["That is too few runs for a sure 95th percentile: model-studio bench can take longer over it."]
     first, *_, last = (np.median(part) for part in np.array_split(times, 4))
     if last > _SLOWED * first:
         return [f"The last runs took {last / first - 1:.0%} longer than the first, from heat or from other programs."]

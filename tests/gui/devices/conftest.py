@@ -1,0 +1,1 @@
+from tests.core.devices.beds.fixtures import *  # noqa: F403
