@@ -2,7 +2,7 @@ import json
 import sys
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from studio.cli.printing import print_table
 from studio.core.devices.remote import logins
@@ -11,6 +11,11 @@ from studio.core.devices.saved import SavedDevice, find_device, saved_devices
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import Advanced, Flag, Positional
 from studio.core.workflows.devices import AddDeviceOptions, add_device, remove_device
+
+
+def _refuse(password: str | None) -> None:
+    """As an unknown flag, it would be repeated in the log."""
+    raise StudioError("A password cannot go on a command line.", "Leave it out to be asked, or use --password-stdin.")
 
 
 class Arguments(AddDeviceOptions):
@@ -27,6 +32,9 @@ class Arguments(AddDeviceOptions):
     )
     password_stdin: Annotated[bool, Advanced()] = Field(
         False, title="Password from standard input", description="Read the password or the pairing code from there."
+    )
+    password: Annotated[str | None, Advanced(), AfterValidator(_refuse)] = Field(
+        None, title="Password", description="Always refused, since other users of this computer could read it."
     )
     as_json: Annotated[bool, Flag("--json")] = Field(False, title="JSON", description="Print the devices as JSON.")
 

@@ -27,18 +27,19 @@ class Address:
         return f"{self.kind}://{self.user}{'@' * bool(self.user)}{host}{f':{self.port}' * bool(self.port)}"
 
 
-def refuse_password_in(text: str) -> None:
-    """The message does not repeat the text, since messages are logged."""
+def without_password(text: str) -> str:
+    """Refuse one that holds a password. The message does not repeat the text, since messages are logged."""
     if _WITH_PASSWORD.match(text.strip()):
         raise StudioError("An address cannot hold a password.", "Leave it out: you will be asked for it.")
+    return text
 
 
 def parse_address(text: str) -> Address:
     """Takes ssh://USER@HOST:PORT, of which only the host is needed, and adb://SERIAL."""
-    refuse_password_in(text)
-    if phone := _ADB.fullmatch(text.strip()):
+    text = without_password(text).strip()
+    if phone := _ADB.fullmatch(text):
         return Address("adb", phone["serial"])
-    if (board := _SSH.fullmatch(text.strip())) and 0 < int(board["port"] or 1) < 65536:
+    if (board := _SSH.fullmatch(text)) and 0 < int(board["port"] or 1) < 65536:
         return Address("ssh", board["host"] or board["ipv6"], board["user"] or "", int(board["port"] or 0))
     raise StudioError(
         f"{text[:80]!r} is not the address of a device.",

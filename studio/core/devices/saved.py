@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
-from studio.core.devices.address import Address, parse_address, refuse_password_in
+from studio.core.devices.address import Address, parse_address, without_password
 from studio.core.devices.facts import DeviceFacts
 from studio.core.jobs import StudioError, atomic_write, user_folder
 from studio.core.jobs.files import read_json
@@ -41,8 +41,7 @@ class _DeviceList(BaseModel):
 
 def find_device(name: str) -> SavedDevice:
     """Look up an added device's name, or an address that starts with ssh:// or adb://. Nothing is contacted."""
-    refuse_password_in(name)
-    devices = saved_devices()
+    name, devices = without_password(name), saved_devices()
     if "://" in name:
         address = str(parse_address(name))
         added = next((device for device in devices if device.address == address), None)

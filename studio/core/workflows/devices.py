@@ -1,13 +1,13 @@
 """Adds the user's boards and phones, and removes them."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from studio.core.devices.address import Address, parse_address
+from studio.core.devices.address import Address, parse_address, without_password
 from studio.core.devices.remote import logins
 from studio.core.devices.remote.connection import DeviceError
 from studio.core.devices.remote.device import RemoteDevice
@@ -22,7 +22,7 @@ _MAX_NAME = 60
 class AddDeviceOptions(Options):
     """The password is no option, so that it cannot get into a command line, a recipe or a log."""
 
-    name: str | None = Field(None, title="Name", description="What you call it. If empty, it is named after itself.")
+    name: str | None = Field(None, title="Name", description="What you call it. If empty, its address or its model.")
     key: Annotated[Path | None, Advanced(), FilePicker("open")] = Field(
         None, title="Key", description="An SSH private key. If empty, those of ~/.ssh and of your agent are tried."
     )
@@ -49,12 +49,11 @@ class ChangedDevice:
 def add_device(address: str, options: AddDeviceOptions | None = None, password: str | None = None) -> ChangedDevice:
     """Reach the device, read its facts, and see that programs run there. Adding one again brings it up to date."""
     options, location = options or AddDeviceOptions(), parse_address(address)
-    earlier = find_device(str(location))
-    name = _checked_name(options.name, location) if options.name else earlier.name if earlier.facts else ""
+    earlier = _added_before(location)
+    name = _checked_name(options.name, earlier) if options.name else earlier.name if earlier.facts else ""
     key = options.key.expanduser().absolute() if options.key else earlier.key
-    device = earlier.model_copy(
-        update={"name": name or location.host, "key": key, "folder": options.folder or earlier.folder}
-    )
+    changes = {"name": name or location.host, "address": str(location), "key": key}
+    device = earlier.model_copy(update={**changes, "folder": options.folder or earlier.folder})
     login = logins.login_for(device)
     login.fingerprint, login.secret = (options.fingerprint or "").strip(), password or login.secret
     with closing(RemoteDevice(device)) as remote:
@@ -65,6 +64,9 @@ def add_device(address: str, options: AddDeviceOptions | None = None, password: 
     if earlier.uses_keyring and not wants_keyring:
         logins.forget_login(earlier)
     device.uses_keyring = wants_keyring and logins.store_secret(device, login.secret or "")
+    if earlier.facts and earlier.own_folder != device.own_folder:
+        with suppress(DeviceError), closing(RemoteDevice(earlier, login=login)) as remote:
+            remote.clear()
     save_device(device)
     if not is_same_name(earlier.name, device.name):
         forget_device(earlier.name)
@@ -84,13 +86,22 @@ def remove_device(name: str) -> ChangedDevice:
     return ChangedDevice(device, notes)
 
 
-def _checked_name(name: str, location: Address) -> str:
-    name = name.strip()
+def _added_before(location: Address) -> SavedDevice:
+    """Or else a bare one. A phone takes another port each time that its wireless debugging is switched on."""
+    exact = find_device(str(location))
+    if exact.facts or location.kind != "adb" or ":" not in location.host:
+        return exact
+    without_port = exact.address.rpartition(":")[0]
+    return next((each for each in saved_devices() if each.address.rpartition(":")[0] == without_port), exact)
+
+
+def _checked_name(name: str, earlier: SavedDevice) -> str:
+    name = without_password(name).strip()
     if not (0 < len(name) <= _MAX_NAME and name.isprintable()) or "://" in name or name.startswith("-"):
         raise StudioError(
             f"A device cannot be called {name[:80]!r}.", f"Give a plain name of up to {_MAX_NAME} letters."
         )
-    if any(is_same_name(each.name, name) and each.address != str(location) for each in saved_devices()):
+    if any(is_same_name(each.name, name) and each.address != earlier.address for each in saved_devices()):
         raise StudioError(f"Another device is called {name}.", "Choose another name, or remove that one first.")
     return name
 

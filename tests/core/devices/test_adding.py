@@ -11,7 +11,7 @@ import pytest
 from studio.core.devices.remote import logins, ssh_login
 from studio.core.devices.remote.connection import DeviceError
 from studio.core.devices.remote.device import check_ready
-from studio.core.devices.saved import find_device, saved_devices
+from studio.core.devices.saved import find_device, save_device, saved_devices
 from studio.core.devices.target import Target
 from studio.core.jobs import StudioError
 from studio.core.workflows.devices import NO_KEYRING, AddDeviceOptions, add_device, remove_device
@@ -146,7 +146,18 @@ def test_a_board_that_is_out_of_reach(board, monkeypatch):
 def test_a_folder_that_will_not_do(board, folder, cause):
     with pytest.raises(DeviceError, match=cause):
         add(board, folder=str(board.folder / folder))
-    assert not saved_devices()
+    assert not saved_devices() and not any((board.folder / "home").iterdir())
+
+
+def test_another_folder_takes_the_place_of_the_first(pi):
+    add(pi, folder="work")
+    assert [path.name for path in pi.home.iterdir()] == ["work"]
+
+
+def test_a_password_on_the_command_line_is_refused_and_not_logged(ssh_folder, studio_command, caplog):
+    for words in (["devices", "add", "127.0.0.1:1", "--password", "sesame"], ["run", "m", "--device", "a:sesame@b"]):
+        refusal = studio_command(*words, status=2).err
+        assert "password" in refusal and "sesame" not in refusal + caplog.text
 
 
 def test_names_stay_text_on_the_device(board):
@@ -172,6 +183,8 @@ def test_a_phone_must_allow_the_computer(phone, studio_command):
     assert "Android on aarch64, cortex-a76" in studio_command("devices", "add", phone.address).out
     assert phone.address in studio_command("devices", "phones").out
     assert phone.own_folder.is_dir()
+    save_device(find_device("Stand-in 8").model_copy(update={"address": "adb://127.0.0.1:1"}))  # its port of last time
+    assert add_device(phone.address).device.name == "Stand-in 8" and len(saved_devices()) == 1
     studio_command("devices", "remove", "Stand-in 8")
     assert not phone.own_folder.exists()
     assert "Plug it in" in studio_command("devices", "add", "adb://R58M12ABCDE", status=2).err

@@ -71,8 +71,8 @@ def test_a_board_is_added_and_a_model_is_built_tried_evaluated_and_timed_on_it(
     evaluating.form.set_values({"task": "classification"})
     click(qtbot, evaluating, "Evaluate")
     wait_for_jobs(qtbot)
-    assert "It ran on <b>pi" in texts_of(scores := top_dialog(window))
-    scores.close()
+    assert "It ran on <b>pi" in texts_of(top_dialog(window))
+    top_dialog(window).close()
 
     click(qtbot, card, "Try it")
     view = top_dialog(window).findChild(TryView)
@@ -93,6 +93,8 @@ def test_a_board_is_added_and_a_model_is_built_tried_evaluated_and_timed_on_it(
 
     click(qtbot, card, "Show the times on the graph")
     assert "ms on <b>pi" in window.panel("profile").summary.text()
+    tints = {tab.canvas.scene.boxes[box].card.title: tint for box, tint in tab.canvas.picture.emphasis.tints.items()}
+    assert max(tints.values()) == 1 and tints["Gemm"] < tints["Conv"]
     assert tab.document.export_jobs[0].values["device"] == "<b>pi"
 
 

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.jobs.subprocesses import ProgramResult
 
-CONNECT_SECONDS = 8
+CONNECT_SECONDS = 10
 POLL_SECONDS = 0.1  # how soon a wait notices Cancel
 MAX_ERROR_BYTES = 4096
 _SCRIPT_SECONDS, _MAX_OUTPUT_BYTES, _MAX_GREETING_BYTES = 30, 8 << 20, 64 << 10

@@ -67,6 +67,7 @@ class RemoteDevice(Device):
         self._has_folder = True
         if made.status:
             self._remove_work()
+            self._tidy(f"rmdir {ours}/files {ours}")  # if they are empty
             raise self._folder_error(made)
 
     def push(self, files: Sequence[Path]) -> None:

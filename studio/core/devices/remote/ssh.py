@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import functools
-import signal
 import threading
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -16,6 +15,7 @@ from studio.core.jobs import check_cancelled
 
 T = TypeVar("T")
 _READ_BYTES = 1 << 20
+_SIGNALS = {"ILL": 4, "ABRT": 6, "BUS": 7, "FPE": 8, "KILL": 9, "SEGV": 11}  # Linux's numbers, whatever ours are
 
 
 @functools.cache
@@ -95,7 +95,7 @@ class _SshChannel(Channel):
 
     def _status(self) -> int:
         if stopped := self._process.exit_signal:
-            return 128 + (9 if stopped[0] == "KILL" else getattr(signal, f"SIG{stopped[0]}", 0))  # Windows has no KILL
+            return 128 + _SIGNALS.get(stopped[0], 0)
         if self._process.exit_status is None:
             raise self._connection.lost()
         return self._process.exit_status

@@ -37,6 +37,7 @@ def connect(device: SavedDevice, login: Login) -> SshConnection:
                 raise attempt.explained(error) from error
             _accept(device, login, attempt.unknown_key)
         else:
+            login.secret = login.secret if attempt.takes_password or device.key else None  # a key did without it
             secrets.keep()
             return connection
 

@@ -27,7 +27,13 @@ _FUNCTIONS = ("open", "device", "run", "run_size", "profile", "layer")
 _MAX_TEXT_BYTES = 4096
 _IDLE_SECONDS = 12  # it ends itself after 20
 _MAX_TIMES = 20_000  # in one answer, so that they add little to the peak memory
-_SIGNALS = {4: "an illegal instruction", 6: "an abort", 8: "an arithmetic fault", 11: "a memory fault"}
+_SIGNALS = {
+    4: "an illegal instruction",
+    6: "an abort",
+    7: "a memory fault",
+    8: "an arithmetic fault",
+    11: "a memory fault",
+}
 _KILLED = 128 + 9
 
 
@@ -143,6 +149,7 @@ class Runner:
         path = f"./{interface.library.name}"
         self._ask(_OPEN, path, *functions, self._threads, interface.size, interface.kernels, *sizes)
         self.opencl_device = plain_text(self._text(), 100)
+        report(f"Running {interface.library.name} {device.place}")
 
     def _run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         self._ask(_RUN, *inputs)
