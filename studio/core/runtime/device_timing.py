@@ -10,7 +10,7 @@ class ThreadTiming(BaseModel):
 
     threads: int
     seconds: float  # the median
-    p95_seconds: float
+    p95_seconds: float | None = None  # None if the runs are too few to tell
     runs: int
 
 

@@ -12,6 +12,11 @@ class NodeTime:
     tensor: str = ""  # an output of the model's node; empty for a step that the runtime added
     fused: tuple[str, ...] = ()  # for a library's kernel, the names of the nodes that it computes
 
+    @property
+    def kind(self) -> str:
+        """The operator, without the sizes that a kernel's has in brackets."""
+        return self.operator.partition(" (")[0]
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -25,10 +30,9 @@ class Profile:
 
     def by_operator(self) -> list[tuple[str, int, float]]:
         """Operator, count and seconds, the slowest first."""
-        kinds = [node.operator.partition(" (")[0] for node in self.nodes]  # a kernel's has its sizes in brackets
-        counts, seconds = Counter(kinds), dict[str, float]()
-        for kind, node in zip(kinds, self.nodes, strict=True):
-            seconds[kind] = seconds.get(kind, 0) + node.seconds
+        counts, seconds = Counter(node.kind for node in self.nodes), dict[str, float]()
+        for node in self.nodes:
+            seconds[node.kind] = seconds.get(node.kind, 0) + node.seconds
         return sorted(((name, counts[name], total) for name, total in seconds.items()), key=lambda row: -row[2])
 
     def sentence(self) -> str:

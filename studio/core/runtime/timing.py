@@ -94,7 +94,8 @@ def kernel_row(kernel: KernelTime) -> tuple[str, ...]:
 
 
 def thread_row(timed: ThreadTiming) -> tuple[str, ...]:
-    return str(timed.threads), time_text(timed.seconds), time_text(timed.p95_seconds), f"{timed.runs:,}"
+    p95 = time_text(timed.p95_seconds) if timed.p95_seconds else "too few runs"
+    return str(timed.threads), time_text(timed.seconds), p95, f"{timed.runs:,}"
 
 
 def time_text(seconds: float) -> str:
@@ -110,7 +111,8 @@ def timing_sentence(timing: Timing, on_opencl: bool) -> str:
     threads = threads_text(timing.threads)
     sentence = f"One run takes {time_text(timing.seconds)} on {'the OpenCL device' if on_opencl else threads}."
     if timing.device and (runs := timing.on_device):
-        spread = f"the median of {plural(runs.runs, 'run')}; 95th percentile {time_text(runs.p95_seconds)}"
+        spread = f"the median of {plural(runs.runs, 'run')}"
+        spread += f"; 95th percentile {time_text(runs.p95_seconds)}" if runs.p95_seconds else ""
         conditions = [f"{title}: {text}." for title, text in timing.device.conditions().items()]
         return " ".join([f"{sentence[:-1]} of {timing.device.name} ({spread}).", *conditions, *timing.device.remarks])
     if (theirs := timing.onnx_runtime_seconds) is None:

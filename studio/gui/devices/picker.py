@@ -31,7 +31,7 @@ class DevicePicker(Combo):
         super().__init__()
         self._window, self._chosen = window, chosen
         self.setAccessibleName("Run on")
-        self.setMinimumContentsLength(13)
+        self.setMinimumContentsLength(10)
         self.setToolTip("Where it runs. A model is first built for a device; a library runs there as it is.")
         self.currentIndexChanged.connect(self._take_choice)
         self._list()

@@ -83,10 +83,11 @@ class ProfilePanel(QWidget):
             Column("share", "Share", lambda node: node.seconds / total, ".1%"),
             Column("", "", lambda node: None),
         ]
-        operator = Column("operator", "Operator", lambda node: node.operator)
+        operator = Column("operator", "Operator", lambda node: node.kind)
         slowest_first = sorted(profile.nodes, key=lambda node: -node.seconds)
-        self.nodes.show_rows([Column("name", "Node", lambda node: node.name), operator, *times], slowest_first)
-        totals = [NodeTime("", f"{name} × {count}", seconds) for name, count, seconds in profile.by_operator()]
+        name = Column("name", "Node", lambda node: node.fused[0] if node.fused else node.name)
+        self.nodes.show_rows([name, operator, *times], slowest_first)
+        totals = [NodeTime("", f"{kind} × {count}", seconds) for kind, count, seconds in profile.by_operator()]
         self.operators.show_rows([operator, *times], totals)
         if model is None or self._tab is None:
             self.summary.setText("Measure how long each node takes, on this computer or on a device.")

@@ -113,7 +113,10 @@ def test_timing(pi, deploy_file, studio_command):
     found = json.loads(studio_command("bench", deploy_file, "--device", "pi", "--seconds", "0.05", "--json").out)
     device = found["device"]
     assert (found["threads"], device["celsius"], device["megahertz"]) == (2, [48.3, 48.3], [1500, 1500])
-    assert all(0 < each["seconds"] <= each["p95_seconds"] for each in device["by_threads"])
+    assert all(0 < each["seconds"] <= (each["p95_seconds"] or 1) for each in device["by_threads"])
+    assert [each["p95_seconds"] is None for each in device["by_threads"]] == [
+        x["runs"] < 20 for x in device["by_threads"]
+    ]
     assert device["peak_memory_bytes"] > 1 << 20 and "It throttled" in device["remarks"][0]
     assert "conv2" in found["kernels"][0]["nodes"] + found["kernels"][1]["nodes"]
 

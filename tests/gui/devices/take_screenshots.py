@@ -40,7 +40,7 @@ def test_yolov5n_on_a_board(board, corpus, qtbot, window, answering, monkeypatch
     user.look("device-chosen")
     user.click("Build")
     (card,) = user.dialog.cards
-    assert card.verdict.kind == "good" and "95th percentile" in card.figures
+    assert card.verdict.kind == "good" and "Peak memory" in card.figures
     user.look("device-built")
     user.click("Evaluate")
     user.type(user.dialog.data.source.editor("inputs").line, str(shutil.copy(coco / "data.yaml", tmp_path / "coco")))

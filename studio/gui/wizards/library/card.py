@@ -93,8 +93,9 @@ class ResultCard(QWidget):
         if timing:
             where = "OpenCL" if built.target.uses_opencl else threads_text(timing.threads)
             self.figures[f"One run, {where}"] = time_text(timing.seconds)
-        if timing and (runs := timing.on_device):
-            self.figures |= {"95th percentile": time_text(runs.p95_seconds), **conditions}
+        if timing and (runs := timing.on_device) and runs.p95_seconds:
+            self.figures["95th percentile"] = time_text(runs.p95_seconds)
+        self.figures |= conditions
         if timing and timing.onnx_runtime_seconds:
             self.figures["ONNX Runtime"] = time_text(timing.onnx_runtime_seconds)
             self.figures["Speed against it"] = f"{timing.onnx_runtime_seconds / timing.seconds:.2f}×"

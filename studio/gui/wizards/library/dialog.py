@@ -179,7 +179,8 @@ class BuildDialog(TaskDialog):
             card.top.insertWidget(1, button("Try it", try_it))
         if entry.tab and built.manifest and (timing := built.manifest.check.timing):
             place = f"on {timing.device.name}" if timing.device else "in the library"
-            show = partial(self._show_times, entry.tab, kernel_profile(built.manifest, timing.kernel_seconds, place))
+            profile = kernel_profile(built.manifest, timing.kernel_seconds, place)
+            show = partial(self._show_times, entry.tab, profile, entry.request.given.device)
             card.column.addLayout(hbox(button("Show the times on the graph", show), (QWidget(), 1)))
 
     def _evaluate(self, deploy_file: Path, device: str | None, samples: str | None) -> None:
@@ -191,11 +192,13 @@ class BuildDialog(TaskDialog):
         dialog.setParent(self, dialog.windowFlags())
         dialog.open()
 
-    def _show_times(self, tab: Tab, profile: Profile) -> None:
+    def _show_times(self, tab: Tab, profile: Profile, device: str | None) -> None:
         if tab in self.main_window.tabs:
             self.accept()
             self.main_window.show_tab(tab)
-            self.main_window.show_panel("profile").show_profile(tab, tab.document.model, profile)
+            panel = self.main_window.show_panel("profile")
+            panel.device.set_value(device)
+            panel.show_profile(tab, tab.document.model, profile)
 
     def show_problem(self, error: StudioError) -> None:
         if isinstance(error, UnsupportedModel) and not self.queue.entries:

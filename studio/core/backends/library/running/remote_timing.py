@@ -12,12 +12,14 @@ from studio.core.backends.library.selftest import dense_arrays
 from studio.core.devices.facts import DeviceFacts
 from studio.core.devices.remote.sensors import Sensors
 from studio.core.jobs import report
+from studio.core.model.formatting import plural
 from studio.core.runtime import Arrays, Engine
 from studio.core.runtime.device_timing import DeviceTiming, ThreadTiming
 from studio.core.runtime.timing import Timing, threads_text
 
 _BURSTS, _LONGEST_BURST = 5, 1.0  # seconds; a runner notices only between bursts that we have gone
-_ENOUGH_RUNS, _PATIENCE = 20, 5  # for that many runs, it goes on for up to so many times as long as asked
+_ENOUGH_RUNS = 20  # for a 95th percentile
+_PATIENCE, _FIRST_PATIENCE_SECONDS = 5, 15  # how many times longer than asked it waits for those, and at least how long
 _SLOWED = 1.15
 _BRIEF_SECONDS = 0.5
 
@@ -51,8 +53,9 @@ def time_on_device(
             runner.start()
             stage = f"Timing {device.place}, on {threads_text(threads)}"
             bursts = _Bursts(runner, inputs, stage, done / len(counts))
-            times = bursts.time(seconds, sensors, threads >= device.facts.big_core_count or done == 0)
-            median, p95 = np.percentile(times, [50, 95])
+            longest = max(_PATIENCE * seconds, 0 if done else _FIRST_PATIENCE_SECONDS)
+            times = bursts.time(seconds, longest, sensors, threads >= device.facts.big_core_count or done == 0)
+            median, p95 = np.median(times), np.percentile(times, 95) if len(times) >= _ENOUGH_RUNS else None
             by_threads.append(ThreadTiming(threads=threads, seconds=median, p95_seconds=p95, runs=len(times)))
             if not done:
                 kernels, remarks = bursts.profile(seconds / 2), _remarks_on(times)
@@ -73,7 +76,7 @@ class _Bursts:
     def __init__(self, runner: Runner, inputs: list[np.ndarray], stage: str, fraction: float) -> None:
         self._runner, self._inputs, self._progress = runner, inputs, (stage, fraction)
 
-    def time(self, seconds: float, sensors: Sensors, clock_counts: bool) -> np.ndarray:
+    def time(self, seconds: float, longest: float, sensors: Sensors, clock_counts: bool) -> np.ndarray:
         """The warm-up is the run that brings the inputs and, unless that alone took longer, one burst."""
         report(*self._progress)
         length, started, times = min(seconds / _BURSTS, _LONGEST_BURST), time.monotonic(), list[float]()
@@ -81,7 +84,7 @@ class _Bursts:
         if time.monotonic() - started < _LONGEST_BURST:
             self._runner.time(self._inputs, length)
         started = time.monotonic()
-        while not times or time.monotonic() - started < seconds * (1 if len(times) >= _ENOUGH_RUNS else _PATIENCE):
+        while not times or time.monotonic() - started < (seconds if len(times) >= _ENOUGH_RUNS else longest):
             report(*self._progress)
             rows, texts = self._runner.time(self._inputs, length, files=sensors.files)
             sensors.take(texts, clock_counts)
@@ -98,7 +101,7 @@ class _Bursts:
 
 def _remarks_on(times: np.ndarray) -> list[str]:
     if len(times) < _ENOUGH_RUNS:
-        return ["That is too few runs for a sure 95th percentile: model-studio bench can take longer over it."]
+        return [f"There was time for only {plural(len(times), 'run')}, too few for a 95th percentile."]
     first, *_, last = (np.median(part) for part in np.array_split(times, 4))
     if last > _SLOWED * first:
         return [f"The last runs took {last / first - 1:.0%} longer than the first, from heat or from other programs."]
