@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from studio.core.backends.outcome import CheckOptions, Outcome
 from studio.core.compare import Comparison, Effect, check, samples_for
-from studio.core.data import SampleOptions, Samples
+from studio.core.data import FeedOptions, SampleOptions, Samples
 from studio.core.jobs import atomic_folder
 from studio.core.jobs.options import Options
 from studio.core.model import WeightFile
@@ -90,15 +90,23 @@ class ConvertBackend(Backend):
     suffix: ClassVar[str]  # of the name that the window proposes
     patterns: ClassVar[str]  # of its files, for file dialogs
     is_native: ClassVar[bool] = False  # whether its file is the open model, saved
+    places: ClassVar[tuple[str, ...]] = ()  # where its files run, by which the window offers it too
+    precisions: ClassVar[tuple[str, ...]] = ("float",)
 
     def __init__(self, model: ir.Model, settings: Options, out: Path | None) -> None:
         super().__init__(model, settings, out.parent if out else Path())
         self.targets = self.files_for(out) if out else []
+        self.feeding = FeedOptions.from_options(settings)  # for calibration
+        self.notes: list[str] = []
+
+    @property
+    def effect(self) -> Effect:
+        return "preserves"
 
     @classmethod
     def files_for(cls, out: Path) -> list[Path]:
         """The files that the name `out` stands for. Raises `StudioError` if it does not suit the format."""
-        return [out]
+        return [out if out.suffix.lower() == cls.suffix else out.with_name(out.name + cls.suffix)]
 
     @classmethod
     def operators(cls) -> list[str]:

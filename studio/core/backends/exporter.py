@@ -53,6 +53,7 @@ class NodeExporter(NodeLoop[T]):
     title: ClassVar[str]  # of the target
     converters: ClassVar[Mapping[str, Callable[[Any], Any]]]  # by operator; each returns a tensor or a list of them
     reasons: ClassVar[Mapping[str, str]] = {}  # why an operator has no converter, where that needs saying
+    takes_integers: ClassVar[bool] = False  # whether it writes quantized models
 
     @abstractmethod
     def convert(self, node: ir.Node) -> list[T]:
@@ -86,7 +87,7 @@ class NodeExporter(NodeLoop[T]):
             nodes.setdefault(layer, UnsupportedNode(node_label(layer), kind, first_output_name(layer), reason))
         cuts = cut_points_before(self.model, {node for node, layer in layer_of.items() if layer in nodes})
         error = UnsupportedModel("The model", self.title, list(nodes.values()), cuts)
-        if any(re.search("uantizeLinear|QLinear|Integer", node.op_type) for node in refused):
+        if not self.takes_integers and any(re.search("uantizeLinear|QLinear|Integer", n.op_type) for n in refused):
             error.advice, error.cut_points = "Use the model as it was before it was quantized.", []
         elif not all(TensorSpec.of(value).is_static for value in real_inputs(self.model)):
             error.advice = f"Give the inputs fixed sizes (--input NAME=SHAPE), which settles many. {error.advice}"

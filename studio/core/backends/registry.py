@@ -14,6 +14,7 @@ COMPILERS = {
 BACKENDS = {
     "convert": {
         "onnx": "studio.core.backends.onnx:OnnxBackend",
+        "tflite": "studio.core.backends.tflite.backend:TFLiteBackend",
         "mxnet": "studio.core.backends.mxnet.backend:MxnetBackend",
     },
     "build": {

@@ -1,21 +1,25 @@
 """Converts a model of any format, and checks the result against its source."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from studio.core.backends.base import ConvertBackend
 from studio.core.backends.onnx import OnnxBackend
 from studio.core.backends.outcome import CheckOptions, Outcome
+from studio.core.backends.precision import PrecisionOptions
 from studio.core.backends.registry import BACKENDS, backend_named
+from studio.core.compare.verdict import combined_effect
 from studio.core.data import SampleOptions
 from studio.core.formats.loading import LoadedModel, load
+from studio.core.jobs import StudioError
 from studio.core.jobs.options import ChoiceLabels, FilePicker, Flag
-from studio.core.workflows.options import SourceOptions
+from studio.core.workflows.options import SourceOptions, without_recorded
 
 WRITERS: dict[str, type[ConvertBackend]] = {name: backend_named(name) for name in BACKENDS["convert"]}
-_WRITER_OPTIONS = dict.fromkeys(writer.options for writer in WRITERS.values() if writer.options.model_fields)
+_OWN_OPTIONS = dict.fromkeys(writer.options for writer in WRITERS.values())
+_WRITER_OPTIONS = [each for each in _OWN_OPTIONS if not any(each in other.__mro__[1:] for other in _OWN_OPTIONS)]
 _TITLES = {name: writer.title for name, writer in WRITERS.items()}
 _FILE_FILTER = ";;".join([*(f"{writer.title} ({writer.patterns})" for writer in WRITERS.values()), "All files (*)"])
 
@@ -24,15 +28,28 @@ class ExportOptions(SampleOptions, CheckOptions, *_WRITER_OPTIONS):  # type: ign
     """Where a conversion goes and how it is checked."""
 
     to: Annotated[Literal[*WRITERS], ChoiceLabels(_TITLES)] = Field(  # type: ignore[valid-type]
-        "onnx", title="Convert to", description="The format to write."
+        "onnx", title="Convert to", description="The format to write. If left out, the file's name tells it."
     )
     out: Annotated[Path | None, Flag("-o"), FilePicker("save", _FILE_FILTER)] = Field(
         None, title="Save as", description="The file to write. For MXNet, the start of the two files' names."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _format_by_name(cls, values: dict[str, Any]) -> dict[str, Any]:
+        suffix = Path(str(values.get("out"))).suffix.lower()
+        named = next((name for name, writer in WRITERS.items() if suffix and writer.suffix == suffix), "onnx")
+        return values if WRITERS[named].is_native else {"to": named, **values}
+
     @model_validator(mode="after")
-    def _check_name(self) -> Self:
+    def _check_choices(self) -> Self:
         self.files_written()
+        writer, precision = WRITERS[self.to], PrecisionOptions.from_options(self).quant_bit
+        if precision not in writer.precisions:
+            raise StudioError(
+                f"A conversion to {writer.title} does not have the precision {precision}.",
+                "Convert first, and then quantize." if writer.is_native else f"It has: {', '.join(writer.precisions)}.",
+            )
         return self
 
     def files_written(self) -> list[Path]:
@@ -50,5 +67,7 @@ def convert(options: ConvertOptions) -> Outcome:
 
 def export_model(loaded: LoadedModel, options: ExportOptions) -> Outcome:
     backend = (WRITERS[options.to] if options.out else OnnxBackend)(loaded.model, options, options.out)
+    backend.feeding = without_recorded(backend.feeding, loaded)
     backend.lower()
-    return backend.check_and_write(loaded.source_engine, loaded.reading.effect, loaded.reading.notes)
+    effect = combined_effect([loaded.reading.effect, backend.effect])
+    return backend.check_and_write(loaded.source_engine, effect, [*loaded.reading.notes, *backend.notes])

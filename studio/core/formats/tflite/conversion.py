@@ -16,6 +16,7 @@ from studio.core.formats.tflite.builder import FoldingBuilder, Order, const_arra
 from studio.core.formats.tflite.network import DAMAGE_ERRORS, Operator, Quantization, Tensor
 from studio.core.jobs import StudioError, check_cancelled
 from studio.core.model.builder import InvalidNode, check_allocation_size, shape_of
+from studio.core.model.channel_scales import set_channel_scales
 from studio.core.model.origins import Origin, set_origin
 from studio.core.model.specs import Dimension
 
@@ -147,7 +148,7 @@ class Conversion:
         if constant is None:
             real = self.dequantize(tensor, self.stored(tensor, order))
             if tensor.quantization and (order is None or len(order) == self.rank(tensor)):
-                set_origin(real, _origin(tensor, order))
+                _record_source(real, tensor, order)
             return real
         order = source_order(constant.array.ndim) if order is None else order
         if (tensor, order) not in self._weights:
@@ -217,10 +218,13 @@ class Conversion:
         if activation not in _CLAMPS:
             raise Unconvertible(f"its fused activation, number {activation}, is unknown")
         low, high = _CLAMPS[activation]
-        if result and result.quantization and result.dtype:
-            limits = np.iinfo(result.dtype)
-            if result.quantization.quantize(np.array([low, high]), result.dtype).tolist() == [limits.min, limits.max]:
-                return value
+        if (
+            result
+            and result.quantization
+            and result.dtype
+            and result.quantization.saturates_within(low, high, result.dtype)
+        ):
+            return value
         if high == np.inf:
             return self.op("Relu", value)
         return self.op("Clip", value, like(value, low), like(value, high))
@@ -246,7 +250,7 @@ class Conversion:
             keeps_name = order == source_order(len(order)) or tensor not in self._outputs
             self.builder.rename(value, tensor.name if keeps_name else f"{tensor.short_name}/transposed")
             if not tensor.quantization:
-                set_origin(value, _origin(tensor, order))
+                _record_source(value, tensor, order)
         return None
 
     def put_constant(self, tensor: Tensor, constant: Constant) -> None:
@@ -265,9 +269,11 @@ class Conversion:
         )
 
 
-def _origin(tensor: Tensor, order: Order | None) -> Origin:
-    is_natural = order is None or order == source_order(len(order))
-    return Origin(tensor.name, None if is_natural else tuple(np.argsort(order or ()).tolist()))
+def _record_source(value: ir.Value, tensor: Tensor, order: Order | None) -> None:
+    axes = None if order is None or order == source_order(len(order)) else tuple(np.argsort(order).tolist())
+    set_origin(value, Origin(tensor.name, axes))
+    if scales := tensor.channel_scales:
+        set_channel_scales(value, replace(scales, axis=axes[scales.axis] - len(axes)) if axes else scales)
 
 
 def _transposed(constant: Constant, order: Order) -> Constant:

@@ -1,29 +1,40 @@
 """LiteRT as an engine."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import onnx_ir as ir
 
-from studio.core.data import expected_preprocessing
-from studio.core.formats.channels_last import feeds_to_nhwc, specs_of
+from studio.core.data import Preprocessing
+from studio.core.formats.channels_last import feeds_to_nhwc
 from studio.core.formats.tflite import LITERT
 from studio.core.formats.tflite.network import Operator, Tensor
 from studio.core.formats.tflite.operators.convolution import FILTER_ORDERS, MEDIAPIPE_TRANSPOSED
 from studio.core.formats.tflite.operators.detection import POST_PROCESSING, rows_per_detection
 from studio.core.formats.tflite.selection import Selection
 from studio.core.jobs import WorkerFailure, worker
+from studio.core.model import TensorSpec
 from studio.core.runtime import Arrays, CannotRun, Engine, Layer, Parameter, QuantParams
 
 RUNNER = f"{Path(__file__).with_name('interpreter.py')}:Runner"
 
 
 class LiteRtEngine(Engine):
-    def __init__(self, path: Path, part: Selection, model: ir.Model, stateless: bytes | None) -> None:
-        outputs = [tensor.name for tensor in part.outputs]
-        super().__init__(path.name, specs_of(model), outputs, expected_preprocessing(model))
+    """It runs LiteRT's own kernels, unless it `uses_xnnpack`. It is always timed with XNNPACK, as apps run it."""
+
+    def __init__(
+        self,
+        path: Path,
+        part: Selection,
+        inputs: Sequence[TensorSpec],
+        preprocessing: Preprocessing | None,
+        stateless: bytes | None = None,
+        uses_xnnpack: bool = False,
+    ) -> None:
+        super().__init__(path.name, inputs, [tensor.name for tensor in part.outputs], preprocessing)
+        self._uses_xnnpack = uses_xnnpack
         has_fake_quant = any(op.kind == "FAKE_QUANT" for op in part.operators)
         self.quantized = has_fake_quant or any(tensor.quantization for tensor in part.tensors())
         self.scales = {
@@ -46,8 +57,18 @@ class LiteRtEngine(Engine):
 
     def run(self, feeds: Arrays) -> Arrays:
         wanted = self._with_counts(self._part.outputs)
-        values = dict(zip(wanted, self._runner.call("outputs", self._feeds(feeds), _indices(wanted)), strict=True))
+        values = dict(
+            zip(
+                wanted,
+                self._runner.call("outputs", self._feeds(feeds), _indices(wanted), self._uses_xnnpack),
+                strict=True,
+            )
+        )
         return {tensor.name: self._zero_padding(tensor, values) for tensor in self._part.outputs}
+
+    def time(self, feeds: Arrays, seconds: float) -> list[float]:
+        with self._as_cannot_run():
+            return list(self._runner.call("time", self._feeds(feeds), seconds, self.threads or os.cpu_count()))
 
     def layers(self) -> list[Layer]:
         return [
@@ -56,7 +77,8 @@ class LiteRtEngine(Engine):
                 op.kind,
                 tuple(given.name for given in op.inputs if given.name in self._tensors),
                 tensor.short_name,
-                _quant_step(op, tensor),
+                _quant_step(op, tensor) * float(np.max(tensor.channel_scales.factors) if tensor.channel_scales else 1),
+                channel_scales=tensor.channel_scales,
             )
             for tensor, op in self._producers.items()
             if tensor.dtype != np.complex64
@@ -68,7 +90,7 @@ class LiteRtEngine(Engine):
         wanted = self._with_counts(tensors)
         counts: dict[Tensor, np.ndarray] = {}
         with self._as_cannot_run():
-            arrays = self._runner.iterate("values", self._feeds(feeds), _indices(wanted), True)
+            arrays = self._runner.iterate("trace", self._feeds(feeds), _indices(wanted))
             for position, (tensor, array) in enumerate(zip(wanted, arrays, strict=True)):
                 if position < len(wanted) - len(tensors):
                     counts[tensor] = array
@@ -89,7 +111,8 @@ class LiteRtEngine(Engine):
         """Yield the weights and biases in ONNX's layout."""
         unpacked = {op.output: op.inputs[0] for op in self._part.operators if op.kind in ("DEQUANTIZE", "DENSIFY")}
         for op in self._part.operators:
-            if op.kind not in FILTER_ORDERS and op.kind != "FULLY_CONNECTED":
+            is_equalized = any(tensor.channel_scales for tensor in (*op.inputs, *op.outputs))
+            if is_equalized or (op.kind not in FILTER_ORDERS and op.kind != "FULLY_CONNECTED"):
                 continue
             bias_slot = 3 if op.kind in ("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE") else 2
             for role, tensor in (("weight", op.optional(1)), ("bias", op.optional(bias_slot))):
@@ -141,10 +164,12 @@ def _quant_step(producer: Operator, tensor: Tensor) -> float:
 
 
 def _dequantized(tensor: Tensor, stored: np.ndarray) -> np.ndarray:
-    return tensor.quantization.dequantize(stored) if tensor.quantization else stored
+    real = tensor.quantization.dequantize(stored) if tensor.quantization else stored
+    return real * tensor.channel_scales.factors_for(real) if tensor.channel_scales else real
 
 
 def _quantized(tensor: Tensor, value: np.ndarray) -> np.ndarray:
+    value = value / tensor.channel_scales.factors_for(value) if tensor.channel_scales else value
     if tensor.quantization and tensor.dtype and value.dtype.kind == "f":
         return tensor.quantization.quantize(value, tensor.dtype)
     return np.asarray(value, tensor.dtype)

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from studio.core.data import expected_preprocessing
 from studio.core.formats.base import Format, Proposal, ReadResult, Source
+from studio.core.formats.channels_last import specs_of
 from studio.core.formats.tflite import LITERT
 from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.jobs import warm_up
@@ -48,4 +50,5 @@ class TFLite(Format):
         from studio.core.formats.tflite.reading import TFLiteReadResult
 
         assert isinstance(reading, TFLiteReadResult)
-        return LiteRtEngine(source.path, reading.part, reading.model, reading.stateless and reading.stateless())
+        inputs, record = specs_of(reading.model), expected_preprocessing(reading.model)
+        return LiteRtEngine(source.path, reading.part, inputs, record, reading.stateless and reading.stateless())

@@ -30,24 +30,41 @@ class Runner:
         self._data = file.read_bytes() if isinstance(file, Path) else file
         self._graph, self._needs_delegate = graph, needs_delegate
         self._content = self._data if operators is None else self._extract(operators, inputs, outputs)
-        self._interpreters = {False: self._open(self._content, keeps_all=False)}
+        self._interpreters: dict[tuple[bool, bool, int | None], Interpreter] = {}
+        self._whole()
 
-    def values(self, feeds: dict[int, np.ndarray], wanted: Sequence[int], keeps_all: bool) -> Iterator[np.ndarray]:
-        if keeps_all not in self._interpreters:
-            self._interpreters[keeps_all] = self._open(self._content, keeps_all)
-        return _run(self._interpreters[keeps_all], feeds, wanted)
+    def trace(self, feeds: dict[int, np.ndarray], wanted: Sequence[int]) -> Iterator[np.ndarray]:
+        return _run(self._whole(keeps_all=True), feeds, wanted)
 
-    def outputs(self, feeds: dict[int, np.ndarray], wanted: Sequence[int]) -> list[np.ndarray]:
-        return list(self.values(feeds, wanted, keeps_all=False))
+    def outputs(self, feeds: dict[int, np.ndarray], wanted: Sequence[int], xnnpack: bool) -> list[np.ndarray]:
+        return list(_run(self._whole(xnnpack=xnnpack), feeds, wanted))
+
+    def time(self, feeds: dict[int, np.ndarray], seconds: float, threads: int) -> list[float]:
+        from studio.core.runtime.timing import time_calls
+
+        _run(interpreter := self._whole(xnnpack=True, threads=threads), feeds, [])
+        return time_calls(interpreter.invoke, seconds)
 
     def run_part(self, operators: Sequence[int], feeds: dict[int, np.ndarray], wanted: int) -> np.ndarray:
-        return next(_run(self._open(self._extract(operators, list(feeds), [wanted]), False), feeds, [wanted]))
+        return next(_run(self._open(self._extract(operators, list(feeds), [wanted])), feeds, [wanted]))
 
-    def _open(self, content: bytes, keeps_all: bool) -> Interpreter:
+    def _whole(self, keeps_all: bool = False, xnnpack: bool = False, threads: int | None = None) -> Interpreter:
+        if (settings := (keeps_all, xnnpack, threads)) not in self._interpreters:
+            self._interpreters[settings] = self._open(self._content, *settings)
+        return self._interpreters[settings]
+
+    def _open(
+        self, content: bytes, keeps_all: bool = False, xnnpack: bool = False, threads: int | None = None
+    ) -> Interpreter:
         """Open an interpreter with LiteRT's own kernels, unless an operator exists only in its XNNPACK delegate."""
-        kernels = OpResolverType.AUTO if self._needs_delegate else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        kernels = (
+            OpResolverType.AUTO if xnnpack or self._needs_delegate else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        )
         return Interpreter(
-            model_content=content, experimental_op_resolver_type=kernels, experimental_preserve_all_tensors=keeps_all
+            model_content=content,
+            num_threads=threads,
+            experimental_op_resolver_type=kernels,
+            experimental_preserve_all_tensors=keeps_all,
         )
 
     @functools.cached_property

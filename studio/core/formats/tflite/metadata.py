@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from flatbuffers import number_types, table
 
-from studio.core.data import Preprocessing
-from studio.core.formats.tflite.network import Network
+from studio.core.data import Preprocessing, find_image_input
+from studio.core.formats.tflite.network import Network, Quantization
 from studio.core.formats.tflite.selection import Selection
 from studio.core.tasks.facts import parse_literal
 
@@ -20,8 +20,13 @@ _MAX_ENTRY_BYTES = 16 << 20
 _EXPORT_KEYS = ("author", "version", "license", "task", "head", "stride", "imgsz", "names", "kpt_shape", "end2end")
 
 
-def preprocessing(network: Network, part: Selection) -> Preprocessing | None:
+def preprocessing(network: Network, part: Selection, recorded: Preprocessing | None) -> Preprocessing | None:
     """Return the image preprocessing. For a quantized input, it gives the stored integers directly."""
+    if recorded:
+        picture = find_image_input(list(part.inputs.values()), recorded)
+        stored = (tensor.quantization for tensor in part.inputs if picture and tensor.name == picture.spec.name)
+        qparams = next(stored, None) if network.records.has_integer_inputs else None
+        return _for_integers(recorded, qparams) if qparams else recorded
     images = [tensor for tensor in part.inputs if len(tensor.shape) == 4 and tensor.shape[-1] in (1, 3, 4)]
     if not images:
         return None
@@ -33,11 +38,15 @@ def preprocessing(network: Network, part: Selection) -> Preprocessing | None:
         if image.dtype != np.uint8 and not is_signed_rgb:
             return None
         return Preprocessing(layout="NHWC", mean=(128.0 * is_signed_rgb,), std=(1.0,))
-    mean, std = scaling
-    if qparams := image.quantization:
-        std = std * qparams.scale[0]
-        mean = mean - qparams.zero_point[0] * std
-    return Preprocessing(layout="NHWC", mean=tuple(mean.round(4).tolist()), std=tuple(std.round(6).tolist()))
+    record = Preprocessing(layout="NHWC", mean=tuple(scaling[0].tolist()), std=tuple(scaling[1].tolist()))
+    return _for_integers(record, image.quantization or Quantization(np.ones(1), np.zeros(1)))
+
+
+def _for_integers(record: Preprocessing, qparams: Quantization) -> Preprocessing:
+    mean, std = np.broadcast_arrays(*(((0.0,), (1.0,)) if record.in_graph else (record.mean, record.std)))
+    std = std * qparams.scale[0]
+    mean = mean - qparams.zero_point[0] * std
+    return record.replace(mean=tuple(mean.round(4).tolist()), std=tuple(std.round(6).tolist()))
 
 
 def class_names(path: Path) -> list[str]:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from studio.core.formats.state import NEXT
+from studio.core.formats.tflite.records import Records
 from studio.core.formats.tflite.streaming import Variable
+from studio.core.model.channel_scales import ChannelScales
 
 # What reading a file whose numbers are wrong can raise.
 DAMAGE_ERRORS = (struct.error, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError)
@@ -25,6 +27,13 @@ class Quantization:
     @property
     def per_channel(self) -> bool:
         return self.scale.size > 1
+
+    def is_like(self, other: "Quantization") -> bool:
+        return np.array_equal(self.scale, other.scale) and np.array_equal(self.zero_point, other.zero_point)
+
+    def saturates_within(self, low: float, high: float, dtype: np.dtype) -> bool:
+        """Whether quantizing clamps at least as much as those bounds do."""
+        return bool(self.quantize(np.array([low, high]), dtype).tolist() == [np.iinfo(dtype).min, np.iinfo(dtype).max])
 
     def dequantize(self, stored: np.ndarray) -> np.ndarray:
         shape = [-1 if self.per_channel and axis == self.axis else 1 for axis in range(stored.ndim)]
@@ -47,6 +56,7 @@ class Tensor:
     quantization: Quantization | None
     read: Callable[[], np.ndarray] | None  # gives the contents of a constant
     is_state: bool  # a recurrent layer's state
+    channel_scales: ChannelScales | None = None  # that our quantizer divided it by
 
     @property
     def short_name(self) -> str:
@@ -104,6 +114,7 @@ class Network:
     graphs: list[Graph]
     signatures: dict[str, Graph]
     metadata: dict[str, bytes]
+    records: Records
     variables: list[Variable]
     # For a file with variables: serializes a copy that has them as inputs and outputs instead.
     stateless: Callable[[], bytes] | None

@@ -22,6 +22,7 @@ from studio.core.formats.tflite.network import (
     Tensor,
     expose_step_states,
 )
+from studio.core.formats.tflite.records import Records
 from studio.core.formats.tflite.streaming import make_stateless
 from studio.core.jobs import StudioError
 
@@ -89,7 +90,10 @@ class _Parser:
                 raise ValueError("nothing computes an output")
         for graph in dict.fromkeys([graphs[0], *signatures.values()]):
             expose_step_states(graph)
-        return Network(graphs, signatures, metadata, variables, self._packed if was_changed else None)
+        records = Records.found_in(metadata)
+        for tensor in graphs[0].tensors:
+            tensor.channel_scales = records.channel_scales.get(tensor.name)
+        return Network(graphs, signatures, metadata, records, variables, self._packed if was_changed else None)
 
     def _packed(self) -> bytes:
         for number, buffer in enumerate(self._model.buffers):

@@ -9,16 +9,17 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from studio.core.data import set_class_names
+from studio.core.data import preprocessing_of, set_class_names
 from studio.core.formats.base import DEFAULT_OPSET, Proposal, ReadResult
 from studio.core.formats.channels_last import TO_NCHW, ChannelsLastOptions, record_preprocessing, to_input_shape
 from studio.core.formats.state import NEXT, state_note
 from studio.core.formats.tflite.builder import FoldingBuilder
 from studio.core.formats.tflite.conversion import Conversion, Settings
 from studio.core.formats.tflite.metadata import class_names, export_metadata, preprocessing
-from studio.core.formats.tflite.network import Network, with_nested
+from studio.core.formats.tflite.network import Network, Operator, with_nested
 from studio.core.formats.tflite.operators import CONVERTERS
 from studio.core.formats.tflite.parsing import parse, reporting_damage
+from studio.core.formats.tflite.records import DYNAMIC_RANGE_KEY
 from studio.core.formats.tflite.selection import Selection, select_subgraph
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import plural
@@ -73,10 +74,13 @@ def read(path: Path, options: ChannelsLastOptions) -> TFLiteReadResult:
         from studio.core.passes.opset import change_opset
 
         model = change_opset(model, options.opset) or model
-    record_preprocessing(model, preprocessing(network, part), options)
     model.metadata_props.update(export_metadata(path))
     if names := class_names(path):
         set_class_names(model, names)
+    model.metadata_props.update(network.records.model)
+    record_preprocessing(model, preprocessing(network, part, preprocessing_of(model)), options)
+    if any(_is_dynamic_range(op) for op in part.operators):
+        model.metadata_props[DYNAMIC_RANGE_KEY] = "true"
     return TFLiteReadResult(model, options, _notes(network, part, options), part=part, stateless=network.stateless)
 
 
@@ -100,6 +104,10 @@ def _build(name: str, network: Network, part: Selection, opset: int, per_channel
     if any(op.bodies for op in part.operators):
         RemoveUnusedNodesPass()(builder.model)
     return builder.finish()
+
+
+def _is_dynamic_range(op: Operator) -> bool:
+    return op.kind.endswith("CONV_2D") and bool(op.inputs[1].quantization) and not op.inputs[0].quantization
 
 
 def _min_opset(part: Selection) -> int:

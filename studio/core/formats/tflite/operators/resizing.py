@@ -21,7 +21,7 @@ def _resize(c: Conversion, op: Operator) -> None:
     is_integral = len(fixed) == 2 and not any(new % old for old, new in fixed)
     if is_nearest and len(fixed) == 2 and (corners or not is_integral):
         for axis, (old, new) in enumerate(fixed, start=2):
-            value = c.op("Gather", value, _nearest_indices(old, new, corners, half_pixel), axis=axis)
+            value = c.op("Gather", value, nearest_indices(old, new, corners, half_pixel), axis=axis)
         return c.put(op.output, value, order)
     if is_integral:
         target = {"scales": c.builder.constant([1.0, 1.0, *(new / old for old, new in fixed)])}
@@ -39,7 +39,7 @@ def _resize(c: Conversion, op: Operator) -> None:
     return c.put(op.output, result, order)
 
 
-def _nearest_indices(old: int, new: int, corners: bool, half_pixel: bool) -> np.ndarray:
+def nearest_indices(old: int, new: int, corners: bool, half_pixel: bool) -> np.ndarray:
     """Compute the indices in float32 as LiteRT does: runtimes round a position between two pixels differently."""
     check_allocation_size(new)
     ratio = np.float32(old - 1) / np.float32(new - 1) if corners and new > 1 else np.float32(old) / np.float32(new)

@@ -1,0 +1,53 @@
+"""Brings a model into the operators that the TFLite writer takes."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from studio.core.backends.tflite.operators import CONVERTERS
+from studio.core.jobs import report
+from studio.core.model import all_nodes, copy_model
+from studio.core.passes.constant_folding import fold_constants
+from studio.core.passes.decompose import RULES, decompose, fused, inline_functions, recurrent
+from studio.core.passes.opset import inline_and_raise_opset
+from studio.core.passes.rewriter import Rule, rewriting
+from studio.core.steps.optimize import linear_fusion
+from studio.core.steps.optimize.operators import FuseGelu, div_as_mul
+from studio.core.steps.optimize.simplify import Simplify
+from studio.core.steps.quantize.widen import widen_to_float32
+
+_OLDEST_OPSET, _MAX_ROUNDS = 17, 20
+_MAX_UNROLLED_STEPS = 128  # unrolled, a recurrent layer can be all integers; as a loop, it is small and of any length
+_KEPT = frozenset({"If", "Loop", "Scan", "LSTM", "GRU", "RNN"})
+_RULES: Sequence[Rule] = [
+    recurrent.unroll_or_scan(_MAX_UNROLLED_STEPS),
+    *(each for each in RULES if not each.op_types & _KEPT),
+]
+
+
+def legalize(source: ir.Model) -> tuple[ir.Model, dict[str, str]]:
+    """Return a copy, and by their first outputs why some nodes could not be replaced."""
+    report("Preparing the model")
+    model = copy_model(source)
+    fused.mark_as_contrib(model)
+    inline_and_raise_opset(model, _OLDEST_OPSET)
+    widen_to_float32(model)
+    reasons: dict[str, str] = {}
+    for _ in range(_MAX_ROUNDS):
+        fold_constants(model)
+        replaced, reasons = decompose(model, _RULES)
+        if not replaced:
+            inlined = inline_functions(model, lacking := _lacking(model))
+            if not inlined or _lacking(inlined) == lacking:
+                break
+            model = inlined
+    if any(node.op_type in ("Erf", "Tanh") for node in all_nodes(model)):
+        FuseGelu().apply(model)
+    with rewriting(model) as rewriter:
+        Simplify(parts=["unused", "no-ops", "constants", "batch-norm", "duplicates", "chains", "slices"]).run(rewriter)
+        rewriter.run([linear_fusion.batch_norm_as_arithmetic, linear_fusion.pad_into_conv, div_as_mul])
+    return model, reasons
+
+
+def _lacking(model: ir.Model) -> set[str]:
+    return {node.op_type for node in all_nodes(model) if not node.domain} - {*CONVERTERS, "Constant"}
