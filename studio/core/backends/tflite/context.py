@@ -39,7 +39,7 @@ class Translation:
 
     graph: Graph
     views: dict[ir.Value, View]
-    export_body: Callable[[ir.Graph, "Translation"], None]
+    export_body: Callable[[ir.Graph, "Translation"], None] = field(init=False)  # which its exporter supplies
     arranged: dict[tuple[Tensor, Order, Order], Tensor] = field(default_factory=dict)
 
     def view(self, value: ir.Value) -> View:

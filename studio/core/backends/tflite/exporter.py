@@ -14,22 +14,24 @@ from studio.core.backends.unsupported import CannotEmit
 from studio.core.jobs import StudioError
 from studio.core.model import real_inputs
 from studio.core.model.channel_scales import ChannelScales, channel_scales_of
+from studio.core.model.shapes.tracker import ShapeTracker
 from studio.core.model.subgraphs import all_inputs, first_output_name
-from studio.core.passes.matching import is_constant, is_used, rank_of
+from studio.core.passes.matching import is_constant, is_used, rank_of, static_shape, symbolic_shape
 from studio.core.passes.rewriter import rewriting
 
 NHWC = channels_last(4)
 
 
 class _GraphExporter(NodeExporter[View]):
-    """Of the main graph, or of a body."""
+    """Of the main graph, or of a body. It infers shapes again as it goes, since it learns those of loops."""
 
     title, converters, takes_integers = "TFLite", CONVERTERS, True
 
-    def __init__(self, graph: ir.Graph, translation: Translation, reasons: Mapping[str, str]) -> None:
+    def __init__(self, graph: ir.Graph, target: Translation, shapes: ShapeTracker, reasons: Mapping[str, str]) -> None:
         super().__init__(ir.Model(graph, ir_version=0))
-        self.translation, self.tensors, self._reasons = translation, translation.views, reasons
+        self.translation, self.tensors, self._shapes, self._reasons = target, target.views, shapes, reasons
         self.channel_scales: dict[str, ChannelScales] = {}  # by a tensor's name
+        target.export_body = self._export_body
 
     def translate(self, node: ir.Node) -> list[View]:
         if node.domain or node.op_type not in self.converters:
@@ -39,16 +41,28 @@ class _GraphExporter(NodeExporter[View]):
     def convert(self, node: ir.Node) -> list[View]:
         graph = self.translation.graph
         graph.scope, first_new = first_output_name(node), len(graph.operators)
+        if None in map(static_shape, node.outputs):
+            self._shapes.infer(node)
         for value in filter(is_used, node.outputs):
-            dtype_of(value)
+            if dtype_of(value) and 0 in (symbolic_shape(value) or ()):
+                raise CannotEmit("its result is empty, which TFLite does not allow")
         results = self.run_converter(Context(node, self.translation))
         made = {tensor for op in graph.operators[first_new:] for tensor in op.outputs}
         for value, view in zip(node.outputs, results, strict=False):
             if rank_of(value) == len(view.order):
                 graph.relabel(view.tensor, permuted(shape_of(value), view.order))
+            value.shape = ir.Shape(view.shape)
             if view.tensor in made and value.name and view.columns is None:
                 self._name_after(value, view)
         return results
+
+    def _export_body(self, body: ir.Graph, target: Translation) -> None:
+        for value in body.inputs:
+            value.shape = ir.Shape(target.views[value].shape)
+        exporter = _GraphExporter(body, target, self._shapes, self._reasons)
+        exporter.translate_nodes()
+        for node in exporter.unsupported():
+            raise CannotEmit(f"inside it, {node.op_type} cannot be written{node.reason and ': '}{node.reason}")
 
     def _name_after(self, value: ir.Value, view: View) -> None:
         """A comparison pairs layers by their names, and then tries only the usual orders of axes."""
@@ -72,12 +86,12 @@ class TFLiteExporter:
         self, model: ir.Model, reasons: Mapping[str, str], moved: Collection[str], moves_outputs: bool
     ) -> None:
         self.graph, self.moved_outputs = Graph(), list[str]()
-        translation = Translation(self.graph, {}, lambda body, inner: _export_body(body, inner, reasons))
+        translation = Translation(self.graph, {})
         with rewriting(model) as rewriter:
             rewriter.infer_all()
             for value in real_inputs(model):
                 translation.views[value] = self._add_input(value, value.name in moved)
-            self._main = _GraphExporter(model.graph, translation, reasons)
+            self._main = _GraphExporter(model.graph, translation, rewriter.shapes, reasons)
             self._main.export_nodes()
             for value in model.graph.outputs:
                 self.graph.scope, view = value.name or "", translation.view(value)
@@ -99,10 +113,3 @@ class TFLiteExporter:
             ) from None
         order = NHWC if is_moved else natural(len(shape))
         return View(self.graph.add_input(Tensor(permuted(shape, order), dtype, value.name or "")), order)
-
-
-def _export_body(body: ir.Graph, translation: Translation, reasons: Mapping[str, str]) -> None:
-    exporter = _GraphExporter(body, translation, reasons)
-    exporter.translate_nodes()
-    for node in exporter.unsupported():
-        raise CannotEmit(f"inside it, {node.op_type} cannot be written{node.reason and ': '}{node.reason}")

@@ -82,7 +82,7 @@ class Graph:
         self.operators: list[Operator] = []
         self.scope = ""  # the ONNX tensor that is being made, after which helper tensors are named
         self._carriers: dict[Size, tuple[Tensor, int]] = {}  # for each symbol, an axis that has that size
-        self._sizes: dict[Size, Tensor] = {}
+        self._sizes: dict[object, Tensor] = {}
         self._small: dict[object, Tensor] = {}
 
     def add_input(self, tensor: Tensor) -> Tensor:
@@ -156,7 +156,11 @@ class Graph:
         """A vector of int32. Each entry is a number, a symbol, or a tensor of one element."""
         if all(isinstance(size, int) for size in shape):
             return self.constant(shape, INT32)
-        return self.concatenate([size if isinstance(size, Tensor) else self.size(size) for size in shape], 0)
+        if (key := tuple(shape)) not in self._sizes:
+            self._sizes[key] = self.concatenate(
+                [each if isinstance(each, Tensor) else self.size(each) for each in key], 0
+            )
+        return self._sizes[key]
 
     def size(self, size: Size) -> Tensor:
         if isinstance(size, int):
@@ -262,9 +266,16 @@ class Graph:
             if isinstance(size, str):
                 self._carriers.setdefault(size, (tensor, axis))
 
+    def open_sizes(self, tensor: Tensor) -> None:
+        self._carriers = {size: place for size, place in self._carriers.items() if place[0] is not tensor}
+        tensor.shape = self.new([None] * len(tensor.shape), tensor.dtype, "").shape
+        for each in self.inputs:
+            self._note_sizes(each)
+
     def relabel(self, tensor: Tensor, shape: Shape) -> None:
-        """Take over the sizes that shape inference found, whose symbols the later nodes use."""
+        """Take over the sizes that shape inference found, where they say more."""
         tensor.shape = tuple(
-            mine if isinstance(mine, int) else theirs for mine, theirs in zip(tensor.shape, shape, strict=True)
+            mine if isinstance(mine, int) or (isinstance(theirs, str) and theirs not in self._carriers) else theirs
+            for mine, theirs in zip(tensor.shape, shape, strict=True)
         )
         self._note_sizes(tensor)

@@ -12,6 +12,7 @@ from studio.core.passes.decompose import RULES, decompose, fused, inline_functio
 from studio.core.passes.opset import inline_and_raise_opset
 from studio.core.passes.rewriter import Rule, rewriting
 from studio.core.steps.optimize import linear_fusion
+from studio.core.steps.optimize.activation_fusion import fuse_hard_swish
 from studio.core.steps.optimize.operators import FuseGelu, div_as_mul
 from studio.core.steps.optimize.simplify import Simplify
 from studio.core.steps.quantize.widen import widen_to_float32
@@ -45,7 +46,7 @@ def legalize(source: ir.Model) -> tuple[ir.Model, dict[str, str]]:
         FuseGelu().apply(model)
     with rewriting(model) as rewriter:
         Simplify(parts=["unused", "no-ops", "constants", "batch-norm", "duplicates", "chains", "slices"]).run(rewriter)
-        rewriter.run([linear_fusion.batch_norm_as_arithmetic, linear_fusion.pad_into_conv, div_as_mul])
+        rewriter.run([linear_fusion.batch_norm_as_arithmetic, linear_fusion.pad_into_conv, div_as_mul, fuse_hard_swish])
     return model, reasons
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from studio.core.backends.precision import NEED_SAMPLES
 from studio.core.backends.tflite import metadata, passes
 from studio.core.backends.tflite.exporter import TFLiteExporter
 from studio.core.backends.tflite.graph import FLOAT, Graph
@@ -78,7 +79,7 @@ class TFLiteWriter:
         return notes
 
     def _finish(self, graph: Graph) -> None:
-        passes.optimize(graph)
+        passes.optimize(graph, self._options.quant_bit in NEED_SAMPLES)
         is_dynamic_range = records.DYNAMIC_RANGE_KEY in self._model.metadata_props
         for each in graph.with_bodies():
             if self._options.quant_bit == "half":

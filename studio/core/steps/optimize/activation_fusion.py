@@ -1,6 +1,8 @@
-"""Fuses decomposed LayerNorm and GELU into single operators."""
+"""Fuses decomposed LayerNorm, GELU and hard swish into single operators."""
 
+import itertools
 import math
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -8,6 +10,7 @@ import onnx_ir as ir
 from studio.core.passes.decompose.activations import GELU_TANH_CUBIC, GELU_TANH_SCALE
 from studio.core.passes.matching import (
     attribute,
+    exclusive_producer,
     first_input,
     int_list,
     is_close_to,
@@ -127,3 +130,15 @@ def _factorize(
         nodes.append(node)
         return 1.0, [first_input(node)] * 3
     return 1.0, [value]
+
+
+@rule("Mul")
+def fuse_hard_swish(node: ir.Node, rewriter: Rewriter) -> Match | None:
+    """x * HardSigmoid(x), with the slope of a sixth."""
+    for x, factor in itertools.permutations(operands(node)):
+        gate = exclusive_producer(factor, "HardSigmoid")
+        if not gate or gate.inputs[0] is not x or not rewriter.has("HardSwish"):
+            continue
+        if np.allclose([attribute(gate, "alpha", 0.2), attribute(gate, "beta", 0.5)], [1 / 6, 0.5], rtol=1e-6):
+            return Match([gate, node], partial(rewriter.op, "HardSwish", x))
+    return None

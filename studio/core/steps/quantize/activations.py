@@ -11,6 +11,7 @@ from studio.core.runtime import Engine
 
 Bounds = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
+GATES = ("Sigmoid", "HardSigmoid")
 
 _ELEMENTWISE = (UNARY - {"Cast", "IsNaN", "Not"}) | {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max"}
 _MAX_NODES = 16

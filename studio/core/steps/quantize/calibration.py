@@ -12,7 +12,7 @@ from studio.core.jobs import Worker, report
 from studio.core.model.channel_scales import EQUALIZES_KEY
 from studio.core.passes.matching import array_of, attribute, is_op, sole_consumer
 from studio.core.runtime import Engine, OnnxEngine
-from studio.core.steps.quantize.activations import UNBOUNDED, Bounds, activation_of, saturation
+from studio.core.steps.quantize.activations import GATES, UNBOUNDED, Bounds, activation_of, saturation
 from studio.core.steps.quantize.layers import Layer
 from studio.core.steps.quantize.ranges import ActivationRange, CalibrationMethod, RangeRequest
 from studio.core.steps.quantize.statistics import Channels, Covariance, Window
@@ -76,10 +76,23 @@ def saturation_of(value: ir.Value, engine: Engine) -> Bounds:
 def _limits(value: ir.Value, engine: Engine) -> tuple[np.ndarray, np.ndarray]:
     """The values beyond which the activation that follows tells no difference, for each equalized channel."""
     node, factors = sole_consumer(value), np.ones((), np.float32)
+    if restoring := _before_own_gate(value):
+        low, factors = saturation_of(restoring.outputs[0], engine)[0], array_of(restoring.inputs[1])
+        return np.asarray(low / factors), np.asarray(np.inf / factors)
     if node and EQUALIZES_KEY in node.metadata_props:
         value, factors = node.outputs[0], array_of(node.inputs[1])
     low, high = saturation_of(value, engine)
     return np.asarray(low / factors), np.asarray(high / factors)
+
+
+def _before_own_gate(value: ir.Value) -> ir.Node | None:
+    """The Mul that restores an equalized tensor for its gate, if only that and the product with the gate read it."""
+    for node in value.consumers():
+        gate = sole_consumer(node.outputs[0]) if EQUALIZES_KEY in node.metadata_props else None
+        product = sole_consumer(gate.outputs[0]) if gate and is_op(gate, *GATES) else None
+        if is_op(product, "Mul") and set(value.consumers()) == {node, product} and not value.is_graph_output():
+            return node
+    return None
 
 
 def _window(layer: Layer) -> Window:

@@ -20,6 +20,7 @@ from studio.core.passes.matching import (
     symbolic_shape,
 )
 from studio.core.passes.rewriter import Rewriter, drop_if_unused
+from studio.core.steps.quantize.activations import GATES
 from studio.core.steps.quantize.layers import Layer, layer_of
 from studio.core.steps.quantize.placement import Use
 
@@ -42,13 +43,19 @@ class ChannelGroup:
     def multiplications(self) -> int:
         return len(self.entries) + len(self.exits)
 
+    @property
+    def multiplies_only_gates(self) -> bool:
+        restored = self.exits.values()
+        return not self.entries and all(uses and all(is_op(node, *GATES) for node, _ in uses) for uses in restored)
 
-def group_around(seed: ir.Value, axis: int, channels: int) -> ChannelGroup:
+
+def group_around(seed: ir.Value, axis: int, channels: int, through_gates: bool = False) -> ChannelGroup:
     """Spread from a tensor through every node that commutes with positive channel scales."""
     group, waiting = ChannelGroup(channels, {seed: axis}), [seed]
 
     def pass_through(node: ir.Node | None, value: ir.Value) -> bool:
-        linked = _linked(node, value, group.axes[value], channels) if node and node.graph is seed.graph else None
+        link = _linked_by_gate if through_gates and is_op(node, "Mul") else _linked
+        linked = link(node, value, group.axes[value], channels) if node and node.graph is seed.graph else None
         if linked is None or any(group.axes.get(each, at) != at for each, at in linked.items()):
             return False
         waiting.extend(each for each in linked if each not in group.axes)
@@ -185,6 +192,13 @@ def _linked(node: ir.Node, value: ir.Value, axis: int, channels: int) -> dict[ir
     else:
         commutes = is_op(node, "Relu", "LeakyRelu", "PRelu") or (index == 1 and _is_spatial(node))
     return {source: index - len(before), result: index - len(after)} if commutes else None
+
+
+def _linked_by_gate(node: ir.Node, value: ir.Value, axis: int, channels: int) -> dict[ir.Value, int] | None:
+    """A product with a gate has the scales of its other factor."""
+    ends = [node.outputs[0], *(each for each in operands(node) if not is_op(each.producer(), *GATES))]
+    is_fit = len(ends) == 2 and value in ends and not is_constant(ends[1])
+    return dict.fromkeys(ends, axis) if is_fit and all(_size_at(each, axis) == channels for each in ends) else None
 
 
 def _is_spatial(node: ir.Node) -> bool:

@@ -59,12 +59,13 @@ def _groups(placer: Placer, placement: Placement) -> Iterator[ChannelGroup]:
     for seed, axis, count in _seeds(placer):
         if seed in taken or seed not in placement.bits:
             continue
-        group = group_around(seed, axis, count)
+        group = group_around(seed, axis, count, placer.runtime.equalizes_gates)
         if seed not in placement.results and (group.multiplications > 1 or not taken.isdisjoint(group.axes)):
             group = group_before_readers(group, seed)
         # A Mul cannot give back what an earlier rounding has lost.
         is_useful = placement.results.isdisjoint(group.entries) and taken.isdisjoint(group.axes)
-        if is_useful and (placer.runtime.multiplies or not group.multiplications):
+        is_gated = placer.runtime.equalizes_gates and group.multiplies_only_gates
+        if is_useful and (placer.runtime.multiplies or is_gated or not group.multiplications):
             taken.update(group.axes)
             yield group
 

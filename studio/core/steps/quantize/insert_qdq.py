@@ -68,14 +68,14 @@ class QDQWriter:
         for value, sources in placement.same_scale.items():
             joined = list(dict.fromkeys(each for member in (value, *sources) for each in sharing.get(member, ())))
             sharing.update(dict.fromkeys(joined, joined))
-        return {
-            value: QParams.from_range(
-                covering([ranges[each] for each in sharing[value] if not placement.same_scale.get(each)]),
-                bits,
-                self.runtime,
-            )
-            for value, bits in placement.bits.items()
-        }
+        found = {}
+        for value, bits in placement.bits.items():
+            sources = [each for each in sharing[value] if not placement.same_scale.get(each)]
+            if bits == 16 and all(is_op(each.producer(), *fixed) and each in placement.results for each in sources):
+                found[value] = QParams(2.0**-15, 0, "int16")
+            else:
+                found[value] = QParams.from_range(covering([ranges[each] for each in sources]), bits, self.runtime)
+        return found
 
     def _write_layer(
         self,

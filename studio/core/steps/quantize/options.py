@@ -71,7 +71,7 @@ class QuantizeSettings(FeedOptions, MaxDropOptions):
                 f"Choose a folder of {ADVISED_SAMPLES} or more typical pictures or arrays (--samples), "
                 "or quantize the weights only (--quant_bit weights).",
             )
-        if self.quant_bit == "16bit" and not runtime.has_16_bits:
+        if self.quant_bit == "16bit" and not runtime.widest_weights:
             raise StudioError(f"{runtime.title} does not take these 16-bit activations.", "Choose auto or 8bit.")
         if self.quant_bit == "4bit" and not runtime.weight_block:
             raise StudioError(f"{runtime.title} does not take 4-bit weights in blocks.", "Choose 8-bit weights.")

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from studio.core.data import preprocessing_of
+from studio.core.data.images import image_input_of
 from studio.core.model.graphs import subgraphs
 from studio.core.passes.matching import attribute, is_constant, is_op, operand, operands, scalar_of
 from studio.core.steps.quantize.layers import CONVOLUTIONS, Layer, after_clamp, find_layers
-from studio.core.steps.quantize.runtimes import INT8, Bits, Precision, Runtime
+from studio.core.steps.quantize.runtimes import FLOAT, INT8, Bits, Precision, Runtime
 
 Use = tuple[ir.Node, int]  # a consumer and its input index
 Plan = Mapping[str, Precision]  # by the name of a layer; one that is left out stays float
@@ -33,6 +35,10 @@ class Placer:
         self._by_node = {layer.node: layer for layer in self.layers if layer.input}
         ends = [node for node in self._by_node if runtime.integer_results == "all" or is_op(node, *CONVOLUTIONS)]
         self._inner = _upstream_of(model.graph, set(ends))
+        # Pixels have 8 bits to begin with, so a graph that normalizes them can do that in integers too.
+        picture = image_input_of(model) if runtime.integer_results == "all" and preprocessing_of(model) else None
+        name = picture.spec.name if picture and picture.spec.dtype == "float32" else None
+        self._pixels = next((value for value in model.graph.inputs if value.name == name), None)
 
     def integer_result(self, layer: Layer) -> ir.Value | None:
         """The last convolutions' results stay float where they may: rounding them would save no time."""
@@ -53,6 +59,8 @@ class Placer:
                 results.update(filter(None, [result := self.integer_result(layer)]))
                 for value in filter(None, (layer.input, result)):
                     bits[value] = max(width, bits.get(value, 8))
+        if self._pixels and self.layers and (width := plan.get(self.layers[0].name, FLOAT).activations):
+            bits.setdefault(self._pixels, width)
         for node in self.model.graph:
             if data := self._integer_operands(node, bits, results):
                 integer_nodes.add(node)

@@ -25,9 +25,10 @@ class QParams:
     def from_range(cls, activation_range: ActivationRange, bits: Bits, runtime: Runtime) -> "QParams":
         low, high = activation_range.clipped if bits == 8 else _with_headroom(*activation_range.observed)
         limits = np.iinfo(f"{'' if runtime.signed else 'u'}int{bits}")
-        step = max(-low, high) / limits.max if runtime.symmetric else (high - low) / (limits.max - limits.min)
+        is_symmetric = runtime.is_symmetric(bits)
+        step = max(-low, high) / limits.max if is_symmetric else (high - low) / (limits.max - limits.min)
         scale = float(np.float32(max(step, _MIN_SCALE) if high > low else 1))
-        zero_point = 0 if runtime.symmetric else min(limits.min + round(-low / scale), limits.max)
+        zero_point = 0 if is_symmetric else min(limits.min + round(-low / scale), limits.max)
         return cls(scale, zero_point, limits.dtype.name)
 
     @property

@@ -11,6 +11,9 @@ import onnx_ir as ir
 from studio.core.data import Samples
 from studio.core.jobs import report
 from studio.core.model import copy_model
+from studio.core.passes.decompose.activations import decompose_hard_swish
+from studio.core.passes.rewriter import Rule, rewriting
+from studio.core.steps.optimize.activation_fusion import fuse_hard_swish
 from studio.core.steps.quantize.calibration import Calibration, Calibrator
 from studio.core.steps.quantize.candidates import CandidateRunner
 from studio.core.steps.quantize.equalize import equalize
@@ -58,6 +61,8 @@ class Quantizer:
         self._model, self._runtime, self._start = copy_model(model), runtime, start
         self._calibrator, self._exact = calibrator, set[str]()
         self._corrects_biases: bool | None = None  # until it has been tried
+        if runtime.equalizes_gates and start.activations:
+            _rewrite(self._model, decompose_hard_swish)
         layers = find_layers(self._model)
         self._kept = {layer.node for layer in layers if any(map(layer.has_name, kept))}
         self._head = {layer.node for layer in layers[:float_head]}
@@ -65,6 +70,8 @@ class Quantizer:
         if calibrator and start.activations == 8:
             sharing = {layer.node for layer in layers if len(layer.weight.uses()) > 1}  # each would need a copy
             self._exact = equalize(Placer(self._model, runtime), calibrator, self._kept | self._head | sharing)
+            if runtime.equalizes_gates:
+                _rewrite(self._model, fuse_hard_swish)
             self._survey()  # some layers now read a Mul, or have given their name to one
         calibration = Calibration()
         if calibrator:
@@ -163,3 +170,8 @@ class Quantizer:
             return None
         channels = self._calibrator.channels(self._model, axes, samples)
         return {value.name or "": each.sample_means for value, each in channels.items()}, samples
+
+
+def _rewrite(model: ir.Model, rule: Rule) -> None:
+    with rewriting(model) as rewriter:
+        rewriter.run([rule])

@@ -50,6 +50,9 @@ class Runtime:
     integer_bias: bool = True
     folds_weights: bool = False  # a float layer is fast only if its weights become constants when the model loads
     multiplies: bool = True  # a float Mul may stand between its integer nodes, to equalize channels
+    # An integer Mul may restore the channels' scales before a gate, so that they pass through SiLU and hard swish.
+    equalizes_gates: bool = False
+    widest_weights: Bits | None = 16  # beside 16-bit activations; None if it has none of those
     # Operators that are faster on integers, where the answers allow: they round again, and leave no place for a Mul.
     integer_activations: frozenset[str] = frozenset()
     weight_block: int | None = 32  # of 4-bit weights; None if it has none
@@ -59,9 +62,8 @@ class Runtime:
     def with_integer_activations(self) -> "Runtime":
         return replace(self, integer_ops=self.integer_ops | self.integer_activations, multiplies=False)
 
-    @property
-    def has_16_bits(self) -> bool:
-        return not self.symmetric and not self.signed
+    def is_symmetric(self, bits: Bits) -> bool:
+        return self.symmetric or (self.signed and bits == 16)
 
 
 RUNTIMES: dict[RuntimeName, Runtime] = {
@@ -88,6 +90,7 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
         signed=True,
         symmetric=True,
         integer_bias=False,
+        widest_weights=None,
         weight_block=64,
     ),
     "openvino": Runtime("Intel OpenVINO", needs_integer_results=False, weight_bits=7, integer_bias=False),
@@ -99,6 +102,8 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
         fixed_ranges=(("Sigmoid", 0, 255 / 256), ("Tanh", -1, 127 / 128)),
         signed=True,
         multiplies=False,
+        equalizes_gates=True,
+        widest_weights=8,
         weight_block=None,
     ),
     "qualcomm": Runtime(
@@ -107,6 +112,7 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
         integer_results="all",
         integer_ops=_EVERY_OP,
         multiplies=False,
+        equalizes_gates=True,
         weight_block=None,
     ),
 }

@@ -5,6 +5,7 @@ from studio.core.backends.tflite.operators import (
     control,
     convolution,
     dense,
+    detection,
     elementwise,
     indexing,
     pooling,
@@ -14,5 +15,17 @@ from studio.core.backends.tflite.operators import (
     shaping,
 )
 
-_MODULES = (control, convolution, dense, elementwise, indexing, pooling, quantization, reduction, resizing, shaping)
+_MODULES = (
+    control,
+    convolution,
+    dense,
+    detection,
+    elementwise,
+    indexing,
+    pooling,
+    quantization,
+    reduction,
+    resizing,
+    shaping,
+)
 CONVERTERS: dict[str, Converter] = {name: each for module in _MODULES for name, each in module.OPERATORS.items()}

@@ -11,7 +11,7 @@ from studio.core.backends.tflite.layouts import View, natural
 from studio.core.backends.unsupported import CannotEmit
 from studio.core.model.shapes.dimensions import common_shape
 from studio.core.model.subgraphs import captured_values
-from studio.core.passes.matching import is_constant
+from studio.core.passes.matching import Size, is_constant
 
 
 def _captured(c: Context) -> tuple[list[ir.Value], dict[ir.Value, View]]:
@@ -26,7 +26,7 @@ def _new_body(c: Context, given: Iterable[Tensor], constants: dict[ir.Value, Vie
     body.scope = c.graph.scope
     for tensor in given:
         body.add_input(Tensor(tensor.shape, tensor.dtype, tensor.name, quantization=tensor.quantization))
-    return Translation(body, dict(constants), c.translation.export_body)
+    return Translation(body, dict(constants))
 
 
 def _fill(c: Context, body: Translation, graph: ir.Graph, outer: Sequence[ir.Value]) -> list[Tensor]:
@@ -35,7 +35,7 @@ def _fill(c: Context, body: Translation, graph: ir.Graph, outer: Sequence[ir.Val
     body.views.update(
         {value: replace(c.translation.view(value), tensor=x) for value, x in zip(outer, inputs, strict=True)}
     )
-    body.export_body(graph, body)
+    c.translation.export_body(graph, body)
     return [body.arrange(body.view(value)) for value in graph.outputs]
 
 
@@ -58,8 +58,12 @@ def _if(c: Context) -> list[View]:
 class _While:
     """A loop whose variables are a counter, its limit, a condition, the states, the stacked results, and the rest."""
 
-    def __init__(self, c: Context, limit: Tensor, condition: Tensor, states: list[Tensor], more: list[Tensor]) -> None:
+    def __init__(
+        self, c: Context, turns: Size | Tensor, condition: Tensor, states: list[Tensor], more: list[Tensor]
+    ) -> None:
         self._c, self._graph, self._count = c, c.attr("body"), len(states)
+        self._turns = 0 if isinstance(turns, Tensor) else turns
+        limit = c.graph.reshape(turns if isinstance(turns, Tensor) else c.graph.size(turns), ())
         self._outer, constants = _captured(c)
         outer = [c.translation.view(value).tensor for value in self._outer]
         self._start = [c.graph.constant(0, INT32), limit, condition, *states, *more, *outer]
@@ -71,20 +75,15 @@ class _While:
         self.body.views.update(zip(self._graph.inputs, map(View.plain, inputs), strict=True))
         return _fill(self._c, self.body, self._graph, self._outer)
 
-    def finish(self, condition: Tensor, results: list[Tensor], backwards: Sequence[int]) -> list[Tensor]:
-        """`results` are the new states and then the rows to stack. Return the last states and the stacks."""
+    def finish(self, condition: Tensor, results: list[Tensor], places: Sequence[Tensor | None]) -> list[Tensor]:
+        """`results` are the new states and then the rows to stack. Return the last states and the stacks.
+
+        A row with a place goes there, in a stack that has room for every turn. Any other is appended.
+        """
         outer, body = self._c.graph, self.body.graph
         kept = [body.inputs[1], condition, *results[: self._count], *body.inputs[3 + self._count :]]
         body.outputs = [body.binary("ADD", self.step, 1), *kept]
-        for row, is_backwards in zip(results[self._count :], backwards, strict=True):
-            if not outer.knows(row.shape):
-                raise CannotEmit("the size of what it stacks is not known before it runs")
-            zero = outer.constant(0, row.dtype)
-            self._start.append(
-                outer.op("FILL", outer.sizes([0, *row.shape]), zero, shape=[None, *row.shape], dtype=row.dtype)
-            )
-            parts = [body.add_input(replace(self._start[-1])), body.reshape(row, (1, *row.shape))]
-            body.outputs.append(body.concatenate(parts[::-1] if is_backwards else parts, 0))
+        body.outputs += [self._stacked(row, place) for row, place in zip(results[self._count :], places, strict=True)]
         test = _new_body(self._c, self._start, {}).graph
         test.outputs = [test.binary("LOGICAL_AND", test.binary("LESS", *test.inputs[:2]), test.inputs[2])]
         ends = []
@@ -93,7 +92,28 @@ class _While:
                 raise CannotEmit("the number of a state's axes changes from turn to turn")
             ends.append(replace(outer.new(shape, before.dtype, "WHILE"), quantization=before.quantization))
         outer.add("WHILE", self._start, ends, condSubgraphIndex=test, bodySubgraphIndex=body)
-        return [*ends[3 : 3 + self._count], *ends[len(ends) - len(backwards) :]]
+        stacks = zip(ends[len(ends) - len(places) :], places, strict=True)
+        return [
+            *ends[3 : 3 + self._count],
+            *(x if place else outer.strided(x, {0: slice(1, None, 1)}) for x, place in stacks),
+        ]
+
+    def _stacked(self, row: Tensor, place: Tensor | None) -> Tensor:
+        """A stack that grows starts with a row to be dropped, since TFLite has no empty tensors."""
+        outer, body = self._c.graph, self.body.graph
+        if not outer.knows(row.shape):
+            raise CannotEmit("the size of what it stacks is not known before it runs")
+        shape = [self._turns if place else 1, *row.shape]
+        self._start.append(
+            outer.op("FILL", outer.sizes(shape), outer.constant(0, row.dtype), shape=shape, dtype=row.dtype)
+        )
+        stack = body.add_input(body.new(shape if place else [None, *row.shape], row.dtype, "stack"))
+        row = body.reshape(row, (1, *row.shape))
+        if not place:
+            return body.concatenate([stack, row], 0)
+        return body.op(
+            "DYNAMIC_UPDATE_SLICE", stack, row, body.sizes([body.reshape(place, (1,)), *[0] * (len(shape) - 1)])
+        )
 
 
 def _loop(c: Context) -> list[View]:
@@ -101,11 +121,13 @@ def _loop(c: Context) -> list[View]:
     limit = graph.cast(graph.binary("MINIMUM", c.tensor(0), most), INT32) if c.has(0) else graph.constant(most, INT32)
     condition = c.tensor(1) if c.has(1) else graph.constant(True, BOOL)
     states = [c.tensor(at) for at in range(2, len(c.node.inputs))]
-    loop = _While(c, graph.reshape(limit, ()), graph.reshape(condition, ()), states, [])
+    loop = _While(c, limit, graph.reshape(condition, ()), states, [])
     body = loop.body.graph
+    for state in loop.states:  # which may change their sizes from turn to turn
+        body.open_sizes(state)
     goes_on, *results = loop.translate([body.cast(loop.step, INT64), loop.condition, *loop.states])
     goes_on = body.reshape(goes_on, ()) if c.has(1) else loop.condition
-    return list(map(View.plain, loop.finish(goes_on, results, [0] * (len(results) - len(states)))))
+    return list(map(View.plain, loop.finish(goes_on, results, [None] * (len(results) - len(states)))))
 
 
 def _scan(c: Context) -> list[View]:
@@ -114,14 +136,17 @@ def _scan(c: Context) -> list[View]:
     stacked = len(c.node.outputs) - first
     axes = [axis % c.rank(first + at) for at, axis in enumerate(c.attr("scan_input_axes", [0] * count))]
     sequences = [c.tensor(first + at) for at in range(count)]
-    limit = graph.reshape(graph.size(sequences[0].shape[axes[0]]), ())
-    loop = _While(c, limit, graph.constant(True, BOOL), [c.tensor(at) for at in range(first)], sequences)
-    body, rows = loop.body.graph, []
-    for x, axis, is_backwards in zip(loop.more, axes, c.attr("scan_input_directions", [0] * count), strict=True):
-        step = body.binary("SUB", body.binary("SUB", body.inputs[1], 1), loop.step) if is_backwards else loop.step
-        rows.append(body.op("GATHER", x, step, shape=x.shape[:axis] + x.shape[axis + 1 :], axis=axis))
+    states = [c.tensor(at) for at in range(first)]
+    loop = _While(c, sequences[0].shape[axes[0]], graph.constant(True, BOOL), states, sequences)
+    body = loop.body.graph
+    places = [loop.step, body.binary("SUB", body.binary("SUB", body.inputs[1], 1), loop.step)]  # by direction
+    rows = [
+        body.op("GATHER", x, places[direction], shape=x.shape[:axis] + x.shape[axis + 1 :], axis=axis)
+        for x, axis, direction in zip(loop.more, axes, c.attr("scan_input_directions", [0] * count), strict=True)
+    ]
+    results = loop.translate([*loop.states, *rows])
     ends = loop.finish(
-        loop.condition, loop.translate([*loop.states, *rows]), c.attr("scan_output_directions", [0] * stacked)
+        loop.condition, results, [places[way] for way in c.attr("scan_output_directions", [0] * stacked)]
     )
     views = list(map(View.plain, ends[:first]))
     for stack, axis in zip(ends[first:], c.attr("scan_output_axes", [0] * stacked), strict=True):

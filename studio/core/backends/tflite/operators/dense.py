@@ -5,6 +5,7 @@ import numpy as np
 from studio.core.backends.tflite.context import Context, Converter
 from studio.core.backends.tflite.graph import FLOAT, Tensor
 from studio.core.backends.tflite.layouts import View, natural, with_last
+from studio.core.backends.unsupported import CannotEmit
 
 
 def _fully_connected(c: Context, features: int, weights: Tensor, bias: Tensor | None) -> View:
@@ -29,7 +30,9 @@ def _gemm(c: Context) -> View:
             if bias.is_constant
             else graph.reshape(bias, bias.shape[1:])
         )
-    result = _fully_connected(c, 0 if c.attr("transA") else 1, weights, bias).tensor
+    if c.attr("transA") and c.rank() != 2:
+        raise CannotEmit("it transposes an input that is not a matrix")
+    result = c.translation.arrange(_fully_connected(c, 0 if c.attr("transA") else c.rank() - 1, weights, bias))
     result = result if alpha == 1 else graph.binary("MUL", result, alpha)
     if c.has(2) and not is_bias:
         result = graph.binary("ADD", result, c.floats(2) if beta == 1 else graph.binary("MUL", c.floats(2), beta))

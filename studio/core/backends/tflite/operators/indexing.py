@@ -12,7 +12,7 @@ from studio.core.formats.channels_last import perm_without_axes
 from studio.core.passes.matching import slice_ranges
 
 _FAR = 2**31 - 2  # a bound past this means the end of the axis
-_MAX_SLICED_RANK, _MAX_NMS_RUNS = 5, 1000
+_MAX_SLICED_RANK = 5
 
 
 def _slice(c: Context) -> View:
@@ -118,44 +118,10 @@ def _non_zero(c: Context) -> View:
     return c.result("WHERE", (1, 0), x if x.dtype == BOOL else graph.binary("NOT_EQUAL", x, 0))
 
 
-def _non_max_suppression(c: Context) -> View:
-    """TFLite's takes one class of one picture, and pads what it selects."""
-    graph, (batch, classes) = c.graph, c.fixed(*c.shape(1)[:2])
-    if batch * classes > _MAX_NMS_RUNS:
-        raise CannotEmit(f"it would take more than {_MAX_NMS_RUNS} operators, one for each class of each picture")
-    boxes, scores, count = c.floats(0), c.floats(1), c.shape(1)[2]
-    if c.attr("center_point_box"):
-        centres, half = graph.slice(boxes, 2, 0, 2), graph.binary("MUL", graph.slice(boxes, 2, 2, 4), 0.5)
-        boxes = graph.concatenate([graph.binary(kind, centres, half) for kind in ("SUB", "ADD")], 2)
-    most = (
-        int(np.clip(c.constant(2, "limit").item(), 0, count if isinstance(count, int) else 1 << 20)) if c.has(2) else 0
-    )
-    limits = [
-        graph.reshape(c.floats(at), ()) if c.has(at) else graph.constant(no, FLOAT) for at, no in ((3, 0), (4, -np.inf))
-    ]
-    rows = []
-    for picture in range(batch):
-        own = graph.reshape(graph.slice(boxes, 0, picture, picture + 1), (count, 4))
-        for label in range(classes):
-            one = graph.strided(scores, {0: slice(picture, picture + 1, 1), 1: slice(label, label + 1, 1)})
-            selected, found = graph.new([most], INT32, "NMS"), graph.new([], INT32, "NMS")
-            graph.add("NON_MAX_SUPPRESSION_V4", [own, graph.reshape(one, (count,)), most, *limits], [selected, found])
-            kept = graph.op(
-                "SLICE",
-                graph.reshape(selected, (most, 1)),
-                [0, 0],
-                graph.sizes([graph.reshape(found, (1,)), 1]),
-                shape=[None, 1],
-            )
-            rows.append(graph.binary("ADD", graph.pad(kept, [(0, 0), (2, 0)]), np.array([picture, label, 0])))
-    return View.plain(graph.cast(graph.concatenate(rows, 0), INT64))
-
-
 OPERATORS: dict[str, Converter] = {
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
-    "NonMaxSuppression": _non_max_suppression,
     "NonZero": _non_zero,
     "ScatterND": _scatter_nd,
     "Slice": _slice,

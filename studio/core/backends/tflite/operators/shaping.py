@@ -89,9 +89,10 @@ def _pad(c: Context) -> View:
     given = dict(zip(axes, c.constant(1).reshape(2, -1).T.tolist(), strict=True))
     pads = [given.get(axis, (0, 0)) for axis in view.order]
     cuts = {at: slice(max(-before, 0) or None, min(after, 0) or None, 1) for at, (before, after) in enumerate(pads)}
-    x, grown = graph.strided(view.tensor, cuts), [(max(before, 0), max(after, 0)) for before, after in pads]
+    grown = [(max(before, 0), max(after, 0)) for before, after in pads]
     if mode == "constant":
-        return View(graph.pad(x, grown, _filling(c)), view.order)
+        return View(graph.strided(graph.pad(view.tensor, grown, _filling(c)), cuts), view.order)
+    x = graph.strided(view.tensor, cuts)
     if mode == "reflect" and all(
         isinstance(size, str) or max(pad) < size for size, pad in zip(x.shape, grown, strict=True)
     ):

@@ -43,7 +43,8 @@ _KEEP_SCALE = frozenset({"AVERAGE_POOL_2D", "RESIZE_BILINEAR"})
 _NOT_IN_16_BITS = frozenset({"DEPTH_TO_SPACE", "GELU", "HARD_SWISH", "PRELU", "SPACE_TO_DEPTH", "TILE"})
 _NOT_UNSIGNED = frozenset({"BATCH_MATMUL"})
 _FIXED_RANGES = {"LOGISTIC": (0, 1), "SOFTMAX": (0, 1), "TANH": (-1, 1)}
-_KEEP_ORDER = frozenset({"RESHAPE", "TRANSPOSE", "STRIDED_SLICE", "GATHER", "DEPTH_TO_SPACE"})
+_KEEP_ORDER = frozenset({"RESHAPE", "TRANSPOSE", "STRIDED_SLICE", "GATHER", "DEPTH_TO_SPACE", "PAD", "CONCATENATION"})
+_IN_TAILS = {*_KEEP_ORDER, *_KEEP_SCALE, *_FIXED_RANGES, "RESIZE_NEAREST_NEIGHBOR"} - {"CONCATENATION"}
 
 
 class Form(NamedTuple):
@@ -73,17 +74,18 @@ def as_signed(tensor: Tensor) -> Tensor:
     return replace(tensor, dtype=INT8, quantization=qparams, data=data)
 
 
-def fuse_integers(graph: Graph, is_signed: bool) -> None:
+def fuse_integers(graph: Graph, is_signed: bool, rounds_tail: bool) -> None:
     """With `is_signed`, whatever is uint8 between the graph's ends becomes int8, which today's kernels are for."""
-    _Fuser(graph, is_signed).run()
+    _Fuser(graph, is_signed, rounds_tail).run()
 
 
 class _Fuser:
     """Goes through the operators once. Each float result that it has as integers is also dequantized, for the
     readers that stay float; what nothing reads is dropped at the end."""
 
-    def __init__(self, graph: Graph, is_signed: bool) -> None:
-        self._graph, self._is_signed, self._readers = graph, is_signed, graph.readers()
+    def __init__(self, graph: Graph, is_signed: bool, rounds_tail: bool) -> None:
+        self._graph, self._readers = graph, graph.readers()
+        self._is_signed, self._rounds_tail = is_signed, rounds_tail
         self._integers: dict[Tensor, Tensor] = {}  # that each float tensor, or each of uint8, is equal to
         self._aliases: dict[Tensor, Tensor] = {}
         self._targets: dict[Tensor, Form] = {}  # the one form that all readers of a float tensor quantize it to
@@ -93,11 +95,14 @@ class _Fuser:
         for op in reversed(old):
             self._targets.update({tensor: form for tensor in op.outputs if (form := self._find_target(tensor))})
         graph.operators = []
+        for x in (x for x in graph.inputs if x in self._targets):
+            graph.scope = x.name
+            self._integers[x] = self._in_form(x, self._targets[x])
         for op in old:
             graph.scope, op.inputs = op.output.name, [self._aliases.get(each, each) for each in op.inputs]
             if op.kind == "DEQUANTIZE":
                 self._integers[op.output] = op.inputs[0] = self._signed(op.inputs[0])
-            elif op.kind == "SHAPE":
+            elif op.kind == "SHAPE" or (op.kind.startswith("ARG_") and self._is_in_bytes(op.inputs[0])):
                 op.inputs[0] = self._integers.get(op.inputs[0], op.inputs[0])
             elif op.kind == "QUANTIZE":
                 self._quantize(op)
@@ -159,18 +164,18 @@ class _Fuser:
         inputs, target = [*op.inputs[:slot], x, *op.inputs[slot + 1 :]], self._target(op.output, x.dtype)
         if op.kind in MOVEMENT or op.kind == "SPLIT":
             return self._move(op, inputs, Form.of(x))
-        if op.kind in _FIXED_RANGES and (target or (x.dtype != INT16 and self._is_answer(op.output))):
+        if op.kind in _FIXED_RANGES and (target or self._is_tail(op.output)):
             return self._emit(op, inputs, _fixed_form(*_FIXED_RANGES[op.kind], x.dtype))
         if op.kind == "CONCATENATION":
             return self._concatenate(op, target, [Form.of(each) for each in varying if each])
+        if op.kind in _KEEP_SCALE and (target or self._is_tail(op.output)):
+            return self._emit(op, inputs, Form.of(x))
         if target is None:
             return False
         if op.kind in LAYERS:
             return self._layer(op, inputs, target)
         if op.kind in _BINARY:
             return self._emit(op, [self._operand(each, x.dtype) for each in op.inputs], target)
-        if op.kind in _KEEP_SCALE:
-            return self._emit(op, inputs, Form.of(x))
         if op.kind == CLIP and target.qparams.saturates_within(op.options["low"], op.options["high"], target.dtype):
             self._integers[op.output] = self._in_form(x, target)
             self._graph.add("DEQUANTIZE", [self._integers[op.output]], op.outputs)
@@ -181,9 +186,15 @@ class _Fuser:
         target = self._targets.get(result) or (result.span and _covering(*result.span, dtype))
         return target if target and target.dtype == dtype else None
 
-    def _is_answer(self, tensor: Tensor) -> bool:
-        readers = self._readers[tensor]
-        return all(not op or (op.kind in _KEEP_ORDER and self._is_answer(op.output)) for op in readers)
+    def _is_tail(self, tensor: Tensor) -> bool:
+        """Whether nothing is computed from it but scores, or the best class."""
+        return self._rounds_tail and all(
+            not op or op.kind.startswith("ARG_") or (op.kind in _IN_TAILS and self._is_tail(op.output))
+            for op in self._readers[tensor]
+        )
+
+    def _is_in_bytes(self, x: Tensor) -> bool:
+        return x in self._integers and self._integers[x].dtype != INT16
 
     def _move(self, op: Operator, inputs: list[Tensor], form: Form) -> bool:
         if op.kind == "PADV2":
