@@ -75,6 +75,11 @@ class Operator:
         return [setting for setting in self.options.values() if isinstance(setting, Graph)]
 
 
+def is_narrow(x: Tensor) -> bool:
+    """Whether TFLite would take it for quantized, where ONNX means plain integers."""
+    return x.dtype in (INT8, UINT8, INT16)
+
+
 class Graph:
     def __init__(self) -> None:
         self.inputs: list[Tensor] = []
@@ -83,6 +88,7 @@ class Graph:
         self.scope = ""  # the ONNX tensor that is being made, after which helper tensors are named
         self._carriers: dict[Size, tuple[Tensor, int]] = {}  # for each symbol, an axis that has that size
         self._sizes: dict[object, Tensor] = {}
+        self._as_int32: dict[Tensor, Tensor] = {}  # ONNX's indices are int64, and TFLite's int32
         self._small: dict[object, Tensor] = {}
 
     def add_input(self, tensor: Tensor) -> Tensor:
@@ -103,6 +109,7 @@ class Graph:
         """Add an operator whose result is like its first input, unless said otherwise."""
         first = inputs[0]
         result = self.new(first.shape if shape is None else shape, dtype or first.dtype, kind)
+        result.quantization = first.quantization if kind in MOVEMENT else None
         self.add(kind, inputs, [result], **options)
         return result
 
@@ -129,7 +136,17 @@ class Graph:
     def cast(self, x: Tensor, dtype: np.dtype) -> Tensor:
         if x.dtype == dtype:
             return x
-        return self.constant(x.values().astype(dtype)) if x.is_constant else self.op("CAST", x, dtype=dtype)
+        if x.is_constant:
+            return self.constant(x.values().astype(dtype))
+        if x in self._as_int32:
+            return self.cast(self._as_int32[x], dtype)
+        result = self.op("CAST", x, dtype=dtype)
+        if (x.dtype, dtype) == (INT32, INT64):
+            self._as_int32[result] = x
+        return result
+
+    def widened(self, x: Tensor) -> Tensor:
+        return self.cast(x, INT32) if is_narrow(x) else x
 
     def clip(self, x: Tensor, low: float, high: float) -> Tensor:
         return self.op(CLIP, x, low=low, high=high)
@@ -178,6 +195,8 @@ class Graph:
     def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         if len(parts) == 1:
             return parts[0]
+        if is_narrow(parts[0]):
+            return self.cast(self.concatenate(list(map(self.widened, parts)), axis), parts[0].dtype)
         lengths: list[Any] = [part.shape[axis] for part in parts]
         shape: list[Any] = [
             min(sizes, key=lambda size: isinstance(size, str)) for sizes in zip(*(p.shape for p in parts), strict=True)
@@ -212,6 +231,10 @@ class Graph:
     def pad(self, x: Tensor, pads: Sequence[tuple[int, int]], value: float | Tensor = 0) -> Tensor:
         if not any(map(any, pads)):
             return x
+        if is_narrow(x):
+            return self.cast(
+                self.pad(self.widened(x), pads, self.widened(value) if isinstance(value, Tensor) else value), x.dtype
+            )
         grown = zip(x.shape, map(sum, pads), strict=True)
         shape = [size + added if isinstance(size, int) else None if added else size for size, added in grown]
         if isinstance(value, Tensor) or value:

@@ -36,7 +36,7 @@ def legalize(source: ir.Model) -> tuple[ir.Model, dict[str, str]]:
     reasons: dict[str, str] = {}
     for _ in range(_MAX_ROUNDS):
         fold_constants(model)
-        replaced, reasons = decompose(model, _RULES)
+        replaced, reasons = decompose(model, _RULES, in_bodies=True)
         if not replaced:
             inlined = inline_functions(model, lacking := _lacking(model))
             if not inlined or _lacking(inlined) == lacking:

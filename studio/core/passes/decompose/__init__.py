@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from studio.core.jobs import check_cancelled
-from studio.core.model import opset_of, pack
+from studio.core.model import all_nodes, opset_of, pack
 from studio.core.model.builder import InvalidNode
 from studio.core.model.io.skeleton import from_proto
 from studio.core.model.subgraphs import first_output_name
@@ -29,15 +29,16 @@ _MODULES = (quantized, recurrent, control_flow, fourier, simple, numerics, sampl
 RULES = [rule for module in _MODULES for rule in module.RULES]
 
 
-def decompose(model: ir.Model, rules: Sequence[Rule] = RULES) -> tuple[int, dict[str, str]]:
-    """Make one pass over a main graph that is sorted and has its shapes inferred.
+def decompose(model: ir.Model, rules: Sequence[Rule] = RULES, in_bodies: bool = False) -> tuple[int, dict[str, str]]:
+    """Make one pass over a graph that is sorted and has its shapes inferred.
 
     Returns how many nodes were replaced, and by first output why others were not. More folding may yet help those.
     """
-    if not any(rule.accepts(node) for node in model.graph for rule in rules):
+    nodes = list(all_nodes(model) if in_bodies else model.graph)
+    if not any(rule.accepts(node) for node in nodes for rule in rules):
         return 0, {}
     rewriter, replaced, reasons = Rewriter(model, trust_shapes=True), 0, {}
-    for node in list(model.graph):
+    for node in nodes:
         check_cancelled()
         # Nothing is known of what follows an operator that ONNX does not define, until that has been replaced.
         if (

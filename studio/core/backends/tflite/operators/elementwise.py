@@ -10,7 +10,7 @@ from studio.core.backends.tflite.context import Context, Converter, dtype_of
 from studio.core.backends.tflite.graph import BOOL, FLOAT, INT32, INT64, Graph, Tensor
 from studio.core.backends.tflite.layouts import Order, View
 from studio.core.backends.unsupported import CannotEmit
-from studio.core.passes.matching import is_constant, is_op, operands, scalar_of
+from studio.core.passes.matching import attribute, first_input, is_constant, is_op, operands, producer_of, scalar_of
 
 Formula = Callable[[Context, Graph, Tensor], Tensor]
 _FLOAT_UNARY = {
@@ -35,7 +35,7 @@ def _of_numbers(formula: Formula) -> Converter:
 
 
 def _operand(c: Context, index: int, order: Order) -> Tensor:
-    """Narrow integers are widened, since TFLite takes them for quantized ones. Constants lose leading axes of 1."""
+    """Narrow integers are widened, and constants lose their leading axes of 1."""
     tensor = c.tensor(index, order)
     if tensor.is_constant and (ones := next((at for at, size in enumerate(tensor.shape) if size != 1), 0)):
         is_full = any(
@@ -43,7 +43,7 @@ def _operand(c: Context, index: int, order: Order) -> Tensor:
         )
         if is_full:
             tensor = tensor.rearranged(lambda data: data.reshape(data.shape[ones:]), lambda axis: axis - ones)
-    return c.graph.cast(tensor, INT32) if tensor.dtype.kind in "iu" and tensor.dtype.itemsize < 4 else tensor
+    return c.graph.widened(tensor)
 
 
 def _narrowed(c: Context, result: Tensor, order: Order) -> View:
@@ -63,11 +63,22 @@ def _binary(kind: str, c: Context, *tensors: Tensor) -> Tensor:
 
 
 def _divide(c: Context, x: Tensor, y: Tensor) -> Tensor:
+    if dividend := _rounded_down(c):
+        return c.graph.binary("FLOOR_DIV", c.translation.arrange(dividend, c.common_order()), y)
     if x.dtype == INT64:
         if not all(map(_is_size, operands(c.node))):
             raise CannotEmit("TFLite does not divide int64")
         x, y = c.graph.cast(x, INT32), c.graph.cast(y, INT32)
     return c.graph.binary("DIV", x, y)
+
+
+def _rounded_down(c: Context) -> View | None:
+    """The x of (x - x mod y) / y, which is how ONNX says a floor division."""
+    difference = producer_of(c.value(0), "Sub")
+    rest = difference and producer_of(difference.inputs[1], "Mod")
+    if not (difference and rest) or attribute(rest, "fmod") or rest.inputs != (difference.inputs[0], c.value(1)):
+        return None
+    return c.translation.view(first_input(rest)) if c.view().tensor.dtype == INT32 else None
 
 
 def _is_size(value: ir.Value) -> bool:

@@ -62,8 +62,7 @@ def _from_the_start(c: Context, index: int, sizes: tuple[int | str, ...]) -> Ten
     ends = graph.reshape(graph.sizes(sizes), () if len(sizes) == 1 else (len(sizes),))
     if indices.is_constant and ends.is_constant:
         return graph.constant(indices.values() % ends.values(), INT32)
-    indices = graph.cast(indices, INT32)
-    return graph.binary("SELECT_V2", graph.binary("LESS", indices, 0), graph.binary("ADD", indices, ends), indices)
+    return graph.binary("FLOOR_MOD", graph.cast(indices, INT32), ends)
 
 
 def _gather(c: Context) -> View:

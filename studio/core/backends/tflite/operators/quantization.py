@@ -72,7 +72,7 @@ def _label(c: Context, x: Tensor, qparams: Quantization) -> bool:
     if x.quantization:
         return x.quantization.is_like(qparams)
     chain, producers = [x], c.graph.producers()
-    while (op := producers.get(chain[-1])) and op.kind in MOVEMENT and not op.kind.startswith("PAD"):
+    while (op := producers.get(chain[-1])) and op.kind in MOVEMENT:
         chain.append(op.inputs[0])
     known = [tensor.quantization for tensor in chain if tensor.quantization]
     if chain[-1].is_constant or not all(each.is_like(qparams) for each in known):

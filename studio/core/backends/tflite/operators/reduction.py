@@ -25,8 +25,7 @@ def _reduce(kind: str, c: Context) -> View:
         raise CannotEmit("its input is empty")
     x, axes = view.tensor, sorted({axis % c.rank() for axis in axes or range(c.rank())})
     kind = _OF_TRUTH_VALUES[kind] if x.dtype == BOOL else kind
-    wide = c.graph.cast(x, INT32) if x.dtype.kind in "iu" and x.dtype.itemsize < 4 else x
-    result = c.graph.cast(c.graph.reduce(kind, wide, _places(view.order, axes), keeps), x.dtype)
+    result = c.graph.cast(c.graph.reduce(kind, c.graph.widened(x), _places(view.order, axes), keeps), x.dtype)
     return View(result, view.order if keeps else perm_without_axes(view.order, axes))
 
 

@@ -74,6 +74,8 @@ def _split(c: Context) -> list[View]:
     is_open = isinstance(view.shape[axis], str) and not c.has(1)
     if len(sizes) > 1 and (len(set(sizes)) == 1 or is_open) and view.tensor.dtype.kind != "b":
         parts = [graph.new(permuted(shape, view.order), view.tensor.dtype, "SPLIT") for shape in shapes]
+        for part in parts:
+            part.quantization = view.tensor.quantization
         graph.add("SPLIT", [place, view.tensor], parts, numSplits=len(parts))
     else:
         ends = np.cumsum([0, *c.fixed(*sizes)]).tolist()

@@ -20,6 +20,7 @@ from studio.core.backends.tflite.graph import (
 )
 from studio.core.backends.tflite.passes.fusion import is_activation
 from studio.core.formats.tflite.network import Quantization
+from studio.core.formats.tflite.operators.convolution import VALID
 from studio.core.passes.unsigned_weights import UNSIGNED_OFFSET
 
 
@@ -172,6 +173,8 @@ class _Fuser:
             return self._emit(op, inputs, Form.of(x))
         if target is None:
             return False
+        if op.kind == "MEAN" and target.is_like(Form.of(x)) and (pool := _as_pool(op)):
+            return self._emit(pool, [x], target)
         if op.kind in LAYERS:
             return self._layer(op, inputs, target)
         if op.kind in _BINARY:
@@ -245,6 +248,15 @@ class _Fuser:
             self._graph.add("DEQUANTIZE", [result], [real])
             self._integers[real] = result
         return True
+
+
+def _as_pool(mean: Operator) -> Operator | None:
+    """A mean over a whole map. Between equal scales a pool is meant, which rounds only once."""
+    shape = mean.inputs[0].shape
+    if len(shape) != 4 or mean.output.shape != (shape[0], 1, 1, shape[3]) or str in map(type, shape[1:3]):
+        return None
+    window = {"padding": VALID, "strideH": 1, "strideW": 1, "filterHeight": shape[1], "filterWidth": shape[2]}
+    return Operator("AVERAGE_POOL_2D", mean.inputs[:1], mean.outputs, window)
 
 
 def _qparams(tensor: Tensor) -> Quantization:
