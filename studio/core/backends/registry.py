@@ -15,6 +15,10 @@ BACKENDS = {
     "convert": {
         "onnx": "studio.core.backends.onnx:OnnxBackend",
         "tflite": "studio.core.backends.tflite.backend:TFLiteBackend",
+        "openvino": "studio.core.backends.openvino.backend:OpenVinoBackend",
+        "tensorrt": "studio.core.backends.tensorrt.backend:TensorRtBackend",
+        "qualcomm": "studio.core.backends.qualcomm.backend:QualcommBackend",
+        "ncnn": "studio.core.backends.ncnn.backend:NcnnBackend",
         "mxnet": "studio.core.backends.mxnet.backend:MxnetBackend",
     },
     "build": {

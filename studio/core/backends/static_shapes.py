@@ -38,7 +38,9 @@ def named_sizes(specs: Sequence[TensorSpec], given: Sequence[InputShape]) -> dic
     }
 
 
-def fix_shapes(model: ir.Model, given: Sequence[InputShape], named: dict[str, int] | None = None) -> list[str]:
+def fix_shapes(
+    model: ir.Model, given: Sequence[InputShape], named: dict[str, int] | None = None, product: str = "A library"
+) -> list[str]:
     """A symbolic size given for one input holds for all, and a dynamic batch becomes 1. Returns notes."""
     from studio.core.steps.edit import SetInputShapes
 
@@ -51,7 +53,7 @@ def fix_shapes(model: ir.Model, given: Sequence[InputShape], named: dict[str, in
         shape = [sizes.get(size, size) if isinstance(size, str) else size for size in asked or ()]
         if len(shape) > 1 and not is_fixed(shape[0]):
             shape[0] = 1
-            notes = ["The batch size was open, and is 1 in the library."]
+            notes = ["The batch size was open, and is now 1."]
         if asked is None or not all(map(is_fixed, shape)):
             unfixed.append(spec)
         elif tuple(shape) != spec.shape:
@@ -62,7 +64,7 @@ def fix_shapes(model: ir.Model, given: Sequence[InputShape], named: dict[str, in
         flags = " ".join(f"--input {shape}" for shape in suggested_shapes(model) if shape.name not in wanted)
         listed = ", ".join(f"{spec.name} ({format_shape(spec.shape)})" for spec in unfixed)
         raise StudioError(
-            f"A library needs fixed sizes, and these inputs leave some open: {listed}.",
+            f"{product} needs fixed sizes, and these inputs leave some open: {listed}.",
             f"Give the sizes that you will use, as in {flags or '--input x=1x3x224x224'}",
         )
     if wanted:

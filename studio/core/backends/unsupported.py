@@ -1,13 +1,14 @@
 """How a backend refuses a model."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import at_most, plural
+from studio.core.model.subgraphs import first_output_name, node_label
 from studio.core.passes.matching import is_constant, operands
 
 _MAX_LISTED = 12
@@ -45,6 +46,13 @@ class UnsupportedModel(StudioError):
         super().__init__("\n".join([heading, *at_most(_MAX_LISTED, lines), ""]), _advice(nodes, cut_points))
         if len(nodes) > _MAX_LISTED:
             self.details = "\n".join(f"{node.node}: {node.op_type} {node.reason}" for node in nodes)
+
+
+def refusal_of(model: ir.Model, target: str, refused: Mapping[ir.Node, str]) -> UnsupportedModel:
+    nodes = [
+        UnsupportedNode(node_label(node), node.op_type, first_output_name(node), why) for node, why in refused.items()
+    ]
+    return UnsupportedModel("The model", target, nodes, cut_points_before(model, refused))
 
 
 def cut_points_before(model: ir.Model, refused: Collection[ir.Node]) -> list[str]:

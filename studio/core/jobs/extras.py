@@ -49,7 +49,7 @@ class Extra:
     download_megabytes: int
     disk_megabytes: int
     licence_notice: str = ""  # shown before it is installed
-    bare_requirement: str = ""  # installed without its dependencies, and so not declared in pyproject.toml
+    bare_requirements: tuple[str, ...] = ()  # installed without their dependencies, and so not in pyproject.toml
 
     @property
     def size_text(self) -> str:
@@ -57,8 +57,12 @@ class Extra:
         return f"about {self.download_megabytes} MB to download and {on_disk} on disk"
 
     def is_installed(self) -> bool:
-        search_path = [*sys.path, *map(str, installed_extras())]
-        return all(importlib.machinery.PathFinder.find_spec(module, search_path) for module in self.modules)
+        return all(map(_find_module, self.modules))
+
+    def folder_of(self, module: str) -> Path:
+        """Where one of its packages is, without importing it."""
+        self.require()
+        return Path(getattr(_find_module(module), "origin", "")).parent
 
     def require(self) -> None:
         if not self.is_installed():
@@ -72,8 +76,8 @@ class Extra:
             raise error
 
     def requirements(self) -> list[str]:
-        if self.bare_requirement:
-            return [self.bare_requirement]
+        if self.bare_requirements:
+            return list(self.bare_requirements)
         declared = (line.partition(";") for line in importlib.metadata.requires("model-studio") or ())
         return [spec for spec, _, marker in declared if marker.replace("'", '"').strip() == f'extra == "{self.name}"']
 
@@ -124,9 +128,38 @@ ULTRALYTICS = Extra(
     "too, and sells other terms (ultralytics.com/license).",
     # It asks for opencv-python, which would replace our OpenCV with one that reads no Caffe. Its layers need only
     # packages that the program has.
-    bare_requirement="ultralytics>=8.4.190,<8.5",
+    bare_requirements=("ultralytics>=8.4.190,<8.5",),
 )
-EXTRAS = {extra.name: extra for extra in (TENSORFLOW, TRANSFORMERS, ULTRALYTICS)}
+# Bare, OpenVINO comes without its telemetry, and the other two without packages that only their examples use.
+OPENVINO = Extra(
+    "openvino",
+    "OpenVINO",
+    "write and run OpenVINO IR",
+    ("openvino",),
+    61,
+    190,
+    bare_requirements=("openvino>=2026.5,<2027",),
+)
+NCNN = Extra(
+    "ncnn",
+    "ncnn",
+    "write and run ncnn models",
+    ("ncnn", "pnnx"),
+    40,
+    115,
+    bare_requirements=("ncnn>=1.0.20261020", "pnnx>=20261020"),
+)
+QUALCOMM = Extra(
+    "qualcomm",
+    "Qualcomm's NPU compiler",
+    "compile and check models for Snapdragon's NPU",
+    ("onnxruntime_qnn",),
+    105,
+    270,
+    licence_notice="Its libraries are under Qualcomm's own licence, which comes with them as Qualcomm_LICENSE.pdf.",
+    bare_requirements=("onnxruntime-qnn>=2.9,<3",),
+)
+EXTRAS = {extra.name: extra for extra in (TENSORFLOW, TRANSFORMERS, ULTRALYTICS, OPENVINO, NCNN, QUALCOMM)}
 
 
 class _Pip:
@@ -148,7 +181,7 @@ class _Pip:
         versions = {package.name.lower(): package.version for package in reversed(installed) if package.name}
         pins.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()), encoding="utf-8")
         args: list[str | Path] = ["--dry-run", "--report", pip_report, "--constraint", pins]
-        args += ["--no-deps"] if self._extra.bare_requirement else []
+        args += ["--no-deps"] if self._extra.bare_requirements else []
         self.run(f"Fetching {self._extra.title}", self._extra.download_megabytes, *args, *self._extra.requirements())
         packages = [entry["metadata"] for entry in json.loads(pip_report.read_text(encoding="utf-8"))["install"]]
         return [f"{package['name']}=={package['version']}" for package in packages]
@@ -182,6 +215,10 @@ class _Pip:
             advice = "A folder of wheels must hold every package, for this system and this version of Python."
             advice = advice if self._index_args else "There may be no version for this system; the details say more."
         return StudioError(f"{self._extra.title} could not be installed: {reason}.", advice, output)
+
+
+def _find_module(name: str) -> importlib.machinery.ModuleSpec | None:
+    return importlib.machinery.PathFinder.find_spec(name, [*sys.path, *map(str, installed_extras())])
 
 
 def _folder_size(folder: Path) -> int:

@@ -67,6 +67,9 @@ def convert(options: ConvertOptions) -> Outcome:
 
 def export_model(loaded: LoadedModel, options: ExportOptions) -> Outcome:
     backend = (WRITERS[options.to] if options.out else OnnxBackend)(loaded.model, options, options.out)
+    sources = [] if backend.is_native else [path.resolve() for path in loaded.source.paths]
+    for file in (file for file in backend.targets if file.resolve() in sources):
+        raise StudioError(f"{file.name} is what this job reads, and would be lost.", "Save under another name.")
     backend.feeding = without_recorded(backend.feeding, loaded)
     backend.lower()
     effect = combined_effect([loaded.reading.effect, backend.effect])

@@ -18,6 +18,8 @@ _OPENERS = {
     ".deploy.json": "studio.core.backends.library.running:open_runnable",
     ".results.npz": "studio.core.backends.library.running:open_runnable",
     ".athos.json": "studio.core.backends.athos.manifest:open_export",
+    ".xml": "studio.core.backends.openvino.engine:OpenVinoEngine",
+    ".param": "studio.core.backends.ncnn.engine:NcnnEngine",
     ".npz": "studio.core.runtime.recorded:open_recording",
 }
 LIBRARY_SUFFIXES = (".so", ".dll", ".dylib")

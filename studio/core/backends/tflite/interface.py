@@ -2,14 +2,12 @@
 
 import onnx_ir as ir
 
+from studio.core.backends.records import model_holding, portable_records
 from studio.core.data import preprocessing_of, set_preprocessing
 from studio.core.data.images import image_input_of
-from studio.core.data.metadata import OWN_PREFIX, others_metadata
 from studio.core.data.task_spec import set_task, stored_task
 from studio.core.model import real_inputs
 from studio.core.passes.matching import BROADCASTING, UNARY, is_op, rank_of
-from studio.core.runtime.ort.layers import STAND_IN_KEY
-from studio.core.tasks import records_for_artifact
 
 _READ_MAPS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "SpaceToDepth", "DepthToSpace", "LRN")
 _KEEP_AXES = (
@@ -47,11 +45,7 @@ def may_move_outputs(model: ir.Model) -> bool:
 
 def file_records(model: ir.Model, moved_inputs: list[str], moved_outputs: list[str]) -> dict[str, str]:
     """The model's metadata, true of the layouts that the file has."""
-    own = {
-        key: text for key, text in model.metadata_props.items() if key.startswith(OWN_PREFIX) and key != STAND_IN_KEY
-    }
-    holder = ir.Model(ir.Graph([], [], nodes=[]), ir_version=model.ir_version)
-    holder.metadata_props.update(others_metadata(model.metadata_props) | own | records_for_artifact(model))
+    holder = model_holding(portable_records(model))
     record, image, task = preprocessing_of(model), image_input_of(model), stored_task(holder)
     if record and image and image.spec.name in moved_inputs:
         set_preprocessing(holder, record.replace(layout="NHWC"))

@@ -1,0 +1,1 @@
+"""ncnn's two files, through its makers' converter pnnx."""
