@@ -70,6 +70,14 @@ def sample_folder(folder, shape, count=20):
     return folder
 
 
+def tinted_samples(folder, count=20):
+    """For `small_cnn`, whose answers plain noise would hardly move."""
+    folder.mkdir()
+    for seed in range(count):
+        np.save(folder / f"{seed}.npy", random_array(1, 3, 16, 16, seed=seed) / 4 + random_array(1, 3, 1, 1, seed=seed))
+    return folder
+
+
 def relative_error(expected, got):
     return np.linalg.norm(got - expected) / np.linalg.norm(expected)
 

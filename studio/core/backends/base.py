@@ -90,7 +90,7 @@ class ConvertBackend(Backend):
     suffix: ClassVar[str]  # of the name that the window proposes
     patterns: ClassVar[str]  # of its files, for file dialogs
     is_native: ClassVar[bool] = False  # whether its file is the open model, saved
-    places: ClassVar[tuple[str, ...]] = ()  # where its files run, by which the window offers it too
+    places: ClassVar[dict[str, dict[str, str]]] = {}  # where its files run, each with the options that suit it
     precisions: ClassVar[tuple[str, ...]] = ("float",)
 
     def __init__(self, model: ir.Model, settings: Options, out: Path | None) -> None:

@@ -91,6 +91,7 @@ class Format(ABC):
     suffixes: ClassVar[tuple[str, ...]]  # in lower case, with the dot
     options: ClassVar[type[ReadOptions]] = ReadOptions
     is_native: ClassVar[bool] = False  # whether its files open as they are, without a conversion
+    is_timed: ClassVar[bool] = False  # whether its files are shipped as they are, and so timed in their own engine
     declares_inputs: ClassVar[bool] = True  # whether its files name their inputs
 
     def recognise(self, paths: Sequence[Path]) -> Source | None:

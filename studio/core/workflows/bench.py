@@ -1,4 +1,4 @@
-"""Times a built library, or any model in ONNX Runtime: the whole, and kernel by kernel."""
+"""Times a built library, an exported file in its own runtime, or any other model in ONNX Runtime."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -23,6 +23,7 @@ from studio.core.runtime import CannotRun, OnnxEngine
 from studio.core.runtime.timing import (
     KernelTime,
     Timing,
+    interleaved_medians,
     measure,
     slowest_kernels,
     threads_text,
@@ -66,7 +67,16 @@ def bench(options: BenchOptions) -> Benchmark:
         return _bench_library(read_manifest(path), path.parent, options)
     if options.beside:
         raise StudioError("Only a built library is timed beside a model.", "Name its .deploy.json first.")
-    return _bench_model(load(options.source, options).model, options)
+    subject = runnable(options.source, options)
+    if subject.loaded and not subject.loaded.source.format.is_timed:
+        return _bench_model(subject.loaded.model, options)
+    with subject.open() as engine:
+        engine.threads = options.threads
+        feeds = samples_for(engine, SampleOptions.from_options(options))[0].feeds
+        timing = Timing(threads=options.threads, seconds=interleaved_medians([(engine, feeds)], options.seconds)[0])
+    return Benchmark(
+        f"One run takes {time_text(timing.seconds)} in its own runtime on {threads_text(timing.threads)}.", timing
+    )
 
 
 def _bench_on_device(device: str, options: BenchOptions) -> Benchmark:

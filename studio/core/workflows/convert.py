@@ -1,8 +1,10 @@
 """Converts a model of any format, and checks the result against its source."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import onnx_ir as ir
 from pydantic import Field, model_validator
 
 from studio.core.backends.base import ConvertBackend
@@ -15,7 +17,9 @@ from studio.core.data import SampleOptions
 from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import ChoiceLabels, FilePicker, Flag
+from studio.core.project.document import Document, with_declared_types
 from studio.core.workflows.options import SourceOptions, without_recorded
+from studio.core.workflows.runnables import runnable_of_document
 
 WRITERS: dict[str, type[ConvertBackend]] = {name: backend_named(name) for name in BACKENDS["convert"]}
 _OWN_OPTIONS = dict.fromkeys(writer.options for writer in WRITERS.values())
@@ -66,11 +70,26 @@ def convert(options: ConvertOptions) -> Outcome:
 
 
 def export_model(loaded: LoadedModel, options: ExportOptions) -> Outcome:
-    backend = (WRITERS[options.to] if options.out else OnnxBackend)(loaded.model, options, options.out)
-    sources = [] if backend.is_native else [path.resolve() for path in loaded.source.paths]
-    for file in (file for file in backend.targets if file.resolve() in sources):
-        raise StudioError(f"{file.name} is what this job reads, and would be lost.", "Save under another name.")
+    backend = _backend(loaded.model, options, loaded.source.paths)
     backend.feeding = without_recorded(backend.feeding, loaded)
     backend.lower()
     effect = combined_effect([loaded.reading.effect, backend.effect])
     return backend.check_and_write(loaded.source_engine, effect, [*loaded.reading.notes, *backend.notes])
+
+
+def export_document(document: Document, options: ExportOptions) -> Outcome:
+    """The open model with its edits, checked against that model in ONNX Runtime."""
+    sources = [*document.loaded.source.paths, *filter(None, [document.path])]
+    backend = _backend(with_declared_types(document.model), options, sources)
+    source = runnable_of_document(document)
+    backend.lower()
+    return backend.check_and_write(source.open, backend.effect, backend.notes)
+
+
+def _backend(model: ir.Model, options: ExportOptions, sources: Sequence[Path]) -> ConvertBackend:
+    """Only ONNX is saved in place."""
+    backend = (WRITERS[options.to] if options.out else OnnxBackend)(model, options, options.out)
+    read = [] if backend.is_native else [path.resolve() for path in sources]
+    for file in (file for file in backend.targets if file.resolve() in read):
+        raise StudioError(f"{file.name} is what this job reads, and would be lost.", "Save under another name.")
+    return backend

@@ -123,6 +123,8 @@ ACTIONS = [
            "Ctrl+L", "Score the model on labelled data, and see where it goes wrong", toolbar=True),
     Action("build", "Build…", "Model", "studio.gui.wizards.library.dialog:open_build", "mdi6.hammer-wrench", "Ctrl+B",
            "Compile the model into a library for a device", toolbar=True),
+    Action("export", "Export…", "Model", "studio.gui.wizards.export:open_dialog", "mdi6.export-variant", "",
+           "Write the model for a phone, an Intel PC, a Jetson or an NPU", "model", toolbar=True),
     Action("export-fixed", "Export in fixed point for Athos…", "Model",
            "studio.gui.wizards.fixed_point.wizard:open_wizard", "mdi6.shield-lock-outline", "",
            "Write the files for secure inference with Athos (EzPC)", "model"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QWheelEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -186,7 +186,7 @@ class SwitchEditor(Editor):
 
 class ChoiceEditor(Editor):
     def __init__(self, labels: dict[Any, str]) -> None:
-        self.combo, self._values = Combo(), list(labels)
+        self.combo, self._labels, self._values = Combo(), labels, list(labels)
         super().__init__(self.combo)
         self.combo.addItems(list(labels.values()))
         self.combo.currentIndexChanged.connect(self.changed)
@@ -196,6 +196,15 @@ class ChoiceEditor(Editor):
 
     def set_value(self, value: Any) -> None:
         self.combo.setCurrentIndex(self._values.index(value) if value in self._values else 0)
+
+    def offer(self, values: Sequence[Any]) -> None:
+        """Show only these of its choices. The present one stays, if it is among them."""
+        present = self.value()
+        with QSignalBlocker(self.combo):
+            self._values = list(values)
+            self.combo.clear()
+            self.combo.addItems([self._labels[value] for value in values])
+            self.set_value(present)
 
 
 class ManyChoicesEditor(Editor):

@@ -21,7 +21,8 @@ from studio.core.runtime import Engine
 
 class NcnnBackend(MakerBackend):
     title, suffix, patterns, extra = "ncnn", ".param", "*.param", NCNN
-    places, precisions = ("C++ app on a phone or a Raspberry Pi",), ("float", "half")
+    places = {"C++ app on a phone or a Raspberry Pi": {}}
+    precisions = ("float", "half")
 
     @classmethod
     def files_for(cls, out: Path) -> list[Path]:

@@ -15,8 +15,8 @@ from studio.core.runtime import Engine
 
 class OpenVinoBackend(MakerBackend):
     title, suffix, patterns, extra = "OpenVINO IR", ".xml", "*.xml", OPENVINO
-    places, quantized_for = ("Intel PC",), "openvino"
-    precisions = ("float", "half", "weights", "8bit", "auto")
+    places = {"Intel PC": {}}
+    precisions, quantized_for = ("float", "half", "weights", "8bit", "auto"), "openvino"
 
     @classmethod
     def files_for(cls, out: Path) -> list[Path]:

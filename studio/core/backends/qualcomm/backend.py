@@ -36,7 +36,8 @@ class QualcommBackend(MakerBackend):
     """It has no float precision: the NPU would compute that in 16 bits, which its simulator does not show."""
 
     title, suffix, patterns, extra = "ONNX for Qualcomm's NPU", ".onnx", "*.onnx", QUALCOMM
-    places, options = ("Snapdragon phone or laptop",), QualcommOptions
+    places = {"Snapdragon's NPU": {}}
+    options = QualcommOptions
     precisions, quantized_for = NEED_SAMPLES, "qualcomm"
 
     @classmethod

@@ -16,8 +16,8 @@ from studio.core.runtime import Engine, OnnxEngine
 
 class TensorRtBackend(MakerBackend):
     title, suffix, patterns = "ONNX for TensorRT", ".onnx", "*.onnx"
-    places, quantized_for = ("NVIDIA Jetson or GPU",), "tensorrt"
-    precisions = ("float", "half", "8bit", "auto")
+    places = {"NVIDIA Jetson or GPU": {}}
+    precisions, quantized_for = ("float", "half", "8bit", "auto"), "tensorrt"
 
     @classmethod
     def files_for(cls, out: Path) -> list[Path]:

@@ -16,7 +16,11 @@ class TFLiteBackend(QuantizingBackend):
     """The writer is imported on use, since every conversion imports this class for its options."""
 
     title, suffix, patterns, options = "TFLite (LiteRT)", ".tflite", "*.tflite", TFLiteWriteOptions
-    places = ("Android or iPhone app", "Coral, Ethos-U or another NPU kit")
+    places = {
+        "Android or iPhone app": {},
+        "Microcontroller, Ethos-U or another NPU kit": {"quant_bit": "8bit", "io_type": "integer"},
+        "Coral": {"quant_bit": "8bit", "io_type": "uint8"},
+    }
     precisions, quantized_for = tuple(PRECISION_LABELS), "litert"
 
     @classmethod

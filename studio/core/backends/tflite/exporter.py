@@ -15,7 +15,7 @@ from studio.core.jobs import StudioError
 from studio.core.model import real_inputs
 from studio.core.model.channel_scales import ChannelScales, channel_scales_of
 from studio.core.model.shapes.tracker import ShapeTracker
-from studio.core.model.subgraphs import all_inputs, first_output_name
+from studio.core.model.subgraphs import CONTROL_FLOW, all_inputs, first_output_name
 from studio.core.passes.matching import is_constant, is_used, rank_of, static_shape, symbolic_shape
 from studio.core.passes.rewriter import rewriting
 
@@ -43,7 +43,7 @@ class _GraphExporter(NodeExporter[View]):
         graph.scope, first_new = first_output_name(node), len(graph.operators)
         if None in map(static_shape, node.outputs):
             self._shapes.infer(node)
-        for value in filter(is_used, node.outputs):
+        for value in filter(is_used, () if node.op_type in CONTROL_FLOW else node.outputs):
             if dtype_of(value) and 0 in (symbolic_shape(value) or ()):
                 raise CannotEmit("its result is empty, which TFLite does not allow")
         results = self.run_converter(Context(node, self.translation))
@@ -51,7 +51,7 @@ class _GraphExporter(NodeExporter[View]):
         for value, view in zip(node.outputs, results, strict=False):
             if rank_of(value) == len(view.order):
                 graph.relabel(view.tensor, permuted(shape_of(value), view.order))
-            value.shape = ir.Shape(view.shape)
+            value.shape, value.type = ir.Shape(view.shape), ir.TensorType(ir.DataType.from_numpy(view.tensor.dtype))
             if view.tensor in made and value.name and view.columns is None:
                 self._name_after(value, view)
         return results

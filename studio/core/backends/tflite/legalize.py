@@ -9,7 +9,7 @@ from studio.core.jobs import report
 from studio.core.model import all_nodes, copy_model
 from studio.core.passes.constant_folding import fold_constants
 from studio.core.passes.decompose import RULES, decompose, fused, inline_functions, recurrent
-from studio.core.passes.opset import inline_and_raise_opset
+from studio.core.passes.opset import inline_and_raise_opset, raise_opset
 from studio.core.passes.rewriter import Rule, rewriting
 from studio.core.steps.optimize import linear_fusion
 from studio.core.steps.optimize.activation_fusion import fuse_hard_swish
@@ -18,6 +18,7 @@ from studio.core.steps.optimize.simplify import Simplify
 from studio.core.steps.quantize.widen import widen_to_float32
 
 _OLDEST_OPSET, _MAX_ROUNDS = 17, 20
+_FUNCTIONS_OPSET = 18  # since which ONNX defines its rarer activations in terms of other operators
 _MAX_UNROLLED_STEPS = 128  # unrolled, a recurrent layer can be all integers; as a loop, it is small and of any length
 _KEPT = frozenset({"If", "Loop", "Scan", "LSTM", "GRU", "RNN"})
 _RULES: Sequence[Rule] = [
@@ -38,7 +39,9 @@ def legalize(source: ir.Model) -> tuple[ir.Model, dict[str, str]]:
         fold_constants(model)
         replaced, reasons = decompose(model, _RULES, in_bodies=True)
         if not replaced:
-            inlined = inline_functions(model, lacking := _lacking(model))
+            if lacking := _lacking(model):
+                raise_opset(model, _FUNCTIONS_OPSET)
+            inlined = inline_functions(model, lacking)
             if not inlined or _lacking(inlined) == lacking:
                 break
             model = inlined

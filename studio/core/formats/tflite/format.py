@@ -19,6 +19,7 @@ class TFLite(Format):
     title = "TFLite"
     suffixes = (".tflite", ".lite", ".tfl")
     options = TFLiteOptions
+    is_timed = True
 
     def recognise(self, paths: Sequence[Path]) -> Source | None:
         if len(paths) != 1 or not paths[0].is_file():

@@ -23,7 +23,8 @@ def check_model_file(path: Path) -> None:
             f"{path.name} is a Git LFS pointer: a note that stands in for the real file.",
             "Run `git lfs pull` in its folder, or use the download button on the file's web page.",
         )
-    if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
+    pages = (b"<!doctype", b"<html", *([] if path.suffix.lower() == ".xml" else [b"<?xml"]))
+    if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(pages):
         raise StudioError(
             f"{path.name} is a web page, not a model.",
             "The download probably saved a sign-in or preview page. Use that page's own download button.",

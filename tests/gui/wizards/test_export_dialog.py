@@ -1,0 +1,55 @@
+from PySide6.QtWidgets import QLabel
+
+from studio.core import save_model
+from studio.core.formats import identify
+from studio.core.formats.tflite.parsing import parse
+from studio.gui.wizards.convert import ConvertWizard
+from tests.gui.support import click, on_toolbar, open_model_in, top_dialog, wait_for_jobs
+from tests.support import parse_model, small_cnn, tinted_samples
+
+UNWRITABLE = "g (float[1,4] x) => (float[1,4] y) {r = Relu(x)  [odd] y = Hardmax(r)}"
+
+
+def choices(form, name):
+    combo = form.editor(name).combo
+    return [combo.itemText(row) for row in range(combo.count())]
+
+
+def test_the_open_model_is_exported_by_where_it_will_run(qtbot, window, tmp_path):
+    open_model_in(qtbot, window, small_cnn(), tmp_path / "m.onnx")
+    on_toolbar(qtbot, window, "export")
+    form = (dialog := top_dialog(window)).delivery
+    assert form.editor("out").value().endswith("m-export.tflite") and not form.editor("samples").isVisible()
+    form.place.combo.setCurrentText("Snapdragon's NPU")
+    assert len(choices(form, "quant_bit")) == 3 and form.editor("hexagon").isVisible()
+    form.place.combo.setCurrentText("Coral")
+    assert form.editor("samples").isVisible() and not form.editor("hexagon").isVisible()
+    form.editor("samples").set_value(str(tinted_samples(tmp_path / "samples")))
+    click(qtbot, dialog, "Export")
+    wait_for_jobs(qtbot)
+    assert "Close to m.onnx" in " ".join(label.text() for label in dialog.verdict.findChildren(QLabel))
+    assert parse(tmp_path / "m-export.tflite").graphs[0].inputs[0].dtype == "uint8"
+    assert window.tab.document.export_jobs[0].values["quant_bit"] == "8bit"
+    click(qtbot, dialog, "Done")
+
+
+def test_a_hidden_choice_does_not_count(qtbot, window, tmp_path):
+    open_model_in(qtbot, window, small_cnn(), tmp_path / "m.onnx")
+    on_toolbar(qtbot, window, "export")
+    form = (dialog := top_dialog(window)).delivery
+    form.place.combo.setCurrentText("Coral")
+    form.editor("to").set_value("mxnet")
+    assert (form.place.value(), form.options().quant_bit, form.options().io_type) == (None, "float", "float")
+    click(qtbot, dialog, "Cancel")
+
+
+def test_what_cannot_be_written_is_ringed_on_the_graph(qtbot, window, tmp_path):
+    save_model(parse_model(UNWRITABLE), tmp_path / "m.onnx")
+    (wizard := ConvertWizard(window, identify(tmp_path / "m.onnx"))).open()
+    wait_for_jobs(qtbot)
+    wizard.delivery.place.combo.setCurrentText("Android or iPhone app")
+    click(qtbot, wizard, "Finish")
+    wait_for_jobs(qtbot)
+    qtbot.waitUntil(lambda: [node.name for node in window.tab.canvas.selected_nodes()] == ["odd"])
+    assert any("Hardmax (odd)" in label.text() for label in wizard.findChildren(QLabel))
+    click(qtbot, wizard, "Cancel")
