@@ -70,11 +70,12 @@ def sample_folder(folder, shape, count=20):
     return folder
 
 
-def tinted_samples(folder, count=20):
+def tinted_samples(folder, count=40):
     """For `small_cnn`, whose answers plain noise would hardly move."""
     folder.mkdir()
     for seed in range(count):
-        np.save(folder / f"{seed}.npy", random_array(1, 3, 16, 16, seed=seed) / 4 + random_array(1, 3, 1, 1, seed=seed))
+        tint = np.sign(random_array(1, 3, 1, 1, seed=seed))
+        np.save(folder / f"{seed}.npy", random_array(1, 3, 16, 16, seed=seed) / 4 + tint)
     return folder
 
 

@@ -12,7 +12,7 @@ from studio.core.model.metadata import read_metadata
 
 EQUALIZES_KEY = "model_studio.equalizes"  # of a Mul that only rescales channels
 _KEY = "model_studio.channel_scales"
-_STEPS_PER_OCTAVE = 8
+_STEPS_PER_OCTAVE, _MAX_STEP_ERROR = 8, 0.01
 _TAKE_SCALES = ("Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "LayerNormalization", "Mul")
 
 
@@ -24,6 +24,15 @@ class ChannelScales:
     @classmethod
     def nearest(cls, scales: np.ndarray, axis: int) -> "ChannelScales":
         return cls(axis, tuple(np.rint(np.log2(scales) * _STEPS_PER_OCTAVE).astype(int).tolist()))
+
+    def in_8_bits(self, as_divisors: bool) -> "ChannelScales":
+        """The nearest scales that are whole numbers of steps if the largest has 255, or whose reciprocals are."""
+        below = np.arange(8 * _STEPS_PER_OCTAVE + 1)
+        steps = 255 * np.exp2(-below / _STEPS_PER_OCTAVE)
+        below = below[np.abs(np.rint(steps) / steps - 1) < _MAX_STEP_ERROR]
+        whole = min(self.exponents) + below if as_divisors else max(self.exponents) - below
+        nearest = whole[np.abs(np.subtract.outer(self.exponents, whole)).argmin(1)]
+        return ChannelScales(self.axis, tuple(nearest.tolist()))
 
     @property
     def factors(self) -> np.ndarray:
@@ -40,6 +49,12 @@ class ChannelScales:
 def set_channel_scales(value: ir.Value, scales: ChannelScales) -> None:
     if node := value.producer():
         node.metadata_props[_KEY] = json.dumps([scales.axis, scales.exponents], separators=(",", ":"))
+
+
+def add_channel_scales(value: ir.Value, scales: ChannelScales) -> None:
+    """For a tensor that may have been divided before, along the same axis."""
+    before = found.exponents if (found := channel_scales_of(value)) else 0
+    set_channel_scales(value, ChannelScales(scales.axis, tuple(np.add(scales.exponents, before).tolist())))
 
 
 def channel_scales_of(value: ir.Value) -> ChannelScales | None:

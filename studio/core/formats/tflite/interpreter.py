@@ -36,7 +36,7 @@ class Runner:
     def trace(self, feeds: dict[int, np.ndarray], wanted: Sequence[int]) -> Iterator[np.ndarray]:
         return _run(self._whole(keeps_all=True), feeds, wanted)
 
-    def outputs(self, feeds: dict[int, np.ndarray], wanted: Sequence[int], xnnpack: bool) -> list[np.ndarray]:
+    def outputs(self, feeds: dict[int, np.ndarray], wanted: Sequence[int], xnnpack: bool = False) -> list[np.ndarray]:
         return list(_run(self._whole(xnnpack=xnnpack), feeds, wanted))
 
     def time(self, feeds: dict[int, np.ndarray], seconds: float, threads: int) -> list[float]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from studio.core.model.channel_scales import EQUALIZES_KEY, ChannelScales, set_channel_scales
+from studio.core.model.channel_scales import EQUALIZES_KEY, ChannelScales, add_channel_scales, set_channel_scales
 from studio.core.passes.matching import (
     array_of,
     attribute,
@@ -15,6 +15,7 @@ from studio.core.passes.matching import (
     operand,
     operands,
     permutation,
+    producer_of,
     rank_of,
     split_constant,
     symbolic_shape,
@@ -38,10 +39,11 @@ class ChannelGroup:
     readers: list[Layer] = field(default_factory=list)  # which take the multiplication into theirs
     entries: dict[ir.Value, list[Use]] = field(default_factory=dict)  # a Mul divides each, for those uses
     exits: dict[ir.Value, list[Use]] = field(default_factory=dict)  # a Mul restores each, for those uses
+    gates: dict[ir.Value, list[Use]] = field(default_factory=dict)  # a Mul divides each, and so its product
 
     @property
     def multiplications(self) -> int:
-        return len(self.entries) + len(self.exits)
+        return len(self.entries) + len(self.exits) + len(self.gates)
 
     @property
     def multiplies_only_gates(self) -> bool:
@@ -97,9 +99,26 @@ def group_before_readers(group: ChannelGroup, seed: ir.Value) -> ChannelGroup:
     return ChannelGroup(group.channels, {seed: group.axes[seed]}, readers=readers, entries=entries)
 
 
-def rescale(rewriter: Rewriter, group: ChannelGroup, scales: np.ndarray) -> None:
-    """Divide the group's tensors by `scales`."""
-    recorded = ChannelScales.nearest(scales, -1)
+def group_after_gate(layer: Layer) -> ChannelGroup | None:
+    """The group of a squeeze-and-excitation's product, whose channels its gate makes unequal anew."""
+    axis, product = layer.feature_axis, layer.input
+    if not (axis and product and (node := producer_of(product, "Mul"))) or product.is_graph_output():
+        return None
+    channels, readers = (
+        layer.weight_shape[1 - layer.channel_axis] * layer.groups,
+        list(map(layer_of, product.consumers())),
+    )
+    for at, gate in enumerate(operands(node)):
+        is_small = _size_at(gate, axis) == channels and symbolic_shape(gate) != symbolic_shape(product)
+        if is_small and producer_of(gate, *GATES) and all(each and each.feature_axis == axis for each in readers):
+            return ChannelGroup(
+                channels, {product: axis}, readers=list(filter(None, readers)), gates={gate: [(node, at)]}
+            )
+    return None
+
+
+def rescale(rewriter: Rewriter, group: ChannelGroup, recorded: ChannelScales) -> None:
+    """Divide the group's tensors by those scales."""
     scales = recorded.factors
     for layer in group.readers:
         weight = layer.as_matrix(array_of(layer.weight))
@@ -117,7 +136,9 @@ def rescale(rewriter: Rewriter, group: ChannelGroup, scales: np.ndarray) -> None
             scaled = _multiply(rewriter, value, 1 / own.factors, group.entries[value], "equalized")
             set_channel_scales(scaled, own)
             continue
-        set_channel_scales(value, own)
+        add_channel_scales(value, own)
+        for gate, uses in group.gates.items():
+            set_channel_scales(_multiply(rewriter, gate, 1 / own.factors, uses, "equalized"), own)
         if value in group.exits:
             restored = _multiply(rewriter, value, own.factors, group.exits[value], "restored")
             if value.is_graph_output():

@@ -4,16 +4,23 @@ The layers on both sides take the scales into their weights. Where an activation
 the rest. A transformer's outliers are moved into its weights in the same way (SmoothQuant).
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import onnx_ir as ir
 
 from studio.core.jobs import report
+from studio.core.model.channel_scales import ChannelScales
 from studio.core.passes.rewriter import rewriting
 from studio.core.runtime import OnnxEngine
 from studio.core.steps.quantize.activations import activation_of
 from studio.core.steps.quantize.calibration import Calibrator, saturation_of
-from studio.core.steps.quantize.channel_groups import ChannelGroup, group_around, group_before_readers, rescale
+from studio.core.steps.quantize.channel_groups import (
+    ChannelGroup,
+    group_after_gate,
+    group_around,
+    group_before_readers,
+    rescale,
+)
 from studio.core.steps.quantize.noise import NoiseModel
 from studio.core.steps.quantize.placement import Placement, Placer
 
@@ -27,12 +34,22 @@ def equalize(placer: Placer, calibrator: Calibrator, untouched: Collection[ir.No
 
     Return the layers' results that are better left in float from now on.
     """
+    exact = _equalize(placer, _groups(placer, placer.everything()), calibrator, untouched)
+    if placer.runtime.equalizes_gates:
+        readers = {layer.input: layer for layer in placer.layers}.values()
+        _equalize(placer, filter(None, map(group_after_gate, readers)), calibrator, untouched)
+    return exact
+
+
+def _equalize(
+    placer: Placer, candidates: Iterable[ChannelGroup], calibrator: Calibrator, untouched: Collection[ir.Node]
+) -> set[str]:
     model, runtime, placement = placer.model, placer.runtime, placer.everything()
     groups = [
-        group
-        for group in _groups(placer, placement)
-        if not any(layer.node in untouched for layer in (*group.readers, *group.writers))
+        group for group in candidates if not any(layer.node in untouched for layer in (*group.readers, *group.writers))
     ]
+    if not groups:
+        return set()
     axes = {value: axis for group in groups for value, axis in _observed(group).items()}
     # Half of the samples, so that the other half shows calibration how far new inputs exceed these ranges.
     channels = calibrator.channels(model, axes, calibrator.samples[::2].spread(_MAX_SAMPLES))
@@ -49,7 +66,9 @@ def equalize(placer: Placer, calibrator: Calibrator, untouched: Collection[ir.No
     with rewriting(model) as rewriter:
         for group, scales in chosen:
             if exact.isdisjoint(group.axes):
-                rescale(rewriter, group, scales)
+                nearest = ChannelScales.nearest(scales, -1)
+                is_integer_factor = runtime.equalizes_gates and (group.exits or group.gates)
+                rescale(rewriter, group, nearest.in_8_bits(bool(group.gates)) if is_integer_factor else nearest)
     return {value.name or "" for value in exact}
 
 
