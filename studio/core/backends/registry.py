@@ -24,12 +24,13 @@ BACKENDS = {
     "build": {
         **dict.fromkeys(COMPILERS, "studio.core.backends.library.backend:LibraryBackend"),
         "web": "studio.core.backends.library.web.backend:WebBackend",
+        "none": "studio.core.backends.library.micro.backend:MicroBackend",
         "slimai": "studio.core.backends.semidrive.backend:SemiDriveBackend",
     },
     "export-fixed": {"athos": "studio.core.backends.athos.backend:AthosBackend"},
 }
 # By system, the engines of the libraries that have no self-test to run them.
-ENGINES = {"web": "studio.core.backends.library.web.engine:WebEngine"}
+ENGINES = {"web": "studio.core.backends.library.web.engine:WebEngine", "none": "studio.core.backends.library.micro.engine:MicroEngine",}
 
 
 def backend_named(name: str) -> Any:

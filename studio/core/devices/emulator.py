@@ -1,4 +1,4 @@
-"""What stands in for a device here: qemu-user for Linux on another kind of processor, and Wasmtime for a browser."""
+"""What stands in for a device here: qemu for another processor or a microcontroller, and Wasmtime for a browser."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from studio.core.devices.local import LocalDevice
+from studio.core.devices.microcontrollers import CORES
 from studio.core.devices.target import SYSTEM_TITLES, Target, this_computer
 from studio.core.runtime import CannotRun
 
@@ -16,6 +17,11 @@ _SYSTEMS = {
     "x86_64": ("x86_64", "x86_64-linux-gnu", "libc6-amd64-cross"),
     "armv7": ("arm", "arm-linux-gnueabihf", "libc6-armhf-cross"),
 }
+_BOARD_FLAGS = (
+    "-display none -monitor none -serial none -nic none -semihosting-config enable=on,target=native "
+    "-icount shift=0,align=off,sleep=off"  # each instruction takes a nanosecond, so a timer counts them
+)
+_QEMU_ON_WINDOWS = Path(os.environ.get("PROGRAMFILES", "/nonexistent"), "qemu")  # its installer does not set PATH
 
 
 def emulator_for(target: Target) -> list[str]:
@@ -50,3 +56,19 @@ class WasmRuntime(LocalDevice):
     """It compiles WebAssembly for this processor as a browser does, so its times are near a browser's."""
 
     place, remark = "in Wasmtime", "It ran in Wasmtime, a WebAssembly runtime."
+
+
+class BoardEmulator(LocalDevice):
+    place, remark = "in an emulated microcontroller", "It ran in an emulator, qemu."
+    is_local, is_emulated = False, True
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        machine = CORES[target.cpu].machine
+        if not (qemu := shutil.which(machine.program) or shutil.which(machine.program, path=_QEMU_ON_WINDOWS)):
+            package = "qemu-system-arm" if CORES[target.cpu].is_arm else "qemu-system-misc"
+            raise CannotRun(
+                f"this computer has no emulator for the {CORES[target.cpu].title}.",
+                f"Install QEMU (on Debian or Ubuntu: sudo apt install {package}), and build again.",
+            )
+        self.launcher = [qemu, *machine.arguments.split(), *_BOARD_FLAGS.split(), "-kernel"]

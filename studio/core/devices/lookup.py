@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from studio.core.devices.base import Device
-from studio.core.devices.emulator import Emulator, WasmRuntime
+from studio.core.devices.emulator import BoardEmulator, Emulator, WasmRuntime
 from studio.core.devices.local import LocalDevice
 from studio.core.devices.target import Target
 from studio.core.runtime import CannotRun
@@ -13,6 +13,8 @@ def device_for(target: Target, instructions: Sequence[str] = ()) -> Device:
     """Raises `CannotRun` if there is none. `instructions` are the extensions that the programs use."""
     if target.os == "web":
         return WasmRuntime(target)
+    if target.os == "none":
+        return BoardEmulator(target)
     return LocalDevice(target) if target.is_this_computer else Emulator(target, instructions)
 
 

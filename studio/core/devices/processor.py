@@ -56,6 +56,21 @@ class Arithmetic:
         return isa.vector_bytes // (2 if self.sum_type == "float16" else 4)
 
 
+
+def _microcontroller(name: str, cpu: str, *features: str) -> Architecture:
+    """For the general kernels. devices/microcontrollers.py has the rest."""
+    return Architecture(name, (name,), cpu, cpu, cpu, features, ("-fno-pic", *_BARE_FLAGS[name[:5]]), {})
+
+
+_BARE_FLAGS = {"thumb": ("-mfloat-abi=softfp", "-meabi", "gnu"), "riscv": ("-mabi=ilp32",)}
+MICROCONTROLLERS = (
+    _microcontroller("thumbv6m", "cortex-m0plus", "+strict-align"),
+    _microcontroller("thumbv7em", "cortex-m4"),
+    _microcontroller("thumbv8m.main", "cortex-m33"),
+    _microcontroller("thumbv8.1m.main", "cortex-m55"),
+    _microcontroller("riscv32", "generic-rv32", "+m", "+c"),
+)
+
 FLOAT32 = Arithmetic("float32", "float32")
 
 
@@ -223,6 +238,7 @@ INSTRUCTION_SETS = (
     _extend(_NEON32, "32-bit NEON with FMA", "vfp4", has_fma=True),
     _NEON32,
     _WEB,
+    *(replace(_NEON32, name=each.name, architecture=each, registers=8, address_registers=4) for each in MICROCONTROLLERS),
 )
 """A processor gets the first row of its architecture whose required features it has."""
 
@@ -262,6 +278,11 @@ class Processor:
     def is_in_a_board(self) -> bool:
         """Arm with Linux, Android or QNX: a board or a phone, as a rule."""
         return self.isa.architecture in (AARCH64, ARMV7) and "linux" in self.triple
+
+    @property
+    def has_system(self) -> bool:
+        """Without one there is no heap, so weights are used as they lie in flash."""
+        return self.isa.architecture not in MICROCONTROLLERS
 
     @property
     def runtime_checks(self) -> list[str]:

@@ -5,10 +5,11 @@ import sys
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from studio.core.devices.microcontrollers import BOARDS, CORES
 from studio.core.jobs import StudioError
 
 Host = Literal["aarch64", "x86_64", "armv7"]
-System = Literal["linux", "android", "qnx", "windows", "macos", "web"]
+System = Literal["linux", "android", "qnx", "windows", "macos", "web", "none"]
 # Each with its label in a form, and its word in a target's title. `backends/registry.py` says what builds for it.
 ACCELERATORS = {"cpu": ("Processor (cpu)", ""), "gpu": ("OpenCL (gpu)", "OpenCL"), "slimai": ("SlimAI", "SlimAI")}
 Accelerator: TypeAlias = Literal[*ACCELERATORS]  # type: ignore[valid-type]
@@ -20,6 +21,7 @@ SYSTEM_TITLES = {
     "windows": "Windows",
     "macos": "macOS",
     "web": "Browser",
+    "none": "None (microcontroller)",
 }
 ANDROID_API = 24
 _MACHINES: dict[str, Host] = {"aarch64": "aarch64", "arm64": "aarch64", "x86_64": "x86_64", "amd64": "x86_64"}
@@ -39,36 +41,49 @@ _TRIPLES = {
 
 @dataclass(frozen=True)
 class Target:
-    host: Host | Literal["wasm32"]
+    host: Host | Literal["wasm32", "arm", "riscv32"]
     os: System
     accelerator: Accelerator = "cpu"
     cpu: str = ""  # as the user named it
+    board: str | None = None  # of a microcontroller, whose memory the library must fit
 
     @classmethod
-    def of(cls, host: Host, os: System, accelerator: Accelerator = "cpu", cpu: str = "") -> "Target":
-        """From the options of a build. A browser has one host, whatever they say."""
+    def of(
+        cls, host: Host, os: System, accelerator: Accelerator = "cpu", cpu: str = "", board: str | None = None
+    ) -> "Target":
+        """From the options of a build. A board says the system and the processor, and those may say the host."""
+        if board:
+            os, cpu = "none", cpu or BOARDS[board].cpu
+        if os == "none":
+            cpu = cpu.replace("+", "plus")
+            return cls("riscv32" if cpu in CORES and not CORES[cpu].is_arm else "arm", os, accelerator, cpu, board)
         return cls("wasm32" if os == "web" else host, os, accelerator, cpu)
 
     @property
     def folder_name(self) -> str:
-        return f"{self.host}-{self.os}_{self.accelerator}" + (f"_{self.cpu}" if self.cpu else "")
+        return f"{self.host}-{self.os}_{self.accelerator}" + (f"_{self.board or self.cpu}" if self.cpu else "")
 
     @property
     def title(self) -> str:
         if self.os == "web":
             return "the browser"
+        if self.os == "none":
+            core = CORES[self.cpu].title if self.cpu in CORES else "a microcontroller"
+            return f"{BOARDS[self.board].title} ({core})" if self.board in BOARDS else core
         extras = [self.cpu, ACCELERATORS[self.accelerator][1]]
         return ", ".join(filter(None, [f"{SYSTEM_TITLES[self.os]} on {self.host}", *extras]))
 
     @property
     def triple(self) -> str:
+        if self.os == "none":
+            return CORES[self.cpu].triple
         if (self.host, self.os) == ("armv7", "linux"):
             return "armv7-unknown-linux-gnueabihf"
         return _TRIPLES[self.os].format(host="arm64" if (self.host, self.os) == ("aarch64", "macos") else self.host)
 
     @property
     def library_suffix(self) -> str:
-        return {"windows": ".dll", "macos": ".dylib", "web": ".wasm"}.get(self.os, ".so")
+        return {"windows": ".dll", "macos": ".dylib", "web": ".wasm", "none": ".a"}.get(self.os, ".so")
 
     @property
     def program_suffix(self) -> str:
@@ -111,4 +126,6 @@ def presets() -> dict[str, Target]:
         "QNX board": Target("aarch64", "qnx"),
         "SemiDrive SlimAI": Target("aarch64", "linux", "slimai"),
         "Web browser": Target("wasm32", "web"),
+        **{board.title: Target.of("aarch64", "none", board=name) for name, board in BOARDS.items()},
+        **{f"Any {core.title} microcontroller": Target.of("aarch64", "none", cpu=name) for name, core in CORES.items()},
     }

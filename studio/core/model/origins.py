@@ -8,6 +8,7 @@ import onnx_ir as ir
 from studio.core.model.metadata import read_metadata
 
 _KEY = "model_studio.origin"
+MEAN_KEY = "model_studio.mean"  # marks a pool that was TFLite's MEAN, which rounds integers in a way of its own
 _ENTRY = tuple[str, list[int] | None]
 
 

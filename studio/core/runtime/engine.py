@@ -137,6 +137,9 @@ class Engine(ABC):
         """Asks for later runs to use that GPU. False if the installed engine offers none."""
         return False
 
+    def use_reference_kernels(self) -> None:  # noqa: B027 - most have only one kind
+        """Compute with the plain kernels that define a format's integer arithmetic, not with the fast ones."""
+
     def time(self, feeds: Arrays, seconds: float) -> list[float]:
         """Run at least once, and for about that long. Return the time of each run."""
         raise CannotRun(f"{self.title} cannot be timed here.")

@@ -51,6 +51,8 @@ _COMPILE_DECODER = "studio.core.backends.library.cpu.entry:compile_decoder"
 class LibraryBackend(BuildBackend):
     """Builds for the CPU or for OpenCL, by the compiler of the target's accelerator."""
 
+    verifier = Verifier
+
     @classmethod
     def warm_up(cls) -> None:
         warm_up(TVM, "studio.core.backends.library.legalize", "studio.core.backends.library.cpu.entry")
@@ -70,7 +72,7 @@ class LibraryBackend(BuildBackend):
             self._transpose_outputs(self.settings.output_layout)
         source, settings = self.source, self.settings
         self._linker = linker_for(settings.target, ToolchainOptions.from_options(self.tools))
-        tuning_device = self._reach_device()
+        self._tuning_device = self._reach_device()
         precision = "none" if source.is_quantized else settings.quant_bit
         self._quantizes, self._halves = precision not in ("none", "half"), precision == "half"
         if precision != settings.quant_bit:
@@ -83,25 +85,20 @@ class LibraryBackend(BuildBackend):
         # An exact library needs no preprocessing, and its header says where it gives a guess.
         if precision != "none" and settings.samples:
             source = self.settle_preprocessing(settings.samples)
-        self._samples, on_gpu = source.samples(settings.samples), settings.target.uses_opencl
-        processor = find_processor(settings.target, self._halves and not on_gpu)
+        self._samples, processor = source.samples(settings.samples), self._find_processor()
         self._further: dict[str, ir.Model] = {}
         if source.unsized:
             self._make_sizes(source.unsized)
         self.lower()
         if self._quantizes and not source.unsized:
-            self.notes += quantize(self.model, settings)
+            self.notes += quantize(self.model, settings, self._runtime)
             self.lower()
         further = [legalized(model, f"{source.title} at {size}", "cpu") for size, model in self._further.items()]
         if self._halves:
-            self.notes += halve([self.model, *further], processor, on_gpu)
+            self.notes += halve([self.model, *further], processor, settings.target.uses_opencl)
         report("Compiling")
         with scratch_folder() as scratch:
-            arguments: list[object] = [self.model, self.name, processor, settings.opt_level, settings.debug, scratch]
-            arguments += [further] if further else []  # which only the processor's compiler takes
-            self._compiled: CompiledModel = _in_compiler(
-                source.title, COMPILERS[settings.accelerator]["compile"], *arguments, **tuning_device
-            )
+            self._compiled = self._compile(processor, settings.opt_level, further, scratch)
             self._manifest = make_manifest(source, self.model, self._compiled, self.name, settings, processor)
             self._add_picture_functions(processor.without_halves)
             effect: Effect = "loses precision" if precision != "none" else source.effect
@@ -110,6 +107,21 @@ class LibraryBackend(BuildBackend):
         for stale in optional - set(files) if files else ():  # it would belong to an earlier library
             stale.unlink(missing_ok=True)
         return self.result(files, self._manifest)
+
+    @property
+    def _runtime(self) -> str:
+        """That a model is quantized for."""
+        return "library"
+
+    def _find_processor(self) -> Processor:
+        target = self.settings.target
+        return find_processor(target, self._halves and not target.uses_opencl)
+
+    def _compile(self, processor: Processor, level: int, further: list[ir.Model], folder: Path) -> CompiledModel:
+        arguments: list[object] = [self.model, self.name, processor, level, self.settings.debug, folder]
+        arguments += [further] if further else []  # which only the processor's compiler takes
+        entry_point = COMPILERS[self.settings.accelerator]["compile"]
+        return _in_compiler(self.source.title, entry_point, *arguments, **self._tuning_device)
 
     def _reach_device(self) -> dict[str, DeviceAccess]:
         """Fail before the long work if it is out of reach. Gives the compiler's option for timing tilings there."""
@@ -165,7 +177,7 @@ class LibraryBackend(BuildBackend):
     def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison:
         samples, code = self.settings.sample_options(), self._compiled.code
         picture = next((sample.picture for sample in self._samples.pictures()), None)
-        verifier = Verifier(
+        verifier = self.verifier(
             open_source,
             effect,
             samples,

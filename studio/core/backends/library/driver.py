@@ -68,7 +68,8 @@ def write_driver(folder: Path, name: str, program: Program, processor: Processor
         "checks": checks,
         "linkage": "STUDIO_LOCAL" if part else "STUDIO_EXPORT",
     }
-    return render("driver.c.j2", folder / f"{part}driver.c", **values, **vars(program))
+    template = "driver.c.j2" if processor.has_system else "micro/driver.c.j2"
+    return render(template, folder / f"{part}driver.c", **values, **vars(program))
 
 
 def copy_runtime(folder: Path) -> None:

@@ -1,6 +1,6 @@
 """The error codes of built libraries."""
 
-LACKS_INSTRUCTIONS, INDEX_OUT_OF_RANGE, NO_OPENCL = 3, 5, 6
+LACKS_INSTRUCTIONS, INDEX_OUT_OF_RANGE, NO_OPENCL, NOT_ALIGNED = 3, 5, 6, 12
 
 MEANINGS = {
     1: "An argument is null.",
@@ -14,6 +14,7 @@ MEANINGS = {
     9: "The image's width, height, stride or format is not valid.",
     10: "The last image had no box of that number.",
     11: "The library has no such size, or none that is large enough.",
+    NOT_ALIGNED: "The arena does not start at a multiple of 16 bytes.",
 }
 
 

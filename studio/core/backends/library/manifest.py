@@ -2,12 +2,12 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_serializer, model_validator
 
 from studio.core.backends.library.compiled import KernelInfo
 from studio.core.compare.verdict import VerdictKind
@@ -39,6 +39,7 @@ class Tensor(BaseModel):
     dtype: Annotated[str, AfterValidator(_numeric_type)]
     scale: float | None = None  # of quantized integers: each stands for (integer - zero_point) * scale
     zero_point: int | None = None
+    offset: int | None = Field(None, ge=0)  # in a microcontroller's arena
 
     @property
     def size(self) -> int:
@@ -167,9 +168,19 @@ class BuildEntry(BaseModel):
     instructions: tuple[str, ...]
     linked_with: str = ""
     memory_bytes: int
+    flash_bytes: int | None = None  # these two are a microcontroller's; the RAM is its arena, without the stack
+    ram_bytes: int | None = None
     versions: dict[str, str]
     kernels: tuple[KernelInfo, ...]
     layers: list[LayerEntry]  # those that a debug build can show
+
+
+class InstructionCount(BaseModel):
+    """Of one run in an emulated microcontroller."""
+
+    instructions: int
+    kernel_instructions: list[int]
+    stack_bytes: int
 
 
 class CheckEntry(BaseModel):
@@ -178,6 +189,19 @@ class CheckEntry(BaseModel):
     method: str = "none"
     samples: str = "none"
     timing: Timing | None = None
+    count: InstructionCount | None = None  # in the file it is the `timing`, but nothing may take it for a time
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_count(cls, fields: Any) -> Any:
+        is_count = isinstance(fields, dict) and isinstance(fields.get("timing"), dict) and "instructions" in fields["timing"]
+        return {**fields, "timing": None, "count": fields["timing"]} if is_count else fields
+
+    @model_serializer(mode="wrap")
+    def _write_count(self, write: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        fields = write(self)
+        count = fields.pop("count", None)
+        return fields | ({"timing": count} if count else {})
 
 
 class Manifest(BaseModel):
@@ -206,6 +230,7 @@ class Manifest(BaseModel):
         tensors = (*self.model.inputs, *self.model.outputs, *self.build.layers)
         tensors += tuple(x for each in self.model.at_each_size[1:] for x in (*each.inputs, *each.outputs))
         forms = [f"{tensor.dtype} {'x'.join(map(str, tensor.shape))}" for tensor in tensors]
+        forms += [f"at {x.offset} of {self.build.memory_bytes}" for x in tensors if x.offset is not None]
         digest.update("\n".join([*forms, str(len(self.build.kernels))]).encode())
         return digest.hexdigest()
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import onnx_ir as ir
 from pydantic import BeforeValidator, Field
@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from studio.core.backends.outcome import CheckOptions
 from studio.core.data import FeedOptions, SampleOptions
 from studio.core.data.task_spec import TaskKind, stored_task
+from studio.core.devices.microcontrollers import BOARDS, CORES
 from studio.core.devices.options import DeviceOptions
 from studio.core.devices.target import ACCELERATORS, SYSTEM_TITLES, Accelerator, Host, System, Target
 from studio.core.jobs import StudioError
@@ -25,6 +26,8 @@ _TAKEN_NAMES = re.compile(
     re.IGNORECASE,
 )
 _HOST_LABELS = {"aarch64": "Arm (aarch64)", "x86_64": "Intel, AMD (x86_64)", "armv7": "32-bit Arm (armv7)"}
+BoardName: TypeAlias = Literal[*BOARDS]  # type: ignore[valid-type]
+_BOARD_LABELS = {name: board.title for name, board in BOARDS.items()}
 _ACCELERATOR_LABELS = {name: label for name, (label, _) in ACCELERATORS.items()}
 DOMAIN_TASKS: dict[str, TaskKind] = {
     "Classification": "classification",
@@ -62,15 +65,20 @@ class TargetOptions(Options):
     )
     cpu: Annotated[str | None, BeforeValidator(_lower_case)] = Field(
         None,
-        pattern=r"^[a-z0-9][a-z0-9._-]{0,40}$",
+        pattern=r"^[a-z0-9][a-z0-9._+-]{0,40}$",
         title="Processor",
         description="A name such as cortex-a55 or x86-64-v3. If empty: this processor when building for this "
         "computer, and otherwise code that runs on every one.",
     )
+    board: Annotated[BoardName | None, BeforeValidator(_lower_case), ChoiceLabels(_BOARD_LABELS)] = Field(
+        None,
+        title="Board",
+        description="A microcontroller's board. It sets the system and the processor, and the model must fit it.",
+    )
 
     @property
     def target(self) -> Target:
-        return Target.of(self.host, self.os, self.accelerator, self.cpu or "")
+        return Target.of(self.host, self.os, self.accelerator, self.cpu or "", self.board)
 
 
 class LibraryOptions(TargetOptions, DeviceOptions, FeedOptions, CheckOptions):
@@ -154,6 +162,13 @@ class LibraryOptions(TargetOptions, DeviceOptions, FeedOptions, CheckOptions):
             )
         if self.quant_bit == "half" and self.accelerator == "slimai":
             raise StudioError("SlimAI has no precision half.", "Choose another precision, or another accelerator.")
+        if self.device and self.target.os in ("web", "none"):
+            raise StudioError(
+                f"A library for {self.target.title} does not run on a board or a phone that you added.",
+                "Leave out the device.",
+            )
+        if self.target.os == "none":
+            self._refuse_for_microcontroller()
         if self.os == "web" and (self.cpu or self.accelerator != "cpu"):
             raise StudioError(
                 "A library for the browser runs on the processor, and on every kind of one.",
@@ -169,6 +184,24 @@ class LibraryOptions(TargetOptions, DeviceOptions, FeedOptions, CheckOptions):
                 f"The processor 'native' is this computer's, which is not {self.target.title}.",
                 "Name the device's processor, or leave the name out.",
             )
+
+    def _refuse_for_microcontroller(self) -> None:
+        cpu = self.target.cpu
+        if cpu not in CORES:
+            raise StudioError(
+                f'There is no microcontroller called "{cpu}" here.' if cpu else "A microcontroller must be named.",
+                f"Choose a board (--board), or one of these processors (--cpu): {', '.join(CORES)}.",
+            )
+        if self.board and cpu != (board := BOARDS[self.board]).cpu:
+            raise StudioError(f"The {board.title} has a {board.cpu}, not a {cpu}.", "Leave out the processor's name.")
+        lacks = {
+            "accelerator": self.accelerator != "cpu",
+            "further sizes": self.further_shapes,
+            "debug build": self.debug,
+            "half precision": self.quant_bit == "half",
+        }
+        if asked := next((what for what, is_asked in lacks.items() if is_asked), ""):
+            raise StudioError(f"A library for a microcontroller has no {asked}.", "Leave that option out.")
 
 
 class ToolchainOptions(Options):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 import onnx_ir as ir
 
@@ -24,7 +25,6 @@ from studio.core.jobs import StudioError, report
 from studio.core.model.formatting import plural
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
 
-_FINISH = "Run the self-test on the device to finish the check."
 _TRY_MORE_BITS = "Check the preprocessing, or choose the precision auto or 16bit."
 _MAX_SAMPLES, _MAX_EMULATED_SAMPLES = 64, 8
 _EMULATED_OPERATIONS = 1e9  # about what qemu-user does in three seconds
@@ -33,6 +33,7 @@ _DEVICE_SECONDS = 60  # that a board or a phone may spend on the samples
 
 @dataclass(frozen=True)
 class Verifier:
+    finish: ClassVar[str] = "Run the self-test on the device to finish the check."
     open_source: Callable[[], Engine]
     effect: Effect
     samples: SampleOptions
@@ -60,7 +61,7 @@ class Verifier:
         verdicts = [Verdict(entry.verdict, entry.summary), *self._size_verdicts]
         entry.verdict, entry.summary = worst_of(verdicts).kind, " ".join(map(str, verdicts))
         if entry.verdict == "not checked" and comparison is None:
-            entry.summary = f"{entry.summary} {_FINISH} {remedy}".strip()
+            entry.summary = f"{entry.summary} {self.finish} {remedy}".strip()
         return comparison, entry
 
     def _with_model_checked(

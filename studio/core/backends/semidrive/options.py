@@ -48,7 +48,8 @@ class SemiDriveOptions(LibraryOptions):
     @property
     def backend_name(self) -> str:
         """A hand-off goes to SlimAI's backend, whatever the accelerator."""
-        return "slimai" if self.hand_off else self.os if self.os in BACKENDS["build"] else self.accelerator
+        system = self.target.os
+        return "slimai" if self.hand_off else system if system in BACKENDS["build"] else self.accelerator
 
     @property
     def vendor_folder(self) -> Path:
@@ -66,9 +67,9 @@ class SemiDriveOptions(LibraryOptions):
             raise StudioError(
                 "No x86_64 device has a SlimAI.", "Choose the host aarch64, or add --emu to evaluate it here."
             )
-        if (self.for_slimai or self.hand_off) and self.os not in SYSTEMS:
+        if (self.for_slimai or self.hand_off) and self.target.os not in SYSTEMS:
             raise StudioError(
-                f"sdnn_build has no target for {SYSTEM_TITLES[self.os]}.", "Choose linux, android or qnx."
+                f"sdnn_build has no target for {SYSTEM_TITLES[self.target.os]}.", "Choose linux, android or qnx."
             )
         super().refuse_contradictions()
 

@@ -70,6 +70,10 @@ class LiteRtEngine(Engine):
         with self._as_cannot_run():
             return list(self._runner.call("time", self._feeds(feeds), seconds, self.threads or os.cpu_count()))
 
+    def use_reference_kernels(self) -> None:
+        with self._as_cannot_run():
+            self._runner.call("use_reference_kernels")
+
     def layers(self) -> list[Layer]:
         return [
             Layer(

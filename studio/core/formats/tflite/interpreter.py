@@ -28,9 +28,15 @@ class Runner:
         needs_delegate: bool,
     ) -> None:
         self._data = file.read_bytes() if isinstance(file, Path) else file
-        self._graph, self._needs_delegate = graph, needs_delegate
+        # LiteRT's own kernels, unless an operator exists only in its XNNPACK delegate.
+        kernels = OpResolverType.AUTO if needs_delegate else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        self._graph, self._kernels = graph, kernels
         self._content = self._data if operators is None else self._extract(operators, inputs, outputs)
         self._interpreters: dict[tuple[bool, bool, int | None], Interpreter] = {}
+        self._whole()
+
+    def use_reference_kernels(self) -> None:
+        self._kernels, self._interpreters = OpResolverType.BUILTIN_REF, {}
         self._whole()
 
     def trace(self, feeds: dict[int, np.ndarray], wanted: Sequence[int]) -> Iterator[np.ndarray]:
@@ -56,14 +62,10 @@ class Runner:
     def _open(
         self, content: bytes, keeps_all: bool = False, xnnpack: bool = False, threads: int | None = None
     ) -> Interpreter:
-        """Open an interpreter with LiteRT's own kernels, unless an operator exists only in its XNNPACK delegate."""
-        kernels = (
-            OpResolverType.AUTO if xnnpack or self._needs_delegate else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        )
         return Interpreter(
             model_content=content,
             num_threads=threads,
-            experimental_op_resolver_type=kernels,
+            experimental_op_resolver_type=OpResolverType.AUTO if xnnpack else self._kernels,
             experimental_preserve_all_tensors=keeps_all,
         )
 

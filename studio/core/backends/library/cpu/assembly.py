@@ -57,7 +57,7 @@ def assemble(
         for lowered in sizes
     ]
     used = (buffer for of_size in uses for buffers in of_size for buffer in buffers)
-    stored = write_weights((buffer for buffer in used if buffer.kind == "constant"), weights)
+    stored = write_weights((buffer for buffer in used if buffer.kind == "constant"), weights, processor.has_system)
     plans = [_assign_addresses(lowered, of_size) for lowered, of_size in zip(sizes, uses, strict=True)]
     addresses = stored.addresses | {buffer: address for plan, _ in plans for buffer, address in plan.items()}
 

@@ -22,7 +22,7 @@ class WeightsFile:
     expanded_bytes: int = 0
 
 
-def write_weights(buffers: Iterable[Buffer], path: Path) -> WeightsFile:
+def write_weights(buffers: Iterable[Buffer], path: Path, may_expand: bool = True) -> WeightsFile:
     """Write the constants in order of use, so that a kernel's prefetching reaches the next kernel's weights."""
     pool, written = ConstantPool(), WeightsFile()
     firsts = {buffer: pool.canonical(buffer) for buffer in buffers}
@@ -30,7 +30,7 @@ def write_weights(buffers: Iterable[Buffer], path: Path) -> WeightsFile:
         store = _Store(file)
         for buffer in dict.fromkeys(firsts.values()):
             assert buffer.data is not None
-            if expansion := _expansion(buffer, store, written.expanded_bytes):
+            if may_expand and (expansion := _expansion(buffer, store, written.expanded_bytes)):
                 written.addresses[buffer] = (EXPANDED, expansion.target)
                 written.expansions.append(expansion)
                 written.expanded_bytes += aligned(buffer.nbytes)

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from studio.core.backends.library.linking.bare_metal import BareMetalLinker
 from studio.core.backends.library.linking.base import Linker, SharedSource, UnlinkedCode  # noqa: F401 - imported from here
 from studio.core.backends.library.linking.freestanding import FreestandingLinker
 from studio.core.backends.library.linking.sdks import NdkLinker, QnxLinker
@@ -21,4 +22,6 @@ def linker_for(target: Target, tools: ToolchainOptions | None = None) -> Linker:
         sdk = os.environ.get("QNX_HOST")
         compiler = tools.qnx_compiler or (Path(sdk, "usr", "bin", "qcc") if sdk else None)
         return QnxLinker(target, compiler) if compiler else FreestandingLinker(target)
+    if target.os == "none":
+        return BareMetalLinker(target)
     return WasmLinker(target) if target.os == "web" else ZigLinker(target)

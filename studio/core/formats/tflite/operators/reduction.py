@@ -7,6 +7,7 @@ from studio.core.formats.channels_last import perm_without_axes
 from studio.core.formats.tflite.builder import dtype_of, like
 from studio.core.formats.tflite.conversion import Conversion, Converter, channels_first
 from studio.core.formats.tflite.network import Operator
+from studio.core.model.origins import MEAN_KEY
 
 _REDUCTIONS = {
     "MEAN": "ReduceMean",
@@ -26,7 +27,10 @@ def _reduce(c: Conversion, op: Operator) -> None:
     if value.dtype == ir.DataType.BOOL:
         value = c.builder.cast(value, np.int32)
     if op.kind == "MEAN" and axes == [1, 2] and order == channels_first(4) and dtype_of(value).kind == "f":
-        pooled = c.quantize(op.output, c.op("GlobalAveragePool", value))
+        mean = c.op("GlobalAveragePool", value)
+        if x.quantization and (node := mean.producer()):
+            node.metadata_props[MEAN_KEY] = "1"
+        pooled = c.quantize(op.output, mean)
         return c.put_stored(op.output, pooled, order) if keepdims else c.put_stored(op.output, c.op("Flatten", pooled))
     if axes:
         value = c.op(_REDUCTIONS[op.kind], value, axes=sorted(map(order.index, axes)), keepdims=keepdims)

@@ -1,0 +1,1 @@
+"""Libraries for microcontrollers: integer kernels, one arena, and no system."""
