@@ -1,7 +1,8 @@
 /* Runs a microcontroller's library for the build's check: in qemu, which lends it files, or on this computer.
  *
  * It reads the arena from arena.bin, and writes to results.bin the arena after the run, and then 64-bit numbers: the
- * status, the bytes of stack used, the timer's ticks for the run, and those for each step. */
+ * status, the bytes of stack used, the timer's ticks for the run, and those for each step. The steps take a second run,
+ * which is made only if the last byte of arena.bin is zero. */
 #include <stddef.h>
 #include <stdint.h>
 
@@ -75,7 +76,7 @@ static __attribute__((used)) void start(void) {
     SYSTICK[1] = 0xFFFFFF, SYSTICK[2] = 0, SYSTICK[0] = 7;
 #endif
     TRANSFER(READ, "arena.bin", READING, results.arena, ARENA_BYTES);
-    for (int step = 0; step < STEPS; step++) {
+    for (int step = 0; step < STEPS && !results.arena[ARENA_BYTES - 1]; step++) {
         uint64_t before = now();
         STEP(results.arena, step);
         results.ticks[1 + step] = now() - before;

@@ -40,14 +40,15 @@ class MicroEngine(LibraryEngine):
         return without_padding(model, outputs)
 
     def count(self, feeds: Arrays) -> InstructionCount:
-        stack, *ticks = self._execute(feeds)[1]
+        stack, *ticks = self._execute(feeds, counts_steps=True)[1]
         whole, *each = (round(count * CORES[self.manifest.target.cpu].machine.tick) for count in ticks)
         return InstructionCount(instructions=whole, kernel_instructions=each, stack_bytes=stack)
 
-    def _execute(self, feeds: Arrays) -> tuple[bytes, list[int]]:
+    def _execute(self, feeds: Arrays, counts_steps: bool = False) -> tuple[bytes, list[int]]:
         """The arena after a run, and the harness's figures."""
         inputs, used = self.manifest.model.inputs, self.manifest.build.memory_bytes
         arena = bytearray([_FILLER]) * self._arena_bytes
+        arena[-1] *= not counts_steps
         for entry, array in zip(inputs, dense_arrays(inputs, feeds), strict=True):
             arena[entry.offset : (entry.offset or 0) + entry.bytes] = array.tobytes()
         (given := self._folder / "arena.bin").write_bytes(arena)

@@ -15,7 +15,7 @@ from studio.core.backends.library.micro.packing import WindowAxis, pack
 from studio.core.backends.unsupported import CannotEmit
 from studio.core.model import constant_of
 from studio.core.model.origins import MEAN_KEY
-from studio.core.passes.matching import attribute, int_list, operand, producer_of
+from studio.core.passes.matching import attribute, int_list, operand, producer_of, rank_of
 from studio.core.passes.padding import window_axes
 from studio.core.runtime import QuantParams
 
@@ -127,7 +127,8 @@ def later_bias(node: ir.Node | None) -> ir.Value | None:
     if len(users) != 1 or users[0].op_type != "Add":
         return None
     other = next((value for value in users[0].inputs if value and producer_of(value, "MatMul") is not node), None)
-    return other if other and (weights_of(other) or constant_of(other) is not None) else None
+    is_row = other and (rank_of(other) or 0) <= 1
+    return other if is_row and (weights_of(other) or constant_of(other) is not None) else None
 
 
 def _pooled(c: Context, node: ir.Node, x: Tensor, axes: Sequence[WindowAxis], places: np.ndarray) -> Tensor:
