@@ -57,6 +57,7 @@ TEST_NEEDS = {
     "cc": "gcc",
     "/usr/include/stdio.h": "libc6-dev",
     "qemu-aarch64": "qemu-user",
+    "qemu-system-arm": "qemu-system-arm",
     "/usr/aarch64-linux-gnu/lib/libc.so.6": "libc6-arm64-cross",
     "/usr/arm-linux-gnueabihf/lib/libc.so.6": "libc6-armhf-cross",
     "libgomp.so.1": "libgomp1",

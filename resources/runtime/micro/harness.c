@@ -9,7 +9,7 @@
 int RUN(void *arena);
 int STEP(void *arena, int step);
 
-static struct { _Alignas(16) char arena[ARENA_BYTES]; uint64_t status, stack, ticks[1 + STEPS]; } results;
+static struct { _Alignas(16) char arena[ARENA_BYTES]; uint64_t status, stack, ticks[1 + STEP_COUNT]; } results;
 
 #if __STDC_HOSTED__
 #include <stdio.h>
@@ -76,7 +76,7 @@ static __attribute__((used)) void start(void) {
     SYSTICK[1] = 0xFFFFFF, SYSTICK[2] = 0, SYSTICK[0] = 7;
 #endif
     TRANSFER(READ, "arena.bin", READING, results.arena, ARENA_BYTES);
-    for (int step = 0; step < STEPS && !results.arena[ARENA_BYTES - 1]; step++) {
+    for (int step = 0; step < STEP_COUNT && !results.arena[ARENA_BYTES - 1]; step++) {
         uint64_t before = now();
         STEP(results.arena, step);
         results.ticks[1 + step] = now() - before;

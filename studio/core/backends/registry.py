@@ -30,7 +30,10 @@ BACKENDS = {
     "export-fixed": {"athos": "studio.core.backends.athos.backend:AthosBackend"},
 }
 # By system, the engines of the libraries that have no self-test to run them.
-ENGINES = {"web": "studio.core.backends.library.web.engine:WebEngine", "none": "studio.core.backends.library.micro.engine:MicroEngine",}
+ENGINES = {
+    "web": "studio.core.backends.library.web.engine:WebEngine",
+    "none": "studio.core.backends.library.micro.engine:MicroEngine",
+}
 
 
 def backend_named(name: str) -> Any:

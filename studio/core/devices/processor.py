@@ -56,7 +56,6 @@ class Arithmetic:
         return isa.vector_bytes // (2 if self.sum_type == "float16" else 4)
 
 
-
 def _microcontroller(name: str, cpu: str, *features: str) -> Architecture:
     """For the general kernels. devices/microcontrollers.py has the rest."""
     return Architecture(name, (name,), cpu, cpu, cpu, features, ("-fno-pic", *_BARE_FLAGS[name[:5]]), {})
@@ -238,7 +237,10 @@ INSTRUCTION_SETS = (
     _extend(_NEON32, "32-bit NEON with FMA", "vfp4", has_fma=True),
     _NEON32,
     _WEB,
-    *(replace(_NEON32, name=each.name, architecture=each, registers=8, address_registers=4) for each in MICROCONTROLLERS),
+    *(
+        replace(_NEON32, name=each.name, architecture=each, registers=8, address_registers=4)
+        for each in MICROCONTROLLERS
+    ),
 )
 """A processor gets the first row of its architecture whose required features it has."""
 

@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
 from studio.core.backends.library.build_input import BuildInput, BuildResult
+from studio.core.backends.library.micro.footprint import Footprint
 from studio.core.backends.library.options import DOMAIN_TASKS
 from studio.core.backends.outcome import worst_of
 from studio.core.backends.static_shapes import fix_shapes, fix_values, input_specs, named_sizes
@@ -65,6 +67,13 @@ def find_unsupported(request: BuildRequest) -> UnsupportedModel | None:
     except UnsupportedModel as error:
         return error
     return None
+
+
+def footprint_of(request: BuildRequest) -> Footprint:
+    """The flash and the RAM that a build for a microcontroller will need."""
+    settings = request.settings
+    backend: Any = settings.backend(_prepare(request, settings)[0], request.name, settings, BuildTools())
+    return backend.footprint()
 
 
 def _refuse_to_replace(requests: Sequence[BuildRequest]) -> None:

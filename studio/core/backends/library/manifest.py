@@ -194,7 +194,9 @@ class CheckEntry(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _read_count(cls, fields: Any) -> Any:
-        is_count = isinstance(fields, dict) and isinstance(fields.get("timing"), dict) and "instructions" in fields["timing"]
+        is_count = (
+            isinstance(fields, dict) and isinstance(fields.get("timing"), dict) and "instructions" in fields["timing"]
+        )
         return {**fields, "timing": None, "count": fields["timing"]} if is_count else fields
 
     @model_serializer(mode="wrap")

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from PySide6.QtWidgets import QGridLayout, QWidget
 
 from studio.core.backends.library.build_input import BuildResult
-from studio.core.backends.library.manifest import Manifest
+from studio.core.backends.library.manifest import InstructionCount, Manifest
+from studio.core.backends.library.micro.figures import figures_of
 from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.jobs import StudioError
-from studio.core.model.formatting import size_text
+from studio.core.model.formatting import count_text, size_text
 from studio.core.runtime.timing import (
     KERNEL_HEADINGS,
     THREAD_HEADINGS,
@@ -73,22 +74,26 @@ class ResultCard(QWidget):
                     label(f"To try it on the device, copy {needed} there, and run: {program.name} PHOTO", "hint")
                 )
         else:
-            advice = "Nothing was saved. Among the options, a debug build names the first layer that goes wrong."
-            self.column.addWidget(label(advice, "muted"))
+            advice = " Among the options, a debug build names the first layer that goes wrong."
+            self.column.addWidget(label("Nothing was saved." + advice * (result.target.os != "none"), "muted"))
         if timing and timing.device and len(each_count := timing.device.by_threads) > 1:
             self.threads = stats_grid(THREAD_HEADINGS, map(thread_row, each_count))
             self.column.addWidget(Collapsible("Time on each number of threads", self.threads))
         if result.manifest and timing:
             self._add_kernels(result.manifest, timing, select_nodes).set_open(is_alone)
+        elif result.manifest and (count := result.manifest.check.count):
+            self._add_counts(result.manifest, count, select_nodes).set_open(is_alone)
         elif any(file.name == f"{result.name}_selftest" for file in result.files):
             advice = f"For the time of a run and of each kernel, copy {result.name}_selftest to the device and run it."
             self.column.addWidget(label(advice, "hint"))
 
     def _add_figures(self, built: BuildResult, timing: Timing | None) -> None:
-        if built.library:
+        if built.library and built.manifest and built.target.os == "none":
+            self.figures = figures_of(built.manifest)
+        elif built.library:
             self.figures["Library"] = size_text(built.library.stat().st_size)
         conditions = timing.device.conditions() if timing and timing.device else {}
-        if built.library and built.manifest and not conditions:
+        if built.library and built.manifest and built.target.os != "none" and not conditions:
             self.figures["Working memory"] = size_text(built.manifest.build.memory_bytes)
         if timing:
             where = "OpenCL" if built.target.uses_opencl else threads_text(timing.threads)
@@ -105,7 +110,7 @@ class ResultCard(QWidget):
         for column, (caption, figure) in enumerate(self.figures.items()):
             grid.addWidget(label(figure, "title"), 0, column)
             grid.addWidget(label(caption, "hint"), 1, column)
-        for column in range(max(5, len(self.figures))):
+        for column in range(max(4 if built.target.os == "none" else 5, len(self.figures))):
             grid.setColumnStretch(column, 1)
         self.column.addLayout(grid)
 
@@ -113,11 +118,29 @@ class ResultCard(QWidget):
         self, manifest: Manifest, timing: Timing, select_nodes: Callable[[Sequence[str]], object]
     ) -> Collapsible:
         kernels = manifest.slowest_kernels(timing)
-        self.kernels = table(KERNEL_HEADINGS, map(kernel_row, kernels))
-        described = KERNEL_HEADINGS.index("Kernel")
+        rows, nodes = list(map(kernel_row, kernels)), [kernel.nodes for kernel in kernels]
+        return self._add_table("Time per kernel", KERNEL_HEADINGS, rows, lambda row: select_nodes(nodes[row]))
+
+    def _add_counts(
+        self, manifest: Manifest, count: InstructionCount, select_nodes: Callable[[Sequence[str]], object]
+    ) -> Collapsible:
+        counted = sorted(zip(count.kernel_instructions, manifest.build.kernels, strict=True), key=lambda pair: -pair[0])
+        total = sum(count.kernel_instructions) or 1
+        rows = [
+            (count_text(own), f"{own / total:.1%}", each.description, ", ".join(each.nodes)) for own, each in counted
+        ]
+        headings = ("Instructions", "Share", "Kernel", "Nodes")
+        return self._add_table(
+            "Instructions per kernel", headings, rows, lambda row: select_nodes(counted[row][1].nodes)
+        )
+
+    def _add_table(
+        self, title: str, headings: Sequence[str], rows: Sequence[Sequence[str]], select: Callable[[int], object]
+    ) -> Collapsible:
+        self.kernels, described = table(headings, rows), headings.index("Kernel")
         self.kernels.setColumnWidth(described, min(self.kernels.columnWidth(described), _WIDEST_KERNEL))
-        self.kernels.setAccessibleName("Time per kernel")
-        self.kernels.currentCellChanged.connect(lambda row: row >= 0 and select_nodes(kernels[row].nodes))
-        self.column.addWidget(folded := Collapsible("Time per kernel, slowest first", self.kernels))
+        self.kernels.setAccessibleName(title)
+        self.kernels.currentCellChanged.connect(lambda row: row >= 0 and select(row))
+        self.column.addWidget(folded := Collapsible(f"{title}, slowest first", self.kernels))
         fit_rows(self.kernels, _KERNEL_ROWS_SHOWN)
         return folded

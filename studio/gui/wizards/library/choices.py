@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QGridLayout, QTabBar, QWidget
 
 from studio.core.backends.library.build_input import BuildInput
 from studio.core.backends.library.options import TargetOptions
+from studio.core.devices.microcontrollers import BOARDS, CORES
 from studio.core.devices.target import Target, presets
 from studio.core.formats import Source
 from studio.core.jobs import StudioError
@@ -24,7 +25,9 @@ from studio.gui.forms.editors import ChoiceEditor, Combo, Editor, TextEditor
 from studio.gui.widgets.basic import button, label, plain_caption, plain_tip
 
 _CUSTOM = "Another device"
-_UNUSED = {"web": ("host", "accelerator", "cpu")}  # by system, the settings that mean nothing for it
+# By system, the settings that it has. A microcontroller's processor is chosen from a list, as its "core".
+_SETTINGS = {"web": ("os",), "none": ("os", "board", "core")}
+_USUAL_SETTINGS = ("host", "os", "accelerator", "cpu")
 _PROCESSORS = [*(f"cortex-a{number}" for number in (7, 53, 55, 72, 76, 78)), "x86-64-v2", "x86-64-v3", "x86-64-v4"]
 
 
@@ -151,18 +154,21 @@ class TargetPicker(QWidget):
         self._captions: dict[str, QWidget] = {}
         settings = QGridLayout()
         settings.setVerticalSpacing(1)
-        for column, (name, field) in enumerate(TargetOptions.model_fields.items()):
-            labels = find_marker(field, ChoiceLabels)
-            editor = self.editors[name] = (
-                ChoiceEditor(labels.labels) if labels else TextEditor(_PROCESSORS, "Automatic")
-            )
+        self._grid, fields = settings, {**TargetOptions.model_fields, "core": TargetOptions.model_fields["cpu"]}
+        choices: dict[str, dict[Any, str]] = {
+            "board": {None: "Any", **{name: board.title for name, board in BOARDS.items()}},
+            "core": {name: core.title for name, core in CORES.items()},
+        }
+        for column, (name, field) in enumerate(fields.items()):
+            marker = find_marker(field, ChoiceLabels)
+            labels = choices.get(name) or (marker and marker.labels)
+            editor = self.editors[name] = ChoiceEditor(labels) if labels else TextEditor(_PROCESSORS, "Automatic")
             editor.setToolTip(plain_tip(field.description or ""))
             (editor.focusProxy() or editor).setAccessibleName(field.title or name)
             editor.changed.connect(self._setting_changed)
             self._captions[name] = label(field.title or name, "hint")
             settings.addWidget(self._captions[name], 0, column)
             settings.addWidget(editor, 1, column)
-            settings.setColumnStretch(column, {"host": 5, "os": 3}.get(name, 4))
         vbox(hbox((self.preset, 1), self.add_button), settings, self.about, on=self)
         self._preset_chosen()
 
@@ -171,18 +177,22 @@ class TargetPicker(QWidget):
 
     def _target_values(self) -> dict[str, Any]:
         values = {name: editor.value() if self._applies(name) else None for name, editor in self.editors.items()}
+        values["cpu"] = values.pop("core") or values["cpu"]
         return {"host": "aarch64", "accelerator": "cpu"} | {name: value for name, value in values.items() if value}
 
     def _applies(self, name: str) -> bool:
-        return name not in _UNUSED.get(self.editors["os"].value(), ())
+        return name in _SETTINGS.get(self.editors["os"].value(), _USUAL_SETTINGS)
 
     def set_values(self, values: dict[str, Any]) -> None:
         self._device = values["device"] if values.get("device") in self._devices else ""
         if self._device:
             values = vars(self._devices[self._device].target) | {"accelerator": values.get("accelerator", "cpu")}
+        values = {name: values.get(name, field.default) for name, field in TargetOptions.model_fields.items()}
+        if values["board"] or values["os"] == "none":
+            values |= {"os": "none", "core": values["cpu"], "cpu": None}
         for name, editor in self.editors.items():
             with QSignalBlocker(editor):
-                editor.set_value(values.get(name, TargetOptions.model_fields[name].default))
+                editor.set_value(values.get(name))
         self._setting_changed()
 
     def _list_devices(self) -> None:
@@ -206,7 +216,8 @@ class TargetPicker(QWidget):
             self.set_values(vars(preset) if preset else self._target_values())
 
     def _setting_changed(self) -> None:
-        for name, editor in self.editors.items():
+        for column, (name, editor) in enumerate(self.editors.items()):
+            self._grid.setColumnStretch(column, {"host": 5, "os": 3}.get(name, 4) * self._applies(name))
             for part in (editor, self._captions[name]):
                 part.setVisible(self._applies(name))
         for name in ("host", "os"):
@@ -214,6 +225,11 @@ class TargetPicker(QWidget):
         facts = self._devices.get(self._device)
         self.about.setText(f"It is checked and timed there, on {facts.cores_text}." if facts else "")
         self.about.setVisible(bool(facts))
+        core, board = self.editors["core"], BOARDS.get(self.editors["board"].value())
+        core.setEnabled(board is None)
+        if board:
+            with QSignalBlocker(core):
+                core.set_value(board.cpu)
         target = Target.of(**self._target_values())
         title = next((title for title, known in self._presets.items() if known == target), _CUSTOM)
         with QSignalBlocker(self.preset):

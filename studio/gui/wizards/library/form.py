@@ -27,6 +27,7 @@ from studio.gui.settings import settings
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import button, label
 from studio.gui.wizards.library.choices import ModelChoice, ModelPicker, TargetPicker
+from studio.gui.wizards.library.memory import MemoryPanel
 
 _BASIC = ["input_shapes", "quant_bit", "samples", "name", "save"]
 _PREPROCESSING = ["scaling", "mean", "std", "channel_order"]
@@ -87,12 +88,25 @@ class BuildForm(QWidget):
         self.add_button = button("Add…", lambda: self._pick(adding=True))
         self.add_button.setToolTip("Build more models with the same settings")
         models = titled("Model", self.models, self.choose_button, self.add_button)
-        vbox(models, titled("Device", self.target), self.fields, self.tools, self.vendor_notice, on=self, spacing=10)
+        self.memory, self._memory_row = MemoryPanel(self.request), QWidget()
+        vbox(titled("Memory", self.memory), on=self._memory_row)
+        vbox(
+            models,
+            titled("Device", self.target),
+            self._memory_row,
+            self.fields,
+            self.tools,
+            self.vendor_notice,
+            on=self,
+            spacing=10,
+        )
         self.models.changed.connect(self._update_for_model)
         self.target.changed.connect(self._update_for_target)
         self.fields.editor("hand_off").changed.connect(self._update_for_target)
         for name in ("input_shapes", "constants"):
             self.fields.editor(name).changed.connect(self.changed)
+        for changed in (self.changed, self.fields.editor("quant_bit").changed):
+            changed.connect(self.memory.refresh)
         self.target.set_values(remembered.get("target", self.target.values()))
         self._update_for_model()
 
@@ -221,7 +235,8 @@ class BuildForm(QWidget):
         vendor = slimai or (can_hand_off and self.fields.editor("hand_off").value())
         tools = {"ndk": target["os"] == "android", "qnx_compiler": target["os"] == "qnx", "sdnn_build": vendor}
         cfg = vendor or bool(self.fields.editor("cfg").value())  # a model JSON can bring one to any build
-        return {**dict.fromkeys(_FOR_SLIMAI, slimai), "hand_off": can_hand_off, "cfg": cfg, **tools}
+        roomy = dict.fromkeys(("further_shapes", "debug"), target["os"] != "none")
+        return {**dict.fromkeys(_FOR_SLIMAI, slimai), **roomy, "hand_off": can_hand_off, "cfg": cfg, **tools}
 
     def _update_for_target(self) -> None:
         applicable = self._applicable()
@@ -229,6 +244,7 @@ class BuildForm(QWidget):
             (self.tools if name in BuildTools.model_fields else self.fields).show_field(name, applies)
         self.tools.setVisible(any(applicable[name] for name in BuildTools.model_fields))
         self.tools.more.set_open(applicable["sdnn_build"])
+        self._memory_row.setVisible(self.target.values()["os"] == "none")
         self.vendor_notice.setVisible(applicable["sdnn_build"])
         self.changed.emit()
 

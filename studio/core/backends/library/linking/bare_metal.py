@@ -33,8 +33,11 @@ class BareMetalLinker(Linker):
         folder, whole = code.folder, code.folder / "model.o"
         objects = [*(self._compile(source, folder) for source in code.sources), *code.objects]
         needed = set().union(*map(undefined_symbols, objects)) & _SUPPORTED
-        support = [self._compile(_SUPPORT, folder), *(f"--wrap={name}" for name in sorted(needed))] if needed else []
-        self.run([zig_program(), "ld.lld", "-r", "-S", *objects, *support, "-o", whole.name], folder)
+        objects += [self._compile(_SUPPORT, folder)] if needed else []
+        wraps = [f"--wrap={name}" for name in sorted(needed)]
+        self.run([zig_program(), "ld.lld", "-r", "-S", *objects, *wraps, "-o", whole.name], folder)
+        # Beside their own objects, which have no such note, GNU's bare-metal linkers would warn of the stack.
+        whole.write_bytes(b".note.no-effect".join(whole.read_bytes().rsplit(b".note.GNU-stack", 1)))
         if missing := sorted(name for name in undefined_symbols(whole) if not name.startswith("__")):
             raise StudioError(
                 f"The model needs {', '.join(missing)}, which a library for a microcontroller does not have.",

@@ -1,8 +1,7 @@
-"""Builds a library for a microcontroller: with integer kernels if they take the whole model, or else the general ones."""
+"""Builds for a microcontroller: with integer kernels if they take the whole model, or else with the general ones."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -13,7 +12,7 @@ from studio.core.backends.library.linking.elf import flash_bytes
 from studio.core.backends.library.manifest import CheckEntry, Manifest
 from studio.core.backends.library.micro.engine import MicroEngine, StandInEngine
 from studio.core.backends.library.micro.files import write_files
-from studio.core.backends.library.micro.footprint import Footprint, estimated_footprint, footprint_of
+from studio.core.backends.library.micro.footprint import Footprint, estimated_footprint, exact_footprint
 from studio.core.backends.library.micro.lowering import IntegerModel, NotIntegers, lower
 from studio.core.backends.library.micro.source import PlacedModel, place_ends, write_source
 from studio.core.backends.library.verify import Verifier
@@ -38,7 +37,9 @@ class MicroVerifier(Verifier):
         placed = write_source(lower(self.model, "portable"), self.manifest.model.name, folder)
         manifest = self.manifest.model_copy(deep=True)
         _record_places(manifest, placed)
-        _, found = self._run(lambda: StandInEngine(manifest, placed.compiled.code.sources[0], LocalDevice(this_computer())))
+        _, found = self._run(
+            lambda: StandInEngine(manifest, placed.compiled.code.sources[0], LocalDevice(this_computer()))
+        )
         return CheckEntry(
             verdict="different" if found.verdict == "different" else "not checked",
             summary=f"{summary} The same integer arithmetic was run on this computer instead: {found.summary}",
@@ -59,9 +60,10 @@ class MicroBackend(LibraryBackend):
         return Processor(self.settings.target.triple, self.settings.target.cpu)
 
     def footprint(self) -> Footprint:
-        """What the library will need. Call `lower` first."""
+        """What the library will need, found without quantizing or compiling."""
+        self.lower()
         if integers := self._integer_model():
-            return footprint_of(integers)
+            return exact_footprint(integers)
         return estimated_footprint(self.model, self.settings.quant_bit == "8bit" and not self.source.is_quantized)
 
     def _integer_model(self) -> IntegerModel | None:
@@ -73,13 +75,19 @@ class MicroBackend(LibraryBackend):
 
     def _compile(self, processor: Processor, level: int, further: list[ir.Model], folder: Path) -> CompiledModel:
         if integers := self._integer_model():
-            self._footprint, self._placed = footprint_of(integers), write_source(integers, self.name, folder)
+            self._footprint, self._placed = exact_footprint(integers), write_source(integers, self.name, folder)
             return self._placed.compiled
         if self._quantizes or self.source.is_quantized:
-            self.notes.append(f"The integer kernels cannot take {self._obstacle}. So the slower, general ones were used.")
+            self.notes.append(
+                f"The integer kernels cannot take {self._obstacle}. So the slower, general ones were used."
+            )
         else:
-            self.notes.append("It computes in floats. At 8 bits (--quant_bit 8bit) it would be much smaller and faster.")
-        self._footprint = replace(estimated_footprint(self.model, False), in_integers=self._quantizes or self.source.is_quantized)
+            self.notes.append(
+                "It computes in floats. At 8 bits (--quant_bit 8bit) it would be much smaller and faster."
+            )
+        self._footprint = replace(
+            estimated_footprint(self.model, False), in_integers=self._quantizes or self.source.is_quantized
+        )
         self._placed = place_ends(super()._compile(processor, min(level, _MAX_LEVEL), further, folder))
         return self._placed.compiled
 
@@ -89,10 +97,10 @@ class MicroBackend(LibraryBackend):
     def emit(self, folder: Path) -> list[Path]:
         _record_places(manifest := self._manifest, self._placed)
         files = super().emit(folder)
-        sizes = {"flash_bytes": flash_bytes(files[0]), "ram_bytes": manifest.build.memory_bytes}
-        manifest.build = manifest.build.model_copy(update=sizes)
+        footprint = replace(self._footprint, flash_bytes=flash_bytes(files[0]), ram_bytes=manifest.build.memory_bytes)
+        manifest.build.flash_bytes, manifest.build.ram_bytes = footprint.flash_bytes, footprint.ram_bytes
         board = BOARDS.get(manifest.target.board or "")
-        if board and (refusal := replace(self._footprint, **sizes).refusal(board)):
+        if board and (refusal := footprint.refusal(board)):
             raise refusal
         return files
 

@@ -41,6 +41,12 @@ def dequantized(block: Block, places: np.ndarray, qparams: QuantParams) -> Tenso
     return Tensor(block, places, qparams.real(BYTES), qparams)
 
 
+def _in_steps(tensor: Tensor, step: float) -> np.ndarray:
+    if own := tensor.qparams:
+        return Factor.of(own.step / step).times(BYTES - own.zero)
+    return tensor.steps(step) if tensor.steps else rounded(np.nan_to_num(np.asarray(tensor.table)) / step)
+
+
 class Context:
     def __init__(self, kernels: Kernels) -> None:
         self.kernels, self.layers = kernels, list[Layer]()
@@ -68,7 +74,7 @@ class Context:
     def add(self, *layers: Layer, node: ir.Node | None = None) -> None:
         for layer in layers:
             if owner := node or self.node:
-                layer.node, layer.tensor = layer.node or owner.name or "", layer.tensor or first_output_name(owner)
+                layer.node = owner.name or first_output_name(owner)
             self.layers.append(layer)
 
     def arranged(self, tensor: Tensor, places: np.ndarray) -> Tensor:
@@ -119,10 +125,6 @@ class Context:
             layer = Layer("quantize", "quantization", fields, [tensor.block], block, in_place=True)
             self.add(replace(layer, description="Quantize"))
             tensor = replace(tensor, block=block)
-        elif own := tensor.qparams:
-            steps = Factor.of(own.step / qparams.step).times(BYTES - own.zero)
-            tensor = self.looked_up(tensor, np.clip(steps + to.zero, to.low, to.high))
         else:
-            steps = rounded(np.nan_to_num(tensor.table) / qparams.step)
-            tensor = self.looked_up(tensor, np.clip(steps + to.zero, -128, 127))
+            tensor = self.looked_up(tensor, np.clip(_in_steps(tensor, qparams.step) + to.zero, to.low, to.high))
         return dequantized(tensor.block, tensor.places, qparams)

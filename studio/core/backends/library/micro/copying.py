@@ -18,5 +18,10 @@ def copy_layer(source: Block, places: np.ndarray, target: Block, new_places: np.
             raise CannotEmit("it moves its elements irregularly")
         loops.insert(0, (count, *step))
         moves = moves[::count]
-    fields = {"rank": len(loops) or 1, "loops": np.array(loops or [(1, 0, 0)], np.int32), "from": start, "to": new_start}
+    fields = {
+        "rank": len(loops) or 1,
+        "loops": np.array(loops or [(1, 0, 0)], np.int32),
+        "from": start,
+        "to": new_start,
+    }
     return Layer("copy", "copying", fields, [source], target, description="Copy")

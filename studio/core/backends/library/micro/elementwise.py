@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from studio.core.backends.library.micro.context import NOT_INTEGERS, UNSIGNED_OFFSET, Context, dequantized, weights_of
-from studio.core.backends.library.micro.fixed_point import Factor, exponentials
+from studio.core.backends.library.micro.fixed_point import Factor, exponentials, hard_swish, leaky_relu
 from studio.core.backends.library.micro.layers import BYTES, Block, Layer, Range, Tensor, laid_out
 from studio.core.backends.library.micro.windows import later_bias
 from studio.core.backends.unsupported import CannotEmit
@@ -80,7 +81,14 @@ def _cast(c: Context, node: ir.Node) -> Tensor:
 
 def _unary(c: Context, node: ir.Node) -> Tensor:
     x = c.tensor(node.inputs[0])
-    return Tensor(x.block, x.places, _UNARY[node.op_type](_real_table(x), lambda *key: attribute(node, *key)))
+    result = Tensor(x.block, x.places, _UNARY[node.op_type](_real_table(x), partial(attribute, node)))
+    if (own := x.qparams) is None or np.isfinite(x.limits).any():
+        return result
+    ways: dict[str, Callable[[float], np.ndarray]] = {
+        "HardSwish": partial(hard_swish, BYTES - own.zero, own.step),
+        "LeakyRelu": partial(leaky_relu, BYTES - own.zero, own.step, alpha=attribute(node, "alpha", 0.01)),
+    }
+    return replace(result, steps=ways.get(node.op_type))
 
 
 def _clip(c: Context, node: ir.Node) -> Tensor:

@@ -1,7 +1,5 @@
 """A microcontroller's library as an engine. It runs inside resources/runtime/micro/harness.c."""
 
-from pathlib import Path
-
 import numpy as np
 
 from studio.core.backends.library import error_codes
@@ -25,7 +23,12 @@ class MicroEngine(LibraryEngine):
         self._folder = self.resources.enter_context(scratch_folder())
         self._program = self._folder / f"harness{self.device.target.program_suffix}"
         self._arena_bytes = -(-build.memory_bytes // 16) * 16 + _GUARD_BYTES
-        values = {"RUN": f"{name}_run", "STEP": f"{name}_step", "ARENA_BYTES": self._arena_bytes, "STEPS": len(build.kernels)}
+        values = {
+            "RUN": f"{name}_run",
+            "STEP": f"{name}_step",
+            "ARENA_BYTES": self._arena_bytes,
+            "STEP_COUNT": len(build.kernels),
+        }
         self._link([f"-D{key}={value}" for key, value in values.items()])
         self.device.push([self._program])
 
@@ -74,4 +77,6 @@ class StandInEngine(MicroEngine):
     def _link(self, definitions: list[str]) -> None:
         linker, folder = linker_for(self.device.target), self.library.parent
         sources = [_HARNESS, self.library, folder / "weights.c"]
-        linker.link([*linker.compiler(), "-O2", "-fwrapv", "-s", "-I", folder, *definitions, *sources], self._program, folder)
+        linker.link(
+            [*linker.compiler(), "-O2", "-fwrapv", "-s", "-I", folder, *definitions, *sources], self._program, folder
+        )

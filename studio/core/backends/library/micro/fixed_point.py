@@ -61,5 +61,30 @@ def exponentials(step: float) -> np.ndarray:
     middle = round(_ONE * math.exp(-1 / 8))
     result = middle + _high_product(series, middle)
     for bit in range(7):
-        result = np.where((rest - x) & quarter << bit, _high_product(result, round(_ONE * math.exp(-(2**bit) / 4))), result)
+        result = np.where(
+            (rest - x) & quarter << bit, _high_product(result, round(_ONE * math.exp(-(2**bit) / 4))), result
+        )
     return (np.where(x == 0, _ONE - 1, result) * is_near).astype(np.int32)
+
+
+def leaky_relu(x: np.ndarray, step: float, new_step: float, alpha: float) -> np.ndarray:
+    """From steps of the input to steps of the output, both without their zero point."""
+    step32, new_step32 = np.float32(step), np.float32(new_step)
+    above, below = (Factor.of(float(step32 * np.float32(slope) / new_step32)) for slope in (1, alpha))
+    return np.where(x >= 0, above.times(x), below.times(x))
+
+
+def hard_swish(x: np.ndarray, step: float, new_step: float) -> np.ndarray:
+    """As `leaky_relu`. It is computed in 16 bits: the input on the output's scale, times a gate from 0 to 1."""
+    fine, fine_step = x.astype(np.int64) * 128, np.float32(step) / np.float32(128)
+    to_output, to_gate = (Factor.of(float(fine_step / np.float32(other))) for other in (new_step, 3 / 32768))
+
+    def scaled(values: np.ndarray, factor: Factor) -> np.ndarray:
+        return (values * min(factor.multiplier + (1 << 15) >> 16, 32767) + (1 << 14)) >> 15
+
+    if to_gate.shift > 0:
+        gate = 2 * scaled(np.clip(fine << to_gate.shift - 1, -32768, 32767), to_gate)
+    else:
+        gate = _rounding_shift(scaled(fine, to_gate), -to_gate.shift)
+    product = np.trunc((np.clip(gate, -32768, 32767) + 32768 >> 1) * scaled(fine, to_output) / 32768).astype(np.int64)
+    return _rounding_shift(product, max(-to_output.shift, 0)) << max(to_output.shift, 0)

@@ -26,15 +26,8 @@ _SHARE_MEMORY = {
 @dataclass(frozen=True)
 class Need:
     node: str
-    tensor: str  # by which the window finds the node
     flash_bytes: int
     ram_bytes: int  # of all that is alive while it runs
-
-
-class DoesNotFit(StudioError):
-    def __init__(self, message: str, advice: str, tensor: str) -> None:
-        super().__init__(message, advice)
-        self.tensor = tensor
 
 
 @dataclass(frozen=True)
@@ -44,34 +37,36 @@ class Footprint:
     ram_bytes: int
     in_integers: bool
 
-    def refusal(self, board: Board) -> DoesNotFit | None:
+    def refusal(self, board: Board) -> StudioError | None:
         quantize = "" if self.in_integers else "Choose the precision 8 bits (--quant_bit 8bit). "
         if self.ram_bytes > board.ram_bytes and self.needs:
             peak = max(self.needs, key=lambda need: need.ram_bytes)
-            return DoesNotFit(
+            return StudioError(
                 f"The layer {peak.node} does not fit: with it the model needs {size_text(self.ram_bytes)} of RAM, "
                 f"and the {board.title} has {size_text(board.ram_bytes)}.",
                 f"{quantize}A smaller input, or a board with more RAM, would help.",
-                peak.tensor,
             )
         if self.flash_bytes > board.flash_bytes and self.needs:
             totals = itertools.accumulate(need.flash_bytes for need in self.needs)
             late = (need for need, total in zip(self.needs, totals, strict=True) if total > board.flash_bytes)
             first = next(late, self.needs[-1])
-            return DoesNotFit(
+            return StudioError(
                 f"The layer {first.node} does not fit: the {board.title}'s {size_text(board.flash_bytes)} of flash "
                 f"are full there, and the model needs {size_text(self.flash_bytes)}.",
                 f"{quantize}A smaller model, or a board with more flash, would help.",
-                first.tensor,
             )
         return None
 
 
-def footprint_of(model: IntegerModel) -> Footprint:
+def usage_text(used: int, there: int | None) -> str:
+    return f"{size_text(used)} of {size_text(there)}" if there else size_text(used)
+
+
+def exact_footprint(model: IntegerModel) -> Footprint:
     """Exact, but for the size of the code."""
     arena = plan_arena(model)
     needs = [
-        Need(layer.node, layer.tensor, _CODE_BYTES + sum(array.nbytes for array in layer.arrays), used)
+        Need(layer.node, _CODE_BYTES + sum(array.nbytes for array in layer.arrays), used)
         for layer, used in zip(model.layers, arena.used, strict=True)
     ]
     return Footprint(needs, sum(need.flash_bytes for need in needs), arena.size, True)
@@ -83,7 +78,9 @@ def estimated_footprint(model: ir.Model, in_integers: bool) -> Footprint:
     def size(value: ir.Value) -> int:
         is_narrowed = in_integers and not value.is_graph_input()
         stored = value.dtype and not is_op(next(iter(value.consumers()), None), "QuantizeLinear")
-        return math.prod(static_shape(value) or (0,)) * (int(value.dtype.itemsize) if value.dtype and stored and not is_narrowed else 1)
+        return math.prod(static_shape(value) or (0,)) * (
+            int(value.dtype.itemsize) if value.dtype and stored and not is_narrowed else 1
+        )
 
     nodes, owners = list(model.graph), {value: value for value in real_inputs(model)}
     lives = {value: [0, 0] for value in owners}
@@ -98,11 +95,13 @@ def estimated_footprint(model: ir.Model, in_integers: bool) -> Footprint:
     for at, node in enumerate(nodes):
         constants = {value for value in operands(node) if is_constant(value)} - counted
         counted |= constants
-        flash += sum(size(value) * (_CHANNEL_BYTES if in_integers and len(value.shape or ()) == 1 else 1) for value in constants)
+        flash += sum(
+            size(value) * (_CHANNEL_BYTES if in_integers and len(value.shape or ()) == 1 else 1) for value in constants
+        )
         if node.op_type not in _SHARE_MEMORY and node.outputs[0] in owners:
             ram = sum(size(value) for value, (first, last) in lives.items() if first <= at <= last)
             code = _CODE_BYTES if in_integers else _GENERAL_CODE_BYTES
-            needs.append(Need(node.name or first_output_name(node), first_output_name(node), flash + code, ram))
+            needs.append(Need(node.name or first_output_name(node), flash + code, ram))
             flash = 0
     peak = max((need.ram_bytes for need in needs), default=0)
     return Footprint(needs, flash + sum(need.flash_bytes for need in needs), peak, in_integers)

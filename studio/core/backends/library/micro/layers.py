@@ -1,7 +1,7 @@
 """A model in integers: layers, which are calls of the kernels in resources/runtime/micro, and their memory."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +31,6 @@ class Layer:
     in_place: bool = False  # whether the output may lie over the first input
     description: str = ""
     node: str = ""
-    tensor: str = ""  # the node's first output
     operations: int = 0
 
     @property
@@ -52,7 +51,7 @@ class Range(NamedTuple):
 
     @classmethod
     def of(cls, qparams: QuantParams, limits: tuple[float, float]) -> "Range":
-        steps = rounded(np.float32(limits) / np.float32(qparams.step))
+        steps = rounded(np.array(limits, np.float32) / np.float32(qparams.step))
         return cls(qparams.zero, *map(int, np.clip(steps + qparams.zero, -128, 127)))
 
 
@@ -72,7 +71,8 @@ class Tensor:
     qparams: QuantParams | None = None  # set while the table is these, clamped to `limits`
     limits: tuple[float, float] = (-np.inf, np.inf)
     finish: Finish | None = None  # gives the layers that compute a waiting result
-    as_floats: Callable[[Block], Layer] | None = field(default=None)  # for a waiting result that can also be floats
+    steps: Callable[[float], np.ndarray] | None = None  # the table at another scale, where TFLite has its own way
+    as_floats: Callable[[Block], Layer] | None = None  # for a waiting result that can also be floats
 
     @property
     def shape(self) -> tuple[int, ...]:

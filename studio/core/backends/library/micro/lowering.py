@@ -79,7 +79,7 @@ def _output(c: Context, x: Tensor, info: TensorInfo) -> Block:
         return floats
     if x.table is None or x.block.data is not None:
         raise CannotEmit(NOT_INTEGERS)
-    x, table = c.arranged(x, places), x.table
+    table, x = x.table, c.arranged(x, places)
     if info.dtype != "float32":
         return c.looked_up(x, table.astype(info.dtype).view(np.int8)).block
     fields = {"length": places.size, "floats": table.astype(np.float32)}

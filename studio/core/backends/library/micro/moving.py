@@ -48,9 +48,14 @@ def _split(c: Context, node: ir.Node) -> list[Tensor]:
 
 def _resize(c: Context, node: ir.Node) -> Tensor:
     x, shape = c.tensor(node.inputs[0]), _result_shape(node)
-    way = attribute(node, "coordinate_transformation_mode", "half_pixel"), attribute(node, "nearest_mode", "round_prefer_floor")
+    way = (
+        attribute(node, "coordinate_transformation_mode", "half_pixel"),
+        attribute(node, "nearest_mode", "round_prefer_floor"),
+    )
     scales = operand(node, 2)
-    is_whole = not np.mod(shape, x.shape).any() and not (scales and scales.const_value and (scales.const_value.numpy() % 1).any())
+    is_whole = not np.mod(shape, x.shape).any() and not (
+        scales and scales.const_value and (scales.const_value.numpy() % 1).any()
+    )
     if attribute(node, "mode", "nearest") != "nearest" or way not in _REPEATING or not is_whole:
         raise CannotEmit("it does more than repeat each element")
     places = x.places
@@ -76,7 +81,10 @@ def _pad(c: Context, node: ir.Node) -> Tensor:
 def _concat(c: Context, node: ir.Node) -> Tensor:
     parts, axis = [c.tensor(value) for value in node.inputs], attribute(node, "axis")
     places = laid_out(_result_shape(node), parts[0].order)
-    block, targets = Block(places.size), np.split(places, np.cumsum([x.shape[axis] for x in parts[:-1]], dtype=int), axis)
+    block, targets = (
+        Block(places.size),
+        np.split(places, np.cumsum([x.shape[axis] for x in parts[:-1]], dtype=int), axis),
+    )
 
     def copies(sources: list[Tensor]) -> list[Layer]:
         return [copy_layer(x.block, x.places, block, target) for x, target in zip(sources, targets, strict=True)]

@@ -145,7 +145,12 @@ def _pooled(c: Context, node: ir.Node, x: Tensor, axes: Sequence[WindowAxis], pl
     counts_padding = is_padded and attribute(node, "count_include_pad", 0)
 
     def finish(qparams: QuantParams, to: Range) -> list[Layer]:
-        if qparams == own and not counts_padding and node.op_type != "ReduceMean" and MEAN_KEY not in node.metadata_props:
+        if (
+            qparams == own
+            and not counts_padding
+            and node.op_type != "ReduceMean"
+            and MEAN_KEY not in node.metadata_props
+        ):
             return [replace(layer, fields={**fields, "kind": _AVERAGE, "to": to})]
         if is_padded and (not counts_padding or attribute(node, "ceil_mode", 0)):
             raise CannotEmit("it averages windows of several sizes into another scale")

@@ -49,7 +49,9 @@ class IntegerNet(Net):
         return self.weighted("DEPTHWISE_CONV_2D", self.bytes(1, *shape), filters, 3, gain, **settings)
 
     def dense(self, rows, depth, outputs, **more):
-        return self.weighted("FULLY_CONNECTED", self.bytes(rows, depth), (outputs, depth), options="FullyConnected", **more)
+        return self.weighted(
+            "FULLY_CONNECTED", self.bytes(rows, depth), (outputs, depth), options="FullyConnected", **more
+        )
 
 
 def every_kernel(seed=0):
@@ -67,13 +69,18 @@ def every_kernel(seed=0):
     own, x = result("int8", x.scale, x.zero_point), net.add(x)
     for kind, other in (("ADD", (1, 5, 6, 3)), ("SUB", (3,)), ("MUL", (1, 1, 6, 1))):
         given = net.bytes(*other, role="constant" if kind == "SUB" else "input")
-        net.kept(kind, x, given, out=net.out(0.05), options=kind.title(), fusedActivationFunction=RELU * (kind == "ADD"))
+        net.kept(
+            kind, x, given, out=net.out(0.05), options=kind.title(), fusedActivationFunction=RELU * (kind == "ADD")
+        )
     for kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D"):
         net.kept(kind, x, out=own, options="Pool2D", filterHeight=2, filterWidth=3, **net.window((2, 2)))
     net.kept("MEAN", x, ints(1, 2), out=own, options="Reducer", keepDims=True)
     net.kept("MEAN", x, ints(2), out=net.out(0.02), options="Reducer")
     net.kept("SOFTMAX", net.bytes(9, 11, scale=0.11), out=result("int8", 1 / 256, -128), options="Softmax", beta=1.0)
     net.kept("LOGISTIC", x, out=result("int8", 1 / 256, -128))
+    bytes_ = net.add(Data(np.arange(-128, 128).astype("i1"), "input", 0.07, 9))
+    net.kept("HARD_SWISH", bytes_, out=net.out(0.03))
+    net.kept("LEAKY_RELU", bytes_, out=net.out(0.05), options="LeakyRelu", alpha=0.1)
     net.kept("QUANTIZE", x, out=net.out(0.03))
     net.kept("DEQUANTIZE", x)
     net.kept("QUANTIZE", Data(net.random.normal(0, 2, (3, 9)).astype("f4")), out=net.out(0.03))
