@@ -8,11 +8,13 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType
 
 from studio.cli.commands import COMMANDS
 from studio.cli.flags import make_parser, parse
 from studio.core.jobs import Cancelled, Job, StudioError, as_studio_error
+from studio.core.jobs.locks import locked
 from studio.core.jobs.logs import record_error, start_log
 from studio.core.jobs.options import Options
 
@@ -50,13 +52,20 @@ def run_command(command: str, words: list[str]) -> int:
 
 def _run(job: Job, module: ModuleType, arguments: Options) -> int:
     try:
-        return int(job.run(module.run, arguments))
+        return int(job.run(_run_alone, module, arguments))
     except StudioError as error:
         # The flags describe the Caffe network, but the candidates were tried on the one with its colours exchanged.
         if error.remedy == "set-preprocessing" and getattr(arguments, "take_rgb", False):
             advice = "Run it without --take-rgb to see the candidates, and then give the right one's flags beside it."
             raise StudioError(error.message, advice) from error
         raise
+
+
+def _run_alone(module: ModuleType, arguments: Options) -> int:
+    """Commands that write one file take turns, since each may have read it first."""
+    out = getattr(arguments, "out", None)
+    with locked(out) if isinstance(out, Path) else contextlib.nullcontext():
+        return int(module.run(arguments))
 
 
 @contextlib.contextmanager

@@ -25,6 +25,7 @@ from studio.gui.widgets import theme
 EXTENSIONS: list[str] = [
     "studio.gui.editing.install:install",
     "studio.gui.devices.asking:install",
+    "studio.gui.panels.variants:install",
     "studio.gui.wizards.library:take_dropped_settings",
     "studio.gui.panels.problems:show_count_on_tab",
     "studio.gui.panels.comparison:take_dropped_results",
@@ -109,6 +110,7 @@ def run(paths: Sequence[Path], screenshot: Path | None = None) -> int:
                 )
 
     window.tab_added.connect(lambda tab: tab.canvas.painted.connect(on_first_paint))
+    window.tab_added.connect(lambda tab: tab.view_changed.connect(on_first_paint))  # a project shows no graph
     window.failed.connect(on_first_paint)
     # As tall as the screen, the window would have its status bar pushed off it by the title bar.
     window.showMaximized() if window.height() >= window.screen().availableSize().height() else window.show()

@@ -45,4 +45,10 @@ def test_the_sample_is_converted_edited_compared_and_built(hands, qtbot, window,
     click(qtbot, hands.dialog, "Done")
     answer = run(RunOptions(source=deploy, inputs=PICTURES / "star" / "star1.png"))
     assert "star" in answer.first.lines[0]
+
+    click(qtbot, window.tab.switch, "Variants")
+    wait_for_jobs(qtbot)
+    source, edited, built = (row.variant for row in window.tab.view("variants").tree.rows.values())
+    assert (source.verdict, built.verdict, built.parent, edited.parent) == ("same", "same", source.id, source.id)
+    assert built.size == card.result.library.stat().st_size and built.times and built.memory
     assert not window.errors

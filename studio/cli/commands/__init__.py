@@ -13,6 +13,8 @@ COMMANDS = {
     "compare": "Compare two models layer by layer, and name the first layer that differs.",
     "profile": "Time each node of a model in ONNX Runtime, or each kernel on a device.",
     "build": "Compile models into libraries for a device, and check them.",
+    "tune": "Find the fastest version of a model for a device that keeps its accuracy.",
+    "project": "List a project's variants, add to them, redo them from a new checkpoint, or write a report.",
     "bench": "Time a model, or a built library kernel by kernel.",
     "serve": "Open the page of a library that was built for the browser.",
     "devices": "Add, list or remove the boards and phones that libraries are checked and timed on.",

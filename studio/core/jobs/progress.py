@@ -58,6 +58,7 @@ class Job:
 
 _current: ContextVar[Job] = ContextVar("job")
 _DEFAULT_JOB = Job()
+_prefix: ContextVar[str] = ContextVar("prefix", default="")
 
 
 def current_job() -> Job:
@@ -73,7 +74,17 @@ def report(stage: str, fraction: float | None = None) -> None:
     """Say what is being done and, if known, how much of that stage is finished. Raises `Cancelled` when asked to."""
     check_cancelled()
     if on_progress := current_job().on_progress:
-        on_progress(stage, fraction)
+        on_progress(_prefix.get() + stage, fraction)
+
+
+@contextmanager
+def prefixed(subject: str) -> Iterator[None]:
+    """Say in each stage of the block what it is a stage of."""
+    token = _prefix.set(f"{_prefix.get()}{subject} · ")
+    try:
+        yield
+    finally:
+        _prefix.reset(token)
 
 
 def log(line: str) -> None:

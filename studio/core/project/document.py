@@ -1,9 +1,8 @@
 """An open model, with its history."""
 
 import dataclasses
-import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import onnx_ir as ir
 from psygnal import Signal
@@ -12,12 +11,13 @@ from studio.core.compare import Comparison, Effect, check
 from studio.core.compare.verdict import combined_effect
 from studio.core.data import SampleOptions
 from studio.core.formats.loading import LoadedModel, load
-from studio.core.jobs import StudioError, check_cancelled, report
+from studio.core.jobs import StudioError, check_cancelled
+from studio.core.jobs.locks import locked
 from studio.core.jobs.options import Options
 from studio.core.model import copy_model, save_model
 from studio.core.model.analysis.validate import reporting_invalid_model
-from studio.core.model.io.weight_files import file_stamp
-from studio.core.project.export_jobs import ExportJob
+from studio.core.model.io.weight_files import Stamp, file_stamp
+from studio.core.project.export_jobs import ExportJob, ExportResult
 from studio.core.project.versions import Version
 from studio.core.runtime import OnnxEngine
 from studio.core.steps import Step
@@ -28,7 +28,12 @@ if TYPE_CHECKING:
     from studio.core.project.recipe import Recipe
 
 NEARBY_NODES = 12_000  # how many nodes, summed over versions, stay in memory on each side of the present one
-_saving = threading.Lock()  # two saves at once would choose the same name for the weights, and one undo the other
+
+
+class Export(NamedTuple):
+    version: Version
+    job: ExportJob
+    result: ExportResult
 
 
 class Document:
@@ -43,9 +48,12 @@ class Document:
         self.versions = [Version(loaded.model, comparison=comparison)]
         self.position = 0
         self.export_jobs: list[ExportJob] = []
+        self.exports: list[Export] = []  # those that were made since it was opened
+        self.project_path: Path | None = None  # if its project is not the one that is kept for its source
+        self.source_stamps = [file_stamp(each) for each in loaded.source.paths]
         has_nothing_to_save = path or loaded.source.format.is_view_only(loaded.source)
         self._saved = self.version if has_nothing_to_save else None
-        self._stamp = path and file_stamp(path)
+        self._stamp = self._written_stamp = file_stamp(path) if path else None
 
     @classmethod
     def open(cls, path: Path | str) -> "Document":
@@ -94,6 +102,15 @@ class Document:
         """The state of its file since it was last opened or saved."""
         now = self.path and file_stamp(self.path)
         return "unchanged" if now == self._stamp else "changed" if now else "gone"
+
+    @property
+    def has_source_changed(self) -> bool:
+        return self.source_stamps != [file_stamp(each) for each in self.loaded.source.paths]
+
+    @property
+    def saved_state(self) -> tuple[Version | None, Stamp | None]:
+        """The version that its file holds, and the stamp which that file had."""
+        return self._saved, self._stamp
 
     @property
     def can_undo(self) -> bool:
@@ -145,9 +162,16 @@ class Document:
     def branch(self, version: Version) -> "Document":
         """Another, unsaved document, whose history is the one that leads to a prepared `version`."""
         other = Document(self.loaded)
-        other.versions = version.lineage()
-        other.go_to(len(other.versions) - 1)
+        other.project_path, other.source_stamps = self.project_path, self.source_stamps
+        other.show(version)
         return other
+
+    def show(self, version: Version) -> None:
+        """Go to a version of any branch. Unless it is in the history, the history becomes the one that leads to it."""
+        if version not in self.versions:
+            self.versions = version.lineage()
+            self.position = 0
+        self.go_to(self.versions.index(version))
 
     def undo(self) -> None:
         if self.can_undo:
@@ -198,24 +222,27 @@ class Document:
         self.mark_saved(self.write(Path(path)), Path(path))
 
     def write(self, path: Path) -> Version:
-        version = self.version
-        while not _saving.acquire(timeout=0.1):
-            report("Waiting for the save before this one")
-        try:
+        version, seen = self.version, file_stamp(path)
+        with locked(path):
+            if file_stamp(path) not in (seen, self._written_stamp):
+                raise StudioError(f"Another job has just saved {path.name}.", "Save under another name, or again.")
             save_model(with_declared_types(version.model), path)
-        finally:
-            _saving.release()
+            self._written_stamp = file_stamp(path)
         return version
 
-    def mark_saved(self, version: Version | None, path: Path | None) -> None:
-        self._saved, self.path, self._stamp = version, path, path and file_stamp(path)
+    def mark_saved(self, version: Version | None, path: Path | None, stamp: Stamp | None = None) -> None:
+        self._saved, self.path, self._stamp = version, path, stamp or (file_stamp(path) if path else None)
         self.status_changed.emit()
 
-    def record_export(self, kind: str, options: Options) -> None:
-        """Record a build or an export for the recipe. `kind` is a key of `export_jobs.KINDS`."""
+    def record_export(self, kind: str, options: Options, result: ExportResult | None = None) -> None:
+        """Record a build or an export for the recipe and, with its result, as a variant.
+
+        `kind` is a key of `export_jobs.KINDS`.
+        """
         if (job := ExportJob.of(kind, options)) not in self.export_jobs:
             self.export_jobs.append(job)
-            self.status_changed.emit()
+        self.exports += [Export(self.version, job, result)] if result else []
+        self.status_changed.emit()
 
     def recipe(self) -> "Recipe":
         from studio.core.project.recipe import Recipe  # it imports every format's options

@@ -39,7 +39,7 @@ class EntryWriter:
         for name in entry:
             value, field = getattr(options, name), type(options).model_fields[name]
             if isinstance(value, Attachment):
-                entry[name] = self._relative(self._attach(value))
+                entry[name] = self.relative(self._attach(value))
             elif name == "steps" and isinstance(options, Edit):
                 entry[name] = [self.step(inner) for inner in value]
             else:
@@ -47,13 +47,17 @@ class EntryWriter:
         return entry
 
     def _to_relative(self, text: str, is_surely_path: bool) -> str:
-        return self._relative(Path(text)) if is_surely_path or os.path.exists(text) else text
+        return self.relative(Path(text)) if is_surely_path or os.path.exists(text) else text
 
-    def _relative(self, path: Path) -> str:
-        try:
-            return Path(os.path.relpath(path.resolve(), self._folder.resolve())).as_posix()
-        except ValueError:  # on another drive
-            return path.absolute().as_posix()
+    def relative(self, path: Path) -> str:
+        return relative_to(path, self._folder)
+
+
+def relative_to(path: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # on another drive
+        return path.absolute().as_posix()
 
 
 class EntryReader:

@@ -1,4 +1,4 @@
-"""Keeps unsaved work on disk as it is done, so that it can be restored after a crash or a kill.
+"""Keeps each open model on disk as it is worked on, so that the next start opens it again, even after a kill.
 
 A document's folder holds `work.json` (its history), the graph that it began with and those that slow steps made,
 and the weights that existed only in the program's store. Weights in the user's own files are not copied.
@@ -11,11 +11,12 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
+from studio.core.compare import Comparison, Verdict
 from studio.core.formats import ReadResult, Source, format_named
 from studio.core.formats.loading import LoadedModel
 from studio.core.jobs import StudioError, atomic_write, store_path, user_folder
@@ -29,7 +30,7 @@ from studio.core.steps import Change
 from studio.core.steps.edit.attachments import Attachment
 from studio.core.steps.edit.workspace import Redoable
 
-VERSION = 1
+VERSION = 2  # 1 had no verdicts, and held only unsaved work
 _INDEX = "work.json"
 
 
@@ -53,11 +54,23 @@ class RecoveryState:
     versions: list[Version]
     position: int
     export_jobs: list[ExportJob]
+    facts: Entry  # those that are written as they are
 
     @classmethod
-    def of(cls, document: Document) -> "RecoveryState":
-        versions, jobs = list(document.versions), list(document.export_jobs)
-        return cls(document.loaded, document.title, document.path, versions, document.position, jobs)
+    def of(cls, document: Document, shown: Entry | None = None) -> "RecoveryState":
+        """`shown` is whatever the window wants back with it."""
+        versions, jobs, (saved, stamp) = list(document.versions), list(document.export_jobs), document.saved_state
+        source = document.loaded.source
+        is_as_read = source.format.is_native or source.format.is_view_only(source)
+        facts = {
+            "saved": versions.index(saved) if saved in versions else None,
+            "stamp": stamp,
+            "source_stamps": document.source_stamps,
+            "project": document.project_path and str(document.project_path),
+            "is_untouched": is_as_read and versions == [saved] and not jobs and document.path in (None, source.path),
+            "shown": shown or {},
+        }
+        return cls(document.loaded, document.title, document.path, versions, document.position, jobs, facts)
 
 
 class Journal:
@@ -78,6 +91,7 @@ class Journal:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._used, writer, loaded = set(), EntryWriter(self.folder, self._attach), state.loaded
             numbers = {version: number for number, version in enumerate(state.versions)}
+            history = [] if state.facts["is_untouched"] else state.versions  # its file is simply opened again
             index = {
                 "version": VERSION,
                 "title": state.title,
@@ -87,9 +101,10 @@ class Journal:
                 "sources": [str(path.absolute()) for path in loaded.source.paths],
                 "options": writer.options(loaded.reading.options),
                 "effect": loaded.reading.effect,
-                "history": [self._entry(version, numbers, writer) for version in state.versions],
+                "history": [self._entry(version, numbers, writer) for version in history],
                 "position": state.position,
                 "deliver": [writer.export_job(job) for job in state.export_jobs],
+                **state.facts,
             }
             with atomic_write(self.folder / _INDEX) as partial:
                 partial.write_text(json.dumps(index, indent=1), encoding="utf-8")
@@ -113,6 +128,8 @@ class Journal:
             step, attachments = self._entries[version]
             self._used |= attachments
             entry = {"step": step, "summary": version.change.summary, "base": numbers[version.base]}
+            entry["effect"] = version.change.effect
+        entry |= {"variant": version.variant_id, "verdict": version.comparison and vars(version.comparison.verdict)}
         if not version.is_redoable:
             skeleton = version.skeleton()
             graph = self._write_once(version, ".graph", lambda path: path.write_bytes(skeleton.proto))
@@ -138,17 +155,28 @@ class Journal:
 
 @dataclass(frozen=True)
 class UnsavedWork:
-    """Work that a program which is no longer running left behind."""
+    """A tab that a program which is no longer running left behind."""
 
     folder: Path
     title: str
     time: float
     steps: int
+    shown: Entry
+    is_untouched: bool  # nothing is lost with it
 
     @classmethod
     def at(cls, folder: Path) -> "UnsavedWork":
         index = _read_index(folder)
-        return cls(folder, index["title"], index["time"], index["position"])
+        return cls(
+            folder, index["title"], index["time"], index["position"], index.get("shown", {}), not index["history"]
+        )
+
+    def claimed(self) -> "UnsavedWork | None":
+        """Take it for this program. None if another has been quicker."""
+        try:
+            return replace(self, folder=self.folder.rename(Journal().folder))
+        except FileNotFoundError:
+            return None
 
     def restore(self) -> Document:
         """Rebuild the document with its history. This runs no code, and the folder is not needed afterwards."""
@@ -156,7 +184,7 @@ class UnsavedWork:
             return _restore_document(self.folder, _read_index(self.folder))
         except StudioError as error:
             raise StudioError(
-                f"The unsaved work on {self.title} cannot be restored. {error.message}",
+                f"The work on {self.title} cannot be restored. {error.message}",
                 f"It is still kept in {self.folder}.",
                 error.details,
             ) from error
@@ -189,12 +217,18 @@ def _is_in_use(folder: Path) -> bool:
 
 def _read_index(folder: Path) -> Entry:
     index: Entry = json.loads((folder / _INDEX).read_text(encoding="utf-8"))
-    if index["version"] != VERSION:
+    if index["version"] > VERSION:
         raise StudioError("It was kept by a newer Model Studio.", "Start that version to restore it.")
     return index
 
 
 def _restore_document(folder: Path, index: Entry) -> Document:
+    document = _with_history(folder, index) if index["history"] else Document.open(index["sources"][0])
+    document.project_path = index.get("project") and Path(index["project"])
+    return document
+
+
+def _with_history(folder: Path, index: Entry) -> Document:
     files: dict[str, WeightFile] = {}
 
     def weights(entry: Entry) -> WeightFile:
@@ -220,12 +254,17 @@ def _restore_document(folder: Path, index: Entry) -> Document:
     document = Document(LoadedModel(source, ReadResult(unpack(original), options, effect=index["effect"])))
     for entry in later:
         kept = skeleton(entry)
-        change = (Change if kept else Redoable)(entry["summary"])
+        change = (Change if kept else Redoable)(entry["summary"], effect=entry.get("effect"))
         base = document.versions[entry["base"]]
         document.versions.append(Version(kept, reader.step(entry["step"]), change, base=base))
     for attached in folder.glob("*.onnx"):
         WeightFile.preserve(attached)
     document.export_jobs = [reader.export_job(entry) for entry in index["deliver"]]
-    document.mark_saved(None, index["path"] and Path(index["path"]))
+    for version, entry in zip(document.versions, index["history"], strict=True):
+        version.variant_id = entry.get("variant")
+        version.comparison = entry.get("verdict") and Comparison(Verdict(**entry["verdict"]))
+    document.source_stamps = [stamp and tuple(stamp) for stamp in index.get("source_stamps", [])]
+    saved = None if index.get("saved") is None else document.versions[index["saved"]]
+    document.mark_saved(saved, index["path"] and Path(index["path"]), index.get("stamp") and tuple(index["stamp"]))
     document.go_to(index["position"])
     return document

@@ -26,6 +26,7 @@ class Version:
         """`base` is the version that `step` was applied to. With it, a quick edit needs no `model`."""
         self.step, self.change, self.base = step, change, base
         self.comparison = comparison  # with the original; None until this version has been checked
+        self.variant_id: str | None = None  # once its project has recorded it
         self._model = model if isinstance(model, ir.Model) else None
         self._skeleton = model if isinstance(model, Skeleton) else None
 

@@ -6,6 +6,7 @@ import itertools
 import json
 import shlex
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -21,6 +22,7 @@ from studio.core.data.candidates import is_unknown_in
 from studio.core.formats import all_formats, identify
 from studio.core.formats.loading import load
 from studio.core.jobs import StudioError, as_studio_error, report
+from studio.core.jobs.locks import locked
 from studio.core.jobs.options import Advanced, FilePicker
 from studio.core.model.analysis.validate import find_problems
 from studio.core.project.document import Document, Version, with_declared_types
@@ -156,7 +158,7 @@ def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
     recipe = recipe or (Recipe.read(options.recipe) if options.recipe else None)
     if recipe is None and not options.step and not options.deliver:
         raise StudioError("There is nothing to apply.", "Add --step and a step's name, or --recipe and a file.")
-    recipe, here = recipe or Recipe(), EntryReader(Path())
+    recipe = recipe or Recipe()
     source = {name: value for name, value in recipe.source.items() if name not in options.model_fields_set}
     recipe = dataclasses.replace(recipe, source=source, deliver=[] if options.no_deliver else recipe.deliver)
     if not options.allow_code and (code := recipe.code()):
@@ -166,7 +168,7 @@ def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
         )
     deliver = recipe.deliver
     for text in options.deliver:
-        asked = here.export_job(_typed_entry("kind", text))
+        asked = typed_job(text)
         if all(other.kind != asked.kind for other in recipe.deliver):
             deliver = [*deliver, asked]
         else:
@@ -178,6 +180,10 @@ def _plan(options: ApplyOptions, recipe: Recipe | None) -> Recipe:
 
 def typed_step(text: str) -> Step:
     return EntryReader(Path()).step(_typed_entry("step", text))
+
+
+def typed_job(text: str) -> ExportJob:
+    return EntryReader(Path()).export_job(_typed_entry("kind", text))
 
 
 def _typed_entry(key: str, text: str) -> Entry:
@@ -199,6 +205,12 @@ def _typed_value(text: str) -> object:
 
 
 def _apply(options: ApplyOptions, plan: Recipe) -> Applied:
+    """Another job that writes the same file waits, and then starts from what this one has written."""
+    with locked(options.out) if options.out else nullcontext():
+        return _apply_alone(options, plan)
+
+
+def _apply_alone(options: ApplyOptions, plan: Recipe) -> Applied:
     options = options.replace(**plan.source)
     document = Document(load(options.source, options))
     if options.gives_scaling and is_unknown_in(document.model):  # the answer to a step or a build that asks

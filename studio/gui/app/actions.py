@@ -25,6 +25,7 @@ class Action:
 
 _FILES, _SHELL = "studio.gui.app.files", "studio.gui.app.commands"
 _EDIT, _RECIPE = "studio.gui.editing.commands", "studio.gui.editing.recipe_dialogs"
+_VARIANTS = "studio.gui.panels.variants"
 
 # fmt: off
 ACTIONS = [
@@ -32,10 +33,14 @@ ACTIONS = [
            "Open a model in any format", toolbar=True),
     Action("open-folder", "Open a model folder…", "File", f"{_FILES}:choose_folder", "", "",
            "Open a TensorFlow SavedModel or a Hugging Face folder"),
+    Action("open-project", "Open a project…", "File", f"{_VARIANTS}.commands:choose_project", "", "",
+           "Open a saved project with its variants"),
     Action("save", "Save", "File", f"{_FILES}:save", "mdi6.content-save-outline", "Ctrl+S",
            "Save the model as ONNX", "model", toolbar=True, starts_group=True),
     Action("save-as", "Save as…", "File", f"{_FILES}:save_as", "", "Ctrl+Shift+S",
            "Save the model under another name", "model"),
+    Action("save-project", "Save project…", "File", f"{_VARIANTS}.commands:save_current", "", "",
+           "Save the variants and their results in a file that can be moved or put in git", "model"),
     Action("export-picture", "Export a picture of the graph…", "File", f"{_FILES}:export_picture", "mdi6.image-outline",
            "", "Save the graph as PNG, SVG or PDF", "model"),
     Action("save-recipe", "Save as a recipe…", "File", f"{_RECIPE}:save_recipe", "mdi6.script-text-outline", "",
@@ -86,6 +91,8 @@ ACTIONS = [
 
     Action("show-graph", "Graph", "View", f"{_SHELL}:show_graph", "mdi6.graph-outline", "Ctrl+G",
            "Show the model's graph", "model"),
+    Action("show-variants", "Variants", "View", f"{_SHELL}:show_variants", "mdi6.source-branch", "Ctrl+Shift+V",
+           "Show every version of the model, with its accuracy, time and size", "model"),
     Action("fit", "Fit the graph", "View", "canvas.fit", "mdi6.fit-to-screen-outline", "Ctrl+0",
            "Show the whole graph", "model"),
     Action("actual-size", "Actual size", "View", "canvas.actual_size", "", "Ctrl+1", "Zoom to 100%", "model"),
@@ -109,6 +116,10 @@ ACTIONS = [
     Action("theme-light", "Light", "View/Theme", f"{_SHELL}:use_light_theme"),
     Action("theme-dark", "Dark", "View/Theme", f"{_SHELL}:use_dark_theme"),
 
+    Action("tune", "Find the best…", "Model", "studio.gui.wizards.tune:open_dialog", "mdi6.target", "Ctrl+Shift+B",
+           "Find the fastest version for a device that keeps the accuracy"),
+    Action("new-checkpoint", "Use a new checkpoint…", "Model", f"{_VARIANTS}.dialogs:use_new_checkpoint", "", "",
+           "Make every variant again from a newer model", "model"),
     Action("convert", "Convert…", "Model", "studio.gui.wizards.convert:open_wizard", "mdi6.swap-horizontal", "Ctrl+K",
            "Convert a model from another format, and check the result", toolbar=True, starts_group=True),
     Action("optimize", "Optimize…", "Model", "studio.gui.wizards.optimize:open_dialog", "mdi6.auto-fix", "Ctrl+Shift+O",

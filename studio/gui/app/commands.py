@@ -4,6 +4,7 @@ from PySide6.QtWidgets import QMessageBox
 
 from studio import __version__
 from studio.core.jobs.logs import log_path
+from studio.gui.app.views import VARIANTS
 from studio.gui.app.window import MainWindow
 from studio.gui.canvas import Canvas
 from studio.gui.canvas.view import QUANTIZE_NODES
@@ -24,6 +25,11 @@ def redo(window: MainWindow) -> None:
 
 def show_graph(window: MainWindow) -> None:
     window.show_graph()
+
+
+def show_variants(window: MainWindow) -> None:
+    if window.tab:
+        window.tab.show_view(VARIANTS)
 
 
 def find(window: MainWindow) -> None:

@@ -31,6 +31,8 @@ class DocumentWindow(QMainWindow):
     tab_added = Signal(object)
     tab_removed = Signal(object)  # also for each tab when the window closes
     jobs_changed = Signal()
+    work_recorded = Signal()  # in a project
+    quitting = Signal()  # before the jobs are stopped and the tabs are removed
     failed = Signal(object)
 
     def __init__(self) -> None:
@@ -38,6 +40,8 @@ class DocumentWindow(QMainWindow):
         self.jobs: list[RunningJob] = []
         self.file_handlers: list[Callable[[Sequence[Path]], bool]] = []  # each may take files that are not models
         self.save_guards: list[Callable[[Tab], bool]] = []  # each may stop a save
+        self.keep_for_next_start: Callable[[Tab], bool] = lambda tab: False  # says whether it could
+        self.kept_tabs: list[Tab] = []  # while quitting: those that the next start opens again
         self.workspace, self.status = Workspace(self), StatusBar()
         self.setStatusBar(self.status)
         self.workspace.tabs.currentChanged.connect(self._follow_tab)

@@ -9,6 +9,7 @@ from studio.core.formats import Source, all_formats, identify
 from studio.core.formats.base import AmbiguousPair
 from studio.core.jobs import RESOURCES, StudioError
 from studio.core.jobs.wire import resolve
+from studio.core.project import PROJECT_SUFFIX
 from studio.core.project.document import Document, Version
 from studio.gui.app.document_window import DocumentWindow
 from studio.gui.app.tab import Tab
@@ -26,7 +27,8 @@ def model_filter() -> str:
 
 
 def choose_files(window: DocumentWindow) -> None:
-    open_paths(window, pickers.pick_many(window, "Open a model", model_filter()))
+    kinds = model_filter().replace("Models (", f"Models and projects (*{PROJECT_SUFFIX} ", 1)
+    open_paths(window, pickers.pick_many(window, "Open a model", kinds))
 
 
 def choose_folder(window: DocumentWindow) -> None:
@@ -40,7 +42,11 @@ def open_sample(window: DocumentWindow) -> None:
 
 def open_paths(window: DocumentWindow, paths: Sequence[Path]) -> None:
     """Does the next sensible thing with each file: ONNX opens, and other formats go to the convert wizard."""
-    if not paths or any(handle(paths) for handle in window.file_handlers):
+    if all(path.name.lower().endswith(PROJECT_SUFFIX) for path in paths):
+        for path in paths:
+            resolve("studio.gui.panels.variants.commands:open_project")(window, path)
+        return
+    if any(handle(paths) for handle in window.file_handlers):
         return
     if len(paths) == 2:
         with contextlib.suppress(StudioError):  # they may be two models, and not the two files of one

@@ -18,11 +18,12 @@ from studio.gui.canvas import Canvas
 class Tab(QWidget):
     state_changed = Signal()  # the model, its selection, its name, or whether it is saved or checked
     view_changed = Signal()
+    test_data_changed = Signal()
 
     def __init__(self, document: Document, run_job: Callable[..., RunningJob]) -> None:
         super().__init__()
         self._run_job, self.document, self.canvas = run_job, document, Canvas()
-        self.test_data = SampleOptions()  # the samples last used, as the default for the next dialog
+        self._test_data = SampleOptions()
         self._history_job: RunningJob | None = None
         self._destination = 0
         self.view_id, self._views = GRAPH, {GRAPH: QWidget()}
@@ -43,6 +44,16 @@ class Tab(QWidget):
         self.canvas.selection_changed.connect(self.state_changed)
         self.canvas.analysis.changed.connect(self._preload_neighbours)
         self.canvas.set_model(document.model)
+
+    @property
+    def test_data(self) -> SampleOptions:
+        """The samples last used, as the default for the next dialog."""
+        return self._test_data
+
+    @test_data.setter
+    def test_data(self, samples: SampleOptions) -> None:
+        self._test_data = samples
+        self.test_data_changed.emit()
 
     def view(self, view_id: str) -> Any:
         if view_id not in self._views:

@@ -18,12 +18,13 @@ class View:
     widget: str = ""
 
 
-GRAPH = "graph"
+GRAPH, VARIANTS = "graph", "variants"
 VIEWS = {
     view.id: view
     for view in (
         View(GRAPH, "Graph", "mdi6.graph-outline"),
         View("try-it", "Try it", "mdi6.play-outline", "studio.gui.panels.try_it.hosts:TabTryView"),
+        View(VARIANTS, "Variants", "mdi6.source-branch", "studio.gui.panels.variants.view:VariantsView"),
     )
 }
 

@@ -8,6 +8,7 @@ from PySide6.QtGui import QAction, QIcon, QShowEvent
 from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
 from studio.core.jobs import RESOURCES
+from studio.gui.app.quick_start import QuickStart
 from studio.gui.settings import recent_files
 from studio.gui.widgets import theme
 from studio.gui.widgets.basic import IconView, button, clear_layout, label, plain_caption, plain_tip, restyle
@@ -31,6 +32,7 @@ class WelcomePage(QWidget):
     def __init__(self, actions: Mapping[str, QAction]) -> None:
         super().__init__()
         self.sample_button = button("Try the sample", actions["sample"].trigger, icon="mdi6.shape-outline")
+        self.quick_start = QuickStart()
         self.drop_zone = self._make_drop_zone(actions["open"])
         self.cards = {
             name: _Card(icon, title, sentence, partial(self.task_chosen.emit, name))
@@ -48,9 +50,10 @@ class WelcomePage(QWidget):
 
         content = QWidget(maximumWidth=900)
         column = QVBoxLayout(content)
-        column.setSpacing(16)
+        column.setSpacing(14)
         column.addStretch(2)
         column.addLayout(heading)
+        column.addWidget(self.quick_start)
         column.addWidget(self.drop_zone)
         column.addLayout(cards)
         column.addLayout(self._recent)
@@ -75,23 +78,17 @@ class WelcomePage(QWidget):
     def _make_drop_zone(self, open_action: QAction) -> QFrame:
         zone = QFrame()
         zone.setProperty("role", "drop")
-        buttons = QHBoxLayout()
-        buttons.addStretch()
-        buttons.addWidget(button("Choose a file…", open_action.trigger, primary=True))
-        buttons.addWidget(self.sample_button)
-        buttons.addStretch()
-        column = QVBoxLayout(zone)
-        column.setContentsMargins(20, 22, 20, 26)
-        column.addWidget(IconView(theme.icon("mdi6.tray-arrow-down", "accent"), 40), 0, Qt.AlignmentFlag.AlignHCenter)
-        for text, role in (
-            ("Drop a model here", "title"),
-            ("PyTorch, ONNX, TensorFlow, Keras, TFLite, Caffe or MXNet", "muted"),
-        ):
-            line = label(text, role)
-            line.setAlignment(Qt.AlignmentFlag.AlignCenter)
-            column.addWidget(line)
-        column.addSpacing(8)
-        column.addLayout(buttons)
+        words = QVBoxLayout()
+        words.setSpacing(0)
+        words.addWidget(label("Or drop a model here, to open or convert it", "heading"))
+        words.addWidget(label("PyTorch, ONNX, TensorFlow, Keras, TFLite, Caffe or MXNet, or a project", "muted"))
+        row = QHBoxLayout(zone)
+        row.setContentsMargins(14, 12, 14, 12)
+        row.setSpacing(10)
+        row.addWidget(IconView(theme.icon("mdi6.tray-arrow-down", "accent"), 28))
+        row.addLayout(words, 1)
+        row.addWidget(button("Choose a file…", open_action.trigger))
+        row.addWidget(self.sample_button)
         return zone
 
 
@@ -100,7 +97,7 @@ class _Card(QPushButton):
         super().__init__()
         self.setAccessibleName(title)
         self.setAccessibleDescription(sentence)
-        self.setMinimumHeight(92)
+        self.setMinimumHeight(80)
         self.setProperty("role", "card")
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.clicked.connect(lambda: start())

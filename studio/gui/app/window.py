@@ -21,6 +21,8 @@ from studio.gui.settings import settings
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import scrolling
 
+_QUICK_START = "studio.gui.wizards.tune:start_from_welcome"
+
 
 class MainWindow(DocumentWindow):
     task_expected = Signal()  # the user points at a task, or has opened its dialog
@@ -45,6 +47,7 @@ class MainWindow(DocumentWindow):
         self.menus.files_chosen.connect(self.open_paths)
         self.welcome.files_chosen.connect(self.open_paths)
         self.welcome.task_chosen.connect(self.start_with_a_model)
+        self.welcome.quick_start.started.connect(lambda *chosen: resolve(_QUICK_START)(self, *chosen))
         self.status.check_requested.connect(self.action("check").trigger)
         self.tab_added.connect(self._start_pending_action)
         self.workspace.tabs.tabCloseRequested.connect(lambda index: files.close_tab(self, self.tabs[index]))
@@ -75,9 +78,12 @@ class MainWindow(DocumentWindow):
             self, "Quit while a job is running?", f"{self.running_jobs[-1].title} will be stopped.", ["Stop and quit"]
         ):
             return
+        self.quitting.emit()
+        kept = [tab for tab in self.tabs if tab.document.file_state != "gone" and self.keep_for_next_start(tab)]
         for tab in self.tabs:
-            if not files.may_close(self, tab, lambda: QTimer.singleShot(0, self, self.close)):
+            if tab not in kept and not files.may_close(self, tab, lambda: QTimer.singleShot(0, self, self.close)):
                 return
+        self.kept_tabs = kept
         stop_all_jobs()
         settings().setValue("layout/window", self.saveGeometry())
         for tab in self.tabs:
@@ -97,7 +103,9 @@ class MainWindow(DocumentWindow):
 
     def dropEvent(self, event: QDropEvent) -> None:
         self.welcome.highlight(False)
-        self.open_paths([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
+        paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        if self.tab or not self.welcome.quick_start.take(paths):
+            self.open_paths(paths)
 
     def _perform(self, entry: Action) -> None:
         if not self.commit_pending_edit(self.action(entry.id).trigger):

@@ -1,6 +1,6 @@
-"""Keeps each tab's unsaved work on disk, offers what a crash left behind, and asks before an invalid model is saved."""
+"""Keeps each tab on disk for the next start, and asks before an invalid model is saved."""
 
-import time
+import os
 from functools import partial
 
 from PySide6.QtCore import QObject, QTimer
@@ -8,8 +8,7 @@ from PySide6.QtWidgets import QProgressDialog
 
 from studio.core.jobs import StudioError
 from studio.core.model.formatting import at_most, plural
-from studio.core.project.document import Document
-from studio.core.project.recovery import Journal, RecoveryState, UnsavedWork, find_unsaved
+from studio.core.project.recovery import Journal, RecoveryState
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import in_background
@@ -22,86 +21,69 @@ _MAX_LISTED_ERRORS = 4
 
 
 class Autosaver(QObject):
-    """Writes one tab's unsaved work to its recovery folder."""
+    """Writes one tab to its recovery folder."""
 
     def __init__(self, window: MainWindow, tab: Tab) -> None:
         super().__init__(tab)
-        self._window, self._tab = window, tab
-        self.journal: Journal | None = None
+        self._window, self._tab, self.journal = window, tab, Journal()
         self._has_reported_failure = False
         self._writes = LatestJob(self, interrupts=False)
         self._writes.failed.connect(self._report_failure)
         self._timer = QTimer(self, singleShot=True, interval=_DELAY_MS)
-        self._timer.timeout.connect(self._write)
+        self._timer.timeout.connect(
+            lambda: self._writes.run(partial(self.journal.write, self._state()), lambda _: None)
+        )
         tab.document.changed.connect(self.follow)
         tab.document.status_changed.connect(self._follow_saving)
+        for signal in (tab.view_changed, tab.test_data_changed, window.tab_changed, window.work_recorded):
+            signal.connect(self.follow)
         self.follow()
 
     def follow(self) -> None:
-        if not self._tab.document.modified:
-            self._timer.stop()
-            self._discard()
-        elif not self._timer.isActive():
+        if not self._timer.isActive() and self._tab in self._window.tabs:
             self._timer.start()
+
+    def write_now(self) -> bool:
+        self._timer.stop()
+        self._writes.drop()
+        try:
+            self.journal.write(self._state())
+        except (StudioError, OSError):
+            return False
+        return True
 
     def close(self) -> None:
         self._tab.document.changed.disconnect(self.follow)
         self._tab.document.status_changed.disconnect(self._follow_saving)
         self._timer.stop()
-        self._discard()
+        self._writes.drop()
+        if self._tab not in self._window.kept_tabs:
+            in_background(self, self.journal.discard, lambda _: None)  # it waits for a write, and may delete gigabytes
 
     def _follow_saving(self) -> None:
         """A save may have replaced a file that other tabs' weights lay in."""
         for keeper in self._window.findChildren(Autosaver):
-            if keeper._tab in self._window.tabs:
-                keeper.follow()
+            keeper.follow()
 
-    def _write(self) -> None:
-        self.journal = self.journal or Journal()
-        self._writes.run(partial(self.journal.write, RecoveryState.of(self._tab.document)), lambda _: None)
-
-    def _discard(self) -> None:
-        journal, self.journal = self.journal, None
-        if journal is not None:
-            self._writes.drop()
-            in_background(self, journal.discard, lambda _: None)  # it waits for a write, and may delete gigabytes
+    def _state(self) -> RecoveryState:
+        tab, window = self._tab, self._window
+        test_data = tab.test_data.model_dump(mode="json", exclude_unset=True)
+        if tab.test_data.inputs and os.path.exists(tab.test_data.inputs):
+            test_data["inputs"] = os.path.abspath(tab.test_data.inputs)
+        shown = {"place": window.tabs.index(tab), "is_current": tab is window.tab, "view": tab.view_id}
+        return RecoveryState.of(tab.document, {**shown, "test_data": test_data})
 
     def _report_failure(self, error: StudioError) -> None:
-        if not self._has_reported_failure:
+        if self._tab.document.modified and not self._has_reported_failure:
             self._has_reported_failure = True
             message = f"Your changes cannot be kept safe from a crash. {error.message}"
             self._window.report_error(StudioError(message, f"{error.advice} Save your work.".strip(), error.details))
 
 
-def offer_recovery(window: MainWindow) -> None:
-    in_background(window, find_unsaved, lambda found: _ask_to_restore(window, found) if found else None)
-
-
-def _ask_to_restore(window: MainWindow, found: list[UnsavedWork]) -> None:
-    lines = [
-        f"{u.title}: {plural(u.steps, 'change')}, {time.strftime('%x %H:%M', time.localtime(u.time))}" for u in found
-    ]
-    detail = "\n".join(["Model Studio stopped before this was saved:", "", *lines, "", "Cancel asks again next time."])
-    answer = messages.ask(window, "Restore your unsaved work?", detail, ["Restore", "Discard"])
-    for unsaved in found:
-        if answer == "Discard":
-            unsaved.discard()
-        elif answer == "Restore":
-            window.run_job(f"Restoring {unsaved.title}", partial(_restore, unsaved), partial(_show, window))
-
-
-def _restore(unsaved: UnsavedWork) -> tuple[Document, Journal]:
-    """Delete the old recovery folder only after writing a new one."""
-    document, journal = unsaved.restore(), Journal()
-    journal.write(RecoveryState.of(document))
-    unsaved.discard()
-    return document, journal
-
-
-def _show(window: MainWindow, restored: tuple[Document, Journal]) -> None:
-    keeper = window.add_document(restored[0]).findChild(Autosaver)
+def autosaver_of(tab: Tab) -> Autosaver:
+    keeper = tab.findChild(Autosaver)
     assert keeper
-    keeper.journal = restored[1]
+    return keeper
 
 
 def _wait_for(analysis: Analysis, window: MainWindow) -> bool:

@@ -8,11 +8,12 @@ from PySide6.QtCore import Qt
 
 from studio.gui.app.tab import Tab
 from studio.gui.app.window import MainWindow
-from studio.gui.editing.autosave import Autosaver, may_save, offer_recovery
+from studio.gui.editing.autosave import Autosaver, autosaver_of, may_save
 from studio.gui.editing.context import EditContext
 from studio.gui.editing.context_actions import fill_context_menu
 from studio.gui.editing.drops import ArrayFileDrop, OperatorDrop
 from studio.gui.editing.inspector_editors import InspectorEditors
+from studio.gui.editing.reopening import reopen_tabs
 from studio.gui.editing.wire import WireGesture
 
 # Their keys mean something else in a table or a field, so they work only in the canvas and the outline.
@@ -30,7 +31,8 @@ def install(window: MainWindow) -> None:
     window.inspector.editors = InspectorEditors(window)
     window.save_guards.append(partial(may_save, window))
     window.file_handlers.append(partial(_take_recipe, window))
-    offer_recovery(window)
+    window.keep_for_next_start = lambda tab: autosaver_of(tab).write_now()
+    reopen_tabs(window)
 
 
 def _install_in_tab(window: MainWindow, tab: Tab) -> None:

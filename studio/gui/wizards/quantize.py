@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QHeaderView, QTableWidget
 from studio.core.compare import Comparison
 from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.data import FeedOptions
+from studio.core.project.describing import verdict_results
 from studio.core.project.document import Document, Version
 from studio.core.steps.quantize import Quantize
 from studio.core.steps.quantize.runtimes import FLOAT
@@ -21,6 +22,7 @@ from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.sample_picker import TestDataBox
+from studio.gui.panels.variants.keeper import keeper_of
 from studio.gui.widgets import pickers
 from studio.gui.widgets.basic import Banner, note_label, stats_grid, table
 
@@ -79,6 +81,7 @@ class QuantizeWizard(TaskDialog):
         self.add_result_button("Keep ticked layers in float, and run again", self._run_again)
         # A poor result is opened too: seeing where it goes wrong is how it gets better, and Undo takes it back.
         self.document.commit_checked([version], comparison, replacing=True)
+        keeper_of(self._tab).record(version, lambda _: verdict_results(comparison.verdict))
         errors = comparison.errors_by_tensor("b", own=True)
         worst = max(errors.values(), default=0) or 1
         self._canvas.set_tints(

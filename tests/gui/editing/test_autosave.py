@@ -13,7 +13,9 @@ from studio.core.model import open_model, save_model
 from studio.core.project.recovery import find_unsaved
 from studio.core.steps import edit, step_named
 from studio.gui.background import jobs
-from studio.gui.editing.autosave import Autosaver, offer_recovery
+from studio.gui.editing.autosave import autosaver_of
+from studio.gui.editing.reopening import reopen_tabs
+from studio.gui.settings import settings
 from studio.gui.widgets import pickers
 from tests.core.steps.edit.models import W, X, assert_gives, chain, fork, leaky
 from tests.gui.support import click, drop, wait_for_jobs
@@ -64,14 +66,14 @@ def test_a_recipe_that_names_code_asks_first(hands):
     assert "net.py:build" in hands.asked[0] and hands.dialog.job is None
 
 
-def test_work_is_kept_until_it_is_saved(hands):
+def test_work_is_kept_until_its_tab_is_closed(hands):
     document = hands.open(chain())
-    keeper = hands.window.tab.findChild(Autosaver)
+    folder = autosaver_of(hands.window.tab).journal.folder
     document.apply(edit.RemoveNode(node="neg"))
-    hands.qtbot.waitUntil(lambda: keeper.journal is not None and (keeper.journal.folder / "work.json").exists())
-    folder = keeper.journal.folder
+    hands.qtbot.waitUntil((folder / "work.json").exists)
     assert not find_unsaved()
     document.save()
+    hands.window.action("close").trigger()
     wait_for_jobs(hands.qtbot)
     assert not folder.exists()
 
@@ -92,23 +94,24 @@ tab = window.add_document(Document.open(sys.argv[1]))
 tab.document.apply(edit.RemoveNode(node="neg"))
 tab.document.apply(edit.AddInitializer(name="large", values=1.0, shape=(600, 600)))
 keeper, timer = tab.findChild(Autosaver), QTimer(interval=50)
-timer.timeout.connect(lambda: keeper.journal and (keeper.journal.folder / "work.json").exists() and os._exit(9))
+timer.timeout.connect(lambda: (keeper.journal.folder / "work.json").exists() and os._exit(9))
 timer.start()
 program.exec()
 """
 
 
-def test_work_survives_a_kill_and_is_offered_at_the_next_start(hands):
+def test_work_survives_a_kill_and_is_opened_at_the_next_start(hands):
     save_model(chain(), hands.folder / "m.onnx")
     environment = {**os.environ, "QT_QPA_PLATFORM": "offscreen"}
     killed = subprocess.run([sys.executable, "-c", KILLED, hands.folder / "m.onnx"], env=environment, timeout=120)
     assert killed.returncode == 9
-    offer_recovery(hands.window)
+    settings().setValue("reopening", True)  # as after a start that ended while it opened them
+    reopen_tabs(hands.window)
     wait_for_jobs(hands.qtbot)
-    assert "m.onnx: 2 changes" in hands.asked[0] and not hands.window.tabs
+    assert "m.onnx" in hands.asked[0] and not hands.window.tabs
 
-    hands.answer("Restore")
-    offer_recovery(hands.window)
+    settings().remove("reopening")
+    reopen_tabs(hands.window)
     hands.qtbot.waitUntil(lambda: bool(hands.window.tabs), timeout=60_000)
     assert hands.document.modified and hands.document.path == hands.folder / "m.onnx"
     assert hands.model.graph.initializers["large"].const_value.numpy().sum() == 360_000
@@ -153,7 +156,7 @@ def test_saving_takes_what_was_just_typed(hands, monkeypatch, is_slow):
 
 def test_closing_counts_what_was_just_typed(hands):
     document = typed_a_name(hands, "flip")
-    hands.window.close()
+    hands.window.action("close").trigger()
     hands.qtbot.waitUntil(lambda: bool(hands.asked))
     assert hands.document is document and "not saved" in hands.asked[0]
 

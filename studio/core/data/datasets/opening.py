@@ -22,6 +22,7 @@ from studio.core.data.datasets.files import (
     walk,
 )
 from studio.core.data.datasets.lists import read_list
+from studio.core.data.datasets.parts import is_part_file, read_part
 from studio.core.data.datasets.tables import read_table
 from studio.core.data.datasets.transcripts import transcripts_of
 from studio.core.data.datasets.unread import refusal_of
@@ -75,6 +76,8 @@ def open_dataset(path: Path) -> Dataset:
         raise StudioError(f"The test data {path} does not exist.", "Check the name and the folder.")
     if path.is_dir():
         return _open_folder(Folder(path))
+    if is_part_file(path):
+        return read_part(path, open_dataset)
     suffix = path.suffix.lower()
     if suffix == archives.SUFFIX:
         return _open_folder(Folder(archives.unpacked(path)))

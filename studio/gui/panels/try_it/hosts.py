@@ -92,13 +92,13 @@ class TabTryView(TryView):
 
 def open_for_file(window: "MainWindow", path: Path | None, device: str | None = None) -> None:
     if path and is_result(path):
-        _show_window(window, runnable(path), device)
+        show_in_window(window, runnable(path), device)
     else:
         intro = "Runs a model in its own format, or a library that was built."
-        ModelChoice(window, "Try a file", intro, partial(_show_window, window)).open()
+        ModelChoice(window, "Try a file", intro, partial(show_in_window, window)).open()
 
 
-def _show_window(window: "MainWindow", subject: Runnable, device: str | None = None) -> None:
+def show_in_window(window: "MainWindow", subject: Runnable, device: str | None = None) -> None:
     dialog = large_window(window, f"Try {subject.title}")
     column = QVBoxLayout(dialog)
     column.setContentsMargins(0, 0, 0, 0)

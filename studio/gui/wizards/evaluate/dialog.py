@@ -21,6 +21,7 @@ from studio.gui.forms import OptionsForm
 from studio.gui.forms.form import TITLE_WIDTH, titled
 from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.panels.comparison.side_chooser import SideChooser
+from studio.gui.panels.variants.scores import keep_scores
 from studio.gui.wizards.evaluate.view import show_evaluation
 
 _INTRO = "Runs a model on labelled data, and shows how often it is right and where it goes wrong."
@@ -86,6 +87,7 @@ class EvaluateDialog(TaskDialog):
 
     def show_result(self, result: Evaluation) -> None:
         self.accept()
+        keep_scores(result, self._contexts)
         show_evaluation(self.main_window, result, self._contexts)
 
     def use_preprocessing(self, question: UnknownPreprocessing, settings: dict[str, Any]) -> None:

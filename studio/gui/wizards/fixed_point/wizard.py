@@ -149,7 +149,7 @@ class FixedPointWizard(TaskDialog):
         self.result_body.addWidget(label(f"Saved in {result.files[0].parent}: {names}", "muted"))
         self.add_result_button("Open folder", lambda: pickers.reveal(result.files[0]))
         if self._options.part == "all":
-            self.document.record_export("export-fixed", self._options.replace(scale=result.scale))
+            self.document.record_export("export-fixed", self._options.replace(scale=result.scale), result)
 
     def _mark(self, layers: Iterable[str]) -> None:
         named = set(layers)

@@ -219,7 +219,7 @@ class BuildDialog(TaskDialog):
         ]
         for entry in built:
             if entry.tab in self.main_window.tabs:
-                entry.tab.document.record_export("build", entry.request.given)
+                entry.tab.document.record_export("build", entry.request.given, _built_from_tab(entry))
                 if samples := entry.request.given.samples:
                     entry.tab.test_data = entry.tab.test_data.replace(inputs=samples)
         self._show_queue([e for e in self.queue.entries if not any(e.request is done.request for done in built)])
@@ -324,6 +324,12 @@ class BuildDialog(TaskDialog):
 def _model_of(entry: Entry) -> Source | ir.Model:
     model = entry.request.model
     return model.model if isinstance(model, BuildInput) else model
+
+
+def _built_from_tab(entry: Entry) -> BuildResult | None:
+    """The result, if it is of the model that the tab shows now."""
+    is_shown = entry.tab is not None and entry.tab.document.model is _model_of(entry)
+    return entry.result if is_shown and isinstance(entry.result, BuildResult) else None
 
 
 def _to_build_again(entry: Entry, settings: dict[str, Any]) -> Entry:

@@ -1,0 +1,1 @@
+"""Recording, making, measuring and reporting the variants of a project."""

@@ -1,0 +1,69 @@
+"""Makes a whole tree of variants again, from a new checkpoint or from data that has changed."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from studio.core.compare.verdict import DEFAULT_MAX_DROP
+from studio.core.data import SampleOptions
+from studio.core.jobs import StudioError, log, report
+from studio.core.project.describing import time_here
+from studio.core.project.fingerprints import THIS_COMPUTER
+from studio.core.project.variants import Variant
+from studio.core.workflows.project.making import Maker
+from studio.core.workflows.project.measuring import Scorer, seconds_here
+
+
+class Redone(NamedTuple):
+    before: Variant
+    after: Variant  # its `error` says why, if it could not be made
+
+
+def redo(maker: Maker, root: Variant, checkpoint: Sequence[Path] = ()) -> list[Redone]:
+    """Without `checkpoint`, from the source as it is now. The old variants stay, marked as replaced."""
+    project = maker.project
+    replaced = project.contents.replaced() if root.id not in project.contents.replaced() else set()
+    tree = [each for each, _ in project.contents.walk(root) if each.id not in replaced]
+    for old in tree[1:]:
+        maker.ask_for(old)
+    dataset = project.contents.dataset and project.absolute(project.contents.dataset)
+    samples = SampleOptions(inputs=dataset if dataset and dataset.exists() else None)
+    made: dict[str | None, Variant] = {}
+    for number, old in enumerate(tree):
+        report(f"Variant {number + 1} of {len(tree)}: {old.title}", number / len(tree))
+        if old is tree[0]:
+            new = maker.add_source(maker.read(*maker.source_of(root, checkpoint)), samples)
+        else:
+            new = _made_again(maker, old, made[old.parent], samples)
+        new = project.note(new, replaces=old.id) if new.id != old.id else new
+        made[old.id] = new if new.error else _measured_as(maker, old, new, made.get(root.id, new))
+    with project.changing() as contents:  # of two that replace each other, the older checkpoint is in use again
+        current = {each.id for each in made.values()}
+        for each in contents.variants:
+            each.replaces = None if each.replaces in current else each.replaces
+    return [Redone(old, made[old.id]) for old in tree]
+
+
+def _made_again(maker: Maker, old: Variant, parent: Variant, samples: SampleOptions) -> Variant:
+    if not old.is_model:
+        return maker.attempt(parent, maker.job_of(old), samples, DEFAULT_MAX_DROP)
+    steps = maker.steps_of(old)
+    own = SampleOptions(inputs=getattr(steps[-1], "samples", None) or samples.inputs)
+    return maker.attempt(parent, steps, own, getattr(steps[-1], "max_drop", DEFAULT_MAX_DROP))
+
+
+def _measured_as(maker: Maker, old: Variant, new: Variant, original: Variant) -> Variant:
+    project = maker.project
+    for name, before in old.scores.items():
+        try:
+            scorer = Scorer(maker, original, project.absolute(before.dataset), before.verdict is None)
+            most = before.samples if before.fingerprint == scorer.fingerprint else None
+            accuracy = scorer.accuracy(maker.parent_of(new) if before.is_of_parent else new, most)
+            new = project.note(new, **{name: accuracy.model_copy(update={"is_of_parent": before.is_of_parent})})
+        except StudioError as error:
+            log(f"{new.title} was not scored: {error}")
+    if old.time_on(THIS_COMPUTER) and (new.id == old.id or not new.time_on(THIS_COMPUTER)):
+        with suppress(StudioError):
+            new = project.note(new, time=time_here(seconds_here(maker, [new], SampleOptions())[0]))
+    return new

@@ -1,0 +1,73 @@
+"""One self-contained web page that says what was shipped, and on what evidence."""
+
+import json
+import math
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from studio import __version__
+from studio.core.jobs import RESOURCES, StudioError, atomic_write
+from studio.core.project.project_file import Project
+from studio.core.project.staleness import Staleness
+from studio.core.runtime.timing import time_text
+from studio.core.workflows.project import table
+
+_WIDTH, _HEIGHT = 640, 260
+
+
+@dataclass(frozen=True)
+class Chart:
+    device: str
+    points: list[tuple[int, table.Row, float, float]]  # each with its number in the table, and its place
+    times: list[tuple[float, str]]  # the ticks
+    levels: list[tuple[float, str]]
+
+
+def write_report(project: Project, path: Path) -> None:
+    import jinja2
+
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise StudioError(f"A report cannot be written as {path.name}.", "End its name in .html.")
+    contents, stale = project.contents, Staleness(project).of_all()
+    every_row = {row.variant.id: row for row in table.rows_of(contents, stale, with_replaced=True)}
+    rows, search = table.rows_of(contents, stale), contents.search
+    if not rows:
+        raise StudioError("The project has no variants to report on.", "Quantize, build or tune the model first.")
+    chosen = contents.get(contents.shipped) or contents.get(
+        search.recommended if search and search.state == "done" else None
+    )
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(RESOURCES / "templates"), autoescape=True)
+    page = templates.get_template("project.html.j2").render(
+        title=(contents.lineage(chosen)[0] if chosen else rows[0].variant).title,
+        written=f"Written on {date.today().isoformat()} by Model Studio {__version__}.",
+        is_shipped=chosen and chosen.id == contents.shipped,
+        lineage=[every_row[each.id] for each in contents.lineage(chosen)] if chosen else [],
+        conclusion=search.conclusion if search and chosen and chosen.id == search.recommended else "",
+        rows=rows,
+        columns=table.columns_of(rows),
+        charts=list(filter(None, (_chart(rows, device) for device in table.devices_of(rows)))),
+        size=(_WIDTH, _HEIGHT),
+        evidence=lambda row: table.evidence_of(project, row),
+        options=lambda row: json.dumps(row.variant.options, ensure_ascii=False),
+        name=project.title_of,
+    )
+    with atomic_write(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _chart(rows: list[table.Row], device: str) -> Chart | None:
+    if not (points := table.plotted(rows, device)):
+        return None
+    longest, values = 1.1 * max(seconds for _, seconds, _ in points), [value for _, _, value in points]
+    low, high = math.floor(min(values) - 0.5), math.ceil(max(values) + 0.5)
+    shares, numbers = [step / 4 for step in range(5)], {row.variant.id: number for number, row in enumerate(rows, 1)}
+    return Chart(
+        device,
+        [
+            (numbers[row.variant.id], row, _WIDTH * x / longest, _HEIGHT * (high - y) / (high - low))
+            for row, x, y in points
+        ],
+        [(_WIDTH * share, time_text(longest * share) if share else "0") for share in shares],
+        [(_HEIGHT * share, f"{high - share * (high - low):g}") for share in shares],
+    )

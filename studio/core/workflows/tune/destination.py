@@ -1,0 +1,66 @@
+"""The device that a search is for, and the time of a variant on it: measured, or else estimated."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from studio.core.backends.library.backend import find_processor
+from studio.core.backends.library.manifest import is_manifest, read_manifest
+from studio.core.backends.library.options import TargetOptions
+from studio.core.devices.saved import find_device
+from studio.core.devices.target import Target, this_computer
+from studio.core.project.fingerprints import THIS_COMPUTER, computer_fingerprint, device_fingerprint
+from studio.core.project.variants import Time, Variant
+from studio.core.workflows.project.making import Maker
+from studio.core.workflows.tune.options import TuneSettings
+
+_TARGET_FIELDS = ("host", "os", "accelerator", "cpu")
+_VECTORS_PER_SECOND = 1e9  # multiply-adds of whole vectors: one in every other cycle at 2 GHz
+_DOT_PRODUCT_GAIN = 0.8  # an exponent: four products in one instruction make a network about three times as fast
+
+
+@dataclass(frozen=True)
+class Destination:
+    target: Target
+    values: dict[str, Any]  # the options of a build for it
+    name: str
+
+    @classmethod
+    def of(cls, settings: TuneSettings) -> "Destination":
+        values = {name: value for name, value in settings.given().items() if name in _TARGET_FIELDS and value}
+        if settings.device:
+            device = find_device(settings.device)
+            target = device.facts.target if device.facts else settings.target
+            return cls(target, {**values, "device": device.name}, device.name)
+        if values.keys() <= {"accelerator"} and settings.accelerator != "slimai":
+            values |= {"host": this_computer().host, "os": this_computer().os}
+        target = TargetOptions(**values).target
+        is_here = target.is_this_computer and target.cpu in ("", "native") and target.accelerator != "slimai"
+        return cls(target, values, THIS_COMPUTER if is_here else target.title)
+
+    @property
+    def is_here(self) -> bool:
+        return self.name == THIS_COMPUTER and "device" not in self.values
+
+    @property
+    def is_estimated(self) -> bool:
+        return not self.is_here and "device" not in self.values
+
+    @property
+    def title(self) -> str:
+        """That of its times."""
+        return f"{self.name} (estimate)" if self.is_estimated else self.name
+
+    @property
+    def fingerprint(self) -> str:
+        return computer_fingerprint() if self.is_here else "" if self.is_estimated else device_fingerprint(self.name)
+
+    def estimate(self, maker: Maker, built: Variant, precision: str) -> Time | None:
+        """From the library's arithmetic and the processor's vector instructions. It ranks; it does not predict."""
+        if not (described := next(filter(is_manifest, maker.files(built)), None)):
+            return None
+        processor = find_processor(self.target)
+        narrow, wide = processor.isa.int8.depth, processor.isa.int16.depth
+        depth = {"8bit": narrow, "auto": (narrow + wide) / 2, "16bit": wide}.get(precision, 1)
+        gain = 1 if self.target.uses_opencl else depth**_DOT_PRODUCT_GAIN
+        multiply_adds = max(sum(kernel.operations for kernel in read_manifest(described).build.kernels) / 2, 1)
+        return Time(device=self.name, seconds=multiply_adds / (_VECTORS_PER_SECOND * processor.lanes * gain))

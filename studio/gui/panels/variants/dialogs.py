@@ -1,0 +1,108 @@
+"""The dialogs that work on all the variants of a project."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtWidgets import QHeaderView
+
+from studio.core.data.datasets import FILE_FILTER
+from studio.core.jobs import StudioError
+from studio.core.jobs.options import FilePicker
+from studio.core.model.formatting import plural
+from studio.core.project.project_file import Project
+from studio.core.workflows.project.making import Maker, NeedsConsent
+from studio.core.workflows.project.redoing import Redone, redo
+from studio.core.workflows.project.table import difference_text
+from studio.core.workflows.project.workflow import current_rows, measure, newest_source
+from studio.gui.app.files import model_filter
+from studio.gui.app.tab import Tab
+from studio.gui.app.task_dialog import TaskDialog
+from studio.gui.app.window import MainWindow
+from studio.gui.editing.rows import FormRows
+from studio.gui.forms.editors import PathEditor
+from studio.gui.panels.variants import commands
+from studio.gui.panels.variants.keeper import keeper_of
+from studio.gui.widgets.basic import Banner, table
+
+
+class ProjectDialog(TaskDialog):
+    """It asks before anything of the project's own is run."""
+
+    def __init__(self, window: MainWindow, project: Project, title: str, intro: str, verb: str) -> None:
+        super().__init__(window, title, intro, verb)
+        self.project, self._is_trusted = project, False
+
+    def maker(self) -> Maker:
+        return commands.maker_for(self.main_window, self.project, self._is_trusted)
+
+    def add_path(self, title: str, kinds: str, about: str, value: object) -> PathEditor:
+        editor, rows = PathEditor(FilePicker("either", kinds), title), FormRows()
+        editor.set_value(value)
+        rows.add(title, editor, about)
+        self.body.addLayout(rows)
+        return editor
+
+    def _failed(self, error: StudioError) -> None:
+        if isinstance(error, NeedsConsent) and commands.has_consent(self.main_window, error):
+            self._is_trusted = True
+            self.start()
+        else:
+            super()._failed(error)
+
+
+class MeasureDialog(ProjectDialog):
+    def __init__(self, window: MainWindow, project: Project, tab: Tab | None) -> None:
+        intro = "Scores every variant that can run on this computer, beside the original, and times it."
+        super().__init__(window, project, "Measure the variants", intro, "Measure")
+        known = project.contents.dataset and project.absolute(project.contents.dataset)
+        about = "Without labels, each variant's answers are held against the original's."
+        self.dataset = self.add_path("Data set", FILE_FILTER, about, known or (tab and tab.test_data.inputs))
+
+    def work(self) -> Callable[[], None]:
+        if not self.dataset.value():
+            raise StudioError("No data set was chosen.", "Choose its folder or its file, or drop it on the box.")
+        maker, dataset = self.maker(), Path(self.dataset.value())
+        return lambda: measure(
+            maker, [row.variant for row in current_rows(self.project) if not row.stale.variant], dataset
+        )
+
+    def show_result(self, result: None) -> None:
+        self.accept()
+
+
+def use_new_checkpoint(window: MainWindow) -> None:
+    if window.tab:
+        CheckpointDialog(window, keeper_of(window.tab).project).open()
+
+
+class CheckpointDialog(ProjectDialog):
+    def __init__(self, window: MainWindow, project: Project) -> None:
+        self._root = newest_source(project)
+        intro = f"Makes every variant of {self._root.title} again, measures it as before, and shows what has changed."
+        super().__init__(window, project, "Use a new checkpoint", intro, "Redo")
+        self._own = [project.absolute(str(path)) for path in self._root.options.get("source", [])]
+        about = "Leave it as it is if the file, or the data, was changed in place."
+        self.checkpoint = self.add_path("Checkpoint", model_filter(), about, self._own and self._own[0])
+        self.resize(860, 300)
+
+    def work(self) -> Callable[[], list[Redone]]:
+        if not self.checkpoint.value():
+            raise StudioError("No checkpoint was chosen.", "Choose its file, or drop it on the box.")
+        chosen = Path(self.checkpoint.value())
+        return partial(redo, self.maker(), self._root, [] if [chosen] == self._own[:1] else [chosen])
+
+    def show_result(self, result: list[Redone]) -> None:
+        failed = sum(bool(after.error) or after.verdict == "different" for _, after in result)
+        text = f"{plural(len(result), 'variant')} made again" + (f", and {failed} of them failed." if failed else ".")
+        self.verdict = Banner(text, "warning" if failed else "good")
+        self.differences = table(
+            ["Variant", "What has changed"], [(new.title, difference_text(old, new)) for old, new in result]
+        )
+        self.differences.setAccessibleName("Differences")
+        self.differences.setWordWrap(True)
+        self.differences.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        self.differences.horizontalHeader().resizeSection(1, 100)
+        self.differences.setFixedHeight(280)
+        self.result_body.addWidget(self.verdict)
+        self.result_body.addWidget(self.differences)

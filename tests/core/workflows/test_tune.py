@@ -1,0 +1,155 @@
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from studio.core import Cancelled, Job, Project, StudioError, TuneOptions, open_model, tune
+from studio.core.data.datasets import open_dataset
+from studio.core.project.variants import Accuracy
+from studio.core.workflows.project.making import Maker
+from studio.core.workflows.project.measuring import Scorer
+from studio.core.workflows.tune import judging
+from tests.core.project.colours import save_classifier, save_pictures, top1
+
+slow = pytest.mark.skipif(not os.environ.get("MODEL_STUDIO_SLOW_TESTS"), reason="MODEL_STUDIO_SLOW_TESTS is not set")
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return save_pictures(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture
+def options(tmp_path, photos, monkeypatch):
+    monkeypatch.setenv("MODEL_STUDIO_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr("studio.core.workflows.project.measuring._TIMING_SECONDS", 0.01)
+    model = save_classifier(tmp_path / "net.onnx")
+    return TuneOptions(source=model, dataset=photos, save=tmp_path / "out", runtime=["onnx"])
+
+
+@pytest.mark.parametrize(
+    ("runtime", "file"), [("onnx", "net.onnx"), pytest.param("library", "net.deploy.json", marks=slow)]
+)
+def test_the_fastest_is_confirmed_on_data_that_the_search_did_not_use(options, studio_command, photos, runtime, file):
+    words = ["--dataset", photos, "--save", options.save, "--runtime", runtime, "--max-mb", 5]
+    printed = studio_command("tune", options.source[0], *words).out
+    project = Project.of_source(options.source[0])
+    best = project.variant(project.contents.search.recommended)
+    searched, unused = (
+        {e.source for e in open_dataset(project.absolute(a.dataset)).examples} for a in (best.accuracy, best.held_out)
+    )
+    assert not searched & unused and len(searched | unused) == 24
+    assert all("held-out" not in path for variant in project.contents.variants for path in variant.reads)
+    assert best.held_out.original == top1(options.source[0], unused)
+    passed = [project.variant(each) for each in project.contents.search.passed]
+    assert len(passed) > 1 and best.times[0].seconds == min(each.times[0].seconds for each in passed)
+    assert "Recommended: " in printed and "12 samples cannot rule out" in printed
+    (written,) = options.save.glob(f"net-*/{file}")
+    assert json.loads(studio_command("evaluate", written, "--dataset", photos, "--json").out)["value"] == 23 / 24
+
+
+def test_a_stopped_search_has_the_best_so_far_and_goes_on_without_doing_anything_twice(options, monkeypatch):
+    job = Job(lambda stage, _: stage.startswith("Confirming") and job.cancel())
+    with pytest.raises(Cancelled):
+        job.run(tune, options)
+    search = Project.of_source(options.source[0]).contents.search
+    assert search.state == "unfinished" and search.recommended and "not yet confirmed" in search.conclusion
+    monkeypatch.setattr(Maker, "attempt", None)
+    tuned = tune(options)
+    assert tuned.recommended.id == search.recommended and tune(options).files == tuned.files
+
+
+def test_a_size_limit_chooses_the_small_one_and_an_impossible_one_none(options):
+    (file,) = tune(options.replace(max_mb=0.015)).files
+    assert file.stat().st_size < 15_000 < options.source[0].stat().st_size
+    tuned = tune(options.replace(max_ms=1e-6))
+    assert tuned.recommended is None and not tuned.files and "the limit is 1e-06 ms" in tuned.conclusion
+
+
+def test_a_candidate_that_fails_on_the_held_out_data_is_not_recommended(options, monkeypatch):
+    accuracy = Scorer.accuracy
+
+    def worse_when_held_out(self, variant, most=None):
+        found = accuracy(self, variant, most)
+        return found.model_copy(update={"change": -3}) if variant.parent and "held-out" in found.dataset else found
+
+    monkeypatch.setattr(Scorer, "accuracy", worse_when_held_out)
+    monkeypatch.setattr("studio.core.workflows.tune.candidates._INTEGERS", [{"quant_bit": "8bit"}] * 2)
+    tuned = tune(options.replace(max_mb=0.015))
+    assert tuned.recommended is None
+    assert (
+        "It loses 3.00 points on 12 samples that the search did not use."
+        in tuned.project.contents.search.dropped.values()
+    )
+
+
+def test_pictures_get_smaller_only_where_the_labels_show_no_loss(options, tmp_path):
+    options = options.replace(dataset=save_pictures(tmp_path / "more", each=40), max_drop=5)
+    (file,) = tune(options).files
+    assert list(open_model(file).graph.inputs[0].shape) == [1, 3, 32, 32]
+    strict = tune(options.replace(max_drop=1))
+    assert "60 samples cannot rule out a loss of more than 1." in strict.project.contents.search.dropped.values()
+
+
+def test_without_labels_the_answers_are_held_against_the_originals(options, tmp_path):
+    tuned = tune(options.replace(dataset=save_pictures(tmp_path / "bare", labelled=False), max_mb=0.015))
+    assert "answers kept is 100.0% on 12 samples" in tuned.conclusion and "No labels were used" in tuned.conclusion
+
+
+def test_too_little_data_is_refused(options, tmp_path):
+    with pytest.raises(StudioError, match="6 samples, too few"):
+        tune(options.replace(dataset=save_pictures(tmp_path / "few", each=2)))
+
+
+@pytest.mark.parametrize(
+    ("change", "interval", "is_hopeless", "goes_on", "is_confirmed"),
+    [
+        (-1.0, (-2, 0), False, True, True),
+        (-1.5, (-3, 0), False, True, False),
+        (-1.5, (-1.8, -1.2), True, False, False),
+        (-2.5, (-6, 1), False, False, False),
+        (-1.5, None, False, False, False),
+    ],
+)
+def test_the_rules_for_a_loss_of_one_point(change, interval, is_hopeless, goes_on, is_confirmed):
+    found = Accuracy(
+        metric="mAP", value=0.3, samples=64, dataset="", fingerprint="", change=change, change_interval=interval
+    )
+    assert judging.is_hopeless(found, 1) == is_hopeless
+    assert (not judging.search_fault(found, 1), not judging.accuracy_fault(found, 1)) == (goes_on, is_confirmed)
+
+
+@slow
+def test_with_no_board_the_time_is_called_an_estimate(options):
+    tuned = tune(options.replace(runtime=[], host="aarch64", cpu="cortex-a76"))
+    assert "its time is an estimate" in tuned.conclusion and tuned.recommended.times[0].is_estimate
+    assert "8bit" in tuned.conclusion and tuned.recommended.held_out.is_of_parent
+
+
+@slow
+def test_a_killed_search_goes_on(options):
+    command = [
+        sys.executable,
+        "-m",
+        "studio",
+        "tune",
+        options.source[0],
+        "--dataset",
+        options.dataset,
+        "-s",
+        options.save,
+    ]
+    project = Project.of_source(options.source[0])
+    with subprocess.Popen(command) as first:
+        while first.poll() is None and not (
+            project.refresh() and project.contents.search and project.contents.search.passed
+        ):
+            time.sleep(0.05)
+        first.kill()
+    made = {variant.id: variant.made for variant in project.contents.variants}
+    assert project.contents.search.state == "unfinished" and subprocess.run(command).returncode == 0
+    project.refresh()
+    assert made.items() <= {variant.id: variant.made for variant in project.contents.variants}.items()

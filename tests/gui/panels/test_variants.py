@@ -1,0 +1,115 @@
+"""Projects and the search, in the window."""
+
+from PySide6.QtCore import QPoint, Qt
+
+from studio.core import Project
+from studio.core.steps import edit
+from studio.gui import application
+from studio.gui.app.window import MainWindow
+from studio.gui.widgets import pickers
+from tests.core.project.colours import save_classifier, save_pictures
+from tests.core.steps.edit.models import chain
+from tests.gui.support import LEFT, click, drop, on_toolbar, top_dialog, wait_for_jobs
+
+
+def variants_view(hands):
+    click(hands.qtbot, hands.window.tab.switch, "Variants")
+    wait_for_jobs(hands.qtbot)
+    return hands.window.tab.view("variants")
+
+
+def titles(view):
+    return [item.text(0) for item in view.tree.items_by_id.values()]
+
+
+def choose(qtbot, view, title, modifier=Qt.KeyboardModifier.NoModifier):
+    item = next(item for item in view.tree.items_by_id.values() if title in item.text(0))
+    qtbot.mouseClick(view.tree.viewport(), LEFT, modifier, view.tree.visualItemRect(item).center())
+
+
+def test_a_branch_that_undo_left_is_opened_and_compared(hands, qtbot):
+    document = hands.open(chain())
+    document.apply(edit.RenameNode(node="neg", to="first"))
+    hands.window.action("undo").trigger()
+    document.apply(edit.RemoveNode(node="neg"))
+    view = variants_view(hands)
+    assert len(titles(view)) == 3
+    choose(qtbot, view, "first")
+    click(qtbot, view, "Open its graph")
+    hands.wait()
+    assert hands.window.tab.view_id == "graph" and hands.node("first") and len(hands.window.tabs) == 1
+    variants_view(hands)
+    choose(qtbot, view, titles(view)[2], Qt.KeyboardModifier.ControlModifier)
+    click(qtbot, view, "Compare")
+    wait_for_jobs(qtbot)
+    assert "first" in hands.dialog.windowTitle() and not hands.window.errors
+    hands.dialog.close()
+
+
+def test_the_program_reopens_as_it_was_left(hands, qtbot, tmp_path):
+    hands.open(chain(), "seen.onnx")
+    drop(hands.window, save_classifier(tmp_path / "net.onnx"))
+    hands.wait()
+    on_toolbar(qtbot, hands.window, "quantize")
+    hands.dialog.form.set_values({"quant_bit": "weights"})
+    hands.dialog.samples.source.set_values({"inputs": str(save_pictures(tmp_path / "photos"))})
+    click(qtbot, hands.dialog, "Quantize")
+    wait_for_jobs(qtbot)
+    click(qtbot, hands.dialog, "Done")
+    on_toolbar(qtbot, hands.window, "evaluate")
+    click(qtbot, hands.dialog, "Evaluate")
+    wait_for_jobs(qtbot)
+    hands.dialog.close()
+    variants_view(hands)
+    verdict = hands.window.status.verdict.text()
+    assert hands.window.close() and not hands.asked and verdict.startswith("Close")
+
+    for folder in (tmp_path / "home/data/unsaved").iterdir():  # as if this process had ended
+        folder.rename(folder.with_name(f"0-0-{folder.name[-8:]}"))
+    qtbot.addWidget(again := MainWindow())
+    again.show()
+    application.extend(again)
+    qtbot.waitUntil(lambda: len(again.tabs) == 2)
+    wait_for_jobs(qtbot)
+    assert [tab.document.title for tab in again.tabs] == ["seen.onnx", "net.onnx"] and again.tab.view_id == "variants"
+    assert again.status.verdict.text() == verdict and again.tab.test_data.inputs == str(tmp_path / "photos")
+    _, quantized = (row.variant for row in again.tab.view("variants").tree.rows.values())
+    assert (quantized.verdict, quantized.accuracy.value) == ("close", 23 / 24) and again.tab.document.modified
+    for tab in again.tabs:
+        again.remove_tab(tab)
+
+
+def test_from_the_welcome_page_to_a_saved_project_and_a_new_checkpoint(hands, qtbot, window, tmp_path, monkeypatch):
+    monkeypatch.setattr("studio.core.workflows.tune.candidates.RUNTIMES", {"onnx": "ONNX Runtime"})  # it builds nothing
+    monkeypatch.setattr("studio.core.workflows.project.measuring._TIMING_SECONDS", 0.01)
+    start = window.welcome.quick_start
+    drop(start.model, save_classifier(tmp_path / "net.onnx"))
+    drop(window, save_pictures(tmp_path / "photos"))
+    click(qtbot, start, "Find the best version")
+    wait_for_jobs(qtbot)
+    view = window.tab.view("variants")
+    assert view.isVisible() and view.banner.text().startswith("Recommended") and len(view.plot.points) == 2
+    assert len(list(tmp_path.glob("net-*/net.onnx"))) == 1
+
+    header = view.tree.header()
+    size = [view.tree.headerItem().text(number) for number in range(header.count())].index("Size")
+    qtbot.mouseClick(header.viewport(), LEFT, pos=QPoint(header.sectionViewportPosition(size) + 15, 8))
+    assert titles(view) == ["Quantize: 8bit", "net.onnx"]
+
+    monkeypatch.setattr(pickers, "pick_save", lambda parent, title, kinds, suggestion: suggestion)
+    click(qtbot, view, "Save project")
+    wait_for_jobs(qtbot)
+    window.remove_tab(window.tab)
+    save_classifier(tmp_path / "net.onnx", swapped=True)
+    drop(window, tmp_path / "net.project.json")
+    wait_for_jobs(qtbot)
+    alone = top_dialog(window)  # its source is another model now
+    view = alone.findChild(type(view))
+    assert "out of date" in view.banner.text()
+    click(qtbot, view, "Use a new checkpoint")
+    click(qtbot, hands.dialog, "Redo")
+    wait_for_jobs(qtbot)
+    assert "top-1 from" in hands.dialog.differences.item(1, 1).text()
+    click(qtbot, hands.dialog, "Done")
+    alone.close()
+    assert len(Project.open(tmp_path / "net.project.json").contents.variants) == 4 and not window.errors
