@@ -44,13 +44,7 @@ class VariantPlot(pg.PlotWidget):
         kinds |= {"set aside": ("✖", "x", theme.muted, 10)}
         spots, titles, used = [], {}, set()
         for row, seconds, value in self.points:
-            used.add(
-                kind := "set aside"
-                if row.remark or row.stale.reasons
-                else "chosen"
-                if row.is_chosen
-                else "kept"
-            )
+            used.add(kind := "set aside" if row.remark or row.stale.reasons else "chosen" if row.is_chosen else "kept")
             _, symbol, color, size = kinds[kind]
             pen = pg.mkPen(theme.text, width=2) if row.variant.id in self._selected else None
             spot = {"pos": (1000 * seconds, value), "symbol": symbol, "brush": color, "size": size, "pen": pen}
@@ -62,9 +56,7 @@ class VariantPlot(pg.PlotWidget):
         key = (
             f'<span style="color: {kinds[kind][2]}">{kinds[kind][0]}</span> {kind}' for kind in kinds if kind in used
         )
-        plot.setTitle(
-            "&emsp;".join(key) or "Nothing is scored and timed yet", size="8pt", color=theme.muted
-        )
+        plot.setTitle("&emsp;".join(key) or "Nothing is scored and timed yet", size="8pt", color=theme.muted)
         accuracy = self.points[0][0].variant.accuracy if self.points else None
         captions = (
             f"{accuracy.metric} ({accuracy.unit or '%'})" if accuracy else "Accuracy",

@@ -44,9 +44,7 @@ class VariantsView(QWidget):
         self.with_replaced = QCheckBox("Earlier checkpoints")
         self.stop_button = button("Stop", self._stop)
         self.go_on_button = button("Go on…", lambda: resolve(_TUNE)(window, tab, self.project, going_on=True))
-        self.tune_button = button(
-            "Find the best…", lambda: resolve(_TUNE)(window, tab, self.project), primary=True
-        )
+        self.tune_button = button("Find the best…", lambda: resolve(_TUNE)(window, tab, self.project), primary=True)
         self.save_button = button("Save project…", lambda: commands.save_as(window, self.project))
         self._row_buttons = {
             title: button(title, partial(self._act, act), icon=icon) for title, icon, act in commands.ROW_COMMANDS
