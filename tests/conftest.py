@@ -1,4 +1,5 @@
 import os
+import socket
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,9 @@ os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # tests may import it before the studio
 _home = tempfile.TemporaryDirectory(prefix="model-studio-tests-", ignore_cleanup_errors=True)
 os.environ["MODEL_STUDIO_HOME"] = _home.name
+with socket.create_server(("127.0.0.1", 0)) as _unused:  # so that no test meets the developer's own phones
+    os.environ.update(ANDROID_ADB_SERVER_HOST="127.0.0.1", ANDROID_ADB_SERVER_PORT=str(_unused.getsockname()[1]))
+os.environ.update(ADB_MDNS="0", ADB_EMU="0", ADB_USB="0")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)

@@ -46,9 +46,8 @@ def board(running_board, ssh_folder):
 
 
 @pytest.fixture
-def phone(running_phone, ssh_folder, monkeypatch):
+def phone(running_phone, own_workers, monkeypatch):
     running_phone.reset()
-    monkeypatch.delenv("ANDROID_ADB_SERVER_HOST", raising=False)
     for name, value in running_phone.adb_variables.items():
         monkeypatch.setenv(name, value)
     return running_phone
@@ -56,7 +55,7 @@ def phone(running_phone, ssh_folder, monkeypatch):
 
 @pytest.fixture
 def own_workers(ssh_folder):
-    """For a test in which a worker reaches the device: one from before would have the real home."""
+    """For a test in which a worker reaches the device: one from before would have the real home and adb server."""
     stop_idle_workers()
     yield
     stop_idle_workers()
