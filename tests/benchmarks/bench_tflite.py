@@ -50,9 +50,8 @@ def loaded(path, feeds):
     engine = Interpreter(str(path), num_threads=1)
     engine.allocate_tensors()
     for end, x in zip(engine.get_input_details(), feeds.values(), strict=True):
-        engine.set_tensor(
-            end["index"], (x if x.shape == tuple(end["shape"]) else np.moveaxis(x, 1, -1)).astype(end["dtype"])
-        )
+        x = x if x.shape == tuple(end["shape"]) else np.moveaxis(x, 1, -1)
+        engine.set_tensor(end["index"], x.astype(end["dtype"]))
     engine.invoke()
     return engine
 
