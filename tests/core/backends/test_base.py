@@ -5,7 +5,7 @@ import pytest
 from studio.core.backends.base import Backend, ConvertBackend
 from studio.core.backends.library.options import LibraryOptions
 from studio.core.backends.outcome import CheckOptions
-from studio.core.backends.registry import BACKENDS, backend_named
+from studio.core.backends.registry import BACKENDS, ENGINES, backend_named
 from studio.core.backends.unsupported import UnsupportedModel, UnsupportedNode
 from studio.core.devices.target import ACCELERATORS
 from studio.core.model import open_model, save_model
@@ -14,6 +14,8 @@ from tests.support import parse_model
 
 
 class Toy(ConvertBackend):
+    suffix = ".toy"
+
     def emit(self, folder):
         return save_model(self.model, folder / self.targets[0].name)
 
@@ -55,8 +57,8 @@ def test_semidrives_options_are_its_own(capsys, studio_command):
     assert "--ndk" not in section
 
 
-def test_every_accelerator_has_a_backend():
-    assert BACKENDS["build"].keys() == ACCELERATORS.keys()
+def test_every_accelerator_and_every_system_with_its_own_engine_has_a_backend():
+    assert BACKENDS["build"].keys() == ACCELERATORS.keys() | ENGINES.keys()
 
 
 def test_a_long_refusal_is_cut_short_and_whole_in_its_details():

@@ -48,7 +48,7 @@ for name, module in list(sys.modules.items()):
 def test_numpy_probes_the_features_of_the_table():
     features = sorted({*X86_64.feature_checks, *AARCH64.feature_checks})
     probed = {feature: library_internals.probe_cpu_feature(feature) for feature in features}
-    assert [feature for feature in features if not isinstance(probed[feature], bool)] == ["avxvnni"]
+    assert [feature for feature in features if not isinstance(probed[feature], bool)] == ["avxvnni", "i8mm"]
     assert probed["sse4.2"] == (this_computer().host == "x86_64")
 
 

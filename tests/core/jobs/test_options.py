@@ -38,7 +38,8 @@ def test_a_result_does_not_destroy_what_it_is_made_from(options, values):
 @pytest.mark.parametrize(
     ("options", "values"),
     [
-        (ConvertOptions, {"out": "new.tflite"}),
+        (ConvertOptions, {"out": "new.tflite", "to": "onnx"}),
+        (ConvertOptions, {"out": "new.pb"}),
         (QuantizeOptions, {"out": "new.tflite"}),
         (RunOptions, {"out": "new.csv"}),
         (RunOptions, {"draw": "new.pdf"}),

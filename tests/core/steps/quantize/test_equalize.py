@@ -5,7 +5,7 @@ from studio.core.compare import check
 from studio.core.data import SampleOptions
 from studio.core.jobs import worker
 from studio.core.model import copy_model, open_model, save_model
-from studio.core.model.channel_scales import EQUALIZES_KEY
+from studio.core.model.channel_scales import EQUALIZES_KEY, ChannelScales
 from studio.core.passes.rewriter import rewriting
 from studio.core.runtime import OnnxEngine
 from studio.core.steps.quantize import Quantize
@@ -63,7 +63,8 @@ def test_rescaling_a_group_keeps_the_results_with_the_fewest_multiplications(bod
     with rewriting(changed := copy_model(model)) as rewriter:
         rewriter.infer_all()
         seed = next(node.outputs[0] for node in changed.graph if node.outputs[0].name == "t")
-        rescale(rewriter, group_around(seed, list(seed.shape).index(8) - len(seed.shape), 8), UNEVEN)
+        group = group_around(seed, list(seed.shape).index(8) - len(seed.shape), 8)
+        rescale(rewriter, group, ChannelScales.nearest(UNEVEN, -1))
     assert multiplications(changed) == needed
     assert error_of(model, changed) < 1e-5
 
