@@ -28,10 +28,12 @@ class VariantTree(QTreeWidget):
         self.setHorizontalScrollMode(QTreeWidget.ScrollMode.ScrollPerPixel)
         self.setUniformRowHeights(True)
         self.setExpandsOnDoubleClick(False)
-        self.setIndentation(20)
+        self.setIndentation(16)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         header = self.header()
         header.setSectionsClickable(True)
         header.setSectionsMovable(False)
+        header.setStyleSheet("QHeaderView::section { padding: 4px 3px; }")
         header.setStretchLastSection(False)
         header.setSortIndicatorClearable(True)
         header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
@@ -88,8 +90,10 @@ class VariantTree(QTreeWidget):
         for number, column in enumerate(self._columns[1:], 1):
             self.headerItem().setTextAlignment(number, _RIGHT if column.is_figure else _LEFT)
             header.setSectionResizeMode(number, QHeaderView.ResizeMode.Interactive)
-            self.resizeColumnToContents(number)
-            self.setColumnWidth(number, self.columnWidth(number) + 6)
+            heading = header.fontMetrics().horizontalAdvance(column.title) + 8
+            is_marked = is_sorted and number == header.sortIndicatorSection()
+            least = header.sectionSizeHint(number) if is_marked else heading
+            self.setColumnWidth(number, max(self.sizeHintForColumn(number), least) + 8)
         self._fit_title()
         self.verticalScrollBar().setValue(scrolled)
         self.itemSelectionChanged.emit()

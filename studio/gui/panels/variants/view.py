@@ -116,7 +116,7 @@ class VariantsView(QWidget):
         vbox(self.device, (self.plot, 1), on=side, margins=(6, 0, 0, 0))
         splitter.addWidget(self.tree)
         splitter.addWidget(side)
-        splitter.setSizes([880, 380])
+        splitter.setSizes([930, 330])
         splitter.setHandleWidth(0)
         actions = hbox(*self._row_buttons.values())
         actions.insertStretch(actions.count() - 1)
