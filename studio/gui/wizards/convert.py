@@ -74,7 +74,7 @@ class ConvertWizard(TaskDialog):
         is_as_read = "quant_bit" not in self.delivery.values()  # otherwise the verdict is not of the model that opens
         document = Document(loaded, as_onnx, outcome.comparison if is_as_read else None)
         if outcome.files and not as_onnx:
-            document.record_export("convert", self.delivery.written_options(self.source.path))
+            document.record_export("convert", self.delivery.written_options(self.source.path), outcome)
             document.mark_saved(document.version, None)
         self._open(document)
 

@@ -43,7 +43,7 @@ class ExportDialog(TaskDialog):
     def show_result(self, outcome: Outcome) -> None:
         self.verdict = show_outcome(self, outcome)
         if outcome.files:
-            self._document.record_export("convert", self.delivery.written_options(self._source))
+            self._document.record_export("convert", self.delivery.written_options(self._source), outcome)
 
     def show_problem(self, error: StudioError) -> None:
         super().show_problem(error)

@@ -31,6 +31,10 @@ def test_the_open_model_is_exported_by_where_it_will_run(qtbot, window, tmp_path
     assert parse(tmp_path / "m-export.tflite").graphs[0].inputs[0].dtype == "uint8"
     assert window.tab.document.export_jobs[0].values["quant_bit"] == "8bit"
     click(qtbot, dialog, "Done")
+    click(qtbot, window.tab.switch, "Variants")
+    wait_for_jobs(qtbot)
+    _, export = (row.variant for row in window.tab.view("variants").tree.rows.values())
+    assert (export.verdict, export.size) == ("close", (tmp_path / "m-export.tflite").stat().st_size)
 
 
 def test_a_hidden_choice_does_not_count(qtbot, window, tmp_path):
