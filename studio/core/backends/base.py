@@ -11,6 +11,7 @@ from studio.core.backends.outcome import CheckOptions, Outcome
 from studio.core.compare import Comparison, Effect, check, samples_for
 from studio.core.data import FeedOptions, SampleOptions, Samples
 from studio.core.jobs import atomic_folder
+from studio.core.jobs.extras import Extra
 from studio.core.jobs.options import Options
 from studio.core.model import WeightFile
 from studio.core.runtime import Engine, OnnxEngine
@@ -92,6 +93,8 @@ class ConvertBackend(Backend):
     is_native: ClassVar[bool] = False  # whether its file is the open model, saved
     places: ClassVar[dict[str, dict[str, str]]] = {}  # where its files run, each with the options that suit it
     precisions: ClassVar[tuple[str, ...]] = ("float",)
+    extra: ClassVar[Extra | None] = None  # the optional part that writes and runs its files
+    is_timed: ClassVar[bool] = False  # whether the runtime that its files are for can time them on this computer
 
     def __init__(self, model: ir.Model, settings: Options, out: Path | None) -> None:
         super().__init__(model, settings, out.parent if out else Path())

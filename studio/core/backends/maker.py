@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import onnx_ir as ir
 
@@ -17,8 +17,6 @@ from studio.core.runtime import Arrays, CannotRun, Engine
 
 class MakerBackend(QuantizingBackend):
     """`lower` leaves its files in the store, so that those of a rejected result can still be looked into."""
-
-    extra: ClassVar[Extra | None] = None
 
     def lower(self) -> None:
         if self.extra:

@@ -101,22 +101,23 @@ class Board:
     cpu: str
     flash_bytes: int
     ram_bytes: int  # in one piece
+    megahertz: int
 
 
-def _board(title: str, cpu: str, flash_kib: int, ram_kib: int) -> Board:
-    return Board(title, cpu, flash_kib << 10, ram_kib << 10)
+def _board(title: str, cpu: str, flash_kib: int, ram_kib: int, megahertz: int) -> Board:
+    return Board(title, cpu, flash_kib << 10, ram_kib << 10, megahertz)
 
 
 BOARDS = {
-    "nano-33-ble": _board("Arduino Nano 33 BLE", "cortex-m4", 1024, 256),
-    "uno-r4": _board("Arduino Uno R4", "cortex-m4", 256, 32),
-    "portenta-h7": _board("Arduino Portenta H7", "cortex-m7", 2048, 512),
-    "pico": _board("Raspberry Pi Pico", "cortex-m0plus", 2048, 264),
-    "pico-2": _board("Raspberry Pi Pico 2", "cortex-m33", 4096, 520),
-    "nucleo-l4r5zi": _board("NUCLEO-L4R5ZI", "cortex-m4", 2048, 640),
-    "nucleo-f746zg": _board("NUCLEO-F746ZG", "cortex-m7", 1024, 320),
-    "nucleo-u575zi": _board("NUCLEO-U575ZI-Q", "cortex-m33", 2048, 768),
-    "nucleo-n657x0": _board("NUCLEO-N657X0-Q", "cortex-m55", 65536, 2048),
-    "teensy-4.1": _board("Teensy 4.1", "cortex-m7", 7936, 512),
-    "esp32-c3": _board("ESP32-C3", "rv32imc", 4096, 384),
+    "nano-33-ble": _board("Arduino Nano 33 BLE", "cortex-m4", 1024, 256, 64),
+    "uno-r4": _board("Arduino Uno R4", "cortex-m4", 256, 32, 48),
+    "portenta-h7": _board("Arduino Portenta H7", "cortex-m7", 2048, 512, 480),
+    "pico": _board("Raspberry Pi Pico", "cortex-m0plus", 2048, 264, 133),
+    "pico-2": _board("Raspberry Pi Pico 2", "cortex-m33", 4096, 520, 150),
+    "nucleo-l4r5zi": _board("NUCLEO-L4R5ZI", "cortex-m4", 2048, 640, 120),
+    "nucleo-f746zg": _board("NUCLEO-F746ZG", "cortex-m7", 1024, 320, 216),
+    "nucleo-u575zi": _board("NUCLEO-U575ZI-Q", "cortex-m33", 2048, 768, 160),
+    "nucleo-n657x0": _board("NUCLEO-N657X0-Q", "cortex-m55", 65536, 2048, 800),
+    "teensy-4.1": _board("Teensy 4.1", "cortex-m7", 7936, 512, 600),
+    "esp32-c3": _board("ESP32-C3", "rv32imc", 4096, 384, 160),
 }

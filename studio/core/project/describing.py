@@ -104,7 +104,8 @@ def file_results(job: ExportJob, files: Sequence[Path]) -> dict[str, Any]:
     if not (described := next(filter(is_manifest, files), None)):
         return {"size": sum(file.stat().st_size for file in files) or None}
     manifest = read_manifest(described)
-    results = {"size": described.with_name(manifest.model.path).stat().st_size, "memory": manifest.build.memory_bytes}
+    size = manifest.build.flash_bytes or described.with_name(manifest.model.path).stat().st_size
+    results = {"size": size, "memory": manifest.build.memory_bytes}
     if (timing := manifest.check.timing) and (device := job.values.get("device")):
         return results | {"time": Time(device=device, seconds=timing.seconds, fingerprint=device_fingerprint(device))}
     return results | ({"time": time_here(timing.seconds)} if timing and manifest.target.is_this_computer else {})

@@ -8,7 +8,7 @@ from studio.core.devices.target import Host, Target, presets
 from studio.core.jobs import StudioError
 from studio.gui.forms.editors import Combo
 
-_FIELDS = ("device", "host", "os", "accelerator", "cpu")
+_FIELDS = ("device", "host", "os", "accelerator", "cpu", "board")
 
 
 class DeviceChoice(Combo):

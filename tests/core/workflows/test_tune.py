@@ -1,18 +1,25 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 
 import pytest
 
-from studio.core import Cancelled, Job, Project, StudioError, TuneOptions, open_model, tune
+from studio.core import Cancelled, Job, Project, ProjectOptions, StudioError, TuneOptions, open_model, run_project, tune
+from studio.core.backends.library.manifest import is_manifest, read_manifest
 from studio.core.data.datasets import open_dataset
+from studio.core.jobs.extras import Extra, MissingExtra
 from studio.core.project.variants import Accuracy
+from studio.core.workflows.convert import WRITERS
 from studio.core.workflows.project.making import Maker
 from studio.core.workflows.project.measuring import Scorer
 from studio.core.workflows.tune import judging
-from tests.core.project.colours import save_classifier, save_pictures, top1
+from studio.core.workflows.tune.candidates import runtime_names, runtimes_for
+from studio.core.workflows.tune.destination import Destination
+from studio.core.workflows.tune.options import RUNTIMES
+from tests.core.project.colours import SIDE, save_classifier, save_pictures, top1
 
 slow = pytest.mark.skipif(not os.environ.get("MODEL_STUDIO_SLOW_TESTS"), reason="MODEL_STUDIO_SLOW_TESTS is not set")
 
@@ -97,6 +104,52 @@ def test_pictures_get_smaller_only_where_the_labels_show_no_loss(options, tmp_pa
 def test_without_labels_the_answers_are_held_against_the_originals(options, tmp_path):
     tuned = tune(options.replace(dataset=save_pictures(tmp_path / "bare", labelled=False), max_mb=0.015))
     assert "answers kept is 100.0% on 12 samples" in tuned.conclusion and "No labels were used" in tuned.conclusion
+
+
+def test_each_runtime_gets_only_the_precisions_that_it_has(options):
+    settings = options.replace(runtime=[], max_mb=1)
+    runtimes = runtimes_for(settings, Destination.of(settings), options.dataset, False)
+    assert {"library", "onnx", "tflite"} <= {each.name for each in runtimes} <= set(RUNTIMES) - {"tensorrt", "qualcomm"}
+    for runtime in runtimes:
+        for job in filter(None, (each.job for each in (runtime.plain, *runtime.integers, *runtime.others))):
+            job.options_for(options.source[0])
+
+
+def test_a_runtime_that_is_not_installed_is_left_out_unless_it_is_asked_for(options, monkeypatch):
+    monkeypatch.setattr(Extra, "is_installed", lambda self: False)
+    with pytest.raises(MissingExtra, match="install ncnn"):
+        tune(options.replace(runtime=["onnx", "ncnn"]))
+    assert not Project.of_source(options.source[0]).contents.variants
+    found = runtime_names(options.replace(runtime=[]), Destination.of(options))
+    assert found == (["library", "onnx", "tflite"], ["openvino", "ncnn"])
+
+
+@pytest.mark.parametrize(
+    "to", ["tflite", "tensorrt", *(pytest.param(to, marks=slow) for to in ("openvino", "ncnn", "qualcomm"))]
+)
+def test_an_export_is_scored_and_is_timed_only_in_its_own_runtime_on_one_thread(options, monkeypatch, to):
+    if (extra := WRITERS[to].extra) and not extra.is_installed():
+        pytest.skip(f"needs {extra.title}")
+    threads = []
+    monkeypatch.setattr(
+        "studio.core.workflows.project.measuring.interleaved_medians",
+        lambda runs, seconds: [threads.append(engine.threads) or engine.time(feeds, 0)[0] for engine, feeds in runs],
+    )
+    job = f"convert to={to}" + f" quant_bit=8bit samples={options.dataset}" * (to == "qualcomm")
+    done = run_project(ProjectOptions(project=options.source[0], deliver=[job], dataset=options.dataset))
+    export = done.rows[-1].variant
+    assert export.accuracy.value == 23 / 24 and export.verdict in ("same", "close")
+    assert threads == [1] * len(export.times) == [1] * (to not in ("tensorrt", "qualcomm"))
+
+
+@pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="needs qemu-system-arm")
+@slow
+def test_a_microcontroller_gets_integer_kernels_and_a_time_from_their_instructions(options):
+    tuned = tune(options.replace(runtime=[], board="nano-33-ble"))
+    manifest = read_manifest(next(filter(is_manifest, tuned.files)))
+    assert manifest.target.board == "nano-33-ble" and manifest.build.ram_bytes < 1.1 * SIDE**2 * (16 + 32)
+    assert tuned.recommended.times[0].seconds == manifest.check.count.instructions / 64e6
+    assert tuned.recommended.size == manifest.build.flash_bytes and "its time is an estimate" in tuned.conclusion
 
 
 def test_too_little_data_is_refused(options, tmp_path):

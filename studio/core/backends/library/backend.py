@@ -91,7 +91,7 @@ class LibraryBackend(BuildBackend):
             self._make_sizes(source.unsized)
         self.lower()
         if self._quantizes and not source.unsized:
-            self.notes += quantize(self.model, settings, self._runtime)
+            self.notes += quantize(self.model, settings, self.quantized_for(settings.quant_bit))
             self.lower()
         further = [legalized(model, f"{source.title} at {size}", "cpu") for size, model in self._further.items()]
         if self._halves:
@@ -108,9 +108,9 @@ class LibraryBackend(BuildBackend):
             stale.unlink(missing_ok=True)
         return self.result(files, self._manifest)
 
-    @property
-    def _runtime(self) -> str:
-        """That a model is quantized for."""
+    @staticmethod
+    def quantized_for(precision: str) -> str:
+        """The runtime whose rules suit its kernels."""
         return "library"
 
     def _find_processor(self) -> Processor:

@@ -23,6 +23,7 @@ class NcnnBackend(MakerBackend):
     title, suffix, patterns, extra = "ncnn", ".param", "*.param", NCNN
     places = {"C++ app on a phone or a Raspberry Pi": {}}
     precisions = ("float", "half")
+    is_timed = True
 
     @classmethod
     def files_for(cls, out: Path) -> list[Path]:

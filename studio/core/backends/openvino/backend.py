@@ -17,6 +17,7 @@ class OpenVinoBackend(MakerBackend):
     title, suffix, patterns, extra = "OpenVINO IR", ".xml", "*.xml", OPENVINO
     places = {"Intel PC": {}}
     precisions, quantized_for = ("float", "half", "weights", "8bit", "auto"), "openvino"
+    is_timed = True
 
     @classmethod
     def files_for(cls, out: Path) -> list[Path]:

@@ -22,6 +22,7 @@ class TFLiteBackend(QuantizingBackend):
         "Coral": {"quant_bit": "8bit", "io_type": "uint8"},
     }
     precisions, quantized_for = tuple(PRECISION_LABELS), "litert"
+    is_timed = True
 
     @classmethod
     def operators(cls) -> list[str]:

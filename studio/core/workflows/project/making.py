@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from studio.core.backends.base import ConvertBackend
 from studio.core.backends.library.manifest import is_manifest
 from studio.core.backends.outcome import refuse_if_broken
 from studio.core.compare import Comparison, Verdict, check
@@ -29,6 +30,7 @@ from studio.core.project.variants import READ, Variant
 from studio.core.project.versions import Version
 from studio.core.runtime import CannotRun, OnnxEngine
 from studio.core.steps import Change, Step
+from studio.core.workflows.convert import WRITERS
 from studio.core.workflows.project.recording import adopt, is_slow, record_version
 from studio.core.workflows.runnables import Runnable, is_result, runnable
 
@@ -86,6 +88,9 @@ class Maker:
             model = with_declared_types(self.version(variant)[1].model)
             return Runnable(variant.title, partial(OnnxEngine, model, variant.title), model=model)
         files = self.files(variant)
+        writer = self.writer_of(variant)
+        if writer and (own := [file for file in files if file.suffix.lower() == writer.suffix]):
+            return runnable(min(own, key=lambda file: len(file.name)))  # its companions are named after it
         for file in sorted(files, key=lambda file: (not is_manifest(file), -file.stat().st_size)):
             if is_result(file) or _is_model(file):
                 return runnable(file)
@@ -196,6 +201,10 @@ class Maker:
 
     def job_of(self, variant: Variant) -> ExportJob:
         return self._reader.export_job({**variant.options, "kind": variant.workflow})
+
+    def writer_of(self, variant: Variant) -> type[ConvertBackend] | None:
+        """If it is an export."""
+        return WRITERS.get(str(variant.options.get("to", "onnx"))) if variant.workflow == "convert" else None
 
     def ask_for(self, variant: Variant) -> None:
         """Raises `NeedsConsent` if making it would run code or contact a device."""

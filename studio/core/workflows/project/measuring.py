@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from studio.core.backends.library.manifest import is_manifest, read_manifest
+from studio.core.backends.library.manifest import read_manifest
 from studio.core.backends.library.running import open_library
 from studio.core.compare import check, samples_for
 from studio.core.data import SampleOptions
@@ -109,8 +109,11 @@ def _on_one_thread(maker: Maker, variant: Variant) -> Engine:
     subject = maker.runnable(variant)
     if variant.is_model and subject.model:
         return OnnxEngine(subject.model, variant.title, threads=1)
-    if not (described := next(filter(is_manifest, maker.files(variant)), None)):
-        return subject.open()
-    if not (manifest := read_manifest(described)).target.is_this_computer:
+    if (described := subject.deploy_file) and (manifest := read_manifest(described)).target.is_this_computer:
+        return open_library(manifest, described.parent, 1)
+    if (writer := maker.writer_of(variant)) and writer.is_native and subject.model:
+        return OnnxEngine(subject.model, variant.title, threads=1)
+    if not (writer and writer.is_timed):
         raise CannotRun(f"{variant.title} cannot be timed on this computer.")
-    return open_library(manifest, described.parent, 1)
+    (engine := subject.open()).threads = 1
+    return engine

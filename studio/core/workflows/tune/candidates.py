@@ -6,6 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from studio.core.backends.library.backend import LibraryBackend
+from studio.core.backends.library.micro.backend import MicroBackend
 from studio.core.compare.verdict import DEFAULT_MAX_DROP
 from studio.core.data.images import image_input_of
 from studio.core.jobs import StudioError
@@ -49,20 +51,25 @@ class Runtime:
     others: list[Candidate]  # precisions that the job itself gives, such as half
 
 
+def runtime_names(settings: TuneSettings, destination: Destination) -> tuple[list[str], list[str]]:
+    """Those to try, and those that are left out since they are not installed. One that was asked for must be there."""
+    if not (destination.is_here and destination.target.accelerator == "cpu"):
+        if other := next((name for name in settings.runtime if name != LIBRARY), None):
+            raise StudioError(
+                f"{RUNTIMES[other]} can be timed only on this computer's processor, and not on {destination.name}.",
+                "Search among built libraries, or for this computer.",
+            )
+        return [LIBRARY], []
+    names = [name for name in RUNTIMES if name in (settings.runtime or RUNTIMES)]
+    extras = {name: extra for name in names if name in WRITERS and (extra := WRITERS[name].extra)}
+    missing = [name for name, extra in extras.items() if not extra.is_installed()]
+    if missing and settings.runtime:
+        extras[missing[0]].require()
+    return [name for name in names if name not in missing], missing
+
+
 def runtimes_for(settings: TuneSettings, destination: Destination, samples: Path, is_quantized: bool) -> list[Runtime]:
-    has_all = destination.is_here and destination.target.accelerator == "cpu"
-    if not has_all and (other := next((name for name in settings.runtime if name != LIBRARY), None)):
-        raise StudioError(
-            f"{RUNTIMES[other]} can be timed only on this computer's processor, and not on {destination.name}.",
-            "Search among built libraries, or for this computer.",
-        )
-    data = {"samples": str(samples), "max_drop": settings.max_drop}
-    found = [
-        _runtime(name, destination, data, verdict_limit(settings))
-        for name in RUNTIMES
-        if name in (settings.runtime or RUNTIMES)
-    ]
-    found = found if has_all else found[:1]
+    found = [_runtime(name, settings, destination, samples) for name in runtime_names(settings, destination)[0]]
     return [Runtime(each.name, each.plain, [], []) for each in found] if is_quantized else found
 
 
@@ -71,13 +78,16 @@ def verdict_limit(settings: TuneSettings) -> float:
     return max(settings.max_drop, DEFAULT_MAX_DROP)
 
 
-def _runtime(name: str, destination: Destination, data: dict[str, Any], limit: float) -> Runtime:
+def _runtime(name: str, settings: TuneSettings, destination: Destination, samples: Path) -> Runtime:
+    data: dict[str, Any] = {"samples": str(samples), "max_drop": settings.max_drop}
+    limit = verdict_limit(settings)
     if name == ONNX:
         steps = [Quantize(**each, **data) for each in (*_INTEGERS[:-1], {"quant_bit": "weights"})]
         return Runtime(name, Candidate(), [Candidate(step.quant_bit, step) for step in steps], [])
     if name == LIBRARY:
         build = ExportJob("build", {**destination.values, **data, "max_drop": limit})
-        steps = [Quantize(**each, **data, runtime="library") for each in _INTEGERS]
+        backend = MicroBackend if destination.target.os == "none" else LibraryBackend
+        steps = [Quantize(**each, **data, runtime=backend.quantized_for(each["quant_bit"])) for each in _INTEGERS]
         # What such a precision costs shows only in the library itself.
         own = choices(BuildSettings.model_fields["quant_bit"]) if destination.is_here else ()
         others = [
@@ -85,11 +95,12 @@ def _runtime(name: str, destination: Destination, data: dict[str, Any], limit: f
         ]
         return Runtime(name, Candidate(job=build), [Candidate(step.quant_bit, step, build) for step in steps], others)
     export = ExportJob("convert", {"to": name, "inputs": data["samples"], "max_drop": limit})
-    known = choices(WRITERS[name].options.model_fields["quant_bit"])
+    offered = WRITERS[name].precisions
     calibrated = ExportJob("convert", {**export.values, "samples": data["samples"]})
-    return Runtime(
-        name, Candidate(job=export), [_with(calibrated, bits) for bits in ("8bit", "auto") if bits in known], []
-    )
+    integers = [_with(calibrated, bits) for bits in ("8bit", "auto") if bits in offered]
+    # These are computed in float, so they are smaller and no faster.
+    smaller = [_with(export, bits) for bits in ("half", "weights") if bits in offered and settings.max_mb]
+    return Runtime(name, Candidate(job=export), integers, smaller)
 
 
 def _with(job: ExportJob, precision: str) -> Candidate:

@@ -13,9 +13,8 @@ from studio.core.workflows.convert import WRITERS
 from studio.core.workflows.options import SourceOptions
 
 LIBRARY, ONNX = "library", "onnx"
-# A writer that has precisions is one for a runtime on a device.
 RUNTIMES = {LIBRARY: "A built library", ONNX: "ONNX Runtime"} | {
-    name: writer.title for name, writer in WRITERS.items() if "quant_bit" in writer.options.model_fields
+    name: writer.title for name, writer in WRITERS.items() if writer.is_timed
 }
 
 

@@ -16,9 +16,16 @@ from studio.core.workflows.project.making import Maker
 from studio.core.workflows.project.measuring import Scorer, seconds_here
 from studio.core.workflows.project.table import accuracy_sentence
 from studio.core.workflows.tune import judging
-from studio.core.workflows.tune.candidates import Candidate, Runtime, runtimes_for, smaller_pictures, verdict_limit
+from studio.core.workflows.tune.candidates import (
+    Candidate,
+    Runtime,
+    runtime_names,
+    runtimes_for,
+    smaller_pictures,
+    verdict_limit,
+)
 from studio.core.workflows.tune.destination import Destination
-from studio.core.workflows.tune.options import TuneSettings
+from studio.core.workflows.tune.options import RUNTIMES, TuneSettings
 
 _MIN_SCREENED, _MAX_SCREENED = 16, 64
 _MIN_SAMPLES_FOR_SIZES = 50  # no verdict guards a change of size, so only enough labels can
@@ -36,7 +43,8 @@ class Searcher:
         self._maker, self._project, self._state = maker, maker.project, state
         self._settings, self._destination, self._parts = settings, destination, parts
         self._original, self._samples = self._project.variant(state.original), SampleOptions(inputs=parts[0])
-        self._notes: list[str] = []
+        missing = [RUNTIMES[name] for name in runtime_names(settings, destination)[1]]
+        self._notes = [f"Not installed, and so not tried: {', '.join(missing)}."] if missing else []
         self._plain: Variant | None = None
 
     def run(self) -> None:

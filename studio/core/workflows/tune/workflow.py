@@ -14,6 +14,7 @@ from studio.core.project.variants import Search, Variant, digest
 from studio.core.workflows.options import without_recorded
 from studio.core.workflows.project.making import Maker
 from studio.core.workflows.project.workflow import newest_source
+from studio.core.workflows.tune.candidates import runtime_names
 from studio.core.workflows.tune.destination import Destination
 from studio.core.workflows.tune.options import TuneOptions, TuneSettings
 from studio.core.workflows.tune.preparing import prepared, split
@@ -41,7 +42,7 @@ def project_for(options: TuneOptions) -> Project:
 
 def begin(maker: Maker, options: TuneOptions, start: Variant | None = None) -> Variant:
     """All that may have a question for the user. Returns the original: `start` or else the source, prepared."""
-    Destination.of(options)
+    runtime_names(options, Destination.of(options))
     check_writable(options.save / "files")
     samples, given = split(maker.project, options.dataset.expanduser())[0], PreprocessingOptions.from_options(options)
     if start is None:

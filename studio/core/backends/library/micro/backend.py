@@ -51,10 +51,10 @@ class MicroVerifier(Verifier):
 class MicroBackend(LibraryBackend):
     verifier = MicroVerifier
 
-    @property
-    def _runtime(self) -> str:
+    @staticmethod
+    def quantized_for(precision: str) -> str:
         """LiteRT's rules leave no float between two layers."""
-        return "litert" if self.settings.quant_bit == "8bit" else "library"
+        return "litert" if precision == "8bit" else "library"
 
     def _find_processor(self) -> Processor:
         return Processor(self.settings.target.triple, self.settings.target.cpu)
