@@ -30,10 +30,11 @@ MODELS = (
 )
 
 
-def seconds_of(work):
-    start = time.perf_counter()
+def seconds_of(work, clock=lambda: sum(os.times()[2:4])):
+    """Processor time, of child processes unless `clock` is another."""
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def by_onnx2tf(program, source, *flags):
@@ -72,7 +73,7 @@ def beside_onnx2tf(source, program):
     out, their_writing = min(by_onnx2tf(program, source) for _ in range(2))
     files = {"ours": (ours, writing), "onnx2tf": (out / "m_float32.tflite", their_writing)}
     engines = {who: loaded(path, feeds) for who, (path, _) in files.items() if path.exists()}
-    turns = [{who: seconds_of(engine.invoke) for who, engine in engines.items()} for _ in range(60)]
+    turns = [{who: seconds_of(engine.invoke, time.thread_time) for who, engine in engines.items()} for _ in range(60)]
     for who, engine in engines.items():
         run, (path, seconds) = statistics.median(turn[who] for turn in turns), files[who]
         print(f"  {who}: written in {seconds:.2f} s, runs in {run * 1e3:.2f} ms, {described(path, engine, expected)}")

@@ -73,7 +73,8 @@ class Menus(QObject):
         if entry.icon:
             action.setIcon(theme.icon(entry.icon))
         action.setIconText(entry.text.rstrip("…"))
-        if entry.menu == "Edit" or entry.id == "save":  # their icons are known to all, and the others' words need the room
+        # Their icons are known to all, and the others' words need the room.
+        if entry.menu == "Edit" or entry.id == "save":
             action.setPriority(QAction.Priority.LowPriority)
         action.setShortcuts([QKeySequence(keys) for keys in entry.shortcut.split()])
         keys = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
