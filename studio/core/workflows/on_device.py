@@ -62,7 +62,7 @@ def deploy_file_for(side: Runnable, device: str, **build_options: object) -> Pat
     if side.model is None:
         raise StudioError(f"{side.title} cannot be run on a device.", "Choose a model, or a library's deploy file.")
     check_ready(device, facts_of(device).target)
-    model = BuildInput(side.model, side.title)
+    model = BuildInput(side.model, side.title, is_shipped=False)
     shapes, _ = proposed_shapes(model)
     settings = BuildSettings(device=device, save=store_path(), input_shapes=shapes, no_check=True, **build_options)
     return next(filter(is_manifest, build_batch([BuildRequest.of(model, settings)], BuildTools())[0].files))

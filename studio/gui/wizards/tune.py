@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from PySide6.QtWidgets import QWidget
+
 from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.data import SampleOptions
 from studio.core.formats import identify
@@ -14,6 +16,7 @@ from studio.core.project.document import Document
 from studio.core.project.project_file import Project
 from studio.core.project.recipe_entries import EntryReader
 from studio.core.project.variants import Variant
+from studio.core.workflows.devices import ChangedDevice
 from studio.core.workflows.project.making import Maker, NeedsConsent
 from studio.core.workflows.project.workflow import newest_source
 from studio.core.workflows.tune import Tuned, TuneOptions, TuneSettings
@@ -24,12 +27,16 @@ from studio.gui.app.tab import Tab
 from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.views import VARIANTS
 from studio.gui.app.window import MainWindow
+from studio.gui.devices.add_dialog import open_add_dialog
+from studio.gui.devices.picker import ADD_A_DEVICE
+from studio.gui.editing.layouts import hbox
 from studio.gui.editing.rows import FormRows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor
 from studio.gui.panels.variants import commands
 from studio.gui.panels.variants.keeper import keeper_of
 from studio.gui.widgets import messages, pickers
+from studio.gui.widgets.basic import button
 
 _INTRO = (
     "Tries precisions, calibrations, runtimes and smaller pictures, and recommends the fastest version that keeps "
@@ -71,9 +78,12 @@ class TuneDialog(TaskDialog):
         )
         if project is None:
             rows.add("Model", self.model, "In any format.")
+        devices = QWidget()
+        hbox((self.device, 1), button(ADD_A_DEVICE, lambda: open_add_dialog(window, self._added)), on=devices)
+        devices.setFocusProxy(self.device)
         rows.add(
             "Device",
-            self.device,
+            devices,
             "One that you have added is contacted to time each version. For others, times are estimates.",
         )
         earlier = {"dataset": tab.test_data.inputs} if tab and tab.test_data.inputs else {}
@@ -128,6 +138,11 @@ class TuneDialog(TaskDialog):
     def use_preprocessing(self, question: UnknownPreprocessing, settings: dict[str, Any]) -> None:
         self._preprocessing = settings
         self.start()
+
+    def _added(self, added: ChangedDevice) -> None:
+        self.device.fill()
+        self.device.set_values({"device": added.device.name})
+        self.main_window.notify(" ".join([f"{added.device.name} was added.", *added.notes]))
 
     def _finder_of_start(self, maker: Maker) -> Callable[[], Variant | None]:
         """For an open model, that is what it was before any precision was given up."""

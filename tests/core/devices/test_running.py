@@ -9,11 +9,13 @@ import time
 
 import numpy as np
 import onnx_ir as ir
+import psutil
 import pytest
 
+from studio.core import Project, TuneOptions, tune
 from studio.core.backends.library.running import open_runnable, runner
 from studio.core.devices.remote import adb, ssh_login
-from studio.core.devices.remote.connection import ConnectionLost, DeviceError
+from studio.core.devices.remote.connection import ConnectionLost, DeviceError, Process
 from studio.core.devices.remote.device import RemoteDevice
 from studio.core.devices.saved import find_device
 from studio.core.jobs import Cancelled, Job
@@ -22,6 +24,7 @@ from studio.core.workflows.build import BuildOptions, build_libraries
 from studio.core.workflows.devices import AddDeviceOptions, add_device
 from tests.core.backends.library.libraries import on_linux, write_pictures
 from tests.core.devices.beds.stand_ins import PASSWORD, write
+from tests.core.project.colours import save_classifier, save_pictures
 from tests.support import random_array, run_onnx, small_cnn
 
 FEEDS = {"x": random_array(1, 3, 16, 16)}
@@ -183,6 +186,21 @@ def test_cancel_ends_what_runs_there(either, tmp_path):
     assert leaves_nothing(stand_in)
 
 
+def test_cancel_before_a_program_has_told_its_id_leaves_nothing(either, tmp_path, monkeypatch):
+    stand_in, device = either
+    device.push([write(tmp_path / "wait", "#!/bin/sh\nexec sleep 60\n")])
+
+    def cancelled_once_started(process):
+        while not stand_in.programs():
+            time.sleep(0.02)
+        raise Cancelled
+
+    with monkeypatch.context() as patch, pytest.raises(Cancelled):
+        patch.setattr(Process, "_await_start", cancelled_once_started)
+        device.execute("wait", [])
+    assert not psutil.wait_procs(stand_in.programs(), timeout=5)[1]
+
+
 def test_a_pulled_cable_is_noticed_and_the_device_works_again(either, tmp_path):
     stand_in, device = either
     device.push([write(tmp_path / "echo", "#!/bin/sh\nexec cat\n")])
@@ -207,6 +225,38 @@ def test_a_recipe_or_a_model_json_contacts_no_device_unasked(pi, model_file, tmp
     assert pi.cable.sent == before
 
 
+@pytest.fixture
+def search(tmp_path, monkeypatch):
+    monkeypatch.setenv("MODEL_STUDIO_HOME", str(tmp_path / "home"))  # with no variants in its cache
+    photos = save_pictures(tmp_path / "photos")
+    return TuneOptions(source=save_classifier(tmp_path / "net.onnx"), dataset=photos, save=tmp_path, device="pi")
+
+
+def test_a_search_does_not_begin_without_its_device(pi, search):
+    pi.call_itself("Linux", "x86_64")
+    with pytest.raises(DeviceError, match="add it again"):
+        tune(search)
+    assert not Project.of_source(search.source[0]).contents.variants
+
+
+@slow
+@pytest.mark.parametrize("stage", ["Timing on pi", "Linking"])
+def test_a_search_stops_when_its_device_goes_and_then_goes_on(pi, search, stage):
+    def interrupt(now, _):
+        if stage in now:
+            pi.cable.plug_in()  # which ends every connection
+            pi.call_itself("Linux", "riscv64" if stage == "Linking" else "aarch64")
+
+    with pytest.raises(DeviceError):
+        Job(interrupt).run(tune, search)
+    stopped = Project.of_source(search.source[0]).contents.search
+    assert stopped.state == "unfinished" and not stopped.dropped
+    pi.call_itself("Linux", "aarch64")
+    tuned = tune(search)
+    timing = json.loads(next(x for x in tuned.files if x.name == "net.deploy.json").read_text())["check"]["timing"]
+    assert timing["device"]["name"] == "pi" and tuned.recommended.time_on("pi").seconds == timing["seconds"]
+
+
 @slow
 def test_the_runner_ends_itself_when_the_cable_stays_out(pi, deploy_file):
     with pytest.raises(ConnectionLost), open_runnable(deploy_file, "pi") as engine:
@@ -227,7 +277,8 @@ def test_level_4_times_its_tilings_there(pi, own_workers, model_file, tmp_path):
 
 
 @slow
-def test_a_model_is_built_for_the_device_by_itself(pi, model_file, studio_command):
+def test_a_model_is_built_for_the_device_by_itself(pi, model_file, studio_command, monkeypatch):
+    monkeypatch.delattr("studio.core.backends.library.backend.write_selftest")  # nobody would run it
     assert "ms on pi" in studio_command("profile", model_file, "--device", "pi").out
     assert "All 7 paired layers agree. It ran on pi" in studio_command("compare", model_file, "--device", "pi").out
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.core.devices.beds.stand_ins import PASSWORD
+from tests.core.project.colours import save_classifier, save_pictures
 from tests.gui import support
 from tests.gui.devices.test_devices_window import answering, texts_of  # noqa: F401
 from tests.gui.guides.visitor import Visitor
@@ -57,3 +58,18 @@ def test_yolov5n_on_a_board(board, corpus, qtbot, window, answering, monkeypatch
     user.menu("devices")
     user.look("device-list", for_manual=True)
     assert not user.faults
+
+
+def test_the_best_version_for_a_board(pi, qtbot, window, monkeypatch, tmp_path):
+    monkeypatch.setattr(support, "TIMEOUT_MS", 300_000)
+    (screens := ROOT / "build" / "screens").mkdir(parents=True, exist_ok=True)
+    user = Visitor(qtbot, window, monkeypatch, screens, ROOT / "docs" / "images")
+    user.drop(save_classifier(tmp_path / "net.onnx"))
+    user.menu("tune")
+    user.choose(user.dialog.device, "pi")
+    user.type(user.dialog.form.editor("dataset").line, str(save_pictures(tmp_path / "photos")))
+    user.look("device-tune")
+    user.click("Find the best")
+    user.look("device-tuned")
+    banner = window.tab.view("variants").banner.text()
+    assert banner.startswith("Recommended") and "ms on pi" in banner and not user.faults and not window.errors

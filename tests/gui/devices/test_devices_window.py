@@ -98,6 +98,16 @@ def test_a_board_is_added_and_a_model_is_built_tried_evaluated_and_timed_on_it(
     assert tab.document.export_jobs[0].values["device"] == "<b>pi"
 
 
+def test_a_board_is_added_while_asking_for_the_best_version(board, qtbot, window, answering):
+    window.action("tune").trigger()
+    asking = top_dialog(window)
+    click(qtbot, asking, "Add a device")
+    retype(qtbot, top_dialog(window).address, board.address)
+    click(qtbot, top_dialog(window), "Add")
+    wait_for_jobs(qtbot)
+    assert top_dialog(window) is asking and asking.device.values() == {"device": "127.0.0.1"}
+
+
 def test_a_wrong_password_keeps_the_form(board, qtbot, window, answering):
     window.action("devices").trigger()
     click(qtbot, top_dialog(window), "Add a device")

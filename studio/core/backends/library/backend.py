@@ -166,7 +166,7 @@ class LibraryBackend(BuildBackend):
         libraries = self._linker.library(self._compiled.code, folder / manifest.model.path)
         manifest.build.linked_with, manifest.model.checksum = self._linker.title, manifest.checksum_of(libraries[0])
         self._ready_program = None
-        if manifest.model.pictures:
+        if manifest.model.pictures and self.source.is_shipped:
             self._ready_program = link_ready_program(manifest, libraries[0], self._linker, self._compiled.code)
             self.notes += [NO_STB] if self._ready_program and not stb_folder() else []
         return libraries
@@ -212,7 +212,10 @@ class LibraryBackend(BuildBackend):
         manifest, compiled = self._manifest, self._compiled
         if self.comparison and self.comparison.outputs and (self.settings.device or has_real_device(manifest.target)):
             manifest.check.timing = self._time()
-        report("Writing the self-test")
+        if not self.source.is_shipped:
+            return [manifest.write(folder)]
+        # For Android it is a static program, and zig first compiles a whole C library for that.
+        report("Writing the self-test (the first time for a system, this can take a minute)")
         samples = self._samples.spread(sample_count(manifest))
         cases = _cases(self.model if self._quantizes else self.source.model, samples)
         described = "made-up values" if self._samples.synthetic else f"{plural(len(cases), 'sample')} of yours"

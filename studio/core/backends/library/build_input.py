@@ -33,6 +33,7 @@ class BuildInput:
     carried: dict[str, Any] = field(default_factory=dict)  # from a model JSON to the deploy file
     origin: Path | None = None  # the file that it was opened from, whatever has been done to it since
     unsized: ir.Model | None = None  # for a library of several sizes, the model before its sizes were fixed
+    is_shipped: bool = True  # if not, the library is only run from here, and needs no programs or examples beside it
 
     def engine(self) -> Engine:
         """The engine that the library is compared with."""

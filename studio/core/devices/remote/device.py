@@ -104,11 +104,13 @@ class RemoteDevice(Device):
         self.prepare()
         variables = 'LD_LIBRARY_PATH=".${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
         variables += f" LD_PRELOAD={shlex.quote(f'./{preload}')}" if preload else ""
-        script = f"{self._enter_work}; ulimit -c 0; export {variables}; exec {shlex.join(command)}"
+        # It waits for a line, so that it starts only once we know the id by which to kill it.
+        script = f"{self._enter_work}; ulimit -c 0; export {variables}; read -r go && exec {shlex.join(command)}"
         with self._noticing_loss():
             process = Process(self._connected(), script)
         try:
             with self._noticing_loss():
+                process.channel.send(b"\n")
                 yield process
         finally:
             if self._connection and Job().run(process.outlasts_its_input):

@@ -14,6 +14,7 @@ from studio.core.compare import Comparison, Verdict, check
 from studio.core.compare.verdict import DEFAULT_MAX_DROP, combined_effect
 from studio.core.data import SampleOptions
 from studio.core.data.download import is_url
+from studio.core.devices.remote.connection import ConnectionLost
 from studio.core.formats import ReadResult, Source, identify
 from studio.core.formats.loading import LoadedModel, read_source
 from studio.core.jobs import StudioError, report, scratch_folder
@@ -156,13 +157,15 @@ class Maker:
     def attempt(
         self, parent: Variant, what: Sequence[Step] | ExportJob, samples: SampleOptions, max_drop: float
     ) -> Variant:
-        """What cannot be made is added too, with its `error`."""
+        """What cannot be made is added too, with its `error`. A lost connection says nothing of it, and is raised."""
         try:
             if parent.error:
                 raise StudioError(f"{parent.title}, which it is made from, could not be made.")
             if isinstance(what, ExportJob):
                 return self.add_job(parent, what)
             return self.add_steps(parent, what, samples, max_drop)
+        except ConnectionLost:
+            raise
         except StudioError as error:
             return self.project.note(self.project.add(self.planned(parent, what)), error=str(error))
 

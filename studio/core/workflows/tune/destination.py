@@ -7,6 +7,7 @@ from studio.core.backends.library.backend import find_processor
 from studio.core.backends.library.manifest import Manifest, is_manifest, read_manifest
 from studio.core.backends.library.options import TargetOptions
 from studio.core.devices.microcontrollers import BOARDS
+from studio.core.devices.remote.device import check_ready, facts_of
 from studio.core.devices.saved import find_device
 from studio.core.devices.target import Target, this_computer
 from studio.core.project.fingerprints import THIS_COMPUTER, computer_fingerprint, device_fingerprint
@@ -57,6 +58,11 @@ class Destination:
     @property
     def fingerprint(self) -> str:
         return computer_fingerprint() if self.is_here else "" if self.is_estimated else device_fingerprint(self.name)
+
+    def check_ready(self) -> None:
+        """Raise if it is a board or a phone that cannot run a library now."""
+        if "device" in self.values:
+            check_ready(self.name, facts_of(self.name).target)
 
     def estimate(self, maker: Maker, built: Variant, precision: str) -> Time | None:
         """From the library's arithmetic and the processor's vector instructions. It ranks; it does not predict."""

@@ -29,7 +29,10 @@ class TuneSettings(TargetOptions, DeviceOptions):
         1.0, ge=0, le=100, title="Accuracy that may be lost", description="In points of the task's metric."
     )
     max_ms: Annotated[float | None, Advanced()] = Field(
-        None, gt=0, title="Longest time (ms)", description="For one run on one thread of the device."
+        None,
+        gt=0,
+        title="Longest time (ms)",
+        description="For one run on one thread, or on your device's big cores.",
     )
     max_mb: Annotated[float | None, Advanced()] = Field(
         None, gt=0, title="Largest size (MB)", description="Of the library or the model's file."

@@ -148,6 +148,8 @@ class Searcher:
             return None
         with prefixed(planned.title):
             made = self._maker.attempt(parent, what, samples, verdict_limit(self._settings))
+        if made.error:
+            self._destination.check_ready()  # a device that has gone is no fault of the candidate's
         if made.error or made.verdict == "different":
             self._drop(made, "It could not be made." if made.error else "Its results differ too much.")
             return None

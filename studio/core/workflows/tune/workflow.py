@@ -42,7 +42,9 @@ def project_for(options: TuneOptions) -> Project:
 
 def begin(maker: Maker, options: TuneOptions, start: Variant | None = None) -> Variant:
     """All that may have a question for the user. Returns the original: `start` or else the source, prepared."""
-    runtime_names(options, Destination.of(options))
+    destination = Destination.of(options)
+    runtime_names(options, destination)
+    destination.check_ready()
     check_writable(options.save / "files")
     samples, given = split(maker.project, options.dataset.expanduser())[0], PreprocessingOptions.from_options(options)
     if start is None:

@@ -5,6 +5,7 @@ import contextlib
 import platformdirs
 import pytest
 
+from studio.core.backends.library.running import remote_timing
 from studio.core.devices import saved
 from studio.core.devices.remote import logins
 from studio.core.jobs.workers import stop_idle_workers
@@ -35,6 +36,7 @@ def ssh_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(MemoryKeyring, "secrets", {})
     monkeypatch.setattr(logins, "_logins", {})
     monkeypatch.setattr(logins, "asker", logins.Asker())
+    monkeypatch.setattr(remote_timing, "_BRIEF_SECONDS", 0.05)  # a build still waits for its 20 runs
     monkeypatch.setattr(saved, "_list_path", lambda: tmp_path / "devices.json")
     return folder
 
@@ -46,7 +48,7 @@ def board(running_board, ssh_folder):
 
 
 @pytest.fixture
-def phone(running_phone, own_workers, monkeypatch):
+def phone(running_phone, ssh_folder, own_workers, monkeypatch):
     running_phone.reset()
     for name, value in running_phone.adb_variables.items():
         monkeypatch.setenv(name, value)
