@@ -1,84 +1,46 @@
-"""Times built libraries against ONNX Runtime and LiteRT, and prints Markdown tables.
+"""Times built libraries against OpenVINO, LiteRT, ncnn and ONNX Runtime, and prints Markdown tables.
 
-python -m tests.benchmarks.bench_built FOLDER main|avx2|untuned|small|rounding|building [--threads N] [--only NAME...]
+python -m tests.benchmarks.bench_built FOLDER TABLE [--threads N] [--only NAME...] [--precisions NAME...] [--no-accuracy]
 
-FOLDER keeps the models and libraries (about 8 GB) for the next run.
+TABLE is main, untuned, avx2, profile, small, rounding or building. FOLDER keeps the models, libraries and scores (about
+4 GB) for the next run. The first two tables need nncf, with openvino-telemetry uninstalled.
 """
 
 import argparse
 import contextlib
-import ctypes
+import itertools
+import json
 import os
+import shutil
 import statistics
 import tempfile
 import time
-from functools import partial
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 import psutil
 
 from studio.core.devices.target import this_computer
+from studio.core.jobs import user_folder
 from tests.benchmarks import built_models as models
+from tests.benchmarks.built_engines import accuracy, library_call, litert_call, ncnn_call, openvino_call, runtime_call
 
-CORPUS = models.ROOT.parent / "shared" / "corpus"
-MAIN = (
-    "resnet50 resnet18 seresnext50_32x4d mobilenetv2_100 mobilenetv3_large_100 efficientnet_b0 "
-    "minilm bert-base vit_base_patch16_224"
-)
-# One architecture each from ten of timm's families, drawn at random among those under 30 M weights.
-UNTUNED = (
-    "efficientvit_b2 cpubone_b1_bfrobust sedarknet21 convnext_atto_rms poolformer_s12 davit_tiny lambda_resnet50ts "
-    "vit_srelpos_small_patch16_224 densenetblur121d regnety_040"
-)
+CORPUS = models.CORPUS
+MAIN = "resnet50.a1_in1k resnet18.a1_in1k mobilenetv2_100.ra_in1k efficientnet_b0.ra_in1k deit_tiny_patch16_224.fb_in1k yolov5n"
+UNTUNED = ""
+PEERS = ("OpenVINO", "LiteRT", "ncnn", "ONNX Runtime")
+PRECISIONS = ("float32", "half", "auto")
 SMALL_SOURCES = ("onnx/*/*.onnx", "tflite/*/*.tflite", "caffe/*/*.caffemodel", "mxnet/*/*.params")
 UNBUILT = ("silero_vad_if",)
 """Its input chooses between branches whose results differ in shape."""
 ROUNDED = "tiny_kws_int8 tiny_resnet8_int8 tiny_vww_int8 mobilenet_v2_uint8"
 SMALL_SECONDS = 1e-3
 TURNS = 7
+PROFILED_RUNS = 40
 TURN_SECONDS = 0.04
 SETTLING_SECONDS = 0.02
 """Idle threads of the engine before spin for about this long."""
-
-
-def library_call(path, reference, threads):
-    """Through the C interface, with the inputs of `reference` and outputs like its own."""
-    library, handle = ctypes.CDLL(str(path)), ctypes.c_void_p()
-    assert library.net_open(threads, ctypes.byref(handle)) == 0
-    inputs, outputs = reference.inputs, [np.zeros_like(array) for array in reference.outputs]
-    pointers = [(ctypes.c_void_p * len(xs))(*(x.ctypes.data for x in xs)) for xs in (inputs, outputs)]
-    call = partial(library.net_run, handle, *pointers)
-    call.inputs, call.outputs = inputs, outputs
-    assert call() == 0
-    return call
-
-
-def runtime_call(source, feeds, threads):
-    """With bound buffers, which leaves out most of what its Python wrapper costs."""
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = ort.InferenceSession(source, options)
-    binding, outputs = session.io_binding(), session.run(None, feeds)
-    for name, array in feeds.items():
-        binding.bind_cpu_input(name, array)
-    for output, array in zip(session.get_outputs(), outputs, strict=True):
-        binding.bind_ortvalue_output(output.name, ort.OrtValue.ortvalue_from_numpy(array))
-    call = partial(session.run_with_iobinding, binding)
-    call.inputs, call.outputs = [feeds[entry.name] for entry in session.get_inputs()], outputs
-    return call
-
-
-def litert_call(source, feeds, threads):
-    """With its default delegate, XNNPACK."""
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(str(source), num_threads=threads)
-    interpreter.allocate_tensors()
-    for entry in interpreter.get_input_details():
-        interpreter.set_tensor(entry["index"], feeds[entry["name"]])
-    return interpreter.invoke
 
 
 @contextlib.contextmanager
@@ -113,12 +75,12 @@ def in_turns(calls, threads):
         return statistics.median(times)
 
     with helpers_apart() if threads > 1 else contextlib.nullcontext():
-        return np.min([[turn(call) for call in calls] for _ in range(TURNS)], axis=0)
+        return np.min([[turn(call.run) for call in calls] for _ in range(TURNS)], axis=0)
 
 
 def check(ours, reference, limit):
     """A fast library with other answers would be no result."""
-    for got, wanted in zip(ours.outputs, reference.outputs, strict=True):
+    for got, wanted in zip(ours.read(), reference.read(), strict=True):
         error = np.linalg.norm(got.astype("f8") - wanted) / np.linalg.norm(wanted.astype("f8"))
         assert error < limit, f"the relative error is {error:.2g}"
 
@@ -132,22 +94,78 @@ def heading(*titles):
     row(*["---"] * len(titles))
 
 
-def compare_networks(folder, names, threads, precisions, cpu="native"):
-    """`precisions` start with float32; int8 is ONNX Runtime's own."""
-    heading("Model", "ONNX Runtime, ms", *(name.replace("int8", "Its own int8") for name in precisions))
+def our_library(source, precision, cpu):
+    is_float = precision in ("float32", "half")
+    return models.built(source if is_float else models.quantized(source, precision), cpu, precision == "half")
+
+
+def peer_calls(source, precision, threads):
+    """By peer and setting. Of a peer's several settings, the fastest counts."""
+    feeds, is_float = models.samples_of(source)[0], precision in ("float32", "half")
+    hints = {"float32": ["f32"], "half": ["bf16"]}.get(precision, ["f32", "bf16"])
+    theirs = source if is_float else models.quantized_by_nncf(source)
+    calls = {("OpenVINO", hint): openvino_call(theirs, feeds, threads, hint) for hint in hints}
+    if is_float and (theirs := models.exported(source, ".param")):
+        calls["ncnn", ""] = ncnn_call(theirs, feeds, threads, precision == "half")
+    if precision != "half":
+        if theirs := models.exported(source, ".tflite", "float" if is_float else "8bit"):
+            calls["LiteRT", ""] = litert_call(theirs, feeds, threads)
+        theirs = source if is_float else models.quantized_by_onnx_runtime(source)
+        calls["ONNX Runtime", ""] = runtime_call(theirs, feeds, threads)
+    return calls
+
+
+def compare_networks(folder, names, precisions, threads, scored):
+    """A peer's cell is how many times as fast the library is, and the peer's accuracy unless both are in float32."""
+    heading("Model", "Precision", "ms", "Accuracy", *PEERS)
     for name in names:
         source = models.float_model(folder, name)
-        feeds = models.samples_of(source)[0]
-        calls = [runtime_call(source, feeds, threads)]
+        reference = runtime_call(source, models.samples_of(source)[0], 1)
         for precision in precisions:
-            if precision == "int8":
-                calls.append(runtime_call(models.quantized_by_onnx_runtime(source), feeds, threads))
-                continue
-            model = source if precision == "float32" else models.quantized(source, precision)
-            calls.append(library_call(models.built(model, cpu), calls[0], threads))
-            check(calls[-1], calls[0], {"float32": 1e-4, "16bit": 1e-2, "8bit": 0.25}[precision])
-        theirs, *others = in_turns(calls, threads)
-        row(name, f"{theirs * 1e3:.3g}", *(f"{theirs / seconds:.2f}×" for seconds in others))
+            path, peers = our_library(source, precision, "native"), peer_calls(source, precision, threads)
+            ours = library_call(path, reference, threads)
+            if precision == "float32":
+                check(ours, reference, 1e-4)
+            seconds, *others = in_turns([ours, *peers.values()], threads)
+            times, cells = dict(zip(peers, others, strict=True)), dict.fromkeys(PEERS, "")
+            for key in sorted(times, key=times.get):
+                if not cells[key[0]]:
+                    cells[key[0]] = f"{times[key] / seconds:.2f}"
+                    if scored and precision != "float32":
+                        cells[key[0]] += f" ({accuracy(source, peers[key], ' '.join([*key, precision])):.1f})"
+            score = f"{accuracy(source, ours, path.name):.1f}" if scored else ""
+            row(name, precision, f"{seconds * 1e3:.3g}", score, *cells.values())
+
+
+def compare_on_avx2(folder, names, scored):
+    heading("Model", "float32, ms", "auto, ms", "Gain", "Accuracy of auto")
+    for name in names:
+        source = models.float_model(folder, name)
+        reference = runtime_call(source, models.samples_of(source)[0], 1)
+        paths = [our_library(source, precision, "x86-64-v3") for precision in ("float32", "auto")]
+        calls = [library_call(path, reference, 1) for path in paths]
+        check(calls[0], reference, 1e-4)
+        floats, integers = in_turns(calls, 1)
+        score = f"{accuracy(source, calls[1], paths[1].name):.1f}" if scored else ""
+        row(name, f"{floats * 1e3:.3g}", f"{integers * 1e3:.3g}", f"{floats / integers:.2f}", score)
+
+
+def print_profiles(folder, names, precisions, cpu):
+    """Each kernel's least time, summed over the kernels that have one label."""
+    for name, precision in itertools.product(names, precisions):
+        source = models.float_model(folder, name)
+        path, totals = our_library(source, precision, cpu), defaultdict(lambda: np.zeros(3))
+        kernels = json.loads(path.with_suffix(".json").read_text())
+        seconds, least = np.zeros(len(kernels)), np.inf
+        call = library_call(path, runtime_call(source, models.samples_of(source)[0], 1), 1, seconds)
+        for _ in range(PROFILED_RUNS):
+            call.run()
+            least = np.minimum(least, seconds)
+        for (label, operations), taken in zip(kernels, least, strict=True):
+            totals[label] += 1, taken, operations
+        heading(f"{name}, {precision}: {least.sum() * 1e3:.3g} ms", "Calls", "µs", "Gop/s")
+        for label, (calls, taken, operations) in sorted(totals.items(), key=lambda item: -item[1][1]):
+            row(label, f"{calls:.0f}", f"{taken * 1e6:.0f}", f"{operations / taken / 1e9:.0f}")
 
 
 def compare_small(folder, names, threads):
@@ -193,47 +211,57 @@ def compare_rounding(folder, names):
                 peer.allocate_tensors()
                 peer.set_tensor(peer.get_input_details()[0]["index"], x)
                 peer.invoke()
-            ours()
-            results = np.array([*(peer.get_tensor(output["index"]) for peer in peers), *ours.outputs], float)
+            ours.run()
+            results = np.array([*(peer.get_tensor(output["index"]) for peer in peers), *ours.read()], float)
             usual, reference, library = results - output["quantization"][1]
             errors.append([np.linalg.norm(y - usual) / np.linalg.norm(usual) for y in (library, reference)])
         row(name, *(f"{np.mean(column):.1%}, {np.max(column):.1%}" for column in zip(*errors, strict=True)))
 
 
 def time_building(folder, names):
-    here = this_computer()
-    heading("Model", "Whole command, s", "Without the check, s")
+    """By the processor time of the whole command, with its workers. The first build finds no kernels in the cache."""
+    here, kernels = this_computer(), user_folder("cache") / "kernels"
+    heading("Model", "First build, s", "Again, s", "Again, without the check, s")
     for name in names:
+        source = folder / "sample.onnx" if name == "sample" else models.float_model(folder, name)
+        if not source.exists():
+            models.studio("convert", models.ROOT / "resources/sample/model_best.pth.tar", "-o", source, "--no-check")
         times = []
-        for flags in ([], ["--no-check"]):
+        for flags in (["--no-check"], [], [], ["--no-check"]):  # the first fills the linker's cache
+            if len(times) == 1:
+                shutil.rmtree(kernels)
             with tempfile.TemporaryDirectory() as scratch:
-                source, start = models.float_model(folder, name), time.perf_counter()
+                start = sum(os.times()[2:4])
                 models.studio("build", "-f", source, "--host", here.host, "--os", here.os, "-s", scratch, *flags)
-                times.append(f"{time.perf_counter() - start:.1f}")
-        row(name, *times)
+                times.append(f"{sum(os.times()[2:4]) - start:.1f}")
+        row(name, *times[1:])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
-    parser.add_argument("table", choices=["main", "avx2", "untuned", "small", "rounding", "building"])
+    parser.add_argument("table", choices=["main", "untuned", "avx2", "profile", "small", "rounding", "building"])
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--only", nargs="+")
+    parser.add_argument("--precisions", nargs="+", default=PRECISIONS)
+    parser.add_argument("--accuracy", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--cpu", default="native", help="of a profile")
     given = parser.parse_args()
-    networks = partial(compare_networks, given.folder, threads=given.threads)
+    networks = given.only or (UNTUNED if given.table == "untuned" else MAIN).split()
     match given.table:
-        case "main":
-            networks(given.only or MAIN.split(), precisions=["float32", "16bit", "8bit", "int8"])
+        case "main" | "untuned":
+            compare_networks(given.folder, networks, given.precisions, given.threads, given.accuracy)
         case "avx2":
-            networks(given.only or MAIN.split(), precisions=["float32", "8bit"], cpu="x86-64-v3")
-        case "untuned":
-            networks(given.only or UNTUNED.split(), precisions=["float32"])
+            compare_on_avx2(given.folder, networks, given.accuracy)
+        case "profile":
+            print_profiles(given.folder, networks, given.precisions, given.cpu)
         case "small":
             compare_small(given.folder, given.only, given.threads)
         case "rounding":
             compare_rounding(given.folder, given.only or ROUNDED.split())
         case "building":
-            time_building(given.folder, given.only or ["resnet50"])
+            os.environ["MODEL_STUDIO_HOME"] = str(given.folder / "home")
+            time_building(given.folder, given.only or ["sample", "resnet50.a1_in1k"])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The trained models that built libraries are timed on. Each is fetched and converted once, and kept in a folder."""
 
 import hashlib
+import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -69,10 +71,8 @@ def calibration_set(source):
     return CORPUS / "datasets" / ("coco/images/train" if "yolo" in source.parent.name else "imagenet/calibration")
 
 
-def labelled_pictures(source):
-    """ImageNet's, for a model that has its classes."""
-    is_classifier = list(fixed(source).graph.outputs[0].shape or ())[1:] == [1000]
-    return _samples(source, CORPUS / "datasets/imagenet/val/labels.txt") if is_classifier else []
+def labelled_set(source):
+    return CORPUS / "datasets" / ("coco/data.yaml" if "yolo" in source.parent.name else "imagenet/val/labels.txt")
 
 
 def converted(folder, source):
@@ -106,6 +106,7 @@ def built(source, cpu="native", half=False, host=None):
             entry = "studio.core.backends.library.cpu.entry:compile_model"
             done = call_in_worker(TVM, entry, model, "net", find_processor(target, half), level, False, folder)
             linker_for(target).library(done.code, path)
+        path.with_suffix(".json").write_text(json.dumps([(each.description, each.operations) for each in done.kernels]))
     return path
 
 
@@ -118,6 +119,36 @@ def quantized(source, precision):
     if not path.exists():
         flags = ["--for", "library", "--samples", calibration_set(source) or source.with_name("samples"), "--no-check"]
         studio("quantize", source, "-o", path, "--quant_bit", precision, *flags)
+    return path
+
+
+def exported(source, suffix, precision="float"):
+    """For another runtime, by Model Studio. None if that runtime lacks one of its layers."""
+    path, refusal = source.with_name(precision + suffix), source.with_name(f"{precision}{suffix}.refused")
+    if not path.exists() and not refusal.exists():
+        flags = ["--samples", source.with_name("samples")] * (precision != "float")
+        shapes = [f"--input={name}={'x'.join(map(str, x.shape))}" for name, x in samples_of(source)[0].items()]
+        try:
+            studio("convert", source, "-o", path, "--quant_bit", precision, "--no-check", *shapes, *flags)
+        except subprocess.CalledProcessError:
+            refusal.touch()
+    return path if path.exists() else None
+
+
+def quantized_by_nncf(source):
+    path = source.with_name("nncf.xml")
+    if not path.exists():
+        from studio.core.backends.openvino.worker import openvino  # without its telemetry
+
+        os.environ["NNCF_CI"] = "1"
+        import nncf
+
+        nncf.disable_logging()
+        model, samples = openvino.Core().read_model(source), samples_of(source)
+        model.reshape({name: x.shape for name, x in samples[0].items()})
+        kinds = {op.get_type_name() for op in model.get_ops()}
+        settings = {"model_type": nncf.ModelType.TRANSFORMER if "Softmax" in kinds else None}
+        openvino.save_model(nncf.quantize(model, nncf.Dataset(samples), subset_size=len(samples), **settings), path)
     return path
 
 
