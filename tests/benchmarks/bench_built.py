@@ -1,6 +1,6 @@
 """Times built libraries against OpenVINO, LiteRT, ncnn and ONNX Runtime, and prints Markdown tables.
 
-python -m tests.benchmarks.bench_built FOLDER TABLE [--threads N] [--only NAME...] [--precisions NAME...] [--no-accuracy]
+python -m tests.benchmarks.bench_built FOLDER TABLE [--threads N] [--only NAME...] [--precisions NAME...]
 
 TABLE is main, untuned, avx2, profile, small, rounding or building. FOLDER keeps the models, libraries and scores (about
 4 GB) for the next run. The first two tables need nncf, with openvino-telemetry uninstalled.
@@ -27,8 +27,15 @@ from tests.benchmarks import built_models as models
 from tests.benchmarks.built_engines import accuracy, library_call, litert_call, ncnn_call, openvino_call, runtime_call
 
 CORPUS = models.CORPUS
-MAIN = "resnet50.a1_in1k resnet18.a1_in1k mobilenetv2_100.ra_in1k efficientnet_b0.ra_in1k deit_tiny_patch16_224.fb_in1k yolov5n"
-UNTUNED = ""
+MAIN = (
+    "resnet50.a1_in1k resnet18.a1_in1k mobilenetv2_100.ra_in1k efficientnet_b0.ra_in1k deit_tiny_patch16_224.fb_in1k "
+    "yolov5n"
+)
+UNTUNED = (
+    "edgenext_xx_small.in1k mobilenetv3_small_100.lamb_in1k convnext_atto.d2_in1k yolox_nano densenet121.ra_in1k "
+    "sentence-transformers/all-MiniLM-L6-v2 mobilenetv3_large_100.ra_in1k facebook/dinov2-small "
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english openai/whisper-tiny"
+)
 PEERS = ("OpenVINO", "LiteRT", "ncnn", "ONNX Runtime")
 PRECISIONS = ("float32", "half", "auto")
 SMALL_SOURCES = ("onnx/*/*.onnx", "tflite/*/*.tflite", "caffe/*/*.caffemodel", "mxnet/*/*.params")
@@ -115,12 +122,15 @@ def peer_calls(source, precision, threads):
     return calls
 
 
-def compare_networks(folder, names, precisions, threads, scored):
+def compare_networks(folder, names, precisions, threads, scores):
     """A peer's cell is how many times as fast the library is, and the peer's accuracy unless both are in float32."""
     heading("Model", "Precision", "ms", "Accuracy", *PEERS)
     for name in names:
         source = models.float_model(folder, name)
-        reference = runtime_call(source, models.samples_of(source)[0], 1)
+        reference, scored = (
+            runtime_call(source, models.samples_of(source)[0], 1),
+            scores and models.labelled_set(source),
+        )
         for precision in precisions:
             path, peers = our_library(source, precision, "native"), peer_calls(source, precision, threads)
             ours = library_call(path, reference, threads)

@@ -72,7 +72,10 @@ def calibration_set(source):
 
 
 def labelled_set(source):
-    return CORPUS / "datasets" / ("coco/data.yaml" if "yolo" in source.parent.name else "imagenet/val/labels.txt")
+    """None for a model that has neither COCO's classes nor ImageNet's."""
+    if "yolo" in source.parent.name:
+        return CORPUS / "datasets/coco/data.yaml"
+    return CORPUS / "datasets/imagenet/val/labels.txt" if source.parent.name.endswith("in1k") else None
 
 
 def converted(folder, source):
