@@ -6,6 +6,7 @@ It is started as a script, possibly by a Python that lacks this package, and the
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import itertools
 import os
@@ -92,9 +93,11 @@ class Server:
 
 
 def _preload(modules: list[str]) -> None:
+    gc.disable()  # importing makes many objects and no garbage, and looking for some takes a fifth of its time
     for module in modules:
         with contextlib.suppress(Exception):  # the call that needs the module reports it
             importlib.import_module(module)
+    gc.enable()
 
 
 def _serialize_error(error: BaseException) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from studio.core.backends.library.options import LibraryOptions, ToolchainOption
 from studio.core.backends.library.pictures.compiling import with_picture_functions
 from studio.core.backends.library.pictures.interface import NoPictureInterface, PictureInterface
 from studio.core.backends.library.pictures.ready_program import NO_STB, link_ready_program, stb_folder
-from studio.core.backends.library.running import open_library
+from studio.core.backends.library.running import NativeEngine, open_library
 from studio.core.backends.library.running.remote_timing import time_briefly
 from studio.core.backends.library.selftest import Case, sample_count, write_header, write_selftest
 from studio.core.backends.library.sizes import at_size, shapes_of_sizes, size_text, with_records_of
@@ -97,6 +97,7 @@ class LibraryBackend(BuildBackend):
         if self._halves:
             self.notes += halve([self.model, *further], processor, settings.target.uses_opencl)
         report("Compiling")
+        self._warm_up_engine()
         with scratch_folder() as scratch:
             self._compiled = self._compile(processor, settings.opt_level, further, scratch)
             self._manifest = make_manifest(source, self.model, self._compiled, self.name, settings, processor)
@@ -112,6 +113,14 @@ class LibraryBackend(BuildBackend):
     def quantized_for(precision: str) -> str:
         """The runtime whose rules suit its kernels."""
         return "library"
+
+    def _warm_up_engine(self) -> None:
+        """The check and the timing each load the library in a new worker, which can start while other work goes on."""
+        settings = self.settings
+        if has_real_device(settings.target) and not (
+            settings.no_check or settings.device or settings.target.uses_opencl
+        ):
+            NativeEngine.warm_up()
 
     def _find_processor(self) -> Processor:
         target = self.settings.target
@@ -172,7 +181,10 @@ class LibraryBackend(BuildBackend):
         return libraries
 
     def engine(self, threads: int = 0) -> Engine:
-        return open_library(self._manifest, self.files[0].parent, threads, device_name=self.settings.device)
+        engine = open_library(self._manifest, self.files[0].parent, threads, device_name=self.settings.device)
+        if not threads:  # the check's, which the timing's follows
+            self._warm_up_engine()
+        return engine
 
     def check(self, open_source: Callable[[], Engine], effect: Effect) -> Comparison:
         samples, code = self.settings.sample_options(), self._compiled.code

@@ -12,13 +12,14 @@ from studio.core.backends.library.manifest import LayerEntry, Manifest
 from studio.core.backends.library.selftest import dense_arrays
 from studio.core.data.metadata import apply_records
 from studio.core.devices.base import Device
-from studio.core.jobs import StudioError, WorkerFailure, worker
+from studio.core.jobs import StudioError, WorkerFailure, warm_up, worker
 from studio.core.model import TensorSpec
 from studio.core.runtime import Arrays, CannotRun, Engine, Layer, QuantParams
 from studio.core.runtime.profile import NodeTime, Profile
 from studio.core.tasks.detectors.alignment import lists_detections
 
-_LOADED_LIBRARY = "studio.core.backends.library.running.loaded:LoadedLibrary"
+_LOADED = "studio.core.backends.library.running.loaded"
+_SPARE_WORKER = "A library"  # which has loaded none yet
 
 
 def kernel_profile(manifest: Manifest, kernel_seconds: Iterable[float], place: str) -> Profile:
@@ -88,12 +89,18 @@ class NativeEngine(LibraryEngine):
 
     _last_feeds: Arrays | None = None
 
+    @staticmethod
+    def warm_up() -> None:
+        warm_up(_SPARE_WORKER, _LOADED)
+
     def _start(self) -> None:
+        process = self.resources.enter_context(worker(_SPARE_WORKER, reuse=not self.manifest.target.uses_opencl))
+        process.engine = self.title
         # A process keeps a library once it has loaded it, and would not see it being built anew.
-        process = self.resources.enter_context(worker(self.title, reuse=False))
+        self.resources.callback(process.close)
         outputs = [(entry.shape, entry.dtype) for entry in self.manifest.model.outputs]
         try:
-            self._loaded = process.create(_LOADED_LIBRARY, self.library, self.manifest.model.name, outputs)
+            self._loaded = process.create(f"{_LOADED}:LoadedLibrary", self.library, self.manifest.model.name, outputs)
         except StudioError as error:
             raise WorkerFailure(f"{self.library} could not be loaded.", "Build it again.", str(error)) from error
         self._check(self._loaded.call("open", self.threads))
