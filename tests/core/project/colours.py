@@ -53,6 +53,6 @@ def top1(model, pictures):
     """By ONNX Runtime alone."""
     right = []
     for file in pictures:
-        x = np.asarray(Image.open(file), "f4").transpose(2, 0, 1)[None] / 255
+        x = np.asarray(Image.open(file).resize((SIDE, SIDE)), "f4").transpose(2, 0, 1)[None] / 255
         right.append(NAMES[run_onnx(model, {"x": x})["logits"].argmax()] == file.parent.name)
     return np.mean(right)
