@@ -29,6 +29,12 @@ def change_opset(model: ir.Model, opset: int) -> ir.Model:
         return model
     if model.functions:
         InlinePass()(model)
+    if current == 8 < opset and any(node.op_type == "Scan" for node in all_nodes(model)):
+        # ONNX's converter would drop the batch axis from the shapes, and not from the data.
+        raise StudioError(
+            "The model cannot be moved from opset 8, whose Scan has a batch axis that later ones lack.",
+            "Export it again from its framework, at opset 9 or later.",
+        )
     try:
         (_upgrade if opset > current else _downgrade)(model, opset)
     except _ERRORS as error:

@@ -61,7 +61,7 @@ class Transcription(Task):
             return None
         named = next((number for number, name in enumerate(facts.class_names) if name in _BLANKS), 0)
         blank = named if spec.blank is None else spec.blank
-        return spec.replace(output=output.name, class_count=count, blank=blank)
+        return spec.replace(output=output.name, class_count=count or None, blank=blank)
 
     def predict(self, outputs: Arrays, sample: Sample) -> Transcript:
         """Greedy decoding: the best class of each frame, with repeats merged and blanks dropped."""

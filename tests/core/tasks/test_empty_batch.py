@@ -14,3 +14,10 @@ def test_an_empty_batch_has_no_answer():
     sample = Sample("empty", {"x": np.zeros((0, 4), "f4")})
     with OnnxEngine(model, "the model") as engine:
         assert isinstance(Predictor(engine).predict(engine.run(sample.feeds), sample), Tensors)
+
+
+def test_an_output_whose_last_axis_is_empty_is_no_transcript():
+    model = parse_model("g (float[1,4,0] x) => (float[1,4,0] y) { y = Relu(x) }")
+    sample = Sample("empty", {"x": np.zeros((1, 4, 0), "f4")})
+    with OnnxEngine(model, "the model") as engine:
+        assert isinstance(Predictor(engine).predict(engine.run(sample.feeds), sample), Tensors)

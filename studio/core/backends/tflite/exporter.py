@@ -20,6 +20,17 @@ from studio.core.passes.matching import is_constant, is_used, rank_of, static_sh
 from studio.core.passes.rewriter import rewriting
 
 NHWC = channels_last(4)
+_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+
+
+def _is_empty(value: ir.Value) -> bool:
+    return 0 in (symbolic_shape(value) or ())
+
+
+def _is_dropped(empty: ir.Value) -> bool:
+    """Whether it is only joined to others, as the rest of a head is in a rotary embedding."""
+    users = empty.consumers()
+    return not empty.is_graph_output() and all(x.op_type == "Concat" and not _is_empty(x.outputs[0]) for x in users)
 
 
 class _GraphExporter(NodeExporter[View]):
@@ -44,8 +55,10 @@ class _GraphExporter(NodeExporter[View]):
         if None in map(static_shape, node.outputs):
             self._shapes.infer(node)
         for value in filter(is_used, () if node.op_type in CONTROL_FLOW else node.outputs):
-            if dtype_of(value) and 0 in (symbolic_shape(value) or ()):
+            if dtype_of(value) and _is_empty(value) and not _is_dropped(value):
                 raise CannotEmit("its result is empty, which TFLite does not allow")
+        if node.op_type in _PRODUCTS and any(map(_is_empty, filter(None, node.inputs))):
+            raise CannotEmit("its input is empty")
         results = self.run_converter(Context(node, self.translation))
         made = {tensor for op in graph.operators[first_new:] for tensor in op.outputs}
         for value, view in zip(node.outputs, results, strict=False):
@@ -109,7 +122,8 @@ class TFLiteExporter:
             shape, dtype = shape_of(value), dtype_of(value)
         except CannotEmit as reason:
             raise StudioError(
-                f"TFLite cannot take the input {value.name!r}: {reason}.", "Give its shape, or change its type."
+                f"TFLite cannot take the input {value.name!r}: {reason}.",
+                "Give its shape." if value.shape is None else "Change it in the inspector, or export to ONNX.",
             ) from None
         order = NHWC if is_moved else natural(len(shape))
         return View(self.graph.add_input(Tensor(permuted(shape, order), dtype, value.name or "")), order)

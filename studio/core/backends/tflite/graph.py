@@ -35,7 +35,6 @@ class Tensor:
     quantization: Quantization | None = None
     packed: "Tensor | None" = None  # of a float constant: the narrower one that it is stored as
     span: tuple[float, float] | None = None  # that its values cannot leave, so that it needs no calibration
-    is_variable: bool = False
 
     @property
     def is_constant(self) -> bool:

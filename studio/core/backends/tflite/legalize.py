@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from studio.core.backends.tflite.infinities import keep_infinities
 from studio.core.backends.tflite.operators import CONVERTERS
 from studio.core.jobs import report
 from studio.core.model import all_nodes, copy_model
@@ -50,6 +51,8 @@ def legalize(source: ir.Model) -> tuple[ir.Model, dict[str, str]]:
     with rewriting(model) as rewriter:
         Simplify(parts=["unused", "no-ops", "constants", "batch-norm", "duplicates", "chains", "slices"]).run(rewriter)
         rewriter.run([linear_fusion.batch_norm_as_arithmetic, linear_fusion.pad_into_conv, div_as_mul, fuse_hard_swish])
+        if keep_infinities(rewriter):
+            Simplify(parts=["constants"]).run(rewriter)
     return model, reasons
 
 

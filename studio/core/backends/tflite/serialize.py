@@ -94,7 +94,7 @@ class _Packer:
         check_cancelled()
         signature = [size if isinstance(size, int) else -1 for size in tensor.shape]
         packed = _table("Tensor", name=tensor.name, type=_type_code(tensor.dtype), hasRank=True)
-        packed.shape, packed.isVariable = [1 if size < 0 else size for size in signature], tensor.is_variable
+        packed.shape = [1 if size < 0 else size for size in signature]
         packed.shapeSignature = signature if -1 in signature else None
         if tensor.data is not None and tensor.data.size:
             if id(tensor.data) not in self._buffer_of:

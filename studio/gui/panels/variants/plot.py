@@ -68,6 +68,7 @@ class VariantPlot(pg.PlotWidget):
             self.getAxis(side).setLabel(
                 html.escape(caption.replace(") ", ") · ", 1).removesuffix(" · ")), color=theme.muted
             )
+            self.getAxis(side).resizeEvent()  # which alone centres a caption whose length has changed
         values = [value for _, _, value in self.points] or [50]
         self.setXRange(0, 1100 * max((seconds for _, seconds, _ in self.points), default=0.01), padding=0)
         self.setYRange(min(values) - 1, max(values) + 1, padding=0.05)

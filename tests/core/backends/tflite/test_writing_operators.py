@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from studio.core.backends.unsupported import UnsupportedModel
+from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec, real_inputs
 from tests.core.backends.tflite.litert import assert_as_onnx_runtime, write
 from tests.support import parse_model, random_array
@@ -182,3 +183,37 @@ def test_everything_that_cannot_be_written_is_listed_at_once(tmp_path):
     with pytest.raises(UnsupportedModel, match="pools have no dilation") as refusal:
         write(model_of(MAP, body), tmp_path / "m.tflite")
     assert [(node.node, node.output) for node in refusal.value.nodes] == [("first", "a"), ("second", "y")]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Attention<is_causal=1>(x, x, x, seen)",
+        "bias = Where(seen, zero, hidden)  t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(x, t)  m = Add(s, bias) "
+        "p = Softmax(m)  is_nan = IsNaN(p)  safe = Where(is_nan, zero, p)  y = MatMul(safe, x)",
+    ],
+)
+def test_a_query_that_sees_no_key_gives_zeros(tmp_path, body):
+    weights = {"zero": np.float32(0), "hidden": np.float32(-np.inf)}
+    model = parse_model(f"g (float[1,2,2,8] x, bool[2,2] seen) => (float[1,2,2,8] y) {{ {body} }}", opset=24, **weights)
+    feeds = {"x": random_array(1, 2, 2, 8), "seen": np.array([[True, False], [False, False]])}
+    assert_as_onnx_runtime(model, tmp_path / "m.tflite", feeds)
+
+
+def test_a_rotary_embedding_of_the_whole_head(tmp_path):
+    weights = {"cos": np.cos(angles := random_array(1, 3, 4)), "sin": np.sin(angles)}
+    model = parse_model("g (float[1,2,3,8] x) => (y) { y = RotaryEmbedding(x, cos, sin) }", opset=23, **weights)
+    assert_as_onnx_runtime(model, tmp_path / "m.tflite", {"x": random_array(1, 2, 3, 8)})
+
+
+def test_a_product_over_nothing_is_refused(tmp_path):
+    model = parse_model("g (float[2,0] x) => (y) { y = Gemm(x, w, b) }", w=random_array(0, 3), b=random_array(3))
+    with pytest.raises(UnsupportedModel, match="its input is empty"):
+        write(model, tmp_path / "m.tflite")
+
+
+def test_the_batch_axis_of_the_first_scan_is_never_dropped(tmp_path):
+    body = "y = Scan<num_scan_inputs=1, body=b (float[2] s, float[2] e) => (float[2] t) { t = Add(s, e) }>(, start, x)"
+    model = parse_model(f"g (float[1,2] start, float[1,3,2] x) => (float[1,2] y) {{ {body} }}", opset=8)
+    with pytest.raises(StudioError, match="Scan has a batch axis"):
+        write(model, tmp_path / "m.tflite")

@@ -1,0 +1,53 @@
+"""Keeps a mask's -inf through the additions that lead to a test for it, as in attention with a row that is all masked.
+
+XNNPACK's ADD gives -inf, but LiteRT's own kernel clamps it to the lowest float, and the test then fails.
+"""
+
+from functools import reduce
+
+import numpy as np
+import onnx_ir as ir
+
+from studio.core.model import all_nodes, constant_of
+from studio.core.passes.rewriter import Replacement, Rewriter, decomposition
+
+_CARRIERS = {
+    "Add", "Cast", "Concat", "ConstantOfShape", "Expand", "Identity", "Pad", "ReduceMax", "Reshape", "Slice", "Softmax",
+    "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+}  # fmt: skip
+
+
+def keep_infinities(rewriter: Rewriter) -> int:
+    """Return how many additions were rewritten."""
+    nodes = list(all_nodes(rewriter.model))
+    tested: set[ir.Value] = set()
+    for node in reversed(nodes):
+        if _is_test(node) or (node.op_type in _CARRIERS and node.outputs[0] in tested):
+            tested.update(filter(None, node.inputs))
+    # By name, which a rewritten value keeps.
+    masks = {value.name for value in tested if _holds_infinity(value) or _is_float_input(value)}
+    for node in nodes:
+        if node.op_type in _CARRIERS and node.outputs[0] in tested and any(x and x.name in masks for x in node.inputs):
+            masks.add(node.outputs[0].name)
+
+    @decomposition("Add", when=lambda node: node.outputs[0].name in masks)
+    def add_and_select(node: ir.Node, rewriter: Rewriter) -> Replacement:
+        infinity = rewriter.weight(-np.inf, node.outputs[0])
+        tests = [rewriter.op("Equal", each, infinity) for each in node.inputs if each and each.name in masks]
+        is_masked = reduce(lambda a, b: rewriter.op("Or", a, b), tests)
+        return [rewriter.op("Where", is_masked, infinity, rewriter.like(node, *node.inputs))]
+
+    return rewriter.run([add_and_select], once=True).total()
+
+
+def _is_test(node: ir.Node) -> bool:
+    return node.op_type in ("IsInf", "IsNaN") or (node.op_type == "Equal" and any(map(_holds_infinity, node.inputs)))
+
+
+def _holds_infinity(value: ir.Value | None) -> bool:
+    array = constant_of(value)
+    return array is not None and array.dtype.kind == "f" and bool(np.isneginf(array).any())
+
+
+def _is_float_input(value: ir.Value) -> bool:
+    return value.is_graph_input() and not value.is_initializer() and value.dtype == ir.DataType.FLOAT
