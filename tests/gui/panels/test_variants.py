@@ -90,7 +90,7 @@ def test_from_the_welcome_page_to_a_saved_project_and_a_new_checkpoint(hands, qt
     view = window.tab.view("variants")
     assert view.isVisible() and view.banner.text().startswith("Recommended") and len(view.plot.points) == 2
     caption = view.plot.getAxis("bottom").label.sceneBoundingRect()
-    assert caption.center().x() == pytest.approx(view.plot.getViewBox().sceneBoundingRect().center().x(), abs=3)
+    assert abs(caption.center().x() - view.plot.getViewBox().sceneBoundingRect().center().x()) < 3
     assert len(list(tmp_path.glob("net-*/net.onnx"))) == 1
 
     header = view.tree.header()

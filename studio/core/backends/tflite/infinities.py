@@ -1,6 +1,6 @@
-"""Keeps a mask's -inf through the additions that lead to a test for it, as in attention with a row that is all masked.
+"""Keeps a mask's -inf on its way to a test for it, as in attention with a row that is all masked.
 
-XNNPACK's ADD gives -inf, but LiteRT's own kernel clamps it to the lowest float, and the test then fails.
+XNNPACK's ADD and REDUCE_MAX give -inf, but LiteRT's own kernels clamp it to the lowest float, and the test then fails.
 """
 
 from functools import reduce
@@ -18,7 +18,7 @@ _CARRIERS = {
 
 
 def keep_infinities(rewriter: Rewriter) -> int:
-    """Return how many additions were rewritten."""
+    """Return how many nodes were rewritten."""
     nodes = list(all_nodes(rewriter.model))
     tested: set[ir.Value] = set()
     for node in reversed(nodes):
@@ -37,7 +37,13 @@ def keep_infinities(rewriter: Rewriter) -> int:
         is_masked = reduce(lambda a, b: rewriter.op("Or", a, b), tests)
         return [rewriter.op("Where", is_masked, infinity, rewriter.like(node, *node.inputs))]
 
-    return rewriter.run([add_and_select], once=True).total()
+    @decomposition("ReduceMax", when=lambda node: node.outputs[0].name in masks)
+    def reduce_and_select(node: ir.Node, rewriter: Rewriter) -> Replacement:
+        op, (x, *axes), infinity = rewriter.op, node.inputs, rewriter.weight(-np.inf, node.outputs[0])
+        any_seen = rewriter.like(node, op("Cast", op("Greater", x, infinity), to=ir.DataType.FLOAT), *axes)
+        return [op("Where", op("Greater", any_seen, np.float32(0)), rewriter.like(node, *node.inputs), infinity)]
+
+    return rewriter.run([add_and_select, reduce_and_select], once=True).total()
 
 
 def _is_test(node: ir.Node) -> bool:
