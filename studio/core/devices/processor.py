@@ -217,7 +217,8 @@ _NEON = InstructionSet(
     table_bytes=1,
 )
 _NEON32 = InstructionSet("32-bit NEON", ARMV7, (), 16, 16, 6, 256 << 10, _WIDENING, _WIDENING, FLOAT32)
-_WEB = replace(_SSE, name="WebAssembly SIMD", architecture=WASM32, **_pmaddwd("llvm.wasm.dot"))
+# Of x86's 16 registers, V8 keeps some, and fills others by loading every row's element ahead. Larger tiles spill.
+_WEB = replace(_SSE, name="WebAssembly SIMD", architecture=WASM32, registers=12, **_pmaddwd("llvm.wasm.dot"))
 
 INSTRUCTION_SETS = (
     _extend(_AVX512_VBMI, "AVX-512 VBMI BF16", "avx512vnni", "avx512bf16", floats=_BFLOAT16, **_vnni(512)),
