@@ -126,13 +126,13 @@ def quantized(source, precision):
 
 
 def exported(source, suffix, precision="float"):
-    """For another runtime, by Model Studio. None if that runtime lacks one of its layers."""
+    """For another runtime, by Model Studio. None if that runtime lacks one of its layers, or is wrong in float."""
     path, refusal = source.with_name(precision + suffix), source.with_name(f"{precision}{suffix}.refused")
     if not path.exists() and not refusal.exists():
-        flags = ["--samples", source.with_name("samples")] * (precision != "float")
+        flags = ["--samples", source.with_name("samples"), "--no-check"] * (precision != "float")
         shapes = [f"--input={name}={'x'.join(map(str, x.shape))}" for name, x in samples_of(source)[0].items()]
         try:
-            studio("convert", source, "-o", path, "--quant_bit", precision, "--no-check", *shapes, *flags)
+            studio("convert", source, "-o", path, "--quant_bit", precision, *shapes, *flags)
         except subprocess.CalledProcessError:
             refusal.touch()
     return path if path.exists() else None
