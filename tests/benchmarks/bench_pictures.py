@@ -46,7 +46,7 @@ def main(folder):
     (last_tensor := model._library.net_last_tensor).restype = ctypes.c_void_p
     print("| Frame | `net_run`, ms | `net_detect`, ms | Added |\n| --- | --- | --- | --- |")
     for name, frame in frames().items():
-        detect = partial(model.detect, frame, format=name)
+        detect = partial(model.detect, frame, 0.25, format=name)
         assert detect()[0].name == "person"
         inputs, outputs = ((ctypes.c_void_p * 1)(last_tensor(model._handle, index)) for index in (0, 1))
         turns = [(seconds(partial(model._call, "run", inputs, outputs)), seconds(detect)) for _ in range(TURNS)]
