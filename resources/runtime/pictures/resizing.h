@@ -173,19 +173,21 @@ VECTORIZED static void convert_yuv_row(const picture *image, int row, int begin,
     }
 }
 
-VECTORIZED static void widen(const unsigned char *restrict bytes, float *restrict floats, ptrdiff_t begin, ptrdiff_t end) {
-    for (ptrdiff_t at = begin; at < end; at++) floats[at] = bytes[at];
+VECTORIZED static void widen(const unsigned char *restrict bytes, float *restrict floats, ptrdiff_t begin, ptrdiff_t end,
+                             float weight, int adds) {
+    if (adds) for (ptrdiff_t at = begin; at < end; at++) floats[at] += weight * bytes[at];
+    else for (ptrdiff_t at = begin; at < end; at++) floats[at] = weight * bytes[at];
 }
 
-/* Gives how many floats a pixel takes in the line. */
-VECTORIZED static int read_row(resizer *self, const picture *image, int row, int begin, int end) {
+/* Puts a weighted row in the line, or adds it. Gives how many floats a pixel takes there. */
+VECTORIZED static int read_row(resizer *self, const picture *image, int row, int begin, int end, float weight, int adds) {
     const unsigned char *restrict bytes = image->pixels + (size_t)row * image->stride;
     uint32_t *restrict converted = self->converted;
     int size = image->format <= BGR ? 3 : 4;
     if (image->format > GREY) convert_yuv_row(image, row, begin, end, converted);
     if (image->format == GREY)
         for (ptrdiff_t x = begin; x < end; x++) converted[x] = bytes[x] * 0x010101u;
-    widen(image->format >= GREY ? (const unsigned char *)converted : bytes, self->line, begin * size, end * size);
+    widen(image->format >= GREY ? (const unsigned char *)converted : bytes, self->line, begin * size, end * size, weight, adds);
     return size;
 }
 
@@ -214,9 +216,17 @@ VECTORIZED static void resize_row(resizer *self, const resize_spec *spec, const 
     int length = self->place.length[0], taps = self->down.taps, first = self->down.first[y];
     int begin = self->across.first[0], end = self->across.first[length - 1] + self->across.taps;
     ptrdiff_t floats = 4 * (ptrdiff_t)length;
+    /* OpenCV does not round in between. Where no row serves twice, going down first leaves fewer to resize across. */
+    if (!spec->antialias && self->place.image[1] >= taps * self->place.scaled[1]) {
+        int step = 0;
+        for (int tap = 0; tap < taps; tap++)
+            step = read_row(self, image, first + tap, begin, end, self->down.weights[(size_t)y * taps + tap], tap);
+        resize_across(&self->across, self->line, step, self->sum, length);
+        return round_levels((float *)self->sum, floats);
+    }
     for (int source = y ? larger(self->next_row, first) : first; source < first + taps; source++) {
         pixel *row = self->rows + (size_t)(source % taps) * length;
-        resize_across(&self->across, self->line, read_row(self, image, source, begin, end), row, length);
+        resize_across(&self->across, self->line, read_row(self, image, source, begin, end, 1, 0), row, length);
         if (spec->antialias) round_levels((float *)row, floats); /* Pillow keeps this half in bytes */
     }
     self->next_row = first + taps;
