@@ -27,9 +27,6 @@ JOBS = {
     "apply": lambda given, out: core.apply(
         core.ApplyOptions(source=given / "net.onnx", out=out / "old.onnx", step=["float16"])
     ),
-    "8bit": lambda given, out: core.quantize(
-        core.QuantizeOptions(source=given / "net.onnx", out=out / "q.onnx", samples=given / "samples", quant_bit="8bit")
-    ),
     "quantize": lambda given, out: core.quantize(
         core.QuantizeOptions(source=given / "net.onnx", out=out / "old.onnx", samples=given / "samples")
     ),
@@ -44,8 +41,8 @@ JOBS = {
     ),
     "build": lambda given, out: core.build_libraries(core.BuildOptions(files=[given / "net.onnx"], save=out)),
 }
-# Each of their stages would cost a start of PyTorch or of the compiler, or most of a search.
-SLOW = () if os.environ.get("MODEL_STUDIO_SLOW_TESTS") else ("checkpoint", "build", "quantize")
+# Each of their stages would cost a start of PyTorch or of the compiler.
+SLOW = () if os.environ.get("MODEL_STUDIO_SLOW_TESTS") else ("checkpoint", "build")
 
 
 @pytest.fixture(scope="module")

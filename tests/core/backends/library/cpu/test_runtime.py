@@ -85,7 +85,7 @@ def test_threads_sleep_when_idle_and_go_with_their_handle(library):
 
 def test_the_other_threads_are_left_out_while_they_do_not_help(tmp_path):
     source, compiler = Path(__file__).with_name("thread_tuning.c"), linker_for(this_computer()).compiler()
-    subprocess.run([*compiler, "-O2", "-s", "-I", RESOURCES / "runtime", source, "-o", tmp_path / "tuner"], check=True)
+    subprocess.run([*compiler, "-I", RESOURCES / "runtime", source, "-o", tmp_path / "tuner"], check=True)
     parallel_and_serial = "6e-5 4e-5  3.5e-5 4e-5  1e-5 4e-5  6e-5 4e-5  0.02 0.01".split()  # noqa: SIM905
     printed = subprocess.run([tmp_path / "tuner", *parallel_and_serial], capture_output=True, check=True).stdout
     assert list(map(int, printed.split())) == [505, 7, 0, 505, 0]
