@@ -21,7 +21,7 @@ from ai_edge_litert.interpreter import Interpreter
 from studio.core import ConvertOptions, EvaluateOptions, convert, evaluate
 from studio.core.model import save_model
 from studio.core.runtime import OnnxEngine
-from tests.benchmarks.built_models import CORPUS, calibration_set, fixed, float_model, samples_of, studio
+from tests.benchmarks.built_models import calibration_set, fixed, float_model, labelled_set, samples_of, studio
 
 MODELS = (
     *("resnet18.a1_in1k", "resnet50.a1_in1k", "mobilenetv2_100.ra_in1k", "mobilenetv3_small_100.lamb_in1k"),
@@ -83,9 +83,8 @@ def beside_onnx2tf(source, program):
 
 def accuracy(source, precision):
     out, samples = source.with_name(f"{precision}.tflite"), calibration_set(source)
-    dataset = CORPUS / "datasets" / ("coco/data.yaml" if "coco" in samples.parts else "imagenet/val/labels.txt")
     verdict = convert(ConvertOptions(source=source, out=out, quant_bit=precision, samples=samples, keep=True)).verdict
-    score = evaluate(EvaluateOptions(source=out, dataset=dataset, gallery=0), False).score
+    score = evaluate(EvaluateOptions(source=out, dataset=labelled_set(source), gallery=0), False).score
     print(f"  {precision}: {score.metric} {100 * score.value:.1f}, {out.stat().st_size / 1e6:.1f} MB, {verdict.kind}")
 
 

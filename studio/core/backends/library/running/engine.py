@@ -18,7 +18,7 @@ from studio.core.runtime import Arrays, CannotRun, Engine, Layer, QuantParams
 from studio.core.runtime.profile import NodeTime, Profile
 from studio.core.tasks.detectors.alignment import lists_detections
 
-_LOADED = "studio.core.backends.library.running.loaded"
+_LOADED_LIBRARY = "studio.core.backends.library.running.loaded:LoadedLibrary"
 _SPARE_WORKER = "A library"  # which has loaded none yet
 
 
@@ -91,7 +91,7 @@ class NativeEngine(LibraryEngine):
 
     @staticmethod
     def warm_up() -> None:
-        warm_up(_SPARE_WORKER, _LOADED)
+        warm_up(_SPARE_WORKER, _LOADED_LIBRARY.partition(":")[0])
 
     def _start(self) -> None:
         process = self.resources.enter_context(worker(_SPARE_WORKER, reuse=not self.manifest.target.uses_opencl))
@@ -100,7 +100,7 @@ class NativeEngine(LibraryEngine):
         self.resources.callback(process.close)
         outputs = [(entry.shape, entry.dtype) for entry in self.manifest.model.outputs]
         try:
-            self._loaded = process.create(f"{_LOADED}:LoadedLibrary", self.library, self.manifest.model.name, outputs)
+            self._loaded = process.create(_LOADED_LIBRARY, self.library, self.manifest.model.name, outputs)
         except StudioError as error:
             raise WorkerFailure(f"{self.library} could not be loaded.", "Build it again.", str(error)) from error
         self._check(self._loaded.call("open", self.threads))
