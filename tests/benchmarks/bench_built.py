@@ -103,7 +103,7 @@ def heading(*titles):
 
 def our_library(source, precision, cpu):
     is_float = precision in ("float32", "half")
-    return models.built(source if is_float else models.quantized(source, precision), cpu, precision == "half")
+    return models.built(source if is_float else models.quantized(source, precision, cpu), cpu, precision == "half")
 
 
 def peer_calls(source, precision, threads):

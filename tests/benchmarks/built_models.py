@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from studio.core.backends.base import model_samples
-from studio.core.backends.library.backend import TVM, find_processor, legalized
+from studio.core.backends.library.backend import TVM, LibraryBackend, find_processor, legalized
 from studio.core.backends.library.half_weights import round_weights
 from studio.core.backends.library.linking import linker_for
 from studio.core.backends.library.options import LibraryOptions
@@ -117,10 +117,11 @@ def samples_of(source):
     return [dict(np.load(path)) for path in sorted(source.with_name("samples").iterdir())]
 
 
-def quantized(source, precision):
-    path = source.with_stem(precision)
+def quantized(source, precision, cpu="native"):
+    runtime = LibraryBackend.quantized_for(precision, replace(this_computer(), cpu=cpu))
+    path = source.with_stem(precision + runtime.removeprefix("library"))
     if not path.exists():
-        flags = ["--for", "library", "--samples", calibration_set(source) or source.with_name("samples"), "--no-check"]
+        flags = ["--for", runtime, "--samples", calibration_set(source) or source.with_name("samples"), "--no-check"]
         studio("quantize", source, "-o", path, "--quant_bit", precision, *flags)
     return path
 

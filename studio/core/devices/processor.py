@@ -36,8 +36,10 @@ class Arithmetic:
     depth: int = 1
     intrinsic: str = ""  # the dot product instruction, if the depth is more than 1
     accumulates: bool = True  # False if the intrinsic must be followed by an addition
+    widened_by: str = ""  # if the intrinsic adds only pairs, in 16 bits: the one that adds the pairs
     weights_first: bool = False  # the order of the intrinsic's operands
     takes_two_rows: bool = False  # Arm's smmla, whose sums are a square of two rows and two columns
+    shares: int = 1  # how many neighbouring lanes share the `depth` of one sum, and are added up at the end
 
     @property
     def is_float(self) -> bool:
@@ -53,7 +55,7 @@ class Arithmetic:
 
     def lanes(self, isa: "InstructionSet") -> int:
         """How many sums one vector register holds."""
-        return isa.vector_bytes // (2 if self.sum_type == "float16" else 4)
+        return isa.vector_bytes // (2 if self.sum_type == "float16" else 4 * self.shares)
 
 
 def _microcontroller(name: str, cpu: str, *features: str) -> Architecture:
@@ -87,6 +89,7 @@ class InstructionSet:
     int8: Arithmetic  # for 8-bit activations and weights
     int9: Arithmetic  # for 8-bit activations, and weights that outgrow int8 once their zero point is subtracted
     int16: Arithmetic  # for 16-bit activations
+    int7: Arithmetic | None = None  # in place of `int8`, where the weights are too small to saturate it
     int8_matrix: Arithmetic | None = None  # in place of `int8`, where the channels fill its depth
     floats: Arithmetic = FLOAT32  # for the products of float layers
     has_fma: bool = False
@@ -95,6 +98,7 @@ class InstructionSet:
     has_scalef: bool = False  # AVX-512's x * 2**n
     has_piecewise: bool = False  # AVX-512's shuffle of 32 floats, which picks a polynomial for each lane
     fuses_attention: bool = False  # its kernel needs wide vectors, and broadcasts that cost only their load
+    looks_ahead: bool = False  # whether a tile's loop has room to prefetch the next layer's weights
     unrolls_large_tiles: bool = False  # elsewhere LLVM would interleave the unrolled steps, and spill
     pack_intrinsic: str = ""  # x86's saturating narrowing, with {} for the types' suffix
     has_saturating_narrow: bool = False  # Arm's conversions, which need no clamp before them
@@ -161,13 +165,16 @@ _SDOT = Arithmetic("int8", "int8", 4, "llvm.aarch64.neon.sdot", weights_first=Tr
 _SMMLA = Arithmetic("int8", "int8", 8, "llvm.aarch64.neon.smmla", takes_two_rows=True)
 
 
-def _pmaddwd(intrinsic: str) -> dict[str, Any]:
-    return dict.fromkeys(("int8", "int9", "int16"), Arithmetic("int16", "int16", 2, intrinsic, accumulates=False))
+def _pmaddwd(intrinsic: str, of_bytes: str = "") -> dict[str, Any]:
+    pairs = Arithmetic("int16", "int16", 2, intrinsic, accumulates=False)
+    quads = Arithmetic("uint8", "int8", 4, of_bytes, accumulates=False, widened_by=intrinsic) if of_bytes else None
+    return {"int7": quads, "int8": pairs, "int9": pairs, "int16": pairs}
 
 
 def _vnni(bits: int) -> dict[str, Any]:
     pairs = Arithmetic("int16", "int16", 2, f"llvm.x86.avx512.vpdpwssd.{bits}")
-    return {"int8": Arithmetic("uint8", "int8", 4, f"llvm.x86.avx512.vpdpbusd.{bits}"), "int9": pairs, "int16": pairs}
+    quads = Arithmetic("uint8", "int8", 4, f"llvm.x86.avx512.vpdpbusd.{bits}")
+    return {"int7": None, "int8": quads, "int9": pairs, "int16": pairs}
 
 
 def _extend(base: InstructionSet, name: str, *features: str, **columns: Any) -> InstructionSet:
@@ -184,7 +191,11 @@ _SSE = InstructionSet(
     cache_bytes=512 << 10,
     **_pmaddwd("llvm.x86.sse2.pmadd.wd"),
 )
-_AVX2_COLUMNS = {"vector_bytes": 32, "pack_intrinsic": "llvm.x86.avx2.pack{}", **_pmaddwd("llvm.x86.avx2.pmadd.wd")}
+_AVX2_COLUMNS = {
+    "vector_bytes": 32,
+    "pack_intrinsic": "llvm.x86.avx2.pack{}",
+    **_pmaddwd("llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"),
+}
 _AVX2 = _extend(_SSE, "AVX2", "avx2", "fma", has_fma=True, fuses_attention=True, **_AVX2_COLUMNS)
 _AVX512 = _extend(
     _AVX2,
@@ -195,9 +206,10 @@ _AVX512 = _extend(
     cache_bytes=1 << 20,
     has_scalef=True,
     has_piecewise=True,
+    looks_ahead=True,
     unrolls_large_tiles=True,
     pack_intrinsic="llvm.x86.avx512.pack{}.512",
-    **_pmaddwd("llvm.x86.avx512.pmaddw.d.512"),
+    **_pmaddwd("llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512"),
 )
 _AVX512_VBMI = _extend(_AVX512, "AVX-512 VBMI", "avx512vbmi", table_lookup="vpermi2b", table_bytes=4)
 _NEON = InstructionSet(

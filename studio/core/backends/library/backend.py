@@ -91,7 +91,7 @@ class LibraryBackend(BuildBackend):
             self._make_sizes(source.unsized)
         self.lower()
         if self._quantizes and not source.unsized:
-            self.notes += quantize(self.model, settings, self.quantized_for(settings.quant_bit))
+            self.notes += self._quantize(self.model)
             self.lower()
         further = [legalized(model, f"{source.title} at {size}", "cpu") for size, model in self._further.items()]
         if self._halves:
@@ -110,9 +110,13 @@ class LibraryBackend(BuildBackend):
         return self.result(files, self._manifest)
 
     @staticmethod
-    def quantized_for(precision: str) -> str:
+    def quantized_for(precision: str, target: Target) -> str:
         """The runtime whose rules suit its kernels."""
-        return "library"
+        gains_by_seven_bits = target.host == "x86_64" and not target.uses_opencl and find_processor(target).isa.int7
+        return "library-avx2" if gains_by_seven_bits else "library"
+
+    def _quantize(self, model: ir.Model) -> list[str]:
+        return quantize(model, self.settings, self.quantized_for(self.settings.quant_bit, self.settings.target))
 
     def _warm_up_engine(self) -> None:
         """The check and the timing each load the library in a new worker, which can start while other work goes on."""
@@ -146,7 +150,7 @@ class LibraryBackend(BuildBackend):
         main, *others = shapes_of_sizes(self.model, unsized, self.settings.further_shapes)
         unsized = with_records_of(self.model, unsized)
         if self._quantizes:
-            self.notes += quantize(unsized, self.settings)
+            self.notes += self._quantize(unsized)
             self.model = at_size(unsized, main, self.settings)
         for shapes in others:
             changed = size_text([shape for shape in shapes if shape not in main])
@@ -292,7 +296,7 @@ def legalized(model: ir.Model, title: str, accelerator: str) -> ir.Model:
     return ready
 
 
-def quantize(model: ir.Model, options: LibraryOptions, runtime: str = "library") -> list[str]:
+def quantize(model: ir.Model, options: LibraryOptions, runtime: str) -> list[str]:
     """`model` is a private copy, with its preprocessing recorded. Returns notes."""
     from studio.core.steps.quantize import Quantize
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-RuntimeName = Literal["onnxruntime", "library", "tensorrt", "openvino", "litert", "qualcomm"]
+RuntimeName = Literal["onnxruntime", "library", "library-avx2", "tensorrt", "openvino", "litert", "qualcomm"]
 Bits = Literal[4, 7, 8, 16]
 
 
@@ -49,6 +49,7 @@ class Runtime:
     # x86 without VNNI adds two uint8 x int8 products in 16 bits, which 7-bit weights cannot overflow.
     # Where ONNX Runtime itself runs 8-bit weights they are uint8, which is exact but slower, and which a build undoes.
     weight_bits: Bits = 8
+    has_integer_winograd: bool = False  # which makes a 3x3 convolution as fast with all 8 bits
     integer_bias: bool = True
     folds_weights: bool = False  # a float layer is fast only if its weights become constants when the model loads
     multiplies: bool = True  # a float Mul may stand between its integer nodes, to equalize channels
@@ -82,6 +83,14 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
         "Model Studio's libraries",
         ladder=((INT8, 0.3), (WIDE_ACTIVATIONS, 0.6), (INT16, 0.65), (FLOAT, 1.0)),
         needs_integer_results=False,
+        is_stand_in=False,
+    ),
+    "library-avx2": Runtime(
+        "Model Studio's libraries, on AVX2 without VNNI",
+        ladder=((INT8, 0.5), (FULL_INT8, 0.58), (WIDE_ACTIVATIONS, 0.6), (INT16, 0.65), (FLOAT, 1.0)),
+        needs_integer_results=False,
+        weight_bits=7,
+        has_integer_winograd=True,
         is_stand_in=False,
     ),
     "tensorrt": Runtime(

@@ -1,6 +1,7 @@
 """What a search may try. It comes from the options of the workflows, so a new precision or writer joins by itself."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,8 @@ def _runtime(name: str, settings: TuneSettings, destination: Destination, sample
     if name == LIBRARY:
         build = ExportJob("build", {**destination.values, **data, "max_drop": limit})
         backend = MicroBackend if destination.target.os == "none" else LibraryBackend
-        steps = [Quantize(**each, **data, runtime=backend.quantized_for(each["quant_bit"])) for each in _INTEGERS]
+        rules = partial(backend.quantized_for, target=destination.target)
+        steps = [Quantize(**each, **data, runtime=rules(each["quant_bit"])) for each in _INTEGERS]
         # What such a precision costs shows only in the library itself.
         own = choices(BuildSettings.model_fields["quant_bit"]) if destination.is_here else ()
         others = [

@@ -57,7 +57,7 @@ def test_every_form_is_valid_and_gives_the_answers(written, runtime, tmp_path):
     onnx.checker.check_model(save_model(written[runtime], tmp_path / "q.onnx")[0], full_check=True)
     with OnnxEngine(written[runtime], "the result") as engine:
         assert relative_error(run_onnx(residual_network(), UNSEEN)["y"], engine.run(UNSEEN)["y"]) < 0.03
-        assert ("itself did not run it" in engine.remark) == (runtime not in ("onnxruntime", "library"))
+        assert ("itself did not run it" in engine.remark) == (runtime not in ("onnxruntime", "library", "library-avx2"))
 
 
 def test_onnx_runtime_fuses_the_inner_layers_into_integer_kernels_that_cannot_overflow(written, tmp_path):

@@ -1,7 +1,8 @@
 """The compiler's entry points. They run in a worker.
 
 Level 1 gives every operator a vectorised, tiled kernel of its own. Level 2 fuses elementwise work and copies into the
-kernel before. Level 3 adds Winograd convolution and prefetches weights. Level 4 times several tilings.
+kernel before, and leaves out the rows that nothing reads. Level 3 adds Winograd convolution and prefetches weights.
+Level 4 times several tilings.
 """
 
 from collections.abc import Hashable, Sequence
@@ -25,12 +26,13 @@ from studio.core.backends.library.cpu.lowering.model import Lowered, lower_model
 from studio.core.backends.library.cpu.tuning import apply_tilings, tune
 from studio.core.backends.library.legalize import legalize
 from studio.core.backends.unsupported import UnsupportedModel, UnsupportedNode
-from studio.core.devices.processor import FLOAT32, Processor
+from studio.core.devices.processor import Processor
 from studio.core.devices.remote.device import DeviceAccess
 from studio.core.jobs import StudioError, report
 from studio.core.model import copy_model
 from studio.core.model.subgraphs import first_output_name
 from studio.core.passes.bounded import Bounds, bound_sizes, has_data_dependent_sizes
+from studio.core.passes.single_rows import compute_single_rows, gains_by_single_rows
 
 ANY_PROCESSOR = Processor("x86_64-linux-gnu", "x86-64")
 
@@ -112,6 +114,8 @@ def _bounded(model: ir.Model) -> tuple[ir.Model, Bounds]:
 def _optimized(
     model: ir.Model, processor: Processor, level: int, debug: bool, winograd_tiles: dict[Hashable, int]
 ) -> Lowered:
+    if level >= 2 and not debug and gains_by_single_rows(model):
+        compute_single_rows(model := copy_model(model))
     lowered = lower_model(model, processor, level, debug, winograd_tiles)
     assert not lowered.unsupported, lowered.unsupported
     kept = [buffer for _, buffer in lowered.outputs] + [view.buffer for _, view in lowered.layers]
@@ -124,7 +128,7 @@ def _optimized(
         use_lookup_tables(operation, processor)
         if level >= 3 and processor.isa.has_piecewise and _is_coarse(operation, processor):
             approximate_activations(operation)
-        if operation.arithmetic != FLOAT32:
+        if operation.arithmetic.source_type != "float32":
             fold_affine(operation)
         fold_quantization(operation)
     lowered.operations = operations

@@ -20,7 +20,7 @@ from studio.core.compare import Comparison, Effect
 from studio.core.devices.local import LocalDevice
 from studio.core.devices.microcontrollers import BOARDS, CORES
 from studio.core.devices.processor import Processor
-from studio.core.devices.target import this_computer
+from studio.core.devices.target import Target, this_computer
 from studio.core.runtime import CannotRun, Engine
 
 _MAX_LEVEL = 2  # above it, weights are transformed into RAM
@@ -52,7 +52,7 @@ class MicroBackend(LibraryBackend):
     verifier = MicroVerifier
 
     @staticmethod
-    def quantized_for(precision: str) -> str:
+    def quantized_for(precision: str, target: Target) -> str:
         """LiteRT's rules leave no float between two layers."""
         return "litert" if precision in ("8bit", "auto") else "library"
 

@@ -81,9 +81,9 @@ class Net:
     def quantized(self, value, scale, zero):
         return self("DequantizeLinear", self("QuantizeLinear", value, scale, zero), scale, zero)
 
-    def integer_weights(self, *shape, axis=0, zero=np.int8(0), scale=0.01):  # noqa: B008
+    def integer_weights(self, *shape, axis=0, zero=np.int8(0), scale=0.01, bits=8):  # noqa: B008
         limits = np.iinfo(zero.dtype)
-        values = self.random.integers(limits.min, limits.max, shape, zero.dtype, endpoint=True)
+        values = self.random.integers(limits.min, limits.max, shape, zero.dtype, endpoint=True) >> 8 - bits
         scales = (self.random.uniform(0.5, 1, shape[axis]) * scale).astype("f4")
         return self("DequantizeLinear", values, scales, np.full(shape[axis], zero), axis=axis)
 

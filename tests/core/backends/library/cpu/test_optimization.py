@@ -321,3 +321,21 @@ def test_a_processor_without_matrix_products_refuses_them(tmp_path):
 
 def test_the_compiler_starts_without_pytorch():
     assert not in_worker("has_imported", "torch")
+
+
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "skylake-avx512"])
+@pytest.mark.parametrize(("weight", "kind"), [(64, "int8"), (-64, "int8"), (65, "int16"), (-65, "int16")])
+def test_without_vnni_bytes_are_multiplied_only_where_their_pairs_cannot_saturate(cpu, weight, kind):
+    net = Net()
+    x = net.quantized(net.feed(np.full((4, 64), 255, "f4")), 1.0, np.uint8(0))
+    net("MatMul", x, net("DequantizeLinear", np.full((64, 32), weight, np.int8), 1.0, np.int8(0)))
+    assert descriptions(net.check(cpu, tolerance=0))[-1].endswith(f"{kind})")
+
+
+def test_a_channel_is_scaled_after_its_mean_is_taken():
+    net = Net()
+    x = net("Conv", net.channels_last_input(1, 8, 9, 9), net.normal(16, 8, 1, 1))
+    net("GlobalAveragePool", net("Mul", x, net.normal(16, 1, 1)))
+    assert not any("Mul" in description for description in descriptions(net.check()))
+    net("GlobalAveragePool", net("Mul", x, net.normal(9, 1)))  # by rows, which the mean runs over
+    assert any("Mul" in description for description in descriptions(net.check()))

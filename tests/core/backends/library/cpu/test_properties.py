@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -119,19 +120,20 @@ def integer_layer(draw, net):
     zero = draw.choice(ZERO_POINTS)
     scale = 0.02 if zero.itemsize == 1 else 1e-4
     weight_zero = draw.choice([np.int8(0), np.int8(0), np.uint8(128), np.uint8(100)])
+    weights_of = partial(net.integer_weights, zero=weight_zero, bits=8 if weight_zero else draw.choice([7, 8]))
     if draw.random() < 0.25:
         depth = draw.choice([draw.randint(1, 70), 1500])
         x = net.quantized(net.input(draw.randint(1, 30), depth), scale, zero)
         y = net(
             "MatMul",
             x,
-            net.integer_weights(depth, draw.randint(1, 70), axis=1, zero=weight_zero, scale=0.3 / depth**0.5),
+            weights_of(depth, draw.randint(1, 70), axis=1, scale=0.3 / depth**0.5),
         )
     else:
         (attributes, sizes), (groups, inputs, outputs) = draw_window(draw), draw_groups(draw)
         x = net.quantized(draw_input(draw, net, groups * inputs, sizes), scale, zero)
         shape = (groups * outputs, inputs, *attributes["kernel_shape"])
-        weights = net.integer_weights(*shape, zero=weight_zero, scale=0.3 / math.prod(shape[1:]) ** 0.5)
+        weights = weights_of(*shape, scale=0.3 / math.prod(shape[1:]) ** 0.5)
         y = net("Conv", x, weights, net.normal(groups * outputs), group=groups, **attributes)
     return net("QuantizeLinear", net("Relu", y) if draw.random() < 0.5 else y, 1.0, draw.choice(ZERO_POINTS))
 
@@ -143,6 +145,36 @@ def integer_depthwise(draw, net):
     attributes = {"strides": [draw.randint(1, 2) for _ in kernel], "pads": [draw.randrange(n) for n in kernel * 2]}
     y = net("Conv", net.quantized(x, 0.02, draw.choice(ZERO_POINTS[:4])), weights, group=channels, **attributes)
     return net("QuantizeLinear", y, 1.0, draw.choice(ZERO_POINTS))
+
+
+def whole_steps(net, x, zero):
+    """Quantized with no value near a tie, which could go either way."""
+    return net.quantized(net("Round", net("Mul", x, 32.0)), 1.0, zero)
+
+
+def small_window(draw, net):
+    """Some are wider than a strip's run, and some have fewer rows than a strip."""
+    kernel, channels = [draw.choice([2, 3, 3]) for _ in range(2)], draw.choice([draw.randint(2, 40), 96])
+    sizes = [2 * kernel[0] - 1 + draw.randrange(9), draw.choice([draw.randint(5, 20), 117])]
+    x = draw_input(draw, net, channels, sizes)
+    attributes = {"strides": [draw.choice([1, 1, 2]) for _ in kernel], "pads": [draw.randrange(n) for n in kernel * 2]}
+    x = whole_steps(net, x, draw.choice(ZERO_POINTS[:4])) if (is_integer := draw.random() < 0.5) else x
+    if draw.random() < 0.25:
+        return net(draw.choice(["MaxPool", "AveragePool"]), x, kernel_shape=kernel, **attributes)
+    shape = (channels, 1, *kernel)
+    weights = net.integer_weights(*shape, bits=draw.choice([7, 8])) if is_integer else net.normal(*shape)
+    return net("Relu", net("Conv", x, weights, group=channels, dilations=[draw.choice([1, 1, 1, 2]), 1], **attributes))
+
+
+def narrow_layer(draw, net):
+    """Its outputs leave half a vector empty."""
+    inputs, outputs = 8 * draw.randint(8, 20), draw.choice([0, 16, 32]) + draw.randint(1, 8)
+    size, groups = draw.choice([1, 1, 3]), draw.choice([1, 1, 2])
+    x, shape = draw_input(draw, net, groups * inputs, [draw.randint(3, 9)] * 2), (groups * outputs, inputs, size, size)
+    if draw.random() < 0.4:
+        return net("Conv", x, net.normal(*shape), group=groups, strides=[size, size])
+    x = whole_steps(net, x, draw.choice(ZERO_POINTS))
+    return net("Conv", x, net.integer_weights(*shape, bits=draw.choice([7, 8])), group=groups, strides=[size, size])
 
 
 def check_cases(cpu, builds, kinds, **limits):
@@ -180,3 +212,8 @@ def test_float_kernels_for_other_processors(cpu):
 @pytest.mark.parametrize("cpu", PROCESSORS)
 def test_integer_kernels(cpu):
     check_cases(cpu, 6 if cpu == "native" else 2, [integer_layer] * 5 + [integer_depthwise] * 2, tolerance=0, step=1)
+
+
+@pytest.mark.parametrize("cpu", ["native", "skylake-avx512", "x86-64-v3", "cortex-a76"])
+def test_small_windows_and_narrow_layers(cpu):
+    check_cases(cpu, 4 if cpu == "native" else 2, [small_window, small_window, narrow_layer], tolerance=1e-4)

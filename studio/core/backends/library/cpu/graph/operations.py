@@ -22,7 +22,8 @@ class Tiling:
     run: int  # tiles do not cross a multiple of this many rows
     block: int  # how many tiles use one panel before the next panel is taken
     segment: int  # at most this many reduction steps are taken before the next tile of the block
-    prefetch: bool
+    prefetch: bool  # whether a block fetches the next panel
+    lookahead: int = 0  # the bytes of the next layers' weights that are fetched instead
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ Value = Any  # a TIR expression
 Index = Any  # a Python int, or a TIR expression of type int64
 
 UNBOUNDED = 1 << 40
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -192,12 +193,12 @@ class Builder:
         self.emit(tirx.While(condition, self._close_block()))
 
     @contextmanager
-    def tasks(self, *counts: int) -> Iterator[list[Index]]:
+    def tasks(self, *counts: int, backwards: bool = False) -> Iterator[list[Index]]:
         """The loop over this thread's share of a grid of tasks."""
         self._task_count = math.prod(counts)
         begin, end = self._range
         with self.loop(end - begin) as counter:
-            yield self.unravel(self.let(begin + counter), counts)
+            yield self.unravel(self.let(end - 1 - counter if backwards else begin + counter), counts)
 
     def fail(self, code: int) -> None:
         """A TIR function can only return zero, so the driver looks for the code just before the scratch memory."""
@@ -233,13 +234,13 @@ class Builder:
     def address(self, view: View, index: Index) -> Index:
         return self.let(self.offset(view.axes, index) + view.offset)
 
-    def addresses(self, view: View, first: Index, count: int, run: int) -> list[Index]:
-        """Return the addresses of `count` indices from `first` on, which do not cross a multiple of `run`."""
+    def addresses(self, view: View, first: Index, steps: Sequence[Index], run: int) -> list[Index]:
+        """Return the addresses of the indices that lie `steps` after `first`, and do not cross a multiple of `run`."""
         size, stride = (merge_axes(view.axes) or ((1, 0),))[-1]
         if size % run:
-            return [self.address(view, first + step) for step in range(count)]
+            return [self.address(view, first + step) for step in steps]
         start = self.address(view, first)
-        return [start + step * stride for step in range(count)]
+        return [start + step * stride for step in steps]
 
     def _span(self, offset: Index, count: int) -> list[Value]:
         return [as_index(offset) if count == 1 else tirx.Ramp(as_index(offset), as_index(1), count)]

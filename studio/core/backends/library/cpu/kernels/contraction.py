@@ -8,6 +8,7 @@ from tvm import tirx
 from studio.core.backends.library.cpu.graph.operations import Contraction, Operation
 from studio.core.backends.library.cpu.kernels.arithmetic import convert
 from studio.core.backends.library.cpu.kernels.builder import (
+    CACHE_LINE,
     Builder,
     Index,
     Value,
@@ -18,13 +19,14 @@ from studio.core.backends.library.cpu.kernels.builder import (
     const,
     extract,
     min_index,
+    type_of,
 )
 from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
 from studio.core.backends.library.cpu.kernels.integers import accumulate
 from studio.core.backends.library.cpu.kernels.tiling import loads_by_lane, split_taps
 
-CACHE_LINE = 64
 MAX_UNROLLED_PRODUCTS = 48
+MIN_LOOKAHEAD_PACE = 8  # bytes a step; a layer that takes longer hardly notices the wait for weights
 
 
 def write_contraction(builder: Builder, core: Contraction, operation: Operation) -> None:
@@ -45,26 +47,29 @@ class _Writer:
         self.tiles = self.core.rows // self.tiling.run * self.run_tiles
         self.segments, self.taps = split_taps(self.core.taps, self.tiling.segment)
         self.segment_steps = math.prod(size for size, _ in self.taps)
+        self.panels = -(-core.group_columns // (self.tiling.vectors * self.lanes))
+        pace = min(CACHE_LINE, self.tiling.lookahead // (self.tiles * core.groups * self.panels * core.steps))
+        self.lookahead_pace = pace // np.dtype(core.weights.dtype).itemsize if pace >= MIN_LOOKAHEAD_PACE else 0
 
     def write(self) -> None:
         builder, core = self.builder, self.core
         width = self.tiling.vectors * self.lanes
         whole, rest = divmod(core.group_columns, width)
         blocks = -(-self.tiles // self.tiling.block)
-        with builder.tasks(core.batches, blocks, core.groups, whole + bool(rest)) as (batch, block, group, panel):
-            starts = core.weights.with_axes(core.weights.axes[:-2])
-            weights = builder.address(starts, batch * core.groups + group)
-            weights = builder.let(weights + panel * width * (core.steps * self.depth if self.packed else 1))
-            column = builder.let(group * core.group_columns + panel * width)
+        with builder.tasks(core.batches, blocks, core.groups, self.panels) as (batch, block, group, panel):
             if whole:
                 with builder.if_then(panel < whole if rest else True):
-                    self._panel(batch, block, group, weights, column, width)
+                    self._panel(batch, block, group, panel, width)
             if rest:
                 with builder.if_then(panel >= whole):
-                    self._panel(batch, block, group, weights, column, rest)
+                    self._panel(batch, block, group, panel, rest)
 
-    def _panel(self, batch: Index, block: Index, group: Index, weights: Index, column: Index, width: int) -> None:
+    def _panel(self, batch: Index, block: Index, group: Index, panel: Index, width: int) -> None:
         builder, core, tiling = self.builder, self.core, self.tiling
+        before = panel * tiling.vectors * self.lanes
+        weights = builder.address(core.weights.with_axes(core.weights.axes[:-2]), batch * core.groups + group)
+        weights = builder.let(weights + before * (core.steps * self.depth if self.packed else 1))
+        column = builder.let(group * core.group_columns + before)
         counts = [min(self.lanes, width - start) for start in range(0, width, self.lanes)]
         step_size = len(counts) * self.lanes * self.depth if self.packed else core.weights.strides[-2]
         first_tile = block * tiling.block
@@ -76,17 +81,21 @@ class _Writer:
                 row = min_index(row, tiling.run - tiling.rows)
             row = builder.let(batch * core.rows + run * tiling.run + row)
             shift = builder.let(group * core.group_stride + segment_offset)
-            sources = [start + shift for start in builder.addresses(core.source, row, tiling.rows, tiling.run)]
-            zero = const(0, core.arithmetic.sum_type, self.lanes)
+            sources = [start + shift for start in builder.addresses(core.source, row, range(tiling.rows), tiling.run)]
+            zero = const(0, core.arithmetic.sum_type, self.lanes * core.arithmetic.shares)
             sources += sources[-1:] * (len(sources) % 2 * core.arithmetic.takes_two_rows)
             sums = [[builder.variable(zero) for _ in counts] for _ in sources]
             unroll = self._unroll(len(sources) * len(counts))
             size, stride = self.taps[-1]
             with builder.loop_nest((*self.taps[:-1], (size // unroll, stride * unroll))) as (iteration, offset):
                 start = builder.let(weights + (segment * self.segment_steps + iteration * unroll) * step_size)
+                elapsed = (segment * tiles + tile) * self.segment_steps + iteration * unroll
                 if tiling.prefetch:
-                    elapsed = (segment * tiles + tile) * self.segment_steps + iteration * unroll
-                    self._prefetch_next_panel(weights, step_size, elapsed, unroll)
+                    pace = -(-step_size // tiling.block)
+                    self._prefetch(weights + core.steps * step_size + elapsed * pace, pace * unroll)
+                elif pace := self.lookahead_pace:
+                    elapsed += ((block * core.groups + group) * self.panels + panel) * core.steps
+                    self._prefetch(core.weights.buffer.size + elapsed * pace, pace * unroll)
                 scalars = [self._source_steps(source + offset, unroll) for source in sources]
                 for step in range(unroll):
                     self._step(sums, [steps[step] for steps in scalars], start + step * step_size, counts)
@@ -104,12 +113,10 @@ class _Writer:
         limit = 3 if size == 3 else max(1, MAX_UNROLLED_PRODUCTS // products)
         return max(count for count in range(1, min(limit, 8) + 1) if size % count == 0)
 
-    def _prefetch_next_panel(self, weights: Index, step_size: int, elapsed: Index, unroll: int) -> None:
-        """Spread the prefetches evenly over the block, so that memory is read while the multipliers work."""
-        pace = -(-step_size // self.tiling.block)
+    def _prefetch(self, start: Index, count: int) -> None:
+        """A few of the next panel's or layer's weights at each step, which come while the multipliers work."""
         buffer = self.core.weights.buffer
-        start = weights + self.core.steps * step_size + elapsed * pace
-        for line in range(0, pace * unroll, CACHE_LINE // np.dtype(buffer.dtype).itemsize):
+        for line in range(0, count, CACHE_LINE // np.dtype(buffer.dtype).itemsize):
             self.builder.prefetch(buffer, start + line)
 
     def _source_steps(self, offset: Index, count: int) -> list[Value]:
@@ -120,7 +127,7 @@ class _Writer:
             loaded = builder.let(loaded if self.depth == 1 else bitcast(loaded, "int32", 4))
             return [tirx.Shuffle([loaded], [lane]) for lane in range(4)]
         loads = [builder.load(buffer, offset + step * self.taps[-1][1], self.depth) for step in range(count)]
-        word = "int64" if self.core.arithmetic.takes_two_rows else "int32"
+        word = f"int{8 * self.depth * np.dtype(buffer.dtype).itemsize}"
         return loads if self.depth == 1 else [bitcast(load, word, 1) for load in loads]
 
     def _step(self, sums: list[list[Variable]], scalars: list[Value], weights: Index, counts: list[int]) -> None:
@@ -150,6 +157,8 @@ class _Writer:
 
     def _rows_of(self, sums: list[list[Variable]]) -> list[list[Value]]:
         values = [[total.get() for total in line] for line in sums]
+        if self.core.arithmetic.shares > 1:
+            return [[_sums_of_pairs(line[at : at + 2]) for at in range(0, len(line), 2)] for line in values]
         if not self.core.arithmetic.takes_two_rows:
             return values
         orders = ([0, 1, 4, 5], [2, 3, 6, 7])
@@ -170,7 +179,7 @@ class _Writer:
         if not self.segments:
             self.epilogue.write_tile(row, tiling.run, vectors, results)
             return
-        tile_size = tiling.rows * tiling.vectors * self.lanes
+        tile_size = tiling.rows * -(-tiling.vectors * self.lanes // lanes) * lanes
         builder.scratch.size = tiling.block * tile_size
         totals = [[builder.variable(value) for value in line] for line in results]
         flat = [total for line in totals for total in line]
@@ -184,3 +193,9 @@ class _Writer:
                 builder.store(builder.scratch, offset, total.get(), lanes)
         with builder.if_then(segment >= last):
             self.epilogue.write_tile(row, tiling.run, vectors, [[total.get() for total in line] for line in totals])
+
+
+def _sums_of_pairs(vectors: list[Value]) -> Value:
+    """One vector of the sums of the neighbouring lanes of two, or of one that is repeated."""
+    both, lanes = (vectors * 2)[:2], type_of(vectors[0])[1]
+    return tirx.Add(*(tirx.Shuffle(both, list(range(first, 2 * lanes, 2))) for first in (0, 1)))

@@ -145,10 +145,10 @@ class Epilogue:
             view: parts for view in operation.epilogue_views if (parts := view.split(operation.core.columns))
         }
 
-    def rows(self, first: Index, count: int = 1, run: int = 1) -> list[Row]:
-        """Return the addresses of `count` rows, which do not cross a multiple of `run`."""
-        starts = {view: self.builder.addresses(rows, first, count, run) for view, (rows, _) in self._parts.items()}
-        return [{view: addresses[row] for view, addresses in starts.items()} for row in range(count)]
+    def rows(self, first: Index, steps: Sequence[Index] = (0,), run: int = 1) -> list[Row]:
+        """Return the addresses of the rows that lie `steps` after `first`, and do not cross a multiple of `run`."""
+        starts = {view: self.builder.addresses(rows, first, steps, run) for view, (rows, _) in self._parts.items()}
+        return [{view: addresses[row] for view, addresses in starts.items()} for row in range(len(steps))]
 
     def _locate(self, row: Row, column: Index, view: View) -> tuple[Index, int]:
         within = self._parts[view][1]
@@ -172,7 +172,7 @@ class Epilogue:
     def write_tile(self, first: Index, run: int, vectors: list[tuple[Index, int]], results: list[list[Value]]) -> None:
         """Store results[row][vector]. A very long epilogue loops over the rows, which keeps the code small."""
         if self.size * len(results) * len(vectors) <= MAX_UNROLLED_EXPRESSIONS:
-            self.write_rows(self.rows(first, len(results), run), vectors, results)
+            self.write_rows(self.rows(first, range(len(results)), run), vectors, results)
             return
         spilled = self.builder.array(str(results[0][0].ty.dtype), len(results) * len(vectors))
         for position, value in enumerate(value for values in results for value in values):

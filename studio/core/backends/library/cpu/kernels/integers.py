@@ -23,7 +23,7 @@ def accumulate(builder: Builder, arithmetic: Arithmetic, total: Value, source: V
     """Add `arithmetic.depth` products to each lane."""
     if not arithmetic.intrinsic:
         if arithmetic.is_float:
-            return multiply_add(source, weights, total)
+            return multiply_add(bitcast(source, *type_of(weights)), weights, total)
         return _wrapping_sum(total, tirx.Mul(convert(source, "int32"), convert(weights, "int32")))
     if arithmetic.source_type == "bfloat16":
         return bfloat16.dot(builder, total, source, weights)
@@ -31,7 +31,11 @@ def accumulate(builder: Builder, arithmetic: Arithmetic, total: Value, source: V
     operands = (weights, source) if arithmetic.weights_first else (source, weights)
     if arithmetic.accumulates:
         return intrinsic(arithmetic.intrinsic, total, *operands)
-    return _wrapping_sum(total, intrinsic(arithmetic.intrinsic, *operands, dtype=str(total.ty.dtype)))
+    name = arithmetic.intrinsic
+    if arithmetic.widened_by:
+        pairs = intrinsic(name, *operands, dtype=vector_type("int16", 2 * type_of(total)[1]))
+        name, operands = arithmetic.widened_by, (pairs, full_like(pairs, 1))
+    return _wrapping_sum(total, intrinsic(name, *operands, dtype=str(total.ty.dtype)))
 
 
 def _wrapping_sum(left: Value, right: Value) -> Value:
@@ -48,7 +52,7 @@ def saturate(builder: Builder, value: Value, low: float, high: float, dtype: str
     if builder.isa.has_saturating_narrow and count % lanes == 0:
         return _narrowed(builder, value, low, high, dtype)
     sources = 4 // np.dtype(dtype).itemsize
-    packs = builder.isa.pack_intrinsic and count % (lanes * sources) == 0
+    packs = builder.isa.pack_intrinsic and count % (2 * lanes) == 0
     if low > np.iinfo(dtype).min or not packs:  # packing saturates, but a huge float converts to a negative number
         value = math.maximum(value, full_like(value, low))
     if high < np.iinfo(dtype).max or not (packs and is_bounded):
@@ -61,10 +65,11 @@ def saturate(builder: Builder, value: Value, low: float, high: float, dtype: str
     for step in ("int16", dtype) if sources == 4 else (dtype,):
         name = builder.isa.pack_intrinsic.format(_PACK_SUFFIXES[step])
         result = vector_type(step, 2 * type_of(vectors[0])[1])
+        vectors += vectors[-1:] * (len(vectors) % 2)
         vectors = [intrinsic(name, *vectors[at : at + 2], dtype=result) for at in range(0, len(vectors), 2)]
     # A pack interleaves its sources in groups of four.
-    order = np.arange(count).reshape(-1, lanes // 4, sources, 4).swapaxes(1, 2)
-    return tirx.Shuffle([builder.let(concat(vectors))], order.ravel().tolist())
+    order = np.arange(len(vectors) * lanes * sources).reshape(-1, lanes // 4, sources, 4).swapaxes(1, 2)
+    return tirx.Shuffle([builder.let(concat(vectors))], order.ravel()[:count].tolist())
 
 
 def _narrowed(builder: Builder, value: Value, low: float, high: float, dtype: str) -> Value:

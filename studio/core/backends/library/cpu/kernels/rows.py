@@ -9,7 +9,7 @@ from studio.core.backends.library.cpu.graph.operations import Operation, Rowwise
 from studio.core.backends.library.cpu.kernels.arithmetic import VectorMath, full_like, intrinsic
 from studio.core.backends.library.cpu.kernels.builder import Builder, Index, Value, broadcast, const, min_index
 from studio.core.backends.library.cpu.kernels.epilogue import Epilogue, interleave_factor
-from studio.core.backends.library.cpu.kernels.window import IDENTITY
+from studio.core.backends.library.cpu.kernels.taps import IDENTITY
 
 PARTIAL_SUMS = 4
 ROWS_TOGETHER, MAX_SHORT_VECTORS = 4, 32

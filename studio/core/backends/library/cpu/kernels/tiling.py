@@ -15,6 +15,8 @@ MULTIPLY_LATENCY = 4
 TILE_OVERHEAD = 30  # cycles to start and leave a tile
 MIN_TASKS = 8  # with fewer, some threads wait long for the others
 MIN_BLOCK = 4
+SHORT_STEPS = 8
+MAX_SHORT_SUMS = 16  # the products of a short tile overlap the epilogue of the one before, if that is small enough
 
 
 def tilings(core: Contraction, processor: Processor, prefetch: bool, width: int = 0) -> list[Tiling]:
@@ -29,7 +31,7 @@ def tilings(core: Contraction, processor: Processor, prefetch: bool, width: int 
         (rows, vectors, run)
         for run, max_rows in limits.items()
         for rows in range(1, min(run, max_rows) + 1)
-        for vectors in range(1, max_vectors + 1)
+        for vectors in range(1 if core.arithmetic.shares == 1 else max_vectors, max_vectors + 1)
         if _registers_needed(core, processor.isa, rows, vectors) <= processor.isa.registers
     ]
     tiles = [tile for tile in tiles if tile[1] == width] or tiles
@@ -42,7 +44,7 @@ def alternatives(core: Contraction, processor: Processor) -> list[Tiling]:
     best, *others = tilings(core, processor, prefetch=True)
     tiles = core.rows // best.run * -(-best.run // best.rows)
     block = min(tiles, 16) if best.block == 1 else 1
-    reblocked = replace(best, block=block, prefetch=block > 1 and core.weights.is_constant)
+    reblocked = replace(best, block=block, prefetch=block > 1 and core.weights.is_constant, lookahead=0)
     by_width = {best.vectors: best}
     for tiling in others:
         by_width.setdefault(tiling.vectors, tiling)
@@ -70,11 +72,12 @@ def _registers_needed(core: Contraction, isa: InstructionSet, rows: int, vectors
     size, stride = core.taps[-1]
     # Where neighbouring windows overlap within a few steps, LLVM keeps each row's element for the next row.
     kept = rows if size <= 8 and rows > 1 and 0 < core.source.merged().strides[-1] < size * stride else 0
-    return rows * vectors + vectors + kept + (1 if fused else 2)
+    return rows * vectors + vectors + kept + (1 if fused else 2) + bool(core.arithmetic.widened_by)
 
 
 def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, run: int) -> float:
     """Estimate the cycles on a core that does two multiply-adds and two loads a cycle."""
+    is_short = processor.isa.unrolls_large_tiles and not core.arithmetic.is_float and core.steps <= SHORT_STEPS
 
     def panel(width: int) -> float:
         loads = width + (rows / 4 if loads_by_lane(core, processor.isa) else rows)
@@ -88,6 +91,7 @@ def _cycles(core: Contraction, processor: Processor, rows: int, vectors: int, ru
             )
             + loads / 8
         )
+        step *= 2 if is_short and rows * width > MAX_SHORT_SUMS else 1
         return core.steps * step + rows * width * 2 + TILE_OVERHEAD + (2 * rows if run == core.rows else 0)
 
     whole, rest = divmod(_vectors(core, processor.isa), vectors)
@@ -102,7 +106,8 @@ def _blocked(core: Contraction, processor: Processor, rows: int, vectors: int, r
     weight_bytes = core.steps * core.columns * 4 * (core.batches if core.weights.is_constant else 1)
     segment = min(core.steps, core.safe_steps)
     if weight_bytes <= cache // 4 or core.rows == 1:
-        return Tiling(rows, vectors, run, 1, segment, False)
+        looks_ahead = prefetch and processor.isa.looks_ahead and core.weights.is_constant and tiles > 1
+        return Tiling(rows, vectors, run, 1, segment, False, cache // 4 * looks_ahead)
     if panel_bytes > cache // 3 and not core.wraps:
         wanted = cache // 4 * core.steps // panel_bytes
         if math.prod(size for size, _ in split_taps(core.taps, wanted)[1]) >= wanted // 4:

@@ -1,56 +1,39 @@
 """Depthwise convolution, pooling and reduction, with the channels in the lanes."""
 
-import itertools
-import math
-
-from tvm import tirx
-
 from studio.core.backends.library.cpu.graph.operations import Operation, Window
 from studio.core.backends.library.cpu.graph.storage import Axis
-from studio.core.backends.library.cpu.kernels.arithmetic import VectorMath, convert
-from studio.core.backends.library.cpu.kernels.builder import (
-    Builder,
-    Index,
-    Value,
-    Variable,
-    bitcast,
-    concat,
-    const,
-    extract,
-    min_index,
-    type_of,
-)
+from studio.core.backends.library.cpu.kernels.arithmetic import convert
+from studio.core.backends.library.cpu.kernels.builder import Builder, Index, Variable, min_index
 from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
-from studio.core.backends.library.cpu.kernels.integers import accumulate
+from studio.core.backends.library.cpu.kernels.sliding import can_slide, write_sliding
+from studio.core.backends.library.cpu.kernels.taps import Tap, Taps
 
-IDENTITY = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
 TILE_SUMS = 8  # enough independent accumulators to keep the multipliers busy
 MAX_UNROLLED_TAPS = 9
 
-Tap = tuple[int, ...]  # the offsets of the elements that a lane takes at one step
-
 
 def write_window(builder: Builder, core: Window, operation: Operation) -> None:
-    epilogue = Epilogue(builder, operation)
-    width = core.source.shape[-1]
-    # Interleaving the bytes of two vectors of channels at once takes fewer loads and shuffles.
-    together = 2 if core.arithmetic.depth > 1 and builder.isa.registers >= 32 else 1
+    (write_sliding if can_slide(builder, core) else _write_tiles)(builder, core, operation)
+
+
+def _write_tiles(builder: Builder, core: Window, operation: Operation) -> None:
+    epilogue, taps = Epilogue(builder, operation), Taps(builder, core)
+    width, together = core.source.shape[-1], taps.together
     longest = TILE_SUMS - (together > 1 and core.taps[-1][0] > 3)
     tile = min(range(min(width, longest), 0, -1), key=lambda size: -(-width // size) * (size + 2))
     looped, lines = _unroll_taps(core)
-    identity = const(IDENTITY[core.function], "float32" if core.arithmetic.depth == 1 else "int32", builder.lanes)
     with builder.tasks(core.source.size // width, -(-width // tile)) as (row, tile_index):
         first = builder.let(row * width + min_index(tile_index * tile, width - tile))
         start = builder.address(core.source, first)
         for vectors in builder.vectors(core.channels, TILE_SUMS // tile * together):
-            sums = [[builder.variable(identity) for _ in vectors] for _ in range(tile)]
+            sums = [[builder.variable(taps.identity) for _ in vectors] for _ in range(tile)]
             with builder.loop_nest(looped) as (iteration, offset):
                 for position in range(0, len(vectors), together):
                     taken = slice(position, position + together)
-                    column, count = [totals[taken] for totals in sums], sum(count for _, count in vectors[taken])
-                    for line, taps in enumerate(lines):
-                        first_tap = (iteration * len(lines) + line) * len(taps)
-                        _combine(builder, core, column, start + offset, taps, first_tap, vectors[position][0], count)
+                    column = [totals[taken] for totals in sums]
+                    for number, line in enumerate(lines):
+                        first_tap = (iteration * len(lines) + number) * len(line)
+                        _add_line(taps, column, start + offset, line, first_tap, vectors[taken])
             results = [[convert(total.get(), "float32") for total in totals] for totals in sums]
             epilogue.write_tile(first, width, vectors, results)
 
@@ -68,53 +51,23 @@ def _unroll_taps(core: Window) -> tuple[tuple[Axis, ...], list[list[Tap]]]:
     return looped, [[tuple(start + tap for start in stack) for tap in across] for stack in stacks]
 
 
-def _combine(
-    builder: Builder,
-    core: Window,
+def _add_line(
+    taps: Taps,
     sums: list[list[Variable]],
     start: Index,
-    taps: list[Tap],
+    line: list[Tap],
     first_tap: Index,
-    channel: Index,
-    count: int,
+    vectors: list[tuple[Index, int]],
 ) -> None:
     """Add one line of taps to a tile. Each source vector is loaded once, for all the windows that hold it."""
     uses: dict[Tap, list[tuple[list[Variable], int]]] = {}
     for position, totals in enumerate(sums):
-        for tap, offsets in enumerate(taps):
-            uses.setdefault(tuple(position * core.source.strides[-1] + at for at in offsets), []).append((totals, tap))
-    weights, depth, size = [], core.arithmetic.depth, builder.lanes * core.arithmetic.depth
-    parts = range(len(sums[0]))
-    if core.weights:
-        addresses = [(first_tap + tap) * core.weights.strides[0] + channel * depth for tap in range(len(taps))]
-        weights = [
-            [builder.load_vector(core.weights.buffer, at + part * size, size, size) for part in parts]
-            for at in addresses
-        ]
-    vector_math = VectorMath(builder)
-    combine = vector_math.combine if "float" in core.source.dtype else vector_math.apply
+        for tap, offsets in enumerate(line):
+            moved = tuple(position * taps.core.source.strides[-1] + at for at in offsets)
+            uses.setdefault(moved, []).append((totals, tap))
+    weights = [taps.weights(first_tap + tap, vectors) for tap in range(len(line))]
     for offsets, users in sorted(uses.items()):
-        lanes = builder.lanes * len(parts)
-        loaded = [builder.load_vector(core.source.buffer, start + channel + at, count, lanes) for at in offsets]
-        value = builder.let(convert(loaded[0], "float32") if depth == 1 else _interleaved(builder, loaded, depth))
-        for (totals, tap), part in itertools.product(users, parts):
-            total = totals[part]
-            if weights:
-                source = extract(value, part * size, size)
-                total.set(accumulate(builder, core.arithmetic, total.get(), source, weights[tap][part]))
-            else:
-                total.set(combine(core.function, value, total.get()))
-
-
-def _interleaved(builder: Builder, lines: list[Value], depth: int) -> Value:
-    """Interleave the lines, channel by channel. Lines repeated to fill the depth meet weights of zero."""
-    (dtype, lanes), lines = type_of(lines[0]), (lines * depth)[:depth]
-    if builder.isa.table_lookup == "tbl" and lanes > 4:  # Arm zips bytes and then pairs, where LLVM would use tables
-        pairs = [builder.let(bitcast(_zipped(lines[at : at + 2]), "int16", lanes)) for at in (0, 2)]
-        return bitcast(_zipped(pairs), dtype, lanes * depth)
-    return _zipped(lines)
-
-
-def _zipped(lines: list[Value]) -> Value:
-    lanes = type_of(lines[0])[1]
-    return tirx.Shuffle([concat(lines)], [line * lanes + lane for lane in range(lanes) for line in range(len(lines))])
+        sources = taps.sources(start + vectors[0][0], offsets, vectors)
+        for totals, tap in users:
+            for total, source, factors in zip(totals, sources, weights[tap], strict=True):
+                total.set(taps.combined(total.get(), source, factors))

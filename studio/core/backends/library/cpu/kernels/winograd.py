@@ -62,7 +62,7 @@ def write_winograd_output(builder: Builder, core: WinogradOutput, operation: Ope
     with builder.tasks(batch, tiles_y, tiles_x) as (image, y, x):
         source = ((image * tiles_y + y) * tiles_x + x) * tile_stride
         corner = builder.let((image * height + y * core.tile) * width + x * core.tile)
-        rows = [epilogue.rows(corner + line * width, core.tile, width) for line in range(core.tile)]
+        rows = [epilogue.rows(corner + line * width, range(core.tile), width) for line in range(core.tile)]
         for ((channel, count),) in builder.vectors(channels):
             columns = []
             for column in range(span):

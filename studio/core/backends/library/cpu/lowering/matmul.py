@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from studio.core.backends.unsupported import CannotEmit
 from studio.core.devices.processor import FLOAT32, Arithmetic
 
 MIN_HALF_CHANNELS = 8  # a layer with fewer reads a picture, or is depthwise: it gains little, and loses most
+MIN_SHARED_STEPS = 8  # with fewer, adding up the lanes of a sum costs what they save
+MAX_INT7 = 64  # two products of such weights with bytes fit 16 bits
 FLOAT16_STEPS = 128  # sums of so many products in float16 err about as much as products in bfloat16
 
 
@@ -52,6 +54,8 @@ def choose_arithmetic(lowering: Lowering, tensor: Tensor, weights: Weights) -> A
         return isa.int16
     if weights.values.min() < -128 or weights.values.max() > 127:
         return isa.int9
+    if isa.int7 and np.abs(weights.values).max() <= MAX_INT7:
+        return isa.int7
     return isa.int8_matrix if isa.int8_matrix and weights.values.shape[1] % isa.int8_matrix.depth == 0 else isa.int8
 
 
@@ -87,12 +91,13 @@ class Product:
 
 def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: Sequence[int]) -> Tensor:
     """The outputs are the last axis of `order`."""
-    arithmetic, weights = product.arithmetic, product.weights
     by_stride = sorted(range(len(product.taps)), key=lambda axis: -abs(product.taps[axis][1]))
+    ordered = merge_axes(product.taps[axis] for axis in by_stride)
+    arithmetic, weights = _filling_vectors(lowering, product, ordered), product.weights
 
     def in_steps(array: np.ndarray) -> tuple[tuple[Axis, ...], np.ndarray]:
         array = array.transpose(0, *(axis + 1 for axis in by_stride))
-        return _group_taps(merge_axes(product.taps[axis] for axis in by_stride), array, arithmetic.depth)
+        return _group_taps(ordered, array, arithmetic.depth)
 
     taps, values = in_steps(weights.values)
     outputs, columns = len(values), len(values) // product.groups
@@ -107,7 +112,7 @@ def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: 
         group_stride=product.group_stride,
         group_columns=columns,
         arithmetic=arithmetic,
-        safe_steps=_safe_steps(product, values),
+        safe_steps=_safe_steps(replace(product, arithmetic=arithmetic), values),
     )
     flops = 2 * product.source.size * weights.values.size
 
@@ -130,6 +135,17 @@ def multiply(lowering: Lowering, product: Product, shape: Sequence[int], order: 
     shifts = product.bias - factors * zero * values.sum(1, dtype=np.int64)
     constants = column(factors), column(shifts)
     return lowering.compute(core, shape, order, lambda x, a, b: x * a + b, *constants, flops=flops)
+
+
+def _filling_vectors(lowering: Lowering, product: Product, taps: tuple[Axis, ...]) -> Arithmetic:
+    """A layer of 24 outputs leaves half a wide vector empty. With two lanes for each output, it fills three."""
+    arithmetic, lanes, values = product.arithmetic, lowering.processor.lanes, product.weights.values
+    columns, depth = len(values) // product.groups, 2 * arithmetic.depth
+    is_narrow = lanes >= 16 and columns < 3 * lanes and 0 < columns % lanes <= lanes // 2
+    is_long = values[0].size >= MIN_SHARED_STEPS * depth and taps[-1][1] == 1 and taps[-1][0] % depth == 0
+    if is_narrow and is_long and product.weights.block_scales is None:
+        return replace(arithmetic, depth=depth, shares=2)
+    return arithmetic
 
 
 def _group_taps(taps: tuple[Axis, ...], values: np.ndarray, depth: int) -> tuple[tuple[Axis, ...], np.ndarray]:

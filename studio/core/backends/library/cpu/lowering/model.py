@@ -24,6 +24,7 @@ from studio.core.backends.library.cpu.lowering import (
 from studio.core.backends.library.cpu.lowering.attention import fused_attention
 from studio.core.backends.library.cpu.lowering.context import Lower, Lowering, Node, Tensor
 from studio.core.backends.library.cpu.lowering.labels import sizes_of
+from studio.core.backends.library.cpu.lowering.scaled_means import scaled_mean
 from studio.core.backends.library.cpu.lowering.tvm_fallback import NO_SUCH_OPERATOR, evaluate, lower_with_tvm
 from studio.core.backends.library.tvm_frontend import has_converter, is_standard
 from studio.core.backends.node_loop import NodeLoop
@@ -119,8 +120,9 @@ class _ModelLowering(NodeLoop[Tensor]):
 
     def translate(self, node: ir.Node) -> list[Tensor]:
         first, described = len(self.lowering.operations), self._node(node)
-        attention = fused_attention(self.lowering, node, self.tensors)
-        outputs = [attention] if attention else self._outputs(described)
+        fused = fused_attention(self.lowering, node, self.tensors)
+        fused = fused or scaled_mean(self.lowering, described, self.tensors)
+        outputs = [fused] if fused else self._outputs(described)
         for value, tensor in zip(node.outputs, outputs, strict=False):
             if self.keep_layers and value.name and tensor.view.size and not tensor.is_constant:
                 self._keep_layer(value, tensor)

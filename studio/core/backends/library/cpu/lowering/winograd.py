@@ -36,6 +36,7 @@ def winograd_tile(lowering: Lowering, tensor: Tensor, weights: Weights, geometry
         arithmetic = _arithmetic(lowering, direct, span) if tile else direct
         vectors = span**2 * shape[0] * math.prod(-(-size // (tile or 1)) for size in geometry.sizes)
         rate = 2 * arithmetic.depth * arithmetic.lanes(processor.isa) / processor.lanes
+        rate /= 1.75 if arithmetic.widened_by else 1  # it multiplies twice
         products = max(vectors * channels * out_vectors / rate, weight_bytes(span, arithmetic) / MEMORY_BYTES_PER_CYCLE)
         return products * 1.15 + vectors * (in_vectors + out_vectors) * TRANSFORM_CYCLES if tile else products
 
