@@ -5,7 +5,7 @@ import uuid
 from studio.core.backends.library import error_codes
 from studio.core.backends.library.compiled import CompiledModel
 from studio.core.backends.library.linking import linker_for
-from studio.core.backends.library.running.loaded import LoadedLibrary
+from studio.core.devices.loaded_library import LoadedLibrary
 from studio.core.devices.target import this_computer
 from studio.core.jobs import StudioError
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from studio.core.runtime.timing import time_calls
+from studio.core.jobs.stopwatch import time_calls
 
 Shapes = Sequence[tuple[tuple[int, ...], str]]
 
