@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 RuntimeName = Literal["onnxruntime", "library", "library-avx2", "tensorrt", "openvino", "litert", "qualcomm"]
-Bits = Literal[4, 7, 8, 16]
+Bits = Literal[4, 7, 8, 12, 16]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ class Runtime:
     multiplies: bool = True  # a float Mul may stand between its integer nodes, to equalize channels
     # An integer Mul may restore the channels' scales before a gate, so that they pass through SiLU and hard swish.
     equalizes_gates: bool = False
-    widest_weights: Bits | None = 16  # beside 16-bit activations; None if it has none of those
+    # Beside 16-bit activations; None if it has none of those. Products of 12-bit weights can be summed in 32 bits.
+    widest_weights: Bits | None = 16
     # Operators that are faster on integers, where the answers allow: they round again, and leave no place for a Mul.
     integer_activations: frozenset[str] = frozenset()
     weight_block: int | None = 32  # of 4-bit weights; None if it has none
@@ -83,6 +84,7 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
         "Model Studio's libraries",
         ladder=((INT8, 0.3), (WIDE_ACTIVATIONS, 0.6), (INT16, 0.65), (FLOAT, 1.0)),
         needs_integer_results=False,
+        widest_weights=12,
         is_stand_in=False,
     ),
     "library-avx2": Runtime(
@@ -91,6 +93,7 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
         needs_integer_results=False,
         weight_bits=7,
         has_integer_winograd=True,
+        widest_weights=12,
         is_stand_in=False,
     ),
     "tensorrt": Runtime(

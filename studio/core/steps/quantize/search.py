@@ -177,7 +177,7 @@ class MixedPrecisionSearch:
                 finer = (at for at, each in enumerate(precisions) if (layer.weight_bits(each, runtime) or 32) > bits)
                 needs[QuantSite("weights", name, bits)][name] = self._rungs[name] + next(finer, len(self._ladder))
         removable = {site: need for site, need in needs.items() if max(need.values()) < len(self._ladder)}
-        return {site: need for site, need in removable.items() if site.bits < 16} or removable
+        return {site: need for site, need in removable.items() if site.bits <= 8} or removable
 
     def _rounding(self, site: QuantSite) -> Rounding:
         if site.kind == "activation":

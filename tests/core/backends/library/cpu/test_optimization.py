@@ -76,6 +76,18 @@ def test_the_largest_integers_neither_saturate_nor_overflow(cpu):
     net.check(cpu, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("cpu", ["cascadelake", "x86-64-v3"])
+def test_weights_of_twelve_bits_are_multiplied_as_integers_without_overflow(cpu):
+    net = Net()
+    weights = np.full((1024, 3), 100, np.int16)
+    weights[:, 0], weights[500:540, 1], weights[::50, 2] = -2048, 2047, 2047
+    for dtype, first in (("uint16", 0), ("int16", 1), ("uint16", 2), ("uint8", 0)):
+        x = net.feed(np.array([[np.iinfo(dtype).max], [np.iinfo(dtype).min]], dtype).repeat(1024, 1))
+        net("MatMul", net("DequantizeLinear", x, 1.0), net("DequantizeLinear", weights[:, first:], 1.0))
+    products = [label for label in descriptions(net.check(cpu, tolerance=1e-4)) if "arranging" not in label]
+    assert len(products) == 4 and all(label.endswith("int16)") for label in products)
+
+
 def test_quantized_tensors_pass_through_other_operators():
     net = Net()
     for zero in (np.uint8(77), np.int8(-3)):

@@ -16,6 +16,7 @@ from studio.core.devices.processor import FLOAT32, Arithmetic
 MIN_HALF_CHANNELS = 8  # a layer with fewer reads a picture, or is depthwise: it gains little, and loses most
 MIN_SHARED_STEPS = 8  # with fewer, adding up the lanes of a sum costs what they save
 MAX_INT7 = 64  # two products of such weights with bytes fit 16 bits
+MAX_INT12 = 2048  # with larger weights, sums would have to move to floats every few steps
 FLOAT16_STEPS = 128  # sums of so many products in float16 err about as much as products in bfloat16
 
 
@@ -30,7 +31,7 @@ class Weights:
     @staticmethod
     def of(tensor: Tensor, arrange: Callable[[np.ndarray], np.ndarray] = lambda array: array) -> "Weights":
         """`arrange` brings the axis of the outputs to the front."""
-        if tensor.is_constant and tensor.scale and tensor.zero and tensor.view.dtype in ("int8", "uint8"):
+        if tensor.is_constant and tensor.scale and tensor.zero and _has_few_bits(tensor.view, tensor.zero):
             scales = arrange(tensor.scale.array)
             firsts = scales[(slice(None), *[slice(1)] * (scales.ndim - 1))]
             if (scales == firsts).all():
@@ -44,6 +45,12 @@ class Weights:
         if self.scales is None:
             return self.values
         return self.values * self.scales.reshape(-1, *[1] * (self.values.ndim - 1))
+
+
+def _has_few_bits(weights: View, zero: Tensor) -> bool:
+    if weights.dtype == "int16":
+        return not zero.array.any() and weights.array.min() >= -MAX_INT12 and weights.array.max() <= MAX_INT12
+    return weights.dtype in ("int8", "uint8")
 
 
 def choose_arithmetic(lowering: Lowering, tensor: Tensor, weights: Weights) -> Arithmetic:
@@ -166,9 +173,16 @@ def _safe_steps(product: Product, values: np.ndarray) -> int:
     if product.arithmetic.is_float:
         return float_steps(product.arithmetic)
     max_sum = (2**31 - 1) // (255 if product.tensor.view.dtype in ("int8", "uint8") else 32768)
-    if values.shape[1] * 255 <= max_sum or np.abs(values).sum(1, dtype=np.int64).max() <= max_sum:
+    depth, largest = product.arithmetic.depth, max(int(values.max()), -int(values.min()))
+    if values.shape[1] * largest <= max_sum:
         return UNLIMITED
-    return max_sum // (int(np.abs(values).max()) * product.arithmetic.depth)
+    reached = np.pad(np.abs(values).cumsum(1, np.int64)[:, depth - 1 :: depth], ((0, 0), (1, 0)))
+    if reached[:, -1].max() <= max_sum:
+        return UNLIMITED
+    steps = max_sum // (largest * depth)
+    while 2 * steps < reached.shape[1] and (reached[:, 2 * steps :] - reached[:, : -2 * steps]).max() <= max_sum:
+        steps *= 2  # few weights are as large as the largest
+    return steps
 
 
 def _times_constant(lowering: Lowering, left: Tensor, right: Tensor) -> Tensor:
