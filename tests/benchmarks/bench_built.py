@@ -3,7 +3,8 @@
 python -m tests.benchmarks.bench_built FOLDER TABLE [--threads N] [--only NAME...] [--precisions NAME...]
 
 TABLE is main, untuned, avx2, profile, small, rounding or building. FOLDER keeps the models, libraries and scores (about
-4 GB) for the next run. The first two tables need nncf, with openvino-telemetry uninstalled.
+4 GB) for the next run. The first two tables need nncf, with openvino-telemetry uninstalled. Models of text are
+calibrated on FOLDER/sentences.tsv, if it is there.
 """
 
 import argparse

@@ -27,6 +27,7 @@ INPUT_FLAGS = {
     "sentence-transformers/all-MiniLM-L6-v2": ["--input", "input_ids=1x128"],
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": ["--input", "input_ids=1x128"],
     "facebook/dinov2-small": ["--input", "pixel_values=1x3x224x224"],
+    "openai/whisper-tiny": ["--input", "decoder_input_ids=1x8", "--input", "input_features=1x80x3000"],
 }
 PEER_SAMPLES = 16  # on which the peers calibrate
 
@@ -65,9 +66,10 @@ def fixed(source):
 
 
 def calibration_set(source):
-    """None for a model of text, which gets made-up tokens."""
-    if len(fixed(source).graph.inputs[0].shape) != 4:
-        return None
+    """A model of text gets the sentences that lie beside the models' folders, or else made-up tokens."""
+    rank, sentences = len(fixed(source).graph.inputs[0].shape), source.parents[1] / "sentences.tsv"
+    if rank != 4:
+        return sentences if rank == 2 and sentences.exists() else None
     return CORPUS / "datasets" / ("coco/images/train" if "yolo" in source.parent.name else "imagenet/calibration")
 
 
