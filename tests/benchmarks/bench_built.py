@@ -4,7 +4,7 @@ python -m tests.benchmarks.bench_built FOLDER TABLE [--threads N] [--only NAME..
 
 TABLE is main, untuned, avx2, profile, small, rounding or building. FOLDER keeps the models, libraries and scores (about
 4 GB) for the next run. The first two tables need nncf, with openvino-telemetry uninstalled. Models of text are
-calibrated on FOLDER/sentences.tsv, if it is there.
+calibrated on FOLDER/sentences.txt, if it is there.
 """
 
 import argparse
@@ -86,11 +86,21 @@ def in_turns(calls, threads):
         return np.min([[turn(call.run) for call in calls] for _ in range(TURNS)], axis=0)
 
 
+def largest_error(call, reference):
+    pairs = zip(call.read(), reference.read(), strict=True)
+    return max(np.linalg.norm(got.astype("f8") - wanted) / np.linalg.norm(wanted.astype("f8")) for got, wanted in pairs)
+
+
 def check(ours, reference, limit):
     """A fast library with other answers would be no result."""
-    for got, wanted in zip(ours.read(), reference.read(), strict=True):
-        error = np.linalg.norm(got.astype("f8") - wanted) / np.linalg.norm(wanted.astype("f8"))
-        assert error < limit, f"the relative error is {error:.2g}"
+    assert (error := largest_error(ours, reference)) < limit, f"the relative error is {error:.2g}"
+
+
+def quality(source, call, key, reference):
+    """The accuracy, or without a labelled set the largest relative error of an output."""
+    if models.labelled_set(source):
+        return f"{accuracy(source, call, key):.1f}"
+    return f"{largest_error(call, reference):.1%}"
 
 
 def row(*cells):
@@ -123,15 +133,12 @@ def peer_calls(source, precision, threads):
     return calls
 
 
-def compare_networks(folder, names, precisions, threads, scores):
+def compare_networks(folder, names, precisions, threads, scored):
     """A peer's cell is how many times as fast the library is, and the peer's accuracy unless both are in float32."""
     heading("Model", "Precision", "ms", "Accuracy", *PEERS)
     for name in names:
         source = models.float_model(folder, name)
-        reference, scored = (
-            runtime_call(source, models.samples_of(source)[0], 1),
-            scores and models.labelled_set(source),
-        )
+        reference = runtime_call(source, models.samples_of(source)[0], 1)
         for precision in precisions:
             path, peers = our_library(source, precision, "native"), peer_calls(source, precision, threads)
             ours = library_call(path, reference, threads)
@@ -143,8 +150,8 @@ def compare_networks(folder, names, precisions, threads, scores):
                 if not cells[key[0]]:
                     cells[key[0]] = f"{times[key] / seconds:.2f}"
                     if scored and precision != "float32":
-                        cells[key[0]] += f" ({accuracy(source, peers[key], ' '.join([*key, precision])):.1f})"
-            score = f"{accuracy(source, ours, path.name):.1f}" if scored else ""
+                        cells[key[0]] += f" ({quality(source, peers[key], ' '.join([*key, precision]), reference)})"
+            score = quality(source, ours, path.name, reference) if scored else ""
             row(name, precision, f"{seconds * 1e3:.3g}", score, *cells.values())
 
 

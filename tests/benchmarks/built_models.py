@@ -67,7 +67,7 @@ def fixed(source):
 
 def calibration_set(source):
     """A model of text gets the sentences that lie beside the models' folders, or else made-up tokens."""
-    rank, sentences = len(fixed(source).graph.inputs[0].shape), source.parents[1] / "sentences.tsv"
+    rank, sentences = len(fixed(source).graph.inputs[0].shape), source.parents[1] / "sentences.txt"
     if rank != 4:
         return sentences if rank == 2 and sentences.exists() else None
     return CORPUS / "datasets" / ("coco/images/train" if "yolo" in source.parent.name else "imagenet/calibration")
