@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.bench_built FOLDER TABLE [--threads N] [--only NAME...] [--precisions NAME...]
 
-TABLE is main, untuned, avx2, profile, small, rounding or building. FOLDER keeps the models, libraries and scores (about
+TABLE is main, untuned, avx2, opencl, profile, small, rounding or building. FOLDER keeps the models and scores (about
 4 GB) for the next run. The first two tables need nncf, with openvino-telemetry uninstalled. Models of text are
 calibrated on FOLDER/sentences.txt, if it is there.
 """
@@ -16,6 +16,7 @@ import shutil
 import statistics
 import tempfile
 import time
+import timeit
 from collections import defaultdict
 from pathlib import Path
 
@@ -168,6 +169,25 @@ def compare_on_avx2(folder, names, scored):
         row(name, f"{floats * 1e3:.3g}", f"{integers * 1e3:.3g}", f"{floats / integers:.2f}", score)
 
 
+def compare_on_opencl(folder, names):
+    """By the clock, since the device may be a processor with threads of its own."""
+    here, forms = this_computer(), (["--opt_level", 2], [], ["--quant_bit", "half"])
+    heading("Model", "Level 2, ms", "Level 3, ms", "half, ms", "Error of half")
+    for name in names:
+        source = models.float_model(folder, name)
+        reference, calls = runtime_call(source, models.samples_of(source)[0], 1), []
+        target = ["--host", here.host, "--os", here.os, "--accelerator", "gpu", "--no-check"]
+        with tempfile.TemporaryDirectory() as scratch:
+            for number, flags in enumerate(forms):
+                models.studio("build", "-f", source, "-n", "net", "-s", f"{scratch}/{number}", *target, *flags)
+                (path,) = Path(scratch).glob(f"{number}/*/net{here.library_suffix}")
+                calls.append(library_call(path, reference, 1))
+        for call in calls[:2]:
+            check(call, reference, 1e-4)
+        times = (f"{min(timeit.repeat(call.run, number=1, repeat=TURNS)) * 1e3:.0f}" for call in calls)
+        row(name, *times, f"{largest_error(calls[2], reference):.1%}")
+
+
 def print_profiles(folder, names, precisions, cpu):
     """Each kernel's least time, summed over the kernels that have one label."""
     for name, precision in itertools.product(names, precisions):
@@ -258,7 +278,9 @@ def time_building(folder, names):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
-    parser.add_argument("table", choices=["main", "untuned", "avx2", "profile", "small", "rounding", "building"])
+    parser.add_argument(
+        "table", choices=["main", "untuned", "avx2", "opencl", "profile", "small", "rounding", "building"]
+    )
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--precisions", nargs="+", default=PRECISIONS)
@@ -271,6 +293,8 @@ def main():
             compare_networks(given.folder, networks, given.precisions, given.threads, given.accuracy)
         case "avx2":
             compare_on_avx2(given.folder, networks, given.accuracy)
+        case "opencl":
+            compare_on_opencl(given.folder, networks)
         case "profile":
             print_profiles(given.folder, networks, given.precisions, given.cpu)
         case "small":
