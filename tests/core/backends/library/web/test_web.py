@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 import pytest
 from PIL import Image
-from tokenizers import BertWordPieceTokenizer, Tokenizer, models
+from tokenizers import AddedToken, BertWordPieceTokenizer, ByteLevelBPETokenizer, Tokenizer, models, processors
 
 from studio.core import PageServer, RunOptions, StudioError, run
 from studio.core.data import Preprocessing, set_class_names, set_preprocessing
@@ -116,11 +116,11 @@ SENTENCES = [
 ]
 
 
-def text_classifier(folder, tokenizer):
+def text_classifier(folder, tokenizer, length=8):
     """Its inputs have awkward names, which still say what they take."""
-    graph = """g (int64[1,8] ids, int32[1,8] mask) => (float[1,3] logits) {
-        rows = Gather(table, ids)  weights = Cast<to=1>(mask)  sums = MatMul(weights, rows)  logits = Flatten(sums) }"""
-    model = parse_model(graph, table=random_array(len(WORDS), 3))
+    graph = f"""g (int64[1,{length}] ids, int32[1,{length}] mask) => (float[1,3] logits) {{
+        rows = Gather(table, ids)  shown = Cast<to=1>(mask)  sums = MatMul(shown, rows)  logits = Flatten(sums) }}"""
+    model = parse_model(graph, table=random_array(tokenizer.get_vocab_size(), 3))
     for value in model.graph.inputs:
         value.name += ' "*/`${x}`</script>\u2028'
     tokenizer.save(str(folder / "tokenizer.json"))
@@ -148,10 +148,30 @@ def test_a_text_classifier_takes_sentences_as_its_tokenizer_does(tmp_path):
     assert "<textarea" in (built.folder / "net.html").read_text("utf-8")
 
 
+@with_node
+@pytest.mark.parametrize("is_framed", [True, False], ids=["as RoBERTa", "as GPT-2"])
+def test_byte_pairs_are_those_of_the_tokenizer(tmp_path, is_framed):
+    tokenizer = ByteLevelBPETokenizer(add_prefix_space=is_framed, unicode_normalizer="nfc" if is_framed else None)
+    learnt = ["It's the cats' café, and they're here in 2024!", "aaaa aaa   猫猫 🐈\n\n", *SENTENCES]
+    tokenizer.train_from_iterator(learnt * 2, 400, show_progress=False, special_tokens=["<s>", "<pad>", "</s>"])
+    tokenizer.add_special_tokens([AddedToken("<mask>", lstrip=True), AddedToken("<end>", rstrip=True)])
+    tokenizer.add_tokens(["   ", "thé"])
+    if is_framed:
+        tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    tokenizer.enable_truncation(32)
+    tokenizer.enable_padding(length=32, pad_id=1)
+    built = build_model(text_classifier(tmp_path, tokenizer, 32), tmp_path, os="web", no_check=True)
+    parts = [*" ".join(learnt).split(" "), "<mask>", "<end>", "</s>", "the\u0301", "'LL", *"    \t\n\x85\ufeff²"]
+    random = np.random.default_rng(0)
+    texts = learnt + ["".join(parts[at] for at in random.integers(len(parts), size=5)) for _ in range(500)]
+    found = in_node(built, f"return {json.dumps(texts)}.map((text) => Array.from(net.encode(text)[0], Number));")
+    assert found == [tokenizer.encode(text).ids for text in texts]
+
+
 def test_another_tokenizer_leaves_a_module_for_tensors_and_says_so(tmp_path):
     tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(WORDS)}, "[UNK]"))
     built = build_model(text_classifier(tmp_path, tokenizer), tmp_path, os="web", no_check=True)
-    assert any("not BERT's WordPiece" in note for note in built.notes)
+    assert any("neither BERT's WordPiece nor" in note for note in built.notes)
     assert "encode" not in (built.folder / "net.mjs").read_text("utf-8")
 
 
