@@ -25,6 +25,7 @@ from studio.core.jobs import StudioError
 from studio.core.model import copy_model, open_model
 from studio.core.project.document import with_declared_types
 from studio.core.tasks import record_task, task_of
+from studio.core.tasks.from_labels import record_classes
 from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildSettings, BuildTools, batches, plan
 from studio.core.workflows.tried_cut import advising_a_cut
 
@@ -123,6 +124,7 @@ def _prepare(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput
     before, unsized = input_specs(model), copy_model(model) if settings.further_shapes else None
     notes += [*fix_shapes(model, shapes, named), *fix_values(model, settings.constants)]
     _record_task(model, settings)
+    notes += record_classes(model, settings.samples)
     if unsized:
         set_task(unsized, stored_task(model))
     # The other formats' readers have taken the settings into their record, perhaps with changes such as a swap.

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from studio.core.backends.base import ConvertBackend
 from studio.core.backends.onnx import OnnxBackend
 from studio.core.backends.outcome import CheckOptions, Outcome
-from studio.core.backends.precision import PrecisionOptions
+from studio.core.backends.precision import PrecisionOptions, QuantizingBackend
 from studio.core.backends.registry import BACKENDS, backend_named
 from studio.core.backends.static_shapes import fix_shapes, suggested_shapes
 from studio.core.backends.unsupported import UnsupportedModel
@@ -23,6 +23,7 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.options import ChoiceLabels, FilePicker, Flag
 from studio.core.model import copy_model
 from studio.core.project.document import Document, with_declared_types
+from studio.core.tasks.from_labels import record_classes
 from studio.core.workflows.options import SourceOptions, without_recorded
 from studio.core.workflows.runnables import runnable_of_document
 from studio.core.workflows.tried_cut import advising_a_cut
@@ -126,4 +127,7 @@ def _backend(model: ir.Model, options: ExportOptions, sources: Sequence[Path]) -
     read = [] if backend.is_native else [path.resolve() for path in sources]
     for file in (file for file in backend.targets if file.resolve() in read):
         raise StudioError(f"{file.name} is what this job reads, and would be lost.", "Save under another name.")
+    if isinstance(backend, QuantizingBackend) and (data := options.samples or options.inputs):  # these keep labels
+        backend.model = copy_model(model)
+        backend.notes += record_classes(backend.model, data)
     return backend

@@ -16,6 +16,7 @@ from studio.core.steps import Step
 from studio.core.steps.edit import SetInputShapes
 from studio.core.steps.edit.task import SetPreprocessing, SetTask
 from studio.core.tasks import task_of
+from studio.core.tasks.from_labels import class_names_from
 from studio.core.workflows.evaluate import ScoringOptions, evaluate_runnables
 from studio.core.workflows.project.making import Maker
 
@@ -51,7 +52,9 @@ def prepared(maker: Maker, start: Variant, samples: Path, given: PreprocessingOp
         settled = settle_preprocessing(engine, SampleOptions(**given.given(), inputs=samples))
     if settings := given.given() | (settled.settings if settled else {}):
         steps.append(SetPreprocessing(**settings))
-    if task_of(subject.model).kind == "numbers" and open_dataset(samples).ground_truth:
+    if names := class_names_from(samples, subject.model):
+        steps.append(SetTask(task="classification", class_names=names))
+    elif task_of(subject.model).kind == "numbers" and open_dataset(samples).ground_truth:
         options = ScoringOptions(dataset=samples, max_samples=MIN_SAMPLES, gallery=0, **settings)
         if (found := evaluate_runnables([subject], options, draw=False).models[0]).found_task:
             steps.append(SetTask(task=found.task.kind))
