@@ -130,7 +130,8 @@ class PreprocessingOptions(Options):
         if letterbox and self.picture_crop:
             raise StudioError("A picture cannot be both cropped and letterboxed.", "Set only one of the two.")
         if letterbox or self.picture_crop is not None:
-            changes |= {"crop": self.picture_crop or None, "letterbox": letterbox, "crop_after_stretch": False}
+            changes |= {"crop": self.picture_crop or None, "letterbox": letterbox}
+            changes |= {"crop_after_stretch": False, "resizing_is_nearest": False}
         elif self.letterbox:
             changes["letterbox"] = None
         if self.pad_value is not None:

@@ -15,7 +15,7 @@ from studio.core.model.metadata import read_metadata
 _RECORD_KEY = "model_studio.preprocessing"
 CLASS_NAMES_KEY = "model_studio.class_names"
 _USUAL_RANGES = {("0", "1"): "from 0 to 255", ("0", "255"): "from 0 to 1", ("127.5", "127.5"): "from -1 to 1"}
-_RESIZING = ("crop_after_stretch", "crop_rounds_down", "antialias", "letterbox", "pad_value")
+_RESIZING = ("crop_after_stretch", "crop_rounds_down", "antialias", "letterbox", "pad_value", "resizing_is_nearest")
 
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
 ChannelOrder = Literal["RGB", "BGR"]
@@ -47,6 +47,7 @@ class Preprocessing(Options):
     antialias: bool = True  # as Pillow resizes; False as OpenCV does
     letterbox: Literal["centre", "top-left"] | None = None  # keep the proportions, and pad to the size
     pad_value: int = Field(114, ge=0, le=255)  # the grey of a letterbox
+    resizing_is_nearest: bool = False  # the model was trained with a way of resizing that this record cannot express
     channel_order: ChannelOrder = "RGB"
     layout: Layout | None = None  # None: told from the input's shape
     mean: tuple[float, ...] = (0.0,)
@@ -93,6 +94,7 @@ class Preprocessing(Options):
             return ", ".join(f"{number:.5g}" for number in (numbers[:1] if len(set(numbers)) == 1 else numbers))
 
         fit = f"centre crop of {self.crop:.0%}" if self.crop else "letterboxed" if self.letterbox else "stretched"
+        fit += " (the nearest to its own resizing)" * self.resizing_is_nearest
         mean, std = "a mean picture" if self.mean_picture else listed(self.mean), listed(self.std)
         scaling = _USUAL_RANGES.get((mean, std), f"minus {mean}" + ("" if std == "1" else f"; divided by {std}"))
         return f"{self.channel_order}, {fit}; {'plain pixels, which the model scales' if self.in_graph else scaling}"

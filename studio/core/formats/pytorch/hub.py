@@ -62,7 +62,7 @@ def preprocessing(folder: Path) -> Preprocessing | None:
 
 
 def image_preprocessing(folder: Path) -> tuple[Preprocessing | None, str]:
-    """The image preprocessing, and why it is only a guess, if it is."""
+    """The image preprocessing, and why it is not exact, if it is not."""
     config, processor = read_json(folder / CONFIG), processor_settings(folder, "image_processor")
     settings = _vision_settings(config)
     is_for_images = {"image_mean", "image_processor_type"} & processor.keys()

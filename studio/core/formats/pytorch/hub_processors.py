@@ -46,7 +46,7 @@ def processor_settings(folder: Path, part: str) -> Settings:
 
 
 def image_record(saved: Settings, model_type: str) -> tuple[Preprocessing, str]:
-    """The record, and what it cannot express of the processor. If there is any such thing, it is marked as a guess."""
+    """The record, and what it cannot express of the processor. It is a guess only if the scaling is in doubt."""
     if not saved:
         return Preprocessing(is_guess=True), "its folder has no preprocessor_config.json"
     named = str(saved.get("image_processor_type") or saved.get("feature_extractor_type") or "")
@@ -55,8 +55,9 @@ def image_record(saved: Settings, model_type: str) -> tuple[Preprocessing, str]:
     settings = _FAMILIES.get(family, {}) | saved
     (resizing, unlike_resizing), (scaling, unlike_scaling) = _resizing(family, settings), _scaling(family, settings)
     unknown = "" if family in _FAMILIES else f"the steps of {named or 'its processor'} are not known here"
-    reason = unknown or unlike_resizing or unlike_scaling
-    return Preprocessing(**resizing, **scaling, is_guess=bool(reason)), reason
+    doubt = unknown or unlike_scaling
+    record = Preprocessing(**resizing, **scaling, is_guess=bool(doubt), resizing_is_nearest=bool(unlike_resizing))
+    return record, doubt or unlike_resizing
 
 
 def _resizing(family: str, settings: Settings) -> tuple[Settings, str]:

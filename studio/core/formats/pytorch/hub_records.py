@@ -100,8 +100,10 @@ def _record_preprocessing(model: ir.Model, folder: Path) -> list[str]:
     if record and preprocessing_of(model) is None:
         set_preprocessing(model, record)
     used = preprocessing_of(model)
-    if not (reason and used and used.is_guess):
+    if not (reason and used and (used.is_guess or used.resizing_is_nearest)):
         return []
+    if not used.is_guess:
+        return [f"Its pictures are not resized exactly as in training, as {reason}."]
     return [
         f"How its pictures are prepared cannot be recorded exactly, as {reason}. The nearest is kept as a guess: "
         f"{used.sentence()}. Set the Pixel scaling (--scaling) to confirm or correct it."

@@ -8,9 +8,10 @@ import pytest
 import soundfile
 from PIL import Image
 
-from studio.core.data import class_names_of, find_image_input, preprocessing_of
+from studio.core.data import PreprocessingOptions, class_names_of, find_image_input, preprocessing_of
 from studio.core.data.audio.inputs import sound_input
 from studio.core.data.audio.record import SoundFeatures, sound_features_in
+from studio.core.data.candidates import is_unknown_in
 from studio.core.data.task_spec import stored_task
 from studio.core.formats.companions import record_companions
 from studio.core.formats.pytorch import hub
@@ -113,7 +114,16 @@ def test_pictures_are_prepared_as_by_the_processor(tmp_path, model_type, name, s
 def test_what_the_record_cannot_express_is_said_and_is_no_fact(tmp_path, name, saved, words):
     call_in_worker("Transformers", f"{MAKERS}:process_images", tmp_path, name, saved, True, [])
     model, notes = export(tmp_path, {}, {"pixel_values": [1, 3, 64, 64]}, {"logits": [1, 3]})
-    assert preprocessing_of(model).is_guess and words in notes[0]
+    record = preprocessing_of(model)
+    assert words in notes[0] and record.is_guess == (words == "are not known")
+    assert record.is_guess or "the nearest to its own resizing" in record.sentence()
+
+
+def test_a_known_scaling_is_not_asked_for_where_only_the_resizing_is_approximated(tmp_path):
+    processor = {"image_processor_type": "DetrImageProcessor", "size": {"shortest_edge": 64}, **HALVES}
+    model, _ = export(tmp_path, {}, {"pixel_values": [1, 3, 64, 64]}, {"logits": [1, 3]}, preprocessor_config=processor)
+    assert not is_unknown_in(model) and preprocessing_of(model).mean == (127.5,) * 3
+    assert "nearest" not in PreprocessingOptions(letterbox="centre").merged_over(preprocessing_of(model)).sentence()
 
 
 def test_a_processor_of_several_parts_and_none_at_all(tmp_path):
