@@ -24,9 +24,12 @@ from studio.core.backends.library.manifest import is_manifest, read_manifest
 from studio.core.data import SampleOptions
 from studio.core.data.datasets import open_dataset
 from studio.core.jobs.extras import Extra, MissingExtra
+from studio.core.project.export_jobs import ExportJob
 from studio.core.project.variants import Accuracy, Time
+from studio.core.steps.edit import SetInputShapes
 from studio.core.steps.edit.task import SetTask
 from studio.core.workflows.convert import WRITERS
+from studio.core.workflows.project.estimating import estimated_time
 from studio.core.workflows.project.making import Maker
 from studio.core.workflows.project.measuring import Scorer
 from studio.core.workflows.project.redoing import redo
@@ -205,6 +208,16 @@ def test_a_microcontroller_gets_integer_kernels_and_a_time_from_their_instructio
     assert manifest.target.board == "nano-33-ble" and manifest.build.ram_bytes < 1.1 * SIDE**2 * (16 + 32)
     assert tuned.recommended.times[0].seconds == manifest.check.count.instructions / 64e6
     assert tuned.recommended.size == manifest.build.flash_bytes and "takes an estimated" in tuned.conclusion
+
+
+def test_a_redo_estimates_the_time_of_the_new_checkpoint(options, tmp_path):
+    maker = Maker(project := Project.of_source(options.source[0]))
+    root = maker.add_source(load(options.source), SampleOptions())
+    built = maker.add_job(root, ExportJob("build", {"os": "web"}))
+    project.note(built, time=(old := estimated_time(maker, built, "Browser")))
+    SetInputShapes(inputs=[f"x=1x3x{SIDE // 2}x{SIDE // 2}"]).apply(smaller := open_model(options.source[0]))
+    (new,) = redo(maker, root, save_model(smaller, tmp_path / "next.onnx"))[-1].after.times
+    assert new.title == "Browser (estimate)" and new.seconds == pytest.approx(old.seconds / 4, rel=0.02)
 
 
 def test_too_little_data_is_refused(options, tmp_path):

@@ -11,6 +11,7 @@ from studio.core.jobs import StudioError, log, report
 from studio.core.project.describing import time_here
 from studio.core.project.fingerprints import THIS_COMPUTER
 from studio.core.project.variants import Variant
+from studio.core.workflows.project.estimating import estimated_time
 from studio.core.workflows.project.making import Maker
 from studio.core.workflows.project.measuring import Scorer, seconds_here
 
@@ -73,4 +74,7 @@ def _measured_as(maker: Maker, old: Variant, new: Variant, original: Variant) ->
     if old.time_on(THIS_COMPUTER) and (new.id == old.id or not new.time_on(THIS_COMPUTER)):
         with suppress(StudioError):
             new = project.note(new, time=time_here(seconds_here(maker, [new], SampleOptions())[0]))
+    for device in (time.device for time in old.times if time.is_estimate):
+        with suppress(StudioError):
+            new = project.note(new, time=estimated_time(maker, new, device))
     return new

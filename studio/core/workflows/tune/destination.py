@@ -1,26 +1,17 @@
-"""The device that a search is for, and the time of a variant on it: measured, or else estimated."""
+"""The device that a search is for."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from studio.core.backends.library.backend import find_processor
-from studio.core.backends.library.manifest import Manifest, is_manifest, read_manifest
 from studio.core.backends.library.options import TargetOptions
-from studio.core.devices.microcontrollers import BOARDS
 from studio.core.devices.remote.device import check_ready, facts_of
 from studio.core.devices.saved import find_device
 from studio.core.devices.target import Target, this_computer
 from studio.core.project.fingerprints import THIS_COMPUTER, computer_fingerprint, device_fingerprint
-from studio.core.project.variants import ESTIMATE, Time, Variant
-from studio.core.workflows.project.making import Maker
+from studio.core.project.variants import ESTIMATE
 from studio.core.workflows.tune.options import TuneSettings
 
 _TARGET_FIELDS = ("host", "os", "accelerator", "cpu", "board")
-_VECTORS_PER_SECOND = 1e9  # multiply-adds of whole vectors: one in every other cycle at 2 GHz
-_DOT_PRODUCT_GAIN = 0.8  # an exponent: four products in one instruction make a network about three times as fast
-_USUAL_MEGAHERTZ = 100  # of a microcontroller whose board is not named
-# For each multiply-add, where no emulator has counted them.
-_INTEGER_INSTRUCTIONS, _GENERAL_INSTRUCTIONS = 2, 8
 
 
 @dataclass(frozen=True)
@@ -63,25 +54,3 @@ class Destination:
         """Raise if it is a board or a phone that cannot run a library now."""
         if "device" in self.values:
             check_ready(self.name, facts_of(self.name).target)
-
-    def estimate(self, maker: Maker, built: Variant, precision: str) -> Time | None:
-        """From the library's arithmetic and the processor's vector instructions. It ranks; it does not predict."""
-        if not (described := next(filter(is_manifest, maker.files(built)), None)):
-            return None
-        manifest = read_manifest(described)
-        multiply_adds = max(sum(kernel.operations for kernel in manifest.build.kernels) / 2, 1)
-        if self.target.os == "none":
-            return Time(device=self.name, seconds=_seconds_on_microcontroller(manifest, multiply_adds, precision))
-        processor = find_processor(self.target)
-        narrow, wide = processor.isa.int8.depth, processor.isa.int16.depth
-        depth = {"8bit": narrow, "auto": (narrow + wide) / 2, "16bit": wide}.get(precision, 1)
-        gain = 1 if self.target.uses_opencl else depth**_DOT_PRODUCT_GAIN
-        return Time(device=self.name, seconds=multiply_adds / (_VECTORS_PER_SECOND * processor.lanes * gain))
-
-
-def _seconds_on_microcontroller(manifest: Manifest, multiply_adds: float, precision: str) -> float:
-    """At one instruction in each cycle."""
-    board, count = BOARDS.get(manifest.target.board or ""), manifest.check.count
-    each = _INTEGER_INSTRUCTIONS if precision == "8bit" else _GENERAL_INSTRUCTIONS
-    instructions = max(count.instructions, 1) if count else multiply_adds * each
-    return instructions / ((board.megahertz if board else _USUAL_MEGAHERTZ) * 1e6)

@@ -13,6 +13,7 @@ from studio.core.project.variants import Accuracy, Search, Variant
 from studio.core.runtime import OnnxEngine
 from studio.core.steps import Step
 from studio.core.tasks.classes import UnmatchedLabels
+from studio.core.workflows.project.estimating import estimated_time
 from studio.core.workflows.project.making import Maker
 from studio.core.workflows.project.measuring import Scorer, seconds_here
 from studio.core.workflows.tune import judging
@@ -134,7 +135,7 @@ class Searcher:
             if not self._keeps_accuracy(made := built, screen=candidate.step is None):
                 return False
         try:
-            self._time(self._project.variant(made.id), candidate.precision)
+            self._time(self._project.variant(made.id))
         except StudioError as error:
             return self._drop(made, f"It cannot be timed: {error}")
         self._state.passed.append(made.id)
@@ -182,10 +183,10 @@ class Searcher:
             accuracy = scorer.accuracy(variant if is_direct else self._maker.parent_of(variant), most)
         return accuracy.model_copy(update={"is_of_parent": not is_direct})
 
-    def _time(self, variant: Variant, precision: str) -> None:
+    def _time(self, variant: Variant) -> None:
         """On a board or a phone, its build has timed it. Here, those that it competes with are timed again with it."""
         if self._destination.is_estimated:
-            self._project.note(variant, time=self._destination.estimate(self._maker, variant, precision))
+            self._project.note(variant, time=estimated_time(self._maker, variant, self._destination.name))
         elif self._destination.is_here:
             rivals = [variant, *filter(None, map(self._project.contents.get, self._state.passed))]
             for rival, seconds in zip(rivals, seconds_here(self._maker, rivals, self._samples), strict=True):
