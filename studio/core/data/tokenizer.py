@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from studio.core.jobs import StudioError
-from studio.core.jobs.files import read_text
+from studio.core.jobs.files import read_json, read_text
 
 TOKENIZER_KEY = "model_studio.tokenizer"
 MAX_TOKENIZER_BYTES = 64 << 20  # twice the largest in common use
@@ -35,6 +35,12 @@ def tokenizer_file(path: Path) -> Path:
 def pack_tokenizer(path: Path) -> str:
     """The file's suffix, a colon, and its compressed text in base 64."""
     suffix, text = _read(path)
+    if suffix == ".json" and (pad_id := _pad_id_beside(path)):
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_str(text)
+        tokenizer.enable_padding(pad_id=pad_id)
+        text = tokenizer.to_str()
     return f"{suffix}:{base64.b64encode(zlib.compress(text.encode(), 3)).decode()}"
 
 
@@ -81,6 +87,13 @@ def _configured(source: TokenizerSource, title: str, length: int | None, stamp: 
 
 def _read(path: Path) -> tuple[str, str]:
     return path.suffix.lower(), read_text(path, MAX_TOKENIZER_BYTES)
+
+
+def _pad_id_beside(path: Path) -> int | None:
+    """The token that the model's config.json pads with. GPT-2's classifier finds a sentence's end by it."""
+    config = read_json(file, noun="settings file") if (file := path.with_name("config.json")).is_file() else None
+    pad_id = config.get("pad_token_id") if isinstance(config, dict) else None
+    return pad_id if isinstance(pad_id, int) and 0 <= pad_id < open_tokenizer(path).get_vocab_size() else None
 
 
 def _unpacked(packed: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import zlib
 
 import onnx.parser
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from studio.core import ConvertOptions, convert
 from studio.core.data import InputHints, SampleOptions, load_samples, tokenizer
@@ -63,3 +64,12 @@ def test_sizes_are_limited_and_damage_is_refused(source, monkeypatch):
     for packed in (large, large[:20], "nonsense"):
         with pytest.raises(StudioError, match="is not a tokenizer"):
             ids(InputHints(tokenizer=packed))
+
+
+def test_it_pads_with_the_token_that_the_model_was_trained_with(source, tmp_path):
+    words = Tokenizer(models.WordLevel({"!": 0, "A": 1, "cats": 2, "<end>": 3}, "!"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    words.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "config.json").write_text('{"pad_token_id": 3}')
+    record_companions(model := open_model(source), source)
+    assert ids(input_hints(model)) == [[1, 2, 3, 3, 3, 3]]
