@@ -93,9 +93,21 @@ def test_openvino_in_8_bits_and_what_it_refuses(folder, tmp_path):
 
 
 @needs(NCNN)
+@pytest.mark.parametrize("ending", ["y = Det(c)", "best = ArgMax<axis=1>(c)  y = Flatten(best)"])
+def test_the_cut_that_ncnns_refusal_advises_works(tmp_path, ending):
+    model = parse_model(f"g (float[1,3,4,4] x) => (y) {{ c = Conv(x, w)  {ending} }}", w=random_array(3, 3, 1, 1))
+    source = save_model(model, tmp_path / "odd.onnx")[0]
+    with pytest.raises(UnsupportedModel, match=r"(Det|ArgMax) .*\n.*\(--output c\)"):
+        converted(source, tmp_path / "odd.param")
+    assert converted(source, tmp_path / "odd.param", output_names=["c"]).verdict.kind == "same"
+
+
+@needs(NCNN)
 def test_what_ncnn_cannot_take(folder, tmp_path):
-    with pytest.raises(StudioError, match="ncnn does not have: Det"):
-        converted(folder / "odd.onnx", tmp_path / "odd.param")
+    model = parse_model("g (float[1,3,4,4] x) => (float[1,3] y) { y = Det(x) }")
+    with pytest.raises(UnsupportedModel, match="Det") as refusal:
+        converted(save_model(model, tmp_path / "odd.onnx")[0], tmp_path / "odd.param")
+    assert "Cut" not in refusal.value.advice
     (tmp_path / "other.bin").write_text("the weights of another format")
     with pytest.raises(StudioError, match="belongs to another model"):
         converted(folder / "m.onnx", tmp_path / "other.param")

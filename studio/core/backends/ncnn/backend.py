@@ -10,6 +10,7 @@ from studio.core.backends.ncnn.description import Blob, Description, description
 from studio.core.backends.ncnn.engine import WORKER, NcnnEngine
 from studio.core.backends.records import portable_records
 from studio.core.backends.static_shapes import fix_shapes
+from studio.core.backends.unsupported import refusal_of
 from studio.core.jobs import StudioError, report, worker
 from studio.core.jobs.extras import NCNN
 from studio.core.jobs.folders import scratch_folder
@@ -36,6 +37,7 @@ class NcnnBackend(MakerBackend):
         graph, weights, beside = (folder / file.name for file in self.targets)
         self.notes += fix_shapes(model := self.simplified(), [], product="An ncnn model")
         fold_constants(model)
+        _refuse_other_tensors(model)
         description = Description(
             inputs=list(map(_blob, real_inputs(model))),
             outputs=list(map(_blob, model.graph.outputs)),
@@ -51,7 +53,7 @@ class NcnnBackend(MakerBackend):
                 raise StudioError("pnnx could not convert the model.", "The details have its own words.", done.output)
             for file in (graph, weights):
                 file.write_bytes((scratch / f"model.ncnn{file.suffix.lower()}").read_bytes())
-        _refuse_unknown_layers(graph)
+        _refuse_unknown_layers(graph, model)
         beside.write_text(description.model_dump_json(indent=1), encoding="utf-8")
         self.notes.append(
             "It was run with ncnn's use_fp16 options off. They are on unless your program turns them off, which is "
@@ -68,20 +70,35 @@ def _blob(value: ir.Value) -> Blob:
     if not spec.is_static or spec.dtype not in ("float32", *(("int32", "int64") if value.is_graph_input() else ())):
         raise StudioError(
             f"ncnn cannot take or give {spec.name!r}: it has floats of fixed sizes, and integers only as inputs.",
-            "Cut the model before the layers that make it, or choose another format.",
+            "Choose another format.",
         )
     return Blob.model_validate({"name": spec.name, "shape": spec.shape, "dtype": spec.dtype})
 
 
-def _refuse_unknown_layers(graph: Path) -> None:
-    """pnnx writes what it cannot translate under PyTorch's names, and ends well all the same."""
+def _refuse_other_tensors(model: ir.Model) -> None:
+    """Names the nodes that lead from floats of fixed sizes to an output of another kind."""
+    waiting, refused = list(model.graph.outputs), dict[ir.Node, str]()
+    while waiting:
+        spec = TensorSpec.of(value := waiting.pop())
+        node = value.producer()
+        if node and node not in refused and not (spec.is_static and spec.dtype == "float32"):
+            refused[node] = "ncnn gives only floats of fixed sizes"
+            waiting += filter(None, node.inputs)
+    if refused:
+        raise refusal_of(model, "ncnn", refused)
+
+
+def _refuse_unknown_layers(graph: Path, model: ir.Model) -> None:
+    """pnnx writes what it cannot translate under ONNX's or PyTorch's names, and ends well all the same."""
     kinds = dict.fromkeys(
         line.split()[0] for line in graph.read_text(encoding="utf-8").splitlines()[2:] if line.strip()
     )
     with worker(NCNN.title) as process:
         unknown = [kind for kind in kinds if not process.call(f"{WORKER}:has_layer", kind)]
+    if unknown and set(unknown) <= {node.op_type for node in model.graph}:
+        raise refusal_of(model, "ncnn", {node: "" for node in model.graph if node.op_type in unknown})
     if unknown:
         raise StudioError(
             f"The model needs layers that ncnn does not have: {', '.join(at_most(12, unknown))}.",
-            "Cut the model before them (--output NAME) with Extract, or choose another format.",
+            "Choose another format.",
         )

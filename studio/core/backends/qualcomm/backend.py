@@ -58,7 +58,7 @@ class QualcommBackend(MakerBackend):
             nodes = [node for node in model.graph if node.name in left]
             layers = [node for node in nodes if not node.op_type.endswith("uantizeLinear")] or nodes
             if not layers:
-                raise StudioError(f"Qualcomm's NPU does not take {', '.join(left)}.", "Cut the model before them.")
+                raise StudioError(f"Qualcomm's NPU does not take {', '.join(left)}.", "Choose another format.")
             raise refusal_of(model, "Qualcomm's NPU", dict.fromkeys(layers, ""))
         self.notes.append(
             f"The NPU takes all of it. {context.name} loads the context binary, and so starts at once on Hexagon "

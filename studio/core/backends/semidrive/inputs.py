@@ -56,7 +56,7 @@ def _refuse_past_limits(model: ir.Model, title: str) -> None:
         if value.shape is not None and len(value.shape) > _MAX_RANK
     ]
     if faults:
-        raise StudioError(f"{title} does not fit SlimAI: {'; '.join(faults)}.", "Cut the model, or build it for cpu.")
+        raise StudioError(f"{title} does not fit SlimAI: {'; '.join(faults)}.", "Build it for cpu.")
 
 
 def write_inputs(

@@ -266,6 +266,9 @@ def odd_graphs(folder):
         dense = tf.matmul(v1.placeholder(tf.float32, [3, 4], "x"), _random(4, 3), name="dense")
         tf.linalg.cholesky(dense, name="y")
     _write(graph.as_graph_def(), folder / "odd_ending.pb")
+    with tf.Graph().as_default() as graph:
+        tf.linalg.cholesky(v1.placeholder(tf.float32, [3, 3], "x"), name="y")
+    _write(graph.as_graph_def(), folder / "odd_throughout.pb")
 
 
 def pyramid(path):

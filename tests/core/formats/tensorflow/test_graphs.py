@@ -139,6 +139,11 @@ def test_an_audio_front_end_is_cut_off(odd):
     assert by_layer(loaded(odd / "audio.pb", **proposal.values)).verdict.kind == "same"
 
 
+def test_no_cut_is_advised_where_none_helps(odd):
+    message = refusal(odd / "odd_throughout.pb")
+    assert "Cholesky" in message and "cut" not in message.lower() and "without these operators" in message
+
+
 def test_shapes_that_the_file_lacks(odd):
     assert ends_of(proposed(odd / "any_picture.pb"))[0] == ["x:0=batchxheightxwidthx1"]
     assert by_layer(loaded(odd / "any_picture.pb")).verdict.kind == "same"

@@ -36,7 +36,7 @@ from studio.core.formats.tensorflow.worker.planning import Planner
 from studio.core.formats.tensorflow.worker.sound import stated_mfcc
 from studio.core.formats.tensorflow.worker.tensor_arrays import concat_in_loops
 from studio.core.formats.tensorflow.worker.training_flags import remove_dropout
-from studio.core.formats.tensorflow.worker.translation import CUT_ADVICE, translate
+from studio.core.formats.tensorflow.worker.translation import LAST_RESORT, translate
 from studio.core.formats.tensorflow.worker_messages import Converted, Inspection, Plan
 from studio.core.jobs import StudioError, report, store_path
 from studio.core.model import InputShape
@@ -69,8 +69,8 @@ def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
     try:
         return _convert(source, options)
     except StudioError as error:
-        if error.advice == CUT_ADVICE:
-            error.advice = _tried_advice(source, options) or CUT_ADVICE
+        if error.advice == LAST_RESORT:
+            error.advice = _tried_advice(source, options) or LAST_RESORT
         raise
 
 
@@ -79,7 +79,7 @@ def _convert(source: loading.SourceGraph, options: TensorFlowOptions) -> Convert
     report("Freezing the graph")
     graph = freezing.freeze(source, freezing.cut(source, plan))
     if obstacles := _obstacles(graph, plan):
-        raise StudioError(f"{source.title} cannot be converted whole. {' '.join(obstacles)}", CUT_ADVICE)
+        raise StudioError(f"{source.title} cannot be converted whole. {' '.join(obstacles)}", LAST_RESORT)
     if obstacles := _state_obstacles(source, plan):
         raise StudioError(f"{source.title} cannot be converted. {obstacles[0]}")
     if unshaped := [spec.name for spec in plan.inputs if spec.shape is None]:

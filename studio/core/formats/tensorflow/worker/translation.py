@@ -22,7 +22,7 @@ from studio.core.model import UniqueNames, all_nodes
 from studio.core.model.origins import Origin, origin_of, set_origin
 
 _NATIVE_OPSETS = range(13, 19)
-CUT_ADVICE = "Cut the graph: choose inputs after these operators (--input), or outputs before them (--output)."
+LAST_RESORT = "Save the model again without these operators."
 
 
 def translate(title: str, graph: GraphDef, plan: Plan, layers: Collection[str], opset: int | None) -> ir.Model:
@@ -46,13 +46,13 @@ def translate(title: str, graph: GraphDef, plan: Plan, layers: Collection[str], 
     except Exception as error:  # tf2onnx raises every kind
         where = f" at {errors.nodes[0]}" if errors.nodes else ""
         reason = str(error).partition(" = ")[0].replace("'{{node ", "").replace("}}", "")[:300].rstrip(".")
-        raise StudioError(f"{title} cannot be converted{where}: {reason}.", CUT_ADVICE, repr(error)) from error
+        raise StudioError(f"{title} cannot be converted{where}: {reason}.", LAST_RESORT, repr(error)) from error
     finally:
         logging.getLogger("tf2onnx").removeHandler(errors)
         clear_functions()
     if unknown := sorted({node.op_type for node in all_nodes(model) if not onnx.defs.has(node.op_type, node.domain)}):
         raise StudioError(
-            f"{title} uses these operators in a way that cannot be converted: {', '.join(unknown)}.", CUT_ADVICE
+            f"{title} uses these operators in a way that cannot be converted: {', '.join(unknown)}.", LAST_RESORT
         )
     marker.record_origins(model)
     _name_interface(model, plan, inputs, outputs)
