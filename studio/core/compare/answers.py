@@ -11,22 +11,10 @@ from studio.core.jobs import StudioError
 from studio.core.model.formatting import plural
 from studio.core.runtime import Arrays, Engine
 from studio.core.tasks import Predictor, Task
-from studio.core.tasks.agreement import Agreement
+from studio.core.tasks.agreement import ANSWERS, Agreement
 from studio.core.tasks.metrics.base import Difference, Metric, Score
 from studio.core.tasks.metrics.uncertainty import wilson_interval
 
-# The counts that decide, each with the word for what it counts.
-_ANSWERS = {
-    "top1": "best classes",
-    "labels": "sets of classes",
-    "tokens": "likeliest tokens",
-    "words": "words",
-    "boxes": "boxes",
-    "outlines": "outlines",
-    "keypoints": "keypoints",
-    "overlap": "mask pixels",
-    "sounds": "sounds",
-}
 _MIN_LABELLED = 20
 
 
@@ -52,7 +40,7 @@ class AnswerStats:
     @property
     def is_blank(self) -> bool:
         """Whether the task's answers are things to find, and neither side found any."""
-        counts = [self.agreement.counts[what] for what in _ANSWERS if what in self.agreement.counts]
+        counts = [self.agreement.counts[what] for what in ANSWERS if what in self.agreement.counts]
         return bool(counts) and not any(total for _, total in counts)
 
     @property
@@ -105,7 +93,7 @@ class AnswerStats:
         return Judgement(changes.kept, f"{sentence} {changes.sentence}")
 
     def _judge_changes(self) -> Judgement | None:
-        shares = {what: share for what in _ANSWERS if (share := self.agreement.share(what)) is not None}
+        shares = self.agreement.shares_kept()
         if not shares:
             return None
         what = min(shares, key=shares.__getitem__)
@@ -115,7 +103,7 @@ class AnswerStats:
         low, high = wilson_interval(changed / total * independent, independent)
         kept = changed <= MAX_CHANGED_ANSWERS * total
         sentence = (
-            f"{changed:,} of {total:,} {_ANSWERS[what]} changed on {plural(self._samples, 'sample')} "
+            f"{changed:,} of {total:,} {ANSWERS[what]} changed on {plural(self._samples, 'sample')} "
             f"({low:.0%} to {high:.0%}, with 95% confidence)."
         )
         return Judgement(kept, sentence if kept else f"{sentence} The limit is one in ten.")

@@ -17,6 +17,18 @@ _SENTENCES = {
     "masks": "The masks agree on {share} of the pixels.",
     "overlap": "Outside the background they agree on {share}.",
 }
+# The counts that decide, each with the word for what it counts.
+ANSWERS = {
+    "top1": "best classes",
+    "labels": "sets of classes",
+    "tokens": "likeliest tokens",
+    "words": "words",
+    "boxes": "boxes",
+    "outlines": "outlines",
+    "keypoints": "keypoints",
+    "overlap": "mask pixels",
+    "sounds": "sounds",
+}
 
 
 @dataclass
@@ -26,6 +38,10 @@ class Agreement:
     def share(self, what: str) -> float | None:
         hits, total = self.counts.get(what, (0, 0))
         return hits / total if total else None
+
+    def shares_kept(self) -> dict[str, float]:
+        """Of the counts that decide."""
+        return {what: share for what in ANSWERS if (share := self.share(what)) is not None}
 
     top1 = property(lambda self: self.share("top1"))
     top5 = property(lambda self: self.share("top5"))

@@ -1,6 +1,5 @@
 """What the dialogs that write a model file share: the form that asks where it will run, and the result."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,11 @@ from studio.core.backends.outcome import Outcome
 from studio.core.backends.precision import NEED_SAMPLES
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare import Comparison
-from studio.core.compare.outputs import worst_error
-from studio.core.compare.report.messages import percent_text
+from studio.core.compare.report.figures import check_figures
 from studio.core.jobs.files import check_writable
 from studio.core.jobs.options import RunsCode, find_marker
-from studio.core.model.formatting import plural, size_text
+from studio.core.model.formatting import size_text
 from studio.core.workflows.convert import WRITERS, ConvertOptions, ExportOptions
-from studio.core.workflows.project.table import figure_text
 from studio.gui.app.tab import Tab
 from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.forms import OptionsForm
@@ -40,7 +37,6 @@ _HINTS = {
     "samples": "100 or more real inputs, from which the integers' ranges are measured.",
     "inputs": "Pictures, sounds, sentences or a data set, to check the result on. If empty, made-up values.",
 }
-_LEAST_ERROR = 1e-4
 
 
 class DeliveryForm(OptionsForm[ExportOptions]):
@@ -148,15 +144,7 @@ def _figures(outcome: Outcome) -> dict[str, str]:
     """By their captions."""
     caption = f"Size of the {len(outcome.files)} files" if outcome.files[1:] else "Size"
     figures = {caption: size_text(sum(file.stat().st_size for file in outcome.files))} if outcome.files else {}
-    if not (comparison := outcome.comparison) or not comparison.outputs:
-        return figures
-    if comparison.scores:
-        before, after = (figure_text(score.value, score.unit) for score in comparison.scores)
-        figures[f"{comparison.scores[0].metric}, from {before}"] = after
-    if math.isfinite(error := worst_error(comparison.outputs)):
-        figures["Error of the outputs"] = percent_text(error) if error >= _LEAST_ERROR else f"< {_LEAST_ERROR:.2%}"
-    data = "made-up values" if comparison.synthetic else plural(comparison.sample_count, "sample")
-    return figures | {"Checked on": data}
+    return figures | (check_figures(outcome.comparison) if outcome.comparison else {})
 
 
 def _layer_comparer(dialog: TaskDialog, comparison: Comparison) -> Callable[[], None]:

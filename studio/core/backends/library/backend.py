@@ -207,6 +207,7 @@ class LibraryBackend(BuildBackend):
         if entry.verdict == "different" and self._halves:
             entry.summary += " This model needs more than 16-bit floats: choose the precision none, or auto."
         self._manifest.check, self.verdict = entry, Verdict(entry.verdict, entry.summary)
+        self.brief = verifier.brief() if entry.verdict == "close" else None
         self.notes += self.comparison.notes if self.comparison else []
         return Comparison(self.verdict)
 

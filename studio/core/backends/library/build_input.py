@@ -66,6 +66,14 @@ class BuildInput:
 
 
 @dataclass(frozen=True)
+class Brief:
+    """The verdict "close" as one line, and the figures of the check that had the most samples."""
+
+    line: str
+    figures: dict[str, str]
+
+
+@dataclass(frozen=True)
 class BuildResult:
     name: str
     target: Target
@@ -75,6 +83,7 @@ class BuildResult:
     notes: list[str] = field(default_factory=list)
     manifest: Manifest | None = None  # None unless the library is ours
     comparison: Comparison | None = None
+    brief: Brief | None = None
 
     @property
     def library(self) -> Path | None:
@@ -97,6 +106,7 @@ class BuildBackend(Backend):
         self.source, self.name, self.tools = source, name, tools
         self.verdict, self.notes = NOT_CHECKED, list[str]()
         self.comparison: Comparison | None = None
+        self.brief: Brief | None = None
 
     @abstractmethod
     def build(self) -> BuildResult: ...
@@ -120,7 +130,9 @@ class BuildBackend(Backend):
 
     def result(self, files: list[Path], manifest: Manifest | None = None) -> BuildResult:
         target, folder = self.settings.target, self.settings.folder
-        return BuildResult(self.name, target, folder, self.verdict, files, self.notes, manifest, self.comparison)
+        return BuildResult(
+            self.name, target, folder, self.verdict, files, self.notes, manifest, self.comparison, self.brief
+        )
 
     @classmethod
     def warm_up(cls) -> None:

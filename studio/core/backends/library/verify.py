@@ -9,6 +9,7 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
+from studio.core.backends.library.build_input import Brief
 from studio.core.backends.library.linking import UnlinkedCode, linker_for
 from studio.core.backends.library.linking.elf import read_elf
 from studio.core.backends.library.manifest import CheckEntry, Manifest
@@ -17,6 +18,7 @@ from studio.core.backends.library.pictures.ready_program import link_ready_progr
 from studio.core.backends.library.running import LibraryEngine, RemoteEngine, open_library
 from studio.core.backends.outcome import refuse_if_broken, worst_of
 from studio.core.compare import Comparison, Effect, Verdict, check
+from studio.core.compare.report.figures import check_figures
 from studio.core.compare.verdict import DEFAULT_MAX_DROP
 from studio.core.data import SampleOptions
 from studio.core.devices.lookup import has_real_device
@@ -48,6 +50,7 @@ class Verifier:
     )  # the model at each size after the first, by its shapes
     _size_verdicts: list[Verdict] = field(default_factory=list)  # of those, once the library has been run
     _runs: list[tuple[Comparison, str]] = field(default_factory=list)  # of the library or its stand-in, with the remark
+    _model_checks: list[Comparison] = field(default_factory=list)  # of the compiled model, in ONNX Runtime
 
     def verify(self, open_result: Callable[[], Engine], library: Path) -> tuple[Comparison | None, CheckEntry]:
         report("Checking the library")
@@ -65,11 +68,24 @@ class Verifier:
             entry.summary = f"{entry.summary} {self.finish} {remedy}".strip()
         return comparison, entry
 
+    def brief(self) -> Brief | None:
+        """Ask after `verify` has said "close". None if made-up values were all that it had."""
+        ran, remark = self._runs[-1]
+        fullest = max([ran, *self._model_checks], key=lambda found: found.sample_count)
+        if fullest.synthetic or fullest.verdict.kind != "close":
+            return None
+        figures = check_figures(fullest)
+        if fullest is not ran:
+            figures["Checked in ONNX Runtime"] = figures.pop("Checked on")
+            figures["Checked in the library"] = _samples_of(ran)
+        return Brief(f"Close to {fullest.titles[0]}. {remark}".strip(), figures)
+
     def _with_model_checked(
         self, entry: CheckEntry, ran: Comparison | None, open_result: Callable[[], Engine]
     ) -> CheckEntry:
         """Run the compiled model in ONNX Runtime, which takes many samples where the library takes few or none."""
         found = self._check(self._open_model, _MAX_SAMPLES)
+        self._model_checks.append(found)
         if found.verdict.kind == "not checked":
             return entry
         what = "the quantized model" if self.was_quantized else "the model that went into it"

@@ -1,6 +1,7 @@
 """One finished build: its verdict, size and time, and the way to its files."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from PySide6.QtWidgets import QWidget
 
@@ -61,7 +62,7 @@ class ResultCard(QWidget):
             if result.details:
                 self.verdict.row.addWidget(button("Details", lambda: messages.show_error(self, result)))
             return
-        self.verdict.show_verdict(result.verdict)
+        self._add_verdict(result)
         timing = result.manifest.check.timing if result.manifest else None
         self._add_figures(result, timing)
         for remark in timing.device.remarks if timing and timing.device else ():
@@ -97,6 +98,13 @@ class ResultCard(QWidget):
             advice = f"For the time of a run and of each kernel, copy {result.name}_selftest to the device and run it."
             self.column.addWidget(label(advice, "hint"))
 
+    def _add_verdict(self, built: BuildResult) -> None:
+        self.verdict.show_verdict(replace(built.verdict, sentence=built.brief.line) if built.brief else built.verdict)
+        if built.brief:
+            self.column.addLayout(figure_row(built.brief.figures, _columns_for(built)))
+            self.evidence = Collapsible("The verdict in full", note_label(built.verdict.sentence))
+            self.column.addWidget(self.evidence)
+
     def _add_figures(self, built: BuildResult, timing: Timing | None) -> None:
         if built.library and built.manifest and built.target.os == "none":
             self.figures = figures_of(built.manifest)
@@ -114,7 +122,7 @@ class ResultCard(QWidget):
         if timing and timing.onnx_runtime_seconds:
             self.figures["ONNX Runtime"] = time_text(timing.onnx_runtime_seconds)
             self.figures["Speed against it"] = f"{timing.onnx_runtime_seconds / timing.seconds:.2f}×"
-        self.column.addLayout(figure_row(self.figures, columns=4 if built.target.os == "none" else 5))
+        self.column.addLayout(figure_row(self.figures, _columns_for(built)))
 
     def _add_kernels(
         self, manifest: Manifest, timing: Timing, select_nodes: Callable[[Sequence[str]], object]
@@ -146,3 +154,7 @@ class ResultCard(QWidget):
         self.column.addWidget(folded := Collapsible(f"{title}, slowest first", self.kernels))
         fit_rows(self.kernels, _KERNEL_ROWS_SHOWN)
         return folded
+
+
+def _columns_for(built: BuildResult) -> int:
+    return 4 if built.target.os == "none" else 5

@@ -77,7 +77,14 @@ def test_arm_board(tmp_path, studio_command):
 def test_a_quantized_build_gives_its_figures_once(tmp_path, system):
     photos = str(save_pictures(tmp_path / "photos"))
     model = open_model(save_classifier(tmp_path / "colours.onnx"))
-    said = str(build_model(model, tmp_path, host="aarch64", os=system, quant_bit="8bit", samples=photos).verdict)
+    built = build_model(model, tmp_path, host="aarch64", os=system, quant_bit="8bit", samples=photos)
+    said = str(built.verdict)
+    if system == "linux":
+        assert built.brief.line.startswith("Close to net.onnx.") and "qemu" in built.brief.line
+        figures = built.brief.figures
+        assert figures["top-1, from 95.8%"] == "95.8%" and figures["Checked in the library"] == "8 samples"
+    else:  # its doubt must stay in sight
+        assert built.verdict.kind == "not checked" and built.brief is None
     assert said.count("Close to") == said.count("top-1") == 1, said
     assert re.search(r"top-1 .* on \d\d samples", said) and "passed on 8 samples" in said and "qemu" in said
 
