@@ -69,7 +69,7 @@ def saved_devices() -> list[SavedDevice]:
         raise StudioError(f"The list of devices is damaged: {error.message}", advice) from error
     except ValidationError as error:
         problem = error.errors()[0]
-        if problem["loc"] == ("version",):
+        if problem["loc"] == ("version",) and isinstance(problem["input"], int):
             raise StudioError("The list of devices comes from a newer Model Studio.", "Update this program.") from error
         place = ".".join(map(str, problem["loc"])) or path.name
         raise StudioError(f"The list of devices is damaged ({place}: {problem['msg']}).", advice) from error

@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 from studio.core.data import load_samples, read_class_names
+from studio.core.data.datasets import open_dataset
 from studio.core.jobs import StudioError
 from studio.core.model import TensorSpec
 
@@ -89,3 +90,36 @@ def test_a_list_that_cannot_be_used_says_why(listed, text, words):
 def test_forms_of_class_names(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert read_class_names(tmp_path / name) == ["cat", "dog, hound", "模型"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("classes.csv", 'id,name\n0,cat\n1,"guide\ndog"\n2,bird\n', "has no class name"),
+        ("classes.json", '["cat", null]', "name is null"),
+        ("classes.json", '["cat", "dog",]', "no comma at the end"),
+    ],
+)
+def test_class_names_that_would_be_misread_are_refused(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(StudioError, match=cause):
+        read_class_names(tmp_path / name)
+
+
+def test_a_tables_titles_decide_its_separator(tmp_path):
+    (tmp_path / "classes.csv").write_text("id,name\n0,cat;tabby\n1,dog\n")
+    assert read_class_names(tmp_path / "classes.csv") == ["cat;tabby", "dog"]
+
+
+def test_one_class_in_two_spellings_is_joined_or_named(tmp_path):
+    (table := tmp_path / "texts.csv").write_text("text,label\na,caf\u00e9\nb,cafe\u0301\nc,good\nd,GOOD\n", "utf-8")
+    dataset = open_dataset(table)
+    assert dataset.class_names == ["GOOD", "café", "good"] and "“GOOD” and “good” count as two" in dataset.notes[0]
+
+
+def test_a_space_between_thousands_is_not_taken_for_two_labels(tmp_path):
+    (table := tmp_path / "texts.csv").write_text("text;label\na;7\nb;1 200\n")
+    with pytest.raises(StudioError, match=r"'1 200' .* one class number, or two"):
+        open_dataset(table)
+    table.write_text("text;label\na;7 12\nb;1 200\n")
+    assert [each.annotation().labels for each in open_dataset(table).examples] == [(7, 12), (1, 200)]

@@ -71,6 +71,7 @@ def test_a_device_is_found_by_its_name_or_its_address(list_file):
         ("{", "damaged"),
         ("[]", "damaged"),
         (json.dumps({"devices": [{"name": "x", "address": "a b"}]}), "damaged"),
+        (json.dumps({"version": "1", "devices": []}), "damaged"),
         (json.dumps({"version": 2, "devices": []}), "newer"),
     ],
 )

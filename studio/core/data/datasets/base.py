@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
+from unicodedata import normalize
 
 from studio.core.data.annotations import Annotation, Label
 
@@ -44,6 +45,15 @@ class Dataset:
 def class_names_among(labels: Iterable[Label | None]) -> list[str]:
     """Sorted, which is how training numbers classes that nothing else orders."""
     return sorted({label for label in labels if isinstance(label, str)})
+
+
+def alike_names(names: Sequence[str]) -> list[str]:
+    """The note on classes that may be one, spelt in two ways. They stay apart, as cardigan and Cardigan must."""
+    first: dict[str, str] = {}
+    for name in names:
+        if len(name) > 1 and (other := first.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)) != name:
+            return [f"“{other[:60]}” and “{name[:60]}” count as two classes. If they are one, spell them alike."]
+    return []
 
 
 def left_out(names: Sequence[str], reason: str) -> list[str]:

@@ -16,7 +16,7 @@ from studio.core.data.annotations import Annotation, Objects
 from studio.core.data.datasets.base import Dataset, Example, Size, left_out
 from studio.core.data.datasets.files import Folder, locate, part_note, part_rank
 from studio.core.data.datasets.framing import box_polygon, in_upright_image
-from studio.core.data.labels import read_json_data
+from studio.core.data.labels import name_text, read_json_data
 from studio.core.data.masks import segment_pixels
 from studio.core.jobs import StudioError
 
@@ -96,7 +96,7 @@ def _class_names(path: Path, categories: list[Entry], used: set[str]) -> dict[st
         first, *others = ordered
         is_parent = {each.get("supercategory") for each in others} == {first["name"]} != {first.get("supercategory")}
         ordered = others if is_parent else ordered
-    names = {str(category["id"]): str(category["name"]).strip() for category in ordered}
+    names = {str(category["id"]): name_text(category["name"]).strip() for category in ordered}
     if unknown := used - names.keys():
         raise StudioError(
             f"{path.name} has objects of the category {min(unknown)}, which is not among its categories.",

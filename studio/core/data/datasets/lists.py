@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from studio.core.data.annotations import Annotation, Label
-from studio.core.data.datasets.base import UNLABELLED, Dataset, Example, class_names_among
+from studio.core.data.datasets.base import UNLABELLED, Dataset, Example, alike_names, class_names_among
 from studio.core.data.datasets.files import EXAMPLE_SUFFIXES, SOUND_SUFFIXES, is_example, locate
 from studio.core.data.labels import MAX_TITLE_LINES, as_labels, cells_of, class_number, is_no_label, unquoted
 from studio.core.jobs import StudioError
@@ -46,7 +46,8 @@ def read_list(path: Path, lines: list[str]) -> Dataset | None:
         and all(" " in text for text in texts)
     ):
         return Dataset(examples, ground_truth="transcripts")
-    return Dataset(examples, class_names_among(labels), "class labels" if truths else "")
+    class_names = class_names_among(labels)
+    return Dataset(examples, class_names, "class labels" if truths else "", alike_names(class_names))
 
 
 def listed_files(path: Path, names: Sequence[str]) -> list[tuple[str, Path]]:

@@ -10,7 +10,7 @@ from itertools import compress, islice
 from pathlib import Path
 
 from studio.core.data.annotations import Annotation, Label
-from studio.core.data.datasets.base import Dataset, Example, class_names_among
+from studio.core.data.datasets.base import Dataset, Example, alike_names, class_names_among
 from studio.core.data.datasets.files import EXAMPLE_SUFFIXES, is_example, stem, walk
 from studio.core.data.datasets.lists import ADVICE, checked_labels, listed_files
 from studio.core.data.datasets.sheets import LABEL_TITLE, TEXT_TITLE, Columns, plain_title, regions_refusal
@@ -63,7 +63,7 @@ def read_table(path: Path, columns: Columns) -> Dataset:
         )
     ]
     kinds = [found, "transcripts" if any(transcripts) else "", "masks or target pictures" if any(targets) else ""]
-    return Dataset(examples, class_names, " and ".join(filter(None, kinds)))
+    return Dataset(examples, class_names, " and ".join(filter(None, kinds)), alike_names(class_names))
 
 
 def _titled(columns: Columns, pattern: re.Pattern[str]) -> str | None:
@@ -116,6 +116,7 @@ def _labels(path: Path, columns: Columns, only_titled: bool) -> tuple[Sequence[L
     title = min(titled, key=_label_rank, default=next(iter(untitled), None))
     if title is None:
         return [], [], ""
+    _refuse_spaced_thousands(path, title, columns[title])
     listed = [_labels_in(path, cell, plain_title(title)) for cell in columns[title]]
     flat = checked_labels(path, [text for texts in listed for text in texts or ()])
     remaining = iter(flat)
@@ -125,6 +126,16 @@ def _labels(path: Path, columns: Columns, only_titled: bool) -> tuple[Sequence[L
     ]
     names = _in_numbered_order(class_names_among(flat), columns[title], [columns[each] for each in titled])
     return labels, names, f"class labels (the column “{title}”)" if any(labels) else ""
+
+
+def _refuse_spaced_thousands(path: Path, title: str, cells: list[str]) -> None:
+    """A spreadsheet may write 1200 as “1 200”, which would be read as two labels."""
+    spaced = [cell for cell in cells if " " in cell]
+    if spaced and all(re.fullmatch(r"\d{1,2} \d{3}", cell) for cell in spaced):
+        raise StudioError(
+            f"The label {spaced[0]!r} in the column “{title}” of {path.name} may be one class number, or two.",
+            "Write one number without a space, and put ; between several.",
+        )
 
 
 def _flag(cell: str) -> int | None:
