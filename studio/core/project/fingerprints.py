@@ -6,12 +6,14 @@ import platform
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from studio.core.data.datasets import open_dataset
+from studio.core.data.datasets.opening import OPENED
 from studio.core.devices.saved import find_device
 from studio.core.jobs import StudioError, atomic_write, check_cancelled, user_folder
 from studio.core.model import open_model
@@ -34,6 +36,10 @@ def model_fingerprint(path: Path) -> str:
 
 def data_fingerprint(path: Path) -> str:
     """Of a data set's samples and labels, wherever they lie. Other files in its folder do not count."""
+    return OPENED.get(("fingerprint", path), partial(_of_data, path))
+
+
+def _of_data(path: Path) -> str:
     files: list[Path] = []
 
     def plain(value: Any) -> Any:

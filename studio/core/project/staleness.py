@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from studio.core.data.datasets.opening import OPENED
 from studio.core.project.fingerprints import (
     MISSING,
     THIS_COMPUTER,
@@ -33,6 +34,7 @@ class Staleness:
     def __init__(self, project: Project) -> None:
         self._project, self._fingerprints = project, dict[str, str]()
 
+    @OPENED.kept()
     def of_all(self) -> dict[str, Stale]:
         found: dict[str, Stale] = {}
         for variant in self._project.contents.variants:

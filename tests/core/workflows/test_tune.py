@@ -220,6 +220,15 @@ def test_a_redo_estimates_the_time_of_the_new_checkpoint(options, tmp_path):
     assert new.title == "Browser (estimate)" and new.seconds == pytest.approx(old.seconds / 4, rel=0.02)
 
 
+def test_a_search_does_not_list_its_data_for_each_candidate(options, tmp_path, monkeypatch):
+    photos, listed, scan = save_pictures(tmp_path / "photos"), [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(str(path)) or scan(path))
+    tune(options.replace(dataset=photos))
+    assert 0 < sum(path.endswith("red") for path in listed) <= 3
+    (photos / "red" / "red0.png").unlink()
+    assert len(open_dataset(photos).examples) == 23
+
+
 def test_too_little_data_is_refused(options, tmp_path):
     with pytest.raises(StudioError, match="6 samples, too few"):
         tune(options.replace(dataset=save_pictures(tmp_path / "few", each=2)))

@@ -11,8 +11,10 @@ from urllib.parse import unquote
 from studio.core.data import arrays, images
 from studio.core.data.audio import reading
 from studio.core.jobs import StudioError, check_cancelled
+from studio.core.jobs.memo import Memo
 
 MAX_FILES = 1_000_000
+LISTINGS = Memo("listings")  # each kind of data set looks through the same folders
 IMAGE_SUFFIXES = images.SUFFIXES
 SOUND_SUFFIXES = reading.SUFFIXES
 EXAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, *SOUND_SUFFIXES, *arrays.SUFFIXES)
@@ -41,10 +43,8 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         check_cancelled()
-        _, folders, files = next(os.walk(path), (path, [], []))
         self.path = path
-        self.folders = sorted(name for name in folders if not name.startswith(_HIDDEN))
-        self.files = sorted(name for name in files if not name.startswith(_HIDDEN))
+        self.folders, self.files = LISTINGS.get(path, partial(_listing, path))
 
     def ending(self, *suffixes: str) -> list[str]:
         return [name for name in self.files if name.lower().endswith(suffixes)]
@@ -59,6 +59,11 @@ class Folder:
     def _first(self, names: Iterable[str], present: list[str]) -> Path | None:
         spelt = {name.lower(): name for name in present}
         return next((self.path / spelt[name.lower()] for name in names if name.lower() in spelt), None)
+
+
+def _listing(path: Path) -> list[list[str]]:
+    _, folders, files = next(os.walk(path), (path, [], []))
+    return [sorted(name for name in names if not name.startswith(_HIDDEN)) for names in (folders, files)]
 
 
 def walk(folder: Path, suffixes: tuple[str, ...]) -> list[str]:

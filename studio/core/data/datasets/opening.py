@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from studio.core.data.datasets import archives, coco, pairs, sheets, voc, yolo
@@ -12,6 +13,7 @@ from studio.core.data.datasets.files import (
     EXAMPLE_SUFFIXES,
     IMAGE_SUFFIXES,
     INPUT_FOLDERS,
+    LISTINGS,
     SOUND_SUFFIXES,
     Folder,
     best_part,
@@ -29,8 +31,10 @@ from studio.core.data.datasets.transcripts import transcripts_of
 from studio.core.data.datasets.unread import refusal_of
 from studio.core.data.labels import read_json_data, read_lines
 from studio.core.jobs import StudioError
+from studio.core.jobs.memo import Memo
 from studio.core.model.io.file_checks import read_head
 
+OPENED = Memo("data sets")  # for long work, which takes a data set as it was at its start
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv", *_JSON_LINES_SUFFIXES)
@@ -73,6 +77,11 @@ FILE_FILTER = ";;".join(
 
 def open_dataset(path: Path) -> Dataset:
     """The examples in a file or a folder. There is at least one."""
+    return OPENED.get(path, partial(_open, path))
+
+
+@LISTINGS.kept()
+def _open(path: Path) -> Dataset:
     if not os.path.exists(path):  # Path.exists raises for a name that is too long
         raise StudioError(f"The test data {path} does not exist.", "Check the name and the folder.")
     if path.is_dir():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from studio.core.compare.verdict import DEFAULT_MAX_DROP
 from studio.core.data import SampleOptions
+from studio.core.data.datasets.opening import OPENED
 from studio.core.jobs import StudioError, log, report
 from studio.core.project.describing import time_here
 from studio.core.project.fingerprints import THIS_COMPUTER
@@ -21,6 +22,7 @@ class Redone(NamedTuple):
     after: Variant  # its `error` says why, if it could not be made
 
 
+@OPENED.kept()
 def redo(maker: Maker, root: Variant, checkpoint: Sequence[Path] = (), test_data: str | None = None) -> list[Redone]:
     """Without `checkpoint`, from the source as it is now. The old variants stay, marked as replaced.
 

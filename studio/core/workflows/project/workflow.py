@@ -9,6 +9,7 @@ from pydantic import Field
 
 from studio.core.data import SampleOptions
 from studio.core.data.datasets import FILE_FILTER
+from studio.core.data.datasets.opening import OPENED
 from studio.core.formats import identify
 from studio.core.formats.loading import load
 from studio.core.jobs import StudioError, report
@@ -80,6 +81,7 @@ def project_at(path: Path) -> Project:
     return Project.open(path) if is_project(path) else Project.of_source(identify(path).path)
 
 
+@OPENED.kept()
 def run_project(options: ProjectOptions) -> ProjectResult:
     """Does what is asked for in the order of the options. With nothing asked for, it only lists the variants."""
     if options.remove and not options.variant:
@@ -135,6 +137,7 @@ def newest_source(project: Project) -> Variant:
     return [each for each in sources if each.id in parents or len(parents) == 1][-1]
 
 
+@OPENED.kept()
 def measure(maker: Maker, variants: list[Variant], dataset: Path) -> None:
     """Score and time variants here. Of several, one that cannot run on this computer is passed over."""
     project, scorers = maker.project, dict[str, Scorer]()

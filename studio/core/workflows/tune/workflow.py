@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from studio.core.data import PreprocessingOptions, SampleOptions
+from studio.core.data.datasets.opening import OPENED
 from studio.core.formats import identify
 from studio.core.formats.loading import read_source
 from studio.core.jobs import StudioError
@@ -32,6 +33,7 @@ class Tuned:
     files: list[Path] = field(default_factory=list)
 
 
+@OPENED.kept()
 def tune(options: TuneOptions) -> Tuned:
     """If it is stopped or killed, the project has the best so far, and the same call goes on from there."""
     maker, settings = Maker(project_for(options)), TuneSettings.from_options(options)
@@ -43,6 +45,7 @@ def project_for(options: TuneOptions) -> Project:
     return Project.open(first) if is_project(first) else Project.of_source(identify(options.source).path)
 
 
+@OPENED.kept()
 def begin(maker: Maker, options: TuneOptions, start: Variant | None = None) -> Variant:
     """All that may have a question for the user. Returns the original: `start` or else the source, prepared."""
     destination = Destination.of(options)
@@ -56,6 +59,7 @@ def begin(maker: Maker, options: TuneOptions, start: Variant | None = None) -> V
     return prepared(maker, start, samples, given)
 
 
+@OPENED.kept()
 def finish(maker: Maker, original: Variant, settings: TuneSettings) -> Tuned:
     project, destination, dataset = maker.project, Destination.of(settings), settings.dataset.expanduser()
     writer = ProjectWriter(project)

@@ -88,9 +88,10 @@ class VariantsView(QWidget):
             self.banner.show_message(str(error), "bad")
             return
         open_id = self.tab.document.version.variant_id if self.tab else None
-        state = project.contents, open_id, self.with_replaced.isChecked(), commands.search_of(project), self._stale
+        search = commands.search_of(project)
+        state = project.contents, open_id, self.with_replaced.isChecked(), search, self._stale
         if state != self._shown:
-            if not self._shown or project.contents != self._shown[0]:
+            if not self._shown or (project.contents, search) != (self._shown[0], self._shown[3]):
                 self._look_for_changes()
             self._shown = state
             self._show(project, open_id)
@@ -127,7 +128,8 @@ class VariantsView(QWidget):
             self._stale = stale
             self.refresh()
 
-        self._looking.run(Staleness(self.project).of_all, found)
+        if not commands.search_of(self.project):  # reading all the data would slow it, and disturb its timing
+            self._looking.run(Staleness(self.project).of_all, found)
 
     def _show(self, project: Project, open_id: str | None) -> None:
         contents, is_running = project.contents, commands.search_of(project) is not None
