@@ -41,6 +41,7 @@ class Message:
 
     def __init__(self, value: Any) -> None:
         self._blobs: list[Any] = []
+        self.packed: list[Any] = []  # what the codecs made, which may own files that the other side reads
         body = self._encode(value)
         self._header = json.dumps({"body": body, "sizes": [len(blob) for blob in self._blobs]}).encode() + b"\n"
 
@@ -74,7 +75,8 @@ class Message:
                 return {"call": [import_path(collection), self._encode(list(value))]}
         for kind, pack, unpack in _CODECS:
             if isinstance(value, kind):
-                return {"call": [import_path(unpack), self._encode(pack(value))]}
+                self.packed.append(packed := pack(value))
+                return {"call": [import_path(unpack), self._encode(packed)]}
         if dataclasses.is_dataclass(value):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
             return {"record": [import_path(type(value)), self._encode(fields)]}

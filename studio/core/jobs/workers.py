@@ -41,7 +41,7 @@ class Worker:
         self._lock = threading.RLock()
         self._job = current_job()
         # Files that a sent model points into must outlive the objects made from it in the worker.
-        self._keep_alive: dict[int, object] = {}
+        self._keep_alive: dict[int, dict[str, object]] = {}
         search_path = [] if python else [*filter(None, sys.path), str(_PACKAGE_PARENT), *map(str, installed_extras())]
         self._process = subprocess.Popen(
             [*([str(python)] if python else python_argv()), str(_SERVER), *search_path],
@@ -75,7 +75,7 @@ class Worker:
     def create(self, factory: str, /, *args: Any, **kwargs: Any) -> "RemoteObject":
         """Calls `factory` and keeps what it makes in the worker."""
         handle = self.request("keep", 0, factory, args, kwargs)
-        self._keep_alive[handle] = (args, kwargs)
+        self._keep_alive[handle] = {factory: (args, kwargs)}
         return RemoteObject(self, handle)
 
     def preload(self, modules: tuple[str, ...]) -> None:
@@ -107,6 +107,8 @@ class Worker:
             except BaseException:
                 self.stop()  # the reply is still to come, and would be taken for the next call's
                 raise
+        if message.packed and handle in self._keep_alive:  # the object may keep a model until this method's next call
+            self._keep_alive[handle][name] = message.packed
         if kind == "error":
             raise self._remote_error(content)
         return content

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel
@@ -41,17 +41,6 @@ class KernelTime:
     seconds: float
     share: float
     operations_per_second: float
-
-
-def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
-    """Call it at least once, and for about that long. Return the time of each call."""
-    times: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while not times or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return times
 
 
 def interleaved_medians(runs: Sequence[tuple[Engine, Arrays]], seconds: float) -> list[float]:

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ import pytest
 from studio.core.formats import ReadOptions
 from studio.core.jobs import Cancelled, Job, StudioError, WorkerFailure, call_in_worker, worker
 from studio.core.model import TensorSpec
-from tests.support import random_array, run_onnx, small_cnn
+from tests.support import parse_model, random_array, run_onnx, small_cnn
 
 WORK = "tests.core.jobs.work"
 
@@ -142,3 +143,25 @@ def test_relative_paths_follow_the_callers_folder(tmp_path, monkeypatch):
     call_in_worker("Wanderer", "os:getcwd")
     monkeypatch.chdir(tmp_path)
     assert call_in_worker("Wanderer", "os:getcwd") == str(tmp_path)
+
+
+class Holder:
+    def hold(self, model):
+        self._model = model
+
+    def total(self):
+        return float(self._model.graph.initializers["w"].const_value.numpy().sum())
+
+
+def test_a_model_that_only_a_worker_still_has_keeps_its_weights():
+    weights = random_array(512, 512)
+    with worker("Test") as process:
+        holder = process.create(f"{__name__}:Holder")
+        holder.call("hold", parse_model("g (float[1,512] x) => (y) { y = MatMul(x, w) }", w=weights))
+        gc.collect()
+        assert holder.call("total") == weights.sum()
+
+
+def test_the_worker_of_a_built_library_imports_no_onnx():
+    code = "import sys, studio.core.devices.loaded_library; print([name for name in sys.modules if 'onnx' in name])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

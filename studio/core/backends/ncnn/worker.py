@@ -10,8 +10,8 @@ import numpy as np
 
 from studio.core.backends.ncnn.description import Description
 from studio.core.jobs import WorkerFailure
+from studio.core.jobs.stopwatch import time_calls
 from studio.core.runtime import Arrays
-from studio.core.runtime.timing import time_calls
 
 _HALVES = ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage")
 

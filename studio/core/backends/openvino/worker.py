@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from studio.core.jobs.stopwatch import time_calls
 from studio.core.model import TensorSpec
 from studio.core.runtime import Arrays, Layer
-from studio.core.runtime.timing import time_calls
 
 # Importing the converter reports to Intel, unless it is kept from being found. Reading ONNX does not need it.
 sys.modules.update(dict.fromkeys(("openvino_telemetry", "openvino.tools.ovc"), None))  # type: ignore[arg-type]

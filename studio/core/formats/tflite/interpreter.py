@@ -56,7 +56,7 @@ class Runner:
         return list(_run(self._whole(), feeds, wanted))
 
     def time(self, feeds: dict[int, np.ndarray], seconds: float, threads: int) -> list[float]:
-        from studio.core.runtime.timing import time_calls
+        from studio.core.jobs.stopwatch import time_calls
 
         _run(interpreter := self._whole(threads=threads), feeds, [])
         return time_calls(interpreter.invoke, seconds)

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from studio.core.jobs import WorkerFailure
+from studio.core.jobs.stopwatch import time_calls
 from studio.core.model import copy_model
 from studio.core.model.channel_scales import channel_scales_of, unscaled_constant
 from studio.core.runtime.engine import INNER_WEIGHT, Arrays, Parameter, Traits
@@ -17,7 +18,6 @@ from studio.core.runtime.ort.layers import OnnxModelEngine, inner_weights, rando
 from studio.core.runtime.ort.profiling import time_nodes
 from studio.core.runtime.ort.session import as_array, gpu_works, reported, session_for, session_options, spare_memory
 from studio.core.runtime.profile import Profile
-from studio.core.runtime.timing import time_calls
 
 
 class LocalEngine(OnnxModelEngine):

@@ -18,7 +18,7 @@ from studio.core.runtime import Arrays, CannotRun, Engine, Layer, QuantParams
 from studio.core.runtime.profile import NodeTime, Profile
 from studio.core.tasks.detectors.alignment import lists_detections
 
-_LOADED_LIBRARY = "studio.core.backends.library.running.loaded:LoadedLibrary"
+_LOADED_LIBRARY = "studio.core.devices.loaded_library:LoadedLibrary"
 _SPARE_WORKER = "A library"  # which has loaded none yet
 
 

@@ -10,7 +10,7 @@ import wasmtime
 
 from studio.core.backends.library import error_codes
 from studio.core.jobs import StudioError
-from studio.core.runtime.timing import time_calls
+from studio.core.jobs.stopwatch import time_calls
 
 Shapes = Sequence[tuple[tuple[int, ...], str]]
 _CLASS_BYTES, _BOX_BYTES, _POINT_BYTES = 8, 24, 12
