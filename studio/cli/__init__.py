@@ -12,7 +12,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command in COMMANDS:
         from studio.cli.running import run_command
 
-        return run_command(command, words[1:])
+        return run_command(command, words[1:], owns_process=arguments is None)
     from studio.cli.window import run_window
 
     return run_window(words)

@@ -1,6 +1,7 @@
 """Runs one command: shows its progress, and turns its errors into a message and an exit status."""
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -25,7 +26,18 @@ def command_module(command: str) -> ModuleType:
     return importlib.import_module(f"studio.cli.commands.{command.replace('-', '_')}")
 
 
-def run_command(command: str, words: list[str]) -> int:
+@contextlib.contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """What the block makes stays to the end, so the garbage collector never looks at it, not even on exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def run_command(command: str, words: list[str], owns_process: bool = False) -> int:
     start_log()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
@@ -33,7 +45,8 @@ def run_command(command: str, words: list[str]) -> int:
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     try:
-        module = command_module(command)
+        with _lasting_objects() if owns_process else contextlib.nullcontext():
+            module = command_module(command)
         arguments = parse(make_parser(command, COMMANDS[command], module.Arguments), module.Arguments, words)
         with _watched_job() as job:
             return _run(job, module, arguments)
