@@ -20,6 +20,8 @@ from studio.core.runtime import CannotRun, Engine, OnnxEngine
 
 DEFAULT_OPSET = 17
 
+CONVERT_FIRST = "convert"  # the remedy of a source that could not be read as it is
+
 
 class ReadOptions(PreprocessingOptions):
     """What every format takes. A format's own options extend these."""

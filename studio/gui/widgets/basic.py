@@ -102,6 +102,7 @@ def figure_row(figures: Mapping[str, str], columns: int) -> QGridLayout:
     grid = QGridLayout()
     grid.setContentsMargins(0, 6, 0, 6)
     grid.setVerticalSpacing(0)
+    grid.setHorizontalSpacing(18)
     for column, (caption, figure) in enumerate(figures.items()):
         grid.addWidget(shown := label(figure, "title"), 0, column)
         grid.addWidget(label(caption, "hint"), 1, column)

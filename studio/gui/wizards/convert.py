@@ -8,6 +8,7 @@ from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.data import SampleOptions
 from studio.core.formats import Source
+from studio.core.formats.base import CONVERT_FIRST
 from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs import StudioError
 from studio.core.jobs.wire import resolve
@@ -79,6 +80,7 @@ class ConvertWizard(TaskDialog):
         self._open(document)
 
     def show_problem(self, error: StudioError) -> None:
+        error.remedy = "" if error.remedy == CONVERT_FIRST else error.remedy  # this is where it leads
         super().show_problem(self.page.explained(error))
         if isinstance(error, UnsupportedModel) and self._loaded:
             ring_refused(self._open(Document(self._loaded)), error)
@@ -87,7 +89,9 @@ class ConvertWizard(TaskDialog):
         if self._tab and self._tab.document.path == document.path:  # after Back; its file has just been replaced
             self.main_window.remove_tab(self._tab)
         self._tab = self.main_window.add_document(document)
-        self._tab.test_data = SampleOptions(inputs=self.delivery.editor("inputs").value())
+        self._tab.test_data = SampleOptions(
+            inputs=self.delivery.editor("inputs").value() or self.delivery.values().get("samples")
+        )
         return self._tab
 
     def _follow_page(self) -> None:

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QWidget
 
 from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.data import SampleOptions
-from studio.core.formats import identify
+from studio.core.formats import Source, identify
 from studio.core.jobs import StudioError
 from studio.core.jobs.options import FilePicker
 from studio.core.project.document import Document
@@ -19,11 +19,10 @@ from studio.core.project.variants import Variant
 from studio.core.workflows.project.making import Maker, NeedsConsent
 from studio.core.workflows.project.workflow import newest_source
 from studio.core.workflows.tune import Tuned, TuneOptions, TuneSettings
-from studio.core.workflows.tune.workflow import CONVERT_FIRST, begin, finish, project_for
+from studio.core.workflows.tune.workflow import begin, finish, project_for
 from studio.gui.app.device_choice import DeviceChoice
 from studio.gui.app.files import model_filter
 from studio.gui.app.tab import Tab
-from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.views import VARIANTS
 from studio.gui.app.window import MainWindow
 from studio.gui.devices.add_dialog import add_and_choose
@@ -36,7 +35,7 @@ from studio.gui.panels.variants import commands
 from studio.gui.panels.variants.keeper import keeper_of
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import button
-from studio.gui.wizards.convert import ConvertWizard
+from studio.gui.wizards.convert_first import ReadingDialog
 
 _INTRO = (
     "Tries precisions, calibrations, runtimes and smaller pictures, and recommends the fastest version that keeps "
@@ -71,7 +70,7 @@ def _search_open_model(window: MainWindow, values: dict[str, Any], device: dict[
     dialog.start()
 
 
-class TuneDialog(TaskDialog):
+class TuneDialog(ReadingDialog):
     """With neither a tab nor a project, it asks for the model too."""
 
     def __init__(self, window: MainWindow, tab: Tab | None, project: Project | None, going_on: bool) -> None:
@@ -147,20 +146,11 @@ class TuneDialog(TaskDialog):
         self._preprocessing = settings
         self.start()
 
-    def show_problem(self, error: StudioError) -> None:
-        if error.remedy == CONVERT_FIRST:
-            advice = "Convert it first, where you choose how it is read. The search then starts from the result."
-            error = StudioError(error.message, advice, error.details, CONVERT_FIRST)
-        super().show_problem(error)
+    def unread_source(self) -> Source | None:
+        return identify(Path(self.model.value())) if self.model.value() else None
 
-    def _apply_remedy(self) -> None:
-        if self._error.remedy != CONVERT_FIRST:
-            super()._apply_remedy()
-            return
-        wizard = ConvertWizard(self.main_window, identify(Path(self.model.value())))
-        wizard.accepted.connect(partial(_search_open_model, self.main_window, self.form.values(), self.device.values()))
-        self.reject()
-        wizard.open()
+    def resumption(self) -> Callable[[], object]:
+        return partial(_search_open_model, self.main_window, self.form.values(), self.device.values())
 
     def _finder_of_start(self, maker: Maker) -> Callable[[], Variant | None]:
         """For an open model, that is what it was before any precision was given up."""

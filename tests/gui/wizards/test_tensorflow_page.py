@@ -1,12 +1,14 @@
 """The wizard's page for TensorFlow and TFLite."""
 
 import onnx
+import pytest
 
+from studio.core.data import SampleOptions
 from studio.gui.wizards.extras import ExtraInstaller
 from tests.core.formats.tensorflow.files import make
 from tests.core.formats.tflite.nets import with_custom_ending
 from tests.core.jobs.wheels import make_tensorflow_lack_a_part
-from tests.gui.support import click, wait_for_jobs
+from tests.gui.support import click, top_dialog, wait_for_jobs
 from tests.gui.wizards.filling import finish, retype
 
 
@@ -36,3 +38,30 @@ def test_tensorflow_is_installed_in_one_click_and_the_graph_is_then_cut(qtbot, w
     assert inputs.rows[0].shape.line.text() == "batch x 8 x 8 x 4"
     finish(qtbot, wizard)
     assert wizard.verdict.kind == "good" and onnx.load(tmp_path / "frozen.onnx").graph.input[0].name == "relu1:0"
+
+
+@pytest.mark.parametrize("action", ["build", "evaluate"])
+def test_a_graph_that_needs_a_cut_goes_through_the_wizard_and_comes_back(qtbot, window, tmp_path, action):
+    make("odd_graphs", tmp_path)
+    window.action(action).trigger()
+    wait_for_jobs(qtbot)
+    if action == "build":
+        top_dialog(window).take_files([tmp_path / "odd_ending.pb"], False)
+        top_dialog(window).form.fields.set_values({"name": "mine"})
+    else:
+        top_dialog(window).model.choose(tmp_path / "odd_ending.pb")
+        top_dialog(window).data.set_options(SampleOptions(inputs=tmp_path))
+    wait_for_jobs(qtbot)
+    click(qtbot, top_dialog(window), action.title())
+    wait_for_jobs(qtbot)
+    assert "Cholesky" in top_dialog(window).problem.text() and "--" not in top_dialog(window).problem.text()
+    for text in ("Convert", "Convert the part before them", "Finish", "Done"):
+        click(qtbot, top_dialog(window), text)
+        wait_for_jobs(qtbot)
+        qtbot.waitUntil(lambda: top_dialog(window).run_button.isEnabled(), timeout=30_000)
+    dialog = top_dialog(window)
+    if action == "build":
+        assert dialog.form.models.choice.tab is window.tab and dialog.form.request().name == "mine"
+    else:
+        assert dialog.model.tab() is window.tab and dialog.data.options().inputs == str(tmp_path)
+    dialog.dismiss()

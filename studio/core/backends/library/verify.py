@@ -76,8 +76,8 @@ class Verifier:
             return None
         figures = check_figures(fullest)
         if fullest is not ran:
-            figures["Checked in ONNX Runtime"] = figures.pop("Checked on")
-            figures["Checked in the library"] = _samples_of(ran)
+            figures["In ONNX Runtime"] = figures.pop("Checked on")
+            figures["In the library"] = _samples_of(ran)
         return Brief(f"Close to {fullest.titles[0]}. {remark}".strip(), figures)
 
     def _with_model_checked(

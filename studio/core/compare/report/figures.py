@@ -22,7 +22,7 @@ def check_figures(comparison: Comparison) -> dict[str, str]:
             after.value, after.unit
         )
         if (ends := Difference.between(before, after).interval) and not before.unit:
-            figures["Change in points, 95% sure"] = " to ".join(f"{100 * end:+.1f}" for end in ends)
+            figures["Change, 95% sure"] = " to ".join(f"{100 * end:+.1f}" for end in ends)
     elif shares := comparison.agreement.shares_kept():
         figures["Answers kept"] = f"{math.floor(1000 * min(shares.values())) / 10:g}%"
     if math.isfinite(error := worst_error(comparison.outputs)):

@@ -6,6 +6,7 @@ from pathlib import Path
 from studio.core.data import PreprocessingOptions, SampleOptions
 from studio.core.data.datasets.opening import OPENED
 from studio.core.formats import identify
+from studio.core.formats.base import CONVERT_FIRST
 from studio.core.formats.loading import read_source
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import check_writable
@@ -21,8 +22,6 @@ from studio.core.workflows.tune.destination import Destination
 from studio.core.workflows.tune.options import TuneOptions, TuneSettings
 from studio.core.workflows.tune.preparing import prepared, split
 from studio.core.workflows.tune.search import Searcher
-
-CONVERT_FIRST = "convert"  # the remedy of a source that could not be read as it is
 
 
 @dataclass(frozen=True)

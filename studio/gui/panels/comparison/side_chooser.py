@@ -51,7 +51,7 @@ class SideChooser(QWidget):
             if document.can_undo or not document.loaded.source.format.is_native:
                 self._add(f"{document.loaded.source.title}, the original", tab, original=True)
         self._add("A file…", None)
-        self._source: Source | None = None
+        self.source: Source | None = None
         self.reading: OptionsForm[Any] | None = None
         self._fold: Collapsible | None = None
         self._grid = QGridLayout(self)
@@ -99,7 +99,7 @@ class SideChooser(QWidget):
 
     def is_allowed(self, preprocessing: PreprocessingOptions) -> bool:
         """Asks first, if reading the file would run a program."""
-        source = self._source
+        source = self.source
         question = source.format.consent(source, self.reading_options(preprocessing)) if source and self.reading else ""
         return not question or messages.ask(self, "Run this code?", question, ["Run it"]) is not None
 
@@ -110,11 +110,11 @@ class SideChooser(QWidget):
     def _refresh(self) -> None:
         is_file = self._entries[self.combo.currentIndex()][0] is None
         self.path.setVisible(is_file)
-        before, self._source = self._source, None
+        before, self.source = self.source, None
         if is_file and (text := self.path.value()) and not is_result(Path(text)):
             with suppress(StudioError, OSError):  # Compare will say what is wrong
-                self._source = identify(text)
-        if self._source != before:
+                self.source = identify(text)
+        if self.source != before:
             self._show_reading_options()
         self.changed.emit()
 
@@ -123,7 +123,7 @@ class SideChooser(QWidget):
             self._fold.hide()
             self._fold.deleteLater()
         self._fold = self.reading = None
-        if self._source and not self._source.format.is_native:
-            self.reading = OptionsForm(self._source.format.options, exclude=PreprocessingOptions.model_fields)
-            self._fold = Collapsible(f"How to read this {self._source.format.title} file", self.reading)
+        if self.source and not self.source.format.is_native:
+            self.reading = OptionsForm(self.source.format.options, exclude=PreprocessingOptions.model_fields)
+            self._fold = Collapsible(f"How to read this {self.source.format.title} file", self.reading)
             self._grid.addWidget(self._fold, 2, 0, 1, 2)

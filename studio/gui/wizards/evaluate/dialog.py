@@ -8,12 +8,12 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QWidget
 
 from studio.core.compare.preprocessing import UnknownPreprocessing
 from studio.core.data import FeedOptions, SampleOptions
+from studio.core.formats import Source
 from studio.core.jobs import StudioError
 from studio.core.workflows.compare import read_both
 from studio.core.workflows.evaluate import Evaluation, ScoringOptions, evaluate_runnables
 from studio.core.workflows.evaluate.workflow import prepare_for
 from studio.core.workflows.runnables import Runnable, runnable
-from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.devices.picker import DevicePicker
 from studio.gui.editing.context import EditContext
@@ -22,6 +22,7 @@ from studio.gui.forms.form import TITLE_WIDTH, titled
 from studio.gui.forms.sample_picker import TestDataBox
 from studio.gui.panels.comparison.side_chooser import SideChooser
 from studio.gui.panels.variants.scores import keep_scores
+from studio.gui.wizards.convert_first import ReadingDialog
 from studio.gui.wizards.evaluate.view import show_evaluation
 
 _INTRO = "Runs a model on labelled data, and shows how often it is right and where it goes wrong."
@@ -36,7 +37,7 @@ def open_evaluate(window: MainWindow) -> "EvaluateDialog":
     return dialog
 
 
-class EvaluateDialog(TaskDialog):
+class EvaluateDialog(ReadingDialog):
     def __init__(self, window: MainWindow) -> None:
         super().__init__(window, "Evaluate", _INTRO, "Evaluate")
         self.model, self.second = SideChooser(window, "Model"), SideChooser(window, "Second model")
@@ -95,6 +96,13 @@ class EvaluateDialog(TaskDialog):
             self.keep_preprocessing(tab.document, settings)
         else:
             super().use_preprocessing(question, settings)
+
+    def unread_source(self) -> Source | None:
+        return None if self.has_second.isChecked() else self.model.source
+
+    def resumption(self) -> Callable[[], object]:
+        window, data = self.main_window, self.data.options()
+        return lambda: open_evaluate(window).data.set_options(data)
 
     def _propose(self) -> None:
         tab = self.main_window.tab

@@ -26,7 +26,6 @@ from studio.core.runtime.profile import Profile
 from studio.core.workflows.build import find_unsupported
 from studio.core.workflows.build_plan import BuildRequest, models_among, refuse_clashes, source_of
 from studio.gui.app.tab import Tab
-from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob, in_background
 from studio.gui.editing.layouts import hbox
@@ -34,6 +33,7 @@ from studio.gui.panels.comparison import show_comparison
 from studio.gui.panels.try_it import try_a_file
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, button
+from studio.gui.wizards.convert_first import ReadingDialog
 from studio.gui.wizards.evaluate.dialog import EvaluateDialog
 from studio.gui.wizards.library.card import ResultCard
 from studio.gui.wizards.library.form import BuildForm
@@ -43,6 +43,7 @@ _SETTINGS_FILTER = "Model JSON (*.json)"
 _REPLACE = "Replace"
 _ANSWERS = ("Keep both", _REPLACE)
 _MARKS = "build"
+_RESUMED = ("quant_bit", "samples", "name", "save")
 _DEBOUNCE = 400  # milliseconds
 
 
@@ -53,7 +54,7 @@ def open_build(window: MainWindow, settings_files: Sequence[Path] = ()) -> None:
         dialog.load_settings(settings_files)
 
 
-class BuildDialog(TaskDialog):
+class BuildDialog(ReadingDialog):
     def __init__(self, window: MainWindow) -> None:
         self._settings_buttons: list[QPushButton] = []
         super().__init__(window, "Build a library", verb="Build")
@@ -170,6 +171,20 @@ class BuildDialog(TaskDialog):
         else:
             self.form.set_preprocessing(model, settings)
             self.start()
+
+    def unread_source(self) -> Source | None:
+        models = [entry.request.model for entry in self._running.entries]
+        return models[0] if len(models) == 1 and isinstance(models[0], Source) else None
+
+    def resumption(self) -> Callable[[], object]:
+        """The device is remembered anyway."""
+        window, values = self.main_window, self.form.fields.values()
+
+        def resume() -> None:
+            (dialog := BuildDialog(window)).open()
+            dialog.form.fields.set_values({name: values[name] for name in _RESUMED if name in values})
+
+        return resume
 
     def _add_result_buttons(self, card: ResultCard, built: BuildResult, entry: Entry) -> None:
         if not (built.comparison and built.files):

@@ -82,7 +82,7 @@ def test_a_quantized_build_gives_its_figures_once(tmp_path, system):
     if system == "linux":
         assert built.brief.line.startswith("Close to net.onnx.") and "qemu" in built.brief.line
         figures = built.brief.figures
-        assert figures["top-1, from 95.8%"] == "95.8%" and figures["Checked in the library"] == "8 samples"
+        assert figures["top-1, from 95.8%"] == "95.8%" and figures["In the library"] == "8 samples"
     else:  # its doubt must stay in sight
         assert built.verdict.kind == "not checked" and built.brief is None
     assert said.count("Close to") == said.count("top-1") == 1, said

@@ -12,6 +12,7 @@ import tensorflow as tf
 from studio.core.data import DynamicSizes
 from studio.core.data.images import find_image_input
 from studio.core.data.synthetic import shapes_for
+from studio.core.formats.base import CONVERT_FIRST
 from studio.core.formats.channels_last import choose_signature, to_input_shape
 from studio.core.formats.state import NEXT, state_note
 from studio.core.formats.tensorflow.files import KERAS_SUFFIXES
@@ -69,8 +70,8 @@ def convert(paths: Sequence[Path], options: TensorFlowOptions) -> Converted:
     try:
         return _convert(source, options)
     except StudioError as error:
-        if error.advice == LAST_RESORT:
-            error.advice = _tried_advice(source, options) or LAST_RESORT
+        if error.advice == LAST_RESORT and (advice := _tried_advice(source, options)):
+            error.advice, error.remedy = advice, CONVERT_FIRST
         raise
 
 
