@@ -90,7 +90,7 @@ class AnswerStats:
         is_skilled = before.value < 0.8 if before.lower_is_better else before.value > 0.2
         if changes is None or (is_shown and is_skilled):
             return Judgement(True, sentence)
-        return Judgement(changes.kept, f"{sentence} {changes.sentence}")
+        return Judgement(changes.kept, f"{sentence} {changes.sentence}") if before.samples > 1 else changes
 
     def _judge_changes(self) -> Judgement | None:
         shares = self.agreement.shares_kept()
