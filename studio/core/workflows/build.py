@@ -16,7 +16,7 @@ from studio.core.backends.outcome import worst_of
 from studio.core.backends.static_shapes import fix_shapes, fix_values, input_specs, named_sizes
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare import Verdict
-from studio.core.data import Preprocessing, expected_preprocessing, preprocessing_of, set_preprocessing
+from studio.core.data import Preprocessing, SampleOptions, expected_preprocessing, preprocessing_of, set_preprocessing
 from studio.core.data.audio.record import set_sound_features, sound_features_in
 from studio.core.data.task_spec import TaskSpec, set_task, stored_task
 from studio.core.formats import Source
@@ -25,8 +25,8 @@ from studio.core.jobs import StudioError
 from studio.core.model import copy_model, open_model
 from studio.core.project.document import with_declared_types
 from studio.core.tasks import record_task, task_of
-from studio.core.tasks.from_labels import record_classes
 from studio.core.workflows.build_plan import BuildOptions, BuildRequest, BuildSettings, BuildTools, batches, plan
+from studio.core.workflows.class_names import record_classes
 from studio.core.workflows.tried_cut import advising_a_cut
 
 
@@ -97,6 +97,7 @@ def _build(request: BuildRequest, tools: BuildTools) -> BuildResult:
             notes.append(f"The precision is {settings.quant_bit}, as {cfg.path.name} asks.")
         if not settings.samples and settings.quant_bit != "none" and (listed := cfg.calibration_samples()):
             settings = settings.replace(samples=str(listed))
+    notes += record_classes(source.model, SampleOptions(inputs=settings.samples))
     with _advising_a_cut(request, source):
         built = settings.backend(source, name, settings, tools).build()
     return dataclasses.replace(built, notes=[*request.notes, *(cfg.notes if cfg else ()), *notes, *built.notes])
@@ -124,7 +125,6 @@ def _prepare(request: BuildRequest, settings: BuildSettings) -> tuple[BuildInput
     before, unsized = input_specs(model), copy_model(model) if settings.further_shapes else None
     notes += [*fix_shapes(model, shapes, named), *fix_values(model, settings.constants)]
     _record_task(model, settings)
-    notes += record_classes(model, settings.samples)
     if unsized:
         set_task(unsized, stored_task(model))
     # The other formats' readers have taken the settings into their record, perhaps with changes such as a swap.

@@ -23,7 +23,7 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.options import ChoiceLabels, FilePicker, Flag
 from studio.core.model import copy_model
 from studio.core.project.document import Document, with_declared_types
-from studio.core.tasks.from_labels import record_classes
+from studio.core.workflows.class_names import record_classes
 from studio.core.workflows.options import SourceOptions, without_recorded
 from studio.core.workflows.runnables import runnable_of_document
 from studio.core.workflows.tried_cut import advising_a_cut
@@ -129,5 +129,5 @@ def _backend(model: ir.Model, options: ExportOptions, sources: Sequence[Path]) -
         raise StudioError(f"{file.name} is what this job reads, and would be lost.", "Save under another name.")
     if isinstance(backend, QuantizingBackend) and (data := options.samples or options.inputs):  # these keep labels
         backend.model = copy_model(model)
-        backend.notes += record_classes(backend.model, data)
+        backend.notes += record_classes(backend.model, SampleOptions(**backend.feeding.given(), inputs=data))
     return backend

@@ -37,11 +37,15 @@ def test_an_int8_tflite_file_gets_labels_and_the_open_model_stays(source, photos
     assert not class_names_of(document.model)
 
 
-@pytest.mark.parametrize("reason", ["another number of folders", "numbers, as the user says", "its own names"])
+@pytest.mark.parametrize(
+    "reason", ["another number of folders", "another order", "numbers, as the user says", "its own names"]
+)
 def test_folders_name_nothing_else(source, photos, reason):
     model, own = open_model(source), ["b", "g", "r"] if reason == "its own names" else None
     if reason == "another number of folders":
         save_pictures(photos / "others", 1, labelled=False)
+    elif reason == "another order":
+        (photos / "blue").rename(photos / "violet")
     else:
         (SetTask(class_names=own) if own else SetTask(task="numbers")).apply(model)
     told = save_model(model, source.with_name("told.onnx"))[0]

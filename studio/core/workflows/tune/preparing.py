@@ -16,7 +16,7 @@ from studio.core.steps import Step
 from studio.core.steps.edit import SetInputShapes
 from studio.core.steps.edit.task import SetPreprocessing, SetTask
 from studio.core.tasks import task_of
-from studio.core.tasks.from_labels import class_names_from
+from studio.core.workflows.class_names import naming_by
 from studio.core.workflows.evaluate import ScoringOptions, evaluate_runnables
 from studio.core.workflows.project.making import Maker
 
@@ -52,7 +52,7 @@ def prepared(maker: Maker, start: Variant, samples: Path, given: PreprocessingOp
         settled = settle_preprocessing(engine, SampleOptions(**given.given(), inputs=samples))
     if settings := given.given() | (settled.settings if settled else {}):
         steps.append(SetPreprocessing(**settings))
-    if names := class_names_from(samples, subject.model):
+    if names := naming_by(SampleOptions(**settings, inputs=samples), subject.model).names:
         steps.append(SetTask(task="classification", class_names=names))
     elif task_of(subject.model).kind == "numbers" and open_dataset(samples).ground_truth:
         options = ScoringOptions(dataset=samples, max_samples=MIN_SAMPLES, gallery=0, **settings)
