@@ -1,14 +1,16 @@
-"""Does the manual's five guides by mouse, and retakes its pictures. It is not part of the usual run.
+"""Does the manual's guides by mouse, and retakes its pictures. It is not part of the usual run.
 
     QT_QPA_PLATFORM=xcb xvfb-run -s "-screen 0 1280x720x24" python -m pytest tests/gui/guides/take_screenshots.py
 
-Every screen is also saved, in both themes, under build/screens. It makes untrained models. To use real ones, set
-GUIDE_MODELS to a folder that holds them under the same names; the manual's pictures are then left as they are.
+Every screen is also saved, in both themes, under build/screens. It makes its own models and data. To use real ones,
+set GUIDE_MODELS to a folder that holds them under the same names; the manual's pictures are then left as they are.
 """
 
 import os
 import shutil
+import subprocess
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +23,12 @@ from studio.core.data import set_preprocessing
 from studio.core.formats.tensorflow.worker_messages import WORKER
 from studio.core.jobs import call_in_worker
 from studio.gui.editing.context import EditContext
+from studio.gui.widgets import pickers
+from tests.core.backends.library.libraries import ARM_SYSTEM
 from tests.core.formats.caffe import nets
 from tests.core.formats.pytorch.files import PICTURES, SAMPLE, make
+from tests.gui import support
+from tests.gui.guides import made_up_data
 from tests.gui.guides.visitor import Visitor
 from tests.gui.support import TIMEOUT_MS, card_of, wait_for_jobs
 from tests.support import random_array
@@ -30,6 +36,7 @@ from tests.support import random_array
 ROOT = Path(__file__).parents[3]
 REAL = os.environ.get("GUIDE_MODELS")
 MAX_CLICKS = 8
+TRAINED = "tests.gui.guides.trained_models"
 
 
 def caffe_net(path):
@@ -45,6 +52,15 @@ MAKERS = {
     "shapes.tflite": lambda path: call_in_worker(WORKER, "tests.gui.guides.tensorflow_models:cnn", path),
     "bert.onnx": lambda path: call_in_worker("PyTorch", "tests.gui.guides.torch_models:bert", path, 12),
     "second.onnx": lambda path: call_in_worker("PyTorch", "tests.gui.guides.torch_models:bert", path, 2),
+    "best.pt": lambda path: call_in_worker("Ultralytics", f"{TRAINED}:detector", path, 300),
+    "scenes": made_up_data.yolo_folder,
+    "shapes.pth": lambda path: call_in_worker("PyTorch", f"{TRAINED}:classifier", path, 250),
+    "shapes-2.pth": lambda path: call_in_worker("PyTorch", f"{TRAINED}:classifier", path, 350),
+    "shapes": made_up_data.class_folders,
+    "keywords.pb": lambda path: call_in_worker(WORKER, "tests.gui.guides.tensorflow_models:keywords", path),
+    "recordings": made_up_data.recordings,
+    "sentences.txt": lambda path: path.write_text("The film was good\nWhat a poor film\nA very fine film\n"),
+    "sentiment": lambda path: call_in_worker("PyTorch", "tests.gui.guides.torch_models:sentiment", path),
 }
 
 
@@ -160,6 +176,102 @@ def test_two_models_built_for_a_board(user, file):
     user.look("board-result", for_manual=True)
     assert [card.result.verdict.kind for card in user.dialog.cards] == ["close", "close"]
     user.dialog.accept()
+
+
+def test_a_detector_to_the_best_library_for_a_board(user, file, monkeypatch):
+    monkeypatch.setattr(support, "TIMEOUT_MS", 10 * TIMEOUT_MS)
+    start = user.window.welcome.quick_start
+    user.drop(file("best.pt"), file("scenes"))
+    user.choose(start.device, "Raspberry Pi 5")
+    user.look("best-welcome")
+    user.click(start.button)
+    user.look("best-version", for_manual=True)
+    view = user.window.tab.view("variants")
+    assert view.banner.text().startswith("Recommended") and "mAP" in view.banner.text()
+    (program,) = file("best.pt").parent.glob("best-*/best_try")
+    photo = min(file("scenes").rglob("*.png"))
+    subprocess.run(["qemu-aarch64", "-L", ARM_SYSTEM, program, photo], check=True, cwd=program.parent)
+    (drawn,) = program.with_name("answers").iterdir()
+    shutil.copy(drawn, ROOT / "build" / "screens" / f"drawn{drawn.suffix}")
+
+
+def export_for_a_phone(user, file):
+    user.drop(file("shapes.pth"))
+    user.choose(user.dialog.delivery.place.combo, "Android or iPhone")
+    user.choose(user.dialog.delivery.editor("quant_bit").combo, "8-bit integers")
+    user.pick(user.dialog.delivery.editor("samples").browse, file("shapes"))
+    user.look("phone-wizard")
+    user.click("Finish")
+
+
+def test_a_classifier_to_int8_tflite(user, file):
+    export_for_a_phone(user, file)
+    user.look("phone-result", for_manual=True)
+    assert user.dialog.verdict.kind == "good"
+    assert zipfile.ZipFile(file("shapes.tflite")).read("labels.txt").decode().split() == made_up_data.SHAPES
+    user.dialog.accept()
+
+
+def test_keywords_to_a_microcontroller(user, file):
+    user.click(user.window.welcome.cards["build"])
+    form = user.dialog.form
+    user.pick(form.choose_button, [file("keywords.pb")])
+    user.choose(form.target.preset, "Arduino Nano 33")
+    user.choose(form.fields.editor("quant_bit").combo, "8")
+    user.pick("Folder", file("recordings"))
+    user.look("micro-dialog")
+    user.click("Build")
+    user.look("micro-result", for_manual=True)
+    (card,) = user.dialog.cards
+    assert card.result.verdict.kind == "close" and card.evidence.content.text().startswith(card.verdict.text()[:15])
+    user.dialog.accept()
+
+
+def test_sentiment_to_a_web_page(user, file):
+    user.drop(file("sentiment"))
+    user.look("web-wizard")
+    user.click("Finish")
+    user.click("Done")
+    user.toolbar("build")
+    user.choose(user.dialog.form.target.preset, "Web browser")
+    user.pick(user.dialog.form.fields.editor("samples").browse, file("sentences.txt"))
+    user.look("web-dialog")
+    user.click("Build")
+    user.look("web-result", for_manual=True)
+    built = user.dialog.cards[0].result
+    script = f"""const model = await (await import("./{built.name}.mjs")).load();
+        console.log(["What a great film", "The film was dull"].map((text) => model.classify(text)[0].name).join())"""
+    said = subprocess.check_output(["node", "--input-type=module", "-e", script], cwd=built.folder, text=True)
+    assert built.verdict.kind == "same" and said.strip().lower() == "positive,negative"
+    user.dialog.accept()
+
+
+def test_a_new_checkpoint_and_its_report(user, file, monkeypatch):
+    export_for_a_phone(user, file)
+    user.click("Done")
+    monkeypatch.setattr(pickers, "pick_save", lambda parent, title, kinds, name: file(Path(name).name))
+    user.window.tab.show_view("variants")
+    for parent, text in ((user.window.tab, "Measure"), (None, "Measure"), (user.window.tab, "Save project")):
+        user.click_in(parent or user.dialog, text)
+    user.window.remove_tab(user.window.tab)
+    user.clicks = 0
+    user.drop(file("shapes.project.json"))
+    user.look("next-reopened")
+    user.click_in(user.window, "Use a new checkpoint")
+    user.pick(user.dialog.checkpoint.browse, file("shapes-2.pth"))
+    user.click("Redo")
+    user.look("next-redone", for_manual=True)
+    assert user.dialog.verdict.kind == "good"
+    user.click("Done")
+    tree = user.window.tab.view("variants").tree
+    tree.choose(list(tree.rows)[-1])
+    monkeypatch.setattr(pickers, "pick_folder", lambda *_: file(""))
+    user.click_in(user.window, "Ship")
+    user.click_in(user.window, "Report")
+    user.look("next-shipped")
+    (shipped,) = file("").glob("shapes-2-*/*.tflite")
+    assert zipfile.ZipFile(shipped).read("labels.txt").decode().split() == made_up_data.SHAPES
+    assert "shapes-2.pth" in file("shapes-report.html").read_text("utf-8")
 
 
 def test_the_pictures_of_the_window(user, file, qtbot):

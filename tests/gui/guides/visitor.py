@@ -49,6 +49,11 @@ class Visitor:
         """A widget, or the text of one of the dialog's buttons."""
         self._press(target, 1)
 
+    def click_in(self, parent, text):
+        self.clicks += 1
+        support.click(self.qtbot, parent, text)
+        wait_for_jobs(self.qtbot)
+
     def toolbar(self, action_id):
         self.click(self.window.menus.toolbar.widgetForAction(self.window.action(action_id)))
 
