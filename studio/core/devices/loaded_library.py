@@ -1,4 +1,4 @@
-"""A library called through its C interface. Runs in a worker."""
+"""A library called through its C interface. Runs in a new worker each time, so it imports no backend."""
 
 import ctypes
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Times calls. It imports nothing else, so that a worker that only runs a library starts quickly."""
+"""Times calls. It imports little, so that a worker that only runs a library starts at once."""
 
 import time
 from collections.abc import Callable

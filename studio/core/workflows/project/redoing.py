@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from studio.core.compare.verdict import DEFAULT_MAX_DROP
 from studio.core.data import SampleOptions
+from studio.core.data.datasets.opening import OPENED
 from studio.core.jobs import StudioError, log, report
 from studio.core.project.describing import time_here
 from studio.core.project.fingerprints import THIS_COMPUTER
 from studio.core.project.variants import Variant
+from studio.core.workflows.project.estimating import estimated_time
 from studio.core.workflows.project.making import Maker
 from studio.core.workflows.project.measuring import Scorer, seconds_here
 
@@ -20,6 +22,7 @@ class Redone(NamedTuple):
     after: Variant  # its `error` says why, if it could not be made
 
 
+@OPENED.kept()
 def redo(maker: Maker, root: Variant, checkpoint: Sequence[Path] = (), test_data: str | None = None) -> list[Redone]:
     """Without `checkpoint`, from the source as it is now. The old variants stay, marked as replaced.
 
@@ -73,4 +76,7 @@ def _measured_as(maker: Maker, old: Variant, new: Variant, original: Variant) ->
     if old.time_on(THIS_COMPUTER) and (new.id == old.id or not new.time_on(THIS_COMPUTER)):
         with suppress(StudioError):
             new = project.note(new, time=time_here(seconds_here(maker, [new], SampleOptions())[0]))
+    for device in (time.device for time in old.times if time.is_estimate):
+        with suppress(StudioError):
+            new = project.note(new, time=estimated_time(maker, new, device))
     return new
