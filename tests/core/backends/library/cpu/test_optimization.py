@@ -344,6 +344,15 @@ def test_without_vnni_bytes_are_multiplied_only_where_their_pairs_cannot_saturat
     assert descriptions(net.check(cpu, tolerance=0))[-1].endswith(f"{kind})")
 
 
+def test_windows_over_a_broadcast_and_over_a_mirrored_tensor():
+    net = Net()
+    mirrored = net("Slice", net.channels_last_input(1, 20, 9, 9), [-1, -1], [-10, -10], [2, 3], [-1, -1])
+    for x in (net("Expand", net.input(1, 20, 1, 1), [1, 20, 9, 9]), mirrored):
+        net("Conv", x, net.normal(20, 1, 3, 3), group=20)
+        net("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2])
+    net.check()
+
+
 def test_a_channel_is_scaled_after_its_mean_is_taken():
     net = Net()
     x = net("Conv", net.channels_last_input(1, 8, 9, 9), net.normal(16, 8, 1, 1))

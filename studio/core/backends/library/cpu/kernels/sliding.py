@@ -37,7 +37,7 @@ def can_slide(builder: Builder, core: Window) -> bool:
         return False
     if "float" in core.source.dtype and builder.isa.vector_bytes < CACHE_LINE:
         return False
-    is_small = all(1 < size <= MAX_SIDE for size, _ in core.taps)
+    is_small = all(1 < size <= MAX_SIDE and stride for size, stride in core.taps)
     return is_small and core.source.strides[-1] in (core.taps[1][1], 2 * core.taps[1][1])
 
 
