@@ -47,7 +47,7 @@ class Weights:
         return self.values * self.scales.reshape(-1, *[1] * (self.values.ndim - 1))
 
 
-def _has_few_bits(weights: View, zero: Tensor) -> bool:
+def _has_few_bits(weights: View, zero: View) -> bool:
     if weights.dtype == "int16":
         return not zero.array.any() and weights.array.min() >= -MAX_INT12 and weights.array.max() <= MAX_INT12
     return weights.dtype in ("int8", "uint8")
