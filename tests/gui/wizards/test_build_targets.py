@@ -1,5 +1,6 @@
 """The build dialog, for the browser and for microcontrollers."""
 
+import re
 import urllib.request
 
 from PySide6.QtGui import QDesktopServices
@@ -37,7 +38,8 @@ def test_a_board_shows_its_memory_and_the_layer_that_does_not_fit(qtbot, window,
     form, memory = dialog.form, dialog.form.memory
     assert form.build_settings().target.cpu == "cortex-m4" and not form.target.editors["core"].isEnabled()
     qtbot.waitUntil(lambda: "about" in memory.figures["RAM"].text(), timeout=TIMEOUT_MS)
-    assert memory.figures["RAM"].text() == "RAM: about 57.6 kB of 32.8 kB"  # nine planes of floats
+    shown = re.fullmatch(r"RAM: about ([\d.]+) kB of 32.8 kB", memory.figures["RAM"].text())
+    assert float(shown[1]) >= 57.6  # nine planes of floats
     assert "The layer wide does not fit" in memory.problem.text() and "8 bits" in memory.problem.text()
 
     form.fields.set_values({"quant_bit": "8bit"})

@@ -60,7 +60,7 @@ class MemoryPanel(QWidget):
                     self,
                     lambda: footprint_of(request),
                     lambda footprint: self._show(footprint, request.given.board),
-                    lambda error: self.hint.setText("What the model needs is not known, since it cannot be built so."),
+                    lambda error: self.hint.setText(f"What the model needs is not known. {error.message}"),
                 )
 
     def _show(self, footprint: Footprint, board_name: str | None) -> None:

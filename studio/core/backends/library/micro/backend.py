@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
-from studio.core.backends.library.backend import LibraryBackend
+from studio.core.backends.library.backend import LibraryBackend, quantize
 from studio.core.backends.library.compiled import CompiledModel
 from studio.core.backends.library.linking.elf import flash_bytes
 from studio.core.backends.library.manifest import CheckEntry, Manifest
@@ -21,9 +22,11 @@ from studio.core.devices.local import LocalDevice
 from studio.core.devices.microcontrollers import BOARDS, CORES
 from studio.core.devices.processor import Processor
 from studio.core.devices.target import Target, this_computer
+from studio.core.jobs import scratch_folder
 from studio.core.runtime import CannotRun, Engine
 
 _MAX_LEVEL = 2  # above it, weights are transformed into RAM
+_FAR_TOO_LARGE = 4  # times the board's flash
 
 
 class MicroVerifier(Verifier):
@@ -60,11 +63,31 @@ class MicroBackend(LibraryBackend):
         return Processor(self.settings.target.triple, self.settings.target.cpu)
 
     def footprint(self) -> Footprint:
-        """What the library will need, found without quantizing or compiling."""
+        """What the library will need, found without linking it. The RAM is planned as a build plans it.
+
+        A model that is far too large for the board is only estimated, since planning it could take minutes.
+        """
         self.lower()
-        if integers := self._integer_model():
-            return exact_footprint(integers)
-        return estimated_footprint(self.model, self.settings.quant_bit == "8bit" and not self.source.is_quantized)
+        precision, board = self.settings.quant_bit, BOARDS.get(self.settings.board or "")
+        self._quantizes = precision not in ("none", "half") and not self.source.is_quantized
+        rough = estimated_footprint(self.model, self._quantizes)
+        if board and rough.flash_bytes > _FAR_TOO_LARGE * board.flash_bytes:
+            return rough
+        self._tuning_device = {}
+        with scratch_folder() as scratch:
+            if self._quantizes:
+                self._quantize_for_planning(scratch)
+            compiled = self._compile(self._find_processor(), self.settings.opt_level, [], scratch)
+        return replace(self._footprint, ram_bytes=compiled.memory_bytes)
+
+    def _quantize_for_planning(self, scratch: Path) -> None:
+        """Only `auto` chooses the layers' types by the samples. For the others, any values give the same layers."""
+        settings = self.settings
+        if settings.quant_bit != "auto":
+            np.savez(made_up := scratch / "sample.npz", **self.source.samples(None)[0].feeds)
+            settings = settings.replace(samples=str(made_up))
+        quantize(self.model, settings, self.quantized_for(settings.quant_bit, settings.target))
+        self.lower()
 
     def _integer_model(self) -> IntegerModel | None:
         try:

@@ -6,11 +6,13 @@ import zipfile
 
 import pytest
 
-from studio.core import StudioError
+from studio.core import BuildOptions, StudioError, save_model
 from studio.core.backends.library.manifest import read_manifest
+from studio.core.workflows.build import build_libraries, footprint_of
+from studio.core.workflows.build_plan import plan
 from tests.core.backends.library.libraries import build_model, deploy_of
 from tests.core.backends.library.micro import nets
-from tests.support import parse_model, random_array, sample_folder, small_cnn
+from tests.support import parse_model, random_array, sample_folder, small_cnn, tinted_samples
 
 with_emulator = pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="needs qemu-system-arm")
 M4 = {"os": "none", "cpu": "cortex-m4"}
@@ -108,3 +110,18 @@ def test_auto_gets_the_integer_kernels_where_8_bits_will_do(quantized, tmp_path)
     built = build_quantized(tmp_path, quant_bit="auto", max_drop=4)
     assert not any("general kernels" in note for note in built.notes)
     assert built.library.stat().st_size == quantized.library.stat().st_size
+
+
+@pytest.mark.parametrize("precision", ["none", "8bit", "auto"])
+def test_the_ram_that_is_shown_before_a_build_is_what_is_built(tmp_path, precision):
+    source, samples = save_model(small_cnn(), tmp_path / "net.onnx")[0], tinted_samples(tmp_path / "samples")
+    options = BuildOptions(
+        files=[source],
+        board="nano-33-ble",
+        quant_bit=precision,
+        samples=str(samples),
+        no_check=True,
+        save=tmp_path / "built",
+    )
+    (request,) = plan(options)
+    assert footprint_of(request).ram_bytes == deploy_of(build_libraries(options).each[0])["build"]["ram_bytes"]
