@@ -6,13 +6,14 @@ from typing import Any
 from studio.core.backends.outcome import Outcome
 from studio.core.backends.unsupported import UnsupportedModel
 from studio.core.compare.preprocessing import UnknownPreprocessing
-from studio.core.data import SampleOptions
+from studio.core.data import SampleOptions, class_names_of
 from studio.core.formats import Source
 from studio.core.formats.base import CONVERT_FIRST
 from studio.core.formats.loading import LoadedModel, load
 from studio.core.jobs import StudioError
 from studio.core.jobs.wire import resolve
 from studio.core.project.document import Document
+from studio.core.steps.edit.task import SetTask
 from studio.core.workflows.convert import WRITERS, ConvertOptions, export_model
 from studio.gui.app import files
 from studio.gui.app.tab import Tab
@@ -75,6 +76,8 @@ class ConvertWizard(TaskDialog):
         is_as_read = "quant_bit" not in self.delivery.values()  # otherwise the verdict is not of the model that opens
         document = Document(loaded, as_onnx, outcome.comparison if is_as_read else None)
         if outcome.files and not as_onnx:
+            if (names := class_names_of(outcome.model)) != class_names_of(loaded.model):  # they are the data set's
+                document.apply(SetTask(task="classification", class_names=names))
             document.record_export("convert", self.delivery.written_options(self.source.path), outcome)
             document.mark_saved(document.version, None)
         self._open(document)

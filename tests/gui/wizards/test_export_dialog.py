@@ -1,11 +1,14 @@
 from PySide6.QtWidgets import QApplication, QLabel
 
-from studio.core import save_model, step_named
+from studio.core import open_model, save_model, step_named
+from studio.core.data import Preprocessing, class_names_of, set_preprocessing
 from studio.core.formats import identify
 from studio.core.formats.tflite.parsing import parse
 from studio.core.model.formatting import size_text
+from studio.core.tasks import task_of
 from studio.gui.editing.context import EditContext
 from studio.gui.wizards.convert import ConvertWizard
+from tests.core.project.colours import NAMES, save_classifier, save_pictures
 from tests.gui.support import click, on_toolbar, open_model_in, top_dialog, wait_for_jobs
 from tests.support import parse_model, small_cnn, tinted_samples
 
@@ -95,3 +98,20 @@ def test_a_refusal_is_no_longer_ringed_after_undo(qtbot, window, tmp_path):
     click(qtbot, dialog, "Cancel")
     on_toolbar(qtbot, window, "undo")
     qtbot.waitUntil(lambda: not tab.canvas.picture.emphasis.marks)
+
+
+def test_the_tab_knows_the_classes_that_the_written_file_took_from_the_folders(qtbot, window, tmp_path):
+    model = open_model(save_classifier(tmp_path / "named.onnx"))
+    model.metadata_props.clear()
+    model.graph.outputs[0].name = "output"
+    set_preprocessing(model, Preprocessing())
+    (wizard := ConvertWizard(window, identify(save_model(model, tmp_path / "tuned.onnx")[0]))).open()
+    wait_for_jobs(qtbot)
+    wizard.delivery.place.combo.setCurrentText("Android or iPhone app")
+    wizard.delivery.editor("inputs").set_value(str(save_pictures(tmp_path / "photos")))
+    click(qtbot, wizard, "Finish")
+    wait_for_jobs(qtbot)
+    click(qtbot, wizard, "Done")
+    document = window.tab.document
+    assert (task_of(document.model).kind, class_names_of(document.model)) == ("classification", NAMES)
+    assert not document.modified
