@@ -528,3 +528,26 @@ def test_damaged_data_sets_open_or_are_refused_within_a_cap_on_memory_and_time(t
         counts, faults = process.call("tests.core.data.fuzzing:fuzz", tmp_path, 500)
     assert not faults, "\n".join(faults)
     assert counts["refused"] > 50 and counts["accepted"] > 50
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "file,animals,,things\n,cat,dog,car",
+        ",animals,animals,things\nfile,cat,dog,car",
+        "Image,Labels,,\nfile,cat,dog,car",
+        "file,cat,dog,car\nname,0/1,0/1,0/1",
+    ],
+)
+def test_of_two_rows_of_titles_one_names_the_classes(tmp_path, titles):
+    for name in "ab":
+        Image.new("RGB", (4, 4)).save(tmp_path / f"{name}.png")
+    (table := tmp_path / "labels.csv").write_text(f"{titles}\na.png,1,0,1\nb.png,0,1,0\n")
+    assert [each.truth.labels for each in open_dataset(table).examples] == [("cat", "car"), ("dog",)]
+
+
+@pytest.mark.parametrize("second", ["string,int,int", "texto,grosero,basura"])
+def test_two_rows_of_titles_that_cannot_be_told_apart_are_named(tmp_path, second):
+    (table := tmp_path / "labels.csv").write_text(f"text,rude,spam\n{second}\nbuy now,0,1\ngo away,1,0\n")
+    with pytest.raises(StudioError, match="two rows of titles, in lines 1 and 2"):
+        open_dataset(table)

@@ -4,11 +4,12 @@ import csv
 import io
 import json
 import re
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from studio.core.data.datasets.files import is_example
-from studio.core.data.labels import MAX_TITLE_LINES, cells_of, class_number, separator_of, unquoted
+from studio.core.data.labels import MAX_TITLE_LINES, cells_of, class_number, is_no_label, separator_of, unquoted
 from studio.core.jobs import StudioError
 from studio.core.jobs.files import read_text
 
@@ -36,6 +37,10 @@ def read_sheet(path: Path) -> Columns | None:
     is_sheet = path.suffix.lower() in (".csv", ".tsv")
     top = {at: cells_of(lines[at]) for at in head[: MAX_TITLE_LINES + 1]}
     first_file = next((at for at, cells in top.items() if any(map(is_example, cells))), None)
+    if is_sheet and (stacked := _stacked_titles(path, top, has_files=first_file is not None)):
+        at, titles = stacked
+        rows = _rows(path, lines, at + 1, separator_of(lines[at]))
+        return _columns(path, titles, rows, is_exact=first_file is None)
     if first_file is None:
         candidates = [at for at in head[:MAX_TITLE_LINES] if _known_titles(top[at]) >= (1 if is_sheet else 2)]
     else:
@@ -112,6 +117,31 @@ def _cell(value: Any) -> str:
 
 def _known_titles(cells: list[str]) -> int:
     return sum(bool(TEXT_TITLE.fullmatch(title) or LABEL_TITLE.fullmatch(title)) for title in map(plain_title, cells))
+
+
+def _stacked_titles(path: Path, top: dict[int, list[str]], has_files: bool) -> tuple[int, list[str]] | None:
+    """Two rows of titles above columns of 0 and 1 as one row, and the line of the lower.
+
+    One row names the classes, and the other groups them or gives their units.
+    """
+    places, rows = list(top), list(top.values())
+    first = next((at for at, cells in enumerate(rows) if sum(cell in ("0", "1") for cell in cells) > 1), 0)
+    if first < 2 or any(map(is_example, rows[first - 2] + rows[first - 1])):
+        return None
+    upper, lower, marks = zip(*zip_longest(*rows[first - 2 : first + 1], fillvalue=""), strict=True)
+    marked = [at for at, mark in enumerate(marks) if mark in ("0", "1") and (upper[at] or lower[at])]
+    below = [lower[at] for at in marked if not is_no_label(lower[at])]
+    if len(marked) < 2 or not below or any(class_number(cell) is not None for cell in below):
+        return None
+    naming = [row for row in (upper, lower) if len({row[at] for at in marked} - {""}) == len(marked)]
+    top_line, last_line = places[first - 2 : first]
+    may_be_a_sample = naming == [upper] and not has_files and lower[0]
+    if len(naming) != 1 or may_be_a_sample:
+        raise StudioError(
+            f"{path.name} seems to have two rows of titles, in lines {top_line + 1} and {last_line + 1}.",
+            "Keep one row, with a class's name above each column of 0 and 1, and delete the other.",
+        )
+    return last_line, [own or above or under for own, above, under in zip(*naming, upper, lower, strict=True)]
 
 
 def _has_content(line: str) -> bool:
