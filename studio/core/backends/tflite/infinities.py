@@ -1,8 +1,9 @@
-"""Keeps a mask's -inf on its way to a test for it, as in attention with a row that is all masked.
+"""Keeps a mask's -inf on its way to an output, or to a test for it, as in attention with a row that is all masked.
 
 XNNPACK's ADD and REDUCE_MAX give -inf, but LiteRT's own kernels clamp it to the lowest float, and the test then fails.
 """
 
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -20,15 +21,10 @@ _CARRIERS = {
 def keep_infinities(rewriter: Rewriter) -> int:
     """Return how many nodes were rewritten."""
     nodes = list(all_nodes(rewriter.model))
-    tested: set[ir.Value] = set()
-    for node in reversed(nodes):
-        if _is_test(node) or (node.op_type in _CARRIERS and node.outputs[0] in tested):
-            tested.update(filter(None, node.inputs))
-    # By name, which a rewritten value keeps.
-    masks = {value.name for value in tested if _holds_infinity(value) or _is_float_input(value)}
-    for node in nodes:
-        if node.op_type in _CARRIERS and node.outputs[0] in tested and any(x and x.name in masks for x in node.inputs):
-            masks.add(node.outputs[0].name)
+    tested = _leading_to(nodes, {x for node in nodes if _is_test(node) for x in node.inputs if x}, _CARRIERS)
+    given = _leading_to(nodes, set(rewriter.model.graph.outputs), _CARRIERS - {"Softmax"})
+    masks = _reached(nodes, tested, lambda value: _holds_infinity(value) or _is_float_input(value))
+    masks |= _reached(nodes, given, _holds_infinity)
 
     @decomposition("Add", when=lambda node: node.outputs[0].name in masks)
     def add_and_select(node: ir.Node, rewriter: Rewriter) -> Replacement:
@@ -44,6 +40,23 @@ def keep_infinities(rewriter: Rewriter) -> int:
         return [op("Where", op("Greater", any_seen, np.float32(0)), rewriter.like(node, *node.inputs), infinity)]
 
     return rewriter.run([add_and_select, reduce_and_select], once=True).total()
+
+
+def _leading_to(nodes: list[ir.Node], ends: set[ir.Value], carriers: set[str]) -> set[ir.Value]:
+    found = set(ends)
+    for node in reversed(nodes):
+        if node.op_type in carriers and node.outputs[0] in found:
+            found.update(filter(None, node.inputs))
+    return found
+
+
+def _reached(nodes: list[ir.Node], among: set[ir.Value], is_mask: Callable[[ir.Value], bool]) -> set[str | None]:
+    """The masks, and what they are carried into. By name, which a rewritten value keeps."""
+    names = {value.name for value in among if is_mask(value)}
+    for node in nodes:
+        if node.op_type in _CARRIERS and node.outputs[0] in among and any(x and x.name in names for x in node.inputs):
+            names.add(node.outputs[0].name)
+    return names
 
 
 def _is_test(node: ir.Node) -> bool:

@@ -28,6 +28,7 @@ from studio.core.formats.tflite.metadata import preprocessing
 from studio.core.formats.tflite.options import TFLiteOptions
 from studio.core.formats.tflite.parsing import parse
 from studio.core.formats.tflite.selection import select_subgraph
+from studio.core.workflows.runnables import runnable
 from tests.core.backends.tflite.litert import REFERENCE, operators, run, write
 from tests.support import parse_model, random_array, relative_error, run_onnx, sample_folder, small_cnn
 
@@ -304,3 +305,13 @@ def test_a_file_goes_to_onnx_and_back(corpus, tmp_path, name):
     assert operators(path).total() <= operators(source).total()
     for found, expected in zip(answers(path), answers(source), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6, strict=True)
+
+
+def test_a_masks_infinity_reaches_an_output_in_litert_s_own_kernels(tmp_path):
+    graph = "g (float[2,3] x) => (y, z) { y = Add(x, mask)  z = ReduceMax<axes=[0]>(y) }"
+    write(parse_model(graph, mask=(mask := np.float32([0, -np.inf, 0]))), path := tmp_path / "m.tflite")
+    with runnable(path).open() as engine:
+        engine.use_reference_kernels()
+        found = engine.run({"x": (x := random_array(2, 3))})
+    np.testing.assert_array_equal(found["y"], x + mask)
+    np.testing.assert_array_equal(found["z"], (x + mask).max(0, keepdims=True))
