@@ -64,34 +64,45 @@ static void draw_keypoints(photo *image, const found_point *points, int count) {
 
 static int caption_height(const photo *image) { return larger(9 * line_width(image), 14); }
 
-/* How much of a pixel the glyph covers, from 0 to 255, by four samples each way. */
-static int coverage(const char *glyph, int x, int y, float scale) {
+/* How much of a pixel the lettering covers, from 0 to 255, by four samples each way. */
+static int coverage(const lettering *piece, int x, int y, float scale) {
     int total = 0;
     for (int sample = 0; sample < 16; sample++) {
         int column = (int)((x + (sample % 4 + 0.5f) / 4) / scale), row = (int)((y + (sample / 4 + 0.5f) / 4) / scale);
-        char digit = column < style.glyph_width && row < style.glyph_height ? glyph[row * style.glyph_width + column] : '0';
+        char digit = column < piece->width && row < style.line_height ? piece->pixels[row * piece->width + column] : '0';
         total += digit <= '9' ? digit - '0' : digit - 'a' + 10;
     }
     return total * 17 / 16;
 }
 
-/* A name that the font lacks letters for is drawn as its number. */
-static void draw_caption(photo *image, int left, int top, int label, float score) {
+/* Returns how many pieces spell the caption. A name that no font had the letters for is drawn as its number. */
+static int spell_caption(int label, float score, const lettering **pieces) {
     char text[MAX_CAPTION + 32];
     const char *name = library.class_name(label);
+    int count = 0;
+    if (label >= 0 && label < style.name_count && style.names[label].pixels) {
+        pieces[count++] = &style.names[label];
+        name = "";
+    }
     for (const char *letter = name; name && *letter; letter++)
         if (*letter < ' ' || *letter > '~') name = NULL;
     if (name) sprintf(text, "%.*s %.0f%%", MAX_CAPTION, name, 100 * score);
     else sprintf(text, "class %d %.0f%%", label, 100 * score);
-    int height = caption_height(image), unit = line_width(image);
-    float scale = (float)height / style.glyph_height, width = 2.f * unit;
-    for (const char *letter = text; *letter; letter++) width += style.advances[*letter - ' '] * scale;
+    for (const char *letter = text; *letter; letter++) pieces[count++] = &style.letters[*letter - ' '];
+    return count;
+}
+
+static void draw_caption(photo *image, int left, int top, int label, float score) {
+    const lettering *pieces[MAX_CAPTION + 32];
+    int count = spell_caption(label, score, pieces), height = caption_height(image), unit = line_width(image);
+    float scale = (float)height / style.line_height, width = 2.f * unit;
+    for (int at = 0; at < count; at++) width += pieces[at]->advance * scale;
     left = larger(smaller(left, image->width - (int)width), 0);
     top = larger(top, 0);
     fill(image, left, top, (int)width + 1, height, class_colour(label));
     float pen = (float)(left + unit);
-    for (const char *letter = text; *letter; pen += style.advances[*letter++ - ' '] * scale)
+    for (int at = 0; at < count; pen += pieces[at++]->advance * scale)
         for (int y = 0; y < height; y++)
-            for (int x = 0; x < style.glyph_width * scale; x++)
-                blend(image, (int)(pen + 0.5f) + x, top + y, BLACK, coverage(style.glyphs[*letter - ' '], x, y, scale));
+            for (int x = 0; x < pieces[at]->width * scale; x++)
+                blend(image, (int)(pen + 0.5f) + x, top + y, BLACK, coverage(pieces[at], x, y, scale));
 }

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from studio.core.tasks.fonts import font_for
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -26,6 +28,10 @@ _MAX_CAPTION_LENGTH = 80
 
 def class_colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
+
+
+def one_line(caption: str) -> str:
+    return " ".join(caption.split())[:_MAX_CAPTION_LENGTH]
 
 
 def tint_classes(image: Image, classes: np.ndarray) -> Image:
@@ -50,13 +56,14 @@ def draw_boxes(image: Image, corners: np.ndarray, classes: Sequence[int], captio
     from PIL import ImageDraw, ImageFont
 
     image, unit = image.convert("RGB"), _line_width(image)
-    pen, font = ImageDraw.Draw(image), ImageFont.load_default(max(unit * 7, 10))
+    pen, size = ImageDraw.Draw(image), max(unit * 7, 10)
     boxes = list(zip(np.sort(corners.reshape(-1, 2, 2), 1).reshape(-1, 4).tolist(), classes, captions, strict=True))
     for box, number, _ in reversed(boxes):
         pen.rectangle(box, outline=class_colour(number), width=unit)
     taken: list[_Box] = []
     for box, number, caption in boxes:
-        text = " ".join(caption.split())[:_MAX_CAPTION_LENGTH]
+        text = one_line(caption)
+        font = font_for(text, size) or ImageFont.load_default(size)
         _, _, width, height = (side + 2 * unit for side in pen.textbbox((0, 0), text, font))
         if text and (place := _caption_place(box, width, height, image.size, taken)):
             taken.append(place)

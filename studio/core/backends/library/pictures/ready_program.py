@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from studio.core.backends.library.templates import render
 from studio.core.jobs import RESOURCES
 from studio.core.tasks import SCORE_THRESHOLD, ClassNames
 from studio.core.tasks.detectors.detections import SEEN_KEYPOINT
-from studio.core.tasks.drawing import COLOURS, SKELETON, TINT_ALPHA
+from studio.core.tasks.drawing import COLOURS, SKELETON, TINT_ALPHA, one_line
+from studio.core.tasks.fonts import font_for
 from studio.core.tasks.semantic_segmentation import has_background
 
 STB_VARIABLE = "MODEL_STUDIO_STB"
@@ -24,7 +25,15 @@ NO_STB = (
     f"install it (sudo apt install libstb-dev), or set {STB_VARIABLE} to the folder with stb_image.h, and build again."
 )
 _STB_HEADERS = ("stb_image.h", "stb_image_write.h")
-_FONT_SIZE, _GLYPH_SIZE = 22, (24, 28)
+_FONT_SIZE, _LINE_HEIGHT, _OVERHANG = 22, 28, 3
+
+
+class Lettering(NamedTuple):
+    """As `lettering` in try_program.h."""
+
+    width: int
+    advance: int
+    pixels: str
 
 
 def stb_folder() -> Path | None:
@@ -47,6 +56,7 @@ def link_ready_program(manifest: Manifest, library: Path, linker: Linker, code: 
         has_background=has_background(names),
         least_score=SCORE_THRESHOLD,
         seen_keypoint=SEEN_KEYPOINT,
+        drawn_names=[_drawn_name(name) for name in manifest.model.class_names or ()],
         **_drawing_style(),
     )
     main = SharedSource(RESOURCES / "runtime" / "try_program" / "try_program.c")
@@ -59,18 +69,26 @@ def link_ready_program(manifest: Manifest, library: Path, linker: Linker, code: 
 @functools.cache
 def _drawing_style() -> dict[str, Any]:
     """The colours and the font with which Try it draws."""
-    from PIL import Image, ImageDraw, ImageFont
-
-    font, letters, glyphs = ImageFont.load_default(_FONT_SIZE), list(map(chr, range(ord(" "), ord("~") + 1))), []
-    for letter in letters:
-        glyph = Image.new("L", _GLYPH_SIZE)
-        ImageDraw.Draw(glyph).text((0, 0), letter, 255, font)
-        glyphs.append(np.asarray(glyph).tobytes().hex()[::2])
     return {
         "colours": [colour.replace("#", "0x") for colour in COLOURS],
         "tint_alpha": TINT_ALPHA,
         "limbs": [(*joints, part + 1) for part, limbs in enumerate(SKELETON) for joints in limbs],
-        "glyph_size": _GLYPH_SIZE,
-        "glyphs": glyphs,
-        "advances": [round(font.getlength(letter)) for letter in letters],
+        "line_height": _LINE_HEIGHT,
+        "letters": [_lettering(chr(code)) for code in range(ord(" "), ord("~") + 1)],
     }
+
+
+def _drawn_name(name: str) -> Lettering | None:
+    """A name that the program cannot spell is drawn whole, since the letters of some scripts join."""
+    return None if name.isascii() and name.isprintable() else _lettering(one_line(name))
+
+
+def _lettering(text: str) -> Lettering | None:
+    from PIL import Image, ImageDraw
+
+    if not (font := font_for(text, _FONT_SIZE)):
+        return None
+    advance = round(font.getlength(text))
+    image = Image.new("L", (advance + _OVERHANG, _LINE_HEIGHT))
+    ImageDraw.Draw(image).text((0, _FONT_SIZE), text, 255, font, anchor="ls")
+    return Lettering(image.width, advance, np.asarray(image).tobytes().hex()[::2])

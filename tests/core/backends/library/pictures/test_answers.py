@@ -19,7 +19,8 @@ from studio.core.data import Preprocessing, set_class_names, set_preprocessing
 from studio.core.data.task_spec import TaskSpec, set_task
 from studio.core.jobs import StudioError
 from studio.core.tasks import ClassNames, record_task
-from studio.core.tasks.drawing import class_colour
+from studio.core.tasks.drawing import class_colour, draw_boxes
+from studio.core.tasks.fonts import font_for
 from tests.core.backends.library.libraries import ARM_SYSTEM, as_android, build_model, deploy_of, on_linux, with_qemu
 from tests.core.tasks import detectors
 from tests.core.tasks.models import nearest_colour
@@ -242,3 +243,24 @@ def test_without_stb_the_program_reads_ppm_files(photo, tmp_path, monkeypatch):
     finished = ready(built, "green.ppm", photo, cwd=tmp_path)
     assert "100.0%  green" in finished.stdout and "is not a PPM file" in finished.stderr
     assert pixels_of(tmp_path / "answers" / "green.ppm.answer.ppm").shape == (70, 90, 3)
+
+
+@with_stb
+@pytest.mark.skipif(not font_for("ж", 12), reason="needs a font with Cyrillic letters")
+def test_the_ready_program_draws_names_in_any_letters(tmp_path):
+    """The caption of a photo's class is as wide as its name, and a name that no font has is drawn as a number."""
+    set_class_names(model := nearest_colour(), ["ж", "ж" * 12, "\U0010fffd" * 30])
+    built, widths = build_model(model, tmp_path, no_check=True), []
+    for colour in [(200, 60, 60), (60, 200, 60), (60, 60, 200)]:
+        Image.new("RGB", (400, 300), colour).save(tmp_path / "photo.png")
+        assert ready(built, "photo.png", cwd=tmp_path).returncode == 0
+        row = pixels_of(tmp_path / "answers" / "photo.png.answer.jpg")[1]
+        widths.append(np.count_nonzero(np.abs(row - colour).max(1) > 25))
+    assert widths[1] - widths[0] == pytest.approx(11 * font_for("ж", 22).getlength("ж") / 2, abs=5)
+    assert widths[0] < widths[2] < widths[1]
+
+
+@pytest.mark.skipif(not font_for("жя", 12), reason="needs a font with Cyrillic letters")
+def test_try_it_draws_names_in_any_letters():
+    box, blank = np.float32([[10, 40, 90, 90]]), Image.new("RGB", (100, 100))
+    assert draw_boxes(blank, box, [0], ["ж"]).tobytes() != draw_boxes(blank, box, [0], ["я"]).tobytes()
