@@ -16,7 +16,7 @@ from studio.core.steps.base import Change
 from studio.core.steps.optimize.base import MatchedNames, Rewrite
 from studio.core.tasks import record_task, task_of
 from studio.core.tasks.detectors.base import BOXES, COEFFICIENTS, KEYPOINTS, LABELS, PROTOTYPES, SCORES, Decoding
-from studio.core.tasks.detectors.decoder import MAX_DETECTIONS, MIN_SCORE, OPSET, Limits, as_float32, decode
+from studio.core.tasks.detectors.decoder import MAX_DETECTIONS, MIN_SCORE, OPSET, as_float32, decode
 from studio.core.tasks.detectors.lists import Lists
 from studio.core.tasks.detectors.table import format_of
 from studio.core.tasks.facts import ModelFacts, Output, set_image_size
@@ -87,8 +87,8 @@ class AddDecoding(Rewrite):
         rewriter.scope = "decoding"
         assert facts.image_size
         read = cache(lambda output: _real_values(rewriter, output))
-        limits = Limits(self.min_score, self.max_detections)
-        results = decode(Decoding(rewriter, spec, outputs, facts.image_size, read), limits)
+        decoding = Decoding(rewriter, spec, outputs, facts.image_size, read)
+        results = decode(decoding, rewriter.constant([self.min_score]), self.max_detections)
         graph.outputs.clear()
         for name, value in results.items():
             rewriter.output(value, name)

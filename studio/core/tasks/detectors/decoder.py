@@ -1,7 +1,7 @@
 """Builds the one ONNX graph that turns any detector's outputs into its best detections."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 import onnx_ir as ir
@@ -31,15 +31,9 @@ MAX_DETECTIONS = 300
 _FEW_CANDIDATES = 384  # some thirty objects; no fewer than the detections, so that all decoders give the same rows
 
 
-@dataclass(frozen=True)
-class Limits:
-    min_score: float = MIN_SCORE
-    max_detections: int = MAX_DETECTIONS
-
-
 def decoder_model(spec: TaskSpec, outputs: Sequence[Output], size: Size) -> ir.Model:
     """A model of its own, whose inputs are those of `outputs` that it needs, with the same names."""
-    return _model(spec, outputs, size, lambda d: decode(replace(d, floor=d.b.constant([MIN_SCORE])), Limits()))
+    return _model(spec, outputs, size, lambda d: decode(d, d.b.constant([MIN_SCORE])))
 
 
 def library_decoders(spec: TaskSpec, outputs: Sequence[Output], size: Size) -> list[ir.Model]:
@@ -47,18 +41,21 @@ def library_decoders(spec: TaskSpec, outputs: Sequence[Output], size: Size) -> l
 
     One whose `LEFT_OUT` is not above that score has given just what the last would.
     """
-    is_cut = False
+    whole, quick = (_model(spec, outputs, size, partial(_with_left_out, n)) for n in (MAX_CANDIDATES, _FEW_CANDIDATES))
+    return [quick, whole] if _leaves_some_out(quick) and format_of(spec).iou_threshold else [whole]
 
-    def detections(max_candidates: int, d: Decoding) -> dict[str, ir.Value]:
-        nonlocal is_cut
-        floor = d.b.input(decoded_name("floor"), [1])
-        results = decode(replace(d, floor=floor, max_candidates=max_candidates), Limits())
-        is_cut = bool(d.cut_offs)
-        lowest = (d.op("ReduceMax", d.column(kept, sizes(kept)[1] - 1)) for kept in d.cut_offs)
-        return results | {LEFT_OUT: d.op("Max", floor, *lowest)}
 
-    whole, quick = (_model(spec, outputs, size, partial(detections, n)) for n in (MAX_CANDIDATES, _FEW_CANDIDATES))
-    return [quick, whole] if is_cut and format_of(spec).iou_threshold else [whole]
+def _with_left_out(max_candidates: int, d: Decoding) -> dict[str, ir.Value]:
+    floor = d.b.input(decoded_name("floor"), [1])
+    results = decode(replace(d, max_candidates=max_candidates), floor)
+    lowest = (d.op("ReduceMax", d.column(kept, sizes(kept)[1] - 1)) for kept in d.cut_offs)
+    return results | {LEFT_OUT: d.op("Max", floor, *lowest)}
+
+
+def _leaves_some_out(decoder: ir.Model) -> bool:
+    """Whether its `LEFT_OUT` is the largest of more than the floor alone."""
+    largest = decoder.graph.outputs[-1].producer()
+    return largest is not None and len(largest.inputs) > 1
 
 
 def candidates_model(spec: TaskSpec, outputs: Sequence[Output], size: Size) -> ir.Model:
@@ -96,23 +93,28 @@ def as_float32(b: GraphBuilder, value: ir.Value) -> ir.Value:
     return value if value.dtype == ir.DataType.FLOAT else b.op("Cast", value, to=ir.DataType.FLOAT)
 
 
-def decode(d: Decoding, limits: Limits) -> dict[str, ir.Value]:
-    """Add decoding and NMS. The results have a fixed number of rows, the best first, and are in the input's pixels."""
-    output_format = format_of(d.spec)
+def decode(d: Decoding, floor: ir.Value, max_detections: int = MAX_DETECTIONS) -> dict[str, ir.Value]:
+    """Add decoding and NMS. The results have a fixed number of rows, the best first, and are in the input's pixels.
+
+    Scores up to `floor`, a list of one number, become 0.
+    """
+    d, output_format = replace(d, floor=floor), format_of(d.spec)
     found = output_format.decode(d)
     if found.labels is None:
         scores, labels, rows = _best_pairs(
-            d, found, d.max_candidates if output_format.iou_threshold else limits.max_detections
+            d, found, d.max_candidates if output_format.iou_threshold else max_detections
         )
     else:
         scores, rows = d.best(found.scores, sizes(found.scores)[1])
         labels = d.op("Cast", d.op("Round", d.rows(found.labels, rows)), to=ir.DataType.INT64)
     if output_format.iou_threshold:
-        scores, kept = d.best(_suppressed(d, d.rows(found.boxes, rows), scores, labels, limits), limits.max_detections)
+        scores, kept = d.best(
+            _suppressed(d, d.rows(found.boxes, rows), scores, labels, floor, max_detections), max_detections
+        )
         labels, rows = d.rows(labels, kept), d.rows(rows, kept)
     results = {
         BOXES: d.rows(found.boxes, rows),
-        SCORES: d.op("Where", d.op("Greater", scores, d.floor or float(limits.min_score)), scores, 0.0),
+        SCORES: d.op("Where", d.op("Greater", scores, floor), scores, 0.0),
         LABELS: labels,
         **{name: value if name == PROTOTYPES else d.rows(value, rows) for name, value in found.extras.items()},
     }
@@ -134,9 +136,11 @@ def _best_pairs(d: Decoding, found: Candidates, count: int) -> tuple[ir.Value, i
     return scores, d.op("Sub", pairs, d.op("Mul", rows, classes)), d.rows(likely, rows) if likely else rows
 
 
-def _suppressed(d: Decoding, boxes: ir.Value, scores: ir.Value, labels: ir.Value, limits: Limits) -> ir.Value:
+def _suppressed(
+    d: Decoding, boxes: ir.Value, scores: ir.Value, labels: ir.Value, floor: ir.Value, max_detections: int
+) -> ir.Value:
     """NMS within each class, in one pass: the classes' boxes are moved apart so that they cannot overlap."""
     distance = 4.0 * (1 if d.spec.normalized else max(d.size))
     shifts = d.op("Mul", d.op("Unsqueeze", d.op("Cast", labels, to=ir.DataType.FLOAT), axes=[2]), distance)
     threshold = d.spec.iou_threshold or format_of(d.spec).iou_threshold or 1.0
-    return nms(d.b, d.op("Add", boxes, shifts), scores, threshold, d.floor or limits.min_score, limits.max_detections)
+    return nms(d.b, d.op("Add", boxes, shifts), scores, threshold, floor, max_detections)
