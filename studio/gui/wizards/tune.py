@@ -16,7 +16,7 @@ from studio.core.project.document import Document
 from studio.core.project.project_file import Project
 from studio.core.project.recipe_entries import EntryReader
 from studio.core.project.variants import Variant
-from studio.core.workflows.project.making import Maker, NeedsConsent
+from studio.core.workflows.project.making import Maker
 from studio.core.workflows.project.workflow import newest_source
 from studio.core.workflows.tune import Tuned, TuneOptions, TuneSettings
 from studio.core.workflows.tune.workflow import begin, finish, project_for
@@ -77,7 +77,6 @@ class TuneDialog(ReadingDialog):
         super().__init__(window, "Find the best version", _INTRO, "Go on" if going_on else "Find the best")
         self._tab, self._project, self._going_on = tab, project, going_on
         self._preprocessing: dict[str, Any] = {}
-        self._is_trusted = False
         self.model, self.device, rows = (
             PathEditor(FilePicker("either", model_filter()), "Model"),
             DeviceChoice(),
@@ -117,7 +116,7 @@ class TuneDialog(ReadingDialog):
         options = TuneOptions(source=source, **values, **self._preprocessing)
         if project is None and not self._may_read(source):
             return None
-        maker = commands.maker_for(self.main_window, project or project_for(options), self._is_trusted)
+        maker = commands.maker_for(self.main_window, project or project_for(options), self.is_trusted)
         if commands.search_of(maker.project):
             raise StudioError("A search of this model is running already.", "Stop it first.")
         find_start = self._finder_of_start(maker)
@@ -176,10 +175,3 @@ class TuneDialog(ReadingDialog):
         source = identify(path)
         question = source.format.consent(source, source.format.options())
         return not question or bool(messages.ask(self, "Run this code?", question, ["Run it"]))
-
-    def _failed(self, error: StudioError) -> None:
-        if isinstance(error, NeedsConsent) and commands.has_consent(self.main_window, error):
-            self._is_trusted = True
-            self.start()
-        else:
-            super()._failed(error)

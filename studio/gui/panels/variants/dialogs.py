@@ -11,31 +11,29 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.options import FilePicker
 from studio.core.model.formatting import plural
 from studio.core.project.project_file import Project
-from studio.core.workflows.project.making import Maker, NeedsConsent
+from studio.core.workflows.project.making import Maker
 from studio.core.workflows.project.redoing import Redone, redo
 from studio.core.workflows.project.table import difference_text
 from studio.core.workflows.project.workflow import current_rows, measure, newest_source
 from studio.gui.app.files import model_filter
 from studio.gui.app.tab import Tab
-from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.views import VARIANTS
 from studio.gui.app.window import MainWindow
 from studio.gui.editing.rows import FormRows
 from studio.gui.forms.editors import PathEditor
 from studio.gui.panels.variants import commands
+from studio.gui.panels.variants.consent_dialog import ConsentDialog
 from studio.gui.panels.variants.keeper import keeper_of
 from studio.gui.widgets.basic import Banner, table
 
 
-class ProjectDialog(TaskDialog):
-    """It asks before anything of the project's own is run."""
-
+class ProjectDialog(ConsentDialog):
     def __init__(self, window: MainWindow, project: Project, title: str, intro: str, verb: str) -> None:
         super().__init__(window, title, intro, verb)
-        self.project, self._is_trusted = project, False
+        self.project = project
 
     def maker(self) -> Maker:
-        return commands.maker_for(self.main_window, self.project, self._is_trusted)
+        return commands.maker_for(self.main_window, self.project, self.is_trusted)
 
     def add_path(self, title: str, kinds: str, about: str, value: object) -> PathEditor:
         editor, rows = PathEditor(FilePicker("either", kinds), title), FormRows()
@@ -43,13 +41,6 @@ class ProjectDialog(TaskDialog):
         rows.add(title, editor, about)
         self.body.addLayout(rows)
         return editor
-
-    def _failed(self, error: StudioError) -> None:
-        if isinstance(error, NeedsConsent) and commands.has_consent(self.main_window, error):
-            self._is_trusted = True
-            self.start()
-        else:
-            super()._failed(error)
 
 
 class MeasureDialog(ProjectDialog):
