@@ -39,7 +39,7 @@ def save_awkward_model(folder):
 def test_awkward_names(flags, studio_command, tmp_path, monkeypatch):
     monkeypatch.delenv("SDNN_BUILD", raising=False)
     source = save_awkward_model(tmp_path / "in")
-    samples, out = write_pictures(tmp_path / "in" / "pictures"), tmp_path / "out" / "$x 'y', *"
+    samples, out = write_pictures(tmp_path / "in" / "pictures"), tmp_path / "out" / "$x 'y', * \"z\" \\ 5%"
     printed = studio_command("build", "-f", source, "-s", out, "-n", "../../x*/", "--samples", samples, "-d", *flags)
 
     assert "so the library is called x." in printed.out

@@ -102,7 +102,12 @@ class Linker(ABC):
         return script
 
     def link(self, command: Command, out: Path, folder: Path) -> None:
-        """The linker writes elsewhere, since LLVM takes each % in an output's path for a random letter."""
+        """The linker writes elsewhere, since LLVM takes each % in an output's path for a random letter.
+
+        The sources in `folder` go by their bare names, since zig misreads some paths in its list of dependencies.
+        """
+        sources: dict[object, str] = {source: source.name for source in folder.glob("*.c")}
+        command = [sources.get(each, each) for each in command]
         with scratch_folder() as scratch:
             self.run([*command, "-o", scratch / out.name], folder)
             shutil.move(scratch / out.name, out)

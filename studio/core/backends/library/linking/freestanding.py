@@ -55,7 +55,7 @@ class FreestandingLinker(Linker):
         compiler: Command = [zig_program(), "cc", "-target", f"{self.target.host}-linux-musl", "-mcpu=baseline"]
         objects = [*code.objects, *self.shared_objects([*code.shared, *shared], compiler)]
         inputs: Command = ["-I", code.folder, source, *code.sources, *objects]
-        self.link([*compiler, "-static", "-s", *C_FLAGS, *inputs], out, code.folder)
+        self.link([*compiler, "-static", "-s", *C_FLAGS, *inputs], out, source.parent)
         return True
 
     def _compile(self, source: Path, folder: Path) -> Path:
