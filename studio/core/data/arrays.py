@@ -159,3 +159,11 @@ def _cast(array: np.ndarray, spec: TensorSpec, path: Path) -> np.ndarray:
         f"{path.name} holds {array.dtype.name} values that the input {spec.name!r}, of type {spec.dtype}, cannot take.",
         f"Save them as {spec.dtype}.",
     )
+
+
+def write_arrays(archive: zipfile.ZipFile, prefix: str, arrays: Arrays) -> None:
+    for name, array in arrays.items():
+        is_foreign_float = array.dtype.type.__module__ != "numpy"
+        plain = array.astype(str) if array.dtype.hasobject else array.astype(np.float32) if is_foreign_float else array
+        with archive.open(f"{prefix}{name}.npy", "w", force_zip64=True) as entry:
+            np.lib.format.write_array(entry, plain, allow_pickle=False)

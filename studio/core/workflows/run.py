@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import numpy as np
 from pydantic import AfterValidator, Field
 
 from studio.core.compare import samples_for
@@ -19,6 +18,7 @@ from studio.core.data import (
     find_image_input,
     open_image,
 )
+from studio.core.data.arrays import write_arrays
 from studio.core.data.task_spec import TaskKind, TaskSpec
 from studio.core.devices.options import DeviceOptions
 from studio.core.jobs import StudioError, atomic_write, report
@@ -182,7 +182,7 @@ def run(options: RunOptions, on_result: Callable[[RunResult], object] = lambda r
             first = first or result
             on_result(result)
             if archive:
-                _store(archive, f"{sample.name}/" if len(samples) > 1 else "", result.outputs)
+                write_arrays(archive, f"{sample.name}/" if len(samples) > 1 else "", result.outputs)
         assert first
         if options.draw:
             image = _large_enough(session.image_of(first.sample))
@@ -195,14 +195,6 @@ def _large_enough(image: "Image | None") -> "Image | None":
     if image is None or (scale := _LEAST_DRAWN_SIDE / max(image.size)) <= 1:
         return image
     return image.resize((round(image.width * scale), round(image.height * scale)))
-
-
-def _store(archive: zipfile.ZipFile, prefix: str, outputs: Arrays) -> None:
-    for name, array in outputs.items():
-        is_foreign_float = array.dtype.type.__module__ != "numpy"
-        plain = array.astype(str) if array.dtype.hasobject else array.astype(np.float32) if is_foreign_float else array
-        with archive.open(f"{prefix}{name}.npy", "w", force_zip64=True) as entry:
-            np.lib.format.write_array(entry, plain, allow_pickle=False)
 
 
 def _save_picture(picture: "Image | None", path: Path) -> None:

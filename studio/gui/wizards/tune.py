@@ -32,6 +32,7 @@ from studio.gui.editing.rows import FormRows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor
 from studio.gui.panels.variants import commands
+from studio.gui.panels.variants.consent_dialog import ConsentDialog
 from studio.gui.panels.variants.keeper import keeper_of
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import button
@@ -70,7 +71,7 @@ def _search_open_model(window: MainWindow, values: dict[str, Any], device: dict[
     dialog.start()
 
 
-class TuneDialog(ReadingDialog):
+class TuneDialog(ConsentDialog, ReadingDialog):
     """With neither a tab nor a project, it asks for the model too."""
 
     def __init__(self, window: MainWindow, tab: Tab | None, project: Project | None, going_on: bool) -> None:

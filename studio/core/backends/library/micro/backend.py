@@ -1,10 +1,10 @@
 """Builds for a microcontroller: with integer kernels if they take the whole model, or else with the general ones."""
 
+import zipfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
 from studio.core.backends.library.backend import LibraryBackend, quantize
@@ -18,6 +18,7 @@ from studio.core.backends.library.micro.lowering import IntegerModel, NotInteger
 from studio.core.backends.library.micro.source import PlacedModel, place_ends, write_source
 from studio.core.backends.library.verify import Verifier
 from studio.core.compare import Comparison, Effect
+from studio.core.data.arrays import write_arrays
 from studio.core.devices.local import LocalDevice
 from studio.core.devices.microcontrollers import BOARDS, CORES
 from studio.core.devices.processor import Processor
@@ -84,7 +85,8 @@ class MicroBackend(LibraryBackend):
         """Only `auto` chooses the layers' types by the samples. For the others, any values give the same layers."""
         settings = self.settings
         if settings.quant_bit != "auto":
-            np.savez(made_up := scratch / "sample.npz", **self.source.samples(None)[0].feeds)
+            with zipfile.ZipFile(made_up := scratch / "sample.npz", "w") as archive:
+                write_arrays(archive, "", self.source.samples(None)[0].feeds)
             settings = settings.replace(samples=str(made_up))
         quantize(self.model, settings, self.quantized_for(settings.quant_bit, settings.target))
         self.lower()
