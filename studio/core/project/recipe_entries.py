@@ -95,6 +95,8 @@ class EntryReader:
 
     def _to_absolute(self, text: str, is_surely_path: bool) -> str:
         path = self._folder / text.replace("\\", "/")
+        if ".." in path.parts:  # forms show it
+            path = Path(os.path.realpath(path.parent), path.name)
         return str(path) if is_surely_path or os.path.exists(path) else text
 
 

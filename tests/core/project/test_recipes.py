@@ -6,10 +6,12 @@ import os
 import numpy as np
 import pytest
 
+from studio.core.data import SampleOptions
 from studio.core.jobs import worker
 from studio.core.model import open_model, save_model
 from studio.core.project.document import Document
 from studio.core.project.recipe import Recipe
+from studio.core.project.recipe_entries import EntryReader
 from studio.core.steps import edit
 from tests.core.steps.edit.models import W, X, assert_gives, chain, fork, leaky
 
@@ -146,3 +148,11 @@ def test_the_conversion_and_the_exports_replay_too(folder, replay):
     for path, opset in (("out.onnx", 13), (*folder.glob("out-export*"), 15)):
         assert open_model(path).opset_imports[""] == opset
         assert_gives(open_model(path), y=leaky(X @ W))
+
+
+def test_a_path_outside_the_recipes_folder_is_given_plainly(tmp_path):
+    (folder := tmp_path / "deep" / "recipes").mkdir(parents=True)
+    (tmp_path / "photos").mkdir()
+    (link := tmp_path / "link").symlink_to(folder)
+    values = EntryReader(link).values(SampleOptions, {"inputs": "../../photos"})
+    assert values == {"inputs": str(tmp_path.resolve() / "photos")}
