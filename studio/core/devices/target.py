@@ -21,7 +21,7 @@ SYSTEM_TITLES = {
     "windows": "Windows",
     "macos": "macOS",
     "web": "Browser",
-    "none": "None (microcontroller)",
+    "none": "Microcontroller",
 }
 ANDROID_API = 24
 _MACHINES: dict[str, Host] = {"aarch64": "aarch64", "arm64": "aarch64", "x86_64": "x86_64", "amd64": "x86_64"}

@@ -7,9 +7,10 @@ from studio.core.jobs import StudioError
 from studio.core.jobs.extras import EXTRAS, Extra, InstallOptions
 from studio.gui.app.window import MainWindow
 from studio.gui.background.jobs import RunningJob, in_background
+from studio.gui.editing.layouts import vbox
 from studio.gui.forms import OptionsForm
 from studio.gui.widgets import messages
-from studio.gui.widgets.basic import Banner, button, label
+from studio.gui.widgets.basic import Banner, button, label, scrolling
 from studio.gui.widgets.progress import ProgressLine
 
 
@@ -80,9 +81,9 @@ def open_extras(window: MainWindow) -> None:
     column.setContentsMargins(22, 18, 22, 16)
     column.setSpacing(12)
     column.addWidget(label("Optional parts", "title"))
-    for extra in EXTRAS.values():
-        column.addWidget(ExtraInstaller(extra))
-    column.addStretch()
+    parts = QWidget()
+    vbox(*map(ExtraInstaller, EXTRAS.values()), on=parts, spacing=12, margins=(0, 0, 8, 0)).addStretch()
+    column.addWidget(scrolling(parts), 1)
     column.addWidget(button("Close", dialog.reject), alignment=Qt.AlignmentFlag.AlignRight)
-    dialog.resize(620, 0)
+    dialog.resize(680, 560)
     dialog.open()
