@@ -73,7 +73,9 @@ class StatusBar(QStatusBar):
             self.verdict.setText(without_flags(comparison.verdict.sentence))
         elif document and stale:
             self._icon.set_icon(kind_icon("warning"))
-            self.verdict.setText("Changed, and not checked since." if document.can_undo else "Not checked yet.")
+            was_sound = document.loaded.source.format.is_native or any(each.comparison for each in document.versions)
+            is_changed = document.can_undo and (was_sound or document.path)
+            self.verdict.setText("Changed, and not checked since." if is_changed else "Not checked yet.")
         else:
             self.verdict.setText("As opened, with no changes." if document else "")
         if (model := document and document.model) is not self._counted:

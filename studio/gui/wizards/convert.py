@@ -76,9 +76,12 @@ class ConvertWizard(TaskDialog):
         is_as_read = "quant_bit" not in self.delivery.values()  # otherwise the verdict is not of the model that opens
         document = Document(loaded, as_onnx, outcome.comparison if is_as_read else None)
         if outcome.files and not as_onnx:
-            if (names := class_names_of(outcome.model)) != class_names_of(loaded.model):  # they are the data set's
-                document.apply(SetTask(task="classification", class_names=names))
             document.record_export("convert", self.delivery.written_options(self.source.path), outcome)
+            # After the export, which for a new checkpoint must try the data set's names again.
+            if (names := class_names_of(outcome.model)) != class_names_of(loaded.model):
+                named = document.prepare(SetTask(task="classification", class_names=names))
+                named.comparison = document.version.comparison  # the graph is the same
+                document.commit(named)
             document.mark_saved(document.version, None)
         self._open(document)
 

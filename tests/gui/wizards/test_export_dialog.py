@@ -114,4 +114,5 @@ def test_the_tab_knows_the_classes_that_the_written_file_took_from_the_folders(q
     click(qtbot, wizard, "Done")
     document = window.tab.document
     assert (task_of(document.model).kind, class_names_of(document.model)) == ("classification", NAMES)
-    assert not document.modified
+    assert not document.modified and document.version.comparison.verdict.kind == "same"
+    assert document.exports[0].version is document.versions[0]
