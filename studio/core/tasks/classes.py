@@ -159,7 +159,11 @@ class LabelMap:
             example = f", such as {_listed(self._model_names.names[:3])}" if self._model_names.are_real else ""
             is_nameless = not self._model_names.are_real and any(isinstance(label, str) for label in self.unknown)
             cause = ", which have no names" if is_nameless else example
-            advice = "Name them" if is_nameless else "Choose the data set that suits the model, or name its classes"
+            advice = (
+                "Name them with Set the task"
+                if is_nameless
+                else "Choose the data set that suits the model, or name its classes"
+            )
             raise UnmatchedLabels(
                 f"The data set's labels {_listed(self.unknown)} are not among the model's {classes}{cause}.",
                 f"{advice}, spelt as in the data set and in the model's order (--labels).",

@@ -12,7 +12,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from studio.core import ApplyOptions, Document, Project, ProjectOptions, StudioError, apply, open_model, run_project
+from studio.core import (
+    ApplyOptions,
+    Document,
+    Project,
+    ProjectOptions,
+    StudioError,
+    apply,
+    open_model,
+    run_project,
+    save_model,
+)
+from studio.core.data.preprocessing import CLASS_NAMES_KEY
 from studio.core.jobs import scratch_folder, worker
 from studio.core.jobs.locks import locked
 from studio.core.project import fingerprints
@@ -21,7 +32,7 @@ from studio.core.steps import edit
 from studio.core.workflows.project import measuring
 from studio.core.workflows.project.making import Maker, NeedsConsent
 from studio.core.workflows.project.recording import record_version
-from tests.core.project.colours import save_classifier, save_pictures, top1
+from tests.core.project.colours import NAMES, save_classifier, save_pictures, top1
 from tests.core.steps.edit.models import saved_bytes
 
 
@@ -192,3 +203,25 @@ def test_damaged_projects_are_shown_or_refused_within_a_cap_on_memory_and_time(s
         counts, faults = process.call("tests.core.project.fuzzing:fuzz_project", saved, 300)
     assert not faults, "\n".join(faults)
     assert counts["refused"] > 30 and counts["accepted"] > 30
+
+
+@pytest.mark.parametrize("change", ["a class has no pictures", "the folders are in another order"])
+def test_class_names_that_are_given_later_hold_for_the_original_and_a_new_checkpoint(tmp_path, change):
+    model, photos = open_model(save_classifier(tmp_path / "named.onnx")), save_pictures(tmp_path / "photos")
+    pictures, names = sorted(photos.glob("[br]*/*")), NAMES
+    if change == "a class has no pictures":
+        shutil.rmtree(photos / "green")
+        expected = top1(model, pictures)
+    else:
+        expected, names = top1(model, sorted(photos.glob("*/*"))), ["violet", *NAMES[1:]]
+        (photos / "blue").rename(photos / "violet")
+    del model.metadata_props[CLASS_NAMES_KEY]
+    (labels := tmp_path / "labels.txt").write_text("\n".join(names))
+    run(source := save_model(model, tmp_path / "net.onnx")[0], step=[f"set-task labels={labels}"])
+    scores = [row.variant.accuracy for row in run(source, dataset=photos).rows]
+    assert [(each.value, each.change) for each in scores] == [(pytest.approx(expected), 0)] * 2
+
+    model.doc_string = "trained again"
+    rows = run(source, checkpoint=save_model(model, tmp_path / "next.onnx")[0]).rows
+    assert rows[-2].variant.title == "next.onnx"
+    assert [row.variant.accuracy.value for row in rows[-2:]] == [pytest.approx(expected)] * 2

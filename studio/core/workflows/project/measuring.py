@@ -12,17 +12,20 @@ from studio.core.backends.library.running import open_library
 from studio.core.compare import check, samples_for
 from studio.core.data import SampleOptions
 from studio.core.data.datasets import open_dataset
-from studio.core.jobs import atomic_write
+from studio.core.jobs import atomic_write, scratch_folder
 from studio.core.project import cache
 from studio.core.project.fingerprints import data_fingerprint
 from studio.core.project.project_file import Project
-from studio.core.project.variants import Accuracy, Variant
+from studio.core.project.variants import Accuracy, Variant, digest
 from studio.core.runtime import CannotRun, Engine, OnnxEngine
 from studio.core.runtime.timing import interleaved_medians
+from studio.core.tasks import ClassNames
 from studio.core.tasks.metrics.base import Difference, Score
 from studio.core.workflows.evaluate import ScoringOptions, evaluate_runnables
 from studio.core.workflows.project.making import Maker
+from studio.core.workflows.project.naming import names_given_elsewhere
 from studio.core.workflows.project.table import ANSWERS_KEPT
+from studio.core.workflows.runnables import Runnable
 
 _TIMING_SECONDS = 0.5
 _STORED = ("metric", "value", "samples", "interval", "unit", "lower_is_better", "partials")
@@ -49,15 +52,25 @@ class Scorer:
         return accuracy_of(self._maker.project, self.dataset, self.score(variant, most), original, self.fingerprint)
 
     def score(self, variant: Variant, most: int | None = None) -> Score:
-        file = cache.folder_of(variant.id) / f"score-{self.fingerprint}-{most or 'all'}.json"
+        names = names_given_elsewhere(self._maker, variant)
+        key = f"{self.fingerprint}-{most or 'all'}{f'-{digest(names)}' if names else ''}"
+        file = cache.folder_of(variant.id) / f"score-{key}.json"
         if variant.id != variant.identity() or not file.is_file():
-            options = ScoringOptions(dataset=self.dataset, max_samples=most, gallery=0)
-            score = evaluate_runnables([self._maker.runnable(variant)], options, draw=False).score
+            score = self._evaluated(self._maker.runnable(variant), most, names)
             stored = {name: getattr(score, name) for name in _STORED}
             with atomic_write(file) as partial:
                 partial.write_text(json.dumps({**stored, "hits": None if score.hits is None else score.hits.tolist()}))
         stored = json.loads(file.read_text())
         return Score(**{**stored, "hits": stored["hits"] and np.array(stored["hits"], bool)})
+
+    def _evaluated(self, subject: Runnable, most: int | None, names: list[str]) -> Score:
+        """`names` count only if it has none of its own."""
+        options = ScoringOptions(dataset=self.dataset, max_samples=most, gallery=0)
+        with scratch_folder() as scratch:
+            if names and _is_nameless(subject):
+                (listed := scratch / "classes.json").write_text(json.dumps(names))
+                options = options.replace(labels=listed)
+            return evaluate_runnables([subject], options, draw=False).score
 
     def _agreement(self, variant: Variant, most: int | None) -> Accuracy:
         file = cache.folder_of(variant.id) / f"answers-{self.original.id}-{self.fingerprint}-{most or 'all'}.json"
@@ -73,6 +86,11 @@ class Scorer:
                 partial.write_text(json.dumps(stored))
         dataset = self._maker.project.relative(self.dataset)
         return Accuracy(**json.loads(file.read_text()), dataset=dataset, fingerprint=self.fingerprint)
+
+
+def _is_nameless(subject: Runnable) -> bool:
+    with subject.open() as engine:
+        return not ClassNames(engine.class_names).are_real
 
 
 def accuracy_of(
