@@ -28,6 +28,7 @@ from studio.core.runtime import CannotRun, Engine
 
 _MAX_LEVEL = 2  # above it, weights are transformed into RAM
 _FAR_TOO_LARGE = 4  # times the board's flash
+_AMPLE_FLASH_BYTES = 8 << 20  # where only the core is known
 
 
 class MicroVerifier(Verifier):
@@ -72,7 +73,7 @@ class MicroBackend(LibraryBackend):
         precision, board = self.settings.quant_bit, BOARDS.get(self.settings.board or "")
         self._quantizes = precision not in ("none", "half") and not self.source.is_quantized
         rough = estimated_footprint(self.model, self._quantizes)
-        if board and rough.flash_bytes > _FAR_TOO_LARGE * board.flash_bytes:
+        if rough.flash_bytes > _FAR_TOO_LARGE * (board.flash_bytes if board else _AMPLE_FLASH_BYTES):
             return rough
         self._tuning_device = {}
         with scratch_folder() as scratch:
