@@ -108,6 +108,14 @@ class Document:
         return self.source_stamps != [file_stamp(each) for each in self.loaded.source.paths]
 
     @property
+    def is_outdated(self) -> bool:
+        """Whether the file that it was read from now holds something else, such as a newer checkpoint."""
+        source = self.loaded.source
+        if source.format.is_native and self.path:
+            return self.file_state == "changed"
+        return bool(self.source_stamps) and self.has_source_changed and source.path.exists()
+
+    @property
     def saved_state(self) -> tuple[Version | None, Stamp | None]:
         """The version that its file holds, and the stamp which that file had."""
         return self._saved, self._stamp

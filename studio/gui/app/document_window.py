@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, Qt, QTimer, Signal
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
     QLineEdit,
@@ -154,11 +154,17 @@ class DocumentWindow(QMainWindow):
         self._refresh()
         self.tab_changed.emit()
 
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.ActivationChange and self.isActiveWindow():  # files may have changed meanwhile
+            self._refresh()
+        super().changeEvent(event)
+
     def _refresh(self) -> None:
         for index, tab in enumerate(self.tabs):
             document = tab.document
             title = self.fontMetrics().elidedText(document.title, Qt.TextElideMode.ElideMiddle, _MAX_TAB_WIDTH)
-            self.workspace.tabs.setTabText(index, plain_caption(title) + (" •" if document.modified else ""))
+            marks = " (earlier)" * document.is_outdated + " •" * document.modified
+            self.workspace.tabs.setTabText(index, plain_caption(title) + marks)
             self.workspace.tabs.setTabToolTip(index, plain_tip(str(document.path or "Not saved yet")))
             for side in QTabBar.ButtonPosition:
                 if closer := self.workspace.tabs.tabBar().tabButton(index, side):

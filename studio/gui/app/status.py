@@ -66,9 +66,13 @@ class StatusBar(QStatusBar):
     def show_document(self, document: Document | None) -> None:
         comparison = document and document.version.comparison
         stale = document is not None and not comparison and (document.can_undo or document.path is None)
-        self._icon.setVisible(bool(comparison or stale))
-        self.check_button.setVisible(stale)
-        if comparison:
+        is_outdated = document is not None and document.is_outdated
+        self._icon.setVisible(bool(comparison or stale or is_outdated))
+        self.check_button.setVisible(stale and not is_outdated)
+        if is_outdated:
+            self._icon.set_icon(kind_icon("warning"))
+            self.verdict.setText("Its file has changed since it was read. This tab still holds the earlier model.")
+        elif comparison:
             self._icon.set_icon(kind_icon(VERDICT_KINDS[comparison.verdict.kind]))
             self.verdict.setText(without_flags(comparison.verdict.sentence))
         elif document and stale:

@@ -30,8 +30,8 @@ def pick_save(parent: QWidget | None, title: str, filter: str = "", suggestion: 
     return _remember(dialog.selectedFiles()[0]) if dialog.exec() else None
 
 
-def pick_folder(parent: QWidget | None, title: str) -> Path | None:
-    return _remember(QFileDialog.getExistingDirectory(parent, title, _last_folder()))
+def pick_folder(parent: QWidget | None, title: str, start: Path | None = None) -> Path | None:
+    return _remember(QFileDialog.getExistingDirectory(parent, title, str(start or _last_folder())))
 
 
 def reveal(path: Path) -> None:

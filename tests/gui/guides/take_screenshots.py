@@ -264,7 +264,7 @@ def test_a_new_checkpoint_and_its_report(user, file, monkeypatch):
     assert user.dialog.verdict.kind == "good"
     user.click("Done")
     tree = user.window.tab.view("variants").tree
-    tree.choose(list(tree.rows)[-1])
+    tree.choose(next(key for key, row in tree.rows.items() if not row.variant.is_model))
     monkeypatch.setattr(pickers, "pick_folder", lambda *_: file(""))
     user.click_in(user.window, "Ship")
     user.click_in(user.window, "Report")

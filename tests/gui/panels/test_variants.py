@@ -1,5 +1,6 @@
 """Projects and the search, in the window."""
 
+import onnx
 from PySide6.QtCore import QPoint, Qt
 
 from studio.core import ConvertOptions, Project, StudioError, convert
@@ -181,3 +182,49 @@ def test_a_new_checkpoint_comes_to_the_front_checked_on_the_same_data(hands, qtb
     assert window.tab.document.loaded.source.path.name == "new.onnx" and not window.errors
     _, export = (row.variant for row in window.tab.view("variants").tree.rows.values())
     assert export.verdict == "close" and "on 24 samples" in export.evidence
+
+
+def test_a_tab_says_that_its_file_was_replaced_and_ships_beside_its_model(hands, qtbot, window, tmp_path, monkeypatch):
+    (folder := tmp_path / "work").mkdir()
+    drop(window, save_classifier(folder / "net.onnx"))
+    wait_for_jobs(qtbot)
+    view, earlier = variants_view(hands), window.tab
+    save_classifier(folder / "net.onnx", swapped=True)
+    click(qtbot, view, "Use a new checkpoint")
+    for text in ("Redo", "Done"):
+        click(qtbot, hands.dialog, text)
+        wait_for_jobs(qtbot)
+    tabs = window.workspace.tabs
+    assert [tabs.tabText(index).rstrip(" •") for index in range(tabs.count())] == ["net.onnx (earlier)", "net.onnx"]
+
+    monkeypatch.setattr(pickers, "pick_save", lambda parent, title, kinds, suggestion: suggestion)
+    monkeypatch.setattr(pickers, "pick_folder", lambda parent, title, start: start)
+    view = window.tab.view("variants")
+    view.tree.choose(list(view.tree.rows)[-1])
+    for text in ("Ship", "Report"):
+        click(qtbot, view, text)
+        wait_for_jobs(qtbot)
+    assert len(list(folder.glob("net-*/net.onnx"))) == len(list(folder.glob("*-report.html"))) == 1
+    qtbot.mouseClick(tabs.tabBar(), LEFT, pos=tabs.tabBar().tabRect(0).center())
+    assert window.tab is earlier and "holds the earlier model" in window.status.verdict.text()
+
+
+def test_a_redo_is_not_shown_as_good_if_a_variant_is_not_checked(hands, qtbot, window, tmp_path):
+    drop(window, save_classifier(tmp_path / "old.onnx"))
+    wait_for_jobs(qtbot)
+    on_toolbar(qtbot, window, "export")
+    hands.dialog.delivery.editor("quant_bit").set_value("weights")
+    for text in ("Export", "Done"):
+        click(qtbot, hands.dialog, text)
+        wait_for_jobs(qtbot)
+    click(qtbot, variants_view(hands), "Use a new checkpoint")
+    dead = onnx.load(tmp_path / "old.onnx")
+    first = next(weight for weight in dead.graph.initializer if weight.name == "first")
+    first.CopyFrom(onnx.numpy_helper.from_array(-abs(onnx.numpy_helper.to_array(first)), "first"))  # no ReLU fires
+    onnx.save(dead, tmp_path / "new.onnx")
+    hands.dialog.checkpoint.set_value(tmp_path / "new.onnx")
+    click(qtbot, hands.dialog, "Redo")
+    wait_for_jobs(qtbot)
+    assert hands.dialog.verdict.kind == "warning" and "1 could not be checked" in hands.dialog.verdict.text()
+    click(qtbot, hands.dialog, "Done")
+    wait_for_jobs(qtbot)

@@ -134,7 +134,8 @@ def evidence_of(project: Project, row: Row) -> list[str]:
     lines = [f"Out of date: {reason}" for reason in row.stale.reasons]
     lines += [variant.error, row.remark and f"Dropped: {row.remark}", variant.evidence]
     for accuracy in variant.scores.values():
-        lines.append(accuracy_sentence(accuracy, f"of {project.title_of(accuracy.dataset)}"))
+        own = accuracy if variant.parent else accuracy.model_copy(update={"original": None})  # a source is the original
+        lines.append(accuracy_sentence(own, f"of {project.title_of(accuracy.dataset)}"))
     if before := project.contents.get(variant.replaces):
         lines.append(f"Against the variant that it replaces: {difference_text(before, variant)}.")
     return list(filter(None, lines))

@@ -129,8 +129,16 @@ def save_as(window: MainWindow, project: Project) -> None:
     window.run_job(f"Saving {path.name}", save, go_on_in)
 
 
+def _own_folder(project: Project) -> Path:
+    """Beside its file, or until it has one, beside its model."""
+    sources = [
+        path for each in project.contents.variants if not each.parent for path in each.options.get("source", ())[:1]
+    ]
+    return pickers.output_folder(project.path if project.is_saved or not sources else project.absolute(sources[-1]))
+
+
 def save_report(window: MainWindow, project: Project) -> None:
-    suggestion = project.path.name.removesuffix(SUFFIX) + "-report.html"
+    suggestion = _own_folder(project) / f"{project.path.name.removesuffix(SUFFIX)}-report.html"
     if path := pickers.pick_save(window, "Save a report", "Web page (*.html *.htm)", suggestion):
         write = partial(write_report, project, path)
         window.run_job("Saving the report", write, lambda _: window.notify(f"Saved {path.name}"))
@@ -196,7 +204,7 @@ def show_files(window: MainWindow, project: Project, rows: Sequence[Row]) -> Non
 
 
 def ship_variant(window: MainWindow, project: Project, rows: Sequence[Row]) -> None:
-    if not (parent := pickers.pick_folder(window, "Save its files in a new folder in this one")):
+    if not (parent := pickers.pick_folder(window, "Save its files in a new folder in this one", _own_folder(project))):
         return
     variant = rows[0].variant
 

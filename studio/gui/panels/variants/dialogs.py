@@ -91,7 +91,9 @@ class CheckpointDialog(ProjectDialog):
         self._redone = result
         failed = sum(bool(after.error) or after.verdict == "different" for _, after in result)
         text = f"{plural(len(result), 'variant')} made again" + (f", and {failed} of them failed." if failed else ".")
-        self.verdict = Banner(text, "warning" if failed else "good")
+        unchecked = sum(after.verdict == "not checked" and not after.error for _, after in result)
+        text += f" {unchecked} could not be checked." if unchecked else ""
+        self.verdict = Banner(text, "warning" if failed or unchecked else "good")
         self.differences = table(
             ["Variant", "What has changed"], [(new.title, difference_text(old, new)) for old, new in result]
         )
