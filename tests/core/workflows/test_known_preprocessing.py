@@ -258,3 +258,12 @@ def test_only_a_comparison_that_gives_up_precision_asks(here, studio_command):
         "apply", "q.onnx", "-o", "known.onnx", "--step", "set-preprocessing scaling=signed channel_order=BGR"
     )
     studio_command("compare", "m.onnx", "known.onnx", "--inputs", "photos")
+
+
+def test_without_a_task_each_candidates_answer_starts_with_its_figures(here):
+    graph = "g (float[1,3,8,8] x) => (float[1,1,8,8] a_long_name) { a_long_name = Conv(x, w) }"
+    saved(parse_model(graph, w=np.ones((1, 3, 1, 1), "f4")), here / "m.onnx")
+    with pytest.raises(UnknownPreprocessing) as asked:
+        quantize(QuantizeOptions(source="m.onnx", samples="photos", quant_bit="8bit"))
+    first_lines = {choice.candidate.title: choice.answers[0].lines[0] for choice in asked.value.choices}
+    assert first_lines["0 to 255, RGB"].startswith(f"from {sum(COLOURS['red'])} to")

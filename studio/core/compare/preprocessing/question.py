@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from studio.core.compare.preprocessing.pictures import Pictures
 from studio.core.compare.scoring.runner import Runner
+from studio.core.data.array_summary import values_text
 from studio.core.data.candidates import Candidate, as_flags
 from studio.core.data.thumbnails import as_jpeg
 from studio.core.jobs import StudioError, report
 from studio.core.tasks import ClassNames, Prediction, Predictor
+from studio.core.tasks.numbers import Tensors
 
 FITS = "Likely, by its batch norms"
 _LINES, _LINE_LENGTH = 3, 100
@@ -63,6 +65,8 @@ def answers_of(pictures: Pictures, candidate: Candidate, runner: Runner | None) 
 
 
 def _lines(prediction: Prediction, names: ClassNames) -> list[str]:
+    if isinstance(prediction, Tensors):  # figures first, since a card cuts its lines short
+        return [f"{values_text(array)} ({name})" for name, array in prediction.outputs.items()]
     ranking = prediction.ranking(names)
     if not ranking:
         return ["Nothing found"] if prediction.has_scores else prediction.lines(names)
