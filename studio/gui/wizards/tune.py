@@ -16,7 +16,7 @@ from studio.core.project.document import Document
 from studio.core.project.project_file import Project
 from studio.core.project.recipe_entries import EntryReader
 from studio.core.project.variants import Variant
-from studio.core.workflows.project.making import Maker, NeedsConsent
+from studio.core.workflows.project.making import Maker
 from studio.core.workflows.project.workflow import newest_source
 from studio.core.workflows.tune import Tuned, TuneOptions, TuneSettings
 from studio.core.workflows.tune.workflow import begin, finish, project_for
@@ -32,6 +32,7 @@ from studio.gui.editing.rows import FormRows
 from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import PathEditor
 from studio.gui.panels.variants import commands
+from studio.gui.panels.variants.consent_dialog import ConsentDialog
 from studio.gui.panels.variants.keeper import keeper_of
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import button
@@ -70,14 +71,13 @@ def _search_open_model(window: MainWindow, values: dict[str, Any], device: dict[
     dialog.start()
 
 
-class TuneDialog(ReadingDialog):
+class TuneDialog(ConsentDialog, ReadingDialog):
     """With neither a tab nor a project, it asks for the model too."""
 
     def __init__(self, window: MainWindow, tab: Tab | None, project: Project | None, going_on: bool) -> None:
         super().__init__(window, "Find the best version", _INTRO, "Go on" if going_on else "Find the best")
         self._tab, self._project, self._going_on = tab, project, going_on
         self._preprocessing: dict[str, Any] = {}
-        self._is_trusted = False
         self.model, self.device, rows = (
             PathEditor(FilePicker("either", model_filter()), "Model"),
             DeviceChoice(),
@@ -117,7 +117,7 @@ class TuneDialog(ReadingDialog):
         options = TuneOptions(source=source, **values, **self._preprocessing)
         if project is None and not self._may_read(source):
             return None
-        maker = commands.maker_for(self.main_window, project or project_for(options), self._is_trusted)
+        maker = commands.maker_for(self.main_window, project or project_for(options), self.is_trusted)
         if commands.search_of(maker.project):
             raise StudioError("A search of this model is running already.", "Stop it first.")
         find_start = self._finder_of_start(maker)
@@ -176,10 +176,3 @@ class TuneDialog(ReadingDialog):
         source = identify(path)
         question = source.format.consent(source, source.format.options())
         return not question or bool(messages.ask(self, "Run this code?", question, ["Run it"]))
-
-    def _failed(self, error: StudioError) -> None:
-        if isinstance(error, NeedsConsent) and commands.has_consent(self.main_window, error):
-            self._is_trusted = True
-            self.start()
-        else:
-            super()._failed(error)
