@@ -41,7 +41,7 @@ class QDQWriter:
 
     def write(self, model: ir.Model, plan: Plan, bias_shifts: Mapping[str, np.ndarray] | None = None) -> None:
         """`bias_shifts` has, by layer, what to subtract from its bias."""
-        if any({4, 16} & {precision.activations, precision.weights} for precision in plan.values()):
+        if any({4, 12, 16} & {precision.activations, precision.weights} for precision in plan.values()):
             raise_opset(model, WIDE_AND_NARROW_OPSET)
         with rewriting(model) as rewriter:
             rewriter.infer_all()

@@ -104,8 +104,6 @@ class Layer:
 
     def weight_bits(self, precision: Precision, runtime: Runtime) -> Bits | None:
         """How many bits the weights really use. A layer with few inputs needs all, and is not slowed by having them."""
-        if precision.weights == 16:
-            return runtime.widest_weights
         has_few_inputs = self.weight_count <= _FEW_INPUTS * self.weight_shape[self.channel_axis]
         is_winograd = runtime.has_integer_winograd and self.weight_shape[2:] == (3, 3)
         keeps_all = (has_few_inputs or is_winograd or precision.uses_all_bits) and not runtime.is_stand_in

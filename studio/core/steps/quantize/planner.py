@@ -40,7 +40,7 @@ class Planner:
         kind, quantizer = self.settings.quant_bit, self._quantizer(self._form())
         if kind == "auto":
             return self._no_slower_than_float(quantizer) if self._runtime.is_timed else self._mixed(quantizer)
-        if kind == "16bit" and self._runtime.widest_weights != 8:
+        if kind == "16bit" and self._runtime.widest_weights == 16:
             return quantizer.mixed(_SIXTEEN_BIT_LADDER, Goal.of_error(_SIXTEEN_BIT_GOAL), self.held_out)
         return quantizer.nearly_uniform(self._goal) if kind == "8bit" else quantizer.uniform
 

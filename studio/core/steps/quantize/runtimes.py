@@ -24,6 +24,8 @@ Ladder = Sequence[tuple[Precision, float]]  # the fastest first, each with its t
 INT8, WEIGHTS, FLOAT = Precision(8, 8), Precision(None, 8), Precision(None, None)
 FULL_INT8 = Precision(8, 8, uses_all_bits=True)
 WIDE_ACTIVATIONS, INT16 = Precision(16, 8), Precision(16, 16)
+# Products of 12-bit weights can be summed in 32 bits. Those of 16-bit weights are computed in float.
+_WIDE_IN_A_LIBRARY = ((WIDE_ACTIVATIONS, 0.6), (Precision(16, 12), 0.65), (INT16, 1.0), (FLOAT, 1.0))
 
 # These only move or select values, so their result can keep the qparams of their input.
 SAME_SCALE_OPS = frozenset({"MaxPool", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Resize", "Slice"})
@@ -55,8 +57,7 @@ class Runtime:
     multiplies: bool = True  # a float Mul may stand between its integer nodes, to equalize channels
     # An integer Mul may restore the channels' scales before a gate, so that they pass through SiLU and hard swish.
     equalizes_gates: bool = False
-    # Beside 16-bit activations; None if it has none of those. Products of 12-bit weights can be summed in 32 bits.
-    widest_weights: Bits | None = 16
+    widest_weights: Bits | None = 16  # beside 16-bit activations; None if it has none of those
     # Operators that are faster on integers, where the answers allow: they round again, and leave no place for a Mul.
     integer_activations: frozenset[str] = frozenset()
     weight_block: int | None = 32  # of 4-bit weights; None if it has none
@@ -82,18 +83,16 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
     ),
     "library": Runtime(
         "Model Studio's libraries",
-        ladder=((INT8, 0.3), (WIDE_ACTIVATIONS, 0.6), (INT16, 0.65), (FLOAT, 1.0)),
+        ladder=((INT8, 0.3), *_WIDE_IN_A_LIBRARY),
         needs_integer_results=False,
-        widest_weights=12,
         is_stand_in=False,
     ),
     "library-avx2": Runtime(
         "Model Studio's libraries, on AVX2 without VNNI",
-        ladder=((INT8, 0.5), (FULL_INT8, 0.58), (WIDE_ACTIVATIONS, 0.6), (INT16, 0.65), (FLOAT, 1.0)),
+        ladder=((INT8, 0.5), (FULL_INT8, 0.58), *_WIDE_IN_A_LIBRARY),
         needs_integer_results=False,
         weight_bits=7,
         has_integer_winograd=True,
-        widest_weights=12,
         is_stand_in=False,
     ),
     "tensorrt": Runtime(

@@ -22,6 +22,7 @@ Rungs = dict[str, int]  # by layer
 _RANKING_WORK = 4e11  # multiply-adds to spend on measuring the sites, which a few samples always get
 _MIN_RANKING_SAMPLES, _MAX_RANKING_SAMPLES = 2, 12
 _RESOLUTION = 40  # the number of promotions is found to within one in this many
+_NEGLIGIBLE_LOSS = 0.05  # of the limit
 _SIZE_COST = 0.25  # of doubling the file, beside that of running the whole model in float
 
 
@@ -57,7 +58,7 @@ class MixedPrecisionSearch:
         losses = self._present_losses()
         limit, before = factor * float(self._runner.total(losses)), self._rungs
         while self._runner.total(losses) > limit and (needs := self._sites()):
-            losses = self._promote(needs, losses, limit)
+            losses = self._promote(self._past_twelve_bits(needs, limit), losses, limit)
         self._losses = losses
         return self._rungs != before
 
@@ -115,6 +116,15 @@ class MixedPrecisionSearch:
         if unknown := {site: self._rounding(site) for site in sites if site not in self._sensitivities}:
             found = self._runner.sensitivities(unknown, self._ranking_samples, self._writer.runtime, self._writer.exact)
             self._sensitivities.update(zip(unknown, found, strict=True))
+
+    def _past_twelve_bits(self, needs: dict[QuantSite, Rungs], limit: float) -> dict[QuantSite, Rungs]:
+        """The ranking takes a site's loss to be gone on its next rung. Each further bit only quarters it."""
+        self._measure(needs)
+        for site, need in needs.items():
+            if site.kind == "weights" and self._precision(site.name, need[site.name]).weights == 12:
+                left = self._runner.total(self._sensitivities[site]) * 4.0 ** (site.bits - 12)
+                need[site.name] += bool(left > _NEGLIGIBLE_LOSS * limit)
+        return needs
 
     def _promote(self, needs: dict[QuantSite, Rungs], losses: np.ndarray, limit: float) -> np.ndarray:
         """Bisect for the shortest start of the ranking that will do, guided by predictions. Return its losses."""
@@ -177,7 +187,7 @@ class MixedPrecisionSearch:
                 finer = (at for at, each in enumerate(precisions) if (layer.weight_bits(each, runtime) or 32) > bits)
                 needs[QuantSite("weights", name, bits)][name] = self._rungs[name] + next(finer, len(self._ladder))
         removable = {site: need for site, need in needs.items() if max(need.values()) < len(self._ladder)}
-        return {site: need for site, need in removable.items() if site.bits <= 8} or removable
+        return {site: need for site, need in removable.items() if site.bits < 16} or removable
 
     def _rounding(self, site: QuantSite) -> Rounding:
         if site.kind == "activation":
