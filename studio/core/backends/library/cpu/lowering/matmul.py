@@ -174,11 +174,9 @@ def _safe_steps(product: Product, values: np.ndarray) -> int:
         return float_steps(product.arithmetic)
     max_sum = (2**31 - 1) // (255 if product.tensor.view.dtype in ("int8", "uint8") else 32768)
     depth, largest = product.arithmetic.depth, max(int(values.max()), -int(values.min()))
-    if values.shape[1] * largest <= max_sum:
+    if values.shape[1] * largest <= max_sum or np.abs(values).sum(1, dtype=np.int64).max() <= max_sum:
         return UNLIMITED
     reached = np.pad(np.abs(values).cumsum(1, np.int64)[:, depth - 1 :: depth], ((0, 0), (1, 0)))
-    if reached[:, -1].max() <= max_sum:
-        return UNLIMITED
     steps = max_sum // (largest * depth)
     while 2 * steps < reached.shape[1] and (reached[:, 2 * steps :] - reached[:, : -2 * steps]).max() <= max_sum:
         steps *= 2  # few weights are as large as the largest
