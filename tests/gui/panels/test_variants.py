@@ -165,15 +165,19 @@ def test_a_devices_long_name_leaves_room_for_the_verdicts(hands, qtbot):
     assert heading.text(column) == "Est. time" and view.tree.columnWidth(column) < 100
 
 
-def test_a_new_checkpoint_comes_to_the_front_checked_on_the_same_data(hands, qtbot, window, tmp_path):
-    drop(window, save_classifier(tmp_path / "old.onnx"))
-    wait_for_jobs(qtbot)
-    window.tab.test_data = SampleOptions(inputs=save_pictures(tmp_path / "photos"))
+def export_8_bit_weights(hands, qtbot, window):
     on_toolbar(qtbot, window, "export")
     hands.dialog.delivery.editor("quant_bit").set_value("weights")
     for text in ("Export", "Done"):
         click(qtbot, hands.dialog, text)
         wait_for_jobs(qtbot)
+
+
+def test_a_new_checkpoint_comes_to_the_front_checked_on_the_same_data(hands, qtbot, window, tmp_path):
+    drop(window, save_classifier(tmp_path / "old.onnx"))
+    wait_for_jobs(qtbot)
+    window.tab.test_data = SampleOptions(inputs=save_pictures(tmp_path / "photos"))
+    export_8_bit_weights(hands, qtbot, window)
     click(qtbot, variants_view(hands), "Use a new checkpoint")
     hands.dialog.checkpoint.set_value(save_classifier(tmp_path / "new.onnx", swapped=True))
     for text in ("Redo", "Done"):
@@ -212,11 +216,7 @@ def test_a_tab_says_that_its_file_was_replaced_and_ships_beside_its_model(hands,
 def test_a_redo_is_not_shown_as_good_if_a_variant_is_not_checked(hands, qtbot, window, tmp_path):
     drop(window, save_classifier(tmp_path / "old.onnx"))
     wait_for_jobs(qtbot)
-    on_toolbar(qtbot, window, "export")
-    hands.dialog.delivery.editor("quant_bit").set_value("weights")
-    for text in ("Export", "Done"):
-        click(qtbot, hands.dialog, text)
-        wait_for_jobs(qtbot)
+    export_8_bit_weights(hands, qtbot, window)
     click(qtbot, variants_view(hands), "Use a new checkpoint")
     dead = onnx.load(tmp_path / "old.onnx")
     first = next(weight for weight in dead.graph.initializer if weight.name == "first")
