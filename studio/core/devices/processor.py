@@ -94,6 +94,7 @@ class InstructionSet:
     floats: Arithmetic = FLOAT32  # for the products of float layers
     has_fma: bool = False
     has_multiply_by_lane: bool = False
+    has_shift_by_lane: bool = False  # each by a count of its own
     has_nan_min_max: bool = False  # minimum and maximum that propagate a NaN from either operand
     has_scalef: bool = False  # AVX-512's x * 2**n
     has_piecewise: bool = False  # AVX-512's shuffle of 32 floats, which picks a polynomial for each lane
@@ -193,6 +194,7 @@ _SSE = InstructionSet(
 )
 _AVX2_COLUMNS = {
     "vector_bytes": 32,
+    "has_shift_by_lane": True,
     "pack_intrinsic": "llvm.x86.avx2.pack{}",
     **_pmaddwd("llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"),
 }
@@ -225,6 +227,7 @@ _NEON = InstructionSet(
     int16=FLOAT32,  # which multiplies as fast
     has_fma=True,
     has_multiply_by_lane=True,
+    has_shift_by_lane=True,
     has_nan_min_max=True,
     has_saturating_narrow=True,
     table_lookup="tbl",

@@ -16,10 +16,12 @@ from studio.core.steps.quantize.layers import Layer
 from studio.core.steps.quantize.placement import Placement, Placer, Plan, Use
 from studio.core.steps.quantize.qparams import QParams, QuantizedWeights
 from studio.core.steps.quantize.ranges import ActivationRange, covering
-from studio.core.steps.quantize.runtimes import Bits, Precision, Runtime
+from studio.core.steps.quantize.runtimes import INT8, Bits, Precision, Runtime
 from studio.core.steps.quantize.weights import MAX_BIAS, WeightQuantizer
 
 WIDE_AND_NARROW_OPSET = 21  # the first with 16-bit and 4-bit integers
+_MAX_SHIFTED_INPUTS = 128  # beside more products, the one that rescales their sum hardly counts
+_TIE_EXCESS = 2.0**-21  # more than float32 loses in combining the scales
 
 
 class QDQWriter:
@@ -53,7 +55,9 @@ class QDQWriter:
             for layer, precision in layers:
                 if not is_op(layer.node, "Gather"):
                     source = qparams[layer.input] if precision.activations and layer.input else None
-                    self._write_layer(rewriter, layer, precision, source, shared, (bias_shifts or {}).get(layer.name))
+                    unit = self._scale_unit(layer, precision, source, qparams.get(layer.result))
+                    bias_shift = (bias_shifts or {}).get(layer.name)
+                    self._write_layer(rewriter, layer, precision, source, unit, shared, bias_shift)
             for use in placement.constants:
                 self._write_constant(rewriter, use, max(placement.bits.get(each, 8) for each in operands(use[0])))
             positions = {node: position for position, node in enumerate(model.graph)}
@@ -84,12 +88,24 @@ class QDQWriter:
                 found[value] = QParams.from_range(covering([ranges[each] for each in sources]), bits, self.runtime)
         return found
 
+    def _scale_unit(self, layer: Layer, precision: Precision, source: QParams | None, result: QParams | None) -> float:
+        """The scale of weights at which one step of their sum is one of the result, if a shift is worth half a bit.
+
+        A shift rounds ties up. So does the model, given a little excess, where its results cannot be negative.
+        """
+        if not (self.runtime.requantizes_by_shift and precision == INT8 and source and result):
+            return 0.0
+        is_plain = source.dtype == result.dtype == "uint8" and result.zero_point == 0 and not layer.is_transposed
+        is_short = layer.inputs_per_result <= _MAX_SHIFTED_INPUTS and len(layer.weight.uses()) == 1
+        return result.scale / source.scale * (1 + _TIE_EXCESS) if is_plain and is_short else 0.0
+
     def _write_layer(
         self,
         rewriter: Rewriter,
         layer: Layer,
         precision: Precision,
         source: QParams | None,
+        unit: float,
         shared: dict[object, ir.Value],
         bias_shift: np.ndarray | None,
     ) -> None:
@@ -99,8 +115,8 @@ class QDQWriter:
         rewriter.insert_at(node)
         is_unsigned = bits == 8 and layer.can_overflow(precision) and not self.runtime.is_stand_in
         for slot in layer.weight_slots:
-            weight, quantized = operands(node)[slot], self.weights.quantized(layer, slot, bits)
-            integers = self._integers(rewriter, layer, slot, bits, is_unsigned, shared)
+            weight, quantized = operands(node)[slot], self.weights.quantized(layer, slot, bits, unit)
+            integers = self._integers(rewriter, layer, slot, quantized, bits, is_unsigned, shared)
             if self.runtime.folds_weights and source is None and not quantized.block:
                 floats = rewriter.op("Cast", integers, to=ir.DataType.FLOAT, out=f"{weight.name}_steps")
                 factors = rewriter.constant(quantized.scales, f"{weight.name}_scale")
@@ -126,7 +142,7 @@ class QDQWriter:
     def _write_embedding(self, rewriter: Rewriter, layer: Layer, bits: Bits, shared: dict[object, ir.Value]) -> None:
         node, table, quantized = layer.node, layer.weight, self.weights.quantized(layer, 0, bits)
         rewriter.insert_at(node)
-        rows = rewriter.op("Gather", self._integers(rewriter, layer, 0, bits, False, shared), node.inputs[1])
+        rows = rewriter.op("Gather", self._integers(rewriter, layer, 0, quantized, bits, False, shared), node.inputs[1])
         rewriter.keep_name_of(node, rows)
         rewriter.replace(node, [_dequantize(rewriter, rows, quantized, -1, table)])
 
@@ -142,10 +158,17 @@ class QDQWriter:
         drop_if_unused(constant)
 
     def _integers(
-        self, rewriter: Rewriter, layer: Layer, slot: int, bits: Bits, is_unsigned: bool, shared: dict[object, ir.Value]
+        self,
+        rewriter: Rewriter,
+        layer: Layer,
+        slot: int,
+        quantized: QuantizedWeights,
+        bits: Bits,
+        is_unsigned: bool,
+        shared: dict[object, ir.Value],
     ) -> ir.Value:
         """Layers that share their weights share the integers too."""
-        quantized, weight = self.weights.quantized(layer, slot, bits), operands(layer.node)[slot]
+        weight = operands(layer.node)[slot]
         if (key := (id(quantized), is_unsigned)) not in self._stored:
             integers = as_unsigned(quantized.integers) if is_unsigned else quantized.integers
             self._stored[key] = store_array(integers.astype(ir.DataType.INT4.numpy()) if bits == 4 else integers)

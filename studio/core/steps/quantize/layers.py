@@ -51,6 +51,10 @@ class Layer:
         return sum(int(np.prod(static_shape(self.node.inputs[slot]) or 0)) for slot in self.weight_slots)
 
     @property
+    def inputs_per_result(self) -> int:
+        return self.weight_count // self.weight_shape[self.channel_axis]
+
+    @property
     def groups(self) -> int:
         return int(attribute(self.node, "group", 1))
 
@@ -104,7 +108,7 @@ class Layer:
 
     def weight_bits(self, precision: Precision, runtime: Runtime) -> Bits | None:
         """How many bits the weights really use. A layer with few inputs needs all, and is not slowed by having them."""
-        has_few_inputs = self.weight_count <= _FEW_INPUTS * self.weight_shape[self.channel_axis]
+        has_few_inputs = self.inputs_per_result <= _FEW_INPUTS
         is_winograd = runtime.has_integer_winograd and self.weight_shape[2:] == (3, 3)
         keeps_all = (has_few_inputs or is_winograd or precision.uses_all_bits) and not runtime.is_stand_in
         return runtime.weight_bits if self.can_overflow(precision) and not keeps_all else precision.weights

@@ -11,6 +11,7 @@ from studio.core.steps.quantize.runtimes import Bits, Runtime
 from studio.core.steps.quantize.statistics import Covariance
 
 _MIN_SCALE = 1e-12
+_MAX_SHIFT = 20  # a channel with still smaller weights gives a constant
 
 
 @dataclass(frozen=True)
@@ -58,16 +59,22 @@ def quantize_weights(
     inputs: Covariance | None = None,
     min_scale: np.ndarray | float = 0.0,
     block: int = 0,
+    unit: float = 0.0,
 ) -> QuantizedWeights:
-    """Quantize symmetrically, with a scale of at least `min_scale` for each channel, or one for each of its blocks."""
+    """Quantize symmetrically, with a scale of at least `min_scale` for each channel, or one for each of its blocks.
+
+    With a `unit`, each scale is that times a power of two.
+    """
     axis, top = layer.channel_axis, 2 ** (bits - 1) - 1
     if block:
         scales, limits = _block_scales(weight, 1 - axis, block, top), (-top - 1, top)
     else:
         other_axes = tuple(each for each in range(weight.ndim) if each != axis)
         max_abs = np.maximum(weight.max(other_axes), -weight.min(other_axes))
-        scales = np.maximum(max_abs / top, np.maximum(min_scale, _MIN_SCALE)).astype(np.float32)
-        scales, limits = np.expand_dims(scales, other_axes), (-top, top)
+        scales = np.maximum(max_abs / top, np.maximum(min_scale, _MIN_SCALE))
+        if unit:
+            scales = unit * np.exp2(np.ceil(np.log2(scales / unit, dtype=np.float64)).clip(-_MAX_SHIFT))
+        scales, limits = np.expand_dims(scales.astype(np.float32), other_axes), (-top, top)
     units = _for_each_weight(scales, block, axis)
     steps = weight / units
     if inputs is None or bits > 8:

@@ -52,6 +52,7 @@ class Runtime:
     # Where ONNX Runtime itself runs 8-bit weights they are uint8, which is exact but slower, and which a build undoes.
     weight_bits: Bits = 8
     has_integer_winograd: bool = False  # which makes a 3x3 convolution as fast with all 8 bits
+    requantizes_by_shift: bool = False  # which is faster, where a power of two leads from a sum to its result
     integer_bias: bool = True
     folds_weights: bool = False  # a float layer is fast only if its weights become constants when the model loads
     multiplies: bool = True  # a float Mul may stand between its integer nodes, to equalize channels
@@ -85,6 +86,7 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
         "Model Studio's libraries",
         ladder=((INT8, 0.3), *_WIDE_IN_A_LIBRARY),
         needs_integer_results=False,
+        requantizes_by_shift=True,
         is_stand_in=False,
     ),
     "library-avx2": Runtime(

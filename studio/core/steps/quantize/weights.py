@@ -25,10 +25,10 @@ class WeightQuantizer:
             for slot in layer.weight_slots:
                 self._readers.setdefault(_identity(layer, slot), []).append(layer)
 
-    def quantized(self, layer: Layer, slot: int, bits: Bits) -> QuantizedWeights:
-        """`layer` may be of a copy of the model."""
+    def quantized(self, layer: Layer, slot: int, bits: Bits, unit: float = 0.0) -> QuantizedWeights:
+        """`layer` may be of a copy of the model. With a `unit`, each scale is that times a power of two."""
         identity = _identity(layer, slot)
-        if (identity, bits) not in self._known:
+        if (identity, bits, unit) not in self._known:
             weight, readers = array_of(layer.node.inputs[slot]), self._readers.get(identity, [])
             if not np.isfinite(weight).all():
                 raise StudioError(
@@ -37,8 +37,8 @@ class WeightQuantizer:
             inputs = self._inputs(readers) if layer.feature_axis else None
             min_scale = reduce(np.maximum, map(self._min_scale, readers), np.zeros(()))
             block = (self._runtime.weight_block or 0) if bits == 4 else 0
-            self._known[identity, bits] = quantize_weights(layer, weight, bits, inputs, min_scale, block)
-        return self._known[identity, bits]
+            self._known[identity, bits, unit] = quantize_weights(layer, weight, bits, inputs, min_scale, block, unit)
+        return self._known[identity, bits, unit]
 
     def _inputs(self, readers: list[Layer]) -> Covariance | None:
         found = [each for layer in readers if (each := self._calibration.covariances.get(layer.name))]

@@ -20,6 +20,7 @@ from studio.core.backends.library.cpu.graph.lookup_tables import use_lookup_tabl
 from studio.core.backends.library.cpu.graph.operations import Contraction, Operation, Window, WinogradOutput
 from studio.core.backends.library.cpu.graph.piecewise import approximate_activations
 from studio.core.backends.library.cpu.graph.requantize import fold_quantization, fold_sign_changes
+from studio.core.backends.library.cpu.graph.shifts import requantize_by_shift
 from studio.core.backends.library.cpu.graph.storage import fingerprint
 from studio.core.backends.library.cpu.kernels.tiling import tilings
 from studio.core.backends.library.cpu.lowering.model import Lowered, lower_model
@@ -133,6 +134,8 @@ def _optimized(
         if operation.arithmetic.source_type != "float32":
             fold_affine(operation)
         fold_quantization(operation)
+        if processor.isa.has_shift_by_lane:
+            requantize_by_shift(operation, processor.lanes)
     lowered.operations = operations
     return lowered
 

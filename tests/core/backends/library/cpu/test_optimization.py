@@ -244,7 +244,19 @@ def test_x86_loops_keep_their_tiles_in_registers(tmp_path, cpu):
     loops = inner_loops(in_worker("assembly_for", net.model(), tmp_path, cpu))
     hot = [loop for loop in loops if any(re.search("vfmadd231|vpdpbusd|vpmaddwd", line) for line in loop)]
     assert len(hot) >= 3
-    assert not any("mm" in line and "(%rsp)" in line for loop in hot for line in loop)
+    assert not any("mm" in line and re.search(r"\(%r[sb]p\)", line) for loop in hot for line in loop)
+
+
+def test_x86_spills_vectors_within_cache_lines(tmp_path):
+    if this_computer().host != "x86_64":
+        pytest.skip("it reads this computer's assembly")
+    net = Net()
+    x = net.quantized(net.channels_last_input(1, 16, 28, 28), 0.05, np.uint8(0))
+    y = net("Conv", x, net.integer_weights(96, 16, 1, 1), net.normal(96))
+    net("Transpose", net("QuantizeLinear", y, 0.05, np.uint8(0)), perm=[0, 2, 3, 1])
+    kernels = in_worker("assembly_for", net.model(), tmp_path, "cascadelake").split("retq")
+    spilling = [kernel for kernel in kernels if "64-byte Spill" in kernel]
+    assert spilling and all(re.search(r"andq\s+\$-64, %rsp", kernel) for kernel in spilling)
 
 
 @pytest.mark.parametrize("cpu", ["cascadelake", "x86-64-v3", "cortex-a72"])

@@ -58,11 +58,16 @@ class Contraction(Core):
     arithmetic: Arithmetic = FLOAT32
     safe_steps: int = UNLIMITED  # how many steps an accumulator can take before it is added to a float32
     wraps: bool = False  # whether its results are the integer sums modulo 2**32, and not floats
+    first_sums: View | None = None  # [column], and a vector more: what its sums start from, which then stay int32
     tiling: Tiling | None = None
 
     @property
     def columns(self) -> int:
         return self.groups * self.group_columns
+
+    @property
+    def gives_integers(self) -> bool:
+        return self.wraps or self.first_sums is not None
 
     @property
     def rows(self) -> int:
@@ -84,6 +89,7 @@ class Window(Core):
     weights: View | None = None  # [tap, channel]
     arithmetic: Arithmetic = FLOAT32
     """Integers take several lines of a two-dimensional window at a step, so their weights are [tap, channel, line]."""
+    first_sums: View | None = None  # as a contraction's
 
     @property
     def columns(self) -> int:

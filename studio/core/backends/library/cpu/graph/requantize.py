@@ -38,7 +38,7 @@ _SHORT_BITS = 12  # a factor with more significant bits was itself rounded
 # How large a function's result can be, from how large its arguments can.
 _GROWTH: dict[str, Callable[..., float]] = {
     **dict.fromkeys(("add", "subtract", "maximum", "minimum"), lambda left, right: left + right),
-    "cast": lambda x: x,
+    **dict.fromkeys(("bounded", "cast", "round"), lambda x: x + 1),
     "multiply": lambda left, right: left * right,
     "multiply_add": lambda left, right, addend: left * right + addend,
     "piecewise": lambda x, *_: 2 * MAX_SLOPE * (1 + x),
@@ -74,7 +74,7 @@ def fold_sign_changes(operation: Operation) -> None:
 
 class _ScaleFolder:
     def __init__(self, operation: Operation) -> None:
-        self.size, self.largest_result = operation.stores[0].view.size, _largest_result(operation.core)
+        self.size, self.largest_result = operation.stores[0].view.size, largest_result(operation.core)
 
     def fold(self, expression: Expression) -> Expression:
         if arguments := arguments_of(expression, "quantize"):
@@ -159,13 +159,16 @@ class _ScaleFolder:
         return Read(replace(value.view, buffer=constant(data).buffer))
 
 
-def _largest_result(core: Core | None) -> float:
+def largest_result(core: Core | None) -> float:
     if isinstance(core, WinogradOutput) and not core.arithmetic.is_float:
         return 2.0**31
     if not isinstance(core, Contraction | Window) or core.arithmetic.is_float or core.weights is None:
         return math.inf
     products = math.prod(size for size, _ in core.taps) * core.arithmetic.depth
-    return float(products * 256 ** (np.dtype(core.source.dtype).itemsize + np.dtype(core.weights.dtype).itemsize))
+    weights = core.weights.buffer.data
+    if weights is None:
+        return math.inf
+    return products * 256.0 ** np.dtype(core.source.dtype).itemsize * max(int(weights.max()), -int(weights.min()))
 
 
 def _can_tie(terms: list[Term]) -> bool:

@@ -33,6 +33,7 @@ _BINARY = {
     "and": tirx.BitwiseAnd,
     "or": tirx.BitwiseOr,
     "xor": tirx.BitwiseXor,
+    "shift_right": tirx.RShift,
 }
 _COMPARISONS = {"less": tirx.LT, "less_equal": tirx.LE, "equal": tirx.EQ}
 _INTRINSICS = {

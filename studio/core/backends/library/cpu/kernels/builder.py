@@ -17,6 +17,7 @@ Index = Any  # a Python int, or a TIR expression of type int64
 
 UNBOUNDED = 1 << 40
 CACHE_LINE = 64
+STACK_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,13 @@ class Builder:
             self._pointers[buffer] = tirx.Var(f"data{position}", PointerType(PrimType(dtype), "global"))
             self._memory[buffer] = tirx.decl_buffer((UNBOUNDED,), dtype, f"buffer{position}", layout=None)
             self.alias(self._memory[buffer], buffer)
+        if self.isa.vector_bytes > STACK_ALIGNMENT:
+            self._align_spills()
+
+    def _align_spills(self) -> None:
+        """LLVM aligns spilled vectors only where the frame's address is used. Else each straddles two cache lines."""
+        frame = tirx.call_llvm_intrin("handle", "llvm.frameaddress", const(0, "int32"))
+        self.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", frame, 0, 3, 1)))
 
     def alias(self, declared: Any, buffer: Buffer) -> None:
         """Make a TIR buffer stand for one of the kernel's arguments."""

@@ -82,9 +82,9 @@ class _Writer:
             row = builder.let(batch * core.rows + run * tiling.run + row)
             shift = builder.let(group * core.group_stride + segment_offset)
             sources = [start + shift for start in builder.addresses(core.source, row, range(tiling.rows), tiling.run)]
-            zero = const(0, core.arithmetic.sum_type, self.lanes * core.arithmetic.shares)
             sources += sources[-1:] * (len(sources) % 2 * core.arithmetic.takes_two_rows)
-            sums = [[builder.variable(zero) for _ in counts] for _ in sources]
+            starts = [column + at for at in range(0, width, self.lanes)]
+            sums = [[builder.variable(self._first_sums(line, at)) for at in starts] for line in range(len(sources))]
             unroll = self._unroll(len(sources) * len(counts))
             size, stride = self.taps[-1]
             with builder.loop_nest((*self.taps[:-1], (size // unroll, stride * unroll))) as (iteration, offset):
@@ -101,6 +101,18 @@ class _Writer:
                     self._step(sums, [steps[step] for steps in scalars], start + step * step_size, counts)
             vectors = [(column + at, min(builder.lanes, width - at)) for at in range(0, width, builder.lanes)]
             self._finish(sums, row, vectors, segment, tile)
+
+    def _first_sums(self, row: int, column: Index) -> Value:
+        arithmetic, lanes = self.core.arithmetic, self.lanes
+        zeros = const(0, arithmetic.sum_type, lanes * arithmetic.shares)
+        if self.core.first_sums is None:
+            return zeros
+        sums = self.builder.load_vector(self.core.first_sums.buffer, column, lanes, lanes)
+        if arithmetic.takes_two_rows:
+            return concat([extract(sums, row % 2 * 2, 2)] * 2)
+        if arithmetic.shares > 1:  # the first lane of each pair takes them
+            return tirx.Shuffle([sums, zeros], [at for lane in range(lanes) for at in (lane, lanes)])
+        return sums
 
     def _unroll(self, products: int) -> int:
         size, isa = self.taps[-1][0], self.builder.isa
@@ -174,7 +186,7 @@ class _Writer:
         builder, tiling = self.builder, self.tiling
         lanes, starts = builder.lanes, range(0, self.lanes, builder.lanes)
         parts = [[extract(total, start, lanes) for total in line for start in starts] for line in self._rows_of(sums)]
-        dtype = "int32" if self.core.wraps else "float32"
+        dtype = "int32" if self.core.gives_integers else "float32"
         results = [[convert(part, dtype) for part in line[: len(vectors)]] for line in parts]
         if not self.segments:
             self.epilogue.write_tile(row, tiling.run, vectors, results)

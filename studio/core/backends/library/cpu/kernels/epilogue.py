@@ -15,6 +15,7 @@ from studio.core.backends.library.cpu.graph.expressions import (
     Result,
     Table,
     arguments_of,
+    scalar_value,
     walk,
 )
 from studio.core.backends.library.cpu.graph.operations import Operation, Store
@@ -59,7 +60,7 @@ def interleave_factor(builder: Builder, stores: Sequence[Store]) -> int:
         arguments_of(expression, *SLOW_FUNCTIONS, "look_up", "piecewise") for expression in expressions
     ):
         return INTERLEAVE
-    if any(match_quantize(store.value) for store in stores):
+    if any(match_quantize(store.value) or arguments_of(store.value, "saturate") for store in stores):
         return INTERLEAVE
     return 2 if any(store.view.dtype in ("float16", "bfloat16") for store in stores) else 1
 
@@ -113,6 +114,9 @@ def write_stores(builder: Builder, stores: Sequence[Store], chunks: Sequence[Chu
             return piecewise(builder, table.view, evaluate(argument), evaluate(density))
         if expression.function == "bounded":
             return evaluate(expression.arguments[0])
+        if expression.function == "saturate":
+            low, high = (scalar_value(limit) or 0.0 for limit in expression.arguments[1:])
+            return saturate(builder, evaluate(expression.arguments[0]), low, high, expression.dtype, True)
         if expression.function == "bit_cast":
             return bitcast(evaluate(expression.arguments[0]), expression.dtype)
         if expression.function != "cast":

@@ -44,7 +44,7 @@ def _wrapping_sum(left: Value, right: Value) -> Value:
 
 
 def saturate(builder: Builder, value: Value, low: float, high: float, dtype: str, is_bounded: bool) -> Value:
-    """Clamp floats to the limits, and round them to an integer `dtype` of at most 16 bits.
+    """Clamp floats or int32 to the limits, and round them to an integer `dtype` of at most 16 bits.
 
     `is_bounded` says that they are sure to fit int32.
     """
@@ -58,10 +58,12 @@ def saturate(builder: Builder, value: Value, low: float, high: float, dtype: str
     if high < np.iinfo(dtype).max or not (packs and is_bounded):
         value = math.minimum(value, full_like(value, high))
     value = builder.let(value)
+    is_float = type_of(value)[0] == "float32"
     if not packs:
-        return math.round_to(value, dtype)
-    rounded = builder.let(intrinsic("llvm.lrint", value, dtype=vector_type("int32", count)))
-    vectors = [extract(rounded, start, lanes) for start in range(0, count, lanes)]
+        return math.round_to(value, dtype) if is_float else convert(value, dtype)
+    if is_float:
+        value = builder.let(intrinsic("llvm.lrint", value, dtype=vector_type("int32", count)))
+    vectors = [extract(value, start, lanes) for start in range(0, count, lanes)]
     for step in ("int16", dtype) if sources == 4 else (dtype,):
         name = builder.isa.pack_intrinsic.format(_PACK_SUFFIXES[step])
         result = vector_type(step, 2 * type_of(vectors[0])[1])
@@ -77,7 +79,9 @@ def _narrowed(builder: Builder, value: Value, low: float, high: float, dtype: st
     math, limits, count = VectorMath(builder), np.iinfo(dtype), type_of(value)[1]
     value = math.maximum(value, full_like(value, low)) if low > limits.min else value
     value = builder.let(math.minimum(value, full_like(value, high)) if high < limits.max else value)
-    parts = [intrinsic("llvm.aarch64.neon.fcvtns", extract(value, at, 4), dtype="int32x4") for at in range(0, count, 4)]
+    parts = [extract(value, at, 4) for at in range(0, count, 4)]
+    if type_of(value)[0] == "float32":
+        parts = [intrinsic("llvm.aarch64.neon.fcvtns", part, dtype="int32x4") for part in parts]
     for step in dict.fromkeys((dtype,) if limits.bits == 16 else ("int16", dtype)):
         name = "llvm.aarch64.neon.sqxtun" if step.startswith("u") else "llvm.aarch64.neon.sqxtn"
         halves = [intrinsic(name, part, dtype=vector_type(step, type_of(part)[1])) for part in parts]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from tvm import tirx
 
 from studio.core.backends.library.cpu.graph.operations import Operation, Window
-from studio.core.backends.library.cpu.kernels.arithmetic import convert, full_like
+from studio.core.backends.library.cpu.kernels.arithmetic import full_like
 from studio.core.backends.library.cpu.kernels.builder import (
     CACHE_LINE,
     Builder,
@@ -56,7 +56,7 @@ def write_sliding(builder: Builder, core: Window, operation: Operation) -> None:
             strip = _Strip(taps, height, builder.let(start + vectors[0][0]), vectors)
             for position, sums in (strip.carrying_sums if taps.depth == 1 else strip.carrying_sources)(run):
                 addresses = [epilogue.rows(first + line * width, [position], width)[0] for line in range(height)]
-                epilogue.write_rows(addresses, vectors, [[convert(each, "float32") for each in line] for line in sums])
+                epilogue.write_rows(addresses, vectors, [list(map(taps.result, line)) for line in sums])
 
 
 def _height(builder: Builder, core: Window) -> int:
@@ -76,7 +76,7 @@ class _Strip:
         self.across, self.tap_stride = self.core.taps[1]
         self.step = self.core.source.strides[-1] // self.tap_stride
         self.shared = self.across - self.step  # columns of a window that the one before has too
-        self.users = self._users()
+        self.users, self.first_sums = self._users(), taps.first_sums(vectors)
 
     def carrying_sums(self, run: int) -> Iterator[tuple[Index, Block]]:
         """Floats have more lines than rows, so the sums of the windows that have begun take the fewest registers."""
@@ -87,9 +87,9 @@ class _Strip:
                 self._add(by_tap, self._load(position, column))
             return windows
 
-        begun = take([self._no_sums() for _ in range(-(-self.shared // self.step))], 0, range(self.shared))
+        begun = take([self._new_sums() for _ in range(-(-self.shared // self.step))], 0, range(self.shared))
         for position, windows in self._loop(run, begun):
-            windows.append(self._no_sums())
+            windows.append(self._new_sums())
             take(windows, position, range(self.shared, self.across))
             yield position, windows.pop(0)
 
@@ -97,7 +97,7 @@ class _Strip:
         """A column of integers is interleaved into one line."""
         for position, columns in self._loop(run, [list(self._load(0, column)) for column in range(self.shared)]):
             columns += [list(self._load(position, column)) for column in range(self.shared, self.across)]
-            sums = self._no_sums()
+            sums = self._new_sums()
             for tap, column in enumerate(columns):
                 self._add({tap: sums}, column)
             del columns[: self.step]
@@ -113,8 +113,8 @@ class _Strip:
                 for variable, value in zip(variables, values, strict=True):
                     variable.set(value)
 
-    def _no_sums(self) -> Block:
-        return [[self.taps.identity] * len(self.vectors) for _ in range(self.height)]
+    def _new_sums(self) -> Block:
+        return [list(self.first_sums) for _ in range(self.height)]
 
     def _load(self, position: Index, column: int) -> Iterator[list[Value]]:
         """Lazily, so that each line is loaded where it is used."""

@@ -26,9 +26,14 @@ Tap = tuple[int, ...]  # the offsets of the elements that a lane takes at one st
 class Taps:
     def __init__(self, builder: Builder, core: Window) -> None:
         self.builder, self.core, self.depth = builder, core, core.arithmetic.depth
-        self.identity = const(IDENTITY[core.function], "float32" if self.depth == 1 else "int32", builder.lanes)
         # Interleaving the bytes of two vectors of channels at once takes fewer loads and shuffles.
         self.together = 2 if self.depth > 1 and builder.isa.registers >= 32 else 1
+
+    def first_sums(self, vectors: list[tuple[Index, int]]) -> list[Value]:
+        builder, lanes = self.builder, self.builder.lanes
+        if view := self.core.first_sums:
+            return [builder.load_vector(view.buffer, at, lanes, lanes) for at, _ in vectors]
+        return [const(IDENTITY[self.core.function], "float32" if self.depth == 1 else "int32", lanes)] * len(vectors)
 
     def weights(self, tap: Index, vectors: list[tuple[Index, int]]) -> list[Value]:
         """One for each vector, which is None in a pooling."""
@@ -54,6 +59,9 @@ class Taps:
         vector_math = VectorMath(self.builder)
         combine = vector_math.combine if "float" in self.core.source.dtype else vector_math.apply
         return self.builder.let(combine(self.core.function, source, total))
+
+    def result(self, total: Value) -> Value:
+        return total if self.core.first_sums else convert(total, "float32")
 
     def _interleaved(self, lines: list[Value]) -> Value:
         """Interleave the lines, channel by channel. Lines repeated to fill the depth meet weights of zero."""

@@ -109,7 +109,7 @@ def _blocked(core: Contraction, processor: Processor, rows: int, vectors: int, r
     if weight_bytes <= cache // 4 or core.rows == 1:
         looks_ahead = prefetch and processor.isa.looks_ahead and core.weights.is_constant and tiles > 1
         return Tiling(rows, vectors, run, 1, segment, False, cache // 4 * looks_ahead)
-    if panel_bytes > cache // 3 and not core.wraps:
+    if panel_bytes > cache // 3 and not core.gives_integers:
         wanted = cache // 4 * core.steps // panel_bytes
         if math.prod(size for size, _ in split_taps(core.taps, wanted)[1]) >= wanted // 4:
             segment = min(segment, wanted)

@@ -2,7 +2,6 @@
 
 from studio.core.backends.library.cpu.graph.operations import Operation, Window
 from studio.core.backends.library.cpu.graph.storage import Axis
-from studio.core.backends.library.cpu.kernels.arithmetic import convert
 from studio.core.backends.library.cpu.kernels.builder import Builder, Index, Variable, min_index
 from studio.core.backends.library.cpu.kernels.epilogue import Epilogue
 from studio.core.backends.library.cpu.kernels.sliding import can_slide, write_sliding
@@ -26,7 +25,7 @@ def _write_tiles(builder: Builder, core: Window, operation: Operation) -> None:
         first = builder.let(row * width + min_index(tile_index * tile, width - tile))
         start = builder.address(core.source, first)
         for vectors in builder.vectors(core.channels, TILE_SUMS // tile * together):
-            sums = [[builder.variable(taps.identity) for _ in vectors] for _ in range(tile)]
+            sums = [list(map(builder.variable, taps.first_sums(vectors))) for _ in range(tile)]
             with builder.loop_nest(looped) as (iteration, offset):
                 for position in range(0, len(vectors), together):
                     taken = slice(position, position + together)
@@ -34,7 +33,7 @@ def _write_tiles(builder: Builder, core: Window, operation: Operation) -> None:
                     for number, line in enumerate(lines):
                         first_tap = (iteration * len(lines) + number) * len(line)
                         _add_line(taps, column, start + offset, line, first_tap, vectors[taken])
-            results = [[convert(total.get(), "float32") for total in totals] for totals in sums]
+            results = [[taps.result(total.get()) for total in totals] for totals in sums]
             epilogue.write_tile(first, width, vectors, results)
 
 
