@@ -23,11 +23,20 @@ from studio.core.model import open_model
 
 ROOT = Path(__file__).resolve().parents[2]
 CORPUS = ROOT.parent / "shared" / "corpus"
-INPUT_FLAGS = {
-    "sentence-transformers/all-MiniLM-L6-v2": ["--input", "input_ids=1x128"],
-    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": ["--input", "input_ids=1x128"],
-    "facebook/dinov2-small": ["--input", "pixel_values=1x3x224x224"],
-    "openai/whisper-tiny": ["--input", "decoder_input_ids=1x8", "--input", "input_features=1x80x3000"],
+INPUT_SHAPES = {
+    "sentence-transformers/all-MiniLM-L6-v2": ["input_ids=1x128"],
+    "sentence-transformers/all-mpnet-base-v2": ["input_ids=1x64"],
+    "intfloat/e5-small-v2": ["input_ids=1x256"],
+    "dslim/bert-base-NER": ["input_ids=1x32"],
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": ["input_ids=1x128"],
+    "distilbert/distilgpt2": ["input_ids=1x64"],
+    "google-t5/t5-small": ["input_ids=1x64", "decoder_input_ids=1x16"],
+    "facebook/dinov2-small": ["pixel_values=1x3x224x224"],
+    "facebook/detr-resnet-50": ["pixel_values=1x3x384x384"],
+    "google/vit-base-patch16-224": ["pixel_values=1x3x224x224"],
+    "microsoft/resnet-50": ["pixel_values=1x3x224x224"],
+    "facebook/wav2vec2-base-960h": ["input_values=1x32000"],
+    "openai/whisper-tiny": ["decoder_input_ids=1x8", "input_features=1x80x3000"],
 }
 PEER_SAMPLES = 16  # on which the peers calibrate
 
@@ -47,7 +56,8 @@ def float_model(folder, name):
         if not source.exists():
             repository = name if "/" in name else f"timm/{name}"
             source = snapshot_download(repository, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-        studio("convert", source, "-o", path, "--no-check", *INPUT_FLAGS.get(name, ()))
+        shapes = [f"--input={shape}" for shape in INPUT_SHAPES.get(name, ())]
+        studio("convert", source, "-o", path, "--no-check", *shapes)
     if not path.with_name("samples").exists():
         samples = _samples(path, calibration_set(path)).spread(PEER_SAMPLES)
         path.with_name("samples").mkdir()

@@ -16,6 +16,8 @@ from studio.core.runtime.profile import Profile
 KERNEL_HEADINGS = ("Time", "Share", "Gop/s", "Kernel", "Nodes")
 THREAD_HEADINGS = ("Threads", "Median", "95th percentile", "Runs")
 _ROUNDS = 5
+_TURN_SECONDS, _MAX_DECIDING_SECONDS = 0.01, 6
+_CLEAR_MAJORITY = 3  # in standard deviations of a fair coin's count
 _BRIEF_RUNS, _BRIEF_SECONDS = 500, (0.05, 0.3)
 
 
@@ -57,6 +59,23 @@ def interleaved_medians(runs: Sequence[tuple[Engine, Arrays]], seconds: float) -
         if time.monotonic() > deadline:
             break
     return [statistics.median(own) for own in times]
+
+
+def time_ratio(first: Engine, second: Engine, feeds: Arrays, limit: float, floor: float) -> float:
+    """How many times as long the first takes as the second, or as `floor` seconds if that is longer.
+
+    They take short turns until a sign test tells the ratio from `limit`, which needs more turns on a busy computer.
+    """
+    for engine in (first, second):
+        engine.time(feeds, 0)
+    ratios: list[float] = []
+    lead, deadline = 0, time.monotonic() + _MAX_DECIDING_SECONDS
+    while not ratios or (lead**2 < _CLEAR_MAJORITY**2 * len(ratios) and time.monotonic() < deadline):
+        report("Timing")
+        ours, theirs = (min(engine.time(feeds, _TURN_SECONDS)) for engine in (first, second))
+        ratios.append(ours / max(theirs, floor))
+        lead += 1 if ratios[-1] > limit else -1
+    return statistics.median(ratios)
 
 
 def measure(engine: Engine, feeds: Arrays, seconds: float, baseline: Engine | None = None) -> tuple[Timing, Profile]:

@@ -8,10 +8,9 @@ import onnx_ir as ir
 
 from studio.core.compare import check
 from studio.core.data import Samples
-from studio.core.jobs import report
 from studio.core.model.formatting import plural
 from studio.core.runtime import OnnxEngine
-from studio.core.runtime.timing import interleaved_medians
+from studio.core.runtime.timing import time_ratio
 from studio.core.steps.quantize.activations import activation_of
 from studio.core.steps.quantize.calibration import Calibrator
 from studio.core.steps.quantize.goal import Goal
@@ -23,7 +22,7 @@ from studio.core.steps.quantize.runtimes import INT8, INT16, RUNTIMES, WIDE_ACTI
 _SIXTEEN_BIT_LADDER = ((WIDE_ACTIVATIONS, 1.0), (INT16, 1.0))
 _SIXTEEN_BIT_GOAL = 0.01  # past this error, 16bit gives its most sensitive layers 16-bit weights
 _PROBE_SAMPLES, _INTEGER_ACTIVATION_LOSS = 12, 0.6  # that loss is a share of the goal
-_TIMING_SECONDS, _MIN_TIMED_SECONDS = 0.3, 1e-3  # a run that is shorter is mostly the call itself
+_MIN_TIMED_SECONDS = 1e-3  # a run that is shorter is mostly the call itself
 _TIMING_NOISE = 0.03
 _MAX_TAILS = 3
 
@@ -99,11 +98,9 @@ class Planner:
 
     def _delay(self, result: Result) -> float:
         """The time that it adds, as a share of the float model's."""
-        report("Timing the plan")
         feeds = self.calibrator.samples[0].feeds
         with OnnxEngine(result.model, "the plan", 1) as first, OnnxEngine(self.model, "the model", 1) as second:
-            ours, theirs = interleaved_medians([(first, feeds), (second, feeds)], _TIMING_SECONDS)
-        return ours / max(theirs, _MIN_TIMED_SECONDS) - 1
+            return time_ratio(first, second, feeds, 1 + _TIMING_NOISE, _MIN_TIMED_SECONDS) - 1
 
 
 def _shorter_tail(result: Result, head: int, share: float) -> int:

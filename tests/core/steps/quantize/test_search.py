@@ -213,8 +213,8 @@ def test_a_regressor_is_held_to_how_much_it_varies_and_not_to_its_offset(samples
 
 @pytest.mark.parametrize(("delays", "in_integers"), [([0], 26), ([0.1, 0], 3), ([0.5] * 4, 0)])
 def test_auto_keeps_integers_only_in_as_many_last_layers_as_cost_no_time(samples, monkeypatch, delays, in_integers):
-    times = ([0.01 * (1 + delay), 0.01] for delay in delays)
-    monkeypatch.setattr("studio.core.steps.quantize.planner.interleaved_medians", lambda runs, seconds: next(times))
+    ratios = (1 + delay for delay in delays)
+    monkeypatch.setattr("studio.core.steps.quantize.planner.time_ratio", lambda *_: next(ratios))
     weights = {f"w{at}": np.eye(3, dtype="f4")[..., None, None] for at in range(26)}
     layers = " ".join(f"t{at + 1} = Conv(t{at}, w{at})" for at in range(26)).replace("(t0,", "(x,")
     change = quantized(
