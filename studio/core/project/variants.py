@@ -144,6 +144,10 @@ class Contents(Record):
             line.append(by_id[line[-1].parent])
         return line[::-1]
 
+    def first_different(self, variant: Variant) -> Variant | None:
+        """Of it and what it is made from. A verdict is only against the parent, so a later one clears nothing."""
+        return next((each for each in self.lineage(variant) if each.verdict == "different"), None)
+
     def walk(self, top: Variant | None = None) -> Iterator[tuple[Variant, int]]:
         """Each variant of the tree under `top`, or of all trees, before its children, with its depth."""
         children: dict[str | None, list[Variant]] = {}

@@ -74,6 +74,10 @@ def _show_all(window: MainWindow, restored: list[Reopened]) -> None:
             tab.test_data = SampleOptions(**work.shown.get("test_data", {}))
         if work.shown.get("view") in VIEWS:
             tab.show_view(work.shown["view"])
+        if named and _is_bare_copy(named.document, document):
+            tab.show_view(named.view_id)
+            window.remove_tab(named)
+            named = tab
         current = tab if work.shown.get("is_current") else current
     if front := named or current:
         window.show_tab(front)
@@ -82,6 +86,13 @@ def _show_all(window: MainWindow, restored: list[Reopened]) -> None:
         if isinstance(made, StudioError) and (work.is_untouched or _may_discard(window, made)):
             window.notify(f"{work.title} could not be opened again")
             work.discard()
+
+
+def _is_bare_copy(fresh: Document, restored: Document) -> bool:
+    """Whether `fresh` is only the source of the project that `restored` goes on from."""
+    is_same = fresh.project_path == restored.project_path and fresh.source_stamps == restored.source_stamps
+    is_same &= fresh.loaded.source.path == restored.loaded.source.path
+    return bool(fresh.project_path) and is_same and len(fresh.versions) == 1 and not fresh.export_jobs
 
 
 def _may_discard(window: MainWindow, error: StudioError) -> bool:

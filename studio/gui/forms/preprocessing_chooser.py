@@ -111,7 +111,7 @@ class ChoiceCard(QFrame):
         column.setContentsMargins(8, 6, 8, 8)
         column.setSpacing(1)
         evidence = [ElidedLabel(text, "hint") for text in (choice.score, FITS * choice.fits) if text]
-        for part in (ElidedLabel(title, "heading"), *evidence, self.drawing, *self.lines):
+        for part in (label(title, "heading"), *evidence, self.drawing, *self.lines):
             column.addWidget(part)
         column.addStretch()
         column.addSpacing(3)

@@ -21,6 +21,7 @@ from studio.gui.forms import OptionsForm
 from studio.gui.forms.editors import ChoiceEditor
 from studio.gui.forms.form import TITLE_WIDTH
 from studio.gui.panels.comparison import show_comparison
+from studio.gui.panels.variants.keeper import keeper_of
 from studio.gui.settings import settings
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, figure_row, label, notes_view
@@ -140,6 +141,13 @@ def show_outcome(dialog: TaskDialog, outcome: Outcome) -> Banner:
     if outcome.files:
         dialog.add_result_button("Open folder", lambda: pickers.reveal(outcome.files[0]))
     return verdict
+
+
+def fault_banner(tab: Tab) -> Banner:
+    """A build or an export is checked against the tab's model, which may itself be wrong. Hidden if it is not."""
+    fault = keeper_of(tab).known_fault()
+    warning = "Do not ship it. The verdict below is only against the open model, which gives different results."
+    return Banner(f"{warning} {fault}" if fault else "", "bad")
 
 
 def _figures(outcome: Outcome) -> dict[str, str]:

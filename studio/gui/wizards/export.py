@@ -11,7 +11,7 @@ from studio.core.workflows.convert import export_document
 from studio.gui.app.task_dialog import TaskDialog
 from studio.gui.app.window import MainWindow
 from studio.gui.widgets import pickers
-from studio.gui.wizards.delivery import DeliveryForm, ring_refused, show_outcome
+from studio.gui.wizards.delivery import DeliveryForm, fault_banner, ring_refused, show_outcome
 
 
 def open_dialog(window: MainWindow) -> None:
@@ -41,6 +41,7 @@ class ExportDialog(TaskDialog):
         self.keep_preprocessing(self._document, settings)
 
     def show_result(self, outcome: Outcome) -> None:
+        self.result_body.addWidget(fault_banner(self._tab))
         self.verdict = show_outcome(self, outcome)
         if outcome.files:
             self._document.record_export("convert", self.delivery.written_options(self._source), outcome)

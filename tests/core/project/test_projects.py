@@ -183,6 +183,7 @@ def test_the_report_says_what_was_shipped_and_keeps_text_as_text(saved, work):
     run(saved, variant=run(saved).rows[1].variant.id, ship=work / "out", report=work / "report.html")
     page = (work / "report.html").read_text()
     assert "Shipped: &lt;script&gt;small" in page and "<script" not in page and "95.8% on 24 samples of photos" in page
+    assert "source: net.onnx" in page and "step: quantize, quant_bit: weights" in page
     with pytest.raises(StudioError, match="holds files already"):
         run(saved, variant=run(saved).rows[0].variant.id, ship=work / "out")
 

@@ -18,7 +18,7 @@ from studio.core.workflows.tune import TuneOptions, tune
 from studio.gui import application
 from studio.gui.app.window import MainWindow
 from studio.gui.widgets import messages, pickers
-from studio.gui.widgets.basic import large_window
+from studio.gui.widgets.basic import Banner, large_window
 from tests.core.project.colours import save_classifier, save_pictures
 from tests.core.steps.edit.models import chain
 from tests.gui.support import LEFT, TIMEOUT_MS, click, drop, on_toolbar, top_dialog, wait_for_jobs
@@ -58,6 +58,31 @@ def test_a_branch_that_undo_left_is_opened_and_compared(hands, qtbot):
     hands.dialog.close()
 
 
+def started_again(qtbot, tmp_path, *paths):
+    for folder in (tmp_path / "home/data/unsaved").iterdir():  # as if this process had ended
+        folder.rename(folder.with_name(f"0-0-{folder.name[-8:]}"))
+    qtbot.addWidget(again := MainWindow())
+    again.show()
+    again.open_paths(paths)
+    wait_for_jobs(qtbot)
+    application.extend(again)
+    return again
+
+
+def test_a_project_that_the_program_is_started_with_is_not_opened_twice(hands, qtbot, tmp_path, monkeypatch):
+    hands.open(chain()).apply(edit.RenameNode(node="neg", to="first"))
+    monkeypatch.setattr(pickers, "pick_save", lambda *_: tmp_path / "mine.project.json")
+    click(qtbot, variants_view(hands), "Save project")
+    wait_for_jobs(qtbot)
+    hands.window.tab.show_view("graph")
+    assert hands.window.close()
+    again = started_again(qtbot, tmp_path, tmp_path / "mine.project.json")
+    qtbot.waitUntil(lambda: any(tab.document.can_undo for tab in again.tabs))
+    wait_for_jobs(qtbot)
+    assert len(again.tabs) == 1 and again.tab.view_id == "variants"
+    again.remove_tab(again.tab)
+
+
 def test_the_program_reopens_as_it_was_left(hands, qtbot, tmp_path):
     hands.open(chain(), "seen.onnx")
     drop(hands.window, save_classifier(tmp_path / "net.onnx"))
@@ -76,11 +101,7 @@ def test_the_program_reopens_as_it_was_left(hands, qtbot, tmp_path):
     verdict = hands.window.status.verdict.text()
     assert hands.window.close() and not hands.asked and verdict.startswith("Close")
 
-    for folder in (tmp_path / "home/data/unsaved").iterdir():  # as if this process had ended
-        folder.rename(folder.with_name(f"0-0-{folder.name[-8:]}"))
-    qtbot.addWidget(again := MainWindow())
-    again.show()
-    application.extend(again)
+    again = started_again(qtbot, tmp_path)
     qtbot.waitUntil(lambda: len(again.tabs) == 2)
     wait_for_jobs(qtbot)
     assert [tab.document.title for tab in again.tabs] == ["seen.onnx", "net.onnx"] and again.tab.view_id == "variants"
@@ -259,6 +280,24 @@ def test_a_build_of_a_model_that_differs_is_set_aside(hands, qtbot):
     view.project.note(view.project.contents.variants[0], verdict="different")
     view.refresh()
     assert cells(view, built)["Status"] == "dropped" and "made from gives" in view.tree.rows[built.id].remark
+
+
+@pytest.mark.parametrize("verdict", ["different", "close"])
+@pytest.mark.parametrize("verb", ["Build", "Export"])
+def test_a_result_says_if_it_is_made_from_a_model_that_differs(hands, qtbot, verb, verdict):
+    document = hands.open(chain())
+    document.apply(edit.RenameNode(node="neg", to="first"))
+    project = variants_view(hands).project
+    project.note(project.contents.variants[-1], verdict=verdict, evidence="First mismatch at y.")
+    document.apply(edit.RenameNode(node="first", to="second"))
+    on_toolbar(qtbot, hands.window, verb.lower())
+    click(qtbot, hands.dialog, verb)
+    wait_for_jobs(qtbot)
+    shown = [banner for banner in hands.dialog.findChildren(Banner) if banner.isVisible()]
+    shown.sort(key=lambda banner: banner.y())
+    assert [banner.kind for banner in shown] == ["bad"] * (verdict == "different") + ["good"]
+    assert ("First mismatch at y" in shown[0].text()) == (verdict == "different")
+    hands.dialog.close()
 
 
 def test_the_recommended_row_is_chosen_when_a_search_ends(hands, qtbot):

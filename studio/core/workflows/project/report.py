@@ -1,6 +1,5 @@
 """One self-contained web page that says what was shipped, and on what evidence."""
 
-import json
 import math
 from dataclasses import dataclass, replace
 from datetime import date
@@ -10,7 +9,7 @@ from studio import __version__
 from studio.core.jobs import RESOURCES, StudioError, atomic_write
 from studio.core.project.project_file import Project
 from studio.core.project.staleness import Staleness
-from studio.core.project.variants import Contents, Variant
+from studio.core.project.variants import Contents, Variant, with_paths
 from studio.core.runtime.timing import time_text
 from studio.core.workflows.project import table
 
@@ -54,7 +53,7 @@ def write_report(project: Project, path: Path) -> None:
         charts=list(filter(None, (_chart(rows, device) for device in table.devices_of(rows)))),
         size=(_WIDTH, _HEIGHT),
         evidence=lambda row: table.evidence_of(project, row),
-        options=lambda row: json.dumps(row.variant.options, ensure_ascii=False),
+        settings=lambda row: _settings_text(with_paths(row.variant.options, row.variant.reads, project.title_of)),
         name=project.title_of,
         files=_file_names(project, chosen) if chosen else [],
     )
@@ -69,6 +68,17 @@ def _chosen(contents: Contents) -> tuple[str, Variant | None]:
     chosen, search = contents.newest_recommended(), contents.search
     is_redone = chosen and search and chosen.id != search.recommended
     return "The earlier recommendation, made again" if is_redone else "Recommended", chosen
+
+
+def _settings_text(value: object) -> str:
+    """Options as in a recipe, without its quotes and without those that say nothing."""
+    if isinstance(value, list):
+        return ("; " if any(isinstance(each, dict) for each in value) else " ").join(map(_settings_text, value))
+    if not isinstance(value, dict):
+        return str(value).lower() if isinstance(value, bool) else str(value)
+    unused = {"host"} if value.get("os") in ("web", "none") else set()
+    said = {name: each for name, each in value.items() if each not in (None, "", [], {}) and name not in unused}
+    return ", ".join(f"{name}: {_settings_text(each)}" for name, each in said.items())
 
 
 def _file_names(project: Project, variant: Variant) -> list[str]:

@@ -171,7 +171,7 @@ def ship(maker: Maker, variant: Variant, folder: Path) -> list[Path]:
 
 
 def refuse_to_ship_if_different(project: Project, variant: Variant) -> None:
-    if wrong := next((each for each in project.contents.lineage(variant) if each.verdict == "different"), None):
+    if wrong := project.contents.first_different(variant):
         raise StudioError(f"{wrong.title} gives other results than it should. {wrong.evidence}", "Ship another one.")
 
 

@@ -43,7 +43,7 @@ def split(project: Project, dataset: Path) -> tuple[Path, Path]:
 
 def prepared(maker: Maker, start: Variant, samples: Path, given: PreprocessingOptions) -> Variant:
     """`start` with its preprocessing, its task and its sizes settled, as far as it leaves them open."""
-    if wrong := next((each for each in maker.project.contents.lineage(start) if each.verdict == "different"), None):
+    if wrong := maker.project.contents.first_different(start):
         raise StudioError(f"{wrong.title} differs from its source. {wrong.evidence}", "Put that right first.")
     report("Looking at the model and the data")
     subject, steps = maker.runnable(start), list[Step]()

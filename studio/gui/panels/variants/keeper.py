@@ -58,6 +58,17 @@ class Keeper(QObject):
             self._drain()
             return self._record(version)
 
+    def known_fault(self) -> str:
+        """The evidence that the tab's model gives different results, if there is any."""
+        for version in reversed(self._document.version.lineage()):
+            if version.comparison and (verdict := version.comparison.verdict).kind != "not checked":
+                return verdict.sentence if verdict.kind == "different" else ""
+            with suppress(StudioError):
+                contents = self.project.contents
+                if (variant := contents.get(version.variant_id)) and (wrong := contents.first_different(variant)):
+                    return wrong.evidence
+        return ""
+
     def flush(self) -> None:
         self._collect()
         if self._waiting:

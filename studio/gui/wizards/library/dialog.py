@@ -34,6 +34,7 @@ from studio.gui.panels.try_it import try_a_file
 from studio.gui.widgets import messages, pickers
 from studio.gui.widgets.basic import Banner, button
 from studio.gui.wizards.convert_first import ReadingDialog
+from studio.gui.wizards.delivery import fault_banner
 from studio.gui.wizards.evaluate.dialog import EvaluateDialog
 from studio.gui.wizards.library.card import ResultCard
 from studio.gui.wizards.library.form import BuildForm
@@ -147,6 +148,8 @@ class BuildDialog(ReadingDialog):
             title = f"{entry.request.name}, for {entry.request.given.target.title}"
             self.cards.append(ResultCard(title, entry.result, partial(self._select_nodes, entry.tab), len(result) == 1))
             self.result_body.addWidget(self.cards[-1])
+            if entry.tab in self.main_window.tabs and _built_from_tab(entry):
+                self.cards[-1].column.insertWidget(1, fault_banner(entry.tab))
             if isinstance(entry.result, UnsupportedModel):
                 self._mark(entry.tab, entry.result)
             elif isinstance(entry.result, UnknownPreprocessing):
