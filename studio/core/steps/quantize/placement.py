@@ -35,6 +35,7 @@ class Placer:
         self._by_node = {layer.node: layer for layer in self.layers if layer.input}
         ends = [node for node in self._by_node if runtime.integer_results == "all" or is_op(node, *CONVOLUTIONS)]
         self._inner = _upstream_of(model.graph, set(ends))
+        self._summed = _last_summands(model.graph, self._by_node) if runtime.sums_before_rounding else set()
         # Pixels have 8 bits to begin with, so a graph that normalizes them can do that in integers too.
         picture = image_input_of(model) if runtime.integer_results == "all" and preprocessing_of(model) else None
         name = picture.spec.name if picture and picture.spec.dtype == "float32" else None
@@ -73,7 +74,7 @@ class Placer:
                         placement.same_scale[value] = [each for each in data[0] if bits[each] == bits[value]]
         for value, width in bits.items():
             uses = [use for use in value.uses() if self._reads_integers(use.node, value, integer_nodes, results)]
-            if uses or (value in results and value.is_graph_output()):
+            if value not in self._summed and (uses or (value in results and value.is_graph_output())):
                 placement.bits[value], placement.uses[value] = width, [(node, index) for node, index in uses]
         return placement
 
@@ -105,6 +106,15 @@ class Placer:
         """Cubic resizing, and padding with a number of its own, make new values."""
         adds_values = attribute(node, "mode") == "cubic" or (is_op(node, "Pad") and scalar_of(operand(node, 2)))
         return is_op(node, *self.runtime.same_scale_ops) and not adds_values
+
+
+def _last_summands(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Value]:
+    """The results of convolutions that only an Add reads, whose other operand is there by then."""
+    order = {value: position for position, node in enumerate(graph) for value in node.outputs}
+    sums = (operands(node) for node in graph if is_op(node, "Add") and not any(map(is_constant, operands(node))))
+    last = (max(values, key=lambda value: order.get(value, -1)) for values in sums)
+    alone = (value for value in last if len(value.uses()) == 1 and not value.is_graph_output())
+    return {value for value in alone if _is_convolved(value) and value.producer() in layers}
 
 
 def _is_convolved(value: ir.Value) -> bool:

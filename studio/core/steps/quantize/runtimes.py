@@ -53,6 +53,7 @@ class Runtime:
     weight_bits: Bits = 8
     has_integer_winograd: bool = False  # which makes a 3x3 convolution as fast with all 8 bits
     requantizes_by_shift: bool = False  # which is faster, where a power of two leads from a sum to its result
+    sums_before_rounding: bool = False  # a convolution's kernel adds the shortcut, and rounds only their sum
     integer_bias: bool = True
     folds_weights: bool = False  # a float layer is fast only if its weights become constants when the model loads
     multiplies: bool = True  # a float Mul may stand between its integer nodes, to equalize channels
@@ -87,6 +88,7 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
         ladder=((INT8, 0.3), *_WIDE_IN_A_LIBRARY),
         needs_integer_results=False,
         requantizes_by_shift=True,
+        sums_before_rounding=True,
         is_stand_in=False,
     ),
     "library-avx2": Runtime(
@@ -95,6 +97,7 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
         needs_integer_results=False,
         weight_bits=7,
         has_integer_winograd=True,
+        sums_before_rounding=True,
         is_stand_in=False,
     ),
     "tensorrt": Runtime(
