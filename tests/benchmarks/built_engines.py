@@ -95,7 +95,7 @@ def ncnn_call(source, feeds, threads, half):
         with net.create_extractor() as extractor:
             for index, x in enumerate(inputs):
                 extractor.input(f"in{index}", ncnn.Mat(x[0]))
-            outputs[:] = [extractor.extract(name)[1] for name in net.output_names()]
+            outputs[:] = [extractor.extract(f"out{index}")[1] for index in range(len(net.output_names()))]
 
     run()
     return Call(run, inputs, lambda: [np.array(each)[None] for each in outputs])

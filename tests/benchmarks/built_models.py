@@ -77,9 +77,9 @@ def fixed(source):
 
 def calibration_set(source):
     """A model of text gets the sentences that lie beside the models' folders, or else made-up tokens."""
-    rank, sentences = len(fixed(source).graph.inputs[0].shape), source.parents[1] / "sentences.txt"
-    if rank != 4:
-        return sentences if rank == 2 and sentences.exists() else None
+    first, sentences = fixed(source).graph.inputs[0], source.parents[1] / "sentences.txt"
+    if len(first.shape) != 4:
+        return sentences if first.dtype.is_integer() and sentences.exists() else None
     return CORPUS / "datasets" / ("coco/images/train" if "yolo" in source.parent.name else "imagenet/calibration")
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -38,16 +39,16 @@ class TextEncoder:
                 "Text needs the model's tokenizer, and there is no tokenizer.json or vocab.txt beside the model.",
                 "Choose that file under Tokenizer (--tokenizer).",
             )
-        length = (self._integers[0].shape or (None, None))[1]
-        self._tokenizer = open_tokenizer(source, length if isinstance(length, int) and length > 0 else None)
+        usual = _length(self._integers[0])  # a decoder's inputs may have another
+        self._lengths = {spec.name: _length(spec) or usual for spec in self._integers}
+        self._tokenizers = {length: open_tokenizer(source, length) for length in self._lengths.values()}
+        self._tokenizer = self._tokenizers[usual]
 
     def feeds(self, sentence: str) -> Arrays:
         if self._strings:
             return {spec.name: _batch(spec, np.array(sentence, object)) for spec in self._strings}
-        encoded = self._tokenizer.encode(sentence)
-        parts = {"ids": encoded.ids, "mask": encoded.attention_mask, "type": encoded.type_ids}
-        parts["position"] = range(len(encoded.ids))
-        return {spec.name: _batch(spec, np.array(parts[token_role(spec.name)], spec.dtype)) for spec in self._integers}
+        encodings = {length: tokenizer.encode(sentence) for length, tokenizer in self._tokenizers.items()}
+        return {spec.name: _batch(spec, _row(spec, encodings[self._lengths[spec.name]])) for spec in self._integers}
 
     def note_on_length(self, sentences: Sequence[str]) -> list[str]:
         """A warning, if one is longer than the model takes: the end of a text can reverse its meaning."""
@@ -57,6 +58,17 @@ class TextEncoder:
                 read = " ".join(sentence[:end].split()[-_QUOTED_WORDS:])[-60:]
                 return [f"The model takes only {len(encoded.ids)} tokens, so it did not read what follows “…{read}”."]
         return []
+
+
+def _length(spec: TensorSpec) -> int | None:
+    length = (spec.shape or (None, None))[1]
+    return length if isinstance(length, int) and length > 0 else None
+
+
+def _row(spec: TensorSpec, encoded: Any) -> np.ndarray:
+    parts = {"ids": encoded.ids, "mask": encoded.attention_mask, "type": encoded.type_ids}
+    parts["position"] = range(len(encoded.ids))
+    return np.array(parts[token_role(spec.name)], spec.dtype)
 
 
 def token_role(name: str) -> str:

@@ -79,6 +79,8 @@ def test_sentences_go_through_the_tokenizer_beside_them(tmp_path):
     options = SampleOptions(text="cat the", tokenizer=tmp_path / "tokenizer.json")
     feeds = load_samples(None, fixed, options=options)[0].feeds
     assert [feed.tolist() for feed in feeds.values()] == [[[3, 2, 0, 0]], [[1, 1, 0, 0]]]
+    with_decoder = [*fixed, TensorSpec("decoder_input_ids", (1, 3), "int32")]
+    assert load_samples(None, with_decoder, options=options)[0].feeds["decoder_input_ids"].tolist() == [[3, 2, 0]]
 
 
 @pytest.mark.parametrize(("last_word", "ids"), [("dog", [2, 4, 5, 6, 3]), ("The", [2, 7, 5, 6, 3])])

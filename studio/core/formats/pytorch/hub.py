@@ -1,5 +1,7 @@
 """Folders in Hugging Face's layout: what their settings say, read without transformers."""
 
+import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,9 +30,20 @@ def is_transformers(folder: Path) -> bool:
     return "model_type" in read_json(folder / CONFIG)
 
 
-def class_name(config: dict[str, Any]) -> str:
-    listed = config.get("architectures")
-    return str(listed[0]) if isinstance(listed, list) and listed else ""
+def class_name(folder: Path) -> str:
+    """Empty for the bare network. sentence-transformers pools that, whatever head the config still names."""
+    listed = read_json(folder / CONFIG).get("architectures")
+    name = str(listed[0]) if isinstance(listed, list) and listed else ""
+    return "" if re.search("For[A-Z]", name) and "Pooling" in sentence_stages(folder) else name
+
+
+def sentence_stages(folder: Path) -> dict[str, str]:
+    """The subfolder of each stage of a sentence-transformers model, by the stage's kind. Empty for any other model."""
+    try:
+        modules = json.loads((folder / "modules.json").read_bytes())
+        return {module["type"].rpartition(".")[2]: str(module["path"]) for module in modules}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return {}
 
 
 def default_inputs(folder: Path) -> list[TensorSpec]:

@@ -44,7 +44,7 @@ def record_folder(model: ir.Model, folder: Path, answer: str | None) -> list[str
 
 
 def _record_task(model: ir.Model, folder: Path, config: dict[str, Any], answer: str | None) -> None:
-    name = hub.class_name(config)
+    name = hub.class_name(folder)
     kind = next((kind for ending, kind in _HEADS.items() if re.search(f"({ending})$", name)), None)
     output = next((value for value in model.graph.outputs if value.name == answer), None)
     if kind is None or output is None:

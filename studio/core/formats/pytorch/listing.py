@@ -27,7 +27,7 @@ def list_contents(path: Path) -> Contents:
     if path.is_dir():
         config = read_json(path / hub.CONFIG)
         tensors = [tensor for file in hub.weight_files(path) for tensor in _tensors(open_checkpoint(file))]
-        kind = f"A Hugging Face model, {hub.class_name(config) or config['model_type']},"
+        kind = f"A Hugging Face model, {hub.class_name(path) or config['model_type']},"
         count = sum(found.weight_count for file in hub.weight_files(path) for found in open_checkpoint(file).sets[:1])
         return Contents(f"{kind} with {count_text(count)} weights.", _facts(config), tensors)
     checkpoint = open_checkpoint(path)

@@ -244,7 +244,7 @@ def _folder_plan(folder: Path) -> Plan:
         raise StudioError(
             f"The settings in {folder.name} hold a value of the wrong kind ({error}).", "Download them again."
         ) from error
-    name = hub.class_name(config)
+    name = hub.class_name(folder)
     title = f"{folder.name}, run as {name}" if name else folder.name
     return Plan(NetworkSpec("transformers", folder, name), title, inputs, record, class_names(config.get("id2label")))
 

@@ -24,17 +24,18 @@ class CandidateRunner:
         feeds = [sample.feeds for sample in tuning]
         self._remote = worker.create("studio.core.steps.quantize.evaluate:Evaluator", self._model, feeds, goal)
         self.judges_answers: bool = self._remote.call("judges_answers")
+        self._is_mean = self.judges_answers or goal.on_average
 
     def total(self, losses: np.ndarray) -> np.ndarray:
-        """Over the last axis, the samples. A metric is a mean, but a limit on the error holds for each."""
-        return np.asarray(losses.mean(-1) if self.judges_answers else losses.max(-1))
+        """Over the last axis, the samples. A metric is a mean, but a limit on the error usually holds for each."""
+        return np.asarray(losses.mean(-1) if self._is_mean else losses.max(-1))
 
     def losses(self, writer: QDQWriter, plan: Plan, samples: Sequence[int], limit: float = np.inf) -> np.ndarray:
         """The loss of each sample, as far as the first that by itself takes the total over `limit`."""
         report("Trying plans")
         writer.write(candidate := copy_model(self._model), plan)
         self._remote.call("open", candidate)
-        return np.array(self._remote.call("losses", samples, limit * (len(samples) if self.judges_answers else 1)))
+        return np.array(self._remote.call("losses", samples, limit * (len(samples) if self._is_mean else 1)))
 
     def losses_of(self, quantized: ir.Model) -> np.ndarray:
         self._remote.call("open", _repeatable(quantized))

@@ -16,7 +16,7 @@ from studio.core.steps.quantize.calibration import Calibrator
 from studio.core.steps.quantize.goal import Goal
 from studio.core.steps.quantize.layers import find_layers
 from studio.core.steps.quantize.options import QuantizeSettings
-from studio.core.steps.quantize.quantizer import Quantizer, Result
+from studio.core.steps.quantize.quantizer import Objection, Quantizer, Result
 from studio.core.steps.quantize.runtimes import INT8, INT16, RUNTIMES, WIDE_ACTIVATIONS, Runtime
 
 _SIXTEEN_BIT_LADDER = ((WIDE_ACTIVATIONS, 1.0), (INT16, 1.0))
@@ -66,12 +66,15 @@ class Planner:
         return fast if self._quantizer(fast, 0, few).uniform_loss(self._goal) <= _INTEGER_ACTIVATION_LOSS else runtime
 
     def _mixed(self, quantizer: Quantizer) -> Result:
-        return quantizer.mixed(self._runtime.ladder, self._goal, self.held_out, self._is_not_different)
+        return quantizer.mixed(self._runtime.ladder, self._goal, self.held_out, self._objection)
 
-    def _is_not_different(self, candidate: ir.Model) -> bool:
+    def _objection(self, candidate: ir.Model) -> Objection:
         engines = (lambda: OnnxEngine(self.model, "the float model")), (lambda: OnnxEngine(candidate, "the plan"))
         samples = self.held_out or self.calibrator.samples
-        return check(*engines, "loses precision", samples, max_drop=self.settings.max_drop).verdict.kind != "different"
+        found = check(*engines, "loses precision", samples, max_drop=self.settings.max_drop)
+        if found.verdict.kind != "different":
+            return None
+        return "answers" if found.scores or found.agreement.shares_kept() else "outputs"
 
     def _no_slower_than_float(self, quantizer: Quantizer) -> Result:
         """Where integers cost time, only the last layers get them: those have the most weights for the least data."""

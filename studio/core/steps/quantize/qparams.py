@@ -77,7 +77,7 @@ def quantize_weights(
         scales, limits = np.expand_dims(scales.astype(np.float32), other_axes), (-top, top)
     units = _for_each_weight(scales, block, axis)
     steps = weight / units
-    if inputs is None or bits > 8:
+    if inputs is None or bits == 16:
         integers = np.rint(steps, out=steps).clip(*limits, out=steps).astype(np.int16 if bits > 8 else np.int8)
     else:
         units = np.broadcast_to(units, steps.shape) if layer.is_transposed else units

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -36,6 +37,8 @@ _REFITTED_LOSS = 0.02  # of one that is worth a better range, or one more bit
 _SPARED_WORK = 0.05  # the share of the work that may be spared, while the goal is not missed
 _MAX_ROUNDS = 6
 _AIM, _AIM_AFTER_VERDICT = 0.85, 0.5  # shares of the loss that would just do, and of one that the verdict refused
+
+Objection = Literal["answers", "outputs"] | None  # by which the verdict finds a plan different
 
 
 @dataclass(frozen=True)
@@ -96,16 +99,19 @@ class Quantizer:
         ladder: Ladder,
         goal: Goal,
         held_out: Samples | None,
-        passes: Callable[[ir.Model], bool] = lambda model: True,
+        objection: Callable[[ir.Model], Objection] = lambda model: None,
     ) -> Result:
-        """The fastest plan that meets the goal, and that `passes`; or else the most precise that was tried."""
+        """The fastest plan that meets the goal without an `objection`; or else the most precise that was tried."""
         result, held_out = self.uniform, held_out and held_out.spread(_CONFIRMING_SAMPLES)
         with self._runner(goal) as runner:
             search = self._search(ladder, runner)
             for _ in range(_MAX_ROUNDS):
                 loss = runner.confirmed_loss(result.model, held_out)
-                if loss <= 1 and passes(result.model):
+                if loss <= 1 and not (against := objection(result.model)):
                     break
+                if loss <= 1 and against == "outputs" and runner.judges_answers:
+                    # An output that the answer does not use would never be improved.
+                    return self.mixed(ladder, Goal.of_outputs(), held_out, objection)
                 if not search.tighten(_AIM / loss if loss > 1 else _AIM_AFTER_VERDICT):
                     break
                 result = self._finished(search.plan)

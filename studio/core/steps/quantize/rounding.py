@@ -28,7 +28,7 @@ def round_against(steps: np.ndarray, scales: np.ndarray, limits: tuple[int, int]
     shares = np.ascontiguousarray((factor / np.einsum("bii->bi", factor)[:, None]).swapaxes(1, 2), np.float32)
     units = arranged(np.broadcast_to(scales, steps.shape))
     weights, errors = arranged(steps) * units, np.zeros_like(units)
-    integers = np.zeros(units.shape, np.int8)
+    integers = np.zeros(units.shape, np.int8 if limits[1] < 128 else np.int16)
     for start in range(0, size, _CHUNK):
         check_cancelled()
         end = min(start + _CHUNK, size)

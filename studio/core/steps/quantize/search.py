@@ -6,6 +6,7 @@ predicts how many sites must go, the cheapest gains first. Runs confirm that.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -58,7 +59,8 @@ class MixedPrecisionSearch:
         losses = self._present_losses()
         limit, before = factor * float(self._runner.total(losses)), self._rungs
         while self._runner.total(losses) > limit and (needs := self._sites()):
-            losses = self._promote(self._past_twelve_bits(needs, limit), losses, limit)
+            needs = self._past_twelve_bits(needs, limit)
+            losses = self._promote(needs | self._left_in_sixteen_bits(needs, limit), losses, limit)
         self._losses = losses
         return self._rungs != before
 
@@ -126,6 +128,17 @@ class MixedPrecisionSearch:
                 need[site.name] += bool(left > _NEGLIGIBLE_LOSS * limit)
         return needs
 
+    def _left_in_sixteen_bits(self, needs: dict[QuantSite, Rungs], limit: float) -> dict[QuantSite, Rungs]:
+        """The sites that widening would leave of the activations that 8 bits ruin, since 16 may not do either."""
+        wider = (
+            (replace(site, bits=16), need)
+            for site, need in needs.items()
+            if site.kind == "activation"
+            and self._runner.total(self._sensitivities[site]) > limit
+            and any(self._precision(*each).activations == 16 for each in need.items())
+        )
+        return {site: {name: self._rung_without(site, name) for name in need} for site, need in wider}
+
     def _promote(self, needs: dict[QuantSite, Rungs], losses: np.ndarray, limit: float) -> np.ndarray:
         """Bisect for the shortest start of the ranking that will do, guided by predictions. Return its losses."""
         steps, predicted = self._ranked(needs)
@@ -169,7 +182,7 @@ class MixedPrecisionSearch:
             rungs = rungs | {name: max(rung, rungs[name]) for name, rung in best.items()}
 
     def _sites(self) -> dict[QuantSite, Rungs]:
-        """The present plan's sites of the fewest bits, each with the rungs at which it is gone."""
+        """The present plan's sites, each with the rungs at which it is gone."""
         needs: dict[QuantSite, Rungs] = defaultdict(dict)
         placement, runtime = self._placer.place(self.plan), self._placer.runtime
         inputs = {layer.input for layer in self._layers.values()}
@@ -181,13 +194,20 @@ class MixedPrecisionSearch:
             for value in (layer.input, result if is_tied or result not in inputs else None):
                 if value and placement.uses.get(value):
                     site = QuantSite("activation", value.name or "", placement.bits[value])
-                    finer = (at for at, each in enumerate(precisions) if (each.activations or 32) > site.bits)
-                    needs[site][name] = self._rungs[name] + next(finer, len(self._ladder))
+                    needs[site][name] = self._rung_without(site, name)
             if bits := layer.weight_bits(precisions[0], runtime):
-                finer = (at for at, each in enumerate(precisions) if (layer.weight_bits(each, runtime) or 32) > bits)
-                needs[QuantSite("weights", name, bits)][name] = self._rungs[name] + next(finer, len(self._ladder))
-        removable = {site: need for site, need in needs.items() if max(need.values()) < len(self._ladder)}
-        return {site: need for site, need in removable.items() if site.bits < 16} or removable
+                site = QuantSite("weights", name, bits)
+                needs[site][name] = self._rung_without(site, name)
+        return {site: need for site, need in needs.items() if max(need.values()) < len(self._ladder)}
+
+    def _rung_without(self, site: QuantSite, name: str) -> int:
+        """The layer's first rung that is finer than the site, or one past the ladder."""
+        for rung in range(self._rungs[name], len(self._ladder)):
+            precision = self._precision(name, rung)
+            weights = self._layers[name].weight_bits(precision, self._placer.runtime)
+            if ((precision.activations if site.kind == "activation" else weights) or 32) > site.bits:
+                return rung
+        return len(self._ladder)
 
     def _rounding(self, site: QuantSite) -> Rounding:
         if site.kind == "activation":

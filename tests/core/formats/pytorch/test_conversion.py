@@ -244,8 +244,10 @@ def test_a_folder_may_lack_only_weights_that_are_never_read(tmp_path):
 
 
 @needs_transformers
-def test_a_sentence_transformer_gives_the_normalized_mean_of_its_unmasked_tokens(tmp_path):
+@pytest.mark.parametrize("named", ["BertModel", "BertForMaskedLM"])
+def test_a_sentence_transformer_gives_the_normalized_mean_of_its_unmasked_tokens(tmp_path, named):
     call_in_worker("Transformers", "tests.core.formats.pytorch.hub_makers:save_encoder", tmp_path)
+    (tmp_path / "config.json").write_text((tmp_path / "config.json").read_text().replace("BertModel", named))
     stages = [{"type": f"sentence_transformers.models.{name}", "path": name} for name in ("Pooling", "Normalize")]
     (tmp_path / "modules.json").write_text(json.dumps(stages))
     (tmp_path / "Pooling").mkdir()

@@ -29,18 +29,19 @@ def correlated(*shape, seed=0):
         ("MatMul", (301, 5), (20, 301), Window()),
     ],
 )
-def test_rounding_against_the_inputs_beats_rounding_to_the_nearest_on_new_ones(node, weight, shape, window):
+@pytest.mark.parametrize("bits", [8, 12])
+def test_rounding_against_the_inputs_beats_rounding_to_the_nearest_on_new_ones(node, weight, shape, window, bits):
     def model_with(values):
         return parse_model(f"g (float[N,{','.join(map(str, shape))}] x) => (y) {{ y = {node}(x, w) }}", w=values)
 
     values, covariance = random_array(*weight), PatchCovariance(window, 1)
     covariance.add(correlated(100, *shape))
     (layer,), feeds = find_layers(model_with(values)), {"x": correlated(30, *shape, seed=1)}
-    plain, fitted = (quantize_weights(layer, values, 8, inputs) for inputs in (None, covariance.result()))
+    plain, fitted = (quantize_weights(layer, values, bits, inputs) for inputs in (None, covariance.result()))
     errors = [
         error_of(model_with(values), model_with(each.dequantize(layer.channel_axis)), feeds) for each in (plain, fitted)
     ]
-    assert errors[1] < 0.6 * errors[0] and np.abs(fitted.integers).max() <= 127
+    assert errors[1] < 0.6 * errors[0] and np.abs(fitted.integers).max() < 2 ** (bits - 1)
 
 
 @settings(max_examples=15, derandomize=True, deadline=None)

@@ -32,6 +32,37 @@ def test_auto_raises_only_the_layers_that_need_it(samples, runtime):
     assert any("16" in each for each in precisions(change).values()) == (runtime == "library")
 
 
+def test_auto_turns_to_an_output_that_the_answer_does_not_use_if_the_verdict_refuses_it(tmp_path):
+    """Each of the embedding's layers loses a little, which halving its loss would chase to no end."""
+    model, weights = with_a_fragile_layer(), {f"v{at}": random_array(16, 16, 1, 1, seed=at) / 4 for at in range(12)}
+    with rewriting(model) as rewriter:
+        rewriter.insert_at(model.graph[0])
+        value = rewriter.op("Conv", model.graph.inputs[0], rewriter.constant(random_array(16, 3, 1, 1), "widening"))
+        for name, each in weights.items():
+            value = rewriter.op("Conv", value, rewriter.constant(each, f"{name}_weights"), name=name)
+        model.graph.outputs.append(rewriter.op("Flatten", rewriter.op("GlobalMaxPool", value), out="embedding"))
+    set_task(model, TaskSpec(kind="embedding", output="embedding"))
+    samples = saved(tmp_path, [random_array(*SHAPE, seed=seed) * (1 + seed % 5) for seed in range(40)])
+    result, change = quantized(model, samples=samples, runtime="library")
+    assert error_of(model, result) < 0.1
+    # Even 16 bits are too few for the fragile layer's input, which is no reason to widen all the others.
+    assert precisions(change)["fragile"] == "float" and "8-bit" in {precisions(change)[name] for name in weights}
+
+
+@pytest.mark.parametrize("runtime", ["library", "library-avx2", "onnxruntime"])
+def test_a_library_rounds_a_convolution_only_with_its_shortcut(samples, runtime):
+    model = parse_model(
+        """g (float[1,3,16,16] x) => (y) {
+            shortcut = Conv(x, w0)  branch = Conv(x, w1)  total = Add(branch, shortcut)  y = Conv(total, w2)
+        }""",
+        **{f"w{at}": random_array(3, 3, 1, 1, seed=at) for at in range(3)},
+    )
+    result = quantized(model, quant_bit="8bit", samples=samples, runtime=runtime)[0]
+    rounded = {node.inputs[0].name for node in result.graph if node.op_type == "QuantizeLinear"}
+    assert rounded == {"x", "shortcut", "total"} | ({"branch"} if runtime == "onnxruntime" else set())
+    assert error_of(model, result) < 0.05
+
+
 def test_8bit_spares_one_layer_in_25_if_that_saves_the_model(samples):
     """The difference that the last layer takes is lost in its input, and nowhere before."""
     depth, close = 24, np.eye(4, dtype="f4")

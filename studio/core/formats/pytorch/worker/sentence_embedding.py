@@ -1,12 +1,12 @@
 """The last stages of a sentence-transformers model, which its folder describes beside the network."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from studio.core.formats.pytorch.hints import read_json
+from studio.core.formats.pytorch.hub import sentence_stages
 
 OUTPUT = "sentence_embedding"
 _POOLINGS = {
@@ -18,12 +18,9 @@ _POOLINGS = {
 
 def add_sentence_embedding(network: Any, folder: Path) -> str:
     """Add the pooled embedding as a last output, if the folder describes one. Return a note for the user."""
-    try:
-        modules = json.loads((folder / "modules.json").read_bytes())
-        stages = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
-        settings = read_json(folder / stages["Pooling"] / "config.json")
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    if "Pooling" not in (stages := sentence_stages(folder)):
         return ""
+    settings = read_json(folder / stages["Pooling"] / "config.json")
     modes = [key for key, is_on in settings.items() if key.startswith("pooling_mode_") and is_on]
     if len(modes) != 1 or modes[0] not in _POOLINGS or stages.keys() - {"Transformer", "Pooling", "Normalize"}:
         return (
