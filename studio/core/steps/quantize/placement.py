@@ -1,7 +1,7 @@
 """Decides which activations are integers under a plan, and which nodes read them as such."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -54,12 +54,16 @@ class Placer:
     def place(self, plan: Plan) -> Placement:
         placement, bits = Placement(), dict[ir.Value, Bits]()
         integer_nodes, results = set[ir.Node](), placement.results
-        for node, layer in self._by_node.items():
-            if layer.name in plan and (width := plan[layer.name].activations):
-                integer_nodes.add(node)
-                results.update(filter(None, [result := self.integer_result(layer)]))
-                for value in filter(None, (layer.input, result)):
-                    bits[value] = max(width, bits.get(value, 8))
+        widths = {
+            layer: width for layer in self._by_node.values() if (width := plan.get(layer.name, FLOAT).activations)
+        }
+        # Where a wide layer may write a narrow result, the layers that read it choose.
+        read = set() if self.runtime.needs_integer_results else {layer.input for layer in widths}
+        for layer, width in widths.items():
+            integer_nodes.add(layer.node)
+            results.update(filter(None, [result := self.integer_result(layer)]))
+            for value in filter(None, (layer.input, None if result in read else result)):
+                bits[value] = max(width, bits.get(value, 8))
         if self._pixels and self.layers and (width := plan.get(self.layers[0].name, FLOAT).activations):
             bits.setdefault(self._pixels, width)
         for node in self.model.graph:
@@ -77,6 +81,15 @@ class Placer:
             if value not in self._summed and (uses or (value in results and value.is_graph_output())):
                 placement.bits[value], placement.uses[value] = width, [(node, index) for node, index in uses]
         return placement
+
+    def effective(self, plan: Plan) -> Plan:
+        """A layer works in 16 bits too if its input has them for the sake of its producer, or of another reader."""
+        bits = self.place(plan).bits
+        wide = {layer.name for layer in self.layers if layer.input and bits.get(layer.input) == 16}
+        return {
+            name: replace(each, activations=16) if each.activations and name in wide else each
+            for name, each in plan.items()
+        }
 
     def _integer_operands(
         self, node: ir.Node, bits: Collection[ir.Value], results: Collection[ir.Value]

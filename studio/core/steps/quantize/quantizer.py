@@ -85,7 +85,7 @@ class Quantizer:
             self._survey()  # some layers now read a Mul, or have given their name to one
         calibration = Calibration()
         if calibrator:
-            tensors = list(Placer(self._model, runtime, self._exact).everything().bits) if start.activations else []
+            tensors = list(self._placer().everything().bits) if start.activations else []
             calibration = calibrator.calibrate(self._model, tensors, self._layers)
         self._writer = QDQWriter(runtime, calibration, self._layers, self._exact)
 
@@ -151,10 +151,11 @@ class Quantizer:
 
     def _search(self, ladder: Ladder, runner: CandidateRunner) -> MixedPrecisionSearch:
         costs = {layer.name: self._work[layer.name].cost if layer.name in self._work else 0 for layer in self._layers}
-        placer = Placer(self._model, self._runtime, self._exact)
-        return MixedPrecisionSearch(
-            placer, {layer: self._lowest(layer) for layer in self._layers}, ladder, costs, self._writer, runner
-        )
+        starts = {layer: self._lowest(layer) for layer in self._layers}
+        return MixedPrecisionSearch(self._placer(), starts, ladder, costs, self._writer, runner)
+
+    def _placer(self) -> Placer:
+        return Placer(self._model, self._runtime, self._exact)
 
     def _runner(self, goal: Goal) -> "closing[CandidateRunner]":
         assert self._calibrator
@@ -171,7 +172,7 @@ class Quantizer:
             self._writer.write(corrected := copy_model(self._model), plan, shifts)
             self._corrects_biases = self._corrects_biases or not self._is_worse(corrected, model)
             model = corrected if self._corrects_biases else model
-        return Result(model, plan, self._names, self._work)
+        return Result(model, self._placer().effective(plan), self._names, self._work)
 
     def _is_worse(self, first: ir.Model, second: ir.Model) -> bool:
         """On samples that the biases were not fitted to. In some networks, each correction needs a larger one."""

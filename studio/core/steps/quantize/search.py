@@ -7,6 +7,7 @@ predicts how many sites must go, the cheapest gains first. Runs confirm that.
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from studio.core.steps.quantize.insert_qdq import QDQWriter
 from studio.core.steps.quantize.layers import Layer
 from studio.core.steps.quantize.placement import Placer, Plan
 from studio.core.steps.quantize.range_fitting import best_range_factors
-from studio.core.steps.quantize.runtimes import Ladder, Precision
+from studio.core.steps.quantize.runtimes import Bits, Ladder, Precision
 from studio.core.steps.quantize.sites import QuantSite, Rounding
 
 Rungs = dict[str, int]  # by layer
@@ -23,7 +24,7 @@ Rungs = dict[str, int]  # by layer
 _RANKING_WORK = 4e11  # multiply-adds to spend on measuring the sites, which a few samples always get
 _MIN_RANKING_SAMPLES, _MAX_RANKING_SAMPLES = 2, 12
 _RESOLUTION = 40  # the number of promotions is found to within one in this many
-_NEGLIGIBLE_LOSS = 0.05  # of the limit
+_FLOAT_BITS = 32
 _SIZE_COST = 0.25  # of doubling the file, beside that of running the whole model in float
 
 
@@ -59,8 +60,7 @@ class MixedPrecisionSearch:
         losses = self._present_losses()
         limit, before = factor * float(self._runner.total(losses)), self._rungs
         while self._runner.total(losses) > limit and (needs := self._sites()):
-            needs = self._past_twelve_bits(needs, limit)
-            losses = self._promote(needs | self._left_in_sixteen_bits(needs, limit), losses, limit)
+            losses = self._promote(self._with_successors(needs, limit), losses, limit)
         self._losses = losses
         return self._rungs != before
 
@@ -119,25 +119,16 @@ class MixedPrecisionSearch:
             found = self._runner.sensitivities(unknown, self._ranking_samples, self._writer.runtime, self._writer.exact)
             self._sensitivities.update(zip(unknown, found, strict=True))
 
-    def _past_twelve_bits(self, needs: dict[QuantSite, Rungs], limit: float) -> dict[QuantSite, Rungs]:
-        """The ranking takes a site's loss to be gone on its next rung. Each further bit only quarters it."""
+    def _with_successors(self, needs: dict[QuantSite, Rungs], limit: float) -> dict[QuantSite, Rungs]:
+        """A higher rung may only give a site more bits. Where it alone exceeds the limit, that too may be too few."""
         self._measure(needs)
+        successors = {}
         for site, need in needs.items():
-            if site.kind == "weights" and self._precision(site.name, need[site.name]).weights == 12:
-                left = self._runner.total(self._sensitivities[site]) * 4.0 ** (site.bits - 12)
-                need[site.name] += bool(left > _NEGLIGIBLE_LOSS * limit)
-        return needs
-
-    def _left_in_sixteen_bits(self, needs: dict[QuantSite, Rungs], limit: float) -> dict[QuantSite, Rungs]:
-        """The sites that widening would leave of the activations that 8 bits ruin, since 16 may not do either."""
-        wider = (
-            (replace(site, bits=16), need)
-            for site, need in needs.items()
-            if site.kind == "activation"
-            and self._runner.total(self._sensitivities[site]) > limit
-            and any(self._precision(*each).activations == 16 for each in need.items())
-        )
-        return {site: {name: self._rung_without(site, name) for name in need} for site, need in wider}
+            bits = max(self._bits(site, *each) for each in need.items())
+            if bits < _FLOAT_BITS and self._runner.total(self._sensitivities[site]) > limit:
+                finer = replace(site, bits=cast(Bits, bits))
+                successors[finer] = {name: self._rung_without(finer, name) for name in need}
+        return needs | self._with_successors(self._removable(successors), limit) if successors else needs
 
     def _promote(self, needs: dict[QuantSite, Rungs], losses: np.ndarray, limit: float) -> np.ndarray:
         """Bisect for the shortest start of the ranking that will do, guided by predictions. Return its losses."""
@@ -198,16 +189,21 @@ class MixedPrecisionSearch:
             if bits := layer.weight_bits(precisions[0], runtime):
                 site = QuantSite("weights", name, bits)
                 needs[site][name] = self._rung_without(site, name)
+        return self._removable(needs)
+
+    def _removable(self, needs: dict[QuantSite, Rungs]) -> dict[QuantSite, Rungs]:
         return {site: need for site, need in needs.items() if max(need.values()) < len(self._ladder)}
 
     def _rung_without(self, site: QuantSite, name: str) -> int:
         """The layer's first rung that is finer than the site, or one past the ladder."""
-        for rung in range(self._rungs[name], len(self._ladder)):
-            precision = self._precision(name, rung)
-            weights = self._layers[name].weight_bits(precision, self._placer.runtime)
-            if ((precision.activations if site.kind == "activation" else weights) or 32) > site.bits:
-                return rung
-        return len(self._ladder)
+        rungs = range(self._rungs[name], len(self._ladder))
+        return next((rung for rung in rungs if self._bits(site, name, rung) > site.bits), len(self._ladder))
+
+    def _bits(self, site: QuantSite, name: str, rung: int) -> int:
+        """Those that the site would have with the layer on that rung."""
+        precision = self._precision(name, rung)
+        weights = self._layers[name].weight_bits(precision, self._placer.runtime)
+        return (precision.activations if site.kind == "activation" else weights) or _FLOAT_BITS
 
     def _rounding(self, site: QuantSite) -> Rounding:
         if site.kind == "activation":

@@ -8,8 +8,9 @@ from studio.core.passes.rewriter import rewriting
 from studio.core.steps.quantize.evaluate import Evaluator
 from studio.core.steps.quantize.goal import Goal
 from studio.core.steps.quantize.layers import find_layers
+from studio.core.steps.quantize.placement import Placer
 from studio.core.steps.quantize.qparams import QParams, quantize_weights
-from studio.core.steps.quantize.runtimes import RUNTIMES
+from studio.core.steps.quantize.runtimes import INT8, RUNTIMES, WIDE_ACTIVATIONS
 from studio.core.steps.quantize.sites import QuantSite
 from studio.core.tasks.drift import class_drift
 from tests.core.steps.quantize.models import SHAPE, error_of, quantized, with_a_fragile_layer
@@ -32,9 +33,19 @@ def test_auto_raises_only_the_layers_that_need_it(samples, runtime):
     assert any("16" in each for each in precisions(change).values()) == (runtime == "library")
 
 
+@pytest.mark.parametrize(("runtime", "reader"), [("library", INT8), ("qualcomm", WIDE_ACTIVATIONS)])
+def test_a_wide_layer_widens_its_reader_only_where_it_must_write_wide_results(runtime, reader):
+    with rewriting(model := with_a_fragile_layer()) as rewriter:
+        rewriter.infer_all()
+    placer = Placer(model, RUNTIMES[runtime])
+    plan = {layer.name: INT8 for layer in placer.layers} | {"a": WIDE_ACTIVATIONS}
+    assert list(placer.effective(plan).values()) == [WIDE_ACTIVATIONS, reader, INT8, INT8, INT8]
+
+
 def test_auto_turns_to_an_output_that_the_answer_does_not_use_if_the_verdict_refuses_it(tmp_path):
     """Each of the embedding's layers loses a little, which halving its loss would chase to no end."""
-    model, weights = with_a_fragile_layer(), {f"v{at}": random_array(16, 16, 1, 1, seed=at) / 4 for at in range(12)}
+    model = with_a_fragile_layer()
+    weights = {f"v{at}": np.linalg.qr(random_array(16, 16, seed=at))[0][..., None, None] for at in range(12)}
     with rewriting(model) as rewriter:
         rewriter.insert_at(model.graph[0])
         value = rewriter.op("Conv", model.graph.inputs[0], rewriter.constant(random_array(16, 3, 1, 1), "widening"))
