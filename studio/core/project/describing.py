@@ -25,6 +25,7 @@ from studio.core.project.variants import READ, STEPS, Time, Variant
 from studio.core.steps import Step
 from studio.core.steps.edit import Edit
 from studio.core.steps.edit.attachments import Attachment
+from studio.core.steps.quantize.runtimes import RUNTIMES
 
 _MAX_TITLE = 100
 
@@ -91,6 +92,8 @@ def job_variant(project: Project, parent: Variant, job: ExportJob) -> Variant:
 def _settings(options: Options, names: Sequence[str]) -> list[str]:
     """The first of `names`, and those of the others that were given."""
     values = {name: getattr(options, name, None) for name in names if name in (names[0], *options.given())}
+    if runtime := values.get("runtime"):
+        values["runtime"] = RUNTIMES[runtime].title
     words = {"runtime": "for {}", "scale": "scale {}", "calibration": "{} calibration"}
     return [words.get(name, "{}").format(value) for name, value in values.items() if value not in (None, "none")]
 

@@ -28,8 +28,10 @@ from studio.core.devices.target import this_computer
 from studio.core.jobs import scratch_folder, worker
 from studio.core.jobs.locks import locked
 from studio.core.project import fingerprints
+from studio.core.project.describing import steps_title
 from studio.core.project.variants import Accuracy, Variant
 from studio.core.steps import edit
+from studio.core.steps.quantize import Quantize
 from studio.core.workflows.project import measuring
 from studio.core.workflows.project.making import Maker, NeedsConsent
 from studio.core.workflows.project.recording import record_version
@@ -277,3 +279,8 @@ def test_what_was_shipped_is_marked_among_the_variants_of_later_checkpoints(save
     for noise in (0.02, 0.03):
         rows = run(saved, checkpoint=[save_classifier(work / f"{noise}.onnx", noise)]).rows
         assert [row.status for row in rows] == ["", "chosen before"]
+
+
+def test_a_title_names_the_runtime_as_the_form_does():
+    step = Quantize(quant_bit="8bit", runtime="litert")
+    assert steps_title([step], []) == "Quantize: 8bit, for LiteRT (TFLite, microcontrollers)"

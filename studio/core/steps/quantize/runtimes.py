@@ -113,7 +113,7 @@ RUNTIMES: dict[RuntimeName, Runtime] = {
     ),
     "openvino": Runtime("Intel OpenVINO", needs_integer_results=False, weight_bits=7, integer_bias=False),
     "litert": Runtime(
-        "LiteRT (TFLite)",
+        "LiteRT (TFLite, microcontrollers)",
         integer_results="all",
         integer_ops=_EVERY_OP,
         same_scale_ops=SAME_SCALE_OPS | {"AveragePool", "Concat", "DepthToSpace", "Pad", "Split"},
