@@ -10,7 +10,6 @@ from studio.core.compare import check
 from studio.core.data import Samples
 from studio.core.model.formatting import plural
 from studio.core.runtime import OnnxEngine
-from studio.core.runtime.timing import time_ratio
 from studio.core.steps.quantize.activations import activation_of
 from studio.core.steps.quantize.calibration import Calibrator
 from studio.core.steps.quantize.goal import Goal
@@ -22,7 +21,6 @@ from studio.core.steps.quantize.runtimes import INT8, INT16, RUNTIMES, WIDE_ACTI
 _SIXTEEN_BIT_LADDER = ((WIDE_ACTIVATIONS, 1.0), (INT16, 1.0))
 _SIXTEEN_BIT_GOAL = 0.01  # past this error, 16bit gives its most sensitive layers 16-bit weights
 _PROBE_SAMPLES, _INTEGER_ACTIVATION_LOSS = 12, 0.6  # that loss is a share of the goal
-_MIN_TIMED_SECONDS = 1e-3  # a run that is shorter is mostly the call itself
 _TIMING_NOISE = 0.03
 _MAX_TAILS = 3
 
@@ -95,15 +93,14 @@ class Planner:
         if head:
             self.notes.append(
                 f"With 8-bit activations throughout, it would be slower than float in {self._runtime.title} on this "
-                f"computer. So in the first {plural(head, 'layer')}, only the weights were quantized."
+                f"computer. So in the first {plural(head, 'layer')}, and in any final convolution, only the weights "
+                "were quantized."
             )
         return result
 
     def _delay(self, result: Result) -> float:
-        """The time that it adds, as a share of the float model's."""
-        feeds = self.calibrator.samples[0].feeds
-        with OnnxEngine(result.model, "the plan", 1) as first, OnnxEngine(self.model, "the model", 1) as second:
-            return time_ratio(first, second, feeds, 1 + _TIMING_NOISE, _MIN_TIMED_SECONDS) - 1
+        entry, feeds = "studio.core.steps.quantize.delay:delay", self.calibrator.samples[0].feeds
+        return float(self.calibrator.worker.call(entry, result.model, self.model, feeds, _TIMING_NOISE))
 
 
 def _shorter_tail(result: Result, head: int, share: float) -> int:

@@ -13,6 +13,7 @@ from studio.core.data import Samples
 from studio.core.jobs import report
 from studio.core.model import copy_model
 from studio.core.passes.decompose.activations import decompose_hard_swish
+from studio.core.passes.matching import is_op
 from studio.core.passes.rewriter import Rule, rewriting
 from studio.core.steps.optimize.activation_fusion import fuse_hard_swish
 from studio.core.steps.quantize.calibration import Calibration, Calibrator
@@ -63,7 +64,7 @@ class Quantizer:
     ) -> None:
         """`start` is the lowest precision that a layer will get. The layers `kept` stay float.
 
-        The first `float_head` layers keep float activations.
+        The first `float_head` layers keep float activations, and with them the convolutions that feed no other.
         """
         self._model, self._runtime, self._start = copy_model(model), runtime, start
         self._calibrator, self._exact = calibrator, set[str]()
@@ -73,6 +74,9 @@ class Quantizer:
         layers = find_layers(self._model)
         self._kept = {layer.node for layer in layers if any(map(layer.has_name, kept))}
         self._head = {layer.node for layer in layers[:float_head]}
+        if float_head:  # in ONNX Runtime the last convolutions run in float anyway, and faster with folded weights
+            placer = self._placer()
+            self._head |= {each.node for each in layers if is_op(each.node, "Conv") and not placer.integer_result(each)}
         self._survey()
         if calibrator and start.activations == 8:
             sharing = {layer.node for layer in layers if len(layer.weight.uses()) > 1}  # each would need a copy

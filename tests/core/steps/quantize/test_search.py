@@ -253,14 +253,14 @@ def test_a_regressor_is_held_to_how_much_it_varies_and_not_to_its_offset(samples
     assert relative_error(expected - 1000, got - 1000) < 0.05
 
 
-@pytest.mark.parametrize(("delays", "in_integers"), [([0], 26), ([0.1, 0], 3), ([0.5] * 4, 0)])
+@pytest.mark.parametrize(("delays", "in_integers"), [([0], range(26)), ([0.1, 0], (23, 24)), ([0.5] * 4, ())])
 def test_auto_keeps_integers_only_in_as_many_last_layers_as_cost_no_time(samples, monkeypatch, delays, in_integers):
-    ratios = (1 + delay for delay in delays)
-    monkeypatch.setattr("studio.core.steps.quantize.planner.time_ratio", lambda *_: next(ratios))
+    found = iter(delays)
+    monkeypatch.setattr("studio.core.steps.quantize.planner.Planner._delay", lambda *_: next(found))
     weights = {f"w{at}": np.eye(3, dtype="f4")[..., None, None] for at in range(26)}
     layers = " ".join(f"t{at + 1} = Conv(t{at}, w{at})" for at in range(26)).replace("(t0,", "(x,")
     change = quantized(
         parse_model(f"g (float[1,3,16,16] x) => (t26) {{ {layers} }}", **weights), samples=samples, goal=50
     )[1]
-    assert [*precisions(change).values()] == ["8-bit weights"] * (26 - in_integers) + ["8-bit"] * in_integers
-    assert ("slower than float in ONNX Runtime" in change.notes[-1]) == (in_integers < 26)
+    assert [*precisions(change).values()] == ["8-bit" if at in in_integers else "8-bit weights" for at in range(26)]
+    assert ("slower than float in ONNX Runtime" in change.notes[-1]) == (len(in_integers) < 26)
