@@ -3,7 +3,7 @@
 python -m tests.benchmarks.bench_built FOLDER TABLE [--threads N] [--only NAME...] [--precisions NAME...]
 
 TABLE is main, untuned, avx2, opencl, profile, small, rounding or building. FOLDER keeps the models and scores (about
-4 GB) for the next run. The first two tables need nncf, with openvino-telemetry uninstalled. Models of text are
+25 GB for all) for the next run. The first two tables need nncf, with openvino-telemetry uninstalled. Models of text are
 calibrated on FOLDER/sentences.txt, if it is there.
 """
 
@@ -36,7 +36,9 @@ MAIN = (
 UNTUNED = (
     "edgenext_xx_small.in1k mobilenetv3_small_100.lamb_in1k convnext_atto.d2_in1k yolox_nano densenet121.ra_in1k "
     "sentence-transformers/all-MiniLM-L6-v2 mobilenetv3_large_100.ra_in1k facebook/dinov2-small "
-    "distilbert/distilbert-base-uncased-finetuned-sst-2-english openai/whisper-tiny"
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english openai/whisper-tiny resnet34.a1_in1k "
+    "google/vit-base-patch16-224 facebook/detr-resnet-50 dslim/bert-base-NER distilbert/distilgpt2 google-t5/t5-small "
+    "sentence-transformers/all-mpnet-base-v2 intfloat/e5-small-v2 facebook/wav2vec2-base-960h microsoft/resnet-50"
 )
 PEERS = ("OpenVINO", "LiteRT", "ncnn", "ONNX Runtime")
 PRECISIONS = ("float32", "half", "auto")
