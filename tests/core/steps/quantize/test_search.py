@@ -9,6 +9,7 @@ from studio.core.steps.quantize.evaluate import Evaluator
 from studio.core.steps.quantize.goal import Goal
 from studio.core.steps.quantize.layers import find_layers
 from studio.core.steps.quantize.placement import Placer
+from studio.core.steps.quantize.planner import Planner
 from studio.core.steps.quantize.qparams import QParams, quantize_weights
 from studio.core.steps.quantize.runtimes import INT8, RUNTIMES, WIDE_ACTIVATIONS
 from studio.core.steps.quantize.sites import QuantSite
@@ -256,7 +257,7 @@ def test_a_regressor_is_held_to_how_much_it_varies_and_not_to_its_offset(samples
 @pytest.mark.parametrize(("delays", "in_integers"), [([0], range(26)), ([0.1, 0], (23, 24)), ([0.5] * 4, ())])
 def test_auto_keeps_integers_only_in_as_many_last_layers_as_cost_no_time(samples, monkeypatch, delays, in_integers):
     found = iter(delays)
-    monkeypatch.setattr("studio.core.steps.quantize.planner.Planner._delay", lambda *_: next(found))
+    monkeypatch.setattr(Planner, "_delay", lambda *_: next(found))
     weights = {f"w{at}": np.eye(3, dtype="f4")[..., None, None] for at in range(26)}
     layers = " ".join(f"t{at + 1} = Conv(t{at}, w{at})" for at in range(26)).replace("(t0,", "(x,")
     change = quantized(
